@@ -1,0 +1,201 @@
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use lacuna_disk::Disk;
+use parking_lot::{Mutex, MutexGuard};
+use serde::{Deserialize, Serialize};
+use vm_memory::{GuestMemoryBackend, GuestMemoryRegion};
+
+use crate::fw_cfg::{Cursor, FirmwareConfig};
+use crate::layout::{
+    CDROM_SLOT, DISK_SLOT, FW_CFG_PORT, PCI_CONFIG_PORT, PM_EVENT_PORT, PM_TIMER_PORT, RESET_PORT,
+    RNG_SLOT, RTC_PORT, SERIAL_PORT,
+};
+use crate::pci::{Bus, BusState, SharedLines};
+use crate::power::{Power, PowerState};
+use crate::rtc::{Rtc, RtcState};
+use crate::serial::{Serial, SerialState};
+use crate::virtio::{Block, Device, Function, Rng, Scsi};
+use crate::wiring::Wiring;
+
+const KEYBOARD_COMMAND_PORT: u16 = 0x64;
+const RTC_DATA_PORT: u16 = RTC_PORT + 1;
+const SERIAL_LAST_PORT: u16 = SERIAL_PORT + 7;
+const FW_CFG_DATA_PORT: u16 = FW_CFG_PORT + 1;
+const PCI_DATA_PORT: u16 = PCI_CONFIG_PORT + 4;
+const PCI_LAST_PORT: u16 = PCI_DATA_PORT + 3;
+const PM_LAST_PORT: u16 = PM_TIMER_PORT + 3;
+
+/// What varies from board to board.
+pub struct Parts {
+    pub cpus: u8,
+    pub firmware_config: FirmwareConfig,
+    pub disk: Option<Box<dyn Disk>>,
+    pub cdrom: Option<Box<dyn Disk>>,
+}
+
+/// What a port write asks of the world outside the board. It has no `Debug`: a byte is session data.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    Transmit(u8),
+    Reset,
+    PowerOff,
+}
+
+/// Every device, and which address reaches which. Any vCPU may call it at any time.
+pub struct Board {
+    serial: Mutex<Serial>,
+    rtc: Mutex<Rtc>,
+    power: Mutex<Power>,
+    firmware_config: Mutex<FirmwareConfig>,
+    pci: Bus,
+}
+
+/// The devices' registers. Guest memory and the disks' contents are not part of it.
+#[derive(Serialize, Deserialize)]
+pub struct BoardState {
+    serial: SerialState,
+    rtc: RtcState,
+    power: PowerState,
+    firmware_config: Cursor,
+    pci: BusState,
+}
+
+impl Board {
+    pub fn new(wiring: &Wiring, parts: Parts) -> io::Result<Self> {
+        let mut devices: Vec<(u8, Box<dyn Device>)> = vec![(RNG_SLOT, Box::new(Rng))];
+        if let Some(disc) = parts.cdrom {
+            devices.push((CDROM_SLOT, Box::new(Scsi::new(disc))));
+        }
+        if let Some(disk) = parts.disk {
+            devices.push((DISK_SLOT, Box::new(Block::new(disk))));
+        }
+        let lines = Arc::new(SharedLines::new(wiring.interrupts.clone()));
+        let functions = devices
+            .into_iter()
+            .map(|(slot, device)| Function::new(slot, device, wiring, &lines).map(Arc::new))
+            .collect::<io::Result<_>>()?;
+        let ram = wiring.memory.iter().map(GuestMemoryRegion::len).sum();
+        Ok(Self {
+            serial: Mutex::new(Serial::new(wiring.interrupts.clone())?),
+            rtc: Mutex::new(Rtc::new(ram, parts.cpus, wiring.interrupts.clone())?),
+            power: Mutex::new(Power::new(PowerState::default())),
+            firmware_config: Mutex::new(parts.firmware_config),
+            pci: Bus::new(functions),
+        })
+    }
+
+    pub fn serial(&self) -> MutexGuard<'_, Serial> {
+        self.serial.lock()
+    }
+
+    /// Each needs a thread that calls [`Function::work`].
+    pub fn functions(&self) -> &[Arc<Function>] {
+        &self.pci.functions
+    }
+
+    /// Becomes readable when [`Board::tick`] is due.
+    pub fn timer(&self) -> io::Result<OwnedFd> {
+        self.rtc.lock().timer().try_clone_to_owned()
+    }
+
+    pub fn tick(&self) {
+        self.rtc.lock().tick();
+    }
+
+    /// One access of 1, 2 or 4 bytes. Unassigned ports read as all ones.
+    pub fn read_port(&self, port: u16, data: &mut [u8]) {
+        data.fill(0xff);
+        match (port, data) {
+            (RTC_DATA_PORT, [byte]) => *byte = self.rtc.lock().read(),
+            (SERIAL_PORT..=SERIAL_LAST_PORT, [byte]) => {
+                *byte = self.serial().read(port - SERIAL_PORT)
+            }
+            (FW_CFG_DATA_PORT, data) => self.firmware_config.lock().read(data),
+            (RESET_PORT, [byte]) => *byte = 0,
+            (PCI_CONFIG_PORT, data @ [_, _, _, _]) => {
+                data.copy_from_slice(&self.pci.address().to_le_bytes());
+            }
+            (PCI_DATA_PORT..=PCI_LAST_PORT, data) => {
+                self.pci.read_config(port - PCI_DATA_PORT, data)
+            }
+            (PM_EVENT_PORT..=PM_LAST_PORT, data) => self.power.lock().read(port, data),
+            _ => {}
+        }
+    }
+
+    #[must_use]
+    pub fn write_port(&self, port: u16, data: &[u8]) -> Option<Effect> {
+        match (port, data) {
+            (KEYBOARD_COMMAND_PORT, [0xfe]) => return Some(Effect::Reset),
+            (RESET_PORT, [value]) if value & 0x04 != 0 => return Some(Effect::Reset),
+            (RTC_PORT, &[index]) => self.rtc.lock().select(index),
+            (RTC_DATA_PORT, &[value]) => self.rtc.lock().write(value),
+            (SERIAL_PORT..=SERIAL_LAST_PORT, &[value]) => {
+                return self.serial().write(port - SERIAL_PORT, value).map(Effect::Transmit);
+            }
+            (FW_CFG_PORT, &[low, high]) => {
+                self.firmware_config.lock().select(u16::from_le_bytes([low, high]));
+            }
+            (PCI_CONFIG_PORT, &[a, b, c, d]) => {
+                self.pci.set_address(u32::from_le_bytes([a, b, c, d]))
+            }
+            (PCI_DATA_PORT..=PCI_LAST_PORT, _) => self.pci.write_config(port - PCI_DATA_PORT, data),
+            (PM_EVENT_PORT..=PM_LAST_PORT, _) => {
+                return self.power.lock().write(port, data).then_some(Effect::PowerOff);
+            }
+            _ => {}
+        }
+        None
+    }
+
+    /// Unassigned addresses read as all ones.
+    pub fn read_memory(&self, address: u64, data: &mut [u8]) {
+        if !self.functions().iter().any(|function| function.read_memory(address, data)) {
+            data.fill(0xff);
+        }
+    }
+
+    pub fn write_memory(&self, address: u64, data: &[u8]) {
+        let _claimed = self.functions().iter().any(|function| function.write_memory(address, data));
+    }
+
+    /// Returns once no device touches guest memory. The caller has stopped the vCPUs.
+    pub fn pause(&self) {
+        self.functions().iter().for_each(|function| function.pause());
+    }
+
+    pub fn resume(&self) {
+        self.functions().iter().for_each(|function| function.resume());
+    }
+
+    /// Returns every device to its state at power-on, and zeroes its buffers.
+    pub fn reset(&self) {
+        self.serial().restore(SerialState::default());
+        self.rtc.lock().reset();
+        *self.power.lock() = Power::new(PowerState::default());
+        self.firmware_config.lock().cursor = Cursor::default();
+        self.pci.reset();
+    }
+
+    /// The board is paused.
+    pub fn save(&self) -> BoardState {
+        BoardState {
+            serial: self.serial().save(),
+            rtc: self.rtc.lock().save(),
+            power: self.power.lock().save(),
+            firmware_config: self.firmware_config.lock().cursor,
+            pci: self.pci.save(),
+        }
+    }
+
+    /// The board is paused, and has the same parts as the one that was saved.
+    pub fn restore(&self, state: BoardState) {
+        self.serial().restore(state.serial);
+        self.rtc.lock().restore(state.rtc);
+        *self.power.lock() = Power::new(state.power);
+        self.firmware_config.lock().cursor = state.firmware_config;
+        self.pci.restore(state.pci);
+    }
+}

@@ -1,0 +1,33 @@
+//! Where things are on the board: a small i440fx, which is what Debian's SeaBIOS and OVMF expect.
+
+pub const SERIAL_PORT: u16 = 0x3f8;
+pub const SERIAL_LINE: u8 = 4;
+pub const RTC_PORT: u16 = 0x70;
+pub const RTC_LINE: u8 = 8;
+pub const RTC_CENTURY: u8 = 0x32;
+pub const FW_CFG_PORT: u16 = 0x510;
+pub const PCI_CONFIG_PORT: u16 = 0xcf8;
+pub const RESET_PORT: u16 = 0xcf9;
+pub const RESET_VALUE: u8 = 0x06;
+
+/// ACPI's fixed registers, at the addresses that OVMF has built in.
+pub const PM_EVENT_PORT: u16 = 0xb000;
+pub const PM_CONTROL_PORT: u16 = 0xb004;
+pub const PM_TIMER_PORT: u16 = 0xb008;
+pub const SLEEP_TYPE_OFF: u8 = 0;
+pub const SCI_LINE: u8 = 9;
+
+/// RAM beyond this goes above 4 GiB, and the 32-bit PCI window starts here.
+pub const LOW_RAM_LIMIT: u64 = 0x8000_0000;
+pub const HIGH_RAM_START: u64 = 1 << 32;
+
+/// Slots never change, so a guest's device names and saved state stay valid.
+pub const RNG_SLOT: u8 = 3;
+pub const CDROM_SLOT: u8 = 4;
+pub const DISK_SLOT: u8 = 8;
+pub const PCI_SLOTS: u8 = 32;
+
+/// Each slot's INTA is wired to one of the I/O APIC's eight upper pins.
+pub const fn pci_line(slot: u8) -> u8 {
+    16 + slot % 8
+}

@@ -1,0 +1,25 @@
+//! The board and its devices. They see guest memory, a back end and the traits in [`wiring`], so
+//! [`driver`] can play a guest against them without KVM.
+
+mod board;
+pub mod driver;
+mod fw_cfg;
+pub mod layout;
+mod pci;
+mod power;
+mod rtc;
+mod serial;
+pub mod virtio;
+pub mod wiring;
+
+pub use board::{Board, BoardState, Effect, Parts};
+pub use fw_cfg::FirmwareConfig;
+pub use serial::Serial;
+
+pub type GuestMemory = vm_memory::GuestMemoryMmap;
+
+/// Answers a read at `offset` of a block of registers. What lies outside it reads as zero.
+fn read_registers(registers: &[u8], offset: usize, data: &mut [u8]) {
+    let mut source = registers.iter().skip(offset);
+    data.fill_with(|| source.next().copied().unwrap_or(0));
+}

@@ -1,0 +1,80 @@
+use lacuna_disk::{Disk, SECTOR};
+use lacuna_erase::PageBuffer;
+use virtio_bindings::virtio_blk::{
+    VIRTIO_BLK_F_SEG_MAX, VIRTIO_BLK_T_FLUSH, VIRTIO_BLK_T_GET_ID, VIRTIO_BLK_T_IN,
+    VIRTIO_BLK_T_OUT,
+};
+use zeroize::Zeroize;
+
+use super::{Description, Device, MAX_SEGMENTS, Malformed, Request};
+
+const SERIAL_NUMBER: &[u8; 20] = b"lacuna\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
+
+#[repr(u8)]
+enum Status {
+    Done = 0,
+    Failed = 1,
+    Unsupported = 2,
+}
+
+pub struct Block {
+    disk: Box<dyn Disk>,
+    bounce: PageBuffer,
+}
+
+impl Block {
+    pub fn new(disk: Box<dyn Disk>) -> Self {
+        Self { disk, bounce: PageBuffer::default() }
+    }
+
+    /// The offset of a transfer, if it is whole sectors that the disk has.
+    fn offset(&self, sector: u64, len: usize) -> Option<u64> {
+        let (offset, len) = (sector.checked_mul(SECTOR)?, len as u64);
+        (len.is_multiple_of(SECTOR) && offset.checked_add(len)? <= self.disk.size())
+            .then_some(offset)
+    }
+}
+
+impl Device for Block {
+    fn describe(&self) -> Description {
+        let sectors = self.disk.size() / SECTOR;
+        Description {
+            name: "disk",
+            kind: 2,
+            pci_class: 0x01_00_00,
+            // No write outlives the session, so there is no cache for the guest to flush.
+            features: 1 << VIRTIO_BLK_F_SEG_MAX,
+            queues: 1,
+            config: [&sectors.to_le_bytes()[..], &[0; 4], &MAX_SEGMENTS.to_le_bytes()].concat(),
+        }
+    }
+
+    fn serve(&mut self, _queue: usize, request: Request) -> Result<usize, Malformed> {
+        let Request { mut input, mut output } = request;
+        let kind = u32::from_le_bytes(input.read_array()?);
+        let _priority: [u8; 4] = input.read_array()?;
+        let sector = u64::from_le_bytes(input.read_array()?);
+        let room = output.len().checked_sub(1).ok_or(Malformed)?;
+        let mut data = output.split_front(room)?;
+        let outcome = |worked| if worked { Status::Done } else { Status::Failed };
+        let status =
+            match kind {
+                VIRTIO_BLK_T_IN => outcome(self.offset(sector, data.len()).is_some_and(|offset| {
+                    data.fill_from(&mut *self.disk, offset, &mut self.bounce)
+                })),
+                VIRTIO_BLK_T_OUT => {
+                    outcome(self.offset(sector, input.len()).is_some_and(|offset| {
+                        input.drain_to(&mut *self.disk, offset, &mut self.bounce)
+                    }))
+                }
+                VIRTIO_BLK_T_FLUSH => Status::Done,
+                VIRTIO_BLK_T_GET_ID => outcome(data.write(SERIAL_NUMBER) > 0),
+                _ => Status::Unsupported,
+            };
+        Ok(room - data.len() + output.write(&[status as u8]))
+    }
+
+    fn reset(&mut self) {
+        self.bounce.zeroize();
+    }
+}

@@ -1,0 +1,77 @@
+//! Takes requests from a device's rings, and gives them to its logic.
+
+use virtio_queue::{Queue, QueueOwnedT, QueueState, QueueT};
+
+use super::{Device, Malformed, Request};
+use crate::GuestMemory;
+
+pub struct Engine {
+    device: Box<dyn Device>,
+    memory: GuestMemory,
+    /// Empty unless the device is running.
+    queues: Vec<Queue>,
+}
+
+pub enum Step {
+    Idle,
+    Served { interrupt: bool },
+}
+
+impl From<virtio_queue::Error> for Malformed {
+    fn from(_: virtio_queue::Error) -> Self {
+        Self
+    }
+}
+
+impl Engine {
+    pub fn new(device: Box<dyn Device>, memory: GuestMemory) -> Self {
+        Self { device, memory, queues: Vec::new() }
+    }
+
+    /// `positions` gives, for a restored device, how many requests each queue has served.
+    pub fn start(
+        &mut self,
+        states: impl Iterator<Item = QueueState>,
+        positions: &[u16],
+    ) -> Result<(), Malformed> {
+        let positions = positions.iter().copied().chain(std::iter::repeat(0));
+        let checked = states.zip(positions).map(|(state, position)| {
+            let queue =
+                Queue::try_from(QueueState { next_avail: position, next_used: position, ..state })?;
+            if queue.ready() && !queue.is_valid(&self.memory) { Err(Malformed) } else { Ok(queue) }
+        });
+        self.queues = checked.collect::<Result<_, _>>()?;
+        Ok(())
+    }
+
+    pub fn positions(&self) -> Vec<u16> {
+        self.queues.iter().map(Queue::next_avail).collect()
+    }
+
+    pub fn reset(&mut self) {
+        self.queues.clear();
+        self.device.reset();
+    }
+
+    /// Serves at most one request. After an error the engine is stopped.
+    pub fn step(&mut self, index: usize) -> Result<Step, Malformed> {
+        self.serve_next(index).inspect_err(|_| self.reset())
+    }
+
+    fn serve_next(&mut self, index: usize) -> Result<Step, Malformed> {
+        let memory = &self.memory;
+        let queue = self.queues.get_mut(index).filter(|queue| queue.ready());
+        let Some(queue) = queue.filter(|_| self.device.serves(index)) else {
+            return Ok(Step::Idle);
+        };
+        let Some(chain) = queue.iter(memory)?.next() else {
+            // A request that arrived just now rang no doorbell.
+            let more = queue.enable_notification(memory)?;
+            return Ok(if more { Step::Served { interrupt: false } } else { Step::Idle });
+        };
+        let head = chain.head_index();
+        let written = self.device.serve(index, Request::new(memory, chain)?)?;
+        queue.add_used(memory, head, u32::try_from(written).map_err(|_| Malformed)?)?;
+        Ok(Step::Served { interrupt: queue.needs_notification(memory)? })
+    }
+}

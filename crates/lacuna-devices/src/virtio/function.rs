@@ -1,0 +1,184 @@
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use vmm_sys_util::eventfd::{EFD_CLOEXEC, EventFd};
+
+use super::common::Transition;
+use super::engine::{Engine, Step};
+use super::registers::{Registers, RegistersState};
+use super::{Device, Malformed, QUEUE_SIZE};
+use crate::pci::SharedLines;
+use crate::wiring::Wiring;
+
+/// A virtio device in a PCI slot, shared between the vCPUs and its worker.
+///
+/// The registers and the engine have a lock each, so that a vCPU waits for the disk only to start or
+/// reset the device. Whoever needs both takes the registers' first.
+pub struct Function {
+    slot: u8,
+    name: &'static str,
+    queues: usize,
+    registers: Mutex<Registers>,
+    engine: Mutex<Engine>,
+    power_on: RegistersState,
+    doorbell: Arc<EventFd>,
+    paused: AtomicBool,
+    retired: AtomicBool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct FunctionState {
+    registers: RegistersState,
+    positions: Vec<u16>,
+}
+
+impl Function {
+    pub(crate) fn new(
+        slot: u8,
+        device: Box<dyn Device>,
+        wiring: &Wiring,
+        lines: &Arc<SharedLines>,
+    ) -> io::Result<Self> {
+        let description = device.describe();
+        let (name, queues) = (description.name, description.queues.into());
+        let doorbell = Arc::new(EventFd::new(EFD_CLOEXEC)?);
+        let registers = Registers::new(slot, description, doorbell.clone(), wiring, lines);
+        Ok(Self {
+            slot,
+            name,
+            queues,
+            power_on: registers.save(),
+            registers: Mutex::new(registers),
+            engine: Mutex::new(Engine::new(device, wiring.memory.clone())),
+            doorbell,
+            paused: AtomicBool::new(false),
+            retired: AtomicBool::new(false),
+        })
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    pub(crate) fn slot(&self) -> u8 {
+        self.slot
+    }
+
+    /// Serves requests until [`Function::retire`].
+    pub fn work(&self) {
+        while self.doorbell.read().is_ok() && !self.retired.load(Ordering::Acquire) {
+            self.serve_pending();
+            lacuna_erase::registers::overwrite();
+        }
+    }
+
+    pub fn retire(&self) {
+        self.retired.store(true, Ordering::Release);
+        self.paused.store(true, Ordering::Release);
+        self.ring();
+    }
+
+    fn ring(&self) {
+        let _ = self.doorbell.write(1);
+    }
+
+    /// Serves up to a ring's worth of each queue, and rings again if there may be more.
+    pub(crate) fn serve_pending(&self) {
+        for queue in 0..self.queues {
+            if (0..=QUEUE_SIZE).all(|_| self.serve_one(queue)) {
+                self.ring();
+            }
+        }
+    }
+
+    fn serve_one(&self, queue: usize) -> bool {
+        let mut engine = self.engine.lock();
+        let step =
+            if self.paused.load(Ordering::Acquire) { Ok(Step::Idle) } else { engine.step(queue) };
+        drop(engine);
+        match step {
+            Ok(Step::Served { interrupt: true }) => self.registers.lock().announce_used(queue),
+            Err(Malformed) => self.registers.lock().announce_failure(),
+            Ok(_) => {}
+        }
+        matches!(step, Ok(Step::Served { .. }))
+    }
+
+    fn apply(&self, registers: &mut Registers, transition: Option<Transition>) {
+        match transition {
+            Some(Transition::Start) => self.start(registers, &[]),
+            Some(Transition::Reset) => {
+                self.engine.lock().reset();
+                registers.reset_device();
+            }
+            None => {}
+        }
+    }
+
+    fn start(&self, registers: &mut Registers, positions: &[u16]) {
+        let started = self.engine.lock().start(registers.common.queue_states(), positions);
+        match started {
+            Ok(()) => self.ring(),
+            Err(Malformed) => registers.announce_failure(),
+        }
+    }
+
+    pub(crate) fn read_config(&self, offset: usize, data: &mut [u8]) {
+        self.registers.lock().read_config(offset, data);
+    }
+
+    pub(crate) fn write_config(&self, offset: usize, data: &[u8]) {
+        let mut registers = self.registers.lock();
+        let transition = registers.write_config(offset, data);
+        self.apply(&mut registers, transition);
+    }
+
+    /// Returns whether the address is this function's.
+    pub(crate) fn read_memory(&self, address: u64, data: &mut [u8]) -> bool {
+        let mut registers = self.registers.lock();
+        let Some(offset) = registers.offset_in_bar(address) else { return false };
+        registers.read_bar(offset, data);
+        true
+    }
+
+    pub(crate) fn write_memory(&self, address: u64, data: &[u8]) -> bool {
+        let mut registers = self.registers.lock();
+        let Some(offset) = registers.offset_in_bar(address) else { return false };
+        let transition = registers.write_bar(offset, data);
+        self.apply(&mut registers, transition);
+        true
+    }
+
+    pub(crate) fn pause(&self) {
+        self.paused.store(true, Ordering::Release);
+        drop(self.engine.lock());
+    }
+
+    pub(crate) fn resume(&self) {
+        self.paused.store(false, Ordering::Release);
+        self.ring();
+    }
+
+    pub(crate) fn reset(&self) {
+        self.restore(FunctionState { registers: self.power_on.clone(), positions: Vec::new() });
+    }
+
+    pub(crate) fn save(&self) -> FunctionState {
+        let registers = self.registers.lock();
+        FunctionState { registers: registers.save(), positions: self.engine.lock().positions() }
+    }
+
+    pub(crate) fn restore(&self, state: FunctionState) {
+        let mut registers = self.registers.lock();
+        self.engine.lock().reset();
+        registers.restore(state.registers);
+        if registers.common.is_running() {
+            self.start(&mut registers, &state.positions);
+            // The save may have fallen between a request's completion and its interrupt.
+            (0..self.queues).for_each(|queue| registers.announce_used(queue));
+        }
+    }
+}

@@ -1,0 +1,140 @@
+use std::collections::VecDeque;
+
+use lacuna_disk::Disk;
+use lacuna_erase::PageBuffer;
+use virtio_queue::DescriptorChain;
+use vm_memory::{GuestMemoryBackend, VolatileSlice};
+
+use super::QUEUE_SIZE;
+use crate::GuestMemory;
+
+/// Disk data passes through a buffer of this size, so that the guest cannot change it while it is
+/// being encrypted or checked.
+const CHUNK: usize = 128 << 10;
+
+/// The driver broke the protocol, and the device stops until it is reset.
+pub struct Malformed;
+
+/// A descriptor chain, read once, so that later changes to it have no effect.
+pub struct Request<'a> {
+    pub input: Buffers<'a>,
+    pub output: Buffers<'a>,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(
+        memory: &'a GuestMemory,
+        chain: DescriptorChain<&GuestMemory>,
+    ) -> Result<Self, Malformed> {
+        let mut request = Self { input: Buffers::default(), output: Buffers::default() };
+        let mut complete = false;
+        for descriptor in chain.take(QUEUE_SIZE.into()) {
+            let side =
+                if descriptor.is_write_only() { &mut request.output } else { &mut request.input };
+            if descriptor.len() != 0 {
+                let slice = memory.get_slice(descriptor.addr(), descriptor.len() as usize);
+                side.push(slice.map_err(|_| Malformed)?);
+            }
+            complete = !descriptor.has_next();
+        }
+        // The iterator ends quietly at a loop or a bad index.
+        complete.then_some(request).ok_or(Malformed)
+    }
+}
+
+/// Scattered guest memory, used up from the front.
+#[derive(Default)]
+pub struct Buffers<'a> {
+    slices: VecDeque<VolatileSlice<'a>>,
+    len: usize,
+}
+
+impl<'a> Buffers<'a> {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    fn push(&mut self, slice: VolatileSlice<'a>) {
+        self.len += slice.len();
+        self.slices.push_back(slice);
+    }
+
+    /// Removes `len` bytes, and shows `visit` each piece with its position among them.
+    fn consume(
+        &mut self,
+        len: usize,
+        mut visit: impl FnMut(usize, VolatileSlice<'a>),
+    ) -> Result<(), Malformed> {
+        self.len = self.len.checked_sub(len).ok_or(Malformed)?;
+        let mut done = 0;
+        while done < len {
+            let mut slice = self.slices.pop_front().ok_or(Malformed)?;
+            if slice.len() > len - done {
+                let rest;
+                (slice, rest) = slice.split_at(len - done).map_err(|_| Malformed)?;
+                self.slices.push_front(rest);
+            }
+            visit(done, slice);
+            done += slice.len();
+        }
+        Ok(())
+    }
+
+    pub fn split_front(&mut self, len: usize) -> Result<Self, Malformed> {
+        let mut front = Self::default();
+        self.consume(len, |_, slice| front.push(slice))?;
+        Ok(front)
+    }
+
+    pub fn read(&mut self, bytes: &mut [u8]) -> Result<(), Malformed> {
+        self.consume(bytes.len(), |at, slice| {
+            slice.copy_to(&mut bytes[at..]);
+        })
+    }
+
+    pub fn read_array<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
+        let mut bytes = [0; N];
+        self.read(&mut bytes).map(|()| bytes)
+    }
+
+    /// Writes as much of `bytes` as fits, and returns how much that was.
+    pub fn write(&mut self, bytes: &[u8]) -> usize {
+        let len = bytes.len().min(self.len);
+        let written = self.consume(len, |at, slice| slice.copy_from(&bytes[at..len]));
+        written.map_or(0, |()| len)
+    }
+
+    /// Fills all the buffers from a disk. Returns whether that worked.
+    pub fn fill_from(
+        &mut self,
+        disk: &mut dyn Disk,
+        mut offset: u64,
+        bounce: &mut PageBuffer,
+    ) -> bool {
+        while self.len > 0 {
+            let chunk = bounce.at_least(self.len.min(CHUNK));
+            if disk.read_at(offset, chunk).is_err() {
+                return false;
+            }
+            offset += self.write(chunk) as u64;
+        }
+        true
+    }
+
+    /// Writes all the buffers to a disk. Returns whether that worked.
+    pub fn drain_to(
+        &mut self,
+        disk: &mut dyn Disk,
+        mut offset: u64,
+        bounce: &mut PageBuffer,
+    ) -> bool {
+        while self.len > 0 {
+            let chunk = bounce.at_least(self.len.min(CHUNK));
+            if self.read(chunk).is_err() || disk.write_at(offset, chunk).is_err() {
+                return false;
+            }
+            offset += chunk.len() as u64;
+        }
+        true
+    }
+}

@@ -1,0 +1,27 @@
+use rustix::rand::{GetRandomFlags, getrandom};
+use zeroize::Zeroizing;
+
+use super::{Description, Device, Malformed, Request};
+
+/// Gives the guest the host's randomness.
+pub struct Rng;
+
+impl Device for Rng {
+    fn describe(&self) -> Description {
+        Description {
+            name: "rng",
+            kind: 4,
+            pci_class: 0xff_00_00,
+            features: 0,
+            queues: 1,
+            config: Vec::new(),
+        }
+    }
+
+    fn serve(&mut self, _queue: usize, mut request: Request) -> Result<usize, Malformed> {
+        // A driver asks again when it gets less than it wanted.
+        let mut bytes = Zeroizing::new([0; 256]);
+        let filled = getrandom(&mut *bytes, GetRandomFlags::empty()).map_err(|_| Malformed)?;
+        Ok(request.output.write(&bytes[..filled]))
+    }
+}

@@ -1,0 +1,122 @@
+//! A SCSI host adapter with one CD-ROM drive, at target 0 and LUN 0.
+
+use lacuna_disk::Disk;
+use lacuna_erase::PageBuffer;
+use virtio_bindings::virtio_scsi::VIRTIO_SCSI_T_TMF;
+use zeroize::Zeroize;
+
+use super::cdrom::{self, Reply, Sense};
+use super::request::Buffers;
+use super::{Description, Device, MAX_SEGMENTS, Malformed, QUEUE_SIZE, Request};
+
+const CONTROL_QUEUE: usize = 0;
+const EVENT_QUEUE: usize = 1;
+
+const COMMAND_SIZE: usize = 32;
+const SENSE_SIZE: u32 = 96;
+const RESPONSE_SIZE: usize = 12 + SENSE_SIZE as usize;
+
+const DELIVERED: u8 = 0;
+const OVERRUN: u8 = 1;
+const BAD_TARGET: u8 = 3;
+const CHECK_CONDITION: u8 = 2;
+
+pub struct Scsi {
+    disc: Box<dyn Disk>,
+    bounce: PageBuffer,
+}
+
+enum Failure {
+    Adapter(u8),
+    Drive(Sense),
+}
+
+impl Scsi {
+    pub fn new(disc: Box<dyn Disk>) -> Self {
+        Self { disc, bounce: PageBuffer::default() }
+    }
+
+    /// Returns how many bytes of `data` were filled.
+    fn execute(
+        &mut self,
+        lun: [u8; 8],
+        command: &[u8; COMMAND_SIZE],
+        data: &mut Buffers,
+    ) -> Result<usize, Failure> {
+        let is_drive = match lun {
+            [1, 0, high, low, ..] => high & 0x3f == 0 && low == 0,
+            _ => return Err(Failure::Adapter(BAD_TARGET)),
+        };
+        match cdrom::execute(is_drive, self.disc.size(), command).map_err(Failure::Drive)? {
+            Reply::Bytes(bytes) => Ok(data.write(&bytes)),
+            Reply::Disc { offset, len } => {
+                let mut part =
+                    data.split_front(len).map_err(|Malformed| Failure::Adapter(OVERRUN))?;
+                let worked = part.fill_from(&mut *self.disc, offset, &mut self.bounce);
+                worked.then_some(len).ok_or(Failure::Drive(Sense::UNREADABLE))
+            }
+        }
+    }
+
+    fn serve_command(&mut self, request: Request) -> Result<usize, Malformed> {
+        let Request { mut input, mut output } = request;
+        let lun = input.read_array()?;
+        let _tag_and_attributes: [u8; 11] = input.read_array()?;
+        let command = input.read_array()?;
+        let mut header = output.split_front(RESPONSE_SIZE)?;
+        let room = output.len();
+
+        let (filled, response, sense) = match self.execute(lun, &command, &mut output) {
+            Ok(filled) => (filled, DELIVERED, Vec::new()),
+            Err(Failure::Adapter(response)) => (0, response, Vec::new()),
+            Err(Failure::Drive(sense)) => (0, DELIVERED, sense.data()),
+        };
+        let status = if sense.is_empty() { 0 } else { CHECK_CONDITION };
+        let mut reply = Vec::with_capacity(RESPONSE_SIZE);
+        reply.extend(&sense.len().to_le_bytes()[..4]);
+        reply.extend(&(room - filled).to_le_bytes()[..4]);
+        reply.extend([0, 0, status, response]);
+        reply.extend(sense);
+        reply.resize(RESPONSE_SIZE, 0);
+        Ok(header.write(&reply) + filled)
+    }
+}
+
+impl Device for Scsi {
+    fn describe(&self) -> Description {
+        let (request_queues, max_sectors, event_size) = (1, 0xffff, 16);
+        let limits =
+            [request_queues, MAX_SEGMENTS, max_sectors, QUEUE_SIZE.into(), event_size, SENSE_SIZE];
+        let mut config = limits.map(u32::to_le_bytes).concat();
+        config.extend(&COMMAND_SIZE.to_le_bytes()[..4]);
+        // The highest channel, target and LUN.
+        config.extend([0; 8]);
+        Description {
+            name: "cdrom",
+            kind: 8,
+            pci_class: 0x01_00_00,
+            features: 0,
+            queues: 3,
+            config,
+        }
+    }
+
+    fn serves(&self, queue: usize) -> bool {
+        queue != EVENT_QUEUE
+    }
+
+    fn serve(&mut self, queue: usize, mut request: Request) -> Result<usize, Malformed> {
+        if queue != CONTROL_QUEUE {
+            return self.serve_command(request);
+        }
+        // No command is ever in flight here, so an abort or a reset is complete at once. The other
+        // requests ask about events, of which there are none.
+        let is_task_management =
+            u32::from_le_bytes(request.input.read_array()?) == VIRTIO_SCSI_T_TMF;
+        Ok(request.output.write(if is_task_management { &[0] } else { &[0; 5] }))
+    }
+
+    fn reset(&mut self) {
+        self.bounce.zeroize();
+    }
+}

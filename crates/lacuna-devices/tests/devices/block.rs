@@ -1,0 +1,60 @@
+use lacuna_devices::driver::{FREE, Guest, Virtio};
+use lacuna_devices::layout::DISK_SLOT;
+
+use crate::{BAD_OFFSET, READ, WRITE, guest};
+
+fn started() -> (Guest, Virtio) {
+    let guest = guest();
+    let driver = Virtio::start(&guest, DISK_SLOT, 0);
+    (guest, driver)
+}
+
+#[test]
+fn the_capacity_is_in_sectors() {
+    let (guest, driver) = started();
+    assert_eq!(u64::from_le_bytes(guest.load(driver.config)), 2048);
+}
+
+#[test]
+fn a_read_fills_segments_that_split_sectors() {
+    let (guest, mut driver) = started();
+    let segments = [(FREE, 511, true), (FREE + 4096, 513, true)];
+    assert_eq!(driver.call_block(&guest, READ, 7, &segments), Some(0));
+    assert_eq!(guest.get(FREE + 510), [7, 0]);
+    assert_eq!(guest.get(FREE + 4096), [7, 8, 8]);
+    assert_eq!(driver.used(&guest), Some(1025));
+}
+
+#[test]
+fn a_write_larger_than_the_bounce_buffer_reads_back() {
+    const LEN: u32 = 300 << 10;
+    let (guest, mut driver) = started();
+    let data: Vec<u8> = (0..251).cycle().take(LEN as usize).collect();
+    guest.put(FREE, &data);
+    assert_eq!(driver.call_block(&guest, WRITE, 3, &[(FREE, LEN, false)]), Some(0));
+    assert_eq!(driver.call_block(&guest, READ, 3, &[(2 * FREE, LEN, true)]), Some(0));
+    assert!(guest.get::<{ LEN as usize }>(2 * FREE) == *data);
+}
+
+#[test]
+fn transfers_outside_the_disk_or_of_part_of_a_sector_fail() {
+    let (guest, mut driver) = started();
+    for (sector, len) in [(2047, 1024), (u64::MAX, 512), (1 << 55, 512), (0, 100)] {
+        assert_eq!(driver.call_block(&guest, READ, sector, &[(FREE, len, true)]), Some(1));
+        assert_eq!(driver.call_block(&guest, WRITE, sector, &[(FREE, len, false)]), Some(1));
+    }
+}
+
+#[test]
+fn a_back_end_error_fails_one_request() {
+    let (guest, mut driver) = started();
+    assert_eq!(driver.call_block(&guest, READ, BAD_OFFSET / 512, &[(FREE, 512, true)]), Some(1));
+    assert_eq!(driver.call_block(&guest, READ, 0, &[(FREE, 512, true)]), Some(0));
+}
+
+#[test]
+fn a_flush_succeeds_and_an_unknown_request_is_unsupported() {
+    let (guest, mut driver) = started();
+    assert_eq!(driver.call_block(&guest, 4, 0, &[]), Some(0));
+    assert_eq!(driver.call_block(&guest, 99, 0, &[]), Some(2));
+}

@@ -1,0 +1,55 @@
+//! Each device, driven as a guest drives it.
+
+mod block;
+mod board;
+mod cdrom;
+mod hostile;
+mod rtc;
+mod serial;
+mod transport;
+
+use lacuna_devices::driver::Guest;
+use lacuna_disk::{Disk, Error, Result};
+use lacuna_erase::to_usize;
+
+const DISK_SIZE: usize = 1 << 20;
+/// Reading this 2 KiB block fails.
+const BAD_OFFSET: u64 = 0x80000;
+const READ: u32 = 0;
+const WRITE: u32 = 1;
+
+/// At first each byte holds the number of its sector.
+struct RamDisk(Vec<u8>);
+
+impl Disk for RamDisk {
+    fn size(&self) -> u64 {
+        self.0.len() as u64
+    }
+
+    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        if offset == BAD_OFFSET {
+            return Err(Error::Damaged("on purpose"));
+        }
+        buffer.copy_from_slice(&self.0[to_usize(offset)..][..buffer.len()]);
+        Ok(())
+    }
+
+    fn write_at(&mut self, offset: u64, data: &[u8]) -> Result<()> {
+        self.0[to_usize(offset)..][..data.len()].copy_from_slice(data);
+        Ok(())
+    }
+}
+
+fn disk() -> Option<Box<dyn Disk>> {
+    Some(Box::new(RamDisk(
+        (0..=255).cycle().flat_map(|sector| [sector; 512]).take(DISK_SIZE).collect(),
+    )))
+}
+
+fn guest() -> Guest {
+    Guest::new(disk(), disk())
+}
+
+fn asserted(guest: &Guest, line: u8) -> bool {
+    guest.recorder.asserted_lines.lock().contains(&line)
+}

@@ -1,0 +1,89 @@
+//! Tells from a disk's content what it is, and which firmware can start it.
+
+use crate::bytes::{le32, le64};
+use crate::{Disk, Error, Result, SECTOR};
+
+const CD_SECTOR: u64 = 2048;
+const FIRST_VOLUME_DESCRIPTOR: u64 = 16;
+
+/// Partition type GUIDs, in their on-disk byte order.
+const EFI_SYSTEM: &[u8] = b"\x28\x73\x2a\xc1\x1f\xf8\xd2\x11\xba\x4b\x00\xa0\xc9\x3e\xc9\x3b";
+const BIOS_BOOT: &[u8] = b"Hah!IdontNeedEFI";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Layout {
+    /// It is an ISO image, which is given to the guest as a CD-ROM.
+    pub optical: bool,
+    pub boots_with_bios: bool,
+    pub boots_with_uefi: bool,
+}
+
+pub fn inspect(disk: &mut dyn Disk) -> Result<Layout> {
+    let primary: [u8; 128] = read(disk, FIRST_VOLUME_DESCRIPTOR * CD_SECTOR)?;
+    if !primary.starts_with(b"\x01CD001") {
+        return inspect_partitions(disk);
+    }
+    if u64::from(le32(&primary, 80)) * CD_SECTOR > disk.size() {
+        return Err(Error::Truncated("part of the ISO file system"));
+    }
+    inspect_el_torito(disk)
+}
+
+fn read<const N: usize>(disk: &mut dyn Disk, offset: u64) -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    disk.read_at(offset, &mut bytes)?;
+    Ok(bytes)
+}
+
+fn inspect_el_torito(disk: &mut dyn Disk) -> Result<Layout> {
+    const VALIDATION: u8 = 0x01;
+    const BOOTABLE: u8 = 0x88;
+    const SECTION: u8 = 0x90;
+    const LAST_SECTION: u8 = 0x91;
+    let mut layout = Layout { optical: true, ..Layout::default() };
+    let record: [u8; 128] = read(disk, (FIRST_VOLUME_DESCRIPTOR + 1) * CD_SECTOR)?;
+    if !record.starts_with(b"\0CD001\x01EL TORITO SPECIFICATION") {
+        return Ok(layout);
+    }
+    let catalog: [u8; 2048] = read(disk, u64::from(le32(&record, 0x47)) * CD_SECTOR)?;
+    let mut platform = None;
+    for entry in catalog.chunks_exact(32) {
+        match (entry[0], platform) {
+            (VALIDATION | SECTION | LAST_SECTION, _) => platform = Some(entry[1]),
+            (BOOTABLE, Some(0x00)) => layout.boots_with_bios = true,
+            (BOOTABLE, Some(0xef)) => layout.boots_with_uefi = true,
+            _ => {}
+        }
+    }
+    Ok(layout)
+}
+
+fn inspect_partitions(disk: &mut dyn Disk) -> Result<Layout> {
+    let mbr: [u8; 512] = read(disk, 0)?;
+    if !mbr.ends_with(&[0x55, 0xaa]) {
+        return Ok(Layout::default());
+    }
+    let code = &mbr[..440];
+    let mut efi_partition = mbr[446..510].chunks_exact(16).any(|entry| entry[4] == 0xef);
+    let mut bios_loader = code.windows(4).any(|text| text == b"GRUB");
+
+    let gpt: [u8; 92] = read(disk, SECTOR)?;
+    if gpt.starts_with(b"EFI PART") {
+        const LEGACY_BOOTABLE: u64 = 1 << 2;
+        // A disk that moved to UEFI can keep GRUB's first stage without the rest.
+        bios_loader = false;
+        let (table, entry_size) = (le64(&gpt, 72).saturating_mul(SECTOR), le32(&gpt, 84));
+        for index in 0..le32(&gpt, 80).min(128) {
+            let offset = table.saturating_add(u64::from(index) * u64::from(entry_size));
+            let entry: [u8; 56] = read(disk, offset)?;
+            efi_partition |= entry.starts_with(EFI_SYSTEM);
+            bios_loader |= entry.starts_with(BIOS_BOOT) || le64(&entry, 48) & LEGACY_BOOTABLE != 0;
+        }
+    }
+    // Partitioning and formatting tools write boot code that starts nothing, so where UEFI can boot,
+    // code alone does not count.
+    let boots_with_uefi = efi_partition || mbr[3..].starts_with(b"mkfs.fat");
+    let has_code = code.iter().any(|&byte| byte != 0);
+    let boots_with_bios = has_code && (bios_loader || !boots_with_uefi);
+    Ok(Layout { optical: false, boots_with_bios, boots_with_uefi })
+}

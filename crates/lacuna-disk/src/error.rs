@@ -1,0 +1,59 @@
+use std::io;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// No error carries an offset: which blocks a guest touches is session data.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the file is empty; copy or download it again")]
+    Empty,
+    #[error("the image is truncated: {0} lies past the end of the file; copy or download it again")]
+    Truncated(&'static str),
+    #[error("the image is damaged: {0}; `qemu-img check -r all IMAGE` may repair it")]
+    Damaged(&'static str),
+    #[error(
+        "{0} images are not supported; convert it with \
+         `qemu-img convert -O qcow2 IMAGE converted.qcow2`"
+    )]
+    OtherFormat(&'static str),
+    #[error("the file is compressed with {0}; unpack it first")]
+    Packed(&'static str),
+    #[error(
+        "the image is encrypted, which is not supported; make a plain copy with `qemu-img convert \
+         --object secret,id=key,file=PASSPHRASE-FILE --image-opts \
+         driver=qcow2,file.filename=IMAGE,encrypt.key-secret=key -O qcow2 plain.qcow2`"
+    )]
+    Encrypted,
+    #[error(
+        "the image uses {0}, which is not supported; if qemu-img reads it, convert it with \
+         `qemu-img convert -O qcow2 IMAGE converted.qcow2`"
+    )]
+    Unsupported(String),
+    #[error(
+        "the image has more than {} backing files; flatten it with \
+         `qemu-img convert -O qcow2 IMAGE flat.qcow2`",
+        crate::MAX_CHAIN
+    )]
+    ChainTooLong,
+    #[error("cannot read the image: {0}")]
+    Read(io::Error),
+    #[error("the disk is read-only")]
+    ReadOnly,
+    #[error("the write lies past the end of the disk")]
+    OutOfRange,
+    #[error("the scratch disk is full; free some space, or use --scratch DIR for the next session")]
+    ScratchFull,
+    #[error("the session has written more than its block map can hold")]
+    MapFull,
+    #[error("the scratch disk failed: {0}")]
+    Scratch(io::Error),
+    #[error("the scratch file is unusable: {0}")]
+    Cipher(#[from] lacuna_channel::Error),
+}
+
+/// Why an image could not be opened, and which file of its chain is at fault (0 is the image).
+#[derive(Debug)]
+pub struct OpenError {
+    pub layer: usize,
+    pub cause: Error,
+}

@@ -1,0 +1,73 @@
+use std::fs::File;
+use std::io::{Seek, SeekFrom};
+
+use lacuna_erase::{PAGE, PageBuffer, to_usize};
+use rustix::io::{pread, retry_on_intr};
+
+use crate::{Disk, Error, Result, SECTOR, clip};
+
+/// A host file that may be open with `O_DIRECT`: every read that reaches it is aligned to 4 KiB in
+/// offset, length and memory. As a [`Disk`] it is a raw image.
+pub struct ImageFile {
+    file: File,
+    len: u64,
+    bounce: PageBuffer,
+}
+
+impl ImageFile {
+    const MAX_BOUNCE: usize = 128 << 10;
+
+    pub fn new(mut file: File) -> Result<Self> {
+        // A block device has no length in its metadata.
+        let len = file.seek(SeekFrom::End(0)).map_err(Error::Read)?;
+        Ok(Self { file, len, bounce: PageBuffer::default() })
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub fn holds(&self, offset: u64, len: u64) -> bool {
+        offset.checked_add(len).is_some_and(|end| end <= self.len)
+    }
+}
+
+impl Disk for ImageFile {
+    fn size(&self) -> u64 {
+        self.len.next_multiple_of(SECTOR)
+    }
+
+    fn read_at(&mut self, mut offset: u64, buffer: &mut [u8]) -> Result<()> {
+        let mut rest = clip(self.len, offset, buffer);
+        while !rest.is_empty() {
+            let skip = to_usize(offset) % PAGE;
+            let done = if skip == 0 && rest.len() >= PAGE && rest.as_ptr().addr() % PAGE == 0 {
+                let whole = rest.len() - rest.len() % PAGE;
+                read_aligned(&self.file, offset, &mut rest[..whole], whole)?;
+                whole
+            } else {
+                let needed = Self::MAX_BOUNCE.min(skip + rest.len());
+                let bounce = self.bounce.at_least(needed.next_multiple_of(PAGE));
+                read_aligned(&self.file, offset - skip as u64, bounce, needed)?;
+                rest[..needed - skip].copy_from_slice(&bounce[skip..needed]);
+                needed - skip
+            };
+            offset += done as u64;
+            rest = &mut rest[done..];
+        }
+        Ok(())
+    }
+}
+
+/// Reads until `needed` bytes have come; the file may end within the rest of `buffer`.
+fn read_aligned(file: &File, offset: u64, buffer: &mut [u8], needed: usize) -> Result<()> {
+    let mut done = 0;
+    while done < needed {
+        match retry_on_intr(|| pread(file, &mut buffer[done..], offset + done as u64)) {
+            Ok(0) => return Err(Error::Truncated("data")),
+            Ok(count) => done += count,
+            Err(error) => return Err(Error::Read(error.into())),
+        }
+    }
+    Ok(())
+}

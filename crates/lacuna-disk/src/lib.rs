@@ -1,0 +1,37 @@
+//! A guest's disks: images that are only ever read, and an encrypted overlay that takes the writes.
+
+mod block_map;
+pub mod boot;
+mod bytes;
+mod error;
+mod file;
+mod image;
+mod overlay;
+mod qcow2;
+
+pub use error::{Error, OpenError, Result};
+pub use image::{MAX_CHAIN, OpenBacking, open};
+pub use overlay::Overlay;
+
+pub const SECTOR: u64 = 512;
+
+/// Bytes that a guest can read. Offsets and lengths need no alignment.
+pub trait Disk: Send {
+    /// A multiple of [`SECTOR`].
+    fn size(&self) -> u64;
+
+    /// Fills `buffer`, with zeros for whatever lies past the end.
+    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> Result<()>;
+
+    fn write_at(&mut self, _offset: u64, _data: &[u8]) -> Result<()> {
+        Err(Error::ReadOnly)
+    }
+}
+
+/// Zeroes the part of `buffer` that lies past the end of a disk, and returns the rest.
+fn clip(size: u64, offset: u64, buffer: &mut [u8]) -> &mut [u8] {
+    let inside = buffer.len().min(lacuna_erase::to_usize(size.saturating_sub(offset)));
+    let (inside, outside) = buffer.split_at_mut(inside);
+    outside.fill(0);
+    inside
+}

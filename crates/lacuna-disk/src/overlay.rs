@@ -1,0 +1,163 @@
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::FileExt;
+
+use lacuna_channel::{Context, Seal};
+use lacuna_erase::{PageBuffer, to_usize};
+
+use crate::block_map::{BlockMap, Slot};
+use crate::{Disk, Error, Result, clip};
+
+const BLOCK: usize = 4096;
+const BLOCK_BYTES: u64 = BLOCK as u64;
+const BATCH: usize = 32;
+
+/// A writable disk over one that is only read. Writes are encrypted, block by block, into a scratch
+/// file, which holds nothing else: the key, the nonces, the tags and the map stay in memory.
+pub struct Overlay {
+    base: Box<dyn Disk>,
+    scratch: File,
+    capacity: u64,
+    cipher: Context,
+    map: BlockMap,
+    staging: PageBuffer,
+}
+
+impl Overlay {
+    /// `scratch` is empty, and may grow to `capacity` bytes.
+    pub fn new(base: Box<dyn Disk>, scratch: File, capacity: u64) -> io::Result<Self> {
+        let (map, staging) = Default::default();
+        Ok(Self { base, scratch, capacity, cipher: Context::generate()?, map, staging })
+    }
+
+    /// The slot of `first`, and how many of the `wanted` blocks follow it in order: in the scratch
+    /// file, or if it has no slot, in having none.
+    fn run(&self, first: u64, wanted: usize) -> (Option<Slot>, usize) {
+        let slot = self.map.slot_of(first);
+        let follows =
+            |step: &u32| self.map.slot_of(first + u64::from(*step)) == slot.map(|slot| slot + step);
+        (slot, 1 + (1..).take(wanted - 1).take_while(follows).count())
+    }
+
+    fn read_blocks(&mut self, mut block: u64, mut buffer: &mut [u8]) -> Result<()> {
+        while !buffer.is_empty() {
+            let (slot, count) = self.run(block, buffer.len() / BLOCK);
+            let (part, rest) = buffer.split_at_mut(count * BLOCK);
+            match slot {
+                None => self.base.read_at(block * BLOCK_BYTES, part)?,
+                Some(first) => {
+                    let offset = u64::from(first) * BLOCK_BYTES;
+                    self.scratch.read_exact_at(part, offset).map_err(Error::Scratch)?;
+                    for (slot, record) in (first..).zip(part.chunks_exact_mut(BLOCK)) {
+                        self.cipher.open(self.map.seal(slot), record)?;
+                    }
+                }
+            }
+            block += count as u64;
+            buffer = rest;
+        }
+        Ok(())
+    }
+
+    fn write_blocks(&mut self, mut block: u64, mut data: &[u8]) -> Result<()> {
+        while !data.is_empty() {
+            let (slot, count) = self.run(block, BATCH.min(data.len() / BLOCK));
+            let first = slot.map_or_else(|| self.room_for(count), Ok)?;
+            let (part, rest) = data.split_at(count * BLOCK);
+            let staging = self.staging.at_least(part.len());
+            staging.copy_from_slice(part);
+            let mut seals = [Seal::default(); BATCH];
+            for (seal, record) in seals.iter_mut().zip(staging.chunks_exact_mut(BLOCK)) {
+                *seal = self.cipher.seal(record)?;
+            }
+            // Blocks that landed before a failure have replaced the old ones, and need their seals.
+            let (landed, outcome) = write_counted(&self.scratch, first, staging);
+            for ((block, slot), seal) in (block..).zip(first..).zip(&seals[..landed / BLOCK]) {
+                self.map.record(block, slot, *seal);
+            }
+            outcome?;
+            block += count as u64;
+            data = rest;
+        }
+        Ok(())
+    }
+
+    fn room_for(&self, blocks: usize) -> Result<Slot> {
+        let first = self.map.next_slot();
+        if self.map.is_full() {
+            Err(Error::MapFull)
+        } else if (u64::from(first) + blocks as u64) * BLOCK_BYTES > self.capacity {
+            Err(Error::ScratchFull)
+        } else {
+            Ok(first)
+        }
+    }
+}
+
+fn write_counted(scratch: &File, slot: Slot, data: &[u8]) -> (usize, Result<()>) {
+    let mut done = 0;
+    while done < data.len() {
+        match scratch.write_at(&data[done..], u64::from(slot) * BLOCK_BYTES + done as u64) {
+            Ok(0) => return (done, Err(Error::ScratchFull)),
+            Ok(count) => done += count,
+            Err(error) => match error.kind() {
+                ErrorKind::Interrupted => {}
+                ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
+                    return (done, Err(Error::ScratchFull));
+                }
+                _ => return (done, Err(Error::Scratch(error))),
+            },
+        }
+    }
+    (done, Ok(()))
+}
+
+/// Cuts a range into whole blocks and the partial blocks at its ends. Each piece is its first block,
+/// the bytes to skip in that block, and its place in the caller's buffer.
+fn pieces(offset: u64, len: usize) -> impl Iterator<Item = (u64, usize, std::ops::Range<usize>)> {
+    let head = len.min(to_usize(offset.wrapping_neg() % BLOCK_BYTES));
+    let tail = len - (len - head) % BLOCK;
+    [0..head, head..tail, tail..len].into_iter().filter(|part| !part.is_empty()).map(move |part| {
+        let start = offset + part.start as u64;
+        (start / BLOCK_BYTES, to_usize(start % BLOCK_BYTES), part)
+    })
+}
+
+impl Disk for Overlay {
+    fn size(&self) -> u64 {
+        self.base.size()
+    }
+
+    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        let buffer = clip(self.size(), offset, buffer);
+        for (block, skip, part) in pieces(offset, buffer.len()) {
+            let part = &mut buffer[part];
+            if part.len() >= BLOCK {
+                self.read_blocks(block, part)?;
+            } else {
+                let mut whole = zeroize::Zeroizing::new([0; BLOCK]);
+                self.read_blocks(block, &mut *whole)?;
+                part.copy_from_slice(&whole[skip..][..part.len()]);
+            }
+        }
+        Ok(())
+    }
+
+    fn write_at(&mut self, offset: u64, data: &[u8]) -> Result<()> {
+        if offset.checked_add(data.len() as u64).is_none_or(|end| end > self.size()) {
+            return Err(Error::OutOfRange);
+        }
+        for (block, skip, part) in pieces(offset, data.len()) {
+            let part = &data[part];
+            if part.len() >= BLOCK {
+                self.write_blocks(block, part)?;
+            } else {
+                let mut whole = zeroize::Zeroizing::new([0; BLOCK]);
+                self.read_blocks(block, &mut *whole)?;
+                whole[skip..][..part.len()].copy_from_slice(part);
+                self.write_blocks(block, &*whole)?;
+            }
+        }
+        Ok(())
+    }
+}

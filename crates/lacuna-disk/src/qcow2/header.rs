@@ -1,0 +1,183 @@
+use lacuna_erase::to_usize;
+
+use crate::bytes::{be32, be64};
+use crate::file::ImageFile;
+use crate::{Disk, Error, Result, SECTOR};
+
+pub const MAGIC: &[u8] = b"QFI\xfb";
+
+const VERSION_2_LEN: usize = 72;
+const VERSION_3_LEN: usize = 104;
+/// QEMU's own limits.
+const MAX_L1_ENTRIES: u64 = 4 << 20;
+const MAX_BACKING_NAME: usize = 1023;
+
+const DIRTY: u64 = 1 << 0;
+const CORRUPT: u64 = 1 << 1;
+const EXTERNAL_DATA: u64 = 1 << 2;
+const COMPRESSION_TYPE: u64 = 1 << 3;
+const EXTENDED_L2: u64 = 1 << 4;
+
+const BACKING_FORMAT_EXTENSION: u32 = 0xe279_2aca;
+
+#[derive(Clone, Copy)]
+pub enum Compression {
+    Deflate,
+    Zstd,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum BackingFormat {
+    Raw,
+    Qcow2,
+}
+
+pub struct Backing {
+    pub name: Vec<u8>,
+    pub format: Option<BackingFormat>,
+}
+
+pub struct Header {
+    pub size: u64,
+    pub cluster_bits: u32,
+    pub l1_offset: u64,
+    pub extended_l2: bool,
+    pub compression: Compression,
+    pub backing: Option<Backing>,
+}
+
+impl Header {
+    pub fn read(file: &mut ImageFile) -> Result<Self> {
+        if !file.holds(0, VERSION_2_LEN as u64) {
+            return Err(Error::Truncated("the qcow2 header"));
+        }
+        let mut raw = [0; VERSION_3_LEN + 1];
+        file.read_at(0, &mut raw)?;
+        let (features, header_len) = match be32(&raw, 4) {
+            1 => return Err(Error::OtherFormat("qcow version 1")),
+            2 => (0, VERSION_2_LEN),
+            3 => (be64(&raw, 72), (be32(&raw, 100) as usize).max(VERSION_3_LEN)),
+            other => return Err(Error::Unsupported(format!("qcow version {other}"))),
+        };
+        if !file.holds(0, header_len as u64) {
+            return Err(Error::Truncated("the qcow2 header"));
+        }
+        if be32(&raw, 32) != 0 {
+            return Err(Error::Encrypted);
+        }
+        check_features(features)?;
+        let compression = match if header_len > VERSION_3_LEN { raw[VERSION_3_LEN] } else { 0 } {
+            0 => Compression::Deflate,
+            1 => Compression::Zstd,
+            other => return Err(Error::Unsupported(format!("compression type {other}"))),
+        };
+        let mut header = Self {
+            size: be64(&raw, 24) / SECTOR * SECTOR,
+            cluster_bits: be32(&raw, 20),
+            l1_offset: be64(&raw, 40),
+            extended_l2: features & EXTENDED_L2 != 0,
+            compression,
+            backing: None,
+        };
+        header.check_geometry(u64::from(be32(&raw, 36)), file)?;
+        if header_len as u64 > header.cluster_size() {
+            return Err(Error::Damaged("its header is longer than a cluster"));
+        }
+        let (name_offset, name_len) = (be64(&raw, 8), be32(&raw, 16) as usize);
+        if name_offset != 0 && name_len != 0 {
+            if name_len > MAX_BACKING_NAME || name_offset > header.cluster_size() {
+                return Err(Error::Damaged("its backing file's name lies outside the header"));
+            }
+            header.backing = Some(read_backing(file, header_len, name_offset, name_len)?);
+        }
+        Ok(header)
+    }
+
+    fn check_geometry(&self, l1_entries: u64, file: &ImageFile) -> Result<()> {
+        let smallest_cluster_bits = if self.extended_l2 { 14 } else { 9 };
+        if !(smallest_cluster_bits..=21).contains(&self.cluster_bits) {
+            return Err(Error::Damaged("its cluster size is impossible"));
+        }
+        if l1_entries > MAX_L1_ENTRIES {
+            return Err(Error::Damaged("its L1 table is too large"));
+        }
+        if l1_entries < self.l1_entries() {
+            return Err(Error::Damaged("its L1 table is too small for its virtual size"));
+        }
+        if self.size == 0 {
+            return Err(Error::Damaged("its virtual size is zero"));
+        }
+        if self.l1_offset == 0 || !self.l1_offset.is_multiple_of(self.cluster_size()) {
+            return Err(Error::Damaged("its L1 table is misplaced"));
+        }
+        if !file.holds(self.l1_offset, l1_entries * 8) {
+            return Err(Error::Truncated("the L1 table"));
+        }
+        Ok(())
+    }
+
+    pub fn cluster_size(&self) -> u64 {
+        1 << self.cluster_bits
+    }
+
+    pub fn l2_entry_size(&self) -> u64 {
+        if self.extended_l2 { 16 } else { 8 }
+    }
+
+    /// How many of the guest's bytes one L2 table maps.
+    pub fn l2_span(&self) -> u64 {
+        (self.cluster_size() / self.l2_entry_size()) << self.cluster_bits
+    }
+
+    /// The L1 entries that the virtual size needs.
+    pub fn l1_entries(&self) -> u64 {
+        self.size.div_ceil(self.l2_span())
+    }
+}
+
+fn check_features(features: u64) -> Result<()> {
+    // A dirty image has stale reference counts, which a reader never looks at.
+    let unknown = features & !(DIRTY | CORRUPT | EXTERNAL_DATA | COMPRESSION_TYPE | EXTENDED_L2);
+    if unknown != 0 {
+        Err(Error::Unsupported(format!("an unknown feature (bit {})", unknown.trailing_zeros())))
+    } else if features & EXTERNAL_DATA != 0 {
+        Err(Error::Unsupported("an external data file".into()))
+    } else if features & CORRUPT != 0 {
+        Err(Error::Damaged("it is marked as corrupt"))
+    } else {
+        Ok(())
+    }
+}
+
+fn read_backing(
+    file: &mut ImageFile,
+    header_len: usize,
+    name_offset: u64,
+    name_len: usize,
+) -> Result<Backing> {
+    if !file.holds(name_offset, name_len as u64) {
+        return Err(Error::Truncated("the backing file's name"));
+    }
+    let mut area = vec![0; to_usize(name_offset) + name_len];
+    file.read_at(0, &mut area)?;
+    let (head, name) = area.split_at(to_usize(name_offset));
+    let mut extensions = head.get(header_len..).unwrap_or_default();
+    let mut format = None;
+    while let Some((tag, rest)) = extensions.split_at_checked(8) {
+        let (kind, len) = (be32(tag, 0), be32(tag, 4) as usize);
+        if kind == 0 {
+            break;
+        }
+        let data = rest.get(..len).ok_or(Error::Damaged("a header extension is too long"))?;
+        if kind == BACKING_FORMAT_EXTENSION {
+            // Any other format is recognised by content, and refused under its own name.
+            format = match data {
+                b"raw" => Some(BackingFormat::Raw),
+                b"qcow2" => Some(BackingFormat::Qcow2),
+                _ => None,
+            };
+        }
+        extensions = rest.get(len.next_multiple_of(8)..).unwrap_or_default();
+    }
+    Ok(Backing { name: name.to_vec(), format })
+}

@@ -1,0 +1,70 @@
+use lacuna_disk::Error;
+use lacuna_disk::boot::{Layout, inspect};
+
+use crate::Folder;
+
+const BOOT_CODE: &str = "printf '\\372\\270 code' | dd of=image conv=notrunc";
+const BIOS_BOOT: &str = "21686148-6449-6E6F-744E-656564454649";
+
+fn layout_of(script: &str) -> Result<Layout, Error> {
+    let folder = Folder::new();
+    folder.sh(&format!("truncate -s 8M image; {script}"));
+    inspect(&mut *folder.open("image").unwrap())
+}
+
+/// Whether BIOS, then UEFI, can start the disk.
+fn firmware_for(table: &str, then: &str) -> (bool, bool) {
+    let layout = layout_of(&format!("printf '{table}' | sfdisk image; {then}")).unwrap();
+    assert!(!layout.optical);
+    (layout.boots_with_bios, layout.boots_with_uefi)
+}
+
+fn iso(options: &str) -> String {
+    format!(
+        "mkdir tree; truncate -s 4k tree/loader; rm image; xorriso -as mkisofs -o image {options} tree"
+    )
+}
+
+#[test]
+fn an_mbr_with_code_needs_bios() {
+    assert_eq!(firmware_for(",,83,*", BOOT_CODE), (true, false));
+}
+
+#[test]
+fn an_efi_partition_needs_uefi_even_beside_a_partitioners_code() {
+    assert_eq!(firmware_for("label: gpt\\n,,U", BOOT_CODE), (false, true));
+    assert_eq!(firmware_for(",,ef", BOOT_CODE), (false, true));
+}
+
+#[test]
+fn a_hybrid_disk_boots_with_both_once_its_loader_is_installed() {
+    let table = format!("label: gpt\\n,1M,{BIOS_BOOT}\\n,,U");
+    assert_eq!(firmware_for(&table, BOOT_CODE), (true, true));
+    assert_eq!(firmware_for(&table, ":"), (false, true));
+}
+
+#[test]
+fn a_data_disk_boots_with_neither() {
+    assert_eq!(firmware_for(",,83", ":"), (false, false));
+    assert_eq!(layout_of("mke2fs -q image").unwrap(), Layout::default());
+}
+
+#[test]
+fn an_isos_catalog_names_its_firmwares() {
+    let cases = [
+        ("", false, false),
+        ("-b loader -no-emul-boot", true, false),
+        ("-e loader -no-emul-boot", false, true),
+        ("-b loader -no-emul-boot -eltorito-alt-boot -e loader -no-emul-boot", true, true),
+    ];
+    for (options, boots_with_bios, boots_with_uefi) in cases {
+        let expected = Layout { optical: true, boots_with_bios, boots_with_uefi };
+        assert_eq!(layout_of(&iso(options)).unwrap(), expected, "{options}");
+    }
+}
+
+#[test]
+fn a_truncated_iso_is_refused() {
+    let cut = layout_of(&format!("{}; truncate -s 40k image", iso("")));
+    assert!(matches!(cut, Err(Error::Truncated(_))));
+}

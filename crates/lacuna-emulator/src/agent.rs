@@ -1,0 +1,110 @@
+//! Runs inside the emulated host: starts programs on request, and sends the heartbeat.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, ChildStdin, Command, Stdio};
+use std::thread::{self, Scope};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::LANES;
+use crate::frame::{self, Event, Request, Task};
+
+const PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
+const CANNOT_START: u8 = 127;
+
+/// Returns only when the heartbeat cannot be sent.
+pub fn run() -> io::Result<()> {
+    let mut heartbeat = open_port("heartbeat")?;
+    for lane in 0..LANES {
+        let port = open_port(&format!("lane{lane}"))?;
+        thread::spawn(move || serve(&port));
+    }
+    loop {
+        heartbeat.write_all(b".")?;
+        thread::sleep(Duration::from_secs(1));
+    }
+}
+
+/// Ports appear, and connect, some time after their driver has loaded.
+fn open_port(name: &str) -> io::Result<File> {
+    loop {
+        for entry in fs::read_dir("/sys/class/virtio-ports")? {
+            let entry = entry?;
+            if fs::read_to_string(entry.path().join("name"))
+                .is_ok_and(|text| text.trim_end() == name)
+            {
+                let device = std::path::Path::new("/dev").join(entry.file_name());
+                let mut port = File::options().read(true).write(true).open(device)?;
+                // A write waits for the connection, where a read would report the end.
+                return port.write_all(b".").map(|()| port);
+            }
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+fn serve(port: &File) -> io::Result<()> {
+    let events = &Mutex::new(port);
+    thread::scope(|scope| {
+        let mut input = None;
+        loop {
+            match frame::receive(port)? {
+                Request::Start(task) => input = start(&task, events, scope),
+                // A program may stop reading whenever it likes.
+                Request::Input(bytes) => drop(input.as_mut().map(|pipe| pipe.write_all(&bytes))),
+                Request::EndOfInput => input = None,
+            }
+        }
+    })
+}
+
+fn start<'scope>(
+    task: &Task,
+    events: &'scope Mutex<&File>,
+    scope: &'scope Scope<'scope, '_>,
+) -> Option<ChildStdin> {
+    let send = move |event: Event| drop(frame::send(*events.lock(), &event));
+    let mut command = Command::new(&task.program);
+    command
+        .args(&task.arguments)
+        .env_clear()
+        .env("PATH", PATH)
+        .envs(task.environment.iter().cloned());
+    command.current_dir(task.folder.as_deref().unwrap_or("/".as_ref()));
+    match command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn() {
+        Ok(mut child) => {
+            let input = child.stdin.take();
+            scope.spawn(move || send(Event::Exited(relay(child, &send))));
+            input
+        }
+        Err(error) => {
+            send(Event::Errors(
+                format!("lacuna: the emulated host cannot start the program: {error}\n").into(),
+            ));
+            send(Event::Exited(CANNOT_START));
+            None
+        }
+    }
+}
+
+fn relay(mut child: Child, send: &(impl Fn(Event) + Sync)) -> u8 {
+    fn pump(stream: Option<impl Read>, send: impl Fn(Vec<u8>)) -> Option<()> {
+        let (mut stream, mut buffer) = (stream?, vec![0; 16 << 10]);
+        loop {
+            let count = stream.read(&mut buffer).ok().filter(|&count| count > 0)?;
+            send(buffer[..count].to_vec());
+        }
+    }
+    let (output, errors) = (child.stdout.take(), child.stderr.take());
+    let status = thread::scope(|scope| {
+        scope.spawn(|| pump(output, |bytes| send(Event::Output(bytes))));
+        scope.spawn(|| pump(errors, |bytes| send(Event::Errors(bytes))));
+        child.wait()
+    });
+    let code =
+        status.ok().and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)));
+    code.and_then(|code| code.try_into().ok()).unwrap_or(CANNOT_START)
+}

@@ -1,0 +1,160 @@
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::net::Shutdown;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::FileExt;
+use std::os::unix::net::UnixStream;
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::frame::{self, Event, Request, Task};
+use crate::qemu::{self, Config};
+
+/// How many programs can run at once.
+pub const LANES: usize = 3;
+
+/// The agent beats each second. The emulator sometimes freezes whole, and this tells that from a
+/// slow or stuck program.
+const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+
+/// Dropping it kills the emulator.
+pub struct EmulatedHost {
+    lanes: Vec<UnixStream>,
+    heartbeat: UnixStream,
+    watcher: Option<JoinHandle<io::Result<()>>>,
+    frozen: Arc<AtomicBool>,
+    log: File,
+}
+
+/// A program that runs in the emulated host.
+pub struct Job<'a> {
+    host: &'a EmulatedHost,
+    lane: &'a UnixStream,
+}
+
+/// A job's standard input, for use on another thread.
+pub struct JobInput(UnixStream);
+
+impl EmulatedHost {
+    /// Returns once the emulated host is ready, after building it if need be.
+    pub fn start(config: Config) -> Result<Self> {
+        qemu::check_qemu()?;
+        let mut ports = Vec::new();
+        let mut port = |name: String| {
+            let (ours, theirs) = UnixStream::pair()?;
+            ports.push((name, theirs.into()));
+            io::Result::Ok(ours)
+        };
+        let heartbeat = port("heartbeat".into())?;
+        let lanes =
+            (0..LANES).map(|lane| port(format!("lane{lane}"))).collect::<io::Result<_>>()?;
+        let log = File::from(memfd_create("emulator-log", MemfdFlags::CLOEXEC)?);
+        let command = qemu::command(config, ports, &log)?;
+
+        let frozen = Arc::new(AtomicBool::new(false));
+        let (beats, verdict) = (heartbeat.try_clone()?, frozen.clone());
+        let watcher = thread::Builder::new().spawn(move || watch(command, beats, &verdict))?;
+        let host = Self { lanes, heartbeat, watcher: Some(watcher), frozen, log };
+        for mut lane in &host.lanes {
+            lane.read_exact(&mut [0]).map_err(|_| host.failure())?;
+        }
+        Ok(host)
+    }
+
+    /// The lane's earlier job has exited.
+    pub fn run(&self, lane: usize, task: Task) -> Result<Job<'_>> {
+        let lane = self.lanes.get(lane).context("the emulated host has no such lane")?;
+        frame::send(lane, &Request::Start(task)).map_err(|_| self.failure())?;
+        Ok(Job { host: self, lane })
+    }
+
+    /// Whether the heartbeat stopped. The fault is then the emulator's, and not a program's.
+    pub fn is_frozen(&self) -> bool {
+        self.frozen.load(Ordering::Acquire)
+    }
+
+    /// The last that the emulator and its kernel printed.
+    pub fn log(&self) -> String {
+        let mut tail = [0; 4096];
+        let start =
+            self.log.metadata().map_or(0, |log| log.len().saturating_sub(tail.len() as u64));
+        let count = self.log.read_at(&mut tail, start).unwrap_or(0);
+        String::from_utf8_lossy(&tail[..count]).into_owned()
+    }
+
+    fn failure(&self) -> anyhow::Error {
+        if self.is_frozen() {
+            anyhow!(
+                "the emulated host froze (its heartbeat stopped), which QEMU sometimes does; try again"
+            )
+        } else {
+            let log = self.log();
+            let lines: Vec<_> =
+                log.lines().map(str::trim).filter(|line| !line.is_empty()).take(8).collect();
+            anyhow!("the emulated host ended unexpectedly: {}", lines.join(" / "))
+        }
+    }
+}
+
+fn watch(mut command: Command, mut heartbeat: UnixStream, frozen: &AtomicBool) -> io::Result<()> {
+    heartbeat.set_read_timeout(Some(LONGEST_SILENCE))?;
+    let mut emulator = command.spawn()?;
+    // It holds the other ends of the ports, which must close when the emulator dies.
+    drop(command);
+    loop {
+        match heartbeat.read(&mut [0; 64]) {
+            Ok(1..) => {}
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            ended => {
+                frozen.store(
+                    ended.is_err_and(|error| error.kind() == ErrorKind::WouldBlock),
+                    Ordering::Release,
+                );
+                emulator.kill()?;
+                return emulator.wait().map(drop);
+            }
+        }
+    }
+}
+
+impl Drop for EmulatedHost {
+    fn drop(&mut self) {
+        let _ = self.heartbeat.shutdown(Shutdown::Both);
+        let _ = self.watcher.take().map(JoinHandle::join);
+    }
+}
+
+impl Job<'_> {
+    pub fn input(&self) -> io::Result<JobInput> {
+        self.lane.try_clone().map(JobInput)
+    }
+
+    /// Waits for what the program does next. [`Event::Exited`] is the last.
+    pub fn next_event(&self) -> Result<Event> {
+        frame::receive(self.lane).map_err(|_| self.host.failure())
+    }
+}
+
+/// Readable when [`Job::next_event`] has something.
+impl AsFd for Job<'_> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.lane.as_fd()
+    }
+}
+
+impl JobInput {
+    /// Waits while the program is not reading.
+    pub fn send(&self, bytes: &[u8]) -> io::Result<()> {
+        frame::send(&self.0, &Request::Input(bytes.to_vec()))
+    }
+
+    pub fn close(&self) -> io::Result<()> {
+        frame::send(&self.0, &Request::EndOfInput)
+    }
+}

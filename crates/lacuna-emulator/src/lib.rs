@@ -1,0 +1,17 @@
+//! A small host with working KVM, emulated by QEMU. It serves `--emulate` and the lab, and gives no
+//! privacy: its whole RAM is ordinary memory of the real host.
+
+pub mod agent;
+mod frame;
+mod host;
+mod qemu;
+pub mod recipe;
+
+pub use frame::{Event, Task};
+pub use host::{EmulatedHost, Job, JobInput, LANES};
+pub use qemu::{Config, Drive, check_qemu, format_ext4};
+
+/// Inside the emulated host: where its first drive is mounted.
+pub const SCRATCH: &str = "/emulated/scratch";
+/// Inside the emulated host: where [`Config::state`] is mounted.
+pub const STATE: &str = "/emulated/state";

@@ -1,0 +1,147 @@
+//! The emulator's command line. Files reach it as descriptors, so no path needs quoting.
+#![expect(unsafe_code, reason = "prepares the child between fork and exec")]
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::process::{Signal, set_parent_process_death_signal};
+
+use crate::recipe::EMULATED_HOST;
+
+const QEMU: &str = "qemu-system-x86_64";
+/// With 7.2, nested guests hang.
+const OLDEST_QEMU: u32 = 10;
+const INSTALL: &str =
+    "run `sudo apt install qemu-system-x86` (on Debian 12, add `-t bookworm-backports`)";
+
+#[derive(Default)]
+pub struct Config {
+    /// The `lacuna` binary, which has the agent.
+    pub agent: PathBuf,
+    pub memory_mib: u64,
+    /// Holds the emulated host's RAM, for the lab to search.
+    pub ram_file: Option<File>,
+    /// `/dev/vda` and onwards. The first is an ext4 file system, and is mounted as the scratch disk.
+    pub drives: Vec<Drive>,
+    /// A folder to share, writable. If it has a program `init`, that becomes the first process, and
+    /// must run its argument with `emulated-agent`.
+    pub state: Option<PathBuf>,
+    pub kernel_options: String,
+}
+
+pub struct Drive {
+    pub file: File,
+    pub sector_size: u32,
+}
+
+pub fn check_qemu() -> Result<()> {
+    let output = Command::new(QEMU).arg("--version").output().ok();
+    let output = output.with_context(|| format!("--emulate needs QEMU; {INSTALL}"))?;
+    let text = String::from_utf8_lossy(&output.stdout);
+    let major = text
+        .split_once("version ")
+        .and_then(|(_, rest)| rest.split('.').next()?.parse::<u32>().ok());
+    ensure!(major >= Some(OLDEST_QEMU), "--emulate needs QEMU {OLDEST_QEMU} or later; {INSTALL}");
+    Ok(())
+}
+
+/// Makes a sparse file into an empty ext4 file system, writing as little as possible.
+pub fn format_ext4(file: &File, size: u64) -> Result<()> {
+    file.set_len(size)?;
+    let output = Command::new("/sbin/mke2fs")
+        .args(["-qF", "-t", "ext4", "-b", "4096", "-m", "0", "-N", "4096", "-E", "nodiscard"])
+        .args(["-O", "^has_journal,^resize_inode,sparse_super2", "/proc/self/fd/0"])
+        .stdin(file.try_clone()?)
+        .output()
+        .context("--emulate needs mke2fs; run `sudo apt install e2fsprogs`")?;
+    let said = String::from_utf8_lossy(&output.stderr);
+    ensure!(
+        output.status.success(),
+        "cannot make the emulated host's scratch disk: {}",
+        said.trim()
+    );
+    Ok(())
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// QEMU dies with the thread that spawns the result. `log` gets its messages and the kernel's.
+pub fn command(config: Config, ports: Vec<(String, OwnedFd)>, log: &File) -> Result<Command> {
+    let system = EMULATED_HOST.get()?;
+    let mut inherited = Vec::new();
+    let mut pass = |fd: OwnedFd| {
+        let number = fd.as_raw_fd();
+        inherited.push(fd);
+        number
+    };
+    let mut qemu = Command::new(QEMU);
+    qemu.args([
+        "-nodefaults",
+        "-no-user-config",
+        "-no-reboot",
+        "-display",
+        "none",
+        "-serial",
+        "stdio",
+    ]);
+    qemu.args(["-machine", "q35", "-accel", "tcg", "-cpu", "max,la57=off", "-smp", "2"]);
+    qemu.arg("-m").arg(config.memory_mib.to_string());
+    qemu.arg("-kernel").arg(system.join("kernel")).arg("-initrd").arg(system.join("initrd"));
+    let agent = hex(config.agent.as_os_str().as_bytes());
+    let options = "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check";
+    qemu.arg("-append").arg(format!("{options} {} agent={agent}", config.kernel_options));
+
+    if let Some(file) = config.ram_file {
+        let (fd, size) = (pass(file.into()), config.memory_mib);
+        let backend =
+            format!("memory-backend-file,id=ram,size={size}M,mem-path=/proc/self/fd/{fd},share=on");
+        qemu.args(["-object", &backend, "-machine", "memory-backend=ram"]);
+    }
+    qemu.args([
+        "-virtfs",
+        "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap",
+    ]);
+    if let Some(state) = config.state {
+        let path = state
+            .as_os_str()
+            .as_bytes()
+            .split(|&byte| byte == b',')
+            .collect::<Vec<_>>()
+            .join(&b",,"[..]);
+        let share = [&b"local,mount_tag=state,security_model=none,path="[..], &path].concat();
+        qemu.arg("-virtfs").arg(OsString::from_vec(share));
+    }
+    for (index, Drive { file, sector_size }) in config.drives.into_iter().enumerate() {
+        let fd = pass(file.into());
+        let drive = format!(
+            "if=none,id=drive{index},format=raw,cache=unsafe,werror=report,file=/proc/self/fd/{fd}"
+        );
+        let device = format!(
+            "virtio-blk-pci,drive=drive{index},logical_block_size={sector_size},physical_block_size={sector_size}"
+        );
+        qemu.args(["-drive", &drive, "-device", &device]);
+    }
+    qemu.args(["-device", "virtio-serial-pci"]);
+    for (name, socket) in ports {
+        qemu.arg("-chardev").arg(format!("socket,id={name},fd={}", pass(socket)));
+        qemu.arg("-device").arg(format!("virtserialport,chardev={name},name={name}"));
+    }
+
+    qemu.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?).process_group(0);
+    let prepare = move || {
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        Ok(inherited.iter().try_for_each(|fd| fcntl_setfd(fd.as_fd(), FdFlags::empty()))?)
+    };
+    // SAFETY: the closure only makes system calls, which is safe after a fork.
+    unsafe { qemu.pre_exec(prepare) };
+    Ok(qemu)
+}

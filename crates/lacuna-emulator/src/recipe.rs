@@ -1,0 +1,152 @@
+//! Builds the recipes of `guest-image/`, which are embedded here, into the user's cache.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use aws_lc_rs::digest;
+
+pub struct Recipe {
+    name: &'static str,
+    title: &'static str,
+    files: &'static [(&'static str, &'static str)],
+    /// Given to the recipe as `$DEBIAN`.
+    base: Option<&'static Recipe>,
+}
+
+macro_rules! files {
+    ($folder:literal: $($name:literal),+) => {
+        &[
+            ("common.sh", include_str!("../../../guest-image/common.sh")),
+            $(($name, include_str!(concat!("../../../guest-image/", $folder, "/", $name)))),+
+        ]
+    };
+}
+
+/// Has `vmlinuz`, `vmlinux`, `busybox`, `modules/`, `headers/` and the kernel's `release`.
+pub static DEBIAN: Recipe = Recipe {
+    name: "debian",
+    title: "Debian's kernel",
+    files: files!("debian": "build.sh"),
+    base: None,
+};
+
+/// Has `kernel` and `initrd`.
+pub static STARTER: Recipe = Recipe {
+    name: "minimal",
+    title: "the starter guest",
+    files: files!("minimal": "build.sh", "init"),
+    base: Some(&DEBIAN),
+};
+
+/// Has `kernel` and `initrd`.
+pub static EMULATED_HOST: Recipe = Recipe {
+    name: "emulated-host",
+    title: "the emulated host",
+    files: files!("emulated-host": "build.sh", "init", "cr8_intercept.c"),
+    base: Some(&DEBIAN),
+};
+
+/// The kernel command line that the starter guest needs.
+pub const STARTER_CMDLINE: &str = "console=ttyS0 quiet";
+
+pub fn cache_folder() -> Result<PathBuf> {
+    let chosen =
+        std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let root = chosen.or_else(|| std::env::home_dir().map(|home| home.join(".cache")));
+    Ok(root.context("there is no home folder; set HOME or XDG_CACHE_HOME")?.join("lacuna"))
+}
+
+impl Recipe {
+    /// Returns the folder with the result, after building it if the cache lacks it.
+    pub fn get(&self) -> Result<PathBuf> {
+        let (cache, name) = (cache_folder()?, self.folder_name());
+        let result = cache.join(&name);
+        if !result.is_dir() {
+            let base = self.base.map(Self::get).transpose()?;
+            let _lock = lock(&cache)?;
+            if !result.is_dir() {
+                let _ = writeln!(io::stderr(), "lacuna: preparing {} (once)", self.title);
+                self.build(&cache, base.as_deref(), &result).with_context(|| {
+                    format!("cannot prepare {} in {}", self.title, cache.display())
+                })?;
+                self.remove_others(&cache, &name)?;
+            }
+        }
+        Ok(result)
+    }
+
+    /// Builds it anew, from Debian's current packages. A failure leaves the old result in place.
+    pub fn refresh(&self) -> Result<PathBuf> {
+        let base = self.base.map(Self::refresh).transpose()?;
+        let cache = cache_folder()?;
+        let (result, _lock) = (cache.join(self.folder_name()), lock(&cache)?);
+        let _ = writeln!(io::stderr(), "lacuna: renewing {}", self.title);
+        self.build(&cache, base.as_deref(), &result)?;
+        Ok(result)
+    }
+
+    /// It changes with the recipe, so a result of another version is never used.
+    fn folder_name(&self) -> String {
+        let mut hash = digest::Context::new(&digest::SHA256);
+        for (_, text) in self.files.iter().chain(self.base.into_iter().flat_map(|base| base.files))
+        {
+            hash.update(text.as_bytes());
+        }
+        format!("{}-{}", self.name, crate::qemu::hex(&hash.finish().as_ref()[..6]))
+    }
+
+    /// The result appears whole or not at all. The caller holds the lock.
+    fn build(&self, cache: &Path, base: Option<&Path>, result: &Path) -> Result<()> {
+        let work = cache.join("unfinished");
+        if work.exists() {
+            fs::remove_dir_all(&work)?;
+        }
+        let (recipe, output) = (work.join("recipe"), work.join("output"));
+        fs::create_dir_all(&recipe)?;
+        fs::create_dir(&output)?;
+        for (name, text) in self.files {
+            fs::write(recipe.join(name), text)?;
+        }
+        let mut shell = Command::new("sh");
+        shell
+            .arg(recipe.join("build.sh"))
+            .current_dir(&output)
+            .env("RECIPE", &recipe)
+            .env("LC_ALL", "C");
+        // Under `make run`, these would reach the recipe's own make.
+        shell.env_remove("MAKEFLAGS").envs(base.map(|base| ("DEBIAN", base)));
+        let built = shell.stdin(Stdio::null()).stdout(io::stderr()).status()?.success();
+        if built {
+            if result.exists() {
+                fs::rename(result, work.join("replaced"))?;
+            }
+            fs::rename(&output, result)?;
+        }
+        fs::remove_dir_all(&work)?;
+        ensure!(built, "its recipe failed; the lines above say why");
+        Ok(())
+    }
+
+    fn remove_others(&self, cache: &Path, keep: &str) -> io::Result<()> {
+        for entry in fs::read_dir(cache)? {
+            let name = entry?.file_name();
+            let family = name.to_str().and_then(|name| name.rsplit_once('-'));
+            if name != keep && family.is_some_and(|(family, _)| family == self.name) {
+                fs::remove_dir_all(cache.join(name))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn lock(cache: &Path) -> Result<File> {
+    let locked = fs::create_dir_all(cache)
+        .and_then(|()| File::open(cache))
+        .and_then(|folder| folder.lock().map(|()| folder));
+    locked.with_context(|| {
+        format!("cannot write to {}; set XDG_CACHE_HOME to another folder", cache.display())
+    })
+}

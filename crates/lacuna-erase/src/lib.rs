@@ -1,0 +1,28 @@
+//! Private memory: one object that holds a session's RAM, heap and stacks, and is wiped as a whole.
+
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+compile_error!("Lacuna runs on x86-64 Linux");
+
+mod buffer;
+pub mod heap;
+mod mapping;
+mod memory;
+mod pin;
+pub mod process;
+pub mod registers;
+mod secret;
+pub mod thread;
+
+pub use buffer::PageBuffer;
+pub use mapping::Mapping;
+pub use memory::PrivateMemory;
+pub use pin::{PinKeeper, Pinner};
+pub use secret::SecretMemory;
+
+pub const PAGE: usize = 4096;
+
+/// Converts a size or an offset, which loses nothing on the only supported target.
+#[expect(clippy::cast_possible_truncation, reason = "usize has 64 bits")]
+pub const fn to_usize(value: u64) -> usize {
+    value as usize
+}

@@ -1,0 +1,81 @@
+#![expect(unsafe_code, reason = "maps and unmaps memory")]
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::ptr::null_mut;
+
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
+
+use crate::PAGE;
+
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
+
+/// A shared, writable view of part of a file, with an inaccessible page on each side.
+pub struct Mapping {
+    reservation: *mut u8,
+    reserved: usize,
+    start: *mut u8,
+    len: usize,
+}
+
+// SAFETY: a mapping belongs to no thread, and gives out only raw pointers.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    pub(crate) fn new(file: BorrowedFd, offset: u64, len: usize, align: usize) -> io::Result<Self> {
+        let reserved = len + align + PAGE;
+        // SAFETY: the kernel chooses the address, so nothing is replaced.
+        let reservation: *mut u8 =
+            unsafe { mmap_anonymous(null_mut(), reserved, ProtFlags::empty(), MapFlags::PRIVATE) }?
+                .cast();
+        let after_guard = reservation.wrapping_add(PAGE);
+        let start = after_guard.wrapping_add(after_guard.align_offset(align));
+        let mapping = Self { reservation, reserved, start, len };
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the range lies inside the reservation, which nothing else uses.
+        unsafe {
+            mmap(start.cast(), len, access, MapFlags::SHARED | MapFlags::FIXED, file, offset)?;
+            madvise(start.cast(), len, Advice::LinuxDontDump)?;
+            madvise(start.cast(), len, Advice::LinuxDontFork)?;
+        }
+        Ok(mapping)
+    }
+
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.start
+    }
+
+    pub fn size(&self) -> usize {
+        self.len
+    }
+
+    /// Backs as much of a still empty mapping with huge pages as the host can give.
+    ///
+    /// Collapsing copies pages and frees the originals unwiped, so it is done here, while they hold
+    /// nothing. Distributions turn off every other way to get huge pages for a memfd.
+    pub(crate) fn prefer_huge_pages(&self) {
+        const STRIDE: usize = 32 * HUGE_PAGE;
+        let whole = self.len - self.len % HUGE_PAGE;
+        for offset in (0..whole).step_by(STRIDE) {
+            let (start, len) = (self.start.wrapping_add(offset), STRIDE.min(whole - offset));
+            for page in (0..len).step_by(HUGE_PAGE) {
+                // SAFETY: inside the mapping, which has no user yet. The kernel does not collapse a
+                // range without any page.
+                unsafe { start.add(page).write_volatile(0) };
+            }
+            // SAFETY: the range is mapped, and its contents do not change.
+            if unsafe { libc::madvise(start.cast(), len, libc::MADV_COLLAPSE) } != 0 {
+                return;
+            }
+        }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: whoever took a pointer keeps the mapping alive while they use it.
+        let _ = unsafe { munmap(self.reservation.cast(), self.reserved) };
+    }
+}

@@ -1,0 +1,110 @@
+use std::fs::File;
+use std::io::{ErrorKind, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+
+use zeroize::Zeroizing;
+
+/// Ctrl-]. Twice in a row, it ends the session.
+const ESCAPE: u8 = 0x1d;
+const CHUNK: usize = 1024;
+
+/// Reads the console's input, and watches it for the escape.
+pub struct Input<'a> {
+    /// `None` after the end of input, which does not end the session.
+    file: Option<&'a File>,
+    is_terminal: bool,
+    escape_pending: bool,
+}
+
+impl<'a> Input<'a> {
+    pub fn new(file: &'a File, is_terminal: bool) -> Self {
+        Self { file: Some(file), is_terminal, escape_pending: false }
+    }
+
+    pub fn is_terminal(&self) -> bool {
+        self.is_terminal
+    }
+
+    /// A pipe waits while the guest has no room. A terminal is always read, at the cost of what does
+    /// not fit, so that the escape works when the guest hangs.
+    fn wanted(&self, room: usize) -> usize {
+        if self.is_terminal { CHUNK } else { room.saturating_sub(1).min(CHUNK) }
+    }
+
+    /// What to wait for, when the guest has `room` for more bytes.
+    pub fn source(&self, room: usize) -> Option<BorrowedFd<'a>> {
+        self.file.filter(|_| self.wanted(room) > 0).map(File::as_fd)
+    }
+
+    /// Reads once, and passes on what is for the guest. Returns whether the user typed the escape.
+    pub fn read(&mut self, room: usize, deliver: impl FnOnce(&[u8])) -> bool {
+        let Some(mut file) = self.file else { return false };
+        // An escape that was held back goes first.
+        let mut buffer = Zeroizing::new([ESCAPE; 1 + CHUNK]);
+        let held = usize::from(self.escape_pending);
+        let count = match file.read(&mut buffer[held..][..self.wanted(room)]) {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) =>
+            {
+                return false;
+            }
+            result => result.unwrap_or(0),
+        };
+        if count == 0 {
+            self.file = None;
+        }
+        let bytes = &buffer[..held + count];
+        if bytes.windows(2).any(|pair| pair == [ESCAPE; 2]) {
+            return true;
+        }
+        self.escape_pending = count > 0 && bytes.ends_with(&[ESCAPE]);
+        let for_guest = &bytes[..bytes.len() - usize::from(self.escape_pending)];
+        if !for_guest.is_empty() {
+            deliver(for_guest);
+        }
+        false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::fd::OwnedFd;
+
+    use super::*;
+
+    /// What the guest gets when the pieces are typed one after another, or `None` for an escape.
+    fn typing(pieces: &[&[u8]]) -> Option<Vec<u8>> {
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        let file = File::from(OwnedFd::from(reader));
+        let (mut input, mut delivered) = (Input::new(&file, false), Vec::new());
+        for piece in pieces {
+            writer.write_all(piece).unwrap();
+            if input.read(100, |bytes| delivered.extend(bytes)) {
+                return None;
+            }
+        }
+        drop(writer);
+        input.read(100, |bytes| delivered.extend(bytes));
+        assert!(input.source(100).is_none());
+        Some(delivered)
+    }
+
+    #[test]
+    fn two_escapes_end_the_session_together_or_apart() {
+        assert_eq!(typing(&[b"ls\x1d\x1d"]), None);
+        assert_eq!(typing(&[b"ls\x1d", b"\x1d"]), None);
+    }
+
+    #[test]
+    fn one_escape_reaches_the_guest() {
+        assert_eq!(typing(&[b"\x1d", b"a\x1d", b"b\x1d"]).unwrap(), b"\x1da\x1db\x1d");
+    }
+
+    #[test]
+    fn only_a_terminal_is_read_while_the_guest_has_no_room() {
+        let file = File::open("/dev/null").unwrap();
+        assert!(Input::new(&file, true).source(0).is_some());
+        assert!(Input::new(&file, false).source(0).is_none());
+    }
+}

@@ -1,0 +1,74 @@
+//! The monitor: the only process that sees a session's plaintext.
+
+pub mod console;
+mod media;
+mod sandbox;
+mod session;
+mod supervisor;
+mod threads;
+
+use std::convert::Infallible;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use lacuna_erase::{Pinner, PrivateMemory, SecretMemory, heap, process};
+use lacuna_protocol::{Ending, MonitorLink, Order, Report};
+
+use crate::sandbox::Role;
+
+/// The monitor's entry point. The warden starts it with their link as its standard input.
+pub fn main() -> ExitCode {
+    let Err(error) = run();
+    let _ = writeln!(io::stderr(), "lacuna-monitor: {error:#}");
+    ExitCode::FAILURE
+}
+
+/// This thread's stack is ordinary memory, so it handles no session data: it moves the process into
+/// private memory, waits for the supervisor, and wipes.
+fn run() -> Result<Infallible> {
+    process::abort_on_panic();
+    ensure!(
+        std::env::args_os().nth(1).is_some_and(|version| version == lacuna_protocol::VERSION),
+        "only `lacuna` {} starts this program; use `lacuna run`",
+        lacuna_protocol::VERSION
+    );
+    process::forbid_core_dumps()?;
+    process::close_inherited_descriptors()?;
+    let signals = process::catch_ending_signals()?;
+    // A kill aimed at the warden's process group must leave this process to wipe.
+    rustix::process::setsid()?;
+
+    let link = Arc::new(MonitorLink::new(io::stdin().as_fd().try_clone_to_owned()?));
+    let memory = adopt_memory(&link)?;
+    sandbox::enter().context("cannot enter the sandbox")?;
+    let supervise = move || {
+        let ending = session::run(&link, memory, &signals);
+        let ending = ending.unwrap_or_else(|error| Ending::Failed(format!("{error:#}")));
+        let _ = link.send(&Report::Ended(ending));
+    };
+    let supervisor = threads::start(memory, "supervisor", Role::SetUp, supervise)?;
+    sandbox::confine_thread(Role::Wiper)?;
+    drop(supervisor);
+    process::wipe_and_exit(memory)
+}
+
+fn adopt_memory(link: &MonitorLink) -> Result<&'static PrivateMemory> {
+    let Some(Order::Adopt { memory, pinning, secret_memory }) = link.receive()? else {
+        bail!("the warden gave no memory");
+    };
+    let pinner = match pinning {
+        Some(pins) => Some(Pinner {
+            device: pins.device.into_file()?.into(),
+            keeper: pins.keeper.into_file()?.into(),
+        }),
+        None => None,
+    };
+    let secret = secret_memory
+        .then(SecretMemory::create)
+        .transpose()
+        .context("cannot get memory for keys")?;
+    Ok(heap::adopt(PrivateMemory::from_parts(memory.into_file()?.into(), pinner), secret))
+}

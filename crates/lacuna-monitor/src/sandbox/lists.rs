@@ -1,0 +1,125 @@
+//! The system calls of each kind of thread. None can open a file, make a socket or run a program.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use lacuna_erase::Pinner;
+use seccompiler::{SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompRule};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// Until the guest starts. It has all that the others have.
+    SetUp,
+    Supervisor,
+    Vcpu,
+    Device,
+    /// The first thread, which waits and then wipes.
+    Wiper,
+}
+
+/// For locks, the private heap, reports, and an abort.
+const EVERY_THREAD: &[i64] = &[
+    libc::SYS_clock_gettime,
+    libc::SYS_clock_nanosleep,
+    libc::SYS_close,
+    libc::SYS_exit,
+    libc::SYS_exit_group,
+    libc::SYS_fstat,
+    libc::SYS_ftruncate,
+    libc::SYS_futex,
+    libc::SYS_getpid,
+    libc::SYS_gettid,
+    libc::SYS_madvise,
+    libc::SYS_munmap,
+    libc::SYS_restart_syscall,
+    libc::SYS_rt_sigaction,
+    libc::SYS_rt_sigprocmask,
+    libc::SYS_rt_sigreturn,
+    libc::SYS_sched_yield,
+    libc::SYS_sendmsg,
+    libc::SYS_write,
+];
+
+const WIPER: &[i64] = &[libc::SYS_fallocate, libc::SYS_lseek, libc::SYS_pwritev];
+const DEVICE: &[i64] =
+    &[libc::SYS_getrandom, libc::SYS_pread64, libc::SYS_pwrite64, libc::SYS_read];
+const VCPU: &[i64] = &[libc::SYS_ppoll, libc::SYS_timerfd_settime];
+/// It loads the kernel or the firmware again at each reset.
+const SUPERVISOR: &[i64] = &[
+    libc::SYS_lseek,
+    libc::SYS_ppoll,
+    libc::SYS_pread64,
+    libc::SYS_read,
+    libc::SYS_recvmsg,
+    libc::SYS_statx,
+    libc::SYS_timerfd_settime,
+];
+const SET_UP: &[i64] = &[
+    libc::SYS_clone3,
+    libc::SYS_eventfd2,
+    libc::SYS_rseq,
+    libc::SYS_seccomp,
+    libc::SYS_set_robust_list,
+    libc::SYS_timerfd_create,
+];
+
+// KVM's ioctls, by their number alone.
+const KVM: u64 = 0xae00;
+/// `IRQ_LINE`, `IOEVENTFD`, `SIGNAL_MSI`.
+const KVM_WIRING: &[u64] = &[0x61, 0x79, 0xa5];
+/// `SET_IRQCHIP`, `SET_PIT2`.
+const KVM_CHIPS: &[u64] = &[0x63, 0xa0];
+/// `RUN`, `GET_MP_STATE`, and setting `REGS`, `SREGS`, `MSRS`, `LAPIC`, `MP_STATE`, `VCPU_EVENTS`,
+/// `DEBUGREGS`, `XSAVE` and `XCRS`.
+const KVM_VCPU: &[u64] = &[0x80, 0x98, 0x82, 0x84, 0x89, 0x8f, 0x99, 0xa0, 0xa2, 0xa5, 0xa7];
+
+const TERMINAL: [u64; 4] = [libc::TCGETS, libc::TCGETS2, libc::TCSETS, libc::TCSETS2];
+
+impl Role {
+    pub(super) fn rules(self) -> Result<BTreeMap<i64, Vec<SeccompRule>>> {
+        let (calls, kvm): (&[&[i64]], &[&[u64]]) = match self {
+            Self::SetUp => (&[SET_UP, SUPERVISOR, VCPU, DEVICE, WIPER], &[]),
+            Self::Supervisor => (&[SUPERVISOR], &[KVM_WIRING, KVM_CHIPS]),
+            Self::Vcpu => (&[VCPU], &[KVM_WIRING, KVM_VCPU]),
+            Self::Device => (&[DEVICE], &[KVM_WIRING]),
+            Self::Wiper => (&[WIPER], &[]),
+        };
+        let mut rules: BTreeMap<_, _> = [EVERY_THREAD, &calls.concat()]
+            .concat()
+            .into_iter()
+            .map(|call| (call, Vec::new()))
+            .collect();
+        // Allows a call whose argument, under a mask, has a value.
+        let mut allow = |call, argument, mask: u64, value: u64| -> Result<()> {
+            let test = SeccompCondition::new(
+                argument,
+                SeccompCmpArgLen::Dword,
+                SeccompCmpOp::MaskedEq(mask),
+                value,
+            )?;
+            rules.entry(call).or_default().push(SeccompRule::new(vec![test])?);
+            Ok(())
+        };
+        let (all, flag) = (u32::MAX.into(), |flag: libc::c_int| u64::from(flag.unsigned_abs()));
+
+        allow(libc::SYS_mmap, 2, flag(libc::PROT_EXEC), 0)?;
+        allow(libc::SYS_tgkill, 0, all, std::process::id().into())?;
+        allow(libc::SYS_fcntl, 1, all, flag(libc::F_GETFD))?;
+        allow(libc::SYS_ioctl, 1, all, Pinner::IOCTL)?;
+        for number in kvm.concat() {
+            allow(libc::SYS_ioctl, 1, 0xffff, KVM | number)?;
+        }
+        if matches!(self, Self::SetUp | Self::Supervisor) {
+            TERMINAL.into_iter().try_for_each(|request| allow(libc::SYS_ioctl, 1, all, request))?;
+        }
+        if self == Self::SetUp {
+            allow(libc::SYS_ioctl, 1, 0xff00, KVM)?;
+            allow(libc::SYS_clone, 0, flag(libc::CLONE_THREAD), flag(libc::CLONE_THREAD))?;
+            allow(libc::SYS_fcntl, 1, all, flag(libc::F_DUPFD_CLOEXEC))?;
+            for option in [libc::PR_SET_NAME, libc::PR_SET_NO_NEW_PRIVS, libc::PR_SET_THP_DISABLE] {
+                allow(libc::SYS_prctl, 0, all, flag(option))?;
+            }
+        }
+        Ok(rules)
+    }
+}

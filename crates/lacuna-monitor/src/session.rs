@@ -1,0 +1,82 @@
+//! Builds a session from the warden's orders, and takes it down again.
+
+use std::io;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use lacuna_erase::PrivateMemory;
+use lacuna_protocol::{Descriptor, Ending, MonitorLink, Order};
+use lacuna_vmm::{Boot, Config, Machine, Vcpu};
+use nix::sys::signalfd::SignalFd;
+
+use crate::console::{Input, Output, SavedTerminal};
+use crate::media::{Drives, Image};
+use crate::sandbox::{self, Role};
+use crate::supervisor::{Mailbox, Supervisor};
+use crate::threads::{self, Thread};
+
+/// When it returns, every other thread has ended and every device is dropped.
+pub fn run(link: &Arc<MonitorLink>, memory: &PrivateMemory, signals: &SignalFd) -> Result<Ending> {
+    let mut image = None;
+    let order = loop {
+        match link.receive()? {
+            Some(Order::OpenImage(file)) => image = Image::open(file.into_file()?, link)?,
+            Some(Order::Start(order)) => break order,
+            Some(_) => bail!("the warden's orders came out of turn"),
+            None => return Ok(Ending::Stopped),
+        }
+    };
+    let drives = image.map(|image| image.into_drives(order.scratch, link)).transpose()?;
+    let Drives { disk, cdrom } = drives.unwrap_or_default();
+    let (kvm, boot) = (order.kvm.into_file()?, boot_files(order.boot)?);
+    let config =
+        Config { kvm, memory_bytes: order.memory_bytes, cpus: order.cpus, boot, disk, cdrom };
+    let mailbox = Arc::new(Mailbox::new(Output::new(order.console_output.into_file()?))?);
+
+    // Dropped in the reverse of this order: the machine lets the threads end, then they are joined.
+    let mut threads = Vec::new();
+    let (mut machine, vcpus) = Machine::new(config, memory)?;
+    start_threads(&machine, vcpus, &mailbox, memory, &mut threads)?;
+    lacuna_erase::process::forbid_page_collapse()?;
+
+    let terminal = SavedTerminal::of(order.console_input.into_file()?);
+    let timer = machine.board().timer()?;
+    let drained = machine.board().serial().drained().try_clone_to_owned()?;
+    sandbox::confine_thread(Role::Supervisor)?;
+    terminal.make_raw()?;
+    let input = Input::new(terminal.file(), terminal.is_terminal());
+    Supervisor { machine: &mut machine, link, signals, mailbox: &mailbox, input, timer, drained }
+        .run()
+}
+
+fn boot_files(boot: lacuna_protocol::Boot) -> io::Result<Boot> {
+    Ok(match boot {
+        lacuna_protocol::Boot::Kernel { kernel, initrd, cmdline } => {
+            let initrd = initrd.map(Descriptor::into_file).transpose()?;
+            Boot::Kernel { kernel: kernel.into_file()?, initrd, cmdline }
+        }
+        lacuna_protocol::Boot::Bios(file) => Boot::Bios(file.into_file()?),
+        lacuna_protocol::Boot::Uefi(files) => {
+            Boot::Uefi(files.into_iter().map(Descriptor::into_file).collect::<io::Result<_>>()?)
+        }
+    })
+}
+
+fn start_threads(
+    machine: &Machine,
+    vcpus: Vec<Vcpu>,
+    mailbox: &Arc<Mailbox>,
+    memory: &PrivateMemory,
+    threads: &mut Vec<Thread>,
+) -> Result<()> {
+    for function in machine.board().functions().iter().cloned() {
+        threads
+            .push(threads::start(memory, function.name(), Role::Device, move || function.work())?);
+    }
+    for (index, vcpu) in vcpus.into_iter().enumerate() {
+        let (board, mailbox) = (machine.board().clone(), mailbox.clone());
+        let serve = move || vcpu.serve(&board, &*mailbox);
+        threads.push(threads::start(memory, &format!("vcpu{index}"), Role::Vcpu, serve)?);
+    }
+    Ok(())
+}

@@ -1,0 +1,153 @@
+//! Waits for whatever needs attention while the guest runs.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use lacuna_protocol::{Ending, MonitorLink};
+use lacuna_vmm::{Machine, Outside, Stop};
+use nix::sys::signal::Signal;
+use nix::sys::signalfd::SignalFd;
+use parking_lot::Mutex;
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::io::retry_on_intr;
+
+use crate::console::{Input, Output};
+
+/// A guest that resets this often, each time within a second of starting, will never boot.
+const MAX_QUICK_RESETS: u32 = 20;
+
+/// What the vCPUs share with the supervisor.
+pub struct Mailbox {
+    output: Output,
+    events: Mutex<Vec<Event>>,
+    posted: OwnedFd,
+}
+
+enum Event {
+    Stopped(Stop),
+    ConsoleClosed,
+}
+
+impl Mailbox {
+    pub fn new(output: Output) -> Result<Self> {
+        let posted = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        Ok(Self { output, events: Mutex::default(), posted })
+    }
+
+    fn post(&self, event: Event) {
+        self.events.lock().push(event);
+        let _ = rustix::io::write(&self.posted, &1_u64.to_ne_bytes());
+    }
+}
+
+impl Outside for Mailbox {
+    fn transmit(&self, byte: u8, halt: &AtomicBool) {
+        if self.output.write(&[byte], halt).is_err() {
+            self.post(Event::ConsoleClosed);
+        }
+    }
+
+    fn stopped(&self, stop: Stop) {
+        self.post(Event::Stopped(stop));
+    }
+}
+
+pub struct Supervisor<'a> {
+    pub machine: &'a mut Machine,
+    pub link: &'a MonitorLink,
+    pub signals: &'a SignalFd,
+    pub mailbox: &'a Mailbox,
+    pub input: Input<'a>,
+    pub timer: OwnedFd,
+    pub drained: OwnedFd,
+}
+
+impl Supervisor<'_> {
+    pub fn run(mut self) -> Result<Ending> {
+        let mut quick_resets = 0;
+        loop {
+            // Halted first, so that one reset is not taken twice when several vCPUs report it.
+            self.machine.halt();
+            self.mailbox
+                .events
+                .lock()
+                .retain(|event| !matches!(event, Event::Stopped(Stop::Reset)));
+            self.machine.boot()?;
+            let booted = Instant::now();
+            if let Some(ending) = self.until_reset()? {
+                return Ok(ending);
+            }
+            quick_resets =
+                if booted.elapsed() < Duration::from_secs(1) { quick_resets + 1 } else { 0 };
+            ensure!(
+                quick_resets < MAX_QUICK_RESETS,
+                "the guest keeps resetting as soon as it starts; try more --memory, or another --firmware"
+            );
+        }
+    }
+
+    /// Returns `None` when the guest asks for a reset.
+    fn until_reset(&mut self) -> Result<Option<Ending>> {
+        let board = self.machine.board();
+        loop {
+            let room = board.serial().room();
+            let sources = [
+                self.link.as_fd(),
+                self.signals.as_fd(),
+                self.mailbox.posted.as_fd(),
+                self.timer.as_fd(),
+                self.drained.as_fd(),
+            ];
+            let sources = sources.into_iter().chain(self.input.source(room));
+            let mut polled: Vec<_> =
+                sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+            lacuna_erase::registers::overwrite();
+            retry_on_intr(|| poll(&mut polled, None))?;
+            let ready = |index: usize| polled.get(index).is_some_and(|fd| !fd.revents().is_empty());
+            let [link, signal, posted, timer, drained, input] = std::array::from_fn(ready);
+
+            if link {
+                ensure!(self.link.receive()?.is_none(), "the warden's orders came out of turn");
+                return Ok(Some(Ending::Stopped));
+            }
+            if signal && let Some(signal) = self.signals.read_signal()? {
+                return Ok(Some(Ending::Signal(signal.ssi_signo.try_into()?)));
+            }
+            if input {
+                // A script that was waiting before the guest said anything is meant for its system.
+                let is_script = !self.input.is_terminal() && !self.mailbox.output.was_used();
+                let escaped = self.input.read(room, |bytes| {
+                    let mut serial = board.serial();
+                    if is_script {
+                        serial.hold_input_for_driver();
+                    }
+                    serial.receive(bytes);
+                });
+                if escaped {
+                    return Ok(Some(Ending::Stopped));
+                }
+            }
+            if timer {
+                board.tick();
+            }
+            if drained {
+                let _ = rustix::io::read(&self.drained, &mut [0; 8]);
+            }
+            if posted {
+                let mut events = self.mailbox.events.lock();
+                match events.pop() {
+                    Some(Event::Stopped(Stop::Reset)) => return Ok(None),
+                    Some(Event::Stopped(Stop::PowerOff)) => return Ok(Some(Ending::PoweredOff)),
+                    Some(Event::Stopped(Stop::Failed(error))) => return Err(error),
+                    Some(Event::ConsoleClosed) => {
+                        return Ok(Some(Ending::Signal(Signal::SIGPIPE as u8)));
+                    }
+                    // Cleared only now, and under the lock, so that no event is overlooked.
+                    None => drop(rustix::io::read(&self.mailbox.posted, &mut [0; 8])),
+                }
+            }
+        }
+    }
+}

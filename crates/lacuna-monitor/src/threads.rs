@@ -1,0 +1,32 @@
+use std::ffi::CString;
+use std::sync::mpsc::sync_channel;
+
+use anyhow::{Context, Result};
+use lacuna_erase::PrivateMemory;
+pub use lacuna_erase::thread::Thread;
+
+use crate::sandbox::{self, Role};
+
+/// Pinning allocates a whole stack at once, so it is no larger than it has to be.
+const STACK: usize = 256 << 10;
+
+/// Starts every thread of the monitor: named, on a private stack, and under its role's seccomp list.
+pub fn start(
+    memory: &PrivateMemory,
+    name: &str,
+    role: Role,
+    body: impl FnOnce() + Send + 'static,
+) -> Result<Thread> {
+    let label = CString::new(name)?;
+    let (confined, outcome) = sync_channel(1);
+    let thread = lacuna_erase::thread::spawn(memory, STACK, move || {
+        let _ = rustix::thread::set_name(&label);
+        let result = sandbox::confine_thread(role);
+        let may_run = result.is_ok();
+        if confined.send(result).is_ok() && may_run {
+            body();
+        }
+    });
+    let started = thread.map_err(Into::into).and_then(|thread| outcome.recv()?.map(|()| thread));
+    started.with_context(|| format!("cannot start the {name} thread"))
+}

@@ -1,0 +1,66 @@
+//! The devices that a guest cannot discover by itself.
+
+use std::ops::Range;
+
+use acpi_tables::aml::{
+    AddressSpace, AddressSpaceCacheable, Device, EISAName, IO, Interrupt, Name, Package,
+    PackageBuilder, ResourceTemplate, ZERO,
+};
+use acpi_tables::{Aml, AmlSink};
+use lacuna_devices::layout::{
+    LOW_RAM_LIMIT, PCI_CONFIG_PORT, PCI_SLOTS, RTC_LINE, RTC_PORT, SERIAL_LINE, SERIAL_PORT,
+    SLEEP_TYPE_OFF, pci_line,
+};
+
+use super::IO_APIC;
+
+pub fn body(high_window: &Range<u64>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    pci_root(high_window, &mut bytes);
+    isa_device("\\_SB_.COM1", "PNP0501", (SERIAL_PORT, 8), SERIAL_LINE, &mut bytes);
+    isa_device("\\_SB_.RTC_", "PNP0B00", (RTC_PORT, 2), RTC_LINE, &mut bytes);
+    let off = Package::new(vec![&SLEEP_TYPE_OFF, &SLEEP_TYPE_OFF, &ZERO, &ZERO]);
+    Name::new("\\_S5_".into(), &off).to_aml_bytes(&mut bytes);
+    bytes
+}
+
+fn pci_root(high_window: &Range<u64>, sink: &mut dyn AmlSink) {
+    use AddressSpaceCacheable::NotCacheable;
+    let mut routes = PackageBuilder::new();
+    for slot in 1..PCI_SLOTS {
+        let any_function = u32::from(slot) << 16 | 0xffff;
+        routes.add_element(&Package::new(vec![&any_function, &ZERO, &ZERO, &pci_line(slot)]));
+    }
+    let memory =
+        |start: u64, end: u64| AddressSpace::new_memory(NotCacheable, true, start, end - 1, None);
+    let resources = Name::new(
+        "_CRS".into(),
+        &ResourceTemplate::new(vec![
+            &AddressSpace::new_bus_number(0_u16, 0),
+            &IO::new(PCI_CONFIG_PORT, PCI_CONFIG_PORT, 1, 8),
+            &AddressSpace::new_io(0, PCI_CONFIG_PORT - 1, None),
+            &AddressSpace::new_io(PCI_CONFIG_PORT + 8, u16::MAX, None),
+            &memory(LOW_RAM_LIMIT, IO_APIC.into()),
+            &memory(high_window.start, high_window.end),
+        ]),
+    );
+    Device::new(
+        "\\_SB_.PCI0".into(),
+        vec![
+            &Name::new("_HID".into(), &EISAName::new("PNP0A03")),
+            &Name::new("_UID".into(), &ZERO),
+            &resources,
+            &Name::new("_PRT".into(), &routes),
+        ],
+    )
+    .to_aml_bytes(sink);
+}
+
+fn isa_device(path: &str, id: &str, (port, ports): (u16, u8), line: u8, sink: &mut dyn AmlSink) {
+    let (consumer, edge, active_low, shared) = (true, true, false, false);
+    let interrupt = Interrupt::new(consumer, edge, active_low, shared, line.into());
+    let ports = IO::new(port, port, 1, ports);
+    let resources = Name::new("_CRS".into(), &ResourceTemplate::new(vec![&ports, &interrupt]));
+    Device::new(path.into(), vec![&Name::new("_HID".into(), &EISAName::new(id)), &resources])
+        .to_aml_bytes(sink);
+}

@@ -1,0 +1,127 @@
+//! The ACPI tables, the same for all three ways to boot.
+
+mod dsdt;
+mod linker;
+
+use std::mem::offset_of;
+use std::ops::Range;
+
+use acpi_tables::Aml;
+use acpi_tables::facs::FACS;
+use acpi_tables::fadt::{FADTBuilder, Flags};
+use acpi_tables::gas::{AccessSize, AddressSpace, GAS};
+use acpi_tables::rsdp::Rsdp;
+use acpi_tables::sdt::Sdt;
+use lacuna_devices::layout::{
+    PM_CONTROL_PORT, PM_EVENT_PORT, PM_TIMER_PORT, RESET_PORT, RESET_VALUE, RTC_CENTURY, SCI_LINE,
+};
+
+pub use self::linker::Linker;
+use self::linker::Part;
+
+const OEM: [u8; 6] = *b"LACUNA";
+const OEM_TABLE: [u8; 8] = *b"LACUNAVM";
+const HEADER: u32 = 36;
+const IO_APIC: u32 = 0xfec0_0000;
+const LOCAL_APIC: u32 = 0xfee0_0000;
+
+/// `high_window` is where 64-bit BARs may go.
+pub fn tables(cpus: u8, high_window: &Range<u64>) -> Linker {
+    let mut linker = Linker::default();
+    let facs = linker.add(Part::Tables, &bytes_of(&FACS::new()), &[], &[]);
+    let mut add = |table: Vec<u8>, pointers: &[usize]| {
+        linker.add(Part::Tables, &table, pointers, &[(9, table.len())])
+    };
+    let dsdt = add(table(*b"DSDT", 2, &dsdt::body(high_window)), &[]);
+    let fadt = add(
+        fadt(facs, dsdt),
+        &[offset_of!(FADTBuilder, firmware_ctrl), offset_of!(FADTBuilder, dsdt)],
+    );
+    let madt = add(table(*b"APIC", 3, &madt_body(cpus)), &[]);
+    let entries = [fadt, madt].map(|offset| u64::from(offset).to_le_bytes());
+    let xsdt =
+        add(table(*b"XSDT", 1, entries.as_flattened()), &[HEADER as usize, HEADER as usize + 8]);
+    linker.add(Part::Root, &bytes_of(&Rsdp::new(OEM, xsdt.into())), &[24], &[(8, 20), (32, 36)]);
+    linker
+}
+
+fn bytes_of(structure: &dyn Aml) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    structure.to_aml_bytes(&mut bytes);
+    bytes
+}
+
+fn table(signature: [u8; 4], revision: u8, body: &[u8]) -> Vec<u8> {
+    let mut table = Sdt::new(signature, HEADER, revision, OEM, OEM_TABLE, 1);
+    table.append_slice(body);
+    table.as_slice().to_vec()
+}
+
+fn fadt(facs: u32, dsdt: u32) -> Vec<u8> {
+    const HAS_ISA_DEVICES: u16 = 1 << 0;
+    const HAS_NO_VGA: u16 = 1 << 2;
+    const NO_SUCH_STATE: u16 = 0x0fff;
+    let mut fadt = FADTBuilder::new(OEM, OEM_TABLE, 1)
+        .firmware_ctrl_32(facs)
+        .dsdt_32(dsdt)
+        .flag(Flags::Wbinvd)
+        .flag(Flags::ProcC1)
+        .flag(Flags::PwrButton)
+        .flag(Flags::SlpButton)
+        .flag(Flags::FixRtc)
+        .flag(Flags::ResetRegSup);
+    fadt.sci_int = u16::from(SCI_LINE).into();
+    (fadt.pm1a_evt_blk, fadt.pm1_evt_len) = (u32::from(PM_EVENT_PORT).into(), 4);
+    (fadt.pm1a_cnt_blk, fadt.pm1_cnt_len) = (u32::from(PM_CONTROL_PORT).into(), 2);
+    (fadt.pm_tmr_blk, fadt.pm_tmr_len) = (u32::from(PM_TIMER_PORT).into(), 4);
+    (fadt.p_lvl2_lat, fadt.p_lvl3_lat) = (NO_SUCH_STATE.into(), NO_SUCH_STATE.into());
+    fadt.century = RTC_CENTURY;
+    fadt.iapc_boot_arch = (HAS_ISA_DEVICES | HAS_NO_VGA).into();
+    fadt.reset_reg =
+        GAS::new(AddressSpace::SystemIo, 8, 0, AccessSize::ByteAccess, RESET_PORT.into());
+    fadt.reset_value = RESET_VALUE;
+    bytes_of(&fadt.finalize())
+}
+
+/// KVM wires each ISA interrupt to the I/O APIC's pin of the same number, the timer's included.
+fn madt_body(cpus: u8) -> Vec<u8> {
+    const HAS_PICS: u32 = 1;
+    const LEVEL_HIGH: u8 = 0x0d;
+    let mut body = [LOCAL_APIC, HAS_PICS].map(u32::to_le_bytes).concat();
+    for cpu in 0..cpus {
+        body.extend([0, 8, cpu, cpu, 1, 0, 0, 0]);
+    }
+    body.extend([[1, 12, 0, 0], IO_APIC.to_le_bytes(), [0; 4]].concat());
+    body.extend([2, 10, 0, SCI_LINE, SCI_LINE, 0, 0, 0, LEVEL_HIGH, 0]);
+    // NMIs reach every CPU on LINT1.
+    body.extend([4, 6, 0xff, 0, 0, 1]);
+    body
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_linked_table_is_reachable_from_the_root_and_sums_to_zero() {
+        const BASE: u32 = 0xe_0000;
+        let linked = tables(64, &(1 << 32..1 << 40)).link(BASE);
+        let word =
+            |bytes: &[u8], at: usize| u32::from_le_bytes(*bytes[at..].first_chunk().unwrap());
+        let sum = |bytes: &[u8]| bytes.iter().fold(0_u8, |sum, &byte| sum.wrapping_add(byte));
+        let follow = |from: &[u8], at, signature: &[u8]| {
+            let table = &linked[(word(from, at) - BASE) as usize..];
+            let table = &table[..word(table, 4) as usize];
+            assert!(table.starts_with(signature));
+            assert!(signature == b"FACS" || sum(table) == 0);
+            table
+        };
+        assert!(linked.starts_with(b"RSD PTR "));
+        assert_eq!((sum(&linked[..20]), sum(&linked[..36])), (0, 0));
+        let xsdt = follow(&linked, 24, b"XSDT");
+        let fadt = follow(xsdt, 36, b"FACP");
+        follow(xsdt, 44, b"APIC");
+        follow(fadt, 36, b"FACS");
+        follow(fadt, 40, b"DSDT");
+    }
+}

@@ -1,0 +1,81 @@
+//! Puts a kernel or a firmware into the guest's memory, at power-on and after each reset.
+
+mod firmware;
+mod linux;
+mod long_mode;
+
+use std::fs::File;
+use std::ops::Range;
+
+use anyhow::Result;
+use lacuna_devices::GuestMemory;
+use lacuna_erase::PrivateMemory;
+use linux_loader::bootparam::boot_e820_entry;
+use vm_memory::{GuestMemoryBackend, GuestMemoryRegion};
+
+use self::firmware::Firmware;
+use self::linux::Linux;
+pub use self::long_mode::Entry;
+use crate::acpi::Linker;
+use crate::vm::{KVM_PAGES, Vm};
+
+const USABLE: u32 = 1;
+const RESERVED: u32 = 2;
+
+pub enum Boot {
+    Kernel {
+        kernel: File,
+        initrd: Option<File>,
+        cmdline: String,
+    },
+    Bios(File),
+    /// The firmware's files, lowest address first.
+    Uefi(Vec<File>),
+}
+
+pub enum Loader {
+    Linux(Linux),
+    Firmware(Firmware),
+}
+
+impl Loader {
+    pub fn new(boot: Boot, memory: &PrivateMemory, vm: &Vm) -> Result<Self> {
+        let firmware = match boot {
+            Boot::Kernel { kernel, initrd, cmdline } => {
+                return Ok(Self::Linux(Linux { kernel, initrd, cmdline }));
+            }
+            Boot::Bios(file) => Firmware::new(vec![file], true, memory)?,
+            Boot::Uefi(files) => Firmware::new(files, false, memory)?,
+        };
+        vm.add_memory(firmware.rom())?;
+        Ok(Self::Firmware(firmware))
+    }
+
+    /// Returns where the first vCPU starts, unless that is the reset vector.
+    pub fn load(&mut self, ram: &GuestMemory, tables: &Linker) -> Result<Option<Entry>> {
+        match self {
+            Self::Linux(linux) => linux.load(ram, tables).map(Some),
+            Self::Firmware(firmware) => firmware.load(ram).map(|()| None),
+        }
+    }
+}
+
+fn e820(range: Range<u64>, kind: u32) -> boot_e820_entry {
+    boot_e820_entry { addr: range.start, size: range.end - range.start, r#type: kind }
+}
+
+/// The RAM from `start` on, and KVM's own pages.
+fn memory_map(ram: &GuestMemory, start: u64) -> Vec<boot_e820_entry> {
+    let usable = ram
+        .iter()
+        .map(|region| e820(region.start_addr().0.max(start)..region.last_addr().0 + 1, USABLE));
+    usable.chain([e820(KVM_PAGES, RESERVED)]).collect()
+}
+
+/// What firmware reads through fw_cfg.
+pub fn firmware_files(ram: &GuestMemory, tables: &Linker) -> Vec<(&'static str, Vec<u8>)> {
+    let map = memory_map(ram, 0).into_iter().flat_map(|boot_e820_entry { addr, size, r#type }| {
+        [&addr.to_le_bytes()[..], &size.to_le_bytes(), &r#type.to_le_bytes()].concat()
+    });
+    tables.firmware_files().into_iter().chain([("etc/e820", map.collect())]).collect()
+}

@@ -1,0 +1,12 @@
+//! The virtual machine. It starts no thread: the monitor runs each [`Vcpu`] and each device's worker.
+
+mod acpi;
+mod boot;
+mod machine;
+mod ram;
+mod vcpu;
+mod vm;
+
+pub use boot::Boot;
+pub use machine::{Config, Machine};
+pub use vcpu::{Outside, Stop, Vcpu};

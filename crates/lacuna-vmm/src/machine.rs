@@ -1,0 +1,105 @@
+use std::fs::File;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use lacuna_devices::layout::HIGH_RAM_START;
+use lacuna_devices::wiring::Wiring;
+use lacuna_devices::{Board, FirmwareConfig, GuestMemory, Parts};
+use lacuna_disk::Disk;
+use lacuna_erase::{PrivateMemory, to_usize};
+
+use crate::acpi::{self, Linker};
+use crate::boot::{self, Boot, Loader};
+use crate::ram;
+use crate::vcpu::{Model, Remote, Vcpu};
+use crate::vm::{Chips, Vm};
+
+pub struct Config {
+    pub kvm: File,
+    pub memory_bytes: u64,
+    pub cpus: u8,
+    pub boot: Boot,
+    pub disk: Option<Box<dyn Disk>>,
+    pub cdrom: Option<Box<dyn Disk>>,
+}
+
+/// Dropping it stops the guest, overwrites its registers, and lets its threads end.
+pub struct Machine {
+    vm: Arc<Vm>,
+    power_on_chips: Chips,
+    ram: GuestMemory,
+    board: Arc<Board>,
+    tables: Linker,
+    loader: Loader,
+    vcpus: Vec<Remote>,
+}
+
+impl Machine {
+    /// Each of the vCPUs needs a thread before [`Machine::boot`].
+    pub fn new(config: Config, memory: &PrivateMemory) -> Result<(Self, Vec<Vcpu>)> {
+        let Config { kvm, memory_bytes, cpus, boot, disk, cdrom } = config;
+        let vm = Arc::new(Vm::new(kvm)?);
+        let model = Model::prepare(&vm)?;
+        let ranges = ram::ranges(memory_bytes);
+        let ram_end = ranges.last().map_or(0, |range| range.end);
+        let high_window =
+            ram_end.max(HIGH_RAM_START).next_multiple_of(1 << 30)..model.address_limit();
+        ensure!(
+            !high_window.is_empty(),
+            "this processor cannot address that much RAM; lower --memory"
+        );
+
+        let mapping = memory.map_guest_ram(to_usize(memory_bytes));
+        let ram = ram::place(
+            mapping.context("cannot allocate the guest's RAM; lower --memory")?,
+            &ranges,
+        )?;
+        vm.add_memory(&ram)?;
+        let loader = Loader::new(boot, memory, &vm)?;
+        let power_on_chips = vm.add_chips()?;
+
+        let tables = acpi::tables(cpus, &high_window);
+        let firmware_config = FirmwareConfig::new(cpus, boot::firmware_files(&ram, &tables));
+        let wiring = Wiring { memory: ram.clone(), interrupts: vm.clone(), doorbells: vm.clone() };
+        let board = Arc::new(Board::new(&wiring, Parts { cpus, firmware_config, disk, cdrom })?);
+        let (vcpus, runners) =
+            (0..cpus).map(|id| model.create(&vm, id, cpus)).collect::<Result<_>>()?;
+        Ok((Self { vm, power_on_chips, ram, board, tables, loader, vcpus }, runners))
+    }
+
+    pub fn board(&self) -> &Arc<Board> {
+        &self.board
+    }
+
+    /// Starts the guest from power-on, whatever it was doing. Its disks keep their contents.
+    pub fn boot(&mut self) -> Result<()> {
+        self.reset()?;
+        let entry = self.loader.load(&self.ram, &self.tables)?;
+        if let Some(first) = self.vcpus.first_mut() {
+            first.reset(entry)?;
+        }
+        self.board.resume();
+        self.vcpus.iter_mut().try_for_each(Remote::run)
+    }
+
+    /// Returns once neither a vCPU nor a device is running.
+    pub fn halt(&mut self) {
+        self.vcpus.iter_mut().for_each(Remote::halt);
+        self.board.pause();
+    }
+
+    fn reset(&mut self) -> Result<()> {
+        self.halt();
+        self.board.reset();
+        let chips = self.vm.restore_chips(&self.power_on_chips);
+        // One failure must not spare the other vCPUs their overwriting.
+        self.vcpus.iter_mut().map(|vcpu| vcpu.reset(None)).fold(chips, Result::and)
+    }
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        let _ = self.reset();
+        self.board.functions().iter().for_each(|function| function.retire());
+    }
+}

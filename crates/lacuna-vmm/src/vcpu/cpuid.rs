@@ -1,0 +1,118 @@
+//! The processor that a guest sees: the host's, as one package of single-threaded cores, without
+//! nested virtualization or performance counters.
+
+use anyhow::Result;
+use kvm_bindings::{CpuId, KVM_CPUID_FLAG_SIGNIFCANT_INDEX, kvm_cpuid_entry2};
+
+const FEATURES: u32 = 1;
+const CACHES: u32 = 4;
+const PERFORMANCE: u32 = 0xa;
+const TOPOLOGY: u32 = 0xb;
+const XSAVE: u32 = 0xd;
+const TOPOLOGY_2: u32 = 0x1f;
+const EXTENDED_FEATURES: u32 = 0x8000_0001;
+const SIZES: u32 = 0x8000_0008;
+const AMD_SVM: u32 = 0x8000_000a;
+const AMD_CACHES: u32 = 0x8000_001d;
+const AMD_TOPOLOGY: u32 = 0x8000_001e;
+const AMD_PERFORMANCE: u32 = 0x8000_0022;
+
+fn leaf(cpuid: &CpuId, function: u32) -> kvm_cpuid_entry2 {
+    let found =
+        cpuid.as_slice().iter().find(|entry| entry.function == function && entry.index == 0);
+    found.copied().unwrap_or_default()
+}
+
+/// The end of the guest's physical address space.
+pub fn address_limit(supported: &CpuId) -> u64 {
+    1 << (leaf(supported, SIZES).eax & 0xff).clamp(36, 52)
+}
+
+/// The register sets that XSAVE can hold, as a mask.
+pub fn xsave_components(supported: &CpuId) -> u32 {
+    leaf(supported, XSAVE).eax
+}
+
+pub fn for_vcpu(supported: &CpuId, id: u8, count: u8) -> Result<CpuId> {
+    const VMX: u32 = 1 << 5;
+    const PERFORMANCE_CAPABILITIES: u32 = 1 << 15;
+    const TSC_DEADLINE: u32 = 1 << 24;
+    const HYPERVISOR: u32 = 1 << 31;
+    const SEVERAL_CORES: u32 = 1 << 28;
+    const SVM: u32 = 1 << 2;
+    const AMD_COUNTERS: u32 = 1 << 23;
+    let (id, count) = (u32::from(id), u32::from(count));
+    let core_bits = count.next_power_of_two().ilog2();
+    // Only the third level of cache is shared.
+    let sharing = |eax: u32| eax & 0x3fff | if eax >> 5 & 7 == 3 { (count - 1) << 14 } else { 0 };
+
+    let mut entries = Vec::new();
+    for mut entry in supported.as_slice().iter().copied() {
+        match entry.function {
+            FEATURES => {
+                entry.ebx = entry.ebx & 0xffff | count << 16 | id << 24;
+                entry.ecx =
+                    entry.ecx & !(VMX | PERFORMANCE_CAPABILITIES) | TSC_DEADLINE | HYPERVISOR;
+                entry.edx = entry.edx & !SEVERAL_CORES | if count > 1 { SEVERAL_CORES } else { 0 };
+            }
+            CACHES if entry.eax != 0 => entry.eax = sharing(entry.eax) | (count - 1) << 26,
+            AMD_CACHES => entry.eax = sharing(entry.eax),
+            TOPOLOGY | TOPOLOGY_2 => {
+                if entry.index == 0 {
+                    // Threads, cores, and the end of the list: shift, members and kind of each.
+                    let levels = [(0, 1, 1), (core_bits, count, 2), (0, 0, 0)];
+                    entries.extend((0..).zip(levels).map(|(index, (eax, ebx, kind))| {
+                        let (flags, ecx) = (KVM_CPUID_FLAG_SIGNIFCANT_INDEX, kind << 8 | index);
+                        kvm_cpuid_entry2 { index, flags, eax, ebx, ecx, edx: id, ..entry }
+                    }));
+                }
+                continue;
+            }
+            EXTENDED_FEATURES => entry.ecx &= !(SVM | AMD_COUNTERS),
+            SIZES => entry.ecx = core_bits << 12 | (count - 1),
+            AMD_TOPOLOGY => (entry.eax, entry.ebx, entry.ecx) = (id, id, 0),
+            PERFORMANCE | AMD_SVM | AMD_PERFORMANCE => {
+                [entry.eax, entry.ebx, entry.ecx, entry.edx] = [0; 4]
+            }
+            _ => {}
+        }
+        entries.push(entry);
+    }
+    Ok(CpuId::from_entries(&entries)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn from_all_ones(id: u8, count: u8) -> CpuId {
+        let ones = |function| kvm_cpuid_entry2 {
+            function,
+            eax: !0,
+            ebx: !0,
+            ecx: !0,
+            edx: !0,
+            ..Default::default()
+        };
+        let host =
+            CpuId::from_entries(&[FEATURES, PERFORMANCE, TOPOLOGY, EXTENDED_FEATURES].map(ones));
+        for_vcpu(&host.unwrap(), id, count).unwrap()
+    }
+
+    #[test]
+    fn virtualization_and_counters_are_hidden() {
+        let cpuid = from_all_ones(0, 1);
+        assert_eq!(leaf(&cpuid, FEATURES).ecx & 1 << 5, 0);
+        assert_eq!(leaf(&cpuid, EXTENDED_FEATURES).ecx & 1 << 2, 0);
+        assert_eq!(leaf(&cpuid, PERFORMANCE).eax, 0);
+    }
+
+    #[test]
+    fn three_cores_take_two_bits_of_the_apic_id() {
+        let cpuid = from_all_ones(2, 3);
+        let cores =
+            cpuid.as_slice().iter().find(|entry| (entry.function, entry.index) == (TOPOLOGY, 1));
+        assert_eq!(cores.map(|level| (level.eax, level.ebx, level.edx)), Some((2, 3, 2)));
+        assert_eq!(leaf(&cpuid, FEATURES).ebx >> 16, 0x0203);
+    }
+}

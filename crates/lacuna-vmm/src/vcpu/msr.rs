@@ -1,0 +1,139 @@
+//! Which model-specific registers reach KVM. It writes accesses that it does not handle into the
+//! host's log, with the guest's instruction pointer and data, so only those below get through.
+
+use std::ops::RangeInclusive;
+
+use anyhow::{Context, Result};
+use kvm_bindings::{KVM_CAP_X86_USER_SPACE_MSR, KVM_MSR_EXIT_REASON_FILTER};
+use kvm_ioctls::{MsrFilterDefaultAction, MsrFilterRange, MsrFilterRangeFlags};
+
+use crate::vm::Vm;
+
+/// Handled by KVM, and put back to their first values by a reset.
+const STATE: &[RangeInclusive<u32>] = &[
+    0x11..=0x12,   // kvmclock, at its old numbers
+    0x48..=0x48,   // SPEC_CTRL
+    0xe1..=0xe1,   // UMWAIT_CONTROL
+    0x122..=0x122, // TSX_CTRL
+    0x140..=0x140, // MISC_FEATURES_ENABLES
+    0x174..=0x176, // SYSENTER
+    0x17a..=0x17a, // MCG_STATUS
+    0x1a0..=0x1a0, // MISC_ENABLE
+    0x1c4..=0x1c5, // XFD
+    0x1fc..=0x1fc, // POWER_CTL
+    0x277..=0x277, // PAT
+    MTRR_DEFAULT..=MTRR_DEFAULT,
+    0x6a0..=0x6a8,             // CET
+    0x6e0..=0x6e0,             // TSC_DEADLINE
+    0xd90..=0xd90,             // BNDCFGS
+    0xda0..=0xda0,             // XSS
+    0x4b56_4d00..=0x4b56_4d07, // KVM's paravirtual features
+    0xc000_0081..=0xc000_0084, // SYSCALL
+    0xc000_0102..=0xc000_0103, // KERNEL_GS_BASE, TSC_AUX
+    0xc001_011f..=0xc001_011f, // VIRT_SPEC_CTRL
+];
+
+/// Handled by KVM: constants, commands, clocks, and registers that a reset covers another way.
+const OTHERS: &[RangeInclusive<u32>] = &[
+    0x10..=0x10,   // TSC
+    0x17..=0x17,   // PLATFORM_ID
+    0x1b..=0x1b,   // APIC_BASE
+    0x3a..=0x3b,   // FEATURE_CONTROL, TSC_ADJUST
+    0x49..=0x49,   // PRED_CMD
+    0x8b..=0x8b,   // microcode revision
+    0xcd..=0xce,   // FSB_FREQ, PLATFORM_INFO
+    0xfe..=0xfe,   // MTRR_CAP
+    0x10a..=0x10b, // ARCH_CAPABILITIES, FLUSH_CMD
+    0x179..=0x179, // MCG_CAP
+    0x198..=0x198, // PERF_STATUS
+    0x200..=0x20f, // variable MTRRs
+    0x250..=0x250, // fixed MTRRs
+    0x258..=0x259,
+    0x268..=0x26f,
+    0x400..=0x47f,             // machine-check banks
+    0xc000_0080..=0xc000_0080, // EFER
+    0xc000_0100..=0xc000_0101, // FS_BASE, GS_BASE
+    0xc001_0140..=0xc001_0141, // OSVW
+    0xc001_1029..=0xc001_1029, // DE_CFG
+];
+
+/// Registers that systems use without checking for them. They read as constants, and ignore writes.
+const INERT: &[RangeInclusive<u32>] = &[
+    0x2a..=0x2c,               // bus frequency
+    0x34..=0x34,               // SMI_COUNT
+    0x79..=0x79,               // microcode update
+    0xc1..=0xc2,               // performance counters
+    0x11e..=0x11e,             // BBL_CR_CTL3
+    0x186..=0x187,             // performance events
+    0x1d9..=0x1de,             // DEBUGCTL, last branch
+    0xc001_0000..=0xc001_0007, // AMD's performance counters
+    0xc001_0010..=0xc001_0010, // SYSCFG
+    HWCR..=HWCR,
+    0xc001_001b..=0xc001_0020, // CLK_CTL, NB_CFG, microcode update
+    0xc001_0055..=0xc001_0058, // INT_PENDING, MMIO_CONF_BASE
+    0xc001_0112..=0xc001_0113, // TSEG
+    0xc001_1021..=0xc001_1023, // errata controls
+    0xc001_102a..=0xc001_102c,
+];
+
+pub const MTRR_DEFAULT: u32 = 0x2ff;
+const HWCR: u32 = 0xc001_0015;
+
+/// KVM takes few ranges, so each covers a whole block of registers with a bitmap.
+const BLOCKS: [u32; 4] = [0, 0x4b56_4d00, 0xc000_0000, 0xc001_0000];
+const BLOCK_SIZE: u32 = 0x2000;
+
+fn listed(list: &[RangeInclusive<u32>], index: u32) -> bool {
+    list.iter().any(|range| range.contains(&index))
+}
+
+pub fn is_state(index: u32) -> bool {
+    listed(STATE, index)
+}
+
+/// What a filtered register reads as. `None` means a general protection fault.
+pub fn inert_value(index: u32) -> Option<u64> {
+    const TSC_IS_CONSTANT: u64 = 1 << 24;
+    listed(INERT, index).then_some(if index == HWCR { TSC_IS_CONSTANT } else { 0 })
+}
+
+fn bitmap(base: u32) -> Vec<u8> {
+    let mut bitmap = vec![0; BLOCK_SIZE as usize / 8];
+    for index in STATE.iter().chain(OTHERS).cloned().flatten() {
+        if let Some(bit @ 0..BLOCK_SIZE) = index.checked_sub(base) {
+            bitmap[bit as usize / 8] |= 1 << (bit % 8);
+        }
+    }
+    bitmap
+}
+
+/// Sends every other access to the vCPU's thread.
+pub fn install_filter(vm: &Vm) -> Result<()> {
+    let bitmaps = BLOCKS.map(bitmap);
+    let flags = MsrFilterRangeFlags::READ | MsrFilterRangeFlags::WRITE;
+    let ranges = BLOCKS.into_iter().zip(&bitmaps);
+    let ranges: Vec<_> = ranges
+        .map(|(base, bitmap)| MsrFilterRange { flags, base, msr_count: BLOCK_SIZE, bitmap })
+        .collect();
+    vm.enable(KVM_CAP_X86_USER_SPACE_MSR, KVM_MSR_EXIT_REASON_FILTER)
+        .and_then(|()| Ok(vm.fd.set_msr_filter(MsrFilterDefaultAction::DENY, &ranges)?))
+        .context("this KVM cannot filter MSRs; Lacuna needs Linux 6.1 or later")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_bitmaps_hold_each_allowed_register_once() {
+        let bits: u32 = BLOCKS.into_iter().flat_map(bitmap).map(u8::count_ones).sum();
+        assert_eq!(bits as usize, STATE.iter().chain(OTHERS).cloned().flatten().count());
+    }
+
+    #[test]
+    fn no_inert_register_reaches_kvm() {
+        assert!(
+            !INERT.iter().cloned().flatten().any(|index| is_state(index) || listed(OTHERS, index))
+        );
+    }
+}

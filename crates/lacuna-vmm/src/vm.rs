@@ -1,0 +1,120 @@
+#![expect(unsafe_code, reason = "gives KVM raw memory, and adopts its descriptor")]
+
+use std::fs::File;
+use std::os::fd::{FromRawFd, IntoRawFd};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use anyhow::{Context, Result};
+use kvm_bindings::{
+    KVM_CAP_PMU_CAPABILITY, KVM_IRQCHIP_IOAPIC, KVM_IRQCHIP_PIC_MASTER, KVM_IRQCHIP_PIC_SLAVE,
+    KVM_PIT_SPEAKER_DUMMY, KVM_PMU_CAP_DISABLE, kvm_enable_cap, kvm_irqchip, kvm_msi,
+    kvm_pit_config, kvm_pit_state2, kvm_userspace_memory_region,
+};
+use kvm_ioctls::{IoEventAddress, Kvm, NoDatamatch, VmFd};
+use lacuna_devices::GuestMemory;
+use lacuna_devices::wiring::{Doorbells, Interrupts};
+use vm_memory::{GuestMemoryBackend, GuestMemoryRegion};
+use vmm_sys_util::eventfd::EventFd;
+
+/// Four pages that Intel's KVM needs for itself, just below the largest firmware.
+pub const KVM_PAGES: std::ops::Range<u64> = 0xfeff_c000..0xff00_0000;
+
+/// KVM's side of the machine, with its interrupt controllers and timer.
+pub struct Vm {
+    pub kvm: Kvm,
+    pub fd: VmFd,
+    next_slot: AtomicU32,
+}
+
+/// The state of the chips that KVM emulates.
+pub struct Chips {
+    controllers: [kvm_irqchip; 3],
+    timer: kvm_pit_state2,
+}
+
+impl Vm {
+    pub fn new(device: File) -> Result<Self> {
+        // SAFETY: `Kvm` takes over the only owner of the descriptor.
+        let kvm = unsafe { Kvm::from_raw_fd(device.into_raw_fd()) };
+        let fd = loop {
+            match kvm.create_vm() {
+                Err(error) if error.errno() == libc::EINTR => {}
+                result => {
+                    break result
+                        .context("KVM cannot create a machine; is another hypervisor running?")?;
+                }
+            }
+        };
+        fd.set_identity_map_address(KVM_PAGES.start)?;
+        fd.set_tss_address(lacuna_erase::to_usize(KVM_PAGES.start) + lacuna_erase::PAGE)?;
+        let vm = Self { kvm, fd, next_slot: AtomicU32::new(0) };
+        // Performance counters would put the guest's activity into the host's perf subsystem.
+        if vm.fd.check_extension_raw(KVM_CAP_PMU_CAPABILITY.into()) != 0 {
+            vm.enable(KVM_CAP_PMU_CAPABILITY, KVM_PMU_CAP_DISABLE)?;
+        }
+        Ok(vm)
+    }
+
+    pub fn enable(&self, cap: u32, argument: u32) -> Result<()> {
+        Ok(self.fd.enable_cap(&kvm_enable_cap {
+            cap,
+            args: [argument.into(), 0, 0, 0],
+            ..Default::default()
+        })?)
+    }
+
+    pub fn add_memory(&self, memory: &GuestMemory) -> Result<()> {
+        for region in memory.iter() {
+            let slot = kvm_userspace_memory_region {
+                slot: self.next_slot.fetch_add(1, Ordering::Relaxed),
+                flags: 0,
+                guest_phys_addr: region.start_addr().0,
+                memory_size: region.len(),
+                userspace_addr: region.as_ptr().expose_provenance() as u64,
+            };
+            // SAFETY: `ram::place` made the region, so it stays mapped. KVM refuses overlaps.
+            unsafe { self.fd.set_user_memory_region(slot) }
+                .context("KVM refuses the guest's memory")?;
+        }
+        Ok(())
+    }
+
+    /// Creates the chips, and returns their state at power-on.
+    pub fn add_chips(&self) -> Result<Chips> {
+        self.fd.create_irq_chip()?;
+        self.fd
+            .create_pit2(kvm_pit_config { flags: KVM_PIT_SPEAKER_DUMMY, ..Default::default() })?;
+        let mut controllers = [KVM_IRQCHIP_PIC_MASTER, KVM_IRQCHIP_PIC_SLAVE, KVM_IRQCHIP_IOAPIC]
+            .map(|chip_id| kvm_irqchip { chip_id, ..Default::default() });
+        controllers.iter_mut().try_for_each(|chip| self.fd.get_irqchip(chip))?;
+        Ok(Chips { controllers, timer: self.fd.get_pit2()? })
+    }
+
+    pub fn restore_chips(&self, chips: &Chips) -> Result<()> {
+        self.fd.set_pit2(&chips.timer)?;
+        Ok(chips.controllers.iter().try_for_each(|chip| self.fd.set_irqchip(chip))?)
+    }
+}
+
+// An interrupt that KVM refuses is one that the guest misdirected, and is dropped.
+impl Interrupts for Vm {
+    fn set_line(&self, line: u8, asserted: bool) {
+        let _ = self.fd.set_irq_line(line.into(), asserted);
+    }
+
+    fn send_msi(&self, address: u64, data: u32) {
+        if let Ok(address_lo) = u32::try_from(address) {
+            let _ = self.fd.signal_msi(kvm_msi { address_lo, data, ..Default::default() });
+        }
+    }
+}
+
+impl Doorbells for Vm {
+    fn attach(&self, address: u64, event: &EventFd) -> bool {
+        self.fd.register_ioevent(event, &IoEventAddress::Mmio(address), NoDatamatch).is_ok()
+    }
+
+    fn detach(&self, address: u64, event: &EventFd) {
+        let _ = self.fd.unregister_ioevent(event, &IoEventAddress::Mmio(address), NoDatamatch);
+    }
+}

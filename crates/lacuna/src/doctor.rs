@@ -1,0 +1,90 @@
+//! `lacuna doctor`: each channel's level, and whether sessions can start.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::host::protection::Protection;
+use crate::host::{firmware, kvm};
+use crate::levels::{Conditions, Finding, assess};
+use crate::message::{harmless, print};
+use crate::options::DoctorOptions;
+use crate::scratch::Scratch;
+use crate::warden::Warden;
+
+const INDENT: usize = 20;
+const WIDTH: usize = 80;
+
+#[derive(Serialize)]
+struct Diagnosis {
+    channels: Vec<Finding>,
+    checks: Vec<Check>,
+}
+
+/// Something that a session needs, or that one way to start it does.
+#[derive(Serialize)]
+struct Check {
+    name: &'static str,
+    ok: bool,
+    detail: String,
+}
+
+fn check(name: &'static str, outcome: Result<String>) -> Check {
+    Check {
+        name,
+        ok: outcome.is_ok(),
+        detail: outcome.unwrap_or_else(|error| format!("{error:#}")),
+    }
+}
+
+pub fn run(options: &DoctorOptions) -> Result<()> {
+    let protection = (!options.emulate).then(Protection::take);
+    let image = match options.image.path {
+        Some(_) => Warden::start(None)?.open_image(&options.image)?,
+        None => None,
+    };
+    let conditions = Conditions {
+        safeguards: protection.as_ref().map(|protection| protection.safeguards),
+        disk: Some(image.and_then(|(chain, _)| chain.cached_because())),
+    };
+    let scratch = |scratch: Scratch| {
+        format!(
+            "{}{}",
+            scratch.place,
+            if scratch.fell_back { ", a tmpfs: writes take RAM" } else { "" }
+        )
+    };
+    let checks = vec![
+        check("kvm", kvm::open().map(|_| "/dev/kvm".into())),
+        check("bios", firmware::bios().map(Into::into)),
+        check("uefi", firmware::uefi().map(|files| files.join(" "))),
+        check("scratch", Scratch::create(None).map(scratch)),
+        check("emulator", lacuna_emulator::check_qemu().map(|()| "QEMU, for --emulate".into())),
+    ];
+    let diagnosis = Diagnosis { channels: assess(&conditions), checks };
+    Ok(print(&if options.json {
+        serde_json::to_string_pretty(&diagnosis)? + "\n"
+    } else {
+        table(&diagnosis)
+    })?)
+}
+
+fn table(diagnosis: &Diagnosis) -> String {
+    let mut text = row("CHANNEL", "LEVEL", "WHY");
+    for Finding { channel, level, reason, fix } in &diagnosis.channels {
+        text += &row(&channel.to_string(), &level.to_string(), reason);
+        text += &row("", "", &format!("Fix: {fix}"));
+    }
+    text += &format!("\n{}", row("NEEDS", "STATE", "DETAIL"));
+    for Check { name, ok, detail } in &diagnosis.checks {
+        text += &row(name, if *ok { "ok" } else { "unusable" }, detail);
+    }
+    text
+}
+
+fn row(name: &str, state: &str, prose: &str) -> String {
+    let options = textwrap::Options::new(WIDTH - INDENT)
+        .break_words(false)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    let lines = textwrap::wrap(&harmless(prose), options).join(&format!("\n{:INDENT$}", ""));
+    format!("{name:<10}{state:<10}{lines}\n")
+}

@@ -1,0 +1,124 @@
+//! `--emulate`: runs this same command in the emulated host, and relays its streams.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, PipeWriter, Write};
+use std::os::fd::AsFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
+use std::thread;
+
+use anyhow::{Context, Result};
+use lacuna_emulator::{Config, Drive, EmulatedHost, Event, Task, format_ext4, recipe};
+use lacuna_monitor::console::{Input, Output, SavedTerminal};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
+
+use crate::message::say;
+use crate::scratch::Scratch;
+use crate::sessions::{Announcement, Details, Wakeup};
+
+/// For the emulated host's own kernel and page cache.
+const HOST_MEMORY_MIB: u64 = 512;
+const LARGEST_SCRATCH: u64 = 1 << 40;
+
+/// Its helper threads may wait on a console or on the emulator for ever. They end with the process,
+/// and the emulator with them: there is nothing to wipe.
+pub fn run(details: Details, scratch: Option<Scratch>, terminal: &SavedTerminal) -> Result<u8> {
+    let config = host_config(&details, scratch)?;
+    let task = inner_command(&details)?;
+    let announcement = Announcement::new(details)?;
+    let (finished, done) = io::pipe()?;
+    let (outcomes, outcome) = sync_channel(2);
+    let (typed, input) = sync_channel(64);
+    terminal.make_raw()?;
+
+    let (keyboard, is_terminal) = (terminal.file().try_clone()?, terminal.is_terminal());
+    let escape = Finish(outcomes.clone(), done.try_clone()?);
+    thread::spawn(move || read_console(&keyboard, is_terminal, &typed).then(|| escape.with(Ok(0))));
+    thread::spawn(move || Finish(outcomes, done).with(relay(config, task, input)));
+    match announcement.wait(finished.as_fd())? {
+        Wakeup::End(status) => Ok(status),
+        Wakeup::Ready => outcome.recv()?,
+    }
+}
+
+struct Finish(SyncSender<Result<u8>>, PipeWriter);
+
+impl Finish {
+    fn with(mut self, outcome: Result<u8>) {
+        let _ = (self.0.send(outcome), self.1.write_all(&[0]));
+    }
+}
+
+fn host_config(details: &Details, scratch: Option<Scratch>) -> Result<Config> {
+    let mut drives = Vec::new();
+    if let Some(scratch) = scratch {
+        format_ext4(&scratch.file, scratch.room()?.min(LARGEST_SCRATCH))?;
+        drives.push(Drive { file: scratch.file, sector_size: 512 });
+    }
+    let memory_mib = details.memory_mib + details.memory_mib / 16 + HOST_MEMORY_MIB;
+    Ok(Config { agent: std::env::current_exe()?, memory_mib, drives, ..Config::default() })
+}
+
+fn inner_command(details: &Details) -> Result<Task> {
+    // The defaults were worked out for the real host. The user's own flags follow, and agree with them.
+    let settled =
+        format!("run --in-emulated-host --memory={} --cpus={}", details.memory_mib, details.cpus);
+    let arguments =
+        settled.split(' ').map(OsString::from).chain(std::env::args_os().skip(2)).collect();
+    let cache = recipe::cache_folder()?.with_file_name("");
+    Ok(Task {
+        program: std::env::current_exe()?.into(),
+        arguments,
+        folder: Some(std::env::current_dir().context("the current folder is gone")?.into()),
+        environment: vec![("XDG_CACHE_HOME".into(), cache.into())],
+    })
+}
+
+/// Returns whether the user typed the escape, and otherwise at the end of input.
+fn read_console(file: &File, is_terminal: bool, typed: &SyncSender<Vec<u8>>) -> bool {
+    let mut input = Input::new(file, is_terminal);
+    while let Some(source) = input.source(usize::MAX) {
+        let _ =
+            retry_on_intr(|| poll(&mut [PollFd::from_borrowed_fd(source, PollFlags::IN)], None));
+        let escaped = input.read(usize::MAX, |bytes| {
+            // As in the monitor, only a pipe waits for the guest.
+            if let (Err(TrySendError::Full(bytes)), false) =
+                (typed.try_send(bytes.to_vec()), is_terminal)
+            {
+                let _ = typed.send(bytes);
+            }
+        });
+        if escaped {
+            return true;
+        }
+    }
+    false
+}
+
+fn relay(config: Config, task: Task, input: Receiver<Vec<u8>>) -> Result<u8> {
+    const BROKEN_PIPE: u8 = 128 + 13;
+    let host = EmulatedHost::start(config)?;
+    let job = host.run(0, task)?;
+    let job_input = job.input()?;
+    thread::spawn(move || {
+        input.iter().try_for_each(|bytes| job_input.send(&bytes)).and_then(|()| job_input.close())
+    });
+    let output = Output::new(io::stdout().as_fd().try_clone_to_owned()?.into());
+    loop {
+        match job.next_event()? {
+            Event::Output(bytes) => {
+                if output.write(&bytes, &AtomicBool::new(false)).is_err() {
+                    return Ok(BROKEN_PIPE);
+                }
+            }
+            Event::Errors(bytes) => {
+                String::from_utf8_lossy(&bytes)
+                    .lines()
+                    .for_each(|line| say(line.trim_start_matches("lacuna: ")));
+            }
+            Event::Exited(status) => return Ok(status),
+        }
+    }
+}

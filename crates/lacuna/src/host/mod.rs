@@ -1,0 +1,12 @@
+//! What this host has, and what it lets an ordinary user do.
+
+pub mod capacity;
+mod cgroup;
+pub mod firmware;
+pub mod kvm;
+pub mod protection;
+
+/// A file of `/proc` or `/sys`. One that cannot be read is empty.
+fn read(path: impl AsRef<std::path::Path>) -> String {
+    std::fs::read_to_string(path).unwrap_or_default()
+}

@@ -1,0 +1,123 @@
+//! Takes the best protection for a session's memory that the host offers. `doctor` takes the same
+//! steps as `run`, so it reports what works, and not what ought to.
+
+use std::io::Read;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use lacuna_erase::{Pinner, SecretMemory};
+
+use super::{cgroup, read};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pages {
+    Pinned,
+    Unswappable,
+    Ordinary,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Hibernation {
+    /// By the kernel, while secret memory exists.
+    Blocked,
+    Unavailable,
+    Inhibited,
+    Possible,
+}
+
+#[derive(Clone, Copy)]
+pub struct Safeguards {
+    pub pages: Pages,
+    pub host_has_swap: bool,
+    pub hibernation: Hibernation,
+    pub freed_pages_are_zeroed: bool,
+}
+
+/// It lasts until it is dropped, which is after the wipe.
+pub struct Protection {
+    pub safeguards: Safeguards,
+    pub udmabuf: Option<OwnedFd>,
+    pub secret: Option<SecretMemory>,
+    _inhibitor: Option<Inhibitor>,
+}
+
+impl Protection {
+    pub fn take() -> Self {
+        let udmabuf = Pinner::open_device().ok();
+        let pages = match udmabuf {
+            Some(_) => Pages::Pinned,
+            None if cgroup::forbid_swap() => Pages::Unswappable,
+            None => Pages::Ordinary,
+        };
+        // A kernel without the file has no swap at all.
+        let host_has_swap = read("/proc/swaps").lines().count() > 1;
+        let can_hibernate = host_has_swap && read("/sys/power/state").contains("disk");
+        let secret = SecretMemory::create().ok();
+        let inhibitor = (secret.is_none() && can_hibernate).then(Inhibitor::take).flatten();
+        let hibernation = match (&secret, &inhibitor) {
+            (Some(_), _) => Hibernation::Blocked,
+            (_, Some(_)) => Hibernation::Inhibited,
+            _ if can_hibernate => Hibernation::Possible,
+            _ => Hibernation::Unavailable,
+        };
+        let config = read(format!("/boot/config-{}", read("/proc/sys/kernel/osrelease").trim()));
+        let freed_pages_are_zeroed = zeroes_freed_pages(&read("/proc/cmdline"), &config);
+        let safeguards = Safeguards { pages, host_has_swap, hibernation, freed_pages_are_zeroed };
+        Self { safeguards, udmabuf, secret, _inhibitor: inhibitor }
+    }
+}
+
+fn zeroes_freed_pages(cmdline: &str, config: &str) -> bool {
+    let options = cmdline.split_whitespace().take_while(|&word| word != "--");
+    match options.filter_map(|word| word.strip_prefix("init_on_free=")).last() {
+        Some(value) => ["1", "y", "Y", "on"].contains(&value),
+        None => config.lines().any(|line| line == "CONFIG_INIT_ON_FREE_DEFAULT_ON=y"),
+    }
+}
+
+/// Asks logind not to sleep, for as long as a pipe from this process stays open.
+struct Inhibitor(Child);
+
+impl Inhibitor {
+    fn take() -> Option<Self> {
+        let mut inhibitor = Command::new("systemd-inhibit")
+            .args([
+                "--what=sleep",
+                "--who=Lacuna",
+                "--why=Hibernation would write a private session to disk",
+            ])
+            .args(["sh", "-c", "echo; exec cat"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()
+            .map(Self)
+            .ok()?;
+        // The command runs only once the lock is held.
+        inhibitor.0.stdout.as_mut()?.read_exact(&mut [0]).ok()?;
+        Some(inhibitor)
+    }
+}
+
+impl Drop for Inhibitor {
+    fn drop(&mut self) {
+        // Waiting closes the pipe first.
+        let _ = self.0.wait();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::zeroes_freed_pages;
+
+    #[test]
+    fn the_last_kernel_option_beats_the_default() {
+        const ON: &str = "CONFIG_INIT_ON_FREE_DEFAULT_ON=y\n";
+        assert!(zeroes_freed_pages("quiet init_on_free=1", ""));
+        assert!(zeroes_freed_pages("quiet", ON));
+        assert!(!zeroes_freed_pages("init_on_free=1 init_on_free=0", ON));
+        assert!(!zeroes_freed_pages("init_on_alloc=1 -- init_on_free=1", ""));
+    }
+}

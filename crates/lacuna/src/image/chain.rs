@@ -1,0 +1,143 @@
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{access_time, direct};
+
+/// The files of an image that are open so far: itself, then each backing file.
+pub struct Chain {
+    layers: Vec<Layer>,
+    allowed: Vec<PathBuf>,
+}
+
+struct Layer {
+    /// As the user or the layer above gave it.
+    shown: PathBuf,
+    real: PathBuf,
+    identity: (u64, u64),
+    is_device: bool,
+    cached_because: Option<&'static str>,
+    keeps_access_time: bool,
+}
+
+/// Opens a file for reading, without waiting on a FIFO or touching its access time where that is
+/// allowed. Returns whether it was.
+pub fn open_file(path: &Path) -> Result<(File, bool)> {
+    let opened =
+        File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path);
+    let file = opened.with_context(|| format!("cannot open {}", path.display()))?;
+    let kind = file.metadata()?.file_type();
+    if !kind.is_file() && !kind.is_block_device() {
+        let what = if kind.is_dir() { "a folder" } else { "a pipe or a device" };
+        bail!("{} is {what}, not a file", path.display());
+    }
+    rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::empty())?;
+    let keeps_access_time = access_time::ask_not_to_update(&file);
+    Ok((file, keeps_access_time))
+}
+
+impl Chain {
+    /// `allowed` are files and folders outside the image's own that it may use.
+    pub fn start(image: &Path, allowed: &[PathBuf]) -> Result<(Self, File)> {
+        let resolve = |path: &PathBuf| {
+            path.canonicalize().with_context(|| format!("--allow-backing {}", path.display()))
+        };
+        let mut chain = Self {
+            layers: Vec::new(),
+            allowed: allowed.iter().map(resolve).collect::<Result<_>>()?,
+        };
+        let real =
+            image.canonicalize().with_context(|| format!("cannot open {}", image.display()))?;
+        let file = chain.add(image.into(), real)?;
+        Ok((chain, file))
+    }
+
+    /// Opens the backing file that the last layer names. The name is hostile: a downloaded image must
+    /// not give its guest the user's files.
+    pub fn open_backing(&mut self, name: &[u8]) -> Result<File> {
+        let (Some(top), Some(last)) = (self.layers.first(), self.layers.last()) else {
+            bail!("no image is open");
+        };
+        let (image, name) = (last.shown.display().to_string(), Path::new(OsStr::from_bytes(name)));
+        let named = last.real.with_file_name(name);
+        let real = named.canonicalize().with_context(|| {
+            format!("{image}: cannot find its backing file {}; put it there, or name another with `qemu-img rebase -u`", named.display())
+        })?;
+        if !self.allowed.iter().any(|allowed| real.starts_with(allowed)) {
+            let below = real
+                .strip_prefix(top.real.parent().unwrap_or(&top.real))
+                .ok()
+                .filter(|_| !top.is_device);
+            let fault = match below {
+                None => Some("outside the image's folder"),
+                // An image in the home folder has ~/.ssh below it.
+                Some(path) => {
+                    path.iter().any(|part| part.as_bytes().starts_with(b".")).then_some("hidden")
+                }
+            };
+            if let Some(fault) = fault {
+                bail!(
+                    "{image}: its backing file {} is {fault}, and the guest could read all of it; if you mean that, name it with --allow-backing",
+                    real.display()
+                );
+            }
+        }
+        self.add(named, real).with_context(|| image)
+    }
+
+    fn add(&mut self, shown: PathBuf, real: PathBuf) -> Result<File> {
+        let (mut file, mut keeps_access_time) = open_file(&real)?;
+        let metadata = file.metadata()?;
+        let identity = (metadata.dev(), metadata.ino());
+        ensure!(
+            self.layers.iter().all(|layer| layer.identity != identity),
+            "its backing files form a loop, back to {}; break it with `qemu-img rebase -u`",
+            shown.display()
+        );
+        if !keeps_access_time && let Some(copy) = access_time::reopen_read_only(&real, identity) {
+            (file, keeps_access_time) = (copy, true);
+        }
+        let (is_device, cached_because) = (!metadata.is_file(), direct::enable(&file).err());
+        self.layers.push(Layer {
+            shown,
+            real,
+            identity,
+            is_device,
+            cached_because,
+            keeps_access_time,
+        });
+        Ok(file)
+    }
+
+    /// The name of a layer, for a message.
+    pub fn name(&self, layer: usize) -> String {
+        let shown = |layer: usize| {
+            self.layers.get(layer).map_or(Path::new("?"), |layer| &layer.shown).display()
+        };
+        if layer == 0 {
+            shown(0).to_string()
+        } else {
+            format!("{} (a backing file of {})", shown(layer), shown(0))
+        }
+    }
+
+    /// Why reads go through the page cache, if any do.
+    pub fn cached_because(&self) -> Option<String> {
+        self.layers
+            .iter()
+            .find_map(|layer| Some(format!("{} {}", layer.shown.display(), layer.cached_because?)))
+    }
+
+    /// The files whose access time a session may change.
+    pub fn losing_access_time(&self) -> impl Iterator<Item = &Path> {
+        self.layers.iter().filter(|layer| !layer.keeps_access_time).map(|layer| &*layer.shown)
+    }
+
+    pub fn has_block_device(&self) -> bool {
+        self.layers.iter().any(|layer| layer.is_device)
+    }
+}

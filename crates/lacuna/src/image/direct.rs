@@ -1,0 +1,105 @@
+//! Cached pages of an image would show which programs a guest ran, so it is read with `O_DIRECT`.
+//! Several file systems accept that flag and use the cache all the same.
+#![expect(unsafe_code, reason = "FIEMAP has no safe wrapper")]
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+
+use rustix::fs::{
+    AtFlags, FileType, OFlags, StatxAttributes, StatxFlags, fcntl_getfl, fcntl_setfl, fstatfs,
+    statx,
+};
+
+const UNKNOWN: &str = "is on a file system that is not known to bypass it";
+
+/// Turns on direct reads. The error ends the sentence "…because FILE", and the file is still usable.
+pub fn enable(file: &File) -> Result<(), &'static str> {
+    let status = statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::TYPE | StatxFlags::DIOALIGN)
+        .map_err(|_| UNKNOWN)?;
+    if status.stx_dio_offset_align.max(status.stx_dio_mem_align) as usize > lacuna_erase::PAGE {
+        return Err("is on a disk with sectors larger than 4 KiB");
+    }
+    fcntl_getfl(file)
+        .and_then(|flags| fcntl_setfl(file, flags | OFlags::DIRECT))
+        .map_err(|_| "is on a file system without O_DIRECT")?;
+
+    let is_device = FileType::from_raw_mode(status.stx_mode.into()) == FileType::BlockDevice;
+    let (major, minor) = if is_device {
+        (status.stx_rdev_major, status.stx_rdev_minor)
+    } else {
+        (status.stx_dev_major, status.stx_dev_minor)
+    };
+    let device = std::fs::read_link(format!("/sys/dev/block/{major}:{minor}")).unwrap_or_default();
+    if device.to_string_lossy().contains("/block/loop") {
+        return Err("is on a loop device, which reads another file");
+    }
+    let has = |attribute| status.stx_attributes.contains(attribute);
+    match fstatfs(file).map_err(|_| UNKNOWN)?.f_type {
+        _ if is_device => Ok(()),
+        libc::EXT4_SUPER_MAGIC | libc::XFS_SUPER_MAGIC if status.stx_dio_offset_align != 0 => {
+            Ok(())
+        }
+        libc::TMPFS_MAGIC => Err("is on a tmpfs"),
+        _ if has(StatxAttributes::ENCRYPTED) => Err("is encrypted with fscrypt"),
+        libc::BTRFS_SUPER_MAGIC if !has(StatxAttributes::VERITY) => check_btrfs_extents(file),
+        _ => Err(UNKNOWN),
+    }
+}
+
+/// `struct fiemap`, with room for its extents.
+#[repr(C)]
+struct ExtentMap {
+    start: u64,
+    length: u64,
+    flags: u32,
+    mapped: u32,
+    capacity: u32,
+    reserved: u32,
+    extents: [Extent; ExtentMap::CAPACITY as usize],
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct Extent {
+    logical: u64,
+    physical: u64,
+    length: u64,
+    reserved: [u64; 2],
+    flags: u32,
+    more_reserved: [u32; 3],
+}
+
+impl ExtentMap {
+    const CAPACITY: u32 = 256;
+    const IOCTL: u64 = 0xc020_660b;
+    /// Pending writes are compressed only when they reach the disk.
+    const SYNC_FIRST: u32 = 1;
+}
+
+fn check_btrfs_extents(file: &File) -> Result<(), &'static str> {
+    const ENCODED_OR_INLINE: u32 = 0x008 | 0x200;
+    let mut start = 0;
+    loop {
+        let mut map = ExtentMap {
+            start,
+            length: u64::MAX - start,
+            flags: ExtentMap::SYNC_FIRST,
+            mapped: 0,
+            capacity: ExtentMap::CAPACITY,
+            reserved: 0,
+            extents: [Extent::default(); _],
+        };
+        // SAFETY: the structure has the kernel's layout, and room for as many extents as it says.
+        if unsafe { libc::ioctl(file.as_raw_fd(), ExtentMap::IOCTL, &raw mut map) } != 0 {
+            return Err(UNKNOWN);
+        }
+        let found = &map.extents[..map.mapped as usize];
+        if found.iter().any(|extent| extent.flags & ENCODED_OR_INLINE != 0) {
+            return Err("is compressed by btrfs");
+        }
+        match found.last() {
+            Some(last) if map.mapped == map.capacity => start = last.logical + last.length,
+            _ => return Ok(()),
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! Opens an image's files for the monitor, which alone reads them.
+
+pub mod access_time;
+mod chain;
+mod direct;
+
+pub use chain::{Chain, open_file};

@@ -1,0 +1,203 @@
+//! The one place that turns the host's state into levels. Each level here has a residue test in
+//! `tests/lab/`; docs/threat-model.md maps one to the other.
+
+use super::{Channel, Finding, Level};
+use crate::host::protection::{Hibernation, Pages, Safeguards};
+
+pub struct Conditions {
+    /// `None` under `--emulate`.
+    pub safeguards: Option<Safeguards>,
+    /// `None` without a disk. Otherwise, why reading it goes through the page cache, if it does.
+    pub disk: Option<Option<String>>,
+}
+
+const GET_UDMABUF: &str = "Get access to /dev/udmabuf, so that Lacuna can pin the pages: run \
+    `sudo adduser $USER kvm`, and log in again.";
+
+/// One finding for each channel in use.
+pub fn assess(conditions: &Conditions) -> Vec<Finding> {
+    let Some(safeguards) = &conditions.safeguards else {
+        let channels = [
+            Some(Channel::Memory),
+            conditions.disk.as_ref().map(|_| Channel::Disk),
+            Some(Channel::Console),
+        ];
+        return channels.into_iter().flatten().map(emulated).collect();
+    };
+    let memory = memory(safeguards);
+    let disk = conditions.disk.as_ref().map(|cached| disk(cached.as_deref(), memory.level));
+    [Some(memory), disk, Some(console())].into_iter().flatten().collect()
+}
+
+fn finding(channel: Channel, level: Level, reasons: &[&str], fixes: &[&str]) -> Finding {
+    Finding { channel, level, reason: reasons.join(" "), fix: fixes.join(" ") }
+}
+
+fn emulated(channel: Channel) -> Finding {
+    let reason = "With --emulate the session lives in QEMU's ordinary memory, which can be swapped and is not wiped.";
+    finding(
+        channel,
+        Level::Exposed,
+        &[reason],
+        &["Use a host with hardware virtualization, without --emulate."],
+    )
+}
+
+fn memory(safeguards: &Safeguards) -> Finding {
+    let mut level = Level::Scrubbed;
+    let mut reasons = vec![match safeguards.pages {
+        Pages::Pinned => {
+            "The session's memory is pinned, so it is neither swapped nor moved, and it is overwritten at the end."
+        }
+        Pages::Unswappable => {
+            "A cgroup keeps the session's memory out of swap, and it is overwritten at the end. It is \
+             not pinned, so memory compaction can move a page and leave a copy in RAM."
+        }
+        Pages::Ordinary if safeguards.host_has_swap => {
+            level = Level::Exposed;
+            "The host's swap can get the session's memory: it is not pinned, and no systemd user \
+             scope could be made to forbid swapping. Memory compaction can also leave copies in RAM."
+        }
+        Pages::Ordinary => {
+            "The host has no swap, and the session's memory is overwritten at the end. It is not \
+             pinned, so memory compaction can leave a copy in RAM, and swap that is turned on \
+             during the session would get it."
+        }
+    }];
+    let mut fixes = if safeguards.pages == Pages::Pinned { Vec::new() } else { vec![GET_UDMABUF] };
+
+    if safeguards.hibernation != Hibernation::Blocked {
+        fixes.push("Use Linux 6.5 or later, or boot with secretmem.enable=1.");
+    }
+    reasons.extend(match safeguards.hibernation {
+        Hibernation::Blocked => None,
+        Hibernation::Unavailable => {
+            Some("The kernel has no memfd_secret, so keys lie in the same memory.")
+        }
+        Hibernation::Inhibited => Some(
+            "The kernel has no memfd_secret, so only a logind inhibitor, which root can override, \
+             stops hibernation from writing the session to disk.",
+        ),
+        Hibernation::Possible => {
+            level = Level::Exposed;
+            Some("Nothing stops hibernation, which writes the session to disk.")
+        }
+    });
+
+    if safeguards.freed_pages_are_zeroed {
+        reasons.push("The kernel's own stacks can keep fragments of the guest's registers.");
+    } else {
+        reasons.push(
+            "If both Lacuna processes are killed at once, the pages keep their bytes until they are \
+             reused. The kernel can also keep fragments of the guest's registers.",
+        );
+        fixes.push(
+            "Boot the host with init_on_free=1, so that the kernel zeroes pages after a kill.",
+        );
+    }
+    fixes.push("A stock kernel cannot reach sealed.");
+    finding(Channel::Memory, level, &reasons, &fixes)
+}
+
+fn disk(cached: Option<&str>, memory: Level) -> Finding {
+    const WRITES: &str = "Writes are encrypted under a key that only the session's memory holds, so the disk is no safer than memory.";
+    const RAISE_MEMORY: &str = "See the fix for memory in `lacuna doctor`.";
+    match cached {
+        None => finding(
+            Channel::Disk,
+            memory,
+            &[WRITES, "Images on ext4, XFS or uncompressed btrfs are read past the page cache."],
+            &[RAISE_MEMORY],
+        ),
+        Some(why) => finding(
+            Channel::Disk,
+            Level::Exposed,
+            &[
+                &format!(
+                    "The page cache can show which parts of the image the guest read, because {why}."
+                ),
+                WRITES,
+            ],
+            &["Copy the image to ext4, XFS or uncompressed btrfs, outside any fscrypt folder."],
+        ),
+    }
+}
+
+fn console() -> Finding {
+    finding(
+        Channel::Console,
+        Level::Exposed,
+        &[
+            "The terminal keeps what it shows, and the kernel's terminal and pipe buffers keep what was typed and printed.",
+        ],
+        &[
+            "Keep secrets off the serial console. To start all the same, name the channels that matter: \
+           --require memory=scrubbed --require disk=scrubbed.",
+        ],
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use Level::{Exposed, Scrubbed};
+
+    use super::*;
+
+    const BEST: Safeguards = Safeguards {
+        pages: Pages::Pinned,
+        host_has_swap: true,
+        hibernation: Hibernation::Blocked,
+        freed_pages_are_zeroed: true,
+    };
+
+    fn levels(safeguards: Option<Safeguards>, cached: Option<&str>) -> Vec<Level> {
+        assess(&Conditions { safeguards, disk: Some(cached.map(Into::into)) })
+            .iter()
+            .map(|finding| finding.level)
+            .collect()
+    }
+
+    #[test]
+    fn a_stock_kernel_is_scrubbed_at_best() {
+        assert_eq!(levels(Some(BEST), None), [Scrubbed, Scrubbed, Exposed]);
+    }
+
+    #[test]
+    fn unprotected_pages_expose_memory_and_the_disk_only_on_a_host_with_swap() {
+        let ordinary = Safeguards { pages: Pages::Ordinary, ..BEST };
+        assert_eq!(levels(Some(ordinary), None), [Exposed; 3]);
+        assert_eq!(
+            levels(Some(Safeguards { host_has_swap: false, ..ordinary }), None)[0],
+            Scrubbed
+        );
+    }
+
+    #[test]
+    fn unpinned_pages_name_compaction() {
+        let finding = memory(&Safeguards { pages: Pages::Unswappable, ..BEST });
+        assert_eq!(finding.level, Scrubbed);
+        assert!(finding.reason.contains("compaction") && finding.fix.contains("udmabuf"));
+    }
+
+    #[test]
+    fn hibernation_exposes_memory_unless_something_stops_it() {
+        assert_eq!(
+            memory(&Safeguards { hibernation: Hibernation::Possible, ..BEST }).level,
+            Exposed
+        );
+        assert_eq!(
+            memory(&Safeguards { hibernation: Hibernation::Inhibited, ..BEST }).level,
+            Scrubbed
+        );
+    }
+
+    #[test]
+    fn a_cached_image_exposes_only_the_disk() {
+        assert_eq!(levels(Some(BEST), Some("of a reason")), [Scrubbed, Exposed, Exposed]);
+    }
+
+    #[test]
+    fn emulation_exposes_everything() {
+        assert_eq!(levels(None, None), [Exposed; 3]);
+    }
+}

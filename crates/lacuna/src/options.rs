@@ -1,0 +1,158 @@
+//! The command line. Scripts depend on these spellings.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::levels::Requirement;
+use crate::size::Size;
+
+const EXAMPLES: &str = "\
+Examples:
+  lacuna run                       a shell in the starter guest
+  lacuna run debian.qcow2          your own image, which is never changed
+  lacuna run live.iso --memory 4G
+  lacuna doctor                    what this host keeps of a session, and why
+
+Ctrl-] twice ends a session.";
+
+/// Runs an unmodified system in a private session, and wipes the session from the host when it ends.
+#[derive(Parser)]
+#[command(name = "lacuna", version, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start a session
+    Run(RunOptions),
+    /// Show your running sessions
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// End a session, and wait for its wipe
+    Stop {
+        /// From `lacuna list`; not needed when only one session runs
+        id: Option<String>,
+        /// End all your sessions
+        #[arg(long, conflicts_with = "id")]
+        all: bool,
+    },
+    /// Show what this host would keep of a session, with the reasons and the fixes
+    Doctor(DoctorOptions),
+    /// Build the guests that come with Lacuna
+    #[command(subcommand)]
+    Image(ImageCommand),
+    #[command(hide = true)]
+    EmulatedAgent,
+    #[command(hide = true)]
+    OpenReadOnly { path: PathBuf },
+}
+
+#[derive(Subcommand)]
+pub enum ImageCommand {
+    /// Build a guest from Debian's packages, without root, and print its folder
+    Build {
+        guest: Guest,
+        /// Download the current packages, even if the guest is already built
+        #[arg(long)]
+        refresh: bool,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Guest {
+    /// The starter guest: Debian's kernel and a busybox shell
+    Minimal,
+}
+
+#[derive(Args)]
+#[command(args_override_self = true, after_help = EXAMPLES)]
+pub struct RunOptions {
+    #[command(flatten)]
+    pub image: ImageOptions,
+    /// The guest's RAM, such as 512M or 1.5G; a bare number is MiB [default: up to 2G; 256M for the starter guest]
+    #[arg(long, value_name = "SIZE")]
+    pub memory: Option<Size>,
+    /// The guest's processors, up to 64 [default: up to 2; 1 for the starter guest]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=64))]
+    pub cpus: Option<u8>,
+    /// What starts the image
+    #[arg(long, default_value = "auto", ignore_case = true)]
+    pub firmware: Firmware,
+    /// Start this Linux kernel (a bzImage or an ELF) instead of firmware
+    #[arg(long, value_name = "FILE", allow_hyphen_values = true)]
+    pub kernel: Option<PathBuf>,
+    /// The kernel's initial RAM disk
+    #[arg(long, value_name = "FILE", requires = "kernel", allow_hyphen_values = true)]
+    pub initrd: Option<PathBuf>,
+    /// The kernel's command line [default: console=ttyS0]; the starter guest adds it to its own
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub cmdline: Option<String>,
+    /// Where the guest's screen goes
+    #[arg(long, default_value = "none", ignore_case = true)]
+    pub display: Display,
+    /// The guest's network
+    #[arg(long, default_value = "none", ignore_case = true)]
+    pub net: Net,
+    /// Where the guest's writes are kept, encrypted [default: /var/tmp, or another folder on a real disk]
+    #[arg(long, value_name = "DIR|memory", allow_hyphen_values = true)]
+    pub scratch: Option<PathBuf>,
+    /// Refuse to start if a channel, or any channel in use, is below scrubbed or sealed; can be repeated
+    #[arg(long, value_name = "[CHANNEL=]LEVEL")]
+    pub require: Vec<Requirement>,
+    /// Run without hardware virtualization: slowly, and with no privacy
+    #[arg(long)]
+    pub emulate: bool,
+    /// Set on the copy of the command that `--emulate` runs in the emulated host.
+    #[arg(long, hide = true, requires = "emulate")]
+    pub in_emulated_host: bool,
+}
+
+#[derive(Args)]
+pub struct ImageOptions {
+    /// A raw, qcow2 or ISO image [default: the starter guest]
+    #[arg(value_name = "IMAGE")]
+    pub path: Option<PathBuf>,
+    /// Let the image use this backing file, or those in this folder; can be repeated
+    #[arg(long, value_name = "PATH", allow_hyphen_values = true)]
+    pub allow_backing: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct DoctorOptions {
+    #[command(flatten)]
+    pub image: ImageOptions,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Report on sessions that run with --emulate
+    #[arg(long)]
+    pub emulate: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Firmware {
+    /// Decide from the image
+    Auto,
+    /// SeaBIOS
+    Bios,
+    /// OVMF
+    Uefi,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Display {
+    /// No screen: the serial console is on standard input and output
+    None,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Net {
+    /// No network
+    None,
+}

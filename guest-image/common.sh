@@ -1,0 +1,57 @@
+# shellcheck shell=sh
+# Shared by the recipes. Each runs in an empty folder, which becomes its result, with its own files
+# in $RECIPE and the unpacked Debian packages in $DEBIAN.
+
+step() {
+    printf 'lacuna:   %s\n' "$1" >&2
+}
+
+fail() {
+    printf 'lacuna: %s\n' "$1" >&2
+    exit 1
+}
+
+busybox() {
+    "$DEBIAN/busybox" "$@"
+}
+
+# add_module ROOT NAME: copies a kernel module and those that it needs, uncompressed.
+add_module() (
+    folder=$1/lib/modules/$(cat "$DEBIAN/release")
+    mkdir -p "$folder"
+    pattern=$(printf %s "$2" | sed 's/[-_]/[-_]/g')
+    if grep -q "/$pattern\.ko" "$DEBIAN/modules/modules.builtin"; then
+        return
+    fi
+    source=$(find "$DEBIAN/modules" -name "$pattern.ko.xz")
+    [ -n "$source" ] || fail "Debian's kernel has no module $2"
+    target=$folder/$(basename "$source" .xz)
+    [ ! -e "$target" ] || return 0
+    busybox unxz -c "$source" >"$target"
+    for needed in $(busybox strings "$target" | sed -n 's/^depends=//p' | tr , ' '); do
+        add_module "$1" "$needed"
+    done
+)
+
+# make_root ROOT MODULE...: lays out busybox and the modules.
+make_root() (
+    root=$1
+    shift
+    mkdir -p "$root/bin" "$root/sbin" "$root/dev" "$root/proc" "$root/sys"
+    cp "$DEBIAN/busybox" "$root/bin/"
+    for applet in $(busybox --list); do
+        [ "$applet" = busybox ] || ln -s busybox "$root/bin/$applet"
+    done
+    ln -s ../bin/busybox "$root/sbin/modprobe"
+    for module; do
+        add_module "$root" "$module"
+    done
+    busybox depmod -b "$root" "$(cat "$DEBIAN/release")"
+)
+
+# pack_initrd ROOT: turns the folder into the file "initrd".
+pack_initrd() {
+    chmod -R go+rX "$1"
+    (cd "$1" && find . | busybox cpio -o -H newc -R 0:0) >initrd
+    rm -r "$1"
+}

@@ -1,0 +1,15 @@
+#!/bin/sh
+# The starter guest: Debian's kernel, and a busybox shell in an initial RAM disk.
+set -eu
+# shellcheck source=guest-image/common.sh
+. "$RECIPE/common.sh"
+
+step "packing busybox and the drivers"
+make_root root virtio_blk virtio_scsi virtio-rng sr_mod ext4 crc32c_generic isofs \
+    vfat nls_cp437 nls_ascii nls_utf8 msr
+mkdir root/etc root/mnt root/root root/tmp
+echo 'root:x:0:0:root:/root:/bin/sh' >root/etc/passwd
+echo 'root:x:0:' >root/etc/group
+install -m 755 "$RECIPE/init" root/init
+pack_initrd root
+ln "$DEBIAN/vmlinux" kernel
