@@ -55,3 +55,18 @@ pack_initrd() {
     (cd "$1" && find . | busybox cpio -o -H newc -R 0:0) >initrd
     rm -r "$1"
 }
+
+# build_module SOURCE WORK [MAKE-OPTION...]: compiles one file into WORK/module, without warnings.
+build_module() (
+    source=$1 work=$2
+    shift 2
+    cp -a "$DEBIAN/headers" "$work/"
+    mkdir "$work/module"
+    cp "$source" "$work/module/"
+    echo "obj-m := $(basename "$source" .c).o" >"$work/module/Kbuild"
+    tree=$work/headers/src/linux-headers-$(cat "$DEBIAN/release")
+    # The headers' makefile names the place where Debian would install them.
+    sed -i "s| /usr/src/| $work/headers/src/|" "$tree/Makefile"
+    make -s -C "$tree" M="$work/module" W=1 KCFLAGS=-Werror CONFIG_DEBUG_INFO_BTF_MODULES= "$@" \
+        modules >"$work/log" 2>&1 || fail "the module did not compile: $(cat "$work/log")"
+)

@@ -41,17 +41,18 @@ impl Disk for ImageFile {
         let mut rest = clip(self.len, offset, buffer);
         while !rest.is_empty() {
             let skip = to_usize(offset) % PAGE;
-            let done = if skip == 0 && rest.len() >= PAGE && rest.as_ptr().addr() % PAGE == 0 {
-                let whole = rest.len() - rest.len() % PAGE;
-                read_aligned(&self.file, offset, &mut rest[..whole], whole)?;
-                whole
-            } else {
-                let needed = Self::MAX_BOUNCE.min(skip + rest.len());
-                let bounce = self.bounce.at_least(needed.next_multiple_of(PAGE));
-                read_aligned(&self.file, offset - skip as u64, bounce, needed)?;
-                rest[..needed - skip].copy_from_slice(&bounce[skip..needed]);
-                needed - skip
-            };
+            let done =
+                if skip == 0 && rest.len() >= PAGE && rest.as_ptr().addr().is_multiple_of(PAGE) {
+                    let whole = rest.len() - rest.len() % PAGE;
+                    read_aligned(&self.file, offset, &mut rest[..whole], whole)?;
+                    whole
+                } else {
+                    let needed = Self::MAX_BOUNCE.min(skip + rest.len());
+                    let bounce = self.bounce.at_least(needed.next_multiple_of(PAGE));
+                    read_aligned(&self.file, offset - skip as u64, bounce, needed)?;
+                    rest[..needed - skip].copy_from_slice(&bounce[skip..needed]);
+                    needed - skip
+                };
             offset += done as u64;
             rest = &mut rest[done..];
         }

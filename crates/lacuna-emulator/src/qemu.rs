@@ -77,6 +77,7 @@ pub fn hex(bytes: &[u8]) -> String {
 /// QEMU dies with the thread that spawns the result. `log` gets its messages and the kernel's.
 pub fn command(config: Config, ports: Vec<(String, OwnedFd)>, log: &File) -> Result<Command> {
     let system = EMULATED_HOST.get()?;
+    let writes_files = config.state.is_some();
     let mut inherited = Vec::new();
     let mut pass = |fd: OwnedFd| {
         let number = fd.as_raw_fd();
@@ -138,10 +139,41 @@ pub fn command(config: Config, ports: Vec<(String, OwnedFd)>, log: &File) -> Res
 
     qemu.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?).process_group(0);
     let prepare = move || {
+        if !writes_files {
+            make_mounts_read_only();
+        }
         set_parent_process_death_signal(Some(Signal::KILL))?;
         Ok(inherited.iter().try_for_each(|fd| fcntl_setfd(fd.as_fd(), FdFlags::empty()))?)
     };
     // SAFETY: the closure only makes system calls, which is safe after a fork.
     unsafe { qemu.pre_exec(prepare) };
     Ok(qemu)
+}
+
+/// QEMU's file server ignores `O_NOATIME`, but a read-only mount updates no access time. This does
+/// nothing where the user may not make namespaces.
+fn make_mounts_read_only() {
+    let change = libc::mount_attr {
+        attr_set: libc::MOUNT_ATTR_RDONLY,
+        attr_clr: 0,
+        propagation: libc::MS_PRIVATE,
+        userns_fd: 0,
+    };
+    // SAFETY: the kernel only reads the path and the structure. The mounts that change are those of
+    // the new namespace, which this process alone is in.
+    unsafe {
+        if libc::unshare(libc::CLONE_NEWNS) == 0
+            || libc::unshare(libc::CLONE_NEWUSER | libc::CLONE_NEWNS) == 0
+        {
+            let (root, size) = (c"/".as_ptr(), size_of_val(&change));
+            libc::syscall(
+                libc::SYS_mount_setattr,
+                libc::AT_FDCWD,
+                root,
+                libc::AT_RECURSIVE,
+                &raw const change,
+                size,
+            );
+        }
+    }
 }

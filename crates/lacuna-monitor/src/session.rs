@@ -69,7 +69,8 @@ fn start_threads(
     memory: &PrivateMemory,
     threads: &mut Vec<Thread>,
 ) -> Result<()> {
-    for function in machine.board().functions().iter().cloned() {
+    for function in machine.board().functions() {
+        let function = function.clone();
         threads
             .push(threads::start(memory, function.name(), Role::Device, move || function.work())?);
     }

@@ -44,13 +44,14 @@ impl Descriptor {
 impl Serialize for Descriptor {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         ATTACHED.with_borrow_mut(|attached| attached.push_back(self.0.clone()));
-        serializer.serialize_unit()
+        // A message of no bytes would read as the end of the connection.
+        serializer.serialize_u8(0)
     }
 }
 
 impl<'de> Deserialize<'de> for Descriptor {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        <()>::deserialize(deserializer)?;
+        u8::deserialize(deserializer)?;
         let next = ATTACHED.with_borrow_mut(VecDeque::pop_front);
         next.map(Self).ok_or_else(|| D::Error::custom("a descriptor is missing"))
     }
@@ -152,10 +153,17 @@ mod tests {
     }
 
     #[test]
+    fn a_descriptor_alone_is_a_message() {
+        let (sender, socket) = Link::<Descriptor, u8>::pair().unwrap();
+        sender.send(&file_of_len(1)).unwrap();
+        assert!(Link::<u8, Descriptor>::new(socket).receive().unwrap().is_some());
+    }
+
+    #[test]
     fn a_message_without_its_descriptor_is_an_error() {
         let (sender, socket) = Link::<u8, u8>::pair().unwrap();
-        sender.send(&7).unwrap();
-        assert!(Link::<u8, (u8, Descriptor)>::new(socket).receive().is_err());
+        sender.send(&0).unwrap();
+        assert!(Link::<u8, Descriptor>::new(socket).receive().is_err());
     }
 
     #[test]

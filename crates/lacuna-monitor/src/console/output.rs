@@ -39,7 +39,7 @@ impl Output {
                 Ok(count) => rest = &rest[count..],
                 Err(Errno::INTR) => {}
                 Err(Errno::AGAIN) => {
-                    drop(poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], None))
+                    let _ = poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], None);
                 }
                 Err(_) if self.failed.swap(true, Ordering::Relaxed) => break,
                 Err(error) => return Err(error.into()),

@@ -1,0 +1,37 @@
+SHELL_SCRIPTS = .ci/run scripts/* tests/images/* guest-image/*.sh guest-image/*/build.sh \
+	guest-image/*/init crates/lacuna-lab/src/*.sh
+LACUNA = $(or $(CARGO_TARGET_DIR),target)/release/lacuna
+# Without hardware virtualization, lacuna itself says that this gives no privacy.
+EMULATE = $(shell grep -qwE 'vmx|svm' /proc/cpuinfo || echo --emulate)
+
+.PHONY: run build test lint soak bench test-packages
+.NOTPARALLEL:
+
+run:
+	@scripts/install-packages run $(if $(EMULATE),emulate)
+	cargo build --release --locked
+	$(LACUNA) image build minimal
+	$(LACUNA) run $(EMULATE) $(ARGS)
+
+build:
+	@scripts/install-packages run
+	cargo build --release --locked
+
+test-packages:
+	@scripts/install-packages run emulate test
+
+lint: test-packages build
+	cargo fmt --check
+	cargo clippy --locked --all-targets --test soak -- -D warnings
+	shellcheck -x $(SHELL_SCRIPTS)
+	scripts/lint-kernel-code "$$($(LACUNA) image build minimal)"
+
+test: lint
+	cargo test --locked --no-fail-fast
+
+# Each of its tests boots a lab of its own, so they take turns.
+soak: test-packages
+	cargo test --locked --test soak -- --test-threads 1
+
+bench: test-packages
+	cargo bench --locked --bench figures -- $(ARGS)

@@ -1,0 +1,73 @@
+//! Whole sessions in the lab, beside QEMU/KVM with the same kernel, memory and devices.
+
+use std::path::Path;
+
+use lacuna_lab::{Lab, Plan, SharedLab, native_sh};
+
+use crate::{compare, seconds};
+
+const QEMU: &str = "qemu-system-x86_64 -enable-kvm -cpu host -m 256 -nodefaults -display none -serial stdio \
+    -device virtio-rng-pci -kernel $STARTER/kernel -initrd $STARTER/initrd";
+const GUEST_KIB: f64 = 256.0 * 1024.0;
+
+/// Each has an L2 table for every 512 MiB, as a full image would.
+fn make_images(folder: &Path) {
+    native_sh(
+        folder,
+        r#"for size in 1 1024; do
+            qemu-img create -qf qcow2 $size.qcow2 ${size}G
+            seq 0 512 $((size * 1024 - 1)) | sed 's/.*/write -q &M 512/' | qemu-io -t unsafe $size.qcow2 >/dev/null
+        done"#,
+    );
+}
+
+pub fn run() {
+    SharedLab::new(Plan { make_images, ..Plan::named("bench") }).with(|lab| {
+        let time = |command: &str| [seconds(|| assert!(lab.sh(command).contains("Power down")))];
+        let (ours, peer) = (
+            "lacuna run --cmdline run=true",
+            format!("{QEMU} -append 'console=ttyS0 quiet run=true'"),
+        );
+        // Once each, to fill the caches.
+        let _ = [ours, &peer].map(time);
+        compare(["start to power-off of the starter guest"], "s", || time(ours), || time(&peer));
+
+        let rows = ["memory beyond guest RAM, 1 GiB image", "memory beyond guest RAM, 1 TiB image"];
+        compare(
+            rows,
+            "MiB",
+            || [1, 1024].map(|size| monitor_mib(lab, size)),
+            || [1, 1024].map(|size| qemu_mib(lab, size)),
+        );
+    });
+}
+
+/// Adds up what `script` prints, in KiB, while the guest waits at its shell.
+fn mib_at_shell(lab: &Lab, command: &str, script: &str) -> f64 {
+    let mut guest = lab.spawn(command);
+    guest.enter_guest();
+    let kib: f64 = lab.sh(script).lines().map(|line| line.parse::<f64>().unwrap()).sum();
+    guest.power_off();
+    kib / 1024.0
+}
+
+/// All of its private memory, touched or only pinned, and its resident code and data.
+fn monitor_mib(lab: &Lab, image_gib: u32) -> f64 {
+    let command = format!(
+        "lacuna run /images/{image_gib}.qcow2 --memory 256 --cpus 2 --kernel $STARTER/kernel --initrd $STARTER/initrd --cmdline 'console=ttyS0 quiet'"
+    );
+    let script = r"cd /proc/$(pidof lacuna-monitor); awk '/^Rss(Anon|File)/ { print $2 }' status
+        du -kL $(find fd -lname '/memfd:lacuna *') | cut -f 1";
+    mib_at_shell(lab, &command, script) - GUEST_KIB / 1024.0
+}
+
+/// Its resident memory, but for the mapping of the guest's RAM.
+fn qemu_mib(lab: &Lab, image_gib: u32) -> f64 {
+    let command = format!(
+        "{QEMU} -smp 2 -append 'console=ttyS0 quiet' -snapshot -drive file=/images/{image_gib}.qcow2,if=virtio"
+    );
+    let script = format!(
+        "awk '/^Size/ {{ size = $2 }} /^Rss/ && size != {GUEST_KIB} {{ print $2 }}' /proc/$(pidof qemu-system-x86_64)/smaps"
+    );
+    mib_at_shell(lab, &command, &script)
+}

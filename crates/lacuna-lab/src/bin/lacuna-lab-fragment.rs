@@ -1,0 +1,32 @@
+//! Fragments the lab's memory: takes nearly all that is free, gives every other page back, and holds
+//! the rest until its input ends. Compaction moves nothing unless memory was fragmented first.
+
+use std::error::Error;
+use std::fs::{self, File};
+use std::io::{self, Read};
+
+use lacuna_erase::PAGE;
+use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
+
+const SPARE: u64 = 48 << 20;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let meminfo = fs::read_to_string("/proc/meminfo")?;
+    let free = meminfo.lines().find_map(|line| line.strip_prefix("MemFree:")?.strip_suffix("kB"));
+    let len = (free.ok_or("no MemFree")?.trim().parse::<u64>()? << 10)
+        .checked_sub(SPARE)
+        .ok_or("no memory")?;
+    let pages = File::from(memfd_create("fragments", MemfdFlags::CLOEXEC)?);
+    fallocate(&pages, FallocateFlags::empty(), 0, len)?;
+    for offset in (0..len).step_by(2 * PAGE) {
+        fallocate(
+            &pages,
+            FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
+            offset,
+            PAGE as u64,
+        )?;
+    }
+    println!("fragmented");
+    let _ended = io::stdin().read(&mut [0])?;
+    Ok(())
+}

@@ -1,0 +1,206 @@
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::path::{Path, PathBuf};
+
+use lacuna_emulator::recipe::{DEBIAN, STARTER};
+use lacuna_emulator::{Config, Drive, EmulatedHost, LANES, STATE, Task, format_ext4};
+use parking_lot::Mutex;
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::{Finished, Process, native_sh, release_folder};
+
+const DISK_SIZE: u64 = 1 << 30;
+
+/// What a lab has. `set-up.sh` describes what is inside it.
+#[derive(Clone, Copy)]
+pub struct Plan {
+    /// Names its folder in `target/release/lab`.
+    pub name: &'static str,
+    pub memory_mib: u64,
+    /// Boots systemd, with logind, so that the user `tester` gets a real session.
+    pub systemd: bool,
+    pub kernel_options: &'static str,
+    /// Kernel modules that `/emulated/busybox modprobe` can load.
+    pub modules: &'static str,
+    /// Fills a folder that becomes `/images`, a disk with 4 KiB sectors.
+    pub make_images: fn(&Path),
+}
+
+impl Plan {
+    pub const fn named(name: &'static str) -> Self {
+        Self {
+            name,
+            memory_mib: 1024,
+            systemd: false,
+            kernel_options: "",
+            modules: "",
+            make_images: |_| {},
+        }
+    }
+}
+
+pub struct Lab {
+    host: EmulatedHost,
+    pub(crate) free_lanes: Mutex<Vec<usize>>,
+    state: PathBuf,
+    pub(crate) ram: File,
+    pub(crate) disk: File,
+    pub(crate) swap: File,
+}
+
+impl Lab {
+    pub fn boot(plan: &Plan) -> Self {
+        let folder = release_folder().join("lab").join(plan.name);
+        let _ = fs::remove_dir_all(&folder);
+        let (state, images) = (folder.join("state"), folder.join("images"));
+        for subfolder in [&state, &images] {
+            fs::create_dir_all(subfolder).unwrap();
+        }
+        (plan.make_images)(&images);
+        native_sh(&folder, "mke2fs -q -t ext4 -b 4096 -d images images.raw 4G; rm -r images");
+        let images =
+            File::options().read(true).write(true).open(folder.join("images.raw")).unwrap();
+        fs::remove_file(folder.join("images.raw")).unwrap();
+
+        let links = [
+            ("release", release_folder().into()),
+            ("starter", STARTER.get().unwrap()),
+            ("debian", DEBIAN.get().unwrap()),
+        ];
+        for (name, target) in links {
+            symlink(target, state.join(name)).unwrap();
+        }
+        copy_modules(&state, plan.modules);
+        if plan.systemd {
+            let init =
+                File::options().write(true).create_new(true).mode(0o755).open(state.join("init"));
+            init.unwrap().write_all(include_bytes!("systemd-init.sh")).unwrap();
+        }
+        let ram = File::from(memfd_create("lab-ram", MemfdFlags::CLOEXEC).unwrap());
+        let [disk, swap] = [(); 2].map(|()| tempfile::tempfile_in(&folder).unwrap());
+        format_ext4(&disk, DISK_SIZE).unwrap();
+        swap.set_len(DISK_SIZE).unwrap();
+        let drive =
+            |file: &File, sector_size| Drive { file: file.try_clone().unwrap(), sector_size };
+        let host = EmulatedHost::start(Config {
+            agent: release_folder().join("lacuna"),
+            memory_mib: plan.memory_mib,
+            ram_file: Some(ram.try_clone().unwrap()),
+            drives: vec![drive(&disk, 512), drive(&swap, 512), drive(&images, 4096)],
+            state: Some(state.clone()),
+            // Otherwise the kernel would hide some of what Lacuna missed.
+            kernel_options: format!("init_on_alloc=0 {}", plan.kernel_options),
+        });
+        Self {
+            host: host.unwrap(),
+            free_lanes: Mutex::new((0..LANES).collect()),
+            state,
+            ram,
+            disk,
+            swap,
+        }
+    }
+
+    /// A folder that is `$STATE` inside the lab.
+    pub fn state(&self) -> &Path {
+        &self.state
+    }
+
+    pub(crate) fn log(&self) -> String {
+        self.host.log()
+    }
+
+    /// Starts a script, as root.
+    pub fn spawn(&self, script: &str) -> Process<'_> {
+        let environment = [
+            ("PATH", "/lab/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
+            ("STATE", STATE),
+            ("XDG_CACHE_HOME", "/var/tmp/cache"),
+            ("STARTER", "/var/tmp/starter"),
+        ];
+        let task = Task {
+            program: "/bin/sh".into(),
+            arguments: vec!["-ec".into(), script.into()],
+            folder: None,
+            environment: environment.map(|(name, value)| (name.into(), value.into())).into(),
+        };
+        let lane = self.free_lanes.lock().pop().unwrap();
+        Process::new(self, lane, self.host.run(lane, task).unwrap())
+    }
+
+    pub fn try_sh(&self, script: &str) -> Finished {
+        self.spawn(script).finish()
+    }
+
+    /// Runs a script that must succeed, and returns its output without the last line end.
+    pub fn sh(&self, script: &str) -> String {
+        let finished = self.try_sh(script);
+        assert_eq!(finished.status, 0, "{script}\n{finished:#?}");
+        finished.output.trim_end().into()
+    }
+}
+
+fn copy_modules(state: &Path, modules: &str) {
+    let common = r#"DEBIAN=$PWD/debian; . "$TESTS/../guest-image/common.sh""#;
+    native_sh(
+        state,
+        &format!(
+            "{common}; mkdir -p root/lib/modules/$(cat debian/release); make_root root {modules}"
+        ),
+    );
+}
+
+/// One lab for many tests, which take turns.
+pub struct SharedLab {
+    plan: Plan,
+    lab: Mutex<Option<Lab>>,
+}
+
+impl SharedLab {
+    pub const fn new(plan: Plan) -> Self {
+        Self { plan, lab: Mutex::new(None) }
+    }
+
+    /// A case is repeated only if the lab's heartbeat stopped, and never because it failed. After a
+    /// failure the next case gets a new lab.
+    pub fn with<T>(&self, case: impl Fn(&Lab) -> T) -> T {
+        const REPEATS: usize = 2;
+        let mut shared = self.lab.lock();
+        let mut repeats = 0;
+        loop {
+            let mut lab = shared.take();
+            let outcome = catch_unwind(AssertUnwindSafe(|| {
+                case(match &mut lab {
+                    Some(lab) => lab,
+                    None => {
+                        let lab = lab.insert(Lab::boot(&self.plan));
+                        lab.sh(include_str!("set-up.sh"));
+                        lab
+                    }
+                })
+            }));
+            let failure = match outcome {
+                Ok(value) => {
+                    *shared = lab;
+                    return value;
+                }
+                Err(failure) => failure,
+            };
+            let froze = match lab {
+                Some(lab) => lab.host.is_frozen(),
+                None => failure
+                    .downcast_ref::<String>()
+                    .is_some_and(|text| text.contains("heartbeat stopped")),
+            };
+            if !froze || repeats == REPEATS {
+                resume_unwind(failure);
+            }
+            repeats += 1;
+            // Past the test harness, which would hide it if the repeat passes.
+            let notice = "the lab's heartbeat stopped; repeating the case in a new lab\n";
+            std::io::stderr().write_all(notice.as_bytes()).unwrap();
+        }
+    }
+}

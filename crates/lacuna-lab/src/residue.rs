@@ -1,0 +1,97 @@
+//! Searches the lab's whole RAM, disk, swap and kernel log.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use lacuna_erase::to_usize;
+use memchr::memmem::Finder;
+use rustix::fs::{SeekFrom, seek};
+
+use crate::Lab;
+
+const CHUNK: usize = 8 << 20;
+/// Longer than anything that is searched for.
+const OVERLAP: usize = 256;
+
+/// Sixteen bytes that exist nowhere until a guest computes them from the seed.
+pub fn marker(seed: &str) -> Vec<u8> {
+    let hash = digest(&SHA256, seed.as_bytes());
+    hash.as_ref()[..8].iter().flat_map(|byte| format!("{byte:02x}").into_bytes()).collect()
+}
+
+/// The shell expression with which a guest computes [`marker`].
+pub fn marker_in_guest(seed: &str) -> String {
+    format!("$(printf %s {seed} | sha256sum | cut -c1-16)")
+}
+
+/// How many copies of something each place has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Copies {
+    pub ram: usize,
+    pub disk: usize,
+    pub swap: usize,
+    pub log: usize,
+}
+
+impl Copies {
+    pub const NONE: Self = Self { ram: 0, disk: 0, swap: 0, log: 0 };
+}
+
+/// Shows `visit` a file's data in windows that overlap, each with how many of its bytes are its own.
+pub(crate) fn for_each_window(file: &File, mut visit: impl FnMut(&[u8], usize)) {
+    let (len, mut window) = (file.metadata().unwrap().len(), vec![0; CHUNK + OVERLAP]);
+    let mut position = 0;
+    while let Ok(start) = seek(file, SeekFrom::Data(position)) {
+        let window = &mut window[..to_usize(len - start).min(CHUNK + OVERLAP)];
+        file.read_exact_at(window, start).unwrap();
+        visit(window, CHUNK);
+        position = start + CHUNK as u64;
+    }
+}
+
+fn count(file: &File, needles: &[&[u8]]) -> Vec<usize> {
+    let finders: Vec<_> = needles.iter().map(Finder::new).collect();
+    let mut counts = vec![0; needles.len()];
+    for_each_window(file, |window, own| {
+        for (count, finder) in counts.iter_mut().zip(&finders) {
+            *count += finder.find_iter(window).take_while(|&at| at < own).count();
+        }
+    });
+    counts
+}
+
+/// Searches from outside, so the search puts nothing into the lab. RAM comes first, before any
+/// command can reuse its pages.
+pub fn search<const N: usize>(lab: &Lab, needles: [&[u8]; N]) -> [Copies; N] {
+    let ram = count(&lab.ram, &needles);
+    let log = lab.sh("sync; dmesg");
+    let (disk, swap) = (count(&lab.disk, &needles), count(&lab.swap, &needles));
+    std::array::from_fn(|index| Copies {
+        ram: ram[index],
+        disk: disk[index],
+        swap: swap[index],
+        log: Finder::new(needles[index]).find_iter(log.as_bytes()).count(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_marker_counts_once_wherever_it_lies() {
+        let (file, needle) = (tempfile::tempfile().unwrap(), marker("seed"));
+        for offset in [1, CHUNK - 5, CHUNK + 100, 9 * CHUNK] {
+            file.write_all_at(&needle, offset as u64).unwrap();
+        }
+        assert_eq!(count(&file, &[&needle, &marker("other")]), [4, 0]);
+    }
+
+    #[test]
+    fn a_shell_computes_the_same_marker() {
+        let computed =
+            crate::native_sh("/".as_ref(), &format!("printf %s {}", marker_in_guest("seed")));
+        assert_eq!(computed.as_bytes(), marker("seed"));
+    }
+}

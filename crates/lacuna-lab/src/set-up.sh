@@ -1,0 +1,36 @@
+# shellcheck shell=sh
+# Runs once in each lab. Afterwards:
+#   /var/tmp   is the disk that the scanner searches, and /dev/vdb is the swap, which is on
+#   /images    is the test's images, on a disk with 4 KiB sectors
+#   $STARTER   has the starter guest's kernel and initrd, and Debian's vmlinuz
+#   tester     is an ordinary user in the group kvm; `as-tester COMMAND` logs in and runs it
+mkdir -p /lab/bin /images
+for program in lacuna lacuna-monitor lacuna-lab-fragment; do
+    cp "$STATE/release/$program" /lab/bin/
+done
+mount --bind /emulated/scratch /var/tmp
+chmod 1777 /var/tmp
+mount /dev/vdc /images
+mkswap -q /dev/vdb
+swapon /dev/vdb
+mkdir -p /lib/modules
+mount --bind "$STATE/root/lib/modules" /lib/modules
+mountpoint -q /sys/fs/cgroup || mount -t cgroup2 cgroup2 /sys/fs/cgroup
+
+guest=$XDG_CACHE_HOME/lacuna/$(basename "$(readlink "$STATE/starter")")
+mkdir -p "$guest"
+cp "$STATE/starter/kernel" "$STATE/starter/initrd" "$STATE/debian/vmlinuz" "$guest/"
+ln -s "$guest" "$STARTER"
+
+sed -i '/^kvm:/d' /etc/group
+printf '%s\n' 'kvm:x:4241:tester' 'tester:x:4242:' >>/etc/group
+echo 'tester:*:4242:4242::/lab/home:/bin/sh' >>/etc/passwd
+install -d -o tester /lab/home
+chgrp kvm /dev/kvm /dev/udmabuf
+chmod 660 /dev/kvm /dev/udmabuf
+cat >/lab/bin/as-tester <<'END'
+#!/bin/sh
+exec runuser -l -w XDG_CACHE_HOME,STARTER tester -c "PATH=/lab/bin:\$PATH; ulimit -l 8192; exec $*"
+END
+chmod +x /lab/bin/as-tester
+sync

@@ -1,0 +1,166 @@
+//! What `lacuna` refuses or reports without starting a guest. Each command runs with 2 GB of address
+//! space, and with `--emulate` where it could otherwise reach the real `/dev/kvm`.
+#![expect(clippy::unwrap_used, reason = "test helpers")]
+
+use std::process::Command;
+
+use lacuna_lab::native_sh;
+use serde_json::Value;
+
+struct Folder(tempfile::TempDir);
+
+impl Folder {
+    fn with(script: &str) -> Self {
+        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        native_sh(folder.path(), script);
+        Self(folder)
+    }
+
+    fn lacuna(&self, arguments: &str) -> (Option<i32>, String, String) {
+        let script = format!("ulimit -v 2000000; exec \"$0\" {arguments}");
+        let mut shell = Command::new("sh");
+        let run = shell
+            .args(["-c", &script, env!("CARGO_BIN_EXE_lacuna")])
+            .current_dir(&self.0)
+            .output()
+            .unwrap();
+        (
+            run.status.code(),
+            String::from_utf8(run.stdout).unwrap(),
+            String::from_utf8(run.stderr).unwrap(),
+        )
+    }
+
+    #[track_caller]
+    fn refuses(&self, arguments: &str, phrases: &[&str]) {
+        let (status, output, errors) = self.lacuna(arguments);
+        assert!(matches!(status, Some(1 | 2)) && output.is_empty(), "{status:?} {output}{errors}");
+        assert!(phrases.iter().all(|phrase| errors.contains(phrase)), "{errors}");
+        assert!(!errors.contains('\x1b'));
+    }
+
+    #[track_caller]
+    fn doctor(&self, arguments: &str) -> Value {
+        let (status, output, errors) = self.lacuna(&format!("doctor --json {arguments}"));
+        assert_eq!(status, Some(0), "{errors}");
+        serde_json::from_str(&output).unwrap()
+    }
+}
+
+#[test]
+fn a_bad_image_is_named_with_its_cause() {
+    let folder = Folder::with(
+        r": >empty.img; mkdir folder; mkfifo pipe; truncate -s 1M blank.raw
+        qemu-img create -qf qcow2 good 1G; qemu-io good -c 'write -q 0 1M'
+        head -c 500000 good >cut.qcow2
+        cp good huge.qcow2; printf '\377\377\377\377' | dd of=huge.qcow2 bs=1 seek=36 conv=notrunc
+        cp good future.qcow2; printf '\200' | dd of=future.qcow2 bs=1 seek=72 conv=notrunc
+        for format in vdi vmdk vhdx; do qemu-img create -qf $format disk.$format 8M; done
+        qemu-img create -qf qcow2 -u -b cut.qcow2 -F qcow2 on-cut 1G
+        qemu-img create -qf qcow2 -u -b gone -F raw orphan 1G
+        qemu-img create -qf qcow2 -u -b ping -F qcow2 pong 1G; qemu-img create -qf qcow2 -u -b pong -F qcow2 ping 1G",
+    );
+    let causes = [
+        ("absent", "No such file"),
+        ("empty.img", "empty"),
+        ("folder", "a folder"),
+        ("pipe", "a pipe"),
+        ("blank.raw", "not bootable"),
+        ("cut.qcow2", "truncated"),
+        ("huge.qcow2", "damaged"),
+        ("future.qcow2", "unknown feature"),
+        ("disk.vdi", "qemu-img convert"),
+        ("disk.vmdk", "VMDK"),
+        ("disk.vhdx", "VHDX"),
+        ("on-cut", "cut.qcow2 (a backing file of on-cut): the image is truncated"),
+        ("orphan", "cannot find its backing file"),
+        ("ping", "loop"),
+    ];
+    for (image, cause) in causes {
+        folder.refuses(&format!("run --emulate {image}"), &[image, cause]);
+    }
+}
+
+#[test]
+fn backing_paths_resolve_beside_the_file_that_names_them() {
+    let folder = Folder::with(
+        "mkdir -p vms/old; cd vms; truncate -s 1M base; cd old; qemu-img create -qf qcow2 -b ../base -F raw middle
+        cd ..; qemu-img create -qf qcow2 -b old/middle -F qcow2 top; cd ..; ln -s vms/top link",
+    );
+    for image in ["vms/top", "link"] {
+        assert_eq!(folder.doctor(image)["channels"][1]["channel"], "disk");
+    }
+}
+
+#[test]
+fn a_backing_file_outside_the_folder_is_refused_in_every_spelling_until_it_is_allowed() {
+    let folder = Folder::with(
+        r#"mkdir -p downloads/.keys downloads-2; truncate -s 1M diary downloads/.keys/key downloads-2/diary
+        cd downloads; ln -s ../diary link
+        overlay() { qemu-img create -qf qcow2 -u -b "$2" -F raw $1 1M; }
+        overlay relative ../diary; overlay absolute "$PWD/../diary"; overlay linked link
+        overlay sibling ../downloads-2/diary; overlay hidden .keys/key"#,
+    );
+    for image in ["relative", "absolute", "linked", "sibling", "hidden"] {
+        folder.refuses(&format!("run --emulate downloads/{image}"), &[image, "--allow-backing"]);
+        folder.doctor(&format!("downloads/{image} --allow-backing ."));
+    }
+    folder.doctor("downloads/linked --allow-backing diary");
+    folder
+        .refuses("doctor downloads/sibling --allow-backing diary", &["outside the image's folder"]);
+}
+
+#[test]
+fn a_name_from_an_image_stays_text() {
+    let folder = Folder::with(
+        r#"qemu-img create -qf qcow2 -u -b "$(printf '\033]0;x\007\nlacuna: ok')" -F raw image 1M"#,
+    );
+    folder.refuses("run --emulate image", &[r"\u{1b}]0;x\u{7}\nlacuna: ok"]);
+}
+
+#[test]
+fn options_that_cannot_work_are_refused_before_anything_starts() {
+    let folder = Folder::with("truncate -s 1M image");
+    let causes = [
+        ("--memory 900T", "more than this host has"),
+        ("--memory 2", "a bare number is MiB"),
+        ("--memory lots", "such as 512M"),
+        ("--cpus 0", "1..=64"),
+        ("--net nat", "possible values: none"),
+        ("--initrd image", "--kernel"),
+        ("--firmware uefi", "needs an image"),
+        ("image --cmdline quiet", "needs --kernel"),
+        ("--kernel absent", "cannot open absent"),
+        ("image --scratch absent", "--scratch needs a folder"),
+        ("--require memroy=sealed", "the channels are memory, disk"),
+        ("--require memory=scrubbed", "memory is exposed"),
+    ];
+    for (options, cause) in causes {
+        folder.refuses(&format!("run --emulate {options}"), &[cause]);
+    }
+    folder.refuses("stop 00000000", &["no session has the ID"]);
+}
+
+#[test]
+fn doctor_gives_each_channel_a_level_a_reason_and_a_fix() {
+    let folder = Folder::with(":");
+    let report = folder.doctor("");
+    let rows = report["channels"].as_array().unwrap();
+    let names: Vec<_> = rows.iter().map(|row| &row["channel"]).collect();
+    assert_eq!(names, ["memory", "disk", "console"]);
+    assert!(
+        rows.iter().all(|row| row["level"] != "sealed" && row["reason"] != "" && row["fix"] != "")
+    );
+    assert_eq!(rows[2]["level"], "exposed");
+    assert!(folder.lacuna("doctor").1.contains("console   exposed   The terminal keeps"));
+    assert_eq!(folder.doctor("--emulate")["channels"][0]["level"], "exposed");
+}
+
+#[test]
+fn the_monitor_refuses_to_be_started_by_hand() {
+    let run = Command::new(env!("CARGO_BIN_EXE_lacuna-monitor")).output().unwrap();
+    assert!(
+        !run.status.success()
+            && String::from_utf8(run.stderr).unwrap().contains("use `lacuna run`")
+    );
+}

@@ -1,0 +1,171 @@
+//! The experiment of the Lacuna paper's §6.1: plant markers, disturb the host, end the session, search.
+#![expect(clippy::unwrap_used, reason = "test helpers")]
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use lacuna_lab::residue::{Copies, marker, marker_in_guest, search};
+use lacuna_lab::{Lab, Process, keys, native_sh};
+
+pub const LACUNA: &str = "lacuna run /images/marked.qcow2 --memory 192 --kernel $STARTER/kernel \
+    --initrd $STARTER/initrd --cmdline 'console=ttyS0 quiet'";
+pub const WARDEN: &str = "$(cat /tmp/warden)";
+pub const MONITOR: &str = "$(cat /tmp/monitor)";
+
+/// Each trial has markers of its own, and a marked block at this many MiB into the image.
+static NEXT_TRIAL: AtomicU64 = AtomicU64::new(0);
+const MAX_TRIALS: u64 = 48;
+
+pub fn make_image(folder: &Path) {
+    let raw = File::create(folder.join("raw")).unwrap();
+    raw.set_len(64 << 20).unwrap();
+    for trial in 0..MAX_TRIALS {
+        raw.write_all_at(&marker(&format!("image{trial}")).repeat(256), trial << 20).unwrap();
+    }
+    native_sh(folder, "qemu-img convert -f raw -O qcow2 raw marked.qcow2; rm raw");
+}
+
+/// What is left of each kind of marker.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Residue {
+    pub of_ram: Copies,
+    pub of_writes: Copies,
+    pub of_reads: Copies,
+}
+
+impl Residue {
+    pub const NONE: Self =
+        Self { of_ram: Copies::NONE, of_writes: Copies::NONE, of_reads: Copies::NONE };
+
+    pub fn outside_ram(&self) -> usize {
+        [self.of_ram, self.of_writes, self.of_reads]
+            .iter()
+            .map(|copies| copies.disk + copies.swap + copies.log)
+            .sum()
+    }
+}
+
+/// A session whose guest holds markers, on a host that has done its worst.
+pub struct Trial<'a> {
+    lab: &'a Lab,
+    number: u64,
+    pub guest: Process<'a>,
+}
+
+impl<'a> Trial<'a> {
+    /// Without `huge_pages`, the host gives guests only small pages, which compaction moves.
+    pub fn start(lab: &'a Lab, command: &str, huge_pages: bool) -> Self {
+        let number = NEXT_TRIAL.fetch_add(1, Ordering::Relaxed);
+        assert!(number < MAX_TRIALS);
+        let policy = if huge_pages { "never" } else { "deny" };
+        lab.sh(&format!(
+            "dmesg -C; echo {policy} >/sys/kernel/mm/transparent_hugepage/shmem_enabled
+            echo never >/sys/kernel/mm/transparent_hugepage/enabled"
+        ));
+        let mut fragments = lab.spawn("exec lacuna-lab-fragment");
+        fragments.expect("fragmented");
+
+        let mut guest = lab.spawn(command);
+        guest.enter_guest();
+        let [ram, writes, reads] =
+            ["ram", "writes", "image"].map(|kind| marker_in_guest(&format!("{kind}{number}")));
+        // Lines of 4 KiB, so that each block of the disk starts with a marker.
+        guest.ask(
+            "fill() { l=$1; for i in 1 2 3 4 5 6 7 8; do l=$l$l; done; yes ${l%?} | head -n $2; }",
+        );
+        guest.ask(&format!("fill {ram} 2048 >/tmp/marked && md5sum /tmp/marked >/tmp/sum"));
+        guest.ask(&format!("fill {writes} 512 | dd of=/dev/vda bs=1M seek=56 iflag=fullblock conv=fsync 2>/dev/null"));
+        guest.ask(&format!(
+            "dd if=/dev/vda bs=4k skip={} count=1 2>/dev/null | grep -q {reads}",
+            number * 256
+        ));
+
+        // Compaction takes pages from the bottom of a zone, so it runs both before and after the
+        // neighbours of the guest's pages become free.
+        let moved =
+            || lab.sh("echo 1 >/proc/sys/vm/compact_memory; grep pgmigrate_success /proc/vmstat");
+        let before = lab.sh("grep pgmigrate_success /proc/vmstat");
+        moved();
+        fragments.send("\n");
+        fragments.finish();
+        assert_ne!(moved(), before, "compaction moved nothing");
+        lab.sh("sync; echo 1G >/sys/fs/cgroup/memory.reclaim || :");
+        guest.ask("md5sum -cs /tmp/sum");
+        Self { lab, number, guest }
+    }
+
+    /// Finds the session's key as an attacker would, which also shows that the search works.
+    pub fn find_key(&self) -> (keys::Key, Vec<u8>) {
+        self.lab.sh("monitor=$(pidof lacuna-monitor); echo $monitor >/tmp/monitor
+            awk '/^PPid/ { print $2 }' /proc/$monitor/status >/tmp/warden
+            cat $(find /proc/$monitor/fd -lname '/var/tmp/#*') >$STATE/scratch");
+        let scratch = fs::read(self.lab.state().join("scratch")).unwrap();
+        let found = keys::that_open(self.lab, &scratch, &self.marker("writes"));
+        assert_eq!(found.len(), 1, "the running session's key was not found");
+        (found[0], scratch)
+    }
+
+    fn marker(&self, kind: &str) -> Vec<u8> {
+        marker(&format!("{kind}{}", self.number))
+    }
+
+    pub fn residue(&self) -> Residue {
+        let markers = ["ram", "writes", "image"].map(|kind| self.marker(kind));
+        let [of_ram, of_writes, of_reads] = search(self.lab, markers.each_ref().map(Vec::as_slice));
+        Residue { of_ram, of_writes, of_reads }
+    }
+
+    /// Returns the exit status, and what is left once the command has exited.
+    pub fn end(mut self, ending: Ending) -> (u8, Residue) {
+        let live = self.residue();
+        assert!(
+            live.of_ram.ram > 100_000 && live.of_writes != Copies::NONE,
+            "the markers were not planted: {live:?}"
+        );
+        match ending {
+            Ending::Type(input) => self.guest.send(input),
+            Ending::Run(script) => drop(self.lab.sh(script)),
+        }
+        let status = self.guest.wait();
+        (status, self.residue())
+    }
+
+    /// As [`Trial::end`], for Lacuna. No key may remain, whole or in halves.
+    pub fn end_and_lose_key(self, ending: Ending) -> (u8, Residue) {
+        let ((key, scratch), lab, marker) = (self.find_key(), self.lab, self.marker("writes"));
+        let outcome = self.end(ending);
+        assert!(keys::that_open(lab, &scratch, &marker).is_empty(), "a key schedule remains");
+        assert_eq!(
+            search(lab, [&key[..16], &key[16..]]),
+            [Copies::NONE; 2],
+            "part of the key remains"
+        );
+        outcome
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Ending<'a> {
+    /// On the guest's console.
+    Type(&'a str),
+    /// On the host.
+    Run(&'a str),
+}
+
+pub const POWER_OFF: Ending = Ending::Type("poweroff\n");
+
+/// Stops both processes first, so that neither sees the other die.
+pub fn kill_both() -> String {
+    format!("kill -STOP {WARDEN} {MONITOR}; kill -KILL {WARDEN} {MONITOR}")
+}
+
+/// The level of `memory`, and its reason.
+pub fn memory_finding(lab: &Lab, prefix: &str) -> (String, String) {
+    let report: serde_json::Value =
+        serde_json::from_str(&lab.sh(&format!("{prefix} lacuna doctor --json"))).unwrap();
+    let memory = &report["channels"][0];
+    assert_eq!(memory["channel"], "memory");
+    (memory["level"].as_str().unwrap().into(), memory["reason"].as_str().unwrap().into())
+}

@@ -1,0 +1,140 @@
+//! What a session leaves in the host's RAM, swap, disk and kernel log. The host is a stock kernel
+//! under systemd, and sessions belong to an ordinary user with an 8 MiB limit on locked memory.
+
+mod experiment;
+
+use experiment::{
+    Ending, LACUNA, MONITOR, POWER_OFF, Residue, Trial, WARDEN, kill_both, make_image,
+    memory_finding,
+};
+use lacuna_lab::{Lab, Plan, SharedLab};
+
+static LAB: SharedLab =
+    SharedLab::new(Plan { systemd: true, make_images: make_image, ..Plan::named("residue") });
+
+fn as_user() -> String {
+    format!("as-tester \"{LACUNA}\"")
+}
+
+fn leaves_nothing(ending: Ending, status: u8, huge_pages: bool) {
+    LAB.with(|lab| {
+        let outcome = Trial::start(lab, &as_user(), huge_pages).end_and_lose_key(ending);
+        assert_eq!(outcome, (status, Residue::NONE));
+    });
+}
+
+#[test]
+fn power_off_leaves_nothing() {
+    leaves_nothing(POWER_OFF, 0, false);
+}
+
+#[test]
+fn the_escape_leaves_nothing() {
+    leaves_nothing(Ending::Type("\x1d\x1d"), 0, true);
+}
+
+#[test]
+fn stop_leaves_nothing() {
+    leaves_nothing(Ending::Run("as-tester lacuna stop"), 0, false);
+}
+
+#[test]
+fn sigterm_leaves_nothing() {
+    leaves_nothing(Ending::Run(&format!("kill -TERM {WARDEN} {MONITOR}")), 143, true);
+}
+
+#[test]
+fn sighup_leaves_nothing() {
+    leaves_nothing(Ending::Run(&format!("kill -HUP {WARDEN}")), 129, false);
+}
+
+/// The panic hook aborts, as a test of `lacuna-erase` shows, and the product has no way to ask for a
+/// panic. So this sends the abort's signal, to a host that would keep a core dump.
+#[test]
+fn a_panic_leaves_nothing() {
+    let dump_cores = "echo '|/bin/dd of=/var/tmp/core' >/proc/sys/kernel/core_pattern";
+    leaves_nothing(Ending::Run(&format!("{dump_cores}; kill -ABRT {MONITOR}")), 1, false);
+}
+
+#[test]
+fn killing_the_monitor_leaves_nothing() {
+    leaves_nothing(Ending::Run(&format!("kill -KILL {MONITOR}")), 1, true);
+}
+
+#[test]
+fn killing_the_wardens_whole_process_group_leaves_nothing() {
+    leaves_nothing(
+        Ending::Run(&format!("kill -KILL -$(cut -d ' ' -f 5 /proc/{WARDEN}/stat)")),
+        137,
+        false,
+    );
+}
+
+#[test]
+fn killing_both_at_once_leaves_pages_in_ram_as_doctor_says_but_no_key() {
+    LAB.with(|lab| {
+        let (level, reason) = memory_finding(lab, "as-tester");
+        assert!(
+            level == "scrubbed"
+                && reason.contains("is pinned")
+                && reason.contains("killed at once"),
+            "{reason}"
+        );
+        let (_, residue) =
+            Trial::start(lab, &as_user(), false).end_and_lose_key(Ending::Run(&kill_both()));
+        assert!(residue.of_ram.ram > 0 && residue.outside_ram() == 0, "{residue:?}");
+    });
+}
+
+fn without_udmabuf(case: impl Fn(&Lab)) {
+    LAB.with(|lab| {
+        lab.sh("chmod 600 /dev/udmabuf");
+        case(lab);
+        lab.sh("chmod 660 /dev/udmabuf");
+    });
+}
+
+#[test]
+fn without_udmabuf_a_scope_keeps_swap_and_disk_clean_and_doctor_names_compaction() {
+    without_udmabuf(|lab| {
+        let (level, reason) = memory_finding(lab, "as-tester");
+        assert!(
+            level == "scrubbed" && reason.contains("cgroup") && reason.contains("compaction"),
+            "{reason}"
+        );
+        let (status, residue) = Trial::start(lab, &as_user(), false).end_and_lose_key(POWER_OFF);
+        assert!(status == 0 && residue.outside_ram() == 0, "{residue:?}");
+        assert!(residue.of_ram.ram > 0, "compaction left no copy, so the other tests prove little");
+        assert_eq!(
+            lab.sh(
+                "journalctl -q | grep -c marked.qcow2 || :; find /sys/fs/cgroup -name 'lacuna-*'"
+            ),
+            "0"
+        );
+    });
+}
+
+#[test]
+fn with_neither_the_level_is_exposed_and_swap_gets_the_markers() {
+    without_udmabuf(|lab| {
+        let outside_systemd = "setpriv --reuid tester --regid tester --init-groups";
+        assert_eq!(memory_finding(lab, outside_systemd).0, "exposed");
+        let (_, residue) =
+            Trial::start(lab, &format!("{outside_systemd} {LACUNA}"), false).end(POWER_OFF);
+        assert!(residue.of_ram.swap > 0 && residue.of_writes.disk == 0, "{residue:?}");
+    });
+}
+
+#[test]
+fn the_control_qemu_snapshot_is_caught_in_ram_disk_and_swap() {
+    LAB.with(|lab| {
+        let qemu = "TMPDIR=/var/tmp qemu-system-x86_64 -enable-kvm -cpu host -m 192 -nodefaults -display none -serial stdio \
+            -snapshot -drive file=/images/marked.qcow2,if=virtio \
+            -kernel $STARTER/kernel -initrd $STARTER/initrd -append 'console=ttyS0 quiet'";
+        let (_, residue) = Trial::start(lab, qemu, false).end(POWER_OFF);
+        let Residue { of_ram, of_writes, of_reads } = residue;
+        assert!(of_ram.ram > 0 && of_ram.swap > 0 && of_writes.disk > 0 && of_reads.ram > 0, "{residue:?}");
+        // QEMU's reads went through the page cache, where they would outlast this trial.
+        lab.sh("echo 1 >/proc/sys/vm/drop_caches");
+    });
+}

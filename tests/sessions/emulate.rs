@@ -1,0 +1,86 @@
+//! `--emulate`, as a user without hardware virtualization runs it.
+#![expect(clippy::unwrap_used, reason = "test helpers")]
+
+use std::fs;
+use std::io::{Read, Write};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use lacuna_emulator::recipe::STARTER;
+use lacuna_lab::{native_sh, release_folder};
+
+use crate::LAB;
+
+fn lacuna(folder: &Path, arguments: &[&str]) -> Child {
+    let mut command = Command::new(release_folder().join("lacuna"));
+    command.args(arguments).current_dir(folder);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+}
+
+/// Two emulators at once would starve each other, so these take the lab's turn.
+fn in_turn(case: impl Fn(&Path)) {
+    LAB.with(|_| case(tempfile::tempdir().unwrap().path()));
+}
+
+#[test]
+fn it_relays_the_console_keeps_the_image_and_says_that_nothing_is_private() {
+    in_turn(|folder| {
+        native_sh(folder, "echo original >'a, b.img'; touch -a -d 2001-01-01 'a, b.img'");
+        let guest = STARTER.get().unwrap();
+        let [kernel, initrd] =
+            ["kernel", "initrd"].map(|name| format!("--{name}={}", guest.join(name).display()));
+        let options = [
+            "run",
+            "a, b.img",
+            "--emulate",
+            "--memory=256",
+            &kernel,
+            &initrd,
+            "--cmdline=console=ttyS0 quiet",
+        ];
+        let mut session = lacuna(folder, &options);
+        let script = "head -n 1 /dev/vda | tr a-z A-Z | dd of=/dev/vda conv=sync oflag=direct; head -n 1 /dev/vda; poweroff\n";
+        session.stdin.take().unwrap().write_all(script.as_bytes()).unwrap();
+
+        let ended = session.wait_with_output().unwrap();
+        let [output, errors] =
+            [ended.stdout, ended.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert!(ended.status.success() && output.contains("ORIGINAL"), "{output}{errors}");
+        assert!(
+            errors.ends_with("--emulate gives no privacy: memory, disk, console exposed.\n"),
+            "{errors}"
+        );
+        assert!(native_sh(folder, "stat -c %x 'a, b.img'").starts_with("2001"));
+        assert_eq!(fs::read(folder.join("a, b.img")).unwrap(), b"original\n");
+    });
+}
+
+#[test]
+fn a_failure_inside_comes_back_with_its_message_and_status() {
+    in_turn(|folder| {
+        fs::write(folder.join("notes"), "not a kernel").unwrap();
+        let ended = lacuna(folder, &["run", "--emulate", "--memory=64", "--kernel=notes"])
+            .wait_with_output()
+            .unwrap();
+        assert_eq!(ended.status.code(), Some(1));
+        assert!(String::from_utf8(ended.stderr).unwrap().contains("is not a Linux kernel"));
+    });
+}
+
+#[test]
+fn the_escape_ends_it_and_its_emulator() {
+    in_turn(|folder| {
+        let mut session = lacuna(folder, &["run", "--emulate"]);
+        session.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        let emulator = native_sh(folder, &format!("cat /proc/{}/task/*/children", session.id()));
+        session.stdin.as_mut().unwrap().write_all(b"\x1d\x1d").unwrap();
+        assert!(session.wait().unwrap().success());
+        native_sh(
+            folder,
+            &format!(
+                "timeout 60 sh -c 'while grep -qs VmRSS /proc/{}/status; do sleep 0.1; done'",
+                emulator.trim()
+            ),
+        );
+    });
+}

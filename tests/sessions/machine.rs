@@ -1,0 +1,106 @@
+use crate::{LAB, boot};
+
+#[test]
+fn the_starter_guest_finds_a_sound_machine_before_and_after_a_reboot() {
+    LAB.with(|lab| {
+        let mut guest = boot(lab, "lacuna run --cpus 2 --net none --display none");
+        for last in [false, true] {
+            assert_eq!(guest.ask("nproc; taskset 2 grep -c processor /proc/cpuinfo"), "2\n2");
+            assert_eq!(guest.ask("dmesg | grep -E 'unchecked MSR|ACPI.*(Error|Warning)|Firmware Bug|Call Trace' || :"), "");
+            assert_eq!(guest.ask("head -c 1000 /dev/hwrng | wc -c"), "1000");
+            assert_eq!(guest.ask("grep -c 'PCI-MSIX.*virtio' /proc/interrupts"), "2");
+            let clock: i64 = guest.ask("cat /sys/class/rtc/rtc0/since_epoch").parse().unwrap();
+            let host: i64 = lab.sh("date +%s").parse().unwrap();
+            assert!((0..60).contains(&(host - clock)));
+            guest.ask("echo +1 >/sys/class/rtc/rtc0/wakealarm; until grep -q ' 1 .*rtc0' /proc/interrupts; do sleep 1; done");
+            guest.ask("[ ! -e /tmp/mark ] && touch /tmp/mark");
+            if !last {
+                guest.send("reboot\n");
+                guest.enter_guest();
+            }
+        }
+        let errors = guest.power_off().errors;
+        assert_eq!(errors, "lacuna: not sealed: console exposed; memory scrubbed (see `lacuna doctor`).\n");
+    });
+}
+
+#[test]
+fn ram_above_4_gib_holds_data() {
+    LAB.with(|lab| {
+        let mut guest = boot(lab, "lacuna run --memory 2.25G");
+        assert_eq!(guest.ask("grep '^1.*System RAM' /proc/iomem"), "100000000-10fffffff : System RAM");
+        // Linux takes its highest zone first.
+        let free = "awk '/zone +Normal/ { z = 1 } z && /pages free/ { print $3; exit }' /proc/zoneinfo";
+        let before: u32 = guest.ask(free).parse().unwrap();
+        let sums = guest.ask("dd if=/dev/urandom bs=1M count=32 2>/dev/null | tee /tmp/data | md5sum; md5sum </tmp/data");
+        assert_eq!(sums.lines().next(), sums.lines().nth(1));
+        assert!(before - guest.ask(free).parse::<u32>().unwrap() > 4096);
+        guest.power_off();
+    });
+}
+
+/// Writes to the registers whose handlers in KVM print, and to one that it does not know.
+const POKE_MSRS: &str = "modprobe msr;
+    for r in 0xc0010007 0xc0010015 0xc0010058 0xc0010115 0x11e 0x1d9 0xc1 0x40000000 0x12345; do
+    printf 12345678 | dd of=/dev/cpu/0/msr bs=8 seek=$((r)) oflag=seek_bytes 2>/dev/null; done; :";
+
+#[test]
+fn a_guests_msr_accesses_reach_the_hosts_log_under_qemu_and_not_under_lacuna() {
+    LAB.with(|lab| {
+        let log_after = |command| {
+            lab.sh("dmesg -C");
+            let mut guest = boot(lab, command);
+            guest.ask(POKE_MSRS);
+            guest.power_off();
+            lab.sh("dmesg | grep -iE 'kvm|msr|lacuna' || :")
+        };
+        assert_eq!(log_after("lacuna run"), "");
+        let control = log_after(
+            "qemu-system-x86_64 -enable-kvm -cpu host -m 256 -nodefaults -display none -serial stdio \
+             -kernel $STARTER/kernel -initrd $STARTER/initrd -append 'console=ttyS0 quiet'",
+        );
+        assert!(control.contains("Unhandled WRMSR"), "{control}");
+    });
+}
+
+#[test]
+fn a_piped_script_loses_no_byte_and_its_end_does_not_end_the_session() {
+    LAB.with(|lab| {
+        let output = lab.sh(r"printf '%s\n' 'sleep 1; echo $((6 * 7))=' exit | lacuna run");
+        assert!(output.contains("\n42=\n"), "{output}");
+    });
+}
+
+#[test]
+fn a_guest_runs_with_closed_input_and_ctrl_c_reaches_its_programs() {
+    LAB.with(|lab| {
+        let output = lab.sh(r#"lacuna run --cmdline 'run="grep SigIgn /proc/self/status"' <&-"#);
+        let ignored = u64::from_str_radix(&output.split_once("SigIgn:\t").unwrap().1[..16], 16);
+        assert_eq!(ignored.unwrap() & 1 << (libc::SIGINT - 1), 0);
+    });
+}
+
+#[test]
+fn a_kernel_that_only_resets_ends_the_session_with_a_message() {
+    LAB.with(|lab| {
+        // A real header, and an undefined instruction at the entry point.
+        let run = lab.try_sh(
+            r"cp $STARTER/vmlinuz /tmp/broken; setup=$(od -An -tu1 -j497 -N1 /tmp/broken)
+            printf '\17\13' | dd of=/tmp/broken bs=1 seek=$(((setup + 2) * 512)) conv=notrunc status=none
+            lacuna run --memory 256 --kernel /tmp/broken",
+        );
+        assert!(run.status == 1 && run.errors.contains("keeps resetting"), "{run:#?}");
+    });
+}
+
+#[test]
+fn a_missing_and_a_denied_kvm_each_get_their_fix() {
+    LAB.with(|lab| {
+        let missing = lab.try_sh(
+            "unshare -m sh -c 'mount -t tmpfs none /dev; mknod /dev/null c 1 3; lacuna run'",
+        );
+        assert!(missing.status == 1 && missing.errors.contains("modprobe kvm_amd"), "{missing:#?}");
+        let denied = lab.try_sh("setpriv --reuid 4242 --regid 4242 --clear-groups lacuna run");
+        assert!(denied.status == 1 && denied.errors.contains("adduser $USER kvm"), "{denied:#?}");
+    });
+}

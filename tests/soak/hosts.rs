@@ -1,0 +1,38 @@
+//! The claims that `doctor` makes about hosts booted with other options.
+
+use lacuna_lab::{Plan, SharedLab};
+
+use crate::experiment::{
+    Ending, LACUNA, POWER_OFF, Residue, Trial, kill_both, make_image, memory_finding,
+};
+
+const HOST: Plan = Plan { make_images: make_image, ..Plan::named("hosts") };
+
+#[test]
+fn with_init_on_free_killing_both_processes_leaves_no_marker() {
+    SharedLab::new(Plan { kernel_options: "init_on_free=1", ..HOST }).with(|lab| {
+        let (level, reason) = memory_finding(lab, "as-tester");
+        assert!(level == "scrubbed" && !reason.contains("killed at once"), "{reason}");
+        let trial = Trial::start(lab, &format!("as-tester \"{LACUNA}\""), false);
+        assert_eq!(trial.end_and_lose_key(Ending::Run(&kill_both())).1, Residue::NONE);
+    });
+}
+
+#[test]
+fn without_memfd_secret_an_inhibitor_is_held_and_an_orderly_end_leaves_nothing() {
+    SharedLab::new(Plan { kernel_options: "secretmem.enable=0", systemd: true, ..HOST }).with(
+        |lab| {
+            // The lab has no polkit, so logind grants the lock only to root.
+            let (level, reason) = memory_finding(lab, "as-tester");
+            assert!(level == "exposed" && reason.contains("Nothing stops hibernation"), "{reason}");
+            let (level, reason) = memory_finding(lab, "");
+            assert!(level == "scrubbed" && reason.contains("inhibitor"), "{reason}");
+
+            let locks = "systemd-inhibit --list | grep -c Lacuna || :";
+            let trial = Trial::start(lab, LACUNA, false);
+            assert_eq!(lab.sh(locks), "1");
+            assert_eq!(trial.end_and_lose_key(POWER_OFF), (0, Residue::NONE));
+            assert_eq!(lab.sh(locks), "0");
+        },
+    );
+}
