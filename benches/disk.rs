@@ -6,7 +6,7 @@ use std::path::Path;
 
 use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::DISK_SLOT;
-use lacuna_disk::Overlay;
+use lacuna_disk::{Limits, Overlay};
 use lacuna_lab::native_sh;
 
 use crate::{compare, seconds};
@@ -24,14 +24,14 @@ pub fn run() {
     let folder = folder.path();
     native_sh(folder, "qemu-img create -qf qcow2 base 1G");
     let rows = ["64 KiB writes", "64 KiB reads"];
-    compare(rows, "GB/s", || lacuna(folder), || qemu_io(folder));
+    compare(7, rows, "GB/s", || lacuna(folder), || qemu_io(folder));
 }
 
 /// The device has its own thread, and the driver waits for each request as a vCPU would.
 fn lacuna(folder: &Path) -> [f64; 2] {
     let base = lacuna_disk::open(File::open(folder.join("base")).unwrap(), &mut |_| unreachable!())
         .unwrap();
-    let overlay = Overlay::new(base, tempfile::tempfile_in(folder).unwrap(), u64::MAX).unwrap();
+    let overlay = Overlay::new(base, tempfile::tempfile_in(folder).unwrap(), Limits::NONE).unwrap();
     let guest = Guest::new(Some(Box::new(overlay)), None);
     let mut driver = Virtio::start(&guest, DISK_SLOT, 0);
     let disk = guest.board.functions().iter().find(|function| function.name() == "disk").unwrap();

@@ -7,8 +7,6 @@ mod wipe;
 
 use std::time::Instant;
 
-const REPEATS: usize = 5;
-
 fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let figures: [(&str, fn()); 3] =
@@ -30,18 +28,18 @@ fn seconds(work: impl FnOnce()) -> f64 {
 /// Takes turns between Lacuna and its peer, and prints a row for each of their `N` measurements: the
 /// median, with the lowest and the highest.
 fn compare<const N: usize>(
+    repeats: usize,
     rows: [&str; N],
     unit: &str,
     mut ours: impl FnMut() -> [f64; N],
     mut peer: impl FnMut() -> [f64; N],
 ) {
-    let samples = [(); REPEATS].map(|()| [ours(), peer()]);
+    let samples: Vec<_> = (0..repeats).map(|_| [ours(), peer()]).collect();
     for (row, work) in rows.into_iter().enumerate() {
         let [ours, peer] = [0, 1].map(|side| {
-            let mut values = samples.map(|sample| sample[side][row]);
+            let mut values: Vec<_> = samples.iter().map(|sample| sample[side][row]).collect();
             values.sort_by(f64::total_cmp);
-            let [low, .., high] = values;
-            let median = values[REPEATS / 2];
+            let [low, median, high] = [0, repeats / 2, repeats - 1].map(|rank| values[rank]);
             let places = if median < 1.0 { 3 } else { 2 };
             (median, format!("{median:.places$} {unit} ({low:.places$} to {high:.places$})"))
         });

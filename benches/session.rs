@@ -30,10 +30,11 @@ pub fn run() {
         );
         // Once each, to fill the caches.
         let _ = [ours, &peer].map(time);
-        compare(["start to power-off of the starter guest"], "s", || time(ours), || time(&peer));
+        compare(7, ["start to power-off of the starter guest"], "s", || time(ours), || time(&peer));
 
         let rows = ["memory beyond guest RAM, 1 GiB image", "memory beyond guest RAM, 1 TiB image"];
         compare(
+            1,
             rows,
             "MiB",
             || [1, 1024].map(|size| monitor_mib(lab, size)),

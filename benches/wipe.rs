@@ -2,33 +2,31 @@
 #![expect(unsafe_code, reason = "touches raw mappings")]
 
 use std::hint::black_box;
-use std::io;
 
-use lacuna_erase::{Mapping, PrivateMemory};
+use lacuna_erase::PrivateMemory;
+use rustix::thread::disable_transparent_huge_pages;
 
 use crate::{compare, seconds};
 
 const SIZE: usize = 2 << 30;
 
 pub fn run() {
-    compare(["wiping 2 GiB"], "s", || [lacuna(PrivateMemory::map_guest_ram)], || [plain()]);
-    compare(
-        ["the same, on a host with no huge page to give"],
-        "s",
-        || [lacuna(PrivateMemory::map)],
-        || [plain()],
-    );
+    compare(7, ["wiping 2 GiB"], "s", || [lacuna(true)], || [plain()]);
+    let small = "the same, on a host with no huge page to give";
+    compare(7, [small], "s", || [lacuna(false)], || [plain()]);
 }
 
-/// As in the monitor, the memory is still mapped when it is wiped.
-fn lacuna(map: fn(&PrivateMemory, usize) -> io::Result<Mapping>) -> f64 {
+/// As the monitor does it, unmapping included.
+fn lacuna(huge_pages: bool) -> f64 {
+    disable_transparent_huge_pages(!huge_pages).unwrap();
     let memory = PrivateMemory::create().unwrap();
-    let ram = map(&memory, SIZE).unwrap();
+    let ram = memory.map_guest_ram(SIZE).unwrap();
     // SAFETY: the mapping has that size, and no other user.
     unsafe { ram.as_ptr().write_bytes(0xa5, SIZE) };
+    disable_transparent_huge_pages(false).unwrap();
     seconds(|| {
         memory.wipe().unwrap();
-        drop(ram);
+        drop(memory);
     })
 }
 

@@ -71,16 +71,16 @@ impl<'a> Trial<'a> {
         guest.enter_guest();
         let [ram, writes, reads] =
             ["ram", "writes", "image"].map(|kind| marker_in_guest(&format!("{kind}{number}")));
-        // Lines of 4 KiB, so that each block of the disk starts with a marker.
+        // Lines of 4 KiB, so that each block of the disk starts with a marker. Subshells keep these
+        // markers out of the waiting shell's registers, which `registers.rs` covers.
         guest.ask(
             "fill() { l=$1; for i in 1 2 3 4 5 6 7 8; do l=$l$l; done; yes ${l%?} | head -n $2; }",
         );
-        guest.ask(&format!("fill {ram} 2048 >/tmp/marked && md5sum /tmp/marked >/tmp/sum"));
-        guest.ask(&format!("fill {writes} 512 | dd of=/dev/vda bs=1M seek=56 iflag=fullblock conv=fsync 2>/dev/null"));
-        guest.ask(&format!(
-            "dd if=/dev/vda bs=4k skip={} count=1 2>/dev/null | grep -q {reads}",
-            number * 256
-        ));
+        guest.ask(&format!("(fill {ram} 2048 >/tmp/marked) && md5sum /tmp/marked >/tmp/sum"));
+        let write = "dd of=/dev/vda bs=1M seek=56 iflag=fullblock conv=fsync 2>/dev/null";
+        guest.ask(&format!("(fill {writes} 512 | {write})"));
+        let read = format!("dd if=/dev/vda bs=4k skip={} count=1 2>/dev/null", number * 256);
+        guest.ask(&format!("({read} | grep -q {reads})"));
 
         // Compaction takes pages from the bottom of a zone, so it runs both before and after the
         // neighbours of the guest's pages become free.
@@ -156,9 +156,14 @@ pub enum Ending<'a> {
 
 pub const POWER_OFF: Ending = Ending::Type("poweroff\n");
 
-/// Stops both processes first, so that neither sees the other die.
+/// Freezes both processes first, so that neither sees the other die.
 pub fn kill_both() -> String {
-    format!("kill -STOP {WARDEN} {MONITOR}; kill -KILL {WARDEN} {MONITOR}")
+    format!(
+        "mkdir -p /sys/fs/cgroup/doomed; cd /sys/fs/cgroup/doomed
+        for process in {WARDEN} {MONITOR}; do echo $process >cgroup.procs; done
+        echo 1 >cgroup.freeze; until grep -q 'frozen 1' cgroup.events; do sleep 0.1; done
+        echo 1 >cgroup.kill"
+    )
 }
 
 /// The level of `memory`, and its reason.

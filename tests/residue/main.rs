@@ -2,6 +2,7 @@
 //! under systemd, and sessions belong to an ordinary user with an 8 MiB limit on locked memory.
 
 mod experiment;
+mod registers;
 
 use experiment::{
     Ending, LACUNA, MONITOR, POWER_OFF, Residue, Trial, WARDEN, kill_both, make_image,

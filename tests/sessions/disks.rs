@@ -124,3 +124,18 @@ fn an_image_without_direct_io_runs_at_a_lower_level() {
         assert!(session.finish().errors.contains("disk, console exposed"));
     });
 }
+
+#[test]
+fn an_image_on_a_loop_device_is_exposed() {
+    LAB.with(|lab| {
+        lab.sh("/emulated/busybox modprobe -a loop btrfs; mkdir -p /looped");
+        for kind in ["ext4", "btrfs"] {
+            lab.sh(&format!(
+                "truncate -s 128M /var/tmp/volume; mkfs.{kind} -q /var/tmp/volume >/dev/null
+                mount -o loop /var/tmp/volume /looped; cp /images/idle.img /looped/"
+            ));
+            assert!(disk_finding(lab, "/looped/idle.img").contains("on a loop device"), "{kind}");
+            lab.sh("umount /looped; rm /var/tmp/volume");
+        }
+    });
+}

@@ -20,12 +20,40 @@ fn boot_sector(code: &[u8]) -> Vec<u8> {
     disk
 }
 
+/// Reads each MSR of several blocks, and writes it back, or writes 1 where the read faulted.
+fn msr_sweep() -> Vec<u8> {
+    let mut code = [
+        &b"\xeb\x09"[..],                        // jump over the fault handler:
+        b"\x55\x89\xe5\x83\x46\x02\x02\x5d\xcf", //   which skips two bytes
+        b"\xfa\x31\xc0\x8e\xd8",                 // cli; ds = 0
+        b"\x66\xc7\x06\x34\x00\x02\x7c\x00\x00", // install it as vector 13
+    ]
+    .concat();
+    let blocks = [
+        (0_u32, 0x1000_u16),
+        (0x4000_0000, 0x120),
+        (0x4b56_4d00, 0x20),
+        (0xc000_0000, 0x400),
+        (0xc001_0000, 0x1100),
+    ];
+    for (first, count) in blocks {
+        code.extend(
+            [&b"\x66\xb9"[..], &first.to_le_bytes(), b"\xbe", &count.to_le_bytes()].concat(),
+        );
+        code.extend(b"\x66\x31\xd2\x66\x31\xc0\x40"); // edx:eax = 1
+        code.extend(b"\x0f\x32\x0f\x30\x66\x41\x4e\x75\xf0"); // rdmsr; wrmsr; the next, until si is 0
+    }
+    code
+}
+
 #[expect(clippy::unwrap_used, reason = "a test helper")]
 pub fn make(folder: &Path) {
     // mov dx, 0x3f8; mov al, '@'; out dx, al
     let greet = b"\xba\xf8\x03\xb0@\xee";
     // cli; hlt
     fs::write(folder.join("idle.img"), boot_sector(&[greet, &b"\xfa\xf4"[..]].concat())).unwrap();
+    let sweep = [&msr_sweep()[..], greet, b"\xf4"].concat();
+    fs::write(folder.join("msrs.img"), boot_sector(&sweep)).unwrap();
     // jmp to the out
     fs::write(folder.join("chatter.img"), boot_sector(&[greet, &b"\xeb\xfd"[..]].concat()))
         .unwrap();

@@ -1,8 +1,10 @@
+use crate::images::IDLE_GREETING;
 use crate::{LAB, boot};
 
 #[test]
 fn the_starter_guest_finds_a_sound_machine_before_and_after_a_reboot() {
     LAB.with(|lab| {
+        lab.sh("dmesg -C");
         let mut guest = boot(lab, "lacuna run --cpus 2 --net none --display none");
         for last in [false, true] {
             assert_eq!(guest.ask("nproc; taskset 2 grep -c processor /proc/cpuinfo"), "2\n2");
@@ -12,7 +14,7 @@ fn the_starter_guest_finds_a_sound_machine_before_and_after_a_reboot() {
             let clock: i64 = guest.ask("cat /sys/class/rtc/rtc0/since_epoch").parse().unwrap();
             let host: i64 = lab.sh("date +%s").parse().unwrap();
             assert!((0..60).contains(&(host - clock)));
-            guest.ask("echo +1 >/sys/class/rtc/rtc0/wakealarm; until grep -q ' 1 .*rtc0' /proc/interrupts; do sleep 1; done");
+            guest.ask("echo +3 >/sys/class/rtc/rtc0/wakealarm; until grep -q ' 1 .*rtc0' /proc/interrupts; do sleep 1; done");
             guest.ask("[ ! -e /tmp/mark ] && touch /tmp/mark");
             if !last {
                 guest.send("reboot\n");
@@ -20,6 +22,7 @@ fn the_starter_guest_finds_a_sound_machine_before_and_after_a_reboot() {
             }
         }
         let errors = guest.power_off().errors;
+        assert_eq!(lab.sh("dmesg | grep -iE 'kvm|msr' || :"), "");
         assert_eq!(errors, "lacuna: not sealed: console exposed; memory scrubbed (see `lacuna doctor`).\n");
     });
 }
@@ -39,25 +42,25 @@ fn ram_above_4_gib_holds_data() {
     });
 }
 
-/// Writes to the registers whose handlers in KVM print, and to one that it does not know.
-const POKE_MSRS: &str = "modprobe msr;
-    for r in 0xc0010007 0xc0010015 0xc0010058 0xc0010115 0x11e 0x1d9 0xc1 0x40000000 0x12345; do
-    printf 12345678 | dd of=/dev/cpu/0/msr bs=8 seek=$((r)) oflag=seek_bytes 2>/dev/null; done; :";
-
 #[test]
-fn a_guests_msr_accesses_reach_the_hosts_log_under_qemu_and_not_under_lacuna() {
+fn a_sweep_of_msrs_reaches_the_hosts_log_under_qemu_and_not_under_lacuna() {
     LAB.with(|lab| {
         let log_after = |command| {
             lab.sh("dmesg -C");
-            let mut guest = boot(lab, command);
-            guest.ask(POKE_MSRS);
-            guest.power_off();
+            let mut guest = lab.spawn(&format!("{command} & echo $! >/tmp/sweeper; wait"));
+            guest.expect(IDLE_GREETING);
+            lab.sh("kill $(cat /tmp/sweeper)");
+            guest.wait();
             lab.sh("dmesg | grep -iE 'kvm|msr|lacuna' || :")
         };
-        assert_eq!(log_after("lacuna run"), "");
+        // With this option KVM also prints each register that it does not know.
+        for ignore_msrs in [1, 0] {
+            lab.sh(&format!("echo {ignore_msrs} >/sys/module/kvm/parameters/ignore_msrs"));
+            assert_eq!(log_after("lacuna run /images/msrs.img --memory 32"), "");
+        }
         let control = log_after(
-            "qemu-system-x86_64 -enable-kvm -cpu host -m 256 -nodefaults -display none -serial stdio \
-             -kernel $STARTER/kernel -initrd $STARTER/initrd -append 'console=ttyS0 quiet'",
+            "qemu-system-x86_64 -enable-kvm -cpu host -nodefaults -display none -serial stdio \
+             -snapshot -drive file=/images/msrs.img,format=raw",
         );
         assert!(control.contains("Unhandled WRMSR"), "{control}");
     });

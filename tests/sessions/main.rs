@@ -11,7 +11,7 @@ use lacuna_lab::{Lab, Plan, Process, SharedLab};
 
 static LAB: SharedLab = SharedLab::new(Plan {
     memory_mib: 3072,
-    modules: "xfs btrfs",
+    modules: "xfs btrfs loop",
     make_images: images::make,
     ..Plan::named("sessions")
 });

@@ -26,7 +26,7 @@ fn without_memfd_secret_an_inhibitor_is_held_and_an_orderly_end_leaves_nothing()
             let (level, reason) = memory_finding(lab, "as-tester");
             assert!(level == "exposed" && reason.contains("Nothing stops hibernation"), "{reason}");
             let (level, reason) = memory_finding(lab, "");
-            assert!(level == "scrubbed" && reason.contains("inhibitor"), "{reason}");
+            assert!(level == "exposed" && reason.contains("inhibitor"), "{reason}");
 
             let locks = "systemd-inhibit --list | grep -c Lacuna || :";
             let trial = Trial::start(lab, LACUNA, false);

@@ -21,9 +21,6 @@ pub struct BlockMap {
 }
 
 impl BlockMap {
-    /// Enough for 280 GiB of writes.
-    const MAX_BYTES: usize = 2 << 30;
-
     pub fn slot_of(&self, block: u64) -> Option<Slot> {
         let leaf = self.leaves.get(&(block / LEAF_BLOCKS as u64))?;
         Some(leaf[to_usize(block) % LEAF_BLOCKS]).filter(|&slot| slot != NO_SLOT)
@@ -33,9 +30,9 @@ impl BlockMap {
         self.slots
     }
 
-    pub fn is_full(&self) -> bool {
+    pub fn bytes(&self) -> usize {
         const LEAF_BYTES: usize = size_of::<[Slot; LEAF_BLOCKS]>() + 64;
-        self.leaves.len() * LEAF_BYTES + self.slots as usize * size_of::<Seal>() > Self::MAX_BYTES
+        self.leaves.len() * LEAF_BYTES + self.slots as usize * size_of::<Seal>()
     }
 
     pub fn seal(&self, slot: Slot) -> &Seal {

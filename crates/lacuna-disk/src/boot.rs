@@ -63,8 +63,18 @@ fn inspect_partitions(disk: &mut dyn Disk) -> Result<Layout> {
     if !mbr.ends_with(&[0x55, 0xaa]) {
         return Ok(Layout::default());
     }
-    let code = &mbr[..440];
-    let mut efi_partition = mbr[446..510].chunks_exact(16).any(|entry| entry[4] == 0xef);
+    let (code, entries) = (&mbr[..440], mbr[446..510].as_chunks::<16>().0);
+    let sectors = disk.size() / SECTOR;
+    let check_end =
+        |end: u64| if end > sectors { Err(Error::Truncated("a partition")) } else { Ok(()) };
+    // A file system's own boot sector has code where the table would be.
+    if entries.iter().all(|entry| entry[0] & 0x7f == 0) {
+        const UNUSED_OR_PROTECTIVE: [u8; 2] = [0x00, 0xee];
+        for entry in entries.iter().filter(|entry| !UNUSED_OR_PROTECTIVE.contains(&entry[4])) {
+            check_end(u64::from(le32(&entry[..], 8)) + u64::from(le32(&entry[..], 12)))?;
+        }
+    }
+    let mut efi_partition = entries.iter().any(|entry| entry[4] == 0xef);
     let mut bios_loader = code.windows(4).any(|text| text == b"GRUB");
 
     let gpt: [u8; 92] = read(disk, SECTOR)?;
@@ -76,6 +86,9 @@ fn inspect_partitions(disk: &mut dyn Disk) -> Result<Layout> {
         for index in 0..le32(&gpt, 80).min(128) {
             let offset = table.saturating_add(u64::from(index) * u64::from(entry_size));
             let entry: [u8; 56] = read(disk, offset)?;
+            if entry[..16] != [0; 16] {
+                check_end(le64(&entry, 40).saturating_add(1))?;
+            }
             efi_partition |= entry.starts_with(EFI_SYSTEM);
             bios_loader |= entry.starts_with(BIOS_BOOT) || le64(&entry, 48) & LEGACY_BOOTABLE != 0;
         }

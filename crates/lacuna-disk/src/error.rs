@@ -43,7 +43,9 @@ pub enum Error {
     OutOfRange,
     #[error("the scratch disk is full; free some space, or use --scratch DIR for the next session")]
     ScratchFull,
-    #[error("the session has written more than its block map can hold")]
+    #[error(
+        "the map of its writes has outgrown the RAM that the host could spare; lower --memory for the next session"
+    )]
     MapFull,
     #[error("the scratch disk failed: {0}")]
     Scratch(io::Error),

@@ -11,7 +11,7 @@ mod qcow2;
 
 pub use error::{Error, OpenError, Result};
 pub use image::{MAX_CHAIN, OpenBacking, open};
-pub use overlay::Overlay;
+pub use overlay::{Limits, Overlay};
 
 pub const SECTOR: u64 = 512;
 

@@ -3,7 +3,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 
 use lacuna_channel::{Context, Seal};
-use lacuna_erase::{PageBuffer, to_usize};
+use lacuna_erase::{PageBuffer, registers, to_usize};
 
 use crate::block_map::{BlockMap, Slot};
 use crate::{Disk, Error, Result, clip};
@@ -12,22 +12,34 @@ const BLOCK: usize = 4096;
 const BLOCK_BYTES: u64 = BLOCK as u64;
 const BATCH: usize = 32;
 
+/// How far an overlay may grow.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub scratch_bytes: u64,
+    /// The block map takes 7 MiB for each GiB written in long runs, and up to 86 MiB if scattered.
+    pub map_bytes: u64,
+}
+
+impl Limits {
+    pub const NONE: Self = Self { scratch_bytes: u64::MAX, map_bytes: u64::MAX };
+}
+
 /// A writable disk over one that is only read. Writes are encrypted, block by block, into a scratch
 /// file, which holds nothing else: the key, the nonces, the tags and the map stay in memory.
 pub struct Overlay {
     base: Box<dyn Disk>,
     scratch: File,
-    capacity: u64,
+    limits: Limits,
     cipher: Context,
     map: BlockMap,
     staging: PageBuffer,
 }
 
 impl Overlay {
-    /// `scratch` is empty, and may grow to `capacity` bytes.
-    pub fn new(base: Box<dyn Disk>, scratch: File, capacity: u64) -> io::Result<Self> {
+    /// `scratch` is empty.
+    pub fn new(base: Box<dyn Disk>, scratch: File, limits: Limits) -> io::Result<Self> {
         let (map, staging) = Default::default();
-        Ok(Self { base, scratch, capacity, cipher: Context::generate()?, map, staging })
+        Ok(Self { base, scratch, limits, cipher: Context::generate()?, map, staging })
     }
 
     /// The slot of `first`, and how many of the `wanted` blocks follow it in order: in the scratch
@@ -51,6 +63,7 @@ impl Overlay {
                     for (slot, record) in (first..).zip(part.chunks_exact_mut(BLOCK)) {
                         self.cipher.open(self.map.seal(slot), record)?;
                     }
+                    registers::overwrite();
                 }
             }
             block += count as u64;
@@ -70,6 +83,8 @@ impl Overlay {
             for (seal, record) in seals.iter_mut().zip(staging.chunks_exact_mut(BLOCK)) {
                 *seal = self.cipher.seal(record)?;
             }
+            // The write may sleep, and the kernel would then save round keys with the registers.
+            registers::overwrite();
             // Blocks that landed before a failure have replaced the old ones, and need their seals.
             let (landed, outcome) = write_counted(&self.scratch, first, staging);
             for ((block, slot), seal) in (block..).zip(first..).zip(&seals[..landed / BLOCK]) {
@@ -84,9 +99,9 @@ impl Overlay {
 
     fn room_for(&self, blocks: usize) -> Result<Slot> {
         let first = self.map.next_slot();
-        if self.map.is_full() {
+        if first > Slot::MAX / 2 || self.map.bytes() as u64 > self.limits.map_bytes {
             Err(Error::MapFull)
-        } else if (u64::from(first) + blocks as u64) * BLOCK_BYTES > self.capacity {
+        } else if (u64::from(first) + blocks as u64) * BLOCK_BYTES > self.limits.scratch_bytes {
             Err(Error::ScratchFull)
         } else {
             Ok(first)

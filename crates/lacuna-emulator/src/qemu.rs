@@ -94,7 +94,9 @@ pub fn command(config: Config, ports: Vec<(String, OwnedFd)>, log: &File) -> Res
         "-serial",
         "stdio",
     ]);
-    qemu.args(["-machine", "q35", "-accel", "tcg", "-cpu", "max,la57=off", "-smp", "2"]);
+    qemu.args(["-machine", "q35", "-accel", "tcg", "-smp", "2"]);
+    // With "fast" string instructions, systems copy and clear with ones that QEMU runs byte by byte.
+    qemu.args(["-cpu", "max,la57=off,erms=off,fsrm=off,fsrs=off,fzrm=off,fsrc=off"]);
     qemu.arg("-m").arg(config.memory_mib.to_string());
     qemu.arg("-kernel").arg(system.join("kernel")).arg("-initrd").arg(system.join("initrd"));
     let agent = hex(config.agent.as_os_str().as_bytes());

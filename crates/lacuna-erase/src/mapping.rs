@@ -1,12 +1,13 @@
 #![expect(unsafe_code, reason = "maps and unmaps memory")]
 
 use std::io;
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::ptr::null_mut;
 
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 
-use crate::PAGE;
+use crate::{PAGE, to_usize};
 
 pub(crate) const HUGE_PAGE: usize = 2 << 20;
 
@@ -16,6 +17,7 @@ pub struct Mapping {
     reserved: usize,
     start: *mut u8,
     len: usize,
+    offset: u64,
 }
 
 // SAFETY: a mapping belongs to no thread, and gives out only raw pointers.
@@ -32,7 +34,7 @@ impl Mapping {
                 .cast();
         let after_guard = reservation.wrapping_add(PAGE);
         let start = after_guard.wrapping_add(after_guard.align_offset(align));
-        let mapping = Self { reservation, reserved, start, len };
+        let mapping = Self { reservation, reserved, start, len, offset };
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the range lies inside the reservation, which nothing else uses.
         unsafe {
@@ -49,6 +51,25 @@ impl Mapping {
 
     pub fn size(&self) -> usize {
         self.len
+    }
+
+    pub(crate) fn file_range(&self) -> Range<u64> {
+        self.offset..self.offset + self.len as u64
+    }
+
+    /// Zeroes the mapped pages in a range of the file. Most of a guest's are zero already, and reading
+    /// them is quicker than writing them.
+    pub(crate) fn overwrite(&self, range: Range<u64>) {
+        for at in range.step_by(PAGE).filter(|at| self.file_range().contains(at)) {
+            let page = self.start.wrapping_add(to_usize(at - self.offset) / PAGE * PAGE);
+            // SAFETY: the page is mapped, and nothing else uses it during a wipe.
+            unsafe {
+                let lines = &*page.cast::<[[u64; 32]; PAGE / 256]>();
+                if lines.iter().any(|line| line.iter().fold(0, |bits, word| bits | word) != 0) {
+                    libc::explicit_bzero(page.cast(), PAGE);
+                }
+            }
+        }
     }
 
     /// Backs as much of a still empty mapping with huge pages as the host can give.

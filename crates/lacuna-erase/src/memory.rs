@@ -1,12 +1,12 @@
-use std::io::{self, IoSlice};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use rustix::fs::{
     FallocateFlags, MemfdFlags, SealFlags, SeekFrom, fallocate, fcntl_add_seals, fstat, ftruncate,
     memfd_create, seek,
 };
-use rustix::io::{Errno, pwritev, retry_on_intr};
+use rustix::io::{Errno, retry_on_intr};
 
 use crate::mapping::HUGE_PAGE;
 use crate::{Mapping, PAGE, Pinner, to_usize};
@@ -18,6 +18,8 @@ pub struct PrivateMemory {
     file: OwnedFd,
     pinner: Option<Pinner>,
     growth: Mutex<()>,
+    /// Kept for the wipe, which is quicker through page tables that are already filled.
+    guest_ram: OnceLock<Mapping>,
 }
 
 impl PrivateMemory {
@@ -30,7 +32,7 @@ impl PrivateMemory {
 
     /// Takes over memory that another process created. With a pinner, every mapping is pinned.
     pub fn from_parts(file: OwnedFd, pinner: Option<Pinner>) -> Self {
-        Self { file, pinner, growth: Mutex::new(()) }
+        Self { file, pinner, growth: Mutex::new(()), guest_ram: OnceLock::new() }
     }
 
     /// Maps at least `len` new, zeroed bytes. They stay allocated until the wipe.
@@ -38,9 +40,10 @@ impl PrivateMemory {
         self.grow(len, PAGE)
     }
 
-    /// Like [`PrivateMemory::map`], in huge pages where the host has them.
-    pub fn map_guest_ram(&self, len: usize) -> io::Result<Mapping> {
-        self.grow(len, HUGE_PAGE)
+    /// Like [`PrivateMemory::map`], in huge pages where the host has them. It works once.
+    pub fn map_guest_ram(&self, len: usize) -> io::Result<&Mapping> {
+        self.guest_ram.set(self.grow(len, HUGE_PAGE)?).map_err(|_| Errno::EXIST)?;
+        Ok(self.guest_ram.get().ok_or(Errno::EXIST)?)
     }
 
     fn grow(&self, len: usize, align: usize) -> io::Result<Mapping> {
@@ -62,7 +65,8 @@ impl PrivateMemory {
         Ok(fstat(&self.file)?.st_size.unsigned_abs())
     }
 
-    /// Overwrites every page that exists with zeros, and only then frees them.
+    /// Overwrites every page that exists with zeros, and only then frees them. Nothing else uses the
+    /// memory any more.
     pub fn wipe(&self) -> io::Result<()> {
         self.overwrite()?;
         let size = self.size()?;
@@ -82,17 +86,27 @@ impl PrivateMemory {
             };
             let end = seek(&self.file, SeekFrom::Hole(position))?;
             while position < end {
-                position += self.write_zeros(position, to_usize(end - position))? as u64;
+                position = self.overwrite_from(position, end)?;
             }
         }
     }
 
-    /// A write needs no page tables, so it is as fast in a process that never mapped the memory.
-    fn write_zeros(&self, offset: u64, at_most: usize) -> rustix::io::Result<usize> {
-        static ZEROS: [u8; 4 * PAGE] = [0; 4 * PAGE];
-        let pieces = [IoSlice::new(&ZEROS[..at_most.min(ZEROS.len())]); 128];
-        let count = (at_most / ZEROS.len()).clamp(1, pieces.len());
-        retry_on_intr(|| pwritev(&self.file, &pieces[..count], offset))
+    /// Overwrites the start of a range that has no hole, and returns where it stopped.
+    fn overwrite_from(&self, start: u64, end: u64) -> io::Result<u64> {
+        const WINDOW: u64 = 16 << 20;
+        let window;
+        let mapping = match self.guest_ram.get() {
+            Some(ram) if ram.file_range().contains(&start) => ram,
+            _ => {
+                let base = start - start % HUGE_PAGE as u64;
+                let len = to_usize(WINDOW.min(end - base));
+                window = Mapping::new(self.file.as_fd(), base, len, HUGE_PAGE)?;
+                &window
+            }
+        };
+        let end = end.min(mapping.file_range().end);
+        mapping.overwrite(start..end);
+        Ok(end)
     }
 }
 
@@ -111,7 +125,8 @@ mod tests {
 
     fn with_marks(offsets: &[u64]) -> (PrivateMemory, File) {
         let memory = PrivateMemory::create().unwrap();
-        drop(memory.map(64 << 20).unwrap());
+        drop(memory.map(32 << 20).unwrap());
+        memory.map_guest_ram(32 << 20).unwrap();
         let file = File::from(memory.file.try_clone().unwrap());
         for &offset in offsets {
             file.write_all_at(&[0xa5; 5 * PAGE], offset).unwrap();
@@ -121,7 +136,9 @@ mod tests {
 
     #[test]
     fn overwriting_zeroes_each_page_in_place_and_adds_none() {
-        let (memory, file) = with_marks(&[0, 9_000_001, (64 << 20) - 5 * PAGE as u64]);
+        let (memory, file) =
+            with_marks(&[0, 9_000_001, (32 << 20) - 100, (64 << 20) - 5 * PAGE as u64]);
+        file.write_all_at(&[1], (21 << 20) - 1).unwrap();
         let blocks = file.metadata().unwrap().blocks();
         memory.overwrite().unwrap();
         assert_eq!(file.metadata().unwrap().blocks(), blocks);

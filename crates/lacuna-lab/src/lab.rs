@@ -114,6 +114,7 @@ impl Lab {
 
     /// Starts a script, as root.
     pub fn spawn(&self, script: &str) -> Process<'_> {
+        crate::process::trace(script);
         let environment = [
             ("PATH", "/lab/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
             ("STATE", STATE),

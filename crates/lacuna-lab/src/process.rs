@@ -1,3 +1,4 @@
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use lacuna_emulator::{Event, Job};
@@ -31,12 +32,24 @@ fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).replace('\r', "")
 }
 
+/// The test harness shows these lines when a test fails, or with `--nocapture`.
+pub(crate) fn trace(step: &str) {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let first_line = step.trim().lines().next().unwrap_or_default();
+    eprintln!(
+        "[{:6.1}] {:.100}",
+        START.elapsed().as_secs_f64(),
+        first_line.escape_debug().to_string()
+    );
+}
+
 impl<'a> Process<'a> {
     pub(crate) fn new(lab: &'a Lab, lane: usize, job: Job<'a>) -> Self {
         Self { lab, lane, job, output: Vec::new(), seen: 0, errors: Vec::new(), status: None }
     }
 
     pub fn send(&self, input: &str) {
+        trace(input);
         self.job.input().unwrap().send(input.as_bytes()).unwrap();
     }
 

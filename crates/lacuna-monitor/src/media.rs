@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use lacuna_disk::boot::{self, Layout};
-use lacuna_disk::{Disk, Error, OpenError, Overlay};
+use lacuna_disk::{Disk, Error, Limits, OpenError, Overlay};
 use lacuna_protocol::{ImageFacts, MonitorLink, Order, Report, Scratch};
 
 pub struct Image {
@@ -59,9 +59,14 @@ impl Image {
         if self.optical {
             return Ok(Drives { disk: None, cdrom: watched(self.disk) });
         }
-        let Scratch { file, capacity } = scratch.context("the warden gave no scratch file")?;
-        let overlay = Overlay::new(self.disk, file.into_file()?, capacity)
-            .context("cannot make the disk's key")?;
+        let Scratch { file, capacity, map_bytes } =
+            scratch.context("the warden gave no scratch file")?;
+        let overlay = Overlay::new(
+            self.disk,
+            file.into_file()?,
+            Limits { scratch_bytes: capacity, map_bytes },
+        )
+        .context("cannot make the disk's key")?;
         Ok(Drives { disk: watched(Box::new(overlay)), cdrom: None })
     }
 }

@@ -16,7 +16,11 @@ use crate::supervisor::{Mailbox, Supervisor};
 use crate::threads::{self, Thread};
 
 /// When it returns, every other thread has ended and every device is dropped.
-pub fn run(link: &Arc<MonitorLink>, memory: &PrivateMemory, signals: &SignalFd) -> Result<Ending> {
+pub fn run(
+    link: &Arc<MonitorLink>,
+    memory: &'static PrivateMemory,
+    signals: &SignalFd,
+) -> Result<Ending> {
     let mut image = None;
     let order = loop {
         match link.receive()? {

@@ -64,6 +64,8 @@ pub enum Boot {
 pub struct Scratch {
     pub file: Descriptor,
     pub capacity: u64,
+    /// How much memory the map of its blocks may take.
+    pub map_bytes: u64,
 }
 
 /// From the monitor to the warden.

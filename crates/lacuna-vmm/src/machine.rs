@@ -36,7 +36,7 @@ pub struct Machine {
 
 impl Machine {
     /// Each of the vCPUs needs a thread before [`Machine::boot`].
-    pub fn new(config: Config, memory: &PrivateMemory) -> Result<(Self, Vec<Vcpu>)> {
+    pub fn new(config: Config, memory: &'static PrivateMemory) -> Result<(Self, Vec<Vcpu>)> {
         let Config { kvm, memory_bytes, cpus, boot, disk, cdrom } = config;
         let vm = Arc::new(Vm::new(kvm)?);
         let model = Model::prepare(&vm)?;

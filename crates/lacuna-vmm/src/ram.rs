@@ -15,10 +15,8 @@ pub fn ranges(size: u64) -> Vec<Range<u64>> {
     both.into_iter().filter(|range| !range.is_empty()).collect()
 }
 
-/// Lays a mapping out over `ranges`. It stays mapped for the rest of the process, because every
-/// device holds a copy of the result.
-pub fn place(mapping: Mapping, ranges: &[Range<u64>]) -> Result<GuestMemory> {
-    let mapping = std::mem::ManuallyDrop::new(mapping);
+/// Lays a mapping out over `ranges`. Every device holds a copy of the result, so it is never unmapped.
+pub fn place(mapping: &'static Mapping, ranges: &[Range<u64>]) -> Result<GuestMemory> {
     let mut regions = Vec::new();
     let mut offset = 0;
     for range in ranges {

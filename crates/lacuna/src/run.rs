@@ -8,6 +8,7 @@ use anyhow::{Result, bail, ensure};
 use lacuna_emulator::recipe::{EMULATED_HOST, STARTER, STARTER_CMDLINE};
 use lacuna_monitor::console::{SavedTerminal, undo_guest_modes};
 use lacuna_protocol::{Boot, Descriptor, ImageFacts, Machine};
+use rustix::fs::{Mode, OFlags};
 
 use crate::host::capacity::Capacity;
 use crate::host::protection::Protection;
@@ -61,16 +62,18 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     if !options.in_emulated_host {
         introduce(options, &findings, chain.as_ref(), scratch.as_ref());
     }
+    let memory = Size { mib: details.memory_mib };
     let machine = Machine {
         kvm,
-        memory_bytes: Size { mib: details.memory_mib }.bytes(),
+        memory_bytes: memory.bytes(),
         cpus: details.cpus,
         boot,
         scratch: scratch.map(|scratch| lacuna_protocol::Scratch {
             file: Descriptor::new(scratch.file),
             capacity: scratch.capacity,
+            map_bytes: Capacity::of_host().for_block_map(memory).bytes(),
         }),
-        console_input: Descriptor::copy_of(std::io::stdin())?,
+        console_input: console_input()?,
         console_output: Descriptor::copy_of(std::io::stdout())?,
     };
     at_console(|_| warden.run(machine, &Announcement::new(details)?))
@@ -183,6 +186,19 @@ fn introduce(
     } else {
         format!("not sealed: {summary} (see `lacuna doctor`).{escape}")
     });
+}
+
+/// Another program can take a key between the monitor's poll and its read, as in `lacuna run | less`.
+/// So a terminal is opened anew, where that is allowed, with a flag that the shell's copy must not get.
+fn console_input() -> std::io::Result<Descriptor> {
+    let input = std::io::stdin();
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let reopen = || rustix::fs::open("/proc/self/fd/0", flags, Mode::empty()).ok();
+    input
+        .is_terminal()
+        .then(reopen)
+        .flatten()
+        .map_or_else(|| Descriptor::copy_of(input), |own| Ok(Descriptor::new(own)))
 }
 
 /// Runs a session, and puts the terminal back however it ends.

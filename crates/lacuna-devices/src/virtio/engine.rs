@@ -1,5 +1,7 @@
 //! Takes requests from a device's rings, and gives them to its logic.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use virtio_queue::{Queue, QueueOwnedT, QueueState, QueueT};
 
 use super::{Device, Malformed, Request};
@@ -54,14 +56,15 @@ impl Engine {
     }
 
     /// Serves at most one request. After an error the engine is stopped.
-    pub fn step(&mut self, index: usize) -> Result<Step, Malformed> {
-        self.serve_next(index).inspect_err(|_| self.reset())
+    pub fn step(&mut self, index: usize, paused: &AtomicBool) -> Result<Step, Malformed> {
+        self.serve_next(index, paused).inspect_err(|_| self.reset())
     }
 
-    fn serve_next(&mut self, index: usize) -> Result<Step, Malformed> {
+    fn serve_next(&mut self, index: usize, paused: &AtomicBool) -> Result<Step, Malformed> {
         let memory = &self.memory;
         let queue = self.queues.get_mut(index).filter(|queue| queue.ready());
-        let Some(queue) = queue.filter(|_| self.device.serves(index)) else {
+        let is_paused = || paused.load(Ordering::Acquire);
+        let Some(queue) = queue.filter(|_| self.device.serves(index) && !is_paused()) else {
             return Ok(Step::Idle);
         };
         let Some(chain) = queue.iter(memory)?.next() else {
@@ -70,7 +73,12 @@ impl Engine {
             return Ok(if more { Step::Served { interrupt: false } } else { Step::Idle });
         };
         let head = chain.head_index();
-        let written = self.device.serve(index, Request::new(memory, chain)?)?;
+        let written = self.device.serve(index, Request::new(memory, chain, paused)?)?;
+        if is_paused() {
+            // It may have been cut short, so it is served again after the pause.
+            queue.go_to_previous_position();
+            return Ok(Step::Idle);
+        }
         queue.add_used(memory, head, u32::try_from(written).map_err(|_| Malformed)?)?;
         Ok(Step::Served { interrupt: queue.needs_notification(memory)? })
     }

@@ -95,10 +95,7 @@ impl Function {
     }
 
     fn serve_one(&self, queue: usize) -> bool {
-        let mut engine = self.engine.lock();
-        let step =
-            if self.paused.load(Ordering::Acquire) { Ok(Step::Idle) } else { engine.step(queue) };
-        drop(engine);
+        let step = self.engine.lock().step(queue, &self.paused);
         match step {
             Ok(Step::Served { interrupt: true }) => self.registers.lock().announce_used(queue),
             Err(Malformed) => self.registers.lock().announce_failure(),

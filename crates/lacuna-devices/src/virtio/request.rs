@@ -1,4 +1,5 @@
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use lacuna_disk::Disk;
 use lacuna_erase::PageBuffer;
@@ -25,8 +26,9 @@ impl<'a> Request<'a> {
     pub fn new(
         memory: &'a GuestMemory,
         chain: DescriptorChain<&GuestMemory>,
+        paused: &'a AtomicBool,
     ) -> Result<Self, Malformed> {
-        let mut request = Self { input: Buffers::default(), output: Buffers::default() };
+        let mut request = Self { input: Buffers::new(paused), output: Buffers::new(paused) };
         let mut complete = false;
         for descriptor in chain.take(QUEUE_SIZE.into()) {
             let side =
@@ -43,13 +45,18 @@ impl<'a> Request<'a> {
 }
 
 /// Scattered guest memory, used up from the front.
-#[derive(Default)]
 pub struct Buffers<'a> {
     slices: VecDeque<VolatileSlice<'a>>,
     len: usize,
+    /// Cuts a transfer short. One request can ask for gigabytes, and must not delay the wipe.
+    paused: &'a AtomicBool,
 }
 
 impl<'a> Buffers<'a> {
+    fn new(paused: &'a AtomicBool) -> Self {
+        Self { slices: VecDeque::new(), len: 0, paused }
+    }
+
     pub fn len(&self) -> usize {
         self.len
     }
@@ -81,7 +88,7 @@ impl<'a> Buffers<'a> {
     }
 
     pub fn split_front(&mut self, len: usize) -> Result<Self, Malformed> {
-        let mut front = Self::default();
+        let mut front = Self::new(self.paused);
         self.consume(len, |_, slice| front.push(slice))?;
         Ok(front)
     }
@@ -111,14 +118,14 @@ impl<'a> Buffers<'a> {
         mut offset: u64,
         bounce: &mut PageBuffer,
     ) -> bool {
-        while self.len > 0 {
+        while self.len > 0 && !self.paused.load(Ordering::Acquire) {
             let chunk = bounce.at_least(self.len.min(CHUNK));
             if disk.read_at(offset, chunk).is_err() {
                 return false;
             }
             offset += self.write(chunk) as u64;
         }
-        true
+        self.len == 0
     }
 
     /// Writes all the buffers to a disk. Returns whether that worked.
@@ -128,13 +135,13 @@ impl<'a> Buffers<'a> {
         mut offset: u64,
         bounce: &mut PageBuffer,
     ) -> bool {
-        while self.len > 0 {
+        while self.len > 0 && !self.paused.load(Ordering::Acquire) {
             let chunk = bounce.at_least(self.len.min(CHUNK));
             if self.read(chunk).is_err() || disk.write_at(offset, chunk).is_err() {
                 return false;
             }
             offset += chunk.len() as u64;
         }
-        true
+        self.len == 0
     }
 }

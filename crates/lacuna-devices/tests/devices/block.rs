@@ -1,5 +1,9 @@
+use std::sync::mpsc;
+use std::time::Duration;
+
 use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::DISK_SLOT;
+use lacuna_disk::Disk;
 
 use crate::{BAD_OFFSET, READ, WRITE, guest};
 
@@ -57,4 +61,39 @@ fn a_flush_succeeds_and_an_unknown_request_is_unsupported() {
     let (guest, mut driver) = started();
     assert_eq!(driver.call_block(&guest, 4, 0, &[]), Some(0));
     assert_eq!(driver.call_block(&guest, 99, 0, &[]), Some(2));
+}
+
+/// Reports each read, and takes a while over it.
+struct SlowDisk(mpsc::Sender<()>);
+
+impl Disk for SlowDisk {
+    fn size(&self) -> u64 {
+        1 << 40
+    }
+
+    fn read_at(&mut self, _: u64, _: &mut [u8]) -> lacuna_disk::Result<()> {
+        let _ = self.0.send(()).map(|()| std::thread::sleep(Duration::from_millis(100)));
+        Ok(())
+    }
+}
+
+#[test]
+fn a_pause_cuts_a_huge_request_short_and_it_is_served_whole_afterwards() {
+    let (reports, reads) = mpsc::channel();
+    let guest = Guest::new(Some(Box::new(SlowDisk(reports))), None);
+    let mut driver = Virtio::start(&guest, DISK_SLOT, 0);
+    driver.submit_block(&guest, READ, 0, &[(FREE, 16 << 20, true); 8]);
+    std::thread::scope(|scope| {
+        scope.spawn(|| guest.run_devices());
+        reads.recv().unwrap();
+        guest.board.pause();
+    });
+    assert_eq!(driver.used(&guest), None);
+    drop(reads);
+    guest.board.resume();
+    guest.run_devices();
+    assert_eq!(
+        (driver.block_status(&guest), driver.used(&guest)),
+        (Some(0), Some((128 << 20) + 1))
+    );
 }

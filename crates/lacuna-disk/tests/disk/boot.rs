@@ -68,3 +68,12 @@ fn a_truncated_iso_is_refused() {
     let cut = layout_of(&format!("{}; truncate -s 40k image", iso("")));
     assert!(matches!(cut, Err(Error::Truncated(_))));
 }
+
+#[test]
+fn a_raw_disk_that_ends_within_a_partition_is_refused() {
+    for label in ["dos", "gpt"] {
+        let cut =
+            layout_of(&format!("printf 'label: {label}\\n,' | sfdisk image; truncate -s 5M image"));
+        assert!(matches!(cut, Err(Error::Truncated(_))), "{label}");
+    }
+}

@@ -13,6 +13,8 @@ pub enum Filter {
     Text,
     AfterEscape,
     AfterLead,
+    /// Within a character, with this many bytes to come.
+    InCharacter(u32),
     InString,
 }
 
@@ -32,10 +34,19 @@ impl Filter {
             (Self::InString, BELL) => Self::Text,
             (Self::InString, ..=0x09 | 0x0b..) => Self::InString,
             (_, C1_LEAD) => Self::AfterLead,
+            (_, 0xc3..=0xf4) => {
+                passed.push(byte);
+                Self::InCharacter(byte.leading_ones() - 1)
+            }
+            (Self::InCharacter(left @ 1..), 0x80..=0xbf) => {
+                passed.push(byte);
+                Self::InCharacter(left - 1)
+            }
             // OSC, DCS, SOS, PM, APC, and the title sequence of screen and tmux.
             (Self::AfterEscape, b']' | b'P' | b'X' | b'^' | b'_' | b'k') => Self::InString,
-            // A string's terminator; and the full reset, with which SeaBIOS would clear the scrollback.
-            (Self::AfterEscape, b'\\' | b'c') | (Self::AfterLead, 0x80..=0x9f) => Self::Text,
+            // A string's terminator; the full reset, with which SeaBIOS would clear the scrollback;
+            // the switch away from UTF-8; and the C1 controls.
+            (Self::AfterEscape, b'\\' | b'c' | b'%') | (_, 0x80..=0x9f) => Self::Text,
             (Self::AfterEscape, b' '..=b'~') => Self::pass(&[ESC, byte], passed),
             (Self::AfterLead, 0xa0..=0xbf) => Self::pass(&[C1_LEAD, byte], passed),
             // An escape before anything else is dropped: a terminal would go on waiting after it.
@@ -74,6 +85,12 @@ mod tests {
         assert_eq!(filtered("\u{9d}0;x\x07"), "0;x\x07");
         assert_eq!(filtered("\x1b\0]0;x\x07"), "\0]0;x\x07");
         assert_eq!(filtered("\x1b\x1b\\]0;x\x07"), "]0;x\x07");
+    }
+
+    #[test]
+    fn the_terminal_stays_in_utf_8_and_gets_no_bare_control() {
+        assert_eq!(Filter::default().apply(b"\x1b%@\x9d0;x"), b"@0;x");
+        assert_eq!(filtered("\u{275d}\u{1f600}"), "\u{275d}\u{1f600}");
     }
 
     #[test]

@@ -40,7 +40,7 @@ const EVERY_THREAD: &[i64] = &[
     libc::SYS_write,
 ];
 
-const WIPER: &[i64] = &[libc::SYS_fallocate, libc::SYS_lseek, libc::SYS_pwritev];
+const WIPER: &[i64] = &[libc::SYS_fallocate, libc::SYS_lseek];
 const DEVICE: &[i64] =
     &[libc::SYS_getrandom, libc::SYS_pread64, libc::SYS_pwrite64, libc::SYS_read];
 const VCPU: &[i64] = &[libc::SYS_ppoll, libc::SYS_timerfd_settime];

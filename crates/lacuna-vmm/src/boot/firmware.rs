@@ -33,7 +33,7 @@ impl Firmware {
             "the firmware has an impossible size; reinstall its package"
         );
         let rom = crate::ram::place(
-            memory.map(to_usize(len))?,
+            Box::leak(Box::new(memory.map(to_usize(len))?)),
             std::slice::from_ref(&(ROM_END - len..ROM_END)),
         )?;
         Ok(Self { files, len, rom, shadowed })

@@ -6,6 +6,7 @@ use kvm_bindings::{CpuId, KVM_CPUID_FLAG_SIGNIFCANT_INDEX, kvm_cpuid_entry2};
 
 const FEATURES: u32 = 1;
 const CACHES: u32 = 4;
+const MORE_FEATURES: u32 = 7;
 const PERFORMANCE: u32 = 0xa;
 const TOPOLOGY: u32 = 0xb;
 const XSAVE: u32 = 0xd;
@@ -16,6 +17,11 @@ const AMD_SVM: u32 = 0x8000_000a;
 const AMD_CACHES: u32 = 0x8000_001d;
 const AMD_TOPOLOGY: u32 = 0x8000_001e;
 const AMD_PERFORMANCE: u32 = 0x8000_0022;
+
+/// A process must ask for AMX, and this one does not. Older kernels offer part of it all the same,
+/// and then refuse the guest's XCR0.
+const AMX_COMPONENTS: u32 = 0b11 << 17;
+const AMX_FEATURES: u32 = 0b1101 << 22;
 
 fn leaf(cpuid: &CpuId, function: u32) -> kvm_cpuid_entry2 {
     let found =
@@ -28,9 +34,13 @@ pub fn address_limit(supported: &CpuId) -> u64 {
     1 << (leaf(supported, SIZES).eax & 0xff).clamp(36, 52)
 }
 
+pub fn is_intel(supported: &CpuId) -> bool {
+    leaf(supported, 0).ebx.to_le_bytes() == *b"Genu"
+}
+
 /// The register sets that XSAVE can hold, as a mask.
 pub fn xsave_components(supported: &CpuId) -> u32 {
-    leaf(supported, XSAVE).eax
+    leaf(supported, XSAVE).eax & !AMX_COMPONENTS
 }
 
 pub fn for_vcpu(supported: &CpuId, id: u8, count: u8) -> Result<CpuId> {
@@ -56,6 +66,8 @@ pub fn for_vcpu(supported: &CpuId, id: u8, count: u8) -> Result<CpuId> {
                 entry.edx = entry.edx & !SEVERAL_CORES | if count > 1 { SEVERAL_CORES } else { 0 };
             }
             CACHES if entry.eax != 0 => entry.eax = sharing(entry.eax) | (count - 1) << 26,
+            MORE_FEATURES if entry.index == 0 => entry.edx &= !AMX_FEATURES,
+            XSAVE if entry.index == 0 => entry.eax &= !AMX_COMPONENTS,
             AMD_CACHES => entry.eax = sharing(entry.eax),
             TOPOLOGY | TOPOLOGY_2 => {
                 if entry.index == 0 {

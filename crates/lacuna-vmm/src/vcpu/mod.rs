@@ -81,9 +81,10 @@ impl Model {
         ) {
         }
         vmm_sys_util::signal::register_signal_handler(KICK as libc::c_int, only_interrupt)?;
-        msr::install_filter(vm)?;
         let supported = vm.kvm.get_supported_cpuid(KVM_MAX_CPUID_ENTRIES)?;
-        Ok(Self { supported, known_msrs: vm.kvm.get_msr_index_list()?.as_slice().to_vec() })
+        let known_msrs = vm.kvm.get_msr_index_list()?.as_slice().to_vec();
+        msr::install_filter(vm, cpuid::is_intel(&supported), &known_msrs)?;
+        Ok(Self { supported, known_msrs })
     }
 
     pub fn address_limit(&self) -> u64 {

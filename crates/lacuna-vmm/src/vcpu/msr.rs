@@ -18,12 +18,12 @@ const STATE: &[RangeInclusive<u32>] = &[
     0x140..=0x140, // MISC_FEATURES_ENABLES
     0x174..=0x176, // SYSENTER
     0x17a..=0x17a, // MCG_STATUS
-    0x1a0..=0x1a0, // MISC_ENABLE
+    MISC_ENABLE..=MISC_ENABLE,
     0x1c4..=0x1c5, // XFD
     0x1fc..=0x1fc, // POWER_CTL
     0x277..=0x277, // PAT
     MTRR_DEFAULT..=MTRR_DEFAULT,
-    0x6a0..=0x6a8,             // CET
+    CET,
     0x6e0..=0x6e0,             // TSC_DEADLINE
     0xd90..=0xd90,             // BNDCFGS
     0xda0..=0xda0,             // XSS
@@ -33,19 +33,12 @@ const STATE: &[RangeInclusive<u32>] = &[
     0xc001_011f..=0xc001_011f, // VIRT_SPEC_CTRL
 ];
 
-/// Handled by KVM: constants, commands, clocks, and registers that a reset covers another way.
+/// Handled by KVM: clocks, and registers that a reset covers another way.
 const OTHERS: &[RangeInclusive<u32>] = &[
     0x10..=0x10,   // TSC
-    0x17..=0x17,   // PLATFORM_ID
     0x1b..=0x1b,   // APIC_BASE
     0x3a..=0x3b,   // FEATURE_CONTROL, TSC_ADJUST
-    0x49..=0x49,   // PRED_CMD
     0x8b..=0x8b,   // microcode revision
-    0xcd..=0xce,   // FSB_FREQ, PLATFORM_INFO
-    0xfe..=0xfe,   // MTRR_CAP
-    0x10a..=0x10b, // ARCH_CAPABILITIES, FLUSH_CMD
-    0x179..=0x179, // MCG_CAP
-    0x198..=0x198, // PERF_STATUS
     0x200..=0x20f, // variable MTRRs
     0x250..=0x250, // fixed MTRRs
     0x258..=0x259,
@@ -56,6 +49,16 @@ const OTHERS: &[RangeInclusive<u32>] = &[
     0xc001_0140..=0xc001_0141, // OSVW
     0xc001_1029..=0xc001_1029, // DE_CFG
 ];
+
+/// PLATFORM_ID, FSB_FREQ, PLATFORM_INFO, MTRR_CAP, ARCH_CAPABILITIES, MCG_CAP and PERF_STATUS.
+const READ_ONLY: &[u32] = &[0x17, 0xcd, 0xce, 0xfe, 0x10a, 0x179, 0x198];
+/// PRED_CMD and FLUSH_CMD.
+const WRITE_ONLY: &[u32] = &[0x49, 0x10b];
+
+// Of the registers above, those that only one vendor's KVM handles, or only a newer one.
+const INTEL_ONLY: &[u32] = &[0x3a, 0xe1, 0x122, 0xd90];
+const AMD_ONLY: &[u32] = &[0xc001_011f, 0xc001_1029];
+const CET: RangeInclusive<u32> = 0x6a0..=0x6a8;
 
 /// Registers that systems use without checking for them. They read as constants, and ignore writes.
 const INERT: &[RangeInclusive<u32>] = &[
@@ -77,6 +80,7 @@ const INERT: &[RangeInclusive<u32>] = &[
 ];
 
 pub const MTRR_DEFAULT: u32 = 0x2ff;
+pub const MISC_ENABLE: u32 = 0x1a0;
 const HWCR: u32 = 0xc001_0015;
 
 /// KVM takes few ranges, so each covers a whole block of registers with a bitmap.
@@ -97,9 +101,17 @@ pub fn inert_value(index: u32) -> Option<u64> {
     listed(INERT, index).then_some(if index == HWCR { TSC_IS_CONSTANT } else { 0 })
 }
 
-fn bitmap(base: u32) -> Vec<u8> {
+/// The registers that may be read, or written, given those that may only be.
+fn allowed(one_way: &[u32], is_intel: bool, known: &[u32]) -> Vec<u32> {
+    let foreign = if is_intel { AMD_ONLY } else { INTEL_ONLY };
+    let all = STATE.iter().chain(OTHERS).cloned().flatten().chain(one_way.iter().copied());
+    all.filter(|index| !foreign.contains(index) && (!CET.contains(index) || known.contains(index)))
+        .collect()
+}
+
+fn bitmap(base: u32, allowed: &[u32]) -> Vec<u8> {
     let mut bitmap = vec![0; BLOCK_SIZE as usize / 8];
-    for index in STATE.iter().chain(OTHERS).cloned().flatten() {
+    for index in allowed {
         if let Some(bit @ 0..BLOCK_SIZE) = index.checked_sub(base) {
             bitmap[bit as usize / 8] |= 1 << (bit % 8);
         }
@@ -107,13 +119,22 @@ fn bitmap(base: u32) -> Vec<u8> {
     bitmap
 }
 
-/// Sends every other access to the vCPU's thread.
-pub fn install_filter(vm: &Vm) -> Result<()> {
-    let bitmaps = BLOCKS.map(bitmap);
-    let flags = MsrFilterRangeFlags::READ | MsrFilterRangeFlags::WRITE;
-    let ranges = BLOCKS.into_iter().zip(&bitmaps);
-    let ranges: Vec<_> = ranges
-        .map(|(base, bitmap)| MsrFilterRange { flags, base, msr_count: BLOCK_SIZE, bitmap })
+/// Sends every other access to the vCPU's thread. `known` is KVM's list of its registers.
+pub fn install_filter(vm: &Vm, is_intel: bool, known: &[u32]) -> Result<()> {
+    let ways = [(MsrFilterRangeFlags::READ, READ_ONLY), (MsrFilterRangeFlags::WRITE, WRITE_ONLY)];
+    let bitmaps = ways.map(|(flags, one_way)| {
+        let allowed = allowed(one_way, is_intel, known);
+        BLOCKS.map(|base| (flags, base, bitmap(base, &allowed)))
+    });
+    let ranges: Vec<_> = bitmaps
+        .iter()
+        .flatten()
+        .map(|&(flags, base, ref bitmap)| MsrFilterRange {
+            flags,
+            base,
+            msr_count: BLOCK_SIZE,
+            bitmap,
+        })
         .collect();
     vm.enable(KVM_CAP_X86_USER_SPACE_MSR, KVM_MSR_EXIT_REASON_FILTER)
         .and_then(|()| Ok(vm.fd.set_msr_filter(MsrFilterDefaultAction::DENY, &ranges)?))
@@ -126,8 +147,14 @@ mod tests {
 
     #[test]
     fn the_bitmaps_hold_each_allowed_register_once() {
-        let bits: u32 = BLOCKS.into_iter().flat_map(bitmap).map(u8::count_ones).sum();
-        assert_eq!(bits as usize, STATE.iter().chain(OTHERS).cloned().flatten().count());
+        for is_intel in [false, true] {
+            let allowed = allowed(READ_ONLY, is_intel, &[]);
+            let bitmaps = BLOCKS.map(|base| bitmap(base, &allowed)).concat();
+            assert_eq!(
+                bitmaps.iter().map(|byte| byte.count_ones() as usize).sum::<usize>(),
+                allowed.len()
+            );
+        }
     }
 
     #[test]

@@ -26,6 +26,8 @@ pub struct PowerOn {
 impl PowerOn {
     /// `known_msrs` is KVM's list of the registers that it has.
     pub fn capture(fd: &VcpuFd, known_msrs: &[u32], xsave_components: u32) -> Result<Self> {
+        // Firmware would set it. Without it, Linux on Intel avoids `rep movs`.
+        const FAST_STRINGS: u64 = 1;
         const PRESENT_COMPONENTS: usize = 512 / 4;
         let mut vectors = fd.get_xsave()?;
         // KVM leaves the old bytes of any component that is marked as absent.
@@ -36,7 +38,11 @@ impl PowerOn {
             known_msrs.iter().chain([&msr::MTRR_DEFAULT]).filter(|&&index| msr::is_state(index))
         {
             let mut one = Msrs::from_entries(&[kvm_msr_entry { index, ..Default::default() }])?;
-            if fd.get_msrs(&mut one)? == 1 && fd.set_msrs(&one)? == 1 {
+            let is_readable = fd.get_msrs(&mut one)? == 1;
+            if index == msr::MISC_ENABLE {
+                one.as_mut_slice()[0].data |= FAST_STRINGS;
+            }
+            if is_readable && fd.set_msrs(&one)? == 1 {
                 msrs.extend(one.as_slice());
             }
         }

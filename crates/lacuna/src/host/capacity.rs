@@ -30,6 +30,11 @@ impl Capacity {
         Self { total: Size::from_bytes(total), obtainable: Size::from_bytes(obtainable) }
     }
 
+    /// Half of what the guest's RAM leaves, so that its writes cannot exhaust the host's memory.
+    pub fn for_block_map(&self, guest: Size) -> Size {
+        Size { mib: (self.obtainable.mib.saturating_sub(guest.mib) / 2).min(2048) }
+    }
+
     pub fn check(&self, wanted: Size) -> Result<()> {
         let Self { total, obtainable } = *self;
         ensure!(

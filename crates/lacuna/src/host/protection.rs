@@ -32,6 +32,7 @@ pub struct Safeguards {
     pub host_has_swap: bool,
     pub hibernation: Hibernation,
     pub freed_pages_are_zeroed: bool,
+    pub dumps_on_crash: bool,
 }
 
 /// It lasts until it is dropped, which is after the wipe.
@@ -63,7 +64,14 @@ impl Protection {
         };
         let config = read(format!("/boot/config-{}", read("/proc/sys/kernel/osrelease").trim()));
         let freed_pages_are_zeroed = zeroes_freed_pages(&read("/proc/cmdline"), &config);
-        let safeguards = Safeguards { pages, host_has_swap, hibernation, freed_pages_are_zeroed };
+        let dumps_on_crash = read("/sys/kernel/kexec_crash_loaded").trim() == "1";
+        let safeguards = Safeguards {
+            pages,
+            host_has_swap,
+            hibernation,
+            freed_pages_are_zeroed,
+            dumps_on_crash,
+        };
         Self { safeguards, udmabuf, secret, _inhibitor: inhibitor }
     }
 }

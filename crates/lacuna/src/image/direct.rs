@@ -2,20 +2,27 @@
 //! Several file systems accept that flag and use the cache all the same.
 #![expect(unsafe_code, reason = "FIEMAP has no safe wrapper")]
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{
-    AtFlags, FileType, OFlags, StatxAttributes, StatxFlags, fcntl_getfl, fcntl_setfl, fstatfs,
-    statx,
+    AtFlags, Dev, FileType, OFlags, StatxAttributes, StatxFlags, fcntl_getfl, fcntl_setfl, fstatfs,
+    major, makedev, minor, statx,
 };
 
 const UNKNOWN: &str = "is on a file system that is not known to bypass it";
 
 /// Turns on direct reads. The error ends the sentence "…because FILE", and the file is still usable.
 pub fn enable(file: &File) -> Result<(), &'static str> {
-    let status = statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::TYPE | StatxFlags::DIOALIGN)
-        .map_err(|_| UNKNOWN)?;
+    let status = statx(
+        file,
+        "",
+        AtFlags::EMPTY_PATH,
+        StatxFlags::TYPE | StatxFlags::DIOALIGN | StatxFlags::MNT_ID,
+    )
+    .map_err(|_| UNKNOWN)?;
     if status.stx_dio_offset_align.max(status.stx_dio_mem_align) as usize > lacuna_erase::PAGE {
         return Err("is on a disk with sectors larger than 4 KiB");
     }
@@ -24,13 +31,14 @@ pub fn enable(file: &File) -> Result<(), &'static str> {
         .map_err(|_| "is on a file system without O_DIRECT")?;
 
     let is_device = FileType::from_raw_mode(status.stx_mode.into()) == FileType::BlockDevice;
-    let (major, minor) = if is_device {
-        (status.stx_rdev_major, status.stx_rdev_minor)
+    let device = if is_device {
+        device_folder(makedev(status.stx_rdev_major, status.stx_rdev_minor))
+    } else if status.stx_dev_major != 0 {
+        device_folder(makedev(status.stx_dev_major, status.stx_dev_minor))
     } else {
-        (status.stx_dev_major, status.stx_dev_minor)
+        mounted_device(status.stx_mnt_id)
     };
-    let device = std::fs::read_link(format!("/sys/dev/block/{major}:{minor}")).unwrap_or_default();
-    if device.to_string_lossy().contains("/block/loop") {
+    if device.is_some_and(|device| rests_on_a_loop(&device)) {
         return Err("is on a loop device, which reads another file");
     }
     let has = |attribute| status.stx_attributes.contains(attribute);
@@ -44,6 +52,26 @@ pub fn enable(file: &File) -> Result<(), &'static str> {
         libc::BTRFS_SUPER_MAGIC if !has(StatxAttributes::VERITY) => check_btrfs_extents(file),
         _ => Err(UNKNOWN),
     }
+}
+
+fn device_folder(device: Dev) -> Option<PathBuf> {
+    fs::canonicalize(format!("/sys/dev/block/{}:{}", major(device), minor(device))).ok()
+}
+
+/// btrfs gives its files a device number that belongs to no disk.
+fn mounted_device(mount: u64) -> Option<PathBuf> {
+    let mounts = fs::read("/proc/self/mountinfo").ok()?;
+    let mounts = String::from_utf8_lossy(&mounts);
+    let line = mounts.lines().find(|line| line.starts_with(&format!("{mount} ")))?;
+    let source = line.split_once(" - ")?.1.split(' ').nth(1)?;
+    device_folder(fs::metadata(source).ok()?.rdev())
+}
+
+/// Looks through partitions, LUKS, LVM and RAID.
+fn rests_on_a_loop(device: &Path) -> bool {
+    let disk = if device.join("partition").exists() { device.join("..") } else { device.into() };
+    let mut below = fs::read_dir(disk.join("slaves")).into_iter().flatten().flatten();
+    disk.join("loop").exists() || below.any(|entry| rests_on_a_loop(&entry.path()))
 }
 
 /// `struct fiemap`, with room for its extents.

@@ -34,7 +34,8 @@ fn finding(channel: Channel, level: Level, reasons: &[&str], fixes: &[&str]) -> 
 }
 
 fn emulated(channel: Channel) -> Finding {
-    let reason = "With --emulate the session lives in QEMU's ordinary memory, which can be swapped and is not wiped.";
+    let reason = "With --emulate the session lives in QEMU's ordinary memory, which can be \
+        swapped and is not wiped.";
     finding(
         channel,
         Level::Exposed,
@@ -47,7 +48,8 @@ fn memory(safeguards: &Safeguards) -> Finding {
     let mut level = Level::Scrubbed;
     let mut reasons = vec![match safeguards.pages {
         Pages::Pinned => {
-            "The session's memory is pinned, so it is neither swapped nor moved, and it is overwritten at the end."
+            "The session's memory is pinned, so it is neither swapped nor moved, and it is \
+             overwritten at the end."
         }
         Pages::Unswappable => {
             "A cgroup keeps the session's memory out of swap, and it is overwritten at the end. It is \
@@ -74,22 +76,29 @@ fn memory(safeguards: &Safeguards) -> Finding {
         Hibernation::Unavailable => {
             Some("The kernel has no memfd_secret, so keys lie in the same memory.")
         }
-        Hibernation::Inhibited => Some(
-            "The kernel has no memfd_secret, so only a logind inhibitor, which root can override, \
-             stops hibernation from writing the session to disk.",
-        ),
+        Hibernation::Inhibited => {
+            level = Level::Exposed;
+            Some(
+                "Hibernation writes the session to disk. Lacuna holds a logind inhibitor against \
+                 it, but a closed lid, your own desktop and root can each override that.",
+            )
+        }
         Hibernation::Possible => {
             level = Level::Exposed;
             Some("Nothing stops hibernation, which writes the session to disk.")
         }
     });
 
-    if safeguards.freed_pages_are_zeroed {
-        reasons.push("The kernel's own stacks can keep fragments of the guest's registers.");
-    } else {
+    if safeguards.dumps_on_crash {
+        reasons.push("If the host's kernel crashes, kdump can write the session to disk.");
+        fixes.push("Turn kdump off.");
+    }
+    reasons.push("The kernel's own stacks can keep fragments of the guest's registers.");
+    if !safeguards.freed_pages_are_zeroed {
         reasons.push(
-            "If both Lacuna processes are killed at once, the pages keep their bytes until they are \
-             reused. The kernel can also keep fragments of the guest's registers.",
+            "If the monitor is killed or crashes, the kernel frees its saved registers unwiped: the \
+             guest's, and in the middle of a disk request, part of the disk's key. If both Lacuna \
+             processes are killed at once, all the pages keep their bytes until they are reused.",
         );
         fixes.push(
             "Boot the host with init_on_free=1, so that the kernel zeroes pages after a kill.",
@@ -100,7 +109,8 @@ fn memory(safeguards: &Safeguards) -> Finding {
 }
 
 fn disk(cached: Option<&str>, memory: Level) -> Finding {
-    const WRITES: &str = "Writes are encrypted under a key that only the session's memory holds, so the disk is no safer than memory.";
+    const WRITES: &str = "Writes are encrypted under a key that is erased with the session's \
+        memory, so the disk is no safer than memory.";
     const RAISE_MEMORY: &str = "See the fix for memory in `lacuna doctor`.";
     match cached {
         None => finding(
@@ -127,9 +137,8 @@ fn console() -> Finding {
     finding(
         Channel::Console,
         Level::Exposed,
-        &[
-            "The terminal keeps what it shows, and the kernel's terminal and pipe buffers keep what was typed and printed.",
-        ],
+        &["The terminal keeps what it shows, and the kernel's terminal and pipe buffers keep \
+             what was typed and printed."],
         &[
             "Keep secrets off the serial console. To start all the same, name the channels that matter: \
            --require memory=scrubbed --require disk=scrubbed.",
@@ -148,6 +157,7 @@ mod tests {
         host_has_swap: true,
         hibernation: Hibernation::Blocked,
         freed_pages_are_zeroed: true,
+        dumps_on_crash: false,
     };
 
     fn levels(safeguards: Option<Safeguards>, cached: Option<&str>) -> Vec<Level> {
@@ -180,15 +190,15 @@ mod tests {
     }
 
     #[test]
-    fn hibernation_exposes_memory_unless_something_stops_it() {
-        assert_eq!(
-            memory(&Safeguards { hibernation: Hibernation::Possible, ..BEST }).level,
-            Exposed
-        );
-        assert_eq!(
-            memory(&Safeguards { hibernation: Hibernation::Inhibited, ..BEST }).level,
-            Scrubbed
-        );
+    fn hibernation_exposes_memory_unless_the_kernel_rules_it_out() {
+        let level = |hibernation| memory(&Safeguards { hibernation, ..BEST }).level;
+        assert_eq!([Hibernation::Possible, Hibernation::Inhibited].map(level), [Exposed; 2]);
+        assert_eq!(level(Hibernation::Unavailable), Scrubbed);
+    }
+
+    #[test]
+    fn a_crash_kernel_is_named() {
+        assert!(memory(&Safeguards { dumps_on_crash: true, ..BEST }).reason.contains("kdump"));
     }
 
     #[test]
