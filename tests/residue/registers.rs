@@ -22,6 +22,8 @@ fn left_after(lab: &Lab, seed: &str, ending: &str) -> Copies {
     sector.extend(marker.iter().map(|byte| !byte));
     sector.resize(510, 0);
     sector.extend([0x55, 0xaa]);
+    // SeaBIOS boots only a disk that has a whole cylinder.
+    sector.resize(1 << 20, 0);
     std::fs::write(lab.state().join(seed), sector).unwrap();
 
     let mut session = lab.spawn(&format!("lacuna run $STATE/{seed} --memory 32 --cpus 1"));

@@ -3,6 +3,7 @@ use std::io::Write;
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use lacuna_emulator::recipe::{DEBIAN, STARTER};
 use lacuna_emulator::{Config, Drive, EmulatedHost, LANES, STATE, Task, format_ext4};
@@ -24,6 +25,8 @@ pub struct Plan {
     pub kernel_options: &'static str,
     /// Kernel modules that `/emulated/busybox modprobe` can load.
     pub modules: &'static str,
+    /// How long a step may take. It is only there to end a test that hangs.
+    pub patience: Duration,
     /// Fills a folder that becomes `/images`, a disk with 4 KiB sectors.
     pub make_images: fn(&Path),
 }
@@ -36,6 +39,7 @@ impl Plan {
             systemd: false,
             kernel_options: "",
             modules: "",
+            patience: Duration::from_secs(240),
             make_images: |_| {},
         }
     }
@@ -44,6 +48,7 @@ impl Plan {
 pub struct Lab {
     host: EmulatedHost,
     pub(crate) free_lanes: Mutex<Vec<usize>>,
+    pub(crate) patience: Duration,
     state: PathBuf,
     pub(crate) ram: File,
     pub(crate) disk: File,
@@ -96,6 +101,7 @@ impl Lab {
         Self {
             host: host.unwrap(),
             free_lanes: Mutex::new((0..LANES).collect()),
+            patience: plan.patience,
             state,
             ram,
             disk,

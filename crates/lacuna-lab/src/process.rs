@@ -1,13 +1,10 @@
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use lacuna_emulator::{Event, Job};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::Lab;
-
-/// Only there to end a test that hangs: no step comes near it.
-const PATIENCE: Duration = Duration::from_secs(600);
 
 /// A script that runs in the lab.
 pub struct Process<'a> {
@@ -54,7 +51,7 @@ impl<'a> Process<'a> {
     }
 
     fn advance(&mut self, awaited: &str, since: Instant) {
-        let left = Timespec::try_from(PATIENCE.saturating_sub(since.elapsed())).unwrap();
+        let left = Timespec::try_from(self.lab.patience.saturating_sub(since.elapsed())).unwrap();
         let is_due = self.status.is_none()
             && poll(&mut [PollFd::new(&self.job, PollFlags::IN)], Some(&left)) != Ok(0);
         match is_due.then(|| self.job.next_event()) {
