@@ -22,7 +22,8 @@ test-packages:
 
 lint: test-packages build
 	cargo fmt --check
-	cargo clippy --locked --all-targets --test soak -- -D warnings
+	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --test soak -- -D warnings
 	shellcheck -x $(SHELL_SCRIPTS)
 	scripts/lint-kernel-code "$$($(LACUNA) image build minimal)"
 

@@ -38,13 +38,6 @@ pub struct Residue {
 impl Residue {
     pub const NONE: Self =
         Self { of_ram: Copies::NONE, of_writes: Copies::NONE, of_reads: Copies::NONE };
-
-    pub fn outside_ram(&self) -> usize {
-        [self.of_ram, self.of_writes, self.of_reads]
-            .iter()
-            .map(|copies| copies.disk + copies.swap + copies.log)
-            .sum()
-    }
 }
 
 /// A session whose guest holds markers, on a host that has done its worst.
@@ -156,13 +149,14 @@ pub enum Ending<'a> {
 
 pub const POWER_OFF: Ending = Ending::Type("poweroff\n");
 
-/// Freezes both processes first, so that neither sees the other die.
+/// Freezes both processes first, so that neither sees the other die. The kernel takes a moment to free
+/// their memory, and nobody is left to wait for that.
 pub fn kill_both() -> String {
     format!(
         "mkdir -p /sys/fs/cgroup/doomed; cd /sys/fs/cgroup/doomed
         for process in {WARDEN} {MONITOR}; do echo $process >cgroup.procs; done
         echo 1 >cgroup.freeze; until grep -q 'frozen 1' cgroup.events; do sleep 0.1; done
-        echo 1 >cgroup.kill"
+        echo 1 >cgroup.kill; while [ -e /proc/{MONITOR} ] || [ -e /proc/{WARDEN} ]; do sleep 0.1; done"
     )
 }
 

@@ -17,6 +17,11 @@ fn as_user() -> String {
     format!("as-tester \"{LACUNA}\"")
 }
 
+fn outside_ram(residue: &Residue) -> usize {
+    let kinds = [residue.of_ram, residue.of_writes, residue.of_reads];
+    kinds.iter().map(|copies| copies.disk + copies.swap + copies.log).sum()
+}
+
 fn leaves_nothing(ending: Ending, status: u8, huge_pages: bool) {
     LAB.with(|lab| {
         let outcome = Trial::start(lab, &as_user(), huge_pages).end_and_lose_key(ending);
@@ -83,7 +88,7 @@ fn killing_both_at_once_leaves_pages_in_ram_as_doctor_says_but_no_key() {
         );
         let (_, residue) =
             Trial::start(lab, &as_user(), false).end_and_lose_key(Ending::Run(&kill_both()));
-        assert!(residue.of_ram.ram > 0 && residue.outside_ram() == 0, "{residue:?}");
+        assert!(residue.of_ram.ram > 0 && outside_ram(&residue) == 0, "{residue:?}");
     });
 }
 
@@ -104,7 +109,7 @@ fn without_udmabuf_a_scope_keeps_swap_and_disk_clean_and_doctor_names_compaction
             "{reason}"
         );
         let (status, residue) = Trial::start(lab, &as_user(), false).end_and_lose_key(POWER_OFF);
-        assert!(status == 0 && residue.outside_ram() == 0, "{residue:?}");
+        assert!(status == 0 && outside_ram(&residue) == 0, "{residue:?}");
         assert!(residue.of_ram.ram > 0, "compaction left no copy, so the other tests prove little");
         assert_eq!(
             lab.sh(

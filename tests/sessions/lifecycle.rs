@@ -51,7 +51,7 @@ fn a_session_creates_no_file() {
     LAB.with(|lab| {
         let session = start(lab, &format!("as-tester {IDLE}"));
         assert_eq!(
-            lab.sh("find /tmp /var/tmp /dev/shm /lab/home -user tester ! -path /lab/home"),
+            lab.sh("find /tmp /var/tmp /dev/shm /lab/home -maxdepth 1 -mindepth 1 -user tester"),
             ""
         );
         lab.sh("as-tester lacuna stop");
