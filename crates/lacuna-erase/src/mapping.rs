@@ -57,16 +57,18 @@ impl Mapping {
         self.offset..self.offset + self.len as u64
     }
 
-    /// Zeroes the mapped pages in a range of the file. Most of a guest's are zero already, and reading
-    /// them is quicker than writing them.
+    /// Zeroes what is mapped of a range of the file. Much of a guest's RAM is zero already, and is
+    /// only read; the rest is written in large pieces, which processors do several times faster.
     pub(crate) fn overwrite(&self, range: Range<u64>) {
-        for at in range.step_by(PAGE).filter(|at| self.file_range().contains(at)) {
-            let page = self.start.wrapping_add(to_usize(at - self.offset) / PAGE * PAGE);
-            // SAFETY: the page is mapped, and nothing else uses it during a wipe.
+        let [start, end] = [range.start, range.end]
+            .map(|position| to_usize(position.saturating_sub(self.offset)).min(self.len));
+        for at in (start..end).step_by(HUGE_PAGE) {
+            let (piece, len) = (self.start.wrapping_add(at), HUGE_PAGE.min(end - at));
+            // SAFETY: the piece is mapped, and nothing else uses it during a wipe.
             unsafe {
-                let lines = &*page.cast::<[[u64; 32]; PAGE / 256]>();
-                if lines.iter().any(|line| line.iter().fold(0, |bits, word| bits | word) != 0) {
-                    libc::explicit_bzero(page.cast(), PAGE);
+                let mut lines = std::slice::from_raw_parts(piece, len).chunks(256);
+                if lines.any(|line| line.iter().fold(0, |bits, byte| bits | byte) != 0) {
+                    libc::explicit_bzero(piece.cast(), len);
                 }
             }
         }
