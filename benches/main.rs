@@ -9,8 +9,12 @@ use std::time::Instant;
 
 fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let figures: [(&str, fn()); 3] =
-        [("disk", disk::run), ("wipe", wipe::run), ("session", session::run)];
+    let figures: [(&str, fn()); 4] = [
+        ("disk", disk::run),
+        ("wipe", wipe::run),
+        ("start", session::start),
+        ("memory", session::memory),
+    ];
     println!("| work | Lacuna | peer | ratio |\n| --- | --- | --- | --- |");
     for (name, run) in figures {
         if chosen.is_empty() || chosen.iter().any(|word| word == name) {

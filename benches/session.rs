@@ -21,8 +21,10 @@ fn make_images(folder: &Path) {
     );
 }
 
-pub fn run() {
-    SharedLab::new(Plan { make_images, ..Plan::named("bench") }).with(|lab| {
+static LAB: SharedLab = SharedLab::new(Plan { make_images, ..Plan::named("bench") });
+
+pub fn start() {
+    LAB.with(|lab| {
         let time = |command: &str| [seconds(|| assert!(lab.sh(command).contains("Power down")))];
         let (ours, peer) = (
             "lacuna run --cmdline run=true",
@@ -31,7 +33,11 @@ pub fn run() {
         // Once each, to fill the caches.
         let _ = [ours, &peer].map(time);
         compare(7, ["start to power-off of the starter guest"], "s", || time(ours), || time(&peer));
+    });
+}
 
+pub fn memory() {
+    LAB.with(|lab| {
         let rows = ["memory beyond guest RAM, 1 GiB image", "memory beyond guest RAM, 1 TiB image"];
         compare(
             1,
@@ -57,7 +63,8 @@ fn monitor_mib(lab: &Lab, image_gib: u32) -> f64 {
     let command = format!(
         "lacuna run /images/{image_gib}.qcow2 --memory 256 --cpus 2 --kernel $STARTER/kernel --initrd $STARTER/initrd --cmdline 'console=ttyS0 quiet'"
     );
-    let script = r"cd /proc/$(pidof lacuna-monitor); awk '/^Rss(Anon|File)/ { print $2 }' status
+    let script = r"cd /proc/$(pidof lacuna-monitor)
+        awk '/^[0-9a-f]+-/ { name = $6 } /^Rss/ && name !~ /memfd:lacuna/ { print $2 }' smaps
         du -kL $(find fd -lname '/memfd:lacuna *') | cut -f 1";
     mib_at_shell(lab, &command, script) - GUEST_KIB / 1024.0
 }

@@ -63,6 +63,7 @@ pub fn undo_guest_modes() {
         "\x1b[?7h\x1b[?25h",                 // wrapping, and a cursor
         "\x1b[?1l\x1b>\x1b[?2004l",          // ordinary keys and pastes
         "\x1b[?1000l\x1b[?1002l\x1b[?1003l", // no mouse reports
+        "\r\n",                              // and a line of its own for the shell's prompt
     );
     let mut output = io::stdout();
     if output.is_terminal() {
