@@ -56,17 +56,19 @@ pack_initrd() {
     rm -r "$1"
 }
 
-# build_module SOURCE WORK [MAKE-OPTION...]: compiles one file into WORK/module, without warnings.
-build_module() (
+# build_modules SOURCE WORK [MAKE-OPTION...]: compiles a folder that has a Kbuild into WORK/modules,
+# without warnings.
+build_modules() (
     source=$1 work=$2
     shift 2
-    cp -a "$DEBIAN/headers" "$work/"
-    mkdir "$work/module"
-    cp "$source" "$work/module/"
-    echo "obj-m := $(basename "$source" .c).o" >"$work/module/Kbuild"
+    rm -rf "$work/modules"
+    cp -r "$source" "$work/modules"
     tree=$work/headers/src/linux-headers-$(cat "$DEBIAN/release")
-    # The headers' makefile names the place where Debian would install them.
-    sed -i "s| /usr/src/| $work/headers/src/|" "$tree/Makefile"
-    make -s -C "$tree" M="$work/module" W=1 KCFLAGS=-Werror CONFIG_DEBUG_INFO_BTF_MODULES= "$@" \
-        modules >"$work/log" 2>&1 || fail "the module did not compile: $(cat "$work/log")"
+    if [ ! -d "$tree" ]; then
+        cp -a "$DEBIAN/headers" "$work/"
+        # The headers' makefile names the place where Debian would install them.
+        sed -i "s| /usr/src/| $work/headers/src/|" "$tree/Makefile"
+    fi
+    make -s -j "$(nproc)" -C "$tree" M="$work/modules" W=1 KCFLAGS=-Werror CONFIG_DEBUG_INFO_BTF_MODULES= \
+        "$@" modules >"$work/log" 2>&1 || fail "the modules did not compile: $(cat "$work/log")"
 )

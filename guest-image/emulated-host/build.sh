@@ -11,12 +11,12 @@ done
 step "packing busybox and KVM"
 make_root root 9p 9pnet_virtio overlay virtio_blk ext4 crc32c_generic kvm-amd
 
-step "compiling the emulator's workaround for UEFI"
+step "compiling the emulator's workarounds"
 # Kbuild cannot work in a path with spaces, which a home folder may have.
 work=$(mktemp -d /tmp/lacuna-module.XXXXXX)
 trap 'rm -rf "$work"' EXIT
-build_module "$RECIPE/cr8_intercept.c" "$work"
-cp "$work/module/cr8_intercept.ko" root/
+build_modules "$RECIPE" "$work"
+cp "$work/modules/qemu_quirks.ko" root/
 
 install -m 755 "$RECIPE/init" root/init
 pack_initrd root

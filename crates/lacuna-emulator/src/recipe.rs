@@ -45,7 +45,7 @@ pub static STARTER: Recipe = Recipe {
 pub static EMULATED_HOST: Recipe = Recipe {
     name: "emulated-host",
     title: "the emulated host",
-    files: files!("emulated-host": "build.sh", "init", "cr8_intercept.c"),
+    files: files!("emulated-host": "build.sh", "init", "Kbuild", "qemu_quirks.c"),
     base: Some(&DEBIAN),
 };
 
