@@ -1,10 +1,10 @@
 SHELL_SCRIPTS = .ci/run scripts/* tests/images/* guest-image/*.sh guest-image/*/build.sh \
-	guest-image/*/init crates/lacuna-lab/src/*.sh
+	guest-image/*/init kernel-patches/*.sh crates/lacuna-lab/src/*.sh
 LACUNA = $(or $(CARGO_TARGET_DIR),target)/release/lacuna
 # Without hardware virtualization, lacuna itself says that this gives no privacy.
 EMULATE = $(shell grep -qwE 'vmx|svm' /proc/cpuinfo || echo --emulate)
 
-.PHONY: run build test lint soak bench test-packages
+.PHONY: run build install-modules test lint soak bench test-packages
 .NOTPARALLEL:
 
 run:
@@ -16,6 +16,10 @@ run:
 build:
 	@scripts/install-packages run
 	cargo build --release --locked
+
+install-modules:
+	@scripts/install-packages modules
+	kernel-patches/install.sh install
 
 test-packages:
 	@scripts/install-packages run emulate test
@@ -32,6 +36,7 @@ test: lint
 
 # Each of its tests boots a lab of its own, so they take turns.
 soak: test-packages
+	@scripts/install-packages soak
 	cargo test --locked --test soak -- --test-threads 1
 
 bench: test-packages

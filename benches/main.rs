@@ -3,17 +3,19 @@
 
 mod disk;
 mod session;
+mod swap;
 mod wipe;
 
 use std::time::Instant;
 
 fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let figures: [(&str, fn()); 4] = [
+    let figures: [(&str, fn()); 5] = [
         ("disk", disk::run),
         ("wipe", wipe::run),
         ("start", session::start),
         ("memory", session::memory),
+        ("swap", swap::run),
     ];
     println!("| work | Lacuna | peer | ratio |\n| --- | --- | --- | --- |");
     for (name, run) in figures {

@@ -46,6 +46,8 @@ make_root() (
     for module; do
         add_module "$root" "$module"
     done
+    mkdir -p "$root/lib/modules/$(cat "$DEBIAN/release")"
+    cp "$DEBIAN/modules/modules.builtin" "$root/lib/modules/$(cat "$DEBIAN/release")/"
     busybox depmod -b "$root" "$(cat "$DEBIAN/release")"
 )
 

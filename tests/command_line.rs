@@ -133,6 +133,7 @@ fn options_that_cannot_work_are_refused_before_anything_starts() {
         ("--kernel absent", "cannot open absent"),
         ("image --scratch absent", "--scratch needs a folder"),
         ("--require memroy=sealed", "the channels are memory, disk"),
+        ("--keep-in-ram", "cannot go with --emulate"),
         ("--require memory=scrubbed", "memory is exposed"),
     ];
     for (options, cause) in causes {
@@ -148,9 +149,8 @@ fn doctor_gives_each_channel_a_level_a_reason_and_a_fix() {
     let rows = report["channels"].as_array().unwrap();
     let names: Vec<_> = rows.iter().map(|row| &row["channel"]).collect();
     assert_eq!(names, ["memory", "disk", "console"]);
-    assert!(
-        rows.iter().all(|row| row["level"] != "sealed" && row["reason"] != "" && row["fix"] != "")
-    );
+    assert!(rows.iter().all(|row| row["reason"] != ""));
+    assert!(rows.iter().all(|row| (row["level"] == "sealed") == (row["fix"] == "")));
     assert_eq!(rows[2]["level"], "exposed");
     assert!(folder.lacuna("doctor").1.contains("console   exposed   The terminal keeps"));
     assert_eq!(folder.doctor("--emulate")["channels"][0]["level"], "exposed");

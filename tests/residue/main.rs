@@ -1,21 +1,16 @@
 //! What a session leaves in the host's RAM, swap, disk and kernel log. The host is a stock kernel
 //! under systemd, and sessions belong to an ordinary user with an 8 MiB limit on locked memory.
 
-mod experiment;
 mod registers;
 
-use experiment::{
-    Ending, LACUNA, MONITOR, POWER_OFF, Residue, Trial, WARDEN, kill_both, make_image,
+use lacuna_lab::experiment::{
+    Ending, LACUNA, MONITOR, POWER_OFF, Residue, Trial, as_user, kill_both, make_image,
     memory_finding,
 };
 use lacuna_lab::{Lab, Plan, SharedLab};
 
 static LAB: SharedLab =
     SharedLab::new(Plan { systemd: true, make_images: make_image, ..Plan::named("residue") });
-
-fn as_user() -> String {
-    format!("as-tester \"{LACUNA}\"")
-}
 
 fn outside_ram(residue: &Residue) -> usize {
     let kinds = [residue.of_ram, residue.of_writes, residue.of_reads];
@@ -35,45 +30,8 @@ fn power_off_leaves_nothing() {
 }
 
 #[test]
-fn the_escape_leaves_nothing() {
-    leaves_nothing(Ending::Type("\x1d\x1d"), 0, true);
-}
-
-#[test]
-fn stop_leaves_nothing() {
-    leaves_nothing(Ending::Run("as-tester lacuna stop"), 0, false);
-}
-
-#[test]
-fn sigterm_leaves_nothing() {
-    leaves_nothing(Ending::Run(&format!("kill -TERM {WARDEN} {MONITOR}")), 143, true);
-}
-
-#[test]
-fn sighup_leaves_nothing() {
-    leaves_nothing(Ending::Run(&format!("kill -HUP {WARDEN}")), 129, false);
-}
-
-/// The panic hook aborts, as a test of `lacuna-erase` shows, and the product has no way to ask for a
-/// panic. So this sends the abort's signal, to a host that would keep a core dump.
-#[test]
-fn a_panic_leaves_nothing() {
-    let dump_cores = "echo '|/bin/dd of=/var/tmp/core' >/proc/sys/kernel/core_pattern";
-    leaves_nothing(Ending::Run(&format!("{dump_cores}; kill -ABRT {MONITOR}")), 1, false);
-}
-
-#[test]
 fn killing_the_monitor_leaves_nothing() {
     leaves_nothing(Ending::Run(&format!("kill -KILL {MONITOR}")), 1, true);
-}
-
-#[test]
-fn killing_the_wardens_whole_process_group_leaves_nothing() {
-    leaves_nothing(
-        Ending::Run(&format!("kill -KILL -$(cut -d ' ' -f 5 /proc/{WARDEN}/stat)")),
-        137,
-        false,
-    );
 }
 
 #[test]

@@ -2,8 +2,8 @@
 
 use lacuna_lab::{Plan, SharedLab};
 
-use crate::experiment::{
-    Ending, LACUNA, POWER_OFF, Residue, Trial, kill_both, make_image, memory_finding,
+use lacuna_lab::experiment::{
+    Ending, LACUNA, POWER_OFF, Residue, Trial, as_user, kill_both, make_image, memory_finding,
 };
 
 const HOST: Plan = Plan { make_images: make_image, ..Plan::named("hosts") };
@@ -13,7 +13,7 @@ fn with_init_on_free_killing_both_processes_leaves_no_marker() {
     SharedLab::new(Plan { kernel_options: "init_on_free=1", ..HOST }).with(|lab| {
         let (level, reason) = memory_finding(lab, "as-tester");
         assert!(level == "scrubbed" && !reason.contains("killed at once"), "{reason}");
-        let trial = Trial::start(lab, &format!("as-tester \"{LACUNA}\""), false);
+        let trial = Trial::start(lab, &as_user(), false);
         assert_eq!(trial.end_and_lose_key(Ending::Run(&kill_both())).1, Residue::NONE);
     });
 }
@@ -35,4 +35,13 @@ fn without_memfd_secret_an_inhibitor_is_held_and_an_orderly_end_leaves_nothing()
             assert_eq!(lab.sh(locks), "0");
         },
     );
+}
+
+#[test]
+fn with_the_modules_a_forced_power_off_leaves_nothing_in_ram() {
+    SharedLab::new(Plan { with_lacuna_modules: true, ..HOST }).with(|lab| {
+        lab.sh("load-modules");
+        let ending = Ending::TurnOff("/emulated/busybox poweroff -f");
+        assert_eq!(Trial::start(lab, &as_user(), true).end_and_lose_key(ending).1, Residue::NONE);
+    });
 }

@@ -1,7 +1,9 @@
-//! What takes too long for CI: distribution boots, other host kernels' settings, and an installation.
+//! What takes too long for CI: distribution boots, every ending, other host kernels and settings, and
+//! installations.
 
 mod debian;
-#[path = "../residue/experiment.rs"]
-mod experiment;
+mod emulator;
+mod endings;
 mod hosts;
 mod install;
+mod kernels;

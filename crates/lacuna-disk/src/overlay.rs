@@ -98,8 +98,10 @@ impl Overlay {
     }
 
     fn room_for(&self, blocks: usize) -> Result<Slot> {
+        // One request cannot use up the other half of the numbers.
+        const LAST_SLOT: Slot = Slot::MAX / 2;
         let first = self.map.next_slot();
-        if first > Slot::MAX / 2 || self.map.bytes() as u64 > self.limits.map_bytes {
+        if first > LAST_SLOT || self.map.bytes() as u64 > self.limits.map_bytes {
             Err(Error::MapFull)
         } else if (u64::from(first) + blocks as u64) * BLOCK_BYTES > self.limits.scratch_bytes {
             Err(Error::ScratchFull)

@@ -79,6 +79,10 @@ impl EmulatedHost {
         self.frozen.load(Ordering::Acquire)
     }
 
+    pub fn has_ended(&self) -> bool {
+        self.watcher.as_ref().is_none_or(JoinHandle::is_finished)
+    }
+
     /// The last that the emulator and its kernel printed.
     pub fn log(&self) -> String {
         let mut tail = [0; 4096];

@@ -25,6 +25,8 @@ const INSTALL: &str =
 pub struct Config {
     /// The `lacuna` binary, which has the agent.
     pub agent: PathBuf,
+    /// A folder with a `kernel` and an `initrd`, in place of the recipe's.
+    pub system: Option<PathBuf>,
     pub memory_mib: u64,
     /// Holds the emulated host's RAM, for the lab to search.
     pub ram_file: Option<File>,
@@ -76,7 +78,7 @@ pub fn hex(bytes: &[u8]) -> String {
 
 /// QEMU dies with the thread that spawns the result. `log` gets its messages and the kernel's.
 pub fn command(config: Config, ports: Vec<(String, OwnedFd)>, log: &File) -> Result<Command> {
-    let system = EMULATED_HOST.get()?;
+    let system = config.system.map_or_else(|| EMULATED_HOST.get(), Ok)?;
     let writes_files = config.state.is_some();
     let mut inherited = Vec::new();
     let mut pass = |fd: OwnedFd| {

@@ -6,7 +6,9 @@ compile_error!("Lacuna runs on x86-64 Linux");
 mod buffer;
 pub mod heap;
 mod mapping;
+mod memfd;
 mod memory;
+pub mod module;
 mod pin;
 pub mod process;
 pub mod registers;
@@ -15,7 +17,7 @@ pub mod thread;
 
 pub use buffer::PageBuffer;
 pub use mapping::Mapping;
-pub use memory::PrivateMemory;
+pub use memory::{PrivateMemory, Provider};
 pub use pin::{PinKeeper, Pinner};
 pub use secret::SecretMemory;
 

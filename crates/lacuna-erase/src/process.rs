@@ -57,7 +57,8 @@ pub fn catch_ending_signals() -> io::Result<SignalFd> {
 /// Wipes the memory that holds this process's heap, and so runs no code after it. The caller is the
 /// only thread left, and its stack is an ordinary one.
 pub fn wipe_and_exit(memory: &PrivateMemory) -> ! {
-    let status = i32::from(memory.wipe().is_err());
+    // The module wipes once this thread is dead.
+    let status = i32::from(!memory.is_in_module() && memory.wipe().is_err());
     // SAFETY: `_exit` runs no handler and touches no memory.
     unsafe { libc::_exit(status) }
 }

@@ -3,7 +3,7 @@
 use lacuna_lab::{Finished, Plan, SharedLab};
 
 fn main() {
-    SharedLab::new(Plan::named("by-hand")).with(|lab| {
+    SharedLab::new(Plan { with_lacuna_modules: true, ..Plan::named("by-hand") }).with(|lab| {
         for script in std::env::args().skip(1) {
             let Finished { status, output, errors } = lab.try_sh(&script);
             println!("{output}{errors}[exit {status}]");

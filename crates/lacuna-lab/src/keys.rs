@@ -31,7 +31,7 @@ fn keys_in(bytes: &[u8]) -> impl Iterator<Item = Key> {
 
 /// Whether the key turns the start of any block of `scratch` into the marker, under any nonce that a
 /// few writes per block could have used.
-fn decrypts(key: &Key, scratch: &[u8], marker: &[u8]) -> bool {
+pub fn decrypts(key: &Key, scratch: &[u8], marker: &[u8]) -> bool {
     let key = LessSafeKey::new(UnboundKey::new(&AES_256_GCM, key).unwrap());
     let starts: BTreeSet<_> =
         scratch.chunks_exact(BLOCK).map(|block| &block[..marker.len()]).collect();
@@ -43,13 +43,13 @@ fn decrypts(key: &Key, scratch: &[u8], marker: &[u8]) -> bool {
     })
 }
 
-/// The keys in the lab's RAM, swap or disk that open `scratch`, in which a block starts with `marker`.
-pub fn that_open(lab: &Lab, scratch: &[u8], marker: &[u8]) -> Vec<Key> {
+/// Every key in the lab's RAM, swap or disk.
+pub fn all(lab: &Lab) -> BTreeSet<Key> {
     let mut keys = BTreeSet::new();
     for place in [&lab.ram, &lab.swap, &lab.disk] {
         for_each_window(place, |window, _| keys.extend(keys_in(window)));
     }
-    keys.into_iter().filter(|key| decrypts(key, scratch, marker)).collect()
+    keys
 }
 
 #[cfg(test)]

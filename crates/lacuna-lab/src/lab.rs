@@ -3,14 +3,14 @@ use std::io::Write;
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lacuna_emulator::recipe::{DEBIAN, STARTER};
 use lacuna_emulator::{Config, Drive, EmulatedHost, LANES, STATE, Task, format_ext4};
 use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::{Finished, Process, native_sh, release_folder};
+use crate::{Finished, Process, kernel, native_sh, release_folder};
 
 const DISK_SIZE: u64 = 1 << 30;
 
@@ -22,7 +22,11 @@ pub struct Plan {
     pub memory_mib: u64,
     /// Boots systemd, with logind, so that the user `tester` gets a real session.
     pub systemd: bool,
+    /// Makes a kernel other than Debian's, in a folder as `kernel.rs` describes.
+    pub kernel: Option<fn() -> PathBuf>,
     pub kernel_options: &'static str,
+    /// Builds Lacuna's modules, so that the lab's `load-modules` works.
+    pub with_lacuna_modules: bool,
     /// Kernel modules that `/emulated/busybox modprobe` can load.
     pub modules: &'static str,
     /// How long a step may take. It is only there to end a test that hangs.
@@ -37,7 +41,9 @@ impl Plan {
             name,
             memory_mib: 1024,
             systemd: false,
+            kernel: None,
             kernel_options: "",
+            with_lacuna_modules: false,
             modules: "",
             patience: Duration::from_secs(240),
             make_images: |_| {},
@@ -77,7 +83,8 @@ impl Lab {
         for (name, target) in links {
             symlink(target, state.join(name)).unwrap();
         }
-        copy_modules(&state, plan.modules);
+        let system = plan.kernel.map(|make| make());
+        kernel::copy_modules(&state, system.as_deref(), plan);
         if plan.systemd {
             let init =
                 File::options().write(true).create_new(true).mode(0o755).open(state.join("init"));
@@ -91,6 +98,7 @@ impl Lab {
             |file: &File, sector_size| Drive { file: file.try_clone().unwrap(), sector_size };
         let host = EmulatedHost::start(Config {
             agent: release_folder().join("lacuna"),
+            system,
             memory_mib: plan.memory_mib,
             ram_file: Some(ram.try_clone().unwrap()),
             drives: vec![drive(&disk, 512), drive(&swap, 512), drive(&images, 4096)],
@@ -112,6 +120,20 @@ impl Lab {
     /// A folder that is `$STATE` inside the lab.
     pub fn state(&self) -> &Path {
         &self.state
+    }
+
+    /// Whether the emulator has exited, as it does once the lab has hibernated.
+    pub fn is_off(&self) -> bool {
+        self.host.has_ended() && !self.host.is_frozen()
+    }
+
+    /// Runs a script that turns the lab off. Its RAM, disk and swap can still be searched.
+    pub fn turn_off(&self, script: &str) {
+        let (_running, since) = (self.spawn(script), Instant::now());
+        while !self.is_off() {
+            assert!(since.elapsed() < self.patience, "the lab stayed on\n{}", self.log());
+            std::thread::sleep(Duration::from_millis(100));
+        }
     }
 
     pub(crate) fn log(&self) -> String {
@@ -147,16 +169,6 @@ impl Lab {
         assert_eq!(finished.status, 0, "{script}\n{finished:#?}");
         finished.output.trim_end().into()
     }
-}
-
-fn copy_modules(state: &Path, modules: &str) {
-    let common = r#"DEBIAN=$PWD/debian; . "$TESTS/../guest-image/common.sh""#;
-    native_sh(
-        state,
-        &format!(
-            "{common}; mkdir -p root/lib/modules/$(cat debian/release); make_root root {modules}"
-        ),
-    );
 }
 
 /// Under any nested VMM, QEMU's own included, the emulator now and then resumes the lab's kernel in a

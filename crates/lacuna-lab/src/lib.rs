@@ -2,11 +2,15 @@
 //! binaries inside it, and search its RAM, disk and swap from outside.
 #![expect(clippy::unwrap_used, clippy::panic, reason = "a failure here is a failed test")]
 
+pub mod experiment;
+pub mod kernel;
 pub mod keys;
 mod lab;
 mod native;
 mod process;
+pub mod registers;
 pub mod residue;
+pub mod stress;
 
 pub use lab::{Lab, Plan, SharedLab};
 pub use native::{native_sh, release_folder, workspace};

@@ -1,10 +1,11 @@
 //! Searches the lab's whole RAM, disk, swap and kernel log.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use aws_lc_rs::digest::{SHA256, digest};
-use lacuna_erase::to_usize;
+use lacuna_erase::{PAGE, to_usize};
 use memchr::memmem::Finder;
 use rustix::fs::{SeekFrom, seek};
 
@@ -65,7 +66,7 @@ fn count(file: &File, needles: &[&[u8]]) -> Vec<usize> {
 /// command can reuse its pages.
 pub fn search<const N: usize>(lab: &Lab, needles: [&[u8]; N]) -> [Copies; N] {
     let ram = count(&lab.ram, &needles);
-    let log = lab.sh("sync; dmesg");
+    let log = if lab.is_off() { String::new() } else { lab.sh("sync; dmesg") };
     let (disk, swap) = (count(&lab.disk, &needles), count(&lab.swap, &needles));
     std::array::from_fn(|index| Copies {
         ram: ram[index],
@@ -73,6 +74,22 @@ pub fn search<const N: usize>(lab: &Lab, needles: [&[u8]; N]) -> [Copies; N] {
         swap: swap[index],
         log: Finder::new(needles[index]).find_iter(log.as_bytes()).count(),
     })
+}
+
+/// Flips one bit of each page in the lab's swap that looks like ciphertext, and counts them.
+pub fn tamper_with_swap(lab: &Lab) -> usize {
+    let mut page = [0; PAGE];
+    let looks_random = |page: &[u8]| page.iter().collect::<BTreeSet<_>>().len() == 256;
+    let pages = (0..lab.swap.metadata().unwrap().len()).step_by(PAGE);
+    let changed = pages.filter(|&offset| {
+        lab.swap.read_exact_at(&mut page, offset).unwrap();
+        let is_ciphertext = page[..8] != page[8..16] && looks_random(&page);
+        if is_ciphertext {
+            lab.swap.write_all_at(&[page[100] ^ 1], offset + 100).unwrap();
+        }
+        is_ciphertext
+    });
+    changed.count()
 }
 
 #[cfg(test)]

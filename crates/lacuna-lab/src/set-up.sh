@@ -4,8 +4,9 @@
 #   /images    is the test's images, on a disk with 4 KiB sectors
 #   $STARTER   has the starter guest's kernel and initrd, and Debian's vmlinuz
 #   tester     is an ordinary user in the group kvm; `as-tester COMMAND` logs in and runs it
+#   load-modules [FOLDER] and unload-modules   do that with Lacuna's kernel modules
 mkdir -p /lab/bin /images
-for program in lacuna lacuna-monitor lacuna-lab-fragment; do
+for program in lacuna lacuna-monitor lacuna-lab-probe; do
     cp "$STATE/release/$program" /lab/bin/
 done
 mount --bind /emulated/scratch /var/tmp
@@ -32,5 +33,15 @@ cat >/lab/bin/as-tester <<'END'
 #!/bin/sh
 exec runuser -l -w XDG_CACHE_HOME,STARTER tester -c "PATH=/lab/bin:\$PATH; ulimit -l 8192; exec $*"
 END
-chmod +x /lab/bin/as-tester
+cat >/lab/bin/load-modules <<'END'
+#!/bin/sh -e
+/emulated/busybox modprobe aesni-intel
+for module in core swap; do
+    /emulated/busybox insmod "${1:-$STATE/lacuna}/lacuna_$module.ko"
+done
+chgrp kvm /dev/lacuna
+chmod 660 /dev/lacuna
+END
+printf '#!/bin/sh\nexec /emulated/busybox rmmod lacuna_swap lacuna_core\n' >/lab/bin/unload-modules
+chmod +x /lab/bin/*
 sync

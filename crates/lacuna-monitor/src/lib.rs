@@ -14,8 +14,8 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use lacuna_erase::{Pinner, PrivateMemory, SecretMemory, heap, process};
-use lacuna_protocol::{Ending, MonitorLink, Order, Report};
+use lacuna_erase::{Pinner, PrivateMemory, Provider, SecretMemory, heap, process};
+use lacuna_protocol::{Ending, MonitorLink, Order, Pinning, Report};
 
 use crate::sandbox::Role;
 
@@ -44,6 +44,7 @@ fn run() -> Result<Infallible> {
     let link = Arc::new(MonitorLink::new(io::stdin().as_fd().try_clone_to_owned()?));
     let memory = adopt_memory(&link)?;
     sandbox::enter().context("cannot enter the sandbox")?;
+    memory.cover_thread().context("cannot join the kernel module's session")?;
     let supervise = move || {
         let ending = session::run(&link, memory, &signals);
         let ending = ending.unwrap_or_else(|error| Ending::Failed(format!("{error:#}")));
@@ -56,19 +57,20 @@ fn run() -> Result<Infallible> {
 }
 
 fn adopt_memory(link: &MonitorLink) -> Result<&'static PrivateMemory> {
-    let Some(Order::Adopt { memory, pinning, secret_memory }) = link.receive()? else {
+    let Some(Order::Adopt { memory, provider }) = link.receive()? else {
         bail!("the warden gave no memory");
     };
-    let pinner = match pinning {
-        Some(pins) => Some(Pinner {
-            device: pins.device.into_file()?.into(),
-            keeper: pins.keeper.into_file()?.into(),
-        }),
-        None => None,
+    let (provider, secret) = match provider {
+        lacuna_protocol::Provider::Module => (Provider::Module, None),
+        lacuna_protocol::Provider::Memfd { pinning, secret_memory } => {
+            let secret = secret_memory.then(SecretMemory::create).transpose();
+            let provider = Provider::Memfd(pinning.map(pinner).transpose()?);
+            (provider, secret.context("cannot get memory for keys")?)
+        }
     };
-    let secret = secret_memory
-        .then(SecretMemory::create)
-        .transpose()
-        .context("cannot get memory for keys")?;
-    Ok(heap::adopt(PrivateMemory::from_parts(memory.into_file()?.into(), pinner), secret))
+    Ok(heap::adopt(PrivateMemory::from_parts(memory.into_file()?.into(), provider), secret))
+}
+
+fn pinner(Pinning { device, keeper }: Pinning) -> io::Result<Pinner> {
+    Ok(Pinner { device: device.into_file()?.into(), keeper: keeper.into_file()?.into() })
 }

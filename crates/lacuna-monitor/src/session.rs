@@ -41,7 +41,10 @@ pub fn run(
     let mut threads = Vec::new();
     let (mut machine, vcpus) = Machine::new(config, memory)?;
     start_threads(&machine, vcpus, &mailbox, memory, &mut threads)?;
-    lacuna_erase::process::forbid_page_collapse()?;
+    // The module's pages are never collapsed, and this would cost it its huge ones.
+    if !memory.is_in_module() {
+        lacuna_erase::process::forbid_page_collapse()?;
+    }
 
     let terminal = SavedTerminal::of(order.console_input.into_file()?);
     let timer = machine.board().timer()?;
@@ -70,7 +73,7 @@ fn start_threads(
     machine: &Machine,
     vcpus: Vec<Vcpu>,
     mailbox: &Arc<Mailbox>,
-    memory: &PrivateMemory,
+    memory: &'static PrivateMemory,
     threads: &mut Vec<Thread>,
 ) -> Result<()> {
     for function in machine.board().functions() {

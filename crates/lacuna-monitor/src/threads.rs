@@ -10,9 +10,9 @@ use crate::sandbox::{self, Role};
 /// Pinning allocates a whole stack at once, so it is no larger than it has to be.
 const STACK: usize = 256 << 10;
 
-/// Starts every thread of the monitor: named, on a private stack, and under its role's seccomp list.
+/// Starts every thread of the monitor: named, on a private stack, covered by the wipe, and under its role's seccomp list.
 pub fn start(
-    memory: &PrivateMemory,
+    memory: &'static PrivateMemory,
     name: &str,
     role: Role,
     body: impl FnOnce() + Send + 'static,
@@ -21,7 +21,8 @@ pub fn start(
     let (confined, outcome) = sync_channel(1);
     let thread = lacuna_erase::thread::spawn(memory, STACK, move || {
         let _ = rustix::thread::set_name(&label);
-        let result = sandbox::confine_thread(role);
+        let covered = memory.cover_thread().map_err(anyhow::Error::from);
+        let result = covered.and_then(|()| sandbox::confine_thread(role));
         let may_run = result.is_ok();
         if confined.send(result).is_ok() && may_run {
             body();

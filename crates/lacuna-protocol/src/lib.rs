@@ -20,14 +20,19 @@ pub enum Order {
     /// Move into this private memory.
     Adopt {
         memory: Descriptor,
-        pinning: Option<Pinning>,
-        secret_memory: bool,
+        provider: Provider,
     },
     /// Answered by [`Report::ImageOpened`] or [`Report::BadImage`].
     OpenImage(Descriptor),
     /// The answer to [`Report::NeedBacking`].
     Backing(Descriptor),
     Start(Machine),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Provider {
+    Memfd { pinning: Option<Pinning>, secret_memory: bool },
+    Module,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -39,6 +39,7 @@ impl Machine {
     pub fn new(config: Config, memory: &'static PrivateMemory) -> Result<(Self, Vec<Vcpu>)> {
         let Config { kvm, memory_bytes, cpus, boot, disk, cdrom } = config;
         let vm = Arc::new(Vm::new(kvm)?);
+        memory.cover_vm(&vm.fd).context("cannot give the machine to the kernel module")?;
         let model = Model::prepare(&vm)?;
         let ranges = ram::ranges(memory_bytes);
         let ram_end = ranges.last().map_or(0, |range| range.end);

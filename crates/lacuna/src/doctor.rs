@@ -1,10 +1,10 @@
 //! `lacuna doctor`: each channel's level, and whether sessions can start.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde::Serialize;
 
 use crate::host::protection::Protection;
-use crate::host::{firmware, kvm};
+use crate::host::{firmware, kvm, modules};
 use crate::levels::{Conditions, Finding, assess};
 use crate::message::{harmless, print};
 use crate::options::DoctorOptions;
@@ -37,7 +37,7 @@ fn check(name: &'static str, outcome: Result<String>) -> Check {
 }
 
 pub fn run(options: &DoctorOptions) -> Result<()> {
-    let protection = (!options.emulate).then(Protection::take);
+    let protection = (!options.emulate).then(|| Protection::take(false));
     let image = match options.image.path {
         Some(_) => Warden::start(None)?.open_image(&options.image)?,
         None => None,
@@ -59,6 +59,7 @@ pub fn run(options: &DoctorOptions) -> Result<()> {
         check("uefi", firmware::uefi().map(|files| files.join(" "))),
         check("scratch", Scratch::create(None).map(scratch)),
         check("emulator", lacuna_emulator::check_qemu().map(|()| "QEMU, for --emulate".into())),
+        check("modules", loaded_modules(protection.as_ref())),
     ];
     let diagnosis = Diagnosis { channels: assess(&conditions), checks };
     Ok(print(&if options.json {
@@ -68,11 +69,22 @@ pub fn run(options: &DoctorOptions) -> Result<()> {
     })?)
 }
 
+fn loaded_modules(protection: Option<&Protection>) -> Result<String> {
+    match protection {
+        None => bail!("--emulate does not use the kernel modules"),
+        Some(Protection { module: Err(refusal), .. }) => bail!(modules::explain(refusal)),
+        Some(both) if both.safeguards.swaps_encrypted() => Ok("lacuna_core lacuna_swap".into()),
+        Some(_) => Ok("lacuna_core; to let sessions swap, run `sudo modprobe lacuna_swap`".into()),
+    }
+}
+
 fn table(diagnosis: &Diagnosis) -> String {
     let mut text = row("CHANNEL", "LEVEL", "WHY");
     for Finding { channel, level, reason, fix } in &diagnosis.channels {
         text += &row(&channel.to_string(), &level.to_string(), reason);
-        text += &row("", "", &format!("Fix: {fix}"));
+        if !fix.is_empty() {
+            text += &row("", "", &format!("Fix: {fix}"));
+        }
     }
     text += &format!("\n{}", row("NEEDS", "STATE", "DETAIL"));
     for Check { name, ok, detail } in &diagnosis.checks {

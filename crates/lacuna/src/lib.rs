@@ -6,6 +6,7 @@ mod host;
 mod image;
 mod levels;
 mod message;
+mod modules;
 mod options;
 mod run;
 mod scratch;
@@ -43,6 +44,7 @@ fn execute(command: Command) -> Result<u8> {
             message::say("the starter guest is ready; start it with `lacuna run`");
             message::print(&format!("{}\n", folder.display()))?;
         }
+        Command::Modules(command) => return modules::run(command),
         Command::EmulatedAgent => lacuna_emulator::agent::run()?,
         Command::OpenReadOnly { path } => image::access_time::serve_read_only(&path)?,
     }

@@ -47,6 +47,9 @@ pub enum Command {
     /// Build the guests that come with Lacuna
     #[command(subcommand)]
     Image(ImageCommand),
+    /// Install or remove the kernel modules, which seal memory and disk
+    #[command(subcommand)]
+    Modules(ModulesCommand),
     #[command(hide = true)]
     EmulatedAgent,
     #[command(hide = true)]
@@ -64,6 +67,14 @@ pub enum ImageCommand {
     },
 }
 
+#[derive(Clone, Copy, Subcommand)]
+pub enum ModulesCommand {
+    /// Build them with DKMS, and load them now and at each boot; asks for root
+    Install,
+    /// Unload and delete them; asks for root
+    Remove,
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Guest {
     /// The starter guest: Debian's kernel and a busybox shell
@@ -78,6 +89,9 @@ pub struct RunOptions {
     /// The guest's RAM, such as 512M or 1.5G; a bare number is MiB [default: up to 2G; 256M for the starter guest]
     #[arg(long, value_name = "SIZE")]
     pub memory: Option<Size>,
+    /// Never swap the session's memory, not even encrypted
+    #[arg(long)]
+    pub keep_in_ram: bool,
     /// The guest's processors, up to 64 [default: up to 2; 1 for the starter guest]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=64))]
     pub cpus: Option<u8>,

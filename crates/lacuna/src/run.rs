@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use lacuna_emulator::recipe::{EMULATED_HOST, STARTER, STARTER_CMDLINE};
+use lacuna_erase::module::Refusal;
 use lacuna_monitor::console::{SavedTerminal, undo_guest_modes};
 use lacuna_protocol::{Boot, Descriptor, ImageFacts, Machine};
 use rustix::fs::{Mode, OFlags};
 
 use crate::host::capacity::Capacity;
 use crate::host::protection::Protection;
-use crate::host::{firmware, kvm};
+use crate::host::{firmware, kvm, modules};
 use crate::image::{Chain, open_file};
 use crate::levels::{self, Conditions, Finding};
 use crate::message::say;
@@ -25,13 +26,32 @@ use crate::warden::Warden;
 const STARTER_MEMORY: Size = Size { mib: 256 };
 
 pub fn run(options: &RunOptions) -> Result<u8> {
-    let details = plan(options)?;
     let emulating = options.emulate && !options.in_emulated_host;
-    let protection = (!options.emulate).then(Protection::take);
+    let protection = (!options.emulate).then(|| Protection::take(options.keep_in_ram));
+    let safeguards = protection.as_ref().map(|protection| protection.safeguards);
+    match protection.as_ref().map(|protection| &protection.module) {
+        None | Some(Ok(_) | Err(Refusal::NotLoaded)) => {}
+        Some(Err(refusal)) => {
+            say(&format!("going on without the kernel modules: {}", modules::explain(refusal)))
+        }
+    }
+    ensure!(
+        !options.keep_in_ram || safeguards.is_some_and(|safeguards| safeguards.stays_in_ram()),
+        "not started: --keep-in-ram needs the kernel modules, /dev/udmabuf or a systemd user session, and cannot go with --emulate; see `lacuna doctor`"
+    );
+    let in_ram = Capacity::of_host();
+    let can_swap = safeguards.is_some_and(|safeguards| safeguards.swaps_encrypted());
+    let capacity = if can_swap { in_ram.counting_swap() } else { in_ram };
+    let details = plan(options, in_ram)?;
+    let memory = Size { mib: details.memory_mib };
+    capacity.check(memory)?;
+    if can_swap {
+        capacity.declare_to_oom_killer(memory);
+    }
+
     let warden = Warden::start(protection.as_ref())?;
     let (chain, facts) = warden.open_image(&options.image)?.unzip();
 
-    let safeguards = protection.as_ref().map(|protection| protection.safeguards);
     let findings =
         levels::assess(&Conditions { safeguards, disk: chain.as_ref().map(Chain::cached_because) });
     levels::enforce(&options.require, &findings)?;
@@ -62,7 +82,6 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     if !options.in_emulated_host {
         introduce(options, &findings, chain.as_ref(), scratch.as_ref());
     }
-    let memory = Size { mib: details.memory_mib };
     let machine = Machine {
         kvm,
         memory_bytes: memory.bytes(),
@@ -71,7 +90,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         scratch: scratch.map(|scratch| lacuna_protocol::Scratch {
             file: Descriptor::new(scratch.file),
             capacity: scratch.capacity,
-            map_bytes: Capacity::of_host().for_block_map(memory).bytes(),
+            map_bytes: capacity.for_block_map(memory).bytes(),
         }),
         console_input: console_input()?,
         console_output: Descriptor::copy_of(std::io::stdout())?,
@@ -84,7 +103,7 @@ fn is_starter(options: &RunOptions) -> bool {
 }
 
 /// Fills in the defaults, and refuses what cannot work.
-fn plan(options: &RunOptions) -> Result<Details> {
+fn plan(options: &RunOptions, in_ram: Capacity) -> Result<Details> {
     let uses_firmware = options.image.path.is_some() && options.kernel.is_none();
     ensure!(
         uses_firmware || options.firmware == Firmware::Auto,
@@ -95,17 +114,15 @@ fn plan(options: &RunOptions) -> Result<Details> {
         "--cmdline needs --kernel; an image's own boot loader sets its command line"
     );
 
-    let capacity = Capacity::of_host();
     let (memory, cpus) = if is_starter(options) {
         (STARTER_MEMORY, 1)
     } else {
         let usual = if options.emulate { 1024 } else { 2048 };
-        let spare = (capacity.obtainable.mib / 2).max(STARTER_MEMORY.mib);
+        let spare = (in_ram.obtainable.mib / 2).max(STARTER_MEMORY.mib);
         let several = std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1);
         (Size { mib: spare.min(usual) }, 1 + u8::from(several && !options.emulate))
     };
     let memory = options.memory.unwrap_or(memory);
-    capacity.check(memory)?;
     Ok(Details {
         image: options
             .image

@@ -6,9 +6,10 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use lacuna_erase::module::EndedBy;
 use lacuna_erase::{PinKeeper, PrivateMemory};
 use lacuna_protocol::{
-    Descriptor, Ending, ImageFacts, Machine, Order, Pinning, Report, WardenLink,
+    Descriptor, Ending, ImageFacts, Machine, Order, Pinning, Provider, Report, WardenLink,
 };
 use nix::sys::signal::Signal;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -33,6 +34,26 @@ pub struct Warden {
     _pins: Option<PinKeeper>,
 }
 
+fn create_memory(
+    protection: Option<&Protection>,
+) -> Result<(PrivateMemory, Provider, Option<PinKeeper>)> {
+    if let Some(Ok(session)) = protection.map(|protection| &protection.module) {
+        let memory =
+            PrivateMemory::from_parts(session.try_clone()?, lacuna_erase::Provider::Module);
+        return Ok((memory, Provider::Module, None));
+    }
+    let memory = PrivateMemory::create().context("cannot create the session's memory")?;
+    let device = protection.and_then(|protection| protection.udmabuf.as_ref());
+    let device = device.map(OwnedFd::try_clone).transpose()?;
+    let (pins, pinner) = device.map(PinKeeper::start).transpose()?.unzip();
+    let pinning = pinner.map(|pinner| Pinning {
+        device: Descriptor::new(pinner.device),
+        keeper: Descriptor::new(pinner.keeper),
+    });
+    let secret_memory = protection.is_some_and(|protection| protection.secret.is_some());
+    Ok((memory, Provider::Memfd { pinning, secret_memory }, pins))
+}
+
 impl Warden {
     /// Without protection the monitor is good only for looking at an image.
     pub fn start(protection: Option<&Protection>) -> Result<Self> {
@@ -41,12 +62,7 @@ impl Warden {
         let most = getrlimit(Resource::Nofile).maximum;
         setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
 
-        let memory = PrivateMemory::create().context("cannot create the session's memory")?;
-        let device = protection
-            .and_then(|protection| protection.udmabuf.as_ref())
-            .map(OwnedFd::try_clone)
-            .transpose()?;
-        let (pins, pinner) = device.map(PinKeeper::start).transpose()?.unzip();
+        let (memory, provider, pins) = create_memory(protection)?;
         let (link, socket) = WardenLink::pair()?;
         let program = std::env::current_exe()?.with_file_name("lacuna-monitor");
         let monitor = Command::new(&program)
@@ -60,14 +76,7 @@ impl Warden {
             })?;
         let exited = pidfd_open(Pid::from_child(&monitor), PidfdFlags::empty())?;
         let warden = Self { link, monitor, exited, memory, _pins: pins };
-        warden.order(&Order::Adopt {
-            memory: Descriptor::copy_of(&warden.memory)?,
-            pinning: pinner.map(|pinner| Pinning {
-                device: Descriptor::new(pinner.device),
-                keeper: Descriptor::new(pinner.keeper),
-            }),
-            secret_memory: protection.is_some_and(|protection| protection.secret.is_some()),
-        })?;
+        warden.order(&Order::Adopt { memory: Descriptor::copy_of(&warden.memory)?, provider })?;
         Ok(warden)
     }
 
@@ -109,17 +118,21 @@ impl Warden {
                 },
             }
         };
-        let status = self.finish().context("the session's memory could not be wiped")?;
-        ending.unwrap_or_else(|| {
-            let cause = match status.signal().map(Signal::try_from) {
-                Some(Ok(signal)) => format!("was killed by {signal}"),
-                _ => "ended unexpectedly".into(),
-            };
-            bail!("the monitor {cause}; the session is over, and its memory is wiped")
-        })
+        let (status, ended_by) = self.finish().context("the wipe is incomplete")?;
+        let cause = match (ended_by, ending, status.signal().map(Signal::try_from)) {
+            (EndedBy::Hibernation, ..) => "the host began to hibernate".into(),
+            (EndedBy::Shutdown, ..) => "the host began to shut down".into(),
+            (EndedBy::BadSwap, ..) => {
+                "a page of the session was changed in swap, or could not be read".into()
+            }
+            (EndedBy::Owner, Some(ending), _) => return ending,
+            (_, _, Some(Ok(signal))) => format!("the monitor was killed by {signal}"),
+            _ => "the monitor ended unexpectedly".into(),
+        };
+        bail!("{cause}; the session is over, and its memory is wiped")
     }
 
-    fn finish(&mut self) -> Result<ExitStatus> {
+    fn finish(&mut self) -> Result<(ExitStatus, EndedBy)> {
         self.link.close();
         let grace = Timespec::try_from(GRACE)?;
         let waited =
@@ -129,8 +142,8 @@ impl Warden {
         }
         let status = self.monitor.wait();
         // Whatever the monitor said or did: after its own wipe this finds no page, and costs nothing.
-        self.memory.wipe()?;
-        Ok(status?)
+        let ended_by = self.memory.wipe()?;
+        Ok((status?, ended_by))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use lacuna_erase::Pinner;
+use lacuna_erase::{Pinner, module};
 use seccompiler::{SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompRule};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -114,6 +114,8 @@ impl Role {
         }
         if self == Self::SetUp {
             allow(libc::SYS_ioctl, 1, 0xff00, KVM)?;
+            allow(libc::SYS_ioctl, 1, all, module::JOIN)?;
+            allow(libc::SYS_ioctl, 1, all, module::ADOPT_VM)?;
             allow(libc::SYS_clone, 0, flag(libc::CLONE_THREAD), flag(libc::CLONE_THREAD))?;
             allow(libc::SYS_fcntl, 1, all, flag(libc::F_DUPFD_CLOEXEC))?;
             for option in [libc::PR_SET_NAME, libc::PR_SET_NO_NEW_PRIVS, libc::PR_SET_THP_DISABLE] {

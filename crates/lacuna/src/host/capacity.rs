@@ -1,5 +1,4 @@
-//! How much memory the host can give a guest. A guest's RAM is allocated at the start, and cannot be
-//! swapped or reclaimed.
+//! How much memory the host can give a guest.
 
 use anyhow::{Result, ensure};
 
@@ -10,13 +9,17 @@ const SMALLEST: Size = Size { mib: 32 };
 /// The monitor's own memory, and the kernel's for the guest.
 const OVERHEAD: Size = Size { mib: 32 };
 
+#[derive(Clone, Copy)]
 pub struct Capacity {
     pub total: Size,
     /// What can be freed, by dropping caches and by swapping other programs.
     pub obtainable: Size,
+    /// Both, for a session that can swap itself.
+    with_swap: [Size; 2],
 }
 
 impl Capacity {
+    /// For a session that stays in RAM.
     pub fn of_host() -> Self {
         let meminfo = super::read("/proc/meminfo");
         let bytes = |name: &str| {
@@ -24,10 +27,21 @@ impl Capacity {
                 meminfo.lines().find_map(|line| line.strip_prefix(name)?.strip_suffix("kB"));
             value.and_then(|kib| kib.trim().parse::<u64>().ok()).unwrap_or(0) << 10
         };
-        let total =
-            bytes("MemTotal:").min(super::cgroup::lowest_limit("memory.max").unwrap_or(u64::MAX));
-        let obtainable = total.min(bytes("MemAvailable:") + bytes("SwapFree:"));
-        Self { total: Size::from_bytes(total), obtainable: Size::from_bytes(obtainable) }
+        let limit = |file| super::cgroup::lowest_limit(file).unwrap_or(u64::MAX);
+        let ram = bytes("MemTotal:").min(limit("memory.max"));
+        let available = bytes("MemAvailable:");
+        let swap = swap_on_disks(&super::read("/proc/swaps"));
+        let [swap, free_swap] = swap.map(|bytes| bytes.min(limit("memory.swap.max")));
+        Self {
+            total: Size::from_bytes(ram),
+            obtainable: Size::from_bytes(ram.min(available + bytes("SwapFree:"))),
+            with_swap: [ram + swap, ram.min(available) + free_swap].map(Size::from_bytes),
+        }
+    }
+
+    pub fn counting_swap(self) -> Self {
+        let [total, obtainable] = self.with_swap;
+        Self { total, obtainable: obtainable.max(self.obtainable), ..self }
     }
 
     /// Half of what the guest's RAM leaves, so that its writes cannot exhaust the host's memory.
@@ -35,8 +49,17 @@ impl Capacity {
         Size { mib: (self.obtainable.mib.saturating_sub(guest.mib) / 2).min(2048) }
     }
 
+    /// The OOM killer sees none of a swapped session's memory, and would pick another program first.
+    /// This gives the guest's share to this process and its children. It needs a dumpable process.
+    pub fn declare_to_oom_killer(&self, guest: Size) {
+        const FILE: &str = "/proc/self/oom_score_adj";
+        let share = i64::try_from(guest.mib * 1000 / self.total.mib.max(1)).unwrap_or(1000);
+        let inherited: i64 = super::read(FILE).trim().parse().unwrap_or(0);
+        let _ = std::fs::write(FILE, (inherited + share).min(1000).to_string());
+    }
+
     pub fn check(&self, wanted: Size) -> Result<()> {
-        let Self { total, obtainable } = *self;
+        let Self { total, obtainable, .. } = *self;
         ensure!(
             wanted >= SMALLEST,
             "--memory {wanted} is too little; a guest needs {SMALLEST} or more, and a bare number is MiB"
@@ -53,13 +76,31 @@ impl Capacity {
     }
 }
 
+/// All of it and what is free, in bytes. zram does not count, because ciphertext does not compress.
+fn swap_on_disks(swaps: &str) -> [u64; 2] {
+    let areas = swaps.lines().skip(1).filter(|line| !line.starts_with("/dev/zram"));
+    areas.fold([0, 0], |[all, free], area| {
+        let kib = |column| area.split_whitespace().nth(column).and_then(|text| text.parse().ok());
+        let [size, used] = [2, 3].map(|column| kib(column).unwrap_or(0_u64) << 10);
+        [all + size, free + size.saturating_sub(used)]
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
+    fn zram_is_no_room_for_ciphertext() {
+        let swaps = "Filename Type Size Used Priority\n/dev/zram0 partition 900 0 100\n\
+            /swap\\040file\tfile\t\t8\t\t3\t\t-2\n/dev/sda2 partition 2 0 -3\n";
+        assert_eq!(swap_on_disks(swaps), [10 << 10, 7 << 10]);
+    }
+
+    #[test]
     fn too_much_and_too_little_each_get_their_cause() {
-        let host = Capacity { total: Size { mib: 8192 }, obtainable: Size { mib: 4096 } };
+        let [total, obtainable] = [8192, 4096].map(|mib| Size { mib });
+        let host = Capacity { total, obtainable, with_swap: [total; 2] };
         let refusal = |mib| host.check(Size { mib }).unwrap_err().to_string();
         assert!(host.check(Size { mib: 4000 }).is_ok());
         assert!(refusal(2).contains("a bare number is MiB"));

@@ -4,6 +4,7 @@ pub mod capacity;
 mod cgroup;
 pub mod firmware;
 pub mod kvm;
+pub mod modules;
 pub mod protection;
 
 /// A file of `/proc` or `/sys`. One that cannot be read is empty.

@@ -2,10 +2,11 @@
 //! steps as `run`, so it reports what works, and not what ought to.
 
 use std::io::Read;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
+use lacuna_erase::module::{self, Refusal};
 use lacuna_erase::{Pinner, SecretMemory};
 
 use super::{cgroup, read};
@@ -27,24 +28,61 @@ pub enum Hibernation {
 }
 
 #[derive(Clone, Copy)]
-pub struct Safeguards {
+pub struct Stock {
     pub pages: Pages,
     pub host_has_swap: bool,
     pub hibernation: Hibernation,
     pub freed_pages_are_zeroed: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Kernel {
+    WithModule { can_swap: bool },
+    Stock(Stock),
+}
+
+#[derive(Clone, Copy)]
+pub struct Safeguards {
+    pub kernel: Kernel,
     pub dumps_on_crash: bool,
+}
+
+impl Safeguards {
+    pub fn swaps_encrypted(&self) -> bool {
+        matches!(self.kernel, Kernel::WithModule { can_swap: true })
+    }
+
+    pub fn stays_in_ram(&self) -> bool {
+        match self.kernel {
+            Kernel::WithModule { can_swap } => !can_swap,
+            Kernel::Stock(stock) => stock.pages != Pages::Ordinary || !stock.host_has_swap,
+        }
+    }
 }
 
 /// It lasts until it is dropped, which is after the wipe.
 pub struct Protection {
     pub safeguards: Safeguards,
+    /// The kernel module's session. With one, nothing below is needed.
+    pub module: Result<OwnedFd, Refusal>,
     pub udmabuf: Option<OwnedFd>,
     pub secret: Option<SecretMemory>,
     _inhibitor: Option<Inhibitor>,
 }
 
 impl Protection {
-    pub fn take() -> Self {
+    pub fn take(keep_in_ram: bool) -> Self {
+        let dumps_on_crash = read("/sys/kernel/kexec_crash_loaded").trim() == "1";
+        let session = match module::create_session(keep_in_ram) {
+            Ok(session) => session,
+            Err(refusal) => return Self::on_stock_kernel(refusal, dumps_on_crash),
+        };
+        let kernel = Kernel::WithModule { can_swap: module::can_swap(session.as_fd()) };
+        let safeguards = Safeguards { kernel, dumps_on_crash };
+        Self { safeguards, module: Ok(session), udmabuf: None, secret: None, _inhibitor: None }
+    }
+
+    fn on_stock_kernel(refusal: Refusal, dumps_on_crash: bool) -> Self {
         let udmabuf = Pinner::open_device().ok();
         let pages = match udmabuf {
             Some(_) => Pages::Pinned,
@@ -64,15 +102,9 @@ impl Protection {
         };
         let config = read(format!("/boot/config-{}", read("/proc/sys/kernel/osrelease").trim()));
         let freed_pages_are_zeroed = zeroes_freed_pages(&read("/proc/cmdline"), &config);
-        let dumps_on_crash = read("/sys/kernel/kexec_crash_loaded").trim() == "1";
-        let safeguards = Safeguards {
-            pages,
-            host_has_swap,
-            hibernation,
-            freed_pages_are_zeroed,
-            dumps_on_crash,
-        };
-        Self { safeguards, udmabuf, secret, _inhibitor: inhibitor }
+        let stock = Stock { pages, host_has_swap, hibernation, freed_pages_are_zeroed };
+        let safeguards = Safeguards { kernel: Kernel::Stock(stock), dumps_on_crash };
+        Self { safeguards, module: Err(refusal), udmabuf, secret, _inhibitor: inhibitor }
     }
 }
 

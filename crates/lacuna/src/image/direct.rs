@@ -31,14 +31,14 @@ pub fn enable(file: &File) -> Result<(), &'static str> {
         .map_err(|_| "is on a file system without O_DIRECT")?;
 
     let is_device = FileType::from_raw_mode(status.stx_mode.into()) == FileType::BlockDevice;
-    let device = if is_device {
-        device_folder(makedev(status.stx_rdev_major, status.stx_rdev_minor))
+    let devices = if is_device {
+        device_folder(makedev(status.stx_rdev_major, status.stx_rdev_minor)).map(|one| vec![one])
     } else if status.stx_dev_major != 0 {
-        device_folder(makedev(status.stx_dev_major, status.stx_dev_minor))
+        device_folder(makedev(status.stx_dev_major, status.stx_dev_minor)).map(|one| vec![one])
     } else {
-        mounted_device(status.stx_mnt_id)
+        mounted_device(status.stx_mnt_id).and_then(|device| btrfs_devices(&device))
     };
-    if device.is_some_and(|device| rests_on_a_loop(&device)) {
+    if devices.iter().flatten().any(|device| rests_on_a_loop(device)) {
         return Err("is on a loop device, which reads another file");
     }
     let has = |attribute| status.stx_attributes.contains(attribute);
@@ -51,7 +51,8 @@ pub fn enable(file: &File) -> Result<(), &'static str> {
         _ if has(StatxAttributes::ENCRYPTED) => Err("is encrypted with fscrypt"),
         libc::BTRFS_SUPER_MAGIC if !has(StatxAttributes::VERITY) => check_btrfs_extents(file),
         _ => Err(UNKNOWN),
-    }
+    }?;
+    devices.map(drop).ok_or("is on a device that cannot be found, and may be a loop")
 }
 
 fn device_folder(device: Dev) -> Option<PathBuf> {
@@ -65,6 +66,16 @@ fn mounted_device(mount: u64) -> Option<PathBuf> {
     let line = mounts.lines().find(|line| line.starts_with(&format!("{mount} ")))?;
     let source = line.split_once(" - ")?.1.split(' ').nth(1)?;
     device_folder(fs::metadata(source).ok()?.rdev())
+}
+
+/// All the devices of the btrfs that has `one`.
+fn btrfs_devices(one: &Path) -> Option<Vec<PathBuf>> {
+    fs::read_dir("/sys/fs/btrfs").ok()?.flatten().find_map(|volume| {
+        let links = fs::read_dir(volume.path().join("devices")).ok()?;
+        let devices: Vec<_> =
+            links.map(|link| fs::canonicalize(link.ok()?.path()).ok()).collect::<Option<_>>()?;
+        devices.iter().any(|device| device == one).then_some(devices)
+    })
 }
 
 /// Looks through partitions, LUKS, LVM and RAID.

@@ -1,8 +1,8 @@
 //! The one place that turns the host's state into levels. Each level here has a residue test in
-//! `tests/lab/`; docs/threat-model.md maps one to the other.
+//! `tests/`; docs/threat-model.md maps one to the other.
 
 use super::{Channel, Finding, Level};
-use crate::host::protection::{Hibernation, Pages, Safeguards};
+use crate::host::protection::{Hibernation, Kernel, Pages, Safeguards, Stock};
 
 pub struct Conditions {
     /// `None` under `--emulate`.
@@ -45,6 +45,30 @@ fn emulated(channel: Channel) -> Finding {
 }
 
 fn memory(safeguards: &Safeguards) -> Finding {
+    let mut finding = match &safeguards.kernel {
+        Kernel::WithModule { can_swap } => memory_in_module(*can_swap),
+        Kernel::Stock(stock) => stock_memory(stock),
+    };
+    if safeguards.dumps_on_crash {
+        finding.level = finding.level.min(Level::Scrubbed);
+        finding.reason += " If the host's kernel crashes, kdump can write the session to disk.";
+        finding.fix = format!("Turn kdump off. {}", finding.fix).trim_end().into();
+    }
+    finding
+}
+
+fn memory_in_module(can_swap: bool) -> Finding {
+    const ERASED: &str = "The kernel module zeroes the session's pages, keys, kernel stacks and \
+        registers, even if every Lacuna process is killed. Hibernation ends the session first.";
+    let swap = if can_swap {
+        "Swap gets only ciphertext, under a key that is erased with them."
+    } else {
+        "The pages stay in RAM."
+    };
+    finding(Channel::Memory, Level::Sealed, &[ERASED, swap], &[])
+}
+
+fn stock_memory(safeguards: &Stock) -> Finding {
     let mut level = Level::Scrubbed;
     let mut reasons = vec![match safeguards.pages {
         Pages::Pinned => {
@@ -89,10 +113,6 @@ fn memory(safeguards: &Safeguards) -> Finding {
         }
     });
 
-    if safeguards.dumps_on_crash {
-        reasons.push("If the host's kernel crashes, kdump can write the session to disk.");
-        fixes.push("Turn kdump off.");
-    }
     reasons.push("The kernel's own stacks can keep fragments of the guest's registers.");
     if !safeguards.freed_pages_are_zeroed {
         reasons.push(
@@ -104,7 +124,9 @@ fn memory(safeguards: &Safeguards) -> Finding {
             "Boot the host with init_on_free=1, so that the kernel zeroes pages after a kill.",
         );
     }
-    fixes.push("A stock kernel cannot reach sealed.");
+    fixes.push(
+        "Only Lacuna's kernel modules reach sealed: see the line for modules in `lacuna doctor`.",
+    );
     finding(Channel::Memory, level, &reasons, &fixes)
 }
 
@@ -117,7 +139,7 @@ fn disk(cached: Option<&str>, memory: Level) -> Finding {
             Channel::Disk,
             memory,
             &[WRITES, "Images on ext4, XFS or uncompressed btrfs are read past the page cache."],
-            &[RAISE_MEMORY],
+            if memory < Level::Sealed { &[RAISE_MEMORY] } else { &[] },
         ),
         Some(why) => finding(
             Channel::Disk,
@@ -141,24 +163,29 @@ fn console() -> Finding {
              what was typed and printed."],
         &[
             "Keep secrets off the serial console. To start all the same, name the channels that matter: \
-           --require memory=scrubbed --require disk=scrubbed.",
+           --require memory=LEVEL --require disk=LEVEL.",
         ],
     )
 }
 
 #[cfg(test)]
 mod tests {
-    use Level::{Exposed, Scrubbed};
+    use Level::{Exposed, Scrubbed, Sealed};
 
     use super::*;
 
-    const BEST: Safeguards = Safeguards {
+    const BEST: Stock = Stock {
         pages: Pages::Pinned,
         host_has_swap: true,
         hibernation: Hibernation::Blocked,
         freed_pages_are_zeroed: true,
-        dumps_on_crash: false,
     };
+    const MODULE: Safeguards =
+        Safeguards { kernel: Kernel::WithModule { can_swap: true }, dumps_on_crash: false };
+
+    fn stock(stock: Stock) -> Option<Safeguards> {
+        Some(Safeguards { kernel: Kernel::Stock(stock), dumps_on_crash: false })
+    }
 
     fn levels(safeguards: Option<Safeguards>, cached: Option<&str>) -> Vec<Level> {
         assess(&Conditions { safeguards, disk: Some(cached.map(Into::into)) })
@@ -169,41 +196,46 @@ mod tests {
 
     #[test]
     fn a_stock_kernel_is_scrubbed_at_best() {
-        assert_eq!(levels(Some(BEST), None), [Scrubbed, Scrubbed, Exposed]);
+        assert_eq!(levels(stock(BEST), None), [Scrubbed, Scrubbed, Exposed]);
     }
 
     #[test]
     fn unprotected_pages_expose_memory_and_the_disk_only_on_a_host_with_swap() {
-        let ordinary = Safeguards { pages: Pages::Ordinary, ..BEST };
-        assert_eq!(levels(Some(ordinary), None), [Exposed; 3]);
-        assert_eq!(
-            levels(Some(Safeguards { host_has_swap: false, ..ordinary }), None)[0],
-            Scrubbed
-        );
+        let ordinary = Stock { pages: Pages::Ordinary, ..BEST };
+        assert_eq!(levels(stock(ordinary), None), [Exposed; 3]);
+        assert_eq!(levels(stock(Stock { host_has_swap: false, ..ordinary }), None)[0], Scrubbed);
     }
 
     #[test]
     fn unpinned_pages_name_compaction() {
-        let finding = memory(&Safeguards { pages: Pages::Unswappable, ..BEST });
+        let finding = stock_memory(&Stock { pages: Pages::Unswappable, ..BEST });
         assert_eq!(finding.level, Scrubbed);
         assert!(finding.reason.contains("compaction") && finding.fix.contains("udmabuf"));
     }
 
     #[test]
     fn hibernation_exposes_memory_unless_the_kernel_rules_it_out() {
-        let level = |hibernation| memory(&Safeguards { hibernation, ..BEST }).level;
+        let level = |hibernation| stock_memory(&Stock { hibernation, ..BEST }).level;
         assert_eq!([Hibernation::Possible, Hibernation::Inhibited].map(level), [Exposed; 2]);
         assert_eq!(level(Hibernation::Unavailable), Scrubbed);
     }
 
     #[test]
-    fn a_crash_kernel_is_named() {
-        assert!(memory(&Safeguards { dumps_on_crash: true, ..BEST }).reason.contains("kdump"));
+    fn the_module_seals_memory_and_a_disk_that_is_not_cached() {
+        assert_eq!(levels(Some(MODULE), None), [Sealed, Sealed, Exposed]);
+        assert_eq!(levels(Some(MODULE), Some("of a reason")), [Sealed, Exposed, Exposed]);
+    }
+
+    #[test]
+    fn a_crash_kernel_is_named_and_rules_out_sealed() {
+        let finding = memory(&Safeguards { dumps_on_crash: true, ..MODULE });
+        assert_eq!((finding.level, &*finding.fix), (Scrubbed, "Turn kdump off."));
+        assert!(finding.reason.contains("kdump can write"));
     }
 
     #[test]
     fn a_cached_image_exposes_only_the_disk() {
-        assert_eq!(levels(Some(BEST), Some("of a reason")), [Scrubbed, Exposed, Exposed]);
+        assert_eq!(levels(stock(BEST), Some("of a reason")), [Scrubbed, Exposed, Exposed]);
     }
 
     #[test]

@@ -1,22 +1,30 @@
 //! The experiment of the Lacuna paper's §6.1: plant markers, disturb the host, end the session, search.
-#![expect(clippy::unwrap_used, reason = "test helpers")]
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use lacuna_lab::residue::{Copies, marker, marker_in_guest, search};
-use lacuna_lab::{Lab, Process, keys, native_sh};
+use crate::keys::Key;
+use crate::residue::{Copies, marker, marker_in_guest, search};
+use crate::{Lab, Process, keys, native_sh};
 
 pub const LACUNA: &str = "lacuna run /images/marked.qcow2 --memory 192 --kernel $STARTER/kernel \
     --initrd $STARTER/initrd --cmdline 'console=ttyS0 quiet'";
 pub const WARDEN: &str = "$(cat /tmp/warden)";
 pub const MONITOR: &str = "$(cat /tmp/monitor)";
 
+/// `fill MARKER COUNT` prints that many lines of 4 KiB.
+pub const FILL: &str = "fill() { l=$1; for i in 1 2 3 4 5 6 7 8; do l=$l$l; done; yes ${l%?} | dd bs=4k count=$2 iflag=fullblock 2>/dev/null; }";
+
 /// Each trial has markers of its own, and a marked block at this many MiB into the image.
 static NEXT_TRIAL: AtomicU64 = AtomicU64::new(0);
 const MAX_TRIALS: u64 = 48;
+
+pub fn as_user() -> String {
+    format!("as-tester \"{LACUNA}\"")
+}
 
 pub fn make_image(folder: &Path) {
     let raw = File::create(folder.join("raw")).unwrap();
@@ -44,6 +52,7 @@ impl Residue {
 pub struct Trial<'a> {
     lab: &'a Lab,
     number: u64,
+    older_keys: BTreeSet<Key>,
     pub guest: Process<'a>,
 }
 
@@ -57,18 +66,17 @@ impl<'a> Trial<'a> {
             "dmesg -C; echo {policy} >/sys/kernel/mm/transparent_hugepage/shmem_enabled
             echo never >/sys/kernel/mm/transparent_hugepage/enabled"
         ));
-        let mut fragments = lab.spawn("exec lacuna-lab-fragment");
+        let mut fragments = lab.spawn("exec lacuna-lab-probe fragment");
         fragments.expect("fragmented");
 
+        let older_keys = keys::all(lab);
         let mut guest = lab.spawn(command);
         guest.enter_guest();
         let [ram, writes, reads] =
             ["ram", "writes", "image"].map(|kind| marker_in_guest(&format!("{kind}{number}")));
-        // Lines of 4 KiB, so that each block of the disk starts with a marker. Subshells keep these
-        // markers out of the waiting shell's registers, which `registers.rs` covers.
-        guest.ask(
-            "fill() { l=$1; for i in 1 2 3 4 5 6 7 8; do l=$l$l; done; yes ${l%?} | head -n $2; }",
-        );
+        // Each block of the disk starts with a marker. Subshells keep these markers
+        // out of the waiting shell's registers, which `registers.rs` covers.
+        guest.ask(FILL);
         guest.ask(&format!("(fill {ram} 2048 >/tmp/marked) && md5sum /tmp/marked >/tmp/sum"));
         let write = "dd of=/dev/vda bs=1M seek=56 iflag=fullblock conv=fsync 2>/dev/null";
         guest.ask(&format!("(fill {writes} 512 | {write})"));
@@ -86,18 +94,30 @@ impl<'a> Trial<'a> {
         assert_ne!(moved(), before, "compaction moved nothing");
         lab.sh("sync; echo 1G >/sys/fs/cgroup/memory.reclaim || :");
         guest.ask("md5sum -cs /tmp/sum");
-        Self { lab, number, guest }
+        // Where the session swaps, this brings the disk's key back.
+        guest.ask("dd if=/dev/vda of=/dev/null bs=1M skip=56 count=1 iflag=direct 2>/dev/null");
+        Self { lab, number, older_keys, guest }
     }
 
-    /// Finds the session's key as an attacker would, which also shows that the search works.
-    pub fn find_key(&self) -> (keys::Key, Vec<u8>) {
-        self.lab.sh("monitor=$(pidof lacuna-monitor); echo $monitor >/tmp/monitor
+    /// Finds the session's keys as an attacker would, which also shows that the search works: the one
+    /// that opens the scratch file, and with the swap module, that of its pages.
+    pub fn find_keys(&self) -> Vec<Key> {
+        let has_swap_key =
+            self.lab.sh("monitor=$(pidof lacuna-monitor); echo $monitor >/tmp/monitor
             awk '/^PPid/ { print $2 }' /proc/$monitor/status >/tmp/warden
-            cat $(find /proc/$monitor/fd -lname '/var/tmp/#*') >$STATE/scratch");
+            cat $(find /proc/$monitor/fd -lname '/var/tmp/#*') >$STATE/scratch
+            grep -c ^lacuna_swap /proc/modules || :")
+                == "1";
         let scratch = fs::read(self.lab.state().join("scratch")).unwrap();
-        let found = keys::that_open(self.lab, &scratch, &self.marker("writes"));
-        assert_eq!(found.len(), 1, "the running session's key was not found");
-        (found[0], scratch)
+        let found: Vec<_> = keys::all(self.lab).difference(&self.older_keys).copied().collect();
+        let openers =
+            found.iter().filter(|key| keys::decrypts(key, &scratch, &self.marker("writes")));
+        assert_eq!(
+            (openers.count(), found.len()),
+            (1, 1 + usize::from(has_swap_key)),
+            "keys found"
+        );
+        found
     }
 
     fn marker(&self, kind: &str) -> Vec<u8> {
@@ -118,6 +138,10 @@ impl<'a> Trial<'a> {
             "the markers were not planted: {live:?}"
         );
         match ending {
+            Ending::TurnOff(script) => {
+                self.lab.turn_off(script);
+                return (0, self.residue());
+            }
             Ending::Type(input) => self.guest.send(input),
             Ending::Run(script) => drop(self.lab.sh(script)),
         }
@@ -125,16 +149,14 @@ impl<'a> Trial<'a> {
         (status, self.residue())
     }
 
-    /// As [`Trial::end`], for Lacuna. No key may remain, whole or in halves.
+    /// As [`Trial::end`], for Lacuna. Neither half of any key may remain.
     pub fn end_and_lose_key(self, ending: Ending) -> (u8, Residue) {
-        let ((key, scratch), lab, marker) = (self.find_key(), self.lab, self.marker("writes"));
+        let (keys, lab) = (self.find_keys(), self.lab);
         let outcome = self.end(ending);
-        assert!(keys::that_open(lab, &scratch, &marker).is_empty(), "a key schedule remains");
-        assert_eq!(
-            search(lab, [&key[..16], &key[16..]]),
-            [Copies::NONE; 2],
-            "part of the key remains"
-        );
+        for key in keys {
+            let halves = search(lab, [&key[..16], &key[16..]]);
+            assert_eq!(halves, [Copies::NONE; 2], "part of a key remains");
+        }
         outcome
     }
 }
@@ -145,6 +167,8 @@ pub enum Ending<'a> {
     Type(&'a str),
     /// On the host.
     Run(&'a str),
+    /// On the host, which it turns off.
+    TurnOff(&'a str),
 }
 
 pub const POWER_OFF: Ending = Ending::Type("poweroff\n");
@@ -156,9 +180,14 @@ pub fn kill_both() -> String {
         "mkdir -p /sys/fs/cgroup/doomed; cd /sys/fs/cgroup/doomed
         for process in {WARDEN} {MONITOR}; do echo $process >cgroup.procs; done
         echo 1 >cgroup.freeze; until grep -q 'frozen 1' cgroup.events; do sleep 0.1; done
-        echo 1 >cgroup.kill; while [ -e /proc/{MONITOR} ] || [ -e /proc/{WARDEN} ]; do sleep 0.1; done"
+        echo 1 >cgroup.kill; while [ -e /proc/{MONITOR} ] || [ -e /proc/{WARDEN} ]; do sleep 0.1; done
+        {UNTIL_ERASED}"
     )
 }
+
+/// The core module is in use, by more than the swap module, until its last session is erased.
+pub const UNTIL_ERASED: &str =
+    "while grep -qv '^1$' /sys/module/lacuna_core/refcnt 2>/dev/null; do sleep 0.1; done";
 
 /// The level of `memory`, and its reason.
 pub fn memory_finding(lab: &Lab, prefix: &str) -> (String, String) {

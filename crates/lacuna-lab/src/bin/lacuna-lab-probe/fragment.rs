@@ -10,7 +10,7 @@ use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
 
 const SPARE: u64 = 48 << 20;
 
-fn main() -> Result<(), Box<dyn Error>> {
+pub fn run() -> Result<(), Box<dyn Error>> {
     let meminfo = fs::read_to_string("/proc/meminfo")?;
     let free = meminfo.lines().find_map(|line| line.strip_prefix("MemFree:")?.strip_suffix("kB"));
     let len = (free.ok_or("no MemFree")?.trim().parse::<u64>()? << 10)

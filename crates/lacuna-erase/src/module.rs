@@ -1,0 +1,94 @@
+//! The ioctls of the core kernel module, which `kernel-patches/include/lacuna_uapi.h` describes.
+#![expect(unsafe_code, reason = "the module's ioctls have no safe wrappers")]
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use rustix::io::{Errno, retry_on_intr};
+
+pub const DEVICE: &str = "/dev/lacuna";
+pub const INTERFACE_VERSION: i32 = 1;
+
+const GET_VERSION: u64 = 0xe700;
+const CREATE_SESSION: u64 = 0xe701;
+const CAN_SWAP: u64 = 0xe710;
+pub const JOIN: u64 = 0xe711;
+pub const ADOPT_VM: u64 = 0xe712;
+const END: u64 = 0xe713;
+
+/// Why the module gave no session.
+#[derive(Debug)]
+pub enum Refusal {
+    NotLoaded,
+    Denied,
+    OtherVersion(i32),
+    ProbesAreOff,
+    TooManySessions,
+    Failed(io::Error),
+}
+
+/// What ended a session first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EndedBy {
+    Owner,
+    Hibernation,
+    Shutdown,
+    /// A swapped page was changed, or could not be read.
+    BadSwap,
+}
+
+fn ioctl(file: BorrowedFd, request: u64, argument: u64) -> rustix::io::Result<i32> {
+    // SAFETY: none of this file's requests takes a pointer.
+    retry_on_intr(|| match unsafe { libc::ioctl(file.as_raw_fd(), request, argument) } {
+        result @ 0.. => Ok(result),
+        _ => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
+    })
+}
+
+/// The kernel erases the session once the last copy of the result is closed, or sooner.
+pub fn create_session(keep_in_ram: bool) -> Result<OwnedFd, Refusal> {
+    let device = File::options().read(true).write(true).open(DEVICE);
+    let device = device.map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => Refusal::NotLoaded,
+        io::ErrorKind::PermissionDenied => Refusal::Denied,
+        _ => Refusal::Failed(error),
+    })?;
+    let failed = |errno: Errno| Refusal::Failed(errno.into());
+    match ioctl(device.as_fd(), GET_VERSION, 0).map_err(failed)? {
+        INTERFACE_VERSION => {}
+        other => return Err(Refusal::OtherVersion(other)),
+    }
+    match ioctl(device.as_fd(), CREATE_SESSION, keep_in_ram.into()) {
+        // SAFETY: the ioctl returned a new descriptor.
+        Ok(session) => Ok(unsafe { OwnedFd::from_raw_fd(session) }),
+        Err(Errno::OPNOTSUPP) => Err(Refusal::ProbesAreOff),
+        Err(Errno::USERS) => Err(Refusal::TooManySessions),
+        Err(other) => Err(failed(other)),
+    }
+}
+
+pub fn can_swap(session: BorrowedFd) -> bool {
+    ioctl(session, CAN_SWAP, 0) == Ok(1)
+}
+
+pub(crate) fn join(session: BorrowedFd) -> io::Result<()> {
+    Ok(ioctl(session, JOIN, 0).map(drop)?)
+}
+
+pub(crate) fn adopt_vm(session: BorrowedFd, vm: &impl AsRawFd) -> io::Result<()> {
+    Ok(ioctl(session, ADOPT_VM, vm.as_raw_fd().unsigned_abs().into()).map(drop)?)
+}
+
+pub(crate) fn end(session: BorrowedFd) -> io::Result<EndedBy> {
+    match ioctl(session, END, 0) {
+        Ok(2) => Ok(EndedBy::Hibernation),
+        Ok(3) => Ok(EndedBy::Shutdown),
+        Ok(4) => Ok(EndedBy::BadSwap),
+        Ok(_) => Ok(EndedBy::Owner),
+        Err(Errno::NOTRECOVERABLE) => Err(io::Error::other(
+            "the pages are erased, but the kernel freed some registers first, as it does when kprobes are turned off; power the host off to lose them",
+        )),
+        Err(other) => Err(other.into()),
+    }
+}

@@ -1,0 +1,45 @@
+//! The lab's kernel modules. A kernel other than Debian's comes as a folder with the emulated host's
+//! `kernel` and `initrd`, its `release`, `modules/` and `busybox`, and Lacuna's modules in `lacuna/`.
+
+use std::path::Path;
+
+use lacuna_emulator::recipe::DEBIAN;
+
+use crate::{Plan, native_sh, workspace};
+
+const RECIPE_FUNCTIONS: &str = r#". "$TESTS/../guest-image/common.sh""#;
+
+/// Compiles a copy of `kernel-patches/` against Debian's kernel, into the new folder `result`.
+pub fn build_lacuna_modules(source: &Path, result: &Path) {
+    std::fs::create_dir(result).unwrap();
+    for (name, target) in [("source", source), ("debian", &DEBIAN.get().unwrap())] {
+        std::os::unix::fs::symlink(target, result.join(name)).unwrap();
+    }
+    native_sh(
+        result,
+        &format!(
+            r#"DEBIAN=$PWD/debian; {RECIPE_FUNCTIONS}
+            work=$(mktemp -d /tmp/lacuna-modules.XXXXXX); trap 'rm -rf "$work"' EXIT
+            build_modules source/. "$work"
+            cp "$work"/modules/*.ko ."#
+        ),
+    );
+}
+
+pub(crate) fn copy_modules(state: &Path, other_kernel: Option<&Path>, plan: &Plan) {
+    let kernel = other_kernel.map_or_else(|| DEBIAN.get().unwrap(), Path::to_owned);
+    std::os::unix::fs::symlink(kernel, state.join("kernel")).unwrap();
+    let cipher = if plan.with_lacuna_modules { "aesni-intel" } else { "" };
+    native_sh(
+        state,
+        &format!(
+            "DEBIAN=$PWD/kernel; {RECIPE_FUNCTIONS}; make_root root {} {cipher}",
+            plan.modules
+        ),
+    );
+    if other_kernel.is_some() {
+        native_sh(state, "cp -r kernel/lacuna .");
+    } else if plan.with_lacuna_modules {
+        build_lacuna_modules(&workspace().join("kernel-patches"), &state.join("lacuna"));
+    }
+}

@@ -1,0 +1,38 @@
+//! The seeded stress of the kernel modules, which are loaded.
+
+use crate::Lab;
+use crate::experiment::UNTIL_ERASED;
+
+/// Returns a script that makes a new cgroup with a limit, and moves the shell that runs it there.
+pub fn in_cgroup(name: &str, limit_mib: u32) -> String {
+    format!(
+        "echo +memory >/sys/fs/cgroup/cgroup.subtree_control; mkdir /sys/fs/cgroup/{name}
+        echo {limit_mib}M >/sys/fs/cgroup/{name}/memory.max; echo $$ >/sys/fs/cgroup/{name}/cgroup.procs"
+    )
+}
+
+/// As an ordinary user, who is short of memory. It must leave no warning in the log, and no page.
+pub fn run(lab: &Lab, seed: u64, rounds: u32) {
+    let name = format!("stress{seed}");
+    let group = format!("/sys/fs/cgroup/{name}");
+    let swapped = || lab.sh("grep ^pswpout /proc/vmstat");
+    let kernel_pages = || lab.sh(&format!("lacuna-lab-probe charged {group}"));
+
+    let before = swapped();
+    let mut stress = lab.spawn(&format!(
+        "dmesg -C; {}; as-tester lacuna-lab-probe stress {seed} {rounds}",
+        in_cgroup(&name, 28)
+    ));
+    stress.expect("a guest ran");
+    assert_ne!(kernel_pages(), "0", "the count of pages misses a live session's");
+    let finished = stress.finish();
+    assert_eq!((finished.status, &*finished.errors), (0, ""));
+    assert_ne!(swapped(), before, "nothing was swapped");
+
+    // The kernel frees some of a dead process after a grace period.
+    lab.sh(&format!("{UNTIL_ERASED}; sleep 3"));
+    assert_eq!(kernel_pages(), "0", "pages leaked");
+    assert_eq!(lab.sh(&format!("grep '^shmem ' {group}/memory.stat")), "shmem 0");
+    lab.sh("unload-modules; load-modules");
+    assert_eq!(lab.sh("dmesg --level warn,err,crit,alert,emerg"), "");
+}

@@ -1,0 +1,105 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* What lacuna_core offers to Lacuna's other modules. */
+#ifndef LACUNA_H
+#define LACUNA_H
+
+#include <linux/kref.h>
+#include <linux/mm.h>
+#include <linux/mutex.h>
+#include <linux/workqueue.h>
+#include <linux/xarray.h>
+
+#include "lacuna_uapi.h"
+
+#define LACUNA_CHUNK_ORDER PMD_ORDER
+#define LACUNA_CHUNK_PAGES BIT(LACUNA_CHUNK_ORDER)
+
+struct lacuna_context;
+struct lacuna_store;
+struct lacuna_stored_chunk;
+struct lacuna_vm;
+
+struct lacuna_session {
+	struct kref users;
+	struct list_head link;
+	kuid_t owner;
+
+	/* An enum lacuna_ending. It changes once. */
+	atomic_t ending;
+	struct delayed_work eraser;
+	unsigned int eraser_rounds;
+	bool is_settled;
+	bool missed_something;
+	struct completion erased;
+
+	struct inode *inode;
+	struct xarray chunks;
+	/* Set by the first eviction. No huge page is allocated after it. */
+	bool squeezed;
+	const struct lacuna_swap_ops *swap;
+	struct lacuna_store *store;
+
+	/* Guards the rest. It is never held across a page fault. */
+	struct mutex lock;
+	struct xarray contexts;
+	struct list_head members;
+	atomic_t living_members;
+	struct lacuna_vm *vm;
+};
+
+/* 2 MiB of a session's memory, in one huge page or in small ones. */
+struct lacuna_chunk {
+	struct lacuna_session *session;
+	pgoff_t first;
+	/* Guards the rest. Its holder may allocate, so reclaim only tries it. */
+	struct mutex lock;
+	struct folio *huge;
+	struct folio **small;
+	/* The pages that faulted since lacuna_swap last looked. */
+	DECLARE_BITMAP(used, LACUNA_CHUNK_PAGES);
+	struct lacuna_stored_chunk *stored;
+};
+
+/* Those that take a chunk are called with its lock. */
+struct lacuna_swap_ops {
+	struct module *owner;
+	struct lacuna_store *(*open)(void);
+	/* Gives a new, zeroed page what was evicted from its place, if anything. */
+	int (*fill)(struct lacuna_chunk *chunk, unsigned int slot, struct page *page);
+	void (*forget)(struct lacuna_chunk *chunk);
+	void (*close)(struct lacuna_store *store);
+};
+
+/* Sessions that are made from now on use these, or with NULL, cannot swap. */
+void lacuna_set_swap(const struct lacuna_swap_ops *ops);
+
+/* Keeps the structure and its chunks, and does not put off their erasure. */
+static inline void lacuna_get(struct lacuna_session *session)
+{
+	kref_get(&session->users);
+}
+
+void lacuna_put(struct lacuna_session *session);
+
+/* Takes a chunk from every page table, KVM's included. */
+void lacuna_unmap(struct lacuna_chunk *chunk);
+
+/* After lacuna_unmap, and under the same lock, a true answer stays true. */
+static inline bool lacuna_is_unused(struct folio *folio)
+{
+	return folio_ref_count(folio) == 1;
+}
+
+/* Zeroes and frees a page that is unused. */
+void lacuna_free_folio(struct folio **place);
+
+/* With no key given, it makes a random one. */
+struct lacuna_context *lacuna_context_create(const u8 *key);
+void lacuna_context_destroy(struct lacuna_context *context);
+/* These may sleep, allocate nothing, and work in place as well. */
+int lacuna_seal(struct lacuna_context *context, void *to, const void *from, size_t length,
+		struct lacuna_seal *seal);
+int lacuna_open(struct lacuna_context *context, void *to, const void *from, size_t length,
+		const struct lacuna_seal *seal);
+
+#endif

@@ -1,0 +1,103 @@
+/* SPDX-License-Identifier: GPL-2.0 WITH Linux-syscall-note */
+/* The ioctls of /dev/lacuna, and of the sessions that it makes. */
+#ifndef LACUNA_UAPI_H
+#define LACUNA_UAPI_H
+
+#include <linux/ioctl.h>
+#include <linux/types.h>
+
+#define LACUNA_INTERFACE_VERSION 1
+
+#define LACUNA_MAX_SESSIONS_PER_USER 64
+#define LACUNA_MAX_THREADS 256
+#define LACUNA_MAX_CONTEXTS 64
+#define LACUNA_MAX_MEMORY (1ULL << 44)
+#define LACUNA_MAX_RECORD 4096
+
+#define LACUNA_KEY_SIZE 32
+#define LACUNA_TAG_SIZE 16
+
+#define LACUNA_IO 0xe7
+
+/* On the device. It returns LACUNA_INTERFACE_VERSION, in every version. */
+#define LACUNA_GET_VERSION _IO(LACUNA_IO, 0x00)
+
+/*
+ * On the device. It takes flags, and returns a new session's descriptor. The
+ * session's memory is what mmap with MAP_SHARED gives, at any offset below
+ * LACUNA_MAX_MEMORY. It starts as zeros. A page is charged to the cgroup of
+ * the process in which it faults.
+ *
+ * EUSERS: the user has too many. EBUSY: the host is hibernating or shutting
+ * down. EOPNOTSUPP: kprobes are turned off.
+ */
+#define LACUNA_CREATE_SESSION _IO(LACUNA_IO, 0x01)
+#define LACUNA_KEEP_IN_RAM 0x1
+
+/* The rest are on a session. This returns 1 if its memory can swap, or 0. */
+#define LACUNA_CAN_SWAP _IO(LACUNA_IO, 0x10)
+
+/*
+ * Makes the calling thread a member. The session's end kills the thread's
+ * process, and erases its kernel stack and saved registers. The death of the
+ * last member ends the session. The thread must have set no_new_privs.
+ */
+#define LACUNA_JOIN _IO(LACUNA_IO, 0x11)
+
+/*
+ * Takes the descriptor of the caller's KVM machine. Once nothing else uses the
+ * machine, the session's end destroys it, and erases all that KVM then frees.
+ * The caller is a member. A session has one machine, and a machine one session.
+ */
+#define LACUNA_ADOPT_VM _IO(LACUNA_IO, 0x12)
+
+/*
+ * Ends the session, as the last close does, and waits until it is erased. It
+ * returns what ended it first. ENOTRECOVERABLE: a kernel stack or the machine
+ * was freed before it could be erased.
+ */
+#define LACUNA_END _IO(LACUNA_IO, 0x13)
+
+enum lacuna_ending {
+	LACUNA_RUNNING,
+	LACUNA_ENDED_BY_OWNER,
+	LACUNA_ENDED_BY_HIBERNATION,
+	LACUNA_ENDED_BY_SHUTDOWN,
+	/* A swapped page was changed, or could not be read. */
+	LACUNA_ENDED_BY_BAD_SWAP,
+};
+
+/*
+ * A context is an AES-256-GCM key for one direction. Nothing reads the key
+ * back. A record's nonce is four zero bytes and then its counter, big-endian,
+ * and a sealing context chooses the counter itself. Only members use contexts.
+ */
+struct lacuna_new_context {
+	__aligned_u64 key_address;
+	__u32 direction;
+	__u32 zero;
+};
+
+#define LACUNA_SEALS 1
+#define LACUNA_OPENS 2
+
+struct lacuna_seal {
+	__aligned_u64 counter;
+	__u8 tag[LACUNA_TAG_SIZE];
+};
+
+struct lacuna_record {
+	__u32 context;
+	__u32 length;
+	__aligned_u64 address;
+	struct lacuna_seal seal;
+};
+
+/* Returns the context's number, which means something in this session only. */
+#define LACUNA_CREATE_CONTEXT _IOW(LACUNA_IO, 0x20, struct lacuna_new_context)
+/* Takes that number. */
+#define LACUNA_DESTROY_CONTEXT _IO(LACUNA_IO, 0x21)
+/* Seals or opens a record in place. EBADMSG: it was changed. */
+#define LACUNA_APPLY_CONTEXT _IOWR(LACUNA_IO, 0x22, struct lacuna_record)
+
+#endif

@@ -1,0 +1,69 @@
+use lacuna_lab::experiment::{
+    Ending, FILL, Residue, Trial, UNTIL_ERASED, as_user, kill_both, memory_finding,
+};
+use lacuna_lab::registers::{KILL_ALL, Registers, left_after};
+use lacuna_lab::residue::{Copies, marker, marker_in_guest, search};
+use lacuna_lab::stress::in_cgroup;
+
+use crate::{with_modules, without_modules};
+
+/// Its control is `killing_both_at_once_leaves_pages_in_ram…`, in `tests/residue/`.
+#[test]
+fn killing_every_process_at_once_leaves_no_marker_and_no_key() {
+    with_modules(|lab| {
+        assert_eq!(memory_finding(lab, "as-tester").0, "sealed");
+        let trial = Trial::start(lab, &as_user(), true);
+        assert_eq!(trial.end_and_lose_key(Ending::Run(&kill_both())).1, Residue::NONE);
+    });
+}
+
+#[test]
+fn the_oom_killer_leaves_no_marker_and_no_key() {
+    with_modules(|lab| {
+        let trial = Trial::start(lab, &format!("{}; {}", in_cgroup("oom", 400), as_user()), true);
+        let starve = format!(
+            "cd /sys/fs/cgroup/oom; echo 1 >memory.oom.group; echo 0 >memory.swap.max
+            echo 4M >memory.max; grep -q '^oom_group_kill [1-9]' memory.events; {UNTIL_ERASED}"
+        );
+        assert_eq!(trial.end_and_lose_key(Ending::Run(&starve)), (137, Residue::NONE));
+    });
+}
+
+#[test]
+fn no_kill_leaves_a_register() {
+    with_modules(|lab| {
+        assert_eq!(left_after(lab, "all", KILL_ALL), Registers::NONE);
+        assert_eq!(left_after(lab, "monitor", "kill -9 $(pidof lacuna-monitor)"), Registers::NONE);
+        assert_eq!(left_after(lab, "stop", "lacuna stop"), Registers::NONE);
+    });
+}
+
+#[test]
+fn the_control_without_the_modules_leaves_both_kinds_of_register() {
+    without_modules(|lab| {
+        let left = left_after(lab, "control", KILL_ALL);
+        assert!(left.general.ram > 0 && left.vector.ram > 0, "{left:?}");
+    });
+}
+
+#[test]
+fn ending_one_session_leaves_the_other_intact() {
+    with_modules(|lab| {
+        let start = |seed: &str| {
+            let mut guest = lab.spawn(&format!("{}; as-tester lacuna run", in_cgroup(seed, 400)));
+            guest.enter_guest();
+            guest.ask(&format!("{FILL}; (fill {} 1024 >/tmp/marked)", marker_in_guest(seed)));
+            guest
+        };
+        let [mut doomed, mut spared] = ["doomed-one", "spared-one"].map(start);
+        // Part of each is in swap, under its own key.
+        lab.sh("for group in /sys/fs/cgroup/*-one; do echo 16M >$group/memory.reclaim; done
+            echo 1 >/sys/fs/cgroup/doomed-one/cgroup.kill
+            until [ $(cat /sys/module/lacuna_core/refcnt) = 3 ]; do sleep 0.1; done");
+        doomed.wait();
+        spared.ask(&format!("(fill {} 1024 | cmp - /tmp/marked)", marker_in_guest("spared-one")));
+        let [ended, running] = search(lab, [&marker("doomed-one"), &marker("spared-one")]);
+        assert!(ended == Copies::NONE && running.ram > 100_000, "{ended:?} {running:?}");
+        spared.power_off();
+    });
+}

@@ -1,0 +1,50 @@
+//! Every way to end a session, on a stock kernel and with the modules.
+
+use lacuna_lab::experiment::{
+    Ending, MONITOR, POWER_OFF, Residue, Trial, UNTIL_ERASED, WARDEN, as_user, make_image,
+};
+use lacuna_lab::{Plan, SharedLab};
+
+const HOST: Plan = Plan { systemd: true, make_images: make_image, ..Plan::named("endings") };
+
+fn each_leaves_nothing(plan: Plan) {
+    // The panic hook aborts, as a test of `lacuna-erase` shows, and the product has no way to ask for
+    // a panic. So this sends the abort's signal, to a host that would keep a core dump.
+    let panic = format!(
+        "echo '|/bin/dd of=/var/tmp/core' >/proc/sys/kernel/core_pattern; kill -ABRT {MONITOR}"
+    );
+    let term = format!("kill -TERM {WARDEN} {MONITOR}");
+    let hang_up = format!("kill -HUP {WARDEN}");
+    let kill_monitor = format!("kill -KILL {MONITOR}");
+    let kill_job = format!("kill -KILL -$(cut -d ' ' -f 5 /proc/{WARDEN}/stat); {UNTIL_ERASED}");
+    let endings = [
+        (POWER_OFF, 0),
+        (Ending::Type("\x1d\x1d"), 0),
+        (Ending::Run("as-tester lacuna stop"), 0),
+        (Ending::Run(&term), 143),
+        (Ending::Run(&hang_up), 129),
+        (Ending::Run(&panic), 1),
+        (Ending::Run(&kill_job), 137),
+        (Ending::Run(&kill_monitor), 1),
+    ];
+    let lab = SharedLab::new(plan);
+    for (index, (ending, status)) in endings.into_iter().enumerate() {
+        lab.with(|lab| {
+            if plan.with_lacuna_modules {
+                lab.sh("[ -e /dev/lacuna ] || load-modules");
+            }
+            let outcome = Trial::start(lab, &as_user(), index % 2 == 0).end_and_lose_key(ending);
+            assert_eq!(outcome, (status, Residue::NONE), "ending {index}");
+        });
+    }
+}
+
+#[test]
+fn on_a_stock_kernel_each_leaves_nothing() {
+    each_leaves_nothing(HOST);
+}
+
+#[test]
+fn with_the_modules_each_leaves_nothing() {
+    each_leaves_nothing(Plan { with_lacuna_modules: true, ..HOST });
+}
