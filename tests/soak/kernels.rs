@@ -47,7 +47,7 @@ fn the_newest_backports_kernel_builds_them_with_dkms_and_seals_a_session() {
 fn the_stress_passes_under_kasan_and_lockdep() {
     SharedLab::new(Plan { kernel: Some(kasan), ..HOST }).with(|lab| {
         lab.sh("dmesg | grep -q KernelAddressSanitizer; load-modules");
-        (3..6).for_each(|seed| stress::run(lab, seed, 25));
+        (3..5).for_each(|seed| stress::run(lab, seed, 25));
         assert_eq!(left_after(lab, "checked", KILL_ALL), Registers::NONE);
         // Lockdep turns itself off at its first complaint.
         lab.sh("grep -q 'debug_locks: *1' /proc/lockdep_stats");

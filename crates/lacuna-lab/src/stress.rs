@@ -15,7 +15,7 @@ pub fn in_cgroup(name: &str, limit_mib: u32) -> String {
 pub fn run(lab: &Lab, seed: u64, rounds: u32) {
     let name = format!("stress{seed}");
     let group = format!("/sys/fs/cgroup/{name}");
-    let swapped = || lab.sh("grep ^pswpout /proc/vmstat");
+    let swapped = || lab.sh("grep ^nr_vmscan_write /proc/vmstat");
     let kernel_pages = || lab.sh(&format!("lacuna-lab-probe charged {group}"));
 
     let before = swapped();

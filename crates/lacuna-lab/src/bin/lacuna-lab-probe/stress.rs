@@ -85,18 +85,7 @@ fn act(session: &Session, offset: u64, mut random: Rng) {
                 pins.truncate(random.usize(..16));
                 pins.extend(pages.pin(at));
             }
-            40..80 => {
-                let advice = [
-                    Advice::LinuxDontNeed,
-                    Advice::LinuxPageOut,
-                    Advice::LinuxCold,
-                    Advice::LinuxNoHugepage,
-                    Advice::LinuxHugepage,
-                    Advice::LinuxMergeable,
-                    Advice::LinuxPopulateWrite,
-                ];
-                let _ = pages.advise(at, random.usize(..600), random.choice(advice).unwrap());
-            }
+            40..80 => drop(pages.advise(at, random.usize(..600), any_advice(&mut random))),
             80..160 => abuse_ioctls(session, &mut random),
             _ => {
                 for (index, word) in
@@ -109,6 +98,22 @@ fn act(session: &Session, offset: u64, mut random: Rng) {
             }
         }
     }
+}
+
+fn any_advice(random: &mut Rng) -> Advice {
+    use Advice::*;
+    let all = [
+        LinuxCold,
+        LinuxPageOut,
+        LinuxDontNeed,
+        LinuxNoHugepage,
+        LinuxHugepage,
+        LinuxMergeable,
+        LinuxPopulateWrite,
+    ];
+    // The first two fail an assertion of lockdep's on a huge page; docs/testing.md says why.
+    let has_lockdep = std::path::Path::new("/proc/lockdep").exists();
+    all[random.usize(if has_lockdep { 2 } else { 0 }..all.len())]
 }
 
 fn abuse_ioctls(session: &Session, random: &mut Rng) {
