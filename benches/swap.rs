@@ -50,6 +50,6 @@ pub fn run() {
             "a private process swaps, beside plain swap",
             "an ordinary process swaps, beside plain swap",
         ];
-        compare(7, rows, "s", with_modules, without);
+        compare(5, rows, "s", with_modules, without);
     });
 }

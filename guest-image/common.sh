@@ -69,7 +69,7 @@ build_modules() (
     if [ ! -d "$tree" ]; then
         cp -a "$DEBIAN/headers" "$work/"
         # The headers' makefile names the place where Debian would install them.
-        sed -i "s| /usr/src/| $work/headers/src/|" "$tree/Makefile"
+        sed -i "s|\([ =]\)/usr/src/|\1$work/headers/src/|" "$tree/Makefile"
     fi
     make -s -j "$(nproc)" -C "$tree" M="$work/modules" W=1 KCFLAGS=-Werror CONFIG_DEBUG_INFO_BTF_MODULES= \
         "$@" modules >"$work/log" 2>&1 || fail "the modules did not compile: $(cat "$work/log")"

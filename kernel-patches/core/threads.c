@@ -10,7 +10,6 @@
 #include <linux/sched/task.h>
 #include <linux/sched/task_stack.h>
 #include <linux/slab.h>
-#include <linux/version.h>
 
 #include "core.h"
 
@@ -30,12 +29,13 @@ static int before_put_task_stack(struct kprobe *probe, struct pt_regs *registers
 	struct task_struct *task = (struct task_struct *)regs_get_kernel_argument(registers, 0);
 	struct hlist_node *next;
 	struct member *member;
+	unsigned long flags;
 
 	/* Readers of /proc come here too. The acquire pairs with finish_task's release. */
 	if (READ_ONCE(task->__state) != TASK_DEAD || smp_load_acquire(&task->on_cpu))
 		return 0;
 
-	guard(raw_spinlock_irqsave)(&living_lock);
+	raw_spin_lock_irqsave(&living_lock, flags);
 	hash_for_each_possible_safe(living, member, next, in_living, (unsigned long)task) {
 		if (member->task != task)
 			continue;
@@ -44,12 +44,13 @@ static int before_put_task_stack(struct kprobe *probe, struct pt_regs *registers
 		if (atomic_dec_and_test(&member->session->living_members))
 			lacuna_end(member->session, LACUNA_ENDED_BY_OWNER);
 	}
+	raw_spin_unlock_irqrestore(&living_lock, flags);
 	return 0;
 }
 
 static void clear_saved_registers(struct task_struct *task)
 {
-#if LINUX_VERSION_CODE >= KERNEL_VERSION(6, 16, 0)
+#if LINUX_SINCE(6, 16)
 	struct fpu *fpu = (struct fpu *)(task + 1);
 #else
 	struct fpu *fpu = &task->thread.fpu;
@@ -58,19 +59,24 @@ static void clear_saved_registers(struct task_struct *task)
 	struct fpstate *states[] = { &fpu->__fpstate, fpu->fpstate };
 
 	for (size_t i = 0; i < ARRAY_SIZE(states); i++)
-		memzero_explicit((void *)states[i] + offsetof(struct fpstate, regs), states[i]->size);
+		memzero_explicit((void *)states[i] + offsetof(struct fpstate, regs),
+				 states[i]->size);
 }
 
 static bool is_dead(struct member *member)
 {
-	guard(raw_spinlock_irqsave)(&living_lock);
+	bool is_cleared;
+
+	raw_spin_lock_irq(&living_lock);
 	/* The stack is gone, and the probe did not run: root turned it off. */
 	if (hash_hashed(&member->in_living) && !refcount_read(&member->task->stack_refcount)) {
 		member->session->missed_something = true;
 		hash_del(&member->in_living);
 		atomic_dec(&member->session->living_members);
 	}
-	return !hash_hashed(&member->in_living);
+	is_cleared = !hash_hashed(&member->in_living);
+	raw_spin_unlock_irq(&living_lock);
+	return is_cleared;
 }
 
 static void bury_the_dead(struct lacuna_session *session)
@@ -127,8 +133,9 @@ int lacuna_join(struct lacuna_session *session)
 	member->session = session;
 	list_add(&member->in_session, &session->members);
 	atomic_inc(&session->living_members);
-	scoped_guard(raw_spinlock_irqsave, &living_lock)
-		hash_add(living, &member->in_living, (unsigned long)current);
+	raw_spin_lock_irq(&living_lock);
+	hash_add(living, &member->in_living, (unsigned long)current);
+	raw_spin_unlock_irq(&living_lock);
 	return 0;
 }
 

@@ -6,10 +6,14 @@
 #include <linux/kref.h>
 #include <linux/mm.h>
 #include <linux/mutex.h>
+#include <linux/version.h>
 #include <linux/workqueue.h>
 #include <linux/xarray.h>
 
 #include "lacuna_uapi.h"
+
+#define LINUX_SINCE(major, minor) \
+	(LINUX_VERSION_MAJOR * 256 + LINUX_VERSION_PATCHLEVEL >= (major) * 256 + (minor))
 
 #define LACUNA_CHUNK_ORDER PMD_ORDER
 #define LACUNA_CHUNK_PAGES BIT(LACUNA_CHUNK_ORDER)

@@ -9,7 +9,6 @@
 #include <linux/sched/mm.h>
 #include <linux/slab.h>
 #include <linux/swap.h>
-#include <linux/version.h>
 
 #include "store.h"
 
@@ -104,7 +103,7 @@ static void visit(struct lacuna_chunk *chunk, struct mem_cgroup *payer)
 	set_active_memcg(own);
 }
 
-#if LINUX_VERSION_CODE >= KERNEL_VERSION(6, 13, 0)
+#if LINUX_SINCE(6, 13)
 static enum lru_status try_to_lock(struct list_head *item, struct list_lru_one *list, void *result)
 #else
 static enum lru_status try_to_lock(struct list_head *item, struct list_lru_one *list,
@@ -180,7 +179,8 @@ static int fill(struct lacuna_chunk *chunk, unsigned int slot, struct page *page
 
 	if (!chunk->stored) {
 		/* This also makes the cgroup's part of the list. */
-		chunk->stored = kmem_cache_alloc_lru(stored_chunks, &clock, GFP_KERNEL | __GFP_ZERO);
+		chunk->stored = kmem_cache_alloc_lru(stored_chunks, &clock,
+						     GFP_KERNEL | __GFP_ZERO);
 		if (!chunk->stored)
 			return -ENOMEM;
 		chunk->stored->chunk = chunk;

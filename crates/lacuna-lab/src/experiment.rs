@@ -69,6 +69,9 @@ impl<'a> Trial<'a> {
         let mut fragments = lab.spawn("exec lacuna-lab-probe fragment");
         fragments.expect("fragmented");
 
+        let migrations = || lab.sh("grep pgmigrate_success /proc/vmstat");
+        // The module compacts the host itself, as it looks for huge pages.
+        let before_module = (lab.try_sh("[ -e /dev/lacuna ]").status == 0).then(migrations);
         let older_keys = keys::all(lab);
         let mut guest = lab.spawn(command);
         guest.enter_guest();
@@ -87,7 +90,7 @@ impl<'a> Trial<'a> {
         // neighbours of the guest's pages become free.
         let moved =
             || lab.sh("echo 1 >/proc/sys/vm/compact_memory; grep pgmigrate_success /proc/vmstat");
-        let before = lab.sh("grep pgmigrate_success /proc/vmstat");
+        let before = before_module.unwrap_or_else(migrations);
         moved();
         fragments.send("\n");
         fragments.finish();
