@@ -96,14 +96,17 @@ pub fn command(config: Config, ports: Vec<(String, OwnedFd)>, log: &File) -> Res
         "-serial",
         "stdio",
     ]);
-    qemu.args(["-machine", "q35", "-accel", "tcg", "-smp", "2"]);
+    // Whenever any of QEMU's processors restores its FPU, it rewrites the first one's flags without a
+    // lock, and can undo that one's entry to a guest or its exit. So programs run on the other two.
+    let (processors, spare_first) = ("3", "isolcpus=0");
+    qemu.args(["-machine", "q35", "-accel", "tcg", "-smp", processors]);
     // With "fast" string instructions, systems copy and clear with ones that QEMU runs byte by byte.
     qemu.args(["-cpu", "max,la57=off,erms=off,fsrm=off,fsrs=off,fzrm=off,fsrc=off"]);
     qemu.arg("-m").arg(config.memory_mib.to_string());
     qemu.arg("-kernel").arg(system.join("kernel")).arg("-initrd").arg(system.join("initrd"));
     let agent = hex(config.agent.as_os_str().as_bytes());
     let options = "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check";
-    qemu.arg("-append").arg(format!("{options} {} agent={agent}", config.kernel_options));
+    qemu.arg("-append").arg(format!("{options} {spare_first} {} agent={agent}", config.kernel_options));
 
     if let Some(file) = config.ram_file {
         let (fd, size) = (pass(file.into()), config.memory_mib);

@@ -171,14 +171,6 @@ impl Lab {
     }
 }
 
-/// Under any nested VMM, QEMU's own included, the emulator now and then resumes the lab's kernel in a
-/// state that faults on every entry. That too stops the heartbeat. Any other crash is a failure.
-fn is_emulator_crash(log: &str) -> bool {
-    ["stack guard page was hit", "RIP: 0010:error_entry", "Kernel panic"]
-        .iter()
-        .all(|sign| log.contains(sign))
-}
-
 /// One lab for many tests, which take turns.
 pub struct SharedLab {
     plan: Plan,
@@ -216,7 +208,7 @@ impl SharedLab {
                 Err(failure) => failure,
             };
             let froze = match lab {
-                Some(lab) => lab.host.is_frozen() || is_emulator_crash(&lab.log()),
+                Some(lab) => lab.host.is_frozen(),
                 None => failure
                     .downcast_ref::<String>()
                     .is_some_and(|text| text.contains("heartbeat stopped")),

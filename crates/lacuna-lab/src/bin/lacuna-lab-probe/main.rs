@@ -3,7 +3,7 @@
 
 mod charged;
 mod fragment;
-mod nudge;
+mod provoke;
 mod rules;
 mod session;
 mod stress;
@@ -14,7 +14,8 @@ fn main() {
     match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["charged", cgroup] => charged::print_kernel_pages(cgroup),
         ["fragment"] => fragment::run().unwrap(),
-        ["nudge"] => nudge::run(),
+        ["nudge"] => provoke::nudge(),
+        ["restore-fpu"] => provoke::restore_fpu(),
         ["rule", name] => rules::check(name),
         ["stress", seed, rounds] => stress::run(seed.parse().unwrap(), rounds.parse().unwrap()),
         ["stress-worker", seed] => stress::work(seed.parse().unwrap()),
