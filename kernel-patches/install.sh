@@ -25,9 +25,14 @@ setting() {
 
 remove() {
     if [ -d /sys/module/lacuna_core ]; then
-        [ ! -d /sys/module/lacuna_swap ] || rmmod lacuna_swap 2>/dev/null || :
+        unloaded=
+        for module in lacuna_snd lacuna_swap; do
+            ! rmmod $module 2>/dev/null || unloaded="$unloaded $module"
+        done
         if ! rmmod lacuna_core 2>/dev/null; then
-            modprobe -q lacuna_swap || :
+            for module in $unloaded; do
+                modprobe -q "$module" || :
+            done
             fail "a session is using the kernel modules; end all sessions, and try again"
         fi
     fi

@@ -86,4 +86,5 @@ tail -c "+$((payload + 1))" vmlinuz | head -c "$(($(field 588 4) - 4))" |
     unpacked/usr/bin/zstd -dq --long=31 >vmlinux
 
 mv unpacked/usr headers
+mv apt/archives archives
 rm -r apt unpacked headers/bin headers/share

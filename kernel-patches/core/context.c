@@ -175,18 +175,20 @@ static long remove_context(struct lacuna_session *session, unsigned long number)
 	return 0;
 }
 
-static int transform(struct lacuna_session *session, struct lacuna_record *record, void *bytes)
+int lacuna_apply(struct lacuna_session *session, u32 direction, struct lacuna_record *record,
+		 void *bytes)
 {
 	struct lacuna_context *context;
 
 	guard(mutex)(&session->lock);
 	context = xa_load(&session->contexts, record->context);
-	if (!context)
+	if (!context || (direction && direction != context->direction))
 		return -ENOENT;
 	if (context->direction == LACUNA_SEALS)
 		return lacuna_seal(context, bytes, bytes, record->length, &record->seal);
 	return lacuna_open(context, bytes, bytes, record->length, &record->seal);
 }
+EXPORT_SYMBOL_GPL(lacuna_apply);
 
 static long apply_context(struct lacuna_session *session, struct lacuna_record __user *argument)
 {
@@ -204,7 +206,7 @@ static long apply_context(struct lacuna_session *session, struct lacuna_record _
 	if (!bytes)
 		return -ENOMEM;
 	error = copy_from_user(bytes, address, record.length) ? -EFAULT :
-		transform(session, &record, bytes);
+		lacuna_apply(session, 0, &record, bytes);
 	if (!error && (copy_to_user(address, bytes, record.length) ||
 		       copy_to_user(argument, &record, sizeof(record))))
 		error = -EFAULT;

@@ -18,11 +18,6 @@ static inline void lacuna_clear_pages(void *start, size_t size)
 		clear_page(start + done);
 }
 
-static inline bool lacuna_has_ended(struct lacuna_session *session)
-{
-	return atomic_read(&session->ending) != LACUNA_RUNNING;
-}
-
 /* session.c */
 int lacuna_sessions_init(void);
 void lacuna_sessions_exit(void);
@@ -47,6 +42,11 @@ void lacuna_free_chunks(struct lacuna_session *session);
 long lacuna_context_ioctl(struct lacuna_session *session, unsigned int command,
 			  unsigned long argument);
 void lacuna_erase_contexts(struct lacuna_session *session);
+
+/* sound.c */
+long lacuna_sound_ioctl(struct lacuna_session *session, unsigned int command,
+			unsigned long argument);
+void lacuna_erase_sound(struct lacuna_session *session);
 
 /* threads.c */
 int lacuna_threads_init(void);

@@ -30,6 +30,10 @@ static long session_ioctl(struct file *file, unsigned int command, unsigned long
 		return lacuna_adopt_vm(session, argument);
 	case LACUNA_END:
 		return end_and_wait(session);
+	case LACUNA_ATTACH_CARD ... LACUNA_SOUND_BACKLOG:
+	case LACUNA_PLAY:
+	case LACUNA_RECORD:
+		return lacuna_sound_ioctl(session, command, argument);
 	default:
 		return lacuna_context_ioctl(session, command, argument);
 	}

@@ -66,6 +66,7 @@ static void erase(struct work_struct *work)
 	bool members_are_dead = lacuna_erase_threads(session);
 	bool done;
 
+	lacuna_erase_sound(session);
 	lacuna_erase_contexts(session);
 	done = lacuna_erase_memory(session);
 	done &= members_are_dead && lacuna_erase_vm(session, done);

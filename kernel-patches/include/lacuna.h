@@ -77,6 +77,20 @@ struct lacuna_swap_ops {
 /* Sessions that are made from now on use these, or with NULL, cannot swap. */
 void lacuna_set_swap(const struct lacuna_swap_ops *ops);
 
+struct lacuna_sound_ops {
+	struct module *owner;
+	long (*ioctl)(struct lacuna_session *session, unsigned int command, unsigned long argument);
+	/* It comes after each session's end, once or more. */
+	void (*erase)(struct lacuna_session *session);
+};
+
+void lacuna_set_sound(const struct lacuna_sound_ops *ops);
+
+static inline bool lacuna_has_ended(struct lacuna_session *session)
+{
+	return atomic_read(&session->ending) != LACUNA_RUNNING;
+}
+
 /* Keeps the structure and its chunks, and does not put off their erasure. */
 static inline void lacuna_get(struct lacuna_session *session)
 {
@@ -105,5 +119,8 @@ int lacuna_seal(struct lacuna_context *context, void *to, const void *from, size
 		struct lacuna_seal *seal);
 int lacuna_open(struct lacuna_context *context, void *to, const void *from, size_t length,
 		const struct lacuna_seal *seal);
+/* The same in place, with the session's context that the record names. Direction 0 takes any. */
+int lacuna_apply(struct lacuna_session *session, u32 direction, struct lacuna_record *record,
+		 void *bytes);
 
 #endif

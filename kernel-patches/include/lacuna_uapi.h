@@ -100,4 +100,33 @@ struct lacuna_record {
 /* Seals or opens a record in place. EBADMSG: it was changed. */
 #define LACUNA_APPLY_CONTEXT _IOWR(LACUNA_IO, 0x22, struct lacuna_record)
 
+/*
+ * The rest need lacuna_snd, and give ENOPKG without it. Sound is 16-bit stereo.
+ * ENODEV: the session has no card for that direction, or the card is gone.
+ */
+#define LACUNA_SOUND_RATE 48000
+#define LACUNA_SOUND_FRAME 4
+#define LACUNA_MAX_SOUND_BACKLOG 32768
+
+#define LACUNA_PLAYBACK 0
+#define LACUNA_CAPTURE 1
+
+/*
+ * Takes an O_PATH descriptor of an ALSA PCM device that the caller may open, and
+ * gives the session that direction of the card until it ends. Sessions share it.
+ * EBUSY: a program has it. EOPNOTSUPP: it is not HD Audio. EEXIST: the session
+ * has that direction already.
+ */
+#define LACUNA_ATTACH_CARD _IO(LACUNA_IO, 0x30)
+#define LACUNA_DETACH_CARDS _IO(LACUNA_IO, 0x31)
+/* Only members use those that follow. These two take a direction. */
+#define LACUNA_START_SOUND _IO(LACUNA_IO, 0x32)
+#define LACUNA_STOP_SOUND _IO(LACUNA_IO, 0x33)
+/* Returns how many of the session's bytes the card has yet to play. */
+#define LACUNA_SOUND_BACKLOG _IO(LACUNA_IO, 0x34)
+/* Opens a record, and mixes it in after the backlog. EAGAIN: that is too long. */
+#define LACUNA_PLAY _IOW(LACUNA_IO, 0x35, struct lacuna_record)
+/* Seals up to a record of what the card captured. Both return a count of bytes. */
+#define LACUNA_RECORD _IOWR(LACUNA_IO, 0x36, struct lacuna_record)
+
 #endif

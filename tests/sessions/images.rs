@@ -67,8 +67,8 @@ pub fn make(folder: &Path) {
         r#"
         printf '%s\n' 'linux /boot/vmlinuz console=ttyS0 quiet' 'initrd /boot/initrd' boot >tree/boot/grub/grub.cfg
         echo 'from the image' >tree/greeting
-        "$TESTS/images/grub-disk" tree 40 bios bios.qcow2
-        "$TESTS/images/grub-disk" tree 40 uefi uefi.qcow2
+        "$TESTS/../guest-image/desktop/grub-disk" tree 40 bios bios.qcow2
+        "$TESTS/../guest-image/desktop/grub-disk" tree 40 uefi uefi.qcow2
         grub-mkrescue -o live.iso tree
 
         mkdir -p -- '-a b,é%s/base'

@@ -3,36 +3,46 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use lacuna_disk::Disk;
+use lacuna_protocol::Streams;
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use vm_memory::{GuestMemoryBackend, GuestMemoryRegion};
 
 use crate::fw_cfg::{Cursor, FirmwareConfig};
+use crate::keyboard::{Keyboard, KeyboardState};
 use crate::layout::{
-    CDROM_SLOT, DISK_SLOT, FW_CFG_PORT, PCI_CONFIG_PORT, PM_EVENT_PORT, PM_TIMER_PORT, RESET_PORT,
-    RNG_SLOT, RTC_PORT, SERIAL_PORT,
+    CDROM_SLOT, DISK_SLOT, FW_CFG_PORT, GPU_SLOT, KEYBOARD_COMMAND_PORT, KEYBOARD_DATA_PORT,
+    PCI_CONFIG_PORT, PM_EVENT_PORT, PM_TIMER_PORT, RESET_PORT, RNG_SLOT, RTC_PORT, SERIAL_PORT,
+    SOUND_SLOT, TABLET_SLOT,
 };
 use crate::pci::{Bus, BusState, SharedLines};
 use crate::power::{Power, PowerState};
 use crate::rtc::{Rtc, RtcState};
+use crate::screen::{OnChange, Screen};
+use crate::seat::Seat;
 use crate::serial::{Serial, SerialState};
-use crate::virtio::{Block, Device, Function, Rng, Scsi};
+use crate::virtio::{
+    Block, Device, Function, Gpu, Motions, Output, Rng, Scsi, Sound, SoundBackend, Tablet,
+};
 use crate::wiring::Wiring;
 
-const KEYBOARD_COMMAND_PORT: u16 = 0x64;
 const RTC_DATA_PORT: u16 = RTC_PORT + 1;
 const SERIAL_LAST_PORT: u16 = SERIAL_PORT + 7;
 const FW_CFG_DATA_PORT: u16 = FW_CFG_PORT + 1;
+const FW_CFG_DMA_HIGH_PORT: u16 = FW_CFG_PORT + 4;
+const FW_CFG_DMA_LOW_PORT: u16 = FW_CFG_PORT + 8;
 const PCI_DATA_PORT: u16 = PCI_CONFIG_PORT + 4;
 const PCI_LAST_PORT: u16 = PCI_DATA_PORT + 3;
 const PM_LAST_PORT: u16 = PM_TIMER_PORT + 3;
 
 /// What varies from board to board.
+#[derive(Default)]
 pub struct Parts {
-    pub cpus: u8,
-    pub firmware_config: FirmwareConfig,
     pub disk: Option<Box<dyn Disk>>,
     pub cdrom: Option<Box<dyn Disk>>,
+    /// Gives the board a [`Seat`].
+    pub screen: Option<OnChange>,
+    pub sound: Option<(Box<dyn SoundBackend>, Streams)>,
 }
 
 /// What a port write asks of the world outside the board. It has no `Debug`: a byte is session data.
@@ -50,6 +60,7 @@ pub struct Board {
     power: Mutex<Power>,
     firmware_config: Mutex<FirmwareConfig>,
     pci: Bus,
+    seat: Option<Seat>,
 }
 
 /// The devices' registers. Guest memory and the disks' contents are not part of it.
@@ -60,30 +71,69 @@ pub struct BoardState {
     power: PowerState,
     firmware_config: Cursor,
     pci: BusState,
+    keyboard: Option<KeyboardState>,
 }
 
 impl Board {
-    pub fn new(wiring: &Wiring, parts: Parts) -> io::Result<Self> {
-        let mut devices: Vec<(u8, Box<dyn Device>)> = vec![(RNG_SLOT, Box::new(Rng))];
+    pub fn new(
+        wiring: &Wiring,
+        cpus: u8,
+        mut firmware_config: FirmwareConfig,
+        parts: Parts,
+    ) -> io::Result<Self> {
+        let lines = Arc::new(SharedLines::new(wiring.interrupts.clone()));
+        let mut functions = Vec::new();
+        let mut plug = |slot, device: Box<dyn Device>| {
+            let function = Arc::new(Function::new(slot, device, wiring, &lines)?);
+            functions.push(function.clone());
+            io::Result::Ok(function)
+        };
+        plug(RNG_SLOT, Box::new(Rng))?;
         if let Some(disc) = parts.cdrom {
-            devices.push((CDROM_SLOT, Box::new(Scsi::new(disc))));
+            plug(CDROM_SLOT, Box::new(Scsi::new(disc)))?;
         }
         if let Some(disk) = parts.disk {
-            devices.push((DISK_SLOT, Box::new(Block::new(disk))));
+            plug(DISK_SLOT, Box::new(Block::new(disk)))?;
         }
-        let lines = Arc::new(SharedLines::new(wiring.interrupts.clone()));
-        let functions = devices
-            .into_iter()
-            .map(|(slot, device)| Function::new(slot, device, wiring, &lines).map(Arc::new))
-            .collect::<io::Result<_>>()?;
+        if let Some((backend, streams)) = parts.sound {
+            plug(SOUND_SLOT, Box::new(Sound::new(backend, streams)))?;
+        }
+        let mut seat = None;
+        if let Some(on_change) = parts.screen {
+            let screen = Arc::new(Screen::new(wiring.memory.clone(), on_change));
+            firmware_config.add_ramfb(wiring.memory.clone(), screen.clone());
+            let (output, motions) = (Arc::new(Output::new()), Arc::<Motions>::default());
+            let gpu = Gpu::new(screen.clone(), output.clone(), wiring.memory.clone());
+            seat = Some(Seat {
+                screen,
+                keyboard: Mutex::new(Keyboard::new(wiring.interrupts.clone())),
+                gpu: (plug(GPU_SLOT, Box::new(gpu))?, output),
+                tablet: (plug(TABLET_SLOT, Box::new(Tablet::new(motions.clone())))?, motions),
+            });
+        }
         let ram = wiring.memory.iter().map(GuestMemoryRegion::len).sum();
         Ok(Self {
             serial: Mutex::new(Serial::new(wiring.interrupts.clone())?),
-            rtc: Mutex::new(Rtc::new(ram, parts.cpus, wiring.interrupts.clone())?),
+            rtc: Mutex::new(Rtc::new(ram, cpus, wiring.interrupts.clone())?),
             power: Mutex::new(Power::new(PowerState::default())),
-            firmware_config: Mutex::new(parts.firmware_config),
+            firmware_config: Mutex::new(firmware_config),
             pci: Bus::new(functions),
+            seat,
         })
+    }
+
+    pub fn seat(&self) -> Option<&Seat> {
+        self.seat.as_ref()
+    }
+
+    fn with_keyboard<T>(&self, access: impl FnOnce(&mut Keyboard) -> T) -> Option<T> {
+        self.seat().map(|seat| access(&mut seat.keyboard.lock()))
+    }
+
+    /// Gives the sound's back end what it has room for, without waiting for the device's next tick.
+    pub fn serve_sound(&self) {
+        let sound = self.functions().iter().filter(|function| function.slot() == SOUND_SLOT);
+        sound.for_each(|function| function.serve_pending());
     }
 
     pub fn serial(&self) -> MutexGuard<'_, Serial> {
@@ -108,6 +158,12 @@ impl Board {
     pub fn read_port(&self, port: u16, data: &mut [u8]) {
         data.fill(0xff);
         match (port, data) {
+            (KEYBOARD_DATA_PORT, [byte]) => {
+                *byte = self.with_keyboard(Keyboard::read_data).unwrap_or(*byte)
+            }
+            (KEYBOARD_COMMAND_PORT, [byte]) => {
+                *byte = self.with_keyboard(|keyboard| keyboard.read_status()).unwrap_or(*byte)
+            }
             (RTC_DATA_PORT, [byte]) => *byte = self.rtc.lock().read(),
             (SERIAL_PORT..=SERIAL_LAST_PORT, [byte]) => {
                 *byte = self.serial().read(port - SERIAL_PORT)
@@ -130,6 +186,12 @@ impl Board {
         match (port, data) {
             (KEYBOARD_COMMAND_PORT, [0xfe]) => return Some(Effect::Reset),
             (RESET_PORT, [value]) if value & 0x04 != 0 => return Some(Effect::Reset),
+            (KEYBOARD_COMMAND_PORT, &[command]) => {
+                self.with_keyboard(|keyboard| keyboard.write_command(command))?
+            }
+            (KEYBOARD_DATA_PORT, &[byte]) => {
+                self.with_keyboard(|keyboard| keyboard.write_data(byte))?
+            }
             (RTC_PORT, &[index]) => self.rtc.lock().select(index),
             (RTC_DATA_PORT, &[value]) => self.rtc.lock().write(value),
             (SERIAL_PORT..=SERIAL_LAST_PORT, &[value]) => {
@@ -137,6 +199,12 @@ impl Board {
             }
             (FW_CFG_PORT, &[low, high]) => {
                 self.firmware_config.lock().select(u16::from_le_bytes([low, high]));
+            }
+            (FW_CFG_DMA_HIGH_PORT, &[a, b, c, d]) => {
+                self.firmware_config.lock().set_dma_high([a, b, c, d])
+            }
+            (FW_CFG_DMA_LOW_PORT, &[a, b, c, d]) => {
+                self.firmware_config.lock().start_dma([a, b, c, d])
             }
             (PCI_CONFIG_PORT, &[a, b, c, d]) => {
                 self.pci.set_address(u32::from_le_bytes([a, b, c, d]))
@@ -175,7 +243,8 @@ impl Board {
         self.serial().restore(SerialState::default());
         self.rtc.lock().reset();
         *self.power.lock() = Power::new(PowerState::default());
-        self.firmware_config.lock().cursor = Cursor::default();
+        self.firmware_config.lock().restore(Cursor::default());
+        self.with_keyboard(|keyboard| keyboard.restore(KeyboardState::default()));
         self.pci.reset();
     }
 
@@ -185,7 +254,8 @@ impl Board {
             serial: self.serial().save(),
             rtc: self.rtc.lock().save(),
             power: self.power.lock().save(),
-            firmware_config: self.firmware_config.lock().cursor,
+            firmware_config: self.firmware_config.lock().save(),
+            keyboard: self.with_keyboard(|keyboard| keyboard.save()),
             pci: self.pci.save(),
         }
     }
@@ -195,7 +265,10 @@ impl Board {
         self.serial().restore(state.serial);
         self.rtc.lock().restore(state.rtc);
         *self.power.lock() = Power::new(state.power);
-        self.firmware_config.lock().cursor = state.firmware_config;
+        // The GPU's old picture goes first, or its going would turn off the restored ramfb.
+        self.pci.reset();
+        self.firmware_config.lock().restore(state.firmware_config);
+        self.with_keyboard(|keyboard| keyboard.restore(state.keyboard.unwrap_or_default()));
         self.pci.restore(state.pci);
     }
 }

@@ -5,7 +5,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use lacuna_disk::Disk;
 use parking_lot::Mutex;
 use vm_memory::{Bytes, GuestAddress};
 use vmm_sys_util::eventfd::EventFd;
@@ -49,22 +48,18 @@ impl Doorbells for Recorder {
 }
 
 pub struct Guest {
-    pub board: Board,
+    pub board: Arc<Board>,
     pub memory: GuestMemory,
     pub recorder: Arc<Recorder>,
 }
 
 impl Guest {
-    pub fn new(disk: Option<Box<dyn Disk>>, cdrom: Option<Box<dyn Disk>>) -> Self {
+    pub fn new(parts: Parts) -> Self {
         let ram = [(GuestAddress(0), lacuna_erase::to_usize(RAM))];
-        Self::with_memory(GuestMemory::from_ranges(&ram).unwrap(), disk, cdrom)
+        Self::with_memory(GuestMemory::from_ranges(&ram).unwrap(), parts)
     }
 
-    pub fn with_memory(
-        memory: GuestMemory,
-        disk: Option<Box<dyn Disk>>,
-        cdrom: Option<Box<dyn Disk>>,
-    ) -> Self {
+    pub fn with_memory(memory: GuestMemory, parts: Parts) -> Self {
         let recorder = Arc::new(Recorder::default());
         let wiring = Wiring {
             memory: memory.clone(),
@@ -72,8 +67,8 @@ impl Guest {
             doorbells: recorder.clone(),
         };
         let firmware_config = FirmwareConfig::new(2, vec![("etc/example", b"contents".to_vec())]);
-        let board = Board::new(&wiring, Parts { cpus: 2, firmware_config, disk, cdrom }).unwrap();
-        Self { board, memory, recorder }
+        let board = Board::new(&wiring, 2, firmware_config, parts).unwrap();
+        Self { board: Arc::new(board), memory, recorder }
     }
 
     pub fn put(&self, address: u64, bytes: &[u8]) {
@@ -154,28 +149,37 @@ impl Virtio {
 
     /// Finds the device's structures, and starts it with the queue on MSI-X vector 1.
     pub fn start(guest: &Guest, slot: u8, queue: u16) -> Self {
+        let [driver] = Self::start_all(guest, slot, [queue]);
+        driver
+    }
+
+    /// The same for up to four queues.
+    pub fn start_all<const N: usize>(guest: &Guest, slot: u8, queues: [u16; N]) -> [Self; N] {
         guest.write_config(slot, 0x04, &[0x06, 0]);
         let dword = |offset| u64::from(u32::from_le_bytes(guest.read_config(slot, offset)));
         let bar = dword(0x10) & !0xf | dword(0x14) << 32;
         let capabilities = guest.capabilities(slot);
         let [common, doorbell, isr, config] = [1, 2, 3, 4]
             .map(|kind| capabilities.get(&(0x09, kind)).map_or(0, |at| bar + dword(at + 8)));
-        let rings = u64::from(slot) * 0x4000;
-        guest.put(rings, &[0; 0x3000]);
         let set = |offset, bytes: &[u8]| guest.board.write_memory(common + offset, bytes);
         set(Self::STATUS, &[0]);
         set(0x08, &1_u32.to_le_bytes());
         set(0x0c, &1_u32.to_le_bytes());
         set(Self::STATUS, &[0x0b]);
-        for (offset, value) in [(0x16, queue), (0x18, RING_SIZE), (0x1a, 1), (0x1c, 1)] {
-            set(offset, &value.to_le_bytes());
-        }
-        for area in 0..3 {
-            set(0x20 + 8 * area, &(rings + 0x1000 * area).to_le_bytes());
-        }
+        let drivers = queues.map(|queue| {
+            let rings = (4 * u64::from(slot) + u64::from(queue)) * 0x4000;
+            guest.put(rings, &[0; 0x3000]);
+            for (offset, value) in [(0x16, queue), (0x18, RING_SIZE), (0x1a, 1), (0x1c, 1)] {
+                set(offset, &value.to_le_bytes());
+            }
+            for area in 0..3 {
+                set(0x20 + 8 * area, &(rings + 0x1000 * area).to_le_bytes());
+            }
+            Self { common, doorbell, isr, config, rings, submitted: 0 }
+        });
         set(Self::STATUS, &[0x0f]);
         assert_eq!(guest.load(common + Self::STATUS), [0x0f]);
-        Self { common, doorbell, isr, config, rings, submitted: 0 }
+        drivers
     }
 
     pub fn put_descriptor(
@@ -221,6 +225,33 @@ impl Virtio {
         self.submit(guest, segments);
         guest.run_devices();
         self.used(guest)
+    }
+
+    /// Sends a command of 32-bit words, and returns the reply's words if it comes at once.
+    pub fn command<const N: usize>(&mut self, guest: &Guest, words: &[u32]) -> Option<[u32; N]> {
+        let (question, answer) = (self.rings + 0x3000, self.rings + 0x3800);
+        let bytes: Vec<_> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+        guest.put(question, &bytes);
+        let [len, room] = [bytes.len(), 4 * N].map(|len| u32::try_from(len).unwrap());
+        self.call(guest, &[(question, len, false), (answer, room, true)])?;
+        Some(std::array::from_fn(|index| u32::from_le_bytes(guest.get(answer + 4 * index as u64))))
+    }
+
+    /// Sends a virtio-gpu command, and returns the reply's type.
+    pub fn call_gpu(&mut self, guest: &Guest, command: u32, body: &[u32]) -> u32 {
+        self.command::<6>(guest, &[&[command, 0, 0, 0, 0, 0], body].concat()).unwrap()[0]
+    }
+
+    /// Shows, as resource 1, a picture in BGRX that lies at [`FREE`].
+    pub fn show_picture(&mut self, guest: &Guest, width: u32, height: u32) {
+        let address = u32::try_from(FREE).unwrap();
+        for (command, body) in [
+            (0x101, &[1, 2, width, height][..]),
+            (0x106, &[1, 1, address, 0, 4 * width * height, 0]),
+            (0x103, &[0, 0, width, height, 0, 1]),
+        ] {
+            assert_eq!(self.call_gpu(guest, command, body), 0x1100);
+        }
     }
 
     /// Submits a virtio-blk request, whose status [`Virtio::block_status`] then gives.

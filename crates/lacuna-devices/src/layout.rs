@@ -5,6 +5,9 @@ pub const SERIAL_LINE: u8 = 4;
 pub const RTC_PORT: u16 = 0x70;
 pub const RTC_LINE: u8 = 8;
 pub const RTC_CENTURY: u8 = 0x32;
+pub const KEYBOARD_DATA_PORT: u16 = 0x60;
+pub const KEYBOARD_COMMAND_PORT: u16 = 0x64;
+pub const KEYBOARD_LINE: u8 = 1;
 pub const FW_CFG_PORT: u16 = 0x510;
 pub const PCI_CONFIG_PORT: u16 = 0xcf8;
 pub const RESET_PORT: u16 = 0xcf9;
@@ -22,8 +25,11 @@ pub const LOW_RAM_LIMIT: u64 = 0x8000_0000;
 pub const HIGH_RAM_START: u64 = 1 << 32;
 
 /// Slots never change, so a guest's device names and saved state stay valid.
+pub const GPU_SLOT: u8 = 2;
 pub const RNG_SLOT: u8 = 3;
 pub const CDROM_SLOT: u8 = 4;
+pub const TABLET_SLOT: u8 = 5;
+pub const SOUND_SLOT: u8 = 6;
 pub const DISK_SLOT: u8 = 8;
 pub const PCI_SLOTS: u8 = 32;
 

@@ -4,16 +4,21 @@
 mod board;
 pub mod driver;
 mod fw_cfg;
+mod keyboard;
 pub mod layout;
 mod pci;
 mod power;
 mod rtc;
+mod screen;
+mod seat;
 mod serial;
 pub mod virtio;
 pub mod wiring;
 
 pub use board::{Board, BoardState, Effect, Parts};
 pub use fw_cfg::FirmwareConfig;
+pub use screen::{CursorImage, Frame, OnChange, Screen};
+pub use seat::Seat;
 pub use serial::Serial;
 
 pub type GuestMemory = vm_memory::GuestMemoryMmap;

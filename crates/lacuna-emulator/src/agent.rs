@@ -2,12 +2,14 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ChildStdin, Command, Stdio};
 use std::thread::{self, Scope};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::LANES;
 use crate::frame::{self, Event, Request, Task};
@@ -19,7 +21,8 @@ const CANNOT_START: u8 = 127;
 pub fn run() -> io::Result<()> {
     let mut heartbeat = open_port("heartbeat")?;
     for lane in 0..LANES {
-        let port = open_port(&format!("lane{lane}"))?;
+        let mut port = open_port(&format!("lane{lane}"))?;
+        port.write_all(b".")?;
         thread::spawn(move || serve(&port));
     }
     loop {
@@ -30,6 +33,7 @@ pub fn run() -> io::Result<()> {
 
 /// Ports appear, and connect, some time after their driver has loaded.
 fn open_port(name: &str) -> io::Result<File> {
+    const PAUSE: Duration = Duration::from_millis(10);
     loop {
         for entry in fs::read_dir("/sys/class/virtio-ports")? {
             let entry = entry?;
@@ -37,13 +41,25 @@ fn open_port(name: &str) -> io::Result<File> {
                 .is_ok_and(|text| text.trim_end() == name)
             {
                 let device = std::path::Path::new("/dev").join(entry.file_name());
-                let mut port = File::options().read(true).write(true).open(device)?;
-                // A write waits for the connection, where a read would report the end.
-                return port.write_all(b".").map(|()| port);
+                let port = File::options().read(true).write(true).open(device)?;
+                // Until then it is hung up, and a read would report the end.
+                while poll(
+                    &mut [PollFd::new(&port, PollFlags::empty())],
+                    Some(&Timespec::default()),
+                )? > 0
+                {
+                    thread::sleep(PAUSE);
+                }
+                return Ok(port);
             }
         }
-        thread::sleep(Duration::from_millis(10));
+        thread::sleep(PAUSE);
     }
+}
+
+/// The inner end of [`Config::desktop`](crate::Config::desktop).
+pub fn open_desktop_port() -> io::Result<OwnedFd> {
+    open_port("desktop").map(Into::into)
 }
 
 fn serve(port: &File) -> io::Result<()> {

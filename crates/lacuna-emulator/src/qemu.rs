@@ -21,6 +21,8 @@ const OLDEST_QEMU: u32 = 10;
 const INSTALL: &str =
     "run `sudo apt install qemu-system-x86` (on Debian 12, add `-t bookworm-backports`)";
 
+pub type Equip = Box<dyn FnOnce(&mut Command) + Send>;
+
 #[derive(Default)]
 pub struct Config {
     /// The `lacuna` binary, which has the agent.
@@ -36,6 +38,10 @@ pub struct Config {
     /// must run its argument with `emulated-agent`.
     pub state: Option<PathBuf>,
     pub kernel_options: String,
+    /// A socket that leads to the desktop process.
+    pub desktop: Option<OwnedFd>,
+    /// Adds hardware that a test needs to QEMU's command.
+    pub equip: Option<Equip>,
 }
 
 pub struct Drive {
@@ -106,7 +112,8 @@ pub fn command(config: Config, ports: Vec<(String, OwnedFd)>, log: &File) -> Res
     qemu.arg("-kernel").arg(system.join("kernel")).arg("-initrd").arg(system.join("initrd"));
     let agent = hex(config.agent.as_os_str().as_bytes());
     let options = "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check";
-    qemu.arg("-append").arg(format!("{options} {spare_first} {} agent={agent}", config.kernel_options));
+    qemu.arg("-append")
+        .arg(format!("{options} {spare_first} {} agent={agent}", config.kernel_options));
 
     if let Some(file) = config.ram_file {
         let (fd, size) = (pass(file.into()), config.memory_mib);
@@ -139,7 +146,12 @@ pub fn command(config: Config, ports: Vec<(String, OwnedFd)>, log: &File) -> Res
         qemu.args(["-drive", &drive, "-device", &device]);
     }
     qemu.args(["-device", "virtio-serial-pci"]);
-    for (name, socket) in ports {
+    if let Some(equip) = config.equip {
+        equip(&mut qemu);
+    }
+    for (name, socket) in
+        ports.into_iter().chain(config.desktop.map(|socket| ("desktop".into(), socket)))
+    {
         qemu.arg("-chardev").arg(format!("socket,id={name},fd={}", pass(socket)));
         qemu.arg("-device").arg(format!("virtserialport,chardev={name},name={name}"));
     }

@@ -25,7 +25,8 @@ macro_rules! files {
     };
 }
 
-/// Has `vmlinuz`, `vmlinux`, `busybox`, `modules/`, `headers/` and the kernel's `release`.
+/// Has `vmlinuz`, `vmlinux`, `busybox`, `modules/`, `headers/`, the kernel's `release`, and the
+/// mirror's `archives`.
 pub static DEBIAN: Recipe = Recipe {
     name: "debian",
     title: "Debian's kernel",
@@ -49,8 +50,15 @@ pub static EMULATED_HOST: Recipe = Recipe {
     base: Some(&DEBIAN),
 };
 
-/// The kernel command line that the starter guest needs.
-pub const STARTER_CMDLINE: &str = "console=ttyS0 quiet";
+/// Has [`DESKTOP_IMAGE`].
+pub static DESKTOP: Recipe = Recipe {
+    name: "desktop",
+    title: "the desktop guest",
+    files: files!("desktop": "build.sh", "grub-disk", "init", "session.sh", "settings.sh"),
+    base: Some(&DEBIAN),
+};
+
+pub const DESKTOP_IMAGE: &str = "desktop.qcow2";
 
 pub fn cache_folder() -> Result<PathBuf> {
     let chosen =
@@ -143,9 +151,12 @@ impl Recipe {
 }
 
 fn lock(cache: &Path) -> Result<File> {
-    let locked = fs::create_dir_all(cache)
-        .and_then(|()| File::open(cache))
-        .and_then(|folder| folder.lock().map(|()| folder));
+    let locked = fs::create_dir_all(cache).and_then(|()| File::open(cache)).and_then(|folder| {
+        if folder.try_lock().is_err() {
+            let _ = writeln!(io::stderr(), "lacuna: waiting for another guest's build to end");
+        }
+        folder.lock().map(|()| folder)
+    });
     locked.with_context(|| {
         format!("cannot write to {}; set XDG_CACHE_HOME to another folder", cache.display())
     })

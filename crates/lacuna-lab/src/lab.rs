@@ -3,6 +3,7 @@ use std::io::Write;
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use lacuna_emulator::recipe::{DEBIAN, STARTER};
@@ -33,6 +34,8 @@ pub struct Plan {
     pub patience: Duration,
     /// Fills a folder that becomes `/images`, a disk with 4 KiB sectors.
     pub make_images: fn(&Path),
+    /// Adds hardware to QEMU's command. It gets the folder that is `$STATE`.
+    pub equip: fn(&mut Command, &Path),
 }
 
 impl Plan {
@@ -47,6 +50,7 @@ impl Plan {
             modules: "",
             patience: Duration::from_secs(240),
             make_images: |_| {},
+            equip: |_, _| {},
         }
     }
 }
@@ -96,6 +100,7 @@ impl Lab {
         swap.set_len(DISK_SIZE).unwrap();
         let drive =
             |file: &File, sector_size| Drive { file: file.try_clone().unwrap(), sector_size };
+        let (equip, shared) = (plan.equip, state.clone());
         let host = EmulatedHost::start(Config {
             agent: release_folder().join("lacuna"),
             system,
@@ -105,6 +110,8 @@ impl Lab {
             state: Some(state.clone()),
             // Otherwise the kernel would hide some of what Lacuna missed.
             kernel_options: format!("init_on_alloc=0 {}", plan.kernel_options),
+            desktop: None,
+            equip: Some(Box::new(move |qemu| equip(qemu, &shared))),
         });
         Self {
             host: host.unwrap(),

@@ -6,7 +6,7 @@
 #   tester     is an ordinary user in the group kvm; `as-tester COMMAND` logs in and runs it
 #   load-modules [FOLDER] and unload-modules   do that with Lacuna's kernel modules
 mkdir -p /lab/bin /images
-for program in lacuna lacuna-monitor lacuna-lab-probe; do
+for program in lacuna lacuna-monitor lacuna-desktop lacuna-lab-probe; do
     cp "$STATE/release/$program" /lab/bin/
 done
 mount --bind /emulated/scratch /var/tmp

@@ -1,6 +1,8 @@
 //! The monitor: the only process that sees a session's plaintext.
 
+mod card;
 pub mod console;
+pub mod desktop;
 mod media;
 mod sandbox;
 mod session;
@@ -14,8 +16,8 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use lacuna_erase::{Pinner, PrivateMemory, Provider, SecretMemory, heap, process};
-use lacuna_protocol::{Ending, MonitorLink, Order, Pinning, Report};
+use lacuna_erase::process;
+use lacuna_protocol::{Ending, MonitorLink, Order, Report};
 
 use crate::sandbox::Role;
 
@@ -42,7 +44,8 @@ fn run() -> Result<Infallible> {
     rustix::process::setsid()?;
 
     let link = Arc::new(MonitorLink::new(io::stdin().as_fd().try_clone_to_owned()?));
-    let memory = adopt_memory(&link)?;
+    let Some(Order::Adopt(memory)) = link.receive()? else { bail!("the warden gave no memory") };
+    let memory = memory.adopt().context("cannot move into the session's memory")?;
     sandbox::enter().context("cannot enter the sandbox")?;
     memory.cover_thread().context("cannot join the kernel module's session")?;
     let supervise = move || {
@@ -54,23 +57,4 @@ fn run() -> Result<Infallible> {
     sandbox::confine_thread(Role::Wiper)?;
     drop(supervisor);
     process::wipe_and_exit(memory)
-}
-
-fn adopt_memory(link: &MonitorLink) -> Result<&'static PrivateMemory> {
-    let Some(Order::Adopt { memory, provider }) = link.receive()? else {
-        bail!("the warden gave no memory");
-    };
-    let (provider, secret) = match provider {
-        lacuna_protocol::Provider::Module => (Provider::Module, None),
-        lacuna_protocol::Provider::Memfd { pinning, secret_memory } => {
-            let secret = secret_memory.then(SecretMemory::create).transpose();
-            let provider = Provider::Memfd(pinning.map(pinner).transpose()?);
-            (provider, secret.context("cannot get memory for keys")?)
-        }
-    };
-    Ok(heap::adopt(PrivateMemory::from_parts(memory.into_file()?.into(), provider), secret))
-}
-
-fn pinner(Pinning { device, keeper }: Pinning) -> io::Result<Pinner> {
-    Ok(Pinner { device: device.into_file()?.into(), keeper: keeper.into_file()?.into() })
 }

@@ -1,15 +1,19 @@
 //! Builds a session from the warden's orders, and takes it down again.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+use lacuna_devices::Parts;
 use lacuna_erase::PrivateMemory;
-use lacuna_protocol::{Descriptor, Ending, MonitorLink, Order};
+use lacuna_protocol::{Descriptor, Ending, MonitorLink, Order, Sound};
 use lacuna_vmm::{Boot, Config, Machine, Vcpu};
 use nix::sys::signalfd::SignalFd;
 
+use crate::card::Card;
 use crate::console::{Input, Output, SavedTerminal};
+use crate::desktop::Desktop;
 use crate::media::{Drives, Image};
 use crate::sandbox::{self, Role};
 use crate::supervisor::{Mailbox, Supervisor};
@@ -33,14 +37,51 @@ pub fn run(
     let drives = image.map(|image| image.into_drives(order.scratch, link)).transpose()?;
     let Drives { disk, cdrom } = drives.unwrap_or_default();
     let (kvm, boot) = (order.kvm.into_file()?, boot_files(order.boot)?);
-    let config =
-        Config { kvm, memory_bytes: order.memory_bytes, cpus: order.cpus, boot, disk, cdrom };
     let mailbox = Arc::new(Mailbox::new(Output::new(order.console_output.into_file()?))?);
 
-    // Dropped in the reverse of this order: the machine lets the threads end, then they are joined.
+    // Dropped in the reverse of this order: the machine and the desktop let the threads end, and then
+    // they are joined.
     let mut threads = Vec::new();
+    let connect = |stream: Descriptor| Desktop::connect(stream.into_file()?, link.as_fd());
+    let (desktop, ends) = match order.desktop.map(connect).transpose() {
+        Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {
+            return Ok(Ending::Stopped);
+        }
+        connected => connected
+            .context("cannot agree keys with the desktop process")?
+            .map(|(desktop, sender, receiver)| (desktop, (sender, receiver)))
+            .unzip(),
+    };
+    let through_desktop = || desktop.as_ref().context("the warden gave no desktop");
+    let sound = match order.sound {
+        Some((Sound::Module, streams)) => {
+            Some((Box::new(Card::new(memory, link.clone())?) as _, streams))
+        }
+        Some((Sound::Desktop, streams)) => Some((through_desktop()?.sound(), streams)),
+        None => None,
+    };
+    let screen =
+        order.window.as_ref().map(|_| through_desktop().map(Desktop::screen)).transpose()?;
+    let layout = order.window.map(|window| ("opt/lacuna/keyboard", window.keyboard_layout.into()));
+    let (parts, guest_files) = (Parts { disk, cdrom, screen, sound }, Vec::from_iter(layout));
+    let config = Config {
+        kvm,
+        memory_bytes: order.memory_bytes,
+        cpus: order.cpus,
+        boot,
+        parts,
+        guest_files,
+    };
     let (mut machine, vcpus) = Machine::new(config, memory)?;
     start_threads(&machine, vcpus, &mailbox, memory, &mut threads)?;
+    if let Some((sender, receiver)) = ends {
+        let [first, second] = [(); 2].map(|()| machine.board().clone());
+        threads
+            .push(threads::start(memory, "to-desktop", Role::Desktop, move || sender.run(&first))?);
+        threads.push(threads::start(memory, "from-desktop", Role::Desktop, move || {
+            receiver.run(&second)
+        })?);
+    }
     // The module's pages are never collapsed, and this would cost it its huge ones.
     if !memory.is_in_module() {
         lacuna_erase::process::forbid_page_collapse()?;
@@ -62,7 +103,10 @@ fn boot_files(boot: lacuna_protocol::Boot) -> io::Result<Boot> {
             let initrd = initrd.map(Descriptor::into_file).transpose()?;
             Boot::Kernel { kernel: kernel.into_file()?, initrd, cmdline }
         }
-        lacuna_protocol::Boot::Bios(file) => Boot::Bios(file.into_file()?),
+        lacuna_protocol::Boot::Bios { firmware, video } => Boot::Bios {
+            firmware: firmware.into_file()?,
+            video: video.map(Descriptor::into_file).transpose()?,
+        },
         lacuna_protocol::Boot::Uefi(files) => {
             Boot::Uefi(files.into_iter().map(Descriptor::into_file).collect::<io::Result<_>>()?)
         }

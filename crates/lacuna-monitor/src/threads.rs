@@ -10,7 +10,8 @@ use crate::sandbox::{self, Role};
 /// Pinning allocates a whole stack at once, so it is no larger than it has to be.
 const STACK: usize = 256 << 10;
 
-/// Starts every thread of the monitor: named, on a private stack, covered by the wipe, and under its role's seccomp list.
+/// Starts every thread of the monitor: named, on a private stack, covered by the wipe, and under its
+/// role's seccomp list.
 pub fn start(
     memory: &'static PrivateMemory,
     name: &str,

@@ -1,27 +1,28 @@
-//! The messages between the warden and the monitor. None carries session data.
+//! The messages between the processes. Those to and from the warden carry no session data.
 //!
-//! The warden sends [`Order::Adopt`], then [`Order::OpenImage`] if there is an image, then
-//! [`Order::Start`]. It ends the session by closing its end, which its death does too.
+//! The warden sends the monitor [`Order::Adopt`], then [`Order::OpenImage`] if there is an image, then
+//! [`Order::Start`]. It sends the desktop process one [`DesktopOrder`]. It ends either by closing its
+//! end, which its death does too.
 
+pub mod desktop;
 mod link;
+mod memory;
 
 pub use link::{Descriptor, Link};
+pub use memory::{Memory, Pinning, Provider};
 use serde::{Deserialize, Serialize};
 
-/// The warden passes it as the monitor's only argument, so that two versions never talk.
+/// The warden passes it as each other process's only argument, so that two versions never talk.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub type WardenLink = Link<Order, Report>;
 pub type MonitorLink = Link<Report, Order>;
+pub type DesktopLink = Link<Report, DesktopOrder>;
 
 /// From the warden to the monitor.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// Move into this private memory.
-    Adopt {
-        memory: Descriptor,
-        provider: Provider,
-    },
+    Adopt(Memory),
     /// Answered by [`Report::ImageOpened`] or [`Report::BadImage`].
     OpenImage(Descriptor),
     /// The answer to [`Report::NeedBacking`].
@@ -29,16 +30,21 @@ pub enum Order {
     Start(Machine),
 }
 
+/// From the warden to the desktop process.
 #[derive(Serialize, Deserialize)]
-pub enum Provider {
-    Memfd { pinning: Option<Pinning>, secret_memory: bool },
-    Module,
+pub enum DesktopOrder {
+    /// Answered by [`Report::Ready`], once the window is open.
+    Serve { memory: Memory, stream: Descriptor, window: bool, sound: Option<Streams> },
+    /// Answered by [`Report::Renderer`].
+    Probe,
+    /// Overwrite video memory that a dead desktop process may have used.
+    Scrub,
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Pinning {
-    pub device: Descriptor,
-    pub keeper: Descriptor,
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Streams {
+    Out,
+    Duplex,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,6 +57,23 @@ pub struct Machine {
     pub scratch: Option<Scratch>,
     pub console_input: Descriptor,
     pub console_output: Descriptor,
+    /// A byte stream to the desktop process. A window needs one, and so does [`Sound::Desktop`].
+    pub desktop: Option<Descriptor>,
+    pub window: Option<Window>,
+    pub sound: Option<(Sound, Streams)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Window {
+    /// The host's, for a guest that asks: lines as in /etc/default/keyboard.
+    pub keyboard_layout: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Sound {
+    Desktop,
+    /// The warden has attached a card to the kernel module's session.
+    Module,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,7 +83,11 @@ pub enum Boot {
         initrd: Option<Descriptor>,
         cmdline: String,
     },
-    Bios(Descriptor),
+    Bios {
+        firmware: Descriptor,
+        /// Its driver for the screen, if there is one.
+        video: Option<Descriptor>,
+    },
     /// The firmware's files, lowest address first.
     Uefi(Vec<Descriptor>),
 }
@@ -73,7 +100,7 @@ pub struct Scratch {
     pub map_bytes: u64,
 }
 
-/// From the monitor to the warden.
+/// To the warden.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Report {
     /// The file opened last names this backing file.
@@ -84,10 +111,18 @@ pub enum Report {
         layer: usize,
         cause: String,
     },
+    Ready,
+    Renderer(Renderer),
     /// Something that the user should know; the session goes on.
     Notice(String),
-    /// The last message, sent before the monitor's wipe.
+    /// The last message, sent before the sender's wipe.
     Ended(Ending),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Renderer {
+    pub name: String,
+    pub is_software: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,7 +135,7 @@ pub struct ImageFacts {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ending {
     PoweredOff,
-    /// The user pressed the escape keys, or the warden closed the link.
+    /// The user ended it at the console or the window, or the warden closed the link.
     Stopped,
     Signal(u8),
     Failed(String),

@@ -5,7 +5,6 @@ use anyhow::{Context, Result, ensure};
 use lacuna_devices::layout::HIGH_RAM_START;
 use lacuna_devices::wiring::Wiring;
 use lacuna_devices::{Board, FirmwareConfig, GuestMemory, Parts};
-use lacuna_disk::Disk;
 use lacuna_erase::{PrivateMemory, to_usize};
 
 use crate::acpi::{self, Linker};
@@ -19,8 +18,9 @@ pub struct Config {
     pub memory_bytes: u64,
     pub cpus: u8,
     pub boot: Boot,
-    pub disk: Option<Box<dyn Disk>>,
-    pub cdrom: Option<Box<dyn Disk>>,
+    pub parts: Parts,
+    /// More files for fw_cfg, which the guest's own programs can read.
+    pub guest_files: Vec<(&'static str, Vec<u8>)>,
 }
 
 /// Dropping it stops the guest, overwrites its registers, and lets its threads end.
@@ -37,7 +37,7 @@ pub struct Machine {
 impl Machine {
     /// Each of the vCPUs needs a thread before [`Machine::boot`].
     pub fn new(config: Config, memory: &'static PrivateMemory) -> Result<(Self, Vec<Vcpu>)> {
-        let Config { kvm, memory_bytes, cpus, boot, disk, cdrom } = config;
+        let Config { kvm, memory_bytes, cpus, boot, parts, guest_files } = config;
         let vm = Arc::new(Vm::new(kvm)?);
         memory.cover_vm(&vm.fd).context("cannot give the machine to the kernel module")?;
         let model = Model::prepare(&vm)?;
@@ -56,13 +56,17 @@ impl Machine {
             &ranges,
         )?;
         vm.add_memory(&ram)?;
+        let roms = boot.option_roms()?;
         let loader = Loader::new(boot, memory, &vm)?;
         let power_on_chips = vm.add_chips()?;
 
-        let tables = acpi::tables(cpus, &high_window);
-        let firmware_config = FirmwareConfig::new(cpus, boot::firmware_files(&ram, &tables));
+        let tables = acpi::tables(cpus, &high_window, parts.screen.is_some());
+        let firmware_config = FirmwareConfig::new(
+            cpus,
+            [boot::firmware_files(&ram, &tables), roms, guest_files].concat(),
+        );
         let wiring = Wiring { memory: ram.clone(), interrupts: vm.clone(), doorbells: vm.clone() };
-        let board = Arc::new(Board::new(&wiring, Parts { cpus, firmware_config, disk, cdrom })?);
+        let board = Arc::new(Board::new(&wiring, cpus, firmware_config, parts)?);
         let (vcpus, runners) =
             (0..cpus).map(|id| model.create(&vm, id, cpus)).collect::<Result<_>>()?;
         Ok((Self { vm, power_on_chips, ram, board, tables, loader, vcpus }, runners))

@@ -1,15 +1,18 @@
 //! `lacuna doctor`: each channel's level, and whether sessions can start.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+use lacuna_protocol::Streams;
 use serde::Serialize;
 
+use crate::host::display::WindowSystem;
 use crate::host::protection::Protection;
+use crate::host::sound::Route;
 use crate::host::{firmware, kvm, modules};
-use crate::levels::{Conditions, Finding, assess};
+use crate::levels::{Conditions, Finding, Window, assess};
 use crate::message::{harmless, print};
 use crate::options::DoctorOptions;
 use crate::scratch::Scratch;
-use crate::warden::Warden;
+use crate::warden::{self, Warden};
 
 const INDENT: usize = 20;
 const WIDTH: usize = 80;
@@ -42,9 +45,16 @@ pub fn run(options: &DoctorOptions) -> Result<()> {
         Some(_) => Warden::start(None)?.open_image(&options.image)?,
         None => None,
     };
+    let system = WindowSystem::of_host();
+    let no_display = "neither WAYLAND_DISPLAY nor DISPLAY is set, so sessions use --display none";
+    let renderer = system.as_ref().context(no_display).and_then(|_| warden::renderer());
+    let sound = Route::take(protection.as_ref(), Streams::Out);
     let conditions = Conditions {
         safeguards: protection.as_ref().map(|protection| protection.safeguards),
         disk: Some(image.and_then(|(chain, _)| chain.cached_because())),
+        has_console: true,
+        window: Some(Window { system, renderer: renderer.as_ref().ok().cloned() }),
+        sound: Some(&sound),
     };
     let scratch = |scratch: Scratch| {
         format!(
@@ -60,6 +70,7 @@ pub fn run(options: &DoctorOptions) -> Result<()> {
         check("scratch", Scratch::create(None).map(scratch)),
         check("emulator", lacuna_emulator::check_qemu().map(|()| "QEMU, for --emulate".into())),
         check("modules", loaded_modules(protection.as_ref())),
+        check("window", renderer.map(|renderer| format!("Vulkan, on {}", renderer.name))),
     ];
     let diagnosis = Diagnosis { channels: assess(&conditions), checks };
     Ok(print(&if options.json {

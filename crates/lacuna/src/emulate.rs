@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, PipeWriter, Write};
 use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
 use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
 use std::thread;
@@ -14,32 +15,49 @@ use lacuna_monitor::console::{Input, Output, SavedTerminal};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 
+use crate::host::keyboard::Layout;
 use crate::message::say;
+use crate::peripherals::Peripherals;
 use crate::scratch::Scratch;
 use crate::sessions::{Announcement, Details, Wakeup};
+use crate::warden::Desktop;
 
 /// For the emulated host's own kernel and page cache.
 const HOST_MEMORY_MIB: u64 = 512;
 const LARGEST_SCRATCH: u64 = 1 << 40;
 
-/// Its helper threads may wait on a console or on the emulator for ever. They end with the process,
-/// and the emulator with them: there is nothing to wipe.
-pub fn run(details: Details, scratch: Option<Scratch>, terminal: &SavedTerminal) -> Result<u8> {
-    let config = host_config(&details, scratch)?;
-    let task = inner_command(&details)?;
-    let announcement = Announcement::new(details)?;
-    let (finished, done) = io::pipe()?;
-    let (outcomes, outcome) = sync_channel(2);
-    let (typed, input) = sync_channel(64);
-    terminal.make_raw()?;
+pub struct Emulated {
+    pub details: Details,
+    pub peripherals: Peripherals,
+    pub scratch: Option<Scratch>,
+    /// It runs on the real host, and its stream leads into the emulated one.
+    pub desktop: Option<Desktop>,
+    pub stream: Option<UnixStream>,
+}
 
-    let (keyboard, is_terminal) = (terminal.file().try_clone()?, terminal.is_terminal());
-    let escape = Finish(outcomes.clone(), done.try_clone()?);
-    thread::spawn(move || read_console(&keyboard, is_terminal, &typed).then(|| escape.with(Ok(0))));
-    thread::spawn(move || Finish(outcomes, done).with(relay(config, task, input)));
-    match announcement.wait(finished.as_fd())? {
-        Wakeup::End(status) => Ok(status),
-        Wakeup::Ready => outcome.recv()?,
+impl Emulated {
+    /// Its helper threads may wait on a console or on the emulator for ever. They end with the process,
+    /// and the emulator with them: there is nothing to wipe.
+    pub fn run(self, terminal: &SavedTerminal) -> Result<u8> {
+        let Self { details, peripherals, scratch, mut desktop, stream } = self;
+        let config = Config { desktop: stream.map(Into::into), ..host_config(&details, scratch)? };
+        let task = inner_command(&details, peripherals)?;
+        let announcement = Announcement::new(details)?;
+        let (finished, done) = io::pipe()?;
+        let (outcomes, outcome) = sync_channel(2);
+        let (typed, input) = sync_channel(64);
+        terminal.make_raw()?;
+
+        let (keyboard, is_terminal) = (terminal.file().try_clone()?, terminal.is_terminal());
+        let escape = Finish(outcomes.clone(), done.try_clone()?);
+        thread::spawn(move || {
+            read_console(&keyboard, is_terminal, &typed).then(|| escape.with(Ok(0)))
+        });
+        thread::spawn(move || Finish(outcomes, done).with(relay(config, task, input)));
+        match announcement.wait(finished.as_fd(), desktop.as_mut())? {
+            Wakeup::End(outcome) => outcome,
+            Wakeup::Ready => outcome.recv()?,
+        }
     }
 }
 
@@ -61,18 +79,26 @@ fn host_config(details: &Details, scratch: Option<Scratch>) -> Result<Config> {
     Ok(Config { agent: std::env::current_exe()?, memory_mib, drives, ..Config::default() })
 }
 
-fn inner_command(details: &Details) -> Result<Task> {
+fn inner_command(details: &Details, peripherals: Peripherals) -> Result<Task> {
     // The defaults were worked out for the real host. The user's own flags follow, and agree with them.
-    let settled =
-        format!("run --in-emulated-host --memory={} --cpus={}", details.memory_mib, details.cpus);
+    let display = if peripherals.has_window { "window" } else { "none" };
+    let settled = format!(
+        "run --in-emulated-host --memory={} --cpus={} --display={display}",
+        details.memory_mib, details.cpus
+    );
     let arguments =
         settled.split(' ').map(OsString::from).chain(std::env::args_os().skip(2)).collect();
     let cache = recipe::cache_folder()?.with_file_name("");
+    let mut environment = vec![("XDG_CACHE_HOME".into(), cache.into())];
+    if peripherals.has_window {
+        environment
+            .extend(Layout::of_host().variables().map(|(name, value)| (name.into(), value.into())));
+    }
     Ok(Task {
         program: std::env::current_exe()?.into(),
         arguments,
         folder: Some(std::env::current_dir().context("the current folder is gone")?.into()),
-        environment: vec![("XDG_CACHE_HOME".into(), cache.into())],
+        environment,
     })
 }
 

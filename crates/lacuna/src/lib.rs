@@ -8,17 +8,19 @@ mod levels;
 mod message;
 mod modules;
 mod options;
+mod peripherals;
 mod run;
 mod scratch;
 mod sessions;
 mod size;
 mod warden;
 
+use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use lacuna_emulator::recipe::STARTER;
+use lacuna_emulator::recipe::{DESKTOP, DESKTOP_IMAGE, STARTER};
 
 use crate::options::{Cli, Command, Guest, ImageCommand};
 
@@ -39,14 +41,29 @@ fn execute(command: Command) -> Result<u8> {
         Command::List { json } => sessions::list(json)?,
         Command::Stop { id, all } => sessions::stop(id.as_deref(), all)?,
         Command::Doctor(options) => doctor::run(&options)?,
-        Command::Image(ImageCommand::Build { guest: Guest::Minimal, refresh }) => {
-            let folder = if refresh { STARTER.refresh() } else { STARTER.get() }?;
-            message::say("the starter guest is ready; start it with `lacuna run`");
-            message::print(&format!("{}\n", folder.display()))?;
-        }
+        Command::Image(ImageCommand::Build { guest, refresh }) => build_guest(guest, refresh)?,
         Command::Modules(command) => return modules::run(command),
         Command::EmulatedAgent => lacuna_emulator::agent::run()?,
         Command::OpenReadOnly { path } => image::access_time::serve_read_only(&path)?,
     }
     Ok(0)
+}
+
+fn build_guest(guest: Guest, refresh: bool) -> Result<()> {
+    let recipe = match guest {
+        Guest::Minimal => &STARTER,
+        Guest::Desktop => &DESKTOP,
+    };
+    let folder = if refresh { recipe.refresh() } else { recipe.get() }?;
+    let (path, news) = match guest {
+        Guest::Minimal => (folder, "the starter guest is ready; start it with `lacuna run`"),
+        Guest::Desktop => (
+            folder.join(DESKTOP_IMAGE),
+            "the desktop guest is ready; start it with `lacuna run \"$(lacuna image build desktop)\"`",
+        ),
+    };
+    if std::io::stdout().is_terminal() {
+        message::say(news);
+    }
+    Ok(message::print(&format!("{}\n", path.display()))?)
 }

@@ -12,9 +12,11 @@ Examples:
   lacuna run                       a shell in the starter guest
   lacuna run debian.qcow2          your own image, which is never changed
   lacuna run live.iso --memory 4G
+  lacuna run \"$(lacuna image build desktop)\"
+                                   a desktop with Firefox
   lacuna doctor                    what this host keeps of a session, and why
 
-Ctrl-] twice ends a session.";
+Ctrl+Alt+Shift+Backspace in the window, or Ctrl-] twice on the console, ends a session.";
 
 /// Runs an unmodified system in a private session, and wipes the session from the host when it ends.
 #[derive(Parser)]
@@ -47,7 +49,7 @@ pub enum Command {
     /// Build the guests that come with Lacuna
     #[command(subcommand)]
     Image(ImageCommand),
-    /// Install or remove the kernel modules, which seal memory and disk
+    /// Install or remove the kernel modules, which seal memory, disk and sound
     #[command(subcommand)]
     Modules(ModulesCommand),
     #[command(hide = true)]
@@ -58,7 +60,7 @@ pub enum Command {
 
 #[derive(Subcommand)]
 pub enum ImageCommand {
-    /// Build a guest from Debian's packages, without root, and print its folder
+    /// Build a guest from Debian's packages, without root, and print where it is
     Build {
         guest: Guest,
         /// Download the current packages, even if the guest is already built
@@ -79,6 +81,8 @@ pub enum ModulesCommand {
 pub enum Guest {
     /// The starter guest: Debian's kernel and a busybox shell
     Minimal,
+    /// A light desktop with Firefox ESR, a PDF viewer, an editor and a video player
+    Desktop,
 }
 
 #[derive(Args)]
@@ -104,12 +108,21 @@ pub struct RunOptions {
     /// The kernel's initial RAM disk
     #[arg(long, value_name = "FILE", requires = "kernel", allow_hyphen_values = true)]
     pub initrd: Option<PathBuf>,
-    /// The kernel's command line [default: console=ttyS0]; the starter guest adds it to its own
+    /// The kernel's command line [default: console=ttyS0, or console=tty0 in a window]; the starter guest adds it to its own
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub cmdline: Option<String>,
-    /// Where the guest's screen goes
-    #[arg(long, default_value = "none", ignore_case = true)]
-    pub display: Display,
+    /// Where the guest's screen goes [default: window, or none where there is no display]
+    #[arg(long, ignore_case = true)]
+    pub display: Option<Display>,
+    /// With a window, also put the serial console on standard input and output
+    #[arg(long)]
+    pub console: bool,
+    /// Where the guest's keys and pointer come from [default: window]
+    #[arg(long, ignore_case = true)]
+    pub input: Option<Input>,
+    /// The guest's sound [default: out with a window, and otherwise none]
+    #[arg(long, ignore_case = true)]
+    pub audio: Option<Audio>,
     /// The guest's network
     #[arg(long, default_value = "none", ignore_case = true)]
     pub net: Net,
@@ -159,10 +172,28 @@ pub enum Firmware {
     Uefi,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Display {
+    /// A window on Wayland or X11
+    Window,
     /// No screen: the serial console is on standard input and output
     None,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Input {
+    /// The window's keyboard and pointer
+    Window,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Audio {
+    /// No sound card
+    None,
+    /// The guest can play
+    Out,
+    /// The guest can play, and use the microphone
+    Duplex,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

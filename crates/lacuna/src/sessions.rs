@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::message::{harmless, print, say};
 use crate::size::Size;
+use crate::warden::Desktop;
 
 /// How `lacuna stop` asks. Unlike after other signals, the session then exits with 0.
 const STOP: Signal = Signal::USR1;
@@ -48,8 +49,8 @@ pub struct Announcement {
 
 pub enum Wakeup {
     Ready,
-    /// The session is to end, with this exit status.
-    End(u8),
+    /// The session is to end, with this exit status or this error.
+    End(Result<u8>),
 }
 
 impl Announcement {
@@ -64,20 +65,24 @@ impl Announcement {
         Ok(Self { listener, signals, details, started: Instant::now() })
     }
 
-    /// Waits until `source` is readable, or the session is told to end.
-    pub fn wait(&self, source: BorrowedFd) -> Result<Wakeup> {
+    /// Waits until `source` is readable, or a signal or the window ends the session.
+    pub fn wait(&self, source: BorrowedFd, mut desktop: Option<&mut Desktop>) -> Result<Wakeup> {
         loop {
-            let sources = [source, self.signals.as_fd(), self.listener.as_fd()];
-            let mut polled = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            let sources = [source, self.signals.as_fd(), self.listener.as_fd()].into_iter();
+            let sources = sources.chain(desktop.as_deref().and_then(Desktop::source));
+            let mut polled: Vec<_> =
+                sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
             retry_on_intr(|| poll(&mut polled, None))?;
-            let [ready, signalled, asked] = polled.map(|fd| !fd.revents().is_empty());
+            let is_readable =
+                |index: usize| polled.get(index).is_some_and(|fd| !fd.revents().is_empty());
+            let [ready, signalled, asked, has_news] = std::array::from_fn(is_readable);
             if signalled && let Some(signal) = self.signals.read_signal()? {
                 let number = u8::try_from(signal.ssi_signo)?;
-                return Ok(Wakeup::End(if i32::from(number) == STOP.as_raw() {
-                    0
-                } else {
-                    128 + number
-                }));
+                let is_stop = i32::from(number) == STOP.as_raw();
+                return Ok(Wakeup::End(Ok(if is_stop { 0 } else { 128 + number })));
+            }
+            if has_news && let Some(outcome) = desktop.as_deref_mut().and_then(Desktop::hear) {
+                return Ok(Wakeup::End(outcome));
             }
             if asked {
                 let _ = self.answer();

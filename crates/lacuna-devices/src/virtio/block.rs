@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use lacuna_disk::{Disk, SECTOR};
 use lacuna_erase::PageBuffer;
 use virtio_bindings::virtio_blk::{
@@ -6,7 +8,7 @@ use virtio_bindings::virtio_blk::{
 };
 use zeroize::Zeroize;
 
-use super::{Description, Device, MAX_SEGMENTS, Malformed, Request};
+use super::{Description, Device, MAX_SEGMENTS, Malformed, Outcome, Request};
 
 const SERIAL_NUMBER: &[u8; 20] = b"lacuna\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
 
@@ -45,11 +47,13 @@ impl Device for Block {
             // No write outlives the session, so there is no cache for the guest to flush.
             features: 1 << VIRTIO_BLK_F_SEG_MAX,
             queues: 1,
-            config: [&sectors.to_le_bytes()[..], &[0; 4], &MAX_SEGMENTS.to_le_bytes()].concat(),
+            config: Some(Arc::new(
+                [&sectors.to_le_bytes()[..], &[0; 4], &MAX_SEGMENTS.to_le_bytes()].concat(),
+            )),
         }
     }
 
-    fn serve(&mut self, _queue: usize, request: Request) -> Result<usize, Malformed> {
+    fn serve(&mut self, _queue: usize, request: Request) -> Result<Outcome, Malformed> {
         let Request { mut input, mut output } = request;
         let kind = u32::from_le_bytes(input.read_array()?);
         let _priority: [u8; 4] = input.read_array()?;
@@ -71,7 +75,7 @@ impl Device for Block {
                 VIRTIO_BLK_T_GET_ID => outcome(data.write(SERIAL_NUMBER) > 0),
                 _ => Status::Unsupported,
             };
-        Ok(room - data.len() + output.write(&[status as u8]))
+        Ok(Outcome::Used(room - data.len() + output.write(&[status as u8])))
     }
 
     fn reset(&mut self) {

@@ -4,11 +4,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use virtio_queue::{Queue, QueueOwnedT, QueueState, QueueT};
 
-use super::{Device, Malformed, Request};
+use super::request::Pause;
+use super::{Device, Malformed, Outcome, Request};
 use crate::GuestMemory;
 
 pub struct Engine {
-    device: Box<dyn Device>,
+    pub device: Box<dyn Device>,
     memory: GuestMemory,
     /// Empty unless the device is running.
     queues: Vec<Queue>,
@@ -64,7 +65,7 @@ impl Engine {
         let memory = &self.memory;
         let queue = self.queues.get_mut(index).filter(|queue| queue.ready());
         let is_paused = || paused.load(Ordering::Acquire);
-        let Some(queue) = queue.filter(|_| self.device.serves(index) && !is_paused()) else {
+        let Some(queue) = queue.filter(|_| !is_paused()) else {
             return Ok(Step::Idle);
         };
         let Some(chain) = queue.iter(memory)?.next() else {
@@ -73,12 +74,12 @@ impl Engine {
             return Ok(if more { Step::Served { interrupt: false } } else { Step::Idle });
         };
         let head = chain.head_index();
-        let written = self.device.serve(index, Request::new(memory, chain, paused)?)?;
-        if is_paused() {
-            // It may have been cut short, so it is served again after the pause.
+        let pause = Pause::new(paused);
+        let outcome = self.device.serve(index, Request::new(memory, chain, &pause)?)?;
+        let (Outcome::Used(written), false) = (outcome, pause.has_cut_short()) else {
             queue.go_to_previous_position();
             return Ok(Step::Idle);
-        }
+        };
         queue.add_used(memory, head, u32::try_from(written).map_err(|_| Malformed)?)?;
         Ok(Step::Served { interrupt: queue.needs_notification(memory)? })
     }

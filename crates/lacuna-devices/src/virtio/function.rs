@@ -1,6 +1,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -9,9 +10,12 @@ use vmm_sys_util::eventfd::{EFD_CLOEXEC, EventFd};
 use super::common::Transition;
 use super::engine::{Engine, Step};
 use super::registers::{Registers, RegistersState};
-use super::{Device, Malformed, QUEUE_SIZE};
+use super::{Device, DeviceState, Malformed, QUEUE_SIZE};
 use crate::pci::SharedLines;
 use crate::wiring::Wiring;
+
+/// How often a device is served while time matters to it.
+const TICK: Duration = Duration::from_millis(2);
 
 /// A virtio device in a PCI slot, shared between the vCPUs and its worker.
 ///
@@ -33,6 +37,7 @@ pub struct Function {
 pub(crate) struct FunctionState {
     registers: RegistersState,
     positions: Vec<u16>,
+    device: Option<DeviceState>,
 }
 
 impl Function {
@@ -71,6 +76,10 @@ impl Function {
     pub fn work(&self) {
         while self.doorbell.read().is_ok() && !self.retired.load(Ordering::Acquire) {
             self.serve_pending();
+            while self.engine.lock().device.tick() && !self.paused.load(Ordering::Acquire) {
+                std::thread::sleep(TICK);
+                self.serve_pending();
+            }
             lacuna_erase::registers::overwrite();
         }
     }
@@ -81,7 +90,12 @@ impl Function {
         self.ring();
     }
 
-    fn ring(&self) {
+    pub(crate) fn announce_configuration(&self) {
+        self.registers.lock().announce_configuration();
+    }
+
+    /// Has the worker look at the queues.
+    pub(crate) fn ring(&self) {
         let _ = self.doorbell.write(1);
     }
 
@@ -160,18 +174,26 @@ impl Function {
     }
 
     pub(crate) fn reset(&self) {
-        self.restore(FunctionState { registers: self.power_on.clone(), positions: Vec::new() });
+        self.restore(FunctionState {
+            registers: self.power_on.clone(),
+            positions: Vec::new(),
+            device: None,
+        });
     }
 
     pub(crate) fn save(&self) -> FunctionState {
-        let registers = self.registers.lock();
-        FunctionState { registers: registers.save(), positions: self.engine.lock().positions() }
+        let (registers, engine) = (self.registers.lock(), self.engine.lock());
+        let (positions, device) = (engine.positions(), engine.device.save());
+        FunctionState { registers: registers.save(), positions, device }
     }
 
     pub(crate) fn restore(&self, state: FunctionState) {
         let mut registers = self.registers.lock();
         self.engine.lock().reset();
         registers.restore(state.registers);
+        if let Some(device) = state.device {
+            self.engine.lock().device.restore(device);
+        }
         if registers.common.is_running() {
             self.start(&mut registers, &state.positions);
             // The save may have fallen between a request's completion and its interrupt.

@@ -5,44 +5,85 @@ mod cdrom;
 mod common;
 mod engine;
 mod function;
+mod gpu;
 mod registers;
 mod request;
 mod rng;
 mod scsi;
+mod sound;
+mod tablet;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 pub(crate) use self::block::Block;
 pub use self::function::Function;
 pub(crate) use self::function::FunctionState;
+pub(crate) use self::gpu::{Gpu, Output};
 use self::request::{Malformed, Request};
 pub(crate) use self::rng::Rng;
 pub(crate) use self::scsi::Scsi;
+pub(crate) use self::sound::Sound;
+pub use self::sound::{Backlog, Lost, SoundBackend};
+pub(crate) use self::tablet::{Motions, Tablet};
 
 const QUEUE_SIZE: u16 = 256;
 /// The data segments of a request, beside its header and its status.
 const MAX_SEGMENTS: u32 = QUEUE_SIZE as u32 - 2;
 
-/// What a driver learns about a device. It never changes.
+/// What a driver learns about a device.
 pub(crate) struct Description {
     name: &'static str,
     kind: u16,
     pci_class: u32,
     features: u64,
     queues: u16,
-    config: Vec<u8>,
+    config: Option<Arc<dyn Configuration>>,
+}
+
+/// A device's own registers. A vCPU reaches them without waiting for the device's work.
+pub(crate) trait Configuration: Send + Sync {
+    fn read(&self, offset: usize, data: &mut [u8]);
+    fn write(&self, _offset: usize, _data: &[u8]) {}
+}
+
+impl Configuration for Vec<u8> {
+    fn read(&self, offset: usize, data: &mut [u8]) {
+        crate::read_registers(self, offset, data);
+    }
+}
+
+pub(crate) enum Outcome {
+    /// With so many bytes of the request's output.
+    Used(usize),
+    /// The request stays first in its ring.
+    Later,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum DeviceState {
+    Gpu(gpu::Scene),
+    Sound(Vec<sound::Stream>),
 }
 
 /// A device's own logic, apart from the transport and the thread that runs it.
 pub(crate) trait Device: Send {
     fn describe(&self) -> Description;
 
-    /// Whether a queue carries requests, and not buffers that wait for events.
-    fn serves(&self, _queue: usize) -> bool {
-        true
-    }
+    fn serve(&mut self, queue: usize, request: Request) -> Result<Outcome, Malformed>;
 
-    /// Returns how many bytes of the request's output were used.
-    fn serve(&mut self, queue: usize, request: Request) -> Result<usize, Malformed>;
+    /// Does what the time has come for. Returns whether time alone can make more due.
+    fn tick(&mut self) -> bool {
+        false
+    }
 
     /// Zeroes what the device holds of the guest's data.
     fn reset(&mut self) {}
+
+    fn save(&self) -> Option<DeviceState> {
+        None
+    }
+
+    fn restore(&mut self, _state: DeviceState) {}
 }

@@ -74,7 +74,7 @@ impl Registers {
         locate(&mut config, 1, COMMON, Common::SIZE);
         locate(&mut config, 2, DOORBELL, 4);
         locate(&mut config, 3, ISR, 1);
-        if !description.config.is_empty() {
+        if description.config.is_some() {
             locate(&mut config, 4, DEVICE_CONFIG, PAGE);
         }
         // A window into the BAR, which SeaBIOS needs when the BAR lies above 4 GiB.
@@ -150,7 +150,10 @@ impl Registers {
                 read_registers(&[std::mem::take(&mut self.isr)], within, data);
                 self.update_line();
             }
-            DEVICE_CONFIG => read_registers(&self.description.config, within, data),
+            DEVICE_CONFIG => match &self.description.config {
+                Some(config) => config.read(within, data),
+                None => data.fill(0),
+            },
             MSIX_TABLE => self.msix.read_table(within, data),
             MSIX_PENDING => self.msix.read_pending(within, data),
             _ => data.fill(0),
@@ -161,6 +164,7 @@ impl Registers {
         let within = to_usize((offset % PAGE).into());
         match offset - offset % PAGE {
             COMMON => return self.common.write(within, data),
+            DEVICE_CONFIG => self.description.config.as_ref()?.write(within, data),
             DOORBELL => drop(self.doorbell.write(1)),
             MSIX_TABLE => self.msix.write_table(within, data, &*self.wiring.interrupts),
             _ => {}
@@ -172,6 +176,12 @@ impl Registers {
         // A reset may have overtaken the request.
         if self.common.is_running() {
             self.interrupt(QUEUE_INTERRUPT, self.common.queue_vector(queue));
+        }
+    }
+
+    pub fn announce_configuration(&mut self) {
+        if self.common.is_running() {
+            self.interrupt(CONFIG_INTERRUPT, self.common.config_vector);
         }
     }
 

@@ -1,3 +1,4 @@
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -16,6 +17,28 @@ const CHUNK: usize = 128 << 10;
 /// The driver broke the protocol, and the device stops until it is reset.
 pub struct Malformed;
 
+/// Cuts a transfer short, to be served again later. One request can ask for gigabytes, and must not
+/// delay the wipe.
+pub struct Pause<'a> {
+    is_wanted: &'a AtomicBool,
+    has_cut_short: Cell<bool>,
+}
+
+impl<'a> Pause<'a> {
+    pub fn new(is_wanted: &'a AtomicBool) -> Self {
+        Self { is_wanted, has_cut_short: Cell::new(false) }
+    }
+
+    fn cuts_short(&self) -> bool {
+        self.has_cut_short.set(self.has_cut_short() || self.is_wanted.load(Ordering::Acquire));
+        self.has_cut_short()
+    }
+
+    pub fn has_cut_short(&self) -> bool {
+        self.has_cut_short.get()
+    }
+}
+
 /// A descriptor chain, read once, so that later changes to it have no effect.
 pub struct Request<'a> {
     pub input: Buffers<'a>,
@@ -26,9 +49,9 @@ impl<'a> Request<'a> {
     pub fn new(
         memory: &'a GuestMemory,
         chain: DescriptorChain<&GuestMemory>,
-        paused: &'a AtomicBool,
+        pause: &'a Pause<'a>,
     ) -> Result<Self, Malformed> {
-        let mut request = Self { input: Buffers::new(paused), output: Buffers::new(paused) };
+        let mut request = Self { input: Buffers::new(pause), output: Buffers::new(pause) };
         let mut complete = false;
         for descriptor in chain.take(QUEUE_SIZE.into()) {
             let side =
@@ -48,13 +71,12 @@ impl<'a> Request<'a> {
 pub struct Buffers<'a> {
     slices: VecDeque<VolatileSlice<'a>>,
     len: usize,
-    /// Cuts a transfer short. One request can ask for gigabytes, and must not delay the wipe.
-    paused: &'a AtomicBool,
+    pause: &'a Pause<'a>,
 }
 
 impl<'a> Buffers<'a> {
-    fn new(paused: &'a AtomicBool) -> Self {
-        Self { slices: VecDeque::new(), len: 0, paused }
+    fn new(pause: &'a Pause<'a>) -> Self {
+        Self { slices: VecDeque::new(), len: 0, pause }
     }
 
     pub fn len(&self) -> usize {
@@ -88,7 +110,7 @@ impl<'a> Buffers<'a> {
     }
 
     pub fn split_front(&mut self, len: usize) -> Result<Self, Malformed> {
-        let mut front = Self::new(self.paused);
+        let mut front = Self::new(self.pause);
         self.consume(len, |_, slice| front.push(slice))?;
         Ok(front)
     }
@@ -102,6 +124,11 @@ impl<'a> Buffers<'a> {
     pub fn read_array<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
         let mut bytes = [0; N];
         self.read(&mut bytes).map(|()| bytes)
+    }
+
+    pub fn read_words<const N: usize>(&mut self) -> Result<[u32; N], Malformed> {
+        let mut words = [[0; 4]; N];
+        self.read(words.as_flattened_mut()).map(|()| words.map(u32::from_le_bytes))
     }
 
     /// Writes as much of `bytes` as fits, and returns how much that was.
@@ -118,7 +145,7 @@ impl<'a> Buffers<'a> {
         mut offset: u64,
         bounce: &mut PageBuffer,
     ) -> bool {
-        while self.len > 0 && !self.paused.load(Ordering::Acquire) {
+        while self.len > 0 && !self.pause.cuts_short() {
             let chunk = bounce.at_least(self.len.min(CHUNK));
             if disk.read_at(offset, chunk).is_err() {
                 return false;
@@ -135,7 +162,7 @@ impl<'a> Buffers<'a> {
         mut offset: u64,
         bounce: &mut PageBuffer,
     ) -> bool {
-        while self.len > 0 && !self.paused.load(Ordering::Acquire) {
+        while self.len > 0 && !self.pause.cuts_short() {
             let chunk = bounce.at_least(self.len.min(CHUNK));
             if self.read(chunk).is_err() || disk.write_at(offset, chunk).is_err() {
                 return false;

@@ -1,7 +1,7 @@
 use rustix::rand::{GetRandomFlags, getrandom};
 use zeroize::Zeroizing;
 
-use super::{Description, Device, Malformed, Request};
+use super::{Description, Device, Malformed, Outcome, Request};
 
 /// Gives the guest the host's randomness.
 pub struct Rng;
@@ -14,14 +14,14 @@ impl Device for Rng {
             pci_class: 0xff_00_00,
             features: 0,
             queues: 1,
-            config: Vec::new(),
+            config: None,
         }
     }
 
-    fn serve(&mut self, _queue: usize, mut request: Request) -> Result<usize, Malformed> {
+    fn serve(&mut self, _queue: usize, mut request: Request) -> Result<Outcome, Malformed> {
         // A driver asks again when it gets less than it wanted.
         let mut bytes = Zeroizing::new([0; 256]);
         let filled = getrandom(&mut *bytes, GetRandomFlags::empty()).map_err(|_| Malformed)?;
-        Ok(request.output.write(&bytes[..filled]))
+        Ok(Outcome::Used(request.output.write(&bytes[..filled])))
     }
 }

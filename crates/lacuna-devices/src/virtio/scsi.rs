@@ -1,5 +1,7 @@
 //! A SCSI host adapter with one CD-ROM drive, at target 0 and LUN 0.
 
+use std::sync::Arc;
+
 use lacuna_disk::Disk;
 use lacuna_erase::PageBuffer;
 use virtio_bindings::virtio_scsi::VIRTIO_SCSI_T_TMF;
@@ -7,7 +9,7 @@ use zeroize::Zeroize;
 
 use super::cdrom::{self, Reply, Sense};
 use super::request::Buffers;
-use super::{Description, Device, MAX_SEGMENTS, Malformed, QUEUE_SIZE, Request};
+use super::{Description, Device, MAX_SEGMENTS, Malformed, Outcome, QUEUE_SIZE, Request};
 
 const CONTROL_QUEUE: usize = 0;
 const EVENT_QUEUE: usize = 1;
@@ -97,23 +99,21 @@ impl Device for Scsi {
             pci_class: 0x01_00_00,
             features: 0,
             queues: 3,
-            config,
+            config: Some(Arc::new(config)),
         }
     }
 
-    fn serves(&self, queue: usize) -> bool {
-        queue != EVENT_QUEUE
-    }
-
-    fn serve(&mut self, queue: usize, mut request: Request) -> Result<usize, Malformed> {
-        if queue != CONTROL_QUEUE {
-            return self.serve_command(request);
+    fn serve(&mut self, queue: usize, mut request: Request) -> Result<Outcome, Malformed> {
+        match queue {
+            CONTROL_QUEUE => {}
+            EVENT_QUEUE => return Ok(Outcome::Later),
+            _ => return self.serve_command(request).map(Outcome::Used),
         }
         // No command is ever in flight here, so an abort or a reset is complete at once. The other
         // requests ask about events, of which there are none.
         let is_task_management =
             u32::from_le_bytes(request.input.read_array()?) == VIRTIO_SCSI_T_TMF;
-        Ok(request.output.write(if is_task_management { &[0] } else { &[0; 5] }))
+        Ok(Outcome::Used(request.output.write(if is_task_management { &[0] } else { &[0; 5] })))
     }
 
     fn reset(&mut self) {

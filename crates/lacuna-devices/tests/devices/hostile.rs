@@ -1,7 +1,7 @@
 //! Seeded abuse. After each, a reset must give a working disk.
 
 use lacuna_devices::driver::{FREE, Guest, RAM, RING_SIZE, Virtio};
-use lacuna_devices::layout::{CDROM_SLOT, DISK_SLOT, RNG_SLOT};
+use lacuna_devices::layout::{CDROM_SLOT, DISK_SLOT, GPU_SLOT, RNG_SLOT, SOUND_SLOT, TABLET_SLOT};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -27,7 +27,21 @@ fn access() -> impl Strategy<Value = Vec<u8>> {
 }
 
 fn queue() -> impl Strategy<Value = (u8, u16)> {
-    select(&[(DISK_SLOT, 0), (RNG_SLOT, 0), (CDROM_SLOT, 0), (CDROM_SLOT, 1), (CDROM_SLOT, 2)][..])
+    let devices = [
+        (DISK_SLOT, 1),
+        (RNG_SLOT, 1),
+        (CDROM_SLOT, 3),
+        (GPU_SLOT, 2),
+        (TABLET_SLOT, 2),
+        (SOUND_SLOT, 4),
+    ];
+    select(Vec::from_iter(
+        devices.into_iter().flat_map(|(slot, queues)| (0..queues).map(move |queue| (slot, queue))),
+    ))
+}
+
+fn word() -> impl Strategy<Value = u32> {
+    prop_oneof![6 => 0..3_u32, 3 => select(&[8, 64, 5120, 16384, 1 << 20, u32::MAX][..]), 1 => any::<u32>()]
 }
 
 fn buffer() -> impl Strategy<Value = (u64, u32)> {
@@ -41,7 +55,8 @@ proptest! {
 
     #[test]
     fn any_port_accesses(accesses in vec((
-        prop_oneof![3 => 0x70..0x72_u16, 3 => 0x3f8..0x400_u16, 1 => 0x510..0x512_u16,
+        prop_oneof![3 => 0x70..0x72_u16, 3 => 0x3f8..0x400_u16, 2 => 0x510..0x51c_u16,
+            3 => select(&[0x60, 0x64][..]),
             2 => 0xcf8..0xd00_u16, 1 => 0xb000..0xb00c_u16, 1 => any::<u16>()],
         access(),
         any::<bool>(),
@@ -114,6 +129,36 @@ proptest! {
             }
             driver.offer(&guest);
             guest.run_devices();
+        }
+        prop_assert!(recovers(&guest));
+    }
+
+    #[test]
+    fn any_gpu_commands_give_frames_within_the_picture(commands in vec((
+        prop_oneof![4 => 0x100..0x10b_u32, 1 => 0x300..0x302_u32],
+        vec(word(), 0..10),
+    ), 0..200)) {
+        let guest = guest();
+        let mut drivers = Virtio::start_all(&guest, GPU_SLOT, [0, 1]);
+        drivers[0].show_picture(&guest, 64, 64);
+        for (command, body) in commands {
+            drivers[usize::from(command >= 0x300)].call_gpu(&guest, command, &body);
+            let Some(frame) = crate::gpu::screen(&guest).take_frame() else { continue };
+            for area in frame.areas {
+                prop_assert!(area.is_within(frame.size));
+                area.bands().take(2).for_each(|band| drop(crate::gpu::pixels(&guest, band)));
+            }
+        }
+        prop_assert!(recovers(&guest));
+    }
+
+    #[test]
+    fn any_sound_requests(requests in vec((0..3_usize, 0x100..0x107_u32, vec(word(), 0..7)), 0..200)) {
+        let guest = guest();
+        let mut drivers = Virtio::start_all(&guest, SOUND_SLOT, [0, 2, 3]);
+        for (queue, command, body) in requests {
+            let head = if queue == 0 { command } else { command % 2 };
+            drivers[queue].command::<12>(&guest, &[&[head, command % 2][..1 + body.len() % 2], &body].concat());
         }
         prop_assert!(recovers(&guest));
     }

@@ -3,14 +3,20 @@
 mod block;
 mod board;
 mod cdrom;
+mod gpu;
 mod hostile;
+mod input;
+mod ramfb;
 mod rtc;
 mod serial;
+mod sound;
 mod transport;
 
+use lacuna_devices::Parts;
 use lacuna_devices::driver::Guest;
 use lacuna_disk::{Disk, Error, Result};
 use lacuna_erase::to_usize;
+use lacuna_protocol::Streams;
 
 const DISK_SIZE: usize = 1 << 20;
 /// Reading this 2 KiB block fails.
@@ -46,8 +52,14 @@ fn disk() -> Option<Box<dyn Disk>> {
     )))
 }
 
+/// Every device.
+fn parts() -> Parts {
+    let sound = Some((Box::new(sound::Host::default()) as _, Streams::Duplex));
+    Parts { disk: disk(), cdrom: disk(), screen: Some(Box::new(|| {})), sound }
+}
+
 fn guest() -> Guest {
-    Guest::new(disk(), disk())
+    Guest::new(parts())
 }
 
 fn asserted(guest: &Guest, line: u8) -> bool {

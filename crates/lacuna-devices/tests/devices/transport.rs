@@ -124,7 +124,7 @@ fn a_request_to_a_paused_board_is_served_by_its_restored_copy() {
     assert_eq!(driver.call_block(&guest, READ, 9, &[(FREE, 512, true)]), None);
     let saved = postcard::to_stdvec(&guest.board.save()).unwrap();
 
-    let copy = Guest::with_memory(guest.memory.clone(), disk(), disk());
+    let copy = Guest::with_memory(guest.memory.clone(), crate::parts());
     copy.board.restore(postcard::from_bytes(&saved).unwrap());
     copy.run_devices();
     assert_eq!((driver.block_status(&copy), copy.get(FREE)), (Some(0), [9]));

@@ -13,6 +13,8 @@ pub enum Role {
     Supervisor,
     Vcpu,
     Device,
+    /// Either end of the stream to the desktop process.
+    Desktop,
     /// The first thread, which waits and then wipes.
     Wiper,
 }
@@ -43,6 +45,7 @@ const EVERY_THREAD: &[i64] = &[
 const WIPER: &[i64] = &[libc::SYS_fallocate, libc::SYS_lseek];
 const DEVICE: &[i64] =
     &[libc::SYS_getrandom, libc::SYS_pread64, libc::SYS_pwrite64, libc::SYS_read];
+const DESKTOP: &[i64] = &[libc::SYS_ppoll, libc::SYS_read];
 const VCPU: &[i64] = &[libc::SYS_ppoll, libc::SYS_timerfd_settime];
 /// It loads the kernel or the firmware again at each reset.
 const SUPERVISOR: &[i64] = &[
@@ -82,6 +85,7 @@ impl Role {
             Self::Supervisor => (&[SUPERVISOR], &[KVM_WIRING, KVM_CHIPS]),
             Self::Vcpu => (&[VCPU], &[KVM_WIRING, KVM_VCPU]),
             Self::Device => (&[DEVICE], &[KVM_WIRING]),
+            Self::Desktop => (&[DESKTOP], &[KVM_WIRING]),
             Self::Wiper => (&[WIPER], &[]),
         };
         let mut rules: BTreeMap<_, _> = [EVERY_THREAD, &calls.concat()]
@@ -112,7 +116,14 @@ impl Role {
         if matches!(self, Self::SetUp | Self::Supervisor) {
             TERMINAL.into_iter().try_for_each(|request| allow(libc::SYS_ioctl, 1, all, request))?;
         }
+        // A reset stops the sound, from whichever thread it comes.
+        if matches!(self, Self::SetUp | Self::Supervisor | Self::Vcpu | Self::Device) {
+            for request in module::sound::IOCTLS {
+                allow(libc::SYS_ioctl, 1, all, request)?;
+            }
+        }
         if self == Self::SetUp {
+            allow(libc::SYS_ioctl, 1, all, module::CREATE_CONTEXT)?;
             allow(libc::SYS_ioctl, 1, 0xff00, KVM)?;
             allow(libc::SYS_ioctl, 1, all, module::JOIN)?;
             allow(libc::SYS_ioctl, 1, all, module::ADOPT_VM)?;

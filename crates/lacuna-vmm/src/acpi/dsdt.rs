@@ -8,17 +8,23 @@ use acpi_tables::aml::{
 };
 use acpi_tables::{Aml, AmlSink};
 use lacuna_devices::layout::{
-    LOW_RAM_LIMIT, PCI_CONFIG_PORT, PCI_SLOTS, RTC_LINE, RTC_PORT, SERIAL_LINE, SERIAL_PORT,
-    SLEEP_TYPE_OFF, pci_line,
+    FW_CFG_PORT, KEYBOARD_COMMAND_PORT, KEYBOARD_DATA_PORT, KEYBOARD_LINE, LOW_RAM_LIMIT,
+    PCI_CONFIG_PORT, PCI_SLOTS, RTC_LINE, RTC_PORT, SERIAL_LINE, SERIAL_PORT, SLEEP_TYPE_OFF,
+    pci_line,
 };
 
 use super::IO_APIC;
 
-pub fn body(high_window: &Range<u64>) -> Vec<u8> {
+pub fn body(high_window: &Range<u64>, has_seat: bool) -> Vec<u8> {
     let mut bytes = Vec::new();
     pci_root(high_window, &mut bytes);
-    isa_device("\\_SB_.COM1", "PNP0501", (SERIAL_PORT, 8), SERIAL_LINE, &mut bytes);
-    isa_device("\\_SB_.RTC_", "PNP0B00", (RTC_PORT, 2), RTC_LINE, &mut bytes);
+    isa_device("\\_SB_.COM1", "PNP0501", &[(SERIAL_PORT, 8)], SERIAL_LINE, &mut bytes);
+    isa_device("\\_SB_.RTC_", "PNP0B00", &[(RTC_PORT, 2)], RTC_LINE, &mut bytes);
+    if has_seat {
+        let ports = [(KEYBOARD_DATA_PORT, 1), (KEYBOARD_COMMAND_PORT, 1)];
+        isa_device("\\_SB_.KBD_", "PNP0303", &ports, KEYBOARD_LINE, &mut bytes);
+        firmware_config(&mut bytes);
+    }
     let off = Package::new(vec![&SLEEP_TYPE_OFF, &SLEEP_TYPE_OFF, &ZERO, &ZERO]);
     Name::new("\\_S5_".into(), &off).to_aml_bytes(&mut bytes);
     bytes
@@ -56,11 +62,27 @@ fn pci_root(high_window: &Range<u64>, sink: &mut dyn AmlSink) {
     .to_aml_bytes(sink);
 }
 
-fn isa_device(path: &str, id: &str, (port, ports): (u16, u8), line: u8, sink: &mut dyn AmlSink) {
+fn isa_device(path: &str, id: &str, ports: &[(u16, u8)], line: u8, sink: &mut dyn AmlSink) {
     let (consumer, edge, active_low, shared) = (true, true, false, false);
     let interrupt = Interrupt::new(consumer, edge, active_low, shared, line.into());
-    let ports = IO::new(port, port, 1, ports);
-    let resources = Name::new("_CRS".into(), &ResourceTemplate::new(vec![&ports, &interrupt]));
+    let ports: Vec<_> = ports.iter().map(|&(port, count)| IO::new(port, port, 1, count)).collect();
+    let used = ports.iter().map(|port| port as &dyn Aml).chain([&interrupt as &dyn Aml]);
+    let resources = Name::new("_CRS".into(), &ResourceTemplate::new(used.collect()));
     Device::new(path.into(), vec![&Name::new("_HID".into(), &EISAName::new(id)), &resources])
         .to_aml_bytes(sink);
+}
+
+/// Lets the guest's system read the keyboard's layout.
+fn firmware_config(sink: &mut dyn AmlSink) {
+    const PRESENT_BUT_HIDDEN: u8 = 0x0b;
+    let ports = IO::new(FW_CFG_PORT, FW_CFG_PORT, 1, 12);
+    Device::new(
+        "\\_SB_.FWCF".into(),
+        vec![
+            &Name::new("_HID".into(), &"QEMU0002"),
+            &Name::new("_STA".into(), &PRESENT_BUT_HIDDEN),
+            &Name::new("_CRS".into(), &ResourceTemplate::new(vec![&ports])),
+        ],
+    )
+    .to_aml_bytes(sink);
 }

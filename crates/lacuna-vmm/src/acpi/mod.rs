@@ -26,15 +26,15 @@ const IO_APIC: u32 = 0xfec0_0000;
 const LOCAL_APIC: u32 = 0xfee0_0000;
 
 /// `high_window` is where 64-bit BARs may go.
-pub fn tables(cpus: u8, high_window: &Range<u64>) -> Linker {
+pub fn tables(cpus: u8, high_window: &Range<u64>, has_seat: bool) -> Linker {
     let mut linker = Linker::default();
     let facs = linker.add(Part::Tables, &bytes_of(&FACS::new()), &[], &[]);
     let mut add = |table: Vec<u8>, pointers: &[usize]| {
         linker.add(Part::Tables, &table, pointers, &[(9, table.len())])
     };
-    let dsdt = add(table(*b"DSDT", 2, &dsdt::body(high_window)), &[]);
+    let dsdt = add(table(*b"DSDT", 2, &dsdt::body(high_window, has_seat)), &[]);
     let fadt = add(
-        fadt(facs, dsdt),
+        fadt(facs, dsdt, has_seat),
         &[offset_of!(FADTBuilder, firmware_ctrl), offset_of!(FADTBuilder, dsdt)],
     );
     let madt = add(table(*b"APIC", 3, &madt_body(cpus)), &[]);
@@ -57,8 +57,9 @@ fn table(signature: [u8; 4], revision: u8, body: &[u8]) -> Vec<u8> {
     table.as_slice().to_vec()
 }
 
-fn fadt(facs: u32, dsdt: u32) -> Vec<u8> {
+fn fadt(facs: u32, dsdt: u32, has_seat: bool) -> Vec<u8> {
     const HAS_ISA_DEVICES: u16 = 1 << 0;
+    const HAS_8042: u16 = 1 << 1;
     const HAS_NO_VGA: u16 = 1 << 2;
     const NO_SUCH_STATE: u16 = 0x0fff;
     let mut fadt = FADTBuilder::new(OEM, OEM_TABLE, 1)
@@ -76,7 +77,8 @@ fn fadt(facs: u32, dsdt: u32) -> Vec<u8> {
     (fadt.pm_tmr_blk, fadt.pm_tmr_len) = (u32::from(PM_TIMER_PORT).into(), 4);
     (fadt.p_lvl2_lat, fadt.p_lvl3_lat) = (NO_SUCH_STATE.into(), NO_SUCH_STATE.into());
     fadt.century = RTC_CENTURY;
-    fadt.iapc_boot_arch = (HAS_ISA_DEVICES | HAS_NO_VGA).into();
+    fadt.iapc_boot_arch =
+        (HAS_ISA_DEVICES | HAS_NO_VGA | if has_seat { HAS_8042 } else { 0 }).into();
     fadt.reset_reg =
         GAS::new(AddressSpace::SystemIo, 8, 0, AccessSize::ByteAccess, RESET_PORT.into());
     fadt.reset_value = RESET_VALUE;
@@ -105,7 +107,7 @@ mod tests {
     #[test]
     fn every_linked_table_is_reachable_from_the_root_and_sums_to_zero() {
         const BASE: u32 = 0xe_0000;
-        let linked = tables(64, &(1 << 32..1 << 40)).link(BASE);
+        let linked = tables(64, &(1 << 32..1 << 40), true).link(BASE);
         let word =
             |bytes: &[u8], at: usize| u32::from_le_bytes(*bytes[at..].first_chunk().unwrap());
         let sum = |bytes: &[u8]| bytes.iter().fold(0_u8, |sum, &byte| sum.wrapping_add(byte));

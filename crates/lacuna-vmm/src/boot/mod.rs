@@ -5,6 +5,7 @@ mod linux;
 mod long_mode;
 
 use std::fs::File;
+use std::io::Read;
 use std::ops::Range;
 
 use anyhow::Result;
@@ -28,9 +29,24 @@ pub enum Boot {
         initrd: Option<File>,
         cmdline: String,
     },
-    Bios(File),
+    Bios {
+        firmware: File,
+        /// SeaBIOS's driver for ramfb.
+        video: Option<File>,
+    },
     /// The firmware's files, lowest address first.
     Uefi(Vec<File>),
+}
+
+impl Boot {
+    /// What the firmware loads through fw_cfg.
+    pub(crate) fn option_roms(&self) -> Result<Vec<(&'static str, Vec<u8>)>> {
+        const MAX_ROM: u64 = 128 << 10;
+        let Self::Bios { video: Some(video), .. } = self else { return Ok(Vec::new()) };
+        let mut rom = Vec::new();
+        video.take(MAX_ROM).read_to_end(&mut rom)?;
+        Ok(vec![("vgaroms/ramfb.bin", rom)])
+    }
 }
 
 pub enum Loader {
@@ -44,7 +60,7 @@ impl Loader {
             Boot::Kernel { kernel, initrd, cmdline } => {
                 return Ok(Self::Linux(Linux { kernel, initrd, cmdline }));
             }
-            Boot::Bios(file) => Firmware::new(vec![file], true, memory)?,
+            Boot::Bios { firmware, .. } => Firmware::new(vec![firmware], true, memory)?,
             Boot::Uefi(files) => Firmware::new(files, false, memory)?,
         };
         vm.add_memory(firmware.rom())?;

@@ -2,10 +2,13 @@
 
 pub mod capacity;
 mod cgroup;
+pub mod display;
 pub mod firmware;
+pub mod keyboard;
 pub mod kvm;
 pub mod modules;
 pub mod protection;
+pub mod sound;
 
 /// A file of `/proc` or `/sys`. One that cannot be read is empty.
 fn read(path: impl AsRef<std::path::Path>) -> String {

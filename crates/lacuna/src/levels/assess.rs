@@ -1,14 +1,18 @@
 //! The one place that turns the host's state into levels. Each level here has a residue test in
 //! `tests/`; docs/threat-model.md maps one to the other.
 
-use super::{Channel, Finding, Level};
+use super::{Channel, Finding, Level, RAISE_MEMORY, Window, desktop, finding};
 use crate::host::protection::{Hibernation, Kernel, Pages, Safeguards, Stock};
+use crate::host::sound::Route;
 
-pub struct Conditions {
+pub struct Conditions<'a> {
     /// `None` under `--emulate`.
     pub safeguards: Option<Safeguards>,
     /// `None` without a disk. Otherwise, why reading it goes through the page cache, if it does.
     pub disk: Option<Option<String>>,
+    pub has_console: bool,
+    pub window: Option<Window>,
+    pub sound: Option<&'a Route>,
 }
 
 const GET_UDMABUF: &str = "Get access to /dev/udmabuf, so that Lacuna can pin the pages: run \
@@ -16,21 +20,21 @@ const GET_UDMABUF: &str = "Get access to /dev/udmabuf, so that Lacuna can pin th
 
 /// One finding for each channel in use.
 pub fn assess(conditions: &Conditions) -> Vec<Finding> {
-    let Some(safeguards) = &conditions.safeguards else {
-        let channels = [
-            Some(Channel::Memory),
-            conditions.disk.as_ref().map(|_| Channel::Disk),
-            Some(Channel::Console),
-        ];
-        return channels.into_iter().flatten().map(emulated).collect();
-    };
-    let memory = memory(safeguards);
-    let disk = conditions.disk.as_ref().map(|cached| disk(cached.as_deref(), memory.level));
-    [Some(memory), disk, Some(console())].into_iter().flatten().collect()
-}
-
-fn finding(channel: Channel, level: Level, reasons: &[&str], fixes: &[&str]) -> Finding {
-    Finding { channel, level, reason: reasons.join(" "), fix: fixes.join(" ") }
+    let Conditions { safeguards, disk: cached, has_console, window, sound } = conditions;
+    let memory = safeguards.as_ref().map_or_else(|| emulated(Channel::Memory), memory);
+    let limit = memory.level;
+    let in_use = [
+        Some(memory),
+        cached.as_ref().map(|cached| disk(cached.as_deref(), limit)),
+        has_console.then(console),
+        window.as_ref().map(desktop::display),
+        window.as_ref().map(desktop::input),
+        sound.map(|route| desktop::audio(route, limit)),
+    ];
+    let in_use = in_use.into_iter().flatten();
+    in_use
+        .map(|finding| if safeguards.is_some() { finding } else { emulated(finding.channel) })
+        .collect()
 }
 
 fn emulated(channel: Channel) -> Finding {
@@ -133,7 +137,6 @@ fn stock_memory(safeguards: &Stock) -> Finding {
 fn disk(cached: Option<&str>, memory: Level) -> Finding {
     const WRITES: &str = "Writes are encrypted under a key that is erased with the session's \
         memory, so the disk is no safer than memory.";
-    const RAISE_MEMORY: &str = "See the fix for memory in `lacuna doctor`.";
     match cached {
         None => finding(
             Channel::Disk,
@@ -188,10 +191,16 @@ mod tests {
     }
 
     fn levels(safeguards: Option<Safeguards>, cached: Option<&str>) -> Vec<Level> {
-        assess(&Conditions { safeguards, disk: Some(cached.map(Into::into)) })
-            .iter()
-            .map(|finding| finding.level)
-            .collect()
+        assess(&Conditions {
+            safeguards,
+            disk: Some(cached.map(Into::into)),
+            has_console: true,
+            window: None,
+            sound: None,
+        })
+        .iter()
+        .map(|finding| finding.level)
+        .collect()
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! What the host keeps of each channel.
 
 mod assess;
+mod desktop;
 
 use std::fmt;
 use std::str::FromStr;
@@ -10,6 +11,9 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 pub use self::assess::{Conditions, assess};
+pub use self::desktop::Window;
+
+const RAISE_MEMORY: &str = "See the fix for memory in `lacuna doctor`.";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -57,6 +61,10 @@ pub struct Finding {
     pub level: Level,
     pub reason: String,
     pub fix: String,
+}
+
+fn finding(channel: Channel, level: Level, reasons: &[&str], fixes: &[&str]) -> Finding {
+    Finding { channel, level, reason: reasons.join(" "), fix: fixes.join(" ") }
 }
 
 #[derive(Clone, Copy)]

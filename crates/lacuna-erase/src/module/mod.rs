@@ -1,6 +1,8 @@
 //! The ioctls of the core kernel module, which `kernel-patches/include/lacuna_uapi.h` describes.
 #![expect(unsafe_code, reason = "the module's ioctls have no safe wrappers")]
 
+pub mod sound;
+
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -16,6 +18,7 @@ const CAN_SWAP: u64 = 0xe710;
 pub const JOIN: u64 = 0xe711;
 pub const ADOPT_VM: u64 = 0xe712;
 const END: u64 = 0xe713;
+pub const CREATE_CONTEXT: u64 = 0x4010_e720;
 
 /// Why the module gave no session.
 #[derive(Debug)]
@@ -38,8 +41,21 @@ pub enum EndedBy {
     BadSwap,
 }
 
+/// For the requests that take a number.
 fn ioctl(file: BorrowedFd, request: u64, argument: u64) -> rustix::io::Result<i32> {
-    // SAFETY: none of this file's requests takes a pointer.
+    let number = std::ptr::without_provenance_mut::<()>(crate::to_usize(argument));
+    // SAFETY: the kernel does not use it as an address.
+    unsafe { ioctl_with(file, request, number) }
+}
+
+/// # Safety
+/// `argument` is what the request takes, and all that it points to is valid.
+unsafe fn ioctl_with<T>(
+    file: BorrowedFd,
+    request: u64,
+    argument: *mut T,
+) -> rustix::io::Result<i32> {
+    // SAFETY: the caller's.
     retry_on_intr(|| match unsafe { libc::ioctl(file.as_raw_fd(), request, argument) } {
         result @ 0.. => Ok(result),
         _ => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),

@@ -1,32 +1,42 @@
 //! `lacuna run`: checks everything that can be checked, and then starts the session.
 
+mod boot;
+mod console;
+
 use std::io::IsTerminal;
-use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::os::fd::OwnedFd;
+use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
-use lacuna_emulator::recipe::{EMULATED_HOST, STARTER, STARTER_CMDLINE};
+use anyhow::{Result, ensure};
+use lacuna_emulator::recipe::EMULATED_HOST;
 use lacuna_erase::module::Refusal;
-use lacuna_monitor::console::{SavedTerminal, undo_guest_modes};
-use lacuna_protocol::{Boot, Descriptor, ImageFacts, Machine};
-use rustix::fs::{Mode, OFlags};
+use lacuna_protocol::{Descriptor, Machine, Sound};
+use rustix::fs::OFlags;
 
+use self::console::at_console;
+use crate::emulate::Emulated;
 use crate::host::capacity::Capacity;
+use crate::host::display::WindowSystem;
+use crate::host::keyboard::Layout;
 use crate::host::protection::Protection;
-use crate::host::{firmware, kvm, modules};
-use crate::image::{Chain, open_file};
-use crate::levels::{self, Conditions, Finding};
+use crate::host::sound::Route;
+use crate::host::{kvm, modules};
+use crate::image::Chain;
+use crate::levels::{self, Conditions, Finding, Window};
 use crate::message::say;
 use crate::options::{Firmware, RunOptions};
+use crate::peripherals::Peripherals;
 use crate::scratch::Scratch;
 use crate::sessions::{Announcement, Details};
 use crate::size::Size;
-use crate::warden::Warden;
+use crate::warden::{Desktop, Warden};
 
 const STARTER_MEMORY: Size = Size { mib: 256 };
 
 pub fn run(options: &RunOptions) -> Result<u8> {
     let emulating = options.emulate && !options.in_emulated_host;
+    let peripherals = Peripherals::choose(options)?;
+    let Peripherals { has_window, has_console, sound } = peripherals;
     let protection = (!options.emulate).then(|| Protection::take(options.keep_in_ram));
     let safeguards = protection.as_ref().map(|protection| protection.safeguards);
     match protection.as_ref().map(|protection| &protection.module) {
@@ -52,8 +62,14 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let warden = Warden::start(protection.as_ref())?;
     let (chain, facts) = warden.open_image(&options.image)?.unzip();
 
-    let findings =
-        levels::assess(&Conditions { safeguards, disk: chain.as_ref().map(Chain::cached_because) });
+    let route = sound.map(|streams| Route::take(protection.as_ref(), streams));
+    let findings = levels::assess(&Conditions {
+        safeguards,
+        disk: chain.as_ref().map(Chain::cached_because),
+        has_console,
+        window: has_window.then(|| Window { system: WindowSystem::of_host(), renderer: None }),
+        sound: route.as_ref(),
+    });
     levels::enforce(&options.require, &findings)?;
     let folder = if options.in_emulated_host {
         Some(Path::new(lacuna_emulator::SCRATCH))
@@ -64,6 +80,17 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let scratch =
         (is_writable || options.scratch.is_some()).then(|| Scratch::create(folder)).transpose()?;
 
+    let through_module = matches!(route, Some(Route::Card(_)));
+    let through_desktop = sound.filter(|_| !through_module);
+    let needs_desktop = has_window || through_desktop.is_some();
+    // It comes last, so that no window opens for a session that is refused.
+    let open = || {
+        let start = || Desktop::start(protection.as_ref(), has_window, through_desktop);
+        let started = needs_desktop.then(start).transpose()?.unzip();
+        introduce(options, peripherals, &findings, chain.as_ref(), scratch.as_ref());
+        anyhow::Ok(started)
+    };
+
     if emulating {
         drop(warden);
         ensure!(
@@ -72,16 +99,22 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         );
         // The emulated host opens these again, but cannot build a guest, and is slow to fail.
         lacuna_emulator::check_qemu()?;
-        boot(options, facts)?;
+        boot::files(options, peripherals, facts)?;
         EMULATED_HOST.get()?;
-        introduce(options, &findings, chain.as_ref(), scratch.as_ref());
-        return at_console(|terminal| crate::emulate::run(details, scratch, terminal));
+        let (desktop, stream) = open()?;
+        let session = Emulated { details, peripherals, scratch, desktop, stream };
+        return at_console(has_console, |terminal| session.run(terminal));
     }
     let kvm = Descriptor::new(kvm::open()?);
-    let boot = boot(options, facts)?;
-    if !options.in_emulated_host {
-        introduce(options, &findings, chain.as_ref(), scratch.as_ref());
-    }
+    let boot = boot::files(options, peripherals, facts)?;
+    let (desktop, stream) = if options.in_emulated_host {
+        (None, needs_desktop.then(lacuna_emulator::agent::open_desktop_port).transpose()?)
+    } else {
+        let (desktop, stream) = open()?;
+        (desktop, stream.map(OwnedFd::from))
+    };
+    stream.iter().try_for_each(|stream| rustix::fs::fcntl_setfl(stream, OFlags::NONBLOCK))?;
+    let (console_input, console_output) = console::streams(has_console)?;
     let machine = Machine {
         kvm,
         memory_bytes: memory.bytes(),
@@ -92,10 +125,15 @@ pub fn run(options: &RunOptions) -> Result<u8> {
             capacity: scratch.capacity,
             map_bytes: capacity.for_block_map(memory).bytes(),
         }),
-        console_input: console_input()?,
-        console_output: Descriptor::copy_of(std::io::stdout())?,
+        console_input,
+        console_output,
+        desktop: stream.map(Descriptor::new),
+        window: has_window
+            .then(|| lacuna_protocol::Window { keyboard_layout: Layout::of_host().file() }),
+        sound: sound
+            .map(|streams| (if through_module { Sound::Module } else { Sound::Desktop }, streams)),
     };
-    at_console(|_| warden.run(machine, &Announcement::new(details)?))
+    at_console(has_console, |_| warden.run(machine, desktop, &Announcement::new(details)?))
 }
 
 fn is_starter(options: &RunOptions) -> bool {
@@ -137,48 +175,9 @@ fn plan(options: &RunOptions, in_ram: Capacity) -> Result<Details> {
     })
 }
 
-fn open(path: impl Into<PathBuf>) -> Result<Descriptor> {
-    Ok(Descriptor::new(open_file(&path.into())?.0))
-}
-
-fn boot(options: &RunOptions, image: Option<ImageFacts>) -> Result<Boot> {
-    if let Some(kernel) = &options.kernel {
-        let cmdline = options.cmdline.clone().unwrap_or_else(|| "console=ttyS0".into());
-        return Ok(Boot::Kernel {
-            kernel: open(kernel)?,
-            initrd: options.initrd.as_ref().map(open).transpose()?,
-            cmdline,
-        });
-    }
-    let (Some(image), Some(path)) = (image, &options.image.path) else {
-        let guest = STARTER.get()?;
-        let cmdline =
-            format!("{STARTER_CMDLINE} {}", options.cmdline.as_deref().unwrap_or_default());
-        return Ok(Boot::Kernel {
-            kernel: open(guest.join("kernel"))?,
-            initrd: Some(open(guest.join("initrd"))?),
-            cmdline,
-        });
-    };
-    let uses_bios = match options.firmware {
-        Firmware::Bios => true,
-        Firmware::Uefi => false,
-        // Where both can boot, SeaBIOS is the quicker.
-        Firmware::Auto if image.boots_with_bios || image.boots_with_uefi => image.boots_with_bios,
-        Firmware::Auto => bail!(
-            "{}: the image is not bootable: it has neither boot code nor an EFI partition; start it with --kernel, or insist with --firmware bios or uefi",
-            path.display()
-        ),
-    };
-    Ok(if uses_bios {
-        Boot::Bios(open(firmware::bios()?)?)
-    } else {
-        Boot::Uefi(firmware::uefi()?.iter().map(open).collect::<Result<_>>()?)
-    })
-}
-
 fn introduce(
     options: &RunOptions,
+    peripherals: Peripherals,
     findings: &[Finding],
     chain: Option<&Chain>,
     scratch: Option<&Scratch>,
@@ -196,34 +195,16 @@ fn introduce(
         ));
     }
     let summary = levels::summary(findings);
-    let escape =
-        if std::io::stdin().is_terminal() { " Ctrl-] twice ends the session." } else { "" };
+    let escape = match peripherals {
+        Peripherals { has_window: true, .. } => {
+            " Ctrl+Alt+Shift+Backspace in the window ends the session."
+        }
+        _ if std::io::stdin().is_terminal() => " Ctrl-] twice ends the session.",
+        _ => "",
+    };
     say(&if options.emulate {
         format!("--emulate gives no privacy: {summary}.{escape}")
     } else {
         format!("not sealed: {summary} (see `lacuna doctor`).{escape}")
     });
-}
-
-/// Another program can take a key between the monitor's poll and its read, as in `lacuna run | less`.
-/// So a terminal is opened anew, where that is allowed, with a flag that the shell's copy must not get.
-fn console_input() -> std::io::Result<Descriptor> {
-    let input = std::io::stdin();
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let reopen = || rustix::fs::open("/proc/self/fd/0", flags, Mode::empty()).ok();
-    input
-        .is_terminal()
-        .then(reopen)
-        .flatten()
-        .map_or_else(|| Descriptor::copy_of(input), |own| Ok(Descriptor::new(own)))
-}
-
-/// Runs a session, and puts the terminal back however it ends.
-fn at_console(session: impl FnOnce(&SavedTerminal) -> Result<u8>) -> Result<u8> {
-    let terminal = SavedTerminal::of(std::io::stdin().as_fd().try_clone_to_owned()?.into());
-    terminal.wait_for_foreground()?;
-    let outcome = session(&terminal);
-    drop(terminal);
-    undo_guest_modes();
-    outcome
 }

@@ -1,0 +1,197 @@
+use std::io;
+
+use aes_gcm::{AeadInOut, Aes256Gcm, KeyInit};
+use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
+use lacuna_erase::heap::make_key;
+use zeroize::Zeroizing;
+
+use crate::randomness::random_key;
+
+pub type KeyBytes = Zeroizing<[u8; 32]>;
+pub const TAG: usize = 16;
+
+/// An AES-256-GCM key and its nonce counter. It is neither `Clone` nor `Debug`, and has no way to
+/// read the key or to choose a nonce for sealing, so reuse of a nonce cannot be written.
+pub struct Context {
+    cipher: Box<Cipher>,
+    next_counter: u64,
+}
+
+/// Both give the same bytes.
+#[derive(Clone, Copy)]
+pub(crate) enum Records {
+    /// aws-lc is several times faster on these.
+    Bulk,
+    /// aes-gcm keeps its key wholly in the context.
+    Small,
+}
+
+#[expect(clippy::large_enum_variant, reason = "the enum itself is boxed")]
+enum Cipher {
+    Bulk(LessSafeKey),
+    Small(Aes256Gcm),
+}
+
+/// What it takes, beside the context, to open one sealed record.
+#[derive(Clone, Copy, Default)]
+pub struct Seal {
+    pub counter: u64,
+    pub tag: [u8; TAG],
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("the record cannot be sealed under this key")]
+    Exhausted,
+    #[error("the record was changed after it was sealed")]
+    Altered,
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        Self::other(error)
+    }
+}
+
+impl Context {
+    /// Makes a context for bulk data, with a new random key.
+    pub fn generate() -> io::Result<Self> {
+        Self::with_key(Records::Bulk, random_key)
+    }
+
+    /// Makes a context for small records, and shows its new key once, to whoever holds the other end.
+    /// Only one of the two ends may seal.
+    pub fn generate_shared<T>(
+        share: impl FnOnce(&[u8; 32]) -> io::Result<T>,
+    ) -> io::Result<(Self, T)> {
+        make_key(|| {
+            let key = random_key()?;
+            let shared = share(&key)?;
+            Ok((Self::with_key(Records::Small, || Ok(key))?, shared))
+        })
+    }
+
+    pub(crate) fn with_key(
+        records: Records,
+        key: impl FnOnce() -> io::Result<KeyBytes>,
+    ) -> io::Result<Self> {
+        make_key(|| {
+            let key = key()?;
+            let cipher = match records {
+                Records::Bulk => Cipher::Bulk(LessSafeKey::new(
+                    UnboundKey::new(&AES_256_GCM, &*key).map_err(io::Error::other)?,
+                )),
+                Records::Small => Cipher::Small(Aes256Gcm::new((&*key).into())),
+            };
+            Ok(Self { cipher: Box::new(cipher), next_counter: 0 })
+        })
+    }
+
+    /// Encrypts `record` in place.
+    pub fn seal(&mut self, record: &mut [u8]) -> Result<Seal, Error> {
+        let mut seal = Seal { counter: self.next_counter, tag: [0; TAG] };
+        self.next_counter = seal.counter.checked_add(1).ok_or(Error::Exhausted)?;
+        let nonce = nonce(seal.counter);
+        match &*self.cipher {
+            Cipher::Bulk(key) => {
+                let nonce = Nonce::assume_unique_for_key(nonce);
+                let tag = key.seal_in_place_separate_tag(nonce, Aad::empty(), record);
+                seal.tag.copy_from_slice(tag.map_err(|_| Error::Exhausted)?.as_ref());
+            }
+            Cipher::Small(key) => {
+                let tag = key.encrypt_inout_detached(&nonce.into(), &[], record.into());
+                seal.tag = tag.map_err(|_| Error::Exhausted)?.into();
+            }
+        }
+        Ok(seal)
+    }
+
+    /// Decrypts `record` in place. After an error it holds nothing of use.
+    pub fn open(&self, seal: &Seal, record: &mut [u8]) -> Result<(), Error> {
+        let nonce = nonce(seal.counter);
+        let is_intact = match &*self.cipher {
+            Cipher::Bulk(key) => {
+                let nonce = Nonce::assume_unique_for_key(nonce);
+                key.open_in_place_separate_tag(nonce, Aad::empty(), &seal.tag, record).is_ok()
+            }
+            Cipher::Small(key) => key
+                .decrypt_inout_detached(&nonce.into(), &[], record.into(), &seal.tag.into())
+                .is_ok(),
+        };
+        is_intact.then_some(()).ok_or(Error::Altered)
+    }
+}
+
+/// Four zero bytes, then the counter in big-endian order.
+fn nonce(counter: u64) -> [u8; 12] {
+    let mut bytes = [0; 12];
+    bytes[4..].copy_from_slice(&counter.to_be_bytes());
+    bytes
+}
+
+/// GCM encrypts in counter mode. This is the counter block of a record's first 16 bytes.
+pub fn first_counter_block(counter: u64) -> [u8; 16] {
+    let mut block = [0; 16];
+    block[..12].copy_from_slice(&nonce(counter));
+    block[15] = 2;
+    block
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PLAIN: [u8; 64] = [0x5a; 64];
+
+    fn sealed(context: &mut Context) -> (Seal, [u8; 64]) {
+        let mut record = PLAIN;
+        (context.seal(&mut record).unwrap(), record)
+    }
+
+    #[test]
+    fn a_sealed_record_opens() {
+        let mut context = Context::generate().unwrap();
+        let (seal, mut record) = sealed(&mut context);
+        assert_ne!(record, PLAIN);
+        context.open(&seal, &mut record).unwrap();
+        assert_eq!(record, PLAIN);
+    }
+
+    #[test]
+    fn equal_records_never_look_equal() {
+        let [mut first, mut second] = [(); 2].map(|()| Context::generate().unwrap());
+        let record = sealed(&mut first).1;
+        assert_ne!(record, sealed(&mut first).1);
+        assert_ne!(record, sealed(&mut second).1);
+    }
+
+    #[test]
+    fn a_changed_record_is_refused() {
+        let mut context = Context::generate().unwrap();
+        let (seal, mut record) = sealed(&mut context);
+        record[17] ^= 1;
+        assert_eq!(context.open(&seal, &mut record), Err(Error::Altered));
+    }
+
+    #[test]
+    fn the_counter_never_wraps() {
+        let mut context = Context::generate().unwrap();
+        context.next_counter = u64::MAX;
+        assert_eq!(context.seal(&mut [0; 16]).err(), Some(Error::Exhausted));
+    }
+
+    #[test]
+    fn both_ciphers_give_the_same_bytes_and_open_each_others() {
+        let [mut bulk, mut small] = [Records::Bulk, Records::Small]
+            .map(|records| Context::with_key(records, || Ok([7; 32].into())).unwrap());
+        for len in [0, 1, 15, 16, 17, 4096, 100_001] {
+            let plain: Vec<u8> = (0..=250).cycle().take(len).collect();
+            let (mut first, mut second) = (plain.clone(), plain.clone());
+            let seals = [bulk.seal(&mut first).unwrap(), small.seal(&mut second).unwrap()];
+            assert_eq!((&first, seals[0].tag), (&second, seals[1].tag));
+            small.open(&seals[0], &mut first).unwrap();
+            bulk.open(&seals[1], &mut second).unwrap();
+            assert_eq!([&first, &second], [&plain; 2]);
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! Draws the picture into the window.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use lacuna_protocol::desktop::Size;
+use wgpu::{
+    Buffer, BufferUsages, CurrentSurfaceTexture, FragmentState, LoadOp, Operations, PresentMode,
+    RenderPassColorAttachment, RenderPassDescriptor, RenderPipeline, RenderPipelineDescriptor,
+    StoreOp, Surface, SurfaceConfiguration, TextureFormat, VertexState,
+};
+use winit::window::Window;
+
+use super::{Gpu, Picture, bytes_of};
+
+/// Lacuna's own drawing, in RGBA, for the middle of the window.
+pub struct Overlay {
+    pub size: Size,
+    pub pixels: Vec<u8>,
+}
+
+/// Where something lies in the window, in the window's pixels.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Placement {
+    pub origin: [f64; 2],
+    pub scale: f64,
+}
+
+impl Placement {
+    pub fn centred(size: Size, window: Size, scale: f64) -> Self {
+        let margin = |outer, inner| ((f64::from(outer) - f64::from(inner) * scale) / 2.0).floor();
+        Self {
+            origin: [margin(window.width, size.width), margin(window.height, size.height)],
+            scale,
+        }
+    }
+
+    /// As large as fits. A guest that has rounded its size a little stays sharp, with a thin border.
+    pub fn fitted(size: Size, window: Size) -> Self {
+        let ratio = |outer: u32, inner: u32| f64::from(outer.max(1)) / f64::from(inner.max(1));
+        let scale = ratio(window.width, size.width).min(ratio(window.height, size.height));
+        Self::centred(
+            size,
+            window,
+            if scale / scale.floor() < 1.03 { scale.floor() } else { scale },
+        )
+    }
+
+    /// From the window's pixels to those of what is placed.
+    pub fn locate(self, point: [f64; 2]) -> [f64; 2] {
+        [0, 1].map(|axis| (point[axis] - self.origin[axis]) / self.scale)
+    }
+}
+
+pub struct Canvas {
+    pub gpu: Gpu,
+    surface: Surface<'static>,
+    configuration: SurfaceConfiguration,
+    pipeline: RenderPipeline,
+    view: Buffer,
+    overlay: (Size, Buffer),
+}
+
+impl Canvas {
+    pub fn new(window: Arc<Window>) -> Result<Self> {
+        let instance = super::instance();
+        let surface = instance.create_surface(window).ok().context(super::NO_ADAPTER)?;
+        let gpu = Gpu::open(&instance, Some(&surface))?;
+        let mut configuration =
+            surface.get_default_config(&gpu.adapter, 0, 0).context(super::NO_ADAPTER)?;
+        let offered = surface.get_capabilities(&gpu.adapter);
+        // The guest's values pass unchanged.
+        configuration.format = [TextureFormat::Bgra8Unorm, TextureFormat::Rgba8Unorm]
+            .into_iter()
+            .find(|format| offered.formats.contains(format))
+            .context("the display offers no 8-bit colour")?;
+        // A queue would make this thread wait while the window is hidden.
+        let has_mailbox = offered.present_modes.contains(&PresentMode::Mailbox);
+        configuration.present_mode =
+            if has_mailbox { PresentMode::Mailbox } else { PresentMode::Fifo };
+
+        let module = &gpu
+            .device
+            .create_shader_module(wgpu::include_wgsl!("../../../../shaders/present.wgsl"));
+        let pipeline = gpu.device.create_render_pipeline(&RenderPipelineDescriptor {
+            label: None,
+            layout: None,
+            vertex: VertexState {
+                module,
+                entry_point: None,
+                compilation_options: Default::default(),
+                buffers: &[],
+            },
+            fragment: Some(FragmentState {
+                module,
+                entry_point: None,
+                compilation_options: Default::default(),
+                targets: &[Some(configuration.format.into())],
+            }),
+            primitive: Default::default(),
+            depth_stencil: None,
+            multisample: Default::default(),
+            multiview_mask: None,
+            cache: None,
+        });
+        let view = gpu.buffer(48, BufferUsages::UNIFORM | BufferUsages::COPY_DST);
+        let overlay = (Size::default(), gpu.buffer(4, BufferUsages::STORAGE));
+        Ok(Self { gpu, surface, configuration, pipeline, view, overlay })
+    }
+
+    pub fn size(&self) -> Size {
+        Size { width: self.configuration.width, height: self.configuration.height }
+    }
+
+    pub fn resize(&mut self, size: Size) {
+        let largest = self.gpu.device.limits().max_texture_dimension_2d;
+        let [width, height] = [size.width, size.height].map(|side| side.clamp(1, largest));
+        if (Size { width, height }) != self.size() {
+            (self.configuration.width, self.configuration.height) = (width, height);
+            self.surface.configure(&self.gpu.device, &self.configuration);
+        }
+    }
+
+    pub fn set_overlay(&mut self, overlay: Option<&Overlay>) {
+        self.overlay.0 = overlay.map_or_else(Size::default, |overlay| overlay.size);
+        if let Some(Overlay { pixels, .. }) = overlay {
+            self.overlay.1 = self
+                .gpu
+                .buffer(pixels.len() as u64, BufferUsages::STORAGE | BufferUsages::COPY_DST);
+            self.gpu.queue.write_buffer(&self.overlay.1, 0, pixels);
+        }
+    }
+
+    #[expect(clippy::cast_possible_truncation, reason = "coordinates within a window")]
+    fn describe(&self, picture: &Picture) -> Vec<u8> {
+        let (size, overlay) = (picture.size(), self.overlay.0);
+        let Placement { origin, scale } = Placement::fitted(size, self.size());
+        let [cursor, corner] = [
+            picture.cursor().unwrap_or_default(),
+            Placement::centred(overlay, self.size(), 1.0).origin.map(|place| place as i32),
+        ]
+        .map(|point| point.map(i32::cast_unsigned));
+        let fields = [
+            [size.width, size.height],
+            origin.map(|place| (place as f32).to_bits()),
+            cursor,
+            corner,
+            [overlay.width, overlay.height],
+            [(scale as f32).to_bits(), picture.cursor().is_some().into()],
+        ];
+        bytes_of(fields.as_flattened())
+    }
+
+    /// Returns whether it drew. If not, a later try may.
+    pub fn draw(&mut self, picture: &Picture, before_presenting: impl FnOnce()) -> Result<bool> {
+        let image = match self.surface.get_current_texture() {
+            CurrentSurfaceTexture::Success(image) | CurrentSurfaceTexture::Suboptimal(image) => {
+                image
+            }
+            CurrentSurfaceTexture::Timeout | CurrentSurfaceTexture::Occluded => return Ok(false),
+            CurrentSurfaceTexture::Outdated => {
+                self.surface.configure(&self.gpu.device, &self.configuration);
+                return Ok(false);
+            }
+            CurrentSurfaceTexture::Lost | CurrentSurfaceTexture::Validation => {
+                bail!("the window has lost its display or its GPU")
+            }
+        };
+        self.gpu.queue.write_buffer(&self.view, 0, &self.describe(picture));
+        let buffers = [&self.view, picture.pixels(), &self.overlay.1];
+        let bound = self.gpu.bind(&self.pipeline.get_bind_group_layout(0), 0, &buffers);
+        let target = RenderPassColorAttachment {
+            view: &image.texture.create_view(&Default::default()),
+            depth_slice: None,
+            resolve_target: None,
+            ops: Operations { load: LoadOp::Clear(wgpu::Color::BLACK), store: StoreOp::Store },
+        };
+        self.gpu.submit(|commands| {
+            let targets =
+                RenderPassDescriptor { color_attachments: &[Some(target)], ..Default::default() };
+            let mut pass = commands.begin_render_pass(&targets);
+            pass.set_pipeline(&self.pipeline);
+            pass.set_bind_group(0, &bound, &[]);
+            pass.draw(0..3, 0..1);
+        });
+        before_presenting();
+        self.gpu.queue.present(image);
+        Ok(true)
+    }
+
+    /// Overwrites the picture and its key, and then the swap chain's images, by showing each.
+    pub fn scrub(&mut self, picture: &mut Picture) {
+        const MORE_THAN_A_CHAIN: usize = 8;
+        picture.erase();
+        self.set_overlay(None);
+        let _all_drawn = (0..MORE_THAN_A_CHAIN).all(|_| self.draw(picture, || {}).unwrap_or(false));
+        let _ = self.gpu.wait();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fitted(width: u32, height: u32) -> Placement {
+        Placement::fitted(Size { width, height }, Size { width: 1000, height: 600 })
+    }
+
+    #[test]
+    fn a_picture_is_scaled_to_fit_unless_it_nearly_does() {
+        assert_eq!(fitted(1000, 600), Placement { origin: [0.0; 2], scale: 1.0 });
+        assert_eq!(fitted(993, 598), Placement { origin: [3.0, 1.0], scale: 1.0 });
+        assert_eq!(fitted(400, 400), Placement { origin: [200.0, 0.0], scale: 1.5 });
+        assert_eq!(fitted(2000, 600), Placement { origin: [0.0, 150.0], scale: 0.5 });
+        assert_eq!(fitted(400, 400).locate([350.0, 300.0]), [100.0, 200.0]);
+    }
+}

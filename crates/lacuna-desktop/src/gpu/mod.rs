@@ -1,0 +1,114 @@
+//! Everything that runs on the GPU.
+
+mod canvas;
+mod frame;
+mod picture;
+
+use anyhow::{Context, Result};
+use lacuna_protocol::Renderer;
+use pollster::FutureExt;
+use wgpu::{
+    Adapter, BindGroup, BindGroupDescriptor, BindGroupEntry, BindGroupLayout, Buffer,
+    BufferDescriptor, BufferUsages, CommandEncoder, Device, DeviceDescriptor, DeviceType,
+    ErrorFilter, Instance, InstanceDescriptor, PollType, Queue, RequestAdapterOptions, Surface,
+};
+
+pub(crate) use self::canvas::{Canvas, Overlay, Placement};
+pub use self::frame::Frame;
+pub use self::picture::Picture;
+
+const NO_ADAPTER: &str = "the window needs Vulkan, and no driver offers it; run `sudo apt install \
+    mesa-vulkan-drivers`, which also serves without a GPU, or use --display none";
+
+#[derive(Clone)]
+pub struct Gpu {
+    adapter: Adapter,
+    pub device: Device,
+    queue: Queue,
+}
+
+fn instance() -> Instance {
+    Instance::new(InstanceDescriptor::new_without_display_handle())
+}
+
+impl Gpu {
+    pub fn without_window() -> Result<Self> {
+        Self::open(&instance(), None)
+    }
+
+    fn open(instance: &Instance, compatible_surface: Option<&Surface>) -> Result<Self> {
+        let wanted = RequestAdapterOptions { compatible_surface, ..Default::default() };
+        let adapter = instance.request_adapter(&wanted).block_on().ok().context(NO_ADAPTER)?;
+        let description = DeviceDescriptor {
+            required_limits: adapter.limits(),
+            memory_hints: wgpu::MemoryHints::MemoryUsage,
+            ..Default::default()
+        };
+        let (device, queue) =
+            adapter.request_device(&description).block_on().context("cannot open the GPU")?;
+        Ok(Self { adapter, device, queue })
+    }
+
+    pub fn renderer(&self) -> Renderer {
+        let about = self.adapter.get_info();
+        Renderer { name: about.name, is_software: about.device_type == DeviceType::Cpu }
+    }
+
+    /// Everything of the session's lies in buffers. The clearing of a texture may only mark it clear.
+    pub fn buffer(&self, size: u64, usage: BufferUsages) -> Buffer {
+        self.device.create_buffer(&BufferDescriptor {
+            label: None,
+            size,
+            usage,
+            mapped_at_creation: false,
+        })
+    }
+
+    fn bind(&self, layout: &BindGroupLayout, first: u32, buffers: &[&Buffer]) -> BindGroup {
+        let entries: Vec<_> = (first..)
+            .zip(buffers)
+            .map(|(binding, buffer)| BindGroupEntry {
+                binding,
+                resource: buffer.as_entire_binding(),
+            })
+            .collect();
+        self.device.create_bind_group(&BindGroupDescriptor {
+            label: None,
+            layout,
+            entries: &entries,
+        })
+    }
+
+    pub fn submit(&self, record: impl FnOnce(&mut CommandEncoder)) {
+        let mut commands = self.device.create_command_encoder(&Default::default());
+        record(&mut commands);
+        self.queue.submit([commands.finish()]);
+    }
+
+    pub fn wait(&self) -> Result<()> {
+        self.device.poll(PollType::wait_indefinitely()).map(drop).context("the GPU does not answer")
+    }
+
+    /// Takes free video memory and zeroes it. The driver chooses which, so this may miss what a dead
+    /// process left.
+    pub(crate) fn scrub_free_memory(&self) -> Result<()> {
+        const PIECE: u64 = 32 << 20;
+        // A software renderer's memory was the dead process's heap, which the warden wipes.
+        let most = if self.renderer().is_software { 1 } else { 32 };
+        let mut taken = Vec::new();
+        while taken.len() < most {
+            let scope = self.device.push_error_scope(ErrorFilter::OutOfMemory);
+            let piece = self.buffer(PIECE, BufferUsages::STORAGE | BufferUsages::COPY_DST);
+            if scope.pop().block_on().is_some() {
+                break;
+            }
+            self.submit(|commands| commands.clear_buffer(&piece, 0, None));
+            taken.push(piece);
+        }
+        self.wait()
+    }
+}
+
+fn bytes_of(words: &[u32]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).collect()
+}

@@ -1,0 +1,186 @@
+//! The guest's picture, which exists in clear only in a buffer of the GPU's.
+
+use anyhow::{Context, Result};
+use lacuna_channel::first_counter_block;
+use lacuna_protocol::desktop::{CURSOR_SIDE, PIXEL, Patch, Plane, Size};
+use wgpu::{
+    BindGroup, Buffer, BufferDescriptor, BufferUsages, ComputePipeline, ComputePipelineDescriptor,
+    MapMode,
+};
+
+use super::{Frame, Gpu, bytes_of};
+
+const BLOCK: usize = 16;
+const CURSOR_PIXELS: u32 = CURSOR_SIDE * CURSOR_SIDE;
+/// These three follow `decrypt.wgsl`.
+const SCHEDULE_BYTES: u64 = 15 * 16 + 256 * 4;
+const PATCH_BYTES: usize = 64;
+const WORKGROUP: usize = 64;
+/// The most patches in one dispatch. A 1920 by 1080 frame has 64.
+const BATCH: usize = 64;
+
+pub struct Picture {
+    gpu: Gpu,
+    expand_key: ComputePipeline,
+    decrypt: ComputePipeline,
+    schedule: Buffer,
+    patches: Buffer,
+    ciphertext: Buffer,
+    pixels: Buffer,
+    size: Size,
+    cursor: Option<[i32; 2]>,
+}
+
+/// A patch as the shader takes it.
+struct Job<'a> {
+    first_counter: [u8; BLOCK],
+    patch: Patch,
+    ciphertext: &'a [u8],
+}
+
+fn pixel_buffer(gpu: &Gpu, size: Size) -> Buffer {
+    let bytes = Size::CURSOR.whole().bytes() + size.whole().bytes();
+    gpu.buffer(
+        bytes as u64,
+        BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST,
+    )
+}
+
+impl Picture {
+    pub fn new(gpu: &Gpu) -> Self {
+        let module = gpu
+            .device
+            .create_shader_module(wgpu::include_wgsl!("../../../../../shaders/decrypt.wgsl"));
+        let pipeline = |name| {
+            gpu.device.create_compute_pipeline(&ComputePipelineDescriptor {
+                label: None,
+                layout: None,
+                module: &module,
+                entry_point: Some(name),
+                compilation_options: Default::default(),
+                cache: None,
+            })
+        };
+        let input = |bytes| gpu.buffer(bytes, BufferUsages::STORAGE | BufferUsages::COPY_DST);
+        Self {
+            gpu: gpu.clone(),
+            expand_key: pipeline("expand_key"),
+            decrypt: pipeline("decrypt"),
+            schedule: input(SCHEDULE_BYTES),
+            patches: input((BATCH * PATCH_BYTES) as u64),
+            ciphertext: input((BATCH * lacuna_protocol::desktop::MAX_PATCH) as u64),
+            pixels: pixel_buffer(gpu, Size::default()),
+            size: Size::default(),
+            cursor: None,
+        }
+    }
+
+    /// The key goes through a buffer of our own, since wgpu does not wipe its staging copies.
+    pub fn set_key(&self, key: &[u8; 32]) -> Result<()> {
+        let staging = self.gpu.device.create_buffer(&BufferDescriptor {
+            label: None,
+            size: key.len() as u64,
+            usage: BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC,
+            mapped_at_creation: false,
+        });
+        let fill = |bytes: &[u8; 32]| -> Result<()> {
+            staging.map_async(MapMode::Write, .., drop);
+            self.gpu.wait()?;
+            let mut mapped =
+                staging.get_mapped_range_mut(..).context("cannot reach the GPU's memory")?;
+            mapped.copy_from_slice(bytes);
+            drop(mapped);
+            staging.unmap();
+            Ok(())
+        };
+        fill(key)?;
+        self.gpu.submit(|commands| {
+            commands.copy_buffer_to_buffer(&staging, 0, &self.schedule, 0, None)
+        });
+        let bound = self.gpu.bind(&self.expand_key.get_bind_group_layout(0), 0, &[&self.schedule]);
+        self.dispatch(&self.expand_key, &bound, 1, 1);
+        fill(&[0; 32])
+    }
+
+    pub fn size(&self) -> Size {
+        self.size
+    }
+
+    pub fn cursor(&self) -> Option<[i32; 2]> {
+        self.cursor
+    }
+
+    /// The cursor's rows and then the screen's, in RGBA. This process never maps it.
+    pub fn pixels(&self) -> &Buffer {
+        &self.pixels
+    }
+
+    /// Has the GPU decrypt the frame into the picture.
+    pub fn update(&mut self, frame: &Frame) {
+        if frame.size != self.size {
+            let old = std::mem::replace(&mut self.pixels, pixel_buffer(&self.gpu, frame.size));
+            self.gpu.submit(|commands| {
+                let cursor = u64::from(CURSOR_PIXELS) * PIXEL as u64;
+                commands.copy_buffer_to_buffer(&old, 0, &self.pixels, 0, cursor);
+                commands.clear_buffer(&old, 0, None);
+            });
+        }
+        (self.size, self.cursor) = (frame.size, frame.cursor);
+        for batch in frame.patches.chunks(BATCH) {
+            self.run(batch.iter().map(|(patch, ciphertext)| Job {
+                first_counter: first_counter_block(patch.counter),
+                patch: *patch,
+                ciphertext,
+            }));
+        }
+    }
+
+    fn run<'a>(&self, jobs: impl Iterator<Item = Job<'a>>) {
+        let (mut table, mut count, mut blocks, mut longest) = (Vec::new(), 0, 0_u32, 0);
+        for Job { first_counter, patch: Patch { plane, area, order, .. }, ciphertext } in jobs {
+            self.gpu.queue.write_buffer(
+                &self.ciphertext,
+                u64::from(blocks) * BLOCK as u64,
+                ciphertext,
+            );
+            let (start, stride) = match plane {
+                Plane::Cursor => (0, CURSOR_SIDE),
+                Plane::Screen => (CURSOR_PIXELS, self.size.width),
+            };
+            let (pixels, first_target) =
+                (area.width * area.height, start + area.y * stride + area.x);
+            table.extend(first_counter);
+            table.extend(bytes_of(&order.map(|place| 8 * u32::from(place))));
+            table.extend(bytes_of(&[blocks, pixels, area.width, first_target, stride, 0, 0, 0]));
+            (count, blocks) = (count + 1, blocks + pixels.div_ceil(4));
+            longest = ciphertext.len().div_ceil(BLOCK * WORKGROUP).max(longest);
+        }
+        self.gpu.queue.write_buffer(&self.patches, 0, &table);
+        let buffers = [&self.schedule, &self.patches, &self.ciphertext, &self.pixels];
+        let bound = self.gpu.bind(&self.decrypt.get_bind_group_layout(0), 1, &buffers);
+        self.dispatch(&self.decrypt, &bound, longest.try_into().unwrap_or(0), count);
+    }
+
+    fn dispatch(&self, pipeline: &ComputePipeline, bound: &BindGroup, x: u32, y: u32) {
+        self.gpu.submit(|commands| {
+            let mut pass = commands.begin_compute_pass(&Default::default());
+            pass.set_pipeline(pipeline);
+            pass.set_bind_group(0, bound, &[]);
+            pass.dispatch_workgroups(x, y, 1);
+        });
+    }
+
+    /// Afterwards the picture is black, and nothing can be decrypted.
+    pub fn erase(&mut self) {
+        self.cursor = None;
+        self.gpu.submit(|commands| {
+            for buffer in [&self.schedule, &self.pixels, &self.patches, &self.ciphertext] {
+                commands.clear_buffer(buffer, 0, None);
+            }
+        });
+        let _ = self.gpu.wait();
+    }
+}
+
+#[cfg(test)]
+mod tests;

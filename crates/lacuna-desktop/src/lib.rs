@@ -1,0 +1,72 @@
+//! The desktop process: the window, and the way to the host's sound. Pixels pass through it as
+//! ciphertext, and only the GPU decrypts them.
+
+pub mod gpu;
+mod monitor;
+mod serve;
+mod sound;
+mod warden;
+mod window;
+
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use lacuna_erase::process;
+use lacuna_protocol::{DesktopLink, DesktopOrder, Report};
+
+use crate::gpu::Gpu;
+use crate::warden::Warden;
+
+/// Drivers compile shaders on it.
+const SERVING_STACK: usize = 4 << 20;
+
+/// The entry point. The warden starts it with their link as its standard input.
+pub fn main() -> ExitCode {
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "lacuna-desktop: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run() -> Result<()> {
+    ensure!(
+        std::env::args_os().nth(1).is_some_and(|version| version == lacuna_protocol::VERSION),
+        "only `lacuna` {} starts this program; use `lacuna run`",
+        lacuna_protocol::VERSION
+    );
+    process::forbid_core_dumps()?;
+    process::close_inherited_descriptors()?;
+    let signals = process::catch_ending_signals()?;
+    // A kill aimed at the warden's process group must leave this process to scrub.
+    rustix::process::setsid()?;
+    let link = DesktopLink::new(io::stdin().as_fd().try_clone_to_owned()?);
+    let warden = Arc::new(Warden { link, signals });
+    warden.hear_of_panics();
+
+    let outcome = match warden.link.receive()? {
+        None => Ok(()),
+        Some(DesktopOrder::Probe) => Gpu::without_window()
+            .and_then(|gpu| Ok(warden.link.send(&Report::Renderer(gpu.renderer()))?)),
+        Some(DesktopOrder::Scrub) => Gpu::without_window().and_then(|gpu| gpu.scrub_free_memory()),
+        Some(DesktopOrder::Serve { memory, stream, window, sound }) => {
+            let memory = memory.adopt().context("cannot move into private memory")?;
+            rustix::thread::set_no_new_privs(true)?;
+            memory.cover_thread().context("cannot join the kernel module's session")?;
+            let task = serve::Task { memory, stream: stream.into_file()?, window, sound };
+            let serve = move || {
+                let outcome = serve::run(task, &warden);
+                warden.end(outcome.as_ref().err());
+            };
+            // This thread's stack is ordinary memory, so it only waits, and wipes.
+            drop(lacuna_erase::thread::spawn(memory, SERVING_STACK, serve)?);
+            process::wipe_and_exit(memory)
+        }
+    };
+    outcome.inspect_err(|error| warden.end(Some(error)))
+}

@@ -1,0 +1,98 @@
+//! Starts the threads of a session's desktop, and sees them end.
+
+use std::fs::File;
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use anyhow::Result;
+use lacuna_erase::PrivateMemory;
+use lacuna_erase::thread::{Thread, spawn};
+use lacuna_protocol::{Report, Streams};
+
+use crate::monitor::{self, Outbox};
+use crate::sound::Sound;
+use crate::warden::Warden;
+use crate::window::{self, Event};
+
+const STACK: usize = 512 << 10;
+
+pub struct Task {
+    pub memory: &'static PrivateMemory,
+    pub stream: File,
+    pub window: bool,
+    pub sound: Option<Streams>,
+}
+
+/// Dropping it tells the threads to end, and waits for them.
+struct Crew {
+    memory: &'static PrivateMemory,
+    threads: Vec<Thread>,
+    stream: Arc<UnixStream>,
+    outbox: Arc<Outbox>,
+    sound: Arc<Sound>,
+    warden: Arc<Warden>,
+}
+
+impl Crew {
+    fn start(&mut self, body: impl FnOnce() + Send + 'static) -> Result<()> {
+        self.threads.push(spawn(self.memory, STACK, body)?);
+        Ok(())
+    }
+}
+
+impl Drop for Crew {
+    fn drop(&mut self) {
+        let _ = self.stream.shutdown(Shutdown::Both);
+        self.outbox.close();
+        self.sound.close();
+        self.warden.stop_waiting();
+    }
+}
+
+pub fn run(task: Task, warden: &Arc<Warden>) -> Result<()> {
+    let events = task.window.then(window::connect).transpose()?;
+    let stream = Arc::new(UnixStream::from(OwnedFd::from(task.stream)));
+    let outbox = Arc::new(Outbox::default());
+    let sound = Arc::new(Sound::new(outbox.clone(), task.sound));
+    let mut crew = Crew {
+        memory: task.memory,
+        threads: Vec::new(),
+        stream: stream.clone(),
+        outbox: outbox.clone(),
+        sound: sound.clone(),
+        warden: warden.clone(),
+    };
+    let post = window::poster(events.as_ref());
+    crew.start({
+        let (sound, warden) = (sound.clone(), warden.clone());
+        move || sound.tend(&warden)
+    })?;
+    crew.start({
+        let (outbox, stream) = (outbox.clone(), stream.clone());
+        move || outbox.deliver(&stream)
+    })?;
+    crew.start({
+        let (outbox, warden, post) = (outbox.clone(), warden.clone(), post.clone());
+        move || {
+            if let Err(error) = monitor::receive(&stream, &outbox, &sound, &post) {
+                warden.end(Some(&error));
+            }
+        }
+    })?;
+
+    let Some(events) = events else {
+        warden.link.send(&Report::Ready)?;
+        warden.wait();
+        return Ok(());
+    };
+    crew.start({
+        let warden = warden.clone();
+        move || {
+            warden.wait();
+            post(Event::End);
+        }
+    })?;
+    window::run(events, &outbox, warden)
+}

@@ -1,0 +1,55 @@
+//! This process's dealings with the warden. Its standard error leads nowhere, since ALSA and the
+//! graphics drivers print what they like.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use lacuna_protocol::{DesktopLink, Ending, Report};
+use nix::sys::signalfd::SignalFd;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
+use rustix::net::{Shutdown, shutdown};
+
+pub struct Warden {
+    pub link: DesktopLink,
+    pub signals: SignalFd,
+}
+
+impl Warden {
+    /// The panic's message could quote session data, so only its place is sent.
+    pub fn hear_of_panics(self: &Arc<Self>) {
+        let warden = self.clone();
+        std::panic::set_hook(Box::new(move |panic| {
+            if let Some(place) = panic.location() {
+                warden.notice(format!("internal error at {place}; please report it"));
+            }
+            std::process::abort();
+        }));
+    }
+
+    pub fn notice(&self, text: String) {
+        let _ = self.link.send(&Report::Notice(text));
+    }
+
+    /// The warden heeds only the first of these.
+    pub fn end(&self, failure: Option<&anyhow::Error>) {
+        let ending = failure.map_or(Ending::Stopped, |error| Ending::Failed(format!("{error:#}")));
+        let _ = self.link.send(&Report::Ended(ending));
+    }
+
+    /// Returns once the warden has hung up or died, a signal has come, or after
+    /// [`Warden::stop_waiting`].
+    pub fn wait(&self) {
+        let sources = [self.link.as_fd(), self.signals.as_fd()];
+        let mut polled = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        let _ = retry_on_intr(|| poll(&mut polled, None));
+        if let Ok(Some(signal)) = self.signals.read_signal() {
+            let _ =
+                self.link.send(&Report::Ended(Ending::Signal(signal.ssi_signo.to_le_bytes()[0])));
+        }
+    }
+
+    pub fn stop_waiting(&self) {
+        let _ = shutdown(&self.link, Shutdown::Read);
+    }
+}

@@ -1,0 +1,96 @@
+//! Which keys the guest thinks are down, and the chords that are Lacuna's own. Keys are Linux's codes
+//! for their places, so the layout is the guest's affair.
+
+use std::collections::BTreeSet;
+
+pub const ESCAPE: u16 = 1;
+pub const ENTER: [u16; 2] = [28, 96];
+const BACKSPACE: u16 = 14;
+const F: u16 = 33;
+const CTRL: [u16; 2] = [29, 97];
+const SHIFT: [u16; 2] = [42, 54];
+/// Not the right one, which many layouts need for letters.
+const ALT: u16 = 56;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Panic,
+    ToggleFullScreen,
+    /// A press that is for the dialog.
+    Answer,
+    Forward,
+    Nothing,
+}
+
+#[derive(Default)]
+pub struct Keys {
+    down: BTreeSet<u16>,
+    down_in_guest: BTreeSet<u16>,
+}
+
+impl Keys {
+    pub fn press(&mut self, code: u16, is_asking: bool) -> Action {
+        let is_new = self.down.insert(code);
+        let either = |pair: [u16; 2]| pair.iter().any(|code| self.down.contains(code));
+        let is_chord = either(CTRL) && self.down.contains(&ALT);
+        match code {
+            BACKSPACE if is_chord && either(SHIFT) => Action::Panic,
+            _ if self.down_in_guest.contains(&code) => Action::Forward,
+            _ if !is_new => Action::Nothing,
+            F if is_chord && !either(SHIFT) => Action::ToggleFullScreen,
+            _ if is_asking => Action::Answer,
+            _ => {
+                self.down_in_guest.insert(code);
+                Action::Forward
+            }
+        }
+    }
+
+    /// A key that went down in another window. It counts toward a chord, and the guest never hears
+    /// of it.
+    pub fn note_held(&mut self, code: u16) {
+        self.down.insert(code);
+    }
+
+    /// Returns whether the guest has to hear of it.
+    pub fn release(&mut self, code: u16) -> bool {
+        self.down.remove(&code);
+        self.down_in_guest.remove(&code)
+    }
+
+    /// Returns the keys to release in the guest.
+    pub fn take_from_guest(&mut self) -> BTreeSet<u16> {
+        std::mem::take(&mut self.down_in_guest)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn last_action(codes: &[u16], is_asking: bool) -> Action {
+        let mut keys = Keys::default();
+        codes.iter().map(|&code| keys.press(code, is_asking)).last().unwrap()
+    }
+
+    #[test]
+    fn only_the_whole_chord_is_the_panic_key_and_a_dialog_does_not_stop_it() {
+        assert_eq!(last_action(&[97, 56, 42, BACKSPACE], true), Action::Panic);
+        assert_eq!(last_action(&[29, 56, BACKSPACE], false), Action::Forward);
+        assert_eq!(last_action(&[29, 100, 42, BACKSPACE], false), Action::Forward);
+    }
+
+    #[test]
+    fn a_held_key_repeats_in_the_guest_but_not_as_a_chord_or_an_answer() {
+        assert_eq!(last_action(&[F, F], false), Action::Forward);
+        assert_eq!(last_action(&[29, 56, F], false), Action::ToggleFullScreen);
+        assert_eq!(last_action(&[29, 56, F, F], false), Action::Nothing);
+
+        let mut keys = Keys::default();
+        keys.press(ENTER[0], false);
+        assert_eq!(keys.take_from_guest(), [ENTER[0]].into());
+        assert_eq!(keys.press(ENTER[0], true), Action::Nothing);
+        assert!(!keys.release(ENTER[0]));
+        assert_eq!(keys.press(ENTER[0], true), Action::Answer);
+    }
+}

@@ -1,0 +1,153 @@
+//! The one picture that ramfb and virtio-gpu both draw on, and what of it the window still lacks.
+
+mod damage;
+mod ramfb;
+mod surface;
+
+use lacuna_protocol::desktop::{BGRA, PixelOrder, Rect, Size};
+use parking_lot::Mutex;
+use zeroize::Zeroizing;
+
+use self::damage::Damage;
+pub(crate) use self::ramfb::CONFIG_SIZE as RAMFB_CONFIG_SIZE;
+use self::ramfb::Ramfb;
+pub(crate) use self::surface::{Backing, Surface};
+use crate::GuestMemory;
+
+/// Tells whoever calls [`Screen::take_frame`] that there may be one.
+pub type OnChange = Box<dyn Fn() + Send + Sync>;
+
+pub struct Screen {
+    memory: GuestMemory,
+    state: Mutex<State>,
+    on_change: OnChange,
+}
+
+#[derive(Default)]
+struct State {
+    source: Source,
+    damage: Damage,
+    new_cursor: Option<CursorImage>,
+    cursor: Option<[i32; 2]>,
+    /// The size and the cursor of the last frame.
+    shown: (Size, Option<[i32; 2]>),
+}
+
+#[derive(Default)]
+enum Source {
+    #[default]
+    Off,
+    Firmware(Ramfb),
+    Gpu(Surface),
+}
+
+pub struct CursorImage {
+    pub pixels: Zeroizing<Vec<u8>>,
+    pub order: PixelOrder,
+}
+
+/// What has changed since the frame before.
+pub struct Frame {
+    /// Zero while the guest shows nothing.
+    pub size: Size,
+    /// They lie within `size`, and do not overlap.
+    pub areas: Vec<Rect>,
+    pub new_cursor: Option<CursorImage>,
+    pub cursor: Option<[i32; 2]>,
+}
+
+impl Source {
+    fn size(&self) -> Size {
+        match self {
+            Self::Off => Size::default(),
+            Self::Firmware(ramfb) => ramfb.size(),
+            Self::Gpu(surface) => surface.size,
+        }
+    }
+}
+
+impl Screen {
+    pub(crate) fn new(memory: GuestMemory, on_change: OnChange) -> Self {
+        Self { memory, state: Mutex::default(), on_change }
+    }
+
+    /// Whether the picture can change without notice, so that [`Screen::take_frame`] has to look.
+    pub fn needs_polling(&self) -> bool {
+        matches!(self.state.lock().source, Source::Firmware(_))
+    }
+
+    pub fn take_frame(&self) -> Option<Frame> {
+        let state = &mut *self.state.lock();
+        if let Source::Firmware(ramfb) = &mut state.source {
+            ramfb.compare(&self.memory, &mut state.damage);
+        }
+        let (size, cursor) = (state.source.size(), state.cursor);
+        let has_moved = std::mem::replace(&mut state.shown, (size, cursor)) != (size, cursor);
+        let (areas, new_cursor) = (state.damage.take(), state.new_cursor.take());
+        let differs = has_moved || !areas.is_empty() || new_cursor.is_some();
+        differs.then_some(Frame { size, areas, new_cursor, cursor })
+    }
+
+    /// Fills `pixels`, which is as large as `area`, with what is there now. If the picture has shrunk
+    /// meanwhile they are black, and another frame follows.
+    pub fn read(&self, area: Rect, pixels: &mut [u8]) -> PixelOrder {
+        let source = &self.state.lock().source;
+        match source {
+            Source::Gpu(surface) if area.is_within(surface.size) => {
+                surface.read(&self.memory, area, pixels);
+                return surface.order;
+            }
+            Source::Firmware(ramfb) if area.is_within(ramfb.size()) => ramfb.read(area, pixels),
+            _ => pixels.fill(0),
+        }
+        BGRA
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.state.lock());
+        (self.on_change)();
+    }
+
+    fn replace(&self, source: Source) {
+        self.change(|state| {
+            state.damage = Damage::default();
+            if source.size().is_allowed() {
+                state.damage.add(source.size().whole());
+            }
+            state.source = source;
+        });
+    }
+
+    /// A setting that cannot work turns the screen off.
+    pub(crate) fn show_ramfb(&self, config: &[u8; RAMFB_CONFIG_SIZE]) {
+        self.replace(Ramfb::new(config, &self.memory).map_or(Source::Off, Source::Firmware));
+    }
+
+    /// It takes over from the firmware's frame buffer for good.
+    pub(crate) fn show_gpu(&self, surface: Surface) {
+        self.replace(Source::Gpu(surface));
+    }
+
+    pub(crate) fn turn_off(&self) {
+        self.replace(Source::Off);
+    }
+
+    pub(crate) fn flush(&self, area: Rect) {
+        self.change(|state| {
+            if let Some(area) = area.intersection(state.source.size().whole()) {
+                state.damage.add(area);
+            }
+        });
+    }
+
+    pub(crate) fn set_cursor_image(&self, image: CursorImage) {
+        self.change(|state| state.new_cursor = Some(image));
+    }
+
+    pub(crate) fn place_cursor(&self, corner: Option<[i32; 2]>) {
+        self.change(|state| {
+            state.cursor = corner;
+            state.new_cursor.take_if(|_| corner.is_none());
+        });
+    }
+}

@@ -1,0 +1,73 @@
+//! The firmware's frame buffer. It is plain guest RAM, so only a comparison shows what changed.
+
+use std::sync::Arc;
+
+use lacuna_protocol::desktop::{BGRA, PIXEL, Rect, Size};
+use zeroize::Zeroizing;
+
+use super::{Backing, Damage, Surface};
+use crate::GuestMemory;
+
+pub const CONFIG_SIZE: usize = 28;
+/// Both firmwares use at most 1024 by 768.
+const MAX_SIDE: u32 = 4096;
+/// About a line of text.
+const BAND: u32 = 16;
+
+pub struct Ramfb {
+    surface: Surface,
+    /// As of the last comparison. Patches come from here, so the window never holds anything else.
+    copy: Zeroizing<Vec<u8>>,
+}
+
+impl Ramfb {
+    /// `config` is what firmware writes to `etc/ramfb`.
+    pub fn new(config: &[u8; CONFIG_SIZE], memory: &GuestMemory) -> Option<Self> {
+        let (address, fields) = config.split_first_chunk()?;
+        let [format, _flags, width, height, stride] =
+            std::array::from_fn(|index| u32::from_be_bytes(fields.as_chunks().0[index]));
+        let size = Size { width, height };
+        if format.to_le_bytes() != *b"XR24" || !size.is_allowed() || width.max(height) > MAX_SIDE {
+            return None;
+        }
+        let row = size.whole().row_bytes() as u64;
+        let stride = if stride == 0 { row } else { stride.into() };
+        let mut backing = Backing::default();
+        backing.push(memory, u64::from_be_bytes(*address), stride * u64::from(height - 1) + row)?;
+        let surface = Surface { backing: Arc::new(backing), origin: 0, stride, size, order: BGRA };
+        Some(Self { surface, copy: vec![0; size.whole().bytes()].into() })
+    }
+
+    pub fn size(&self) -> Size {
+        self.surface.size
+    }
+
+    pub fn compare(&mut self, memory: &GuestMemory, damage: &mut Damage) {
+        let whole = self.size().whole();
+        let mut fresh = Zeroizing::new(vec![0; whole.row_bytes()]);
+        let mut changed: Option<Rect> = None;
+        for (y, old) in (0..).zip(self.copy.chunks_mut(fresh.len())) {
+            self.surface.read(memory, Rect { y, height: 1, ..whole }, &mut fresh);
+            if *old != **fresh {
+                let pixels = || (0..whole.width).zip(old.chunks(PIXEL).zip(fresh.chunks(PIXEL)));
+                let differs = |(x, (old, new))| (old != new).then_some(x);
+                let x = pixels().find_map(differs).unwrap_or(0);
+                let last = pixels().rev().find_map(differs).unwrap_or(x);
+                let row = Rect { x, y, width: last + 1 - x, height: 1 };
+                changed = Some(changed.map_or(row, |earlier| earlier.union(row)));
+                old.copy_from_slice(&fresh);
+            }
+            if let Some(area) = changed.take_if(|_| (y + 1) % BAND == 0 || y + 1 == whole.height) {
+                damage.add(area);
+            }
+        }
+    }
+
+    /// `area` lies within the picture.
+    pub fn read(&self, area: Rect, pixels: &mut [u8]) {
+        let rows = self.copy.chunks(self.size().whole().row_bytes()).skip(area.y as usize);
+        for (target, row) in pixels.chunks_mut(area.row_bytes()).zip(rows) {
+            target.copy_from_slice(&row[area.x as usize * PIXEL..][..area.row_bytes()]);
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! The devices that a window shows and feeds.
+
+use std::sync::Arc;
+
+use lacuna_protocol::desktop::{Monitor, Pointer};
+use parking_lot::Mutex;
+
+use crate::keyboard::Keyboard;
+use crate::screen::Screen;
+use crate::virtio::{Function, Motions, Output};
+
+pub struct Seat {
+    pub screen: Arc<Screen>,
+    pub(crate) keyboard: Mutex<Keyboard>,
+    pub(crate) gpu: (Arc<Function>, Arc<Output>),
+    pub(crate) tablet: (Arc<Function>, Arc<Motions>),
+}
+
+impl Seat {
+    pub fn key(&self, code: u16, pressed: bool) {
+        self.keyboard.lock().key(code, pressed);
+    }
+
+    pub fn point(&self, motion: Pointer) {
+        let (function, motions) = &self.tablet;
+        motions.push(motion);
+        function.ring();
+    }
+
+    pub fn resize(&self, monitor: Monitor) {
+        let (function, output) = &self.gpu;
+        if output.plug(monitor) {
+            function.announce_configuration();
+        }
+    }
+}

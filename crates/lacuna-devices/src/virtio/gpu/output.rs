@@ -1,0 +1,68 @@
+//! The GPU's configuration: the monitor that is plugged in, and whether the guest has heard of it.
+
+use lacuna_protocol::desktop::{Monitor, Size};
+use parking_lot::Mutex;
+
+use super::edid::MAX_SIDE;
+use crate::read_registers;
+use crate::virtio::Configuration;
+
+const SMALLEST: Size = Size { width: 320, height: 200 };
+const EVENTS_CLEAR: usize = 4;
+
+pub struct Output(Mutex<State>);
+
+struct State {
+    monitor: Monitor,
+    news: News,
+}
+
+/// A change that comes while the driver handles another must outlast the driver's clearing.
+#[derive(Clone, Copy, PartialEq)]
+enum News {
+    None,
+    Unread,
+    Read,
+}
+
+impl Output {
+    pub fn new() -> Self {
+        let monitor = Monitor { size: Size { width: 1024, height: 768 }, dots_per_inch: 96 };
+        Self(Mutex::new(State { monitor, news: News::None }))
+    }
+
+    pub fn monitor(&self) -> Monitor {
+        self.0.lock().monitor
+    }
+
+    /// Returns whether it differs from the one before.
+    pub fn plug(&self, mut monitor: Monitor) -> bool {
+        monitor.size.width = monitor.size.width.clamp(SMALLEST.width, MAX_SIDE);
+        monitor.size.height = monitor.size.height.clamp(SMALLEST.height, MAX_SIDE);
+        let mut state = self.0.lock();
+        let differs = state.monitor != monitor;
+        if differs {
+            *state = State { monitor, news: News::Unread };
+        }
+        differs
+    }
+}
+
+impl Configuration for Output {
+    fn read(&self, offset: usize, data: &mut [u8]) {
+        let mut state = self.0.lock();
+        if offset == 0 && state.news == News::Unread {
+            state.news = News::Read;
+        }
+        let (events, scanouts) = (u32::from(state.news != News::None), 1);
+        read_registers([events, 0, scanouts, 0].map(u32::to_le_bytes).as_flattened(), offset, data);
+    }
+
+    fn write(&self, offset: usize, data: &[u8]) {
+        let mut state = self.0.lock();
+        let clears = offset == EVENTS_CLEAR && data.first().is_some_and(|events| events & 1 != 0);
+        if clears && state.news == News::Read {
+            state.news = News::None;
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! Moves samples between the guest's buffers and a back end, at the back end's pace.
+
+use std::time::{Duration, Instant};
+
+use lacuna_protocol::desktop::{Direction, MAX_SAMPLES, SAMPLE_RATE, SOUND_FRAME};
+use zeroize::Zeroize;
+
+use crate::virtio::Malformed;
+use crate::virtio::request::Buffers;
+
+const BYTES_PER_MILLISECOND: usize = SAMPLE_RATE as usize * SOUND_FRAME / 1000;
+/// How far ahead of the back end samples are taken. It doubles whenever that was too little.
+const LEAST_LEAD: usize = 8 * BYTES_PER_MILLISECOND;
+const MOST_LEAD: usize = 128 * BYTES_PER_MILLISECOND;
+/// A back end that takes or gives nothing for so long is treated as lost, until it does again.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Playback goes on for this long after the guest has stopped, so that the lead is heard.
+const RING_OUT: Duration = Duration::from_millis(200);
+
+/// The host's device is missing or gone.
+pub struct Lost;
+
+/// What has been given to the back end and not yet played.
+#[derive(Clone, Copy, Default)]
+pub struct Backlog {
+    pub bytes: usize,
+    /// Whether it ran out since the last call.
+    pub ran_dry: bool,
+}
+
+/// Where sound goes to and comes from. No call waits. Buffers hold whole frames, and at most
+/// [`MAX_SAMPLES`] bytes.
+pub trait SoundBackend: Send {
+    fn start(&mut self, direction: Direction);
+    fn stop(&mut self, direction: Direction);
+    fn backlog(&mut self) -> Result<Backlog, Lost>;
+    /// It may overwrite the samples.
+    fn play(&mut self, samples: &mut [u8]) -> Result<(), Lost>;
+    /// Returns how many bytes it had.
+    fn record(&mut self, samples: &mut [u8]) -> Result<usize, Lost>;
+}
+
+/// Keeps time in place of a lost back end, so that the guest's programs do not hang.
+struct Clock {
+    /// Sound after this moment is due from the clock.
+    from: Instant,
+}
+
+impl Clock {
+    fn defer() -> Self {
+        Self { from: Instant::now() + PATIENCE }
+    }
+
+    /// Returns how many of the wanted bytes are due.
+    fn take(&mut self, wanted: usize, is_lost: bool) -> usize {
+        const LONGEST_GAP: Duration = Duration::from_millis(100);
+        let now = Instant::now();
+        if is_lost {
+            self.from = self.from.min(now);
+        }
+        let due = now.saturating_duration_since(self.from).min(LONGEST_GAP);
+        let bytes = usize::try_from(due.as_millis()).unwrap_or(0) * BYTES_PER_MILLISECOND;
+        let taken = wanted.min(bytes);
+        if taken > 0 {
+            let nanos = taken * 1_000_000 / BYTES_PER_MILLISECOND;
+            self.from = now - due + Duration::from_nanos(nanos as u64);
+        }
+        taken
+    }
+}
+
+pub struct Flow {
+    backend: Box<dyn SoundBackend>,
+    clocks: [Clock; 2],
+    lead: usize,
+    /// Whether the guest had more to play at the last turn. If not, a gap is not the lead's fault.
+    guest_was_ahead: bool,
+    stopped_at: Option<Instant>,
+    samples: Box<[u8; MAX_SAMPLES]>,
+}
+
+impl Flow {
+    pub fn new(backend: Box<dyn SoundBackend>) -> Self {
+        let (clocks, samples) = ([Clock::defer(), Clock::defer()], Box::new([0; MAX_SAMPLES]));
+        Self {
+            backend,
+            clocks,
+            lead: LEAST_LEAD,
+            guest_was_ahead: false,
+            stopped_at: None,
+            samples,
+        }
+    }
+
+    pub fn start(&mut self, direction: Direction) {
+        if direction == Direction::Playback {
+            (self.lead, self.guest_was_ahead) = (LEAST_LEAD.max(self.lead / 2), false);
+            self.stopped_at = None;
+        }
+        self.clocks[direction as usize] = Clock::defer();
+        self.backend.start(direction);
+    }
+
+    pub fn stop(&mut self, direction: Direction) {
+        match direction {
+            Direction::Playback => self.stopped_at = Some(Instant::now()),
+            Direction::Capture => self.backend.stop(direction),
+        }
+        self.samples.zeroize();
+    }
+
+    pub fn is_ringing_out(&mut self) -> bool {
+        if self.stopped_at.is_some_and(|at| at.elapsed() > RING_OUT) {
+            self.cut_off();
+        }
+        self.stopped_at.is_some()
+    }
+
+    pub fn cut_off(&mut self) {
+        if self.stopped_at.take().is_some() {
+            self.backend.stop(Direction::Playback);
+        }
+    }
+
+    /// In bytes.
+    pub fn lead(&self) -> usize {
+        self.lead
+    }
+
+    /// Uses up as much of `data` as is due, and returns how much that was.
+    pub fn play(&mut self, data: &mut Buffers) -> Result<usize, Malformed> {
+        let backlog = self.backend.backlog();
+        if self.guest_was_ahead && backlog.as_ref().is_ok_and(|backlog| backlog.ran_dry) {
+            self.lead = MOST_LEAD.min(2 * self.lead);
+        }
+        let room = backlog.as_ref().map_or(0, |backlog| self.lead.saturating_sub(backlog.bytes));
+        let (wanted, clock) = (data.len(), &mut self.clocks[Direction::Playback as usize]);
+        let mut taken = wanted.min(room - room % SOUND_FRAME);
+        if taken == 0 {
+            taken = clock.take(wanted, backlog.is_err());
+        } else {
+            *clock = Clock::defer();
+            let mut part = data.split_front(taken)?;
+            while part.len() > 0 {
+                let samples = &mut self.samples[..part.len().min(MAX_SAMPLES)];
+                part.read(samples)?;
+                // The next backlog reports it.
+                let _lost = self.backend.play(samples);
+            }
+        }
+        self.guest_was_ahead = taken < wanted;
+        Ok(taken)
+    }
+
+    /// Fills as much of `data` as there are samples for, and returns how much that was.
+    pub fn record(&mut self, data: &mut Buffers) -> usize {
+        let (wanted, clock) = (data.len(), &mut self.clocks[Direction::Capture as usize]);
+        while data.len() > 0 {
+            let samples = &mut self.samples[..data.len().min(MAX_SAMPLES)];
+            let count = match self.backend.record(samples) {
+                Ok(count @ 1..) => {
+                    *clock = Clock::defer();
+                    count
+                }
+                nothing => {
+                    samples.fill(0);
+                    clock.take(samples.len(), nothing.is_err())
+                }
+            };
+            if data.write(&samples[..count]) < samples.len() {
+                break;
+            }
+        }
+        wanted - data.len()
+    }
+}

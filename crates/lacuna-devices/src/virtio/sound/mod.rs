@@ -1,0 +1,203 @@
+//! virtio-snd, with one stream for each direction and one format.
+
+mod flow;
+
+use std::sync::Arc;
+
+use lacuna_protocol::Streams;
+use lacuna_protocol::desktop::{Direction, SOUND_FRAME};
+use serde::{Deserialize, Serialize};
+
+use self::flow::Flow;
+pub use self::flow::{Backlog, Lost, SoundBackend};
+use super::request::Buffers;
+use super::{Description, Device, DeviceState, Malformed, Outcome, Request};
+
+const CONTROL_QUEUE: usize = 0;
+const PLAYBACK_QUEUE: usize = 2;
+const CAPTURE_QUEUE: usize = 3;
+/// By their streams' numbers.
+const DIRECTIONS: [Direction; 2] = [Direction::Playback, Direction::Capture];
+
+const PCM_INFO: u32 = 0x100;
+const SET_PARAMETERS: u32 = 0x101;
+const PREPARE: u32 = 0x102;
+const RELEASE: u32 = 0x103;
+const START: u32 = 0x104;
+const STOP: u32 = 0x105;
+
+const OK: u32 = 0x8000;
+const BAD_MESSAGE: u32 = 0x8001;
+const UNSUPPORTED: u32 = 0x8002;
+
+const CHANNELS: u8 = 2;
+const FORMAT_S16: u8 = 5;
+const RATE_48000: u8 = 7;
+const INFO_SIZE: u32 = 32;
+const STATUS_SIZE: usize = 8;
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Stream {
+    phase: Phase,
+    /// How much of the oldest buffer is done.
+    progress: usize,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+enum Phase {
+    #[default]
+    Released,
+    Prepared,
+    Running,
+    /// Its buffers go back to the guest before the release is answered.
+    Releasing,
+}
+
+pub struct Sound {
+    flow: Flow,
+    streams: Vec<Stream>,
+}
+
+fn write_words(output: &mut Buffers, words: &[u32]) -> usize {
+    words.iter().map(|word| output.write(&word.to_le_bytes())).sum()
+}
+
+impl Sound {
+    pub fn new(backend: Box<dyn SoundBackend>, streams: Streams) -> Self {
+        let count = if streams == Streams::Duplex { 2 } else { 1 };
+        Self { flow: Flow::new(backend), streams: vec![Stream::default(); count] }
+    }
+
+    fn enter(&mut self, id: usize, phase: Phase) {
+        let old = std::mem::replace(&mut self.streams[id].phase, phase);
+        match (old == Phase::Running, phase == Phase::Running) {
+            (false, true) => self.flow.start(DIRECTIONS[id]),
+            (true, false) => self.flow.stop(DIRECTIONS[id]),
+            _ => {}
+        }
+    }
+
+    fn control(&mut self, request: Request) -> Result<Outcome, Malformed> {
+        let Request { mut input, mut output } = request;
+        let [command, id] = input.read_words()?;
+        let phase = self.streams.get(id as usize).map(|stream| stream.phase);
+        let next = match (command, phase) {
+            (PCM_INFO, Some(_)) => return self.describe_streams(id, input, output),
+            (SET_PARAMETERS, Some(phase @ (Phase::Released | Phase::Prepared))) => {
+                let [_buffer, _period, features, format] = input.read_words()?;
+                let is_ours = format.to_le_bytes()[..3] == [CHANNELS, FORMAT_S16, RATE_48000];
+                if is_ours && features == 0 { Ok(phase) } else { Err(UNSUPPORTED) }
+            }
+            (PREPARE, Some(Phase::Released | Phase::Prepared)) | (STOP, Some(Phase::Running)) => {
+                Ok(Phase::Prepared)
+            }
+            // Linux stops a paused stream again.
+            (STOP, Some(Phase::Prepared)) => Ok(Phase::Prepared),
+            (START, Some(Phase::Prepared)) => Ok(Phase::Running),
+            (RELEASE, Some(Phase::Prepared)) => {
+                self.enter(id as usize, Phase::Releasing);
+                return Ok(Outcome::Later);
+            }
+            (RELEASE, Some(Phase::Releasing | Phase::Released)) => Ok(Phase::Released),
+            (PCM_INFO..=STOP, _) => Err(BAD_MESSAGE),
+            _ => Err(UNSUPPORTED),
+        };
+        let status = next.map(|phase| self.enter(id as usize, phase)).err().unwrap_or(OK);
+        Ok(Outcome::Used(write_words(&mut output, &[status])))
+    }
+
+    fn describe_streams(
+        &self,
+        first: u32,
+        mut input: Buffers,
+        mut output: Buffers,
+    ) -> Result<Outcome, Malformed> {
+        let [count, size] = input.read_words()?;
+        let end = first.saturating_add(count);
+        if end as usize > self.streams.len() || size != INFO_SIZE {
+            return Ok(Outcome::Used(write_words(&mut output, &[BAD_MESSAGE])));
+        }
+        let channels = u32::from_le_bytes([0, CHANNELS, CHANNELS, 0]);
+        let info =
+            |direction| [0, 0, 1 << FORMAT_S16, 0, 1 << RATE_48000, 0, channels | direction, 0];
+        let words: Vec<_> = [OK].into_iter().chain((first..end).flat_map(info)).collect();
+        Ok(Outcome::Used(write_words(&mut output, &words)))
+    }
+
+    /// A buffer stays in its ring until all of it is done, so each sample is touched only when due.
+    fn transfer(&mut self, direction: Direction, request: Request) -> Result<Outcome, Malformed> {
+        let Request { mut input, mut output } = request;
+        let [id] = input.read_words()?;
+        let room = output.split_front(output.len().checked_sub(STATUS_SIZE).ok_or(Malformed)?)?;
+        let mut data = if direction == Direction::Playback { input } else { room };
+        let len = data.len();
+        let is_valid = id == direction as u32 && len.is_multiple_of(SOUND_FRAME);
+        let Some(stream) = self.streams.get_mut(id as usize).filter(|_| is_valid) else {
+            return Ok(Outcome::Used(write_words(&mut output, &[BAD_MESSAGE, 0])));
+        };
+        if stream.phase == Phase::Running {
+            data.split_front(stream.progress)?;
+            stream.progress += match direction {
+                Direction::Playback => self.flow.play(&mut data)?,
+                Direction::Capture => self.flow.record(&mut data),
+            };
+        }
+        if matches!(stream.phase, Phase::Prepared | Phase::Running) && stream.progress < len {
+            return Ok(Outcome::Later);
+        }
+        let done = std::mem::take(&mut stream.progress).min(len);
+        let (filled, latency) = match direction {
+            Direction::Playback => (0, u32::try_from(self.flow.lead()).unwrap_or(0)),
+            Direction::Capture => (done, 0),
+        };
+        Ok(Outcome::Used(filled + write_words(&mut output, &[OK, latency])))
+    }
+}
+
+impl Device for Sound {
+    fn describe(&self) -> Description {
+        let streams = &self.streams.len().to_le_bytes()[..4];
+        Description {
+            name: "sound",
+            kind: 25,
+            pci_class: 0x04_01_00,
+            features: 0,
+            queues: 4,
+            config: Some(Arc::new([&[0; 4], streams, &[0; 4]].concat())),
+        }
+    }
+
+    fn serve(&mut self, queue: usize, request: Request) -> Result<Outcome, Malformed> {
+        match queue {
+            CONTROL_QUEUE => self.control(request),
+            PLAYBACK_QUEUE => self.transfer(Direction::Playback, request),
+            CAPTURE_QUEUE => self.transfer(Direction::Capture, request),
+            _ => Ok(Outcome::Later),
+        }
+    }
+
+    fn tick(&mut self) -> bool {
+        self.flow.is_ringing_out()
+            || self
+                .streams
+                .iter()
+                .any(|stream| matches!(stream.phase, Phase::Running | Phase::Releasing))
+    }
+
+    fn reset(&mut self) {
+        self.restore(DeviceState::Sound(vec![Stream::default(); self.streams.len()]));
+        self.flow.cut_off();
+    }
+
+    fn save(&self) -> Option<DeviceState> {
+        Some(DeviceState::Sound(self.streams.clone()))
+    }
+
+    fn restore(&mut self, state: DeviceState) {
+        let DeviceState::Sound(saved) = state else { return };
+        for (id, stream) in (0..self.streams.len()).zip(saved) {
+            self.enter(id, stream.phase);
+            self.streams[id] = stream;
+        }
+    }
+}

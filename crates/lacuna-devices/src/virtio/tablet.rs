@@ -1,0 +1,132 @@
+//! virtio-input, as a mouse with absolute positions, so that the guest's pointer is the host's.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use lacuna_protocol::desktop::{POINTER_MAX, Pointer};
+use parking_lot::Mutex;
+
+use super::{Configuration, Description, Device, Malformed, Outcome, Request};
+use crate::read_registers;
+
+const EVENT_QUEUE: usize = 0;
+/// A guest that is this far behind is not reading, and loses the oldest.
+const MAX_WAITING: usize = 1024;
+
+// Linux's event types and codes.
+const KEY: u8 = 1;
+const RELATIVE: u8 = 2;
+const ABSOLUTE: u8 = 3;
+const FIRST_BUTTON: u16 = 0x110;
+const SIDE_WHEEL: u16 = 6;
+const WHEEL: u16 = 8;
+
+const NAME: u8 = 0x01;
+const IDS: u8 = 0x03;
+const EVENT_BITS: u8 = 0x11;
+const AXIS: u8 = 0x12;
+
+/// What the window has sent, and the guest has not yet taken.
+#[derive(Default)]
+pub struct Motions {
+    waiting: Mutex<VecDeque<Pointer>>,
+}
+
+impl Motions {
+    pub fn push(&self, motion: Pointer) {
+        let mut waiting = self.waiting.lock();
+        if let (Pointer::Move { .. }, Some(Pointer::Move { .. })) = (motion, waiting.back()) {
+            waiting.pop_back();
+        } else if waiting.len() == MAX_WAITING {
+            waiting.pop_front();
+        }
+        waiting.push_back(motion);
+    }
+}
+
+/// The question that the driver has written into the configuration.
+#[derive(Default)]
+struct Question(Mutex<[u8; 2]>);
+
+impl Configuration for Question {
+    fn read(&self, offset: usize, data: &mut [u8]) {
+        let question = *self.0.lock();
+        let answer = match question {
+            [NAME, 0] => b"Lacuna tablet".to_vec(),
+            // On the virtual bus.
+            [IDS, 0] => [6, 0x1af4, 0x1052, 1].map(u16::to_le_bytes).concat(),
+            [EVENT_BITS, KEY] => [&[0; FIRST_BUTTON as usize / 8][..], &[0x1f]].concat(),
+            [EVENT_BITS, RELATIVE] => (1_u16 << SIDE_WHEEL | 1 << WHEEL).to_le_bytes().into(),
+            [EVENT_BITS, ABSOLUTE] => vec![0x03],
+            [AXIS, 0 | 1] => [0, POINTER_MAX.into(), 0, 0, 0].map(u32::to_le_bytes).concat(),
+            _ => Vec::new(),
+        };
+        let size = answer.len().to_le_bytes()[0];
+        read_registers(&[&question[..], &[size, 0, 0, 0, 0, 0], &answer].concat(), offset, data);
+    }
+
+    fn write(&self, offset: usize, data: &[u8]) {
+        self.0.lock().iter_mut().skip(offset).zip(data).for_each(|(byte, new)| *byte = *new);
+    }
+}
+
+pub struct Tablet {
+    motions: Arc<Motions>,
+    /// The rest of the motion that is being delivered: a type, a code and a value each.
+    events: VecDeque<(u8, u16, i32)>,
+}
+
+impl Tablet {
+    pub fn new(motions: Arc<Motions>) -> Self {
+        Self { motions, events: VecDeque::new() }
+    }
+
+    fn take_motion(&mut self) -> Option<()> {
+        match self.motions.waiting.lock().pop_front()? {
+            Pointer::Move { x, y } => {
+                self.events.extend([(ABSOLUTE, 0, x.into()), (ABSOLUTE, 1, y.into())]);
+            }
+            Pointer::Button { button, pressed } => {
+                self.events.push_back((KEY, FIRST_BUTTON + button as u16, pressed.into()));
+            }
+            Pointer::Scroll { right, up } => {
+                let wheels = [(RELATIVE, SIDE_WHEEL, right.into()), (RELATIVE, WHEEL, up.into())];
+                self.events.extend(wheels.into_iter().filter(|&(.., notches)| notches != 0));
+            }
+        }
+        // The report that ends them.
+        self.events.push_back((0, 0, 0));
+        Some(())
+    }
+}
+
+impl Device for Tablet {
+    fn describe(&self) -> Description {
+        Description {
+            name: "tablet",
+            kind: 18,
+            pci_class: 0x09_80_00,
+            features: 0,
+            queues: 2,
+            config: Some(Arc::new(Question::default())),
+        }
+    }
+
+    fn serve(&mut self, queue: usize, mut request: Request) -> Result<Outcome, Malformed> {
+        if queue != EVENT_QUEUE {
+            return Ok(Outcome::Used(0));
+        }
+        if self.events.is_empty() {
+            self.take_motion();
+        }
+        let Some((kind, code, value)) = self.events.pop_front() else { return Ok(Outcome::Later) };
+        let event = [&[kind, 0][..], &code.to_le_bytes(), &value.to_le_bytes()].concat();
+        Ok(Outcome::Used(request.output.write(&event)))
+    }
+
+    /// Dropped and not just emptied, since the heap zeroes what is freed.
+    fn reset(&mut self) {
+        self.events = VecDeque::new();
+        *self.motions.waiting.lock() = VecDeque::new();
+    }
+}

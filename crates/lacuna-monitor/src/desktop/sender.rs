@@ -1,0 +1,115 @@
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use lacuna_channel::{Context, Sealer};
+use lacuna_devices::{Board, Frame, Screen};
+use lacuna_protocol::desktop::{MAX_PATCH, Patch, PixelOrder, Plane, Rect, Size, ToDesktop};
+
+use super::{Mail, Shared};
+
+const FRAME_INTERVAL: Duration = Duration::from_millis(16);
+/// How often the firmware's frame buffer is compared: soon after a change or a key, and otherwise.
+const BUSY_POLL: Duration = Duration::from_millis(33);
+const IDLE_POLL: Duration = Duration::from_millis(250);
+const BUSY_FOR: Duration = Duration::from_secs(1);
+
+/// Sends sound as it comes, and one frame at a time. It sleeps while nothing changes.
+pub struct Sender {
+    shared: Arc<Shared>,
+    sealer: Sealer<ToDesktop>,
+    pixels: Context,
+    patch: Vec<u8>,
+    last_look: Instant,
+    last_frame: Instant,
+    is_polling: bool,
+}
+
+impl Sender {
+    pub(super) fn new(shared: Arc<Shared>, sealer: Sealer<ToDesktop>, pixels: Context) -> Self {
+        let (now, patch) = (Instant::now(), vec![0; MAX_PATCH]);
+        Self { shared, sealer, pixels, patch, last_look: now, last_frame: now, is_polling: false }
+    }
+
+    /// Returns when the stream ends.
+    pub fn run(mut self, board: &Board) {
+        let screen = board.seat().map(|seat| &*seat.screen);
+        while self.wait_and_send(screen).is_ok() {}
+    }
+
+    fn wait_and_send(&mut self, screen: Option<&Screen>) -> io::Result<()> {
+        let is_time_to_look = self.wait();
+        self.send_sound()?;
+        let Some(screen) = screen.filter(|_| is_time_to_look) else { return Ok(()) };
+        (self.last_look, self.is_polling) = (Instant::now(), screen.needs_polling());
+        screen.take_frame().map_or(Ok(()), |frame| self.send_frame(screen, frame))
+    }
+
+    /// Returns whether it is the screen's turn.
+    fn wait(&self) -> bool {
+        lacuna_erase::registers::overwrite();
+        let mut mail = self.shared.mail.lock();
+        loop {
+            match self.next_look(&mail) {
+                Some(time) if time <= Instant::now() => {
+                    mail.screen_has_changed = false;
+                    return true;
+                }
+                _ if mail.is_closed || mail.sound.has_message() => return false,
+                Some(time) => drop(self.shared.posted.wait_until(&mut mail, time)),
+                None => self.shared.posted.wait(&mut mail),
+            }
+        }
+    }
+
+    fn next_look(&self, mail: &Mail) -> Option<Instant> {
+        let last_activity = mail.last_key.map_or(self.last_frame, |key| key.max(self.last_frame));
+        let interval = match (mail.screen_has_changed, self.is_polling) {
+            _ if mail.is_frame_out => return None,
+            (true, _) => FRAME_INTERVAL,
+            (_, true) if last_activity.elapsed() < BUSY_FOR => BUSY_POLL,
+            (_, true) => IDLE_POLL,
+            _ => return None,
+        };
+        Some(self.last_look + interval)
+    }
+
+    fn send(&mut self, message: &ToDesktop) -> io::Result<()> {
+        self.shared.stream().write_all(&self.sealer.seal(message)?)
+    }
+
+    fn send_sound(&mut self) -> io::Result<()> {
+        loop {
+            let mut mail = self.shared.mail.lock();
+            if mail.is_closed {
+                return Err(io::ErrorKind::ConnectionAborted.into());
+            }
+            let Some(message) = mail.sound.take_message() else { return Ok(()) };
+            drop(mail);
+            self.send(&message)?;
+        }
+    }
+
+    fn send_frame(&mut self, screen: &Screen, frame: Frame) -> io::Result<()> {
+        let Frame { size, areas, new_cursor, cursor } = frame;
+        for area in areas.into_iter().flat_map(Rect::bands) {
+            let order = screen.read(area, &mut self.patch[..area.bytes()]);
+            self.send_patch(Plane::Screen, area, order)?;
+            self.send_sound()?;
+        }
+        if let Some(image) = new_cursor {
+            self.patch[..image.pixels.len()].copy_from_slice(&image.pixels);
+            self.send_patch(Plane::Cursor, Size::CURSOR.whole(), image.order)?;
+        }
+        self.last_frame = self.last_look;
+        self.shared.mail.lock().is_frame_out = true;
+        self.send(&ToDesktop::Frame { size, cursor })
+    }
+
+    /// The tag is left out. Checking it would take a decryption on the desktop's CPU.
+    fn send_patch(&mut self, plane: Plane, area: Rect, order: PixelOrder) -> io::Result<()> {
+        let counter = self.pixels.seal(&mut self.patch[..area.bytes()])?.counter;
+        self.send(&ToDesktop::Patch(Patch { plane, area, order, counter }))?;
+        self.shared.stream().write_all(&self.patch[..area.bytes()])
+    }
+}

@@ -1,0 +1,109 @@
+//! The desktop process as the sound device's back end.
+
+use std::collections::VecDeque;
+use std::io::Read;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use lacuna_devices::virtio::{Backlog, Lost, SoundBackend};
+use lacuna_protocol::desktop::{Direction, MAX_SAMPLES, SOUND_FRAME, ToDesktop};
+
+use super::Shared;
+
+/// After this, playing is tried again, in case the device is back.
+const RETRY: Duration = Duration::from_secs(2);
+/// About a sixth of a second. A guest that is further behind loses the oldest.
+const MAX_RECORDED: usize = 32 << 10;
+
+#[derive(Default)]
+pub struct Exchange {
+    unsent: VecDeque<u8>,
+    backlog: Backlog,
+    recorded: VecDeque<u8>,
+    /// Whether the guest is recording, and whether the desktop process was told so.
+    is_listening: bool,
+    was_told: bool,
+    lost_at: [Option<Instant>; 2],
+    is_gone: bool,
+}
+
+impl Exchange {
+    pub fn has_message(&self) -> bool {
+        self.is_listening != self.was_told || !self.unsent.is_empty()
+    }
+
+    pub fn take_message(&mut self) -> Option<ToDesktop> {
+        if std::mem::replace(&mut self.was_told, self.is_listening) != self.is_listening {
+            return Some(ToDesktop::Listen(self.is_listening));
+        }
+        let count = self.unsent.len().min(MAX_SAMPLES);
+        (count > 0).then(|| ToDesktop::Play(self.unsent.drain(..count).collect()))
+    }
+
+    pub fn note_played(&mut self, bytes: u32, ran_dry: bool) {
+        self.backlog.bytes = self.backlog.bytes.saturating_sub(bytes as usize);
+        self.backlog.ran_dry |= ran_dry;
+    }
+
+    pub fn note_recorded(&mut self, samples: &[u8]) {
+        if self.is_listening && samples.len().is_multiple_of(SOUND_FRAME) {
+            self.lost_at[Direction::Capture as usize] = None;
+            self.recorded.extend(samples);
+            self.recorded.drain(..self.recorded.len().saturating_sub(MAX_RECORDED));
+        }
+    }
+
+    pub fn note_lost(&mut self, direction: Direction) {
+        self.lost_at[direction as usize] = Some(Instant::now());
+    }
+
+    pub fn note_gone(&mut self) {
+        self.is_gone = true;
+    }
+
+    fn check(&self, direction: Direction) -> Result<(), Lost> {
+        let is_lost = self.lost_at[direction as usize].is_some_and(|at| at.elapsed() < RETRY);
+        if is_lost || self.is_gone { Err(Lost) } else { Ok(()) }
+    }
+
+    fn listen(&mut self, direction: Direction, is_listening: bool) {
+        if direction == Direction::Capture {
+            (self.is_listening, self.recorded) = (is_listening, VecDeque::new());
+        }
+    }
+}
+
+/// The speaker needs no orders: the desktop process opens it when samples come.
+pub struct Backend(pub(super) Arc<Shared>);
+
+impl SoundBackend for Backend {
+    fn start(&mut self, direction: Direction) {
+        self.0.post(|mail| mail.sound.listen(direction, true));
+    }
+
+    fn stop(&mut self, direction: Direction) {
+        self.0.post(|mail| mail.sound.listen(direction, false));
+    }
+
+    fn backlog(&mut self) -> Result<Backlog, Lost> {
+        let sound = &mut self.0.mail.lock().sound;
+        sound.check(Direction::Playback)?;
+        Ok(Backlog { ran_dry: std::mem::take(&mut sound.backlog.ran_dry), ..sound.backlog })
+    }
+
+    fn play(&mut self, samples: &mut [u8]) -> Result<(), Lost> {
+        self.0.post(|mail| {
+            mail.sound.backlog.bytes += samples.len();
+            mail.sound.unsent.extend(&*samples);
+        });
+        Ok(())
+    }
+
+    fn record(&mut self, samples: &mut [u8]) -> Result<usize, Lost> {
+        let sound = &mut self.0.mail.lock().sound;
+        sound.check(Direction::Capture)?;
+        let count = samples.len().min(sound.recorded.len());
+        sound.recorded.read_exact(&mut samples[..count]).map_err(|_| Lost)?;
+        Ok(count)
+    }
+}

@@ -1,0 +1,50 @@
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::BorrowedFd;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
+
+/// Waits on a non-blocking file, until `cancel` is readable. A stalled peer must not delay the wipe.
+pub struct Stream<'a> {
+    pub file: &'a File,
+    pub cancel: BorrowedFd<'a>,
+}
+
+impl Stream<'_> {
+    fn retry(
+        &self,
+        awaited: PollFlags,
+        mut attempt: impl FnMut(&File) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        loop {
+            match attempt(self.file) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                result => return result,
+            }
+            lacuna_erase::registers::overwrite();
+            let mut polled =
+                [PollFd::new(self.file, awaited), PollFd::new(&self.cancel, PollFlags::IN)];
+            retry_on_intr(|| poll(&mut polled, None))?;
+            if !polled[1].revents().is_empty() {
+                return Err(ErrorKind::ConnectionAborted.into());
+            }
+        }
+    }
+}
+
+impl Read for Stream<'_> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.retry(PollFlags::IN, |mut file| file.read(bytes))
+    }
+}
+
+impl Write for Stream<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.retry(PollFlags::OUT, |mut file| file.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

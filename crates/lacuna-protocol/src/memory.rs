@@ -1,0 +1,43 @@
+use std::io;
+
+use lacuna_erase::{Pinner, PrivateMemory, SecretMemory, heap};
+use serde::{Deserialize, Serialize};
+
+use crate::Descriptor;
+
+/// Private memory that the warden made for another process, and will wipe after it.
+#[derive(Serialize, Deserialize)]
+pub struct Memory {
+    pub file: Descriptor,
+    pub provider: Provider,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Provider {
+    Memfd { pinning: Option<Pinning>, secret_memory: bool },
+    Module,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Pinning {
+    pub device: Descriptor,
+    pub keeper: Descriptor,
+}
+
+impl Memory {
+    /// Moves this process's heap into it.
+    pub fn adopt(self) -> io::Result<&'static PrivateMemory> {
+        let (provider, secret) = match self.provider {
+            Provider::Module => (lacuna_erase::Provider::Module, None),
+            Provider::Memfd { pinning, secret_memory } => (
+                lacuna_erase::Provider::Memfd(pinning.map(pinner).transpose()?),
+                secret_memory.then(SecretMemory::create).transpose()?,
+            ),
+        };
+        Ok(heap::adopt(PrivateMemory::from_parts(self.file.into_file()?.into(), provider), secret))
+    }
+}
+
+fn pinner(Pinning { device, keeper }: Pinning) -> io::Result<Pinner> {
+    Ok(Pinner { device: device.into_file()?.into(), keeper: keeper.into_file()?.into() })
+}

@@ -1,0 +1,119 @@
+//! The levels of the window and of sound.
+
+use lacuna_protocol::Renderer;
+
+use super::{Channel, Finding, Level, finding};
+use crate::host::display::WindowSystem;
+use crate::host::sound::{Obstacle, Route};
+
+/// `None` stands for what is not known.
+pub struct Window {
+    pub system: Option<WindowSystem>,
+    pub renderer: Option<Renderer>,
+}
+
+const NAME_THE_OTHERS: &str = "To start all the same, name the channels that matter: --require \
+    memory=LEVEL --require disk=LEVEL.";
+
+fn holder(system: Option<&WindowSystem>) -> String {
+    match system {
+        Some(WindowSystem::X11) => "The X11 server".into(),
+        Some(WindowSystem::Wayland(Some(name))) => format!("The Wayland compositor ({name})"),
+        Some(WindowSystem::Wayland(None)) => "The Wayland compositor".into(),
+        None => "The X11 server or the compositor".into(),
+    }
+}
+
+pub fn display(Window { system, renderer }: &Window) -> Finding {
+    let mut reason = format!(
+        "{} gets the finished picture, and it and the kernel can keep copies that Lacuna cannot reach. Lacuna sends pixels only encrypted, and blanks its own at the end.",
+        holder(system.as_ref())
+    );
+    if let Some(Renderer { name, is_software: true }) = renderer {
+        reason += &format!(
+            " With software rendering ({name}), pixels are decrypted in ordinary RAM, and not in a GPU's."
+        );
+    }
+    finding(
+        Channel::Display,
+        Level::Exposed,
+        &[&reason],
+        &[
+            "No window is safer than this. Power the host off to lose the copies in RAM.",
+            NAME_THE_OTHERS,
+        ],
+    )
+}
+
+pub fn input(Window { system, .. }: &Window) -> Finding {
+    let mut reason = format!(
+        "{} and the kernel see each key before Lacuna does, and their buffers keep the last ones.",
+        holder(system.as_ref())
+    );
+    if *system == Some(WindowSystem::X11) {
+        reason += " Under X11, any of your programs can also watch the keyboard.";
+    }
+    finding(
+        Channel::Input,
+        Level::Exposed,
+        &[&reason],
+        &["Power the host off to lose the copies in RAM.", NAME_THE_OTHERS],
+    )
+}
+
+pub fn audio(route: &Route, memory: Level) -> Finding {
+    let (server, obstacle) = match route {
+        Route::Desktop { server, obstacle } => (server, obstacle),
+        Route::Card(card) => {
+            let reason = format!(
+                "The kernel module decrypts sound straight into the buffer of card {card}, and zeroes it there. Its keys are no safer than memory. Other programs cannot use that card's device meanwhile."
+            );
+            let fixes: &[_] = if memory < Level::Sealed { &[super::RAISE_MEMORY] } else { &[] };
+            return finding(Channel::Audio, memory, &[&reason], fixes);
+        }
+    };
+    let reason = match server {
+        Some(server) => format!("{server} gets the samples, and its memory can keep them."),
+        None => "No sound server is running. ALSA, or a server that it starts, gets the samples, and its buffers can keep them.".into(),
+    };
+    let fix = match obstacle {
+        Obstacle::NoCoreModule => "Install the kernel modules, and run `sudo modprobe lacuna_snd`.",
+        Obstacle::NotLoaded => "Run `sudo modprobe lacuna_snd`.",
+        Obstacle::NoCard => "lacuna_snd needs an HD Audio card, and finds none.",
+        Obstacle::Denied => {
+            "lacuna_snd needs your access to the card: run `sudo adduser $USER audio`, and log in again."
+        }
+        Obstacle::Busy => {
+            "lacuna_snd needs a free card: stop what is playing or recording, and wait a few seconds for the sound server to let go."
+        }
+    };
+    finding(Channel::Audio, Level::Exposed, &[&reason], &[fix, "Or use --audio none."])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_window_is_exposed_and_names_who_sees_it() {
+        let reason = |system, is_software| {
+            let renderer = Some(Renderer { name: "llvmpipe".into(), is_software });
+            let finding = display(&Window { system: Some(system), renderer });
+            assert_eq!(finding.level, Level::Exposed);
+            finding.reason
+        };
+        assert!(reason(WindowSystem::X11, true).contains("software rendering (llvmpipe)"));
+        let on_a_gpu = reason(WindowSystem::Wayland(Some("GNOME".into())), false);
+        assert!(on_a_gpu.contains("compositor (GNOME)") && !on_a_gpu.contains("software"));
+    }
+
+    #[test]
+    fn sound_through_the_module_is_as_safe_as_memory_and_otherwise_names_its_server() {
+        assert_eq!(audio(&Route::Card(0), Level::Sealed).level, Level::Sealed);
+        assert_eq!(audio(&Route::Card(0), Level::Scrubbed).level, Level::Scrubbed);
+        let route = Route::Desktop { server: Some("PipeWire"), obstacle: Obstacle::Busy };
+        let finding = audio(&route, Level::Sealed);
+        assert_eq!(finding.level, Level::Exposed);
+        assert!(finding.reason.starts_with("PipeWire") && finding.fix.contains("free card"));
+    }
+}

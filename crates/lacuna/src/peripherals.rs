@@ -1,0 +1,39 @@
+//! Settles where a session's screen, console and sound go.
+
+use anyhow::{Result, ensure};
+use lacuna_protocol::Streams;
+
+use crate::host::display::WindowSystem;
+use crate::options::{Audio, Display, RunOptions};
+
+#[derive(Clone, Copy)]
+pub struct Peripherals {
+    pub has_window: bool,
+    /// Whether the serial console is on standard input and output.
+    pub has_console: bool,
+    pub sound: Option<Streams>,
+}
+
+impl Peripherals {
+    pub fn choose(options: &RunOptions) -> Result<Self> {
+        let has_display = options.in_emulated_host || WindowSystem::of_host().is_some();
+        let has_window = options.display.map_or(has_display, |display| display == Display::Window);
+        ensure!(
+            has_display || !has_window,
+            "--display window needs a desktop, and neither WAYLAND_DISPLAY nor DISPLAY is set; use --display none"
+        );
+        ensure!(has_window || options.input.is_none(), "--input window needs --display window");
+        let sound = match options.audio {
+            None => has_window.then_some(Streams::Out),
+            Some(Audio::None) => None,
+            Some(Audio::Out) => Some(Streams::Out),
+            Some(Audio::Duplex) => Some(Streams::Duplex),
+        };
+        Ok(Self { has_window, has_console: options.console || !has_window, sound })
+    }
+
+    /// What a Linux kernel's command line says to write to the console that the user sees.
+    pub fn linux_console(self) -> &'static str {
+        if self.has_console { "console=ttyS0" } else { "console=tty0" }
+    }
+}

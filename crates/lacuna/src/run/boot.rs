@@ -1,0 +1,60 @@
+//! Chooses and opens what starts the guest.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use lacuna_emulator::recipe::STARTER;
+use lacuna_protocol::{Boot, Descriptor, ImageFacts};
+
+use crate::host::firmware;
+use crate::image::open_file;
+use crate::options::{Firmware, RunOptions};
+use crate::peripherals::Peripherals;
+
+fn open(path: impl Into<PathBuf>) -> Result<Descriptor> {
+    Ok(Descriptor::new(open_file(&path.into())?.0))
+}
+
+pub fn files(
+    options: &RunOptions,
+    peripherals: Peripherals,
+    image: Option<ImageFacts>,
+) -> Result<Boot> {
+    if let Some(kernel) = &options.kernel {
+        let cmdline = options.cmdline.clone().unwrap_or_else(|| peripherals.linux_console().into());
+        return Ok(Boot::Kernel {
+            kernel: open(kernel)?,
+            initrd: options.initrd.as_ref().map(open).transpose()?,
+            cmdline,
+        });
+    }
+    let (Some(image), Some(path)) = (image, &options.image.path) else {
+        let guest = STARTER.get()?;
+        let cmdline = format!(
+            "{} quiet {}",
+            peripherals.linux_console(),
+            options.cmdline.as_deref().unwrap_or_default()
+        );
+        return Ok(Boot::Kernel {
+            kernel: open(guest.join("kernel"))?,
+            initrd: Some(open(guest.join("initrd"))?),
+            cmdline,
+        });
+    };
+    let uses_bios = match options.firmware {
+        Firmware::Bios => true,
+        Firmware::Uefi => false,
+        // Where both can boot, SeaBIOS is the quicker.
+        Firmware::Auto if image.boots_with_bios || image.boots_with_uefi => image.boots_with_bios,
+        Firmware::Auto => bail!(
+            "{}: the image is not bootable: it has neither boot code nor an EFI partition; start it with --kernel, or insist with --firmware bios or uefi",
+            path.display()
+        ),
+    };
+    Ok(if uses_bios {
+        let video = peripherals.has_window.then(|| open(firmware::bios_video()?)).transpose()?;
+        Boot::Bios { firmware: open(firmware::bios()?)?, video }
+    } else {
+        Boot::Uefi(firmware::uefi()?.iter().map(open).collect::<Result<_>>()?)
+    })
+}

@@ -1,0 +1,139 @@
+//! The warden's care of the desktop process.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::process::Stdio;
+
+use anyhow::{Context, Result, anyhow, bail};
+use lacuna_erase::module;
+use lacuna_protocol::{Descriptor, DesktopOrder, Ending, Renderer, Report, Streams};
+
+use super::ward::Ward;
+use super::{describe_death, exit_status};
+use crate::host::modules;
+use crate::host::protection::Protection;
+use crate::message::say;
+
+/// Dropping it ends the process, wipes, and scrubs after it if it died.
+pub struct Desktop {
+    /// `None` once it is finished.
+    ward: Option<Ward<DesktopOrder>>,
+    has_window: bool,
+}
+
+fn start() -> Result<Ward<DesktopOrder>> {
+    Ward::start("lacuna-desktop", |command| {
+        // The drivers would write their caches into the home folder.
+        command.env("MESA_SHADER_CACHE_DISABLE", "true").env("__GL_SHADER_DISK_CACHE", "0");
+        command.stderr(Stdio::null())
+    })
+}
+
+fn ask(order: &DesktopOrder) -> Result<Option<Report>> {
+    let ward = start()?;
+    ward.link.send(order)?;
+    match ward.link.receive()? {
+        Some(Report::Ended(Ending::Failed(cause))) => bail!(cause),
+        report => Ok(report),
+    }
+}
+
+/// What would draw a window.
+pub fn renderer() -> Result<Renderer> {
+    match ask(&DesktopOrder::Probe)? {
+        Some(Report::Renderer(renderer)) => Ok(renderer),
+        _ => bail!("the graphics driver crashed; use --display none"),
+    }
+}
+
+impl Desktop {
+    /// Returns once the window is open, with the monitor's end of their stream.
+    pub fn start(
+        protection: Option<&Protection>,
+        window: bool,
+        sound: Option<Streams>,
+    ) -> Result<(Self, UnixStream)> {
+        let mut ward = start()?;
+        let memory = if protection.is_some_and(|protection| protection.module.is_ok()) {
+            let session =
+                module::create_session(true).map_err(|refusal| anyhow!(modules::explain(&refusal)));
+            ward.give_session(session?)?
+        } else {
+            ward.give_memfd(protection)?
+        };
+        let (near, far) = UnixStream::pair()?;
+        ward.link.send(&DesktopOrder::Serve {
+            memory,
+            stream: Descriptor::new(far),
+            window,
+            sound,
+        })?;
+        loop {
+            match ward.link.receive()? {
+                Some(Report::Ready) => {
+                    return Ok((Self { ward: Some(ward), has_window: window }, near));
+                }
+                Some(Report::Notice(text)) => say(&text),
+                Some(Report::Ended(Ending::Failed(cause))) => bail!(cause),
+                _ => bail!(
+                    "{} as it started",
+                    describe_death("the desktop process", ward.finish()?.0)
+                ),
+            }
+        }
+    }
+
+    /// Readable when [`Desktop::hear`] has something.
+    pub fn source(&self) -> Option<BorrowedFd<'_>> {
+        self.ward.as_ref().map(|ward| ward.link.as_fd())
+    }
+
+    /// Returns how the session ends, if it does. The caller then ends the monitor first.
+    pub fn hear(&mut self) -> Option<Result<u8>> {
+        let outcome = match self.ward.as_ref()?.link.receive() {
+            Ok(Some(Report::Notice(text))) => {
+                say(&text);
+                return None;
+            }
+            Ok(Some(Report::Ended(ending))) => exit_status(ending),
+            _ => Err(anyhow!(
+                "the window's process died; the session is over, and its memory is wiped"
+            )),
+        };
+        if self.has_window {
+            return Some(outcome);
+        }
+        say("the process that plays the sound has ended; the session goes on without sound");
+        self.finish().err().map(Err)
+    }
+
+    /// Lets it start on its scrubbing.
+    pub fn dismiss(&self) {
+        if let Some(ward) = &self.ward {
+            ward.link.close();
+        }
+    }
+
+    pub fn finish(&mut self) -> Result<()> {
+        let Some(mut ward) = self.ward.take() else { return Ok(()) };
+        let (status, _) = ward.finish().context("the wipe of the desktop process is incomplete")?;
+        if self.has_window && !status.success() {
+            let scrubbed = start().and_then(|mut scrubber| {
+                scrubber.link.send(&DesktopOrder::Scrub)?;
+                Ok(scrubber.finish()?.0.success())
+            });
+            say(if scrubbed.unwrap_or(false) {
+                "the window could not clear its video memory, so a scrubber overwrote free video memory"
+            } else {
+                "the window could not clear its video memory, and the scrubber failed too"
+            });
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Desktop {
+    fn drop(&mut self) {
+        let _ = self.finish();
+    }
+}

@@ -1,0 +1,115 @@
+//! Starts the monitor, opens files for it, outlives it, and wipes. It never reads the session's memory.
+
+mod desktop;
+mod ward;
+
+use std::os::fd::AsFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitStatus};
+
+use anyhow::{Context, Result, bail};
+use lacuna_erase::module::EndedBy;
+use lacuna_protocol::{Descriptor, Ending, ImageFacts, Machine, Order, Report};
+use nix::sys::signal::Signal;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+pub use self::desktop::{Desktop, renderer};
+use self::ward::Ward;
+use crate::host::protection::Protection;
+use crate::image::Chain;
+use crate::message::say;
+use crate::options::ImageOptions;
+use crate::sessions::{Announcement, Wakeup};
+
+/// Dropping it ends the monitor and wipes.
+pub struct Warden {
+    monitor: Ward<Order>,
+}
+
+fn exit_status(ending: Ending) -> Result<u8> {
+    match ending {
+        Ending::PoweredOff | Ending::Stopped => Ok(0),
+        Ending::Signal(number) => Ok(number.saturating_add(128)),
+        Ending::Failed(cause) => bail!(cause),
+    }
+}
+
+fn describe_death(who: &str, status: ExitStatus) -> String {
+    match status.signal().map(Signal::try_from) {
+        Some(Ok(signal)) => format!("{who} was killed by {signal}"),
+        _ => format!("{who} ended unexpectedly"),
+    }
+}
+
+impl Warden {
+    /// Without protection the monitor is good only for looking at an image.
+    pub fn start(protection: Option<&Protection>) -> Result<Self> {
+        lacuna_erase::process::forbid_core_dumps()?;
+        // Each 64 MiB of pinned memory takes a descriptor.
+        let most = getrlimit(Resource::Nofile).maximum;
+        setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+
+        let mut monitor = Ward::start("lacuna-monitor", Command::env_clear)?;
+        let memory = match protection.map(|protection| &protection.module) {
+            Some(Ok(session)) => monitor.give_session(session.try_clone()?)?,
+            _ => monitor.give_memfd(protection)?,
+        };
+        let warden = Self { monitor };
+        warden.order(&Order::Adopt(memory))?;
+        Ok(warden)
+    }
+
+    fn order(&self, order: &Order) -> Result<()> {
+        self.monitor.link.send(order).context("cannot instruct the monitor")
+    }
+
+    /// Has the monitor check the image, if there is one.
+    pub fn open_image(&self, options: &ImageOptions) -> Result<Option<(Chain, ImageFacts)>> {
+        let Some(path) = &options.path else { return Ok(None) };
+        let (mut chain, file) = Chain::start(path, &options.allow_backing)?;
+        self.order(&Order::OpenImage(Descriptor::new(file)))?;
+        loop {
+            match self.monitor.link.receive()? {
+                Some(Report::NeedBacking(name)) => {
+                    self.order(&Order::Backing(Descriptor::new(chain.open_backing(&name)?)))?
+                }
+                Some(Report::ImageOpened(facts)) => return Ok(Some((chain, facts))),
+                Some(Report::BadImage { layer, cause }) => bail!("{}: {cause}", chain.name(layer)),
+                _ => bail!("{}: the monitor ended while it was reading the image", chain.name(0)),
+            }
+        }
+    }
+
+    /// Runs the guest, and returns the exit status for `lacuna` once the wipe is done.
+    pub fn run(
+        mut self,
+        machine: Machine,
+        mut desktop: Option<Desktop>,
+        announcement: &Announcement,
+    ) -> Result<u8> {
+        self.order(&Order::Start(machine))?;
+        let ending = loop {
+            match announcement.wait(self.monitor.link.as_fd(), desktop.as_mut())? {
+                Wakeup::End(outcome) => break Some(outcome),
+                Wakeup::Ready => match self.monitor.link.receive()? {
+                    Some(Report::Notice(text)) => say(&text),
+                    Some(Report::Ended(ending)) => break Some(exit_status(ending)),
+                    _ => break None,
+                },
+            }
+        };
+        desktop.iter().for_each(Desktop::dismiss);
+        let (status, ended_by) = self.monitor.finish().context("the wipe is incomplete")?;
+        desktop.iter_mut().try_for_each(Desktop::finish)?;
+        let cause = match (ended_by, ending) {
+            (EndedBy::Hibernation, _) => "the host began to hibernate".into(),
+            (EndedBy::Shutdown, _) => "the host began to shut down".into(),
+            (EndedBy::BadSwap, _) => {
+                "a page of the session was changed in swap, or could not be read".into()
+            }
+            (EndedBy::Owner, Some(ending)) => return ending,
+            (EndedBy::Owner, None) => describe_death("the monitor", status),
+        };
+        bail!("{cause}; the session is over, and its memory is wiped")
+    }
+}

@@ -1,0 +1,94 @@
+//! A process that the warden starts, outlives, and wipes after.
+
+use std::os::fd::OwnedFd;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use lacuna_erase::module::EndedBy;
+use lacuna_erase::{PinKeeper, PrivateMemory};
+use lacuna_protocol::{Descriptor, Link, Memory, Pinning, Provider, Report};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use serde::Serialize;
+
+use crate::host::protection::Protection;
+
+/// A process that takes longer to end is killed, and the warden does the wipe.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// Dropping it ends the process and wipes.
+pub struct Ward<Order: Serialize> {
+    pub link: Link<Order, Report>,
+    process: Child,
+    exited: OwnedFd,
+    memory: Option<(PrivateMemory, Option<PinKeeper>)>,
+}
+
+impl<Order: Serialize> Ward<Order> {
+    /// `name` is that of a program beside this one.
+    pub fn start(name: &str, prepare: impl FnOnce(&mut Command) -> &mut Command) -> Result<Self> {
+        let (link, socket) = Link::pair()?;
+        let program = std::env::current_exe()?.with_file_name(name);
+        let mut command = Command::new(&program);
+        command.arg(lacuna_protocol::VERSION).stdin(socket).stdout(Stdio::null());
+        let process = prepare(&mut command).spawn().with_context(|| {
+            format!("cannot start {}; it must be installed beside lacuna", program.display())
+        })?;
+        let exited = pidfd_open(Pid::from_child(&process), PidfdFlags::empty())?;
+        Ok(Self { link, process, exited, memory: None })
+    }
+
+    /// Takes charge of a session of the kernel module, and returns it as the process adopts it.
+    pub fn give_session(&mut self, session: OwnedFd) -> Result<Memory> {
+        let memory = PrivateMemory::from_parts(session, lacuna_erase::Provider::Module);
+        self.give(memory, Provider::Module, None)
+    }
+
+    /// The same for a new memfd.
+    pub fn give_memfd(&mut self, protection: Option<&Protection>) -> Result<Memory> {
+        let memory = PrivateMemory::create().context("cannot create the session's memory")?;
+        let device = protection.and_then(|protection| protection.udmabuf.as_ref());
+        let device = device.map(OwnedFd::try_clone).transpose()?;
+        let (pins, pinner) = device.map(PinKeeper::start).transpose()?.unzip();
+        let pinning = pinner.map(|pinner| Pinning {
+            device: Descriptor::new(pinner.device),
+            keeper: Descriptor::new(pinner.keeper),
+        });
+        let secret_memory = protection.is_some_and(|protection| protection.secret.is_some());
+        self.give(memory, Provider::Memfd { pinning, secret_memory }, pins)
+    }
+
+    fn give(
+        &mut self,
+        memory: PrivateMemory,
+        provider: Provider,
+        pins: Option<PinKeeper>,
+    ) -> Result<Memory> {
+        let file = Descriptor::copy_of(&memory)?;
+        self.memory = Some((memory, pins));
+        Ok(Memory { file, provider })
+    }
+
+    pub fn finish(&mut self) -> Result<(ExitStatus, EndedBy)> {
+        self.link.close();
+        let grace = Timespec::try_from(GRACE)?;
+        let waited =
+            retry_on_intr(|| poll(&mut [PollFd::new(&self.exited, PollFlags::IN)], Some(&grace)));
+        if waited != Ok(1) {
+            let _ = self.process.kill();
+        }
+        let status = self.process.wait();
+        // Whatever the process said or did: after its own wipe this finds no page, and costs nothing.
+        let ended_by =
+            self.memory.as_ref().map_or(Ok(EndedBy::Owner), |(memory, _)| memory.wipe())?;
+        Ok((status?, ended_by))
+    }
+}
+
+impl<Order: Serialize> Drop for Ward<Order> {
+    fn drop(&mut self) {
+        let _ = self.finish();
+    }
+}

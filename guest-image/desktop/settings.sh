@@ -1,0 +1,84 @@
+#!/bin/sh
+# Writes the desktop guest's own files into the current folder, which becomes its root.
+set -eu
+
+# put FILE, from standard input
+put() {
+    install -D -m "${2:-644}" /dev/stdin "$1"
+}
+
+echo lacuna | put etc/hostname
+echo '127.0.0.1 localhost lacuna' | put etc/hosts
+echo 'LANG=C.UTF-8' | put etc/locale.conf
+echo '%sudo ALL=(ALL) NOPASSWD: ALL' | put etc/sudoers.d/lacuna 440
+# There is no 3D, and trying it takes time.
+printf '%s\n' vo=x11 sws-fast=yes | put etc/skel/.config/mpv/mpv.conf
+printf '%s\n' 'linux /boot/vmlinuz quiet' 'initrd /boot/initrd' boot | put boot/grub/grub.cfg
+
+for getty in getty serial-getty; do
+    put "etc/systemd/system/$getty@.service.d/log-in.conf" <<'END'
+[Service]
+ExecStart=
+ExecStart=-/sbin/agetty --autologin user --noclear %I $TERM
+END
+done
+
+put etc/profile.d/start-desktop.sh <<'END'
+if [ "$(tty)" = /dev/tty1 ] && [ -e /sys/bus/pci/devices/0000:00:02.0 ]; then
+    echo 'Starting the desktop.'
+    until [ -e /dev/dri/card0 ]; do sleep 0.2; done
+    exec xinit -- vt1 -keeptty -nolisten tcp >~/.xsession-errors 2>&1
+fi
+END
+
+put etc/X11/xorg.conf.d/lacuna.conf <<'END'
+Section "Device"
+    Identifier "Lacuna"
+    Driver "modesetting"
+    Option "AccelMethod" "none"
+EndSection
+END
+
+put etc/firefox/policies/policies.json <<'END'
+{"policies": {"DisableTelemetry": true, "DisableFirefoxStudies": true, "DisableAppUpdate": true,
+  "OverrideFirstRunPage": "", "DontCheckDefaultBrowser": true, "SkipTermsOfUse": true}}
+END
+
+put usr/local/share/applications/power-off.desktop <<'END'
+[Desktop Entry]
+Type=Application
+Name=End the session
+Comment=Everything in it will be lost
+Icon=system-shutdown
+Categories=System;
+Exec=sudo systemctl poweroff
+END
+
+put etc/skel/.config/mimeapps.list <<'END'
+[Default Applications]
+application/pdf=org.gnome.Evince.desktop
+text/plain=org.xfce.mousepad.desktop
+END
+
+put etc/skel/.config/pcmanfm/default/desktop-items-0.conf <<'END'
+[*]
+wallpaper_mode=color
+desktop_bg=#24404f
+desktop_fg=#ffffff
+desktop_shadow=#24404f
+show_trash=0
+END
+
+echo 'gtk-icon-theme-name = "gnome"' | put etc/skel/.gtkrc-2.0
+
+{
+    printf 'Global {\n  edge=bottom\n  widthtype=percent\n  width=100\n  height=36\n  iconsize=32\n}\n'
+    plugin() {
+        printf 'Plugin {\n  type=%s\n  expand=%s\n  Config {\n%b  }\n}\n' "$1" "$2" "$3"
+    }
+    plugin menu 0 '    image=start-here\n    system {\n    }\n'
+    plugin launchbar 0 "$(printf '    Button {\\n      id=%s.desktop\\n    }\\n' \
+        firefox-esr pcmanfm org.gnome.Evince org.xfce.mousepad mpv lxterminal)"
+    plugin taskbar 1 '    MaxTaskWidth=300\n'
+    plugin dclock 0 '    ClockFmt=%R\n'
+} | put etc/skel/.config/lxpanel/default/panels/panel

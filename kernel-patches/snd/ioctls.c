@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The sound ioctls. Samples are in clear only here, on a member's thread, and in the ring. */
+#include <linux/file.h>
+#include <linux/module.h>
+#include <linux/slab.h>
+#include <linux/uaccess.h>
+
+#include "voices.h"
+
+static long attach(struct lacuna_session *session, unsigned int descriptor)
+{
+	struct file *node = fget_raw(descriptor);
+	int error;
+
+	if (!node)
+		return -EBADF;
+	error = voices_attach(session, &node->f_path);
+	fput(node);
+	return error;
+}
+
+static long play(struct lacuna_session *session, struct lacuna_record *record, void *samples)
+{
+	if (copy_from_user(samples, u64_to_user_ptr(record->address), record->length))
+		return -EFAULT;
+	return lacuna_apply(session, LACUNA_OPENS, record, samples) ?:
+	       voices_play(session, samples, record->length / LACUNA_SOUND_FRAME);
+}
+
+static long capture(struct lacuna_session *session, struct lacuna_record *record, void *samples)
+{
+	long count = voices_record(session, samples, record->length / LACUNA_SOUND_FRAME);
+	int error;
+
+	if (count <= 0)
+		return count;
+	record->length = count * LACUNA_SOUND_FRAME;
+	error = lacuna_apply(session, LACUNA_SEALS, record, samples);
+	if (error)
+		return error;
+	return copy_to_user(u64_to_user_ptr(record->address), samples, record->length) ? -EFAULT :
+											 count;
+}
+
+static long transfer(struct lacuna_session *session, bool plays, struct lacuna_record __user *order)
+{
+	struct lacuna_record record;
+	void *samples;
+	long count;
+
+	if (copy_from_user(&record, order, sizeof(record)))
+		return -EFAULT;
+	if (!record.length || record.length > LACUNA_MAX_RECORD ||
+	    record.length % LACUNA_SOUND_FRAME)
+		return -EINVAL;
+	samples = kmalloc(record.length, GFP_KERNEL_ACCOUNT);
+	if (!samples)
+		return -ENOMEM;
+	count = plays ? play(session, &record, samples) : capture(session, &record, samples);
+	kfree_sensitive(samples);
+	if (count > 0 && !plays && copy_to_user(order, &record, sizeof(record)))
+		return -EFAULT;
+	return count;
+}
+
+static long in_bytes(long frames)
+{
+	return frames < 0 ? frames : frames * LACUNA_SOUND_FRAME;
+}
+
+static long sound_ioctl(struct lacuna_session *session, unsigned int command,
+			unsigned long argument)
+{
+	switch (command) {
+	case LACUNA_ATTACH_CARD:
+		return attach(session, argument);
+	case LACUNA_DETACH_CARDS:
+		voices_detach(session);
+		return 0;
+	case LACUNA_START_SOUND:
+	case LACUNA_STOP_SOUND:
+		return voices_set_running(session, argument, command == LACUNA_START_SOUND);
+	case LACUNA_SOUND_BACKLOG:
+		return in_bytes(voices_backlog(session));
+	case LACUNA_PLAY:
+	case LACUNA_RECORD:
+		return in_bytes(transfer(session, command == LACUNA_PLAY, (void __user *)argument));
+	default:
+		return -ENOTTY;
+	}
+}
+
+static const struct lacuna_sound_ops operations = {
+	.owner = THIS_MODULE,
+	.ioctl = sound_ioctl,
+	.erase = voices_detach,
+};
+
+static int __init lacuna_snd_init(void)
+{
+	lacuna_set_sound(&operations);
+	return 0;
+}
+module_init(lacuna_snd_init);
+
+static void __exit lacuna_snd_exit(void)
+{
+	lacuna_set_sound(NULL);
+}
+module_exit(lacuna_snd_exit);
+
+MODULE_DESCRIPTION("Decrypts and mixes private sessions' sound in the card's own buffer");
+MODULE_LICENSE("GPL");

@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* One direction of a sound card, as a ring of frames that its hardware runs around. */
+#ifndef LACUNA_RING_H
+#define LACUNA_RING_H
+
+#include <linux/types.h>
+
+#define RING_FRAMES 16384UL
+
+struct path;
+struct snd_pcm;
+
+struct frame {
+	s16 left, right;
+};
+
+struct ring {
+	struct snd_pcm *pcm;
+	/* SNDRV_PCM_STREAM_PLAYBACK or SNDRV_PCM_STREAM_CAPTURE. */
+	int direction;
+	struct file *file;
+	struct snd_pcm_substream *substream;
+	/* Counts the starts, each of which puts the hardware back at frame 0. */
+	unsigned int run;
+};
+
+/*
+ * Opens the device at node, with the caller's rights. After -EBUSY the caller
+ * has those rights, and pcm and direction say which device it is.
+ */
+int ring_open(struct ring *ring, const struct path *node);
+void ring_close(struct ring *ring);
+
+/* Starts it if it is not running, and returns the hardware's position. */
+long ring_position(struct ring *ring);
+/* Stops it, and zeroes it. */
+void ring_stop(struct ring *ring);
+void ring_zero(struct ring *ring);
+/* Positions keep counting, past the ring's end. */
+struct frame *ring_frame(struct ring *ring, unsigned long position);
+
+#endif
