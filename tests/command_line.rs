@@ -22,6 +22,8 @@ impl Folder {
         let run = shell
             .args(["-c", &script, env!("CARGO_BIN_EXE_lacuna")])
             .current_dir(&self.0)
+            .env_remove("DISPLAY")
+            .env_remove("WAYLAND_DISPLAY")
             .output()
             .unwrap();
         (
@@ -127,6 +129,9 @@ fn options_that_cannot_work_are_refused_before_anything_starts() {
         ("--memory lots", "such as 512M"),
         ("--cpus 0", "1..=64"),
         ("--net nat", "possible values: none"),
+        ("--display window", "neither WAYLAND_DISPLAY nor DISPLAY is set"),
+        ("--input window", "needs --display window"),
+        ("--audio loud", "none, out, duplex"),
         ("--initrd image", "--kernel"),
         ("--firmware uefi", "needs an image"),
         ("image --cmdline quiet", "needs --kernel"),
@@ -148,19 +153,26 @@ fn doctor_gives_each_channel_a_level_a_reason_and_a_fix() {
     let report = folder.doctor("");
     let rows = report["channels"].as_array().unwrap();
     let names: Vec<_> = rows.iter().map(|row| &row["channel"]).collect();
-    assert_eq!(names, ["memory", "disk", "console"]);
+    assert_eq!(names, ["memory", "disk", "console", "display", "input", "audio"]);
     assert!(rows.iter().all(|row| row["reason"] != ""));
     assert!(rows.iter().all(|row| (row["level"] == "sealed") == (row["fix"] == "")));
-    assert_eq!(rows[2]["level"], "exposed");
+    assert!(rows[2..5].iter().all(|row| row["level"] == "exposed"));
     assert!(folder.lacuna("doctor").1.contains("console   exposed   The terminal keeps"));
     assert_eq!(folder.doctor("--emulate")["channels"][0]["level"], "exposed");
 }
 
 #[test]
-fn the_monitor_refuses_to_be_started_by_hand() {
-    let run = Command::new(env!("CARGO_BIN_EXE_lacuna-monitor")).output().unwrap();
-    assert!(
-        !run.status.success()
-            && String::from_utf8(run.stderr).unwrap().contains("use `lacuna run`")
-    );
+fn the_other_two_programs_refuse_to_be_started_by_hand() {
+    for program in [env!("CARGO_BIN_EXE_lacuna-monitor"), env!("CARGO_BIN_EXE_lacuna-desktop")] {
+        let run = Command::new(program).output().unwrap();
+        assert!(!run.status.success() && String::from_utf8(run.stderr).unwrap().contains("use `lacuna run`"));
+    }
+}
+
+#[test]
+fn the_monitor_loads_no_library_of_graphics_or_sound() {
+    let libraries = |program| native_sh(lacuna_lab::release_folder(), &format!("readelf -d {program} | grep NEEDED"));
+    assert!(libraries("lacuna-desktop").contains("libasound"));
+    let is_basic = |line: &str| ["[libc.so", "[libgcc_s.so", "[ld-linux"].iter().any(|name| line.contains(name));
+    assert!(libraries("lacuna-monitor").lines().all(is_basic));
 }

@@ -13,7 +13,7 @@ use crate::LAB;
 
 fn lacuna(folder: &Path, arguments: &[&str]) -> Child {
     let mut command = Command::new(release_folder().join("lacuna"));
-    command.args(arguments).current_dir(folder);
+    command.args(arguments).current_dir(folder).env_remove("DISPLAY").env_remove("WAYLAND_DISPLAY");
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
 }
 

@@ -7,10 +7,12 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use lacuna_emulator::recipe::{DEBIAN, STARTER};
-use lacuna_emulator::{Config, Drive, EmulatedHost, LANES, STATE, Task, format_ext4};
+use lacuna_emulator::{Config, Drive, EmulatedHost, Event, Job, LANES, STATE, Task, format_ext4};
 use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use crate::process::Source;
 use crate::{Finished, Process, kernel, native_sh, release_folder};
 
 const DISK_SIZE: u64 = 1 << 30;
@@ -48,7 +50,7 @@ impl Plan {
             kernel_options: "",
             with_lacuna_modules: false,
             modules: "",
-            patience: Duration::from_secs(240),
+            patience: crate::native::PATIENCE,
             make_images: |_| {},
             equip: |_, _| {},
         }
@@ -57,8 +59,8 @@ impl Plan {
 
 pub struct Lab {
     host: EmulatedHost,
-    pub(crate) free_lanes: Mutex<Vec<usize>>,
-    pub(crate) patience: Duration,
+    free_lanes: Mutex<Vec<usize>>,
+    patience: Duration,
     state: PathBuf,
     pub(crate) ram: File,
     pub(crate) disk: File,
@@ -143,7 +145,7 @@ impl Lab {
         }
     }
 
-    pub(crate) fn log(&self) -> String {
+    fn log(&self) -> String {
         self.host.log()
     }
 
@@ -163,7 +165,7 @@ impl Lab {
             environment: environment.map(|(name, value)| (name.into(), value.into())).into(),
         };
         let lane = self.free_lanes.lock().pop().unwrap();
-        Process::new(self, lane, self.host.run(lane, task).unwrap())
+        Process::new(Script { lab: self, lane, job: self.host.run(lane, task).unwrap() })
     }
 
     pub fn try_sh(&self, script: &str) -> Finished {
@@ -175,6 +177,30 @@ impl Lab {
         let finished = self.try_sh(script);
         assert_eq!(finished.status, 0, "{script}\n{finished:#?}");
         finished.output.trim_end().into()
+    }
+}
+
+struct Script<'a> {
+    lab: &'a Lab,
+    lane: usize,
+    job: Job<'a>,
+}
+
+impl Source for Script<'_> {
+    fn send(&self, input: &[u8]) {
+        self.job.input().unwrap().send(input).unwrap();
+    }
+
+    fn next_event(&mut self, waited: Duration) -> Result<Event, String> {
+        let left = Timespec::try_from(self.lab.patience.saturating_sub(waited)).unwrap();
+        let event = match poll(&mut [PollFd::new(&self.job, PollFlags::IN)], Some(&left)) {
+            Ok(0) => Err("time is up".into()),
+            _ => self.job.next_event().map_err(|error| error.to_string()),
+        };
+        if let Ok(Event::Exited(_)) = event {
+            self.lab.free_lanes.lock().push(self.lane);
+        }
+        event.map_err(|cause| format!("{cause}; the lab's log\n{}", self.lab.log()))
     }
 }
 

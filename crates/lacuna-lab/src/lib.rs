@@ -2,16 +2,20 @@
 //! binaries inside it, and search its RAM, disk and swap from outside.
 #![expect(clippy::unwrap_used, clippy::panic, reason = "a failure here is a failed test")]
 
+mod child;
 pub mod experiment;
 pub mod kernel;
 pub mod keys;
 mod lab;
 mod native;
+pub mod probe_guest;
 mod process;
 pub mod registers;
 pub mod residue;
+pub mod sound;
 pub mod stress;
 
+pub use child::native_spawn;
 pub use lab::{Lab, Plan, SharedLab};
-pub use native::{native_sh, release_folder, workspace};
+pub use native::{eventually, native_sh, release_folder, workspace};
 pub use process::{Finished, Process};

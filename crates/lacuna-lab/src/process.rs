@@ -1,16 +1,18 @@
 use std::sync::LazyLock;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use lacuna_emulator::{Event, Job};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use lacuna_emulator::Event;
 
-use crate::Lab;
+/// Where a process runs.
+pub(crate) trait Source {
+    fn send(&self, input: &[u8]);
+    /// Gives up once the time that a step may take has passed. An error says what helps to debug it.
+    fn next_event(&mut self, waited: Duration) -> Result<Event, String>;
+}
 
-/// A script that runs in the lab.
+/// A script that runs in the lab, or a program outside it.
 pub struct Process<'a> {
-    lab: &'a Lab,
-    lane: usize,
-    job: Job<'a>,
+    source: Box<dyn Source + 'a>,
     output: Vec<u8>,
     /// How much of the output earlier expectations used.
     seen: usize,
@@ -41,33 +43,27 @@ pub(crate) fn trace(step: &str) {
 }
 
 impl<'a> Process<'a> {
-    pub(crate) fn new(lab: &'a Lab, lane: usize, job: Job<'a>) -> Self {
-        Self { lab, lane, job, output: Vec::new(), seen: 0, errors: Vec::new(), status: None }
+    pub(crate) fn new(source: impl Source + 'a) -> Self {
+        let source = Box::new(source);
+        Self { source, output: Vec::new(), seen: 0, errors: Vec::new(), status: None }
     }
 
     pub fn send(&self, input: &str) {
         trace(input);
-        self.job.input().unwrap().send(input.as_bytes()).unwrap();
+        self.source.send(input.as_bytes());
     }
 
     fn advance(&mut self, awaited: &str, since: Instant) {
-        let left = Timespec::try_from(self.lab.patience.saturating_sub(since.elapsed())).unwrap();
-        let is_due = self.status.is_none()
-            && poll(&mut [PollFd::new(&self.job, PollFlags::IN)], Some(&left)) != Ok(0);
-        match is_due.then(|| self.job.next_event()) {
+        match self.status.is_none().then(|| self.source.next_event(since.elapsed())) {
             Some(Ok(Event::Output(bytes))) => self.output.extend(bytes),
             Some(Ok(Event::Errors(bytes))) => self.errors.extend(bytes),
-            Some(Ok(Event::Exited(status))) => {
-                self.status = Some(status);
-                self.lab.free_lanes.lock().push(self.lane);
-            }
+            Some(Ok(Event::Exited(status))) => self.status = Some(status),
             trouble => panic!(
-                "no {awaited:?} came; status {:?}; {:?}\n--- output\n{}\n--- errors\n{}\n--- the lab's log\n{}",
+                "no {awaited:?} came; status {:?}\n--- output\n{}\n--- errors\n{}\n--- {}",
                 self.status,
-                trouble.and_then(Result::err),
                 text(&self.output).replace('\x1b', "^["),
                 text(&self.errors),
-                self.lab.log(),
+                trouble.and_then(Result::err).unwrap_or_default(),
             ),
         }
     }

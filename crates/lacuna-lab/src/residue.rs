@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use lacuna_erase::{PAGE, to_usize};
+use memchr::memchr_iter;
 use memchr::memmem::Finder;
 use rustix::fs::{SeekFrom, seek};
 
@@ -13,7 +14,8 @@ use crate::Lab;
 
 const CHUNK: usize = 8 << 20;
 /// Longer than anything that is searched for.
-const OVERLAP: usize = 256;
+const OVERLAP: usize = 256 << 10;
+const MAX_STRIDE: usize = 8 << 10;
 
 /// Sixteen bytes that exist nowhere until a guest computes them from the seed.
 pub fn marker(seed: &str) -> Vec<u8> {
@@ -76,6 +78,25 @@ pub fn search<const N: usize>(lab: &Lab, needles: [&[u8]; N]) -> [Copies; N] {
     })
 }
 
+/// Counts the places in the lab's RAM that hold these bytes at even distances, as a queue of events
+/// holds the codes of keys.
+pub fn count_spread_in_ram(lab: &Lab, bytes: &[u8]) -> usize {
+    count_spread(&lab.ram, bytes)
+}
+
+fn count_spread(file: &File, bytes: &[u8]) -> usize {
+    assert!(bytes.len() * MAX_STRIDE <= OVERLAP);
+    let mut count = 0;
+    for_each_window(file, |window, own| {
+        for first in memchr_iter(bytes[0], window).take_while(|&at| at < own) {
+            let rest = &window[first + 1..window.len().min(first + 1 + MAX_STRIDE)];
+            let matches = |gap: usize| window[first..].iter().step_by(gap + 1).take(bytes.len()).eq(bytes);
+            count += usize::from(memchr_iter(bytes[1], rest).any(matches));
+        }
+    });
+    count
+}
+
 /// Flips one bit of each page in the lab's swap that looks like ciphertext, and counts them.
 pub fn tamper_with_swap(lab: &Lab) -> usize {
     let mut page = [0; PAGE];
@@ -103,6 +124,17 @@ mod tests {
             file.write_all_at(&needle, offset as u64).unwrap();
         }
         assert_eq!(count(&file, &[&needle, &marker("other")]), [4, 0]);
+    }
+
+    #[test]
+    fn bytes_at_even_distances_are_found() {
+        let file = tempfile::tempfile().unwrap();
+        for (start, stride) in [(0, 1), (100, 48), (CHUNK - 5000, MAX_STRIDE)] {
+            for (index, byte) in b"typed keys".iter().enumerate() {
+                file.write_all_at(&[*byte], (start + index * stride) as u64).unwrap();
+            }
+        }
+        assert_eq!([b"typed keys", b"typed keyz"].map(|keys| count_spread(&file, keys)), [3, 0]);
     }
 
     #[test]

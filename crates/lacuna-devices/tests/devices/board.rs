@@ -43,7 +43,7 @@ fn firmware_reads_a_file_through_the_directory() {
     let guest = guest();
     guest.output(0x510, &[0x19, 0]);
     let directory: [u8; 68] = guest.input(0x511);
-    assert_eq!(directory[..8], [0, 0, 0, 1, 0, 0, 0, 8]);
+    assert_eq!(directory[..8], [0, 0, 0, 2, 0, 0, 0, 8]);
     assert!(directory[12..].starts_with(b"etc/example\0"));
     guest.output(0x510, &[directory[9], directory[8]]);
     assert_eq!(guest.input(0x511), *b"contents\0\0");

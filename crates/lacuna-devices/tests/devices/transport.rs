@@ -1,7 +1,7 @@
 use lacuna_devices::driver::{FREE, Guest, RAM, Virtio};
 use lacuna_devices::layout::{DISK_SLOT, RNG_SLOT, pci_line};
 
-use crate::{READ, asserted, disk, guest};
+use crate::{READ, asserted, guest};
 
 const BUFFER: [(u64, u32, bool); 1] = [(FREE, 64, true)];
 const NEEDS_RESET: [u8; 1] = [0x4f];

@@ -1,0 +1,64 @@
+//! A program that a test runs outside the lab.
+
+use std::io::{Read, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::time::Duration;
+
+use lacuna_emulator::Event;
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::Process;
+use crate::native::PATIENCE;
+use crate::process::Source;
+
+struct Program {
+    child: Child,
+    events: Receiver<Event>,
+}
+
+/// Dropping the result ends it.
+pub fn native_spawn(command: &mut Command) -> Process<'static> {
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let (mut child, (sender, events)) = (command.spawn().unwrap(), channel());
+    pump(child.stdout.take().unwrap(), Event::Output, sender.clone());
+    pump(child.stderr.take().unwrap(), Event::Errors, sender);
+    Process::new(Program { child, events })
+}
+
+fn pump(mut pipe: impl Read + Send + 'static, event: fn(Vec<u8>) -> Event, sender: Sender<Event>) {
+    std::thread::spawn(move || {
+        let mut buffer = [0; 4096];
+        while let Ok(count @ 1..) = pipe.read(&mut buffer) {
+            let _ = sender.send(event(buffer[..count].into()));
+        }
+    });
+}
+
+impl Source for Program {
+    fn send(&self, input: &[u8]) {
+        self.child.stdin.as_ref().unwrap().write_all(input).unwrap();
+    }
+
+    fn next_event(&mut self, waited: Duration) -> Result<Event, String> {
+        match self.events.recv_timeout(PATIENCE.saturating_sub(waited)) {
+            Ok(event) => Ok(event),
+            Err(RecvTimeoutError::Timeout) => Err("time is up".into()),
+            Err(RecvTimeoutError::Disconnected) => {
+                let status = self.child.wait().unwrap();
+                let code = status.code().or(status.signal().map(|signal| 128 + signal));
+                Ok(Event::Exited(code.unwrap().try_into().unwrap()))
+            }
+        }
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        if let Ok(None) = self.child.try_wait() {
+            let _ = kill_process(Pid::from_child(&self.child), Signal::TERM);
+            let _ = self.child.wait();
+        }
+    }
+}

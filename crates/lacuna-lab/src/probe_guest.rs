@@ -1,0 +1,33 @@
+//! The guest of the tests of the window and of sound: `tests/images/probe-guest`, with its files.
+
+use std::fs;
+use std::path::Path;
+
+use lacuna_emulator::recipe::DEBIAN;
+
+use crate::native_sh;
+use crate::sound::{HIGH, LOW, tone};
+
+/// Random pixels in BGRX. Their count is a prime, so that rows filled with it all differ.
+pub fn tile() -> Vec<[u8; 4]> {
+    let mut random = fastrand::Rng::with_seed(4);
+    (0..65_521).map(|_| random.u32(..).to_le_bytes()).collect()
+}
+
+/// Makes `initrd`. The guest's home folder has `tile`, and a second of each tone as `low` and `high`.
+pub fn make(folder: &Path) {
+    let files = folder.join("files");
+    fs::create_dir(&files).unwrap();
+    fs::write(files.join("tile"), tile().as_flattened()).unwrap();
+    for (name, period) in [("low", LOW), ("high", HIGH)] {
+        fs::write(files.join(name), tone(&[period], 48_000 / period * period)).unwrap();
+    }
+    std::os::unix::fs::symlink(DEBIAN.get().unwrap(), folder.join("debian")).unwrap();
+    native_sh(folder, r#""$TESTS/images/probe-guest" "$PWD/debian"; rm debian"#);
+}
+
+/// Without a blinking cursor, the screen changes only when a test changes it.
+pub const CMDLINE: &str = "console=ttyS0 quiet vt.global_cursor_default=0";
+
+/// The options of `aplay` and `arecord`. A long buffer carries them over the emulator's stalls.
+pub const PCM: &str = "-q -t raw -f dat -B 500000 -F 100000";

@@ -1,0 +1,149 @@
+//! One sitting at the window, from its first picture until it is closed, on each kind of display.
+
+use std::path::Path;
+
+use lacuna_lab::{Process, eventually, probe_guest};
+
+use crate::desk::{ALT, CTRL, Desk, ENTER, ESCAPE, Screenshot, Size, output};
+use crate::wayland::{self, Wayland};
+use crate::x11::{self, X11};
+use crate::{boot_probe, in_turn};
+
+const SMALLER: Size = [808, 502];
+const END_BUTTON: [u8; 3] = [0xc0, 0x1c, 0x28];
+
+#[test]
+fn a_sitting_under_x11() {
+    in_turn(|folder| {
+        let mut desk = X11::start(folder);
+        doctor_names(&desk, "The X11 server");
+        let mut sitting = Sitting::begin(folder, &mut desk, x11::SCREEN.map(|side| side / 10 * 9));
+        sitting.work();
+        for size in [x11::SCREEN, SMALLER] {
+            sitting.desk.chord(&[CTRL, ALT, 33]);
+            sitting.guest_has(size);
+        }
+        sitting.close();
+    });
+}
+
+#[test]
+fn a_sitting_under_wayland_with_hidpi() {
+    in_turn(|folder| {
+        let mut desk = Wayland::start(folder);
+        doctor_names(&desk, "The Wayland compositor (sway)");
+        let mut sitting = Sitting::begin(folder, &mut desk, wayland::SCREEN);
+        sitting.work();
+        sitting.close();
+    });
+}
+
+fn doctor_names(desk: &dyn Desk, holder: &str) {
+    let report = output(desk.lacuna().args(["doctor", "--json"]));
+    assert!(report.contains(&format!("{holder} gets the finished picture")), "{report}");
+    assert_eq!(report.contains("With software rendering"), report.contains("Vulkan, on llvmpipe"));
+}
+
+struct Sitting<'a> {
+    desk: &'a mut dyn Desk,
+    guest: Process<'static>,
+    first_size: Size,
+}
+
+impl<'a> Sitting<'a> {
+    fn begin(folder: &Path, desk: &'a mut dyn Desk, first_size: Size) -> Self {
+        let mut guest = boot_probe(folder, &mut desk.lacuna(), &[]);
+        guest.ask("modprobe -a evdev virtio_input; cd /sys/class/input");
+        for (file, name) in [("keys", "keyboard"), ("pointer", "tablet")] {
+            guest.ask(&format!(
+                "until grep -qi {name} event*/device/name; do sleep 0.1; done;
+                exec 3</dev/input/$(grep -li {name} event*/device/name | cut -d / -f 1); cat <&3 >/tmp/{file} &"
+            ));
+        }
+        Self { desk, guest, first_size }
+    }
+
+    fn work(&mut self) {
+        self.guest_has(self.first_size);
+        self.guest.ask("while cat /root/tile; do :; done >/dev/fb0 2>&-");
+        self.picture_arrives(self.first_size);
+        self.keys_arrive_and_none_sticks();
+        self.click_arrives([100, 200], self.first_size);
+
+        self.desk.resize(SMALLER);
+        self.guest_has(SMALLER);
+        self.picture_arrives(SMALLER);
+        self.click_arrives([806, 500], SMALLER);
+    }
+
+    fn guest_has(&mut self, [width, height]: Size) {
+        eventually("the guest's monitor has the window's size", || {
+            self.guest.ask("head -n 1 /sys/class/drm/card0-*/modes") == format!("{width}x{height}")
+        });
+    }
+
+    /// The guest's frame buffer keeps its first width.
+    fn picture_arrives(&self, size: Size) {
+        let tile = probe_guest::tile();
+        let pixel = |index: usize| {
+            let [blue, green, red, _] = tile[(index / size[0] * self.first_size[0] + index % size[0]) % tile.len()];
+            [red, green, blue]
+        };
+        let expected = Screenshot { size, pixels: (0..size[0] * size[1]).map(pixel).collect() };
+        eventually("the picture is there, pixel for pixel", || self.desk.screenshot() == expected);
+    }
+
+    /// The codes and values of one type of event, less the repeats of held keys.
+    fn events(&mut self, file: &str, kind: u16) -> Vec<[u16; 2]> {
+        let dump = self.guest.ask(&format!("od -An -v -w24 -tu2 /tmp/{file}"));
+        let events = dump.lines().map(|line| line.split_whitespace().map(|word| word.parse().unwrap()).collect());
+        let wanted = events.filter(|words: &Vec<u16>| words[8] == kind && (kind, words[10]) != (1, 2));
+        wanted.map(|words| [words[9], words[10]]).collect()
+    }
+
+    fn keys_arrive_and_none_sticks(&mut self) {
+        // A letter, a keypad key, an arrow and right Alt.
+        const TYPED: [u16; 4] = [30, 79, 103, 100];
+        eventually("it has the keyboard", || self.desk.title().starts_with("Lacuna has the keyboard"));
+        TYPED.iter().for_each(|&code| self.desk.chord(&[code]));
+        self.desk.set_key(CTRL, true);
+        let mut expected: Vec<_> = TYPED.iter().chain(&[CTRL]).flat_map(|&code| [[code, 1], [code, 0]]).collect();
+        eventually("the keys have come", || self.events("keys", 1) == expected[..9]);
+
+        self.desk.set_focus(false);
+        eventually("the held key is released", || self.events("keys", 1) == expected);
+        eventually("the title says so", || self.desk.title().starts_with("Lacuna does not have"));
+        self.desk.set_key(CTRL, false);
+        self.desk.chord(&[48]);
+        self.desk.set_focus(true);
+        eventually("it has the keyboard", || self.desk.title().starts_with("Lacuna has the keyboard"));
+        self.desk.chord(&[46]);
+        expected.extend([[46, 1], [46, 0]]);
+        eventually("only its own keys have come", || self.events("keys", 1) == expected);
+    }
+
+    fn click_arrives(&mut self, place: [usize; 2], size: Size) {
+        let earlier = self.events("pointer", 1).len();
+        self.desk.click(place);
+        eventually("the click has come", || self.events("pointer", 1)[earlier..] == [[0x111, 1], [0x111, 0]]);
+        let motions = self.events("pointer", 3);
+        let last = |axis: u16| usize::from(motions.iter().rfind(|motion| motion[0] == axis).unwrap()[1]);
+        assert_eq!([last(0) * size[0] / 0x8000, last(1) * size[1] / 0x8000], place);
+    }
+
+    fn close(mut self) {
+        let is_asking = |desk: &dyn Desk| desk.screenshot().count(END_BUTTON) > 5000;
+        self.desk.ask_to_close();
+        eventually("it asks", || is_asking(self.desk));
+        self.desk.chord(&[ESCAPE]);
+        eventually("it goes on", || !is_asking(self.desk));
+        assert!(!self.events("keys", 1).contains(&[ESCAPE, 1]));
+
+        self.desk.ask_to_close();
+        eventually("it asks again", || is_asking(self.desk));
+        self.desk.chord(&[ENTER]);
+        let finished = self.guest.finish();
+        assert_eq!((finished.status, finished.errors.lines().count()), (0, 1), "{finished:#?}");
+        eventually("the window is gone", || self.desk.title().is_empty());
+    }
+}

@@ -1,0 +1,84 @@
+//! Xvfb, with a window manager.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use lacuna_lab::{Process, eventually, native_spawn};
+
+use crate::apart;
+use crate::desk::{Desk, Screenshot, Size, output};
+
+pub const SCREEN: Size = [1000, 700];
+
+pub struct X11 {
+    folder: PathBuf,
+    display: String,
+    programs: Vec<Process<'static>>,
+}
+
+impl X11 {
+    pub fn start(folder: &Path) -> Self {
+        let screen = format!("{}x{}x24", SCREEN[0], SCREEN[1]);
+        let options = ["-displayfd", "1", "-nolisten", "tcp", "-noreset", "-r", "-screen", "0", &screen];
+        let mut server = native_spawn(apart(folder, "Xvfb").args(options));
+        let display = format!(":{}", server.expect("\n"));
+        let mut desk = Self { folder: folder.into(), display, programs: vec![server] };
+        desk.programs.push(native_spawn(&mut desk.sh("HOME=$PWD exec openbox")));
+        eventually("the window manager runs", || output(&mut desk.sh("wmctrl -m")).contains("Openbox"));
+        desk
+    }
+
+    /// In the script, `window` prints the ID of Lacuna's.
+    pub fn sh(&self, script: &str) -> Command {
+        let mut shell = apart(&self.folder, "sh");
+        let window = "window() { wmctrl -lx | grep lacuna.lacuna | cut -d ' ' -f 1 | grep .; }";
+        shell.env("DISPLAY", &self.display).args(["-ec", &format!("{window}; {script}")]);
+        shell
+    }
+
+    pub fn run(&self, script: &str) {
+        assert!(self.sh(script).status().unwrap().success(), "{script}");
+    }
+}
+
+impl Desk for X11 {
+    fn lacuna(&self) -> Command {
+        let mut lacuna = crate::lacuna(&self.folder);
+        lacuna.env("DISPLAY", &self.display).env("WINIT_X11_SCALE_FACTOR", "1");
+        lacuna
+    }
+
+    fn screenshot(&self) -> Screenshot {
+        Screenshot::take(&mut self.sh("xwd -silent -id $(window) | xwdtopnm | pamdepth 255"))
+    }
+
+    fn title(&self) -> String {
+        output(&mut self.sh("xdotool getwindowname $(window)"))
+    }
+
+    /// X11's codes are eight higher, and xdotool would take one below 10 for a digit.
+    fn set_key(&mut self, code: u16, pressed: bool) {
+        self.run(&format!("xdotool {} {:03}", if pressed { "keydown" } else { "keyup" }, code + 8));
+    }
+
+    fn click(&mut self, [x, y]: [usize; 2]) {
+        self.run(&format!("xdotool mousemove --window $(window) {x} {y} click 3"));
+    }
+
+    fn resize(&mut self, [width, height]: Size) {
+        self.run(&format!("xdotool windowsize $(window) {width} {height}"));
+    }
+
+    fn set_focus(&mut self, has_focus: bool) {
+        if has_focus {
+            self.run("wmctrl -ia $(window)");
+        } else {
+            self.programs.push(native_spawn(&mut self.sh("exec xlogo -geometry 20x20+0+0")));
+            eventually("another window is active", || self.sh("wmctrl -a xlogo").status().unwrap().success());
+        }
+    }
+
+    fn ask_to_close(&mut self) {
+        self.run("wmctrl -ic $(window)");
+    }
+}
