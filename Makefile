@@ -1,5 +1,6 @@
 SHELL_SCRIPTS = .ci/run scripts/* tests/images/* guest-image/*.sh guest-image/*/*.sh \
-	guest-image/*/init guest-image/desktop/grub-disk kernel-patches/*.sh crates/lacuna-lab/src/*.sh
+	guest-image/*/init guest-image/desktop/grub-disk kernel-patches/*.sh crates/lacuna-lab/src/*.sh \
+	tests/soak/*.sh
 LACUNA = $(or $(CARGO_TARGET_DIR),target)/release/lacuna
 # Without hardware virtualization, lacuna itself says that this gives no privacy.
 EMULATE = $(shell grep -qwE 'vmx|svm' /proc/cpuinfo || echo --emulate)

@@ -2,7 +2,11 @@
 #![expect(clippy::unwrap_used, reason = "a failure here is a failed benchmark")]
 
 mod disk;
+mod display;
+#[path = "../tests/window/rig.rs"]
+mod rig;
 mod session;
+mod sound;
 mod swap;
 mod wipe;
 
@@ -10,9 +14,12 @@ use std::time::Instant;
 
 fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let figures: [(&str, fn()); 5] = [
+    let figures: [(&str, fn()); 8] = [
         ("disk", disk::run),
         ("wipe", wipe::run),
+        ("frame", display::frame),
+        ("decrypt", display::decrypt),
+        ("sound", sound::run),
         ("start", session::start),
         ("memory", session::memory),
         ("swap", swap::run),

@@ -165,14 +165,21 @@ fn doctor_gives_each_channel_a_level_a_reason_and_a_fix() {
 fn the_other_two_programs_refuse_to_be_started_by_hand() {
     for program in [env!("CARGO_BIN_EXE_lacuna-monitor"), env!("CARGO_BIN_EXE_lacuna-desktop")] {
         let run = Command::new(program).output().unwrap();
-        assert!(!run.status.success() && String::from_utf8(run.stderr).unwrap().contains("use `lacuna run`"));
+        assert!(
+            !run.status.success()
+                && String::from_utf8(run.stderr).unwrap().contains("use `lacuna run`")
+        );
     }
 }
 
 #[test]
 fn the_monitor_loads_no_library_of_graphics_or_sound() {
-    let libraries = |program| native_sh(lacuna_lab::release_folder(), &format!("readelf -d {program} | grep NEEDED"));
+    let libraries = |program| {
+        native_sh(lacuna_lab::release_folder(), &format!("readelf -d {program} | grep NEEDED"))
+    };
     assert!(libraries("lacuna-desktop").contains("libasound"));
-    let is_basic = |line: &str| ["[libc.so", "[libgcc_s.so", "[ld-linux"].iter().any(|name| line.contains(name));
+    let is_basic = |line: &str| {
+        ["[libc.so", "[libgcc_s.so", "[ld-linux"].iter().any(|name| line.contains(name))
+    };
     assert!(libraries("lacuna-monitor").lines().all(is_basic));
 }

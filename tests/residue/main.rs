@@ -4,8 +4,7 @@
 mod registers;
 
 use lacuna_lab::experiment::{
-    Ending, LACUNA, MONITOR, POWER_OFF, Residue, Trial, as_user, kill_both, make_image,
-    memory_finding,
+    Ending, LACUNA, MONITOR, POWER_OFF, Residue, Trial, as_user, finding, kill_both, make_image,
 };
 use lacuna_lab::{Lab, Plan, SharedLab};
 
@@ -37,7 +36,7 @@ fn killing_the_monitor_leaves_nothing() {
 #[test]
 fn killing_both_at_once_leaves_pages_in_ram_as_doctor_says_but_no_key() {
     LAB.with(|lab| {
-        let (level, reason) = memory_finding(lab, "as-tester");
+        let (level, reason) = finding(lab, "as-tester", "memory");
         assert!(
             level == "scrubbed"
                 && reason.contains("is pinned")
@@ -61,7 +60,7 @@ fn without_udmabuf(case: impl Fn(&Lab)) {
 #[test]
 fn without_udmabuf_a_scope_keeps_swap_and_disk_clean_and_doctor_names_compaction() {
     without_udmabuf(|lab| {
-        let (level, reason) = memory_finding(lab, "as-tester");
+        let (level, reason) = finding(lab, "as-tester", "memory");
         assert!(
             level == "scrubbed" && reason.contains("cgroup") && reason.contains("compaction"),
             "{reason}"
@@ -82,7 +81,7 @@ fn without_udmabuf_a_scope_keeps_swap_and_disk_clean_and_doctor_names_compaction
 fn with_neither_the_level_is_exposed_and_swap_gets_the_markers() {
     without_udmabuf(|lab| {
         let outside_systemd = "setpriv --reuid tester --regid tester --init-groups";
-        assert_eq!(memory_finding(lab, outside_systemd).0, "exposed");
+        assert_eq!(finding(lab, outside_systemd, "memory").0, "exposed");
         let (_, residue) =
             Trial::start(lab, &format!("{outside_systemd} {LACUNA}"), false).end(POWER_OFF);
         assert!(residue.of_ram.swap > 0 && residue.of_writes.disk == 0, "{residue:?}");

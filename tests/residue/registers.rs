@@ -1,6 +1,6 @@
 //! On a stock kernel, only the monitor's own process can overwrite a vCPU's registers.
 
-use lacuna_lab::experiment::memory_finding;
+use lacuna_lab::experiment::finding;
 use lacuna_lab::registers::left_after;
 use lacuna_lab::residue::Copies;
 
@@ -18,7 +18,7 @@ fn the_monitor_overwrites_them_even_when_the_warden_is_killed() {
 #[test]
 fn killing_the_monitor_leaves_them_in_ram_as_doctor_says() {
     LAB.with(|lab| {
-        assert!(memory_finding(lab, "").1.contains("registers"));
+        assert!(finding(lab, "", "memory").1.contains("registers"));
         let left = left_after(lab, "killed", "kill -KILL $(pidof lacuna-monitor)").vector;
         assert!(left.ram > 0 && left == Copies { ram: left.ram, ..Copies::NONE }, "{left:?}");
     });

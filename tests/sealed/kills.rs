@@ -1,5 +1,5 @@
 use lacuna_lab::experiment::{
-    Ending, FILL, Residue, Trial, UNTIL_ERASED, as_user, kill_both, memory_finding,
+    Ending, FILL, Residue, Trial, UNTIL_ERASED, as_user, finding, kill_both,
 };
 use lacuna_lab::registers::{KILL_ALL, Registers, left_after};
 use lacuna_lab::residue::{Copies, marker, marker_in_guest, search};
@@ -11,7 +11,7 @@ use crate::{with_modules, without_modules};
 #[test]
 fn killing_every_process_at_once_leaves_no_marker_and_no_key() {
     with_modules(|lab| {
-        assert_eq!(memory_finding(lab, "as-tester").0, "sealed");
+        assert_eq!(finding(lab, "as-tester", "memory").0, "sealed");
         let trial = Trial::start(lab, &as_user(), true);
         assert_eq!(trial.end_and_lose_key(Ending::Run(&kill_both())).1, Residue::NONE);
     });

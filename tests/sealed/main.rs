@@ -3,13 +3,22 @@
 mod device;
 mod kills;
 mod power;
+mod sound;
 mod swap;
 
 use lacuna_lab::experiment::make_image;
-use lacuna_lab::{Lab, Plan, SharedLab};
+use lacuna_lab::{Lab, Plan, SharedLab, card, probe_guest};
 
-const HOST: Plan =
-    Plan { with_lacuna_modules: true, make_images: make_image, ..Plan::named("sealed") };
+const HOST: Plan = Plan {
+    with_lacuna_modules: true,
+    modules: card::DRIVERS,
+    make_images: |folder| {
+        make_image(folder);
+        probe_guest::make(folder);
+    },
+    equip: card::add,
+    ..Plan::named("sealed")
+};
 static LAB: SharedLab = SharedLab::new(HOST);
 
 fn with_modules(case: impl Fn(&Lab)) {

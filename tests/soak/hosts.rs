@@ -3,7 +3,7 @@
 use lacuna_lab::{Plan, SharedLab};
 
 use lacuna_lab::experiment::{
-    Ending, LACUNA, POWER_OFF, Residue, Trial, as_user, kill_both, make_image, memory_finding,
+    Ending, LACUNA, POWER_OFF, Residue, Trial, as_user, finding, kill_both, make_image,
 };
 
 const HOST: Plan = Plan { make_images: make_image, ..Plan::named("hosts") };
@@ -11,7 +11,7 @@ const HOST: Plan = Plan { make_images: make_image, ..Plan::named("hosts") };
 #[test]
 fn with_init_on_free_killing_both_processes_leaves_no_marker() {
     SharedLab::new(Plan { kernel_options: "init_on_free=1", ..HOST }).with(|lab| {
-        let (level, reason) = memory_finding(lab, "as-tester");
+        let (level, reason) = finding(lab, "as-tester", "memory");
         assert!(level == "scrubbed" && !reason.contains("killed at once"), "{reason}");
         let trial = Trial::start(lab, &as_user(), false);
         assert_eq!(trial.end_and_lose_key(Ending::Run(&kill_both())).1, Residue::NONE);
@@ -23,9 +23,9 @@ fn without_memfd_secret_an_inhibitor_is_held_and_an_orderly_end_leaves_nothing()
     SharedLab::new(Plan { kernel_options: "secretmem.enable=0", systemd: true, ..HOST }).with(
         |lab| {
             // The lab has no polkit, so logind grants the lock only to root.
-            let (level, reason) = memory_finding(lab, "as-tester");
+            let (level, reason) = finding(lab, "as-tester", "memory");
             assert!(level == "exposed" && reason.contains("Nothing stops hibernation"), "{reason}");
-            let (level, reason) = memory_finding(lab, "");
+            let (level, reason) = finding(lab, "", "memory");
             assert!(level == "exposed" && reason.contains("inhibitor"), "{reason}");
 
             let locks = "systemd-inhibit --list | grep -c Lacuna || :";

@@ -4,14 +4,22 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use lacuna_emulator::recipe::DEBIAN;
-use lacuna_lab::experiment::{Ending, Residue, Trial, as_user, kill_both, make_image};
+use lacuna_lab::experiment::{
+    Ending, Residue, Trial, UNTIL_ERASED, as_user, kill_both, make_image,
+};
 use lacuna_lab::registers::{KILL_ALL, Registers, left_after};
-use lacuna_lab::{Plan, SharedLab, native_sh, release_folder, stress};
+use lacuna_lab::residue::Copies;
+use lacuna_lab::{Lab, Plan, SharedLab, card, native_sh, probe_guest, release_folder, stress};
 
 const HOST: Plan = Plan {
     with_lacuna_modules: true,
     patience: Duration::from_secs(900),
-    make_images: make_image,
+    modules: card::DRIVERS,
+    make_images: |folder| {
+        make_image(folder);
+        probe_guest::make(folder);
+    },
+    equip: card::add,
     ..Plan::named("kernels")
 };
 
@@ -30,6 +38,14 @@ fn kasan() -> PathBuf {
     folder.into()
 }
 
+fn sound_leaves_nothing(lab: &Lab) {
+    card::with_module(lab, || {
+        assert_eq!(card::left_after_a_kill(lab, "sound"), [Copies::NONE; 2]);
+        assert_eq!(lab.sh("as-tester lacuna-lab-probe rule sound"), "sound holds");
+        lab.sh(UNTIL_ERASED);
+    });
+}
+
 #[test]
 fn the_newest_backports_kernel_builds_them_with_dkms_and_seals_a_session() {
     SharedLab::new(Plan { kernel: Some(backports), ..HOST }).with(|lab| {
@@ -40,6 +56,7 @@ fn the_newest_backports_kernel_builds_them_with_dkms_and_seals_a_session() {
         let trial = Trial::start(lab, &as_user(), true);
         assert_eq!(trial.end_and_lose_key(Ending::Run(&kill_both())).1, Residue::NONE);
         stress::run(lab, 2, 30);
+        sound_leaves_nothing(lab);
     });
 }
 
@@ -49,6 +66,7 @@ fn the_stress_passes_under_kasan_and_lockdep() {
         lab.sh("dmesg | grep -q KernelAddressSanitizer; load-modules");
         (3..5).for_each(|seed| stress::run(lab, seed, 25));
         assert_eq!(left_after(lab, "checked", KILL_ALL), Registers::NONE);
+        sound_leaves_nothing(lab);
         // Lockdep turns itself off at its first complaint.
         lab.sh("grep -q 'debug_locks: *1' /proc/lockdep_stats");
         assert_eq!(lab.sh("dmesg --level warn,err,crit,alert,emerg"), "");

@@ -7,3 +7,4 @@ mod endings;
 mod hosts;
 mod install;
 mod kernels;
+mod stack;

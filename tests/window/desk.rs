@@ -17,6 +17,7 @@ pub trait Desk {
     /// Of the window's contents.
     fn screenshot(&self) -> Screenshot;
     fn title(&self) -> String;
+    fn process(&self) -> u32;
     fn set_key(&mut self, code: u16, pressed: bool);
     /// With the right button.
     fn click(&mut self, place: [usize; 2]);
@@ -40,7 +41,9 @@ impl Screenshot {
     /// From a command that prints a binary PPM file. It is empty while there is no window.
     pub fn take(command: &mut Command) -> Self {
         let file = command.output().unwrap().stdout;
-        let [b"P6", size, b"255", pixels] = file.splitn(4, |&byte| byte == b'\n').collect::<Vec<_>>()[..] else {
+        let [b"P6", size, b"255", pixels] =
+            file.splitn(4, |&byte| byte == b'\n').collect::<Vec<_>>()[..]
+        else {
             return Self::default();
         };
         let size: [&str; 2] = str::from_utf8(size).unwrap().split_once(' ').unwrap().into();

@@ -44,7 +44,9 @@ fn a_killed_window_ends_the_session_and_gets_a_scrubber() {
 fn a_killed_warden_leaves_no_window() {
     in_turn(|folder| {
         let (desk, mut session) = open(folder);
-        desk.run("kill -KILL $(sed -n 's/^PPid://p' /proc/$(xdotool getwindowpid $(window))/status)");
+        desk.run(
+            "kill -KILL $(sed -n 's/^PPid://p' /proc/$(xdotool getwindowpid $(window))/status)",
+        );
         assert_eq!(session.wait(), 137);
         eventually("the window is gone", || desk.title().is_empty());
     });
@@ -54,8 +56,13 @@ fn a_killed_warden_leaves_no_window() {
 fn a_display_or_a_driver_that_is_missing_is_named() {
     in_turn(|folder| {
         let desk = X11::start(folder);
-        for (variable, cause) in [("WAYLAND_DISPLAY", "cannot reach the display"), ("VK_ICD_FILENAMES", "mesa-vulkan-drivers")] {
-            let finished = native_spawn(desk.lacuna().args(["run", "--emulate"]).env(variable, "absent")).finish();
+        for (variable, cause) in [
+            ("WAYLAND_DISPLAY", "cannot reach the display"),
+            ("VK_ICD_FILENAMES", "mesa-vulkan-drivers"),
+        ] {
+            let finished =
+                native_spawn(desk.lacuna().args(["run", "--emulate"]).env(variable, "absent"))
+                    .finish();
             assert!(finished.status == 1 && finished.errors.contains(cause), "{finished:#?}");
         }
     });

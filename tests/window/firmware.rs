@@ -13,7 +13,8 @@ use crate::x11::X11;
 const DOWN: u16 = 108;
 
 fn shows(desk: &X11, channel: usize) -> bool {
-    let is_that_colour = |pixel: &&[u8; 3]| (0..3).all(|other| (pixel[other] > 100) == (other == channel));
+    let is_that_colour =
+        |pixel: &&[u8; 3]| (0..3).all(|other| (pixel[other] > 100) == (other == channel));
     desk.screenshot().pixels.iter().filter(is_that_colour).count() > 2000
 }
 

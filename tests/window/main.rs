@@ -4,7 +4,9 @@
 mod desk;
 mod endings;
 mod firmware;
+mod rig;
 mod sound;
+mod stream;
 mod wayland;
 mod working;
 mod x11;
@@ -14,21 +16,13 @@ use std::process::Command;
 use std::sync::Mutex;
 
 use lacuna_emulator::recipe::STARTER;
-use lacuna_lab::{Process, native_spawn, probe_guest, release_folder};
+use lacuna_lab::{Process, apart, native_spawn, probe_guest, release_folder};
 
 /// Two emulators at once would starve each other.
 fn in_turn(case: impl FnOnce(&Path)) {
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock();
     case(tempfile::tempdir().unwrap().path());
-}
-
-/// It finds none of the user's own displays, sound servers and cards.
-fn apart(folder: &Path, program: impl AsRef<std::ffi::OsStr>) -> Command {
-    let mut command = Command::new(program);
-    command.current_dir(folder).env("XDG_RUNTIME_DIR", folder).env("ALSA_CONFIG_PATH", folder.join("alsa.conf"));
-    command.env_remove("DISPLAY").env_remove("WAYLAND_DISPLAY").env_remove("SWAYSOCK");
-    command
 }
 
 fn lacuna(folder: &Path) -> Command {
@@ -39,7 +33,9 @@ fn lacuna(folder: &Path) -> Command {
 fn boot_probe(folder: &Path, lacuna: &mut Command, options: &[&str]) -> Process<'static> {
     probe_guest::make(folder);
     lacuna.args(["run", "--emulate", "--console", "--memory=256", "--initrd=initrd"]).args(options);
-    lacuna.args(["--cmdline", probe_guest::CMDLINE, "--kernel"]).arg(STARTER.get().unwrap().join("kernel"));
+    lacuna
+        .args(["--cmdline", probe_guest::CMDLINE, "--kernel"])
+        .arg(STARTER.get().unwrap().join("kernel"));
     let mut guest = native_spawn(lacuna);
     guest.enter_guest();
     guest

@@ -5,38 +5,19 @@ use std::path::Path;
 
 use lacuna_lab::probe_guest::PCM;
 use lacuna_lab::sound::{LOW, exact_seconds};
-use lacuna_lab::{Process, eventually, native_spawn};
+use lacuna_lab::{Process, eventually, native_spawn, pulse};
 
 use crate::desk::output;
-use crate::{apart, boot_probe, in_turn, lacuna};
-
-/// Its microphone hears its speaker.
-fn start_server(folder: &Path) -> Process<'static> {
-    let socket = folder.join("server");
-    let device = format!("pcm.default {{ type pulse; server \"unix:{}\" }}", socket.display());
-    fs::write(folder.join("alsa.conf"), device).unwrap();
-    let mut server = apart(folder, "pulseaudio");
-    server.env("HOME", folder).env("DBUS_SESSION_BUS_ADDRESS", "disabled:").args(["-n", "--exit-idle-time=-1"]);
-    server.args(["-L", "module-null-sink rate=48000 format=s16le norewinds=1"]);
-    server.args(["-L", &format!("module-native-protocol-unix auth-anonymous=1 socket={}", socket.display())]);
-    let server = native_spawn(&mut server);
-    eventually("PulseAudio runs", || pactl(folder, "sinks").contains("null"));
-    server
-}
-
-fn client(folder: &Path, program: &str) -> std::process::Command {
-    let mut client = apart(folder, program);
-    client.env("HOME", folder).arg(format!("--server=unix:{}", folder.join("server").display()));
-    client
-}
-
-fn pactl(folder: &Path, kind: &str) -> String {
-    output(client(folder, "pactl").args(["list", "short", kind]))
-}
+use crate::{boot_probe, in_turn, lacuna};
 
 fn tone_is_heard(folder: &Path, guest: &mut Process) {
     let _ = fs::remove_file(folder.join("heard"));
-    let _recorder = native_spawn(client(folder, "parec").args(["--rate=48000", "--raw", "--latency-msec=100", "heard"]));
+    let _recorder = native_spawn(pulse::client(folder, "parec").args([
+        "--rate=48000",
+        "--raw",
+        "--latency-msec=100",
+        "heard",
+    ]));
     eventually("a second of the tone has come out right", || {
         guest.ask(&format!("cat low low | aplay {PCM}"));
         exact_seconds(&fs::read(folder.join("heard")).unwrap_or_default(), &[LOW]) >= 1.0
@@ -46,19 +27,19 @@ fn tone_is_heard(folder: &Path, guest: &mut Process) {
 #[test]
 fn a_tone_plays_and_a_lost_server_costs_only_the_sound() {
     in_turn(|folder| {
-        let server = start_server(folder);
+        let server = pulse::start(folder);
         let report = output(lacuna(folder).args(["doctor", "--json"]));
         assert!(report.contains("PulseAudio gets the samples"), "{report}");
         let mut guest = boot_probe(folder, &mut lacuna(folder), &["--audio=out"]);
         assert_eq!(guest.ask("modprobe virtio_snd; echo /dev/snd/pcm*"), "/dev/snd/pcmC0D0p");
         tone_is_heard(folder, &mut guest);
-        eventually("the speaker is let go", || pactl(folder, "sink-inputs").is_empty());
+        eventually("the speaker is let go", || pulse::list(folder, "sink-inputs").is_empty());
 
         guest.ask(&format!("cat low low low | aplay {PCM} &"));
-        eventually("it plays", || !pactl(folder, "sink-inputs").is_empty());
+        eventually("it plays", || !pulse::list(folder, "sink-inputs").is_empty());
         drop(server);
         guest.ask(&format!("wait $! && aplay {PCM} low"));
-        let _server = start_server(folder);
+        let _server = pulse::start(folder);
         tone_is_heard(folder, &mut guest);
         assert!(guest.power_off().errors.contains("the host has no working speaker"));
     });
@@ -67,16 +48,16 @@ fn a_tone_plays_and_a_lost_server_costs_only_the_sound() {
 #[test]
 fn with_duplex_the_microphone_is_open_while_the_guest_records() {
     in_turn(|folder| {
-        let _server = start_server(folder);
+        let _server = pulse::start(folder);
         let mut guest = boot_probe(folder, &mut lacuna(folder), &["--audio=duplex"]);
         guest.ask("modprobe virtio_snd");
-        assert_eq!(pactl(folder, "source-outputs"), "");
-        fs::write(folder.join("low"), lacuna_lab::sound::tone(&[LOW], 440 * LOW).repeat(240)).unwrap();
-        let _player = native_spawn(client(folder, "pacat").args(["--rate=48000", "--raw", "low"]));
-        eventually("the guest has recorded the tone", || {
-            exact_seconds(&lacuna_lab::sound::record(&mut guest), &[LOW]) > 0.02
-        });
-        eventually("the microphone is closed", || pactl(folder, "source-outputs").is_empty());
+        assert_eq!(pulse::list(folder, "source-outputs"), "");
+        fs::write(folder.join("low"), lacuna_lab::sound::tone(&[LOW], 440 * LOW).repeat(240))
+            .unwrap();
+        let _player =
+            native_spawn(pulse::client(folder, "pacat").args(["--rate=48000", "--raw", "low"]));
+        lacuna_lab::sound::wait_to_record(&mut guest, LOW);
+        eventually("the microphone is closed", || pulse::list(folder, "source-outputs").is_empty());
         guest.power_off();
     });
 }

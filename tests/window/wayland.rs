@@ -9,7 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use lacuna_lab::{Process, eventually, native_spawn};
+use lacuna_lab::{Process, apart, eventually, native_spawn};
 use wayland_client::globals::{GlobalListContents, registry_queue_init};
 use wayland_client::protocol::wl_pointer::ButtonState;
 use wayland_client::protocol::wl_registry::{Event, WlRegistry};
@@ -20,7 +20,6 @@ use wayland_protocols_misc::zwp_virtual_keyboard_v1::client::zwp_virtual_keyboar
 use wayland_protocols_wlr::virtual_pointer::v1::client::zwlr_virtual_pointer_manager_v1::ZwlrVirtualPointerManagerV1 as Pointers;
 use wayland_protocols_wlr::virtual_pointer::v1::client::zwlr_virtual_pointer_v1::ZwlrVirtualPointerV1 as Pointer;
 
-use crate::apart;
 use crate::desk::{Desk, Screenshot, Size, output};
 
 pub const SCREEN: Size = [1200, 880];
@@ -36,7 +35,15 @@ delegate_noop!(Deaf: Pointers);
 delegate_noop!(Deaf: Pointer);
 
 impl Dispatch<WlRegistry, GlobalListContents> for Deaf {
-    fn event(_: &mut Self, _: &WlRegistry, _: Event, _: &GlobalListContents, _: &Connection, _: &QueueHandle<Self>) {}
+    fn event(
+        _: &mut Self,
+        _: &WlRegistry,
+        _: Event,
+        _: &GlobalListContents,
+        _: &Connection,
+        _: &QueueHandle<Self>,
+    ) {
+    }
 }
 
 pub struct Wayland {
@@ -51,10 +58,13 @@ pub struct Wayland {
 fn start_sway(folder: &Path) -> Process<'static> {
     const NOBODY: u32 = 65534;
     let [width, height] = SCREEN;
-    let settings = format!("xwayland disable\ndefault_border none\nswaybg_command -\noutput * mode --custom {width}x{height} scale 2\n");
+    let settings = format!(
+        "xwayland disable\ndefault_border none\nswaybg_command -\noutput * mode --custom {width}x{height} scale 2\n"
+    );
     fs::write(folder.join("sway.conf"), settings).unwrap();
     let mut sway = apart(folder, "sway");
-    sway.args(["--config", "sway.conf", "--unsupported-gpu"]).env("SWAYSOCK", folder.join("orders"));
+    sway.args(["--config", "sway.conf", "--unsupported-gpu"])
+        .env("SWAYSOCK", folder.join("orders"));
     sway.env("WLR_BACKENDS", "headless").env("WLR_RENDERER", "pixman");
     // It refuses to run as root.
     if rustix::process::getuid().is_root() {
@@ -71,7 +81,8 @@ fn start_sway(folder: &Path) -> Process<'static> {
 impl Wayland {
     pub fn start(folder: &Path) -> Self {
         let _sway = start_sway(folder);
-        let connection = Connection::from_socket(UnixStream::connect(folder.join(SOCKET)).unwrap()).unwrap();
+        let connection =
+            Connection::from_socket(UnixStream::connect(folder.join(SOCKET)).unwrap()).unwrap();
         let (globals, mut queue) = registry_queue_init(&connection).unwrap();
         let handle = &queue.handle();
         let seat: WlSeat = globals.bind(handle, 1..=1, ()).unwrap();
@@ -104,12 +115,19 @@ impl Desk for Wayland {
     }
 
     fn screenshot(&self) -> Screenshot {
-        Screenshot::take(apart(&self.folder, "grim").env("WAYLAND_DISPLAY", SOCKET).args(["-t", "ppm", "-"]))
+        Screenshot::take(
+            apart(&self.folder, "grim").env("WAYLAND_DISPLAY", SOCKET).args(["-t", "ppm", "-"]),
+        )
     }
 
     fn title(&self) -> String {
         let tree = self.swaymsg(&["-t", "get_tree"]);
         tree.split('"').find(|text| text.starts_with("Lacuna ")).unwrap_or_default().into()
+    }
+
+    fn process(&self) -> u32 {
+        let tree = self.swaymsg(&["-t", "get_tree"]);
+        tree.split(r#""pid": "#).nth(1).unwrap().split(',').next().unwrap().parse().unwrap()
     }
 
     fn set_key(&mut self, code: u16, pressed: bool) {
@@ -119,7 +137,8 @@ impl Desk for Wayland {
 
     fn click(&mut self, place: [usize; 2]) {
         const BTN_RIGHT: u32 = 0x111;
-        let [[x, y], [width, height]] = [place, self.size].map(|pair| pair.map(|number| number.try_into().unwrap()));
+        let [[x, y], [width, height]] =
+            [place, self.size].map(|pair| pair.map(|number| number.try_into().unwrap()));
         self.pointer.motion_absolute(0, x, y, width, height);
         self.pointer.frame();
         for state in [ButtonState::Pressed, ButtonState::Released] {

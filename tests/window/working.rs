@@ -1,8 +1,9 @@
 //! One sitting at the window, from its first picture until it is closed, on each kind of display.
 
 use std::path::Path;
+use std::time::Duration;
 
-use lacuna_lab::{Process, eventually, probe_guest};
+use lacuna_lab::{Process, eventually, native_sh, probe_guest};
 
 use crate::desk::{ALT, CTRL, Desk, ENTER, ESCAPE, Screenshot, Size, output};
 use crate::wayland::{self, Wayland};
@@ -67,6 +68,7 @@ impl<'a> Sitting<'a> {
         self.guest_has(self.first_size);
         self.guest.ask("while cat /root/tile; do :; done >/dev/fb0 2>&-");
         self.picture_arrives(self.first_size);
+        self.it_comes_to_rest();
         self.keys_arrive_and_none_sticks();
         self.click_arrives([100, 200], self.first_size);
 
@@ -86,28 +88,46 @@ impl<'a> Sitting<'a> {
     fn picture_arrives(&self, size: Size) {
         let tile = probe_guest::tile();
         let pixel = |index: usize| {
-            let [blue, green, red, _] = tile[(index / size[0] * self.first_size[0] + index % size[0]) % tile.len()];
+            let [blue, green, red, _] =
+                tile[(index / size[0] * self.first_size[0] + index % size[0]) % tile.len()];
             [red, green, blue]
         };
         let expected = Screenshot { size, pixels: (0..size[0] * size[1]).map(pixel).collect() };
         eventually("the picture is there, pixel for pixel", || self.desk.screenshot() == expected);
     }
 
+    fn it_comes_to_rest(&self) {
+        let process = self.desk.process();
+        let switches =
+            || native_sh("/proc".as_ref(), &format!("grep ctxt {process}/task/*/status"));
+        eventually("no thread of the window's process wakes up", || {
+            let before = switches();
+            std::thread::sleep(Duration::from_secs(2));
+            switches() == before
+        });
+    }
+
     /// The codes and values of one type of event, less the repeats of held keys.
     fn events(&mut self, file: &str, kind: u16) -> Vec<[u16; 2]> {
         let dump = self.guest.ask(&format!("od -An -v -w24 -tu2 /tmp/{file}"));
-        let events = dump.lines().map(|line| line.split_whitespace().map(|word| word.parse().unwrap()).collect());
-        let wanted = events.filter(|words: &Vec<u16>| words[8] == kind && (kind, words[10]) != (1, 2));
+        let events = dump
+            .lines()
+            .map(|line| line.split_whitespace().map(|word| word.parse().unwrap()).collect());
+        let wanted =
+            events.filter(|words: &Vec<u16>| words[8] == kind && (kind, words[10]) != (1, 2));
         wanted.map(|words| [words[9], words[10]]).collect()
     }
 
     fn keys_arrive_and_none_sticks(&mut self) {
         // A letter, a keypad key, an arrow and right Alt.
         const TYPED: [u16; 4] = [30, 79, 103, 100];
-        eventually("it has the keyboard", || self.desk.title().starts_with("Lacuna has the keyboard"));
+        eventually("it has the keyboard", || {
+            self.desk.title().starts_with("Lacuna has the keyboard")
+        });
         TYPED.iter().for_each(|&code| self.desk.chord(&[code]));
         self.desk.set_key(CTRL, true);
-        let mut expected: Vec<_> = TYPED.iter().chain(&[CTRL]).flat_map(|&code| [[code, 1], [code, 0]]).collect();
+        let mut expected: Vec<_> =
+            TYPED.iter().chain(&[CTRL]).flat_map(|&code| [[code, 1], [code, 0]]).collect();
         eventually("the keys have come", || self.events("keys", 1) == expected[..9]);
 
         self.desk.set_focus(false);
@@ -116,7 +136,9 @@ impl<'a> Sitting<'a> {
         self.desk.set_key(CTRL, false);
         self.desk.chord(&[48]);
         self.desk.set_focus(true);
-        eventually("it has the keyboard", || self.desk.title().starts_with("Lacuna has the keyboard"));
+        eventually("it has the keyboard", || {
+            self.desk.title().starts_with("Lacuna has the keyboard")
+        });
         self.desk.chord(&[46]);
         expected.extend([[46, 1], [46, 0]]);
         eventually("only its own keys have come", || self.events("keys", 1) == expected);
@@ -125,9 +147,12 @@ impl<'a> Sitting<'a> {
     fn click_arrives(&mut self, place: [usize; 2], size: Size) {
         let earlier = self.events("pointer", 1).len();
         self.desk.click(place);
-        eventually("the click has come", || self.events("pointer", 1)[earlier..] == [[0x111, 1], [0x111, 0]]);
+        eventually("the click has come", || {
+            self.events("pointer", 1)[earlier..] == [[0x111, 1], [0x111, 0]]
+        });
         let motions = self.events("pointer", 3);
-        let last = |axis: u16| usize::from(motions.iter().rfind(|motion| motion[0] == axis).unwrap()[1]);
+        let last =
+            |axis: u16| usize::from(motions.iter().rfind(|motion| motion[0] == axis).unwrap()[1]);
         assert_eq!([last(0) * size[0] / 0x8000, last(1) * size[1] / 0x8000], place);
     }
 

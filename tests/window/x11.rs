@@ -3,9 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use lacuna_lab::{Process, eventually, native_spawn};
+use lacuna_lab::{Process, apart, eventually, native_spawn};
 
-use crate::apart;
 use crate::desk::{Desk, Screenshot, Size, output};
 
 pub const SCREEN: Size = [1000, 700];
@@ -19,12 +18,15 @@ pub struct X11 {
 impl X11 {
     pub fn start(folder: &Path) -> Self {
         let screen = format!("{}x{}x24", SCREEN[0], SCREEN[1]);
-        let options = ["-displayfd", "1", "-nolisten", "tcp", "-noreset", "-r", "-screen", "0", &screen];
+        let options =
+            ["-displayfd", "1", "-nolisten", "tcp", "-noreset", "-r", "-screen", "0", &screen];
         let mut server = native_spawn(apart(folder, "Xvfb").args(options));
         let display = format!(":{}", server.expect("\n"));
         let mut desk = Self { folder: folder.into(), display, programs: vec![server] };
         desk.programs.push(native_spawn(&mut desk.sh("HOME=$PWD exec openbox")));
-        eventually("the window manager runs", || output(&mut desk.sh("wmctrl -m")).contains("Openbox"));
+        eventually("the window manager runs", || {
+            output(&mut desk.sh("wmctrl -m")).contains("Openbox")
+        });
         desk
     }
 
@@ -56,6 +58,10 @@ impl Desk for X11 {
         output(&mut self.sh("xdotool getwindowname $(window)"))
     }
 
+    fn process(&self) -> u32 {
+        output(&mut self.sh("xdotool getwindowpid $(window)")).trim().parse().unwrap()
+    }
+
     /// X11's codes are eight higher, and xdotool would take one below 10 for a digit.
     fn set_key(&mut self, code: u16, pressed: bool) {
         self.run(&format!("xdotool {} {:03}", if pressed { "keydown" } else { "keyup" }, code + 8));
@@ -74,7 +80,9 @@ impl Desk for X11 {
             self.run("wmctrl -ia $(window)");
         } else {
             self.programs.push(native_spawn(&mut self.sh("exec xlogo -geometry 20x20+0+0")));
-            eventually("another window is active", || self.sh("wmctrl -a xlogo").status().unwrap().success());
+            eventually("another window is active", || {
+                self.sh("wmctrl -a xlogo").status().unwrap().success()
+            });
         }
     }
 

@@ -156,10 +156,7 @@ impl<'a> Trial<'a> {
     pub fn end_and_lose_key(self, ending: Ending) -> (u8, Residue) {
         let (keys, lab) = (self.find_keys(), self.lab);
         let outcome = self.end(ending);
-        for key in keys {
-            let halves = search(lab, [&key[..16], &key[16..]]);
-            assert_eq!(halves, [Copies::NONE; 2], "part of a key remains");
-        }
+        keys::assert_gone(lab, keys);
         outcome
     }
 }
@@ -188,15 +185,23 @@ pub fn kill_both() -> String {
     )
 }
 
-/// The core module is in use, by more than the swap module, until its last session is erased.
-pub const UNTIL_ERASED: &str =
-    "while grep -qv '^1$' /sys/module/lacuna_core/refcnt 2>/dev/null; do sleep 0.1; done";
+/// Kills all that runs in a cgroup at once.
+pub fn kill_cgroup(name: &str) -> String {
+    format!(
+        "cd /sys/fs/cgroup/{name}; echo 1 >cgroup.kill
+        until grep -q 'populated 0' cgroup.events; do sleep 0.1; done; {UNTIL_ERASED}"
+    )
+}
 
-/// The level of `memory`, and its reason.
-pub fn memory_finding(lab: &Lab, prefix: &str) -> (String, String) {
+/// The core module is in use, by more than the other modules, until its last session is erased.
+pub const UNTIL_ERASED: &str = "core=/sys/module/lacuna_core
+    while [ -d $core ] && [ $(cat $core/refcnt) != $(ls $core/holders | wc -l) ]; do sleep 0.1; done";
+
+/// A channel's level, and its reason.
+pub fn finding(lab: &Lab, prefix: &str, channel: &str) -> (String, String) {
     let report: serde_json::Value =
         serde_json::from_str(&lab.sh(&format!("{prefix} lacuna doctor --json"))).unwrap();
-    let memory = &report["channels"][0];
-    assert_eq!(memory["channel"], "memory");
-    (memory["level"].as_str().unwrap().into(), memory["reason"].as_str().unwrap().into())
+    let rows = report["channels"].as_array().unwrap();
+    let row = rows.iter().find(|row| row["channel"] == channel).unwrap();
+    (row["level"].as_str().unwrap().into(), row["reason"].as_str().unwrap().into())
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 
 use crate::Lab;
-use crate::residue::for_each_window;
+use crate::residue::{Copies, for_each_window, search};
 
 pub type Key = [u8; 32];
 
@@ -50,6 +50,14 @@ pub fn all(lab: &Lab) -> BTreeSet<Key> {
         for_each_window(place, |window, _| keys.extend(keys_in(window)));
     }
     keys
+}
+
+/// Neither half of any of them may remain.
+pub fn assert_gone(lab: &Lab, keys: impl IntoIterator<Item = Key>) {
+    for key in keys {
+        let halves = search(lab, [&key[..16], &key[16..]]);
+        assert_eq!(halves, [Copies::NONE; 2], "part of a key remains");
+    }
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 //! binaries inside it, and search its RAM, disk and swap from outside.
 #![expect(clippy::unwrap_used, clippy::panic, reason = "a failure here is a failed test")]
 
+pub mod card;
 mod child;
 pub mod experiment;
 pub mod kernel;
@@ -10,6 +11,7 @@ mod lab;
 mod native;
 pub mod probe_guest;
 mod process;
+pub mod pulse;
 pub mod registers;
 pub mod residue;
 pub mod sound;
@@ -17,5 +19,5 @@ pub mod stress;
 
 pub use child::native_spawn;
 pub use lab::{Lab, Plan, SharedLab};
-pub use native::{eventually, native_sh, release_folder, workspace};
+pub use native::{apart, eventually, native_sh, release_folder, workspace};
 pub use process::{Finished, Process};

@@ -39,6 +39,17 @@ pub fn native_sh(folder: &Path, script: &str) -> String {
     String::from_utf8_lossy(&run.stdout).into_owned()
 }
 
+/// A command that finds none of the user's own displays, sound servers and cards.
+pub fn apart(folder: &Path, program: impl AsRef<std::ffi::OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command
+        .current_dir(folder)
+        .env("XDG_RUNTIME_DIR", folder)
+        .env("ALSA_CONFIG_PATH", folder.join("alsa.conf"));
+    command.env_remove("DISPLAY").env_remove("WAYLAND_DISPLAY").env_remove("SWAYSOCK");
+    command
+}
+
 /// Waits until something is so.
 #[track_caller]
 pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {

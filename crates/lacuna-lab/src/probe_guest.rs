@@ -29,5 +29,12 @@ pub fn make(folder: &Path) {
 /// Without a blinking cursor, the screen changes only when a test changes it.
 pub const CMDLINE: &str = "console=ttyS0 quiet vt.global_cursor_default=0";
 
+/// The command for a lab whose images it is among.
+pub fn run_in_lab() -> String {
+    format!(
+        "lacuna run --memory 192 --cpus 1 --kernel $STARTER/kernel --initrd /images/initrd --cmdline '{CMDLINE}'"
+    )
+}
+
 /// The options of `aplay` and `arecord`. A long buffer carries them over the emulator's stalls.
 pub const PCM: &str = "-q -t raw -f dat -B 500000 -F 100000";

@@ -90,7 +90,8 @@ fn count_spread(file: &File, bytes: &[u8]) -> usize {
     for_each_window(file, |window, own| {
         for first in memchr_iter(bytes[0], window).take_while(|&at| at < own) {
             let rest = &window[first + 1..window.len().min(first + 1 + MAX_STRIDE)];
-            let matches = |gap: usize| window[first..].iter().step_by(gap + 1).take(bytes.len()).eq(bytes);
+            let matches =
+                |gap: usize| window[first..].iter().step_by(gap + 1).take(bytes.len()).eq(bytes);
             count += usize::from(memchr_iter(bytes[1], rest).any(matches));
         }
     });

@@ -2,17 +2,20 @@
 
 use std::fs::{self, File};
 use std::io::Read;
+use std::os::fd::AsRawFd;
 use std::sync::Barrier;
 use std::time::Duration;
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use kvm_ioctls::Kvm;
 use lacuna_erase::PAGE;
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mm::MapFlags;
 
 use crate::session::{
-    CAN_SWAP, DESTROY_CONTEXT, END, JOIN, KEEP_IN_RAM, MAX_MEMORY, OPENS, SEALS, Seal, Session,
+    ATTACH_CARD, CAN_SWAP, DESTROY_CONTEXT, END, JOIN, KEEP_IN_RAM, MAX_MEMORY, OPENS, PLAY,
+    RECORD, SEALS, START_SOUND, Seal, Session,
 };
 
 const KEY: [u8; 32] = [7; 32];
@@ -25,6 +28,7 @@ pub fn check(name: &str) {
         "bounds" => counts_are_bounded(),
         "charge" => memory_is_charged_to_the_cgroup(),
         "pin" => a_pinned_page_is_zeroed_at_the_close(),
+        "sound" => sound_is_for_members_and_within_bounds(),
         _ => panic!("unknown rule"),
     }
     println!("{name} holds");
@@ -45,9 +49,7 @@ fn sessions_share_neither_pages_nor_keys() {
     let context = first.create_context(&KEY, SEALS).unwrap();
     assert_eq!(second.apply(context, &mut [0], Seal::default()).err(), Some(Errno::NOENT));
     assert_eq!(second.call(DESTROY_CONTEXT, context.into()), Err(Errno::NOENT));
-    assert!(
-        File::open(format!("/proc/self/fd/{}", rustix::fd::AsRawFd::as_raw_fd(&first.0))).is_err()
-    );
+    assert!(File::open(format!("/proc/self/fd/{}", first.0.as_raw_fd())).is_err());
 }
 
 fn what_would_leak_or_makes_no_sense_is_refused() {
@@ -137,4 +139,40 @@ fn a_pinned_page_is_zeroed_at_the_close() {
     std::thread::sleep(Duration::from_millis(100));
     pipe.read_exact(&mut half).unwrap();
     assert_eq!(half, [0; PAGE / 2]);
+}
+
+fn sound_is_for_members_and_within_bounds() {
+    let attach = |session: &Session, path: &str| {
+        let node = rustix::fs::open(path, OFlags::PATH, Mode::empty()).unwrap();
+        session.call(ATTACH_CARD, node.as_raw_fd().unsigned_abs().into())
+    };
+    let outsider = Session::create(0).unwrap();
+    assert_eq!(attach(&outsider, "/dev/snd/pcmC0D0p"), Ok(0));
+    assert_eq!(outsider.call(START_SOUND, 0), Err(Errno::PERM));
+
+    let session = joined();
+    assert_eq!(session.call(START_SOUND, 0), Err(Errno::NODEV));
+    assert_eq!(session.call(ATTACH_CARD, 999), Err(Errno::BADF));
+    for other in ["/", "/dev/null", "/dev/snd/controlC0"] {
+        assert_eq!(attach(session, other), Err(Errno::INVAL));
+    }
+    assert_eq!(attach(session, "/dev/snd/pcmC0D0p"), Ok(0));
+    assert_eq!(attach(session, "/dev/snd/pcmC0D0p"), Err(Errno::EXIST));
+    assert_eq!(
+        [1, 2].map(|direction| session.call(START_SOUND, direction)),
+        [Err(Errno::NODEV); 2]
+    );
+
+    let [sealer, opener] = [SEALS, OPENS].map(|way| session.create_context(&KEY, way).unwrap());
+    let mut samples = [1; PAGE];
+    let seal = session.apply(sealer, &mut samples, Seal::default()).unwrap();
+    let play = |samples: &[u8]| session.pass(PLAY, opener, &mut samples.to_vec(), seal).err();
+    assert_eq!(play(&samples), Some(Errno::BADFD));
+    assert_eq!(session.call(START_SOUND, 0), Ok(0));
+    assert_eq!(play(&samples[4..]), Some(Errno::BADMSG));
+    for wrong in [&[][..], &[0; 3], &[0; PAGE + 4]] {
+        assert_eq!(play(wrong), Some(Errno::INVAL));
+    }
+    assert_eq!((0..10_000).find_map(|_| play(&samples)), Some(Errno::AGAIN));
+    assert_eq!(session.pass(RECORD, sealer, &mut samples, seal).err(), Some(Errno::NODEV));
 }

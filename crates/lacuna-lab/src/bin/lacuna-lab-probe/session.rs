@@ -17,6 +17,10 @@ pub const END: u64 = 0xe713;
 pub const CREATE_CONTEXT: u64 = 0x4010_e720;
 pub const DESTROY_CONTEXT: u64 = 0xe721;
 pub const APPLY_CONTEXT: u64 = 0xc028_e722;
+pub const ATTACH_CARD: u64 = 0xe730;
+pub const START_SOUND: u64 = 0xe732;
+pub const PLAY: u64 = 0x4028_e735;
+pub const RECORD: u64 = 0xc028_e736;
 pub const SEALS: u32 = 1;
 pub const OPENS: u32 = 2;
 pub const MAX_MEMORY: u64 = 1 << 44;
@@ -77,9 +81,14 @@ impl Session {
     }
 
     pub fn apply(&self, context: u32, bytes: &mut [u8], seal: Seal) -> Result<Seal> {
+        self.pass(APPLY_CONTEXT, context, bytes, seal)
+    }
+
+    /// For each request that takes a record.
+    pub fn pass(&self, request: u64, context: u32, bytes: &mut [u8], seal: Seal) -> Result<Seal> {
         let length = bytes.len().try_into().unwrap();
         let mut record = Record(context, length, address(bytes.as_mut_ptr()), seal);
-        self.call(APPLY_CONTEXT, address(&raw mut record)).map(|_| record.3)
+        self.call(request, address(&raw mut record)).map(|_| record.3)
     }
 
     pub fn map_as(&self, offset: u64, len: usize, flags: MapFlags) -> Result<Pages> {

@@ -1,0 +1,106 @@
+//! How long samples take from the guest's ring to cpal, in the real desktop process. The peer is the time
+//! that they then spend in PulseAudio.
+
+use std::collections::VecDeque;
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc::{Sender, channel};
+use std::time::{Duration, Instant};
+
+use lacuna_devices::Parts;
+use lacuna_devices::driver::{FREE, Virtio};
+use lacuna_devices::layout::SOUND_SLOT;
+use lacuna_devices::virtio::{Backlog, Lost, SoundBackend};
+use lacuna_erase::PrivateMemory;
+use lacuna_lab::{pulse, release_folder};
+use lacuna_protocol::desktop::Direction;
+use lacuna_protocol::{Descriptor, DesktopOrder, Link, Memory, Provider, Report, Streams};
+
+use crate::{compare, rig};
+
+/// Reports how long each piece took, until word came back that the last of it had reached cpal.
+struct Stopwatch {
+    backend: Box<dyn SoundBackend>,
+    sent: usize,
+    under_way: VecDeque<(usize, Instant)>,
+    delays: Sender<Duration>,
+}
+
+impl SoundBackend for Stopwatch {
+    fn start(&mut self, direction: Direction) {
+        self.backend.start(direction);
+    }
+
+    fn stop(&mut self, direction: Direction) {
+        self.backend.stop(direction);
+    }
+
+    fn backlog(&mut self) -> Result<Backlog, Lost> {
+        let backlog = self.backend.backlog()?;
+        while let Some(&(end, since)) = self.under_way.front()
+            && end <= self.sent - backlog.bytes
+        {
+            let _ = self.delays.send(since.elapsed());
+            self.under_way.pop_front();
+        }
+        Ok(backlog)
+    }
+
+    fn play(&mut self, samples: &mut [u8]) -> Result<(), Lost> {
+        self.sent += samples.len();
+        self.under_way.push_back((self.sent, Instant::now()));
+        self.backend.play(samples)
+    }
+
+    fn record(&mut self, samples: &mut [u8]) -> Result<usize, Lost> {
+        self.backend.record(samples)
+    }
+}
+
+/// Each run is the fourth second of a new session's sound.
+pub fn run() {
+    let folder = tempfile::tempdir().unwrap();
+    let _server = pulse::start(folder.path());
+    let (server_delay, taken) = channel();
+    let ours = || {
+        let [ours, servers] = session(folder.path());
+        server_delay.send(servers).unwrap();
+        [ours]
+    };
+    compare(7, ["sound, from the guest's ring to cpal"], "ms", ours, || [taken.recv().unwrap()]);
+}
+
+fn session(folder: &std::path::Path) -> [f64; 2] {
+    const SECOND: u32 = 4 * 48_000;
+    let (link, socket) = Link::<DesktopOrder, Report>::pair().unwrap();
+    let mut desktop = lacuna_lab::apart(folder, release_folder().join("lacuna-desktop"));
+    let mut desktop = desktop.arg(lacuna_protocol::VERSION).stdin(socket).spawn().unwrap();
+    let (near, far) = UnixStream::pair().unwrap();
+    let file = Descriptor::copy_of(PrivateMemory::create().unwrap()).unwrap();
+    let memory = Memory { file, provider: Provider::Memfd { pinning: None, secret_memory: false } };
+    let (stream, sound) = (Descriptor::new(far), Some(Streams::Out));
+    link.send(&DesktopOrder::Serve { memory, stream, window: false, sound }).unwrap();
+
+    let (delays, measured) = channel();
+    let (guest, _connection) = rig::connect(near, |desktop| {
+        let stopwatch =
+            Stopwatch { backend: desktop.sound(), sent: 0, under_way: VecDeque::new(), delays };
+        Parts { sound: Some((Box::new(stopwatch), Streams::Out)), ..Parts::default() }
+    });
+    let [mut control, mut playback] = Virtio::start_all(&guest, SOUND_SLOT, [0, 2]);
+    for command in [&[0x101, 0, SECOND, SECOND, 0, 0x07_05_02][..], &[0x102, 0], &[0x104, 0]] {
+        assert_eq!(control.command(&guest, command), Some([0x8000]));
+    }
+    playback.call(&guest, &[(FREE, 4, false), (2 * FREE, 8 * SECOND, false), (FREE + 8, 8, true)]);
+    let during = |seconds| {
+        std::thread::sleep(Duration::from_secs(seconds));
+        measured.try_iter().collect::<Vec<_>>()
+    };
+    during(3);
+    let delays = during(1);
+    assert!(!delays.is_empty());
+    let mean = delays.iter().sum::<Duration>().as_secs_f64() / delays.len() as f64;
+    let in_server = pulse::latency(folder);
+    link.close();
+    assert!(desktop.wait().unwrap().success());
+    [mean, in_server.as_secs_f64()].map(|seconds| 1e3 * seconds)
+}

@@ -1,0 +1,48 @@
+# shellcheck shell=sh
+# Starts the lab's desktop, unless it runs. Afterwards `press CODE` taps a key of the lab's keyboard.
+[ ! -d "$HOME" ] || exit 0
+mkdir -m 700 "$HOME"
+cd "$HOME" || exit
+/emulated/busybox modprobe -a virtio_input evdev
+keyboard=/dev/input/$(grep -l Virtio /sys/class/input/event*/device/name | cut -d / -f 5)
+cat >/lab/bin/press <<END
+#!/usr/bin/perl
+open my \$keyboard, '>', '$keyboard' or die;
+syswrite \$keyboard, pack '(x16 S S l)*', map { 1, \$ARGV[0], \$_, 0, 0, 0 } 1, 0;
+END
+chmod +x /lab/bin/press
+
+cat >xorg.conf <<END
+Section "ServerFlags"
+    Option "AutoAddDevices" "false"
+    Option "AutoAddGPU" "false"
+EndSection
+Section "Device"
+    Identifier "card"
+    Driver "dummy"
+    VideoRam 4096
+EndSection
+Section "Screen"
+    Identifier "screen"
+    DefaultDepth 24
+    SubSection "Display"
+        Virtual 800 600
+    EndSubSection
+EndSection
+Section "InputDevice"
+    Identifier "keyboard"
+    Driver "evdev"
+    Option "Device" "$keyboard"
+    Option "CoreKeyboard"
+EndSection
+END
+mkdir none
+Xorg "$DISPLAY" -config "$PWD/xorg.conf" -configdir "$PWD/none" -logfile "$PWD/xorg.log" -nolisten tcp \
+    -noreset -extension GLX </dev/null >/dev/null 2>&1 &
+DBUS_SESSION_BUS_ADDRESS=disabled: pulseaudio -n --exit-idle-time=-1 -L module-native-protocol-unix \
+    -L 'module-null-sink rate=48000' </dev/null >/dev/null 2>&1 &
+echo 'pcm.!default { type pulse }' >.asoundrc
+until pactl info >/dev/null 2>&1 && xdotool getmouselocation >/dev/null 2>&1; do
+    ! grep -s 'Fatal server error' xorg.log || { cat xorg.log && exit 1; }
+    sleep 1
+done
