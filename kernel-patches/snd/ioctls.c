@@ -98,14 +98,19 @@ static const struct lacuna_sound_ops operations = {
 
 static int __init lacuna_snd_init(void)
 {
-	lacuna_set_sound(&operations);
-	return 0;
+	int error = rings_init();
+
+	if (!error)
+		lacuna_set_sound(&operations);
+	return error;
 }
 module_init(lacuna_snd_init);
 
 static void __exit lacuna_snd_exit(void)
 {
 	lacuna_set_sound(NULL);
+	voices_exit();
+	rings_exit();
 }
 module_exit(lacuna_snd_exit);
 

@@ -16,6 +16,19 @@
 
 static_assert(sizeof(struct frame) == LACUNA_SOUND_FRAME);
 
+static struct workqueue_struct *closers;
+
+int rings_init(void)
+{
+	closers = alloc_workqueue("lacuna_snd", WQ_UNBOUND, 0);
+	return closers ? 0 : -ENOMEM;
+}
+
+void rings_exit(void)
+{
+	destroy_workqueue(closers);
+}
+
 /* Returns it with a reference to its card. */
 static struct snd_pcm *find_pcm(const struct inode *inode, int *direction)
 {
@@ -56,30 +69,47 @@ static int configure(struct snd_pcm_substream *substream)
 	error = snd_pcm_kernel_ioctl(substream, SNDRV_PCM_IOCTL_HW_PARAMS, hardware);
 	if (error)
 		return error;
-	if (!substream->runtime->dma_area ||
-	    substream->runtime->dma_bytes < RING_FRAMES * sizeof(struct frame))
-		return -EOPNOTSUPP;
-
 	software.start_threshold = substream->runtime->boundary;
 	software.stop_threshold = substream->runtime->boundary;
 	software.silence_size = substream->runtime->boundary;
 	return snd_pcm_kernel_ioctl(substream, SNDRV_PCM_IOCTL_SW_PARAMS, &software);
 }
 
-static int open_pcm(struct ring *ring, const struct path *node)
+/*
+ * A program can join an open substream with O_APPEND. While that counts as
+ * mapped, ALSA lets nobody free its buffer, resize it or make it mappable.
+ */
+static int freeze(struct snd_pcm_substream *substream)
+{
+	struct snd_pcm_runtime *runtime = substream->runtime;
+	int error = -EAGAIN;
+
+	if (atomic_inc_return(&substream->mmap_count) == 1 && READ_ONCE(substream->ref_count) == 1) {
+		/* One that has come and gone made its changes before this. */
+		smp_rmb();
+		if (runtime->access == SNDRV_PCM_ACCESS_RW_INTERLEAVED && runtime->dma_area &&
+		    runtime->dma_bytes >= RING_FRAMES * sizeof(struct frame))
+			return 0;
+		error = -EOPNOTSUPP;
+	}
+	atomic_dec(&substream->mmap_count);
+	return error;
+}
+
+static int open_pcm(struct ring *ring, struct snd_card *card, const struct path *node)
 {
 	int error = -ENODEV;
 
 	/* Other drivers may copy the samples onwards, as USB's does. */
-	if (strcmp(ring->pcm->card->driver, "HDA-Intel"))
+	if (strcmp(card->driver, "HDA-Intel"))
 		return -EOPNOTSUPP;
 	ring->file = file_open_root(node, "", O_RDWR | O_NONBLOCK, 0);
 	if (IS_ERR(ring->file))
-		return ring->pcm->card->shutdown ? -ENODEV : PTR_ERR(ring->file);
+		return card->shutdown ? -ENODEV : PTR_ERR(ring->file);
 	/* Otherwise the node's number may have gone to another kind of device meanwhile. */
-	if (!ring->pcm->card->shutdown) {
+	if (!card->shutdown) {
 		ring->substream = ((struct snd_pcm_file *)ring->file->private_data)->substream;
-		error = configure(ring->substream);
+		error = configure(ring->substream) ?: freeze(ring->substream);
 	}
 	if (error)
 		__fput_sync(ring->file);
@@ -88,21 +118,39 @@ static int open_pcm(struct ring *ring, const struct path *node)
 
 int ring_open(struct ring *ring, const struct path *node)
 {
+	struct snd_card *card;
 	int error;
 
+	flush_workqueue(closers);
 	ring->pcm = find_pcm(d_inode(node->dentry), &ring->direction);
 	if (!ring->pcm)
 		return -EINVAL;
-	error = open_pcm(ring, node);
-	snd_card_unref(ring->pcm->card);
+	card = ring->pcm->card;
+	error = open_pcm(ring, card, node);
+	snd_card_unref(card);
 	return error;
 }
 
-/* The buffer lasts until this, even if the card is gone. */
-void ring_close(struct ring *ring)
+static void close_ring(struct work_struct *work)
+{
+	struct ring *ring = container_of(work, struct ring, closer);
+
+	atomic_dec(&ring->substream->mmap_count);
+	__fput_sync(ring->file);
+	kfree(ring);
+}
+
+/* The buffer lasts until it is closed, even if the card is gone. */
+void ring_free(struct ring *ring)
 {
 	ring_stop(ring);
-	__fput_sync(ring->file);
+	INIT_WORK(&ring->closer, close_ring);
+	queue_work(closers, &ring->closer);
+}
+
+bool ring_is_unplugged(struct ring *ring)
+{
+	return READ_ONCE(ring->substream->runtime->state) == SNDRV_PCM_STATE_DISCONNECTED;
 }
 
 long ring_position(struct ring *ring)
@@ -120,7 +168,7 @@ long ring_position(struct ring *ring)
 	/* This asks the hardware. */
 	error = error ?: snd_pcm_kernel_ioctl(substream, SNDRV_PCM_IOCTL_DELAY, &delay);
 	if (error)
-		return ring->pcm->card->shutdown ? -ENODEV : error;
+		return ring_is_unplugged(ring) ? -ENODEV : error;
 	return READ_ONCE(substream->runtime->status->hw_ptr);
 }
 

@@ -4,6 +4,7 @@
 #define LACUNA_RING_H
 
 #include <linux/types.h>
+#include <linux/workqueue.h>
 
 #define RING_FRAMES 16384UL
 
@@ -22,15 +23,22 @@ struct ring {
 	struct snd_pcm_substream *substream;
 	/* Counts the starts, each of which puts the hardware back at frame 0. */
 	unsigned int run;
+	struct work_struct closer;
 };
+
+int rings_init(void);
+void rings_exit(void);
 
 /*
  * Opens the device at node, with the caller's rights. After -EBUSY the caller
- * has those rights, and pcm and direction say which device it is.
+ * has those rights, and pcm and direction say which device it is. Any user of
+ * the card can make this wait, for as long as they like.
  */
 int ring_open(struct ring *ring, const struct path *node);
-void ring_close(struct ring *ring);
+/* Stops and zeroes it now. It is closed and freed later, since that can wait too. */
+void ring_free(struct ring *ring);
 
+bool ring_is_unplugged(struct ring *ring);
 /* Starts it if it is not running, and returns the hardware's position. */
 long ring_position(struct ring *ring);
 /* Stops it, and zeroes it. */

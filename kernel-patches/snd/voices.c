@@ -25,9 +25,14 @@ struct voice {
 	unsigned int run;
 };
 
-/* Guards the voices and their rings. It is never held across a page fault. */
+/* Guards the voices and their rings. Erasures take it, so it is never held while a user decides. */
 static DEFINE_MUTEX(lock);
 static LIST_HEAD(voices);
+/* Held from the opening of a ring until it has a voice. */
+static DEFINE_MUTEX(attaching);
+
+static void drop_unplugged(struct work_struct *work);
+static DECLARE_DELAYED_WORK(watcher, drop_unplugged);
 
 #define find_voice(candidate, condition) ({		\
 	struct voice *candidate, *found = NULL;		\
@@ -49,52 +54,55 @@ static bool is_awaited(struct voice *voice, long position)
 			  it->position <= position);
 }
 
-static struct ring *find_ring(const struct path *node)
+/* If a program has the device, it is not ours to write into. */
+static struct ring *share_ring(const struct ring *busy)
 {
-	struct ring *ring __free(kfree) = kzalloc(sizeof(*ring), GFP_KERNEL);
 	struct voice *owner;
-	int error;
 
-	if (!ring)
-		return ERR_PTR(-ENOMEM);
-	error = ring_open(ring, node);
-	if (error != -EBUSY)
-		return error ? ERR_PTR(error) : no_free_ptr(ring);
-	/* If a program has it, it is not ours to write into. */
-	owner = find_voice(it, it->ring->pcm == ring->pcm && it->ring->direction == ring->direction);
-	return owner ? owner->ring : ERR_PTR(-EBUSY);
+	owner = find_voice(it, it->ring->pcm == busy->pcm && it->ring->direction == busy->direction);
+	return owner ? owner->ring : NULL;
 }
 
 static void release_ring(struct ring *ring)
 {
-	if (!find_voice(it, it->ring == ring)) {
-		ring_close(ring);
-		kfree(ring);
-	} else if (!find_voice(it, it->ring == ring && it->is_running)) {
+	if (!find_voice(it, it->ring == ring))
+		ring_free(ring);
+	else if (!find_voice(it, it->ring == ring && it->is_running))
 		ring_stop(ring);
-	}
 }
 
-int voices_attach(struct lacuna_session *session, const struct path *node)
+static int add_voice(struct lacuna_session *session, const struct path *node)
 {
 	struct voice *voice __free(kfree) = kzalloc(sizeof(*voice), GFP_KERNEL_ACCOUNT);
+	struct ring *ring __free(kfree) = kzalloc(sizeof(*ring), GFP_KERNEL);
+	int error = voice && ring ? ring_open(ring, node) : -ENOMEM;
 
-	if (!voice)
-		return -ENOMEM;
+	if (error && error != -EBUSY)
+		return error;
 	guard(mutex)(&lock);
-	if (lacuna_has_ended(session))
-		return -ESHUTDOWN;
-	voice->ring = find_ring(node);
-	if (IS_ERR(voice->ring))
-		return PTR_ERR(voice->ring);
-	if (voice_of(session, voice->ring->direction)) {
+	voice->ring = error ? share_ring(ring) : no_free_ptr(ring);
+	if (!voice->ring)
+		return -EBUSY;
+	if (lacuna_has_ended(session) || voice_of(session, voice->ring->direction)) {
 		release_ring(voice->ring);
-		return -EEXIST;
+		return lacuna_has_ended(session) ? -ESHUTDOWN : -EEXIST;
 	}
 	voice->session = session;
 	__module_get(THIS_MODULE);
 	list_add(&no_free_ptr(voice)->link, &voices);
+	schedule_delayed_work(&watcher, HZ);
 	return 0;
+}
+
+int voices_attach(struct lacuna_session *session, const struct path *node)
+{
+	int error = mutex_lock_killable(&attaching);
+
+	if (error)
+		return error;
+	error = add_voice(session, node);
+	mutex_unlock(&attaching);
+	return error;
 }
 
 /* The mix cannot be taken apart, so the other sessions lose a moment of sound. */
@@ -118,9 +126,27 @@ void voices_detach(struct lacuna_session *session)
 			remove_voice(voice);
 }
 
+/* A card cannot finish leaving while it is open. */
+static void drop_unplugged(struct work_struct *work)
+{
+	struct voice *voice, *next;
+
+	guard(mutex)(&lock);
+	list_for_each_entry_safe(voice, next, &voices, link)
+		if (ring_is_unplugged(voice->ring))
+			remove_voice(voice);
+	if (!list_empty(&voices))
+		schedule_delayed_work(&watcher, HZ);
+}
+
+void voices_exit(void)
+{
+	cancel_delayed_work_sync(&watcher);
+}
+
 /*
  * Returns how many frames lie between a running voice and the hardware. One
- * that has fallen behind skips ahead. After an error the voice may be gone.
+ * that has fallen behind skips ahead.
  */
 static long catch_up(struct voice *voice, bool restart)
 {
@@ -132,9 +158,6 @@ static long catch_up(struct voice *voice, bool restart)
 	if (!voice->is_running)
 		return -EBADFD;
 	hardware = ring_position(voice->ring);
-	/* A card cannot finish leaving while it is open. */
-	if (hardware == -ENODEV)
-		remove_voice(voice);
 	if (hardware < 0)
 		return hardware;
 

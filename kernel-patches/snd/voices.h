@@ -6,6 +6,8 @@
 #include "lacuna.h"
 #include "ring.h"
 
+void voices_exit(void);
+
 int voices_attach(struct lacuna_session *session, const struct path *node);
 void voices_detach(struct lacuna_session *session);
 int voices_set_running(struct lacuna_session *session, unsigned long direction, bool is_running);

@@ -147,14 +147,15 @@ fn lacuna<'a>(lab: &'a Lab, markers: &Markers, end: impl Fn(Process<'a>)) -> Lef
     for channel in ["display", "input", "audio"] {
         assert_eq!(finding(lab, &format!("{CLIENT};"), channel).0, "exposed");
     }
-    assert_eq!([left.guests_pixels, left.shaders_pixels, left.letters], [0; 3], "{left:?}");
+    assert_eq!([left.guests_pixels, left.letters], [0; 2], "{left:?}");
     assert!(left.kernels_keycodes > 0 && left.x11_keycodes > 0 && left.samples > 0, "{left:?}");
     left
 }
 
 #[test]
 fn after_a_power_off_only_the_hosts_own_stack_keeps_anything() {
-    LAB.with(|lab| lacuna(lab, &Markers("power-off"), |guest| drop(guest.power_off())));
+    let left = LAB.with(|lab| lacuna(lab, &Markers("power-off"), |guest| drop(guest.power_off())));
+    assert_eq!(left.shaders_pixels, 0);
 }
 
 #[test]

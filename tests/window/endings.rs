@@ -8,6 +8,8 @@ use crate::desk::{Desk, PANIC_KEY};
 use crate::in_turn;
 use crate::x11::X11;
 
+const WARDEN: &str = "$(sed -n 's/^PPid://p' /proc/$(xdotool getwindowpid $(window))/status)";
+
 /// They need no guest that has booted.
 fn open(folder: &Path) -> (X11, Process<'static>) {
     let desk = X11::start(folder);
@@ -17,9 +19,10 @@ fn open(folder: &Path) -> (X11, Process<'static>) {
 }
 
 #[test]
-fn the_panic_key_ends_the_session_without_asking() {
+fn the_panic_key_ends_the_session_without_asking_even_after_ctrl_z() {
     in_turn(|folder| {
         let (mut desk, session) = open(folder);
+        desk.run(&format!("kill -TSTP {WARDEN}"));
         desk.chord(&PANIC_KEY);
         let finished = session.finish();
         assert_eq!((finished.status, finished.errors.lines().count()), (0, 1), "{finished:#?}");
@@ -44,9 +47,7 @@ fn a_killed_window_ends_the_session_and_gets_a_scrubber() {
 fn a_killed_warden_leaves_no_window() {
     in_turn(|folder| {
         let (desk, mut session) = open(folder);
-        desk.run(
-            "kill -KILL $(sed -n 's/^PPid://p' /proc/$(xdotool getwindowpid $(window))/status)",
-        );
+        desk.run(&format!("kill -KILL {WARDEN}"));
         assert_eq!(session.wait(), 137);
         eventually("the window is gone", || desk.title().is_empty());
     });

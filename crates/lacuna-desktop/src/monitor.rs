@@ -18,6 +18,8 @@ use crate::window::Event;
 
 /// Past this the monitor is not reading, and what the next message replaces is dropped.
 const CROWDED: usize = 1024;
+/// Past this, everything is.
+const FULL: usize = 64 << 10;
 
 /// Nobody but its own thread waits for the monitor, so the panic key works whatever that does.
 #[derive(Default)]
@@ -45,7 +47,7 @@ impl Outbox {
             ToMonitor::Pointer(Pointer::Move { .. }) | ToMonitor::Recorded(_) | ToMonitor::Lost(_)
         );
         self.post(|state| {
-            if !is_passing || state.messages.len() < CROWDED {
+            if state.messages.len() < if is_passing { CROWDED } else { FULL } {
                 state.messages.push_back(message);
             }
         });

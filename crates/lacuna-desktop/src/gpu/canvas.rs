@@ -1,8 +1,9 @@
 //! Draws the picture into the window.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use lacuna_protocol::desktop::Size;
 use wgpu::{
     Buffer, BufferUsages, CurrentSurfaceTexture, FragmentState, LoadOp, Operations, PresentMode,
@@ -153,6 +154,7 @@ impl Canvas {
 
     /// Returns whether it drew. If not, a later try may.
     pub fn draw(&mut self, picture: &Picture, before_presenting: impl FnOnce()) -> Result<bool> {
+        self.gpu.check()?;
         let image = match self.surface.get_current_texture() {
             CurrentSurfaceTexture::Success(image) | CurrentSurfaceTexture::Suboptimal(image) => {
                 image
@@ -189,12 +191,19 @@ impl Canvas {
     }
 
     /// Overwrites the picture and its key, and then the swap chain's images, by showing each.
-    pub fn scrub(&mut self, picture: &mut Picture) {
+    pub fn scrub(&mut self, picture: &mut Picture) -> Result<()> {
         const MORE_THAN_A_CHAIN: usize = 8;
-        picture.erase();
+        // A compositor gives an image back only once it has shown a later one.
+        const REFRESH: Duration = Duration::from_millis(17);
+        picture.erase()?;
         self.set_overlay(None);
-        let _all_drawn = (0..MORE_THAN_A_CHAIN).all(|_| self.draw(picture, || {}).unwrap_or(false));
-        let _ = self.gpu.wait();
+        let (deadline, mut drawn) = (Instant::now() + Duration::from_secs(5), 0);
+        while drawn < MORE_THAN_A_CHAIN {
+            ensure!(Instant::now() < deadline, "the display takes no frames");
+            drawn += usize::from(self.draw(picture, || {})?);
+            std::thread::sleep(REFRESH);
+        }
+        self.gpu.wait()
     }
 }
 

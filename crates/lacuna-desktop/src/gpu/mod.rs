@@ -4,7 +4,10 @@ mod canvas;
 mod frame;
 mod picture;
 
-use anyhow::{Context, Result};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result, ensure};
 use lacuna_protocol::Renderer;
 use pollster::FutureExt;
 use wgpu::{
@@ -25,6 +28,7 @@ pub struct Gpu {
     adapter: Adapter,
     pub device: Device,
     queue: Queue,
+    has_failed: Arc<AtomicBool>,
 }
 
 fn instance() -> Instance {
@@ -46,7 +50,19 @@ impl Gpu {
         };
         let (device, queue) =
             adapter.request_device(&description).block_on().context("cannot open the GPU")?;
-        Ok(Self { adapter, device, queue })
+        // wgpu's own handler panics, which would skip the scrubbing.
+        let has_failed = Arc::new(AtomicBool::new(false));
+        let flag = has_failed.clone();
+        device.on_uncaptured_error(Arc::new(move |_| flag.store(true, Ordering::Relaxed)));
+        Ok(Self { adapter, device, queue, has_failed })
+    }
+
+    fn check(&self) -> Result<()> {
+        ensure!(
+            !self.has_failed.load(Ordering::Relaxed),
+            "the GPU has failed, or has no memory left"
+        );
+        Ok(())
     }
 
     pub fn renderer(&self) -> Renderer {
@@ -86,15 +102,16 @@ impl Gpu {
     }
 
     pub fn wait(&self) -> Result<()> {
-        self.device.poll(PollType::wait_indefinitely()).map(drop).context("the GPU does not answer")
+        self.device.poll(PollType::wait_indefinitely()).context("the GPU does not answer")?;
+        self.check()
     }
 
     /// Takes free video memory and zeroes it. The driver chooses which, so this may miss what a dead
     /// process left.
     pub(crate) fn scrub_free_memory(&self) -> Result<()> {
         const PIECE: u64 = 32 << 20;
-        // A software renderer's memory was the dead process's heap, which the warden wipes.
-        let most = if self.renderer().is_software { 1 } else { 32 };
+        // A software renderer takes the host's own RAM.
+        let most = if self.renderer().is_software { 4 } else { 32 };
         let mut taken = Vec::new();
         while taken.len() < most {
             let scope = self.device.push_error_scope(ErrorFilter::OutOfMemory);

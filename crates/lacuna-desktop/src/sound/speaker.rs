@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use lacuna_protocol::desktop::{SAMPLE_RATE, SOUND_FRAME, ToMonitor};
+use lacuna_protocol::desktop::{Direction, SAMPLE_RATE, SOUND_FRAME, ToMonitor};
 use parking_lot::{Condvar, Mutex};
 
 use crate::monitor::Outbox;
@@ -47,10 +47,13 @@ impl Speaker {
         Ok(state.last_came.replace(Instant::now()).is_none())
     }
 
-    /// A device that takes nothing for so long is closed too, and opened anew for the next samples.
+    /// A device that takes nothing for so long counts as lost. It is closed too, and opened anew for the next samples.
     pub fn is_in_use(&self) -> bool {
         let mut state = self.state.lock();
         if state.last_came.is_some_and(|came| came.elapsed() > LINGER) {
+            if !state.samples.is_empty() {
+                self.outbox.send(ToMonitor::Lost(Direction::Playback));
+            }
             self.empty(&mut state);
         }
         state.last_came.is_some()

@@ -82,7 +82,7 @@ impl<'a> Application<'a> {
 
 impl ApplicationHandler<Event> for Application<'_> {
     fn resumed(&mut self, events: &ActiveEventLoop) {
-        let opened = View::open(events, self.outbox).and_then(|view| {
+        let opened = View::open(events, self.outbox, self.warden).and_then(|view| {
             self.view = Some(view);
             self.warden.link.send(&Report::Ready)?;
             Ok(Course::Continue)

@@ -18,6 +18,7 @@ use super::keys::{Action, ENTER, ESCAPE, Keys};
 use super::mouse::Mouse;
 use crate::gpu::{Canvas, Picture, Placement};
 use crate::monitor::Outbox;
+use crate::warden::Warden;
 
 const WITH_KEYBOARD: &str = "Lacuna has the keyboard - Ctrl+Alt+Shift+Backspace ends the session";
 const WITHOUT_KEYBOARD: &str = "Lacuna does not have the keyboard";
@@ -34,6 +35,7 @@ pub enum Course {
 /// Dropping it scrubs what the GPU holds.
 pub struct View<'a> {
     outbox: &'a Outbox,
+    warden: &'a Warden,
     picture: Picture,
     canvas: Canvas,
     window: Arc<Window>,
@@ -52,7 +54,7 @@ fn size_of(PhysicalSize { width, height }: PhysicalSize<u32>) -> Size {
 }
 
 impl<'a> View<'a> {
-    pub fn open(events: &ActiveEventLoop, outbox: &'a Outbox) -> Result<Self> {
+    pub fn open(events: &ActiveEventLoop, outbox: &'a Outbox, warden: &'a Warden) -> Result<Self> {
         let screen = events.primary_monitor().or_else(|| events.available_monitors().next());
         let room = screen.map_or(FIRST_SIZE, |screen| {
             let LogicalSize::<u32> { width, height } =
@@ -73,6 +75,7 @@ impl<'a> View<'a> {
         canvas.resize(size_of(window.inner_size()));
         Ok(Self {
             outbox,
+            warden,
             picture: Picture::new(&canvas.gpu),
             canvas,
             window,
@@ -250,6 +253,8 @@ impl<'a> View<'a> {
 
 impl Drop for View<'_> {
     fn drop(&mut self) {
-        self.canvas.scrub(&mut self.picture);
+        if let Err(error) = self.canvas.scrub(&mut self.picture) {
+            self.warden.notice(format!("the window's picture may remain in video memory: {error}"));
+        }
     }
 }

@@ -10,7 +10,7 @@ use crate::GuestMemory;
 
 pub const CONFIG_SIZE: usize = 28;
 /// Both firmwares use at most 1024 by 768.
-const MAX_SIDE: u32 = 4096;
+const MAX_BYTES: usize = 1920 * 1200 * PIXEL;
 /// About a line of text.
 const BAND: u32 = 16;
 
@@ -27,7 +27,10 @@ impl Ramfb {
         let [format, _flags, width, height, stride] =
             std::array::from_fn(|index| u32::from_be_bytes(fields.as_chunks().0[index]));
         let size = Size { width, height };
-        if format.to_le_bytes() != *b"XR24" || !size.is_allowed() || width.max(height) > MAX_SIDE {
+        if format.to_le_bytes() != *b"XR24"
+            || !size.is_allowed()
+            || size.whole().bytes() > MAX_BYTES
+        {
             return None;
         }
         let row = size.whole().row_bytes() as u64;

@@ -66,7 +66,7 @@ pub fn audio(route: &Route, memory: Level) -> Finding {
         Route::Desktop { server, obstacle } => (server, obstacle),
         Route::Card(card) => {
             let reason = format!(
-                "The kernel module decrypts sound straight into the buffer of card {card}, and zeroes it there. Its keys are no safer than memory. Other programs cannot use that card's device meanwhile."
+                "The kernel module decrypts sound straight into the buffer of card {card}, and zeroes it there. Its keys are no safer than memory. Other programs find that card's device busy meanwhile."
             );
             let fixes: &[_] = if memory < Level::Sealed { &[super::RAISE_MEMORY] } else { &[] };
             return finding(Channel::Audio, memory, &[&reason], fixes);

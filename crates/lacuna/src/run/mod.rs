@@ -11,6 +11,7 @@ use anyhow::{Result, ensure};
 use lacuna_emulator::recipe::EMULATED_HOST;
 use lacuna_erase::module::Refusal;
 use lacuna_protocol::{Descriptor, Machine, Sound};
+use nix::sys::signal::{SigSet, Signal};
 use rustix::fs::OFlags;
 
 use self::console::at_console;
@@ -37,6 +38,10 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let emulating = options.emulate && !options.in_emulated_host;
     let peripherals = Peripherals::choose(options)?;
     let Peripherals { has_window, has_console, sound } = peripherals;
+    if has_window {
+        // After Ctrl-Z the window would still close, with nobody awake to end the session.
+        SigSet::from(Signal::SIGTSTP).thread_block()?;
+    }
     let protection = (!options.emulate).then(|| Protection::take(options.keep_in_ram));
     let safeguards = protection.as_ref().map(|protection| protection.safeguards);
     match protection.as_ref().map(|protection| &protection.module) {

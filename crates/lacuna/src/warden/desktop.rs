@@ -7,6 +7,7 @@ use std::process::Stdio;
 use anyhow::{Context, Result, anyhow, bail};
 use lacuna_erase::module;
 use lacuna_protocol::{Descriptor, DesktopOrder, Ending, Renderer, Report, Streams};
+use rustix::net::{Shutdown, shutdown};
 
 use super::ward::Ward;
 use super::{describe_death, exit_status};
@@ -117,6 +118,13 @@ impl Desktop {
     pub fn finish(&mut self) -> Result<()> {
         let Some(mut ward) = self.ward.take() else { return Ok(()) };
         let (status, _) = ward.finish().context("the wipe of the desktop process is incomplete")?;
+        // A library's child could hold the link open.
+        shutdown(&ward.link, Shutdown::Read)?;
+        while let Ok(Some(report)) = ward.link.receive() {
+            if let Report::Notice(text) = report {
+                say(&text);
+            }
+        }
         if self.has_window && !status.success() {
             let scrubbed = start().and_then(|mut scrubber| {
                 scrubber.link.send(&DesktopOrder::Scrub)?;

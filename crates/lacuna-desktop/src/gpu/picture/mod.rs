@@ -124,6 +124,8 @@ impl Picture {
                 commands.copy_buffer_to_buffer(&old, 0, &self.pixels, 0, cursor);
                 commands.clear_buffer(&old, 0, None);
             });
+            // Otherwise a guest could pile up old buffers. Drawing reports a failure.
+            let _ = self.gpu.wait();
         }
         (self.size, self.cursor) = (frame.size, frame.cursor);
         for batch in frame.patches.chunks(BATCH) {
@@ -171,14 +173,14 @@ impl Picture {
     }
 
     /// Afterwards the picture is black, and nothing can be decrypted.
-    pub fn erase(&mut self) {
+    pub fn erase(&mut self) -> Result<()> {
         self.cursor = None;
         self.gpu.submit(|commands| {
             for buffer in [&self.schedule, &self.pixels, &self.patches, &self.ciphertext] {
                 commands.clear_buffer(buffer, 0, None);
             }
         });
-        let _ = self.gpu.wait();
+        self.gpu.wait()
     }
 }
 

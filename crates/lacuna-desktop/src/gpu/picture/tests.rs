@@ -116,7 +116,7 @@ fn erasing_blackens_the_picture_and_loses_the_key() {
     context.seal(pixels).unwrap();
     picture.update(&frame);
     assert_eq!(read_back(&picture), vec![0x77; area.bytes()]);
-    picture.erase();
+    picture.erase().unwrap();
     assert_eq!(read_back(&picture), vec![0; area.bytes()]);
     picture.update(&frame);
     assert_eq!(read_back(&picture), frame.patches[0].1);

@@ -15,7 +15,7 @@ use rustix::mm::MapFlags;
 
 use crate::session::{
     ATTACH_CARD, CAN_SWAP, DESTROY_CONTEXT, END, JOIN, KEEP_IN_RAM, MAX_MEMORY, OPENS, PLAY,
-    RECORD, SEALS, START_SOUND, Seal, Session,
+    RECORD, SEALS, START_SOUND, Seal, Session, ioctl,
 };
 
 const KEY: [u8; 32] = [7; 32];
@@ -162,6 +162,10 @@ fn sound_is_for_members_and_within_bounds() {
         [1, 2].map(|direction| session.call(START_SOUND, direction)),
         [Err(Errno::NODEV); 2]
     );
+
+    const FREE_BUFFER: u64 = 0x4112;
+    let joiner = File::options().append(true).open("/dev/snd/pcmC0D0p").unwrap();
+    assert_eq!(ioctl(joiner, FREE_BUFFER, 0), Err(Errno::BADFD));
 
     let [sealer, opener] = [SEALS, OPENS].map(|way| session.create_context(&KEY, way).unwrap());
     let mut samples = [1; PAGE];
