@@ -84,7 +84,8 @@ static int freeze(struct snd_pcm_substream *substream)
 	struct snd_pcm_runtime *runtime = substream->runtime;
 	int error = -EAGAIN;
 
-	if (atomic_inc_return(&substream->mmap_count) == 1 && READ_ONCE(substream->ref_count) == 1) {
+	if (atomic_inc_return(&substream->mmap_count) == 1 &&
+	    READ_ONCE(substream->ref_count) == 1) {
 		/* One that has come and gone made its changes before this. */
 		smp_rmb();
 		if (runtime->access == SNDRV_PCM_ACCESS_RW_INTERLEAVED && runtime->dma_area &&

@@ -10,7 +10,7 @@
 #define FETCHED 48
 #define MAX_DISTANCE (LACUNA_MAX_SOUND_BACKLOG / LACUNA_SOUND_FRAME)
 
-static_assert(MAX_DISTANCE <= RING_FRAMES / 2);
+static_assert(2 * MAX_DISTANCE <= RING_FRAMES);
 static_assert(LACUNA_PLAYBACK == SNDRV_PCM_STREAM_PLAYBACK);
 static_assert(LACUNA_CAPTURE == SNDRV_PCM_STREAM_CAPTURE);
 
@@ -34,23 +34,24 @@ static DEFINE_MUTEX(attaching);
 static void drop_unplugged(struct work_struct *work);
 static DECLARE_DELAYED_WORK(watcher, drop_unplugged);
 
-#define find_voice(candidate, condition) ({		\
-	struct voice *candidate, *found = NULL;		\
-	list_for_each_entry(candidate, &voices, link)	\
-		if (condition)				\
-			found = candidate;		\
-	found;						\
+/* The condition calls each voice "it". */
+#define find_voice(condition) ({		\
+	struct voice *it, *found = NULL;	\
+	list_for_each_entry(it, &voices, link)	\
+		if (condition)			\
+			found = it;		\
+	found;					\
 })
 
 static struct voice *voice_of(struct lacuna_session *session, unsigned long direction)
 {
-	return find_voice(it, it->session == session && it->ring->direction == direction);
+	return find_voice(it->session == session && it->ring->direction == direction);
 }
 
 /* Whether another voice runs on the same ring, and has yet to come to that position. */
 static bool is_awaited(struct voice *voice, long position)
 {
-	return find_voice(it, it != voice && it->ring == voice->ring && it->is_running &&
+	return find_voice(it != voice && it->ring == voice->ring && it->is_running &&
 			  it->position <= position);
 }
 
@@ -59,15 +60,15 @@ static struct ring *share_ring(const struct ring *busy)
 {
 	struct voice *owner;
 
-	owner = find_voice(it, it->ring->pcm == busy->pcm && it->ring->direction == busy->direction);
+	owner = find_voice(it->ring->pcm == busy->pcm && it->ring->direction == busy->direction);
 	return owner ? owner->ring : NULL;
 }
 
 static void release_ring(struct ring *ring)
 {
-	if (!find_voice(it, it->ring == ring))
+	if (!find_voice(it->ring == ring))
 		ring_free(ring);
-	else if (!find_voice(it, it->ring == ring && it->is_running))
+	else if (!find_voice(it->ring == ring && it->is_running))
 		ring_stop(ring);
 }
 
@@ -225,7 +226,7 @@ long voices_record(struct lacuna_session *session, struct frame *frames, size_t 
 
 	guard(mutex)(&lock);
 	voice = voice_of(session, LACUNA_CAPTURE);
-	count = min(catch_up(voice, false), (long)room);
+	count = min_t(long, catch_up(voice, false), room);
 	for (long done = 0; done < count; done++) {
 		struct frame *frame = ring_frame(voice->ring, voice->position);
 

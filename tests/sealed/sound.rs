@@ -18,12 +18,12 @@ fn two_sessions_play_and_record_at_once_and_outlive_the_card() {
     with_sound_module(|lab| {
         let [mut first, mut second] =
             ["low", "high"].map(|name| card::boot(lab, name, "--require audio=sealed"));
-        first.ask(&format!("while cat low; do :; done | aplay {PCM} &"));
+        first.ask(&format!("while cat low; do :; done | aplay {PCM} 2>/dev/null &"));
         card::wait_to_hear(lab, &[LOW]);
-        second.ask(&format!("while cat high; do :; done | aplay {PCM} &"));
+        second.ask(&format!("while cat high; do :; done | aplay {PCM} 2>/dev/null &"));
         card::wait_to_hear(lab, &[LOW, HIGH]);
 
-        first.ask(&format!("kill $!; arecord {PCM} >/dev/null &"));
+        first.ask(&format!("kill $!; arecord {PCM} >/dev/null 2>&1 &"));
         card::wait_to_hear(lab, &[HIGH]);
         lacuna_lab::sound::wait_to_record(&mut second, VOICE);
         first.ask("kill $!; wait");

@@ -2,6 +2,7 @@
 //! installations.
 
 mod debian;
+mod desktop;
 mod emulator;
 mod endings;
 mod hosts;

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use lacuna_lab::experiment::{FILL, finding, kill_cgroup};
-use lacuna_lab::probe_guest::{self, CMDLINE, PCM};
+use lacuna_lab::probe_guest::{self, CMDLINE, LOAD_SOUND, PCM};
 use lacuna_lab::residue::{count_spread_in_ram, marker, marker_in_guest, search};
 use lacuna_lab::stress::in_cgroup;
 use lacuna_lab::{Lab, Plan, Process, SharedLab, eventually, keys};
@@ -111,7 +111,7 @@ impl Markers {
         lab.sh(&format!("{CLIENT}\n{}", include_str!("stack.sh")));
         let mut guest = lab.spawn(&format!("{CLIENT}; {}; exec {vmm}", in_cgroup(self.0, 1000)));
         guest.enter_guest();
-        guest.ask(&format!("{FILL}; modprobe virtio_snd; head -n 1 /dev/tty1 >/tmp/typed &"));
+        guest.ask(&format!("{FILL}; {LOAD_SOUND}; head -n 1 /dev/tty1 >/tmp/typed &"));
         lab.sh(&format!(
             "{CLIENT}; xdotool search --sync --onlyvisible --name 'Lacuna|QEMU' windowfocus --sync"
         ));

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
+use lacuna_lab::desk::{Desk, PANIC_KEY};
+use lacuna_lab::x11::X11;
 use lacuna_lab::{Process, eventually, native_spawn};
 
-use crate::desk::{Desk, PANIC_KEY};
 use crate::in_turn;
-use crate::x11::X11;
 
 const WARDEN: &str = "$(sed -n 's/^PPid://p' /proc/$(xdotool getwindowpid $(window))/status)";
 

@@ -4,11 +4,11 @@
 use std::fs;
 use std::path::Path;
 
+use lacuna_lab::desk::{Desk, ENTER, PANIC_KEY};
+use lacuna_lab::x11::X11;
 use lacuna_lab::{eventually, native_sh, native_spawn};
 
-use crate::desk::{Desk, ENTER, PANIC_KEY};
 use crate::in_turn;
-use crate::x11::X11;
 
 const DOWN: u16 = 108;
 
@@ -52,7 +52,7 @@ fn a_boot_sector_under_seabios() {
 fn grub_under_ovmf() {
     const MENU: &str = "set menu_color_normal=white/blue
         menuentry first { halt; }
-        menuentry second { set color_normal=white/green; clear; read; }";
+        submenu second { set menu_color_normal=white/green; menuentry third { halt; } }";
     in_turn(|folder| {
         fs::create_dir_all(folder.join("tree/boot/grub")).unwrap();
         fs::write(folder.join("tree/boot/grub/grub.cfg"), MENU).unwrap();

@@ -1,7 +1,6 @@
 //! The window and its sound, with `--emulate`, on displays and a sound server that the tests start.
 #![expect(clippy::unwrap_used, reason = "test helpers")]
 
-mod desk;
 mod endings;
 mod firmware;
 mod rig;
@@ -9,24 +8,19 @@ mod sound;
 mod stream;
 mod wayland;
 mod working;
-mod x11;
 
 use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
 
 use lacuna_emulator::recipe::STARTER;
-use lacuna_lab::{Process, apart, native_spawn, probe_guest, release_folder};
+use lacuna_lab::{Process, native_spawn, probe_guest};
 
 /// Two emulators at once would starve each other.
 fn in_turn(case: impl FnOnce(&Path)) {
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock();
     case(tempfile::tempdir().unwrap().path());
-}
-
-fn lacuna(folder: &Path) -> Command {
-    apart(folder, release_folder().join("lacuna"))
 }
 
 /// Runs the probe guest with this `lacuna`, and waits for its shell.

@@ -3,12 +3,12 @@
 use std::fs;
 use std::path::Path;
 
-use lacuna_lab::probe_guest::PCM;
+use lacuna_lab::desk::output;
+use lacuna_lab::probe_guest::{LOAD_SOUND, PCM};
 use lacuna_lab::sound::{LOW, exact_seconds};
-use lacuna_lab::{Process, eventually, native_spawn, pulse};
+use lacuna_lab::{Process, eventually, lacuna_apart, native_spawn, pulse};
 
-use crate::desk::output;
-use crate::{boot_probe, in_turn, lacuna};
+use crate::{boot_probe, in_turn};
 
 fn tone_is_heard(folder: &Path, guest: &mut Process) {
     let _ = fs::remove_file(folder.join("heard"));
@@ -28,10 +28,10 @@ fn tone_is_heard(folder: &Path, guest: &mut Process) {
 fn a_tone_plays_and_a_lost_server_costs_only_the_sound() {
     in_turn(|folder| {
         let server = pulse::start(folder);
-        let report = output(lacuna(folder).args(["doctor", "--json"]));
+        let report = output(lacuna_apart(folder).args(["doctor", "--json"]));
         assert!(report.contains("PulseAudio gets the samples"), "{report}");
-        let mut guest = boot_probe(folder, &mut lacuna(folder), &["--audio=out"]);
-        assert_eq!(guest.ask("modprobe virtio_snd; echo /dev/snd/pcm*"), "/dev/snd/pcmC0D0p");
+        let mut guest = boot_probe(folder, &mut lacuna_apart(folder), &["--audio=out"]);
+        assert_eq!(guest.ask(&format!("{LOAD_SOUND}; echo /dev/snd/pcm*")), "/dev/snd/pcmC0D0p");
         tone_is_heard(folder, &mut guest);
         eventually("the speaker is let go", || pulse::list(folder, "sink-inputs").is_empty());
 
@@ -49,8 +49,8 @@ fn a_tone_plays_and_a_lost_server_costs_only_the_sound() {
 fn with_duplex_the_microphone_is_open_while_the_guest_records() {
     in_turn(|folder| {
         let _server = pulse::start(folder);
-        let mut guest = boot_probe(folder, &mut lacuna(folder), &["--audio=duplex"]);
-        guest.ask("modprobe virtio_snd");
+        let mut guest = boot_probe(folder, &mut lacuna_apart(folder), &["--audio=duplex"]);
+        guest.ask(LOAD_SOUND);
         assert_eq!(pulse::list(folder, "source-outputs"), "");
         fs::write(folder.join("low"), lacuna_lab::sound::tone(&[LOW], 440 * LOW).repeat(240))
             .unwrap();

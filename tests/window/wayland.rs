@@ -9,6 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use lacuna_lab::desk::{Desk, Screenshot, Size, output};
 use lacuna_lab::{Process, apart, eventually, native_spawn};
 use wayland_client::globals::{GlobalListContents, registry_queue_init};
 use wayland_client::protocol::wl_pointer::ButtonState;
@@ -19,8 +20,6 @@ use wayland_protocols_misc::zwp_virtual_keyboard_v1::client::zwp_virtual_keyboar
 use wayland_protocols_misc::zwp_virtual_keyboard_v1::client::zwp_virtual_keyboard_v1::ZwpVirtualKeyboardV1 as Keyboard;
 use wayland_protocols_wlr::virtual_pointer::v1::client::zwlr_virtual_pointer_manager_v1::ZwlrVirtualPointerManagerV1 as Pointers;
 use wayland_protocols_wlr::virtual_pointer::v1::client::zwlr_virtual_pointer_v1::ZwlrVirtualPointerV1 as Pointer;
-
-use crate::desk::{Desk, Screenshot, Size, output};
 
 pub const SCREEN: Size = [1200, 880];
 const SOCKET: &str = "wayland-1";
@@ -59,7 +58,7 @@ fn start_sway(folder: &Path) -> Process<'static> {
     const NOBODY: u32 = 65534;
     let [width, height] = SCREEN;
     let settings = format!(
-        "xwayland disable\ndefault_border none\nswaybg_command -\noutput * mode --custom {width}x{height} scale 2\n"
+        "xwayland disable\ndefault_border none\nseat * hide_cursor 100\nswaybg_command -\noutput * mode --custom {width}x{height} scale 2\n"
     );
     fs::write(folder.join("sway.conf"), settings).unwrap();
     let mut sway = apart(folder, "sway");
@@ -109,7 +108,7 @@ impl Wayland {
 
 impl Desk for Wayland {
     fn lacuna(&self) -> Command {
-        let mut lacuna = crate::lacuna(&self.folder);
+        let mut lacuna = lacuna_lab::lacuna_apart(&self.folder);
         lacuna.env("WAYLAND_DISPLAY", SOCKET).env("XDG_CURRENT_DESKTOP", "sway");
         lacuna
     }

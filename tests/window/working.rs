@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::time::Duration;
 
+use lacuna_lab::desk::{ALT, CTRL, Desk, ENTER, ESCAPE, Screenshot, Size, output};
+use lacuna_lab::x11::{self, X11};
 use lacuna_lab::{Process, eventually, native_sh, probe_guest};
 
-use crate::desk::{ALT, CTRL, Desk, ENTER, ESCAPE, Screenshot, Size, output};
 use crate::wayland::{self, Wayland};
-use crate::x11::{self, X11};
 use crate::{boot_probe, in_turn};
 
 const SMALLER: Size = [808, 502];
@@ -78,9 +78,11 @@ impl<'a> Sitting<'a> {
         self.click_arrives([806, 500], SMALLER);
     }
 
+    /// Until it is asked to detect, Linux lists no size above that of its console.
     fn guest_has(&mut self, [width, height]: Size) {
         eventually("the guest's monitor has the window's size", || {
-            self.guest.ask("head -n 1 /sys/class/drm/card0-*/modes") == format!("{width}x{height}")
+            self.guest.ask("(cd /sys/class/drm/card0-*; echo detect >status; head -n 1 modes)")
+                == format!("{width}x{height}")
         });
     }
 

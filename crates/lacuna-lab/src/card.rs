@@ -63,7 +63,7 @@ pub fn boot<'a>(lab: &'a Lab, cgroup: &str, options: &str) -> Process<'a> {
         probe_guest::run_in_lab()
     ));
     guest.enter_guest();
-    guest.ask("modprobe virtio_snd");
+    guest.ask(probe_guest::LOAD_SOUND);
     guest
 }
 

@@ -4,6 +4,7 @@
 
 pub mod card;
 mod child;
+pub mod desk;
 pub mod experiment;
 pub mod kernel;
 pub mod keys;
@@ -16,8 +17,9 @@ pub mod registers;
 pub mod residue;
 pub mod sound;
 pub mod stress;
+pub mod x11;
 
 pub use child::native_spawn;
 pub use lab::{Lab, Plan, SharedLab};
-pub use native::{apart, eventually, native_sh, release_folder, workspace};
+pub use native::{apart, eventually, lacuna_apart, native_sh, release_folder, workspace};
 pub use process::{Finished, Process};

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 /// How long a step may take. It is only there to end a test that hangs.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(240);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
 
 pub fn workspace() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
@@ -48,6 +48,10 @@ pub fn apart(folder: &Path, program: impl AsRef<std::ffi::OsStr>) -> Command {
         .env("ALSA_CONFIG_PATH", folder.join("alsa.conf"));
     command.env_remove("DISPLAY").env_remove("WAYLAND_DISPLAY").env_remove("SWAYSOCK");
     command
+}
+
+pub fn lacuna_apart(folder: &Path) -> Command {
+    apart(folder, release_folder().join("lacuna"))
 }
 
 /// Waits until something is so.

@@ -36,5 +36,7 @@ pub fn run_in_lab() -> String {
     )
 }
 
-/// The options of `aplay` and `arecord`. A long buffer carries them over the emulator's stalls.
-pub const PCM: &str = "-q -t raw -f dat -B 500000 -F 100000";
+/// Loads the sound driver, with room for a buffer that carries programs over the emulator's stalls.
+pub const LOAD_SOUND: &str = "modprobe virtio_snd pcm_buffer_ms=2000 pcm_period_ms_max=200";
+/// The options of `aplay` and `arecord`.
+pub const PCM: &str = "-q -t raw -f dat -B 2000000 -F 125000";

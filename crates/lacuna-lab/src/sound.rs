@@ -38,7 +38,7 @@ pub fn exact_seconds(recording: &[u8], periods: &[usize]) -> f64 {
 pub fn wait_to_record(guest: &mut Process, period: usize) {
     let byte = |digits: &[u8]| u8::from_str_radix(str::from_utf8(digits).unwrap(), 16).unwrap();
     eventually("the guest has recorded the tone", || {
-        let hex = guest.ask(&format!("arecord {PCM} -d 1 | tail -c 4800 | xxd -p"));
+        let hex = guest.ask(&format!("arecord {PCM} -d 1 2>/dev/null | tail -c 4800 | xxd -p"));
         let recording: Vec<_> = hex.replace('\n', "").as_bytes().chunks(2).map(byte).collect();
         exact_seconds(&recording, &[period]) > 0.02
     });

@@ -62,11 +62,15 @@ impl SoundBackend for Host {
 
 /// The drivers are those of the control, playback and capture queues.
 fn running(streams: Streams, id: u32) -> (Guest, Host, [Virtio; 3]) {
+    running_with_buffer(streams, id, 1 << 20)
+}
+
+fn running_with_buffer(streams: Streams, id: u32, bytes: u32) -> (Guest, Host, [Virtio; 3]) {
     let host = Host::default();
     let guest =
         Guest::new(Parts { sound: Some((Box::new(host.clone()), streams)), ..Parts::default() });
     let mut drivers = Virtio::start_all(&guest, SOUND_SLOT, [0, 2, 3]);
-    for command in [&[0x101, id, 16384, 4096, 0, 0x07_05_02][..], &[PREPARE, id], &[START, id]] {
+    for command in [&[0x101, id, bytes, 4096, 0, 0x07_05_02][..], &[PREPARE, id], &[START, id]] {
         assert_eq!(drivers[0].command(&guest, command), OK);
     }
     guest.put(FREE, &id.to_le_bytes());
@@ -139,6 +143,16 @@ fn without_a_host_device_buffers_still_come_back_and_capture_is_silence() {
         assert!(host.0.lock().played.is_empty());
         assert_eq!(guest.get(SAMPLES), [if id == 1 { 0 } else { 9 }; 3840]);
     }
+}
+
+#[test]
+fn a_back_end_that_stalls_does_not_hold_up_a_short_buffer() {
+    let (guest, host, [_, mut playback, _]) = running_with_buffer(Streams::Out, 0, 8192);
+    host.0.lock().backlog.bytes = LEAD;
+    offer(&mut playback, &guest, 4096, false);
+    std::thread::sleep(Duration::from_millis(100));
+    guest.run_devices();
+    assert_eq!((playback.used(&guest), host.0.lock().played.len()), (Some(8), 0));
 }
 
 #[test]

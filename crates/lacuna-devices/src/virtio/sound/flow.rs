@@ -2,19 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use lacuna_protocol::desktop::{Direction, MAX_SAMPLES, SAMPLE_RATE, SOUND_FRAME};
+use lacuna_protocol::desktop::{Direction, MAX_SAMPLES, SOUND_FRAME};
 use zeroize::Zeroize;
 
+use super::clock::{BYTES_PER_MILLISECOND, Clock};
 use crate::virtio::Malformed;
 use crate::virtio::request::Buffers;
 
-const BYTES_PER_MILLISECOND: usize = SAMPLE_RATE as usize * SOUND_FRAME / 1000;
 /// How far ahead of the back end samples are taken. It doubles whenever that was too little.
 const LEAST_LEAD: usize = 8 * BYTES_PER_MILLISECOND;
 const MOST_LEAD: usize = 128 * BYTES_PER_MILLISECOND;
-/// A back end that takes or gives nothing for so long is treated as lost, until it does again.
-const PATIENCE: Duration = Duration::from_secs(2);
-
 /// Playback goes on for this long after the guest has stopped, so that the lead is heard.
 const RING_OUT: Duration = Duration::from_millis(200);
 
@@ -41,35 +38,6 @@ pub trait SoundBackend: Send {
     fn record(&mut self, samples: &mut [u8]) -> Result<usize, Lost>;
 }
 
-/// Keeps time in place of a lost back end, so that the guest's programs do not hang.
-struct Clock {
-    /// Sound after this moment is due from the clock.
-    from: Instant,
-}
-
-impl Clock {
-    fn defer() -> Self {
-        Self { from: Instant::now() + PATIENCE }
-    }
-
-    /// Returns how many of the wanted bytes are due.
-    fn take(&mut self, wanted: usize, is_lost: bool) -> usize {
-        const LONGEST_GAP: Duration = Duration::from_millis(100);
-        let now = Instant::now();
-        if is_lost {
-            self.from = self.from.min(now);
-        }
-        let due = now.saturating_duration_since(self.from).min(LONGEST_GAP);
-        let bytes = usize::try_from(due.as_millis()).unwrap_or(0) * BYTES_PER_MILLISECOND;
-        let taken = wanted.min(bytes);
-        if taken > 0 {
-            let nanos = taken * 1_000_000 / BYTES_PER_MILLISECOND;
-            self.from = now - due + Duration::from_nanos(nanos as u64);
-        }
-        taken
-    }
-}
-
 pub struct Flow {
     backend: Box<dyn SoundBackend>,
     clocks: [Clock; 2],
@@ -82,7 +50,7 @@ pub struct Flow {
 
 impl Flow {
     pub fn new(backend: Box<dyn SoundBackend>) -> Self {
-        let (clocks, samples) = ([Clock::defer(), Clock::defer()], Box::new([0; MAX_SAMPLES]));
+        let (clocks, samples) = ([0; 2].map(Clock::for_buffer), Box::new([0; MAX_SAMPLES]));
         Self {
             backend,
             clocks,
@@ -93,12 +61,12 @@ impl Flow {
         }
     }
 
-    pub fn start(&mut self, direction: Direction) {
+    pub fn start(&mut self, direction: Direction, buffer_bytes: usize) {
         if direction == Direction::Playback {
             (self.lead, self.guest_was_ahead) = (LEAST_LEAD.max(self.lead / 2), false);
             self.stopped_at = None;
         }
-        self.clocks[direction as usize] = Clock::defer();
+        self.clocks[direction as usize] = Clock::for_buffer(buffer_bytes);
         self.backend.start(direction);
     }
 
@@ -140,7 +108,7 @@ impl Flow {
         if taken == 0 {
             taken = clock.take(wanted, backlog.is_err());
         } else {
-            *clock = Clock::defer();
+            clock.defer();
             let mut part = data.split_front(taken)?;
             while part.len() > 0 {
                 let samples = &mut self.samples[..part.len().min(MAX_SAMPLES)];
@@ -160,7 +128,7 @@ impl Flow {
             let samples = &mut self.samples[..data.len().min(MAX_SAMPLES)];
             let count = match self.backend.record(samples) {
                 Ok(count @ 1..) => {
-                    *clock = Clock::defer();
+                    clock.defer();
                     count
                 }
                 nothing => {

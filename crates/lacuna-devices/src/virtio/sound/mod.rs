@@ -1,5 +1,6 @@
 //! virtio-snd, with one stream for each direction and one format.
 
+mod clock;
 mod flow;
 
 use std::sync::Arc;
@@ -39,6 +40,7 @@ const STATUS_SIZE: usize = 8;
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Stream {
     phase: Phase,
+    buffer_bytes: u32,
     /// How much of the oldest buffer is done.
     progress: usize,
 }
@@ -71,7 +73,9 @@ impl Sound {
     fn enter(&mut self, id: usize, phase: Phase) {
         let old = std::mem::replace(&mut self.streams[id].phase, phase);
         match (old == Phase::Running, phase == Phase::Running) {
-            (false, true) => self.flow.start(DIRECTIONS[id]),
+            (false, true) => {
+                self.flow.start(DIRECTIONS[id], self.streams[id].buffer_bytes as usize)
+            }
             (true, false) => self.flow.stop(DIRECTIONS[id]),
             _ => {}
         }
@@ -84,7 +88,8 @@ impl Sound {
         let next = match (command, phase) {
             (PCM_INFO, Some(_)) => return self.describe_streams(id, input, output),
             (SET_PARAMETERS, Some(phase @ (Phase::Released | Phase::Prepared))) => {
-                let [_buffer, _period, features, format] = input.read_words()?;
+                let [buffer, _period, features, format] = input.read_words()?;
+                self.streams[id as usize].buffer_bytes = buffer;
                 let is_ours = format.to_le_bytes()[..3] == [CHANNELS, FORMAT_S16, RATE_48000];
                 if is_ours && features == 0 { Ok(phase) } else { Err(UNSUPPORTED) }
             }
@@ -196,6 +201,7 @@ impl Device for Sound {
     fn restore(&mut self, state: DeviceState) {
         let DeviceState::Sound(saved) = state else { return };
         for (id, stream) in (0..self.streams.len()).zip(saved) {
+            self.streams[id].buffer_bytes = stream.buffer_bytes;
             self.enter(id, stream.phase);
             self.streams[id] = stream;
         }

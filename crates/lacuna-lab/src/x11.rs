@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use lacuna_lab::{Process, apart, eventually, native_spawn};
+use crate::{Process, apart, eventually, native_spawn};
 
 use crate::desk::{Desk, Screenshot, Size, output};
 
@@ -45,7 +45,7 @@ impl X11 {
 
 impl Desk for X11 {
     fn lacuna(&self) -> Command {
-        let mut lacuna = crate::lacuna(&self.folder);
+        let mut lacuna = crate::lacuna_apart(&self.folder);
         lacuna.env("DISPLAY", &self.display).env("WINIT_X11_SCALE_FACTOR", "1");
         lacuna
     }

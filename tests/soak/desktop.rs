@@ -1,0 +1,69 @@
+//! The desktop guest, as a person gets it.
+
+use std::fs;
+
+use lacuna_lab::desk::{Desk, ENTER, output};
+use lacuna_lab::x11::X11;
+use lacuna_lab::{Process, eventually, native_spawn, pulse};
+
+const WALLPAPER: [u8; 3] = [0x24, 0x40, 0x4f];
+const PDF: &str = "%PDF-1.4\\n1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj 2 0 obj<</Type/Pages/Kids[3 0 R]/Count 1>>endobj \
+    3 0 obj<</Type/Page/Parent 2 0 R/MediaBox[0 0 500 500]/Contents 4 0 R>>endobj \
+    4 0 obj<</Length 25>>stream\\n0 1 1 rg 0 0 500 500 re f\\nendstream endobj\\ntrailer<</Root 1 0 R>>";
+
+fn shows(desk: &X11, what: &str, colour: [u8; 3]) {
+    let is_near = |pixel: &&[u8; 3]| (0..3).all(|index| pixel[index].abs_diff(colour[index]) < 8);
+    eventually(what, || desk.screenshot().pixels.iter().filter(is_near).count() > 40_000);
+}
+
+fn open(guest: &mut Process, command: &str) {
+    guest.ask(&format!("setsid {command} </dev/null >/dev/null 2>&1 &"));
+}
+
+#[test]
+fn it_logs_in_with_the_hosts_layout_and_shows_a_pdf_a_video_and_a_page() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut desk, _server) = (X11::start(folder.path()), pulse::start(folder.path()));
+    let image = output(desk.lacuna().args(["image", "build", "desktop"]));
+    let options = ["run", image.trim(), "--emulate", "--console", "--memory=2G"];
+    let mut guest = native_spawn(desk.lacuna().args(options).env("XKB_DEFAULT_LAYOUT", "de"));
+    guest.expect("GRUB");
+    guest.expect(":~$ ");
+    guest.send("PS1='\\w# ' PS1=:$PS1; export DISPLAY=:0\n");
+    guest.enter_guest();
+    shows(&desk, "the desktop is up", WALLPAPER);
+
+    desk.resize([800, 600]);
+    eventually("it has the window's size", || guest.ask("xrandr").contains("current 800 x 600"));
+
+    open(&mut guest, "lxterminal -e sh -c 'touch ready; head -n 1 >typed'");
+    guest.ask("until [ -e ready ]; do sleep 1; done");
+    eventually("the key beside T is a Z", || {
+        [21, ENTER].iter().for_each(|&code| desk.chord(&[code]));
+        guest.ask("sleep 5; cat typed") == "z"
+    });
+
+    guest.ask(&format!("printf %b '{PDF}' >cyan.pdf"));
+    open(&mut guest, "evince cyan.pdf");
+    shows(&desk, "the PDF shows", [0, 0xff, 0xff]);
+    guest.ask("kill $(pidof evince)");
+
+    let _recorder = native_spawn(pulse::client(folder.path(), "parec").args(["--raw", "heard"]));
+    open(&mut guest, "mpv 'av://lavfi:color=yellow:r=2[out0];sine[out1]'");
+    shows(&desk, "the video shows", [0xff, 0xff, 0]);
+    eventually("its sound is heard", || {
+        let heard = fs::read(folder.path().join("heard")).unwrap_or_default();
+        heard.iter().filter(|&&byte| byte != 0).count() > 100_000
+    });
+    guest.ask("kill $(pidof mpv); echo '<body bgcolor=magenta>' >page.html");
+
+    open(&mut guest, "firefox-esr page.html");
+    // Emulated, it takes longer than any one step may.
+    for process in ["WebExtensions", "file://"] {
+        guest.ask(&format!("until grep -qs {process} /proc/*/comm; do sleep 10; done"));
+    }
+    eventually("its window is open", || desk.screenshot().count(WALLPAPER) < 40_000);
+    shows(&desk, "the page shows", [0xff, 0, 0xff]);
+    guest.send("sudo poweroff -f\n");
+    assert_eq!(guest.wait(), 0);
+}
