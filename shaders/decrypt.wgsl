@@ -1,11 +1,7 @@
 // AES-256 in counter mode (FIPS 197, SP 800-38A). A word holds a column, first byte lowest.
 
-struct Schedule {
-    // The host writes the key into the first two.
-    round_keys: array<vec4<u32>, 15>,
-    // For each byte, the column that SubBytes and MixColumns make of it in the first row.
-    table: array<u32, 256>,
-}
+// The round keys. The host writes the key into the first two.
+alias Schedule = array<vec4<u32>, 15>;
 
 struct Patch {
     first_counter: vec4<u32>,
@@ -19,11 +15,15 @@ struct Patch {
 }
 
 @group(0) @binding(0) var<storage, read_write> new_schedule: Schedule;
+// For each byte, the column that SubBytes and MixColumns make of it in the first row.
+@group(1) @binding(0) var new_table: texture_storage_1d<r32uint, write>;
 
-@group(0) @binding(1) var<storage, read> schedule: Schedule;
-@group(0) @binding(2) var<storage, read> patches: array<Patch>;
+// Software Vulkan reads uniforms and textures several times as fast as storage.
+@group(0) @binding(1) var<uniform> schedule: Schedule;
+@group(0) @binding(2) var<uniform> patches: array<Patch, 64>;
 @group(0) @binding(3) var<storage, read> ciphertext: array<vec4<u32>>;
 @group(0) @binding(4) var<storage, read_write> picture: array<u32>;
+@group(1) @binding(0) var table: texture_1d<u32>;
 
 fn double(byte: u32) -> u32 {
     return (byte << 1u) ^ ((byte >> 7u) * 0x11bu);
@@ -61,24 +61,28 @@ fn substitute_word(word: u32) -> u32 {
 @compute @workgroup_size(256)
 fn expand_key(@builtin(local_invocation_index) index: u32) {
     let byte = substitute(index);
-    new_schedule.table[index] = (double(byte) * 0x01000001u) ^ (byte * 0x01010100u);
+    textureStore(new_table, index, vec4((double(byte) * 0x01000001u) ^ (byte * 0x01010100u)));
     if index != 0u {
         return;
     }
     for (var round = 2u; round < 15u; round++) {
-        var seed = substitute_word(new_schedule.round_keys[round - 1u].w);
+        var seed = substitute_word(new_schedule[round - 1u].w);
         if round % 2u == 0u {
             seed = ((seed >> 8u) | (seed << 24u)) ^ (1u << (round / 2u - 1u));
         }
-        let old = new_schedule.round_keys[round - 2u];
+        let old = new_schedule[round - 2u];
         let sums = vec4(old.x, old.x ^ old.y, old.x ^ old.y ^ old.z, old.x ^ old.y ^ old.z ^ old.w);
-        new_schedule.round_keys[round] = sums ^ vec4(seed);
+        new_schedule[round] = sums ^ vec4(seed);
     }
+}
+
+fn entry(byte: u32) -> u32 {
+    return textureLoad(table, byte, 0).x;
 }
 
 fn look_up(words: vec4<u32>, shift: u32) -> vec4<u32> {
     let at = (words >> vec4(shift)) & vec4(0xffu);
-    return vec4(schedule.table[at.x], schedule.table[at.y], schedule.table[at.z], schedule.table[at.w]);
+    return vec4(entry(at.x), entry(at.y), entry(at.z), entry(at.w));
 }
 
 fn mixed_row(words: vec4<u32>, shift: u32) -> vec4<u32> {
@@ -92,13 +96,13 @@ fn unmixed_row(words: vec4<u32>, shift: u32) -> vec4<u32> {
 
 // The swizzles are ShiftRows.
 fn encrypt(block: vec4<u32>) -> vec4<u32> {
-    var state = block ^ schedule.round_keys[0];
+    var state = block ^ schedule[0];
     for (var round = 1; round < 14; round++) {
         state = look_up(state, 0u) ^ mixed_row(state.yzwx, 8u) ^ mixed_row(state.zwxy, 16u)
-            ^ mixed_row(state.wxyz, 24u) ^ schedule.round_keys[round];
+            ^ mixed_row(state.wxyz, 24u) ^ schedule[round];
     }
     return unmixed_row(state, 0u) ^ unmixed_row(state.yzwx, 8u) ^ unmixed_row(state.zwxy, 16u)
-        ^ unmixed_row(state.wxyz, 24u) ^ schedule.round_keys[14];
+        ^ unmixed_row(state.wxyz, 24u) ^ schedule[14];
 }
 
 fn swap_bytes(word: u32) -> u32 {

@@ -23,14 +23,14 @@ use serde::de::DeserializeOwned;
 
 use crate::context::{Context, KeyBytes, Records};
 use crate::randomness::{Kernel, random_key};
-use crate::{Opener, Sealer};
+use crate::{Opener, PixelContext, Sealer};
 
 const PIXELS: &str = "EXPORTER-lacuna-pixels";
 const TO_DESKTOP: &str = "EXPORTER-lacuna-to-desktop";
 const TO_MONITOR: &str = "EXPORTER-lacuna-to-monitor";
 
 pub struct MonitorKeys<Out, In> {
-    pub pixels: Context,
+    pub pixels: PixelContext,
     pub sealer: Sealer<Out>,
     pub opener: Opener<In>,
 }
@@ -46,7 +46,7 @@ impl<Out: Serialize, In: DeserializeOwned> MonitorKeys<Out, In> {
     pub fn agree(stream: &mut (impl Read + Write)) -> io::Result<Self> {
         let tls = handshake(client().map_err(io::Error::other)?, stream)?;
         Ok(Self {
-            pixels: Context::with_key(Records::Bulk, || export(&tls, PIXELS))?,
+            pixels: PixelContext::with_key(|| export(&tls, PIXELS))?,
             sealer: Sealer::new(Context::with_key(Records::Small, || export(&tls, TO_DESKTOP))?),
             opener: Opener::new(Context::with_key(Records::Small, || export(&tls, TO_MONITOR))?),
         })

@@ -129,14 +129,6 @@ fn nonce(counter: u64) -> [u8; 12] {
     bytes
 }
 
-/// GCM encrypts in counter mode. This is the counter block of a record's first 16 bytes.
-pub fn first_counter_block(counter: u64) -> [u8; 16] {
-    let mut block = [0; 16];
-    block[..12].copy_from_slice(&nonce(counter));
-    block[15] = 2;
-    block
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

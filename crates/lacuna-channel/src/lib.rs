@@ -2,9 +2,11 @@
 
 mod agreement;
 mod context;
+mod pixels;
 mod randomness;
 mod records;
 
 pub use agreement::{DesktopKeys, MonitorKeys};
-pub use context::{Context, Error, KeyBytes, Seal, first_counter_block};
+pub use context::{Context, Error, KeyBytes, Seal};
+pub use pixels::{PixelContext, first_counter_block};
 pub use records::{Opener, Sealer};

@@ -48,7 +48,7 @@ pub struct Patch {
     pub plane: Plane,
     pub area: Rect,
     pub order: PixelOrder,
-    /// Of the record that the pixels' context sealed them in.
+    /// Of the record that the pixels' context encrypted them in.
     pub counter: u64,
 }
 

@@ -15,8 +15,7 @@ const RELEASE: u32 = 0x103;
 const START: u32 = 0x104;
 const STOP: u32 = 0x105;
 const SAMPLES: u64 = 2 * FREE;
-/// Eight milliseconds.
-const LEAD: usize = 1536;
+const LEAD: usize = 1024;
 
 #[derive(Clone, Default)]
 pub struct Host(Arc<Mutex<State>>);
@@ -84,9 +83,9 @@ fn offer(driver: &mut Virtio, guest: &Guest, len: u32, to_fill: bool) -> Option<
 #[test]
 fn playback_stays_a_lead_ahead_of_the_back_end_and_doubles_it_after_a_gap() {
     let (guest, host, [_, mut playback, _]) = running(Streams::Out, 0);
-    let samples: Vec<u8> = (0..=250).cycle().take(8000).collect();
+    let samples: Vec<u8> = (0..=250).cycle().take(5000).collect();
     guest.put(SAMPLES, &samples);
-    assert_eq!(offer(&mut playback, &guest, 8000, false), None);
+    assert_eq!(offer(&mut playback, &guest, 5000, false), None);
     let played_after = |bytes, ran_dry| {
         host.0.lock().backlog = Backlog { bytes, ran_dry };
         guest.run_devices();

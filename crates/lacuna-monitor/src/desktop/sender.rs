@@ -2,7 +2,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use lacuna_channel::{Context, Sealer};
+use lacuna_channel::{PixelContext, Sealer};
 use lacuna_devices::{Board, Frame, Screen};
 use lacuna_protocol::desktop::{MAX_PATCH, Patch, PixelOrder, Plane, Rect, Size, ToDesktop};
 
@@ -18,7 +18,7 @@ const BUSY_FOR: Duration = Duration::from_secs(1);
 pub struct Sender {
     shared: Arc<Shared>,
     sealer: Sealer<ToDesktop>,
-    pixels: Context,
+    pixels: PixelContext,
     patch: Vec<u8>,
     last_look: Instant,
     last_frame: Instant,
@@ -26,7 +26,11 @@ pub struct Sender {
 }
 
 impl Sender {
-    pub(super) fn new(shared: Arc<Shared>, sealer: Sealer<ToDesktop>, pixels: Context) -> Self {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        sealer: Sealer<ToDesktop>,
+        pixels: PixelContext,
+    ) -> Self {
         let (now, patch) = (Instant::now(), vec![0; MAX_PATCH]);
         Self { shared, sealer, pixels, patch, last_look: now, last_frame: now, is_polling: false }
     }
@@ -106,9 +110,8 @@ impl Sender {
         self.send(&ToDesktop::Frame { size, cursor })
     }
 
-    /// The tag is left out. Checking it would take a decryption on the desktop's CPU.
     fn send_patch(&mut self, plane: Plane, area: Rect, order: PixelOrder) -> io::Result<()> {
-        let counter = self.pixels.seal(&mut self.patch[..area.bytes()])?.counter;
+        let counter = self.pixels.encrypt(&mut self.patch[..area.bytes()])?;
         self.send(&ToDesktop::Patch(Patch { plane, area, order, counter }))?;
         self.shared.stream().write_all(&self.patch[..area.bytes()])
     }

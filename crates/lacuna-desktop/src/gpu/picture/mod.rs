@@ -4,16 +4,17 @@ use anyhow::{Context, Result};
 use lacuna_channel::first_counter_block;
 use lacuna_protocol::desktop::{CURSOR_SIDE, PIXEL, Patch, Plane, Size};
 use wgpu::{
-    BindGroup, Buffer, BufferDescriptor, BufferUsages, ComputePipeline, ComputePipelineDescriptor,
-    MapMode,
+    BindGroup, BindGroupDescriptor, BindGroupEntry, BindingResource, Buffer, BufferDescriptor,
+    BufferUsages, ComputePipeline, ComputePipelineDescriptor, Extent3d, MapMode, TextureDescriptor,
+    TextureDimension, TextureFormat, TextureUsages,
 };
 
 use super::{Frame, Gpu, bytes_of};
 
 const BLOCK: usize = 16;
 const CURSOR_PIXELS: u32 = CURSOR_SIDE * CURSOR_SIDE;
-/// These three follow `decrypt.wgsl`.
-const SCHEDULE_BYTES: u64 = 15 * 16 + 256 * 4;
+/// These four follow `decrypt.wgsl`.
+const SCHEDULE_BYTES: u64 = 15 * 16;
 const PATCH_BYTES: usize = 64;
 const WORKGROUP: usize = 64;
 /// The most patches in one dispatch. A 1920 by 1080 frame has 64.
@@ -21,14 +22,20 @@ const BATCH: usize = 64;
 
 pub struct Picture {
     gpu: Gpu,
-    expand_key: ComputePipeline,
-    decrypt: ComputePipeline,
+    expand_key: Pass,
+    decrypt: Pass,
     schedule: Buffer,
     patches: Buffer,
     ciphertext: Buffer,
     pixels: Buffer,
     size: Size,
     cursor: Option<[i32; 2]>,
+}
+
+/// One of the shader's entry points, with its view of the cipher's table.
+struct Pass {
+    pipeline: ComputePipeline,
+    table: BindGroup,
 }
 
 /// A patch as the shader takes it.
@@ -51,17 +58,39 @@ impl Picture {
         let module = gpu
             .device
             .create_shader_module(wgpu::include_wgsl!("../../../../../shaders/decrypt.wgsl"));
+        let table = gpu.device.create_texture(&TextureDescriptor {
+            label: None,
+            size: Extent3d { width: 256, ..Default::default() },
+            mip_level_count: 1,
+            sample_count: 1,
+            dimension: TextureDimension::D1,
+            format: TextureFormat::R32Uint,
+            usage: TextureUsages::STORAGE_BINDING | TextureUsages::TEXTURE_BINDING,
+            view_formats: &[],
+            texture_binding_view_dimension: None,
+        });
+        let table = &table.create_view(&Default::default());
         let pipeline = |name| {
-            gpu.device.create_compute_pipeline(&ComputePipelineDescriptor {
+            let pipeline = gpu.device.create_compute_pipeline(&ComputePipelineDescriptor {
                 label: None,
                 layout: None,
                 module: &module,
                 entry_point: Some(name),
                 compilation_options: Default::default(),
                 cache: None,
-            })
+            });
+            let table = gpu.device.create_bind_group(&BindGroupDescriptor {
+                label: None,
+                layout: &pipeline.get_bind_group_layout(1),
+                entries: &[BindGroupEntry {
+                    binding: 0,
+                    resource: BindingResource::TextureView(table),
+                }],
+            });
+            Pass { pipeline, table }
         };
-        let input = |bytes| gpu.buffer(bytes, BufferUsages::STORAGE | BufferUsages::COPY_DST);
+        let usage = BufferUsages::UNIFORM | BufferUsages::STORAGE | BufferUsages::COPY_DST;
+        let input = |bytes| gpu.buffer(bytes, usage);
         Self {
             gpu: gpu.clone(),
             expand_key: pipeline("expand_key"),
@@ -97,8 +126,7 @@ impl Picture {
         self.gpu.submit(|commands| {
             commands.copy_buffer_to_buffer(&staging, 0, &self.schedule, 0, None)
         });
-        let bound = self.gpu.bind(&self.expand_key.get_bind_group_layout(0), 0, &[&self.schedule]);
-        self.dispatch(&self.expand_key, &bound, 1, 1);
+        self.dispatch(&self.expand_key, (0, &[&self.schedule]), 1, 1);
         fill(&[0; 32])
     }
 
@@ -159,15 +187,23 @@ impl Picture {
         }
         self.gpu.queue.write_buffer(&self.patches, 0, &table);
         let buffers = [&self.schedule, &self.patches, &self.ciphertext, &self.pixels];
-        let bound = self.gpu.bind(&self.decrypt.get_bind_group_layout(0), 1, &buffers);
-        self.dispatch(&self.decrypt, &bound, longest.try_into().unwrap_or(0), count);
+        self.dispatch(&self.decrypt, (1, &buffers), longest.try_into().unwrap_or(0), count);
     }
 
-    fn dispatch(&self, pipeline: &ComputePipeline, bound: &BindGroup, x: u32, y: u32) {
+    /// The buffers come with the number of the first one's binding.
+    fn dispatch(
+        &self,
+        Pass { pipeline, table }: &Pass,
+        (first, buffers): (u32, &[&Buffer]),
+        x: u32,
+        y: u32,
+    ) {
+        let bound = self.gpu.bind(&pipeline.get_bind_group_layout(0), first, buffers);
         self.gpu.submit(|commands| {
             let mut pass = commands.begin_compute_pass(&Default::default());
             pass.set_pipeline(pipeline);
-            pass.set_bind_group(0, bound, &[]);
+            pass.set_bind_group(0, &bound, &[]);
+            pass.set_bind_group(1, table, &[]);
             pass.dispatch_workgroups(x, y, 1);
         });
     }

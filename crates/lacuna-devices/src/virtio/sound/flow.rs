@@ -10,7 +10,7 @@ use crate::virtio::Malformed;
 use crate::virtio::request::Buffers;
 
 /// How far ahead of the back end samples are taken. It doubles whenever that was too little.
-const LEAST_LEAD: usize = 8 * BYTES_PER_MILLISECOND;
+const LEAST_LEAD: usize = 256 * SOUND_FRAME;
 const MOST_LEAD: usize = 128 * BYTES_PER_MILLISECOND;
 /// Playback goes on for this long after the guest has stopped, so that the lead is heard.
 const RING_OUT: Duration = Duration::from_millis(200);
