@@ -2,6 +2,7 @@ SHELL_SCRIPTS = .ci/run scripts/* tests/images/* guest-image/*.sh guest-image/*/
 	guest-image/*/init guest-image/desktop/grub-disk kernel-patches/*.sh crates/lacuna-lab/src/*.sh \
 	tests/soak/*.sh
 LACUNA = $(or $(CARGO_TARGET_DIR),target)/release/lacuna
+RESIDUE_SUITES = --test residue --test sealed
 # Without hardware virtualization, lacuna itself says that this gives no privacy.
 EMULATE = $(shell grep -qwE 'vmx|svm' /proc/cpuinfo || echo --emulate)
 
@@ -28,12 +29,17 @@ test-packages:
 lint: test-packages build
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
-	cargo clippy --locked --test soak -- -D warnings
+	cargo clippy --locked --test soak $(RESIDUE_SUITES) -- -D warnings
 	shellcheck -x $(SHELL_SCRIPTS)
 	scripts/lint-kernel-code "$$($(LACUNA) image build minimal)"
 
+# A lab keeps about one core busy, so two run at once.
 test: lint
-	cargo test --locked --no-fail-fast
+	cargo test --locked --no-run
+	cargo test --locked --no-run $(RESIDUE_SUITES)
+	log=$$(mktemp); cargo test --locked --no-fail-fast $(RESIDUE_SUITES) >"$$log" 2>&1 & \
+	cargo test --locked --no-fail-fast; first=$$?; wait $$!; second=$$?; \
+	cat "$$log"; rm "$$log"; [ $$first$$second = 00 ]
 
 # Each of its tests boots a lab of its own, so they take turns.
 soak: test-packages

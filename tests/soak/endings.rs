@@ -1,7 +1,7 @@
 //! Every way to end a session, on a stock kernel and with the modules.
 
 use lacuna_lab::experiment::{
-    Ending, MONITOR, POWER_OFF, Residue, Trial, UNTIL_ERASED, WARDEN, as_user, make_image,
+    Ending, LACUNA, MONITOR, POWER_OFF, Residue, Trial, UNTIL_ERASED, WARDEN, make_image,
 };
 use lacuna_lab::{Plan, SharedLab};
 
@@ -27,13 +27,13 @@ fn each_leaves_nothing(plan: Plan) {
         (Ending::Run(&kill_job), 137),
         (Ending::Run(&kill_monitor), 1),
     ];
-    let lab = SharedLab::new(plan);
+    let (lab, command) = (SharedLab::new(plan), format!("as-tester \"{LACUNA} --cpus 2\""));
     for (index, (ending, status)) in endings.into_iter().enumerate() {
         lab.with(|lab| {
             if plan.with_lacuna_modules {
                 lab.sh("[ -e /dev/lacuna ] || load-modules");
             }
-            let outcome = Trial::start(lab, &as_user(), index % 2 == 0).end_and_lose_key(ending);
+            let outcome = Trial::start(lab, &command, index % 2 == 0).end_and_lose_key(ending);
             assert_eq!(outcome, (status, Residue::NONE), "ending {index}");
         });
     }

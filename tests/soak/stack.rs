@@ -15,7 +15,7 @@ const HOST: Plan = Plan {
     modules: "virtio_input evdev",
     patience: Duration::from_secs(400),
     make_images: probe_guest::make,
-    equip: |qemu, _| drop(qemu.args(["-device", "virtio-keyboard-pci"]).get_program()),
+    equip: |qemu, _| _ = qemu.args(["-device", "virtio-keyboard-pci"]),
     ..Plan::named("stack")
 };
 static LAB: SharedLab = SharedLab::new(HOST);

@@ -10,13 +10,20 @@ use crate::keys::Key;
 use crate::residue::{Copies, marker, marker_in_guest, search};
 use crate::{Lab, Process, keys, native_sh};
 
-pub const LACUNA: &str = "lacuna run /images/marked.qcow2 --memory 192 --kernel $STARTER/kernel \
-    --initrd $STARTER/initrd --cmdline 'console=ttyS0 quiet'";
+pub const LACUNA: &str = "lacuna run /images/marked.qcow2 --memory 192 --cpus 1 \
+    --kernel $STARTER/kernel --initrd $STARTER/initrd --cmdline 'console=ttyS0 quiet'";
 pub const WARDEN: &str = "$(cat /tmp/warden)";
 pub const MONITOR: &str = "$(cat /tmp/monitor)";
 
 /// `fill MARKER COUNT` prints that many lines of 4 KiB.
 pub const FILL: &str = "fill() { l=$1; for i in 1 2 3 4 5 6 7 8; do l=$l$l; done; yes ${l%?} | dd bs=4k count=$2 iflag=fullblock 2>/dev/null; }";
+
+/// The kernel would go on for a minute over pages that it cannot free, so this stops it once five
+/// seconds have freed less than a MiB.
+const RECLAIM_ALL: &str = r#"sync; sh -c 'echo 1G >/sys/fs/cgroup/memory.reclaim' 2>/dev/null &
+    free() { awk '/^MemFree/ { print $2 }' /proc/meminfo; }
+    while before=$(free); timeout 5 tail -s 0.2 --pid $! -f /dev/null || :; [ $(free) -gt $((before + 1024)) ]; do :; done
+    kill $! 2>/dev/null || :; wait"#;
 
 /// Each trial has markers of its own, and a marked block at this many MiB into the image.
 static NEXT_TRIAL: AtomicU64 = AtomicU64::new(0);
@@ -95,7 +102,7 @@ impl<'a> Trial<'a> {
         fragments.send("\n");
         fragments.finish();
         assert_ne!(moved(), before, "compaction moved nothing");
-        lab.sh("sync; echo 1G >/sys/fs/cgroup/memory.reclaim || :");
+        lab.sh(RECLAIM_ALL);
         guest.ask("md5sum -cs /tmp/sum");
         // Where the session swaps, this brings the disk's key back.
         guest.ask("dd if=/dev/vda of=/dev/null bs=1M skip=56 count=1 iflag=direct 2>/dev/null");
