@@ -13,7 +13,7 @@ use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use lacuna_erase::process;
 use lacuna_protocol::{DesktopLink, DesktopOrder, Report};
 
@@ -35,16 +35,7 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> Result<()> {
-    ensure!(
-        std::env::args_os().nth(1).is_some_and(|version| version == lacuna_protocol::VERSION),
-        "only `lacuna` {} starts this program; use `lacuna run`",
-        lacuna_protocol::VERSION
-    );
-    process::forbid_core_dumps()?;
-    process::close_inherited_descriptors()?;
-    let signals = process::catch_ending_signals()?;
-    // A kill aimed at the warden's process group must leave this process to scrub.
-    rustix::process::setsid()?;
+    let signals = process::become_ward(lacuna_protocol::VERSION)?;
     let link = DesktopLink::new(io::stdin().as_fd().try_clone_to_owned()?);
     let warden = Arc::new(Warden { link, signals });
     warden.hear_of_panics();

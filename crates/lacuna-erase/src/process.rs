@@ -32,8 +32,22 @@ pub fn abort_on_panic() {
     }));
 }
 
-/// Closes everything but the standard streams. It must run before the process opens anything.
-pub fn close_inherited_descriptors() -> io::Result<()> {
+/// Starts a child of the warden, whose version must be the first argument. It must run before the
+/// process opens anything or starts a thread.
+pub fn become_ward(version: &str) -> io::Result<SignalFd> {
+    if std::env::args_os().nth(1).is_none_or(|wardens| wardens != version) {
+        let advice = format!("only `lacuna` {version} starts this program; use `lacuna run`");
+        return Err(io::Error::other(advice));
+    }
+    forbid_core_dumps()?;
+    close_inherited_descriptors()?;
+    let signals = catch_ending_signals()?;
+    // A kill aimed at the warden's process group must leave this process to wipe.
+    rustix::process::setsid()?;
+    Ok(signals)
+}
+
+fn close_inherited_descriptors() -> io::Result<()> {
     // SAFETY: at start-up nothing in the process owns a descriptor above 2.
     match unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) } {
         0 => Ok(()),

@@ -15,7 +15,7 @@ use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use lacuna_erase::process;
 use lacuna_protocol::{Ending, MonitorLink, Order, Report};
 
@@ -32,17 +32,7 @@ pub fn main() -> ExitCode {
 /// private memory, waits for the supervisor, and wipes.
 fn run() -> Result<Infallible> {
     process::abort_on_panic();
-    ensure!(
-        std::env::args_os().nth(1).is_some_and(|version| version == lacuna_protocol::VERSION),
-        "only `lacuna` {} starts this program; use `lacuna run`",
-        lacuna_protocol::VERSION
-    );
-    process::forbid_core_dumps()?;
-    process::close_inherited_descriptors()?;
-    let signals = process::catch_ending_signals()?;
-    // A kill aimed at the warden's process group must leave this process to wipe.
-    rustix::process::setsid()?;
-
+    let signals = process::become_ward(lacuna_protocol::VERSION)?;
     let link = Arc::new(MonitorLink::new(io::stdin().as_fd().try_clone_to_owned()?));
     let Some(Order::Adopt(memory)) = link.receive()? else { bail!("the warden gave no memory") };
     let memory = memory.adopt().context("cannot move into the session's memory")?;
