@@ -1,6 +1,6 @@
 use lacuna_devices::driver::{FREE, Guest, RAM, Virtio};
 use lacuna_devices::layout::{FW_CFG_PORT, GPU_SLOT};
-use lacuna_protocol::desktop::Size;
+use lacuna_protocol::desktop::{MAX_SIDE, Size};
 
 use crate::gpu::{pixels, rect, screen};
 use crate::guest;
@@ -51,7 +51,7 @@ fn only_what_differs_from_the_last_look_is_in_a_frame() {
 #[test]
 fn a_buffer_that_is_huge_or_outside_ram_turns_the_screen_off() {
     for (address, width, stride) in
-        [(RAM - 100, 200, 0), (FREE, 5000, 0), (FREE, 0, 0), (FREE, 1, u32::MAX)]
+        [(RAM - 100, 200, 0), (FREE, MAX_SIDE + 1, 0), (FREE, 0, 0), (FREE, 1, u32::MAX)]
     {
         let guest = guest();
         set_up(&guest, FREE, 200, 0);
