@@ -1,8 +1,6 @@
 //! The experiments of the Lacuna paper's §2, with the whole stack in the lab: a keyboard's driver, Xorg,
 //! software Vulkan and PulseAudio. Memory is sealed, so whatever is found lies outside Lacuna.
 
-use std::time::Duration;
-
 use lacuna_lab::experiment::{FILL, finding, kill_cgroup};
 use lacuna_lab::probe_guest::{self, CMDLINE, LOAD_SOUND, PCM};
 use lacuna_lab::residue::{count_spread_in_ram, marker, marker_in_guest, search};
@@ -13,7 +11,6 @@ const HOST: Plan = Plan {
     memory_mib: 1536,
     with_lacuna_modules: true,
     modules: "virtio_input evdev",
-    patience: Duration::from_secs(400),
     make_images: probe_guest::make,
     equip: |qemu, _| _ = qemu.args(["-device", "virtio-keyboard-pci"]),
     ..Plan::named("stack")
