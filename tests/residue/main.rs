@@ -4,17 +4,12 @@
 mod registers;
 
 use lacuna_lab::experiment::{
-    Ending, LACUNA, MONITOR, POWER_OFF, Residue, Trial, as_user, finding, kill_both, make_image,
+    Ending, MONITOR, POWER_OFF, Residue, Trial, as_user, finding, kill_both, make_image,
 };
-use lacuna_lab::{Lab, Plan, SharedLab};
+use lacuna_lab::{Plan, SharedLab};
 
 static LAB: SharedLab =
     SharedLab::new(Plan { systemd: true, make_images: make_image, ..Plan::named("residue") });
-
-fn outside_ram(residue: &Residue) -> usize {
-    let kinds = [residue.of_ram, residue.of_writes, residue.of_reads];
-    kinds.iter().map(|copies| copies.disk + copies.swap + copies.log).sum()
-}
 
 fn leaves_nothing(ending: Ending, status: u8, huge_pages: bool) {
     LAB.with(|lab| {
@@ -45,46 +40,7 @@ fn killing_both_at_once_leaves_pages_in_ram_as_doctor_says_but_no_key() {
         );
         let (_, residue) =
             Trial::start(lab, &as_user(), false).end_and_lose_key(Ending::Run(&kill_both()));
-        assert!(residue.of_ram.ram > 0 && outside_ram(&residue) == 0, "{residue:?}");
-    });
-}
-
-fn without_udmabuf(case: impl Fn(&Lab)) {
-    LAB.with(|lab| {
-        lab.sh("chmod 600 /dev/udmabuf");
-        case(lab);
-        lab.sh("chmod 660 /dev/udmabuf");
-    });
-}
-
-#[test]
-fn without_udmabuf_a_scope_keeps_swap_and_disk_clean_and_doctor_names_compaction() {
-    without_udmabuf(|lab| {
-        let (level, reason) = finding(lab, "as-tester", "memory");
-        assert!(
-            level == "scrubbed" && reason.contains("cgroup") && reason.contains("compaction"),
-            "{reason}"
-        );
-        let (status, residue) = Trial::start(lab, &as_user(), false).end_and_lose_key(POWER_OFF);
-        assert!(status == 0 && outside_ram(&residue) == 0, "{residue:?}");
-        assert!(residue.of_ram.ram > 0, "compaction left no copy, so the other tests prove little");
-        assert_eq!(
-            lab.sh(
-                "journalctl -q | grep -c marked.qcow2 || :; find /sys/fs/cgroup -name 'lacuna-*'"
-            ),
-            "0"
-        );
-    });
-}
-
-#[test]
-fn with_neither_the_level_is_exposed_and_swap_gets_the_markers() {
-    without_udmabuf(|lab| {
-        let outside_systemd = "setpriv --reuid tester --regid tester --init-groups";
-        assert_eq!(finding(lab, outside_systemd, "memory").0, "exposed");
-        let (_, residue) =
-            Trial::start(lab, &format!("{outside_systemd} {LACUNA}"), false).end(POWER_OFF);
-        assert!(residue.of_ram.swap > 0 && residue.of_writes.disk == 0, "{residue:?}");
+        assert!(residue.of_ram.ram > 0 && residue.outside_ram() == 0, "{residue:?}");
     });
 }
 

@@ -1,6 +1,4 @@
-use lacuna_lab::experiment::{
-    Ending, FILL, Residue, Trial, UNTIL_ERASED, as_user, finding, kill_both,
-};
+use lacuna_lab::experiment::{Ending, FILL, Residue, Trial, as_user, finding, kill_both};
 use lacuna_lab::registers::{KILL_ALL, Registers, left_after};
 use lacuna_lab::residue::{Copies, marker, marker_in_guest, search};
 use lacuna_lab::stress::in_cgroup;
@@ -14,18 +12,6 @@ fn killing_every_process_at_once_leaves_no_marker_and_no_key() {
         assert_eq!(finding(lab, "as-tester", "memory").0, "sealed");
         let trial = Trial::start(lab, &as_user(), true);
         assert_eq!(trial.end_and_lose_key(Ending::Run(&kill_both())).1, Residue::NONE);
-    });
-}
-
-#[test]
-fn the_oom_killer_leaves_no_marker_and_no_key() {
-    with_modules(|lab| {
-        let trial = Trial::start(lab, &format!("{}; {}", in_cgroup("oom", 400), as_user()), true);
-        let starve = format!(
-            "cd /sys/fs/cgroup/oom; echo 1 >memory.oom.group; echo 0 >memory.swap.max
-            echo 4M >memory.max; grep -q '^oom_group_kill [1-9]' memory.events; {UNTIL_ERASED}"
-        );
-        assert_eq!(trial.end_and_lose_key(Ending::Run(&starve)), (137, Residue::NONE));
     });
 }
 

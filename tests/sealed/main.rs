@@ -2,7 +2,7 @@
 
 mod device;
 mod kills;
-mod power;
+mod sleep;
 mod sound;
 mod swap;
 

@@ -1,13 +1,21 @@
+use lacuna_lab::{Lab, Process};
+
 use crate::{LAB, boot};
 
 const WHICH_FIRMWARE: &str = "[ -d /sys/firmware/efi ] && echo uefi || echo bios";
 
-fn boots_disk_and_keeps_writes_over_a_reboot(firmware: &str) {
+fn boot_disk<'a>(lab: &'a Lab, firmware: &str) -> Process<'a> {
+    let mut guest =
+        boot(lab, &format!("lacuna run /images/{firmware}.qcow2 --memory 512 --cpus 2"));
+    assert_eq!(guest.ask(WHICH_FIRMWARE), firmware);
+    assert_eq!(guest.ask("nproc; dmesg | grep -E 'ACPI.*(Error|Warning)' || :"), "2");
+    guest
+}
+
+#[test]
+fn a_bios_disk_gets_seabios_and_keeps_a_write_over_a_reboot() {
     LAB.with(|lab| {
-        let mut guest =
-            boot(lab, &format!("lacuna run /images/{firmware}.qcow2 --memory 512 --cpus 2"));
-        assert_eq!(guest.ask(WHICH_FIRMWARE), firmware);
-        assert_eq!(guest.ask("nproc; dmesg | grep -E 'ACPI.*(Error|Warning)' || :"), "2");
+        let mut guest = boot_disk(lab, "bios");
         guest.ask("mount -t ext4 /dev/vda3 /mnt && echo written >/mnt/new && umount /mnt");
         guest.send("reboot\n");
         guest.enter_guest();
@@ -16,14 +24,10 @@ fn boots_disk_and_keeps_writes_over_a_reboot(firmware: &str) {
     });
 }
 
-#[test]
-fn a_bios_disk_gets_seabios() {
-    boots_disk_and_keeps_writes_over_a_reboot("bios");
-}
-
+/// `tests/soak/debian.rs` reboots under it.
 #[test]
 fn a_uefi_disk_gets_ovmf() {
-    boots_disk_and_keeps_writes_over_a_reboot("uefi");
+    LAB.with(|lab| drop(boot_disk(lab, "uefi").power_off()));
 }
 
 fn boots_iso(option: &str, firmware: &str) {

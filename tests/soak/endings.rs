@@ -1,8 +1,9 @@
 //! Every way to end a session, on a stock kernel and with the modules.
 
 use lacuna_lab::experiment::{
-    Ending, LACUNA, MONITOR, POWER_OFF, Residue, Trial, UNTIL_ERASED, WARDEN, make_image,
+    Ending, LACUNA, MONITOR, POWER_OFF, Residue, Trial, UNTIL_ERASED, WARDEN, as_user, make_image,
 };
+use lacuna_lab::stress::in_cgroup;
 use lacuna_lab::{Plan, SharedLab};
 
 const HOST: Plan = Plan { systemd: true, make_images: make_image, ..Plan::named("endings") };
@@ -47,4 +48,17 @@ fn on_a_stock_kernel_each_leaves_nothing() {
 #[test]
 fn with_the_modules_each_leaves_nothing() {
     each_leaves_nothing(Plan { with_lacuna_modules: true, ..HOST });
+}
+
+#[test]
+fn with_the_modules_the_oom_killer_leaves_nothing() {
+    SharedLab::new(Plan { with_lacuna_modules: true, systemd: false, ..HOST }).with(|lab| {
+        lab.sh("load-modules");
+        let trial = Trial::start(lab, &format!("{}; {}", in_cgroup("oom", 400), as_user()), true);
+        let starve = format!(
+            "cd /sys/fs/cgroup/oom; echo 1 >memory.oom.group; echo 0 >memory.swap.max
+            echo 4M >memory.max; grep -q '^oom_group_kill [1-9]' memory.events; {UNTIL_ERASED}"
+        );
+        assert_eq!(trial.end_and_lose_key(Ending::Run(&starve)), (137, Residue::NONE));
+    });
 }

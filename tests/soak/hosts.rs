@@ -1,10 +1,9 @@
-//! The claims that `doctor` makes about hosts booted with other options.
-
-use lacuna_lab::{Plan, SharedLab};
+//! The claims that `doctor` makes about hosts that are set up in other ways.
 
 use lacuna_lab::experiment::{
     Ending, LACUNA, POWER_OFF, Residue, Trial, as_user, finding, kill_both, make_image,
 };
+use lacuna_lab::{Lab, Plan, SharedLab};
 
 const HOST: Plan = Plan { make_images: make_image, ..Plan::named("hosts") };
 
@@ -43,5 +42,43 @@ fn with_the_modules_a_forced_power_off_leaves_nothing_in_ram() {
         lab.sh("load-modules");
         let ending = Ending::TurnOff("/emulated/busybox poweroff -f");
         assert_eq!(Trial::start(lab, &as_user(), true).end_and_lose_key(ending).1, Residue::NONE);
+    });
+}
+
+fn without_udmabuf(case: impl Fn(&Lab)) {
+    SharedLab::new(Plan { systemd: true, ..HOST }).with(|lab| {
+        lab.sh("chmod 600 /dev/udmabuf");
+        case(lab);
+    });
+}
+
+#[test]
+fn without_udmabuf_a_scope_keeps_swap_and_disk_clean_and_doctor_names_compaction() {
+    without_udmabuf(|lab| {
+        let (level, reason) = finding(lab, "as-tester", "memory");
+        assert!(
+            level == "scrubbed" && reason.contains("cgroup") && reason.contains("compaction"),
+            "{reason}"
+        );
+        let (status, residue) = Trial::start(lab, &as_user(), false).end_and_lose_key(POWER_OFF);
+        assert!(status == 0 && residue.outside_ram() == 0, "{residue:?}");
+        assert!(residue.of_ram.ram > 0, "compaction left no copy, so the other tests prove little");
+        assert_eq!(
+            lab.sh(
+                "journalctl -q | grep -c marked.qcow2 || :; find /sys/fs/cgroup -name 'lacuna-*'"
+            ),
+            "0"
+        );
+    });
+}
+
+#[test]
+fn with_neither_the_level_is_exposed_and_swap_gets_the_markers() {
+    without_udmabuf(|lab| {
+        let outside_systemd = "setpriv --reuid tester --regid tester --init-groups";
+        assert_eq!(finding(lab, outside_systemd, "memory").0, "exposed");
+        let (_, residue) =
+            Trial::start(lab, &format!("{outside_systemd} {LACUNA}"), false).end(POWER_OFF);
+        assert!(residue.of_ram.swap > 0 && residue.of_writes.disk == 0, "{residue:?}");
     });
 }

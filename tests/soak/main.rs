@@ -5,6 +5,7 @@ mod debian;
 mod desktop;
 mod emulator;
 mod endings;
+mod hibernation;
 mod hosts;
 mod install;
 mod kernels;

@@ -53,6 +53,11 @@ pub struct Residue {
 impl Residue {
     pub const NONE: Self =
         Self { of_ram: Copies::NONE, of_writes: Copies::NONE, of_reads: Copies::NONE };
+
+    pub fn outside_ram(&self) -> usize {
+        let kinds = [self.of_ram, self.of_writes, self.of_reads];
+        kinds.iter().map(|copies| copies.disk + copies.swap + copies.log).sum()
+    }
 }
 
 /// A session whose guest holds markers, on a host that has done its worst.
