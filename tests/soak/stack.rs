@@ -12,10 +12,18 @@ const HOST: Plan = Plan {
     with_lacuna_modules: true,
     modules: "virtio_input evdev",
     make_images: probe_guest::make,
-    equip: |qemu, _| _ = qemu.args(["-device", "virtio-keyboard-pci"]),
+    equip: |qemu, _| {
+        qemu.args(["-device", "virtio-keyboard-pci"]);
+        // Mesa's compiler takes QEMU's usual family for a 32-bit Athlon, and aborts.
+        qemu.args(["-global", "max-x86_64-cpu.family=15"]);
+    },
     ..Plan::named("stack")
 };
-static LAB: SharedLab = SharedLab::new(HOST);
+
+/// In a used one, the queues of keys wrap around, and the search would miss them.
+fn in_new_lab<T>(case: impl Fn(&Lab) -> T) -> T {
+    SharedLab::new(HOST).with(case)
+}
 
 const CLIENT: &str = "export DISPLAY=:9 HOME=/lab/desk XDG_RUNTIME_DIR=/lab/desk NO_AT_BRIDGE=1";
 /// The letters of a keyboard's top and middle rows, whose codes start at 16 and 30.
@@ -122,12 +130,14 @@ impl Markers {
 
         let [pixels, samples] = ["pixels", "samples"].map(|kind| marker_in_guest(&self.seed(kind)));
         guest.ask(&format!("fill {pixels} 200 >/dev/fb0; fill {samples} 100 | aplay {PCM}"));
+        // The silence after a sound would replace it, so the session ends while this plays.
+        guest.ask(&format!("fill {samples} 1000000 | aplay {PCM} 2>/dev/null &"));
         guest
     }
 }
 
 fn lacuna<'a>(lab: &'a Lab, markers: &Markers, end: impl Fn(Process<'a>)) -> Left {
-    lab.sh("[ -e /dev/lacuna ] || load-modules");
+    lab.sh("load-modules");
     let older_keys = keys::all(lab);
     let guest = markers.plant(lab, &format!("{} --console", probe_guest::run_in_lab()));
     eventually("the picture is shown", || markers.finished_pixels(lab) > 1000);
@@ -145,30 +155,31 @@ fn lacuna<'a>(lab: &'a Lab, markers: &Markers, end: impl Fn(Process<'a>)) -> Lef
         assert_eq!(finding(lab, &format!("{CLIENT};"), channel).0, "exposed");
     }
     assert_eq!([left.guests_pixels, left.letters], [0; 2], "{left:?}");
-    assert!(left.kernels_keycodes > 0 && left.x11_keycodes > 0 && left.samples > 0, "{left:?}");
+    assert!(left.kernels_keycodes > 0 && left.x11_keycodes > 0, "{left:?}");
     left
 }
 
 #[test]
 fn after_a_power_off_only_the_hosts_own_stack_keeps_anything() {
-    let left = LAB.with(|lab| lacuna(lab, &Markers("power-off"), |guest| drop(guest.power_off())));
+    let left =
+        in_new_lab(|lab| lacuna(lab, &Markers("power-off"), |guest| drop(guest.power_off())));
     assert_eq!(left.shaders_pixels, 0);
 }
 
 #[test]
-fn after_a_kill_it_keeps_the_finished_picture() {
-    LAB.with(|lab| {
+fn after_a_kill_it_keeps_the_finished_picture_and_the_last_samples() {
+    in_new_lab(|lab| {
         let left = lacuna(lab, &Markers("kill"), |mut guest| {
             lab.sh(&kill_cgroup("kill"));
             guest.wait();
         });
-        assert!(left.finished_pixels > 0, "{left:?}");
+        assert!(left.finished_pixels > 0 && left.samples > 0, "{left:?}");
     });
 }
 
 #[test]
 fn the_control_qemu_with_its_window_and_pulseaudio_leaves_the_guests_own_forms_too() {
-    LAB.with(|lab| {
+    in_new_lab(|lab| {
         let qemu = format!(
             "qemu-system-x86_64 -enable-kvm -cpu host -m 192 -nodefaults -serial stdio -display gtk \
             -device virtio-gpu-pci,xres=640,yres=480 -audiodev pa,id=pa -device virtio-sound-pci,audiodev=pa,streams=1 \

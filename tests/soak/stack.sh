@@ -8,9 +8,11 @@ keyboard=/dev/input/$(grep -l Virtio /sys/class/input/event*/device/name | cut -
 cat >/lab/bin/press <<END
 #!/usr/bin/perl
 open my \$keyboard, '>', '$keyboard' or die;
-syswrite \$keyboard, pack '(x16 S S l)*', map { 1, \$ARGV[0], \$_, 0, 0, 0 } 1, 0;
+syswrite \$keyboard, pack '(x16 S S l)*', map +(1, \$ARGV[0], \$_, 0, 0, 0), 1, 0;
 END
 chmod +x /lab/bin/press
+# KDSKBMODE, K_OFF. Xorg does this on a real card, so that the kernel's console takes no letters.
+perl -e 'open my $console, "<", "/dev/tty0" or die; ioctl $console, 0x4b45, 4 or die'
 
 cat >xorg.conf <<END
 Section "ServerFlags"

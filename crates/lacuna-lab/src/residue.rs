@@ -15,7 +15,8 @@ use crate::Lab;
 const CHUNK: usize = 8 << 20;
 /// Longer than anything that is searched for.
 const OVERLAP: usize = 256 << 10;
-const MAX_STRIDE: usize = 8 << 10;
+/// Xorg's queue takes 12 KiB for the events of one keystroke.
+const MAX_STRIDE: usize = 16 << 10;
 
 /// Sixteen bytes that exist nowhere until a guest computes them from the seed.
 pub fn marker(seed: &str) -> Vec<u8> {
