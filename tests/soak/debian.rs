@@ -1,5 +1,4 @@
 use std::path::Path;
-use std::time::Duration;
 
 use lacuna_lab::{Lab, Plan, Process, SharedLab, native_sh};
 
@@ -15,12 +14,7 @@ fn boot<'a>(lab: &'a Lab, options: &str) -> Process<'a> {
 
 #[test]
 fn debian_keeps_a_write_over_a_reboot_and_not_into_the_next_session() {
-    let plan = Plan {
-        memory_mib: 6144,
-        patience: Duration::from_secs(900),
-        make_images: make_image,
-        ..Plan::named("debian")
-    };
+    let plan = Plan { memory_mib: 6144, make_images: make_image, ..Plan::named("debian") };
     let lab = SharedLab::new(plan);
     // Each firmware's session is also the other's next one.
     for (firmware, memory, least_mib) in [("bios", "1G", 900), ("uefi", "4.5G", 4200)] {

@@ -1,7 +1,6 @@
 //! The modules on kernels other than Debian's stock one.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use lacuna_emulator::recipe::DEBIAN;
 use lacuna_lab::experiment::{
@@ -13,7 +12,6 @@ use lacuna_lab::{Lab, Plan, SharedLab, card, native_sh, probe_guest, release_fol
 
 const HOST: Plan = Plan {
     with_lacuna_modules: true,
-    patience: Duration::from_secs(900),
     modules: card::DRIVERS,
     make_images: |folder| {
         make_image(folder);

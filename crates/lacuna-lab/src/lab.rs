@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use crate::native::PATIENCE;
 use crate::process::Source;
 use crate::{Finished, Process, kernel, native_sh, release_folder};
 
@@ -32,8 +33,6 @@ pub struct Plan {
     pub with_lacuna_modules: bool,
     /// Kernel modules that `/emulated/busybox modprobe` can load.
     pub modules: &'static str,
-    /// How long a step may take. It is only there to end a test that hangs.
-    pub patience: Duration,
     /// Fills a folder that becomes `/images`, a disk with 4 KiB sectors.
     pub make_images: fn(&Path),
     /// Adds hardware to QEMU's command. It gets the folder that is `$STATE`.
@@ -50,7 +49,6 @@ impl Plan {
             kernel_options: "",
             with_lacuna_modules: false,
             modules: "",
-            patience: crate::native::PATIENCE,
             make_images: |_| {},
             equip: |_, _| {},
         }
@@ -60,7 +58,6 @@ impl Plan {
 pub struct Lab {
     host: EmulatedHost,
     free_lanes: Mutex<Vec<usize>>,
-    patience: Duration,
     state: PathBuf,
     pub(crate) ram: File,
     pub(crate) disk: File,
@@ -118,7 +115,6 @@ impl Lab {
         Self {
             host: host.unwrap(),
             free_lanes: Mutex::new((0..LANES).collect()),
-            patience: plan.patience,
             state,
             ram,
             disk,
@@ -141,7 +137,7 @@ impl Lab {
         self.host.allow_silence();
         let (_running, since) = (self.spawn(script), Instant::now());
         while !self.is_off() {
-            assert!(since.elapsed() < self.patience, "the lab stayed on\n{}", self.log());
+            assert!(since.elapsed() < PATIENCE, "the lab stayed on\n{}", self.log());
             std::thread::sleep(Duration::from_millis(100));
         }
     }
@@ -193,7 +189,7 @@ impl Source for Script<'_> {
     }
 
     fn next_event(&mut self, waited: Duration) -> Result<Event, String> {
-        let left = Timespec::try_from(self.lab.patience.saturating_sub(waited)).unwrap();
+        let left = Timespec::try_from(PATIENCE.saturating_sub(waited)).unwrap();
         let event = match poll(&mut [PollFd::new(&self.job, PollFlags::IN)], Some(&left)) {
             Ok(0) => Err("time is up".into()),
             _ => self.job.next_event().map_err(|error| error.to_string()),

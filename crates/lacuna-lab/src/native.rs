@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 /// How long a step may take. It is only there to end a test that hangs.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(480);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(1200);
 
 pub fn workspace() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
