@@ -15,6 +15,8 @@ echo '%sudo ALL=(ALL) NOPASSWD: ALL' | put etc/sudoers.d/lacuna 440
 printf '%s\n' vo=x11 sws-fast=yes | put etc/skel/.config/mpv/mpv.conf
 printf '%s\n' 'linux /boot/vmlinuz quiet' 'initrd /boot/initrd' boot | put boot/grub/grub.cfg
 
+# Under emulation, udev can take longer than the usual limit, and the serial console would get no login.
+printf '%s\n' '[Manager]' DefaultDeviceTimeoutSec=30min | put etc/systemd/system.conf.d/lacuna.conf
 for getty in getty serial-getty; do
     put "etc/systemd/system/$getty@.service.d/log-in.conf" <<'END'
 [Service]
