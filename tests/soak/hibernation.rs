@@ -4,9 +4,10 @@ use lacuna_lab::experiment::{Ending, Residue, Trial, as_user, make_image};
 use lacuna_lab::residue::search;
 use lacuna_lab::{Lab, Plan, SharedLab};
 
-/// Nothing blocks its hibernation, and the image can be searched.
+/// Nothing blocks its hibernation, and the image can be searched. It has one processor, because
+/// Linux hangs when hibernation leaves only the isolated one.
 const SLEEPER: Plan = Plan {
-    kernel_options: "secretmem.enable=0 hibernate=nocompress",
+    kernel_options: "secretmem.enable=0 hibernate=nocompress nr_cpus=1",
     with_lacuna_modules: true,
     make_images: make_image,
     ..Plan::named("hibernation")
