@@ -28,14 +28,8 @@ pub struct EmulatedHost {
     lanes: Vec<UnixStream>,
     heartbeat: UnixStream,
     watcher: Option<JoinHandle<io::Result<()>>>,
-    pulse: Arc<Pulse>,
+    frozen: Arc<AtomicBool>,
     log: File,
-}
-
-#[derive(Default)]
-struct Pulse {
-    may_stop: AtomicBool,
-    has_stopped: AtomicBool,
 }
 
 /// A program that runs in the emulated host.
@@ -63,10 +57,10 @@ impl EmulatedHost {
         let log = File::from(memfd_create("emulator-log", MemfdFlags::CLOEXEC)?);
         let command = qemu::command(config, ports, &log)?;
 
-        let pulse = Arc::<Pulse>::default();
-        let (beats, shared) = (heartbeat.try_clone()?, pulse.clone());
-        let watcher = thread::Builder::new().spawn(move || watch(command, beats, &shared))?;
-        let host = Self { lanes, heartbeat, watcher: Some(watcher), pulse, log };
+        let frozen = Arc::new(AtomicBool::new(false));
+        let (beats, verdict) = (heartbeat.try_clone()?, frozen.clone());
+        let watcher = thread::Builder::new().spawn(move || watch(command, beats, &verdict))?;
+        let host = Self { lanes, heartbeat, watcher: Some(watcher), frozen, log };
         for mut lane in &host.lanes {
             lane.read_exact(&mut [0]).map_err(|_| host.failure())?;
         }
@@ -82,12 +76,7 @@ impl EmulatedHost {
 
     /// Whether the heartbeat stopped. The fault is then the emulator's, and not a program's.
     pub fn is_frozen(&self) -> bool {
-        self.pulse.has_stopped.load(Ordering::Acquire)
-    }
-
-    /// For a host that is about to hibernate: it stops the agent long before it is off.
-    pub fn allow_silence(&self) {
-        self.pulse.may_stop.store(true, Ordering::Release);
+        self.frozen.load(Ordering::Acquire)
     }
 
     pub fn has_ended(&self) -> bool {
@@ -117,17 +106,20 @@ impl EmulatedHost {
     }
 }
 
-fn watch(mut command: Command, mut heartbeat: UnixStream, pulse: &Pulse) -> io::Result<()> {
+fn watch(mut command: Command, mut heartbeat: UnixStream, frozen: &AtomicBool) -> io::Result<()> {
     heartbeat.set_read_timeout(Some(LONGEST_SILENCE))?;
     let mut emulator = command.spawn()?;
     // It holds the other ends of the ports, which must close when the emulator dies.
     drop(command);
     loop {
-        match heartbeat.read(&mut [0; 64]).map_err(|error| error.kind()) {
-            Ok(1..) | Err(ErrorKind::Interrupted) => {}
-            Err(ErrorKind::WouldBlock) if pulse.may_stop.load(Ordering::Acquire) => {}
+        match heartbeat.read(&mut [0; 64]) {
+            Ok(1..) => {}
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
             ended => {
-                pulse.has_stopped.store(ended == Err(ErrorKind::WouldBlock), Ordering::Release);
+                frozen.store(
+                    ended.is_err_and(|error| error.kind() == ErrorKind::WouldBlock),
+                    Ordering::Release,
+                );
                 emulator.kill()?;
                 return emulator.wait().map(drop);
             }

@@ -134,7 +134,6 @@ impl Lab {
 
     /// Runs a script that turns the lab off. Its RAM, disk and swap can still be searched.
     pub fn turn_off(&self, script: &str) {
-        self.host.allow_silence();
         let (_running, since) = (self.spawn(script), Instant::now());
         while !self.is_off() {
             assert!(since.elapsed() < PATIENCE, "the lab stayed on\n{}", self.log());
