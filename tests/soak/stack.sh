@@ -1,6 +1,5 @@
 # shellcheck shell=sh
-# Starts the lab's desktop, unless it runs. Afterwards `press CODE` taps a key of the lab's keyboard.
-[ ! -d "$HOME" ] || exit 0
+# Starts the lab's desktop. Afterwards `press CODE` taps a key of the lab's keyboard.
 mkdir -m 700 "$HOME"
 cd "$HOME" || exit
 /emulated/busybox modprobe -a virtio_input evdev
