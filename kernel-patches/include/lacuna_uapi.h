@@ -26,7 +26,8 @@
  * On the device. It takes flags, and returns a new session's descriptor. The
  * session's memory is what mmap with MAP_SHARED gives, at any offset below
  * LACUNA_MAX_MEMORY. It starts as zeros. A page is charged to the cgroup of
- * the process in which it faults.
+ * the process in which it faults. Shared futexes, and so thread stacks, work
+ * only in a mapping that has MADV_NOHUGEPAGE.
  *
  * EUSERS: the user has too many. EBUSY: the host is hibernating or shutting
  * down. EOPNOTSUPP: kprobes are turned off.

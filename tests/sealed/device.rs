@@ -22,7 +22,7 @@ fn is_scrubbed_because(lab: &Lab, cause: &str) {
 #[test]
 fn its_rules_hold_for_an_ordinary_user() {
     with_modules(|lab| {
-        for rule in ["apart", "refusals", "cipher", "bounds", "charge", "pin"] {
+        for rule in ["apart", "refusals", "cipher", "bounds", "charge", "pin", "stacks"] {
             let script =
                 format!("{}; as-tester lacuna-lab-probe rule {rule}", in_cgroup(rule, 400));
             assert_eq!(lab.sh(&script), format!("{rule} holds"));

@@ -74,6 +74,13 @@ impl Mapping {
         }
     }
 
+    /// A shared futex fails on a huge page of the kernel module, and `pthread_join` then aborts.
+    pub(crate) fn forbid_huge_pages(&self) {
+        // SAFETY: the range is mapped, and its contents do not change. A kernel that refuses has no
+        // huge pages.
+        let _ = unsafe { madvise(self.start.cast(), self.len, Advice::LinuxNoHugepage) };
+    }
+
     /// Backs as much of a still empty mapping with huge pages as the host can give.
     ///
     /// Collapsing copies pages and frees the originals unwiped, so it is done here, while they hold

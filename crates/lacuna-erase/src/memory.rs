@@ -61,11 +61,12 @@ impl PrivateMemory {
         let offset = mapped_bytes.next_multiple_of(align as u64);
         let end = offset.checked_add(len as u64).ok_or(Errno::NOMEM)?;
         let mapping = Mapping::new(self.file.as_fd(), offset, len, align)?;
-        if let Provider::Memfd(_) = self.provider {
-            ftruncate(&self.file, end)?;
-        }
         *mapped_bytes = end;
+        if align == PAGE {
+            mapping.forbid_huge_pages();
+        }
         if let Provider::Memfd(pinner) = &self.provider {
+            ftruncate(&self.file, end)?;
             if align == HUGE_PAGE {
                 mapping.prefer_huge_pages();
             }

@@ -1,14 +1,15 @@
 //! The rules of `/dev/lacuna`, one by one, as any user may try them.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::fd::AsRawFd;
-use std::sync::Barrier;
+use std::sync::{Barrier, mpsc};
 use std::time::Duration;
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use kvm_ioctls::Kvm;
-use lacuna_erase::PAGE;
+use lacuna_erase::{PAGE, PrivateMemory, Provider, module, thread};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mm::MapFlags;
@@ -19,6 +20,7 @@ use crate::session::{
 };
 
 const KEY: [u8; 32] = [7; 32];
+const HUGE_PAGE: usize = 2 << 20;
 
 pub fn check(name: &str) {
     match name {
@@ -28,6 +30,7 @@ pub fn check(name: &str) {
         "bounds" => counts_are_bounded(),
         "charge" => memory_is_charged_to_the_cgroup(),
         "pin" => a_pinned_page_is_zeroed_at_the_close(),
+        "stacks" => a_thread_is_joined_wherever_its_stack_lies(),
         "sound" => sound_is_for_members_and_within_bounds(),
         _ => panic!("unknown rule"),
     }
@@ -139,6 +142,21 @@ fn a_pinned_page_is_zeroed_at_the_close() {
     std::thread::sleep(Duration::from_millis(100));
     pipe.read_exact(&mut half).unwrap();
     assert_eq!(half, [0; PAGE / 2]);
+}
+
+fn a_thread_is_joined_wherever_its_stack_lies() {
+    let session = module::create_session(true).unwrap();
+    let memory = PrivateMemory::from_parts(session, Provider::Module);
+    let (sender, places) = mpsc::channel();
+    // With its header a gap is a page larger than a huge one, and so moves the next stack by that.
+    let mut gaps = Vec::new();
+    for _ in 0..1024 {
+        gaps.push(std::hint::black_box(Vec::<u8>::with_capacity(HUGE_PAGE)));
+        let sender = sender.clone();
+        let report = move || sender.send((&raw const sender).addr() % HUGE_PAGE / PAGE).unwrap();
+        drop(thread::spawn(&memory, HUGE_PAGE, report).unwrap());
+    }
+    assert_eq!(places.try_iter().collect::<BTreeSet<_>>().len(), HUGE_PAGE / PAGE);
 }
 
 fn sound_is_for_members_and_within_bounds() {
