@@ -112,7 +112,7 @@ impl Sender {
 
     fn send_patch(&mut self, plane: Plane, area: Rect, order: PixelOrder) -> io::Result<()> {
         let counter = self.pixels.encrypt(&mut self.patch[..area.bytes()])?;
-        self.send(&ToDesktop::Patch(Patch { plane, area, order, counter }))?;
-        self.shared.stream().write_all(&self.patch[..area.bytes()])
+        let header = self.sealer.seal(&ToDesktop::Patch(Patch { plane, area, order, counter }))?;
+        self.shared.stream().write_together([&header, &self.patch[..area.bytes()]])
     }
 }

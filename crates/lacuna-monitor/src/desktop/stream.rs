@@ -1,5 +1,5 @@
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::os::fd::BorrowedFd;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -12,6 +12,16 @@ pub struct Stream<'a> {
 }
 
 impl Stream<'_> {
+    /// In one call where it can, so that the peer wakes once.
+    pub fn write_together(&self, parts: [&[u8]; 2]) -> io::Result<()> {
+        let mut left = &mut parts.map(IoSlice::new)[..];
+        while !left.is_empty() {
+            let written = self.retry(PollFlags::OUT, |mut file| file.write_vectored(left))?;
+            IoSlice::advance_slices(&mut left, written);
+        }
+        Ok(())
+    }
+
     fn retry(
         &self,
         awaited: PollFlags,

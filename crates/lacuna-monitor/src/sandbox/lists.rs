@@ -45,7 +45,7 @@ const EVERY_THREAD: &[i64] = &[
 const WIPER: &[i64] = &[libc::SYS_fallocate, libc::SYS_lseek];
 const DEVICE: &[i64] =
     &[libc::SYS_getrandom, libc::SYS_pread64, libc::SYS_pwrite64, libc::SYS_read];
-const DESKTOP: &[i64] = &[libc::SYS_ppoll, libc::SYS_read];
+const DESKTOP: &[i64] = &[libc::SYS_ppoll, libc::SYS_read, libc::SYS_writev];
 const VCPU: &[i64] = &[libc::SYS_ppoll, libc::SYS_timerfd_settime];
 /// It loads the kernel or the firmware again at each reset.
 const SUPERVISOR: &[i64] = &[
@@ -81,7 +81,7 @@ const TERMINAL: [u64; 4] = [libc::TCGETS, libc::TCGETS2, libc::TCSETS, libc::TCS
 impl Role {
     pub(super) fn rules(self) -> Result<BTreeMap<i64, Vec<SeccompRule>>> {
         let (calls, kvm): (&[&[i64]], &[&[u64]]) = match self {
-            Self::SetUp => (&[SET_UP, SUPERVISOR, VCPU, DEVICE, WIPER], &[]),
+            Self::SetUp => (&[SET_UP, SUPERVISOR, VCPU, DEVICE, DESKTOP, WIPER], &[]),
             Self::Supervisor => (&[SUPERVISOR], &[KVM_WIRING, KVM_CHIPS]),
             Self::Vcpu => (&[VCPU], &[KVM_WIRING, KVM_VCPU]),
             Self::Device => (&[DEVICE], &[KVM_WIRING]),
