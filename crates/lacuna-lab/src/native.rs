@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 /// How long a step may take. It is only there to end a test that hangs.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(1200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 pub fn workspace() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
@@ -61,6 +62,7 @@ pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
     let since = Instant::now();
     while !is_so() {
         assert!(since.elapsed() < PATIENCE, "it never came true that {what}");
-        std::thread::sleep(Duration::from_millis(100));
+        // Looking takes processor time from the emulator, so a long wait looks less often.
+        std::thread::sleep((since.elapsed() / 20).clamp(Duration::from_millis(100), LONGEST_PAUSE));
     }
 }
