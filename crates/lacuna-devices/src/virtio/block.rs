@@ -54,7 +54,7 @@ impl Device for Block {
     }
 
     fn serve(&mut self, _queue: usize, request: Request) -> Result<Outcome, Malformed> {
-        let Request { mut input, mut output } = request;
+        let Request { mut input, mut output, .. } = request;
         let kind = u32::from_le_bytes(input.read_array()?);
         let _priority: [u8; 4] = input.read_array()?;
         let sector = u64::from_le_bytes(input.read_array()?);

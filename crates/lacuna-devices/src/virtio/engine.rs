@@ -75,7 +75,8 @@ impl Engine {
         };
         let head = chain.head_index();
         let pause = Pause::new(paused);
-        let outcome = self.device.serve(index, Request::new(memory, chain, &pause)?)?;
+        let is_alone = queue.avail_idx(memory, Ordering::Acquire)?.0 == queue.next_avail();
+        let outcome = self.device.serve(index, Request::new(memory, chain, is_alone, &pause)?)?;
         let (Outcome::Used(written), false) = (outcome, pause.has_cut_short()) else {
             queue.go_to_previous_position();
             return Ok(Step::Idle);

@@ -43,15 +43,19 @@ impl<'a> Pause<'a> {
 pub struct Request<'a> {
     pub input: Buffers<'a>,
     pub output: Buffers<'a>,
+    /// Whether its ring has no other.
+    pub is_alone: bool,
 }
 
 impl<'a> Request<'a> {
     pub fn new(
         memory: &'a GuestMemory,
         chain: DescriptorChain<&GuestMemory>,
+        is_alone: bool,
         pause: &'a Pause<'a>,
     ) -> Result<Self, Malformed> {
-        let mut request = Self { input: Buffers::new(pause), output: Buffers::new(pause) };
+        let mut request =
+            Self { input: Buffers::new(pause), output: Buffers::new(pause), is_alone };
         let mut complete = false;
         for descriptor in chain.take(QUEUE_SIZE.into()) {
             let side =

@@ -61,7 +61,7 @@ impl Scsi {
     }
 
     fn serve_command(&mut self, request: Request) -> Result<usize, Malformed> {
-        let Request { mut input, mut output } = request;
+        let Request { mut input, mut output, .. } = request;
         let lun = input.read_array()?;
         let _tag_and_attributes: [u8; 11] = input.read_array()?;
         let command = input.read_array()?;

@@ -100,6 +100,27 @@ fn playback_stays_a_lead_ahead_of_the_back_end_and_doubles_it_after_a_gap() {
 }
 
 #[test]
+fn the_last_buffer_is_done_at_once_and_comes_back_with_the_next_or_at_a_stop() {
+    for (id, queue) in [(0, 1), (1, 2)] {
+        let (guest, host, mut drivers) = running(Streams::Duplex, id);
+        host.0.lock().microphone = vec![1; 32];
+        let used = drivers[queue].rings + 0x2002;
+        let done_and_returned = || {
+            guest.run_devices();
+            let host = host.0.lock();
+            ((host.played.len() + 32 - host.microphone.len()) / 8, guest.get::<1>(used)[0])
+        };
+        let buffer = [(FREE, 4, false), (SAMPLES, 8, id == 1), (FREE + 8, 8, true)];
+        (0..3).for_each(|_| drivers[queue].submit(&guest, &buffer));
+        assert_eq!([(); 2].map(|()| done_and_returned()), [(3, 2); 2]);
+        drivers[queue].submit(&guest, &buffer);
+        assert_eq!(done_and_returned(), (4, 3));
+        assert_eq!(drivers[0].command(&guest, &[STOP, id]), OK);
+        assert_eq!(done_and_returned(), (4, 4));
+    }
+}
+
+#[test]
 fn a_release_is_answered_after_the_streams_buffers() {
     let (guest, _, [mut control, mut playback, _]) = running(Streams::Out, 0);
     offer(&mut playback, &guest, 8000, false);

@@ -154,7 +154,7 @@ impl Device for Gpu {
     }
 
     fn serve(&mut self, queue: usize, request: Request) -> Result<Outcome, Malformed> {
-        let Request { mut input, mut output } = request;
+        let Request { mut input, mut output, .. } = request;
         let [command, flags, fence_low, fence_high, context, _] = input.read_words()?;
         let reply = match queue {
             CURSOR_QUEUE => self.cursor(command, &mut input),

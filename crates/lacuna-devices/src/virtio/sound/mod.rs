@@ -2,6 +2,7 @@
 
 mod clock;
 mod flow;
+mod reserve;
 
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use self::flow::Flow;
 pub use self::flow::{Backlog, Lost, SoundBackend};
+use self::reserve::Reserve;
 use super::request::Buffers;
 use super::{Description, Device, DeviceState, Malformed, Outcome, Request};
 
@@ -43,6 +45,8 @@ pub struct Stream {
     buffer_bytes: u32,
     /// How much of the oldest buffer is done.
     progress: usize,
+    #[serde(skip)]
+    reserve: Reserve,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -76,13 +80,16 @@ impl Sound {
             (false, true) => {
                 self.flow.start(DIRECTIONS[id], self.streams[id].buffer_bytes as usize)
             }
-            (true, false) => self.flow.stop(DIRECTIONS[id]),
+            (true, false) => {
+                self.streams[id].reserve = Reserve::default();
+                self.flow.stop(DIRECTIONS[id]);
+            }
             _ => {}
         }
     }
 
     fn control(&mut self, request: Request) -> Result<Outcome, Malformed> {
-        let Request { mut input, mut output } = request;
+        let Request { mut input, mut output, .. } = request;
         let [command, id] = input.read_words()?;
         let phase = self.streams.get(id as usize).map(|stream| stream.phase);
         let next = match (command, phase) {
@@ -131,7 +138,7 @@ impl Sound {
 
     /// A buffer stays in its ring until all of it is done, so each sample is touched only when due.
     fn transfer(&mut self, direction: Direction, request: Request) -> Result<Outcome, Malformed> {
-        let Request { mut input, mut output } = request;
+        let Request { mut input, mut output, is_alone } = request;
         let [id] = input.read_words()?;
         let room = output.split_front(output.len().checked_sub(STATUS_SIZE).ok_or(Malformed)?)?;
         let mut data = if direction == Direction::Playback { input } else { room };
@@ -140,7 +147,7 @@ impl Sound {
         let Some(stream) = self.streams.get_mut(id as usize).filter(|_| is_valid) else {
             return Ok(Outcome::Used(write_words(&mut output, &[BAD_MESSAGE, 0])));
         };
-        if stream.phase == Phase::Running {
+        if stream.phase == Phase::Running && stream.progress < len {
             data.split_front(stream.progress)?;
             stream.progress += match direction {
                 Direction::Playback => self.flow.play(&mut data)?,
@@ -148,6 +155,10 @@ impl Sound {
             };
         }
         if matches!(stream.phase, Phase::Prepared | Phase::Running) && stream.progress < len {
+            stream.reserve.note(is_alone);
+            return Ok(Outcome::Later);
+        }
+        if stream.phase == Phase::Running && stream.reserve.keeps(is_alone) {
             return Ok(Outcome::Later);
         }
         let done = std::mem::take(&mut stream.progress).min(len);
