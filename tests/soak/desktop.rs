@@ -60,7 +60,7 @@ fn it_logs_in_with_the_hosts_layout_and_shows_a_pdf_a_video_and_a_page() {
     open(&mut guest, "firefox-esr page.html");
     // Emulated, it takes longer than any one step may.
     for process in ["WebExtensions", "file://"] {
-        guest.ask(&format!("until grep -qs {process} /proc/*/comm; do sleep 10; done"));
+        guest.ask(&format!("until grep -qs {process} /proc/*/comm; do sleep 30; done"));
     }
     eventually("its window is open", || desk.screenshot().count(WALLPAPER) < 40_000);
     shows(&desk, "the page shows", [0xff, 0, 0xff]);
