@@ -1,0 +1,192 @@
+//! The table of a guest's flows, and whose turn it is.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::mem::MaybeUninit;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Instant;
+
+use rustix::event::Timespec;
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::io::{Errno, Result};
+
+use super::connection::Connection;
+use super::datagrams::Datagrams;
+use super::socket::Socket;
+use crate::outbox::Outbox;
+
+/// Past this, the datagram flow that would end first makes room. With none, a new flow is refused.
+pub const MAX_FLOWS: usize = 4096;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub protocol: u8,
+    /// An echo's identifier is the guest's port.
+    pub guest: SocketAddr,
+    pub remote: SocketAddr,
+}
+
+pub enum Kind {
+    Tcp(Connection),
+    Datagrams(Datagrams),
+}
+
+/// What a flow needs after its turn.
+pub enum Next {
+    Removal,
+    /// An event, a packet, or that time.
+    Wait(Option<Instant>),
+    Turn,
+}
+
+struct Flow {
+    key: Key,
+    socket: Socket,
+    kind: Kind,
+    is_awake: bool,
+    deadline: Option<Instant>,
+}
+
+pub struct Flows {
+    epoll: OwnedFd,
+    ids: BTreeMap<Key, u64>,
+    flows: BTreeMap<u64, Flow>,
+    next_id: u64,
+    awake: VecDeque<u64>,
+    /// No flow's deadline is earlier.
+    earliest: Option<Instant>,
+    scratch: Vec<u8>,
+    large_buffers: super::stack::Allowance,
+}
+
+impl Flows {
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            epoll: epoll::create(CreateFlags::CLOEXEC)?,
+            ids: BTreeMap::new(),
+            flows: BTreeMap::new(),
+            next_id: 0,
+            awake: VecDeque::new(),
+            earliest: None,
+            scratch: vec![0; crate::MAX_FRAME],
+            large_buffers: Default::default(),
+        })
+    }
+
+    pub fn source(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+
+    /// It replaces any flow of that key.
+    pub fn add(&mut self, key: Key, socket: Socket, kind: Kind, now: Instant) -> Result<()> {
+        if let Some(&old) = self.ids.get(&key) {
+            self.abort(old);
+        }
+        if self.flows.len() == MAX_FLOWS {
+            let datagrams =
+                self.flows.iter().filter(|(_, it)| matches!(it.kind, Kind::Datagrams(_)));
+            let oldest = datagrams.min_by_key(|(_, it)| (it.is_awake, it.deadline.unwrap_or(now)));
+            self.abort(*oldest.ok_or(Errno::MFILE)?.0);
+        }
+        let id = self.next_id;
+        let events = EventFlags::IN | EventFlags::OUT | EventFlags::ET;
+        epoll::add(&self.epoll, &socket, EventData::new_u64(id), events)?;
+        self.next_id += 1;
+        self.ids.insert(key, id);
+        self.flows.insert(id, Flow { key, socket, kind, is_awake: false, deadline: None });
+        Ok(())
+    }
+
+    /// Finds a flow, which then gets a turn.
+    pub fn wake(&mut self, key: Key) -> Option<(&mut Socket, &mut Kind)> {
+        let flow = self.wake_id(*self.ids.get(&key)?)?;
+        Some((&mut flow.socket, &mut flow.kind))
+    }
+
+    fn wake_id(&mut self, id: u64) -> Option<&mut Flow> {
+        let flow = self.flows.get_mut(&id)?;
+        if !std::mem::replace(&mut flow.is_awake, true) {
+            self.awake.push_back(id);
+        }
+        Some(flow)
+    }
+
+    fn remove(&mut self, id: u64) -> Option<Flow> {
+        let flow = self.flows.remove(&id)?;
+        self.ids.remove(&flow.key);
+        if flow.is_awake {
+            self.awake.retain(|&other| other != id);
+        }
+        Some(flow)
+    }
+
+    fn abort(&mut self, id: u64) {
+        if let Some(flow) = self.remove(id) {
+            flow.socket.abort();
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.awake.clear();
+        while let Some((&id, _)) = self.flows.first_key_value() {
+            self.abort(id);
+        }
+        self.scratch.fill(0);
+    }
+
+    /// Gives each flow that needs it one turn, while the guest has room.
+    pub fn service(&mut self, outbox: &mut Outbox, now: Instant) -> Option<Instant> {
+        self.take_events();
+        if self.earliest.is_some_and(|time| time <= now) {
+            self.wake_the_due(now);
+        }
+        for _ in 0..self.awake.len() {
+            if outbox.has_room()
+                && let Some(id) = self.awake.pop_front()
+            {
+                self.give_turn(id, outbox, now);
+            }
+        }
+        if self.awake.is_empty() { self.earliest } else { Some(now) }
+    }
+
+    fn take_events(&mut self) {
+        let mut space = [MaybeUninit::uninit(); 256];
+        let events = epoll::wait(&self.epoll, &mut space, Some(&Timespec::default()));
+        for &mut epoll::Event { flags, data } in events.into_iter().flat_map(|(events, _)| events) {
+            if let Some(Flow { socket, .. }) = self.wake_id(data.u64()) {
+                let has = |wanted| flags.intersects(wanted | EventFlags::ERR | EventFlags::HUP);
+                socket.may_read |= has(EventFlags::IN);
+                socket.may_write |= has(EventFlags::OUT);
+            }
+        }
+    }
+
+    fn wake_the_due(&mut self, now: Instant) {
+        let timed = self.flows.iter().filter_map(|(&id, flow)| Some((flow.deadline?, id)));
+        let (due, later): (Vec<_>, Vec<_>) = timed.partition(|&(time, _)| time <= now);
+        self.earliest = later.into_iter().map(|(time, _)| time).min();
+        for (_, id) in due {
+            self.wake_id(id);
+        }
+    }
+
+    fn give_turn(&mut self, id: u64, outbox: &mut Outbox, now: Instant) {
+        let Some(flow) = self.flows.get_mut(&id) else { return };
+        flow.is_awake = false;
+        let next = match &mut flow.kind {
+            Kind::Tcp(it) => it.turn(&mut flow.socket, &self.large_buffers, outbox, now),
+            Kind::Datagrams(it) => {
+                it.turn(flow.key, &mut flow.socket, &mut self.scratch, outbox, now)
+            }
+        };
+        match next {
+            Next::Removal => drop(self.remove(id)),
+            Next::Turn => drop(self.wake_id(id)),
+            Next::Wait(deadline) => {
+                flow.deadline = deadline;
+                self.earliest = self.earliest.into_iter().chain(deadline).min();
+            }
+        }
+    }
+}

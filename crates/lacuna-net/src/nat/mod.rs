@@ -1,0 +1,136 @@
+//! Turns a guest's packets into an ordinary user's sockets. The host's kernel sees all of it.
+
+mod connection;
+mod datagrams;
+mod flows;
+mod reach;
+mod socket;
+mod stack;
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU16;
+use std::os::fd::BorrowedFd;
+use std::time::Instant;
+
+use smoltcp::wire::{IpProtocol, TcpPacket};
+
+use self::connection::Connection;
+use self::datagrams::Datagrams;
+pub use self::flows::MAX_FLOWS;
+use self::flows::{Flows, Key, Kind};
+pub use self::reach::Reach;
+use self::socket::{Socket, trouble};
+use crate::gateway::{Gateway, Offer, Uplink};
+use crate::icmp::{self, Trouble};
+use crate::outbox::Outbox;
+use crate::packet::{Packet, parse_udp};
+use crate::{Network, link};
+
+pub fn start(reach: Reach) -> io::Result<Box<dyn Network>> {
+    Ok(Box::new(Gateway::new(Nat { reach, flows: Flows::new()? })))
+}
+
+struct Nat {
+    reach: Reach,
+    flows: Flows,
+}
+
+impl Nat {
+    fn open(&mut self, key: Key, kind: Kind, now: Instant) -> Result<(), Trouble> {
+        let destination = self.reach.destination(key.remote).ok_or(Trouble::Forbidden)?;
+        let socket = Socket::connect(key.protocol, destination).map_err(trouble)?;
+        self.flows.add(key, socket, kind, now).map_err(trouble)
+    }
+
+    fn forward_tcp(
+        &mut self,
+        packet: &mut Packet,
+        outbox: &mut Outbox,
+        now: Instant,
+    ) -> Result<(), Trouble> {
+        let Ok(tcp) = TcpPacket::new_checked(packet.payload()) else { return Ok(()) };
+        let key = key(packet, [tcp.src_port(), tcp.dst_port()]);
+        let opening =
+            (tcp.syn() && !tcp.ack() && !tcp.rst() && !tcp.fin()).then(|| tcp.seq_number());
+        match (self.flows.wake(key), opening) {
+            (Some((_, Kind::Tcp(connection))), _)
+                if opening.is_none_or(|it| it == connection.first) =>
+            {
+                connection.take(packet, outbox, now);
+            }
+            (_, Some(first)) => self.open(key, Kind::Tcp(Connection::new(packet, first)), now)?,
+            _ => stack::refuse(packet, outbox),
+        }
+        Ok(())
+    }
+
+    fn forward_datagram(&mut self, packet: &Packet, now: Instant) -> Result<(), Trouble> {
+        let (ports, data) = match icmp::echo_id(packet) {
+            Some(id) => ([id, 0], packet.payload()),
+            None if packet.header.protocol == IpProtocol::Udp => {
+                parse_udp(packet.payload()).ok_or(Trouble::NoPort)?
+            }
+            None => return Err(Trouble::Forbidden),
+        };
+        let key = key(packet, ports);
+        if self.flows.wake(key).is_none() {
+            self.open(key, Kind::Datagrams(Datagrams::new(packet, now)), now)?;
+        }
+        match self.flows.wake(key) {
+            Some((socket, Kind::Datagrams(datagrams))) => datagrams.send(socket, data, now),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn key(packet: &Packet, [from, to]: [u16; 2]) -> Key {
+    Key {
+        protocol: packet.header.protocol.into(),
+        guest: SocketAddr::new(packet.header.source, from),
+        remote: SocketAddr::new(packet.header.destination, to),
+    }
+}
+
+impl Uplink for Nat {
+    fn offer(&self) -> Offer {
+        let pairs = link::NAME_SERVERS.into_iter().take(self.reach.open_name_servers().count());
+        let name_servers = pairs.flat_map(|(ipv4, ipv6)| [IpAddr::V4(ipv4), ipv6.into()]).collect();
+        Offer { mtu: link::ETHERNET_MTU, name_servers, has_ipv6: true }
+    }
+
+    fn forward(
+        &mut self,
+        mut packet: Packet,
+        _: Option<NonZeroU16>,
+        outbox: &mut Outbox,
+        now: Instant,
+    ) {
+        let sent = match packet.header.protocol {
+            IpProtocol::Tcp => self.forward_tcp(&mut packet, outbox, now),
+            _ => self.forward_datagram(&packet, now),
+        };
+        if let Err(trouble) = sent {
+            report(trouble, &packet, outbox);
+        }
+    }
+
+    fn service(&mut self, outbox: &mut Outbox, now: Instant) -> Option<Instant> {
+        self.flows.service(outbox, now)
+    }
+
+    fn source(&self) -> BorrowedFd<'_> {
+        self.flows.source()
+    }
+
+    fn forget_guest(&mut self) {
+        self.flows.clear();
+    }
+}
+
+fn report(trouble: Trouble, packet: &Packet, outbox: &mut Outbox) {
+    match (trouble, packet.header.protocol) {
+        (Trouble::NoPort, IpProtocol::Tcp) => stack::refuse(packet, outbox),
+        _ => icmp::report(trouble, &packet.header, packet.bytes, outbox),
+    }
+}

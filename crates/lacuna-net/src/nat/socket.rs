@@ -1,0 +1,98 @@
+//! A socket of the host's that never blocks.
+
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::io::{Errno, Result};
+use rustix::net::{
+    AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType, connect, ipproto, recv,
+    send, shutdown, socket_with, sockopt,
+};
+use smoltcp::wire::IpProtocol;
+
+use crate::icmp::Trouble;
+
+pub struct Socket {
+    file: OwnedFd,
+    /// Each is set by an event, and holds until the kernel says otherwise.
+    pub may_read: bool,
+    pub may_write: bool,
+}
+
+/// What a router would say.
+pub fn trouble(error: Errno) -> Trouble {
+    match error {
+        Errno::CONNREFUSED | Errno::CONNRESET | Errno::MFILE => Trouble::NoPort,
+        Errno::ACCESS | Errno::PERM => Trouble::Forbidden,
+        Errno::HOSTUNREACH | Errno::TIMEDOUT => Trouble::NoHost,
+        _ => Trouble::NoRoute,
+    }
+}
+
+impl Socket {
+    /// ICMP needs a user whose group is in `net.ipv4.ping_group_range`.
+    pub fn connect(protocol: u8, destination: SocketAddr) -> Result<Self> {
+        let family = if destination.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        let (kind, protocol) = match protocol.into() {
+            IpProtocol::Tcp => (SocketType::STREAM, ipproto::TCP),
+            IpProtocol::Udp => (SocketType::DGRAM, ipproto::UDP),
+            _ if destination.is_ipv4() => (SocketType::DGRAM, ipproto::ICMP),
+            _ => (SocketType::DGRAM, ipproto::ICMPV6),
+        };
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let file = socket_with(family, kind, flags, Some(protocol))?;
+        if kind == SocketType::STREAM {
+            // The guest has already done what waiting it wants.
+            sockopt::set_tcp_nodelay(&file, true)?;
+            sockopt::set_socket_keepalive(&file, true)?;
+        }
+        match connect(&file, &destination) {
+            Ok(()) | Err(Errno::INPROGRESS) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(Self { file, may_read: false, may_write: kind == SocketType::DGRAM })
+    }
+
+    pub fn pending_error(&self) -> Result<()> {
+        sockopt::socket_error(&self.file)?
+    }
+
+    /// `None` means not now.
+    pub fn read(&mut self, bytes: &mut [u8]) -> Result<Option<usize>> {
+        let attempt = || recv(&self.file, bytes, RecvFlags::empty()).map(|(len, _)| len);
+        while_ready(&mut self.may_read, attempt)
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> Result<Option<usize>> {
+        while_ready(&mut self.may_write, || send(&self.file, bytes, SendFlags::NOSIGNAL))
+    }
+
+    pub fn finish_writing(&self) {
+        let _ = shutdown(&self.file, Shutdown::Write);
+    }
+
+    /// Makes its closing a reset.
+    pub fn abort(&self) {
+        let _ = sockopt::set_socket_linger(&self.file, Some(Duration::ZERO));
+    }
+}
+
+fn while_ready(
+    is_ready: &mut bool,
+    attempt: impl FnOnce() -> Result<usize>,
+) -> Result<Option<usize>> {
+    match is_ready.then(attempt).transpose() {
+        Err(Errno::AGAIN) => {
+            *is_ready = false;
+            Ok(None)
+        }
+        result => result,
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}

@@ -1,0 +1,57 @@
+use std::fs::File;
+use std::process::Command;
+
+use nix::sched::{CloneFlags, setns, unshare};
+
+/// Runs `case` in a copy of the calling test, as the root of a new user and network namespace.
+pub fn apart(case: impl FnOnce()) {
+    if std::env::var_os("LACUNA_TEST_IS_APART").is_some() {
+        let most = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
+        let limit = rustix::process::Rlimit { current: most, maximum: most };
+        rustix::process::setrlimit(rustix::process::Resource::Nofile, limit).unwrap();
+        // A failure on any thread ends the test, and does not leave the others waiting.
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            report(panic);
+            std::process::exit(1);
+        }));
+        return case();
+    }
+    let mut copy = Command::new("timeout");
+    copy.args(["60", "unshare", "--map-root-user", "--net"]).arg(std::env::current_exe().unwrap());
+    copy.args(["--nocapture", "--exact", std::thread::current().name().unwrap()]);
+    let run = copy.env("LACUNA_TEST_IS_APART", "").output().unwrap();
+    let [output, errors] = [&run.stdout, &run.stderr].map(|text| String::from_utf8_lossy(text));
+    assert!(output.contains("ok. 1 passed"), "{}\n{output}{errors}", run.status);
+}
+
+pub struct Namespace(File);
+
+impl Namespace {
+    pub fn new() -> Self {
+        let make = || {
+            unshare(CloneFlags::CLONE_NEWNET).unwrap();
+            Self(File::open("/proc/thread-self/ns/net").unwrap())
+        };
+        let namespace = std::thread::spawn(make).join().unwrap();
+        namespace.sh("ip link set lo up; echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad");
+        namespace
+    }
+
+    /// Sockets and threads that `work` makes stay in the namespace.
+    pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        let enter = || {
+            setns(&self.0, CloneFlags::CLONE_NEWNET).unwrap();
+            work()
+        };
+        std::thread::scope(|scope| scope.spawn(enter).join().unwrap())
+    }
+
+    pub fn sh(&self, script: &str) -> String {
+        let script = format!("PATH=$PATH:/usr/sbin:/sbin; {script}");
+        let run = self.run(|| Command::new("sh").args(["-ec", &script]).output().unwrap());
+        let [output, errors] = [&run.stdout, &run.stderr].map(|text| String::from_utf8_lossy(text));
+        assert!(run.status.success(), "{script}\n{output}{errors}");
+        output.trim().into()
+    }
+}
