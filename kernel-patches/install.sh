@@ -26,7 +26,7 @@ setting() {
 remove() {
     if [ -d /sys/module/lacuna_core ]; then
         unloaded=
-        for module in lacuna_snd lacuna_swap; do
+        for module in lacuna_snd lacuna_net lacuna_swap; do
             ! rmmod $module 2>/dev/null || unloaded="$unloaded $module"
         done
         if ! rmmod lacuna_core 2>/dev/null; then
@@ -56,9 +56,10 @@ install_all() {
     version=$(setting PACKAGE_VERSION)
     mkdir "/usr/src/lacuna-$version"
     cp -r "$source"/* "/usr/src/lacuna-$version/"
+    groupadd --force --system lacuna-net
     install -D -m 644 "$source/70-lacuna.rules" $rule
     mkdir -p "$(dirname $at_boot)"
-    printf '%s\n' lacuna_core lacuna_swap >$at_boot
+    printf '%s\n' lacuna_core lacuna_swap lacuna_net >$at_boot
     built=
     for kernel in $kernels; do
         if dkms install "lacuna/$version" -k "$kernel"; then
@@ -75,7 +76,7 @@ install_all() {
         return
     fi
     [ ! -d /run/udev ] || udevadm control --reload
-    modprobe -a lacuna_core lacuna_swap ||
+    modprobe -a lacuna_core lacuna_swap lacuna_net ||
         fail "the modules are installed, but the kernel did not load them; \`lacuna doctor\` says what to do"
     [ ! -d /run/udev ] || udevadm settle
     say "the kernel modules are installed and loaded; \`lacuna doctor\` shows the new levels"
@@ -85,6 +86,7 @@ case ${1:-} in
 install) install_all ;;
 remove)
     remove
+    ! getent group lacuna-net >/dev/null || groupdel lacuna-net
     say "the kernel modules are removed"
     ;;
 *) fail "usage: install.sh install|remove" ;;

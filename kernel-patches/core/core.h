@@ -43,10 +43,10 @@ long lacuna_context_ioctl(struct lacuna_session *session, unsigned int command,
 			  unsigned long argument);
 void lacuna_erase_contexts(struct lacuna_session *session);
 
-/* sound.c */
-long lacuna_sound_ioctl(struct lacuna_session *session, unsigned int command,
-			unsigned long argument);
-void lacuna_erase_sound(struct lacuna_session *session);
+/* channels.c */
+long lacuna_channel_ioctl(struct lacuna_session *session, enum lacuna_channel channel,
+			  unsigned int command, unsigned long argument);
+void lacuna_erase_channels(struct lacuna_session *session);
 
 /* threads.c */
 int lacuna_threads_init(void);

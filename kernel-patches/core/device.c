@@ -33,7 +33,11 @@ static long session_ioctl(struct file *file, unsigned int command, unsigned long
 	case LACUNA_ATTACH_CARD ... LACUNA_SOUND_BACKLOG:
 	case LACUNA_PLAY:
 	case LACUNA_RECORD:
-		return lacuna_sound_ioctl(session, command, argument);
+		return lacuna_channel_ioctl(session, LACUNA_SOUND, command, argument);
+	case LACUNA_ATTACH_PORT:
+	case LACUNA_SEND_FRAME:
+	case LACUNA_RECEIVE_FRAME:
+		return lacuna_channel_ioctl(session, LACUNA_NETWORK, command, argument);
 	default:
 		return lacuna_context_ioctl(session, command, argument);
 	}

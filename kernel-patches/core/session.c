@@ -68,7 +68,7 @@ static void erase(struct work_struct *work)
 
 	lacuna_erase_contexts(session);
 	done = lacuna_erase_memory(session);
-	lacuna_erase_sound(session);
+	lacuna_erase_channels(session);
 	done &= members_are_dead && lacuna_erase_vm(session, done);
 	if (!done) {
 		/* Soon at first. An owner who pins a page can make this last. */

@@ -77,14 +77,16 @@ struct lacuna_swap_ops {
 /* Sessions that are made from now on use these, or with NULL, cannot swap. */
 void lacuna_set_swap(const struct lacuna_swap_ops *ops);
 
-struct lacuna_sound_ops {
+enum lacuna_channel { LACUNA_SOUND, LACUNA_NETWORK, LACUNA_CHANNELS };
+
+struct lacuna_channel_ops {
 	struct module *owner;
 	long (*ioctl)(struct lacuna_session *session, unsigned int command, unsigned long argument);
 	/* It comes after each session's end, once or more. */
 	void (*erase)(struct lacuna_session *session);
 };
 
-void lacuna_set_sound(const struct lacuna_sound_ops *ops);
+void lacuna_set_channel(enum lacuna_channel channel, const struct lacuna_channel_ops *ops);
 
 static inline bool lacuna_has_ended(struct lacuna_session *session)
 {

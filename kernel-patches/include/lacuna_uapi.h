@@ -102,7 +102,7 @@ struct lacuna_record {
 #define LACUNA_APPLY_CONTEXT _IOWR(LACUNA_IO, 0x22, struct lacuna_record)
 
 /*
- * The rest need lacuna_snd, and give ENOPKG without it. Sound is 16-bit stereo.
+ * These need lacuna_snd, and give ENOPKG without it. Sound is 16-bit stereo.
  * ENODEV: the session has no card for that direction, or the card is gone.
  */
 #define LACUNA_SOUND_RATE 48000
@@ -129,5 +129,43 @@ struct lacuna_record {
 #define LACUNA_PLAY _IOW(LACUNA_IO, 0x35, struct lacuna_record)
 /* Seals up to a record of what the card captured. Both return a count of bytes. */
 #define LACUNA_RECORD _IOWR(LACUNA_IO, 0x36, struct lacuna_record)
+
+/*
+ * These need lacuna_net, and give ENOPKG without it. A port is an open file of
+ * /dev/lacuna-net. It polls readable while a frame or a new error waits.
+ */
+struct lacuna_new_port {
+	__s32 descriptor;
+	__u32 interface;
+	/* The module fills in these two. The address is random. */
+	__u32 doubts;
+	__u8 address[6];
+	__u16 zero;
+};
+
+/* Reasons why copies of frames could stay on the host. */
+#define LACUNA_DOUBT_DRIVER 0x01 /* no residue test has covered it */
+#define LACUNA_DOUBT_OFFLOADS 0x02 /* GRO or LRO is on, or scatter-gather off */
+#define LACUNA_DOUBT_JUMBO_FRAMES 0x04
+#define LACUNA_DOUBT_TAPPED 0x08 /* a packet socket takes all, or it is promiscuous */
+#define LACUNA_DOUBT_HOOKED 0x10 /* XDP, tc, netfilter's ingress, or RPS */
+#define LACUNA_DOUBT_BOUNCED 0x20 /* DMA goes through swiotlb */
+
+/*
+ * Gives the session a port on the interface of that index, until it ends.
+ * EMEDIUMTYPE: it is not a wired Ethernet card. EBUSY: a bridge, bond or macvlan
+ * has it. ENETDOWN: it is down. EEXIST: the session or the port is taken.
+ */
+#define LACUNA_ATTACH_PORT _IOWR(LACUNA_IO, 0x40, struct lacuna_new_port)
+/*
+ * Only members use those that follow. ENODEV: the session has no port, or the
+ * interface is gone. ESTALE: the port began with no doubts, and one has arisen.
+ *
+ * This opens a record, which is one frame, and sends it. EACCES: it is not IPv4,
+ * IPv6 or ARP from the port's address. EMSGSIZE, ENOBUFS: it is lost.
+ */
+#define LACUNA_SEND_FRAME _IOW(LACUNA_IO, 0x41, struct lacuna_record)
+/* Seals the next frame that fits the record, and returns its length, or 0. */
+#define LACUNA_RECEIVE_FRAME _IOWR(LACUNA_IO, 0x42, struct lacuna_record)
 
 #endif

@@ -90,7 +90,7 @@ static long sound_ioctl(struct lacuna_session *session, unsigned int command,
 	}
 }
 
-static const struct lacuna_sound_ops operations = {
+static const struct lacuna_channel_ops operations = {
 	.owner = THIS_MODULE,
 	.ioctl = sound_ioctl,
 	.erase = voices_detach,
@@ -101,14 +101,14 @@ static int __init lacuna_snd_init(void)
 	int error = rings_init();
 
 	if (!error)
-		lacuna_set_sound(&operations);
+		lacuna_set_channel(LACUNA_SOUND, &operations);
 	return error;
 }
 module_init(lacuna_snd_init);
 
 static void __exit lacuna_snd_exit(void)
 {
-	lacuna_set_sound(NULL);
+	lacuna_set_channel(LACUNA_SOUND, NULL);
 	voices_exit();
 	rings_exit();
 }

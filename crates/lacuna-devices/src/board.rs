@@ -3,6 +3,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use lacuna_disk::Disk;
+use lacuna_net::Network;
 use lacuna_protocol::Streams;
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,7 @@ use crate::fw_cfg::{Cursor, FirmwareConfig};
 use crate::keyboard::{Keyboard, KeyboardState};
 use crate::layout::{
     CDROM_SLOT, DISK_SLOT, FW_CFG_PORT, GPU_SLOT, KEYBOARD_COMMAND_PORT, KEYBOARD_DATA_PORT,
-    PCI_CONFIG_PORT, PM_EVENT_PORT, PM_TIMER_PORT, RESET_PORT, RNG_SLOT, RTC_PORT, SERIAL_PORT,
+    NETWORK_SLOT, PCI_CONFIG_PORT, PM_EVENT_PORT, PM_TIMER_PORT, RESET_PORT, RNG_SLOT, RTC_PORT, SERIAL_PORT,
     SOUND_SLOT, TABLET_SLOT,
 };
 use crate::pci::{Bus, BusState, SharedLines};
@@ -22,7 +23,7 @@ use crate::screen::{OnChange, Screen};
 use crate::seat::Seat;
 use crate::serial::{Serial, SerialState};
 use crate::virtio::{
-    Block, Device, Function, Gpu, Motions, Output, Rng, Scsi, Sound, SoundBackend, Tablet,
+    Block, Device, Function, Gpu, Motions, Net, Output, Rng, Scsi, Sound, SoundBackend, Tablet,
 };
 use crate::wiring::Wiring;
 
@@ -43,6 +44,8 @@ pub struct Parts {
     /// Gives the board a [`Seat`].
     pub screen: Option<OnChange>,
     pub sound: Option<(Box<dyn SoundBackend>, Streams)>,
+    /// With the card's MAC address.
+    pub network: Option<(Box<dyn Network>, [u8; 6])>,
 }
 
 /// What a port write asks of the world outside the board. It has no `Debug`: a byte is session data.
@@ -97,6 +100,9 @@ impl Board {
         }
         if let Some((backend, streams)) = parts.sound {
             plug(SOUND_SLOT, Box::new(Sound::new(backend, streams)))?;
+        }
+        if let Some((network, mac)) = parts.network {
+            plug(NETWORK_SLOT, Box::new(Net::new(network, mac)))?;
         }
         let mut seat = None;
         if let Some(on_change) = parts.screen {

@@ -155,6 +155,11 @@ impl Virtio {
 
     /// The same for up to four queues.
     pub fn start_all<const N: usize>(guest: &Guest, slot: u8, queues: [u16; N]) -> [Self; N] {
+        Self::start_with(guest, slot, queues, 0)
+    }
+
+    /// The same, and it accepts these of the device's own features.
+    pub fn start_with<const N: usize>(guest: &Guest, slot: u8, queues: [u16; N], features: u32) -> [Self; N] {
         guest.write_config(slot, 0x04, &[0x06, 0]);
         let dword = |offset| u64::from(u32::from_le_bytes(guest.read_config(slot, offset)));
         let bar = dword(0x10) & !0xf | dword(0x14) << 32;
@@ -163,8 +168,10 @@ impl Virtio {
             .map(|kind| capabilities.get(&(0x09, kind)).map_or(0, |at| bar + dword(at + 8)));
         let set = |offset, bytes: &[u8]| guest.board.write_memory(common + offset, bytes);
         set(Self::STATUS, &[0]);
-        set(0x08, &1_u32.to_le_bytes());
-        set(0x0c, &1_u32.to_le_bytes());
+        for (half, accepted) in (0_u32..).zip([features, 1]) {
+            set(0x08, &half.to_le_bytes());
+            set(0x0c, &accepted.to_le_bytes());
+        }
         set(Self::STATUS, &[0x0b]);
         let drivers = queues.map(|queue| {
             let rings = (4 * u64::from(slot) + u64::from(queue)) * 0x4000;

@@ -30,6 +30,7 @@ pub const RNG_SLOT: u8 = 3;
 pub const CDROM_SLOT: u8 = 4;
 pub const TABLET_SLOT: u8 = 5;
 pub const SOUND_SLOT: u8 = 6;
+pub const NETWORK_SLOT: u8 = 7;
 pub const DISK_SLOT: u8 = 8;
 pub const PCI_SLOTS: u8 = 32;
 

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ChildStdin, Command, Stdio};
 use std::thread::{self, Scope};
@@ -32,7 +31,7 @@ pub fn run() -> io::Result<()> {
 }
 
 /// Ports appear, and connect, some time after their driver has loaded.
-fn open_port(name: &str) -> io::Result<File> {
+pub fn open_port(name: &str) -> io::Result<File> {
     const PAUSE: Duration = Duration::from_millis(10);
     loop {
         for entry in fs::read_dir("/sys/class/virtio-ports")? {
@@ -55,11 +54,6 @@ fn open_port(name: &str) -> io::Result<File> {
         }
         thread::sleep(PAUSE);
     }
-}
-
-/// The inner end of [`Config::desktop`](crate::Config::desktop).
-pub fn open_desktop_port() -> io::Result<OwnedFd> {
-    open_port("desktop").map(Into::into)
 }
 
 fn serve(port: &File) -> io::Result<()> {

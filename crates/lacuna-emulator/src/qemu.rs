@@ -38,8 +38,8 @@ pub struct Config {
     /// must run its argument with `emulated-agent`.
     pub state: Option<PathBuf>,
     pub kernel_options: String,
-    /// A socket that leads to the desktop process.
-    pub desktop: Option<OwnedFd>,
+    /// Sockets, each with the name under which [`open_port`](crate::agent::open_port) finds it inside.
+    pub streams: Vec<(String, OwnedFd)>,
     /// Adds hardware that a test needs to QEMU's command.
     pub equip: Option<Equip>,
 }
@@ -150,7 +150,7 @@ pub fn command(config: Config, ports: Vec<(String, OwnedFd)>, log: &File) -> Res
         equip(&mut qemu);
     }
     for (name, socket) in
-        ports.into_iter().chain(config.desktop.map(|socket| ("desktop".into(), socket)))
+        ports.into_iter().chain(config.streams)
     {
         qemu.arg("-chardev").arg(format!("socket,id={name},fd={}", pass(socket)));
         qemu.arg("-device").arg(format!("virtserialport,chardev={name},name={name}"));

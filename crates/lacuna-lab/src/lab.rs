@@ -109,7 +109,7 @@ impl Lab {
             state: Some(state.clone()),
             // Otherwise the kernel would hide some of what Lacuna missed.
             kernel_options: format!("init_on_alloc=0 {}", plan.kernel_options),
-            desktop: None,
+            streams: Vec::new(),
             equip: Some(Box::new(move |qemu| equip(qemu, &shared))),
         });
         Self {

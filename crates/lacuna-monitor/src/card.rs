@@ -1,20 +1,18 @@
-//! The sound kernel module as the sound device's back end. It gets and gives only ciphertext.
+//! The sound kernel module as the sound device's back end.
 
 use std::io;
-use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use lacuna_channel::{Context, Seal};
 use lacuna_devices::virtio::{Backlog, Lost, SoundBackend};
 use lacuna_erase::PrivateMemory;
-use lacuna_erase::module::sound::{self, Flow, KernelContext};
+use lacuna_erase::module::sound::{self, Flow};
 use lacuna_protocol::desktop::Direction;
 use lacuna_protocol::{MonitorLink, Report};
 
+use crate::kernel_keys::KernelKeys;
+
 pub struct Card {
-    session: &'static PrivateMemory,
-    playback: (Context, KernelContext),
-    capture: (Context, KernelContext),
+    keys: KernelKeys,
     /// Until the user has been told that the card is gone.
     link: Option<Arc<MonitorLink>>,
 }
@@ -29,11 +27,7 @@ fn flow(direction: Direction) -> Flow {
 impl Card {
     /// The warden has attached the card to the session.
     pub fn new(session: &'static PrivateMemory, link: Arc<MonitorLink>) -> io::Result<Self> {
-        let contexts = |flow| {
-            Context::generate_shared(|key| sound::create_context(session.as_fd(), flow, key))
-        };
-        let (playback, capture) = (contexts(Flow::Playback)?, contexts(Flow::Capture)?);
-        Ok(Self { session, playback, capture, link: Some(link) })
+        Ok(Self { keys: KernelKeys::new(session)?, link: Some(link) })
     }
 
     /// Sound never moves to the desktop process instead: that would lower its level.
@@ -50,31 +44,24 @@ impl Card {
 
 impl SoundBackend for Card {
     fn start(&mut self, direction: Direction) {
-        let _lost = self.check(sound::start(self.session.as_fd(), flow(direction)));
+        let _lost = self.check(sound::start(self.keys.session(), flow(direction)));
     }
 
     fn stop(&mut self, direction: Direction) {
-        let _lost = self.check(sound::stop(self.session.as_fd(), flow(direction)));
+        let _lost = self.check(sound::stop(self.keys.session(), flow(direction)));
     }
 
     fn backlog(&mut self) -> Result<Backlog, Lost> {
-        let bytes = self.check(sound::backlog(self.session.as_fd()))?;
+        let bytes = self.check(sound::backlog(self.keys.session()))?;
         Ok(Backlog { bytes, ran_dry: bytes == 0 })
     }
 
     fn play(&mut self, samples: &mut [u8]) -> Result<(), Lost> {
-        let (ours, kernels) = &mut self.playback;
-        let Seal { counter, tag } = ours.seal(samples).map_err(|_| Lost)?;
-        let played = sound::play(self.session.as_fd(), *kernels, samples, (counter, tag));
+        let played = self.keys.give(sound::play, samples);
         self.check(played)
     }
 
     fn record(&mut self, samples: &mut [u8]) -> Result<usize, Lost> {
-        let recorded = sound::record(self.session.as_fd(), self.capture.1, samples);
-        let (count, (counter, tag)) = self.check(recorded)?;
-        if count > 0 {
-            self.capture.0.open(&Seal { counter, tag }, &mut samples[..count]).map_err(|_| Lost)?;
-        }
-        Ok(count)
+        self.check(self.keys.take(sound::record, samples))
     }
 }

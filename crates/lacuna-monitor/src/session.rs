@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use lacuna_devices::Parts;
+use lacuna_devices::layout::NETWORK_SLOT;
 use lacuna_erase::PrivateMemory;
-use lacuna_protocol::{Descriptor, Ending, MonitorLink, Order, Sound};
+use lacuna_protocol::{Descriptor, Ending, MonitorLink, Order, Report, Sound};
 use lacuna_vmm::{Boot, Config, Machine, Vcpu};
 use nix::sys::signalfd::SignalFd;
 
@@ -15,6 +16,7 @@ use crate::card::Card;
 use crate::console::{Input, Output, SavedTerminal};
 use crate::desktop::Desktop;
 use crate::media::{Drives, Image};
+use crate::network::Uplink;
 use crate::sandbox::{self, Role};
 use crate::supervisor::{Mailbox, Supervisor};
 use crate::threads::{self, Thread};
@@ -25,10 +27,13 @@ pub fn run(
     memory: &'static PrivateMemory,
     signals: &SignalFd,
 ) -> Result<Ending> {
-    let mut image = None;
+    let (mut image, mut uplink) = (None, Uplink::default());
     let order = loop {
         match link.receive()? {
             Some(Order::OpenImage(file)) => image = Image::open(file.into_file()?, link)?,
+            Some(Order::OpenTunnel(file)) => {
+                link.send(&Report::TunnelOpened(uplink.open_tunnel(file.into_file()?)))?;
+            }
             Some(Order::Start(order)) => break order,
             Some(_) => bail!("the warden's orders came out of turn"),
             None => return Ok(Ending::Stopped),
@@ -63,7 +68,9 @@ pub fn run(
     let screen =
         order.window.as_ref().map(|_| through_desktop().map(Desktop::screen)).transpose()?;
     let layout = order.window.map(|window| ("opt/lacuna/keyboard", window.keyboard_layout.into()));
-    let (parts, guest_files) = (Parts { disk, cdrom, screen, sound }, Vec::from_iter(layout));
+    let network = order.network.map(|order| uplink.equip(order, memory, link)).transpose();
+    let network = network.context("cannot start the network")?;
+    let (parts, guest_files) = (Parts { disk, cdrom, screen, sound, network }, Vec::from_iter(layout));
     let config = Config {
         kvm,
         memory_bytes: order.memory_bytes,
@@ -93,7 +100,7 @@ pub fn run(
     sandbox::confine_thread(Role::Supervisor)?;
     terminal.make_raw()?;
     let input = Input::new(terminal.file(), terminal.is_terminal());
-    Supervisor { machine: &mut machine, link, signals, mailbox: &mailbox, input, timer, drained }
+    Supervisor { machine: &mut machine, link, signals, mailbox: &mailbox, uplink, input, timer, drained }
         .run()
 }
 
@@ -122,8 +129,9 @@ fn start_threads(
 ) -> Result<()> {
     for function in machine.board().functions() {
         let function = function.clone();
+        let role = if function.slot() == NETWORK_SLOT { Role::Network } else { Role::Device };
         threads
-            .push(threads::start(memory, function.name(), Role::Device, move || function.work())?);
+            .push(threads::start(memory, function.name(), role, move || function.work())?);
     }
     for (index, vcpu) in vcpus.into_iter().enumerate() {
         let (board, mailbox) = (machine.board().clone(), mailbox.clone());

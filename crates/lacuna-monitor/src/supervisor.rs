@@ -4,8 +4,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use lacuna_protocol::{Ending, MonitorLink};
+use anyhow::{Result, bail, ensure};
+use lacuna_protocol::{Ending, MonitorLink, Order};
 use lacuna_vmm::{Machine, Outside, Stop};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
@@ -14,6 +14,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::io::retry_on_intr;
 
 use crate::console::{Input, Output};
+use crate::network::Uplink;
 
 /// A guest that resets this often, each time within a second of starting, will never boot.
 const MAX_QUICK_RESETS: u32 = 20;
@@ -59,6 +60,7 @@ pub struct Supervisor<'a> {
     pub link: &'a MonitorLink,
     pub signals: &'a SignalFd,
     pub mailbox: &'a Mailbox,
+    pub uplink: Uplink,
     pub input: Input<'a>,
     pub timer: OwnedFd,
     pub drained: OwnedFd,
@@ -109,8 +111,11 @@ impl Supervisor<'_> {
             let [link, signal, posted, timer, drained, input] = std::array::from_fn(ready);
 
             if link {
-                ensure!(self.link.receive()?.is_none(), "the warden's orders came out of turn");
-                return Ok(Some(Ending::Stopped));
+                match self.link.receive()? {
+                    Some(Order::Moved(surroundings)) => self.uplink.move_to(surroundings),
+                    Some(_) => bail!("the warden's orders came out of turn"),
+                    None => return Ok(Some(Ending::Stopped)),
+                }
             }
             if signal && let Some(signal) = self.signals.read_signal()? {
                 return Ok(Some(Ending::Signal(signal.ssi_signo.try_into()?)));

@@ -1,5 +1,6 @@
 //! What lies behind a guest's network card. It knows frames, and neither virtio nor KVM.
 
+pub mod bridge;
 mod fragments;
 mod gateway;
 mod icmp;
@@ -7,6 +8,7 @@ pub mod link;
 pub mod nat;
 mod outbox;
 mod packet;
+pub mod relay;
 mod segments;
 pub mod tunnel;
 
@@ -14,10 +16,12 @@ use std::num::NonZeroU16;
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
+use serde::{Deserialize, Serialize};
+
 /// An Ethernet header, and the largest IPv6 packet.
 pub const MAX_FRAME: usize = 14 + 40 + u16::MAX as usize;
 
-/// One thread calls it, and it never blocks.
+/// One thread calls it, and it waits for nothing that a guest or a network controls.
 ///
 /// That thread passes on what the guest sent, calls [`Network::service`], and gives the guest the
 /// frames that are then waiting. If it took them all, the thread sleeps until the guest sends,
@@ -39,7 +43,7 @@ pub trait Network: Send {
 }
 
 /// The work that a guest's driver does on frames that it gets.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Abilities {
     pub checksums: bool,
     pub ipv4_segments: bool,
@@ -47,7 +51,7 @@ pub struct Abilities {
 }
 
 /// The work on a frame that its sender left undone.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Offload {
     pub checksum: Option<PartialChecksum>,
     /// It is TCP, and stands for several segments with this much data each.
@@ -55,8 +59,15 @@ pub struct Offload {
 }
 
 /// The sum of the bytes from `start` on belongs at `start + offset`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PartialChecksum {
     pub start: u16,
     pub offset: u16,
+}
+
+impl PartialChecksum {
+    fn complete(self, frame: &mut [u8]) -> Option<()> {
+        packet::complete_checksum(frame.get_mut(self.start.into()..)?, self.offset.into());
+        Some(())
+    }
 }

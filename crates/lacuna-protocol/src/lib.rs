@@ -1,12 +1,13 @@
 //! The messages between the processes. Those to and from the warden carry no session data.
 //!
-//! The warden sends the monitor [`Order::Adopt`], then [`Order::OpenImage`] if there is an image, then
-//! [`Order::Start`]. It sends the desktop process one [`DesktopOrder`]. It ends either by closing its
-//! end, which its death does too.
+//! The warden sends the monitor [`Order::Adopt`], then [`Order::OpenImage`] and [`Order::OpenTunnel`]
+//! as needed, then [`Order::Start`]. It sends the desktop process one [`DesktopOrder`]. It ends either
+//! by closing its end, which its death does too.
 
 pub mod desktop;
 mod link;
 mod memory;
+pub mod network;
 
 pub use link::{Descriptor, Link};
 pub use memory::{Memory, Pinning, Provider};
@@ -22,12 +23,20 @@ pub type DesktopLink = Link<Report, DesktopOrder>;
 /// From the warden to the monitor.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    Adopt(Memory),
+    Adopt {
+        memory: Memory,
+        /// Whether the sandbox leaves room for NAT.
+        makes_sockets: bool,
+    },
     /// Answered by [`Report::ImageOpened`] or [`Report::BadImage`].
     OpenImage(Descriptor),
     /// The answer to [`Report::NeedBacking`].
     Backing(Descriptor),
+    /// A wg-quick file. Answered by [`Report::TunnelOpened`].
+    OpenTunnel(Descriptor),
     Start(Machine),
+    /// At any time after the start of a session with NAT.
+    Moved(network::Surroundings),
 }
 
 /// From the warden to the desktop process.
@@ -61,6 +70,7 @@ pub struct Machine {
     pub desktop: Option<Descriptor>,
     pub window: Option<Window>,
     pub sound: Option<(Sound, Streams)>,
+    pub network: Option<network::Network>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -111,6 +121,7 @@ pub enum Report {
         layer: usize,
         cause: String,
     },
+    TunnelOpened(Result<network::TunnelFacts, String>),
     Ready,
     Renderer(Renderer),
     /// Something that the user should know; the session goes on.

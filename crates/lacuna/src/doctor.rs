@@ -8,8 +8,10 @@ use crate::host::display::WindowSystem;
 use crate::host::protection::Protection;
 use crate::host::sound::Route;
 use crate::host::{firmware, kvm, modules};
-use crate::levels::{Conditions, Finding, Window, assess};
+use crate::levels::{Conditions, Finding, Window, Wire, assess};
 use crate::message::{harmless, print};
+use crate::network::Net;
+use crate::network::bridge::Bridge;
 use crate::options::DoctorOptions;
 use crate::scratch::Scratch;
 use crate::warden::{self, Warden};
@@ -42,19 +44,29 @@ fn check(name: &'static str, outcome: Result<String>) -> Check {
 pub fn run(options: &DoctorOptions) -> Result<()> {
     let protection = (!options.emulate).then(|| Protection::take(false));
     let image = match options.image.path {
-        Some(_) => Warden::start(None)?.open_image(&options.image)?,
+        Some(_) => Warden::start(None, false)?.open_image(&options.image)?,
         None => None,
     };
     let system = WindowSystem::of_host();
     let no_display = "neither WAYLAND_DISPLAY nor DISPLAY is set, so sessions use --display none";
     let renderer = system.as_ref().context(no_display).and_then(|_| warden::renderer());
     let sound = Route::take(protection.as_ref(), Streams::Out);
+    let bridge = match &options.net {
+        Net::Bridge(interface) => Some(Bridge::attach(interface, protection.as_ref())?),
+        _ => None,
+    };
+    let wire = match &options.net {
+        Net::Nat => Some(Wire::Nat),
+        Net::WireGuard(_) => Some(Wire::Tunnel),
+        Net::None | Net::Bridge(_) => bridge.as_ref().map(|bridge| Wire::Bridge(&bridge.card)),
+    };
     let conditions = Conditions {
         safeguards: protection.as_ref().map(|protection| protection.safeguards),
         disk: Some(image.and_then(|(chain, _)| chain.cached_because())),
         has_console: true,
         window: Some(Window { system, renderer: renderer.as_ref().ok().cloned() }),
         sound: Some(&sound),
+        wire,
     };
     let scratch = |scratch: Scratch| {
         format!(

@@ -12,11 +12,14 @@ use std::thread;
 use anyhow::{Context, Result};
 use lacuna_emulator::{Config, Drive, EmulatedHost, Event, Task, format_ext4, recipe};
 use lacuna_monitor::console::{Input, Output, SavedTerminal};
+use lacuna_monitor::network::Uplink;
+use lacuna_protocol::network::Network;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 
 use crate::host::keyboard::Layout;
 use crate::message::say;
+use crate::network::Lookout;
 use crate::peripherals::Peripherals;
 use crate::scratch::Scratch;
 use crate::sessions::{Announcement, Details, Wakeup};
@@ -25,6 +28,8 @@ use crate::warden::Desktop;
 /// For the emulated host's own kernel and page cache.
 const HOST_MEMORY_MIB: u64 = 512;
 const LARGEST_SCRATCH: u64 = 1 << 40;
+pub const DESKTOP_PORT: &str = "desktop";
+pub const NETWORK_PORT: &str = "network";
 
 pub struct Emulated {
     pub details: Details,
@@ -33,16 +38,39 @@ pub struct Emulated {
     /// It runs on the real host, and its stream leads into the emulated one.
     pub desktop: Option<Desktop>,
     pub stream: Option<UnixStream>,
+    pub network: Option<RealNetwork>,
+}
+
+/// A back end that runs here, where the host's real networks and name servers are known.
+pub struct RealNetwork {
+    pub uplink: Uplink,
+    pub order: Network,
+    pub lookout: Option<Lookout>,
+}
+
+impl RealNetwork {
+    /// Returns the stream that leads to it.
+    fn serve(mut self) -> Result<UnixStream> {
+        let (network, (ours, theirs)) = (self.uplink.start(self.order)?, UnixStream::pair()?);
+        thread::spawn(move || lacuna_net::relay::serve(network, &ours));
+        self.lookout.map(|lookout| lookout.follow(move |now| self.uplink.move_to(now))).transpose()?;
+        Ok(theirs)
+    }
 }
 
 impl Emulated {
     /// Its helper threads may wait on a console or on the emulator for ever. They end with the process,
     /// and the emulator with them: there is nothing to wipe.
     pub fn run(self, terminal: &SavedTerminal) -> Result<u8> {
-        let Self { details, peripherals, scratch, mut desktop, stream } = self;
-        let config = Config { desktop: stream.map(Into::into), ..host_config(&details, scratch)? };
+        let Self { details, peripherals, scratch, mut desktop, stream, network } = self;
+        let mut config = host_config(&details, scratch)?;
         let task = inner_command(&details, peripherals)?;
+        // Threads come after it, so that they too leave the signals to it.
         let announcement = Announcement::new(details)?;
+        let network = network.map(RealNetwork::serve).transpose()?;
+        for (name, stream) in [(DESKTOP_PORT, stream), (NETWORK_PORT, network)] {
+            config.streams.extend(stream.map(|stream| (name.into(), stream.into())));
+        }
         let (finished, done) = io::pipe()?;
         let (outcomes, outcome) = sync_channel(2);
         let (typed, input) = sync_channel(64);

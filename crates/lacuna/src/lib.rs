@@ -7,6 +7,7 @@ mod image;
 mod levels;
 mod message;
 mod modules;
+mod network;
 mod options;
 mod peripherals;
 mod run;

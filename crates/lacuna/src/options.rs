@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::levels::Requirement;
+use crate::network::{Net, NetworkOptions};
 use crate::size::Size;
 
 const EXAMPLES: &str = "\
@@ -14,6 +15,8 @@ Examples:
   lacuna run live.iso --memory 4G
   lacuna run \"$(lacuna image build desktop)\"
                                    a desktop with Firefox
+  lacuna run debian.qcow2 --net wireguard:vpn.conf
+                                   the host sees only ciphertext on the network
   lacuna doctor                    what this host keeps of a session, and why
 
 Ctrl+Alt+Shift+Backspace in the window, or Ctrl-] twice on the console, ends a session.";
@@ -49,7 +52,7 @@ pub enum Command {
     /// Build the guests that come with Lacuna
     #[command(subcommand)]
     Image(ImageCommand),
-    /// Install or remove the kernel modules, which seal memory, disk and sound
+    /// Install or remove the kernel modules, which seal memory, disk, sound and network
     #[command(subcommand)]
     Modules(ModulesCommand),
     #[command(hide = true)]
@@ -123,9 +126,8 @@ pub struct RunOptions {
     /// The guest's sound [default: out with a window, and otherwise none]
     #[arg(long, ignore_case = true)]
     pub audio: Option<Audio>,
-    /// The guest's network
-    #[arg(long, default_value = "none", ignore_case = true)]
-    pub net: Net,
+    #[command(flatten)]
+    pub network: NetworkOptions,
     /// Where the guest's writes are kept, encrypted [default: /var/tmp, or another folder on a real disk]
     #[arg(long, value_name = "DIR|memory", allow_hyphen_values = true)]
     pub scratch: Option<PathBuf>,
@@ -157,6 +159,9 @@ pub struct DoctorOptions {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+    /// Report on this network, as `lacuna run` takes it
+    #[arg(long, value_name = Net::FORMS, default_value = "nat", value_parser = Net::parser())]
+    pub net: Net,
     /// Report on sessions that run with --emulate
     #[arg(long)]
     pub emulate: bool,
@@ -194,10 +199,4 @@ pub enum Audio {
     Out,
     /// The guest can play, and use the microphone
     Duplex,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Net {
-    /// No network
-    None,
 }

@@ -72,6 +72,10 @@ impl Common {
         self.status & (DRIVER_OK | FEATURES_OK | NEEDS_RESET) == DRIVER_OK | FEATURES_OK
     }
 
+    pub fn features(&self) -> u64 {
+        u64::from_le_bytes(self.accepted)
+    }
+
     pub fn demand_reset(&mut self) {
         self.status |= NEEDS_RESET;
     }
@@ -88,7 +92,7 @@ impl Common {
                 max_size: QUEUE_SIZE,
                 size: queue.size,
                 ready: queue.enabled,
-                event_idx_enabled: u64::from_le_bytes(self.accepted) & EVENT_INDEX != 0,
+                event_idx_enabled: self.features() & EVENT_INDEX != 0,
                 desc_table,
                 avail_ring,
                 used_ring,
@@ -154,7 +158,7 @@ impl Common {
         if status == 0 {
             return Some(Transition::Reset);
         }
-        let accepted = u64::from_le_bytes(self.accepted);
+        let accepted = self.features();
         if accepted & !self.offered != 0 || accepted & VERSION_1 == 0 {
             status &= !FEATURES_OK;
         }

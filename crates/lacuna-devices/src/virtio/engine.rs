@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use virtio_queue::{Queue, QueueOwnedT, QueueState, QueueT};
 
+use super::common::Common;
 use super::request::Pause;
 use super::{Device, Malformed, Outcome, Request};
 use crate::GuestMemory;
@@ -34,16 +35,17 @@ impl Engine {
     /// `positions` gives, for a restored device, how many requests each queue has served.
     pub fn start(
         &mut self,
-        states: impl Iterator<Item = QueueState>,
+        common: &Common,
         positions: &[u16],
     ) -> Result<(), Malformed> {
         let positions = positions.iter().copied().chain(std::iter::repeat(0));
-        let checked = states.zip(positions).map(|(state, position)| {
+        let checked = common.queue_states().zip(positions).map(|(state, position)| {
             let queue =
                 Queue::try_from(QueueState { next_avail: position, next_used: position, ..state })?;
             if queue.ready() && !queue.is_valid(&self.memory) { Err(Malformed) } else { Ok(queue) }
         });
         self.queues = checked.collect::<Result<_, _>>()?;
+        self.device.start(common.features());
         Ok(())
     }
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use vmm_sys_util::eventfd::{EFD_CLOEXEC, EventFd};
 
 use super::common::Transition;
+use super::doorbell::Doorbell;
 use super::engine::{Engine, Step};
 use super::registers::{Registers, RegistersState};
 use super::{Device, DeviceState, Malformed, QUEUE_SIZE};
@@ -28,7 +28,7 @@ pub struct Function {
     registers: Mutex<Registers>,
     engine: Mutex<Engine>,
     power_on: RegistersState,
-    doorbell: Arc<EventFd>,
+    doorbell: Doorbell,
     paused: AtomicBool,
     retired: AtomicBool,
 }
@@ -49,8 +49,8 @@ impl Function {
     ) -> io::Result<Self> {
         let description = device.describe();
         let (name, queues) = (description.name, description.queues.into());
-        let doorbell = Arc::new(EventFd::new(EFD_CLOEXEC)?);
-        let registers = Registers::new(slot, description, doorbell.clone(), wiring, lines);
+        let doorbell = Doorbell::new(device.source())?;
+        let registers = Registers::new(slot, description, doorbell.event.clone(), wiring, lines);
         Ok(Self {
             slot,
             name,
@@ -68,13 +68,14 @@ impl Function {
         self.name
     }
 
-    pub(crate) fn slot(&self) -> u8 {
+    pub fn slot(&self) -> u8 {
         self.slot
     }
 
     /// Serves requests until [`Function::retire`].
     pub fn work(&self) {
-        while self.doorbell.read().is_ok() && !self.retired.load(Ordering::Acquire) {
+        let rest = || self.engine.lock().device.rest();
+        while self.doorbell.wait(rest()).is_ok() && !self.retired.load(Ordering::Acquire) {
             self.serve_pending();
             while self.engine.lock().device.tick() && !self.paused.load(Ordering::Acquire) {
                 std::thread::sleep(TICK);
@@ -96,7 +97,7 @@ impl Function {
 
     /// Has the worker look at the queues.
     pub(crate) fn ring(&self) {
-        let _ = self.doorbell.write(1);
+        let _ = self.doorbell.event.write(1);
     }
 
     /// Serves up to a ring's worth of each queue, and rings again if there may be more.
@@ -124,13 +125,14 @@ impl Function {
             Some(Transition::Reset) => {
                 self.engine.lock().reset();
                 registers.reset_device();
+                self.ring();
             }
             None => {}
         }
     }
 
     fn start(&self, registers: &mut Registers, positions: &[u16]) {
-        let started = self.engine.lock().start(registers.common.queue_states(), positions);
+        let started = self.engine.lock().start(&registers.common, positions);
         match started {
             Ok(()) => self.ring(),
             Err(Malformed) => registers.announce_failure(),

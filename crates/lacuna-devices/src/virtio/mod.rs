@@ -3,9 +3,11 @@
 mod block;
 mod cdrom;
 mod common;
+mod doorbell;
 mod engine;
 mod function;
 mod gpu;
+mod net;
 mod registers;
 mod request;
 mod rng;
@@ -13,7 +15,9 @@ mod scsi;
 mod sound;
 mod tablet;
 
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +25,7 @@ pub(crate) use self::block::Block;
 pub use self::function::Function;
 pub(crate) use self::function::FunctionState;
 pub(crate) use self::gpu::{Gpu, Output};
+pub(crate) use self::net::Net;
 use self::request::{Malformed, Request};
 pub(crate) use self::rng::Rng;
 pub(crate) use self::scsi::Scsi;
@@ -61,6 +66,13 @@ pub(crate) enum Outcome {
     Later,
 }
 
+/// What a device's worker sleeps until.
+pub(crate) enum Awaited {
+    Driver,
+    /// The driver, [`Device::source`], or that time.
+    Anything(Option<Instant>),
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) enum DeviceState {
     Gpu(gpu::Scene),
@@ -71,11 +83,24 @@ pub(crate) enum DeviceState {
 pub(crate) trait Device: Send {
     fn describe(&self) -> Description;
 
+    /// The driver is ready, and has accepted these.
+    fn start(&mut self, _features: u64) {}
+
     fn serve(&mut self, queue: usize, request: Request) -> Result<Outcome, Malformed>;
 
     /// Does what the time has come for. Returns whether time alone can make more due.
     fn tick(&mut self) -> bool {
         false
+    }
+
+    /// Readable when the back end has something. It is always the same one.
+    fn source(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    /// Only the worker calls it, each time before it sleeps.
+    fn rest(&mut self) -> Awaited {
+        Awaited::Driver
     }
 
     /// Zeroes what the device holds of the guest's data.

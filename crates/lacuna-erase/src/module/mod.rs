@@ -1,6 +1,8 @@
 //! The ioctls of the core kernel module, which `kernel-patches/include/lacuna_uapi.h` describes.
 #![expect(unsafe_code, reason = "the module's ioctls have no safe wrappers")]
 
+pub mod network;
+pub mod record;
 pub mod sound;
 
 use std::fs::File;

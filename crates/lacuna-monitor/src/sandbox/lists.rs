@@ -1,4 +1,4 @@
-//! The system calls of each kind of thread. None can open a file, make a socket or run a program.
+//! The system calls of each kind of thread. None can open a file or run a program.
 
 use std::collections::BTreeMap;
 
@@ -13,6 +13,8 @@ pub enum Role {
     Supervisor,
     Vcpu,
     Device,
+    /// The network card's worker.
+    Network,
     /// Either end of the stream to the desktop process.
     Desktop,
     /// The first thread, which waits and then wipes.
@@ -45,6 +47,20 @@ const EVERY_THREAD: &[i64] = &[
 const WIPER: &[i64] = &[libc::SYS_fallocate, libc::SYS_lseek];
 const DEVICE: &[i64] =
     &[libc::SYS_getrandom, libc::SYS_pread64, libc::SYS_pwrite64, libc::SYS_read];
+const NETWORK: &[i64] = &[
+    libc::SYS_connect,
+    libc::SYS_epoll_ctl,
+    libc::SYS_epoll_pwait,
+    libc::SYS_epoll_wait,
+    libc::SYS_getrandom,
+    libc::SYS_getsockopt,
+    libc::SYS_ppoll,
+    libc::SYS_read,
+    libc::SYS_recvfrom,
+    libc::SYS_sendto,
+    libc::SYS_setsockopt,
+    libc::SYS_shutdown,
+];
 const DESKTOP: &[i64] = &[libc::SYS_ppoll, libc::SYS_read, libc::SYS_writev];
 const VCPU: &[i64] = &[libc::SYS_ppoll, libc::SYS_timerfd_settime];
 /// It loads the kernel or the firmware again at each reset.
@@ -59,6 +75,7 @@ const SUPERVISOR: &[i64] = &[
 ];
 const SET_UP: &[i64] = &[
     libc::SYS_clone3,
+    libc::SYS_epoll_create1,
     libc::SYS_eventfd2,
     libc::SYS_rseq,
     libc::SYS_seccomp,
@@ -81,10 +98,11 @@ const TERMINAL: [u64; 4] = [libc::TCGETS, libc::TCGETS2, libc::TCSETS, libc::TCS
 impl Role {
     pub(super) fn rules(self) -> Result<BTreeMap<i64, Vec<SeccompRule>>> {
         let (calls, kvm): (&[&[i64]], &[&[u64]]) = match self {
-            Self::SetUp => (&[SET_UP, SUPERVISOR, VCPU, DEVICE, DESKTOP, WIPER], &[]),
+            Self::SetUp => (&[SET_UP, SUPERVISOR, VCPU, DEVICE, NETWORK, DESKTOP, WIPER], &[]),
             Self::Supervisor => (&[SUPERVISOR], &[KVM_WIRING, KVM_CHIPS]),
             Self::Vcpu => (&[VCPU], &[KVM_WIRING, KVM_VCPU]),
             Self::Device => (&[DEVICE], &[KVM_WIRING]),
+            Self::Network => (&[NETWORK], &[KVM_WIRING]),
             Self::Desktop => (&[DESKTOP], &[KVM_WIRING]),
             Self::Wiper => (&[WIPER], &[]),
         };
@@ -119,6 +137,14 @@ impl Role {
         // A reset stops the sound, from whichever thread it comes.
         if matches!(self, Self::SetUp | Self::Supervisor | Self::Vcpu | Self::Device) {
             for request in module::sound::IOCTLS {
+                allow(libc::SYS_ioctl, 1, all, request)?;
+            }
+        }
+        if matches!(self, Self::SetUp | Self::Network) {
+            for family in [libc::AF_INET, libc::AF_INET6] {
+                allow(libc::SYS_socket, 0, all, flag(family))?;
+            }
+            for request in module::network::IOCTLS {
                 allow(libc::SYS_ioctl, 1, all, request)?;
             }
         }

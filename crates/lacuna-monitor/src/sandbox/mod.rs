@@ -12,8 +12,12 @@ use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, SeccompRule, TargetA
 pub use self::lists::Role;
 
 /// Confines the process. It runs before any thread starts, and before any image is read.
-pub fn enter() -> Result<()> {
+pub fn enter(makes_sockets: bool) -> Result<()> {
     deny_all_files()?;
+    if !makes_sockets {
+        let calls = [libc::SYS_socket, libc::SYS_connect].map(|call| (call, Vec::new()));
+        apply(calls.into(), SeccompAction::Allow, SeccompAction::KillProcess)?;
+    }
     // A filter cannot read clone3's flags. Without it, glibc falls back to clone.
     let missing = SeccompAction::Errno(libc::ENOSYS.unsigned_abs());
     apply([(libc::SYS_clone3, Vec::new())].into(), SeccompAction::Allow, missing)?;
@@ -39,7 +43,7 @@ fn deny_all_files() -> Result<()> {
     // An older kernel knows fewer rights, and seccomp covers the rest.
     let status = Ruleset::default()
         .handle_access(AccessFs::from_all(ABI::V6))?
-        .handle_access(AccessNet::from_all(ABI::V6))?
+        .handle_access(AccessNet::BindTcp)?
         .scope(Scope::from_all(ABI::V6))?
         .create()?
         .restrict_self()?;
@@ -60,11 +64,15 @@ mod tests {
     /// Runs `attempt` under a role's list in a copy of the calling test, and returns whether seccomp
     /// killed it.
     fn is_killed(case: &str, role: Role, attempt: impl FnOnce()) -> bool {
+        is_killed_with(true, case, role, attempt)
+    }
+
+    fn is_killed_with(makes_sockets: bool, case: &str, role: Role, attempt: impl FnOnce()) -> bool {
         match std::env::var("SANDBOX_CASE") {
             Ok(chosen) if chosen == case => {
                 lacuna_erase::process::forbid_core_dumps().unwrap();
                 let memory = lacuna_erase::PrivateMemory::create().unwrap();
-                enter().unwrap();
+                enter(makes_sockets).unwrap();
                 confine_thread(role).unwrap();
                 attempt();
                 confine_thread(Role::Wiper).unwrap();
@@ -94,7 +102,15 @@ mod tests {
     }
 
     #[test]
-    fn no_role_may_make_a_socket() {
+    fn only_nat_may_make_an_internet_socket() {
+        use rustix::net::{AddressFamily, SocketType, socket};
+        let attempt = || drop(socket(AddressFamily::INET, SocketType::STREAM, None));
+        assert!(!is_killed("nat", Role::SetUp, attempt));
+        assert!(is_killed_with(false, "other", Role::SetUp, attempt));
+    }
+
+    #[test]
+    fn no_role_may_make_a_local_socket() {
         assert!(is_killed("socket", Role::SetUp, || drop(
             std::os::unix::net::UnixDatagram::unbound()
         )));

@@ -13,8 +13,8 @@ use smoltcp::wire::{ETHERNET_HEADER_LEN, EthernetFrame, EthernetProtocol};
 
 use crate::fragments::Joiner;
 use crate::outbox::Outbox;
-use crate::packet::{Packet, complete_checksum};
-use crate::{Abilities, Network, Offload, PartialChecksum, icmp, link};
+use crate::packet::Packet;
+use crate::{Abilities, Network, Offload, icmp, link};
 
 const ADVERTISING_INTERVAL: Duration = Duration::from_secs(30 * 60);
 
@@ -73,10 +73,8 @@ impl<U: Uplink> Gateway<U> {
             EthernetProtocol::Unknown(_) => return None,
         }
         // It may belong to a packet inside this one, which no uplink would find.
-        if let (Some(PartialChecksum { start, offset }), None) =
-            (offload.checksum, offload.segment_size)
-        {
-            complete_checksum(frame.get_mut(start.into()..)?, offset.into());
+        if let (Some(checksum), None) = (offload.checksum, offload.segment_size) {
+            checksum.complete(frame)?;
         }
         let packet = Packet::parse(&mut frame[ETHERNET_HEADER_LEN..])?;
         if let Some(fragment) = packet.header.fragment {

@@ -94,7 +94,7 @@ fn key(packet: &Packet, [from, to]: [u16; 2]) -> Key {
 
 impl Uplink for Nat {
     fn offer(&self) -> Offer {
-        let pairs = link::NAME_SERVERS.into_iter().take(self.reach.open_name_servers().count());
+        let pairs = link::NAME_SERVERS.into_iter();
         let name_servers = pairs.flat_map(|(ipv4, ipv6)| [IpAddr::V4(ipv4), ipv6.into()]).collect();
         Offer { mtu: link::ETHERNET_MTU, name_servers, has_ipv6: true }
     }

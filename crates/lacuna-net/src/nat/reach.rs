@@ -3,12 +3,11 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
-use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use ipnet::{Ipv4Net, Ipv6Net};
+use lacuna_protocol::network::{NameServer, Ranges, Surroundings};
 use parking_lot::RwLock;
 
 use crate::link::{self, GATEWAY, NAME_SERVERS};
-
-const DNS_PORT: u16 = 53;
 
 const fn ipv4(first: u8, second: u8, len: u8) -> Ipv4Net {
     Ipv4Net::new_assert(Ipv4Addr::new(first, second, 0, 0), len)
@@ -36,14 +35,8 @@ const TEREDO: Ipv6Net = ipv6(0x2001, 0, 32);
 
 #[derive(Clone, Default)]
 pub struct Reach {
-    /// Open, even if they are the host's or local.
-    pub named: Vec<IpNet>,
-    /// Closes everything else, name servers included.
-    pub is_limited_to_named: bool,
-    /// The host's upstream ones, which are open on their DNS port.
-    pub name_servers: Vec<SocketAddr>,
-    /// The networks of the host's interfaces. They can be public, and change as the host moves.
-    pub host_networks: Arc<RwLock<Vec<IpNet>>>,
+    pub ranges: Ranges,
+    pub surroundings: Arc<RwLock<Surroundings>>,
 }
 
 impl Reach {
@@ -52,7 +45,9 @@ impl Reach {
     pub fn destination(&self, wanted: SocketAddr) -> Option<SocketAddr> {
         let address = wanted.ip();
         if let Some(index) = NAME_SERVERS.iter().position(|&pair| link::is_either(pair, address)) {
-            return self.open_name_servers().nth(index).filter(|_| wanted.port() == DNS_PORT);
+            let servers = &self.surroundings.read().name_servers;
+            let server = servers.iter().cycle().nth(index)?;
+            return (wanted.port() == NameServer::PORT).then(|| server.socket_address());
         }
         let address = match address {
             _ if address == GATEWAY.0 => Ipv4Addr::LOCALHOST.into(),
@@ -61,17 +56,12 @@ impl Reach {
             _ => address,
         };
         let is_open =
-            self.is_named(address) || !self.is_limited_to_named && self.is_public(address);
+            self.is_named(address) || !self.ranges.closes_the_rest && self.is_public(address);
         is_open.then_some(SocketAddr::new(address, wanted.port()))
     }
 
-    pub(super) fn open_name_servers(&self) -> impl Iterator<Item = SocketAddr> {
-        let all = self.name_servers.iter().copied();
-        all.filter(|server| !self.is_limited_to_named || self.is_named(server.ip()))
-    }
-
     fn is_named(&self, address: IpAddr) -> bool {
-        self.named.iter().any(|network| network.contains(&address))
+        self.ranges.named.iter().any(|network| network.contains(&address))
     }
 
     fn is_public(&self, address: IpAddr) -> bool {
@@ -80,7 +70,7 @@ impl Reach {
             let address = IpAddr::from([a, b, c, d]);
             !is_never_on_a_wire(address) && self.is_public(address)
         };
-        let is_hosts = self.host_networks.read().iter().any(|network| network.contains(&address));
+        let is_hosts = self.surroundings.read().networks.iter().any(|it| it.contains(&address));
         !is_hosts
             && !address.is_loopback()
             && match address {
@@ -109,12 +99,13 @@ mod tests {
     fn reach(named: &[&str]) -> Reach {
         let networks =
             |list: &[&str]| list.iter().map(|it| it.parse().unwrap()).collect::<Vec<_>>();
-        Reach {
-            named: networks(named),
-            is_limited_to_named: false,
-            name_servers: vec!["192.168.1.1:53".parse().unwrap(), "192.0.2.9:53".parse().unwrap()],
-            host_networks: Arc::new(networks(&["198.51.100.7/24", "2001:db8:1::7/64"]).into()),
-        }
+        let servers = ["192.168.1.1", "192.0.2.9"].map(|it| it.parse::<IpAddr>().unwrap().into());
+        let surroundings = Surroundings {
+            networks: networks(&["198.51.100.7/24", "2001:db8:1::7/64"]),
+            name_servers: servers.into(),
+        };
+        let ranges = Ranges { named: networks(named), closes_the_rest: false };
+        Reach { ranges, surroundings: Arc::new(surroundings.into()) }
     }
 
     fn destination(reach: &Reach, address: &str, port: u16) -> Option<String> {
@@ -169,15 +160,16 @@ mod tests {
         assert_eq!(destination(&reach, "10.213.77.3", 53).unwrap(), "192.168.1.1");
         assert_eq!(destination(&reach, "fd6c:6163:756e::4", 53).unwrap(), "192.0.2.9");
         assert_eq!(destination(&reach, "10.213.77.3", 80), None);
-        assert_eq!(destination(&reach, "10.213.77.5", 53), None);
+        assert_eq!(destination(&reach, "10.213.77.5", 53).unwrap(), "192.168.1.1");
+        reach.surroundings.write().name_servers.clear();
+        assert_eq!(destination(&reach, "10.213.77.3", 53), None);
     }
 
     #[test]
-    fn a_limit_closes_the_rest_and_name_servers_outside_it() {
-        let reach = Reach { is_limited_to_named: true, ..reach(&["192.0.2.0/24"]) };
+    fn a_limit_closes_the_rest() {
+        let mut reach = reach(&["192.0.2.0/24"]);
+        reach.ranges.closes_the_rest = true;
         assert_eq!(destination(&reach, "192.0.2.1", 443).unwrap(), "192.0.2.1");
         assert_eq!(destination(&reach, "203.0.113.1", 443), None);
-        assert_eq!(destination(&reach, "10.213.77.3", 53).unwrap(), "192.0.2.9");
-        assert_eq!(destination(&reach, "10.213.77.4", 53), None);
     }
 }

@@ -11,6 +11,6 @@ pub mod protection;
 pub mod sound;
 
 /// A file of `/proc` or `/sys`. One that cannot be read is empty.
-fn read(path: impl AsRef<std::path::Path>) -> String {
+pub fn read(path: impl AsRef<std::path::Path>) -> String {
     std::fs::read_to_string(path).unwrap_or_default()
 }

@@ -1,7 +1,7 @@
 //! The one place that turns the host's state into levels. Each level here has a residue test in
 //! `tests/`; docs/threat-model.md maps one to the other.
 
-use super::{Channel, Finding, Level, RAISE_MEMORY, Window, desktop, finding};
+use super::{Channel, Finding, Level, Window, Wire, as_safe_as_memory, desktop, finding, network};
 use crate::host::protection::{Hibernation, Kernel, Pages, Safeguards, Stock};
 use crate::host::sound::Route;
 
@@ -13,6 +13,7 @@ pub struct Conditions<'a> {
     pub has_console: bool,
     pub window: Option<Window>,
     pub sound: Option<&'a Route>,
+    pub wire: Option<Wire<'a>>,
 }
 
 const GET_UDMABUF: &str = "Get access to /dev/udmabuf, so that Lacuna can pin the pages: run \
@@ -20,7 +21,7 @@ const GET_UDMABUF: &str = "Get access to /dev/udmabuf, so that Lacuna can pin th
 
 /// One finding for each channel in use.
 pub fn assess(conditions: &Conditions) -> Vec<Finding> {
-    let Conditions { safeguards, disk: cached, has_console, window, sound } = conditions;
+    let Conditions { safeguards, disk: cached, has_console, window, sound, wire } = conditions;
     let memory = safeguards.as_ref().map_or_else(|| emulated(Channel::Memory), memory);
     let limit = memory.level;
     let in_use = [
@@ -30,6 +31,7 @@ pub fn assess(conditions: &Conditions) -> Vec<Finding> {
         window.as_ref().map(desktop::display),
         window.as_ref().map(desktop::input),
         sound.map(|route| desktop::audio(route, limit)),
+        wire.map(|wire| network::network(wire, limit)),
     ];
     let in_use = in_use.into_iter().flatten();
     in_use
@@ -138,12 +140,10 @@ fn disk(cached: Option<&str>, memory: Level) -> Finding {
     const WRITES: &str = "Writes are encrypted under a key that is erased with the session's \
         memory, so the disk is no safer than memory.";
     match cached {
-        None => finding(
-            Channel::Disk,
-            memory,
-            &[WRITES, "Images on ext4, XFS or uncompressed btrfs are read past the page cache."],
-            if memory < Level::Sealed { &[RAISE_MEMORY] } else { &[] },
-        ),
+        None => {
+            let reads = "Images on ext4, XFS or uncompressed btrfs are read past the page cache.";
+            as_safe_as_memory(Channel::Disk, memory, &format!("{WRITES} {reads}"))
+        }
         Some(why) => finding(
             Channel::Disk,
             Level::Exposed,
@@ -197,6 +197,7 @@ mod tests {
             has_console: true,
             window: None,
             sound: None,
+            wire: None,
         })
         .iter()
         .map(|finding| finding.level)

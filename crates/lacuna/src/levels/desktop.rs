@@ -2,7 +2,7 @@
 
 use lacuna_protocol::Renderer;
 
-use super::{Channel, Finding, Level, finding};
+use super::{Channel, Finding, Level, as_safe_as_memory, finding};
 use crate::host::display::WindowSystem;
 use crate::host::sound::{Obstacle, Route};
 
@@ -68,8 +68,7 @@ pub fn audio(route: &Route, memory: Level) -> Finding {
             let reason = format!(
                 "The kernel module decrypts sound straight into the buffer of card {card}, and zeroes it there. Its keys are no safer than memory. Other programs find that card's device busy meanwhile."
             );
-            let fixes: &[_] = if memory < Level::Sealed { &[super::RAISE_MEMORY] } else { &[] };
-            return finding(Channel::Audio, memory, &[&reason], fixes);
+            return as_safe_as_memory(Channel::Audio, memory, &reason);
         }
     };
     let reason = match server {

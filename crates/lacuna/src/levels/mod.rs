@@ -2,6 +2,7 @@
 
 mod assess;
 mod desktop;
+mod network;
 
 use std::fmt;
 use std::str::FromStr;
@@ -12,8 +13,7 @@ use serde::Serialize;
 
 pub use self::assess::{Conditions, assess};
 pub use self::desktop::Window;
-
-const RAISE_MEMORY: &str = "See the fix for memory in `lacuna doctor`.";
+pub use self::network::Wire;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -65,6 +65,12 @@ pub struct Finding {
 
 fn finding(channel: Channel, level: Level, reasons: &[&str], fixes: &[&str]) -> Finding {
     Finding { channel, level, reason: reasons.join(" "), fix: fixes.join(" ") }
+}
+
+/// For a channel that leaves only ciphertext, under a key in the session's memory.
+fn as_safe_as_memory(channel: Channel, memory: Level, reason: &str) -> Finding {
+    let fix = if memory < Level::Sealed { "See the fix for memory in `lacuna doctor`." } else { "" };
+    finding(channel, memory, &[reason], &[fix])
 }
 
 #[derive(Clone, Copy)]

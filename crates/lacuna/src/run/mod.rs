@@ -8,14 +8,17 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use lacuna_emulator::agent::open_port;
 use lacuna_emulator::recipe::EMULATED_HOST;
 use lacuna_erase::module::Refusal;
+use lacuna_monitor::network::Uplink;
+use lacuna_protocol::network::Network;
 use lacuna_protocol::{Descriptor, Machine, Sound};
 use nix::sys::signal::{SigSet, Signal};
 use rustix::fs::OFlags;
 
 use self::console::at_console;
-use crate::emulate::Emulated;
+use crate::emulate::{DESKTOP_PORT, Emulated, NETWORK_PORT, RealNetwork};
 use crate::host::capacity::Capacity;
 use crate::host::display::WindowSystem;
 use crate::host::keyboard::Layout;
@@ -25,6 +28,7 @@ use crate::host::{kvm, modules};
 use crate::image::Chain;
 use crate::levels::{self, Conditions, Finding, Window};
 use crate::message::say;
+use crate::network::{Net, Plan};
 use crate::options::{Firmware, RunOptions};
 use crate::peripherals::Peripherals;
 use crate::scratch::Scratch;
@@ -57,15 +61,25 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let in_ram = Capacity::of_host();
     let can_swap = safeguards.is_some_and(|safeguards| safeguards.swaps_encrypted());
     let capacity = if can_swap { in_ram.counting_swap() } else { in_ram };
-    let details = plan(options, in_ram)?;
+    let details = settle(options, in_ram)?;
     let memory = Size { mib: details.memory_mib };
     capacity.check(memory)?;
     if can_swap {
         capacity.declare_to_oom_killer(memory);
     }
 
-    let warden = Warden::start(protection.as_ref())?;
+    let warden = Warden::start(protection.as_ref(), options.network.net == Net::Nat && !options.emulate)?;
     let (chain, facts) = warden.open_image(&options.image)?.unzip();
+    // With --emulate, the back end runs in this process, on the real host.
+    let mut uplink = Uplink::default();
+    let open_tunnel = |file| match emulating {
+        true => uplink.open_tunnel(file).map_err(anyhow::Error::msg),
+        false => warden.open_tunnel(file),
+    };
+    let plan = match options.in_emulated_host {
+        true => None,
+        false => Plan::make(&options.network, protection.as_ref(), open_tunnel)?,
+    };
 
     let route = sound.map(|streams| Route::take(protection.as_ref(), streams));
     let findings = levels::assess(&Conditions {
@@ -74,6 +88,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         has_console,
         window: has_window.then(|| Window { system: WindowSystem::of_host(), renderer: None }),
         sound: route.as_ref(),
+        wire: plan.as_ref().map(Plan::wire),
     });
     levels::enforce(&options.require, &findings)?;
     let folder = if options.in_emulated_host {
@@ -84,6 +99,8 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let is_writable = facts.is_some_and(|facts| !facts.optical);
     let scratch =
         (is_writable || options.scratch.is_some()).then(|| Scratch::create(folder)).transpose()?;
+    let (network, lookout) = plan.map(Plan::carry_out).transpose()?.unzip();
+    let lookout = lookout.flatten();
 
     let through_module = matches!(route, Some(Route::Card(_)));
     let through_desktop = sound.filter(|_| !through_module);
@@ -107,18 +124,21 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         boot::files(options, peripherals, facts)?;
         EMULATED_HOST.get()?;
         let (desktop, stream) = open()?;
-        let session = Emulated { details, peripherals, scratch, desktop, stream };
+        let network = network.map(|order| RealNetwork { uplink, order, lookout });
+        let session = Emulated { details, peripherals, scratch, desktop, stream, network };
         return at_console(has_console, |terminal| session.run(terminal));
     }
     let kvm = Descriptor::new(kvm::open()?);
     let boot = boot::files(options, peripherals, facts)?;
     let (desktop, stream) = if options.in_emulated_host {
-        (None, needs_desktop.then(lacuna_emulator::agent::open_desktop_port).transpose()?)
+        (None, needs_desktop.then(|| open_port(DESKTOP_PORT)).transpose()?.map(OwnedFd::from))
     } else {
         let (desktop, stream) = open()?;
         (desktop, stream.map(OwnedFd::from))
     };
     stream.iter().try_for_each(|stream| rustix::fs::fcntl_setfl(stream, OFlags::NONBLOCK))?;
+    let is_relayed = options.in_emulated_host && options.network.net != Net::None;
+    let relay = is_relayed.then(|| open_port(NETWORK_PORT)).transpose()?;
     let (console_input, console_output) = console::streams(has_console)?;
     let machine = Machine {
         kvm,
@@ -137,8 +157,9 @@ pub fn run(options: &RunOptions) -> Result<u8> {
             .then(|| lacuna_protocol::Window { keyboard_layout: Layout::of_host().file() }),
         sound: sound
             .map(|streams| (if through_module { Sound::Module } else { Sound::Desktop }, streams)),
+        network: network.or(relay.map(|port| Network::Relay(Descriptor::new(port)))),
     };
-    at_console(has_console, |_| warden.run(machine, desktop, &Announcement::new(details)?))
+    at_console(has_console, |_| warden.run(machine, desktop, lookout, &Announcement::new(details)?))
 }
 
 fn is_starter(options: &RunOptions) -> bool {
@@ -146,7 +167,7 @@ fn is_starter(options: &RunOptions) -> bool {
 }
 
 /// Fills in the defaults, and refuses what cannot work.
-fn plan(options: &RunOptions, in_ram: Capacity) -> Result<Details> {
+fn settle(options: &RunOptions, in_ram: Capacity) -> Result<Details> {
     let uses_firmware = options.image.path.is_some() && options.kernel.is_none();
     ensure!(
         uses_firmware || options.firmware == Firmware::Auto,

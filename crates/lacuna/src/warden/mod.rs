@@ -3,13 +3,15 @@
 mod desktop;
 mod ward;
 
+use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result, bail};
 use lacuna_erase::module::EndedBy;
-use lacuna_protocol::{Descriptor, Ending, ImageFacts, Machine, Order, Report};
+use lacuna_protocol::network::TunnelFacts;
+use lacuna_protocol::{Descriptor, Ending, ImageFacts, Machine, Order, Report, WardenLink};
 use nix::sys::signal::Signal;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -18,6 +20,7 @@ use self::ward::Ward;
 use crate::host::protection::Protection;
 use crate::image::Chain;
 use crate::message::say;
+use crate::network::Lookout;
 use crate::options::ImageOptions;
 use crate::sessions::{Announcement, Wakeup};
 
@@ -43,9 +46,9 @@ fn describe_death(who: &str, status: ExitStatus) -> String {
 
 impl Warden {
     /// Without protection the monitor is good only for looking at an image.
-    pub fn start(protection: Option<&Protection>) -> Result<Self> {
+    pub fn start(protection: Option<&Protection>, makes_sockets: bool) -> Result<Self> {
         lacuna_erase::process::forbid_core_dumps()?;
-        // Each 64 MiB of pinned memory takes a descriptor.
+        // Each 64 MiB of pinned memory takes a descriptor, and so does each of NAT's flows.
         let most = getrlimit(Resource::Nofile).maximum;
         setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
 
@@ -55,7 +58,7 @@ impl Warden {
             _ => monitor.give_memfd(protection)?,
         };
         let warden = Self { monitor };
-        warden.order(&Order::Adopt(memory))?;
+        warden.order(&Order::Adopt { memory, makes_sockets })?;
         Ok(warden)
     }
 
@@ -80,14 +83,29 @@ impl Warden {
         }
     }
 
+    /// Has the monitor read a wg-quick file.
+    pub fn open_tunnel(&self, file: File) -> Result<TunnelFacts> {
+        self.order(&Order::OpenTunnel(Descriptor::new(file)))?;
+        match self.monitor.link.receive()? {
+            Some(Report::TunnelOpened(facts)) => facts.map_err(anyhow::Error::msg),
+            _ => bail!("the monitor ended while it was reading it"),
+        }
+    }
+
     /// Runs the guest, and returns the exit status for `lacuna` once the wipe is done.
     pub fn run(
         mut self,
         machine: Machine,
         mut desktop: Option<Desktop>,
+        lookout: Option<Lookout>,
         announcement: &Announcement,
     ) -> Result<u8> {
         self.order(&Order::Start(machine))?;
+        if let Some(lookout) = lookout {
+            let link = WardenLink::new(self.monitor.link.as_fd().try_clone_to_owned()?);
+            // A monitor that does not know the host's new networks would let the guest into them.
+            lookout.follow(move |now| link.send(&Order::Moved(now)).unwrap_or_else(|_| link.close()))?;
+        }
         let ending = loop {
             match announcement.wait(self.monitor.link.as_fd(), desktop.as_mut())? {
                 Wakeup::End(outcome) => break Some(outcome),

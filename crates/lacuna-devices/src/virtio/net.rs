@@ -1,0 +1,147 @@
+//! virtio-net, with checksum and TCP segmentation offloads in both directions.
+
+use std::num::NonZeroU16;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::time::Instant;
+
+use lacuna_net::{Abilities, MAX_FRAME, Network, Offload, PartialChecksum};
+use virtio_bindings::virtio_net::{
+    VIRTIO_NET_F_CSUM, VIRTIO_NET_F_GUEST_CSUM, VIRTIO_NET_F_GUEST_TSO4, VIRTIO_NET_F_GUEST_TSO6,
+    VIRTIO_NET_F_HOST_TSO4, VIRTIO_NET_F_HOST_TSO6, VIRTIO_NET_F_MAC,
+};
+
+use super::{Awaited, Description, Device, Malformed, Outcome, Request};
+
+const FEATURES: [u32; 7] = [
+    VIRTIO_NET_F_CSUM,
+    VIRTIO_NET_F_GUEST_CSUM,
+    VIRTIO_NET_F_MAC,
+    VIRTIO_NET_F_GUEST_TSO4,
+    VIRTIO_NET_F_GUEST_TSO6,
+    VIRTIO_NET_F_HOST_TSO4,
+    VIRTIO_NET_F_HOST_TSO6,
+];
+const RECEIVE_QUEUE: usize = 0;
+
+const HEADER: usize = 12;
+const NEEDS_CHECKSUM: u8 = 1;
+const WHOLE: u8 = 0;
+const IPV4_SEGMENTS: u8 = 1;
+const IPV6_SEGMENTS: u8 = 4;
+
+/// Only the worker calls the back end, so no other thread needs its system calls.
+pub struct Net {
+    network: Box<dyn Network>,
+    mac: [u8; 6],
+    /// The guest cannot change a frame here while it is being checked.
+    frame: Vec<u8>,
+    restart: Option<Abilities>,
+    /// When the back end is next due, if it has been serviced since the worker woke.
+    serviced: Option<Option<Instant>>,
+    /// Otherwise the guest has no buffer, and only it can wake the worker.
+    has_spare_buffer: bool,
+}
+
+impl Net {
+    pub fn new(network: Box<dyn Network>, mac: [u8; 6]) -> Self {
+        let frame = vec![0; MAX_FRAME];
+        Self { network, mac, frame, restart: None, serviced: None, has_spare_buffer: false }
+    }
+
+    fn follow_driver(&mut self) {
+        if let Some(abilities) = self.restart.take() {
+            self.network.restart(abilities);
+        }
+    }
+
+    fn receive(&mut self, mut request: Request) -> Outcome {
+        self.serviced.get_or_insert_with(|| self.network.service(Instant::now()));
+        let next = self.network.receive();
+        self.has_spare_buffer = next.is_none();
+        let Some((frame, offload)) = next else { return Outcome::Later };
+        if HEADER + frame.len() > request.output.len() {
+            return Outcome::Used(0);
+        }
+        Outcome::Used(request.output.write(&header(frame, offload)) + request.output.write(frame))
+    }
+
+    fn transmit(&mut self, mut request: Request) -> Result<Outcome, Malformed> {
+        let offload = offload(request.input.read_array()?);
+        if let Some(frame) = self.frame.get_mut(..request.input.len()) {
+            request.input.read(frame)?;
+            self.network.transmit(frame, offload, Instant::now());
+            self.serviced = None;
+        }
+        Ok(Outcome::Used(0))
+    }
+}
+
+fn offload(header: [u8; HEADER]) -> Offload {
+    let [flags, kind, ..] = header;
+    let word = |at: usize| u16::from_le_bytes([header[at], header[at + 1]]);
+    let checksum = PartialChecksum { start: word(6), offset: word(8) };
+    Offload {
+        checksum: (flags & NEEDS_CHECKSUM != 0).then_some(checksum),
+        segment_size: NonZeroU16::new(word(4)).filter(|_| kind != WHOLE),
+    }
+}
+
+fn header(frame: &[u8], Offload { checksum, segment_size }: Offload) -> [u8; HEADER] {
+    const ONE_BUFFER: u16 = 1;
+    let kind = match (segment_size, frame.get(12..14)) {
+        (None, _) => WHOLE,
+        (_, Some([0x08, 0])) => IPV4_SEGMENTS,
+        _ => IPV6_SEGMENTS,
+    };
+    let flags = checksum.map_or(0, |_| NEEDS_CHECKSUM);
+    let [start, offset] = checksum.map_or([0; 2], |it| [it.start, it.offset]);
+    let size = segment_size.map_or(0, NonZeroU16::get);
+    let words = [u16::from_le_bytes([flags, kind]), 0, size, start, offset, ONE_BUFFER];
+    std::array::from_fn(|index| words[index / 2].to_le_bytes()[index % 2])
+}
+
+impl Device for Net {
+    fn describe(&self) -> Description {
+        Description {
+            name: "network",
+            kind: 1,
+            pci_class: 0x02_00_00,
+            features: FEATURES.iter().map(|bit| 1 << bit).sum(),
+            queues: 2,
+            config: Some(Arc::new(self.mac.to_vec())),
+        }
+    }
+
+    fn start(&mut self, features: u64) {
+        let has = |bit: u32| features >> bit & 1 != 0;
+        self.restart = Some(Abilities {
+            checksums: has(VIRTIO_NET_F_GUEST_CSUM),
+            ipv4_segments: has(VIRTIO_NET_F_GUEST_TSO4),
+            ipv6_segments: has(VIRTIO_NET_F_GUEST_TSO6),
+        });
+    }
+
+    fn serve(&mut self, queue: usize, request: Request) -> Result<Outcome, Malformed> {
+        self.follow_driver();
+        if queue == RECEIVE_QUEUE { Ok(self.receive(request)) } else { self.transmit(request) }
+    }
+
+    fn source(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.network.source())
+    }
+
+    fn rest(&mut self) -> Awaited {
+        self.follow_driver();
+        let due = self.serviced.take().unwrap_or_else(|| Some(Instant::now()));
+        match std::mem::take(&mut self.has_spare_buffer) {
+            true => Awaited::Anything(due),
+            false => Awaited::Driver,
+        }
+    }
+
+    fn reset(&mut self) {
+        self.frame.fill(0);
+        self.restart = Some(Abilities::default());
+    }
+}

@@ -1,0 +1,61 @@
+//! The ioctls that the core module passes on to the network module.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use super::ioctl_with;
+use super::record::{KernelContext, Seal, transfer};
+
+/// Each open file of it is a port, and is readable while a frame waits.
+pub const DEVICE: &str = "/dev/lacuna-net";
+
+const ATTACH: u64 = 0xc014_e740;
+const SEND: u64 = 0x4028_e741;
+const RECEIVE: u64 = 0xc028_e742;
+/// Those that a running session needs.
+pub const IOCTLS: [u64; 2] = [SEND, RECEIVE];
+
+/// A reason why copies of frames could stay on the host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    Driver = 0x01,
+    Offloads = 0x02,
+    JumboFrames = 0x04,
+    Tapped = 0x08,
+    Hooked = 0x10,
+    Bounced = 0x20,
+}
+
+impl Doubt {
+    const ALL: [Self; 6] =
+        [Self::Driver, Self::Offloads, Self::JumboFrames, Self::Tapped, Self::Hooked, Self::Bounced];
+}
+
+/// `struct lacuna_new_port`.
+#[repr(C)]
+#[derive(Default)]
+struct NewPort {
+    descriptor: i32,
+    interface: u32,
+    doubts: u32,
+    address: [u8; 6],
+    zero: u16,
+}
+
+/// Returns the MAC address that the kernel chose, and its doubts about the interface of that index.
+pub fn attach(session: BorrowedFd, port: BorrowedFd, interface: u32) -> io::Result<([u8; 6], Vec<Doubt>)> {
+    let mut order = NewPort { descriptor: port.as_raw_fd(), interface, ..NewPort::default() };
+    // SAFETY: this is the request's structure.
+    unsafe { ioctl_with(session, ATTACH, &mut order) }?;
+    let doubts = Doubt::ALL.into_iter().filter(|&doubt| order.doubts & doubt as u32 != 0);
+    Ok((order.address, doubts.collect()))
+}
+
+pub fn send(session: BorrowedFd, context: KernelContext, sealed: &mut [u8], seal: Seal) -> io::Result<()> {
+    transfer(session, SEND, context, sealed, seal).map(drop)
+}
+
+/// Returns how many sealed bytes it put at the start of `room`.
+pub fn receive(session: BorrowedFd, context: KernelContext, room: &mut [u8]) -> io::Result<(usize, Seal)> {
+    transfer(session, RECEIVE, context, room, Seal::default())
+}

@@ -1,0 +1,62 @@
+//! Keys that the kernel holds, and the records that cross under them.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+
+use super::{CREATE_CONTEXT, ioctl_with};
+
+/// What the kernel does with a key.
+#[derive(Clone, Copy)]
+pub enum Duty {
+    Seals = 1,
+    Opens = 2,
+}
+
+/// The number of a key that the kernel holds for this session.
+#[derive(Clone, Copy)]
+pub struct KernelContext(u32);
+
+/// A record's counter and its tag.
+pub type Seal = (u64, [u8; 16]);
+
+/// `struct lacuna_new_context`.
+#[repr(C)]
+struct NewContext {
+    key: *const [u8; 32],
+    direction: u32,
+    zero: u32,
+}
+
+/// `struct lacuna_record`.
+#[repr(C)]
+struct Record {
+    context: u32,
+    length: u32,
+    address: *mut u8,
+    counter: u64,
+    tag: [u8; 16],
+}
+
+pub fn create_context(session: BorrowedFd, duty: Duty, key: &[u8; 32]) -> io::Result<KernelContext> {
+    let mut order = NewContext { key, direction: duty as u32, zero: 0 };
+    // SAFETY: this is the request's structure, and the kernel only reads it and the key.
+    let number = unsafe { ioctl_with(session, CREATE_CONTEXT, &mut order) };
+    Ok(KernelContext(number?.unsigned_abs()))
+}
+
+/// `request` is one of those that take a record.
+pub(super) fn transfer(
+    session: BorrowedFd,
+    request: u64,
+    context: KernelContext,
+    bytes: &mut [u8],
+    (counter, tag): Seal,
+) -> io::Result<(usize, Seal)> {
+    let length = bytes.len().try_into().map_err(io::Error::other)?;
+    let mut record =
+        Record { context: context.0, length, address: bytes.as_mut_ptr(), counter, tag };
+    // SAFETY: the request takes this structure, and touches at most `length` bytes at its address.
+    let count = unsafe { ioctl_with(session, request, &mut record) }?;
+    Ok((bytes.len().min(count.unsigned_abs() as usize), (record.counter, record.tag)))
+}
+

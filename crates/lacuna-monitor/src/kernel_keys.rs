@@ -1,0 +1,45 @@
+//! The two keys of a channel to a kernel module, which gets and gives only ciphertext.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use lacuna_channel::{Context, Seal};
+use lacuna_erase::PrivateMemory;
+use lacuna_erase::module::record::{self, Duty, KernelContext};
+
+pub struct KernelKeys {
+    session: &'static PrivateMemory,
+    outward: (Context, KernelContext),
+    inward: (Context, KernelContext),
+}
+
+type Give = fn(BorrowedFd, KernelContext, &mut [u8], record::Seal) -> io::Result<()>;
+type Take = fn(BorrowedFd, KernelContext, &mut [u8]) -> io::Result<(usize, record::Seal)>;
+
+impl KernelKeys {
+    pub fn new(session: &'static PrivateMemory) -> io::Result<Self> {
+        let contexts = |duty| {
+            Context::generate_shared(|key| record::create_context(session.as_fd(), duty, key))
+        };
+        Ok(Self { session, outward: contexts(Duty::Opens)?, inward: contexts(Duty::Seals)? })
+    }
+
+    pub fn session(&self) -> BorrowedFd<'static> {
+        self.session.as_fd()
+    }
+
+    /// Seals `bytes` in place, and passes them to the ioctl.
+    pub fn give(&mut self, ioctl: Give, bytes: &mut [u8]) -> io::Result<()> {
+        let Seal { counter, tag } = self.outward.0.seal(bytes)?;
+        ioctl(self.session(), self.outward.1, bytes, (counter, tag))
+    }
+
+    /// Opens what the ioctl put into `room`, and returns its length.
+    pub fn take(&self, ioctl: Take, room: &mut [u8]) -> io::Result<usize> {
+        let (count, (counter, tag)) = ioctl(self.session(), self.inward.1, room)?;
+        if count > 0 {
+            self.inward.0.open(&Seal { counter, tag }, &mut room[..count])?;
+        }
+        Ok(count)
+    }
+}

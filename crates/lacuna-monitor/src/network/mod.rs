@@ -1,0 +1,79 @@
+//! Makes the back end of a session's network card.
+
+mod port;
+
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use lacuna_erase::PrivateMemory;
+use lacuna_net::nat::{self, Reach};
+use lacuna_net::tunnel::{self, MAX_FILE, Settings};
+use lacuna_net::{Network, bridge, relay};
+use lacuna_protocol::MonitorLink;
+use lacuna_protocol::network::{Network as Order, Surroundings, TunnelFacts};
+use parking_lot::RwLock;
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use self::port::KernelPort;
+
+/// What the warden's orders have said so far.
+#[derive(Default)]
+pub struct Uplink {
+    tunnel: Option<Settings>,
+    surroundings: Arc<RwLock<Surroundings>>,
+}
+
+impl Uplink {
+    pub fn open_tunnel(&mut self, file: File) -> Result<TunnelFacts, String> {
+        let mut bytes = Vec::new();
+        file.take(MAX_FILE as u64 + 1).read_to_end(&mut bytes).map_err(|it| it.to_string())?;
+        let settings = self.tunnel.insert(Settings::parse(&bytes).map_err(|it| it.to_string())?);
+        Ok(TunnelFacts {
+            endpoint: settings.endpoint.clone(),
+            has_name_servers: !settings.name_servers.is_empty(),
+            ignored: settings.ignored.iter().map(ToString::to_string).collect(),
+        })
+    }
+
+    pub fn move_to(&self, surroundings: Surroundings) {
+        *self.surroundings.write() = surroundings;
+    }
+
+    /// Any back end but a bridge.
+    pub fn start(&mut self, order: Order) -> Result<Box<dyn Network>> {
+        Ok(match order {
+            Order::Nat(ranges, surroundings) => {
+                self.move_to(surroundings);
+                nat::start(Reach { ranges, surroundings: self.surroundings.clone() })?
+            }
+            Order::Tunnel { socket, endpoint } => {
+                let settings = self.tunnel.take().context("the warden gave no tunnel's file")?;
+                tunnel::start(&settings, OwnedFd::from(socket.into_file()?).into(), endpoint)?
+            }
+            Order::Relay(stream) => relay::start(stream.into_file()?),
+            Order::Bridge { .. } => bail!("a bridge needs the kernel modules"),
+        })
+    }
+
+    /// Returns the back end, and the card's MAC address.
+    pub(crate) fn equip(
+        &mut self,
+        order: Order,
+        memory: &'static PrivateMemory,
+        link: &Arc<MonitorLink>,
+    ) -> Result<(Box<dyn Network>, [u8; 6])> {
+        if let Order::Bridge { port, mac } = order {
+            let port = KernelPort::new(memory, port.into_file()?, link.clone())?;
+            return Ok((bridge::start(port), mac));
+        }
+        const LOCAL: u8 = 0x02;
+        const MULTICAST: u8 = 0x01;
+        let mut mac = [0; 6];
+        getrandom(&mut mac, GetRandomFlags::empty())?;
+        mac[0] = mac[0] & !MULTICAST | LOCAL;
+        Ok((self.start(order)?, mac))
+    }
+}

@@ -1,0 +1,120 @@
+//! A back end at the far end of a byte stream. With it, an emulated host's guest gets the real host's
+//! network, under the same rules as any other. Each message is its length, and then postcard.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::io::retry_on_intr;
+use serde::{Deserialize, Serialize};
+
+use crate::{Abilities, MAX_FRAME, Network, Offload};
+
+const MAX_MESSAGE: usize = MAX_FRAME + 64;
+
+#[derive(Serialize, Deserialize)]
+enum Header {
+    Restart(Abilities),
+    /// The frame follows.
+    Frame(Offload),
+}
+
+fn encode(header: &Header, frame: &[u8]) -> io::Result<Vec<u8>> {
+    let header = postcard::to_stdvec(header).map_err(io::Error::other)?;
+    Ok([&(header.len() + frame.len()).to_le_bytes()[..], &header, frame].concat())
+}
+
+fn read(mut stream: impl Read, room: &mut [u8]) -> io::Result<(Header, &mut [u8])> {
+    let mut len = [0; size_of::<usize>()];
+    stream.read_exact(&mut len)?;
+    let message = room.get_mut(..usize::from_le_bytes(len)).ok_or(io::ErrorKind::InvalidData)?;
+    stream.read_exact(message)?;
+    let (header, frame) = postcard::take_from_bytes(message).map_err(io::Error::other)?;
+    let start = message.len() - frame.len();
+    Ok((header, &mut message[start..]))
+}
+
+/// The guest's end. `stream` blocks, but only for as long as [`serve`] takes over one message.
+pub fn start(stream: File) -> Box<dyn Network> {
+    Box::new(Relay { stream, room: vec![0; MAX_MESSAGE] })
+}
+
+struct Relay {
+    stream: File,
+    room: Vec<u8>,
+}
+
+impl Relay {
+    fn send(&mut self, header: &Header, frame: &[u8]) {
+        let _lost = encode(header, frame).and_then(|bytes| self.stream.write_all(&bytes));
+    }
+}
+
+impl Network for Relay {
+    fn restart(&mut self, abilities: Abilities) {
+        self.send(&Header::Restart(abilities), &[]);
+    }
+
+    fn transmit(&mut self, frame: &mut [u8], offload: Offload, _: Instant) {
+        self.send(&Header::Frame(offload), frame);
+    }
+
+    fn service(&mut self, _: Instant) -> Option<Instant> {
+        None
+    }
+
+    fn receive(&mut self) -> Option<(&[u8], Offload)> {
+        let mut sources = [PollFd::new(&self.stream, PollFlags::IN)];
+        poll(&mut sources, Some(&Timespec::default())).ok().filter(|&ready| ready > 0)?;
+        match read(&self.stream, &mut self.room).ok()? {
+            (Header::Frame(offload), frame) => Some((frame, offload)),
+            (Header::Restart(_), _) => None,
+        }
+    }
+
+    fn source(&self) -> BorrowedFd<'_> {
+        self.stream.as_fd()
+    }
+}
+
+/// The back end's end. It returns when the stream ends. A thread of its own reads, so that the two
+/// ends never both wait to write.
+pub fn serve(network: Box<dyn Network>, stream: &UnixStream) -> io::Result<()> {
+    let (source, network) = (network.source().try_clone_to_owned()?, Mutex::new(network));
+    let news = File::from(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+    let take = || {
+        let (mut stream, mut room) = (BufReader::new(stream), vec![0; MAX_MESSAGE]);
+        while let Ok((header, frame)) = read(&mut stream, &mut room) {
+            match header {
+                Header::Restart(abilities) => network.lock().restart(abilities),
+                Header::Frame(offload) => network.lock().transmit(frame, offload, Instant::now()),
+            }
+            let _ = (&news).write(&1_u64.to_ne_bytes());
+        }
+    };
+    let give = || loop {
+        let due = network.lock().service(Instant::now());
+        let next = || network.lock().receive().map(|(it, work)| encode(&Header::Frame(work), it));
+        std::iter::from_fn(next).try_for_each(|bytes| (&*stream).write_all(&bytes?))?;
+        let left = due.map(|due| Timespec::try_from(due.saturating_duration_since(Instant::now())));
+        let left = left.transpose().map_err(io::Error::other)?;
+        let mut sources = [
+            PollFd::new(stream, PollFlags::RDHUP),
+            PollFd::new(&source, PollFlags::IN),
+            PollFd::new(&news, PollFlags::IN),
+        ];
+        retry_on_intr(|| poll(&mut sources, left.as_ref()))?;
+        if !sources[0].revents().is_empty() {
+            return Ok(());
+        }
+        let _ = (&news).read(&mut [0; 8]);
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(take);
+        give()
+    })
+}

@@ -1,0 +1,76 @@
+//! What the warden tells the monitor of a session's network.
+
+use std::net::{IpAddr, SocketAddr, SocketAddrV6};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::Descriptor;
+
+#[derive(Serialize, Deserialize)]
+pub enum Network {
+    Nat(Ranges, Surroundings),
+    /// For the file of [`Order::OpenTunnel`](crate::Order::OpenTunnel).
+    Tunnel {
+        socket: Descriptor,
+        endpoint: SocketAddr,
+    },
+    /// The warden has attached this port of `lacuna_net` to the kernel module's session.
+    Bridge {
+        port: Descriptor,
+        mac: [u8; 6],
+    },
+    /// Under `--emulate`: a byte stream to the back end, which runs on the real host.
+    Relay(Descriptor),
+}
+
+/// What the user named for NAT.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Ranges {
+    /// Open, even if they are the host's or local.
+    pub named: Vec<IpNet>,
+    pub closes_the_rest: bool,
+}
+
+/// It changes as the host moves from one network to another.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Surroundings {
+    /// Those of the host's interfaces, which can be public ones.
+    pub networks: Vec<IpNet>,
+    /// They are open on their DNS port.
+    pub name_servers: Vec<NameServer>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NameServer {
+    pub address: IpAddr,
+    /// The interface of a link-local one, which serde would drop from a `SocketAddr`.
+    pub scope: u32,
+}
+
+impl NameServer {
+    pub const PORT: u16 = 53;
+
+    pub fn socket_address(self) -> SocketAddr {
+        match self.address {
+            IpAddr::V4(address) => (address, Self::PORT).into(),
+            IpAddr::V6(address) => SocketAddrV6::new(address, Self::PORT, 0, self.scope).into(),
+        }
+    }
+}
+
+impl From<IpAddr> for NameServer {
+    fn from(address: IpAddr) -> Self {
+        Self { address, scope: 0 }
+    }
+}
+
+/// What the warden needs of a wg-quick file. It never sees the keys.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TunnelFacts {
+    /// A name or an address, and a port.
+    pub endpoint: (String, u16),
+    pub has_name_servers: bool,
+    /// The settings that have no effect here.
+    pub ignored: Vec<String>,
+}

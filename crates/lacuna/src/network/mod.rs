@@ -1,0 +1,92 @@
+//! Prepares what lies behind a session's network card.
+
+pub mod bridge;
+mod options;
+mod surroundings;
+
+use std::fs::File;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs, UdpSocket};
+
+use anyhow::{Context, Result};
+use lacuna_protocol::Descriptor;
+use lacuna_protocol::network::{Network, Ranges, TunnelFacts};
+
+use self::bridge::Bridge;
+pub use self::options::{Net, NetworkOptions};
+pub use self::surroundings::Lookout;
+use crate::host::protection::Protection;
+use crate::levels::Wire;
+use crate::message::say;
+
+/// A burst at a gigabit overflows the usual size while the guest has the processor.
+const TUNNEL_BUFFER: usize = 4 << 20;
+
+/// Nothing has left the host yet.
+pub enum Plan {
+    Nat(Lookout),
+    Tunnel(TunnelFacts),
+    Bridge(Bridge),
+}
+
+impl Plan {
+    /// `open_tunnel` reads a wg-quick file, in the process that will have the back end.
+    pub fn make(
+        options: &NetworkOptions,
+        protection: Option<&Protection>,
+        open_tunnel: impl FnOnce(File) -> Result<TunnelFacts>,
+    ) -> Result<Option<Self>> {
+        options.check()?;
+        Ok(Some(match &options.net {
+            Net::None => return Ok(None),
+            Net::Nat => {
+                let ranges = Ranges { named: options.net_allow.clone(), closes_the_rest: options.net_only };
+                let lookout = Lookout::new(ranges, options.net_dns.clone());
+                Self::Nat(lookout.context("cannot list the host's networks")?)
+            }
+            Net::WireGuard(path) => {
+                let facts = File::open(path).map_err(Into::into).and_then(open_tunnel);
+                Self::Tunnel(facts.with_context(|| path.display().to_string())?)
+            }
+            Net::Bridge(interface) => Self::Bridge(Bridge::attach(interface, protection)?),
+        }))
+    }
+
+    pub fn wire(&self) -> Wire<'_> {
+        match self {
+            Self::Nat(_) => Wire::Nat,
+            Self::Tunnel(_) => Wire::Tunnel,
+            Self::Bridge(bridge) => Wire::Bridge(&bridge.card),
+        }
+    }
+
+    /// Looks a tunnel's endpoint up, and tells the user what the guest will lack.
+    pub fn carry_out(self) -> Result<(Network, Option<Lookout>)> {
+        Ok(match self {
+            Self::Nat(lookout) => {
+                if lookout.last.name_servers.is_empty() {
+                    say("the guest has no upstream name server to ask; --net-dns ADDRESS gives it one");
+                }
+                (Network::Nat(lookout.ranges(), lookout.last.clone()), Some(lookout))
+            }
+            Self::Tunnel(facts) => (tunnel(facts)?, None),
+            Self::Bridge(Bridge { port, mac, .. }) => (Network::Bridge { port: Descriptor::new(port), mac }, None),
+        })
+    }
+}
+
+fn tunnel(TunnelFacts { endpoint, has_name_servers, ignored }: TunnelFacts) -> Result<Network> {
+    const NO_ADDRESS: &str = "cannot look up the tunnel's Endpoint; check the host's own network";
+    let endpoint = endpoint.to_socket_addrs().context(NO_ADDRESS)?.next().context(NO_ADDRESS)?;
+    let any: IpAddr = if endpoint.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0)).context("cannot make the tunnel's socket")?;
+    socket.set_nonblocking(true)?;
+    rustix::net::sockopt::set_socket_recv_buffer_size(&socket, TUNNEL_BUFFER)?;
+    rustix::net::sockopt::set_socket_send_buffer_size(&socket, TUNNEL_BUFFER)?;
+    if !ignored.is_empty() {
+        say(&format!("ignored in the tunnel's file: {}", ignored.join(", ")));
+    }
+    if !has_name_servers {
+        say("the tunnel's file has no DNS line, so the guest cannot look up names");
+    }
+    Ok(Network::Tunnel { socket: Descriptor::new(socket), endpoint })
+}

@@ -1,0 +1,99 @@
+use std::ffi::{OsStr, OsString};
+use std::net::IpAddr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use ipnet::IpNet;
+use lacuna_net::link::NAME_SERVERS;
+
+const MAX_RANGES: usize = 256;
+
+#[derive(Args)]
+pub struct NetworkOptions {
+    /// The guest's network
+    #[arg(long, value_name = Net::FORMS, default_value = "nat", value_parser = Net::parser())]
+    pub net: Net,
+    /// With nat, let the guest reach this range, even on the host or the local network; can be repeated
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = range)]
+    pub net_allow: Vec<IpNet>,
+    /// With nat, close everything that --net-allow and --net-dns do not name
+    #[arg(long, requires = "net_allow")]
+    pub net_only: bool,
+    /// With nat, use this name server; can be repeated [default: the host's upstream ones]
+    #[arg(long, value_name = "ADDRESS", value_delimiter = ',')]
+    pub net_dns: Vec<IpAddr>,
+}
+
+impl NetworkOptions {
+    pub fn check(&self) -> Result<()> {
+        ensure!(
+            self.net == Net::Nat || self.net_allow.is_empty() && self.net_dns.is_empty(),
+            "--net-allow, --net-only and --net-dns need --net nat; a tunnel's file has AllowedIPs and DNS instead"
+        );
+        ensure!(self.net_allow.len() <= MAX_RANGES, "--net-allow takes at most {MAX_RANGES} ranges");
+        let most = NAME_SERVERS.len();
+        ensure!(self.net_dns.len() <= most, "--net-dns takes at most {most} name servers");
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Net {
+    None,
+    Nat,
+    WireGuard(PathBuf),
+    Bridge(OsString),
+}
+
+impl Net {
+    pub const FORMS: &str = "none|nat|wireguard:FILE|bridge:INTERFACE";
+
+    pub fn parser() -> impl TypedValueParser<Value = Self> {
+        OsStringValueParser::new().try_map(|text| Self::parse(&text))
+    }
+
+    fn parse(text: &OsStr) -> Result<Self, &'static str> {
+        let mut parts = text.as_bytes().splitn(2, |&byte| byte == b':');
+        let kind = parts.next().unwrap_or_default().to_ascii_lowercase();
+        match (&*kind, parts.next().filter(|rest| !rest.is_empty()).map(OsStr::from_bytes)) {
+            (b"none", None) => Ok(Self::None),
+            (b"nat", None) => Ok(Self::Nat),
+            (b"wireguard", Some(file)) => Ok(Self::WireGuard(from_home(file.into()))),
+            (b"bridge", Some(interface)) => Ok(Self::Bridge(interface.into())),
+            (b"wireguard", None) => Err("name a wg-quick file, as in wireguard:vpn.conf"),
+            (b"bridge", None) => Err("name a wired interface, as in bridge:eth0"),
+            _ => Err("the networks are none, nat, wireguard:FILE and bridge:INTERFACE"),
+        }
+    }
+}
+
+/// A shell does not expand a tilde after the colon.
+fn from_home(path: PathBuf) -> PathBuf {
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path,
+    }
+}
+
+fn range(text: &str) -> Result<IpNet, &'static str> {
+    let text = text.trim();
+    let range = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+    range.map_err(|_| "a range is an address, or as 192.168.1.0/24 or 2001:db8::/32; not a name")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_kind_ignores_case_and_a_file_may_have_colons() {
+        let parse = |text: &str| Net::parse(text.as_ref()).unwrap();
+        assert_eq!(parse("NAT"), Net::Nat);
+        assert_eq!(parse("WireGuard:My:VPN.conf"), Net::WireGuard("My:VPN.conf".into()));
+        assert_eq!(parse("wireguard:~/a"), Net::WireGuard(std::env::home_dir().unwrap().join("a")));
+        assert_eq!(parse("wireguard:~a"), Net::WireGuard("~a".into()));
+    }
+}

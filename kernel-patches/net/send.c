@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: GPL-2.0
+/* A frame is opened in a page of its own, which the card reads, and which is then zeroed. */
+#include <linux/etherdevice.h>
+#include <linux/if_arp.h>
+#include <linux/slab.h>
+#include <linux/uaccess.h>
+
+#include "net.h"
+
+/* A quarter of a usual ring, at two descriptors each, so that the host keeps its share. */
+#define MAX_DEPARTURES 32
+#define PATIENCE msecs_to_jiffies(20)
+/* Some drivers peek at the headers that they expect after Ethernet's. They find zeros. */
+#define PEEKING 128
+
+struct departure {
+	struct ubuf_info notice;
+	struct list_head link;
+	struct port *port;
+	struct page *page;
+};
+
+static struct departure *begin(struct port *port)
+{
+	struct departure *departure = kzalloc(sizeof(*departure), GFP_KERNEL_ACCOUNT);
+
+	if (!departure)
+		return NULL;
+	departure->page = alloc_page(GFP_KERNEL_ACCOUNT);
+	if (!departure->page) {
+		kfree(departure);
+		return NULL;
+	}
+	kref_get(&port->users);
+	departure->port = port;
+	guard(spinlock_irqsave)(&port->lock);
+	list_add(&departure->link, &port->departures);
+	port->departure_count++;
+	return departure;
+}
+
+static void finish(struct departure *departure)
+{
+	struct port *port = departure->port;
+
+	memzero_explicit(page_address(departure->page), ETH_FRAME_LEN);
+	scoped_guard(spinlock_irqsave, &port->lock) {
+		list_del(&departure->link);
+		port->departure_count--;
+	}
+	put_page(departure->page);
+	kfree(departure);
+	wake_up(&port->writers);
+	port_put(port);
+}
+
+/* Unlike an skb's destructor, it comes only once nothing reads the page any more. */
+static void on_sent(struct sk_buff *frame, struct ubuf_info *notice, bool was_not_copied)
+{
+	finish(container_of(notice, struct departure, notice));
+}
+
+static const struct ubuf_info_ops notice_operations = { .complete = on_sent };
+
+/* Other protocols, such as VLAN tags and pause frames, would act on the host's own link. */
+static bool is_allowed(struct port *port, const struct ethhdr *header)
+{
+	const struct arphdr *arp = (const struct arphdr *)(header + 1);
+
+	if (!ether_addr_equal(header->h_source, port->address))
+		return false;
+	if (header->h_proto == htons(ETH_P_ARP))
+		return arp->ar_hln == ETH_ALEN && ether_addr_equal((u8 *)(arp + 1), port->address);
+	return header->h_proto == htons(ETH_P_IP) || header->h_proto == htons(ETH_P_IPV6);
+}
+
+/* Only Ethernet's header is copied. From here on, the skb finishes the departure. */
+static struct sk_buff *wrap(struct departure *departure, unsigned int length)
+{
+	struct sk_buff *frame = alloc_skb(LL_MAX_HEADER + PEEKING, GFP_KERNEL_ACCOUNT | __GFP_ZERO);
+	struct ethhdr *header = page_address(departure->page);
+
+	if (!frame)
+		return NULL;
+	skb_reserve(frame, LL_MAX_HEADER);
+	skb_put_data(frame, header, ETH_HLEN);
+	skb_reset_mac_header(frame);
+	skb_set_network_header(frame, ETH_HLEN);
+	frame->protocol = header->h_proto;
+	get_page(departure->page);
+	skb_add_rx_frag(frame, 0, departure->page, ETH_HLEN, length - ETH_HLEN, PAGE_SIZE);
+	departure->notice.ops = &notice_operations;
+	departure->notice.flags = SKBFL_ZEROCOPY_FRAG;
+	refcount_set(&departure->notice.refcnt, 1);
+	skb_zcopy_init(frame, &departure->notice);
+	return frame;
+}
+
+/* It passes no queue, filter or tap, any of which could copy it. */
+static int transmit(struct port *port, struct sk_buff *frame)
+{
+	guard(rcu)();
+	frame->dev = rcu_dereference(port->device);
+	if (frame->dev && frame->len <= ETH_HLEN + READ_ONCE(frame->dev->mtu))
+		return dev_direct_xmit(frame, 0) ? -ENOBUFS : 0;
+	kfree_skb(frame);
+	return -EMSGSIZE;
+}
+
+static int open_frame(struct port *port, struct lacuna_record *record, void *bytes)
+{
+	int error;
+
+	/* The padding of a short frame. A driver would copy the frame to add it. */
+	memset(bytes, 0, ETH_ZLEN);
+	if (copy_from_user(bytes, u64_to_user_ptr(record->address), record->length))
+		return -EFAULT;
+	error = lacuna_apply(port->session, LACUNA_OPENS, record, bytes);
+	return error ?: is_allowed(port, bytes) ? 0 : -EACCES;
+}
+
+long send_frame(struct port *port, struct lacuna_record *record)
+{
+	struct departure *departure;
+	struct sk_buff *frame;
+	int error = port_check(port);
+
+	if (error)
+		return error;
+	if (record->length > ETH_FRAME_LEN)
+		return -EMSGSIZE;
+	if (wait_event_killable_timeout(port->writers,
+					READ_ONCE(port->departure_count) < MAX_DEPARTURES,
+					PATIENCE) <= 0)
+		return -ENOBUFS;
+	departure = begin(port);
+	if (!departure)
+		return -ENOMEM;
+	error = open_frame(port, record, page_address(departure->page));
+	frame = error ? NULL : wrap(departure, max_t(u32, record->length, ETH_ZLEN));
+	if (frame)
+		return transmit(port, frame);
+	finish(departure);
+	return error ?: -ENOMEM;
+}
+
+/* A card that has stalled may keep its frames for long. */
+void erase_departures(struct port *port)
+{
+	struct departure *departure;
+
+	guard(spinlock_irqsave)(&port->lock);
+	list_for_each_entry(departure, &port->departures, link)
+		memzero_explicit(page_address(departure->page), ETH_FRAME_LEN);
+}

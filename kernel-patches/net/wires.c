@@ -1,0 +1,174 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The interfaces that have ports, and what could copy a frame on them. */
+#include <linux/dma-mapping.h>
+#include <linux/if_arp.h>
+#include <linux/rtnetlink.h>
+#include <linux/slab.h>
+#include <net/rps.h>
+
+#include "net.h"
+
+#if LINUX_SINCE(6, 15)
+#include <net/netdev_lock.h>
+#else
+static void netdev_lock_ops(struct net_device *device) {}
+static void netdev_unlock_ops(struct net_device *device) {}
+#endif
+
+/* They join frames before any handler runs, and free the headers unwiped. */
+#define JOINING (NETIF_F_GRO | NETIF_F_GRO_HW | NETIF_F_LRO)
+/* The handler stays this long after the last port, for frames that were already in the ring. */
+#define LINGER (2 * HZ)
+
+struct wire {
+	struct list_head link;
+	struct net_device *device;
+	unsigned int ports;
+	netdev_features_t suspended;
+};
+
+static LIST_HEAD(wires);
+
+static struct wire *wire_of(struct net_device *device)
+{
+	struct wire *wire;
+
+	list_for_each_entry(wire, &wires, link)
+		if (wire->device == device)
+			return wire;
+	return NULL;
+}
+
+static void want_features(struct net_device *device, netdev_features_t features)
+{
+	netdev_lock_ops(device);
+	device->wanted_features = features;
+	netdev_update_features(device);
+	netdev_unlock_ops(device);
+}
+
+static void destroy(struct wire *wire)
+{
+	netdev_rx_handler_unregister(wire->device);
+	dev_set_allmulti(wire->device, -1);
+	want_features(wire->device, wire->device->wanted_features | wire->suspended);
+	list_del(&wire->link);
+	kfree(wire);
+}
+
+static void destroy_unused(struct work_struct *unused)
+{
+	struct wire *wire, *next;
+
+	rtnl_lock();
+	list_for_each_entry_safe(wire, next, &wires, link)
+		if (!wire->ports)
+			destroy(wire);
+	rtnl_unlock();
+}
+
+static DECLARE_DELAYED_WORK(reaper, destroy_unused);
+
+static bool is_wired_card(struct net_device *device)
+{
+#if IS_ENABLED(CONFIG_CFG80211)
+	if (device->ieee80211_ptr)
+		return false;
+#endif
+	return device->type == ARPHRD_ETHER && device->dev.parent;
+}
+
+static int create(struct net_device *device)
+{
+	struct wire *wire = kzalloc(sizeof(*wire), GFP_KERNEL);
+	int error = wire ? netdev_rx_handler_register(device, receive_from_wire, NULL) : -ENOMEM;
+
+	if (!error) {
+		/* IPv6 finds neighbours by multicast, at addresses that only the guest knows. */
+		error = dev_set_allmulti(device, 1);
+		if (error)
+			netdev_rx_handler_unregister(device);
+	}
+	if (error) {
+		kfree(wire);
+		return error;
+	}
+	wire->device = device;
+	wire->suspended = device->wanted_features & JOINING;
+	want_features(device, device->wanted_features & ~JOINING);
+	list_add(&wire->link, &wires);
+	return 0;
+}
+
+int wire_take(struct net_device *device)
+{
+	int error;
+
+	if (!is_wired_card(device))
+		return -EMEDIUMTYPE;
+	if (!netif_running(device))
+		return -ENETDOWN;
+	error = wire_of(device) ? 0 : create(device);
+	if (!error)
+		wire_of(device)->ports++;
+	return error;
+}
+
+void wire_release(struct net_device *device)
+{
+	wire_of(device)->ports--;
+	mod_delayed_work(system_long_wq, &reaper, LINGER);
+}
+
+/* It has no ports. */
+void wire_forget(struct net_device *device)
+{
+	struct wire *wire = wire_of(device);
+
+	if (wire)
+		destroy(wire);
+}
+
+void wires_exit(void)
+{
+	cancel_delayed_work_sync(&reaper);
+	destroy_unused(NULL);
+}
+
+u32 wire_lasting_doubts(struct net_device *device)
+{
+	if (strcmp(dev_driver_string(device->dev.parent), "e1000e"))
+		return LACUNA_DOUBT_DRIVER;
+	/* Only bounce buffers limit a mapping's size. */
+	return dma_max_mapping_size(device->dev.parent) == SIZE_MAX ? 0 : LACUNA_DOUBT_BOUNCED;
+}
+
+static bool is_hooked(struct net_device *device)
+{
+	bool hooked = rcu_access_pointer(device->xdp_prog);
+
+#ifdef CONFIG_NET_XGRESS
+	hooked |= !!rcu_access_pointer(device->tcx_ingress);
+#endif
+#ifdef CONFIG_NETFILTER_INGRESS
+	hooked |= !!rcu_access_pointer(device->nf_hooks_ingress);
+#endif
+#ifdef CONFIG_RPS
+	hooked |= static_key_enabled(&rps_needed);
+#endif
+	return hooked;
+}
+
+/* Those that can arise at any time. */
+u32 wire_doubts(struct net_device *device)
+{
+	u32 doubts = is_hooked(device) ? LACUNA_DOUBT_HOOKED : 0;
+
+	if ((device->features & (JOINING | NETIF_F_SG)) != NETIF_F_SG)
+		doubts |= LACUNA_DOUBT_OFFLOADS;
+	if (READ_ONCE(device->mtu) > ETH_DATA_LEN)
+		doubts |= LACUNA_DOUBT_JUMBO_FRAMES;
+	if (dev_nit_active(device) || device->flags & IFF_PROMISC)
+		doubts |= LACUNA_DOUBT_TAPPED;
+	return doubts;
+}
