@@ -47,4 +47,5 @@ soak: test-packages
 	cargo test --locked --test soak -- --test-threads 1
 
 bench: test-packages
+	@scripts/install-packages bench
 	cargo bench --locked --bench figures -- $(ARGS)

@@ -1,25 +1,37 @@
 //! `make bench`: each figure of docs/performance.md, beside its peer. Arguments choose some by name.
 #![expect(clippy::unwrap_used, reason = "a failure here is a failed benchmark")]
 
+mod bridge;
 mod disk;
 mod display;
+#[expect(dead_code, reason = "the tests use the rest")]
+#[path = "../tests/network/namespace.rs"]
+mod namespace;
+mod nat;
+#[expect(dead_code, reason = "the tests use the rest")]
+#[path = "../tests/network/rig.rs"]
+mod network_rig;
 #[path = "../tests/window/rig.rs"]
 mod rig;
 mod session;
 mod sound;
 mod swap;
+#[path = "../tests/network/tap.rs"]
+mod tap;
 mod wipe;
 
 use std::time::Instant;
 
 fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let figures: [(&str, fn()); 8] = [
+    let figures: [(&str, fn()); 10] = [
         ("disk", disk::run),
         ("wipe", wipe::run),
         ("frame", display::frame),
         ("decrypt", display::decrypt),
         ("sound", sound::run),
+        ("nat", nat::run),
+        ("bridge", bridge::run),
         ("start", session::start),
         ("memory", session::memory),
         ("swap", swap::run),

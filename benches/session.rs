@@ -27,7 +27,7 @@ pub fn start() {
     LAB.with(|lab| {
         let time = |command: &str| [seconds(|| assert!(lab.sh(command).contains("Power down")))];
         let (ours, peer) = (
-            "lacuna run --cmdline run=true",
+            "lacuna run --net none --cmdline run=true",
             format!("{QEMU} -append 'console=ttyS0 quiet run=true'"),
         );
         // Once each, to fill the caches.
@@ -61,7 +61,7 @@ fn mib_at_shell(lab: &Lab, command: &str, script: &str) -> f64 {
 /// All of its private memory, touched or only pinned, and its resident code and data.
 fn monitor_mib(lab: &Lab, image_gib: u32) -> f64 {
     let command = format!(
-        "lacuna run /images/{image_gib}.qcow2 --memory 256 --cpus 2 --kernel $STARTER/kernel --initrd $STARTER/initrd --cmdline 'console=ttyS0 quiet'"
+        "lacuna run --net none /images/{image_gib}.qcow2 --memory 256 --cpus 2 --kernel $STARTER/kernel --initrd $STARTER/initrd --cmdline 'console=ttyS0 quiet'"
     );
     let script = r"cd /proc/$(pidof lacuna-monitor)
         awk '/^[0-9a-f]+-/ { name = $6 } /^Rss/ && name !~ /memfd:lacuna/ { print $2 }' smaps

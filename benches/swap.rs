@@ -28,7 +28,7 @@ pub fn run() {
         let with_modules = || {
             lab.sh("load-modules");
             let private = seconds(lab, "private");
-            let mut idle_session = lab.spawn("lacuna run");
+            let mut idle_session = lab.spawn("lacuna run --net none");
             idle_session.enter_guest();
             let ordinary = seconds(lab, "ordinary");
             idle_session.power_off();
@@ -39,7 +39,7 @@ pub fn run() {
             lab.sh(DM_CRYPT);
             let encrypted = seconds(lab, "ordinary");
             lab.sh(PLAIN);
-            let mut idle_session = lab.spawn("lacuna run");
+            let mut idle_session = lab.spawn("lacuna run --net none");
             idle_session.enter_guest();
             let plain = seconds(lab, "ordinary");
             idle_session.power_off();

@@ -79,7 +79,7 @@ fn a_bad_image_is_named_with_its_cause() {
         ("ping", "loop"),
     ];
     for (image, cause) in causes {
-        folder.refuses(&format!("run --emulate {image}"), &[image, cause]);
+        folder.refuses(&format!("run --emulate --net none {image}"), &[image, cause]);
     }
 }
 
@@ -104,7 +104,10 @@ fn a_backing_file_outside_the_folder_is_refused_in_every_spelling_until_it_is_al
         overlay sibling ../downloads-2/diary; overlay hidden .keys/key"#,
     );
     for image in ["relative", "absolute", "linked", "sibling", "hidden"] {
-        folder.refuses(&format!("run --emulate downloads/{image}"), &[image, "--allow-backing"]);
+        folder.refuses(
+            &format!("run --emulate --net none downloads/{image}"),
+            &[image, "--allow-backing"],
+        );
         folder.doctor(&format!("downloads/{image} --allow-backing ."));
     }
     folder.doctor("downloads/linked --allow-backing diary");
@@ -117,7 +120,7 @@ fn a_name_from_an_image_stays_text() {
     let folder = Folder::with(
         r#"qemu-img create -qf qcow2 -u -b "$(printf '\033]0;x\007\nlacuna: ok')" -F raw image 1M"#,
     );
-    folder.refuses("run --emulate image", &[r"\u{1b}]0;x\u{7}\nlacuna: ok"]);
+    folder.refuses("run --emulate --net none image", &[r"\u{1b}]0;x\u{7}\nlacuna: ok"]);
 }
 
 #[test]
@@ -128,7 +131,6 @@ fn options_that_cannot_work_are_refused_before_anything_starts() {
         ("--memory 2", "a bare number is MiB"),
         ("--memory lots", "such as 512M"),
         ("--cpus 0", "1..=64"),
-        ("--net nat", "possible values: none"),
         ("--display window", "neither WAYLAND_DISPLAY nor DISPLAY is set"),
         ("--input window", "needs --display window"),
         ("--audio loud", "none, out, duplex"),
@@ -142,9 +144,35 @@ fn options_that_cannot_work_are_refused_before_anything_starts() {
         ("--require memory=scrubbed", "memory is exposed"),
     ];
     for (options, cause) in causes {
-        folder.refuses(&format!("run --emulate {options}"), &[cause]);
+        folder.refuses(&format!("run --emulate --net none {options}"), &[cause]);
     }
     folder.refuses("stop 00000000", &["no session has the ID"]);
+}
+
+/// Each also requires a level that `--emulate` cannot give, so none could start a session.
+#[test]
+fn a_network_that_cannot_work_is_refused_with_its_cause() {
+    let folder = Folder::with(
+        r"mkdir folder; printf '\357\273\277[Interface]\r\n\r\nPrivateKey = c2VjcmV0\r\n' >bad.conf",
+    );
+    let causes = [
+        ("--net slirp", "none, nat, wireguard:FILE and bridge:INTERFACE"),
+        ("--net wireguard", "name a wg-quick file"),
+        ("--net wireguard:absent.conf", "absent.conf: No such file"),
+        ("--net wireguard:folder", "folder: Is a directory"),
+        ("--net wireguard:/dev/zero", "larger than 1 MiB"),
+        ("--net wireguard:bad.conf", "bad.conf: line 3: a key is 44 characters"),
+        ("--net bridge:absent0", "there is no interface absent0"),
+        ("--net bridge:lo", "--emulate cannot bridge"),
+        ("--net none --net-allow 192.0.2.0/24", "need --net nat"),
+        ("--net-allow bank.test", "not a name"),
+        ("--net-allow 192.0.2.0/33", "a range is an address"),
+        ("--net-only", "--net-allow"),
+        ("--net-dns 192.0.2.1,192.0.2.2,192.0.2.3,192.0.2.4", "at most 3"),
+    ];
+    for (options, cause) in causes {
+        folder.refuses(&format!("run --emulate --require memory=sealed {options}"), &[cause]);
+    }
 }
 
 #[test]
@@ -153,7 +181,7 @@ fn doctor_gives_each_channel_a_level_a_reason_and_a_fix() {
     let report = folder.doctor("");
     let rows = report["channels"].as_array().unwrap();
     let names: Vec<_> = rows.iter().map(|row| &row["channel"]).collect();
-    assert_eq!(names, ["memory", "disk", "console", "display", "input", "audio"]);
+    assert_eq!(names, ["memory", "disk", "console", "display", "input", "audio", "network"]);
     assert!(rows.iter().all(|row| row["reason"] != ""));
     assert!(rows.iter().all(|row| (row["level"] == "sealed") == (row["fix"] == "")));
     assert!(rows[2..5].iter().all(|row| row["level"] == "exposed"));

@@ -7,6 +7,7 @@ set -eu
 PATH=$PATH:/usr/sbin:/sbin
 
 PACKAGES='systemd-sysv udev kmod dbus dbus-user-session libpam-systemd login sudo ca-certificates
+    systemd-resolved iproute2
     xserver-xorg-core xserver-xorg-input-libinput xinit x11-xserver-utils x11-xkb-utils
     openbox lxpanel pcmanfm lxmenu-data lxterminal adwaita-icon-theme gnome-icon-theme librsvg2-common
     fonts-dejavu-core fonts-liberation pulseaudio pulseaudio-utils firefox-esr evince mousepad mpv'
@@ -47,8 +48,9 @@ grep -v -e -backports "$DEBIAN/archives" | sed 's/.*/deb & main/' |
         --customize-hook='tar-in extra.tar /' \
         --customize-hook="chroot \"\$1\" depmod $kernel" \
         --customize-hook='chroot "$1" useradd -m -s /bin/bash -G sudo user' \
-        --customize-hook='chroot "$1" systemctl enable serial-getty@ttyS0' \
-        --customize-hook='rm -f "$1/etc/resolv.conf" "$1/etc/apt/sources.list" "$1"/etc/apt/sources.list.d/*' \
+        --customize-hook='chroot "$1" systemctl enable serial-getty@ttyS0 systemd-networkd' \
+        --customize-hook='ln -sf ../run/systemd/resolve/stub-resolv.conf "$1/etc/resolv.conf"' \
+        --customize-hook='rm -f "$1/etc/apt/sources.list" "$1"/etc/apt/sources.list.d/*' \
         "$release" "$TMPDIR/root.tar" - >log 2>&1 || fail "mmdebstrap failed: $(tail -n 15 log)"
 rm extra.tar log
 

@@ -25,6 +25,19 @@ ExecStart=-/sbin/agetty --autologin user --noclear %I $TERM
 END
 done
 
+# On a bridge, the local network learns no name from it, and hears none of its questions.
+put etc/systemd/network/wired.network <<'END'
+[Match]
+Type=ether
+[Network]
+DHCP=ipv4
+LLMNR=no
+[DHCPv4]
+ClientIdentifier=mac
+SendHostname=no
+UseMTU=yes
+END
+
 put etc/profile.d/start-desktop.sh <<'END'
 if [ "$(tty)" = /dev/tty1 ] && [ -e /sys/bus/pci/devices/0000:00:02.0 ]; then
     echo 'Starting the desktop.'

@@ -33,21 +33,23 @@ static struct departure *begin(struct port *port)
 	}
 	kref_get(&port->users);
 	departure->port = port;
-	guard(spinlock_irqsave)(&port->lock);
+	spin_lock_irq(&port->lock);
 	list_add(&departure->link, &port->departures);
 	port->departure_count++;
+	spin_unlock_irq(&port->lock);
 	return departure;
 }
 
 static void finish(struct departure *departure)
 {
 	struct port *port = departure->port;
+	unsigned long flags;
 
 	memzero_explicit(page_address(departure->page), ETH_FRAME_LEN);
-	scoped_guard(spinlock_irqsave, &port->lock) {
-		list_del(&departure->link);
-		port->departure_count--;
-	}
+	spin_lock_irqsave(&port->lock, flags);
+	list_del(&departure->link);
+	port->departure_count--;
+	spin_unlock_irqrestore(&port->lock, flags);
 	put_page(departure->page);
 	kfree(departure);
 	wake_up(&port->writers);
@@ -149,7 +151,8 @@ void erase_departures(struct port *port)
 {
 	struct departure *departure;
 
-	guard(spinlock_irqsave)(&port->lock);
+	spin_lock_irq(&port->lock);
 	list_for_each_entry(departure, &port->departures, link)
 		memzero_explicit(page_address(departure->page), ETH_FRAME_LEN);
+	spin_unlock_irq(&port->lock);
 }

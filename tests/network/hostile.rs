@@ -60,8 +60,7 @@ fn survives_damage(make: impl FnOnce(&Rig) -> Box<dyn Network>) {
     let brief = Duration::from_millis(5);
     let listeners = SERVERS.map(|server| traffic::listen(&rig, server));
     is_hostile.store(true, Ordering::Relaxed);
-    let rounds = std::env::var("LACUNA_HOSTILE_ROUNDS").map_or(100, |it| it.parse().unwrap());
-    for (listener, server) in listeners.iter().zip(SERVERS).cycle().take(rounds) {
+    for (listener, server) in listeners.iter().zip(SERVERS).cycle().take(100) {
         listener.set_nonblocking(true).unwrap();
         let address = listener.local_addr().unwrap();
         let guest = rig.guest.run(|| TcpStream::connect_timeout(&address, 20 * brief));

@@ -2,6 +2,7 @@
 //! network namespaces that the test made, with no way out.
 #![expect(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
+mod bridge;
 mod hostile;
 mod namespace;
 mod nat;

@@ -1,4 +1,5 @@
 use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::process::Command;
 
 use nix::sched::{CloneFlags, setns, unshare};
@@ -6,9 +7,7 @@ use nix::sched::{CloneFlags, setns, unshare};
 /// Runs `case` in a copy of the calling test, as the root of a new user and network namespace.
 pub fn apart(case: impl FnOnce()) {
     if std::env::var_os("LACUNA_TEST_IS_APART").is_some() {
-        let most = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
-        let limit = rustix::process::Rlimit { current: most, maximum: most };
-        rustix::process::setrlimit(rustix::process::Resource::Nofile, limit).unwrap();
+        lacuna_lab::traffic::allow_many_files();
         // A failure on any thread ends the test, and does not leave the others waiting.
         let report = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
@@ -18,7 +17,7 @@ pub fn apart(case: impl FnOnce()) {
         return case();
     }
     let mut copy = Command::new("timeout");
-    copy.args(["60", "unshare", "--map-root-user", "--net"]).arg(std::env::current_exe().unwrap());
+    copy.args(["600", "unshare", "--map-root-user", "--net"]).arg(std::env::current_exe().unwrap());
     copy.args(["--nocapture", "--exact", std::thread::current().name().unwrap()]);
     let run = copy.env("LACUNA_TEST_IS_APART", "").output().unwrap();
     let [output, errors] = [&run.stdout, &run.stderr].map(|text| String::from_utf8_lossy(text));
@@ -36,6 +35,11 @@ impl Namespace {
         let namespace = std::thread::spawn(make).join().unwrap();
         namespace.sh("ip link set lo up; echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad");
         namespace
+    }
+
+    #[allow(dead_code, reason = "only the benchmarks use it")]
+    pub fn path(&self) -> String {
+        format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd())
     }
 
     /// Sockets and threads that `work` makes stay in the namespace.

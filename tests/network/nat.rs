@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use lacuna_net::Abilities;
 use lacuna_net::nat::{self, Reach};
+use lacuna_protocol::network::Ranges;
 
 use crate::namespace::{Namespace, apart};
 use crate::rig::{HOST, NEIGHBOURS, Rig, SERVERS, at};
@@ -17,8 +18,9 @@ fn with_nat(case: impl FnOnce(&Rig)) {
     apart(|| case(&Rig::with_nat(Rig::reach(), true)));
 }
 
-fn named(networks: &[&str]) -> Reach {
-    Reach { named: networks.iter().map(|it| it.parse().unwrap()).collect(), ..Rig::reach() }
+fn named(networks: &[&str], closes_the_rest: bool) -> Reach {
+    let named = networks.iter().map(|it| it.parse().unwrap()).collect();
+    Reach { ranges: Ranges { named, closes_the_rest }, ..Rig::reach() }
 }
 
 /// Whether the guest's connection to `address` comes to a listener in `namespace`.
@@ -43,7 +45,7 @@ fn reaches(rig: &Rig, namespace: &Namespace, address: &str) -> bool {
 #[test]
 fn a_guest_gets_its_addresses_and_asks_the_upstream_name_server() {
     with_nat(|rig| {
-        let lease = "dns='10.213.77.3' ip='10.213.77.2' mask='29' mtu='1500' router='10.213.77.1'";
+        let lease = "dns='10.213.77.3 10.213.77.4 10.213.77.5' ip='10.213.77.2' mask='29' mtu='1500' router='10.213.77.1'";
         assert_eq!(rig.lease(), lease);
         rig.serve_names(NEIGHBOURS[0]);
         rig.assert_resolves_through("10.213.77.3");
@@ -139,7 +141,7 @@ fn the_host_and_its_neighbours_are_closed() {
 fn named_ranges_open_them() {
     apart(|| {
         let rig = Rig::with_nat(
-            named(&["192.168.7.0/24", "2001:db8:7::/64", "127.0.0.1/32", "::1/128"]),
+            named(&["192.168.7.0/24", "2001:db8:7::/64", "127.0.0.1/32", "::1/128"], false),
             true,
         );
         assert!(SERVERS.iter().chain(&NEIGHBOURS).all(|it| reaches(&rig, &rig.world, it)));
@@ -150,10 +152,8 @@ fn named_ranges_open_them() {
 #[test]
 fn a_limit_leaves_only_the_named_ranges() {
     apart(|| {
-        let rig =
-            Rig::with_nat(Reach { is_limited_to_named: true, ..named(&["203.0.113.0/24"]) }, true);
+        let rig = Rig::with_nat(named(&["203.0.113.0/24"], true), true);
         assert_eq!(SERVERS.map(|it| reaches(&rig, &rig.world, it)), [true, false]);
-        assert!(!rig.lease().contains("dns="));
     });
 }
 

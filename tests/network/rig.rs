@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use lacuna_net::nat::{self, Reach};
 use lacuna_net::{Network, Offload};
+use lacuna_protocol::network::Surroundings;
 
 use crate::namespace::Namespace;
 use crate::tap;
@@ -52,8 +53,9 @@ impl Rig {
 
     pub fn reach() -> Reach {
         let networks = vec!["192.168.7.0/24".parse().unwrap(), "2001:db8:7::/64".parse().unwrap()];
-        let name_servers = vec![at(NEIGHBOURS[0], 53)];
-        Reach { name_servers, host_networks: Arc::new(networks.into()), ..Reach::default() }
+        let name_servers = vec![at(NEIGHBOURS[0], 53).ip().into()];
+        let surroundings = Arc::new(Surroundings { networks, name_servers }.into());
+        Reach { surroundings, ..Reach::default() }
     }
 
     pub fn with_nat(reach: Reach, has_offloads: bool) -> Self {

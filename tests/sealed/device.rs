@@ -78,7 +78,7 @@ fn another_interface_version_gets_a_clear_message_and_a_stock_session() {
         build_lacuna_modules(&lab.state().join("other"), &lab.state().join("version9"));
         lab.sh("load-modules $STATE/version9");
         is_scrubbed_because(lab, "interface version 9, and this Lacuna needs 1");
-        let errors = lab.try_sh("lacuna run --cmdline run=true; unload-modules").errors;
+        let errors = lab.try_sh("lacuna run --net none --cmdline run=true; unload-modules").errors;
         assert!(errors.contains("version 9") && errors.contains("memory scrubbed"), "{errors}");
     });
 }

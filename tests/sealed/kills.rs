@@ -36,7 +36,8 @@ fn the_control_without_the_modules_leaves_both_kinds_of_register() {
 fn ending_one_session_leaves_the_other_intact() {
     with_modules(|lab| {
         let start = |seed: &str| {
-            let mut guest = lab.spawn(&format!("{}; as-tester lacuna run", in_cgroup(seed, 400)));
+            let mut guest =
+                lab.spawn(&format!("{}; as-tester lacuna run --net none", in_cgroup(seed, 400)));
             guest.enter_guest();
             guest.ask(&format!("{FILL}; (fill {} 1024 >/tmp/marked)", marker_in_guest(seed)));
             guest

@@ -10,7 +10,7 @@ fn suspend_keeps_a_session_and_hibernation_ends_it_with_a_message() {
                 "cd /sys/power; echo freezer >pm_test; echo {state} >state; echo none >pm_test"
             ))
         };
-        let mut guest = lab.spawn("as-tester lacuna run");
+        let mut guest = lab.spawn("as-tester lacuna run --net none");
         guest.enter_guest();
         guest.ask("kept=yes");
         sleep("mem");

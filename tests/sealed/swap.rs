@@ -8,7 +8,7 @@ use crate::with_modules;
 /// The cgroup has the seed's name.
 fn filled<'a>(lab: &'a Lab, seed: &str, limit_mib: u32, options: &str, mib: u32) -> Process<'a> {
     let cgroup = in_cgroup(seed, limit_mib);
-    let mut guest = lab.spawn(&format!("{cgroup}; as-tester lacuna run {options}"));
+    let mut guest = lab.spawn(&format!("{cgroup}; as-tester lacuna run --net none {options}"));
     guest.enter_guest();
     guest.ask(&format!("{FILL}; marked() {{ fill {} {}; }}", marker_in_guest(seed), mib * 256));
     guest.ask("mount -t tmpfs -o size=90% tmpfs /mnt && marked >/mnt/marked");
@@ -73,7 +73,8 @@ fn keep_in_ram_swaps_no_page_and_needs_the_ram() {
         assert!(swapped_mib(lab, "kept") < 4);
         guest.power_off();
 
-        let refused = lab.try_sh(&format!("{}; lacuna run --keep-in-ram", in_cgroup("tight", 64)));
+        let refused =
+            lab.try_sh(&format!("{}; lacuna run --net none --keep-in-ram", in_cgroup("tight", 64)));
         assert!(refused.errors.contains("more than this host has (64 MiB)"), "{refused:#?}");
     });
 }

@@ -15,9 +15,9 @@ fn two_users_share_a_read_only_chain_unchanged_uncached_and_apart() {
         let describe = format!("{files} -exec stat -c '%n %s %x %y %z' {{}} +");
         let before = lab.sh(&describe);
 
-        let mut owners = boot(lab, &format!("cd /images; lacuna run {WITH_STARTER} -- -a*/top.img"));
+        let mut owners = boot(lab, &format!("cd /images; lacuna run --net none {WITH_STARTER} -- -a*/top.img"));
         owners.ask("mount -t ext4 /dev/vda /mnt && echo private >/mnt/greeting && umount /mnt");
-        let mut others = boot(lab, &format!("as-tester \"lacuna run {WITH_STARTER} '{CHAIN}'\""));
+        let mut others = boot(lab, &format!("as-tester \"lacuna run --net none {WITH_STARTER} '{CHAIN}'\""));
         assert_eq!(others.ask("md5sum </dev/vda"), lab.sh("cat /images/chain.md5"));
         assert_eq!(others.ask("cat /sys/block/vda/queue/logical_block_size"), "512");
         assert_eq!(owners.ask("mount -t ext4 /dev/vda /mnt && cat /mnt/greeting"), "private");
@@ -43,7 +43,7 @@ fn a_full_scratch_disk_gives_the_guest_an_error_and_the_user_one_message() {
         // Also a bzImage, and interrupts on the PCI pins.
         let mut guest = boot(
             lab,
-            &format!("lacuna run '{CHAIN}' {WITH_STARTER} --scratch /small --kernel $STARTER/vmlinuz --cmdline 'console=ttyS0 quiet pci=nomsi'"),
+            &format!("lacuna run --net none '{CHAIN}' {WITH_STARTER} --scratch /small --kernel $STARTER/vmlinuz --cmdline 'console=ttyS0 quiet pci=nomsi'"),
         );
         let write = |blocks| format!("yes | dd of=/dev/vda bs=64k count={blocks} iflag=fullblock oflag=direct 2>&1");
         guest.ask(&write(4));
@@ -58,7 +58,8 @@ fn a_full_scratch_disk_gives_the_guest_an_error_and_the_user_one_message() {
 #[test]
 fn scratch_in_memory_takes_writes_and_touches_no_disk() {
     LAB.with(|lab| {
-        let mut guest = boot(lab, &format!("lacuna run '{CHAIN}' {WITH_STARTER} --scratch memory"));
+        let mut guest =
+            boot(lab, &format!("lacuna run --net none '{CHAIN}' {WITH_STARTER} --scratch memory"));
         assert_eq!(
             guest.ask(
                 "echo kept | dd of=/dev/vda conv=sync oflag=direct 2>/dev/null; head -n 1 /dev/vda"
@@ -92,7 +93,7 @@ fn the_disks_level_matches_what_each_file_system_caches() {
             ("btrfs", "compress-force", Some("compressed by btrfs")),
         ] {
             with_file_system(lab, kind, options, || {
-                let mut session = lab.spawn("lacuna run /other/idle.img --memory 64");
+                let mut session = lab.spawn("lacuna run --net none /other/idle.img --memory 64");
                 session.expect(IDLE_GREETING);
                 lab.sh("lacuna stop");
                 assert_eq!(session.finish().status, 0);
@@ -114,11 +115,12 @@ fn an_image_without_direct_io_runs_at_a_lower_level() {
             finding.contains("\"exposed\"") && finding.contains("without O_DIRECT"),
             "{finding}"
         );
-        let refused = lab.try_sh("lacuna run /ram/idle.img --memory 64 --require disk=scrubbed");
+        let refused =
+            lab.try_sh("lacuna run --net none /ram/idle.img --memory 64 --require disk=scrubbed");
         assert!(refused.status == 1 && refused.errors.contains("disk is exposed"), "{refused:#?}");
 
         let mut session =
-            lab.spawn("lacuna run /ram/idle.img --memory 64 --require memory=scrubbed");
+            lab.spawn("lacuna run --net none /ram/idle.img --memory 64 --require memory=scrubbed");
         session.expect(IDLE_GREETING);
         lab.sh("lacuna stop; umount /ram");
         assert!(session.finish().errors.contains("disk, console exposed"));

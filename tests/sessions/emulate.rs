@@ -3,6 +3,7 @@
 
 use std::fs;
 use std::io::{Read, Write};
+use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
@@ -33,6 +34,7 @@ fn it_relays_the_console_keeps_the_image_and_says_that_nothing_is_private() {
             "run",
             "a, b.img",
             "--emulate",
+            "--net=none",
             "--memory=256",
             &kernel,
             &initrd,
@@ -55,13 +57,31 @@ fn it_relays_the_console_keeps_the_image_and_says_that_nothing_is_private() {
     });
 }
 
+/// Only the host's loopback is open, where the test has its server.
+#[test]
+fn its_guest_gets_the_real_hosts_network() {
+    in_turn(|folder| {
+        let server = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = server.local_addr().unwrap().port();
+        std::thread::spawn(move || {
+            server.accept().unwrap().0.write_all(&b"served\n".repeat(99_999))
+        });
+        let command = format!("--cmdline=run=\"nc 10.213.77.1 {port} </dev/null | uniq -c\"");
+        let options = ["run", "--emulate", "--net-only", "--net-allow=127.0.0.1", &command];
+        let output = lacuna(folder, &options).wait_with_output().unwrap().stdout;
+        let output = String::from_utf8(output).unwrap();
+        assert!(output.contains("99999 served"), "{output}");
+    });
+}
+
 #[test]
 fn a_failure_inside_comes_back_with_its_message_and_status() {
     in_turn(|folder| {
         fs::write(folder.join("notes"), "not a kernel").unwrap();
-        let ended = lacuna(folder, &["run", "--emulate", "--memory=64", "--kernel=notes"])
-            .wait_with_output()
-            .unwrap();
+        let ended =
+            lacuna(folder, &["run", "--emulate", "--net=none", "--memory=64", "--kernel=notes"])
+                .wait_with_output()
+                .unwrap();
         assert_eq!(ended.status.code(), Some(1));
         assert!(String::from_utf8(ended.stderr).unwrap().contains("is not a Linux kernel"));
     });
@@ -70,7 +90,7 @@ fn a_failure_inside_comes_back_with_its_message_and_status() {
 #[test]
 fn the_escape_ends_it_and_its_emulator() {
     in_turn(|folder| {
-        let mut session = lacuna(folder, &["run", "--emulate"]);
+        let mut session = lacuna(folder, &["run", "--emulate", "--net=none"]);
         session.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
         let emulator = native_sh(folder, &format!("cat /proc/{}/task/*/children", session.id()));
         session.stdin.as_mut().unwrap().write_all(b"\x1d\x1d").unwrap();

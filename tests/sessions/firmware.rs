@@ -6,7 +6,7 @@ const WHICH_FIRMWARE: &str = "[ -d /sys/firmware/efi ] && echo uefi || echo bios
 
 fn boot_disk<'a>(lab: &'a Lab, firmware: &str) -> Process<'a> {
     let mut guest =
-        boot(lab, &format!("lacuna run /images/{firmware}.qcow2 --memory 512 --cpus 2"));
+        boot(lab, &format!("lacuna run --net none /images/{firmware}.qcow2 --memory 512 --cpus 2"));
     assert_eq!(guest.ask(WHICH_FIRMWARE), firmware);
     assert_eq!(guest.ask("nproc; dmesg | grep -E 'ACPI.*(Error|Warning)' || :"), "2");
     guest
@@ -32,7 +32,7 @@ fn a_uefi_disk_gets_ovmf() {
 
 fn boots_iso(option: &str, firmware: &str) {
     LAB.with(|lab| {
-        let mut guest = boot(lab, &format!("lacuna run /images/live.iso --memory 512 --cpus 1 --firmware {option}"));
+        let mut guest = boot(lab, &format!("lacuna run --net none /images/live.iso --memory 512 --cpus 1 --firmware {option}"));
         assert_eq!(guest.ask(WHICH_FIRMWARE), firmware);
         let read = "until [ -e /dev/sr0 ]; do sleep 1; done; mount -r -t iso9660 /dev/sr0 /mnt && cat /mnt/greeting";
         assert_eq!(guest.ask(read), "from the image");

@@ -4,7 +4,7 @@ use serde_json::Value;
 use crate::LAB;
 use crate::images::IDLE_GREETING;
 
-const IDLE: &str = "lacuna run /images/idle.img --memory 64 --cpus 2";
+const IDLE: &str = "lacuna run --net none /images/idle.img --memory 64 --cpus 2";
 const WARDEN: &str = "$(lacuna list | awk 'NR == 2 { print $2 }')";
 const MONITOR: &str = "$(pidof lacuna-monitor)";
 
@@ -97,7 +97,7 @@ fn every_ending_has_its_status_and_restores_the_terminal() {
 #[test]
 fn a_stalled_reader_does_not_keep_a_session_alive_and_a_closed_one_ends_it() {
     LAB.with(|lab| {
-        let chatter = "(lacuna run /images/chatter.img --memory 64 && echo '<0>' >&2 || echo \"<$?>\" >&2)";
+        let chatter = "(lacuna run --net none /images/chatter.img --memory 64 && echo '<0>' >&2 || echo \"<$?>\" >&2)";
         let stalled = lab.spawn(&format!("{chatter} | while [ ! -e /tmp/stopped ]; do sleep 0.2; done"));
         lab.sh(&format!("until grep -qs pipe_write /proc/{MONITOR}/task/*/wchan; do sleep 0.2; done"));
         let stop = format!("monitor={MONITOR}; kill -TERM $monitor; while [ -e /proc/$monitor ]; do sleep 0.1; done");

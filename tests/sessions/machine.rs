@@ -30,7 +30,7 @@ fn the_starter_guest_finds_a_sound_machine_before_and_after_a_reboot() {
 #[test]
 fn ram_above_4_gib_holds_data() {
     LAB.with(|lab| {
-        let mut guest = boot(lab, "lacuna run --memory 2.25G");
+        let mut guest = boot(lab, "lacuna run --net none --memory 2.25G");
         assert_eq!(guest.ask("grep '^1.*System RAM' /proc/iomem"), "100000000-10fffffff : System RAM");
         // Linux takes its highest zone first.
         let free = "awk '/zone +Normal/ { z = 1 } z && /pages free/ { print $3; exit }' /proc/zoneinfo";
@@ -56,7 +56,7 @@ fn a_sweep_of_msrs_reaches_the_hosts_log_under_qemu_and_not_under_lacuna() {
         // With this option KVM also prints each register that it does not know.
         for ignore_msrs in [1, 0] {
             lab.sh(&format!("echo {ignore_msrs} >/sys/module/kvm/parameters/ignore_msrs"));
-            assert_eq!(log_after("lacuna run /images/msrs.img --memory 32"), "");
+            assert_eq!(log_after("lacuna run --net none /images/msrs.img --memory 32"), "");
         }
         let control = log_after(
             "qemu-system-x86_64 -enable-kvm -cpu host -nodefaults -display none -serial stdio \
@@ -69,7 +69,8 @@ fn a_sweep_of_msrs_reaches_the_hosts_log_under_qemu_and_not_under_lacuna() {
 #[test]
 fn a_piped_script_loses_no_byte_and_its_end_does_not_end_the_session() {
     LAB.with(|lab| {
-        let output = lab.sh(r"printf '%s\n' 'sleep 1; echo $((6 * 7))=' exit | lacuna run");
+        let output =
+            lab.sh(r"printf '%s\n' 'sleep 1; echo $((6 * 7))=' exit | lacuna run --net none");
         assert!(output.contains("\n42=\n"), "{output}");
     });
 }
@@ -77,7 +78,8 @@ fn a_piped_script_loses_no_byte_and_its_end_does_not_end_the_session() {
 #[test]
 fn a_guest_runs_with_closed_input_and_ctrl_c_reaches_its_programs() {
     LAB.with(|lab| {
-        let output = lab.sh(r#"lacuna run --cmdline 'run="grep SigIgn /proc/self/status"' <&-"#);
+        let output =
+            lab.sh(r#"lacuna run --net none --cmdline 'run="grep SigIgn /proc/self/status"' <&-"#);
         let ignored = u64::from_str_radix(&output.split_once("SigIgn:\t").unwrap().1[..16], 16);
         assert_eq!(ignored.unwrap() & 1 << (libc::SIGINT - 1), 0);
     });
@@ -90,7 +92,7 @@ fn a_kernel_that_only_resets_ends_the_session_with_a_message() {
         let run = lab.try_sh(
             r"cp $STARTER/vmlinuz /tmp/broken; setup=$(od -An -tu1 -j497 -N1 /tmp/broken)
             printf '\17\13' | dd of=/tmp/broken bs=1 seek=$(((setup + 2) * 512)) conv=notrunc status=none
-            lacuna run --memory 256 --kernel /tmp/broken",
+            lacuna run --net none --memory 256 --kernel /tmp/broken",
         );
         assert!(run.status == 1 && run.errors.contains("keeps resetting"), "{run:#?}");
     });
@@ -100,10 +102,10 @@ fn a_kernel_that_only_resets_ends_the_session_with_a_message() {
 fn a_missing_and_a_denied_kvm_each_get_their_fix() {
     LAB.with(|lab| {
         let missing = lab.try_sh(
-            "unshare -m sh -c 'mount -t tmpfs none /dev; mknod /dev/null c 1 3; lacuna run'",
+            "unshare -m sh -c 'mount -t tmpfs none /dev; mknod /dev/null c 1 3; lacuna run --net none'",
         );
         assert!(missing.status == 1 && missing.errors.contains("modprobe kvm_amd"), "{missing:#?}");
-        let denied = lab.try_sh("setpriv --reuid 4242 --regid 4242 --clear-groups lacuna run");
+        let denied = lab.try_sh("setpriv --reuid 4242 --regid 4242 --clear-groups lacuna run --net none");
         assert!(denied.status == 1 && denied.errors.contains("adduser $USER kvm"), "{denied:#?}");
     });
 }

@@ -7,7 +7,8 @@ fn make_image(folder: &Path) {
 }
 
 fn boot<'a>(lab: &'a Lab, options: &str) -> Process<'a> {
-    let mut guest = lab.spawn(&format!("as-tester lacuna run /images/debian.qcow2 {options}"));
+    let mut guest =
+        lab.spawn(&format!("as-tester lacuna run --net none /images/debian.qcow2 {options}"));
     guest.enter_guest();
     guest
 }

@@ -25,7 +25,7 @@ fn it_logs_in_with_the_hosts_layout_and_shows_a_pdf_a_video_and_a_page() {
     let folder = tempfile::tempdir().unwrap();
     let (mut desk, _server) = (X11::start(folder.path()), pulse::start(folder.path()));
     let image = output(desk.lacuna().args(["image", "build", "desktop"]));
-    let options = ["run", image.trim(), "--emulate", "--console", "--memory=2G"];
+    let options = ["run", image.trim(), "--emulate", "--net=none", "--console", "--memory=2G"];
     let mut guest = native_spawn(desk.lacuna().args(options).env("XKB_DEFAULT_LAYOUT", "de"));
     guest.expect("GRUB");
     guest.expect(":~$ ");

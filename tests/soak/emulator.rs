@@ -2,7 +2,8 @@
 
 use lacuna_lab::{Lab, Plan, SharedLab};
 
-const TICKING: &str = r#"lacuna run --cmdline 'run="while usleep 500; do echo tick; done"'"#;
+const TICKING: &str =
+    r#"lacuna run --net none --cmdline 'run="while usleep 500; do echo tick; done"'"#;
 
 fn survives(lab: &Lab, probe: &str) -> bool {
     lab.sh(&format!(

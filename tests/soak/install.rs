@@ -15,7 +15,7 @@ fn an_installed_copy_needs_no_checkout_no_home_and_no_root() {
             [ "$(id -u)" != 0 ] || ordinary='setpriv --reuid 65534 --regid 65534 --clear-groups'
             lacuna() {{ $ordinary env -i HOME="$PWD/a home" PATH="$PWD/installed/bin:/usr/bin:/bin" lacuna "$@"; }}
             lacuna image build minimal
-            echo 'echo $((6 * 7))=; poweroff' | lacuna run --emulate"#,
+            echo 'echo $((6 * 7))=; poweroff' | lacuna run --net none --emulate"#,
             workspace().display(),
             env!("CARGO"),
         ),

@@ -9,4 +9,5 @@ mod hibernation;
 mod hosts;
 mod install;
 mod kernels;
+mod network;
 mod stack;

@@ -13,7 +13,7 @@ const WARDEN: &str = "$(sed -n 's/^PPid://p' /proc/$(xdotool getwindowpid $(wind
 /// They need no guest that has booted.
 fn open(folder: &Path) -> (X11, Process<'static>) {
     let desk = X11::start(folder);
-    let session = native_spawn(desk.lacuna().args(["run", "--emulate"]));
+    let session = native_spawn(desk.lacuna().args(["run", "--emulate", "--net=none"]));
     eventually("it has the keyboard", || desk.title().starts_with("Lacuna has the keyboard"));
     (desk, session)
 }
@@ -61,9 +61,10 @@ fn a_display_or_a_driver_that_is_missing_is_named() {
             ("WAYLAND_DISPLAY", "cannot reach the display"),
             ("VK_ICD_FILENAMES", "mesa-vulkan-drivers"),
         ] {
-            let finished =
-                native_spawn(desk.lacuna().args(["run", "--emulate"]).env(variable, "absent"))
-                    .finish();
+            let finished = native_spawn(
+                desk.lacuna().args(["run", "--emulate", "--net=none"]).env(variable, "absent"),
+            )
+            .finish();
             assert!(finished.status == 1 && finished.errors.contains(cause), "{finished:#?}");
         }
     });

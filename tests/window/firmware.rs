@@ -20,7 +20,8 @@ fn shows(desk: &X11, channel: usize) -> bool {
 
 fn menu_shows_and_takes_keys(folder: &Path, firmware: &str) {
     let mut desk = X11::start(folder);
-    let options = ["run", "menu", "--emulate", "--memory=256", "--firmware", firmware];
+    let options =
+        ["run", "menu", "--emulate", "--net=none", "--memory=256", "--firmware", firmware];
     let mut session = native_spawn(desk.lacuna().args(options));
     eventually("the menu shows", || shows(&desk, 2));
     desk.chord(&[DOWN]);

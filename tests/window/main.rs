@@ -26,7 +26,9 @@ fn in_turn(case: impl FnOnce(&Path)) {
 /// Runs the probe guest with this `lacuna`, and waits for its shell.
 fn boot_probe(folder: &Path, lacuna: &mut Command, options: &[&str]) -> Process<'static> {
     probe_guest::make(folder);
-    lacuna.args(["run", "--emulate", "--console", "--memory=256", "--initrd=initrd"]).args(options);
+    lacuna
+        .args(["run", "--emulate", "--net=none", "--console", "--memory=256", "--initrd=initrd"])
+        .args(options);
     lacuna
         .args(["--cmdline", probe_guest::CMDLINE, "--kernel"])
         .arg(STARTER.get().unwrap().join("kernel"));

@@ -13,8 +13,8 @@ use crate::fw_cfg::{Cursor, FirmwareConfig};
 use crate::keyboard::{Keyboard, KeyboardState};
 use crate::layout::{
     CDROM_SLOT, DISK_SLOT, FW_CFG_PORT, GPU_SLOT, KEYBOARD_COMMAND_PORT, KEYBOARD_DATA_PORT,
-    NETWORK_SLOT, PCI_CONFIG_PORT, PM_EVENT_PORT, PM_TIMER_PORT, RESET_PORT, RNG_SLOT, RTC_PORT, SERIAL_PORT,
-    SOUND_SLOT, TABLET_SLOT,
+    NETWORK_SLOT, PCI_CONFIG_PORT, PM_EVENT_PORT, PM_TIMER_PORT, RESET_PORT, RNG_SLOT, RTC_PORT,
+    SERIAL_PORT, SOUND_SLOT, TABLET_SLOT,
 };
 use crate::pci::{Bus, BusState, SharedLines};
 use crate::power::{Power, PowerState};

@@ -159,7 +159,12 @@ impl Virtio {
     }
 
     /// The same, and it accepts these of the device's own features.
-    pub fn start_with<const N: usize>(guest: &Guest, slot: u8, queues: [u16; N], features: u32) -> [Self; N] {
+    pub fn start_with<const N: usize>(
+        guest: &Guest,
+        slot: u8,
+        queues: [u16; N],
+        features: u32,
+    ) -> [Self; N] {
         guest.write_config(slot, 0x04, &[0x06, 0]);
         let dword = |offset| u64::from(u32::from_le_bytes(guest.read_config(slot, offset)));
         let bar = dword(0x10) & !0xf | dword(0x14) << 32;

@@ -149,9 +149,7 @@ pub fn command(config: Config, ports: Vec<(String, OwnedFd)>, log: &File) -> Res
     if let Some(equip) = config.equip {
         equip(&mut qemu);
     }
-    for (name, socket) in
-        ports.into_iter().chain(config.streams)
-    {
+    for (name, socket) in ports.into_iter().chain(config.streams) {
         qemu.arg("-chardev").arg(format!("socket,id={name},fd={}", pass(socket)));
         qemu.arg("-device").arg(format!("virtserialport,chardev={name},name={name}"));
     }

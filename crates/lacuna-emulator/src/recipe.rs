@@ -38,7 +38,7 @@ pub static DEBIAN: Recipe = Recipe {
 pub static STARTER: Recipe = Recipe {
     name: "minimal",
     title: "the starter guest",
-    files: files!("minimal": "build.sh", "init"),
+    files: files!("minimal": "build.sh", "init", "take-lease.sh"),
     base: Some(&DEBIAN),
 };
 

@@ -10,7 +10,7 @@ use crate::keys::Key;
 use crate::residue::{Copies, marker, marker_in_guest, search};
 use crate::{Lab, Process, keys, native_sh};
 
-pub const LACUNA: &str = "lacuna run /images/marked.qcow2 --memory 192 --cpus 1 \
+pub const LACUNA: &str = "lacuna run --net none /images/marked.qcow2 --memory 192 --cpus 1 \
     --kernel $STARTER/kernel --initrd $STARTER/initrd --cmdline 'console=ttyS0 quiet'";
 pub const WARDEN: &str = "$(cat /tmp/warden)";
 pub const MONITOR: &str = "$(cat /tmp/monitor)";

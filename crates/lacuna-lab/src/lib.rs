@@ -10,6 +10,7 @@ pub mod kernel;
 pub mod keys;
 mod lab;
 mod native;
+pub mod planted;
 pub mod probe_guest;
 mod process;
 pub mod pulse;
@@ -17,6 +18,8 @@ pub mod registers;
 pub mod residue;
 pub mod sound;
 pub mod stress;
+pub mod traffic;
+pub mod world;
 pub mod x11;
 
 pub use child::native_spawn;

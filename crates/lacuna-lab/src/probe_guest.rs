@@ -5,8 +5,8 @@ use std::path::Path;
 
 use lacuna_emulator::recipe::DEBIAN;
 
-use crate::native_sh;
 use crate::sound::{HIGH, LOW, tone};
+use crate::{native_sh, release_folder};
 
 /// Random pixels in BGRX. Their count is a prime, so that rows filled with it all differ.
 pub fn tile() -> Vec<[u8; 4]> {
@@ -23,7 +23,9 @@ pub fn make(folder: &Path) {
         fs::write(files.join(name), tone(&[period], 48_000 / period * period)).unwrap();
     }
     std::os::unix::fs::symlink(DEBIAN.get().unwrap(), folder.join("debian")).unwrap();
-    native_sh(folder, r#""$TESTS/images/probe-guest" "$PWD/debian"; rm debian"#);
+    std::os::unix::fs::symlink(release_folder().join("lacuna-lab-probe"), folder.join("probe"))
+        .unwrap();
+    native_sh(folder, r#""$TESTS/images/probe-guest" "$PWD/debian" ./probe; rm debian probe"#);
 }
 
 /// Without a blinking cursor, the screen changes only when a test changes it.
@@ -31,8 +33,13 @@ pub const CMDLINE: &str = "console=ttyS0 quiet vt.global_cursor_default=0";
 
 /// The command for a lab whose images it is among.
 pub fn run_in_lab() -> String {
+    run_on("none")
+}
+
+/// The same, with this value of `--net`.
+pub fn run_on(net: &str) -> String {
     format!(
-        "lacuna run --memory 192 --cpus 1 --kernel $STARTER/kernel --initrd /images/initrd --cmdline '{CMDLINE}'"
+        "lacuna run --net {net} --memory 192 --cpus 1 --kernel $STARTER/kernel --initrd /images/initrd --cmdline '{CMDLINE}'"
     )
 }
 

@@ -56,7 +56,7 @@ pub fn left_after(lab: &Lab, seed: &str, ending: &str) -> Registers {
 
     let mut session = lab.spawn(&format!(
         "mkdir -p /sys/fs/cgroup/registers; echo $$ >/sys/fs/cgroup/registers/cgroup.procs
-        lacuna run --kernel $STATE/{seed} --memory 32 --cpus 1"
+        lacuna run --net none --kernel $STATE/{seed} --memory 32 --cpus 1"
     ));
     session.expect("@");
     lab.sh("sleep 1");

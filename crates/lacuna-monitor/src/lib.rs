@@ -36,7 +36,9 @@ fn run() -> Result<Infallible> {
     process::abort_on_panic();
     let signals = process::become_ward(lacuna_protocol::VERSION)?;
     let link = Arc::new(MonitorLink::new(io::stdin().as_fd().try_clone_to_owned()?));
-    let Some(Order::Adopt { memory, makes_sockets }) = link.receive()? else { bail!("the warden gave no memory") };
+    let Some(Order::Adopt { memory, makes_sockets }) = link.receive()? else {
+        bail!("the warden gave no memory")
+    };
     let memory = memory.adopt().context("cannot move into the session's memory")?;
     sandbox::enter(makes_sockets).context("cannot enter the sandbox")?;
     memory.cover_thread().context("cannot join the kernel module's session")?;

@@ -70,7 +70,8 @@ pub fn run(
     let layout = order.window.map(|window| ("opt/lacuna/keyboard", window.keyboard_layout.into()));
     let network = order.network.map(|order| uplink.equip(order, memory, link)).transpose();
     let network = network.context("cannot start the network")?;
-    let (parts, guest_files) = (Parts { disk, cdrom, screen, sound, network }, Vec::from_iter(layout));
+    let (parts, guest_files) =
+        (Parts { disk, cdrom, screen, sound, network }, Vec::from_iter(layout));
     let config = Config {
         kvm,
         memory_bytes: order.memory_bytes,
@@ -100,8 +101,17 @@ pub fn run(
     sandbox::confine_thread(Role::Supervisor)?;
     terminal.make_raw()?;
     let input = Input::new(terminal.file(), terminal.is_terminal());
-    Supervisor { machine: &mut machine, link, signals, mailbox: &mailbox, uplink, input, timer, drained }
-        .run()
+    Supervisor {
+        machine: &mut machine,
+        link,
+        signals,
+        mailbox: &mailbox,
+        uplink,
+        input,
+        timer,
+        drained,
+    }
+    .run()
 }
 
 fn boot_files(boot: lacuna_protocol::Boot) -> io::Result<Boot> {
@@ -130,8 +140,7 @@ fn start_threads(
     for function in machine.board().functions() {
         let function = function.clone();
         let role = if function.slot() == NETWORK_SLOT { Role::Network } else { Role::Device };
-        threads
-            .push(threads::start(memory, function.name(), role, move || function.work())?);
+        threads.push(threads::start(memory, function.name(), role, move || function.work())?);
     }
     for (index, vcpu) in vcpus.into_iter().enumerate() {
         let (board, mailbox) = (machine.board().clone(), mailbox.clone());

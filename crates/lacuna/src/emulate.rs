@@ -53,7 +53,9 @@ impl RealNetwork {
     fn serve(mut self) -> Result<UnixStream> {
         let (network, (ours, theirs)) = (self.uplink.start(self.order)?, UnixStream::pair()?);
         thread::spawn(move || lacuna_net::relay::serve(network, &ours));
-        self.lookout.map(|lookout| lookout.follow(move |now| self.uplink.move_to(now))).transpose()?;
+        self.lookout
+            .map(|lookout| lookout.follow(move |now| self.uplink.move_to(now)))
+            .transpose()?;
         Ok(theirs)
     }
 }

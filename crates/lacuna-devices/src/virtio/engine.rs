@@ -33,11 +33,7 @@ impl Engine {
     }
 
     /// `positions` gives, for a restored device, how many requests each queue has served.
-    pub fn start(
-        &mut self,
-        common: &Common,
-        positions: &[u16],
-    ) -> Result<(), Malformed> {
+    pub fn start(&mut self, common: &Common, positions: &[u16]) -> Result<(), Malformed> {
         let positions = positions.iter().copied().chain(std::iter::repeat(0));
         let checked = common.queue_states().zip(positions).map(|(state, position)| {
             let queue =

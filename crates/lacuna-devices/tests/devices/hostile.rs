@@ -1,7 +1,9 @@
 //! Seeded abuse. After each, a reset must give a working disk.
 
 use lacuna_devices::driver::{FREE, Guest, RAM, RING_SIZE, Virtio};
-use lacuna_devices::layout::{CDROM_SLOT, DISK_SLOT, GPU_SLOT, RNG_SLOT, SOUND_SLOT, TABLET_SLOT};
+use lacuna_devices::layout::{
+    CDROM_SLOT, DISK_SLOT, GPU_SLOT, NETWORK_SLOT, RNG_SLOT, SOUND_SLOT, TABLET_SLOT,
+};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -34,6 +36,7 @@ fn queue() -> impl Strategy<Value = (u8, u16)> {
         (GPU_SLOT, 2),
         (TABLET_SLOT, 2),
         (SOUND_SLOT, 4),
+        (NETWORK_SLOT, 2),
     ];
     select(Vec::from_iter(
         devices.into_iter().flat_map(|(slot, queues)| (0..queues).map(move |queue| (slot, queue))),

@@ -6,6 +6,7 @@ mod cdrom;
 mod gpu;
 mod hostile;
 mod input;
+mod net;
 mod ramfb;
 mod rtc;
 mod serial;
@@ -55,7 +56,8 @@ fn disk() -> Option<Box<dyn Disk>> {
 /// Every device.
 fn parts() -> Parts {
     let sound = Some((Box::new(sound::Host::default()) as _, Streams::Duplex));
-    Parts { disk: disk(), cdrom: disk(), screen: Some(Box::new(|| {})), sound }
+    let network = Some(net::mirror());
+    Parts { disk: disk(), cdrom: disk(), screen: Some(Box::new(|| {})), sound, network }
 }
 
 fn guest() -> Guest {

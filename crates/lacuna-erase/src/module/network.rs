@@ -27,8 +27,14 @@ pub enum Doubt {
 }
 
 impl Doubt {
-    const ALL: [Self; 6] =
-        [Self::Driver, Self::Offloads, Self::JumboFrames, Self::Tapped, Self::Hooked, Self::Bounced];
+    const ALL: [Self; 6] = [
+        Self::Driver,
+        Self::Offloads,
+        Self::JumboFrames,
+        Self::Tapped,
+        Self::Hooked,
+        Self::Bounced,
+    ];
 }
 
 /// `struct lacuna_new_port`.
@@ -43,7 +49,11 @@ struct NewPort {
 }
 
 /// Returns the MAC address that the kernel chose, and its doubts about the interface of that index.
-pub fn attach(session: BorrowedFd, port: BorrowedFd, interface: u32) -> io::Result<([u8; 6], Vec<Doubt>)> {
+pub fn attach(
+    session: BorrowedFd,
+    port: BorrowedFd,
+    interface: u32,
+) -> io::Result<([u8; 6], Vec<Doubt>)> {
     let mut order = NewPort { descriptor: port.as_raw_fd(), interface, ..NewPort::default() };
     // SAFETY: this is the request's structure.
     unsafe { ioctl_with(session, ATTACH, &mut order) }?;
@@ -51,11 +61,20 @@ pub fn attach(session: BorrowedFd, port: BorrowedFd, interface: u32) -> io::Resu
     Ok((order.address, doubts.collect()))
 }
 
-pub fn send(session: BorrowedFd, context: KernelContext, sealed: &mut [u8], seal: Seal) -> io::Result<()> {
+pub fn send(
+    session: BorrowedFd,
+    context: KernelContext,
+    sealed: &mut [u8],
+    seal: Seal,
+) -> io::Result<()> {
     transfer(session, SEND, context, sealed, seal).map(drop)
 }
 
 /// Returns how many sealed bytes it put at the start of `room`.
-pub fn receive(session: BorrowedFd, context: KernelContext, room: &mut [u8]) -> io::Result<(usize, Seal)> {
+pub fn receive(
+    session: BorrowedFd,
+    context: KernelContext,
+    room: &mut [u8],
+) -> io::Result<(usize, Seal)> {
     transfer(session, RECEIVE, context, room, Seal::default())
 }

@@ -37,7 +37,11 @@ struct Record {
     tag: [u8; 16],
 }
 
-pub fn create_context(session: BorrowedFd, duty: Duty, key: &[u8; 32]) -> io::Result<KernelContext> {
+pub fn create_context(
+    session: BorrowedFd,
+    duty: Duty,
+    key: &[u8; 32],
+) -> io::Result<KernelContext> {
     let mut order = NewContext { key, direction: duty as u32, zero: 0 };
     // SAFETY: this is the request's structure, and the kernel only reads it and the key.
     let number = unsafe { ioctl_with(session, CREATE_CONTEXT, &mut order) };
@@ -59,4 +63,3 @@ pub(super) fn transfer(
     let count = unsafe { ioctl_with(session, request, &mut record) }?;
     Ok((bytes.len().min(count.unsigned_abs() as usize), (record.counter, record.tag)))
 }
-

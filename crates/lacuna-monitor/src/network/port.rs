@@ -22,7 +22,11 @@ pub struct KernelPort {
 
 impl KernelPort {
     /// The warden has attached the port to the session.
-    pub fn new(session: &'static PrivateMemory, port: File, link: Arc<MonitorLink>) -> io::Result<Self> {
+    pub fn new(
+        session: &'static PrivateMemory,
+        port: File,
+        link: Arc<MonitorLink>,
+    ) -> io::Result<Self> {
         Ok(Self { keys: KernelKeys::new(session)?, port, link: Some(link) })
     }
 
@@ -36,7 +40,8 @@ impl KernelPort {
             _ => return,
         };
         if let Some(link) = self.link.take() {
-            let _ = link.send(&Report::Notice(format!("{cause}, so the session has lost its network")));
+            let _ =
+                link.send(&Report::Notice(format!("{cause}, so the session has lost its network")));
         }
     }
 }

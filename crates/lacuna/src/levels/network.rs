@@ -35,11 +35,15 @@ pub fn network(wire: Wire, memory: Level) -> Finding {
 fn bridge(Card { name, driver, doubts, copies_small_frames }: &Card, memory: Level) -> Finding {
     let explain = |doubt: &Doubt| match doubt {
         Doubt::Driver => (
-            format!("The driver of {name}, {driver}, gets frames in clear, and no residue test has covered it."),
+            format!(
+                "The driver of {name}, {driver}, gets frames in clear, and no residue test has covered it."
+            ),
             "Bridge to a card that e1000e drives, or use --net wireguard:FILE.".into(),
         ),
         Doubt::Offloads => (
-            format!("The kernel joins or copies the frames of {name}, and frees the copies unwiped."),
+            format!(
+                "The kernel joins or copies the frames of {name}, and frees the copies unwiped."
+            ),
             format!("Run `sudo ethtool -K {name} sg on`."),
         ),
         Doubt::JumboFrames => (
@@ -48,14 +52,19 @@ fn bridge(Card { name, driver, doubts, copies_small_frames }: &Card, memory: Lev
         ),
         Doubt::Tapped => (
             format!("A program sees every frame on {name}, or it is promiscuous."),
-            "Stop that program: `sudo ss -0p` lists them, and tcpdump and dhclient are such.".into(),
+            "Stop that program: `sudo ss -0p` lists them, and tcpdump and dhclient are such."
+                .into(),
         ),
         Doubt::Hooked => (
-            format!("An XDP, tc or netfilter ingress hook, or packet steering (RPS), sees the frames of {name} first, and can copy them."),
+            format!(
+                "An XDP, tc or netfilter ingress hook, or packet steering (RPS), sees the frames of {name} first, and can copy them."
+            ),
             "Remove that hook, or use --net wireguard:FILE.".into(),
         ),
         Doubt::Bounced => (
-            format!("The frames of {name} pass through the kernel's bounce buffers, which keep them."),
+            format!(
+                "The frames of {name} pass through the kernel's bounce buffers, which keep them."
+            ),
             "Use --net wireguard:FILE.".into(),
         ),
     };
@@ -63,9 +72,15 @@ fn bridge(Card { name, driver, doubts, copies_small_frames }: &Card, memory: Lev
         let fix = "Run `echo 0 | sudo tee /sys/module/e1000e/parameters/copybreak`.";
         ("e1000e copies small frames, and leaves the originals in its ring.".into(), fix.into())
     });
-    let (reasons, fixes): (Vec<String>, Vec<String>) = doubts.iter().map(explain).chain(small).unzip();
+    let (reasons, fixes): (Vec<String>, Vec<String>) =
+        doubts.iter().map(explain).chain(small).unzip();
     if !reasons.is_empty() {
-        return finding(Channel::Network, Level::Exposed, &[&reasons.join(" ")], &[&fixes.join(" ")]);
+        return finding(
+            Channel::Network,
+            Level::Exposed,
+            &[&reasons.join(" ")],
+            &[&fixes.join(" ")],
+        );
     }
     let reason = format!(
         "The kernel module encrypts frames as far as the driver of {name}, and zeroes them once the card is done. Its keys are no safer than memory. What other machines broadcast, such as a search for the guest's own address, reaches the host too."
@@ -80,14 +95,20 @@ mod tests {
     use super::*;
 
     fn card(doubts: &[Doubt], copies_small_frames: bool) -> Card {
-        Card { name: "eth7".into(), driver: "igb".into(), doubts: doubts.into(), copies_small_frames }
+        Card {
+            name: "eth7".into(),
+            driver: "igb".into(),
+            doubts: doubts.into(),
+            copies_small_frames,
+        }
     }
 
     #[test]
     fn a_tunnel_and_a_tested_card_are_as_safe_as_memory_and_nat_never_is() {
         let tested = card(&[], false);
         for memory in [Exposed, Scrubbed, Sealed] {
-            let levels = [Wire::Nat, Wire::Tunnel, Wire::Bridge(&tested)].map(|it| network(it, memory).level);
+            let levels = [Wire::Nat, Wire::Tunnel, Wire::Bridge(&tested)]
+                .map(|it| network(it, memory).level);
             assert_eq!(levels, [Exposed, memory, memory]);
         }
     }
@@ -95,7 +116,9 @@ mod tests {
     #[test]
     fn each_doubt_exposes_a_bridge_and_is_named() {
         let both = bridge(&card(&[Doubt::Driver, Doubt::Tapped], false), Sealed);
-        assert!(both.level == Exposed && both.reason.contains("igb") && both.fix.contains("ss -0p"));
+        assert!(
+            both.level == Exposed && both.reason.contains("igb") && both.fix.contains("ss -0p")
+        );
         assert_eq!(bridge(&card(&[], true), Sealed).level, Exposed);
     }
 }

@@ -43,7 +43,9 @@ impl Bridge {
         );
         let session = match protection.map(|protection| &protection.module) {
             None => bail!("--emulate cannot bridge; {INSTEAD}"),
-            Some(Err(refusal)) => bail!("a bridge needs the kernel modules, but {}", modules::explain(refusal)),
+            Some(Err(refusal)) => {
+                bail!("a bridge needs the kernel modules, but {}", modules::explain(refusal))
+            }
             Some(Ok(session)) => session,
         };
         let port = File::open(DEVICE).map_err(|error| match error.kind() {

@@ -39,7 +39,8 @@ impl Plan {
         Ok(Some(match &options.net {
             Net::None => return Ok(None),
             Net::Nat => {
-                let ranges = Ranges { named: options.net_allow.clone(), closes_the_rest: options.net_only };
+                let ranges =
+                    Ranges { named: options.net_allow.clone(), closes_the_rest: options.net_only };
                 let lookout = Lookout::new(ranges, options.net_dns.clone());
                 Self::Nat(lookout.context("cannot list the host's networks")?)
             }
@@ -64,12 +65,16 @@ impl Plan {
         Ok(match self {
             Self::Nat(lookout) => {
                 if lookout.last.name_servers.is_empty() {
-                    say("the guest has no upstream name server to ask; --net-dns ADDRESS gives it one");
+                    say(
+                        "the guest has no upstream name server to ask; --net-dns ADDRESS gives it one",
+                    );
                 }
                 (Network::Nat(lookout.ranges(), lookout.last.clone()), Some(lookout))
             }
             Self::Tunnel(facts) => (tunnel(facts)?, None),
-            Self::Bridge(Bridge { port, mac, .. }) => (Network::Bridge { port: Descriptor::new(port), mac }, None),
+            Self::Bridge(Bridge { port, mac, .. }) => {
+                (Network::Bridge { port: Descriptor::new(port), mac }, None)
+            }
         })
     }
 }
@@ -77,7 +82,11 @@ impl Plan {
 fn tunnel(TunnelFacts { endpoint, has_name_servers, ignored }: TunnelFacts) -> Result<Network> {
     const NO_ADDRESS: &str = "cannot look up the tunnel's Endpoint; check the host's own network";
     let endpoint = endpoint.to_socket_addrs().context(NO_ADDRESS)?.next().context(NO_ADDRESS)?;
-    let any: IpAddr = if endpoint.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let any: IpAddr = if endpoint.is_ipv4() {
+        Ipv4Addr::UNSPECIFIED.into()
+    } else {
+        Ipv6Addr::UNSPECIFIED.into()
+    };
     let socket = UdpSocket::bind((any, 0)).context("cannot make the tunnel's socket")?;
     socket.set_nonblocking(true)?;
     rustix::net::sockopt::set_socket_recv_buffer_size(&socket, TUNNEL_BUFFER)?;

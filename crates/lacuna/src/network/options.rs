@@ -33,7 +33,10 @@ impl NetworkOptions {
             self.net == Net::Nat || self.net_allow.is_empty() && self.net_dns.is_empty(),
             "--net-allow, --net-only and --net-dns need --net nat; a tunnel's file has AllowedIPs and DNS instead"
         );
-        ensure!(self.net_allow.len() <= MAX_RANGES, "--net-allow takes at most {MAX_RANGES} ranges");
+        ensure!(
+            self.net_allow.len() <= MAX_RANGES,
+            "--net-allow takes at most {MAX_RANGES} ranges"
+        );
         let most = NAME_SERVERS.len();
         ensure!(self.net_dns.len() <= most, "--net-dns takes at most {most} name servers");
         Ok(())

@@ -23,7 +23,8 @@ const RESOLVER_FILES: [&str; 4] = [
     "/run/dnsmasq/resolv.conf",
 ];
 /// Those files change some time after the addresses, so each change gets further looks, after these.
-const PAUSES: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(3), Duration::from_secs(10)];
+const PAUSES: [Duration; 3] =
+    [Duration::from_secs(1), Duration::from_secs(3), Duration::from_secs(10)];
 /// DHCPv6 gives a host its address alone, though its neighbours share this much of it.
 const IPV6_LINK: u8 = 64;
 
@@ -57,7 +58,8 @@ impl Lookout {
         };
         let name_servers = match &*self.chosen_servers {
             [] => {
-                let lists = RESOLVER_FILES.iter().map(|file| upstream(&crate::host::read(file), &own));
+                let lists =
+                    RESOLVER_FILES.iter().map(|file| upstream(&crate::host::read(file), &own));
                 let first = lists.into_iter().find(|list| !list.is_empty());
                 first.into_iter().flatten().filter(is_open).take(NAME_SERVERS.len()).collect()
             }
@@ -105,7 +107,9 @@ fn upstream(file: &str, own: &[IpNet]) -> Vec<NameServer> {
         Some(NameServer { address: address.parse::<IpAddr>().ok()?.to_canonical(), scope })
     });
     let is_hosts = |address: IpAddr| {
-        address.is_loopback() || address.is_unspecified() || own.iter().any(|it| it.addr() == address)
+        address.is_loopback()
+            || address.is_unspecified()
+            || own.iter().any(|it| it.addr() == address)
     };
     servers.filter(|server| !is_hosts(server.address)).collect()
 }

@@ -68,7 +68,8 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         capacity.declare_to_oom_killer(memory);
     }
 
-    let warden = Warden::start(protection.as_ref(), options.network.net == Net::Nat && !options.emulate)?;
+    let warden =
+        Warden::start(protection.as_ref(), options.network.net == Net::Nat && !options.emulate)?;
     let (chain, facts) = warden.open_image(&options.image)?.unzip();
     // With --emulate, the back end runs in this process, on the real host.
     let mut uplink = Uplink::default();

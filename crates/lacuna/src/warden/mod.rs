@@ -104,7 +104,9 @@ impl Warden {
         if let Some(lookout) = lookout {
             let link = WardenLink::new(self.monitor.link.as_fd().try_clone_to_owned()?);
             // A monitor that does not know the host's new networks would let the guest into them.
-            lookout.follow(move |now| link.send(&Order::Moved(now)).unwrap_or_else(|_| link.close()))?;
+            lookout.follow(move |now| {
+                link.send(&Order::Moved(now)).unwrap_or_else(|_| link.close())
+            })?;
         }
         let ending = loop {
             match announcement.wait(self.monitor.link.as_fd(), desktop.as_mut())? {

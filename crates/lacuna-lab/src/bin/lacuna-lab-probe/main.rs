@@ -3,20 +3,37 @@
 
 mod charged;
 mod fragment;
+mod ports;
 mod provoke;
 mod rules;
 mod session;
 mod stress;
 mod swap_speed;
 
+use lacuna_lab::traffic;
+
 fn main() {
     let words: Vec<_> = std::env::args().skip(1).collect();
     match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["behave", server, count] => {
+            traffic::behaves_as_a_real_network(server.parse().unwrap(), count.parse().unwrap());
+        }
         ["charged", cgroup] => charged::print_kernel_pages(cgroup),
+        ["cipher-time"] => ports::print_cipher_time(),
         ["fragment"] => fragment::run().unwrap(),
+        ["move", server, mb] => traffic::moves_intact(server.parse().unwrap(), mb.parse().unwrap()),
         ["nudge"] => provoke::nudge(),
         ["restore-fpu"] => provoke::restore_fpu(),
         ["rule", name] => rules::check(name),
+        ["serve", ref addresses @ ..] => {
+            traffic::serve(&Vec::from_iter(addresses.iter().map(|it| it.parse().unwrap())));
+            loop {
+                std::thread::park();
+            }
+        }
+        ["speed", server, work, size] => {
+            println!("{}", traffic::speed(server.parse().unwrap(), work, size.parse().unwrap()));
+        }
         ["stress", seed, rounds] => stress::run(seed.parse().unwrap(), rounds.parse().unwrap()),
         ["stress-worker", seed] => stress::work(seed.parse().unwrap()),
         ["swap-speed", kind, mib] => swap_speed::run(kind == "private", mib.parse().unwrap()),

@@ -32,6 +32,7 @@ pub fn check(name: &str) {
         "pin" => a_pinned_page_is_zeroed_at_the_close(),
         "stacks" => a_thread_is_joined_wherever_its_stack_lies(),
         "sound" => sound_is_for_members_and_within_bounds(),
+        "network" => crate::ports::a_port_sends_only_from_its_own_address(),
         _ => panic!("unknown rule"),
     }
     println!("{name} holds");
@@ -39,7 +40,7 @@ pub fn check(name: &str) {
     std::process::exit(0);
 }
 
-fn joined() -> &'static Session {
+pub fn joined() -> &'static Session {
     let session = Box::leak(Box::new(Session::create(0).unwrap()));
     session.join().unwrap();
     session
