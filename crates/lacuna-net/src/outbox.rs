@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::num::NonZeroU16;
 use std::ops::Range;
 
-use smoltcp::wire::{ETHERNET_HEADER_LEN, EthernetProtocol};
+use smoltcp::wire::{ETHERNET_HEADER_LEN, EthernetProtocol, TcpPacket};
 
 use crate::link::{ETHERNET_MTU, GATEWAY_MAC};
 use crate::packet::{Header, Packet, complete_checksum, two_bytes};
@@ -79,7 +79,7 @@ impl Outbox {
         });
     }
 
-    /// `fill` writes a TCP packet without its checksum.
+    /// `fill` writes a TCP packet without its checksum. The guest cuts it, if it has more data than that size.
     pub fn push_tcp<T>(
         &mut self,
         len: usize,
@@ -89,8 +89,9 @@ impl Outbox {
         const FIELD: u16 = 16;
         let guest_sums = self.abilities.checksums;
         self.push_frame(len, |bytes| {
-            let result = fill(bytes);
+            let (result, mut data_len) = (fill(bytes), 0);
             let checksum = Packet::parse(bytes).and_then(|mut packet| {
+                data_len = TcpPacket::new_checked(packet.payload()).ok()?.payload().len();
                 let sum = packet.header.sum(packet.payload().len());
                 packet.payload_mut()[FIELD.into()..][..2].copy_from_slice(&sum.to_be_bytes());
                 if !guest_sums {
@@ -100,6 +101,7 @@ impl Outbox {
                     u16::from_be_bytes(two_bytes(ETHERNET_HEADER_LEN + packet.header.len()));
                 guest_sums.then_some(PartialChecksum { start, offset: FIELD })
             });
+            let segment_size = segment_size.filter(|size| data_len > size.get().into());
             (ethernet_protocol(bytes), Offload { checksum, segment_size }, result)
         })
     }

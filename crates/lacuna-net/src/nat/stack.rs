@@ -7,14 +7,15 @@ use std::time::{Duration, Instant};
 
 use rustix::rand::{GetRandomFlags, getrandom};
 use smoltcp::iface::{Config, Interface, PollResult, SocketHandle, SocketSet};
-use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium, PacketMeta};
+use smoltcp::phy::{self, Checksum, ChecksumCapabilities, DeviceCapabilities, Medium};
 use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
 use smoltcp::time::Instant as Time;
-use smoltcp::wire::{HardwareAddress, IpCidr, TcpPacket};
+use smoltcp::wire::{HardwareAddress, IpCidr, TcpPacket, TcpRepr};
 
+use crate::Abilities;
 use crate::link::ETHERNET_MTU;
 use crate::outbox::Outbox;
-use crate::packet::Packet;
+use crate::packet::{Header, Packet};
 
 /// In each direction. They span only the link to the guest: the host's kernel has the real window.
 const LARGE_BUFFER: usize = 256 << 10;
@@ -31,6 +32,7 @@ pub struct Stack {
     interface: Interface,
     sockets: SocketSet<'static>,
     handle: SocketHandle,
+    segment_size: Option<NonZeroU16>,
     born: Instant,
     time: Time,
     _share: Option<Allowance>,
@@ -38,7 +40,7 @@ pub struct Stack {
 
 /// Answers a segment with a reset.
 pub fn refuse(packet: &Packet, outbox: &mut Outbox) {
-    let mut cable = Cable { arriving: Some(packet.bytes), outbox };
+    let mut cable = Cable { arriving: Some(packet.bytes), outbox, segment_size: None };
     interface(packet, &mut cable).poll(Time::ZERO, &mut cable, &mut SocketSet::new(Vec::new()));
 }
 
@@ -54,6 +56,18 @@ fn interface(first: &Packet, cable: &mut Cable) -> Interface {
     interface
 }
 
+/// The segment size that a SYN asks for, if its guest can take many segments as one packet.
+fn size_to_cut_to(syn: &Packet, guest: Abilities) -> Option<NonZeroU16> {
+    const UNLESS_ASKED: u16 = 536;
+    let Header { source, destination, .. } = syn.header;
+    let is_able = if source.is_ipv4() { guest.ipv4_segments } else { guest.ipv6_segments };
+    let (tcp, unchecked) =
+        (TcpPacket::new_unchecked(syn.payload()), ChecksumCapabilities::ignored());
+    let asked =
+        TcpRepr::parse(&tcp, &source.into(), &destination.into(), &unchecked).ok()?.max_seg_size;
+    NonZeroU16::new(asked.unwrap_or(UNLESS_ASKED)).filter(|_| is_able && guest.checksums)
+}
+
 impl Stack {
     pub fn accept(syn: &Packet, allowance: &Allowance, outbox: &mut Outbox, now: Instant) -> Self {
         let share = (Arc::strong_count(&allowance.0) <= MAX_LARGE).then(|| allowance.clone());
@@ -67,9 +81,17 @@ impl Stack {
         let _ = socket.listen(TcpPacket::new_unchecked(syn.payload()).dst_port());
         let mut sockets = SocketSet::new(Vec::new());
         let handle = sockets.add(socket);
-        let interface = interface(syn, &mut Cable { arriving: None, outbox });
-        let mut stack =
-            Self { interface, sockets, handle, born: now, time: Time::ZERO, _share: share };
+        let segment_size = size_to_cut_to(syn, outbox.abilities);
+        let interface = interface(syn, &mut Cable { arriving: None, outbox, segment_size });
+        let mut stack = Self {
+            interface,
+            sockets,
+            handle,
+            segment_size,
+            born: now,
+            time: Time::ZERO,
+            _share: share,
+        };
         stack.feed(syn.bytes, outbox, now);
         stack
     }
@@ -87,13 +109,17 @@ impl Stack {
     }
 
     pub fn feed(&mut self, packet: &[u8], outbox: &mut Outbox, now: Instant) {
-        let (time, mut cable) = (self.time(now), Cable { arriving: Some(packet), outbox });
+        let (time, mut cable) = (
+            self.time(now),
+            Cable { arriving: Some(packet), outbox, segment_size: self.segment_size },
+        );
         self.interface.poll_ingress_single(time, &mut cable, &mut self.sockets);
     }
 
     /// Returns whether it sent all that it may.
     pub fn flush(&mut self, outbox: &mut Outbox, now: Instant) -> bool {
-        let (time, mut cable) = (self.time(now), Cable { arriving: None, outbox });
+        let (time, mut cable) =
+            (self.time(now), Cable { arriving: None, outbox, segment_size: self.segment_size });
         while self.interface.poll_egress(time, &mut cable, &mut self.sockets) != PollResult::None {}
         outbox.has_room()
     }
@@ -108,6 +134,7 @@ impl Stack {
 struct Cable<'a> {
     arriving: Option<&'a [u8]>,
     outbox: &'a mut Outbox,
+    segment_size: Option<NonZeroU16>,
 }
 
 struct Arrival<'a>(&'a [u8]);
@@ -115,6 +142,12 @@ struct Arrival<'a>(&'a [u8]);
 struct Departure<'a> {
     outbox: &'a mut Outbox,
     segment_size: Option<NonZeroU16>,
+}
+
+impl Cable<'_> {
+    fn departure(&mut self) -> Departure<'_> {
+        Departure { outbox: self.outbox, segment_size: self.segment_size }
+    }
 }
 
 impl phy::Device for Cable<'_> {
@@ -128,27 +161,23 @@ impl phy::Device for Cable<'_> {
         Self: 'a;
 
     fn receive(&mut self, _: Time) -> Option<(Arrival<'_>, Departure<'_>)> {
-        Some((
-            Arrival(self.arriving.take()?),
-            Departure { outbox: self.outbox, segment_size: None },
-        ))
+        Some((Arrival(self.arriving.take()?), self.departure()))
     }
 
     fn transmit(&mut self, _: Time) -> Option<Departure<'_>> {
-        self.outbox.has_room().then_some(Departure { outbox: self.outbox, segment_size: None })
+        self.outbox.has_room().then(|| self.departure())
     }
 
     fn capabilities(&self) -> DeviceCapabilities {
         let mut capabilities = DeviceCapabilities::default();
         capabilities.medium = Medium::Ip;
-        capabilities.max_transmission_unit = ETHERNET_MTU.into();
         capabilities.checksum.ipv4 = Checksum::None;
         capabilities.checksum.tcp = Checksum::None;
-        let guest = self.outbox.abilities;
-        let largest =
-            |is_able| NonZeroUsize::new(u16::MAX.into()).filter(|_| is_able && guest.checksums);
-        capabilities.segmentation.tcpv4 = largest(guest.ipv4_segments);
-        capabilities.segmentation.tcpv6 = largest(guest.ipv6_segments);
+        // smoltcp 0.14 drops an IPv6 packet over the MTU, even one that it left to be cut.
+        let largest = self.segment_size.map(|_| u16::MAX);
+        capabilities.max_transmission_unit = largest.unwrap_or(ETHERNET_MTU).into();
+        let largest = largest.and_then(|size| NonZeroUsize::new(size.into()));
+        (capabilities.segmentation.tcpv4, capabilities.segmentation.tcpv6) = (largest, largest);
         capabilities
     }
 }
@@ -162,9 +191,5 @@ impl phy::RxToken for Arrival<'_> {
 impl phy::TxToken for Departure<'_> {
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, len: usize, write: F) -> R {
         self.outbox.push_tcp(len, self.segment_size, write)
-    }
-
-    fn set_meta(&mut self, meta: PacketMeta) {
-        self.segment_size = meta.segmentation_offload_size;
     }
 }
