@@ -3,11 +3,13 @@
 use lacuna_lab::Lab;
 use lacuna_lab::card::{self, VOICE};
 use lacuna_lab::experiment::finding;
-use lacuna_lab::probe_guest::PCM;
+use lacuna_lab::probe_guest::{PCM, keep_running};
 use lacuna_lab::residue::Copies;
 use lacuna_lab::sound::{HIGH, LOW};
 
 use crate::with_modules;
+
+const STOP_PLAYING: &str = "kill $!; wait; while killall -q aplay; do sleep 0.2; done";
 
 fn with_sound_module(case: impl Fn(&Lab)) {
     with_modules(|lab| card::with_module(lab, || case(lab)));
@@ -18,12 +20,13 @@ fn two_sessions_play_and_record_at_once_and_outlive_the_card() {
     with_sound_module(|lab| {
         let [mut first, mut second] =
             ["low", "high"].map(|name| card::boot(lab, name, "--require audio=sealed"));
-        first.ask(&format!("while cat low; do :; done | aplay {PCM} 2>/dev/null &"));
+        let play = |tone| keep_running(&format!("while cat {tone}; do :; done | aplay {PCM}"));
+        first.ask(&play("low"));
         card::wait_to_hear(lab, &[LOW]);
-        second.ask(&format!("while cat high; do :; done | aplay {PCM} 2>/dev/null &"));
+        second.ask(&play("high"));
         card::wait_to_hear(lab, &[LOW, HIGH]);
 
-        first.ask(&format!("kill $!; arecord {PCM} >/dev/null 2>&1 &"));
+        first.ask(&format!("{STOP_PLAYING}; arecord {PCM} >/dev/null 2>&1 &"));
         card::wait_to_hear(lab, &[HIGH]);
         lacuna_lab::sound::wait_to_record(&mut second, VOICE);
         first.ask("kill $!; wait");
@@ -31,7 +34,7 @@ fn two_sessions_play_and_record_at_once_and_outlive_the_card() {
         first.power_off();
 
         lab.sh("echo 1 >/sys/class/sound/card0/device/remove");
-        second.ask(&format!("kill $!; wait; aplay {PCM} low"));
+        second.ask(&format!("{STOP_PLAYING}; aplay {PCM} low"));
         assert!(second.power_off().errors.contains("the sound card has failed"));
     });
 }

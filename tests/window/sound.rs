@@ -19,7 +19,7 @@ fn tone_is_heard(folder: &Path, guest: &mut Process) {
         "heard",
     ]));
     eventually("a second of the tone has come out right", || {
-        guest.ask(&format!("cat low low | aplay {PCM}"));
+        guest.ask(&format!("cat low low | aplay {PCM} || :"));
         exact_seconds(&fs::read(folder.join("heard")).unwrap_or_default(), &[LOW]) >= 1.0
     });
 }

@@ -8,7 +8,7 @@ use std::process::Command;
 use memchr::memmem;
 
 use crate::experiment::{FILL, kill_cgroup};
-use crate::probe_guest::{self, PCM};
+use crate::probe_guest::{self, PCM, keep_running};
 use crate::residue::{Copies, marker, marker_in_guest, search};
 use crate::sound::{exact_seconds, tone};
 use crate::stress::in_cgroup;
@@ -87,8 +87,9 @@ pub fn left_after_a_kill(lab: &Lab, seed: &str) -> [Copies; 2] {
     let older_keys = keys::all(lab);
     let mut guest = boot(lab, seed, "");
     let [to_play, to_hear] = seeds.each_ref().map(|seed| marker_in_guest(seed));
-    guest.ask(&format!("{FILL}; fill {to_play} 99999 | aplay {PCM} & arecord {PCM} >/tmp/heard &"));
-    guest.ask(&format!("until grep -q {to_hear} /tmp/heard; do sleep 0.2; done"));
+    guest.ask(&format!("{FILL}; {}", keep_running(&format!("fill {to_play} 99999 | aplay {PCM}"))));
+    guest.ask(&keep_running(&format!("arecord {PCM} >>/tmp/heard")));
+    guest.ask(&format!("until grep -qs {to_hear} /tmp/heard; do sleep 0.2; done"));
     wait_for_speaker(lab, "the marker is played", |heard| memmem::find(heard, &played).is_some());
     let keys = &keys::all(lab) - &older_keys;
     assert!(keys.len() >= 2, "the search misses the keys of the two directions");

@@ -47,3 +47,8 @@ pub fn run_on(net: &str) -> String {
 pub const LOAD_SOUND: &str = "modprobe virtio_snd pcm_buffer_ms=2000 pcm_period_ms_max=200";
 /// The options of `aplay` and `arecord`.
 pub const PCM: &str = "-q -t raw -f dat -B 2000000 -F 125000";
+
+/// Starts a player or a recorder, and again if it gives up, as it does when a busy emulator stalls.
+pub fn keep_running(command: &str) -> String {
+    format!("while :; do {command}; done 2>/dev/null &")
+}
