@@ -12,7 +12,7 @@ ip address add 2001:db8:7::1/64 dev eth0 nodad
 ip address add 203.0.113.1 dev lo
 ip address add 2001:db8:5::1 dev lo nodad
 ip route add local 2001:db8:6::/64 dev lo
-sysctl -q net.ipv4.icmp_ratelimit=0 net.ipv6.icmp.ratelimit=0
+sysctl -q net.ipv4.icmp_ratelimit=0 net.ipv6.icmp.ratelimit=0 net.ipv6.conf.all.forwarding=1
 
 cd /tmp || exit
 umask 077
