@@ -1,6 +1,8 @@
 //! The desktop guest, as a person gets it.
 
 use std::fs;
+use std::io::Write;
+use std::net::TcpListener;
 
 use lacuna_lab::desk::{Desk, ENTER, output};
 use lacuna_lab::x11::X11;
@@ -25,8 +27,10 @@ fn it_logs_in_with_the_hosts_layout_and_shows_a_pdf_a_video_and_a_page() {
     let folder = tempfile::tempdir().unwrap();
     let (mut desk, _server) = (X11::start(folder.path()), pulse::start(folder.path()));
     let image = output(desk.lacuna().args(["image", "build", "desktop"]));
-    let options = ["run", image.trim(), "--emulate", "--net=none", "--console", "--memory=2G"];
-    let mut guest = native_spawn(desk.lacuna().args(options).env("XKB_DEFAULT_LAYOUT", "de"));
+    let options = ["run", image.trim(), "--emulate", "--console", "--memory=2G"];
+    let network = ["--net-only", "--net-allow=127.0.0.1"];
+    let mut guest =
+        native_spawn(desk.lacuna().args(options).args(network).env("XKB_DEFAULT_LAYOUT", "de"));
     guest.expect("GRUB");
     guest.expect(":~$ ");
     guest.send("PS1='\\w# ' PS1=:$PS1; export DISPLAY=:0\n");
@@ -55,8 +59,13 @@ fn it_logs_in_with_the_hosts_layout_and_shows_a_pdf_a_video_and_a_page() {
         let heard = fs::read(folder.path().join("heard")).unwrap_or_default();
         heard.iter().filter(|&&byte| byte != 0).count() > 100_000
     });
-    guest.ask("kill $(pidof mpv); echo '<body bgcolor=magenta>' >page.html");
+    guest.ask("kill $(pidof mpv)");
 
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = server.local_addr().unwrap().port();
+    std::thread::spawn(move || server.accept().unwrap().0.write_all(b"<body bgcolor=magenta>"));
+    guest.ask(&format!("cat </dev/tcp/10.213.77.1/{port} >page.html"));
+    guest.ask("resolvectl query _gateway && grep -q 127.0.0.53 /etc/resolv.conf");
     open(&mut guest, "firefox-esr page.html");
     // Emulated, it takes longer than any one step may.
     for process in ["WebExtensions", "file://"] {

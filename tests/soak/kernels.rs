@@ -6,18 +6,23 @@ use lacuna_emulator::recipe::DEBIAN;
 use lacuna_lab::experiment::{
     Ending, Residue, Trial, UNTIL_ERASED, as_user, kill_both, make_image,
 };
+use lacuna_lab::planted::Planted;
 use lacuna_lab::registers::{KILL_ALL, Registers, left_after};
 use lacuna_lab::residue::Copies;
+use lacuna_lab::world::{self, BRIDGE};
 use lacuna_lab::{Lab, Plan, SharedLab, card, native_sh, probe_guest, release_folder, stress};
 
 const HOST: Plan = Plan {
     with_lacuna_modules: true,
-    modules: card::DRIVERS,
+    modules: "snd-hda-codec-generic snd-hda-intel e1000e",
     make_images: |folder| {
         make_image(folder);
         probe_guest::make(folder);
     },
-    equip: card::add,
+    equip: |qemu, state| {
+        card::add(qemu, state);
+        world::add_card(qemu, state);
+    },
     ..Plan::named("kernels")
 };
 
@@ -44,10 +49,19 @@ fn sound_leaves_nothing(lab: &Lab) {
     });
 }
 
+fn a_bridge_leaves_nothing(lab: &Lab) {
+    assert_eq!(Planted("bridge").left_after_a_kill(lab, BRIDGE, || {}), [Copies::NONE; 3]);
+    assert_eq!(lab.sh("as-tester lacuna-lab-probe rule network"), "network holds");
+    lab.sh(&format!("{UNTIL_ERASED}; /emulated/busybox rmmod lacuna_net"));
+    assert_eq!(lab.sh("dmesg --level warn,err,crit,alert,emerg"), "");
+}
+
 #[test]
 fn the_newest_backports_kernel_builds_them_with_dkms_and_seals_a_session() {
-    SharedLab::new(Plan { kernel: Some(backports), ..HOST }).with(|lab| {
+    world::with(&SharedLab::new(Plan { kernel: Some(backports), ..HOST }), |lab, _| {
         assert!(!lab.sh("uname -r").starts_with("6.12."));
+        a_bridge_leaves_nothing(lab);
+        lab.sh("unload-modules");
         assert_ne!(left_after(lab, "control", KILL_ALL), Registers::NONE);
         lab.sh("load-modules");
         assert_eq!(left_after(lab, "sealed", KILL_ALL), Registers::NONE);
@@ -60,8 +74,9 @@ fn the_newest_backports_kernel_builds_them_with_dkms_and_seals_a_session() {
 
 #[test]
 fn the_stress_passes_under_kasan_and_lockdep() {
-    SharedLab::new(Plan { kernel: Some(kasan), ..HOST }).with(|lab| {
-        lab.sh("dmesg | grep -q KernelAddressSanitizer; load-modules");
+    world::with(&SharedLab::new(Plan { kernel: Some(kasan), ..HOST }), |lab, _| {
+        lab.sh("grep -q kasan_report /proc/kallsyms");
+        a_bridge_leaves_nothing(lab);
         (3..5).for_each(|seed| stress::run(lab, seed, 25));
         assert_eq!(left_after(lab, "checked", KILL_ALL), Registers::NONE);
         sound_leaves_nothing(lab);

@@ -1,29 +1,17 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
-use lacuna_lab::experiment::kill_cgroup;
+use lacuna_lab::keys;
 use lacuna_lab::planted::Planted;
 use lacuna_lab::residue::{Copies, search};
 use lacuna_lab::world::{self, BRIDGE, NAT, TUNNEL};
-use lacuna_lab::{Lab, keys};
 
 use crate::on_the_wire;
-
-/// The running session is a control too.
-fn left_after_a_kill(lab: &Lab, seed: &str, net: &str, before: impl FnOnce()) -> [Copies; 3] {
-    let mut guest = world::boot(lab, seed, net);
-    Planted(seed).plant(&mut guest);
-    assert!(Planted(seed).search(lab).iter().all(|copies| copies.ram > 0));
-    before();
-    lab.sh(&kill_cgroup(seed));
-    guest.wait();
-    Planted(seed).search(lab)
-}
 
 #[test]
 fn a_kill_leaves_nothing_of_a_bridge() {
     on_the_wire(|lab| {
         let (older, mut found) = (keys::all(lab), Default::default());
-        let left =
-            left_after_a_kill(lab, "sealed-bridge", BRIDGE, || found = &keys::all(lab) - &older);
+        let left = Planted("sealed-bridge")
+            .left_after_a_kill(lab, BRIDGE, || found = &keys::all(lab) - &older);
         assert_eq!(left, [Copies::NONE; 3]);
         assert!(found.len() >= 3, "the search misses the keys of the two directions");
         keys::assert_gone(lab, found);
@@ -37,7 +25,8 @@ fn a_kill_leaves_nothing_of_a_tunnel() {
             .decode(lab.sh("sed -n 's/^PrivateKey = //p' /tmp/tunnel.conf"))
             .unwrap();
         let copies = || search(lab, [&key[1..31]])[0];
-        let left = left_after_a_kill(lab, "sealed-tunnel", TUNNEL, || assert!(copies().ram > 0));
+        let left =
+            Planted("sealed-tunnel").left_after_a_kill(lab, TUNNEL, || assert!(copies().ram > 0));
         assert_eq!((left, copies()), ([Copies::NONE; 3], Copies::NONE));
     });
 }
@@ -57,7 +46,7 @@ fn a_power_off_leaves_nothing_of_a_tunnel_on_a_stock_kernel() {
 #[test]
 fn the_control_nat_leaves_what_doctor_says() {
     on_the_wire(|lab| {
-        for copies in left_after_a_kill(lab, "control", NAT, || {}) {
+        for copies in Planted("control").left_after_a_kill(lab, NAT, || {}) {
             assert!(copies.ram > 0 && Copies { ram: 0, ..copies } == Copies::NONE, "{copies:?}");
         }
         let address = Planted("control").address().to_string();

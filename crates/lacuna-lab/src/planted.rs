@@ -2,10 +2,10 @@
 
 use std::net::Ipv6Addr;
 
-use crate::experiment::FILL;
+use crate::experiment::{FILL, kill_cgroup};
 use crate::residue::{Copies, marker, marker_in_guest, search};
 use crate::traffic::ECHO;
-use crate::world::SERVERS;
+use crate::world::{self, SERVERS};
 use crate::{Lab, Process};
 
 /// They come from a seed.
@@ -37,6 +37,17 @@ impl Planted<'_> {
             SERVERS[0]
         ));
         guest.ask("until [ -s /tmp/stream ]; do sleep 0.1; done");
+    }
+
+    /// The running session is a control too. `before` runs just before the kill.
+    pub fn left_after_a_kill(&self, lab: &Lab, net: &str, before: impl FnOnce()) -> [Copies; 3] {
+        let mut guest = world::boot(lab, self.0, net);
+        self.plant(&mut guest);
+        assert!(self.search(lab).iter().all(|copies| copies.ram > 0));
+        before();
+        lab.sh(&kill_cgroup(self.0));
+        guest.wait();
+        self.search(lab)
     }
 
     /// The copies of the payload, the name and the address.
