@@ -169,6 +169,7 @@ fn a_network_that_cannot_work_is_refused_with_its_cause() {
         ("--net-allow 192.0.2.0/33", "a range is an address"),
         ("--net-only", "--net-allow"),
         ("--net-dns 192.0.2.1,192.0.2.2,192.0.2.3,192.0.2.4", "at most 3"),
+        ("--net-dns fe80::1", "link-local"),
     ];
     for (options, cause) in causes {
         folder.refuses(&format!("run --emulate --require memory=sealed {options}"), &[cause]);

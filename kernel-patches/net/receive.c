@@ -17,13 +17,17 @@ static void discard(struct sk_buff *frame)
 {
 	if (!skb_cloned(frame))
 		memzero_explicit(frame->head, skb_end_offset(frame));
+	/* The card's hash of the addresses can be reversed. */
+	skb_clear_hash(frame);
+	frame->csum = 0;
 	consume_skb(frame);
 }
 
 static bool wants(struct port *port, struct sk_buff *frame)
 {
 	return rcu_access_pointer(port->device) == frame->dev && !READ_ONCE(port->error) &&
-	       !skb_vlan_tag_present(frame) && skb_queue_len_lockless(&port->arrivals) < MAX_ARRIVALS;
+	       !skb_vlan_tag_present(frame) &&
+	       skb_queue_len_lockless(&port->arrivals) < MAX_ARRIVALS;
 }
 
 static void deliver(struct port *port, struct sk_buff *frame)

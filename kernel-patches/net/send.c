@@ -4,6 +4,7 @@
 #include <linux/if_arp.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
+#include <net/ndisc.h>
 
 #include "net.h"
 
@@ -59,13 +60,42 @@ static void finish(struct departure *departure)
 /* Unlike an skb's destructor, it comes only once nothing reads the page any more. */
 static void on_sent(struct sk_buff *frame, struct ubuf_info *notice, bool was_not_copied)
 {
+	/* The skb is then being freed, and its copy of the header names a neighbour. */
+	if (frame && was_not_copied)
+		memzero_explicit(frame->head, skb_end_offset(frame));
 	finish(container_of(notice, struct departure, notice));
 }
 
 static const struct ubuf_info_ops notice_operations = { .complete = on_sent };
 
+/* Neighbour discovery is IPv6's ARP. Its receivers ignore it in fragments, as RFC 6980 asks. */
+static bool claims_another_address(struct port *port, const u8 *packet, unsigned int length)
+{
+	static const u8 options_of_type[] = { 8, 16, 24, 24, 40 };
+	u8 next = packet[offsetof(struct ipv6hdr, nexthdr)];
+	unsigned int at = sizeof(struct ipv6hdr);
+
+	while (at + 8 <= length &&
+	       (next == NEXTHDR_HOP || next == NEXTHDR_ROUTING || next == NEXTHDR_DEST)) {
+		next = packet[at];
+		at += 8 + 8 * packet[at + 1];
+	}
+	if (next != NEXTHDR_ICMP || at >= length || packet[at] < NDISC_ROUTER_SOLICITATION ||
+	    packet[at] > NDISC_REDIRECT)
+		return false;
+	at += options_of_type[packet[at] - NDISC_ROUTER_SOLICITATION];
+	for (; at + 8 <= length; at += 8 * packet[at + 1]) {
+		if (!packet[at + 1])
+			return true;
+		if ((packet[at] == ND_OPT_SOURCE_LL_ADDR || packet[at] == ND_OPT_TARGET_LL_ADDR) &&
+		    !ether_addr_equal(packet + at + 2, port->address))
+			return true;
+	}
+	return false;
+}
+
 /* Other protocols, such as VLAN tags and pause frames, would act on the host's own link. */
-static bool is_allowed(struct port *port, const struct ethhdr *header)
+static bool is_allowed(struct port *port, const struct ethhdr *header, unsigned int length)
 {
 	const struct arphdr *arp = (const struct arphdr *)(header + 1);
 
@@ -73,7 +103,9 @@ static bool is_allowed(struct port *port, const struct ethhdr *header)
 		return false;
 	if (header->h_proto == htons(ETH_P_ARP))
 		return arp->ar_hln == ETH_ALEN && ether_addr_equal((u8 *)(arp + 1), port->address);
-	return header->h_proto == htons(ETH_P_IP) || header->h_proto == htons(ETH_P_IPV6);
+	if (header->h_proto == htons(ETH_P_IPV6))
+		return !claims_another_address(port, (u8 *)(header + 1), length - ETH_HLEN);
+	return header->h_proto == htons(ETH_P_IP);
 }
 
 /* Only Ethernet's header is copied. From here on, the skb finishes the departure. */
@@ -109,6 +141,11 @@ static int transmit(struct port *port, struct sk_buff *frame)
 	return -EMSGSIZE;
 }
 
+static unsigned int padded_length(const struct lacuna_record *record)
+{
+	return max_t(u32, record->length, ETH_ZLEN);
+}
+
 static int open_frame(struct port *port, struct lacuna_record *record, void *bytes)
 {
 	int error;
@@ -118,7 +155,7 @@ static int open_frame(struct port *port, struct lacuna_record *record, void *byt
 	if (copy_from_user(bytes, u64_to_user_ptr(record->address), record->length))
 		return -EFAULT;
 	error = lacuna_apply(port->session, LACUNA_OPENS, record, bytes);
-	return error ?: is_allowed(port, bytes) ? 0 : -EACCES;
+	return error ?: is_allowed(port, bytes, padded_length(record)) ? 0 : -EACCES;
 }
 
 long send_frame(struct port *port, struct lacuna_record *record)
@@ -139,7 +176,7 @@ long send_frame(struct port *port, struct lacuna_record *record)
 	if (!departure)
 		return -ENOMEM;
 	error = open_frame(port, record, page_address(departure->page));
-	frame = error ? NULL : wrap(departure, max_t(u32, record->length, ETH_ZLEN));
+	frame = error ? NULL : wrap(departure, padded_length(record));
 	if (frame)
 		return transmit(port, frame);
 	finish(departure);

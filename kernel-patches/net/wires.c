@@ -56,13 +56,14 @@ static void destroy(struct wire *wire)
 	kfree(wire);
 }
 
-static void destroy_unused(struct work_struct *unused)
+static void destroy_unused(struct work_struct *work)
 {
 	struct wire *wire, *next;
 
 	rtnl_lock();
+	/* It is pending again if a port went while it waited for the lock. */
 	list_for_each_entry_safe(wire, next, &wires, link)
-		if (!wire->ports)
+		if (!wire->ports && !work_pending(work))
 			destroy(wire);
 	rtnl_unlock();
 }
@@ -131,8 +132,9 @@ void wire_forget(struct net_device *device)
 
 void wires_exit(void)
 {
-	cancel_delayed_work_sync(&reaper);
-	destroy_unused(NULL);
+	if (cancel_delayed_work_sync(&reaper))
+		schedule_timeout_uninterruptible(LINGER);
+	destroy_unused(&reaper.work);
 }
 
 u32 wire_lasting_doubts(struct net_device *device)

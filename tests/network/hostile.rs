@@ -96,6 +96,57 @@ fn frame(protocol: u8, flags_and_offset: u16, id: u16, payload: &[u8]) -> Vec<u8
     [&[2; 12], words.map(u16::to_be_bytes).as_flattened(), &addresses, payload].concat()
 }
 
+fn segment(port: u16, [seq, ack]: [u32; 2], flags: u8, options: &[u8], len: usize) -> Vec<u8> {
+    let size = u8::try_from(20 + options.len()).unwrap() << 2;
+    let ports = [port, port].map(u16::to_be_bytes).concat();
+    let numbers = [seq, ack].map(u32::to_be_bytes).concat();
+    let rest = [size, flags, 0xff, 0xff, 0, 0, 0, 0];
+    frame(6, 0, 0, &[&ports, &numbers, &rest[..], options, &vec![7; len]].concat())
+}
+
+#[test]
+fn segments_past_the_window_are_dropped() {
+    const SYN: u8 = 0x02;
+    const ACK: u8 = 0x10;
+    const FIN: u8 = 0x11;
+    const SCALING: [u8; 4] = [1, 3, 3, 7];
+    let too_much = [0, 1, 2, 3, 4].map(|index| (1 + index * 60_000, ACK, 60_000));
+    let far_after_a_fin =
+        [(1, ACK, 60_000), (60_001, FIN, 5535), (65_536 + (1 << 31), ACK, 0), (1 << 31, ACK, 9)];
+    apart(|| {
+        let (rig, mut network) = (Rig::new(), nat::start(Rig::reach()).unwrap());
+        for (options, segments, window) in
+            [(&SCALING[..], &too_much[..], 262_140), (&[], &far_after_a_fin, 65_535)]
+        {
+            let listener = traffic::listen(&rig, SERVERS[0]);
+            let (port, now) = (listener.local_addr().unwrap().port(), Instant::now());
+            network.restart(Abilities::default());
+            let mut syn = segment(port, [0, 0], SYN, options, 0);
+            rig.host.run(|| network.transmit(&mut syn, Offload::default(), now));
+            let ack = loop {
+                network.service(now);
+                if let Some((reply, _)) = network.receive().filter(|(it, _)| it[47] == SYN | ACK) {
+                    break u32::from_be_bytes(reply[38..42].try_into().unwrap()).wrapping_add(1);
+                }
+            };
+            for &(seq, flags, len) in segments {
+                network.transmit(
+                    &mut segment(port, [seq, ack], flags, &[], len),
+                    Offload::default(),
+                    now,
+                );
+            }
+            let (mut server, mut heard) = (listener.accept().unwrap().0, Vec::new());
+            server.set_nonblocking(true).unwrap();
+            while heard.len() < window {
+                network.service(now);
+                let _unfinished = server.read_to_end(&mut heard);
+            }
+            assert!(heard == vec![7; window]);
+        }
+    });
+}
+
 fn resident_mib() -> usize {
     let pages = std::fs::read_to_string("/proc/self/statm").unwrap();
     pages.split(' ').nth(1).unwrap().parse::<usize>().unwrap() / 256

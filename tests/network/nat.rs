@@ -1,5 +1,5 @@
 use std::io::{ErrorKind, Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream, UdpSocket};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -125,6 +125,22 @@ fn a_host_with_no_route_says_so_at_once() {
         rig.host.sh("ip -6 route del default");
         let error = rig.guest.run(|| TcpStream::connect(at(SERVERS[1], 80)).unwrap_err());
         assert_eq!(error.kind(), ErrorKind::NetworkUnreachable);
+    });
+}
+
+#[test]
+fn a_datagram_flow_follows_the_host_to_a_new_address() {
+    with_nat(|rig| {
+        let server = rig.world.run(|| UdpSocket::bind(at(SERVERS[0], 7)).unwrap());
+        let guest = traffic::udp_to(rig, SERVERS[0], 7);
+        let sender = || server.recv_from(&mut [0]).unwrap().1.ip().to_string();
+        guest.send(b"1").unwrap();
+        assert_eq!(sender(), HOST[0]);
+        rig.host.sh("ip -4 address flush dev wire; ip address add 192.168.7.3/24 dev wire
+            ip route add default via 192.168.7.1");
+        server.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
+        while guest.send(b"2").and_then(|_| server.peek(&mut [0])).is_err() {}
+        assert_eq!(sender(), "192.168.7.3");
     });
 }
 

@@ -29,12 +29,13 @@ fn what_cannot_be_bridged_is_refused_with_the_reason() {
 fn it_is_sealed_only_with_the_settings_that_were_tested() {
     const COPYBREAK: &str = "/sys/module/e1000e/parameters/copybreak";
     on_the_wire(|lab| {
+        lab.sh("ip link property add dev eth0 altname wired");
         for (change, undo, cause) in [
             (&*format!("echo 256 >{COPYBREAK}"), &*format!("echo 0 >{COPYBREAK}"), "copybreak"),
             ("ip link set eth0 promisc on", "ip link set eth0 promisc off", "promiscuous"),
         ] {
             lab.sh(change);
-            let finding = doctor(lab, "eth0");
+            let finding = doctor(lab, "wired");
             assert!(finding.contains("exposed") && finding.contains(cause), "{finding}");
             lab.sh(undo);
         }

@@ -1,6 +1,7 @@
 //! Joins a TCP connection of the guest's to one of the host's, so that each end sees what the other
 //! does: a refusal, a close in one direction, or a reset.
 
+use std::num::Wrapping;
 use std::time::Instant;
 
 use smoltcp::socket::tcp::{self, RecvError, State};
@@ -11,6 +12,9 @@ use super::socket::{Socket, trouble};
 use super::stack::{Allowance, Stack};
 use crate::outbox::Outbox;
 use crate::packet::{Header, Packet};
+
+/// Half way round the sequence numbers, smoltcp's comparisons contradict each other, and it panics.
+const FARTHEST_SEGMENT: u32 = 1 << 29;
 
 pub struct Connection {
     /// Tells a repeated SYN from a new connection between the same ports.
@@ -27,6 +31,7 @@ enum Stage {
 
 #[derive(Default)]
 struct Ends {
+    uploaded: Wrapping<u32>,
     guest_has_reset: bool,
     has_sent_all: bool,
     has_read_all: bool,
@@ -47,6 +52,11 @@ impl Connection {
     pub fn take(&mut self, packet: &mut Packet, outbox: &mut Outbox, now: Instant) {
         let mut tcp = TcpPacket::new_unchecked(packet.payload_mut());
         let (is_reset, data_len) = (tcp.rst(), tcp.payload_mut().len());
+        let place = tcp.seq_number().0.wrapping_sub(self.first.0);
+        let distance = place.wrapping_sub_unsigned(self.ends.uploaded.0).unsigned_abs();
+        if self.ends.guest_has_reset || distance > FARTHEST_SEGMENT {
+            return;
+        }
         let Stage::Open(stack) = &mut self.stage else {
             self.ends.guest_has_reset |= is_reset;
             return;
@@ -142,7 +152,7 @@ impl Ends {
             });
             match taken {
                 Ok(0) | Err(RecvError::InvalidState) => return,
-                Ok(_) => {}
+                Ok(len) => self.uploaded += u32::try_from(len).unwrap_or_default(),
                 Err(RecvError::Finished) => {
                     host.finish_writing();
                     self.has_sent_all = true;

@@ -79,9 +79,7 @@ impl Flows {
 
     /// It replaces any flow of that key.
     pub fn add(&mut self, key: Key, socket: Socket, kind: Kind, now: Instant) -> Result<()> {
-        if let Some(&old) = self.ids.get(&key) {
-            self.abort(old);
-        }
+        self.end(key);
         if self.flows.len() == MAX_FLOWS {
             let datagrams =
                 self.flows.iter().filter(|(_, it)| matches!(it.kind, Kind::Datagrams(_)));
@@ -95,6 +93,12 @@ impl Flows {
         self.ids.insert(key, id);
         self.flows.insert(id, Flow { key, socket, kind, is_awake: false, deadline: None });
         Ok(())
+    }
+
+    pub fn end(&mut self, key: Key) {
+        if let Some(&id) = self.ids.get(&key) {
+            self.abort(id);
+        }
     }
 
     /// Finds a flow, which then gets a turn.

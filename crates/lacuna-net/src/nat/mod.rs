@@ -77,10 +77,15 @@ impl Nat {
         if self.flows.wake(key).is_none() {
             self.open(key, Kind::Datagrams(Datagrams::new(packet, now)), now)?;
         }
-        match self.flows.wake(key) {
+        let sent = match self.flows.wake(key) {
             Some((socket, Kind::Datagrams(datagrams))) => datagrams.send(socket, data, now),
             _ => Ok(()),
+        };
+        // A socket keeps its source address after the host has moved to another network.
+        if let Err(Trouble::NoRoute) = sent {
+            self.flows.end(key);
         }
+        sent
     }
 }
 

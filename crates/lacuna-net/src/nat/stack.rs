@@ -18,7 +18,8 @@ use crate::outbox::Outbox;
 use crate::packet::{Header, Packet};
 
 /// In each direction. They span only the link to the guest: the host's kernel has the real window.
-const LARGE_BUFFER: usize = 256 << 10;
+/// With one byte more, smoltcp would scale its first window past the buffer, and panic when that fills.
+const LARGE_BUFFER: usize = (256 << 10) - 1;
 const SMALL_BUFFER: usize = 16 << 10;
 const MAX_LARGE: usize = 32;
 /// Finds connections that the guest has forgotten.

@@ -83,7 +83,7 @@ fn bridge(Card { name, driver, doubts, copies_small_frames }: &Card, memory: Lev
         );
     }
     let reason = format!(
-        "The kernel module encrypts frames as far as the driver of {name}, and zeroes them once the card is done. Its keys are no safer than memory. What other machines broadcast, such as a search for the guest's own address, reaches the host too."
+        "The kernel module encrypts frames as far as the driver of {name}, and zeroes them once the card is done. Its keys are no safer than memory. Broadcasts and multicasts reach the host too: those of other machines, and the guest's own if the host has a second interface on that network."
     );
     as_safe_as_memory(Channel::Network, memory, &reason)
 }

@@ -8,6 +8,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use lacuna_erase::module::network::{self, DEVICE, Doubt};
+use nix::net::if_::{if_indextoname, if_nametoindex};
 use rustix::io::Errno;
 
 use crate::host::protection::Protection;
@@ -33,10 +34,12 @@ pub struct Card {
 impl Bridge {
     /// The session keeps the port until it ends.
     pub fn attach(interface: &OsStr, protection: Option<&Protection>) -> Result<Self> {
-        let name = interface.display().to_string();
-        let index = nix::net::if_::if_nametoindex(interface)
-            .map_err(|_| anyhow!("there is no interface {name}; `ip link` lists them"))?;
-        let folder = Path::new("/sys/class/net").join(interface);
+        let missing =
+            |_| anyhow!("there is no interface {}; `ip link` lists them", interface.display());
+        let index = if_nametoindex(interface).map_err(missing)?;
+        // sysfs does not know an interface's alternative names.
+        let name = if_indextoname(index).map_err(missing)?.to_string_lossy().into_owned();
+        let folder = Path::new("/sys/class/net").join(&name);
         ensure!(
             !["wireless", "phy80211"].iter().any(|sign| folder.join(sign).exists()),
             "{name} is wireless, and a Wi-Fi station cannot carry the second MAC address that a bridge needs; {INSTEAD}"
@@ -66,8 +69,8 @@ impl Bridge {
         let (mac, doubts) = attached.with_context(|| format!("cannot bridge to {name}"))?;
         let driver = fs::read_link(folder.join("device/driver")).unwrap_or_default();
         let driver = driver.file_name().unwrap_or_default().display().to_string();
-        let copies_small_frames =
-            driver == "e1000e" && read("/sys/module/e1000e/parameters/copybreak").trim() != "0";
+        let copies_small_frames = !doubts.contains(&Doubt::Driver)
+            && read("/sys/module/e1000e/parameters/copybreak").trim() != "0";
         Ok(Self { port, mac, card: Card { name, driver, doubts, copies_small_frames } })
     }
 }

@@ -39,6 +39,13 @@ impl NetworkOptions {
         );
         let most = NAME_SERVERS.len();
         ensure!(self.net_dns.len() <= most, "--net-dns takes at most {most} name servers");
+        ensure!(
+            !self
+                .net_dns
+                .iter()
+                .any(|it| matches!(it, IpAddr::V6(it) if it.is_unicast_link_local())),
+            "--net-dns cannot take a link-local IPv6 address; use another address of that server"
+        );
         Ok(())
     }
 }

@@ -14,6 +14,7 @@ const ATTACH_PORT: u64 = 0xc014_e740;
 const SEND_FRAME: u64 = 0x4028_e741;
 const RECEIVE_FRAME: u64 = 0xc028_e742;
 const IPV4: [u8; 2] = [0x08, 0];
+const IPV6: [u8; 2] = [0x86, 0xdd];
 const ARP: [u8; 2] = [0x08, 0x06];
 
 #[repr(C)]
@@ -54,6 +55,13 @@ pub fn a_port_sends_only_from_its_own_address() {
 
     let arp = |sender: &[u8]| send(&[&own, &ARP, &[0, 1, 8, 0, 6, 4, 0, 1], sender, &[0; 14]]);
     assert_eq!([arp(&own), arp(&others)], [None, Some(Errno::ACCESS)]);
+    for (next, extension) in [(58, &[][..]), (60, &[58, 0, 1, 4, 0, 0, 0, 0])] {
+        let advertise = |target: &[u8]| {
+            let header = [0x60, 0, 0, 0, 0, 40, next, 255];
+            send(&[&own, &IPV6, &header, &[0; 32], extension, &[136], &[0; 23], &[2, 1], target])
+        };
+        assert_eq!([advertise(&own), advertise(&others)], [None, Some(Errno::ACCESS)]);
+    }
     assert_eq!(send(&[&others, &IPV4, &[0; 46]]), Some(Errno::ACCESS));
     assert_eq!(send(&[&own, &[0x81, 0], &[0; 46]]), Some(Errno::ACCESS));
     assert_eq!(send(&[&own]), Some(Errno::INVAL));
