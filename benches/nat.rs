@@ -15,7 +15,9 @@ const PEERS: [(&str, &str); 2] = [
     ("slirp", "slirp4netns --configure --mtu 65520 --netns-type path $0 eth0"),
     (
         "passt",
-        "pasta -fq4 --runas 0 --config-net -m 65520 -t none -u none -T none -U none --netns $0",
+        // It drops its capabilities first, and then may not open another process's files.
+        "pasta -fq4 --runas 0 --config-net -m 65520 -t none -u none -T none -U none \
+            --no-netns-quit --netns /dev/fd/3 3<$0",
     ),
 ];
 
@@ -37,7 +39,10 @@ pub fn run() {
         let mut peer = Command::new("sh");
         peer.args(["-c", &script, &path]).stdout(Stdio::null()).stderr(Stdio::null());
         let mut peer = rig.host.run(|| peer.spawn().unwrap());
-        eventually("the peer is ready", || guest.sh("ip route").contains("default"));
+        eventually("the peer is ready", || {
+            assert_eq!(peer.try_wait().unwrap(), None, "{command}");
+            guest.sh("ip route").contains("default")
+        });
         let rows = ["sends", "receives"].map(|verb| format!("NAT {verb}, beside {name}"));
         compare(
             5,
