@@ -183,7 +183,9 @@ fn a_restart_resets_every_connection() {
                 network.restart(Abilities::default());
             }
         });
-        let (mut guest, server) = traffic::connect(&rig, SERVERS[0]);
+        let (mut guest, mut server) = traffic::connect(&rig, SERVERS[0]);
+        // Else the handshake's last frame could meet the restart, and the write would get the reset.
+        guest.write_all(b"!").and_then(|()| server.read_exact(&mut [0])).unwrap();
         is_wanted.store(true, Ordering::Relaxed);
         rig.lease();
         guest.write_all(b"still there?").unwrap();
