@@ -12,8 +12,10 @@ use lacuna_lab::{native_sh, release_folder};
 
 use crate::LAB;
 
+/// It finds programs in `folder` first.
 fn lacuna(folder: &Path, arguments: &[&str]) -> Child {
     let mut command = Command::new(release_folder().join("lacuna"));
+    command.env("PATH", format!("{}:{}", folder.display(), std::env::var("PATH").unwrap()));
     command.args(arguments).current_dir(folder).env_remove("DISPLAY").env_remove("WAYLAND_DISPLAY");
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
 }
@@ -75,15 +77,25 @@ fn its_guest_gets_the_real_hosts_network() {
 }
 
 #[test]
-fn a_failure_inside_comes_back_with_its_message_and_status() {
+fn a_failure_inside_comes_back_and_an_emulator_that_aborts_gets_one_more_try() {
+    // Its mounts are read-only, so it counts the lines of its own log.
+    const ABORTING_EMULATOR: &str = r#"#!/bin/sh
+        if [ "$1" != --version ] && [ "$(wc -l </proc/$$/fd/2)" -lt "$(cat aborts)" ]; then
+            echo 'it aborted' >&2; ulimit -c 0; kill -ABRT $$
+        fi
+        PATH=${PATH#*:} exec qemu-system-x86_64 "$@""#;
     in_turn(|folder| {
         fs::write(folder.join("notes"), "not a kernel").unwrap();
-        let ended =
-            lacuna(folder, &["run", "--emulate", "--net=none", "--memory=64", "--kernel=notes"])
-                .wait_with_output()
-                .unwrap();
-        assert_eq!(ended.status.code(), Some(1));
-        assert!(String::from_utf8(ended.stderr).unwrap().contains("is not a Linux kernel"));
+        fs::write(folder.join("script"), ABORTING_EMULATOR).unwrap();
+        native_sh(folder, "install script qemu-system-x86_64");
+        for (aborts, message) in [("1", "is not a Linux kernel"), ("2", "it aborted / it aborted")]
+        {
+            fs::write(folder.join("aborts"), aborts).unwrap();
+            let options = ["run", "--emulate", "--net=none", "--memory=64", "--kernel=notes"];
+            let ended = lacuna(folder, &options).wait_with_output().unwrap();
+            let errors = String::from_utf8(ended.stderr).unwrap();
+            assert!(ended.status.code() == Some(1) && errors.contains(message), "{errors}");
+        }
     });
 }
 

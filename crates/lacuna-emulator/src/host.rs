@@ -4,14 +4,17 @@ use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
-use std::process::Command;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use crate::frame::{self, Event, Request, Task};
 use crate::qemu::{self, Config};
@@ -106,9 +109,23 @@ impl EmulatedHost {
     }
 }
 
+/// QEMU sometimes aborts as its kernel starts. No program has run before the first beat, so it gets
+/// a second try.
+fn boot(command: &mut Command, heartbeat: &UnixStream) -> io::Result<Child> {
+    let mut emulator = command.spawn()?;
+    let exit = pidfd_open(Pid::from_child(&emulator), PidfdFlags::empty())?;
+    let mut news = [PollFd::new(heartbeat, PollFlags::IN), PollFd::new(&exit, PollFlags::IN)];
+    let patience = LONGEST_SILENCE.try_into().ok();
+    rustix::io::retry_on_intr(|| poll(&mut news, patience.as_ref()))?;
+    match emulator.try_wait()?.and_then(|status| status.signal()) {
+        Some(libc::SIGABRT) => command.spawn(),
+        _ => Ok(emulator),
+    }
+}
+
 fn watch(mut command: Command, mut heartbeat: UnixStream, frozen: &AtomicBool) -> io::Result<()> {
     heartbeat.set_read_timeout(Some(LONGEST_SILENCE))?;
-    let mut emulator = command.spawn()?;
+    let mut emulator = boot(&mut command, &heartbeat)?;
     // It holds the other ends of the ports, which must close when the emulator dies.
     drop(command);
     loop {

@@ -60,5 +60,11 @@ impl Drop for Program {
             let _ = kill_process(Pid::from_child(&self.child), Signal::TERM);
             let _ = self.child.wait();
         }
+        // Its last words may say why the test waited in vain.
+        for event in self.events.try_iter() {
+            if let (Event::Errors(bytes), true) = (event, std::thread::panicking()) {
+                eprint!("{}", String::from_utf8_lossy(&bytes));
+            }
+        }
     }
 }
