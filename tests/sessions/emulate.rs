@@ -77,7 +77,7 @@ fn its_guest_gets_the_real_hosts_network() {
 }
 
 #[test]
-fn a_failure_inside_comes_back_and_an_emulator_that_aborts_gets_one_more_try() {
+fn a_failure_inside_comes_back_and_an_emulator_that_aborts_gets_three_tries() {
     // Its mounts are read-only, so it counts the lines of its own log.
     const ABORTING_EMULATOR: &str = r#"#!/bin/sh
         if [ "$1" != --version ] && [ "$(wc -l </proc/$$/fd/2)" -lt "$(cat aborts)" ]; then
@@ -88,8 +88,7 @@ fn a_failure_inside_comes_back_and_an_emulator_that_aborts_gets_one_more_try() {
         fs::write(folder.join("notes"), "not a kernel").unwrap();
         fs::write(folder.join("script"), ABORTING_EMULATOR).unwrap();
         native_sh(folder, "install script qemu-system-x86_64");
-        for (aborts, message) in [("1", "is not a Linux kernel"), ("2", "it aborted / it aborted")]
-        {
+        for (aborts, message) in [("2", "is not a Linux kernel"), ("3", "it aborted")] {
             fs::write(folder.join("aborts"), aborts).unwrap();
             let options = ["run", "--emulate", "--net=none", "--memory=64", "--kernel=notes"];
             let ended = lacuna(folder, &options).wait_with_output().unwrap();

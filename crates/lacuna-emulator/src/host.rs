@@ -25,6 +25,7 @@ pub const LANES: usize = 3;
 /// The agent beats each second. The emulator sometimes freezes whole, and this tells that from a
 /// slow or stuck program.
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+const BOOT_TRIES: u8 = 3;
 
 /// Dropping it kills the emulator.
 pub struct EmulatedHost {
@@ -109,18 +110,22 @@ impl EmulatedHost {
     }
 }
 
-/// QEMU sometimes aborts as its kernel starts. No program has run before the first beat, so it gets
-/// a second try.
+/// QEMU sometimes aborts or freezes as its kernel starts. No program has run before the first beat, so
+/// it gets more tries. The last one's fate is the caller's to find.
 fn boot(command: &mut Command, heartbeat: &UnixStream) -> io::Result<Child> {
-    let mut emulator = command.spawn()?;
-    let exit = pidfd_open(Pid::from_child(&emulator), PidfdFlags::empty())?;
-    let mut news = [PollFd::new(heartbeat, PollFlags::IN), PollFd::new(&exit, PollFlags::IN)];
     let patience = LONGEST_SILENCE.try_into().ok();
-    rustix::io::retry_on_intr(|| poll(&mut news, patience.as_ref()))?;
-    match emulator.try_wait()?.and_then(|status| status.signal()) {
-        Some(libc::SIGABRT) => command.spawn(),
-        _ => Ok(emulator),
+    for _ in 1..BOOT_TRIES {
+        let mut emulator = command.spawn()?;
+        let exit = pidfd_open(Pid::from_child(&emulator), PidfdFlags::empty())?;
+        let mut news = [PollFd::new(heartbeat, PollFlags::IN), PollFd::new(&exit, PollFlags::IN)];
+        if rustix::io::retry_on_intr(|| poll(&mut news, patience.as_ref()))? == 0 {
+            emulator.kill()?;
+            emulator.wait()?;
+        } else if emulator.try_wait()?.and_then(|status| status.signal()) != Some(libc::SIGABRT) {
+            return Ok(emulator);
+        }
     }
+    command.spawn()
 }
 
 fn watch(mut command: Command, mut heartbeat: UnixStream, frozen: &AtomicBool) -> io::Result<()> {

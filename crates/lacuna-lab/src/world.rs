@@ -29,7 +29,8 @@ static WORLD: SharedLab = SharedLab::new(Plan {
     modules: "virtio_net wireguard sch_netem ifb sch_ingress cls_matchall act_mirred",
     equip: |qemu, state| {
         qemu.current_dir(state).arg("-netdev").arg(format!("{CABLE},server=on"));
-        qemu.args(["-device", "virtio-net-pci,netdev=cable,romfile="]);
+        // Both cards would get QEMU's default address, and one would lose its link-local one.
+        qemu.args(["-device", "virtio-net-pci,netdev=cable,romfile=,mac=52:54:00:00:00:01"]);
     },
     ..Plan::named("world")
 });
