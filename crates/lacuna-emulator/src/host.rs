@@ -25,7 +25,9 @@ pub const LANES: usize = 3;
 /// The agent beats each second. The emulator sometimes freezes whole, and this tells that from a
 /// slow or stuck program.
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
-const BOOT_TRIES: u8 = 3;
+/// How long each try may take to its first beat. A busy machine can need more than the first.
+const BOOT_TIMES: [Duration; 3] =
+    [Duration::from_mins(1), Duration::from_mins(2), Duration::from_mins(5)];
 
 /// Dropping it kills the emulator.
 pub struct EmulatedHost {
@@ -113,8 +115,8 @@ impl EmulatedHost {
 /// QEMU sometimes aborts or freezes as its kernel starts. No program has run before the first beat, so
 /// it gets more tries. The last one's fate is the caller's to find.
 fn boot(command: &mut Command, heartbeat: &UnixStream) -> io::Result<Child> {
-    let patience = LONGEST_SILENCE.try_into().ok();
-    for _ in 1..BOOT_TRIES {
+    let [earlier @ .., last] = BOOT_TIMES;
+    for patience in earlier.map(|time| time.try_into().ok()) {
         let mut emulator = command.spawn()?;
         let exit = pidfd_open(Pid::from_child(&emulator), PidfdFlags::empty())?;
         let mut news = [PollFd::new(heartbeat, PollFlags::IN), PollFd::new(&exit, PollFlags::IN)];
@@ -125,17 +127,17 @@ fn boot(command: &mut Command, heartbeat: &UnixStream) -> io::Result<Child> {
             return Ok(emulator);
         }
     }
+    heartbeat.set_read_timeout(Some(last))?;
     command.spawn()
 }
 
 fn watch(mut command: Command, mut heartbeat: UnixStream, frozen: &AtomicBool) -> io::Result<()> {
-    heartbeat.set_read_timeout(Some(LONGEST_SILENCE))?;
     let mut emulator = boot(&mut command, &heartbeat)?;
     // It holds the other ends of the ports, which must close when the emulator dies.
     drop(command);
     loop {
         match heartbeat.read(&mut [0; 64]) {
-            Ok(1..) => {}
+            Ok(1..) => heartbeat.set_read_timeout(Some(LONGEST_SILENCE))?,
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             ended => {
                 frozen.store(
