@@ -120,10 +120,10 @@ mod tests {
     #[test]
     fn a_schedule_is_found_when_its_two_pages_lie_apart() {
         let mut words = [0_u32; WORDS];
-        for index in 0..WORDS {
+        for (index, count) in (0..WORDS).zip(0..) {
             words[index] = match index {
                 9.. if index % 4 != 0 => words[index - 1] ^ words[index - 8],
-                _ => 0x9e37_79b9_u32.wrapping_pow(index as u32 + 1).rotate_left(index as u32),
+                _ => 0x9e37_79b9_u32.wrapping_pow(count + 1).rotate_left(count),
             };
         }
         let schedule = words.map(u32::to_ne_bytes).concat();
