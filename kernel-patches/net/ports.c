@@ -83,10 +83,9 @@ static int attach(struct port *port, struct lacuna_session *session, struct net_
 
 int port_attach(struct port *port, struct lacuna_session *session, int interface)
 {
-	int error = rtnl_lock_killable();
+	int error;
 
-	if (error)
-		return error;
+	rtnl_lock();
 	error = attach(port, session, __dev_get_by_index(current->nsproxy->net_ns, interface));
 	rtnl_unlock();
 	return error;

@@ -4,6 +4,7 @@
 #include <linux/if_arp.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
+#include <net/ipv6.h>
 #include <net/ndisc.h>
 
 #include "net.h"
