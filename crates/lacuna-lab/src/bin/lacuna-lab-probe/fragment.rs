@@ -9,6 +9,9 @@ use lacuna_erase::PAGE;
 use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
 
 const SPARE: u64 = 48 << 20;
+/// The kernel hands out the last pages that were freed, and compaction moves only the low ones. So each
+/// sweep frees pages at this distance, all over memory.
+const STRIDE: u64 = 2 << 20;
 
 pub fn run() -> Result<(), Box<dyn Error>> {
     let meminfo = fs::read_to_string("/proc/meminfo")?;
@@ -18,7 +21,8 @@ pub fn run() -> Result<(), Box<dyn Error>> {
         .ok_or("no memory")?;
     let pages = File::from(memfd_create("fragments", MemfdFlags::CLOEXEC)?);
     fallocate(&pages, FallocateFlags::empty(), 0, len)?;
-    for offset in (0..len).step_by(2 * PAGE) {
+    let sweep = |first| (0..len / STRIDE).map(move |step| step * STRIDE + first);
+    for offset in (0..STRIDE).step_by(2 * PAGE).flat_map(sweep) {
         fallocate(
             &pages,
             FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
