@@ -53,7 +53,7 @@ fn a_bridge_leaves_nothing(lab: &Lab) {
     assert_eq!(Planted("bridge").left_after_a_kill(lab, BRIDGE, || {}), [Copies::NONE; 3]);
     assert_eq!(lab.sh("as-tester lacuna-lab-probe rule network"), "network holds");
     lab.sh(&format!("{UNTIL_ERASED}; /emulated/busybox rmmod lacuna_net"));
-    assert_eq!(lab.sh("dmesg --level warn,err,crit,alert,emerg"), "");
+    assert_eq!(lab.kernel_warnings(), "");
 }
 
 #[test]
@@ -82,6 +82,6 @@ fn the_stress_passes_under_kasan_and_lockdep() {
         sound_leaves_nothing(lab);
         // Lockdep turns itself off at its first complaint.
         lab.sh("grep -q 'debug_locks: *1' /proc/lockdep_stats");
-        assert_eq!(lab.sh("dmesg --level warn,err,crit,alert,emerg"), "");
+        assert_eq!(lab.kernel_warnings(), "");
     });
 }

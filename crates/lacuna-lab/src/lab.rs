@@ -174,6 +174,12 @@ impl Lab {
         assert_eq!(finished.status, 0, "{script}\n{finished:#?}");
         finished.output.trim_end().into()
     }
+
+    /// All but the note of a late timer, which a busy emulator causes by itself.
+    pub fn kernel_warnings(&self) -> String {
+        self.sh("dmesg --level warn,err,crit,alert,emerg >/tmp/warnings
+            sed '/] hrtimer: interrupt took/d' /tmp/warnings")
+    }
 }
 
 struct Script<'a> {

@@ -34,5 +34,5 @@ pub fn run(lab: &Lab, seed: u64, rounds: u32) {
     assert_eq!(kernel_pages(), "0", "pages leaked");
     assert_eq!(lab.sh(&format!("grep '^shmem ' {group}/memory.stat")), "shmem 0");
     lab.sh("unload-modules; load-modules");
-    assert_eq!(lab.sh("dmesg --level warn,err,crit,alert,emerg"), "");
+    assert_eq!(lab.kernel_warnings(), "");
 }
