@@ -87,7 +87,8 @@ pub fn with_qemu<T>(lab: &Lab, case: impl FnOnce(Process) -> T) -> T {
         ip link set tap0 master br0 up; ip link set br0 up");
     let result = case(enter(lab.spawn(&format!(
         "qemu-system-x86_64 -enable-kvm -cpu host -m 192 -nodefaults -display none -serial stdio \
-        -netdev tap,id=tap,ifname=tap0,script=no,downscript=no -device virtio-net-pci,netdev=tap,romfile= \
+        -netdev tap,id=tap,ifname=tap0,script=no,downscript=no \
+        -device virtio-net-pci,netdev=tap,romfile=,mac=52:54:00:00:00:02 \
         -kernel $STARTER/kernel -initrd /images/initrd -append '{}'",
         probe_guest::CMDLINE
     ))));
