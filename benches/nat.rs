@@ -17,7 +17,7 @@ const PEERS: [(&str, &str); 2] = [
         "passt",
         // It drops its capabilities first, and then may not open another process's files.
         "pasta -fq4 --runas 0 --config-net -m 65520 -t none -u none -T none -U none \
-            --no-netns-quit --netns /dev/fd/3 3<$0",
+            --no-netns-quit --netns /dev/stdin <$0",
     ),
 ];
 
