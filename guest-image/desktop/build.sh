@@ -36,6 +36,7 @@ mv initrd extra/boot/
 cp "$DEBIAN/vmlinuz" extra/boot/
 cp -r "$DEBIAN/modules" "extra/usr/lib/modules/$kernel"
 install -D -m 755 "$RECIPE/session.sh" extra/etc/skel/.xinitrc
+install -D -m 755 "$RECIPE/lacuna-agent" extra/usr/local/bin/lacuna-agent
 (cd extra && sh "$RECIPE/settings.sh")
 tar -C extra --owner 0 --group 0 -cf extra.tar .
 rm -r extra

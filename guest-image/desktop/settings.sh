@@ -25,6 +25,16 @@ ExecStart=-/sbin/agetty --autologin user --noclear %I $TERM
 END
 done
 
+# A session has vsock when it switches a USB controller.
+put etc/systemd/system/lacuna-agent.service <<'END'
+[Service]
+ExecStartPre=/sbin/modprobe vmw_vsock_virtio_transport
+ExecStart=/usr/local/bin/lacuna-agent
+Restart=on-failure
+END
+echo 'SUBSYSTEM=="virtio", ATTR{device}=="0x0013", TAG+="systemd", ENV{SYSTEMD_WANTS}+="lacuna-agent.service"' |
+    put etc/udev/rules.d/70-lacuna-agent.rules
+
 # On a bridge, the local network learns no name from it, and hears none of its questions.
 put etc/systemd/network/wired.network <<'END'
 [Match]

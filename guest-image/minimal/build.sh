@@ -6,11 +6,13 @@ set -eu
 
 step "packing busybox and the drivers"
 make_root root virtio_blk virtio_scsi virtio-rng sr_mod ext4 crc32c_generic isofs \
-    vfat nls_cp437 nls_ascii nls_utf8 msr virtio-gpu virtio_net
+    vfat nls_cp437 nls_ascii nls_utf8 msr virtio-gpu virtio_net \
+    xhci-pci usbhid hid-generic usb-storage sd_mod evdev vmw_vsock_virtio_transport igbvf
 mkdir root/etc root/mnt root/root root/tmp
 echo 'root:x:0:0:root:/root:/bin/sh' >root/etc/passwd
 echo 'root:x:0:' >root/etc/group
 install -m 755 "$RECIPE/init" root/init
 install -m 755 "$RECIPE/take-lease.sh" root/bin/take-lease
+install -m 755 "$RECIPE/lacuna-agent" root/bin/
 pack_initrd root
 ln "$DEBIAN/vmlinux" kernel

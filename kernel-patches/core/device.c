@@ -38,6 +38,10 @@ static long session_ioctl(struct file *file, unsigned int command, unsigned long
 	case LACUNA_SEND_FRAME:
 	case LACUNA_RECEIVE_FRAME:
 		return lacuna_channel_ioctl(session, LACUNA_NETWORK, command, argument);
+	case LACUNA_BORROW_USB:
+	case LACUNA_READ_REPORT:
+	case LACUNA_CANCEL_REPORT:
+		return lacuna_channel_ioctl(session, LACUNA_USB, command, argument);
 	default:
 		return lacuna_context_ioctl(session, command, argument);
 	}

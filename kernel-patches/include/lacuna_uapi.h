@@ -168,4 +168,31 @@ struct lacuna_new_port {
 /* Seals the next frame that fits the record, and returns its length, or 0. */
 #define LACUNA_RECEIVE_FRAME _IOWR(LACUNA_IO, 0x42, struct lacuna_record)
 
+/*
+ * These need lacuna_usb, and give ENOPKG without it. The first takes a usbfs
+ * descriptor of a device that the caller may write to, and returns a loan's. A
+ * loan polls readable while a report waits. Its last close resets the device,
+ * and gives it back to the host's drivers. EBUSY: the device has a loan.
+ * EINVAL: it is a hub.
+ */
+#define LACUNA_BORROW_USB _IO(LACUNA_IO, 0x50)
+
+struct lacuna_report {
+	struct lacuna_record record;
+	__s32 loan;
+	/* The number of an interrupt-IN endpoint, whose interface usbfs has claimed. */
+	__u32 endpoint;
+};
+
+/*
+ * Only members use those that follow. This starts a read of up to the record's
+ * length, and gives EINPROGRESS until the device has answered. Then it seals
+ * the report, and returns its length. EPIPE: a stall. EOVERFLOW: the report was
+ * longer. EBUSY: usbfs does not have the interface. ENODEV: the device is gone.
+ * ESTALE: usbmon has begun to capture its bus since the loan began.
+ */
+#define LACUNA_READ_REPORT _IOWR(LACUNA_IO, 0x51, struct lacuna_report)
+/* Ends a read, and drops its report. It ignores the record. */
+#define LACUNA_CANCEL_REPORT _IOW(LACUNA_IO, 0x52, struct lacuna_report)
+
 #endif

@@ -41,7 +41,7 @@ fn run() -> Result<()> {
     warden.hear_of_panics();
 
     let outcome = match warden.link.receive()? {
-        None => Ok(()),
+        None | Some(DesktopOrder::InputMoved(_)) => Ok(()),
         Some(DesktopOrder::Probe) => Gpu::without_window()
             .and_then(|gpu| Ok(warden.link.send(&Report::Renderer(gpu.renderer()))?)),
         Some(DesktopOrder::Scrub) => Gpu::without_window().and_then(|gpu| gpu.scrub_free_memory()),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use lacuna_erase::PrivateMemory;
 use lacuna_erase::thread::{Thread, spawn};
-use lacuna_protocol::{Report, Streams};
+use lacuna_protocol::{Report, Streams, Typing};
 
 use crate::monitor::{self, Outbox};
 use crate::sound::Sound;
@@ -21,7 +21,7 @@ const STACK: usize = 512 << 10;
 pub struct Task {
     pub memory: &'static PrivateMemory,
     pub stream: File,
-    pub window: bool,
+    pub window: Option<Typing>,
     pub sound: Option<Streams>,
 }
 
@@ -52,7 +52,7 @@ impl Drop for Crew {
 }
 
 pub fn run(task: Task, warden: &Arc<Warden>) -> Result<()> {
-    let events = task.window.then(window::connect).transpose()?;
+    let events = task.window.map(|_| window::connect()).transpose()?;
     let stream = Arc::new(UnixStream::from(OwnedFd::from(task.stream)));
     let outbox = Arc::new(Outbox::default());
     let sound = Arc::new(Sound::new(outbox.clone(), task.sound));
@@ -82,17 +82,17 @@ pub fn run(task: Task, warden: &Arc<Warden>) -> Result<()> {
         }
     })?;
 
-    let Some(events) = events else {
+    let Some((events, typing)) = events.zip(task.window) else {
         warden.link.send(&Report::Ready)?;
-        warden.wait();
+        warden.wait(drop);
         return Ok(());
     };
     crew.start({
         let warden = warden.clone();
         move || {
-            warden.wait();
+            warden.wait(|holder| post(Event::InputMoved(holder)));
             post(Event::End);
         }
     })?;
-    window::run(events, &outbox, warden)
+    window::run(events, typing, &outbox, warden)
 }

@@ -4,7 +4,8 @@
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use lacuna_protocol::{DesktopLink, Ending, Report};
+use lacuna_protocol::hardware::Holder;
+use lacuna_protocol::{DesktopLink, DesktopOrder, Ending, Report};
 use nix::sys::signalfd::SignalFd;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
@@ -39,10 +40,15 @@ impl Warden {
 
     /// Returns once the warden has hung up or died, a signal has come, or after
     /// [`Warden::stop_waiting`].
-    pub fn wait(&self) {
+    pub fn wait(&self, on_move: impl Fn(Holder)) {
         let sources = [self.link.as_fd(), self.signals.as_fd()];
         let mut polled = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-        let _ = retry_on_intr(|| poll(&mut polled, None));
+        while retry_on_intr(|| poll(&mut polled, None)).is_ok()
+            && polled[1].revents().is_empty()
+            && let Ok(Some(DesktopOrder::InputMoved(holder))) = self.link.receive()
+        {
+            on_move(holder);
+        }
         if let Ok(Some(signal)) = self.signals.read_signal() {
             let _ =
                 self.link.send(&Report::Ended(Ending::Signal(signal.ssi_signo.to_le_bytes()[0])));

@@ -12,20 +12,23 @@ use vm_memory::{GuestMemoryBackend, GuestMemoryRegion};
 use crate::fw_cfg::{Cursor, FirmwareConfig};
 use crate::keyboard::{Keyboard, KeyboardState};
 use crate::layout::{
-    CDROM_SLOT, DISK_SLOT, FW_CFG_PORT, GPU_SLOT, KEYBOARD_COMMAND_PORT, KEYBOARD_DATA_PORT,
-    NETWORK_SLOT, PCI_CONFIG_PORT, PM_EVENT_PORT, PM_TIMER_PORT, RESET_PORT, RNG_SLOT, RTC_PORT,
-    SERIAL_PORT, SOUND_SLOT, TABLET_SLOT,
+    ARRIVED_PORT, CDROM_SLOT, DISK_SLOT, FW_CFG_PORT, GPE_ENABLE_PORT, GPU_SLOT,
+    KEYBOARD_COMMAND_PORT, KEYBOARD_DATA_PORT, NETWORK_SLOT, PCI_CONFIG_PORT, PM_EVENT_PORT,
+    PM_TIMER_PORT, RESET_PORT, RNG_SLOT, RTC_PORT, SERIAL_PORT, SOUND_SLOT, TABLET_SLOT, USB_SLOT,
+    VSOCK_SLOT,
 };
-use crate::pci::{Bus, BusState, SharedLines};
+use crate::pci::{Bus, BusState, Card, Hotplug, HotplugState, SharedLines};
 use crate::power::{Power, PowerState};
 use crate::rtc::{Rtc, RtcState};
 use crate::screen::{OnChange, Screen};
 use crate::seat::Seat;
 use crate::serial::{Serial, SerialState};
 use crate::virtio::{
-    Block, Device, Function, Gpu, Motions, Net, Output, Rng, Scsi, Sound, SoundBackend, Tablet,
+    Block, Device, Function, Gpu, Motions, Net, OnAgent, Output, Rng, Scsi, Sound, SoundBackend,
+    Tablet, Vsock,
 };
 use crate::wiring::Wiring;
+use crate::xhci::{Xhci, XhciState};
 
 const RTC_DATA_PORT: u16 = RTC_PORT + 1;
 const SERIAL_LAST_PORT: u16 = SERIAL_PORT + 7;
@@ -46,6 +49,8 @@ pub struct Parts {
     pub sound: Option<(Box<dyn SoundBackend>, Streams)>,
     /// With the card's MAC address.
     pub network: Option<(Box<dyn Network>, [u8; 6])>,
+    pub has_usb: bool,
+    pub agent: Option<OnAgent>,
 }
 
 /// What a port write asks of the world outside the board. It has no `Debug`: a byte is session data.
@@ -63,7 +68,9 @@ pub struct Board {
     power: Mutex<Power>,
     firmware_config: Mutex<FirmwareConfig>,
     pci: Bus,
+    hotplug: Hotplug,
     seat: Option<Seat>,
+    usb: Option<Arc<Xhci>>,
 }
 
 /// The devices' registers. Guest memory and the disks' contents are not part of it.
@@ -74,7 +81,9 @@ pub struct BoardState {
     power: PowerState,
     firmware_config: Cursor,
     pci: BusState,
+    hotplug: HotplugState,
     keyboard: Option<KeyboardState>,
+    usb: Option<XhciState>,
 }
 
 impl Board {
@@ -104,6 +113,9 @@ impl Board {
         if let Some((network, mac)) = parts.network {
             plug(NETWORK_SLOT, Box::new(Net::new(network, mac)))?;
         }
+        if let Some(on_agent) = parts.agent {
+            plug(VSOCK_SLOT, Box::new(Vsock::new(on_agent)))?;
+        }
         let mut seat = None;
         if let Some(on_change) = parts.screen {
             let screen = Arc::new(Screen::new(wiring.memory.clone(), on_change));
@@ -117,19 +129,42 @@ impl Board {
                 tablet: (plug(TABLET_SLOT, Box::new(Tablet::new(motions.clone())))?, motions),
             });
         }
+        let usb = parts.has_usb.then(|| Xhci::new(wiring, &lines).map(Arc::new)).transpose()?;
+        let pci = Bus::new(functions);
+        pci.cards.write().extend(usb.clone().map(|usb| (USB_SLOT, usb as _)));
         let ram = wiring.memory.iter().map(GuestMemoryRegion::len).sum();
         Ok(Self {
             serial: Mutex::new(Serial::new(wiring.interrupts.clone())?),
             rtc: Mutex::new(Rtc::new(ram, cpus, wiring.interrupts.clone())?),
             power: Mutex::new(Power::new(PowerState::default())),
             firmware_config: Mutex::new(firmware_config),
-            pci: Bus::new(functions),
+            pci,
+            hotplug: Hotplug::new(wiring.interrupts.clone()),
             seat,
+            usb,
         })
     }
 
     pub fn seat(&self) -> Option<&Seat> {
         self.seat.as_ref()
+    }
+
+    pub fn usb(&self) -> Option<&Arc<Xhci>> {
+        self.usb.as_ref()
+    }
+
+    /// A guest that is running learns of it from [`Board::hotplug`].
+    pub fn insert(&self, slot: u8, card: Arc<dyn Card>) {
+        self.pci.cards.write().insert(slot, card);
+    }
+
+    /// Returns once no vCPU is using the card.
+    pub fn remove(&self, slot: u8) {
+        self.pci.cards.write().remove(&slot);
+    }
+
+    pub fn hotplug(&self) -> &Hotplug {
+        &self.hotplug
     }
 
     fn with_keyboard<T>(&self, access: impl FnOnce(&mut Keyboard) -> T) -> Option<T> {
@@ -183,7 +218,8 @@ impl Board {
                 self.pci.read_config(port - PCI_DATA_PORT, data)
             }
             (PM_EVENT_PORT..=PM_LAST_PORT, data) => self.power.lock().read(port, data),
-            _ => {}
+            (ARRIVED_PORT..=GPE_ENABLE_PORT, data) => self.hotplug.read(port, data),
+            (_, data) => _ = self.pci.offer(|card| card.read_port(port, data)),
         }
     }
 
@@ -219,29 +255,32 @@ impl Board {
             (PM_EVENT_PORT..=PM_LAST_PORT, _) => {
                 return self.power.lock().write(port, data).then_some(Effect::PowerOff);
             }
-            _ => {}
+            (ARRIVED_PORT..=GPE_ENABLE_PORT, _) => self.hotplug.write(port, data),
+            _ => _ = self.pci.offer(|card| card.write_port(port, data)),
         }
         None
     }
 
     /// Unassigned addresses read as all ones.
     pub fn read_memory(&self, address: u64, data: &mut [u8]) {
-        if !self.functions().iter().any(|function| function.read_memory(address, data)) {
+        if !self.pci.offer(|card| card.read_memory(address, data)) {
             data.fill(0xff);
         }
     }
 
     pub fn write_memory(&self, address: u64, data: &[u8]) {
-        let _claimed = self.functions().iter().any(|function| function.write_memory(address, data));
+        self.pci.offer(|card| card.write_memory(address, data));
     }
 
-    /// Returns once no device touches guest memory. The caller has stopped the vCPUs.
+    /// Returns once no emulated device touches guest memory. The caller has stopped the vCPUs.
     pub fn pause(&self) {
         self.functions().iter().for_each(|function| function.pause());
+        self.usb.iter().for_each(|usb| usb.set_paused(true));
     }
 
     pub fn resume(&self) {
         self.functions().iter().for_each(|function| function.resume());
+        self.usb.iter().for_each(|usb| usb.set_paused(false));
     }
 
     /// Returns every device to its state at power-on, and zeroes its buffers.
@@ -251,6 +290,7 @@ impl Board {
         *self.power.lock() = Power::new(PowerState::default());
         self.firmware_config.lock().restore(Cursor::default());
         self.with_keyboard(|keyboard| keyboard.restore(KeyboardState::default()));
+        self.hotplug.reset();
         self.pci.reset();
     }
 
@@ -263,6 +303,8 @@ impl Board {
             firmware_config: self.firmware_config.lock().save(),
             keyboard: self.with_keyboard(|keyboard| keyboard.save()),
             pci: self.pci.save(),
+            hotplug: self.hotplug.save(),
+            usb: self.usb.as_ref().map(|usb| usb.save()),
         }
     }
 
@@ -276,5 +318,7 @@ impl Board {
         self.firmware_config.lock().restore(state.firmware_config);
         self.with_keyboard(|keyboard| keyboard.restore(state.keyboard.unwrap_or_default()));
         self.pci.restore(state.pci);
+        self.hotplug.restore(state.hotplug);
+        self.usb.iter().zip(state.usb).for_each(|(usb, state)| usb.restore(state));
     }
 }

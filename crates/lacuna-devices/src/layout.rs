@@ -1,5 +1,7 @@
 //! Where things are on the board: a small i440fx, which is what Debian's SeaBIOS and OVMF expect.
 
+use lacuna_protocol::hardware::MAX_ASSIGNED;
+
 pub const SERIAL_PORT: u16 = 0x3f8;
 pub const SERIAL_LINE: u8 = 4;
 pub const RTC_PORT: u16 = 0x70;
@@ -20,6 +22,14 @@ pub const PM_TIMER_PORT: u16 = 0xb008;
 pub const SLEEP_TYPE_OFF: u8 = 0;
 pub const SCI_LINE: u8 = 9;
 
+/// PCI hot-plug: three words with a bit for each slot, and a block of eight general-purpose events.
+pub const ARRIVED_PORT: u16 = 0xae00;
+pub const LEAVING_PORT: u16 = ARRIVED_PORT + 4;
+pub const EJECTED_PORT: u16 = ARRIVED_PORT + 8;
+pub const GPE_STATUS_PORT: u16 = ARRIVED_PORT + 12;
+pub const GPE_ENABLE_PORT: u16 = GPE_STATUS_PORT + 1;
+pub const HOTPLUG_GPE: u8 = 1;
+
 /// RAM beyond this goes above 4 GiB, and the 32-bit PCI window starts here.
 pub const LOW_RAM_LIMIT: u64 = 0x8000_0000;
 pub const HIGH_RAM_START: u64 = 1 << 32;
@@ -32,7 +42,19 @@ pub const TABLET_SLOT: u8 = 5;
 pub const SOUND_SLOT: u8 = 6;
 pub const NETWORK_SLOT: u8 = 7;
 pub const DISK_SLOT: u8 = 8;
+pub const USB_SLOT: u8 = 9;
+pub const VSOCK_SLOT: u8 = 10;
+/// For the host's own devices.
+pub const ASSIGNED_SLOTS: std::ops::Range<u8> = PCI_SLOTS - MAX_ASSIGNED..PCI_SLOTS;
 pub const PCI_SLOTS: u8 = 32;
+
+/// Of each device that the board emulates.
+pub const BAR_SIZE: u64 = 0x8000;
+
+/// A kernel that boots without firmware finds a slot's BAR already placed.
+pub const fn first_bar_address(slot: u8) -> u64 {
+    LOW_RAM_LIMIT + slot as u64 * BAR_SIZE
+}
 
 /// Each slot's INTA is wired to one of the I/O APIC's eight upper pins.
 pub const fn pci_line(slot: u8) -> u8 {

@@ -14,9 +14,11 @@ mod seat;
 mod serial;
 pub mod virtio;
 pub mod wiring;
+pub mod xhci;
 
 pub use board::{Board, BoardState, Effect, Parts};
 pub use fw_cfg::FirmwareConfig;
+pub use pci::{Card, Hotplug};
 pub use screen::{CursorImage, Frame, OnChange, Screen};
 pub use seat::Seat;
 pub use serial::Serial;

@@ -11,16 +11,17 @@ use aws_lc_rs::digest;
 pub struct Recipe {
     name: &'static str,
     title: &'static str,
-    files: &'static [(&'static str, &'static str)],
+    files: &'static [(&'static str, &'static [u8])],
     /// Given to the recipe as `$DEBIAN`.
     base: Option<&'static Recipe>,
 }
 
 macro_rules! files {
-    ($folder:literal: $($name:literal),+) => {
+    ($folder:literal: $($name:literal),+ $(; $extra:expr)?) => {
         &[
-            ("common.sh", include_str!("../../../guest-image/common.sh")),
-            $(($name, include_str!(concat!("../../../guest-image/", $folder, "/", $name)))),+
+            ("common.sh", include_bytes!("../../../guest-image/common.sh")),
+            $(($name, include_bytes!(concat!("../../../guest-image/", $folder, "/", $name)))),+
+            $(, $extra)?
         ]
     };
 }
@@ -38,7 +39,7 @@ pub static DEBIAN: Recipe = Recipe {
 pub static STARTER: Recipe = Recipe {
     name: "minimal",
     title: "the starter guest",
-    files: files!("minimal": "build.sh", "init", "take-lease.sh"),
+    files: files!("minimal": "build.sh", "init", "take-lease.sh"; AGENT_FILE),
     base: Some(&DEBIAN),
 };
 
@@ -54,10 +55,20 @@ pub static EMULATED_HOST: Recipe = Recipe {
 pub static DESKTOP: Recipe = Recipe {
     name: "desktop",
     title: "the desktop guest",
-    files: files!("desktop": "build.sh", "grub-disk", "init", "session.sh", "settings.sh"),
+    files: files!("desktop": "build.sh", "grub-disk", "init", "session.sh", "settings.sh"; AGENT_FILE),
     base: Some(&DEBIAN),
 };
 
+/// Has [`AGENT_PROGRAM`].
+pub static AGENT: Recipe = Recipe {
+    name: "agent",
+    title: "the agent",
+    files: files!("agent": "build.sh"; AGENT_FILE),
+    base: None,
+};
+
+pub const AGENT_PROGRAM: &str = "lacuna-agent";
+const AGENT_FILE: (&str, &[u8]) = (AGENT_PROGRAM, lacuna_guest::AGENT);
 pub const DESKTOP_IMAGE: &str = "desktop.qcow2";
 
 pub fn cache_folder() -> Result<PathBuf> {
@@ -101,7 +112,7 @@ impl Recipe {
         let mut hash = digest::Context::new(&digest::SHA256);
         for (_, text) in self.files.iter().chain(self.base.into_iter().flat_map(|base| base.files))
         {
-            hash.update(text.as_bytes());
+            hash.update(text);
         }
         format!("{}-{}", self.name, crate::qemu::hex(&hash.finish().as_ref()[..6]))
     }

@@ -9,6 +9,7 @@ pub mod experiment;
 pub mod kernel;
 pub mod keys;
 mod lab;
+pub mod machine_control;
 mod native;
 pub mod planted;
 pub mod probe_guest;
@@ -19,6 +20,8 @@ pub mod residue;
 pub mod sound;
 pub mod stress;
 pub mod traffic;
+pub mod usb;
+pub mod vfio;
 pub mod world;
 pub mod x11;
 

@@ -3,6 +3,7 @@
 mod card;
 pub mod console;
 pub mod desktop;
+mod hardware;
 mod kernel_keys;
 mod media;
 pub mod network;
@@ -36,14 +37,15 @@ fn run() -> Result<Infallible> {
     process::abort_on_panic();
     let signals = process::become_ward(lacuna_protocol::VERSION)?;
     let link = Arc::new(MonitorLink::new(io::stdin().as_fd().try_clone_to_owned()?));
-    let Some(Order::Adopt { memory, makes_sockets }) = link.receive()? else {
+    let Some(Order::Adopt { memory, needs }) = link.receive()? else {
         bail!("the warden gave no memory")
     };
     let memory = memory.adopt().context("cannot move into the session's memory")?;
-    sandbox::enter(makes_sockets).context("cannot enter the sandbox")?;
+    let libusb = needs.usb.then(lacuna_usb::Library::start).transpose()?;
+    sandbox::enter(needs).context("cannot enter the sandbox")?;
     memory.cover_thread().context("cannot join the kernel module's session")?;
     let supervise = move || {
-        let ending = session::run(&link, memory, &signals);
+        let ending = session::run(&link, memory, &signals, libusb);
         let ending = ending.unwrap_or_else(|error| Ending::Failed(format!("{error:#}")));
         let _ = link.send(&Report::Ended(ending));
     };

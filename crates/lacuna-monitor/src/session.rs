@@ -15,6 +15,7 @@ use nix::sys::signalfd::SignalFd;
 use crate::card::Card;
 use crate::console::{Input, Output, SavedTerminal};
 use crate::desktop::Desktop;
+use crate::hardware::Hardware;
 use crate::media::{Drives, Image};
 use crate::network::Uplink;
 use crate::sandbox::{self, Role};
@@ -26,6 +27,7 @@ pub fn run(
     link: &Arc<MonitorLink>,
     memory: &'static PrivateMemory,
     signals: &SignalFd,
+    libusb: Option<lacuna_usb::Library>,
 ) -> Result<Ending> {
     let (mut image, mut uplink) = (None, Uplink::default());
     let order = loop {
@@ -44,7 +46,7 @@ pub fn run(
     let (kvm, boot) = (order.kvm.into_file()?, boot_files(order.boot)?);
     let mailbox = Arc::new(Mailbox::new(Output::new(order.console_output.into_file()?))?);
 
-    // Dropped in the reverse of this order: the machine and the desktop let the threads end, and then
+    // Dropped in the reverse of this order: the machine, the hardware and the desktop let the threads end, and then
     // they are joined.
     let mut threads = Vec::new();
     let connect = |stream: Descriptor| Desktop::connect(stream.into_file()?, link.as_fd());
@@ -70,18 +72,20 @@ pub fn run(
     let layout = order.window.map(|window| ("opt/lacuna/keyboard", window.keyboard_layout.into()));
     let network = order.network.map(|order| uplink.equip(order, memory, link)).transpose();
     let network = network.context("cannot start the network")?;
-    let (parts, guest_files) =
-        (Parts { disk, cdrom, screen, sound, network }, Vec::from_iter(layout));
+    let mut hardware = Hardware::new(order.hardware);
+    let (has_usb, agent) = (libusb.is_some(), hardware.agent());
     let config = Config {
         kvm,
         memory_bytes: order.memory_bytes,
         cpus: order.cpus,
         boot,
-        parts,
-        guest_files,
+        parts: Parts { disk, cdrom, screen, sound, network, has_usb, agent },
+        has_hotplug: hardware.has_hotplug(),
+        guest_files: Vec::from_iter(layout),
     };
     let (mut machine, vcpus) = Machine::new(config, memory)?;
     start_threads(&machine, vcpus, &mailbox, memory, &mut threads)?;
+    hardware.start(&machine, libusb, (memory, link), &mut threads)?;
     if let Some((sender, receiver)) = ends {
         let [first, second] = [(); 2].map(|()| machine.board().clone());
         threads
@@ -107,6 +111,7 @@ pub fn run(
         signals,
         mailbox: &mailbox,
         uplink,
+        hardware: &hardware,
         input,
         timer,
         drained,

@@ -14,6 +14,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::io::retry_on_intr;
 
 use crate::console::{Input, Output};
+use crate::hardware::Hardware;
 use crate::network::Uplink;
 
 /// A guest that resets this often, each time within a second of starting, will never boot.
@@ -61,6 +62,7 @@ pub struct Supervisor<'a> {
     pub signals: &'a SignalFd,
     pub mailbox: &'a Mailbox,
     pub uplink: Uplink,
+    pub hardware: &'a Hardware,
     pub input: Input<'a>,
     pub timer: OwnedFd,
     pub drained: OwnedFd,
@@ -113,6 +115,7 @@ impl Supervisor<'_> {
             if link {
                 match self.link.receive()? {
                     Some(Order::Moved(surroundings)) => self.uplink.move_to(surroundings),
+                    Some(Order::Hardware(errand)) => self.hardware.run(errand),
                     Some(_) => bail!("the warden's orders came out of turn"),
                     None => return Ok(Some(Ending::Stopped)),
                 }

@@ -1,10 +1,13 @@
 //! The messages between the processes. Those to and from the warden carry no session data.
 //!
 //! The warden sends the monitor [`Order::Adopt`], then [`Order::OpenImage`] and [`Order::OpenTunnel`]
-//! as needed, then [`Order::Start`]. It sends the desktop process one [`DesktopOrder`]. It ends either
-//! by closing its end, which its death does too.
+//! as needed, then [`Order::Start`]. The desktop process's first [`DesktopOrder`] is its job. The
+//! warden ends either by closing its end, which its death does too.
 
+pub mod agent;
+pub mod chord;
 pub mod desktop;
+pub mod hardware;
 mod link;
 mod memory;
 pub mod network;
@@ -25,8 +28,7 @@ pub type DesktopLink = Link<Report, DesktopOrder>;
 pub enum Order {
     Adopt {
         memory: Memory,
-        /// Whether the sandbox leaves room for NAT.
-        makes_sockets: bool,
+        needs: Needs,
     },
     /// Answered by [`Report::ImageOpened`] or [`Report::BadImage`].
     OpenImage(Descriptor),
@@ -37,17 +39,37 @@ pub enum Order {
     Start(Machine),
     /// At any time after the start of a session with NAT.
     Moved(network::Surroundings),
+    Hardware(hardware::Errand),
+}
+
+/// What the monitor's sandbox leaves room for.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Needs {
+    pub nat: bool,
+    /// The guest gets a USB controller for the devices that are passed through.
+    pub usb: bool,
+    pub vfio: bool,
 }
 
 /// From the warden to the desktop process.
 #[derive(Serialize, Deserialize)]
 pub enum DesktopOrder {
     /// Answered by [`Report::Ready`], once the window is open.
-    Serve { memory: Memory, stream: Descriptor, window: bool, sound: Option<Streams> },
+    Serve { memory: Memory, stream: Descriptor, window: Option<Typing>, sound: Option<Streams> },
+    /// At any time after that, for the window's title.
+    InputMoved(hardware::Holder),
     /// Answered by [`Report::Renderer`].
     Probe,
     /// Overwrite video memory that a dead desktop process may have used.
     Scrub,
+}
+
+/// Where the guest's keys and pointer come from.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Typing {
+    InWindow,
+    /// The window passes none on.
+    OverUsb,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,6 +93,7 @@ pub struct Machine {
     pub window: Option<Window>,
     pub sound: Option<(Sound, Streams)>,
     pub network: Option<network::Network>,
+    pub hardware: hardware::Hardware,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -124,6 +147,10 @@ pub enum Report {
     TunnelOpened(Result<network::TunnelFacts, String>),
     Ready,
     Renderer(Renderer),
+    /// The user has pressed the chord in the window.
+    Switch,
+    /// The monitor has let go of the keyboard and the mouse, or of their controllers.
+    InputReturned,
     /// Something that the user should know; the session goes on.
     Notice(String),
     /// The last message, sent before the sender's wipe.

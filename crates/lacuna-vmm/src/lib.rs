@@ -4,9 +4,12 @@ mod acpi;
 mod boot;
 mod machine;
 mod ram;
+mod routes;
 mod vcpu;
+mod vfio;
 mod vm;
 
 pub use boot::Boot;
 pub use machine::{Config, Machine};
 pub use vcpu::{Outside, Stop, Vcpu};
+pub use vfio::Assignments;

@@ -7,10 +7,11 @@ use lacuna_devices::wiring::Wiring;
 use lacuna_devices::{Board, FirmwareConfig, GuestMemory, Parts};
 use lacuna_erase::{PrivateMemory, to_usize};
 
-use crate::acpi::{self, Linker};
+use crate::acpi::{self, Extras, Linker};
 use crate::boot::{self, Boot, Loader};
 use crate::ram;
 use crate::vcpu::{Model, Remote, Vcpu};
+use crate::vfio::Assignments;
 use crate::vm::{Chips, Vm};
 
 pub struct Config {
@@ -19,6 +20,8 @@ pub struct Config {
     pub cpus: u8,
     pub boot: Boot,
     pub parts: Parts,
+    /// Whether assigned devices can come and go.
+    pub has_hotplug: bool,
     /// More files for fw_cfg, which the guest's own programs can read.
     pub guest_files: Vec<(&'static str, Vec<u8>)>,
 }
@@ -37,7 +40,7 @@ pub struct Machine {
 impl Machine {
     /// Each of the vCPUs needs a thread before [`Machine::boot`].
     pub fn new(config: Config, memory: &'static PrivateMemory) -> Result<(Self, Vec<Vcpu>)> {
-        let Config { kvm, memory_bytes, cpus, boot, parts, guest_files } = config;
+        let Config { kvm, memory_bytes, cpus, boot, parts, has_hotplug, guest_files } = config;
         let vm = Arc::new(Vm::new(kvm)?);
         memory.cover_vm(&vm.fd).context("cannot give the machine to the kernel module")?;
         let model = Model::prepare(&vm)?;
@@ -60,7 +63,11 @@ impl Machine {
         let loader = Loader::new(boot, memory, &vm)?;
         let power_on_chips = vm.add_chips()?;
 
-        let tables = acpi::tables(cpus, &high_window, parts.screen.is_some());
+        let tables = acpi::tables(
+            cpus,
+            &high_window,
+            Extras { has_seat: parts.screen.is_some(), has_hotplug },
+        );
         let firmware_config = FirmwareConfig::new(
             cpus,
             [boot::firmware_files(&ram, &tables), roms, guest_files].concat(),
@@ -74,6 +81,11 @@ impl Machine {
 
     pub fn board(&self) -> &Arc<Board> {
         &self.board
+    }
+
+    /// For one thread, which opens and closes the devices.
+    pub fn assignments(&self) -> Assignments {
+        Assignments::new(self.vm.clone(), self.ram.clone(), self.board.clone())
     }
 
     /// Starts the guest from power-on, whatever it was doing. Its disks keep their contents.

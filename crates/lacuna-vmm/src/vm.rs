@@ -1,8 +1,8 @@
 #![expect(unsafe_code, reason = "gives KVM raw memory, and adopts its descriptor")]
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::os::fd::{FromRawFd, IntoRawFd};
-use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result};
 use kvm_bindings::{
@@ -13,8 +13,11 @@ use kvm_bindings::{
 use kvm_ioctls::{IoEventAddress, Kvm, NoDatamatch, VmFd};
 use lacuna_devices::GuestMemory;
 use lacuna_devices::wiring::{Doorbells, Interrupts};
+use parking_lot::Mutex;
 use vm_memory::{GuestMemoryBackend, GuestMemoryRegion};
 use vmm_sys_util::eventfd::EventFd;
+
+use crate::routes::Routes;
 
 /// Four pages that Intel's KVM needs for itself, just below the largest firmware.
 pub const KVM_PAGES: std::ops::Range<u64> = 0xfeff_c000..0xff00_0000;
@@ -23,7 +26,8 @@ pub const KVM_PAGES: std::ops::Range<u64> = 0xfeff_c000..0xff00_0000;
 pub struct Vm {
     pub kvm: Kvm,
     pub fd: VmFd,
-    next_slot: AtomicU32,
+    pub routes: Mutex<Routes>,
+    slots: Mutex<BTreeSet<u32>>,
 }
 
 /// The state of the chips that KVM emulates.
@@ -47,7 +51,7 @@ impl Vm {
         };
         fd.set_identity_map_address(KVM_PAGES.start)?;
         fd.set_tss_address(lacuna_erase::to_usize(KVM_PAGES.start) + lacuna_erase::PAGE)?;
-        let vm = Self { kvm, fd, next_slot: AtomicU32::new(0) };
+        let vm = Self { kvm, fd, routes: Mutex::default(), slots: Mutex::default() };
         // Performance counters would put the guest's activity into the host's perf subsystem.
         if vm.fd.check_extension_raw(KVM_CAP_PMU_CAPABILITY.into()) != 0 {
             vm.enable(KVM_CAP_PMU_CAPABILITY, KVM_PMU_CAP_DISABLE)?;
@@ -65,18 +69,41 @@ impl Vm {
 
     pub fn add_memory(&self, memory: &GuestMemory) -> Result<()> {
         for region in memory.iter() {
-            let slot = kvm_userspace_memory_region {
-                slot: self.next_slot.fetch_add(1, Ordering::Relaxed),
-                flags: 0,
-                guest_phys_addr: region.start_addr().0,
-                memory_size: region.len(),
-                userspace_addr: region.as_ptr().expose_provenance() as u64,
-            };
-            // SAFETY: `ram::place` made the region, so it stays mapped. KVM refuses overlaps.
-            unsafe { self.fd.set_user_memory_region(slot) }
+            let host = region.as_ptr().expose_provenance();
+            // SAFETY: `ram::place` made the region, so it stays mapped.
+            unsafe { self.add_slot(region.start_addr().0, region.len(), host) }
                 .context("KVM refuses the guest's memory")?;
         }
         Ok(())
+    }
+
+    /// Shows the guest memory of this process's, and returns the slot. KVM refuses overlaps.
+    ///
+    /// # Safety
+    /// The memory stays mapped until [`Vm::remove_slot`], and the guest may change it at any time.
+    pub unsafe fn add_slot(&self, address: u64, len: u64, host: usize) -> Result<u32> {
+        let mut slots = self.slots.lock();
+        let slot = (0..u32::MAX).find(|slot| !slots.contains(slot)).unwrap_or(u32::MAX);
+        let region = kvm_userspace_memory_region {
+            slot,
+            flags: 0,
+            guest_phys_addr: address,
+            memory_size: len,
+            userspace_addr: host as u64,
+        };
+        // SAFETY: the caller's.
+        unsafe { self.fd.set_user_memory_region(region) }?;
+        slots.insert(slot);
+        Ok(slot)
+    }
+
+    /// If KVM refused, the guest could go on using whatever is mapped there next.
+    pub fn remove_slot(&self, slot: u32) {
+        let mut slots = self.slots.lock();
+        let nothing = kvm_userspace_memory_region { slot, ..Default::default() };
+        // SAFETY: a region of no size only takes memory away.
+        assert!(unsafe { self.fd.set_user_memory_region(nothing) }.is_ok());
+        slots.remove(&slot);
     }
 
     /// Creates the chips, and returns their state at power-on.

@@ -1,9 +1,10 @@
 //! `lacuna doctor`: each channel's level, and whether sessions can start.
 
 use anyhow::{Context, Result, bail};
-use lacuna_protocol::Streams;
+use lacuna_protocol::{Needs, Streams};
 use serde::Serialize;
 
+use crate::hardware::Hardware;
 use crate::host::display::WindowSystem;
 use crate::host::protection::Protection;
 use crate::host::sound::Route;
@@ -44,7 +45,7 @@ fn check(name: &'static str, outcome: Result<String>) -> Check {
 pub fn run(options: &DoctorOptions) -> Result<()> {
     let protection = (!options.emulate).then(|| Protection::take(false));
     let image = match options.image.path {
-        Some(_) => Warden::start(None, false)?.open_image(&options.image)?,
+        Some(_) => Warden::start(None, Needs::default())?.open_image(&options.image)?,
         None => None,
     };
     let system = WindowSystem::of_host();
@@ -60,6 +61,7 @@ pub fn run(options: &DoctorOptions) -> Result<()> {
         Net::WireGuard(_) => Some(Wire::Tunnel),
         Net::None | Net::Bridge(_) => bridge.as_ref().map(|bridge| Wire::Bridge(&bridge.card)),
     };
+    let hardware = Hardware::plan(&options.hardware, protection.as_ref())?;
     let conditions = Conditions {
         safeguards: protection.as_ref().map(|protection| protection.safeguards),
         disk: Some(image.and_then(|(chain, _)| chain.cached_because())),
@@ -67,6 +69,7 @@ pub fn run(options: &DoctorOptions) -> Result<()> {
         window: Some(Window { system, renderer: renderer.as_ref().ok().cloned() }),
         sound: Some(&sound),
         wire,
+        hardware: Some(&hardware),
     };
     let scratch = |scratch: Scratch| {
         format!(

@@ -84,9 +84,12 @@ impl Emulated {
             read_console(&keyboard, is_terminal, &typed).then(|| escape.with(Ok(0)))
         });
         thread::spawn(move || Finish(outcomes, done).with(relay(config, task, input)));
-        match announcement.wait(finished.as_fd(), desktop.as_mut())? {
-            Wakeup::End(outcome) => outcome,
-            Wakeup::Ready => outcome.recv()?,
+        loop {
+            match announcement.wait(finished.as_fd(), desktop.as_mut(), (None, None))? {
+                Wakeup::End(outcome) => return outcome,
+                Wakeup::Ready => return outcome.recv()?,
+                Wakeup::Switch | Wakeup::Plugged => {}
+            }
         }
     }
 }

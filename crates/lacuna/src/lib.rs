@@ -2,6 +2,7 @@
 
 mod doctor;
 mod emulate;
+mod hardware;
 mod host;
 mod image;
 mod levels;
@@ -14,6 +15,8 @@ mod run;
 mod scratch;
 mod sessions;
 mod size;
+mod usb;
+mod vfio;
 mod warden;
 
 use std::io::IsTerminal;
@@ -21,7 +24,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use lacuna_emulator::recipe::{DESKTOP, DESKTOP_IMAGE, STARTER};
+use lacuna_emulator::recipe::{AGENT, AGENT_PROGRAM, DESKTOP, DESKTOP_IMAGE, STARTER};
 
 use crate::options::{Cli, Command, Guest, ImageCommand};
 
@@ -41,6 +44,9 @@ fn execute(command: Command) -> Result<u8> {
         Command::Run(options) => return run::run(&options),
         Command::List { json } => sessions::list(json)?,
         Command::Stop { id, all } => sessions::stop(id.as_deref(), all)?,
+        Command::Switch { id } => sessions::switch(id.as_deref())?,
+        Command::Vfio(command) => vfio::prepare::run(&command)?,
+        Command::KeepUsb => usb::keep()?,
         Command::Doctor(options) => doctor::run(&options)?,
         Command::Image(ImageCommand::Build { guest, refresh }) => build_guest(guest, refresh)?,
         Command::Modules(command) => return modules::run(command),
@@ -54,10 +60,15 @@ fn build_guest(guest: Guest, refresh: bool) -> Result<()> {
     let recipe = match guest {
         Guest::Minimal => &STARTER,
         Guest::Desktop => &DESKTOP,
+        Guest::Agent => &AGENT,
     };
     let folder = if refresh { recipe.refresh() } else { recipe.get() }?;
     let (path, news) = match guest {
         Guest::Minimal => (folder, "the starter guest is ready; start it with `lacuna run`"),
+        Guest::Agent => (
+            folder.join(AGENT_PROGRAM),
+            "the agent is ready; copy it into your image, and run it there as root",
+        ),
         Guest::Desktop => (
             folder.join(DESKTOP_IMAGE),
             "the desktop guest is ready; start it with `lacuna run \"$(lacuna image build desktop)\"`",

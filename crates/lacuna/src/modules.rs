@@ -46,6 +46,10 @@ const SOURCES: &[(&str, &str)] = sources![
     "swap/shrinker.c",
     "swap/store.c",
     "swap/store.h",
+    "usb/ioctls.c",
+    "usb/loans.c",
+    "usb/readers.c",
+    "usb/usb.h",
 ];
 
 pub fn run(command: ModulesCommand) -> Result<u8> {

@@ -7,6 +7,8 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use crate::levels::Requirement;
 use crate::network::{Net, NetworkOptions};
 use crate::size::Size;
+use crate::usb::sysfs::Id;
+use crate::vfio::pci::Function;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -47,14 +49,24 @@ pub enum Command {
         #[arg(long, conflicts_with = "id")]
         all: bool,
     },
+    /// Hand the USB keyboard and mouse to a session with --input usb, or take them back
+    Switch {
+        /// From `lacuna list`; not needed when only one session runs
+        id: Option<String>,
+    },
     /// Show what this host would keep of a session, with the reasons and the fixes
     Doctor(DoctorOptions),
     /// Build the guests that come with Lacuna
     #[command(subcommand)]
     Image(ImageCommand),
-    /// Install or remove the kernel modules, which seal memory, disk, sound and network
+    /// Install or remove the kernel modules, which seal memory, disk, sound, network and USB input
     #[command(subcommand)]
     Modules(ModulesCommand),
+    /// Prepare a network card or a USB controller for --vfio, or undo that
+    #[command(subcommand)]
+    Vfio(VfioCommand),
+    #[command(hide = true)]
+    KeepUsb,
     #[command(hide = true)]
     EmulatedAgent,
     #[command(hide = true)]
@@ -80,12 +92,69 @@ pub enum ModulesCommand {
     Remove,
 }
 
+#[derive(Subcommand)]
+pub enum VfioCommand {
+    /// Take a device from the host and let you assign it, and print its address; asks for root
+    Prepare(PrepareOptions),
+    /// Give a prepared device back to the host; asks for root
+    Release {
+        /// The address that `prepare` printed
+        device: String,
+    },
+    #[command(hide = true)]
+    Lend {
+        function: Function,
+        user: u32,
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct PrepareOptions {
+    /// A PCI address, or a network interface
+    pub device: String,
+    /// Prepare a virtual function of this network card, and make one if it has none
+    #[arg(long)]
+    pub vf: bool,
+    /// Leave this USB controller with the host until a session asks for it
+    #[arg(long, conflicts_with = "vf")]
+    pub switch: bool,
+    /// Who may assign it [default: you]
+    #[arg(long, value_name = "NAME")]
+    pub user: Option<String>,
+    /// Take it even if the host is using it
+    #[arg(long)]
+    pub force: bool,
+}
+
+#[derive(Args)]
+pub struct HardwareOptions {
+    /// Where the guest's keys and pointer come from [default: window]
+    #[arg(long, ignore_case = true)]
+    pub input: Option<Input>,
+    /// Give the session each USB device with this ID, as `lsusb` shows it; can be repeated
+    #[arg(long, value_name = "VID:PID")]
+    pub usb: Vec<Id>,
+    /// Give the session a network card, a virtual function or a USB controller (see `lacuna vfio`); can be repeated
+    #[arg(long, value_name = "PCI-ADDRESS")]
+    pub vfio: Vec<Function>,
+}
+
+impl HardwareOptions {
+    pub fn is_empty(&self) -> bool {
+        self.input != Some(Input::Usb) && self.usb.is_empty() && self.vfio.is_empty()
+    }
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Guest {
     /// The starter guest: Debian's kernel and a busybox shell
     Minimal,
     /// A light desktop with Firefox ESR, a PDF viewer, an editor and a video player
     Desktop,
+    /// The program that lets your own image give an assigned USB controller back
+    Agent,
 }
 
 #[derive(Args)]
@@ -120,9 +189,8 @@ pub struct RunOptions {
     /// With a window, also put the serial console on standard input and output
     #[arg(long)]
     pub console: bool,
-    /// Where the guest's keys and pointer come from [default: window]
-    #[arg(long, ignore_case = true)]
-    pub input: Option<Input>,
+    #[command(flatten)]
+    pub hardware: HardwareOptions,
     /// The guest's sound [default: out with a window, and otherwise none]
     #[arg(long, ignore_case = true)]
     pub audio: Option<Audio>,
@@ -162,6 +230,8 @@ pub struct DoctorOptions {
     /// Report on this network, as `lacuna run` takes it
     #[arg(long, value_name = Net::FORMS, default_value = "nat", value_parser = Net::parser())]
     pub net: Net,
+    #[command(flatten)]
+    pub hardware: HardwareOptions,
     /// Report on sessions that run with --emulate
     #[arg(long)]
     pub emulate: bool,
@@ -185,10 +255,12 @@ pub enum Display {
     None,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Input {
     /// The window's keyboard and pointer
     Window,
+    /// The USB keyboard and mouse, which Left Ctrl + Left Alt hands over and back
+    Usb,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

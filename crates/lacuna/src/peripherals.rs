@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use lacuna_protocol::Streams;
 
 use crate::host::display::WindowSystem;
-use crate::options::{Audio, Display, RunOptions};
+use crate::options::{Audio, Display, Input, RunOptions};
 
 #[derive(Clone, Copy)]
 pub struct Peripherals {
@@ -22,7 +22,10 @@ impl Peripherals {
             has_display || !has_window,
             "--display window needs a desktop, and neither WAYLAND_DISPLAY nor DISPLAY is set; use --display none"
         );
-        ensure!(has_window || options.input.is_none(), "--input window needs --display window");
+        ensure!(
+            has_window || options.hardware.input != Some(Input::Window),
+            "--input window needs --display window"
+        );
         let sound = match options.audio {
             None => has_window.then_some(Streams::Out),
             Some(Audio::None) => None,

@@ -1,4 +1,4 @@
-//! `lacuna list` and `lacuna stop`. Each warden listens on an abstract socket, which is no file and
+//! `lacuna list`, `stop` and `switch`. Each warden listens on an abstract socket, which is no file and
 //! vanishes with its process, so nothing remains of an ended session.
 
 use std::collections::BTreeSet;
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signalfd::SignalFd;
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use rustix::net::sockopt::socket_peercred;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with};
@@ -24,6 +24,7 @@ use crate::warden::Desktop;
 
 /// How `lacuna stop` asks. Unlike after other signals, the session then exits with 0.
 const STOP: Signal = Signal::USR1;
+const SWITCH: Signal = Signal::USR2;
 
 /// What the user gave on the command line, and nothing of the guest's.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -32,6 +33,7 @@ pub struct Details {
     pub memory_mib: u64,
     pub cpus: u8,
     pub emulated: bool,
+    pub usb_input: bool,
     pub uptime_seconds: u64,
 }
 
@@ -49,6 +51,10 @@ pub struct Announcement {
 
 pub enum Wakeup {
     Ready,
+    /// The USB keyboard is to change sides.
+    Switch,
+    /// A USB device may have come.
+    Plugged,
     /// The session is to end, with this exit status or this error.
     End(Result<u8>),
 }
@@ -65,30 +71,51 @@ impl Announcement {
         Ok(Self { listener, signals, details, started: Instant::now() })
     }
 
-    /// Waits until `source` is readable, or a signal or the window ends the session.
-    pub fn wait(&self, source: BorrowedFd, mut desktop: Option<&mut Desktop>) -> Result<Wakeup> {
+    /// Waits until `source` is readable, or a signal, the window or the USB devices have something.
+    pub fn wait(
+        &self,
+        source: BorrowedFd,
+        mut desktop: Option<&mut Desktop>,
+        (usb, usb_patience): (Option<BorrowedFd>, Option<Duration>),
+    ) -> Result<Wakeup> {
+        let timeout = usb_patience.map(Timespec::try_from).transpose()?;
         loop {
-            let sources = [source, self.signals.as_fd(), self.listener.as_fd()].into_iter();
-            let sources = sources.chain(desktop.as_deref().and_then(Desktop::source));
-            let mut polled: Vec<_> =
-                sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-            retry_on_intr(|| poll(&mut polled, None))?;
-            let is_readable =
-                |index: usize| polled.get(index).is_some_and(|fd| !fd.revents().is_empty());
-            let [ready, signalled, asked, has_news] = std::array::from_fn(is_readable);
+            let window = desktop.as_deref().and_then(Desktop::source);
+            let sources = [
+                Some(source),
+                Some(self.signals.as_fd()),
+                Some(self.listener.as_fd()),
+                window,
+                usb,
+            ];
+            let mut polled: Vec<_> = sources
+                .iter()
+                .flatten()
+                .map(|fd| PollFd::from_borrowed_fd(*fd, PollFlags::IN))
+                .collect();
+            let count = retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;
+            let mut readable = polled.iter().map(|fd| !fd.revents().is_empty());
+            let [ready, signalled, asked, has_news, plugged] =
+                sources.map(|source| source.is_some() && readable.next() == Some(true));
             if signalled && let Some(signal) = self.signals.read_signal()? {
                 let number = u8::try_from(signal.ssi_signo)?;
+                if i32::from(number) == SWITCH.as_raw() {
+                    return Ok(Wakeup::Switch);
+                }
                 let is_stop = i32::from(number) == STOP.as_raw();
                 return Ok(Wakeup::End(Ok(if is_stop { 0 } else { 128 + number })));
             }
-            if has_news && let Some(outcome) = desktop.as_deref_mut().and_then(Desktop::hear) {
-                return Ok(Wakeup::End(outcome));
+            if has_news && let Some(wakeup) = desktop.as_deref_mut().and_then(Desktop::hear) {
+                return Ok(wakeup);
             }
             if asked {
                 let _ = self.answer();
             }
             if ready {
                 return Ok(Wakeup::Ready);
+            }
+            if plugged || count == 0 {
+                return Ok(Wakeup::Plugged);
             }
         }
     }
@@ -176,18 +203,34 @@ pub fn list(json: bool) -> Result<()> {
     Ok(())
 }
 
-/// Returns once the wardens have exited, which they do after the wipe.
-pub fn stop(id: Option<&str>, all: bool) -> Result<()> {
+/// `others` ends the advice for a choice that is not clear.
+fn choose(id: Option<&str>, all: bool, others: &str) -> Result<Vec<Session>> {
     let mut sessions = Session::all()?;
     sessions.retain(|session| id.is_none_or(|id| session.id.eq_ignore_ascii_case(id)));
     match (sessions.len(), id) {
         (0, Some(id)) => bail!("no session has the ID {id}; `lacuna list` shows them"),
         (0, None) if !all => bail!("no session is running"),
         (count @ 2.., None) if !all => {
-            bail!("{count} sessions are running; give an ID from `lacuna list`, or --all")
+            bail!("{count} sessions are running; give an ID from `lacuna list`{others}")
         }
-        _ => {}
+        _ => Ok(sessions),
     }
+}
+
+pub fn switch(id: Option<&str>) -> Result<()> {
+    for Session { id, details, process, .. } in choose(id, false, "")? {
+        ensure!(
+            details.is_none_or(|it| it.usb_input),
+            "session {id} was not started with --input usb"
+        );
+        pidfd_send_signal(process, SWITCH)?;
+    }
+    Ok(())
+}
+
+/// Returns once the wardens have exited, which they do after the wipe.
+pub fn stop(id: Option<&str>, all: bool) -> Result<()> {
+    let sessions = choose(id, all, ", or --all")?;
     for session in &sessions {
         // One that has just ended by itself needs no signal.
         let _ = [STOP, Signal::CONT].map(|signal| pidfd_send_signal(&session.process, signal));

@@ -3,6 +3,8 @@
 
 use std::collections::BTreeSet;
 
+use lacuna_protocol::chord::Chord;
+
 pub const ESCAPE: u16 = 1;
 pub const ENTER: [u16; 2] = [28, 96];
 const BACKSPACE: u16 = 14;
@@ -22,13 +24,28 @@ pub enum Action {
     Nothing,
 }
 
-#[derive(Default)]
 pub struct Keys {
     down: BTreeSet<u16>,
     down_in_guest: BTreeSet<u16>,
+    switch: Chord,
+}
+
+impl Default for Keys {
+    fn default() -> Self {
+        Self {
+            down: BTreeSet::new(),
+            down_in_guest: BTreeSet::new(),
+            switch: Chord::new(Chord::LINUX_CODES),
+        }
+    }
 }
 
 impl Keys {
+    /// Whether the last change ended the chord that hands the USB keyboard over.
+    pub fn ends_switch(&mut self) -> bool {
+        self.switch.follow(&self.down)
+    }
+
     pub fn press(&mut self, code: u16, is_asking: bool) -> Action {
         let is_new = self.down.insert(code);
         let either = |pair: [u16; 2]| pair.iter().any(|code| self.down.contains(code));

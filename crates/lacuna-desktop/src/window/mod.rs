@@ -3,13 +3,15 @@
 mod dialog;
 mod keys;
 mod mouse;
+mod title;
 mod view;
 
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use lacuna_channel::KeyBytes;
-use lacuna_protocol::Report;
+use lacuna_protocol::hardware::Holder;
+use lacuna_protocol::{Report, Typing};
 use winit::application::ApplicationHandler;
 use winit::event::WindowEvent;
 use winit::event_loop::{ActiveEventLoop, ControlFlow, DeviceEvents, EventLoop};
@@ -26,6 +28,7 @@ pub enum Event {
     Key(Box<KeyBytes>),
     /// The sender can tell from its copy of the token whether the window still has the frame.
     Frame(Frame, Arc<()>),
+    InputMoved(Holder),
     End,
 }
 
@@ -45,13 +48,19 @@ pub fn poster(events: Option<&EventLoop<Event>>) -> impl Fn(Event) + Clone + Sen
     move |event| drop(proxy.as_ref().map(|proxy| proxy.send_event(event)))
 }
 
-pub fn run(events: EventLoop<Event>, outbox: &Outbox, warden: &Warden) -> Result<()> {
-    let mut application = Application { outbox, warden, view: None, outcome: Ok(()) };
+pub fn run(
+    events: EventLoop<Event>,
+    typing: Typing,
+    outbox: &Outbox,
+    warden: &Warden,
+) -> Result<()> {
+    let mut application = Application { typing, outbox, warden, view: None, outcome: Ok(()) };
     let ended = events.run_app(&mut application);
     ended.map_err(|_| anyhow!("the window has lost its display")).and(application.outcome)
 }
 
 struct Application<'a> {
+    typing: Typing,
     outbox: &'a Outbox,
     warden: &'a Warden,
     view: Option<View<'a>>,
@@ -82,7 +91,7 @@ impl<'a> Application<'a> {
 
 impl ApplicationHandler<Event> for Application<'_> {
     fn resumed(&mut self, events: &ActiveEventLoop) {
-        let opened = View::open(events, self.outbox, self.warden).and_then(|view| {
+        let opened = View::open(events, self.typing, self.outbox, self.warden).and_then(|view| {
             self.view = Some(view);
             self.warden.link.send(&Report::Ready)?;
             Ok(Course::Continue)

@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use lacuna_protocol::desktop::{Monitor, Size, ToMonitor};
+use lacuna_protocol::hardware::Holder;
+use lacuna_protocol::{Report, Typing};
 use winit::dpi::{LogicalSize, PhysicalSize};
 use winit::event::{KeyEvent, MouseButton, WindowEvent};
 use winit::event_loop::ActiveEventLoop;
@@ -16,12 +18,11 @@ use super::Event;
 use super::dialog::{Answer, Dialog};
 use super::keys::{Action, ENTER, ESCAPE, Keys};
 use super::mouse::Mouse;
+use super::title::title;
 use crate::gpu::{Canvas, Picture, Placement};
 use crate::monitor::Outbox;
 use crate::warden::Warden;
 
-const WITH_KEYBOARD: &str = "Lacuna has the keyboard - Ctrl+Alt+Shift+Backspace ends the session";
-const WITHOUT_KEYBOARD: &str = "Lacuna does not have the keyboard";
 const FIRST_SIZE: LogicalSize<u32> = LogicalSize::new(1280, 800);
 /// The guest hears of a new size once the window has kept it for this long.
 const SETTLING: Duration = Duration::from_millis(200);
@@ -43,6 +44,8 @@ pub struct View<'a> {
     mouse: Mouse,
     dialog: Option<Dialog>,
     has_focus: bool,
+    /// Who has the USB keyboard, if keys come that way.
+    usb: Option<Holder>,
     shows_host_cursor: bool,
     /// The token of a frame that is decrypted, and not yet drawn.
     undrawn: Option<Arc<()>>,
@@ -54,7 +57,13 @@ fn size_of(PhysicalSize { width, height }: PhysicalSize<u32>) -> Size {
 }
 
 impl<'a> View<'a> {
-    pub fn open(events: &ActiveEventLoop, outbox: &'a Outbox, warden: &'a Warden) -> Result<Self> {
+    pub fn open(
+        events: &ActiveEventLoop,
+        typing: Typing,
+        outbox: &'a Outbox,
+        warden: &'a Warden,
+    ) -> Result<Self> {
+        let usb = (typing == Typing::OverUsb).then_some(Holder::Host);
         let screen = events.primary_monitor().or_else(|| events.available_monitors().next());
         let room = screen.map_or(FIRST_SIZE, |screen| {
             let LogicalSize::<u32> { width, height } =
@@ -62,7 +71,7 @@ impl<'a> View<'a> {
             LogicalSize::new(width / 10 * 9, height / 10 * 9)
         });
         let attributes = Window::default_attributes()
-            .with_title(WITHOUT_KEYBOARD)
+            .with_title(title(usb, false))
             // It is the application's ID on Wayland too.
             .with_name("lacuna", "lacuna")
             .with_min_inner_size(LogicalSize::new(320, 200))
@@ -83,6 +92,7 @@ impl<'a> View<'a> {
             mouse: Mouse::default(),
             dialog: None,
             has_focus: false,
+            usb,
             shows_host_cursor: true,
             undrawn: None,
             size_is_due: Some(Instant::now()),
@@ -95,6 +105,11 @@ impl<'a> View<'a> {
             Event::Frame(frame, token) => {
                 self.picture.update(&frame);
                 self.undrawn = Some(token);
+                self.window.request_redraw();
+            }
+            Event::InputMoved(holder) => {
+                self.usb = Some(holder);
+                self.window.set_title(title(self.usb, self.has_focus));
                 self.window.request_redraw();
             }
             Event::End => return Ok(Course::End),
@@ -113,7 +128,7 @@ impl<'a> View<'a> {
             WindowEvent::Destroyed => return Ok(Course::End),
             WindowEvent::Focused(has_focus) => {
                 self.has_focus = has_focus;
-                self.window.set_title(if has_focus { WITH_KEYBOARD } else { WITHOUT_KEYBOARD });
+                self.window.set_title(title(self.usb, has_focus));
                 if !has_focus {
                     self.release_all();
                     self.keys = Keys::default();
@@ -126,7 +141,7 @@ impl<'a> View<'a> {
                 self.mouse.position = position.into();
                 if self.dialog.is_none() {
                     let motion = self.mouse.motion(self.picture.size(), self.canvas.size());
-                    self.outbox.send(ToMonitor::Pointer(motion));
+                    self.forward(ToMonitor::Pointer(motion));
                 }
             }
             WindowEvent::MouseInput { button, state, .. } => {
@@ -134,7 +149,7 @@ impl<'a> View<'a> {
             }
             WindowEvent::MouseWheel { delta, .. } if self.dialog.is_none() => {
                 if let Some(scroll) = self.mouse.scroll(delta) {
-                    self.outbox.send(ToMonitor::Pointer(scroll));
+                    self.forward(ToMonitor::Pointer(scroll));
                 }
             }
             _ => {}
@@ -149,7 +164,9 @@ impl<'a> View<'a> {
             self.set_asking(true)?;
         }
         // The guest's cursor is session data, so the shader draws it, and the host's hides.
-        let shows_host_cursor = self.picture.cursor().is_none() || self.dialog.is_some();
+        let shows_host_cursor = self.picture.cursor().is_none()
+            || self.dialog.is_some()
+            || self.usb == Some(Holder::Host);
         if std::mem::replace(&mut self.shows_host_cursor, shows_host_cursor) != shows_host_cursor {
             self.window.set_cursor_visible(shows_host_cursor);
         }
@@ -176,14 +193,21 @@ impl<'a> View<'a> {
         self.size_is_due
     }
 
+    /// With a USB keyboard, a key that the host has seen must not seem to have been private.
+    fn forward(&self, input: ToMonitor) {
+        if self.usb.is_none() {
+            self.outbox.send(input);
+        }
+    }
+
     fn release_all(&mut self) {
         let keys = self
             .keys
             .take_from_guest()
             .into_iter()
             .map(|code| ToMonitor::Key { code, pressed: false });
-        keys.chain(self.mouse.release_all().map(ToMonitor::Pointer))
-            .for_each(|release| self.outbox.send(release));
+        let buttons: Vec<_> = self.mouse.release_all().map(ToMonitor::Pointer).collect();
+        keys.chain(buttons).for_each(|release| self.forward(release));
     }
 
     fn set_asking(&mut self, is_asking: bool) -> Result<()> {
@@ -222,6 +246,9 @@ impl<'a> View<'a> {
             (false, _) if self.keys.release(code) => Action::Forward,
             (false, _) => Action::Nothing,
         };
+        if self.keys.ends_switch() && self.usb.is_some() {
+            self.warden.link.send(&Report::Switch)?;
+        }
         match action {
             Action::Panic => return Ok(Course::End),
             Action::ToggleFullScreen => {
@@ -230,7 +257,7 @@ impl<'a> View<'a> {
             }
             Action::Answer if code == ESCAPE => return self.answer(Some(Answer::Keep)),
             Action::Answer if ENTER.contains(&code) => return self.answer(Some(Answer::End)),
-            Action::Forward => self.outbox.send(ToMonitor::Key { code, pressed }),
+            Action::Forward => self.forward(ToMonitor::Key { code, pressed }),
             Action::Answer | Action::Nothing => {}
         }
         Ok(Course::Continue)
@@ -245,7 +272,7 @@ impl<'a> View<'a> {
             );
         }
         if let Some(click) = self.mouse.button(button, pressed) {
-            self.outbox.send(ToMonitor::Pointer(click));
+            self.forward(ToMonitor::Pointer(click));
         }
         Ok(Course::Continue)
     }

@@ -2,21 +2,45 @@
 
 mod chipset;
 mod config;
+mod hotplug;
 mod intx;
 mod msix;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
 pub use self::config::{ConfigSpace, Identity};
+pub use self::hotplug::{Hotplug, HotplugState};
 pub use self::intx::SharedLines;
 pub use self::msix::Msix;
 use crate::virtio::{Function, FunctionState};
 
+/// What sits in a slot. An access to memory or a port returns whether the address is the card's.
+pub trait Card: Send + Sync {
+    fn read_config(&self, offset: usize, data: &mut [u8]);
+    fn write_config(&self, offset: usize, data: &[u8]);
+    fn read_memory(&self, address: u64, data: &mut [u8]) -> bool;
+    fn write_memory(&self, address: u64, data: &[u8]) -> bool;
+
+    fn read_port(&self, _port: u16, _data: &mut [u8]) -> bool {
+        false
+    }
+
+    fn write_port(&self, _port: u16, _data: &[u8]) -> bool {
+        false
+    }
+
+    fn reset(&self);
+}
+
 pub struct Bus {
     root: Mutex<Root>,
+    /// By slot. An access holds the lock, so none is under way once a card is out.
+    pub cards: RwLock<BTreeMap<u8, Arc<dyn Card>>>,
+    /// Those of the cards that are virtio's.
     pub functions: Vec<Arc<Function>>,
 }
 
@@ -51,7 +75,8 @@ impl Root {
 
 impl Bus {
     pub fn new(functions: Vec<Arc<Function>>) -> Self {
-        Self { root: Mutex::new(Root::new()), functions }
+        let cards = functions.iter().map(|function| (function.slot(), function.clone() as _));
+        Self { root: Mutex::new(Root::new()), cards: RwLock::new(cards.collect()), functions }
     }
 
     pub fn address(&self) -> u32 {
@@ -62,15 +87,16 @@ impl Bus {
         self.root.lock().address = address;
     }
 
-    fn function(&self, number: u8) -> Option<&Arc<Function>> {
-        self.functions.iter().find(|function| function.slot() << 3 == number)
+    /// Offers an access to each card, until one takes it.
+    pub fn offer(&self, access: impl FnMut(&Arc<dyn Card>) -> bool) -> bool {
+        self.cards.read().values().any(access)
     }
 
     /// Leaves `data` alone when nothing answers.
     pub fn read_config(&self, byte: u16, data: &mut [u8]) {
         let Some((number, offset)) = self.root.lock().target(byte) else { return };
-        if let Some(function) = self.function(number) {
-            function.read_config(offset, data);
+        if let Some(card) = self.cards.read().get(&(number / 8)).filter(|_| number % 8 == 0) {
+            card.read_config(offset, data);
         } else if let Some(config) = self.root.lock().chip(number) {
             config.read(offset, data);
         }
@@ -78,8 +104,8 @@ impl Bus {
 
     pub fn write_config(&self, byte: u16, data: &[u8]) {
         let Some((number, offset)) = self.root.lock().target(byte) else { return };
-        if let Some(function) = self.function(number) {
-            function.write_config(offset, data);
+        if let Some(card) = self.cards.read().get(&(number / 8)).filter(|_| number % 8 == 0) {
+            card.write_config(offset, data);
         } else if let Some(config) = self.root.lock().chip(number) {
             config.write(offset, data);
         }
@@ -87,7 +113,7 @@ impl Bus {
 
     pub fn reset(&self) {
         *self.root.lock() = Root::new();
-        self.functions.iter().for_each(|function| function.reset());
+        self.cards.read().values().for_each(|card| card.reset());
     }
 
     pub fn save(&self) -> BusState {

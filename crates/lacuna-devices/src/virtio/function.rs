@@ -11,7 +11,7 @@ use super::doorbell::Doorbell;
 use super::engine::{Engine, Step};
 use super::registers::{Registers, RegistersState};
 use super::{Device, DeviceState, Malformed, QUEUE_SIZE};
-use crate::pci::SharedLines;
+use crate::pci::{Card, SharedLines};
 use crate::wiring::Wiring;
 
 /// How often a device is served while time matters to it.
@@ -139,32 +139,6 @@ impl Function {
         }
     }
 
-    pub(crate) fn read_config(&self, offset: usize, data: &mut [u8]) {
-        self.registers.lock().read_config(offset, data);
-    }
-
-    pub(crate) fn write_config(&self, offset: usize, data: &[u8]) {
-        let mut registers = self.registers.lock();
-        let transition = registers.write_config(offset, data);
-        self.apply(&mut registers, transition);
-    }
-
-    /// Returns whether the address is this function's.
-    pub(crate) fn read_memory(&self, address: u64, data: &mut [u8]) -> bool {
-        let mut registers = self.registers.lock();
-        let Some(offset) = registers.offset_in_bar(address) else { return false };
-        registers.read_bar(offset, data);
-        true
-    }
-
-    pub(crate) fn write_memory(&self, address: u64, data: &[u8]) -> bool {
-        let mut registers = self.registers.lock();
-        let Some(offset) = registers.offset_in_bar(address) else { return false };
-        let transition = registers.write_bar(offset, data);
-        self.apply(&mut registers, transition);
-        true
-    }
-
     pub(crate) fn pause(&self) {
         self.paused.store(true, Ordering::Release);
         drop(self.engine.lock());
@@ -173,14 +147,6 @@ impl Function {
     pub(crate) fn resume(&self) {
         self.paused.store(false, Ordering::Release);
         self.ring();
-    }
-
-    pub(crate) fn reset(&self) {
-        self.restore(FunctionState {
-            registers: self.power_on.clone(),
-            positions: Vec::new(),
-            device: None,
-        });
     }
 
     pub(crate) fn save(&self) -> FunctionState {
@@ -201,5 +167,40 @@ impl Function {
             // The save may have fallen between a request's completion and its interrupt.
             (0..self.queues).for_each(|queue| registers.announce_used(queue));
         }
+    }
+}
+
+impl Card for Function {
+    fn read_config(&self, offset: usize, data: &mut [u8]) {
+        self.registers.lock().read_config(offset, data);
+    }
+
+    fn write_config(&self, offset: usize, data: &[u8]) {
+        let mut registers = self.registers.lock();
+        let transition = registers.write_config(offset, data);
+        self.apply(&mut registers, transition);
+    }
+
+    fn read_memory(&self, address: u64, data: &mut [u8]) -> bool {
+        let mut registers = self.registers.lock();
+        let Some(offset) = registers.offset_in_bar(address) else { return false };
+        registers.read_bar(offset, data);
+        true
+    }
+
+    fn write_memory(&self, address: u64, data: &[u8]) -> bool {
+        let mut registers = self.registers.lock();
+        let Some(offset) = registers.offset_in_bar(address) else { return false };
+        let transition = registers.write_bar(offset, data);
+        self.apply(&mut registers, transition);
+        true
+    }
+
+    fn reset(&self) {
+        self.restore(FunctionState {
+            registers: self.power_on.clone(),
+            positions: Vec::new(),
+            device: None,
+        });
     }
 }

@@ -14,6 +14,7 @@ mod rng;
 mod scsi;
 mod sound;
 mod tablet;
+mod vsock;
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
@@ -32,6 +33,8 @@ pub(crate) use self::scsi::Scsi;
 pub(crate) use self::sound::Sound;
 pub use self::sound::{Backlog, Lost, SoundBackend};
 pub(crate) use self::tablet::{Motions, Tablet};
+pub use self::vsock::OnAgent;
+pub(crate) use self::vsock::Vsock;
 
 const QUEUE_SIZE: u16 = 256;
 /// The data segments of a request, beside its header and its status.
@@ -77,6 +80,7 @@ pub(crate) enum Awaited {
 pub(crate) enum DeviceState {
     Gpu(gpu::Scene),
     Sound(Vec<sound::Stream>),
+    Vsock(vsock::Connection),
 }
 
 /// A device's own logic, apart from the transport and the thread that runs it.

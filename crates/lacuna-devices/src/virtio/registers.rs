@@ -8,7 +8,7 @@ use vmm_sys_util::eventfd::EventFd;
 
 use super::Description;
 use super::common::{Common, Transition};
-use crate::layout::{LOW_RAM_LIMIT, pci_line};
+use crate::layout::{BAR_SIZE, first_bar_address, pci_line};
 use crate::pci::{ConfigSpace, Identity, Msix, SharedLines};
 use crate::read_registers;
 use crate::wiring::Wiring;
@@ -21,7 +21,6 @@ const DEVICE_CONFIG: u32 = 2 * PAGE;
 const DOORBELL: u32 = 3 * PAGE;
 const MSIX_TABLE: u32 = 4 * PAGE;
 const MSIX_PENDING: u32 = 5 * PAGE;
-const BAR_SIZE: u64 = 8 * PAGE as u64;
 
 const QUEUE_INTERRUPT: u8 = 1;
 const CONFIG_INTERRUPT: u8 = 2;
@@ -68,8 +67,7 @@ impl Registers {
         let device = 0x1040 + description.kind;
         let mut config =
             ConfigSpace::new(&Identity { vendor: 0x1af4, device, class: description.pci_class });
-        // A kernel that boots without firmware finds the BAR already placed.
-        config.add_bar(LOW_RAM_LIMIT + u64::from(slot) * BAR_SIZE, BAR_SIZE);
+        config.add_bar(first_bar_address(slot), BAR_SIZE);
         config.add_interrupt_pin(pci_line(slot));
         locate(&mut config, 1, COMMON, Common::SIZE);
         locate(&mut config, 2, DOORBELL, 4);

@@ -4,6 +4,7 @@
 pub mod network;
 pub mod record;
 pub mod sound;
+pub mod usb;
 
 use std::fs::File;
 use std::io;

@@ -29,12 +29,27 @@ struct NewContext {
 
 /// `struct lacuna_record`.
 #[repr(C)]
-struct Record {
+pub(super) struct Record {
     context: u32,
     length: u32,
     address: *mut u8,
     counter: u64,
     tag: [u8; 16],
+}
+
+impl Record {
+    pub(super) fn new(
+        context: KernelContext,
+        bytes: &mut [u8],
+        (counter, tag): Seal,
+    ) -> io::Result<Self> {
+        let length = bytes.len().try_into().map_err(io::Error::other)?;
+        Ok(Self { context: context.0, length, address: bytes.as_mut_ptr(), counter, tag })
+    }
+
+    pub(super) fn seal(&self) -> Seal {
+        (self.counter, self.tag)
+    }
 }
 
 pub fn create_context(
@@ -54,12 +69,10 @@ pub(super) fn transfer(
     request: u64,
     context: KernelContext,
     bytes: &mut [u8],
-    (counter, tag): Seal,
+    seal: Seal,
 ) -> io::Result<(usize, Seal)> {
-    let length = bytes.len().try_into().map_err(io::Error::other)?;
-    let mut record =
-        Record { context: context.0, length, address: bytes.as_mut_ptr(), counter, tag };
+    let mut record = Record::new(context, bytes, seal)?;
     // SAFETY: the request takes this structure, and touches at most `length` bytes at its address.
     let count = unsafe { ioctl_with(session, request, &mut record) }?;
-    Ok((bytes.len().min(count.unsigned_abs() as usize), (record.counter, record.tag)))
+    Ok((bytes.len().min(count.unsigned_abs() as usize), record.seal()))
 }

@@ -1,9 +1,10 @@
-//! The system calls of each kind of thread. None can open a file or run a program.
+//! The system calls of each kind of thread. None can run a program, and only VFIO's can open a file.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 use lacuna_erase::{Pinner, module};
+use lacuna_protocol::Needs;
 use seccompiler::{SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompRule};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,6 +18,10 @@ pub enum Role {
     Network,
     /// Either end of the stream to the desktop process.
     Desktop,
+    /// Has the USB devices that are passed through.
+    Usb,
+    /// Opens and closes assigned devices.
+    Vfio,
     /// The first thread, which waits and then wipes.
     Wiper,
 }
@@ -62,6 +67,14 @@ const NETWORK: &[i64] = &[
     libc::SYS_shutdown,
 ];
 const DESKTOP: &[i64] = &[libc::SYS_ppoll, libc::SYS_read, libc::SYS_writev];
+const USB: &[i64] = &[
+    libc::SYS_lseek,
+    libc::SYS_poll,
+    libc::SYS_ppoll,
+    libc::SYS_read,
+    libc::SYS_statx,
+    libc::SYS_timerfd_settime,
+];
 const VCPU: &[i64] = &[libc::SYS_ppoll, libc::SYS_timerfd_settime];
 /// It loads the kernel or the firmware again at each reset.
 const SUPERVISOR: &[i64] = &[
@@ -93,20 +106,35 @@ const KVM_CHIPS: &[u64] = &[0x63, 0xa0];
 /// `DEBUGREGS`, `XSAVE` and `XCRS`.
 const KVM_VCPU: &[u64] = &[0x80, 0x98, 0x82, 0x84, 0x89, 0x8f, 0x99, 0xa0, 0xa2, 0xa5, 0xa7];
 
+/// `SET_USER_MEMORY_REGION`, `SET_GSI_ROUTING`, `IRQFD`.
+const KVM_ASSIGNMENT: [u64; 3] = [0x46, 0x6a, 0x76];
+
+const USBFS: u64 = 0x5500;
+const VFIO: u64 = 0x3b00;
+/// `DEVICE_SET_IRQS`, `DEVICE_RESET`.
+const VFIO_RUNNING: [u64; 2] = [0x6e, 0x6f];
+
 const TERMINAL: [u64; 4] = [libc::TCGETS, libc::TCGETS2, libc::TCSETS, libc::TCSETS2];
 
 impl Role {
-    pub(super) fn rules(self) -> Result<BTreeMap<i64, Vec<SeccompRule>>> {
+    pub(super) fn rules(self, needs: Needs) -> Result<BTreeMap<i64, Vec<SeccompRule>>> {
         let (calls, kvm): (&[&[i64]], &[&[u64]]) = match self {
-            Self::SetUp => (&[SET_UP, SUPERVISOR, VCPU, DEVICE, NETWORK, DESKTOP, WIPER], &[]),
+            Self::SetUp => (&[SET_UP, SUPERVISOR, VCPU, DEVICE, NETWORK, DESKTOP, USB, WIPER], &[]),
             Self::Supervisor => (&[SUPERVISOR], &[KVM_WIRING, KVM_CHIPS]),
             Self::Vcpu => (&[VCPU], &[KVM_WIRING, KVM_VCPU]),
             Self::Device => (&[DEVICE], &[KVM_WIRING]),
             Self::Network => (&[NETWORK], &[KVM_WIRING]),
             Self::Desktop => (&[DESKTOP], &[KVM_WIRING]),
+            Self::Usb => (&[USB], &[KVM_WIRING]),
+            Self::Vfio => (&[&[libc::SYS_eventfd2]], &[KVM_WIRING]),
             Self::Wiper => (&[WIPER], &[]),
         };
-        let mut rules: BTreeMap<_, _> = [EVERY_THREAD, &calls.concat()]
+        let serves_usb = needs.usb && matches!(self, Self::SetUp | Self::Usb);
+        let opens_vfio = needs.vfio && matches!(self, Self::SetUp | Self::Vfio);
+        let uses_vfio = opens_vfio || needs.vfio && matches!(self, Self::Supervisor | Self::Vcpu);
+        let links: &[_] = if serves_usb || opens_vfio { &[libc::SYS_readlink] } else { &[] };
+        let regions: &[_] = if uses_vfio { &[libc::SYS_pread64, libc::SYS_pwrite64] } else { &[] };
+        let mut rules: BTreeMap<_, _> = [EVERY_THREAD, &calls.concat(), links, regions]
             .concat()
             .into_iter()
             .map(|call| (call, Vec::new()))
@@ -147,6 +175,25 @@ impl Role {
             for request in module::network::IOCTLS {
                 allow(libc::SYS_ioctl, 1, all, request)?;
             }
+        }
+        if serves_usb {
+            allow(libc::SYS_ioctl, 1, 0xff00, USBFS)?;
+            for request in module::usb::IOCTLS {
+                allow(libc::SYS_ioctl, 1, all, request)?;
+            }
+        }
+        if uses_vfio {
+            let requests = KVM_ASSIGNMENT
+                .map(|it| KVM | it)
+                .into_iter()
+                .chain(VFIO_RUNNING.map(|it| VFIO | it));
+            for request in requests {
+                allow(libc::SYS_ioctl, 1, 0xffff, request)?;
+            }
+        }
+        if opens_vfio {
+            allow(libc::SYS_ioctl, 1, 0xff00, VFIO)?;
+            allow(libc::SYS_openat, 2, all, flag(libc::O_RDWR | libc::O_CLOEXEC))?;
         }
         if self == Self::SetUp {
             allow(libc::SYS_ioctl, 1, all, module::CREATE_CONTEXT)?;

@@ -1,32 +1,48 @@
 //! Landlock takes the file system from the monitor, and seccomp the system calls that a thread does
-//! not need. The warden opens everything for it.
+//! not need. The warden opens everything for it, but for `/dev/vfio`: vfio-ioctls takes no descriptors.
 
 mod lists;
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use anyhow::{Result, ensure};
-use landlock::{ABI, Access, AccessFs, AccessNet, Ruleset, RulesetAttr, RulesetStatus, Scope};
+use lacuna_protocol::Needs;
+use landlock::{
+    ABI, Access, AccessFs, AccessNet, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus,
+    Scope, path_beneath_rules,
+};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, SeccompRule, TargetArch};
 
 pub use self::lists::Role;
 
+static NEEDS: OnceLock<Needs> = OnceLock::new();
+
 /// Confines the process. It runs before any thread starts, and before any image is read.
-pub fn enter(makes_sockets: bool) -> Result<()> {
-    deny_all_files()?;
-    if !makes_sockets {
+pub fn enter(needs: Needs) -> Result<()> {
+    NEEDS.get_or_init(|| needs);
+    deny_files(needs)?;
+    // libusb looks where its descriptors lead, and does without an answer.
+    let missing = || SeccompAction::Errno(libc::ENOSYS.unsigned_abs());
+    if needs.usb && !needs.vfio {
+        apply([(libc::SYS_readlink, Vec::new())].into(), SeccompAction::Allow, missing())?;
+    }
+    if !needs.nat {
         let calls = [libc::SYS_socket, libc::SYS_connect].map(|call| (call, Vec::new()));
         apply(calls.into(), SeccompAction::Allow, SeccompAction::KillProcess)?;
     }
     // A filter cannot read clone3's flags. Without it, glibc falls back to clone.
-    let missing = SeccompAction::Errno(libc::ENOSYS.unsigned_abs());
-    apply([(libc::SYS_clone3, Vec::new())].into(), SeccompAction::Allow, missing)?;
+    apply([(libc::SYS_clone3, Vec::new())].into(), SeccompAction::Allow, missing())?;
     confine_thread(Role::SetUp)
 }
 
 /// Filters add up, so a thread can only narrow what it has.
 pub fn confine_thread(role: Role) -> Result<()> {
-    apply(role.rules()?, SeccompAction::KillProcess, SeccompAction::Allow)
+    apply(
+        role.rules(NEEDS.get().copied().unwrap_or_default())?,
+        SeccompAction::KillProcess,
+        SeccompAction::Allow,
+    )
 }
 
 fn apply(
@@ -39,13 +55,15 @@ fn apply(
     Ok(seccompiler::apply_filter(&program)?)
 }
 
-fn deny_all_files() -> Result<()> {
+fn deny_files(needs: Needs) -> Result<()> {
+    let devices = AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::IoctlDev;
     // An older kernel knows fewer rights, and seccomp covers the rest.
     let status = Ruleset::default()
         .handle_access(AccessFs::from_all(ABI::V6))?
         .handle_access(AccessNet::BindTcp)?
         .scope(Scope::from_all(ABI::V6))?
         .create()?
+        .add_rules(path_beneath_rules(needs.vfio.then_some("/dev/vfio"), devices))?
         .restrict_self()?;
     ensure!(
         status.ruleset != RulesetStatus::NotEnforced,
@@ -64,15 +82,15 @@ mod tests {
     /// Runs `attempt` under a role's list in a copy of the calling test, and returns whether seccomp
     /// killed it.
     fn is_killed(case: &str, role: Role, attempt: impl FnOnce()) -> bool {
-        is_killed_with(true, case, role, attempt)
+        is_killed_with(Needs { nat: true, ..Needs::default() }, case, role, attempt)
     }
 
-    fn is_killed_with(makes_sockets: bool, case: &str, role: Role, attempt: impl FnOnce()) -> bool {
+    fn is_killed_with(needs: Needs, case: &str, role: Role, attempt: impl FnOnce()) -> bool {
         match std::env::var("SANDBOX_CASE") {
             Ok(chosen) if chosen == case => {
                 lacuna_erase::process::forbid_core_dumps().unwrap();
                 let memory = lacuna_erase::PrivateMemory::create().unwrap();
-                enter(makes_sockets).unwrap();
+                enter(needs).unwrap();
                 confine_thread(role).unwrap();
                 attempt();
                 confine_thread(Role::Wiper).unwrap();
@@ -102,11 +120,29 @@ mod tests {
     }
 
     #[test]
+    fn only_a_session_with_vfio_may_try_to_open_a_device() {
+        let attempt =
+            || assert!(std::fs::File::options().read(true).write(true).open("/dev/null").is_err());
+        assert!(!is_killed_with(
+            Needs { vfio: true, ..Needs::default() },
+            "vfio",
+            Role::SetUp,
+            attempt
+        ));
+        assert!(is_killed_with(
+            Needs { usb: true, ..Needs::default() },
+            "usb",
+            Role::SetUp,
+            attempt
+        ));
+    }
+
+    #[test]
     fn only_nat_may_make_an_internet_socket() {
         use rustix::net::{AddressFamily, SocketType, socket};
         let attempt = || drop(socket(AddressFamily::INET, SocketType::STREAM, None));
         assert!(!is_killed("nat", Role::SetUp, attempt));
-        assert!(is_killed_with(false, "other", Role::SetUp, attempt));
+        assert!(is_killed_with(Needs::default(), "other", Role::SetUp, attempt));
     }
 
     #[test]
@@ -134,7 +170,10 @@ mod tests {
 
     #[test]
     fn landlock_alone_denies_files() {
-        let attempt = || deny_all_files().map(|()| std::fs::File::open("/dev/null").map(drop));
+        let attempt = || {
+            deny_files(Needs { vfio: true, ..Needs::default() })
+                .map(|()| std::fs::File::open("/dev/null").map(drop))
+        };
         let opened = std::thread::spawn(attempt).join().unwrap().unwrap();
         assert_eq!(opened.unwrap_err().kind(), std::io::ErrorKind::PermissionDenied);
     }

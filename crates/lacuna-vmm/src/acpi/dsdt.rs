@@ -13,9 +13,9 @@ use lacuna_devices::layout::{
     pci_line,
 };
 
-use super::IO_APIC;
+use super::{Extras, IO_APIC, hotplug};
 
-pub fn body(high_window: &Range<u64>, has_seat: bool) -> Vec<u8> {
+pub fn body(high_window: &Range<u64>, Extras { has_seat, has_hotplug }: Extras) -> Vec<u8> {
     let mut bytes = Vec::new();
     pci_root(high_window, &mut bytes);
     isa_device("\\_SB_.COM1", "PNP0501", &[(SERIAL_PORT, 8)], SERIAL_LINE, &mut bytes);
@@ -24,6 +24,9 @@ pub fn body(high_window: &Range<u64>, has_seat: bool) -> Vec<u8> {
         let ports = [(KEYBOARD_DATA_PORT, 1), (KEYBOARD_COMMAND_PORT, 1)];
         isa_device("\\_SB_.KBD_", "PNP0303", &ports, KEYBOARD_LINE, &mut bytes);
         firmware_config(&mut bytes);
+    }
+    if has_hotplug {
+        hotplug::describe(&mut bytes);
     }
     let off = Package::new(vec![&SLEEP_TYPE_OFF, &SLEEP_TYPE_OFF, &ZERO, &ZERO]);
     Name::new("\\_S5_".into(), &off).to_aml_bytes(&mut bytes);

@@ -1,6 +1,7 @@
 //! The ACPI tables, the same for all three ways to boot.
 
 mod dsdt;
+mod hotplug;
 mod linker;
 
 use std::mem::offset_of;
@@ -13,7 +14,8 @@ use acpi_tables::gas::{AccessSize, AddressSpace, GAS};
 use acpi_tables::rsdp::Rsdp;
 use acpi_tables::sdt::Sdt;
 use lacuna_devices::layout::{
-    PM_CONTROL_PORT, PM_EVENT_PORT, PM_TIMER_PORT, RESET_PORT, RESET_VALUE, RTC_CENTURY, SCI_LINE,
+    GPE_STATUS_PORT, PM_CONTROL_PORT, PM_EVENT_PORT, PM_TIMER_PORT, RESET_PORT, RESET_VALUE,
+    RTC_CENTURY, SCI_LINE,
 };
 
 pub use self::linker::Linker;
@@ -25,16 +27,23 @@ const HEADER: u32 = 36;
 const IO_APIC: u32 = 0xfec0_0000;
 const LOCAL_APIC: u32 = 0xfee0_0000;
 
+/// What not every board has.
+#[derive(Clone, Copy)]
+pub struct Extras {
+    pub has_seat: bool,
+    pub has_hotplug: bool,
+}
+
 /// `high_window` is where 64-bit BARs may go.
-pub fn tables(cpus: u8, high_window: &Range<u64>, has_seat: bool) -> Linker {
+pub fn tables(cpus: u8, high_window: &Range<u64>, extras: Extras) -> Linker {
     let mut linker = Linker::default();
     let facs = linker.add(Part::Tables, &bytes_of(&FACS::new()), &[], &[]);
     let mut add = |table: Vec<u8>, pointers: &[usize]| {
         linker.add(Part::Tables, &table, pointers, &[(9, table.len())])
     };
-    let dsdt = add(table(*b"DSDT", 2, &dsdt::body(high_window, has_seat)), &[]);
+    let dsdt = add(table(*b"DSDT", 2, &dsdt::body(high_window, extras)), &[]);
     let fadt = add(
-        fadt(facs, dsdt, has_seat),
+        fadt(facs, dsdt, extras),
         &[offset_of!(FADTBuilder, firmware_ctrl), offset_of!(FADTBuilder, dsdt)],
     );
     let madt = add(table(*b"APIC", 3, &madt_body(cpus)), &[]);
@@ -57,7 +66,7 @@ fn table(signature: [u8; 4], revision: u8, body: &[u8]) -> Vec<u8> {
     table.as_slice().to_vec()
 }
 
-fn fadt(facs: u32, dsdt: u32, has_seat: bool) -> Vec<u8> {
+fn fadt(facs: u32, dsdt: u32, Extras { has_seat, has_hotplug }: Extras) -> Vec<u8> {
     const HAS_ISA_DEVICES: u16 = 1 << 0;
     const HAS_8042: u16 = 1 << 1;
     const HAS_NO_VGA: u16 = 1 << 2;
@@ -76,6 +85,9 @@ fn fadt(facs: u32, dsdt: u32, has_seat: bool) -> Vec<u8> {
     (fadt.pm1a_cnt_blk, fadt.pm1_cnt_len) = (u32::from(PM_CONTROL_PORT).into(), 2);
     (fadt.pm_tmr_blk, fadt.pm_tmr_len) = (u32::from(PM_TIMER_PORT).into(), 4);
     (fadt.p_lvl2_lat, fadt.p_lvl3_lat) = (NO_SUCH_STATE.into(), NO_SUCH_STATE.into());
+    if has_hotplug {
+        (fadt.gpe0_blk, fadt.gpe0_blk_len) = (u32::from(GPE_STATUS_PORT).into(), 2);
+    }
     fadt.century = RTC_CENTURY;
     fadt.iapc_boot_arch =
         (HAS_ISA_DEVICES | HAS_NO_VGA | if has_seat { HAS_8042 } else { 0 }).into();
@@ -107,7 +119,8 @@ mod tests {
     #[test]
     fn every_linked_table_is_reachable_from_the_root_and_sums_to_zero() {
         const BASE: u32 = 0xe_0000;
-        let linked = tables(64, &(1 << 32..1 << 40), true).link(BASE);
+        let linked = tables(64, &(1 << 32..1 << 40), Extras { has_seat: true, has_hotplug: true })
+            .link(BASE);
         let word =
             |bytes: &[u8], at: usize| u32::from_le_bytes(*bytes[at..].first_chunk().unwrap());
         let sum = |bytes: &[u8]| bytes.iter().fold(0_u8, |sum, &byte| sum.wrapping_add(byte));

@@ -17,12 +17,9 @@ fn forbids_swap() -> bool {
     lowest_limit("memory.swap.max") == Some(0)
 }
 
-/// Moves this process into a systemd user scope that cannot swap, and returns whether it now is in
-/// such a cgroup. The scope's name and description, which the journal keeps, say only "Lacuna".
-pub fn forbid_swap() -> bool {
-    if forbids_swap() {
-        return true;
-    }
+/// Asks systemd for a user scope that cannot swap, and returns whether it agreed. The scope's name and
+/// description, which the journal keeps, say only "Lacuna".
+pub fn leave_for_own_scope() -> bool {
     let pid = std::process::id().to_string();
     let asked = Command::new("busctl")
         .args([
@@ -48,7 +45,15 @@ pub fn forbid_swap() -> bool {
         .args(["Description", "s", "Lacuna", "CollectMode", "s", "inactive-or-failed", "0"])
         .stdin(Stdio::null())
         .output();
-    if !asked.is_ok_and(|output| output.status.success()) {
+    asked.is_ok_and(|output| output.status.success())
+}
+
+/// Moves this process into such a scope, and returns whether its cgroup now cannot swap.
+pub fn forbid_swap() -> bool {
+    if forbids_swap() {
+        return true;
+    }
+    if !leave_for_own_scope() {
         return false;
     }
     // The call only queues the move, and without the memory controller the setting has no effect.

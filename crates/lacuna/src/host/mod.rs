@@ -1,7 +1,8 @@
 //! What this host has, and what it lets an ordinary user do.
 
 pub mod capacity;
-mod cgroup;
+pub mod cgroup;
+pub mod disks;
 pub mod display;
 pub mod firmware;
 pub mod keyboard;
@@ -10,7 +11,19 @@ pub mod modules;
 pub mod protection;
 pub mod sound;
 
+use std::path::{Path, PathBuf};
+
 /// A file of `/proc` or `/sys`. One that cannot be read is empty.
-pub fn read(path: impl AsRef<std::path::Path>) -> String {
+pub fn read(path: impl AsRef<Path>) -> String {
     std::fs::read_to_string(path).unwrap_or_default()
+}
+
+/// The paths in such a folder.
+pub fn entries<P: AsRef<Path>>(folder: P) -> impl Iterator<Item = PathBuf> + use<P> {
+    std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// The driver of a device in `/sys`.
+pub fn driver_of(device: &Path) -> Option<String> {
+    Some(std::fs::read_link(device.join("driver")).ok()?.file_name()?.to_str()?.into())
 }

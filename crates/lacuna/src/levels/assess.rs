@@ -1,7 +1,10 @@
 //! The one place that turns the host's state into levels. Each level here has a residue test in
 //! `tests/`; docs/threat-model.md maps one to the other.
 
-use super::{Channel, Finding, Level, Window, Wire, as_safe_as_memory, desktop, finding, network};
+use super::{
+    Channel, Finding, Level, Window, Wire, as_safe_as_memory, desktop, finding, hardware, network,
+};
+use crate::hardware::Hardware;
 use crate::host::protection::{Hibernation, Kernel, Pages, Safeguards, Stock};
 use crate::host::sound::Route;
 
@@ -14,6 +17,7 @@ pub struct Conditions<'a> {
     pub window: Option<Window>,
     pub sound: Option<&'a Route>,
     pub wire: Option<Wire<'a>>,
+    pub hardware: Option<&'a Hardware>,
 }
 
 const GET_UDMABUF: &str = "Get access to /dev/udmabuf, so that Lacuna can pin the pages: run \
@@ -21,7 +25,8 @@ const GET_UDMABUF: &str = "Get access to /dev/udmabuf, so that Lacuna can pin th
 
 /// One finding for each channel in use.
 pub fn assess(conditions: &Conditions) -> Vec<Finding> {
-    let Conditions { safeguards, disk: cached, has_console, window, sound, wire } = conditions;
+    let Conditions { safeguards, disk: cached, has_console, window, sound, wire, hardware } =
+        conditions;
     let memory = safeguards.as_ref().map_or_else(|| emulated(Channel::Memory), memory);
     let limit = memory.level;
     let in_use = [
@@ -29,14 +34,40 @@ pub fn assess(conditions: &Conditions) -> Vec<Finding> {
         cached.as_ref().map(|cached| disk(cached.as_deref(), limit)),
         has_console.then(console),
         window.as_ref().map(desktop::display),
-        window.as_ref().map(desktop::input),
+        window
+            .as_ref()
+            .filter(|_| hardware.is_none_or(|it| it.holder.is_none()))
+            .map(desktop::input),
         sound.map(|route| desktop::audio(route, limit)),
         wire.map(|wire| network::network(wire, limit)),
     ];
-    let in_use = in_use.into_iter().flatten();
-    in_use
+    let in_use =
+        in_use.into_iter().flatten().chain(hardware.iter().flat_map(|it| devices(it, limit)));
+    weakest_of_each(in_use)
+        .into_iter()
         .map(|finding| if safeguards.is_some() { finding } else { emulated(finding.channel) })
         .collect()
+}
+
+fn devices(devices: &Hardware, memory: Level) -> Vec<Finding> {
+    let keyboard = devices.route().filter(|_| devices.passes_input());
+    let passed = [
+        keyboard.map(|route| hardware::passed_input(route, memory)),
+        devices.route().map(|route| hardware::passed_devices(route, memory)),
+    ];
+    let switched = devices.switched.iter().map(|device| (Channel::Input, device));
+    let all =
+        devices.assigned.iter().chain(&devices.switched).map(|it| (hardware::channel_of(it), it));
+    let assigned = switched.chain(all).map(|(channel, it)| hardware::assigned(channel, it, memory));
+    passed.into_iter().flatten().chain(assigned).collect()
+}
+
+/// A channel can go several ways at once, as a network does through NAT and an assigned card.
+fn weakest_of_each(findings: impl Iterator<Item = Finding>) -> Vec<Finding> {
+    let mut findings: Vec<_> = findings.collect();
+    findings.sort_by_key(|finding| (finding.channel as u8, finding.level));
+    findings.dedup_by_key(|finding| finding.channel);
+    findings
 }
 
 fn emulated(channel: Channel) -> Finding {
@@ -198,6 +229,7 @@ mod tests {
             window: None,
             sound: None,
             wire: None,
+            hardware: None,
         })
         .iter()
         .map(|finding| finding.level)

@@ -57,7 +57,10 @@ pub fn input(Window { system, .. }: &Window) -> Finding {
         Channel::Input,
         Level::Exposed,
         &[&reason],
-        &["Power the host off to lose the copies in RAM.", NAME_THE_OTHERS],
+        &[
+            "With a USB keyboard, use --input usb. Otherwise power the host off to lose the copies in RAM.",
+            NAME_THE_OTHERS,
+        ],
     )
 }
 

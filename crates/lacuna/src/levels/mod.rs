@@ -2,6 +2,7 @@
 
 mod assess;
 mod desktop;
+mod hardware;
 mod network;
 
 use std::fmt;

@@ -13,12 +13,13 @@ use lacuna_emulator::recipe::EMULATED_HOST;
 use lacuna_erase::module::Refusal;
 use lacuna_monitor::network::Uplink;
 use lacuna_protocol::network::Network;
-use lacuna_protocol::{Descriptor, Machine, Sound};
+use lacuna_protocol::{Descriptor, Machine, Needs, Sound, Typing};
 use nix::sys::signal::{SigSet, Signal};
 use rustix::fs::OFlags;
 
 use self::console::at_console;
 use crate::emulate::{DESKTOP_PORT, Emulated, NETWORK_PORT, RealNetwork};
+use crate::hardware::Hardware;
 use crate::host::capacity::Capacity;
 use crate::host::display::WindowSystem;
 use crate::host::keyboard::Layout;
@@ -29,7 +30,7 @@ use crate::image::Chain;
 use crate::levels::{self, Conditions, Finding, Window};
 use crate::message::say;
 use crate::network::{Net, Plan};
-use crate::options::{Firmware, RunOptions};
+use crate::options::{Firmware, Input, RunOptions};
 use crate::peripherals::Peripherals;
 use crate::scratch::Scratch;
 use crate::sessions::{Announcement, Details};
@@ -40,6 +41,10 @@ const STARTER_MEMORY: Size = Size { mib: 256 };
 
 pub fn run(options: &RunOptions) -> Result<u8> {
     let emulating = options.emulate && !options.in_emulated_host;
+    ensure!(
+        !options.emulate || options.hardware.is_empty(),
+        "--usb, --vfio and --input usb cannot go with --emulate: the emulated host has none of this host's devices"
+    );
     let peripherals = Peripherals::choose(options)?;
     let Peripherals { has_window, has_console, sound } = peripherals;
     if has_window {
@@ -59,7 +64,9 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         "not started: --keep-in-ram needs the kernel modules, /dev/udmabuf or a systemd user session, and cannot go with --emulate; see `lacuna doctor`"
     );
     let in_ram = Capacity::of_host();
-    let can_swap = safeguards.is_some_and(|safeguards| safeguards.swaps_encrypted());
+    let uses_vfio = !options.hardware.vfio.is_empty();
+    // VFIO pins all of the guest's RAM.
+    let can_swap = !uses_vfio && safeguards.is_some_and(|safeguards| safeguards.swaps_encrypted());
     let capacity = if can_swap { in_ram.counting_swap() } else { in_ram };
     let details = settle(options, in_ram)?;
     let memory = Size { mib: details.memory_mib };
@@ -68,8 +75,14 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         capacity.declare_to_oom_killer(memory);
     }
 
-    let warden =
-        Warden::start(protection.as_ref(), options.network.net == Net::Nat && !options.emulate)?;
+    let mut hardware = Hardware::plan(&options.hardware, protection.as_ref())?;
+    if uses_vfio {
+        crate::vfio::allow_locking(memory)?;
+    }
+
+    let nat = options.network.net == Net::Nat && !options.emulate;
+    let needs = Needs { nat, usb: hardware.route().is_some(), vfio: uses_vfio };
+    let warden = Warden::start(protection.as_ref(), needs)?;
     let (chain, facts) = warden.open_image(&options.image)?.unzip();
     // With --emulate, the back end runs in this process, on the real host.
     let mut uplink = Uplink::default();
@@ -90,6 +103,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         window: has_window.then(|| Window { system: WindowSystem::of_host(), renderer: None }),
         sound: route.as_ref(),
         wire: plan.as_ref().map(Plan::wire),
+        hardware: Some(&hardware),
     });
     levels::enforce(&options.require, &findings)?;
     let folder = if options.in_emulated_host {
@@ -108,7 +122,9 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let needs_desktop = has_window || through_desktop.is_some();
     // It comes last, so that no window opens for a session that is refused.
     let open = || {
-        let start = || Desktop::start(protection.as_ref(), has_window, through_desktop);
+        let typing = if details.usb_input { Typing::OverUsb } else { Typing::InWindow };
+        let start =
+            || Desktop::start(protection.as_ref(), has_window.then_some(typing), through_desktop);
         let started = needs_desktop.then(start).transpose()?.unzip();
         introduce(options, peripherals, &findings, chain.as_ref(), scratch.as_ref());
         anyhow::Ok(started)
@@ -159,8 +175,11 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         sound: sound
             .map(|streams| (if through_module { Sound::Module } else { Sound::Desktop }, streams)),
         network: network.or(relay.map(|port| Network::Relay(Descriptor::new(port)))),
+        hardware: hardware.carry_out()?,
     };
-    at_console(has_console, |_| warden.run(machine, desktop, lookout, &Announcement::new(details)?))
+    at_console(has_console, |_| {
+        warden.run(machine, desktop, lookout, &mut hardware, &Announcement::new(details)?)
+    })
 }
 
 fn is_starter(options: &RunOptions) -> bool {
@@ -198,6 +217,7 @@ fn settle(options: &RunOptions, in_ram: Capacity) -> Result<Details> {
         memory_mib: memory.mib,
         cpus: options.cpus.unwrap_or(cpus),
         emulated: options.emulate,
+        usb_input: options.hardware.input == Some(Input::Usb),
         uptime_seconds: 0,
     })
 }
@@ -234,4 +254,14 @@ fn introduce(
     } else {
         format!("not sealed: {summary} (see `lacuna doctor`).{escape}")
     });
+    if options.hardware.input == Some(Input::Usb) {
+        let way = if peripherals.has_window {
+            "Left Ctrl + Left Alt in the window"
+        } else {
+            "`lacuna switch`"
+        };
+        say(&format!(
+            "{way} hands the USB keyboard and mouse to the session; Left Ctrl + Left Alt gives them back"
+        ));
+    }
 }

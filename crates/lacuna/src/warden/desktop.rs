@@ -6,7 +6,8 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result, anyhow, bail};
 use lacuna_erase::module;
-use lacuna_protocol::{Descriptor, DesktopOrder, Ending, Renderer, Report, Streams};
+use lacuna_protocol::hardware::Holder;
+use lacuna_protocol::{Descriptor, DesktopOrder, Ending, Renderer, Report, Streams, Typing};
 use rustix::net::{Shutdown, shutdown};
 
 use super::ward::Ward;
@@ -14,6 +15,7 @@ use super::{describe_death, exit_status};
 use crate::host::modules;
 use crate::host::protection::Protection;
 use crate::message::say;
+use crate::sessions::Wakeup;
 
 /// Dropping it ends the process, wipes, and scrubs after it if it died.
 pub struct Desktop {
@@ -51,7 +53,7 @@ impl Desktop {
     /// Returns once the window is open, with the monitor's end of their stream.
     pub fn start(
         protection: Option<&Protection>,
-        window: bool,
+        window: Option<Typing>,
         sound: Option<Streams>,
     ) -> Result<(Self, UnixStream)> {
         let mut ward = start()?;
@@ -72,7 +74,7 @@ impl Desktop {
         loop {
             match ward.link.receive()? {
                 Some(Report::Ready) => {
-                    return Ok((Self { ward: Some(ward), has_window: window }, near));
+                    return Ok((Self { ward: Some(ward), has_window: window.is_some() }, near));
                 }
                 Some(Report::Notice(text)) => say(&text),
                 Some(Report::Ended(Ending::Failed(cause))) => bail!(cause),
@@ -89,23 +91,29 @@ impl Desktop {
         self.ward.as_ref().map(|ward| ward.link.as_fd())
     }
 
-    /// Returns how the session ends, if it does. The caller then ends the monitor first.
-    pub fn hear(&mut self) -> Option<Result<u8>> {
+    pub fn show_holder(&self, holder: Holder) {
+        let _dead =
+            self.ward.as_ref().map(|ward| ward.link.send(&DesktopOrder::InputMoved(holder)));
+    }
+
+    /// If the session is to end, the caller ends the monitor first.
+    pub fn hear(&mut self) -> Option<Wakeup> {
         let outcome = match self.ward.as_ref()?.link.receive() {
             Ok(Some(Report::Notice(text))) => {
                 say(&text);
                 return None;
             }
+            Ok(Some(Report::Switch)) => return Some(Wakeup::Switch),
             Ok(Some(Report::Ended(ending))) => exit_status(ending),
             _ => Err(anyhow!(
                 "the window's process died; the session is over, and its memory is wiped"
             )),
         };
         if self.has_window {
-            return Some(outcome);
+            return Some(Wakeup::End(outcome));
         }
         say("the process that plays the sound has ended; the session goes on without sound");
-        self.finish().err().map(Err)
+        self.finish().err().map(|error| Wakeup::End(Err(error)))
     }
 
     /// Lets it start on its scrubbing.

@@ -10,13 +10,15 @@ use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result, bail};
 use lacuna_erase::module::EndedBy;
+use lacuna_protocol::hardware::Errand;
 use lacuna_protocol::network::TunnelFacts;
-use lacuna_protocol::{Descriptor, Ending, ImageFacts, Machine, Order, Report, WardenLink};
+use lacuna_protocol::{Descriptor, Ending, ImageFacts, Machine, Needs, Order, Report, WardenLink};
 use nix::sys::signal::Signal;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub use self::desktop::{Desktop, renderer};
 use self::ward::Ward;
+use crate::hardware::Hardware;
 use crate::host::protection::Protection;
 use crate::image::Chain;
 use crate::message::say;
@@ -46,7 +48,7 @@ fn describe_death(who: &str, status: ExitStatus) -> String {
 
 impl Warden {
     /// Without protection the monitor is good only for looking at an image.
-    pub fn start(protection: Option<&Protection>, makes_sockets: bool) -> Result<Self> {
+    pub fn start(protection: Option<&Protection>, needs: Needs) -> Result<Self> {
         lacuna_erase::process::forbid_core_dumps()?;
         // Each 64 MiB of pinned memory takes a descriptor, and so does each of NAT's flows.
         let most = getrlimit(Resource::Nofile).maximum;
@@ -58,12 +60,17 @@ impl Warden {
             _ => monitor.give_memfd(protection)?,
         };
         let warden = Self { monitor };
-        warden.order(&Order::Adopt { memory, makes_sockets })?;
+        warden.order(&Order::Adopt { memory, needs })?;
         Ok(warden)
     }
 
     fn order(&self, order: &Order) -> Result<()> {
         self.monitor.link.send(order).context("cannot instruct the monitor")
+    }
+
+    /// If the monitor has died, its link says so next.
+    fn delegate(&self, errands: Vec<Errand>) {
+        let _ = errands.into_iter().try_for_each(|errand| self.order(&Order::Hardware(errand)));
     }
 
     /// Has the monitor check the image, if there is one.
@@ -98,6 +105,7 @@ impl Warden {
         machine: Machine,
         mut desktop: Option<Desktop>,
         lookout: Option<Lookout>,
+        hardware: &mut Hardware,
         announcement: &Announcement,
     ) -> Result<u8> {
         self.order(&Order::Start(machine))?;
@@ -108,14 +116,26 @@ impl Warden {
                 link.send(&Order::Moved(now)).unwrap_or_else(|_| link.close())
             })?;
         }
+        self.delegate(hardware.newcomers());
         let ending = loop {
-            match announcement.wait(self.monitor.link.as_fd(), desktop.as_mut())? {
+            let holder = hardware.holder;
+            match announcement.wait(
+                self.monitor.link.as_fd(),
+                desktop.as_mut(),
+                hardware.source(),
+            )? {
                 Wakeup::End(outcome) => break Some(outcome),
+                Wakeup::Switch => self.delegate(hardware.switch()),
+                Wakeup::Plugged => self.delegate(hardware.newcomers()),
                 Wakeup::Ready => match self.monitor.link.receive()? {
                     Some(Report::Notice(text)) => say(&text),
                     Some(Report::Ended(ending)) => break Some(exit_status(ending)),
+                    Some(Report::InputReturned) => hardware.input_returned(),
                     _ => break None,
                 },
+            }
+            if let Some(now) = hardware.holder.filter(|&now| Some(now) != holder) {
+                desktop.iter().for_each(|desktop| desktop.show_holder(now));
             }
         };
         desktop.iter().for_each(Desktop::dismiss);

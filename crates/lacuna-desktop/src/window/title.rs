@@ -1,0 +1,15 @@
+//! The title says who gets the keys.
+
+use lacuna_protocol::hardware::Holder;
+
+/// `usb` is who has the USB keyboard, if keys come that way.
+pub fn title(usb: Option<Holder>, has_focus: bool) -> &'static str {
+    match usb {
+        None if has_focus => "Lacuna has the keyboard - Ctrl+Alt+Shift+Backspace ends the session",
+        None => "Lacuna does not have the keyboard",
+        Some(Holder::Host) => {
+            "The host has the USB keyboard - Left Ctrl + Left Alt hands it to Lacuna"
+        }
+        Some(Holder::Session) => "Lacuna has the USB keyboard - Left Ctrl + Left Alt gives it back",
+    }
+}

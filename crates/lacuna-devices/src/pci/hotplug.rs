@@ -1,0 +1,94 @@
+//! ACPI's PCI hot-plug: a general-purpose event, and the registers that the tables' methods use.
+
+use std::sync::Arc;
+
+use parking_lot::{Condvar, Mutex};
+use serde::{Deserialize, Serialize};
+
+use crate::layout::{
+    ARRIVED_PORT, EJECTED_PORT, GPE_ENABLE_PORT, GPE_STATUS_PORT, HOTPLUG_GPE, LEAVING_PORT,
+    SCI_LINE,
+};
+use crate::read_registers;
+use crate::wiring::Interrupts;
+
+/// Each word has a bit for each slot.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct HotplugState {
+    has_event: bool,
+    enabled_events: u8,
+    arrived: u32,
+    leaving: u32,
+    ejected: u32,
+}
+
+pub struct Hotplug {
+    state: Mutex<HotplugState>,
+    changed: Condvar,
+    interrupts: Arc<dyn Interrupts>,
+}
+
+impl Hotplug {
+    pub(crate) fn new(interrupts: Arc<dyn Interrupts>) -> Self {
+        Self { state: Mutex::default(), changed: Condvar::new(), interrupts }
+    }
+
+    fn change(&self, change: impl FnOnce(&mut HotplugState)) {
+        let mut state = self.state.lock();
+        change(&mut state);
+        let is_asserted = state.has_event && state.enabled_events >> HOTPLUG_GPE & 1 != 0;
+        self.interrupts.set_line(SCI_LINE, is_asserted);
+        self.changed.notify_all();
+    }
+
+    pub fn announce_arrival(&self, slot: u8) {
+        self.change(|state| (state.has_event, state.arrived) = (true, state.arrived | 1 << slot));
+    }
+
+    /// Asks the guest to let go of these slots, and waits for that until the deadline. A guest that
+    /// answers late finds them empty, which it survives as it would an undocking.
+    pub fn ask_for(&self, slots: &[u8], deadline: std::time::Instant) {
+        let bits = slots.iter().fold(0, |bits, slot| bits | 1 << slot);
+        self.change(|state| {
+            state.has_event = true;
+            (state.leaving, state.ejected) = (state.leaving | bits, state.ejected & !bits);
+        });
+        let is_held = |state: &mut HotplugState| state.ejected & bits != bits;
+        self.changed.wait_while_until(&mut self.state.lock(), is_held, deadline);
+    }
+
+    pub(crate) fn read(&self, port: u16, data: &mut [u8]) {
+        self.change(|state| {
+            let value = match port {
+                GPE_STATUS_PORT => u32::from(state.has_event) << HOTPLUG_GPE,
+                GPE_ENABLE_PORT => state.enabled_events.into(),
+                ARRIVED_PORT => std::mem::take(&mut state.arrived),
+                LEAVING_PORT => std::mem::take(&mut state.leaving),
+                _ => 0,
+            };
+            read_registers(&value.to_le_bytes(), 0, data);
+        });
+    }
+
+    pub(crate) fn write(&self, port: u16, data: &[u8]) {
+        self.change(|state| match (port, data) {
+            (GPE_STATUS_PORT, [bits]) => state.has_event &= bits >> HOTPLUG_GPE & 1 == 0,
+            (GPE_ENABLE_PORT, &[bits]) => state.enabled_events = bits,
+            (EJECTED_PORT, &[a, b, c, d]) => state.ejected |= u32::from_le_bytes([a, b, c, d]),
+            _ => {}
+        });
+    }
+
+    /// A machine that restarts has let go of everything.
+    pub(crate) fn reset(&self) {
+        self.restore(HotplugState { ejected: u32::MAX, ..HotplugState::default() });
+    }
+
+    pub(crate) fn save(&self) -> HotplugState {
+        *self.state.lock()
+    }
+
+    pub(crate) fn restore(&self, saved: HotplugState) {
+        self.change(|state| *state = saved);
+    }
+}

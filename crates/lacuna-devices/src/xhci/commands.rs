@@ -1,0 +1,205 @@
+//! The command ring. Commands touch only guest memory, so the vCPU that rings runs them.
+
+use vm_memory::{Bytes, GuestAddress};
+
+use super::controller::{Controller, SLOTS, Slot, from_endpoint};
+use super::endpoint::{Context, Endpoint, State};
+use super::ring::{Broken, Code, Ring, Trb, kind};
+
+const ENABLE_SLOT: u8 = 9;
+const DISABLE_SLOT: u8 = 10;
+const ADDRESS_DEVICE: u8 = 11;
+const CONFIGURE_ENDPOINT: u8 = 12;
+const EVALUATE_CONTEXT: u8 = 13;
+const RESET_ENDPOINT: u8 = 14;
+const STOP_ENDPOINT: u8 = 15;
+const SET_DEQUEUE: u8 = 16;
+const RESET_DEVICE: u8 = 17;
+const NO_OP: u8 = 23;
+
+/// No address yet, or no configuration any more.
+const HOLDS_BACK: u32 = 9;
+const CONTEXT_SIZE: u64 = 32;
+const CONTROL: u8 = 1;
+const LAST_ENDPOINT: u8 = 31;
+/// Twice what the largest event ring holds. A driver that keeps the ring empty gets the rest later.
+const COMMANDS_IN_A_ROW: usize = 8192;
+
+const DEFAULT: u32 = 1;
+const ADDRESSED: u32 = 2;
+const CONFIGURED: u32 = 3;
+
+type Outcome = Result<(), Code>;
+
+fn context_at(base: u64, index: u8) -> u64 {
+    base.wrapping_add(CONTEXT_SIZE * u64::from(index))
+}
+
+impl Controller {
+    pub fn serve_commands(&mut self) -> Result<(), Broken> {
+        for _ in 0..COMMANDS_IN_A_ROW {
+            if !self.settings.is_taking_commands || !self.settings.events.has_room() {
+                break;
+            }
+            let Some((address, command)) = self.settings.commands.pop(&self.memory)? else { break };
+            let [.., mut slot] = command.control.to_le_bytes();
+            let code = self.execute(command, &mut slot).err().unwrap_or(Code::Success);
+            self.post(Trb::event(kind::COMMAND_EVENT, address, code, slot));
+        }
+        Ok(())
+    }
+
+    pub fn stop_commands(&mut self) {
+        if std::mem::take(&mut self.settings.is_taking_commands) && self.settings.events.has_room()
+        {
+            let next = self.settings.commands.dequeue;
+            self.post(Trb::event(kind::COMMAND_EVENT, next, Code::CommandRingStopped, 0));
+        }
+    }
+
+    fn post(&mut self, event: Trb) {
+        self.settings.events.post(event, &self.memory);
+    }
+
+    fn execute(&mut self, command: Trb, slot: &mut u8) -> Outcome {
+        let (id, input) = (*slot, command.parameter & !0xf);
+        match command.kind() {
+            NO_OP => Ok(()),
+            ENABLE_SLOT => {
+                *slot = (1..=SLOTS)
+                    .find(|id| !self.settings.slots.contains_key(id))
+                    .ok_or(Code::NoSlots)?;
+                self.settings.slots.insert(*slot, Slot::default());
+                Ok(())
+            }
+            DISABLE_SLOT => {
+                self.drop_endpoints(id, |_| true);
+                self.settings.slots.remove(&id).map(drop).ok_or(Code::SlotNotEnabled)
+            }
+            ADDRESS_DEVICE => self.address_device(id, input, command.has(HOLDS_BACK)),
+            CONFIGURE_ENDPOINT if command.has(HOLDS_BACK) => self.unconfigure(id, ADDRESSED),
+            CONFIGURE_ENDPOINT => self.configure(id, input),
+            EVALUATE_CONTEXT => self.evaluate(id, input),
+            RESET_DEVICE => self.unconfigure(id, DEFAULT),
+            RESET_ENDPOINT | STOP_ENDPOINT | SET_DEQUEUE => self.command_endpoint(id, command),
+            _ => Err(Code::TrbError),
+        }
+    }
+
+    fn slot(&mut self, id: u8) -> Result<&mut Slot, Code> {
+        self.settings.slots.get_mut(&id).ok_or(Code::SlotNotEnabled)
+    }
+
+    fn home(&mut self, id: u8) -> Result<u64, Code> {
+        self.slot(id)?.home.ok_or(Code::ContextStateError)
+    }
+
+    /// In an input, the flags come first, and each context is one further on than at home.
+    fn context(&self, base: u64, index: u8) -> Result<Context, Code> {
+        self.memory.read_obj(GuestAddress(context_at(base, index))).or(Err(Code::ParameterError))
+    }
+
+    fn publish_slot(&mut self, id: u8, mut context: Context, state: u32) -> Outcome {
+        let last = self.slot(id)?.endpoints.keys().last().copied().unwrap_or(CONTROL);
+        context[0] = context[0] & 0x07ff_ffff | u32::from(last) << 27;
+        context[3] = state << 27 | if state == DEFAULT { 0 } else { id.into() };
+        let home = GuestAddress(self.home(id)?);
+        self.memory.write_obj(context, home).or(Err(Code::ParameterError))
+    }
+
+    fn drop_endpoints(&mut self, id: u8, is_dropped: impl Fn(u8) -> bool) {
+        for index in (CONTROL..=LAST_ENDPOINT).filter(|&index| is_dropped(index)) {
+            self.with_endpoint(id, index, |endpoint, memory| {
+                endpoint.enter(State::Disabled, memory);
+                endpoint.abandon()
+            });
+            let _dropped = self.slot(id).map(|slot| slot.endpoints.remove(&index));
+        }
+    }
+
+    fn add_endpoint(&mut self, id: u8, index: u8, context: Context) -> Outcome {
+        self.drop_endpoints(id, |other| other == index);
+        let endpoint = Endpoint::new(context_at(self.home(id)?, index), context, &self.memory);
+        self.slot(id)?.endpoints.insert(index, endpoint);
+        Ok(())
+    }
+
+    /// The host has given the real device its address long ago, so the device hears nothing of it.
+    fn address_device(&mut self, id: u8, input: u64, holds_back: bool) -> Outcome {
+        self.slot(id)?;
+        let (context, control) = (self.context(input, 1)?, self.context(input, 2)?);
+        let [_, _, number, _] = context[1].to_le_bytes();
+        if self.port(number).is_none_or(|port| port.device.is_none()) {
+            return Err(Code::TransactionError);
+        }
+        if self.settings.slots.iter().any(|(&other, it)| other != id && it.port == Some(number)) {
+            return Err(Code::ParameterError);
+        }
+        let entry = GuestAddress(self.settings.contexts.wrapping_add(8 * u64::from(id)));
+        let home: u64 = self.memory.read_obj(entry).or(Err(Code::ParameterError))?;
+        self.drop_endpoints(id, |_| true);
+        *self.slot(id)? = Slot { home: Some(home & !0x3f), port: Some(number), ..Slot::default() };
+        self.add_endpoint(id, CONTROL, control)?;
+        self.publish_slot(id, context, if holds_back { DEFAULT } else { ADDRESSED })
+    }
+
+    fn unconfigure(&mut self, id: u8, state: u32) -> Outcome {
+        let home = self.home(id)?;
+        self.drop_endpoints(id, |index| index != CONTROL);
+        self.publish_slot(id, self.context(home, 0)?, state)
+    }
+
+    fn configure(&mut self, id: u8, input: u64) -> Outcome {
+        const STREAMS: u32 = 0x1f << 10;
+        let home = self.home(id)?;
+        let [dropped, added, ..] = self.context(input, 0)?;
+        let names = |flags: u32, index: u8| index != CONTROL && flags >> index & 1 != 0;
+        let mut contexts = Vec::new();
+        for index in (CONTROL..=LAST_ENDPOINT).filter(|&index| names(added, index)) {
+            contexts.push((index, self.context(input, index + 1)?));
+        }
+        if contexts.iter().any(|(_, context)| context[0] & STREAMS != 0) {
+            return Err(Code::ParameterError);
+        }
+        self.drop_endpoints(id, |index| names(dropped, index));
+        contexts.into_iter().try_for_each(|(index, it)| self.add_endpoint(id, index, it))?;
+        let state = if self.slot(id)?.endpoints.len() > 1 { CONFIGURED } else { ADDRESSED };
+        self.publish_slot(id, self.context(home, 0)?, state)
+    }
+
+    /// Only the control endpoint's packet size means anything here.
+    fn evaluate(&mut self, id: u8, input: u64) -> Outcome {
+        self.home(id)?;
+        if self.context(input, 0)?[1] >> CONTROL & 1 != 0 {
+            let size = self.context(input, CONTROL + 1)?[1] & 0xffff_0000;
+            self.with_endpoint(id, CONTROL, |endpoint, memory| {
+                endpoint.context[1] = endpoint.context[1] & 0xffff | size;
+                endpoint.enter(endpoint.state, memory);
+                false
+            });
+        }
+        Ok(())
+    }
+
+    fn command_endpoint(&mut self, id: u8, command: Trb) -> Outcome {
+        let index = command.control.to_le_bytes()[2] & LAST_ENDPOINT;
+        self.slot(id)?;
+        let (mut outcome, mut event) = (Err(Code::EndpointNotEnabled), None);
+        self.with_endpoint(id, index, |endpoint, memory| {
+            outcome = Ok(());
+            match (command.kind(), endpoint.state) {
+                (RESET_ENDPOINT, State::Halted) => endpoint.enter(State::Stopped, memory),
+                (STOP_ENDPOINT, State::Running) => event = endpoint.stop(memory),
+                (SET_DEQUEUE, State::Stopped) => {
+                    endpoint.ring = Ring::at(command.parameter);
+                    endpoint.enter(State::Stopped, memory);
+                    return endpoint.abandon();
+                }
+                _ => outcome = Err(Code::ContextStateError),
+            }
+            false
+        });
+        event.into_iter().for_each(|event| self.post(from_endpoint(event, id, index)));
+        outcome
+    }
+}

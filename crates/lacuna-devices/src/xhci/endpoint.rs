@@ -1,0 +1,222 @@
+//! An endpoint: takes tasks from its ring, and has one transfer at a time out with the device.
+
+use serde::{Deserialize, Serialize};
+use vm_memory::{Bytes, GuestAddress};
+
+use super::ring::{Broken, Code, Ring, Trb, kind};
+use super::task::Task;
+use super::{MAX_BULK, MAX_INTERRUPT, Pipe, Status, Transfer};
+use crate::GuestMemory;
+
+/// The first words of an endpoint's context, or a slot's.
+pub type Context = [u32; 5];
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum State {
+    Disabled,
+    Running,
+    Halted,
+    Stopped,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Endpoint {
+    /// Where the driver reads its context.
+    home: u64,
+    pub context: Context,
+    pub state: State,
+    pub ring: Ring,
+    /// Whether the ring may hold a task.
+    pub is_rung: bool,
+    /// It outlasts a stop, so that a restart neither loses nor repeats a transfer.
+    #[serde(skip)]
+    work: Option<Work>,
+}
+
+struct Work {
+    task: Task,
+    moved: usize,
+    stage: Stage,
+}
+
+enum Stage {
+    Ready,
+    Out {
+        ticket: u64,
+        len: usize,
+    },
+    Back {
+        transfer: Transfer,
+        len: usize,
+        status: Status,
+    },
+    /// A retry fails too, since nobody knows how much the device took.
+    Failed(Code),
+}
+
+pub enum Step {
+    Idle,
+    Submit(Transfer),
+    /// The task is over, with these events.
+    Ended(Vec<Trb>),
+}
+
+impl Endpoint {
+    pub fn new(home: u64, context: Context, memory: &GuestMemory) -> Self {
+        let ring = Ring::at(u64::from(context[3]) << 32 | u64::from(context[2]));
+        let mut endpoint =
+            Self { home, context, state: State::Running, ring, is_rung: false, work: None };
+        endpoint.enter(State::Running, memory);
+        endpoint
+    }
+
+    /// What a checkpoint keeps. Its task starts again from the ring.
+    pub fn without_work(&self) -> Self {
+        Self { work: None, ..*self }
+    }
+
+    pub fn enter(&mut self, state: State, memory: &GuestMemory) {
+        self.state = state;
+        self.context[0] = self.context[0] & !7 | state as u32;
+        let _ = memory.write_obj(self.context, GuestAddress(self.home));
+        let _ = memory.write_obj(self.ring.pointer(), GuestAddress(self.home.wrapping_add(8)));
+    }
+
+    /// Returns whether a transfer is out, which the caller then cancels.
+    pub fn abandon(&mut self) -> bool {
+        matches!(self.work.take(), Some(Work { stage: Stage::Out { .. }, .. }))
+    }
+
+    /// Returns the event for a task that is under way.
+    pub fn stop(&mut self, memory: &GuestMemory) -> Option<Trb> {
+        self.enter(State::Stopped, memory);
+        let address = self.work.as_ref()?.task.address();
+        Some(Trb::event(kind::TRANSFER_EVENT, address, Code::StoppedLengthInvalid, 0))
+    }
+
+    /// Returns as [`Endpoint::abandon`], for a task that the driver changed while it was stopped.
+    pub fn ring_doorbell(&mut self, memory: &GuestMemory) -> bool {
+        self.is_rung = true;
+        if self.state != State::Stopped {
+            return false;
+        }
+        self.enter(State::Running, memory);
+        let task = Task::fetch(self.ring, memory).ok().flatten();
+        task.as_ref() != self.work.as_ref().map(|work| &work.task) && self.abandon()
+    }
+
+    /// Keeps the result for the next step. That of an abandoned transfer is dropped.
+    pub fn take_back(&mut self, transfer: Transfer, status: Status) {
+        if let Some(work) = &mut self.work
+            && let Stage::Out { ticket, len } = work.stage
+            && ticket == transfer.ticket
+        {
+            work.stage = Stage::Back { transfer, len, status };
+        }
+    }
+
+    /// The device is gone.
+    pub fn fail(&mut self) {
+        if let Some(work) = &mut self.work {
+            work.stage = Stage::Failed(Code::TransactionError);
+        }
+    }
+
+    /// A whole number of packets, so that a cut ends no transfer early.
+    fn longest_transfer(&self) -> usize {
+        const INTERRUPT: u32 = 3;
+        let limit = if self.context[1] >> 3 & 3 == INTERRUPT { MAX_INTERRUPT } else { MAX_BULK };
+        let packet = (self.context[1] as usize >> 16).clamp(1, 1024);
+        limit / packet * packet
+    }
+
+    /// `port` is `None` once the device is gone. A new transfer gets `ticket`.
+    pub fn step(
+        &mut self,
+        (port, endpoint): (Option<u8>, u8),
+        ticket: u64,
+        memory: &GuestMemory,
+    ) -> Result<Step, Broken> {
+        if self.state != State::Running {
+            return Ok(Step::Idle);
+        }
+        let Some(mut work) =
+            self.work.take().map_or_else(|| self.fetch(endpoint, memory), |it| Ok(Some(it)))?
+        else {
+            return Ok(Step::Idle);
+        };
+        let is_finished = work.task.is_idle() || work.absorb(memory);
+        let step = match (&work.stage, port) {
+            _ if is_finished => {
+                self.ring = work.task.after;
+                return Ok(Step::Ended(work.task.events(work.moved, None)));
+            }
+            (Stage::Ready, Some(port)) => {
+                let pipe = Pipe { port, endpoint };
+                Step::Submit(work.next_transfer(pipe, ticket, self.longest_transfer(), memory))
+            }
+            (Stage::Ready, None) => self.halt(&work, Code::TransactionError, memory),
+            (&Stage::Failed(code), _) => self.halt(&work, code, memory),
+            _ => Step::Idle,
+        };
+        self.work = Some(work);
+        Ok(step)
+    }
+
+    fn fetch(&mut self, endpoint: u8, memory: &GuestMemory) -> Result<Option<Work>, Broken> {
+        let task = if self.is_rung { Task::fetch(self.ring, memory)? } else { None };
+        self.is_rung = task.is_some();
+        Ok(task.map(|task| {
+            let is_valid = task.is_valid(endpoint == 0, memory);
+            let stage = if is_valid { Stage::Ready } else { Stage::Failed(Code::TrbError) };
+            Work { task, moved: 0, stage }
+        }))
+    }
+
+    fn halt(&mut self, work: &Work, code: Code, memory: &GuestMemory) -> Step {
+        self.enter(State::Halted, memory);
+        Step::Ended(work.task.events(work.moved, Some(code)))
+    }
+}
+
+impl Work {
+    fn next_transfer(
+        &mut self,
+        pipe: Pipe,
+        ticket: u64,
+        longest: usize,
+        memory: &GuestMemory,
+    ) -> Transfer {
+        let mut len = longest.min(self.task.len() - self.moved);
+        let setup = self.task.setup().map(|mut setup| {
+            len = len.min(u16::from_le_bytes([setup[6], setup[7]]).into());
+            setup[6..].copy_from_slice(&len.to_le_bytes()[..2]);
+            setup
+        });
+        let mut transfer = Transfer { pipe, setup, data: vec![0; len], ticket };
+        if !transfer.is_inward() {
+            self.task.gather(self.moved, &mut transfer.data, memory);
+        }
+        self.stage = Stage::Out { ticket, len };
+        transfer
+    }
+
+    /// Applies a transfer that has come back, and returns whether the task has then succeeded.
+    fn absorb(&mut self, memory: &GuestMemory) -> bool {
+        let Stage::Back { transfer, len, status } = &self.stage else { return false };
+        let data = &transfer.data[..transfer.data.len().min(*len)];
+        if transfer.is_inward() {
+            self.task.scatter(self.moved, data, memory);
+        }
+        self.moved += data.len();
+        let is_last =
+            data.len() < *len || transfer.setup.is_some() || self.moved == self.task.len();
+        self.stage = match status {
+            Status::Done => Stage::Ready,
+            Status::Stalled => Stage::Failed(Code::Stall),
+            Status::Babbled => Stage::Failed(Code::Babble),
+            Status::Failed => Stage::Failed(Code::TransactionError),
+        };
+        is_last && matches!(self.stage, Stage::Ready)
+    }
+}

@@ -1,0 +1,58 @@
+//! An xHCI 1.0 controller with one interrupter, no hubs and no streams. It moves no data itself: a
+//! worker takes its [`Request`]s to the real devices, and no vCPU waits for those.
+
+mod commands;
+mod controller;
+mod endpoint;
+mod events;
+mod function;
+mod ports;
+mod registers;
+mod ring;
+mod task;
+
+pub use self::function::Xhci;
+pub(crate) use self::function::XhciState;
+
+/// The guest's requests are cut into transfers of at most this many bytes.
+pub const MAX_BULK: usize = 128 << 10;
+pub const MAX_INTERRUPT: usize = 4096;
+
+/// An endpoint of the device on a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pipe {
+    pub port: u8,
+    /// With 0x80 for the direction toward the guest. The control endpoint is 0.
+    pub endpoint: u8,
+}
+
+/// A pipe has one at a time. It has no `Debug`: its bytes are session data.
+pub struct Transfer {
+    pub pipe: Pipe,
+    pub setup: Option<[u8; 8]>,
+    /// What to send, or room for what comes. Afterwards, the bytes that moved.
+    pub data: Vec<u8>,
+    ticket: u64,
+}
+
+impl Transfer {
+    pub fn is_inward(&self) -> bool {
+        self.setup.map_or(self.pipe.endpoint, |setup| setup[0]) & 0x80 != 0
+    }
+}
+
+pub enum Request {
+    Submit(Transfer),
+    Cancel(Pipe),
+    /// Of the device on this port. Its transfers have been cancelled.
+    Reset(u8),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Done,
+    Stalled,
+    /// The device sent more than was asked for.
+    Babbled,
+    Failed,
+}

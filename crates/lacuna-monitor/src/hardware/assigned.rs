@@ -1,0 +1,102 @@
+//! The thread of the assigned devices. It moves USB controllers in and out, and takes them from a guest
+//! that no longer listens for the chord.
+
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
+
+use lacuna_devices::Board;
+use lacuna_protocol::agent::{RETURN_INPUT, WATCHING};
+use lacuna_protocol::hardware::Errand;
+use lacuna_protocol::{MonitorLink, Report};
+use lacuna_vmm::Assignments;
+
+/// It includes the time that a guest takes to find the controller, and then the keyboard.
+const WATCHDOG: Duration = Duration::from_secs(15);
+/// For the guest's driver to let go.
+const GRACE: Duration = Duration::from_secs(3);
+
+pub enum Event {
+    Errand(Errand),
+    AgentIsWatching,
+    End,
+}
+
+impl Event {
+    pub fn of_agent(bytes: &[u8]) -> Option<Self> {
+        let chord = bytes.contains(&RETURN_INPUT).then_some(Self::Errand(Errand::ReturnInput));
+        chord.or(bytes.contains(&WATCHING).then_some(Self::AgentIsWatching))
+    }
+}
+
+pub struct Switchboard {
+    assignments: Assignments,
+    board: Arc<Board>,
+    link: Arc<MonitorLink>,
+    /// Of the controllers that go back and forth.
+    slots: Vec<u8>,
+    /// While the session has the input: when the watchdog ends that.
+    deadline: Option<Instant>,
+}
+
+impl Switchboard {
+    pub fn new(assignments: Assignments, board: Arc<Board>, link: Arc<MonitorLink>) -> Self {
+        Self { assignments, board, link, slots: Vec::new(), deadline: None }
+    }
+
+    pub fn serve(mut self, events: &Receiver<Event>) {
+        loop {
+            let event = match self.deadline {
+                Some(deadline) => {
+                    events.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()
+                }
+                None => Some(events.recv().unwrap_or(Event::End)),
+            };
+            match event {
+                Some(Event::End) => return,
+                Some(Event::Errand(errand)) => self.run(errand),
+                Some(Event::AgentIsWatching) => self.feed_watchdog(),
+                None => self.give_up(
+                    "the guest hangs, or its lacuna-agent is not watching a USB keyboard".into(),
+                ),
+            }
+        }
+    }
+
+    fn feed_watchdog(&mut self) {
+        self.deadline = self.deadline.map(|_| Instant::now() + WATCHDOG);
+    }
+
+    fn run(&mut self, errand: Errand) {
+        match errand {
+            Errand::TakeInput => self.deadline = Some(Instant::now() + WATCHDOG),
+            Errand::ReturnInput => self.return_input(GRACE),
+            Errand::PlugController(device) if self.deadline.is_some() => {
+                match self.assignments.assign(&device) {
+                    Ok(slot) => {
+                        self.slots.push(slot);
+                        self.board.hotplug().announce_arrival(slot);
+                        self.feed_watchdog();
+                    }
+                    Err(error) => self.give_up(format!("{error:#}")),
+                }
+            }
+            Errand::PlugController(_) | Errand::PlugUsb(_) => {}
+        }
+    }
+
+    fn give_up(&mut self, cause: String) {
+        let _ = self
+            .link
+            .send(&Report::Notice(format!("{cause}, so the host has the USB controller again")));
+        self.return_input(Duration::ZERO);
+    }
+
+    fn return_input(&mut self, grace: Duration) {
+        if self.deadline.take().is_some() {
+            self.board.hotplug().ask_for(&self.slots, Instant::now() + grace);
+            self.slots.drain(..).for_each(|slot| self.assignments.release(slot));
+            let _ = self.link.send(&Report::InputReturned);
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! The threads that have the host's own devices, and the way of the warden's errands to them.
+
+mod assigned;
+mod passed;
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
+
+use anyhow::{Context, Result};
+use lacuna_devices::virtio::OnAgent;
+use lacuna_devices::xhci::Xhci;
+use lacuna_erase::PrivateMemory;
+use lacuna_protocol::MonitorLink;
+use lacuna_protocol::hardware::{Errand, Hardware as Order};
+use lacuna_usb::{Library, Passthrough, Sealing};
+use lacuna_vmm::Machine;
+
+use self::assigned::{Event, Switchboard};
+use crate::sandbox::Role;
+use crate::threads::{self, Thread};
+
+/// Past this the agent's messages are dropped.
+const MAX_EVENTS: usize = 64;
+
+/// Dropping it lets the threads give the devices back, and end.
+pub struct Hardware {
+    order: Order,
+    events: SyncSender<Event>,
+    /// Until the thread has it.
+    inbox: Option<Receiver<Event>>,
+    usb: Option<(Sender<Errand>, Arc<Xhci>)>,
+}
+
+impl Hardware {
+    pub fn new(order: Order) -> Self {
+        let (events, inbox) = sync_channel(MAX_EVENTS);
+        Self { order, events, inbox: Some(inbox), usb: None }
+    }
+
+    pub fn has_hotplug(&self) -> bool {
+        self.order.switches_controllers
+    }
+
+    pub fn agent(&self) -> Option<OnAgent> {
+        let events = self.events.clone();
+        let hear =
+            move |bytes: &[u8]| _ = Event::of_agent(bytes).map(|event| events.try_send(event));
+        self.has_hotplug().then(|| Box::new(hear) as _)
+    }
+
+    pub fn start(
+        &mut self,
+        machine: &Machine,
+        library: Option<Library>,
+        (memory, link): (&'static PrivateMemory, &Arc<MonitorLink>),
+        threads: &mut Vec<Thread>,
+    ) -> Result<()> {
+        if let Some((library, controller)) = library.zip(machine.board().usb().cloned()) {
+            let sealing = memory.is_in_module().then(|| Sealing::new(memory)).transpose();
+            let sealing = sealing.context("cannot make the key for USB")?;
+            let ((errands, inbox), link) = (channel(), link.clone());
+            self.usb = Some((errands, controller.clone()));
+            let serve = move || {
+                passed::serve(Passthrough::new(controller, library, sealing), &inbox, &link)
+            };
+            threads.push(threads::start(memory, "usb", Role::Usb, serve)?);
+        }
+        let is_needed = self.has_hotplug() || !self.order.assigned.is_empty();
+        if let Some(inbox) = self.inbox.take().filter(|_| is_needed) {
+            let mut assignments = machine.assignments();
+            self.order
+                .assigned
+                .iter()
+                .try_for_each(|device| assignments.assign(device).map(drop))?;
+            let switchboard = Switchboard::new(assignments, machine.board().clone(), link.clone());
+            threads.push(threads::start(memory, "vfio", Role::Vfio, move || {
+                switchboard.serve(&inbox)
+            })?);
+        }
+        Ok(())
+    }
+
+    pub fn run(&self, errand: Errand) {
+        if self.has_hotplug() && !matches!(errand, Errand::PlugUsb(_)) {
+            let _ = self.events.send(Event::Errand(errand));
+        } else if let Some((errands, controller)) = &self.usb {
+            let _ = errands.send(errand);
+            controller.ring();
+        }
+    }
+}
+
+impl Drop for Hardware {
+    fn drop(&mut self) {
+        self.inbox = None;
+        let _ = self.events.send(Event::End);
+        if let Some((errands, controller)) = self.usb.take() {
+            drop(errands);
+            controller.ring();
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The thread of the USB devices that are passed through.
+
+use std::sync::mpsc::{Receiver, TryRecvError};
+
+use lacuna_protocol::hardware::Errand;
+use lacuna_protocol::{Ending, MonitorLink, Report};
+use lacuna_usb::{Hotkey, Loss, News, Passthrough};
+
+struct Server<'a> {
+    passthrough: Passthrough,
+    link: &'a MonitorLink,
+    has_input: bool,
+}
+
+/// Returns once the errands' sender is dropped.
+pub fn serve(passthrough: Passthrough, errands: &Receiver<Errand>, link: &MonitorLink) {
+    let mut server = Server { passthrough, link, has_input: false };
+    loop {
+        match errands.try_recv() {
+            Ok(errand) => server.run(errand),
+            Err(TryRecvError::Empty) => {
+                server.passthrough.turn().into_iter().for_each(|it| server.hear(it))
+            }
+            Err(TryRecvError::Disconnected) => return,
+        }
+    }
+}
+
+impl Server<'_> {
+    fn tell(&self, report: Report) {
+        let _ = self.link.send(&report);
+    }
+
+    fn run(&mut self, errand: Errand) {
+        match errand {
+            Errand::TakeInput => self.has_input = true,
+            Errand::ReturnInput => self.return_input(),
+            Errand::PlugUsb(device) if self.has_input || !device.is_input => {
+                let (name, is_input) = (device.name.clone(), device.is_input);
+                if let Err(error) = self.passthrough.plug(device) {
+                    self.lose(&name, is_input, &format!("{error:#}"));
+                }
+            }
+            Errand::PlugUsb(_) | Errand::PlugController(_) => {}
+        }
+    }
+
+    fn hear(&mut self, news: News) {
+        let (name, is_input, cause) = match news {
+            News::Pressed(Hotkey::Switch) => return self.return_input(),
+            News::Pressed(Hotkey::Panic) => return self.tell(Report::Ended(Ending::Stopped)),
+            News::Lost { name, is_input, loss } => match loss {
+                Loss::Unplugged => return,
+                Loss::Reclaimed => (name, is_input, "the host has reset it, and taken it back"),
+                Loss::Captured => (name, is_input, "a capture has begun on its bus"),
+                Loss::NoMemory => {
+                    (name, is_input, "usbfs has no memory; raise usbcore.usbfs_memory_mb")
+                }
+            },
+        };
+        self.lose(&name, is_input, cause);
+    }
+
+    /// The title must not say that the session has a keyboard that the host has.
+    fn lose(&mut self, name: &str, is_input: bool, cause: &str) {
+        self.tell(Report::Notice(format!("the session does not have USB device {name}: {cause}")));
+        if is_input {
+            self.return_input();
+        }
+    }
+
+    fn return_input(&mut self) {
+        if std::mem::take(&mut self.has_input) {
+            self.passthrough.return_input();
+            self.tell(Report::InputReturned);
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! The host's devices that a session gets: USB devices, and PCI functions through VFIO.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Descriptor;
+
+/// The most PCI functions that one session can have.
+pub const MAX_ASSIGNED: u8 = 16;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Hardware {
+    /// Theirs from the start to the end.
+    pub assigned: Vec<PciDevice>,
+    /// Whether [`Errand::PlugController`] can come.
+    pub switches_controllers: bool,
+}
+
+/// What the warden asks at any time after the start.
+#[derive(Serialize, Deserialize)]
+pub enum Errand {
+    PlugUsb(UsbDevice),
+    /// Input devices and controllers are taken only between this and
+    /// [`Report::InputReturned`](crate::Report::InputReturned).
+    TakeInput,
+    PlugController(PciDevice),
+    ReturnInput,
+}
+
+/// Who has the USB keyboard and mouse.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Holder {
+    Host,
+    Session,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Speed {
+    Low,
+    Full,
+    High,
+    Super,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct UsbDevice {
+    /// Its vendor and product, for messages.
+    pub name: String,
+    /// Its node under `/dev/bus/usb`.
+    pub file: Descriptor,
+    /// From `lacuna_usb`, if that is loaded.
+    pub loan: Option<Descriptor>,
+    pub speed: Speed,
+    pub configuration: u8,
+    /// Whether it goes back and forth with the keyboard.
+    pub is_input: bool,
+}
+
+/// It is bound to vfio-pci.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PciDevice {
+    /// As in `/sys/bus/pci/devices`.
+    pub address: String,
+    /// Its level counts on a reset, so it is refused if that fails.
+    pub must_reset: bool,
+}

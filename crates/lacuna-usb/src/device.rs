@@ -1,0 +1,332 @@
+//! A device that a session has taken from the host's drivers.
+
+use std::collections::BTreeMap;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use lacuna_devices::xhci::{Status, Transfer};
+
+use crate::descriptors::{Descriptors, Kind, Setting};
+use crate::hid::Layout;
+use crate::keyboard::{Hotkey, Keyboard, Watch};
+use crate::library::Handle;
+use crate::pipes::Pipes;
+use crate::sealing::Loan;
+
+/// A keyboard's endpoint that failed is read again after this long.
+const RETRY: Duration = Duration::from_millis(100);
+const DESCRIPTOR_PATIENCE: Duration = Duration::from_secs(1);
+
+// Control requests, by their first two bytes.
+const CLEAR_HALT: [u8; 2] = [0x02, 1];
+const SET_ADDRESS: [u8; 2] = [0x00, 5];
+const GET_DESCRIPTOR: [u8; 2] = [0x80, 6];
+const GET_CLASS_DESCRIPTOR: [u8; 2] = [0x81, 6];
+const SET_CONFIGURATION: [u8; 2] = [0x00, 9];
+const SET_INTERFACE: [u8; 2] = [0x01, 11];
+const GET_REPORT: [u8; 2] = [0xa1, 1];
+const SET_PROTOCOL: [u8; 2] = [0x21, 11];
+
+/// Why a session no longer has a device.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Loss {
+    Unplugged,
+    /// A driver of the host's has it again.
+    Reclaimed,
+    /// A capture has begun on its bus.
+    Captured,
+    NoMemory,
+}
+
+/// Dropping it gives it back.
+pub struct Device {
+    pub name: String,
+    pub is_input: bool,
+    pipes: Pipes,
+    descriptors: Descriptors,
+    configuration: u8,
+    /// Those that are not 0, by interface.
+    alternates: BTreeMap<u8, u8>,
+    /// The guest's transfers, by endpoint.
+    waiting: BTreeMap<u8, Transfer>,
+    keyboard: Keyboard,
+    /// The guest has changed nothing since the last reset, so another would only cost time.
+    is_fresh: bool,
+}
+
+impl Device {
+    pub fn take(
+        (name, is_input): (String, bool),
+        (descriptors, configuration): (Descriptors, u8),
+        handle: Handle,
+        loan: Option<Loan>,
+    ) -> Result<Self> {
+        let mut device = Self {
+            name,
+            is_input,
+            pipes: Pipes::new(handle, loan),
+            descriptors,
+            configuration,
+            alternates: BTreeMap::new(),
+            waiting: BTreeMap::new(),
+            keyboard: Keyboard::new(Vec::new()),
+            // The host's driver only listened to a keyboard, but can leave another device in any state.
+            is_fresh: is_input,
+        };
+        device.claim().context("the host's driver or another program does not let go of it")?;
+        let interfaces = device.descriptors.interfaces(configuration).filter(|_| is_input);
+        device.keyboard = Keyboard::new(interfaces.filter_map(|it| device.watch(it)).collect());
+        Ok(device)
+    }
+
+    fn claim(&self) -> rusb::Result<()> {
+        self.descriptors.interfaces(self.configuration).try_for_each(|setting| {
+            let _had_none = self.pipes.handle.detach_kernel_driver(setting.interface);
+            self.pipes.handle.claim_interface(setting.interface)
+        })
+    }
+
+    /// For an interface that reports keys.
+    fn watch(&self, setting: &Setting) -> Option<Watch> {
+        const REPORT_DESCRIPTOR: u16 = 0x2200;
+        let mut endpoints = setting.endpoints.iter().filter(|_| setting.is_hid());
+        let endpoint = endpoints.find(|it| it.kind == Kind::Interrupt && it.address & 0x80 != 0)?;
+        let (mut bytes, [kind, request]) =
+            (vec![0; setting.report_len.into()], GET_CLASS_DESCRIPTOR);
+        let (handle, index) = (&self.pipes.handle, setting.interface.into());
+        let read = handle.read_control(
+            kind,
+            request,
+            REPORT_DESCRIPTOR,
+            index,
+            &mut bytes,
+            DESCRIPTOR_PATIENCE,
+        );
+        let layout =
+            read.ok().and_then(|len| Layout::parse(bytes.get(..len)?)).filter(Layout::has_keys);
+        let layout = layout.or_else(|| setting.is_boot_keyboard().then(Layout::boot))?;
+        Some(Watch::new(setting.interface, *endpoint, layout))
+    }
+
+    /// usbfs's file is writable when a transfer has ended, and a loan is readable then.
+    pub fn sources(&self) -> (BorrowedFd<'_>, Option<BorrowedFd<'_>>) {
+        (self.pipes.handle.as_fd(), self.pipes.loan.as_ref().map(Loan::source))
+    }
+
+    pub fn due(&self) -> Option<Instant> {
+        self.keyboard.watches.iter().filter_map(|watch| watch.due).min()
+    }
+
+    /// The interface that has this endpoint now, and the endpoint's kind.
+    fn locate(&self, address: u8) -> Option<(u8, Kind)> {
+        let is_current = |it: &&Setting| {
+            let alternate = self.alternates.get(&it.interface).copied().unwrap_or(0);
+            (it.configuration, it.alternate) == (self.configuration, alternate)
+        };
+        self.descriptors.settings.iter().filter(is_current).find_map(|setting| {
+            let endpoint = setting.endpoints.iter().find(|it| it.address == address)?;
+            Some((setting.interface, endpoint.kind))
+        })
+    }
+
+    pub fn cancel(&mut self, endpoint: u8) {
+        if self.waiting.remove(&endpoint).is_some() && self.keyboard.watch_on(endpoint).is_none() {
+            self.pipes.cancel(endpoint);
+        }
+    }
+
+    /// For a request that the kernel would end the endpoints' transfers for anyway.
+    fn close_endpoints(
+        &mut self,
+        is_closed: impl Fn(&Self, u8) -> bool,
+        ended: &mut Vec<(Transfer, Status)>,
+    ) {
+        for endpoint in (0..16).chain(0x81..0x90) {
+            if !is_closed(self, endpoint) {
+                continue;
+            }
+            self.pipes.close(endpoint);
+            match self.keyboard.watch_on(endpoint) {
+                Some(watch) => watch.due = Some(Instant::now()),
+                None => ended
+                    .extend(self.waiting.remove(&endpoint).map(|it| unmoved(it, Status::Failed))),
+            }
+        }
+    }
+
+    pub fn reset(&mut self) -> Result<(), Loss> {
+        self.waiting.keys().copied().collect::<Vec<_>>().into_iter().for_each(|it| self.cancel(it));
+        if std::mem::replace(&mut self.is_fresh, true) {
+            return Ok(());
+        }
+        self.close_endpoints(|_, _| true, &mut Vec::new());
+        for watch in &mut self.keyboard.watches {
+            watch.set_protocol(false);
+            watch.reports.clear();
+        }
+        // The kernel puts each interface back as it lets go of it.
+        self.alternates.clear();
+        // A device that comes back changed is plugged in anew.
+        self.pipes.handle.reset().or(Err(Loss::Unplugged))
+    }
+
+    pub fn submit(
+        &mut self,
+        mut transfer: Transfer,
+        ended: &mut Vec<(Transfer, Status)>,
+    ) -> Result<(), Loss> {
+        let endpoint = transfer.pipe.endpoint;
+        self.cancel(endpoint);
+        let answer = match transfer.setup {
+            Some(setup) => self.intercept(setup, ended),
+            None => self
+                .locate(endpoint)
+                .is_none_or(|(_, kind)| !matches!(kind, Kind::Bulk | Kind::Interrupt))
+                .then_some(Status::Failed),
+        };
+        if let Some(status) = answer {
+            ended.push(unmoved(transfer, status));
+            return Ok(());
+        }
+        self.is_fresh &= matches!(transfer.setup, Some([0x80 | 0x81, ..]));
+        if self.keyboard.watch_on(endpoint).is_none() {
+            let kind =
+                self.locate(endpoint).filter(|_| endpoint != 0).map_or(Kind::Control, |it| it.1);
+            let data = std::mem::take(&mut transfer.data);
+            self.pipes.start(endpoint, kind, transfer.setup.as_ref().map_or(&[], |it| it), data)?;
+        }
+        self.waiting.insert(endpoint, transfer);
+        Ok(())
+    }
+
+    /// Answers the control requests that the host's kernel must know of, or that must not go out.
+    fn intercept(&mut self, setup: [u8; 8], ended: &mut Vec<(Transfer, Status)>) -> Option<Status> {
+        const INPUT_REPORT: u8 = 1;
+        let [kind, request, value, value_high, index, ..] = setup;
+        let result = match [kind, request] {
+            SET_ADDRESS => Ok(()),
+            // It would carry the keys that are down past the kernel module.
+            GET_REPORT if self.is_input && value_high == INPUT_REPORT => Err(rusb::Error::Access),
+            SET_CONFIGURATION if value == 0 || value == self.configuration && self.is_fresh => {
+                Ok(())
+            }
+            SET_CONFIGURATION if self.is_input && value != self.configuration => {
+                Err(rusb::Error::Access)
+            }
+            SET_CONFIGURATION => {
+                self.close_endpoints(|_, endpoint| endpoint != 0, ended);
+                self.configure(value)
+            }
+            SET_INTERFACE => {
+                self.close_endpoints(
+                    |this, it| this.locate(it).is_some_and(|it| it.0 == index),
+                    ended,
+                );
+                self.is_fresh = false;
+                let result = self.pipes.handle.set_alternate_setting(index, value);
+                result.map(|()| _ = self.alternates.insert(index, value))
+            }
+            CLEAR_HALT if value == 0 && index & 0x0f != 0 => {
+                self.close_endpoints(|_, endpoint| endpoint == index, ended);
+                self.pipes.handle.clear_halt(index)
+            }
+            _ => return None,
+        };
+        Some(if result.is_ok() { Status::Done } else { Status::Stalled })
+    }
+
+    fn configure(&mut self, value: u8) -> rusb::Result<()> {
+        let handle = &self.pipes.handle;
+        self.descriptors
+            .interfaces(self.configuration)
+            .for_each(|it| _ = handle.release_interface(it.interface));
+        let result = handle.set_active_configuration(value).map(|()| self.configuration = value);
+        (self.is_fresh, self.alternates) = (false, BTreeMap::new());
+        self.claim().and(result)
+    }
+
+    /// Collects the transfers that have ended.
+    pub fn service(&mut self, ended: &mut Vec<(Transfer, Status)>) -> Result<Option<Hotkey>, Loss> {
+        let hotkey = self.read_keys()?;
+        for endpoint in self.waiting.keys().copied().collect::<Vec<_>>() {
+            let outcome = match self.keyboard.watch_on(endpoint) {
+                Some(watch) => watch.reports.pop_front().map(|report| (report, Status::Done)),
+                None => self.pipes.finish(endpoint)?,
+            };
+            if let Some((data, status)) = outcome
+                && let Some(mut transfer) = self.waiting.remove(&endpoint)
+            {
+                transfer.data = data;
+                self.follow(&mut transfer, status)?;
+                ended.push((transfer, status));
+            }
+        }
+        Ok(hotkey)
+    }
+
+    fn follow(&mut self, transfer: &mut Transfer, status: Status) -> Result<(), Loss> {
+        const CONFIGURATION: u8 = 2;
+        const WAKES_THE_HOST: u8 = 0x20;
+        let [kind, request, value, value_high, index, ..] = transfer.setup.unwrap_or_default();
+        match ([kind, request], status) {
+            (_, Status::Failed) => self.check_claims()?,
+            // The controller cannot pass a wake-up on, so the guest must not let the device sleep.
+            (GET_DESCRIPTOR, _) if value_high == CONFIGURATION => {
+                transfer.data.get_mut(7).into_iter().for_each(|it| *it &= !WAKES_THE_HOST);
+            }
+            (SET_PROTOCOL, Status::Done) => {
+                for watch in self.keyboard.watches.iter_mut().filter(|it| it.interface == index) {
+                    self.pipes.cancel(watch.endpoint.address);
+                    watch.set_protocol(value == 0);
+                    watch.due = Some(Instant::now());
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The kernel gives a device back to the host's drivers if it has to reset it, as on some resumes.
+    fn check_claims(&self) -> Result<(), Loss> {
+        let has_driver =
+            |it: &Setting| self.pipes.handle.kernel_driver_active(it.interface) == Ok(true);
+        let is_reclaimed = self.descriptors.interfaces(self.configuration).any(has_driver);
+        if is_reclaimed { Err(Loss::Reclaimed) } else { Ok(()) }
+    }
+
+    fn read_keys(&mut self) -> Result<Option<Hotkey>, Loss> {
+        let mut hotkey = None;
+        for index in 0..self.keyboard.watches.len() {
+            let watch = &mut self.keyboard.watches[index];
+            let endpoint = watch.endpoint.address;
+            if watch.due.take_if(|due| *due <= Instant::now()).is_some() {
+                self.pipes.start(endpoint, Kind::Interrupt, &[], vec![0; watch.room()])?;
+            }
+            let Some((report, status)) = self.pipes.finish(endpoint)? else { continue };
+            watch.due =
+                Some(Instant::now() + if status == Status::Done { Duration::ZERO } else { RETRY });
+            match status {
+                Status::Done => hotkey = hotkey.or(self.keyboard.hear(endpoint, report)),
+                Status::Stalled => _ = self.pipes.handle.clear_halt(endpoint),
+                _ => self.check_claims()?,
+            }
+        }
+        Ok(hotkey)
+    }
+}
+
+fn unmoved(mut transfer: Transfer, status: Status) -> (Transfer, Status) {
+    transfer.data.clear();
+    (transfer, status)
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        self.close_endpoints(|_, _| true, &mut Vec::new());
+        // The end of a loan does the same.
+        if self.pipes.loan.is_none() {
+            self.pipes.handle.give_back(&self.descriptors);
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Joins the guest's controller to the devices, on one thread.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use lacuna_devices::xhci::{Request, Status, Transfer, Xhci};
+use lacuna_protocol::hardware::UsbDevice;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::descriptors::Descriptors;
+use crate::device::{Device, Loss};
+use crate::keyboard::Hotkey;
+use crate::library::Library;
+use crate::sealing::{Loan, Sealing};
+
+pub enum News {
+    Pressed(Hotkey),
+    Lost { name: String, is_input: bool, loss: Loss },
+}
+
+/// Dropping it gives each device back to the host.
+pub struct Passthrough {
+    /// By port.
+    devices: BTreeMap<u8, Device>,
+    controller: Arc<Xhci>,
+    library: Library,
+    sealing: Option<Rc<Sealing>>,
+    ended: Vec<(Transfer, Status)>,
+}
+
+impl Passthrough {
+    pub fn new(controller: Arc<Xhci>, library: Library, sealing: Option<Sealing>) -> Self {
+        let sealing = sealing.map(Rc::new);
+        Self { devices: BTreeMap::new(), controller, library, sealing, ended: Vec::new() }
+    }
+
+    pub fn plug(&mut self, order: UsbDevice) -> Result<()> {
+        let UsbDevice { name, file, loan, speed, configuration, is_input } = order;
+        let loan = loan.map(|loan| {
+            let sealing = self.sealing.clone().context("its loan needs the kernel modules")?;
+            anyhow::Ok(Loan { sealing, file: loan.into_file()?.into() })
+        });
+        let (loan, file) = (loan.transpose()?, file.into_file()?);
+        let descriptors = Descriptors::read(&file)?;
+        let handle = self.library.open(file)?;
+        let device = Device::take((name, is_input), (descriptors, configuration), handle, loan)?;
+        let port =
+            self.controller.plug(speed).context("the guest has no free port of its speed")?;
+        self.devices.insert(port, device);
+        Ok(())
+    }
+
+    pub fn return_input(&mut self) {
+        let returned: Vec<_> = self.devices.extract_if(.., |_, device| device.is_input).collect();
+        returned.iter().for_each(|(port, _)| self.controller.unplug(*port));
+    }
+
+    /// Sleeps until something happens, or the controller's doorbell is rung, and does what is due.
+    pub fn turn(&mut self) -> Vec<News> {
+        let mut losses: BTreeMap<_, _> =
+            self.wait().into_iter().map(|port| (port, Loss::Unplugged)).collect();
+        let mut news = Vec::new();
+        self.library.reap();
+        self.service(&mut losses, &mut news);
+        for request in self.controller.take_requests(self.ended.drain(..)) {
+            let port = match &request {
+                Request::Submit(Transfer { pipe, .. }) | Request::Cancel(pipe) => pipe.port,
+                Request::Reset(port) => *port,
+            };
+            let Some(device) = self.devices.get_mut(&port) else { continue };
+            let outcome = match request {
+                Request::Submit(transfer) => device.submit(transfer, &mut self.ended),
+                Request::Cancel(pipe) => {
+                    device.cancel(pipe.endpoint);
+                    continue;
+                }
+                Request::Reset(_) => device.reset(),
+            };
+            losses.extend(outcome.err().map(|loss| (port, loss)));
+        }
+        self.service(&mut losses, &mut news);
+        for (port, loss) in losses {
+            self.controller.unplug(port);
+            let device = self.devices.remove(&port);
+            news.extend(device.map(|it| News::Lost {
+                name: it.name.clone(),
+                is_input: it.is_input,
+                loss,
+            }));
+        }
+        news
+    }
+
+    fn service(&mut self, losses: &mut BTreeMap<u8, Loss>, news: &mut Vec<News>) {
+        for (&port, device) in &mut self.devices {
+            match device.service(&mut self.ended) {
+                Ok(hotkey) => news.extend(hotkey.map(News::Pressed)),
+                Err(loss) => _ = losses.entry(port).or_insert(loss),
+            }
+        }
+    }
+
+    /// Returns the ports whose devices are gone.
+    fn wait(&self) -> Vec<u8> {
+        let sources = || self.devices.values().map(Device::sources);
+        let ends = sources().map(|(file, _)| PollFd::from_borrowed_fd(file, PollFlags::OUT));
+        let others = sources().filter_map(|(_, loan)| loan).chain([self.controller.doorbell()]);
+        let mut polled: Vec<_> =
+            ends.chain(others.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN))).collect();
+        let now = Instant::now();
+        let dues =
+            self.devices.values().filter_map(Device::due).chain(self.ended.first().map(|_| now));
+        let timeout =
+            dues.min().and_then(|due| Timespec::try_from(due.saturating_duration_since(now)).ok());
+        lacuna_erase::registers::overwrite();
+        let _interrupted = poll(&mut polled, timeout.as_ref());
+        let is_gone = |file: &PollFd| file.revents().intersects(PollFlags::HUP | PollFlags::ERR);
+        self.devices
+            .keys()
+            .zip(&polled)
+            .filter(|(_, file)| is_gone(file))
+            .map(|(port, _)| *port)
+            .collect()
+    }
+}

@@ -1,0 +1,101 @@
+//! A device's endpoints, each through libusb or through the kernel module.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::rc::Rc;
+
+use lacuna_devices::xhci::Status;
+use rustix::io::Errno;
+
+use crate::channel::Channel;
+use crate::descriptors::Kind;
+use crate::device::Loss;
+use crate::library::Handle;
+use crate::sealing::Loan;
+
+enum Flight {
+    /// With the data, or room for it.
+    Direct(Vec<u8>),
+    Sealed(Vec<u8>),
+    Ended(Status),
+}
+
+pub struct Pipes {
+    flights: BTreeMap<u8, Flight>,
+    channels: BTreeMap<u8, Channel>,
+    pub handle: Rc<Handle>,
+    pub loan: Option<Loan>,
+}
+
+impl Pipes {
+    pub fn new(handle: Handle, loan: Option<Loan>) -> Self {
+        Self { flights: BTreeMap::new(), channels: BTreeMap::new(), handle: Rc::new(handle), loan }
+    }
+
+    /// The endpoint has no other transfer. [`Pipes::finish`] must follow, also after a failure.
+    pub fn start(
+        &mut self,
+        endpoint: u8,
+        kind: Kind,
+        setup: &[u8],
+        data: Vec<u8>,
+    ) -> Result<(), Loss> {
+        let is_report = kind == Kind::Interrupt && endpoint & 0x80 != 0;
+        let flight = if is_report && self.loan.is_some() {
+            Flight::Sealed(data)
+        } else {
+            let channel = match self.channels.entry(endpoint) {
+                Entry::Occupied(channel) => channel.into_mut(),
+                Entry::Vacant(place) => {
+                    place.insert(Channel::new(&self.handle, endpoint, kind).ok_or(Loss::NoMemory)?)
+                }
+            };
+            match channel.start(setup, &data) {
+                Ok(()) => Flight::Direct(data),
+                Err(rusb::Error::NoDevice) => return Err(Loss::Unplugged),
+                Err(_) => Flight::Ended(Status::Failed),
+            }
+        };
+        self.flights.insert(endpoint, flight);
+        Ok(())
+    }
+
+    /// Returns the bytes that moved, if the transfer has ended.
+    pub fn finish(&mut self, endpoint: u8) -> Result<Option<(Vec<u8>, Status)>, Loss> {
+        let (data, status) = match (self.flights.get_mut(&endpoint), &self.loan) {
+            (Some(Flight::Direct(data)), _) => {
+                let status = self.channels.get_mut(&endpoint).and_then(|it| it.finish(data));
+                let Some(status) = status else { return Ok(None) };
+                (std::mem::take(data), status)
+            }
+            (Some(Flight::Sealed(room)), Some(loan)) => {
+                match loan.read(endpoint, room).map_err(|error| Errno::from_io_error(&error)) {
+                    Ok(()) => (std::mem::take(room), Status::Done),
+                    Err(Some(Errno::INPROGRESS)) => return Ok(None),
+                    Err(Some(Errno::NODEV)) => return Err(Loss::Unplugged),
+                    Err(Some(Errno::STALE)) => return Err(Loss::Captured),
+                    Err(Some(Errno::PIPE)) => (Vec::new(), Status::Stalled),
+                    Err(Some(Errno::OVERFLOW)) => (Vec::new(), Status::Babbled),
+                    Err(_) => (Vec::new(), Status::Failed),
+                }
+            }
+            (Some(Flight::Ended(status)), _) => (Vec::new(), *status),
+            _ => return Ok(None),
+        };
+        self.flights.remove(&endpoint);
+        Ok(Some((data, status)))
+    }
+
+    pub fn cancel(&mut self, endpoint: u8) {
+        match self.flights.remove(&endpoint) {
+            Some(Flight::Sealed(_)) => self.loan.iter().for_each(|it| it.reader(endpoint).cancel()),
+            _ => self.channels.get_mut(&endpoint).into_iter().for_each(Channel::cancel),
+        }
+    }
+
+    /// Also forgets the endpoint's kind, which another setting can change.
+    pub fn close(&mut self, endpoint: u8) {
+        self.cancel(endpoint);
+        self.channels.remove(&endpoint);
+    }
+}

@@ -1,0 +1,53 @@
+//! Interrupt-IN endpoints through `lacuna_usb`, which gives only ciphertext.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::rc::Rc;
+
+use lacuna_channel::{Context, Seal};
+use lacuna_erase::PrivateMemory;
+use lacuna_erase::module::record::{self, Duty, KernelContext};
+use lacuna_erase::module::usb::Reader;
+
+/// The key under which the module seals a session's reports.
+pub struct Sealing {
+    session: &'static PrivateMemory,
+    ours: Context,
+    kernels: KernelContext,
+}
+
+/// Dropping it gives the device back to the host.
+pub struct Loan {
+    pub sealing: Rc<Sealing>,
+    pub file: OwnedFd,
+}
+
+impl Sealing {
+    pub fn new(session: &'static PrivateMemory) -> io::Result<Self> {
+        let (ours, kernels) = Context::generate_shared(|key| {
+            record::create_context(session.as_fd(), Duty::Seals, key)
+        })?;
+        Ok(Self { session, ours, kernels })
+    }
+}
+
+impl Loan {
+    pub fn reader(&self, endpoint: u8) -> Reader<'_> {
+        let Sealing { session, kernels, .. } = &*self.sealing;
+        Reader { session: session.as_fd(), context: *kernels, loan: self.file.as_fd(), endpoint }
+    }
+
+    /// Starts a read, or ends one and cuts `room` to the report. `EINPROGRESS` says to call again.
+    pub fn read(&self, endpoint: u8, room: &mut Vec<u8>) -> io::Result<()> {
+        let (count, (counter, tag)) = self.reader(endpoint).read(room)?;
+        room.truncate(count);
+        if count > 0 {
+            self.sealing.ours.open(&Seal { counter, tag }, room)?;
+        }
+        Ok(())
+    }
+
+    pub fn source(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}

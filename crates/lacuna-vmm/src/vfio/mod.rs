@@ -1,0 +1,79 @@
+//! The host's PCI functions, assigned through VFIO. Their DMA goes straight into private memory, and
+//! their interrupts straight into KVM.
+#![expect(unsafe_code, reason = "gives the IOMMU raw memory")]
+
+mod bars;
+mod card;
+mod device;
+mod interrupts;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use lacuna_devices::layout::ASSIGNED_SLOTS;
+use lacuna_devices::{Board, GuestMemory};
+use lacuna_protocol::hardware::PciDevice;
+use vfio_ioctls::VfioContainer;
+
+use self::card::Assigned;
+use self::device::Device;
+use crate::vm::Vm;
+
+/// Dropping it closes each device, which the kernel then resets and cuts off from the guest's RAM.
+pub struct Assignments {
+    vm: Arc<Vm>,
+    ram: GuestMemory,
+    board: Arc<Board>,
+    /// They share one, so that RAM counts once against the limit on locked memory.
+    container: Option<Arc<VfioContainer>>,
+    cards: BTreeMap<u8, Arc<Assigned>>,
+}
+
+impl Assignments {
+    pub(crate) fn new(vm: Arc<Vm>, ram: GuestMemory, board: Arc<Board>) -> Self {
+        Self { vm, ram, board, container: None, cards: BTreeMap::new() }
+    }
+
+    /// Puts the device on the bus, and returns its slot.
+    pub fn assign(&mut self, order: &PciDevice) -> Result<u8> {
+        let assigned = self.try_assign(order);
+        assigned.with_context(|| format!("cannot assign {}", order.address))
+    }
+
+    fn try_assign(&mut self, order: &PciDevice) -> Result<u8> {
+        let slot = ASSIGNED_SLOTS.clone().find(|slot| !self.cards.contains_key(slot));
+        let slot = slot.context("the guest has no free slot")?;
+        let container = match &self.container {
+            Some(container) => container.clone(),
+            None => Arc::new(VfioContainer::new(None)?),
+        };
+        let device = Device::open(&order.address, container.clone())?;
+        ensure!(device.was_reset() || !order.must_reset, "the kernel could not reset it");
+        if self.container.is_none() {
+            // SAFETY: `ram::place` made the regions, so they stay mapped, and only volatile accesses
+            // touch them.
+            unsafe { container.vfio_map_guest_memory(&self.ram) }.context(
+                "the IOMMU does not take the guest's RAM; lower --memory, or raise `ulimit -l`",
+            )?;
+        }
+        let card = Arc::new(Assigned::new(device, slot, &self.vm)?);
+        self.board.insert(slot, card.clone());
+        self.cards.insert(slot, card);
+        self.container = Some(container);
+        Ok(slot)
+    }
+
+    pub fn release(&mut self, slot: u8) {
+        self.board.remove(slot);
+        self.cards.remove(&slot);
+        // The kernel has dropped its mappings with its last device.
+        self.container.take_if(|_| self.cards.is_empty());
+    }
+}
+
+impl Drop for Assignments {
+    fn drop(&mut self) {
+        self.cards.keys().for_each(|&slot| self.board.remove(slot));
+    }
+}

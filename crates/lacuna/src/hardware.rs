@@ -1,0 +1,120 @@
+//! The host's devices that a session has, and who has the keyboard and the mouse just now.
+
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use lacuna_protocol::hardware::{Errand, Hardware as Order, Holder, MAX_ASSIGNED};
+
+use crate::host::protection::Protection;
+use crate::message::say;
+use crate::options::{HardwareOptions, Input};
+use crate::usb::{self, Usb};
+use crate::vfio::Assignable;
+use crate::vfio::lender::Lease;
+
+/// It is dropped after the monitor has ended, and then sees the devices back to the host.
+pub struct Hardware {
+    usb: Option<Usb>,
+    passes_input: bool,
+    /// The session's from its start to its end.
+    pub assigned: Vec<Assignable>,
+    /// The controllers that go back and forth. With any, no input device is passed through.
+    pub switched: Vec<Assignable>,
+    lasting_leases: Vec<Lease>,
+    input_leases: Vec<Lease>,
+    /// `None` without `--input usb`.
+    pub holder: Option<Holder>,
+}
+
+impl Hardware {
+    /// Takes nothing from the host yet.
+    pub fn plan(options: &HardwareOptions, protection: Option<&Protection>) -> Result<Self> {
+        let has_usb_input = options.input == Some(Input::Usb);
+        let functions: std::collections::BTreeSet<_> = options.vfio.iter().collect();
+        ensure!(
+            functions.len() <= MAX_ASSIGNED.into(),
+            "a session takes at most {MAX_ASSIGNED} --vfio devices"
+        );
+        let checked = functions.into_iter().map(Assignable::check).collect::<Result<Vec<_>>>()?;
+        let (switched, assigned): (Vec<_>, _) =
+            checked.into_iter().partition(|it| it.is_lent && has_usb_input);
+        let mut plugged = switched.iter().flat_map(|controller| controller.function.usb_devices());
+        ensure!(
+            switched.is_empty() || plugged.any(|device| device.descriptors.is_keyboard()),
+            "not started: --input usb needs a USB keyboard, and none is plugged into the controller that --vfio names"
+        );
+        let passes_input = has_usb_input && switched.is_empty();
+        let usb = (passes_input || !options.usb.is_empty())
+            .then(|| Usb::plan(&options.usb, passes_input, protection));
+        Ok(Self {
+            usb: usb.transpose()?,
+            passes_input,
+            assigned,
+            switched,
+            lasting_leases: Vec::new(),
+            input_leases: Vec::new(),
+            holder: has_usb_input.then_some(Holder::Host),
+        })
+    }
+
+    /// `None` if no device is passed through.
+    pub fn route(&self) -> Option<&usb::Route> {
+        self.usb.as_ref().map(|usb| &usb.route)
+    }
+
+    pub fn passes_input(&self) -> bool {
+        self.passes_input
+    }
+
+    pub fn carry_out(&mut self) -> Result<Order> {
+        let lent = self.assigned.iter().filter(|it| it.is_lent);
+        self.lasting_leases = lent.map(|it| Lease::take(&it.function)).collect::<Result<_>>()?;
+        let assigned = self.assigned.iter().map(Assignable::order).collect();
+        Ok(Order { assigned, switches_controllers: !self.switched.is_empty() })
+    }
+
+    /// When it is readable, or after that time, [`Hardware::newcomers`] is due.
+    pub fn source(&self) -> (Option<BorrowedFd<'_>>, Option<Duration>) {
+        (self.usb.as_ref().map(Usb::source), self.usb.as_ref().and_then(Usb::patience))
+    }
+
+    pub fn newcomers(&mut self) -> Vec<Errand> {
+        let with_input = self.holder == Some(Holder::Session);
+        let devices = self.usb.iter_mut().flat_map(|usb| usb.newcomers(with_input));
+        let refuse = |error| {
+            say(&format!("{error:#}"));
+            Errand::ReturnInput
+        };
+        devices.map(|device| device.map_or_else(refuse, Errand::PlugUsb)).collect()
+    }
+
+    pub fn switch(&mut self) -> Vec<Errand> {
+        match self.holder {
+            Some(Holder::Host) => self.take_input().unwrap_or_else(|error| {
+                say(&format!("the host keeps the keyboard: {error:#}"));
+                Vec::new()
+            }),
+            Some(Holder::Session) => vec![Errand::ReturnInput],
+            None => Vec::new(),
+        }
+    }
+
+    fn take_input(&mut self) -> Result<Vec<Errand>> {
+        let mut errands = vec![Errand::TakeInput];
+        if let Some(usb) = self.usb.as_mut().filter(|_| self.passes_input) {
+            errands.extend(usb.take_input()?.into_iter().map(Errand::PlugUsb));
+        }
+        self.input_leases =
+            self.switched.iter().map(|it| Lease::take(&it.function)).collect::<Result<_>>()?;
+        errands.extend(self.switched.iter().map(|it| Errand::PlugController(it.order())));
+        self.holder = Some(Holder::Session);
+        Ok(errands)
+    }
+
+    /// The monitor has let go.
+    pub fn input_returned(&mut self) {
+        self.input_leases.clear();
+        self.holder = self.holder.map(|_| Holder::Host);
+    }
+}

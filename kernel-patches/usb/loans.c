@@ -1,0 +1,203 @@
+// SPDX-License-Identifier: GPL-2.0
+/* A loan is a file. However it is closed, its device goes back to the host's drivers. */
+#include <linux/anon_inodes.h>
+#include <linux/file.h>
+#include <linux/module.h>
+#include <linux/pm_runtime.h>
+#include <linux/poll.h>
+#include <linux/slab.h>
+
+#include "usb.h"
+
+/* It comes after a device's lock, and before a loan's. A device has one loan at most. */
+static DEFINE_MUTEX(loans_lock);
+static LIST_HEAD(loans);
+
+/* The reset undoes what the guest did, and takes the interfaces from usbfs. */
+static void give_back(struct usb_device *device)
+{
+	usb_lock_device(device);
+	/* With usbfs's file closed it may sleep already, and would then refuse the reset. */
+	pm_runtime_get_sync(&device->dev);
+	if (device->state != USB_STATE_NOTATTACHED)
+		usb_reset_device(device);
+	for (int i = 0; device->actconfig && i < device->actconfig->desc.bNumInterfaces; i++)
+		if (device_attach(&device->actconfig->interface[i]->dev) < 0)
+			break;
+	pm_runtime_put_autosuspend(&device->dev);
+	usb_unlock_device(device);
+}
+
+static int loan_release(struct inode *inode, struct file *file)
+{
+	struct loan *loan = file->private_data;
+
+	readers_close(loan);
+	give_back(loan->device);
+	scoped_guard(mutex, &loans_lock)
+		list_del(&loan->link);
+	usb_put_dev(loan->device);
+	lacuna_put(loan->session);
+	kfree(loan);
+	return 0;
+}
+
+static __poll_t loan_poll(struct file *file, poll_table *table)
+{
+	struct loan *loan = file->private_data;
+
+	poll_wait(file, &loan->waiters, table);
+	for (int number = 0; number < ENDPOINTS; number++)
+		if (READ_ONCE(loan->readers[number].has_report))
+			return EPOLLIN;
+	return 0;
+}
+
+static const struct file_operations loan_operations = {
+	.owner = THIS_MODULE,
+	.release = loan_release,
+	.poll = loan_poll,
+};
+
+struct search {
+	dev_t number;
+	struct usb_device *found;
+};
+
+static int take_if_wanted(struct usb_device *device, void *data)
+{
+	struct search *search = data;
+
+	if (device->dev.devt == search->number)
+		search->found = usb_get_dev(device);
+	return !!search->found;
+}
+
+/* Whoever may write to the device's node can already detach its drivers and read it. */
+static struct usb_device *find_device(int descriptor)
+{
+	struct file *file = fget(descriptor);
+	struct search search = {};
+	int error = -EINVAL;
+
+	if (!file)
+		return ERR_PTR(-EBADF);
+	search.number = file_inode(file)->i_rdev;
+	if (S_ISCHR(file_inode(file)->i_mode) && MAJOR(search.number) == USB_DEVICE_MAJOR)
+		error = file->f_mode & FMODE_WRITE ? file_permission(file, MAY_WRITE) : -EACCES;
+	fput(file);
+	if (error)
+		return ERR_PTR(error);
+	usb_for_each_dev(&search, take_if_wanted);
+	return search.found ?: ERR_PTR(-ENODEV);
+}
+
+static struct file *open_loan(struct loan *loan)
+{
+	struct loan *other;
+	struct file *file;
+
+	guard(mutex)(&loans_lock);
+	if (lacuna_has_ended(loan->session))
+		return ERR_PTR(-ESHUTDOWN);
+	if (loan->device->state == USB_STATE_NOTATTACHED)
+		return ERR_PTR(-ENODEV);
+	if (loan->device->descriptor.bDeviceClass == USB_CLASS_HUB)
+		return ERR_PTR(-EINVAL);
+	list_for_each_entry(other, &loans, link)
+		if (other->device == loan->device)
+			return ERR_PTR(-EBUSY);
+	file = anon_inode_getfile("[lacuna-usb]", &loan_operations, loan, O_RDWR);
+	if (!IS_ERR(file)) {
+		lacuna_get(loan->session);
+		list_add(&loan->link, &loans);
+	}
+	return file;
+}
+
+static struct file *borrow(struct lacuna_session *session, struct usb_device *device)
+{
+	struct loan *loan = kzalloc(sizeof(*loan), GFP_KERNEL_ACCOUNT);
+	struct file *file;
+
+	if (!loan)
+		return ERR_PTR(-ENOMEM);
+	loan->session = session;
+	loan->device = device;
+	loan->began_captured = is_captured(device);
+	init_waitqueue_head(&loan->waiters);
+	mutex_init(&loan->lock);
+	file = open_loan(loan);
+	if (IS_ERR(file))
+		kfree(loan);
+	return file;
+}
+
+long loan_create(struct lacuna_session *session, int descriptor)
+{
+	struct usb_device *device = find_device(descriptor);
+	struct file *file;
+	int result;
+
+	if (IS_ERR(device))
+		return PTR_ERR(device);
+	result = get_unused_fd_flags(O_CLOEXEC);
+	file = result < 0 ? ERR_PTR(result) : borrow(session, device);
+	if (!IS_ERR(file)) {
+		fd_install(result, file);
+		return result;
+	}
+	if (result >= 0)
+		put_unused_fd(result);
+	usb_put_dev(device);
+	return PTR_ERR(file);
+}
+
+/* Returns the file with a reference, if it is a loan of this session's. */
+struct file *loan_file(struct lacuna_session *session, int descriptor)
+{
+	struct file *file = fget(descriptor);
+
+	if (!file)
+		return NULL;
+	if (file->f_op == &loan_operations &&
+	    ((struct loan *)file->private_data)->session == session)
+		return file;
+	fput(file);
+	return NULL;
+}
+
+static void close_matching(struct lacuna_session *session, struct usb_device *device)
+{
+	struct loan *loan;
+
+	guard(mutex)(&loans_lock);
+	list_for_each_entry(loan, &loans, link)
+		if (loan->session == session || loan->device == device)
+			readers_close(loan);
+}
+
+void loans_erase(struct lacuna_session *session)
+{
+	close_matching(session, NULL);
+}
+
+/* The buffers are the controller's, which may be about to go too. */
+static int on_usb_event(struct notifier_block *block, unsigned long event, void *device)
+{
+	if (event == USB_DEVICE_REMOVE)
+		close_matching(NULL, device);
+	return NOTIFY_OK;
+}
+
+static struct notifier_block notifier = { .notifier_call = on_usb_event };
+
+void loans_init(void)
+{
+	usb_register_notify(&notifier);
+}
+
+void loans_exit(void)
+{
+	usb_unregister_notify(&notifier);
+}

@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef LACUNA_USB_H
+#define LACUNA_USB_H
+
+#include <linux/usb.h>
+
+#include "lacuna.h"
+
+#define ENDPOINTS 16
+
+/* One interrupt-IN endpoint. */
+struct reader {
+	struct urb *urb;
+	bool is_submitted;
+	/* Set from the controller's interrupt. */
+	bool has_report;
+};
+
+/* A device that a session has, for as long as a file is open. */
+struct loan {
+	struct list_head link;
+	struct lacuna_session *session;
+	struct usb_device *device;
+	bool began_captured;
+	wait_queue_head_t waiters;
+
+	/* Guards the rest. It comes after the device's lock, and is not held across a page fault. */
+	struct mutex lock;
+	bool is_closed;
+	struct reader readers[ENDPOINTS];
+};
+
+/* loans.c */
+long loan_create(struct lacuna_session *session, int descriptor);
+struct file *loan_file(struct lacuna_session *session, int descriptor);
+void loans_erase(struct lacuna_session *session);
+void loans_init(void);
+void loans_exit(void);
+
+/* readers.c */
+bool is_captured(struct usb_device *device);
+long reader_read(struct loan *loan, u8 number, struct lacuna_record *record, void *bytes);
+void reader_cancel(struct loan *loan, u8 number);
+void readers_close(struct loan *loan);
+
+#endif
