@@ -4,6 +4,7 @@
 mod bridge;
 mod disk;
 mod display;
+mod hardware;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/network/namespace.rs"]
 mod namespace;
@@ -24,7 +25,7 @@ use std::time::Instant;
 
 fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let figures: [(&str, fn()); 10] = [
+    let figures: [(&str, fn()); 12] = [
         ("disk", disk::run),
         ("wipe", wipe::run),
         ("frame", display::frame),
@@ -32,6 +33,8 @@ fn main() {
         ("sound", sound::run),
         ("nat", nat::run),
         ("bridge", bridge::run),
+        ("switch", hardware::switch),
+        ("cpu", hardware::cpu_use),
         ("start", session::start),
         ("memory", session::memory),
         ("swap", swap::run),

@@ -78,7 +78,7 @@ fn session(folder: &std::path::Path) -> [f64; 2] {
     let file = Descriptor::copy_of(PrivateMemory::create().unwrap()).unwrap();
     let memory = Memory { file, provider: Provider::Memfd { pinning: None, secret_memory: false } };
     let (stream, sound) = (Descriptor::new(far), Some(Streams::Out));
-    link.send(&DesktopOrder::Serve { memory, stream, window: false, sound }).unwrap();
+    link.send(&DesktopOrder::Serve { memory, stream, window: None, sound }).unwrap();
 
     let (delays, measured) = channel();
     let (guest, _connection) = rig::connect(near, |desktop| {

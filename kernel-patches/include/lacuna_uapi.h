@@ -169,13 +169,23 @@ struct lacuna_new_port {
 #define LACUNA_RECEIVE_FRAME _IOWR(LACUNA_IO, 0x42, struct lacuna_record)
 
 /*
- * These need lacuna_usb, and give ENOPKG without it. The first takes a usbfs
- * descriptor of a device that the caller may write to, and returns a loan's. A
- * loan polls readable while a report waits. Its last close resets the device,
- * and gives it back to the host's drivers. EBUSY: the device has a loan.
- * EINVAL: it is a hub.
+ * These need lacuna_usb, and give ENOPKG without it. A loan is a file, which
+ * polls readable while a report waits. Its last close resets the device, and
+ * gives it back to the host's drivers in the configuration that it came in.
  */
-#define LACUNA_BORROW_USB _IO(LACUNA_IO, 0x50)
+struct lacuna_new_loan {
+	/* From usbfs, of a device that the caller may write to. */
+	__s32 descriptor;
+	__u32 flags;
+};
+
+#define LACUNA_EVEN_IF_CAPTURED 0x1
+
+/*
+ * Returns a loan's descriptor. EBUSY: the device has one. EINVAL: it is a hub.
+ * ESTALE, from any of these: usbmon captures its bus, and that flag is absent.
+ */
+#define LACUNA_BORROW_USB _IOW(LACUNA_IO, 0x50, struct lacuna_new_loan)
 
 struct lacuna_report {
 	struct lacuna_record record;
@@ -189,7 +199,6 @@ struct lacuna_report {
  * length, and gives EINPROGRESS until the device has answered. Then it seals
  * the report, and returns its length. EPIPE: a stall. EOVERFLOW: the report was
  * longer. EBUSY: usbfs does not have the interface. ENODEV: the device is gone.
- * ESTALE: usbmon has begun to capture its bus since the loan began.
  */
 #define LACUNA_READ_REPORT _IOWR(LACUNA_IO, 0x51, struct lacuna_report)
 /* Ends a read, and drops its report. It ignores the record. */

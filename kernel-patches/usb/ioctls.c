@@ -34,7 +34,7 @@ static long usb_ioctl(struct lacuna_session *session, unsigned int command, unsi
 	long result = 0;
 
 	if (command == LACUNA_BORROW_USB)
-		return loan_create(session, argument);
+		return loan_create(session, (void __user *)argument);
 	if (copy_from_user(&order, (void __user *)argument, sizeof(order)))
 		return -EFAULT;
 	if (order.endpoint >= ENDPOINTS)

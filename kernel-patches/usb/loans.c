@@ -6,6 +6,7 @@
 #include <linux/pm_runtime.h>
 #include <linux/poll.h>
 #include <linux/slab.h>
+#include <linux/uaccess.h>
 
 #include "usb.h"
 
@@ -13,8 +14,15 @@
 static DEFINE_MUTEX(loans_lock);
 static LIST_HEAD(loans);
 
+static int configuration_of(struct usb_device *device)
+{
+	struct usb_host_config *config = READ_ONCE(device->actconfig);
+
+	return config ? config->desc.bConfigurationValue : -1;
+}
+
 /* The reset undoes what the guest did, and takes the interfaces from usbfs. */
-static void give_back(struct usb_device *device)
+static void give_back(struct usb_device *device, int configuration)
 {
 	usb_lock_device(device);
 	/* With usbfs's file closed it may sleep already, and would then refuse the reset. */
@@ -24,6 +32,8 @@ static void give_back(struct usb_device *device)
 	for (int i = 0; device->actconfig && i < device->actconfig->desc.bNumInterfaces; i++)
 		if (device_attach(&device->actconfig->interface[i]->dev) < 0)
 			break;
+	if (device->state != USB_STATE_NOTATTACHED && configuration_of(device) != configuration)
+		usb_driver_set_configuration(device, configuration);
 	pm_runtime_put_autosuspend(&device->dev);
 	usb_unlock_device(device);
 }
@@ -33,7 +43,7 @@ static int loan_release(struct inode *inode, struct file *file)
 	struct loan *loan = file->private_data;
 
 	readers_close(loan);
-	give_back(loan->device);
+	give_back(loan->device, loan->configuration);
 	scoped_guard(mutex, &loans_lock)
 		list_del(&loan->link);
 	usb_put_dev(loan->device);
@@ -104,6 +114,8 @@ static struct file *open_loan(struct loan *loan)
 		return ERR_PTR(-ENODEV);
 	if (loan->device->descriptor.bDeviceClass == USB_CLASS_HUB)
 		return ERR_PTR(-EINVAL);
+	if (is_captured(loan->device) && !loan->accepts_capture)
+		return ERR_PTR(-ESTALE);
 	list_for_each_entry(other, &loans, link)
 		if (other->device == loan->device)
 			return ERR_PTR(-EBUSY);
@@ -115,7 +127,7 @@ static struct file *open_loan(struct loan *loan)
 	return file;
 }
 
-static struct file *borrow(struct lacuna_session *session, struct usb_device *device)
+static struct file *borrow(struct lacuna_session *session, struct usb_device *device, u32 flags)
 {
 	struct loan *loan = kzalloc(sizeof(*loan), GFP_KERNEL_ACCOUNT);
 	struct file *file;
@@ -124,7 +136,8 @@ static struct file *borrow(struct lacuna_session *session, struct usb_device *de
 		return ERR_PTR(-ENOMEM);
 	loan->session = session;
 	loan->device = device;
-	loan->began_captured = is_captured(device);
+	loan->configuration = configuration_of(device);
+	loan->accepts_capture = flags & LACUNA_EVEN_IF_CAPTURED;
 	init_waitqueue_head(&loan->waiters);
 	mutex_init(&loan->lock);
 	file = open_loan(loan);
@@ -133,16 +146,22 @@ static struct file *borrow(struct lacuna_session *session, struct usb_device *de
 	return file;
 }
 
-long loan_create(struct lacuna_session *session, int descriptor)
+long loan_create(struct lacuna_session *session, const struct lacuna_new_loan __user *argument)
 {
-	struct usb_device *device = find_device(descriptor);
+	struct lacuna_new_loan order;
+	struct usb_device *device;
 	struct file *file;
 	int result;
 
+	if (copy_from_user(&order, argument, sizeof(order)))
+		return -EFAULT;
+	if (order.flags & ~LACUNA_EVEN_IF_CAPTURED)
+		return -EINVAL;
+	device = find_device(order.descriptor);
 	if (IS_ERR(device))
 		return PTR_ERR(device);
 	result = get_unused_fd_flags(O_CLOEXEC);
-	file = result < 0 ? ERR_PTR(result) : borrow(session, device);
+	file = result < 0 ? ERR_PTR(result) : borrow(session, device, order.flags);
 	if (!IS_ERR(file)) {
 		fd_install(result, file);
 		return result;

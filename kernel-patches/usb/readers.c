@@ -116,7 +116,7 @@ static long read_locked(struct loan *loan, u8 number, struct lacuna_record *reco
 	guard(mutex)(&loan->lock);
 	if (loan->is_closed)
 		return -ENODEV;
-	if (is_captured(loan->device) && !loan->began_captured)
+	if (is_captured(loan->device) && !loan->accepts_capture)
 		return -ESTALE;
 	if (!reader->is_submitted)
 		return submit(loan, number, record->length);

@@ -21,7 +21,8 @@ struct loan {
 	struct list_head link;
 	struct lacuna_session *session;
 	struct usb_device *device;
-	bool began_captured;
+	int configuration;
+	bool accepts_capture;
 	wait_queue_head_t waiters;
 
 	/* Guards the rest. It comes after the device's lock, and is not held across a page fault. */
@@ -31,7 +32,7 @@ struct loan {
 };
 
 /* loans.c */
-long loan_create(struct lacuna_session *session, int descriptor);
+long loan_create(struct lacuna_session *session, const struct lacuna_new_loan __user *argument);
 struct file *loan_file(struct lacuna_session *session, int descriptor);
 void loans_erase(struct lacuna_session *session);
 void loans_init(void);

@@ -4,9 +4,15 @@ mod keyboard;
 mod refusals;
 mod stick;
 
-use lacuna_lab::{Lab, SharedLab, usb};
+use lacuna_lab::{Lab, Plan, SharedLab, usb};
 
-static LAB: SharedLab = SharedLab::new(usb::HOST);
+static LAB: SharedLab = SharedLab::new(Plan {
+    equip: |qemu, state| {
+        usb::add(qemu, state);
+        qemu.args(["-audiodev", "none,id=silence"]);
+    },
+    ..usb::HOST
+});
 
 fn with_modules(case: impl Fn(&Lab)) {
     LAB.with(|lab| usb::with(lab, true, || case(lab)));

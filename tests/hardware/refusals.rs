@@ -14,12 +14,22 @@ fn assert_refused(lab: &Lab, command: &str, advice: &str) {
 fn a_device_that_cannot_be_passed_gets_its_cause_and_its_fix() {
     with_modules(|lab| {
         assert_refused(lab, "run --input usb", "needs a USB keyboard");
+        assert_refused(lab, "run --usb ffff:ffff", "no USB device ffff:ffff is plugged in");
         assert_refused(lab, "run --usb 1d6b:0002", "is a hub");
         let _speaker = Plugged::new(lab, "audio", 4, json!({ "audiodev": "silence" }));
         assert_refused(lab, "run --usb 46f4:0002", "isochronous");
         let _keyboard = Plugged::keyboard(lab);
         lab.sh("chmod 664 /dev/bus/usb/*/*");
         assert_refused(lab, "run --input usb", r#"ATTR{idVendor}=="0627""#);
+    });
+}
+
+#[test]
+fn the_module_refuses_what_is_not_the_callers() {
+    with_modules(|lab| {
+        let _keyboard = Plugged::keyboard(lab);
+        assert_eq!(lab.sh("as-tester lacuna-lab-probe rule usb"), "usb holds");
+        lab.sh(lacuna_lab::experiment::UNTIL_ERASED);
     });
 }
 
@@ -40,6 +50,7 @@ fn a_function_that_cannot_be_assigned_gets_its_cause_and_its_fix() {
     with_modules(|lab| {
         let run = format!("run --vfio {CONTROLLER}");
         assert_refused(lab, &run, "driver xhci_hcd has 0000:01:00.0; run `lacuna vfio prepare");
+        assert_refused(lab, "run --vfio 0f:00.0", "there is no PCI device 0000:0f:00.0");
         assert_refused(lab, "run --vfio 00:00.0", "neither a network card nor a USB controller");
         let keyboard = Plugged::keyboard(lab);
         let errors = lab

@@ -10,11 +10,11 @@ use lacuna_lab::planted::Planted;
 use lacuna_lab::registers::{KILL_ALL, Registers, left_after};
 use lacuna_lab::residue::Copies;
 use lacuna_lab::world::{self, BRIDGE};
-use lacuna_lab::{Lab, Plan, SharedLab, card, native_sh, probe_guest, release_folder, stress};
+use lacuna_lab::{Lab, Plan, SharedLab, card, native_sh, probe_guest, release_folder, stress, usb};
 
 const HOST: Plan = Plan {
     with_lacuna_modules: true,
-    modules: "snd-hda-codec-generic snd-hda-intel e1000e",
+    modules: "snd-hda-codec-generic snd-hda-intel e1000e xhci-pci usbhid hid-generic usb-storage sd_mod evdev",
     make_images: |folder| {
         make_image(folder);
         probe_guest::make(folder);
@@ -22,6 +22,7 @@ const HOST: Plan = Plan {
     equip: |qemu, state| {
         card::add(qemu, state);
         world::add_card(qemu, state);
+        usb::add_controller(qemu, state);
     },
     ..Plan::named("kernels")
 };
@@ -49,6 +50,15 @@ fn sound_leaves_nothing(lab: &Lab) {
     });
 }
 
+fn a_keyboard_leaves_nothing(lab: &Lab) {
+    usb::with(lab, true, || {
+        usb::keys_change_sides_and_leave_nothing(lab, "keyboard", "");
+        let _keyboard = usb::Plugged::keyboard(lab);
+        assert_eq!(lab.sh("as-tester lacuna-lab-probe rule usb"), "usb holds");
+        lab.sh(&format!("{UNTIL_ERASED}; /emulated/busybox rmmod lacuna_usb"));
+    });
+}
+
 fn a_bridge_leaves_nothing(lab: &Lab) {
     assert_eq!(Planted("bridge").left_after_a_kill(lab, BRIDGE, || {}), [Copies::NONE; 3]);
     assert_eq!(lab.sh("as-tester lacuna-lab-probe rule network"), "network holds");
@@ -69,6 +79,7 @@ fn the_newest_backports_kernel_builds_them_with_dkms_and_seals_a_session() {
         assert_eq!(trial.end_and_lose_key(Ending::Run(&kill_both())).1, Residue::NONE);
         stress::run(lab, 2, 30);
         sound_leaves_nothing(lab);
+        a_keyboard_leaves_nothing(lab);
     });
 }
 
@@ -80,6 +91,7 @@ fn the_stress_passes_under_kasan_and_lockdep() {
         (3..5).for_each(|seed| stress::run(lab, seed, 25));
         assert_eq!(left_after(lab, "checked", KILL_ALL), Registers::NONE);
         sound_leaves_nothing(lab);
+        a_keyboard_leaves_nothing(lab);
         // Lockdep turns itself off at its first complaint.
         lab.sh("grep -q 'debug_locks: *1' /proc/lockdep_stats");
         assert_eq!(lab.kernel_warnings(), "");

@@ -1,6 +1,7 @@
 //! What takes too long for CI: distribution boots, every ending, other host kernels and settings, and
 //! installations.
 
+mod assigned;
 mod debian;
 mod desktop;
 mod emulator;
@@ -11,3 +12,5 @@ mod install;
 mod kernels;
 mod network;
 mod stack;
+mod usb_firmware;
+mod usb_window;

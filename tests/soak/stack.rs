@@ -14,18 +14,23 @@ const HOST: Plan = Plan {
     make_images: probe_guest::make,
     equip: |qemu, _| {
         qemu.args(["-device", "virtio-keyboard-pci"]);
-        // Mesa's compiler takes QEMU's usual family for a 32-bit Athlon, and aborts.
-        qemu.args(["-global", "max-x86_64-cpu.family=15"]);
+        pretend_to_be_newer(qemu);
     },
     ..Plan::named("stack")
 };
+
+/// Mesa's compiler takes QEMU's usual family for a 32-bit Athlon, and aborts.
+pub fn pretend_to_be_newer(qemu: &mut std::process::Command) {
+    qemu.args(["-global", "max-x86_64-cpu.family=15"]);
+}
 
 /// In a used one, the queues of keys wrap around, and the search would miss them.
 fn in_new_lab<T>(case: impl Fn(&Lab) -> T) -> T {
     SharedLab::new(HOST).with(case)
 }
 
-const CLIENT: &str = "export DISPLAY=:9 HOME=/lab/desk XDG_RUNTIME_DIR=/lab/desk NO_AT_BRIDGE=1";
+pub const CLIENT: &str =
+    "export DISPLAY=:9 HOME=/lab/desk XDG_RUNTIME_DIR=/lab/desk NO_AT_BRIDGE=1";
 /// The letters of a keyboard's top and middle rows, whose codes start at 16 and 30.
 const ROWS: [(u8, &[u8]); 2] = [(16, b"qwertyuiop"), (30, b"asdfghjkl")];
 
@@ -51,7 +56,7 @@ fn copies<const N: usize>(lab: &Lab, forms: [Vec<u8>; N]) -> usize {
     found.iter().map(|copies| copies.ram + copies.disk + copies.swap + copies.log).sum()
 }
 
-struct Markers(&'static str);
+pub struct Markers(pub &'static str);
 
 impl Markers {
     fn seed(&self, kind: &str) -> String {
@@ -59,7 +64,7 @@ impl Markers {
     }
 
     /// Twelve keys in an order of this trial's own, each as its code and its letter.
-    fn keys(&self) -> Vec<(u8, u8)> {
+    pub fn keys(&self) -> Vec<(u8, u8)> {
         let keys = ROWS.iter().flat_map(|(first, letters)| (*first..).zip(letters.iter().copied()));
         let mut keys: Vec<_> = keys.collect();
         keys.sort_by_key(|(code, _)| marker(&self.seed(&code.to_string())));
@@ -113,7 +118,10 @@ impl Markers {
 
     /// Starts a VMM with the probe guest, types into its window, and has the guest draw and play.
     fn plant<'a>(&self, lab: &'a Lab, vmm: &str) -> Process<'a> {
-        lab.sh(&format!("{CLIENT}\n{}", include_str!("stack.sh")));
+        lab.sh(&format!(
+            "{CLIENT}; KEYBOARD=Virtio; /emulated/busybox modprobe -a virtio_input evdev\n{}",
+            include_str!("stack.sh")
+        ));
         let mut guest = lab.spawn(&format!("{CLIENT}; {}; exec {vmm}", in_cgroup(self.0, 1000)));
         guest.enter_guest();
         guest.ask(&format!("{FILL}; {LOAD_SOUND}; head -n 1 /dev/tty1 >/tmp/typed &"));

@@ -1,9 +1,8 @@
 # shellcheck shell=sh
-# Starts the lab's desktop. Afterwards `press CODE` taps a key of the lab's keyboard.
+# Starts the lab's desktop. Afterwards `press CODE` taps a key of the keyboard that has $KEYBOARD in its name.
 mkdir -m 700 "$HOME"
 cd "$HOME" || exit
-/emulated/busybox modprobe -a virtio_input evdev
-keyboard=/dev/input/$(grep -l Virtio /sys/class/input/event*/device/name | cut -d / -f 5)
+keyboard=/dev/input/$(grep -l "${KEYBOARD:?}" /sys/class/input/event*/device/name | cut -d / -f 5)
 cat >/lab/bin/press <<END
 #!/usr/bin/perl
 open my \$keyboard, '>', '$keyboard' or die;

@@ -44,6 +44,14 @@ fn it_is_sealed_only_with_the_settings_that_were_tested() {
 }
 
 #[test]
+fn a_card_behind_no_iommu_cannot_be_assigned() {
+    on_the_wire(|lab| {
+        let errors = lab.try_sh("lacuna vfio prepare eth0").errors;
+        assert!(errors.contains("is behind no IOMMU; turn on"), "{errors}");
+    });
+}
+
+#[test]
 fn a_guest_has_only_its_own_address_and_loses_the_network_to_a_capture() {
     on_the_wire(|lab| {
         let mut guest = world::boot(lab, "watched", BRIDGE);

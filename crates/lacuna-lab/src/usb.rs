@@ -28,15 +28,19 @@ pub const HOST: Plan = Plan {
 
 /// For [`Plan::equip`].
 pub fn add(qemu: &mut Command, state: &Path) {
-    machine_control::add(qemu, state);
     qemu.args(["-device", "intel-iommu,intremap=on,caching-mode=on"]);
+    add_controller(qemu, state);
+}
+
+/// The same, without the IOMMU.
+pub fn add_controller(qemu: &mut Command, state: &Path) {
+    machine_control::add(qemu, state);
     qemu.args([
         "-device",
         "pcie-root-port,id=slot1,chassis=1",
         "-device",
         "qemu-xhci,id=usb,bus=slot1",
     ]);
-    qemu.args(["-audiodev", "none,id=silence"]);
 }
 
 /// Starts the host's drivers, and gives every user each USB device, as a udev rule would. With
@@ -44,7 +48,8 @@ pub fn add(qemu: &mut Command, state: &Path) {
 pub fn with(lab: &Lab, has_modules: bool, case: impl FnOnce()) {
     let modules = match has_modules {
         true => {
-            "[ -e /dev/lacuna ] || { load-modules; busybox insmod $STATE/lacuna/lacuna_usb.ko; }"
+            "[ -e /dev/lacuna ] || load-modules
+            [ -d /sys/module/lacuna_usb ] || busybox insmod $STATE/lacuna/lacuna_usb.ko"
         }
         false => "[ ! -e /dev/lacuna ] || { busybox rmmod lacuna_usb; unload-modules; }",
     };
@@ -225,10 +230,7 @@ pub fn keys_change_sides_and_leave_nothing(lab: &Lab, seed: &str, options: &str)
     assert_eq!(guest.ask(&typed_up_to("again")), "private again");
 
     let new_keys = &keys::all(lab) - &older_keys;
-    assert!(
-        new_keys.len() >= 1 + usize::from(options.is_empty()),
-        "the search misses the reports' key"
-    );
+    assert!(new_keys.len() > usize::from(options.is_empty()), "the search misses the reports' key");
     assert_eq!(held_keys_after_a_kill(lab, seed, guest), Copies::NONE);
     keys::assert_gone(lab, new_keys);
     assert_eq!(lab.sh(&format!("kill {listener}; {}", typed_up_to("public"))), "public");

@@ -35,10 +35,20 @@ static WORLD: SharedLab = SharedLab::new(Plan {
     ..Plan::named("world")
 });
 
-/// For [`Plan::equip`]. A socket's own path could be too long for its address.
+/// For [`Plan::equip`].
 pub fn add_card(qemu: &mut Command, state: &Path) {
+    add_cable(qemu, state, "e1000e");
+}
+
+/// A socket's own path could be too long for its address.
+pub(crate) fn add_cable(qemu: &mut Command, state: &Path, card: &str) {
     std::os::unix::fs::symlink("../../world/state/cable", state.join("cable")).unwrap();
-    qemu.current_dir(state).args(["-netdev", CABLE, "-device", "e1000e,netdev=cable,romfile="]);
+    qemu.current_dir(state).args([
+        "-netdev",
+        CABLE,
+        "-device",
+        &format!("{card},netdev=cable,romfile="),
+    ]);
 }
 
 /// Gives `case` a host that is on the wire and has Lacuna's modules, and then the world.
@@ -55,7 +65,8 @@ pub fn with(host: &SharedLab, case: impl Fn(&Lab, &Lab)) {
                 [ -e /dev/lacuna-net ] || /emulated/busybox insmod $STATE/lacuna/lacuna_net.ko
                 chgrp tester /dev/lacuna-net; chmod 660 /dev/lacuna-net; dmesg -C
                 ! ip address | grep -q 192.168.7.2/ || exit 0
-                /emulated/busybox modprobe e1000e; echo 0 >/sys/module/e1000e/parameters/copybreak
+                /emulated/busybox modprobe -q igb || {
+                    /emulated/busybox modprobe e1000e; echo 0 >/sys/module/e1000e/parameters/copybreak; }
                 sysctl -q net.ipv6.conf.eth0.accept_ra=0 net.ipv4.ping_group_range='0 65535'
                 ip link set lo up; ip link set eth0 up
                 ip address add 192.168.7.2/24 dev eth0; ip route add default via 192.168.7.1

@@ -29,13 +29,14 @@ pub fn run(
     signals: &SignalFd,
     libusb: Option<lacuna_usb::Library>,
 ) -> Result<Ending> {
-    let (mut image, mut uplink) = (None, Uplink::default());
+    let (mut image, mut uplink, mut errands) = (None, Uplink::default(), Vec::new());
     let order = loop {
         match link.receive()? {
             Some(Order::OpenImage(file)) => image = Image::open(file.into_file()?, link)?,
             Some(Order::OpenTunnel(file)) => {
                 link.send(&Report::TunnelOpened(uplink.open_tunnel(file.into_file()?)))?;
             }
+            Some(Order::Hardware(errand)) => errands.push(errand),
             Some(Order::Start(order)) => break order,
             Some(_) => bail!("the warden's orders came out of turn"),
             None => return Ok(Ending::Stopped),
@@ -81,11 +82,12 @@ pub fn run(
         boot,
         parts: Parts { disk, cdrom, screen, sound, network, has_usb, agent },
         has_hotplug: hardware.has_hotplug(),
+        has_host_devices: has_usb || hardware.has_vfio(),
         guest_files: Vec::from_iter(layout),
     };
     let (mut machine, vcpus) = Machine::new(config, memory)?;
     start_threads(&machine, vcpus, &mailbox, memory, &mut threads)?;
-    hardware.start(&machine, libusb, (memory, link), &mut threads)?;
+    hardware.start(&machine, (libusb, errands), (memory, link), &mut threads)?;
     if let Some((sender, receiver)) = ends {
         let [first, second] = [(); 2].map(|()| machine.board().clone());
         threads

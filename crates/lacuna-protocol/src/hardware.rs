@@ -15,7 +15,7 @@ pub struct Hardware {
     pub switches_controllers: bool,
 }
 
-/// What the warden asks at any time after the start.
+/// What the warden asks at any time. What comes before the start is done before the guest runs.
 #[derive(Serialize, Deserialize)]
 pub enum Errand {
     PlugUsb(UsbDevice),
@@ -23,6 +23,8 @@ pub enum Errand {
     /// [`Report::InputReturned`](crate::Report::InputReturned).
     TakeInput,
     PlugController(PciDevice),
+    /// Follows the last of them. Answered by [`Report::InputTaken`](crate::Report::InputTaken).
+    ConfirmInput,
     ReturnInput,
 }
 
@@ -53,6 +55,8 @@ pub struct UsbDevice {
     pub configuration: u8,
     /// Whether it goes back and forth with the keyboard.
     pub is_input: bool,
+    /// The host's drivers have left it as a reset would.
+    pub is_untouched: bool,
 }
 
 /// It is bound to vfio-pci.

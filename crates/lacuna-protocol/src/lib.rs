@@ -149,6 +149,7 @@ pub enum Report {
     Renderer(Renderer),
     /// The user has pressed the chord in the window.
     Switch,
+    InputTaken,
     /// The monitor has let go of the keyboard and the mouse, or of their controllers.
     InputReturned,
     /// Something that the user should know; the session goes on.

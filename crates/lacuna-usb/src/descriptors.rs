@@ -13,6 +13,7 @@ const ENDPOINT: u8 = 5;
 const HID_DESCRIPTOR: u8 = 0x21;
 
 const HID_CLASS: u8 = 3;
+const PRINTER_CLASS: u8 = 7;
 const HUB_CLASS: u8 = 9;
 const VENDOR_CLASS: u8 = 0xff;
 const KEYBOARD: u8 = 1;
@@ -48,6 +49,7 @@ pub struct Setting {
 #[derive(Default)]
 pub struct Descriptors {
     class: u8,
+    pub vendor: u16,
     pub settings: Vec<Setting>,
 }
 
@@ -76,7 +78,9 @@ impl Descriptors {
         {
             bytes = rest;
             match (descriptor, parsed.settings.last_mut()) {
-                (&[_, DEVICE, _, _, class, ..], None) => parsed.class = class,
+                (&[_, DEVICE, _, _, class, _, _, _, low, high, ..], None) => {
+                    (parsed.class, parsed.vendor) = (class, u16::from_le_bytes([low, high]))
+                }
                 (&[_, CONFIGURATION, _, _, _, value, ..], _) => configuration = value,
                 (&[_, INTERFACE, interface, alternate, _, class, _, protocol, ..], _) => {
                     parsed.settings.push(Setting {
@@ -109,6 +113,28 @@ impl Descriptors {
         self.settings
             .iter()
             .filter(move |it| it.configuration == configuration && it.alternate == 0)
+    }
+
+    /// Whether a control request is for an interface or an endpoint that exists. The kernel would write
+    /// any other number into its log.
+    pub fn has_recipient(&self, configuration: u8, setup: [u8; 8]) -> bool {
+        const VENDORS: u8 = 0x40;
+        let [kind, request, value, _, index, index_high, ..] = setup;
+        let mut settings = self.settings.iter().filter(|it| it.configuration == configuration);
+        let is_printers = |it: &Setting| {
+            (it.class, it.interface, it.alternate) == (PRINTER_CLASS, index_high, index)
+        };
+        match ([kind, request], kind & 0x1f) {
+            _ if kind & 0x60 == VENDORS => true,
+            ([0xa1, 0], _) if settings.clone().any(is_printers) => true,
+            ([0x01, 11], _) => settings.any(|it| (it.interface, it.alternate) == (index, value)),
+            (_, 1) => settings.any(|it| it.interface == index),
+            (_, 2) => {
+                index & 0x7f == 0
+                    || settings.flat_map(|it| &it.endpoints).any(|it| it.address == index)
+            }
+            _ => true,
+        }
     }
 
     pub fn is_hub(&self) -> bool {
@@ -170,6 +196,22 @@ mod tests {
         assert!(streaming.is_isochronous() && !streaming.is_input());
         let mouse = Descriptors::parse(&device(HID_CLASS, MOUSE, 3));
         assert!(mouse.is_input() && !mouse.is_keyboard());
+    }
+
+    #[test]
+    fn a_request_for_what_the_device_lacks_has_no_recipient() {
+        let parsed = Descriptors::parse(&device(HID_CLASS, KEYBOARD, 3));
+        let has = |[kind, request, value, index]: [u8; 4]| {
+            parsed.has_recipient(7, [kind, request, value, 0, index, 0, 0, 0])
+        };
+        assert_eq!(
+            [[0x21, 9, 0, 3], [0x02, 1, 0, 0x81], [0x01, 11, 0, 3], [0x41, 9, 0, 50]].map(has),
+            [true; 4]
+        );
+        assert_eq!(
+            [[0x21, 9, 0, 4], [0x02, 1, 0, 0x01], [0x01, 11, 1, 3], [0xa1, 0, 0, 0]].map(has),
+            [false; 4]
+        );
     }
 
     proptest! {

@@ -24,6 +24,9 @@ const USAGE_MINIMUM: u8 = 0x18;
 const USAGE_MAXIMUM: u8 = 0x28;
 const LONG_ITEM: u8 = 0xfe;
 
+const LOGITECH: u16 = 0x046d;
+const RELAYED: u8 = 0x20;
+
 #[derive(Clone, Copy, Default)]
 struct Globals {
     page: u32,
@@ -46,6 +49,7 @@ pub struct Layout {
     fields: Vec<Field>,
     /// Of each input report, by its ID.
     bits: BTreeMap<u8, usize>,
+    relays_keys: bool,
 }
 
 impl Layout {
@@ -58,7 +62,7 @@ impl Layout {
             keys: vec![keys],
         };
         let fields = vec![field(0, 1, 8, 0xe0..=0xe7), field(16, 8, 6, 0..=0xff)];
-        Self { fields, bits: [(0, 64)].into() }
+        Self { fields, bits: [(0, 64)].into(), relays_keys: false }
     }
 
     /// `None` if the descriptor is damaged or past the limits.
@@ -113,8 +117,16 @@ impl Layout {
         (*bits <= MAX_BITS).then_some(())
     }
 
+    /// Linux has Logitech's receivers send keys in a vendor's report, which no descriptor explains.
+    pub fn made_by(self, vendor: u16) -> Self {
+        Self {
+            relays_keys: vendor == LOGITECH && self.bits.get(&RELAYED) == Some(&(8 * 14)),
+            ..self
+        }
+    }
+
     pub fn has_keys(&self) -> bool {
-        !self.fields.is_empty()
+        self.relays_keys || !self.fields.is_empty()
     }
 
     fn has_ids(&self) -> bool {
@@ -125,16 +137,21 @@ impl Layout {
         self.bits.values().max().map_or(0, |bits| bits.div_ceil(8)) + usize::from(self.has_ids())
     }
 
-    /// A report's ID, and the usages of the keys that it says are down.
+    /// A report's ID, and the usages of the keys that it says are down. A short one ends in zeros.
     pub fn decode(&self, report: &[u8]) -> Option<(u8, BTreeSet<u16>)> {
         let (&id, body) = if self.has_ids() { report.split_first()? } else { (&0, report) };
+        if self.relays_keys && id == RELAYED {
+            let [_device, 1, modifiers, ref keys @ ..] = *body else { return None };
+            return Some((id, Self::boot().decode(&[&[modifiers, 0], keys].concat())?.1));
+        }
         let mut down = BTreeSet::new();
         for field in self.fields.iter().filter(|field| field.globals.report == id) {
             let Globals { size, count, minimum, .. } = field.globals;
             for index in 0..count {
                 let start = field.first_bit + index * size;
-                let bit = |at: usize| Some(u32::from(body.get(at / 8)? >> (at % 8) & 1));
-                let value = (0..size).try_fold(0, |sum, at| Some(sum | bit(start + at)? << at))?;
+                let bit =
+                    |at: usize| body.get(at / 8).map_or(0, |byte| u32::from(byte >> (at % 8) & 1));
+                let value = (0..size).fold(0, |sum, at| sum | bit(start + at) << at);
                 let place = match field.is_variable {
                     true => (value != 0).then_some(index),
                     false => value.checked_sub(minimum).map(|place| place as usize),
@@ -188,8 +205,18 @@ mod tests {
         let layout = Layout::parse(COMPOSITE).unwrap();
         assert_eq!(layout.longest_report(), 5);
         assert_eq!(keys(&layout, &[5, 0xff, 0x01, 0x80, 0x05]).unwrap(), [4, 19, 0xe0, 0xe2]);
-        assert_eq!(keys(&layout, &[2, 0x05]).unwrap(), []);
-        assert_eq!(keys(&layout, &[5, 0, 0]), None);
+        assert_eq!(keys(&layout, &[2, 0x05]).unwrap(), [0_u16; 0]);
+        assert_eq!(keys(&layout, &[5, 0, 2]).unwrap(), [5]);
+    }
+
+    #[test]
+    fn a_logitech_receivers_own_report_has_keys_only_from_a_keyboard() {
+        let layout = |vendor| {
+            Layout::parse(&[0x85, 0x20, 0x75, 8, 0x95, 14, 0x81, 0]).unwrap().made_by(vendor)
+        };
+        assert_eq!(keys(&layout(LOGITECH), &[0x20, 2, 1, 0x05, 4]).unwrap(), [4, 0xe0, 0xe2]);
+        assert_eq!(keys(&layout(LOGITECH), &[0x20, 3, 2, 0x05, 4]), None);
+        assert!(!layout(0x1234).has_keys());
     }
 
     #[test]
@@ -211,7 +238,7 @@ mod tests {
             changes.into_iter().for_each(|(at, byte)| bytes[at] = byte);
             let layout = Layout::parse(&bytes).unwrap_or_default();
             assert!(layout.longest_report() <= MAX_INTERRUPT + 1);
-            assert!(keys(&layout, &report).unwrap_or_default().len() <= 8 * report.len());
+            assert!(keys(&layout, &report).unwrap_or_default().len() <= 8 * MAX_INTERRUPT);
         }
     }
 }

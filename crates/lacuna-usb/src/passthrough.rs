@@ -11,14 +11,15 @@ use lacuna_protocol::hardware::UsbDevice;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::descriptors::Descriptors;
-use crate::device::{Device, Loss};
+use crate::device::{Device, Loss, Origin};
 use crate::keyboard::Hotkey;
 use crate::library::Library;
+use crate::pipes::Pipes;
 use crate::sealing::{Loan, Sealing};
 
 pub enum News {
     Pressed(Hotkey),
-    Lost { name: String, is_input: bool, loss: Loss },
+    Lost { name: String, is_input: bool, has_keys: bool, loss: Loss },
 }
 
 /// Dropping it gives each device back to the host.
@@ -38,7 +39,7 @@ impl Passthrough {
     }
 
     pub fn plug(&mut self, order: UsbDevice) -> Result<()> {
-        let UsbDevice { name, file, loan, speed, configuration, is_input } = order;
+        let UsbDevice { name, file, loan, speed, configuration, is_input, is_untouched } = order;
         let loan = loan.map(|loan| {
             let sealing = self.sealing.clone().context("its loan needs the kernel modules")?;
             anyhow::Ok(Loan { sealing, file: loan.into_file()?.into() })
@@ -46,7 +47,11 @@ impl Passthrough {
         let (loan, file) = (loan.transpose()?, file.into_file()?);
         let descriptors = Descriptors::read(&file)?;
         let handle = self.library.open(file)?;
-        let device = Device::take((name, is_input), (descriptors, configuration), handle, loan)?;
+        let device = Device::take(
+            Origin { name, is_input, configuration, is_untouched },
+            descriptors,
+            Pipes::new(handle, loan),
+        )?;
         let port =
             self.controller.plug(speed).context("the guest has no free port of its speed")?;
         self.devices.insert(port, device);
@@ -54,7 +59,8 @@ impl Passthrough {
     }
 
     pub fn return_input(&mut self) {
-        let returned: Vec<_> = self.devices.extract_if(.., |_, device| device.is_input).collect();
+        let returned: Vec<_> =
+            self.devices.extract_if(.., |_, device| device.origin.is_input).collect();
         returned.iter().for_each(|(port, _)| self.controller.unplug(*port));
     }
 
@@ -86,8 +92,9 @@ impl Passthrough {
             self.controller.unplug(port);
             let device = self.devices.remove(&port);
             news.extend(device.map(|it| News::Lost {
-                name: it.name.clone(),
-                is_input: it.is_input,
+                name: it.origin.name.clone(),
+                is_input: it.origin.is_input,
+                has_keys: it.has_keys(),
                 loss,
             }));
         }

@@ -22,6 +22,8 @@ pub struct Config {
     pub parts: Parts,
     /// Whether assigned devices can come and go.
     pub has_hotplug: bool,
+    /// Whether the guest gets any of the host's devices, which firmware might boot from.
+    pub has_host_devices: bool,
     /// More files for fw_cfg, which the guest's own programs can read.
     pub guest_files: Vec<(&'static str, Vec<u8>)>,
 }
@@ -40,7 +42,17 @@ pub struct Machine {
 impl Machine {
     /// Each of the vCPUs needs a thread before [`Machine::boot`].
     pub fn new(config: Config, memory: &'static PrivateMemory) -> Result<(Self, Vec<Vcpu>)> {
-        let Config { kvm, memory_bytes, cpus, boot, parts, has_hotplug, guest_files } = config;
+        let Config {
+            kvm,
+            memory_bytes,
+            cpus,
+            boot,
+            parts,
+            has_hotplug,
+            has_host_devices,
+            mut guest_files,
+        } = config;
+        guest_files.extend(has_host_devices.then(boot::order));
         let vm = Arc::new(Vm::new(kvm)?);
         memory.cover_vm(&vm.fd).context("cannot give the machine to the kernel module")?;
         let model = Model::prepare(&vm)?;
@@ -84,7 +96,7 @@ impl Machine {
     }
 
     /// For one thread, which opens and closes the devices.
-    pub fn assignments(&self) -> Assignments {
+    pub fn assignments(&self) -> Result<Assignments> {
         Assignments::new(self.vm.clone(), self.ram.clone(), self.board.clone())
     }
 

@@ -3,7 +3,7 @@
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use lacuna_protocol::hardware::{Errand, Hardware as Order, Holder, MAX_ASSIGNED};
 
 use crate::host::protection::Protection;
@@ -37,13 +37,22 @@ impl Hardware {
             "a session takes at most {MAX_ASSIGNED} --vfio devices"
         );
         let checked = functions.into_iter().map(Assignable::check).collect::<Result<Vec<_>>>()?;
-        let (switched, assigned): (Vec<_>, _) =
+        let (switched, assigned): (Vec<_>, Vec<_>) =
             checked.into_iter().partition(|it| it.is_lent && has_usb_input);
-        let mut plugged = switched.iter().flat_map(|controller| controller.function.usb_devices());
+        let has_keyboard = |it: &Assignable| {
+            it.function.usb_devices().iter().any(|it| it.descriptors.is_keyboard())
+        };
         ensure!(
-            switched.is_empty() || plugged.any(|device| device.descriptors.is_keyboard()),
+            switched.is_empty() || switched.iter().any(has_keyboard),
             "not started: --input usb needs a USB keyboard, and none is plugged into the controller that --vfio names"
         );
+        if let Some(Assignable { function, .. }) =
+            assigned.iter().find(|it| it.is_lent && has_keyboard(it))
+        {
+            bail!(
+                "{function} has a keyboard, which could not come back during the session; add --input usb"
+            );
+        }
         let passes_input = has_usb_input && switched.is_empty();
         let usb = (passes_input || !options.usb.is_empty())
             .then(|| Usb::plan(&options.usb, passes_input, protection));
@@ -108,6 +117,7 @@ impl Hardware {
         self.input_leases =
             self.switched.iter().map(|it| Lease::take(&it.function)).collect::<Result<_>>()?;
         errands.extend(self.switched.iter().map(|it| Errand::PlugController(it.order())));
+        errands.push(Errand::ConfirmInput);
         self.holder = Some(Holder::Session);
         Ok(errands)
     }

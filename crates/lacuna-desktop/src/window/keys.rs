@@ -41,8 +41,12 @@ impl Default for Keys {
 }
 
 impl Keys {
-    /// Whether the last change ended the chord that hands the USB keyboard over.
-    pub fn ends_switch(&mut self) -> bool {
+    /// Whether the last change ended the chord that hands the USB keyboard over. A change of focus makes
+    /// up events, as when the desktop takes the L of Ctrl+Alt+L, and those count as another key.
+    pub fn ends_switch(&mut self, is_made_up: bool) -> bool {
+        if is_made_up {
+            self.switch.follow(&[0].into());
+        }
         self.switch.follow(&self.down)
     }
 
@@ -95,6 +99,19 @@ mod tests {
         assert_eq!(last_action(&[97, 56, 42, BACKSPACE], true), Action::Panic);
         assert_eq!(last_action(&[29, 56, BACKSPACE], false), Action::Forward);
         assert_eq!(last_action(&[29, 100, 42, BACKSPACE], false), Action::Forward);
+    }
+
+    #[test]
+    fn a_shortcut_of_the_desktops_does_not_hand_the_keyboard_over() {
+        let switches = |is_made_up| {
+            let mut keys = Keys::default();
+            for code in [29, 56] {
+                keys.press(code, false);
+                keys.ends_switch(false);
+            }
+            [29, 56].map(|code| (keys.release(code), keys.ends_switch(is_made_up)).1)
+        };
+        assert_eq!([switches(false), switches(true)], [[false, true], [false; 2]]);
     }
 
     #[test]

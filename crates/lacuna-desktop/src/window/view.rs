@@ -246,7 +246,7 @@ impl<'a> View<'a> {
             (false, _) if self.keys.release(code) => Action::Forward,
             (false, _) => Action::Nothing,
         };
-        if self.keys.ends_switch() && self.usb.is_some() {
+        if self.keys.ends_switch(is_synthetic) && self.usb.is_some() {
             self.warden.link.send(&Report::Switch)?;
         }
         match action {

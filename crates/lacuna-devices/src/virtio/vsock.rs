@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use lacuna_protocol::agent::{HOST_CID, PORT};
+use lacuna_protocol::agent::{AGENTS_PORT, HOST_CID, PORT};
 use serde::{Deserialize, Serialize};
 
 use super::{Description, Device, DeviceState, Malformed, Outcome, Request};
@@ -29,8 +29,7 @@ pub type OnAgent = Box<dyn Fn(&[u8]) + Send>;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Connection {
-    /// The agent's port, while it is connected.
-    peer: Option<u32>,
+    is_open: bool,
     received: u32,
     /// Headers.
     replies: VecDeque<[u32; 11]>,
@@ -59,15 +58,11 @@ impl Vsock {
 
     fn transmit(&mut self, mut request: Request) -> Result<(), Malformed> {
         let [_, _, cid, _, peer, port, len, kind, ..] = request.input.read_words::<11>()?;
-        let is_for_us = (cid, port, kind & 0xffff) == (HOST_CID, PORT, STREAM);
-        let is_connected = is_for_us && self.connection.peer == Some(peer);
+        let is_for_us = (cid, port, peer, kind & 0xffff) == (HOST_CID, PORT, AGENTS_PORT, STREAM);
+        let is_connected = is_for_us && self.connection.is_open;
         let answer = match kind >> 16 {
             REQUEST if is_for_us => {
-                // An agent that was started again takes over.
-                if let Some(old) = self.connection.peer.replace(peer).filter(|&old| old != peer) {
-                    self.reply(PORT, old, RESET);
-                }
-                self.connection.received = 0;
+                (self.connection.is_open, self.connection.received) = (true, 0);
                 Some(RESPONSE)
             }
             DATA if is_connected && len <= WINDOW => {
@@ -80,7 +75,7 @@ impl Vsock {
             CREDIT_REQUEST if is_connected => Some(CREDIT_UPDATE),
             CREDIT_UPDATE if is_connected => None,
             other => {
-                self.connection.peer.take_if(|_| is_connected);
+                self.connection.is_open &= !is_connected;
                 (other != RESET).then_some(RESET)
             }
         };

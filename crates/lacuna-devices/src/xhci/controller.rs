@@ -13,7 +13,7 @@ use super::{Pipe, Request, Status, Transfer};
 use crate::GuestMemory;
 
 pub const SLOTS: u8 = 32;
-/// So many tasks of one endpoint end before the vCPUs get a turn.
+/// So many tasks are read before the vCPUs and the keyboard get a turn.
 const TASKS_IN_A_ROW: usize = 64;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -162,28 +162,31 @@ impl Controller {
 
     /// Moves each endpoint on. Returns whether one has more to do at once.
     pub fn serve_endpoints(&mut self) -> Result<bool, Broken> {
-        let mut has_more = false;
+        let mut allowance = TASKS_IN_A_ROW;
         let Settings { slots, events, .. } = &mut self.settings;
         for (&id, slot) in slots {
-            'endpoints: for (&index, endpoint) in &mut slot.endpoints {
-                for _ in 0..TASKS_IN_A_ROW {
+            for (&index, endpoint) in &mut slot.endpoints {
+                loop {
                     if !events.has_room() {
                         return Ok(false);
+                    }
+                    allowance -= usize::from(endpoint.reads_ring_next());
+                    if allowance == 0 {
+                        return Ok(true);
                     }
                     self.tickets += 1;
                     let pipe = (slot.port, endpoint_address(index));
                     match endpoint.step(pipe, self.tickets, &self.memory)? {
-                        Step::Idle => continue 'endpoints,
+                        Step::Idle => break,
                         Step::Submit(transfer) => self.requests.push(Request::Submit(transfer)),
                         Step::Ended(ended) => ended.into_iter().for_each(|event| {
                             events.post(from_endpoint(event, id, index), &self.memory)
                         }),
                     }
                 }
-                has_more = true;
             }
         }
-        Ok(has_more)
+        Ok(false)
     }
 }
 

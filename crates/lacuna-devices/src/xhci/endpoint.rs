@@ -90,7 +90,7 @@ impl Endpoint {
     /// Returns the event for a task that is under way.
     pub fn stop(&mut self, memory: &GuestMemory) -> Option<Trb> {
         self.enter(State::Stopped, memory);
-        let address = self.work.as_ref()?.task.address();
+        let address = self.work.as_ref()?.task.start.dequeue;
         Some(Trb::event(kind::TRANSFER_EVENT, address, Code::StoppedLengthInvalid, 0))
     }
 
@@ -120,6 +120,10 @@ impl Endpoint {
         if let Some(work) = &mut self.work {
             work.stage = Stage::Failed(Code::TransactionError);
         }
+    }
+
+    pub fn reads_ring_next(&self) -> bool {
+        self.state == State::Running && self.is_rung && self.work.is_none()
     }
 
     /// A whole number of packets, so that a cut ends no transfer early.
@@ -167,6 +171,7 @@ impl Endpoint {
         let task = if self.is_rung { Task::fetch(self.ring, memory)? } else { None };
         self.is_rung = task.is_some();
         Ok(task.map(|task| {
+            self.ring = task.start;
             let is_valid = task.is_valid(endpoint == 0, memory);
             let stage = if is_valid { Stage::Ready } else { Stage::Failed(Code::TrbError) };
             Work { task, moved: 0, stage }

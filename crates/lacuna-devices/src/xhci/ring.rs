@@ -7,7 +7,7 @@ use crate::GuestMemory;
 
 pub const TRB_SIZE: u64 = 16;
 /// A ring with more links in a row than this is a loop.
-const MAX_LINKS: usize = 32;
+const MAX_LINKS: usize = 4;
 
 pub mod kind {
     pub const NORMAL: u8 = 1;

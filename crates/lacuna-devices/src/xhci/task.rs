@@ -19,6 +19,8 @@ const IMMEDIATE: u32 = 6;
 #[derive(PartialEq, Eq)]
 pub struct Task {
     trbs: Vec<(u64, Trb)>,
+    /// Its first block, past any link. Linux looks for a failed task from there.
+    pub start: Ring,
     /// Where the ring goes on.
     pub after: Ring,
 }
@@ -31,21 +33,18 @@ fn length(trb: Trb) -> usize {
 impl Task {
     /// `None` until the driver has written all of it.
     pub fn fetch(mut ring: Ring, memory: &GuestMemory) -> Result<Option<Self>, Broken> {
-        let (mut trbs, mut awaits_status) = (Vec::new(), false);
+        let (mut trbs, mut first, mut awaits_status) = (Vec::new(), None, false);
         while trbs.len() < MAX_TRBS {
             let Some((address, trb)) = ring.pop(memory)? else { return Ok(None) };
+            let start = *first.get_or_insert(Ring { dequeue: address, ..ring });
             trbs.push((address, trb));
             awaits_status =
                 (awaits_status || trb.kind() == kind::SETUP) && trb.kind() != kind::STATUS;
             if !awaits_status && !trb.has(CHAINED) {
-                return Ok(Some(Self { trbs, after: ring }));
+                return Ok(Some(Self { trbs, start, after: ring }));
             }
         }
         Err(Broken)
-    }
-
-    pub fn address(&self) -> u64 {
-        self.trbs.first().map_or(0, |(address, _)| *address)
     }
 
     fn blocks(&self) -> impl Iterator<Item = Trb> {

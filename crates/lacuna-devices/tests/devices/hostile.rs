@@ -2,7 +2,7 @@
 
 use lacuna_devices::driver::{FREE, Guest, RAM, RING_SIZE, Virtio};
 use lacuna_devices::layout::{
-    CDROM_SLOT, DISK_SLOT, GPU_SLOT, NETWORK_SLOT, RNG_SLOT, SOUND_SLOT, TABLET_SLOT,
+    CDROM_SLOT, DISK_SLOT, GPU_SLOT, NETWORK_SLOT, RNG_SLOT, SOUND_SLOT, TABLET_SLOT, VSOCK_SLOT,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -11,7 +11,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use crate::{READ, guest};
 
-fn seeded(cases: u32) -> Config {
+pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(2012), failure_persistence: None, ..Config::default() }
 }
 
@@ -37,6 +37,7 @@ fn queue() -> impl Strategy<Value = (u8, u16)> {
         (TABLET_SLOT, 2),
         (SOUND_SLOT, 4),
         (NETWORK_SLOT, 2),
+        (VSOCK_SLOT, 3),
     ];
     select(Vec::from_iter(
         devices.into_iter().flat_map(|(slot, queues)| (0..queues).map(move |queue| (slot, queue))),

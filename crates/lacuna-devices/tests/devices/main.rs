@@ -5,6 +5,7 @@ mod board;
 mod cdrom;
 mod gpu;
 mod hostile;
+mod hotplug;
 mod input;
 mod net;
 mod ramfb;
@@ -12,6 +13,8 @@ mod rtc;
 mod serial;
 mod sound;
 mod transport;
+mod vsock;
+mod xhci;
 
 use lacuna_devices::Parts;
 use lacuna_devices::driver::Guest;
@@ -57,7 +60,8 @@ fn disk() -> Option<Box<dyn Disk>> {
 fn parts() -> Parts {
     let sound = Some((Box::new(sound::Host::default()) as _, Streams::Duplex));
     let network = Some(net::mirror());
-    Parts { disk: disk(), cdrom: disk(), screen: Some(Box::new(|| {})), sound, network }
+    let (screen, agent) = (Some(Box::new(|| {}) as _), Some(Box::new(|_: &[u8]| {}) as _));
+    Parts { disk: disk(), cdrom: disk(), screen, sound, network, has_usb: true, agent }
 }
 
 fn guest() -> Guest {

@@ -3,10 +3,10 @@
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
+use super::ioctl_with;
 use super::record::{KernelContext, Record, Seal};
-use super::{ioctl, ioctl_with};
 
-const BORROW: u64 = 0xe750;
+const BORROW: u64 = 0x4008_e750;
 const READ: u64 = 0xc030_e751;
 const CANCEL: u64 = 0x4030_e752;
 /// Those that a running session needs.
@@ -30,8 +30,14 @@ pub struct Reader<'a> {
 }
 
 /// Returns the loan. Its last close resets the device, and gives it back to the host's drivers.
-pub fn borrow(session: BorrowedFd, device: BorrowedFd) -> io::Result<OwnedFd> {
-    let loan = ioctl(session, BORROW, device.as_raw_fd().unsigned_abs().into())?;
+pub fn borrow(
+    session: BorrowedFd,
+    device: BorrowedFd,
+    even_if_captured: bool,
+) -> io::Result<OwnedFd> {
+    let mut order = [device.as_raw_fd(), even_if_captured.into()];
+    // SAFETY: this is `struct lacuna_new_loan`, which the kernel only reads.
+    let loan = unsafe { ioctl_with(session, BORROW, &mut order) }?;
     // SAFETY: the ioctl returned a new descriptor.
     Ok(unsafe { OwnedFd::from_raw_fd(loan) })
 }

@@ -25,13 +25,14 @@ const USB_BUS: &str = "0003";
 
 unsafe extern "C" {
     fn socket(family: i32, kind: i32, protocol: i32) -> i32;
+    fn bind(socket: i32, address: *const [u32; 4], len: u32) -> i32;
     fn connect(socket: i32, address: *const [u32; 4], len: u32) -> i32;
 }
 
 fn main() -> ExitCode {
     let Err(error) = run();
     eprintln!(
-        "lacuna-agent: {error}; it needs vsock, and a session that switches a USB controller"
+        "lacuna-agent: {error}; it needs root, vsock, and a session that switches a USB controller"
     );
     ExitCode::FAILURE
 }
@@ -42,11 +43,10 @@ fn run() -> io::Result<Infallible> {
     loop {
         watchers.retain(|_, watcher: &mut thread::JoinHandle<_>| !watcher.is_finished());
         for entry in fs::read_dir("/sys/class/input")?.flatten() {
-            let (name, bus) =
-                (entry.file_name(), fs::read_to_string(entry.path().join("device/id/bustype")));
+            let name = entry.file_name();
             if name.as_encoded_bytes().starts_with(b"event")
                 && !watchers.contains_key(&name)
-                && bus.is_ok_and(|bus| bus.trim() == USB_BUS)
+                && is_usb_keyboard(&entry.path().join("device"))
                 && let Ok(device) = File::open(Path::new("/dev/input").join(&name))
             {
                 let monitor = monitor.clone();
@@ -60,15 +60,30 @@ fn run() -> io::Result<Infallible> {
     }
 }
 
+fn is_usb_keyboard(device: &Path) -> bool {
+    let read = |name| fs::read_to_string(device.join(name)).unwrap_or_default();
+    // The lowest codes come last.
+    let keys = read("capabilities/key")
+        .split_whitespace()
+        .last()
+        .and_then(|it| u64::from_str_radix(it, 16).ok());
+    read("id/bustype").trim() == USB_BUS
+        && Chord::LINUX_CODES.iter().all(|code| keys.unwrap_or(0) >> code & 1 != 0)
+}
+
 fn reach_monitor() -> io::Result<File> {
     const VSOCK: u8 = 40;
     const STREAM: i32 = 1;
     // `struct sockaddr_vm`.
-    let address = [VSOCK.into(), messages::PORT, messages::HOST_CID, 0];
-    // SAFETY: the kernel only reads the address, which has that length. The descriptor is new.
+    let ours = [VSOCK.into(), messages::AGENTS_PORT, u32::MAX, 0];
+    let theirs = [VSOCK.into(), messages::PORT, messages::HOST_CID, 0];
+    // SAFETY: the kernel only reads the addresses, which have that length. The descriptor is new.
     unsafe {
         let descriptor = socket(VSOCK.into(), STREAM, 0);
-        if descriptor < 0 || connect(descriptor, &raw const address, 16) != 0 {
+        if descriptor < 0
+            || bind(descriptor, &raw const ours, 16) != 0
+            || connect(descriptor, &raw const theirs, 16) != 0
+        {
             return Err(io::Error::last_os_error());
         }
         Ok(File::from_raw_fd(descriptor))

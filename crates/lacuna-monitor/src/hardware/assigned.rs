@@ -81,7 +81,10 @@ impl Switchboard {
                     Err(error) => self.give_up(format!("{error:#}")),
                 }
             }
-            Errand::PlugController(_) | Errand::PlugUsb(_) => {}
+            Errand::ConfirmInput if self.deadline.is_some() => {
+                _ = self.link.send(&Report::InputTaken)
+            }
+            Errand::PlugController(_) | Errand::PlugUsb(_) | Errand::ConfirmInput => {}
         }
     }
 

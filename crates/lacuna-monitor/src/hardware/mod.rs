@@ -41,6 +41,10 @@ impl Hardware {
         self.order.switches_controllers
     }
 
+    pub fn has_vfio(&self) -> bool {
+        self.has_hotplug() || !self.order.assigned.is_empty()
+    }
+
     pub fn agent(&self) -> Option<OnAgent> {
         let events = self.events.clone();
         let hear =
@@ -48,10 +52,11 @@ impl Hardware {
         self.has_hotplug().then(|| Box::new(hear) as _)
     }
 
+    /// Returns once the guest has the devices that it starts with, since firmware looks only once.
     pub fn start(
         &mut self,
         machine: &Machine,
-        library: Option<Library>,
+        (library, first_errands): (Option<Library>, Vec<Errand>),
         (memory, link): (&'static PrivateMemory, &Arc<MonitorLink>),
         threads: &mut Vec<Thread>,
     ) -> Result<()> {
@@ -60,14 +65,21 @@ impl Hardware {
             let sealing = sealing.context("cannot make the key for USB")?;
             let ((errands, inbox), link) = (channel(), link.clone());
             self.usb = Some((errands, controller.clone()));
+            first_errands.into_iter().for_each(|errand| self.run(errand));
+            let (starting, started) = channel();
             let serve = move || {
-                passed::serve(Passthrough::new(controller, library, sealing), &inbox, &link)
+                passed::serve(
+                    Passthrough::new(controller, library, sealing),
+                    &inbox,
+                    &link,
+                    starting,
+                )
             };
             threads.push(threads::start(memory, "usb", Role::Usb, serve)?);
+            let _dropped = started.recv();
         }
-        let is_needed = self.has_hotplug() || !self.order.assigned.is_empty();
-        if let Some(inbox) = self.inbox.take().filter(|_| is_needed) {
-            let mut assignments = machine.assignments();
+        if let Some(inbox) = self.inbox.take().filter(|_| self.has_vfio()) {
+            let mut assignments = machine.assignments()?;
             self.order
                 .assigned
                 .iter()

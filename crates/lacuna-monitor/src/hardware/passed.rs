@@ -1,6 +1,6 @@
 //! The thread of the USB devices that are passed through.
 
-use std::sync::mpsc::{Receiver, TryRecvError};
+use std::sync::mpsc::{Receiver, Sender, TryRecvError};
 
 use lacuna_protocol::hardware::Errand;
 use lacuna_protocol::{Ending, MonitorLink, Report};
@@ -12,9 +12,16 @@ struct Server<'a> {
     has_input: bool,
 }
 
-/// Returns once the errands' sender is dropped.
-pub fn serve(passthrough: Passthrough, errands: &Receiver<Errand>, link: &MonitorLink) {
+/// Drops `starting` once the errands that were waiting are done. Returns once their sender is dropped.
+pub fn serve(
+    passthrough: Passthrough,
+    errands: &Receiver<Errand>,
+    link: &MonitorLink,
+    starting: Sender<()>,
+) {
     let mut server = Server { passthrough, link, has_input: false };
+    errands.try_iter().for_each(|errand| server.run(errand));
+    drop(starting);
     loop {
         match errands.try_recv() {
             Ok(errand) => server.run(errand),
@@ -41,7 +48,8 @@ impl Server<'_> {
                     self.lose(&name, is_input, &format!("{error:#}"));
                 }
             }
-            Errand::PlugUsb(_) | Errand::PlugController(_) => {}
+            Errand::ConfirmInput if self.has_input => self.tell(Report::InputTaken),
+            Errand::PlugUsb(_) | Errand::PlugController(_) | Errand::ConfirmInput => {}
         }
     }
 
@@ -49,8 +57,11 @@ impl Server<'_> {
         let (name, is_input, cause) = match news {
             News::Pressed(Hotkey::Switch) => return self.return_input(),
             News::Pressed(Hotkey::Panic) => return self.tell(Report::Ended(Ending::Stopped)),
-            News::Lost { name, is_input, loss } => match loss {
+            News::Lost { name, is_input, has_keys, loss } => match loss {
+                // Plugged in again, it would be the host's for a moment, under the wrong title.
+                Loss::Unplugged if has_keys => return self.return_input(),
                 Loss::Unplugged => return,
+                Loss::FailedReset => (name, is_input, "it did not come back from a reset"),
                 Loss::Reclaimed => (name, is_input, "the host has reset it, and taken it back"),
                 Loss::Captured => (name, is_input, "a capture has begun on its bus"),
                 Loss::NoMemory => {

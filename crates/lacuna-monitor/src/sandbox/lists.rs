@@ -108,6 +108,7 @@ const KVM_VCPU: &[u64] = &[0x80, 0x98, 0x82, 0x84, 0x89, 0x8f, 0x99, 0xa0, 0xa2,
 
 /// `SET_USER_MEMORY_REGION`, `SET_GSI_ROUTING`, `IRQFD`.
 const KVM_ASSIGNMENT: [u64; 3] = [0x46, 0x6a, 0x76];
+const KVM_SET_DEVICE_ATTR: u64 = 0xe1;
 
 const USBFS: u64 = 0x5500;
 const VFIO: u64 = 0x3b00;
@@ -126,7 +127,7 @@ impl Role {
             Self::Network => (&[NETWORK], &[KVM_WIRING]),
             Self::Desktop => (&[DESKTOP], &[KVM_WIRING]),
             Self::Usb => (&[USB], &[KVM_WIRING]),
-            Self::Vfio => (&[&[libc::SYS_eventfd2]], &[KVM_WIRING]),
+            Self::Vfio => (&[&[libc::SYS_eventfd2, libc::SYS_getrandom]], &[KVM_WIRING]),
             Self::Wiper => (&[WIPER], &[]),
         };
         let serves_usb = needs.usb && matches!(self, Self::SetUp | Self::Usb);
@@ -193,6 +194,7 @@ impl Role {
         }
         if opens_vfio {
             allow(libc::SYS_ioctl, 1, 0xff00, VFIO)?;
+            allow(libc::SYS_ioctl, 1, 0xffff, KVM | KVM_SET_DEVICE_ATTR)?;
             allow(libc::SYS_openat, 2, all, flag(libc::O_RDWR | libc::O_CLOEXEC))?;
         }
         if self == Self::SetUp {

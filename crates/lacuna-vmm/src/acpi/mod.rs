@@ -28,7 +28,7 @@ const IO_APIC: u32 = 0xfec0_0000;
 const LOCAL_APIC: u32 = 0xfee0_0000;
 
 /// What not every board has.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Extras {
     pub has_seat: bool,
     pub has_hotplug: bool,

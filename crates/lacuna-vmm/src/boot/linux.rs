@@ -135,7 +135,9 @@ mod tests {
         let ram = GuestMemory::from_ranges(&[(GuestAddress(0), 24 << 20)])?;
         let mut linux =
             Linux { kernel: file(kernel), initrd: Some(file(initrd)), cmdline: cmdline.into() };
-        linux.load(&ram, &crate::acpi::tables(1, &(1 << 32..1 << 36), false)).map(|_| ram)
+        linux
+            .load(&ram, &crate::acpi::tables(1, &(1 << 32..1 << 36), Default::default()))
+            .map(|_| ram)
     }
 
     #[test]

@@ -88,6 +88,17 @@ fn memory_map(ram: &GuestMemory, start: u64) -> Vec<boot_e820_entry> {
     usable.chain([e820(KVM_PAGES, RESERVED)]).collect()
 }
 
+/// The image, and then USB. Without it, OVMF would prefer a stick that is bootable.
+pub fn order() -> (&'static str, Vec<u8>) {
+    use lacuna_devices::layout::{CDROM_SLOT, DISK_SLOT, USB_SLOT};
+    let paths = [
+        format!("scsi@{DISK_SLOT:x}/disk@0,0"),
+        format!("scsi@{CDROM_SLOT:x}/channel@0/disk@0,0"),
+        format!("usb@{USB_SLOT:x}"),
+    ];
+    ("bootorder", (paths.map(|path| format!("/pci@i0cf8/{path}")).join("\n") + "\0").into())
+}
+
 /// What firmware reads through fw_cfg.
 pub fn firmware_files(ram: &GuestMemory, tables: &Linker) -> Vec<(&'static str, Vec<u8>)> {
     let map = memory_map(ram, 0).into_iter().flat_map(|boot_e820_entry { addr, size, r#type }| {

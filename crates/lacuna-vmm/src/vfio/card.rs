@@ -18,6 +18,7 @@ const HEADER_TYPE: usize = 0x0e;
 const OPTION_ROM: std::ops::Range<usize> = 0x30..0x34;
 const INTERRUPT_PIN: usize = 0x3d;
 const POWER_ID: u8 = 0x01;
+const PRODUCT_DATA_ID: u8 = 0x03;
 
 const ANSWERS_PORTS: u8 = 1;
 const ANSWERS_MEMORY: u8 = 2;
@@ -28,6 +29,8 @@ pub struct Assigned {
     device: Device,
     /// The offset of the power state.
     power: Option<usize>,
+    /// The offset of the capability through which a guest could write to the card's EEPROM.
+    product_data: Option<usize>,
 }
 
 struct State {
@@ -45,7 +48,8 @@ impl Assigned {
         let interrupts = Interrupts::new(&device, pci_line(slot), vm)?;
         let bars = Bars::new(&device, interrupts.table(&device), vm);
         let state = Mutex::new(State { bars, interrupts, answers: 0, is_fresh: true });
-        Ok(Self { state, power: device.capability(POWER_ID).map(|at| at + 4), device })
+        let power = device.capability(POWER_ID).map(|at| at + 4);
+        Ok(Self { state, power, product_data: device.capability(PRODUCT_DATA_ID), device })
     }
 
     fn emulated(&self, state: &State, offset: usize) -> Option<u8> {
@@ -53,6 +57,12 @@ impl Assigned {
             // It is alone in its slot, and each slot has only INTA.
             HEADER_TYPE => Some(0),
             INTERRUPT_PIN => Some(self.device.config::<1>(offset)[0].min(1)),
+            _ if self
+                .product_data
+                .is_some_and(|at| offset == at || (at + 2..at + 8).contains(&offset)) =>
+            {
+                Some(0)
+            }
             _ if OPTION_ROM.contains(&offset) => Some(0),
             _ if bars::REGISTERS.contains(&offset) => Some(state.bars.read(offset)),
             _ => state.interrupts.read_config(offset),
@@ -96,6 +106,7 @@ impl Card for Assigned {
     }
 
     fn write_config(&self, offset: usize, data: &[u8]) {
+        let data = &data[..data.len().min(4 - offset % 4)];
         let (mut state, span) = (self.state.lock(), offset..offset + data.len());
         state.is_fresh = false;
         if span.clone().all(|at| at == INTERRUPT_PIN || self.emulated(&state, at).is_none()) {

@@ -181,12 +181,19 @@ impl Interrupts {
         }
     }
 
-    /// If the host has no vectors to spare, the guest's driver gets no interrupts, and says so.
+    /// A host that is short of vectors gives the first ones, which are those that drivers use.
     fn enable(&mut self, mode: Option<Mode>, device: &Device) {
         self.mode = mode;
         let events = self.vectors.iter().map(Route::event);
         let _ = match (mode, &self.pin) {
-            (Some(Mode::Msix), _) => device.enable_msix(events.collect()),
+            (Some(Mode::Msix), _) => {
+                let mut counts = std::iter::successors(Some(events.len()), |count| {
+                    (*count > 1).then_some(count / 2)
+                });
+                let _enabled = counts
+                    .any(|count| device.enable_msix(events.clone().take(count).collect()).is_ok());
+                return;
+            }
             (Some(Mode::Msi), _) => device.enable_msi(events.take(1).collect()),
             (_, Some([raised, served])) => {
                 let _ = self.vm.fd.register_irqfd_with_resample(raised, served, self.line.into());

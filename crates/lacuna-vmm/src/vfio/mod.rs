@@ -11,10 +11,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use kvm_bindings::{kvm_create_device, kvm_device_type_KVM_DEV_TYPE_VFIO};
 use lacuna_devices::layout::ASSIGNED_SLOTS;
 use lacuna_devices::{Board, GuestMemory};
 use lacuna_protocol::hardware::PciDevice;
-use vfio_ioctls::VfioContainer;
+use vfio_ioctls::{VfioContainer, VfioDeviceFd};
 
 use self::card::Assigned;
 use self::device::Device;
@@ -28,11 +29,17 @@ pub struct Assignments {
     /// They share one, so that RAM counts once against the limit on locked memory.
     container: Option<Arc<VfioContainer>>,
     cards: BTreeMap<u8, Arc<Assigned>>,
+    /// Tells KVM of them, so that it honours the guest's cache flushes where DMA does not snoop.
+    kvm: Arc<VfioDeviceFd>,
 }
 
 impl Assignments {
-    pub(crate) fn new(vm: Arc<Vm>, ram: GuestMemory, board: Arc<Board>) -> Self {
-        Self { vm, ram, board, container: None, cards: BTreeMap::new() }
+    pub(crate) fn new(vm: Arc<Vm>, ram: GuestMemory, board: Arc<Board>) -> Result<Self> {
+        let mut device =
+            kvm_create_device { type_: kvm_device_type_KVM_DEV_TYPE_VFIO, ..Default::default() };
+        let kvm = vm.fd.create_device(&mut device).context("this KVM cannot work with VFIO")?;
+        let kvm = Arc::new(VfioDeviceFd::new_from_kvm(kvm));
+        Ok(Self { vm, ram, board, container: None, cards: BTreeMap::new(), kvm })
     }
 
     /// Puts the device on the bus, and returns its slot.
@@ -46,7 +53,7 @@ impl Assignments {
         let slot = slot.context("the guest has no free slot")?;
         let container = match &self.container {
             Some(container) => container.clone(),
-            None => Arc::new(VfioContainer::new(None)?),
+            None => Arc::new(VfioContainer::new(Some(self.kvm.clone()))?),
         };
         let device = Device::open(&order.address, container.clone())?;
         ensure!(device.was_reset() || !order.must_reset, "the kernel could not reset it");

@@ -17,13 +17,13 @@ fn forbids_swap() -> bool {
     lowest_limit("memory.swap.max") == Some(0)
 }
 
-/// Asks systemd for a user scope that cannot swap, and returns whether it agreed. The scope's name and
+/// Asks systemd for a scope that cannot swap, and returns whether it agreed. The scope's name and
 /// description, which the journal keeps, say only "Lacuna".
 pub fn leave_for_own_scope() -> bool {
     let pid = std::process::id().to_string();
     let asked = Command::new("busctl")
         .args([
-            "--user",
+            if rustix::process::geteuid().is_root() { "--system" } else { "--user" },
             "--timeout=10",
             "call",
             "org.freedesktop.systemd1",

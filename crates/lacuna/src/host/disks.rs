@@ -1,6 +1,8 @@
 //! Whether the host is using a disk that is attached through some device.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use super::{entries, read};
@@ -17,14 +19,18 @@ pub fn usage_under(device: &Path) -> Option<String> {
         } else if swaps.lines().any(|line| line.split(' ').next() == Some(&node)) {
             Some(format!("{node} is swap; run `sudo swapoff {node}`"))
         } else {
-            let holder = entries(disk.join("holders")).next();
-            holder.map(|_| {
-                format!(
-                    "{node} is unlocked, or part of a volume; close that (`lsblk {node}` shows it)"
-                )
-            })
+            is_busy(&disk, &node).then(|| format!("{node} is being written to, unlocked, or part of a volume; wait, or close that (`lsblk {node}` shows it)"))
         }
     })
+}
+
+/// A mount leaves the list before its last writes end. Few users may open the node, which would tell.
+fn is_busy(disk: &Path, node: &str) -> bool {
+    let is_claimed =
+        || File::options().read(true).custom_flags(libc::O_EXCL | libc::O_NONBLOCK).open(node);
+    entries(disk.join("holders")).next().is_some()
+        || read(disk.join("inflight")).split_whitespace().nth(1).is_some_and(|writes| writes != "0")
+        || is_claimed().is_err_and(|error| error.kind() == ErrorKind::ResourceBusy)
 }
 
 /// btrfs and FUSE have numbers of their own, but name the node as their source.

@@ -6,6 +6,9 @@ use crate::usb::sysfs::Doubt;
 use crate::vfio::Assignable;
 use crate::vfio::pci::Purpose;
 
+const STICK: &str = "A stick keeps what the guest writes to it, and the host may mount and read one that it gets back: unplug it first.";
+const MEANWHILE: &str =
+    "That holds while the window's title says that the session has the keyboard.";
 const LOAD_MODULE: &str = "Install the kernel modules, and run `sudo modprobe lacuna_usb`.";
 
 fn doubted(channel: Channel, route: &Route) -> Option<Finding> {
@@ -26,8 +29,6 @@ fn doubted(channel: Channel, route: &Route) -> Option<Finding> {
 }
 
 pub fn passed_input(route: &Route, memory: Level) -> Finding {
-    const MEANWHILE: &str =
-        "That holds while the window's title says that the session has the keyboard.";
     doubted(Channel::Input, route).unwrap_or_else(|| match route.has_module {
         true => as_safe_as_memory(
             Channel::Input,
@@ -38,7 +39,7 @@ pub fn passed_input(route: &Route, memory: Level) -> Finding {
             Channel::Input,
             memory.min(Level::Scrubbed),
             &[
-                "The USB controller writes each report into a buffer that Lacuna zeroes at once. If the monitor is killed, the kernel frees it unwiped, with the last report.",
+                "The USB controller writes each report into a buffer that Lacuna zeroes at once. If the monitor is killed, the kernel frees it unwiped, with the last report. A capture through usbmon that begins later gets every key.",
                 MEANWHILE,
             ],
             &[LOAD_MODULE],
@@ -53,8 +54,8 @@ pub fn passed_devices(route: &Route, memory: Level) -> Finding {
             memory.min(Level::Scrubbed),
             &["The data of a USB device lies in buffers that Lacuna zeroes after each transfer. If the \
                monitor is killed, the kernel frees them unwiped. The controller's rings keep the sizes \
-               of the last transfers, and the 8-byte headers of control requests. A stick keeps what \
-               the guest writes to it."],
+               of the last transfers, and the 8-byte headers of control requests. A capture through \
+               usbmon that begins later gets everything.", STICK],
             &["For sealed, assign a whole USB controller with --vfio."],
         )
     })
@@ -79,6 +80,16 @@ pub fn assigned(channel: Channel, device: &Assignable, memory: Level) -> Finding
             &["Power the host off afterwards, or use a card in a slot of its own."],
         );
     }
+    if device.purpose == Purpose::Network && function.parent_driver().as_deref() != Some("igb") {
+        return finding(
+            channel,
+            Level::Exposed,
+            &[&format!(
+                "No residue test has covered {function}. Its card, or the host's driver for that, may keep frames or addresses."
+            )],
+            &["Use a virtual function of a card that igb drives, or --net wireguard:FILE."],
+        );
+    }
     if let Some(interface) = function.promiscuous_parent() {
         return finding(
             channel,
@@ -91,12 +102,15 @@ pub fn assigned(channel: Channel, device: &Assignable, memory: Level) -> Finding
     }
     let beside = match device.purpose {
         Purpose::Network => {
-            " Broadcasts and multicasts reach the host's own interfaces on that network, and a virtual function's card knows its MAC address."
+            "Broadcasts and multicasts reach the host's own interfaces on that network, and so can all frames if the card is made promiscuous later. Its driver keeps the guest's MAC address, and hashes of its multicast groups."
         }
-        Purpose::Usb => " A stick keeps what the guest writes to it.",
+        Purpose::Usb if channel == Channel::Input => &format!(
+            "{MEANWHILE} The guest can end that at any time, and so does the watchdog while its agent is silent, as in a boot menu."
+        ),
+        Purpose::Usb => STICK,
     };
     let reason = format!(
-        "{function} reads and writes only the session's memory, and is no safer than that. The kernel resets it before and after, even after a kill.{beside}"
+        "{function} reads and writes only the session's memory, and is no safer than that. The kernel resets it before and after, even after a kill. {beside}"
     );
     as_safe_as_memory(channel, memory, &reason)
 }

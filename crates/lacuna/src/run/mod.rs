@@ -255,13 +255,18 @@ fn introduce(
         format!("not sealed: {summary} (see `lacuna doctor`).{escape}")
     });
     if options.hardware.input == Some(Input::Usb) {
+        let helper = if options.hardware.vfio.is_empty() {
+            ""
+        } else {
+            " (on an assigned controller, through the guest's lacuna-agent)"
+        };
         let way = if peripherals.has_window {
             "Left Ctrl + Left Alt in the window"
         } else {
             "`lacuna switch`"
         };
         say(&format!(
-            "{way} hands the USB keyboard and mouse to the session; Left Ctrl + Left Alt gives them back"
+            "{way} hands the USB keyboard and mouse to the session; Left Ctrl + Left Alt{helper}, or `lacuna switch`, gives them back"
         ));
     }
 }

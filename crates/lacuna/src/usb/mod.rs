@@ -113,7 +113,7 @@ impl Usb {
     }
 
     pub fn patience(&self) -> Option<Duration> {
-        self.denied.values().map(|since| ACCESS_DELAY.saturating_sub(since.elapsed())).min()
+        (!self.denied.is_empty()).then_some(ACCESS_DELAY / 20)
     }
 
     /// The session gets all its input devices, or none: the title could not say which.
@@ -161,11 +161,16 @@ impl Usb {
             "USB device {name} is left with the host, since it would lower the session's levels; see `lacuna doctor --usb {name}`"
         );
         let file = open(device)?;
-        let borrow =
-            |session: &OwnedFd| lacuna_erase::module::usb::borrow(session.as_fd(), file.as_fd());
+        let is_captured = self.route.doubts.contains(&Doubt::Captured);
+        let borrow = |session: &OwnedFd| {
+            lacuna_erase::module::usb::borrow(session.as_fd(), file.as_fd(), is_captured)
+        };
         let loan = match self.session.as_ref().map(borrow).transpose() {
             Err(error) if Errno::from_io_error(&error) == Some(Errno::BUSY) => {
                 bail!("another session has USB device {name}")
+            }
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::STALE) => {
+                bail!("a program is capturing the bus of USB device {name} through usbmon; stop it")
             }
             loan => loan.with_context(|| format!("lacuna_usb does not take USB device {name}"))?,
         };
@@ -174,8 +179,9 @@ impl Usb {
             self.keeper.insert(keeper).add(&device.node);
         }
         let (speed, configuration) = (device.speed(), device.configuration());
+        let is_untouched = device.has_only_generic_drivers();
         let (file, loan) = (Descriptor::new(file), loan.map(Descriptor::new));
-        Ok(UsbDevice { name, file, loan, speed, configuration, is_input })
+        Ok(UsbDevice { name, file, loan, speed, configuration, is_input, is_untouched })
     }
 }
 

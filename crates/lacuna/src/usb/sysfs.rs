@@ -100,6 +100,15 @@ impl Attached {
         interfaces.filter_map(|interface| driver_of(&interface))
     }
 
+    /// The kernel's driver for plain keyboards and mice only listens. Others set modes of their own.
+    pub fn has_only_generic_drivers(&self) -> bool {
+        let children =
+            entries(&self.path).filter(|it| it.join("bInterfaceNumber").exists()).flat_map(entries);
+        let mut of_hid = children.filter(|it| it.join("report_descriptor").exists());
+        self.drivers().all(|it| it == "usbhid")
+            && of_hid.all(|it| driver_of(&it).is_none_or(|it| it == "hid-generic"))
+    }
+
     pub fn doubts(&self) -> impl Iterator<Item = Doubt> + use<> {
         let mut drivers = self.path.ancestors().filter_map(driver_of);
         let driver = drivers.find(|driver| driver != "usb").unwrap_or_default();

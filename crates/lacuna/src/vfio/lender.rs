@@ -11,13 +11,17 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::Mode;
+use rustix::io::retry_on_intr;
+use rustix::net::sockopt::socket_peercred;
+use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use super::pci::{Function, VFIO_DRIVER};
 use super::prepare::{FOLDER, grant};
+use crate::message::{print, say};
 
 const LEND: u8 = b'l';
-const QUIT: u8 = b'q';
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Dropping it waits until the host's driver has the controller again. The monitor has closed it.
@@ -48,18 +52,21 @@ pub fn serves(function: &Function) -> Result<bool> {
 impl Lease {
     pub fn take(function: &Function) -> Result<Self> {
         ensure!(serves(function)?, "{function} has been released");
-        let (mut stream, mut refusal) = (connect(function)?, String::new());
+        let mut stream = connect(function)?;
         stream.write_all(&[LEND])?;
-        let count = BufReader::new(&stream).read_line(&mut refusal)?;
-        ensure!(count > 0, "the lender of {function} has ended");
-        ensure!(refusal == "\n", "{}", refusal.trim_end());
+        hear(&stream).with_context(|| format!("cannot borrow {function}"))?;
         Ok(Self(stream))
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let _ = (self.0.shutdown(Shutdown::Write), self.0.read(&mut [0]));
+        let _ = self.0.shutdown(Shutdown::Write);
+        if let Err(error) = hear(&self.0) {
+            say(&format!(
+                "the host's driver does not have the USB controller back: {error:#}; run `lacuna vfio release`"
+            ));
+        }
     }
 }
 
@@ -79,44 +86,70 @@ pub fn start(function: &Function, user: u32, force: bool) -> Result<()> {
     ready.with_context(|| format!("cannot lend {function}; it needs a driver on the host"))
 }
 
+/// No session has the function open.
 pub fn stop(function: &Function) -> Result<()> {
-    if let Ok(mut stream) = connect(function) {
-        stream.write_all(&[QUIT])?;
-        let _end = stream.read(&mut [0])?;
+    if let Ok(stream) = connect(function) {
+        let lender = pidfd_open(socket_peercred(&stream)?.pid, PidfdFlags::empty())?;
+        pidfd_send_signal(&lender, Signal::KILL)?;
+        retry_on_intr(|| poll(&mut [PollFd::new(&lender, PollFlags::IN)], None))?;
     }
     let _never_lent = fs::remove_file(socket_path(function));
     Ok(())
 }
 
-/// The lender's entry point. It takes one byte from the user, and nothing else.
+/// The lender's entry point. It takes one byte from the user, and nothing else. A signal ends it only
+/// while the host has the controller.
 pub fn serve(function: &Function, user: u32, force: bool) -> Result<()> {
     let driver =
         function.driver().filter(|it| it != VFIO_DRIVER).context("the host has no driver")?;
+    let signals = lacuna_erase::process::catch_ending_signals()?;
     rustix::process::setsid()?;
     rustix::thread::set_name(c"usb-lender")?;
+    crate::host::cgroup::leave_for_own_scope();
     rustix::process::umask(Mode::RWXG | Mode::RWXO);
     let listener = UnixListener::bind(socket_path(function))?;
     chown(socket_path(function), Some(user), None)?;
-    crate::message::print("\n")?;
-    for mut client in listener.incoming().flatten() {
-        let mut request = [0];
-        match client.read_exact(&mut request).map(|()| request) {
-            Ok([QUIT]) => break,
-            Ok([LEND]) => {
-                let refusal = lend(function, user, force).err().map(|error| format!("{error:#}"));
-                let _ = writeln!(client, "{}", refusal.unwrap_or_default())
-                    .and(client.read(&mut request));
-                let _gone = function.bind(&driver);
-            }
-            _ => {}
+    print("\n")?;
+    loop {
+        let mut sources =
+            [PollFd::new(&listener, PollFlags::IN), PollFd::new(&signals, PollFlags::IN)];
+        retry_on_intr(|| poll(&mut sources, None))?;
+        if signals.read_signal()?.is_some() {
+            return Ok(());
+        }
+        let (mut client, mut request) = (listener.accept()?.0, [0]);
+        if client.read_exact(&mut request).is_ok() && request == [LEND] {
+            let _ = answer(&client, lend(function, user, force))
+                .and_then(|()| client.read(&mut request));
+            let _ = answer(&client, take_back(function, &driver));
         }
     }
+}
+
+/// An empty line is a yes.
+fn answer(mut client: &UnixStream, outcome: Result<()>) -> std::io::Result<()> {
+    writeln!(client, "{}", outcome.err().map(|error| format!("{error:#}")).unwrap_or_default())
+}
+
+fn hear(stream: &UnixStream) -> Result<()> {
+    let mut line = String::new();
+    ensure!(BufReader::with_capacity(1, stream).read_line(&mut line)? > 0, "its lender has ended");
+    ensure!(line == "\n", "{}", line.trim_end());
     Ok(())
 }
 
 fn lend(function: &Function, user: u32, force: bool) -> Result<()> {
     if let Some(usage) = function.usage().filter(|_| !force) {
-        bail!("the host is using {function}: {usage}");
+        bail!("the host is using it: {usage}");
     }
     grant(function, user)
+}
+
+/// The kernel skips the reset at a close if an unbinding is waiting for that close.
+fn take_back(function: &Function, driver: &str) -> Result<()> {
+    let _never_granted = chown(function.group_node()?, Some(0), None);
+    while function.is_open() {
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    function.bind(driver)
 }

@@ -99,13 +99,24 @@ impl Function {
         }
     }
 
+    /// The others of its IOMMU group.
+    pub fn siblings(&self) -> impl Iterator<Item = Self> {
+        let members =
+            entries(self.file("iommu_group/devices")).filter_map(|link| Self::behind(&link));
+        members.filter(move |other| other != self)
+    }
+
+    /// Whether a session or a virtual machine has its group.
+    pub fn is_open(&self) -> bool {
+        let opened = self.group_node().map(fs::File::open);
+        matches!(opened, Ok(Err(error)) if error.kind() == std::io::ErrorKind::ResourceBusy)
+    }
+
     /// Refuses a function that no driver and no permission would make assignable.
     pub fn check(&self) -> Result<Purpose> {
         let purpose = self.purpose()?;
         self.group_node()?;
-        let members =
-            entries(self.file("iommu_group/devices")).filter_map(|link| Self::behind(&link));
-        let busy = members.filter(|other| other != self).filter_map(|other| {
+        let busy = self.siblings().filter_map(|other| {
             let driver = other.driver().filter(|driver| !HARMLESS_DRIVERS.contains(&&**driver))?;
             Some(format!("{other} ({driver})"))
         });
@@ -115,6 +126,11 @@ impl Function {
             "{self} shares its IOMMU group with {busy}, and the host must let go of a group as a whole; unbind those drivers, or move the card to another slot"
         );
         Ok(purpose)
+    }
+
+    /// The driver of a virtual function's card.
+    pub fn parent_driver(&self) -> Option<String> {
+        driver_of(&self.file("physfn"))
     }
 
     /// The interface of a virtual function's card, if that sees every frame.

@@ -1,8 +1,7 @@
 //! `lacuna vfio`: what root does before and after sessions with a device. It lasts until a reboot.
 
-use std::fs::{self, File};
-use std::io::ErrorKind;
-use std::os::unix::fs::{PermissionsExt, chown};
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -13,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::lender;
 use super::pci::{Function, Purpose, VFIO_DRIVER};
-use crate::host::read;
+use crate::host::{entries, read};
 use crate::message::{print, say};
 use crate::options::{PrepareOptions, VfioCommand};
 
@@ -23,6 +22,8 @@ pub const FOLDER: &str = "/run/lacuna-vfio";
 #[derive(Serialize, Deserialize)]
 struct Record {
     driver: Option<String>,
+    /// Of its group's node, if that existed.
+    owner: Option<u32>,
     /// Lacuna made this virtual function, and it goes again.
     was_created: bool,
 }
@@ -80,7 +81,7 @@ fn prepare(options: &PrepareOptions) -> Result<()> {
         !record_path(&function).exists(),
         "{function} is prepared already; to start again, run `lacuna vfio release {function}`"
     );
-    let record = Record { driver: function.driver(), was_created };
+    let record = Record { driver: function.driver(), owner: owner(&function), was_created };
     fs::write(record_path(&function), serde_json::to_vec(&record)?)?;
     hand_over(&function, user, options).inspect_err(|_| _ = undo(&function, &record))?;
     let input = if options.switch { " --input usb" } else { "" };
@@ -90,8 +91,20 @@ fn prepare(options: &PrepareOptions) -> Result<()> {
     Ok(print(&format!("{function}\n"))?)
 }
 
+fn owner(function: &Function) -> Option<u32> {
+    Some(fs::metadata(function.group_node().ok()?).ok()?.uid())
+}
+
 fn hand_over(function: &Function, user: u32, options: &PrepareOptions) -> Result<()> {
     let purpose = function.check()?;
+    let is_users = |other: &Function| record_path(other).exists() && owner(other) == Some(user);
+    if let Some(other) =
+        function.siblings().find(|it| it.driver().as_deref() == Some(VFIO_DRIVER) && !is_users(it))
+    {
+        bail!(
+            "{function} shares its IOMMU group with {other}, which is set aside for someone else; unbind that first"
+        );
+    }
     let plugged = || {
         function.usb_devices().first().map(|it| format!("USB device {} is plugged into it", it.id))
     };
@@ -128,6 +141,9 @@ fn virtual_function(card: &Function) -> Result<(Function, bool)> {
     );
     let is_first = count("sriov_numvfs") == 0;
     if is_first {
+        say(
+            "making a virtual function; the card's own link can drop for some seconds, now and at the release",
+        );
         // The host's network manager would otherwise take it at once.
         let probes = read(card.file("sriov_drivers_autoprobe"));
         card.set("sriov_drivers_autoprobe", "0")?;
@@ -135,8 +151,9 @@ fn virtual_function(card: &Function) -> Result<(Function, bool)> {
     }
     let all = (0..count("sriov_numvfs"))
         .filter_map(|index| Function::behind(&card.file(&format!("virtfn{index}"))));
-    let mut free =
-        all.filter(|it| it.driver().as_deref() != Some(VFIO_DRIVER) && it.usage().is_none());
+    // One with a driver and no interface here is in another namespace, or assigned.
+    let is_idle = |it: &Function| entries(it.file("net")).next().is_some() && it.usage().is_none();
+    let mut free = all.filter(|it| it.driver().is_none() || is_idle(it));
     let function = free.next().with_context(|| {
         format!("each virtual function of {card} is taken; release them, and write a higher count to {}", card.file("sriov_numvfs").display())
     })?;
@@ -148,17 +165,15 @@ fn release(function: &Function) -> Result<()> {
     let record = record
         .ok()
         .with_context(|| format!("`lacuna vfio prepare` has not prepared {function}"))?;
-    let is_open =
-        File::open(function.group_node()?).is_err_and(|it| it.kind() == ErrorKind::ResourceBusy);
-    ensure!(!is_open, "a session has {function}; end it first");
+    ensure!(!function.is_open(), "a session has {function}; end it first");
     undo(function, &serde_json::from_slice(&record)?)
 }
 
 fn undo(function: &Function, record: &Record) -> Result<()> {
     lender::stop(function)?;
+    let _has_none = chown(function.group_node()?, record.owner.or(Some(0)), None);
     match &record.driver {
         _ if record.was_created => function.set("physfn/sriov_numvfs", "0")?,
-        Some(driver) if driver == VFIO_DRIVER => grant(function, 0)?,
         Some(driver) => function.bind(driver)?,
         None => function.unbind()?,
     }

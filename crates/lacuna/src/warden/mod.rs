@@ -10,7 +10,7 @@ use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result, bail};
 use lacuna_erase::module::EndedBy;
-use lacuna_protocol::hardware::Errand;
+use lacuna_protocol::hardware::{Errand, Holder};
 use lacuna_protocol::network::TunnelFacts;
 use lacuna_protocol::{Descriptor, Ending, ImageFacts, Machine, Needs, Order, Report, WardenLink};
 use nix::sys::signal::Signal;
@@ -108,6 +108,7 @@ impl Warden {
         hardware: &mut Hardware,
         announcement: &Announcement,
     ) -> Result<u8> {
+        self.delegate(hardware.newcomers());
         self.order(&Order::Start(machine))?;
         if let Some(lookout) = lookout {
             let link = WardenLink::new(self.monitor.link.as_fd().try_clone_to_owned()?);
@@ -116,9 +117,7 @@ impl Warden {
                 link.send(&Order::Moved(now)).unwrap_or_else(|_| link.close())
             })?;
         }
-        self.delegate(hardware.newcomers());
         let ending = loop {
-            let holder = hardware.holder;
             match announcement.wait(
                 self.monitor.link.as_fd(),
                 desktop.as_mut(),
@@ -130,12 +129,15 @@ impl Warden {
                 Wakeup::Ready => match self.monitor.link.receive()? {
                     Some(Report::Notice(text)) => say(&text),
                     Some(Report::Ended(ending)) => break Some(exit_status(ending)),
-                    Some(Report::InputReturned) => hardware.input_returned(),
+                    Some(Report::InputTaken) => {
+                        desktop.iter().for_each(|it| it.show_holder(Holder::Session))
+                    }
+                    Some(Report::InputReturned) => {
+                        desktop.iter().for_each(|it| it.show_holder(Holder::Host));
+                        hardware.input_returned();
+                    }
                     _ => break None,
                 },
-            }
-            if let Some(now) = hardware.holder.filter(|&now| Some(now) != holder) {
-                desktop.iter().for_each(|desktop| desktop.show_holder(now));
             }
         };
         desktop.iter().for_each(Desktop::dismiss);

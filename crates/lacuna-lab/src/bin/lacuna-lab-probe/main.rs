@@ -3,6 +3,7 @@
 
 mod charged;
 mod fragment;
+mod loans;
 mod ports;
 mod provoke;
 mod rules;

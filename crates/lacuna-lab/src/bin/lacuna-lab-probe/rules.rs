@@ -33,6 +33,7 @@ pub fn check(name: &str) {
         "stacks" => a_thread_is_joined_wherever_its_stack_lies(),
         "sound" => sound_is_for_members_and_within_bounds(),
         "network" => crate::ports::a_port_sends_only_from_its_own_address(),
+        "usb" => crate::loans::a_loan_is_its_sessions_alone(),
         _ => panic!("unknown rule"),
     }
     println!("{name} holds");

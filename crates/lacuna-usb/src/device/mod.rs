@@ -1,16 +1,18 @@
 //! A device that a session has taken from the host's drivers.
 
-use std::collections::BTreeMap;
+mod control;
+
+use std::collections::{BTreeMap, VecDeque};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use lacuna_devices::xhci::{Status, Transfer};
 
+use self::control::GET_CLASS_DESCRIPTOR;
 use crate::descriptors::{Descriptors, Kind, Setting};
 use crate::hid::Layout;
 use crate::keyboard::{Hotkey, Keyboard, Watch};
-use crate::library::Handle;
 use crate::pipes::Pipes;
 use crate::sealing::Loan;
 
@@ -18,20 +20,14 @@ use crate::sealing::Loan;
 const RETRY: Duration = Duration::from_millis(100);
 const DESCRIPTOR_PATIENCE: Duration = Duration::from_secs(1);
 
-// Control requests, by their first two bytes.
-const CLEAR_HALT: [u8; 2] = [0x02, 1];
-const SET_ADDRESS: [u8; 2] = [0x00, 5];
-const GET_DESCRIPTOR: [u8; 2] = [0x80, 6];
-const GET_CLASS_DESCRIPTOR: [u8; 2] = [0x81, 6];
-const SET_CONFIGURATION: [u8; 2] = [0x00, 9];
-const SET_INTERFACE: [u8; 2] = [0x01, 11];
-const GET_REPORT: [u8; 2] = [0xa1, 1];
-const SET_PROTOCOL: [u8; 2] = [0x21, 11];
+/// Each is a line in the host's log, and a moment in which no key is heard. More are skipped.
+const RESETS_IN_A_MINUTE: usize = 12;
 
 /// Why a session no longer has a device.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Loss {
     Unplugged,
+    FailedReset,
     /// A driver of the host's has it again.
     Reclaimed,
     /// A capture has begun on its bus.
@@ -39,10 +35,17 @@ pub enum Loss {
     NoMemory,
 }
 
-/// Dropping it gives it back.
-pub struct Device {
+/// A device as the warden found it.
+pub struct Origin {
     pub name: String,
     pub is_input: bool,
+    pub configuration: u8,
+    pub is_untouched: bool,
+}
+
+/// Dropping it gives it back.
+pub struct Device {
+    pub origin: Origin,
     pipes: Pipes,
     descriptors: Descriptors,
     configuration: u8,
@@ -53,26 +56,22 @@ pub struct Device {
     keyboard: Keyboard,
     /// The guest has changed nothing since the last reset, so another would only cost time.
     is_fresh: bool,
+    resets: VecDeque<Instant>,
 }
 
 impl Device {
-    pub fn take(
-        (name, is_input): (String, bool),
-        (descriptors, configuration): (Descriptors, u8),
-        handle: Handle,
-        loan: Option<Loan>,
-    ) -> Result<Self> {
+    pub fn take(origin: Origin, descriptors: Descriptors, pipes: Pipes) -> Result<Self> {
+        let Origin { is_input, configuration, is_untouched, .. } = origin;
         let mut device = Self {
-            name,
-            is_input,
-            pipes: Pipes::new(handle, loan),
+            origin,
+            pipes,
             descriptors,
             configuration,
             alternates: BTreeMap::new(),
             waiting: BTreeMap::new(),
             keyboard: Keyboard::new(Vec::new()),
-            // The host's driver only listened to a keyboard, but can leave another device in any state.
-            is_fresh: is_input,
+            is_fresh: is_untouched,
+            resets: VecDeque::new(),
         };
         device.claim().context("the host's driver or another program does not let go of it")?;
         let interfaces = device.descriptors.interfaces(configuration).filter(|_| is_input);
@@ -103,8 +102,8 @@ impl Device {
             &mut bytes,
             DESCRIPTOR_PATIENCE,
         );
-        let layout =
-            read.ok().and_then(|len| Layout::parse(bytes.get(..len)?)).filter(Layout::has_keys);
+        let layout = read.ok().and_then(|len| Layout::parse(bytes.get(..len)?));
+        let layout = layout.map(|it| it.made_by(self.descriptors.vendor)).filter(Layout::has_keys);
         let layout = layout.or_else(|| setting.is_boot_keyboard().then(Layout::boot))?;
         Some(Watch::new(setting.interface, *endpoint, layout))
     }
@@ -112,6 +111,10 @@ impl Device {
     /// usbfs's file is writable when a transfer has ended, and a loan is readable then.
     pub fn sources(&self) -> (BorrowedFd<'_>, Option<BorrowedFd<'_>>) {
         (self.pipes.handle.as_fd(), self.pipes.loan.as_ref().map(Loan::source))
+    }
+
+    pub fn has_keys(&self) -> bool {
+        !self.keyboard.watches.is_empty()
     }
 
     pub fn due(&self) -> Option<Instant> {
@@ -157,9 +160,12 @@ impl Device {
 
     pub fn reset(&mut self) -> Result<(), Loss> {
         self.waiting.keys().copied().collect::<Vec<_>>().into_iter().for_each(|it| self.cancel(it));
-        if std::mem::replace(&mut self.is_fresh, true) {
+        self.resets.retain(|time| time.elapsed() < Duration::from_mins(1));
+        if self.is_fresh || self.resets.len() == RESETS_IN_A_MINUTE {
             return Ok(());
         }
+        self.resets.push_back(Instant::now());
+        self.is_fresh = true;
         self.close_endpoints(|_, _| true, &mut Vec::new());
         for watch in &mut self.keyboard.watches {
             watch.set_protocol(false);
@@ -168,7 +174,7 @@ impl Device {
         // The kernel puts each interface back as it lets go of it.
         self.alternates.clear();
         // A device that comes back changed is plugged in anew.
-        self.pipes.handle.reset().or(Err(Loss::Unplugged))
+        self.pipes.handle.reset().or(Err(Loss::FailedReset))
     }
 
     pub fn submit(
@@ -200,52 +206,6 @@ impl Device {
         Ok(())
     }
 
-    /// Answers the control requests that the host's kernel must know of, or that must not go out.
-    fn intercept(&mut self, setup: [u8; 8], ended: &mut Vec<(Transfer, Status)>) -> Option<Status> {
-        const INPUT_REPORT: u8 = 1;
-        let [kind, request, value, value_high, index, ..] = setup;
-        let result = match [kind, request] {
-            SET_ADDRESS => Ok(()),
-            // It would carry the keys that are down past the kernel module.
-            GET_REPORT if self.is_input && value_high == INPUT_REPORT => Err(rusb::Error::Access),
-            SET_CONFIGURATION if value == 0 || value == self.configuration && self.is_fresh => {
-                Ok(())
-            }
-            SET_CONFIGURATION if self.is_input && value != self.configuration => {
-                Err(rusb::Error::Access)
-            }
-            SET_CONFIGURATION => {
-                self.close_endpoints(|_, endpoint| endpoint != 0, ended);
-                self.configure(value)
-            }
-            SET_INTERFACE => {
-                self.close_endpoints(
-                    |this, it| this.locate(it).is_some_and(|it| it.0 == index),
-                    ended,
-                );
-                self.is_fresh = false;
-                let result = self.pipes.handle.set_alternate_setting(index, value);
-                result.map(|()| _ = self.alternates.insert(index, value))
-            }
-            CLEAR_HALT if value == 0 && index & 0x0f != 0 => {
-                self.close_endpoints(|_, endpoint| endpoint == index, ended);
-                self.pipes.handle.clear_halt(index)
-            }
-            _ => return None,
-        };
-        Some(if result.is_ok() { Status::Done } else { Status::Stalled })
-    }
-
-    fn configure(&mut self, value: u8) -> rusb::Result<()> {
-        let handle = &self.pipes.handle;
-        self.descriptors
-            .interfaces(self.configuration)
-            .for_each(|it| _ = handle.release_interface(it.interface));
-        let result = handle.set_active_configuration(value).map(|()| self.configuration = value);
-        (self.is_fresh, self.alternates) = (false, BTreeMap::new());
-        self.claim().and(result)
-    }
-
     /// Collects the transfers that have ended.
     pub fn service(&mut self, ended: &mut Vec<(Transfer, Status)>) -> Result<Option<Hotkey>, Loss> {
         let hotkey = self.read_keys()?;
@@ -263,28 +223,6 @@ impl Device {
             }
         }
         Ok(hotkey)
-    }
-
-    fn follow(&mut self, transfer: &mut Transfer, status: Status) -> Result<(), Loss> {
-        const CONFIGURATION: u8 = 2;
-        const WAKES_THE_HOST: u8 = 0x20;
-        let [kind, request, value, value_high, index, ..] = transfer.setup.unwrap_or_default();
-        match ([kind, request], status) {
-            (_, Status::Failed) => self.check_claims()?,
-            // The controller cannot pass a wake-up on, so the guest must not let the device sleep.
-            (GET_DESCRIPTOR, _) if value_high == CONFIGURATION => {
-                transfer.data.get_mut(7).into_iter().for_each(|it| *it &= !WAKES_THE_HOST);
-            }
-            (SET_PROTOCOL, Status::Done) => {
-                for watch in self.keyboard.watches.iter_mut().filter(|it| it.interface == index) {
-                    self.pipes.cancel(watch.endpoint.address);
-                    watch.set_protocol(value == 0);
-                    watch.due = Some(Instant::now());
-                }
-            }
-            _ => {}
-        }
-        Ok(())
     }
 
     /// The kernel gives a device back to the host's drivers if it has to reset it, as on some resumes.
@@ -326,6 +264,9 @@ impl Drop for Device {
         self.close_endpoints(|_, _| true, &mut Vec::new());
         // The end of a loan does the same.
         if self.pipes.loan.is_none() {
+            if self.configuration != self.origin.configuration {
+                let _gone = self.configure(self.origin.configuration);
+            }
             self.pipes.handle.give_back(&self.descriptors);
         }
     }
