@@ -9,7 +9,8 @@ use lacuna_lab::{Plan, SharedLab, native_sh};
 
 static LAB: SharedLab = SharedLab::new(Plan { make_images, name: "usb-firmware", ..usb::HOST });
 
-/// Both can boot. The image's menu waits for a key, and then takes Linux from the stick.
+/// Both can boot. A menu waits for a key, and then takes Linux from the stick. GRUB reads the menu of
+/// the first disk, which under OVMF is the stick, whichever it started from.
 #[expect(clippy::unwrap_used, reason = "a test helper")]
 fn make_images(folder: &Path) {
     fs::create_dir_all(folder.join("tree/boot/grub")).unwrap();
@@ -17,26 +18,26 @@ fn make_images(folder: &Path) {
     fs::copy(STARTER.get().unwrap().join("initrd"), folder.join("tree/boot/initrd")).unwrap();
     native_sh(
         folder,
-        r#"disk() { "$TESTS/../guest-image/desktop/grub-disk" tree 40 both "$1"; }
-        echo 'echo the stick booted' >tree/boot/grub/grub.cfg
-        disk stick.qcow2; qemu-img convert stick.qcow2 ../state/stick
-        rm tree/boot/vmlinuz tree/boot/initrd
-        echo 'menuentry typed --hotkey k {
-            for disk in hd0 hd1; do
-                linux ($disk,gpt3)/boot/vmlinuz console=ttyS0 quiet; initrd ($disk,gpt3)/boot/initrd
-            done
-        }' >tree/boot/grub/grub.cfg
-        disk menu.qcow2; rm -r tree stick.qcow2"#,
+        r#"disk() {
+            echo "menuentry 'from the $1' --hotkey k {
+                linux ($2,gpt3)/boot/vmlinuz console=ttyS0 quiet; initrd ($2,gpt3)/boot/initrd
+            }" >tree/boot/grub/grub.cfg
+            "$TESTS/../guest-image/desktop/grub-disk" tree 40 both $1.qcow2
+        }
+        disk stick hd0; qemu-img convert stick.qcow2 ../state/stick
+        rm tree/boot/vmlinuz tree/boot/initrd stick.qcow2
+        disk image hd1; rm -r tree"#,
     );
 }
 
-fn reads_a_keyboard_and_a_stick(firmware: &str) {
+fn reads_a_keyboard_and_a_stick(firmware: &str, sign_of_image: &str) {
     LAB.with(|lab| usb::with(lab, true, || {
         let _devices = [Plugged::keyboard(lab), Plugged::stick(lab)];
         let mut guest = lab.spawn(&format!(
-            "exec {AS_TESTER} lacuna run /images/menu.qcow2 --net none --memory 512 --cpus 1 --firmware {firmware} --usb 0627:0001 --usb {STICK}"
+            "exec {AS_TESTER} lacuna run /images/image.qcow2 --net none --memory 512 --cpus 1 --firmware {firmware} --usb 0627:0001 --usb {STICK}"
         ));
-        guest.expect("typed");
+        let shown = guest.expect("Use the") + &guest.expect("*from the ") + &guest.expect("  ");
+assert!(shown.contains(sign_of_image), "{shown}");
         usb::tap(lab, &["k"]);
         guest.enter_guest();
         assert_eq!(guest.ask("[ -d /sys/firmware/efi ] && echo uefi || echo bios"), firmware);
@@ -47,10 +48,10 @@ fn reads_a_keyboard_and_a_stick(firmware: &str) {
 
 #[test]
 fn seabios_reads_a_keyboard_and_a_stick() {
-    reads_a_keyboard_and_a_stick("bios");
+    reads_a_keyboard_and_a_stick("bios", "image");
 }
 
 #[test]
 fn ovmf_reads_a_keyboard_and_a_stick() {
-    reads_a_keyboard_and_a_stick("uefi");
+    reads_a_keyboard_and_a_stick("uefi", "Pci(0x8,0x0)");
 }

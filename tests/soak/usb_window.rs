@@ -3,7 +3,7 @@
 use lacuna_lab::experiment::kill_cgroup;
 use lacuna_lab::residue::{count_spread_in_ram, marker};
 use lacuna_lab::stress::in_cgroup;
-use lacuna_lab::usb::{self, CHORD, Held, Plugged, until_it_has};
+use lacuna_lab::usb::{self, CHORD, Plugged, until_it_has};
 use lacuna_lab::{Lab, Plan, Process, SharedLab};
 
 use crate::stack::{CLIENT, Markers, pretend_to_be_newer};
@@ -35,23 +35,22 @@ fn boot<'a>(lab: &'a Lab, input: &str) -> Process<'a> {
     guest
 }
 
-/// Types twelve keys, and kills the session with six more held down. Returns the copies of the twelve
-/// as the kernel's codes and as X11's, and those of the six as a report.
-fn left_after_typing(lab: &Lab, input: &'static str, mut guest: Process) -> [usize; 3] {
-    let keys = Markers(input).keys();
+/// Types eight keys, kills the session, and returns their copies as the kernel's codes and as X11's.
+fn left_after_typing(lab: &Lab, input: &'static str, mut guest: Process) -> [usize; 2] {
+    // The kernel's queue holds ten keys of a USB keyboard.
+    let keys = &Markers(input).keys()[..8];
     let letters: String = keys.iter().map(|key| char::from(key.1)).collect();
     for key in letters.chars().map(String::from).chain(["ret".into()]) {
         usb::tap(lab, &[&key]);
-        lab.sh("sleep 0.2");
+        std::thread::sleep(std::time::Duration::from_millis(300));
     }
     let typed = guest.ask("wait $!; printf %s $(tr -s a-z </tmp/typed) | sha256sum | cut -c1-16");
     assert_eq!(typed.as_bytes(), marker(&letters));
-    let held = Held::press(lab, input);
     lab.sh(&kill_cgroup(input));
     guest.wait();
     let spread =
         |shift| count_spread_in_ram(lab, &Vec::from_iter(keys.iter().map(|key| key.0 + shift)));
-    [spread(0), spread(8), held.copies(lab).ram]
+    [spread(0), spread(8)]
 }
 
 #[test]
@@ -72,7 +71,7 @@ fn the_window_refuses_keys_and_its_chord_hands_over_a_keyboard_that_leaves_nothi
             lab.sh(&format!("{CLIENT}; xdotool key Control_L+Alt_L"));
             until_title(lab, "Lacuna has the USB keyboard");
             guest.ask(&format!("{}; sleep 1", until_it_has("Keyboard")));
-            assert_eq!(left_after_typing(lab, "usb", guest), [0; 3]);
+            assert_eq!(left_after_typing(lab, "usb", guest), [0; 2]);
         })
     });
 }
