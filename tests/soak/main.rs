@@ -13,4 +13,5 @@ mod kernels;
 mod network;
 mod stack;
 mod usb_firmware;
+mod usb_keyboard;
 mod usb_window;

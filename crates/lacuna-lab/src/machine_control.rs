@@ -13,15 +13,14 @@ use crate::Lab;
 
 /// For [`Plan::equip`](crate::Plan::equip).
 pub fn add(qemu: &mut Command, state: &Path) {
-    qemu.current_dir(state).args(["-qmp", "unix:control,server=on,wait=off"]);
+    qemu.current_dir(state).args(["-qmp", "unix:qmp,server=on,wait=off"]);
 }
 
 pub fn ask(lab: &Lab, command: &str, arguments: Value) -> Value {
     crate::process::trace(&format!("{command} {arguments}"));
     // The folder's own path could be too long for a socket's address.
     let folder = File::open(lab.state()).unwrap();
-    let socket =
-        UnixStream::connect(format!("/proc/self/fd/{}/control", folder.as_raw_fd())).unwrap();
+    let socket = UnixStream::connect(format!("/proc/self/fd/{}/qmp", folder.as_raw_fd())).unwrap();
     let lines = BufReader::new(&socket).lines();
     let mut answers = lines.map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
     let mut call = |command: &str, arguments| {
