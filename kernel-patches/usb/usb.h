@@ -25,7 +25,7 @@ struct loan {
 	bool accepts_capture;
 	wait_queue_head_t waiters;
 
-	/* Guards the rest. It comes after the device's lock, and is not held across a page fault. */
+	/* Guards the rest. It follows the device's lock, and is never held across a page fault. */
 	struct mutex lock;
 	bool is_closed;
 	struct reader readers[ENDPOINTS];

@@ -42,8 +42,8 @@ pub struct Usb {
     changes: OwnedFd,
     /// By node, the devices that have been dealt with, and whether each is an input device.
     handled: BTreeMap<String, bool>,
-    /// Those that cannot be opened yet, and since when.
-    denied: BTreeMap<String, Instant>,
+    /// Those that cannot be opened yet, and since when. `None` once the user has been told.
+    denied: BTreeMap<String, Option<Instant>>,
     keeper: Option<Keeper>,
 }
 
@@ -63,7 +63,8 @@ impl Route {
 impl Usb {
     /// Refuses unless each device is there, and could be taken now.
     pub fn plan(wanted: &[Id], takes_input: bool, protection: Option<&Protection>) -> Result<Self> {
-        let changes = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
+        let changes = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
+            .context("cannot watch for USB devices")?;
         let mut usb = Self {
             wanted: wanted.into(),
             takes_input,
@@ -113,7 +114,7 @@ impl Usb {
     }
 
     pub fn patience(&self) -> Option<Duration> {
-        (!self.denied.is_empty()).then_some(ACCESS_DELAY / 20)
+        self.denied.values().any(Option::is_some).then_some(ACCESS_DELAY / 20)
     }
 
     /// The session gets all its input devices, or none: the title could not say which.
@@ -140,12 +141,18 @@ impl Usb {
         let earlier = std::mem::take(&mut self.denied);
         let mut taken = Vec::new();
         for device in devices {
-            let since = earlier.get(&device.node).copied().unwrap_or_else(Instant::now);
-            if since.elapsed() < ACCESS_DELAY && !device.is_ready() {
-                self.denied.insert(device.node, since);
-                continue;
-            }
-            match self.take(&device) {
+            let since = earlier.get(&device.node).copied().unwrap_or(Some(Instant::now()));
+            let outcome = if device.is_ready() {
+                self.take(&device)
+            } else {
+                let patient = since.filter(|since| since.elapsed() < ACCESS_DELAY);
+                self.denied.insert(device.node.clone(), patient);
+                match open(&device) {
+                    Err(refusal) if patient != since => Err(refusal),
+                    _ => continue,
+                }
+            };
+            match outcome {
                 Err(error) if !self.is_input(&device) => say(&format!("{error:#}")),
                 outcome => taken.push(outcome),
             }
