@@ -23,7 +23,7 @@ fn time_switch(
 ) -> [f64; 1] {
     let all = devices.iter().map(|device| until_it_has(device)).collect::<Vec<_>>().join("; ");
     // It starts no program, which would take the guest's only processor from its kernel.
-    let count = "n=0; while read -r line; do case $line in N:*USB*) n=$((n + 1)); esac; done </proc/bus/input/devices";
+    let count = "n=0; for name in /sys/class/input/input*/name; do read -r line <$name && case $line in *USB*) n=$((n + 1)); esac; done 2>/dev/null";
     guest.ask("modprobe -a usbhid hid-generic xhci-pci evdev; sleep 3");
     let time = seconds(|| {
         lab.sh(there);
