@@ -211,7 +211,9 @@ fn the_monitor_loads_no_library_of_graphics_or_sound() {
     };
     assert!(libraries("lacuna-desktop").contains("libasound"));
     let is_basic = |line: &str| {
-        ["[libc.so", "[libgcc_s.so", "[ld-linux"].iter().any(|name| line.contains(name))
+        ["[libc.so", "[libgcc_s.so", "[ld-linux", "[libusb-1.0.so"]
+            .iter()
+            .any(|name| line.contains(name))
     };
     assert!(libraries("lacuna-monitor").lines().all(is_basic));
 }
