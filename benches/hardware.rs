@@ -27,8 +27,10 @@ fn time_switch(
     guest.ask("modprobe -a usbhid hid-generic xhci-pci evdev; sleep 3");
     let time = seconds(|| {
         lab.sh(there);
-        guest
-            .ask(&format!("until {count}; [ $n = {} ]; do read -t 0.05 line; done", devices.len()));
+        guest.ask(&format!(
+            "until {count}; [ $n = {} ]; do read -t 0.05 line || :; done",
+            devices.len()
+        ));
     });
     lab.sh(&format!("sleep 1; {back}"));
     guest.ask(UNTIL_NONE);
