@@ -72,10 +72,7 @@ impl Passthrough {
         self.library.reap();
         self.service(&mut losses, &mut news);
         for request in self.controller.take_requests(self.ended.drain(..)) {
-            let port = match &request {
-                Request::Submit(Transfer { pipe, .. }) | Request::Cancel(pipe) => pipe.port,
-                Request::Reset(port) => *port,
-            };
+            let port = request.port();
             let Some(device) = self.devices.get_mut(&port) else { continue };
             let outcome = match request {
                 Request::Submit(transfer) => device.submit(transfer, &mut self.ended),

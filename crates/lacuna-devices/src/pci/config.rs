@@ -22,6 +22,7 @@ pub struct Identity {
 pub struct ConfigSpace {
     bytes: [u8; SIZE],
     writable: [u8; SIZE],
+    bar_size: u64,
     /// Where the pointer to the next capability goes, and where that capability goes.
     last_link: usize,
     free: usize,
@@ -29,8 +30,13 @@ pub struct ConfigSpace {
 
 impl ConfigSpace {
     pub fn new(identity: &Identity) -> Self {
-        let mut space =
-            Self { bytes: [0; SIZE], writable: [0; SIZE], last_link: CAPABILITIES, free: 0x40 };
+        let mut space = Self {
+            bytes: [0; SIZE],
+            writable: [0; SIZE],
+            bar_size: 0,
+            last_link: CAPABILITIES,
+            free: 0x40,
+        };
         space.set(0x00, &identity.vendor.to_le_bytes());
         space.set(0x02, &identity.device.to_le_bytes());
         // Revision 1, and QEMU's subsystem: firmware takes older ones for legacy virtio.
@@ -60,6 +66,7 @@ impl ConfigSpace {
         const WIDE: u64 = 0x4;
         self.set(BAR0, &(address | WIDE).to_le_bytes());
         self.allow(BAR0, &size.wrapping_neg().to_le_bytes());
+        self.bar_size = size;
     }
 
     pub fn add_interrupt_pin(&mut self, line: u8) {
@@ -82,6 +89,11 @@ impl ConfigSpace {
     /// Where the BAR is, while the function answers to it.
     pub fn bar_address(&self) -> Option<u64> {
         self.command(MEMORY_ENABLED).then(|| u64::from_le_bytes(self.get(BAR0)) & !0xf)
+    }
+
+    pub fn offset_in_bar(&self, address: u64) -> Option<u32> {
+        let offset = address.checked_sub(self.bar_address()?)?;
+        u32::try_from(offset).ok().filter(|_| offset < self.bar_size)
     }
 
     /// Records whether the function wants its INTx, and returns whether the pin is then asserted.

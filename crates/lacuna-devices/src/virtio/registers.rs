@@ -136,8 +136,7 @@ impl Registers {
     }
 
     pub fn offset_in_bar(&self, address: u64) -> Option<u32> {
-        let offset = address.checked_sub(self.config.bar_address()?)?;
-        u32::try_from(offset).ok().filter(|_| offset < BAR_SIZE)
+        self.config.offset_in_bar(address)
     }
 
     pub fn read_bar(&mut self, offset: u32, data: &mut [u8]) {

@@ -91,10 +91,7 @@ impl Controller {
     pub fn unplug(&mut self, number: u8) {
         self.port(number).into_iter().for_each(|port| port.connect(None));
         // The next device on this port must get nothing that was meant for this one.
-        self.requests.retain(|request| match request {
-            Request::Submit(Transfer { pipe, .. }) | Request::Cancel(pipe) => pipe.port != number,
-            Request::Reset(port) => *port != number,
-        });
+        self.requests.retain(|request| request.port() != number);
         for slot in self.settings.slots.values_mut().filter(|slot| slot.port == Some(number)) {
             slot.port = None;
             slot.endpoints.values_mut().for_each(Endpoint::fail);

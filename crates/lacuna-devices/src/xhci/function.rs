@@ -61,11 +61,6 @@ fn power_on_config() -> (ConfigSpace, usize) {
 }
 
 impl Inner {
-    fn offset_in_bar(&self, address: u64) -> Option<u32> {
-        let offset = address.checked_sub(self.config.bar_address()?)?;
-        u32::try_from(offset).ok().filter(|_| offset < BAR_SIZE)
-    }
-
     /// Does what a change has made due, but for transfers.
     fn settle(&mut self) {
         let controller = &mut self.controller;
@@ -188,7 +183,7 @@ impl Card for Xhci {
 
     fn read_memory(&self, address: u64, data: &mut [u8]) -> bool {
         let mut inner = self.inner.lock();
-        match inner.offset_in_bar(address) {
+        match inner.config.offset_in_bar(address) {
             None => return false,
             Some(FRAME_INDEX) => {
                 let index = (self.started.elapsed().as_micros() / 125) & 0x3fff;
@@ -208,7 +203,7 @@ impl Card for Xhci {
     }
 
     fn write_memory(&self, address: u64, data: &[u8]) -> bool {
-        let Some(offset) = self.inner.lock().offset_in_bar(address) else { return false };
+        let Some(offset) = self.inner.lock().config.offset_in_bar(address) else { return false };
         self.change(|inner| match offset {
             MSIX_TABLE.. => {
                 inner.msix.write_table((offset - MSIX_TABLE) as usize, data, &*inner.interrupts)

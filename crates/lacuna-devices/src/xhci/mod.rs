@@ -44,8 +44,17 @@ impl Transfer {
 pub enum Request {
     Submit(Transfer),
     Cancel(Pipe),
-    /// Of the device on this port. Its transfers have been cancelled.
+    /// Of the device on this port.
     Reset(u8),
+}
+
+impl Request {
+    pub fn port(&self) -> u8 {
+        match self {
+            Self::Submit(Transfer { pipe, .. }) | Self::Cancel(pipe) => pipe.port,
+            Self::Reset(port) => *port,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
