@@ -10,7 +10,8 @@ use lacuna_lab::{Plan, SharedLab, native_sh};
 static LAB: SharedLab = SharedLab::new(Plan { make_images, name: "usb-firmware", ..usb::HOST });
 
 /// Both can boot. A menu waits for a key, and then takes Linux from the stick. GRUB reads the menu of
-/// the first disk, which under OVMF is the stick, whichever it started from.
+/// the first disk, which under OVMF is the stick, whichever it started from. SeaBIOS counts the agent's
+/// disk before the stick.
 #[expect(clippy::unwrap_used, reason = "a test helper")]
 fn make_images(folder: &Path) {
     fs::create_dir_all(folder.join("tree/boot/grub")).unwrap();
@@ -26,7 +27,7 @@ fn make_images(folder: &Path) {
         }
         disk stick hd0; qemu-img convert stick.qcow2 ../state/stick
         rm tree/boot/vmlinuz tree/boot/initrd stick.qcow2
-        disk image hd1; rm -r tree"#,
+        disk image hd2; rm -r tree"#,
     );
 }
 
