@@ -42,6 +42,15 @@ fn kasan() -> PathBuf {
     folder.into()
 }
 
+/// KASAN spoils the kernel's first estimate of the TSC's rate. Its built-in KVM keeps that one, and then gives guests
+/// no working timer. So another kernel measures it.
+fn with_tsc_rate(options: &str) -> &'static str {
+    let last_estimate =
+        r"dmesg | sed -n 's/.*tsc: .* \([0-9]*\)\.\([0-9]*\) MHz.*/\1\2/p' | tail -n 1";
+    let khz = SharedLab::new(Plan::named("clock")).with(|lab| lab.sh(last_estimate));
+    format!("{options} tsc_early_khz={khz}").leak()
+}
+
 fn sound_leaves_nothing(lab: &Lab) {
     card::with_module(lab, || {
         assert_eq!(card::left_after_a_kill(lab, "sound"), [Copies::NONE; 2]);
@@ -85,7 +94,8 @@ fn the_newest_backports_kernel_builds_them_with_dkms_and_seals_a_session() {
 
 #[test]
 fn the_stress_passes_under_kasan_and_lockdep() {
-    world::with(&SharedLab::new(Plan { kernel: Some(kasan), ..HOST }), |lab, _| {
+    let kernel_options = with_tsc_rate(HOST.kernel_options);
+    world::with(&SharedLab::new(Plan { kernel: Some(kasan), kernel_options, ..HOST }), |lab, _| {
         lab.sh("grep -q kasan_report /proc/kallsyms");
         a_bridge_leaves_nothing(lab);
         (3..5).for_each(|seed| stress::run(lab, seed, 25));
