@@ -33,7 +33,7 @@ fn lacuna(folder: &Path) -> [f64; 2] {
     let base = lacuna_disk::open(File::open(folder.join("base")).unwrap(), &mut |_| unreachable!())
         .unwrap();
     let overlay = Overlay::new(base, tempfile::tempfile_in(folder).unwrap(), Limits::NONE).unwrap();
-    let guest = Guest::new(Parts { disk: Some(Box::new(overlay)), ..Parts::default() });
+    let guest = Guest::new(Parts { disks: vec![Box::new(overlay)], ..Parts::default() });
     let mut driver = Virtio::start(&guest, DISK_SLOT, 0);
     let disk = guest.board.functions().iter().find(|function| function.name() == "disk").unwrap();
     guest.put(FREE, &[0xcd; REQUEST as usize]);

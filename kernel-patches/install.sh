@@ -58,8 +58,7 @@ install_all() {
     cp -r "$source"/* "/usr/src/lacuna-$version/"
     groupadd --force --system lacuna-net
     install -D -m 644 "$source/70-lacuna.rules" $rule
-    mkdir -p "$(dirname $at_boot)"
-    printf '%s\n' lacuna_core lacuna_swap lacuna_net lacuna_usb >$at_boot
+    install -D -m 644 "$source/modules-load.conf" $at_boot
     built=
     for kernel in $kernels; do
         if dkms install "lacuna/$version" -k "$kernel"; then
@@ -83,6 +82,9 @@ install_all() {
     [ ! -d /run/udev ] || udevadm settle
     say "the kernel modules are installed and loaded; \`lacuna doctor\` shows the new levels"
 }
+
+! dpkg-query --search '/usr/src/lacuna-*/dkms.conf' >/dev/null 2>&1 ||
+    fail "the package lacuna-dkms has installed the modules; \`sudo apt purge lacuna-dkms\` removes them"
 
 case ${1:-} in
 install) install_all ;;

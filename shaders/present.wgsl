@@ -14,6 +14,7 @@ struct View {
     // The window's pixels for each of the picture's.
     scale: f32,
     has_cursor: u32,
+    is_dimmed: u32,
 }
 
 @group(0) @binding(0) var<uniform> view: View;
@@ -64,5 +65,5 @@ fn paint(@builtin(position) position: vec4<f32>) -> @location(0) vec4<f32> {
     if is_within(in_dialog, view.dialog_size) {
         return unpack4x8unorm(dialog[in_dialog.y * view.dialog_size.x + in_dialog.x]);
     }
-    return vec4(guest_colour(position.xy) * select(1.0, 0.35, view.dialog_size.x > 0), 1.0);
+    return vec4(guest_colour(position.xy) * select(1.0, 0.35, view.is_dimmed != 0u), 1.0);
 }

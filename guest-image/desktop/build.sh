@@ -10,7 +10,8 @@ PACKAGES='systemd-sysv udev kmod dbus dbus-user-session libpam-systemd login sud
     systemd-resolved iproute2
     xserver-xorg-core xserver-xorg-input-libinput xinit x11-xserver-utils x11-xkb-utils xclip
     openbox lxpanel pcmanfm lxmenu-data lxterminal adwaita-icon-theme gnome-icon-theme librsvg2-common
-    fonts-dejavu-core fonts-liberation pulseaudio pulseaudio-utils firefox-esr evince mousepad mpv'
+    fonts-dejavu-core fonts-liberation pulseaudio pulseaudio-utils firefox-esr evince mousepad mpv
+    gpicview file'
 
 for tool in mmdebstrap fakeroot sfdisk mke2fs grub-mkimage qemu-img; do
     command -v $tool >/dev/null && [ -d /usr/lib/grub/i386-pc ] && continue
@@ -36,15 +37,37 @@ mv initrd extra/boot/
 cp "$DEBIAN/vmlinuz" extra/boot/
 cp -r "$DEBIAN/modules" "extra/usr/lib/modules/$kernel"
 install -D -m 755 "$RECIPE/session.sh" extra/etc/skel/.xinitrc
+install -D -m 755 "$RECIPE/open.sh" extra/usr/local/bin/lacuna-open
 install -D -m 755 "$RECIPE/lacuna-agent" extra/usr/local/bin/lacuna-agent
 (cd extra && sh "$RECIPE/settings.sh")
 tar -C extra --owner 0 --group 0 -cf extra.tar .
 rm -r extra
 
+# Keeps mmdebstrap's output in the file "log", and shows how far it is.
+count_packages() {
+    count=0 stage='' total=
+    while read -r line; do
+        printf '%s\n' "$line" >>log
+        case $line in
+        *' newly installed, '*)
+            total=${line% newly installed*} stage=''
+            continue
+            ;;
+        Get:*) now=downloaded ;;
+        Unpacking*) now=unpacked ;;
+        'Setting up'*) now='set up' ;;
+        *) continue ;;
+        esac
+        [ "$now" = "$stage" ] || count=0 stage=$now
+        count=$((count + 1))
+        [ $((count % 50)) != 0 ] || step "  $count${total:+ of ${total##* }} packages $stage"
+    done
+}
+
 step "installing Debian $release and the programs (about 400 MB to download, and some minutes)"
 # shellcheck disable=SC2016 # The hooks' shell expands them.
 grep -v -e -backports "$DEBIAN/archives" | sed 's/.*/deb & main/' |
-    mmdebstrap --variant=apt --architectures=amd64 --include="$(echo "$PACKAGES" | xargs)" \
+    { mmdebstrap --verbose --variant=apt --architectures=amd64 --include="$(echo "$PACKAGES" | xargs)" \
         --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/help/*' \
         --customize-hook='tar-in extra.tar /' \
         --customize-hook="chroot \"\$1\" depmod $kernel" \
@@ -52,7 +75,8 @@ grep -v -e -backports "$DEBIAN/archives" | sed 's/.*/deb & main/' |
         --customize-hook='chroot "$1" systemctl enable serial-getty@ttyS0 systemd-networkd lacuna-agent' \
         --customize-hook='ln -sf ../run/systemd/resolve/stub-resolv.conf "$1/etc/resolv.conf"' \
         --customize-hook='rm -f "$1/etc/apt/sources.list" "$1"/etc/apt/sources.list.d/*' \
-        "$release" "$TMPDIR/root.tar" - >log 2>&1 || fail "mmdebstrap failed: $(tail -n 15 log)"
+        "$release" "$TMPDIR/root.tar" - 2>&1 || : >failed; } | count_packages
+[ ! -e failed ] || fail "mmdebstrap failed: $(tail -n 8 log)"
 rm extra.tar log
 
 step "making the disk"

@@ -25,4 +25,4 @@ done &
 xset s off -dpms
 pcmanfm --desktop &
 lxpanel &
-exec openbox
+exec openbox --startup "touch $XDG_RUNTIME_DIR/desktop-is-up"

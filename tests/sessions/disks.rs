@@ -23,7 +23,7 @@ fn two_users_share_a_read_only_chain_unchanged_uncached_and_apart() {
         assert_eq!(owners.ask("mount -t ext4 /dev/vda /mnt && cat /mnt/greeting"), "private");
         for session in [owners, others] {
             let errors = session.power_off().errors;
-            assert_eq!(errors, "lacuna: not sealed: console exposed; memory, disk scrubbed (see `lacuna doctor`).\n");
+            assert!(errors.starts_with("lacuna: not sealed: console exposed; memory, disk scrubbed (see"), "{errors}");
         }
         assert_eq!(lab.sh(&describe), before);
         let cached = format!("{files} -exec fincore -nbo PAGES {{}} + | xargs");

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use lacuna_emulator::recipe::{DEBIAN, STARTER};
 use lacuna_lab::native_sh;
+use lacuna_lab::residue::marker;
 
 /// In a folder whose name has everything that breaks quoting. It is a compressed overlay, on a smaller
 /// raw base that has an ext4 file system.
@@ -58,6 +59,9 @@ pub fn make(folder: &Path) {
     fs::write(folder.join("chatter.img"), boot_sector(&[greet, &b"\xeb\xfd"[..]].concat()))
         .unwrap();
 
+    let login = [b"#cloud-config\npassword: ", &marker("login")[..]].concat();
+    fs::write(folder.join("login.yaml"), login).unwrap();
+
     let (debian, starter) = (DEBIAN.get().unwrap(), STARTER.get().unwrap());
     fs::create_dir_all(folder.join("tree/boot/grub")).unwrap();
     fs::copy(debian.join("vmlinuz"), folder.join("tree/boot/vmlinuz")).unwrap();
@@ -73,6 +77,8 @@ pub fn make(folder: &Path) {
 
         mkdir -p -- '-a b,é%s/base'
         rm -r tree/boot
+        xorriso -as mkisofs -quiet -V DATA -o data.iso tree
+        truncate -s 1M blank.raw
         mke2fs -q -t ext4 -d tree base.raw 16M
         cd ./-a*
         mv ../base.raw base/

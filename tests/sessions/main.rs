@@ -1,6 +1,7 @@
 //! Whole sessions, in one lab.
 
 mod disks;
+mod drives;
 mod emulate;
 mod firmware;
 mod images;

@@ -2,6 +2,7 @@
 //! installations.
 
 mod assigned;
+mod brought;
 mod browser;
 mod debian;
 mod desktop;
@@ -13,6 +14,7 @@ mod hosts;
 mod install;
 mod kernels;
 mod network;
+mod opening;
 mod sound;
 mod stack;
 mod usb_firmware;

@@ -43,7 +43,8 @@ fn run() -> Result<()> {
     warden.hear_of_panics();
 
     let outcome = match warden.link.receive()? {
-        None | Some(DesktopOrder::InputMoved(_)) => Ok(()),
+        None | Some(DesktopOrder::InputMoved(_) | DesktopOrder::Note(_)) => Ok(()),
+        Some(DesktopOrder::Show(sheet)) => window::show_sheet(sheet, &warden),
         Some(DesktopOrder::Probe) => Gpu::without_window()
             .and_then(|gpu| Ok(warden.link.send(&Report::Renderer(gpu.renderer()))?)),
         Some(DesktopOrder::Scrub) => Gpu::without_window().and_then(|gpu| gpu.scrub_free_memory()),

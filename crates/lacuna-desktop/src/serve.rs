@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use lacuna_erase::PrivateMemory;
 use lacuna_erase::thread::{Thread, spawn};
-use lacuna_protocol::{Report, Streams, WindowOrder};
+use lacuna_protocol::{DesktopOrder, Report, Streams, WindowOrder};
 
 use crate::errands::Errands;
 use crate::exchange::{Clipboard, wayland};
@@ -92,8 +92,7 @@ pub fn run(task: Task, warden: &Arc<Warden>) -> Result<()> {
         warden.wait(drop);
         return Ok(());
     };
-    let WindowOrder { typing, is_for_program, allows_clipboard, folder, originals, door, news } =
-        order;
+    let WindowOrder { typing, purpose, allows_clipboard, folder, originals, door, news } = order;
     let ((errands, inbox), news) =
         (Errands::new(door)?, Arc::new(UnixStream::from(OwnedFd::from(news.into_file()?))));
     crew.streams.push(news.clone());
@@ -123,13 +122,17 @@ pub fn run(task: Task, warden: &Arc<Warden>) -> Result<()> {
     crew.start({
         let warden = warden.clone();
         move || {
-            warden.wait(|holder| post(Event::InputMoved(holder)));
+            warden.wait(|order| match order {
+                DesktopOrder::InputMoved(holder) => post(Event::InputMoved(holder)),
+                DesktopOrder::Note(text) => post(Event::Note(text)),
+                _ => {}
+            });
             post(Event::End);
         }
     })?;
     let habits = Habits {
         typing,
-        is_for_program,
+        purpose,
         allows_clipboard,
         folder: folder.into(),
         originals: originals.unpack()?,

@@ -5,7 +5,6 @@ use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use lacuna_protocol::hardware::Holder;
 use lacuna_protocol::{DesktopLink, DesktopOrder, Ending, Report};
 use nix::sys::signalfd::SignalFd;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -45,14 +44,14 @@ impl Warden {
 
     /// Returns once the warden has hung up or died, a signal has come, or after
     /// [`Warden::stop_waiting`].
-    pub fn wait(&self, on_move: impl Fn(Holder)) {
+    pub fn wait(&self, obey: impl Fn(DesktopOrder)) {
         let sources = [self.link.as_fd(), self.signals.as_fd()];
         let mut polled = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
         while retry_on_intr(|| poll(&mut polled, None)).is_ok()
             && polled[1].revents().is_empty()
-            && let Ok(Some(DesktopOrder::InputMoved(holder))) = self.link.receive()
+            && let Ok(Some(order)) = self.link.receive()
         {
-            on_move(holder);
+            obey(order);
         }
         if let Ok(Some(signal)) = self.signals.read_signal() {
             let _ =

@@ -1,5 +1,6 @@
 //! Where things are on the board: a small i440fx, which is what Debian's SeaBIOS and OVMF expect.
 
+use lacuna_protocol::MAX_DRIVES;
 use lacuna_protocol::hardware::MAX_ASSIGNED;
 
 pub const SERIAL_PORT: u16 = 0x3f8;
@@ -45,7 +46,10 @@ pub const DISK_SLOT: u8 = 8;
 pub const USB_SLOT: u8 = 9;
 pub const VSOCK_SLOT: u8 = 10;
 pub const FILES_SLOT: u8 = 11;
-pub const AGENTS_DISK_SLOT: u8 = 12;
+pub const DISK_SLOTS: [u8; MAX_DRIVES] = [DISK_SLOT, 12, 13, 14, 15, 16, 17, 18];
+/// After the user's disks, so that those have the first names.
+pub const SEED_SLOT: u8 = 22;
+pub const AGENTS_DISK_SLOT: u8 = 23;
 /// For the host's own devices.
 pub const ASSIGNED_SLOTS: std::ops::Range<u8> = PCI_SLOTS - MAX_ASSIGNED..PCI_SLOTS;
 pub const PCI_SLOTS: u8 = 32;

@@ -3,6 +3,7 @@
 
 mod board;
 pub mod driver;
+mod flash;
 mod fw_cfg;
 mod keyboard;
 pub mod layout;

@@ -89,7 +89,7 @@ impl Serial {
         self.state.input_held = !self.driver_is_listening();
     }
 
-    fn driver_is_listening(&self) -> bool {
+    pub fn driver_is_listening(&self) -> bool {
         let open = TERMINAL_READY | INTERRUPT_GATE;
         self.state.interrupt_enable & ON_RECEIVE != 0 && self.state.modem_control & open == open
     }

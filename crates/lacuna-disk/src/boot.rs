@@ -1,21 +1,25 @@
 //! Tells from a disk's content what it is, and which firmware can start it.
 
 use crate::bytes::{le32, le64};
+use crate::esp::{Loader, find_loader};
 use crate::{Disk, Error, Result, SECTOR};
 
 const CD_SECTOR: u64 = 2048;
 const FIRST_VOLUME_DESCRIPTOR: u64 = 16;
+const MAX_EFI_PARTITIONS: usize = 3;
 
 /// Partition type GUIDs, in their on-disk byte order.
 const EFI_SYSTEM: &[u8] = b"\x28\x73\x2a\xc1\x1f\xf8\xd2\x11\xba\x4b\x00\xa0\xc9\x3e\xc9\x3b";
 const BIOS_BOOT: &[u8] = b"Hah!IdontNeedEFI";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Layout {
     /// It is an ISO image, which is given to the guest as a CD-ROM.
     pub optical: bool,
     pub boots_with_bios: bool,
     pub boots_with_uefi: bool,
+    /// The path of a loader that the firmware would not find by itself.
+    pub uefi_loader: Option<String>,
 }
 
 pub fn inspect(disk: &mut dyn Disk) -> Result<Layout> {
@@ -74,7 +78,8 @@ fn inspect_partitions(disk: &mut dyn Disk) -> Result<Layout> {
             check_end(u64::from(le32(&entry[..], 8)) + u64::from(le32(&entry[..], 12)))?;
         }
     }
-    let mut efi_partition = entries.iter().any(|entry| entry[4] == 0xef);
+    let efi_entries = entries.iter().filter(|entry| entry[4] == 0xef);
+    let mut efi_starts: Vec<_> = efi_entries.map(|entry| le32(&entry[..], 8).into()).collect();
     let mut bios_loader = code.windows(4).any(|text| text == b"GRUB");
 
     let gpt: [u8; 92] = read(disk, SECTOR)?;
@@ -89,14 +94,22 @@ fn inspect_partitions(disk: &mut dyn Disk) -> Result<Layout> {
             if entry[..16] != [0; 16] {
                 check_end(le64(&entry, 40).saturating_add(1))?;
             }
-            efi_partition |= entry.starts_with(EFI_SYSTEM);
+            efi_starts.extend(entry.starts_with(EFI_SYSTEM).then(|| le64(&entry, 32)));
             bios_loader |= entry.starts_with(BIOS_BOOT) || le64(&entry, 48) & LEGACY_BOOTABLE != 0;
         }
     }
-    // Partitioning and formatting tools write boot code that starts nothing, so where UEFI can boot,
+    efi_starts.extend(mbr[3..].starts_with(b"mkfs.fat").then_some(0));
+    let (is_meant_for_uefi, mut loader) = (!efi_starts.is_empty(), Loader::Missing);
+    for start in efi_starts.into_iter().filter(|start| *start < sectors).take(MAX_EFI_PARTITIONS) {
+        if loader == Loader::Missing {
+            loader = find_loader(disk, start * SECTOR)?;
+        }
+    }
+    // Partitioning and formatting tools write boot code that starts nothing, so on a disk for UEFI,
     // code alone does not count.
-    let boots_with_uefi = efi_partition || mbr[3..].starts_with(b"mkfs.fat");
+    let boots_with_uefi = loader != Loader::Missing;
     let has_code = code.iter().any(|&byte| byte != 0);
-    let boots_with_bios = has_code && (bios_loader || !boots_with_uefi);
-    Ok(Layout { optical: false, boots_with_bios, boots_with_uefi })
+    let boots_with_bios = has_code && (bios_loader || !is_meant_for_uefi);
+    let uefi_loader = if let Loader::At(path) = loader { Some(path) } else { None };
+    Ok(Layout { optical: false, boots_with_bios, boots_with_uefi, uefi_loader })
 }

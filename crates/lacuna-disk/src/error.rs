@@ -35,6 +35,8 @@ pub enum Error {
         crate::MAX_CHAIN
     )]
     ChainTooLong,
+    #[error("cloud-init cannot use it: {0}")]
+    BadUserData(&'static str),
     #[error("cannot read the image: {0}")]
     Read(io::Error),
     #[error("the disk is read-only")]

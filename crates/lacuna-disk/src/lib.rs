@@ -4,14 +4,20 @@ mod block_map;
 pub mod boot;
 mod bytes;
 mod error;
+mod esp;
 mod file;
 mod image;
+pub mod iso;
 mod overlay;
+mod padded;
 mod qcow2;
+mod seed;
 
 pub use error::{Error, OpenError, Result};
 pub use image::{MAX_CHAIN, OpenBacking, open};
 pub use overlay::{Limits, Overlay};
+pub use padded::Padded;
+pub use seed::Seed;
 
 pub const SECTOR: u64 = 512;
 

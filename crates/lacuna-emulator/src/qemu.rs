@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use lacuna_protocol::packages::{self, advice};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
@@ -18,8 +19,6 @@ use crate::recipe::EMULATED_HOST;
 const QEMU: &str = "qemu-system-x86_64";
 /// With 7.2, nested guests hang.
 const OLDEST_QEMU: u32 = 10;
-const INSTALL: &str =
-    "run `sudo apt install qemu-system-x86` (on Debian 12, add `-t bookworm-backports`)";
 
 pub type Equip = Box<dyn FnOnce(&mut Command) + Send>;
 
@@ -50,13 +49,14 @@ pub struct Drive {
 }
 
 pub fn check_qemu() -> Result<()> {
+    let install = advice(&[packages::QEMU]) + " (on Debian 12, add `-t bookworm-backports`)";
     let output = Command::new(QEMU).arg("--version").output().ok();
-    let output = output.with_context(|| format!("--emulate needs QEMU; {INSTALL}"))?;
+    let output = output.with_context(|| format!("--emulate needs QEMU; {install}"))?;
     let text = String::from_utf8_lossy(&output.stdout);
     let major = text
         .split_once("version ")
         .and_then(|(_, rest)| rest.split('.').next()?.parse::<u32>().ok());
-    ensure!(major >= Some(OLDEST_QEMU), "--emulate needs QEMU {OLDEST_QEMU} or later; {INSTALL}");
+    ensure!(major >= Some(OLDEST_QEMU), "--emulate needs QEMU {OLDEST_QEMU} or later; {install}");
     Ok(())
 }
 
@@ -69,7 +69,9 @@ pub fn format_ext4(file: &File, size: u64, inodes: u64) -> Result<()> {
         .args(["-O", "^has_journal,^resize_inode,sparse_super2", "/proc/self/fd/0"])
         .stdin(file.try_clone()?)
         .output()
-        .context("the scratch disk needs mke2fs; run `sudo apt install e2fsprogs`")?;
+        .with_context(|| {
+            format!("the scratch disk needs mke2fs; {}", advice(&[packages::E2FSPROGS]))
+        })?;
     let said = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "cannot make the scratch disk: {}", said.trim());
     Ok(())

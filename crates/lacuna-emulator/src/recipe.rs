@@ -55,7 +55,7 @@ pub static EMULATED_HOST: Recipe = Recipe {
 pub static DESKTOP: Recipe = Recipe {
     name: "desktop",
     title: "the desktop guest",
-    files: files!("desktop": "build.sh", "grub-disk", "init", "session.sh", "settings.sh"; AGENT_FILE),
+    files: files!("desktop": "build.sh", "grub-disk", "init", "open.sh", "session.sh", "settings.sh"; AGENT_FILE),
     base: Some(&DEBIAN),
 };
 

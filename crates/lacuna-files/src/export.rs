@@ -1,15 +1,16 @@
 //! Saves a file that a guest has offered, once the user has said where.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
 use std::io::{ErrorKind, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::liaison::{Door, Offer, Request};
+use lacuna_protocol::liaison::{Door, Offer, Original, Reply, Request};
 use lacuna_protocol::text::{harmless, is_obeyed};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -39,10 +40,11 @@ pub fn suggested_name(offer: &Offer) -> String {
     if plain.is_empty() { "file" } else { plain }.into()
 }
 
-/// The folder of the file that the offer stands for, if the user has named that file themselves.
-pub fn original_folder<'a>(offer: &Offer, originals: &'a [OsString]) -> Option<&'a Path> {
-    let claimed = std::env::home_dir().unwrap_or_default().join(OsStr::from_bytes(&offer.name));
-    originals.iter().map(Path::new).find(|it| *it == claimed)?.parent()
+/// The file that the offer stands for, if the user has named that file themselves.
+pub fn original<'a>(offer: &Offer, originals: &'a [Original]) -> Option<&'a Path> {
+    let home = std::env::home_dir().unwrap_or_default();
+    let claimed = home.join(OsStr::from_bytes(&offer.name));
+    originals.iter().find(|it| home.join(&it.in_guest) == claimed).map(|it| it.on_host.as_ref())
 }
 
 /// Where text that the user has typed leads, from `folder`.
@@ -100,18 +102,25 @@ pub fn save(
 fn fetch(door: &Door, size: u64, mut file: &File, is_given_up: impl Fn() -> bool) -> Result<()> {
     const GLANCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
     const OTHER_SIZE: &str = "the session sent another size than it offered";
+    let is_readable =
+        |file: BorrowedFd| poll(&mut [PollFd::new(&file, PollFlags::IN)], Some(&GLANCE)) == Ok(1);
     let (mut pipe, theirs) = std::io::pipe()?;
     let client = door.ask(&Request::Export(Descriptor::new(theirs)))?;
     let (mut buffer, mut left) = (vec![0; 64 << 10], size);
     loop {
         ensure!(!is_given_up(), "you have stopped it");
-        if poll(&mut [PollFd::new(&pipe, PollFlags::IN)], Some(&GLANCE)) == Ok(1) {
+        if is_readable(pipe.as_fd()) {
             let count @ 1.. = pipe.read(&mut buffer)? else { break };
             left = left.checked_sub(count as u64).context(OTHER_SIZE)?;
             file.write_all(&buffer[..count]).context("cannot write it")?;
         }
     }
-    client.wait()?;
+    loop {
+        ensure!(!is_given_up(), "you have stopped it");
+        if is_readable(client.0.as_fd()) && client.next_reply()? == Reply::Done {
+            break;
+        }
+    }
     (left == 0).then_some(()).context(OTHER_SIZE)
 }
 
@@ -154,13 +163,16 @@ mod tests {
     }
 
     #[test]
-    fn a_name_suggests_a_folder_only_for_a_file_that_the_user_has_named() {
-        let home = std::env::home_dir().unwrap();
-        let originals = [home.join("docs/README").into(), "/srv/a".into()];
-        let folder = |name: &str| original_folder(&named(name.as_bytes()), &originals);
+    fn a_name_suggests_a_path_only_for_a_file_that_the_user_has_named() {
+        let readme = std::env::home_dir().unwrap().join("docs/README");
+        let originals = [
+            Original { in_guest: readme.clone().into(), on_host: readme.clone().into() },
+            Original { in_guest: "Imported/link".into(), on_host: "/srv/-a".into() },
+        ];
+        let path = |name: &str| original(&named(name.as_bytes()), &originals);
         assert_eq!(
-            ["docs/README", "/srv/a", "README", ".ssh/README", "/srv/b"].map(folder),
-            [Some(&*home.join("docs")), Some("/srv".as_ref()), None, None, None]
+            ["docs/README", "Imported/link", "README", ".ssh/README", "/srv/-a"].map(path),
+            [Some(&*readme), Some("/srv/-a".as_ref()), None, None, None]
         );
     }
 

@@ -1,9 +1,11 @@
-//! Where the agent finds what the host has prepared for `lacuna exec`.
+//! Where the host and the agent find what the other has prepared.
 
 /// The initial RAM disk's only folder. It has [`AGENT`], the kernel's modules, and a list of those for
 /// each [`Drivers`], in the order of their loading.
 pub const KIT: &str = "lacuna";
 pub const AGENT: &str = "lacuna-agent";
+/// In the home folder, for files from the host.
+pub const IMPORTS: &str = "Imported";
 /// The tag of the virtio-fs device.
 pub const FILES_TAG: &str = "host";
 

@@ -87,7 +87,7 @@ pub struct Task {
     pub terminal: Option<Terminal>,
     /// Output and errors go to one file, and must keep their order.
     pub joins_errors: bool,
-    /// The program of `lacuna exec`. When it ends, its changed documents are offered.
+    /// The program of `lacuna exec` or `lacuna open`. When it ends, its changed documents are offered.
     pub is_main: bool,
 }
 

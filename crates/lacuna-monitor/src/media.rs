@@ -1,4 +1,4 @@
-//! Opens the session's image, and tells the user when it or the scratch disk fails.
+//! Opens the session's images, and tells the user when one or the scratch disk fails.
 
 use std::fs::File;
 use std::io;
@@ -7,23 +7,28 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use lacuna_disk::boot::{self, Layout};
-use lacuna_disk::{Disk, Error, Limits, OpenError, Overlay};
-use lacuna_protocol::{ImageFacts, MonitorLink, Order, Report, Scratch};
+use lacuna_disk::{Disk, Error, Limits, OpenError, Overlay, Padded, Seed};
+use lacuna_protocol::{Drive, ImageFacts, MonitorLink, Order, Report, Scratch};
+use lacuna_vmm::BootDevice;
 
-pub struct Image {
-    disk: Box<dyn Disk>,
-    optical: bool,
+#[derive(Default)]
+pub struct Media {
+    images: Vec<Box<dyn Disk>>,
+    /// Those that UEFI would not find by itself.
+    pub loaders: Vec<String>,
+    pub seed: Option<Box<dyn Disk>>,
 }
 
 #[derive(Default)]
 pub struct Drives {
-    pub disk: Option<Box<dyn Disk>>,
-    pub cdrom: Option<Box<dyn Disk>>,
+    pub disks: Vec<Box<dyn Disk>>,
+    pub cdroms: Vec<Box<dyn Disk>>,
+    pub boot_order: Vec<BootDevice>,
 }
 
-impl Image {
+impl Media {
     /// Answers the warden, who will close the link if the image is bad.
-    pub fn open(file: File, link: &MonitorLink) -> Result<Option<Self>> {
+    pub fn open_image(&mut self, file: File, link: &MonitorLink) -> Result<()> {
         let mut ask_warden = |name: &[u8]| {
             link.send(&Report::NeedBacking(name.to_vec()))?;
             match link.receive()? {
@@ -36,38 +41,41 @@ impl Image {
                 boot::inspect(&mut *disk).map_err(|cause| OpenError { layer: 0, cause })?;
             Ok((disk, layout))
         });
-        match inspected {
-            Ok((disk, Layout { optical, boots_with_bios, boots_with_uefi })) => {
-                link.send(&Report::ImageOpened(ImageFacts {
-                    optical,
-                    boots_with_bios,
-                    boots_with_uefi,
-                }))?;
-                Ok(Some(Self { disk, optical }))
+        Ok(link.send(&match inspected {
+            Ok((disk, Layout { optical, boots_with_bios, boots_with_uefi, uefi_loader })) => {
+                let size = disk.size();
+                self.images.push(disk);
+                self.loaders.extend(uefi_loader);
+                Report::ImageOpened(ImageFacts { size, optical, boots_with_bios, boots_with_uefi })
             }
-            Err(OpenError { layer, cause }) => {
-                link.send(&Report::BadImage { layer, cause: cause.to_string() })?;
-                Ok(None)
-            }
-        }
+            Err(OpenError { layer, cause }) => Report::BadImage { layer, cause: cause.to_string() },
+        })?)
     }
 
-    pub fn into_drives(self, scratch: Option<Scratch>, link: &Arc<MonitorLink>) -> Result<Drives> {
-        let watched = |disk| -> Option<Box<dyn Disk>> {
-            Some(Box::new(Watched { disk, link: link.clone(), told: Vec::new() }))
-        };
-        if self.optical {
-            return Ok(Drives { disk: None, cdrom: watched(self.disk) });
+    pub fn open_seed(&mut self, user_data: File) -> Result<(), String> {
+        self.seed = Some(Box::new(Seed::read(user_data).map_err(|it| it.to_string())?));
+        Ok(())
+    }
+
+    pub fn take_drives(&mut self, order: Vec<Drive>, link: &Arc<MonitorLink>) -> Result<Drives> {
+        let watched = |disk| Box::new(Watched { disk, link: link.clone(), told: Vec::new() });
+        let (mut images, mut drives) = (self.images.drain(..), Drives::default());
+        let mut next_image = || images.next().context("the warden gave too few images");
+        for drive in order {
+            let Drive::Disk { has_image, size, scratch } = drive else {
+                drives.boot_order.push(BootDevice::Cdrom(drives.cdroms.len()));
+                drives.cdroms.push(watched(next_image()?));
+                continue;
+            };
+            let Scratch { file, capacity, map_bytes } = scratch;
+            let base = Padded { image: has_image.then(&mut next_image).transpose()?, size };
+            let limits = Limits { scratch_bytes: capacity, map_bytes };
+            let overlay = Overlay::new(Box::new(base), file.into_file()?, limits)
+                .context("cannot make the disk's key")?;
+            drives.boot_order.push(BootDevice::Disk(drives.disks.len()));
+            drives.disks.push(watched(Box::new(overlay)));
         }
-        let Scratch { file, capacity, map_bytes } =
-            scratch.context("the warden gave no scratch file")?;
-        let overlay = Overlay::new(
-            self.disk,
-            file.into_file()?,
-            Limits { scratch_bytes: capacity, map_bytes },
-        )
-        .context("cannot make the disk's key")?;
-        Ok(Drives { disk: watched(Box::new(overlay)), cdrom: None })
+        Ok(drives)
     }
 }
 

@@ -18,7 +18,7 @@ use crate::console::{Hold, Input, Output, SavedTerminal};
 use crate::desktop::Desktop;
 use crate::hardware::Hardware;
 use crate::liaison::{Liaison, Stopper};
-use crate::media::{self, Drives, Image};
+use crate::media::{self, Drives, Media};
 use crate::network::Uplink;
 use crate::relay::{self, RemoteFiles};
 use crate::sandbox::{self, Role};
@@ -32,10 +32,13 @@ pub fn run(
     signals: &SignalFd,
     (libusb, files): (Option<lacuna_usb::Library>, Option<lacuna_files::Server>),
 ) -> Result<Ending> {
-    let (mut image, mut uplink, mut errands) = (None, Uplink::default(), Vec::new());
+    let (mut media, mut uplink, mut errands) = (Media::default(), Uplink::default(), Vec::new());
     let order = loop {
         match link.receive()? {
-            Some(Order::OpenImage(file)) => image = Image::open(file.into_file()?, link)?,
+            Some(Order::OpenImage(file)) => media.open_image(file.into_file()?, link)?,
+            Some(Order::OpenSeed(file)) => {
+                link.send(&Report::SeedOpened(media.open_seed(file.into_file()?)))?;
+            }
             Some(Order::OpenTunnel(file)) => {
                 link.send(&Report::TunnelOpened(uplink.open_tunnel(file.into_file()?)))?;
             }
@@ -45,12 +48,11 @@ pub fn run(
             None => return Ok(Ending::Stopped),
         }
     };
-    let drives = image.map(|image| image.into_drives(order.scratch, link)).transpose()?;
-    let Drives { disk, cdrom } = drives.unwrap_or_default();
-    let (kvm, boot) = (order.kvm.into_file()?, boot_files(order.boot)?);
+    let Drives { disks, cdroms, boot_order } = media.take_drives(order.drives, link)?;
+    let (kvm, boot) = (order.kvm.into_file()?, boot_files(order.boot, media.loaders)?);
     let hold = Hold::default();
-    let mailbox =
-        Arc::new(Mailbox::new(Output::new(order.console_output.into_file()?), hold.clone())?);
+    let output = Output::new(order.console_output.into_file()?);
+    let mailbox = Arc::new(Mailbox::new(output, hold.clone(), order.console_patience)?);
 
     // Dropped in the reverse of this order: the machine, the hardware and the desktop let the threads end, and then
     // they are joined.
@@ -99,9 +101,21 @@ pub fn run(
         memory_bytes: order.memory_bytes,
         cpus: order.cpus,
         boot,
-        parts: Parts { disk, cdrom, screen, sound, network, has_usb, agent, agents_disk, files },
+        parts: Parts {
+            disks,
+            cdroms,
+            seed: media.seed,
+            flash: None,
+            screen,
+            sound,
+            network,
+            has_usb,
+            agent,
+            agents_disk,
+            files,
+        },
         has_hotplug: hardware.has_hotplug(),
-        has_host_devices: has_usb || hardware.has_vfio(),
+        boot_order,
         guest_files: Vec::from_iter(layout),
     };
     let (mut machine, vcpus) = Machine::new(config, memory)?;
@@ -168,7 +182,7 @@ fn start_agents_peer(
     Ok(stopper)
 }
 
-fn boot_files(boot: lacuna_protocol::Boot) -> io::Result<Boot> {
+fn boot_files(boot: lacuna_protocol::Boot, loaders: Vec<String>) -> io::Result<Boot> {
     Ok(match boot {
         lacuna_protocol::Boot::Kernel { kernel, initrd, cmdline } => {
             let initrd = initrd.map(Descriptor::into_file).transpose()?;
@@ -178,8 +192,8 @@ fn boot_files(boot: lacuna_protocol::Boot) -> io::Result<Boot> {
             firmware: firmware.into_file()?,
             video: video.map(Descriptor::into_file).transpose()?,
         },
-        lacuna_protocol::Boot::Uefi(files) => {
-            Boot::Uefi(files.into_iter().map(Descriptor::into_file).collect::<io::Result<_>>()?)
+        lacuna_protocol::Boot::Uefi([variables, code]) => {
+            Boot::Uefi { files: [variables.into_file()?, code.into_file()?], loaders }
         }
     })
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use lacuna_protocol::{Ending, MonitorLink, Order};
+use lacuna_protocol::{Ending, MonitorLink, Order, Report};
 use lacuna_vmm::{Machine, Outside, Stop};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::io::retry_on_intr;
 
+use crate::console::trouble::{NOTHING_BOOTS, SILENCE, Watch};
 use crate::console::{Hold, Input, Output};
 use crate::hardware::Hardware;
 use crate::network::Uplink;
@@ -24,6 +25,7 @@ const MAX_QUICK_RESETS: u32 = 20;
 pub struct Mailbox {
     output: Output,
     hold: Hold,
+    watch: Mutex<Watch>,
     events: Mutex<Vec<Event>>,
     posted: OwnedFd,
 }
@@ -31,12 +33,14 @@ pub struct Mailbox {
 enum Event {
     Stopped(Stop),
     ConsoleClosed,
+    NothingBoots,
 }
 
 impl Mailbox {
-    pub fn new(output: Output, hold: Hold) -> Result<Self> {
+    pub fn new(output: Output, hold: Hold, patience: Option<Duration>) -> Result<Self> {
         let posted = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        Ok(Self { output, hold, events: Mutex::default(), posted })
+        let watch = Watch::new(patience, Instant::now()).into();
+        Ok(Self { output, hold, watch, events: Mutex::default(), posted })
     }
 
     fn post(&self, event: Event) {
@@ -50,6 +54,9 @@ impl Outside for Mailbox {
         self.hold.wait(halt);
         if self.output.write(&[byte], halt).is_err() {
             self.post(Event::ConsoleClosed);
+        }
+        if self.watch.lock().hear(byte) {
+            self.post(Event::NothingBoots);
         }
     }
 
@@ -111,7 +118,10 @@ impl Supervisor<'_> {
             ];
             let is_held = self.mailbox.hold.is_set();
             let sources = sources.into_iter().chain(self.input.source(room).filter(|_| !is_held));
-            let timeout = is_held.then(|| Hold::GLANCE.try_into()).transpose()?;
+            let due = self.mailbox.watch.lock().due();
+            let timeout = due.map(|due| due.saturating_duration_since(Instant::now()));
+            let timeout =
+                is_held.then_some(Hold::GLANCE).or(timeout).map(TryInto::try_into).transpose()?;
             let mut polled: Vec<_> =
                 sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
             lacuna_erase::registers::overwrite();
@@ -119,6 +129,10 @@ impl Supervisor<'_> {
             let ready = |index: usize| polled.get(index).is_some_and(|fd| !fd.revents().is_empty());
             let [link, signal, posted, timer, drained, input] = std::array::from_fn(ready);
 
+            let has_driver = || board.serial().driver_is_listening();
+            if self.mailbox.watch.lock().is_silent(Instant::now(), has_driver) {
+                self.link.send(&Report::Notice(SILENCE.into()))?;
+            }
             if link {
                 match self.link.receive()? {
                     Some(Order::Moved(surroundings)) => self.uplink.move_to(surroundings),
@@ -158,6 +172,11 @@ impl Supervisor<'_> {
                     Some(Event::Stopped(Stop::Failed(error))) => return Err(error),
                     Some(Event::ConsoleClosed) => {
                         return Ok(Some(Ending::Signal(Signal::SIGPIPE as u8)));
+                    }
+                    // A system that is running may print the same words.
+                    Some(Event::NothingBoots) if has_driver() => {}
+                    Some(Event::NothingBoots) => {
+                        self.link.send(&Report::Notice(NOTHING_BOOTS.into()))?
                     }
                     // Cleared only now, and under the lock, so that no event is overlooked.
                     None => drop(rustix::io::read(&self.mailbox.posted, &mut [0; 8])),

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::Descriptor;
 
 /// The most PCI functions that one session can have.
-pub const MAX_ASSIGNED: u8 = 16;
+pub const MAX_ASSIGNED: u8 = 8;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Hardware {

@@ -15,6 +15,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Descriptor, Link};
 
+/// The status of a program whose session is ended under it, as if it had been killed.
+pub const KILLED: u8 = 128 + 9;
+
 /// What a liaison starts with.
 #[derive(Serialize, Deserialize)]
 pub struct Brief {
@@ -49,6 +52,14 @@ impl<T: Serialize + DeserializeOwned> Parcel<T> {
 pub struct Offer {
     pub name: Vec<u8>,
     pub size: u64,
+}
+
+/// A file that the user has named, which an offer may stand for.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Original {
+    /// Relative to the home folder, or absolute.
+    pub in_guest: OsString,
+    pub on_host: OsString,
 }
 
 /// It crosses only encrypted.
@@ -86,7 +97,7 @@ pub enum Request {
     Copy(Descriptor),
     Answer(Verdict),
     WindowIsOpen,
-    /// Ends the program of `lacuna exec`.
+    /// Ends the program of `lacuna exec` or `lacuna open`.
     Quit,
 }
 

@@ -1,8 +1,8 @@
 //! The messages between the processes. Those to and from the warden carry no session data, but for
 //! [`liaison::ToWarden::Offer`].
 //!
-//! The warden sends the monitor [`Order::Adopt`], then [`Order::OpenImage`] and [`Order::OpenTunnel`]
-//! as needed, then [`Order::Start`]. The desktop process's first [`DesktopOrder`] is its job. The
+//! The warden sends the monitor [`Order::Adopt`], then what it is to open,
+//! then [`Order::Start`]. The desktop process's first [`DesktopOrder`] is its job. The
 //! warden ends either by closing its end, which its death does too.
 
 pub mod desktop;
@@ -11,6 +11,7 @@ pub mod liaison;
 mod link;
 mod memory;
 pub mod network;
+pub mod packages;
 pub mod text;
 
 /// What the guest's agent knows too.
@@ -21,6 +22,7 @@ pub mod guest {
 }
 
 use std::ffi::OsString;
+use std::time::Duration;
 
 pub use lacuna_guest::chord;
 pub use link::{Descriptor, Link};
@@ -46,6 +48,8 @@ pub enum Order {
     OpenImage(Descriptor),
     /// The answer to [`Report::NeedBacking`].
     Backing(Descriptor),
+    /// cloud-init's user data. Answered by [`Report::SeedOpened`].
+    OpenSeed(Descriptor),
     /// A wg-quick file. Answered by [`Report::TunnelOpened`].
     OpenTunnel(Descriptor),
     Start(Box<Machine>),
@@ -86,6 +90,10 @@ pub enum DesktopOrder {
     },
     /// At any time after that, for the window's title.
     InputMoved(hardware::Holder),
+    /// At any time after that: a message of Lacuna's, to show over the picture.
+    Note(String),
+    /// As the first order, it opens a window with no session. Answered by [`Report::Chosen`].
+    Show(Sheet),
     /// Answered by [`Report::Renderer`].
     Probe,
     /// Overwrite video memory that a dead desktop process may have used.
@@ -93,15 +101,30 @@ pub enum DesktopOrder {
 }
 
 #[derive(Serialize, Deserialize)]
+pub struct Sheet {
+    pub heading: String,
+    pub lines: Vec<String>,
+    /// The first is the harmless one, which Enter and Esc choose.
+    pub buttons: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Purpose {
+    System,
+    /// Closing the window ends the viewer first, so that changed files can be offered.
+    Document,
+    /// The same for `lacuna exec`, whose window opens only once the guest wants it.
+    Program,
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct WindowOrder {
     pub typing: Typing,
-    /// For `lacuna exec`: it opens once the guest wants it, and closing it ends the program first.
-    pub is_for_program: bool,
+    pub purpose: Purpose,
     pub allows_clipboard: bool,
     /// Where it first suggests saving a file.
     pub folder: OsString,
-    /// The files that the user has named to the program.
-    pub originals: liaison::Parcel<Vec<OsString>>,
+    pub originals: liaison::Parcel<Vec<liaison::Original>>,
     /// The liaison's door, and its stream of [`liaison::ToWindow`].
     pub door: Descriptor,
     pub news: Descriptor,
@@ -127,10 +150,12 @@ pub struct Machine {
     pub memory_bytes: u64,
     pub cpus: u8,
     pub boot: Boot,
-    /// Present when the image is a disk, and not a CD-ROM.
-    pub scratch: Option<Scratch>,
+    /// In the order in which firmware tries them, and in which their images were opened.
+    pub drives: Vec<Drive>,
     pub console_input: Descriptor,
     pub console_output: Descriptor,
+    /// How long a guest may leave the user's only console unused, before they are told what to try.
+    pub console_patience: Option<Duration>,
     /// A byte stream to the desktop process. A window needs one, and so does [`Sound::Desktop`].
     pub desktop: Option<Descriptor>,
     pub window: Option<Window>,
@@ -179,8 +204,22 @@ pub enum Boot {
         /// Its driver for the screen, if there is one.
         video: Option<Descriptor>,
     },
-    /// The firmware's files, lowest address first.
-    Uefi(Vec<Descriptor>),
+    /// The firmware's variables and its code.
+    Uefi([Descriptor; 2]),
+}
+
+/// The most disks of a session, and the most CD-ROMs.
+pub const MAX_DRIVES: usize = 8;
+
+#[derive(Serialize, Deserialize)]
+pub enum Drive {
+    Cdrom,
+    /// What lies past its image reads as zeros.
+    Disk {
+        has_image: bool,
+        size: u64,
+        scratch: Scratch,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -202,9 +241,12 @@ pub enum Report {
         layer: usize,
         cause: String,
     },
+    SeedOpened(Result<(), String>),
     TunnelOpened(Result<network::TunnelFacts, String>),
     Ready,
     Renderer(Renderer),
+    /// One of a sheet's buttons.
+    Chosen(usize),
     /// The user has pressed the chord in the window.
     Switch,
     /// The user has dropped this file on the window.
@@ -226,6 +268,7 @@ pub struct Renderer {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ImageFacts {
+    pub size: u64,
     pub optical: bool,
     pub boots_with_bios: bool,
     pub boots_with_uefi: bool,

@@ -9,7 +9,7 @@ mod vcpu;
 mod vfio;
 mod vm;
 
-pub use boot::Boot;
+pub use boot::{Boot, BootDevice};
 pub use machine::{Config, Machine};
 pub use vcpu::{Outside, Stop, Vcpu};
 pub use vfio::Assignments;

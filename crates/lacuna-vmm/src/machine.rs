@@ -8,7 +8,7 @@ use lacuna_devices::{Board, FirmwareConfig, GuestMemory, Parts};
 use lacuna_erase::{PrivateMemory, to_usize};
 
 use crate::acpi::{self, Extras, Linker};
-use crate::boot::{self, Boot, Loader};
+use crate::boot::{self, Boot, BootDevice, Loader};
 use crate::ram;
 use crate::vcpu::{Model, Remote, Vcpu};
 use crate::vfio::Assignments;
@@ -22,8 +22,7 @@ pub struct Config {
     pub parts: Parts,
     /// Whether assigned devices can come and go.
     pub has_hotplug: bool,
-    /// Whether the guest gets any of the host's devices, which firmware might boot from.
-    pub has_host_devices: bool,
+    pub boot_order: Vec<BootDevice>,
     /// More files for fw_cfg, which the guest's own programs can read.
     pub guest_files: Vec<(&'static str, Vec<u8>)>,
 }
@@ -47,12 +46,12 @@ impl Machine {
             memory_bytes,
             cpus,
             boot,
-            parts,
+            mut parts,
             has_hotplug,
-            has_host_devices,
+            boot_order,
             mut guest_files,
         } = config;
-        guest_files.extend(has_host_devices.then(boot::order));
+        guest_files.push(boot::order(&boot_order));
         let vm = Arc::new(Vm::new(kvm)?);
         memory.cover_vm(&vm.fd).context("cannot give the machine to the kernel module")?;
         let model = Model::prepare(&vm)?;
@@ -73,6 +72,7 @@ impl Machine {
         vm.add_memory(&ram)?;
         let roms = boot.option_roms()?;
         let loader = Loader::new(boot, memory, &vm)?;
+        parts.flash = loader.flash();
         let power_on_chips = vm.add_chips()?;
 
         let tables = acpi::tables(

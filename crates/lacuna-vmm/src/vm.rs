@@ -7,8 +7,8 @@ use std::os::fd::{FromRawFd, IntoRawFd};
 use anyhow::{Context, Result};
 use kvm_bindings::{
     KVM_CAP_PMU_CAPABILITY, KVM_IRQCHIP_IOAPIC, KVM_IRQCHIP_PIC_MASTER, KVM_IRQCHIP_PIC_SLAVE,
-    KVM_PIT_SPEAKER_DUMMY, KVM_PMU_CAP_DISABLE, kvm_enable_cap, kvm_irqchip, kvm_msi,
-    kvm_pit_config, kvm_pit_state2, kvm_userspace_memory_region,
+    KVM_MEM_READONLY, KVM_PIT_SPEAKER_DUMMY, KVM_PMU_CAP_DISABLE, kvm_enable_cap, kvm_irqchip,
+    kvm_msi, kvm_pit_config, kvm_pit_state2, kvm_userspace_memory_region,
 };
 use kvm_ioctls::{IoEventAddress, Kvm, NoDatamatch, VmFd};
 use lacuna_devices::GuestMemory;
@@ -68,10 +68,19 @@ impl Vm {
     }
 
     pub fn add_memory(&self, memory: &GuestMemory) -> Result<()> {
+        self.add_regions(memory, 0)
+    }
+
+    /// The guest's writes to it go to the board.
+    pub fn add_read_only_memory(&self, memory: &GuestMemory) -> Result<()> {
+        self.add_regions(memory, KVM_MEM_READONLY)
+    }
+
+    fn add_regions(&self, memory: &GuestMemory, flags: u32) -> Result<()> {
         for region in memory.iter() {
             let host = region.as_ptr().expose_provenance();
             // SAFETY: `ram::place` made the region, so it stays mapped.
-            unsafe { self.add_slot(region.start_addr().0, region.len(), host) }
+            unsafe { self.add_slot(region.start_addr().0, region.len(), host, flags) }
                 .context("KVM refuses the guest's memory")?;
         }
         Ok(())
@@ -81,12 +90,12 @@ impl Vm {
     ///
     /// # Safety
     /// The memory stays mapped until [`Vm::remove_slot`], and the guest may change it at any time.
-    pub unsafe fn add_slot(&self, address: u64, len: u64, host: usize) -> Result<u32> {
+    pub unsafe fn add_slot(&self, address: u64, len: u64, host: usize, flags: u32) -> Result<u32> {
         let mut slots = self.slots.lock();
         let slot = (0..u32::MAX).find(|slot| !slots.contains(slot)).unwrap_or(u32::MAX);
         let region = kvm_userspace_memory_region {
             slot,
-            flags: 0,
+            flags,
             guest_phys_addr: address,
             memory_size: len,
             userspace_addr: host as u64,

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use lacuna_protocol::Link;
+use lacuna_protocol::liaison::KILLED;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -16,7 +17,7 @@ use rustix::net::{SocketFlags, accept_with, bind, listen};
 use rustix::process::geteuid;
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use crate::reception::{Admission, KILLED, Program, Reception};
+use crate::reception::{Admission, Reception};
 use crate::sessions::{Details, STOP, SWITCH, Socket};
 use crate::warden::Desktop;
 
@@ -79,7 +80,7 @@ impl Announcement {
                 Some(self.listeners[0].as_fd()),
                 Some(self.listeners[1].as_fd()),
                 desktop.as_deref().and_then(Desktop::source),
-                self.reception.program.as_ref().map(Program::source),
+                self.reception.source(),
                 usb,
             ];
             let mut polled: Vec<_> = sources
@@ -107,13 +108,7 @@ impl Announcement {
             if ready {
                 return Ok(Wakeup::Ready);
             }
-            if let Some(status) = self
-                .reception
-                .program
-                .as_mut()
-                .filter(|_| has_reply)
-                .and_then(|it| it.hear().transpose())
-            {
+            if has_reply && let Some(status) = self.reception.hear() {
                 return Ok(Wakeup::End(status));
             }
             if plugged || count == 0 {

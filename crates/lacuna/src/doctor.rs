@@ -1,6 +1,9 @@
 //! `lacuna doctor`: each channel's level, and whether sessions can start.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, bail, ensure};
+use lacuna_protocol::packages::{CAGE, WL_CLIPBOARD, XWAYLAND, advice};
 use lacuna_protocol::{Needs, Streams};
 use serde::Serialize;
 
@@ -46,10 +49,10 @@ fn check(name: &'static str, outcome: Result<String>) -> Check {
 
 pub fn run(options: &DoctorOptions) -> Result<()> {
     let protection = (!options.emulate).then(|| Protection::take(false));
-    let image = match options.image.path {
-        Some(_) => Warden::start(None, Needs::default(), None)?.open_image(&options.image)?,
-        None => None,
+    let inspect = |path| {
+        Warden::start(None, Needs::default(), None)?.open_image(path, &options.image.allow_backing)
     };
+    let image = options.image.path.as_deref().map(inspect).transpose()?;
     let system = WindowSystem::of_host();
     let no_display = "neither WAYLAND_DISPLAY nor DISPLAY is set, so sessions use --display none";
     let renderer = system.as_ref().context(no_display).and_then(|_| warden::renderer());
@@ -82,10 +85,11 @@ pub fn run(options: &DoctorOptions) -> Result<()> {
             if scratch.fell_back { ", a tmpfs: writes take RAM" } else { "" }
         )
     };
+    let shown = |files: [PathBuf; 2]| files.map(|it| it.display().to_string()).join(" ");
     let checks = vec![
         check("kvm", kvm::open().map(|_| "/dev/kvm".into())),
-        check("bios", firmware::bios().map(Into::into)),
-        check("uefi", firmware::uefi().map(|files| files.join(" "))),
+        check("bios", firmware::bios().and_then(|it| Ok(shown([it, firmware::bios_video()?])))),
+        check("uefi", firmware::uefi().map(shown)),
         check("scratch", Scratch::create(None).map(scratch)),
         check("emulator", lacuna_emulator::check_qemu().map(|()| "QEMU, for --emulate".into())),
         check("modules", loaded_modules(protection.as_ref())),
@@ -117,17 +121,13 @@ fn loaded_modules(protection: Option<&Protection>) -> Result<String> {
 }
 
 fn compositor() -> Result<String> {
-    let needs = [("cage", "cage"), ("Xwayland", "xwayland"), ("wl-copy", "wl-clipboard")];
+    let needs = [("cage", CAGE), ("Xwayland", XWAYLAND), ("wl-copy", WL_CLIPBOARD)];
     let missing: Vec<_> = needs
         .into_iter()
         .filter(|(program, _)| !exec::is_installed(program))
         .map(|it| it.1)
         .collect();
-    ensure!(
-        missing.is_empty(),
-        "for graphical programs under `lacuna exec`, run `sudo apt install {}`",
-        missing.join(" ")
-    );
+    ensure!(missing.is_empty(), "for graphical programs under `lacuna exec`, {}", advice(&missing));
     Ok("cage, for graphical programs under `lacuna exec`".into())
 }
 

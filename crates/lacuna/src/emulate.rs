@@ -44,6 +44,8 @@ pub const NETWORK_PORT: &str = "network";
 
 pub struct Emulated {
     pub details: Details,
+    /// From the command's name on.
+    pub arguments: Vec<OsString>,
     pub peripherals: Peripherals,
     pub scratch: Option<Scratch>,
     /// It runs on the real host, and its stream leads into the emulated one.
@@ -94,9 +96,10 @@ impl Emulated {
     /// Its helper threads may wait on a console or on the emulator for ever. They end with the process,
     /// and the emulator with them: there is nothing to wipe.
     pub fn run(self, terminal: &SavedTerminal, reception: Reception, brief: Brief) -> Result<u8> {
-        let Self { details, peripherals, scratch, mut desktop, stream, network, share } = self;
+        let Self { details, arguments, peripherals, scratch, mut desktop, stream, network, share } =
+            self;
         let mut config = host_config(&details, scratch)?;
-        let task = inner_command(&details, peripherals)?;
+        let task = inner_command(&details, &arguments, peripherals)?;
         // Threads come after it, so that they too leave the signals to it.
         let mut announcement = Announcement::new(details, reception)?;
         let hold = Hold::default();
@@ -153,17 +156,15 @@ fn host_config(details: &Details, scratch: Option<Scratch>) -> Result<Config> {
     Ok(Config { agent: std::env::current_exe()?, memory_mib, drives, ..Config::default() })
 }
 
-fn inner_command(details: &Details, peripherals: Peripherals) -> Result<Task> {
+fn inner_command(details: &Details, given: &[OsString], peripherals: Peripherals) -> Result<Task> {
     // The defaults were worked out for the real host. The user's own flags follow, and agree with them.
     let display = if peripherals.has_window { "window" } else { "none" };
     let settled = format!(
-        "{} --in-emulated-host --memory={} --cpus={} --display={display}",
-        if details.program.is_some() { "exec" } else { "run" },
-        details.memory_mib,
-        details.cpus
+        "--in-emulated-host --memory={} --cpus={} --display={display}",
+        details.memory_mib, details.cpus
     );
-    let arguments =
-        settled.split(' ').map(OsString::from).chain(std::env::args_os().skip(2)).collect();
+    let mut arguments = given.to_vec();
+    arguments.splice(1..1, settled.split(' ').map(OsString::from));
     let cache = recipe::cache_folder()?.with_file_name("");
     let mut environment = vec![("XDG_CACHE_HOME".into(), cache.into())];
     if peripherals.has_window {

@@ -5,15 +5,19 @@ mod announcement;
 mod doctor;
 mod emulate;
 mod exec;
+mod guests;
 mod hardware;
 mod host;
 mod image;
+mod launcher;
 mod levels;
 mod message;
 mod modules;
 mod network;
 mod options;
+mod package_files;
 mod peripherals;
+mod profile;
 mod reception;
 mod run;
 mod scratch;
@@ -24,30 +28,41 @@ mod usb;
 mod vfio;
 mod warden;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
-use lacuna_emulator::recipe::{AGENT, AGENT_PROGRAM, DESKTOP, DESKTOP_IMAGE, STARTER};
 
-use crate::options::{Cli, Command, Guest, ImageCommand};
+use crate::options::{Command, ImageCommand, LauncherCommand};
 use crate::run::System;
 
 pub fn main() -> ExitCode {
     lacuna_erase::process::abort_on_panic();
-    match execute(Cli::parse().command) {
-        Ok(status) => status.into(),
-        Err(error) => {
-            message::say(&format!("{error:#}"));
-            ExitCode::FAILURE
+    let outcome = start();
+    if let Err(error) = &outcome {
+        match error.downcast_ref::<clap::Error>() {
+            Some(usage) if launcher::is_in_window() => message::say(&options::complaint(usage)),
+            Some(usage) => usage.exit(),
+            None if launcher::is_in_window() && error.is::<launcher::Declined>() => {}
+            None => message::say(&format!("{error:#}")),
         }
     }
+    launcher::conclude(outcome.is_err());
+    outcome.map_or(ExitCode::FAILURE, Into::into)
+}
+
+fn start() -> Result<u8> {
+    let mut arguments = std::env::args_os().skip(1).peekable();
+    // Before the rest is read, since a complaint about it would quote a file's name.
+    if arguments.next_if(|first| first == launcher::IN_WINDOW).is_some() {
+        launcher::speak_in_window()?;
+    }
+    execute(options::parse(arguments.collect())?)
 }
 
 fn execute(command: Command) -> Result<u8> {
     match command {
-        Command::Run(options) => return run::run(System::Guest(&options)),
+        Command::Run(options) => return run::guest(*options),
+        Command::Open(options) => return run::guest(options.into()),
         Command::Exec(options) => return run::run(System::Host(&options)),
         Command::Shell { id, program } => return reception::shell(id.as_deref(), program),
         Command::Send { files, to } => reception::send(&files, to.as_deref())?,
@@ -57,34 +72,13 @@ fn execute(command: Command) -> Result<u8> {
         Command::Vfio(command) => vfio::prepare::run(&command)?,
         Command::KeepUsb => usb::keep()?,
         Command::Doctor(options) => doctor::run(&options)?,
-        Command::Image(ImageCommand::Build { guest, refresh }) => build_guest(guest, refresh)?,
+        Command::Image(ImageCommand::Build { guest, refresh }) => guest.build(refresh)?,
+        Command::Launcher(LauncherCommand::Install { emulate }) => launcher::install(emulate)?,
+        Command::Launcher(LauncherCommand::Remove) => launcher::remove()?,
         Command::Modules(command) => return modules::run(command),
         Command::EmulatedAgent => lacuna_emulator::agent::run()?,
         Command::OpenReadOnly { path } => image::access_time::serve_read_only(&path)?,
+        Command::WritePackageFiles { share } => package_files::write(&share)?,
     }
     Ok(0)
-}
-
-fn build_guest(guest: Guest, refresh: bool) -> Result<()> {
-    let recipe = match guest {
-        Guest::Minimal => &STARTER,
-        Guest::Desktop => &DESKTOP,
-        Guest::Agent => &AGENT,
-    };
-    let folder = if refresh { recipe.refresh() } else { recipe.get() }?;
-    let (path, news) = match guest {
-        Guest::Minimal => (folder, "the starter guest is ready; start it with `lacuna run`"),
-        Guest::Agent => (
-            folder.join(AGENT_PROGRAM),
-            "the agent is ready; copy it into your image, and run `lacuna-agent serve USER` there as root",
-        ),
-        Guest::Desktop => (
-            folder.join(DESKTOP_IMAGE),
-            "the desktop guest is ready; start it with `lacuna run \"$(lacuna image build desktop)\"`",
-        ),
-    };
-    if std::io::stdout().is_terminal() {
-        message::say(news);
-    }
-    Ok(message::print(&format!("{}\n", path.display()))?)
 }

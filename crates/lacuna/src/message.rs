@@ -2,8 +2,13 @@ use std::io::{self, ErrorKind, IsTerminal, Write};
 
 pub use lacuna_protocol::text::harmless;
 
-/// Tells the user something, in one line of standard error.
+use crate::launcher;
+
+/// Tells the user something, in one line of standard error, or in a window.
 pub fn say(text: &str) {
+    if launcher::is_in_window() {
+        return launcher::pin(&harmless(text));
+    }
     let mut errors = io::stderr();
     // The terminal may be in raw mode.
     let end = if errors.is_terminal() { "\r\n" } else { "\n" };

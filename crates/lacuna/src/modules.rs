@@ -32,6 +32,7 @@ const SOURCES: &[(&str, &str)] = sources![
     "include/lacuna.h",
     "include/lacuna_uapi.h",
     "install.sh",
+    "modules-load.conf",
     "net/ioctls.c",
     "net/net.h",
     "net/ports.c",

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use lacuna_protocol::Streams;
 
 use crate::host::display::WindowSystem;
+use crate::launcher;
 use crate::options::{Audio, Display, Input};
 use crate::run::System;
 
@@ -36,6 +37,14 @@ impl Peripherals {
         ensure!(
             has_window || options.hardware.input != Some(Input::Window),
             "--input window needs --display window"
+        );
+        ensure!(
+            has_window || system.document().is_none(),
+            "`lacuna open` needs a desktop, and a window on it"
+        );
+        ensure!(
+            has_window || !launcher::is_in_window(),
+            "with --display none the session needs a terminal; run it in one"
         );
         let sound = match options.audio {
             None => has_window.then_some(Streams::Out),

@@ -14,10 +14,21 @@ use winit::window::Window;
 
 use super::{Gpu, Picture, bytes_of};
 
-/// Lacuna's own drawing, in RGBA, for the middle of the window.
+/// Lacuna's own drawing, in RGBA.
+#[derive(Default)]
 pub struct Overlay {
     pub size: Size,
     pub pixels: Vec<u8>,
+    /// It then lies in the middle and dims the picture, and otherwise along the lower edge.
+    pub is_modal: bool,
+}
+
+impl Overlay {
+    pub fn placement(&self, window: Size) -> Placement {
+        let Placement { origin: [x, y], scale } = Placement::centred(self.size, window, 1.0);
+        let lowest = f64::from(window.height) - f64::from(self.size.height);
+        Placement { origin: [x, if self.is_modal { y } else { lowest }], scale }
+    }
 }
 
 /// Where something lies in the window, in the window's pixels.
@@ -59,16 +70,17 @@ pub struct Canvas {
     configuration: SurfaceConfiguration,
     pipeline: RenderPipeline,
     view: Buffer,
-    overlay: (Size, Buffer),
+    /// Its pixels are in the buffer alone.
+    overlay: (Overlay, Buffer),
 }
 
 impl Canvas {
     pub fn new(window: Arc<Window>) -> Result<Self> {
         let instance = super::instance();
-        let surface = instance.create_surface(window).ok().context(super::NO_ADAPTER)?;
+        let surface = instance.create_surface(window).ok().with_context(super::no_adapter)?;
         let gpu = Gpu::open(&instance, Some(&surface))?;
         let mut configuration =
-            surface.get_default_config(&gpu.adapter, 0, 0).context(super::NO_ADAPTER)?;
+            surface.get_default_config(&gpu.adapter, 0, 0).with_context(super::no_adapter)?;
         let offered = surface.get_capabilities(&gpu.adapter);
         // The guest's values pass unchanged.
         configuration.format = [TextureFormat::Bgra8Unorm, TextureFormat::Rgba8Unorm]
@@ -104,9 +116,9 @@ impl Canvas {
             multiview_mask: None,
             cache: None,
         });
-        let view = gpu.buffer(48, BufferUsages::UNIFORM | BufferUsages::COPY_DST);
+        let view = gpu.buffer(64, BufferUsages::UNIFORM | BufferUsages::COPY_DST);
         let overlay =
-            (Size::default(), gpu.buffer(4, BufferUsages::STORAGE | BufferUsages::COPY_DST));
+            (Overlay::default(), gpu.buffer(4, BufferUsages::STORAGE | BufferUsages::COPY_DST));
         Ok(Self { gpu, surface, configuration, pipeline, view, overlay })
     }
 
@@ -126,7 +138,8 @@ impl Canvas {
     pub fn set_overlay(&mut self, overlay: Option<&Overlay>) {
         // It can show the name of a file.
         self.gpu.submit(|commands| commands.clear_buffer(&self.overlay.1, 0, None));
-        self.overlay.0 = overlay.map_or_else(Size::default, |overlay| overlay.size);
+        self.overlay.0 =
+            overlay.map(|it| Overlay { pixels: Vec::new(), ..*it }).unwrap_or_default();
         if let Some(Overlay { pixels, .. }) = overlay {
             self.overlay.1 = self
                 .gpu
@@ -137,11 +150,11 @@ impl Canvas {
 
     #[expect(clippy::cast_possible_truncation, reason = "coordinates within a window")]
     fn describe(&self, picture: &Picture) -> Vec<u8> {
-        let (size, overlay) = (picture.size(), self.overlay.0);
+        let (size, overlay) = (picture.size(), &self.overlay.0);
         let Placement { origin, scale } = Placement::fitted(size, self.size());
         let [cursor, corner] = [
             picture.cursor().unwrap_or_default(),
-            Placement::centred(overlay, self.size(), 1.0).origin.map(|place| place as i32),
+            overlay.placement(self.size()).origin.map(|place| place as i32),
         ]
         .map(|point| point.map(i32::cast_unsigned));
         let fields = [
@@ -149,8 +162,9 @@ impl Canvas {
             origin.map(|place| (place as f32).to_bits()),
             cursor,
             corner,
-            [overlay.width, overlay.height],
+            [overlay.size.width, overlay.size.height],
             [(scale as f32).to_bits(), picture.cursor().is_some().into()],
+            [overlay.is_modal.into(), 0],
         ];
         bytes_of(fields.as_flattened())
     }

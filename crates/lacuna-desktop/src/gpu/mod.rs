@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
-use lacuna_protocol::Renderer;
+use lacuna_protocol::{Renderer, packages};
 use pollster::FutureExt;
 use wgpu::{
     Adapter, BindGroup, BindGroupDescriptor, BindGroupEntry, BindGroupLayout, Buffer,
@@ -20,8 +20,12 @@ pub(crate) use self::canvas::{Canvas, Overlay, Placement};
 pub use self::frame::Frame;
 pub use self::picture::Picture;
 
-const NO_ADAPTER: &str = "the window needs Vulkan, and no driver offers it; run `sudo apt install \
-    mesa-vulkan-drivers`, which also serves without a GPU, or use --display none";
+fn no_adapter() -> String {
+    let install = packages::advice(&[packages::VULKAN]);
+    format!(
+        "the window needs Vulkan, and no driver offers it; {install}, which also serves without a GPU, or use --display none"
+    )
+}
 
 #[derive(Clone)]
 pub struct Gpu {
@@ -42,7 +46,7 @@ impl Gpu {
 
     fn open(instance: &Instance, compatible_surface: Option<&Surface>) -> Result<Self> {
         let wanted = RequestAdapterOptions { compatible_surface, ..Default::default() };
-        let adapter = instance.request_adapter(&wanted).block_on().ok().context(NO_ADAPTER)?;
+        let adapter = instance.request_adapter(&wanted).block_on().ok().with_context(no_adapter)?;
         let description = DeviceDescriptor {
             required_limits: adapter.limits(),
             memory_hints: wgpu::MemoryHints::MemoryUsage,

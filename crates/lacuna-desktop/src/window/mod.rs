@@ -3,10 +3,10 @@
 mod dialog;
 mod keys;
 mod mouse;
+mod sheet;
 mod title;
 mod view;
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -14,14 +14,15 @@ use anyhow::{Result, anyhow};
 use lacuna_channel::KeyBytes;
 use lacuna_files::export::Outcome;
 use lacuna_protocol::hardware::Holder;
-use lacuna_protocol::liaison::Offer;
-use lacuna_protocol::{Report, Typing};
+use lacuna_protocol::liaison::{Offer, Original};
+use lacuna_protocol::{Purpose, Report, Typing};
 use winit::application::ApplicationHandler;
 use winit::event::WindowEvent;
 use winit::event_loop::{ActiveEventLoop, ControlFlow, DeviceEvents, EventLoop};
 use winit::platform::x11::EventLoopBuilderExtX11;
 use winit::window::WindowId;
 
+pub use self::sheet::show_sheet;
 use self::view::{Course, View};
 use crate::errands::Errands;
 use crate::gpu::Frame;
@@ -34,6 +35,7 @@ pub enum Event {
     /// The sender can tell from its copy of the token whether the window still has the frame.
     Frame(Frame, Arc<()>),
     InputMoved(Holder),
+    Note(String),
     /// The program of `lacuna exec` wants the window.
     Open,
     Offer(Offer),
@@ -44,11 +46,11 @@ pub enum Event {
 #[derive(Clone)]
 pub struct Habits {
     pub typing: Typing,
-    pub is_for_program: bool,
+    pub purpose: Purpose,
     pub allows_clipboard: bool,
     /// Where the last file was saved.
     pub folder: PathBuf,
-    pub originals: Vec<OsString>,
+    pub originals: Vec<Original>,
 }
 
 /// Whom the window tells things.
@@ -59,7 +61,7 @@ pub struct Ties<'a> {
     pub errands: &'a Errands,
 }
 
-pub fn connect() -> Result<EventLoop<Event>> {
+pub fn connect<T>() -> Result<EventLoop<T>> {
     // This also lets Wayland have any thread. The first one's stack is not private.
     let events = EventLoop::with_user_event().with_any_thread(true).build().map_err(|_| {
         anyhow!("cannot reach the display that WAYLAND_DISPLAY or DISPLAY names; correct that, or use --display none")
@@ -121,8 +123,11 @@ impl<'a> Application<'a> {
 
 impl ApplicationHandler<Event> for Application<'_> {
     fn resumed(&mut self, events: &ActiveEventLoop) {
-        let opened =
-            if self.habits.is_for_program { Ok(Course::Continue) } else { self.open(events) };
+        let opened = if self.habits.purpose == Purpose::Program {
+            Ok(Course::Continue)
+        } else {
+            self.open(events)
+        };
         let opened = opened
             .and_then(|course| Ok(self.ties.warden.link.send(&Report::Ready).map(|()| course)?));
         self.follow(events, opened);

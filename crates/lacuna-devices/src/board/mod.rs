@@ -13,11 +13,13 @@ use serde::{Deserialize, Serialize};
 use vm_memory::{GuestMemoryBackend, GuestMemoryRegion};
 
 pub use self::ports::Effect;
+use crate::GuestMemory;
+use crate::flash::{self, Flash};
 use crate::fw_cfg::{Cursor, FirmwareConfig};
 use crate::keyboard::{Keyboard, KeyboardState};
 use crate::layout::{
-    AGENTS_DISK_SLOT, CDROM_SLOT, DISK_SLOT, FILES_SLOT, GPU_SLOT, NETWORK_SLOT, RNG_SLOT,
-    SOUND_SLOT, TABLET_SLOT, USB_SLOT, VSOCK_SLOT,
+    AGENTS_DISK_SLOT, CDROM_SLOT, DISK_SLOTS, FILES_SLOT, GPU_SLOT, NETWORK_SLOT, RNG_SLOT,
+    SEED_SLOT, SOUND_SLOT, TABLET_SLOT, USB_SLOT, VSOCK_SLOT,
 };
 use crate::pci::{Bus, BusState, Card, Hotplug, HotplugState, SharedLines};
 use crate::power::{Power, PowerState};
@@ -35,8 +37,12 @@ use crate::xhci::{Xhci, XhciState};
 /// What varies from board to board.
 #[derive(Default)]
 pub struct Parts {
-    pub disk: Option<Box<dyn Disk>>,
-    pub cdrom: Option<Box<dyn Disk>>,
+    pub disks: Vec<Box<dyn Disk>>,
+    pub cdroms: Vec<Box<dyn Disk>>,
+    /// For cloud-init.
+    pub seed: Option<Box<dyn Disk>>,
+    /// The memory of UEFI's variables.
+    pub flash: Option<GuestMemory>,
     /// Gives the board a [`Seat`].
     pub screen: Option<OnChange>,
     pub sound: Option<(Box<dyn SoundBackend>, Streams)>,
@@ -54,6 +60,7 @@ pub struct Board {
     rtc: Mutex<Rtc>,
     power: Mutex<Power>,
     firmware_config: Mutex<FirmwareConfig>,
+    flash: Option<Mutex<Flash>>,
     pci: Bus,
     hotplug: Hotplug,
     seat: Option<Seat>,
@@ -67,6 +74,7 @@ pub struct BoardState {
     rtc: RtcState,
     power: PowerState,
     firmware_config: Cursor,
+    flash: Option<flash::Mode>,
     pci: BusState,
     hotplug: HotplugState,
     keyboard: Option<KeyboardState>,
@@ -88,11 +96,14 @@ impl Board {
             io::Result::Ok(function)
         };
         plug(RNG_SLOT, Box::new(Rng))?;
-        if let Some(disc) = parts.cdrom {
-            plug(CDROM_SLOT, Box::new(Scsi::new(disc)))?;
+        if !parts.cdroms.is_empty() {
+            plug(CDROM_SLOT, Box::new(Scsi::new(parts.cdroms)))?;
         }
-        if let Some(disk) = parts.disk {
-            plug(DISK_SLOT, Box::new(Block::new(disk)))?;
+        for (index, (slot, disk)) in DISK_SLOTS.into_iter().zip(parts.disks).enumerate() {
+            plug(slot, Box::new(Block::new(disk, index)))?;
+        }
+        if let Some(disk) = parts.seed {
+            plug(SEED_SLOT, Box::new(Block::read_only(disk, "lacuna-seed")))?;
         }
         if let Some((backend, streams)) = parts.sound {
             plug(SOUND_SLOT, Box::new(Sound::new(backend, streams)))?;
@@ -107,7 +118,7 @@ impl Board {
             plug(FILES_SLOT, Box::new(Fs::new(files)))?;
         }
         if let Some(disk) = parts.agents_disk {
-            plug(AGENTS_DISK_SLOT, Box::new(Block::agents(disk)))?;
+            plug(AGENTS_DISK_SLOT, Box::new(Block::read_only(disk, "lacuna-agent")))?;
         }
         let mut seat = None;
         if let Some(on_change) = parts.screen {
@@ -131,6 +142,7 @@ impl Board {
             rtc: Mutex::new(Rtc::new(ram, cpus, wiring.interrupts.clone())?),
             power: Mutex::new(Power::new(PowerState::default())),
             firmware_config: Mutex::new(firmware_config),
+            flash: parts.flash.map(|memory| Flash::new(memory).into()),
             pci,
             hotplug: Hotplug::new(wiring.interrupts.clone()),
             seat,
@@ -196,7 +208,9 @@ impl Board {
     }
 
     pub fn write_memory(&self, address: u64, data: &[u8]) {
-        self.pci.offer(|card| card.write_memory(address, data));
+        if !self.pci.offer(|card| card.write_memory(address, data)) {
+            self.flash.iter().for_each(|flash| flash.lock().write(address, data));
+        }
     }
 
     /// Returns once no emulated device touches guest memory. The caller has stopped the vCPUs.
@@ -216,6 +230,7 @@ impl Board {
         self.rtc.lock().reset();
         *self.power.lock() = Power::new(PowerState::default());
         self.firmware_config.lock().restore(Cursor::default());
+        self.flash.iter().for_each(|flash| flash.lock().reset());
         self.with_keyboard(|keyboard| keyboard.restore(KeyboardState::default()));
         self.hotplug.reset();
         self.pci.reset();
@@ -228,6 +243,7 @@ impl Board {
             rtc: self.rtc.lock().save(),
             power: self.power.lock().save(),
             firmware_config: self.firmware_config.lock().save(),
+            flash: self.flash.as_ref().map(|flash| flash.lock().mode),
             keyboard: self.with_keyboard(|keyboard| keyboard.save()),
             pci: self.pci.save(),
             hotplug: self.hotplug.save(),
@@ -243,6 +259,7 @@ impl Board {
         // The GPU's old picture goes first, or its going would turn off the restored ramfb.
         self.pci.reset();
         self.firmware_config.lock().restore(state.firmware_config);
+        self.flash.iter().zip(state.flash).for_each(|(flash, mode)| flash.lock().mode = mode);
         self.with_keyboard(|keyboard| keyboard.restore(state.keyboard.unwrap_or_default()));
         self.pci.restore(state.pci);
         self.hotplug.restore(state.hotplug);

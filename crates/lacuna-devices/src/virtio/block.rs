@@ -10,8 +10,7 @@ use zeroize::Zeroize;
 
 use super::{Description, Device, MAX_SEGMENTS, Malformed, Outcome, Request};
 
-const SERIAL_NUMBER: &[u8; 20] = b"lacuna\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
-const AGENTS_SERIAL_NUMBER: &[u8; 20] = b"lacuna-agent\0\0\0\0\0\0\0\0";
+const SERIAL_NUMBER_LEN: usize = 20;
 
 #[repr(u8)]
 enum Status {
@@ -23,17 +22,20 @@ enum Status {
 pub struct Block {
     disk: Box<dyn Disk>,
     bounce: PageBuffer,
-    is_agents: bool,
+    serial_number: Vec<u8>,
+    is_read_only: bool,
 }
 
 impl Block {
-    pub fn new(disk: Box<dyn Disk>) -> Self {
-        Self { disk, bounce: PageBuffer::default(), is_agents: false }
+    /// `index` counts the user's disks.
+    pub fn new(disk: Box<dyn Disk>, index: usize) -> Self {
+        let name = if index == 0 { "lacuna".into() } else { format!("lacuna-{}", index + 1) };
+        Self { is_read_only: false, ..Self::read_only(disk, &name) }
     }
 
-    /// The read-only one that has the agent.
-    pub fn agents(disk: Box<dyn Disk>) -> Self {
-        Self { is_agents: true, ..Self::new(disk) }
+    pub fn read_only(disk: Box<dyn Disk>, name: &str) -> Self {
+        let serial_number = format!("{name:\0<SERIAL_NUMBER_LEN$}").into();
+        Self { disk, bounce: PageBuffer::default(), serial_number, is_read_only: true }
     }
 
     /// The offset of a transfer, if it is whole sectors that the disk has.
@@ -52,7 +54,7 @@ impl Device for Block {
             kind: 2,
             pci_class: 0x01_00_00,
             // No write outlives the session, so there is no cache for the guest to flush.
-            features: 1 << VIRTIO_BLK_F_SEG_MAX | u64::from(self.is_agents) << VIRTIO_BLK_F_RO,
+            features: 1 << VIRTIO_BLK_F_SEG_MAX | u64::from(self.is_read_only) << VIRTIO_BLK_F_RO,
             queues: 1,
             config: Some(Arc::new(
                 [&sectors.to_le_bytes()[..], &[0; 4], &MAX_SEGMENTS.to_le_bytes()].concat(),
@@ -68,22 +70,20 @@ impl Device for Block {
         let room = output.len().checked_sub(1).ok_or(Malformed)?;
         let mut data = output.split_front(room)?;
         let outcome = |worked| if worked { Status::Done } else { Status::Failed };
-        let status = match kind {
-            VIRTIO_BLK_T_IN => {
-                outcome(self.offset(sector, data.len()).is_some_and(|offset| {
+        let status =
+            match kind {
+                VIRTIO_BLK_T_IN => outcome(self.offset(sector, data.len()).is_some_and(|offset| {
                     data.fill_from(&mut *self.disk, offset, &mut self.bounce)
-                }))
-            }
-            VIRTIO_BLK_T_OUT => {
-                outcome(self.offset(sector, input.len()).is_some_and(|offset| {
-                    input.drain_to(&mut *self.disk, offset, &mut self.bounce)
-                }))
-            }
-            VIRTIO_BLK_T_FLUSH => Status::Done,
-            VIRTIO_BLK_T_GET_ID if self.is_agents => outcome(data.write(AGENTS_SERIAL_NUMBER) > 0),
-            VIRTIO_BLK_T_GET_ID => outcome(data.write(SERIAL_NUMBER) > 0),
-            _ => Status::Unsupported,
-        };
+                })),
+                VIRTIO_BLK_T_OUT => {
+                    outcome(self.offset(sector, input.len()).is_some_and(|offset| {
+                        input.drain_to(&mut *self.disk, offset, &mut self.bounce)
+                    }))
+                }
+                VIRTIO_BLK_T_FLUSH => Status::Done,
+                VIRTIO_BLK_T_GET_ID => outcome(data.write(&self.serial_number) > 0),
+                _ => Status::Unsupported,
+            };
         Ok(Outcome::Used(room - data.len() + output.write(&[status as u8])))
     }
 

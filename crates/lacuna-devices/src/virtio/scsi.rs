@@ -1,4 +1,4 @@
-//! A SCSI host adapter with one CD-ROM drive, at target 0 and LUN 0.
+//! A SCSI host adapter with CD-ROM drives, each at LUN 0 of its own target.
 
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ const BAD_TARGET: u8 = 3;
 const CHECK_CONDITION: u8 = 2;
 
 pub struct Scsi {
-    disc: Box<dyn Disk>,
+    discs: Vec<Box<dyn Disk>>,
     bounce: PageBuffer,
 }
 
@@ -34,8 +34,8 @@ enum Failure {
 }
 
 impl Scsi {
-    pub fn new(disc: Box<dyn Disk>) -> Self {
-        Self { disc, bounce: PageBuffer::default() }
+    pub fn new(discs: Vec<Box<dyn Disk>>) -> Self {
+        Self { discs, bounce: PageBuffer::default() }
     }
 
     /// Returns how many bytes of `data` were filled.
@@ -45,16 +45,16 @@ impl Scsi {
         command: &[u8; COMMAND_SIZE],
         data: &mut Buffers,
     ) -> Result<usize, Failure> {
-        let is_drive = match lun {
-            [1, 0, high, low, ..] => high & 0x3f == 0 && low == 0,
-            _ => return Err(Failure::Adapter(BAD_TARGET)),
-        };
-        match cdrom::execute(is_drive, self.disc.size(), command).map_err(Failure::Drive)? {
+        let [bus, target, high, low, ..] = lun;
+        let disc = self.discs.get_mut(usize::from(target)).filter(|_| bus == 1);
+        let disc = disc.ok_or(Failure::Adapter(BAD_TARGET))?;
+        let is_drive = high & 0x3f == 0 && low == 0;
+        match cdrom::execute(is_drive, disc.size(), command).map_err(Failure::Drive)? {
             Reply::Bytes(bytes) => Ok(data.write(&bytes)),
             Reply::Disc { offset, len } => {
                 let mut part =
                     data.split_front(len).map_err(|Malformed| Failure::Adapter(OVERRUN))?;
-                let worked = part.fill_from(&mut *self.disc, offset, &mut self.bounce);
+                let worked = part.fill_from(&mut **disc, offset, &mut self.bounce);
                 worked.then_some(len).ok_or(Failure::Drive(Sense::UNREADABLE))
             }
         }
@@ -92,7 +92,7 @@ impl Device for Scsi {
         let mut config = limits.map(u32::to_le_bytes).concat();
         config.extend(&COMMAND_SIZE.to_le_bytes()[..4]);
         // The highest channel, target and LUN.
-        config.extend([0; 8]);
+        config.extend([0, 0, self.discs.len().saturating_sub(1).to_le_bytes()[0], 0, 0, 0, 0, 0]);
         Description {
             name: "cdrom",
             kind: 8,

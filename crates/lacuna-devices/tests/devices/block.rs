@@ -81,7 +81,7 @@ impl Disk for SlowDisk {
 #[test]
 fn a_pause_cuts_a_huge_request_short_and_it_is_served_whole_afterwards() {
     let (reports, reads) = mpsc::channel();
-    let guest = Guest::new(Parts { disk: Some(Box::new(SlowDisk(reports))), ..Parts::default() });
+    let guest = Guest::new(Parts { disks: vec![Box::new(SlowDisk(reports))], ..Parts::default() });
     let mut driver = Virtio::start(&guest, DISK_SLOT, 0);
     driver.submit_block(&guest, READ, 0, &[(FREE, 16 << 20, true); 8]);
     std::thread::scope(|scope| {

@@ -74,8 +74,10 @@ fn parts() -> Parts {
     let (screen, agent) = (Some(Box::new(|| {}) as _), Packets::pair().ok().map(|[ours, _]| ours));
     let files = Some(Box::new(Mirror(Vec::new())) as _);
     Parts {
-        disk: disk(),
-        cdrom: disk(),
+        disks: Vec::from_iter(disk()),
+        cdroms: Vec::from_iter(disk()),
+        seed: disk(),
+        flash: None,
         screen,
         sound,
         network,

@@ -58,7 +58,8 @@ fn an_isos_catalog_names_its_firmwares() {
         ("-b loader -no-emul-boot -eltorito-alt-boot -e loader -no-emul-boot", true, true),
     ];
     for (options, boots_with_bios, boots_with_uefi) in cases {
-        let expected = Layout { optical: true, boots_with_bios, boots_with_uefi };
+        let expected =
+            Layout { optical: true, boots_with_bios, boots_with_uefi, uefi_loader: None };
         assert_eq!(layout_of(&iso(options)).unwrap(), expected, "{options}");
     }
 }

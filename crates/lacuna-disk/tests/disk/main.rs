@@ -3,8 +3,10 @@
 
 mod boot;
 mod damaged;
+mod loaders;
 mod oracle;
 mod overlay;
+mod seed;
 
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;

@@ -5,6 +5,7 @@ mod hold;
 mod input;
 mod output;
 mod terminal;
+pub(crate) mod trouble;
 
 pub(crate) use filter::Filter;
 pub use hold::Hold;

@@ -41,7 +41,7 @@ impl Hardware {
         self.order.switches_controllers
     }
 
-    pub fn has_vfio(&self) -> bool {
+    fn has_vfio(&self) -> bool {
         self.has_hotplug() || !self.order.assigned.is_empty()
     }
 

@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use lacuna_protocol::guest::{self, MAX_CLIPBOARD, Order, Steering, Task, frame};
-use lacuna_protocol::liaison::{Reply, Request};
+use lacuna_protocol::liaison::{KILLED, Reply, Request};
 use lacuna_protocol::{Descriptor, Link};
 use rustix::event::{PollFd, PollFlags};
 
@@ -107,7 +107,7 @@ impl Client {
     }
 
     /// A program that is not running cannot take a signal, which then ends the request.
-    pub fn steer(&self, steering: Steering, agent: &mut Agent) -> Option<Reply> {
+    fn steer(&self, steering: Steering, agent: &mut Agent) -> Option<Reply> {
         let job = self.job()?;
         match (self.port.filter(|_| job.has_started && job.status.is_none()), steering) {
             // One Ctrl-C too many must not cost the documents that are about to be offered.
@@ -119,6 +119,13 @@ impl Client {
             (None, _) => {}
         }
         None
+    }
+
+    /// Returns whether it is over, as it is if the guest has not got as far as the program.
+    pub fn quit(&mut self, agent: &mut Agent) -> bool {
+        self.steer(Steering::Quit, agent);
+        self.job().is_some_and(|job| !job.has_started && job.status.is_none())
+            && self.end(&Reply::Exited(KILLED), agent)
     }
 
     fn begin(&mut self, request: Request, agent: &mut Agent) -> io::Result<Option<Reply>> {

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use lacuna_protocol::guest::{Chunk, Steering, Task};
-use lacuna_protocol::liaison::Reply;
+use lacuna_protocol::liaison::{KILLED, Reply};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
@@ -15,8 +15,6 @@ use crate::console::{Filter, Input, SavedTerminal};
 
 /// A pipe that is writable takes this much without waiting.
 const PIPE_BUF: usize = 4096;
-/// As for a program that was killed.
-const ESCAPED: u8 = 128 + 9;
 
 fn is_ready(file: impl AsFd, flags: PollFlags) -> bool {
     poll(&mut [PollFd::new(&file, flags)], Some(&Timespec::default())) == Ok(1)
@@ -99,7 +97,7 @@ impl Job {
         if self.input(socket).is_some_and(|file| is_ready(file, PollFlags::IN))
             && self.read_input(socket)
         {
-            return Some(Reply::Exited(ESCAPED));
+            return Some(Reply::Exited(KILLED));
         }
         let lost =
             || Reply::Failed("the guest or its agent has ended before the program did".into());

@@ -15,7 +15,6 @@ use std::time::Instant;
 
 use lacuna_devices::virtio::Packets;
 use lacuna_protocol::Link;
-use lacuna_protocol::guest::Steering;
 use lacuna_protocol::liaison::{Brief, Parcel};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::io::retry_on_intr;
@@ -117,9 +116,7 @@ impl Liaison {
             is_quitting |= matches!(turn, Turn::QuitProgram);
             matches!(turn, Turn::Stay)
         });
-        for program in clients.iter().filter(|client| is_quitting && client.is_program()) {
-            program.steer(Steering::Quit, agent);
-        }
+        clients.retain_mut(|client| !(is_quitting && client.is_program() && client.quit(agent)));
         if has_knock {
             let Some(socket) = agent.user.door.receive()? else { return Ok(false) };
             clients.push(Client::new(socket)?);

@@ -6,55 +6,81 @@ use lacuna_devices::GuestMemory;
 use lacuna_erase::{PAGE, PrivateMemory, to_usize};
 use vm_memory::{Bytes, GuestAddress};
 
-use crate::vm::KVM_PAGES;
+use super::variables::{FIRST_VARIABLE, boot_entries, is_empty_store};
+use crate::vm::{KVM_PAGES, Vm};
 
 const ROM_END: u64 = 1 << 32;
 const SHADOW_END: u64 = 1 << 20;
 const MAX_SHADOW: u64 = 256 << 10;
 
-/// A private, writable copy of the firmware that ends at 4 GiB. With no flash behind it, UEFI
-/// variables last only as long as the session.
-pub struct Firmware {
-    files: Vec<(File, u64)>,
+/// A private copy of a file, in the guest's address space.
+struct Chip {
+    file: File,
+    start: u64,
     len: u64,
-    rom: GuestMemory,
-    /// A BIOS also runs from RAM that ends at 1 MiB.
-    shadowed: bool,
+    memory: GuestMemory,
+}
+
+impl Chip {
+    fn new(file: File, end: u64, most: u64, memory: &PrivateMemory) -> Result<Self> {
+        let len = file.metadata()?.len();
+        ensure!(
+            (1..=most).contains(&len) && len.is_multiple_of(PAGE as u64),
+            "the firmware has an impossible size; reinstall its package"
+        );
+        let mapping = Box::leak(Box::new(memory.map(to_usize(len))?));
+        let memory = crate::ram::place(mapping, std::slice::from_ref(&(end - len..end)))?;
+        Ok(Self { file, start: end - len, len, memory })
+    }
+
+    fn copy_to(&self, memory: &GuestMemory, start: u64) -> Result<()> {
+        let mut file = &self.file;
+        file.rewind()?;
+        memory
+            .read_exact_volatile_from(GuestAddress(start), &mut file, to_usize(self.len))
+            .context("cannot read the firmware")
+    }
+}
+
+/// It ends at 4 GiB.
+pub struct Firmware {
+    code: Chip,
+    /// UEFI's variables, which outlast a reboot and not the session. A BIOS has none.
+    pub flash: Option<GuestMemory>,
 }
 
 impl Firmware {
-    pub fn new(files: Vec<File>, shadowed: bool, memory: &PrivateMemory) -> Result<Self> {
-        let with_len = |file: File| file.metadata().map(|metadata| (file, metadata.len()));
-        let files = files.into_iter().map(with_len).collect::<Result<Vec<_>, _>>()?;
-        let len: u64 = files.iter().map(|(_, len)| len).sum();
-        let limit = if shadowed { MAX_SHADOW } else { ROM_END - KVM_PAGES.end };
-        ensure!(
-            (1..=limit).contains(&len) && len.is_multiple_of(PAGE as u64),
-            "the firmware has an impossible size; reinstall its package"
-        );
-        let rom = crate::ram::place(
-            Box::leak(Box::new(memory.map(to_usize(len))?)),
-            std::slice::from_ref(&(ROM_END - len..ROM_END)),
-        )?;
-        Ok(Self { files, len, rom, shadowed })
+    pub fn bios(code: File, memory: &PrivateMemory, vm: &Vm) -> Result<Self> {
+        let code = Chip::new(code, ROM_END, MAX_SHADOW, memory)?;
+        vm.add_memory(&code.memory).map(|()| Self { code, flash: None })
     }
 
-    pub fn rom(&self) -> &GuestMemory {
-        &self.rom
-    }
-
-    pub fn load(&mut self, ram: &GuestMemory) -> Result<()> {
-        let shadow = self.shadowed.then_some((ram, SHADOW_END));
-        for (memory, end) in shadow.into_iter().chain([(&self.rom, ROM_END)]) {
-            let mut address = end - self.len;
-            for (file, len) in &mut self.files {
-                file.rewind()?;
-                memory
-                    .read_exact_volatile_from(GuestAddress(address), file, to_usize(*len))
-                    .context("cannot read the firmware")?;
-                address += *len;
-            }
+    pub fn uefi(
+        [variables, code]: [File; 2],
+        loaders: &[String],
+        memory: &PrivateMemory,
+        vm: &Vm,
+    ) -> Result<Self> {
+        let code = Chip::new(code, ROM_END, ROM_END - KVM_PAGES.end, memory)?;
+        let store = Chip::new(variables, code.start, code.start - KVM_PAGES.end, memory)?;
+        store.copy_to(&store.memory, store.start)?;
+        let mut header = [0; _];
+        store.memory.read_slice(&mut header, GuestAddress(store.start))?;
+        if is_empty_store(&header) {
+            let first = GuestAddress(store.start + FIRST_VARIABLE as u64);
+            store.memory.write_slice(&boot_entries(loaders), first)?;
         }
-        Ok(())
+        vm.add_memory(&code.memory)?;
+        vm.add_read_only_memory(&store.memory)?;
+        Ok(Self { code, flash: Some(store.memory) })
+    }
+
+    pub fn load(&self, ram: &GuestMemory) -> Result<()> {
+        let Self { code, flash } = self;
+        // A BIOS also runs from RAM that ends at 1 MiB.
+        if flash.is_none() {
+            code.copy_to(ram, SHADOW_END - code.len)?;
+        }
+        code.copy_to(&code.memory, code.start)
     }
 }

@@ -3,6 +3,7 @@
 mod firmware;
 mod linux;
 mod long_mode;
+mod variables;
 
 use std::fs::File;
 use std::io::Read;
@@ -34,8 +35,12 @@ pub enum Boot {
         /// SeaBIOS's driver for ramfb.
         video: Option<File>,
     },
-    /// The firmware's files, lowest address first.
-    Uefi(Vec<File>),
+    Uefi {
+        /// Its variables and its code.
+        files: [File; 2],
+        /// Paths that get a boot entry.
+        loaders: Vec<String>,
+    },
 }
 
 impl Boot {
@@ -56,15 +61,19 @@ pub enum Loader {
 
 impl Loader {
     pub fn new(boot: Boot, memory: &PrivateMemory, vm: &Vm) -> Result<Self> {
-        let firmware = match boot {
+        Ok(match boot {
             Boot::Kernel { kernel, initrd, cmdline } => {
-                return Ok(Self::Linux(Linux { kernel, initrd, cmdline }));
+                Self::Linux(Linux { kernel, initrd, cmdline })
             }
-            Boot::Bios { firmware, .. } => Firmware::new(vec![firmware], true, memory)?,
-            Boot::Uefi(files) => Firmware::new(files, false, memory)?,
-        };
-        vm.add_memory(firmware.rom())?;
-        Ok(Self::Firmware(firmware))
+            Boot::Bios { firmware, .. } => Self::Firmware(Firmware::bios(firmware, memory, vm)?),
+            Boot::Uefi { files, loaders } => {
+                Self::Firmware(Firmware::uefi(files, &loaders, memory, vm)?)
+            }
+        })
+    }
+
+    pub fn flash(&self) -> Option<GuestMemory> {
+        if let Self::Firmware(firmware) = self { firmware.flash.clone() } else { None }
     }
 
     /// Returns where the first vCPU starts, unless that is the reset vector.
@@ -88,15 +97,24 @@ fn memory_map(ram: &GuestMemory, start: u64) -> Vec<boot_e820_entry> {
     usable.chain([e820(KVM_PAGES, RESERVED)]).collect()
 }
 
-/// The image, and then USB. Without it, OVMF would prefer a stick that is bootable.
-pub fn order() -> (&'static str, Vec<u8>) {
-    use lacuna_devices::layout::{CDROM_SLOT, DISK_SLOT, USB_SLOT};
-    let paths = [
-        format!("scsi@{DISK_SLOT:x}/disk@0,0"),
-        format!("scsi@{CDROM_SLOT:x}/channel@0/disk@0,0"),
-        format!("usb@{USB_SLOT:x}"),
-    ];
-    ("bootorder", (paths.map(|path| format!("/pci@i0cf8/{path}")).join("\n") + "\0").into())
+/// Each counts among those of its kind.
+pub enum BootDevice {
+    Disk(usize),
+    Cdrom(usize),
+}
+
+/// The drives, and then USB. Without it, OVMF would prefer a stick that is bootable.
+pub fn order(drives: &[BootDevice]) -> (&'static str, Vec<u8>) {
+    use lacuna_devices::layout::{CDROM_SLOT, DISK_SLOTS, USB_SLOT};
+    let paths = drives.iter().filter_map(|drive| match *drive {
+        BootDevice::Disk(index) => Some(format!("scsi@{:x}/disk@0,0", DISK_SLOTS.get(index)?)),
+        BootDevice::Cdrom(target) => {
+            Some(format!("scsi@{CDROM_SLOT:x}/channel@0/disk@{target:x},0"))
+        }
+    });
+    let paths = paths.chain([format!("usb@{USB_SLOT:x}")]);
+    let lines: Vec<_> = paths.map(|path| format!("/pci@i0cf8/{path}")).collect();
+    ("bootorder", (lines.join("\n") + "\0").into())
 }
 
 /// What firmware reads through fw_cfg.

@@ -70,7 +70,7 @@ impl Window {
     fn show(&mut self, bar: u64) {
         // SAFETY: the pages stay mapped until `drop`, which withdraws them first.
         self.slot =
-            unsafe { self.vm.add_slot(bar.wrapping_add(self.offset), self.len, self.host) }.ok();
+            unsafe { self.vm.add_slot(bar.wrapping_add(self.offset), self.len, self.host, 0) }.ok();
     }
 }
 

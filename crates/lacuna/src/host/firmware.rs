@@ -1,35 +1,83 @@
-use std::path::Path;
+//! Where Debian, Fedora and Arch keep the firmware.
+
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use lacuna_protocol::packages::{self, Package};
 
-/// Each candidate is a firmware's files, lowest address first.
-type Candidates = &'static [&'static [&'static str]];
+const SHARE: &str = "/usr/share";
 
-const BIOS: Candidates = &[&["/usr/share/seabios/bios-256k.bin"]];
-const BIOS_VIDEO: Candidates = &[&["/usr/share/seabios/vgabios-ramfb.bin"]];
+struct Firmware<const FILES: usize> {
+    name: &'static str,
+    package: Package,
+    places: &'static [[&'static str; FILES]],
+}
+
+const BIOS: Firmware<1> = Firmware {
+    name: "SeaBIOS",
+    package: packages::SEABIOS,
+    places: &[["seabios/bios-256k.bin"], ["qemu/bios-256k.bin"]],
+};
+
+const BIOS_VIDEO: Firmware<1> = Firmware {
+    name: "SeaBIOS's driver for the screen",
+    package: packages::SEAVGABIOS,
+    places: &[
+        ["seabios/vgabios-ramfb.bin"],
+        ["seavgabios/vgabios-ramfb.bin"],
+        ["qemu/vgabios-ramfb.bin"],
+    ],
+};
+
 /// Not the Secure Boot builds, which need SMM.
-const UEFI: Candidates = &[
-    &["/usr/share/OVMF/OVMF_VARS_4M.fd", "/usr/share/OVMF/OVMF_CODE_4M.fd"],
-    &["/usr/share/ovmf/OVMF.fd"],
-];
+const UEFI: Firmware<2> = Firmware {
+    name: "OVMF",
+    package: packages::OVMF,
+    places: &[
+        ["OVMF/OVMF_VARS_4M.fd", "OVMF/OVMF_CODE_4M.fd"],
+        ["edk2/ovmf/OVMF_VARS.fd", "edk2/ovmf/OVMF_CODE.fd"],
+        ["edk2/x64/OVMF_VARS.4m.fd", "edk2/x64/OVMF_CODE.4m.fd"],
+    ],
+};
 
-fn find(candidates: Candidates) -> Option<&'static [&'static str]> {
-    candidates.iter().copied().find(|files| files.iter().all(|file| Path::new(file).is_file()))
+impl<const FILES: usize> Firmware<FILES> {
+    fn find(&self, share: impl AsRef<Path>) -> Result<[PathBuf; FILES]> {
+        let mut places = self.places.iter().map(|files| files.map(|it| share.as_ref().join(it)));
+        places.find(|files| files.iter().all(|file| file.is_file())).with_context(|| {
+            format!("{} is not installed; {}", self.name, packages::advice(&[self.package]))
+        })
+    }
 }
 
-fn of_seabios(candidates: Candidates) -> Result<&'static str> {
-    let file = find(candidates).map(|files| files[0]);
-    file.context("SeaBIOS is not installed; run `sudo apt install seabios`")
+pub fn bios() -> Result<PathBuf> {
+    BIOS.find(SHARE).map(|[file]| file)
 }
 
-pub fn bios() -> Result<&'static str> {
-    of_seabios(BIOS)
+pub fn bios_video() -> Result<PathBuf> {
+    BIOS_VIDEO.find(SHARE).map(|[file]| file)
 }
 
-pub fn bios_video() -> Result<&'static str> {
-    of_seabios(BIOS_VIDEO)
+/// Its variables and its code.
+pub fn uefi() -> Result<[PathBuf; 2]> {
+    UEFI.find(SHARE)
 }
 
-pub fn uefi() -> Result<&'static [&'static str]> {
-    find(UEFI).context("OVMF is not installed; run `sudo apt install ovmf`")
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn half_a_firmware_is_passed_over_and_none_names_the_package() {
+        let share = tempfile::tempdir().unwrap();
+        let add = |names| {
+            let script = format!("for it in {names}; do install -D /dev/null $it; done");
+            lacuna_lab::native_sh(share.path(), &script)
+        };
+        add("OVMF/OVMF_CODE_4M.fd edk2/x64/OVMF_CODE.4m.fd");
+        assert!(UEFI.find(&share).unwrap_err().to_string().ends_with("ovmf`"));
+        add("edk2/x64/OVMF_VARS.4m.fd");
+        assert!(
+            UEFI.find(&share).unwrap().iter().all(|it| it.starts_with(share.path().join("edk2")))
+        );
+    }
 }

@@ -5,6 +5,7 @@ pub mod cgroup;
 pub mod disks;
 pub mod display;
 pub mod firmware;
+pub mod folders;
 pub mod keyboard;
 pub mod kvm;
 pub mod modules;
@@ -14,7 +15,7 @@ pub mod terminal;
 
 use std::path::{Path, PathBuf};
 
-/// A file of `/proc` or `/sys`. One that cannot be read is empty.
+/// A file such as those of `/proc` and `/sys`. One that cannot be read is empty.
 pub fn read(path: impl AsRef<Path>) -> String {
     std::fs::read_to_string(path).unwrap_or_default()
 }

@@ -1,4 +1,4 @@
-//! This process's standard streams, as another process gets them.
+//! This process's terminal and standard streams.
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
@@ -16,6 +16,16 @@ pub fn is_in_foreground(terminal: impl AsFd) -> bool {
     rustix::termios::tcgetpgrp(terminal)
         .ok()
         .is_none_or(|group| group == rustix::process::getpgrp())
+}
+
+pub fn open() -> io::Result<File> {
+    File::options().read(true).write(true).open("/dev/tty")
+}
+
+pub fn can_ask() -> bool {
+    let is_in_use =
+        io::stdin().is_terminal() || io::stdout().is_terminal() || io::stderr().is_terminal();
+    is_in_use && open().is_ok_and(is_in_foreground)
 }
 
 /// Another program can take a key between the monitor's poll and its read, as in `lacuna run | less`.

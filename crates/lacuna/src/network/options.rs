@@ -9,6 +9,8 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use ipnet::IpNet;
 use lacuna_net::link::NAME_SERVERS;
 
+use crate::host::folders::from_home;
+
 const MAX_RANGES: usize = 256;
 
 #[derive(Args)]
@@ -65,26 +67,18 @@ impl Net {
         OsStringValueParser::new().try_map(|text| Self::parse(&text))
     }
 
-    fn parse(text: &OsStr) -> Result<Self, &'static str> {
+    pub fn parse(text: &OsStr) -> Result<Self, &'static str> {
         let mut parts = text.as_bytes().splitn(2, |&byte| byte == b':');
         let kind = parts.next().unwrap_or_default().to_ascii_lowercase();
         match (&*kind, parts.next().filter(|rest| !rest.is_empty()).map(OsStr::from_bytes)) {
             (b"none", None) => Ok(Self::None),
             (b"nat", None) => Ok(Self::Nat),
-            (b"wireguard", Some(file)) => Ok(Self::WireGuard(from_home(file.into()))),
+            (b"wireguard", Some(file)) => Ok(Self::WireGuard(from_home(file.as_ref()))),
             (b"bridge", Some(interface)) => Ok(Self::Bridge(interface.into())),
             (b"wireguard", None) => Err("name a wg-quick file, as in wireguard:vpn.conf"),
             (b"bridge", None) => Err("name a wired interface, as in bridge:eth0"),
             _ => Err("the networks are none, nat, wireguard:FILE and bridge:INTERFACE"),
         }
-    }
-}
-
-/// A shell does not expand a tilde after the colon.
-fn from_home(path: PathBuf) -> PathBuf {
-    match (path.strip_prefix("~"), std::env::home_dir()) {
-        (Ok(rest), Some(home)) => home.join(rest),
-        _ => path,
     }
 }
 

@@ -20,8 +20,9 @@ const BOOT_TIME: Duration = Duration::from_secs(90);
 pub const PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Import {
-    path: PathBuf,
+    pub path: PathBuf,
     file: File,
+    may_lack_agent: bool,
 }
 
 /// Says how to start the agent, unless its answer comes soon.
@@ -36,10 +37,10 @@ pub fn await_agent(client: &Client, patience: Duration) -> Result<()> {
 }
 
 impl Import {
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path, may_lack_agent: bool) -> Result<Self> {
         let file = open_quietly(path)?;
         ensure!(file.metadata()?.is_file(), "{} is a device, not a file", path.display());
-        Ok(Self { path: path.into(), file })
+        Ok(Self { path: path.into(), file, may_lack_agent })
     }
 
     /// Returns what waits for its end.
@@ -48,13 +49,13 @@ impl Import {
         door: &Door,
         patience: Duration,
     ) -> Result<impl FnOnce() -> Result<PathBuf> + use<>> {
-        let Self { path, file } = self;
+        let Self { path, file, may_lack_agent } = self;
         let client = door.ask(&Request::Import {
             name: path.file_name().unwrap_or_default().into(),
             file: Descriptor::new(file),
         })?;
         let wait = move || {
-            if client.next_reply()? == Reply::Waiting {
+            if client.next_reply()? == Reply::Waiting && may_lack_agent {
                 await_agent(&client, patience)?;
             }
             anyhow::Ok(client.wait()?)
@@ -78,7 +79,7 @@ fn announce(file: impl Display) {
 
 /// Does not wait. Standard error may be the desktop's log, which is not to learn the path.
 pub fn take_dropped(path: &Path, door: &Door) {
-    let wait = Import::open(path).and_then(|import| import.submit(door, PATIENCE));
+    let wait = Import::open(path, true).and_then(|import| import.submit(door, PATIENCE));
     std::thread::spawn(move || match wait.and_then(|wait| wait()) {
         Ok(_) => announce("the dropped file"),
         Err(error) if std::io::stderr().is_terminal() => say(&format!("{error:#}")),
@@ -87,7 +88,7 @@ pub fn take_dropped(path: &Path, door: &Door) {
 }
 
 pub fn send(paths: &[PathBuf], id: Option<&str>) -> Result<()> {
-    let imports = paths.iter().map(|path| Import::open(path)).collect::<Result<Vec<_>>>()?;
+    let imports = paths.iter().map(|path| Import::open(path, true)).collect::<Result<Vec<_>>>()?;
     let door = Door::new(sessions::admission(id, ", with --to")?.door.into_file()?);
     imports.into_iter().try_for_each(|import| {
         import.submit(&door, PATIENCE)?().map(|path| announce(path.display()))

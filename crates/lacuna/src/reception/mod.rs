@@ -1,23 +1,27 @@
 //! The warden's side of the liaison's door: programs, imports, and questions on the terminal.
 
+mod document;
 mod import;
 mod program;
 mod question;
 
 use std::ffi::OsString;
+use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, absolute};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use anyhow::Result;
-use lacuna_protocol::guest::{Setting, Verdict};
-use lacuna_protocol::liaison::{Brief, Door, Parcel, Request, ToWarden};
+use lacuna_protocol::guest::{IMPORTS, Setting, Verdict};
+use lacuna_protocol::liaison::{Brief, Door, Original, Parcel, Request, ToWarden};
 use lacuna_protocol::{Descriptor, Link};
 use rustix::net::{Shutdown, shutdown};
 
+use self::document::{Document, News};
 pub use self::import::{Import, send};
-pub use self::program::{KILLED, Program, shell};
+pub use self::program::{Program, shell};
+use crate::host::terminal;
 use crate::message::say;
 
 /// What the warden gives a command that wants something of its session.
@@ -28,14 +32,22 @@ pub struct Admission {
     pub allows_terminal: bool,
 }
 
+/// What a session is for, and ends with.
+pub enum Main {
+    Program(Vec<OsString>, Box<Setting>),
+    /// The name of one of the imports.
+    Document(OsString),
+}
+
 /// Dropping it ends an open question, and waits for a file that is being saved.
 pub struct Reception {
     door: Arc<Door>,
     allows_terminal: bool,
+    pub originals: Vec<Original>,
     /// Until it opens.
-    imports: Vec<Import>,
-    arguments: Option<Vec<OsString>>,
+    waiting: (Vec<Import>, Option<Main>),
     pub program: Option<Program>,
+    document: Option<Document>,
     asker: Option<JoinHandle<()>>,
 }
 
@@ -43,24 +55,33 @@ impl Reception {
     /// Also returns the liaison's brief.
     pub fn new(
         imports: Vec<Import>,
-        program: Option<(Vec<OsString>, Setting)>,
+        main: Option<Main>,
         allows_terminal: bool,
     ) -> Result<(Self, Brief)> {
-        let ((door, theirs), (arguments, setting)) = (Link::pair()?, program.unzip());
-        let setting = setting.as_ref().map(Parcel::pack).transpose()?;
-        let has_terminal = allows_terminal && question::has_terminal();
+        let (arguments, setting) = match &main {
+            Some(Main::Program(arguments, setting)) => {
+                (&arguments[1..], Some(Parcel::pack(&**setting)?))
+            }
+            _ => (&[][..], None),
+        };
+        let real =
+            |path: &Path| path.canonicalize().or_else(|_| absolute(path)).ok().map(OsString::from);
+        let imported = imports.iter().filter_map(|Import { path, .. }| {
+            Some(Original {
+                in_guest: Path::new(IMPORTS).join(path.file_name()?).into(),
+                on_host: real(path)?,
+            })
+        });
+        let named = arguments.iter().filter_map(|it| real(it.as_ref()));
+        let originals = imported
+            .chain(named.map(|it| Original { in_guest: it.clone(), on_host: it }))
+            .collect();
+        let ((door, theirs), has_terminal) =
+            (Link::pair()?, allows_terminal && terminal::can_ask());
         let brief = Brief { door: Descriptor::new(theirs), window: None, has_terminal, setting };
-        Ok((
-            Self {
-                door: Door(door).into(),
-                allows_terminal,
-                imports,
-                arguments,
-                program: None,
-                asker: None,
-            },
-            brief,
-        ))
+        let (door, waiting, (program, document, asker)) =
+            (Door(door).into(), (imports, main), Default::default());
+        Ok((Self { door, allows_terminal, originals, waiting, program, document, asker }, brief))
     }
 
     /// Returns the window's copy of the door, and its end of the liaison's stream.
@@ -71,20 +92,36 @@ impl Reception {
         Ok([Descriptor::copy_of(&self.door.0)?, Descriptor::new(far)])
     }
 
-    /// The paths that the program's arguments may stand for. Call it before [`Reception::open`].
-    pub fn originals(&self) -> Vec<OsString> {
-        let resolve = |it| std::fs::canonicalize(it).or_else(|_| std::path::absolute(it)).ok();
-        self.arguments.iter().flatten().skip(1).filter_map(resolve).map(Into::into).collect()
-    }
-
     /// Its threads inherit the caller's blocked signals.
     pub fn open(&mut self) -> Result<()> {
-        let (door, originals) = (self.door.clone(), self.originals());
+        let (door, originals) = (self.door.clone(), self.originals.clone());
         self.asker = Some(thread::spawn(move || attend(&door, &originals)));
-        std::mem::take(&mut self.imports).into_iter().try_for_each(|it| it.start(&self.door))?;
-        self.program =
-            self.arguments.take().map(|it| Program::start(&self.door, it, true)).transpose()?;
+        let (imports, main) = std::mem::take(&mut self.waiting);
+        imports.into_iter().try_for_each(|it| it.start(&self.door))?;
+        match main {
+            Some(Main::Program(arguments, _)) => {
+                self.program = Some(Program::start(&self.door, arguments, true)?)
+            }
+            Some(Main::Document(name)) => self.document = Some(Document::open(&self.door, name)?),
+            None => {}
+        }
         Ok(())
+    }
+
+    /// Readable when [`Reception::hear`] has something.
+    pub fn source(&self) -> Option<BorrowedFd<'_>> {
+        self.program.as_ref().map(Program::source).or(self.document.as_ref().map(Document::source))
+    }
+
+    /// Returns how the session ends, once its program or its document has.
+    pub fn hear(&mut self) -> Option<Result<u8>> {
+        match self.document.as_ref().map(Document::hear) {
+            None => return self.program.as_mut()?.hear().transpose(),
+            Some(News::Closed(outcome)) => return Some(outcome),
+            Some(News::Lost) => self.document = self.document.take()?.reopen(&self.door),
+            Some(News::None) => {}
+        }
+        None
     }
 
     pub fn admission(&self) -> Result<Admission> {
@@ -99,7 +136,7 @@ impl Reception {
     }
 }
 
-fn attend(door: &Door, originals: &[OsString]) {
+fn attend(door: &Door, originals: &[Original]) {
     while let Ok(Some(news)) = door.0.receive() {
         match news {
             ToWarden::Notice(text) => say(&text),

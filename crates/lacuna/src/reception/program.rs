@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use lacuna_monitor::console::{SavedTerminal, undo_guest_modes};
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::guest::{Steering, Task, Terminal};
-use lacuna_protocol::liaison::{Client, Door, Parcel, Reply, Request};
+use lacuna_protocol::liaison::{Client, Door, KILLED, Parcel, Reply, Request};
 use nix::sys::signal::{SigSet, Signal};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::OFlags;
@@ -31,8 +31,6 @@ pub struct Program {
 
 /// Two Ctrl-\ within this time end it, since a program that gets no keys may have no other way out.
 const IN_A_ROW: Duration = Duration::from_secs(2);
-/// The status of a program whose session is ended under it, as if it had been killed.
-pub const KILLED: u8 = 128 + 9;
 
 /// As under `nohup`. A signal that is blocked arrives all the same.
 fn is_ignored(signal: u8) -> bool {

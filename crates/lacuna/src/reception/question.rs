@@ -1,15 +1,14 @@
 //! Asks about an offer on the terminal, while the liaison keeps the guest off it.
 
-use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, Read, Write};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use lacuna_files::export::{self, Outcome};
 use lacuna_monitor::console::undo_guest_modes;
 use lacuna_protocol::guest::Verdict;
-use lacuna_protocol::liaison::{Door, Offer};
+use lacuna_protocol::liaison::{Door, Offer, Original};
 use lacuna_protocol::text::harmless;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{
@@ -17,21 +16,11 @@ use rustix::termios::{
     tcsetattr,
 };
 
-use crate::host::terminal::is_in_foreground;
+use crate::host::terminal::{self, is_in_foreground};
 
 /// What comes within this time was meant for the guest, or is the terminal's answer to it.
 const SETTLING: Duration = Duration::from_millis(500);
 const CTRL_C: u8 = 3;
-
-fn open_terminal() -> io::Result<File> {
-    File::options().read(true).write(true).open("/dev/tty")
-}
-
-pub fn has_terminal() -> bool {
-    let is_in_use =
-        io::stdin().is_terminal() || io::stdout().is_terminal() || io::stderr().is_terminal();
-    is_in_use && open_terminal().is_ok_and(is_in_foreground)
-}
 
 /// Dropping it gives the terminal its earlier settings.
 struct Prompt<'a> {
@@ -43,7 +32,7 @@ struct Prompt<'a> {
 impl<'a> Prompt<'a> {
     fn open(door: &'a Door) -> Result<Self> {
         std::thread::sleep(SETTLING);
-        let terminal = open_terminal()?;
+        let terminal = terminal::open()?;
         ensure!(is_in_foreground(&terminal), "the terminal is another job's");
         let earlier = tcgetattr(&terminal)?;
         let mut lines = earlier.clone();
@@ -63,6 +52,12 @@ impl<'a> Prompt<'a> {
     }
 
     /// `None` for Ctrl-C and Ctrl-D.
+    fn read_line(&self) -> io::Result<Option<String>> {
+        let mut line = [0; 4096];
+        let count = (&self.terminal).read(&mut line)?;
+        Ok(line[..count].strip_suffix(b"\n").map(|it| String::from_utf8_lossy(it).trim().into()))
+    }
+
     fn ask(&self, question: &str) -> Result<Option<String>> {
         self.say(question, " ")?;
         let mut polled = [
@@ -70,11 +65,7 @@ impl<'a> Prompt<'a> {
             PollFd::new(&self.door.0, PollFlags::RDHUP),
         ];
         rustix::io::retry_on_intr(|| poll(&mut polled, None))?;
-        let mut line = vec![0; 4096];
-        let count =
-            if polled[1].revents().is_empty() { (&self.terminal).read(&mut line)? } else { 0 };
-        let typed =
-            line[..count].strip_suffix(b"\n").map(|it| String::from_utf8_lossy(it).trim().into());
+        let typed = if polled[1].revents().is_empty() { self.read_line()? } else { None };
         if typed.is_none() {
             writeln!(&self.terminal)?;
         }
@@ -83,9 +74,8 @@ impl<'a> Prompt<'a> {
 
     /// Takes a line that was typed while a file is being saved.
     fn is_interrupted(&self) -> bool {
-        let (mut polled, mut line) = ([PollFd::new(&self.terminal, PollFlags::IN)], [0; 4096]);
-        poll(&mut polled, Some(&Timespec::default())) == Ok(1)
-            && !(&self.terminal).read(&mut line).is_ok_and(|count| line[..count].ends_with(b"\n"))
+        poll(&mut [PollFd::new(&self.terminal, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+            && !matches!(self.read_line(), Ok(Some(_)))
     }
 
     fn choose(&self, question: &str) -> Result<String> {
@@ -99,7 +89,7 @@ impl Drop for Prompt<'_> {
     }
 }
 
-pub fn ask(door: &Door, offer: &Offer, originals: &[OsString]) -> Result<Verdict> {
+pub fn ask(door: &Door, offer: &Offer, originals: &[Original]) -> Result<Verdict> {
     let (prompt, working) = (Prompt::open(door)?, std::env::current_dir().unwrap_or("/".into()));
     let (name, size) = (export::shown_name(offer), export::shown_size(offer));
     prompt.say(&format!("the session offers the file \"{name}\" ({size})."), "\n")?;
@@ -111,11 +101,8 @@ pub fn ask(door: &Door, offer: &Offer, originals: &[OsString]) -> Result<Verdict
             _ => {}
         }
     }
-    let suggestion = export::destination(
-        "",
-        export::original_folder(offer, originals).unwrap_or(&working),
-        offer,
-    );
+    let suggestion = export::original(offer, originals)
+        .map_or_else(|| export::destination("", &working, offer), Into::into);
     while let Some(typed) = prompt.ask(&format!("Save as [{}]:", suggestion.display()))? {
         let path = if typed.is_empty() {
             suggestion.clone()

@@ -3,12 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use lacuna_emulator::recipe::STARTER;
 use lacuna_protocol::{Boot, Descriptor, ImageFacts};
 
 use crate::host::firmware;
 use crate::image::open_file;
-use crate::options::{Firmware, RunOptions};
+use crate::options::{Firmware, Guest, RunOptions};
 use crate::peripherals::Peripherals;
 
 fn open(path: impl Into<PathBuf>) -> Result<Descriptor> {
@@ -18,7 +17,7 @@ fn open(path: impl Into<PathBuf>) -> Result<Descriptor> {
 pub fn files(
     options: &RunOptions,
     peripherals: Peripherals,
-    image: Option<ImageFacts>,
+    bootable: Option<ImageFacts>,
 ) -> Result<Boot> {
     if let Some(kernel) = &options.kernel {
         let cmdline = options.cmdline.clone().unwrap_or_else(|| peripherals.linux_console().into());
@@ -28,8 +27,8 @@ pub fn files(
             cmdline,
         });
     }
-    let (Some(image), Some(path)) = (image, &options.image.path) else {
-        let guest = STARTER.get()?;
+    let Some(path) = &options.image.path else {
+        let guest = Guest::Minimal.get()?;
         let cmdline = format!(
             "{} quiet {}",
             peripherals.linux_console(),
@@ -41,13 +40,13 @@ pub fn files(
             cmdline,
         });
     };
-    let uses_bios = match options.firmware {
-        Firmware::Bios => true,
-        Firmware::Uefi => false,
+    let uses_bios = match (options.firmware, bootable) {
+        (Firmware::Bios, _) => true,
+        (Firmware::Uefi, _) => false,
         // Where both can boot, SeaBIOS is the quicker.
-        Firmware::Auto if image.boots_with_bios || image.boots_with_uefi => image.boots_with_bios,
-        Firmware::Auto => bail!(
-            "{}: the image is not bootable: it has neither boot code nor an EFI partition; start it with --kernel, or insist with --firmware bios or uefi",
+        (Firmware::Auto, Some(image)) => image.boots_with_bios,
+        (Firmware::Auto, None) => bail!(
+            "{}: the image is not bootable: it has neither boot code nor an EFI loader; attach it to another system with --disk or --cdrom, start it with --kernel, or insist with --firmware bios or uefi",
             path.display()
         ),
     };
@@ -55,6 +54,7 @@ pub fn files(
         let video = peripherals.has_window.then(|| open(firmware::bios_video()?)).transpose()?;
         Boot::Bios { firmware: open(firmware::bios()?)?, video }
     } else {
-        Boot::Uefi(firmware::uefi()?.iter().map(open).collect::<Result<_>>()?)
+        let [variables, code] = firmware::uefi()?;
+        Boot::Uefi([open(variables)?, open(code)?])
     })
 }

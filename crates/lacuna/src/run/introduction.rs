@@ -14,7 +14,7 @@ pub fn introduce(
     system: System,
     peripherals: Peripherals,
     findings: &[Finding],
-    chain: Option<&Chain>,
+    chains: &[Chain],
     scratch: Option<&Scratch>,
 ) {
     let options = system.options();
@@ -24,7 +24,7 @@ pub fn introduce(
             scratch.place
         ));
     }
-    for path in chain.into_iter().flat_map(Chain::losing_access_time) {
+    for path in chains.iter().flat_map(Chain::losing_access_time) {
         say(&format!(
             "{} is another user's, so its access time may show that it was used",
             path.display()

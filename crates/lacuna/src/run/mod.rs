@@ -2,24 +2,26 @@
 
 mod boot;
 mod console;
+mod drives;
 mod introduction;
 mod system;
+mod window;
 
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use lacuna_emulator::agent::open_port;
-use lacuna_emulator::recipe::{EMULATED_HOST, STARTER};
+use lacuna_emulator::recipe::DESKTOP_IMAGE;
 use lacuna_erase::module::Refusal;
 use lacuna_monitor::network::Uplink;
-use lacuna_protocol::liaison::{Brief, Parcel};
 use lacuna_protocol::network::Network;
-use lacuna_protocol::{Agent, Descriptor, Machine, Needs, Sound, Typing, WindowOrder};
+use lacuna_protocol::{Agent, Descriptor, Machine, Needs, Sound};
 use nix::sys::signal::{SigSet, Signal};
 use rustix::fs::OFlags;
 
 use self::console::at_console;
+use self::drives::Drives;
 use self::introduction::introduce;
 pub use self::system::System;
 use crate::announcement::Announcement;
@@ -31,13 +33,12 @@ use crate::host::keyboard::Layout;
 use crate::host::protection::Protection;
 use crate::host::sound::Route;
 use crate::host::{kvm, modules};
-use crate::image::Chain;
-use crate::levels::{self, Channel, Conditions, Window, allows_exposing};
+use crate::image::{Chain, open_file};
+use crate::levels::{self, Conditions, Window};
 use crate::message::say;
 use crate::network::{Net, Plan};
-use crate::options::{Input, SessionOptions};
+use crate::options::{Guest, RunOptions, SessionOptions};
 use crate::peripherals::{Console, Peripherals};
-use crate::reception::{Import, Reception};
 use crate::scratch::Scratch;
 use crate::share::Shared;
 use crate::size::Size;
@@ -46,6 +47,26 @@ use crate::{agents_disk, exec};
 
 /// As from a shell.
 const NOT_FOUND: u8 = 127;
+
+/// `lacuna run` and `lacuna open`.
+pub fn guest(mut options: RunOptions) -> Result<u8> {
+    if options.desktop {
+        ensure!(
+            options.image.path.is_none() && options.kernel.is_none(),
+            "--desktop is an image itself, and cannot go with another, or with --kernel"
+        );
+        // The first build takes minutes, so what is sure to fail does so before it.
+        Peripherals::choose(System::Guest(&options))?;
+        options.document.as_deref().map(open_file).transpose()?;
+        if options.session.emulate {
+            lacuna_emulator::check_qemu()
+        } else {
+            kvm::open().map(drop)
+        }?;
+        options.image.path = Some(Guest::Desktop.get()?.join(DESKTOP_IMAGE));
+    }
+    run(System::Guest(&options))
+}
 
 pub fn run(system: System) -> Result<u8> {
     let options = system.options();
@@ -74,7 +95,7 @@ pub fn run(system: System) -> Result<u8> {
     // VFIO pins all of the guest's RAM.
     let can_swap = !uses_vfio && safeguards.is_some_and(|safeguards| safeguards.swaps_encrypted());
     let capacity = if can_swap { in_ram.counting_swap() } else { in_ram };
-    let details = system.settle(in_ram)?;
+    let details = system.settle(in_ram, has_window)?;
     let memory = Size { mib: details.memory_mib };
     capacity.check(memory)?;
     if can_swap {
@@ -94,9 +115,9 @@ pub fn run(system: System) -> Result<u8> {
     let needs =
         Needs { nat, usb: hardware.route().is_some(), vfio: uses_vfio, files: share.is_some() };
     let warden = Warden::start(protection.as_ref(), needs, share)?;
-    let image = system.guest().map(|guest| warden.open_image(&guest.image));
-    let (chain, facts) = image.transpose()?.flatten().unzip();
-    let (reception, mut brief) = receive(system, has_window)?;
+    let mut drives =
+        system.guest().map(|it| Drives::open(it, &warden)).transpose()?.unwrap_or_default();
+    let (reception, mut brief) = window::receive(system, has_window)?;
     // With --emulate, the back end runs in this process, on the real host.
     let mut uplink = Uplink::default();
     let open_tunnel = |file| match emulating {
@@ -111,7 +132,8 @@ pub fn run(system: System) -> Result<u8> {
     let route = sound.map(|streams| Route::take(protection.as_ref(), streams));
     let findings = levels::assess(&Conditions {
         safeguards,
-        disk: chain.as_ref().map(Chain::cached_because).or(system.host().map(|_| None)),
+        disk: (!drives.is_empty() || system.host().is_some())
+            .then(|| drives.chains.iter().find_map(Chain::cached_because)),
         has_console: console != Console::None || system.host().is_some(),
         has_clipboard: false,
         files: shared.as_ref().map(Shared::keeps_access_times),
@@ -126,7 +148,7 @@ pub fn run(system: System) -> Result<u8> {
     } else {
         options.scratch.as_deref()
     };
-    let is_writable = facts.is_some_and(|facts| !facts.optical) || system.host().is_some();
+    let is_writable = drives.disks() > 0 || system.host().is_some();
     let scratch =
         (is_writable || options.scratch.is_some()).then(|| Scratch::create(folder)).transpose()?;
     let (network, lookout) = plan.map(Plan::carry_out).transpose()?.unzip();
@@ -138,41 +160,49 @@ pub fn run(system: System) -> Result<u8> {
     // It comes last, so that no window opens for a session that is refused.
     let mut open = || {
         let window =
-            has_window.then(|| window_order(system, &reception, &mut brief)).transpose()?;
+            has_window.then(|| window::order(system, &reception, &mut brief)).transpose()?;
         let start = || Desktop::start(protection.as_ref(), window, through_desktop);
         let started = needs_desktop.then(start).transpose()?.unzip();
-        introduce(system, peripherals, &findings, chain.as_ref(), scratch.as_ref());
+        introduce(system, peripherals, &findings, &drives.chains, scratch.as_ref());
         anyhow::Ok(started)
     };
 
     if emulating {
         drop(warden);
         ensure!(
-            !chain.as_ref().is_some_and(Chain::has_block_device),
+            !drives.chains.iter().any(Chain::has_block_device),
             "--emulate cannot read a block device; copy it to a file"
         );
         // The emulated host opens these again, but cannot build a guest, and is slow to fail.
         lacuna_emulator::check_qemu()?;
-        system.boot(peripherals, facts)?;
-        system.host().map(|_| STARTER.get()).transpose()?;
-        EMULATED_HOST.get()?;
+        system.boot(peripherals, drives.bootable())?;
+        system.host().map(|_| Guest::Minimal.get()).transpose()?;
+        Guest::EmulatedHost.get()?;
         let (desktop, stream) = open()?;
         let network = network.map(|order| RealNetwork { uplink, order, lookout });
-        let session =
-            Emulated { details, peripherals, scratch, desktop, stream, network, share: real_share };
+        let session = Emulated {
+            details,
+            arguments: options.arguments.clone(),
+            peripherals,
+            scratch,
+            desktop,
+            stream,
+            network,
+            share: real_share,
+        };
         return at_console(console, |terminal| session.run(terminal, reception, brief));
     }
     let kvm = Descriptor::new(kvm::open()?);
-    let boot = system.boot(peripherals, facts)?;
-    if let Some(scratch) = scratch.as_ref().filter(|_| system.host().is_some()) {
-        warden.give_blank_disk(exec::blank_disk(scratch)?)?;
-    }
+    let boot = system.boot(peripherals, drives.bootable())?;
     let (desktop, stream) = if options.in_emulated_host {
         (None, needs_desktop.then(|| open_port(DESKTOP_PORT)).transpose()?.map(OwnedFd::from))
     } else {
         let (desktop, stream) = open()?;
         (desktop, stream.map(OwnedFd::from))
     };
+    if let Some(scratch) = scratch.as_ref().filter(|_| system.host().is_some()) {
+        drives.add_disk(warden.give_blank_disk(exec::blank_disk(scratch)?)?);
+    }
     let port = |name, is_used: bool| {
         (options.in_emulated_host && is_used)
             .then(|| open_port(name).map(OwnedFd::from))
@@ -190,13 +220,10 @@ pub fn run(system: System) -> Result<u8> {
         memory_bytes: memory.bytes(),
         cpus: details.cpus,
         boot,
-        scratch: scratch.map(|scratch| lacuna_protocol::Scratch {
-            file: Descriptor::new(scratch.file),
-            capacity: scratch.capacity,
-            map_bytes: capacity.for_block_map(memory).bytes(),
-        }),
+        drives: drives.order(scratch, folder, capacity.for_block_map(memory))?,
         console_input,
         console_output,
+        console_patience: system.console_patience(peripherals),
         desktop: stream.map(Descriptor::new),
         window: has_window
             .then(|| lacuna_protocol::Window { keyboard_layout: Layout::of_host().file() }),
@@ -228,48 +255,4 @@ fn protect(options: &SessionOptions) -> Result<Option<Protection>> {
         "not started: --keep-in-ram needs the kernel modules, /dev/udmabuf or a systemd user session, and cannot go with --emulate; see `lacuna doctor`"
     );
     Ok(protection)
-}
-
-/// In the emulated host it is never used: the real host has its own.
-fn receive(system: System, has_window: bool) -> Result<(Reception, Brief)> {
-    let options = system.options();
-    if options.in_emulated_host {
-        return Reception::new(Vec::new(), None, false);
-    }
-    let imports = options.import.iter().map(|path| Import::open(path)).collect::<Result<_>>()?;
-    let program = system
-        .host()
-        .map(|host| exec::setting(has_window).map(|setting| (host.program.clone(), setting)));
-    Reception::new(
-        imports,
-        program.transpose()?,
-        allows_exposing(&options.require, Channel::Console),
-    )
-}
-
-fn window_order(system: System, reception: &Reception, brief: &mut Brief) -> Result<WindowOrder> {
-    let [door, news] = reception.add_window(brief)?;
-    let (options, is_for_program) = (system.options(), system.host().is_some());
-    let (home, working) = (std::env::home_dir(), std::env::current_dir().ok());
-    let downloads = home.as_ref().map(|home| home.join("Downloads"));
-    let folders =
-        if is_for_program { [working, downloads, home] } else { [downloads, home, working] };
-    Ok(WindowOrder {
-        typing: if options.hardware.input == Some(Input::Usb) {
-            Typing::OverUsb
-        } else {
-            Typing::InWindow
-        },
-        is_for_program,
-        allows_clipboard: allows_exposing(&options.require, Channel::Clipboard),
-        folder: folders
-            .into_iter()
-            .flatten()
-            .find(|it| it.is_dir())
-            .unwrap_or(PathBuf::from("/"))
-            .into(),
-        originals: Parcel::pack(&reception.originals())?,
-        door,
-        news,
-    })
 }

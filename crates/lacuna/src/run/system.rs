@@ -1,6 +1,7 @@
 //! What a session runs, and all that follows from that alone.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use lacuna_protocol::guest::Drivers;
@@ -17,6 +18,23 @@ use crate::share::Shared;
 use crate::size::Size;
 
 const STARTER_MEMORY: Size = Size { mib: 256 };
+
+/// The memory and the processors that a system needs, as far as half of the host's go.
+fn usual_size(
+    is_desktop: bool,
+    is_emulated: bool,
+    (obtainable, cores): (Size, usize),
+) -> (Size, u8) {
+    let needed = if is_desktop { 4096 } else { 2048 } >> u8::from(is_emulated);
+    let cpus = match cores {
+        _ if is_emulated => 1,
+        8.. if is_desktop => 4,
+        6.. if is_desktop => 3,
+        2.. => 2,
+        _ => 1,
+    };
+    (Size { mib: (obtainable.mib / 2).clamp(STARTER_MEMORY.mib, needed) }, cpus)
+}
 
 #[derive(Clone, Copy)]
 pub enum System<'a> {
@@ -45,6 +63,16 @@ impl<'a> System<'a> {
     /// The user's own image or kernel.
     pub fn file(self) -> Option<&'a PathBuf> {
         self.guest().and_then(|guest| guest.image.path.as_ref().or(guest.kernel.as_ref()))
+    }
+
+    pub fn document(self) -> Option<&'a PathBuf> {
+        self.guest()?.document.as_ref()
+    }
+
+    /// Only a system of the user's own can ignore its serial port.
+    pub fn console_patience(self, peripherals: Peripherals) -> Option<Duration> {
+        let seconds = if self.options().emulate { 180 } else { 20 };
+        self.file().filter(|_| !peripherals.has_window).map(|_| Duration::from_secs(seconds))
     }
 
     pub fn shares_files(self) -> bool {
@@ -85,7 +113,7 @@ impl<'a> System<'a> {
     }
 
     /// Fills in the defaults, and refuses what cannot work.
-    pub fn settle(self, in_ram: Capacity) -> Result<Details> {
+    pub fn settle(self, in_ram: Capacity, has_window: bool) -> Result<Details> {
         if let Self::Guest(guest) = self {
             let uses_firmware = guest.image.path.is_some() && guest.kernel.is_none();
             ensure!(
@@ -101,10 +129,12 @@ impl<'a> System<'a> {
         let (memory, cpus) = if self.guest().is_some() && self.file().is_none() {
             (STARTER_MEMORY, 1)
         } else {
-            let usual = if options.emulate { 1024 } else { 2048 };
-            let spare = (in_ram.obtainable.mib / 2).max(STARTER_MEMORY.mib);
-            let several = std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1);
-            (Size { mib: spare.min(usual) }, 1 + u8::from(several && !options.emulate))
+            let cores = std::thread::available_parallelism().map_or(1, usize::from);
+            usual_size(
+                self.guest().is_some() && has_window,
+                options.emulate,
+                (in_ram.obtainable, cores),
+            )
         };
         Ok(Details {
             image: self.file().map(|path| path.display().to_string()),
@@ -117,9 +147,9 @@ impl<'a> System<'a> {
         })
     }
 
-    pub fn boot(self, peripherals: Peripherals, image: Option<ImageFacts>) -> Result<Boot> {
+    pub fn boot(self, peripherals: Peripherals, bootable: Option<ImageFacts>) -> Result<Boot> {
         let host = match self {
-            Self::Guest(guest) => return boot::files(guest, peripherals, image),
+            Self::Guest(guest) => return boot::files(guest, peripherals, bootable),
             Self::Host(host) => host,
         };
         let wanted = [
@@ -131,5 +161,20 @@ impl<'a> System<'a> {
         Kernel::choose()?.boot(
             wanted.into_iter().filter_map(|(drivers, is_wanted)| is_wanted.then_some(drivers)),
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_desktop_gets_more_as_far_as_the_host_can_spare_it() {
+        let usual = |is_desktop, mib, cores| {
+            let (memory, cpus) = usual_size(is_desktop, false, (Size { mib }, cores));
+            (memory.mib, cpus)
+        };
+        assert_eq!([usual(true, 30_000, 16), usual(false, 30_000, 16)], [(4096, 4), (2048, 2)]);
+        assert_eq!([usual(true, 3000, 4), usual(true, 100, 1)], [(1500, 2), (256, 1)]);
     }
 }

@@ -7,7 +7,9 @@ use std::process::Stdio;
 use anyhow::{Context, Result, anyhow, bail};
 use lacuna_erase::module;
 use lacuna_protocol::hardware::Holder;
-use lacuna_protocol::{Descriptor, DesktopOrder, Ending, Renderer, Report, Streams, WindowOrder};
+use lacuna_protocol::{
+    Descriptor, DesktopOrder, Ending, Purpose, Renderer, Report, Streams, WindowOrder,
+};
 use rustix::net::{Shutdown, shutdown};
 
 use super::ward::Ward;
@@ -15,6 +17,7 @@ use super::{describe_death, exit_status};
 use crate::announcement::Wakeup;
 use crate::host::modules;
 use crate::host::protection::Protection;
+use crate::launcher;
 use crate::message::say;
 use crate::reception::Reception;
 
@@ -25,7 +28,7 @@ pub struct Desktop {
     has_window: bool,
 }
 
-fn start() -> Result<Ward<DesktopOrder>> {
+pub(super) fn start() -> Result<Ward<DesktopOrder>> {
     Ward::start("lacuna-desktop", |command| {
         // The drivers would write their caches into the home folder.
         command.env("MESA_SHADER_CACHE_DISABLE", "true").env("__GL_SHADER_DISK_CACHE", "0");
@@ -66,6 +69,7 @@ impl Desktop {
             ward.give_memfd(protection)?
         };
         let has_window = window.is_some();
+        let opens_at_once = window.as_ref().is_some_and(|it| it.purpose != Purpose::Program);
         let (near, far) = UnixStream::pair()?;
         ward.link.send(&DesktopOrder::Serve {
             memory,
@@ -76,6 +80,7 @@ impl Desktop {
         loop {
             match ward.link.receive()? {
                 Some(Report::Ready) => {
+                    launcher::use_window(opens_at_once.then_some(&ward.link));
                     return Ok((Self { ward: Some(ward), has_window }, near));
                 }
                 Some(Report::Notice(text)) => say(&text),
@@ -124,12 +129,14 @@ impl Desktop {
 
     /// Lets it start on its scrubbing.
     pub fn dismiss(&self) {
+        launcher::use_window(None);
         if let Some(ward) = &self.ward {
             ward.link.close();
         }
     }
 
     pub fn finish(&mut self) -> Result<()> {
+        self.dismiss();
         let Some(mut ward) = self.ward.take() else { return Ok(()) };
         let (status, _) = ward.finish().context("the wipe of the desktop process is incomplete")?;
         // A library's child could hold the link open.

@@ -1,11 +1,13 @@
 //! Starts the monitor, opens files for it, outlives it, and wipes. It never reads the session's memory.
 
 mod desktop;
+mod sheet;
 mod ward;
 
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result, bail};
@@ -19,14 +21,14 @@ use nix::sys::signal::Signal;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub use self::desktop::{Desktop, renderer};
+pub use self::sheet::SheetWindow;
 use self::ward::Ward;
 use crate::announcement::{Announcement, Wakeup};
 use crate::hardware::Hardware;
 use crate::host::protection::Protection;
-use crate::image::Chain;
+use crate::image::{Chain, open_quietly};
 use crate::message::say;
 use crate::network::Lookout;
-use crate::options::ImageOptions;
 
 /// Dropping it ends the monitor and wipes.
 pub struct Warden {
@@ -79,28 +81,41 @@ impl Warden {
         let _ = errands.into_iter().try_for_each(|errand| self.order(&Order::Hardware(errand)));
     }
 
-    /// Has the monitor check the image, if there is one.
-    pub fn open_image(&self, options: &ImageOptions) -> Result<Option<(Chain, ImageFacts)>> {
-        let Some(path) = &options.path else { return Ok(None) };
-        let (mut chain, file) = Chain::start(path, &options.allow_backing)?;
+    /// Has the monitor check an image.
+    pub fn open_image(
+        &self,
+        path: &Path,
+        allow_backing: &[PathBuf],
+    ) -> Result<(Chain, ImageFacts)> {
+        let (mut chain, file) = Chain::start(path, allow_backing)?;
         self.order(&Order::OpenImage(Descriptor::new(file)))?;
         loop {
             match self.monitor.link.receive()? {
                 Some(Report::NeedBacking(name)) => {
                     self.order(&Order::Backing(Descriptor::new(chain.open_backing(&name)?)))?
                 }
-                Some(Report::ImageOpened(facts)) => return Ok(Some((chain, facts))),
+                Some(Report::ImageOpened(facts)) => return Ok((chain, facts)),
                 Some(Report::BadImage { layer, cause }) => bail!("{}: {cause}", chain.name(layer)),
                 _ => bail!("{}: the monitor ended while it was reading the image", chain.name(0)),
             }
         }
     }
 
-    pub fn give_blank_disk(&self, file: File) -> Result<()> {
+    pub fn give_blank_disk(&self, file: File) -> Result<ImageFacts> {
         self.order(&Order::OpenImage(Descriptor::new(file)))?;
         match self.monitor.link.receive()? {
-            Some(Report::ImageOpened(_)) => Ok(()),
+            Some(Report::ImageOpened(facts)) => Ok(facts),
             _ => bail!("the monitor cannot read the blank disk"),
+        }
+    }
+
+    /// Has the monitor read cloud-init's user data.
+    pub fn open_seed(&self, path: &Path) -> Result<()> {
+        self.order(&Order::OpenSeed(Descriptor::new(open_quietly(path)?)))?;
+        match self.monitor.link.receive()? {
+            Some(Report::SeedOpened(Ok(()))) => Ok(()),
+            Some(Report::SeedOpened(Err(cause))) => bail!("{}: {cause}", path.display()),
+            _ => bail!("{}: the monitor ended while it was reading it", path.display()),
         }
     }
 

@@ -1,8 +1,10 @@
 //! Lacuna's own questions. They are drawn here, over the guest's picture, so the guest can neither draw
 //! nor answer them, and no other program hears of them.
 
+mod notes;
 mod panel;
 mod saving;
+mod sheet;
 
 use std::path::PathBuf;
 
@@ -10,8 +12,10 @@ use anyhow::Result;
 use lacuna_protocol::desktop::{Rect, Size};
 use lacuna_protocol::guest::Verdict;
 
+use self::notes::Notes;
 use self::panel::{GREY, INK, Panel, RED};
 pub use self::saving::Saving;
+pub use self::sheet::PaintedSheet;
 use super::keys::{ENTER, ESCAPE};
 use crate::gpu::Overlay;
 
@@ -23,6 +27,8 @@ enum Choice {
     NoToAll,
     /// A row of the list of folders.
     Folder(usize),
+    /// One of a sheet's.
+    Button(usize),
 }
 
 /// What the user has decided.
@@ -39,6 +45,8 @@ pub struct Dialogs {
     /// While it asks about closing, over any offer: what will be lost.
     pub closing: Option<&'static str>,
     pub saving: Option<Saving>,
+    /// They wait behind a question.
+    pub notes: Notes,
     /// As last painted.
     panel: Option<Panel>,
 }
@@ -63,7 +71,8 @@ impl Dialogs {
                 panel.button(Rect { x: 248, ..KEEP }, "End session (Enter)", RED, Choice::Yes);
                 Some(panel)
             }
-            (None, saving) => saving.as_ref().map(|it| it.paint(scale, window)).transpose()?,
+            (None, Some(saving)) => Some(saving.paint(scale, window)?),
+            (None, None) => self.notes.paint(scale, window)?,
         };
         Ok(())
     }
@@ -83,6 +92,9 @@ impl Dialogs {
 
     /// `point` is in the overlay's pixels.
     pub fn click(&mut self, point: [f64; 2]) -> Option<Decision> {
+        if !self.is_asking() {
+            self.notes = Notes::default();
+        }
         self.choose(self.panel.as_ref()?.choice_at(point)?)
     }
 

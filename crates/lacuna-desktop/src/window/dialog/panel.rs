@@ -21,6 +21,37 @@ pub const RED: Colour = [0xc0, 0x1c, 0x28];
 pub const BLUE: Colour = [0x1c, 0x71, 0xd8];
 pub const TEXT: f64 = 20.0;
 
+pub const LINE: u32 = 26;
+
+fn font() -> Result<FontRef<'static>> {
+    Ok(FontRef::try_from_slice(epaint_default_fonts::UBUNTU_LIGHT)?)
+}
+
+fn width_in(font: &FontRef, text: &str, height: f64) -> u32 {
+    let font = font.as_scaled(height as f32);
+    text.chars().map(|letter| font.h_advance(font.glyph_id(letter))).sum::<f32>() as u32
+}
+
+/// Breaks lines at spaces, or where a word is too long. Each row comes with its distance from the first.
+pub fn wrap(lines: &[String], width: u32) -> Result<Vec<(u32, &str)>> {
+    let (font, mut rows) = (font()?, Vec::new());
+    for line in lines {
+        let mut rest = &**line;
+        while let Some((end, _)) = rest
+            .char_indices()
+            .skip(1)
+            .find(|(at, letter)| width_in(&font, &rest[..at + letter.len_utf8()], TEXT) > width)
+        {
+            let (row, others) =
+                rest.split_at(rest[..end].rfind(' ').map_or(end, |space| space + 1));
+            rows.push(row);
+            rest = others;
+        }
+        rows.push(rest);
+    }
+    Ok((0..).step_by(LINE as usize).zip(rows).collect())
+}
+
 pub struct Panel {
     pub overlay: Overlay,
     scale: f64,
@@ -39,8 +70,9 @@ impl Panel {
         let [width, height] =
             [size.width, size.height].map(|side| (f64::from(side) * scale) as u32);
         let scaled = Size { width, height };
-        let overlay = Overlay { size: scaled, pixels: vec![0xff; scaled.whole().bytes()] };
-        let font = FontRef::try_from_slice(epaint_default_fonts::UBUNTU_LIGHT)?;
+        let overlay =
+            Overlay { size: scaled, pixels: vec![0xff; scaled.whole().bytes()], is_modal: true };
+        let font = font()?;
         let mut panel = Self { overlay, scale, font, choices: Vec::new() };
         panel.fill(size.whole(), PAPER);
         Ok(panel)
@@ -68,7 +100,7 @@ impl Panel {
     }
 
     fn blend(&mut self, x: u32, y: u32, colour: Colour, cover: f32) {
-        let Overlay { size, pixels } = &mut self.overlay;
+        let Overlay { size, pixels, .. } = &mut self.overlay;
         if x < size.width && y < size.height {
             for (old, new) in pixels[(y * size.width + x) as usize * PIXEL..].iter_mut().zip(colour)
             {
@@ -86,8 +118,7 @@ impl Panel {
     }
 
     pub fn width_of(&self, text: &str, height: f64) -> u32 {
-        let font = self.font.as_scaled(height as f32);
-        text.chars().map(|letter| font.h_advance(font.glyph_id(letter))).sum::<f32>() as u32
+        width_in(&self.font, text, height)
     }
 
     /// Cuts text to a width. Its end stays, since that says what kind of file it names.

@@ -1,7 +1,7 @@
 //! Asks where a file that the guest offers should go. The desktop's own picker would remember it.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -39,6 +39,7 @@ pub struct Saving {
     pub folder: PathBuf,
     subfolders: Vec<OsString>,
     first_row: usize,
+    suggestion: OsString,
     name: String,
     /// Typing replaces it.
     is_selected: bool,
@@ -47,11 +48,14 @@ pub struct Saving {
 }
 
 impl Saving {
-    pub fn new(offer: Offer, folder: PathBuf) -> Self {
-        let (name, deaf_until) = (export::suggested_name(&offer), Instant::now() + PAUSE);
+    /// It suggests `path`.
+    pub fn new(offer: Offer, path: &Path) -> Self {
+        let suggestion = path.file_name().unwrap_or_default().to_owned();
+        let (name, deaf_until) = (harmless(&suggestion.to_string_lossy()), Instant::now() + PAUSE);
         let mut saving = Self {
             offer,
-            folder,
+            folder: path.parent().unwrap_or(path).into(),
+            suggestion,
             subfolders: Vec::new(),
             first_row: 0,
             name,
@@ -115,17 +119,18 @@ impl Saving {
             return Some(Decision::StopSaving);
         }
         match Some(choice).filter(|_| self.is_listening())? {
+            Choice::Button(_) => return None,
             Choice::No => return Some(Decision::Refuse(Verdict::Declined)),
             Choice::NoToAll => return Some(Decision::Refuse(Verdict::DeclinedAll)),
             Choice::Yes => {
                 let may_replace =
                     std::mem::replace(&mut self.stage, Stage::Writing) == Stage::Replacing;
                 // Only what the user has typed can lead into another folder.
-                let typed = if self.is_selected { "" } else { &self.name };
-                return Some(Decision::Save {
-                    path: export::destination(typed, &self.folder, &self.offer),
-                    may_replace,
-                });
+                let path = match self.is_selected {
+                    true => self.folder.join(&self.suggestion),
+                    false => export::destination(&self.name, &self.folder, &self.offer),
+                };
+                return Some(Decision::Save { path, may_replace });
             }
             Choice::Folder(index) => match self.subfolders.get(index)? {
                 name if name == ".." => _ = self.folder.pop(),
@@ -223,7 +228,7 @@ mod tests {
     use super::*;
 
     fn asking() -> Saving {
-        Saving::new(Offer { name: b"../a\n.pdf".into(), size: 1 }, "/usr/share".into())
+        Saving::new(Offer { name: b"../a\n.pdf".into(), size: 1 }, "/usr/share/a_.pdf".as_ref())
     }
 
     fn after_a_pause(saving: &mut Saving, choice: Choice) -> Option<Decision> {
@@ -243,7 +248,7 @@ mod tests {
 
     #[test]
     fn the_guests_name_enters_no_folder_and_a_no_stops_the_writing() {
-        let mut saving = Saving::new(Offer { name: b"bin".into(), size: 1 }, "/usr".into());
+        let mut saving = Saving::new(Offer { name: b"bin".into(), size: 1 }, "/usr/bin".as_ref());
         assert_eq!(
             [Choice::Yes, Choice::Yes, Choice::No].map(|it| after_a_pause(&mut saving, it)),
             [

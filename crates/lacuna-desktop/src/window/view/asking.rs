@@ -28,6 +28,11 @@ impl View<'_> {
         Ok(())
     }
 
+    /// The user has turned to the guest.
+    pub(super) fn drop_read_notes(&mut self) -> Result<()> {
+        if self.dialogs.notes.drop_if_read() { self.show_dialogs() } else { Ok(()) }
+    }
+
     pub(super) fn begin_asking(&mut self) -> Result<()> {
         self.release_all();
         if !self.has_focus {

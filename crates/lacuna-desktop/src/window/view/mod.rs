@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use lacuna_files::export::original_folder;
+use lacuna_files::export::{original, suggested_name};
 use lacuna_protocol::desktop::{Monitor, Pointer, Size, ToMonitor};
 use lacuna_protocol::hardware::Holder;
 use lacuna_protocol::liaison::Request;
-use lacuna_protocol::{Report, Typing};
+use lacuna_protocol::{Purpose, Report, Typing};
 use winit::dpi::{LogicalSize, PhysicalSize};
 use winit::event::{KeyEvent, MouseButton, WindowEvent};
 use winit::event_loop::ActiveEventLoop;
@@ -24,7 +24,7 @@ use super::mouse::Mouse;
 use super::title::title;
 use super::{Event, Habits, Ties};
 use crate::errands::Errand;
-use crate::gpu::{Canvas, Picture, Placement};
+use crate::gpu::{Canvas, Picture};
 
 const FIRST_SIZE: LogicalSize<u32> = LogicalSize::new(1280, 800);
 /// The guest hears of a new size once the window has kept it for this long.
@@ -86,8 +86,8 @@ impl<'a> View<'a> {
         canvas.resize(size_of(window.inner_size()));
         Ok(Self {
             ties,
-            is_new: habits.is_for_program,
-            has_running_program: habits.is_for_program,
+            is_new: habits.purpose == Purpose::Program,
+            has_running_program: habits.purpose != Purpose::System,
             habits,
             picture: Picture::new(&canvas.gpu),
             canvas,
@@ -115,11 +115,15 @@ impl<'a> View<'a> {
                 self.usb = Some(holder);
                 self.show_dialogs()?;
             }
+            Event::Note(text) => {
+                self.dialogs.notes.add(text);
+                self.show_dialogs()?;
+            }
             Event::Open => {}
             Event::Offer(offer) => {
-                let folder =
-                    original_folder(&offer, &self.habits.originals).unwrap_or(&self.habits.folder);
-                self.dialogs.saving = Some(Saving::new(offer, folder.into()));
+                let path = original(&offer, &self.habits.originals)
+                    .map_or_else(|| self.habits.folder.join(suggested_name(&offer)), Into::into);
+                self.dialogs.saving = Some(Saving::new(offer, &path));
                 self.begin_asking()?;
             }
             Event::Saved(outcome) => {
@@ -142,7 +146,7 @@ impl<'a> View<'a> {
             }
             WindowEvent::CloseRequested => {
                 self.dialogs.closing = Some(match self.has_running_program {
-                    true => "You can still save its changed documents.",
+                    true => "Files that you have saved in it are offered first.",
                     false => "Everything in it will be lost, saved files too.",
                 });
                 self.begin_asking()?;
@@ -191,7 +195,7 @@ impl<'a> View<'a> {
     fn draw(&mut self) -> Result<()> {
         let old_size = self.canvas.size();
         self.canvas.resize(size_of(self.window.inner_size()));
-        if self.dialogs.is_asking() && self.canvas.size() != old_size {
+        if self.dialogs.overlay().is_some() && self.canvas.size() != old_size {
             self.show_dialogs()?;
         }
         // The guest's cursor is session data, so the shader draws it, and the host's hides.
@@ -274,7 +278,10 @@ impl<'a> View<'a> {
             }
             Action::Copy => self.use_clipboard(Errand::Copy(Instant::now())),
             Action::Paste => self.use_clipboard(Errand::Paste(Instant::now())),
-            Action::Forward => self.forward(ToMonitor::Key { code, pressed }),
+            Action::Forward => {
+                self.forward(ToMonitor::Key { code, pressed });
+                self.drop_read_notes()?;
+            }
             Action::Nothing => {}
         }
         Ok(Course::Continue)
@@ -282,11 +289,14 @@ impl<'a> View<'a> {
 
     fn click(&mut self, button: MouseButton, pressed: bool) -> Result<Course> {
         if let Some(overlay) = self.dialogs.overlay() {
-            let point = Placement::centred(overlay.size, self.canvas.size(), 1.0)
-                .locate(self.mouse.position);
-            let decision =
-                (pressed && button == MouseButton::Left).then(|| self.dialogs.click(point));
-            return self.carry_out(decision.flatten());
+            let point = overlay.placement(self.canvas.size()).locate(self.mouse.position);
+            let is_on_notes = pressed && point[1] >= 0.0;
+            if self.dialogs.is_asking() || is_on_notes {
+                let decision =
+                    (pressed && button == MouseButton::Left).then(|| self.dialogs.click(point));
+                return self.carry_out(decision.flatten());
+            }
+            self.drop_read_notes()?;
         }
         if let Some(click) = self.mouse.button(button, pressed) {
             self.forward(ToMonitor::Pointer(click));

@@ -1,4 +1,4 @@
-//! Finds the documents that `lacuna exec`'s program has changed.
+//! Finds the documents that a session's main program has changed.
 
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
@@ -29,7 +29,9 @@ pub fn changed(account: &Account, arguments: &[OsString]) -> Vec<PathBuf> {
     let resolve = |path: PathBuf| path.canonicalize().ok();
     let named = arguments.iter().skip(1).filter_map(|argument| resolve(working.join(argument)));
     let folders = [account.home(), working.into()].into_iter().filter_map(resolve);
-    Layers { upper: UPPER.as_ref(), lower: LOWER.as_ref() }.changed(named, folders)
+    // In the desktop guest every document is new, and the caller passes over imports that are as they came.
+    let upper = Some(Path::new(UPPER)).filter(|it| it.exists()).unwrap_or("/".as_ref());
+    Layers { upper, lower: LOWER.as_ref() }.changed(named, folders)
 }
 
 struct Layers<'a> {

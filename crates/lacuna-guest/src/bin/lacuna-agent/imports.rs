@@ -6,6 +6,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use lacuna_guest::layout::IMPORTS;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
@@ -23,7 +24,7 @@ pub fn store(
     mut stream: &Stream,
     offers: &Offers,
 ) -> io::Result<()> {
-    let folder = account.home().join("Imported");
+    let folder = account.home().join(IMPORTS);
     let unfinished = folder.join(format!(".arriving-{}", ARRIVALS.fetch_add(1, Ordering::Relaxed)));
     let receive = || {
         fs::create_dir_all(&folder)?;

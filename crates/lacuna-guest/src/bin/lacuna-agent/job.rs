@@ -16,7 +16,8 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, kill_process_group, pidfd_open};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{
-    InputModes, OptionalActions, OutputModes, Winsize, tcgetattr, tcsetattr, tcsetwinsize,
+    InputModes, OptionalActions, OutputModes, Winsize, tcgetattr, tcgetpgrp, tcsetattr,
+    tcsetwinsize,
 };
 
 use crate::account::Account;
@@ -215,10 +216,10 @@ impl Jobs {
             },
             Steering::Resize(size) => {
                 // The kernel tells only a program whose input is that terminal.
-                _ = (
-                    terminal.as_ref().map(|it| resize(it, size)),
-                    kill_process_group(group, Signal::WINCH),
-                );
+                let _ = terminal.as_ref().map(|it| resize(it, size));
+                if terminal.as_ref().is_none_or(|it| tcgetpgrp(it).is_err()) {
+                    _ = kill_process_group(group, Signal::WINCH);
+                }
             }
             Steering::Close(kind) => {
                 _ = (closings.send(kind), rustix::io::write(wake, &1_u64.to_ne_bytes()))

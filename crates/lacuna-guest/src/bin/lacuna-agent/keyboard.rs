@@ -16,7 +16,7 @@ use crate::monitor::Monitor;
 
 const BEAT: Duration = Duration::from_millis(500);
 /// Only a session that switches a controller has it.
-const FIRST_HOTPLUG_SLOT: &str = "/sys/bus/pci/slots/16";
+const FIRST_HOTPLUG_SLOT: &str = "/sys/bus/pci/slots/24";
 const USB_BUS: &str = "0003";
 
 pub fn watch_all(monitor: &Arc<Monitor>) -> io::Result<()> {

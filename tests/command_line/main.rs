@@ -2,6 +2,8 @@
 //! space, and with `--emulate` where it could otherwise reach the real `/dev/kvm`.
 #![expect(clippy::unwrap_used, reason = "test helpers")]
 
+mod profiles;
+
 use std::process::Command;
 
 use lacuna_lab::native_sh;
@@ -22,6 +24,7 @@ impl Folder {
         let run = shell
             .args(["-c", &script, env!("CARGO_BIN_EXE_lacuna")])
             .current_dir(&self.0)
+            .env("XDG_CONFIG_HOME", self.0.path())
             .env_remove("DISPLAY")
             .env_remove("WAYLAND_DISPLAY")
             .output()
@@ -125,7 +128,7 @@ fn a_name_from_an_image_stays_text() {
 
 #[test]
 fn options_that_cannot_work_are_refused_before_anything_starts() {
-    let folder = Folder::with("truncate -s 1M image");
+    let folder = Folder::with("truncate -s 1M image; truncate -s 1G big");
     let causes = [
         ("--memory 900T", "more than this host has"),
         ("--memory 2", "a bare number is MiB"),
@@ -139,6 +142,12 @@ fn options_that_cannot_work_are_refused_before_anything_starts() {
         ("image --cmdline quiet", "needs --kernel"),
         ("--kernel absent", "cannot open absent"),
         ("image --scratch absent", "--scratch needs a folder"),
+        ("--cdrom absent", "cannot open absent"),
+        (&"--disk image ".repeat(9), "at most 8 disks"),
+        ("--disk big --disk-size 20", "less than the disk already has (1 GiB)"),
+        ("--disk-size 65T", "to 64 TiB"),
+        ("--cloud-init image", "image: cloud-init cannot use it"),
+        ("--desktop image", "an image itself"),
         ("--usb 046d", "such as 1050:0407"),
         ("--vfio eth0", "such as 03:10.0"),
         ("--input usb --emulate", "cannot go with --emulate"),
@@ -149,6 +158,7 @@ fn options_that_cannot_work_are_refused_before_anything_starts() {
     for (options, cause) in causes {
         folder.refuses(&format!("run --emulate --net none {options}"), &[cause]);
     }
+    folder.refuses("open --emulate image", &["needs a desktop"]);
     folder.refuses("stop 00000000", &["no session has the ID"]);
 }
 
@@ -220,6 +230,14 @@ fn exec_and_its_kin_refuse_what_cannot_work_before_a_session_starts() {
     folder.refuses("send typo", &["cannot open typo"]);
     folder.refuses("send --to 0 file", &["no session has the ID 0"]);
     folder.refuses("shell 0", &["no session has the ID 0"]);
+}
+
+#[test]
+fn help_leads_with_examples() {
+    for command in ["", "run", "open", "exec"] {
+        let help = Folder::with(":").lacuna(&format!("{command} --help")).1;
+        assert_eq!(help.lines().nth(2), Some("Examples:"), "{help}");
+    }
 }
 
 #[test]

@@ -1,0 +1,46 @@
+//! The picture of a sheet: a heading, some lines and a row of buttons.
+
+use anyhow::Result;
+use lacuna_protocol::Sheet;
+use lacuna_protocol::desktop::{Rect, Size};
+
+use super::Choice;
+use super::panel::{GREY, INK, LINE, Panel, TEXT, wrap};
+use crate::gpu::Overlay;
+
+const WIDTH: u32 = 680;
+const MARGIN: u32 = 24;
+
+pub struct PaintedSheet(Panel);
+
+impl PaintedSheet {
+    /// At a scale of 1.
+    pub fn size(sheet: &Sheet) -> Result<Size> {
+        let last = wrap(&sheet.lines, WIDTH - 2 * MARGIN)?.last().map_or(0, |(y, _)| *y);
+        Ok(Size { width: WIDTH, height: last + LINE + 156 })
+    }
+
+    pub fn new(sheet: &Sheet, scale: f64, window: Size) -> Result<Self> {
+        let size = Self::size(sheet)?;
+        let mut panel = Panel::new(size, scale, window)?;
+        panel.write(&sheet.heading, 28.0, [MARGIN, 48], INK);
+        for (y, row) in wrap(&sheet.lines, WIDTH - 2 * MARGIN)? {
+            panel.write(row, TEXT, [MARGIN, y + 90], INK);
+        }
+        let places = (1..=3).map(|column| WIDTH - 12 - column * 172);
+        for (x, (index, label)) in places.zip(sheet.buttons.iter().enumerate().rev()) {
+            let area = Rect { x, y: size.height - 60, width: 160, height: 40 };
+            panel.button(area, label, GREY, Choice::Button(index));
+        }
+        Ok(Self(panel))
+    }
+
+    pub fn overlay(&self) -> &Overlay {
+        &self.0.overlay
+    }
+
+    /// `point` is in the overlay's pixels.
+    pub fn button_at(&self, point: [f64; 2]) -> Option<usize> {
+        if let Choice::Button(index) = self.0.choice_at(point)? { Some(index) } else { None }
+    }
+}

@@ -1,0 +1,36 @@
+//! The user's folders, by freedesktop.org's base directory specification.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+fn base(variable: &str, usual: &str) -> Result<PathBuf> {
+    let chosen = env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    chosen
+        .or_else(|| Some(env::home_dir()?.join(usual)))
+        .with_context(|| format!("there is no home folder; set HOME or {variable}"))
+}
+
+pub fn config() -> Result<PathBuf> {
+    base("XDG_CONFIG_HOME", ".config")
+}
+
+pub fn data() -> Result<PathBuf> {
+    base("XDG_DATA_HOME", ".local/share")
+}
+
+/// The user's, and then the system's.
+pub fn all_data() -> Result<Vec<PathBuf>> {
+    let system = env::var_os("XDG_DATA_DIRS").filter(|it| !it.is_empty());
+    let system = system.unwrap_or("/usr/local/share:/usr/share".into());
+    Ok([data()?].into_iter().chain(env::split_paths(&system)).collect())
+}
+
+/// For a tilde that no shell has seen.
+pub fn from_home(path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path.into(),
+    }
+}

@@ -1,0 +1,114 @@
+//! Lists Lacuna among a type's handlers, and never first. Where a type has no chosen default, a desktop takes
+//! the first handler, and the user's folder comes before the system's. So each line names the present handlers, and
+//! then Lacuna's. Chosen defaults come before them all, and are not touched.
+
+use std::path::PathBuf;
+
+use super::entries::{HANDLERS, is_handler};
+use crate::host::read;
+
+const ADDED: &str = "[Added Associations]";
+const BEGIN: &str = "# From `lacuna launcher install`.";
+const END: &str = "# End of Lacuna's lines.";
+
+/// What the data folders say of types, in their order.
+pub struct Database {
+    aliases: String,
+    parents: String,
+    handlers: String,
+}
+
+fn pairs(table: &str, separator: char) -> impl Iterator<Item = (&str, &str)> {
+    table.lines().filter_map(move |line| line.split_once(separator))
+}
+
+fn added_in(list: &str) -> String {
+    let groups = list.split(ADDED).skip(1);
+    groups.flat_map(|group| [group.split("\n[").next().unwrap_or_default(), "\n"]).collect()
+}
+
+impl Database {
+    pub fn of(folders: &[PathBuf]) -> Self {
+        let all = |name| folders.iter().map(|folder| read(folder.join(name)) + "\n").collect();
+        let handlers = folders.iter().flat_map(|folder| {
+            let file = |name| read(folder.join("applications").join(name));
+            [added_in(&file("mimeapps.list")), file("mimeinfo.cache"), "\n".into()]
+        });
+        Self {
+            aliases: all("mime/aliases"),
+            parents: all("mime/subclasses"),
+            handlers: handlers.collect(),
+        }
+    }
+
+    fn canonical<'a>(&'a self, kind: &'a str) -> &'a str {
+        pairs(&self.aliases, ' ').find(|(alias, _)| *alias == kind).map_or(kind, |(_, real)| real)
+    }
+
+    /// Its own, and then those that it inherits.
+    fn handlers_of<'a>(&'a self, kind: &'a str) -> Vec<&'a str> {
+        let (mut kinds, mut next, mut found) = (vec![self.canonical(kind)], 0, Vec::new());
+        while let Some(&kind) = kinds.get(next) {
+            let lines = pairs(&self.handlers, '=').filter(|(key, _)| self.canonical(key) == kind);
+            for id in lines.flat_map(|(_, ids)| ids.split_terminator(';')) {
+                if !is_handler(id) && !found.contains(&id) {
+                    found.push(id);
+                }
+            }
+            for (_, parent) in pairs(&self.parents, ' ').filter(|(child, _)| *child == kind) {
+                if !kinds.contains(&self.canonical(parent)) {
+                    kinds.push(self.canonical(parent));
+                }
+            }
+            next += 1;
+        }
+        found
+    }
+
+    /// `list` is a mimeapps.list with nothing of Lacuna's.
+    pub fn added_to(&self, list: &str) -> String {
+        let mut text =
+            format!("{list}{}", if list.is_empty() || list.ends_with('\n') { "" } else { "\n" });
+        text += &format!("{BEGIN}\n{ADDED}\n");
+        for handler in &HANDLERS {
+            for kind in handler.types {
+                text += &format!(
+                    "{kind}={};\n",
+                    [self.handlers_of(kind), vec![handler.id]].concat().join(";")
+                );
+            }
+        }
+        format!("{text}{END}\n")
+    }
+}
+
+/// A mimeapps.list or a mimeinfo.cache without Lacuna's lines, and without its IDs where a desktop has added them.
+pub fn without_ours(list: &str) -> String {
+    let block =
+        list.split_once(BEGIN).and_then(|(before, rest)| Some((before, rest.split_once(END)?.1)));
+    let list = block
+        .map_or(list.into(), |(before, after)| [before, after.trim_start_matches('\n')].concat());
+    list.split_inclusive('\n').filter_map(without_our_ids).collect()
+}
+
+/// A file manager puts the handler that it used last at the head of the added ones. A chosen default stays.
+pub fn without_last_use(list: &str) -> String {
+    let mut is_added = false;
+    let mend = |line: &str| {
+        if line.starts_with('[') {
+            is_added = line.starts_with(ADDED);
+        }
+        if is_added { without_our_ids(line) } else { Some(line.into()) }
+    };
+    list.split_inclusive('\n').filter_map(mend).collect()
+}
+
+fn without_our_ids(line: &str) -> Option<String> {
+    match line.trim_end().split_once('=') {
+        Some((kind, ids)) if ids.split(';').any(is_handler) => {
+            let others: Vec<_> = ids.split_terminator(';').filter(|id| !is_handler(id)).collect();
+            (!others.is_empty()).then(|| format!("{kind}={};\n", others.join(";")))
+        }
+        _ => Some(line.into()),
+    }
+}

@@ -1,0 +1,53 @@
+//! What a distribution's package puts under /usr/share, made from the command line's own description.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+use crate::launcher::entries::{Entries, ICON};
+use crate::options::Cli;
+
+const COMPLETIONS: [(Shell, &str); 3] = [
+    (Shell::Bash, "bash-completion/completions/lacuna"),
+    (Shell::Fish, "fish/vendor_completions.d/lacuna.fish"),
+    (Shell::Zsh, "zsh/vendor-completions/_lacuna"),
+];
+
+fn put(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
+    fs::create_dir_all(path.with_file_name(""))?;
+    Ok(fs::write(path, contents)?)
+}
+
+fn put_man_pages(folder: &Path, command: &clap::Command) -> Result<()> {
+    let page = clap_mangen::Man::new(command.clone())
+        .source(format!("Lacuna {}", lacuna_protocol::VERSION));
+    let mut text = Vec::new();
+    page.render(&mut text)?;
+    if let Some(examples) = command.get_before_help().map(ToString::to_string) {
+        let lines = examples.trim_start_matches("Examples:\n").replace('-', "\\-");
+        text.extend(format!(".SH EXAMPLES\n.nf\n{lines}\n.fi\n").bytes());
+    }
+    put(&folder.join(page.get_filename()), text)?;
+    command
+        .get_subcommands()
+        .filter(|it| !it.is_hide_set())
+        .try_for_each(|it| put_man_pages(folder, it))
+}
+
+pub fn write(share: &Path) -> Result<()> {
+    let mut command = Cli::command().disable_help_subcommand(true);
+    command.build();
+    put_man_pages(&share.join("man/man1"), &command)?;
+    for (shell, name) in COMPLETIONS {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut command, "lacuna", &mut script);
+        put(&share.join(name), script)?;
+    }
+    for (id, text) in (Entries { program: "lacuna".as_ref(), emulate: false }).fixed()? {
+        put(&share.join("applications").join(id), text)?;
+    }
+    put(&share.join(ICON.0), ICON.1)
+}

@@ -1,0 +1,72 @@
+//! `lacuna open`: the desktop guest shows one imported file, and the session lasts as long as that.
+
+use std::ffi::OsString;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use lacuna_protocol::Descriptor;
+use lacuna_protocol::guest::{IMPORTS, Task};
+use lacuna_protocol::liaison::{Client, Door, KILLED, Parcel, Reply, Request};
+
+use crate::host::terminal::nowhere;
+
+/// guest-image/desktop/open.sh, and its statuses.
+const OPENER: &str = "lacuna-open";
+const UNKNOWN_KIND: u8 = 65;
+const NOT_THERE: u8 = 66;
+const TERMINATED: u8 = 128 + 15;
+
+/// Otherwise an agent that fails at once would keep the warden busy.
+const MAX_REOPENINGS: u8 = 20;
+
+pub struct Document {
+    client: Client,
+    name: OsString,
+    reopenings: u8,
+}
+
+pub enum News {
+    None,
+    /// The guest is shutting down, or its agent has failed. The user may still have work on the screen.
+    Lost,
+    Closed(Result<u8>),
+}
+
+impl Document {
+    /// What the viewer prints is session data, and goes nowhere.
+    pub fn open(door: &Door, name: OsString) -> Result<Self> {
+        let arguments = vec![OPENER.into(), Path::new(IMPORTS).join(&name).into()];
+        let task = Parcel::pack(&Task { arguments, is_main: true, ..Task::default() })?;
+        let streams = [nowhere()?, nowhere()?, nowhere()?].map(Descriptor::new);
+        Ok(Self { client: door.ask(&Request::Run { task, streams })?, name, reopenings: 0 })
+    }
+
+    /// Once the agent is back, as after a reboot.
+    pub fn reopen(self, door: &Door) -> Option<Self> {
+        let reopenings = Some(self.reopenings + 1).filter(|count| *count <= MAX_REOPENINGS)?;
+        Some(Self { reopenings, ..Self::open(door, self.name).ok()? })
+    }
+
+    pub fn source(&self) -> BorrowedFd<'_> {
+        self.client.0.as_fd()
+    }
+
+    pub fn hear(&self) -> News {
+        News::Closed(match self.client.next_reply() {
+            Ok(Reply::Exited(0 | TERMINATED | KILLED)) => Ok(0),
+            Ok(Reply::Exited(UNKNOWN_KIND)) => Err(anyhow!(
+                "the desktop guest opens PDFs, pictures, text, web pages, sound and video, and not this file; \
+                `lacuna exec --net none -- PROGRAM FILE` opens it with a program of the host's"
+            )),
+            Ok(Reply::Exited(NOT_THERE)) => {
+                Err(anyhow!("the file did not reach the guest; its disk has 16 GiB"))
+            }
+            Ok(Reply::Exited(_)) => Err(anyhow!(
+                "the guest's program for this file has failed; the file may be damaged"
+            )),
+            Ok(_) => return News::None,
+            Err(_) => return News::Lost,
+        })
+    }
+}

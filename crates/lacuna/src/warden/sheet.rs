@@ -1,0 +1,40 @@
+//! A window with some lines of Lacuna's and some buttons, outside any session.
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use anyhow::{Result, bail};
+use lacuna_protocol::{DesktopOrder, Ending, Report, Sheet};
+
+use super::ward::Ward;
+
+/// Dropping it closes the window.
+pub struct SheetWindow(Ward<DesktopOrder>);
+
+impl SheetWindow {
+    pub fn open(sheet: Sheet) -> Result<Self> {
+        let ward = super::desktop::start()?;
+        ward.link.send(&DesktopOrder::Show(sheet))?;
+        Ok(Self(ward))
+    }
+
+    /// If the window is gone, [`SheetWindow::choice`] says so.
+    pub fn show(&self, sheet: Sheet) {
+        let _ = self.0.link.send(&DesktopOrder::Show(sheet));
+    }
+
+    /// Waits for a button. Closing the window counts as the first.
+    pub fn choice(&self) -> Result<usize> {
+        match self.0.link.receive()? {
+            Some(Report::Chosen(button)) => Ok(button),
+            Some(Report::Ended(Ending::Failed(cause))) => bail!(cause),
+            _ => Ok(0),
+        }
+    }
+}
+
+/// Readable once there is a choice.
+impl AsFd for SheetWindow {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.link.as_fd()
+    }
+}
