@@ -1,12 +1,13 @@
 SHELL_SCRIPTS = .ci/run scripts/* tests/images/* guest-image/*.sh guest-image/*/*.sh \
 	guest-image/*/init guest-image/desktop/grub-disk kernel-patches/*.sh crates/lacuna-lab/src/*.sh \
-	tests/soak/*.sh
-LACUNA = $(or $(CARGO_TARGET_DIR),target)/release/lacuna
+	tests/soak/*.sh crates/lacuna/debian/*.post*
+TARGET = $(or $(CARGO_TARGET_DIR),target)
+LACUNA = $(TARGET)/release/lacuna
 RESIDUE_SUITES = --test exec --test hardware --test residue --test sealed
 # Without hardware virtualization, lacuna itself says that this gives no privacy.
 EMULATE = $(shell grep -qwE 'vmx|svm' /proc/cpuinfo || echo --emulate)
 
-.PHONY: run build install-modules test lint soak bench test-packages
+.PHONY: run build deb install-modules test lint soak bench test-packages
 .NOTPARALLEL:
 
 run:
@@ -19,12 +20,16 @@ build:
 	@scripts/install-packages run
 	cargo build --release --locked
 
+deb: build
+	@scripts/install-packages deb
+	scripts/make-deb $(TARGET)/release $(TARGET)/deb
+
 install-modules:
 	@scripts/install-packages modules
 	kernel-patches/install.sh install
 
 test-packages:
-	@scripts/install-packages run emulate test
+	@scripts/install-packages run emulate deb test
 
 lint: test-packages build
 	cargo fmt --check

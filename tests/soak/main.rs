@@ -15,6 +15,7 @@ mod install;
 mod kernels;
 mod network;
 mod opening;
+mod package;
 mod sound;
 mod stack;
 mod usb_firmware;
