@@ -29,7 +29,7 @@ install-modules:
 	kernel-patches/install.sh install
 
 test-packages:
-	@scripts/install-packages run emulate deb test
+	@scripts/install-packages run emulate test
 
 lint: test-packages build
 	cargo fmt --check
@@ -48,7 +48,7 @@ test: lint
 
 # Each of its tests boots a lab of its own, so they take turns.
 soak: test-packages
-	@scripts/install-packages soak
+	@scripts/install-packages deb soak
 	cargo test --locked --test soak -- --test-threads 1
 
 bench: test-packages
