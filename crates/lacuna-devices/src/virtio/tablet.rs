@@ -52,7 +52,8 @@ impl Configuration for Question {
     fn read(&self, offset: usize, data: &mut [u8]) {
         let question = *self.0.lock();
         let answer = match question {
-            [NAME, 0] => b"Lacuna tablet".to_vec(),
+            // Without the last word, GTK takes it for a touch screen.
+            [NAME, 0] => b"Lacuna tablet pointer".to_vec(),
             // On the virtual bus.
             [IDS, 0] => [6, 0x1af4, 0x1052, 1].map(u16::to_le_bytes).concat(),
             [EVENT_BITS, KEY] => [&[0; FIRST_BUTTON as usize / 8][..], &[0x1f]].concat(),
