@@ -60,6 +60,7 @@ fn a_mistake_gets_its_line_and_its_cause() {
         ("in-emulated-host = true", "unknown key"),
         ("new = 1\nversion = 2", "line 2: this Lacuna reads profiles of version 1"),
         ("cpus = 1\nmemory = 2G", "line 2: "),
+        ("cpus =\u{a0}1", r"cpus =\u{a0}1"),
         ("cpus = 1\ncpus = 2", "line 2: duplicate key"),
         ("audio = 'loud'", "none, out, duplex"),
         ("memory = ['1G']", "one value"),

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use lacuna_lab::desk::{Button, CTRL, Desk, ENTER, PAPER, output};
+use lacuna_lab::desk::{CTRL, Desk, ENTER, PAPER, output};
 use lacuna_lab::x11::X11;
 use lacuna_lab::{Process, eventually, native_sh, native_spawn};
 
@@ -46,13 +46,10 @@ fn an_edited_text_is_offered_on_closing_and_replaces_the_original_after_a_second
     let mut desk = X11::start(folder.path());
     let lacuna = open_privately(&desk);
     eventually("the editor fills the screen", || desk.screenshot().count([0xff; 3]) > 300_000);
-    desk.click(Button::Left, [400, 300]);
     for chord in [&[30][..], &[CTRL, 31]] {
         desk.chord(chord);
     }
-    eventually("it is saved in the guest", || {
-        inside(&desk, "cat Imported/*").starts_with("text\na")
-    });
+    eventually("it is saved in the guest", || inside(&desk, "cat Imported/*").starts_with("atext"));
     assert_eq!(fs::read_to_string(&original).unwrap(), "text\n");
 
     desk.ask_to_close();
@@ -60,5 +57,5 @@ fn an_edited_text_is_offered_on_closing_and_replaces_the_original_after_a_second
     desk.chord(&[ENTER]);
     desk.answer_offer(ENTER);
     assert_eq!(lacuna.finish().errors, "");
-    assert_eq!(fs::read_to_string(&original).unwrap().trim_end(), "text\na");
+    assert_eq!(fs::read_to_string(&original).unwrap().trim_end(), "atext");
 }

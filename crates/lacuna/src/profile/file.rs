@@ -30,11 +30,13 @@ impl Profile {
         ensure!(file.metadata()?.len() <= MAX_FILE, "a profile has at most 64 KiB");
         let text =
             io::read_to_string(file.take(MAX_FILE)).context("a profile is text, in UTF-8")?;
-        let line = |offset| {
-            format!("line {}", 1 + text.bytes().take(offset).filter(|it| *it == b'\n').count())
-        };
+        let lines_before = |offset| text.bytes().take(offset).filter(|it| *it == b'\n').count();
         let table = DeTable::parse(&text).map_err(|error| {
-            anyhow!("{}: {}", line(error.span().map_or(0, |it| it.start)), error.message())
+            let index = lines_before(error.span().map_or(0, |it| it.start));
+            // Quoted, so that a character that does not show is spelled out.
+            let line: String =
+                text.lines().nth(index).unwrap_or_default().chars().take(80).collect();
+            anyhow!("line {}: {}, in {line:?}", index + 1, error.message())
         })?;
         let mut entries: Vec<_> = table.get_ref().iter().collect();
         // A later version's keys are not typing errors.
@@ -42,7 +44,9 @@ impl Profile {
         let (reader, mut settings) = (Reader { run, folder: &path.with_file_name("") }, Vec::new());
         for (key, value) in entries {
             let read = reader.entry(key.get_ref(), value.get_ref());
-            settings.extend(read.with_context(|| line(key.span().start))?);
+            settings.extend(
+                read.with_context(|| format!("line {}", lines_before(key.span().start) + 1))?,
+            );
         }
         Ok(Self { path, text, settings })
     }
