@@ -24,8 +24,9 @@ impl X11 {
         let display = format!(":{}", server.expect("\n"));
         let mut desk = Self { folder: folder.into(), display, programs: vec![server] };
         desk.programs.push(native_spawn(&mut desk.sh("HOME=$PWD exec openbox")));
-        eventually("the window manager runs", || {
-            output(&mut desk.sh("wmctrl -m")).contains("Openbox")
+        // Until it has answered a request, it can overlook a new window.
+        eventually("the window manager answers", || {
+            output(&mut desk.sh("wmctrl -n 1; wmctrl -d")).lines().count() == 1
         });
         desk
     }
