@@ -41,7 +41,7 @@ fn firmware_tries_each_drive_and_giving_up_gets_advice() {
         for (options, outcome) in cases {
             let mut session =
                 lab.spawn(&format!("cd /images; lacuna run --net none --memory 64 {options} 2>&1"));
-            session.expect(outcome);
+            session.expect_on_screen(outcome);
             lab.sh("lacuna stop");
             assert_eq!(session.wait(), 0);
         }

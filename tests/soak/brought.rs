@@ -19,7 +19,7 @@ fn a_live_iso_boots_from_its_own_menu_past_an_empty_disk() {
         for (firmware, menu) in [("auto", "ISOLINUX"), ("uefi", "Live system")] {
             let mut guest =
                 lab.spawn(&format!("{RUN} /images/live.iso --firmware {firmware} --disk-size 20G"));
-            guest.expect(menu);
+            guest.expect_on_screen(menu);
             guest.send("\r");
             guest.enter_guest();
             assert_eq!(

@@ -40,7 +40,7 @@ fn it_logs_in_with_the_hosts_layout_and_shows_a_pdf_a_video_and_a_page() {
     let network = ["--net-only", "--net-allow=127.0.0.1"];
     let mut guest =
         native_spawn(desk.lacuna().args(options).args(network).env("XKB_DEFAULT_LAYOUT", "de"));
-    guest.expect("GRUB");
+    guest.expect_on_screen("GRUB");
     guest.expect(":~$ ");
     guest.send("PS1='\\w# ' PS1=:$PS1; export DISPLAY=:0\n");
     guest.enter_guest();

@@ -31,14 +31,17 @@ fn make_images(folder: &Path) {
     );
 }
 
-fn reads_a_keyboard_and_a_stick(firmware: &str, sign_of_image: &str) {
+fn reads_a_keyboard_and_a_stick(firmware: &str, menu: &str) {
     LAB.with(|lab| usb::with(lab, true, || {
         let _devices = [Plugged::keyboard(lab), Plugged::stick(lab)];
         let mut guest = lab.spawn(&format!(
             "exec {AS_TESTER} lacuna run /images/image.qcow2 --net none --memory 512 --cpus 1 --firmware {firmware} --usb 0627:0001 --usb {STICK}"
         ));
-        let shown = guest.expect("Use the") + &guest.expect("*from the ") + &guest.expect("  ");
-        assert!(shown.contains(sign_of_image), "{shown}");
+        if firmware == "uefi" {
+            let before_grub = guest.expect("GRUB");
+            assert!(before_grub.contains("Pci(0x8,0x0)"), "{before_grub}");
+        }
+        guest.expect_on_screen(menu);
         usb::tap(lab, &["k"]);
         guest.enter_guest();
         assert_eq!(guest.ask("[ -d /sys/firmware/efi ] && echo uefi || echo bios"), firmware);
@@ -49,10 +52,10 @@ fn reads_a_keyboard_and_a_stick(firmware: &str, sign_of_image: &str) {
 
 #[test]
 fn seabios_reads_a_keyboard_and_a_stick() {
-    reads_a_keyboard_and_a_stick("bios", "image");
+    reads_a_keyboard_and_a_stick("bios", "*from the image");
 }
 
 #[test]
 fn ovmf_reads_a_keyboard_and_a_stick() {
-    reads_a_keyboard_and_a_stick("uefi", "Pci(0x8,0x0)");
+    reads_a_keyboard_and_a_stick("uefi", "*from the stick");
 }

@@ -81,6 +81,21 @@ impl<'a> Process<'a> {
         }
     }
 
+    /// The same for what is on SeaBIOS's screen, which moves the cursor between any two letters. It passes over
+    /// all the output so far.
+    pub fn expect_on_screen(&mut self, awaited: &str) {
+        let since = Instant::now();
+        loop {
+            let fresh = format!("H{}", text(&self.output[self.seen..]));
+            let pieces = fresh.split('\x1b').filter_map(|it| it.split_once(char::is_alphabetic));
+            if pieces.map(|(_, letters)| letters).collect::<String>().contains(awaited) {
+                self.seen = self.output.len();
+                return;
+            }
+            self.advance(awaited, since);
+        }
+    }
+
     /// Waits for a guest's root shell, and prepares it for [`Process::ask`].
     pub fn enter_guest(&mut self) {
         self.expect(":~# ");

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 /// What SeaBIOS and OVMF print when they give up, and what OVMF then starts if it has one.
 const LAST_WORDS: [&[u8]; 2] = [b"No bootable ", b"\"EFI Internal Shell\""];
+const ESCAPE: u8 = 0x1b;
 
 pub const NOTHING_BOOTS: &str = "the firmware found nothing to boot; try the other one with --firmware bios or \
     --firmware uefi, or start the image with --kernel. It must be for x86-64";
@@ -13,6 +14,8 @@ pub const SILENCE: &str = "the guest is silent on its serial port; if it uses on
 #[derive(Default)]
 pub struct Watch {
     matched: [usize; LAST_WORDS.len()],
+    /// SeaBIOS moves the cursor between any two letters.
+    is_in_sequence: bool,
     has_given_up: bool,
     /// How long the port may be silent, and when that is next checked.
     silence: Option<(Duration, Instant)>,
@@ -27,6 +30,10 @@ impl Watch {
     /// Returns true once, when the firmware gives up.
     pub fn hear(&mut self, byte: u8) -> bool {
         self.was_used = true;
+        if self.is_in_sequence || byte == ESCAPE {
+            self.is_in_sequence = !byte.is_ascii_alphabetic();
+            return false;
+        }
         let mut is_whole = false;
         for (matched, words) in self.matched.iter_mut().zip(LAST_WORDS) {
             let goes_on = words.get(*matched) == Some(&byte);
@@ -58,8 +65,11 @@ mod tests {
 
     #[test]
     fn the_firmwares_last_words_are_noticed_once() {
-        for said in ["NNo bootable device. No bootable device.", "Boot0002 \"EFI Internal Shell\""]
-        {
+        for said in [
+            "NNo bootable device. No bootable device.",
+            "No bo\x1b[04;02Hotable device.",
+            "Boot0002 \"EFI Internal Shell\"",
+        ] {
             let mut watch = Watch::default();
             assert_eq!(said.bytes().filter(|byte| watch.hear(*byte)).count(), 1);
         }
