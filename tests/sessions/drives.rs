@@ -36,7 +36,7 @@ fn firmware_tries_each_drive_and_giving_up_gets_advice() {
     LAB.with(|lab| {
         let cases = [
             ("blank.raw --cdrom data.iso --cdrom live.iso", "Welcome to GRUB"),
-            ("blank.raw --firmware bios", "lacuna: the firmware found nothing to boot"),
+            ("blank.raw --firmware bios", "the firmware found nothing to boot"),
         ];
         for (options, outcome) in cases {
             let mut session =
