@@ -10,16 +10,23 @@ setting() {
     setxkbmap -layout "$(setting LAYOUT)" -variant "$(setting VARIANT)" -option "$(setting OPTIONS)"
 
 # The monitor's size in millimetres gives the window's scale.
-percent=$(xrandr | awk '/ connected/ { split($0, size, /x/); sub(/.* /, "", size[1])
-    printf "%d", 25 * int(size[1] * 25.4 / $(NF - 2) / 24 + 0.5); exit }')
-[ "${percent:-0}" -ge 100 ] || percent=100
-printf 'Xft.dpi: %d\nXcursor.size: %d\n' $((96 * percent / 100)) $((24 * percent / 100)) | xrdb -nocpp -merge
-sed -i "s/height=.*/height=$((36 * percent / 100))/; s/iconsize=.*/iconsize=$((32 * percent / 100))/" \
-    ~/.config/lxpanel/default/panels/panel
+follow_scale() {
+    earlier=${percent:-}
+    percent=$(xrandr | awk '/ connected/ { split($0, size, /x/); sub(/.* /, "", size[1])
+        printf "%d", 25 * int(size[1] * 25.4 / $(NF - 2) / 24 + 0.5); exit }')
+    [ "${percent:-0}" -ge 100 ] || percent=100
+    [ "$percent" != "$earlier" ] || return 1
+    printf 'Xft.dpi: %d\nXcursor.size: %d\n' $((96 * percent / 100)) $((24 * percent / 100)) | xrdb -nocpp -merge
+    sed -i "s/height=.*/height=$((36 * percent / 100))/; s/iconsize=.*/iconsize=$((32 * percent / 100))/" \
+        ~/.config/lxpanel/default/panels/panel
+}
+follow_scale
 
-# X hears that the window has a new size, and leaves the rest to the desktop.
+# X hears that the window has a new size, and leaves the rest to the desktop. A session from a
+# checkpoint has a new window, perhaps at another scale.
 stdbuf -oL udevadm monitor --kernel --subsystem-match=drm | while read -r _; do
     xrandr --output Virtual-1 --auto
+    ! follow_scale || lxpanelctl restart
 done &
 
 xset s off -dpms

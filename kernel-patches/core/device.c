@@ -30,6 +30,12 @@ static long session_ioctl(struct file *file, unsigned int command, unsigned long
 		return lacuna_adopt_vm(session, argument);
 	case LACUNA_END:
 		return end_and_wait(session);
+	case LACUNA_ADOPT_BASE:
+		return lacuna_adopt_base(session, argument);
+	case LACUNA_FREEZE:
+		return lacuna_freeze(session);
+	case LACUNA_DISCARD:
+		return lacuna_discard(session, (void __user *)argument);
 	case LACUNA_ATTACH_CARD ... LACUNA_SOUND_BACKLOG:
 	case LACUNA_PLAY:
 	case LACUNA_RECORD:
@@ -63,6 +69,7 @@ static int session_release(struct inode *inode, struct file *file)
 static const struct file_operations session_operations = {
 	.owner = THIS_MODULE,
 	.unlocked_ioctl = session_ioctl,
+	.llseek = lacuna_seek,
 	.mmap = lacuna_mmap,
 	.release = session_release,
 };
@@ -72,14 +79,14 @@ static long create_session(unsigned long flags)
 	struct file *file;
 	int descriptor;
 
-	if (flags & ~LACUNA_KEEP_IN_RAM)
+	if (flags & ~(LACUNA_KEEP_IN_RAM | LACUNA_PUBLIC))
 		return -EINVAL;
 	if (!lacuna_probes_work())
 		return -EOPNOTSUPP;
 	descriptor = get_unused_fd_flags(O_CLOEXEC);
 	if (descriptor < 0)
 		return descriptor;
-	file = lacuna_create_session(&session_operations, !(flags & LACUNA_KEEP_IN_RAM));
+	file = lacuna_create_session(&session_operations, flags);
 	if (IS_ERR(file)) {
 		put_unused_fd(descriptor);
 		return PTR_ERR(file);
@@ -95,6 +102,10 @@ static long device_ioctl(struct file *file, unsigned int command, unsigned long 
 		return LACUNA_INTERFACE_VERSION;
 	case LACUNA_CREATE_SESSION:
 		return create_session(argument);
+	case LACUNA_CREATE_BASE:
+		return lacuna_give_base(lacuna_make_base(false));
+	case LACUNA_FIND_BASE:
+		return lacuna_find_base((void __user *)argument);
 	default:
 		return -ENOTTY;
 	}

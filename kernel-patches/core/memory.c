@@ -4,15 +4,14 @@
  * they are on no LRU list and in no page cache, so nothing swaps, moves or
  * merges them.
  */
-#include <linux/memcontrol.h>
 #include <linux/module.h>
 #include <linux/pagemap.h>
-#include <linux/sched/mm.h>
 #include <linux/slab.h>
+#include <linux/uaccess.h>
 
 #include "core.h"
 
-#define GFP_PRIVATE (GFP_USER | __GFP_ACCOUNT | __GFP_ZERO | __GFP_NOWARN)
+static_assert(LACUNA_CHUNK_SIZE == LACUNA_CHUNK_PAGES * PAGE_SIZE);
 
 static const struct address_space_operations never_written_back = {
 	.dirty_folio = noop_dirty_folio,
@@ -27,7 +26,14 @@ void lacuna_prepare_memory(struct lacuna_session *session, struct inode *inode)
 	xa_init_flags(&session->chunks, XA_FLAGS_ACCOUNT);
 }
 
-static struct lacuna_chunk *find_chunk(struct lacuna_session *session, pgoff_t offset)
+bool lacuna_is_in_guest_area(const struct lacuna_range *range, u64 alignment)
+{
+	return range->offset >= LACUNA_GUEST_AREA && range->offset < LACUNA_MAX_MEMORY &&
+	       range->length && range->length <= LACUNA_MAX_MEMORY - range->offset &&
+	       IS_ALIGNED(range->offset | range->length, alignment);
+}
+
+struct lacuna_chunk *lacuna_find_chunk(struct lacuna_session *session, pgoff_t offset)
 {
 	unsigned long index = offset / LACUNA_CHUNK_PAGES;
 	struct lacuna_chunk *chunk = xa_load(&session->chunks, index);
@@ -45,117 +51,18 @@ static struct lacuna_chunk *find_chunk(struct lacuna_session *session, pgoff_t o
 	return xa_load(&session->chunks, index);
 }
 
-static bool suits_huge_page(struct lacuna_chunk *chunk, struct vm_fault *fault)
-{
-	struct vm_area_struct *vma = fault->vma;
-	unsigned long start = fault->address & PMD_MASK;
-
-	return IS_ENABLED(CONFIG_TRANSPARENT_HUGEPAGE) && !(vma->vm_flags & VM_NOHUGEPAGE) &&
-	       !chunk->small && !READ_ONCE(chunk->session->squeezed) &&
-	       start >= vma->vm_start && start + PMD_SIZE <= vma->vm_end &&
-	       fault->pgoff - chunk->first == (fault->address - start) >> PAGE_SHIFT;
-}
-
-static int populate(struct lacuna_chunk *chunk, unsigned int slot, struct vm_fault *fault)
-{
-	struct lacuna_session *session = chunk->session;
-	struct folio **place = &chunk->huge;
-	int error = 0;
-
-	if (suits_huge_page(chunk, fault))
-		*place = folio_alloc(GFP_PRIVATE | __GFP_NORETRY | __GFP_NOMEMALLOC,
-				     LACUNA_CHUNK_ORDER);
-	if (!*place) {
-		if (!chunk->small)
-			chunk->small = kcalloc(LACUNA_CHUNK_PAGES, sizeof(*chunk->small),
-					       GFP_KERNEL_ACCOUNT);
-		if (!chunk->small)
-			return -ENOMEM;
-		place = &chunk->small[slot];
-		*place = folio_alloc(GFP_PRIVATE, 0);
-		if (!*place)
-			return -ENOMEM;
-		/*
-		 * Shared futexes, which pthread_join uses, need these. A huge page goes
-		 * without, so that the kernel never tries to split it.
-		 */
-		(*place)->mapping = session->inode->i_mapping;
-		(*place)->index = fault->pgoff;
-	}
-	if (session->swap)
-		error = session->swap->fill(chunk, slot, folio_page(*place, 0));
-	if (error)
-		lacuna_free_folio(place);
-	return error;
-}
-
-static struct page *resident_page(struct lacuna_chunk *chunk, unsigned int slot)
+struct page *lacuna_own_page(struct lacuna_chunk *chunk, unsigned int slot)
 {
 	if (chunk->huge)
 		return folio_page(chunk->huge, slot);
 	return chunk->small && chunk->small[slot] ? folio_page(chunk->small[slot], 0) : NULL;
 }
 
-static vm_fault_t fault_in(struct lacuna_session *session, struct vm_fault *fault)
+struct folio *lacuna_shared_page(struct lacuna_chunk *chunk, unsigned int slot)
 {
-	unsigned int slot = fault->pgoff % LACUNA_CHUNK_PAGES;
-	struct lacuna_chunk *chunk = find_chunk(session, fault->pgoff);
-	int error;
-
-	if (!chunk)
-		return VM_FAULT_OOM;
-	guard(mutex)(&chunk->lock);
-	if (lacuna_has_ended(session))
-		return VM_FAULT_SIGBUS;
-	error = resident_page(chunk, slot) ? 0 : populate(chunk, slot, fault);
-	if (error == -ENOMEM)
-		return VM_FAULT_OOM;
-	if (error) {
-		lacuna_end(session, LACUNA_ENDED_BY_BAD_SWAP);
-		return VM_FAULT_SIGBUS;
-	}
-	/* Until it is in a page table, the reference holds off eviction, and the lock erasure. */
-	fault->page = resident_page(chunk, slot);
-	get_page(fault->page);
-	lock_page(fault->page);
-	__set_bit(slot, chunk->used);
-	return VM_FAULT_LOCKED;
-}
-
-static vm_fault_t on_fault(struct vm_fault *fault)
-{
-	struct lacuna_session *session = fault->vma->vm_file->private_data;
-	struct mem_cgroup *payer, *own;
-	vm_fault_t result;
-
-	if (lacuna_has_ended(session))
-		return VM_FAULT_SIGBUS;
-	/* KVM also faults from workers, which belong to no user's cgroup. */
-	payer = get_mem_cgroup_from_mm(fault->vma->vm_mm);
-	own = set_active_memcg(payer);
-	result = fault_in(session, fault);
-	set_active_memcg(own);
-	mem_cgroup_put(payer);
-	return result;
-}
-
-static const struct vm_operations_struct mapping_operations = {
-	.fault = on_fault,
-};
-
-int lacuna_mmap(struct file *file, struct vm_area_struct *vma)
-{
-	const pgoff_t limit = LACUNA_MAX_MEMORY >> PAGE_SHIFT;
-
-	/* A private mapping would copy pages into ordinary memory. */
-	if (!(vma->vm_flags & VM_SHARED) || vma->vm_flags & VM_EXEC)
-		return -EINVAL;
-	if (vma->vm_pgoff > limit || vma_pages(vma) > limit - vma->vm_pgoff)
-		return -EINVAL;
-	/* VM_DONTEXPAND also keeps mlock and khugepaged away. */
-	vm_flags_mod(vma, VM_DONTEXPAND | VM_DONTDUMP | VM_DONTCOPY, VM_MAYEXEC);
-	vma->vm_ops = &mapping_operations;
-	return 0;
+	if (!chunk->frozen || test_bit(slot, chunk->diverged))
+		return NULL;
+	return chunk->frozen->pages[slot];
 }
 
 void lacuna_unmap(struct lacuna_chunk *chunk)
@@ -186,28 +93,32 @@ static bool erase_folio(struct folio **place, bool is_first_round)
 	return !*place;
 }
 
-static void wait_for_faults(struct lacuna_chunk *chunk)
+void lacuna_withdraw(struct lacuna_chunk *chunk)
 {
 	for (unsigned int slot = 0; slot < LACUNA_CHUNK_PAGES; slot++) {
-		struct page *page = resident_page(chunk, slot);
+		struct page *page = lacuna_own_page(chunk, slot);
 
 		if (page)
 			folio_wait_locked(page_folio(page));
+		if (test_bit(slot, chunk->shown))
+			folio_wait_locked(chunk->frozen->pages[slot]);
 	}
+	lacuna_unmap(chunk);
+	bitmap_zero(chunk->shown, LACUNA_CHUNK_PAGES);
 }
 
+/* Afterwards it reads as zeros. Returns whether all its own pages are freed. */
 static bool erase_chunk(struct lacuna_chunk *chunk, bool is_first_round)
 {
 	bool done;
 
-	guard(mutex)(&chunk->lock);
 	if (chunk->stored)
 		chunk->session->swap->forget(chunk);
 	bitmap_zero(chunk->used, LACUNA_CHUNK_PAGES);
-	if (!chunk->huge && !chunk->small)
+	bitmap_fill(chunk->diverged, LACUNA_CHUNK_PAGES);
+	if (!chunk->huge && !chunk->small && bitmap_empty(chunk->shown, LACUNA_CHUNK_PAGES))
 		return true;
-	wait_for_faults(chunk);
-	lacuna_unmap(chunk);
+	lacuna_withdraw(chunk);
 	done = erase_folio(&chunk->huge, is_first_round);
 	for (unsigned int slot = 0; chunk->small && slot < LACUNA_CHUNK_PAGES; slot++)
 		done &= erase_folio(&chunk->small[slot], is_first_round);
@@ -218,6 +129,58 @@ static bool erase_chunk(struct lacuna_chunk *chunk, bool is_first_round)
 	return done;
 }
 
+long lacuna_discard(struct lacuna_session *session, const struct lacuna_range __user *argument)
+{
+	struct lacuna_chunk *chunk;
+	struct lacuna_range range;
+	unsigned long index;
+
+	if (copy_from_user(&range, argument, sizeof(range)))
+		return -EFAULT;
+	if (!lacuna_is_in_guest_area(&range, LACUNA_CHUNK_SIZE))
+		return -EINVAL;
+	xa_for_each_range(&session->chunks, index, chunk, range.offset / LACUNA_CHUNK_SIZE,
+			  (range.offset + range.length) / LACUNA_CHUNK_SIZE - 1) {
+		cond_resched();
+		guard(mutex)(&chunk->lock);
+		if (lacuna_has_ended(session))
+			return -ESHUTDOWN;
+		erase_chunk(chunk, true);
+	}
+	return 0;
+}
+
+static bool has_data(struct lacuna_chunk *chunk)
+{
+	if (!chunk)
+		return false;
+	guard(mutex)(&chunk->lock);
+	return chunk->huge || chunk->small || chunk->stored || lacuna_shares_any(chunk);
+}
+
+loff_t lacuna_seek(struct file *file, loff_t offset, int whence)
+{
+	struct lacuna_session *session = file->private_data;
+	unsigned long index = offset / LACUNA_CHUNK_SIZE;
+	struct lacuna_chunk *chunk;
+
+	if (offset < 0 || offset >= LACUNA_MAX_MEMORY)
+		return -ENXIO;
+	if (whence == SEEK_HOLE) {
+		while (has_data(xa_load(&session->chunks, index)))
+			index++;
+		return max_t(loff_t, offset, index * LACUNA_CHUNK_SIZE);
+	}
+	if (whence != SEEK_DATA)
+		return -EINVAL;
+	xa_for_each_start(&session->chunks, index, chunk, offset / LACUNA_CHUNK_SIZE) {
+		if (has_data(chunk))
+			return max_t(loff_t, offset, index * LACUNA_CHUNK_SIZE);
+		cond_resched();
+	}
+	return -ENXIO;
+}
+
 bool lacuna_erase_memory(struct lacuna_session *session)
 {
 	const struct lacuna_swap_ops *swap = session->swap;
@@ -226,7 +189,8 @@ bool lacuna_erase_memory(struct lacuna_session *session)
 	bool done = true;
 
 	xa_for_each(&session->chunks, index, chunk) {
-		done &= erase_chunk(chunk, !session->eraser_rounds);
+		scoped_guard(mutex, &chunk->lock)
+			done &= erase_chunk(chunk, !session->eraser_rounds);
 		cond_resched();
 	}
 	if (swap) {

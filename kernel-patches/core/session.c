@@ -15,7 +15,7 @@
 
 static struct workqueue_struct *erasers;
 static DECLARE_WAIT_QUEUE_HEAD(progress);
-/* Sessions whose eraser has not begun its last round. */
+/* Private sessions whose eraser has not begun its last round. */
 static atomic_t unsettled;
 
 /* Guards the three below. */
@@ -76,6 +76,7 @@ static void erase(struct work_struct *work)
 		queue_delayed_work(erasers, &session->eraser, 1 + session->eraser_rounds / 4);
 		return;
 	}
+	lacuna_leave_base(session);
 	lacuna_clear_cpu_stacks();
 	iput(session->inode);
 
@@ -123,14 +124,14 @@ static int open_store(struct lacuna_session *session)
 	return 0;
 }
 
-static int start(struct lacuna_session *session, struct inode *inode, bool may_swap)
+static int start(struct lacuna_session *session, struct inode *inode, unsigned long flags)
 {
 	int error;
 
 	guard(mutex)(&sessions_lock);
 	session->owner = accountable_user();
 	error = admit(session->owner);
-	if (!error && may_swap)
+	if (!error && !(flags & (LACUNA_KEEP_IN_RAM | LACUNA_PUBLIC)))
 		error = open_store(session);
 	if (error)
 		return error;
@@ -146,11 +147,14 @@ static int start(struct lacuna_session *session, struct inode *inode, bool may_s
 	INIT_LIST_HEAD(&session->members);
 	lacuna_prepare_memory(session, inode);
 	list_add(&session->link, &sessions);
-	atomic_inc(&unsettled);
+	session->is_public = flags & LACUNA_PUBLIC;
+	session->is_settled = session->is_public;
+	if (!session->is_settled)
+		atomic_inc(&unsettled);
 	return 0;
 }
 
-struct file *lacuna_create_session(const struct file_operations *operations, bool may_swap)
+struct file *lacuna_create_session(const struct file_operations *operations, unsigned long flags)
 {
 	/* With an inode of its own, its mappings can be found apart from all others. */
 	struct file *file = anon_inode_create_getfile("[lacuna]", operations, NULL, O_RDWR, NULL);
@@ -160,7 +164,7 @@ struct file *lacuna_create_session(const struct file_operations *operations, boo
 	if (IS_ERR(file))
 		return file;
 	session = kzalloc(sizeof(*session), GFP_KERNEL_ACCOUNT);
-	error = session ? start(session, file_inode(file), may_swap) : -ENOMEM;
+	error = session ? start(session, file_inode(file), flags) : -ENOMEM;
 	if (error) {
 		kfree(session);
 		fput(file);
@@ -176,8 +180,10 @@ static void end_all(enum lacuna_ending why)
 
 	guard(mutex)(&sessions_lock);
 	host_is_leaving = true;
-	list_for_each_entry(session, &sessions, link)
-		lacuna_end(session, why);
+	list_for_each_entry(session, &sessions, link) {
+		if (!session->is_public || why != LACUNA_ENDED_BY_HIBERNATION)
+			lacuna_end(session, why);
+	}
 }
 
 static void admit_again(void)

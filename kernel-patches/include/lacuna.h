@@ -18,7 +18,9 @@
 #define LACUNA_CHUNK_ORDER PMD_ORDER
 #define LACUNA_CHUNK_PAGES BIT(LACUNA_CHUNK_ORDER)
 
+struct lacuna_base;
 struct lacuna_context;
+struct lacuna_frozen;
 struct lacuna_store;
 struct lacuna_stored_chunk;
 struct lacuna_vm;
@@ -27,6 +29,7 @@ struct lacuna_session {
 	struct kref users;
 	struct list_head link;
 	kuid_t owner;
+	bool is_public;
 
 	/* An enum lacuna_ending. It changes once. */
 	atomic_t ending;
@@ -49,6 +52,8 @@ struct lacuna_session {
 	struct list_head members;
 	atomic_t living_members;
 	struct lacuna_vm *vm;
+	struct lacuna_base *base;
+	bool guest_area_was_mapped;
 };
 
 /* 2 MiB of a session's memory, in one huge page or in small ones. */
@@ -62,6 +67,11 @@ struct lacuna_chunk {
 	/* The pages that faulted since lacuna_swap last looked. */
 	DECLARE_BITMAP(used, LACUNA_CHUNK_PAGES);
 	struct lacuna_stored_chunk *stored;
+	/* The base's pages. Those that have diverged are hidden, even by a page of zeros. */
+	struct lacuna_frozen *frozen;
+	DECLARE_BITMAP(diverged, LACUNA_CHUNK_PAGES);
+	/* Those of the base's that may be in a page table. */
+	DECLARE_BITMAP(shown, LACUNA_CHUNK_PAGES);
 };
 
 /* Those that take a chunk are called with its lock. */

@@ -6,12 +6,15 @@
 #include <linux/ioctl.h>
 #include <linux/types.h>
 
-#define LACUNA_INTERFACE_VERSION 1
+#define LACUNA_INTERFACE_VERSION 2
 
 #define LACUNA_MAX_SESSIONS_PER_USER 64
 #define LACUNA_MAX_THREADS 256
 #define LACUNA_MAX_CONTEXTS 64
 #define LACUNA_MAX_MEMORY 0x100000000000ULL /* 16 TiB */
+/* Bases and discarding apply to the memory from here on. */
+#define LACUNA_GUEST_AREA (LACUNA_MAX_MEMORY / 2)
+#define LACUNA_CHUNK_SIZE 0x200000ULL
 #define LACUNA_MAX_RECORD 4096
 
 #define LACUNA_KEY_SIZE 32
@@ -27,13 +30,42 @@
  * session's memory is what mmap with MAP_SHARED gives, at any offset below
  * LACUNA_MAX_MEMORY. It starts as zeros. A page is charged to the cgroup of
  * the process in which it faults. Shared futexes, and so thread stacks, work
- * only in a mapping that has MADV_NOHUGEPAGE.
+ * only in a mapping that has MADV_NOHUGEPAGE, below LACUNA_GUEST_AREA. No
+ * mapping crosses that offset. SEEK_DATA and SEEK_HOLE work, in whole chunks.
  *
  * EUSERS: the user has too many. EBUSY: the host is hibernating or shutting
  * down. EOPNOTSUPP: kprobes are turned off.
  */
 #define LACUNA_CREATE_SESSION _IO(LACUNA_IO, 0x01)
 #define LACUNA_KEEP_IN_RAM 0x1
+/* It holds no secret. It can be frozen, stays in RAM, and outlasts hibernation. */
+#define LACUNA_PUBLIC 0x2
+
+/*
+ * A base is a file that stands for public pages. It lasts while it is open, or
+ * a session has it. Its pages are charged to whoever made them, and never swap.
+ */
+struct lacuna_base_name {
+	__u8 bytes[32];
+};
+
+/* Of the guest area. */
+struct lacuna_range {
+	__aligned_u64 offset;
+	__aligned_u64 length;
+};
+
+struct lacuna_filling {
+	struct lacuna_range range;
+	__aligned_u64 address;
+};
+
+/* On the device. They return a new base, and one that this user has sealed (or ENOENT). */
+#define LACUNA_CREATE_BASE _IO(LACUNA_IO, 0x02)
+#define LACUNA_FIND_BASE _IOW(LACUNA_IO, 0x03, struct lacuna_base_name)
+/* On a base. EROFS: it is sealed. This copies whole pages into it, each place once. */
+#define LACUNA_FILL_BASE _IOW(LACUNA_IO, 0x04, struct lacuna_filling)
+#define LACUNA_SEAL_BASE _IOW(LACUNA_IO, 0x05, struct lacuna_base_name)
 
 /* The rest are on a session. This returns 1 if its memory can swap, or 0. */
 #define LACUNA_CAN_SWAP _IO(LACUNA_IO, 0x10)
@@ -58,6 +90,22 @@
  * was freed before it could be erased.
  */
 #define LACUNA_END _IO(LACUNA_IO, 0x13)
+
+/*
+ * Takes the descriptor of a sealed base. The guest area starts as its pages,
+ * and a write copies one into the session's own memory. EEXIST: the session has
+ * a base, or that area has been mapped.
+ */
+#define LACUNA_ADOPT_BASE _IO(LACUNA_IO, 0x14)
+
+/*
+ * Returns a sealed base that holds what the guest area does, which nothing
+ * should be writing. The session then shares it. EPERM: it is not public.
+ */
+#define LACUNA_FREEZE _IO(LACUNA_IO, 0x15)
+
+/* Zeroes whole chunks, and frees their pages unless they are pinned. */
+#define LACUNA_DISCARD _IOW(LACUNA_IO, 0x16, struct lacuna_range)
 
 enum lacuna_ending {
 	LACUNA_RUNNING,

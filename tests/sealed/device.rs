@@ -22,11 +22,14 @@ fn is_scrubbed_because(lab: &Lab, cause: &str) {
 #[test]
 fn its_rules_hold_for_an_ordinary_user() {
     with_modules(|lab| {
-        for rule in ["apart", "refusals", "cipher", "bounds", "charge", "pin", "stacks"] {
+        for rule in
+            ["apart", "refusals", "cipher", "bounds", "charge", "pin", "stacks", "copies", "frozen"]
+        {
             let script =
                 format!("{}; as-tester lacuna-lab-probe rule {rule}", in_cgroup(rule, 400));
             assert_eq!(lab.sh(&script), format!("{rule} holds"));
         }
+        assert_eq!(lab.sh("lacuna-lab-probe rule untouched"), "untouched holds");
     });
 }
 
@@ -73,11 +76,11 @@ fn another_interface_version_gets_a_clear_message_and_a_stock_session() {
         std::os::unix::fs::symlink(source, lab.state().join("patches")).unwrap();
         native_sh(
             lab.state(),
-            "cp -r patches/. other; sed -i 's/_VERSION 1$/_VERSION 9/' other/include/*",
+            "cp -r patches/. other; sed -i 's/_VERSION 2$/_VERSION 9/' other/include/*",
         );
         build_lacuna_modules(&lab.state().join("other"), &lab.state().join("version9"));
         lab.sh("load-modules $STATE/version9");
-        is_scrubbed_because(lab, "interface version 9, and this Lacuna needs 1");
+        is_scrubbed_because(lab, "interface version 9, and this Lacuna needs 2");
         let errors = lab.try_sh("lacuna run --net none --cmdline run=true; unload-modules").errors;
         assert!(errors.contains("version 9") && errors.contains("memory scrubbed"), "{errors}");
     });

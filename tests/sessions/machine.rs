@@ -10,8 +10,8 @@ fn the_starter_guest_finds_a_sound_machine_before_and_after_a_reboot() {
             assert_eq!(guest.ask("nproc; taskset 2 grep -c processor /proc/cpuinfo"), "2\n2");
             assert_eq!(guest.ask("dmesg | grep -E 'unchecked MSR|ACPI.*(Error|Warning)|Firmware Bug|Call Trace' || :"), "");
             assert_eq!(guest.ask("head -c 1000 /dev/hwrng | wc -c"), "1000");
-            // The entropy device's two, and vsock's four.
-            assert_eq!(guest.ask("grep -c 'PCI-MSIX.*virtio' /proc/interrupts"), "6");
+            // The entropy device's two, vsock's four and the balloon's four.
+            assert_eq!(guest.ask("grep -c 'PCI-MSIX.*virtio' /proc/interrupts"), "10");
             let clock: i64 = guest.ask("cat /sys/class/rtc/rtc0/since_epoch").parse().unwrap();
             let host: i64 = lab.sh("date +%s").parse().unwrap();
             assert!((0..60).contains(&(host - clock)));

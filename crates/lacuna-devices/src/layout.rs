@@ -30,6 +30,8 @@ pub const EJECTED_PORT: u16 = ARRIVED_PORT + 8;
 pub const GPE_STATUS_PORT: u16 = ARRIVED_PORT + 12;
 pub const GPE_ENABLE_PORT: u16 = GPE_STATUS_PORT + 1;
 pub const HOTPLUG_GPE: u8 = 1;
+/// The machine is a new copy of one that was saved.
+pub const GENERATION_GPE: u8 = 2;
 
 /// RAM beyond this goes above 4 GiB, and the 32-bit PCI window starts here.
 pub const LOW_RAM_LIMIT: u64 = 0x8000_0000;
@@ -47,6 +49,7 @@ pub const USB_SLOT: u8 = 9;
 pub const VSOCK_SLOT: u8 = 10;
 pub const FILES_SLOT: u8 = 11;
 pub const DISK_SLOTS: [u8; MAX_DRIVES] = [DISK_SLOT, 12, 13, 14, 15, 16, 17, 18];
+pub const BALLOON_SLOT: u8 = 19;
 /// After the user's disks, so that those have the first names.
 pub const SEED_SLOT: u8 = 22;
 pub const AGENTS_DISK_SLOT: u8 = 23;

@@ -27,6 +27,13 @@ impl Seat {
         function.ring();
     }
 
+    /// The window is a new one, in which no key is down.
+    pub(crate) fn start_anew(&self) {
+        self.keyboard.lock().release_all();
+        self.gpu.1.plug_again();
+        self.gpu.0.announce_configuration();
+    }
+
     pub fn resize(&self, monitor: Monitor) {
         let (function, output) = &self.gpu;
         if output.plug(monitor) {

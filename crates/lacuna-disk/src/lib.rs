@@ -1,6 +1,7 @@
 //! A guest's disks: images that are only ever read, and an encrypted overlay that takes the writes.
 
 mod block_map;
+mod blocks;
 pub mod boot;
 mod bytes;
 mod error;
@@ -8,13 +9,18 @@ mod esp;
 mod file;
 mod image;
 pub mod iso;
+mod journal;
+mod layer;
 mod overlay;
 mod padded;
 mod qcow2;
 mod seed;
 
+pub use blocks::BLOCK;
 pub use error::{Error, OpenError, Result};
 pub use image::{MAX_CHAIN, OpenBacking, open};
+pub use journal::Journal;
+pub use layer::Layer;
 pub use overlay::{Limits, Overlay};
 pub use padded::Padded;
 pub use seed::Seed;

@@ -1,15 +1,14 @@
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::unix::fs::FileExt;
 
 use lacuna_channel::{Context, Seal};
-use lacuna_erase::{PageBuffer, registers, to_usize};
+use lacuna_erase::{PageBuffer, registers};
 
 use crate::block_map::{BlockMap, Slot};
-use crate::{Disk, Error, Result, clip};
+use crate::blocks::{BLOCK, BLOCK_BYTES, Blocks, write_counted};
+use crate::{Disk, Error, Result};
 
-const BLOCK: usize = 4096;
-const BLOCK_BYTES: u64 = BLOCK as u64;
 const BATCH: usize = 32;
 
 /// How far an overlay may grow.
@@ -51,6 +50,25 @@ impl Overlay {
         (slot, 1 + (1..).take(wanted - 1).take_while(follows).count())
     }
 
+    fn room_for(&self, blocks: usize) -> Result<Slot> {
+        // One request cannot use up the other half of the numbers.
+        const LAST_SLOT: Slot = Slot::MAX / 2;
+        let first = self.map.next_slot();
+        if first > LAST_SLOT || self.map.bytes() as u64 > self.limits.map_bytes {
+            Err(Error::MapFull)
+        } else if (u64::from(first) + blocks as u64) * BLOCK_BYTES > self.limits.scratch_bytes {
+            Err(Error::ScratchFull)
+        } else {
+            Ok(first)
+        }
+    }
+}
+
+impl Blocks for Overlay {
+    fn base(&self) -> &dyn Disk {
+        &*self.base
+    }
+
     fn read_blocks(&mut self, mut block: u64, mut buffer: &mut [u8]) -> Result<()> {
         while !buffer.is_empty() {
             let (slot, count) = self.run(block, buffer.len() / BLOCK);
@@ -86,94 +104,13 @@ impl Overlay {
             // The write may sleep, and the kernel would then save round keys with the registers.
             registers::overwrite();
             // Blocks that landed before a failure have replaced the old ones, and need their seals.
-            let (landed, outcome) = write_counted(&self.scratch, first, staging);
+            let (landed, outcome) = write_counted(&self.scratch, first.into(), staging);
             for ((block, slot), seal) in (block..).zip(first..).zip(&seals[..landed / BLOCK]) {
                 self.map.record(block, slot, *seal);
             }
             outcome?;
             block += count as u64;
             data = rest;
-        }
-        Ok(())
-    }
-
-    fn room_for(&self, blocks: usize) -> Result<Slot> {
-        // One request cannot use up the other half of the numbers.
-        const LAST_SLOT: Slot = Slot::MAX / 2;
-        let first = self.map.next_slot();
-        if first > LAST_SLOT || self.map.bytes() as u64 > self.limits.map_bytes {
-            Err(Error::MapFull)
-        } else if (u64::from(first) + blocks as u64) * BLOCK_BYTES > self.limits.scratch_bytes {
-            Err(Error::ScratchFull)
-        } else {
-            Ok(first)
-        }
-    }
-}
-
-fn write_counted(scratch: &File, slot: Slot, data: &[u8]) -> (usize, Result<()>) {
-    let mut done = 0;
-    while done < data.len() {
-        match scratch.write_at(&data[done..], u64::from(slot) * BLOCK_BYTES + done as u64) {
-            Ok(0) => return (done, Err(Error::ScratchFull)),
-            Ok(count) => done += count,
-            Err(error) => match error.kind() {
-                ErrorKind::Interrupted => {}
-                ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
-                    return (done, Err(Error::ScratchFull));
-                }
-                _ => return (done, Err(Error::Scratch(error))),
-            },
-        }
-    }
-    (done, Ok(()))
-}
-
-/// Cuts a range into whole blocks and the partial blocks at its ends. Each piece is its first block,
-/// the bytes to skip in that block, and its place in the caller's buffer.
-fn pieces(offset: u64, len: usize) -> impl Iterator<Item = (u64, usize, std::ops::Range<usize>)> {
-    let head = len.min(to_usize(offset.wrapping_neg() % BLOCK_BYTES));
-    let tail = len - (len - head) % BLOCK;
-    [0..head, head..tail, tail..len].into_iter().filter(|part| !part.is_empty()).map(move |part| {
-        let start = offset + part.start as u64;
-        (start / BLOCK_BYTES, to_usize(start % BLOCK_BYTES), part)
-    })
-}
-
-impl Disk for Overlay {
-    fn size(&self) -> u64 {
-        self.base.size()
-    }
-
-    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        let buffer = clip(self.size(), offset, buffer);
-        for (block, skip, part) in pieces(offset, buffer.len()) {
-            let part = &mut buffer[part];
-            if part.len() >= BLOCK {
-                self.read_blocks(block, part)?;
-            } else {
-                let mut whole = zeroize::Zeroizing::new([0; BLOCK]);
-                self.read_blocks(block, &mut *whole)?;
-                part.copy_from_slice(&whole[skip..][..part.len()]);
-            }
-        }
-        Ok(())
-    }
-
-    fn write_at(&mut self, offset: u64, data: &[u8]) -> Result<()> {
-        if offset.checked_add(data.len() as u64).is_none_or(|end| end > self.size()) {
-            return Err(Error::OutOfRange);
-        }
-        for (block, skip, part) in pieces(offset, data.len()) {
-            let part = &data[part];
-            if part.len() >= BLOCK {
-                self.write_blocks(block, part)?;
-            } else {
-                let mut whole = zeroize::Zeroizing::new([0; BLOCK]);
-                self.read_blocks(block, &mut *whole)?;
-                whole[skip..][..part.len()].copy_from_slice(part);
-                self.write_blocks(block, &*whole)?;
-            }
         }
         Ok(())
     }

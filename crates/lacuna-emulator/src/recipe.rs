@@ -39,7 +39,7 @@ pub static DEBIAN: Recipe = Recipe {
 pub static STARTER: Recipe = Recipe {
     name: "minimal",
     title: "the starter guest",
-    files: files!("minimal": "build.sh", "init", "take-lease.sh"; AGENT_FILE),
+    files: files!("minimal": "build.sh", "init", "join-network.sh", "take-lease.sh"; AGENT_FILE),
     base: Some(&DEBIAN),
 };
 
@@ -96,6 +96,11 @@ impl Recipe {
             }
         }
         Ok(result)
+    }
+
+    /// Its folder, if it is built.
+    pub fn find(&self) -> Option<PathBuf> {
+        Some(cache_folder().ok()?.join(self.folder_name())).filter(|folder| folder.is_dir())
     }
 
     /// Builds it anew, from Debian's current packages. A failure leaves the old result in place.

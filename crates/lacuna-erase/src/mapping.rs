@@ -64,7 +64,7 @@ impl Mapping {
             .map(|position| to_usize(position.saturating_sub(self.offset)).min(self.len));
         for at in (start..end).step_by(HUGE_PAGE) {
             let (piece, len) = (self.start.wrapping_add(at), HUGE_PAGE.min(end - at));
-            // SAFETY: the piece is mapped, and nothing else uses it during a wipe.
+            // SAFETY: the piece is mapped, and nothing else uses what is wiped or discarded.
             unsafe {
                 let mut lines = std::slice::from_raw_parts(piece, len).chunks(256);
                 if lines.any(|line| line.iter().fold(0, |bits, byte| bits | byte) != 0) {

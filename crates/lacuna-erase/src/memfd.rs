@@ -1,6 +1,7 @@
 //! Private memory on a stock kernel: a memfd, which a process has to overwrite.
 
 use std::io;
+use std::ops::Range;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use rustix::fs::{
@@ -22,27 +23,42 @@ pub fn create() -> io::Result<OwnedFd> {
 /// Overwrites every page that exists with zeros, and only then frees them. That is quicker through
 /// `filled`, a mapping whose page tables exist already.
 pub fn wipe(file: BorrowedFd, filled: Option<&Mapping>) -> io::Result<()> {
-    overwrite(file, filled)?;
-    let size = fstat(file)?.st_size.unsigned_abs();
-    if size > 0 {
+    let whole = 0..fstat(file)?.st_size.unsigned_abs();
+    overwrite(file, filled, whole.clone())?;
+    free(file, whole)
+}
+
+pub fn free(file: BorrowedFd, range: Range<u64>) -> io::Result<()> {
+    if !range.is_empty() {
         let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        retry_on_intr(|| fallocate(file, punch, 0, size))?;
+        retry_on_intr(|| fallocate(file, punch, range.start, range.end - range.start))?;
     }
     Ok(())
 }
 
-fn overwrite(file: BorrowedFd, filled: Option<&Mapping>) -> io::Result<()> {
-    let mut position = 0;
-    loop {
-        position = match seek(file, SeekFrom::Data(position)) {
-            Err(Errno::NXIO) => return Ok(()),
-            found => found?,
-        };
-        let end = seek(file, SeekFrom::Hole(position))?;
-        while position < end {
-            position = overwrite_from(file, filled, position, end)?;
+/// Where the first page in `range` lies.
+pub fn first_page(file: BorrowedFd, range: Range<u64>) -> io::Result<Option<u64>> {
+    match seek(file, SeekFrom::Data(range.start)) {
+        Err(Errno::NXIO) => Ok(None),
+        found => Ok(Some(found?).filter(|start| *start < range.end)),
+    }
+}
+
+/// The first part of `range` that has pages.
+pub fn next_data(file: BorrowedFd, range: Range<u64>) -> io::Result<Option<Range<u64>>> {
+    let Some(start) = first_page(file, range.clone())? else { return Ok(None) };
+    Ok(Some(start..range.end.min(seek(file, SeekFrom::Hole(start))?)))
+}
+
+fn overwrite(file: BorrowedFd, filled: Option<&Mapping>, range: Range<u64>) -> io::Result<()> {
+    let mut position = range.start;
+    while let Some(data) = next_data(file, position..range.end)? {
+        position = data.start;
+        while position < data.end {
+            position = overwrite_from(file, filled, position, data.end)?;
         }
     }
+    Ok(())
 }
 
 /// Overwrites the start of a range that has no hole, and returns where it stopped.

@@ -1,4 +1,5 @@
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
@@ -6,7 +7,8 @@ use rustix::fs::ftruncate;
 use rustix::io::Errno;
 
 use crate::mapping::HUGE_PAGE;
-use crate::module::{self, EndedBy};
+use crate::module::base::{self, Base};
+use crate::module::{self, EndedBy, GUEST_AREA};
 use crate::{Mapping, PAGE, Pinner, memfd};
 
 /// What kind of file holds the memory.
@@ -51,8 +53,57 @@ impl PrivateMemory {
 
     /// Like [`PrivateMemory::map`], in huge pages where the host has them. It works once.
     pub fn map_guest_ram(&self, len: usize) -> io::Result<&Mapping> {
-        self.guest_ram.set(self.grow(len, HUGE_PAGE)?).map_err(|_| Errno::EXIST)?;
-        Ok(self.guest_ram.get().ok_or(Errno::EXIST)?)
+        let mapping = match self.provider {
+            Provider::Module => Mapping::new(self.file.as_fd(), GUEST_AREA, len, HUGE_PAGE),
+            Provider::Memfd(_) => self.grow(len, HUGE_PAGE),
+        };
+        self.guest_ram.set(mapping?).map_err(|_| Errno::EXIST)?;
+        self.guest_ram()
+    }
+
+    fn guest_ram(&self) -> io::Result<&Mapping> {
+        Ok(self.guest_ram.get().ok_or(Errno::NOENT)?)
+    }
+
+    /// Zeroes the huge pages of the guest's RAM that lie within these addresses of this process, and
+    /// frees them unless they are pinned.
+    pub fn discard(&self, addresses: Range<usize>) -> io::Result<()> {
+        let (file, ram) = (self.file.as_fd(), self.guest_ram()?);
+        let [start, end] = [addresses.start, addresses.end].map(|address| {
+            ram.file_range().start
+                + address.saturating_sub(ram.as_ptr().addr()).min(ram.size()) as u64
+        });
+        let range = start.next_multiple_of(HUGE_PAGE as u64)..end - end % HUGE_PAGE as u64;
+        match &self.provider {
+            _ if range.is_empty() => Ok(()),
+            Provider::Module => base::discard(file, range),
+            // A new page in the hole would not be pinned.
+            Provider::Memfd(Some(_)) => {
+                ram.overwrite(range);
+                Ok(())
+            }
+            Provider::Memfd(None) => {
+                for start in range.clone().step_by(HUGE_PAGE) {
+                    let piece = start..start + HUGE_PAGE as u64;
+                    if memfd::first_page(file, piece.clone())?.is_some() {
+                        ram.overwrite(piece);
+                    }
+                }
+                memfd::free(file, range)
+            }
+        }
+    }
+
+    /// The first part of the guest's RAM from this offset on that may hold anything but zeros.
+    pub fn next_guest_data(&self, offset: u64) -> io::Result<Option<Range<u64>>> {
+        let Range { start, end } = self.guest_ram()?.file_range();
+        let data = memfd::next_data(self.file.as_fd(), start + offset..end)?;
+        Ok(data.map(|data| data.start - start..data.end - start))
+    }
+
+    /// Turns a public session's guest RAM into a base, where the provider can.
+    pub fn freeze(&self) -> io::Result<Option<Base>> {
+        self.is_in_module().then(|| Base::freeze(self.file.as_fd())).transpose()
     }
 
     fn grow(&self, len: usize, align: usize) -> io::Result<Mapping> {

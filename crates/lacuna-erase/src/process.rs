@@ -1,6 +1,6 @@
 //! Process-wide settings that keep the kernel from copying memory, or from ending a process before
 //! its wipe.
-#![expect(unsafe_code, reason = "close_range and _exit have no safe wrappers")]
+#![expect(unsafe_code, reason = "close_range, a prctl and _exit have no safe wrappers")]
 
 use std::io::{self, Write};
 
@@ -40,11 +40,19 @@ pub fn become_ward(version: &str) -> io::Result<SignalFd> {
         return Err(io::Error::other(advice));
     }
     forbid_core_dumps()?;
+    forbid_page_merging();
     close_inherited_descriptors()?;
     let signals = catch_ending_signals(SigSet::empty())?;
     // A kill aimed at the warden's process group must leave this process to wipe.
     rustix::process::setsid()?;
     Ok(signals)
+}
+
+/// A process can inherit the offer of all its ordinary memory to KSM. Before Linux 6.4 it cannot, and
+/// the call fails.
+fn forbid_page_merging() {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::prctl(libc::PR_SET_MEMORY_MERGE, 0_u64, 0_u64, 0_u64, 0_u64) };
 }
 
 fn close_inherited_descriptors() -> io::Result<()> {

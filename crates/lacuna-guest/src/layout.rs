@@ -6,12 +6,16 @@ pub const KIT: &str = "lacuna";
 pub const AGENT: &str = "lacuna-agent";
 /// In the home folder, for files from the host.
 pub const IMPORTS: &str = "Imported";
+/// On the kernel's command line, it has the first process wait to be saved before it mounts anything.
+pub const AWAITS_CHECKPOINT: &str = "lacuna_awaits_checkpoint";
 /// The tag of the virtio-fs device.
 pub const FILES_TAG: &str = "host";
 
 #[derive(Clone, Copy)]
 pub enum Drivers {
     Base,
+    /// Loaded after a checkpoint, since each session's disk has its own size.
+    Disk,
     Network,
     Sound,
     /// Loaded once a program connects to the display.
@@ -22,6 +26,7 @@ impl Drivers {
     pub fn list(self) -> &'static str {
         match self {
             Self::Base => "base.list",
+            Self::Disk => "disk.list",
             Self::Network => "network.list",
             Self::Sound => "sound.list",
             Self::Display => "display.list",

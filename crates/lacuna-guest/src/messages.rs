@@ -1,9 +1,11 @@
 //! What crosses vsock. It is session data, so nothing that can hold any has `Debug`.
 //!
 //! The agent opens one stream, for [`News`] and [`Order`]s. The monitor opens another for each
-//! [`Request`].
+//! [`Request`]. A checkpoint holds an agent of the release that made it, so variants are only ever added,
+//! at the end.
 
 use std::ffi::OsString;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +19,19 @@ pub const REQUESTS_PORT: u32 = 1022;
 /// The longest name in an offer.
 pub const MAX_NAME: usize = 1024;
 pub const MAX_CLIPBOARD: u64 = 1 << 20;
+/// Of a primary, at once.
+pub const MAX_CHILDREN: usize = 32;
+/// What a primary can send to a child's command.
+pub const CHILD_SIGNALS: [(&str, u8); 8] = [
+    ("HUP", 1),
+    ("INT", 2),
+    ("QUIT", 3),
+    ("KILL", 9),
+    ("USR1", 10),
+    ("USR2", 12),
+    ("ALRM", 14),
+    ("TERM", 15),
+];
 
 #[derive(Serialize, Deserialize)]
 pub enum News {
@@ -32,11 +47,19 @@ pub enum News {
     /// A program of `lacuna exec` has connected to the display. Answered by [`Order::WindowIsOpen`].
     WantsWindow,
     NoCompositor,
+    /// Answered by [`Order::Forked`], and the next one waits for that.
+    Fork {
+        takes_terminal: bool,
+    },
+    SignalChild {
+        child: u32,
+        signal: u8,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// The first order of `lacuna exec`.
+    /// The second order of `lacuna exec`.
     Settle(Box<Setting>),
     Steer {
         job: u32,
@@ -44,6 +67,40 @@ pub enum Order {
     },
     Verdict(Verdict),
     WindowIsOpen,
+    /// The first order on each stream.
+    Hello(Option<Resumption>),
+    /// The child has its copy of the machine, and this number.
+    Forked(Result<u32, NoFork>),
+    ChildEnded {
+        child: u32,
+        status: u8,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum NoFork {
+    NotPrimary,
+    TooMany,
+    /// The host's terminal says why.
+    Failed,
+}
+
+/// The machine has started from a checkpoint, or as a child.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Resumption {
+    /// Since 1970.
+    pub time: Duration,
+    pub seed: [u8; 32],
+    pub cable: Cable,
+}
+
+/// What the network card leads to, beside what it led to when it was saved.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cable {
+    Same,
+    Gone,
+    /// A bridge gives the MAC address.
+    Other(Option<[u8; 6]>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,7 +144,7 @@ pub struct Task {
     pub terminal: Option<Terminal>,
     /// Output and errors go to one file, and must keep their order.
     pub joins_errors: bool,
-    /// The program of `lacuna exec` or `lacuna open`. When it ends, its changed documents are offered.
+    /// The program of `lacuna exec` or `lacuna open`, or with no arguments, a child's command. When it ends, its changed documents are offered.
     pub is_main: bool,
 }
 

@@ -71,6 +71,16 @@ pub struct Trial<'a> {
 impl<'a> Trial<'a> {
     /// Without `huge_pages`, the host gives guests only small pages, which compaction moves.
     pub fn start(lab: &'a Lab, command: &str, huge_pages: bool) -> Self {
+        let boot = || {
+            let mut guest = lab.spawn(command);
+            guest.enter_guest();
+            guest
+        };
+        Self::start_with(lab, boot, huge_pages)
+    }
+
+    /// `enter` starts the session, and returns its shell.
+    pub fn start_with(lab: &'a Lab, enter: impl FnOnce() -> Process<'a>, huge_pages: bool) -> Self {
         let number = NEXT_TRIAL.fetch_add(1, Ordering::Relaxed);
         assert!(number < MAX_TRIALS);
         let policy = if huge_pages { "never" } else { "deny" };
@@ -85,8 +95,7 @@ impl<'a> Trial<'a> {
         // The module compacts the host itself, as it looks for huge pages.
         let before_module = (lab.try_sh("[ -e /dev/lacuna ]").status == 0).then(migrations);
         let older_keys = keys::all(lab);
-        let mut guest = lab.spawn(command);
-        guest.enter_guest();
+        let mut guest = enter();
         let [ram, writes, reads] =
             ["ram", "writes", "image"].map(|kind| marker_in_guest(&format!("{kind}{number}")));
         // Each block of the disk starts with a marker. Subshells keep these markers
@@ -118,7 +127,7 @@ impl<'a> Trial<'a> {
     /// that opens the scratch file, and with the swap module, that of its pages.
     pub fn find_keys(&self) -> Vec<Key> {
         let has_swap_key =
-            self.lab.sh("monitor=$(pidof lacuna-monitor); echo $monitor >/tmp/monitor
+            self.lab.sh("monitor=$(pgrep -nx lacuna-monitor); echo $monitor >/tmp/monitor
             awk '/^PPid/ { print $2 }' /proc/$monitor/status >/tmp/warden
             cat $(find /proc/$monitor/fd -lname '/var/tmp/#*') >$STATE/scratch
             grep -c ^lacuna_swap /proc/modules || :")

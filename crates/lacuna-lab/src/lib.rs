@@ -17,6 +17,7 @@ mod process;
 pub mod pulse;
 pub mod registers;
 pub mod residue;
+pub mod saved;
 pub mod sound;
 pub mod stress;
 pub mod traffic;

@@ -1,5 +1,6 @@
 //! The monitor: the only process that sees a session's plaintext.
 
+mod absent;
 mod card;
 pub mod console;
 pub mod desktop;
@@ -8,8 +9,10 @@ mod kernel_keys;
 pub mod liaison;
 mod media;
 pub mod network;
+mod readiness;
 pub mod relay;
 mod sandbox;
+mod saving;
 mod session;
 mod supervisor;
 mod threads;

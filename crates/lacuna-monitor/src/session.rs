@@ -6,13 +6,15 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use lacuna_devices::Parts;
-use lacuna_devices::layout::{FILES_SLOT, NETWORK_SLOT};
+use lacuna_devices::layout::{BALLOON_SLOT, FILES_SLOT, NETWORK_SLOT};
 use lacuna_devices::virtio::Packets;
 use lacuna_erase::PrivateMemory;
 use lacuna_protocol::{Agent, Descriptor, Ending, MonitorLink, Order, Report, Sound};
-use lacuna_vmm::{Boot, Config, Machine, Vcpu};
+use lacuna_vmm::checkpoint::Manifest;
+use lacuna_vmm::{Boot, Choice, Config, Machine, Vcpu};
 use nix::sys::signalfd::SignalFd;
 
+use crate::absent::NoSound;
 use crate::card::Card;
 use crate::console::{Hold, Input, Output, SavedTerminal};
 use crate::desktop::Desktop;
@@ -22,8 +24,11 @@ use crate::media::{self, Drives, Media};
 use crate::network::Uplink;
 use crate::relay::{self, RemoteFiles};
 use crate::sandbox::{self, Role};
+use crate::saving::{self, Saver};
 use crate::supervisor::{Mailbox, Supervisor};
 use crate::threads::{self, Thread};
+
+const NOT_RESTORED: &str = "cannot restore the checkpoint";
 
 /// When it returns, every other thread has ended and every device is dropped.
 pub fn run(
@@ -48,11 +53,19 @@ pub fn run(
             None => return Ok(Ending::Stopped),
         }
     };
-    let Drives { disks, cdroms, boot_order } = media.take_drives(order.drives, link)?;
+    let Drives { disks, cdroms, boot_order, public } =
+        media.take_drives(order.drives, order.public.is_some(), link)?;
+    let has_base = order.restore.as_ref().is_some_and(|it| it.has_base);
+    let checkpoint = order.restore.map(|it| it.checkpoint.into_file()).transpose()?;
+    let manifest = checkpoint.as_ref().map(Manifest::read).transpose().context(NOT_RESTORED)?;
+    let new = Choice::New(order.public.as_ref().map(|it| it.processor).unwrap_or_default());
+    let processor = manifest.as_ref().map_or(new, |it| it.machine.processor());
+    let saver = order.public.map(|order| Saver::new(order, memory, public)).transpose()?;
     let (kvm, boot) = (order.kvm.into_file()?, boot_files(order.boot, media.loaders)?);
     let hold = Hold::default();
     let output = Output::new(order.console_output.into_file()?);
-    let mailbox = Arc::new(Mailbox::new(output, hold.clone(), order.console_patience)?);
+    let mailbox =
+        Arc::new(Mailbox::new(output, hold.clone(), order.console_patience, saver.as_ref())?);
 
     // Dropped in the reverse of this order: the machine, the hardware and the desktop let the threads end, and then
     // they are joined.
@@ -73,10 +86,14 @@ pub fn run(
             Some((Box::new(Card::new(memory, link.clone())?) as _, streams))
         }
         Some((Sound::Desktop, streams)) => Some((through_desktop()?.sound(), streams)),
+        Some((Sound::Absent, streams)) => Some((Box::new(NoSound) as _, streams)),
         None => None,
     };
-    let screen =
-        order.window.as_ref().map(|_| through_desktop().map(Desktop::screen)).transpose()?;
+    let screen = match order.window.as_ref().map(|window| window.is_shown) {
+        Some(true) => Some(through_desktop()?.screen()),
+        Some(false) => Some(Box::new(|| {}) as _),
+        None => None,
+    };
     let layout = order.window.map(|window| ("opt/lacuna/keyboard", window.keyboard_layout.into()));
     let network = order.network.map(|order| uplink.equip(order, memory, link)).transpose();
     let network = network.context("cannot start the network")?;
@@ -100,6 +117,7 @@ pub fn run(
         kvm,
         memory_bytes: order.memory_bytes,
         cpus: order.cpus,
+        processor,
         boot,
         parts: Parts {
             disks,
@@ -113,6 +131,7 @@ pub fn run(
             agent,
             agents_disk,
             files,
+            balloon: Some(Box::new(|addresses| drop(memory.discard(addresses)))),
         },
         has_hotplug: hardware.has_hotplug(),
         boot_order,
@@ -120,6 +139,11 @@ pub fn run(
     };
     let (mut machine, vcpus) = Machine::new(config, memory)?;
     start_threads(&machine, vcpus, &mailbox, memory, &mut threads)?;
+    let (is_restored, ram) = (manifest.is_some(), checkpoint.filter(|_| !has_base));
+    manifest
+        .map_or(Ok(()), |manifest| saving::restore(&mut machine, manifest, ram.as_ref()))
+        .context(NOT_RESTORED)?;
+    drop(ram);
     hardware.start(&machine, (libusb, errands), (memory, link), &mut threads)?;
     if let Some((sender, receiver)) = ends {
         let [first, second] = [(); 2].map(|()| machine.board().clone());
@@ -151,6 +175,8 @@ pub fn run(
         timer,
         drained,
         boots_once: order.boots_once,
+        is_restored,
+        saver,
     }
     .run()
 }
@@ -195,6 +221,7 @@ fn boot_files(boot: lacuna_protocol::Boot, loaders: Vec<String>) -> io::Result<B
         lacuna_protocol::Boot::Uefi([variables, code]) => {
             Boot::Uefi { files: [variables.into_file()?, code.into_file()?], loaders }
         }
+        lacuna_protocol::Boot::Never => Boot::Never,
     })
 }
 
@@ -210,6 +237,7 @@ fn start_threads(
         let role = match function.slot() {
             NETWORK_SLOT => Role::Network,
             FILES_SLOT => Role::Files,
+            BALLOON_SLOT => Role::Balloon,
             _ => Role::Device,
         };
         threads.push(threads::start(memory, function.name(), role, move || function.work())?);

@@ -1,6 +1,7 @@
 //! Waits for whatever needs attention while the guest runs.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,8 @@ use crate::console::trouble::{NOTHING_BOOTS, SILENCE, Watch};
 use crate::console::{Hold, Input, Output};
 use crate::hardware::Hardware;
 use crate::network::Uplink;
+use crate::readiness::Transcript;
+use crate::saving::Saver;
 
 /// A guest that resets this often, each time within a second of starting, will never boot.
 const MAX_QUICK_RESETS: u32 = 20;
@@ -26,6 +29,7 @@ pub struct Mailbox {
     output: Output,
     hold: Hold,
     watch: Mutex<Watch>,
+    transcript: Option<Arc<Mutex<Transcript>>>,
     events: Mutex<Vec<Event>>,
     posted: OwnedFd,
 }
@@ -37,10 +41,16 @@ enum Event {
 }
 
 impl Mailbox {
-    pub fn new(output: Output, hold: Hold, patience: Option<Duration>) -> Result<Self> {
+    pub fn new(
+        output: Output,
+        hold: Hold,
+        patience: Option<Duration>,
+        saver: Option<&Saver>,
+    ) -> Result<Self> {
         let posted = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let watch = Watch::new(patience, Instant::now()).into();
-        Ok(Self { output, hold, watch, events: Mutex::default(), posted })
+        let transcript = saver.map(Saver::transcript);
+        Ok(Self { output, hold, watch, transcript, events: Mutex::default(), posted })
     }
 
     fn post(&self, event: Event) {
@@ -55,6 +65,7 @@ impl Outside for Mailbox {
         if self.output.write(&[byte], halt).is_err() {
             self.post(Event::ConsoleClosed);
         }
+        self.transcript.iter().for_each(|transcript| transcript.lock().add(byte));
         if self.watch.lock().hear(byte) {
             self.post(Event::NothingBoots);
         }
@@ -76,6 +87,8 @@ pub struct Supervisor<'a> {
     pub timer: OwnedFd,
     pub drained: OwnedFd,
     pub boots_once: bool,
+    pub is_restored: bool,
+    pub saver: Option<Saver>,
 }
 
 impl Supervisor<'_> {
@@ -88,7 +101,10 @@ impl Supervisor<'_> {
                 .events
                 .lock()
                 .retain(|event| !matches!(event, Event::Stopped(Stop::Reset)));
-            self.machine.boot()?;
+            match std::mem::take(&mut self.is_restored) {
+                true => self.machine.resume()?,
+                false => self.machine.boot()?,
+            }
             let booted = Instant::now();
             if let Some(ending) =
                 self.until_reset()?.or(self.boots_once.then_some(Ending::PoweredOff))
@@ -106,28 +122,34 @@ impl Supervisor<'_> {
 
     /// Returns `None` when the guest asks for a reset.
     fn until_reset(&mut self) -> Result<Option<Ending>> {
-        let board = self.machine.board();
+        let board = self.machine.board().clone();
         loop {
             let room = board.serial().room();
+            let is_held = self.mailbox.hold.withholds_keys();
             let sources = [
-                self.link.as_fd(),
-                self.signals.as_fd(),
-                self.mailbox.posted.as_fd(),
-                self.timer.as_fd(),
-                self.drained.as_fd(),
+                Some(self.link.as_fd()),
+                Some(self.signals.as_fd()),
+                Some(self.mailbox.posted.as_fd()),
+                Some(self.timer.as_fd()),
+                Some(self.drained.as_fd()),
+                self.input.source(room).filter(|_| !is_held),
+                self.saver.as_ref().and_then(Saver::source),
             ];
-            let is_held = self.mailbox.hold.is_set();
-            let sources = sources.into_iter().chain(self.input.source(room).filter(|_| !is_held));
-            let due = self.mailbox.watch.lock().due();
+            let dues = [self.mailbox.watch.lock().due(), self.saver.as_ref().and_then(Saver::due)];
+            let due = dues.into_iter().flatten().min();
             let timeout = due.map(|due| due.saturating_duration_since(Instant::now()));
             let timeout =
                 is_held.then_some(Hold::GLANCE).or(timeout).map(TryInto::try_into).transpose()?;
-            let mut polled: Vec<_> =
-                sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+            let mut polled: Vec<_> = sources
+                .iter()
+                .flatten()
+                .map(|fd| PollFd::from_borrowed_fd(*fd, PollFlags::IN))
+                .collect();
             lacuna_erase::registers::overwrite();
             retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;
-            let ready = |index: usize| polled.get(index).is_some_and(|fd| !fd.revents().is_empty());
-            let [link, signal, posted, timer, drained, input] = std::array::from_fn(ready);
+            let mut ready = polled.iter().map(|fd| !fd.revents().is_empty());
+            let [link, signal, posted, timer, drained, input, knock] =
+                sources.map(|source| source.is_some() && ready.next() == Some(true));
 
             let has_driver = || board.serial().driver_is_listening();
             if self.mailbox.watch.lock().is_silent(Instant::now(), has_driver) {
@@ -144,7 +166,7 @@ impl Supervisor<'_> {
             if signal && let Some(signal) = self.signals.read_signal()? {
                 return Ok(Some(Ending::Signal(signal.ssi_signo.try_into()?)));
             }
-            if input && !self.mailbox.hold.is_set() {
+            if input && !self.mailbox.hold.withholds_keys() {
                 // A script that was waiting before the guest said anything is meant for its system.
                 let is_script = !self.input.is_terminal() && !self.mailbox.output.was_used();
                 let escaped = self.input.read(room, |bytes| {
@@ -181,6 +203,11 @@ impl Supervisor<'_> {
                     // Cleared only now, and under the lock, so that no event is overlooked.
                     None => drop(rustix::io::read(&self.mailbox.posted, &mut [0; 8])),
                 }
+            } else if let Some(saver) = &mut self.saver {
+                if knock {
+                    saver.hear(self.machine)?;
+                }
+                saver.glance(self.machine)?;
             }
         }
     }

@@ -41,6 +41,8 @@ impl Session {
             window: None,
             has_terminal: true,
             setting: None,
+            cable: None,
+            is_primary: false,
         };
         let (liaison, _stopper) =
             Liaison::new(brief, (far, Default::default()), Box::new(drop), door.as_fd()).unwrap();
@@ -53,6 +55,7 @@ impl Session {
     fn connect(&self) {
         self.send(MONITORS_PORT, REQUEST, &[]);
         self.expect(RESPONSE);
+        assert!(matches!(self.next_order(), Order::Hello(None)));
     }
 
     fn send(&self, port: u32, operation: u32, payload: &[u8]) {

@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 use std::os::fd::OwnedFd;
 
 use lacuna_guest::frame;
-use lacuna_guest::messages::{Setting, Steering, Task, Verdict};
+use lacuna_guest::messages::{Cable, Setting, Steering, Task, Verdict};
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -28,6 +28,9 @@ pub struct Brief {
     pub has_terminal: bool,
     /// For `lacuna exec`, whose window opens only once the guest wants it.
     pub setting: Option<Parcel<Setting>>,
+    /// For a machine that is restored.
+    pub cable: Option<Cable>,
+    pub is_primary: bool,
 }
 
 /// What the user gave on a command line, which can be too long for a link's message.
@@ -77,6 +80,15 @@ pub enum ToWarden {
     /// Only where there is no window. It is on its way to the terminal, which keeps it anyway.
     Offer(Offer),
     Notice(String),
+    /// Answered by [`Request::Forked`] if it works, and at last by [`Request::ChildEnded`].
+    Fork {
+        child: u32,
+        takes_terminal: bool,
+    },
+    SignalChild {
+        child: u32,
+        signal: u8,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -99,6 +111,11 @@ pub enum Request {
     WindowIsOpen,
     /// Ends the program of `lacuna exec` or `lacuna open`.
     Quit,
+    Forked,
+    ChildEnded {
+        child: u32,
+        status: u8,
+    },
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -12,6 +12,7 @@ mod link;
 mod memory;
 pub mod network;
 pub mod packages;
+pub mod saving;
 pub mod text;
 
 /// What the guest's agent knows too.
@@ -66,6 +67,8 @@ pub struct Needs {
     pub usb: bool,
     pub vfio: bool,
     pub files: bool,
+    /// The machine is public, and can be saved.
+    pub saving: bool,
 }
 
 /// The host's files that the guest may read.
@@ -111,7 +114,9 @@ pub struct Sheet {
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Purpose {
     System,
-    /// Closing the window ends the viewer first, so that changed files can be offered.
+    /// A system that is not private.
+    Primary,
+    /// Closing the window ends the viewer or the child's command first, so that changed files can be offered.
     Document,
     /// The same for `lacuna exec`, whose window opens only once the guest wants it.
     Program,
@@ -138,6 +143,7 @@ pub enum Typing {
     OverUsb,
 }
 
+/// Checkpoints hold it.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Streams {
     Out,
@@ -156,7 +162,7 @@ pub struct Machine {
     pub console_output: Descriptor,
     /// How long a guest may leave the user's only console unused, before they are told what to try.
     pub console_patience: Option<Duration>,
-    /// A byte stream to the desktop process. A window needs one, and so does [`Sound::Desktop`].
+    /// A byte stream to the desktop process. A window that is shown needs one, and so does [`Sound::Desktop`].
     pub desktop: Option<Descriptor>,
     pub window: Option<Window>,
     pub sound: Option<(Sound, Streams)>,
@@ -169,6 +175,8 @@ pub struct Machine {
     pub agents_disk: Option<Descriptor>,
     /// With `--emulate`: a byte stream to the file server on the real host.
     pub files_relay: Option<Descriptor>,
+    pub restore: Option<saving::Restore>,
+    pub public: Option<saving::Public>,
 }
 
 /// Who talks to the guest's agent.
@@ -183,6 +191,8 @@ pub enum Agent {
 pub struct Window {
     /// The host's, for a guest that asks: lines as in /etc/default/keyboard.
     pub keyboard_layout: String,
+    /// A checkpoint's guest keeps its screen, even if nobody sees it.
+    pub is_shown: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -190,6 +200,8 @@ pub enum Sound {
     Desktop,
     /// The warden has attached a card to the kernel module's session.
     Module,
+    /// A card that leads nowhere.
+    Absent,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -206,6 +218,8 @@ pub enum Boot {
     },
     /// The firmware's variables and its code.
     Uefi([Descriptor; 2]),
+    /// For a machine that is restored, and ends at a reset.
+    Never,
 }
 
 /// The most disks of a session, and the most CD-ROMs.
@@ -218,6 +232,8 @@ pub enum Drive {
     Disk {
         has_image: bool,
         size: u64,
+        /// Over the image, the lowest first.
+        layers: Vec<saving::Layer>,
         scratch: Scratch,
     },
 }

@@ -17,7 +17,7 @@ use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 const MAX_MESSAGE: usize = 16 << 10;
-const MAX_DESCRIPTORS: usize = 32;
+const MAX_DESCRIPTORS: usize = 64;
 
 thread_local! {
     /// The descriptors of the message that this thread is encoding or decoding, in their order.

@@ -22,6 +22,8 @@ pub enum Network {
     },
     /// Under `--emulate`: a byte stream to the back end, which runs on the real host.
     Relay(Descriptor),
+    /// A card without a cable, as a checkpoint's guest has with `--net none`.
+    Unplugged,
 }
 
 /// What the user named for NAT.

@@ -2,6 +2,8 @@
 
 mod acpi;
 mod boot;
+pub mod checkpoint;
+mod generation;
 mod machine;
 mod ram;
 mod routes;
@@ -10,6 +12,6 @@ mod vfio;
 mod vm;
 
 pub use boot::{Boot, BootDevice};
-pub use machine::{Config, Machine};
-pub use vcpu::{Outside, Stop, Vcpu};
+pub use machine::{Config, Machine, MachineState};
+pub use vcpu::{Choice, Outside, Stop, Vcpu};
 pub use vfio::Assignments;

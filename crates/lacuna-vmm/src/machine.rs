@@ -1,23 +1,29 @@
 use std::fs::File;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use kvm_bindings::{KVM_MAX_CPUID_ENTRIES, kvm_clock_data};
+use kvm_ioctls::Kvm;
 use lacuna_devices::layout::HIGH_RAM_START;
 use lacuna_devices::wiring::Wiring;
-use lacuna_devices::{Board, FirmwareConfig, GuestMemory, Parts};
+use lacuna_devices::{Board, BoardState, FirmwareConfig, GuestMemory, Parts};
 use lacuna_erase::{PrivateMemory, to_usize};
+use serde::{Deserialize, Serialize};
+use vm_memory::Bytes;
 
 use crate::acpi::{self, Extras, Linker};
 use crate::boot::{self, Boot, BootDevice, Loader};
-use crate::ram;
-use crate::vcpu::{Model, Remote, Vcpu};
+use crate::vcpu::{Choice, Command, Model, Processor, Registers, Remote, Vcpu};
 use crate::vfio::Assignments;
 use crate::vm::{Chips, Vm};
+use crate::{generation, ram};
 
 pub struct Config {
     pub kvm: File,
     pub memory_bytes: u64,
     pub cpus: u8,
+    pub processor: Choice,
     pub boot: Boot,
     pub parts: Parts,
     /// Whether assigned devices can come and go.
@@ -30,12 +36,46 @@ pub struct Config {
 /// Dropping it stops the guest, overwrites its registers, and lets its threads end.
 pub struct Machine {
     vm: Arc<Vm>,
+    processor: Processor,
     power_on_chips: Chips,
     ram: GuestMemory,
     board: Arc<Board>,
     tables: Linker,
     loader: Loader,
     vcpus: Vec<Remote>,
+}
+
+/// All of a machine but its RAM and its disks. Checkpoints hold it, so a change to any type within it
+/// is a new version of their format.
+#[derive(Serialize, Deserialize)]
+pub struct MachineState {
+    processor: Processor,
+    saved_at: SystemTime,
+    /// kvmclock's, in nanoseconds.
+    clock: u64,
+    chips: Chips,
+    vcpus: Vec<Registers>,
+    board: BoardState,
+    variables: Vec<u8>,
+}
+
+impl MachineState {
+    pub fn processor(&self) -> Choice {
+        Choice::Saved(self.processor.clone())
+    }
+
+    /// The error says why this host cannot restore it.
+    pub fn check_processor(&self) -> Result<()> {
+        self.processor.check(&Kvm::new()?.get_supported_cpuid(KVM_MAX_CPUID_ENTRIES)?)
+    }
+
+    pub fn saved_at(&self) -> SystemTime {
+        self.saved_at
+    }
+
+    pub fn has_agent(&self) -> bool {
+        self.board.has_agent()
+    }
 }
 
 impl Machine {
@@ -45,6 +85,7 @@ impl Machine {
             kvm,
             memory_bytes,
             cpus,
+            processor,
             boot,
             mut parts,
             has_hotplug,
@@ -54,7 +95,7 @@ impl Machine {
         guest_files.push(boot::order(&boot_order));
         let vm = Arc::new(Vm::new(kvm)?);
         memory.cover_vm(&vm.fd).context("cannot give the machine to the kernel module")?;
-        let model = Model::prepare(&vm)?;
+        let mut model = Model::prepare(&vm, processor)?;
         let ranges = ram::ranges(memory_bytes);
         let ram_end = ranges.last().map_or(0, |range| range.end);
         let high_window =
@@ -72,7 +113,8 @@ impl Machine {
         vm.add_memory(&ram)?;
         let roms = boot.option_roms()?;
         let loader = Loader::new(boot, memory, &vm)?;
-        parts.flash = loader.flash();
+        parts.flash = loader.firmware().and_then(|firmware| firmware.flash.clone());
+        generation::add(memory, &vm)?;
         let power_on_chips = vm.add_chips()?;
 
         let tables = acpi::tables(
@@ -88,7 +130,8 @@ impl Machine {
         let board = Arc::new(Board::new(&wiring, cpus, firmware_config, parts)?);
         let (vcpus, runners) =
             (0..cpus).map(|id| model.create(&vm, id, cpus)).collect::<Result<_>>()?;
-        Ok((Self { vm, power_on_chips, ram, board, tables, loader, vcpus }, runners))
+        let processor = model.processor;
+        Ok((Self { vm, processor, power_on_chips, ram, board, tables, loader, vcpus }, runners))
     }
 
     pub fn board(&self) -> &Arc<Board> {
@@ -107,14 +150,75 @@ impl Machine {
         if let Some(first) = self.vcpus.first_mut() {
             first.reset(entry)?;
         }
+        self.resume()
+    }
+
+    pub fn resume(&mut self) -> Result<()> {
         self.board.resume();
         self.vcpus.iter_mut().try_for_each(Remote::run)
     }
 
     /// Returns once neither a vCPU nor a device is running.
     pub fn halt(&mut self) {
-        self.vcpus.iter_mut().for_each(Remote::halt);
+        self.vcpus.iter().for_each(Remote::ask_to_halt);
+        self.vcpus.iter_mut().for_each(Remote::wait_for_halt);
         self.board.pause();
+    }
+
+    pub fn read_ram(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        Ok(self.ram.read_slice(bytes, ram::address_of(offset))?)
+    }
+
+    pub fn write_ram(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        Ok(self.ram.write_slice(bytes, ram::address_of(offset))?)
+    }
+
+    /// Each is answered even if another fails, so that none has an answer left over.
+    fn command_all(&self, commands: impl Iterator<Item = Command>) -> Result<Vec<Registers>> {
+        self.vcpus.iter().zip(commands).try_for_each(|(vcpu, command)| vcpu.begin(command))?;
+        let answers: Vec<_> = self.vcpus.iter().map(Remote::answer).collect();
+        answers.into_iter().filter_map(Result::transpose).map(|answer| Ok(*answer?)).collect()
+    }
+
+    /// The machine is halted.
+    pub fn save(&self) -> Result<MachineState> {
+        let variables = self.loader.firmware().map(|it| it.save_variables()).transpose()?;
+        Ok(MachineState {
+            processor: self.processor.clone(),
+            // Before the vCPUs', so that a timer's interrupt that comes between the two is not lost.
+            chips: self.vm.save_chips()?,
+            vcpus: self.command_all(std::iter::repeat_with(|| Command::Save))?,
+            clock: self.vm.fd.get_clock()?.clock,
+            saved_at: SystemTime::now(),
+            board: self.board.save(),
+            variables: variables.unwrap_or_default(),
+        })
+    }
+
+    /// The machine is new, and has its RAM's contents. [`Machine::resume`] starts it.
+    pub fn restore(&mut self, mut state: MachineState) -> Result<()> {
+        ensure!(
+            state.vcpus.len() == self.vcpus.len(),
+            "the checkpoint has another number of vCPUs"
+        );
+        self.board.pause();
+        self.loader.firmware().map(|it| it.restore(&state.variables)).transpose()?;
+        // An agent sets the time. Any other guest gets it as a long pause, which can upset watchdogs.
+        let pause = state.saved_at.elapsed().ok().filter(|_| !state.has_agent());
+        let pause = pause.unwrap_or(Duration::ZERO);
+        let ticks = u64::try_from(pause.as_millis())?.wrapping_mul(self.processor.tsc_khz.into());
+        // With one value for all, KVM keeps the counters in step.
+        let latest = state.vcpus.iter_mut().filter_map(|it| it.time_stamp().copied()).max();
+        for counter in state.vcpus.iter_mut().filter_map(Registers::time_stamp) {
+            *counter = latest.unwrap_or(0).wrapping_add(ticks);
+        }
+        let clock = state.clock.wrapping_add(pause.as_nanos().try_into()?);
+        self.vm.fd.set_clock(&kvm_clock_data { clock, ..Default::default() })?;
+        self.command_all(state.vcpus.into_iter().map(|it| Command::Restore(it.into())))?;
+        self.vm.restore_chips(&state.chips)?;
+        self.board.restore(state.board);
+        self.board.start_anew();
+        Ok(())
     }
 
     fn reset(&mut self) -> Result<()> {

@@ -15,6 +15,15 @@ pub fn ranges(size: u64) -> Vec<Range<u64>> {
     both.into_iter().filter(|range| !range.is_empty()).collect()
 }
 
+/// Where the byte at this offset of the RAM lies for the guest.
+pub fn address_of(offset: u64) -> GuestAddress {
+    GuestAddress(
+        offset
+            .checked_sub(LOW_RAM_LIMIT)
+            .map_or(offset, |high| high.saturating_add(HIGH_RAM_START)),
+    )
+}
+
 /// Lays a mapping out over `ranges`. Every device holds a copy of the result, so it is never unmapped.
 pub fn place(mapping: &'static Mapping, ranges: &[Range<u64>]) -> Result<GuestMemory> {
     let mut regions = Vec::new();

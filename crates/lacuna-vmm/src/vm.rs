@@ -14,6 +14,7 @@ use kvm_ioctls::{IoEventAddress, Kvm, NoDatamatch, VmFd};
 use lacuna_devices::GuestMemory;
 use lacuna_devices::wiring::{Doorbells, Interrupts};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use vm_memory::{GuestMemoryBackend, GuestMemoryRegion};
 use vmm_sys_util::eventfd::EventFd;
 
@@ -31,6 +32,7 @@ pub struct Vm {
 }
 
 /// The state of the chips that KVM emulates.
+#[derive(Serialize, Deserialize)]
 pub struct Chips {
     controllers: [kvm_irqchip; 3],
     timer: kvm_pit_state2,
@@ -120,6 +122,10 @@ impl Vm {
         self.fd.create_irq_chip()?;
         self.fd
             .create_pit2(kvm_pit_config { flags: KVM_PIT_SPEAKER_DUMMY, ..Default::default() })?;
+        self.save_chips()
+    }
+
+    pub fn save_chips(&self) -> Result<Chips> {
         let mut controllers = [KVM_IRQCHIP_PIC_MASTER, KVM_IRQCHIP_PIC_SLAVE, KVM_IRQCHIP_IOAPIC]
             .map(|chip_id| kvm_irqchip { chip_id, ..Default::default() });
         controllers.iter_mut().try_for_each(|chip| self.fd.get_irqchip(chip))?;

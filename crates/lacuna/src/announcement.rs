@@ -48,19 +48,20 @@ fn accept(listener: &OwnedFd) -> Result<OwnedFd> {
 impl Announcement {
     /// From here on, signals no longer end the process by themselves.
     pub fn new(details: Details, mut reception: Reception) -> Result<Self> {
-        let resizes = SigSet::from_iter(details.program.as_ref().map(|_| Signal::SIGWINCH));
+        let resizes = SigSet::from_iter(reception.will_run_program().then_some(Signal::SIGWINCH));
         let signals = lacuna_erase::process::catch_ending_signals(resizes)?;
         let mut id = [0; 4];
         getrandom(&mut id, GetRandomFlags::empty())?;
+        let id = format!("{:08x}", u32::from_le_bytes(id));
         let open = |kind: Socket| {
-            let (socket, address) = kind.make(&format!("{:08x}", u32::from_le_bytes(id)))?;
+            let (socket, address) = kind.make(&id)?;
             bind(&socket, &address)?;
             listen(&socket, 128)?;
             anyhow::Ok(socket)
         };
         // A session that is listed has its door.
         let listeners = [open(Socket::Door)?, open(Socket::Details)?];
-        reception.open()?;
+        reception.open(&id)?;
         Ok(Self { listeners, signals, details, started: Instant::now(), reception })
     }
 

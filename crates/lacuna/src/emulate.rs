@@ -1,6 +1,5 @@
 //! `--emulate`: runs this same command in the emulated host, and relays its streams.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, PipeWriter, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -18,16 +17,20 @@ use lacuna_monitor::console::{Hold, Input, Output, SavedTerminal};
 use lacuna_monitor::liaison::{Liaison, Stopper};
 use lacuna_monitor::network::Uplink;
 use lacuna_monitor::relay;
-use lacuna_protocol::Share;
 use lacuna_protocol::liaison::Brief;
 use lacuna_protocol::network::Network;
+use lacuna_protocol::saving::Knock;
+use lacuna_protocol::{Descriptor, Link, Share};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 
 use crate::announcement::{Announcement, Wakeup};
+use crate::checkpoint::{Store, emulated};
+use crate::host::folders;
 use crate::host::keyboard::Layout;
 use crate::message::say;
 use crate::network::Lookout;
+use crate::options::{SessionOptions, with_flags};
 use crate::peripherals::{Console, Peripherals};
 use crate::reception::Reception;
 use crate::scratch::Scratch;
@@ -42,10 +45,11 @@ pub const AGENT_PORT: &str = "agent";
 pub const FILES_PORT: &str = "files";
 pub const NETWORK_PORT: &str = "network";
 
-pub struct Emulated {
+pub struct Emulated<'a> {
     pub details: Details,
-    /// From the command's name on.
-    pub arguments: Vec<OsString>,
+    pub options: &'a SessionOptions,
+    /// The monitor's end of the door through which a public machine is saved.
+    pub saver: Option<Descriptor>,
     pub peripherals: Peripherals,
     pub scratch: Option<Scratch>,
     /// It runs on the real host, and its stream leads into the emulated one.
@@ -92,14 +96,31 @@ fn serve_agent(brief: Brief, hold: Hold) -> Result<(UnixStream, [Stopper; 2])> {
     Ok((theirs, [stopper, its_stopper]))
 }
 
-impl Emulated {
+impl Emulated<'_> {
     /// Its helper threads may wait on a console or on the emulator for ever. They end with the process,
     /// and the emulator with them: there is nothing to wipe.
     pub fn run(self, terminal: &SavedTerminal, reception: Reception, brief: Brief) -> Result<u8> {
-        let Self { details, arguments, peripherals, scratch, mut desktop, stream, network, share } =
-            self;
+        let Self {
+            details,
+            options,
+            saver,
+            peripherals,
+            scratch,
+            mut desktop,
+            stream,
+            network,
+            share,
+        } = self;
         let mut config = host_config(&details, scratch)?;
-        let task = inner_command(&details, &arguments, peripherals)?;
+        if options.origin.is_some() || saver.is_some() {
+            config.state = Some(Store::of_user()?.make()?.into());
+        }
+        let (_copy, saved_as) = match options.origin.as_ref().map(|it| (it.file(), &it.stored_as)) {
+            Some((file, None)) => Some(emulated::store_copy(file)?).unzip(),
+            stored => (None, stored.and_then(|(_, name)| name.clone())),
+        };
+        let task = inner_command(&details, options, peripherals, saved_as)?;
+        let saver = saver.map(Descriptor::into_file).transpose()?.map(|it| Link::new(it.into()));
         // Threads come after it, so that they too leave the signals to it.
         let mut announcement = Announcement::new(details, reception)?;
         let hold = Hold::default();
@@ -126,7 +147,13 @@ impl Emulated {
             read_console(keyboard, is_terminal, &typed, &keyboards_hold).then(|| escape.with(Ok(0)))
         });
         thread::spawn(move || {
-            Finish(outcomes, done).with(relay(config, task, input, peripherals.console, &hold))
+            Finish(outcomes, done).with(relay(
+                config,
+                (task, saver),
+                input,
+                peripherals.console,
+                &hold,
+            ))
         });
         loop {
             match announcement.wait(finished.as_fd(), desktop.as_mut(), (None, None))? {
@@ -156,18 +183,26 @@ fn host_config(details: &Details, scratch: Option<Scratch>) -> Result<Config> {
     Ok(Config { agent: std::env::current_exe()?, memory_mib, drives, ..Config::default() })
 }
 
-fn inner_command(details: &Details, given: &[OsString], peripherals: Peripherals) -> Result<Task> {
+fn inner_command(
+    details: &Details,
+    options: &SessionOptions,
+    peripherals: Peripherals,
+    saved_as: Option<String>,
+) -> Result<Task> {
     // The defaults were worked out for the real host. The user's own flags follow, and agree with them.
-    let display = if peripherals.has_window { "window" } else { "none" };
+    let has_window = peripherals.has_window || peripherals.has_screen && options.role.is_template();
+    let display = if has_window { "window" } else { "none" };
     let settled = format!(
         "--in-emulated-host --memory={} --cpus={} --display={display}",
         details.memory_mib, details.cpus
     );
-    let mut arguments = given.to_vec();
-    arguments.splice(1..1, settled.split(' ').map(OsString::from));
+    let saved_as = saved_as.map(|file| format!("--saved-as={file}"));
+    let arguments =
+        with_flags(&options.arguments, settled.split(' ').map(Into::into).chain(saved_as));
     let cache = recipe::cache_folder()?.with_file_name("");
     let mut environment = vec![("XDG_CACHE_HOME".into(), cache.into())];
-    if peripherals.has_window {
+    environment.extend(folders::data().map(|folder| ("XDG_DATA_HOME".into(), folder.into())));
+    if peripherals.has_screen {
         environment
             .extend(Layout::of_host().variables().map(|(name, value)| (name.into(), value.into())));
     }
@@ -197,8 +232,8 @@ fn read_console(
     while let Some(source) = input.source(usize::MAX) {
         let _ =
             retry_on_intr(|| poll(&mut [PollFd::from_borrowed_fd(source, PollFlags::IN)], None));
-        if hold.is_set() {
-            hold.wait(&AtomicBool::new(false));
+        if hold.withholds_keys() {
+            thread::sleep(Hold::GLANCE);
             continue;
         }
         let escaped = input.read(usize::MAX, |bytes| {
@@ -218,14 +253,17 @@ fn read_console(
 
 fn relay(
     config: Config,
-    task: Task,
+    (task, saver): (Task, Option<Link<(), Knock>>),
     input: Receiver<Vec<u8>>,
     console: Console,
     hold: &Hold,
 ) -> Result<u8> {
     const BROKEN_PIPE: u8 = 128 + 13;
-    let host = EmulatedHost::start(config)?;
+    let host = Arc::new(EmulatedHost::start(config)?);
     let job = host.run(0, task)?;
+    if let Some((door, host)) = saver.map(|door| (door, host.clone())) {
+        thread::spawn(move || emulated::serve_door(&door, &host));
+    }
     let job_input = job.input()?;
     thread::spawn(move || {
         input.iter().try_for_each(|bytes| job_input.send(&bytes)).and_then(|()| job_input.close())

@@ -2,6 +2,7 @@
 
 mod agents_disk;
 mod announcement;
+mod checkpoint;
 mod doctor;
 mod emulate;
 mod exec;
@@ -17,6 +18,7 @@ mod network;
 mod options;
 mod package_files;
 mod peripherals;
+mod primary;
 mod profile;
 mod reception;
 mod run;
@@ -33,7 +35,6 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use crate::options::{Command, ImageCommand, LauncherCommand};
-use crate::run::System;
 
 pub fn main() -> ExitCode {
     lacuna_erase::process::abort_on_panic();
@@ -63,7 +64,9 @@ fn execute(command: Command) -> Result<u8> {
     match command {
         Command::Run(options) => return run::guest(*options),
         Command::Open(options) => return run::guest(options.into()),
-        Command::Exec(options) => return run::run(System::Host(&options)),
+        Command::Exec(options) => return run::program(options),
+        Command::Checkpoint(command) => return checkpoint::run(command),
+        Command::Primary(options) => return primary::run(*options),
         Command::Shell { id, program } => return reception::shell(id.as_deref(), program),
         Command::Send { files, to } => reception::send(&files, to.as_deref())?,
         Command::List { json } => sessions::list(json)?,
@@ -77,6 +80,7 @@ fn execute(command: Command) -> Result<u8> {
         Command::Launcher(LauncherCommand::Remove) => launcher::remove()?,
         Command::Modules(command) => return modules::run(command),
         Command::EmulatedAgent => lacuna_emulator::agent::run()?,
+        Command::SaveEmulated { file } => checkpoint::emulated::save_inside(&file)?,
         Command::OpenReadOnly { path } => image::access_time::serve_read_only(&path)?,
         Command::WritePackageFiles { share } => package_files::write(&share)?,
     }

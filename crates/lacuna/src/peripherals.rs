@@ -3,9 +3,10 @@
 use anyhow::{Result, ensure};
 use lacuna_protocol::Streams;
 
+use crate::checkpoint::Origin;
 use crate::host::display::WindowSystem;
 use crate::launcher;
-use crate::options::{Audio, Display, Input};
+use crate::options::{Audio, Display, Input, SessionOptions};
 use crate::run::System;
 
 /// Where the serial console goes.
@@ -23,13 +24,41 @@ pub struct Peripherals {
     pub has_window: bool,
     pub console: Console,
     pub sound: Option<Streams>,
+    /// What the guest has, which a checkpoint settles even if the session does not use it.
+    pub has_screen: bool,
+    pub card: Option<Streams>,
+}
+
+fn wants_window(options: &SessionOptions, by_default: bool) -> bool {
+    options.display.map_or(by_default, |display| display == Display::Window)
+}
+
+fn wanted_sound(options: &SessionOptions, by_default: bool) -> Option<Streams> {
+    match options.audio {
+        None => by_default.then_some(Streams::Out),
+        Some(Audio::None) => None,
+        Some(Audio::Out) => Some(Streams::Out),
+        Some(Audio::Duplex) => Some(Streams::Duplex),
+    }
 }
 
 impl Peripherals {
     pub fn choose(system: System) -> Result<Self> {
         let options = system.options();
         let has_display = options.in_emulated_host || WindowSystem::of_host().is_some();
-        let has_window = options.display.map_or(has_display, |display| display == Display::Window);
+        if options.role.is_template() {
+            return Ok(Self::unattended(
+                options,
+                has_display || system.guest().is_some_and(|it| it.desktop),
+            ));
+        }
+        let saved = options.origin.as_ref().map(Origin::facts);
+        let may_have_window = saved.is_none_or(|facts| facts.keyboard.is_some());
+        let has_window = wants_window(options, has_display && may_have_window);
+        ensure!(
+            may_have_window || !has_window && system.document().is_none(),
+            "the checkpoint's guest has no screen; create it with --display window"
+        );
         ensure!(
             has_display || !has_window,
             "--display window needs a desktop, and neither WAYLAND_DISPLAY nor DISPLAY is set; use --display none"
@@ -46,22 +75,49 @@ impl Peripherals {
             has_window || !launcher::is_in_window(),
             "with --display none the session needs a terminal; run it in one"
         );
-        let sound = match options.audio {
-            None => has_window.then_some(Streams::Out),
-            Some(Audio::None) => None,
-            Some(Audio::Out) => Some(Streams::Out),
-            Some(Audio::Duplex) => Some(Streams::Duplex),
-        };
+        let sound = wanted_sound(
+            options,
+            has_window && saved.is_none_or(|it| it.sound == Some(Streams::Out)),
+        );
+        let card = saved.map_or(sound, |facts| facts.sound);
+        ensure!(
+            sound.is_none() || sound == card,
+            "the checkpoint's guest has another sound card; create it with the same --audio"
+        );
         let console = match system {
+            _ if options.role.is_child() => Console::None,
             System::Guest(_) if options.console || !has_window => Console::Streams,
             System::Host(_) if options.console => Console::Errors,
             _ => Console::None,
         };
-        Ok(Self { has_window, console, sound })
+        Ok(Self {
+            has_window,
+            console,
+            sound,
+            has_screen: has_window || saved.is_some() && may_have_window,
+            card,
+        })
+    }
+
+    /// A machine that boots to be saved has the devices that its sessions will use.
+    fn unattended(options: &SessionOptions, has_display: bool) -> Self {
+        let has_screen = wants_window(options, has_display);
+        let console = if options.console { Console::Errors } else { Console::None };
+        Self {
+            has_window: false,
+            console,
+            sound: None,
+            has_screen,
+            card: wanted_sound(options, has_screen),
+        }
     }
 
     /// What a Linux kernel's command line says to write to the console that the user sees.
     pub fn linux_console(self) -> &'static str {
-        if self.console == Console::Streams { "console=ttyS0" } else { "console=tty0" }
+        if self.has_screen && self.console == Console::None {
+            "console=tty0"
+        } else {
+            "console=ttyS0"
+        }
     }
 }

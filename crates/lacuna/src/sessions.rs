@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::io::Read;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -33,7 +34,20 @@ pub struct Details {
     pub cpus: u8,
     pub emulated: bool,
     pub usb_input: bool,
+    pub kind: Kind,
     pub uptime_seconds: u64,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    #[default]
+    Private,
+    /// A primary's, and private too.
+    Child,
+    Primary,
+    /// It is booting, to be saved.
+    Checkpoint,
 }
 
 #[derive(Clone, Copy)]
@@ -115,7 +129,7 @@ impl Session {
         };
         let seconds = details.uptime_seconds;
         format!(
-            "{:<10}{:<9}{:<10}{:<11}{:<6}{}{}\n",
+            "{:<10}{:<9}{:<10}{:<11}{:<6}{}{}{}\n",
             self.id,
             self.pid,
             format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60),
@@ -129,6 +143,12 @@ impl Session {
                     .map(String::as_str)
                     .unwrap_or("starter guest")
             ),
+            match details.kind {
+                Kind::Private => "",
+                Kind::Child => " (a private child)",
+                Kind::Primary => " (a primary: not private)",
+                Kind::Checkpoint => " (a checkpoint in the making: not private)",
+            },
             if details.emulated { " (emulated)" } else { "" },
         )
     }
@@ -163,8 +183,18 @@ fn choose(id: Option<&str>, all: bool, others: &str) -> Result<Vec<Session>> {
 
 pub fn admission(id: Option<&str>, others: &str) -> Result<Admission> {
     let session = choose(id, false, others)?.pop().context("no session is running")?;
-    let door = Link::<(), Admission>::new(Socket::Door.reach(&session.id)?.0.into());
+    admission_of(&session.id)
+}
+
+pub fn admission_of(id: &str) -> Result<Admission> {
+    let door = Link::<(), Admission>::new(Socket::Door.reach(id)?.0.into());
     door.receive()?.context("the session has ended")
+}
+
+/// Those that the running sessions use.
+pub fn images() -> Vec<PathBuf> {
+    let sessions = Session::all().unwrap_or_default();
+    sessions.into_iter().filter_map(|session| Some(session.details?.image?.into())).collect()
 }
 
 pub fn switch(id: Option<&str>) -> Result<()> {

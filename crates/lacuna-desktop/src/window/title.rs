@@ -1,13 +1,15 @@
 //! The title says who gets the keys.
 
+use lacuna_protocol::Purpose;
 use lacuna_protocol::hardware::Holder;
 
 /// The guest can paint a dialog of its own, but cannot set this.
 pub const OFFERING: &str = "Lacuna asks whether to save a file";
 
 /// `usb` is who has the USB keyboard, if keys come that way.
-pub fn title(usb: Option<Holder>, has_focus: bool) -> &'static str {
+pub fn title(purpose: Purpose, usb: Option<Holder>, has_focus: bool) -> &'static str {
     match usb {
+        _ if purpose == Purpose::Primary => "NOT PRIVATE - Lacuna's primary machine",
         None if has_focus => "Lacuna has the keyboard - Ctrl+Alt+Shift+Backspace ends the session",
         None => "Lacuna does not have the keyboard",
         Some(Holder::Host) => {

@@ -18,8 +18,8 @@ use crate::flash::{self, Flash};
 use crate::fw_cfg::{Cursor, FirmwareConfig};
 use crate::keyboard::{Keyboard, KeyboardState};
 use crate::layout::{
-    AGENTS_DISK_SLOT, CDROM_SLOT, DISK_SLOTS, FILES_SLOT, GPU_SLOT, NETWORK_SLOT, RNG_SLOT,
-    SEED_SLOT, SOUND_SLOT, TABLET_SLOT, USB_SLOT, VSOCK_SLOT,
+    AGENTS_DISK_SLOT, BALLOON_SLOT, CDROM_SLOT, DISK_SLOTS, FILES_SLOT, GPU_SLOT, NETWORK_SLOT,
+    RNG_SLOT, SEED_SLOT, SOUND_SLOT, TABLET_SLOT, USB_SLOT, VSOCK_SLOT,
 };
 use crate::pci::{Bus, BusState, Card, Hotplug, HotplugState, SharedLines};
 use crate::power::{Power, PowerState};
@@ -28,8 +28,8 @@ use crate::screen::{OnChange, Screen};
 use crate::seat::Seat;
 use crate::serial::{Serial, SerialState};
 use crate::virtio::{
-    Block, Device, Fs, Function, Gpu, Motions, Net, Output, Packets, Rng, Scsi, Sound,
-    SoundBackend, Tablet, Vsock,
+    Balloon, Block, Device, DeviceState, Discard, Fs, Function, Gpu, Motions, Net, Output, Packets,
+    Rng, Scsi, Sound, SoundBackend, Tablet, Vsock,
 };
 use crate::wiring::Wiring;
 use crate::xhci::{Xhci, XhciState};
@@ -52,6 +52,7 @@ pub struct Parts {
     pub agent: Option<Packets>,
     pub agents_disk: Option<Box<dyn Disk>>,
     pub files: Option<Box<dyn FileSystem>>,
+    pub balloon: Option<Discard>,
 }
 
 /// Every device, and which address reaches which. Any vCPU may call it at any time.
@@ -79,6 +80,13 @@ pub struct BoardState {
     hotplug: HotplugState,
     keyboard: Option<KeyboardState>,
     usb: Option<XhciState>,
+}
+
+impl BoardState {
+    pub fn has_agent(&self) -> bool {
+        let vsock = self.pci.function(VSOCK_SLOT).and_then(|it| it.device.as_ref());
+        matches!(vsock, Some(DeviceState::Vsock { has_had_stream: true }))
+    }
 }
 
 impl Board {
@@ -112,13 +120,16 @@ impl Board {
             plug(NETWORK_SLOT, Box::new(Net::new(network, mac)))?;
         }
         if let Some(packets) = parts.agent {
-            plug(VSOCK_SLOT, Box::new(Vsock(packets)))?;
+            plug(VSOCK_SLOT, Box::new(Vsock::new(packets)))?;
         }
         if let Some(files) = parts.files {
             plug(FILES_SLOT, Box::new(Fs::new(files)))?;
         }
         if let Some(disk) = parts.agents_disk {
             plug(AGENTS_DISK_SLOT, Box::new(Block::read_only(disk, "lacuna-agent")))?;
+        }
+        if let Some(discard) = parts.balloon {
+            plug(BALLOON_SLOT, Box::new(Balloon::new(discard)))?;
         }
         let mut seat = None;
         if let Some(on_change) = parts.screen {
@@ -200,6 +211,11 @@ impl Board {
         self.rtc.lock().tick();
     }
 
+    /// Firmware and boot loaders poll their devices, and only an operating system turns MSI-X on.
+    pub fn has_system(&self) -> bool {
+        self.functions().iter().any(|function| function.uses_messages())
+    }
+
     /// Unassigned addresses read as all ones.
     pub fn read_memory(&self, address: u64, data: &mut [u8]) {
         if !self.pci.offer(|card| card.read_memory(address, data)) {
@@ -264,5 +280,12 @@ impl Board {
         self.pci.restore(state.pci);
         self.hotplug.restore(state.hotplug);
         self.usb.iter().zip(state.usb).for_each(|(usb, state)| usb.restore(state));
+    }
+
+    /// Tells a restored guest that it is a new copy, and that all around it has changed.
+    pub fn start_anew(&self) {
+        self.hotplug.announce_generation();
+        self.functions().iter().for_each(|function| function.start_anew());
+        self.seat.iter().for_each(Seat::start_anew);
     }
 }

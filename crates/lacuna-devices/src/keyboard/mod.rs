@@ -84,6 +84,10 @@ impl Keyboard {
         self.advance();
     }
 
+    pub fn release_all(&mut self) {
+        self.state.held.clone().into_iter().for_each(|code| self.key(code, false));
+    }
+
     pub fn read_status(&self) -> u8 {
         const UNLOCKED: u8 = 1 << 4;
         u8::from(self.state.is_full) | self.state.mode & SELF_TESTED | UNLOCKED

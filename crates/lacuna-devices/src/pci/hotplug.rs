@@ -1,4 +1,4 @@
-//! ACPI's PCI hot-plug: a general-purpose event, and the registers that the tables' methods use.
+//! ACPI's general-purpose events, and the registers that the tables' methods use for PCI hot-plug.
 
 use std::sync::Arc;
 
@@ -6,8 +6,8 @@ use parking_lot::{Condvar, Mutex};
 use serde::{Deserialize, Serialize};
 
 use crate::layout::{
-    ARRIVED_PORT, EJECTED_PORT, GPE_ENABLE_PORT, GPE_STATUS_PORT, HOTPLUG_GPE, LEAVING_PORT,
-    SCI_LINE,
+    ARRIVED_PORT, EJECTED_PORT, GENERATION_GPE, GPE_ENABLE_PORT, GPE_STATUS_PORT, HOTPLUG_GPE,
+    LEAVING_PORT, SCI_LINE,
 };
 use crate::read_registers;
 use crate::wiring::Interrupts;
@@ -15,7 +15,7 @@ use crate::wiring::Interrupts;
 /// Each word has a bit for each slot.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct HotplugState {
-    has_event: bool,
+    events: u8,
     enabled_events: u8,
     arrived: u32,
     leaving: u32,
@@ -36,13 +36,20 @@ impl Hotplug {
     fn change(&self, change: impl FnOnce(&mut HotplugState)) {
         let mut state = self.state.lock();
         change(&mut state);
-        let is_asserted = state.has_event && state.enabled_events >> HOTPLUG_GPE & 1 != 0;
+        let is_asserted = state.events & state.enabled_events != 0;
         self.interrupts.set_line(SCI_LINE, is_asserted);
         self.changed.notify_all();
     }
 
     pub fn announce_arrival(&self, slot: u8) {
-        self.change(|state| (state.has_event, state.arrived) = (true, state.arrived | 1 << slot));
+        self.change(|state| {
+            state.events |= 1 << HOTPLUG_GPE;
+            state.arrived |= 1 << slot;
+        });
+    }
+
+    pub(crate) fn announce_generation(&self) {
+        self.change(|state| state.events |= 1 << GENERATION_GPE);
     }
 
     /// Asks the guest to let go of these slots, and waits for that until the deadline. A guest that
@@ -50,7 +57,7 @@ impl Hotplug {
     pub fn ask_for(&self, slots: &[u8], deadline: std::time::Instant) {
         let bits = slots.iter().fold(0, |bits, slot| bits | 1 << slot);
         self.change(|state| {
-            state.has_event = true;
+            state.events |= 1 << HOTPLUG_GPE;
             (state.leaving, state.ejected) = (state.leaving | bits, state.ejected & !bits);
         });
         let is_held = |state: &mut HotplugState| state.ejected & bits != bits;
@@ -60,7 +67,7 @@ impl Hotplug {
     pub(crate) fn read(&self, port: u16, data: &mut [u8]) {
         self.change(|state| {
             let value = match port {
-                GPE_STATUS_PORT => u32::from(state.has_event) << HOTPLUG_GPE,
+                GPE_STATUS_PORT => state.events.into(),
                 GPE_ENABLE_PORT => state.enabled_events.into(),
                 ARRIVED_PORT => std::mem::take(&mut state.arrived),
                 LEAVING_PORT => std::mem::take(&mut state.leaving),
@@ -72,7 +79,7 @@ impl Hotplug {
 
     pub(crate) fn write(&self, port: u16, data: &[u8]) {
         self.change(|state| match (port, data) {
-            (GPE_STATUS_PORT, [bits]) => state.has_event &= bits >> HOTPLUG_GPE & 1 == 0,
+            (GPE_STATUS_PORT, [bits]) => state.events &= !bits,
             (GPE_ENABLE_PORT, &[bits]) => state.enabled_events = bits,
             (EJECTED_PORT, &[a, b, c, d]) => state.ejected |= u32::from_le_bytes([a, b, c, d]),
             _ => {}

@@ -53,7 +53,14 @@ struct Root {
 pub struct BusState {
     address: u32,
     chipset: [Vec<u8>; 3],
-    functions: Vec<FunctionState>,
+    /// By slot, so that a board can have functions that the saved one lacked.
+    functions: BTreeMap<u8, FunctionState>,
+}
+
+impl BusState {
+    pub fn function(&self, slot: u8) -> Option<&FunctionState> {
+        self.functions.get(&slot)
+    }
 }
 
 impl Root {
@@ -121,18 +128,22 @@ impl Bus {
         BusState {
             address: root.address,
             chipset: root.chipset.each_ref().map(|(_, config)| config.save()),
-            functions: self.functions.iter().map(|function| function.save()).collect(),
+            functions: self.functions.iter().map(|it| (it.slot(), it.save())).collect(),
         }
     }
 
-    pub fn restore(&self, state: BusState) {
+    pub fn restore(&self, mut state: BusState) {
         let mut root = self.root.lock();
         root.address = state.address;
         for ((_, config), bytes) in root.chipset.iter_mut().zip(state.chipset) {
             config.write(0, &bytes);
         }
-        for (function, state) in self.functions.iter().zip(state.functions) {
-            function.restore(state);
+        for function in &self.functions {
+            state
+                .functions
+                .remove(&function.slot())
+                .into_iter()
+                .for_each(|it| function.restore(it));
         }
     }
 }

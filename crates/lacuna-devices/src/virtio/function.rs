@@ -37,7 +37,7 @@ pub struct Function {
 pub(crate) struct FunctionState {
     registers: RegistersState,
     positions: Vec<u16>,
-    device: Option<DeviceState>,
+    pub device: Option<DeviceState>,
 }
 
 impl Function {
@@ -93,6 +93,14 @@ impl Function {
 
     pub(crate) fn announce_configuration(&self) {
         self.registers.lock().announce_configuration();
+    }
+
+    pub(crate) fn uses_messages(&self) -> bool {
+        self.registers.lock().uses_messages()
+    }
+
+    pub(crate) fn start_anew(&self) {
+        self.engine.lock().device.start_anew();
     }
 
     /// Has the worker look at the queues.

@@ -1,5 +1,6 @@
 //! Virtio 1.x devices on PCI.
 
+mod balloon;
 mod block;
 mod cdrom;
 mod common;
@@ -23,6 +24,8 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::balloon::Balloon;
+pub use self::balloon::Discard;
 pub(crate) use self::block::Block;
 pub(crate) use self::fs::Fs;
 pub use self::function::Function;
@@ -82,6 +85,8 @@ pub(crate) enum Awaited {
 pub(crate) enum DeviceState {
     Gpu(gpu::Scene),
     Sound(Vec<sound::Stream>),
+    Vsock { has_had_stream: bool },
+    Balloon { poison: [u8; 4] },
 }
 
 /// A device's own logic, apart from the transport and the thread that runs it.
@@ -116,4 +121,7 @@ pub(crate) trait Device: Send {
     }
 
     fn restore(&mut self, _state: DeviceState) {}
+
+    /// The machine has been restored, with a back end that knows nothing of its past.
+    fn start_anew(&mut self) {}
 }

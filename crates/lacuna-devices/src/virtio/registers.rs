@@ -169,6 +169,10 @@ impl Registers {
         None
     }
 
+    pub fn uses_messages(&self) -> bool {
+        self.msix.is_enabled()
+    }
+
     pub fn announce_used(&mut self, queue: usize) {
         // A reset may have overtaken the request.
         if self.common.is_running() {

@@ -1,5 +1,6 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use lacuna_disk::Disk;
@@ -85,6 +86,17 @@ impl<'a> Buffers<'a> {
 
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    /// Where they lie in this process, in pieces, until the device is paused.
+    pub fn addresses(&self) -> impl Iterator<Item = Range<usize>> {
+        const PIECE: usize = 64 << 20;
+        let pieces = self.slices.iter().flat_map(|slice| {
+            let start = slice.ptr_guard().as_ptr().addr();
+            let end = start + slice.len();
+            (start..end).step_by(PIECE).map(move |at| at..end.min(at + PIECE))
+        });
+        pieces.take_while(|_| !self.pause.cuts_short())
     }
 
     fn push(&mut self, slice: VolatileSlice<'a>) {

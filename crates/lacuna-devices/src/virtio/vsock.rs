@@ -10,11 +10,14 @@ use lacuna_protocol::guest::GUEST_CID;
 use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, eventfd};
 
-use super::{Awaited, Description, Device, Malformed, Outcome, Request};
+use super::{Awaited, Description, Device, DeviceState, Malformed, Outcome, Request};
 
 const RECEIVE_QUEUE: usize = 0;
 const TRANSMIT_QUEUE: usize = 1;
 const LEN_FIELD: std::ops::Range<usize> = 24..28;
+const OPERATION_FIELD: usize = 30;
+const RESPONSE: u8 = 2;
+const TRANSPORT_RESET: [u8; 4] = [0; 4];
 
 struct Side {
     inbox: Mutex<VecDeque<Vec<u8>>>,
@@ -85,33 +88,44 @@ impl Packets {
     }
 }
 
-pub struct Vsock(pub Packets);
+pub struct Vsock {
+    packets: Packets,
+    /// The back end accepts only the agent's.
+    has_had_stream: bool,
+    /// The guest has yet to hear that its streams are gone.
+    is_new: bool,
+}
 
 impl Vsock {
+    pub fn new(packets: Packets) -> Self {
+        Self { packets, has_had_stream: false, is_new: false }
+    }
+
     fn transmit(&self, mut request: Request) -> Result<Outcome, Malformed> {
-        if !self.0.has_room() {
+        if !self.packets.has_room() {
             return Ok(Outcome::Later);
         }
         let len = Some(request.input.len())
             .filter(|len| (Packets::HEADER..=Packets::LONGEST).contains(len));
         let mut packet = vec![0; len.ok_or(Malformed)?];
         request.input.read(&mut packet)?;
-        self.0.send(packet);
+        self.packets.send(packet);
         Ok(Outcome::Used(0))
     }
 
     /// A packet that is longer than the buffer goes in several.
-    fn deliver(&self, mut request: Request) -> Result<Outcome, Malformed> {
+    fn deliver(&mut self, mut request: Request) -> Result<Outcome, Malformed> {
         let room =
             Some(request.output.len()).filter(|room| *room > Packets::HEADER).ok_or(Malformed)?;
-        let Some(mut packet) = self.0.receive() else { return Ok(Outcome::Later) };
+        let Some(mut packet) = self.packets.receive() else { return Ok(Outcome::Later) };
         let payload = Packets::HEADER.min(packet.len())..room.min(packet.len());
         let len = u32::try_from(payload.len()).or(Err(Malformed))?;
         packet.get_mut(LEN_FIELD).ok_or(Malformed)?.copy_from_slice(&len.to_le_bytes());
+        self.has_had_stream |= packet.get(OPERATION_FIELD) == Some(&RESPONSE);
         let written = request.output.write(&packet);
         if written < packet.len() {
             packet.drain(payload);
-            self.0.ours.inbox.lock().push_front(packet);
+            self.packets.ours.inbox.lock().push_front(packet);
         }
         Ok(Outcome::Used(written))
     }
@@ -130,23 +144,39 @@ impl Device for Vsock {
     }
 
     fn source(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.0.bell())
+        Some(self.packets.bell())
     }
 
     fn rest(&mut self) -> Awaited {
-        Awaited::Anything(self.0.silence_bell().then(Instant::now))
+        Awaited::Anything(self.packets.silence_bell().then(Instant::now))
     }
 
-    fn serve(&mut self, queue: usize, request: Request) -> Result<Outcome, Malformed> {
+    fn serve(&mut self, queue: usize, mut request: Request) -> Result<Outcome, Malformed> {
         match queue {
             TRANSMIT_QUEUE => self.transmit(request),
             RECEIVE_QUEUE => self.deliver(request),
+            _ if std::mem::take(&mut self.is_new) => {
+                Ok(Outcome::Used(request.output.write(&TRANSPORT_RESET)))
+            }
             _ => Ok(Outcome::Later),
         }
     }
 
     fn reset(&mut self) {
-        self.0.ours.inbox.lock().clear();
-        self.0.send(Vec::new());
+        self.packets.ours.inbox.lock().clear();
+        self.packets.send(Vec::new());
+        (self.has_had_stream, self.is_new) = (false, false);
+    }
+
+    fn save(&self) -> Option<DeviceState> {
+        Some(DeviceState::Vsock { has_had_stream: self.has_had_stream })
+    }
+
+    fn restore(&mut self, state: DeviceState) {
+        self.has_had_stream = matches!(state, DeviceState::Vsock { has_had_stream: true });
+    }
+
+    fn start_anew(&mut self) {
+        self.is_new = true;
     }
 }

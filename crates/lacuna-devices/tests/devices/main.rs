@@ -1,5 +1,6 @@
 //! Each device, driven as a guest drives it.
 
+mod balloon;
 mod block;
 mod board;
 mod cdrom;
@@ -85,6 +86,7 @@ fn parts() -> Parts {
         agent,
         agents_disk: disk(),
         files,
+        balloon: Some(Box::new(drop)),
     }
 }
 

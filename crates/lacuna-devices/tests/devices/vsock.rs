@@ -37,3 +37,16 @@ fn a_long_packet_is_split_to_fit_the_guests_buffers() {
     }
     assert_eq!(receive.call(&guest, &[(FREE, 49, true)]), None);
 }
+
+#[test]
+fn a_restored_guest_hears_once_that_its_streams_are_gone() {
+    let [device, _host] = Packets::pair().unwrap();
+    let guest = Guest::new(Parts { agent: Some(device), ..Parts::default() });
+    let [_, _, mut events] = Virtio::start_all(&guest, VSOCK_SLOT, [0, 1, 2]);
+    guest.put(FREE, &[7; 4]);
+    assert_eq!(events.call(&guest, &[(FREE, 4, true)]), None);
+    guest.board.start_anew();
+    guest.run_devices();
+    assert_eq!((events.used(&guest), guest.get(FREE)), (Some(4), [0; 4]));
+    assert_eq!(events.call(&guest, &[(FREE, 4, true)]), None);
+}

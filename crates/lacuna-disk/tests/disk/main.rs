@@ -3,6 +3,7 @@
 
 mod boot;
 mod damaged;
+mod journal;
 mod loaders;
 mod oracle;
 mod overlay;

@@ -1,6 +1,7 @@
 //! The ioctls of the core kernel module, which `kernel-patches/include/lacuna_uapi.h` describes.
 #![expect(unsafe_code, reason = "the module's ioctls have no safe wrappers")]
 
+pub mod base;
 pub mod network;
 pub mod record;
 pub mod sound;
@@ -13,7 +14,9 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use rustix::io::{Errno, retry_on_intr};
 
 pub const DEVICE: &str = "/dev/lacuna";
-pub const INTERFACE_VERSION: i32 = 1;
+pub const INTERFACE_VERSION: i32 = 2;
+/// Where a guest's RAM lies in a session's file.
+pub(crate) const GUEST_AREA: u64 = 1 << 43;
 
 const GET_VERSION: u64 = 0xe700;
 const CREATE_SESSION: u64 = 0xe701;
@@ -32,6 +35,14 @@ pub enum Refusal {
     ProbesAreOff,
     TooManySessions,
     Failed(io::Error),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Private = 0,
+    PrivateInRam = 1,
+    /// Only this kind can be frozen.
+    Public = 2,
 }
 
 /// What ended a session first.
@@ -65,10 +76,13 @@ unsafe fn ioctl_with<T>(
     })
 }
 
+fn open_device() -> io::Result<File> {
+    File::options().read(true).write(true).open(DEVICE)
+}
+
 /// The kernel erases the session once the last copy of the result is closed, or sooner.
-pub fn create_session(keep_in_ram: bool) -> Result<OwnedFd, Refusal> {
-    let device = File::options().read(true).write(true).open(DEVICE);
-    let device = device.map_err(|error| match error.kind() {
+pub fn create_session(kind: Kind) -> Result<OwnedFd, Refusal> {
+    let device = open_device().map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => Refusal::NotLoaded,
         io::ErrorKind::PermissionDenied => Refusal::Denied,
         _ => Refusal::Failed(error),
@@ -78,7 +92,7 @@ pub fn create_session(keep_in_ram: bool) -> Result<OwnedFd, Refusal> {
         INTERFACE_VERSION => {}
         other => return Err(Refusal::OtherVersion(other)),
     }
-    match ioctl(device.as_fd(), CREATE_SESSION, keep_in_ram.into()) {
+    match ioctl(device.as_fd(), CREATE_SESSION, kind as u64) {
         // SAFETY: the ioctl returned a new descriptor.
         Ok(session) => Ok(unsafe { OwnedFd::from_raw_fd(session) }),
         Err(Errno::OPNOTSUPP) => Err(Refusal::ProbesAreOff),

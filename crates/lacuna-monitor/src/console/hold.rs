@@ -5,18 +5,37 @@ use std::time::Duration;
 /// Set while the warden asks the user something on the terminal. The guest can then neither write
 /// there nor get the keys.
 #[derive(Clone, Default)]
-pub struct Hold(Arc<AtomicBool>);
+pub struct Hold(Arc<Flags>);
+
+#[derive(Default)]
+struct Flags {
+    is_set: AtomicBool,
+    /// A primary's child has the keys. The primary can still write.
+    is_lent: AtomicBool,
+}
 
 impl Hold {
     /// How often those who wait look again.
     pub const GLANCE: Duration = Duration::from_millis(50);
 
     pub(crate) fn set(&self, is_set: bool) {
-        self.0.store(is_set, Ordering::Release);
+        self.0.is_set.store(is_set, Ordering::Release);
+    }
+
+    pub(crate) fn lend_keys(&self, is_lent: bool) {
+        self.0.is_lent.store(is_lent, Ordering::Release);
     }
 
     pub fn is_set(&self) -> bool {
-        self.0.load(Ordering::Acquire)
+        self.0.is_set.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn is_lent(&self) -> bool {
+        self.0.is_lent.load(Ordering::Acquire)
+    }
+
+    pub fn withholds_keys(&self) -> bool {
+        self.is_set() || self.is_lent()
     }
 
     /// Or until `halt` is set.

@@ -34,9 +34,10 @@ impl Output {
         let filtered =
             self.filter.as_ref().map(|filter| Zeroizing::new(filter.lock().apply(bytes)));
         let mut rest = filtered.as_ref().map_or(bytes, |filtered| filtered);
-        while !rest.is_empty() && !halt.load(Ordering::Acquire) {
+        while !rest.is_empty() {
             match rustix::io::write(&self.file, rest) {
                 Ok(count) => rest = &rest[count..],
+                Err(Errno::INTR | Errno::AGAIN) if halt.load(Ordering::Acquire) => break,
                 Err(Errno::INTR) => {}
                 Err(Errno::AGAIN) => {
                     let _ = poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], None);

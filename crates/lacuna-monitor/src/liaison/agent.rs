@@ -1,11 +1,15 @@
 //! The agent's own stream, and what its news sets off. The agent is hostile.
 
 use std::collections::BTreeSet;
-use std::time::Instant;
+use std::time::{Instant, UNIX_EPOCH};
 
-use lacuna_protocol::guest::{MAX_NAME, MONITORS_PORT, News, Order, Setting, Verdict, frame};
+use lacuna_protocol::guest::{
+    Cable, MAX_NAME, MONITORS_PORT, News, Order, Resumption, Setting, Verdict, frame,
+};
 use lacuna_protocol::liaison::Offer;
+use rustix::rand::{GetRandomFlags, getrandom};
 
+use super::children::Children;
 use super::powerbox::Powerbox;
 use super::user::User;
 use super::vsock::Sockets;
@@ -23,16 +27,26 @@ pub struct Agent {
     pub powerbox: Powerbox,
     pub user: User,
     setting: Option<Setting>,
+    /// For a machine that is restored.
+    cable: Option<Cable>,
+    children: Children,
     on_keyboard: Box<dyn Fn(Keyboard) + Send>,
     epoch: u64,
     told: BTreeSet<&'static str>,
+}
+
+fn resumption(cable: Cable) -> Option<Resumption> {
+    let mut seed = [0; 32];
+    getrandom(&mut seed, GetRandomFlags::empty()).ok()?;
+    Some(Resumption { time: UNIX_EPOCH.elapsed().ok()?, seed, cable })
 }
 
 impl Agent {
     pub fn new(
         sockets: Sockets,
         user: User,
-        setting: Option<Setting>,
+        (setting, cable): (Option<Setting>, Option<Cable>),
+        children: Children,
         on_keyboard: Box<dyn Fn(Keyboard) + Send>,
     ) -> Self {
         Self {
@@ -40,6 +54,8 @@ impl Agent {
             powerbox: Powerbox::default(),
             user,
             setting,
+            cable,
+            children,
             on_keyboard,
             epoch: 0,
             told: BTreeSet::new(),
@@ -67,6 +83,7 @@ impl Agent {
     pub fn listen(&mut self) {
         if std::mem::replace(&mut self.epoch, self.sockets.epoch) != self.epoch {
             self.powerbox.drop_waiting();
+            self.order(&Order::Hello(self.cable.and_then(resumption)));
             self.setting.clone().into_iter().for_each(|it| self.order(&Order::Settle(it.into())));
         }
         while let Some(news) = self.next_news() {
@@ -78,11 +95,34 @@ impl Agent {
                     "the program wants a display, and its compositor did not start; see the line for cage in `lacuna doctor`",
                 ),
                 News::Offer { name, size } => self.hear_offer(Offer { name, size }),
+                News::Fork { takes_terminal } => self.fork(takes_terminal),
+                News::SignalChild { child, signal } => {
+                    self.children.signal(child, signal).iter().for_each(|it| self.user.report(it))
+                }
             }
         }
         if let Some(offer) = self.powerbox.next_question(self.epoch, Instant::now()) {
             self.user.ask(offer);
         }
+    }
+
+    fn fork(&mut self, takes_terminal: bool) {
+        let forked = self.children.fork(takes_terminal);
+        self.user.hold.lend_keys(self.children.have_terminal());
+        match forked {
+            Ok(order) => self.user.report(&order),
+            Err(refusal) => self.order(&Order::Forked(Err(refusal))),
+        }
+    }
+
+    pub fn note_birth(&mut self) {
+        self.children.note_birth().into_iter().for_each(|order| self.order(&order));
+    }
+
+    pub fn note_end(&mut self, child: u32, status: u8) {
+        let order = self.children.note_end(child, status);
+        self.user.hold.lend_keys(self.children.have_terminal());
+        self.order(&order);
     }
 
     fn hear_offer(&mut self, offer: Offer) {

@@ -183,6 +183,14 @@ impl Client {
                 agent.order(&Order::WindowIsOpen);
                 return Ok(Some(Reply::Done));
             }
+            Request::Forked => {
+                agent.note_birth();
+                return Ok(Some(Reply::Done));
+            }
+            Request::ChildEnded { child, status } => {
+                agent.note_end(child, status);
+                return Ok(Some(Reply::Done));
+            }
             Request::Steer(_) | Request::Quit => {
                 return Err(io::Error::other("the request came out of turn"));
             }

@@ -9,6 +9,7 @@ use lacuna_protocol::guest::{Chunk, Steering, Task};
 use lacuna_protocol::liaison::{KILLED, Reply};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
+use rustix::termios::{OutputModes, tcgetattr};
 
 use super::vsock::Socket;
 use crate::console::{Filter, Input, SavedTerminal};
@@ -31,6 +32,17 @@ struct Sink {
     /// `None` once nobody reads it.
     file: Option<File>,
     filter: Option<Filter>,
+    /// Another has made the terminal raw, as a primary's console does.
+    needs_returns: bool,
+}
+
+impl Sink {
+    fn prepare(&mut self, mut bytes: Vec<u8>) -> Vec<u8> {
+        if self.needs_returns {
+            bytes = bytes.split(|byte| *byte == b'\n').collect::<Vec<_>>().join(&b"\r\n"[..]);
+        }
+        self.filter.as_mut().map(|filter| filter.apply(&bytes)).unwrap_or(bytes)
+    }
 }
 
 pub struct Job {
@@ -67,6 +79,9 @@ impl Job {
             },
             sinks: [output, errors].map(|file| Sink {
                 filter: file.is_terminal().then(Filter::default),
+                needs_returns: !is_raw
+                    && tcgetattr(&file)
+                        .is_ok_and(|it| !it.output_modes.contains(OutputModes::OPOST)),
                 file: Some(file),
             }),
             chunk: None,
@@ -172,10 +187,7 @@ impl Job {
             Chunk::Exited => (self.status, self.raw) = (Some(first), None),
             Chunk::Output | Chunk::Errors => {
                 let index = usize::from(kind == Chunk::Errors);
-                self.pending = (
-                    index,
-                    self.sinks[index].filter.as_mut().map(|it| it.apply(&bytes)).unwrap_or(bytes),
-                );
+                self.pending = (index, self.sinks[index].prepare(bytes));
             }
         }
         Some(())

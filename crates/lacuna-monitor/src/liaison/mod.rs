@@ -2,6 +2,7 @@
 //! With `--emulate` it runs on the real host.
 
 mod agent;
+mod children;
 mod client;
 mod job;
 mod powerbox;
@@ -21,6 +22,7 @@ use rustix::io::retry_on_intr;
 
 use self::agent::Agent;
 pub use self::agent::Keyboard;
+use self::children::Children;
 use self::client::{Client, Turn};
 use self::user::{User, Window};
 use self::vsock::Sockets;
@@ -55,7 +57,7 @@ impl Liaison {
         on_keyboard: Box<dyn Fn(Keyboard) + Send>,
         cancel: BorrowedFd,
     ) -> io::Result<(Self, Stopper)> {
-        let Brief { door, window, has_terminal, setting } = brief;
+        let Brief { door, window, has_terminal, setting, cable, is_primary } = brief;
         let window = window
             .map(|it| Window::connect(it.into_file()?, setting.is_none(), cancel))
             .transpose()?;
@@ -65,7 +67,8 @@ impl Liaison {
         let agent = Agent::new(
             Sockets::new(packets),
             user,
-            setting.map(Parcel::unpack).transpose()?,
+            (setting.map(Parcel::unpack).transpose()?, cable),
+            Children::new(is_primary),
             on_keyboard,
         );
         Ok((Self { agent, clients: Vec::new() }, stopper))

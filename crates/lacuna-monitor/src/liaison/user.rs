@@ -37,7 +37,11 @@ pub struct User {
 
 impl User {
     pub fn tell(&self, text: &str) {
-        let _ = self.door.send(&ToWarden::Notice(text.into()));
+        self.report(&ToWarden::Notice(text.into()));
+    }
+
+    pub fn report(&self, news: &ToWarden) {
+        let _ = self.door.send(news);
     }
 
     fn window_is_open(&self) -> bool {
@@ -45,7 +49,7 @@ impl User {
     }
 
     pub fn can_be_asked(&self) -> bool {
-        self.has_terminal || self.window_is_open()
+        self.has_terminal && !self.hold.is_lent() || self.window_is_open()
     }
 
     pub fn open_window(&mut self) {
@@ -60,7 +64,7 @@ impl User {
             self.send(&ToWindow::Offer(offer));
         } else {
             self.hold.set(true);
-            let _ = self.door.send(&ToWarden::Offer(offer));
+            self.report(&ToWarden::Offer(offer));
         }
     }
 

@@ -18,6 +18,7 @@ use parking_lot::RwLock;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use self::port::KernelPort;
+use crate::absent::NoCable;
 
 /// What the warden's orders have said so far.
 #[derive(Default)]
@@ -54,6 +55,7 @@ impl Uplink {
                 tunnel::start(&settings, OwnedFd::from(socket.into_file()?).into(), endpoint)?
             }
             Order::Relay(stream) => relay::start(stream.into_file()?),
+            Order::Unplugged => Box::new(NoCable::new()?),
             Order::Bridge { .. } => bail!("a bridge needs the kernel modules"),
         })
     }

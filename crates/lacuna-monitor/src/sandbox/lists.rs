@@ -15,6 +15,8 @@ pub enum Role {
     Supervisor,
     Vcpu,
     Device,
+    /// Wipes the pages that the guest has freed.
+    Balloon,
     /// The network card's worker.
     Network,
     /// Either end of the stream to the desktop process.
@@ -85,7 +87,8 @@ const USB: &[i64] = &[
     libc::SYS_statx,
     libc::SYS_timerfd_settime,
 ];
-const LIAISON: &[i64] = &[libc::SYS_ppoll, libc::SYS_pread64, libc::SYS_read, libc::SYS_recvmsg];
+const LIAISON: &[i64] =
+    &[libc::SYS_getrandom, libc::SYS_ppoll, libc::SYS_pread64, libc::SYS_read, libc::SYS_recvmsg];
 /// Only in a session that shares files.
 const FILES: &[i64] = &[
     libc::SYS_faccessat,
@@ -122,9 +125,15 @@ const KVM: u64 = 0xae00;
 const KVM_WIRING: &[u64] = &[0x61, 0x79, 0xa5];
 /// `SET_IRQCHIP`, `SET_PIT2`.
 const KVM_CHIPS: &[u64] = &[0x63, 0xa0];
-/// `RUN`, `GET_MP_STATE`, and setting `REGS`, `SREGS`, `MSRS`, `LAPIC`, `MP_STATE`, `VCPU_EVENTS`,
+/// `RUN`, `KVMCLOCK_CTRL`, `GET_MP_STATE`, and setting `REGS`, `SREGS`, `MSRS`, `LAPIC`, `MP_STATE`, `VCPU_EVENTS`,
 /// `DEBUGREGS`, `XSAVE` and `XCRS`.
-const KVM_VCPU: &[u64] = &[0x80, 0x98, 0x82, 0x84, 0x89, 0x8f, 0x99, 0xa0, 0xa2, 0xa5, 0xa7];
+const KVM_VCPU: &[u64] = &[0x80, 0xad, 0x98, 0x82, 0x84, 0x89, 0x8f, 0x99, 0xa0, 0xa2, 0xa5, 0xa7];
+
+/// Only a public machine's state can be read. Getting `IRQCHIP`, `CLOCK` and `PIT2`.
+const KVM_SAVING_CHIPS: &[u64] = &[0x62, 0x7c, 0x9f];
+/// Getting what [`KVM_VCPU`] sets.
+const KVM_SAVING_VCPU: &[u64] = &[0x81, 0x83, 0x88, 0x8e, 0x9f, 0xa1, 0xa4, 0xa6];
+const SAVING: &[i64] = &[libc::SYS_getrandom, libc::SYS_memfd_create];
 
 /// `SET_USER_MEMORY_REGION`, `SET_GSI_ROUTING`, `IRQFD`.
 const KVM_ASSIGNMENT: [u64; 3] = [0x46, 0x6a, 0x76];
@@ -145,6 +154,7 @@ impl Role {
             Self::Vcpu => (&[VCPU], &[KVM_WIRING, KVM_VCPU]),
             Self::Liaison => (&[LIAISON], &[]),
             Self::Device | Self::Files => (&[DEVICE], &[KVM_WIRING]),
+            Self::Balloon => (&[DEVICE, WIPER], &[KVM_WIRING]),
             Self::Network => (&[NETWORK], &[KVM_WIRING]),
             Self::Desktop => (&[DESKTOP], &[KVM_WIRING]),
             Self::Usb => (&[USB], &[KVM_WIRING]),
@@ -158,11 +168,19 @@ impl Role {
         let regions: &[_] = if uses_vfio { &[libc::SYS_pread64, libc::SYS_pwrite64] } else { &[] };
         let serves_files = needs.files && matches!(self, Self::SetUp | Self::Files);
         let files = if serves_files { FILES } else { &[] };
-        let mut rules: BTreeMap<_, _> = [EVERY_THREAD, &calls.concat(), links, regions, files]
-            .concat()
-            .into_iter()
-            .map(|call| (call, Vec::new()))
-            .collect();
+        let saves = needs.saving && matches!(self, Self::SetUp | Self::Supervisor);
+        let saving = if saves { SAVING } else { &[] };
+        let kvm_saving = match self {
+            Self::Supervisor if needs.saving => KVM_SAVING_CHIPS,
+            Self::Vcpu if needs.saving => KVM_SAVING_VCPU,
+            _ => &[],
+        };
+        let mut rules: BTreeMap<_, _> =
+            [EVERY_THREAD, &calls.concat(), links, regions, files, saving]
+                .concat()
+                .into_iter()
+                .map(|call| (call, Vec::new()))
+                .collect();
         // Allows a call whose argument, under a mask, has a value.
         let mut allow = |call, argument, mask: u64, value: u64| -> Result<()> {
             let test = SeccompCondition::new(
@@ -180,8 +198,15 @@ impl Role {
         allow(libc::SYS_tgkill, 0, all, std::process::id().into())?;
         allow(libc::SYS_fcntl, 1, all, flag(libc::F_GETFD))?;
         allow(libc::SYS_ioctl, 1, all, Pinner::IOCTL)?;
-        for number in kvm.concat() {
+        for number in kvm.concat().iter().chain(kvm_saving) {
             allow(libc::SYS_ioctl, 1, 0xffff, KVM | number)?;
+        }
+        if matches!(self, Self::SetUp | Self::Balloon) {
+            allow(libc::SYS_ioctl, 1, all, module::base::DISCARD)?;
+        }
+        if saves {
+            allow(libc::SYS_ioctl, 1, all, module::base::FREEZE)?;
+            allow(libc::SYS_fcntl, 1, all, flag(libc::F_DUPFD_CLOEXEC))?;
         }
         if serves_files {
             allow(libc::SYS_openat, 2, flag(libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC), 0)?;

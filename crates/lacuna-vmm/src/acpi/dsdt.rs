@@ -28,6 +28,7 @@ pub fn body(high_window: &Range<u64>, Extras { has_seat, has_hotplug }: Extras) 
     if has_hotplug {
         hotplug::describe(&mut bytes);
     }
+    crate::generation::describe(&mut bytes);
     let off = Package::new(vec![&SLEEP_TYPE_OFF, &SLEEP_TYPE_OFF, &ZERO, &ZERO]);
     Name::new("\\_S5_".into(), &off).to_aml_bytes(&mut bytes);
     bytes

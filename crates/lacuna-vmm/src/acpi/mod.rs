@@ -43,7 +43,7 @@ pub fn tables(cpus: u8, high_window: &Range<u64>, extras: Extras) -> Linker {
     };
     let dsdt = add(table(*b"DSDT", 2, &dsdt::body(high_window, extras)), &[]);
     let fadt = add(
-        fadt(facs, dsdt, extras),
+        fadt(facs, dsdt, extras.has_seat),
         &[offset_of!(FADTBuilder, firmware_ctrl), offset_of!(FADTBuilder, dsdt)],
     );
     let madt = add(table(*b"APIC", 3, &madt_body(cpus)), &[]);
@@ -66,7 +66,7 @@ fn table(signature: [u8; 4], revision: u8, body: &[u8]) -> Vec<u8> {
     table.as_slice().to_vec()
 }
 
-fn fadt(facs: u32, dsdt: u32, Extras { has_seat, has_hotplug }: Extras) -> Vec<u8> {
+fn fadt(facs: u32, dsdt: u32, has_seat: bool) -> Vec<u8> {
     const HAS_ISA_DEVICES: u16 = 1 << 0;
     const HAS_8042: u16 = 1 << 1;
     const HAS_NO_VGA: u16 = 1 << 2;
@@ -85,9 +85,7 @@ fn fadt(facs: u32, dsdt: u32, Extras { has_seat, has_hotplug }: Extras) -> Vec<u
     (fadt.pm1a_cnt_blk, fadt.pm1_cnt_len) = (u32::from(PM_CONTROL_PORT).into(), 2);
     (fadt.pm_tmr_blk, fadt.pm_tmr_len) = (u32::from(PM_TIMER_PORT).into(), 4);
     (fadt.p_lvl2_lat, fadt.p_lvl3_lat) = (NO_SUCH_STATE.into(), NO_SUCH_STATE.into());
-    if has_hotplug {
-        (fadt.gpe0_blk, fadt.gpe0_blk_len) = (u32::from(GPE_STATUS_PORT).into(), 2);
-    }
+    (fadt.gpe0_blk, fadt.gpe0_blk_len) = (u32::from(GPE_STATUS_PORT).into(), 2);
     fadt.century = RTC_CENTURY;
     fadt.iapc_boot_arch =
         (HAS_ISA_DEVICES | HAS_NO_VGA | if has_seat { HAS_8042 } else { 0 }).into();

@@ -4,7 +4,7 @@ use std::io::Seek;
 use anyhow::{Context, Result, ensure};
 use lacuna_devices::GuestMemory;
 use lacuna_erase::{PAGE, PrivateMemory, to_usize};
-use vm_memory::{Bytes, GuestAddress};
+use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend, GuestMemoryRegion, MemoryRegionAddress};
 
 use super::variables::{FIRST_VARIABLE, boot_entries, is_empty_store};
 use crate::vm::{KVM_PAGES, Vm};
@@ -82,5 +82,26 @@ impl Firmware {
             code.copy_to(ram, SHADOW_END - code.len)?;
         }
         code.copy_to(&code.memory, code.start)
+    }
+
+    pub fn save_variables(&self) -> Result<Vec<u8>> {
+        let Some(region) = self.flash.iter().flat_map(GuestMemory::iter).next() else {
+            return Ok(Vec::new());
+        };
+        let mut variables = vec![0; to_usize(region.len())];
+        region.read_slice(&mut variables, MemoryRegionAddress(0))?;
+        Ok(variables)
+    }
+
+    /// A system that is running uses the copy of the code in its RAM, so this one may be newer.
+    pub fn restore(&self, variables: &[u8]) -> Result<()> {
+        if let Some(region) = self.flash.iter().flat_map(GuestMemory::iter).next() {
+            ensure!(
+                region.len() == variables.len() as u64,
+                "the checkpoint was made with an OVMF of another size; create it again"
+            );
+            region.write_slice(variables, MemoryRegionAddress(0))?;
+        }
+        self.code.copy_to(&self.code.memory, self.code.start)
     }
 }

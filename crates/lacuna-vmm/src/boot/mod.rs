@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use lacuna_devices::GuestMemory;
 use lacuna_erase::PrivateMemory;
 use linux_loader::bootparam::boot_e820_entry;
@@ -41,6 +41,8 @@ pub enum Boot {
         /// Paths that get a boot entry.
         loaders: Vec<String>,
     },
+    /// The machine is only ever restored.
+    Never,
 }
 
 impl Boot {
@@ -57,6 +59,7 @@ impl Boot {
 pub enum Loader {
     Linux(Linux),
     Firmware(Firmware),
+    Nothing,
 }
 
 impl Loader {
@@ -69,11 +72,12 @@ impl Loader {
             Boot::Uefi { files, loaders } => {
                 Self::Firmware(Firmware::uefi(files, &loaders, memory, vm)?)
             }
+            Boot::Never => Self::Nothing,
         })
     }
 
-    pub fn flash(&self) -> Option<GuestMemory> {
-        if let Self::Firmware(firmware) = self { firmware.flash.clone() } else { None }
+    pub fn firmware(&self) -> Option<&Firmware> {
+        if let Self::Firmware(firmware) = self { Some(firmware) } else { None }
     }
 
     /// Returns where the first vCPU starts, unless that is the reset vector.
@@ -81,6 +85,7 @@ impl Loader {
         match self {
             Self::Linux(linux) => linux.load(ram, tables).map(Some),
             Self::Firmware(firmware) => firmware.load(ram).map(|()| None),
+            Self::Nothing => bail!("the machine has nothing to boot"),
         }
     }
 }

@@ -4,15 +4,15 @@
 use anyhow::Result;
 use kvm_bindings::{CpuId, KVM_CPUID_FLAG_SIGNIFCANT_INDEX, kvm_cpuid_entry2};
 
-const FEATURES: u32 = 1;
+pub(super) const FEATURES: u32 = 1;
 const CACHES: u32 = 4;
-const MORE_FEATURES: u32 = 7;
+pub(super) const MORE_FEATURES: u32 = 7;
 const PERFORMANCE: u32 = 0xa;
 const TOPOLOGY: u32 = 0xb;
-const XSAVE: u32 = 0xd;
+pub(super) const XSAVE: u32 = 0xd;
 const TOPOLOGY_2: u32 = 0x1f;
-const EXTENDED_FEATURES: u32 = 0x8000_0001;
-const SIZES: u32 = 0x8000_0008;
+pub(super) const EXTENDED_FEATURES: u32 = 0x8000_0001;
+pub(super) const SIZES: u32 = 0x8000_0008;
 const AMD_SVM: u32 = 0x8000_000a;
 const AMD_CACHES: u32 = 0x8000_001d;
 const AMD_TOPOLOGY: u32 = 0x8000_001e;
@@ -23,7 +23,7 @@ const AMD_PERFORMANCE: u32 = 0x8000_0022;
 const AMX_COMPONENTS: u32 = 0b11 << 17;
 const AMX_FEATURES: u32 = 0b1101 << 22;
 
-fn leaf(cpuid: &CpuId, function: u32) -> kvm_cpuid_entry2 {
+pub(super) fn leaf(cpuid: &CpuId, function: u32) -> kvm_cpuid_entry2 {
     let found =
         cpuid.as_slice().iter().find(|entry| entry.function == function && entry.index == 0);
     found.copied().unwrap_or_default()
@@ -40,7 +40,8 @@ pub fn is_intel(supported: &CpuId) -> bool {
 
 /// The register sets that XSAVE can hold, as a mask.
 pub fn xsave_components(supported: &CpuId) -> u32 {
-    leaf(supported, XSAVE).eax & !AMX_COMPONENTS
+    const X87_AND_SSE: u32 = 0b11;
+    leaf(supported, XSAVE).eax & !AMX_COMPONENTS | X87_AND_SSE
 }
 
 pub fn for_vcpu(supported: &CpuId, id: u8, count: u8) -> Result<CpuId> {

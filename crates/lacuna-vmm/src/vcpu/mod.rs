@@ -1,25 +1,28 @@
 //! A vCPU has two halves: [`Vcpu`] runs on its own thread, and obeys its [`Remote`].
 
 mod cpuid;
+mod model;
 mod msr;
+mod processor;
 mod run;
 mod state;
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use kvm_bindings::{CpuId, KVM_MAX_CPUID_ENTRIES};
 use kvm_ioctls::VcpuFd;
 use lacuna_devices::Board;
 use nix::sys::pthread::{Pthread, pthread_kill, pthread_self};
 use nix::sys::signal::Signal;
 
-use self::state::PowerOn;
+pub use self::model::Choice;
+pub(crate) use self::model::Model;
+pub(crate) use self::processor::Processor;
+pub(crate) use self::state::Registers;
 use crate::boot::Entry;
-use crate::vm::Vm;
 
 /// Interrupts `KVM_RUN`, or a write to a stalled console.
 const KICK: Signal = Signal::SIGURG;
@@ -39,10 +42,14 @@ pub trait Outside {
 }
 
 /// Each is answered when it is done.
-enum Command {
+pub(crate) enum Command {
     Reset(Option<Entry>),
+    Save,
+    Restore(Box<Registers>),
     Run,
 }
+
+type Answer = Result<Option<Box<Registers>>>;
 
 #[derive(Default)]
 struct Shared {
@@ -52,62 +59,18 @@ struct Shared {
 
 pub struct Vcpu {
     fd: VcpuFd,
-    power_on: Box<PowerOn>,
+    power_on: Box<Registers>,
+    msrs_to_save: Vec<u32>,
     commands: Receiver<Command>,
-    answers: SyncSender<Result<()>>,
+    answers: SyncSender<Answer>,
     shared: Arc<Shared>,
 }
 
 pub(crate) struct Remote {
     commands: SyncSender<Command>,
-    answers: Receiver<Result<()>>,
+    answers: Receiver<Answer>,
     shared: Arc<Shared>,
     running: bool,
-}
-
-/// What the host's KVM can give a guest.
-pub(crate) struct Model {
-    supported: CpuId,
-    known_msrs: Vec<u32>,
-}
-
-impl Model {
-    /// Also prepares the machine and the process for vCPUs.
-    pub fn prepare(vm: &Vm) -> Result<Self> {
-        extern "C" fn only_interrupt(
-            _: libc::c_int,
-            _: *mut libc::siginfo_t,
-            _: *mut libc::c_void,
-        ) {
-        }
-        vmm_sys_util::signal::register_signal_handler(KICK as libc::c_int, only_interrupt)?;
-        let supported = vm.kvm.get_supported_cpuid(KVM_MAX_CPUID_ENTRIES)?;
-        let known_msrs = vm.kvm.get_msr_index_list()?.as_slice().to_vec();
-        msr::install_filter(vm, cpuid::is_intel(&supported), &known_msrs)?;
-        Ok(Self { supported, known_msrs })
-    }
-
-    pub fn address_limit(&self) -> u64 {
-        cpuid::address_limit(&self.supported)
-    }
-
-    pub fn create(&self, vm: &Vm, id: u8, count: u8) -> Result<(Remote, Vcpu)> {
-        let fd = vm.fd.create_vcpu(id.into()).context("KVM cannot create a vCPU; lower --cpus")?;
-        fd.set_cpuid2(&cpuid::for_vcpu(&self.supported, id, count)?)?;
-        let power_on =
-            PowerOn::capture(&fd, &self.known_msrs, cpuid::xsave_components(&self.supported))?;
-        let (commands, inbox) = sync_channel(1);
-        let (outbox, answers) = sync_channel(1);
-        let shared = Arc::<Shared>::default();
-        let vcpu = Vcpu {
-            fd,
-            power_on: Box::new(power_on),
-            commands: inbox,
-            answers: outbox,
-            shared: shared.clone(),
-        };
-        Ok((Remote { commands, answers, shared, running: false }, vcpu))
-    }
 }
 
 impl Vcpu {
@@ -116,47 +79,77 @@ impl Vcpu {
         self.shared.thread.get_or_init(pthread_self);
         let _ = nix::sys::signal::SigSet::from(KICK).thread_unblock();
         while let Ok(command) = self.commands.recv() {
-            let answer = match command {
-                Command::Reset(entry) => self.power_on.restore(&self.fd, entry),
-                Command::Run => {
-                    let outcome = run::run(&mut self.fd, board, outside, &self.shared.halt);
-                    run::settle(&mut self.fd);
-                    if let Some(stop) = outcome.unwrap_or_else(|error| Some(Stop::Failed(error))) {
-                        outside.stopped(stop);
-                    }
-                    Ok(())
-                }
-            };
+            let answer = self.obey(command, board, outside);
             let _ = self.answers.send(answer);
         }
+    }
+
+    fn obey(&mut self, command: Command, board: &Board, outside: &dyn Outside) -> Answer {
+        match command {
+            Command::Reset(entry) => self.power_on.write(&self.fd, entry)?,
+            Command::Save => {
+                let registers = Registers::read(&self.fd, &self.msrs_to_save)?;
+                self.excuse_pause();
+                return Ok(Some(registers.into()));
+            }
+            Command::Restore(registers) => {
+                registers.write(&self.fd, None)?;
+                self.excuse_pause();
+            }
+            Command::Run => {
+                let outcome = run::run(&mut self.fd, board, outside, &self.shared.halt);
+                run::settle(&mut self.fd);
+                if let Some(stop) = outcome.unwrap_or_else(|error| Some(Stop::Failed(error))) {
+                    outside.stopped(stop);
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Otherwise Linux would report a lockup. It fails for a guest without kvmclock.
+    fn excuse_pause(&self) {
+        let _ = self.fd.kvmclock_ctrl();
     }
 }
 
 impl Remote {
     const GONE: &str = "a vCPU's thread is gone";
 
-    /// The vCPU is halted.
+    /// The vCPU is halted. All can work at once, until their answers are taken.
+    pub fn begin(&self, command: Command) -> Result<()> {
+        self.commands.send(command).ok().context(Self::GONE)
+    }
+
+    pub fn answer(&self) -> Answer {
+        self.answers.recv().context(Self::GONE)?
+    }
+
     pub fn reset(&mut self, entry: Option<Entry>) -> Result<()> {
-        self.commands.send(Command::Reset(entry)).ok().context(Self::GONE)?;
-        self.answers.recv().context(Self::GONE)?.context("cannot reset a vCPU")
+        self.begin(Command::Reset(entry))?;
+        self.answer().map(drop).context("cannot reset a vCPU")
     }
 
     pub fn run(&mut self) -> Result<()> {
         self.shared.halt.store(false, Ordering::Release);
-        self.commands.send(Command::Run).ok().context(Self::GONE)?;
+        self.begin(Command::Run)?;
         self.running = true;
         Ok(())
     }
 
-    pub fn halt(&mut self) {
+    pub fn ask_to_halt(&self) {
         self.shared.halt.store(true, Ordering::Release);
+        if let Some(&thread) = self.shared.thread.get().filter(|_| self.running) {
+            let _ = pthread_kill(thread, KICK);
+        }
+    }
+
+    pub fn wait_for_halt(&mut self) {
         while self.running {
-            // A kick that lands just before the thread blocks is lost, so it is repeated.
-            if let Some(&thread) = self.shared.thread.get() {
-                let _ = pthread_kill(thread, KICK);
-            }
             let answer = self.answers.recv_timeout(Duration::from_millis(2));
             self.running = matches!(answer, Err(RecvTimeoutError::Timeout));
+            // A kick that lands just before the thread blocks is lost, so it is repeated.
+            self.ask_to_halt();
         }
     }
 }

@@ -79,6 +79,10 @@ const INERT: &[RangeInclusive<u32>] = &[
     0xc001_102a..=0xc001_102c,
 ];
 
+const MTRRS: [RangeInclusive<u32>; 4] =
+    [0x200..=0x20f, 0x250..=0x250, 0x258..=0x259, 0x268..=0x26f];
+pub const TSC: u32 = 0x10;
+const TSC_ADJUST: u32 = 0x3b;
 pub const MTRR_DEFAULT: u32 = 0x2ff;
 pub const MISC_ENABLE: u32 = 0x1a0;
 const HWCR: u32 = 0xc001_0015;
@@ -93,6 +97,17 @@ fn listed(list: &[RangeInclusive<u32>], index: u32) -> bool {
 
 pub fn is_state(index: u32) -> bool {
     listed(STATE, index)
+}
+
+/// Those that a saved vCPU has. A timer's deadline needs the TSC to be restored before it.
+pub fn to_save(known: &[u32]) -> Vec<u32> {
+    let known = known.iter().copied().filter(|&index| is_state(index) || index == TSC_ADJUST);
+    [TSC]
+        .into_iter()
+        .chain(known)
+        .chain(MTRRS.into_iter().flatten())
+        .chain([MTRR_DEFAULT])
+        .collect()
 }
 
 /// What a filtered register reads as. `None` means a general protection fault.

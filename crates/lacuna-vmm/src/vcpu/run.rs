@@ -10,14 +10,16 @@ use lacuna_erase::{PAGE, to_usize};
 
 use super::{Outside, Stop, msr};
 
-/// Runs the guest until it stops, or until `halt` is set and a signal arrives.
+/// Runs the guest until it stops, or until `halt` is set, a signal arrives, and its instruction is done.
 pub fn run(
     fd: &mut VcpuFd,
     board: &Board,
     outside: &dyn Outside,
     halt: &AtomicBool,
 ) -> Result<Option<Stop>> {
-    while !halt.load(Ordering::Acquire) {
+    loop {
+        let is_halting = halt.load(Ordering::Acquire);
+        fd.set_kvm_immediate_exit(is_halting.into());
         match fd.run() {
             Ok(VcpuExit::IoIn(..) | VcpuExit::IoOut(..)) => {
                 if let Some(stop) = access_ports(fd, board, outside, halt) {
@@ -41,11 +43,14 @@ pub fn run(
             }
             Ok(VcpuExit::FailEntry(..)) => bail!("the processor refused to run the guest"),
             Ok(_) => bail!("the guest stopped for a reason that Lacuna does not handle"),
-            Err(error) if matches!(error.errno(), libc::EINTR | libc::EAGAIN) => {}
+            Err(error) if matches!(error.errno(), libc::EINTR | libc::EAGAIN) => {
+                if is_halting {
+                    return Ok(None);
+                }
+            }
             Err(error) => bail!("KVM cannot run the guest: {error}"),
         }
     }
-    Ok(None)
 }
 
 /// kvm-ioctls joins the repetitions of a string instruction, which hides the width of each.

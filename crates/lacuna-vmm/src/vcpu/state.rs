@@ -1,17 +1,18 @@
 #![expect(unsafe_code, reason = "KVM_SET_XSAVE reads a structure of variable size")]
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use kvm_bindings::{
     Msrs, kvm_debugregs, kvm_lapic_state, kvm_mp_state, kvm_msr_entry, kvm_regs, kvm_sregs,
     kvm_vcpu_events, kvm_xcrs, kvm_xsave,
 };
 use kvm_ioctls::VcpuFd;
+use serde::{Deserialize, Serialize};
 
 use super::msr;
 use crate::boot::Entry;
 
-/// A vCPU's registers at power-on. Restoring them resets it, and overwrites KVM's copy of the guest's.
-pub struct PowerOn {
+#[derive(Serialize, Deserialize)]
+pub struct Registers {
     run_state: kvm_mp_state,
     general: kvm_regs,
     special: kvm_sregs,
@@ -19,47 +20,75 @@ pub struct PowerOn {
     xcrs: kvm_xcrs,
     debug: kvm_debugregs,
     lapic: kvm_lapic_state,
-    msrs: Msrs,
+    msrs: Vec<kvm_msr_entry>,
     events: kvm_vcpu_events,
 }
 
-impl PowerOn {
-    /// `known_msrs` is KVM's list of the registers that it has.
-    pub fn capture(fd: &VcpuFd, known_msrs: &[u32], xsave_components: u32) -> Result<Self> {
-        // Firmware would set it. Without it, Linux on Intel avoids `rep movs`.
-        const FAST_STRINGS: u64 = 1;
-        const PRESENT_COMPONENTS: usize = 512 / 4;
-        let mut vectors = fd.get_xsave()?;
-        // KVM leaves the old bytes of any component that is marked as absent.
-        vectors.region[PRESENT_COMPONENTS] |= xsave_components;
+/// KVM stops at the first register that this vCPU lacks, which is left out.
+fn read_msrs(fd: &VcpuFd, mut indices: &[u32]) -> Result<Vec<kvm_msr_entry>> {
+    let mut found = Vec::new();
+    while !indices.is_empty() {
+        let wanted = indices.iter().map(|&index| kvm_msr_entry { index, ..Default::default() });
+        let mut msrs = Msrs::from_entries(&wanted.collect::<Vec<_>>())?;
+        let count = fd.get_msrs(&mut msrs)?;
+        found.extend(&msrs.as_slice()[..count]);
+        indices = indices.get(count + 1..).unwrap_or_default();
+    }
+    Ok(found)
+}
 
-        let mut msrs = Vec::new();
-        for &index in
-            known_msrs.iter().chain([&msr::MTRR_DEFAULT]).filter(|&&index| msr::is_state(index))
-        {
-            let mut one = Msrs::from_entries(&[kvm_msr_entry { index, ..Default::default() }])?;
-            let is_readable = fd.get_msrs(&mut one)? == 1;
-            if index == msr::MISC_ENABLE {
-                one.as_mut_slice()[0].data |= FAST_STRINGS;
-            }
-            if is_readable && fd.set_msrs(&one)? == 1 {
-                msrs.extend(one.as_slice());
-            }
-        }
+/// Returns those that KVM refused.
+fn write_msrs(fd: &VcpuFd, mut msrs: &[kvm_msr_entry]) -> Result<Vec<kvm_msr_entry>> {
+    let mut refused = Vec::new();
+    while !msrs.is_empty() {
+        let count = fd.set_msrs(&Msrs::from_entries(msrs)?)?;
+        refused.extend(msrs.get(count));
+        msrs = msrs.get(count + 1..).unwrap_or_default();
+    }
+    Ok(refused)
+}
+
+impl Registers {
+    pub fn read(fd: &VcpuFd, msrs: &[u32]) -> Result<Self> {
         Ok(Self {
+            // First, since it makes KVM take an INIT or a SIPI, which changes the rest.
             run_state: fd.get_mp_state()?,
             general: fd.get_regs()?,
             special: fd.get_sregs()?,
-            vectors,
+            vectors: fd.get_xsave()?,
             xcrs: fd.get_xcrs()?,
             debug: fd.get_debug_regs()?,
             lapic: fd.get_lapic()?,
-            msrs: Msrs::from_entries(&msrs)?,
+            msrs: read_msrs(fd, msrs)?,
             events: fd.get_vcpu_events()?,
         })
     }
 
-    pub fn restore(&self, fd: &VcpuFd, entry: Option<Entry>) -> Result<()> {
+    /// Writing these resets the vCPU, and overwrites KVM's copy of the guest's. `known_msrs` is KVM's
+    /// list of the registers that it has.
+    pub fn at_power_on(fd: &VcpuFd, known_msrs: &[u32], xsave_components: u32) -> Result<Self> {
+        // Firmware would set it. Without it, Linux on Intel avoids `rep movs`.
+        const FAST_STRINGS: u64 = 1;
+        const PRESENT_COMPONENTS: usize = 512 / 4;
+        let indices = known_msrs.iter().copied().chain([msr::MTRR_DEFAULT]);
+        let mut first = Self::read(fd, &Vec::from_iter(indices.filter(|&it| msr::is_state(it))))?;
+        // KVM leaves the old bytes of any component that is marked as absent.
+        first.vectors.region[PRESENT_COMPONENTS] |= xsave_components;
+        first.msr(msr::MISC_ENABLE).into_iter().for_each(|value| *value |= FAST_STRINGS);
+        let refused = write_msrs(fd, &first.msrs)?;
+        first.msrs.retain(|entry| !refused.contains(entry));
+        Ok(first)
+    }
+
+    fn msr(&mut self, index: u32) -> Option<&mut u64> {
+        self.msrs.iter_mut().find(|entry| entry.index == index).map(|entry| &mut entry.data)
+    }
+
+    pub fn time_stamp(&mut self) -> Option<&mut u64> {
+        self.msr(msr::TSC)
+    }
+
+    pub fn write(&self, fd: &VcpuFd, entry: Option<Entry>) -> Result<()> {
         let (mut general, mut special) = (self.general, self.special);
         if let Some(entry) = entry {
             entry.apply(&mut general, &mut special);
@@ -74,8 +103,9 @@ impl PowerOn {
         fd.set_xcrs(&self.xcrs)?;
         fd.set_debug_regs(&self.debug)?;
         fd.set_lapic(&self.lapic)?;
-        let restored = fd.set_msrs(&self.msrs)?;
-        anyhow::ensure!(restored == self.msrs.as_slice().len(), "KVM refused to reset an MSR");
+        // Another host's KVM may have had a register that this one lacks, and that the guest never used.
+        let refused = write_msrs(fd, &self.msrs)?;
+        ensure!(refused.iter().all(|entry| entry.data == 0), "KVM refused to set an MSR");
         Ok(fd.set_vcpu_events(&self.events)?)
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use lacuna_emulator::recipe::{AGENT_BYTES, STARTER};
-use lacuna_protocol::guest::{AGENT, Drivers, KIT};
+use lacuna_protocol::guest::{AGENT, AWAITS_CHECKPOINT, Drivers, KIT};
 use lacuna_protocol::{Boot, Descriptor};
 
 use super::cpio::{self, Archive};
@@ -18,9 +18,10 @@ use crate::image::open_file;
 fn modules(drivers: Drivers) -> [&'static str; 2] {
     match drivers {
         Drivers::Base => [
-            "virtio_pci virtiofs virtio_blk ext4 overlay vmw_vsock_virtio_transport",
-            "crc32c_generic virtio_rng",
+            "virtio_pci virtiofs ext4 overlay vmw_vsock_virtio_transport",
+            "crc32c_generic virtio_rng virtio_balloon",
         ],
+        Drivers::Disk => ["virtio_blk", ""],
         Drivers::Network => ["virtio_net", ""],
         Drivers::Sound => ["", "virtio_snd"],
         Drivers::Display => ["virtio_gpu virtio_input evdev atkbd", "i8042"],
@@ -52,7 +53,7 @@ impl Kernel {
             rows.map(|(path, needs)| (module_name(path), (path.into(), needs.into()))).collect();
         let built_in = read(folder.join("modules.builtin")).lines().map(module_name).collect();
         let kernel = Self { image, folder, modules, built_in };
-        [Drivers::Base, Drivers::Network, Drivers::Display]
+        [Drivers::Base, Drivers::Disk, Drivers::Network, Drivers::Display]
             .into_iter()
             .try_for_each(|it| kernel.files(it).map(drop))?;
         Ok(kernel)
@@ -104,7 +105,7 @@ impl Kernel {
         }
     }
 
-    pub fn boot(&self, drivers: impl Iterator<Item = Drivers>) -> Result<Boot> {
+    pub fn boot(&self, drivers: impl Iterator<Item = Drivers>, is_template: bool) -> Result<Boot> {
         let (mut archive, mut all) = (Archive::new()?, BTreeSet::new());
         archive.add(KIT, cpio::FOLDER, 0, io::empty())?;
         archive.add(
@@ -133,11 +134,14 @@ impl Kernel {
                 module,
             )?;
         }
+        let wait = if is_template { format!(" {AWAITS_CHECKPOINT}=1") } else { String::new() };
         Ok(Boot::Kernel {
             kernel: Descriptor::new(open_file(&self.image)?.0),
             initrd: Some(Descriptor::new(archive.finish()?)),
             // The text console stays off the screen.
-            cmdline: format!("console=ttyS0 quiet panic=-1 fbcon=map:1 rdinit=/{KIT}/{AGENT}"),
+            cmdline: format!(
+                "console=ttyS0 quiet panic=-1 fbcon=map:1 rdinit=/{KIT}/{AGENT}{wait}"
+            ),
         })
     }
 }

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
-use lacuna_erase::module::{self, Refusal};
+use lacuna_erase::module::{self, Kind, Refusal};
 use lacuna_erase::{Pinner, SecretMemory};
 
 use super::{cgroup, read};
@@ -73,10 +73,18 @@ pub struct Protection {
 impl Protection {
     pub fn take(keep_in_ram: bool) -> Self {
         let dumps_on_crash = read("/sys/kernel/kexec_crash_loaded").trim() == "1";
-        let session = match module::create_session(keep_in_ram) {
-            Ok(session) => session,
-            Err(refusal) => return Self::on_stock_kernel(refusal, dumps_on_crash),
-        };
+        match module::create_session(if keep_in_ram { Kind::PrivateInRam } else { Kind::Private }) {
+            Ok(session) => Self::with_module(session, dumps_on_crash),
+            Err(refusal) => Self::on_stock_kernel(refusal, dumps_on_crash),
+        }
+    }
+
+    /// A primary needs none. It uses the module only to share its pages with its children.
+    pub fn for_primary() -> Option<Self> {
+        module::create_session(Kind::Public).ok().map(|session| Self::with_module(session, false))
+    }
+
+    fn with_module(session: OwnedFd, dumps_on_crash: bool) -> Self {
         let kernel = Kernel::WithModule { can_swap: module::can_swap(session.as_fd()) };
         let safeguards = Safeguards { kernel, dumps_on_crash };
         Self { safeguards, module: Ok(session), udmabuf: None, secret: None, _inhibitor: None }

@@ -1,12 +1,13 @@
 use std::ffi::OsStr;
 use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{access_time, direct};
+use super::{Stamp, access_time, direct};
 
 /// The files of an image that are open so far: itself, then each backing file.
 pub struct Chain {
@@ -19,6 +20,7 @@ struct Layer {
     shown: PathBuf,
     real: PathBuf,
     identity: (u64, u64),
+    stamp: Stamp,
     is_device: bool,
     cached_because: Option<&'static str>,
     keeps_access_time: bool,
@@ -54,6 +56,13 @@ pub fn open_quietly(path: &Path) -> Result<File> {
     let (file, _) = open_keeping_access_time(path)?;
     let _cached = direct::enable(&file);
     Ok(file)
+}
+
+/// Opens the same file again, only for reading. Also returns why it is cached, if it is.
+pub fn reopen_direct(file: &File) -> Result<(File, Option<&'static str>)> {
+    let (file, _) = open_file(format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref())?;
+    let cached_because = direct::enable(&file).err();
+    Ok((file, cached_because))
 }
 
 impl Chain {
@@ -116,6 +125,7 @@ impl Chain {
         );
         let (is_device, cached_because) = (!metadata.is_file(), direct::enable(&file).err());
         self.layers.push(Layer {
+            stamp: Stamp::new(&real, &metadata),
             shown,
             real,
             identity,
@@ -148,6 +158,10 @@ impl Chain {
     /// The files whose access time a session may change.
     pub fn losing_access_time(&self) -> impl Iterator<Item = &Path> {
         self.layers.iter().filter(|layer| !layer.keeps_access_time).map(|layer| &*layer.shown)
+    }
+
+    pub fn stamps(&self) -> impl Iterator<Item = Stamp> {
+        self.layers.iter().map(|layer| layer.stamp.clone())
     }
 
     pub fn has_block_device(&self) -> bool {

@@ -3,5 +3,7 @@
 pub mod access_time;
 mod chain;
 mod direct;
+mod stamp;
 
-pub use chain::{Chain, open_file, open_quietly};
+pub use chain::{Chain, open_file, open_quietly, reopen_direct};
+pub use stamp::Stamp;

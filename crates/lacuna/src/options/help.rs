@@ -10,6 +10,7 @@ Examples:
   lacuna run live.iso              an ISO or a disk image, which is never changed
   lacuna run                       a shell in the starter guest
   lacuna exec -- firefox           a program of the host's; what it writes vanishes
+  lacuna checkpoint create d --desktop   the desktop then opens at once
   lacuna doctor                    what this host keeps of a session, and why";
 
 pub const RUN: &str = "\
@@ -19,6 +20,7 @@ Examples:
   lacuna run live.iso --disk-size 20G          a live system, with an empty disk
   lacuna run cloud.qcow2 --cloud-init login.yaml --display none
   lacuna run os.qcow2 --net wireguard:vpn.conf the host sees only ciphertext
+  lacuna run --from os                         at once, from `lacuna checkpoint create os`
   lacuna run banking.toml                      a profile: these options, in a file";
 
 pub const OPEN: &str = "\
@@ -33,6 +35,24 @@ Examples:
   lacuna exec --hide-home --net none --import odd.pdf -- evince ~/Imported/odd.pdf";
 
 pub const EXEC_WARNING: &str = "The program can read your files and use the network, unless --hide-home and --net none take them away.";
+
+pub const CREATE: &str = "\
+Examples:
+  lacuna checkpoint create desk --desktop    `lacuna open` and --desktop then start from it
+  lacuna checkpoint create exec --exec       `lacuna exec` then starts from it
+  lacuna checkpoint create os os.qcow2       for `lacuna run --from os`
+  lacuna checkpoint create work --of         the running primary, as it is now";
+
+pub const CREATE_WARNING: &str =
+    "A checkpoint is public, like the image. A private session can never be checkpointed.";
+
+pub const PRIMARY: &str = "\
+Examples:
+  lacuna primary os.qcow2        in it, `lacuna-agent private` opens a shell in a private child
+  lacuna primary --from work     goes on where `lacuna checkpoint create work --of` saved it";
+
+pub const PRIMARY_WARNING: &str =
+    "The primary is not private. --require and --keep-in-ram hold for its children.";
 
 pub const ESCAPE: &str =
     "Ctrl+Alt+Shift+Backspace in the window, or Ctrl-] twice on the console, ends a session.";

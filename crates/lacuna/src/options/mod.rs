@@ -2,6 +2,7 @@
 
 mod help;
 mod parse;
+mod saving;
 mod session;
 
 use std::ffi::OsString;
@@ -9,7 +10,8 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-pub use self::parse::parse;
+pub use self::parse::{parse, with_flags};
+pub use self::saving::*;
 pub use self::session::*;
 use crate::network::Net;
 use crate::vfio::pci::Function;
@@ -34,6 +36,12 @@ pub enum Command {
     Open(OpenOptions),
     /// Run a program of the host's in a session: it sees your files, and what it writes vanishes
     Exec(ExecOptions),
+    /// Save a system once it has booted, so that sessions start from it at once
+    #[command(subcommand)]
+    Checkpoint(CheckpointCommand),
+    /// Run a machine that is not private, and that can fork private children
+    #[command(before_help = help::PRIMARY, after_help = help::PRIMARY_WARNING, mut_args = hide_the_hosts)]
+    Primary(Box<PrimaryOptions>),
     /// Open a terminal in a running session
     Shell {
         /// From `lacuna list`; not needed when only one session runs
@@ -87,6 +95,8 @@ pub enum Command {
     KeepUsb,
     #[command(hide = true)]
     EmulatedAgent,
+    #[command(hide = true)]
+    SaveEmulated { file: String },
     #[command(hide = true)]
     OpenReadOnly { path: PathBuf },
     #[command(hide = true)]

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 
-use super::help;
+use super::{Role, help};
+use crate::checkpoint::{Name, Origin};
 use crate::levels::Requirement;
 use crate::network::NetworkOptions;
 use crate::size::Size;
@@ -44,7 +45,7 @@ pub struct RunOptions {
     pub document: Option<PathBuf>,
 }
 
-#[derive(Args, Default)]
+#[derive(Args, Default, PartialEq)]
 pub struct DriveOptions {
     /// Attach this image as another disk; can be repeated
     #[arg(long, value_name = "IMAGE", allow_hyphen_values = true)]
@@ -95,6 +96,12 @@ pub struct ExecOptions {
 
 #[derive(Args)]
 pub struct SessionOptions {
+    /// Start from this checkpoint, which settles the image, the memory and the processors
+    #[arg(long, value_name = "CHECKPOINT")]
+    pub from: Option<Name>,
+    /// Boot, even if the desktop guest or `exec` has a current checkpoint
+    #[arg(long, conflicts_with = "from")]
+    pub no_checkpoint: bool,
     /// The guest's RAM, such as 512M or 1.5G; a bare number is MiB [default: up to 4G in a window, else 2G; 256M for the starter guest]
     #[arg(long, value_name = "SIZE")]
     pub memory: Option<Size>,
@@ -132,6 +139,13 @@ pub struct SessionOptions {
     /// Set on the copy of the command that `--emulate` runs in the emulated host.
     #[arg(long, hide = true, requires = "emulate")]
     pub in_emulated_host: bool,
+    /// For that copy: the file that the real host has chosen to start from.
+    #[arg(long, hide = true, requires = "in_emulated_host")]
+    pub saved_as: Option<String>,
+    #[arg(skip)]
+    pub role: Role,
+    #[arg(skip)]
+    pub origin: Option<Origin>,
     /// For that copy: the command line from the command's name on, with a profile's settings.
     #[arg(skip)]
     pub arguments: Vec<OsString>,

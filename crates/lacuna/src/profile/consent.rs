@@ -71,7 +71,8 @@ fn request(profile: &Profile, setting: &Setting, is_image_alone: bool) -> Result
         (_, Some(tunnel)) => return file(&tunnel, "use the VPN key in"),
         (
             "memory" | "keep-in-ram" | "cpus" | "firmware" | "cmdline" | "disk-size" | "desktop"
-            | "display" | "console" | "scratch" | "require" | "emulate" | "net-only",
+            | "display" | "console" | "scratch" | "require" | "emulate" | "net-only"
+            | "no-checkpoint",
             _,
         ) => return Ok(None),
         ("audio" | "input" | "net", _) if is_one_of(&["none", "out", "window", "nat"]) => {
@@ -85,6 +86,7 @@ fn request(profile: &Profile, setting: &Setting, is_image_alone: bool) -> Result
             return file(value.as_ref(), "read");
         }
         ("share", _) => return file(value.as_ref(), "read everything in"),
+        ("from", _) => format!("start from your checkpoint {shown}"),
         ("audio", _) => "use the microphone".into(),
         ("input", _) => "take the USB keyboard and mouse".into(),
         ("usb", _) => format!("take the USB device {shown}"),

@@ -59,7 +59,7 @@ fn flags(command: &Command, given: &ArgMatches) -> Vec<Setting> {
     flags
 }
 
-/// Returns a command line that has the profile's settings in the place of its name. `run` has the keys, of
+/// Returns the command's options, with the profile's settings in the place of its name. `run` has the keys, of
 /// which `command` may take only some.
 pub fn expand(
     path: &Path,
@@ -84,8 +84,5 @@ pub fn expand(
     }
     let mut settings: Vec<_> = profile.settings.into_iter().chain(flags).collect();
     settings.sort_by_key(|setting| setting.key == IMAGE);
-    Ok([command.get_name().into()]
-        .into_iter()
-        .chain(settings.iter().flat_map(Setting::words))
-        .collect())
+    Ok(settings.iter().flat_map(Setting::words).collect())
 }

@@ -1,12 +1,13 @@
 //! The warden's side of the liaison's door: programs, imports, and questions on the terminal.
 
+mod children;
 mod document;
 mod import;
 mod program;
 mod question;
 
 use std::ffi::OsString;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, absolute};
 use std::sync::Arc;
@@ -15,9 +16,11 @@ use std::thread::{self, JoinHandle};
 use anyhow::Result;
 use lacuna_protocol::guest::{IMPORTS, Setting, Verdict};
 use lacuna_protocol::liaison::{Brief, Door, Original, Parcel, Request, ToWarden};
+use lacuna_protocol::saving::{self, Moment, Pending};
 use lacuna_protocol::{Descriptor, Link};
 use rustix::net::{Shutdown, shutdown};
 
+use self::children::Children;
 use self::document::{Document, News};
 pub use self::import::{Import, send};
 pub use self::program::{Program, shell};
@@ -30,6 +33,8 @@ pub struct Admission {
     pub door: Descriptor,
     /// `--require` can rule that out.
     pub allows_terminal: bool,
+    /// A primary's door for saving it.
+    pub saver: Option<Descriptor>,
 }
 
 /// What a session is for, and ends with.
@@ -37,9 +42,15 @@ pub enum Main {
     Program(Vec<OsString>, Box<Setting>),
     /// The name of one of the imports.
     Document(OsString),
+    /// The command that the guest's agent has kept for it.
+    Child,
+    /// Being saved into this file.
+    Checkpoint(Descriptor, Moment),
+    /// Its own command line, for its children. It ends by itself.
+    Primary(Vec<OsString>),
 }
 
-/// Dropping it ends an open question, and waits for a file that is being saved.
+/// Dropping it ends an open question and the children, and waits for a file that is being saved.
 pub struct Reception {
     door: Arc<Door>,
     allows_terminal: bool,
@@ -48,6 +59,9 @@ pub struct Reception {
     waiting: (Vec<Import>, Option<Main>),
     pub program: Option<Program>,
     document: Option<Document>,
+    /// A public machine's.
+    saver: Option<saving::Door>,
+    checkpoint: Option<Pending<()>>,
     asker: Option<JoinHandle<()>>,
 }
 
@@ -78,10 +92,43 @@ impl Reception {
             .collect();
         let ((door, theirs), has_terminal) =
             (Link::pair()?, allows_terminal && terminal::can_ask());
-        let brief = Brief { door: Descriptor::new(theirs), window: None, has_terminal, setting };
-        let (door, waiting, (program, document, asker)) =
+        let (is_primary, (window, cable)) =
+            (matches!(main, Some(Main::Primary(_))), Default::default());
+        let brief = Brief {
+            door: Descriptor::new(theirs),
+            window,
+            has_terminal,
+            setting,
+            cable,
+            is_primary,
+        };
+        let (door, waiting, (program, document, saver, checkpoint, asker)) =
             (Door(door).into(), (imports, main), Default::default());
-        Ok((Self { door, allows_terminal, originals, waiting, program, document, asker }, brief))
+        Ok((
+            Self {
+                door,
+                allows_terminal,
+                originals,
+                waiting,
+                program,
+                document,
+                saver,
+                checkpoint,
+                asker,
+            },
+            brief,
+        ))
+    }
+
+    /// Returns the other end of the door through which the machine is saved.
+    pub fn add_saver(&mut self) -> Result<Descriptor> {
+        let (door, theirs) = Link::pair()?;
+        self.saver = Some(saving::Door(door));
+        Ok(Descriptor::new(theirs))
+    }
+
+    pub fn will_run_program(&self) -> bool {
+        matches!(self.waiting.1, Some(Main::Program(..) | Main::Child))
     }
 
     /// Returns the window's copy of the door, and its end of the liaison's stream.
@@ -93,28 +140,41 @@ impl Reception {
     }
 
     /// Its threads inherit the caller's blocked signals.
-    pub fn open(&mut self) -> Result<()> {
+    pub fn open(&mut self, id: &str) -> Result<()> {
         let (door, originals) = (self.door.clone(), self.originals.clone());
-        self.asker = Some(thread::spawn(move || attend(&door, &originals)));
         let (imports, main) = std::mem::take(&mut self.waiting);
+        let children = match &main {
+            Some(Main::Primary(arguments)) => Some(Children::new(door.clone(), arguments, id)),
+            _ => None,
+        };
+        self.asker = Some(thread::spawn(move || attend(&door, &originals, children)));
         imports.into_iter().try_for_each(|it| it.start(&self.door))?;
         match main {
             Some(Main::Program(arguments, _)) => {
                 self.program = Some(Program::start(&self.door, arguments, true)?)
             }
             Some(Main::Document(name)) => self.document = Some(Document::open(&self.door, name)?),
-            None => {}
+            Some(Main::Child) => self.program = Some(Program::start(&self.door, Vec::new(), true)?),
+            Some(Main::Checkpoint(file, when)) => {
+                self.checkpoint = self.saver.take().map(|door| door.save(file, when)).transpose()?
+            }
+            Some(Main::Primary(_)) | None => {}
         }
         Ok(())
     }
 
     /// Readable when [`Reception::hear`] has something.
     pub fn source(&self) -> Option<BorrowedFd<'_>> {
-        self.program.as_ref().map(Program::source).or(self.document.as_ref().map(Document::source))
+        let program = self.program.as_ref().map(Program::source);
+        let checkpoint = self.checkpoint.as_ref().map(|pending| pending.0.as_fd());
+        program.or(self.document.as_ref().map(Document::source)).or(checkpoint)
     }
 
-    /// Returns how the session ends, once its program or its document has.
+    /// Returns how the session ends, once its program or its document has, or it is saved.
     pub fn hear(&mut self) -> Option<Result<u8>> {
+        if let Some(checkpoint) = &self.checkpoint {
+            return Some(checkpoint.wait().map(|()| 0).map_err(Into::into));
+        }
         match self.document.as_ref().map(Document::hear) {
             None => return self.program.as_mut()?.hear().transpose(),
             Some(News::Closed(outcome)) => return Some(outcome),
@@ -128,6 +188,7 @@ impl Reception {
         Ok(Admission {
             door: Descriptor::copy_of(&self.door.0)?,
             allows_terminal: self.allows_terminal,
+            saver: self.saver.as_ref().map(|door| Descriptor::copy_of(&door.0)).transpose()?,
         })
     }
 
@@ -136,10 +197,16 @@ impl Reception {
     }
 }
 
-fn attend(door: &Door, originals: &[Original]) {
+fn attend(door: &Door, originals: &[Original], mut children: Option<Children>) {
     while let Ok(Some(news)) = door.0.receive() {
         match news {
             ToWarden::Notice(text) => say(&text),
+            ToWarden::Fork { child, takes_terminal } => {
+                children.iter_mut().for_each(|it| it.fork(child, takes_terminal))
+            }
+            ToWarden::SignalChild { child, signal } => {
+                children.iter().for_each(|it| it.signal(child, signal))
+            }
             ToWarden::Offer(offer) => {
                 let verdict = question::ask(door, &offer, originals).unwrap_or(Verdict::Unasked);
                 let _ended = door.ask(&Request::Answer(verdict)).and_then(|it| it.wait());

@@ -51,7 +51,7 @@ pub fn files(
         ),
     };
     Ok(if uses_bios {
-        let video = peripherals.has_window.then(|| open(firmware::bios_video()?)).transpose()?;
+        let video = peripherals.has_screen.then(|| open(firmware::bios_video()?)).transpose()?;
         Boot::Bios { firmware: open(firmware::bios()?)?, video }
     } else {
         let [variables, code] = firmware::uefi()?;

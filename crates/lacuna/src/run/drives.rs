@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use lacuna_protocol::saving::Layer;
 use lacuna_protocol::{Descriptor, Drive, ImageFacts, MAX_DRIVES};
 
-use crate::image::Chain;
+use crate::image::{Chain, Stamp};
 use crate::message::say;
 use crate::options::RunOptions;
 use crate::scratch::Scratch;
@@ -51,7 +52,11 @@ impl Drives {
         named.disk_size.map(|size| drives.grow(size)).transpose()?;
         named.cloud_init.as_ref().map(|path| warden.open_seed(path)).transpose()?;
         let uses_starter = options.image.path.is_none() && options.kernel.is_none();
-        if uses_starter && drives.bootable().is_some() && !options.session.in_emulated_host {
+        if uses_starter
+            && drives.bootable().is_some()
+            && !options.session.in_emulated_host
+            && options.session.origin.is_none()
+        {
             say(
                 "this is the starter guest, with your drives attached; to boot one, name it without --disk or --cdrom",
             );
@@ -92,6 +97,14 @@ impl Drives {
         self.media.iter().filter(|it| it.is_disk).count() as u64
     }
 
+    pub fn stamps(&self) -> Vec<Stamp> {
+        self.chains.iter().flat_map(Chain::stamps).collect()
+    }
+
+    pub fn has_block_device(&self) -> bool {
+        self.chains.iter().any(Chain::has_block_device)
+    }
+
     pub fn bootable(&self) -> Option<ImageFacts> {
         self.media.iter().filter_map(|it| it.image).find(boots)
     }
@@ -102,7 +115,9 @@ impl Drives {
         mut first: Option<Scratch>,
         folder: Option<&Path>,
         maps: Size,
+        layers: Vec<Vec<Layer>>,
     ) -> Result<Vec<Drive>> {
+        let mut layers = layers.into_iter();
         let order = |medium: &Medium| {
             if !medium.is_disk {
                 return Ok(Drive::Cdrom);
@@ -113,7 +128,8 @@ impl Drives {
                 capacity: scratch.capacity / self.disks(),
                 map_bytes: maps.bytes() / self.disks(),
             };
-            Ok(Drive::Disk { has_image: medium.image.is_some(), size: medium.size, scratch })
+            let (has_image, layers) = (medium.image.is_some(), layers.next().unwrap_or_default());
+            Ok(Drive::Disk { has_image, size: medium.size, layers, scratch })
         };
         self.media.iter().map(order).collect()
     }

@@ -6,8 +6,8 @@ use super::System;
 use crate::image::Chain;
 use crate::levels::{self, Finding};
 use crate::message::say;
-use crate::options::Input;
-use crate::peripherals::Peripherals;
+use crate::options::{Input, Role};
+use crate::peripherals::{Console, Peripherals};
 use crate::scratch::Scratch;
 
 pub fn introduce(
@@ -32,17 +32,27 @@ pub fn introduce(
     }
     let summary = levels::summary(findings);
     let escape = match peripherals {
-        _ if system.host().is_some() => "",
+        _ if system.runs_program() => "",
         Peripherals { has_window: true, .. } => {
             " Ctrl+Alt+Shift+Backspace in the window ends the session."
+        }
+        // Its prompt was printed before it was saved.
+        Peripherals { console: Console::Streams, .. }
+            if options.origin.is_some() && std::io::stdin().is_terminal() =>
+        {
+            " Press Enter for a prompt; Ctrl-] twice ends the session."
         }
         _ if std::io::stdin().is_terminal() => " Ctrl-] twice ends the session.",
         _ => "",
     };
-    say(&if options.emulate {
-        format!("--emulate gives no privacy: {summary}.{escape}")
-    } else {
-        format!("not sealed: {summary} (see `lacuna doctor`).{escape}")
+    let whose = if options.role.is_child() { "in this child, " } else { "" };
+    say(&match options.role {
+        Role::Template { .. } => "booting; the machine is saved once it is ready".into(),
+        Role::Primary => format!(
+            "this primary is NOT PRIVATE. In it, `lacuna-agent private` forks a private child. Its disk's writes end with it, unless `lacuna checkpoint create NAME --of` saves them.{escape}"
+        ),
+        _ if options.emulate => format!("{whose}--emulate gives no privacy: {summary}.{escape}"),
+        _ => format!("{whose}not sealed: {summary} (see `lacuna doctor`).{escape}"),
     });
     if options.hardware.input == Some(Input::Usb) {
         let helper = if options.hardware.vfio.is_empty() {

@@ -1,6 +1,7 @@
-//! `lacuna run` and `lacuna exec`: checks everything that can be checked, and then starts the session.
+//! Checks everything that can be checked, and then starts a session.
 
 mod boot;
+mod choice;
 mod console;
 mod drives;
 mod introduction;
@@ -12,19 +13,22 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use lacuna_emulator::agent::open_port;
-use lacuna_emulator::recipe::DESKTOP_IMAGE;
 use lacuna_erase::module::Refusal;
 use lacuna_monitor::network::Uplink;
+use lacuna_protocol::liaison::Parcel;
 use lacuna_protocol::network::Network;
+use lacuna_protocol::saving::{Processor, Public};
 use lacuna_protocol::{Agent, Descriptor, Machine, Needs, Sound};
 use nix::sys::signal::{SigSet, Signal};
 use rustix::fs::OFlags;
 
+pub use self::choice::{guest, program};
 use self::console::at_console;
 use self::drives::Drives;
 use self::introduction::introduce;
 pub use self::system::System;
 use crate::announcement::Announcement;
+use crate::checkpoint::{Facts, Layers};
 use crate::emulate::{AGENT_PORT, DESKTOP_PORT, Emulated, FILES_PORT, NETWORK_PORT, RealNetwork};
 use crate::hardware::Hardware;
 use crate::host::capacity::Capacity;
@@ -33,11 +37,11 @@ use crate::host::keyboard::Layout;
 use crate::host::protection::Protection;
 use crate::host::sound::Route;
 use crate::host::{kvm, modules};
-use crate::image::{Chain, open_file};
+use crate::image::Chain;
 use crate::levels::{self, Conditions, Window};
 use crate::message::say;
 use crate::network::{Net, Plan};
-use crate::options::{Guest, RunOptions, SessionOptions};
+use crate::options::{Guest, Role, SessionOptions};
 use crate::peripherals::{Console, Peripherals};
 use crate::scratch::Scratch;
 use crate::share::Shared;
@@ -45,45 +49,18 @@ use crate::size::Size;
 use crate::warden::{Desktop, Warden};
 use crate::{agents_disk, exec};
 
-/// As from a shell.
-const NOT_FOUND: u8 = 127;
-
-/// `lacuna run` and `lacuna open`.
-pub fn guest(mut options: RunOptions) -> Result<u8> {
-    if options.desktop {
-        ensure!(
-            options.image.path.is_none() && options.kernel.is_none(),
-            "--desktop is an image itself, and cannot go with another, or with --kernel"
-        );
-        // The first build takes minutes, so what is sure to fail does so before it.
-        Peripherals::choose(System::Guest(&options))?;
-        options.document.as_deref().map(open_file).transpose()?;
-        if options.session.emulate {
-            lacuna_emulator::check_qemu()
-        } else {
-            kvm::open().map(drop)
-        }?;
-        options.image.path = Some(Guest::Desktop.get()?.join(DESKTOP_IMAGE));
-    }
-    run(System::Guest(&options))
-}
-
-pub fn run(system: System) -> Result<u8> {
+fn run(system: System) -> Result<u8> {
     let options = system.options();
-    if let Some(name) =
-        system.host().filter(|_| !options.in_emulated_host).and_then(exec::missing_program)
-    {
-        say(&format!("{}: command not found", name.display()));
-        return Ok(NOT_FOUND);
-    }
+    let (origin, is_public) = (options.origin.as_ref(), options.role.is_public());
+    origin.map(|origin| origin.check_network(&options.network.net)).transpose()?;
     let emulating = options.emulate && !options.in_emulated_host;
     ensure!(
         !options.emulate || options.hardware.is_empty(),
         "--usb, --vfio and --input usb cannot go with --emulate: the emulated host has none of this host's devices"
     );
     let peripherals = Peripherals::choose(system)?;
-    let Peripherals { has_window, console, sound } = peripherals;
-    if has_window || system.host().is_some() {
+    let Peripherals { has_window, console, sound, has_screen, card } = peripherals;
+    if has_window || system.runs_program() {
         // After Ctrl-Z the window would still close, with nobody awake to end the session, and a program
         // would go on taking the terminal's keys.
         SigSet::from(Signal::SIGTSTP).thread_block()?;
@@ -95,7 +72,7 @@ pub fn run(system: System) -> Result<u8> {
     // VFIO pins all of the guest's RAM.
     let can_swap = !uses_vfio && safeguards.is_some_and(|safeguards| safeguards.swaps_encrypted());
     let capacity = if can_swap { in_ram.counting_swap() } else { in_ram };
-    let details = system.settle(in_ram, has_window)?;
+    let details = system.settle(in_ram, has_screen)?;
     let memory = Size { mib: details.memory_mib };
     capacity.check(memory)?;
     if can_swap {
@@ -112,12 +89,19 @@ pub fn run(system: System) -> Result<u8> {
     let share = shared.as_ref().map(Shared::order).transpose()?;
     // With --emulate, this process serves them.
     let (share, real_share) = if emulating { (None, share) } else { (share, None) };
-    let needs =
-        Needs { nat, usb: hardware.route().is_some(), vfio: uses_vfio, files: share.is_some() };
+    let (usb, files) = (hardware.route().is_some(), share.is_some());
+    let needs = Needs { nat, usb, vfio: uses_vfio, files, saving: is_public };
     let warden = Warden::start(protection.as_ref(), needs, share)?;
     let mut drives =
         system.guest().map(|it| Drives::open(it, &warden)).transpose()?.unwrap_or_default();
-    let (reception, mut brief) = window::receive(system, has_window)?;
+    ensure!(
+        !(is_public || emulating) || !drives.has_block_device(),
+        "a primary, a checkpoint and --emulate cannot use a block device; copy it to a file"
+    );
+    let layers = origin.filter(|_| !emulating).map(|origin| origin.layers(&drives.stamps()));
+    let Layers { of_disks: layers, cached_because } = layers.transpose()?.unwrap_or_default();
+    let (mut reception, mut brief) = window::receive(system, has_window)?;
+    let saver = is_public.then(|| reception.add_saver()).transpose()?;
     // With --emulate, the back end runs in this process, on the real host.
     let mut uplink = Uplink::default();
     let open_tunnel = |file| match emulating {
@@ -133,8 +117,8 @@ pub fn run(system: System) -> Result<u8> {
     let findings = levels::assess(&Conditions {
         safeguards,
         disk: (!drives.is_empty() || system.host().is_some())
-            .then(|| drives.chains.iter().find_map(Chain::cached_because)),
-        has_console: console != Console::None || system.host().is_some(),
+            .then(|| drives.chains.iter().find_map(Chain::cached_because).or(cached_because)),
+        has_console: console != Console::None || system.runs_program(),
         has_clipboard: false,
         files: shared.as_ref().map(Shared::keeps_access_times),
         window: has_window.then(|| Window { system: WindowSystem::of_host(), renderer: None }),
@@ -142,7 +126,7 @@ pub fn run(system: System) -> Result<u8> {
         wire: plan.as_ref().map(Plan::wire),
         hardware: Some(&hardware),
     });
-    levels::enforce(&options.require, &findings)?;
+    levels::enforce(if is_public { &[] } else { &options.require }, &findings)?;
     let folder = if options.in_emulated_host {
         Some(Path::new(lacuna_emulator::SCRATCH))
     } else {
@@ -153,6 +137,7 @@ pub fn run(system: System) -> Result<u8> {
         (is_writable || options.scratch.is_some()).then(|| Scratch::create(folder)).transpose()?;
     let (network, lookout) = plan.map(Plan::carry_out).transpose()?.unzip();
     let lookout = lookout.flatten();
+    brief.cable = origin.map(|origin| origin.cable(network.as_ref()));
 
     let through_module = matches!(route, Some(Route::Card(_)));
     let through_desktop = sound.filter(|_| !through_module);
@@ -169,10 +154,6 @@ pub fn run(system: System) -> Result<u8> {
 
     if emulating {
         drop(warden);
-        ensure!(
-            !drives.chains.iter().any(Chain::has_block_device),
-            "--emulate cannot read a block device; copy it to a file"
-        );
         // The emulated host opens these again, but cannot build a guest, and is slow to fail.
         lacuna_emulator::check_qemu()?;
         system.boot(peripherals, drives.bootable())?;
@@ -182,7 +163,8 @@ pub fn run(system: System) -> Result<u8> {
         let network = network.map(|order| RealNetwork { uplink, order, lookout });
         let session = Emulated {
             details,
-            arguments: options.arguments.clone(),
+            options,
+            saver,
             peripherals,
             scratch,
             desktop,
@@ -194,6 +176,16 @@ pub fn run(system: System) -> Result<u8> {
     }
     let kvm = Descriptor::new(kvm::open()?);
     let boot = system.boot(peripherals, drives.bootable())?;
+    let restore = origin.map(|origin| origin.restore(protection.as_ref())).transpose()?;
+    let describe = |door| {
+        let facts = Facts::describe(system, (&details, peripherals), &boot, drives.stamps())?;
+        let processor = match options.role {
+            Role::Template { processor, .. } => processor,
+            _ => Processor::Host,
+        };
+        anyhow::Ok(Public { door, facts: Parcel::pack(&postcard::to_stdvec(&facts)?)?, processor })
+    };
+    let public = saver.map(describe).transpose()?;
     let (desktop, stream) = if options.in_emulated_host {
         (None, needs_desktop.then(|| open_port(DESKTOP_PORT)).transpose()?.map(OwnedFd::from))
     } else {
@@ -220,22 +212,32 @@ pub fn run(system: System) -> Result<u8> {
         memory_bytes: memory.bytes(),
         cpus: details.cpus,
         boot,
-        drives: drives.order(scratch, folder, capacity.for_block_map(memory))?,
+        drives: drives.order(scratch, folder, capacity.for_block_map(memory), layers)?,
         console_input,
         console_output,
         console_patience: system.console_patience(peripherals),
         desktop: stream.map(Descriptor::new),
-        window: has_window
-            .then(|| lacuna_protocol::Window { keyboard_layout: Layout::of_host().file() }),
-        sound: sound
-            .map(|streams| (if through_module { Sound::Module } else { Sound::Desktop }, streams)),
-        network: network.or(relay.map(|port| Network::Relay(Descriptor::new(port)))),
+        window: has_screen.then(|| lacuna_protocol::Window {
+            keyboard_layout: Layout::of_host().file(),
+            is_shown: has_window,
+        }),
+        sound: card.map(|streams| match sound {
+            Some(_) if through_module => (Sound::Module, streams),
+            Some(_) => (Sound::Desktop, streams),
+            None => (Sound::Absent, streams),
+        }),
+        // A machine that is saved always has a card, so that each session can choose its network.
+        network: network
+            .or(relay.map(|port| Network::Relay(Descriptor::new(port))))
+            .or((is_public || origin.is_some()).then_some(Network::Unplugged)),
         hardware: hardware.carry_out()?,
         boots_once: system.host().is_some(),
         agent: agents_port
             .map_or(Agent::Liaison(brief), |port| Agent::Relay(Descriptor::new(port))),
         agents_disk: system.file().map(|_| agents_disk::make().map(Descriptor::new)).transpose()?,
         files_relay: port(FILES_PORT, system.shares_files())?.map(Descriptor::new),
+        restore,
+        public,
     };
     at_console(console, |_| {
         warden.run(machine, desktop, lookout, &mut hardware, Announcement::new(details, reception)?)
@@ -243,6 +245,11 @@ pub fn run(system: System) -> Result<u8> {
 }
 
 fn protect(options: &SessionOptions) -> Result<Option<Protection>> {
+    match options.role {
+        Role::Primary if !options.emulate => return Ok(Protection::for_primary()),
+        Role::Primary | Role::Template { .. } => return Ok(None),
+        Role::Private | Role::Child { .. } => {}
+    }
     let protection = (!options.emulate).then(|| Protection::take(options.keep_in_ram));
     match protection.as_ref().map(|protection| &protection.module) {
         None | Some(Ok(_) | Err(Refusal::NotLoaded)) => {}

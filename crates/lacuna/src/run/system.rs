@@ -11,9 +11,9 @@ use super::boot;
 use crate::exec::kernel::Kernel;
 use crate::host::capacity::Capacity;
 use crate::network::Net;
-use crate::options::{ExecOptions, Firmware, Input, RunOptions, SessionOptions};
+use crate::options::{ExecOptions, Firmware, Input, Role, RunOptions, SessionOptions};
 use crate::peripherals::Peripherals;
-use crate::sessions::Details;
+use crate::sessions::{Details, Kind};
 use crate::share::Shared;
 use crate::size::Size;
 
@@ -65,6 +65,12 @@ impl<'a> System<'a> {
         self.guest().and_then(|guest| guest.image.path.as_ref().or(guest.kernel.as_ref()))
     }
 
+    /// Whether a program has this process's standard streams.
+    pub fn runs_program(self) -> bool {
+        let role = &self.options().role;
+        role.is_child() || self.host().is_some() && !role.is_template()
+    }
+
     pub fn document(self) -> Option<&'a PathBuf> {
         self.guest()?.document.as_ref()
     }
@@ -72,7 +78,10 @@ impl<'a> System<'a> {
     /// Only a system of the user's own can ignore its serial port.
     pub fn console_patience(self, peripherals: Peripherals) -> Option<Duration> {
         let seconds = if self.options().emulate { 180 } else { 20 };
-        self.file().filter(|_| !peripherals.has_window).map(|_| Duration::from_secs(seconds))
+        let boots_at_console = !peripherals.has_screen
+            && self.options().origin.is_none()
+            && !self.options().role.is_template();
+        self.file().filter(|_| boots_at_console).map(|_| Duration::from_secs(seconds))
     }
 
     pub fn shares_files(self) -> bool {
@@ -113,7 +122,7 @@ impl<'a> System<'a> {
     }
 
     /// Fills in the defaults, and refuses what cannot work.
-    pub fn settle(self, in_ram: Capacity, has_window: bool) -> Result<Details> {
+    pub fn settle(self, in_ram: Capacity, has_screen: bool) -> Result<Details> {
         if let Self::Guest(guest) = self {
             let uses_firmware = guest.image.path.is_some() && guest.kernel.is_none();
             ensure!(
@@ -131,7 +140,7 @@ impl<'a> System<'a> {
         } else {
             let cores = std::thread::available_parallelism().map_or(1, usize::from);
             usual_size(
-                self.guest().is_some() && has_window,
+                self.guest().is_some() && has_screen,
                 options.emulate,
                 (in_ram.obtainable, cores),
             )
@@ -143,6 +152,12 @@ impl<'a> System<'a> {
             cpus: options.cpus.unwrap_or(cpus),
             emulated: options.emulate,
             usb_input: options.hardware.input == Some(Input::Usb),
+            kind: match options.role {
+                Role::Private => Kind::Private,
+                Role::Child { .. } => Kind::Child,
+                Role::Primary => Kind::Primary,
+                Role::Template { .. } => Kind::Checkpoint,
+            },
             uptime_seconds: 0,
         })
     }
@@ -150,16 +165,20 @@ impl<'a> System<'a> {
     pub fn boot(self, peripherals: Peripherals, bootable: Option<ImageFacts>) -> Result<Boot> {
         let host = match self {
             Self::Guest(guest) => return boot::files(guest, peripherals, bootable),
+            Self::Host(host) if host.session.origin.is_some() => return Ok(Boot::Never),
             Self::Host(host) => host,
         };
+        let is_template = host.session.role.is_template();
         let wanted = [
             (Drivers::Base, true),
-            (Drivers::Network, host.session.network.net != Net::None),
-            (Drivers::Sound, peripherals.sound.is_some()),
-            (Drivers::Display, peripherals.has_window),
+            (Drivers::Disk, true),
+            (Drivers::Network, is_template || host.session.network.net != Net::None),
+            (Drivers::Sound, peripherals.card.is_some()),
+            (Drivers::Display, peripherals.has_screen),
         ];
         Kernel::choose()?.boot(
             wanted.into_iter().filter_map(|(drivers, is_wanted)| is_wanted.then_some(drivers)),
+            is_template,
         )
     }
 }

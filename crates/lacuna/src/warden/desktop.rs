@@ -62,8 +62,8 @@ impl Desktop {
     ) -> Result<(Self, UnixStream)> {
         let mut ward = start()?;
         let memory = if protection.is_some_and(|protection| protection.module.is_ok()) {
-            let session =
-                module::create_session(true).map_err(|refusal| anyhow!(modules::explain(&refusal)));
+            let session = module::create_session(module::Kind::PrivateInRam)
+                .map_err(|refusal| anyhow!(modules::explain(&refusal)));
             ward.give_session(session?)?
         } else {
             ward.give_memfd(protection)?

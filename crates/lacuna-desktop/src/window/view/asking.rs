@@ -16,7 +16,7 @@ impl View<'_> {
         self.window.set_title(if self.dialogs.saving.is_some() {
             OFFERING
         } else {
-            title(self.usb, self.has_focus)
+            title(self.habits.purpose, self.usb, self.has_focus)
         });
     }
 

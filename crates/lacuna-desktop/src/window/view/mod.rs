@@ -73,7 +73,7 @@ impl<'a> View<'a> {
             LogicalSize::new(width / 10 * 9, height / 10 * 9)
         });
         let attributes = Window::default_attributes()
-            .with_title(title(usb, false))
+            .with_title(title(habits.purpose, usb, false))
             // It is the application's ID on Wayland too.
             .with_name("lacuna", "lacuna")
             .with_min_inner_size(LogicalSize::new(320, 200))
@@ -87,7 +87,7 @@ impl<'a> View<'a> {
         Ok(Self {
             ties,
             is_new: habits.purpose == Purpose::Program,
-            has_running_program: habits.purpose != Purpose::System,
+            has_running_program: matches!(habits.purpose, Purpose::Document | Purpose::Program),
             habits,
             picture: Picture::new(&canvas.gpu),
             canvas,

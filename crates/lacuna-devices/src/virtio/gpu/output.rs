@@ -35,6 +35,11 @@ impl Output {
         self.0.lock().monitor
     }
 
+    /// For a driver that knew another monitor.
+    pub fn plug_again(&self) {
+        self.0.lock().news = News::Unread;
+    }
+
     /// Returns whether it differs from the one before.
     pub fn plug(&self, mut monitor: Monitor) -> bool {
         monitor.size.width = monitor.size.width.clamp(SMALLEST.width, MAX_SIDE);

@@ -4,7 +4,10 @@ use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+use rustix::time::{ClockId, Timespec, clock_gettime};
 
 use crate::account::Account;
 use crate::exec::{LOWER, UPPER};
@@ -23,15 +26,26 @@ pub fn is_document(path: &PathBuf) -> bool {
         && fs::symlink_metadata(path).is_ok_and(|it| it.is_file() && it.len() > 0)
 }
 
+/// By the clock that files get their times from.
+pub fn now() -> Timespec {
+    clock_gettime(ClockId::RealtimeCoarse)
+}
+
 /// Those that the arguments name, and then those in the home folder and the working folder, newest first.
-pub fn changed(account: &Account, arguments: &[OsString]) -> Vec<PathBuf> {
+pub fn changed(account: &Account, arguments: &[OsString], since: Option<Timespec>) -> Vec<PathBuf> {
     let working = Path::new(&account.0.folder);
     let resolve = |path: PathBuf| path.canonicalize().ok();
     let named = arguments.iter().skip(1).filter_map(|argument| resolve(working.join(argument)));
     let folders = [account.home(), working.into()].into_iter().filter_map(resolve);
     // In the desktop guest every document is new, and the caller passes over imports that are as they came.
     let upper = Some(Path::new(UPPER)).filter(|it| it.exists()).unwrap_or("/".as_ref());
-    Layers { upper, lower: LOWER.as_ref() }.changed(named, folders)
+    let mut changed = Layers { upper, lower: LOWER.as_ref() }.changed(named, folders);
+    if let Some(Timespec { tv_sec, tv_nsec }) = since {
+        let is_newer =
+            |status: Metadata| (status.ctime(), status.ctime_nsec()) >= (tv_sec, tv_nsec);
+        changed.retain(|path| fs::metadata(path).is_ok_and(is_newer));
+    }
+    changed
 }
 
 struct Layers<'a> {

@@ -7,8 +7,8 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Stdio};
+use std::sync::Mutex;
 use std::sync::mpsc::{Sender, channel};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use lacuna_guest::messages::{Chunk, Steering, Task, Terminal};
@@ -22,7 +22,7 @@ use rustix::termios::{
 
 use crate::account::Account;
 use crate::monitor::Stream;
-use crate::start;
+use crate::{lock, start};
 
 const PIECE: usize = 32 << 10;
 /// Of each stream, after the program's end. A child that it left behind could write for ever.
@@ -104,10 +104,6 @@ fn as_file(pipe: impl Into<OwnedFd>) -> File {
 }
 
 impl Jobs {
-    fn all(&self) -> MutexGuard<'_, BTreeMap<u32, Handle>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn run(
         &self,
         job: u32,
@@ -158,7 +154,7 @@ impl Jobs {
         let (group, (closings, closed)) = (Pid::from_child(&child), channel());
         let (exit, wake) =
             (pidfd_open(group, PidfdFlags::empty())?, eventfd(0, EventfdFlags::CLOEXEC)?);
-        self.all().insert(job, Handle { group, terminal, closings, wake: wake.try_clone()? });
+        lock(&self.0).insert(job, Handle { group, terminal, closings, wake: wake.try_clone()? });
         let mut relay = || {
             stream.write_all(&Chunk::Started.with(&[]))?;
             let (mut buffer, mut pieces_left) = (vec![0; PIECE], LAST_PIECES);
@@ -190,7 +186,7 @@ impl Jobs {
             io::Result::Ok(())
         };
         let relayed = relay();
-        self.all().remove(&job);
+        lock(&self.0).remove(&job);
         if relayed.is_err() {
             drop(sources);
             let _ended = kill_process_group(group, Signal::HUP);
@@ -202,7 +198,7 @@ impl Jobs {
 
     /// The job may just have ended.
     pub fn steer(&self, job: u32, steering: Steering) {
-        let all = self.all();
+        let all = lock(&self.0);
         let Some(&Handle { group, ref terminal, ref closings, ref wake }) = all.get(&job) else {
             return;
         };

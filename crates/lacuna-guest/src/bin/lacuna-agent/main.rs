@@ -1,4 +1,4 @@
-//! The guest's half of a session: terminals, files in and out, the clipboard and the USB chord. Under
+//! The guest's half of a session: terminals, files in and out, the clipboard, forks and the USB chord. Under
 //! `lacuna exec` it is also the first process.
 
 mod account;
@@ -10,20 +10,31 @@ mod imports;
 mod job;
 mod keyboard;
 mod monitor;
+mod netlink;
 mod offers;
 mod passing;
+mod private;
+mod resumption;
 mod serve;
 
 use std::env;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::{Command, ExitCode, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::account::Account;
 
 const USAGE: &str = "\
 usage: lacuna-agent offer FILE...      ask the host's user to save these files
-       lacuna-agent serve [USER]       as root: serve the session, for that user";
+       lacuna-agent serve [USER]       as root: serve the session, for that user
+in `lacuna primary`:
+       lacuna-agent private                       a shell in a private child
+       lacuna-agent private run COMMAND...        a command in one, on the host's terminal
+       lacuna-agent private start COMMAND...      the same in the background; prints its number
+       lacuna-agent private list
+       lacuna-agent private signal NUMBER [NAME]  TERM, or HUP, INT, QUIT, KILL, USR1, USR2, ALRM
+       lacuna-agent private wait NUMBER           exits with its status";
 
 fn main() -> ExitCode {
     let arguments: Vec<OsString> = env::args_os().skip(1).collect();
@@ -31,6 +42,11 @@ fn main() -> ExitCode {
     let outcome = match words.iter().map(|it| &**it).collect::<Vec<_>>()[..] {
         _ if std::process::id() == 1 => exec::init::run(),
         ["offer", _, ..] => offers::command(&arguments[1..]),
+        ["private", ..] => match private::command::run(&arguments[1..]) {
+            Some(Ok(status)) => return status.into(),
+            Some(Err(error)) => Err(error),
+            None => return usage(),
+        },
         ["serve", user] => Account::named(user).and_then(|it| serve::run(Some(it))),
         ["serve"] => {
             let user = env::var("SUDO_USER").unwrap_or("root".into());
@@ -38,12 +54,18 @@ fn main() -> ExitCode {
         }
         [exec::SERVE] => serve::run(None),
         [exec::display::HOLD] => exec::display::hold(),
-        _ => {
-            let _ = writeln!(io::stderr(), "{USAGE}");
-            return ExitCode::from(2);
-        }
+        _ => return usage(),
     };
     outcome.inspect_err(complain).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn usage() -> ExitCode {
+    let _ = writeln!(io::stderr(), "{USAGE}");
+    ExitCode::from(2)
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn complain(error: &io::Error) {

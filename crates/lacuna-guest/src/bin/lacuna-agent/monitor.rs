@@ -3,22 +3,26 @@
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use lacuna_guest::frame;
-use lacuna_guest::messages::{HOST_CID, MONITORS_PORT, NEWS_PORT, News, Order, REQUESTS_PORT};
+use lacuna_guest::messages::{
+    HOST_CID, MONITORS_PORT, NEWS_PORT, News, Order, REQUESTS_PORT, Resumption,
+};
 use nix::sys::socket::{
     AddressFamily, Backlog, SockFlag, SockType, VsockAddr, accept4, bind, connect, getpeername,
     listen, socket,
 };
+
+use crate::lock;
 
 /// The standard library has no type for vsock, and this one reads, writes and shuts down any socket.
 pub type Stream = UnixStream;
 
 pub struct Monitor {
     listener: OwnedFd,
-    stream: Stream,
-    speaking: Mutex<()>,
+    /// Whoever speaks holds the lock.
+    stream: Mutex<Option<Arc<Stream>>>,
 }
 
 fn bound(port: u32) -> io::Result<OwnedFd> {
@@ -29,9 +33,17 @@ fn bound(port: u32) -> io::Result<OwnedFd> {
 }
 
 impl Monitor {
-    pub fn reach() -> io::Result<Self> {
-        let (listener, stream) = (bound(REQUESTS_PORT)?, bound(NEWS_PORT)?);
+    pub fn listen() -> io::Result<Self> {
+        let listener = bound(REQUESTS_PORT)?;
         listen(&listener, Backlog::MAXCONN)?;
+        Ok(Self { listener, stream: Mutex::default() })
+    }
+
+    /// Opens the agent's own stream, as it must again each time that the machine is restored.
+    pub fn greet(&self) -> io::Result<Option<Resumption>> {
+        // A stream that broke is closed first, which frees the port.
+        *lock(&self.stream) = None;
+        let stream = bound(NEWS_PORT)?;
         // The usual two seconds are too few on a host that is swapping.
         while let Err(error) = connect(stream.as_raw_fd(), &VsockAddr::new(HOST_CID, MONITORS_PORT))
         {
@@ -39,16 +51,20 @@ impl Monitor {
                 return Err(error.into());
             }
         }
-        Ok(Self { listener, stream: stream.into(), speaking: Mutex::new(()) })
+        *lock(&self.stream) = Some(Arc::new(stream.into()));
+        match self.next_order()? {
+            Order::Hello(resumption) => Ok(resumption),
+            _ => Err(io::Error::other("the monitor's orders came out of turn")),
+        }
     }
 
     pub fn tell(&self, news: &News) -> io::Result<()> {
-        let _turn = self.speaking.lock().unwrap_or_else(PoisonError::into_inner);
-        frame::send(&self.stream, news)
+        frame::send(lock(&self.stream).as_deref().ok_or(io::ErrorKind::NotConnected)?, news)
     }
 
     pub fn next_order(&self) -> io::Result<Order> {
-        frame::receive(&self.stream)
+        let stream = lock(&self.stream).clone().ok_or(io::ErrorKind::NotConnected)?;
+        frame::receive(&*stream)
     }
 
     /// The guest's own programs can connect too, and are dropped.

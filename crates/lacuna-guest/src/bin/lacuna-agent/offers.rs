@@ -10,14 +10,14 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use lacuna_guest::messages::{MAX_NAME, News, Verdict};
 use nix::libc::O_NONBLOCK;
 
 use crate::account::Account;
 use crate::monitor::{Monitor, Stream};
-use crate::{during, passing, start};
+use crate::{during, lock, passing, start};
 
 const SOCKET: &str = "lacuna-agent/offers";
 
@@ -26,10 +26,6 @@ type Version = (u64, u64, i64, i64);
 
 fn version(status: &Metadata) -> Version {
     (status.ino(), status.size(), status.mtime(), status.mtime_nsec())
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub struct Offers {
@@ -111,7 +107,9 @@ impl Offers {
     }
 
     pub fn conclude(&self, verdict: Verdict) {
-        let _ = self.concluded.send(verdict);
+        if lock(&self.current).is_some() {
+            let _ = self.concluded.send(verdict);
+        }
     }
 
     /// A file that has changed since its offer is cut short, and the host then keeps none of it.

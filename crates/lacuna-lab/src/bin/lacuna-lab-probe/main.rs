@@ -1,6 +1,7 @@
 //! Small programs that tests and benchmarks run inside the lab. A failed check is a panic.
 #![expect(clippy::unwrap_used, clippy::panic, reason = "a failure here is a failed test")]
 
+mod bases;
 mod charged;
 mod file_speed;
 mod fragment;
@@ -24,6 +25,7 @@ fn main() {
         ["cipher-time"] => ports::print_cipher_time(),
         ["file-speed", mib] => file_speed::run(mib.parse().unwrap()),
         ["fragment"] => fragment::run().unwrap(),
+        ["mergeable", program, ref arguments @ ..] => provoke::run_mergeable(program, arguments),
         ["move", server, mb] => traffic::moves_intact(server.parse().unwrap(), mb.parse().unwrap()),
         ["nudge"] => provoke::nudge(),
         ["restore-fpu"] => provoke::restore_fpu(),

@@ -1,5 +1,5 @@
-//! Loops that provoke faults of QEMU's.
-#![expect(unsafe_code, reason = "Rust has neither instruction")]
+//! Provokes faults of QEMU's, and the merging of pages.
+#![expect(unsafe_code, reason = "Rust has neither instruction, and no wrapper for the prctl")]
 
 use std::arch::asm;
 
@@ -20,4 +20,12 @@ pub fn restore_fpu() -> ! {
         // SAFETY: the array holds the 28 bytes, and the FPU gets back the state that it had.
         unsafe { asm!("fnstenv [{0}]", "fldenv [{0}]", in(reg) environment.as_mut_ptr()) };
     }
+}
+
+/// Becomes a program that offers all its memory to KSM, as systemd's `MemoryKSM=` has it.
+pub fn run_mergeable(program: &str, arguments: &[&str]) {
+    use std::os::unix::process::CommandExt;
+    // SAFETY: the call takes no pointer.
+    assert_eq!(unsafe { libc::prctl(libc::PR_SET_MEMORY_MERGE, 1_u64, 0_u64, 0_u64, 0_u64) }, 0);
+    panic!("{}", std::process::Command::new(program).args(arguments).exec());
 }

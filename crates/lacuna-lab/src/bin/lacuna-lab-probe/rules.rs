@@ -31,6 +31,9 @@ pub fn check(name: &str) {
         "charge" => memory_is_charged_to_the_cgroup(),
         "pin" => a_pinned_page_is_zeroed_at_the_close(),
         "stacks" => a_thread_is_joined_wherever_its_stack_lies(),
+        "copies" => crate::bases::a_write_stays_in_its_session(),
+        "frozen" => crate::bases::what_could_change_a_base_is_refused(),
+        "untouched" => crate::bases::a_base_does_not_show_which_pages_a_session_read(),
         "sound" => sound_is_for_members_and_within_bounds(),
         "network" => crate::ports::a_port_sends_only_from_its_own_address(),
         "usb" => crate::loans::a_loan_is_its_sessions_alone(),
@@ -58,7 +61,7 @@ fn sessions_share_neither_pages_nor_keys() {
 }
 
 fn what_would_leak_or_makes_no_sense_is_refused() {
-    assert_eq!(Session::create(2).err(), Some(Errno::INVAL));
+    assert_eq!(Session::create(4).err(), Some(Errno::INVAL));
     let session = Session::create(KEEP_IN_RAM).unwrap();
     assert_eq!(session.call(CAN_SWAP, 0), Ok(0));
     assert_eq!(session.map_as(0, PAGE, MapFlags::PRIVATE).err(), Some(Errno::INVAL));
@@ -147,7 +150,7 @@ fn a_pinned_page_is_zeroed_at_the_close() {
 }
 
 fn a_thread_is_joined_wherever_its_stack_lies() {
-    let session = module::create_session(true).unwrap();
+    let session = module::create_session(module::Kind::PrivateInRam).unwrap();
     let memory = PrivateMemory::from_parts(session, Provider::Module);
     let (sender, places) = mpsc::channel();
     // With its header a gap is a page larger than a huge one, and so moves the next stack by that.

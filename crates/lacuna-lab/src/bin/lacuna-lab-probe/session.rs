@@ -10,6 +10,14 @@ use rustix::mm::{Advice, MapFlags, ProtFlags};
 
 pub const CREATE_SESSION: u64 = 0xe701;
 pub const KEEP_IN_RAM: u64 = 1;
+pub const PUBLIC: u64 = 2;
+const CREATE_BASE: u64 = 0xe702;
+const FIND_BASE: u64 = 0x4020_e703;
+const FILL_BASE: u64 = 0x4018_e704;
+const SEAL_BASE: u64 = 0x4020_e705;
+pub const ADOPT_BASE: u64 = 0xe714;
+pub const FREEZE: u64 = 0xe715;
+pub const DISCARD: u64 = 0x4010_e716;
 pub const CAN_SWAP: u64 = 0xe710;
 pub const JOIN: u64 = 0xe711;
 pub const ADOPT_VM: u64 = 0xe712;
@@ -24,6 +32,8 @@ pub const RECORD: u64 = 0xc028_e736;
 pub const SEALS: u32 = 1;
 pub const OPENS: u32 = 2;
 pub const MAX_MEMORY: u64 = 1 << 44;
+pub const GUEST_AREA: u64 = MAX_MEMORY / 2;
+pub const CHUNK_PAGES: usize = 512;
 
 const WORDS_PER_PAGE: usize = PAGE / 8;
 
@@ -53,13 +63,66 @@ fn address<T: ?Sized>(pointer: *const T) -> u64 {
     pointer.expose_provenance() as u64
 }
 
+fn new_file(descriptor: i32) -> OwnedFd {
+    // SAFETY: each caller passes what an ioctl has just returned.
+    unsafe { OwnedFd::from_raw_fd(descriptor) }
+}
+
+fn open(request: u64, argument: u64) -> Result<OwnedFd> {
+    ioctl(File::open("/dev/lacuna").unwrap(), request, argument).map(new_file)
+}
+
+pub struct Base(pub OwnedFd);
+
+impl Base {
+    pub fn create() -> Self {
+        Self(open(CREATE_BASE, 0).unwrap())
+    }
+
+    /// Each of these pages holds its index plus one.
+    pub fn counting(pages: impl Iterator<Item = usize>, name: u8) -> Self {
+        let base = Self::create();
+        pages.for_each(|index| {
+            assert_eq!(base.fill(GUEST_AREA + (index * PAGE) as u64, index as u64 + 1), Ok(0))
+        });
+        base.seal(name).map(|_| base).unwrap()
+    }
+
+    pub fn find(name: u8) -> Result<Self> {
+        open(FIND_BASE, address(&[name; 32])).map(Self)
+    }
+
+    pub fn fill(&self, offset: u64, word: u64) -> Result<i32> {
+        let page = [word; WORDS_PER_PAGE];
+        ioctl(&self.0, FILL_BASE, address(&[offset, PAGE as u64, address(&page)]))
+    }
+
+    pub fn seal(&self, name: u8) -> Result<i32> {
+        ioctl(&self.0, SEAL_BASE, address(&[name; 32]))
+    }
+}
+
 pub struct Session(pub OwnedFd);
 
 impl Session {
     pub fn create(flags: u64) -> Result<Self> {
-        let session = ioctl(File::open("/dev/lacuna").unwrap(), CREATE_SESSION, flags)?;
-        // SAFETY: the ioctl returned a new descriptor.
-        Ok(Self(unsafe { OwnedFd::from_raw_fd(session) }))
+        open(CREATE_SESSION, flags).map(Self)
+    }
+
+    pub fn over(base: &Base, flags: u64) -> Result<Self> {
+        Self::create(flags).and_then(|session| session.adopt_base(base).map(|_| session))
+    }
+
+    pub fn adopt_base(&self, base: &Base) -> Result<i32> {
+        self.call(ADOPT_BASE, base.0.as_raw_fd().unsigned_abs().into())
+    }
+
+    pub fn freeze(&self) -> Result<Base> {
+        self.call(FREEZE, 0).map(new_file).map(Base)
+    }
+
+    pub fn discard(&self, offset: u64, len: usize) -> Result<i32> {
+        self.call(DISCARD, address(&[offset, len as u64]))
     }
 
     pub fn call(&self, request: u64, argument: u64) -> Result<i32> {

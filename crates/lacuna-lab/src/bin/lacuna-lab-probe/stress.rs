@@ -14,13 +14,14 @@ use parking_lot::Mutex;
 use rustix::mm::Advice;
 
 use crate::session::{
-    ADOPT_VM, APPLY_CONTEXT, CAN_SWAP, CREATE_CONTEXT, DESTROY_CONTEXT, END, KEEP_IN_RAM, Pages,
-    Seal, Session,
+    ADOPT_BASE, ADOPT_VM, APPLY_CONTEXT, Base, CAN_SWAP, CHUNK_PAGES, CREATE_CONTEXT,
+    DESTROY_CONTEXT, DISCARD, END, FREEZE, GUEST_AREA, KEEP_IN_RAM, PUBLIC, Pages, Seal, Session,
 };
 
 const WORKERS: u64 = 2;
-const THREADS: u64 = 3;
 const BYTES_PER_THREAD: usize = 12 << 20;
+/// The base has one page in so many.
+const BASE_STRIDE: usize = 16;
 
 /// KVM logs a complaint if a machine gets the descriptor number of one that still exists.
 static ONE_MACHINE: Mutex<()> = Mutex::new(());
@@ -51,11 +52,12 @@ pub fn work(seed: u64) {
         eprintln!("{panic}");
         std::process::exit(1);
     }));
-    let (mut random, session) = (Rng::with_seed(seed), &Session::create(0).unwrap());
+    let base = Base::counting((0..BYTES_PER_THREAD / PAGE).step_by(BASE_STRIDE), 0);
+    let (mut random, session) = (Rng::with_seed(seed), &Session::over(&base, 0).unwrap());
     std::thread::scope(|scope| {
-        for thread in 0..THREADS {
+        for offset in [0, BYTES_PER_THREAD as u64, GUEST_AREA] {
             let random = random.fork();
-            scope.spawn(move || act(session, thread * BYTES_PER_THREAD as u64, random));
+            scope.spawn(move || act(session, offset, random));
         }
     });
 }
@@ -63,7 +65,9 @@ pub fn work(seed: u64) {
 /// It checks that its own range always holds what it wrote last.
 fn act(session: &Session, offset: u64, mut random: Rng) {
     let mut pages = session.map(offset, BYTES_PER_THREAD);
-    let mut written = vec![0_u64; pages.count];
+    let is_in_base = |index: usize| offset == GUEST_AREA && index.is_multiple_of(BASE_STRIDE);
+    let first_word = |index| if is_in_base(index) { index as u64 + 1 } else { 0 };
+    let mut written: Vec<_> = (0..pages.count).map(first_word).collect();
     let mut pins = Vec::new();
     loop {
         let at = random.usize(..pages.count);
@@ -87,6 +91,13 @@ fn act(session: &Session, offset: u64, mut random: Rng) {
             }
             40..80 => drop(pages.advise(at, random.usize(..600), any_advice(&mut random))),
             80..160 => abuse_ioctls(session, &mut random),
+            160..164 => {
+                let first = at - at % CHUNK_PAGES;
+                if session.discard(offset + (first * PAGE) as u64, CHUNK_PAGES * PAGE).is_ok() {
+                    written[first..][..CHUNK_PAGES].fill(0);
+                }
+            }
+            164..168 => drop(fork(at)),
             _ => {
                 for (index, word) in
                     written.iter_mut().enumerate().skip(at).take(random.usize(..200))
@@ -98,6 +109,17 @@ fn act(session: &Session, offset: u64, mut random: Rng) {
             }
         }
     }
+}
+
+/// It fails if the user has too many sessions.
+fn fork(index: usize) -> rustix::io::Result<()> {
+    let primary = Session::create(PUBLIC)?;
+    let pages = primary.map(GUEST_AREA, BYTES_PER_THREAD);
+    pages.write(index, 1);
+    let child = Session::over(&primary.freeze()?, 0)?;
+    pages.write(index, 2);
+    assert_eq!(child.map(GUEST_AREA, BYTES_PER_THREAD).read(index), 1, "a frozen page changed");
+    Ok(())
 }
 
 fn any_advice(random: &mut Rng) -> Advice {
@@ -122,8 +144,17 @@ fn abuse_ioctls(session: &Session, random: &mut Rng) {
         0 => session.create_context(&[random.u8(..); 32], small).map(drop),
         1 => session.apply(small, &mut vec![1; random.usize(..5000)], Seal::default()).map(drop),
         _ => {
-            let requests =
-                [CAN_SWAP, ADOPT_VM, CREATE_CONTEXT, DESTROY_CONTEXT, APPLY_CONTEXT, 0xe7ff];
+            let requests = [
+                CAN_SWAP,
+                ADOPT_BASE,
+                FREEZE,
+                DISCARD,
+                ADOPT_VM,
+                CREATE_CONTEXT,
+                DESTROY_CONTEXT,
+                APPLY_CONTEXT,
+                0xe7ff,
+            ];
             let argument = if random.bool() { random.u64(..12) } else { random.u64(1 << 47..) };
             session.call(random.choice(requests).unwrap(), argument).map(drop)
         }

@@ -7,13 +7,14 @@ use std::os::unix::fs::{PermissionsExt, chroot, symlink};
 use std::path::Path;
 use std::process::Command;
 
-use lacuna_guest::layout::{self, Drivers, FILES_TAG};
+use lacuna_guest::layout::{self, AWAITS_CHECKPOINT, Drivers, FILES_TAG};
 use rustix::mount::{MountFlags, mount_bind, mount_move};
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions, setrlimit, wait};
 use rustix::system::{RebootCommand, reboot};
 
 use super::{AGENT, KIT, LOWER, SERVE, UPPER, drivers};
 use crate::during;
+use crate::monitor::Monitor;
 
 const ROOT: &str = "/root";
 
@@ -45,9 +46,21 @@ fn mount(
         .map_err(during(format!("mounting {kind}")))
 }
 
+/// Returns in each session that starts from the checkpoint, which so holds nothing of the host's files.
+fn await_checkpoint() -> io::Result<()> {
+    let monitor = Monitor::listen()?;
+    monitor.greet()?;
+    while monitor.next_order().is_ok() {}
+    Ok(())
+}
+
 fn enter_root() -> io::Result<()> {
     let (kit, plain) = (format!("/{}", layout::KIT), MountFlags::NOSUID);
     drivers::load(&kit, Drivers::Base)?;
+    if std::env::var_os(AWAITS_CHECKPOINT).is_some() {
+        await_checkpoint()?;
+    }
+    drivers::load(&kit, Drivers::Disk)?;
     mount("devtmpfs", "devtmpfs", "/dev", plain, c"")?;
     mount("tmpfs", "tmpfs", "/run", plain, c"mode=755")?;
     let (scratch, work) =

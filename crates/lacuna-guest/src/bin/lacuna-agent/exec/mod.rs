@@ -33,7 +33,7 @@ const ALSA: &str =
     "pcm.!default { type plug; slave.pcm \"hw:0\" }\nctl.!default { type hw; card 0 }\n";
 
 /// Makes the system the user's.
-pub fn settle(monitor: &Arc<Monitor>) -> io::Result<Account> {
+pub fn settle(monitor: &Arc<Monitor>, has_cable: bool) -> io::Result<Account> {
     let Order::Settle(setting) = monitor.next_order()? else {
         return Err(io::Error::other("the monitor's orders came out of turn"));
     };
@@ -48,7 +48,7 @@ pub fn settle(monitor: &Arc<Monitor>) -> io::Result<Account> {
         replace("/etc/asound.conf", ALSA)?;
         give_devices(&account, "/dev/snd");
     }
-    network::start()?;
+    network::start(has_cable)?;
     if let Some(layout) = account.0.display.take() {
         display::serve(display::listen(&mut account)?, layout, &account, monitor);
     }

@@ -1,4 +1,4 @@
-//! Sets the guest's interfaces up, through netlink.
+//! Sets the guest's interfaces up.
 
 use std::fs;
 use std::io;
@@ -7,11 +7,11 @@ use std::sync::mpsc::channel;
 use std::time::Duration;
 
 use lacuna_guest::layout::Drivers;
-use nix::libc::{IFA_LOCAL, IFLA_MTU, RTA_GATEWAY, RTM_NEWADDR, RTM_NEWLINK, RTM_NEWROUTE};
-use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
+use nix::libc::{IFA_LOCAL, IFLA_MTU, RTA_GATEWAY, RTM_NEWADDR, RTM_NEWROUTE};
 
 use super::dhcp::{self, Client, Reply};
 use super::{KIT, drivers, replace};
+use crate::netlink::{attribute, request, set_link};
 
 const CARD: &str = "eth0";
 const LOOPBACK: u32 = 1;
@@ -19,9 +19,9 @@ const IPV4: u8 = 2;
 /// The program starts without a lease if none has come by then.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-pub fn start() -> io::Result<()> {
-    bring_up(LOOPBACK, &[])?;
-    if !drivers::load(KIT, Drivers::Network)? {
+pub fn start(has_cable: bool) -> io::Result<()> {
+    set_link(LOOPBACK, Some(true), &[])?;
+    if !has_cable || !drivers::load(KIT, Drivers::Network)? {
         return Ok(());
     }
     let read = |name| fs::read_to_string(format!("/sys/class/net/{CARD}/{name}"));
@@ -29,7 +29,7 @@ pub fn start() -> io::Result<()> {
     let [_, _, mac @ ..] = u64::from_str_radix(&read("address")?.trim().replace(':', ""), 16)
         .map_err(io::Error::other)?
         .to_be_bytes();
-    bring_up(index, &[])?;
+    set_link(index, Some(true), &[])?;
     let (client, (leased, first_lease)) = (Client::new(CARD, mac)?, channel());
     crate::start(move || {
         loop {
@@ -49,7 +49,7 @@ pub fn start() -> io::Result<()> {
 
 fn apply(index: u32, lease: &Reply) -> io::Result<()> {
     if let Some(&[high, low]) = lease.option(dhcp::MTU) {
-        bring_up(index, &attribute(IFLA_MTU, &[low, high, 0, 0]))?;
+        set_link(index, Some(true), &attribute(IFLA_MTU, &[low, high, 0, 0]))?;
     }
     let prefix: u32 =
         lease.option(dhcp::MASK).unwrap_or(&[0xff; 3]).iter().map(|it| it.count_ones()).sum();
@@ -62,7 +62,10 @@ fn apply(index: u32, lease: &Reply) -> io::Result<()> {
     if let Some(router) = lease.option(dhcp::ROUTER) {
         // `struct rtmsg`: a default unicast route from DHCP, in the main table.
         let route = [IPV4, 0, 0, 0, 254, 16, 0, 1, 0, 0, 0, 0];
-        request(RTM_NEWROUTE, &[&route[..], &attribute(RTA_GATEWAY, router)].concat())?;
+        request(
+            RTM_NEWROUTE,
+            &[&route[..], &attribute(RTA_GATEWAY, &router[..router.len().min(4)])].concat(),
+        )?;
     }
     let servers = lease.option(dhcp::NAME_SERVERS).unwrap_or_default().as_chunks::<4>().0;
     replace(
@@ -72,41 +75,4 @@ fn apply(index: u32, lease: &Reply) -> io::Result<()> {
             .map(|it| format!("nameserver {}\n", Ipv4Addr::from(*it)))
             .collect::<String>(),
     )
-}
-
-/// One whose value has four bytes.
-fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
-    [8, 0]
-        .into_iter()
-        .chain(kind.to_le_bytes())
-        .chain(value.iter().copied().chain([0; 4]).take(4))
-        .collect()
-}
-
-fn bring_up(index: u32, attributes: &[u8]) -> io::Result<()> {
-    const UP: u32 = 1;
-    request(
-        RTM_NEWLINK,
-        &[[0, index, UP, UP].map(u32::to_le_bytes).as_flattened(), attributes].concat(),
-    )
-}
-
-fn request(kind: u16, body: &[u8]) -> io::Result<()> {
-    const REQUEST_AND_ACK: u32 = 0x5;
-    const CREATE_OR_REPLACE: u32 = 0x500;
-    let socket = socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
-    let flags = REQUEST_AND_ACK | if kind == RTM_NEWLINK { 0 } else { CREATE_OR_REPLACE };
-    let header = [
-        16 + u32::try_from(body.len()).map_err(io::Error::other)?,
-        flags << 16 | u32::from(kind),
-        0,
-        0,
-    ];
-    rustix::io::write(&socket, &[header.map(u32::to_le_bytes).as_flattened(), body].concat())?;
-    let mut answer = [[0; 4]; 32];
-    rustix::io::read(&socket, answer.as_flattened_mut())?;
-    match i32::from_le_bytes(answer[4]) {
-        0 => Ok(()),
-        error => Err(crate::during("setting up the network")(io::Error::from_raw_os_error(-error))),
-    }
 }

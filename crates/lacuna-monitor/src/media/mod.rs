@@ -1,5 +1,7 @@
 //! Opens the session's images, and tells the user when one or the scratch disk fails.
 
+mod public;
+
 use std::fs::File;
 use std::io;
 use std::mem::{Discriminant, discriminant};
@@ -7,9 +9,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use lacuna_disk::boot::{self, Layout};
-use lacuna_disk::{Disk, Error, Limits, OpenError, Overlay, Padded, Seed};
+use lacuna_disk::{Disk, Error, Journal, Layer, Limits, OpenError, Overlay, Padded, Seed};
 use lacuna_protocol::{Drive, ImageFacts, MonitorLink, Order, Report, Scratch};
 use lacuna_vmm::BootDevice;
+
+pub use self::public::PublicDisk;
 
 #[derive(Default)]
 pub struct Media {
@@ -24,6 +28,8 @@ pub struct Drives {
     pub disks: Vec<Box<dyn Disk>>,
     pub cdroms: Vec<Box<dyn Disk>>,
     pub boot_order: Vec<BootDevice>,
+    /// The same disks, if the machine is public.
+    pub public: Vec<PublicDisk>,
 }
 
 impl Media {
@@ -57,23 +63,43 @@ impl Media {
         Ok(())
     }
 
-    pub fn take_drives(&mut self, order: Vec<Drive>, link: &Arc<MonitorLink>) -> Result<Drives> {
+    pub fn take_drives(
+        &mut self,
+        order: Vec<Drive>,
+        is_public: bool,
+        link: &Arc<MonitorLink>,
+    ) -> Result<Drives> {
         let watched = |disk| Box::new(Watched { disk, link: link.clone(), told: Vec::new() });
         let (mut images, mut drives) = (self.images.drain(..), Drives::default());
         let mut next_image = || images.next().context("the warden gave too few images");
         for drive in order {
-            let Drive::Disk { has_image, size, scratch } = drive else {
+            let Drive::Disk { has_image, size, layers, scratch } = drive else {
                 drives.boot_order.push(BootDevice::Cdrom(drives.cdroms.len()));
                 drives.cdroms.push(watched(next_image()?));
                 continue;
             };
             let Scratch { file, capacity, map_bytes } = scratch;
-            let base = Padded { image: has_image.then(&mut next_image).transpose()?, size };
+            let image = has_image.then(&mut next_image).transpose()?;
+            let (mut base, mut below): (Box<dyn Disk>, _) =
+                (Box::new(Padded { image, size }), Vec::new());
+            for layer in layers {
+                let (file, runs) = (layer.file.into_file()?, layer.runs.unpack()?);
+                if is_public {
+                    below.push((file.try_clone()?, runs.clone()));
+                }
+                base = Box::new(Layer::new(base, file, runs)?);
+            }
             let limits = Limits { scratch_bytes: capacity, map_bytes };
-            let overlay = Overlay::new(Box::new(base), file.into_file()?, limits)
-                .context("cannot make the disk's key")?;
+            let disk: Box<dyn Disk> = if is_public {
+                let disk = PublicDisk::new(Journal::new(base, file.into_file()?, limits), below);
+                drives.public.push(disk.clone());
+                Box::new(disk)
+            } else {
+                let overlay = Overlay::new(base, file.into_file()?, limits);
+                Box::new(overlay.context("cannot make the disk's key")?)
+            };
             drives.boot_order.push(BootDevice::Disk(drives.disks.len()));
-            drives.disks.push(watched(Box::new(overlay)));
+            drives.disks.push(watched(disk));
         }
         Ok(drives)
     }

@@ -1,0 +1,79 @@
+//! virtio-balloon, only for free page reporting. It never asks the guest for memory.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::{Configuration, Description, Device, DeviceState, Malformed, Outcome, Request};
+
+/// A guest that zeroes the pages that it frees reports none without this.
+const PAGE_POISON: u64 = 1 << 4;
+const PAGE_REPORTING: u64 = 1 << 5;
+/// Linux and QEMU number only the queues that the features call for.
+const REPORTING_QUEUE: usize = 2;
+const POISON_FIELD: usize = 12;
+
+/// Takes addresses of this process, within the guest's RAM. Each page stays as it is, or becomes zeros.
+pub type Discard = Box<dyn Fn(Range<usize>) + Send>;
+
+/// What the guest expects a free page to hold.
+#[derive(Default)]
+struct Poison(Mutex<[u8; 4]>);
+
+impl Configuration for Poison {
+    fn read(&self, offset: usize, data: &mut [u8]) {
+        crate::read_registers(&[&[0; POISON_FIELD][..], &*self.0.lock()].concat(), offset, data);
+    }
+
+    fn write(&self, offset: usize, data: &[u8]) {
+        if let (POISON_FIELD, Ok(value)) = (offset, data.try_into()) {
+            *self.0.lock() = value;
+        }
+    }
+}
+
+pub struct Balloon {
+    discard: Discard,
+    poison: Arc<Poison>,
+}
+
+impl Balloon {
+    pub fn new(discard: Discard) -> Self {
+        Self { discard, poison: Arc::default() }
+    }
+}
+
+impl Device for Balloon {
+    fn describe(&self) -> Description {
+        Description {
+            name: "balloon",
+            kind: 5,
+            pci_class: 0xff_00_00,
+            features: PAGE_POISON | PAGE_REPORTING,
+            queues: 3,
+            config: Some(self.poison.clone()),
+        }
+    }
+
+    fn serve(&mut self, queue: usize, request: Request) -> Result<Outcome, Malformed> {
+        if queue == REPORTING_QUEUE && *self.poison.0.lock() == [0; 4] {
+            request.output.addresses().for_each(&self.discard);
+        }
+        Ok(Outcome::Used(0))
+    }
+
+    fn reset(&mut self) {
+        *self.poison.0.lock() = [0; 4];
+    }
+
+    fn save(&self) -> Option<DeviceState> {
+        Some(DeviceState::Balloon { poison: *self.poison.0.lock() })
+    }
+
+    fn restore(&mut self, state: DeviceState) {
+        if let DeviceState::Balloon { poison } = state {
+            *self.poison.0.lock() = poison;
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! `lacuna-agent private`: the confidential shell.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
+use std::{env, thread};
+
+use lacuna_guest::frame;
+use lacuna_guest::messages::{CHILD_SIGNALS, Setting};
+
+use super::{Answer, Ask, Child, SOCKET, State};
+use crate::during;
+
+/// The status of a child that was running when the machine was saved.
+const ENDED: u8 = 255;
+
+/// Returns the exit status, or `None` for words that make no sense.
+pub fn run(words: &[OsString]) -> Option<io::Result<u8>> {
+    let number = |word: &OsString| word.to_str()?.parse().ok();
+    let Some((verb, rest)) = words.split_first() else { return Some(start(&[], true)) };
+    Some(match (verb.to_str()?, rest) {
+        (verb @ ("run" | "start"), [first, ..]) => {
+            start(&rest[usize::from(first == "--")..], verb == "run")
+        }
+        ("list", []) => ask(&Ask::List),
+        ("wait", [child]) => ask(&Ask::Wait(number(child)?)),
+        ("signal", [child, name @ ..]) if name.len() <= 1 => {
+            let signal = signal(name.first().map_or(Some("TERM"), |it| it.to_str())?)?;
+            ask(&Ask::Signal { child: number(child)?, signal })
+        }
+        _ => return None,
+    })
+}
+
+fn signal(name: &str) -> Option<u8> {
+    let name = name.trim_start_matches('-').to_uppercase();
+    let is_meant = |(known, number): &(&str, u8)| {
+        name.strip_prefix("SIG").unwrap_or(&name) == *known || name.parse() == Ok(*number)
+    };
+    CHILD_SIGNALS.into_iter().find(is_meant).map(|(_, number)| number)
+}
+
+fn start(arguments: &[OsString], takes_terminal: bool) -> io::Result<u8> {
+    let (folder, environment) = (env::current_dir()?.into(), env::vars_os().collect());
+    let setting = Setting { folder, environment, ..Setting::default() };
+    ask(&Ask::Start { arguments: arguments.into(), setting, takes_terminal })
+}
+
+fn ask(question: &Ask) -> io::Result<u8> {
+    let agent = UnixStream::connect_addr(&SocketAddr::from_abstract_name(SOCKET)?);
+    let agent = agent.map_err(during("`lacuna-agent serve` is not running"))?;
+    frame::send(&agent, question)?;
+    match (frame::receive(&agent)?, question) {
+        (Answer::Started(child), Ask::Start { takes_terminal: true, .. }) => ask(&Ask::Wait(child)),
+        (Answer::Started(child), _) => writeln!(io::stdout(), "{child}").map(|()| 0),
+        // A script that called this goes on in the primary alone.
+        (Answer::InChild, _) => {
+            let _ = writeln!(io::stderr(), "lacuna-agent: this is the private child");
+            loop {
+                thread::park();
+            }
+        }
+        (Answer::Listed(children), _) => children.iter().try_for_each(list).map(|()| 0),
+        (Answer::Done(State::Running(_)), _) => Ok(0),
+        (Answer::Done(_), Ask::Signal { .. }) => Err(io::Error::other("that child has ended")),
+        (Answer::Done(State::Exited(status)), _) => Ok(status),
+        (Answer::Done(State::Ended), _) => Ok(ENDED),
+        (Answer::Refused(cause), _) => Err(io::Error::other(cause)),
+    }
+}
+
+fn list((number, Child { state, arguments }): &(usize, Child)) -> io::Result<()> {
+    let state = match state {
+        State::Running(_) => "running".into(),
+        State::Exited(status) => format!("exited {status}"),
+        State::Ended => "ended".into(),
+    };
+    let words: Vec<_> =
+        arguments.iter().map(|it| it.to_string_lossy().escape_debug().to_string()).collect();
+    let command = if words.is_empty() { "(a shell)".into() } else { words.join(" ") };
+    writeln!(io::stdout(), "{number:<4}{state:<12}{command}")
+}

@@ -1,0 +1,229 @@
+//! A primary's private children, as the agent knows them. Their commands never leave the guest: a child's
+//! copy of the agent finds its own here.
+
+pub mod command;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use lacuna_guest::frame;
+use lacuna_guest::messages::{MAX_CHILDREN, News, NoFork, Setting};
+use rustix::net::sockopt::socket_peercred;
+use serde::{Deserialize, Serialize};
+
+use crate::account::Account;
+use crate::monitor::Monitor;
+use crate::{lock, start};
+
+const SOCKET: &str = "lacuna-agent/private";
+/// The oldest of those that have ended are forgotten.
+const REMEMBERED: usize = 1024;
+/// After a restore, a child claims its errand at once. If none does, this is a checkpoint.
+const CLAIM: Duration = Duration::from_secs(10);
+
+#[derive(Serialize, Deserialize)]
+enum Ask {
+    /// Of the setting, only the folder and the environment count.
+    Start {
+        arguments: Vec<OsString>,
+        setting: Setting,
+        takes_terminal: bool,
+    },
+    List,
+    Signal {
+        child: usize,
+        signal: u8,
+    },
+    Wait(usize),
+}
+
+#[derive(Serialize, Deserialize)]
+enum Answer {
+    Started(usize),
+    /// The asker is its own copy, in the child.
+    InChild,
+    Listed(Vec<(usize, Child)>),
+    Done(State),
+    Refused(String),
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum State {
+    /// With the host's number for it, which starts anew in each machine.
+    Running(u32),
+    Exited(u8),
+    /// It was another copy's of this machine.
+    Ended,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Child {
+    state: State,
+    arguments: Vec<OsString>,
+}
+
+/// What a child is to run.
+pub struct Errand {
+    pub arguments: Vec<OsString>,
+    pub account: Account,
+}
+
+#[derive(Default)]
+struct Family {
+    children: BTreeMap<usize, Child>,
+    /// While a fork is under way.
+    errand: Option<Errand>,
+    outcome: Option<Answer>,
+    is_restored: bool,
+}
+
+pub struct Children {
+    monitor: Arc<Monitor>,
+    account: Arc<Account>,
+    family: Mutex<Family>,
+    changed: Condvar,
+    /// Its holder may fork.
+    turn: Mutex<()>,
+}
+
+fn refusal(text: impl Into<String>) -> Answer {
+    Answer::Refused(text.into())
+}
+
+impl Children {
+    /// Also listens for `lacuna-agent private`.
+    pub fn start(monitor: Arc<Monitor>, account: Arc<Account>) -> io::Result<Arc<Self>> {
+        let (family, changed, turn) = Default::default();
+        let children = Arc::new(Self { monitor, account, family, changed, turn });
+        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(SOCKET)?)?;
+        let served = children.clone();
+        start(move || {
+            listener.incoming().try_for_each(|client| {
+                let (client, children) = (client?, served.clone());
+                // One who has stopped waiting is no news.
+                start(move || frame::send(&client, &children.answer(&client)?).or(Ok(())));
+                Ok(())
+            })
+        });
+        Ok(children)
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Family) -> T) -> T {
+        let result = change(&mut lock(&self.family));
+        self.changed.notify_all();
+        result
+    }
+
+    fn wait_while(&self, goes_on: impl FnMut(&mut Family) -> bool) -> MutexGuard<'_, Family> {
+        self.changed.wait_while(lock(&self.family), goes_on).unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn answer(&self, client: &UnixStream) -> io::Result<Answer> {
+        let (ask, asker) = (frame::receive(client)?, socket_peercred(client)?.uid);
+        let account = match asker.as_raw() {
+            user if user == self.account.0.user => self.account.0.clone(),
+            0 => Setting { umask: self.account.0.umask, ..Setting::default() },
+            _ => return Ok(refusal("only root and the user whom the agent serves may do that")),
+        };
+        let state_of = |family: &Family, child| family.children.get(&child).map(|it| it.state);
+        let state = match ask {
+            Ask::Start {
+                arguments,
+                setting: Setting { folder, environment, .. },
+                takes_terminal,
+            } => {
+                let account = Account(Setting { folder, environment, ..account });
+                return self.fork(Errand { arguments, account }, takes_terminal);
+            }
+            Ask::List => {
+                return Ok(Answer::Listed(
+                    lock(&self.family).children.clone().into_iter().collect(),
+                ));
+            }
+            Ask::Signal { child, signal } => {
+                let state = state_of(&lock(&self.family), child);
+                if let Some(State::Running(child)) = state {
+                    self.monitor.tell(&News::SignalChild { child, signal })?;
+                }
+                state
+            }
+            Ask::Wait(child) => {
+                let is_running =
+                    |it: &mut Family| matches!(state_of(it, child), Some(State::Running(_)));
+                state_of(&self.wait_while(is_running), child)
+            }
+        };
+        Ok(state.map_or(
+            refusal("there is no such child; see `lacuna-agent private list`"),
+            Answer::Done,
+        ))
+    }
+
+    fn fork(&self, errand: Errand, takes_terminal: bool) -> io::Result<Answer> {
+        let _turn = lock(&self.turn);
+        self.change(|it| (it.errand, it.outcome, it.is_restored) = (Some(errand), None, false));
+        self.monitor.tell(&News::Fork { takes_terminal })?;
+        let family = self.wait_while(|family| family.outcome.is_none() && !family.is_restored);
+        let waited = self.changed.wait_timeout_while(family, CLAIM, |it| it.outcome.is_none());
+        let mut family = waited.unwrap_or_else(PoisonError::into_inner).0;
+        family.errand = None;
+        Ok(family.outcome.take().unwrap_or(refusal("the machine was restored meanwhile")))
+    }
+
+    pub fn note_fork(&self, outcome: Result<u32, NoFork>) {
+        self.change(|Family { children, errand, outcome: answer, .. }| {
+            let Some(Errand { arguments, .. }) = errand.take() else { return };
+            *answer = Some(match outcome {
+                Ok(hosts_number) => {
+                    let number = children.last_key_value().map_or(1, |(last, _)| last + 1);
+                    children.retain(|old, it| {
+                        number - old < REMEMBERED || matches!(it.state, State::Running(_))
+                    });
+                    children
+                        .insert(number, Child { state: State::Running(hosts_number), arguments });
+                    Answer::Started(number)
+                }
+                Err(NoFork::NotPrimary) => {
+                    refusal("only a machine that `lacuna primary` runs can fork")
+                }
+                Err(NoFork::TooMany) => {
+                    refusal(format!("{MAX_CHILDREN} children are running already"))
+                }
+                Err(NoFork::Failed) => {
+                    refusal("the child did not start; the host's terminal says why")
+                }
+            });
+        });
+    }
+
+    pub fn note_end(&self, hosts_number: u32, status: u8) {
+        self.change(|family| {
+            let ended =
+                family.children.values_mut().find(|it| it.state == State::Running(hosts_number));
+            ended.into_iter().for_each(|child| child.state = State::Exited(status));
+        });
+    }
+
+    /// This is a restored copy of the machine, and none of those children is its own.
+    pub fn forget(&self) {
+        self.change(|family| {
+            let running =
+                family.children.values_mut().filter(|it| matches!(it.state, State::Running(_)));
+            running.for_each(|child| child.state = State::Ended);
+            family.is_restored = true;
+        });
+    }
+
+    /// This copy of the machine is the child.
+    pub fn take_errand(&self) -> io::Result<Errand> {
+        self.change(|family| {
+            family.outcome = Some(Answer::InChild);
+            family.errand.take().ok_or(io::Error::other("the child has no command"))
+        })
+    }
+}

@@ -1,0 +1,57 @@
+//! Back ends for the devices that a checkpoint's guest has, and that its session does not use.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Instant;
+
+use lacuna_devices::virtio::{Backlog, Lost, SoundBackend};
+use lacuna_net::{Abilities, Network, Offload};
+use lacuna_protocol::desktop::Direction;
+use rustix::event::{EventfdFlags, eventfd};
+
+pub struct NoSound;
+
+impl SoundBackend for NoSound {
+    fn start(&mut self, _: Direction) {}
+
+    fn stop(&mut self, _: Direction) {}
+
+    fn backlog(&mut self) -> Result<Backlog, Lost> {
+        Err(Lost)
+    }
+
+    fn play(&mut self, _: &mut [u8]) -> Result<(), Lost> {
+        Err(Lost)
+    }
+
+    fn record(&mut self, _: &mut [u8]) -> Result<usize, Lost> {
+        Err(Lost)
+    }
+}
+
+/// Its descriptor never becomes readable.
+pub struct NoCable(OwnedFd);
+
+impl NoCable {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(eventfd(0, EventfdFlags::CLOEXEC)?))
+    }
+}
+
+impl Network for NoCable {
+    fn restart(&mut self, _: Abilities) {}
+
+    fn transmit(&mut self, _: &mut [u8], _: Offload, _: Instant) {}
+
+    fn service(&mut self, _: Instant) -> Option<Instant> {
+        None
+    }
+
+    fn receive(&mut self) -> Option<(&[u8], Offload)> {
+        None
+    }
+
+    fn source(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

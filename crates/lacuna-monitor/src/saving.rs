@@ -1,0 +1,196 @@
+//! Saves and freezes a public machine, and restores any.
+
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use lacuna_erase::{PrivateMemory, to_usize};
+use lacuna_protocol::saving::{self, Frozen, Knock, Moment, Public, Request};
+use lacuna_protocol::{Descriptor, Link};
+use lacuna_vmm::Machine;
+use lacuna_vmm::checkpoint::{Manifest, PIECE, Section, Writer};
+use nix::time::ClockId;
+use parking_lot::Mutex;
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::media::PublicDisk;
+use crate::readiness::{GLANCE, Readiness, Sample, Stage, Transcript};
+
+/// `file` is the checkpoint that has the RAM, unless a base does.
+pub fn restore(machine: &mut Machine, manifest: Manifest, file: Option<&File>) -> Result<()> {
+    if let Some(file) = file {
+        manifest.ram.read(file, |offset, bytes| machine.write_ram(offset, bytes))?;
+    }
+    machine.restore(manifest.machine)
+}
+
+/// A request to save the machine once it is ready.
+struct Waiting {
+    file: File,
+    asker: Descriptor,
+    words: Option<Vec<u8>>,
+    readiness: Readiness,
+    next_glance: Instant,
+    deadline: Instant,
+}
+
+pub struct Saver {
+    door: Option<Link<(), Knock>>,
+    facts: Vec<u8>,
+    memory: &'static PrivateMemory,
+    disks: Vec<PublicDisk>,
+    transcript: Arc<Mutex<Transcript>>,
+    waiting: Option<Waiting>,
+}
+
+fn answer<T: serde::Serialize>(asker: Descriptor, outcome: Result<T>) {
+    saving::answer(asker, outcome.map_err(|error| format!("{error:#}")));
+}
+
+/// Times the steps of a fork.
+struct Stopwatch(Instant, Vec<(String, Duration)>);
+
+impl Stopwatch {
+    fn lap(&mut self, step: &str) {
+        let since = std::mem::replace(&mut self.0, Instant::now());
+        self.1.push((step.into(), self.0 - since));
+    }
+}
+
+impl Saver {
+    pub fn new(
+        order: Public,
+        memory: &'static PrivateMemory,
+        disks: Vec<PublicDisk>,
+    ) -> Result<Self> {
+        let (door, facts) = (Link::new(order.door.into_file()?.into()), order.facts.unpack()?);
+        Ok(Self {
+            door: Some(door),
+            facts,
+            memory,
+            disks,
+            transcript: Arc::default(),
+            waiting: None,
+        })
+    }
+
+    pub fn transcript(&self) -> Arc<Mutex<Transcript>> {
+        self.transcript.clone()
+    }
+
+    /// Readable when [`Saver::hear`] has something.
+    pub fn source(&self) -> Option<BorrowedFd<'_>> {
+        self.door.as_ref().map(AsFd::as_fd)
+    }
+
+    /// When [`Saver::glance`] has something.
+    pub fn due(&self) -> Option<Instant> {
+        self.waiting.as_ref().map(|waiting| waiting.next_glance)
+    }
+
+    /// An error is one that the machine does not survive.
+    pub fn hear(&mut self, machine: &mut Machine) -> Result<()> {
+        let Some((request, asker)) = self.door.as_ref().map(Link::receive).transpose()?.flatten()
+        else {
+            self.door = None;
+            return Ok(());
+        };
+        match request {
+            Request::Save { file, when: Moment::Now } => {
+                self.save(machine, file.into_file()?, asker)?
+            }
+            Request::Save { file, when: Moment::Ready { words, patience } } => {
+                let (file, readiness, now) =
+                    (file.into_file()?, Readiness::default(), Instant::now());
+                let (next_glance, deadline) = (now, now + patience);
+                self.waiting =
+                    Some(Waiting { file, asker, words, readiness, next_glance, deadline });
+            }
+            Request::Freeze => {
+                let mut watch = Stopwatch(Instant::now(), Vec::new());
+                machine.halt();
+                watch.lap("stop");
+                let frozen = self.freeze(machine, &mut watch);
+                machine.resume()?;
+                watch.lap("resume");
+                answer(asker, frozen.map(|frozen| Frozen { steps: watch.1, ..frozen }));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn glance(&mut self, machine: &mut Machine) -> Result<()> {
+        let at = Instant::now();
+        let Some(mut waiting) = self.waiting.take_if(|it| it.next_glance <= at) else {
+            return Ok(());
+        };
+        let stage = match &waiting.words {
+            Some(words) if self.transcript.lock().has(words) => Stage::HasSaidWords,
+            None if machine.board().has_system() => Stage::HasSystem,
+            _ => Stage::Booting,
+        };
+        let requests: u64 = self.disks.iter().map(PublicDisk::requests).sum();
+        let deeds = requests + self.transcript.lock().len();
+        let processor_time = ClockId::CLOCK_PROCESS_CPUTIME_ID.now()?.into();
+        if waiting.readiness.is_reached(Sample { at, processor_time, deeds }, stage) {
+            self.save(machine, waiting.file, waiting.asker)?;
+        } else if at > waiting.deadline {
+            let cause = match waiting.words {
+                Some(_) => "the guest has not printed the words of --until on its serial port",
+                None => "the guest has not come to rest; name words that it prints with --until",
+            };
+            answer::<()>(waiting.asker, Err(anyhow!("{cause}; --console shows what it does")));
+        } else {
+            self.waiting = Some(Waiting { next_glance: at + GLANCE, ..waiting });
+        }
+        Ok(())
+    }
+
+    fn save(&self, machine: &mut Machine, file: File, asker: Descriptor) -> Result<()> {
+        machine.halt();
+        let write = || {
+            let (state, mut writer) = (machine.save()?, Writer::new(file)?);
+            let ram = self.write_ram(machine, &mut writer)?;
+            let disks = self.disks.iter().map(|disk| disk.write_to(&mut writer));
+            let disks = disks.collect::<Result<_>>()?;
+            writer.finish(self.facts.clone(), state, (ram, disks))
+        };
+        answer(asker, write().context("cannot write the checkpoint"));
+        machine.resume()
+    }
+
+    fn write_ram(&self, machine: &Machine, writer: &mut Writer) -> Result<Section> {
+        let (mut buffer, mut offset) = (vec![0; PIECE], 0);
+        while let Some(data) = self.memory.next_guest_data(offset)? {
+            offset = data.start;
+            while offset < data.end {
+                // No piece crosses the gap in the guest's addresses.
+                let end = (offset + 1).next_multiple_of(PIECE as u64).min(data.end);
+                let piece = &mut buffer[..to_usize(end - offset)];
+                machine.read_ram(offset, piece)?;
+                writer.add_unless_zeros(offset, piece)?;
+                offset = end;
+            }
+        }
+        Ok(writer.end_section())
+    }
+
+    fn freeze(&self, machine: &Machine, watch: &mut Stopwatch) -> Result<Frozen> {
+        let state = machine.save()?;
+        watch.lap("state");
+        let layers = self.disks.iter().map(PublicDisk::freeze).collect::<Result<_>>()?;
+        watch.lap("disks");
+        let file = File::from(memfd_create("lacuna-fork", MemfdFlags::CLOEXEC)?);
+        let (mut writer, base) = (Writer::new(file.try_clone()?)?, self.memory.freeze()?);
+        let ram = match base {
+            Some(_) => writer.end_section(),
+            None => self.write_ram(machine, &mut writer)?,
+        };
+        writer.finish(self.facts.clone(), state, (ram, Vec::new()))?;
+        watch.lap("memory");
+        let (checkpoint, base) = (Descriptor::new(file), base.map(|it| Descriptor::new(it.0)));
+        Ok(Frozen { checkpoint, base, layers, steps: Vec::new() })
+    }
+}

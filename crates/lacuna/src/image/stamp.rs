@@ -1,0 +1,33 @@
+use std::ffi::OsString;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+/// Tells whether a file has changed, without reading it. Checkpoints hold it.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    path: OsString,
+    len: u64,
+    modified: (i64, i64),
+}
+
+impl Stamp {
+    pub fn new(path: &Path, status: &Metadata) -> Self {
+        Self {
+            path: path.into(),
+            len: status.len(),
+            modified: (status.mtime(), status.mtime_nsec()),
+        }
+    }
+
+    pub fn check(&self) -> Result<()> {
+        let path = Path::new(&self.path);
+        let status =
+            path.metadata().with_context(|| format!("its image {} is gone", path.display()))?;
+        ensure!(*self == Self::new(path, &status), "its image {} has changed", path.display());
+        Ok(())
+    }
+}
