@@ -3,7 +3,7 @@ SHELL_SCRIPTS = .ci/run scripts/* tests/images/* guest-image/*.sh guest-image/*/
 	tests/soak/*.sh crates/lacuna/debian/*.post*
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 LACUNA = $(TARGET)/release/lacuna
-RESIDUE_SUITES = --test exec --test hardware --test residue --test sealed
+RESIDUE_SUITES = --test checkpoints --test exec --test residue --test sealed
 # Without hardware virtualization, lacuna itself says that this gives no privacy.
 EMULATE = $(shell grep -qwE 'vmx|svm' /proc/cpuinfo || echo --emulate)
 

@@ -2,6 +2,9 @@
 #![expect(clippy::unwrap_used, reason = "a failure here is a failed benchmark")]
 
 mod bridge;
+mod checkpoints;
+mod child;
+mod density;
 mod disk;
 mod display;
 mod exec;
@@ -13,6 +16,7 @@ mod nat;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/network/rig.rs"]
 mod network_rig;
+mod plot;
 #[path = "../tests/window/rig.rs"]
 mod rig;
 mod session;
@@ -26,7 +30,7 @@ use std::time::Instant;
 
 fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let figures: [(&str, fn()); 14] = [
+    let figures: [(&str, fn()); 19] = [
         ("disk", disk::run),
         ("wipe", wipe::run),
         ("frame", display::frame),
@@ -41,6 +45,11 @@ fn main() {
         ("files", exec::files),
         ("exec", exec::start_and_search),
         ("swap", swap::run),
+        ("restore", checkpoints::restore),
+        ("child", child::run),
+        ("eight", density::eight_at_once),
+        ("density", density::memory),
+        ("fork", checkpoints::fork),
     ];
     println!("| work | Lacuna | peer | ratio |\n| --- | --- | --- | --- |");
     for (name, run) in figures {
@@ -54,6 +63,11 @@ fn seconds(work: impl FnOnce()) -> f64 {
     let start = Instant::now();
     work();
     start.elapsed().as_secs_f64()
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
 }
 
 /// Takes turns between Lacuna and its peer, and prints a row for each of their `N` measurements: the

@@ -6,9 +6,15 @@ use lacuna_lab::{Lab, Plan, SharedLab, native_sh};
 
 use crate::{compare, seconds};
 
-const QEMU: &str = "qemu-system-x86_64 -enable-kvm -cpu host -m 256 -nodefaults -display none -serial stdio \
-    -device virtio-rng-pci -kernel $STARTER/kernel -initrd $STARTER/initrd";
 const GUEST_KIB: f64 = 256.0 * 1024.0;
+
+/// The starter guest, with this much memory.
+pub fn qemu_with(mib: u32) -> String {
+    format!(
+        "qemu-system-x86_64 -enable-kvm -cpu host -m {mib} -nodefaults -display none -serial stdio \
+        -device virtio-rng-pci -kernel $STARTER/kernel -initrd $STARTER/initrd"
+    )
+}
 
 /// Each has an L2 table for every 512 MiB, as a full image would.
 fn make_images(folder: &Path) {
@@ -28,7 +34,7 @@ pub fn start() {
         let time = |command: &str| [seconds(|| assert!(lab.sh(command).contains("Power down")))];
         let (ours, peer) = (
             "lacuna run --net none --cmdline run=true",
-            format!("{QEMU} -append 'console=ttyS0 quiet run=true'"),
+            format!("{} -append 'console=ttyS0 quiet run=true'", qemu_with(256)),
         );
         // Once each, to fill the caches.
         let _ = [ours, &peer].map(time);
@@ -72,7 +78,8 @@ fn monitor_mib(lab: &Lab, image_gib: u32) -> f64 {
 /// Its resident memory, but for the mapping of the guest's RAM.
 fn qemu_mib(lab: &Lab, image_gib: u32) -> f64 {
     let command = format!(
-        "{QEMU} -smp 2 -append 'console=ttyS0 quiet' -snapshot -drive file=/images/{image_gib}.qcow2,if=virtio"
+        "{} -smp 2 -append 'console=ttyS0 quiet' -snapshot -drive file=/images/{image_gib}.qcow2,if=virtio",
+        qemu_with(256)
     );
     let script = format!(
         "awk '/^Size/ {{ size = $2 }} /^Rss/ && size != {GUEST_KIB} {{ print $2 }}' /proc/$(pidof qemu-system-x86_64)/smaps"

@@ -65,6 +65,6 @@ fn the_primary_lists_signals_and_waits_for_its_children_and_ends_them_with_itsel
         assert_eq!(states, "1 exited 3 2 exited 137 3 running");
         assert_eq!(primary.ask("lacuna-agent private run missing; echo $?"), "127");
         primary.power_off();
-        assert_eq!(lab.sh("pidof lacuna lacuna-monitor || :"), "");
+        assert_eq!(lab.sh("pgrep -u tester lacuna || :"), "");
     });
 }

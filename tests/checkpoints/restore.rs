@@ -40,7 +40,9 @@ fn two_sessions_from_one_checkpoint_have_nothing_of_their_own_in_common() {
 #[test]
 fn a_guest_without_the_agent_gets_the_time_and_randomness_and_can_reboot() {
     with_modules(|lab| {
-        let options = MARKED.replace("quiet", "quiet rdinit=/bin/sh").replace("cpus 1", "cpus 2");
+        // Linux logs a reseeding only once it has had a first seed.
+        let init = r#"quiet rdinit=/bin/sh -- -c \"modprobe virtio-rng; exec sh\""#;
+        let options = MARKED.replace("quiet", init).replace("cpus 1", "cpus 2");
         provide(lab, "bare", &format!("{options} --cpu baseline --until 'job control'"));
         lab.sh("sleep 5");
         let guest = lab.spawn(&lacuna("run --net none --from bare"));

@@ -1,5 +1,6 @@
 use std::path::Path;
 
+use lacuna_lab::saved::{provide, restore};
 use lacuna_lab::{Lab, Plan, Process, SharedLab, native_sh};
 
 fn make_image(folder: &Path) {
@@ -39,4 +40,26 @@ fn debian_keeps_a_write_over_a_reboot_and_not_into_the_next_session() {
         guest.ask("[ ! -e /root/diary ]");
         guest.power_off();
     });
+}
+
+#[test]
+fn debian_goes_on_from_a_checkpoint_under_each_firmware() {
+    let plan = Plan {
+        memory_mib: 2048,
+        with_lacuna_modules: true,
+        make_images: make_image,
+        ..Plan::named("debian-saved")
+    };
+    let lab = SharedLab::new(plan);
+    for firmware in ["bios", "uefi"] {
+        lab.with(|lab| {
+            lab.sh("[ -e /dev/lacuna ] || load-modules");
+            let options = format!("--net none /images/debian.qcow2 --firmware {firmware} --memory 512 --cpus 2 --until ':~# '");
+            provide(lab, firmware, &options);
+            let mut guest = restore(lab, firmware);
+            guest.ask("echo entry >/root/diary; sync; echo 3 >/proc/sys/vm/drop_caches");
+            assert_eq!(guest.ask("cat /root/diary; systemctl is-active dbus"), "entry\nactive");
+            guest.power_off();
+        });
+    }
 }

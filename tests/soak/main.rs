@@ -4,6 +4,7 @@
 mod assigned;
 mod brought;
 mod browser;
+mod checkpoints;
 mod debian;
 mod desktop;
 mod documents;

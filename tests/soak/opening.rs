@@ -39,6 +39,19 @@ fn a_pdf_shows_with_no_network_and_closing_its_viewer_ends_the_session_unasked()
 }
 
 #[test]
+fn with_a_checkpoint_a_pdf_shows_in_a_guest_that_had_booted_before() {
+    let folder = tempfile::tempdir().unwrap();
+    native_sh(folder.path(), &format!("mkdir papers; printf %b '{PDF}' >papers/a.pdf"));
+    let mut desk = X11::start(folder.path());
+    output(desk.lacuna().args(["checkpoint", "create", "desk", "--desktop", "--emulate"]));
+    let lacuna = open_privately(&desk);
+    eventually("the PDF shows", || desk.screenshot().count([0, 0xff, 0xff]) > 40_000);
+    assert_eq!(inside(&desk, "ls /sys/class/net; sudo dmesg | grep -c 'machine fork'"), "lo\n1\n");
+    desk.chord(&[CTRL, 17]);
+    assert_eq!(lacuna.finish().errors, "");
+}
+
+#[test]
 fn an_edited_text_is_offered_on_closing_and_replaces_the_original_after_a_second_yes() {
     let folder = tempfile::tempdir().unwrap();
     let original = folder.path().join(format!("papers/{NAME}.txt"));

@@ -110,7 +110,7 @@ mod tests {
             with_marks(&[0, 9_000_001, (32 << 20) - 100, (64 << 20) - 5 * PAGE as u64]);
         file.write_all_at(&[1], (21 << 20) - 1).unwrap();
         let blocks = file.metadata().unwrap().blocks();
-        overwrite(file.as_fd(), Some(&mapping)).unwrap();
+        overwrite(file.as_fd(), Some(&mapping), 0..64 << 20).unwrap();
         assert_eq!(file.metadata().unwrap().blocks(), blocks);
         let mut contents = vec![1; 64 << 20];
         file.read_exact_at(&mut contents, 0).unwrap();

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use lacuna_emulator::recipe::DEBIAN;
+use lacuna_emulator::recipe::{DEBIAN, STARTER};
 
 use crate::sound::{HIGH, LOW, tone};
 use crate::{native_sh, release_folder};
@@ -26,6 +26,13 @@ pub fn make(folder: &Path) {
     std::os::unix::fs::symlink(release_folder().join("lacuna-lab-probe"), folder.join("probe"))
         .unwrap();
     native_sh(folder, r#""$TESTS/images/probe-guest" "$PWD/debian" ./probe; rm debian probe"#);
+}
+
+/// The same, with the starter guest's files on top.
+pub fn make_with_agent(folder: &Path) {
+    make(folder);
+    std::os::unix::fs::symlink(STARTER.get().unwrap(), folder.join("starter")).unwrap();
+    native_sh(folder, "cat starter/initrd >>initrd; rm starter");
 }
 
 /// Without a blinking cursor, the screen changes only when a test changes it.

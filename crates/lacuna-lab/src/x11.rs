@@ -31,10 +31,11 @@ impl X11 {
         desk
     }
 
-    /// In the script, `window` prints the ID of Lacuna's.
+    /// In the script, `window` prints the ID of Lacuna's newest.
     pub fn sh(&self, script: &str) -> Command {
         let mut shell = apart(&self.folder, "sh");
-        let window = "window() { wmctrl -lx | grep lacuna.lacuna | cut -d ' ' -f 1 | grep .; }";
+        let window =
+            "window() { wmctrl -lx | grep lacuna.lacuna | cut -d ' ' -f 1 | tail -n 1 | grep .; }";
         shell.env("DISPLAY", &self.display).args(["-ec", &format!("{window}; {script}")]);
         shell
     }

@@ -40,7 +40,7 @@ impl Transcript {
 pub struct Sample {
     pub at: Instant,
     pub processor_time: Duration,
-    /// Bytes on the console, and requests to the disks.
+    /// Bytes on the console, frames, and requests to the disks.
     pub deeds: u64,
 }
 

@@ -3,10 +3,12 @@
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use lacuna_erase::{PrivateMemory, to_usize};
+use lacuna_net::Network;
 use lacuna_protocol::saving::{self, Frozen, Knock, Moment, Public, Request};
 use lacuna_protocol::{Descriptor, Link};
 use lacuna_vmm::Machine;
@@ -16,6 +18,7 @@ use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::media::PublicDisk;
+use crate::network::Counted;
 use crate::readiness::{GLANCE, Readiness, Sample, Stage, Transcript};
 
 /// `file` is the checkpoint that has the RAM, unless a base does.
@@ -42,6 +45,7 @@ pub struct Saver {
     memory: &'static PrivateMemory,
     disks: Vec<PublicDisk>,
     transcript: Arc<Mutex<Transcript>>,
+    frames: Arc<AtomicU64>,
     waiting: Option<Waiting>,
 }
 
@@ -72,12 +76,17 @@ impl Saver {
             memory,
             disks,
             transcript: Arc::default(),
+            frames: Arc::default(),
             waiting: None,
         })
     }
 
     pub fn transcript(&self) -> Arc<Mutex<Transcript>> {
         self.transcript.clone()
+    }
+
+    pub fn watch(&self, network: Box<dyn Network>) -> Box<dyn Network> {
+        Box::new(Counted { network, frames: self.frames.clone() })
     }
 
     /// Readable when [`Saver::hear`] has something.
@@ -132,7 +141,7 @@ impl Saver {
             _ => Stage::Booting,
         };
         let requests: u64 = self.disks.iter().map(PublicDisk::requests).sum();
-        let deeds = requests + self.transcript.lock().len();
+        let deeds = requests + self.frames.load(Ordering::Relaxed) + self.transcript.lock().len();
         let processor_time = ClockId::CLOCK_PROCESS_CPUTIME_ID.now()?.into();
         if waiting.readiness.is_reached(Sample { at, processor_time, deeds }, stage) {
             self.save(machine, waiting.file, waiting.asker)?;

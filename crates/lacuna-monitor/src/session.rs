@@ -96,7 +96,10 @@ pub fn run(
     };
     let layout = order.window.map(|window| ("opt/lacuna/keyboard", window.keyboard_layout.into()));
     let network = order.network.map(|order| uplink.equip(order, memory, link)).transpose();
-    let network = network.context("cannot start the network")?;
+    let network = network.context("cannot start the network")?.map(|(network, mac)| match &saver {
+        Some(saver) => (saver.watch(network), mac),
+        None => (network, mac),
+    });
     let mut hardware = Hardware::new(order.hardware);
     let [agent, packets] = Packets::pair()?;
     let _stopper = match start_agents_peer(

@@ -15,6 +15,12 @@ _start: mov esp, DESCRIPTORS + 0x1000
         mov rax, cr4
         or eax, 0x200                           # SSE
         mov cr4, rax
+        mov dx, SERIAL + 1                      # opens the port, as a driver does
+        mov al, 1
+        out dx, al
+        mov dx, SERIAL + 4
+        mov al, 9
+        out dx, al
         mov dx, 0xcf8                           # the disk answers at its address
         mov eax, 0x80004004
         out dx, eax

@@ -1,5 +1,6 @@
 //! Makes the back end of a session's network card.
 
+mod counted;
 mod port;
 
 use std::fs::File;
@@ -17,6 +18,7 @@ use lacuna_protocol::network::{Network as Order, Surroundings, TunnelFacts};
 use parking_lot::RwLock;
 use rustix::rand::{GetRandomFlags, getrandom};
 
+pub(crate) use self::counted::Counted;
 use self::port::KernelPort;
 use crate::absent::NoCable;
 

@@ -10,7 +10,7 @@ Examples:
   lacuna run live.iso              an ISO or a disk image, which is never changed
   lacuna run                       a shell in the starter guest
   lacuna exec -- firefox           a program of the host's; what it writes vanishes
-  lacuna checkpoint create d --desktop   the desktop then opens at once
+  lacuna run --from os             at once, after `lacuna checkpoint create os os.qcow2`
   lacuna doctor                    what this host keeps of a session, and why";
 
 pub const RUN: &str = "\

@@ -6,6 +6,7 @@ mod charged;
 mod file_speed;
 mod fragment;
 mod loans;
+mod memory_speed;
 mod ports;
 mod provoke;
 mod rules;
@@ -25,6 +26,7 @@ fn main() {
         ["cipher-time"] => ports::print_cipher_time(),
         ["file-speed", mib] => file_speed::run(mib.parse().unwrap()),
         ["fragment"] => fragment::run().unwrap(),
+        ["memory-speed", work] => memory_speed::run(work == "write"),
         ["mergeable", program, ref arguments @ ..] => provoke::run_mergeable(program, arguments),
         ["move", server, mb] => traffic::moves_intact(server.parse().unwrap(), mb.parse().unwrap()),
         ["nudge"] => provoke::nudge(),

@@ -1,0 +1,56 @@
+//! PPVM's §4.2 and §4.4: a child, beside a VM that never forks.
+
+use lacuna_lab::experiment::UNTIL_ERASED;
+use lacuna_lab::saved::{FREE_KIB, boot_primary, enter_child};
+use lacuna_lab::world::{self, SERVERS};
+use lacuna_lab::{Lab, Plan, SharedLab, probe_guest};
+
+use crate::{compare, seconds};
+
+const ROWS: [&str; 9] = [
+    "host memory with 250 MiB in use and a load of 32, MiB",
+    "writing a block of 1 KiB over and over, GiB/s",
+    "reading it",
+    "the first write to 32 MiB, s",
+    "compressing and starting programs, s",
+    "sending, Mbit/s",
+    "receiving",
+    "requests and responses a second",
+    "connections a second, each with one of those",
+];
+
+fn measure(lab: &Lab, forks: bool) -> [f64; 9] {
+    let free_mib = || lab.sh(FREE_KIB).parse::<f64>().unwrap() / 1024.0;
+    let before = free_mib();
+    let mut guest = boot_primary(
+        lab,
+        "--net nat --memory 640 --cpus 1 --kernel $STARTER/kernel --initrd /images/initrd --cmdline 'console=ttyS0 quiet'",
+    );
+    guest.ask("dd if=/dev/zero of=/tmp/used bs=1M count=250");
+    if forks {
+        enter_child(&mut guest, "poweroff");
+    }
+    let mut time = |command: &str| seconds(|| drop(guest.ask(command)));
+    let first_write = time("dd if=/dev/zero of=/tmp/load bs=1M count=32");
+    let cpu = time("for i in $(seq 12); do gzip </root/tile | gunzip | sha256sum; done");
+    let memory = before - free_mib();
+    let mut ask = |probe: String| guest.ask(&format!("probe {probe}")).parse::<f64>().unwrap();
+    let [write, read] = ["write", "read"].map(|work| ask(format!("memory-speed {work}")));
+    let [send, receive, exchanges, connections] =
+        [("send", 1400), ("receive", 1400), ("ask", 1), ("connect", 1)]
+            .map(|(work, size)| ask(format!("speed {} {work} {size}", SERVERS[0])));
+    guest.power_off();
+    lab.sh(UNTIL_ERASED);
+    [memory, write, read, first_write, cpu, send * 8e-6, receive * 8e-6, exchanges, connections]
+}
+
+pub fn run() {
+    let host = SharedLab::new(Plan {
+        memory_mib: 2048,
+        make_images: probe_guest::make_with_agent,
+        ..world::HOST
+    });
+    world::with(&host, |lab, _| {
+        compare(5, ROWS, "", || measure(lab, true), || measure(lab, false));
+    });
+}
