@@ -11,7 +11,7 @@
 
 #include "core.h"
 
-static_assert(LACUNA_CHUNK_SIZE == LACUNA_CHUNK_PAGES * PAGE_SIZE);
+static_assert(LACUNA_CHUNK_SIZE == PMD_SIZE);
 
 static const struct address_space_operations never_written_back = {
 	.dirty_folio = noop_dirty_folio,
