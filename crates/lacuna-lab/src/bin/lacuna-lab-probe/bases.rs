@@ -1,7 +1,7 @@
 //! The rules of the pages that sessions share.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 
 use lacuna_erase::PAGE;
 use rustix::io::Errno;
@@ -89,6 +89,8 @@ pub fn a_base_does_not_show_which_pages_a_session_read() {
     assert_eq!(passing.call(END, 0), Ok(1));
     assert_eq!(flags()[0], flags()[1]);
 
+    let devices_group = std::fs::metadata("/dev/lacuna").unwrap().gid();
+    rustix::thread::set_thread_gid(rustix::process::Gid::from_raw(devices_group)).unwrap();
     rustix::thread::set_thread_uid(rustix::process::Uid::from_raw(4242)).unwrap();
     assert_eq!(Base::find(4).err(), Some(Errno::NOENT), "another user found it");
 }
