@@ -33,16 +33,9 @@ impl Journal {
     }
 
     pub fn runs(&self) -> Vec<Run> {
-        let mut runs: Vec<Run> = Vec::new();
+        let mut runs = Vec::new();
         for (&first, &in_file) in &self.places {
-            match runs.last_mut() {
-                Some(run)
-                    if (run.first + run.count, run.in_file + run.count) == (first, in_file) =>
-                {
-                    run.count += 1
-                }
-                _ => runs.push(Run { first, count: 1, in_file }),
-            }
+            Run { first, count: 1, in_file }.append_to(&mut runs);
         }
         runs
     }
@@ -62,13 +55,8 @@ impl Journal {
     }
 
     fn room_for(&self, blocks: usize) -> Result<u64> {
-        if self.places.len() as u64 * ENTRY_BYTES > self.limits.map_bytes {
-            Err(Error::MapFull)
-        } else if (self.len + blocks as u64) * BLOCK_BYTES > self.limits.scratch_bytes {
-            Err(Error::ScratchFull)
-        } else {
-            Ok(self.len)
-        }
+        self.limits.check(self.places.len() as u64 * ENTRY_BYTES, self.len + blocks as u64)?;
+        Ok(self.len)
     }
 }
 

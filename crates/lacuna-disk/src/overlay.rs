@@ -21,6 +21,17 @@ pub struct Limits {
 
 impl Limits {
     pub const NONE: Self = Self { scratch_bytes: u64::MAX, map_bytes: u64::MAX };
+
+    /// Whether the map can grow beyond `map_bytes`, and the file to `blocks`.
+    pub(crate) fn check(self, map_bytes: u64, blocks: u64) -> Result<()> {
+        if map_bytes > self.map_bytes {
+            Err(Error::MapFull)
+        } else if blocks * BLOCK_BYTES > self.scratch_bytes {
+            Err(Error::ScratchFull)
+        } else {
+            Ok(())
+        }
+    }
 }
 
 /// A writable disk over one that is only read. Writes are encrypted, block by block, into a scratch
@@ -54,13 +65,11 @@ impl Overlay {
         // One request cannot use up the other half of the numbers.
         const LAST_SLOT: Slot = Slot::MAX / 2;
         let first = self.map.next_slot();
-        if first > LAST_SLOT || self.map.bytes() as u64 > self.limits.map_bytes {
-            Err(Error::MapFull)
-        } else if (u64::from(first) + blocks as u64) * BLOCK_BYTES > self.limits.scratch_bytes {
-            Err(Error::ScratchFull)
-        } else {
-            Ok(first)
+        if first > LAST_SLOT {
+            return Err(Error::MapFull);
         }
+        self.limits.check(self.map.bytes() as u64, u64::from(first) + blocks as u64)?;
+        Ok(first)
     }
 }
 

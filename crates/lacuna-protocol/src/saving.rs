@@ -17,6 +17,21 @@ pub struct Run {
     pub in_file: u64,
 }
 
+impl Run {
+    /// It joins the last one, if it follows that.
+    pub fn append_to(self, runs: &mut Vec<Self>) {
+        match runs.last_mut() {
+            Some(last)
+                if (last.first + last.count, last.in_file + last.count)
+                    == (self.first, self.in_file) =>
+            {
+                last.count += self.count
+            }
+            _ => runs.push(self),
+        }
+    }
+}
+
 /// Blocks that take the place of an image's. They are public, and never change.
 #[derive(Serialize, Deserialize)]
 pub struct Layer {

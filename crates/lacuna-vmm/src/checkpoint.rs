@@ -137,10 +137,7 @@ impl Writer {
     /// Takes whole blocks, which lie after all earlier ones of their section.
     pub fn add(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
         let (first, count) = (offset / BLOCK, bytes.len() as u64 / BLOCK);
-        match self.runs.last_mut() {
-            Some(run) if run.first + run.count == first => run.count += count,
-            _ => self.runs.push(Run { first, count, in_file: self.blocks }),
-        }
+        Run { first, count, in_file: self.blocks }.append_to(&mut self.runs);
         self.blocks += count;
         self.sum.update(bytes);
         Ok(self.file.write_all(bytes)?)

@@ -86,14 +86,14 @@ impl Vcpu {
 
     fn obey(&mut self, command: Command, board: &Board, outside: &dyn Outside) -> Answer {
         match command {
-            Command::Reset(entry) => self.power_on.write(&self.fd, entry)?,
+            Command::Reset(entry) => self.power_on.reset(&self.fd, entry)?,
             Command::Save => {
                 let registers = Registers::read(&self.fd, &self.msrs_to_save)?;
                 self.excuse_pause();
                 return Ok(Some(registers.into()));
             }
             Command::Restore(registers) => {
-                registers.write(&self.fd, None)?;
+                registers.restore(&self.fd)?;
                 self.excuse_pause();
             }
             Command::Run => {

@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::msr;
 use crate::boot::Entry;
 
+const REFUSED: &str = "KVM refused to set an MSR";
+
 #[derive(Serialize, Deserialize)]
 pub struct Registers {
     run_state: kvm_mp_state,
@@ -88,7 +90,19 @@ impl Registers {
         self.msr(msr::TSC)
     }
 
-    pub fn write(&self, fd: &VcpuFd, entry: Option<Entry>) -> Result<()> {
+    pub fn reset(&self, fd: &VcpuFd, entry: Option<Entry>) -> Result<()> {
+        ensure!(self.write(fd, entry)?.is_empty(), REFUSED);
+        Ok(())
+    }
+
+    /// Another host's KVM may have had an MSR that this one lacks, and that the guest never used.
+    pub fn restore(&self, fd: &VcpuFd) -> Result<()> {
+        ensure!(self.write(fd, None)?.iter().all(|entry| entry.data == 0), REFUSED);
+        Ok(())
+    }
+
+    /// Returns the MSRs that KVM refused.
+    fn write(&self, fd: &VcpuFd, entry: Option<Entry>) -> Result<Vec<kvm_msr_entry>> {
         let (mut general, mut special) = (self.general, self.special);
         if let Some(entry) = entry {
             entry.apply(&mut general, &mut special);
@@ -103,9 +117,8 @@ impl Registers {
         fd.set_xcrs(&self.xcrs)?;
         fd.set_debug_regs(&self.debug)?;
         fd.set_lapic(&self.lapic)?;
-        // Another host's KVM may have had a register that this one lacks, and that the guest never used.
         let refused = write_msrs(fd, &self.msrs)?;
-        ensure!(refused.iter().all(|entry| entry.data == 0), "KVM refused to set an MSR");
-        Ok(fd.set_vcpu_events(&self.events)?)
+        fd.set_vcpu_events(&self.events)?;
+        Ok(refused)
     }
 }

@@ -92,32 +92,26 @@ impl Reception {
             .collect();
         let ((door, theirs), has_terminal) =
             (Link::pair()?, allows_terminal && terminal::can_ask());
-        let (is_primary, (window, cable)) =
-            (matches!(main, Some(Main::Primary(_))), Default::default());
         let brief = Brief {
             door: Descriptor::new(theirs),
-            window,
+            window: None,
             has_terminal,
             setting,
-            cable,
-            is_primary,
+            cable: None,
+            is_primary: matches!(main, Some(Main::Primary(_))),
         };
-        let (door, waiting, (program, document, saver, checkpoint, asker)) =
-            (Door(door).into(), (imports, main), Default::default());
-        Ok((
-            Self {
-                door,
-                allows_terminal,
-                originals,
-                waiting,
-                program,
-                document,
-                saver,
-                checkpoint,
-                asker,
-            },
-            brief,
-        ))
+        let reception = Self {
+            door: Door(door).into(),
+            allows_terminal,
+            originals,
+            waiting: (imports, main),
+            program: None,
+            document: None,
+            saver: None,
+            checkpoint: None,
+            asker: None,
+        };
+        Ok((reception, brief))
     }
 
     /// Returns the other end of the door through which the machine is saved.
