@@ -1,10 +1,10 @@
 //! The start from a checkpoint, and a fork step by step, as in PPVM's Tables 1 and 2.
 
 use lacuna_lab::experiment::UNTIL_ERASED;
-use lacuna_lab::{Lab, Plan, Process, SharedLab};
+use lacuna_lab::{Lab, Plan, Process, SharedLab, eventually};
 
 use crate::session::qemu_with;
-use crate::{compare, median, seconds};
+use crate::{compare, seconds, spread};
 
 pub const LACUNA: &str = "env XDG_DATA_HOME=/var/tmp/data lacuna";
 const SIZES_MIB: [u32; 2] = [192, 1920];
@@ -44,9 +44,14 @@ pub fn restore() {
             lab.sh(&format!("{LACUNA} checkpoint create {mib} --net none --memory {mib} --cpus 1"));
             let mut guest = lab.spawn(&qemu(mib));
             guest.expect(":~# ");
-            guest.send(&format!("\x01cmigrate file:/var/tmp/{mib}\n"));
-            guest.expect("file:");
-            guest.expect("\n(qemu) ");
+            guest.send(&format!("\x01cmigrate -d file:/var/tmp/{mib}\n"));
+            eventually("QEMU has saved it", || {
+                guest.send("info migrate\n");
+                guest.expect("Migration status: ");
+                let status = guest.expect("\n");
+                assert!(!status.contains("failed"), "{status}");
+                status == "completed"
+            });
             guest.send("quit\n");
             assert_eq!(guest.wait(), 0);
         }
@@ -107,7 +112,7 @@ pub fn fork() {
             primary.enter_guest();
             primary.ask(&format!("dd if=/dev/zero of=/tmp/load bs=1M count={mib}"));
             let forks: Vec<_> = (0..6).map(|_| fork_once(&mut primary)).collect();
-            let later = (0..4).map(|step| median(forks[1..].iter().map(|it| it[step]).collect()));
+            let later = (0..4).map(|step| spread(forks[1..].iter().map(|it| it[step]))[1]);
             let cells: Vec<_> =
                 later.chain([forks[0][2], forks[0][3]]).map(|it| format!("{it:.0}")).collect();
             println!("| {cpus} | {mib} | {} |", cells.join(" | "));

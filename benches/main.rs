@@ -65,9 +65,11 @@ fn seconds(work: impl FnOnce()) -> f64 {
     start.elapsed().as_secs_f64()
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
+/// The lowest, the median and the highest.
+fn spread(values: impl Iterator<Item = f64>) -> [f64; 3] {
+    let mut values: Vec<_> = values.collect();
     values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
+    [0, values.len() / 2, values.len() - 1].map(|rank| values[rank])
 }
 
 /// Takes turns between Lacuna and its peer, and prints a row for each of their `N` measurements: the
@@ -82,9 +84,7 @@ fn compare<const N: usize>(
     let samples: Vec<_> = (0..repeats).map(|_| [ours(), peer()]).collect();
     for (row, work) in rows.into_iter().enumerate() {
         let [ours, peer] = [0, 1].map(|side| {
-            let mut values: Vec<_> = samples.iter().map(|sample| sample[side][row]).collect();
-            values.sort_by(f64::total_cmp);
-            let [low, median, high] = [0, repeats / 2, repeats - 1].map(|rank| values[rank]);
+            let [low, median, high] = spread(samples.iter().map(|sample| sample[side][row]));
             let places = if median < 1.0 { 3 } else { 2 };
             (median, format!("{median:.places$} {unit} ({low:.places$} to {high:.places$})"))
         });
