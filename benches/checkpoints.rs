@@ -47,10 +47,10 @@ pub fn restore() {
             guest.send(&format!("\x01cmigrate -d file:/var/tmp/{mib}\n"));
             eventually("QEMU has saved it", || {
                 guest.send("info migrate\n");
-                guest.expect("Migration status: ");
+                guest.expect("tatus:");
                 let status = guest.expect("\n");
                 assert!(!status.contains("failed"), "{status}");
-                status == "completed"
+                status.trim() == "completed"
             });
             guest.send("quit\n");
             assert_eq!(guest.wait(), 0);

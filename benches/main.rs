@@ -24,19 +24,21 @@ mod sound;
 mod swap;
 #[path = "../tests/network/tap.rs"]
 mod tap;
+mod token;
 mod wipe;
 
 use std::time::Instant;
 
 fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let figures: [(&str, fn()); 19] = [
+    let figures: [(&str, fn()); 20] = [
         ("disk", disk::run),
         ("wipe", wipe::run),
         ("frame", display::frame),
         ("decrypt", display::decrypt),
         ("sound", sound::run),
         ("nat", nat::run),
+        ("token", token::run),
         ("bridge", bridge::run),
         ("switch", hardware::switch),
         ("cpu", hardware::cpu_use),

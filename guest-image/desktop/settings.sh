@@ -33,6 +33,10 @@ Restart=on-failure
 WantedBy=multi-user.target
 END
 
+# For --token.
+echo SSH_AUTH_SOCK=/run/lacuna/ssh-agent.sock | put etc/environment
+echo 'module: /usr/local/lib/lacuna-pkcs11.so' | put usr/share/p11-kit/modules/lacuna.module
+
 # For --share.
 echo 'SUBSYSTEM=="virtio", ATTR{device}=="0x001a", TAG+="systemd", ENV{SYSTEMD_WANTS}+="share.mount"' |
     put etc/udev/rules.d/70-lacuna-share.rules

@@ -15,6 +15,7 @@ install -m 755 "$RECIPE/init" root/init
 install -m 755 "$RECIPE/take-lease.sh" root/bin/take-lease
 install -m 755 "$RECIPE/join-network.sh" root/bin/lacuna-join-network
 install -m 755 "$RECIPE/lacuna-agent" root/bin/
+install -D -m 644 "$RECIPE/lacuna-pkcs11.so" root/usr/local/lib/lacuna-pkcs11.so
 pack_initrd root
 ln "$DEBIAN/vmlinux" kernel
 

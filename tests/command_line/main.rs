@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "test helpers")]
 
 mod profiles;
+mod tokens;
 
 use std::process::Command;
 
@@ -197,7 +198,18 @@ fn doctor_gives_each_channel_a_level_a_reason_and_a_fix() {
     let names: Vec<_> = rows.iter().map(|row| &row["channel"]).collect();
     assert_eq!(
         names,
-        ["memory", "disk", "console", "display", "input", "clipboard", "audio", "network", "files"]
+        [
+            "memory",
+            "disk",
+            "console",
+            "display",
+            "input",
+            "clipboard",
+            "audio",
+            "network",
+            "files",
+            "token"
+        ]
     );
     assert!(rows.iter().all(|row| row["reason"] != ""));
     assert!(rows.iter().all(|row| (row["level"] == "sealed") == (row["fix"] == "")));

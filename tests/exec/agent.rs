@@ -24,7 +24,7 @@ fn an_image_gets_the_agent_from_a_disk_and_then_files_and_a_shell() {
 
         let mut sending = lab.spawn(&as_user("lacuna send sent sent 2>&1"));
         sending.expect("waiting for the guest's agent");
-        guest.ask("mount -t iso9660 LABEL=LACUNA /mnt 2>/dev/null && [ $(cat /sys/block/vdb/ro) = 1 ] && { /mnt/lacuna-agent serve & }");
+        guest.ask("mount -t iso9660 LABEL=LACUNA /mnt 2>/dev/null && [ $(cat /sys/block/vdb/ro) = 1 ] && [ -s /mnt/lacuna-pkcs11.so ] && { /mnt/lacuna-agent serve & }");
         assert_eq!(sending.wait(), 0);
         let shell = lab.try_sh(&as_user(
             "echo \"cd Imported; grep . *; lacuna-agent offer sent; exit 5\" | lacuna shell",

@@ -1,9 +1,10 @@
-//! `lacuna exec`, and files in and out, for an ordinary user in one lab.
+//! `lacuna exec`, files in and out, and tokens, for an ordinary user in one lab.
 
 mod agent;
 mod program;
 mod residue;
 mod terminal;
+mod token;
 
 use std::path::Path;
 
@@ -21,6 +22,7 @@ const EXEC: &str = "lacuna exec --memory 256 --cpus 1 --net none";
 #[expect(clippy::unwrap_used, reason = "a test helper")]
 fn make_images(folder: &Path) {
     residue::make_files(folder);
+    token::make_files(folder);
     std::os::unix::fs::symlink(DEBIAN.get().unwrap(), folder.join("debian")).unwrap();
     native_sh(
         folder,

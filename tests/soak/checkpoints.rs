@@ -31,9 +31,8 @@ fn a_restored_guest_joins_each_network_and_a_child_has_its_primarys_outside_addr
         }
 
         let hold = format!("sleep 9999 | nc {server} 5001 &");
-        let peers = || {
-            world.sh(r"ss -tnH state established sport 5001 | sed 's/.*ffff:\(.*\)].*/\1/'")
-        };
+        let peers =
+            || world.sh(r"ss -tnH state established sport 5001 | sed 's/.*ffff:\(.*\)].*/\1/'");
         let mut shell = boot_primary(lab, options);
         shell.ask(&format!("{reach}; {hold}"));
         enter_child(&mut shell, ":");

@@ -19,6 +19,7 @@ mod opening;
 mod package;
 mod sound;
 mod stack;
+mod token;
 mod usb_firmware;
 mod usb_keyboard;
 mod usb_window;

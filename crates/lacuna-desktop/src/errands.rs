@@ -15,10 +15,13 @@ use lacuna_channel::DesktopKeys;
 use lacuna_files::export::{self, Outcome};
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::guest::{MAX_CLIPBOARD, Verdict};
-use lacuna_protocol::liaison::{Door, Offer, Request, ToWindow};
+use lacuna_protocol::liaison::{Consent, Door, Offer, Request, ToWindow};
+use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::exchange::Clipboard;
+use crate::sound::Sound;
+use crate::uses::Uses;
 use crate::warden::Warden;
 use crate::window::Event;
 
@@ -38,8 +41,10 @@ pub enum Errand {
 
 pub struct Liaison {
     door: Door,
-    is_offering: AtomicBool,
+    is_asking: AtomicBool,
     pub stops_saving: AtomicBool,
+    /// Those that the window has yet to show.
+    pub uses: Mutex<Uses>,
 }
 
 /// Dropping it lets their thread end.
@@ -51,7 +56,12 @@ pub struct Errands {
 impl Errands {
     pub fn new(door: Descriptor) -> Result<(Self, Receiver<Errand>)> {
         let (door, (queue, inbox)) = (Door::new(door.into_file()?), channel());
-        let liaison = Liaison { door, is_offering: false.into(), stops_saving: false.into() };
+        let liaison = Liaison {
+            door,
+            is_asking: false.into(),
+            stops_saving: false.into(),
+            uses: Mutex::default(),
+        };
         Ok((Self { liaison: liaison.into(), queue }, inbox))
     }
 }
@@ -63,13 +73,18 @@ impl Liaison {
     }
 
     pub fn answer(&self, verdict: Verdict) {
-        self.is_offering.store(false, Ordering::Release);
+        self.is_asking.store(false, Ordering::Release);
         self.tell(&Request::Answer(verdict));
+    }
+
+    pub fn consent(&self, consent: Consent) {
+        self.is_asking.store(false, Ordering::Release);
+        self.tell(&Request::Consent(consent));
     }
 
     /// Returns when the stream ends. A guest may have taken the monitor over, so it gets one question at a
     /// time whatever it sends.
-    pub fn listen(&self, mut stream: &UnixStream, post: impl Fn(Event)) {
+    pub fn listen(&self, mut stream: &UnixStream, sound: &Sound, post: impl Fn(Event)) {
         let Ok(DesktopKeys::<(), _> { mut opener, .. }) = DesktopKeys::agree(&mut stream) else {
             return;
         };
@@ -77,8 +92,16 @@ impl Liaison {
         while let Ok(news) = opener.receive(&mut stream) {
             match news {
                 ToWindow::Open if !std::mem::replace(&mut is_open, true) => post(Event::Open),
-                ToWindow::Offer(offer) if !self.is_offering.swap(true, Ordering::AcqRel) => {
-                    post(Event::Offer(offer))
+                ToWindow::Ask(question) if !self.is_asking.swap(true, Ordering::AcqRel) => {
+                    post(Event::Ask(question))
+                }
+                ToWindow::Used(usage) => {
+                    sound.chime();
+                    let mut uses = self.uses.lock();
+                    if uses.0.is_empty() {
+                        post(Event::Used);
+                    }
+                    uses.add(usage, 1);
                 }
                 _ => {}
             }

@@ -7,6 +7,7 @@ pub mod gpu;
 mod monitor;
 mod serve;
 mod sound;
+mod uses;
 mod warden;
 mod window;
 
@@ -44,7 +45,10 @@ fn run() -> Result<()> {
 
     let outcome = match warden.link.receive()? {
         None | Some(DesktopOrder::InputMoved(_) | DesktopOrder::Note(_)) => Ok(()),
-        Some(DesktopOrder::Show(sheet)) => window::show_sheet(sheet, &warden),
+        Some(DesktopOrder::Show(sheet)) => window::show_sheet(sheet, None, &warden),
+        Some(DesktopOrder::AskPassphrase(sheet, pipe)) => {
+            window::show_sheet(sheet, Some(pipe.into_file()?), &warden)
+        }
         Some(DesktopOrder::Probe) => Gpu::without_window()
             .and_then(|gpu| Ok(warden.link.send(&Report::Renderer(gpu.renderer()))?)),
         Some(DesktopOrder::Scrub) => Gpu::without_window().and_then(|gpu| gpu.scrub_free_memory()),

@@ -98,7 +98,8 @@ pub fn run(task: Task, warden: &Arc<Warden>) -> Result<()> {
     crew.streams.push(news.clone());
     crew.start({
         let (liaison, post) = (errands.liaison.clone(), post.clone());
-        move || liaison.listen(&news, post)
+        let sound = crew.sound.clone();
+        move || liaison.listen(&news, &sound, post)
     })?;
     if let Some((exchange, queue)) = wayland::connect(events.owned_display_handle()) {
         crew.exchange = Some(exchange.clone());

@@ -36,12 +36,13 @@ fn record(name: &[u8], block: usize, len: usize) -> Vec<u8> {
     record
 }
 
-/// The names are in order, and have no dot. Linux shows them in lower case.
+/// The names are in order, and have at most one dot. Linux shows them in lower case.
 pub fn make(label: &str, files: &[(&str, &[u8])]) -> Vec<u8> {
     let mut image = vec![0; (ROOT + 1) * BLOCK];
     let mut listing = [record(b"\0", ROOT, BLOCK), record(b"\x01", ROOT, BLOCK)].concat();
     for (name, contents) in files {
-        let name = format!("{}.;1", name.to_uppercase());
+        let (stem, ending) = name.split_once('.').unwrap_or((name, ""));
+        let name = format!("{stem}.{ending};1").to_uppercase();
         listing.extend(record(name.as_bytes(), image.len() / BLOCK, contents.len()));
         image.extend(*contents);
         image.resize(image.len().next_multiple_of(BLOCK), 0);

@@ -17,11 +17,11 @@ pub struct Recipe {
 }
 
 macro_rules! files {
-    ($folder:literal: $($name:literal),+ $(; $extra:expr)?) => {
+    ($folder:literal: $($name:literal),+ $(; $($extra:expr),+)?) => {
         &[
             ("common.sh", include_bytes!("../../../guest-image/common.sh")),
             $(($name, include_bytes!(concat!("../../../guest-image/", $folder, "/", $name)))),+
-            $(, $extra)?
+            $($(, $extra)+)?
         ]
     };
 }
@@ -39,7 +39,7 @@ pub static DEBIAN: Recipe = Recipe {
 pub static STARTER: Recipe = Recipe {
     name: "minimal",
     title: "the starter guest",
-    files: files!("minimal": "build.sh", "init", "join-network.sh", "take-lease.sh"; AGENT_FILE),
+    files: files!("minimal": "build.sh", "init", "join-network.sh", "take-lease.sh"; AGENT_FILE, MODULE_FILE),
     base: Some(&DEBIAN),
 };
 
@@ -55,21 +55,25 @@ pub static EMULATED_HOST: Recipe = Recipe {
 pub static DESKTOP: Recipe = Recipe {
     name: "desktop",
     title: "the desktop guest",
-    files: files!("desktop": "build.sh", "grub-disk", "init", "open.sh", "session.sh", "settings.sh"; AGENT_FILE),
+    files: files!("desktop": "build.sh", "grub-disk", "init", "open.sh", "session.sh", "settings.sh"; AGENT_FILE, MODULE_FILE),
     base: Some(&DEBIAN),
 };
 
-/// Has [`AGENT_PROGRAM`].
+/// Has [`KIT_FILES`].
 pub static AGENT: Recipe = Recipe {
     name: "agent",
     title: "the agent",
-    files: files!("agent": "build.sh"; AGENT_FILE),
+    files: files!("agent": "build.sh"; AGENT_FILE, MODULE_FILE),
     base: None,
 };
 
 pub const AGENT_PROGRAM: &str = lacuna_guest::layout::AGENT;
-pub const AGENT_BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/lacuna-agent"));
-const AGENT_FILE: (&str, &[u8]) = (AGENT_PROGRAM, AGENT_BYTES);
+const AGENT_FILE: (&str, &[u8]) =
+    (AGENT_PROGRAM, include_bytes!(concat!(env!("OUT_DIR"), "/lacuna-agent")));
+const MODULE_FILE: (&str, &[u8]) =
+    (lacuna_guest::token::MODULE, include_bytes!(concat!(env!("OUT_DIR"), "/lacuna-pkcs11.so")));
+/// The names and the contents of the agent and the PKCS#11 module.
+pub static KIT_FILES: [(&str, &[u8]); 2] = [AGENT_FILE, MODULE_FILE];
 pub const DESKTOP_IMAGE: &str = "desktop.qcow2";
 
 pub fn cache_folder() -> Result<PathBuf> {

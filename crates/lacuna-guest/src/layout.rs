@@ -1,6 +1,6 @@
 //! Where the host and the agent find what the other has prepared.
 
-/// The initial RAM disk's only folder. It has [`AGENT`], the kernel's modules, and a list of those for
+/// The initial RAM disk's only folder. It has [`AGENT`], the PKCS#11 module, the kernel's modules, and a list of those for
 /// each [`Drivers`], in the order of their loading.
 pub const KIT: &str = "lacuna";
 pub const AGENT: &str = "lacuna-agent";

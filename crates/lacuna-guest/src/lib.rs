@@ -4,3 +4,15 @@ pub mod chord;
 pub mod frame;
 pub mod layout;
 pub mod messages;
+pub mod token;
+
+use rustix::rand::{GetRandomFlags, getrandom};
+
+pub fn random_mac() -> std::io::Result<[u8; 6]> {
+    const LOCAL: u8 = 0x02;
+    const MULTICAST: u8 = 0x01;
+    let mut mac = [0; 6];
+    getrandom(&mut mac, GetRandomFlags::empty())?;
+    mac[0] = mac[0] & !MULTICAST | LOCAL;
+    Ok(mac)
+}

@@ -12,6 +12,7 @@ mod lab;
 pub mod machine_control;
 mod native;
 pub mod planted;
+pub mod private_numbers;
 pub mod probe_guest;
 mod process;
 pub mod pulse;

@@ -44,12 +44,17 @@ impl Copies {
 
 /// Shows `visit` a file's data in windows that overlap, each with how many of its bytes are its own.
 pub(crate) fn for_each_window(file: &File, mut visit: impl FnMut(&[u8], usize)) {
+    for_each_window_at(file, |_, window, own| visit(window, own));
+}
+
+/// The same, with each window's offset first.
+pub(crate) fn for_each_window_at(file: &File, mut visit: impl FnMut(u64, &[u8], usize)) {
     let (len, mut window) = (file.metadata().unwrap().len(), vec![0; CHUNK + OVERLAP]);
     let mut position = 0;
     while let Ok(start) = seek(file, SeekFrom::Data(position)) {
         let window = &mut window[..to_usize(len - start).min(CHUNK + OVERLAP)];
         file.read_exact_at(window, start).unwrap();
-        visit(window, CHUNK);
+        visit(start, window, CHUNK);
         position = start + CHUNK as u64;
     }
 }

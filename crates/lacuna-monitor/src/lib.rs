@@ -6,6 +6,7 @@ pub mod console;
 pub mod desktop;
 mod hardware;
 mod kernel_keys;
+mod keyring;
 pub mod liaison;
 mod media;
 pub mod network;

@@ -19,6 +19,7 @@ use crate::card::Card;
 use crate::console::{Hold, Input, Output, SavedTerminal};
 use crate::desktop::Desktop;
 use crate::hardware::Hardware;
+use crate::keyring::Keyring;
 use crate::liaison::{Liaison, Stopper};
 use crate::media::{self, Drives, Media};
 use crate::network::Uplink;
@@ -38,6 +39,7 @@ pub fn run(
     (libusb, files): (Option<lacuna_usb::Library>, Option<lacuna_files::Server>),
 ) -> Result<Ending> {
     let (mut media, mut uplink, mut errands) = (Media::default(), Uplink::default(), Vec::new());
+    let mut keyring = Keyring::default();
     let order = loop {
         match link.receive()? {
             Some(Order::OpenImage(file)) => media.open_image(file.into_file()?, link)?,
@@ -47,6 +49,8 @@ pub fn run(
             Some(Order::OpenTunnel(file)) => {
                 link.send(&Report::TunnelOpened(uplink.open_tunnel(file.into_file()?)))?;
             }
+            Some(Order::OpenKey(file)) => keyring.open(&file.into_file()?, link)?,
+            Some(Order::ServeKeys(stream)) => keyring.serve(&stream.into_file()?, link),
             Some(Order::Hardware(errand)) => errands.push(errand),
             Some(Order::Start(order)) => break *order,
             Some(_) => bail!("the warden's orders came out of turn"),
@@ -105,7 +109,7 @@ pub fn run(
     let _stopper = match start_agents_peer(
         order.agent,
         (packets, hold),
-        &hardware,
+        (&hardware, keyring),
         (memory, link),
         &mut threads,
     ) {
@@ -192,14 +196,16 @@ fn is_cancelled(error: &io::Error) -> bool {
 fn start_agents_peer(
     peer: Agent,
     (packets, hold): (Packets, Hold),
-    hardware: &Hardware,
+    (hardware, keyring): (&Hardware, Keyring),
     (memory, link): (&'static PrivateMemory, &MonitorLink),
     threads: &mut Vec<Thread>,
 ) -> Result<Stopper> {
     let (body, stopper): (Box<dyn FnOnce() + Send>, _) = match peer {
         Agent::Liaison(brief) => {
+            let count = brief.tokens.as_ref().map_or(0, |it| it.threads);
+            let pool = keyring.start(count, memory, threads)?;
             let (liaison, stopper) =
-                Liaison::new(brief, (packets, hold), hardware.on_keyboard(), link.as_fd())?;
+                Liaison::new(brief, (packets, hold), pool, hardware.on_keyboard(), link.as_fd())?;
             (Box::new(|| liaison.run()), stopper)
         }
         Agent::Relay(stream) => {

@@ -13,6 +13,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::token::{Tokens, Usage};
 use crate::{Descriptor, Link};
 
 /// The status of a program whose session is ended under it, as if it had been killed.
@@ -24,13 +25,14 @@ pub struct Brief {
     pub door: Descriptor,
     /// A byte stream to the desktop process, for [`ToWindow`].
     pub window: Option<Descriptor>,
-    /// Whether the warden can ask the user about an offer.
+    /// Whether the warden can put a question to the user.
     pub has_terminal: bool,
     /// For `lacuna exec`, whose window opens only once the guest wants it.
     pub setting: Option<Parcel<Setting>>,
     /// For a machine that is restored.
     pub cable: Option<Cable>,
     pub is_primary: bool,
+    pub tokens: Option<Tokens>,
 }
 
 /// What the user gave on a command line, which can be too long for a link's message.
@@ -65,20 +67,36 @@ pub struct Original {
     pub on_host: OsString,
 }
 
+/// The user has one at a time.
+#[derive(Serialize, Deserialize)]
+pub enum Question {
+    /// Answered by [`Request::Answer`].
+    Offer(Offer),
+    /// Answered by [`Request::Consent`].
+    MayUse(Usage),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Consent {
+    Yes,
+    No,
+    NoToAll,
+}
+
 /// It crosses only encrypted.
 #[derive(Serialize, Deserialize)]
 pub enum ToWindow {
     /// Answered by [`Request::WindowIsOpen`].
     Open,
-    /// Answered by [`Request::Answer`].
-    Offer(Offer),
+    Ask(Question),
+    Used(Usage),
 }
 
 /// Through the door.
 #[derive(Serialize, Deserialize)]
 pub enum ToWarden {
     /// Only where there is no window. It is on its way to the terminal, which keeps it anyway.
-    Offer(Offer),
+    Ask(Question),
     Notice(String),
     /// Answered by [`Request::Forked`] if it works, and at last by [`Request::ChildEnded`].
     Fork {
@@ -108,6 +126,9 @@ pub enum Request {
     Export(Descriptor),
     Copy(Descriptor),
     Answer(Verdict),
+    Consent(Consent),
+    /// Writes the tokens' log into this file, as one frame.
+    ReadLog(Descriptor),
     WindowIsOpen,
     /// Ends the program of `lacuna exec` or `lacuna open`.
     Quit,

@@ -1,5 +1,5 @@
 //! The messages between the processes. Those to and from the warden carry no session data, but for
-//! [`liaison::ToWarden::Offer`].
+//! [`liaison::ToWarden::Ask`].
 //!
 //! The warden sends the monitor [`Order::Adopt`], then what it is to open,
 //! then [`Order::Start`]. The desktop process's first [`DesktopOrder`] is its job. The
@@ -14,12 +14,13 @@ pub mod network;
 pub mod packages;
 pub mod saving;
 pub mod text;
+pub mod token;
 
 /// What the guest's agent knows too.
 pub mod guest {
-    pub use lacuna_guest::frame;
     pub use lacuna_guest::layout::*;
     pub use lacuna_guest::messages::*;
+    pub use lacuna_guest::{frame, random_mac};
 }
 
 use std::ffi::OsString;
@@ -53,6 +54,12 @@ pub enum Order {
     OpenSeed(Descriptor),
     /// A wg-quick file. Answered by [`Report::TunnelOpened`].
     OpenTunnel(Descriptor),
+    /// A private key's file. Answered by [`Report::KeyOpened`].
+    OpenKey(Descriptor),
+    /// The answer to [`Report::NeedPassphrase`]: a terminal or a pipe on which it waits, as a line.
+    Passphrase(Descriptor),
+    /// With `--emulate`, in the place of the start: a byte stream of uses of those keys, and of their replies.
+    ServeKeys(Descriptor),
     Start(Box<Machine>),
     /// At any time after the start of a session with NAT.
     Moved(network::Surroundings),
@@ -67,6 +74,7 @@ pub struct Needs {
     pub usb: bool,
     pub vfio: bool,
     pub files: bool,
+    pub tokens: bool,
     /// The machine is public, and can be saved.
     pub saving: bool,
 }
@@ -97,6 +105,8 @@ pub enum DesktopOrder {
     Note(String),
     /// As the first order, it opens a window with no session. Answered by [`Report::Chosen`].
     Show(Sheet),
+    /// The same, with a field for a passphrase. That goes into the pipe, as a line, if the last button is chosen.
+    AskPassphrase(Sheet, Descriptor),
     /// Answered by [`Report::Renderer`].
     Probe,
     /// Overwrite video memory that a dead desktop process may have used.
@@ -259,6 +269,8 @@ pub enum Report {
     },
     SeedOpened(Result<(), String>),
     TunnelOpened(Result<network::TunnelFacts, String>),
+    NeedPassphrase,
+    KeyOpened(Result<token::PublicKey, String>),
     Ready,
     Renderer(Renderer),
     /// One of a sheet's buttons.

@@ -77,6 +77,7 @@ pub fn run(options: &DoctorOptions) -> Result<()> {
         sound: Some(&sound),
         wire,
         hardware: Some(&hardware),
+        has_token: true,
     };
     let scratch = |scratch: Scratch| {
         format!(

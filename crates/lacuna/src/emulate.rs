@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
-use std::thread;
+use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result};
 use lacuna_devices::virtio::Packets;
@@ -35,7 +35,8 @@ use crate::peripherals::{Console, Peripherals};
 use crate::reception::Reception;
 use crate::scratch::Scratch;
 use crate::sessions::Details;
-use crate::warden::Desktop;
+use crate::tokens;
+use crate::warden::{Desktop, Warden};
 
 /// For the emulated host's own kernel and page cache.
 const HOST_MEMORY_MIB: u64 = 512;
@@ -57,6 +58,8 @@ pub struct Emulated<'a> {
     pub stream: Option<UnixStream>,
     pub network: Option<RealNetwork>,
     pub share: Option<Share>,
+    /// A monitor on the real host, which has the keys of `--token`.
+    pub keeper: Option<Warden>,
 }
 
 /// A back end that runs here, where the host's real networks and name servers are known.
@@ -85,15 +88,35 @@ fn serve_files(share: Share) -> Result<UnixStream> {
     Ok(theirs)
 }
 
+/// Dropping it ends the liaison, and then the keys' monitor.
+struct RealLiaison {
+    stoppers: Vec<Stopper>,
+    /// With keys, the thread has their count to tell before the process ends.
+    keys: Option<(JoinHandle<()>, Warden)>,
+}
+
+impl Drop for RealLiaison {
+    fn drop(&mut self) {
+        self.stoppers.clear();
+        let _ = self.keys.take().map(|(thread, _keeper)| thread.join());
+    }
+}
+
 /// The same for the liaison.
-fn serve_agent(brief: Brief, hold: Hold) -> Result<(UnixStream, [Stopper; 2])> {
+fn serve_agent(
+    brief: Brief,
+    hold: Hold,
+    keeper: Option<Warden>,
+) -> Result<(UnixStream, RealLiaison)> {
+    let pool = tokens::remote::pool(keeper.as_ref())?;
     let ([near, far], (ours, theirs), (stopper, stop)) =
         (Packets::pair()?, UnixStream::pair()?, Stopper::new()?);
-    let (liaison, its_stopper) = Liaison::new(brief, (near, hold), Box::new(drop), stop.as_fd())?;
+    let (liaison, its_stopper) =
+        Liaison::new(brief, (near, hold), pool, Box::new(drop), stop.as_fd())?;
     ours.set_nonblocking(true)?;
-    thread::spawn(|| liaison.run());
+    let keys = Some(thread::spawn(|| liaison.run())).zip(keeper);
     thread::spawn(move || relay::carry_packets(&far, &OwnedFd::from(ours).into(), stop.as_fd()));
-    Ok((theirs, [stopper, its_stopper]))
+    Ok((theirs, RealLiaison { stoppers: vec![stopper, its_stopper], keys }))
 }
 
 impl Emulated<'_> {
@@ -110,6 +133,7 @@ impl Emulated<'_> {
             stream,
             network,
             share,
+            keeper,
         } = self;
         let mut config = host_config(&details, scratch)?;
         if options.origin.is_some() || saver.is_some() {
@@ -124,7 +148,7 @@ impl Emulated<'_> {
         // Threads come after it, so that they too leave the signals to it.
         let mut announcement = Announcement::new(details, reception)?;
         let hold = Hold::default();
-        let (agent, _stoppers) = serve_agent(brief, hold.clone())?;
+        let (agent, _liaison) = serve_agent(brief, hold.clone(), keeper)?;
         let files = share.map(serve_files).transpose()?;
         let network = network.map(RealNetwork::serve).transpose()?;
         for (name, stream) in [
@@ -147,13 +171,9 @@ impl Emulated<'_> {
             read_console(keyboard, is_terminal, &typed, &keyboards_hold).then(|| escape.with(Ok(0)))
         });
         thread::spawn(move || {
-            Finish(outcomes, done).with(relay(
-                config,
-                (task, saver),
-                input,
-                peripherals.console,
-                &hold,
-            ))
+            let host = start_host(config, saver);
+            let outcome = host.and_then(|it| relay(&it, task, input, peripherals.console, &hold));
+            Finish(outcomes, done).with(outcome)
         });
         loop {
             match announcement.wait(finished.as_fd(), desktop.as_mut(), (None, None))? {
@@ -251,19 +271,23 @@ fn read_console(
     false
 }
 
+fn start_host(config: Config, saver: Option<Link<(), Knock>>) -> Result<Arc<EmulatedHost>> {
+    let host = Arc::new(EmulatedHost::start(config)?);
+    if let Some((door, host)) = saver.map(|door| (door, host.clone())) {
+        thread::spawn(move || emulated::serve_door(&door, &host));
+    }
+    Ok(host)
+}
+
 fn relay(
-    config: Config,
-    (task, saver): (Task, Option<Link<(), Knock>>),
+    host: &EmulatedHost,
+    task: Task,
     input: Receiver<Vec<u8>>,
     console: Console,
     hold: &Hold,
 ) -> Result<u8> {
     const BROKEN_PIPE: u8 = 128 + 13;
-    let host = Arc::new(EmulatedHost::start(config)?);
     let job = host.run(0, task)?;
-    if let Some((door, host)) = saver.map(|door| (door, host.clone())) {
-        thread::spawn(move || emulated::serve_door(&door, &host));
-    }
     let job_input = job.input()?;
     thread::spawn(move || {
         input.iter().try_for_each(|bytes| job_input.send(&bytes)).and_then(|()| job_input.close())

@@ -20,12 +20,14 @@ mod package_files;
 mod peripherals;
 mod primary;
 mod profile;
+mod prompt;
 mod reception;
 mod run;
 mod scratch;
 mod sessions;
 mod share;
 mod size;
+mod tokens;
 mod usb;
 mod vfio;
 mod warden;
@@ -34,7 +36,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::options::{Command, ImageCommand, LauncherCommand};
+use crate::options::{Command, ImageCommand, LauncherCommand, TokenCommand};
 
 pub fn main() -> ExitCode {
     lacuna_erase::process::abort_on_panic();
@@ -72,6 +74,7 @@ fn execute(command: Command) -> Result<u8> {
         Command::List { json } => sessions::list(json)?,
         Command::Stop { id, all } => sessions::stop(id.as_deref(), all)?,
         Command::Switch { id } => sessions::switch(id.as_deref())?,
+        Command::Token(TokenCommand::Log { id, json }) => tokens::log::run(id.as_deref(), json)?,
         Command::Vfio(command) => vfio::prepare::run(&command)?,
         Command::KeepUsb => usb::keep()?,
         Command::Doctor(options) => doctor::run(&options)?,

@@ -5,9 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use cpal::traits::{DeviceTrait, HostTrait, StreamTrait};
 use cpal::{BufferSize, Error, ErrorKind, SampleFormat, Stream, StreamConfig};
-use lacuna_protocol::desktop::{Direction, SAMPLE_RATE};
+use lacuna_protocol::desktop::SAMPLE_RATE;
 
-use super::speaker::Speaker;
 use crate::warden::Warden;
 
 /// In frames. The period doubles on a host that cannot keep up with it.
@@ -24,15 +23,16 @@ struct Health {
 }
 
 pub struct Device {
-    direction: Direction,
+    /// What the user hears if it cannot be had.
+    complaint: Option<&'static str>,
     stream: Option<(Stream, Arc<Health>)>,
     period: u32,
     was_reported: bool,
 }
 
 impl Device {
-    pub fn new(direction: Direction) -> Self {
-        Self { direction, stream: None, period: SHORTEST_PERIOD, was_reported: false }
+    pub fn new(complaint: Option<&'static str>) -> Self {
+        Self { complaint, stream: None, period: SHORTEST_PERIOD, was_reported: false }
     }
 
     /// Opens, reopens or closes it. Returns `false` if it is wanted and cannot be had.
@@ -62,10 +62,7 @@ impl Device {
         if !std::mem::replace(&mut self.was_reported, self.stream.is_none())
             && self.stream.is_none()
         {
-            warden.notice(match self.direction {
-                Direction::Playback => "the host has no working speaker, so the session is silent until it has",
-                Direction::Capture => "the host has no working microphone, so the session hears silence until it has",
-            }.into());
+            self.complaint.into_iter().for_each(|it| warden.notice(it.into()));
         }
         self.stream.is_some()
     }
@@ -91,7 +88,7 @@ fn open(
 
 pub fn output(
     config: StreamConfig,
-    speaker: Arc<Speaker>,
+    fill: impl Fn(&mut [u8]) + Send + 'static,
     on_error: OnError,
 ) -> Result<Stream, Error> {
     let device =
@@ -99,7 +96,7 @@ pub fn output(
     device.build_output_stream_raw(
         config,
         SampleFormat::I16,
-        move |data, _| speaker.fill(data.bytes_mut()),
+        move |data, _| fill(data.bytes_mut()),
         on_error,
         None,
     )

@@ -1,5 +1,6 @@
 //! Plays and records through cpal. A device is open only while the guest uses it.
 
+mod chime;
 mod device;
 mod speaker;
 
@@ -11,6 +12,7 @@ use lacuna_protocol::Streams;
 use lacuna_protocol::desktop::{Direction, MAX_SAMPLES, ToMonitor};
 use parking_lot::{Condvar, Mutex};
 
+use self::chime::Chime;
 use self::device::Device;
 use self::speaker::Speaker;
 use crate::monitor::Outbox;
@@ -18,11 +20,15 @@ use crate::warden::Warden;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(1);
+const NO_SPEAKER: &str = "the host has no working speaker, so the session is silent until it has";
+const NO_MICROPHONE: &str =
+    "the host has no working microphone, so the session hears silence until it has";
 
 pub struct Sound {
     outbox: Arc<Outbox>,
     allowed: Option<Streams>,
     speaker: Arc<Speaker>,
+    chime: Arc<Chime>,
     orders: Mutex<Orders>,
     ordered: Condvar,
 }
@@ -37,7 +43,14 @@ struct Orders {
 impl Sound {
     pub fn new(outbox: Arc<Outbox>, allowed: Option<Streams>) -> Self {
         let speaker = Arc::new(Speaker::new(outbox.clone()));
-        Self { outbox, allowed, speaker, orders: Mutex::default(), ordered: Condvar::new() }
+        Self {
+            outbox,
+            allowed,
+            speaker,
+            chime: Arc::default(),
+            orders: Mutex::default(),
+            ordered: Condvar::new(),
+        }
     }
 
     fn order(&self, change: impl FnOnce(&mut Orders)) {
@@ -54,6 +67,14 @@ impl Sound {
             self.order(|_| {});
         }
         Ok(())
+    }
+
+    pub fn chime(&self) {
+        let was_silent = !self.chime.is_in_use();
+        self.chime.ring();
+        if was_silent {
+            self.order(|_| {});
+        }
     }
 
     /// The user's choice holds here too, whatever has become of the monitor.
@@ -83,14 +104,15 @@ impl Sound {
 
     /// Opens and closes the devices, until [`Sound::close`].
     pub fn tend(&self, warden: &Warden) {
-        let (mut output, mut input) =
-            (Device::new(Direction::Playback), Device::new(Direction::Capture));
+        let [mut output, mut input, mut bell] =
+            [Some(NO_SPEAKER), Some(NO_MICROPHONE), None].map(Device::new);
         let (mut is_busy, mut next_try) = (false, Instant::now());
         while let Orders { is_closed: false, is_listening, .. } = self.next_orders(is_busy) {
             let (speaker, outbox) = (self.speaker.clone(), self.outbox.clone());
             let is_playing = speaker.is_in_use();
             if !output.keep(is_playing, warden, |config, on_error| {
-                device::output(config, speaker.clone(), on_error)
+                let speaker = speaker.clone();
+                device::output(config, move |period| speaker.fill(period), on_error)
             }) {
                 // In this order, so that the monitor does not fill the room that it is given.
                 outbox.send(ToMonitor::Lost(Direction::Playback));
@@ -109,7 +131,12 @@ impl Sound {
                 self.outbox.send(ToMonitor::Lost(Direction::Capture));
                 next_try = Instant::now() + RETRY;
             }
-            is_busy = is_playing || is_listening;
+            let is_ringing = self.chime.is_in_use();
+            bell.keep(is_ringing, warden, |config, on_error| {
+                let chime = self.chime.clone();
+                device::output(config, move |period| chime.fill(period), on_error)
+            });
+            is_busy = is_playing || is_listening || is_ringing;
         }
     }
 }

@@ -14,7 +14,7 @@ use anyhow::{Result, anyhow};
 use lacuna_channel::KeyBytes;
 use lacuna_files::export::Outcome;
 use lacuna_protocol::hardware::Holder;
-use lacuna_protocol::liaison::{Offer, Original};
+use lacuna_protocol::liaison::{Original, Question};
 use lacuna_protocol::{Purpose, Report, Typing};
 use winit::application::ApplicationHandler;
 use winit::event::WindowEvent;
@@ -38,7 +38,9 @@ pub enum Event {
     Note(String),
     /// The program of `lacuna exec` wants the window.
     Open,
-    Offer(Offer),
+    Ask(Question),
+    /// The liaison has new uses of keys.
+    Used,
     Saved(Result<Outcome>),
     End,
 }

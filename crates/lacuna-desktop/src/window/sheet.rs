@@ -1,5 +1,7 @@
-//! A window with no session behind it: an error, a build's progress, or a question about a profile.
+//! A window with no session behind it: an error, a build's progress, a question about a profile, or a passphrase.
 
+use std::fs::File;
+use std::io::Write;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,7 +10,7 @@ use lacuna_protocol::desktop::Size;
 use lacuna_protocol::{DesktopOrder, Report, Sheet};
 use winit::application::ApplicationHandler;
 use winit::dpi::{LogicalSize, PhysicalSize};
-use winit::event::{ElementState, MouseButton, WindowEvent};
+use winit::event::{ElementState, KeyEvent, MouseButton, WindowEvent};
 use winit::event_loop::ActiveEventLoop;
 use winit::keyboard::{Key, NamedKey};
 use winit::platform::x11::WindowAttributesExtX11;
@@ -21,7 +23,10 @@ use crate::warden::Warden;
 /// What comes sooner was meant for whatever was there before, such as the second half of a double click.
 const PAUSE: Duration = Duration::from_millis(700);
 
-pub fn show_sheet(sheet: Sheet, warden: &Arc<Warden>) -> Result<()> {
+const LONGEST_PASSPHRASE: usize = 1000;
+
+/// With a pipe, it has a field for a passphrase.
+pub fn show_sheet(sheet: Sheet, pipe: Option<File>, warden: &Arc<Warden>) -> Result<()> {
     let events = super::connect()?;
     let (proxy, listener) = (events.create_proxy(), warden.clone());
     std::thread::spawn(move || {
@@ -32,14 +37,45 @@ pub fn show_sheet(sheet: Sheet, warden: &Arc<Warden>) -> Result<()> {
         });
         _ = proxy.send_event(None);
     });
-    let mut application = Application { sheet, view: None, choice: Ok(0) };
+    let form = Form { sheet, typed: pipe.as_ref().map(|_| String::new()) };
+    let mut application = Application { form, view: None, choice: Ok(0) };
     events.run_app(&mut application).map_err(|_| anyhow!("the window has lost its display"))?;
-    let _gone = warden.link.send(&Report::Chosen(application.choice?));
+    let choice = application.choice?;
+    if let Some((mut pipe, typed)) = pipe.zip(application.form.typed).filter(|_| choice > 0) {
+        pipe.write_all((typed + "\n").as_bytes())?;
+    }
+    let _gone = warden.link.send(&Report::Chosen(choice));
     Ok(())
 }
 
-struct Application {
+struct Form {
     sheet: Sheet,
+    typed: Option<String>,
+}
+
+impl Form {
+    fn letters(&self) -> Option<usize> {
+        self.typed.as_ref().map(|typed| typed.chars().count())
+    }
+
+    /// Returns the button that the key stands for.
+    fn press(&mut self, event: &KeyEvent) -> Option<usize> {
+        match (&event.logical_key, &mut self.typed) {
+            (Key::Named(NamedKey::Escape), _) | (Key::Named(NamedKey::Enter), None) => {
+                return Some(0);
+            }
+            (Key::Named(NamedKey::Enter), Some(typed)) => return (!typed.is_empty()).then_some(1),
+            (Key::Named(NamedKey::Backspace), Some(typed)) => _ = typed.pop(),
+            (_, Some(typed)) if typed.len() < LONGEST_PASSPHRASE => typed
+                .extend(event.text.iter().flat_map(|it| it.chars()).filter(|it| !it.is_control())),
+            _ => {}
+        }
+        None
+    }
+}
+
+struct Application {
+    form: Form,
     view: Option<View>,
     choice: Result<usize>,
 }
@@ -52,16 +88,17 @@ struct View {
     pointer: [f64; 2],
 }
 
-fn fitting(sheet: &Sheet) -> Result<LogicalSize<u32>> {
-    PaintedSheet::size(sheet).map(|Size { width, height }| LogicalSize::new(width, height.min(700)))
+fn fitting(form: &Form) -> Result<LogicalSize<u32>> {
+    PaintedSheet::size(&form.sheet, form.typed.is_some())
+        .map(|Size { width, height }| LogicalSize::new(width, height.min(700)))
 }
 
 impl View {
-    fn open(events: &ActiveEventLoop, sheet: &Sheet) -> Result<Self> {
+    fn open(events: &ActiveEventLoop, form: &Form) -> Result<Self> {
         let attributes = Window::default_attributes()
-            .with_title(&sheet.heading)
+            .with_title(&form.sheet.heading)
             .with_name("lacuna", "lacuna")
-            .with_inner_size(fitting(sheet)?);
+            .with_inner_size(fitting(form)?);
         let window = Arc::new(events.create_window(attributes).context("cannot open a window")?);
         let canvas = Canvas::new(window.clone())?;
         Ok(Self {
@@ -73,10 +110,15 @@ impl View {
         })
     }
 
-    fn draw(&mut self, sheet: &Sheet) -> Result<()> {
+    fn draw(&mut self, form: &Form) -> Result<()> {
         let PhysicalSize { width, height } = self.window.inner_size();
         self.canvas.resize(Size { width, height });
-        let painted = PaintedSheet::new(sheet, self.window.scale_factor(), self.canvas.size())?;
+        let painted = PaintedSheet::new(
+            &form.sheet,
+            form.letters(),
+            self.window.scale_factor(),
+            self.canvas.size(),
+        )?;
         self.canvas.set_overlay(Some(painted.overlay()));
         self.painted = Some((painted, self.painted.as_ref().map_or_else(Instant::now, |it| it.1)));
         if !self.canvas.draw(&self.nothing, || self.window.pre_present_notify())? {
@@ -86,17 +128,18 @@ impl View {
     }
 
     /// Returns the button that the user has chosen.
-    fn handle(&mut self, event: WindowEvent, sheet: &Sheet) -> Result<Option<usize>> {
+    fn handle(&mut self, event: WindowEvent, form: &mut Form) -> Result<Option<usize>> {
         let seen = self.painted.as_ref().filter(|(_, since)| since.elapsed() > PAUSE);
         match (event, seen) {
-            (WindowEvent::RedrawRequested, _) => self.draw(sheet)?,
+            (WindowEvent::RedrawRequested, _) => self.draw(form)?,
             (WindowEvent::Resized(_), _) => self.window.request_redraw(),
             (WindowEvent::CloseRequested | WindowEvent::Destroyed, _) => return Ok(Some(0)),
             (WindowEvent::CursorMoved { position, .. }, _) => self.pointer = position.into(),
-            (WindowEvent::KeyboardInput { event, is_synthetic: false, .. }, Some(_)) => {
-                let is_answer =
-                    matches!(event.logical_key, Key::Named(NamedKey::Enter | NamedKey::Escape));
-                return Ok((is_answer && event.state.is_pressed()).then_some(0));
+            (WindowEvent::KeyboardInput { event, is_synthetic: false, .. }, _)
+                if event.state.is_pressed() =>
+            {
+                self.window.request_redraw();
+                return Ok(form.press(&event).filter(|_| seen.is_some()));
             }
             (
                 WindowEvent::MouseInput {
@@ -126,23 +169,24 @@ impl Application {
 
 impl ApplicationHandler<Option<Sheet>> for Application {
     fn resumed(&mut self, events: &ActiveEventLoop) {
-        let opened = View::open(events, &self.sheet).map(|view| self.view = Some(view));
+        let opened = View::open(events, &self.form).map(|view| self.view = Some(view));
         self.follow(events, opened.map(|()| None));
     }
 
     fn user_event(&mut self, events: &ActiveEventLoop, sheet: Option<Sheet>) {
         let Some(sheet) = sheet else { return events.exit() };
-        if let (Some(View { window, .. }), Ok(size)) = (&self.view, fitting(&sheet)) {
-            if fitting(&self.sheet).is_ok_and(|old| old != size) {
+        let old_size = fitting(&self.form);
+        self.form.sheet = sheet;
+        if let (Some(View { window, .. }), Ok(size)) = (&self.view, fitting(&self.form)) {
+            if old_size.is_ok_and(|old| old != size) {
                 _ = window.request_inner_size(size);
             }
             window.request_redraw();
         }
-        self.sheet = sheet;
     }
 
     fn window_event(&mut self, events: &ActiveEventLoop, _: WindowId, event: WindowEvent) {
-        let step = self.view.as_mut().map_or(Ok(None), |view| view.handle(event, &self.sheet));
+        let step = self.view.as_mut().map_or(Ok(None), |view| view.handle(event, &mut self.form));
         self.follow(events, step);
     }
 

@@ -3,8 +3,9 @@
 use lacuna_protocol::Purpose;
 use lacuna_protocol::hardware::Holder;
 
-/// The guest can paint a dialog of its own, but cannot set this.
+/// The guest can paint a dialog of its own, but cannot set these.
 pub const OFFERING: &str = "Lacuna asks whether to save a file";
+pub const USING: &str = "Lacuna asks whether to use a key";
 
 /// `usb` is who has the USB keyboard, if keys come that way.
 pub fn title(purpose: Purpose, usb: Option<Holder>, has_focus: bool) -> &'static str {

@@ -1,5 +1,6 @@
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
@@ -56,7 +57,7 @@ impl Drop for SavedTerminal {
 }
 
 /// Switches off what firmware and full-screen programs leave on when a session ends under them.
-pub fn undo_guest_modes(mut output: impl Write + IsTerminal) {
+pub fn undo_guest_modes(mut output: impl Write + AsFd) {
     const DEFAULTS: &str = concat!(
         "\x1b[?1047l",                       // the main screen
         "\x1b7\x1b[r\x1b8",                  // scrolling of all of it
@@ -66,7 +67,7 @@ pub fn undo_guest_modes(mut output: impl Write + IsTerminal) {
         "\x1b[?1000l\x1b[?1002l\x1b[?1003l", // no mouse reports
         "\r\n",                              // and a line of its own for the shell's prompt
     );
-    if output.is_terminal() {
+    if output.as_fd().is_terminal() {
         let _ = output.write_all(DEFAULTS.as_bytes()).and_then(|()| output.flush());
     }
 }

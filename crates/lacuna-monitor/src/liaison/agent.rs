@@ -6,11 +6,12 @@ use std::time::{Instant, UNIX_EPOCH};
 use lacuna_protocol::guest::{
     Cable, MAX_NAME, MONITORS_PORT, News, Order, Resumption, Setting, Verdict, frame,
 };
-use lacuna_protocol::liaison::Offer;
+use lacuna_protocol::liaison::{Offer, Question};
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::children::Children;
 use super::powerbox::Powerbox;
+use super::tokens::Tokens;
 use super::user::User;
 use super::vsock::Sockets;
 
@@ -25,6 +26,7 @@ pub enum Keyboard {
 pub struct Agent {
     pub sockets: Sockets,
     pub powerbox: Powerbox,
+    pub tokens: Tokens,
     pub user: User,
     setting: Option<Setting>,
     /// For a machine that is restored.
@@ -44,7 +46,7 @@ fn resumption(cable: Cable) -> Option<Resumption> {
 impl Agent {
     pub fn new(
         sockets: Sockets,
-        user: User,
+        (user, tokens): (User, Tokens),
         (setting, cable): (Option<Setting>, Option<Cable>),
         children: Children,
         on_keyboard: Box<dyn Fn(Keyboard) + Send>,
@@ -52,6 +54,7 @@ impl Agent {
         Self {
             sockets,
             powerbox: Powerbox::default(),
+            tokens,
             user,
             setting,
             cable,
@@ -101,9 +104,18 @@ impl Agent {
                 }
             }
         }
-        if let Some(offer) = self.powerbox.next_question(self.epoch, Instant::now()) {
-            self.user.ask(offer);
+        self.tokens.advance(&mut self.sockets, &mut self.user);
+        if !self.user.is_being_asked
+            && let Some(offer) = self.powerbox.next_question(self.epoch, Instant::now())
+        {
+            self.user.ask(Question::Offer(offer));
         }
+    }
+
+    /// When [`Agent::listen`] has a question for the user.
+    pub fn due(&self, now: Instant) -> Option<Instant> {
+        let dues = [self.powerbox.due(now), self.tokens.due(now)];
+        dues.into_iter().flatten().min().filter(|_| !self.user.is_being_asked)
     }
 
     fn fork(&mut self, takes_terminal: bool) {

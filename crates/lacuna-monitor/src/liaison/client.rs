@@ -179,6 +179,14 @@ impl Client {
                 agent.answer(verdict);
                 return Ok(Some(Reply::Done));
             }
+            Request::Consent(consent) => {
+                agent.tokens.answer(consent, &mut agent.sockets, &mut agent.user);
+                return Ok(Some(Reply::Done));
+            }
+            Request::ReadLog(file) => {
+                agent.tokens.write_log(file.into_file()?)?;
+                return Ok(Some(Reply::Done));
+            }
             Request::WindowIsOpen => {
                 agent.order(&Order::WindowIsOpen);
                 return Ok(Some(Reply::Done));

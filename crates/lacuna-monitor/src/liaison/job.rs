@@ -21,6 +21,18 @@ fn is_ready(file: impl AsFd, flags: PollFlags) -> bool {
     poll(&mut [PollFd::new(&file, flags)], Some(&Timespec::default())) == Ok(1)
 }
 
+/// Takes off `bytes` what `file` accepts without waiting.
+pub fn write_what_fits(file: &File, bytes: &mut Vec<u8>) -> Result<(), Errno> {
+    while !bytes.is_empty() && is_ready(file, PollFlags::OUT) {
+        match rustix::io::write(file, &bytes[..bytes.len().min(PIPE_BUF)]) {
+            Ok(count) => drop(bytes.drain(..count)),
+            Err(Errno::INTR | Errno::AGAIN) => break,
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
 enum Source {
     /// A terminal in raw mode.
     Keys(Input),
@@ -148,20 +160,13 @@ impl Job {
     fn flush(&mut self) -> bool {
         let (index, bytes) = &mut self.pending;
         let sink = &mut self.sinks[*index].file;
-        while let Some(file) = sink.as_ref().filter(|_| !bytes.is_empty()) {
-            match is_ready(file, PollFlags::OUT)
-                .then(|| rustix::io::write(file, &bytes[..bytes.len().min(PIPE_BUF)]))
-            {
-                Some(Ok(count)) => drop(bytes.drain(..count)),
-                None | Some(Err(Errno::INTR | Errno::AGAIN)) => return false,
-                Some(Err(_)) => {
-                    *sink = None;
-                    self.steerings.push(Steering::Close([Chunk::Output, Chunk::Errors][*index]));
-                }
-            }
+        if sink.take_if(|file| write_what_fits(file, bytes).is_err()).is_some() {
+            self.steerings.push(Steering::Close([Chunk::Output, Chunk::Errors][*index]));
         }
-        bytes.clear();
-        true
+        if sink.is_none() {
+            bytes.clear();
+        }
+        bytes.is_empty()
     }
 
     /// Returns `None` if it needs more bytes.

@@ -1,11 +1,13 @@
-//! Talks to the guest's agent, on one thread: for programs' streams, files in and out, and the clipboard.
+//! Talks to the guest's agent, on one thread: for programs' streams, files in and out, the clipboard, and tokens.
 //! With `--emulate` it runs on the real host.
 
 mod agent;
 mod children;
 mod client;
 mod job;
+mod pacing;
 mod powerbox;
+mod tokens;
 mod transfer;
 mod user;
 mod vsock;
@@ -24,6 +26,8 @@ use self::agent::Agent;
 pub use self::agent::Keyboard;
 use self::children::Children;
 use self::client::{Client, Turn};
+pub use self::tokens::Pool;
+use self::tokens::Tokens;
 use self::user::{User, Window};
 use self::vsock::Sockets;
 use crate::console::Hold;
@@ -54,19 +58,20 @@ impl Liaison {
     pub fn new(
         brief: Brief,
         (packets, hold): (Packets, Hold),
+        pool: Pool,
         on_keyboard: Box<dyn Fn(Keyboard) + Send>,
         cancel: BorrowedFd,
     ) -> io::Result<(Self, Stopper)> {
-        let Brief { door, window, has_terminal, setting, cable, is_primary } = brief;
+        let Brief { door, window, has_terminal, setting, cable, is_primary, tokens } = brief;
         let window = window
             .map(|it| Window::connect(it.into_file()?, setting.is_none(), cancel))
             .transpose()?;
         let (stopper, stop) = Stopper::new()?;
-        let user =
-            User { door: Link::new(door.into_file()?.into()), window, has_terminal, hold, stop };
+        let door = Link::new(door.into_file()?.into());
+        let user = User { door, window, has_terminal, is_being_asked: false, hold, stop };
         let agent = Agent::new(
             Sockets::new(packets),
-            user,
+            (user, Tokens::new(tokens, pool)?),
             (setting.map(Parcel::unpack).transpose()?, cable),
             Children::new(is_primary),
             on_keyboard,
@@ -93,14 +98,20 @@ impl Liaison {
     fn wait(&mut self, is_busy: bool) -> io::Result<bool> {
         let (Self { agent, clients }, now) = (self, Instant::now());
         let streams: Vec<_> = clients.iter().flat_map(|client| client.awaited(agent)).collect();
-        let own = [agent.user.stop.as_fd(), agent.sockets.packets.bell(), agent.user.door.as_fd()];
+        let own = [
+            agent.user.stop.as_fd(),
+            agent.sockets.packets.bell(),
+            agent.tokens.bell(),
+            agent.user.door.as_fd(),
+        ];
         let own = own.map(|file| PollFd::from_borrowed_fd(file, PollFlags::IN));
         let mut polled: Vec<_> =
             own.into_iter().chain(clients.iter().map(Client::source)).chain(streams).collect();
+        polled.extend(agent.tokens.awaited(&agent.user));
         let dues = clients
             .iter()
             .map(|client| client.deadline)
-            .chain([agent.powerbox.due(now), is_busy.then_some(now)]);
+            .chain([agent.due(now), is_busy.then_some(now)]);
         let due = dues.flatten().min();
         let timeout =
             due.and_then(|due| Timespec::try_from(due.saturating_duration_since(now)).ok());
@@ -108,9 +119,13 @@ impl Liaison {
         retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;
         let ready: Vec<_> = polled.iter().map(|it| !it.revents().is_empty()).collect();
         let (mut ready, mut is_quitting) = (ready.into_iter(), false);
-        let [is_stopped, is_rung, has_knock] = [(); 3].map(|()| ready.next() == Some(true));
+        let [is_stopped, is_rung, has_replies, has_knock] =
+            [(); 4].map(|()| ready.next() == Some(true));
         if is_rung {
             agent.sockets.packets.silence_bell();
+        }
+        if has_replies {
+            agent.tokens.deliver(&mut agent.sockets);
         }
         let count = clients.len();
         clients.retain_mut(|client| {

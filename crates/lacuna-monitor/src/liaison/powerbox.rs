@@ -1,29 +1,25 @@
-//! Puts the guest's offers to the user: one at a time, and not faster than they can bear.
+//! Puts the guest's offers to the user: one at a time.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use lacuna_protocol::guest::Verdict;
-use lacuna_protocol::liaison::Offer;
+use lacuna_protocol::liaison::{Consent, Offer};
 
-/// After a no, the user has the session back for this long.
-const PAUSE: Duration = Duration::from_secs(1);
-/// After a no to all, offers are refused unasked for this long.
-const SILENCE: Duration = Duration::from_mins(1);
+use super::pacing::Pacing;
 
 #[derive(Default)]
 pub struct Powerbox {
     waiting: Option<Offer>,
     /// The offered size, and the epoch of the agent that waits for the answer.
     open: Option<(u64, u64)>,
-    paused_until: Option<Instant>,
-    silent_until: Option<Instant>,
+    pacing: Pacing,
 }
 
 impl Powerbox {
     /// Returns the verdict, if it needs no user.
     pub fn hear(&mut self, offer: Offer, epoch: u64, now: Instant) -> Option<Verdict> {
         let is_out_of_turn = self.waiting.is_some() || self.size_on_offer(epoch).is_some();
-        if is_out_of_turn || self.silent_until.is_some_and(|end| now < end) {
+        if is_out_of_turn || self.pacing.is_silent(now) {
             return Some(Verdict::Unasked);
         }
         self.waiting = Some(offer);
@@ -32,7 +28,7 @@ impl Powerbox {
 
     /// When [`Powerbox::next_question`] has one.
     pub fn due(&self, now: Instant) -> Option<Instant> {
-        (self.waiting.is_some() && self.open.is_none()).then(|| self.paused_until.unwrap_or(now))
+        (self.waiting.is_some() && self.open.is_none()).then(|| self.pacing.due(now))
     }
 
     pub fn next_question(&mut self, epoch: u64, now: Instant) -> Option<Offer> {
@@ -46,8 +42,12 @@ impl Powerbox {
 
     /// Returns whether this epoch's agent waits for it.
     pub fn answer(&mut self, verdict: Verdict, epoch: u64, now: Instant) -> bool {
-        self.paused_until = (verdict != Verdict::Saved).then_some(now + PAUSE);
-        self.silent_until = (verdict == Verdict::DeclinedAll).then_some(now + SILENCE);
+        let answer = match verdict {
+            Verdict::Saved => Consent::Yes,
+            Verdict::Declined | Verdict::Unasked => Consent::No,
+            Verdict::DeclinedAll => Consent::NoToAll,
+        };
+        self.pacing.note(answer, now);
         self.open.take().is_some_and(|(_, asker)| asker == epoch)
     }
 
@@ -58,12 +58,14 @@ impl Powerbox {
 
     /// The changed documents that follow would be lost for good.
     pub fn end_silence(&mut self) {
-        self.silent_until = None;
+        self.pacing.end_silence();
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     #[test]

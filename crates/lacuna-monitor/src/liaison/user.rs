@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use lacuna_channel::{MonitorKeys, Sealer};
-use lacuna_protocol::liaison::{Offer, ToWarden, ToWindow};
+use lacuna_protocol::liaison::{Question, ToWarden, ToWindow};
+use lacuna_protocol::token::Usage;
 use lacuna_protocol::{Descriptor, Link};
 
 use crate::console::Hold;
@@ -30,6 +31,7 @@ pub struct User {
     pub door: Link<ToWarden, Descriptor>,
     pub window: Option<Window>,
     pub has_terminal: bool,
+    pub is_being_asked: bool,
     pub hold: Hold,
     /// Readable once the session ends.
     pub stop: OwnedFd,
@@ -44,7 +46,7 @@ impl User {
         let _ = self.door.send(news);
     }
 
-    fn window_is_open(&self) -> bool {
+    pub fn window_is_open(&self) -> bool {
         self.window.as_ref().is_some_and(|window| window.is_open)
     }
 
@@ -59,25 +61,32 @@ impl User {
         }
     }
 
-    pub fn ask(&mut self, offer: Offer) {
+    pub fn ask(&mut self, question: Question) {
+        self.is_being_asked = true;
         if self.window_is_open() {
-            self.send(&ToWindow::Offer(offer));
+            self.send(&ToWindow::Ask(question));
         } else {
             self.hold.set(true);
-            self.report(&ToWarden::Offer(offer));
+            self.report(&ToWarden::Ask(question));
         }
     }
 
-    pub fn has_answered(&self) {
+    pub fn has_answered(&mut self) {
+        self.is_being_asked = false;
         self.hold.set(false);
     }
 
-    /// The window's death ends the session.
-    fn send(&mut self, message: &ToWindow) {
-        if let Some(Window { file, sealer, .. }) = &mut self.window {
-            let _ = sealer
-                .seal(message)
-                .and_then(|it| Stream { file, cancel: self.stop.as_fd() }.write_all(&it));
-        }
+    /// Returns whether the window has it.
+    pub fn show_use(&mut self, usage: Usage) -> bool {
+        self.open_window();
+        self.send(&ToWindow::Used(usage))
+    }
+
+    /// Returns whether it is sent. The window's death ends the session.
+    fn send(&mut self, message: &ToWindow) -> bool {
+        self.window.as_mut().is_some_and(|Window { file, sealer, .. }| {
+            let mut stream = Stream { file, cancel: self.stop.as_fd() };
+            sealer.seal(message).and_then(|it| stream.write_all(&it)).is_ok()
+        })
     }
 }

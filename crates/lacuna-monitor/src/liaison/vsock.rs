@@ -1,9 +1,10 @@
-//! The host's ends of vsock's streams. The guest may open one, from its agent's port.
+//! The host's ends of vsock's streams. The guest may open its agent's own, and the tokens' lanes.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use lacuna_devices::virtio::Packets;
 use lacuna_protocol::guest::{GUEST_CID, HOST_CID, MONITORS_PORT, NEWS_PORT, REQUESTS_PORT};
+use lacuna_protocol::token::LANES;
 
 /// What each stream holds in each direction.
 const WINDOW: u32 = 128 << 10;
@@ -33,6 +34,8 @@ enum State {
 #[derive(Default)]
 pub struct Socket {
     state: State,
+    /// Tells a stream that the guest has opened from earlier ones on its port.
+    pub serial: u64,
     pub incoming: VecDeque<u8>,
     outgoing: VecDeque<u8>,
     /// Counts of bytes, which wrap.
@@ -58,6 +61,10 @@ impl Socket {
 
     pub fn write(&mut self, bytes: &[u8]) {
         self.outgoing.extend(bytes);
+    }
+
+    pub fn has_sent_all(&self) -> bool {
+        self.outgoing.is_empty()
     }
 
     /// After what is written so far.
@@ -142,21 +149,30 @@ pub struct Sockets {
     pub packets: Packets,
     all: BTreeMap<u32, Socket>,
     last_port: u32,
+    last_serial: u64,
     /// It changes each time that an agent comes or goes.
     pub epoch: u64,
 }
 
 fn ports(ours: u32) -> [u32; 2] {
-    [ours, if ours == MONITORS_PORT { NEWS_PORT } else { REQUESTS_PORT }]
+    match ours {
+        MONITORS_PORT => [ours, NEWS_PORT],
+        _ if LANES.contains(&ours) => [ours, ours],
+        _ => [ours, REQUESTS_PORT],
+    }
 }
 
 impl Sockets {
     pub fn new(packets: Packets) -> Self {
-        Self { packets, all: BTreeMap::new(), last_port: MONITORS_PORT, epoch: 0 }
+        Self { packets, all: BTreeMap::new(), last_port: MONITORS_PORT, last_serial: 0, epoch: 0 }
     }
 
     pub fn get(&mut self, port: u32) -> Option<&mut Socket> {
         self.all.get_mut(&port)
+    }
+
+    pub fn lanes(&mut self) -> impl Iterator<Item = (u32, &mut Socket)> {
+        self.all.range_mut(LANES).map(|(port, socket)| (*port, socket))
     }
 
     /// Opens a stream to the agent, with its first bytes.
@@ -184,29 +200,34 @@ impl Sockets {
 
     fn hear(&mut self, packet: &[u8]) {
         let Some((header, payload)) = packet.split_first_chunk::<{ Packets::HEADER }>() else {
-            return self.lose_all();
+            return self.lose_from(0);
         };
         let [_, _, cid, _, theirs, ours, len, kind, flags, window, read] =
             std::array::from_fn(|index| u32::from_le_bytes(header.as_chunks().0[index]));
         let (operation, payload) = (kind >> 16, payload.get(..len as usize).unwrap_or_default());
         let is_for_us = (cid, kind & 0xffff, [ours, theirs]) == (HOST_CID, STREAM, ports(ours));
-        let is_agents_call = is_for_us && (ours, operation) == (MONITORS_PORT, REQUEST);
-        if is_agents_call {
-            self.lose_all();
-            self.all.insert(ours, Socket { state: State::Open, ..Socket::default() });
+        let is_call =
+            is_for_us && operation == REQUEST && (ours == MONITORS_PORT || LANES.contains(&ours));
+        if is_call {
+            if ours == MONITORS_PORT {
+                self.lose_from(MONITORS_PORT);
+            }
+            self.last_serial += 1;
+            let (state, serial) = (State::Open, self.last_serial);
+            self.all.insert(ours, Socket { state, serial, ..Socket::default() });
         }
         let mut nobody = Socket { state: State::Gone, ..Socket::default() };
         let socket = self.all.get_mut(&ours).filter(|_| is_for_us).unwrap_or(&mut nobody);
         (socket.guests_window, socket.read_by_guest) = (window, read);
         if let Some(answer) =
-            if is_agents_call { Some(RESPONSE) } else { socket.hear(operation, flags, payload) }
+            if is_call { Some(RESPONSE) } else { socket.hear(operation, flags, payload) }
         {
             self.packets.send(socket.packet([ours, theirs], answer, 0));
         }
     }
 
-    fn lose_all(&mut self) {
-        self.all.values_mut().for_each(|socket| socket.state = State::Gone);
+    fn lose_from(&mut self, port: u32) {
+        self.all.range_mut(port..).for_each(|(_, socket)| socket.state = State::Gone);
         self.epoch += 1;
     }
 

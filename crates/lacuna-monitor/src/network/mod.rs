@@ -14,9 +14,9 @@ use lacuna_net::nat::{self, Reach};
 use lacuna_net::tunnel::{self, MAX_FILE, Settings};
 use lacuna_net::{Network, bridge, relay};
 use lacuna_protocol::MonitorLink;
+use lacuna_protocol::guest::random_mac;
 use lacuna_protocol::network::{Network as Order, Surroundings, TunnelFacts};
 use parking_lot::RwLock;
-use rustix::rand::{GetRandomFlags, getrandom};
 
 pub(crate) use self::counted::Counted;
 use self::port::KernelPort;
@@ -73,11 +73,6 @@ impl Uplink {
             let port = KernelPort::new(memory, port.into_file()?, link.clone())?;
             return Ok((bridge::start(port), mac));
         }
-        const LOCAL: u8 = 0x02;
-        const MULTICAST: u8 = 0x01;
-        let mut mac = [0; 6];
-        getrandom(&mut mac, GetRandomFlags::empty())?;
-        mac[0] = mac[0] & !MULTICAST | LOCAL;
-        Ok((self.start(order)?, mac))
+        Ok((self.start(order)?, random_mac()?))
     }
 }

@@ -29,6 +29,8 @@ pub enum Role {
     Files,
     /// Talks to the guest's agent.
     Liaison,
+    /// Signs and decrypts with the tokens' keys.
+    Token,
     /// The first thread, which waits and then wipes.
     Wiper,
 }
@@ -119,6 +121,9 @@ const SET_UP: &[i64] = &[
     libc::SYS_timerfd_create,
 ];
 
+/// AWS-LC's generator looks for a device as it starts. Another filter makes these fail.
+pub(super) const STATUS_BY_NAME: [i64; 2] = [libc::SYS_stat, libc::SYS_newfstatat];
+
 // KVM's ioctls, by their number alone.
 const KVM: u64 = 0xae00;
 /// `IRQ_LINE`, `IOEVENTFD`, `SIGNAL_MSI`.
@@ -153,6 +158,7 @@ impl Role {
             Self::Supervisor => (&[SUPERVISOR], &[KVM_WIRING, KVM_CHIPS]),
             Self::Vcpu => (&[VCPU], &[KVM_WIRING, KVM_VCPU]),
             Self::Liaison => (&[LIAISON], &[]),
+            Self::Token => (&[&[libc::SYS_getrandom]], &[]),
             Self::Device | Self::Files => (&[DEVICE], &[KVM_WIRING]),
             Self::Balloon => (&[DEVICE, WIPER], &[KVM_WIRING]),
             Self::Network => (&[NETWORK], &[KVM_WIRING]),
@@ -170,13 +176,14 @@ impl Role {
         let files = if serves_files { FILES } else { &[] };
         let saves = needs.saving && matches!(self, Self::SetUp | Self::Supervisor);
         let saving = if saves { SAVING } else { &[] };
+        let looks = if needs.tokens && self == Self::SetUp { &STATUS_BY_NAME[..] } else { &[] };
         let kvm_saving = match self {
             Self::Supervisor if needs.saving => KVM_SAVING_CHIPS,
             Self::Vcpu if needs.saving => KVM_SAVING_VCPU,
             _ => &[],
         };
         let mut rules: BTreeMap<_, _> =
-            [EVERY_THREAD, &calls.concat(), links, regions, files, saving]
+            [EVERY_THREAD, &calls.concat(), links, regions, files, saving, looks]
                 .concat()
                 .into_iter()
                 .map(|call| (call, Vec::new()))

@@ -29,6 +29,10 @@ pub fn enter(needs: Needs, shared: Option<&Tree>) -> Result<()> {
     if needs.usb && !needs.vfio {
         apply([(libc::SYS_readlink, Vec::new())].into(), SeccompAction::Allow, missing())?;
     }
+    if needs.tokens {
+        let calls = lists::STATUS_BY_NAME.map(|call| (call, Vec::new()));
+        apply(calls.into(), SeccompAction::Allow, missing())?;
+    }
     if !needs.nat {
         let calls = [libc::SYS_socket, libc::SYS_connect].map(|call| (call, Vec::new()));
         apply(calls.into(), SeccompAction::Allow, SeccompAction::KillProcess)?;

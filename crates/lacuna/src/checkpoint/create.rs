@@ -28,7 +28,7 @@ pub fn run(options: CreateOptions) -> Result<u8> {
     if !replace {
         store.check_free(&name)?;
     }
-    let is_relayed = of.is_none() && session.emulate && !session.in_emulated_host;
+    let is_relayed = of.is_none() && session.starts_emulator();
     let (draft, tidies) =
         ((!is_relayed).then(|| store.draft()).transpose()?, !session.in_emulated_host);
     let file = draft.as_ref().map(|draft| draft.as_file().try_clone()).transpose()?;

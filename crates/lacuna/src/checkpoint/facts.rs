@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf, absolute};
 
 use anyhow::{Result, bail, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
-use lacuna_emulator::recipe::{AGENT_BYTES, DESKTOP, DESKTOP_IMAGE};
+use lacuna_emulator::recipe::{DESKTOP, DESKTOP_IMAGE, KIT_FILES};
 use lacuna_protocol::{Boot, Streams};
 use serde::{Deserialize, Serialize};
 
@@ -61,10 +61,11 @@ pub struct Facts {
     pub was_behind_nat: bool,
 }
 
-/// The agent, and the host's kernel unless the emulated host has its own.
+/// The agent and its module, and the host's kernel unless the emulated host has its own.
 fn makings_of_exec(is_emulated: bool) -> String {
     let release = (!is_emulated).then(|| rustix::system::uname().release().to_owned());
-    format!("{} {release:?}", lacuna_emulator::hex(digest(&SHA256, AGENT_BYTES).as_ref()))
+    let kit = digest(&SHA256, &KIT_FILES.map(|(_, bytes)| bytes).concat());
+    format!("{} {release:?}", lacuna_emulator::hex(kit.as_ref()))
 }
 
 impl Files {

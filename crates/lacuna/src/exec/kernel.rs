@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use lacuna_emulator::recipe::{AGENT_BYTES, STARTER};
+use lacuna_emulator::recipe::{KIT_FILES, STARTER};
 use lacuna_protocol::guest::{AGENT, AWAITS_CHECKPOINT, Drivers, KIT};
 use lacuna_protocol::{Boot, Descriptor};
 
@@ -108,12 +108,9 @@ impl Kernel {
     pub fn boot(&self, drivers: impl Iterator<Item = Drivers>, is_template: bool) -> Result<Boot> {
         let (mut archive, mut all) = (Archive::new()?, BTreeSet::new());
         archive.add(KIT, cpio::FOLDER, 0, io::empty())?;
-        archive.add(
-            &format!("{KIT}/{AGENT}"),
-            cpio::PROGRAM,
-            AGENT_BYTES.len() as u64,
-            AGENT_BYTES,
-        )?;
+        for (name, bytes) in KIT_FILES {
+            archive.add(&format!("{KIT}/{name}"), cpio::PROGRAM, bytes.len() as u64, bytes)?;
+        }
         for drivers in drivers {
             let files = self.files(drivers)?;
             let list: String = files.iter().flat_map(|path| [file_name(path), "\n"]).collect();

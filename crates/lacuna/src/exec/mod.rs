@@ -11,11 +11,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use lacuna_protocol::guest::{AGENT, Setting};
+use lacuna_protocol::token::{MODULE_PATH, SSH_SOCKET};
 use rustix::fs::{MemfdFlags, Mode, memfd_create};
 use rustix::process::{getegid, geteuid, getgroups, umask};
 
 use crate::host::keyboard::Layout;
-use crate::options::ExecOptions;
+use crate::options::{ExecOptions, SessionOptions};
 use crate::scratch::Scratch;
 
 /// Each leads to a server of the host's, which the guest must not try to reach.
@@ -30,6 +31,12 @@ const WITHHELD: [&str; 10] = [
     "WAYLAND_DISPLAY",
     "WAYLAND_SOCKET",
     "XAUTHORITY",
+];
+/// For OpenSSH, and for OpenSSL's engine and provider.
+const FOR_TOKENS: [(&str, &str); 3] = [
+    ("SSH_AUTH_SOCK", SSH_SOCKET),
+    ("PKCS11_MODULE_PATH", MODULE_PATH),
+    ("PKCS11_PROVIDER_MODULE", MODULE_PATH),
 ];
 const LARGEST_DISK: u64 = 64 << 30;
 const BYTES_PER_INODE: u64 = 16 << 10;
@@ -51,7 +58,7 @@ pub fn missing_program(options: &ExecOptions) -> Option<&OsString> {
         .filter(|it| *it != AGENT && options.session.import.is_empty() && !is_installed(it))
 }
 
-pub fn setting(has_window: bool) -> Result<Setting> {
+pub fn setting(options: &SessionOptions, has_window: bool) -> Result<Setting> {
     let mask = umask(Mode::empty());
     umask(mask);
     let layout =
@@ -61,6 +68,10 @@ pub fn setting(has_window: bool) -> Result<Setting> {
     if has_window && env::var_os("XDG_RUNTIME_DIR").is_none() {
         environment
             .push(("XDG_RUNTIME_DIR".into(), format!("/run/user/{}", geteuid().as_raw()).into()));
+    }
+    if options.has_tokens() {
+        environment.retain(|(name, _)| !FOR_TOKENS.iter().any(|it| name == it.0));
+        environment.extend(FOR_TOKENS.map(|(name, value)| (name.into(), value.into())));
     }
     Ok(Setting {
         user: geteuid().as_raw(),

@@ -22,6 +22,7 @@ pub struct Conditions<'a> {
     pub sound: Option<&'a Route>,
     pub wire: Option<Wire<'a>>,
     pub hardware: Option<&'a Hardware>,
+    pub has_token: bool,
 }
 
 const GET_UDMABUF: &str = "Get access to /dev/udmabuf, so that Lacuna can pin the pages: run \
@@ -39,6 +40,7 @@ pub fn assess(conditions: &Conditions) -> Vec<Finding> {
         sound,
         wire,
         hardware,
+        has_token,
     } = conditions;
     let memory = safeguards.as_ref().map_or_else(|| emulated(Channel::Memory), memory);
     let limit = memory.level;
@@ -55,6 +57,7 @@ pub fn assess(conditions: &Conditions) -> Vec<Finding> {
         files.map(files::files),
         sound.map(|route| desktop::audio(route, limit)),
         wire.map(|wire| network::network(wire, limit)),
+        has_token.then(|| token(limit)),
     ];
     let in_use =
         in_use.into_iter().flatten().chain(hardware.iter().flat_map(|it| devices(it, limit)));
@@ -204,6 +207,13 @@ fn disk(cached: Option<&str>, memory: Level) -> Finding {
     }
 }
 
+fn token(memory: Level) -> Finding {
+    let reason = "The keys of --token, what they sign and decrypt, and their log stay in the session's \
+        memory. Their files stay as they are. Typing a passphrase, and the notice of each use, count as \
+        console, input and display.";
+    as_safe_as_memory(Channel::Token, memory, reason)
+}
+
 fn console() -> Finding {
     finding(
         Channel::Console,
@@ -245,6 +255,7 @@ mod tests {
             sound: None,
             wire: None,
             hardware: None,
+            has_token: false,
         })
         .iter()
         .map(|finding| finding.level)

@@ -32,6 +32,7 @@ pub const EXEC: &str = "\
 Examples:
   lacuna exec -- firefox           with your profile, which stays as it is
   lacuna exec -- nano notes.txt    at the end, Lacuna asks whether to save the file
+  lacuna exec --token ~/.ssh/id_ed25519 -- git push    it uses the key, and cannot read it
   lacuna exec --hide-home --net none --import odd.pdf -- evince ~/Imported/odd.pdf";
 
 pub const EXEC_WARNING: &str = "The program can read your files and use the network, unless --hide-home and --net none take them away.";

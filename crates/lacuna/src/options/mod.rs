@@ -77,6 +77,9 @@ pub enum Command {
         /// From `lacuna list`; not needed when only one session runs
         id: Option<String>,
     },
+    /// Show how a running session has used the keys of --token
+    #[command(subcommand)]
+    Token(TokenCommand),
     /// Show what this host would keep of a session, with the reasons and the fixes
     Doctor(DoctorOptions),
     /// Build the guests that come with Lacuna
@@ -101,6 +104,18 @@ pub enum Command {
     OpenReadOnly { path: PathBuf },
     #[command(hide = true)]
     WritePackageFiles { share: PathBuf },
+}
+
+#[derive(Subcommand)]
+pub enum TokenCommand {
+    /// List each use and each refusal; the list ends with the session
+    Log {
+        /// From `lacuna list`; not needed when only one session runs
+        id: Option<String>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
 }
 
 #[derive(Subcommand)]
@@ -176,7 +191,7 @@ pub enum Guest {
     Minimal,
     /// A light desktop with Firefox ESR, a PDF viewer, an editor and a video player
     Desktop,
-    /// The agent alone, to install in your own image
+    /// The agent and the PKCS#11 module, to install in your own image
     Agent,
     #[value(hide = true)]
     EmulatedHost,

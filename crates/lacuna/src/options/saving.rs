@@ -40,9 +40,9 @@ impl Role {
     }
 }
 
-/// A machine that can be saved has none of the host's files or devices.
+/// A machine that can be saved has none of the host's files, devices or keys.
 pub fn hide_the_hosts(option: Arg) -> Arg {
-    hide(option, &["share", "input", "usb", "vfio"])
+    hide(option, &["share", "input", "usb", "vfio", "token", "token_ask"])
 }
 
 fn hide_a_sessions(option: Arg) -> Arg {

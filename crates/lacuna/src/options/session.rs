@@ -114,6 +114,8 @@ pub struct SessionOptions {
     /// Copy this file to the guest's folder ~/Imported; can be repeated
     #[arg(long, value_name = "FILE", allow_hyphen_values = true)]
     pub import: Vec<PathBuf>,
+    #[command(flatten)]
+    pub tokens: TokenOptions,
     /// Where the guest's screen goes [default: window, or none where there is no display]
     #[arg(long, ignore_case = true)]
     pub display: Option<Display>,
@@ -149,6 +151,28 @@ pub struct SessionOptions {
     /// For that copy: the command line from the command's name on, with a profile's settings.
     #[arg(skip)]
     pub arguments: Vec<OsString>,
+}
+
+impl SessionOptions {
+    /// Whether this is the real host's copy of a command with `--emulate`.
+    pub fn starts_emulator(&self) -> bool {
+        self.emulate && !self.in_emulated_host
+    }
+
+    /// With `--emulate`, the keys stay on the real host.
+    pub fn has_tokens(&self) -> bool {
+        !self.tokens.token.is_empty() && !self.in_emulated_host
+    }
+}
+
+#[derive(Args)]
+pub struct TokenOptions {
+    /// Let the guest sign, decrypt and log in with this private key, which it can never read; can be repeated
+    #[arg(long, value_name = "KEY-FILE", allow_hyphen_values = true)]
+    pub token: Vec<PathBuf>,
+    /// Ask before each use of such a key
+    #[arg(long)]
+    pub token_ask: bool,
 }
 
 #[derive(Args, Default)]

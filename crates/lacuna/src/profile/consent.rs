@@ -72,7 +72,7 @@ fn request(profile: &Profile, setting: &Setting, is_image_alone: bool) -> Result
         (
             "memory" | "keep-in-ram" | "cpus" | "firmware" | "cmdline" | "disk-size" | "desktop"
             | "display" | "console" | "scratch" | "require" | "emulate" | "net-only"
-            | "no-checkpoint",
+            | "no-checkpoint" | "token-ask",
             _,
         ) => return Ok(None),
         ("audio" | "input" | "net", _) if is_one_of(&["none", "out", "window", "nat"]) => {
@@ -86,6 +86,7 @@ fn request(profile: &Profile, setting: &Setting, is_image_alone: bool) -> Result
             return file(value.as_ref(), "read");
         }
         ("share", _) => return file(value.as_ref(), "read everything in"),
+        ("token", _) => return file(value.as_ref(), "sign and decrypt with the key in"),
         ("from", _) => format!("start from your checkpoint {shown}"),
         ("audio", _) => "use the microphone".into(),
         ("input", _) => "take the USB keyboard and mouse".into(),

@@ -13,9 +13,9 @@ use std::path::{Path, absolute};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use anyhow::Result;
-use lacuna_protocol::guest::{IMPORTS, Setting, Verdict};
-use lacuna_protocol::liaison::{Brief, Door, Original, Parcel, Request, ToWarden};
+use anyhow::{Result, ensure};
+use lacuna_protocol::guest::{IMPORTS, Setting};
+use lacuna_protocol::liaison::{Brief, Door, Original, Parcel, ToWarden};
 use lacuna_protocol::saving::{self, Moment, Pending};
 use lacuna_protocol::{Descriptor, Link};
 use rustix::net::{Shutdown, shutdown};
@@ -32,9 +32,19 @@ use crate::message::say;
 pub struct Admission {
     pub door: Descriptor,
     /// `--require` can rule that out.
-    pub allows_terminal: bool,
+    allows_terminal: bool,
     /// A primary's door for saving it.
     pub saver: Option<Descriptor>,
+}
+
+impl Admission {
+    pub fn door_for_terminal(self) -> Result<Door> {
+        ensure!(
+            self.allows_terminal,
+            "a terminal is exposed, and the session's --require rules that out"
+        );
+        Ok(Door::new(self.door.into_file()?))
+    }
 }
 
 /// What a session is for, and ends with.
@@ -99,6 +109,7 @@ impl Reception {
             setting,
             cable: None,
             is_primary: matches!(main, Some(Main::Primary(_))),
+            tokens: None,
         };
         let reception = Self {
             door: Door(door).into(),
@@ -201,9 +212,9 @@ fn attend(door: &Door, originals: &[Original], mut children: Option<Children>) {
             ToWarden::SignalChild { child, signal } => {
                 children.iter().for_each(|it| it.signal(child, signal))
             }
-            ToWarden::Offer(offer) => {
-                let verdict = question::ask(door, &offer, originals).unwrap_or(Verdict::Unasked);
-                let _ended = door.ask(&Request::Answer(verdict)).and_then(|it| it.wait());
+            ToWarden::Ask(question) => {
+                let answer = question::ask(door, &question, originals);
+                let _ended = door.ask(&answer).and_then(|it| it.wait());
             }
         }
     }

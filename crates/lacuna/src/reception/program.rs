@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use lacuna_monitor::console::{SavedTerminal, undo_guest_modes};
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::guest::{Steering, Task, Terminal};
@@ -128,15 +128,11 @@ impl Drop for Program {
 }
 
 pub fn shell(id: Option<&str>, arguments: Vec<OsString>) -> Result<u8> {
-    let admission = sessions::admission(id, "")?;
-    ensure!(
-        admission.allows_terminal,
-        "a terminal is exposed, and the session's --require rules that out"
-    );
+    let door = sessions::admission(id, "")?.door_for_terminal()?;
     // Suspended, it would leave the session reading this terminal.
     SigSet::from(Signal::SIGTSTP).thread_block()?;
     let signals = lacuna_erase::process::catch_ending_signals(Signal::SIGWINCH.into())?;
-    let mut program = Program::start(&Door::new(admission.door.into_file()?), arguments, false)?;
+    let mut program = Program::start(&door, arguments, false)?;
     loop {
         let mut polled = [program.source(), signals.as_fd()]
             .map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN));

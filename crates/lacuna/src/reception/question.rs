@@ -1,106 +1,57 @@
-//! Asks about an offer on the terminal, while the liaison keeps the guest off it.
+//! Asks about an offer or a key on the terminal, while the liaison keeps the guest off it.
 
-use std::fs::File;
-use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use lacuna_files::export::{self, Outcome};
 use lacuna_monitor::console::undo_guest_modes;
 use lacuna_protocol::guest::Verdict;
-use lacuna_protocol::liaison::{Door, Offer, Original};
-use lacuna_protocol::text::harmless;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::termios::{
-    InputModes, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios, tcgetattr,
-    tcsetattr,
-};
+use lacuna_protocol::liaison::{Consent, Door, Offer, Original, Question, Request};
 
-use crate::host::terminal::{self, is_in_foreground};
+use crate::prompt::{Echo, Prompt};
 
 /// What comes within this time was meant for the guest, or is the terminal's answer to it.
 const SETTLING: Duration = Duration::from_millis(500);
-const CTRL_C: u8 = 3;
 
-/// Dropping it gives the terminal its earlier settings.
-struct Prompt<'a> {
-    terminal: File,
-    earlier: Termios,
-    door: &'a Door,
-}
-
-impl<'a> Prompt<'a> {
-    fn open(door: &'a Door) -> Result<Self> {
-        std::thread::sleep(SETTLING);
-        let terminal = terminal::open()?;
-        ensure!(is_in_foreground(&terminal), "the terminal is another job's");
-        let earlier = tcgetattr(&terminal)?;
-        let mut lines = earlier.clone();
-        lines.input_modes |= InputModes::ICRNL;
-        lines.output_modes |= OutputModes::OPOST | OutputModes::ONLCR;
-        lines.local_modes |= LocalModes::ICANON | LocalModes::ECHO | LocalModes::ECHOE;
-        // Ctrl-C is a no, and does not end the session.
-        lines.local_modes -= LocalModes::ISIG;
-        lines.special_codes[SpecialCodeIndex::VEOL] = CTRL_C;
-        undo_guest_modes(terminal.try_clone()?);
-        tcsetattr(&terminal, OptionalActions::Flush, &lines)?;
-        Ok(Self { terminal, earlier, door })
-    }
-
-    fn say(&self, text: &str, end: &str) -> io::Result<()> {
-        write!(&self.terminal, "lacuna: {}{end}", harmless(text))
-    }
-
-    /// `None` for Ctrl-C and Ctrl-D.
-    fn read_line(&self) -> io::Result<Option<String>> {
-        let mut line = [0; 4096];
-        let count = (&self.terminal).read(&mut line)?;
-        Ok(line[..count].strip_suffix(b"\n").map(|it| String::from_utf8_lossy(it).trim().into()))
-    }
-
-    fn ask(&self, question: &str) -> Result<Option<String>> {
-        self.say(question, " ")?;
-        let mut polled = [
-            PollFd::new(&self.terminal, PollFlags::IN),
-            PollFd::new(&self.door.0, PollFlags::RDHUP),
-        ];
-        rustix::io::retry_on_intr(|| poll(&mut polled, None))?;
-        let typed = if polled[1].revents().is_empty() { self.read_line()? } else { None };
-        if typed.is_none() {
-            writeln!(&self.terminal)?;
+/// Returns the answer, which is a no if the user cannot be asked.
+pub fn ask(door: &Door, question: &Question, originals: &[Original]) -> Request {
+    std::thread::sleep(SETTLING);
+    let prompt =
+        Prompt::open(door.0.as_fd(), Echo::On).inspect(|it| undo_guest_modes(&it.terminal));
+    match question {
+        Question::Offer(offer) => Request::Answer(
+            prompt.and_then(|it| save(&it, door, offer, originals)).unwrap_or(Verdict::Unasked),
+        ),
+        Question::MayUse(usage) => {
+            let news = format!("the session wants to use the key {usage}.");
+            let consent = prompt.and_then(|it| obtain_consent(&it, &news, "Allow that once?"));
+            Request::Consent(consent.unwrap_or(Consent::No))
         }
-        Ok(typed)
-    }
-
-    /// Takes a line that was typed while a file is being saved.
-    fn is_interrupted(&self) -> bool {
-        poll(&mut [PollFd::new(&self.terminal, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
-            && !matches!(self.read_line(), Ok(Some(_)))
-    }
-
-    fn choose(&self, question: &str) -> Result<String> {
-        Ok(self.ask(question)?.unwrap_or_default().to_lowercase())
     }
 }
 
-impl Drop for Prompt<'_> {
-    fn drop(&mut self) {
-        let _ = tcsetattr(&self.terminal, OptionalActions::Now, &self.earlier);
-    }
-}
-
-pub fn ask(door: &Door, offer: &Offer, originals: &[Original]) -> Result<Verdict> {
-    let (prompt, working) = (Prompt::open(door)?, std::env::current_dir().unwrap_or("/".into()));
-    let (name, size) = (export::shown_name(offer), export::shown_size(offer));
-    prompt.say(&format!("the session offers the file \"{name}\" ({size})."), "\n")?;
+fn obtain_consent(prompt: &Prompt, news: &str, question: &str) -> Result<Consent> {
+    prompt.say(news, "\n")?;
     loop {
-        match &*prompt.choose("Save it on the host? [y: yes, N: no, q: no to all]")? {
-            "y" | "yes" => break,
-            "" | "n" | "no" => return Ok(Verdict::Declined),
-            "q" => return Ok(Verdict::DeclinedAll),
+        match &*prompt.choose(&format!("{question} [y: yes, N: no, q: no to all]"))? {
+            "y" | "yes" => return Ok(Consent::Yes),
+            "" | "n" | "no" => return Ok(Consent::No),
+            "q" => return Ok(Consent::NoToAll),
             _ => {}
         }
     }
+}
+
+fn save(prompt: &Prompt, door: &Door, offer: &Offer, originals: &[Original]) -> Result<Verdict> {
+    let (name, size) = (export::shown_name(offer), export::shown_size(offer));
+    let news = format!("the session offers the file \"{name}\" ({size}).");
+    match obtain_consent(prompt, &news, "Save it on the host?")? {
+        Consent::Yes => {}
+        Consent::No => return Ok(Verdict::Declined),
+        Consent::NoToAll => return Ok(Verdict::DeclinedAll),
+    }
+    let working = std::env::current_dir().unwrap_or("/".into());
     let suggestion = export::original(offer, originals)
         .map_or_else(|| export::destination("", &working, offer), Into::into);
     while let Some(typed) = prompt.ask(&format!("Save as [{}]:", suggestion.display()))? {

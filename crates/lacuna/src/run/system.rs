@@ -88,9 +88,10 @@ impl<'a> System<'a> {
         self.guest().is_none_or(|guest| guest.share.is_some())
     }
 
-    /// A tunnel's file has its key, so it is always hidden.
+    /// A tunnel's file and a token's have keys, so they are always hidden.
     pub fn share(self) -> Result<Option<Shared>> {
-        let mut hidden = Vec::new();
+        let keys = self.options().tokens.token.iter();
+        let mut hidden: Vec<_> = keys.filter_map(|file| file.canonicalize().ok()).collect();
         if let Net::WireGuard(file) = &self.options().network.net {
             hidden.extend(file.canonicalize());
         }

@@ -33,7 +33,7 @@ pub fn receive(system: System, has_window: bool) -> Result<(Reception, Brief)> {
         (Role::Child { .. }, _) => Some(Main::Child),
         (Role::Primary, _) => Some(Main::Primary(options.arguments.clone())),
         (_, Some(host)) => {
-            Some(Main::Program(host.program.clone(), exec::setting(has_window)?.into()))
+            Some(Main::Program(host.program.clone(), exec::setting(options, has_window)?.into()))
         }
         _ => system.document().and_then(|it| it.file_name()).map(|it| Main::Document(it.into())),
     };

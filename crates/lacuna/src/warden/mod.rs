@@ -5,7 +5,8 @@ mod sheet;
 mod ward;
 
 use std::fs::File;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
@@ -14,6 +15,7 @@ use anyhow::{Context, Result, bail};
 use lacuna_erase::module::EndedBy;
 use lacuna_protocol::hardware::{Errand, Holder};
 use lacuna_protocol::network::TunnelFacts;
+use lacuna_protocol::token::PublicKey;
 use lacuna_protocol::{
     Descriptor, Ending, ImageFacts, Machine, Needs, Order, Report, Share, WardenLink,
 };
@@ -47,6 +49,13 @@ fn describe_death(who: &str, status: ExitStatus) -> String {
     match status.signal().map(Signal::try_from) {
         Some(Ok(signal)) => format!("{who} was killed by {signal}"),
         _ => format!("{who} ended unexpectedly"),
+    }
+}
+
+/// It hangs up when the monitor dies.
+impl AsFd for Warden {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.monitor.link.as_fd()
     }
 }
 
@@ -126,6 +135,26 @@ impl Warden {
             Some(Report::TunnelOpened(facts)) => facts.map_err(anyhow::Error::msg),
             _ => bail!("the monitor ended while it was reading it"),
         }
+    }
+
+    /// Has the monitor read a private key. `passphrase` returns where the next try waits.
+    pub fn open_key(
+        &self,
+        file: File,
+        mut passphrase: impl FnMut() -> Result<Descriptor>,
+    ) -> Result<PublicKey> {
+        self.order(&Order::OpenKey(Descriptor::new(file)))?;
+        loop {
+            match self.monitor.link.receive()? {
+                Some(Report::NeedPassphrase) => self.order(&Order::Passphrase(passphrase()?))?,
+                Some(Report::KeyOpened(key)) => return key.map_err(anyhow::Error::msg),
+                _ => bail!("the monitor ended while it was reading it"),
+            }
+        }
+    }
+
+    pub fn serve_keys(&self, stream: UnixStream) -> Result<()> {
+        self.order(&Order::ServeKeys(Descriptor::new(stream)))
     }
 
     /// Runs the guest, and returns the exit status for `lacuna` once the wipe is done.

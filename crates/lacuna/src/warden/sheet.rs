@@ -1,9 +1,10 @@
 //! A window with some lines of Lacuna's and some buttons, outside any session.
 
+use std::io::PipeWriter;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Result, bail};
-use lacuna_protocol::{DesktopOrder, Ending, Report, Sheet};
+use lacuna_protocol::{Descriptor, DesktopOrder, Ending, Report, Sheet};
 
 use super::ward::Ward;
 
@@ -12,8 +13,17 @@ pub struct SheetWindow(Ward<DesktopOrder>);
 
 impl SheetWindow {
     pub fn open(sheet: Sheet) -> Result<Self> {
+        Self::start(&DesktopOrder::Show(sheet))
+    }
+
+    /// The second button writes what was typed into the pipe, as a line.
+    pub fn with_passphrase(sheet: Sheet, pipe: PipeWriter) -> Result<Self> {
+        Self::start(&DesktopOrder::AskPassphrase(sheet, Descriptor::new(pipe)))
+    }
+
+    fn start(order: &DesktopOrder) -> Result<Self> {
         let ward = super::desktop::start()?;
-        ward.link.send(&DesktopOrder::Show(sheet))?;
+        ward.link.send(order)?;
         Ok(Self(ward))
     }
 

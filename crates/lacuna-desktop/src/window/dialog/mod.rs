@@ -3,19 +3,24 @@
 
 mod notes;
 mod panel;
+mod pause;
 mod saving;
 mod sheet;
+mod using;
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 use lacuna_protocol::desktop::{Rect, Size};
 use lacuna_protocol::guest::Verdict;
+use lacuna_protocol::liaison::Consent;
 
 use self::notes::Notes;
 use self::panel::{GREY, INK, Panel, RED};
+use self::pause::Pause;
 pub use self::saving::Saving;
 pub use self::sheet::PaintedSheet;
+pub use self::using::Using;
 use super::keys::{ENTER, ESCAPE};
 use crate::gpu::Overlay;
 
@@ -38,6 +43,7 @@ pub enum Decision {
     Refuse(Verdict),
     Save { path: PathBuf, may_replace: bool },
     StopSaving,
+    Consent(Consent),
 }
 
 #[derive(Default)]
@@ -45,6 +51,7 @@ pub struct Dialogs {
     /// While it asks about closing, over any offer: what will be lost.
     pub closing: Option<&'static str>,
     pub saving: Option<Saving>,
+    pub using: Option<Using>,
     /// They wait behind a question.
     pub notes: Notes,
     /// As last painted.
@@ -53,7 +60,13 @@ pub struct Dialogs {
 
 impl Dialogs {
     pub fn is_asking(&self) -> bool {
-        self.closing.is_some() || self.saving.is_some()
+        self.closing.is_some() || self.saving.is_some() || self.using.is_some()
+    }
+
+    /// The user may only now be seeing the question.
+    pub fn await_pause(&mut self) {
+        self.saving.iter_mut().for_each(|it| it.pause = Pause::begin());
+        self.using.iter_mut().for_each(|it| it.pause = Pause::begin());
     }
 
     pub fn overlay(&self) -> Option<&Overlay> {
@@ -61,8 +74,8 @@ impl Dialogs {
     }
 
     pub fn paint(&mut self, scale: f64, window: Size) -> Result<()> {
-        self.panel = match (self.closing, &self.saving) {
-            (Some(warning), _) => {
+        self.panel = match (self.closing, &self.using, &self.saving) {
+            (Some(warning), ..) => {
                 const KEEP: Rect = Rect { x: 24, y: 128, width: 208, height: 40 };
                 let mut panel = Panel::new(Size { width: 480, height: 190 }, scale, window)?;
                 panel.write_centred("End this session?", 28.0, [240, 52], INK);
@@ -71,8 +84,9 @@ impl Dialogs {
                 panel.button(Rect { x: 248, ..KEEP }, "End session (Enter)", RED, Choice::Yes);
                 Some(panel)
             }
-            (None, Some(saving)) => Some(saving.paint(scale, window)?),
-            (None, None) => self.notes.paint(scale, window)?,
+            (None, Some(using), _) => Some(using.paint(scale, window)?),
+            (None, None, Some(saving)) => Some(saving.paint(scale, window)?),
+            (None, None, None) => self.notes.paint(scale, window)?,
         };
         Ok(())
     }
@@ -100,8 +114,11 @@ impl Dialogs {
 
     fn choose(&mut self, choice: Choice) -> Option<Decision> {
         if self.closing.take().is_some() {
-            self.saving.iter_mut().for_each(Saving::await_pause);
+            self.await_pause();
             return (choice == Choice::Yes).then_some(Decision::EndSession);
+        }
+        if let Some(using) = &mut self.using {
+            return using.choose(choice).inspect(|_| self.using = None).map(Decision::Consent);
         }
         let decision = self.saving.as_mut()?.choose(choice);
         self.saving.take_if(|_| matches!(decision, Some(Decision::Refuse(_))));

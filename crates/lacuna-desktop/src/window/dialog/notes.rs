@@ -1,12 +1,15 @@
-//! Messages along the window's lower edge, for a user who has no terminal.
+//! Along the window's lower edge: the uses of keys, and messages for a user who has no terminal.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use lacuna_protocol::desktop::{Rect, Size};
+use lacuna_protocol::text::harmless;
+use lacuna_protocol::token::times;
 
 use super::Choice;
 use super::panel::{GREY, INK, LINE, Panel, TEXT, wrap};
+use crate::uses::Uses;
 
 /// Until then, only a click on them takes them away.
 const READING_TIME: Duration = Duration::from_secs(8);
@@ -16,6 +19,7 @@ const NARROWEST: u32 = 640;
 #[derive(Default)]
 pub struct Notes {
     lines: Vec<String>,
+    uses: Uses,
     latest: Option<Instant>,
 }
 
@@ -26,17 +30,27 @@ impl Notes {
         self.latest = Some(Instant::now());
     }
 
+    pub fn add_uses(&mut self, uses: Uses) {
+        uses.0.into_iter().for_each(|(usage, count)| self.uses.add(usage, count));
+        self.latest = Some(Instant::now());
+    }
+
     pub fn drop_if_read(&mut self) -> bool {
-        self.latest
-            .take_if(|it| it.elapsed() > READING_TIME)
-            .inspect(|_| self.lines.clear())
-            .is_some()
+        let is_read = self.latest.is_some_and(|it| it.elapsed() > READING_TIME);
+        if is_read {
+            *self = Self::default();
+        }
+        is_read
     }
 
     #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a window's width")]
     pub(super) fn paint(&self, scale: f64, window: Size) -> Result<Option<Panel>> {
         let width = ((f64::from(window.width) / scale) as u32).max(NARROWEST);
-        let rows = wrap(&self.lines, width - 120)?;
+        let uses = self.uses.0.iter().map(|(usage, count)| {
+            harmless(&format!("Lacuna: the session has used the key {usage}, {}", times(*count)))
+        });
+        let lines: Vec<_> = self.lines.iter().cloned().chain(uses).collect();
+        let rows = wrap(&lines, width - 120)?;
         let Some((last, _)) = rows.last() else { return Ok(None) };
         let height = last + LINE + 26;
         let mut panel = Panel::new(Size { width, height }, scale, window)?;

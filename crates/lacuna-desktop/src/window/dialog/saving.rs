@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use lacuna_files::export::{self, Outcome};
@@ -12,12 +11,10 @@ use lacuna_protocol::liaison::Offer;
 use lacuna_protocol::text::{harmless, is_obeyed};
 
 use super::panel::{BLUE, GREY, INK, Panel, RED, TEXT, WHITE};
+use super::pause::Pause;
 use super::{Choice, Decision};
 use crate::window::keys::BACKSPACE;
 
-/// The guest chooses the moment, and could pick that of an Enter or a click that is meant for it. So the
-/// dialog takes nothing until the user has paused for this long.
-const PAUSE: Duration = Duration::from_millis(700);
 const LONGEST_TEXT: usize = 4096;
 
 const ROWS: usize = 6;
@@ -44,14 +41,14 @@ pub struct Saving {
     /// Typing replaces it.
     is_selected: bool,
     stage: Stage,
-    deaf_until: Instant,
+    pub(super) pause: Pause,
 }
 
 impl Saving {
     /// It suggests `path`.
     pub fn new(offer: Offer, path: &Path) -> Self {
         let suggestion = path.file_name().unwrap_or_default().to_owned();
-        let (name, deaf_until) = (harmless(&suggestion.to_string_lossy()), Instant::now() + PAUSE);
+        let name = harmless(&suggestion.to_string_lossy());
         let mut saving = Self {
             offer,
             folder: path.parent().unwrap_or(path).into(),
@@ -61,7 +58,7 @@ impl Saving {
             name,
             is_selected: true,
             stage: Stage::Choosing,
-            deaf_until,
+            pause: Pause::begin(),
         };
         saving.list();
         saving
@@ -80,15 +77,8 @@ impl Saving {
             (self.folder.parent().map(|_| "..".into()).into_iter().chain(names).collect(), 0);
     }
 
-    /// The user may only now be seeing it.
-    pub fn await_pause(&mut self) {
-        self.deaf_until = Instant::now() + PAUSE;
-    }
-
     fn is_listening(&mut self) -> bool {
-        let is_deaf = Instant::now() < self.deaf_until;
-        is_deaf.then(|| self.await_pause());
-        !is_deaf && self.stage != Stage::Writing
+        self.pause.is_over() && self.stage != Stage::Writing
     }
 
     pub fn scroll(&mut self, up: i16) {
@@ -149,7 +139,7 @@ impl Saving {
             Ok(Outcome::Exists) => Stage::Replacing,
             Err(error) => Stage::Failed(format!("Not saved: {error:#}")),
         };
-        self.await_pause();
+        self.pause = Pause::begin();
         false
     }
 
@@ -225,6 +215,8 @@ impl Saving {
 
 #[cfg(test)]
 mod tests {
+    use std::time::{Duration, Instant};
+
     use super::*;
 
     fn asking() -> Saving {
@@ -232,17 +224,17 @@ mod tests {
     }
 
     fn after_a_pause(saving: &mut Saving, choice: Choice) -> Option<Decision> {
-        saving.deaf_until = Instant::now();
+        saving.pause.end = Instant::now();
         saving.choose(choice)
     }
 
     #[test]
     fn keys_that_were_meant_for_the_guest_neither_answer_nor_edit() {
         let mut saving = asking();
-        saving.deaf_until += Duration::from_hours(1);
+        saving.pause.end += Duration::from_hours(1);
         saving.edit(30, "a");
-        assert_eq!((saving.name.as_str(), saving.deaf_until > Instant::now()), ("a_.pdf", true));
-        saving.deaf_until += Duration::from_hours(1);
+        assert_eq!((saving.name.as_str(), saving.pause.end > Instant::now()), ("a_.pdf", true));
+        saving.pause.end += Duration::from_hours(1);
         assert_eq!(saving.choose(Choice::Yes), None);
     }
 

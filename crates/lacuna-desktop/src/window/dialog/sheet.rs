@@ -1,31 +1,40 @@
-//! The picture of a sheet: a heading, some lines and a row of buttons.
+//! The picture of a sheet: a heading, some lines, perhaps a field for a passphrase, and a row of buttons.
 
 use anyhow::Result;
 use lacuna_protocol::Sheet;
 use lacuna_protocol::desktop::{Rect, Size};
 
 use super::Choice;
-use super::panel::{GREY, INK, LINE, Panel, TEXT, wrap};
+use super::panel::{GREY, INK, LINE, Panel, TEXT, WHITE, wrap};
 use crate::gpu::Overlay;
 
 const WIDTH: u32 = 680;
 const MARGIN: u32 = 24;
+const FIELD_ROW: u32 = 48;
 
 pub struct PaintedSheet(Panel);
 
 impl PaintedSheet {
     /// At a scale of 1.
-    pub fn size(sheet: &Sheet) -> Result<Size> {
+    pub fn size(sheet: &Sheet, has_field: bool) -> Result<Size> {
         let last = wrap(&sheet.lines, WIDTH - 2 * MARGIN)?.last().map_or(0, |(y, _)| *y);
-        Ok(Size { width: WIDTH, height: last + LINE + 156 })
+        Ok(Size { width: WIDTH, height: last + LINE + 156 + u32::from(has_field) * FIELD_ROW })
     }
 
-    pub fn new(sheet: &Sheet, scale: f64, window: Size) -> Result<Self> {
-        let size = Self::size(sheet)?;
+    /// `letters` are those in its field.
+    pub fn new(sheet: &Sheet, letters: Option<usize>, scale: f64, window: Size) -> Result<Self> {
+        let size = Self::size(sheet, letters.is_some())?;
         let mut panel = Panel::new(size, scale, window)?;
         panel.write(&sheet.heading, 28.0, [MARGIN, 48], INK);
         for (y, row) in wrap(&sheet.lines, WIDTH - 2 * MARGIN)? {
             panel.write(row, TEXT, [MARGIN, y + 90], INK);
+        }
+        if let Some(letters) = letters {
+            let y = size.height - 72 - FIELD_ROW;
+            let field = Rect { x: MARGIN, y, width: WIDTH - 2 * MARGIN, height: 36 };
+            panel.fill(field, WHITE);
+            let dots = panel.fitted(&("•".repeat(letters) + "|"), field.width);
+            panel.write(&dots, TEXT, [MARGIN + 8, y + 24], INK);
         }
         let places = (1..=3).map(|column| WIDTH - 12 - column * 172);
         for (x, (index, label)) in places.zip(sheet.buttons.iter().enumerate().rev()) {

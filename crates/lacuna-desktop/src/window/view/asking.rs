@@ -4,20 +4,35 @@ use std::sync::atomic::Ordering;
 
 use anyhow::Result;
 use lacuna_protocol::liaison::Request;
+use lacuna_protocol::token::times;
 use winit::window::UserAttentionType;
 
 use super::{Course, View};
 use crate::errands::Errand;
 use crate::window::dialog::Decision;
-use crate::window::title::{OFFERING, title};
+use crate::window::title::{OFFERING, USING, title};
 
 impl View<'_> {
     pub(super) fn show_title(&self) {
-        self.window.set_title(if self.dialogs.saving.is_some() {
-            OFFERING
-        } else {
-            title(self.habits.purpose, self.usb, self.has_focus)
+        let state = match (&self.dialogs.using, &self.dialogs.saving) {
+            (Some(_), _) => USING,
+            (None, Some(_)) => OFFERING,
+            (None, None) => title(self.habits.purpose, self.usb, self.has_focus),
+        };
+        self.window.set_title(&match self.key_uses {
+            0 => state.into(),
+            count => format!("Keys used {} - {state}", times(count)),
         });
+    }
+
+    pub(super) fn show_uses(&mut self) -> Result<()> {
+        let uses = std::mem::take(&mut *self.ties.errands.liaison.uses.lock());
+        self.key_uses += uses.0.values().sum::<u64>();
+        self.dialogs.notes.add_uses(uses);
+        if !self.has_focus {
+            self.window.request_user_attention(Some(UserAttentionType::Informational));
+        }
+        self.show_dialogs()
     }
 
     pub(super) fn show_dialogs(&mut self) -> Result<()> {
@@ -49,6 +64,7 @@ impl View<'_> {
             }
             (Some(Decision::EndSession), _) => return Ok(Course::End),
             (Some(Decision::Refuse(verdict)), _) => errands.liaison.answer(verdict),
+            (Some(Decision::Consent(consent)), _) => errands.liaison.consent(consent),
             (Some(Decision::StopSaving), _) => {
                 errands.liaison.stops_saving.store(true, Ordering::Release)
             }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use lacuna_files::export::{original, suggested_name};
 use lacuna_protocol::desktop::{Monitor, Pointer, Size, ToMonitor};
 use lacuna_protocol::hardware::Holder;
-use lacuna_protocol::liaison::Request;
+use lacuna_protocol::liaison::{Question, Request};
 use lacuna_protocol::{Purpose, Report, Typing};
 use winit::dpi::{LogicalSize, PhysicalSize};
 use winit::event::{KeyEvent, MouseButton, WindowEvent};
@@ -18,7 +18,7 @@ use winit::platform::scancode::PhysicalKeyExtScancode;
 use winit::platform::x11::WindowAttributesExtX11;
 use winit::window::{Fullscreen, Window};
 
-use super::dialog::{Dialogs, Saving};
+use super::dialog::{Dialogs, Saving, Using};
 use super::keys::{Action, Keys};
 use super::mouse::Mouse;
 use super::title::title;
@@ -51,6 +51,7 @@ pub struct View<'a> {
     /// Closing the window then ends only the program, so that its documents can be offered.
     has_running_program: bool,
     has_focus: bool,
+    key_uses: u64,
     /// Who has the USB keyboard, if keys come that way.
     usb: Option<Holder>,
     shows_host_cursor: bool,
@@ -96,6 +97,7 @@ impl<'a> View<'a> {
             mouse: Mouse::default(),
             dialogs: Dialogs::default(),
             has_focus: false,
+            key_uses: 0,
             usb,
             shows_host_cursor: true,
             undrawn: None,
@@ -120,7 +122,12 @@ impl<'a> View<'a> {
                 self.show_dialogs()?;
             }
             Event::Open => {}
-            Event::Offer(offer) => {
+            Event::Used => self.show_uses()?,
+            Event::Ask(Question::MayUse(usage)) => {
+                self.dialogs.using = Some(Using::new(usage));
+                self.begin_asking()?;
+            }
+            Event::Ask(Question::Offer(offer)) => {
                 let path = original(&offer, &self.habits.originals)
                     .map_or_else(|| self.habits.folder.join(suggested_name(&offer)), Into::into);
                 self.dialogs.saving = Some(Saving::new(offer, &path));
@@ -155,7 +162,7 @@ impl<'a> View<'a> {
             WindowEvent::Destroyed => return Ok(Course::End),
             WindowEvent::Focused(has_focus) => {
                 self.has_focus = has_focus;
-                self.dialogs.saving.iter_mut().for_each(Saving::await_pause);
+                self.dialogs.await_pause();
                 self.show_title();
                 if !has_focus {
                     self.release_all();
@@ -176,14 +183,13 @@ impl<'a> View<'a> {
                 return self.click(button, state.is_pressed());
             }
             WindowEvent::MouseWheel { delta, .. } => {
+                let is_asking = self.dialogs.is_asking();
                 match (self.mouse.scroll(delta), &mut self.dialogs.saving) {
                     (Some(Pointer::Scroll { up, .. }), Some(saving)) => {
                         saving.scroll(up);
                         self.show_dialogs()?;
                     }
-                    (Some(scroll), None) if self.dialogs.closing.is_none() => {
-                        self.forward(ToMonitor::Pointer(scroll))
-                    }
+                    (Some(scroll), None) if !is_asking => self.forward(ToMonitor::Pointer(scroll)),
                     _ => {}
                 }
             }

@@ -6,6 +6,7 @@ use std::process::Command;
 use std::{fs, io, thread};
 
 use lacuna_guest::messages::Setting;
+use lacuna_guest::token::SSH_SOCKET;
 use rustix::process::{Gid, Uid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
@@ -34,6 +35,7 @@ impl Account {
                 ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
                 ("XDG_RUNTIME_DIR", &runtime),
                 ("DISPLAY", ":0"),
+                ("SSH_AUTH_SOCK", SSH_SOCKET),
             ];
             Some(Self(Setting {
                 user: user.parse().ok()?,

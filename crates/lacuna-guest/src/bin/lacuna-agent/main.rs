@@ -1,4 +1,4 @@
-//! The guest's half of a session: terminals, files in and out, the clipboard, forks and the USB chord. Under
+//! The guest's half of a session: terminals, files in and out, the clipboard, tokens, forks and the USB chord. Under
 //! `lacuna exec` it is also the first process.
 
 mod account;
@@ -16,6 +16,7 @@ mod passing;
 mod private;
 mod resumption;
 mod serve;
+mod tokens;
 
 use std::env;
 use std::ffi::OsString;
@@ -27,6 +28,7 @@ use crate::account::Account;
 
 const USAGE: &str = "\
 usage: lacuna-agent offer FILE...      ask the host's user to save these files
+       lacuna-agent tokens             the public keys of --token, as lines for authorized_keys
        lacuna-agent serve [USER]       as root: serve the session, for that user
 in `lacuna primary`:
        lacuna-agent private                       a shell in a private child
@@ -47,6 +49,7 @@ fn main() -> ExitCode {
             Some(Err(error)) => Err(error),
             None => return usage(),
         },
+        ["tokens"] => tokens::command(),
         ["serve", user] => Account::named(user).and_then(|it| serve::run(Some(it))),
         ["serve"] => {
             let user = env::var("SUDO_USER").unwrap_or("root".into());

@@ -32,6 +32,18 @@ fn bound(port: u32) -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
+/// Opens a stream from a port of the guest's to one of the monitor's.
+pub fn call(from: u32, to: u32) -> io::Result<Stream> {
+    let stream = bound(from)?;
+    // The usual two seconds are too few on a host that is swapping.
+    while let Err(error) = connect(stream.as_raw_fd(), &VsockAddr::new(HOST_CID, to)) {
+        if error != nix::Error::ETIMEDOUT {
+            return Err(error.into());
+        }
+    }
+    Ok(stream.into())
+}
+
 impl Monitor {
     pub fn listen() -> io::Result<Self> {
         let listener = bound(REQUESTS_PORT)?;
@@ -43,15 +55,8 @@ impl Monitor {
     pub fn greet(&self) -> io::Result<Option<Resumption>> {
         // A stream that broke is closed first, which frees the port.
         *lock(&self.stream) = None;
-        let stream = bound(NEWS_PORT)?;
-        // The usual two seconds are too few on a host that is swapping.
-        while let Err(error) = connect(stream.as_raw_fd(), &VsockAddr::new(HOST_CID, MONITORS_PORT))
-        {
-            if error != nix::Error::ETIMEDOUT {
-                return Err(error.into());
-            }
-        }
-        *lock(&self.stream) = Some(Arc::new(stream.into()));
+        let stream = call(NEWS_PORT, MONITORS_PORT)?;
+        *lock(&self.stream) = Some(stream.into());
         match self.next_order()? {
             Order::Hello(resumption) => Ok(resumption),
             _ => Err(io::Error::other("the monitor's orders came out of turn")),

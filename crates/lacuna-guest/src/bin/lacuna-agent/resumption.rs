@@ -6,9 +6,9 @@ use std::io::{self, Write};
 use std::process::{Command, Stdio};
 
 use lacuna_guest::messages::{Cable, Resumption};
+use lacuna_guest::random_mac;
 use nix::libc::IFLA_ADDRESS;
 use rustix::ioctl::{NoArg, ioctl};
-use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::time::{ClockId, clock_settime};
 
 use crate::netlink::{attribute, set_link};
@@ -48,11 +48,7 @@ fn cards() -> impl Iterator<Item = u32> {
 }
 
 fn renew_card(index: u32, cable: Cable) -> io::Result<()> {
-    const LOCAL: u8 = 0x02;
-    const MULTICAST: u8 = 0x01;
-    let mut mac = [0; 6];
-    getrandom(&mut mac, GetRandomFlags::empty())?;
-    mac[0] = mac[0] & !MULTICAST | LOCAL;
+    let mac = random_mac()?;
     let address = |mac: [u8; 6]| attribute(IFLA_ADDRESS, &mac);
     // Going down drops the routes, and the IPv6 addresses that were made from the old MAC address.
     let is_up = (cable != Cable::Same).then_some(false);

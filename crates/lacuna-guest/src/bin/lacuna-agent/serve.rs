@@ -15,7 +15,8 @@ use crate::monitor::{Monitor, Stream};
 use crate::offers::Offers;
 use crate::private::{Children, Errand};
 use crate::{
-    clipboard, documents, during, exec, host_folder, imports, keyboard, modprobe, resumption, start,
+    clipboard, documents, during, exec, host_folder, imports, keyboard, modprobe, resumption,
+    start, tokens,
 };
 
 struct Agent {
@@ -40,6 +41,7 @@ pub fn run(account: Option<Account>) -> io::Result<()> {
     let has_cable = resumption.is_none_or(|it| it.cable != Cable::Gone);
     let account = Arc::new(account.map_or_else(|| exec::settle(&monitor, has_cable), Ok)?);
     rustix::process::umask(Mode::from_raw_mode(account.0.umask));
+    let _read_only = tokens::serve(&account).inspect_err(crate::complain);
     let offers = Offers::start(monitor.clone())?;
     let _no_home = host_folder::watch(&account, &offers).inspect_err(crate::complain);
     let children = Children::start(monitor.clone(), account.clone())?;

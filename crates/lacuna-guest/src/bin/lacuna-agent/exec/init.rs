@@ -12,7 +12,7 @@ use rustix::mount::{MountFlags, mount_bind, mount_move};
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions, setrlimit, wait};
 use rustix::system::{RebootCommand, reboot};
 
-use super::{AGENT, KIT, LOWER, SERVE, UPPER, drivers};
+use super::{AGENT, KIT, LOWER, SERVE, UPPER, drivers, link_to_kit};
 use crate::during;
 use crate::monitor::Monitor;
 
@@ -99,7 +99,5 @@ fn enter_root() -> io::Result<()> {
             fs::set_permissions(folder, Permissions::from_mode(0o1777))?;
         }
     }
-    fs::create_dir_all(Path::new(AGENT).with_file_name(""))?;
-    let _absent = fs::remove_file(AGENT);
-    symlink(Path::new(KIT).join(layout::AGENT), AGENT)
+    link_to_kit(layout::AGENT, AGENT)
 }

@@ -9,12 +9,13 @@ mod network;
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::Path;
 use std::sync::Arc;
 
 use lacuna_guest::layout::Drivers;
 use lacuna_guest::messages::Order;
+use lacuna_guest::token::{MODULE, MODULE_PATH};
 
 use crate::account::Account;
 use crate::during;
@@ -48,11 +49,21 @@ pub fn settle(monitor: &Arc<Monitor>, has_cable: bool) -> io::Result<Account> {
         replace("/etc/asound.conf", ALSA)?;
         give_devices(&account, "/dev/snd");
     }
+    if account.variable("SSH_AUTH_SOCK").is_some() {
+        link_to_kit(MODULE, MODULE_PATH)?;
+        replace("/etc/pkcs11/modules/lacuna.module", &format!("module: {MODULE_PATH}\n"))?;
+    }
     network::start(has_cable)?;
     if let Some(layout) = account.0.display.take() {
         display::serve(display::listen(&mut account)?, layout, &account, monitor);
     }
     Ok(account)
+}
+
+fn link_to_kit(name: &str, link: &str) -> io::Result<()> {
+    fs::create_dir_all(Path::new(link).with_file_name(""))?;
+    let _absent = fs::remove_file(link);
+    symlink(Path::new(KIT).join(name), link)
 }
 
 /// A link on the way may lead to what is hidden.

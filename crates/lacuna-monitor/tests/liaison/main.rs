@@ -1,6 +1,8 @@
 //! The liaison, with a guest that speaks vsock's packets, and clients at its door.
 #![expect(clippy::unwrap_used, reason = "test helpers")]
 
+mod tokens;
+
 use std::fs;
 use std::io::{Read, Write};
 use std::os::fd::AsFd;
@@ -9,12 +11,15 @@ use std::thread::{self, JoinHandle};
 
 use lacuna_devices::virtio::Packets;
 use lacuna_files::export::{Outcome, save};
-use lacuna_monitor::liaison::{Liaison, Stopper};
+use lacuna_monitor::liaison::{Liaison, Pool, Stopper};
 use lacuna_protocol::guest::{
     self, Chunk, MONITORS_PORT, NEWS_PORT, News, Order, REQUESTS_PORT, Steering, Task, Verdict,
     frame,
 };
-use lacuna_protocol::liaison::{Brief, Client, Door, Offer, Parcel, Reply, Request, ToWarden};
+use lacuna_protocol::liaison::{
+    Brief, Client, Door, Offer, Parcel, Question, Reply, Request, ToWarden,
+};
+use lacuna_protocol::token::{LANES, Tokens};
 use lacuna_protocol::{Descriptor, Link};
 use proptest::prelude::*;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -35,6 +40,10 @@ struct Session {
 
 impl Session {
     fn start() -> Self {
+        Self::with_tokens(None, Pool::new().unwrap())
+    }
+
+    fn with_tokens(tokens: Option<Tokens>, pool: Pool) -> Self {
         let ((door, theirs), [packets, far]) = (Link::pair().unwrap(), Packets::pair().unwrap());
         let brief = Brief {
             door: Descriptor::new(theirs),
@@ -43,9 +52,11 @@ impl Session {
             setting: None,
             cable: None,
             is_primary: false,
+            tokens,
         };
         let (liaison, _stopper) =
-            Liaison::new(brief, (far, Default::default()), Box::new(drop), door.as_fd()).unwrap();
+            Liaison::new(brief, (far, Default::default()), pool, Box::new(drop), door.as_fd())
+                .unwrap();
         let session =
             Self { door: Door(door), packets, _stopper, thread: thread::spawn(|| liaison.run()) };
         session.connect();
@@ -60,7 +71,11 @@ impl Session {
 
     fn send(&self, port: u32, operation: u32, payload: &[u8]) {
         let (ours, len) = (
-            if port == MONITORS_PORT { NEWS_PORT } else { REQUESTS_PORT },
+            match port {
+                MONITORS_PORT => NEWS_PORT,
+                _ if LANES.contains(&port) => port,
+                _ => REQUESTS_PORT,
+            },
             payload.len().try_into().unwrap(),
         );
         let header =
@@ -103,7 +118,9 @@ impl Session {
             &frame::encode(&News::Offer { name: b"name".into(), size }).unwrap(),
         );
         std::iter::repeat_with(|| self.door.0.receive().unwrap().unwrap())
-            .find_map(|news| if let ToWarden::Offer(offer) = news { Some(offer) } else { None })
+            .find_map(|news| {
+                if let ToWarden::Ask(Question::Offer(offer)) = news { Some(offer) } else { None }
+            })
             .unwrap()
     }
 
@@ -287,6 +304,6 @@ proptest! {
         let Session { door, thread, _stopper, .. } = session;
         drop(_stopper);
         thread.join().unwrap();
-        prop_assert!(std::iter::from_fn(|| door.0.receive().unwrap()).filter(|it| matches!(it, ToWarden::Offer(_))).count() <= 1);
+        prop_assert!(std::iter::from_fn(|| door.0.receive().unwrap()).filter(|it| matches!(it, ToWarden::Ask(_))).count() <= 1);
     }
 }

@@ -1,0 +1,118 @@
+//! RSA-2048 signatures through virtio-vsock, the liaison, its audit and the pool, beside `openssl speed`.
+
+use std::fs::{self, File};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use lacuna_devices::Parts;
+use lacuna_devices::driver::{FREE, Guest, Virtio};
+use lacuna_devices::layout::VSOCK_SLOT;
+use lacuna_devices::virtio::Packets;
+use lacuna_lab::native_sh;
+use lacuna_monitor::liaison::{Liaison, Pool};
+use lacuna_protocol::guest::{GUEST_CID, HOST_CID, frame};
+use lacuna_protocol::liaison::{Brief, Door, Parcel};
+use lacuna_protocol::token::{Hash, LANES, Reply, Request, Scheme, Token, Tokens, Use};
+use lacuna_protocol::{Descriptor, Link};
+use lacuna_token::{Key, KeyFile};
+use rustix::event::{PollFd, PollFlags, poll};
+
+use crate::compare;
+
+const SECONDS: u64 = 2;
+const REQUEST: u32 = 1;
+const RESPONSE: u32 = 2;
+const DATA: u32 = 5;
+
+pub fn run() {
+    let folder = tempfile::tempdir().unwrap();
+    native_sh(folder.path(), "openssl genrsa -out key 2048");
+    let file = KeyFile::parse(&fs::read(folder.path().join("key")).unwrap()).unwrap();
+    let key = Arc::new(file.unlock(b"").unwrap());
+    let digest = Hash::Sha256.digest_info(&[7; 32]);
+    let alone = || {
+        let start = Instant::now();
+        let signatures = std::iter::repeat_with(|| key.perform(&Scheme::Pkcs1, &digest));
+        [signatures.take_while(|_| start.elapsed().as_secs() < SECONDS).count() as f64
+            / SECONDS as f64]
+    };
+    compare(5, ["the key alone, without the device"], "a second", alone, || [openssl(1)]);
+    for callers in [1, 2, 4, 8] {
+        let row = format!("RSA-2048 signatures, {callers} at once");
+        compare(5, [&*row], "a second", || [lacuna(&key, &digest, callers)], || [openssl(callers)]);
+    }
+}
+
+fn openssl(processes: usize) -> f64 {
+    let script = format!(
+        "openssl speed -elapsed -seconds {SECONDS} -multi {processes} rsa2048 2>/dev/null |
+        awk '/sign\\/s/ {{ for (i = 1; i <= NF; i++) if ($i == \"sign/s\") at = i + 3 }} END {{ print $at }}'"
+    );
+    native_sh("/".as_ref(), &script).trim().parse().unwrap()
+}
+
+fn lacuna(key: &Arc<Key>, digest: &[u8], callers: usize) -> f64 {
+    let (pool, threads) = (Pool::new().unwrap(), thread::available_parallelism().unwrap().get());
+    for key in vec![key.clone(); threads] {
+        thread::spawn(pool.worker(move |work| key.perform(&work.scheme, &work.input)));
+    }
+    let list =
+        Parcel::pack(&vec![Token { name: "key".into(), key: key.public().clone() }]).unwrap();
+    let outlet = Some(Descriptor::new(File::create("/dev/null").unwrap()));
+    let ((door, theirs), [device, host]) = (Link::pair().unwrap(), Packets::pair().unwrap());
+    let brief = Brief {
+        door: Descriptor::new(theirs),
+        window: None,
+        has_terminal: false,
+        setting: None,
+        cable: None,
+        is_primary: false,
+        tokens: Some(Tokens { list, threads, asks_first: false, outlet }),
+    };
+    let door = Door(door);
+    let (liaison, _stopper) =
+        Liaison::new(brief, (host, Default::default()), pool, Box::new(drop), door.0.as_fd())
+            .unwrap();
+    thread::spawn(|| liaison.run());
+    let signature = key.perform(&Scheme::Pkcs1, digest);
+    let work = Use { token: 0, scheme: Scheme::Pkcs1, input: digest.into() };
+    drive(&device, &frame::encode(&Request::Use(work)).unwrap(), &signature, callers)
+}
+
+/// One thread is the guest's driver and the device. Each caller sends its next request when it has a reply.
+fn drive(device: &Packets, request: &[u8], expected: &Reply, callers: usize) -> f64 {
+    const INCOMING: u64 = 2 * FREE;
+    let guest = Guest::new(Parts { agent: Some(device.clone()), ..Parts::default() });
+    let [mut receive, mut transmit] = Virtio::start_all(&guest, VSOCK_SLOT, [0, 1]);
+    let mut send = |lane, operation: u32, payload: &[u8]| {
+        let len = u32::try_from(payload.len()).unwrap();
+        let header =
+            [GUEST_CID, 0, HOST_CID, 0, lane, lane, len, operation << 16 | 1, 0, 1 << 30, 0];
+        guest.put(FREE, &[header.map(u32::to_le_bytes).as_flattened(), payload].concat());
+        transmit.submit(&guest, &[(FREE, 44 + len, false)]);
+        guest.run_devices();
+    };
+    LANES.take(callers).for_each(|lane| send(lane, REQUEST, &[]));
+    let (start, mut signatures) = (Instant::now(), 0);
+    while start.elapsed() < Duration::from_secs(SECONDS) {
+        receive.submit(&guest, &[(INCOMING, 512, true)]);
+        guest.run_devices();
+        while receive.used(&guest).is_none() {
+            poll(&mut [PollFd::from_borrowed_fd(device.bell(), PollFlags::IN)], None).unwrap();
+            device.silence_bell();
+            guest.run_devices();
+        }
+        let packet = guest.get::<512>(INCOMING);
+        let word = |index: usize| u32::from_le_bytes(packet.as_chunks().0[index]);
+        if word(7) >> 16 == DATA {
+            assert!(frame::receive::<Reply>(&packet[Packets::HEADER..]).unwrap() == *expected);
+            signatures += 1;
+        }
+        if matches!(word(7) >> 16, DATA | RESPONSE) {
+            send(word(4), DATA, request);
+        }
+    }
+    f64::from(signatures) / start.elapsed().as_secs_f64()
+}

@@ -1,0 +1,102 @@
+//! Gives the user's programs the session's tokens: as an SSH agent, and for the PKCS#11 module.
+
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+
+use lacuna_guest::frame;
+use lacuna_guest::token::{self, LANES, Reply, Request, SOCKET, SSH_SOCKET, ssh};
+
+use crate::account::Account;
+use crate::monitor::{self, Stream};
+use crate::{during, lock, start};
+
+struct Lane {
+    port: u32,
+    stream: Option<Stream>,
+}
+
+impl Lane {
+    fn ask(&mut self, request: &[u8]) -> io::Result<Reply> {
+        // A restore breaks the stream. What could not be sent has not been done, and can be sent again.
+        let stream = match self.stream.take().filter(|mut it| it.write_all(request).is_ok()) {
+            Some(stream) => stream,
+            None => monitor::call(self.port, self.port)
+                .and_then(|mut it| it.write_all(request).map(|()| it))?,
+        };
+        frame::receive(&stream).inspect(|_| self.stream = Some(stream))
+    }
+}
+
+struct Lanes {
+    free: Mutex<Vec<Lane>>,
+    freed: Condvar,
+}
+
+impl Lanes {
+    fn ask(&self, request: &Request) -> io::Result<Reply> {
+        let request = frame::encode(request)?;
+        let free = self.freed.wait_while(lock(&self.free), |free| free.is_empty());
+        let lane = free.unwrap_or_else(PoisonError::into_inner).pop();
+        let mut lane = lane.ok_or(io::ErrorKind::ResourceBusy)?;
+        let reply = lane.ask(&request);
+        lock(&self.free).push(lane);
+        self.freed.notify_one();
+        reply
+    }
+}
+
+pub fn serve(account: &Account) -> io::Result<()> {
+    let free = LANES.map(|port| Lane { port, stream: None }).collect::<Vec<_>>().into();
+    let lanes = Arc::new(Lanes { free, freed: Condvar::new() });
+    listen(SSH_SOCKET, account, lanes.clone(), |client, lanes| {
+        ssh::serve(client, |request| lanes.ask(request))
+    })?;
+    listen(SOCKET, account, lanes, |client, lanes| {
+        frame::send(client, &lanes.ask(&frame::receive(client)?)?)
+    })
+}
+
+/// Only the user and root can connect.
+fn listen(
+    path: &str,
+    account: &Account,
+    lanes: Arc<Lanes>,
+    answer: fn(&UnixStream, &Lanes) -> io::Result<()>,
+) -> io::Result<()> {
+    let bind = || {
+        let folder = Path::new(path).with_file_name("");
+        fs::create_dir_all(&folder)?;
+        fs::set_permissions(folder, Permissions::from_mode(0o755))?;
+        let _absent = fs::remove_file(path);
+        let listener = UnixListener::bind(path)?;
+        fs::set_permissions(path, Permissions::from_mode(0o600))?;
+        account.give(path.as_ref()).map(|()| listener)
+    };
+    let listener = bind().map_err(during(path))?;
+    start(move || {
+        for client in listener.incoming() {
+            let lanes = lanes.clone();
+            start(move || {
+                // The client hears of a failure, as the end of its stream.
+                let _ = client.and_then(|client| answer(&client, &lanes));
+                Ok(())
+            });
+        }
+        Ok(())
+    });
+    Ok(())
+}
+
+/// `lacuna-agent tokens`.
+pub fn command() -> io::Result<()> {
+    let advice = "it needs `lacuna-agent serve`, for this user";
+    let tokens = token::ask(&Request::List).map_err(during(advice))?.into_tokens();
+    if tokens.is_empty() {
+        return Err(io::Error::other("the session was started without --token"));
+    }
+    io::stdout().write_all(tokens.iter().map(ssh::line).collect::<String>().as_bytes())
+}

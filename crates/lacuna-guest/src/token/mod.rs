@@ -1,0 +1,145 @@
+//! What the guest can ask of its tokens. A program asks the agent, and the agent the monitor, each with
+//! one [`Request`] at a time on a stream. As in [`crate::messages`], variants are only ever added.
+
+mod hash;
+pub mod ssh;
+
+use std::io;
+use std::ops::Range;
+use std::os::unix::net::UnixStream;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::hash::{Hash, Hasher};
+use crate::frame;
+
+pub const SOCKET: &str = "/run/lacuna/token.sock";
+pub const SSH_SOCKET: &str = "/run/lacuna/ssh-agent.sock";
+pub const MODULE: &str = "lacuna-pkcs11.so";
+pub const MODULE_PATH: &str = "/usr/local/lib/lacuna-pkcs11.so";
+
+/// The vsock ports of the agent's streams, the same at both ends. In the guest, only root can bind them.
+pub const LANES: Range<u32> = 896..960;
+pub const MAX_TOKENS: usize = 32;
+/// Of what Ed25519 signs, which alone is not a digest.
+pub const MAX_MESSAGE: usize = 1 << 20;
+/// SHA-512's DigestInfo. Whoever chooses more than a third of the block can combine signatures into forgeries.
+pub const MAX_PKCS1_INPUT: usize = 83;
+pub const MAX_LABEL: usize = 4096;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Token {
+    pub name: String,
+    pub key: PublicKey,
+}
+
+/// Numbers are big-endian, without leading zeros.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PublicKey {
+    Rsa {
+        modulus: Vec<u8>,
+        exponent: Vec<u8>,
+    },
+    /// The uncompressed point.
+    P256(Vec<u8>),
+    Ed25519(Vec<u8>),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Scheme {
+    /// Signs a DigestInfo.
+    Pkcs1,
+    /// Signs a digest.
+    Pss { hash: Hash, mask: Hash, salt: u16 },
+    /// Signs a digest, and gives r and s in 32 bytes each.
+    Ecdsa,
+    /// Signs a whole message.
+    Eddsa,
+    /// Decrypts.
+    Oaep { hash: Hash, mask: Hash, label: Vec<u8> },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Use {
+    /// Its place in [`Reply::Tokens`].
+    pub token: usize,
+    pub scheme: Scheme,
+    pub input: Vec<u8>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    List,
+    Use(Use),
+}
+
+#[derive(PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reply {
+    Tokens(Vec<Token>),
+    Output(Vec<u8>),
+    Refused(Refusal),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Refusal {
+    /// The key was not used, since it does not take that scheme or that input.
+    Unfit,
+    /// The user has said no, or could not be told.
+    Denied,
+    /// As for a ciphertext that is not this key's. It never says why.
+    Failed,
+}
+
+impl PublicKey {
+    /// The length of a signature, and the most that a decryption gives.
+    pub fn output_len(&self) -> usize {
+        if let Self::Rsa { modulus, .. } = self { modulus.len() } else { 64 }
+    }
+
+    pub fn bits(&self) -> usize {
+        match self {
+            Self::Rsa { modulus, .. } => {
+                8 * modulus.len() - modulus.first().map_or(0, |it| it.leading_zeros() as usize)
+            }
+            Self::P256(_) => 256,
+            Self::Ed25519(_) => 255,
+        }
+    }
+
+    pub fn takes(&self, scheme: &Scheme, input_len: usize) -> bool {
+        match (self, scheme) {
+            (Self::Rsa { .. }, Scheme::Pkcs1) => input_len <= MAX_PKCS1_INPUT,
+            (Self::Rsa { .. }, Scheme::Pss { hash, salt, .. }) => {
+                let room = self.bits().saturating_sub(1).div_ceil(8);
+                input_len == hash.size() && input_len + usize::from(*salt) + 2 <= room
+            }
+            (Self::Rsa { modulus, .. }, Scheme::Oaep { label, .. }) => {
+                input_len == modulus.len() && label.len() <= MAX_LABEL
+            }
+            (Self::P256(_), Scheme::Ecdsa) => (1..=Hash::Sha512.size()).contains(&input_len),
+            (Self::Ed25519(_), Scheme::Eddsa) => input_len <= MAX_MESSAGE,
+            _ => false,
+        }
+    }
+}
+
+/// For a program in the guest. Each request has its own stream, so neither threads nor forks share one.
+pub fn ask(request: &Request) -> io::Result<Reply> {
+    let agent = UnixStream::connect(SOCKET)?;
+    frame::send(&agent, request)?;
+    frame::receive(&agent)
+}
+
+impl Reply {
+    pub fn into_tokens(self) -> Vec<Token> {
+        if let Self::Tokens(tokens) = self { tokens } else { Vec::new() }
+    }
+
+    pub fn into_output(self) -> Result<Vec<u8>, Refusal> {
+        match self {
+            Self::Output(output) => Ok(output),
+            Self::Refused(refusal) => Err(refusal),
+            Self::Tokens(_) => Err(Refusal::Failed),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The keys of `--token`. Only this process reads their files and their passphrases.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use lacuna_erase::{PAGE, PageBuffer, PrivateMemory, registers};
+use lacuna_protocol::guest::frame;
+use lacuna_protocol::token::{Refusal, Reply, Use};
+use lacuna_protocol::{MonitorLink, Order, Report};
+use lacuna_token::{Error, Key, KeyFile, MAX_FILE};
+
+use crate::desktop::Stream;
+use crate::liaison::Pool;
+use crate::sandbox::Role;
+use crate::threads::{self, Thread};
+
+const TRIES: usize = 3;
+
+#[derive(Default)]
+pub struct Keyring(Vec<Key>);
+
+/// In one read of whole pages, since that goes past the page cache.
+fn read(file: &File) -> Result<KeyFile> {
+    let len = lacuna_erase::to_usize(file.metadata()?.len()).min(MAX_FILE);
+    let mut buffer = PageBuffer::new(len.next_multiple_of(PAGE) + PAGE);
+    let len = rustix::io::pread(file, &mut *buffer, 0).context("cannot read it")?;
+    Ok(KeyFile::parse(&buffer[..len])?)
+}
+
+fn passphrase(link: &MonitorLink) -> Result<Vec<u8>> {
+    link.send(&Report::NeedPassphrase)?;
+    let Some(Order::Passphrase(source)) = link.receive()? else { bail!("no passphrase came") };
+    let mut line = vec![0; PAGE];
+    let len = source.into_file()?.read(&mut line)?;
+    Ok(line[..len].strip_suffix(b"\n").context("no passphrase was given")?.into())
+}
+
+fn unlock(file: &KeyFile, link: &MonitorLink) -> Result<Key> {
+    if !file.is_encrypted() {
+        return Ok(file.unlock(b"")?);
+    }
+    for _ in 0..TRIES {
+        match file.unlock(&passphrase(link)?) {
+            Err(Error::WrongPassphrase) => {}
+            key => return Ok(key?),
+        }
+    }
+    bail!(Error::WrongPassphrase)
+}
+
+impl Keyring {
+    pub fn open(&mut self, file: &File, link: &MonitorLink) -> Result<()> {
+        let key = read(file).and_then(|file| unlock(&file, link));
+        registers::overwrite();
+        let public = key.as_ref().map(|key| key.public().clone()).map_err(|it| format!("{it:#}"));
+        self.0.extend(key);
+        Ok(link.send(&Report::KeyOpened(public))?)
+    }
+
+    fn perform(&self, Use { token, scheme, input }: &Use) -> Reply {
+        self.0.get(*token).map_or(Reply::Refused(Refusal::Unfit), |key| key.perform(scheme, input))
+    }
+
+    /// Starts that many threads, which end with the pool.
+    pub fn start(
+        self,
+        count: usize,
+        memory: &'static PrivateMemory,
+        threads: &mut Vec<Thread>,
+    ) -> Result<Pool> {
+        let (pool, keyring) = (Pool::new()?, Arc::new(self));
+        for (index, keyring) in std::iter::repeat_n(keyring, count).enumerate() {
+            let work = pool.worker(move |work| keyring.perform(work));
+            threads.push(threads::start(memory, &format!("token{index}"), Role::Token, work)?);
+        }
+        Ok(pool)
+    }
+
+    /// For `--emulate`, whose liaison is in the warden. Returns once that has closed either connection.
+    pub fn serve(&self, stream: &File, link: &MonitorLink) {
+        let mut stream = Stream { file: stream, cancel: link.as_fd() };
+        while let Ok(work) = frame::receive(&mut stream)
+            && frame::send(&mut stream, &self.perform(&work)).is_ok()
+        {}
+    }
+}

@@ -1,0 +1,89 @@
+//! Takes requests off the tokens' streams, and puts replies on them.
+
+use std::collections::BTreeMap;
+
+use lacuna_protocol::guest::frame;
+use lacuna_protocol::token::{MAX_MESSAGE, Reply, Request};
+
+use crate::liaison::vsock::{Socket, Sockets};
+
+const LENGTH: usize = 4;
+const LONGEST_REQUEST: usize = MAX_MESSAGE + 64;
+
+/// Where a reply goes.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    port: u32,
+    serial: u64,
+}
+
+#[derive(Default)]
+struct Lane {
+    serial: u64,
+    bytes: Vec<u8>,
+    /// It outlasts the stream, so that opening that anew gets the guest no more room in a queue.
+    awaits_reply: bool,
+}
+
+#[derive(Default)]
+pub struct Lanes(BTreeMap<u32, Lane>);
+
+impl Lane {
+    /// Returns whether it has that many bytes.
+    fn fill(&mut self, socket: &mut Socket, len: usize) -> bool {
+        let count = len.saturating_sub(self.bytes.len()).min(socket.incoming.len());
+        self.bytes.extend(socket.incoming.drain(..count));
+        self.bytes.len() >= len
+    }
+
+    /// `Some(None)` is for what makes no sense.
+    fn next_request(&mut self, socket: &mut Socket) -> Option<Option<Request>> {
+        if std::mem::replace(&mut self.serial, socket.serial) != socket.serial {
+            self.bytes = Vec::new();
+        }
+        (!self.awaits_reply && socket.has_sent_all() && self.fill(socket, LENGTH)).then_some(())?;
+        match u32::from_le_bytes(*self.bytes.first_chunk()?) as usize {
+            len @ ..=LONGEST_REQUEST => self
+                .fill(socket, LENGTH + len)
+                .then(|| frame::receive(&*std::mem::take(&mut self.bytes)).ok()),
+            _ => Some(None),
+        }
+    }
+}
+
+impl Caller {
+    fn socket(self, sockets: &mut Sockets) -> Option<&mut Socket> {
+        sockets.get(self.port).filter(|it| it.serial == self.serial && it.room() > 0)
+    }
+
+    pub fn is_there(self, sockets: &mut Sockets) -> bool {
+        self.socket(sockets).is_some()
+    }
+}
+
+impl Lanes {
+    /// Each needs one reply.
+    pub fn receive(&mut self, sockets: &mut Sockets) -> Vec<(Caller, Request)> {
+        let (mut requests, mut senseless) = (Vec::new(), Vec::new());
+        for (port, socket) in sockets.lanes() {
+            let lane = self.0.entry(port).or_default();
+            match lane.next_request(socket) {
+                Some(Some(request)) => {
+                    lane.awaits_reply = true;
+                    requests.push((Caller { port, serial: socket.serial }, request));
+                }
+                Some(None) => senseless.push(port),
+                None => {}
+            }
+        }
+        senseless.into_iter().for_each(|port| sockets.close(port));
+        requests
+    }
+
+    pub fn reply(&mut self, caller: Caller, reply: &Reply, sockets: &mut Sockets) {
+        self.0.entry(caller.port).or_default().awaits_reply = false;
+        if let Some(socket) = caller.socket(sockets) {
+            socket.write(&frame::encode(reply).unwrap_or_default());
+        }
+    }
+}

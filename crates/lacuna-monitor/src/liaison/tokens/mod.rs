@@ -1,0 +1,177 @@
+//! The guest's uses of its tokens. None reaches a key before the user has been told of it.
+
+mod lanes;
+mod outlet;
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::time::{Instant, SystemTime};
+
+use lacuna_protocol::guest::frame;
+use lacuna_protocol::liaison::{Consent, Question};
+use lacuna_protocol::token::{self, Deed, Refusal, Reply, Request, Token, Usage, Use};
+use lacuna_token::Log;
+use rustix::event::PollFd;
+
+use self::lanes::{Caller, Lanes};
+use self::outlet::Outlet;
+use super::pacing::Pacing;
+use super::user::User;
+use super::vsock::Sockets;
+
+pub type Pool = lacuna_token::Pool<Caller>;
+
+struct Errand {
+    caller: Caller,
+    usage: Usage,
+    work: Use,
+}
+
+/// An errand passes through the four places in their order.
+pub struct Tokens {
+    list: Vec<Token>,
+    asks_first: bool,
+    outlet: Option<Outlet>,
+    pool: Pool,
+    lanes: Lanes,
+    pacing: Pacing,
+    log: Log,
+    unasked: VecDeque<Errand>,
+    in_question: Option<Errand>,
+    allowed: VecDeque<Errand>,
+    half_told: Option<Errand>,
+}
+
+impl Tokens {
+    pub fn new(order: Option<token::Tokens>, pool: Pool) -> io::Result<Self> {
+        let (list, asks_first, outlet) = match order {
+            Some(it) => (it.list.unpack()?, it.asks_first, it.outlet),
+            None => (Vec::new(), false, None),
+        };
+        Ok(Self {
+            list,
+            asks_first,
+            outlet: outlet.map(|it| it.into_file().map(Outlet::new)).transpose()?,
+            pool,
+            lanes: Lanes::default(),
+            pacing: Pacing::default(),
+            log: Log::default(),
+            unasked: VecDeque::new(),
+            in_question: None,
+            allowed: VecDeque::new(),
+            half_told: None,
+        })
+    }
+
+    /// Readable when [`Tokens::deliver`] has something.
+    pub fn bell(&self) -> BorrowedFd<'_> {
+        self.pool.bell()
+    }
+
+    pub fn awaited(&self, user: &User) -> Option<PollFd<'_>> {
+        self.outlet.as_ref().filter(|_| !user.hold.is_set())?.awaited()
+    }
+
+    /// When it has a question, if the user has none.
+    pub fn due(&self, now: Instant) -> Option<Instant> {
+        (!self.unasked.is_empty()).then(|| self.pacing.due(now))
+    }
+
+    pub fn deliver(&mut self, sockets: &mut Sockets) {
+        for (caller, reply) in self.pool.take_finished() {
+            self.lanes.reply(caller, &reply, sockets);
+        }
+    }
+
+    pub fn advance(&mut self, sockets: &mut Sockets, user: &mut User) {
+        for (caller, request) in self.lanes.receive(sockets) {
+            match request {
+                Request::List => {
+                    self.lanes.reply(caller, &Reply::Tokens(self.list.clone()), sockets)
+                }
+                Request::Use(work) => self.admit(caller, work, sockets),
+            }
+        }
+        // The next question would keep the terminal from hearing of the last use.
+        self.tell(sockets, user);
+        self.ask(sockets, user);
+    }
+
+    fn admit(&mut self, caller: Caller, work: Use, sockets: &mut Sockets) {
+        let fits = |token: &&Token| token.key.takes(&work.scheme, work.input.len());
+        let Some(token) = self.list.get(work.token).filter(fits) else {
+            return self.lanes.reply(caller, &Reply::Refused(Refusal::Unfit), sockets);
+        };
+        let usage = Usage { token: token.name.clone(), deed: Deed::of(&work.scheme) };
+        let queue = if self.asks_first { &mut self.unasked } else { &mut self.allowed };
+        queue.push_back(Errand { caller, usage, work });
+    }
+
+    fn ask(&mut self, sockets: &mut Sockets, user: &mut User) {
+        let now = Instant::now();
+        while let Some(errand) = self.unasked.pop_front() {
+            if self.outlet.is_none() {
+                user.open_window();
+            }
+            if self.pacing.is_silent(now)
+                || !user.can_be_asked()
+                || !errand.caller.is_there(sockets)
+            {
+                self.conclude(errand, false, sockets);
+            } else if user.is_being_asked || now < self.pacing.due(now) {
+                return self.unasked.push_front(errand);
+            } else {
+                user.ask(Question::MayUse(errand.usage.clone()));
+                self.in_question = Some(errand);
+            }
+        }
+    }
+
+    pub fn answer(&mut self, consent: Consent, sockets: &mut Sockets, user: &mut User) {
+        let Some(errand) = self.in_question.take() else { return };
+        user.has_answered();
+        self.pacing.note(consent, Instant::now());
+        match consent {
+            Consent::Yes => self.allowed.push_back(errand),
+            Consent::No | Consent::NoToAll => self.conclude(errand, false, sockets),
+        }
+    }
+
+    fn tell(&mut self, sockets: &mut Sockets, user: &mut User) {
+        while !user.hold.is_set() {
+            let is_begun = self.half_told.is_some();
+            let Some(errand) = self.half_told.take().or_else(|| self.allowed.pop_front()) else {
+                return;
+            };
+            let is_told = match self.outlet.as_mut().filter(|_| is_begun || !user.window_is_open())
+            {
+                Some(outlet) => {
+                    if !is_begun {
+                        outlet.begin(self.log.uses() + 1, &errand.usage);
+                    }
+                    outlet.flush()
+                }
+                None => Some(user.show_use(errand.usage.clone())),
+            };
+            match is_told {
+                Some(is_told) => self.conclude(errand, is_told, sockets),
+                None => return self.half_told = Some(errand),
+            }
+        }
+    }
+
+    fn conclude(&mut self, errand: Errand, may_go_on: bool, sockets: &mut Sockets) {
+        self.log.record(errand.usage, may_go_on, SystemTime::now());
+        if may_go_on {
+            self.pool.submit(errand.caller, errand.work);
+        } else {
+            self.lanes.reply(errand.caller, &Reply::Refused(Refusal::Denied), sockets);
+        }
+    }
+
+    pub fn write_log(&self, file: File) -> io::Result<()> {
+        frame::send(file, &self.log.entries())
+    }
+}

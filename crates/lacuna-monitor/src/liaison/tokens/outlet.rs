@@ -1,0 +1,64 @@
+//! Tells the terminal, or standard error, of each use.
+
+use std::fs::File;
+use std::io::IsTerminal;
+
+use lacuna_protocol::token::{Usage, times};
+use rustix::event::{PollFd, PollFlags};
+
+use crate::console::undo_guest_modes;
+use crate::liaison::job::write_what_fits;
+
+/// Plain, visible letters, whatever the guest has set, and the bell.
+const ATTENTION: &str = "\x1b[0m\x0f\x1b(B\x1b[?7h\x07";
+
+/// Dropping it gives a terminal the count, which the guest can no longer overwrite.
+pub struct Outlet {
+    file: File,
+    is_terminal: bool,
+    /// What is left of the last line.
+    unwritten: Vec<u8>,
+    lines: u64,
+}
+
+impl Outlet {
+    pub fn new(file: File) -> Self {
+        Self { is_terminal: file.is_terminal(), file, unwritten: Vec::new(), lines: 0 }
+    }
+
+    /// What would let [`Outlet::flush`] go on.
+    pub fn awaited(&self) -> Option<PollFd<'_>> {
+        (!self.unwritten.is_empty()).then(|| PollFd::new(&self.file, PollFlags::OUT))
+    }
+
+    pub fn begin(&mut self, number: u64, usage: &Usage) {
+        self.lines = number;
+        self.say(&format!("key use {number}: {usage}"));
+    }
+
+    fn say(&mut self, text: &str) {
+        let (start, end) = if self.is_terminal { (ATTENTION, "\r\n") } else { ("", "\n") };
+        self.unwritten = format!("{start}lacuna: {text}{end}").into();
+    }
+
+    /// Returns whether the line is out, once that is known.
+    pub fn flush(&mut self) -> Option<bool> {
+        match write_what_fits(&self.file, &mut self.unwritten) {
+            Ok(()) => self.unwritten.is_empty().then_some(true),
+            Err(_) => {
+                self.unwritten.clear();
+                Some(false)
+            }
+        }
+    }
+}
+
+impl Drop for Outlet {
+    fn drop(&mut self) {
+        if self.is_terminal && self.lines > 0 {
+            undo_guest_modes(&self.file);
+            self.say(&format!("the session has used its keys {}", times(self.lines)));
+            self.flush();
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! The audit of the tokens. Their key is the test's, and only returns its input.
+
+use std::io::{self, BufRead, BufReader, PipeReader, Seek, Write};
+use std::sync::mpsc::{Receiver, channel};
+use std::sync::{Arc, Barrier};
+
+use lacuna_monitor::liaison::Pool;
+use lacuna_protocol::Descriptor;
+use lacuna_protocol::guest::{MONITORS_PORT, News, Verdict, frame};
+use lacuna_protocol::liaison::{self, Consent, Parcel, Question, ToWarden};
+use lacuna_protocol::token::{
+    Entry, LANES, MAX_MESSAGE, PublicKey, Refusal, Reply, Request, Scheme, Token, Tokens, Use,
+};
+use proptest::prelude::*;
+
+use crate::{CREDIT_REQUEST, DATA, REQUEST, RESET, RESPONSE, Session};
+
+const LANE: u32 = LANES.start;
+const CREDIT_UPDATE: u32 = 6;
+
+struct Audited {
+    session: Session,
+    /// The inputs that have reached the key.
+    uses: Receiver<Vec<u8>>,
+}
+
+/// Each use waits at `meeting` first.
+fn start(asks_first: bool, outlet: Descriptor, meeting: usize) -> Audited {
+    let (pool, (used, uses)) = (Pool::new().unwrap(), channel());
+    let barrier = Arc::new(Barrier::new(meeting));
+    for (used, barrier) in vec![(used, barrier); 2] {
+        std::thread::spawn(pool.worker(move |work| {
+            let _over = used.send(work.input.clone());
+            barrier.wait();
+            Reply::Output(work.input.iter().copied().take(64).collect())
+        }));
+    }
+    let list = vec![Token { name: "key".into(), key: PublicKey::Ed25519(vec![0; 32]) }];
+    let list = Parcel::pack(&list).unwrap();
+    let tokens = Tokens { list, threads: 2, asks_first, outlet: Some(outlet) };
+    Audited { session: Session::with_tokens(Some(tokens), pool), uses }
+}
+
+fn with_pipe(asks_first: bool, meeting: usize) -> (Audited, BufReader<PipeReader>) {
+    let (reader, writer) = io::pipe().unwrap();
+    (start(asks_first, Descriptor::new(writer), meeting), BufReader::new(reader))
+}
+
+fn signing(input: &[u8]) -> Vec<u8> {
+    frame::encode(&Request::Use(Use { token: 0, scheme: Scheme::Eddsa, input: input.into() }))
+        .unwrap()
+}
+
+impl Session {
+    fn open(&self, lane: u32) {
+        self.send(lane, REQUEST, &[]);
+        self.expect(RESPONSE);
+    }
+
+    fn next_reply(&self) -> Result<Vec<u8>, Refusal> {
+        frame::receive::<Reply>(&*self.expect(DATA).1).unwrap().into_output()
+    }
+
+    /// Returns once the liaison has acted on all that came before.
+    fn log(&self) -> Vec<(bool, u64)> {
+        self.send(9, CREDIT_REQUEST, &[]);
+        while self.expect(RESET).0 != 9 {}
+        let mut file = tempfile::tempfile().unwrap();
+        let request = liaison::Request::ReadLog(Descriptor::copy_of(&file).unwrap());
+        self.door.ask(&request).unwrap().wait().unwrap();
+        file.rewind().unwrap();
+        let entries = frame::receive::<Vec<Entry>>(file).unwrap();
+        let runs = entries.chunk_by(|first, second| first.was_allowed == second.was_allowed);
+        runs.map(|run| (run[0].was_allowed, run.iter().map(|it| it.count).sum())).collect()
+    }
+
+    fn next_question(&self) -> Question {
+        let ToWarden::Ask(question) = self.door.0.receive().unwrap().unwrap() else {
+            unreachable!()
+        };
+        question
+    }
+
+    fn consent(&self, consent: Consent) {
+        assert!(matches!(self.next_question(), Question::MayUse(usage) if usage.token == "key"));
+        self.door.ask(&liaison::Request::Consent(consent)).unwrap().wait().unwrap();
+    }
+}
+
+#[test]
+fn two_uses_run_at_once_and_each_has_its_line_without_its_data() {
+    let (Audited { session, .. }, lines) = with_pipe(false, 2);
+    [LANE, LANE + 1].into_iter().for_each(|lane| session.open(lane));
+    [LANE, LANE + 1].into_iter().for_each(|lane| session.send(lane, DATA, &signing(b"secret")));
+    assert_eq!([(); 2].map(|()| session.next_reply().unwrap()), [b"secret"; 2]);
+    assert_eq!(
+        Vec::from_iter(lines.lines().take(2).map(Result::unwrap)),
+        [1, 2].map(|number| format!("lacuna: key use {number}: key, to sign (EdDSA)"))
+    );
+}
+
+#[test]
+fn a_use_waits_for_a_reader_who_stalls_and_is_refused_once_there_is_none() {
+    let (reader, mut writer) = io::pipe().unwrap();
+    writer.write_all(&[b'\n'; 64 << 10]).unwrap();
+    let Audited { session, uses } = start(false, Descriptor::new(writer), 1);
+    session.open(LANE);
+    session.send(LANE, DATA, &signing(b"first"));
+    assert_eq!((session.log(), uses.try_recv().ok()), (Vec::new(), None));
+    let told = BufReader::new(reader).lines().map(Result::unwrap).find(|it| !it.is_empty());
+    assert!(told.unwrap().contains("key use 1"));
+    assert_eq!(session.next_reply().unwrap(), b"first");
+    session.send(LANE, DATA, &signing(b"second"));
+    assert_eq!(session.next_reply(), Err(Refusal::Denied));
+    assert_eq!((session.log(), uses.try_iter().count()), (vec![(true, 1), (false, 1)], 1));
+}
+
+#[test]
+fn each_use_needs_its_own_yes_and_a_no_to_all_ends_the_questions() {
+    let (Audited { session, uses }, _lines) = with_pipe(true, 1);
+    session.open(LANE);
+    let answers = [Some(Consent::Yes), Some(Consent::No), Some(Consent::NoToAll), None];
+    let replies = answers.map(|answer| {
+        session.send(LANE, DATA, &signing(b"x"));
+        answer.into_iter().for_each(|it| session.consent(it));
+        session.next_reply().err()
+    });
+    assert_eq!(
+        replies,
+        [None, Some(Refusal::Denied), Some(Refusal::Denied), Some(Refusal::Denied)]
+    );
+    assert_eq!((session.log(), uses.try_iter().count()), (vec![(true, 1), (false, 3)], 1));
+}
+
+#[test]
+fn a_question_waits_for_an_offers_and_its_result_goes_to_no_later_stream() {
+    let (Audited { session, uses }, _lines) = with_pipe(true, 1);
+    let offer = frame::encode(&News::Offer { name: b"name".into(), size: 1 }).unwrap();
+    session.send(MONITORS_PORT, DATA, &offer);
+    assert!(matches!(session.next_question(), Question::Offer(_)));
+    session.open(LANE);
+    session.send(LANE, DATA, &signing(b"first"));
+    session.door.ask(&liaison::Request::Consent(Consent::Yes)).unwrap().wait().unwrap();
+    assert_eq!(session.log(), []);
+    session.door.ask(&liaison::Request::Answer(Verdict::Saved)).unwrap().wait().unwrap();
+    assert!(matches!(session.next_question(), Question::MayUse(_)));
+    session.open(LANE);
+    session.send(LANE, DATA, &signing(b"second"));
+    session.door.ask(&liaison::Request::Consent(Consent::Yes)).unwrap().wait().unwrap();
+    session.consent(Consent::Yes);
+    assert_eq!(session.next_reply().unwrap(), b"second");
+    assert_eq!(Vec::from_iter(uses.try_iter()), [&b"first"[..], b"second"]);
+}
+
+#[test]
+fn the_longest_message_is_signed_and_a_longer_request_ends_its_stream() {
+    let (Audited { session, uses }, _lines) = with_pipe(false, 1);
+    session.open(LANE);
+    for piece in signing(&vec![7; MAX_MESSAGE]).chunks(32 << 10) {
+        session.send(LANE, DATA, piece);
+        (piece.len() == 32 << 10).then(|| session.expect(CREDIT_UPDATE));
+    }
+    assert_eq!((session.next_reply(), uses.recv().unwrap().len()), (Ok(vec![7; 64]), MAX_MESSAGE));
+    session.send(LANE, DATA, &(2_u32 << 20).to_le_bytes());
+    assert_eq!(session.expect(RESET).0, LANE);
+}
+
+fn hostile_packet() -> impl Strategy<Value = (u32, u32, Vec<u8>)> {
+    let damaged = (any::<prop::sample::Index>(), any::<u8>()).prop_map(|(place, byte)| {
+        let mut request = signing(b"input");
+        *place.get_mut(&mut request) = byte;
+        request
+    });
+    let flood = (1..20_usize).prop_map(|count| signing(b"input").repeat(count));
+    let operation = prop_oneof![6 => Just(DATA), 3 => Just(REQUEST), 1 => 0..9_u32];
+    (LANE - 1..LANE + 4, operation, prop_oneof![damaged, flood])
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 60, rng_seed: prop::test_runner::RngSeed::Fixed(10), ..ProptestConfig::default() })]
+
+    #[test]
+    fn whatever_a_hostile_guest_sends_each_use_has_a_line(packets in prop::collection::vec(hostile_packet(), 1..200)) {
+        let mut told = tempfile::tempfile().unwrap();
+        let Audited { session, uses } = start(false, Descriptor::copy_of(&told).unwrap(), 1);
+        for (port, operation, payload) in packets {
+            session.send(port, operation, &payload);
+        }
+        session.log();
+        let lane = LANES.end - 1;
+        session.open(lane);
+        session.send(lane, DATA, &signing(b"last"));
+        while session.expect(DATA).0 != lane {}
+        let Session { thread, _stopper, .. } = session;
+        drop(_stopper);
+        thread.join().unwrap();
+        told.rewind().unwrap();
+        prop_assert!((1..=BufReader::new(told).lines().count()).contains(&uses.iter().count()));
+    }
+}

@@ -1,0 +1,96 @@
+//! The slots and the sessions of the program that has loaded the module.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use cryptoki_sys::*;
+use lacuna_guest::token::{self, Reply, Request, Token};
+
+use crate::Outcome;
+use crate::objects::Slot;
+use crate::operation::Operation;
+
+static LIBRARY: Mutex<Option<Library>> = Mutex::new(None);
+
+pub struct Library {
+    /// The child of a fork starts anew.
+    process: u32,
+    tokens: Vec<Token>,
+    sessions: BTreeMap<CK_SESSION_HANDLE, (CK_SLOT_ID, Arc<Mutex<Session>>)>,
+    last_session: CK_SESSION_HANDLE,
+}
+
+pub struct Session {
+    pub slot: Slot,
+    pub flags: CK_FLAGS,
+    pub found: Option<Vec<CK_OBJECT_HANDLE>>,
+    pub signing: Option<Operation>,
+    pub decrypting: Option<Operation>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn initialize() -> Outcome {
+    let (mut library, process) = (lock(&LIBRARY), std::process::id());
+    if library.as_ref().is_some_and(|it| it.process == process) {
+        return Err(CKR_CRYPTOKI_ALREADY_INITIALIZED);
+    }
+    let sessions = BTreeMap::new();
+    library.insert(Library { process, tokens: Vec::new(), sessions, last_session: 0 }).slots();
+    Ok(())
+}
+
+pub fn finalize() -> Outcome {
+    lock(&LIBRARY).take().map(drop).ok_or(CKR_CRYPTOKI_NOT_INITIALIZED)
+}
+
+pub fn with<T>(deed: impl FnOnce(&mut Library) -> Outcome<T>) -> Outcome<T> {
+    deed(lock(&LIBRARY).as_mut().ok_or(CKR_CRYPTOKI_NOT_INITIALIZED)?)
+}
+
+/// Other sessions can work meanwhile.
+pub fn in_session<T>(
+    handle: CK_SESSION_HANDLE,
+    deed: impl FnOnce(&mut Session) -> Outcome<T>,
+) -> Outcome<T> {
+    let (_, session) =
+        with(|it| it.sessions.get(&handle).cloned().ok_or(CKR_SESSION_HANDLE_INVALID))?;
+    deed(&mut lock(&session))
+}
+
+impl Library {
+    /// A program that was running when its machine was saved gets its tokens later.
+    pub fn slots(&mut self) -> Vec<CK_SLOT_ID> {
+        if self.tokens.is_empty() {
+            self.tokens = token::ask(&Request::List).map(Reply::into_tokens).unwrap_or_default();
+        }
+        (0..).take(self.tokens.len()).collect()
+    }
+
+    pub fn slot(&self, id: CK_SLOT_ID) -> Outcome<Slot> {
+        let index = u8::try_from(id).or(Err(CKR_SLOT_ID_INVALID))?;
+        let token = self.tokens.get(usize::from(index)).ok_or(CKR_SLOT_ID_INVALID)?;
+        Ok(Slot { index, token: token.clone() })
+    }
+
+    pub fn open_session(&mut self, id: CK_SLOT_ID, flags: CK_FLAGS) -> Outcome<CK_SESSION_HANDLE> {
+        let slot = self.slot(id)?;
+        if flags & CKF_SERIAL_SESSION == 0 {
+            return Err(CKR_SESSION_PARALLEL_NOT_SUPPORTED);
+        }
+        let session = Session { slot, flags, found: None, signing: None, decrypting: None };
+        self.last_session += 1;
+        self.sessions.insert(self.last_session, (id, Arc::new(session.into())));
+        Ok(self.last_session)
+    }
+
+    pub fn close_session(&mut self, handle: CK_SESSION_HANDLE) -> Outcome {
+        self.sessions.remove(&handle).map(drop).ok_or(CKR_SESSION_HANDLE_INVALID)
+    }
+
+    pub fn close_sessions(&mut self, id: CK_SLOT_ID) -> Outcome {
+        self.slot(id).map(|_| self.sessions.retain(|_, (slot, _)| *slot != id))
+    }
+}

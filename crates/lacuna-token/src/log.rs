@@ -1,0 +1,97 @@
+//! The uses of a session's tokens. A flood costs it detail, and never a use.
+
+use std::collections::VecDeque;
+use std::time::{Duration, SystemTime};
+
+use lacuna_protocol::token::{Entry, Usage};
+
+const MAX_RECENT: usize = 1000;
+/// Uses of one kind that follow each other within this time share an entry.
+const GRAIN: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Log {
+    /// One entry for each kind.
+    older: Vec<Entry>,
+    recent: VecDeque<Entry>,
+    uses: u64,
+}
+
+fn are_alike(first: &Entry, second: &Entry) -> bool {
+    (&first.usage, first.was_allowed) == (&second.usage, second.was_allowed)
+}
+
+fn join(earlier: &mut Entry, later: &Entry) {
+    (earlier.count, earlier.last) = (earlier.count + later.count, later.last);
+}
+
+impl Log {
+    pub fn record(&mut self, usage: Usage, was_allowed: bool, now: SystemTime) {
+        self.uses += u64::from(was_allowed);
+        let new = Entry { usage, was_allowed, count: 1, first: now, last: now };
+        let is_close = |entry: &Entry| now.duration_since(entry.first).is_ok_and(|it| it < GRAIN);
+        match self.recent.back_mut().filter(|last| are_alike(last, &new) && is_close(last)) {
+            Some(last) => join(last, &new),
+            None => self.recent.push_back(new),
+        }
+        if self.recent.len() > MAX_RECENT
+            && let Some(oldest) = self.recent.pop_front()
+        {
+            match self.older.iter_mut().find(|entry| are_alike(entry, &oldest)) {
+                Some(total) => join(total, &oldest),
+                None => self.older.push(oldest),
+            }
+        }
+    }
+
+    /// Those that were allowed.
+    pub fn uses(&self) -> u64 {
+        self.uses
+    }
+
+    pub fn entries(&self) -> Vec<Entry> {
+        self.older.iter().chain(&self.recent).cloned().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use lacuna_protocol::token::Deed;
+
+    use super::*;
+
+    #[test]
+    fn a_flood_neither_grows_it_nor_pushes_a_use_out() {
+        let (mut log, usage) = (Log::default(), |deed| Usage { token: "key".into(), deed });
+        let at = |millis| SystemTime::UNIX_EPOCH + Duration::from_millis(millis);
+        log.record(usage(Deed::Oaep), true, at(7));
+        for millis in 10..100_010 {
+            log.record(
+                usage(if millis % 2 == 0 { Deed::Pss } else { Deed::Pkcs1 }),
+                true,
+                at(millis),
+            );
+        }
+        let entries = log.entries();
+        let lone = Entry {
+            usage: usage(Deed::Oaep),
+            was_allowed: true,
+            count: 1,
+            first: at(7),
+            last: at(7),
+        };
+        assert_eq!((&entries[0], entries.len()), (&lone, MAX_RECENT + 3));
+        assert_eq!([entries.iter().map(|it| it.count).sum(), log.uses()], [100_001; 2]);
+    }
+
+    #[test]
+    fn only_uses_of_one_kind_within_a_second_share_an_entry() {
+        let (mut log, usage) = (Log::default(), Usage { token: "key".into(), deed: Deed::Pss });
+        for (millis, was_allowed) in [(0, true), (999, true), (1000, true), (1001, false)] {
+            let now = SystemTime::UNIX_EPOCH + Duration::from_millis(millis);
+            log.record(usage.clone(), was_allowed, now);
+        }
+        assert_eq!(Vec::from_iter(log.entries().iter().map(|it| it.count)), [2, 1, 1]);
+        assert_eq!(log.uses(), 3);
+    }
+}

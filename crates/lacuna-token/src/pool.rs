@@ -1,0 +1,85 @@
+//! The queue of the threads that use the keys.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use lacuna_protocol::token::{Reply, Use};
+use parking_lot::{Condvar, Mutex};
+use rustix::event::{EventfdFlags, eventfd};
+
+/// Each use comes with a `Ticket`, and its reply returns with that. Dropping the pool ends its workers.
+pub struct Pool<Ticket>(Arc<Shared<Ticket>>);
+
+struct Shared<Ticket> {
+    /// `None` once the pool is dropped.
+    waiting: Mutex<Option<VecDeque<(Ticket, Use)>>>,
+    submitted: Condvar,
+    finished: Mutex<Vec<(Ticket, Reply)>>,
+    bell: OwnedFd,
+}
+
+impl<Ticket> Shared<Ticket> {
+    fn next(&self) -> Option<(Ticket, Use)> {
+        let mut waiting = self.waiting.lock();
+        self.submitted.wait_while(&mut waiting, |it| it.as_ref().is_some_and(VecDeque::is_empty));
+        waiting.as_mut()?.pop_front()
+    }
+}
+
+impl<Ticket: Send> Pool<Ticket> {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(Arc::new(Shared {
+            waiting: Some(VecDeque::new()).into(),
+            submitted: Condvar::new(),
+            finished: Mutex::default(),
+            bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+        })))
+    }
+
+    /// The body of one more thread.
+    pub fn worker<Perform: Fn(&Use) -> Reply + Send>(
+        &self,
+        perform: Perform,
+    ) -> impl FnOnce() + Send + use<Ticket, Perform> {
+        let shared = self.0.clone();
+        move || {
+            while let Some((ticket, work)) = shared.next() {
+                let reply = perform(&work);
+                lacuna_erase::registers::overwrite();
+                let mut finished = shared.finished.lock();
+                finished.push((ticket, reply));
+                let is_first = finished.len() == 1;
+                drop(finished);
+                if is_first {
+                    let _ = rustix::io::write(&shared.bell, &1_u64.to_ne_bytes());
+                }
+            }
+        }
+    }
+
+    pub fn submit(&self, ticket: Ticket, work: Use) {
+        if let Some(waiting) = self.0.waiting.lock().as_mut() {
+            waiting.push_back((ticket, work));
+        }
+        self.0.submitted.notify_one();
+    }
+
+    /// Readable when [`Pool::take_finished`] may have something.
+    pub fn bell(&self) -> BorrowedFd<'_> {
+        self.0.bell.as_fd()
+    }
+
+    pub fn take_finished(&self) -> Vec<(Ticket, Reply)> {
+        let _silent = rustix::io::read(self.bell(), &mut [0; 8]);
+        std::mem::take(&mut self.0.finished.lock())
+    }
+}
+
+impl<Ticket> Drop for Pool<Ticket> {
+    fn drop(&mut self) {
+        *self.0.waiting.lock() = None;
+        self.0.submitted.notify_all();
+    }
+}

@@ -1,0 +1,100 @@
+use lacuna_guest::token::{Token, ssh};
+use lacuna_token::{Error, KeyFile};
+
+use crate::{Folder, MAKE_KEYS, open};
+
+#[test]
+fn each_format_gives_the_same_key_and_only_for_its_passphrase() {
+    let folder = Folder::with(&format!(
+        r#"{MAKE_KEYS}
+        for key in rsa ec ed; do
+            openssl pkey -in $key -aes256 -passout env:P -out $key-locked-aes
+            openssl pkcs8 -topk8 -in $key -v2 des3 -passout env:P -out $key-locked-des
+            openssl req -new -x509 -subj /CN=a -key $key | cat - $key >$key-with-certificate
+            openssl pkey -in $key -text -out $key-with-text
+        done
+        for key in rsa ec; do
+            openssl $key -in $key $([ $key = ec ] || echo -traditional) -out $key-old
+            openssl $key -in $key $([ $key = ec ] || echo -traditional) -aes128 -passout env:P -out $key-locked-old
+            cp $key $key-ssh; chmod 600 $key-ssh; ssh-keygen -p -N '' -f $key-ssh
+            for cipher in aes256-ctr aes128-cbc aes256-gcm@openssh.com chacha20-poly1305@openssh.com; do
+                cp $key-ssh $key-locked-$cipher; ssh-keygen -p -a 1 -Z $cipher -N "$P" -f $key-locked-$cipher
+            done
+        done"#
+    ));
+    let names = std::fs::read_dir(&folder.0).unwrap().map(|it| it.unwrap().file_name());
+    let names: Vec<_> = names.map(|it| it.into_string().unwrap()).collect();
+    assert_eq!(names.len(), 29);
+    for name in names {
+        let first = folder.key(name.split('-').next().unwrap()).unwrap();
+        assert_eq!(folder.key(&name).map(|it| it.public() == first.public()), Ok(true), "{name}");
+        let (file, is_locked) =
+            (KeyFile::parse(&folder.read(&name)).unwrap(), name.contains("locked"));
+        let refusal = is_locked.then_some(Error::WrongPassphrase);
+        assert_eq!(
+            (file.is_encrypted(), file.unlock(b"wrong").err()),
+            (is_locked, refusal),
+            "{name}"
+        );
+        assert_eq!(file.unlock(b"").err(), refusal, "{name}");
+    }
+}
+
+#[test]
+fn ssh_keygens_own_keys_have_the_public_halves_that_it_wrote() {
+    let folder = Folder::with(
+        r#"for kind in rsa ecdsa ed25519; do ssh-keygen -q -t $kind -C $kind -N "$P" -a 1 -f $kind; done"#,
+    );
+    for name in ["rsa", "ecdsa", "ed25519"] {
+        let token = Token { name: name.into(), key: folder.key(name).unwrap().public().clone() };
+        assert_eq!(ssh::line(&token).as_bytes(), folder.read(&format!("{name}.pub")));
+    }
+}
+
+#[test]
+fn a_file_opens_as_people_save_it() {
+    let folder = Folder::with(
+        r#"ssh-keygen -q -t ed25519 -N '' -f ssh; openssl genpkey -algorithm ed25519 -out new
+        openssl ecparam -genkey -name prime256v1 | openssl ec -aes128 -passout env:P -out old"#,
+    );
+    for name in ["ssh", "new", "old"] {
+        let (text, key) =
+            (String::from_utf8(folder.read(name)).unwrap(), folder.key(name).unwrap());
+        let variants = [
+            format!("\u{feff}{}", text.replace('\n', "\r\n")),
+            format!("\n\n  {}", text.replace('\n', " \n\n\t")),
+            text.trim_end().into(),
+        ];
+        for variant in variants {
+            assert_eq!(open(variant.as_bytes()).unwrap().public(), key.public(), "{variant:?}");
+        }
+    }
+}
+
+#[test]
+fn what_is_no_key_for_a_token_gets_its_cause() {
+    let folder = Folder::with(&format!(
+        r#"{MAKE_KEYS}; ssh-keygen -q -t ed25519 -N '' -f ssh; ssh-keygen -e -f ssh >rfc4716
+        openssl pkey -in rsa -pubout -out public; openssl req -new -x509 -subj /CN=a -key ec -out certificate
+        openssl pkey -in rsa -outform DER -out der; iconv -t UTF-16 ed >utf16; : >empty; cat rsa ec >two
+        head -n 3 ssh >cut; sed 3d rsa >gap; sed 3d ssh >ssh-gap; truncate -s 2M long
+        openssl genrsa -out small 2040; openssl ecparam -genkey -name secp384r1 -out p384
+        ssh-keygen -q -t ecdsa -b 384 -N "$P" -a 1 -f ssh-p384; openssl genpkey -algorithm ed448 -out ed448
+        openssl genpkey -algorithm x25519 -aes128 -pass env:P -out x25519
+        openssl pkcs8 -topk8 -in ed -scrypt -passout env:P -out scrypt"#
+    ));
+    let causes = [
+        (Error::Public, &["ssh.pub", "rfc4716", "public", "certificate"][..]),
+        (Error::NotText, &["der", "utf16"]),
+        (Error::NoKey, &["empty"]),
+        (Error::Several, &["two"]),
+        (Error::Damaged, &["cut", "gap", "ssh-gap"]),
+        (Error::TooLong, &["long"]),
+        (Error::OtherSize(2040), &["small"]),
+        (Error::OtherKind, &["p384", "ssh-p384", "ed448", "x25519"]),
+        (Error::UnknownEncryption, &["scrypt"]),
+    ];
+    for (cause, names) in causes {
+        names.iter().for_each(|name| assert_eq!(folder.key(name).err(), Some(cause), "{name}"));
+    }
+}

@@ -1,0 +1,82 @@
+//! `--token`: has the monitor open the keys, and settles where their uses are told.
+
+pub mod log;
+mod passphrase;
+pub mod remote;
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use lacuna_protocol::Descriptor;
+use lacuna_protocol::liaison::Parcel;
+use lacuna_protocol::token::{LANES, MAX_TOKENS, Token, Tokens};
+use rustix::fs::OFlags;
+
+use self::passphrase::Asker;
+use crate::host::terminal;
+use crate::image::open_quietly;
+use crate::launcher;
+use crate::message::{harmless, say};
+use crate::run::System;
+use crate::warden::Warden;
+
+/// Its file's name, and a number if an earlier token has that.
+fn name(path: &Path, earlier: &[Token]) -> String {
+    let plain = harmless(&path.file_name().unwrap_or_default().to_string_lossy());
+    let names = [plain.clone()].into_iter().chain((2..).map(|number| format!("{plain}-{number}")));
+    let mut free = names.filter(|name| earlier.iter().all(|token| token.name != *name));
+    free.next().unwrap_or_default()
+}
+
+fn outlet(has_terminal: bool) -> io::Result<Descriptor> {
+    if !has_terminal {
+        return Descriptor::copy_of(io::stderr());
+    }
+    let terminal = terminal::open()?;
+    rustix::fs::fcntl_setfl(&terminal, OFlags::NONBLOCK)?;
+    Ok(Descriptor::new(terminal))
+}
+
+/// `has_terminal` is whether the session may ask there.
+pub fn open(
+    system: System,
+    warden: &Warden,
+    has_window: bool,
+    has_terminal: bool,
+) -> Result<Tokens> {
+    let options = &system.options().tokens;
+    ensure!(
+        options.token.len() <= MAX_TOKENS,
+        "a session takes up to {MAX_TOKENS} keys with --token"
+    );
+    ensure!(
+        !options.token_ask || has_window || has_terminal,
+        "--token-ask needs a window or a terminal to ask on"
+    );
+    let mut list = Vec::new();
+    for path in &options.token {
+        let file = open_quietly(path)?;
+        let is_linked = file.metadata()?.nlink() > 1;
+        let mut asker = Asker::new(path, warden, has_window, has_terminal);
+        let key = warden.open_key(file, || asker.ask());
+        drop(asker);
+        let key = key.with_context(|| path.display().to_string())?;
+        if is_linked && system.shares_files() {
+            say(&format!(
+                "{} has hard links, which the guest can read unless you hide them too",
+                path.display()
+            ));
+        }
+        list.push(Token { name: name(path, &list), key });
+    }
+    // A window that is not open yet opens for a use, or for a question, that would be seen nowhere else.
+    let needs_window = launcher::is_in_window() || options.token_ask && !has_terminal;
+    Ok(Tokens {
+        list: Parcel::pack(&list)?,
+        threads: std::thread::available_parallelism().map_or(1, usize::from).min(LANES.len()),
+        asks_first: options.token_ask,
+        outlet: (!needs_window).then(|| outlet(has_terminal)).transpose()?,
+    })
+}
