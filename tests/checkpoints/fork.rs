@@ -22,6 +22,10 @@ fn a_checkpoint_has_what_was_typed_in_the_primary_and_nothing_of_a_running_child
             format!("{public}\nsleep\n{public}")
         );
         shell.ask(&format!("echo {secret} | tee /tmp/typed | {WRITE}"));
+        assert_eq!(
+            lab.sh("stat -Lc %s $(find /proc/[0-9]*/fd -lname '/memfd:lacuna-fork*' 2>/dev/null)"),
+            "0"
+        );
         let id = lab.sh(&format!("{} | awk '/not private/ {{ print $1 }}'", lacuna("list")));
         lab.sh(&lacuna(&format!("checkpoint create work --replace --of {id}")));
         let count =
@@ -64,6 +68,11 @@ fn the_primary_lists_signals_and_waits_for_its_children_and_ends_them_with_itsel
         let states = primary.ask("lacuna-agent private list | cut -c 1-16 | xargs");
         assert_eq!(states, "1 exited 3 2 exited 137 3 running");
         assert_eq!(primary.ask("lacuna-agent private run missing; echo $?"), "127");
+        primary.send("lacuna-agent private\n");
+        primary.expect("the private shell opens");
+        lab.sh("until [ $(pidof lacuna-monitor | wc -w) = 3 ]; do sleep 0.2; done");
+        primary.send("exit\n");
+        primary.expect("which is NOT PRIVATE");
         primary.power_off();
         assert_eq!(lab.sh("pgrep -u tester lacuna || :"), "");
     });

@@ -120,13 +120,13 @@ fn real_clients_use_keys_that_are_nowhere_in_the_guest_and_a_kill_leaves_nothing
         let numbers = PrivateNumbers::of(KEYS.map(|key| outside().join(key)));
         assert_eq!(strays(lab, &numbers), BTreeSet::new());
         let same_key = "sleep 9999 | openssl dgst -sign /images/keys/copy -passin pass:words";
-        let mut control = inside(lab, same_key);
+        inside(lab, &format!("{{ {same_key}; }} >/dev/null 2>&1 &")).finish();
         eventually("the control is found in the guest", || !strays(lab, &numbers).is_empty());
         let decrypted = || search(lab, [&marker("decrypted")])[0];
         assert!(decrypted().ram > 0);
 
         lab.sh(&format!("{}; {}", kill_cgroup("token"), kill_cgroup("server")));
-        let _ = [&mut terminal, &mut control, &mut server].map(Process::wait);
+        let _ = [&mut terminal, &mut server].map(Process::wait);
         assert_eq!((numbers.left(lab), decrypted()), ([0; 3], Copies::NONE));
         lab.sh(&format!("{UNTIL_ERASED}; unload-modules"));
     });

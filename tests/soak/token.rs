@@ -40,15 +40,22 @@ fn the_window_asks_for_the_passphrase_and_for_each_use_and_shows_and_sounds_it()
     let log = output(desk.lacuna().args(["token", "log", "--json"]));
     assert!(log.contains(r#""allowed": false"#) && log.contains(r#""allowed": true"#), "{log}");
     guest.send("exit 0\n");
-    assert!(!guest.finish().errors.contains("key use"));
+    let errors = guest.finish().errors;
+    assert!(
+        !errors.contains("key use") && errors.ends_with("has used its keys once\n"),
+        "{errors}"
+    );
 }
 
 #[test]
 fn the_desktop_guest_has_its_clients_ready_and_without_a_terminal_uses_go_to_standard_error() {
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();
-    native_sh(folder, "openssl genrsa -out key 3072; echo text >text");
-    let options = "run --desktop --emulate --display=none --net=none --token=key --share=.";
+    native_sh(
+        folder,
+        "openssl genrsa -out key 3072; mkdir shared; ln key shared/; echo text >shared/text",
+    );
+    let options = "run --desktop --emulate --display=none --net=none --token=key --share=shared";
     let mut guest = native_spawn(lacuna_apart(folder).args(options.split(' ')));
     guest.expect(":~$ ");
     guest.send("PS1=':~''# '\n");
@@ -57,9 +64,9 @@ fn the_desktop_guest_has_its_clients_ready_and_without_a_terminal_uses_go_to_sta
     guest.ask("[ ! -e /share/key ] && ssh-add -T agent.pub");
     guest.ask("! sudo -u nobody lacuna-agent tokens");
     let sign = "openssl dgst -engine pkcs11 -keyform engine -sign pkcs11:token=key /share/text 2>/dev/null";
-    let expected = native_sh(folder, "openssl dgst -sign key text | sha256sum");
+    let expected = native_sh(folder, "openssl dgst -sign key shared/text | sha256sum");
     assert_eq!(guest.ask(&format!("{sign} | sha256sum")), expected.trim());
     guest.send("sudo poweroff\n");
     let errors = guest.finish().errors;
-    assert!(errors.ends_with("lacuna: key use 2: key, to sign (PKCS#1 v1.5)\n"), "{errors}");
+    assert!(errors.contains("lacuna: key use 2: key, to sign (PKCS#1 v1.5)\n"), "{errors}");
 }

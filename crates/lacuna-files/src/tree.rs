@@ -71,13 +71,14 @@ pub struct Tree {
 
 impl Tree {
     pub fn new(share: Share) -> io::Result<Self> {
-        let hidden: Vec<PathBuf> = share.hidden.into_iter().map(Into::into).collect();
+        let mut hidden: Vec<PathBuf> = share.hidden.into_iter().map(Into::into).collect();
         let root = OwnedFd::from(share.root.into_file()?);
         let hidden_identities = hidden
             .iter()
             .filter_map(|path| status(&root, path).ok())
             .map(|it| identity(&it))
             .collect();
+        hidden.retain(|path| path.is_relative());
         Ok(Self { root, hidden, hidden_identities, is_system: share.is_system })
     }
 

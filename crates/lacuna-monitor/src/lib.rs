@@ -10,6 +10,7 @@ mod keyring;
 pub mod liaison;
 mod media;
 pub mod network;
+mod origin;
 mod readiness;
 pub mod relay;
 mod sandbox;

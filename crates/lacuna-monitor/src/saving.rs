@@ -1,4 +1,4 @@
-//! Saves and freezes a public machine, and restores any.
+//! Saves and freezes a public machine.
 
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -12,7 +12,7 @@ use lacuna_net::Network;
 use lacuna_protocol::saving::{self, Frozen, Knock, Moment, Public, Request};
 use lacuna_protocol::{Descriptor, Link};
 use lacuna_vmm::Machine;
-use lacuna_vmm::checkpoint::{Manifest, PIECE, Section, Writer};
+use lacuna_vmm::checkpoint::{PIECE, Section, Writer};
 use nix::time::ClockId;
 use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -20,14 +20,6 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use crate::media::PublicDisk;
 use crate::network::Counted;
 use crate::readiness::{GLANCE, Readiness, Sample, Stage, Transcript};
-
-/// `file` is the checkpoint that has the RAM, unless a base does.
-pub fn restore(machine: &mut Machine, manifest: Manifest, file: Option<&File>) -> Result<()> {
-    if let Some(file) = file {
-        manifest.ram.read(file, |offset, bytes| machine.write_ram(offset, bytes))?;
-    }
-    machine.restore(manifest.machine)
-}
 
 /// A request to save the machine once it is ready.
 struct Waiting {

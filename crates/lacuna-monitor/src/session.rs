@@ -10,7 +10,6 @@ use lacuna_devices::layout::{BALLOON_SLOT, FILES_SLOT, NETWORK_SLOT};
 use lacuna_devices::virtio::Packets;
 use lacuna_erase::PrivateMemory;
 use lacuna_protocol::{Agent, Descriptor, Ending, MonitorLink, Order, Report, Sound};
-use lacuna_vmm::checkpoint::Manifest;
 use lacuna_vmm::{Boot, Choice, Config, Machine, Vcpu};
 use nix::sys::signalfd::SignalFd;
 
@@ -23,9 +22,10 @@ use crate::keyring::Keyring;
 use crate::liaison::{Liaison, Stopper};
 use crate::media::{self, Drives, Media};
 use crate::network::Uplink;
+use crate::origin::Origin;
 use crate::relay::{self, RemoteFiles};
 use crate::sandbox::{self, Role};
-use crate::saving::{self, Saver};
+use crate::saving::Saver;
 use crate::supervisor::{Mailbox, Supervisor};
 use crate::threads::{self, Thread};
 
@@ -59,11 +59,9 @@ pub fn run(
     };
     let Drives { disks, cdroms, boot_order, public } =
         media.take_drives(order.drives, order.public.is_some(), link)?;
-    let has_base = order.restore.as_ref().is_some_and(|it| it.has_base);
-    let checkpoint = order.restore.map(|it| it.checkpoint.into_file()).transpose()?;
-    let manifest = checkpoint.as_ref().map(Manifest::read).transpose().context(NOT_RESTORED)?;
+    let origin = order.restore.map(Origin::open).transpose().context(NOT_RESTORED)?;
     let new = Choice::New(order.public.as_ref().map(|it| it.processor).unwrap_or_default());
-    let processor = manifest.as_ref().map_or(new, |it| it.machine.processor());
+    let processor = origin.as_ref().map_or(new, Origin::processor);
     let saver = order.public.map(|order| Saver::new(order, memory, public)).transpose()?;
     let (kvm, boot) = (order.kvm.into_file()?, boot_files(order.boot, media.loaders)?);
     let hold = Hold::default();
@@ -146,11 +144,8 @@ pub fn run(
     };
     let (mut machine, vcpus) = Machine::new(config, memory)?;
     start_threads(&machine, vcpus, &mailbox, memory, &mut threads)?;
-    let (is_restored, ram) = (manifest.is_some(), checkpoint.filter(|_| !has_base));
-    manifest
-        .map_or(Ok(()), |manifest| saving::restore(&mut machine, manifest, ram.as_ref()))
-        .context(NOT_RESTORED)?;
-    drop(ram);
+    let is_restored = origin.is_some();
+    origin.map_or(Ok(()), |origin| origin.restore(&mut machine)).context(NOT_RESTORED)?;
     hardware.start(&machine, (libusb, errands), (memory, link), &mut threads)?;
     if let Some((sender, receiver)) = ends {
         let [first, second] = [(); 2].map(|()| machine.board().clone());

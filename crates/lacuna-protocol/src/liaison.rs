@@ -98,6 +98,8 @@ pub enum ToWarden {
     /// Only where there is no window. It is on its way to the terminal, which keeps it anyway.
     Ask(Question),
     Notice(String),
+    /// The last message of a session that has used its keys: how often.
+    KeysUsed(u64),
     /// Answered by [`Request::Forked`] if it works, and at last by [`Request::ChildEnded`].
     Fork {
         child: u32,

@@ -83,7 +83,7 @@ pub struct Needs {
 #[derive(Serialize, Deserialize)]
 pub struct Share {
     pub root: Descriptor,
-    /// Relative to the root, and without links.
+    /// Without links. Those within the root are relative to it.
     pub hidden: Vec<OsString>,
     /// The whole tree, for `lacuna exec`.
     pub is_system: bool,

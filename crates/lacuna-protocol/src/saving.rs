@@ -61,6 +61,8 @@ pub struct Restore {
     pub checkpoint: Descriptor,
     /// The warden has given the kernel module's session a base, which holds the guest's RAM.
     pub has_base: bool,
+    /// The file is a fork's, in RAM, and nobody needs it after the restore.
+    pub is_disposable: bool,
 }
 
 /// Each comes with a link for its answer.

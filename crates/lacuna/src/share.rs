@@ -45,18 +45,16 @@ impl Shared {
     }
 
     fn open(root: &Path, named: &[PathBuf], is_system: bool) -> Result<Self> {
-        let mut hidden = Vec::from(NEVER_SHOWN.map(PathBuf::from));
+        let within = |path: &Path| path.strip_prefix(root).ok().map(Path::to_owned);
+        let never_shown = NEVER_SHOWN.map(Path::new).into_iter().filter(|path| *path != root);
+        let mut hidden: Vec<_> = never_shown.filter_map(within).collect();
         for path in named {
             let real =
                 path.canonicalize().with_context(|| format!("cannot hide {}", path.display()))?;
             ensure!(real != root, "cannot hide {}: nothing would be left", path.display());
-            hidden.push(real);
+            // One that lies outside can have a hard link or a bind mount inside.
+            hidden.push(within(&real).unwrap_or(real));
         }
-        let hidden = hidden
-            .iter()
-            .filter(|path| *path != root)
-            .filter_map(|path| Some(path.strip_prefix(root).ok()?.into()))
-            .collect();
         let plain = File::open(root).with_context(|| format!("cannot open {}", root.display()))?;
         let status = plain.metadata()?;
         let (read_only, namespace) =

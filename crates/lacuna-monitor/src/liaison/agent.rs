@@ -77,7 +77,7 @@ impl Agent {
     }
 
     pub fn answer(&mut self, verdict: Verdict) {
-        self.user.has_answered();
+        self.user.has_answered(verdict == Verdict::Saved);
         if self.powerbox.answer(verdict, self.epoch, Instant::now()) {
             self.order(&Order::Verdict(verdict));
         }
@@ -105,8 +105,8 @@ impl Agent {
             }
         }
         self.tokens.advance(&mut self.sockets, &mut self.user);
-        if !self.user.is_being_asked
-            && let Some(offer) = self.powerbox.next_question(self.epoch, Instant::now())
+        if self.user.questions.may_open(Instant::now())
+            && let Some(offer) = self.powerbox.next_question(self.epoch)
         {
             self.user.ask(Question::Offer(offer));
         }
@@ -114,8 +114,8 @@ impl Agent {
 
     /// When [`Agent::listen`] has a question for the user.
     pub fn due(&self, now: Instant) -> Option<Instant> {
-        let dues = [self.powerbox.due(now), self.tokens.due(now)];
-        dues.into_iter().flatten().min().filter(|_| !self.user.is_being_asked)
+        let has_question = self.powerbox.has_question() || self.tokens.has_question();
+        self.user.questions.due(now).filter(|_| has_question)
     }
 
     fn fork(&mut self, takes_terminal: bool) {

@@ -18,7 +18,7 @@ use std::time::Instant;
 
 use lacuna_devices::virtio::Packets;
 use lacuna_protocol::Link;
-use lacuna_protocol::liaison::{Brief, Parcel};
+use lacuna_protocol::liaison::{Brief, Parcel, ToWarden};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::io::retry_on_intr;
 
@@ -26,6 +26,7 @@ use self::agent::Agent;
 pub use self::agent::Keyboard;
 use self::children::Children;
 use self::client::{Client, Turn};
+use self::pacing::Questions;
 pub use self::tokens::Pool;
 use self::tokens::Tokens;
 use self::user::{User, Window};
@@ -68,7 +69,7 @@ impl Liaison {
             .transpose()?;
         let (stopper, stop) = Stopper::new()?;
         let door = Link::new(door.into_file()?.into());
-        let user = User { door, window, has_terminal, is_being_asked: false, hold, stop };
+        let user = User { door, window, has_terminal, questions: Questions::default(), hold, stop };
         let agent = Agent::new(
             Sockets::new(packets),
             (user, Tokens::new(tokens, pool)?),
@@ -91,6 +92,9 @@ impl Liaison {
             // An offer can follow a program's end, which must be heard first.
             agent.listen();
             is_busy |= agent.sockets.flush() || clients.len() < count;
+        }
+        if let count @ 1.. = self.agent.tokens.uses() {
+            self.agent.user.report(&ToWarden::KeysUsed(count));
         }
     }
 

@@ -2,35 +2,62 @@
 
 use std::time::{Duration, Instant};
 
-use lacuna_protocol::liaison::Consent;
-
 /// After a no, the user has the session back for this long.
 const PAUSE: Duration = Duration::from_secs(1);
-/// After a no to all, requests are refused unasked for this long.
+/// After a no to all, requests of that kind are refused unasked for this long.
 const SILENCE: Duration = Duration::from_mins(1);
 
+/// Of every kind, one at a time.
 #[derive(Default)]
-pub struct Pacing {
+pub struct Questions {
+    is_open: bool,
     paused_until: Option<Instant>,
-    silent_until: Option<Instant>,
 }
 
-impl Pacing {
-    pub fn note(&mut self, answer: Consent, now: Instant) {
-        self.paused_until = (answer != Consent::Yes).then_some(now + PAUSE);
-        self.silent_until = (answer == Consent::NoToAll).then_some(now + SILENCE);
+impl Questions {
+    /// When the next may come, unless one is open.
+    pub fn due(&self, now: Instant) -> Option<Instant> {
+        (!self.is_open).then(|| self.paused_until.unwrap_or(now))
     }
 
-    /// When the next question may come.
-    pub fn due(&self, now: Instant) -> Instant {
-        self.paused_until.unwrap_or(now)
+    pub fn may_open(&self, now: Instant) -> bool {
+        self.due(now).is_some_and(|due| due <= now)
     }
 
-    pub fn is_silent(&self, now: Instant) -> bool {
-        self.silent_until.is_some_and(|end| now < end)
+    pub fn open(&mut self) {
+        self.is_open = true;
     }
 
-    pub fn end_silence(&mut self) {
-        self.silent_until = None;
+    pub fn close(&mut self, is_yes: bool, now: Instant) {
+        (self.is_open, self.paused_until) = (false, (!is_yes).then_some(now + PAUSE));
+    }
+}
+
+#[derive(Default)]
+pub struct Silence(Option<Instant>);
+
+impl Silence {
+    pub fn after(is_no_to_all: bool, now: Instant) -> Self {
+        Self(is_no_to_all.then_some(now + SILENCE))
+    }
+
+    pub fn holds(&self, now: Instant) -> bool {
+        self.0.is_some_and(|end| now < end)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_open_question_holds_the_next_one_back_and_so_does_a_no_for_a_second() {
+        let (mut questions, now) = (Questions::default(), Instant::now());
+        questions.open();
+        assert!(!questions.may_open(now + SILENCE));
+        questions.close(false, now);
+        assert_eq!([now, now + PAUSE].map(|time| questions.may_open(time)), [false, true]);
+        questions.close(true, now);
+        assert!(questions.may_open(now));
     }
 }

@@ -3,36 +3,35 @@
 use std::time::Instant;
 
 use lacuna_protocol::guest::Verdict;
-use lacuna_protocol::liaison::{Consent, Offer};
+use lacuna_protocol::liaison::Offer;
 
-use super::pacing::Pacing;
+use super::pacing::Silence;
 
 #[derive(Default)]
 pub struct Powerbox {
     waiting: Option<Offer>,
     /// The offered size, and the epoch of the agent that waits for the answer.
     open: Option<(u64, u64)>,
-    pacing: Pacing,
+    silence: Silence,
 }
 
 impl Powerbox {
     /// Returns the verdict, if it needs no user.
     pub fn hear(&mut self, offer: Offer, epoch: u64, now: Instant) -> Option<Verdict> {
         let is_out_of_turn = self.waiting.is_some() || self.size_on_offer(epoch).is_some();
-        if is_out_of_turn || self.pacing.is_silent(now) {
+        if is_out_of_turn || self.silence.holds(now) {
             return Some(Verdict::Unasked);
         }
         self.waiting = Some(offer);
         None
     }
 
-    /// When [`Powerbox::next_question`] has one.
-    pub fn due(&self, now: Instant) -> Option<Instant> {
-        (self.waiting.is_some() && self.open.is_none()).then(|| self.pacing.due(now))
+    pub fn has_question(&self) -> bool {
+        self.waiting.is_some() && self.open.is_none()
     }
 
-    pub fn next_question(&mut self, epoch: u64, now: Instant) -> Option<Offer> {
-        self.due(now).filter(|due| *due <= now)?;
+    pub fn next_question(&mut self, epoch: u64) -> Option<Offer> {
+        self.has_question().then_some(())?;
         self.waiting.take().inspect(|offer| self.open = Some((offer.size, epoch)))
     }
 
@@ -42,12 +41,7 @@ impl Powerbox {
 
     /// Returns whether this epoch's agent waits for it.
     pub fn answer(&mut self, verdict: Verdict, epoch: u64, now: Instant) -> bool {
-        let answer = match verdict {
-            Verdict::Saved => Consent::Yes,
-            Verdict::Declined | Verdict::Unasked => Consent::No,
-            Verdict::DeclinedAll => Consent::NoToAll,
-        };
-        self.pacing.note(answer, now);
+        self.silence = Silence::after(verdict == Verdict::DeclinedAll, now);
         self.open.take().is_some_and(|(_, asker)| asker == epoch)
     }
 
@@ -58,7 +52,7 @@ impl Powerbox {
 
     /// The changed documents that follow would be lost for good.
     pub fn end_silence(&mut self) {
-        self.pacing.end_silence();
+        self.silence = Silence::default();
     }
 }
 
@@ -69,23 +63,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_no_delays_the_next_question_and_a_no_to_all_refuses_offers_for_a_minute() {
+    fn a_no_to_all_refuses_offers_for_a_minute() {
         let (mut powerbox, start) = (Powerbox::default(), Instant::now());
         let (at, offer) = (
             |seconds| start + Duration::from_secs(seconds),
             || Offer { name: Vec::new(), size: 1 },
         );
-        assert!(
-            powerbox.hear(offer(), 1, at(0)).is_none()
-                && powerbox.next_question(1, at(0)).is_some()
-        );
+        assert!(powerbox.hear(offer(), 1, at(0)).is_none() && powerbox.next_question(1).is_some());
         assert_eq!(powerbox.hear(offer(), 1, at(0)), Some(Verdict::Unasked));
         assert!(powerbox.answer(Verdict::Declined, 1, at(5)));
-        assert!(
-            powerbox.hear(offer(), 1, at(5)).is_none()
-                && powerbox.next_question(1, at(5)).is_none()
-        );
-        assert!(powerbox.next_question(1, at(6)).is_some());
+        assert!(powerbox.hear(offer(), 1, at(5)).is_none() && powerbox.next_question(1).is_some());
         powerbox.answer(Verdict::DeclinedAll, 1, at(10));
         assert_eq!(
             [69, 70].map(|time| powerbox.hear(offer(), 2, at(time))),
@@ -98,7 +85,7 @@ mod tests {
         let (mut powerbox, now) = (Powerbox::default(), Instant::now());
         for epoch in [1, 2] {
             assert!(powerbox.hear(Offer { name: Vec::new(), size: 1 }, epoch, now).is_none());
-            assert_eq!(powerbox.next_question(epoch, now).is_some(), epoch == 1);
+            assert_eq!(powerbox.next_question(epoch).is_some(), epoch == 1);
         }
         assert_eq!(
             (powerbox.size_on_offer(2), powerbox.answer(Verdict::Saved, 2, now)),

@@ -3,12 +3,14 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Instant;
 
 use lacuna_channel::{MonitorKeys, Sealer};
 use lacuna_protocol::liaison::{Question, ToWarden, ToWindow};
 use lacuna_protocol::token::Usage;
 use lacuna_protocol::{Descriptor, Link};
 
+use super::pacing::Questions;
 use crate::console::Hold;
 use crate::desktop::Stream;
 
@@ -31,7 +33,7 @@ pub struct User {
     pub door: Link<ToWarden, Descriptor>,
     pub window: Option<Window>,
     pub has_terminal: bool,
-    pub is_being_asked: bool,
+    pub questions: Questions,
     pub hold: Hold,
     /// Readable once the session ends.
     pub stop: OwnedFd,
@@ -62,7 +64,7 @@ impl User {
     }
 
     pub fn ask(&mut self, question: Question) {
-        self.is_being_asked = true;
+        self.questions.open();
         if self.window_is_open() {
             self.send(&ToWindow::Ask(question));
         } else {
@@ -71,8 +73,8 @@ impl User {
         }
     }
 
-    pub fn has_answered(&mut self) {
-        self.is_being_asked = false;
+    pub fn has_answered(&mut self, is_yes: bool) {
+        self.questions.close(is_yes, Instant::now());
         self.hold.set(false);
     }
 

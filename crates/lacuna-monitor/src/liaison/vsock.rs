@@ -63,6 +63,10 @@ impl Socket {
         self.outgoing.extend(bytes);
     }
 
+    pub fn is_open(&self) -> bool {
+        self.state == State::Open
+    }
+
     pub fn has_sent_all(&self) -> bool {
         self.outgoing.is_empty()
     }

@@ -191,10 +191,12 @@ proptest! {
         session.open(lane);
         session.send(lane, DATA, &signing(b"last"));
         while session.expect(DATA).0 != lane {}
-        let Session { thread, _stopper, .. } = session;
+        let Session { door, thread, _stopper, .. } = session;
         drop(_stopper);
         thread.join().unwrap();
         told.rewind().unwrap();
-        prop_assert!((1..=BufReader::new(told).lines().count()).contains(&uses.iter().count()));
+        let lines = BufReader::new(told).lines().count();
+        prop_assert!((1..=lines).contains(&uses.iter().count()));
+        prop_assert!(matches!(door.0.receive(), Ok(Some(ToWarden::KeysUsed(count))) if count == lines as u64), "the closing count");
     }
 }

@@ -26,6 +26,7 @@ pub struct Origin {
     /// Its file's name in the store, if it has one.
     pub stored_as: Option<String>,
     saved: Saved,
+    is_fork: bool,
     base: Option<Base>,
     /// A primary's, which take the place of the checkpoint's own disks.
     frozen: Vec<Vec<(File, Vec<Run>)>>,
@@ -56,9 +57,13 @@ fn unusable(title: &str) -> String {
 }
 
 impl Origin {
+    fn new(title: String, saved: Saved) -> Self {
+        Self { title, stored_as: None, saved, is_fork: false, base: None, frozen: Vec::new() }
+    }
+
     fn stored(name: &Name, saved: Saved) -> Self {
         let (title, stored_as) = (format!("the checkpoint {name}"), Some(name.file()));
-        Self { title, stored_as, saved, base: None, frozen: Vec::new() }
+        Self { stored_as, ..Self::new(title, saved) }
     }
 
     /// The one that the command line names, if it does.
@@ -67,8 +72,7 @@ impl Origin {
         let store = || Store::reach(options.in_emulated_host);
         if options.in_emulated_host {
             let saved = options.saved_as.as_ref().map(|file| store()?.open(file)).transpose()?;
-            let (title, (stored_as, base, frozen)) = ("the checkpoint".into(), Default::default());
-            return Ok(saved.map(|saved| Self { title, stored_as, saved, base, frozen }));
+            return Ok(saved.map(|saved| Self::new("the checkpoint".into(), saved)));
         }
         let Some(name) = &options.from else { return Ok(None) };
         store()?.check_exists(name)?;
@@ -116,6 +120,7 @@ impl Origin {
         Ok(Self {
             title: "the primary".into(),
             stored_as: None,
+            is_fork: true,
             saved: Saved::read(checkpoint.into_file()?)?,
             base: base.map(Descriptor::into_file).transpose()?.map(|it| Base(it.into())),
             frozen: frozen.collect::<Result<_>>()?,
@@ -190,7 +195,7 @@ impl Origin {
             Ok(Descriptor::copy_of(&self.saved.file)?)
         };
         let checkpoint = share().with_context(|| unusable(&self.title))?;
-        Ok(Restore { checkpoint, has_base: session.is_some() })
+        Ok(Restore { checkpoint, has_base: session.is_some(), is_disposable: self.is_fork })
     }
 
     /// All of it is read, so that the host cannot tell later which pages a session touched.

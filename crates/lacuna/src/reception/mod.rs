@@ -60,7 +60,8 @@ pub enum Main {
     Primary(Vec<OsString>),
 }
 
-/// Dropping it ends an open question and the children, and waits for a file that is being saved.
+/// Dropping it ends an open question and the children, waits for a file that is being saved, and tells
+/// how often keys were used.
 pub struct Reception {
     door: Arc<Door>,
     allows_terminal: bool,
@@ -72,7 +73,7 @@ pub struct Reception {
     /// A public machine's.
     saver: Option<saving::Door>,
     checkpoint: Option<Pending<()>>,
-    asker: Option<JoinHandle<()>>,
+    asker: Option<JoinHandle<Option<u64>>>,
 }
 
 impl Reception {
@@ -202,10 +203,12 @@ impl Reception {
     }
 }
 
-fn attend(door: &Door, originals: &[Original], mut children: Option<Children>) {
+/// Returns how often the session has used its keys, if it has.
+fn attend(door: &Door, originals: &[Original], mut children: Option<Children>) -> Option<u64> {
     while let Ok(Some(news)) = door.0.receive() {
         match news {
             ToWarden::Notice(text) => say(&text),
+            ToWarden::KeysUsed(count) => return Some(count),
             ToWarden::Fork { child, takes_terminal } => {
                 children.iter_mut().for_each(|it| it.fork(child, takes_terminal))
             }
@@ -218,11 +221,14 @@ fn attend(door: &Door, originals: &[Original], mut children: Option<Children>) {
             }
         }
     }
+    None
 }
 
 impl Drop for Reception {
     fn drop(&mut self) {
         let _ = shutdown(&self.door.0, Shutdown::Both);
-        let _ = self.asker.take().map(JoinHandle::join);
+        if let Some(Ok(Some(count))) = self.asker.take().map(JoinHandle::join) {
+            crate::tokens::tell_count(count);
+        }
     }
 }

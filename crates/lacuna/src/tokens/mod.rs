@@ -4,14 +4,14 @@ pub mod log;
 mod passphrase;
 pub mod remote;
 
-use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use lacuna_monitor::console::undo_guest_modes;
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::liaison::Parcel;
-use lacuna_protocol::token::{LANES, MAX_TOKENS, Token, Tokens};
+use lacuna_protocol::token::{LANES, MAX_TOKENS, Token, Tokens, times};
 use rustix::fs::OFlags;
 
 use self::passphrase::Asker;
@@ -58,17 +58,9 @@ pub fn open(
     let mut list = Vec::new();
     for path in &options.token {
         let file = open_quietly(path)?;
-        let is_linked = file.metadata()?.nlink() > 1;
         let mut asker = Asker::new(path, warden, has_window, has_terminal);
         let key = warden.open_key(file, || asker.ask());
-        drop(asker);
         let key = key.with_context(|| path.display().to_string())?;
-        if is_linked && system.shares_files() {
-            say(&format!(
-                "{} has hard links, which the guest can read unless you hide them too",
-                path.display()
-            ));
-        }
         list.push(Token { name: name(path, &list), key });
     }
     // A window that is not open yet opens for a use, or for a question, that would be seen nowhere else.
@@ -79,4 +71,16 @@ pub fn open(
         asks_first: options.token_ask,
         outlet: (!needs_window).then(|| outlet(has_terminal)).transpose()?,
     })
+}
+
+/// For the end of a session, when the guest can no longer hide it.
+pub fn tell_count(count: u64) {
+    let text = format!("the session has used its keys {}", times(count));
+    match terminal::open().ok().filter(|_| terminal::can_ask()) {
+        Some(mut terminal) => {
+            undo_guest_modes(&terminal);
+            let _ = write!(terminal, "lacuna: {text}\r\n");
+        }
+        None => say(&text),
+    }
 }

@@ -26,7 +26,11 @@ struct Lane {
 }
 
 #[derive(Default)]
-pub struct Lanes(BTreeMap<u32, Lane>);
+pub struct Lanes {
+    all: BTreeMap<u32, Lane>,
+    /// A reply has found its stream gone, and a later stream's request may have waited for it.
+    pub may_have_held_back: bool,
+}
 
 impl Lane {
     /// Returns whether it has that many bytes.
@@ -38,6 +42,7 @@ impl Lane {
 
     /// `Some(None)` is for what makes no sense.
     fn next_request(&mut self, socket: &mut Socket) -> Option<Option<Request>> {
+        socket.is_open().then_some(())?;
         if std::mem::replace(&mut self.serial, socket.serial) != socket.serial {
             self.bytes = Vec::new();
         }
@@ -53,7 +58,7 @@ impl Lane {
 
 impl Caller {
     fn socket(self, sockets: &mut Sockets) -> Option<&mut Socket> {
-        sockets.get(self.port).filter(|it| it.serial == self.serial && it.room() > 0)
+        sockets.get(self.port).filter(|it| it.serial == self.serial && it.is_open())
     }
 
     pub fn is_there(self, sockets: &mut Sockets) -> bool {
@@ -66,7 +71,7 @@ impl Lanes {
     pub fn receive(&mut self, sockets: &mut Sockets) -> Vec<(Caller, Request)> {
         let (mut requests, mut senseless) = (Vec::new(), Vec::new());
         for (port, socket) in sockets.lanes() {
-            let lane = self.0.entry(port).or_default();
+            let lane = self.all.entry(port).or_default();
             match lane.next_request(socket) {
                 Some(Some(request)) => {
                     lane.awaits_reply = true;
@@ -81,9 +86,10 @@ impl Lanes {
     }
 
     pub fn reply(&mut self, caller: Caller, reply: &Reply, sockets: &mut Sockets) {
-        self.0.entry(caller.port).or_default().awaits_reply = false;
-        if let Some(socket) = caller.socket(sockets) {
-            socket.write(&frame::encode(reply).unwrap_or_default());
+        self.all.entry(caller.port).or_default().awaits_reply = false;
+        match caller.socket(sockets) {
+            Some(socket) => socket.write(&frame::encode(reply).unwrap_or_default()),
+            None => self.may_have_held_back = true,
         }
     }
 }

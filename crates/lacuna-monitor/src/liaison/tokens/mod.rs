@@ -17,7 +17,7 @@ use rustix::event::PollFd;
 
 use self::lanes::{Caller, Lanes};
 use self::outlet::Outlet;
-use super::pacing::Pacing;
+use super::pacing::Silence;
 use super::user::User;
 use super::vsock::Sockets;
 
@@ -36,7 +36,7 @@ pub struct Tokens {
     outlet: Option<Outlet>,
     pool: Pool,
     lanes: Lanes,
-    pacing: Pacing,
+    silence: Silence,
     log: Log,
     unasked: VecDeque<Errand>,
     in_question: Option<Errand>,
@@ -56,7 +56,7 @@ impl Tokens {
             outlet: outlet.map(|it| it.into_file().map(Outlet::new)).transpose()?,
             pool,
             lanes: Lanes::default(),
-            pacing: Pacing::default(),
+            silence: Silence::default(),
             log: Log::default(),
             unasked: VecDeque::new(),
             in_question: None,
@@ -74,9 +74,12 @@ impl Tokens {
         self.outlet.as_ref().filter(|_| !user.hold.is_set())?.awaited()
     }
 
-    /// When it has a question, if the user has none.
-    pub fn due(&self, now: Instant) -> Option<Instant> {
-        (!self.unasked.is_empty()).then(|| self.pacing.due(now))
+    pub fn has_question(&self) -> bool {
+        !self.unasked.is_empty()
+    }
+
+    pub fn uses(&self) -> u64 {
+        self.log.uses()
     }
 
     pub fn deliver(&mut self, sockets: &mut Sockets) {
@@ -86,6 +89,13 @@ impl Tokens {
     }
 
     pub fn advance(&mut self, sockets: &mut Sockets, user: &mut User) {
+        self.step(sockets, user);
+        while std::mem::take(&mut self.lanes.may_have_held_back) {
+            self.step(sockets, user);
+        }
+    }
+
+    fn step(&mut self, sockets: &mut Sockets, user: &mut User) {
         for (caller, request) in self.lanes.receive(sockets) {
             match request {
                 Request::List => {
@@ -115,12 +125,9 @@ impl Tokens {
             if self.outlet.is_none() {
                 user.open_window();
             }
-            if self.pacing.is_silent(now)
-                || !user.can_be_asked()
-                || !errand.caller.is_there(sockets)
-            {
+            if self.silence.holds(now) || !user.can_be_asked() || !errand.caller.is_there(sockets) {
                 self.conclude(errand, false, sockets);
-            } else if user.is_being_asked || now < self.pacing.due(now) {
+            } else if !user.questions.may_open(now) {
                 return self.unasked.push_front(errand);
             } else {
                 user.ask(Question::MayUse(errand.usage.clone()));
@@ -131,8 +138,8 @@ impl Tokens {
 
     pub fn answer(&mut self, consent: Consent, sockets: &mut Sockets, user: &mut User) {
         let Some(errand) = self.in_question.take() else { return };
-        user.has_answered();
-        self.pacing.note(consent, Instant::now());
+        user.has_answered(consent == Consent::Yes);
+        self.silence = Silence::after(consent == Consent::NoToAll, Instant::now());
         match consent {
             Consent::Yes => self.allowed.push_back(errand),
             Consent::No | Consent::NoToAll => self.conclude(errand, false, sockets),

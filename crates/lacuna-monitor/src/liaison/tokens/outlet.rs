@@ -3,27 +3,24 @@
 use std::fs::File;
 use std::io::IsTerminal;
 
-use lacuna_protocol::token::{Usage, times};
+use lacuna_protocol::token::Usage;
 use rustix::event::{PollFd, PollFlags};
 
-use crate::console::undo_guest_modes;
 use crate::liaison::job::write_what_fits;
 
 /// Plain, visible letters, whatever the guest has set, and the bell.
 const ATTENTION: &str = "\x1b[0m\x0f\x1b(B\x1b[?7h\x07";
 
-/// Dropping it gives a terminal the count, which the guest can no longer overwrite.
 pub struct Outlet {
     file: File,
     is_terminal: bool,
     /// What is left of the last line.
     unwritten: Vec<u8>,
-    lines: u64,
 }
 
 impl Outlet {
     pub fn new(file: File) -> Self {
-        Self { is_terminal: file.is_terminal(), file, unwritten: Vec::new(), lines: 0 }
+        Self { is_terminal: file.is_terminal(), file, unwritten: Vec::new() }
     }
 
     /// What would let [`Outlet::flush`] go on.
@@ -32,13 +29,8 @@ impl Outlet {
     }
 
     pub fn begin(&mut self, number: u64, usage: &Usage) {
-        self.lines = number;
-        self.say(&format!("key use {number}: {usage}"));
-    }
-
-    fn say(&mut self, text: &str) {
         let (start, end) = if self.is_terminal { (ATTENTION, "\r\n") } else { ("", "\n") };
-        self.unwritten = format!("{start}lacuna: {text}{end}").into();
+        self.unwritten = format!("{start}lacuna: key use {number}: {usage}{end}").into();
     }
 
     /// Returns whether the line is out, once that is known.
@@ -49,16 +41,6 @@ impl Outlet {
                 self.unwritten.clear();
                 Some(false)
             }
-        }
-    }
-}
-
-impl Drop for Outlet {
-    fn drop(&mut self) {
-        if self.is_terminal && self.lines > 0 {
-            undo_guest_modes(&self.file);
-            self.say(&format!("the session has used its keys {}", times(self.lines)));
-            self.flush();
         }
     }
 }

@@ -18,7 +18,7 @@ const ENDED: u8 = 255;
 /// Returns the exit status, or `None` for words that make no sense.
 pub fn run(words: &[OsString]) -> Option<io::Result<u8>> {
     let number = |word: &OsString| word.to_str()?.parse().ok();
-    let Some((verb, rest)) = words.split_first() else { return Some(start(&[], true)) };
+    let Some((verb, rest)) = words.split_first() else { return Some(shell()) };
     Some(match (verb.to_str()?, rest) {
         (verb @ ("run" | "start"), [first, ..]) => {
             start(&rest[usize::from(first == "--")..], verb == "run")
@@ -39,6 +39,14 @@ fn signal(name: &str) -> Option<u8> {
         name.strip_prefix("SIG").unwrap_or(&name) == *known || name.parse() == Ok(*number)
     };
     CHILD_SIGNALS.into_iter().find(is_meant).map(|(_, number)| number)
+}
+
+/// Its prompt looks like the primary's, and it may be on another terminal, or end at once for want of one.
+fn shell() -> io::Result<u8> {
+    let say = |text| writeln!(io::stderr(), "lacuna-agent: {text}");
+    say("the private shell opens on the terminal that started `lacuna primary`, and nowhere else")?;
+    let status = start(&[], true)?;
+    say("the private shell has ended; this is the primary, which is NOT PRIVATE").map(|()| status)
 }
 
 fn start(arguments: &[OsString], takes_terminal: bool) -> io::Result<u8> {

@@ -1,0 +1,36 @@
+//! Restores a machine from a checkpoint or a fork.
+
+use std::fs::File;
+
+use anyhow::Result;
+use lacuna_protocol::saving::Restore;
+use lacuna_vmm::checkpoint::Manifest;
+use lacuna_vmm::{Choice, Machine};
+
+pub struct Origin {
+    file: File,
+    manifest: Manifest,
+    has_base: bool,
+    is_disposable: bool,
+}
+
+impl Origin {
+    pub fn open(Restore { checkpoint, has_base, is_disposable }: Restore) -> Result<Self> {
+        let file = checkpoint.into_file()?;
+        Ok(Self { manifest: Manifest::read(&file)?, file, has_base, is_disposable })
+    }
+
+    pub fn processor(&self) -> Choice {
+        self.manifest.machine.processor()
+    }
+
+    pub fn restore(self, machine: &mut Machine) -> Result<()> {
+        if !self.has_base {
+            self.manifest.ram.read(&self.file, |offset, bytes| machine.write_ram(offset, bytes))?;
+        }
+        if self.is_disposable {
+            self.file.set_len(0)?;
+        }
+        machine.restore(self.manifest.machine)
+    }
+}
