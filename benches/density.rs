@@ -88,7 +88,7 @@ fn mib_by_count(lab: &Lab, command: &str, input: &str, settle: &str) -> [f64; CO
         before - free_mib()
     });
     lab.sh(&format!(
-        "cd /tmp; kill $(cat guests); rm guests in? out?
+        "cd /tmp; kill $(cat guests); kill -CONT $(cat guests) || :; rm guests in? out?
         while pidof lacuna-monitor qemu-system-x86_64; do sleep 0.5; done; {UNTIL_ERASED}"
     ));
     figures
@@ -117,10 +117,12 @@ pub fn memory() {
         let [options, qemu] = guests(&settings.join(" "), "boot");
         lab.sh(&format!("{LACUNA} checkpoint create cell --replace --until booted {options}"));
         let from = format!("{LACUNA} run --net none --from cell");
+        // Guests that keep dropping their caches would starve KSM. Stopping them can only help it.
+        let stop = if names.contains(&"dropping") { "kill -STOP $(cat guests)" } else { ":" };
         let panel = Panel {
             title: if names.is_empty() { "none".into() } else { names.join(", ") },
             ours: mib_by_count(lab, &from, "echo boot''ed", ":"),
-            peer: mib_by_count(lab, &qemu, "", MERGE),
+            peer: mib_by_count(lab, &qemu, "", &format!("{stop}; {MERGE}")),
         };
         for (index, count) in COUNTS.iter().enumerate() {
             let (ours, peer) = (panel.ours[index], panel.peer[index]);

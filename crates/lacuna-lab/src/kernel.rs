@@ -1,19 +1,21 @@
 //! The lab's kernel modules. A kernel other than Debian's comes as a folder with the emulated host's
 //! `kernel` and `initrd`, its `release`, `modules/` and `busybox`, and Lacuna's modules in `lacuna/`.
 
-use std::path::Path;
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
 
 use lacuna_emulator::recipe::DEBIAN;
 
-use crate::{Plan, native_sh, workspace};
+use crate::{Plan, native_sh, release_folder, workspace};
 
 const RECIPE_FUNCTIONS: &str = r#". "$TESTS/../guest-image/common.sh""#;
 
 /// Compiles a copy of `kernel-patches/` against Debian's kernel, into the new folder `result`.
 pub fn build_lacuna_modules(source: &Path, result: &Path) {
-    std::fs::create_dir(result).unwrap();
+    fs::create_dir(result).unwrap();
     for (name, target) in [("source", source), ("debian", &DEBIAN.get().unwrap())] {
-        std::os::unix::fs::symlink(target, result.join(name)).unwrap();
+        symlink(target, result.join(name)).unwrap();
     }
     native_sh(
         result,
@@ -28,7 +30,7 @@ pub fn build_lacuna_modules(source: &Path, result: &Path) {
 
 pub(crate) fn copy_modules(state: &Path, other_kernel: Option<&Path>, plan: &Plan) {
     let kernel = other_kernel.map_or_else(|| DEBIAN.get().unwrap(), Path::to_owned);
-    std::os::unix::fs::symlink(kernel, state.join("kernel")).unwrap();
+    symlink(kernel, state.join("kernel")).unwrap();
     let cipher = if plan.with_lacuna_modules { "aesni-intel" } else { "" };
     native_sh(
         state,
@@ -40,6 +42,25 @@ pub(crate) fn copy_modules(state: &Path, other_kernel: Option<&Path>, plan: &Pla
     if other_kernel.is_some() {
         native_sh(state, "cp -r kernel/lacuna .");
     } else if plan.with_lacuna_modules {
-        build_lacuna_modules(&workspace().join("kernel-patches"), &state.join("lacuna"));
+        symlink(current_modules(), state.join("built")).unwrap();
+        native_sh(state, "mkdir lacuna; cp built/*.ko lacuna/; rm built");
     }
+}
+
+/// Labs share one build for as long as the source and the kernel stay the same.
+fn current_modules() -> PathBuf {
+    let source = workspace().join("kernel-patches");
+    let sum = native_sh(&source, "find . -type f | sort | xargs sha256sum | sha256sum");
+    let release = fs::read_to_string(DEBIAN.get().unwrap().join("release")).unwrap();
+    let labs = release_folder().join("lab");
+    let (built, draft) =
+        (labs.join(format!("modules-{}-{sum:.16}", release.trim())), labs.join("modules-draft"));
+    let turn = File::open(&labs).unwrap();
+    turn.lock().unwrap();
+    if !built.exists() {
+        let _absent = fs::remove_dir_all(&draft);
+        build_lacuna_modules(&source, &draft);
+        fs::rename(draft, &built).unwrap();
+    }
+    built
 }
