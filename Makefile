@@ -1,5 +1,5 @@
 SHELL_SCRIPTS = .ci/run scripts/* tests/images/* guest-image/*.sh guest-image/*/*.sh \
-	guest-image/*/init guest-image/desktop/grub-disk kernel-patches/*.sh crates/lacuna-lab/src/*.sh \
+	guest-image/*/init guest-image/desktop/grub-disk kernel-patches/*.sh crates/*/src/*.sh \
 	tests/soak/*.sh crates/lacuna/debian/*.post*
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 LACUNA = $(TARGET)/release/lacuna
@@ -33,6 +33,7 @@ test-packages:
 
 lint: test-packages build
 	cargo fmt --check
+	scripts/cargo-deny "$(TARGET)/tools" --locked check licenses bans sources
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --test soak $(RESIDUE_SUITES) -- -D warnings
 	shellcheck -x $(SHELL_SCRIPTS)

@@ -25,6 +25,8 @@ follow_scale
 # X hears that the window has a new size, and leaves the rest to the desktop. A session from a
 # checkpoint has a new window, perhaps at another scale.
 stdbuf -oL udevadm monitor --kernel --subsystem-match=drm | while read -r _; do
+    # X may not have looked at the monitor yet, and only a query makes it.
+    xrandr >/dev/null
     xrandr --output Virtual-1 --auto
     ! follow_scale || lxpanelctl restart
 done &

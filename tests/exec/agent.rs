@@ -7,7 +7,7 @@ fn an_image_gets_the_agent_from_a_disk_and_then_files_and_a_shell() {
     with_home(|lab| {
         lab.sh(&as_user("mkdir shared; echo shown >shared/file; chmod 600 shared/file; ln -s .. shared/up; echo first >\"a b\"; echo second >sent"));
         let run = "lacuna run /images/blank.img --net none --memory 256 --kernel $STARTER/kernel --initrd $STARTER/initrd \
-            --cmdline \"console=ttyS0 quiet rdinit=/bin/sh\" --share shared --import \"a b\"";
+            --cmdline \"console=ttyS0 quiet cryptomgr.notests rdinit=/bin/sh\" --share shared --import \"a b\"";
         let mut guest = lab.spawn(&as_user(run));
         guest.expect("job control");
         guest.send("PS1=':~# '\n");

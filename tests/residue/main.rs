@@ -4,7 +4,7 @@
 mod registers;
 
 use lacuna_lab::experiment::{
-    Ending, MONITOR, POWER_OFF, Residue, Trial, as_user, finding, kill_both, make_image,
+    Ending, MONITOR, POWER_OFF, Residue, Trial, as_user, finding, kill_both, make_image, qemu_on,
 };
 use lacuna_lab::{Plan, SharedLab};
 
@@ -47,12 +47,13 @@ fn killing_both_at_once_leaves_pages_in_ram_as_doctor_says_but_no_key() {
 #[test]
 fn the_control_qemu_snapshot_is_caught_in_ram_disk_and_swap() {
     LAB.with(|lab| {
-        let qemu = "TMPDIR=/var/tmp qemu-system-x86_64 -enable-kvm -cpu host -m 192 -nodefaults -display none -serial stdio \
-            -snapshot -drive file=/images/marked.qcow2,if=virtio \
-            -kernel $STARTER/kernel -initrd $STARTER/initrd -append 'console=ttyS0 quiet'";
+        let qemu = &qemu_on("/images/marked.qcow2");
         let (_, residue) = Trial::start(lab, qemu, false).end(POWER_OFF);
         let Residue { of_ram, of_writes, of_reads } = residue;
-        assert!(of_ram.ram > 0 && of_ram.swap > 0 && of_writes.disk > 0 && of_reads.ram > 0, "{residue:?}");
+        assert!(
+            of_ram.ram > 0 && of_ram.swap > 0 && of_writes.disk > 0 && of_reads.ram > 0,
+            "{residue:?}"
+        );
         // QEMU's reads went through the page cache, where they would outlast this trial.
         lab.sh("echo 1 >/proc/sys/vm/drop_caches");
     });

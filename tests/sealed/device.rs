@@ -1,4 +1,4 @@
-use lacuna_lab::experiment::LACUNA;
+use lacuna_lab::experiment::lacuna;
 use lacuna_lab::kernel::build_lacuna_modules;
 use lacuna_lab::stress::{self, in_cgroup};
 use lacuna_lab::{Lab, native_sh, workspace};
@@ -42,7 +42,7 @@ fn a_seeded_stress_leaves_no_warning_and_no_page() {
 fn a_session_uses_them_with_no_flag_and_keeps_them_loaded() {
     with_modules(|lab| {
         let required = "--require memory=sealed --require disk=sealed";
-        let mut guest = lab.spawn(&format!("as-tester \"{LACUNA} {required}\""));
+        let mut guest = lab.spawn(&format!("as-tester \"{} {required}\"", lacuna()));
         guest.enter_guest();
         lab.sh("grep -q '^FilePmdMapped: *[1-9]' /proc/$(pidof lacuna-monitor)/smaps_rollup");
         assert_ne!(lab.try_sh("/emulated/busybox rmmod lacuna_swap").status, 0);

@@ -43,7 +43,7 @@ fn a_full_scratch_disk_gives_the_guest_an_error_and_the_user_one_message() {
         // Also a bzImage, and interrupts on the PCI pins.
         let mut guest = boot(
             lab,
-            &format!("lacuna run --net none '{CHAIN}' {WITH_STARTER} --scratch /small --kernel $STARTER/vmlinuz --cmdline 'console=ttyS0 quiet pci=nomsi'"),
+            &format!("lacuna run --net none '{CHAIN}' {WITH_STARTER} --scratch /small --kernel $STARTER/vmlinuz --cmdline 'console=ttyS0 quiet cryptomgr.notests pci=nomsi'"),
         );
         let write = |blocks| format!("yes | dd of=/dev/vda bs=64k count={blocks} iflag=fullblock oflag=direct 2>&1");
         guest.ask(&write(4));

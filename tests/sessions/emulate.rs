@@ -40,7 +40,7 @@ fn it_relays_the_console_keeps_the_image_and_says_that_nothing_is_private() {
             "--memory=256",
             &kernel,
             &initrd,
-            "--cmdline=console=ttyS0 quiet",
+            "--cmdline=console=ttyS0 quiet cryptomgr.notests",
         ];
         let mut session = lacuna(folder, &options);
         let script = "head -n 1 /dev/vda | tr a-z A-Z | dd of=/dev/vda conv=sync oflag=direct; head -n 1 /dev/vda; poweroff\n";

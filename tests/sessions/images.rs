@@ -69,7 +69,7 @@ pub fn make(folder: &Path) {
     native_sh(
         folder,
         r#"
-        printf '%s\n' 'linux /boot/vmlinuz console=ttyS0 quiet' 'initrd /boot/initrd' boot >tree/boot/grub/grub.cfg
+        printf '%s\n' 'linux /boot/vmlinuz console=ttyS0 quiet cryptomgr.notests' 'initrd /boot/initrd' boot >tree/boot/grub/grub.cfg
         echo 'from the image' >tree/greeting
         "$TESTS/../guest-image/desktop/grub-disk" tree 40 bios bios.qcow2
         "$TESTS/../guest-image/desktop/grub-disk" tree 40 uefi uefi.qcow2

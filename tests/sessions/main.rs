@@ -18,7 +18,7 @@ static LAB: SharedLab = SharedLab::new(Plan {
 });
 
 /// Options that start the starter guest's kernel beside an image.
-const WITH_STARTER: &str = "--memory 256 --kernel $STARTER/kernel --initrd $STARTER/initrd --cmdline 'console=ttyS0 quiet'";
+const WITH_STARTER: &str = "--memory 256 --kernel $STARTER/kernel --initrd $STARTER/initrd --cmdline 'console=ttyS0 quiet cryptomgr.notests'";
 
 /// Runs a command that starts a Linux guest, and waits for its shell.
 fn boot<'a>(lab: &'a Lab, command: &str) -> Process<'a> {

@@ -147,7 +147,7 @@ fn a_shared_group_is_refused_until_the_host_lets_go_and_then_ports_and_a_pin_wor
         assert!(errors.contains("shares its IOMMU group with 0000:00:19.0 (ehci-pci)"), "{errors}");
         lab.sh("/emulated/busybox rmmod ehci-pci");
         with_prepared(lab, "00:19.1", |address| with_keyboard_on(lab, "old.0", || {
-            let options = "--kernel $STARTER/kernel --initrd /images/initrd --cmdline 'console=ttyS0 quiet'";
+            let options = "--kernel $STARTER/kernel --initrd /images/initrd --cmdline 'console=ttyS0 quiet cryptomgr.notests'";
             let mut guest = usb::boot(lab, "pin", &format!("--vfio {address} {options}"));
             guest.ask("modprobe -a uhci-hcd usbhid hid-generic");
             delivers_keys(lab, &mut guest, "uhci", "IO-APIC");

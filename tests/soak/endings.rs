@@ -1,7 +1,7 @@
 //! Every way to end a session, on a stock kernel and with the modules.
 
 use lacuna_lab::experiment::{
-    Ending, LACUNA, MONITOR, POWER_OFF, Residue, Trial, UNTIL_ERASED, WARDEN, as_user, make_image,
+    Ending, MONITOR, POWER_OFF, Residue, Trial, UNTIL_ERASED, WARDEN, as_user, lacuna, make_image,
 };
 use lacuna_lab::stress::in_cgroup;
 use lacuna_lab::{Plan, SharedLab};
@@ -28,7 +28,7 @@ fn each_leaves_nothing(plan: Plan) {
         (Ending::Run(&kill_job), 137),
         (Ending::Run(&kill_monitor), 1),
     ];
-    let (lab, command) = (SharedLab::new(plan), format!("as-tester \"{LACUNA} --cpus 2\""));
+    let (lab, command) = (SharedLab::new(plan), format!("as-tester \"{} --cpus 2\"", lacuna()));
     for (index, (ending, status)) in endings.into_iter().enumerate() {
         lab.with(|lab| {
             if plan.with_lacuna_modules {

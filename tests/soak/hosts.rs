@@ -1,7 +1,7 @@
 //! The claims that `doctor` makes about hosts that are set up in other ways.
 
 use lacuna_lab::experiment::{
-    Ending, LACUNA, POWER_OFF, Residue, Trial, as_user, finding, kill_both, make_image,
+    Ending, POWER_OFF, Residue, Trial, as_user, finding, kill_both, lacuna, make_image,
 };
 use lacuna_lab::{Lab, Plan, SharedLab};
 
@@ -28,7 +28,7 @@ fn without_memfd_secret_an_inhibitor_is_held_and_an_orderly_end_leaves_nothing()
             assert!(level == "exposed" && reason.contains("inhibitor"), "{reason}");
 
             let locks = "systemd-inhibit --list | grep -c Lacuna || :";
-            let trial = Trial::start(lab, LACUNA, false);
+            let trial = Trial::start(lab, &lacuna(), false);
             assert_eq!(lab.sh(locks), "1");
             assert_eq!(trial.end_and_lose_key(POWER_OFF), (0, Residue::NONE));
             assert_eq!(lab.sh(locks), "0");
@@ -78,7 +78,7 @@ fn with_neither_the_level_is_exposed_and_swap_gets_the_markers() {
         let outside_systemd = "setpriv --reuid tester --regid tester --init-groups";
         assert_eq!(finding(lab, outside_systemd, "memory").0, "exposed");
         let (_, residue) =
-            Trial::start(lab, &format!("{outside_systemd} {LACUNA}"), false).end(POWER_OFF);
+            Trial::start(lab, &format!("{outside_systemd} {}", lacuna()), false).end(POWER_OFF);
         assert!(residue.of_ram.swap > 0 && residue.of_writes.disk == 0, "{residue:?}");
     });
 }

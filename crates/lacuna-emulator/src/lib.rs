@@ -4,6 +4,7 @@
 pub mod agent;
 mod frame;
 mod host;
+mod module_source;
 mod qemu;
 pub mod recipe;
 

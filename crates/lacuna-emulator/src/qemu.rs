@@ -51,12 +51,15 @@ pub struct Drive {
 pub fn check_qemu() -> Result<()> {
     let install = advice(&[packages::QEMU]) + " (on Debian 12, add `-t bookworm-backports`)";
     let output = Command::new(QEMU).arg("--version").output().ok();
-    let output = output.with_context(|| format!("--emulate needs QEMU; {install}"))?;
+    let output = output.with_context(|| format!("the emulated host needs QEMU; {install}"))?;
     let text = String::from_utf8_lossy(&output.stdout);
     let major = text
         .split_once("version ")
         .and_then(|(_, rest)| rest.split('.').next()?.parse::<u32>().ok());
-    ensure!(major >= Some(OLDEST_QEMU), "--emulate needs QEMU {OLDEST_QEMU} or later; {install}");
+    ensure!(
+        major >= Some(OLDEST_QEMU),
+        "the emulated host needs QEMU {OLDEST_QEMU} or later; {install}"
+    );
     Ok(())
 }
 
@@ -110,7 +113,7 @@ pub fn command(config: Config, ports: Vec<(String, OwnedFd)>, log: &File) -> Res
     qemu.arg("-m").arg(config.memory_mib.to_string());
     qemu.arg("-kernel").arg(system.join("kernel")).arg("-initrd").arg(system.join("initrd"));
     let agent = hex(config.agent.as_os_str().as_bytes());
-    let options = "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check";
+    let options = "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check cryptomgr.notests";
     qemu.arg("-append")
         .arg(format!("{options} {spare_first} {} agent={agent}", config.kernel_options));
 

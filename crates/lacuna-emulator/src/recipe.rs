@@ -11,7 +11,7 @@ use aws_lc_rs::digest;
 pub struct Recipe {
     name: &'static str,
     title: &'static str,
-    files: &'static [(&'static str, &'static [u8])],
+    files: &'static [&'static [(&'static str, &'static [u8])]],
     /// Given to the recipe as `$DEBIAN`.
     base: Option<&'static Recipe>,
 }
@@ -31,7 +31,7 @@ macro_rules! files {
 pub static DEBIAN: Recipe = Recipe {
     name: "debian",
     title: "Debian's kernel",
-    files: files!("debian": "build.sh"),
+    files: &[files!("debian": "build.sh")],
     base: None,
 };
 
@@ -39,7 +39,9 @@ pub static DEBIAN: Recipe = Recipe {
 pub static STARTER: Recipe = Recipe {
     name: "minimal",
     title: "the starter guest",
-    files: files!("minimal": "build.sh", "init", "join-network.sh", "take-lease.sh"; AGENT_FILE, MODULE_FILE),
+    files: &[
+        files!("minimal": "build.sh", "init", "join-network.sh", "take-lease.sh"; AGENT_FILE, MODULE_FILE),
+    ],
     base: Some(&DEBIAN),
 };
 
@@ -47,7 +49,16 @@ pub static STARTER: Recipe = Recipe {
 pub static EMULATED_HOST: Recipe = Recipe {
     name: "emulated-host",
     title: "the emulated host",
-    files: files!("emulated-host": "build.sh", "init", "Kbuild", "qemu_quirks.c"),
+    files: &[files!("emulated-host": "build.sh", "init", "Kbuild", "qemu_quirks.c")],
+    base: Some(&DEBIAN),
+};
+
+/// Has Lacuna's kernel modules in `lacuna/`, built for the emulated host, and in `root/` the drivers of
+/// the devices that `lacuna verify` gives it.
+pub static MODULES: Recipe = Recipe {
+    name: "modules",
+    title: "the kernel modules, for the emulated host",
+    files: &[files!("modules": "build.sh"), crate::module_source::FILES],
     base: Some(&DEBIAN),
 };
 
@@ -55,7 +66,9 @@ pub static EMULATED_HOST: Recipe = Recipe {
 pub static DESKTOP: Recipe = Recipe {
     name: "desktop",
     title: "the desktop guest",
-    files: files!("desktop": "build.sh", "grub-disk", "init", "open.sh", "session.sh", "settings.sh"; AGENT_FILE, MODULE_FILE),
+    files: &[
+        files!("desktop": "build.sh", "grub-disk", "init", "open.sh", "session.sh", "settings.sh"; AGENT_FILE, MODULE_FILE),
+    ],
     base: Some(&DEBIAN),
 };
 
@@ -63,7 +76,7 @@ pub static DESKTOP: Recipe = Recipe {
 pub static AGENT: Recipe = Recipe {
     name: "agent",
     title: "the agent",
-    files: files!("agent": "build.sh"; AGENT_FILE, MODULE_FILE),
+    files: &[files!("agent": "build.sh"; AGENT_FILE, MODULE_FILE)],
     base: None,
 };
 
@@ -117,11 +130,23 @@ impl Recipe {
         Ok(result)
     }
 
+    fn files(&self) -> impl Iterator<Item = &'static (&'static str, &'static [u8])> {
+        self.files.iter().copied().flatten()
+    }
+
+    /// Writes its own files into a folder.
+    pub fn unpack(&self, folder: &Path) -> io::Result<()> {
+        self.files().try_for_each(|(name, text)| {
+            let path = folder.join(name);
+            path.parent().map(fs::create_dir_all).transpose()?;
+            fs::write(path, text)
+        })
+    }
+
     /// It changes with the recipe, so a result of another version is never used.
     fn folder_name(&self) -> String {
         let mut hash = digest::Context::new(&digest::SHA256);
-        for (_, text) in self.files.iter().chain(self.base.into_iter().flat_map(|base| base.files))
-        {
+        for (_, text) in self.files().chain(self.base.into_iter().flat_map(Self::files)) {
             hash.update(text);
         }
         format!("{}-{}", self.name, crate::qemu::hex(&hash.finish().as_ref()[..6]))
@@ -136,9 +161,7 @@ impl Recipe {
         let (recipe, output) = (work.join("recipe"), work.join("output"));
         fs::create_dir_all(&recipe)?;
         fs::create_dir(&output)?;
-        for (name, text) in self.files {
-            fs::write(recipe.join(name), text)?;
-        }
+        self.unpack(&recipe)?;
         let mut shell = Command::new("sh");
         shell
             .arg(recipe.join("build.sh"))

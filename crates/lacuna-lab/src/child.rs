@@ -6,12 +6,12 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::Duration;
 
+use anyhow::{Result, bail};
 use lacuna_emulator::Event;
+use lacuna_verify::{PATIENCE, Source};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::Process;
-use crate::native::PATIENCE;
-use crate::process::Source;
 
 struct Program {
     child: Child,
@@ -24,7 +24,7 @@ pub fn native_spawn(command: &mut Command) -> Process<'static> {
     let (mut child, (sender, events)) = (command.spawn().unwrap(), channel());
     pump(child.stdout.take().unwrap(), Event::Output, sender.clone());
     pump(child.stderr.take().unwrap(), Event::Errors, sender);
-    Process::new(Program { child, events })
+    Process(lacuna_verify::Process::new(Program { child, events }))
 }
 
 fn pump(mut pipe: impl Read + Send + 'static, event: fn(Vec<u8>) -> Event, sender: Sender<Event>) {
@@ -37,14 +37,15 @@ fn pump(mut pipe: impl Read + Send + 'static, event: fn(Vec<u8>) -> Event, sende
 }
 
 impl Source for Program {
-    fn send(&self, input: &[u8]) {
-        self.child.stdin.as_ref().unwrap().write_all(input).unwrap();
+    fn send(&self, input: &str) -> Result<()> {
+        crate::process::trace(input);
+        Ok(self.child.stdin.as_ref().unwrap().write_all(input.as_bytes())?)
     }
 
-    fn next_event(&mut self, waited: Duration) -> Result<Event, String> {
+    fn next_event(&mut self, waited: Duration) -> Result<Event> {
         match self.events.recv_timeout(PATIENCE.saturating_sub(waited)) {
             Ok(event) => Ok(event),
-            Err(RecvTimeoutError::Timeout) => Err("time is up".into()),
+            Err(RecvTimeoutError::Timeout) => bail!("time is up"),
             Err(RecvTimeoutError::Disconnected) => {
                 let status = self.child.wait().unwrap();
                 let code = status.code().or(status.signal().map(|signal| 128 + signal));

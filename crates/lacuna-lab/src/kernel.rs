@@ -1,13 +1,13 @@
 //! The lab's kernel modules. A kernel other than Debian's comes as a folder with the emulated host's
 //! `kernel` and `initrd`, its `release`, `modules/` and `busybox`, and Lacuna's modules in `lacuna/`.
 
-use std::fs::{self, File};
+use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use lacuna_emulator::recipe::DEBIAN;
+use lacuna_emulator::recipe::{DEBIAN, MODULES};
 
-use crate::{Plan, native_sh, release_folder, workspace};
+use crate::{Plan, native_sh};
 
 const RECIPE_FUNCTIONS: &str = r#". "$TESTS/../guest-image/common.sh""#;
 
@@ -42,25 +42,7 @@ pub(crate) fn copy_modules(state: &Path, other_kernel: Option<&Path>, plan: &Pla
     if other_kernel.is_some() {
         native_sh(state, "cp -r kernel/lacuna .");
     } else if plan.with_lacuna_modules {
-        symlink(current_modules(), state.join("built")).unwrap();
-        native_sh(state, "mkdir lacuna; cp built/*.ko lacuna/; rm built");
+        symlink(MODULES.get().unwrap(), state.join("built")).unwrap();
+        native_sh(state, "cp -r built/lacuna .; rm built");
     }
-}
-
-/// Labs share one build for as long as the source and the kernel stay the same.
-fn current_modules() -> PathBuf {
-    let source = workspace().join("kernel-patches");
-    let sum = native_sh(&source, "find . -type f | sort | xargs sha256sum | sha256sum");
-    let release = fs::read_to_string(DEBIAN.get().unwrap().join("release")).unwrap();
-    let labs = release_folder().join("lab");
-    let (built, draft) =
-        (labs.join(format!("modules-{}-{sum:.16}", release.trim())), labs.join("modules-draft"));
-    let turn = File::open(&labs).unwrap();
-    turn.lock().unwrap();
-    if !built.exists() {
-        let _absent = fs::remove_dir_all(&draft);
-        build_lacuna_modules(&source, &draft);
-        fs::rename(draft, &built).unwrap();
-    }
-    built
 }

@@ -30,5 +30,14 @@ pub mod x11;
 
 pub use child::native_spawn;
 pub use lab::{Lab, Plan, SharedLab};
+pub use lacuna_verify::Finished;
 pub use native::{apart, eventually, lacuna_apart, native_sh, release_folder, workspace};
-pub use process::{Finished, Process};
+pub use process::Process;
+
+#[track_caller]
+fn must<T>(result: anyhow::Result<T>) -> T {
+    match result {
+        Ok(value) => value,
+        Err(error) => panic!("{error:#}"),
+    }
+}

@@ -3,11 +3,6 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
-
-/// How long a step may take. It is only there to end a test that hangs.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(1200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 pub fn workspace() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
@@ -59,10 +54,5 @@ pub fn lacuna_apart(folder: &Path) -> Command {
 #[track_caller]
 pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
     crate::process::trace(what);
-    let since = Instant::now();
-    while !is_so() {
-        assert!(since.elapsed() < PATIENCE, "it never came true that {what}");
-        // Looking takes processor time from the emulator, so a long wait looks less often.
-        std::thread::sleep((since.elapsed() / 20).clamp(Duration::from_millis(100), LONGEST_PAUSE));
-    }
+    crate::must(lacuna_verify::wait_until(what, || Ok(is_so())));
 }

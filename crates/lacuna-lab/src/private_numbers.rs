@@ -7,8 +7,8 @@ use std::path::Path;
 
 use aws_lc_rs::digest::{SHA512, digest};
 use lacuna_erase::PAGE;
+use lacuna_verify::scanner::for_each_window;
 
-use crate::residue::for_each_window_at;
 use crate::{Lab, native_sh};
 
 const PIECE: usize = 16;
@@ -60,7 +60,7 @@ impl PrivateNumbers {
 
     fn pages_in(&self, file: &File) -> BTreeSet<u64> {
         let mut pages = BTreeSet::new();
-        for_each_window_at(file, |start, window, _| {
+        for_each_window(file, |start, window| {
             for (index, word) in window.as_chunks().0.iter().enumerate() {
                 let at = index * WORD;
                 let around = || &window[at.saturating_sub(WORD)..window.len().min(at + PIECE)];
@@ -71,20 +71,21 @@ impl PrivateNumbers {
                     pages.insert((start + at as u64) / PAGE as u64);
                 }
             }
-        });
+        })
+        .unwrap();
         pages
     }
 
     /// The pages of the lab's RAM that have a piece.
     pub fn in_ram(&self, lab: &Lab) -> BTreeSet<u64> {
-        self.pages_in(&lab.ram)
+        self.pages_in(&lab.0.ram)
     }
 
     /// How many pages of its RAM, its disk and its swap have one.
     pub fn left(&self, lab: &Lab) -> [usize; 3] {
         let ram = self.in_ram(lab).len();
         lab.sh("sync");
-        [ram, self.pages_in(&lab.disk).len(), self.pages_in(&lab.swap).len()]
+        [ram, self.pages_in(&lab.0.disk).len(), self.pages_in(&lab.0.swap).len()]
     }
 }
 

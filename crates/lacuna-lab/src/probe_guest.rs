@@ -36,7 +36,7 @@ pub fn make_with_agent(folder: &Path) {
 }
 
 /// Without a blinking cursor, the screen changes only when a test changes it.
-pub const CMDLINE: &str = "console=ttyS0 quiet vt.global_cursor_default=0";
+pub const CMDLINE: &str = "console=ttyS0 quiet cryptomgr.notests vt.global_cursor_default=0";
 
 /// The command for a lab whose images it is among.
 pub fn run_in_lab() -> String {

@@ -5,7 +5,7 @@ use crate::{Lab, Process};
 
 /// The starter guest, beside the image of [`crate::experiment::make_image`].
 pub const MARKED: &str = "--net none /images/marked.qcow2 --memory 192 --cpus 1 \
-    --kernel $STARTER/kernel --initrd $STARTER/initrd --cmdline 'console=ttyS0 quiet'";
+    --kernel $STARTER/kernel --initrd $STARTER/initrd --cmdline 'console=ttyS0 quiet cryptomgr.notests'";
 /// The user's checkpoints, on the disk that is searched.
 pub const STORE: &str = "/var/tmp/data/lacuna/checkpoints";
 

@@ -1,15 +1,9 @@
 //! The seeded stress of the kernel modules, which are loaded.
 
+pub use lacuna_verify::scripts::in_cgroup;
+
 use crate::Lab;
 use crate::experiment::UNTIL_ERASED;
-
-/// Returns a script that makes a new cgroup with a limit, and moves the shell that runs it there.
-pub fn in_cgroup(name: &str, limit_mib: u32) -> String {
-    format!(
-        "echo +memory >/sys/fs/cgroup/cgroup.subtree_control; mkdir /sys/fs/cgroup/{name}
-        echo {limit_mib}M >/sys/fs/cgroup/{name}/memory.max; echo $$ >/sys/fs/cgroup/{name}/cgroup.procs"
-    )
-}
 
 /// As an ordinary user, who is short of memory. It must leave no warning in the log, and no page.
 pub fn run(lab: &Lab, seed: u64, rounds: u32) {

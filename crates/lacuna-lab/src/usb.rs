@@ -4,13 +4,15 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use lacuna_verify::machine_control::marked_keys;
+pub use lacuna_verify::scripts::until_it_has;
 use serde_json::{Value, json};
 
 use crate::experiment::{FILL, kill_cgroup};
 use crate::machine_control::{self, ask};
 use crate::residue::{Copies, marker, marker_in_guest, search};
 use crate::stress::in_cgroup;
-use crate::{Lab, Plan, Process, eventually, keys};
+use crate::{Lab, Plan, Process, eventually, keys, must};
 
 pub const CONTROLLER: &str = "0000:01:00.0";
 pub const STICK: &str = "46f4:0001";
@@ -47,7 +49,7 @@ pub fn add_controller(qemu: &mut Command, state: &Path) {
 
 /// Starts the host's drivers, and gives every user each USB device, as a udev rule would. With
 /// `has_modules`, Lacuna's are loaded, and otherwise none is. The case must cause no warning.
-pub fn with(lab: &Lab, has_modules: bool, case: impl FnOnce()) {
+pub fn with<T>(lab: &Lab, has_modules: bool, case: impl FnOnce() -> T) -> T {
     let modules = match has_modules {
         true => {
             "[ -e /dev/lacuna ] || load-modules
@@ -59,8 +61,9 @@ pub fn with(lab: &Lab, has_modules: bool, case: impl FnOnce()) {
         "PATH=/emulated:$PATH; busybox modprobe -a xhci-pci usbhid hid-generic usb-storage sd_mod evdev
         {modules}; dmesg -C"
     ));
-    case();
+    let result = case();
     lab.sh("! dmesg | grep -A 30 -e WARNING -e BUG");
+    result
 }
 
 /// Dropping it pulls it out.
@@ -121,15 +124,8 @@ impl Drop for Plugged<'_> {
     }
 }
 
-/// A script for the host or a guest, which waits for its driver to have the keyboard or the mouse.
-pub fn until_it_has(device: &str) -> String {
-    format!("until grep -q 'USB {device}' /proc/bus/input/devices; do sleep 0.05; done")
-}
-
-/// By QEMU's names. Its keyboard holds 16 changes until they are read.
-pub fn set_keys(lab: &Lab, keys: &[&str], down: bool) {
-    let event = |key| json!({ "type": "key", "data": { "down": down, "key": { "type": "qcode", "data": key } } });
-    ask(lab, "input-send-event", json!({ "events": keys.iter().map(event).collect::<Vec<_>>() }));
+fn set_keys(lab: &Lab, keys: &[impl AsRef<str>], down: bool) {
+    must(lacuna_verify::machine_control::set_keys(&lab.0, keys, down));
 }
 
 pub fn tap(lab: &Lab, keys: &[&str]) {
@@ -173,11 +169,8 @@ pub struct Held {
 
 impl Held {
     pub fn press(lab: &Lab, seed: &str) -> Self {
-        let mut letters: Vec<_> = (b'a'..=b'z').collect();
-        letters.sort_by_key(|letter| marker(&format!("{seed}{letter}")));
-        let usages = letters[..6].iter().map(|letter| letter - b'a' + 4);
-        let keys = letters[..6].iter().map(|&letter| char::from(letter).into()).collect();
-        let held = Self { keys, report: [0, 0].into_iter().chain(usages).collect() };
+        let (keys, report) = marked_keys(seed);
+        let held = Self { keys, report };
         assert_eq!(held.copies(lab), Copies::NONE, "the marker is there by chance");
         held.set(lab, true);
         eventually("the report is in RAM", || held.copies(lab).ram > 0);
@@ -185,7 +178,7 @@ impl Held {
     }
 
     fn set(&self, lab: &Lab, down: bool) {
-        set_keys(lab, &self.keys.iter().map(String::as_str).collect::<Vec<_>>(), down);
+        set_keys(lab, &self.keys, down);
     }
 
     pub fn copies(&self, lab: &Lab) -> Copies {

@@ -52,7 +52,7 @@ pub(crate) fn add_cable(qemu: &mut Command, state: &Path, card: &str) {
 }
 
 /// Gives `case` a host that is on the wire and has Lacuna's modules, and then the world.
-pub fn with(host: &SharedLab, case: impl Fn(&Lab, &Lab)) {
+pub fn with<T>(host: &SharedLab, case: impl Fn(&Lab, &Lab) -> T) -> T {
     WORLD.with(|world| {
         if !world.state().join("tunnel.conf").exists() {
             world.sh(include_str!("world.sh"));
@@ -73,10 +73,11 @@ pub fn with(host: &SharedLab, case: impl Fn(&Lab, &Lab)) {
                 ip address add 2001:db8:7::2/64 dev eth0 nodad; ip route add default via 2001:db8:7::1
                 rm -f /etc/resolv.conf; echo nameserver 192.168.7.1 >/etc/resolv.conf
                 until /emulated/busybox ping -c 1 -W 1 2001:db8:5::1; do sleep 0.2; done");
-            case(lab, world);
+            let result = case(lab, world);
             lab.sh("! dmesg | grep -e WARNING -e BUG");
-        });
-    });
+            result
+        })
+    })
 }
 
 /// The probe guest of an ordinary user, in a new cgroup, once it has its addresses.

@@ -14,6 +14,10 @@ pub const VULKAN: Package =
 pub const CAGE: Package = Package(["cage"; 3]);
 pub const XWAYLAND: Package = Package(["xwayland", "xorg-x11-server-Xwayland", "xorg-xwayland"]);
 pub const WL_CLIPBOARD: Package = Package(["wl-clipboard"; 3]);
+pub const ALSA_UTILS: Package = Package(["alsa-utils"; 3]);
+pub const XVFB: Package = Package(["xvfb", "xorg-x11-server-Xvfb", "xorg-server-xvfb"]);
+pub const XDOTOOL: Package = Package(["xdotool"; 3]);
+pub const XCLIP: Package = Package(["xclip"; 3]);
 
 /// As in "run `sudo apt install ovmf`".
 pub fn advice(packages: &[Package]) -> String {

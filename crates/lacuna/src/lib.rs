@@ -29,6 +29,7 @@ mod share;
 mod size;
 mod tokens;
 mod usb;
+mod verify;
 mod vfio;
 mod warden;
 
@@ -78,6 +79,8 @@ fn execute(command: Command) -> Result<u8> {
         Command::Vfio(command) => vfio::prepare::run(&command)?,
         Command::KeepUsb => usb::keep()?,
         Command::Doctor(options) => doctor::run(&options)?,
+        Command::Verify(options) => return verify::run(&options),
+        Command::FragmentMemory => lacuna_verify::fragment::run()?,
         Command::Image(ImageCommand::Build { guest, refresh }) => guest.build(refresh)?,
         Command::Launcher(LauncherCommand::Install { emulate }) => launcher::install(emulate)?,
         Command::Launcher(LauncherCommand::Remove) => launcher::remove()?,

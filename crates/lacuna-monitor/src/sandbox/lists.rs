@@ -8,7 +8,7 @@ use lacuna_erase::{Pinner, module};
 use lacuna_protocol::Needs;
 use seccompiler::{SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompRule};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// Until the guest starts. It has all that the others have.
     SetUp,

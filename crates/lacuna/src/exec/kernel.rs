@@ -137,7 +137,7 @@ impl Kernel {
             initrd: Some(Descriptor::new(archive.finish()?)),
             // The text console stays off the screen.
             cmdline: format!(
-                "console=ttyS0 quiet panic=-1 fbcon=map:1 rdinit=/{KIT}/{AGENT}{wait}"
+                "console=ttyS0 quiet cryptomgr.notests panic=-1 fbcon=map:1 rdinit=/{KIT}/{AGENT}{wait}"
             ),
         })
     }

@@ -11,7 +11,8 @@ Examples:
   lacuna run                       a shell in the starter guest
   lacuna exec -- firefox           a program of the host's; what it writes vanishes
   lacuna run --from os             at once, after `lacuna checkpoint create os os.qcow2`
-  lacuna doctor                    what this host keeps of a session, and why";
+  lacuna doctor                    what this host keeps of a session, and why
+  lacuna verify                    search an emulated host for what sessions leave";
 
 pub const RUN: &str = "\
 Examples:
@@ -54,6 +55,14 @@ Examples:
 
 pub const PRIMARY_WARNING: &str =
     "The primary is not private. --require and --keep-in-ram hold for its children.";
+
+pub const VERIFY: &str = "\
+Examples:
+  lacuna verify          memory and disk, after a power-off and after kills; some minutes
+  lacuna verify --all    every channel and every way of ending; about an hour";
+
+pub const VERIFY_SCOPE: &str = "It needs QEMU 10, gcc and make, and neither root nor hardware virtualization. \
+    It checks this build on emulated hardware, and not your own drivers.";
 
 pub const ESCAPE: &str =
     "Ctrl+Alt+Shift+Backspace in the window, or Ctrl-] twice on the console, ends a session.";

@@ -82,6 +82,9 @@ pub enum Command {
     Token(TokenCommand),
     /// Show what this host would keep of a session, with the reasons and the fixes
     Doctor(DoctorOptions),
+    /// Check the promise: run sessions on an emulated host, and search all of its RAM, swap and disk
+    #[command(before_help = help::VERIFY, after_help = help::VERIFY_SCOPE)]
+    Verify(VerifyOptions),
     /// Build the guests that come with Lacuna
     #[command(subcommand)]
     Image(ImageCommand),
@@ -98,6 +101,8 @@ pub enum Command {
     KeepUsb,
     #[command(hide = true)]
     EmulatedAgent,
+    #[command(hide = true)]
+    FragmentMemory,
     #[command(hide = true)]
     SaveEmulated { file: String },
     #[command(hide = true)]
@@ -212,6 +217,16 @@ pub struct DoctorOptions {
     /// Report on sessions that run with --emulate
     #[arg(long)]
     pub emulate: bool,
+}
+
+#[derive(Args)]
+pub struct VerifyOptions {
+    /// Try every channel and every way of ending, and not only memory and disk
+    #[arg(long)]
+    pub all: bool,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 /// What is wrong with a command line, in one line.

@@ -29,8 +29,9 @@ pub fn files(
     }
     let Some(path) = &options.image.path else {
         let guest = Guest::Minimal.get()?;
+        // The ciphers' self-tests take a tenth of its boot.
         let cmdline = format!(
-            "{} quiet {}",
+            "{} quiet cryptomgr.notests {}",
             peripherals.linux_console(),
             options.cmdline.as_deref().unwrap_or_default()
         );

@@ -4,7 +4,6 @@
 mod bases;
 mod charged;
 mod file_speed;
-mod fragment;
 mod loans;
 mod memory_speed;
 mod ports;
@@ -25,7 +24,6 @@ fn main() {
         ["charged", cgroup] => charged::print_kernel_pages(cgroup),
         ["cipher-time"] => ports::print_cipher_time(),
         ["file-speed", mib] => file_speed::run(mib.parse().unwrap()),
-        ["fragment"] => fragment::run().unwrap(),
         ["memory-speed", work] => memory_speed::run(work == "write"),
         ["mergeable", program, ref arguments @ ..] => provoke::run_mergeable(program, arguments),
         ["move", server, mb] => traffic::moves_intact(server.parse().unwrap(), mb.parse().unwrap()),

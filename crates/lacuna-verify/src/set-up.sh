@@ -1,16 +1,14 @@
 # shellcheck shell=sh
-# Runs once in each lab. Afterwards:
+# Runs once in each host. Afterwards:
 #   /var/tmp   is the disk that the scanner searches, and /dev/vdb is the swap, which is on
-#   /images    is the test's images, on a disk with 4 KiB sectors
+#   /images    is the experiment's images, on a disk with 4 KiB sectors
 #   $STARTER   has the starter guest's kernel and initrd, and Debian's vmlinuz
 #   tester     is an ordinary user in the group kvm; `as-tester COMMAND` logs in and runs it
 #   load-modules [FOLDER] and unload-modules   do that with Lacuna's kernel modules
 mkdir -p /lab/bin /images
-for program in lacuna lacuna-monitor lacuna-desktop lacuna-lab-probe; do
+for program in lacuna lacuna-monitor lacuna-desktop; do
     cp "$STATE/release/$program" /lab/bin/
 done
-mount --bind /emulated/scratch /var/tmp
-chmod 1777 /var/tmp
 mount /dev/vdc /images
 mkswap -q /dev/vdb
 swapon /dev/vdb
@@ -18,12 +16,17 @@ mkdir -p /lib/modules
 mount --bind "$STATE/root/lib/modules" /lib/modules
 mountpoint -q /sys/fs/cgroup || mount -t cgroup2 cgroup2 /sys/fs/cgroup
 
-guest=$XDG_CACHE_HOME/lacuna/$(basename "$(readlink "$STATE/starter")")
+# The real host's /var/tmp may hold these, so it is covered last.
+name=$(basename "$(readlink "$STATE/starter")")
+guest=/emulated/scratch/cache/lacuna/$name
 mkdir -p "$guest"
 cp -r "$STATE/starter/modules" "$STATE/starter/kernel" "$STATE/starter/initrd" "$STATE/debian/vmlinuz" "$guest/"
-ln -s "$guest" "$STARTER"
+chmod -R go+rX /emulated/scratch/cache
+mount --bind /emulated/scratch /var/tmp
+chmod 1777 /var/tmp
+ln -s "$XDG_CACHE_HOME/lacuna/$name" "$STARTER"
 
-sed -i '/^kvm:/d' /etc/group
+sed -i '/^kvm:/d; /^tester:/d' /etc/group /etc/passwd
 printf '%s\n' 'kvm:x:4241:tester' 'tester:x:4242:' >>/etc/group
 echo 'tester:*:4242:4242::/lab/home:/bin/sh' >>/etc/passwd
 install -d -o tester /lab/home
@@ -43,5 +46,5 @@ chgrp kvm /dev/lacuna
 chmod 660 /dev/lacuna
 END
 printf '#!/bin/sh\nexec /emulated/busybox rmmod lacuna_swap lacuna_core\n' >/lab/bin/unload-modules
-chmod +x /lab/bin/*
+chmod 755 /lab/bin/*
 sync

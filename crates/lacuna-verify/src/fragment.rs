@@ -1,10 +1,11 @@
-//! Fragments the lab's memory: takes nearly all that is free, gives every other page back, and holds
+//! Fragments the emulated host's memory: takes nearly all that is free, gives every other page back, and holds
 //! the rest until its input ends. Compaction moves nothing unless memory was fragmented first.
 
-use std::error::Error;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
+use std::path::Path;
 
+use anyhow::{Context, Result, ensure};
 use lacuna_erase::PAGE;
 use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
 
@@ -13,12 +14,13 @@ const SPARE: u64 = 48 << 20;
 /// sweep frees pages at this distance, all over memory.
 const STRIDE: u64 = 2 << 20;
 
-pub fn run() -> Result<(), Box<dyn Error>> {
+pub fn run() -> Result<()> {
+    ensure!(Path::new(lacuna_emulator::SCRATCH).exists(), "this runs only in the emulated host");
     let meminfo = fs::read_to_string("/proc/meminfo")?;
     let free = meminfo.lines().find_map(|line| line.strip_prefix("MemFree:")?.strip_suffix("kB"));
-    let len = (free.ok_or("no MemFree")?.trim().parse::<u64>()? << 10)
+    let len = (free.context("no MemFree")?.trim().parse::<u64>()? << 10)
         .checked_sub(SPARE)
-        .ok_or("no memory")?;
+        .context("no memory")?;
     let pages = File::from(memfd_create("fragments", MemfdFlags::CLOEXEC)?);
     fallocate(&pages, FallocateFlags::empty(), 0, len)?;
     let sweep = |first| (0..len / STRIDE).map(move |step| step * STRIDE + first);
@@ -30,7 +32,7 @@ pub fn run() -> Result<(), Box<dyn Error>> {
             PAGE as u64,
         )?;
     }
-    println!("fragmented");
+    writeln!(io::stdout(), "fragmented")?;
     let _ended = io::stdin().read(&mut [0])?;
     Ok(())
 }

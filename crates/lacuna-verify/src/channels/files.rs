@@ -1,0 +1,59 @@
+//! The console, a shared folder, and a token's key.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::{Experiment, Side, as_it_is};
+use crate::scanner::{marker, marker_in_guest};
+
+/// What PKCS#8 has before an Ed25519 key's 32 bytes.
+const ED25519: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
+
+pub fn write(images: &Path, side: &str) -> Result<()> {
+    fs::create_dir_all(images.join("shared"))?;
+    let seed = format!("files-{side}");
+    fs::write(images.join("shared").join(&seed), marker(&seed).repeat(4096))?;
+    let seed = format!("token-{side}");
+    let key = BASE64_STANDARD.encode([ED25519, &marker(&seed).repeat(2)].concat());
+    let pem = format!("-----BEGIN PRIVATE KEY-----\n{key}\n-----END PRIVATE KEY-----\n");
+    Ok(fs::write(images.join(seed), pem)?)
+}
+
+pub const CONSOLE: Experiment = Experiment {
+    channel: "console",
+    prepare: "",
+    route: "",
+    command: "lacuna run --net none",
+    plant: |_, seed, shell, _| shell.ask(&format!("(fill {} 2)", marker_in_guest(seed))).map(drop),
+    forms: as_it_is,
+    is_killed: true,
+    control: "a shell that prints the same",
+};
+
+pub const FILES: Experiment = Experiment {
+    channel: "files",
+    command: "lacuna run --net none --share /images/shared",
+    plant: |_, seed, shell, side| {
+        let folder = if side == Side::Guest { "/share" } else { "/images/shared" };
+        shell.ask(&format!("cat {folder}/{seed} >/dev/null")).map(drop)
+    },
+    control: "`cat`",
+    ..CONSOLE
+};
+
+/// The session only has to open the key.
+pub const TOKEN: Experiment = Experiment {
+    channel: "token",
+    command: "lacuna run --net none --token /images/token-lacuna",
+    plant: |_, seed, shell, side| {
+        let decode = format!(
+            "(key=$(sed -n 2p /images/{seed} | base64 -d | tail -c 32); sleep 9999) & sleep 3"
+        );
+        shell.ask(if side == Side::Guest { ":" } else { &decode }).map(drop)
+    },
+    control: "a shell that decodes the key",
+    ..CONSOLE
+};

@@ -1,0 +1,41 @@
+//! A bridge to an e1000e card. Its cable leads only to QEMU's own DHCP and TFTP servers.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::{Experiment, Side};
+use crate::scanner::{marker, marker_in_guest};
+
+pub const DEVICES: &str = "-netdev user,id=cable,restrict=on,ipv6=off,tftp=../served -device e1000e,netdev=cable,romfile=";
+
+/// A file's name is what the guest sends, and its contents are what it receives.
+fn seeds(seed: &str) -> [String; 2] {
+    ["sent", "received"].map(|kind| format!("{kind}-{seed}"))
+}
+
+pub fn write(folder: &Path, side: &str) -> Result<()> {
+    let [name, contents] = seeds(&format!("network-{side}")).map(|seed| marker(&seed));
+    fs::create_dir_all(folder.join("served"))?;
+    Ok(fs::write(folder.join("served").join(String::from_utf8(name)?), contents.repeat(4096))?)
+}
+
+pub const BRIDGE: Experiment = Experiment {
+    channel: "network",
+    prepare: "busybox modprobe e1000e; echo 0 >/sys/module/e1000e/parameters/copybreak
+        busybox insmod $STATE/lacuna/lacuna_net.ko; chgrp tester /dev/lacuna-net; chmod 660 /dev/lacuna-net
+        busybox ip address add 10.0.2.100/24 dev eth0; busybox ip link set eth0 up
+        until grep -q 1 /sys/class/net/eth0/carrier; do sleep 0.2; done",
+    route: "--net bridge:eth0",
+    command: "lacuna run",
+    plant: |_, seed, shell, side| {
+        let [sent, received] = seeds(seed).map(|seed| marker_in_guest(&seed));
+        let tftp = if side == Side::Guest { "tftp" } else { "/emulated/busybox tftp" };
+        let fetch = format!("{tftp} -g -r {sent} -l /tmp/got 10.0.2.2 && grep -q {received} /tmp/got");
+        shell.ask(&format!("(until {fetch}; do sleep 1; done)")).map(drop)
+    },
+    forms: |seed| seeds(seed).map(|seed| marker(&seed)).into(),
+    is_killed: true,
+    control: "`tftp`",
+};
