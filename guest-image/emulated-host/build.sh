@@ -15,6 +15,7 @@ step "compiling the emulator's workarounds"
 # Kbuild cannot work in a path with spaces, which a home folder may have.
 work=$(mktemp -d /tmp/lacuna-module.XXXXXX)
 trap 'rm -rf "$work"' EXIT
+trap 'exit 1' HUP INT TERM
 build_modules "$RECIPE" "$work"
 cp "$work/modules/qemu_quirks.ko" root/
 

@@ -12,6 +12,7 @@ step "compiling the modules"
 # Kbuild cannot work in a path with spaces, which a home folder may have.
 work=$(mktemp -d /tmp/lacuna-module.XXXXXX)
 trap 'rm -rf "$work"' EXIT
+trap 'exit 1' HUP INT TERM
 build_modules "$RECIPE/source" "$work"
 mkdir lacuna
 cp "$work"/modules/*.ko lacuna/

@@ -1,19 +1,9 @@
-use lacuna_lab::experiment::{Ending, FILL, Residue, Trial, as_user, finding, kill_both};
+use lacuna_lab::experiment::FILL;
 use lacuna_lab::registers::{KILL_ALL, Registers, left_after};
 use lacuna_lab::residue::{Copies, marker, marker_in_guest, search};
 use lacuna_lab::stress::in_cgroup;
 
 use crate::{with_modules, without_modules};
-
-/// Its control is `killing_both_at_once_leaves_pages_in_ram…`, in `tests/residue/`.
-#[test]
-fn killing_every_process_at_once_leaves_no_marker_and_no_key() {
-    with_modules(|lab| {
-        assert_eq!(finding(lab, "as-tester", "memory").0, "sealed");
-        let trial = Trial::start(lab, &as_user(), true);
-        assert_eq!(trial.end_and_lose_key(Ending::Run(&kill_both())).1, Residue::NONE);
-    });
-}
 
 #[test]
 fn no_kill_leaves_a_register() {

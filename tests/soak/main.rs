@@ -23,3 +23,4 @@ mod token;
 mod usb_firmware;
 mod usb_keyboard;
 mod usb_window;
+mod verify;

@@ -46,7 +46,10 @@ fn with_a_checkpoint_a_pdf_shows_in_a_guest_that_had_booted_before() {
     output(desk.lacuna().args(["checkpoint", "create", "desk", "--desktop", "--emulate"]));
     let lacuna = open_privately(&desk);
     eventually("the PDF shows", || desk.screenshot().count([0, 0xff, 0xff]) > 40_000);
-    assert_eq!(inside(&desk, "ls /sys/class/net; sudo dmesg | grep -c 'machine fork'"), "lo\n1\n");
+    // It keeps the card that it had, which has no cable now.
+    assert_eq!(inside(&desk, "ip route; sudo dmesg | grep -c 'machine fork'"), "1\n");
+    let sizes = "DISPLAY=:0 xrandr | grep -F '*'";
+    eventually("it has the window's size", || inside(&desk, sizes).contains("*+"));
     desk.chord(&[CTRL, 17]);
     assert_eq!(lacuna.finish().errors, "");
 }

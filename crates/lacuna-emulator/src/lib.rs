@@ -10,7 +10,7 @@ pub mod recipe;
 
 pub use frame::{Event, Task};
 pub use host::{EmulatedHost, Job, JobInput, LANES};
-pub use qemu::{Config, Drive, check_qemu, format_ext4, hex};
+pub use qemu::{Config, Drive, QEMU, check_qemu, format_ext4, hex};
 
 /// Inside the emulated host: where its first drive is mounted.
 pub const SCRATCH: &str = "/emulated/scratch";

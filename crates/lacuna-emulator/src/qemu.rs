@@ -16,7 +16,7 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 
 use crate::recipe::EMULATED_HOST;
 
-const QEMU: &str = "qemu-system-x86_64";
+pub const QEMU: &str = "qemu-system-x86_64";
 /// With 7.2, nested guests hang.
 const OLDEST_QEMU: u32 = 10;
 

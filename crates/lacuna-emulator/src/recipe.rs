@@ -93,7 +93,8 @@ pub fn cache_folder() -> Result<PathBuf> {
     let chosen =
         std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     let root = chosen.or_else(|| std::env::home_dir().map(|home| home.join(".cache")));
-    Ok(root.context("there is no home folder; set HOME or XDG_CACHE_HOME")?.join("lacuna"))
+    let root = root.context("there is no home folder; set HOME or XDG_CACHE_HOME")?;
+    Ok(std::path::absolute(root)?.join("lacuna"))
 }
 
 impl Recipe {
@@ -127,6 +128,13 @@ impl Recipe {
         let (result, _lock) = (cache.join(self.folder_name()), lock(&cache)?);
         let _ = writeln!(io::stderr(), "lacuna: renewing {}", self.title);
         self.build(&cache, base.as_deref(), &result)?;
+        if std::ptr::eq(self, &DEBIAN) {
+            // These two must have the same kernel, and are built again when they are needed.
+            [&EMULATED_HOST, &MODULES]
+                .into_iter()
+                .filter_map(Self::find)
+                .try_for_each(fs::remove_dir_all)?;
+        }
         Ok(result)
     }
 

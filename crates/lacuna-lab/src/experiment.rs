@@ -4,7 +4,7 @@ use std::path::Path;
 
 pub use lacuna_verify::scripts::{FILL, MONITOR, UNTIL_ERASED, WARDEN, kill_both, kill_cgroup};
 use lacuna_verify::trial::{self, write_image};
-pub use lacuna_verify::trial::{Ending, POWER_OFF, Residue, qemu_on};
+pub use lacuna_verify::trial::{Ending, POWER_OFF, Residue};
 
 use crate::{Lab, Process, keys, must, native_sh};
 
@@ -51,5 +51,6 @@ impl<'a> Trial<'a> {
 
 /// A channel's level, and its reason.
 pub fn finding(lab: &Lab, prefix: &str, channel: &str) -> (String, String) {
-    must(lab.0.finding(&format!("{prefix} lacuna doctor --json"), channel))
+    let [finding] = must(lab.0.findings(&format!("{prefix} lacuna doctor --json"), [channel]));
+    finding
 }

@@ -124,6 +124,12 @@ impl SharedLab {
         Self { plan, lab: Mutex::new(None) }
     }
 
+    /// Has other tests wait, while a case runs an emulator of its own.
+    pub fn alone<T>(&self, case: impl FnOnce() -> T) -> T {
+        let _turn = self.lab.lock();
+        case()
+    }
+
     /// A case is repeated only if the lab's heartbeat stopped, and never because it failed. After a
     /// failure the next case gets a new lab.
     pub fn with<T>(&self, case: impl Fn(&Lab) -> T) -> T {

@@ -23,6 +23,7 @@ pub mod sound;
 pub mod stress;
 pub mod traffic;
 pub mod usb;
+pub mod verify;
 pub mod vfio;
 pub mod wayland;
 pub mod world;

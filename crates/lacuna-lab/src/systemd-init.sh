@@ -2,7 +2,7 @@
 # The lab's first process when a test needs user sessions. It boots the real host's systemd, with
 # none of that host's services but the bus, the journal and logind. $1 is the agent.
 set -e
-for folder in /etc/systemd /etc/profile.d /run /lib/systemd/*-generators /lib/systemd/system/*.wants; do
+for folder in /etc/systemd /run /lib/systemd/*-generators /lib/systemd/system/*.wants; do
     [ ! -d "$folder" ] || mount -t tmpfs -o mode=755 tmpfs "$folder"
 done
 rm -f /etc/fstab /etc/machine-id /.dockerenv

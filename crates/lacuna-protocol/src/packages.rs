@@ -15,6 +15,7 @@ pub const CAGE: Package = Package(["cage"; 3]);
 pub const XWAYLAND: Package = Package(["xwayland", "xorg-x11-server-Xwayland", "xorg-xwayland"]);
 pub const WL_CLIPBOARD: Package = Package(["wl-clipboard"; 3]);
 pub const ALSA_UTILS: Package = Package(["alsa-utils"; 3]);
+pub const PROCPS: Package = Package(["procps", "procps-ng", "procps-ng"]);
 pub const XVFB: Package = Package(["xvfb", "xorg-x11-server-Xvfb", "xorg-server-xvfb"]);
 pub const XDOTOOL: Package = Package(["xdotool"; 3]);
 pub const XCLIP: Package = Package(["xclip"; 3]);

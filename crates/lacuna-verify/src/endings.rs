@@ -3,13 +3,19 @@
 use anyhow::Result;
 
 use crate::Host;
-use crate::report::{Finding, Kernel};
-use crate::scanner::Copies;
+use crate::report::{Control, Finding, Kernel};
 use crate::scripts::{MONITOR, UNTIL_ERASED, WARDEN, in_cgroup, kill_both};
 use crate::trial::{Ending, POWER_OFF, Residue, Trial, lacuna_on, qemu_on};
 
 pub const IMAGE: &str = "marked.raw";
-pub const CONTROL: &str = "qemu -snapshot";
+pub const CHANNELS: [&str; 2] = ["memory", "disk"];
+pub const CONTROL: &str = "`qemu -snapshot`";
+/// The exit status after SIGKILL.
+pub const KILLED: u8 = 137;
+
+const KEEP_CORES: &str = "echo '|/bin/dd of=/var/tmp/core' >/proc/sys/kernel/core_pattern";
+const STARVE: &str = "cd /sys/fs/cgroup/starved; echo 1 >memory.oom.group; echo 0 >memory.swap.max
+    echo 4M >memory.max; grep -q '^oom_group_kill [1-9]' memory.events";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Way {
@@ -56,53 +62,51 @@ impl Way {
         }
     }
 
-    fn end(self, trial: Trial) -> Result<Residue> {
-        let script = match self {
-            Self::PowerOff => return Ok(trial.end(POWER_OFF)?.1),
-            Self::Escape => return Ok(trial.end(Ending::Type("\x1d\x1d"))?.1),
-            Self::HostOff => {
-                return Ok(trial.end(Ending::TurnOff("/emulated/busybox poweroff -f"))?.1);
-            }
-            Self::Stop => "as-tester lacuna stop".into(),
-            Self::Terminate => format!("kill -TERM {WARDEN} {MONITOR}"),
-            Self::HangUp => format!("kill -HUP {WARDEN}"),
+    /// Returns whether the session's exit status was this ending's, and what is left.
+    fn end(self, trial: Trial) -> Result<(bool, Residue)> {
+        let (script, expected) = match self {
+            Self::PowerOff => ("poweroff\n".into(), 0),
+            Self::Escape => ("\x1d\x1d".into(), 0),
+            Self::HostOff => ("/emulated/busybox poweroff -f".into(), 0),
+            Self::Stop => ("as-tester lacuna stop".into(), 0),
+            Self::Terminate => (format!("kill -TERM {WARDEN} {MONITOR}"), 143),
+            Self::HangUp => (format!("kill -HUP {WARDEN}"), 129),
             // A panic aborts. This host would keep a core dump.
-            Self::Abort => format!(
-                "echo '|/bin/dd of=/var/tmp/core' >/proc/sys/kernel/core_pattern; kill -ABRT {MONITOR}"
-            ),
-            Self::KillWarden => format!(
-                "kill -KILL {WARDEN}; while [ -e /proc/{MONITOR} ]; do sleep 0.1; done; {UNTIL_ERASED}"
-            ),
-            Self::KillMonitor => format!("kill -KILL {MONITOR}"),
-            Self::KillAll => kill_both(),
-            Self::OutOfMemory => format!(
-                "cd /sys/fs/cgroup/starved; echo 1 >memory.oom.group; echo 0 >memory.swap.max
-                echo 4M >memory.max; grep -q '^oom_group_kill [1-9]' memory.events; {UNTIL_ERASED}"
-            ),
+            Self::Abort => (format!("{KEEP_CORES}; kill -ABRT {MONITOR}"), 1),
+            Self::KillWarden => {
+                (format!("kill -KILL {WARDEN}; {}", until_the_monitor_is_gone()), KILLED)
+            }
+            Self::KillMonitor => (format!("kill -KILL {MONITOR}"), 1),
+            Self::KillAll => (kill_both(), KILLED),
+            Self::OutOfMemory => (format!("{STARVE}; {}", until_the_monitor_is_gone()), KILLED),
         };
-        Ok(trial.end(Ending::Run(&script))?.1)
+        let (status, left) = trial.end(match self {
+            Self::PowerOff | Self::Escape => Ending::Type(&script),
+            Self::HostOff => Ending::TurnOff(&script),
+            _ => Ending::Run(&script),
+        })?;
+        Ok((status == expected, left))
     }
 
-    /// Returns the findings for `memory` and for `disk`.
+    /// Returns a finding for each of [`CHANNELS`].
     pub fn try_on(self, host: &Host, kernel: Kernel) -> Result<[Finding; 2]> {
+        if kernel == Kernel::Modules {
+            host.sh("[ -e /dev/lacuna ] || load-modules")?;
+        }
         let doctor = format!("as-tester lacuna doctor --json /images/{IMAGE}");
-        let [(memory, _), (disk, _)] =
-            [host.finding(&doctor, "memory")?, host.finding(&doctor, "disk")?];
+        let [(memory, reason), (disk, _)] = host.findings(&doctor, CHANNELS)?;
         let cgroup = if self == Self::OutOfMemory { in_cgroup("starved", 400) } else { ":".into() };
         let command = format!("{cgroup}; as-tester \"{}\"", lacuna_on(&format!("/images/{IMAGE}")));
         // Small pages are the harder case on a stock kernel, and the module chooses its own.
         let trial = Trial::start(host, || host.enter(&command), kernel == Kernel::Modules)?;
         let keys = trial.find_keys()?;
-        let Residue { of_ram, of_writes, of_reads } = self.end(trial)?;
+        let (ended_so, Residue { of_ram, of_writes, of_reads }) = self.end(trial)?;
         let finding = |channel, level, found| Finding {
-            channel,
             level,
-            kernel,
-            ending: self.name(),
             found,
-            keys_left: Copies::NONE,
-            has_lost_sight_of_keys: false,
-            may_stay_in_ram: (self, kernel) == (Self::KillAll, Kernel::Stock),
+            is_complete: ended_so,
+            may_stay_in_ram: self == Self::KillAll && reason.contains("killed at once"),
+            ..Finding::unfinished(channel, kernel, self.name())
         };
         let disk = Finding {
             keys_left: host.search_keys(keys.found)?,
@@ -113,9 +117,21 @@ impl Way {
     }
 }
 
-/// The same trial without Lacuna. Returns each kind of marker for `memory`, and for `disk`.
-pub fn control(host: &Host) -> Result<[Vec<Copies>; 2]> {
+fn until_the_monitor_is_gone() -> String {
+    format!("while [ -e /proc/{MONITOR} ]; do sleep 0.1; done; {UNTIL_ERASED}")
+}
+
+/// The same trial without Lacuna, for each of [`CHANNELS`]. It must show that each place is searched.
+pub fn control(host: &Host) -> Result<[Control; 2]> {
     let command = qemu_on(&format!("/images/{IMAGE},format=raw"));
     let (_, left) = Trial::start(host, || host.enter(&command), false)?.end(POWER_OFF)?;
-    Ok([vec![left.of_ram], vec![left.of_writes, left.of_reads]])
+    let Residue { of_ram, of_writes, of_reads } = left;
+    Ok([
+        Control { name: CONTROL, found: of_ram, is_complete: of_ram.ram > 0 && of_ram.swap > 0 },
+        Control {
+            name: CONTROL,
+            found: [of_writes, of_reads].into_iter().sum(),
+            is_complete: of_writes.disk > 0 && of_reads.ram > 0,
+        },
+    ])
 }

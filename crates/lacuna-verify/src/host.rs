@@ -182,13 +182,22 @@ impl Host {
         keys.into_iter().map(halves).sum()
     }
 
-    /// A channel's level and its reason, as a `doctor` command with `--json` gives them.
-    pub fn finding(&self, doctor: &str, channel: &str) -> Result<(String, String)> {
-        let report: serde_json::Value = serde_json::from_str(&self.sh(doctor)?)?;
-        let mut rows = report["channels"].as_array().into_iter().flatten();
-        let row = rows.find(|row| row["channel"] == channel);
-        let field = |name: &str| Some(row?[name].as_str()?.to_owned());
-        field("level").zip(field("reason")).with_context(|| format!("doctor omits {channel}"))
+    /// Each channel's level and its reason, as a `doctor` command with `--json` gives them.
+    pub fn findings<const N: usize>(
+        &self,
+        doctor: &str,
+        channels: [&str; N],
+    ) -> Result<[(String, String); N]> {
+        let report: serde_json::Value =
+            serde_json::from_str(&self.sh(doctor)?).context("doctor gave no JSON")?;
+        let field = |channel: &str, name: &str| {
+            let row =
+                report["channels"].as_array()?.iter().find(|row| row["channel"] == channel)?;
+            Some(row[name].as_str()?.to_owned())
+        };
+        let found = channels.map(|channel| field(channel, "level").zip(field(channel, "reason")));
+        ensure!(found.iter().all(Option::is_some), "doctor omits one of {channels:?}");
+        Ok(found.map(Option::unwrap_or_default))
     }
 }
 

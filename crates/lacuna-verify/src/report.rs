@@ -6,8 +6,7 @@ use serde::Serialize;
 
 use crate::scanner::Copies;
 
-const SCOPE: &str = "This checks this build of Lacuna on emulated hardware, with Debian's kernel. \
-    It does not check your own kernel, drivers or desktop: `lacuna doctor` gives their levels.";
+const SCOPE: &str = "This checks this build on emulated hardware, not your own kernel and drivers.";
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -34,6 +33,43 @@ pub struct Finding {
     /// The ending is the event that `scrubbed` names.
     #[serde(skip)]
     pub may_stay_in_ram: bool,
+    /// The session ran, and ended in the way that was meant.
+    #[serde(skip)]
+    pub is_complete: bool,
+}
+
+impl Finding {
+    pub fn unfinished(channel: &'static str, kernel: Kernel, ending: &'static str) -> Self {
+        Self {
+            channel,
+            kernel,
+            ending,
+            level: "unknown".into(),
+            found: Copies::NONE,
+            keys_left: Copies::NONE,
+            has_lost_sight_of_keys: false,
+            may_stay_in_ram: false,
+            is_complete: false,
+        }
+    }
+}
+
+/// What the same work left without Lacuna.
+#[derive(Clone, Copy, Serialize)]
+pub struct Control {
+    #[serde(rename = "control_is")]
+    pub name: &'static str,
+    #[serde(rename = "control")]
+    pub found: Copies,
+    /// It found markers wherever it had to.
+    #[serde(skip)]
+    pub is_complete: bool,
+}
+
+impl Control {
+    pub fn unfinished(name: &'static str) -> Self {
+        Self { name, found: Copies::NONE, is_complete: false }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -45,13 +81,13 @@ enum Verdict {
     MarkersLeft,
     KeyLeft,
     Exposed,
+    NotCompleted,
     KeyNotFound,
     ControlFoundNothing,
 }
 
 impl Verdict {
-    /// `control` has the copies of each kind of marker.
-    fn of(finding: &Finding, control: &[Copies]) -> Self {
+    fn of(finding: &Finding, control: Control) -> Self {
         let Finding { channel, found, .. } = *finding;
         let is_excused = finding.may_stay_in_ram && finding.level == "scrubbed";
         let is_exposed = finding.level == "exposed";
@@ -60,10 +96,9 @@ impl Verdict {
             () if !is_exposed && found.outside_ram() > 0 => Self::MarkersLeft,
             () if !is_exposed && !is_excused && found.ram > 0 => Self::MarkersLeft,
             () if !is_exposed && finding.keys_left != Copies::NONE => Self::KeyLeft,
+            () if !finding.is_complete => Self::NotCompleted,
             () if finding.has_lost_sight_of_keys => Self::KeyNotFound,
-            () if control.is_empty() || control.contains(&Copies::NONE) => {
-                Self::ControlFoundNothing
-            }
+            () if !control.is_complete => Self::ControlFoundNothing,
             () if is_exposed => Self::NotClaimed,
             () if found.ram > 0 => Self::LeftAsStated,
             () => Self::Holds,
@@ -82,6 +117,7 @@ impl Verdict {
             Self::MarkersLeft => "FAILS",
             Self::KeyLeft => "FAILS: key left",
             Self::Exposed => "FAILS: exposed",
+            Self::NotCompleted => "UNPROVEN: broke off",
             Self::KeyNotFound => "UNPROVEN: no key",
             Self::ControlFoundNothing => "UNPROVEN: control",
         }
@@ -92,8 +128,8 @@ impl Verdict {
 struct Row {
     #[serde(flatten)]
     finding: Finding,
-    control: Copies,
-    control_is: &'static str,
+    #[serde(flatten)]
+    control: Control,
     verdict: Verdict,
 }
 
@@ -101,20 +137,21 @@ struct Row {
 pub struct Report {
     passed: bool,
     scope: &'static str,
+    not_checked: &'static str,
     rows: Vec<Row>,
 }
 
 impl Report {
-    pub(crate) fn new() -> Self {
-        Self { passed: true, scope: SCOPE, rows: Vec::new() }
+    pub(crate) fn new(not_checked: &'static str) -> Self {
+        Self { passed: true, scope: SCOPE, not_checked, rows: Vec::new() }
     }
 
     /// Rows of one channel stay together.
-    pub(crate) fn add(&mut self, finding: Finding, control_is: &'static str, control: &[Copies]) {
+    pub(crate) fn add(&mut self, finding: Finding, control: Control) {
         let verdict = Verdict::of(&finding, control);
         self.passed &= !verdict.is_failure();
         let last_alike = self.rows.iter().rposition(|row| row.finding.channel == finding.channel);
-        let row = Row { finding, control: control.iter().copied().sum(), control_is, verdict };
+        let row = Row { finding, control, verdict };
         self.rows.insert(last_alike.map_or(self.rows.len(), |last| last + 1), row);
     }
 
@@ -143,7 +180,7 @@ impl fmt::Display for Report {
         line(["CHANNEL", "KERNEL", "ENDING", "LEVEL", "LACUNA", "CONTROL", "RESULT"])?;
         for Row { finding, control, verdict, .. } in &self.rows {
             let Finding { channel, kernel, ending, level, found, .. } = finding;
-            let [ours, control] = [found, control].map(|copies| copies.total().to_string());
+            let [ours, control] = [*found, control.found].map(|copies| copies.total().to_string());
             line([channel, kernel.name(), ending, level, &ours, &control, verdict.words()])?;
         }
         writeln!(out, "\nThe numbers count markers in the host's RAM, swap, disk and kernel log.")?;
@@ -151,12 +188,14 @@ impl fmt::Display for Report {
             writeln!(
                 out,
                 "The control for {} is {}.",
-                alike[0].finding.channel, alike[0].control_is
+                alike[0].finding.channel, alike[0].control.name
             )?;
         }
-        let result =
-            if self.passed { "Every claim holds." } else { "Not every claim is shown to hold." };
-        writeln!(out, "\n{result}\n{}", SCOPE.replace("kernel. ", "kernel.\n").replace(": ", ":\n"))
+        let result = match self.passed {
+            true => "Every claim in this table holds.",
+            false => "FAILED: not every claim in this table is shown to hold.",
+        };
+        writeln!(out, "\n{result}\n{SCOPE}\nNot checked: {}.", self.not_checked)
     }
 }
 
@@ -166,24 +205,17 @@ mod tests {
 
     const IN_RAM: Copies = Copies { ram: 3, ..Copies::NONE };
     const IN_SWAP: Copies = Copies { swap: 1, ..Copies::NONE };
+    const SEEING: Control = Control { name: "a peer", found: IN_RAM, is_complete: true };
 
     fn clean(channel: &'static str, level: &str) -> Finding {
-        Finding {
-            channel,
-            kernel: Kernel::Stock,
-            ending: "power-off",
-            level: level.into(),
-            found: Copies::NONE,
-            keys_left: Copies::NONE,
-            has_lost_sight_of_keys: false,
-            may_stay_in_ram: false,
-        }
+        let unfinished = Finding::unfinished(channel, Kernel::Stock, "power-off");
+        Finding { level: level.into(), is_complete: true, ..unfinished }
     }
 
     #[test]
     fn only_the_named_event_excuses_only_ram_and_only_below_sealed() {
         let verdict = |level, may_stay_in_ram, found| {
-            Verdict::of(&Finding { may_stay_in_ram, found, ..clean("memory", level) }, &[IN_RAM])
+            Verdict::of(&Finding { may_stay_in_ram, found, ..clean("memory", level) }, SEEING)
         };
         assert_eq!(verdict("scrubbed", false, Copies::NONE), Verdict::Holds);
         assert_eq!(verdict("scrubbed", true, IN_RAM), Verdict::LeftAsStated);
@@ -194,25 +226,26 @@ mod tests {
 
     #[test]
     fn memory_and_disk_may_not_be_exposed_and_other_channels_may() {
-        let verdicts = ["memory", "disk", "console"].map(|channel| {
-            Verdict::of(&Finding { found: IN_RAM, ..clean(channel, "exposed") }, &[IN_RAM])
-        });
+        let verdict =
+            |channel| Verdict::of(&Finding { found: IN_RAM, ..clean(channel, "exposed") }, SEEING);
+        let verdicts = ["memory", "disk", "console"].map(verdict);
         assert_eq!(verdicts, [Verdict::Exposed, Verdict::Exposed, Verdict::NotClaimed]);
     }
 
     #[test]
-    fn a_key_that_is_left_or_was_never_seen_and_a_blind_control_each_fail_the_report() {
+    fn a_key_left_or_never_seen_a_broken_session_and_a_blind_control_each_fail_the_report() {
         let cases = [
-            (Finding { keys_left: IN_RAM, ..clean("disk", "sealed") }, [IN_RAM; 2]),
-            (Finding { has_lost_sight_of_keys: true, ..clean("disk", "sealed") }, [IN_RAM; 2]),
-            (clean("disk", "sealed"), [IN_RAM, Copies::NONE]),
-            (clean("console", "exposed"), [Copies::NONE; 2]),
+            (Finding { keys_left: IN_RAM, ..clean("disk", "sealed") }, SEEING),
+            (Finding { has_lost_sight_of_keys: true, ..clean("disk", "sealed") }, SEEING),
+            (Finding { is_complete: false, ..clean("disk", "sealed") }, SEEING),
+            (clean("disk", "sealed"), Control { is_complete: false, ..SEEING }),
+            (clean("console", "exposed"), Control::unfinished("a peer")),
         ];
         for (finding, control) in cases {
-            let mut report = Report::new();
-            report.add(finding, "a peer", &control);
-            report.add(clean("memory", "sealed"), "a peer", &[IN_RAM]);
-            assert!(!report.has_passed() && report.to_string().contains("Not every claim"));
+            let mut report = Report::new("the rest");
+            report.add(finding, control);
+            report.add(clean("memory", "sealed"), SEEING);
+            assert!(!report.has_passed() && report.to_string().contains("FAILED"));
         }
     }
 }

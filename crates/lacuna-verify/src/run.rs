@@ -2,26 +2,28 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use lacuna_emulator::recipe::{EMULATED_HOST, MODULES, STARTER};
+use lacuna_protocol::packages::{ALSA_UTILS, PROCPS, Package, XCLIP, XDOTOOL, XVFB, advice};
 
 use crate::channels;
-use crate::endings::{self, Way};
-use crate::report::{Kernel, Report};
+use crate::endings::{self, CHANNELS, CONTROL, Way};
+use crate::report::{Control, Finding, Kernel, Report};
 use crate::stage::{Fitting, Stage};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Extent {
     /// Memory and disk, after a power-off and after kills.
     Usual,
-    /// Every channel and every way of ending.
+    /// Those after every ending, and each other channel after one.
     All,
 }
 
 impl Extent {
     fn ways(self, kernel: Kernel) -> Vec<Way> {
         match (self, kernel) {
-            (Self::Usual, Kernel::Stock) => vec![Way::PowerOff, Way::KillMonitor],
+            // Each process can wipe, and only the other's death shows that it does.
+            (Self::Usual, Kernel::Stock) => vec![Way::PowerOff, Way::KillWarden, Way::KillMonitor],
             (Self::Usual, Kernel::Modules) => vec![Way::KillAll],
             (Self::All, Kernel::Stock) => [&Way::SURVIVED[..], &[Way::KillAll]].concat(),
             (Self::All, Kernel::Modules) => {
@@ -29,47 +31,68 @@ impl Extent {
             }
         }
     }
+
+    fn not_checked(self) -> &'static str {
+        match self {
+            Self::Usual => "the other channels and endings, which --all adds",
+            Self::All => "WireGuard, --vfio, hibernation; the other channels without the modules",
+        }
+    }
+
+    /// The emulated host runs the real one's programs.
+    fn check_programs(self) -> Result<()> {
+        const NEEDS: [(&str, Package); 5] = [
+            ("pgrep", PROCPS),
+            ("aplay", ALSA_UTILS),
+            ("Xvfb", XVFB),
+            ("xdotool", XDOTOOL),
+            ("xclip", XCLIP),
+        ];
+        let needs = if self == Self::All { &NEEDS } else { &NEEDS[..1] };
+        let lacks = |program| !Path::new("/usr/bin").join(program).exists();
+        let missing: Vec<_> = needs.iter().filter(|it| lacks(it.0)).map(|it| it.1).collect();
+        ensure!(
+            missing.is_empty(),
+            "the experiments need some more programs; {}",
+            advice(&missing)
+        );
+        lacuna_emulator::check_qemu()
+    }
 }
 
-/// `programs` is the folder of the `lacuna` to check. `say` gets the progress.
+/// `programs` is the folder of the `lacuna` to check. `say` gets the progress, and what goes wrong in an
+/// experiment.
 pub fn verify(programs: &Path, extent: Extent, say: fn(&str)) -> Result<Report> {
-    lacuna_emulator::check_qemu()?;
-    let others = if extent == Extent::All { channels::all()? } else { &[] };
+    extent.check_programs()?;
     for recipe in [&EMULATED_HOST, &STARTER, &MODULES] {
         recipe.get()?;
     }
-    let mut stage = Stage::new(programs, say)?;
-    let kernels = [Kernel::Stock, Kernel::Modules];
-    let steps = 1 + kernels.map(|it| extent.ways(it).len()).iter().sum::<usize>() + others.len();
-    let mut numbers = 1..;
-    let mut announce = |what: String| {
-        say(&format!("{} of {steps}: {what}", numbers.next().unwrap_or(steps)));
-        format!("the experiment could not be completed ({what})")
-    };
+    let others = if extent == Extent::All { channels::ALL } else { &[] };
+    let [stock, modules] =
+        [Kernel::Stock, Kernel::Modules].map(|kernel| (kernel, extent.ways(kernel)));
+    let mut stage = Stage::new(programs, 1 + stock.1.len() + modules.1.len() + others.len(), say)?;
+    let mut report = Report::new(extent.not_checked());
 
-    let (mut report, mut findings, mut controls) = (Report::new(), Vec::new(), Default::default());
-    for kernel in kernels {
-        let fitting = Fitting::Bare(kernel);
-        for way in extent.ways(kernel) {
-            let failure =
-                announce(format!("memory and disk, {} kernel, {}", kernel.name(), way.name()));
-            findings.push(stage.run(fitting, |host| way.try_on(host, kernel)).context(failure)?);
+    let controls =
+        stage.run(&format!("the control, {CONTROL}"), Fitting::Bare, endings::control)?;
+    let controls = controls.unwrap_or([Control::unfinished(CONTROL); 2]);
+    for (kernel, ways) in [stock, modules] {
+        for way in ways {
+            let title = format!("memory and disk ({}, {})", kernel.name(), way.name());
+            let findings = stage.run(&title, Fitting::Bare, |host| way.try_on(host, kernel))?;
+            let findings = findings
+                .unwrap_or_else(|| CHANNELS.map(|it| Finding::unfinished(it, kernel, way.name())));
+            findings
+                .into_iter()
+                .zip(controls)
+                .for_each(|(finding, control)| report.add(finding, control));
         }
-        // Last on its host, since it reads other trials' blocks ahead into the page cache.
-        if kernel == Kernel::Stock {
-            let failure = announce(format!("the control, {}", endings::CONTROL));
-            controls = stage.run(fitting, endings::control).context(failure)?;
-        }
-    }
-    for (finding, control) in findings.into_iter().flat_map(|both| both.into_iter().zip(&controls))
-    {
-        report.add(finding, endings::CONTROL, control);
     }
     for experiment in others {
-        let failure = announce(format!("{}, and its control", experiment.channel));
-        let (finding, control) =
-            stage.run(Fitting::Devices, |host| experiment.run(host)).context(failure)?;
-        report.add(finding, experiment.control, &[control]);
+        let title = format!("{}, and its control", experiment.channel);
+        let outcome = stage.run(&title, Fitting::Devices, |host| experiment.run(host))?;
+        let (finding, control) = outcome.unwrap_or_else(|| experiment.unfinished());
+        report.add(finding, control);
     }
     Ok(report)
 }

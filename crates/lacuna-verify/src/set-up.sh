@@ -30,6 +30,8 @@ sed -i '/^kvm:/d; /^tester:/d' /etc/group /etc/passwd
 printf '%s\n' 'kvm:x:4241:tester' 'tester:x:4242:' >>/etc/group
 echo 'tester:*:4242:4242::/lab/home:/bin/sh' >>/etc/passwd
 install -d -o tester /lab/home
+# The real host's may print a greeting.
+[ ! -d /etc/profile.d ] || mount -t tmpfs -o mode=755 tmpfs /etc/profile.d
 chgrp kvm /dev/kvm /dev/udmabuf
 chmod 660 /dev/kvm /dev/udmabuf
 cat >/lab/bin/as-tester <<'END'

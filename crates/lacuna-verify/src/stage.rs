@@ -1,13 +1,13 @@
 //! Boots the hosts of `lacuna verify`, in a folder of the user's cache.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use lacuna_emulator::QEMU;
 use lacuna_emulator::recipe::{MODULES, cache_folder};
 
-use crate::report::Kernel;
 use crate::{Host, Plan, SET_UP, channels, endings, trial};
 
 /// How often an experiment starts again because the emulator froze.
@@ -16,7 +16,7 @@ const REPEATS: usize = 2;
 /// What a host has, beside the disks.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Fitting {
-    Bare(Kernel),
+    Bare,
     /// The modules, and a device for each channel.
     Devices,
 }
@@ -24,41 +24,63 @@ pub enum Fitting {
 pub struct Stage<'a> {
     programs: &'a Path,
     say: fn(&str),
+    steps: usize,
+    begun: usize,
     folder: PathBuf,
     host: Option<(Fitting, Host)>,
     _turn: File,
 }
 
 impl<'a> Stage<'a> {
-    pub fn new(programs: &'a Path, say: fn(&str)) -> Result<Self> {
-        let folder = cache_folder()?.join("verify");
-        fs::create_dir_all(&folder)?;
-        let turn = File::open(&folder)?;
-        turn.try_lock().context("another `lacuna verify` is running; wait for its end")?;
-        Ok(Self { programs, say, folder: folder.join("host"), host: None, _turn: turn })
+    pub fn new(programs: &'a Path, steps: usize, say: fn(&str)) -> Result<Self> {
+        let parent = cache_folder()?.join("verify");
+        let folder = parent.join("host");
+        let turn = fs::create_dir_all(&folder).and_then(|()| File::open(&parent));
+        let turn = turn.with_context(|| {
+            format!("cannot write to {}; set XDG_CACHE_HOME to another folder", parent.display())
+        })?;
+        if let Err(TryLockError::WouldBlock) = turn.try_lock() {
+            bail!("another `lacuna verify` is running; wait for its end");
+        }
+        Ok(Self { programs, say, steps, begun: 0, folder, host: None, _turn: turn })
     }
 
-    /// It is repeated only if the host's heartbeat stopped, and never because it failed.
+    /// An experiment that breaks off gives nothing, and the next gets a new host. It is repeated only if the
+    /// host's heartbeat stopped.
     pub fn run<T>(
         &mut self,
+        title: &str,
         fitting: Fitting,
         experiment: impl Fn(&Host) -> Result<T>,
-    ) -> Result<T> {
-        let mut repeats = 0;
-        loop {
-            let (host, is_new) = match self.host.take().filter(|(had, _)| *had == fitting) {
-                Some((_, host)) => (host, false),
-                None => (self.boot(fitting)?, true),
+    ) -> Result<Option<T>> {
+        self.begun += 1;
+        (self.say)(&format!("{} of {}: {title}", self.begun, self.steps));
+        for repeats_left in (0..=REPEATS).rev() {
+            let (host, prepared) = match self.host.take().filter(|(had, _)| *had == fitting) {
+                Some((_, host)) => (host, Ok(())),
+                None => {
+                    let host = self.boot(fitting)?;
+                    let prepared = set_up(&host, fitting);
+                    (host, prepared)
+                }
             };
-            let prepared = if is_new { set_up(&host, fitting) } else { Ok(()) };
-            let outcome = prepared.and_then(|()| experiment(&host));
-            if !host.is_frozen() || repeats == REPEATS {
-                self.host = Some((fitting, host));
-                return outcome;
+            match prepared.and_then(|()| experiment(&host)) {
+                Ok(outcome) => {
+                    self.host = Some((fitting, host));
+                    return Ok(Some(outcome));
+                }
+                Err(_) if host.is_frozen() && repeats_left > 0 => {
+                    (self.say)(
+                        "the emulator froze, as QEMU sometimes does; repeating that on a new host",
+                    );
+                }
+                Err(error) => {
+                    format!("that broke off: {error:#}").lines().for_each(self.say);
+                    break;
+                }
             }
-            repeats += 1;
-            (self.say)("the emulator froze, as QEMU sometimes does; repeating that on a new host");
         }
+        Ok(None)
     }
 
     fn boot(&self, fitting: Fitting) -> Result<Host> {
@@ -92,8 +114,15 @@ impl<'a> Stage<'a> {
 }
 
 fn set_up(host: &Host, fitting: Fitting) -> Result<()> {
-    let modules = if fitting == Fitting::Bare(Kernel::Stock) { "" } else { "load-modules" };
-    host.sh(&format!("{SET_UP}\nchmod -R a+rX /images\n{modules}")).map(drop)
+    // The control is the user's QEMU, wherever that lies.
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let qemu =
+        std::env::split_paths(&path).find_map(|folder| folder.join(QEMU).canonicalize().ok());
+    symlink(qemu.context("QEMU is gone")?, host.state().join(QEMU))?;
+    let modules = if fitting == Fitting::Devices { "load-modules" } else { "" };
+    let script =
+        format!("{SET_UP}\nchmod -R a+rX /images; ln -s $STATE/{QEMU} /lab/bin/; {modules}");
+    host.sh(&script).map(drop)
 }
 
 impl Drop for Stage<'_> {

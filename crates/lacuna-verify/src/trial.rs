@@ -20,8 +20,13 @@ const RECLAIM_ALL: &str = r#"sync; sh -c 'echo 1G >/sys/fs/cgroup/memory.reclaim
     while before=$(free); timeout 5 tail -s 0.2 --pid $! -f /dev/null || :; [ $(free) -gt $((before + 1024)) ]; do :; done
     kill $! 2>/dev/null || :; wait"#;
 
-/// Each trial on a host has markers of its own, and a marked block at this many MiB into the image.
 const MAX_TRIALS: u64 = 48;
+
+/// Each trial on a host has markers of its own, and a marked block at this many MiB into the image. They go
+/// downwards, since a control reads ahead into the page cache.
+const fn marked_mib(trial: u64) -> u64 {
+    MAX_TRIALS - trial
+}
 
 /// The starter guest, with an image that [`write_image`] has made.
 pub fn lacuna_on(image: &str) -> String {
@@ -47,7 +52,7 @@ pub fn write_image(path: &Path) -> Result<()> {
     let raw = File::create(path)?;
     raw.set_len(64 << 20)?;
     for trial in 0..MAX_TRIALS {
-        raw.write_all_at(&marker(&format!("image{trial}")).repeat(256), trial << 20)?;
+        raw.write_all_at(&marker(&format!("image{trial}")).repeat(256), marked_mib(trial) << 20)?;
     }
     Ok(())
 }
@@ -137,7 +142,7 @@ impl<'a> Trial<'a> {
         host.sh(RECLAIM_ALL)?;
         trial.guest.ask("md5sum -cs /tmp/sum")?;
         // Where the session swaps, this brings the disk's key back. And a page cache gets the marked block again.
-        for mib in [56, number] {
+        for mib in [56, marked_mib(number)] {
             let read = "dd if=/dev/vda of=/dev/null bs=1M count=1 iflag=direct 2>/dev/null";
             trial.guest.ask(&format!("{read} skip={mib}"))?;
         }
@@ -149,7 +154,10 @@ impl<'a> Trial<'a> {
     fn plant(&mut self) -> Result<()> {
         let [ram, writes, reads] = self.seeds().map(|seed| marker_in_guest(&seed));
         let write = "dd of=/dev/vda bs=1M seek=56 iflag=fullblock conv=fsync 2>/dev/null";
-        let read = format!("dd if=/dev/vda bs=4k skip={} count=1 2>/dev/null", self.number * 256);
+        let read = format!(
+            "dd if=/dev/vda bs=4k skip={} count=1 2>/dev/null",
+            marked_mib(self.number) * 256
+        );
         let steps = [
             FILL.into(),
             format!("(fill {ram} 2048 >/tmp/marked) && md5sum /tmp/marked >/tmp/sum"),

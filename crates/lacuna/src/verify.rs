@@ -9,14 +9,7 @@ use crate::options::VerifyOptions;
 pub fn run(options: &VerifyOptions) -> Result<u8> {
     let extent = if options.all { Extent::All } else { Extent::Usual };
     let programs = std::env::current_exe()?.with_file_name("");
-    let report = match lacuna_verify::verify(&programs, extent, say) {
-        Ok(report) => report,
-        // It has the output of the step that failed.
-        Err(error) => {
-            format!("{error:#}").lines().for_each(say);
-            return Ok(1);
-        }
-    };
+    let report = lacuna_verify::verify(&programs, extent, say)?;
     print(&if options.json {
         serde_json::to_string_pretty(&report)? + "\n"
     } else {

@@ -1,8 +1,7 @@
 //! The window and the clipboard, under Xvfb and software Vulkan.
 
-use super::{Experiment, Side, as_it_is};
+use super::{Experiment, Side, as_it_is, wait_while_it_runs};
 use crate::scanner::{marker, marker_in_guest};
-use crate::wait_until;
 
 /// Mesa's compiler takes QEMU's usual family for a 32-bit Athlon, and aborts.
 pub const DEVICES: &str = "-global max-x86_64-cpu.family=15";
@@ -29,11 +28,12 @@ pub const DISPLAY: Experiment = Experiment {
             return shell.ask(&format!("rm {screen}")).map(drop);
         }
         let forms = [0, 0xff].map(|fourth| finished_pixels(seed, fourth));
-        wait_until("the picture is shown", || {
+        wait_while_it_runs(shell, "the picture is shown", || {
             Ok(host.search([&forms[0], &forms[1]])?.iter().any(|copies| copies.ram > 1000))
         })
     },
     forms: |seed| vec![marker(seed).repeat(2), finished_pixels(seed, 0), finished_pixels(seed, 0xff)],
+    keys: 2,
     is_killed: true,
     control: "the same picture in shared memory, as X11's programs have it",
 };

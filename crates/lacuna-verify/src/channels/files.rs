@@ -29,6 +29,7 @@ pub const CONSOLE: Experiment = Experiment {
     command: "lacuna run --net none",
     plant: |_, seed, shell, _| shell.ask(&format!("(fill {} 2)", marker_in_guest(seed))).map(drop),
     forms: as_it_is,
+    keys: 0,
     is_killed: true,
     control: "a shell that prints the same",
 };

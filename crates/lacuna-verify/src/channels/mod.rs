@@ -10,11 +10,10 @@ mod usb;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
-use lacuna_protocol::packages::{ALSA_UTILS, XCLIP, XDOTOOL, XVFB, advice};
+use anyhow::Result;
 
-use crate::endings::Way;
-use crate::report::{Finding, Kernel};
+use crate::endings::{KILLED, Way};
+use crate::report::{Control, Finding, Kernel};
 use crate::scanner::{Copies, marker};
 use crate::scripts::{FILL, in_cgroup, kill_cgroup};
 use crate::trial::{Ending, POWER_OFF};
@@ -35,8 +34,10 @@ pub struct Experiment {
     plant: fn(&Host, &str, &mut Process, Side) -> Result<()>,
     /// The forms in which the seed's marker could be left.
     forms: fn(&str) -> Vec<Vec<u8>>,
+    /// How many AES keys the session has at least, for its channels.
+    keys: usize,
     is_killed: bool,
-    pub control: &'static str,
+    control: &'static str,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,28 +46,29 @@ enum Side {
     Host,
 }
 
+fn wait_while_it_runs(
+    shell: &mut Process,
+    what: &str,
+    is_so: impl Fn() -> Result<bool>,
+) -> Result<()> {
+    wait_until(what, || shell.ask(":").and_then(|_| is_so()))
+}
+
 fn as_it_is(seed: &str) -> Vec<Vec<u8>> {
     vec![marker(seed)]
 }
 
-/// Fails if a program that they need is missing.
-pub fn all() -> Result<&'static [Experiment]> {
-    let needs = [("aplay", ALSA_UTILS), ("Xvfb", XVFB), ("xdotool", XDOTOOL), ("xclip", XCLIP)];
-    let lacks = |program| !Path::new("/usr/bin").join(program).exists();
-    let missing: Vec<_> = needs.into_iter().filter(|it| lacks(it.0)).map(|it| it.1).collect();
-    ensure!(missing.is_empty(), "--all needs some more programs; {}", advice(&missing));
-    Ok(&[
-        files::CONSOLE,
-        files::FILES,
-        files::TOKEN,
-        network::BRIDGE,
-        sound::CARD,
-        usb::STICK,
-        usb::KEYBOARD,
-        desktop::DISPLAY,
-        desktop::CLIPBOARD,
-    ])
-}
+pub const ALL: &[Experiment] = &[
+    files::CONSOLE,
+    files::FILES,
+    files::TOKEN,
+    network::BRIDGE,
+    sound::CARD,
+    usb::STICK,
+    usb::KEYBOARD,
+    desktop::DISPLAY,
+    desktop::CLIPBOARD,
+];
 
 /// What `state/` and `images/` do not hold, the host never reads.
 pub fn write_files(folder: &Path) -> Result<()> {
@@ -86,55 +88,53 @@ pub fn equip(qemu: &mut Command, state: &Path) {
 }
 
 impl Experiment {
-    pub fn run(&self, host: &Host) -> Result<(Finding, Copies)> {
-        let Self { channel, route, .. } = *self;
-        let [ours, control] = SIDES.map(|side| format!("{channel}-{side}"));
-        host.sh(&format!("PATH=$PATH:/emulated; {}", self.prepare))?;
-        let doctor = format!("as-tester \"env {} lacuna doctor --json {route}\"", desktop::CLIENT);
-        let (level, _) = host.finding(&doctor, channel)?;
-
-        let older_keys = host.keys()?;
-        let command = format!("{}; as-tester \"{} {route}\"", in_cgroup(&ours, 1000), self.command);
-        let mut guest = host.enter(&command)?;
-        self.plant_until_found(host, &ours, &mut guest, Side::Guest)?;
-        let keys = &host.keys()? - &older_keys;
-        let kill = kill_cgroup(&ours);
-        let (way, ending) = if self.is_killed {
-            (Way::KillAll, Ending::Run(&kill))
-        } else {
-            (Way::PowerOff, POWER_OFF)
-        };
-        ending.apply(host, guest)?;
-        let finding = Finding {
-            channel,
-            kernel: Kernel::Modules,
-            ending: way.name(),
-            level,
-            found: self.search(host, &ours)?,
-            has_lost_sight_of_keys: keys.is_empty(),
-            keys_left: host.search_keys(keys)?,
-            may_stay_in_ram: false,
-        };
-
-        let mut shell = host.spawn(&format!("{}; exec sh 2>&1", in_cgroup(&control, 1000)))?;
-        shell.enter_shell()?;
-        self.plant_until_found(host, &control, &mut shell, Side::Host)?;
-        Ending::Run(&kill_cgroup(&control)).apply(host, shell)?;
-        Ok((finding, self.search(host, &control)?))
+    pub fn unfinished(&self) -> (Finding, Control) {
+        let way = if self.is_killed { Way::KillAll } else { Way::PowerOff };
+        (
+            Finding::unfinished(self.channel, Kernel::Modules, way.name()),
+            Control::unfinished(self.control),
+        )
     }
 
-    fn plant_until_found(
-        &self,
-        host: &Host,
-        seed: &str,
-        shell: &mut Process,
-        side: Side,
-    ) -> Result<()> {
+    pub fn run(&self, host: &Host) -> Result<(Finding, Control)> {
+        let [ours, control] = SIDES.map(|side| format!("{}-{side}", self.channel));
+        host.sh(&format!("PATH=$PATH:/emulated; {}", self.prepare))?;
+        Ok((self.run_session(host, &ours)?, self.run_control(host, &control)?))
+    }
+
+    fn run_session(&self, host: &Host, seed: &str) -> Result<Finding> {
+        let Self { channel, route, command, .. } = *self;
+        let doctor = format!("as-tester \"env {} lacuna doctor --json {route}\"", desktop::CLIENT);
+        let ([(level, _)], older_keys) = (host.findings(&doctor, [channel])?, host.keys()?);
+        let mut guest =
+            host.enter(&format!("{}; as-tester \"{command} {route}\"", in_cgroup(seed, 1000)))?;
+        guest.ask(FILL)?;
+        (self.plant)(host, seed, &mut guest, Side::Guest)?;
+        wait_while_it_runs(&mut guest, "the markers are planted", || {
+            Ok(self.search(host, seed)?.ram > 0)
+        })?;
+        let (keys, kill) = (&host.keys()? - &older_keys, kill_cgroup(seed));
+        let (ending, status) =
+            if self.is_killed { (Ending::Run(&kill), KILLED) } else { (POWER_OFF, 0) };
+        Ok(Finding {
+            level,
+            is_complete: ending.apply(host, guest)? == status,
+            found: self.search(host, seed)?,
+            // One more is the swap module's.
+            has_lost_sight_of_keys: keys.len() <= self.keys,
+            keys_left: host.search_keys(keys)?,
+            ..self.unfinished().0
+        })
+    }
+
+    fn run_control(&self, host: &Host, seed: &str) -> Result<Control> {
+        let mut shell = host.spawn(&format!("{}; exec sh 2>&1", in_cgroup(seed, 1000)))?;
+        shell.enter_shell()?;
         shell.ask(FILL)?;
-        (self.plant)(host, seed, shell, side)?;
-        let is_found = || Ok(self.search(host, seed)?.ram > 0);
-        // A control that finds nothing is a result.
-        if side == Side::Host { Ok(()) } else { wait_until("the markers are planted", is_found) }
+        (self.plant)(host, seed, &mut shell, Side::Host)?;
+        Ending::Run(&kill_cgroup(seed)).apply(host, shell)?;
+        let found = self.search(host, seed)?;
+        Ok(Control { name: self.control, found, is_complete: found != Copies::NONE })
     }
 
     fn search(&self, host: &Host, seed: &str) -> Result<Copies> {

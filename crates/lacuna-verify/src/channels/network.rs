@@ -36,6 +36,7 @@ pub const BRIDGE: Experiment = Experiment {
         shell.ask(&format!("(until {fetch}; do sleep 1; done)")).map(drop)
     },
     forms: |seed| seeds(seed).map(|seed| marker(&seed)).into(),
+    keys: 2,
     is_killed: true,
     control: "`tftp`",
 };

@@ -4,9 +4,8 @@ use std::fs;
 
 use memchr::memmem;
 
-use super::{Experiment, as_it_is};
+use super::{Experiment, as_it_is, wait_while_it_runs};
 use crate::scanner::{marker, marker_in_guest};
-use crate::wait_until;
 
 pub const DEVICES: &str = "-audiodev wav,id=speaker,path=../speaker,out.frequency=48000 \
     -device ich9-intel-hda -device hda-output,audiodev=speaker,mixer=off";
@@ -23,11 +22,12 @@ pub const CARD: Experiment = Experiment {
         let play = format!("fill {} 99999 | aplay -q -D hw:0 -t raw -f dat", marker_in_guest(seed));
         shell.ask(&format!("while :; do {play}; done >/dev/null 2>&1 &"))?;
         let speaker = host.state().with_file_name("speaker");
-        wait_until("the marker is played", || {
+        wait_while_it_runs(shell, "the marker is played", || {
             Ok(memmem::find(&fs::read(&speaker)?, &marker(seed)).is_some())
         })
     },
     forms: as_it_is,
+    keys: 2,
     is_killed: true,
     control: "`aplay`",
 };

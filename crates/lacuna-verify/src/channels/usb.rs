@@ -48,6 +48,7 @@ pub const STICK: Experiment = Experiment {
             .map(drop)
     },
     forms: as_it_is,
+    keys: 0,
     is_killed: false,
     control: "`dd`",
 };
@@ -72,6 +73,7 @@ pub const KEYBOARD: Experiment = Experiment {
         shell.ask("sleep 1").map(drop)
     },
     forms: |seed| vec![marked_keys(seed).1],
+    keys: 1,
     is_killed: true,
     control: "the host's own keyboard driver",
 };

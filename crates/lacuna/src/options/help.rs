@@ -59,7 +59,7 @@ pub const PRIMARY_WARNING: &str =
 pub const VERIFY: &str = "\
 Examples:
   lacuna verify          memory and disk, after a power-off and after kills; some minutes
-  lacuna verify --all    every channel and every way of ending; about an hour";
+  lacuna verify --all    those after every ending, and each other channel; under an hour";
 
 pub const VERIFY_SCOPE: &str = "It needs QEMU 10, gcc and make, and neither root nor hardware virtualization. \
     It checks this build on emulated hardware, and not your own drivers.";

@@ -221,7 +221,7 @@ pub struct DoctorOptions {
 
 #[derive(Args)]
 pub struct VerifyOptions {
-    /// Try every channel and every way of ending, and not only memory and disk
+    /// Try memory and disk after every way of ending, and each other channel after one
     #[arg(long)]
     pub all: bool,
     /// Print JSON
