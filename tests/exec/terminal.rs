@@ -60,6 +60,7 @@ fn an_editor_works_and_its_document_replaces_the_hosts_only_after_two_yeses() {
         assert!(answer(&mut terminal, QUESTION, "\x03").contains("\"unwanted\""));
         terminal.expect("status 3\r\n");
         assert_eq!(terminal.expect("\n"), settings);
+        assert_eq!(terminal.wait(), 0);
         assert_eq!(
             lab.sh(&format!("cd {HOME}; ls -A; cat docs/notes x*")),
             "docs\ntty\nx..__]0;x_\nold\nnew\nodd"

@@ -141,10 +141,11 @@ impl<'a> Trial<'a> {
         ensure!(compact()? != before, "compaction moved nothing");
         host.sh(RECLAIM_ALL)?;
         trial.guest.ask("md5sum -cs /tmp/sum")?;
-        // Where the session swaps, this brings the disk's key back. And a page cache gets the marked block again.
+        // Where the session swaps, this brings the disk's key back. A page cache gets the marked block again, and
+        // the guest keeps both kinds of marker, since it soon reuses a freed buffer.
         for mib in [56, marked_mib(number)] {
-            let read = "dd if=/dev/vda of=/dev/null bs=1M count=1 iflag=direct 2>/dev/null";
-            trial.guest.ask(&format!("{read} skip={mib}"))?;
+            let read = "dd if=/dev/vda bs=1M count=1 iflag=direct 2>/dev/null";
+            trial.guest.ask(&format!("{read} skip={mib} of=/tmp/read{mib}"))?;
         }
         Ok(trial)
     }
