@@ -8,10 +8,11 @@ use lacuna_lab::saved::FREE_KIB;
 use lacuna_lab::{Lab, Plan, SharedLab, native_sh};
 
 use crate::checkpoints::LACUNA;
-use crate::plot::{self, COUNTS, Panel};
+use crate::measure::Aim::AtMost;
+use crate::measure::{Row, compare, seconds, work};
 use crate::session::qemu_with;
-use crate::{compare, seconds};
 
+pub const COUNTS: [usize; 4] = [1, 2, 4, 8];
 const GUEST_MIB: u32 = 192;
 /// Stands for a system's start: it reads files, starts programs, and leaves freed memory behind.
 const BOOT: &str = r#"cat /mnt/files >/dev/null; cp /mnt/files /tmp/; rm /tmp/files
@@ -44,7 +45,7 @@ static LAB: SharedLab = SharedLab::new(Plan {
 /// Lacuna's options and QEMU's command for a guest that runs a script from its disk.
 fn guests(settings: &str, script: &str) -> [String; 2] {
     let cmdline = format!(
-        r#"'console=ttyS0 quiet {settings} run="modprobe -a crc32c_generic ext4; mount -r /dev/vda /mnt; . /mnt/{script}"'"#
+        r#"'console=ttyS0 quiet cryptomgr.notests {settings} run="modprobe -a crc32c_generic ext4; mount -r /dev/vda /mnt; . /mnt/{script}"'"#
     );
     [
         format!(
@@ -57,17 +58,21 @@ fn guests(settings: &str, script: &str) -> [String; 2] {
     ]
 }
 
-pub fn eight_at_once() {
+pub fn eight_at_once() -> Vec<Row> {
     LAB.with(|lab| {
         lab.sh("[ -e /dev/lacuna ] || load-modules");
         let [options, qemu] = guests("", "work");
         let time = |command: &str| {
-            let all = format!("for i in $(seq 8); do {command} </dev/null & done | grep -c worked");
+            let all = format!(
+                "for i in $(seq 8); do {command} </dev/null | grep -o worked & done | wc -l"
+            );
             [seconds(|| assert_eq!(lab.sh(&all), "8"))]
         };
-        let row = ["8 guests at once boot, copy, compress and power off"];
-        compare(3, row, "s", || time(&format!("lacuna run {options}")), || time(&qemu));
-    });
+        let row = work("8 guests at once boot, copy, compress and power off", "s")
+            .aim(AtMost(1.0))
+            .paper("1.45");
+        compare(3, [row], || time(&format!("lacuna run {options}")), || time(&qemu))
+    })
 }
 
 /// Adds guests until each count runs. One is up when it has printed "booted", by itself or for `input`.
@@ -94,7 +99,7 @@ fn mib_by_count(lab: &Lab, command: &str, input: &str, settle: &str) -> [f64; CO
     figures
 }
 
-pub fn memory() {
+pub fn memory() -> Vec<Row> {
     // KSM merges a page once it has seen it unchanged in two scans.
     const MERGE: &str = "cd /sys/kernel/mm/ksm; echo 5000 >pages_to_scan; echo 1 >sleep_millisecs
         goal=$(($(cat full_scans) + 3)); echo 1 >run
@@ -119,26 +124,16 @@ pub fn memory() {
         let from = format!("{LACUNA} run --net none --from cell");
         // Guests that keep dropping their caches would starve KSM. Stopping them can only help it.
         let stop = if names.contains(&"dropping") { "kill -STOP $(cat guests)" } else { ":" };
-        let panel = Panel {
-            title: if names.is_empty() { "none".into() } else { names.join(", ") },
-            ours: mib_by_count(lab, &from, "echo boot''ed", ":"),
-            peer: mib_by_count(lab, &qemu, "", &format!("{stop}; {MERGE}")),
-        };
-        for (index, count) in COUNTS.iter().enumerate() {
-            let (ours, peer) = (panel.ours[index], panel.peer[index]);
-            println!(
-                "| {count} with {} | {ours:.0} MiB | {peer:.0} MiB | {:.2} |",
-                panel.title,
-                ours / peer
-            );
-        }
-        panel
+        let title = if names.is_empty() { "none".into() } else { names.join(", ") };
+        compare(
+            1,
+            COUNTS.map(|count| work(format!("{count} with {title}"), "MiB").aim(AtMost(1.0))),
+            || mib_by_count(lab, &from, "echo boot''ed", ":"),
+            || mib_by_count(lab, &qemu, "", &format!("{stop}; {MERGE}")),
+        )
     };
     LAB.with(|lab| {
         lab.sh("[ -e /dev/lacuna ] || load-modules; swapoff -a");
-        let panels: Vec<_> = (0..8).map(|cell| measure(lab, cell)).collect();
-        let path = concat!(env!("CARGO_TARGET_TMPDIR"), "/density.svg");
-        std::fs::write(path, plot::draw(&panels)).unwrap();
-        println!("\nThe plot is {path}");
-    });
+        (0..8).flat_map(|cell| measure(lab, cell)).collect()
+    })
 }

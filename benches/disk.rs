@@ -1,91 +1,130 @@
-//! virtio-blk through the overlay, beside `qemu-io` on a LUKS qcow2. Both write a new disk once, in
-//! order and one request at a time, and then read it back from the page cache.
+//! virtio-blk through the overlay, beside `qemu-io` on a LUKS qcow2 and beside the cipher alone. Each writes a
+//! new disk once, one request at a time, and then reads it back from the page cache.
 
 use std::fs::{self, File};
 use std::path::Path;
 
+use lacuna_channel::Context;
 use lacuna_devices::Parts;
 use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::DISK_SLOT;
 use lacuna_disk::{Limits, Overlay};
 use lacuna_lab::native_sh;
 
-use crate::{compare, seconds};
+use crate::measure::Aim::AtLeast;
+use crate::measure::{Row, compare, seconds, work};
 
-const REQUEST: u32 = 64 << 10;
-const REQUESTS: u32 = 16 << 10;
-const GIGABYTES: f64 = REQUEST as f64 * REQUESTS as f64 / 1e9;
-
-fn offsets() -> impl Iterator<Item = u64> {
-    (0..REQUESTS).map(|index| u64::from(index) * u64::from(REQUEST))
+struct Load {
+    request: u32,
+    offsets: Vec<u64>,
 }
 
-pub fn run() {
+impl Load {
+    fn in_order(request: u32, mib: u64) -> Self {
+        Self { request, offsets: (0..mib << 20).step_by(request as usize).collect() }
+    }
+
+    fn speed(&self, seconds: f64) -> f64 {
+        f64::from(self.request) * self.offsets.len() as f64 / 1e9 / seconds
+    }
+}
+
+pub fn run() -> Vec<Row> {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let folder = folder.path();
     native_sh(folder, "qemu-img create -qf qcow2 base 1G");
-    let rows = ["64 KiB writes", "64 KiB reads"];
-    compare(7, rows, "GB/s", || lacuna(folder), || qemu_io(folder));
+    let (large, mut small) = (Load::in_order(64 << 10, 1024), Load::in_order(4 << 10, 128));
+    fastrand::Rng::with_seed(1).shuffle(&mut small.offsets);
+    let rows = |name: &str, aim| {
+        ["writes", "reads"].map(|verb| work(name.replace('*', verb), "GB/s").aim(AtLeast(aim)))
+    };
+    [
+        compare(
+            7,
+            rows("64 KiB *, beside LUKS", 2.5),
+            || lacuna(folder, &large),
+            || qemu_io(folder, &large),
+        ),
+        compare(
+            7,
+            rows("4 KiB random *, beside LUKS", 3.0),
+            || lacuna(folder, &small),
+            || qemu_io(folder, &small),
+        ),
+        compare(
+            7,
+            rows("64 KiB *, beside the cipher", 0.7),
+            || lacuna(folder, &large),
+            || cipher(&large),
+        ),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 /// The device has its own thread, and the driver waits for each request as a vCPU would.
-fn lacuna(folder: &Path) -> [f64; 2] {
+fn lacuna(folder: &Path, load: &Load) -> [f64; 2] {
     let base = lacuna_disk::open(File::open(folder.join("base")).unwrap(), &mut |_| unreachable!())
         .unwrap();
     let overlay = Overlay::new(base, tempfile::tempfile_in(folder).unwrap(), Limits::NONE).unwrap();
     let guest = Guest::new(Parts { disks: vec![Box::new(overlay)], ..Parts::default() });
     let mut driver = Virtio::start(&guest, DISK_SLOT, 0);
     let disk = guest.board.functions().iter().find(|function| function.name() == "disk").unwrap();
-    guest.put(FREE, &[0xcd; REQUEST as usize]);
-    let speeds = std::thread::scope(|scope| {
+    guest.put(FREE, &[0xcd; 64 << 10]);
+    let mut transfer = |kind, buffer, is_read| {
+        for offset in &load.offsets {
+            driver.submit_block(&guest, kind, offset / 512, &[(buffer, load.request, is_read)]);
+            let status = std::iter::repeat_with(|| driver.block_status(&guest)).flatten().next();
+            assert_eq!(status, Some(0));
+        }
+    };
+    let times = std::thread::scope(|scope| {
         scope.spawn(|| disk.work());
-        let speeds = [(1, FREE, false), (0, 2 * FREE, true)].map(|(kind, buffer, is_read)| {
-            GIGABYTES
-                / seconds(|| {
-                    for offset in offsets() {
-                        driver.submit_block(
-                            &guest,
-                            kind,
-                            offset / 512,
-                            &[(buffer, REQUEST, is_read)],
-                        );
-                        let status =
-                            std::iter::repeat_with(|| driver.block_status(&guest)).flatten().next();
-                        assert_eq!(status, Some(0));
-                    }
-                })
-        });
+        let times = [seconds(|| transfer(1, FREE, false)), seconds(|| transfer(0, 2 * FREE, true))];
         disk.retire();
-        speeds
+        times
     });
-    assert!(guest.get(2 * FREE) == [0xcd; REQUEST as usize]);
-    speeds
+    assert!(guest.get(2 * FREE) == [0xcd; 4 << 10]);
+    times.map(|time| load.speed(time))
 }
 
-/// It never flushes, and the time that it takes to start and to unlock the image does not count.
-fn qemu_io(folder: &Path) -> [f64; 2] {
+/// It seals and opens one request in the processor's cache, as one record.
+fn cipher(load: &Load) -> [f64; 2] {
+    let (mut context, mut record) =
+        (Context::generate().unwrap(), vec![0xcd; load.request as usize]);
+    let mut times = [0.0; 2];
+    for _ in &load.offsets {
+        let mut seal = Default::default();
+        times[0] += seconds(|| seal = context.seal(&mut record).unwrap());
+        times[1] += seconds(|| context.open(&seal, &mut record).unwrap());
+    }
+    times.map(|time| load.speed(time))
+}
+
+/// It never flushes. The time that it takes to start, to unlock the image and to read commands does not count.
+fn qemu_io(folder: &Path, load: &Load) -> [f64; 2] {
     const SECRET: &str = "--object secret,id=key,data=word";
+    const LUKS: &str = "driver=qcow2,file.filename=luks,encrypt.key-secret=key";
+    const NOTHING: &str = "driver=null-co";
     native_sh(
         folder,
         &format!(
             "qemu-img create -qf qcow2 {SECRET} -o encrypt.format=luks,encrypt.key-secret=key,encrypt.iter-time=10 luks 1G"
         ),
     );
-    let time = |commands: String| {
+    let time = |commands: &str| {
         fs::write(folder.join("commands"), commands).unwrap();
-        let image = "--image-opts driver=qcow2,file.filename=luks,encrypt.key-secret=key";
-        seconds(|| {
-            drop(native_sh(
-                folder,
-                &format!("qemu-io -t unsafe {SECRET} {image} <commands >/dev/null"),
-            ))
-        })
+        let script =
+            |image| format!("qemu-io -t unsafe {SECRET} --image-opts {image} <commands >/dev/null");
+        let [real, empty] =
+            [LUKS, NOTHING].map(|image| seconds(|| drop(native_sh(folder, &script(image)))));
+        real - empty
     };
-    let start_up = time(String::new());
+    let unlocking = time("");
     let speeds = ["write", "read"].map(|verb| {
-        GIGABYTES
-            / (time(offsets().map(|offset| format!("{verb} -q {offset} {REQUEST}\n")).collect())
-                - start_up)
+        let command = |offset| format!("{verb} -q {offset} {}\n", load.request);
+        load.speed(time(&load.offsets.iter().map(command).collect::<String>()) - unlocking)
     });
     fs::remove_file(folder.join("luks")).unwrap();
     speeds

@@ -9,8 +9,9 @@ use lacuna_devices::driver::FREE;
 use lacuna_protocol::desktop::{BGRA, MAX_PATCH, Patch, Plane, Size};
 use rustix::time::{ClockId, clock_gettime};
 
+use crate::measure::Aim::Under;
+use crate::measure::{Row, compare, seconds, work};
 use crate::rig::Showing;
-use crate::{compare, seconds};
 
 const SIZE: Size = Size { width: 1920, height: 1080 };
 const FRAMES: u32 = 60;
@@ -32,7 +33,7 @@ fn cost_of_sending<T>(state: &mut T, send: impl Fn(&mut T), receive: impl Fn(&mu
     [(total + cpu_milliseconds(ClockId::ProcessCPUTime)) / f64::from(FRAMES)]
 }
 
-pub fn frame() {
+pub fn frame() -> Vec<Row> {
     let picture = vec![0x5a; SIZE.whole().bytes()];
     let mut showing = Showing::start(SIZE);
     showing.guest.put(FREE, &picture);
@@ -59,11 +60,12 @@ pub fn frame() {
             )
         })
     };
-    compare(7, ["the monitor's CPU time for a 1920×1080 frame"], "ms", ours, in_clear);
+    let row = work("the monitor's CPU time for a 1920×1080 frame", "ms").aim(Under(2.0));
+    compare(7, [row], ours, in_clear)
 }
 
 /// It includes the upload. The time does not depend on the key or the bytes.
-pub fn decrypt() {
+pub fn decrypt() -> Vec<Row> {
     let gpu = Gpu::without_window().unwrap();
     let (mut picture, mut frame) = (Picture::new(&gpu), Frame::default());
     picture.set_key(&[7; 32]).unwrap();
@@ -81,5 +83,7 @@ pub fn decrypt() {
     let (mut context, mut pixels) =
         (Context::generate().unwrap(), vec![0x5a; SIZE.whole().bytes()]);
     let processor = || [1e3 * seconds(|| assert!(context.seal(&mut pixels).is_ok()))];
-    compare(7, [&format!("decrypting it on {}", gpu.renderer().name)], "ms", shader, processor);
+    let row = work(format!("decrypting it on {}", gpu.renderer().name), "ms");
+    let row = if gpu.renderer().is_software { row } else { row.aim(Under(1.0)) };
+    compare(7, [row], shader, processor)
 }

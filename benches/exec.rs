@@ -6,7 +6,8 @@ use std::path::Path;
 use lacuna_emulator::recipe::DEBIAN;
 use lacuna_lab::{Lab, Plan, Process, SharedLab, native_sh};
 
-use crate::{compare, seconds};
+use crate::measure::Aim::AtMost;
+use crate::measure::{Row, compare, seconds, work};
 
 const EXEC: &str = "cd /; exec lacuna exec --net none --memory 160 --cpus 1 --";
 /// Its starter guest mounts the lab's root as `/share`.
@@ -43,7 +44,8 @@ fn ours(lab: &Lab) -> Process<'_> {
 }
 
 fn peer<'a>(lab: &'a Lab, options: &str) -> Process<'a> {
-    let mut guest = lab.spawn(&format!("{QEMU} -append 'console=ttyS0 quiet' {options}"));
+    let mut guest =
+        lab.spawn(&format!("{QEMU} -append 'console=ttyS0 quiet cryptomgr.notests' {options}"));
     guest.enter_guest();
     guest
 }
@@ -53,10 +55,11 @@ fn leave(mut shell: Process) {
     assert_eq!(shell.wait(), 0);
 }
 
-pub fn files() {
+pub fn files() -> Vec<Row> {
     let steps = ["write", "rewrite", "read", "1,000 seeks", "create 1,000 files", "delete them"];
-    let rows: [String; 12] =
-        std::array::from_fn(|index| format!("{} MiB: {}", [16, 192][index / 6], steps[index % 6]));
+    let row = |index: usize| {
+        work(format!("{} MiB: {}", [16, 192][index / 6], steps[index % 6]), "s").aim(AtMost(1.0))
+    };
     let measure = |mut shell: Process, prefix: &str| {
         let times = shell.ask(&format!("{prefix} /bin/sh -c 'cd /var/tmp; for size in 16 192; do /lab/bin/lacuna-lab-probe file-speed $size; done'"));
         leave(shell);
@@ -73,20 +76,21 @@ pub fn files() {
             let disk = format!("{KEY} -drive file=/var/tmp/luks.qcow2,if=virtio,cache=unsafe,encrypt.key-secret=key");
             measure(peer(lab, &disk), "modprobe -a crc32c_generic ext4; mount -o noatime,noinit_itable /dev/vda /share/var/tmp && chroot /share")
         };
-        compare(3, rows.each_ref().map(String::as_str), "s", || measure(ours(lab), ""), with_luks);
-    });
+        compare::<12>(3, std::array::from_fn(row), || measure(ours(lab), ""), with_luks)
+    })
 }
 
-pub fn start_and_search() {
+pub fn start_and_search() -> Vec<Row> {
+    let row = |name| work(name, "s").aim(AtMost(1.0));
     LAB.with(|lab| {
         let time = |command: &str| [seconds(|| drop(lab.sh(command)))];
         let commands = [
             format!("{EXEC} true"),
-            format!("{QEMU} -append 'console=ttyS0 quiet run=\"chroot /share /bin/true\"'"),
+            format!("{QEMU} -append 'console=ttyS0 quiet cryptomgr.notests run=\"chroot /share /bin/true\"'"),
         ];
         // Once each, to fill the caches.
         let _ = commands.each_ref().map(|it| time(it));
-        compare(5, ["`true`, start to end"], "s", || time(&commands[0]), || time(&commands[1]));
+        let mut rows = compare(5, [row("`true`, from start to end")], || time(&commands[0]), || time(&commands[1]));
 
         let search = |mut shell: Process, prefix: &str| {
             shell.ask(&format!("{prefix} /bin/grep -V"));
@@ -103,12 +107,8 @@ pub fn start_and_search() {
             leave(shell);
             times
         };
-        compare(
-            3,
-            ["`grep -r`, from the disk", "the same, if the host has it cached"],
-            "s",
-            || search(ours(lab), ""),
-            || search(peer(lab, ""), "chroot /share"),
-        );
-    });
+        let works = ["`grep -r`, from the disk", "the same, if the host has it cached"].map(row);
+        rows.extend(compare(3, works, || search(ours(lab), ""), || search(peer(lab, ""), "chroot /share")));
+        rows
+    })
 }

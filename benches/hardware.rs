@@ -7,11 +7,12 @@ use lacuna_lab::vfio::{self, with_prepared};
 use lacuna_lab::world::{self, BRIDGE, SERVERS};
 use lacuna_lab::{Lab, Process, SharedLab};
 
-use crate::{compare, seconds};
+use crate::measure::Aim::AtMost;
+use crate::measure::{Row, compare, seconds, work};
 
 const QEMU: &str = "qemu-system-x86_64 -enable-kvm -cpu host -m 192 -nodefaults -display none -serial stdio \
     -chardev pipe,id=orders,path=/tmp/qemu -mon orders -kernel $STARTER/kernel -initrd $STARTER/initrd \
-    -append 'console=ttyS0 quiet'";
+    -append 'console=ttyS0 quiet cryptomgr.notests'";
 
 /// From a script's start in the lab until the guest's drivers have each device. Then it undoes that.
 fn time_switch(
@@ -53,7 +54,8 @@ fn tell_qemu(orders: impl Iterator<Item = String>) -> String {
     )
 }
 
-fn compare_switches(lab: &Lab, devices: &[&str], runs: &Cell<u32>) {
+/// `papers` are the paper's times for passthrough and for assignment.
+fn compare_switches(lab: &Lab, devices: &[&str], papers: [&str; 2], runs: &Cell<u32>) -> Vec<Row> {
     let ours = |options: &str| {
         let cgroup = format!("run{}", runs.replace(runs.get() + 1));
         let guest = usb::boot(lab, &cgroup, &format!("--input usb {options}"));
@@ -68,7 +70,8 @@ fn compare_switches(lab: &Lab, devices: &[&str], runs: &Cell<u32>) {
     );
     let remove = tell_qemu(ports.map(|it| format!("device_del d{it}")));
     let peer = || time_switch(lab, qemu(lab, "-device qemu-xhci"), devices, [&add, &remove]);
-    compare(5, [&format!("passthrough, {names}")], "s", || ours(""), peer);
+    let row = |route, paper| [work(format!("{route}, {names}"), "s").aim(AtMost(0.5)).paper(paper)];
+    let mut rows = compare(5, row("passthrough", papers[0]), || ours(""), peer);
 
     with_prepared(lab, &format!("--switch {CONTROLLER}"), |address| {
         let bind = |name, driver| {
@@ -85,25 +88,22 @@ fn compare_switches(lab: &Lab, devices: &[&str], runs: &Cell<u32>) {
             format!("{remove}; {}", bind("", "xhci_hcd")),
         ];
         let peer = || time_switch(lab, qemu(lab, ""), devices, [&steps[0], &steps[1]]);
-        compare(
-            5,
-            [&format!("assignment, {names}")],
-            "s",
-            || ours(&format!("--vfio {address}")),
-            peer,
-        );
+        let assigned = || ours(&format!("--vfio {address}"));
+        rows.extend(compare(5, row("assignment", papers[1]), assigned, peer));
     });
+    rows
 }
 
-pub fn switch() {
+pub fn switch() -> Vec<Row> {
     SharedLab::new(usb::HOST).with(|lab| {
         usb::with(lab, true, || {
             let (_keyboard, runs) = (Plugged::keyboard(lab), Cell::new(0));
-            compare_switches(lab, &["Keyboard"], &runs);
+            let mut rows = compare_switches(lab, &["Keyboard"], ["1.4 s", "2.4 s"], &runs);
             let _mouse = Plugged::mouse(lab);
-            compare_switches(lab, &["Keyboard", "Mouse"], &runs);
+            rows.extend(compare_switches(lab, &["Keyboard", "Mouse"], ["2.3 s", "3.8 s"], &runs));
+            rows
         })
-    });
+    })
 }
 
 /// The lab's busy time while the guest sends 20 MB, the guest's own included, and the time in all.
@@ -121,13 +121,19 @@ fn time_transfer(lab: &Lab, mut guest: Process) -> [f64; 2] {
     [used, time]
 }
 
-pub fn cpu_use() {
+pub fn cpu_use() -> Vec<Row> {
+    let works = |route, paper| {
+        [
+            work(format!("{route}, CPU time"), "s").paper(paper),
+            work("and time in all", "s").paper("1.00"),
+        ]
+    };
     world::with(&SharedLab::new(vfio::WITH_IGB), |lab, _| {
         let runs = Cell::new(0);
         let cgroup = || format!("run{}", runs.replace(runs.get() + 1));
         let tap = || world::with_qemu(lab, |guest| time_transfer(lab, guest));
         let bridge = || time_transfer(lab, world::boot(lab, &cgroup(), BRIDGE));
-        compare(5, ["the encrypted bridge, CPU time", "and time in all"], "s", bridge, tap);
+        let mut rows = compare(5, works("the encrypted bridge", "1.30"), bridge, tap);
         let assigned = || {
             let mut figures = [0.0; 2];
             with_prepared(lab, "--vf eth0", |address| {
@@ -135,6 +141,7 @@ pub fn cpu_use() {
             });
             figures
         };
-        compare(5, ["a virtual function, CPU time", "and time in all"], "s", assigned, tap);
-    });
+        rows.extend(compare(5, works("a virtual function", "0.53"), assigned, tap));
+        rows
+    })
 }

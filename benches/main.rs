@@ -1,4 +1,5 @@
-//! `make bench`: each figure of docs/performance.md, beside its peer. Arguments choose some by name.
+//! `make bench`: measures each figure beside its peer, and writes it into docs/performance.md. Arguments choose
+//! some by name.
 #![expect(clippy::unwrap_used, reason = "a failure here is a failed benchmark")]
 
 mod bridge;
@@ -8,7 +9,10 @@ mod density;
 mod disk;
 mod display;
 mod exec;
+mod fork;
 mod hardware;
+mod lines;
+mod measure;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/network/namespace.rs"]
 mod namespace;
@@ -17,6 +21,7 @@ mod nat;
 #[path = "../tests/network/rig.rs"]
 mod network_rig;
 mod plot;
+mod record;
 #[path = "../tests/window/rig.rs"]
 mod rig;
 mod session;
@@ -27,69 +32,55 @@ mod tap;
 mod token;
 mod wipe;
 
-use std::time::Instant;
+use std::process::ExitCode;
 
-fn main() {
+use crate::measure::Row;
+use crate::record::Figure;
+use crate::record::Place::{self, Emulated, Native, Source};
+
+type Benchmark = (&'static str, Place, fn() -> Vec<Row>);
+
+const BENCHMARKS: [Benchmark; 21] = [
+    ("lines", Source, lines::count),
+    ("disk", Native, disk::run),
+    ("wipe", Native, wipe::run),
+    ("frame", Native, display::frame),
+    ("decrypt", Native, display::decrypt),
+    ("sound", Native, sound::run),
+    ("nat", Native, nat::run),
+    ("token", Native, token::run),
+    ("start", Emulated, session::start),
+    ("memory", Emulated, session::memory),
+    ("files", Emulated, exec::files),
+    ("exec", Emulated, exec::start_and_search),
+    ("restore", Emulated, checkpoints::restore),
+    ("fork", Emulated, fork::run),
+    ("child", Emulated, child::run),
+    ("eight", Emulated, density::eight_at_once),
+    ("density", Emulated, density::memory),
+    ("bridge", Emulated, bridge::run),
+    ("switch", Emulated, hardware::switch),
+    ("cpu", Emulated, hardware::cpu_use),
+    ("swap", Emulated, swap::run),
+];
+
+fn main() -> ExitCode {
+    if std::env::var_os(nat::APART).is_some() {
+        println!("{}", serde_json::to_string(&nat::run_apart()).unwrap());
+        return ExitCode::SUCCESS;
+    }
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let figures: [(&str, fn()); 20] = [
-        ("disk", disk::run),
-        ("wipe", wipe::run),
-        ("frame", display::frame),
-        ("decrypt", display::decrypt),
-        ("sound", sound::run),
-        ("nat", nat::run),
-        ("token", token::run),
-        ("bridge", bridge::run),
-        ("switch", hardware::switch),
-        ("cpu", hardware::cpu_use),
-        ("start", session::start),
-        ("memory", session::memory),
-        ("files", exec::files),
-        ("exec", exec::start_and_search),
-        ("swap", swap::run),
-        ("restore", checkpoints::restore),
-        ("child", child::run),
-        ("eight", density::eight_at_once),
-        ("density", density::memory),
-        ("fork", checkpoints::fork),
-    ];
-    println!("| work | Lacuna | peer | ratio |\n| --- | --- | --- | --- |");
-    for (name, run) in figures {
+    let names = BENCHMARKS.map(|(name, ..)| name);
+    if let Some(unknown) = chosen.iter().find(|word| !names.contains(&word.as_str())) {
+        eprintln!("there is no benchmark {unknown}; choose from {}", names.join(", "));
+        return ExitCode::FAILURE;
+    }
+    for (name, place, run) in BENCHMARKS {
         if chosen.is_empty() || chosen.iter().any(|word| word == name) {
-            run();
+            let figure = Figure::new(place, run());
+            println!("\n{name}\n\n{}", figure.table());
+            record::keep(name, figure);
         }
     }
-}
-
-fn seconds(work: impl FnOnce()) -> f64 {
-    let start = Instant::now();
-    work();
-    start.elapsed().as_secs_f64()
-}
-
-/// The lowest, the median and the highest.
-fn spread(values: impl Iterator<Item = f64>) -> [f64; 3] {
-    let mut values: Vec<_> = values.collect();
-    values.sort_by(f64::total_cmp);
-    [0, values.len() / 2, values.len() - 1].map(|rank| values[rank])
-}
-
-/// Takes turns between Lacuna and its peer, and prints a row for each of their `N` measurements: the
-/// median, with the lowest and the highest.
-fn compare<const N: usize>(
-    repeats: usize,
-    rows: [&str; N],
-    unit: &str,
-    mut ours: impl FnMut() -> [f64; N],
-    mut peer: impl FnMut() -> [f64; N],
-) {
-    let samples: Vec<_> = (0..repeats).map(|_| [ours(), peer()]).collect();
-    for (row, work) in rows.into_iter().enumerate() {
-        let [ours, peer] = [0, 1].map(|side| {
-            let [low, median, high] = spread(samples.iter().map(|sample| sample[side][row]));
-            let places = if median < 1.0 { 3 } else { 2 };
-            (median, format!("{median:.places$} {unit} ({low:.places$} to {high:.places$})"))
-        });
-        println!("| {work} | {} | {} | {:.2} |", ours.1, peer.1, ours.0 / peer.0);
-    }
+    ExitCode::SUCCESS
 }

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use lacuna_lab::{Lab, Plan, SharedLab, native_sh};
 
-use crate::{compare, seconds};
+use crate::measure::Aim::{AtMost, Under};
+use crate::measure::{Row, compare, seconds, work};
 
 const GUEST_KIB: f64 = 256.0 * 1024.0;
 
@@ -29,30 +30,33 @@ fn make_images(folder: &Path) {
 
 static LAB: SharedLab = SharedLab::new(Plan { make_images, ..Plan::named("bench") });
 
-pub fn start() {
+pub fn start() -> Vec<Row> {
     LAB.with(|lab| {
         let time = |command: &str| [seconds(|| assert!(lab.sh(command).contains("Power down")))];
         let (ours, peer) = (
             "lacuna run --net none --cmdline run=true",
-            format!("{} -append 'console=ttyS0 quiet run=true'", qemu_with(256)),
+            format!("{} -append 'console=ttyS0 quiet cryptomgr.notests run=true'", qemu_with(256)),
         );
         // Once each, to fill the caches.
         let _ = [ours, &peer].map(time);
-        compare(7, ["start to power-off of the starter guest"], "s", || time(ours), || time(&peer));
-    });
+        let row = work("start to power-off of the starter guest", "s").aim(AtMost(0.8));
+        compare(7, [row], || time(ours), || time(&peer))
+    })
 }
 
-pub fn memory() {
+pub fn memory() -> Vec<Row> {
+    const SIZES: [u32; 2] = [1, 1024];
     LAB.with(|lab| {
-        let rows = ["memory beyond guest RAM, 1 GiB image", "memory beyond guest RAM, 1 TiB image"];
+        let rows = ["GiB", "TiB"].map(|unit| {
+            work(format!("memory beyond guest RAM, 1 {unit} image"), "MiB").aim(Under(5.0))
+        });
         compare(
             1,
             rows,
-            "MiB",
-            || [1, 1024].map(|size| monitor_mib(lab, size)),
-            || [1, 1024].map(|size| qemu_mib(lab, size)),
-        );
-    });
+            || SIZES.map(|it| monitor_mib(lab, it)),
+            || SIZES.map(|it| qemu_mib(lab, it)),
+        )
+    })
 }
 
 /// Adds up what `script` prints, in KiB, while the guest waits at its shell.
@@ -67,7 +71,7 @@ fn mib_at_shell(lab: &Lab, command: &str, script: &str) -> f64 {
 /// All of its private memory, touched or only pinned, and its resident code and data.
 fn monitor_mib(lab: &Lab, image_gib: u32) -> f64 {
     let command = format!(
-        "lacuna run --net none /images/{image_gib}.qcow2 --memory 256 --cpus 2 --kernel $STARTER/kernel --initrd $STARTER/initrd --cmdline 'console=ttyS0 quiet'"
+        "lacuna run --net none /images/{image_gib}.qcow2 --memory 256 --cpus 2 --kernel $STARTER/kernel --initrd $STARTER/initrd --cmdline 'console=ttyS0 quiet cryptomgr.notests'"
     );
     let script = r"cd /proc/$(pidof lacuna-monitor)
         awk '/^[0-9a-f]+-/ { name = $6 } /^Rss/ && name !~ /memfd:lacuna/ { print $2 }' smaps
@@ -78,7 +82,7 @@ fn monitor_mib(lab: &Lab, image_gib: u32) -> f64 {
 /// Its resident memory, but for the mapping of the guest's RAM.
 fn qemu_mib(lab: &Lab, image_gib: u32) -> f64 {
     let command = format!(
-        "{} -smp 2 -append 'console=ttyS0 quiet' -snapshot -drive file=/images/{image_gib}.qcow2,if=virtio",
+        "{} -smp 2 -append 'console=ttyS0 quiet cryptomgr.notests' -snapshot -drive file=/images/{image_gib}.qcow2,if=virtio",
         qemu_with(256)
     );
     let script = format!(

@@ -15,7 +15,9 @@ use lacuna_lab::{pulse, release_folder};
 use lacuna_protocol::desktop::Direction;
 use lacuna_protocol::{Descriptor, DesktopOrder, Link, Memory, Provider, Report, Streams};
 
-use crate::{compare, rig};
+use crate::measure::Aim::Under;
+use crate::measure::{Row, compare, work};
+use crate::rig;
 
 /// Reports how long each piece took, until word came back that the last of it had reached cpal.
 struct Stopwatch {
@@ -57,7 +59,7 @@ impl SoundBackend for Stopwatch {
 }
 
 /// Each run is the fourth second of a new session's sound.
-pub fn run() {
+pub fn run() -> Vec<Row> {
     let folder = tempfile::tempdir().unwrap();
     let _server = pulse::start(folder.path());
     let (server_delay, taken) = channel();
@@ -66,7 +68,8 @@ pub fn run() {
         server_delay.send(servers).unwrap();
         [ours]
     };
-    compare(7, ["sound, from the guest's ring to cpal"], "ms", ours, || [taken.recv().unwrap()]);
+    let row = work("sound, from the guest's ring to cpal", "ms").aim(Under(10.0)).paper("23.5 ms");
+    compare(7, [row], ours, || [taken.recv().unwrap()])
 }
 
 fn session(folder: &std::path::Path) -> [f64; 2] {

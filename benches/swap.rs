@@ -2,7 +2,8 @@
 
 use lacuna_lab::{Lab, Plan, SharedLab};
 
-use crate::compare;
+use crate::measure::Aim::AtMost;
+use crate::measure::{Row, compare, work};
 
 const PLAN: Plan =
     Plan { with_lacuna_modules: true, modules: "dm-crypt xts", ..Plan::named("bench-swap") };
@@ -21,7 +22,7 @@ fn seconds(lab: &Lab, kind: &str) -> f64 {
     lab.sh(&format!("{join}; exec lacuna-lab-probe swap-speed {kind} 192")).parse().unwrap()
 }
 
-pub fn run() {
+pub fn run() -> Vec<Row> {
     SharedLab::new(PLAN).with(|lab| {
         lab.sh("load-modules; unload-modules; /emulated/busybox modprobe -a dm-crypt xts
             cd /sys/fs/cgroup; echo +memory >cgroup.subtree_control; mkdir small; echo 128M >small/memory.max");
@@ -46,10 +47,10 @@ pub fn run() {
             [encrypted, plain, plain]
         };
         let rows = [
-            "a private process swaps, beside dm-crypt",
-            "a private process swaps, beside plain swap",
-            "an ordinary process swaps, beside plain swap",
+            work("a private process swaps, beside dm-crypt", "s").aim(AtMost(1.0)),
+            work("a private process swaps, beside plain swap", "s"),
+            work("an ordinary process swaps, beside plain swap", "s"),
         ];
-        compare(5, rows, "s", with_modules, without);
-    });
+        compare(5, rows, with_modules, without)
+    })
 }

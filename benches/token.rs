@@ -19,14 +19,15 @@ use lacuna_protocol::{Descriptor, Link};
 use lacuna_token::{Key, KeyFile};
 use rustix::event::{PollFd, PollFlags, poll};
 
-use crate::compare;
+use crate::measure::Aim::AtLeast;
+use crate::measure::{Row, compare, work};
 
 const SECONDS: u64 = 2;
 const REQUEST: u32 = 1;
 const RESPONSE: u32 = 2;
 const DATA: u32 = 5;
 
-pub fn run() {
+pub fn run() -> Vec<Row> {
     let folder = tempfile::tempdir().unwrap();
     native_sh(folder.path(), "openssl genrsa -out key 2048");
     let file = KeyFile::parse(&fs::read(folder.path().join("key")).unwrap()).unwrap();
@@ -38,11 +39,14 @@ pub fn run() {
         [signatures.take_while(|_| start.elapsed().as_secs() < SECONDS).count() as f64
             / SECONDS as f64]
     };
-    compare(5, ["the key alone, without the device"], "a second", alone, || [openssl(1)]);
+    let mut rows =
+        compare(5, [work("the key alone, without the device", "a second")], alone, || [openssl(1)]);
     for callers in [1, 2, 4, 8] {
-        let row = format!("RSA-2048 signatures, {callers} at once");
-        compare(5, [&*row], "a second", || [lacuna(&key, &digest, callers)], || [openssl(callers)]);
+        let row = work(format!("RSA-2048 signatures, {callers} at once"), "a second");
+        let row = row.aim(AtLeast(0.9)).paper("about 1,000");
+        rows.extend(compare(5, [row], || [lacuna(&key, &digest, callers)], || [openssl(callers)]));
     }
+    rows
 }
 
 fn openssl(processes: usize) -> f64 {
@@ -56,7 +60,7 @@ fn openssl(processes: usize) -> f64 {
 fn lacuna(key: &Arc<Key>, digest: &[u8], callers: usize) -> f64 {
     let (pool, threads) = (Pool::new().unwrap(), thread::available_parallelism().unwrap().get());
     for key in vec![key.clone(); threads] {
-        thread::spawn(pool.worker(move |work| key.perform(&work.scheme, &work.input)));
+        thread::spawn(pool.worker(move |it| key.perform(&it.scheme, &it.input)));
     }
     let list =
         Parcel::pack(&vec![Token { name: "key".into(), key: key.public().clone() }]).unwrap();
@@ -77,8 +81,8 @@ fn lacuna(key: &Arc<Key>, digest: &[u8], callers: usize) -> f64 {
             .unwrap();
     thread::spawn(|| liaison.run());
     let signature = key.perform(&Scheme::Pkcs1, digest);
-    let work = Use { token: 0, scheme: Scheme::Pkcs1, input: digest.into() };
-    drive(&device, &frame::encode(&Request::Use(work)).unwrap(), &signature, callers)
+    let usage = Use { token: 0, scheme: Scheme::Pkcs1, input: digest.into() };
+    drive(&device, &frame::encode(&Request::Use(usage)).unwrap(), &signature, callers)
 }
 
 /// One thread is the guest's driver and the device. Each caller sends its next request when it has a reply.

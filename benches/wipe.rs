@@ -6,14 +6,17 @@ use std::hint::black_box;
 use lacuna_erase::PrivateMemory;
 use rustix::thread::disable_transparent_huge_pages;
 
-use crate::{compare, seconds};
+use crate::measure::Aim::AtMost;
+use crate::measure::{Row, compare, seconds, work};
 
 const SIZE: usize = 2 << 30;
 
-pub fn run() {
-    compare(7, ["wiping 2 GiB"], "s", || [lacuna(true)], || [plain()]);
-    let small = "the same, on a host with no huge page to give";
-    compare(7, [small], "s", || [lacuna(false)], || [plain()]);
+pub fn run() -> Vec<Row> {
+    let rows = [
+        work("wiping and freeing 2 GiB", "s").aim(AtMost(1.5)).paper("2.5 s"),
+        work("the same, on a host with no huge page to give", "s").aim(AtMost(1.5)),
+    ];
+    compare(7, rows, || [true, false].map(lacuna), || [plain(), plain()])
 }
 
 /// As the monitor does it, unmapping included.
