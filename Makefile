@@ -1,13 +1,13 @@
 SHELL_SCRIPTS = .ci/run scripts/* tests/images/* guest-image/*.sh guest-image/*/*.sh \
 	guest-image/*/init guest-image/desktop/grub-disk kernel-patches/*.sh crates/*/src/*.sh \
-	tests/soak/*.sh crates/lacuna/debian/*.post*
+	tests/soak/*.sh fuzz/*.sh crates/lacuna/debian/*.post*
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 LACUNA = $(TARGET)/release/lacuna
 RESIDUE_SUITES = --test checkpoints --test exec --test residue --test sealed
 # Without hardware virtualization, lacuna itself says that this gives no privacy.
 EMULATE = $(shell grep -qwE 'vmx|svm' /proc/cpuinfo || echo --emulate)
 
-.PHONY: run build deb install-modules test lint soak bench test-packages
+.PHONY: run build deb install-modules test lint soak fuzz bench test-packages
 .NOTPARALLEL:
 
 run:
@@ -32,9 +32,9 @@ test-packages:
 	@scripts/install-packages run emulate test
 
 lint: test-packages build
-	cargo fmt --check
+	cargo fmt --all --check
 	scripts/cargo-deny "$(TARGET)/tools" --locked check licenses bans sources
-	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --test soak $(RESIDUE_SUITES) -- -D warnings
 	shellcheck -x $(SHELL_SCRIPTS)
 	scripts/lint-kernel-code "$$($(LACUNA) image build minimal)"
@@ -51,6 +51,9 @@ test: lint
 soak: test-packages
 	@scripts/install-packages deb soak
 	cargo test --locked --test soak -- --test-threads 1
+
+fuzz: test-packages
+	scripts/fuzz "$(TARGET)/fuzz" $(or $(DURATION),600) $(ARGS)
 
 bench: test-packages
 	@scripts/install-packages bench

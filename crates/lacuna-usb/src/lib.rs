@@ -3,7 +3,7 @@
 mod channel;
 pub mod descriptors;
 mod device;
-mod hid;
+pub mod hid;
 mod keyboard;
 mod library;
 mod passthrough;

@@ -11,7 +11,7 @@ mod vcpu;
 mod vfio;
 mod vm;
 
-pub use boot::{Boot, BootDevice};
+pub use boot::{Boot, BootDevice, load_kernel};
 pub use machine::{Config, Machine, MachineState};
 pub use vcpu::{Choice, Outside, Stop, Vcpu};
 pub use vfio::Assignments;

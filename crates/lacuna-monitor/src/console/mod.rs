@@ -7,7 +7,7 @@ mod output;
 mod terminal;
 pub(crate) mod trouble;
 
-pub(crate) use filter::Filter;
+pub use filter::Filter;
 pub use hold::Hold;
 pub use input::Input;
 pub use output::Output;

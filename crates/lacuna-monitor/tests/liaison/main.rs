@@ -1,139 +1,20 @@
 //! The liaison, with a guest that speaks vsock's packets, and clients at its door.
 #![expect(clippy::unwrap_used, reason = "test helpers")]
 
+mod session;
 mod tokens;
 
-use std::fs;
 use std::io::{Read, Write};
-use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
-use std::thread::{self, JoinHandle};
+use std::{fs, thread};
 
-use lacuna_devices::virtio::Packets;
 use lacuna_files::export::{Outcome, save};
-use lacuna_monitor::liaison::{Liaison, Pool, Stopper};
-use lacuna_protocol::guest::{
-    self, Chunk, MONITORS_PORT, NEWS_PORT, News, Order, REQUESTS_PORT, Steering, Task, Verdict,
-    frame,
-};
-use lacuna_protocol::liaison::{
-    Brief, Client, Door, Offer, Parcel, Question, Reply, Request, ToWarden,
-};
-use lacuna_protocol::token::{LANES, Tokens};
-use lacuna_protocol::{Descriptor, Link};
+use lacuna_protocol::Descriptor;
+use lacuna_protocol::guest::{self, Chunk, MONITORS_PORT, News, Order, Steering, Verdict, frame};
+use lacuna_protocol::liaison::{Client, Reply, Request, ToWarden};
 use proptest::prelude::*;
-use rustix::event::{PollFd, PollFlags, poll};
 
-const REQUEST: u32 = 1;
-const RESPONSE: u32 = 2;
-const RESET: u32 = 3;
-const SHUTDOWN: u32 = 4;
-const DATA: u32 = 5;
-const CREDIT_REQUEST: u32 = 7;
-
-struct Session {
-    door: Door,
-    packets: Packets,
-    _stopper: Stopper,
-    thread: JoinHandle<()>,
-}
-
-impl Session {
-    fn start() -> Self {
-        Self::with_tokens(None, Pool::new().unwrap())
-    }
-
-    fn with_tokens(tokens: Option<Tokens>, pool: Pool) -> Self {
-        let ((door, theirs), [packets, far]) = (Link::pair().unwrap(), Packets::pair().unwrap());
-        let brief = Brief {
-            door: Descriptor::new(theirs),
-            window: None,
-            has_terminal: true,
-            setting: None,
-            cable: None,
-            is_primary: false,
-            tokens,
-        };
-        let (liaison, _stopper) =
-            Liaison::new(brief, (far, Default::default()), pool, Box::new(drop), door.as_fd())
-                .unwrap();
-        let session =
-            Self { door: Door(door), packets, _stopper, thread: thread::spawn(|| liaison.run()) };
-        session.connect();
-        session
-    }
-
-    fn connect(&self) {
-        self.send(MONITORS_PORT, REQUEST, &[]);
-        self.expect(RESPONSE);
-        assert!(matches!(self.next_order(), Order::Hello(None)));
-    }
-
-    fn send(&self, port: u32, operation: u32, payload: &[u8]) {
-        let (ours, len) = (
-            match port {
-                MONITORS_PORT => NEWS_PORT,
-                _ if LANES.contains(&port) => port,
-                _ => REQUESTS_PORT,
-            },
-            payload.len().try_into().unwrap(),
-        );
-        let header =
-            [3, 0, 2, 0, ours, port, len, operation << 16 | 1, 3, 1 << 20, 0].map(u32::to_le_bytes);
-        self.packets.send([header.as_flattened(), payload].concat());
-    }
-
-    /// Skips other packets. Returns its port and its payload.
-    fn expect(&self, operation: u32) -> (u32, Vec<u8>) {
-        loop {
-            self.packets.silence_bell();
-            while let Some(packet) = self.packets.receive() {
-                let word = |index: usize| u32::from_le_bytes(packet.as_chunks().0[index]);
-                if word(7) >> 16 == operation {
-                    return (word(4), packet[Packets::HEADER..].into());
-                }
-            }
-            let mut bell = [PollFd::from_borrowed_fd(self.packets.bell(), PollFlags::IN)];
-            assert_eq!(
-                poll(&mut bell, Some(&std::time::Duration::from_mins(5).try_into().unwrap())),
-                Ok(1)
-            );
-        }
-    }
-
-    fn accept(&self) -> (u32, guest::Request) {
-        let (port, _) = self.expect(REQUEST);
-        self.send(port, RESPONSE, &[]);
-        (port, frame::receive(&*self.expect(DATA).1).unwrap())
-    }
-
-    fn next_order(&self) -> Order {
-        frame::receive(&*self.expect(DATA).1).unwrap()
-    }
-
-    fn offer(&self, size: u64) -> Offer {
-        self.send(
-            MONITORS_PORT,
-            DATA,
-            &frame::encode(&News::Offer { name: b"name".into(), size }).unwrap(),
-        );
-        std::iter::repeat_with(|| self.door.0.receive().unwrap().unwrap())
-            .find_map(|news| {
-                if let ToWarden::Ask(Question::Offer(offer)) = news { Some(offer) } else { None }
-            })
-            .unwrap()
-    }
-
-    fn run(&self, streams: [Descriptor; 3]) -> Client {
-        self.door
-            .ask(&Request::Run { task: Parcel::pack(&Task::default()).unwrap(), streams })
-            .unwrap()
-    }
-}
-
-fn nowhere() -> Descriptor {
-    Descriptor::new(fs::File::options().read(true).write(true).open("/dev/null").unwrap())
-}
+use self::session::{DATA, RESET, RESPONSE, SHUTDOWN, Session, nowhere};
 
 fn last_reply(client: &Client) -> Reply {
     std::iter::from_fn(|| client.0.receive().unwrap()).last().unwrap()
@@ -292,18 +173,14 @@ proptest! {
         for (port, operation, payload) in packets {
             session.send(port, operation, &payload);
         }
-        // Its answer comes after all the others.
-        session.send(9, CREDIT_REQUEST, &[]);
-        while session.expect(RESET).0 != 9 {}
+        session.catch_up();
         session.connect();
         let client = session.run([(); 3].map(|()| nowhere()));
         let (port, _) = session.accept();
         session.send(port, DATA, &Chunk::Exited.with(&[3]));
         session.send(port, SHUTDOWN, &[]);
         prop_assert_eq!(last_reply(&client), Reply::Exited(3));
-        let Session { door, thread, _stopper, .. } = session;
-        drop(_stopper);
-        thread.join().unwrap();
+        let door = session.stop();
         prop_assert!(std::iter::from_fn(|| door.0.receive().unwrap()).filter(|it| matches!(it, ToWarden::Ask(_))).count() <= 1);
     }
 }

@@ -13,7 +13,7 @@ use lacuna_protocol::token::{
 };
 use proptest::prelude::*;
 
-use crate::{CREDIT_REQUEST, DATA, REQUEST, RESET, RESPONSE, Session};
+use crate::session::{DATA, REQUEST, RESET, Session};
 
 const LANE: u32 = LANES.start;
 const CREDIT_UPDATE: u32 = 6;
@@ -38,7 +38,7 @@ fn start(asks_first: bool, outlet: Descriptor, meeting: usize) -> Audited {
     let list = vec![Token { name: "key".into(), key: PublicKey::Ed25519(vec![0; 32]) }];
     let list = Parcel::pack(&list).unwrap();
     let tokens = Tokens { list, threads: 2, asks_first, outlet: Some(outlet) };
-    Audited { session: Session::with_tokens(Some(tokens), pool), uses }
+    Audited { session: Session::with(Some(tokens), pool, false), uses }
 }
 
 fn with_pipe(asks_first: bool, meeting: usize) -> (Audited, BufReader<PipeReader>) {
@@ -52,19 +52,13 @@ fn signing(input: &[u8]) -> Vec<u8> {
 }
 
 impl Session {
-    fn open(&self, lane: u32) {
-        self.send(lane, REQUEST, &[]);
-        self.expect(RESPONSE);
-    }
-
     fn next_reply(&self) -> Result<Vec<u8>, Refusal> {
         frame::receive::<Reply>(&*self.expect(DATA).1).unwrap().into_output()
     }
 
     /// Returns once the liaison has acted on all that came before.
     fn log(&self) -> Vec<(bool, u64)> {
-        self.send(9, CREDIT_REQUEST, &[]);
-        while self.expect(RESET).0 != 9 {}
+        self.catch_up();
         let mut file = tempfile::tempfile().unwrap();
         let request = liaison::Request::ReadLog(Descriptor::copy_of(&file).unwrap());
         self.door.ask(&request).unwrap().wait().unwrap();

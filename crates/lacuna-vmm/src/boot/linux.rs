@@ -30,7 +30,7 @@ pub struct Linux {
     pub cmdline: String,
 }
 
-struct Loaded {
+pub struct Loaded {
     header: setup_header,
     entry: u64,
     /// The end of the memory that the kernel needs to start.
@@ -78,7 +78,7 @@ impl Linux {
     }
 }
 
-fn load_kernel(file: &mut File, ram: &GuestMemory) -> Result<Loaded> {
+pub fn load_kernel(file: &mut File, ram: &GuestMemory) -> Result<Loaded> {
     let mut start = [0; 0x206];
     let is_long_enough = file.read_exact_at(&mut start, 0).is_ok();
     let lowest = Some(GuestAddress(HIGH_MEMORY));

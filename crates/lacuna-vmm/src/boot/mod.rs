@@ -17,6 +17,7 @@ use vm_memory::{GuestMemoryBackend, GuestMemoryRegion};
 
 use self::firmware::Firmware;
 use self::linux::Linux;
+pub use self::linux::load_kernel;
 pub use self::long_mode::Entry;
 use crate::acpi::Linker;
 use crate::vm::{KVM_PAGES, Vm};

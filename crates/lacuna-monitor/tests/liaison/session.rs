@@ -1,0 +1,143 @@
+//! Plays the guest and the warden against a liaison.
+
+use std::fs;
+use std::os::fd::AsFd;
+use std::thread::{self, JoinHandle};
+
+use lacuna_devices::virtio::Packets;
+use lacuna_monitor::liaison::{Liaison, Pool, Stopper};
+use lacuna_protocol::guest::{
+    self, MONITORS_PORT, NEWS_PORT, News, Order, REQUESTS_PORT, Task, frame,
+};
+use lacuna_protocol::liaison::{Brief, Client, Door, Offer, Parcel, Question, Request, ToWarden};
+use lacuna_protocol::token::{LANES, Tokens};
+use lacuna_protocol::{Descriptor, Link};
+use rustix::event::{PollFd, PollFlags, poll};
+
+pub const REQUEST: u32 = 1;
+pub const RESPONSE: u32 = 2;
+pub const RESET: u32 = 3;
+pub const SHUTDOWN: u32 = 4;
+pub const DATA: u32 = 5;
+pub const CREDIT_REQUEST: u32 = 7;
+
+pub struct Session {
+    pub door: Door,
+    pub packets: Packets,
+    stopper: Stopper,
+    thread: JoinHandle<()>,
+}
+
+impl Session {
+    pub fn start() -> Self {
+        Self::with(None, Pool::new().unwrap(), false)
+    }
+
+    pub fn with(tokens: Option<Tokens>, pool: Pool, is_primary: bool) -> Self {
+        let ((door, theirs), [packets, far]) = (Link::pair().unwrap(), Packets::pair().unwrap());
+        let brief = Brief {
+            door: Descriptor::new(theirs),
+            window: None,
+            has_terminal: true,
+            setting: None,
+            cable: None,
+            is_primary,
+            tokens,
+        };
+        let (liaison, stopper) =
+            Liaison::new(brief, (far, Default::default()), pool, Box::new(drop), door.as_fd())
+                .unwrap();
+        let session =
+            Self { door: Door(door), packets, stopper, thread: thread::spawn(|| liaison.run()) };
+        session.connect();
+        session
+    }
+
+    pub fn open(&self, port: u32) {
+        self.send(port, REQUEST, &[]);
+        self.expect(RESPONSE);
+    }
+
+    pub fn connect(&self) {
+        self.open(MONITORS_PORT);
+        assert!(matches!(self.next_order(), Order::Hello(None)));
+    }
+
+    pub fn send(&self, port: u32, operation: u32, payload: &[u8]) {
+        let (ours, len) = (
+            match port {
+                MONITORS_PORT => NEWS_PORT,
+                _ if LANES.contains(&port) => port,
+                _ => REQUESTS_PORT,
+            },
+            payload.len().try_into().unwrap(),
+        );
+        let header =
+            [3, 0, 2, 0, ours, port, len, operation << 16 | 1, 3, 1 << 20, 0].map(u32::to_le_bytes);
+        self.packets.send([header.as_flattened(), payload].concat());
+    }
+
+    /// Skips other packets. Returns its port and its payload.
+    pub fn expect(&self, operation: u32) -> (u32, Vec<u8>) {
+        loop {
+            self.packets.silence_bell();
+            while let Some(packet) = self.packets.receive() {
+                let word = |index: usize| u32::from_le_bytes(packet.as_chunks().0[index]);
+                if word(7) >> 16 == operation {
+                    return (word(4), packet[Packets::HEADER..].into());
+                }
+            }
+            let mut bell = [PollFd::from_borrowed_fd(self.packets.bell(), PollFlags::IN)];
+            assert_eq!(
+                poll(&mut bell, Some(&std::time::Duration::from_mins(5).try_into().unwrap())),
+                Ok(1)
+            );
+        }
+    }
+
+    /// Returns once the liaison has acted on all that came before.
+    pub fn catch_up(&self) {
+        const NOBODYS: u32 = 9;
+        self.send(NOBODYS, CREDIT_REQUEST, &[]);
+        while self.expect(RESET).0 != NOBODYS {}
+    }
+
+    pub fn stop(self) -> Door {
+        drop(self.stopper);
+        self.thread.join().unwrap();
+        self.door
+    }
+
+    pub fn accept(&self) -> (u32, guest::Request) {
+        let (port, _) = self.expect(REQUEST);
+        self.send(port, RESPONSE, &[]);
+        (port, frame::receive(&*self.expect(DATA).1).unwrap())
+    }
+
+    pub fn next_order(&self) -> Order {
+        frame::receive(&*self.expect(DATA).1).unwrap()
+    }
+
+    pub fn offer(&self, size: u64) -> Offer {
+        self.send(
+            MONITORS_PORT,
+            DATA,
+            &frame::encode(&News::Offer { name: b"name".into(), size }).unwrap(),
+        );
+        std::iter::repeat_with(|| self.door.0.receive().unwrap().unwrap())
+            .find_map(|news| {
+                if let ToWarden::Ask(Question::Offer(offer)) = news { Some(offer) } else { None }
+            })
+            .unwrap()
+    }
+
+    pub fn run(&self, streams: [Descriptor; 3]) -> Client {
+        self.door
+            .ask(&Request::Run { task: Parcel::pack(&Task::default()).unwrap(), streams })
+            .unwrap()
+    }
+}
+
+pub fn nowhere() -> Descriptor {
+    Descriptor::new(fs::File::options().read(true).write(true).open("/dev/null").unwrap())
+}

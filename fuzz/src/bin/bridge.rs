@@ -1,0 +1,50 @@
+//! virtio-net and the bridge, on a wire that sends each frame back.
+#![no_main]
+#![expect(clippy::unwrap_used, reason = "a failure here is a finding")]
+
+use std::io::PipeReader;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Instant;
+
+use arbitrary::Arbitrary;
+use lacuna_devices::Parts;
+use lacuna_devices::layout::NETWORK_SLOT;
+use lacuna_fuzz::frames::Sending;
+use lacuna_fuzz::virtio::{Step, abuse};
+use lacuna_net::bridge::{self, Port};
+
+struct Wire(Option<Vec<u8>>, PipeReader);
+
+impl Port for Wire {
+    fn send(&mut self, frame: &mut [u8]) {
+        assert!((14..=1514).contains(&frame.len()));
+        self.0 = Some(frame.into());
+    }
+
+    fn receive(&mut self, room: &mut [u8]) -> Option<usize> {
+        let frame = self.0.take()?;
+        room[..frame.len()].copy_from_slice(&frame);
+        Some(frame.len())
+    }
+
+    fn source(&self) -> BorrowedFd<'_> {
+        self.1.as_fd()
+    }
+}
+
+#[derive(Arbitrary, Debug)]
+enum Input {
+    Frame(Sending),
+    Rings(Vec<Step<()>>),
+}
+
+libfuzzer_sys::fuzz_target!(|input: Input| {
+    let mut bridge = bridge::start(Wire(None, std::io::pipe().unwrap().0));
+    match input {
+        Input::Frame(sending) => sending.apply(&mut *bridge, Instant::now()),
+        Input::Rings(steps) => {
+            let parts = Parts { network: Some((bridge, [2; 6])), ..Parts::default() };
+            abuse(parts, NETWORK_SLOT, steps);
+        }
+    }
+});

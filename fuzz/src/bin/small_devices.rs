@@ -1,0 +1,33 @@
+//! virtio-rng, the balloon, the tablet and virtio-vsock, which parse little beyond the rings.
+#![no_main]
+#![expect(clippy::unwrap_used, reason = "a failure here is a finding")]
+
+use lacuna_devices::Parts;
+use lacuna_devices::layout::{BALLOON_SLOT, RNG_SLOT, TABLET_SLOT, VSOCK_SLOT};
+use lacuna_devices::virtio::Packets;
+use lacuna_fuzz::virtio::{Step, abuse_with};
+use lacuna_protocol::desktop::Pointer;
+
+const SLOTS: [u8; 4] = [RNG_SLOT, BALLOON_SLOT, TABLET_SLOT, VSOCK_SLOT];
+
+libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Step<u16>>)| {
+    let ([agent, liaison], slot) = (Packets::pair().unwrap(), SLOTS[usize::from(input.0 % 4)]);
+    let parts = Parts {
+        screen: Some(Box::new(|| {})),
+        agent: Some(agent),
+        balloon: Some(Box::new(drop)),
+        ..Parts::default()
+    };
+    abuse_with(
+        parts,
+        slot,
+        input.1,
+        |_, _| {},
+        |guest, _, event| {
+            let Some(number) = event else { return };
+            guest.board.seat().unwrap().point(Pointer::Move { x: number, y: number });
+            liaison
+                .send(liaison.receive().unwrap_or(vec![0; Packets::HEADER + usize::from(number)]));
+        },
+    );
+});
