@@ -53,6 +53,6 @@ pub fn run() -> Vec<Row> {
     });
     world::with(&host, |lab, _| {
         let works = ROWS.map(|(name, unit, aim)| Work { aim, ..work(name, unit) });
-        compare(5, works, || measure(lab, true), || measure(lab, false))
+        compare(3, works, || measure(lab, true), || measure(lab, false))
     })
 }

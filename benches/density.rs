@@ -11,6 +11,7 @@ use crate::checkpoints::LACUNA;
 use crate::measure::Aim::AtMost;
 use crate::measure::{Row, compare, seconds, work};
 use crate::session::qemu_with;
+use crate::site;
 
 pub const COUNTS: [usize; 4] = [1, 2, 4, 8];
 const GUEST_MIB: u32 = 192;
@@ -43,30 +44,29 @@ static LAB: SharedLab = SharedLab::new(Plan {
 });
 
 /// Lacuna's options and QEMU's command for a guest that runs a script from its disk.
-fn guests(settings: &str, script: &str) -> [String; 2] {
+fn guests(images: &str, settings: &str, script: &str) -> [String; 2] {
     let cmdline = format!(
         r#"'console=ttyS0 quiet cryptomgr.notests {settings} run="modprobe -a crc32c_generic ext4; mount -r /dev/vda /mnt; . /mnt/{script}"'"#
     );
     [
         format!(
-            "--net none /images/disk.raw --memory {GUEST_MIB} --cpus 1 --kernel $STARTER/kernel --initrd $STARTER/initrd --cmdline {cmdline}"
+            "--net none {images}/disk.raw --memory {GUEST_MIB} --cpus 1 --kernel $STARTER/kernel --initrd $STARTER/initrd --cmdline {cmdline}"
         ),
         format!(
-            "{} -device virtio-balloon-pci,free-page-reporting=on -snapshot -drive file=/images/disk.raw,format=raw,if=virtio -append {cmdline}",
+            "{} -device virtio-balloon-pci,free-page-reporting=on -snapshot -drive file={images}/disk.raw,format=raw,if=virtio -append {cmdline}",
             qemu_with(GUEST_MIB)
         ),
     ]
 }
 
 pub fn eight_at_once() -> Vec<Row> {
-    LAB.with(|lab| {
-        lab.sh("[ -e /dev/lacuna ] || load-modules");
-        let [options, qemu] = guests("", "work");
+    site::with((&LAB, "[ -e /dev/lacuna ] || load-modules"), make_images, |sh| {
+        let [options, qemu] = guests(".", "", "work");
         let time = |command: &str| {
             let all = format!(
                 "for i in $(seq 8); do {command} </dev/null | grep -o worked & done | wc -l"
             );
-            [seconds(|| assert_eq!(lab.sh(&all), "8"))]
+            [seconds(|| assert_eq!(sh(&all), "8"))]
         };
         let row = work("8 guests at once boot, copy, compress and power off", "s")
             .aim(AtMost(1.0))
@@ -119,7 +119,7 @@ pub fn memory() -> Vec<Row> {
             )
             .unzip();
         let names: Vec<_> = names.into_iter().flatten().collect();
-        let [options, qemu] = guests(&settings.join(" "), "boot");
+        let [options, qemu] = guests("/images", &settings.join(" "), "boot");
         lab.sh(&format!("{LACUNA} checkpoint create cell --replace --until booted {options}"));
         let from = format!("{LACUNA} run --net none --from cell");
         // Guests that keep dropping their caches would starve KSM. Stopping them can only help it.

@@ -7,30 +7,31 @@ use crate::checkpoints::{LAB, LACUNA};
 use crate::measure::{Row, seconds, work};
 
 const FORKS: usize = 5;
-/// vCPUs, MiB in use, and PPVM's launch time.
-const CASES: [(u32, u32, &str); 6] = [
-    (2, 0, "484 ms"),
-    (4, 0, "695 ms"),
-    (6, 0, "855 ms"),
-    (8, 0, "1,051 ms"),
-    (2, 250, "484 ms"),
-    (2, 900, "615 ms"),
+/// As `--times` names them.
+const STEPS: [&str; 5] = ["stop", "state", "disks", "memory", "resume"];
+/// vCPUs, MiB in use, and PPVM's times in ms: for each step, and for the whole.
+const CASES: [(u32, u32, [f64; 6]); 4] = [
+    (2, 0, [11.2, 0.8, 106.0, 66.7, 71.7, 484.0]),
+    (4, 0, [12.0, 1.3, 108.0, 61.5, 164.0, 695.0]),
+    (8, 0, [16.2, 1.7, 112.0, 62.5, 330.0, 1051.0]),
+    (2, 750, [12.4, 1.0, 92.6, 134.0, 73.7, 563.0]),
 ];
 
-/// The steps that `--times` names, and the whole from Enter to the child's output, in ms.
+/// Each step, and the whole from Enter to the child's output, in ms.
 fn fork_once(primary: &mut Process) -> Vec<f64> {
-    let mut steps = String::new();
+    let mut line = String::new();
     let whole = seconds(|| {
         primary.send("lacuna-agent private run echo '<'child\n");
         primary.expect("forked: ");
-        steps = primary.expect("<child");
+        line = primary.expect("<child");
     });
     primary.expect("<end 0>");
-    steps.split_whitespace().filter_map(|it| it.parse().ok()).chain([whole * 1e3]).collect()
+    let time = |step| line.split_whitespace().skip_while(|it| *it != step).nth(1).unwrap().parse();
+    STEPS.into_iter().map(|step| time(step).unwrap()).chain([whole * 1e3]).collect()
 }
 
 /// Each step's times. A load is forked once, since a later fork has only what has changed to freeze.
-fn steps(lab: &Lab, cpus: u32, mib: u32) -> [Vec<f64>; 4] {
+fn steps(lab: &Lab, cpus: u32, mib: u32) -> [Vec<f64>; 6] {
     let mut primary =
         lab.spawn(&format!("{LACUNA} primary --net none --times --memory 2G --cpus {cpus} 2>&1"));
     primary.enter_guest();
@@ -49,21 +50,10 @@ pub fn run() -> Vec<Row> {
         let mut rows = Vec::new();
         for ((cpus, mib, paper), steps) in CASES.into_iter().zip(&times).skip(1) {
             let case = if mib == 0 { format!("{cpus} vCPUs") } else { format!("{mib} MiB in use") };
-            rows.push(Row::new(
-                work(format!("{case}: the whole"), "ms").paper(paper),
-                &steps[3],
-                &times[0][3],
-            ));
-            if cpus == 8 || mib == 900 {
-                for (index, step) in
-                    ["stopping", "saving state", "freezing memory"].into_iter().enumerate()
-                {
-                    rows.push(Row::new(
-                        work(format!("{case}: {step}"), "ms"),
-                        &steps[index],
-                        &times[0][index],
-                    ));
-                }
+            for (index, step) in STEPS.into_iter().chain(["the whole"]).enumerate() {
+                let paper = format!("{} beside {} ms", paper[index], CASES[0].2[index]);
+                let work = work(format!("{case}: {step}"), "ms").paper(&paper);
+                rows.push(Row::new(work, &steps[index], &times[0][index]));
             }
         }
         rows

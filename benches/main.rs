@@ -24,7 +24,9 @@ mod plot;
 mod record;
 #[path = "../tests/window/rig.rs"]
 mod rig;
+mod scaling;
 mod session;
+mod site;
 mod sound;
 mod swap;
 #[path = "../tests/network/tap.rs"]
@@ -36,11 +38,11 @@ use std::process::ExitCode;
 
 use crate::measure::Row;
 use crate::record::Figure;
-use crate::record::Place::{self, Emulated, Native, Source};
+use crate::record::Place::{self, Emulated, Kvm, Native, Source};
 
 type Benchmark = (&'static str, Place, fn() -> Vec<Row>);
 
-const BENCHMARKS: [Benchmark; 21] = [
+const BENCHMARKS: [Benchmark; 22] = [
     ("lines", Source, lines::count),
     ("disk", Native, disk::run),
     ("wipe", Native, wipe::run),
@@ -49,15 +51,16 @@ const BENCHMARKS: [Benchmark; 21] = [
     ("sound", Native, sound::run),
     ("nat", Native, nat::run),
     ("token", Native, token::run),
-    ("start", Emulated, session::start),
+    ("start", Kvm, session::start),
     ("memory", Emulated, session::memory),
     ("files", Emulated, exec::files),
     ("exec", Emulated, exec::start_and_search),
     ("restore", Emulated, checkpoints::restore),
     ("fork", Emulated, fork::run),
     ("child", Emulated, child::run),
-    ("eight", Emulated, density::eight_at_once),
+    ("eight", Kvm, density::eight_at_once),
     ("density", Emulated, density::memory),
+    ("scaling", Emulated, scaling::run),
     ("bridge", Emulated, bridge::run),
     ("switch", Emulated, hardware::switch),
     ("cpu", Emulated, hardware::cpu_use),
@@ -77,6 +80,7 @@ fn main() -> ExitCode {
     }
     for (name, place, run) in BENCHMARKS {
         if chosen.is_empty() || chosen.iter().any(|word| word == name) {
+            let place = if place == Kvm && !site::has_kvm() { Emulated } else { place };
             let figure = Figure::new(place, run());
             println!("\n{name}\n\n{}", figure.table());
             record::keep(name, figure);

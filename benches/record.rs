@@ -13,6 +13,8 @@ use crate::plot;
 #[serde(rename_all = "lowercase")]
 pub enum Place {
     Native,
+    /// Whole sessions, on the host's own KVM.
+    Kvm,
     /// In the lab.
     Emulated,
     /// It is counted, and not measured.
@@ -62,6 +64,7 @@ impl Figure {
         };
         match self.place {
             Place::Native => format!("{text}\n*Natively, on {}; {runs}.*\n", self.machine),
+            Place::Kvm => format!("{text}\n*Under KVM, on {}; {runs}.*\n", self.machine),
             Place::Emulated => format!("{text}\n*In emulation, on {}; {runs}.*\n", self.machine),
             Place::Source => text,
         }

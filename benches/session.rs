@@ -1,4 +1,4 @@
-//! Whole sessions in the lab, beside QEMU/KVM with the same kernel, memory and devices.
+//! Whole sessions, beside QEMU/KVM with the same kernel, memory and devices.
 
 use std::path::Path;
 
@@ -6,6 +6,7 @@ use lacuna_lab::{Lab, Plan, SharedLab, native_sh};
 
 use crate::measure::Aim::{AtMost, Under};
 use crate::measure::{Row, compare, seconds, work};
+use crate::site;
 
 const GUEST_KIB: f64 = 256.0 * 1024.0;
 
@@ -31,62 +32,71 @@ fn make_images(folder: &Path) {
 static LAB: SharedLab = SharedLab::new(Plan { make_images, ..Plan::named("bench") });
 
 pub fn start() -> Vec<Row> {
-    LAB.with(|lab| {
-        let time = |command: &str| [seconds(|| assert!(lab.sh(command).contains("Power down")))];
-        let (ours, peer) = (
-            "lacuna run --net none --cmdline run=true",
-            format!("{} -append 'console=ttyS0 quiet cryptomgr.notests run=true'", qemu_with(256)),
-        );
-        // Once each, to fill the caches.
-        let _ = [ours, &peer].map(time);
-        let row = work("start to power-off of the starter guest", "s").aim(AtMost(0.8));
-        compare(7, [row], || time(ours), || time(&peer))
-    })
+    site::with(
+        (&LAB, ""),
+        |_| {},
+        |sh| {
+            let time = |command: &str| [seconds(|| assert!(sh(command).contains("Power down")))];
+            let (ours, peer) = (
+                "lacuna run --net none --cmdline run=true",
+                format!(
+                    "{} -append 'console=ttyS0 quiet cryptomgr.notests run=true'",
+                    qemu_with(256)
+                ),
+            );
+            // Once each, to fill the caches.
+            let _ = [ours, &peer].map(time);
+            let row = work("start to power-off of the starter guest", "s").aim(AtMost(0.8));
+            compare(7, [row], || time(ours), || time(&peer))
+        },
+    )
 }
 
 pub fn memory() -> Vec<Row> {
-    const SIZES: [u32; 2] = [1, 1024];
+    const SIZES: [(u32, &str); 2] = [(1, "GiB"), (1024, "TiB")];
     LAB.with(|lab| {
-        let rows = ["GiB", "TiB"].map(|unit| {
-            work(format!("memory beyond guest RAM, 1 {unit} image"), "MiB").aim(Under(5.0))
+        let rows = SIZES.map(|(gib, name)| {
+            let all =
+                work(format!("memory beyond guest RAM, 1 {name} image"), "MiB").aim(Under(5.0));
+            let works = [all, work("of that, not shared with other sessions", "MiB")];
+            compare(1, works, || monitor_mib(lab, gib), || qemu_mib(lab, gib))
         });
-        compare(
-            1,
-            rows,
-            || SIZES.map(|it| monitor_mib(lab, it)),
-            || SIZES.map(|it| qemu_mib(lab, it)),
-        )
+        rows.into_iter().flatten().collect()
     })
 }
 
-/// Adds up what `script` prints, in KiB, while the guest waits at its shell.
-fn mib_at_shell(lab: &Lab, command: &str, script: &str) -> f64 {
+/// Adds up what `script` prints, in KiB, while the guest waits at its shell: with `$field` naming all that is
+/// resident, and then only what no file holds.
+fn mib_at_shell(lab: &Lab, command: &str, script: &str) -> [f64; 2] {
     let mut guest = lab.spawn(command);
     guest.enter_guest();
-    let kib: f64 = lab.sh(script).lines().map(|line| line.parse::<f64>().unwrap()).sum();
+    let mib = ["Rss", "Anonymous"].map(|field| {
+        let sizes = lab.sh(&format!("field={field}:; {script}"));
+        sizes.lines().map(|kib| kib.parse::<f64>().unwrap() / 1024.0).sum()
+    });
     guest.power_off();
-    kib / 1024.0
+    mib
 }
 
 /// All of its private memory, touched or only pinned, and its resident code and data.
-fn monitor_mib(lab: &Lab, image_gib: u32) -> f64 {
+fn monitor_mib(lab: &Lab, image_gib: u32) -> [f64; 2] {
     let command = format!(
         "lacuna run --net none /images/{image_gib}.qcow2 --memory 256 --cpus 2 --kernel $STARTER/kernel --initrd $STARTER/initrd --cmdline 'console=ttyS0 quiet cryptomgr.notests'"
     );
     let script = r"cd /proc/$(pidof lacuna-monitor)
-        awk '/^[0-9a-f]+-/ { name = $6 } /^Rss/ && name !~ /memfd:lacuna/ { print $2 }' smaps
+        awk -v field=$field '/^[0-9a-f]+-/ { name = $6 } $1 == field && name !~ /memfd:lacuna/ { print $2 }' smaps
         du -kL $(find fd -lname '/memfd:lacuna *') | cut -f 1";
-    mib_at_shell(lab, &command, script) - GUEST_KIB / 1024.0
+    mib_at_shell(lab, &command, script).map(|mib| mib - GUEST_KIB / 1024.0)
 }
 
 /// Its resident memory, but for the mapping of the guest's RAM.
-fn qemu_mib(lab: &Lab, image_gib: u32) -> f64 {
+fn qemu_mib(lab: &Lab, image_gib: u32) -> [f64; 2] {
     let command = format!(
         "{} -smp 2 -append 'console=ttyS0 quiet cryptomgr.notests' -snapshot -drive file=/images/{image_gib}.qcow2,if=virtio",
         qemu_with(256)
     );
     let script = format!(
-        "awk '/^Size/ {{ size = $2 }} /^Rss/ && size != {GUEST_KIB} {{ print $2 }}' /proc/$(pidof qemu-system-x86_64)/smaps"
+        "awk -v field=$field '/^Size/ {{ size = $2 }} $1 == field && size != {GUEST_KIB} {{ print $2 }}' /proc/$(pidof qemu-system-x86_64)/smaps"
     );
     mib_at_shell(lab, &command, &script)
 }
