@@ -31,3 +31,8 @@ fn read_registers(registers: &[u8], offset: usize, data: &mut [u8]) {
     let mut source = registers.iter().skip(offset);
     data.fill_with(|| source.next().copied().unwrap_or(0));
 }
+
+/// Takes a write at `offset` of a block of registers. What lies outside it is dropped.
+fn write_registers(registers: &mut [u8], offset: usize, data: &[u8]) {
+    registers.iter_mut().skip(offset).zip(data).for_each(|(byte, new)| *byte = *new);
+}

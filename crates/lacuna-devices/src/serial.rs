@@ -1,10 +1,9 @@
 //! A 16550A UART. Its transmitter is always ready, and its receiver has a backlog in place of a FIFO.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use rustix::event::{EventfdFlags, eventfd};
+use lacuna_protocol::Bell;
 use serde::{Deserialize, Serialize};
 use zeroize::{Zeroize, ZeroizeOnDrop};
 
@@ -51,14 +50,14 @@ pub struct Serial {
     state: SerialState,
     asserted: bool,
     interrupts: Arc<dyn Interrupts>,
-    drained: OwnedFd,
+    drained: Bell,
 }
 
 impl Serial {
     const BACKLOG: usize = 16 << 10;
 
     pub(crate) fn new(interrupts: Arc<dyn Interrupts>) -> io::Result<Self> {
-        let drained = eventfd(0, EventfdFlags::NONBLOCK | EventfdFlags::CLOEXEC)?;
+        let drained = Bell::new()?;
         Ok(Self { state: SerialState::default(), asserted: false, interrupts, drained })
     }
 
@@ -67,13 +66,9 @@ impl Serial {
         Self::BACKLOG.saturating_sub(self.state.input.len())
     }
 
-    /// An eventfd, signalled when the guest has read all input.
-    pub fn drained(&self) -> BorrowedFd<'_> {
-        self.drained.as_fd()
-    }
-
-    fn signal_drained(&self) {
-        let _ = rustix::io::write(&self.drained, &1_u64.to_ne_bytes());
+    /// It rings when the guest has read all input.
+    pub fn drained(&self) -> &Bell {
+        &self.drained
     }
 
     /// Queues input for the guest, and drops what does not fit.
@@ -130,7 +125,7 @@ impl Serial {
         let byte = self.state.input.last_mut().map_or(0, std::mem::take);
         self.state.input.pop();
         if self.state.input.is_empty() {
-            self.signal_drained();
+            self.drained.ring();
         }
         byte
     }
@@ -198,6 +193,6 @@ impl Serial {
     pub(crate) fn restore(&mut self, state: SerialState) {
         self.state = state;
         self.update_line();
-        self.signal_drained();
+        self.drained.ring();
     }
 }

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ChildStdin, Command, Stdio};
 use std::thread::{self, Scope};
 use std::time::Duration;
@@ -114,7 +113,5 @@ fn relay(mut child: Child, send: &(impl Fn(Event) + Sync)) -> u8 {
         scope.spawn(|| pump(errors, |bytes| send(Event::Errors(bytes))));
         child.wait()
     });
-    let code =
-        status.ok().and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)));
-    code.and_then(|code| code.try_into().ok()).unwrap_or(CANNOT_START)
+    status.ok().and_then(lacuna_guest::exit_code).unwrap_or(CANNOT_START)
 }

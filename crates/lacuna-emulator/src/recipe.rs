@@ -80,9 +80,8 @@ pub static AGENT: Recipe = Recipe {
     base: None,
 };
 
-pub const AGENT_PROGRAM: &str = lacuna_guest::layout::AGENT;
 const AGENT_FILE: (&str, &[u8]) =
-    (AGENT_PROGRAM, include_bytes!(concat!(env!("OUT_DIR"), "/lacuna-agent")));
+    (lacuna_guest::layout::AGENT, include_bytes!(concat!(env!("OUT_DIR"), "/lacuna-agent")));
 const MODULE_FILE: (&str, &[u8]) =
     (lacuna_guest::token::MODULE, include_bytes!(concat!(env!("OUT_DIR"), "/lacuna-pkcs11.so")));
 /// The names and the contents of the agent and the PKCS#11 module.
@@ -128,6 +127,7 @@ impl Recipe {
         let (result, _lock) = (cache.join(self.folder_name()), lock(&cache)?);
         let _ = writeln!(io::stderr(), "lacuna: renewing {}", self.title);
         self.build(&cache, base.as_deref(), &result)?;
+        self.remove_others(&cache, &self.folder_name())?;
         if std::ptr::eq(self, &DEBIAN) {
             // These two must have the same kernel, and are built again when they are needed.
             [&EMULATED_HOST, &MODULES]
@@ -157,7 +157,7 @@ impl Recipe {
         for (_, text) in self.files().chain(self.base.into_iter().flat_map(Self::files)) {
             hash.update(text);
         }
-        format!("{}-{}", self.name, crate::qemu::hex(&hash.finish().as_ref()[..6]))
+        format!("{}-{}", self.name, crate::hex(&hash.finish().as_ref()[..6]))
     }
 
     /// The result appears whole or not at all. The caller holds the lock.

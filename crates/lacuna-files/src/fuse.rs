@@ -22,7 +22,7 @@ pub const ROOT: u64 = 1;
 pub const REPLY_HEADER: usize = 16;
 pub const ENTRY: usize = 128;
 const MAX_PAGES: u32 = 64;
-pub const MAX_READ: usize = MAX_PAGES as usize * 4096;
+const MAX_READ: usize = MAX_PAGES as usize * 4096;
 
 /// What is left of a request.
 pub struct Fields<'a>(pub &'a [u8]);

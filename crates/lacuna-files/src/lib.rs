@@ -3,6 +3,7 @@
 pub mod export;
 mod fuse;
 mod listing;
+mod names;
 mod nodes;
 mod reader;
 mod server;

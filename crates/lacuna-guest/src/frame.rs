@@ -28,3 +28,8 @@ pub fn receive<T: DeserializeOwned>(mut stream: impl Read) -> io::Result<T> {
     stream.read_exact(&mut body)?;
     postcard::from_bytes(&body).map_err(io::Error::other)
 }
+
+/// What the frame that begins here says of its length.
+pub fn body_len(bytes: &[u8]) -> Option<usize> {
+    bytes.first_chunk().map(|len| u32::from_le_bytes(*len) as usize)
+}

@@ -16,3 +16,9 @@ pub fn random_mac() -> std::io::Result<[u8; 6]> {
     mac[0] = mac[0] & !MULTICAST | LOCAL;
     Ok(mac)
 }
+
+/// As a shell gives it.
+pub fn exit_code(status: std::process::ExitStatus) -> Option<u8> {
+    use std::os::unix::process::ExitStatusExt;
+    status.code().or(status.signal().map(|signal| 128 + signal))?.try_into().ok()
+}

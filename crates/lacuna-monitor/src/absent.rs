@@ -1,13 +1,13 @@
 //! Back ends for the devices that a checkpoint's guest has, and that its session does not use.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
 
 use lacuna_devices::virtio::{Backlog, Lost, SoundBackend};
 use lacuna_net::{Abilities, Network, Offload};
+use lacuna_protocol::Bell;
 use lacuna_protocol::desktop::Direction;
-use rustix::event::{EventfdFlags, eventfd};
 
 pub struct NoSound;
 
@@ -30,11 +30,11 @@ impl SoundBackend for NoSound {
 }
 
 /// Its descriptor never becomes readable.
-pub struct NoCable(OwnedFd);
+pub struct NoCable(Bell);
 
 impl NoCable {
     pub fn new() -> io::Result<Self> {
-        Ok(Self(eventfd(0, EventfdFlags::CLOEXEC)?))
+        Ok(Self(Bell::new()?))
     }
 }
 

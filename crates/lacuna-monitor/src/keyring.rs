@@ -12,9 +12,9 @@ use lacuna_protocol::token::{Refusal, Reply, Use};
 use lacuna_protocol::{MonitorLink, Order, Report};
 use lacuna_token::{Error, Key, KeyFile, MAX_FILE};
 
-use crate::desktop::Stream;
 use crate::liaison::Pool;
 use crate::sandbox::Role;
+use crate::stream::Stream;
 use crate::threads::{self, Thread};
 
 const TRIES: usize = 3;

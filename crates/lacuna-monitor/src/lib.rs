@@ -8,6 +8,7 @@ mod hardware;
 mod kernel_keys;
 mod keyring;
 pub mod liaison;
+mod mailbox;
 mod media;
 pub mod network;
 mod origin;
@@ -16,6 +17,7 @@ pub mod relay;
 mod sandbox;
 mod saving;
 mod session;
+mod stream;
 mod supervisor;
 mod threads;
 

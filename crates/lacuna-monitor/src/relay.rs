@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use lacuna_devices::virtio::Packets;
 use lacuna_files::FileSystem;
+use lacuna_protocol::guest::frame::body_len;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 
@@ -19,7 +20,8 @@ fn framed(bytes: &[u8]) -> Vec<u8> {
 fn read_frame(mut stream: &File, frame: &mut Vec<u8>) -> io::Result<()> {
     let mut len = [0; 4];
     stream.read_exact(&mut len)?;
-    frame.resize(LONGEST.min(u32::from_le_bytes(len) as usize), 0);
+    let len = body_len(&len).filter(|len| *len <= LONGEST);
+    frame.resize(len.ok_or(io::ErrorKind::InvalidData)?, 0);
     stream.read_exact(frame)
 }
 
@@ -59,13 +61,13 @@ pub fn carry_packets(packets: &Packets, stream: &File, stop: BorrowedFd) -> io::
             let count = or_none(rustix::io::read(stream, &mut buffer))?;
             incoming.extend(&buffer[..count]);
         }
-        while let Some(end) = incoming
-            .first_chunk()
-            .map(|len| 4 + Packets::LONGEST.min(u32::from_le_bytes(*len) as usize))
-            && end <= incoming.len()
-        {
-            packets.send(incoming[4..end].to_vec());
-            incoming.drain(..end);
+        while let Some(len) = body_len(&incoming) {
+            if len > Packets::LONGEST {
+                return Err(io::ErrorKind::InvalidData.into());
+            }
+            let Some(packet) = incoming.get(4..4 + len) else { break };
+            packets.send(packet.to_vec());
+            incoming.drain(..4 + len);
         }
     }
 }

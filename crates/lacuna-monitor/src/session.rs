@@ -20,13 +20,14 @@ use crate::desktop::Desktop;
 use crate::hardware::Hardware;
 use crate::keyring::Keyring;
 use crate::liaison::{Liaison, Stopper};
+use crate::mailbox::Mailbox;
 use crate::media::{self, Drives, Media};
 use crate::network::Uplink;
 use crate::origin::Origin;
 use crate::relay::{self, RemoteFiles};
 use crate::sandbox::{self, Role};
 use crate::saving::Saver;
-use crate::supervisor::{Mailbox, Supervisor};
+use crate::supervisor::Supervisor;
 use crate::threads::{self, Thread};
 
 const NOT_RESTORED: &str = "cannot restore the checkpoint";
@@ -162,7 +163,7 @@ pub fn run(
 
     let terminal = SavedTerminal::of(order.console_input.into_file()?.into());
     let timer = machine.board().timer()?;
-    let drained = machine.board().serial().drained().try_clone_to_owned()?;
+    let drained = machine.board().serial().drained().try_clone()?;
     sandbox::confine_thread(Role::Supervisor)?;
     terminal.make_raw()?;
     let input = Input::new(terminal.file().clone(), terminal.is_terminal());

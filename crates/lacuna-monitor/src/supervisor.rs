@@ -1,80 +1,25 @@
 //! Waits for whatever needs attention while the guest runs.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use lacuna_protocol::{Ending, MonitorLink, Order, Report};
-use lacuna_vmm::{Machine, Outside, Stop};
+use lacuna_protocol::{Bell, Ending, MonitorLink, Order, Report};
+use lacuna_vmm::{Machine, Stop};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
-use parking_lot::Mutex;
-use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 
-use crate::console::trouble::{NOTHING_BOOTS, SILENCE, Watch};
-use crate::console::{Hold, Input, Output};
+use crate::console::trouble::{NOTHING_BOOTS, SILENCE};
+use crate::console::{Hold, Input};
 use crate::hardware::Hardware;
+use crate::mailbox::{Event, Mailbox};
 use crate::network::Uplink;
-use crate::readiness::Transcript;
 use crate::saving::Saver;
 
 /// A guest that resets this often, each time within a second of starting, will never boot.
 const MAX_QUICK_RESETS: u32 = 20;
-
-/// What the vCPUs share with the supervisor.
-pub struct Mailbox {
-    output: Output,
-    hold: Hold,
-    watch: Mutex<Watch>,
-    transcript: Option<Arc<Mutex<Transcript>>>,
-    events: Mutex<Vec<Event>>,
-    posted: OwnedFd,
-}
-
-enum Event {
-    Stopped(Stop),
-    ConsoleClosed,
-    NothingBoots,
-}
-
-impl Mailbox {
-    pub fn new(
-        output: Output,
-        hold: Hold,
-        patience: Option<Duration>,
-        saver: Option<&Saver>,
-    ) -> Result<Self> {
-        let posted = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        let watch = Watch::new(patience, Instant::now()).into();
-        let transcript = saver.map(Saver::transcript);
-        Ok(Self { output, hold, watch, transcript, events: Mutex::default(), posted })
-    }
-
-    fn post(&self, event: Event) {
-        self.events.lock().push(event);
-        let _ = rustix::io::write(&self.posted, &1_u64.to_ne_bytes());
-    }
-}
-
-impl Outside for Mailbox {
-    fn transmit(&self, byte: u8, halt: &AtomicBool) {
-        self.hold.wait(halt);
-        if self.output.write(&[byte], halt).is_err() {
-            self.post(Event::ConsoleClosed);
-        }
-        self.transcript.iter().for_each(|transcript| transcript.lock().add(byte));
-        if self.watch.lock().hear(byte) {
-            self.post(Event::NothingBoots);
-        }
-    }
-
-    fn stopped(&self, stop: Stop) {
-        self.post(Event::Stopped(stop));
-    }
-}
 
 pub struct Supervisor<'a> {
     pub machine: &'a mut Machine,
@@ -85,7 +30,7 @@ pub struct Supervisor<'a> {
     pub hardware: &'a Hardware,
     pub input: Input,
     pub timer: OwnedFd,
-    pub drained: OwnedFd,
+    pub drained: Bell,
     pub boots_once: bool,
     pub is_restored: bool,
     pub saver: Option<Saver>,
@@ -184,7 +129,7 @@ impl Supervisor<'_> {
                 board.tick();
             }
             if drained {
-                let _ = rustix::io::read(&self.drained, &mut [0; 8]);
+                self.drained.silence();
             }
             if posted {
                 let mut events = self.mailbox.events.lock();
@@ -201,7 +146,7 @@ impl Supervisor<'_> {
                         self.link.send(&Report::Notice(NOTHING_BOOTS.into()))?
                     }
                     // Cleared only now, and under the lock, so that no event is overlooked.
-                    None => drop(rustix::io::read(&self.mailbox.posted, &mut [0; 8])),
+                    None => _ = self.mailbox.posted.silence(),
                 }
             } else if let Some(saver) = &mut self.saver {
                 if knock {

@@ -7,7 +7,7 @@ use crate::outbox::Outbox;
 use crate::packet::{Header, Packet};
 
 /// How much of a packet an error quotes.
-pub const QUOTED: usize = 128;
+const QUOTED: usize = 128;
 
 #[derive(Clone, Copy)]
 pub enum Trouble {

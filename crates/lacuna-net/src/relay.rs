@@ -7,8 +7,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Instant;
 
+use lacuna_protocol::Bell;
 use parking_lot::Mutex;
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use serde::{Deserialize, Serialize};
 
@@ -85,7 +86,7 @@ impl Network for Relay {
 /// ends never both wait to write.
 pub fn serve(network: Box<dyn Network>, stream: &UnixStream) -> io::Result<()> {
     let (source, network) = (network.source().try_clone_to_owned()?, Mutex::new(network));
-    let news = File::from(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+    let news = Bell::new()?;
     let take = || {
         let (mut stream, mut room) = (BufReader::new(stream), vec![0; MAX_MESSAGE]);
         while let Ok((header, frame)) = read(&mut stream, &mut room) {
@@ -93,7 +94,7 @@ pub fn serve(network: Box<dyn Network>, stream: &UnixStream) -> io::Result<()> {
                 Header::Restart(abilities) => network.lock().restart(abilities),
                 Header::Frame(offload) => network.lock().transmit(frame, offload, Instant::now()),
             }
-            let _ = (&news).write(&1_u64.to_ne_bytes());
+            news.ring();
         }
     };
     let give = || loop {
@@ -111,7 +112,7 @@ pub fn serve(network: Box<dyn Network>, stream: &UnixStream) -> io::Result<()> {
         if !sources[0].revents().is_empty() {
             return Ok(());
         }
-        let _ = (&news).read(&mut [0; 8]);
+        news.silence();
     };
     std::thread::scope(|scope| {
         scope.spawn(take);

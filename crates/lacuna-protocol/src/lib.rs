@@ -5,6 +5,7 @@
 //! then [`Order::Start`]. The desktop process's first [`DesktopOrder`] is its job. The
 //! warden ends either by closing its end, which its death does too.
 
+mod bell;
 pub mod desktop;
 pub mod hardware;
 pub mod liaison;
@@ -20,12 +21,13 @@ pub mod token;
 pub mod guest {
     pub use lacuna_guest::layout::*;
     pub use lacuna_guest::messages::*;
-    pub use lacuna_guest::{frame, random_mac};
+    pub use lacuna_guest::{exit_code, frame, random_mac};
 }
 
 use std::ffi::OsString;
 use std::time::Duration;
 
+pub use bell::Bell;
 pub use lacuna_guest::chord;
 pub use link::{Descriptor, Link};
 pub use memory::{Memory, Pinning, Provider};

@@ -2,12 +2,12 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
+use lacuna_protocol::Bell;
 use lacuna_protocol::token::{Reply, Use};
 use parking_lot::{Condvar, Mutex};
-use rustix::event::{EventfdFlags, eventfd};
 
 /// Each use comes with a `Ticket`, and its reply returns with that. Dropping the pool ends its workers.
 pub struct Pool<Ticket>(Arc<Shared<Ticket>>);
@@ -17,7 +17,7 @@ struct Shared<Ticket> {
     waiting: Mutex<Option<VecDeque<(Ticket, Use)>>>,
     submitted: Condvar,
     finished: Mutex<Vec<(Ticket, Reply)>>,
-    bell: OwnedFd,
+    bell: Bell,
 }
 
 impl<Ticket> Shared<Ticket> {
@@ -34,7 +34,7 @@ impl<Ticket: Send> Pool<Ticket> {
             waiting: Some(VecDeque::new()).into(),
             submitted: Condvar::new(),
             finished: Mutex::default(),
-            bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            bell: Bell::new()?,
         })))
     }
 
@@ -53,7 +53,7 @@ impl<Ticket: Send> Pool<Ticket> {
                 let is_first = finished.len() == 1;
                 drop(finished);
                 if is_first {
-                    let _ = rustix::io::write(&shared.bell, &1_u64.to_ne_bytes());
+                    shared.bell.ring();
                 }
             }
         }
@@ -72,7 +72,7 @@ impl<Ticket: Send> Pool<Ticket> {
     }
 
     pub fn take_finished(&self) -> Vec<(Ticket, Reply)> {
-        let _silent = rustix::io::read(self.bell(), &mut [0; 8]);
+        self.0.bell.silence();
         std::mem::take(&mut self.0.finished.lock())
     }
 }

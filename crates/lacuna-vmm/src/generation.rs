@@ -3,7 +3,6 @@
 use acpi_tables::aml::{Device, Method, Name, Notify, Package, Path, Return, Scope, ZERO};
 use acpi_tables::{Aml, AmlSink};
 use anyhow::Result;
-use lacuna_devices::GuestMemory;
 use lacuna_devices::layout::GENERATION_GPE;
 use lacuna_erase::{PAGE, PrivateMemory};
 use rustix::rand::{GetRandomFlags, getrandom};
@@ -16,9 +15,7 @@ const ADDRESS: u64 = KVM_PAGES.start - PAGE as u64;
 
 /// Gives the machine an ID that no other has.
 pub fn add(memory: &PrivateMemory, vm: &Vm) -> Result<()> {
-    let mapping = Box::leak(Box::new(memory.map(PAGE)?));
-    let page: GuestMemory =
-        crate::ram::place(mapping, std::slice::from_ref(&(ADDRESS..KVM_PAGES.start)))?;
+    let page = crate::ram::add(memory, ADDRESS..KVM_PAGES.start)?;
     let mut id = [0; 16];
     getrandom(&mut id, GetRandomFlags::empty())?;
     page.write_slice(&id, GuestAddress(ADDRESS))?;

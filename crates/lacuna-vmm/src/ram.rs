@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use lacuna_devices::GuestMemory;
 use lacuna_devices::layout::{HIGH_RAM_START, LOW_RAM_LIMIT};
-use lacuna_erase::{Mapping, to_usize};
+use lacuna_erase::{Mapping, PrivateMemory, to_usize};
 use vm_memory::{GuestAddress, GuestRegionMmap, MmapRegion};
 
 /// The guest's addresses of `size` bytes of RAM, on both sides of the PCI window.
@@ -22,6 +22,12 @@ pub fn address_of(offset: u64) -> GuestAddress {
             .checked_sub(LOW_RAM_LIMIT)
             .map_or(offset, |high| high.saturating_add(HIGH_RAM_START)),
     )
+}
+
+/// New private memory at these addresses of the guest's.
+pub fn add(memory: &PrivateMemory, range: Range<u64>) -> Result<GuestMemory> {
+    let mapping = Box::leak(Box::new(memory.map(to_usize(range.end - range.start))?));
+    place(mapping, &[range])
 }
 
 /// Lays a mapping out over `ranges`. Every device holds a copy of the result, so it is never unmapped.

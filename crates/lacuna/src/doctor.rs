@@ -14,7 +14,7 @@ use crate::host::protection::Protection;
 use crate::host::sound::Route;
 use crate::host::{firmware, kvm, modules};
 use crate::levels::{Conditions, Finding, Window, Wire, assess};
-use crate::message::{harmless, print};
+use crate::message::{harmless, print, print_json};
 use crate::network::Net;
 use crate::network::bridge::Bridge;
 use crate::options::DoctorOptions;
@@ -105,11 +105,7 @@ pub fn run(options: &DoctorOptions) -> Result<()> {
         check("cage", compositor()),
     ];
     let diagnosis = Diagnosis { channels: assess(&conditions), checks };
-    Ok(print(&if options.json {
-        serde_json::to_string_pretty(&diagnosis)? + "\n"
-    } else {
-        table(&diagnosis)
-    })?)
+    Ok(if options.json { print_json(&diagnosis) } else { print(&table(&diagnosis)) }?)
 }
 
 fn loaded_modules(protection: Option<&Protection>) -> Result<String> {

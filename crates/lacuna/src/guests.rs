@@ -4,7 +4,8 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use lacuna_emulator::recipe::{self, AGENT_PROGRAM, DESKTOP_IMAGE, Recipe};
+use lacuna_emulator::recipe::{self, DESKTOP_IMAGE, Recipe};
+use lacuna_protocol::guest::AGENT;
 
 use crate::options::Guest;
 use crate::{launcher, message};
@@ -33,7 +34,7 @@ impl Guest {
         let (path, news) = match self {
             Self::Minimal => (folder, "the starter guest is ready; start it with `lacuna run`"),
             Self::Agent => (
-                folder.join(AGENT_PROGRAM),
+                folder.join(AGENT),
                 "the agent is ready; copy it into your image, and run `lacuna-agent serve USER` there as root",
             ),
             Self::Desktop => (

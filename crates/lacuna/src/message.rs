@@ -22,3 +22,7 @@ pub fn print(text: &str) -> io::Result<()> {
         result => result,
     }
 }
+
+pub fn print_json(result: &impl serde::Serialize) -> io::Result<()> {
+    print(&(serde_json::to_string_pretty(result)? + "\n"))
+}

@@ -8,7 +8,6 @@ use anyhow::{Result, ensure};
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::text::harmless;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::OFlags;
 use rustix::termios::{
     InputModes, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios, tcgetattr,
     tcsetattr,
@@ -83,9 +82,7 @@ impl<'a> Prompt<'a> {
     pub fn ask_for_another(&self, question: &str) -> Result<Descriptor> {
         self.await_line(question)?;
         writeln!(&self.terminal)?;
-        let copy = terminal::open()?;
-        rustix::fs::fcntl_setfl(&copy, OFlags::NONBLOCK)?;
-        Ok(Descriptor::new(copy))
+        Ok(terminal::open_for_another()?)
     }
 
     /// Takes a line that was typed without a question.

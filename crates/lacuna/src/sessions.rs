@@ -17,7 +17,7 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connec
 use rustix::process::{Pid, PidfdFlags, Signal, geteuid, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
-use crate::message::{harmless, print, say};
+use crate::message::{harmless, print, print_json, say};
 use crate::reception::Admission;
 use crate::size::Size;
 
@@ -157,7 +157,7 @@ impl Session {
 pub fn list(json: bool) -> Result<()> {
     let sessions = Session::all()?;
     if json {
-        print(&(serde_json::to_string_pretty(&sessions)? + "\n"))?;
+        print_json(&sessions)?;
     } else if sessions.is_empty() {
         say("no session is running");
     } else {

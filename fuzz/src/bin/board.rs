@@ -57,7 +57,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<Step>| {
             Step::Flash(at, mut value) => board.write_memory(FLASH + u64::from(at), value.bytes()),
             Step::Slot(slot, access) => access.apply(&guest, slot % 32),
             Step::Key(code, is_down) => board.seat().unwrap().key(code, is_down),
-            Step::Type(bytes) => _ = board.serial().receive(&bytes),
+            Step::Type(bytes) => board.serial().receive(&bytes),
             Step::Plug => board.hotplug().announce_arrival(ASSIGNED_SLOTS.start),
             Step::Reset => board.reset(),
         }

@@ -89,7 +89,7 @@ pub fn run(events: EventLoop<Event>, habits: Habits, ties: Ties) -> Result<()> {
 struct Application<'a> {
     habits: Habits,
     ties: Ties<'a>,
-    /// What came before the window opened: its key, one frame, and who has the USB keyboard.
+    /// What came before the window opened.
     early: Vec<Event>,
     view: Option<View<'a>>,
     outcome: Result<()>,

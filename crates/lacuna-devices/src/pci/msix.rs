@@ -47,9 +47,7 @@ impl Msix {
     }
 
     pub fn write_table(&mut self, offset: usize, data: &[u8], interrupts: &dyn Interrupts) {
-        for (byte, new) in self.table.as_flattened_mut().iter_mut().skip(offset).zip(data) {
-            *byte = *new;
-        }
+        crate::write_registers(self.table.as_flattened_mut(), offset, data);
         self.deliver(interrupts);
     }
 

@@ -10,7 +10,7 @@ use virtio_queue::QueueState;
 
 use super::{Description, QUEUE_SIZE};
 
-pub const NO_VECTOR: u16 = 0xffff;
+const NO_VECTOR: u16 = 0xffff;
 
 const VERSION_1: u64 = 1 << VIRTIO_F_VERSION_1;
 const EVENT_INDEX: u64 = 1 << VIRTIO_RING_F_EVENT_IDX;
@@ -146,8 +146,7 @@ impl Common {
             (0x1a, &[a, b], Some(queue)) => queue.vector = vector([a, b]).unwrap_or(NO_VECTOR),
             (0x1c, [1, 0], Some(queue)) if settable => queue.enabled = true,
             (0x20.., _, Some(queue)) if settable => {
-                let fields = queue.addresses.as_flattened_mut().iter_mut().skip(offset - 0x20);
-                fields.zip(data).for_each(|(byte, new)| *byte = *new);
+                crate::write_registers(queue.addresses.as_flattened_mut(), offset - 0x20, data);
             }
             _ => {}
         }

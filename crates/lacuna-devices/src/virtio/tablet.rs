@@ -67,7 +67,7 @@ impl Configuration for Question {
     }
 
     fn write(&self, offset: usize, data: &[u8]) {
-        self.0.lock().iter_mut().skip(offset).zip(data).for_each(|(byte, new)| *byte = *new);
+        crate::write_registers(&mut *self.0.lock(), offset, data);
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Instant;
 
+use lacuna_protocol::Bell;
 use lacuna_protocol::guest::GUEST_CID;
 use parking_lot::Mutex;
-use rustix::event::{EventfdFlags, eventfd};
 
 use super::{Awaited, Description, Device, DeviceState, Malformed, Outcome, Request};
 
@@ -21,12 +21,12 @@ const TRANSPORT_RESET: [u8; 4] = [0; 4];
 
 struct Side {
     inbox: Mutex<VecDeque<Vec<u8>>>,
-    bell: OwnedFd,
+    bell: Bell,
 }
 
 impl Side {
     fn ring(&self) {
-        let _ = rustix::io::write(&self.bell, &1_u64.to_ne_bytes());
+        self.bell.ring();
     }
 }
 
@@ -44,10 +44,7 @@ impl Packets {
     const CROWD: usize = 32;
 
     pub fn pair() -> io::Result<[Self; 2]> {
-        let side = || {
-            eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
-                .map(|bell| Arc::new(Side { inbox: Mutex::default(), bell }))
-        };
+        let side = || Bell::new().map(|bell| Arc::new(Side { inbox: Mutex::default(), bell }));
         let (first, second) = (side()?, side()?);
         Ok([
             Self { ours: first.clone(), theirs: second.clone() },
@@ -62,7 +59,7 @@ impl Packets {
 
     /// Returns whether it was ringing.
     pub fn silence_bell(&self) -> bool {
-        rustix::io::read(self.bell(), &mut [0; 8]).is_ok()
+        self.ours.bell.silence()
     }
 
     /// A sender waits until there is.

@@ -1,13 +1,13 @@
 //! The controller in its PCI slot, shared between the vCPUs and the worker.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Instant;
 
+use lacuna_protocol::Bell;
 use lacuna_protocol::hardware::Speed;
 use parking_lot::Mutex;
-use rustix::event::{EventfdFlags, eventfd};
 use serde::{Deserialize, Serialize};
 
 use super::controller::{Controller, Settings};
@@ -24,7 +24,7 @@ const MSIX_PENDING: u32 = 0x4000;
 
 pub struct Xhci {
     inner: Mutex<Inner>,
-    doorbell: OwnedFd,
+    doorbell: Bell,
     started: Instant,
 }
 
@@ -92,7 +92,7 @@ impl Xhci {
             interrupts: wiring.interrupts.clone(),
             lines: lines.clone(),
         };
-        let doorbell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let doorbell = Bell::new()?;
         Ok(Self { inner: Mutex::new(inner), doorbell, started: Instant::now() })
     }
 
@@ -112,7 +112,7 @@ impl Xhci {
     }
 
     pub fn ring(&self) {
-        let _ = rustix::io::write(&self.doorbell, &1_u64.to_ne_bytes());
+        self.doorbell.ring();
     }
 
     /// Returns the port, unless all of that speed are taken.
@@ -130,7 +130,7 @@ impl Xhci {
         &self,
         ended: impl IntoIterator<Item = (Transfer, Status)>,
     ) -> Vec<Request> {
-        let _ = rustix::io::read(&self.doorbell, &mut [0; 8]);
+        self.doorbell.silence();
         self.change(|Inner { controller, is_paused, .. }| {
             ended.into_iter().for_each(|(transfer, status)| controller.take_back(transfer, status));
             if controller.is_running() && !*is_paused {

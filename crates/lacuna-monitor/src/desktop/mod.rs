@@ -3,30 +3,29 @@
 mod receiver;
 mod sender;
 mod sound;
-mod stream;
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Instant;
 
 use lacuna_channel::MonitorKeys;
 use lacuna_devices::OnChange;
 use lacuna_devices::virtio::SoundBackend;
+use lacuna_protocol::Bell;
 use parking_lot::{Condvar, Mutex};
-use rustix::event::{EventfdFlags, eventfd};
 
 pub use self::receiver::Receiver;
 pub use self::sender::Sender;
-pub(crate) use self::stream::Stream;
+use crate::stream::Stream;
 
 /// Dropping it lets its [`Sender`] and its [`Receiver`] return.
 pub struct Desktop(Arc<Shared>);
 
 struct Shared {
     file: File,
-    closed: OwnedFd,
+    closed: Bell,
     mail: Mutex<Mail>,
     posted: Condvar,
 }
@@ -59,7 +58,7 @@ impl Desktop {
     pub fn connect(file: File, cancel: BorrowedFd) -> io::Result<(Self, Sender, Receiver)> {
         let MonitorKeys { pixels, sealer, opener } =
             MonitorKeys::agree(&mut Stream { file: &file, cancel })?;
-        let closed = eventfd(0, EventfdFlags::CLOEXEC)?;
+        let closed = Bell::new()?;
         let shared =
             Arc::new(Shared { file, closed, mail: Mutex::default(), posted: Condvar::new() });
         let sender = Sender::new(shared.clone(), sealer, pixels);
@@ -79,6 +78,6 @@ impl Desktop {
 impl Drop for Desktop {
     fn drop(&mut self) {
         self.0.post(|mail| mail.is_closed = true);
-        let _ = rustix::io::write(&self.0.closed, &1_u64.to_ne_bytes());
+        self.0.closed.ring();
     }
 }

@@ -158,7 +158,7 @@ impl Agent {
 
     fn next_news(&mut self) -> Option<News> {
         let incoming = &mut self.sockets.get(MONITORS_PORT)?.incoming;
-        let len = u32::from_le_bytes(*incoming.make_contiguous().first_chunk()?) as usize;
+        let len = frame::body_len(incoming.make_contiguous())?;
         let news = match len {
             ..=LONGEST_NEWS if incoming.len() < 4 + len => return None,
             ..=LONGEST_NEWS => frame::receive(incoming).ok(),

@@ -17,9 +17,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Instant;
 
 use lacuna_devices::virtio::Packets;
+use lacuna_protocol::Bell;
 use lacuna_protocol::Link;
 use lacuna_protocol::liaison::{Brief, Parcel, ToWarden};
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 
 use self::agent::Agent;
@@ -39,18 +40,19 @@ pub struct Liaison {
 }
 
 /// Dropping it ends a thread that polls its other half.
-pub struct Stopper(OwnedFd);
+pub struct Stopper(Bell);
 
 impl Stopper {
     pub fn new() -> io::Result<(Self, OwnedFd)> {
-        let stop = eventfd(0, EventfdFlags::CLOEXEC)?;
-        Ok((Self(stop.try_clone()?), stop))
+        let stop = Bell::new()?;
+        let theirs = stop.as_fd().try_clone_to_owned()?;
+        Ok((Self(stop), theirs))
     }
 }
 
 impl Drop for Stopper {
     fn drop(&mut self) {
-        let _ = rustix::io::write(&self.0, &1_u64.to_ne_bytes());
+        self.0.ring();
     }
 }
 

@@ -12,7 +12,7 @@ use lacuna_protocol::{Descriptor, Link};
 
 use super::pacing::Questions;
 use crate::console::Hold;
-use crate::desktop::Stream;
+use crate::stream::Stream;
 
 pub struct Window {
     file: File,

@@ -1,19 +1,20 @@
-//! Opens the session's images, and tells the user when one or the scratch disk fails.
+//! Opens the session's images, and stacks its disks.
 
 mod public;
+mod watched;
 
 use std::fs::File;
 use std::io;
-use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use lacuna_disk::boot::{self, Layout};
-use lacuna_disk::{Disk, Error, Journal, Layer, Limits, OpenError, Overlay, Padded, Seed};
+use lacuna_disk::{Disk, Journal, Layer, Limits, OpenError, Overlay, Padded, Seed};
 use lacuna_protocol::{Drive, ImageFacts, MonitorLink, Order, Report, Scratch};
 use lacuna_vmm::BootDevice;
 
 pub use self::public::PublicDisk;
+use self::watched::Watched;
 
 #[derive(Default)]
 pub struct Media {
@@ -109,34 +110,4 @@ impl Media {
 pub fn open_raw(file: File) -> Result<Box<dyn Disk>> {
     Ok(lacuna_disk::open(file, &mut |_| Err(io::ErrorKind::NotFound.into()))
         .map_err(|it| it.cause)?)
-}
-
-/// Reports the first error of each kind. The guest sees them all, as I/O errors.
-struct Watched {
-    disk: Box<dyn Disk>,
-    link: Arc<MonitorLink>,
-    told: Vec<Discriminant<Error>>,
-}
-
-impl Watched {
-    fn tell(&mut self, error: &Error) {
-        if !self.told.contains(&discriminant(error)) {
-            self.told.push(discriminant(error));
-            let _ = self.link.send(&Report::Notice(format!("the guest got an I/O error: {error}")));
-        }
-    }
-}
-
-impl Disk for Watched {
-    fn size(&self) -> u64 {
-        self.disk.size()
-    }
-
-    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> Result<(), Error> {
-        self.disk.read_at(offset, buffer).inspect_err(|error| self.tell(error))
-    }
-
-    fn write_at(&mut self, offset: u64, data: &[u8]) -> Result<(), Error> {
-        self.disk.write_at(offset, data).inspect_err(|error| self.tell(error))
-    }
 }

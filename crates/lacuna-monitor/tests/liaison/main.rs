@@ -10,9 +10,10 @@ use std::{fs, thread};
 
 use lacuna_files::export::{Outcome, save};
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::guest::{self, Chunk, MONITORS_PORT, News, Order, Steering, Verdict, frame};
-use lacuna_protocol::liaison::{Client, Reply, Request, ToWarden};
+use lacuna_protocol::guest::{Chunk, MONITORS_PORT, News, Order, Steering, Task, Verdict, frame};
+use lacuna_protocol::liaison::{Client, Parcel, Reply, Request, ToWarden};
 use proptest::prelude::*;
+use rustix::event::{PollFd, PollFlags, poll};
 
 use self::session::{DATA, RESET, RESPONSE, SHUTDOWN, Session, nowhere};
 

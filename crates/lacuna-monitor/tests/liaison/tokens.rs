@@ -185,9 +185,7 @@ proptest! {
         session.open(lane);
         session.send(lane, DATA, &signing(b"last"));
         while session.expect(DATA).0 != lane {}
-        let Session { door, thread, _stopper, .. } = session;
-        drop(_stopper);
-        thread.join().unwrap();
+        let door = session.stop();
         told.rewind().unwrap();
         let lines = BufReader::new(told).lines().count();
         prop_assert!((1..=lines).contains(&uses.iter().count()));

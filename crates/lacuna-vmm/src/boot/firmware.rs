@@ -28,8 +28,7 @@ impl Chip {
             (1..=most).contains(&len) && len.is_multiple_of(PAGE as u64),
             "the firmware has an impossible size; reinstall its package"
         );
-        let mapping = Box::leak(Box::new(memory.map(to_usize(len))?));
-        let memory = crate::ram::place(mapping, std::slice::from_ref(&(end - len..end)))?;
+        let memory = crate::ram::add(memory, end - len..end)?;
         Ok(Self { file, start: end - len, len, memory })
     }
 

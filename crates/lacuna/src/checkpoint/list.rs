@@ -7,7 +7,7 @@ use serde::Serialize;
 use time::UtcDateTime;
 
 use super::{Name, Store};
-use crate::message::{harmless, print, say};
+use crate::message::{harmless, print, print_json, say};
 use crate::size::Size;
 
 #[derive(Serialize)]
@@ -79,7 +79,7 @@ pub fn run(json: bool) -> Result<()> {
     let store = Store::of_user()?;
     let rows: Vec<_> = store.names().into_iter().map(|name| Row::read(&store, name)).collect();
     if json {
-        print(&(serde_json::to_string_pretty(&rows)? + "\n"))?;
+        print_json(&rows)?;
     } else if rows.is_empty() {
         say("there is no checkpoint; `lacuna checkpoint create --help` has examples");
     } else {

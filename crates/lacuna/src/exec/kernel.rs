@@ -61,7 +61,7 @@ impl Kernel {
 
     /// The error says why the host's own will not do.
     pub fn of_host() -> Result<Self> {
-        let release = rustix::system::uname().release().to_string_lossy().into_owned();
+        let release = crate::host::kernel_release();
         let folder = Path::new("/lib/modules").join(&release);
         let places = [format!("/boot/vmlinuz-{release}").into(), folder.join("vmlinuz")];
         let image = places.into_iter().find(|path| File::open(path).is_ok());

@@ -29,3 +29,7 @@ pub fn entries<P: AsRef<Path>>(folder: P) -> impl Iterator<Item = PathBuf> + use
 pub fn driver_of(device: &Path) -> Option<String> {
     Some(std::fs::read_link(device.join("driver")).ok()?.file_name()?.to_str()?.into())
 }
+
+pub fn kernel_release() -> String {
+    rustix::system::uname().release().to_string_lossy().into_owned()
+}

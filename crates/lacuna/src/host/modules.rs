@@ -16,7 +16,7 @@ struct Signs {
 
 impl Signs {
     fn of_host() -> Self {
-        let release = read("/proc/sys/kernel/osrelease").trim().to_owned();
+        let release = super::kernel_release();
         let lockdown = read("/sys/kernel/security/lockdown");
         Self {
             is_installed: read(format!("/lib/modules/{release}/modules.dep"))

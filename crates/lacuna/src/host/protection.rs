@@ -108,7 +108,7 @@ impl Protection {
             _ if can_hibernate => Hibernation::Possible,
             _ => Hibernation::Unavailable,
         };
-        let config = read(format!("/boot/config-{}", read("/proc/sys/kernel/osrelease").trim()));
+        let config = read(format!("/boot/config-{}", super::kernel_release()));
         let freed_pages_are_zeroed = zeroes_freed_pages(&read("/proc/cmdline"), &config);
         let stock = Stock { pages, host_has_swap, hibernation, freed_pages_are_zeroed };
         let safeguards = Safeguards { kernel: Kernel::Stock(stock), dumps_on_crash };

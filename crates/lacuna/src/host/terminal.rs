@@ -7,6 +7,13 @@ use std::os::fd::{AsFd, AsRawFd};
 use lacuna_protocol::Descriptor;
 use rustix::fs::{Mode, OFlags};
 
+/// For another process, which must not wait on it.
+pub fn open_for_another() -> io::Result<Descriptor> {
+    let terminal = open()?;
+    rustix::fs::fcntl_setfl(&terminal, OFlags::NONBLOCK)?;
+    Ok(Descriptor::new(terminal))
+}
+
 pub fn nowhere() -> io::Result<File> {
     File::options().read(true).write(true).open("/dev/null")
 }

@@ -3,7 +3,9 @@
 pub mod access_time;
 mod chain;
 mod direct;
+mod opening;
 mod stamp;
 
-pub use chain::{Chain, open_file, open_quietly, reopen_direct};
+pub use chain::Chain;
+pub use opening::{open_file, open_quietly, reopen_direct};
 pub use stamp::Stamp;

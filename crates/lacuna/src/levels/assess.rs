@@ -220,8 +220,7 @@ fn console() -> Finding {
         Level::Exposed,
         &["The terminal keeps what it shows, and the kernel's terminal and pipe buffers keep \
              what was typed and printed."],
-        &["Keep secrets off the terminal. To start all the same, name the channels that matter: \
-           --require memory=LEVEL --require disk=LEVEL."],
+        &["Keep secrets off the terminal.", super::desktop::NAME_THE_OTHERS],
     )
 }
 

@@ -12,7 +12,7 @@ pub struct Window {
     pub renderer: Option<Renderer>,
 }
 
-const NAME_THE_OTHERS: &str = "To start all the same, name the channels that matter: --require \
+pub const NAME_THE_OTHERS: &str = "To start all the same, name the channels that matter: --require \
     memory=LEVEL --require disk=LEVEL.";
 
 fn holder(system: Option<&WindowSystem>) -> String {

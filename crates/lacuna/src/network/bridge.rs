@@ -1,7 +1,7 @@
 //! Gets a port of `lacuna_net` on one of the host's interfaces, or says why there is none.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::path::Path;
@@ -12,7 +12,7 @@ use nix::net::if_::{if_indextoname, if_nametoindex};
 use rustix::io::Errno;
 
 use crate::host::protection::Protection;
-use crate::host::{modules, read};
+use crate::host::{driver_of, modules, read};
 
 const INSTEAD: &str = "use --net wireguard:FILE or --net nat";
 
@@ -67,8 +67,7 @@ impl Bridge {
             }
         });
         let (mac, doubts) = attached.with_context(|| format!("cannot bridge to {name}"))?;
-        let driver = fs::read_link(folder.join("device/driver")).unwrap_or_default();
-        let driver = driver.file_name().unwrap_or_default().display().to_string();
+        let driver = driver_of(&folder.join("device")).unwrap_or_default();
         let copies_small_frames = !doubts.contains(&Doubt::Driver)
             && read("/sys/module/e1000e/parameters/copybreak").trim() != "0";
         Ok(Self { port, mac, card: Card { name, driver, doubts, copies_small_frames } })

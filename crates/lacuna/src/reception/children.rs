@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -30,13 +29,12 @@ fn report_end(door: &Door, child: u32, status: u8) {
 }
 
 fn wait(mut process: Child, takes_terminal: bool) -> u8 {
-    let status =
-        process.wait().ok().and_then(|it| it.code().or(it.signal().map(|signal| 128 + signal)));
+    let status = process.wait().ok().and_then(lacuna_protocol::guest::exit_code);
     if takes_terminal {
         // What was typed for the child must not reach the primary.
         let _ = tcflush(io::stdin(), QueueSelector::IFlush);
     }
-    status.and_then(|status| status.try_into().ok()).unwrap_or(1)
+    status.unwrap_or(1)
 }
 
 impl Children {

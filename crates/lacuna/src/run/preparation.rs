@@ -11,8 +11,8 @@ use lacuna_protocol::saving::Layer;
 use lacuna_protocol::{Descriptor, Needs, Share};
 use nix::sys::signal::{SigSet, Signal};
 
+use super::System;
 use super::drives::Drives;
-use super::{System, window};
 use crate::checkpoint::Layers;
 use crate::hardware::Hardware;
 use crate::host::capacity::Capacity;
@@ -137,7 +137,7 @@ impl<'a> Prepared<'a> {
         );
         let layers = origin.filter(|_| !emulating).map(|origin| origin.layers(&drives.stamps()));
         let Layers { of_disks: layers, cached_because } = layers.transpose()?.unwrap_or_default();
-        let (mut reception, mut brief) = window::receive(system, has_window)?;
+        let (mut reception, mut brief) = super::door::receive(system, has_window)?;
         let saver = is_public.then(|| reception.add_saver()).transpose()?;
         let mut uplink = Uplink::default();
         let open_tunnel = |file| match emulating {

@@ -13,7 +13,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use serde::Serialize;
 use time::UtcDateTime;
 
-use crate::message::{harmless, print, say};
+use crate::message::{harmless, print, print_json, say};
 use crate::sessions;
 
 #[derive(Serialize)]
@@ -67,7 +67,7 @@ pub fn run(id: Option<&str>, json: bool) -> Result<()> {
     file.rewind()?;
     let rows: Vec<_> = frame::receive::<Vec<Entry>>(file)?.into_iter().map(Row::of).collect();
     if json {
-        print(&(serde_json::to_string_pretty(&rows)? + "\n"))?;
+        print_json(&rows)?;
     } else if rows.is_empty() {
         say("the session has used no key");
     } else {

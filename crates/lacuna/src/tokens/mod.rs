@@ -12,7 +12,6 @@ use lacuna_monitor::console::undo_guest_modes;
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::liaison::Parcel;
 use lacuna_protocol::token::{LANES, MAX_TOKENS, Token, Tokens, times};
-use rustix::fs::OFlags;
 
 use self::passphrase::Asker;
 use crate::host::terminal;
@@ -31,12 +30,7 @@ fn name(path: &Path, earlier: &[Token]) -> String {
 }
 
 fn outlet(has_terminal: bool) -> io::Result<Descriptor> {
-    if !has_terminal {
-        return Descriptor::copy_of(io::stderr());
-    }
-    let terminal = terminal::open()?;
-    rustix::fs::fcntl_setfl(&terminal, OFlags::NONBLOCK)?;
-    Ok(Descriptor::new(terminal))
+    if has_terminal { terminal::open_for_another() } else { Descriptor::copy_of(io::stderr()) }
 }
 
 /// `has_terminal` is whether the session may ask there.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
 use std::sync::Mutex;
 use std::sync::mpsc::{Sender, channel};
@@ -192,8 +192,7 @@ impl Jobs {
             let _ended = kill_process_group(group, Signal::HUP);
         }
         let status = child.wait()?;
-        let code = status.code().or(status.signal().map(|signal| 128 + signal));
-        relayed.map(|()| code.and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX))
+        relayed.map(|()| lacuna_guest::exit_code(status).unwrap_or(u8::MAX))
     }
 
     /// The job may just have ended.

@@ -9,6 +9,7 @@ mod host_folder;
 mod imports;
 mod job;
 mod keyboard;
+mod local;
 mod monitor;
 mod netlink;
 mod offers;

@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Write};
-use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
@@ -17,7 +16,7 @@ use nix::libc::O_NONBLOCK;
 
 use crate::account::Account;
 use crate::monitor::{Monitor, Stream};
-use crate::{during, lock, passing, start};
+use crate::{during, local, lock, passing};
 
 const SOCKET: &str = "lacuna-agent/offers";
 
@@ -51,15 +50,8 @@ impl Offers {
         let (current, known) = Default::default();
         let offers =
             Arc::new(Self { monitor, verdicts: verdicts.into(), concluded, current, known });
-        let (listener, served) =
-            (UnixListener::bind_addr(&SocketAddr::from_abstract_name(SOCKET)?)?, offers.clone());
-        start(move || {
-            listener.incoming().try_for_each(|client| {
-                let (client, offers) = (client?, served.clone());
-                start(move || offers.answer(&client));
-                Ok(())
-            })
-        });
+        let served = offers.clone();
+        local::serve(local::bind(SOCKET)?, move |client| served.answer(client));
         Ok(offers)
     }
 
@@ -134,8 +126,7 @@ impl Offers {
 pub fn command(paths: &[OsString]) -> io::Result<()> {
     let offer = |path: &Path| {
         let file = open(path)?;
-        let agent = UnixStream::connect_addr(&SocketAddr::from_abstract_name(SOCKET)?);
-        let agent = agent.map_err(during("`lacuna-agent serve` is not running"))?;
+        let agent = local::connect(SOCKET)?;
         passing::send(&agent, path.file_name().unwrap_or_default().as_bytes(), &[file.into()])?;
         let mut is_saved = [0];
         (&agent).read_exact(&mut is_saved)?;

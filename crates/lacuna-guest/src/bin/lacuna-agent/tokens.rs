@@ -12,7 +12,7 @@ use lacuna_guest::token::{self, LANES, Reply, Request, SOCKET, SSH_SOCKET, ssh};
 
 use crate::account::Account;
 use crate::monitor::{self, Stream};
-use crate::{during, lock, start};
+use crate::{during, local, lock};
 
 struct Lane {
     port: u32,
@@ -77,17 +77,8 @@ fn listen(
         account.give(path.as_ref()).map(|()| listener)
     };
     let listener = bind().map_err(during(path))?;
-    start(move || {
-        for client in listener.incoming() {
-            let lanes = lanes.clone();
-            start(move || {
-                // The client hears of a failure, as the end of its stream.
-                let _ = client.and_then(|client| answer(&client, &lanes));
-                Ok(())
-            });
-        }
-        Ok(())
-    });
+    // The client hears of a failure, as the end of its stream.
+    local::serve(listener, move |client| answer(client, &lanes).or(Ok(())));
     Ok(())
 }
 

@@ -47,7 +47,7 @@ impl Lane {
             self.bytes = Vec::new();
         }
         (!self.awaits_reply && socket.has_sent_all() && self.fill(socket, LENGTH)).then_some(())?;
-        match u32::from_le_bytes(*self.bytes.first_chunk()?) as usize {
+        match frame::body_len(&self.bytes)? {
             len @ ..=LONGEST_REQUEST => self
                 .fill(socket, LENGTH + len)
                 .then(|| frame::receive(&*std::mem::take(&mut self.bytes)).ok()),

@@ -19,7 +19,7 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use super::{AGENT, KIT, drivers, give_devices, replace};
 use crate::account::Account;
 use crate::monitor::Monitor;
-use crate::{during, passing, start};
+use crate::{during, local, passing};
 
 /// How the compositor starts the agent, as its only program.
 pub const HOLD: &str = "hold-display";
@@ -92,13 +92,7 @@ pub fn serve(
     });
     for (kind, listener) in listeners.into_iter().enumerate() {
         let display = display.clone();
-        start(move || {
-            listener.incoming().try_for_each(|client| {
-                let (client, display) = (client?, display.clone());
-                start(move || display.connect(&client, kind));
-                Ok(())
-            })
-        });
+        local::serve(listener, move |client| display.connect(client, kind));
     }
 }
 

@@ -2,15 +2,13 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixStream};
 use std::{env, thread};
 
 use lacuna_guest::frame;
 use lacuna_guest::messages::{CHILD_SIGNALS, Setting};
 
 use super::{Answer, Ask, Child, SOCKET, State};
-use crate::during;
+use crate::local;
 
 /// The status of a child that was running when the machine was saved.
 const ENDED: u8 = 255;
@@ -56,8 +54,7 @@ fn start(arguments: &[OsString], takes_terminal: bool) -> io::Result<u8> {
 }
 
 fn ask(question: &Ask) -> io::Result<u8> {
-    let agent = UnixStream::connect_addr(&SocketAddr::from_abstract_name(SOCKET)?);
-    let agent = agent.map_err(during("`lacuna-agent serve` is not running"))?;
+    let agent = local::connect(SOCKET)?;
     frame::send(&agent, question)?;
     match (frame::receive(&agent)?, question) {
         (Answer::Started(child), Ask::Start { takes_terminal: true, .. }) => ask(&Ask::Wait(child)),

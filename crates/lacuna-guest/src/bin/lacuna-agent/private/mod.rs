@@ -6,8 +6,7 @@ pub mod command;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -18,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::account::Account;
 use crate::monitor::Monitor;
-use crate::{lock, start};
+use crate::{local, lock};
 
 const SOCKET: &str = "lacuna-agent/private";
 /// The oldest of those that have ended are forgotten.
@@ -100,15 +99,10 @@ impl Children {
     pub fn start(monitor: Arc<Monitor>, account: Arc<Account>) -> io::Result<Arc<Self>> {
         let (family, changed, turn) = Default::default();
         let children = Arc::new(Self { monitor, account, family, changed, turn });
-        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(SOCKET)?)?;
         let served = children.clone();
-        start(move || {
-            listener.incoming().try_for_each(|client| {
-                let (client, children) = (client?, served.clone());
-                // One who has stopped waiting is no news.
-                start(move || frame::send(&client, &children.answer(&client)?).or(Ok(())));
-                Ok(())
-            })
+        // One who has stopped waiting is no news.
+        local::serve(local::bind(SOCKET)?, move |client| {
+            frame::send(client, &served.answer(client)?).or(Ok(()))
         });
         Ok(children)
     }

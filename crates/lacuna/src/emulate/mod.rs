@@ -1,41 +1,37 @@
 //! `--emulate`: runs this same command in the emulated host, and relays its streams.
 
+mod servers;
+
 use std::fs::File;
 use std::io::{self, PipeWriter, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
-use std::thread::{self, JoinHandle};
+use std::thread::{self};
 
 use anyhow::{Context, Result};
-use lacuna_devices::virtio::Packets;
 use lacuna_emulator::{Config, Drive, EmulatedHost, Event, Task, format_ext4, recipe};
-use lacuna_files::{Server, Tree};
 use lacuna_monitor::console::{Hold, Input, Output, SavedTerminal};
-use lacuna_monitor::liaison::{Liaison, Stopper};
-use lacuna_monitor::network::Uplink;
-use lacuna_monitor::relay;
 use lacuna_protocol::liaison::Brief;
-use lacuna_protocol::network::Network;
 use lacuna_protocol::saving::Knock;
 use lacuna_protocol::{Descriptor, Link, Share};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 
+pub use self::servers::RealNetwork;
+use self::servers::{serve_agent, serve_files};
 use crate::announcement::{Announcement, Wakeup};
 use crate::checkpoint::{Store, emulated};
 use crate::host::folders;
 use crate::host::keyboard::Layout;
 use crate::message::say;
-use crate::network::Lookout;
 use crate::options::{SessionOptions, with_flags};
 use crate::peripherals::{Console, Peripherals};
 use crate::reception::Reception;
 use crate::scratch::Scratch;
 use crate::sessions::Details;
-use crate::tokens;
 use crate::warden::{Desktop, Warden};
 
 /// For the emulated host's own kernel and page cache.
@@ -60,63 +56,6 @@ pub struct Emulated<'a> {
     pub share: Option<Share>,
     /// A monitor on the real host, which has the keys of `--token`.
     pub keeper: Option<Warden>,
-}
-
-/// A back end that runs here, where the host's real networks and name servers are known.
-pub struct RealNetwork {
-    pub uplink: Uplink,
-    pub order: Network,
-    pub lookout: Option<Lookout>,
-}
-
-impl RealNetwork {
-    /// Returns the stream that leads to it.
-    fn serve(mut self) -> Result<UnixStream> {
-        let (network, (ours, theirs)) = (self.uplink.start(self.order)?, UnixStream::pair()?);
-        thread::spawn(move || lacuna_net::relay::serve(network, &ours));
-        self.lookout
-            .map(|lookout| lookout.follow(move |now| self.uplink.move_to(now)))
-            .transpose()?;
-        Ok(theirs)
-    }
-}
-
-/// Returns the stream that leads to it.
-fn serve_files(share: Share) -> Result<UnixStream> {
-    let (server, (ours, theirs)) = (Server::new(Tree::new(share)?), UnixStream::pair()?);
-    thread::spawn(move || relay::serve_files(server, &OwnedFd::from(ours).into()));
-    Ok(theirs)
-}
-
-/// Dropping it ends the liaison, and then the keys' monitor.
-struct RealLiaison {
-    stoppers: Vec<Stopper>,
-    /// With keys, the thread has their count to tell before the process ends.
-    keys: Option<(JoinHandle<()>, Warden)>,
-}
-
-impl Drop for RealLiaison {
-    fn drop(&mut self) {
-        self.stoppers.clear();
-        let _ = self.keys.take().map(|(thread, _keeper)| thread.join());
-    }
-}
-
-/// The same for the liaison.
-fn serve_agent(
-    brief: Brief,
-    hold: Hold,
-    keeper: Option<Warden>,
-) -> Result<(UnixStream, RealLiaison)> {
-    let pool = tokens::remote::pool(keeper.as_ref())?;
-    let ([near, far], (ours, theirs), (stopper, stop)) =
-        (Packets::pair()?, UnixStream::pair()?, Stopper::new()?);
-    let (liaison, its_stopper) =
-        Liaison::new(brief, (near, hold), pool, Box::new(drop), stop.as_fd())?;
-    ours.set_nonblocking(true)?;
-    let keys = Some(thread::spawn(|| liaison.run())).zip(keeper);
-    thread::spawn(move || relay::carry_packets(&far, &OwnedFd::from(ours).into(), stop.as_fd()));
-    Ok((theirs, RealLiaison { stoppers: vec![stopper, its_stopper], keys }))
 }
 
 impl Emulated<'_> {

@@ -1,0 +1,66 @@
+//! What the vCPUs share with the supervisor.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use lacuna_protocol::Bell;
+use lacuna_vmm::{Outside, Stop};
+use parking_lot::Mutex;
+
+use crate::console::trouble::Watch;
+use crate::console::{Hold, Output};
+use crate::readiness::Transcript;
+use crate::saving::Saver;
+
+pub struct Mailbox {
+    pub output: Output,
+    pub hold: Hold,
+    pub watch: Mutex<Watch>,
+    transcript: Option<Arc<Mutex<Transcript>>>,
+    pub events: Mutex<Vec<Event>>,
+    pub posted: Bell,
+}
+
+pub enum Event {
+    Stopped(Stop),
+    ConsoleClosed,
+    NothingBoots,
+}
+
+impl Mailbox {
+    pub fn new(
+        output: Output,
+        hold: Hold,
+        patience: Option<Duration>,
+        saver: Option<&Saver>,
+    ) -> Result<Self> {
+        let posted = Bell::new()?;
+        let watch = Watch::new(patience, Instant::now()).into();
+        let transcript = saver.map(Saver::transcript);
+        Ok(Self { output, hold, watch, transcript, events: Mutex::default(), posted })
+    }
+
+    fn post(&self, event: Event) {
+        self.events.lock().push(event);
+        self.posted.ring();
+    }
+}
+
+impl Outside for Mailbox {
+    fn transmit(&self, byte: u8, halt: &AtomicBool) {
+        self.hold.wait(halt);
+        if self.output.write(&[byte], halt).is_err() {
+            self.post(Event::ConsoleClosed);
+        }
+        self.transcript.iter().for_each(|transcript| transcript.lock().add(byte));
+        if self.watch.lock().hear(byte) {
+            self.post(Event::NothingBoots);
+        }
+    }
+
+    fn stopped(&self, stop: Stop) {
+        self.post(Event::Stopped(stop));
+    }
+}
