@@ -51,6 +51,7 @@ test: lint
 soak: test-packages
 	@scripts/install-packages deb soak
 	cargo test --locked --test soak -- --test-threads 1
+	cargo test --locked --test sessions --test window $(RESIDUE_SUITES) -- --ignored
 
 fuzz: test-packages
 	scripts/fuzz "$(TARGET)/fuzz" $(or $(DURATION),600) $(ARGS)

@@ -49,6 +49,7 @@ fn a_checkpoint_has_what_was_typed_in_the_primary_and_nothing_of_a_running_child
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn the_primary_lists_signals_and_waits_for_its_children_and_ends_them_with_itself() {
     with_modules(|lab| {
         let mut primary = boot_primary(lab, "--net none --cpus 2");

@@ -11,6 +11,7 @@ fn a_killed_session_from_a_checkpoint_leaves_no_marker_and_no_key() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_killed_child_leaves_no_marker_and_no_key() {
     with_modules(|lab| assert_eq!(left_of_child(lab, Ending::Run(&kill_both())), Residue::NONE));
 }

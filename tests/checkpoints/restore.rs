@@ -38,6 +38,7 @@ fn two_sessions_from_one_checkpoint_have_nothing_of_their_own_in_common() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_guest_without_the_agent_gets_the_time_and_randomness_and_can_reboot() {
     with_modules(|lab| {
         // Linux logs a reseeding only once it has had a first seed.
@@ -59,6 +60,7 @@ fn a_guest_without_the_agent_gets_the_time_and_randomness_and_can_reboot() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn exec_starts_from_a_current_checkpoint_and_sees_the_hosts_files_of_now() {
     with_modules(|lab| {
         provide(lab, "programs", "--exec --net none --memory 200 --cpus 1 --display none");

@@ -16,6 +16,7 @@ fn the_monitor_overwrites_them_even_when_the_warden_is_killed() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn killing_the_monitor_leaves_them_in_ram_as_doctor_says() {
     LAB.with(|lab| {
         assert!(finding(lab, "", "memory").1.contains("registers"));

@@ -16,6 +16,7 @@ fn with_sound_module(case: impl Fn(&Lab)) {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn two_sessions_play_and_record_at_once_and_outlive_the_card() {
     with_sound_module(|lab| {
         let [mut first, mut second] =

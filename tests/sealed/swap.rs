@@ -38,6 +38,7 @@ fn a_guest_half_as_large_again_as_its_cgroup_reads_all_back_and_swap_has_no_mark
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn the_hosts_own_pressure_swaps_a_session_too() {
     with_modules(|lab| {
         let mut guest = filled(lab, "pressed", 2000, "", 16);

@@ -13,6 +13,7 @@ fn boot_disk<'a>(lab: &'a Lab, firmware: &str) -> Process<'a> {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_bios_disk_gets_seabios_and_keeps_a_write_over_a_reboot() {
     LAB.with(|lab| {
         let mut guest = boot_disk(lab, "bios");
@@ -46,6 +47,7 @@ fn an_iso_boots_as_a_cd_rom_under_seabios() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn an_iso_boots_as_a_cd_rom_under_ovmf() {
     boots_iso("uefi", "uefi");
 }

@@ -28,6 +28,7 @@ fn files_and_text_cross_under_x11() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn files_and_text_cross_under_wayland() {
     in_turn(|folder| cross(folder, &mut Wayland::start(folder), ["wl-copy", "wl-paste -n"]));
 }

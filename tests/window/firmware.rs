@@ -50,6 +50,7 @@ fn a_boot_sector_under_seabios() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn grub_under_ovmf() {
     const MENU: &str = "set menu_color_normal=white/blue
         menuentry first { halt; }
