@@ -14,6 +14,7 @@ mod hibernation;
 mod hosts;
 mod install;
 mod kernels;
+mod kills;
 mod network;
 mod opening;
 mod package;

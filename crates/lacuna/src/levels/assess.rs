@@ -169,6 +169,12 @@ fn stock_memory(safeguards: &Stock) -> Finding {
     });
 
     reasons.push("The kernel's own stacks can keep fragments of the guest's registers.");
+    if safeguards.pages == Pages::Pinned && safeguards.host_has_swap {
+        reasons.push(
+            "If both Lacuna processes die together while the host is short of memory, pages can be \
+             swapped before they are freed.",
+        );
+    }
     if !safeguards.freed_pages_are_zeroed {
         reasons.push(
             "If the monitor is killed or crashes, the kernel frees its saved registers unwiped: the \
