@@ -1,8 +1,11 @@
 //! The claims that `doctor` makes about hosts that are set up in other ways.
 
 use lacuna_lab::experiment::{
-    Ending, POWER_OFF, Residue, Trial, as_user, finding, kill_both, lacuna, make_image,
+    Ending, FILL, POWER_OFF, Residue, Trial, as_user, finding, kill_both, lacuna, make_image,
 };
+use lacuna_lab::residue::{marker, marker_in_guest, search};
+use lacuna_lab::saved::{MARKED, provide, wake};
+use lacuna_lab::usb::AS_TESTER;
 use lacuna_lab::{Lab, Plan, SharedLab};
 
 const HOST: Plan = Plan { make_images: make_image, ..Plan::named("hosts") };
@@ -45,6 +48,41 @@ fn with_the_modules_a_forced_power_off_leaves_nothing_in_ram() {
     });
 }
 
+/// Kills the cgroup of a session while the host reclaims memory, as `systemd-oomd` does. Returns the markers in swap.
+fn swapped_in_a_kill(lab: &Lab, prefix: &str, seed: &str) -> usize {
+    let mut guest = wake(lab.spawn(&format!(
+        "mkdir -p /sys/fs/cgroup/doomed; echo $$ >/sys/fs/cgroup/doomed/cgroup.procs
+        {prefix} env XDG_DATA_HOME=/var/tmp/data lacuna run --net none --from marked"
+    )));
+    guest.ask(&format!("{FILL}; (fill {} 12000 >/tmp/marked)", marker_in_guest(seed)));
+    // Reclaim must find the pages within the moment between their release and their end.
+    lab.sh(
+        "monitor=$(pgrep -x lacuna-monitor); cd /sys/fs/cgroup$(cut -d : -f 3 /proc/$monitor/cgroup)
+        sh -c 'while :; do echo 64M swappiness=200 >../memory.reclaim; done' 2>/dev/null &
+        sleep 1; echo 1 >cgroup.kill; sleep 3; kill $!; wait",
+    );
+    guest.wait();
+    search(lab, [&marker(seed)])[0].swap
+}
+
+#[test]
+fn a_scope_keeps_pinned_pages_from_swap_when_both_processes_are_killed_under_pressure() {
+    SharedLab::new(Plan { systemd: true, ..HOST }).with(|lab| {
+        lab.sh("echo +memory >/sys/fs/cgroup/cgroup.subtree_control");
+        provide(lab, "marked", MARKED);
+        let leaks = |prefix: &str, name: &str| {
+            let is_named = finding(lab, prefix, "memory").1.contains("can be swapped");
+            let rounds =
+                (0..10).map(|round| swapped_in_a_kill(lab, prefix, &format!("{name}{round}")));
+            let swapped: Vec<_> = rounds.collect();
+            eprintln!("{name}: {swapped:?}");
+            (is_named, swapped.iter().any(|&markers| markers > 0))
+        };
+        assert_eq!(leaks(AS_TESTER, "control"), (true, true));
+        assert_eq!(leaks("as-tester", "scope"), (false, false));
+    });
+}
+
 fn without_udmabuf(case: impl Fn(&Lab)) {
     SharedLab::new(Plan { systemd: true, ..HOST }).with(|lab| {
         lab.sh("chmod 600 /dev/udmabuf");
@@ -75,10 +113,9 @@ fn without_udmabuf_a_scope_keeps_swap_and_disk_clean_and_doctor_names_compaction
 #[test]
 fn with_neither_the_level_is_exposed_and_swap_gets_the_markers() {
     without_udmabuf(|lab| {
-        let outside_systemd = "setpriv --reuid tester --regid tester --init-groups";
-        assert_eq!(finding(lab, outside_systemd, "memory").0, "exposed");
+        assert_eq!(finding(lab, AS_TESTER, "memory").0, "exposed");
         let (_, residue) =
-            Trial::start(lab, &format!("{outside_systemd} {}", lacuna()), false).end(POWER_OFF);
+            Trial::start(lab, &format!("{AS_TESTER} {}", lacuna()), false).end(POWER_OFF);
         assert!(residue.of_ram.swap > 0 && residue.of_writes.disk == 0, "{residue:?}");
     });
 }

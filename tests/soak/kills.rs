@@ -84,8 +84,13 @@ impl Case {
     fn start<'a>(&self, lab: &'a Lab) -> Process<'a> {
         let guest = if self.is_restored { "--net none --from marked" } else { MARKED };
         let stick = if self.has_stick() { format!("--usb {STICK}") } else { String::new() };
+        // This host has no systemd, whose scope `doctor` asks for in this one case. hosts.rs has the real one.
+        let needs_scope = (self.has_modules, self.victim, self.trouble)
+            == (false, Victim::All, Some(Trouble::Pressure));
+        let swap = if needs_scope { "0" } else { "max" };
         let mut session = lab.spawn(&format!(
-            "echo $$ >{CGROUP}/cgroup.procs; echo $$ >/tmp/warden; ulimit -l 8192; echo begun
+            "echo {swap} >{CGROUP}/memory.swap.max
+            echo $$ >{CGROUP}/cgroup.procs; echo $$ >/tmp/warden; ulimit -l 8192; echo begun
             XDG_DATA_HOME=/var/tmp/data exec {AS_TESTER} lacuna run {guest} {stick}"
         ));
         session.expect("begun");

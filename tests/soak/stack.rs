@@ -1,6 +1,7 @@
 //! The experiments of the Lacuna paper's §2, with the whole stack in the lab: a keyboard's driver, Xorg,
 //! software Vulkan and PulseAudio. Memory is sealed, so whatever is found lies outside Lacuna.
 
+use lacuna_lab::desk::suit_mesa;
 use lacuna_lab::experiment::{FILL, finding, kill_cgroup};
 use lacuna_lab::probe_guest::{self, CMDLINE, LOAD_SOUND, PCM};
 use lacuna_lab::residue::{count_spread_in_ram, marker, marker_in_guest, search};
@@ -14,15 +15,10 @@ const HOST: Plan = Plan {
     make_images: probe_guest::make,
     equip: |qemu, _| {
         qemu.args(["-device", "virtio-keyboard-pci"]);
-        pretend_to_be_newer(qemu);
+        suit_mesa(qemu);
     },
     ..Plan::named("stack")
 };
-
-/// Mesa's compiler takes QEMU's usual family for a 32-bit Athlon, and aborts.
-pub fn pretend_to_be_newer(qemu: &mut std::process::Command) {
-    qemu.args(["-global", "max-x86_64-cpu.family=15"]);
-}
 
 /// In a used one, the queues of keys wrap around, and the search would miss them.
 fn in_new_lab<T>(case: impl Fn(&Lab) -> T) -> T {

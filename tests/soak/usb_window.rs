@@ -1,18 +1,19 @@
 //! `--input usb` with a window, under Xorg. Window input on the same keyboard is the control.
 
+use lacuna_lab::desk::suit_mesa;
 use lacuna_lab::experiment::kill_cgroup;
 use lacuna_lab::residue::{count_spread_in_ram, marker};
 use lacuna_lab::stress::in_cgroup;
 use lacuna_lab::usb::{self, CHORD, Plugged, until_it_has};
 use lacuna_lab::{Lab, Plan, Process, SharedLab};
 
-use crate::stack::{CLIENT, Markers, pretend_to_be_newer};
+use crate::stack::{CLIENT, Markers};
 
 const HOST: Plan = Plan {
     memory_mib: 1536,
     equip: |qemu, state| {
         usb::add_controller(qemu, state);
-        pretend_to_be_newer(qemu);
+        suit_mesa(qemu);
     },
     name: "usb-window",
     ..usb::HOST

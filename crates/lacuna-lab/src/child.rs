@@ -1,7 +1,6 @@
 //! A program that a test runs outside the lab.
 
 use std::io::{Read, Write};
-use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::Duration;
@@ -47,9 +46,7 @@ impl Source for Program {
             Ok(event) => Ok(event),
             Err(RecvTimeoutError::Timeout) => bail!("time is up"),
             Err(RecvTimeoutError::Disconnected) => {
-                let status = self.child.wait().unwrap();
-                let code = status.code().or(status.signal().map(|signal| 128 + signal));
-                Ok(Event::Exited(code.unwrap().try_into().unwrap()))
+                Ok(Event::Exited(lacuna_guest::exit_code(self.child.wait()?).unwrap()))
             }
         }
     }

@@ -113,6 +113,11 @@ impl Screenshot {
     }
 }
 
+/// Mesa's compiler takes QEMU's usual family for a 32-bit Athlon, and aborts.
+pub fn suit_mesa(qemu: &mut Command) {
+    qemu.args(["-global", "max-x86_64-cpu.family=15"]);
+}
+
 /// A command's output, whether or not it succeeds.
 pub fn output(command: &mut Command) -> String {
     String::from_utf8(command.output().unwrap().stdout).unwrap()

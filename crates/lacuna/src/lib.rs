@@ -37,6 +37,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+pub use crate::host::kvm::open as open_kvm;
 use crate::options::{Command, ImageCommand, LauncherCommand, TokenCommand};
 
 pub fn main() -> ExitCode {

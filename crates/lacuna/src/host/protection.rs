@@ -12,13 +12,6 @@ use lacuna_erase::{Pinner, SecretMemory};
 use super::{cgroup, read};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Pages {
-    Pinned,
-    Unswappable,
-    Ordinary,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Hibernation {
     /// By the kernel, while secret memory exists.
     Blocked,
@@ -29,10 +22,17 @@ pub enum Hibernation {
 
 #[derive(Clone, Copy)]
 pub struct Stock {
-    pub pages: Pages,
+    pub is_pinned: bool,
+    pub cgroup_forbids_swap: bool,
     pub host_has_swap: bool,
     pub hibernation: Hibernation,
     pub freed_pages_are_zeroed: bool,
+}
+
+impl Stock {
+    pub fn has_swap_within_reach(&self) -> bool {
+        self.host_has_swap && !self.cgroup_forbids_swap
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -55,7 +55,7 @@ impl Safeguards {
     pub fn stays_in_ram(&self) -> bool {
         match self.kernel {
             Kernel::WithModule { can_swap } => !can_swap,
-            Kernel::Stock(stock) => stock.pages != Pages::Ordinary || !stock.host_has_swap,
+            Kernel::Stock(stock) => stock.is_pinned || !stock.has_swap_within_reach(),
         }
     }
 }
@@ -92,11 +92,8 @@ impl Protection {
 
     fn on_stock_kernel(refusal: Refusal, dumps_on_crash: bool) -> Self {
         let udmabuf = Pinner::open_device().ok();
-        let pages = match udmabuf {
-            Some(_) => Pages::Pinned,
-            None if cgroup::forbid_swap() => Pages::Unswappable,
-            None => Pages::Ordinary,
-        };
+        // Pinned pages need it too: if both processes die, the pins end before the pages are freed.
+        let cgroup_forbids_swap = cgroup::forbid_swap();
         // A kernel without the file has no swap at all.
         let host_has_swap = read("/proc/swaps").lines().count() > 1;
         let can_hibernate = host_has_swap && read("/sys/power/state").contains("disk");
@@ -110,7 +107,13 @@ impl Protection {
         };
         let config = read(format!("/boot/config-{}", super::kernel_release()));
         let freed_pages_are_zeroed = zeroes_freed_pages(&read("/proc/cmdline"), &config);
-        let stock = Stock { pages, host_has_swap, hibernation, freed_pages_are_zeroed };
+        let stock = Stock {
+            is_pinned: udmabuf.is_some(),
+            cgroup_forbids_swap,
+            host_has_swap,
+            hibernation,
+            freed_pages_are_zeroed,
+        };
         let safeguards = Safeguards { kernel: Kernel::Stock(stock), dumps_on_crash };
         Self { safeguards, module: Err(refusal), udmabuf, secret, _inhibitor: inhibitor }
     }

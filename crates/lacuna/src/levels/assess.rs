@@ -6,7 +6,7 @@ use super::{
     network,
 };
 use crate::hardware::Hardware;
-use crate::host::protection::{Hibernation, Kernel, Pages, Safeguards, Stock};
+use crate::host::protection::{Hibernation, Kernel, Safeguards, Stock};
 use crate::host::sound::Route;
 
 pub struct Conditions<'a> {
@@ -125,27 +125,27 @@ fn memory_in_module(can_swap: bool) -> Finding {
 
 fn stock_memory(safeguards: &Stock) -> Finding {
     let mut level = Level::Scrubbed;
-    let mut reasons = vec![match safeguards.pages {
-        Pages::Pinned => {
+    let mut reasons = vec![match (safeguards.is_pinned, safeguards.cgroup_forbids_swap) {
+        (true, _) => {
             "The session's memory is pinned, so it is neither swapped nor moved, and it is \
              overwritten at the end."
         }
-        Pages::Unswappable => {
+        (false, true) => {
             "A cgroup keeps the session's memory out of swap, and it is overwritten at the end. It is \
              not pinned, so memory compaction can move a page and leave a copy in RAM."
         }
-        Pages::Ordinary if safeguards.host_has_swap => {
+        (false, false) if safeguards.host_has_swap => {
             level = Level::Exposed;
             "The host's swap can get the session's memory: it is not pinned, and no systemd user \
              scope could be made to forbid swapping. Memory compaction can also leave copies in RAM."
         }
-        Pages::Ordinary => {
+        (false, false) => {
             "The host has no swap, and the session's memory is overwritten at the end. It is not \
              pinned, so memory compaction can leave a copy in RAM, and swap that is turned on \
              during the session would get it."
         }
     }];
-    let mut fixes = if safeguards.pages == Pages::Pinned { Vec::new() } else { vec![GET_UDMABUF] };
+    let mut fixes = if safeguards.is_pinned { Vec::new() } else { vec![GET_UDMABUF] };
 
     if safeguards.hibernation != Hibernation::Blocked {
         fixes.push("Use Linux 6.5 or later, or boot with secretmem.enable=1.");
@@ -169,11 +169,12 @@ fn stock_memory(safeguards: &Stock) -> Finding {
     });
 
     reasons.push("The kernel's own stacks can keep fragments of the guest's registers.");
-    if safeguards.pages == Pages::Pinned && safeguards.host_has_swap {
+    if safeguards.is_pinned && safeguards.has_swap_within_reach() {
         reasons.push(
-            "If both Lacuna processes die together while the host is short of memory, pages can be \
-             swapped before they are freed.",
+            "No systemd user scope could be made to forbid swapping. So if both Lacuna processes die \
+             together while the host is short of memory, pages can be swapped before they are freed.",
         );
+        fixes.push("Run Lacuna in a systemd user session, or turn swap off.");
     }
     if !safeguards.freed_pages_are_zeroed {
         reasons.push(
@@ -237,7 +238,8 @@ mod tests {
     use super::*;
 
     const BEST: Stock = Stock {
-        pages: Pages::Pinned,
+        is_pinned: true,
+        cgroup_forbids_swap: true,
         host_has_swap: true,
         hibernation: Hibernation::Blocked,
         freed_pages_are_zeroed: true,
@@ -274,16 +276,24 @@ mod tests {
 
     #[test]
     fn unprotected_pages_expose_memory_and_the_disk_only_on_a_host_with_swap() {
-        let ordinary = Stock { pages: Pages::Ordinary, ..BEST };
+        let ordinary = Stock { is_pinned: false, cgroup_forbids_swap: false, ..BEST };
         assert_eq!(levels(stock(ordinary), None), [Exposed; 3]);
         assert_eq!(levels(stock(Stock { host_has_swap: false, ..ordinary }), None)[0], Scrubbed);
     }
 
     #[test]
     fn unpinned_pages_name_compaction() {
-        let finding = stock_memory(&Stock { pages: Pages::Unswappable, ..BEST });
+        let finding = stock_memory(&Stock { is_pinned: false, ..BEST });
         assert_eq!(finding.level, Scrubbed);
         assert!(finding.reason.contains("compaction") && finding.fix.contains("udmabuf"));
+    }
+
+    #[test]
+    fn pinned_pages_name_swap_unless_it_is_forbidden_or_absent() {
+        let names_swap = |stock| stock_memory(&stock).reason.contains("can be swapped");
+        let without_scope = Stock { cgroup_forbids_swap: false, ..BEST };
+        assert!(names_swap(without_scope));
+        assert!(!names_swap(BEST) && !names_swap(Stock { host_has_swap: false, ..without_scope }));
     }
 
     #[test]
