@@ -36,7 +36,7 @@ fn make_images(folder: &Path) {
 
 /// A script that runs `script` as the user, with `$HOME` as its folder. The text has no apostrophe.
 fn as_user(script: &str) -> String {
-    format!("cd {HOME}; HOME={HOME} exec {} sh -ec '{script}'", lacuna_lab::usb::AS_TESTER)
+    format!("cd {HOME}; HOME={HOME} exec {} sh -ec '{script}'", lacuna_lab::experiment::AS_TESTER)
 }
 
 /// The case gets an empty home folder.

@@ -1,11 +1,11 @@
 //! The claims that `doctor` makes about hosts that are set up in other ways.
 
 use lacuna_lab::experiment::{
-    Ending, FILL, POWER_OFF, Residue, Trial, as_user, finding, kill_both, lacuna, make_image,
+    AS_TESTER, Ending, FILL, POWER_OFF, Residue, Trial, as_user, finding, kill_both, lacuna,
+    make_image,
 };
 use lacuna_lab::residue::{marker, marker_in_guest, search};
 use lacuna_lab::saved::{MARKED, provide, wake};
-use lacuna_lab::usb::AS_TESTER;
 use lacuna_lab::{Lab, Plan, SharedLab};
 
 const HOST: Plan = Plan { make_images: make_image, ..Plan::named("hosts") };

@@ -1,11 +1,11 @@
 //! 200 sessions, each killed at a seeded moment, and half of them in trouble.
 
 use fastrand::Rng;
-use lacuna_lab::experiment::{FILL, UNTIL_ERASED, make_image};
+use lacuna_lab::experiment::{AS_TESTER, FILL, UNTIL_ERASED, make_image};
 use lacuna_lab::residue::{Copies, marker, marker_in_guest, search};
 use lacuna_lab::saved::{MARKED, provide, wake};
 use lacuna_lab::stress::{assert_no_page_is_left, in_cgroup};
-use lacuna_lab::usb::{self, AS_TESTER, Plugged, STICK};
+use lacuna_lab::usb::{self, Plugged, STICK};
 use lacuna_lab::{Lab, Plan, Process, SharedLab, keys};
 
 const SESSIONS: u64 = 100;

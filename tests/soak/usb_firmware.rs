@@ -4,7 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use lacuna_emulator::recipe::{DEBIAN, STARTER};
-use lacuna_lab::usb::{self, AS_TESTER, Plugged, STICK};
+use lacuna_lab::experiment::AS_TESTER;
+use lacuna_lab::usb::{self, Plugged, STICK};
 use lacuna_lab::{Plan, SharedLab, native_sh};
 
 static LAB: SharedLab = SharedLab::new(Plan { make_images, name: "usb-firmware", ..usb::HOST });

@@ -1,7 +1,8 @@
 //! The other ways in which a session loses a keyboard that was passed through.
 
+use lacuna_lab::experiment::AS_TESTER;
 use lacuna_lab::residue::Copies;
-use lacuna_lab::usb::{self, AS_TESTER, Held, Plugged, until_it_has};
+use lacuna_lab::usb::{self, Held, Plugged, until_it_has};
 use lacuna_lab::{Lab, Process, SharedLab};
 
 static LAB: SharedLab = SharedLab::new(lacuna_lab::Plan { name: "usb-keyboard", ..usb::HOST });

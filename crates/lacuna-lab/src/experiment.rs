@@ -8,6 +8,9 @@ pub use lacuna_verify::trial::{Ending, POWER_OFF, Residue};
 
 use crate::{Lab, Process, keys, must, native_sh};
 
+/// Unlike `as-tester`, it keeps the limit on locked memory.
+pub const AS_TESTER: &str = "setpriv --reuid tester --regid tester --init-groups";
+
 pub fn lacuna() -> String {
     trial::lacuna_on("/images/marked.qcow2")
 }

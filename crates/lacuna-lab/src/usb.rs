@@ -8,7 +8,7 @@ use lacuna_verify::machine_control::marked_keys;
 pub use lacuna_verify::scripts::until_it_has;
 use serde_json::{Value, json};
 
-use crate::experiment::{FILL, kill_cgroup};
+use crate::experiment::{AS_TESTER, FILL, kill_cgroup};
 use crate::machine_control::{self, ask};
 use crate::residue::{Copies, marker, marker_in_guest, search};
 use crate::stress::in_cgroup;
@@ -16,8 +16,6 @@ use crate::{Lab, Plan, Process, eventually, keys, must};
 
 pub const CONTROLLER: &str = "0000:01:00.0";
 pub const STICK: &str = "46f4:0001";
-/// Unlike `as-tester`, it keeps the limit on locked memory.
-pub const AS_TESTER: &str = "setpriv --reuid tester --regid tester --init-groups";
 /// A script that waits until the drivers have no USB keyboard or mouse.
 pub const UNTIL_NONE: &str = "while grep -q USB /proc/bus/input/devices; do sleep 0.1; done";
 pub const CHORD: [&str; 2] = ["ctrl", "alt"];
@@ -191,7 +189,7 @@ impl Held {
 }
 
 /// Kills the session in the cgroup `seed` while keys are down, and returns the copies of their report.
-pub fn held_keys_after_a_kill(lab: &Lab, seed: &str, mut guest: Process) -> Copies {
+fn held_keys_after_a_kill(lab: &Lab, seed: &str, mut guest: Process) -> Copies {
     let held = Held::press(lab, seed);
     lab.sh(&kill_cgroup(seed));
     guest.wait();

@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::process::Command;
 
+use crate::experiment::AS_TESTER;
 use crate::stress::in_cgroup;
-use crate::usb::{self, AS_TESTER};
-use crate::{Lab, Plan, Process, probe_guest, world};
+use crate::{Lab, Plan, Process, probe_guest, usb, world};
 
 /// For [`world::with`]. Its cable ends in an igb, which has virtual functions.
 pub const WITH_IGB: Plan = Plan {

@@ -24,12 +24,6 @@ struct Side {
     bell: Bell,
 }
 
-impl Side {
-    fn ring(&self) {
-        self.bell.ring();
-    }
-}
-
 /// One end of the way between the device and its back end. An empty packet says that the device was
 /// reset.
 #[derive(Clone)]
@@ -73,13 +67,13 @@ impl Packets {
             inbox.clear();
         }
         inbox.push_back(packet);
-        self.theirs.ring();
+        self.theirs.bell.ring();
     }
 
     pub fn receive(&self) -> Option<Vec<u8>> {
         let mut inbox = self.ours.inbox.lock();
         if inbox.len() == Self::CROWD {
-            self.theirs.ring();
+            self.theirs.bell.ring();
         }
         inbox.pop_front()
     }

@@ -35,14 +35,10 @@ const STATE: &[RangeInclusive<u32>] = &[
 
 /// Handled by KVM: clocks, and registers that a reset covers another way.
 const OTHERS: &[RangeInclusive<u32>] = &[
-    0x10..=0x10,   // TSC
-    0x1b..=0x1b,   // APIC_BASE
-    0x3a..=0x3b,   // FEATURE_CONTROL, TSC_ADJUST
-    0x8b..=0x8b,   // microcode revision
-    0x200..=0x20f, // variable MTRRs
-    0x250..=0x250, // fixed MTRRs
-    0x258..=0x259,
-    0x268..=0x26f,
+    0x10..=0x10,               // TSC
+    0x1b..=0x1b,               // APIC_BASE
+    0x3a..=0x3b,               // FEATURE_CONTROL, TSC_ADJUST
+    0x8b..=0x8b,               // microcode revision
     0x400..=0x47f,             // machine-check banks
     0xc000_0080..=0xc000_0080, // EFER
     0xc000_0100..=0xc000_0101, // FS_BASE, GS_BASE
@@ -119,7 +115,8 @@ pub fn inert_value(index: u32) -> Option<u64> {
 /// The registers that may be read, or written, given those that may only be.
 fn allowed(one_way: &[u32], is_intel: bool, known: &[u32]) -> Vec<u32> {
     let foreign = if is_intel { AMD_ONLY } else { INTEL_ONLY };
-    let all = STATE.iter().chain(OTHERS).cloned().flatten().chain(one_way.iter().copied());
+    let all =
+        STATE.iter().chain(OTHERS).chain(&MTRRS).cloned().flatten().chain(one_way.iter().copied());
     all.filter(|index| !foreign.contains(index) && (!CET.contains(index) || known.contains(index)))
         .collect()
 }
@@ -175,7 +172,11 @@ mod tests {
     #[test]
     fn no_inert_register_reaches_kvm() {
         assert!(
-            !INERT.iter().cloned().flatten().any(|index| is_state(index) || listed(OTHERS, index))
+            ![STATE, OTHERS, &MTRRS]
+                .concat()
+                .into_iter()
+                .flatten()
+                .any(|index| listed(INERT, index))
         );
     }
 }
