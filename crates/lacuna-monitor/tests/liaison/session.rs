@@ -13,6 +13,7 @@ use lacuna_protocol::liaison::{Brief, Client, Door, Offer, Parcel, Question, Req
 use lacuna_protocol::token::{LANES, Tokens};
 use lacuna_protocol::{Descriptor, Link};
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
 
 pub const REQUEST: u32 = 1;
 pub const RESPONSE: u32 = 2;
@@ -88,10 +89,9 @@ impl Session {
                 }
             }
             let mut bell = [PollFd::from_borrowed_fd(self.packets.bell(), PollFlags::IN)];
-            assert_eq!(
-                poll(&mut bell, Some(&std::time::Duration::from_mins(5).try_into().unwrap())),
-                Ok(1)
-            );
+            let patience = std::time::Duration::from_mins(5).try_into().unwrap();
+            // The fuzzer's timer is a signal.
+            assert_eq!(retry_on_intr(|| poll(&mut bell, Some(&patience))), Ok(1));
         }
     }
 
