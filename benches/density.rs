@@ -36,12 +36,12 @@ fn make_images(folder: &Path) {
     );
 }
 
-static LAB: SharedLab = SharedLab::new(Plan {
+const HOST: Plan = Plan {
     memory_mib: 3072,
     with_lacuna_modules: true,
     make_images,
     ..Plan::named("bench-density")
-});
+};
 
 /// Lacuna's options and QEMU's command for a guest that runs a script from its disk.
 fn guests(images: &str, settings: &str, script: &str) -> [String; 2] {
@@ -60,13 +60,13 @@ fn guests(images: &str, settings: &str, script: &str) -> [String; 2] {
 }
 
 pub fn eight_at_once() -> Vec<Row> {
-    site::with((&LAB, "[ -e /dev/lacuna ] || load-modules"), make_images, |sh| {
+    site::with(HOST, |site| {
         let [options, qemu] = guests(".", "", "work");
         let time = |command: &str| {
             let all = format!(
                 "for i in $(seq 8); do {command} </dev/null | grep -o worked & done | wc -l"
             );
-            [seconds(|| assert_eq!(sh(&all), "8"))]
+            [seconds(|| assert_eq!(site.sh(&all), "8"))]
         };
         let row = work("8 guests at once boot, copy, compress and power off", "s")
             .aim(AtMost(1.0))
@@ -132,8 +132,8 @@ pub fn memory() -> Vec<Row> {
             || mib_by_count(lab, &qemu, "", &format!("{stop}; {MERGE}")),
         )
     };
-    LAB.with(|lab| {
-        lab.sh("[ -e /dev/lacuna ] || load-modules; swapoff -a");
+    SharedLab::new(HOST).with(|lab| {
+        lab.sh("load-modules; swapoff -a");
         (0..8).flat_map(|cell| measure(lab, cell)).collect()
     })
 }

@@ -33,6 +33,7 @@ mod swap;
 mod tap;
 mod token;
 mod wipe;
+mod workloads;
 
 use std::process::ExitCode;
 
@@ -42,7 +43,7 @@ use crate::record::Place::{self, Emulated, Kvm, Native, Source};
 
 type Benchmark = (&'static str, Place, fn() -> Vec<Row>);
 
-const BENCHMARKS: [Benchmark; 22] = [
+const BENCHMARKS: [Benchmark; 23] = [
     ("lines", Source, lines::count),
     ("disk", Native, disk::run),
     ("wipe", Native, wipe::run),
@@ -52,6 +53,7 @@ const BENCHMARKS: [Benchmark; 22] = [
     ("nat", Native, nat::run),
     ("token", Native, token::run),
     ("start", Kvm, session::start),
+    ("workloads", Kvm, workloads::run),
     ("memory", Emulated, session::memory),
     ("files", Emulated, exec::files),
     ("exec", Emulated, exec::start_and_search),

@@ -29,32 +29,23 @@ fn make_images(folder: &Path) {
     );
 }
 
-static LAB: SharedLab = SharedLab::new(Plan { make_images, ..Plan::named("bench") });
-
 pub fn start() -> Vec<Row> {
-    site::with(
-        (&LAB, ""),
-        |_| {},
-        |sh| {
-            let time = |command: &str| [seconds(|| assert!(sh(command).contains("Power down")))];
-            let (ours, peer) = (
-                "lacuna run --net none --cmdline run=true",
-                format!(
-                    "{} -append 'console=ttyS0 quiet cryptomgr.notests run=true'",
-                    qemu_with(256)
-                ),
-            );
-            // Once each, to fill the caches.
-            let _ = [ours, &peer].map(time);
-            let row = work("start to power-off of the starter guest", "s").aim(AtMost(0.8));
-            compare(7, [row], || time(ours), || time(&peer))
-        },
-    )
+    site::with(Plan::named("bench"), |site| {
+        let time = |command: &str| [seconds(|| assert!(site.sh(command).contains("Power down")))];
+        let (ours, peer) = (
+            "lacuna run --net none --cmdline run=true",
+            format!("{} -append 'console=ttyS0 quiet cryptomgr.notests run=true'", qemu_with(256)),
+        );
+        // Once each, to fill the caches.
+        let _ = [ours, &peer].map(time);
+        let row = work("start to power-off of the starter guest", "s").aim(AtMost(0.8));
+        compare(7, [row], || time(ours), || time(&peer))
+    })
 }
 
 pub fn memory() -> Vec<Row> {
     const SIZES: [(u32, &str); 2] = [(1, "GiB"), (1024, "TiB")];
-    LAB.with(|lab| {
+    SharedLab::new(Plan { make_images, ..Plan::named("bench") }).with(|lab| {
         let rows = SIZES.map(|(gib, name)| {
             let all =
                 work(format!("memory beyond guest RAM, 1 {name} image"), "MiB").aim(Under(5.0));
