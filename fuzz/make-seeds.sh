@@ -3,7 +3,7 @@
 # Makes a sound input of each format, from which the fuzzer starts.
 set -eu
 work=$(mktemp -d)
-mkdir "$work/image" "$work/boot" "$work/kernel" "$work/checkpoint" "$work/secrets"
+mkdir "$work/image" "$work/boot" "$work/kernel" "$work/checkpoint" "$work/token" "$work/secrets"
 cp "$(dirname "$0")"/../tests/checkpoints/stored/*.checkpoint "$work/checkpoint/"
 cd "$work"
 
@@ -28,6 +28,10 @@ xorriso -as mkisofs -quiet -no-pad -b text -no-emul-boot -o boot/iso text
 echo '_start: hlt' | as -o start.o
 ld -n -e 0x100000 -Ttext 0x100000 start.o -o kernel/elf
 { head -c 514 /dev/zero; printf 'HdrS\17\2\0\0\0\0\0\0\0\0\0\1'; head -c 3000 /dev/zero; } >kernel/bzImage
+
+# Only an input of the right length gets past these two schemes' checks.
+{ printf '\1\0\1\2\2\40\40'; head -c 32 text; } >token/pss
+{ printf '\1\0\4\2\2\0\200\2'; head -c 256 text; } >token/oaep
 
 cd secrets
 openssl genrsa -traditional -out rsa 2048
