@@ -90,7 +90,7 @@ impl Case {
         let swap = if needs_scope { "0" } else { "max" };
         let mut session = lab.spawn(&format!(
             "echo {swap} >{CGROUP}/memory.swap.max
-            echo $$ >{CGROUP}/cgroup.procs; echo $$ >/tmp/warden; ulimit -l 8192; echo begun
+            echo $$ >/tmp/warden; echo $$ >{CGROUP}/cgroup.procs; ulimit -l 8192; echo begun
             XDG_DATA_HOME=/var/tmp/data exec {AS_TESTER} lacuna run {guest} {stick}"
         ));
         session.expect("begun");
@@ -184,6 +184,8 @@ fn kill_many(has_modules: bool) -> usize {
             let leavers = seeds.filter(|seed| Case::draw(*seed, has_modules).run(lab)).count();
             assert_eq!(lab.sh(FINGERPRINT), before);
             assert_eq!(lab.sh("pgrep -l '^(lacuna-(monitor|desktop)|usb-keeper)' || :"), "");
+            // Pressure would have moved a leaked page out of the count.
+            lab.sh("swapoff -a");
             assert_no_page_is_left(lab, CGROUP);
             leavers
         })
