@@ -50,11 +50,12 @@ pub const TOKEN: Experiment = Experiment {
     channel: "token",
     command: "lacuna run --net none --token /images/token-lacuna",
     plant: |_, seed, shell, side| {
+        // One copy lies in one page, which the next process often gets.
         let decode = format!(
-            "(key=$(sed -n 2p /images/{seed} | base64 -d | tail -c 32); sleep 9999) & sleep 3"
+            "key=$(sed -n 2p /images/{seed} | base64 -d | tail -c 32); for i in $(seq 14); do key=$key$key; done"
         );
         shell.ask(if side == Side::Guest { ":" } else { &decode }).map(drop)
     },
-    control: "a shell that decodes the key",
+    control: "a shell that decodes and copies the key",
     ..CONSOLE
 };
