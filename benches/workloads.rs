@@ -1,7 +1,5 @@
 //! The Lacuna paper's Table 4: the CPU time of video, browsing and office work, each shown in a window.
 
-use std::cell::Cell;
-
 use lacuna_lab::desk::suit_mesa;
 use lacuna_lab::{Plan, Process, native_sh};
 
@@ -33,6 +31,7 @@ struct Desktop<'a> {
     guest: Process<'a>,
     /// Sets `$DISPLAY`, the `$folder` of its frame buffer, and the process IDs `$server` and `$vmm`.
     variables: String,
+    marks_shown: u32,
 }
 
 impl<'a> Desktop<'a> {
@@ -57,12 +56,13 @@ impl<'a> Desktop<'a> {
         guest.expect("entered");
         guest.enter_shell();
         guest.ask(". /work.sh; start_desktop");
-        Self { site, guest, variables }
+        Self { site, guest, variables, marks_shown: 0 }
     }
 
     /// Waits until the window has caught up with the guest.
-    fn show_mark(&mut self, number: u32) {
-        let (colour, [width, _]) = (format!("{:06x}", 0x20_4060 + number), SCREEN);
+    fn show_mark(&mut self) {
+        self.marks_shown += 1;
+        let (colour, [width, _]) = (format!("{:06x}", 0x20_4060 + self.marks_shown), SCREEN);
         self.guest.ask(&format!("mark {colour}"));
         self.site.sh(&format!(
             "{}; until tail -c {} $folder/Xvfb_screen0 | od -An -tx4 -N4 | grep -q {colour}; do sleep 0.3; done",
@@ -81,14 +81,14 @@ impl<'a> Desktop<'a> {
         <[&str; 2]>::from(times.split_once(' ').unwrap()).map(|time| time.parse().unwrap())
     }
 
-    fn measure(&mut self, workload: &str, marks: &Cell<u32>) -> [f64; 2] {
-        self.show_mark(marks.replace(marks.get() + 1));
+    fn measure(&mut self, workload: &str) -> [f64; 2] {
+        self.show_mark();
         let before = self.cpu_seconds();
         // On real hardware, one round would take only a few of the clock's ticks.
-        for _ in 0..if site::has_kvm() { 10 } else { 1 } {
+        for _ in 0..if matches!(self.site, Site::Host(_)) { 10 } else { 1 } {
             self.guest.ask(workload);
         }
-        self.show_mark(marks.replace(marks.get() + 1));
+        self.show_mark();
         let after = self.cpu_seconds();
         [0, 1].map(|index| after[index] - before[index])
     }
@@ -113,8 +113,7 @@ pub fn run() -> Vec<Row> {
         ),
     ];
     site::with(HOST, |site| {
-        let ([mut ours, mut peer], marks) =
-            (vmms.each_ref().map(|vmm| Desktop::start(site, vmm)), Cell::new(0));
+        let [mut ours, mut peer] = vmms.each_ref().map(|vmm| Desktop::start(site, vmm));
         let rows = WORKLOADS.map(|(name, paper)| {
             // The first round reads the program from the disk.
             for desktop in [&mut ours, &mut peer] {
@@ -124,8 +123,7 @@ pub fn run() -> Vec<Row> {
                 work(format!("{name}: CPU time"), "s").aim(AtMost(1.0)).paper(paper),
                 work("of that, the guest and the VMM", "s"),
             ];
-            let rows =
-                compare(3, works, || ours.measure(name, &marks), || peer.measure(name, &marks));
+            let rows = compare(3, works, || ours.measure(name), || peer.measure(name));
             for desktop in [&mut ours, &mut peer] {
                 desktop.guest.ask("quit");
             }
