@@ -184,8 +184,6 @@ fn kill_many(has_modules: bool) -> usize {
             let leavers = seeds.filter(|seed| Case::draw(*seed, has_modules).run(lab)).count();
             assert_eq!(lab.sh(FINGERPRINT), before);
             assert_eq!(lab.sh("pgrep -l '^(lacuna-(monitor|desktop)|usb-keeper)' || :"), "");
-            // Pressure would have moved a leaked page out of the count.
-            lab.sh("swapoff -a");
             assert_no_page_is_left(lab, CGROUP);
             leavers
         })

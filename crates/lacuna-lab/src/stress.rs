@@ -34,6 +34,8 @@ fn kernel_pages(lab: &Lab, cgroup: &str) -> String {
 pub fn assert_no_page_is_left(lab: &Lab, cgroup: &str) {
     // The kernel frees some of a dead process after a grace period.
     lab.sh(&format!("{UNTIL_ERASED}; sleep 3"));
+    // A leaked page that is in swap would not be counted.
+    lab.sh("swapoff /dev/vdb; swapon /dev/vdb");
     assert_eq!(kernel_pages(lab, cgroup), "0", "pages leaked");
     assert_eq!(lab.sh(&format!("grep '^shmem ' {cgroup}/memory.stat")), "shmem 0");
 }
