@@ -12,7 +12,7 @@ const OVERHEAD: Size = Size { mib: 32 };
 #[derive(Clone, Copy)]
 pub struct Capacity {
     pub total: Size,
-    /// What can be freed, by dropping caches and by swapping other programs.
+    /// What can be freed, by dropping caches and by swapping other programs to a disk.
     pub obtainable: Size,
     /// Both, for a session that can swap itself.
     with_swap: [Size; 2],
@@ -21,20 +21,23 @@ pub struct Capacity {
 impl Capacity {
     /// For a session that stays in RAM.
     pub fn of_host() -> Self {
-        let meminfo = super::read("/proc/meminfo");
+        let limit = |file: &str| super::cgroup::lowest_limit(file).unwrap_or(u64::MAX);
+        Self::new(&super::read("/proc/meminfo"), &super::read("/proc/swaps"), limit)
+    }
+
+    fn new(meminfo: &str, swaps: &str, limit: impl Fn(&str) -> u64) -> Self {
         let bytes = |name: &str| {
             let value =
                 meminfo.lines().find_map(|line| line.strip_prefix(name)?.strip_suffix("kB"));
             value.and_then(|kib| kib.trim().parse::<u64>().ok()).unwrap_or(0) << 10
         };
-        let limit = |file| super::cgroup::lowest_limit(file).unwrap_or(u64::MAX);
         let ram = bytes("MemTotal:").min(limit("memory.max"));
         let available = bytes("MemAvailable:");
-        let swap = swap_on_disks(&super::read("/proc/swaps"));
-        let [swap, free_swap] = swap.map(|bytes| bytes.min(limit("memory.swap.max")));
+        let on_disks @ [_, free_on_disks] = swap_on_disks(swaps);
+        let [swap, free_swap] = on_disks.map(|bytes| bytes.min(limit("memory.swap.max")));
         Self {
             total: Size::from_bytes(ram),
-            obtainable: Size::from_bytes(ram.min(available + bytes("SwapFree:"))),
+            obtainable: Size::from_bytes(ram.min(available + free_on_disks)),
             with_swap: [ram + swap, ram.min(available) + free_swap].map(Size::from_bytes),
         }
     }
@@ -76,7 +79,8 @@ impl Capacity {
     }
 }
 
-/// All of it and what is free, in bytes. zram does not count, because ciphertext does not compress.
+/// All of it and what is free, in bytes. zram does not count: it is RAM itself, and what
+/// does not compress, such as a session's ciphertext, takes as much there as before.
 fn swap_on_disks(swaps: &str) -> [u64; 2] {
     let areas = swaps.lines().skip(1).filter(|line| !line.starts_with("/dev/zram"));
     areas.fold([0, 0], |[all, free], area| {
@@ -95,6 +99,18 @@ mod tests {
         let swaps = "Filename Type Size Used Priority\n/dev/zram0 partition 900 0 100\n\
             /swap\\040file\tfile\t\t8\t\t3\t\t-2\n/dev/sda2 partition 2 0 -3\n";
         assert_eq!(swap_on_disks(swaps), [10 << 10, 7 << 10]);
+    }
+
+    #[test]
+    fn zram_is_no_room_for_other_programs() {
+        let spared = |area: &str| {
+            let meminfo = "MemTotal: 8388608 kB\nMemAvailable: 1048576 kB\nSwapFree: 4194304 kB\n";
+            let swaps = format!("Filename Type Size Used Priority\n{area} partition 4194304 0 1\n");
+            let host = Capacity::new(meminfo, &swaps, |_| u64::MAX);
+            [host, host.counting_swap()].map(|it| it.obtainable.mib)
+        };
+        assert_eq!(spared("/dev/zram0"), [1024; 2]);
+        assert_eq!(spared("/dev/sda2"), [5120; 2]);
     }
 
     #[test]
