@@ -1,4 +1,4 @@
-#![expect(unsafe_code, reason = "maps and unmaps memory")]
+#![expect(unsafe_code, reason = "maps, unmaps and compares memory")]
 
 use std::io;
 use std::ops::Range;
@@ -10,6 +10,8 @@ use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, mun
 use crate::{PAGE, to_usize};
 
 pub(crate) const HUGE_PAGE: usize = 2 << 20;
+/// What [`is_zero`] compares at once.
+const LINE: usize = 128;
 
 /// A shared, writable view of part of a file, with an inaccessible page on each side.
 pub struct Mapping {
@@ -66,8 +68,7 @@ impl Mapping {
             let (piece, len) = (self.start.wrapping_add(at), HUGE_PAGE.min(end - at));
             // SAFETY: the piece is mapped, and nothing else uses what is wiped or discarded.
             unsafe {
-                let mut lines = std::slice::from_raw_parts(piece, len).chunks(256);
-                if lines.any(|line| line.iter().fold(0, |bits, byte| bits | byte) != 0) {
+                if !is_zero(std::slice::from_raw_parts(piece, len)) {
                     libc::explicit_bzero(piece.cast(), len);
                 }
             }
@@ -103,9 +104,49 @@ impl Mapping {
     }
 }
 
+/// Whether it is whole lines of zeros. It compares them in place. Compiled code would load it into registers, and the kernel's copy of those
+/// is freed unwiped if the process is killed in the middle of its wipe.
+fn is_zero(bytes: &[u8]) -> bool {
+    let (lines, rest) = bytes.as_chunks::<LINE>();
+    let line_is_zero = |line: &[u8; LINE]| {
+        let zero_words: usize;
+        // SAFETY: it reads only the line.
+        unsafe {
+            std::arch::asm!(
+                "xor {count:e}, {count:e}",
+                ".irp word, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15",
+                "cmp qword ptr [{line} + 8 * \\word], 1",
+                "adc {count:e}, 0",
+                ".endr",
+                line = in(reg) line,
+                count = out(reg) zero_words,
+                options(nostack, pure, readonly),
+            );
+        }
+        zero_words == LINE / 8
+    };
+    rest.is_empty() && lines.iter().all(line_is_zero)
+}
+
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: whoever took a pointer keeps the mapping alive while they use it.
         let _ = unsafe { munmap(self.reservation.cast(), self.reserved) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_one_bit_is_seen() {
+        let mut bytes = [0; 3 * LINE];
+        assert!(is_zero(&bytes));
+        for bit in 0..bytes.len() * 8 {
+            bytes[bit / 8] = 1 << (bit % 8);
+            assert!(!is_zero(&bytes), "{bit}");
+            bytes[bit / 8] = 0;
+        }
     }
 }
