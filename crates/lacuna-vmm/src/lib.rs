@@ -2,6 +2,7 @@
 
 mod acpi;
 mod boot;
+mod capabilities;
 pub mod checkpoint;
 mod generation;
 mod machine;
@@ -12,6 +13,7 @@ mod vfio;
 mod vm;
 
 pub use boot::{Boot, BootDevice, load_kernel};
+pub use capabilities::check_capabilities;
 pub use machine::{Config, Machine, MachineState};
 pub use vcpu::{Choice, Outside, Stop, Vcpu};
 pub use vfio::Assignments;

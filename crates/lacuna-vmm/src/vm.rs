@@ -38,10 +38,15 @@ pub struct Chips {
     timer: kvm_pit_state2,
 }
 
+/// `device` is `/dev/kvm`.
+pub fn adopt(device: File) -> Kvm {
+    // SAFETY: `Kvm` takes over the only owner of the descriptor.
+    unsafe { Kvm::from_raw_fd(device.into_raw_fd()) }
+}
+
 impl Vm {
     pub fn new(device: File) -> Result<Self> {
-        // SAFETY: `Kvm` takes over the only owner of the descriptor.
-        let kvm = unsafe { Kvm::from_raw_fd(device.into_raw_fd()) };
+        let kvm = adopt(device);
         let fd = loop {
             match kvm.create_vm() {
                 Err(error) if error.errno() == libc::EINTR => {}

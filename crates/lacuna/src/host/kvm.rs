@@ -2,7 +2,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 
 const EMULATE: &str = "--emulate runs a guest anyway, slowly and with no privacy";
 const ENABLE: &str = "turn on VT-x or AMD-V in the firmware's settings, or nested virtualization if this host is itself a VM";
@@ -18,10 +18,12 @@ pub fn open() -> Result<File> {
         [("vmx", "kvm_intel"), ("svm", "kvm_amd")].into_iter().find(|(flag, _)| has(*flag));
     // PVM offers a /dev/kvm that runs only kernels built for it.
     let driver = driver.filter(|_| !Path::new("/sys/module/kvm_pvm").exists());
-    diagnose(
+    let device = diagnose(
         File::options().read(true).write(true).open("/dev/kvm"),
         driver.map(|(_, driver)| driver),
-    )
+    )?;
+    lacuna_vmm::check_capabilities(&device).map_err(|lack| anyhow!("{lack}. {EMULATE}"))?;
+    Ok(device)
 }
 
 /// `driver` is the module for this processor's hardware virtualization, if it has any.
