@@ -14,7 +14,7 @@ use vm_memory::Bytes;
 
 use crate::acpi::{self, Extras, Linker};
 use crate::boot::{self, Boot, BootDevice, Loader};
-use crate::vcpu::{Choice, Command, Model, Processor, Registers, Remote, Vcpu};
+use crate::vcpu::{Choice, Clocks, Command, Model, Processor, Registers, Remote, Vcpu, scrub};
 use crate::vfio::Assignments;
 use crate::vm::{Chips, Vm};
 use crate::{generation, ram};
@@ -38,11 +38,15 @@ pub struct Machine {
     vm: Arc<Vm>,
     processor: Processor,
     power_on_chips: Chips,
+    has_ended: bool,
+    /// Otherwise the kernel module erases all that KVM has.
+    needs_scrub: bool,
     ram: GuestMemory,
     board: Arc<Board>,
     tables: Linker,
     loader: Loader,
     vcpus: Vec<Remote>,
+    clocks: Clocks,
 }
 
 /// All of a machine but its RAM and its disks. Checkpoints hold it, so a change to any type within it
@@ -128,10 +132,27 @@ impl Machine {
         );
         let wiring = Wiring { memory: ram.clone(), interrupts: vm.clone(), doorbells: vm.clone() };
         let board = Arc::new(Board::new(&wiring, cpus, firmware_config, parts)?);
-        let (vcpus, runners) =
+        let (vcpus, runners): (_, Vec<_>) =
             (0..cpus).map(|id| model.create(&vm, id, cpus)).collect::<Result<_>>()?;
         let processor = model.processor;
-        Ok((Self { vm, processor, power_on_chips, ram, board, tables, loader, vcpus }, runners))
+        let clocks = Clocks::new(&vm, &runners, processor.tsc_khz)?;
+        let (has_ended, needs_scrub) = (false, !memory.is_in_module());
+        Ok((
+            Self {
+                vm,
+                processor,
+                power_on_chips,
+                has_ended,
+                needs_scrub,
+                ram,
+                board,
+                tables,
+                loader,
+                vcpus,
+                clocks,
+            },
+            runners,
+        ))
     }
 
     pub fn board(&self) -> &Arc<Board> {
@@ -150,6 +171,24 @@ impl Machine {
         if let Some(first) = self.vcpus.first_mut() {
             first.reset(entry)?;
         }
+        self.clocks.start(&self.vm)?;
+        self.resume()
+    }
+
+    /// If the host's clock has jumped ahead, so do the running guest's.
+    pub fn catch_up_with_clock_jump(&mut self) -> Result<()> {
+        if !self.clocks.host_has_jumped() {
+            return Ok(());
+        }
+        self.halt();
+        self.clocks.catch_up(&self.vm)?;
+        self.resume()
+    }
+
+    /// The running guest is told the time in another way, so it must never get this jump.
+    pub fn forget_clock_jump(&mut self) -> Result<()> {
+        self.halt();
+        self.clocks.forget_jump(&self.vm)?;
         self.resume()
     }
 
@@ -218,6 +257,20 @@ impl Machine {
         self.vm.restore_chips(&state.chips)?;
         self.board.restore(state.board);
         self.board.start_anew();
+        self.clocks.start(&self.vm)
+    }
+
+    /// Overwrites KVM's copy of the registers, and the devices. A drop does that too, but cannot tell of a failure.
+    pub fn end(&mut self) -> Result<()> {
+        self.overwrite().inspect(|()| self.has_ended = true)
+    }
+
+    fn overwrite(&mut self) -> Result<()> {
+        self.reset()?;
+        if self.needs_scrub {
+            let entry = scrub::load(&self.ram)?;
+            self.vcpus.iter_mut().try_for_each(|vcpu| vcpu.scrub(entry))?;
+        }
         Ok(())
     }
 
@@ -232,7 +285,9 @@ impl Machine {
 
 impl Drop for Machine {
     fn drop(&mut self) {
-        let _ = self.reset();
+        if !self.has_ended {
+            let _failed_already = self.overwrite();
+        }
         self.board.functions().iter().for_each(|function| function.retire());
     }
 }

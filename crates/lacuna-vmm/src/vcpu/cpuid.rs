@@ -1,5 +1,5 @@
-//! The processor that a guest sees: the host's, as one package of single-threaded cores, without
-//! nested virtualization or performance counters.
+//! The processor that a guest sees: one package of single-threaded cores. A checkpoint can hold all
+//! that KVM supported, so AMX, nested virtualization and performance counters are hidden here too.
 
 use anyhow::Result;
 use kvm_bindings::{CpuId, KVM_CPUID_FLAG_SIGNIFCANT_INDEX, kvm_cpuid_entry2};

@@ -1,10 +1,13 @@
 //! A vCPU has two halves: [`Vcpu`] runs on its own thread, and obeys its [`Remote`].
 
+mod clock;
 mod cpuid;
+mod features;
 mod model;
 mod msr;
 mod processor;
 mod run;
+pub(crate) mod scrub;
 mod state;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,6 +21,7 @@ use lacuna_devices::Board;
 use nix::sys::pthread::{Pthread, pthread_kill, pthread_self};
 use nix::sys::signal::Signal;
 
+pub(crate) use self::clock::Clocks;
 pub use self::model::Choice;
 pub(crate) use self::model::Model;
 pub(crate) use self::processor::Processor;
@@ -47,6 +51,7 @@ pub(crate) enum Command {
     Save,
     Restore(Box<Registers>),
     Run,
+    Scrub(Entry),
 }
 
 type Answer = Result<Option<Box<Registers>>>;
@@ -103,6 +108,11 @@ impl Vcpu {
                     outside.stopped(stop);
                 }
             }
+            Command::Scrub(entry) => {
+                self.power_on.reset(&self.fd, Some(entry))?;
+                scrub::run(&mut self.fd, &self.shared.halt);
+                run::settle(&mut self.fd);
+            }
         }
         Ok(None)
     }
@@ -135,6 +145,16 @@ impl Remote {
         self.begin(Command::Run)?;
         self.running = true;
         Ok(())
+    }
+
+    /// Runs the code of [`scrub::load`]. An assigned device could still overwrite that, so its time is limited.
+    pub fn scrub(&mut self, entry: Entry) -> Result<()> {
+        self.shared.halt.store(false, Ordering::Release);
+        self.begin(Command::Scrub(entry))?;
+        let answer = self.answers.recv_timeout(Duration::from_secs(5));
+        self.running = matches!(answer, Err(RecvTimeoutError::Timeout));
+        self.wait_for_halt();
+        answer.context("a vCPU did not finish overwriting KVM's buffers")?.map(drop)
     }
 
     pub fn ask_to_halt(&self) {

@@ -9,7 +9,7 @@ use kvm_ioctls::{Cap, VcpuFd};
 use lacuna_protocol::saving;
 
 use super::processor::{self, Processor};
-use super::{KICK, Registers, Remote, Shared, Vcpu, cpuid, msr};
+use super::{KICK, Registers, Remote, Shared, Vcpu, cpuid, features, msr};
 use crate::vm::Vm;
 
 /// Which processor a guest gets.
@@ -44,7 +44,7 @@ impl Model {
             tsc_khz: 0,
         };
         let processor = match choice {
-            Choice::New(saving::Processor::Host) => new(&host, false),
+            Choice::New(saving::Processor::Host) => new(&features::restrict(&host)?, false),
             Choice::New(saving::Processor::Baseline) => new(&processor::baseline(&host)?, true),
             Choice::Saved(processor) => processor,
         };

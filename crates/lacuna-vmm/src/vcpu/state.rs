@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 use kvm_bindings::{
-    Msrs, kvm_debugregs, kvm_lapic_state, kvm_mp_state, kvm_msr_entry, kvm_regs, kvm_sregs,
-    kvm_vcpu_events, kvm_xcrs, kvm_xsave,
+    KVM_MP_STATE_RUNNABLE, Msrs, kvm_debugregs, kvm_lapic_state, kvm_mp_state, kvm_msr_entry,
+    kvm_regs, kvm_sregs, kvm_vcpu_events, kvm_xcrs, kvm_xsave,
 };
 use kvm_ioctls::VcpuFd;
 use serde::{Deserialize, Serialize};
@@ -103,13 +103,15 @@ impl Registers {
 
     /// Returns the MSRs that KVM refused.
     fn write(&self, fd: &VcpuFd, entry: Option<Entry>) -> Result<Vec<kvm_msr_entry>> {
-        let (mut general, mut special) = (self.general, self.special);
+        let (mut general, mut special, mut run_state) =
+            (self.general, self.special, self.run_state);
         if let Some(entry) = entry {
             entry.apply(&mut general, &mut special);
+            run_state.mp_state = KVM_MP_STATE_RUNNABLE;
         }
         // Reading the state makes KVM take any INIT or SIPI now, and not after the reset.
         fd.get_mp_state()?;
-        fd.set_mp_state(self.run_state)?;
+        fd.set_mp_state(run_state)?;
         fd.set_regs(&general)?;
         fd.set_sregs(&special)?;
         // SAFETY: the structure outgrows 4 KiB only in a process that asked for AMX; this one does not.
