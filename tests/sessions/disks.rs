@@ -23,7 +23,7 @@ fn two_users_share_a_read_only_chain_unchanged_uncached_and_apart() {
         assert_eq!(owners.ask("mount -t ext4 /dev/vda /mnt && cat /mnt/greeting"), "private");
         for session in [owners, others] {
             let errors = session.power_off().errors;
-            assert!(errors.starts_with("lacuna: not sealed: console exposed; memory, disk scrubbed (see"), "{errors}");
+            assert!(errors.contains("/base/base.raw\nlacuna: not sealed: console exposed; memory, disk scrubbed (see"), "{errors}");
         }
         assert_eq!(lab.sh(&describe), before);
         let cached = format!("{files} -exec fincore -nbo PAGES {{}} + | xargs");
@@ -37,20 +37,26 @@ fn two_users_share_a_read_only_chain_unchanged_uncached_and_apart() {
 }
 
 #[test]
-fn a_full_scratch_disk_gives_the_guest_an_error_and_the_user_one_message() {
+fn a_full_scratch_disk_holds_the_guests_writes_until_there_is_space_and_the_session_can_still_end()
+{
     LAB.with(|lab| {
         lab.sh("mkdir -p /small; mount -t tmpfs -o size=1M tmpfs /small");
         // Also a bzImage, and interrupts on the PCI pins.
         let mut guest = boot(
             lab,
-            &format!("lacuna run --net none '{CHAIN}' {WITH_STARTER} --scratch /small --kernel $STARTER/vmlinuz --cmdline 'console=ttyS0 quiet cryptomgr.notests pci=nomsi'"),
+            &format!("lacuna run --net none '{CHAIN}' --memory 256 --scratch /small --kernel $STARTER/vmlinuz --initrd $STARTER/initrd --cmdline 'console=ttyS0 quiet cryptomgr.notests pci=nomsi' 2>&1"),
         );
-        let write = |blocks| format!("yes | dd of=/dev/vda bs=64k count={blocks} iflag=fullblock oflag=direct 2>&1");
-        guest.ask(&write(4));
-        assert!(guest.ask(&format!("! {}", write(64))).contains("Input/output error"));
-        assert_eq!(guest.ask("dd if=/dev/vda bs=64k count=4 iflag=direct 2>/dev/null | uniq"), "y");
         guest.ask("grep 'IO-APIC.*fasteoi.*virtio' /proc/interrupts");
-        assert_eq!(guest.power_off().errors.matches("the scratch disk is full").count(), 1);
+        // Through the guest's cache, so that no error would reach the program.
+        let write = |mib| format!("yes | dd of=/dev/vda bs=1M count={mib} iflag=fullblock 2>/dev/null");
+        guest.send(&format!("{}\n", write(3)));
+        guest.expect("the scratch disk is full, so the guest waits, and loses nothing; free some space in /small");
+        lab.sh("mount -o remount,size=4M /small");
+        guest.expect("<end 0>");
+        assert_eq!(guest.ask("dd if=/dev/vda bs=1M count=3 iflag=direct 2>/dev/null | uniq"), "y");
+        guest.send(&format!("{}\n", write(8)));
+        lab.sh("until [ $(df --output=avail /small | tail -n 1) = 0 ]; do sleep 0.2; done; lacuna stop");
+        assert_eq!(guest.wait(), 0);
         assert_eq!(lab.sh("ls -A /small; df --output=used /small | tail -n 1 | xargs; umount /small"), "0");
     });
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::opening::open_keeping_access_time;
-use super::{Stamp, direct};
+use super::{Stamp, direct, is_disk_image, lock};
 
 /// The files of an image that are open so far: itself, then each backing file.
 pub struct Chain {
@@ -24,10 +24,12 @@ struct Layer {
     is_device: bool,
     cached_because: Option<&'static str>,
     keeps_access_time: bool,
+    /// It keeps the lock, also with `--emulate`, where the monitor that gets the file ends early.
+    _locked: File,
 }
 
 impl Chain {
-    /// `allowed` are files and folders outside the image's own that it may use.
+    /// `allowed` are files and folders that it may use, beside the disk images in its own folder.
     pub fn start(image: &Path, allowed: &[PathBuf]) -> Result<(Self, File)> {
         let resolve = |path: &PathBuf| {
             path.canonicalize().with_context(|| format!("--allow-backing {}", path.display()))
@@ -53,26 +55,23 @@ impl Chain {
         let real = named.canonicalize().with_context(|| {
             format!("{image}: cannot find its backing file {}; put it there, or name another with `qemu-img rebase -u`", named.display())
         })?;
-        if !self.allowed.iter().any(|allowed| real.starts_with(allowed)) {
-            let below = real
-                .strip_prefix(top.real.parent().unwrap_or(&top.real))
-                .ok()
-                .filter(|_| !top.is_device);
-            let fault = match below {
-                None => Some("outside the image's folder"),
-                // An image in the home folder has ~/.ssh below it.
-                Some(path) => {
-                    path.iter().any(|part| part.as_bytes().starts_with(b".")).then_some("hidden")
-                }
-            };
-            if let Some(fault) = fault {
-                bail!(
-                    "{image}: its backing file {} is {fault}, and the guest could read all of it; if you mean that, name it with --allow-backing",
-                    real.display()
-                );
-            }
+        if self.allowed.iter().any(|allowed| real.starts_with(allowed)) {
+            return self.add(named, real).with_context(|| image);
         }
-        self.add(named, real).with_context(|| image)
+        let refusal = |fault| {
+            format!(
+                "{image}: its backing file {} is {fault}, and the guest could read all of it; if you mean that, name it with --allow-backing",
+                real.display()
+            )
+        };
+        let below = real.strip_prefix(top.real.parent().unwrap_or(&top.real)).ok();
+        let below = below.filter(|_| !top.is_device);
+        let below = below.with_context(|| refusal("outside the image's folder"))?;
+        // An image in the home folder has ~/.ssh below it.
+        ensure!(!below.iter().any(|part| part.as_bytes().starts_with(b".")), refusal("hidden"));
+        let file = self.add(named, real.clone()).with_context(|| image.clone())?;
+        ensure!(is_disk_image(&real, &file), refusal("no disk image, by its name or its content"));
+        Ok(file)
     }
 
     fn add(&mut self, shown: PathBuf, real: PathBuf) -> Result<File> {
@@ -84,6 +83,11 @@ impl Chain {
             "its backing files form a loop, back to {}; break it with `qemu-img rebase -u`",
             shown.display()
         );
+        ensure!(
+            lock::share_with_readers(&file),
+            "{} is being written by another program, such as a running QEMU, so the guest would get a torn disk; shut that down first",
+            shown.display()
+        );
         let (is_device, cached_because) = (!metadata.is_file(), direct::enable(&file).err());
         self.layers.push(Layer {
             stamp: Stamp::new(&real, &metadata),
@@ -93,6 +97,7 @@ impl Chain {
             is_device,
             cached_because,
             keeps_access_time,
+            _locked: file.try_clone()?,
         });
         Ok(file)
     }
@@ -107,6 +112,10 @@ impl Chain {
         } else {
             format!("{} (a backing file of {})", shown(layer), shown(0))
         }
+    }
+
+    pub fn backing_files(&self) -> impl Iterator<Item = &Path> {
+        self.layers.iter().skip(1).map(|layer| &*layer.real)
     }
 
     /// Why reads go through the page cache, if any do.

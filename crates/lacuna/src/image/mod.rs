@@ -3,9 +3,12 @@
 pub mod access_time;
 mod chain;
 mod direct;
+mod lock;
 mod opening;
+mod recognition;
 mod stamp;
 
 pub use chain::Chain;
 pub use opening::{open_file, open_quietly, reopen_direct};
+pub use recognition::{is_disk_image, is_named_as_disk_image};
 pub use stamp::Stamp;

@@ -23,8 +23,12 @@ impl Stamp {
         }
     }
 
+    pub fn path(&self) -> &Path {
+        self.path.as_ref()
+    }
+
     pub fn check(&self) -> Result<()> {
-        let path = Path::new(&self.path);
+        let path = self.path();
         let status =
             path.metadata().with_context(|| format!("its image {} is gone", path.display()))?;
         ensure!(*self == Self::new(path, &status), "its image {} has changed", path.display());

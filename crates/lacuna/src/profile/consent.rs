@@ -12,8 +12,9 @@ use lacuna_protocol::Sheet;
 use super::file::Profile;
 use super::{IMAGE, Setting};
 use crate::host::{folders, terminal};
+use crate::image::{is_disk_image, is_named_as_disk_image, open_quietly};
 use crate::launcher;
-use crate::message::harmless;
+use crate::message::{harmless, say};
 use crate::network::Net;
 use crate::warden::SheetWindow;
 
@@ -34,13 +35,17 @@ fn is_named_for(key: &str, path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let ends = |endings: &[&str]| endings.iter().any(|it| name.ends_with(it));
     match key {
-        IMAGE | "disk" | "cdrom" => ends(&[".qcow2", ".img", ".iso", ".raw"]),
+        IMAGE | "disk" | "cdrom" => is_named_as_disk_image(path),
         "initrd" => name.starts_with("initr") || ends(&[".img"]),
         "cloud-init" => ends(&[".yaml", ".yml", "user-data"]),
         // Another kind of file is refused.
         "kernel" | "net" => true,
         _ => false,
     }
+}
+
+fn is_image(path: &Path) -> bool {
+    open_quietly(path).is_ok_and(|file| is_disk_image(path, &file))
 }
 
 fn tunnel_of(Setting { key, value }: &Setting) -> Option<PathBuf> {
@@ -63,7 +68,7 @@ fn request(profile: &Profile, setting: &Setting, is_image_alone: bool) -> Result
             .strip_prefix(profile.path.with_file_name(""))
             .is_ok_and(|below| !below.iter().any(|part| part.as_bytes().starts_with(b".")));
         let is_free = came_along && is_named_for(key, &real)
-            || key == IMAGE && is_image_alone && real.is_file();
+            || key == IMAGE && is_image_alone && real.is_file() && is_image(&real);
         Ok((!is_free).then(|| format!("{deed} {}", real.display())))
     };
     let shown = value.display();
@@ -77,6 +82,9 @@ fn request(profile: &Profile, setting: &Setting, is_image_alone: bool) -> Result
         ) => return Ok(None),
         ("audio" | "input" | "net", _) if is_one_of(&["none", "out", "window", "nat"]) => {
             return Ok(None);
+        }
+        ("import", _) if Path::new(value).is_dir() => {
+            return file(value.as_ref(), "read everything in");
         }
         (
             IMAGE | "disk" | "cdrom" | "initrd" | "kernel" | "cloud-init" | "import"
@@ -107,6 +115,11 @@ pub fn obtain(profile: &Profile, flags: &[Setting]) -> Result<()> {
         profile.settings.iter().filter_map(|it| request(profile, it, is_image_alone).transpose());
     let requests = requests.collect::<Result<Vec<_>>>()?;
     if requests.is_empty() {
+        let image = profile.settings.iter().find(|it| it.key == IMAGE);
+        if let Some(image) = image.and_then(|it| Path::new(it.value.as_ref()?).canonicalize().ok())
+        {
+            say(&format!("the profile's image is {}", image.display()));
+        }
         return Ok(());
     }
     // A yes holds for this text, in this place, while its links lead to the same files.

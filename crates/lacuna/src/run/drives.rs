@@ -46,6 +46,13 @@ impl Drives {
                 drives.media.iter().filter(|it| it.is_disk == is_disk).count() < MAX_DRIVES,
                 "a session takes at most {MAX_DRIVES} disks and {MAX_DRIVES} CD-ROMs, the image included"
             );
+            for backing in chain.backing_files().filter(|_| !options.session.in_emulated_host) {
+                say(&format!(
+                    "{} also reads its backing file {}",
+                    path.display(),
+                    backing.display()
+                ));
+            }
             drives.chains.push(chain);
             drives.media.push(Medium { image: Some(facts), is_disk, size: facts.size });
         }
