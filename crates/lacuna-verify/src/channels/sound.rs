@@ -13,7 +13,7 @@ pub const DEVICES: &str = "-audiodev wav,id=speaker,path=../speaker,out.frequenc
 /// It is killed while it plays, since the silence after a sound would replace it.
 pub const CARD: Experiment = Experiment {
     channel: "audio",
-    prepare: "busybox modprobe -a snd-hda-codec-generic snd-hda-intel
+    prepare: "rm -f /etc/asound.conf; busybox modprobe -a snd-hda-codec-generic snd-hda-intel
         until [ -e /dev/snd/controlC0 ]; do sleep 0.1; done; chmod 666 /dev/snd/*C0*
         busybox insmod $STATE/lacuna/lacuna_snd.ko",
     route: "",

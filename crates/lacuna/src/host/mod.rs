@@ -2,6 +2,7 @@
 
 pub mod capacity;
 pub mod cgroup;
+mod default_output;
 pub mod disks;
 pub mod display;
 pub mod firmware;

@@ -2,19 +2,24 @@
 
 use std::fs;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Duration;
 
 use lacuna_erase::module::sound;
 use lacuna_protocol::Streams;
+use nix::sys::signal::SigSet;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
+use super::default_output::Output;
 use super::protection::Protection;
 use super::read;
+use crate::message::say;
 
-/// ALSA numbers no more.
-const MAX_CARDS: u8 = 32;
+/// How soon a session notices that the user has put headphones on.
+const POLL_PERIOD: Duration = Duration::from_secs(1);
 
 pub enum Route {
     /// Through the kernel module, into this card.
@@ -30,35 +35,67 @@ pub enum Route {
 pub enum Obstacle {
     NoCoreModule,
     NotLoaded,
-    NoCard,
+    /// The host's default output is no HD Audio card's analogue one, or is not known.
+    OtherOutput,
     Denied,
     Busy,
 }
 
 impl Route {
-    /// Takes a free card for the session, if the module can. It holds it until the session ends.
+    /// Takes the card that the user is listening to, if the module can. Any other card could be the
+    /// speakers of someone who wears headphones.
     pub fn take(protection: Option<&Protection>, streams: Streams) -> Self {
-        let Some(Protection { module: Ok(session), .. }) = protection else {
-            return Self::Desktop { server: server(), obstacle: Obstacle::NoCoreModule };
+        let server = server();
+        let card = match protection {
+            Some(Protection { module: Ok(session), .. }) => {
+                take_card(session, streams, server.is_some())
+            }
+            _ => Err(Obstacle::NoCoreModule),
         };
-        let mut obstacle = Obstacle::NoCard;
-        for card in 0..MAX_CARDS {
-            let Err(error) = attach(session.as_fd(), card, streams) else {
-                return Self::Card(card);
-            };
-            let _ = sound::detach(session.as_fd());
-            obstacle = match Errno::from_io_error(&error) {
-                Some(Errno::NOPKG | Errno::NOTTY) => Obstacle::NotLoaded,
-                Some(Errno::ACCESS | Errno::PERM) => Obstacle::Denied,
-                Some(Errno::BUSY) => Obstacle::Busy,
-                _ => obstacle,
-            };
-        }
-        Self::Desktop { server: server(), obstacle }
+        card.map_or_else(|obstacle| Self::Desktop { server, obstacle }, Self::Card)
     }
 }
 
-/// Device 0 is a card's analogue one. HDMI's have higher numbers.
+fn take_card(session: &OwnedFd, streams: Streams, has_server: bool) -> Result<u8, Obstacle> {
+    if !Path::new("/sys/module/lacuna_snd").exists() {
+        return Err(Obstacle::NotLoaded);
+    }
+    let Some(Output::Card(card)) = Output::of_host(has_server) else {
+        return Err(Obstacle::OtherOutput);
+    };
+    let taken = attach(session.as_fd(), card, streams)
+        .and_then(|()| detach_when_output_moves(session.try_clone()?, card, has_server));
+    taken.map(|()| card).map_err(|error| {
+        let _ = sound::detach(session.as_fd());
+        match Errno::from_io_error(&error) {
+            Some(Errno::NOPKG | Errno::NOTTY) => Obstacle::NotLoaded,
+            Some(Errno::ACCESS | Errno::PERM) => Obstacle::Denied,
+            Some(Errno::BUSY) => Obstacle::Busy,
+            _ => Obstacle::OtherOutput,
+        }
+    })
+}
+
+/// The session cannot follow, since that would lower its level, so it falls silent. It stays so if the
+/// output moves back, as it does when headphones lose their connection.
+fn detach_when_output_moves(session: OwnedFd, card: u8, has_server: bool) -> io::Result<()> {
+    let watch = move || {
+        // Signals are for the thread that wipes.
+        let _ = SigSet::all().thread_block();
+        loop {
+            std::thread::sleep(POLL_PERIOD);
+            if Output::of_host(has_server).is_some_and(|now| now != Output::Card(card)) {
+                break;
+            }
+        }
+        let _ended = sound::detach(session.as_fd());
+        say(
+            "the host's sound has moved to another output, so this session has gone silent; a new session plays there",
+        );
+    };
+    std::thread::Builder::new().name("sound-output".into()).spawn(watch).map(drop)
+}
+
 fn attach(session: BorrowedFd, card: u8, streams: Streams) -> io::Result<()> {
     let directions = if streams == Streams::Duplex { "pc" } else { "p" };
     directions.chars().try_for_each(|direction| {

@@ -79,9 +79,13 @@ pub fn audio(route: &Route, memory: Level) -> Finding {
         None => "No sound server is running. ALSA, or a server that it starts, gets the samples, and its buffers can keep them.".into(),
     };
     let fix = match obstacle {
-        Obstacle::NoCoreModule => "Install the kernel modules, and run `sudo modprobe lacuna_snd`.",
+        Obstacle::NoCoreModule => {
+            "Sealed sound needs the kernel modules: see the line for modules in `lacuna doctor`. Then run `sudo modprobe lacuna_snd`."
+        }
         Obstacle::NotLoaded => "Run `sudo modprobe lacuna_snd`.",
-        Obstacle::NoCard => "lacuna_snd needs an HD Audio card, and finds none.",
+        Obstacle::OtherOutput => {
+            "lacuna_snd plays only where you are listening, and only on an HD Audio card's speakers or headphone jack. Make that the default output: Lacuna asks `pactl` or `wpctl` for it, and without a sound server takes the card whose number is in ALSA_CARD."
+        }
         Obstacle::Denied => {
             "lacuna_snd needs your access to the card: run `sudo adduser $USER audio`, and log in again."
         }
