@@ -1,6 +1,7 @@
 //! What a session leaves in the host's RAM, swap, disk and kernel log. The host is a stock kernel
 //! under systemd, and sessions belong to an ordinary user with an 8 MiB limit on locked memory.
 
+mod cgroups;
 mod registers;
 
 use lacuna_lab::experiment::{Ending, Trial, as_user, finding, kill_both, make_image};

@@ -28,7 +28,10 @@ fn each_leaves_nothing(plan: Plan) {
         (Ending::Run(&kill_job), 137),
         (Ending::Run(&kill_monitor), 1),
     ];
-    let (lab, command) = (SharedLab::new(plan), format!("as-tester \"{} --cpus 2\"", lacuna()));
+    let (lab, command) = (
+        SharedLab::new(plan),
+        format!("as-tester \"{}\"", lacuna().replace("--cpus 1", "--cpus 2")),
+    );
     for (index, (ending, status)) in endings.into_iter().enumerate() {
         lab.with(|lab| {
             if plan.with_lacuna_modules {

@@ -48,7 +48,7 @@ fn with_the_modules_a_forced_power_off_leaves_nothing_in_ram() {
     });
 }
 
-/// Kills the cgroup of a session while the host reclaims memory, as `systemd-oomd` does. Returns the markers in swap.
+/// Kills both processes of a session while the host reclaims memory. Returns the markers in swap.
 fn swapped_in_a_kill(lab: &Lab, prefix: &str, seed: &str) -> usize {
     let mut guest = wake(lab.spawn(&format!(
         "mkdir -p /sys/fs/cgroup/doomed; echo $$ >/sys/fs/cgroup/doomed/cgroup.procs
@@ -57,7 +57,7 @@ fn swapped_in_a_kill(lab: &Lab, prefix: &str, seed: &str) -> usize {
     guest.ask(&format!("{FILL}; (fill {} 12000 >/tmp/marked)", marker_in_guest(seed)));
     // Reclaim must find the pages within the moment between their release and their end.
     lab.sh(
-        "monitor=$(pgrep -x lacuna-monitor); cd /sys/fs/cgroup$(cut -d : -f 3 /proc/$monitor/cgroup)
+        "monitor=$(pgrep -x lacuna-monitor); cd /sys/fs/cgroup$(cut -d : -f 3 /proc/$monitor/cgroup); cd ${PWD%/session}
         sh -c 'while :; do echo 64M swappiness=200 >../memory.reclaim; done' 2>/dev/null &
         sleep 1; echo 1 >cgroup.kill; sleep 3; kill $!; wait",
     );
@@ -117,5 +117,14 @@ fn with_neither_the_level_is_exposed_and_swap_gets_the_markers() {
         let (_, residue) =
             Trial::start(lab, &format!("{AS_TESTER} {}", lacuna()), false).end(POWER_OFF);
         assert!(residue.of_ram.swap > 0 && residue.of_writes.disk == 0, "{residue:?}");
+    });
+}
+
+#[test]
+fn without_xsave_doctor_and_run_name_what_kvm_lacks() {
+    SharedLab::new(Plan { kernel_options: "noxsave", ..HOST }).with(|lab| {
+        assert!(lab.sh("lacuna doctor --json").contains("lacks KVM_CAP_XCRS"));
+        let run = lab.try_sh("lacuna run --net none");
+        assert!(run.status == 1 && run.errors.contains("Remove `noxsave`"), "{run:?}");
     });
 }

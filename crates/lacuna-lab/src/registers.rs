@@ -6,8 +6,8 @@ use crate::experiment::UNTIL_ERASED;
 use crate::residue::{Copies, search};
 use crate::{Lab, native_sh};
 
-/// Its file holds the markers inverted. It writes the general one to an address with no RAM, for ever,
-/// so that it also passes through KVM's emulator and the monitor.
+/// Its file holds the markers inverted. It writes them to an address with no RAM, for ever,
+/// so that they also pass through KVM's emulator and the monitor.
 const PROGRAM: &str = r"
     mov rax, cr4; or eax, 0x40200; mov cr4, rax
     xor ecx, ecx; xor edx, edx; mov eax, 7; xsetbv
@@ -20,7 +20,21 @@ const PROGRAM: &str = r"
     .irp name, rbx, rcx, rdx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15
     mov \name, rax
     .endr
-    again: mov [0x4000000], rax; jmp again
+    again:
+    .irp name, rax, rbx, rcx, rdx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15
+    mov [0x4000000], \name
+    .endr
+    movups [0x4000000], xmm0
+    jmp again
+";
+
+/// Fills 190 MiB with the vector marker, and powers off once a byte comes.
+const FILLER: &str = r"
+    mov rax, [rip + vector]; not rax; mov edi, 0x300000; mov ecx, 0x17a0000; rep stosq
+    mov eax, '@'; mov dx, 0x3f8; out dx, al
+    mov dx, 0x3f9; mov al, 1; out dx, al; mov dx, 0x3fc; mov al, 9; out dx, al
+    mov dx, 0x3fd; again: in al, dx; test al, 1; jz again
+    mov dx, 0xb004; mov ax, 0x2000; out dx, ax
 ";
 
 #[derive(Debug, PartialEq, Eq)]
@@ -36,19 +50,53 @@ impl Registers {
 /// Kills the warden and the monitor of [`left_after`] at once.
 pub const KILL_ALL: &str = "echo 1 >/sys/fs/cgroup/registers/cgroup.kill";
 
-/// Runs such a guest, has the host run `ending`, and searches.
-pub fn left_after(lab: &Lab, seed: &str, ending: &str) -> Registers {
+/// Makes the kernel `$STATE/SEED`, and returns its general and its vector marker.
+fn assemble(lab: &Lab, seed: &str, program: &str) -> [[u8; 8]; 2] {
     let hash = digest(&SHA256, seed.as_bytes());
-    let markers = hash.as_ref().as_chunks::<8>().0;
-    let [general, vector] = [0, 1].map(|index| !u64::from_le_bytes(markers[index]));
+    let markers = [0, 1].map(|index| hash.as_ref().as_chunks::<8>().0[index]);
+    let [general, vector] = markers.map(|marker| !u64::from_le_bytes(marker));
     let source = format!(
-        ".intel_syntax noprefix\n{PROGRAM}\ngeneral: .quad {general}\nvector: .quad {vector}\n"
+        ".intel_syntax noprefix\n{program}\ngeneral: .quad {general}\nvector: .quad {vector}\n"
     );
     std::fs::write(lab.state().join("program.s"), source).unwrap();
     native_sh(
         lab.state(),
         &format!("as program.s; ld -N -Ttext 0x200000 -e 0x200000 -o {seed} a.out"),
     );
+    markers
+}
+
+/// Kills the monitor in the middle of its wipe after a power-off, as the warden does with one that takes
+/// too long. Returns what is left of the guest's RAM once the warden has done the rest.
+pub fn left_after_a_stalled_wipe(lab: &Lab, seed: &str) -> Copies {
+    let [_, marker] = assemble(lab, seed, FILLER);
+    let page = marker.repeat(512);
+    let mut session =
+        lab.spawn(&format!("lacuna run --net none --kernel $STATE/{seed} --memory 192 --cpus 1"));
+    session.expect("@");
+    let planted = search(lab, [&page])[0].ram;
+    // The first thread takes processor time only to wipe, and gets little of it beside this script.
+    let mut stopper = lab.spawn(
+        "m=$(pidof lacuna-monitor); w=$(cut -d ' ' -f 4 /proc/$m/stat)
+        kill -STOP $w; for it in $$ $m; do taskset -p 2 $it; done; renice -n 15 -p $m
+        look() { read -r stat </proc/$m/task/$m/stat; set -- $stat; ticks=${14}; }
+        look; first=$ticks; echo watching
+        while look; [ $ticks -lt $((first + 2)) ]; do :; done
+        kill -STOP $m; echo stopped; read -r _; kill -KILL $m; kill -CONT $w",
+    );
+    stopper.expect("watching");
+    session.send("\n");
+    stopper.expect("stopped");
+    let unwiped = search(lab, [&page])[0].ram;
+    assert!(0 < unwiped && unwiped < planted, "it was not wiping: {unwiped} of {planted} pages");
+    stopper.send("\n");
+    assert_eq!((stopper.wait(), session.wait()), (0, 0));
+    search(lab, [&marker])[0]
+}
+
+/// Runs [`PROGRAM`], has the host run `ending`, and searches.
+pub fn left_after(lab: &Lab, seed: &str, ending: &str) -> Registers {
+    let markers = assemble(lab, seed, PROGRAM);
     let look = || {
         let [general, vector] = search(lab, [&markers[0], &markers[1]]);
         Registers { general, vector }

@@ -18,6 +18,22 @@ pub fn search<const N: usize>(lab: &Lab, needles: [&[u8]; N]) -> [Copies; N] {
     must(lab.0.search(needles))
 }
 
+/// Writes into a pinned page of a process from outside, so that the lab has no other copy.
+pub fn plant(lab: &Lab, pid: &str, address: u64, bytes: &[u8]) {
+    const PRESENT: u64 = 1 << 63;
+    const FRAME: u64 = (1 << 55) - 1;
+    let page = address / PAGE as u64;
+    // The first read maps the page.
+    let entry = lab.sh(&format!(
+        "dd if=/proc/{pid}/mem of=/dev/null bs=1 skip={address} count=1 2>/dev/null
+        dd if=/proc/{pid}/pagemap bs=8 skip={page} count=1 2>/dev/null | od -An -tu8"
+    ));
+    let entry: u64 = entry.trim().parse().unwrap();
+    assert_ne!(entry & PRESENT, 0);
+    let physical = (entry & FRAME) * PAGE as u64 + address % PAGE as u64;
+    lab.0.ram.write_all_at(bytes, physical).unwrap();
+}
+
 /// Counts the places in the lab's RAM that hold these bytes at even distances, as a queue of events
 /// holds the codes of keys.
 pub fn count_spread_in_ram(lab: &Lab, bytes: &[u8]) -> usize {

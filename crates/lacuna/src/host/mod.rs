@@ -7,6 +7,7 @@ pub mod disks;
 pub mod display;
 pub mod firmware;
 pub mod folders;
+pub mod hibernation;
 pub mod keyboard;
 pub mod kvm;
 pub mod modules;
@@ -18,7 +19,7 @@ use std::path::{Path, PathBuf};
 
 /// A file such as those of `/proc` and `/sys`. One that cannot be read is empty.
 pub fn read(path: impl AsRef<Path>) -> String {
-    std::fs::read_to_string(path).unwrap_or_default()
+    String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into()
 }
 
 /// The paths in such a folder.

@@ -1,28 +1,33 @@
 //! Takes the best protection for a session's memory that the host offers. `doctor` takes the same
 //! steps as `run`, so it reports what works, and not what ought to.
 
-use std::io::Read;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::path::Path;
 
 use lacuna_erase::module::{self, Kind, Refusal};
 use lacuna_erase::{Pinner, SecretMemory};
 
-use super::{cgroup, read};
+use super::cgroup::{self, SessionCgroup};
+use super::hibernation::{self, Hibernation, HibernationGuard};
+use super::read;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Hibernation {
-    /// By the kernel, while secret memory exists.
-    Blocked,
-    Unavailable,
-    Inhibited,
-    Possible,
+/// What the running kernel offers of one of its features. Each lack has another fix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Support {
+    Usable,
+    /// To this user or this process.
+    Denied,
+    /// By a boot option, or because its module is not loaded.
+    TurnedOff,
+    NotBuilt,
 }
 
 #[derive(Clone, Copy)]
 pub struct Stock {
-    pub is_pinned: bool,
+    pub udmabuf: Support,
+    pub memfd_secret: Support,
+    pub has_systemd: bool,
+    pub warden_has_own_cgroup: bool,
     pub cgroup_forbids_swap: bool,
     pub host_has_swap: bool,
     pub hibernation: Hibernation,
@@ -30,6 +35,10 @@ pub struct Stock {
 }
 
 impl Stock {
+    pub fn is_pinned(&self) -> bool {
+        self.udmabuf == Support::Usable
+    }
+
     pub fn has_swap_within_reach(&self) -> bool {
         self.host_has_swap && !self.cgroup_forbids_swap
     }
@@ -55,7 +64,7 @@ impl Safeguards {
     pub fn stays_in_ram(&self) -> bool {
         match self.kernel {
             Kernel::WithModule { can_swap } => !can_swap,
-            Kernel::Stock(stock) => stock.is_pinned || !stock.has_swap_within_reach(),
+            Kernel::Stock(stock) => stock.is_pinned() || !stock.has_swap_within_reach(),
         }
     }
 }
@@ -67,7 +76,8 @@ pub struct Protection {
     pub module: Result<OwnedFd, Refusal>,
     pub udmabuf: Option<OwnedFd>,
     pub secret: Option<SecretMemory>,
-    _inhibitor: Option<Inhibitor>,
+    pub cgroup: Option<&'static SessionCgroup>,
+    _hibernation: HibernationGuard,
 }
 
 impl Protection {
@@ -87,35 +97,69 @@ impl Protection {
     fn with_module(session: OwnedFd, dumps_on_crash: bool) -> Self {
         let kernel = Kernel::WithModule { can_swap: module::can_swap(session.as_fd()) };
         let safeguards = Safeguards { kernel, dumps_on_crash };
-        Self { safeguards, module: Ok(session), udmabuf: None, secret: None, _inhibitor: None }
+        Self {
+            safeguards,
+            module: Ok(session),
+            udmabuf: None,
+            secret: None,
+            cgroup: None,
+            _hibernation: HibernationGuard::default(),
+        }
     }
 
     fn on_stock_kernel(refusal: Refusal, dumps_on_crash: bool) -> Self {
+        let config = read(format!("/boot/config-{}", super::kernel_release()));
+        let exists = |path: &str| Path::new(path).exists();
         let udmabuf = Pinner::open_device().ok();
-        // Pinned pages need it too: if both processes die, the pins end before the pages are freed.
-        let cgroup_forbids_swap = cgroup::forbid_swap();
+        // Pinned pages need its ban on swap too: if both processes die, the pins end before the pages
+        // are freed.
+        let cgroup = SessionCgroup::get();
         // A kernel without the file has no swap at all.
         let host_has_swap = read("/proc/swaps").lines().count() > 1;
-        let can_hibernate = host_has_swap && read("/sys/power/state").contains("disk");
-        let secret = SecretMemory::create().ok();
-        let inhibitor = (secret.is_none() && can_hibernate).then(Inhibitor::take).flatten();
-        let hibernation = match (&secret, &inhibitor) {
-            (Some(_), _) => Hibernation::Blocked,
-            (_, Some(_)) => Hibernation::Inhibited,
-            _ if can_hibernate => Hibernation::Possible,
-            _ => Hibernation::Unavailable,
+        let secret = SecretMemory::create();
+        let (guard, hibernation) = match secret {
+            Ok(_) => (HibernationGuard::default(), Hibernation::Blocked),
+            Err(_) => HibernationGuard::take(host_has_swap),
         };
-        let config = read(format!("/boot/config-{}", super::kernel_release()));
-        let freed_pages_are_zeroed = zeroes_freed_pages(&read("/proc/cmdline"), &config);
         let stock = Stock {
-            is_pinned: udmabuf.is_some(),
-            cgroup_forbids_swap,
+            udmabuf: match udmabuf {
+                Some(_) => Support::Usable,
+                None => udmabuf_lack(exists, &config),
+            },
+            memfd_secret: match &secret {
+                Ok(_) => Support::Usable,
+                Err(error) => memfd_secret_lack(exists, error),
+            },
+            has_systemd: hibernation::has_systemd(),
+            warden_has_own_cgroup: cgroup.is_some(),
+            cgroup_forbids_swap: cgroup::forbids_swap(),
             host_has_swap,
             hibernation,
-            freed_pages_are_zeroed,
+            freed_pages_are_zeroed: zeroes_freed_pages(&read("/proc/cmdline"), &config),
         };
         let safeguards = Safeguards { kernel: Kernel::Stock(stock), dumps_on_crash };
-        Self { safeguards, module: Err(refusal), udmabuf, secret, _inhibitor: inhibitor }
+        let secret = secret.ok();
+        Self { safeguards, module: Err(refusal), udmabuf, secret, cgroup, _hibernation: guard }
+    }
+}
+
+fn udmabuf_lack(exists: impl Fn(&str) -> bool, config: &str) -> Support {
+    if exists("/sys/class/misc/udmabuf") {
+        Support::Denied
+    } else if config.lines().any(|line| line == "CONFIG_UDMABUF=m") {
+        Support::TurnedOff
+    } else {
+        Support::NotBuilt
+    }
+}
+
+fn memfd_secret_lack(exists: impl Fn(&str) -> bool, error: &std::io::Error) -> Support {
+    if error.raw_os_error() != Some(libc::ENOSYS) {
+        Support::Denied
+    } else if exists("/sys/module/secretmem/parameters/enable") {
+        Support::TurnedOff
+    } else {
+        Support::NotBuilt
     }
 }
 
@@ -127,41 +171,22 @@ fn zeroes_freed_pages(cmdline: &str, config: &str) -> bool {
     }
 }
 
-/// Asks logind not to sleep, for as long as a pipe from this process stays open.
-struct Inhibitor(Child);
-
-impl Inhibitor {
-    fn take() -> Option<Self> {
-        let mut inhibitor = Command::new("systemd-inhibit")
-            .args([
-                "--what=sleep",
-                "--who=Lacuna",
-                "--why=Hibernation would write a private session to disk",
-            ])
-            .args(["sh", "-c", "echo; exec cat"])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .process_group(0)
-            .spawn()
-            .map(Self)
-            .ok()?;
-        // The command runs only once the lock is held.
-        inhibitor.0.stdout.as_mut()?.read_exact(&mut [0]).ok()?;
-        Some(inhibitor)
-    }
-}
-
-impl Drop for Inhibitor {
-    fn drop(&mut self) {
-        // Waiting closes the pipe first.
-        let _ = self.0.wait();
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use super::zeroes_freed_pages;
+    use super::*;
+
+    #[test]
+    fn a_feature_that_the_kernel_lacks_is_told_from_one_that_is_off_or_denied() {
+        assert_eq!(udmabuf_lack(|_| false, "# CONFIG_UDMABUF is not set\n"), Support::NotBuilt);
+        assert_eq!(udmabuf_lack(|_| false, "CONFIG_UDMABUF=m\n"), Support::TurnedOff);
+        assert_eq!(udmabuf_lack(|_| true, "CONFIG_UDMABUF=y\n"), Support::Denied);
+        let lack = |exists, errno| {
+            memfd_secret_lack(|_| exists, &std::io::Error::from_raw_os_error(errno))
+        };
+        assert_eq!(lack(false, libc::ENOSYS), Support::NotBuilt);
+        assert_eq!(lack(true, libc::ENOSYS), Support::TurnedOff);
+        assert_eq!(lack(true, libc::EAGAIN), Support::Denied);
+    }
 
     #[test]
     fn the_last_kernel_option_beats_the_default() {

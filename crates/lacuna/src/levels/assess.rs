@@ -6,7 +6,8 @@ use super::{
     network,
 };
 use crate::hardware::Hardware;
-use crate::host::protection::{Hibernation, Kernel, Safeguards, Stock};
+use crate::host::hibernation::Hibernation;
+use crate::host::protection::{Kernel, Safeguards, Stock, Support};
 use crate::host::sound::Route;
 
 pub struct Conditions<'a> {
@@ -24,9 +25,6 @@ pub struct Conditions<'a> {
     pub hardware: Option<&'a Hardware>,
     pub has_token: bool,
 }
-
-const GET_UDMABUF: &str = "Get access to /dev/udmabuf, so that Lacuna can pin the pages: run \
-    `sudo adduser $USER kvm`, and log in again.";
 
 /// One finding for each channel in use.
 pub fn assess(conditions: &Conditions) -> Vec<Finding> {
@@ -125,7 +123,7 @@ fn memory_in_module(can_swap: bool) -> Finding {
 
 fn stock_memory(safeguards: &Stock) -> Finding {
     let mut level = Level::Scrubbed;
-    let mut reasons = vec![match (safeguards.is_pinned, safeguards.cgroup_forbids_swap) {
+    let mut reasons = vec![match (safeguards.is_pinned(), safeguards.cgroup_forbids_swap) {
         (true, _) => {
             "The session's memory is pinned, so it is neither swapped nor moved, and it is \
              overwritten at the end."
@@ -145,16 +143,25 @@ fn stock_memory(safeguards: &Stock) -> Finding {
              during the session would get it."
         }
     }];
-    let mut fixes = if safeguards.is_pinned { Vec::new() } else { vec![GET_UDMABUF] };
+    let mut fixes = Vec::from_iter(udmabuf_fix(safeguards.udmabuf));
 
-    if safeguards.hibernation != Hibernation::Blocked {
-        fixes.push("Use Linux 6.5 or later, or boot with secretmem.enable=1.");
+    if safeguards.has_systemd
+        && matches!(safeguards.hibernation, Hibernation::Inhibited | Hibernation::Possible)
+    {
+        fixes.push(
+            "Install Lacuna's Debian package, which ends sessions before systemd hibernates.",
+        );
+    }
+    fixes.extend(memfd_secret_fix(safeguards.memfd_secret));
+    if safeguards.memfd_secret != Support::Usable {
+        reasons.push("Without memfd_secret, keys lie in the same memory.");
     }
     reasons.extend(match safeguards.hibernation {
-        Hibernation::Blocked => None,
-        Hibernation::Unavailable => {
-            Some("The kernel has no memfd_secret, so keys lie in the same memory.")
-        }
+        Hibernation::Blocked | Hibernation::Unavailable => None,
+        Hibernation::EndsSession => Some(
+            "The session ends before systemd hibernates the host. A hibernation that goes around \
+             systemd writes it to disk.",
+        ),
         Hibernation::Inhibited => {
             level = Level::Exposed;
             Some(
@@ -169,7 +176,7 @@ fn stock_memory(safeguards: &Stock) -> Finding {
     });
 
     reasons.push("The kernel's own stacks can keep fragments of the guest's registers.");
-    if safeguards.is_pinned && safeguards.has_swap_within_reach() {
+    if safeguards.is_pinned() && safeguards.has_swap_within_reach() {
         reasons.push(
             "No systemd user scope could be made to forbid swapping. So if both Lacuna processes die \
              together while the host is short of memory, pages can be swapped before they are freed.",
@@ -185,11 +192,52 @@ fn stock_memory(safeguards: &Stock) -> Finding {
         fixes.push(
             "Boot the host with init_on_free=1, so that the kernel zeroes pages after a kill.",
         );
+        if safeguards.warden_has_own_cgroup {
+            reasons.push("systemd-oomd does not do that, since each has a cgroup of its own.");
+        } else {
+            reasons.push(
+                "A kill of their cgroup does that, since no systemd scope could keep them apart.",
+            );
+            fixes.extend(
+                safeguards.has_systemd.then_some("Start Lacuna from a systemd user session."),
+            );
+        }
     }
     fixes.push(
         "Only Lacuna's kernel modules reach sealed: see the line for modules in `lacuna doctor`.",
     );
     finding(Channel::Memory, level, &reasons, &fixes)
+}
+
+fn udmabuf_fix(support: Support) -> Option<&'static str> {
+    Some(match support {
+        Support::Usable => return None,
+        Support::Denied => {
+            "Get access to /dev/udmabuf, so that Lacuna can pin the pages: run `sudo adduser $USER kvm`, \
+             and log in again."
+        }
+        Support::TurnedOff => "Run `sudo modprobe udmabuf`, so that Lacuna can pin the pages.",
+        Support::NotBuilt => {
+            "This kernel is built without udmabuf, which pins the pages. Boot one that has it, such as \
+             Debian's Linux 6.12."
+        }
+    })
+}
+
+fn memfd_secret_fix(support: Support) -> Option<&'static str> {
+    Some(match support {
+        Support::Usable => return None,
+        Support::Denied => {
+            "For memfd_secret, raise `ulimit -l` to 64 or more, and start Lacuna outside any sandbox."
+        }
+        Support::TurnedOff => {
+            "Boot with secretmem.enable=1, which turns memfd_secret on, so that the kernel erases keys \
+             and does not hibernate during a session."
+        }
+        Support::NotBuilt => {
+            "This kernel is built without memfd_secret. Boot one that has it, such as Debian's Linux 6.12."
+        }
+    })
 }
 
 fn disk(cached: Option<&str>, memory: Level) -> Finding {
@@ -238,7 +286,10 @@ mod tests {
     use super::*;
 
     const BEST: Stock = Stock {
-        is_pinned: true,
+        udmabuf: Support::Usable,
+        memfd_secret: Support::Usable,
+        has_systemd: true,
+        warden_has_own_cgroup: true,
         cgroup_forbids_swap: true,
         host_has_swap: true,
         hibernation: Hibernation::Blocked,
@@ -276,14 +327,14 @@ mod tests {
 
     #[test]
     fn unprotected_pages_expose_memory_and_the_disk_only_on_a_host_with_swap() {
-        let ordinary = Stock { is_pinned: false, cgroup_forbids_swap: false, ..BEST };
+        let ordinary = Stock { udmabuf: Support::Denied, cgroup_forbids_swap: false, ..BEST };
         assert_eq!(levels(stock(ordinary), None), [Exposed; 3]);
         assert_eq!(levels(stock(Stock { host_has_swap: false, ..ordinary }), None)[0], Scrubbed);
     }
 
     #[test]
     fn unpinned_pages_name_compaction() {
-        let finding = stock_memory(&Stock { is_pinned: false, ..BEST });
+        let finding = stock_memory(&Stock { udmabuf: Support::Denied, ..BEST });
         assert_eq!(finding.level, Scrubbed);
         assert!(finding.reason.contains("compaction") && finding.fix.contains("udmabuf"));
     }
@@ -297,10 +348,40 @@ mod tests {
     }
 
     #[test]
-    fn hibernation_exposes_memory_unless_the_kernel_rules_it_out() {
+    fn hibernation_exposes_memory_unless_it_is_ruled_out_or_ends_the_session() {
         let level = |hibernation| stock_memory(&Stock { hibernation, ..BEST }).level;
         assert_eq!([Hibernation::Possible, Hibernation::Inhibited].map(level), [Exposed; 2]);
-        assert_eq!(level(Hibernation::Unavailable), Scrubbed);
+        assert_eq!([Hibernation::Unavailable, Hibernation::EndsSession].map(level), [Scrubbed; 2]);
+    }
+
+    #[test]
+    fn debian_12s_kernel_gets_only_fixes_that_work_there() {
+        let laptop = Stock {
+            udmabuf: Support::NotBuilt,
+            memfd_secret: Support::TurnedOff,
+            hibernation: Hibernation::Inhibited,
+            ..BEST
+        };
+        let fix = stock_memory(&laptop).fix;
+        assert!(fix.contains("Debian package") && fix.contains("secretmem.enable=1"), "{fix}");
+        assert!(fix.contains("built without udmabuf") && !fix.contains("adduser"), "{fix}");
+        let packaged = stock_memory(&Stock { hibernation: Hibernation::EndsSession, ..laptop });
+        assert!(packaged.level == Scrubbed && !packaged.fix.contains("Debian package"));
+        assert!(
+            !stock_memory(&Stock { has_systemd: false, ..laptop }).fix.contains("Debian package")
+        );
+    }
+
+    #[test]
+    fn a_shared_cgroup_is_named() {
+        let reason = |warden_has_own_cgroup| {
+            stock_memory(&Stock { warden_has_own_cgroup, freed_pages_are_zeroed: false, ..BEST })
+                .reason
+        };
+        assert!(
+            reason(false).contains("kill of their cgroup")
+                && !reason(true).contains("kill of their cgroup")
+        );
     }
 
     #[test]

@@ -48,6 +48,11 @@ impl<Order: Serialize> Ward<Order> {
 
     /// The same for a new memfd.
     pub fn give_memfd(&mut self, protection: Option<&Protection>) -> Result<Memory> {
+        if let Some(cgroup) = protection.and_then(|protection| protection.cgroup) {
+            cgroup
+                .add(self.process.id())
+                .context("cannot move a process into the session's cgroup")?;
+        }
         let memory = PrivateMemory::create().context("cannot create the session's memory")?;
         let device = protection.and_then(|protection| protection.udmabuf.as_ref());
         let device = device.map(OwnedFd::try_clone).transpose()?;
