@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
 use lacuna_protocol::desktop::Size;
 use wgpu::{
-    Buffer, BufferUsages, CurrentSurfaceTexture, FragmentState, LoadOp, Operations, PresentMode,
-    RenderPassColorAttachment, RenderPassDescriptor, RenderPipeline, RenderPipelineDescriptor,
-    StoreOp, Surface, SurfaceConfiguration, TextureFormat, VertexState,
+    Buffer, BufferUsages, FragmentState, LoadOp, Operations, RenderPassColorAttachment,
+    RenderPassDescriptor, RenderPipeline, RenderPipelineDescriptor, StoreOp, SurfaceTexture,
+    VertexState,
 };
 use winit::window::Window;
 
+use super::swap_chain::{Acquired, SwapChain};
 use super::{Gpu, Picture, bytes_of};
 
 /// Lacuna's own drawing, in RGBA.
@@ -66,31 +67,23 @@ impl Placement {
 
 pub struct Canvas {
     pub gpu: Gpu,
-    surface: Surface<'static>,
-    configuration: SurfaceConfiguration,
+    chain: SwapChain,
+    size: Size,
     pipeline: RenderPipeline,
     view: Buffer,
     /// Its pixels are in the buffer alone.
     overlay: (Overlay, Buffer),
+    window: Arc<Window>,
+    recent_rebuilds: Vec<Instant>,
 }
 
 impl Canvas {
     pub fn new(window: Arc<Window>) -> Result<Self> {
         let instance = super::instance();
-        let surface = instance.create_surface(window).ok().with_context(super::no_adapter)?;
+        let surface =
+            instance.create_surface(window.clone()).ok().with_context(super::no_adapter)?;
         let gpu = Gpu::open(&instance, Some(&surface))?;
-        let mut configuration =
-            surface.get_default_config(&gpu.adapter, 0, 0).with_context(super::no_adapter)?;
-        let offered = surface.get_capabilities(&gpu.adapter);
-        // The guest's values pass unchanged.
-        configuration.format = [TextureFormat::Bgra8Unorm, TextureFormat::Rgba8Unorm]
-            .into_iter()
-            .find(|format| offered.formats.contains(format))
-            .context("the display offers no 8-bit colour")?;
-        // A queue would make this thread wait while the window is hidden.
-        let has_mailbox = offered.present_modes.contains(&PresentMode::Mailbox);
-        configuration.present_mode =
-            if has_mailbox { PresentMode::Mailbox } else { PresentMode::Fifo };
+        let chain = SwapChain::new(surface, &gpu)?;
 
         let module = &gpu
             .device
@@ -108,7 +101,7 @@ impl Canvas {
                 module,
                 entry_point: None,
                 compilation_options: Default::default(),
-                targets: &[Some(configuration.format.into())],
+                targets: &[Some(chain.format().into())],
             }),
             primitive: Default::default(),
             depth_stencil: None,
@@ -119,19 +112,38 @@ impl Canvas {
         let view = gpu.buffer(64, BufferUsages::UNIFORM | BufferUsages::COPY_DST);
         let overlay =
             (Overlay::default(), gpu.buffer(4, BufferUsages::STORAGE | BufferUsages::COPY_DST));
-        Ok(Self { gpu, surface, configuration, pipeline, view, overlay })
+        let (size, recent_rebuilds) = Default::default();
+        Ok(Self { gpu, chain, size, pipeline, view, overlay, window, recent_rebuilds })
+    }
+
+    /// Takes a new surface and a new device, perhaps on another GPU, after `cause` has stopped the drawing.
+    /// The picture is then empty and has no key.
+    pub fn rebuild(&mut self, picture: &mut Picture, cause: Error) -> Result<()> {
+        const MOST_IN_A_MINUTE: usize = 3;
+        let mut recent_rebuilds = std::mem::take(&mut self.recent_rebuilds);
+        recent_rebuilds.retain(|time| time.elapsed() < Duration::from_mins(1));
+        if recent_rebuilds.len() == MOST_IN_A_MINUTE {
+            return Err(cause);
+        }
+        recent_rebuilds.push(Instant::now());
+        let (size, _as_far_as_it_can) = (self.size, self.scrub(picture));
+        // A window has one swap chain at a time, so the old one goes before the resize makes the new one.
+        *self = Self { recent_rebuilds, ..Self::new(self.window.clone()).context(cause)? };
+        *picture = Picture::new(&self.gpu);
+        self.resize(size);
+        Ok(())
     }
 
     pub fn size(&self) -> Size {
-        Size { width: self.configuration.width, height: self.configuration.height }
+        self.size
     }
 
     pub fn resize(&mut self, size: Size) {
         let largest = self.gpu.device.limits().max_texture_dimension_2d;
         let [width, height] = [size.width, size.height].map(|side| side.clamp(1, largest));
         if (Size { width, height }) != self.size() {
-            (self.configuration.width, self.configuration.height) = (width, height);
-            self.surface.configure(&self.gpu.device, &self.configuration);
+            self.size = Size { width, height };
+            self.chain.configure(&self.gpu, self.size);
         }
     }
 
@@ -172,19 +184,22 @@ impl Canvas {
     /// Returns whether it drew. If not, a later try may.
     pub fn draw(&mut self, picture: &Picture, before_presenting: impl FnOnce()) -> Result<bool> {
         self.gpu.check()?;
-        let image = match self.surface.get_current_texture() {
-            CurrentSurfaceTexture::Success(image) | CurrentSurfaceTexture::Suboptimal(image) => {
-                image
-            }
-            CurrentSurfaceTexture::Timeout | CurrentSurfaceTexture::Occluded => return Ok(false),
-            CurrentSurfaceTexture::Outdated => {
-                self.surface.configure(&self.gpu.device, &self.configuration);
+        let image = match self.chain.acquire()? {
+            Acquired::Image(image) => image,
+            Acquired::Busy => return Ok(false),
+            Acquired::Outdated => {
+                self.chain.configure(&self.gpu, self.size);
                 return Ok(false);
             }
-            CurrentSurfaceTexture::Lost | CurrentSurfaceTexture::Validation => {
-                bail!("the window has lost its display or its GPU")
-            }
         };
+        self.chain.note_drawn(&image)?;
+        self.paint(&image, picture);
+        before_presenting();
+        self.gpu.queue.present(image);
+        Ok(true)
+    }
+
+    fn paint(&self, image: &SurfaceTexture, picture: &Picture) {
         self.gpu.queue.write_buffer(&self.view, 0, &self.describe(picture));
         let buffers = [&self.view, picture.pixels(), &self.overlay.1];
         let bound = self.gpu.bind(&self.pipeline.get_bind_group_layout(0), 0, &buffers);
@@ -202,23 +217,36 @@ impl Canvas {
             pass.set_bind_group(0, &bound, &[]);
             pass.draw(0..3, 0..1);
         });
-        before_presenting();
-        self.gpu.queue.present(image);
-        Ok(true)
     }
 
-    /// Overwrites the picture and its key, and then the swap chain's images, by showing each.
+    /// Overwrites the picture and its key, and then each of the swap chain's images that has held it.
     pub fn scrub(&mut self, picture: &mut Picture) -> Result<()> {
-        const MORE_THAN_A_CHAIN: usize = 8;
-        // A compositor gives an image back only once it has shown a later one.
+        // The display has buffers of its own, which only frames that it shows can replace.
+        const SHOWN: usize = 8;
         const REFRESH: Duration = Duration::from_millis(17);
         picture.erase()?;
         self.set_overlay(None);
-        let (deadline, mut drawn) = (Instant::now() + Duration::from_secs(5), 0);
-        while drawn < MORE_THAN_A_CHAIN {
-            ensure!(Instant::now() < deadline, "the display takes no frames");
-            drawn += usize::from(self.draw(picture, || {})?);
-            std::thread::sleep(REFRESH);
+        let (deadline, mut shown) = (Instant::now() + Duration::from_secs(5), 0);
+        while shown < SHOWN || !self.chain.is_wiped() {
+            ensure!(Instant::now() < deadline, "the display does not give its images back");
+            let image = match self.chain.acquire()? {
+                Acquired::Image(image) => image,
+                Acquired::Outdated if self.chain.is_wiped() => break,
+                Acquired::Outdated => bail!("the display has withdrawn the window's images"),
+                Acquired::Busy => {
+                    std::thread::sleep(REFRESH);
+                    continue;
+                }
+            };
+            self.paint(&image, picture);
+            self.chain.note_wiped(&image)?;
+            // A driver may hand out the same two images for ever. Keeping the later ones makes it go on
+            // to the others.
+            if shown < SHOWN {
+                self.gpu.queue.present(image);
+                shown += 1;
+                std::thread::sleep(REFRESH);
+            }
         }
         self.gpu.wait()
     }

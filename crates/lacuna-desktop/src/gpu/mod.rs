@@ -3,6 +3,7 @@
 mod canvas;
 mod frame;
 mod picture;
+mod swap_chain;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,6 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result, ensure};
 use lacuna_protocol::{Renderer, packages};
 use pollster::FutureExt;
+use wgpu::hal::api::Vulkan;
 use wgpu::{
     Adapter, BindGroup, BindGroupDescriptor, BindGroupEntry, BindGroupLayout, Buffer,
     BufferDescriptor, BufferUsages, CommandEncoder, Device, DeviceDescriptor, DeviceType,
@@ -56,16 +58,14 @@ impl Gpu {
             adapter.request_device(&description).block_on().context("cannot open the GPU")?;
         // wgpu's own handler panics, which would skip the scrubbing.
         let has_failed = Arc::new(AtomicBool::new(false));
-        let flag = has_failed.clone();
-        device.on_uncaptured_error(Arc::new(move |_| flag.store(true, Ordering::Relaxed)));
+        let [on_error, on_loss] = [(); 2].map(|()| has_failed.clone());
+        device.on_uncaptured_error(Arc::new(move |_| on_error.store(true, Ordering::Relaxed)));
+        device.set_device_lost_callback(move |_, _| on_loss.store(true, Ordering::Relaxed));
         Ok(Self { adapter, device, queue, has_failed })
     }
 
     fn check(&self) -> Result<()> {
-        ensure!(
-            !self.has_failed.load(Ordering::Relaxed),
-            "the GPU has failed, or has no memory left"
-        );
+        ensure!(!self.has_failed.load(Ordering::Relaxed), "the window has lost its GPU");
         Ok(())
     }
 
@@ -105,7 +105,16 @@ impl Gpu {
         self.queue.submit([commands.finish()]);
     }
 
+    #[expect(unsafe_code, reason = "wgpu's own wait panics if it finds the device lost")]
     pub fn wait(&self) -> Result<()> {
+        // SAFETY: nothing is destroyed, and only this thread uses the device's queue.
+        let is_idle = unsafe {
+            self.device
+                .as_hal::<Vulkan>()
+                .is_some_and(|it| it.raw_device().device_wait_idle().is_ok())
+        };
+        self.has_failed.fetch_or(!is_idle, Ordering::Relaxed);
+        self.check()?;
         self.device.poll(PollType::wait_indefinitely()).context("the GPU does not answer")?;
         self.check()
     }
