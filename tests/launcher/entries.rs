@@ -93,6 +93,18 @@ fn remove_leaves_nothing_and_keeps_the_users_own_lines() {
 }
 
 #[test]
+fn a_line_that_the_user_appends_still_works_after_another_install_and_after_remove() {
+    let account = Account::new();
+    account.sh(
+        "$lacuna launcher install; echo 'image/x-mine=viewer.desktop;' >>$entries/mimeapps.list",
+    );
+    for step in ["install", "remove"] {
+        account
+            .sh(&format!("$lacuna launcher {step}; gio mime image/x-mine | grep viewer.desktop"));
+    }
+}
+
+#[test]
 fn entries_are_valid_and_pass_awkward_names_whole() {
     let (account, name) = (Account::new(), AWKWARD);
     let root = account.0.path();

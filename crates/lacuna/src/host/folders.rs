@@ -34,3 +34,12 @@ pub fn from_home(path: &Path) -> PathBuf {
         _ => path.into(),
     }
 }
+
+/// What one of the user's folders holds. It may be missing, but one that cannot be read is not empty.
+pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+    let listed = match std::fs::read_dir(folder) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.and_then(|all| all.map(|entry| Ok(entry?.path())).collect()),
+    };
+    listed.with_context(|| format!("cannot list {}", folder.display()))
+}

@@ -83,12 +83,34 @@ impl Database {
 }
 
 /// A mimeapps.list or a mimeinfo.cache without Lacuna's lines, and without its IDs where a desktop has added them.
+/// The user's own lines within Lacuna's block or after it are in its group, so they keep its header.
 pub fn without_ours(list: &str) -> String {
-    let block =
-        list.split_once(BEGIN).and_then(|(before, rest)| Some((before, rest.split_once(END)?.1)));
-    let list = block
-        .map_or(list.into(), |(before, after)| [before, after.trim_start_matches('\n')].concat());
-    list.split_inclusive('\n').filter_map(without_our_ids).collect()
+    let (mut kept, mut is_in_block) = (String::new(), false);
+    // The last header that is kept, and one that is dropped unless a line needs it.
+    let (mut group, mut spare_header) = ("", None);
+    for line in list.split_inclusive('\n') {
+        match line.trim() {
+            BEGIN => is_in_block = true,
+            END => is_in_block = false,
+            ADDED if is_in_block => spare_header = Some(line).filter(|_| group != ADDED),
+            header if header.starts_with('[') => {
+                (group, spare_header, is_in_block) = (header, None, false);
+                kept += line;
+            }
+            text if is_in_block && text.rsplit(['=', ';']).nth(1).is_some_and(is_handler) => {}
+            text => {
+                let Some(line) = without_our_ids(line) else { continue };
+                if let Some(header) =
+                    spare_header.take_if(|_| !text.is_empty() && !text.starts_with('#'))
+                {
+                    group = ADDED;
+                    kept += header;
+                }
+                kept += &line;
+            }
+        }
+    }
+    kept
 }
 
 /// A file manager puts the handler that it used last at the head of the added ones. A chosen default stays.
@@ -110,5 +132,39 @@ fn without_our_ids(line: &str) -> Option<String> {
             (!others.is_empty()).then(|| format!("{kind}={};\n", others.join(";")))
         }
         _ => Some(line.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_of_the_users_stays_in_its_group_wherever_they_put_it() {
+        const MINE: &str = "text/x-mine=mine.desktop;\n";
+        let (added, default) = (format!("{ADDED}\n"), "[Default Applications]\na/b=c.desktop;\n");
+        for (before, header) in [("", &*added), (default, &added), (&added, "")] {
+            let list = Database::of(&[]).added_to(before);
+            let expected = format!("{before}{header}{MINE}");
+            assert_eq!(without_ours(&list), before);
+            assert_eq!(without_ours(&format!("{list}{default}")), format!("{before}{default}"));
+            for edited in [
+                format!("{list}{MINE}"),
+                list.replace(END, &format!("{MINE}{END}")),
+                list.replace(&format!("{END}\n"), MINE),
+            ] {
+                assert_eq!(without_ours(&edited), expected);
+                let crlf = |text: &str| text.replace('\n', "\r\n");
+                assert_eq!(without_ours(&crlf(&edited)), crlf(&expected));
+            }
+        }
+    }
+
+    #[test]
+    fn a_handler_that_the_user_added_to_a_line_of_lacunas_stays() {
+        let list =
+            Database::of(&[]).added_to("").replacen(".desktop;", ".desktop;mine.desktop;", 1);
+        let kind = HANDLERS[0].types[0];
+        assert_eq!(without_ours(&list), format!("{ADDED}\n{kind}=mine.desktop;\n"));
     }
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::associations::{Database, without_last_use, without_ours};
 use super::entries::{Entries, ICON, MARK, is_ours};
-use crate::host::{entries, folders};
+use crate::host::folders;
 use crate::message::say;
 use crate::profile::is_profile;
 
@@ -25,6 +25,7 @@ fn write(path: &Path, text: &str) -> Result<()> {
         new.write_all(text.as_bytes())?;
         let mode = path.metadata().map_or(Permissions::from_mode(0o644), |old| old.permissions());
         new.as_file().set_permissions(mode)?;
+        new.as_file().sync_all()?;
         new.persist(path).map(drop).map_err(io::Error::from)
     };
     replace().with_context(|| format!("cannot write {}", path.display()))
@@ -70,7 +71,8 @@ fn delete_entries(data: &Path, is_kept: impl Fn(&str) -> bool) -> Result<()> {
             .and_then(|name| name.to_str())
             .is_some_and(|id| is_ours(id) && !is_kept(id))
     };
-    entries(data.join("applications"))
+    folders::list(&data.join("applications"))?
+        .into_iter()
         .filter(|it| is_stale(it) && !is_the_users(it))
         .try_for_each(|it| delete(&it))
 }
@@ -80,7 +82,9 @@ pub fn install(emulate: bool) -> Result<()> {
     let maker = Entries { program: &std::env::current_exe()?, emulate };
     let mut all = maker.fixed()?;
     let fixed = all.len();
-    for path in entries(&profiles).filter(|path| is_profile(path) && path.is_file()) {
+    for path in
+        folders::list(&profiles)?.into_iter().filter(|path| is_profile(path) && path.is_file())
+    {
         all.push(maker.of_profile(&path)?);
     }
     for path in all.iter().map(|(id, _)| data.join("applications").join(id)) {
