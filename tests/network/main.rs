@@ -6,6 +6,7 @@ mod bridge;
 mod hostile;
 mod namespace;
 mod nat;
+mod resolver;
 mod rig;
 mod settings;
 mod tap;

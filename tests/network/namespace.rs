@@ -4,7 +4,7 @@ use std::process::Command;
 
 use nix::sched::{CloneFlags, setns, unshare};
 
-/// Runs `case` in a copy of the calling test, as the root of a new user and network namespace.
+/// Runs `case` in a copy of the calling test, as the root of a new user, network and mount namespace.
 pub fn apart(case: impl FnOnce()) {
     if std::env::var_os("LACUNA_TEST_IS_APART").is_some() {
         lacuna_lab::traffic::allow_many_files();
@@ -17,7 +17,8 @@ pub fn apart(case: impl FnOnce()) {
         return case();
     }
     let mut copy = Command::new("timeout");
-    copy.args(["600", "unshare", "--map-root-user", "--net"]).arg(std::env::current_exe().unwrap());
+    copy.args(["600", "unshare", "--map-root-user", "--net", "--mount"])
+        .arg(std::env::current_exe().unwrap());
     copy.args(["--nocapture", "--exact", std::thread::current().name().unwrap()]);
     let run = copy.env("LACUNA_TEST_IS_APART", "").output().unwrap();
     let [output, errors] = [&run.stdout, &run.stderr].map(|text| String::from_utf8_lossy(text));

@@ -43,7 +43,7 @@ fn reaches(rig: &Rig, namespace: &Namespace, address: &str) -> bool {
 }
 
 #[test]
-fn a_guest_gets_its_addresses_and_asks_the_upstream_name_server() {
+fn a_guest_gets_its_addresses_and_asks_the_hosts_name_server() {
     with_nat(|rig| {
         let lease = "dns='10.213.77.3 10.213.77.4 10.213.77.5' ip='10.213.77.2' mask='29' mtu='1500' router='10.213.77.1'";
         assert_eq!(rig.lease(), lease);

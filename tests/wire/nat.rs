@@ -12,13 +12,11 @@ fn reaches(guest: &mut Process, address: &str) -> bool {
 }
 
 #[test]
-fn the_host_its_resolver_and_its_neighbours_are_closed_even_as_it_moves() {
+fn the_host_and_its_neighbours_are_closed_even_as_it_moves() {
     on_the_wire(|lab| {
         let mut services = lab.spawn("lacuna-lab-probe serve & echo started; read -r _; kill $!");
         services.expect("started");
-        lab.sh("until ss -tlnH | grep -q ':7 '; do sleep 0.1; done
-            mkdir -p /run/systemd/resolve; mv /etc/resolv.conf /run/systemd/resolve/
-            echo nameserver 127.0.0.53 >/etc/resolv.conf");
+        lab.sh("until ss -tlnH | grep -q ':7 '; do sleep 0.1; done");
         let mut guest = world::boot(lab, "closed", "nat");
         guest.ask("nslookup server.test");
         for address in [GATEWAY, "192.168.7.2", "2001:db8:7::2"].iter().chain(&NEIGHBOURS) {
@@ -27,7 +25,7 @@ fn the_host_its_resolver_and_its_neighbours_are_closed_even_as_it_moves() {
         assert!(reaches(&mut guest, SERVERS[0]));
         lab.sh("ip address add 203.0.113.9/24 dev eth0");
         eventually("its new network is closed", || !reaches(&mut guest, SERVERS[0]));
-        lab.sh("ip address del 203.0.113.9/24 dev eth0; mv /run/systemd/resolve/resolv.conf /etc/");
+        lab.sh("ip address del 203.0.113.9/24 dev eth0");
         guest.power_off();
 
         let named = format!(

@@ -10,7 +10,7 @@ pub const IPV6: Ipv6Net =
     Ipv6Net::new_assert(Ipv6Addr::new(0xfd6c, 0x6163, 0x756e, 0, 0, 0, 0, 0), 64);
 pub const GUEST: Ipv4Addr = ipv4(2);
 pub const GATEWAY: (Ipv4Addr, Ipv6Addr) = both(1);
-/// With NAT, they stand for the host's upstream name servers of the moment, in turn.
+/// With NAT, they stand for the host's name servers of the moment, in turn.
 pub const NAME_SERVERS: [(Ipv4Addr, Ipv6Addr); 3] = [both(3), both(4), both(5)];
 
 pub(crate) const ROUTER: Ipv6Addr = Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1);
@@ -29,11 +29,13 @@ pub(crate) fn is_either(pair: (Ipv4Addr, Ipv6Addr), address: IpAddr) -> bool {
     address == pair.0 || address == pair.1
 }
 
+pub(crate) fn is_name_server(address: IpAddr) -> bool {
+    NAME_SERVERS.into_iter().any(|pair| is_either(pair, address))
+}
+
 /// Whether the gateway answers for it.
 pub(crate) fn is_gateways(address: IpAddr) -> bool {
-    address == ROUTER
-        || is_either(GATEWAY, address)
-        || NAME_SERVERS.into_iter().any(|pair| is_either(pair, address))
+    address == ROUTER || is_either(GATEWAY, address) || is_name_server(address)
 }
 
 pub(crate) fn contains(address: IpAddr) -> bool {

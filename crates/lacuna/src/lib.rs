@@ -38,6 +38,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 pub use crate::host::kvm::open as open_kvm;
+pub use crate::network::Lookout;
 use crate::options::{Command, ImageCommand, LauncherCommand, TokenCommand};
 
 pub fn main() -> ExitCode {

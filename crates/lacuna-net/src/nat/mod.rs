@@ -43,6 +43,17 @@ impl Nat {
         self.flows.add(key, socket, kind, now).map_err(trouble)
     }
 
+    /// A guest's resolver can keep one flow for hours, which must not outlast the host's own choice of a
+    /// name server.
+    fn end_if_name_server_changed(&mut self, key: Key) {
+        if link::is_name_server(key.remote.ip())
+            && let Some((socket, _)) = self.flows.wake(key)
+            && self.reach.destination(key.remote) != Some(socket.destination)
+        {
+            self.flows.end(key);
+        }
+    }
+
     fn forward_tcp(
         &mut self,
         packet: &mut Packet,
@@ -51,6 +62,7 @@ impl Nat {
     ) -> Result<(), Trouble> {
         let Ok(tcp) = TcpPacket::new_checked(packet.payload()) else { return Ok(()) };
         let key = key(packet, [tcp.src_port(), tcp.dst_port()]);
+        self.end_if_name_server_changed(key);
         let opening =
             (tcp.syn() && !tcp.ack() && !tcp.rst() && !tcp.fin()).then(|| tcp.seq_number());
         match (self.flows.wake(key), opening) {
@@ -74,6 +86,7 @@ impl Nat {
             None => return Err(Trouble::Forbidden),
         };
         let key = key(packet, ports);
+        self.end_if_name_server_changed(key);
         if self.flows.wake(key).is_none() {
             self.open(key, Kind::Datagrams(Datagrams::new(packet, now)), now)?;
         }

@@ -15,6 +15,7 @@ use crate::icmp::Trouble;
 
 pub struct Socket {
     file: OwnedFd,
+    pub destination: SocketAddr,
     /// Each is set by an event, and holds until the kernel says otherwise.
     pub may_read: bool,
     pub may_write: bool,
@@ -51,7 +52,7 @@ impl Socket {
             Ok(()) | Err(Errno::INPROGRESS) => {}
             Err(error) => return Err(error),
         }
-        Ok(Self { file, may_read: false, may_write: kind == SocketType::DGRAM })
+        Ok(Self { file, destination, may_read: false, may_write: kind == SocketType::DGRAM })
     }
 
     pub fn pending_error(&self) -> Result<()> {

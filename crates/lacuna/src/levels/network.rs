@@ -18,9 +18,11 @@ pub fn network(wire: Wire, memory: Level) -> Finding {
             Channel::Network,
             Level::Exposed,
             &["With NAT the host's kernel makes the guest's connections. Its freed buffers keep \
-               payloads, DNS names and addresses in RAM. `ip tcp_metrics`, closing sockets and \
-               connection tracking list the destinations, and a firewall can log them."],
-            &["Use --net wireguard:FILE, --net bridge:INTERFACE or --net none."],
+               payloads, DNS names and addresses in RAM. `ip tcp_metrics`, closing sockets, \
+               connection tracking and the cache of the host's resolver list the destinations, and a firewall can log them."],
+            &[
+                "Use --net wireguard:FILE or --net none, or with the kernel modules --net bridge:INTERFACE.",
+            ],
         ),
         Wire::Tunnel => as_safe_as_memory(
             Channel::Network,

@@ -2,6 +2,7 @@
 
 pub mod bridge;
 mod options;
+mod resolver;
 mod surroundings;
 
 use std::fs::File;
@@ -66,7 +67,7 @@ impl Plan {
             Self::Nat(lookout) => {
                 if lookout.last.name_servers.is_empty() {
                     say(
-                        "the guest has no upstream name server to ask; --net-dns ADDRESS gives it one",
+                        "--net-only leaves the guest no name server to ask; --net-dns ADDRESS gives it one",
                     );
                 }
                 (Network::Nat(lookout.ranges(), lookout.last.clone()), Some(lookout))

@@ -24,7 +24,7 @@ pub struct NetworkOptions {
     /// With nat, close everything that --net-allow and --net-dns do not name
     #[arg(long, requires = "net_allow")]
     pub net_only: bool,
-    /// With nat, use this name server; can be repeated [default: the host's upstream ones]
+    /// With nat, use this name server; can be repeated [default: the ones that the host's programs ask]
     #[arg(long, value_name = "ADDRESS", value_delimiter = ',')]
     pub net_dns: Vec<IpAddr>,
 }
