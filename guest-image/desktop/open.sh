@@ -19,4 +19,5 @@ mkdir -p ~/.config/openbox
 sed 's|</applications>|<application type="normal"><maximized>yes</maximized></application>&|' \
     /etc/xdg/openbox/rc.xml >~/.config/openbox/rc.xml
 openbox --reconfigure
-exec "$@" "$document"
+# A viewer that ends with the display, at a log-out or a power-off, has not failed.
+"$@" "$document" || ! xset q

@@ -26,12 +26,36 @@ END
 done
 
 put etc/systemd/system/lacuna-agent.service <<'END'
+[Unit]
+Wants=lacuna-review.service
 [Service]
 ExecStart=/usr/local/bin/lacuna-agent serve user
 Restart=on-failure
+OOMPolicy=continue
 [Install]
 WantedBy=multi-user.target
 END
+
+# At a power-off this stops after the user's programs and before the agent, and the user takes their time.
+# A reboot keeps the disk, and so loses nothing.
+put etc/systemd/system/lacuna-review.service <<'END'
+[Unit]
+After=lacuna-agent.service
+Before=systemd-user-sessions.service
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStop=sh -c 'systemctl list-jobs | grep -q reboot.target || exec lacuna-agent review'
+TimeoutStopSec=infinity
+END
+printf '%s\n' '[Unit]' JobTimeoutSec=infinity | put etc/systemd/system/poweroff.target.d/lacuna.conf
+# As a tmpfs beside /dev/shm, it would let a program take all memory from the agent.
+ln -s /dev/null etc/systemd/system/tmp.mount
+
+# Each session from a checkpoint gets a machine ID of its own. journalctl would then look in another folder
+# of /var/log/journal, but it reads all of /run.
+: | put etc/lacuna/renew-machine-id
+printf '%s\n' '[Journal]' Storage=volatile | put etc/systemd/journald.conf.d/lacuna.conf
 
 # For --token.
 echo SSH_AUTH_SOCK=/run/lacuna/ssh-agent.sock | put etc/environment
@@ -81,10 +105,10 @@ put usr/local/share/applications/power-off.desktop <<'END'
 [Desktop Entry]
 Type=Application
 Name=End the session
-Comment=Everything in it will be lost
+Comment=You can save your changes on the host first
 Icon=system-shutdown
 Categories=System;
-Exec=sudo systemctl poweroff
+Exec=sh -c "lacuna-agent close-windows && sudo systemctl poweroff"
 END
 
 put etc/skel/.config/mimeapps.list <<'END'

@@ -26,6 +26,7 @@ impl Folder {
             .args(["-c", &script, env!("CARGO_BIN_EXE_lacuna")])
             .current_dir(&self.0)
             .env("XDG_CONFIG_HOME", self.0.path())
+            .env("XDG_DATA_HOME", self.0.path().join("data"))
             .env_remove("DISPLAY")
             .env_remove("WAYLAND_DISPLAY")
             .output()
@@ -90,7 +91,7 @@ fn a_bad_image_is_named_with_its_cause() {
 #[test]
 fn backing_paths_resolve_beside_the_file_that_names_them() {
     let folder = Folder::with(
-        "mkdir -p vms/old; cd vms; truncate -s 1M base; cd old; qemu-img create -qf qcow2 -b ../base -F raw middle
+        "mkdir -p vms/old; cd vms; truncate -s 1M base.img; cd old; qemu-img create -qf qcow2 -b ../base.img -F raw middle
         cd ..; qemu-img create -qf qcow2 -b old/middle -F qcow2 top; cd ..; ln -s vms/top link",
     );
     for image in ["vms/top", "link"] {
@@ -120,11 +121,88 @@ fn a_backing_file_outside_the_folder_is_refused_in_every_spelling_until_it_is_al
 }
 
 #[test]
+fn a_backing_file_beside_the_image_is_taken_only_if_it_is_a_disk_image_and_is_then_named() {
+    let folder = Folder::with(
+        r"echo '%PDF-1.7' >tax.pdf; ln -s tax.pdf link.img; truncate -s 1M blank BLANK.IMG ext4 table
+        /sbin/mke2fs -q -t ext4 -O ^has_journal ext4; qemu-img create -qf qcow2 nested 1M
+        printf '\125\252' | dd of=table bs=1 seek=510 conv=notrunc status=none; head -c 999 table >chance
+        for it in *; do qemu-img create -qf qcow2 -u -F raw -b $it on-$it 128K; done
+        qemu-img create -qf qcow2 -u -F qcow2 -b on-tax.pdf deep 128K",
+    );
+    let run = "run --emulate --net none --require memory=sealed";
+    for image in ["on-tax.pdf", "on-link.img", "on-blank", "on-chance", "deep"] {
+        for way in ["", "--disk", "--cdrom"] {
+            folder.refuses(&format!("{run} {way} {image}"), &["no disk image", "--allow-backing"]);
+        }
+    }
+    for (options, backing) in [
+        ("on-BLANK.IMG", "/BLANK.IMG"),
+        ("on-ext4", "/ext4"),
+        ("on-table", "/table"),
+        ("on-nested", "/nested"),
+        ("on-tax.pdf --allow-backing tax.pdf", "/tax.pdf"),
+    ] {
+        let said = ["also reads its backing file /", backing, "memory is exposed"];
+        folder.refuses(&format!("{run} {options}"), &said);
+    }
+}
+
+#[test]
+fn an_image_or_a_backing_file_that_qemu_is_writing_is_refused_and_one_that_it_reads_is_not() {
+    let folder = Folder::with(
+        "qemu-img create -qf qcow2 base 1M; qemu-img create -qf qcow2 -b base -F qcow2 top",
+    );
+    for (options, phrase) in [("-r", "memory is exposed"), ("", "base is being written by")] {
+        let mut shell = lacuna_lab::apart(folder.0.path(), "sh");
+        let mut qemu =
+            lacuna_lab::native_spawn(shell.args(["-c", &format!("exec qemu-io {options} base")]));
+        qemu.expect("qemu-io>");
+        for image in ["base", "top"] {
+            let run = format!("run --emulate --net none --require memory=sealed {image}");
+            folder.refuses(&run, &[phrase]);
+        }
+        qemu.send("quit\n");
+        assert_eq!(qemu.wait(), 0);
+    }
+}
+
+#[test]
 fn a_name_from_an_image_stays_text() {
     let folder = Folder::with(
         r#"qemu-img create -qf qcow2 -u -b "$(printf '\033]0;x\007\nlacuna: ok')" -F raw image 1M"#,
     );
     folder.refuses("run --emulate --net none image", &[r"\u{1b}]0;x\u{7}\nlacuna: ok"]);
+}
+
+#[test]
+fn a_usage_error_on_a_terminal_spells_out_a_names_controls() {
+    let folder = Folder::with(
+        r#"for start in '' --; do touch -- "$start$(printf '\033]52;c;eA==\007\302\233\nerror: x').pdf"; done"#,
+    );
+    for arguments in ["list ./*", "open --*", "run --cpus ./*", "run --require ./*", "./*"] {
+        let command = format!("{} {arguments}", env!("CARGO_BIN_EXE_lacuna"));
+        let mut script = lacuna_lab::apart(folder.0.path(), "script");
+        script.env("TERM", "xterm").env_remove("NO_COLOR");
+        let run = script.args(["-qec", &command, "/dev/null"]).output().unwrap();
+        let shown = String::from_utf8(run.stdout).unwrap();
+        assert_eq!(run.status.code(), Some(2), "{shown}");
+        assert!(shown.contains(r"\u{1b}]52;c;eA"), "{shown:?}");
+        assert!(!shown.contains(['\x1b', '\x07', '\u{9b}']), "{shown:?}");
+        assert!(!shown.contains("\nerror: x"), "{shown:?}");
+    }
+}
+
+#[test]
+fn a_repeated_option_adds_or_is_refused() {
+    let folder = Folder::with("mkdir a");
+    for command in ["run", "open a", "exec", "primary", "checkpoint create a"] {
+        for options in ["--memory 1G --memory 2G", "--net none --net none"] {
+            folder.refuses(&format!("{command} --emulate {options}"), &["multiple times"]);
+        }
+    }
+    for shares in ["--share typo --share a", "--share a --share typo"] {
+        folder.refuses(&format!("run --emulate --emulate --net none {shares}"), &["--share typo"]);
+    }
 }
 
 #[test]
@@ -229,7 +307,6 @@ fn exec_and_its_kin_refuse_what_cannot_work_before_a_session_starts() {
     for (options, cause) in [
         ("--hide typo", "cannot hide typo"),
         ("--hide /", "nothing would be left"),
-        ("--import folder", "is a folder"),
         ("--import pipe", "is a pipe"),
         ("--require files=scrubbed", "files is exposed"),
     ] {
@@ -242,6 +319,19 @@ fn exec_and_its_kin_refuse_what_cannot_work_before_a_session_starts() {
     folder.refuses("send typo", &["cannot open typo"]);
     folder.refuses("send --to 0 file", &["no session has the ID 0"]);
     folder.refuses("shell 0", &["no session has the ID 0"]);
+}
+
+#[test]
+fn lost_output_and_a_folder_that_cannot_be_listed_are_failures() {
+    let folder =
+        Folder::with("mkdir -p data/lacuna lacuna; touch data/lacuna/checkpoints lacuna/profiles");
+    for command in ["--help", "--version", "list --json"] {
+        folder
+            .refuses(&format!("{command} >/dev/full"), &["cannot write standard output: No space"]);
+    }
+    for command in ["checkpoint list", "launcher install"] {
+        folder.refuses(command, &["cannot list", "Not a directory"]);
+    }
 }
 
 #[test]
@@ -275,4 +365,18 @@ fn the_monitor_loads_no_library_of_graphics_or_sound() {
             .any(|name| line.contains(name))
     };
     assert!(libraries("lacuna-monitor").lines().all(is_basic));
+}
+
+#[test]
+fn an_import_that_cannot_fit_and_a_save_into_a_hidden_folder_are_refused_before_the_boot() {
+    let folder = Folder::with("mkdir in hidden; truncate -s 100M in/a in/b; truncate -s 70G large");
+    folder.refuses(
+        "run --net none --import in",
+        &["the imports take 200", "room for 128", "--memory"],
+    );
+    folder.refuses("exec --net none --import large -- true", &["not started: the imports take 70"]);
+    folder.refuses(
+        "exec --net none --hide hidden --save hidden/new -- true",
+        &["--save hidden/new", "is hidden"],
+    );
 }

@@ -80,11 +80,14 @@ fn a_mistake_gets_its_line_and_its_cause() {
 fn nothing_of_the_hosts_goes_to_a_profile_without_consent() {
     let folder = Folder::with(&format!(
         "mkdir -p sent/.ssh; {SYSTEM}; cp os.img sent/.ssh/key.img; cp os.img sent/; cp os.img sent/tax.pdf
-        ln -s ../os.img sent/link.img; touch vpn.conf sent/vpn.conf"
+        ln -s ../os.img sent/link.img; touch vpn.conf sent/vpn.conf; echo text | tee diary >sent/diary
+        cp os.img system; qemu-img create -qf qcow2 -u -F raw -b diary sent/free.qcow2 128K"
     ));
     let requests = [
         ("share = '.'", "read everything in /"),
+        ("share = ['.', '/usr']", "sent, read everything in /usr"),
         ("import = 'tax.pdf'", "sent/tax.pdf"),
+        ("import = '.'", "read everything in /"),
         ("disk = 'tax.pdf'", "sent/tax.pdf"),
         ("cdrom = '../os.img'", "os.img"),
         ("disk = ['os.img', 'link.img']", "read /"),
@@ -93,6 +96,9 @@ fn nothing_of_the_hosts_goes_to_a_profile_without_consent() {
         ("kernel = 'os.img'\nimage = '../os.img'", "read /"),
         ("image = '../os.img'\nnet = 'wireguard:vpn.conf'", "read /"),
         ("cloud-init = 'tax.pdf'", "tax.pdf"),
+        ("image = 'diary'", "sent/diary"),
+        ("image = '../diary'\nfirmware = 'bios'", "diary"),
+        ("image = 'free.qcow2'\nallow-backing = 'diary'", "sent/diary"),
         ("image = '/dev/null'", "read /dev/null"),
         ("allow-backing = '..'", "read /"),
         ("audio = 'Duplex'", "use the microphone"),
@@ -114,6 +120,12 @@ fn nothing_of_the_hosts_goes_to_a_profile_without_consent() {
     folder.with_profile("image = '../os.img'", "--kernel os.img", &["needs your consent"]);
     folder.with_profile("share = '.'", "--net none --trust-profile", &[REACHED]);
     folder.with_profile("image = '../os.img'\naudio = 'out'", "--net none", &[REACHED]);
+    folder.with_profile("image = '../system'", "--net none", &["image is /", "/system\n", REACHED]);
+    folder.with_profile(
+        "image = 'free.qcow2'",
+        "--net none",
+        &["no disk image", "--allow-backing"],
+    );
 }
 
 #[test]

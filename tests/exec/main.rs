@@ -1,6 +1,7 @@
 //! `lacuna exec`, files in and out, and tokens, for an ordinary user in one lab.
 
 mod agent;
+mod changes;
 mod program;
 mod residue;
 mod terminal;
@@ -17,6 +18,11 @@ static LAB: SharedLab =
 /// The user's home is on the lab's own disk.
 const HOME: &str = "/var/tmp/home";
 const EXEC: &str = "lacuna exec --memory 256 --cpus 1 --net none";
+
+/// [`EXEC`] with these options in the place of its `--net`.
+fn exec_with(options: &str) -> String {
+    EXEC.replace("--net none", options)
+}
 
 /// `modules/` is a small `/lib/modules`, as kmod's depmod describes it, with its files compressed.
 #[expect(clippy::unwrap_used, reason = "a test helper")]

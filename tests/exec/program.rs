@@ -1,6 +1,6 @@
 //! What the program sees, and what passes between it and the shell that started it.
 
-use crate::{EXEC, HOME, as_user, enter, with_home};
+use crate::{EXEC, HOME, as_user, enter, exec_with, with_home};
 
 #[test]
 fn it_is_the_same_user_among_the_same_files_but_for_the_hidden_ones_and_its_writes_vanish() {
@@ -53,7 +53,9 @@ fn it_is_the_same_user_among_the_same_files_but_for_the_hidden_ones_and_its_writ
             (finished.status, &*finished.errors),
             (
                 42,
-                "lacuna: not sealed: console, files exposed; memory, disk scrubbed (see `lacuna doctor`).\n"
+                "lacuna: not sealed: console, files exposed; memory, disk scrubbed (see `lacuna doctor`).\n\
+                lacuna: 4 changes were not saved, since there is neither a window nor a terminal to ask on; \
+                with `exec` and `open`, --save PATH keeps the changes under PATH\n"
             )
         );
         assert!(lab.sh(&snapshot) == before && before.ends_with("\nold"));
@@ -79,17 +81,35 @@ fn a_pipeline_carries_any_bytes_and_a_closed_pipe_is_a_signal() {
 }
 
 #[test]
+fn no_output_is_lost_without_a_word_and_a_read_error_is_not_the_end_of_input() {
+    with_home(|lab| {
+        let shell = enter(lab, &as_user(&format!("exec {EXEC} -- sh")));
+        let late = r#"lacuna shell -- bash -c "exec > >(sleep 3; tee log); seq 1000; echo LAST""#;
+        assert_eq!(lab.sh(&as_user(&format!("{late} | wc -l"))), "1001");
+        lab.sh(&as_user(r#"lacuna shell -- sh -c "sleep 999 &" >/dev/null 2>&1 0>/dev/null"#));
+        for (command, cause) in [
+            ("echo hello >/dev/full", "cannot write standard output: No space left"),
+            ("wc -c </", "cannot read standard input: Is a directory"),
+        ] {
+            let ended = lab.try_sh(&as_user(&format!("lacuna shell -- {command}")));
+            assert!(ended.status == 1 && ended.errors.contains(cause), "{ended:?}");
+            assert_eq!(ended.output, "");
+        }
+        lab.sh(&as_user("lacuna stop"));
+        assert_eq!(shell.finish().status, 128 + 9);
+    });
+}
+
+#[test]
 fn on_the_hosts_own_kernel_it_has_a_network_and_gets_signals() {
     with_home(|lab| {
         lab.sh("mount -t tmpfs boot /boot; cp $STARTER/vmlinuz /boot/vmlinuz-$(uname -r); mount --bind /images/lib/modules /lib/modules
             ip link set lo up; echo served >/tmp/page; busybox httpd -f -p 127.0.0.1:8080 -h /tmp >/dev/null 2>&1 & echo $! >/tmp/server");
         assert!(lab.sh("as-tester lacuna doctor").contains("/boot/vmlinuz-"));
-        let options = "--net nat --net-only --net-allow 127.0.0.1";
+        let exec = exec_with("--net nat --net-only --net-allow 127.0.0.1");
         let mut shell = enter(
             lab,
-            &as_user(&format!(
-                "echo $$ >pid; XDG_CACHE_HOME=/none exec nohup {EXEC} {options} -- sh 2>&1"
-            )),
+            &as_user(&format!("echo $$ >pid; XDG_CACHE_HOME=/none exec nohup {exec} -- sh 2>&1")),
         );
         assert_eq!(shell.ask("busybox wget -qO- http://10.213.77.1:8080/page"), "served");
         assert_eq!(shell.ask("for n in 1 3; do echo $n; echo $((n + 1)) >&2; done"), "1\n2\n3\n4");

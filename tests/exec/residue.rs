@@ -32,7 +32,7 @@ fn work(seed: &str) -> String {
     let [written, name, declined, ..] =
         KINDS.map(|kind| marker_in_guest(&format!("{kind}-{seed}")));
     format!(
-        "{FILL}; (fill {written} 500 >.{name}; sync .{name}; cat /images/read-{seed} >/dev/null; fill {declined} 100 >offer)"
+        "{FILL}; (mkdir .state; fill {written} 500 >.state/{name}; sync .state/{name}; cat /images/read-{seed} >/dev/null; fill {declined} 100 >offer)"
     )
 }
 
@@ -103,7 +103,7 @@ fn with_the_modules_a_kill_of_every_process_leaves_no_marker_and_no_key() {
 fn the_control_the_same_work_on_the_host_leaves_each_kind() {
     with_home(|lab| {
         let script = format!(
-            "{}; cp /images/imported-control .; ({}) | cat >/dev/null; rm -- offer imported-* .??*",
+            "{}; cp /images/imported-control .; ({}) | cat >/dev/null; rm -r -- offer imported-* .??*",
             work("control"),
             stream("control")
         );

@@ -5,6 +5,7 @@ use lacuna_lab::Process;
 use crate::{EXEC, HOME, as_user, with_home};
 
 pub const QUESTION: &str = "q: no to all] ";
+const LAST_QUESTION: &str = "c: a copy elsewhere] ";
 
 fn answer(terminal: &mut Process, question: &str, answer: &str) -> String {
     let shown = terminal.expect(question);
@@ -13,7 +14,7 @@ fn answer(terminal: &mut Process, question: &str, answer: &str) -> String {
 }
 
 #[test]
-fn an_editor_works_and_its_document_replaces_the_hosts_only_after_two_yeses() {
+fn an_editor_works_and_one_review_saves_the_changes_that_the_user_picks() {
     with_home(|lab| {
         let inside = format!(
             "tty >tty; stty rows 30 cols 100; stty -g; {EXEC} -- busybox sh -s docs/notes; echo status \\$?; stty -g"
@@ -39,25 +40,30 @@ fn an_editor_works_and_its_document_replaces_the_hosts_only_after_two_yeses() {
             &format!("{hostile}; sleep 9; echo no\\ise; read line; echo heard \"$line\"\r"),
         );
         let shown = answer(&mut terminal, QUESTION, "");
-        assert!(shown.contains(r#"the file "Host/x..\n\u{1b}]0;x\u{7}" (4 bytes)"#), "{shown}");
+        assert!(shown.contains("1  new      x..__]0;x_ (4 bytes)"), "{shown}");
         lab.sh("sleep 12");
-        terminal.send("y\r");
+        terminal.send("c\r");
         assert!(!answer(&mut terminal, "]: ", "/etc/x\r").contains("noise"));
-        answer(&mut terminal, "cannot write in that folder", "");
-        answer(&mut terminal, "]: ", "\r");
+        answer(&mut terminal, "1 change was not saved: Permission denied", "");
+        answer(&mut terminal, QUESTION, "y\r");
         answer(&mut terminal, "noise", "later\r");
         terminal.expect("heard later");
 
-        answer(&mut terminal, "$ ", "echo 1 >unwanted; echo 2 >.setting; busybox vi $1; exit 3\r");
+        answer(&mut terminal, "$ ", "echo 1 >unwanted; echo 2 >.history; busybox vi $1; exit 3\r");
         answer(&mut terminal, "notes 1/1", "onew\x1b");
         answer(&mut terminal, "[Modified]", "");
         answer(&mut terminal, "- docs/notes", ":wq\r");
-        assert!(answer(&mut terminal, QUESTION, "y\r").contains("\"docs/notes\" (8 bytes)"));
-        answer(&mut terminal, "]: ", "\r");
-        answer(&mut terminal, "/docs/notes exists. Replace it? [y/N] ", "");
+        let list = "2 changes:\n  ~/\n      1  new      unwanted (2 bytes)\n  ~/docs/\n      2  changed  notes (8 bytes)";
+        let shown = answer(&mut terminal, LAST_QUESTION, "\r");
+        assert!(shown.contains(list), "{shown}");
+        answer(&mut terminal, LAST_QUESTION, "\x03");
+        answer(&mut terminal, LAST_QUESTION, "d 2\r");
+        assert!(answer(&mut terminal, LAST_QUESTION, "").contains("     old\n    +new\n"));
         assert_eq!(lab.sh(&format!("cat {HOME}/docs/notes")), "old");
-        terminal.send("y\r");
-        assert!(answer(&mut terminal, QUESTION, "\x03").contains("\"unwanted\""));
+        terminal.send("y 2\r");
+        assert!(
+            answer(&mut terminal, LAST_QUESTION, "n\r").contains("saved 1 change: ~/docs/notes")
+        );
         terminal.expect("status 3\r\n");
         assert_eq!(terminal.expect("\n"), settings);
         assert_eq!(terminal.wait(), 0);

@@ -12,7 +12,7 @@ use lacuna_lab::stress::in_cgroup;
 use lacuna_lab::{Lab, Process, eventually, native_sh};
 
 use crate::terminal::QUESTION;
-use crate::{EXEC, as_user, with_home};
+use crate::{as_user, exec_with, with_home};
 
 const KEYS: [&str; 3] = ["rsa", "ec", "ed"];
 const SERVER: &str = "ip link set lo up; dropbearkey -t ed25519 -f /tmp/host-key >/dev/null 2>&1
@@ -56,7 +56,7 @@ pub fn make_files(folder: &Path) {
 /// Returns the terminal of a session that lasts until a line is typed there.
 fn start<'a>(lab: &'a Lab, cgroup: &str, keys: &[&str], options: &str) -> Process<'a> {
     let tokens: String = keys.iter().map(|key| format!(" --token /images/keys/{key}")).collect();
-    let exec = format!("exec script -qc \"{EXEC}{tokens} {options} -- head -n 1\" /dev/null");
+    let exec = format!("exec script -qc \"{}{tokens} -- head -n 1\" /dev/null", exec_with(options));
     let mut terminal = lab.spawn(&format!("{}; {}", in_cgroup(cgroup, 500), as_user(&exec)));
     for key in keys {
         terminal.expect(&format!("Passphrase for /images/keys/{key}: "));
@@ -135,7 +135,7 @@ fn real_clients_use_keys_that_are_nowhere_in_the_guest_and_a_kill_leaves_nothing
 #[test]
 fn on_a_stock_kernel_each_use_is_asked_for_and_logged_and_the_end_leaves_no_key() {
     with_home(|lab| {
-        let mut terminal = start(lab, "asking", &["rsa"], "--token-ask");
+        let mut terminal = start(lab, "asking", &["rsa"], "--net none --token-ask");
         let client = inside(
             lab,
             "for try in 1 2; do ssh-add -T /images/keys/rsa.pub && echo yes || echo no; done",

@@ -61,18 +61,37 @@ fn it_relays_the_console_keeps_the_image_and_says_that_nothing_is_private() {
 
 /// Only the host's loopback is open, where the test has its server.
 #[test]
-fn its_guest_gets_the_real_hosts_network() {
+fn its_guest_gets_the_real_hosts_network_and_files_from_a_sandboxed_monitor() {
     in_turn(|folder| {
         let server = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = server.local_addr().unwrap().port();
         std::thread::spawn(move || {
             server.accept().unwrap().0.write_all(&b"served\n".repeat(99_999))
         });
-        let command = format!("--cmdline=run=\"nc 10.213.77.1 {port} </dev/null | uniq -c\"");
-        let options = ["run", "--emulate", "--net-only", "--net-allow=127.0.0.1", &command];
-        let output = lacuna(folder, &options).wait_with_output().unwrap().stdout;
-        let output = String::from_utf8(output).unwrap();
-        assert!(output.contains("99999 served"), "{output}");
+        fs::write(folder.join("file"), "shared\n").unwrap();
+        let script = format!(
+            "echo up; read x; nc 10.213.77.1 {port} </dev/null | cat - /share/file | uniq -c"
+        );
+        let command = format!("--cmdline=run=\"{script}\"");
+        let options =
+            ["run", "--emulate", "--net-only", "--net-allow=127.0.0.1", "--share=.", &command];
+        let mut session = lacuna(folder, &options);
+        session.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        let confined = native_sh(
+            "/proc".as_ref(),
+            &format!(
+                "for p in $(cat {}/task/*/children); do
+                    ! grep -q monitor $p/comm || grep -l '^Seccomp:.2' $p/task/*/status | xargs sed -n 's/^Name:.//p'
+                done",
+                session.id()
+            ),
+        );
+        for thread in ["console", "fs", "liaison", "net-in", "net-out", "vsock"] {
+            assert!(confined.lines().any(|name| name == thread), "{thread}: {confined}");
+        }
+        session.stdin.take().unwrap().write_all(b"\n").unwrap();
+        let output = String::from_utf8(session.wait_with_output().unwrap().stdout).unwrap();
+        assert!(output.contains("99999 served") && output.contains("1 shared"), "{output}");
     });
 }
 
@@ -113,5 +132,60 @@ fn the_escape_ends_it_and_its_emulator() {
                 emulator.trim()
             ),
         );
+    });
+}
+
+/// Runs a script that has `lacuna` and a store of its own.
+fn script(folder: &Path, launcher: &str, text: &str) -> lacuna_lab::Process<'static> {
+    let setting = format!("export XDG_DATA_HOME=$PWD PATH='{}':$PATH", release_folder().display());
+    fs::write(folder.join("script"), format!("exec 2>&1; {setting}\n{text}")).unwrap();
+    let mut shell = lacuna_lab::apart(folder, "sh");
+    lacuna_lab::native_spawn(shell.args(["-c", &format!("exec {launcher} sh -e script")]))
+}
+
+#[test]
+#[ignore = "`make soak` runs it"]
+fn a_draft_never_has_a_name_and_a_damaged_checkpoint_gives_exec_a_note_and_a_boot() {
+    in_turn(|folder| {
+        let text = r#"options='--emulate --net none --memory 200 --display none'
+            lacuna checkpoint create programs --exec $options &
+            named=$(until [ -e lacuna/checkpoints/programs.checkpoint ] || ! kill -0 $!; do
+                ls -A lacuna/checkpoints | grep -v programs || :; sleep 0.05; done 2>/dev/null)
+            wait $!; echo "drafts <$named>"
+            ask() { echo "restored $(lacuna exec $options -- grep -c awaits_checkpoint /proc/cmdline </dev/null)"; }
+            ask
+            printf damage | dd of=lacuna/checkpoints/programs.checkpoint bs=1 seek=99999 conv=notrunc
+            ask
+            lacuna checkpoint list"#;
+        let mut run = script(folder, "", text);
+        for words in [
+            "is saved",
+            "drafts <>",
+            "restored 1",
+            "does not use the checkpoint programs: its file is damaged",
+            "restored 0",
+            "unusable: its file is damaged",
+        ] {
+            run.expect(words);
+        }
+        assert_eq!(run.wait(), 0);
+    });
+}
+
+#[test]
+#[ignore = "`make soak` runs it"]
+fn a_full_real_disk_stops_the_emulated_host_until_there_is_space() {
+    in_turn(|folder| {
+        let text = "mkdir small; mount -t tmpfs -o size=32M small small; head -c 26M /dev/zero >small/filler
+            { until [ -e freed ]; do sleep 0.2; done; rm small/filler; } >/dev/null 2>&1 &
+            exec lacuna run --emulate --net none --disk-size 64 --scratch small";
+        let mut guest = script(folder, "unshare -rm", text);
+        guest.enter_guest();
+        guest.send("yes | dd of=/dev/vda bs=1M count=12 iflag=fullblock\n");
+        guest.expect("loses nothing; free some space in small");
+        fs::write(folder.join("freed"), "").unwrap();
+        guest.expect("<end 0>");
+        assert_eq!(guest.ask("dd if=/dev/vda bs=1M count=12 iflag=direct 2>/dev/null | uniq"), "y");
+        guest.power_off();
     });
 }

@@ -69,7 +69,7 @@ fn a_pdf_is_annotated_with_pasted_text_and_arrives_intact_once_the_window_is_clo
     eventually("it asks", || desk.screenshot().count(CYAN) == 0);
     desk.chord(&[ENTER]);
     desk.answer_offer(ENTER);
-    assert_eq!(session.finish().status, 128 + 15);
+    assert_eq!(session.finish().status, 0);
     assert_eq!(
         native_sh(home, "grep -q /Annot noted.pdf; md5sum <cyan.pdf; md5sum <noted.pdf"),
         original + &annotated

@@ -48,6 +48,10 @@ fn with_a_checkpoint_a_pdf_shows_in_a_guest_that_had_booted_before() {
     eventually("the PDF shows", || desk.screenshot().count([0, 0xff, 0xff]) > 40_000);
     // It keeps the card that it had, which has no cable now.
     assert_eq!(inside(&desk, "ip route; sudo dmesg | grep -c 'machine fork'"), "1\n");
+    // The journal's folder has the ID that the guest booted with.
+    let ids = "cmp /etc/machine-id /var/lib/dbus/machine-id && sudo journalctl -qn 1 | wc -l
+        ls /run/log/journal | grep -vc $(cat /etc/machine-id)";
+    assert_eq!(inside(&desk, ids), "1\n1\n");
     let sizes = "DISPLAY=:0 xrandr | grep -F '*'";
     eventually("it has the window's size", || inside(&desk, sizes).contains("*+"));
     desk.chord(&[CTRL, 17]);
@@ -55,7 +59,7 @@ fn with_a_checkpoint_a_pdf_shows_in_a_guest_that_had_booted_before() {
 }
 
 #[test]
-fn an_edited_text_is_offered_on_closing_and_replaces_the_original_after_a_second_yes() {
+fn an_edited_text_is_offered_on_closing_and_is_saved_beside_the_original() {
     let folder = tempfile::tempdir().unwrap();
     let original = folder.path().join(format!("papers/{NAME}.txt"));
     native_sh(folder.path(), &format!("mkdir papers; printf 'text\n' >'papers/{NAME}.txt'"));
@@ -73,5 +77,9 @@ fn an_edited_text_is_offered_on_closing_and_replaces_the_original_after_a_second
     desk.chord(&[ENTER]);
     desk.answer_offer(ENTER);
     assert_eq!(lacuna.finish().errors, "");
-    assert_eq!(fs::read_to_string(&original).unwrap().trim_end(), "atext");
+    let saved = [original.clone(), original.with_file_name(format!("{NAME} (2).txt"))];
+    assert_eq!(
+        saved.map(|it| fs::read_to_string(it).unwrap().trim_end().to_owned()),
+        ["text", "atext"]
+    );
 }

@@ -31,13 +31,20 @@ fn the_panic_key_ends_the_session_without_asking_even_after_ctrl_z() {
 }
 
 #[test]
-fn a_killed_window_ends_the_session_and_gets_a_scrubber() {
+fn a_killed_window_gets_a_scrubber_and_another_window() {
     in_turn(|folder| {
-        let (desk, session) = open(folder);
-        desk.run("kill -KILL $(xdotool getwindowpid $(window))");
+        let (mut desk, session) = open(folder);
+        desk.run("old=$(window); kill -KILL $(xdotool getwindowpid $old); while [ \"$(window)\" = $old ]; do sleep 0.01; done");
+        eventually("another has the keyboard", || {
+            desk.title().starts_with("Lacuna has the keyboard")
+        });
+        desk.chord(&PANIC_KEY);
         let finished = session.finish();
-        assert_eq!(finished.status, 1);
-        for phrase in ["the window's process died", "a scrubber overwrote free video memory"] {
+        assert_eq!(finished.status, 0);
+        for phrase in [
+            "the window's process died; the session goes on",
+            "a scrubber overwrote free video memory",
+        ] {
             assert!(finished.errors.contains(phrase), "{finished:#?}");
         }
     });

@@ -1,16 +1,17 @@
-//! The dialog that saves a file, and the clipboard's keys, on each kind of display.
+//! The review of changes, and the clipboard's keys, on each kind of display.
 
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
-use lacuna_lab::desk::{ALT, CTRL, Desk, ENTER, ESCAPE, OFFERING, output};
+use lacuna_lab::desk::{ALT, CTRL, Desk, ENTER, ESCAPE, OFFERING, PAPER, output};
 use lacuna_lab::wayland::Wayland;
 use lacuna_lab::x11::X11;
 use lacuna_lab::{Process, eventually, native_spawn};
 
 use crate::in_turn;
 
-const REPLACE_BUTTON: [u8; 3] = [0xc0, 0x1c, 0x28];
+const R: u16 = 19;
 const C: u16 = 46;
 const V: u16 = 47;
 /// The starter guest has no display server, so a file is its clipboard. `make soak` has real ones.
@@ -22,7 +23,7 @@ fn files_and_text_cross_under_x11() {
         cross(
             folder,
             &mut X11::start(folder),
-            ["xclip -selection clipboard", "xclip -selection clipboard -o"],
+            ["xclip -selection clipboard", "timeout 5 xclip -selection clipboard -o"],
         )
     });
 }
@@ -47,7 +48,17 @@ fn cross(folder: &Path, desk: &mut impl Desk, tools: [&str; 2]) {
     guest.ask("until [ -d Host ]; do sleep 0.2; done");
     offers(&downloads, desk, &mut guest);
     clipboard(desk, &mut guest, tools);
-    assert!(guest.power_off().errors.contains("text has crossed, so clipboard is exposed"));
+    guest.ask("mkdir -p work/sub; echo kept >work/sub/b");
+    desk.ask_to_close();
+    eventually("it asks about closing", || desk.screenshot().count(PAPER) > 60_000);
+    desk.chord(&[ENTER]);
+    desk.answer_offer(ENTER);
+    let finished = guest.finish();
+    assert!(
+        finished.status == 0
+            && finished.errors.contains("text has crossed, so clipboard is exposed")
+    );
+    assert_eq!(fs::read_to_string(downloads.join("work/sub/b")).unwrap(), "kept\n");
 }
 
 fn offers(downloads: &Path, desk: &mut impl Desk, guest: &mut Process) {
@@ -68,7 +79,10 @@ fn offers(downloads: &Path, desk: &mut impl Desk, guest: &mut Process) {
 
     guest.send("echo second >a.txt; lacuna-agent offer a.txt\n");
     eventually("it asks again", || desk.title() == OFFERING);
-    desk.press_until(ENTER, |desk| desk.screenshot().count(REPLACE_BUTTON) > 3000);
+    std::thread::sleep(Duration::from_secs(2));
+    // The note under the file changes. The guest's picture is dimmed, so only the list is white.
+    let keeping = desk.screenshot().count([0xff; 3]);
+    desk.press_until(R, |desk| desk.screenshot().count([0xff; 3]) != keeping);
     assert_eq!(saved(), ["first\n"]);
     desk.answer_offer(ENTER);
     guest.expect("<end 0>");

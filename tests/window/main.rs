@@ -4,6 +4,7 @@
 mod endings;
 mod files;
 mod firmware;
+mod recovery;
 mod rig;
 mod sound;
 mod stream;

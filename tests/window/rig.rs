@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 use lacuna_channel::DesktopKeys;
@@ -12,12 +12,15 @@ use lacuna_devices::layout::GPU_SLOT;
 use lacuna_monitor::desktop::Desktop;
 use lacuna_protocol::desktop::{Patch, Rect, Size, ToDesktop, ToMonitor};
 
-/// The other end of `stream` has to agree the keys meanwhile. Dropping the [`Desktop`] ends the threads.
-pub fn connect(stream: UnixStream, parts: impl FnOnce(&Desktop) -> Parts) -> (Guest, Desktop) {
+fn add_stream(desktop: &Desktop, stream: UnixStream) {
     stream.set_nonblocking(true).unwrap();
-    let (never, _open) = std::io::pipe().unwrap();
-    let (desktop, sender, receiver) =
-        Desktop::connect(File::from(OwnedFd::from(stream)), never.as_fd()).unwrap();
+    desktop.add_stream(File::from(OwnedFd::from(stream)));
+}
+
+/// Dropping the [`Desktop`] ends the threads.
+pub fn connect(stream: UnixStream, parts: impl FnOnce(&Desktop) -> Parts) -> (Guest, Desktop) {
+    let (desktop, sender, receiver) = Desktop::new().unwrap();
+    add_stream(&desktop, stream);
     let guest = Guest::new(parts(&desktop));
     let (first, second) = (guest.board.clone(), guest.board.clone());
     std::thread::spawn(move || sender.run(&first));
@@ -31,22 +34,35 @@ pub struct Showing {
     pub stream: UnixStream,
     gpu: Virtio,
     size: Size,
-    keys: DesktopKeys<ToMonitor, ToDesktop>,
-    _desktop: Desktop,
+    pub keys: DesktopKeys<ToMonitor, ToDesktop>,
+    desktop: Desktop,
 }
 
 impl Showing {
     pub fn start(size: Size) -> Self {
         let (near, mut stream) = UnixStream::pair().unwrap();
-        let window = std::thread::spawn(move || (DesktopKeys::agree(&mut stream).unwrap(), stream));
-        let (guest, _desktop) =
+        let (guest, desktop) =
             connect(near, |desktop| Parts { screen: Some(desktop.screen()), ..Parts::default() });
-        let (keys, stream) = window.join().unwrap();
+        let keys = DesktopKeys::agree(&mut stream).unwrap();
         let mut gpu = Virtio::start(&guest, GPU_SLOT, 0);
         gpu.show_picture(&guest, size.width, size.height);
-        let mut showing = Self { guest, stream, gpu, size, keys, _desktop };
+        let mut showing = Self { guest, stream, gpu, size, keys, desktop };
         while showing.take_frame(|_, _| {}) != size {}
         showing
+    }
+
+    pub fn send(&mut self, message: &ToMonitor) {
+        self.stream.write_all(&self.keys.sealer.seal(message).unwrap()).unwrap();
+    }
+
+    /// The stand-in dies, and so does the next before it has keys. A third takes their place.
+    #[allow(dead_code, reason = "the benchmarks have no use for it")]
+    pub fn replace_window(&mut self) {
+        add_stream(&self.desktop, UnixStream::pair().unwrap().0);
+        let (near, far) = UnixStream::pair().unwrap();
+        add_stream(&self.desktop, near);
+        self.stream = far;
+        self.keys = DesktopKeys::agree(&mut self.stream).unwrap();
     }
 
     pub fn flush(&mut self, Rect { x, y, width, height }: Rect) {
@@ -68,8 +84,7 @@ impl Showing {
                     visit(patch, &ciphertext);
                 }
                 ToDesktop::Frame { size, .. } => {
-                    let shown = self.keys.sealer.seal(&ToMonitor::Shown).unwrap();
-                    self.stream.write_all(&shown).unwrap();
+                    self.send(&ToMonitor::Shown);
                     return size;
                 }
                 _ => unreachable!("this guest has no sound"),

@@ -6,7 +6,9 @@ use std::path::Path;
 use lacuna_lab::desk::output;
 use lacuna_lab::probe_guest::{LOAD_SOUND, PCM};
 use lacuna_lab::sound::{LOW, exact_seconds};
-use lacuna_lab::{Process, eventually, lacuna_apart, native_spawn, pulse};
+use lacuna_lab::{
+    Process, apart, eventually, lacuna_apart, native_sh, native_spawn, pulse, release_folder,
+};
 
 use crate::{boot_probe, in_turn};
 
@@ -42,6 +44,28 @@ fn a_tone_plays_and_a_lost_server_costs_only_the_sound() {
         let _server = pulse::start(folder);
         tone_is_heard(folder, &mut guest);
         assert!(guest.power_off().errors.contains("the host has no working speaker"));
+    });
+}
+
+#[test]
+#[ignore = "`make soak` runs it"]
+fn sound_comes_back_after_its_process_is_killed() {
+    in_turn(|folder| {
+        let _server = pulse::start(folder);
+        let mut lacuna = apart(folder, "sh");
+        lacuna
+            .args(["-c", r#"echo $$ >warden; exec "$0" "$@""#])
+            .arg(release_folder().join("lacuna"));
+        let mut guest = boot_probe(folder, &mut lacuna, &["--audio=out"]);
+        guest.ask(&format!("{LOAD_SOUND}; cat low low low | aplay {PCM} &"));
+        eventually("it plays", || !pulse::list(folder, "sink-inputs").is_empty());
+        native_sh(
+            folder,
+            "for p in $(cat /proc/$(cat warden)/task/*/children); do ! grep -q desktop /proc/$p/comm || kill -KILL $p; done",
+        );
+        guest.ask("wait $! || :");
+        tone_is_heard(folder, &mut guest);
+        assert!(guest.power_off().errors.contains("the process that plays the sound starts anew"));
     });
 }
 

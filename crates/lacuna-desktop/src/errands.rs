@@ -4,7 +4,6 @@
 use std::fs::File;
 use std::io::{Read, Seek, Write};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Once};
@@ -12,14 +11,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use lacuna_channel::DesktopKeys;
-use lacuna_files::export::{self, Outcome};
+use lacuna_files::review::{Destinations, Rest, Review, leave_unasked};
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::guest::{MAX_CLIPBOARD, Verdict};
-use lacuna_protocol::liaison::{Consent, Door, Offer, Request, ToWindow};
+use lacuna_protocol::guest::{Change, ChangeList, MAX_CLIPBOARD, Occasion};
+use lacuna_protocol::liaison::{Consent, Door, Question, Request, ToWindow};
 use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::exchange::Clipboard;
+use crate::saving::Transfer;
 use crate::sound::Sound;
 use crate::uses::Uses;
 use crate::warden::Warden;
@@ -29,11 +29,8 @@ use crate::window::Event;
 const FRESH: Duration = Duration::from_secs(2);
 
 pub enum Errand {
-    Save {
-        offer: Offer,
-        path: PathBuf,
-        may_replace: bool,
-    },
+    Transfer(Box<Review>, Transfer),
+    Conclude(Box<Review>, Rest),
     /// From the host's clipboard to the guest's, with the time of the key press.
     Paste(Instant),
     Copy(Instant),
@@ -41,6 +38,7 @@ pub enum Errand {
 
 pub struct Liaison {
     door: Door,
+    destinations: Arc<Destinations>,
     is_asking: AtomicBool,
     pub stops_saving: AtomicBool,
     /// Those that the window has yet to show.
@@ -54,10 +52,11 @@ pub struct Errands {
 }
 
 impl Errands {
-    pub fn new(door: Descriptor) -> Result<(Self, Receiver<Errand>)> {
+    pub fn new(door: Descriptor, destinations: Descriptor) -> Result<(Self, Receiver<Errand>)> {
         let (door, (queue, inbox)) = (Door::new(door.into_file()?), channel());
         let liaison = Liaison {
             door,
+            destinations: Destinations::from_shared(destinations)?.into(),
             is_asking: false.into(),
             stops_saving: false.into(),
             uses: Mutex::default(),
@@ -72,9 +71,22 @@ impl Liaison {
         let _ = self.door.ask(request);
     }
 
-    pub fn answer(&self, verdict: Verdict) {
+    fn conclude(&self, review: &Review, rest: Rest) {
         self.is_asking.store(false, Ordering::Release);
-        self.tell(&Request::Answer(verdict));
+        let _ended = review.conclude(&self.door, rest);
+    }
+
+    /// `None` if there is nothing to ask about.
+    fn review(&self, changes: Vec<Change>, occasion: Occasion) -> Option<Box<Review>> {
+        match Review::new(self.destinations.clone(), changes, occasion) {
+            Ok(review) if review.items.is_empty() => self.conclude(&review, Rest::Declined),
+            Ok(review) => return Some(review.into()),
+            Err(_) => {
+                self.is_asking.store(false, Ordering::Release);
+                let _ended = leave_unasked(&self.door);
+            }
+        }
+        None
     }
 
     pub fn consent(&self, consent: Consent) {
@@ -88,12 +100,25 @@ impl Liaison {
         let Ok(DesktopKeys::<(), _> { mut opener, .. }) = DesktopKeys::agree(&mut stream) else {
             return;
         };
-        let mut is_open = false;
+        let (mut is_open, mut changes) = (false, ChangeList::default());
+        let mut knows_count = false;
         while let Ok(news) = opener.receive(&mut stream) {
             match news {
                 ToWindow::Open if !std::mem::replace(&mut is_open, true) => post(Event::Open),
                 ToWindow::Ask(question) if !self.is_asking.swap(true, Ordering::AcqRel) => {
-                    post(Event::Ask(question))
+                    match question {
+                        Question::MayUse(usage) => post(Event::MayUse(usage)),
+                        Question::Review(occasion) => self
+                            .review(changes.take(), occasion)
+                            .into_iter()
+                            .map(Event::Review)
+                            .for_each(&post),
+                    }
+                }
+                ToWindow::Change(change) => _ = changes.push(change),
+                ToWindow::CanReview(can_review) => post(Event::CanReview(can_review)),
+                ToWindow::UsedBefore(count) if !std::mem::replace(&mut knows_count, true) => {
+                    post(Event::UsedBefore(count))
                 }
                 ToWindow::Used(usage) => {
                     sound.chime();
@@ -121,13 +146,20 @@ impl Liaison {
         };
         for errand in inbox {
             let outcome = match errand {
-                Errand::Save { offer, path, may_replace } => {
+                Errand::Transfer(mut review, transfer) => {
                     let is_given_up = || self.stops_saving.load(Ordering::Acquire);
-                    let outcome =
-                        export::save(&self.door, &offer, (&path, may_replace), is_given_up);
-                    let is_saved = matches!(outcome, Ok(Outcome::Saved));
-                    post(Event::Saved(outcome));
-                    is_saved.then(|| self.answer(Verdict::Saved));
+                    let outcome = transfer.run(
+                        &mut review,
+                        &self.door,
+                        |it| post(Event::Progress(it)),
+                        is_given_up,
+                    );
+                    outcome.surprises().into_iter().for_each(|text| warden.notice(text));
+                    post(Event::Transferred(review, outcome));
+                    continue;
+                }
+                Errand::Conclude(review, rest) => {
+                    self.conclude(&review, rest);
                     continue;
                 }
                 Errand::Paste(pressed) | Errand::Copy(pressed) if pressed.elapsed() > FRESH => {

@@ -5,6 +5,7 @@ mod errands;
 mod exchange;
 pub mod gpu;
 mod monitor;
+mod saving;
 mod serve;
 mod sound;
 mod uses;

@@ -82,7 +82,7 @@ pub fn run(task: Task, warden: &Arc<Warden>) -> Result<()> {
         let (outbox, warden, post) = (outbox.clone(), warden.clone(), post.clone());
         move || {
             if let Err(error) = monitor::receive(&stream, &outbox, &sound, &post) {
-                warden.end(Some(&error));
+                let _gone = warden.link.send(&Report::BadMonitor(format!("{error:#}")));
             }
         }
     })?;
@@ -92,9 +92,11 @@ pub fn run(task: Task, warden: &Arc<Warden>) -> Result<()> {
         warden.wait(drop);
         return Ok(());
     };
-    let WindowOrder { typing, purpose, allows_clipboard, folder, originals, door, news } = order;
-    let ((errands, inbox), news) =
-        (Errands::new(door)?, Arc::new(UnixStream::from(OwnedFd::from(news.into_file()?))));
+    let WindowOrder { typing, purpose, allows_clipboard, destinations, door, news } = order;
+    let ((errands, inbox), news) = (
+        Errands::new(door, destinations)?,
+        Arc::new(UnixStream::from(OwnedFd::from(news.into_file()?))),
+    );
     crew.streams.push(news.clone());
     crew.start({
         let (liaison, post) = (errands.liaison.clone(), post.clone());
@@ -131,12 +133,6 @@ pub fn run(task: Task, warden: &Arc<Warden>) -> Result<()> {
             post(Event::End);
         }
     })?;
-    let habits = Habits {
-        typing,
-        purpose,
-        allows_clipboard,
-        folder: folder.into(),
-        originals: originals.unpack()?,
-    };
+    let habits = Habits { typing, purpose, allows_clipboard };
     window::run(events, habits, Ties { outbox: &outbox, warden, errands: &errands })
 }

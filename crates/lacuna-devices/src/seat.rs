@@ -21,6 +21,10 @@ impl Seat {
         self.keyboard.lock().key(code, pressed);
     }
 
+    pub fn release_keys(&self) {
+        self.keyboard.lock().release_all();
+    }
+
     pub fn point(&self, motion: Pointer) {
         let (function, motions) = &self.tablet;
         motions.push(motion);
@@ -29,7 +33,7 @@ impl Seat {
 
     /// The window is a new one, in which no key is down.
     pub(crate) fn start_anew(&self) {
-        self.keyboard.lock().release_all();
+        self.release_keys();
         self.gpu.1.plug_again();
         self.gpu.0.announce_configuration();
     }

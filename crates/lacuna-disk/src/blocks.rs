@@ -25,13 +25,14 @@ pub fn write_counted(scratch: &File, slot: u64, data: &[u8]) -> (usize, Result<(
     let mut done = 0;
     while done < data.len() {
         match scratch.write_at(&data[done..], slot * BLOCK_BYTES + done as u64) {
-            Ok(0) => return (done, Err(Error::ScratchFull)),
+            Ok(0) => return (done, Err(Error::NoSpace)),
             Ok(count) => done += count,
             Err(error) => match error.kind() {
                 ErrorKind::Interrupted => {}
-                ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
-                    return (done, Err(Error::ScratchFull));
+                ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+                    return (done, Err(Error::NoSpace));
                 }
+                ErrorKind::FileTooLarge => return (done, Err(Error::ScratchFull)),
                 _ => return (done, Err(Error::Scratch(error))),
             },
         }

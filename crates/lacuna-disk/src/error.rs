@@ -43,7 +43,12 @@ pub enum Error {
     ReadOnly,
     #[error("the write lies past the end of the disk")]
     OutOfRange,
-    #[error("the scratch disk is full; free some space, or use --scratch DIR for the next session")]
+    /// The same write works once the user has freed some.
+    #[error("the scratch disk has no space left")]
+    NoSpace,
+    #[error(
+        "the scratch file has reached its largest size; use --scratch DIR for the next session"
+    )]
     ScratchFull,
     #[error(
         "the map of its writes has outgrown the RAM that the host could spare; lower --memory for the next session"

@@ -4,16 +4,18 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::process::{Child, ChildStdin, Command, Stdio};
 use std::thread::{self, Scope};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::time::{ClockId, clock_settime};
 
 use crate::LANES;
 use crate::frame::{self, Event, Request, Task};
 
 const PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
 const CANNOT_START: u8 = 127;
+const PAUSE: Duration = Duration::from_millis(10);
 
 /// Returns only when the heartbeat cannot be sent.
 pub fn run() -> io::Result<()> {
@@ -29,9 +31,32 @@ pub fn run() -> io::Result<()> {
     }
 }
 
-/// Ports appear, and connect, some time after their driver has loaded.
+/// The emulator's timers stand still while the real host sleeps, but its RTC shows that host's time. Returns
+/// only on an error.
+pub fn follow_real_clock() -> io::Result<()> {
+    const TOLERANCE: Duration = Duration::from_secs(2);
+    loop {
+        thread::sleep(TOLERANCE);
+        let text = fs::read_to_string("/sys/class/rtc/rtc0/since_epoch")?;
+        let real = Duration::from_secs(text.trim().parse().map_err(io::Error::other)?);
+        if UNIX_EPOCH.elapsed().unwrap_or_default() + TOLERANCE < real {
+            clock_settime(ClockId::Realtime, real.try_into().map_err(io::Error::other)?)?;
+        }
+    }
+}
+
+/// Ports appear, and connect, some time after their driver has loaded, in the order of their creation.
 pub fn open_port(name: &str) -> io::Result<File> {
-    const PAUSE: Duration = Duration::from_millis(10);
+    let port = open_port_as_it_is(name)?;
+    // Until then it is hung up, and a read would report the end.
+    while poll(&mut [PollFd::new(&port, PollFlags::empty())], Some(&Timespec::default()))? > 0 {
+        thread::sleep(PAUSE);
+    }
+    Ok(port)
+}
+
+/// For a port whose other end may have closed already. A later port must have connected.
+pub fn open_port_as_it_is(name: &str) -> io::Result<File> {
     loop {
         for entry in fs::read_dir("/sys/class/virtio-ports")? {
             let entry = entry?;
@@ -39,16 +64,7 @@ pub fn open_port(name: &str) -> io::Result<File> {
                 .is_ok_and(|text| text.trim_end() == name)
             {
                 let device = std::path::Path::new("/dev").join(entry.file_name());
-                let port = File::options().read(true).write(true).open(device)?;
-                // Until then it is hung up, and a read would report the end.
-                while poll(
-                    &mut [PollFd::new(&port, PollFlags::empty())],
-                    Some(&Timespec::default()),
-                )? > 0
-                {
-                    thread::sleep(PAUSE);
-                }
-                return Ok(port);
+                return File::options().read(true).write(true).open(device);
             }
         }
         thread::sleep(PAUSE);

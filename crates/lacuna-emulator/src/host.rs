@@ -17,6 +17,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use crate::frame::{self, Event, Request, Task};
+use crate::full_disk::{self, CONTROL};
 use crate::qemu::{self, Config};
 
 /// How many programs can run at once.
@@ -49,7 +50,7 @@ pub struct JobInput(UnixStream);
 
 impl EmulatedHost {
     /// Returns once the emulated host is ready, after building it if need be.
-    pub fn start(config: Config) -> Result<Self> {
+    pub fn start(mut config: Config) -> Result<Self> {
         qemu::check_qemu()?;
         let mut ports = Vec::new();
         let mut port = |name: String| {
@@ -57,9 +58,14 @@ impl EmulatedHost {
             ports.push((name, theirs.into()));
             io::Result::Ok(ours)
         };
-        let heartbeat = port("heartbeat".into())?;
         let lanes =
             (0..LANES).map(|lane| port(format!("lane{lane}"))).collect::<io::Result<_>>()?;
+        let (heartbeat, beater) = UnixStream::pair()?;
+        if let Some(tell) = config.on_full_disk.take() {
+            let (control, beater) = (port(CONTROL.into())?, beater.try_clone()?);
+            thread::Builder::new().spawn(move || full_disk::retry(&control, &beater, &tell))?;
+        }
+        ports.insert(0, ("heartbeat".into(), beater.into()));
         let log = File::from(memfd_create("emulator-log", MemfdFlags::CLOEXEC)?);
         let command = qemu::command(config, ports, &log)?;
 

@@ -4,6 +4,7 @@
 pub mod agent;
 mod ext4;
 mod frame;
+mod full_disk;
 mod host;
 mod module_source;
 mod qemu;

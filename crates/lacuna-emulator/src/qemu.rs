@@ -14,6 +14,7 @@ use lacuna_protocol::packages::{self, advice};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
+use crate::full_disk::{CONTROL, OnFullDisk};
 use crate::hex;
 use crate::recipe::EMULATED_HOST;
 
@@ -34,6 +35,8 @@ pub struct Config {
     pub ram_file: Option<File>,
     /// `/dev/vda` and onwards. The first is an ext4 file system, and is mounted as the scratch disk.
     pub drives: Vec<Drive>,
+    /// With it, a write to a drive waits for space on the real disk, and it is called as that begins.
+    pub on_full_disk: Option<OnFullDisk>,
     /// A folder to share, writable. If it has a program `init`, that becomes the first process, and
     /// must run its argument with `emulated-agent`.
     pub state: Option<PathBuf>,
@@ -117,10 +120,11 @@ pub fn command(config: Config, ports: Vec<(String, OwnedFd)>, log: &File) -> Res
         let share = [&b"local,mount_tag=state,security_model=none,path="[..], &path].concat();
         qemu.arg("-virtfs").arg(OsString::from_vec(share));
     }
+    let on_error = if ports.iter().any(|(name, _)| name == CONTROL) { "enospc" } else { "report" };
     for (index, Drive { file, sector_size }) in config.drives.into_iter().enumerate() {
         let fd = pass(file.into());
         let drive = format!(
-            "if=none,id=drive{index},format=raw,cache=unsafe,werror=report,file=/proc/self/fd/{fd}"
+            "if=none,id=drive{index},format=raw,cache=unsafe,werror={on_error},file=/proc/self/fd/{fd}"
         );
         let device = format!(
             "virtio-blk-pci,drive=drive{index},logical_block_size={sector_size},physical_block_size={sector_size}"
@@ -133,7 +137,11 @@ pub fn command(config: Config, ports: Vec<(String, OwnedFd)>, log: &File) -> Res
     }
     for (name, socket) in ports.into_iter().chain(config.streams) {
         qemu.arg("-chardev").arg(format!("socket,id={name},fd={}", pass(socket)));
-        qemu.arg("-device").arg(format!("virtserialport,chardev={name},name={name}"));
+        if name == CONTROL {
+            qemu.arg("-mon").arg(format!("chardev={name},mode=control"));
+        } else {
+            qemu.arg("-device").arg(format!("virtserialport,chardev={name},name={name}"));
+        }
     }
 
     qemu.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?).process_group(0);

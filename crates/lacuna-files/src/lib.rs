@@ -1,11 +1,11 @@
 //! The host's files, as far as a session meets them.
 
-pub mod export;
 mod fuse;
 mod listing;
-mod names;
+
 mod nodes;
 mod reader;
+pub mod review;
 mod server;
 mod tree;
 

@@ -52,11 +52,11 @@ impl Listings {
         &mut self,
         folder: &Statx,
         name: &OsStr,
-        open: impl FnOnce() -> Result<OwnedFd>,
+        read: impl FnOnce() -> Result<Names>,
     ) -> Result<bool> {
         let is_in = |names: &Names| names.binary_search_by(|it| (**it).cmp(name)).is_ok();
         Ok(self.kept.get(&identity(folder)).is_some_and(|(_, names)| is_in(names))
-            || is_in(&self.current(folder, open)?))
+            || is_in(&self.current(folder, read)?))
     }
 
     /// The names in which `offset` counts.
@@ -64,12 +64,12 @@ impl Listings {
         &mut self,
         folder: &Statx,
         offset: u64,
-        open: impl FnOnce() -> Result<OwnedFd>,
+        read: impl FnOnce() -> Result<Names>,
     ) -> Result<Names> {
         let index = self.begun.iter().position(|it| it.0 == identity(folder));
         let names = match index.and_then(|index| self.begun.remove(index)) {
             Some((_, names)) if offset > 0 => names,
-            _ => self.current(folder, open)?,
+            _ => self.current(folder, read)?,
         };
         if self.begun.len() == MAX_BEGUN {
             self.begun.pop_front();
@@ -78,7 +78,7 @@ impl Listings {
         Ok(names)
     }
 
-    fn current(&mut self, folder: &Statx, open: impl FnOnce() -> Result<OwnedFd>) -> Result<Names> {
+    fn current(&mut self, folder: &Statx, read: impl FnOnce() -> Result<Names>) -> Result<Names> {
         let times = [folder.stx_mtime, folder.stx_ctime].map(|it| (it.tv_sec, it.tv_nsec));
         if let Some((_, names)) =
             self.kept.get(&identity(folder)).filter(|(then, _)| *then == Some(times))
@@ -88,7 +88,7 @@ impl Listings {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let is_settled =
             now.abs_diff(folder.stx_ctime.tv_sec.cast_unsigned()) > COARSEST_CLOCK.as_secs();
-        let names = read(open()?)?;
+        let names = read()?;
         if self.count > MAX_KEPT {
             (self.kept, self.count) = Default::default();
         }

@@ -13,7 +13,7 @@ use crate::fuse::{self, ENTRY, Fields, Header, REPLY_HEADER};
 use crate::listing::Listings;
 use crate::nodes::Nodes;
 use crate::reader::{self, Reader};
-use crate::tree::{self, Tree, identity};
+use crate::tree::{Tree, identity};
 
 const MAX_PATH: usize = 16 << 10;
 const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
@@ -122,11 +122,10 @@ impl Files {
 
     fn open(&self, node: u64, flags: OFlags) -> Result<(OwnedFd, Statx)> {
         let (path, known) = self.nodes.get(node)?;
-        let file = self
+        let (file, status) = self
             .tree
-            .open(path, flags)
+            .open_with_status(path, flags)
             .map_err(|it| if it == Errno::NOENT { Errno::STALE } else { it })?;
-        let status = tree::status(&file, "")?;
         known
             .is_none_or(|known| known == identity(&status))
             .then_some((file, status))
@@ -170,13 +169,12 @@ impl Files {
         }
         let ((folder, status), name) = (self.open(node, FOLDER)?, OsStr::from_bytes(name));
         let parent = self.nodes.get(node)?.0;
-        let may_exist =
-            match self.listings.has(&status, name, || self.tree.open(parent, OFlags::DIRECTORY)) {
-                Ok(is_listed) => is_listed,
-                // Some folders can be entered, and not listed.
-                Err(Errno::ACCESS) => true,
-                Err(error) => return Err(error),
-            };
+        let may_exist = match self.listings.has(&status, name, || self.tree.names(parent)) {
+            Ok(is_listed) => is_listed,
+            // Some folders can be entered, and not listed.
+            Err(Errno::ACCESS) => true,
+            Err(error) => return Err(error),
+        };
         let path = Some(parent.join(name))
             .filter(|it| it.as_os_str().len() <= MAX_PATH)
             .ok_or(Errno::NAMETOOLONG)?;
@@ -206,8 +204,7 @@ impl Files {
     ) -> Result<()> {
         let ((folder, status), parent) =
             (self.open(node, FOLDER)?, self.nodes.get(node)?.0.to_owned());
-        let names =
-            self.listings.page(&status, offset, || self.tree.open(&parent, OFlags::DIRECTORY))?;
+        let names = self.listings.page(&status, offset, || self.tree.names(&parent))?;
         let dots = [".", ".."].map(OsStr::new);
         let end = reply.len() + size;
         for index in lacuna_erase::to_usize(offset)..dots.len() + names.len() {
@@ -216,16 +213,23 @@ impl Files {
                 break;
             }
             let (path, is_dot) = (parent.join(name), index < dots.len());
-            let Ok(found) =
-                (if is_dot { Ok(status) } else { self.tree.entry((&folder, &status), &path) })
-            else {
-                continue;
+            let entry =
+                if is_dot { Ok(status) } else { self.tree.entry((&folder, &status), &path) };
+            let (found, mut shown) = match entry {
+                Ok(found) => {
+                    (Some(found), self.for_guest(if is_dot { &parent } else { &path }, found))
+                }
+                Err(Errno::NOENT) => continue,
+                Err(_) => (None, status),
             };
-            let shown = self.for_guest(if is_dot { &parent } else { &path }, found);
+            if found.is_none() {
+                // Left out, it would pass for deleted. It has no known kind, and its lookup gives the error.
+                (shown.stx_mode, shown.stx_ino) = (0, u64::MAX);
+            }
             if is_plus {
                 // Without a number, the guest looks it up when it needs to.
-                let number =
-                    (!is_dot).then(|| self.nodes.look_up(&path, identity(&found)).ok()).flatten();
+                let number = (found.filter(|_| !is_dot))
+                    .and_then(|found| self.nodes.look_up(&path, identity(&found)).ok());
                 fuse::put_entry(reply, number.map(|it| (it, &shown)), self.valid_seconds());
             }
             fuse::put_name(reply, name.as_bytes(), &shown, index as u64 + 1);

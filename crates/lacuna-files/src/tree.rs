@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 
 use lacuna_protocol::Share;
 use rustix::fs::{
-    Access, AtFlags, FileType, Mode, OFlags, Statx, StatxFlags, accessat, fstatfs, openat, statx,
+    Access, AtFlags, CWD, FileType, Mode, OFlags, Statx, StatxFlags, accessat, fstatfs, openat,
+    statx,
 };
 use rustix::io::{Errno, Result};
 
-use crate::listing;
+use crate::listing::{self, Names};
 
 /// The kernel's own file systems, wherever they are mounted.
 const NEVER_SHOWN: [i64; 10] = [
@@ -26,6 +27,9 @@ const NEVER_SHOWN: [i64; 10] = [
     libc::BPF_FS_MAGIC,
     libc::NSFS_MAGIC,
 ];
+
+/// A folder that all can read.
+const INDEX_MODE: u16 = 0o040_555;
 
 /// A device's two numbers, and an inode's.
 pub type Identity = (u32, u32, u64);
@@ -60,9 +64,11 @@ fn open_quietly(folder: impl AsFd, name: &OsStr, mut flags: OFlags) -> Result<Ow
     }
 }
 
-/// All its paths are relative to its root.
+/// All its paths are relative to the guest's mount. With several folders, the top of that is an index of
+/// them, which does not exist on the host.
 pub struct Tree {
-    root: OwnedFd,
+    /// Each after its path.
+    folders: Vec<(PathBuf, OwnedFd)>,
     hidden: Vec<PathBuf>,
     /// A bind mount or a hard link has another path, and is hidden all the same.
     hidden_identities: Vec<Identity>,
@@ -71,24 +77,67 @@ pub struct Tree {
 
 impl Tree {
     pub fn new(share: Share) -> io::Result<Self> {
-        let mut hidden: Vec<PathBuf> = share.hidden.into_iter().map(Into::into).collect();
-        let root = OwnedFd::from(share.root.into_file()?);
-        let hidden_identities = hidden
-            .iter()
-            .filter_map(|path| status(&root, path).ok())
-            .map(|it| identity(&it))
-            .collect();
-        hidden.retain(|path| path.is_relative());
-        Ok(Self { root, hidden, hidden_identities, is_system: share.is_system })
+        let Share { folders, hidden, is_system } = share;
+        let folders = folders
+            .into_iter()
+            .map(|(name, folder)| Ok((name.into(), folder.into_file()?.into())))
+            .collect::<io::Result<_>>()?;
+        let mut tree =
+            Self { folders, hidden: Vec::new(), hidden_identities: Vec::new(), is_system };
+        for path in hidden.into_iter().map(PathBuf::from) {
+            let found = if path.is_absolute() {
+                status(CWD, &path)
+            } else {
+                tree.locate(&path).and_then(|(folder, below)| status(folder, below))
+            };
+            tree.hidden_identities.extend(found.map(|it| identity(&it)));
+            tree.hidden.extend(path.is_relative().then_some(path));
+        }
+        Ok(tree)
     }
 
-    pub fn root(&self) -> BorrowedFd<'_> {
-        self.root.as_fd()
+    pub fn folders(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.folders.iter().map(|(_, folder)| folder.as_fd())
+    }
+
+    /// The shared folder that `path` lies in, and the rest of the path.
+    fn locate<'a>(&self, path: &'a Path) -> Result<(&OwnedFd, &'a Path)> {
+        let mut folders = self.folders.iter();
+        let found = folders.find_map(|(top, folder)| Some((folder, path.strip_prefix(top).ok()?)));
+        found.ok_or(Errno::NOENT)
+    }
+
+    fn is_index(&self, path: &Path) -> bool {
+        path.as_os_str().is_empty() && self.locate(path).is_err()
+    }
+
+    /// A descriptor that can only name a file stands in for the index.
+    pub(crate) fn open_with_status(&self, path: &Path, flags: OFlags) -> Result<(OwnedFd, Statx)> {
+        let first = self.folders.first().map(|(top, _)| top).filter(|_| self.is_index(path));
+        let file =
+            first.map_or_else(|| self.open(path, flags), |it| self.open(it, OFlags::PATH))?;
+        let mut found = status(&file, "")?;
+        if first.is_some() {
+            // No real file system has this device, and one link tells `find` not to count subfolders.
+            (found.stx_dev_major, found.stx_dev_minor, found.stx_ino) = (0, 0, 1);
+            (found.stx_mode, found.stx_nlink) = (INDEX_MODE, 1);
+        }
+        Ok((file, found))
+    }
+
+    pub(crate) fn names(&self, folder: &Path) -> Result<Names> {
+        if !self.is_index(folder) {
+            return listing::read(self.open(folder, OFlags::DIRECTORY)?);
+        }
+        let mut names: Vec<_> =
+            self.folders.iter().map(|(top, _)| top.as_os_str().into()).collect();
+        names.sort_unstable();
+        Ok(names.into())
     }
 
     /// Shows `grant` the largest parts that hold nothing hidden, for a sandbox to allow.
     pub fn visit_visible(&self, grant: &mut dyn FnMut(OwnedFd)) {
-        let mut pending = vec![PathBuf::new()];
+        let mut pending: Vec<_> = self.folders.iter().map(|(top, _)| top.clone()).collect();
         while let Some(path) = pending.pop() {
             let mut below: Vec<_> = self
                 .hidden
@@ -100,8 +149,7 @@ impl Tree {
                 self.open(&path, OFlags::PATH).into_iter().for_each(&mut *grant);
             } else if !below.contains(&None) {
                 // The folder may allow no listing.
-                let names =
-                    self.open(&path, OFlags::DIRECTORY).and_then(listing::read).unwrap_or_default();
+                let names = self.names(&path).unwrap_or_default();
                 below.extend(names.iter().map(|name| Some(&**name)));
                 below.sort();
                 below.dedup();
@@ -111,21 +159,25 @@ impl Tree {
     }
 
     pub(crate) fn open(&self, path: &Path, flags: OFlags) -> Result<OwnedFd> {
-        let (mut names, mut folder) = (path.iter(), None::<OwnedFd>);
+        let (root, below) = self.locate(path)?;
+        let (mut names, mut folder) = (below.iter(), None::<OwnedFd>);
         let last = names.next_back().unwrap_or(".".as_ref());
         for name in names {
             folder = Some(open_in(
-                folder.as_ref().unwrap_or(&self.root),
+                folder.as_ref().unwrap_or(root),
                 name,
                 OFlags::PATH | OFlags::DIRECTORY,
             )?);
         }
         let open = if flags.contains(OFlags::PATH) { open_in } else { open_quietly };
-        open(folder.as_ref().unwrap_or(&self.root), last, flags)
+        open(folder.as_ref().unwrap_or(root), last, flags)
     }
 
     /// The status of `path`, which lies in `folder`, if the guest may know of it.
     pub(crate) fn entry(&self, (folder, outer): (&OwnedFd, &Statx), path: &Path) -> Result<Statx> {
+        if path.parent().is_some_and(|parent| self.is_index(parent)) {
+            return status(self.locate(path)?.0, "");
+        }
         let name = path
             .file_name()
             .filter(|_| !self.hidden.iter().any(|it| it == path))

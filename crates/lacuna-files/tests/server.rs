@@ -2,7 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "test helpers")]
 
 use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixListener;
 use std::process::Command;
 
@@ -35,6 +35,11 @@ fn range(offset: u64, size: u32) -> Vec<u8> {
 
 impl Guest {
     fn new() -> Self {
+        Self::sharing(&[("", "share")], &["keys", "hidden"])
+    }
+
+    /// Each folder comes after its name in the guest.
+    fn sharing(folders: &[(&str, &str)], hidden: &[&str]) -> Self {
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let script = format!(
             "mkdir -p share/sub share/keys outside; cd share; seq 100000 >sub/numbers; mkfifo pipe
@@ -50,10 +55,10 @@ impl Guest {
                 .success()
         );
         drop(UnixListener::bind(folder.path().join("share/socket")).unwrap());
-        let root = Descriptor::new(File::open(folder.path().join("share")).unwrap());
+        let open = |path| Descriptor::new(File::open(folder.path().join(path)).unwrap());
         let tree = Tree::new(Share {
-            root,
-            hidden: vec!["keys".into(), "hidden".into()],
+            folders: folders.iter().map(|(name, path)| (name.into(), open(path))).collect(),
+            hidden: hidden.iter().map(Into::into).collect(),
             is_system: false,
         });
         Self { server: Server::new(tree.unwrap()), folder }
@@ -101,6 +106,49 @@ impl Guest {
         }
         names
     }
+}
+
+#[test]
+fn several_folders_appear_side_by_side_with_nothing_else_of_their_parent() {
+    let mut guest = Guest::sharing(&[("z", "share"), ("a", "outside")], &["z/keys", "z/hidden"]);
+    for operation in [READDIR, READDIRPLUS] {
+        assert_eq!(guest.list(operation, ROOT), [".", "..", "a", "z"]);
+    }
+    let [first, second] = ["a", "z"].map(|name| guest.find(name));
+    assert_eq!(guest.list(READDIR, first), [".", "..", "numbers"]);
+    assert_eq!(guest.list(READDIR, second), [".", "..", "link", "out", "sub"]);
+    for (path, start) in [("a/numbers", SECRET), ("z/sub/numbers", "1\n2\n3\n")] {
+        let node = guest.find(path);
+        assert_eq!(guest.ask(READ, node, &range(0, 6)).unwrap(), start.as_bytes());
+    }
+    for name in ["share", "sub", "z/sub", ".."] {
+        assert!(!matches!(guest.look_up(ROOT, name), Ok(1..)), "{name}");
+    }
+    assert!(guest.ask(READ, ROOT, &range(0, 6)).is_err());
+    // `find` takes a folder with its parent's inode for a loop.
+    let inodes =
+        [ROOT, first, second].map(|node| long(&guest.ask(GETATTR, node, &[]).unwrap(), 16));
+    assert!(inodes[0] != inodes[1] && inodes[0] != inodes[2]);
+}
+
+#[test]
+fn a_file_that_cannot_be_examined_is_listed_and_its_lookup_says_why() {
+    let mut guest = Guest::new();
+    let (sub, path) = (guest.find("sub"), guest.folder.path().join("share/sub"));
+    let set_mode = |mode| fs::set_permissions(&path, fs::Permissions::from_mode(mode)).unwrap();
+    set_mode(0o444);
+    let seen = std::thread::scope(|scope| {
+        let look = || {
+            if rustix::process::geteuid().is_root() {
+                rustix::thread::set_thread_uid(rustix::process::Uid::from_raw(65534)).unwrap();
+            }
+            ([READDIR, READDIRPLUS].map(|it| guest.list(it, sub)), guest.look_up(sub, "numbers"))
+        };
+        scope.spawn(look).join().unwrap()
+    });
+    set_mode(0o755);
+    assert_eq!(seen.0, [[".", "..", "numbers"]; 2]);
+    assert_eq!(seen.1, Err(libc::EACCES));
 }
 
 #[test]

@@ -6,6 +6,8 @@ pub const KIT: &str = "lacuna";
 pub const AGENT: &str = "lacuna-agent";
 /// In the home folder, for files from the host.
 pub const IMPORTS: &str = "Imported";
+/// In the home folder, for files to the host.
+pub const EXPORTS: &str = "Host";
 /// On the kernel's command line, it has the first process wait to be saved before it mounts anything.
 pub const AWAITS_CHECKPOINT: &str = "lacuna_awaits_checkpoint";
 /// The tag of the virtio-fs device.

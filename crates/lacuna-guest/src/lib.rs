@@ -1,9 +1,11 @@
 //! What the guest's agent and the monitor share.
 
+pub mod changes;
 pub mod chord;
 pub mod frame;
 pub mod layout;
 pub mod messages;
+pub mod scope;
 pub mod token;
 
 use rustix::rand::{GetRandomFlags, getrandom};

@@ -9,6 +9,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::changes::{Change, Occasion};
+use crate::scope::Scope;
+
 pub const HOST_CID: u32 = 2;
 pub const GUEST_CID: u32 = 3;
 pub const MONITORS_PORT: u32 = 1024;
@@ -16,8 +19,8 @@ pub const MONITORS_PORT: u32 = 1024;
 pub const NEWS_PORT: u32 = 1023;
 pub const REQUESTS_PORT: u32 = 1022;
 
-/// The longest name in an offer.
-pub const MAX_NAME: usize = 1024;
+/// A window that is open for longer after it was asked to close is one that the user has chosen to keep.
+pub const CLOSING_TIME: Duration = Duration::from_mins(1);
 pub const MAX_CLIPBOARD: u64 = 1 << 20;
 /// Of a primary, at once.
 pub const MAX_CHILDREN: usize = 32;
@@ -39,7 +42,7 @@ pub enum News {
     Watching,
     /// The user has pressed the chord.
     ReturnInput,
-    /// Answered by [`Order::Verdict`], and the next one waits for that.
+    /// A list of one file, from an agent in a checkpoint of format 1.
     Offer {
         name: Vec<u8>,
         size: u64,
@@ -55,6 +58,18 @@ pub enum News {
         child: u32,
         signal: u8,
     },
+    /// The agent takes [`Request::Review`], [`Request::CloseWindows`] and [`Request::ImportFolder`].
+    CanReview,
+    /// One more entry of the next list.
+    Change(Change),
+    /// Ends the list. Answered by [`Order::Verdict`], and the next list waits for that.
+    Listed(Occasion),
+    /// So many files and folders could not be listed, or kept changing.
+    Unlisted(u64),
+    /// A program has run out of memory.
+    OutOfMemory,
+    /// The agent takes [`Order::SetClock`].
+    SetsClock,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -75,6 +90,10 @@ pub enum Order {
         child: u32,
         status: u8,
     },
+    /// Before a verdict: these entries of the list were neither saved nor declined, so the next list has them.
+    Undecided(Vec<u32>),
+    /// The host's clock has jumped, as over a suspend, and now shows this time since 1970.
+    SetClock(Duration),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -109,7 +128,7 @@ pub enum Steering {
     Resize([u16; 2]),
     /// Nobody reads this one of the job's streams any more.
     Close(Chunk),
-    /// The user has closed the window.
+    /// Ends the program, and the wait for what it has left running.
     Quit,
 }
 
@@ -119,7 +138,7 @@ pub enum Verdict {
     Declined,
     /// The user wants no others either.
     DeclinedAll,
-    /// There is nobody to ask, or they want no questions for now.
+    /// There is nobody to ask, or the user has put it off.
     Unasked,
 }
 
@@ -127,14 +146,32 @@ pub enum Verdict {
 pub enum Request {
     /// The job's input follows. [`Chunk`]s come back.
     Run { job: u32, task: Task },
-    /// So many bytes follow. One comes back if they were stored.
+    /// So many bytes follow. If they were stored, one comes back: the number that the name was given.
     Import { name: OsString, size: u64 },
-    /// The same, for the clipboard.
+    /// The same, for the clipboard, which answers with any byte.
     Paste { size: u64 },
-    /// The file on offer comes back.
+    /// The file of a [`News::Offer`] comes back.
     Export,
     /// The clipboard's text comes back.
     Copy,
+    /// The contents of these entries of the open list come back, one after the other. The stream ends early
+    /// at a file that has changed since it was listed.
+    Fetch(Vec<u32>),
+    /// The agent lists the session's changes. One byte comes back once the lists are answered.
+    Review(Search),
+    /// Asks each window to close, as a desktop does. One byte comes back once they have, within that time.
+    CloseWindows { patience: Option<Duration> },
+    /// Frames of `Option<Change>` follow until `None`, each file's with its content. The answer is an import's.
+    ImportFolder { name: OsString },
+}
+
+/// Which changes the agent is to list.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Search {
+    /// For `lacuna exec`.
+    pub scope: Option<Scope>,
+    /// For `--save`: only those at or under these paths, which are written as a [`Change`]'s.
+    pub only: Option<Vec<OsString>>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -144,7 +181,7 @@ pub struct Task {
     pub terminal: Option<Terminal>,
     /// Output and errors go to one file, and must keep their order.
     pub joins_errors: bool,
-    /// The program of `lacuna exec` or `lacuna open`, or with no arguments, a child's command. When it ends, its changed documents are offered.
+    /// The program of `lacuna exec` or `lacuna open`, or with no arguments, a child's command.
     pub is_main: bool,
 }
 
@@ -157,14 +194,15 @@ pub struct Terminal {
     pub kind: Option<OsString>,
 }
 
-/// The first byte of a piece of what a job says. Two bytes of length follow, and then that many.
+/// The first byte of a piece of what a job says. Two bytes of length follow, and then that many. An empty piece of
+/// output or errors says that this stream has outlived the program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[repr(u8)]
 pub enum Chunk {
     Started,
     Output,
     Errors,
-    /// With the status, in one byte. The stream ends once all offers are answered.
+    /// With the status, in one byte. An agent in a checkpoint of format 1 makes its offers before it ends the stream.
     Exited,
 }
 

@@ -17,7 +17,7 @@ pub const PANIC_KEY: [u16; 4] = [CTRL, ALT, 42, 14];
 
 /// The background of Lacuna's own dialogs.
 pub const PAPER: [u8; 3] = [0xf6, 0xf5, 0xf4];
-pub const OFFERING: &str = "Lacuna asks whether to save a file";
+pub const OFFERING: &str = "Lacuna asks whether to save changes";
 
 #[derive(Clone, Copy)]
 pub enum Button {

@@ -34,7 +34,8 @@ impl Card {
     fn check<T>(&mut self, result: io::Result<T>) -> Result<T, Lost> {
         result.map_err(|error| {
             if let Some(link) = self.link.take() {
-                let text = format!("the sound card has failed, so there is no sound: {error}");
+                let text =
+                    format!("the session has lost its sound card, so there is no sound: {error}");
                 let _ = link.send(&Report::Notice(text));
             }
             Lost

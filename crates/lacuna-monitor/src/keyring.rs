@@ -2,19 +2,16 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use lacuna_erase::{PAGE, PageBuffer, PrivateMemory, registers};
-use lacuna_protocol::guest::frame;
-use lacuna_protocol::token::{Refusal, Reply, Use};
+use lacuna_protocol::token::{Refusal, Reply, Tokens, Use};
 use lacuna_protocol::{MonitorLink, Order, Report};
 use lacuna_token::{Error, Key, KeyFile, MAX_FILE};
 
 use crate::liaison::Pool;
 use crate::sandbox::Role;
-use crate::stream::Stream;
 use crate::threads::{self, Thread};
 
 const TRIES: usize = 3;
@@ -64,26 +61,19 @@ impl Keyring {
         self.0.get(*token).map_or(Reply::Refused(Refusal::Unfit), |key| key.perform(scheme, input))
     }
 
-    /// Starts that many threads, which end with the pool.
+    /// Its threads end with the pool.
     pub fn start(
         self,
-        count: usize,
+        order: Option<&Tokens>,
         memory: &'static PrivateMemory,
         threads: &mut Vec<Thread>,
     ) -> Result<Pool> {
         let (pool, keyring) = (Pool::new()?, Arc::new(self));
+        let count = order.map_or(0, |it| it.threads);
         for (index, keyring) in std::iter::repeat_n(keyring, count).enumerate() {
             let work = pool.worker(move |work| keyring.perform(work));
             threads.push(threads::start(memory, &format!("token{index}"), Role::Token, work)?);
         }
         Ok(pool)
-    }
-
-    /// For `--emulate`, whose liaison is in the warden. Returns once that has closed either connection.
-    pub fn serve(&self, stream: &File, link: &MonitorLink) {
-        let mut stream = Stream { file: stream, cancel: link.as_fd() };
-        while let Ok(work) = frame::receive(&mut stream)
-            && frame::send(&mut stream, &self.perform(&work)).is_ok()
-        {}
     }
 }

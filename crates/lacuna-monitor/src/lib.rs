@@ -2,18 +2,20 @@
 
 mod absent;
 mod card;
+mod clock;
 pub mod console;
 pub mod desktop;
+mod emulated;
 mod hardware;
 mod kernel_keys;
 mod keyring;
 pub mod liaison;
 mod mailbox;
 mod media;
-pub mod network;
+mod network;
 mod origin;
 mod readiness;
-pub mod relay;
+mod relay;
 mod sandbox;
 mod saving;
 mod session;

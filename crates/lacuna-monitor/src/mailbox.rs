@@ -1,5 +1,6 @@
 //! What the vCPUs share with the supervisor.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
@@ -10,7 +11,7 @@ use lacuna_vmm::{Outside, Stop};
 use parking_lot::Mutex;
 
 use crate::console::trouble::Watch;
-use crate::console::{Hold, Output};
+use crate::console::{Broken, Hold, Output};
 use crate::readiness::Transcript;
 use crate::saving::Saver;
 
@@ -19,13 +20,14 @@ pub struct Mailbox {
     pub hold: Hold,
     pub watch: Mutex<Watch>,
     transcript: Option<Arc<Mutex<Transcript>>>,
-    pub events: Mutex<Vec<Event>>,
+    /// The oldest first, so that a power-off cannot hide a failure that came before it.
+    pub events: Mutex<VecDeque<Event>>,
     pub posted: Bell,
 }
 
 pub enum Event {
     Stopped(Stop),
-    ConsoleClosed,
+    ConsoleBroke(Broken),
     NothingBoots,
 }
 
@@ -43,7 +45,7 @@ impl Mailbox {
     }
 
     fn post(&self, event: Event) {
-        self.events.lock().push(event);
+        self.events.lock().push_back(event);
         self.posted.ring();
     }
 }
@@ -51,8 +53,8 @@ impl Mailbox {
 impl Outside for Mailbox {
     fn transmit(&self, byte: u8, halt: &AtomicBool) {
         self.hold.wait(halt);
-        if self.output.write(&[byte], halt).is_err() {
-            self.post(Event::ConsoleClosed);
+        if let Err(broken) = self.output.write(&[byte], halt) {
+            self.post(Event::ConsoleBroke(broken));
         }
         self.transcript.iter().for_each(|transcript| transcript.lock().add(byte));
         if self.watch.lock().hear(byte) {

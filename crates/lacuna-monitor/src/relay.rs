@@ -17,7 +17,7 @@ fn framed(bytes: &[u8]) -> Vec<u8> {
     [&u32::try_from(bytes.len()).unwrap_or_default().to_le_bytes(), bytes].concat()
 }
 
-fn read_frame(mut stream: &File, frame: &mut Vec<u8>) -> io::Result<()> {
+fn read_frame(mut stream: impl Read, frame: &mut Vec<u8>) -> io::Result<()> {
     let mut len = [0; 4];
     stream.read_exact(&mut len)?;
     let len = body_len(&len).filter(|len| *len <= LONGEST);
@@ -95,9 +95,9 @@ impl FileSystem for RemoteFiles {
 }
 
 /// Returns when the stream ends.
-pub fn serve_files(mut files: impl FileSystem, mut stream: &File) {
+pub fn serve_files(mut files: impl FileSystem, mut stream: impl Read + Write) {
     let mut request = Vec::new();
-    while read_frame(stream, &mut request).is_ok()
+    while read_frame(&mut stream, &mut request).is_ok()
         && stream.write_all(&framed(files.answer(&request))).is_ok()
     {}
 }

@@ -15,6 +15,7 @@ use nix::sys::signalfd::SignalFd;
 
 use crate::absent::NoSound;
 use crate::card::Card;
+use crate::clock::{AgentClock, ClockWatch};
 use crate::console::{Hold, Input, Output, SavedTerminal};
 use crate::desktop::Desktop;
 use crate::hardware::Hardware;
@@ -51,7 +52,13 @@ pub fn run(
                 link.send(&Report::TunnelOpened(uplink.open_tunnel(file.into_file()?)))?;
             }
             Some(Order::OpenKey(file)) => keyring.open(&file.into_file()?, link)?,
-            Some(Order::ServeKeys(stream)) => keyring.serve(&stream.into_file()?, link),
+            Some(Order::Serve(order)) => {
+                return crate::emulated::serve(
+                    *order,
+                    (uplink, keyring, files),
+                    (memory, link, signals),
+                );
+            }
             Some(Order::Hardware(errand)) => errands.push(errand),
             Some(Order::Start(order)) => break *order,
             Some(_) => bail!("the warden's orders came out of turn"),
@@ -73,16 +80,15 @@ pub fn run(
     // Dropped in the reverse of this order: the machine, the hardware and the desktop let the threads end, and then
     // they are joined.
     let mut threads = Vec::new();
-    let connect = |stream: Descriptor| Desktop::connect(stream.into_file()?, link.as_fd());
-    let (desktop, ends) = match order.desktop.map(connect).transpose() {
-        Err(error) if is_cancelled(&error) => {
-            return Ok(Ending::Stopped);
+    let connect = |streams: Vec<Descriptor>| {
+        let (desktop, sender, receiver) = Desktop::new()?;
+        for stream in streams {
+            desktop.add_stream(stream.into_file()?);
         }
-        connected => connected
-            .context("cannot agree keys with the desktop process")?
-            .map(|(desktop, sender, receiver)| (desktop, (sender, receiver)))
-            .unzip(),
+        io::Result::Ok((desktop, (sender, receiver)))
     };
+    let (desktop, ends) =
+        Some(order.desktop).filter(|it| !it.is_empty()).map(connect).transpose()?.unzip();
     let through_desktop = || desktop.as_ref().context("the warden gave no desktop");
     let sound = match order.sound {
         Some((Sound::Module, streams)) => {
@@ -105,7 +111,7 @@ pub fn run(
     });
     let mut hardware = Hardware::new(order.hardware);
     let [agent, packets] = Packets::pair()?;
-    let _stopper = match start_agents_peer(
+    let (_stopper, agent_clock) = match start_agents_peer(
         order.agent,
         (packets, hold),
         (&hardware, keyring),
@@ -113,7 +119,7 @@ pub fn run(
         &mut threads,
     ) {
         Err(error) if error.downcast_ref().is_some_and(is_cancelled) => return Ok(Ending::Stopped),
-        stopper => stopper?,
+        started => started?,
     };
     let remote = order.files_relay.map(Descriptor::into_file).transpose()?.map(RemoteFiles::new);
     let files = files.map(|it| Box::new(it) as _).or(remote.map(|it| Box::new(it) as _));
@@ -164,6 +170,7 @@ pub fn run(
     let terminal = SavedTerminal::of(order.console_input.into_file()?.into());
     let timer = machine.board().timer()?;
     let drained = machine.board().serial().drained().try_clone()?;
+    let clock = ClockWatch::new(agent_clock)?;
     sandbox::confine_thread(Role::Supervisor)?;
     terminal.make_raw()?;
     let input = Input::new(terminal.file().clone(), terminal.is_terminal());
@@ -174,9 +181,11 @@ pub fn run(
         mailbox: &mailbox,
         uplink,
         hardware: &hardware,
+        desktop: desktop.as_ref(),
         input,
         timer,
         drained,
+        clock,
         boots_once: order.boots_once,
         is_restored,
         saver,
@@ -195,13 +204,15 @@ fn start_agents_peer(
     (hardware, keyring): (&Hardware, Keyring),
     (memory, link): (&'static PrivateMemory, &MonitorLink),
     threads: &mut Vec<Thread>,
-) -> Result<Stopper> {
+) -> Result<(Stopper, Option<Arc<AgentClock>>)> {
+    // With `--emulate` there is none, and the guest follows the emulated host's clock.
+    let mut clock = None;
     let (body, stopper): (Box<dyn FnOnce() + Send>, _) = match peer {
         Agent::Liaison(brief) => {
-            let count = brief.tokens.as_ref().map_or(0, |it| it.threads);
-            let pool = keyring.start(count, memory, threads)?;
+            let pool = keyring.start(brief.tokens.as_ref(), memory, threads)?;
             let (liaison, stopper) =
                 Liaison::new(brief, (packets, hold), pool, hardware.on_keyboard(), link.as_fd())?;
+            clock = Some(liaison.clock());
             (Box::new(|| liaison.run()), stopper)
         }
         Agent::Relay(stream) => {
@@ -210,7 +221,7 @@ fn start_agents_peer(
         }
     };
     threads.push(threads::start(memory, "liaison", Role::Liaison, body)?);
-    Ok(stopper)
+    Ok((stopper, clock))
 }
 
 fn boot_files(boot: lacuna_protocol::Boot, loaders: Vec<String>) -> io::Result<Boot> {

@@ -6,6 +6,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 
 /// Waits on a non-blocking file, until `cancel` is readable. A stalled peer must not delay the wipe.
+#[derive(Clone, Copy)]
 pub struct Stream<'a> {
     pub file: &'a File,
     pub cancel: BorrowedFd<'a>,
@@ -32,14 +33,23 @@ impl Stream<'_> {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 result => return result,
             }
-            lacuna_erase::registers::overwrite();
-            let mut polled =
-                [PollFd::new(self.file, awaited), PollFd::new(&self.cancel, PollFlags::IN)];
-            retry_on_intr(|| poll(&mut polled, None))?;
-            if !polled[1].revents().is_empty() {
-                return Err(ErrorKind::ConnectionAborted.into());
-            }
+            self.wait(awaited)?;
         }
+    }
+
+    pub fn wait(&self, awaited: PollFlags) -> io::Result<()> {
+        lacuna_erase::registers::overwrite();
+        let mut polled =
+            [PollFd::new(self.file, awaited), PollFd::new(&self.cancel, PollFlags::IN)];
+        retry_on_intr(|| poll(&mut polled, None))?;
+        if !polled[1].revents().is_empty() {
+            return Err(ErrorKind::ConnectionAborted.into());
+        }
+        // A virtio-serial port whose other end has closed would refuse writes for ever.
+        if awaited == PollFlags::OUT && polled[0].revents().contains(PollFlags::HUP) {
+            return Err(ErrorKind::BrokenPipe.into());
+        }
+        Ok(())
     }
 }
 

@@ -3,16 +3,17 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use lacuna_protocol::{Bell, Ending, MonitorLink, Order, Report};
 use lacuna_vmm::{Machine, Stop};
-use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 
+use crate::clock::ClockWatch;
 use crate::console::trouble::{NOTHING_BOOTS, SILENCE};
 use crate::console::{Hold, Input};
+use crate::desktop::Desktop;
 use crate::hardware::Hardware;
 use crate::mailbox::{Event, Mailbox};
 use crate::network::Uplink;
@@ -28,9 +29,11 @@ pub struct Supervisor<'a> {
     pub mailbox: &'a Mailbox,
     pub uplink: Uplink,
     pub hardware: &'a Hardware,
+    pub desktop: Option<&'a Desktop>,
     pub input: Input,
     pub timer: OwnedFd,
     pub drained: Bell,
+    pub clock: ClockWatch,
     pub boots_once: bool,
     pub is_restored: bool,
     pub saver: Option<Saver>,
@@ -38,6 +41,14 @@ pub struct Supervisor<'a> {
 
 impl Supervisor<'_> {
     pub fn run(mut self) -> Result<Ending> {
+        let ending = self.until_end()?;
+        self.machine
+            .end()
+            .context("the wipe is incomplete: KVM may still have the guest's registers")?;
+        Ok(ending)
+    }
+
+    fn until_end(&mut self) -> Result<Ending> {
         let mut quick_resets = 0;
         loop {
             // Halted first, so that one reset is not taken twice when several vCPUs report it.
@@ -79,6 +90,7 @@ impl Supervisor<'_> {
                 Some(self.drained.as_fd()),
                 self.input.source(room).filter(|_| !is_held),
                 self.saver.as_ref().and_then(Saver::source),
+                Some(self.clock.as_fd()),
             ];
             let dues = [self.mailbox.watch.lock().due(), self.saver.as_ref().and_then(Saver::due)];
             let due = dues.into_iter().flatten().min();
@@ -93,7 +105,7 @@ impl Supervisor<'_> {
             lacuna_erase::registers::overwrite();
             retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;
             let mut ready = polled.iter().map(|fd| !fd.revents().is_empty());
-            let [link, signal, posted, timer, drained, input, knock] =
+            let [link, signal, posted, timer, drained, input, knock, jumped] =
                 sources.map(|source| source.is_some() && ready.next() == Some(true));
 
             let has_driver = || board.serial().driver_is_listening();
@@ -104,6 +116,10 @@ impl Supervisor<'_> {
                 match self.link.receive()? {
                     Some(Order::Moved(surroundings)) => self.uplink.move_to(surroundings),
                     Some(Order::Hardware(errand)) => self.hardware.run(errand),
+                    Some(Order::Desktop(stream)) => self
+                        .desktop
+                        .context("the session has no desktop")?
+                        .add_stream(stream.into_file()?),
                     Some(_) => bail!("the warden's orders came out of turn"),
                     None => return Ok(Some(Ending::Stopped)),
                 }
@@ -120,7 +136,7 @@ impl Supervisor<'_> {
                         serial.hold_input_for_driver();
                     }
                     serial.receive(bytes);
-                });
+                })?;
                 if escaped {
                     return Ok(Some(Ending::Stopped));
                 }
@@ -133,12 +149,12 @@ impl Supervisor<'_> {
             }
             if posted {
                 let mut events = self.mailbox.events.lock();
-                match events.pop() {
+                match events.pop_front() {
                     Some(Event::Stopped(Stop::Reset)) => return Ok(None),
                     Some(Event::Stopped(Stop::PowerOff)) => return Ok(Some(Ending::PoweredOff)),
                     Some(Event::Stopped(Stop::Failed(error))) => return Err(error),
-                    Some(Event::ConsoleClosed) => {
-                        return Ok(Some(Ending::Signal(Signal::SIGPIPE as u8)));
+                    Some(Event::ConsoleBroke(broken)) => {
+                        return Ok(Some(Ending::Signal(broken.into_signal()?)));
                     }
                     // A system that is running may print the same words.
                     Some(Event::NothingBoots) if has_driver() => {}
@@ -148,6 +164,8 @@ impl Supervisor<'_> {
                     // Cleared only now, and under the lock, so that no event is overlooked.
                     None => _ = self.mailbox.posted.silence(),
                 }
+            } else if jumped {
+                self.clock.follow(self.machine)?;
             } else if let Some(saver) = &mut self.saver {
                 if knock {
                     saver.hear(self.machine)?;

@@ -3,8 +3,7 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixStream;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Instant;
 
 use lacuna_protocol::Bell;
@@ -39,7 +38,7 @@ fn read(mut stream: impl Read, room: &mut [u8]) -> io::Result<(Header, &mut [u8]
     Ok((header, &mut message[start..]))
 }
 
-/// The guest's end. `stream` blocks, but only for as long as [`serve`] takes over one message.
+/// The guest's end. `stream` blocks, but only for as long as the [`Server`] takes over one message.
 pub fn start(stream: File) -> Box<dyn Network> {
     Box::new(Relay { stream, room: vec![0; MAX_MESSAGE] })
 }
@@ -82,40 +81,51 @@ impl Network for Relay {
     }
 }
 
-/// The back end's end. It returns when the stream ends. A thread of its own reads, so that the two
-/// ends never both wait to write.
-pub fn serve(network: Box<dyn Network>, stream: &UnixStream) -> io::Result<()> {
-    let (source, network) = (network.source().try_clone_to_owned()?, Mutex::new(network));
-    let news = Bell::new()?;
-    let take = || {
+/// The back end's end. Each direction has a thread of its own, so that the two ends never both wait to write.
+pub struct Server {
+    network: Mutex<Box<dyn Network>>,
+    source: OwnedFd,
+    news: Bell,
+}
+
+impl Server {
+    pub fn new(network: Box<dyn Network>) -> io::Result<Self> {
+        let (source, news) = (network.source().try_clone_to_owned()?, Bell::new()?);
+        Ok(Self { network: Mutex::new(network), source, news })
+    }
+
+    /// Passes on what the guest sends, until the stream ends.
+    pub fn transmit(&self, stream: impl Read) {
         let (mut stream, mut room) = (BufReader::new(stream), vec![0; MAX_MESSAGE]);
         while let Ok((header, frame)) = read(&mut stream, &mut room) {
             match header {
-                Header::Restart(abilities) => network.lock().restart(abilities),
-                Header::Frame(offload) => network.lock().transmit(frame, offload, Instant::now()),
+                Header::Restart(abilities) => self.network.lock().restart(abilities),
+                Header::Frame(offload) => {
+                    self.network.lock().transmit(frame, offload, Instant::now())
+                }
             }
-            news.ring();
+            self.news.ring();
         }
-    };
-    let give = || loop {
-        let due = network.lock().service(Instant::now());
-        let next = || network.lock().receive().map(|(it, work)| encode(&Header::Frame(work), it));
-        std::iter::from_fn(next).try_for_each(|bytes| (&*stream).write_all(&bytes?))?;
-        let left = due.map(|due| Timespec::try_from(due.saturating_duration_since(Instant::now())));
-        let left = left.transpose().map_err(io::Error::other)?;
-        let mut sources = [
-            PollFd::new(stream, PollFlags::RDHUP),
-            PollFd::new(&source, PollFlags::IN),
-            PollFd::new(&news, PollFlags::IN),
-        ];
-        retry_on_intr(|| poll(&mut sources, left.as_ref()))?;
-        if !sources[0].revents().is_empty() {
-            return Ok(());
+    }
+
+    /// Writes what comes for the guest, until `stop` is readable.
+    pub fn deliver(&self, stop: BorrowedFd, mut stream: impl Write) -> io::Result<()> {
+        let Self { network, source, news } = self;
+        loop {
+            let due = network.lock().service(Instant::now());
+            let next =
+                || network.lock().receive().map(|(it, work)| encode(&Header::Frame(work), it));
+            std::iter::from_fn(next).try_for_each(|bytes| stream.write_all(&bytes?))?;
+            let left =
+                due.map(|due| Timespec::try_from(due.saturating_duration_since(Instant::now())));
+            let left = left.transpose().map_err(io::Error::other)?;
+            let mut sources = [stop, source.as_fd(), news.as_fd()]
+                .map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN));
+            retry_on_intr(|| poll(&mut sources, left.as_ref()))?;
+            if !sources[0].revents().is_empty() {
+                return Ok(());
+            }
+            news.silence();
         }
-        news.silence();
-    };
-    std::thread::scope(|scope| {
-        scope.spawn(take);
-        give()
-    })
+    }
 }

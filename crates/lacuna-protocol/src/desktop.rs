@@ -90,6 +90,8 @@ pub enum ToMonitor {
     Recorded(Vec<u8>),
     /// The device is missing or gone, for now.
     Lost(Direction),
+    /// The window has lost the picture and the cursor, and needs them whole.
+    Resend,
 }
 
 /// The window, as the monitor that the guest sees.

@@ -6,9 +6,11 @@ use std::fs::File;
 use std::io::{self, BufReader, Seek};
 use std::marker::PhantomData;
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
+use lacuna_guest::changes::{Change, Occasion};
 use lacuna_guest::frame;
-use lacuna_guest::messages::{Cable, Setting, Steering, Task, Verdict};
+use lacuna_guest::messages::{Cable, Search, Setting, Steering, Task, Verdict};
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -52,26 +54,11 @@ impl<T: Serialize + DeserializeOwned> Parcel<T> {
     }
 }
 
-/// It is session data. The name is hostile.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Offer {
-    pub name: Vec<u8>,
-    pub size: u64,
-}
-
-/// A file that the user has named, which an offer may stand for.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Original {
-    /// Relative to the home folder, or absolute.
-    pub in_guest: OsString,
-    pub on_host: OsString,
-}
-
 /// The user has one at a time.
 #[derive(Serialize, Deserialize)]
 pub enum Question {
-    /// Answered by [`Request::Answer`].
-    Offer(Offer),
+    /// About the changes that came before it, each in a message of its own. Answered by [`Request::Answer`].
+    Review(Occasion),
     /// Answered by [`Request::Consent`].
     MayUse(Usage),
 }
@@ -88,14 +75,21 @@ pub enum Consent {
 pub enum ToWindow {
     /// Answered by [`Request::WindowIsOpen`].
     Open,
+    /// Whether the guest has an agent that can list its changes.
+    CanReview(bool),
+    Change(Change),
     Ask(Question),
     Used(Usage),
+    /// For a window that replaces a dead one: how often keys were used until then.
+    UsedBefore(u64),
 }
 
 /// Through the door.
 #[derive(Serialize, Deserialize)]
 pub enum ToWarden {
-    /// Only where there is no window. It is on its way to the terminal, which keeps it anyway.
+    /// Only for `--save`, or where there is no window. It is on its way to the disk or the terminal, which keep
+    /// it anyway.
+    Change(Change),
     Ask(Question),
     Notice(String),
     /// The last message of a session that has used its keys: how often.
@@ -119,21 +113,42 @@ pub enum Request {
         streams: [Descriptor; 3],
     },
     Steer(Steering),
+    /// Answered by [`Reply::Imported`].
     Import {
         name: OsString,
         file: Descriptor,
     },
+    /// The same. Its entries follow on the same link, and then [`Request::FolderEnds`].
+    ImportFolder {
+        name: OsString,
+    },
+    /// With a file's content.
+    FolderEntry(Change, Option<Descriptor>),
+    FolderEnds,
     Paste(Descriptor),
-    /// Writes the file on offer into this pipe.
-    Export(Descriptor),
     Copy(Descriptor),
-    Answer(Verdict),
+    /// Has the agent list its changes. The reply comes once its lists are answered.
+    Review(Parcel<Search>),
+    /// Writes these files of the open list into the pipe, one after the other.
+    Fetch {
+        indices: Vec<u32>,
+        pipe: Descriptor,
+    },
+    Answer {
+        verdict: Verdict,
+        /// The entries that were neither saved nor declined.
+        undecided: Parcel<Vec<u32>>,
+    },
+    /// It fails if a window is still open after that time.
+    CloseWindows {
+        patience: Option<Duration>,
+    },
     Consent(Consent),
     /// Writes the tokens' log into this file, as one frame.
     ReadLog(Descriptor),
     WindowIsOpen,
-    /// Ends the program of `lacuna exec` or `lacuna open`.
-    Quit,
+    /// The window's process has died. This stream leads to the next, unless there will be none.
+    ReplaceWindow(Option<Descriptor>),
     Forked,
     ChildEnded {
         child: u32,
@@ -149,6 +164,10 @@ pub enum Reply {
     Begun,
     Done,
     Exited(u8),
+    /// The user has given the program up, which counts as that status. No review follows.
+    Abandoned(u8),
+    /// With the number that its name was given in the guest.
+    Imported(u8),
     /// The text is Lacuna's own.
     Failed(String),
 }
@@ -184,8 +203,17 @@ impl Client {
         }
     }
 
+    /// Returns the last reply.
+    pub fn outcome(&self) -> io::Result<Reply> {
+        loop {
+            match self.next_reply()? {
+                Reply::Waiting | Reply::Begun => {}
+                reply => return Ok(reply),
+            }
+        }
+    }
+
     pub fn wait(&self) -> io::Result<()> {
-        while matches!(self.next_reply()?, Reply::Waiting | Reply::Begun) {}
-        Ok(())
+        self.outcome().map(drop)
     }
 }

@@ -1,5 +1,5 @@
 //! The messages between the processes. Those to and from the warden carry no session data, but for
-//! [`liaison::ToWarden::Ask`].
+//! [`liaison::ToWarden::Change`].
 //!
 //! The warden sends the monitor [`Order::Adopt`], then what it is to open,
 //! then [`Order::Start`]. The desktop process's first [`DesktopOrder`] is its job. The
@@ -19,8 +19,10 @@ pub mod token;
 
 /// What the guest's agent knows too.
 pub mod guest {
+    pub use lacuna_guest::changes::*;
     pub use lacuna_guest::layout::*;
     pub use lacuna_guest::messages::*;
+    pub use lacuna_guest::scope::Scope;
     pub use lacuna_guest::{exit_code, frame, random_mac};
 }
 
@@ -60,12 +62,14 @@ pub enum Order {
     OpenKey(Descriptor),
     /// The answer to [`Report::NeedPassphrase`]: a terminal or a pipe on which it waits, as a line.
     Passphrase(Descriptor),
-    /// With `--emulate`, in the place of the start: a byte stream of uses of those keys, and of their replies.
-    ServeKeys(Descriptor),
+    /// With `--emulate`, the real host's monitor gets this in the place of the start.
+    Serve(Box<Backends>),
     Start(Box<Machine>),
     /// At any time after the start of a session with NAT.
     Moved(network::Surroundings),
     Hardware(hardware::Errand),
+    /// At any time after the start: the stream to a desktop process that replaces a dead one.
+    Desktop(Descriptor),
 }
 
 /// What the monitor's sandbox leaves room for.
@@ -84,8 +88,9 @@ pub struct Needs {
 /// The host's files that the guest may read.
 #[derive(Serialize, Deserialize)]
 pub struct Share {
-    pub root: Descriptor,
-    /// Without links. Those within the root are relative to it.
+    /// Each with its name in the guest's mount. One that is alone has none, and is the mount itself.
+    pub folders: Vec<(OsString, Descriptor)>,
+    /// Without links. Those within a folder are relative to the guest's mount.
     pub hidden: Vec<OsString>,
     /// The whole tree, for `lacuna exec`.
     pub is_system: bool,
@@ -128,7 +133,7 @@ pub enum Purpose {
     System,
     /// A system that is not private.
     Primary,
-    /// Closing the window ends the viewer or the child's command first, so that changed files can be offered.
+    /// It ends with its viewer, or with a child's command.
     Document,
     /// The same for `lacuna exec`, whose window opens only once the guest wants it.
     Program,
@@ -139,9 +144,8 @@ pub struct WindowOrder {
     pub typing: Typing,
     pub purpose: Purpose,
     pub allows_clipboard: bool,
-    /// Where it first suggests saving a file.
-    pub folder: OsString,
-    pub originals: liaison::Parcel<Vec<liaison::Original>>,
+    /// The record of where changes may be saved.
+    pub destinations: Descriptor,
     /// The liaison's door, and its stream of [`liaison::ToWindow`].
     pub door: Descriptor,
     pub news: Descriptor,
@@ -174,8 +178,9 @@ pub struct Machine {
     pub console_output: Descriptor,
     /// How long a guest may leave the user's only console unused, before they are told what to try.
     pub console_patience: Option<Duration>,
-    /// A byte stream to the desktop process. A window that is shown needs one, and so does [`Sound::Desktop`].
-    pub desktop: Option<Descriptor>,
+    /// Byte streams to the desktop process, and with `--emulate` to those that may replace it. A window that is
+    /// shown needs one, and so does [`Sound::Desktop`].
+    pub desktop: Vec<Descriptor>,
     pub window: Option<Window>,
     pub sound: Option<(Sound, Streams)>,
     pub network: Option<network::Network>,
@@ -189,6 +194,22 @@ pub struct Machine {
     pub files_relay: Option<Descriptor>,
     pub restore: Option<saving::Restore>,
     pub public: Option<saving::Public>,
+}
+
+/// What stays on the real host with `--emulate`. The streams lead into the emulated host, and do not block.
+#[derive(Serialize, Deserialize)]
+pub struct Backends {
+    pub brief: liaison::Brief,
+    pub agent: Descriptor,
+    /// For the share of [`Order::Adopt`].
+    pub files: Option<Descriptor>,
+    pub network: Option<(network::Network, Descriptor)>,
+    /// The user's end of the console.
+    pub console_input: Descriptor,
+    pub console_output: Descriptor,
+    /// The guest's end, as two pipes.
+    pub to_console: Descriptor,
+    pub from_console: Descriptor,
 }
 
 /// Who talks to the guest's agent.
@@ -253,6 +274,8 @@ pub enum Drive {
 #[derive(Serialize, Deserialize)]
 pub struct Scratch {
     pub file: Descriptor,
+    /// Its folder, for a message.
+    pub place: String,
     pub capacity: u64,
     /// How much memory the map of its blocks may take.
     pub map_bytes: u64,
@@ -279,8 +302,14 @@ pub enum Report {
     Chosen(usize),
     /// The user has pressed the chord in the window.
     Switch,
+    /// The user has closed the window, and wants the session's changes first.
+    Close {
+        by_force: bool,
+    },
     /// The user has dropped this file on the window.
     Dropped(OsString),
+    /// The monitor has sent the desktop process what only a guest that has taken it over would.
+    BadMonitor(String),
     InputTaken,
     /// The monitor has let go of the keyboard and the mouse, or of their controllers.
     InputReturned,

@@ -13,6 +13,13 @@ pub fn harmless(text: &str) -> String {
         .collect()
 }
 
+/// `place` is the scratch file's folder.
+pub fn awaits_space(place: &str) -> String {
+    format!(
+        "the scratch disk is full, so the guest waits, and loses nothing; free some space in {place}, and it goes on"
+    )
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

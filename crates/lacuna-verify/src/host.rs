@@ -84,6 +84,7 @@ impl Host {
             memory_mib: plan.memory_mib,
             ram_file: Some(ram.try_clone()?),
             drives,
+            on_full_disk: None,
             state: Some(state.clone()),
             // Otherwise the kernel would hide some of what Lacuna missed.
             kernel_options: format!("init_on_alloc=0 {}", plan.kernel_options),

@@ -5,9 +5,9 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use lacuna_protocol::Link;
+use anyhow::{Result, anyhow, ensure};
 use lacuna_protocol::liaison::KILLED;
+use lacuna_protocol::{Descriptor, Link};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -17,6 +17,7 @@ use rustix::net::{SocketFlags, accept_with, bind, listen};
 use rustix::process::geteuid;
 use rustix::rand::{GetRandomFlags, getrandom};
 
+use crate::host::hibernation;
 use crate::reception::{Admission, Reception};
 use crate::sessions::{Details, STOP, SWITCH, Socket};
 use crate::warden::Desktop;
@@ -35,6 +36,8 @@ pub enum Wakeup {
     Switch,
     /// A USB device may have come.
     Plugged,
+    /// A desktop process has replaced a dead one, and this stream leads to it.
+    NewDesktop(Descriptor),
     /// The session is to end, with this exit status or this error.
     End(Result<u8>),
 }
@@ -48,8 +51,9 @@ fn accept(listener: &OwnedFd) -> Result<OwnedFd> {
 impl Announcement {
     /// From here on, signals no longer end the process by themselves.
     pub fn new(details: Details, mut reception: Reception) -> Result<Self> {
-        let resizes = SigSet::from_iter(reception.will_run_program().then_some(Signal::SIGWINCH));
-        let signals = lacuna_erase::process::catch_ending_signals(resizes)?;
+        let resizes =
+            SigSet::from_iter(reception.workload.has_program().then_some(Signal::SIGWINCH));
+        let signals = lacuna_erase::process::catch_ending_signals(resizes | hibernation::SIGNAL)?;
         let mut id = [0; 4];
         getrandom(&mut id, GetRandomFlags::empty())?;
         let id = format!("{:08x}", u32::from_le_bytes(id));
@@ -95,10 +99,11 @@ impl Announcement {
                 sources.map(|source| source.is_some() && readable.next() == Some(true));
             let mut wakeup = if signalled { self.hear_signal()? } else { None };
             if has_news && wakeup.is_none() {
-                wakeup = desktop.as_deref_mut().and_then(|desktop| desktop.hear(&self.reception));
+                wakeup =
+                    desktop.as_deref_mut().and_then(|desktop| desktop.hear(&mut self.reception));
             }
             match wakeup {
-                Some(Wakeup::End(Ok(0))) if self.reception.program.is_some() => {
+                Some(Wakeup::End(Ok(0))) if self.reception.workload.has_program() => {
                     return Ok(Wakeup::End(Ok(KILLED)));
                 }
                 Some(wakeup) => return Ok(wakeup),
@@ -121,24 +126,28 @@ impl Announcement {
     /// For an ending that came from the monitor.
     pub fn conclude(&self, status: u8) -> Result<u8> {
         ensure!(
-            status != 0 || self.reception.program.is_none(),
-            "the session ended before its program did; if that was not your doing, --console shows why"
+            status != 0 || !self.reception.workload.has_program(),
+            "the session ended before its program did, and its changes were not saved; if that was not your doing, --console shows why"
         );
-        Ok(status)
+        Ok(self.reception.workload.conclude(status))
     }
 
     fn hear_signal(&mut self) -> Result<Option<Wakeup>> {
         let Some(signal) = self.signals.read_signal()? else { return Ok(None) };
         let number = u8::try_from(signal.ssi_signo)?;
-        Ok(match (i32::from(number), &mut self.reception.program) {
-            (signal, _) if signal == STOP.as_raw() => Some(Wakeup::End(Ok(0))),
-            (signal, program)
-                if signal == SWITCH.as_raw() && (self.details.usb_input || program.is_none()) =>
+        let workload = &mut self.reception.workload;
+        Ok(match i32::from(number) {
+            signal if signal == STOP.as_raw() => Some(Wakeup::End(Ok(0))),
+            signal if signal == hibernation::SIGNAL as i32 => Some(Wakeup::End(Err(anyhow!(
+                "the host began to hibernate; the session is over, and its memory is wiped"
+            )))),
+            signal
+                if signal == SWITCH.as_raw()
+                    && (self.details.usb_input || !workload.has_program()) =>
             {
                 Some(Wakeup::Switch)
             }
-            (_, Some(program)) => program.signal(number).map(|status| Wakeup::End(Ok(status))),
-            (_, None) => Some(Wakeup::End(Ok(128 + number))),
+            _ => workload.signal(number).map(|status| Wakeup::End(Ok(status))),
         })
     }
 

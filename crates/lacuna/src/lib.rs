@@ -39,15 +39,15 @@ use anyhow::Result;
 
 pub use crate::host::kvm::open as open_kvm;
 pub use crate::network::Lookout;
-use crate::options::{Command, ImageCommand, LauncherCommand, TokenCommand};
+use crate::options::{Command, ImageCommand, LauncherCommand, TokenCommand, usage};
 
 pub fn main() -> ExitCode {
     lacuna_erase::process::abort_on_panic();
     let outcome = start();
     if let Err(error) = &outcome {
         match error.downcast_ref::<clap::Error>() {
-            Some(usage) if launcher::is_in_window() => message::say(&options::complaint(usage)),
-            Some(usage) => usage.exit(),
+            Some(error) if launcher::is_in_window() => message::say(&usage::complaint(error)),
+            Some(error) => usage::exit(error),
             None if launcher::is_in_window() && error.is::<launcher::Declined>() => {}
             None => message::say(&format!("{error:#}")),
         }
@@ -62,6 +62,8 @@ fn start() -> Result<u8> {
     if arguments.next_if(|first| first == launcher::IN_WINDOW).is_some() {
         launcher::speak_in_window()?;
     }
+    // Without /dev/null, the input cannot be that.
+    let _no_null = host::terminal::mend_null_input();
     execute(options::parse(arguments.collect())?)
 }
 
@@ -88,7 +90,9 @@ fn execute(command: Command) -> Result<u8> {
         Command::Launcher(LauncherCommand::Remove) => launcher::remove()?,
         Command::Modules(command) => return modules::run(command),
         Command::EmulatedAgent => lacuna_emulator::agent::run()?,
-        Command::SaveEmulated { file } => checkpoint::emulated::save_inside(&file)?,
+        Command::SaveEmulated { once_ready, until } => {
+            checkpoint::emulated::save_inside(once_ready, until)?
+        }
         Command::OpenReadOnly { path } => image::access_time::serve_read_only(&path)?,
         Command::WritePackageFiles { share } => package_files::write(&share)?,
     }

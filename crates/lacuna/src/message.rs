@@ -19,7 +19,9 @@ pub fn say(text: &str) {
 pub fn print(text: &str) -> io::Result<()> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        result => result,
+        result => result.map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot write standard output: {error}"))
+        }),
     }
 }
 

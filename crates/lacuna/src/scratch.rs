@@ -27,6 +27,11 @@ impl Scratch {
                 place: "memory".into(),
                 fell_back: false,
             }),
+            Some(folder) if folder == Path::new(lacuna_emulator::SCRATCH) => {
+                // Nobody can free space there, so it is a limit. The file's own extents take some.
+                let scratch = Self::in_folder(folder)?;
+                Ok(Self { capacity: scratch.room()? / 100 * 99, ..scratch })
+            }
             Some(folder) => Self::in_folder(folder),
             None => Self::in_best_of(&default_folders()),
         }

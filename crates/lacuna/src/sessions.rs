@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use lacuna_protocol::Link;
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::retry_on_intr;
+use rustix::io::{Errno, retry_on_intr};
 use rustix::net::sockopt::socket_peercred;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with};
 use rustix::process::{Pid, PidfdFlags, Signal, geteuid, pidfd_open, pidfd_send_signal};
@@ -105,6 +105,10 @@ struct Session {
     process: OwnedFd,
 }
 
+fn unreachable(id: &str) -> String {
+    format!("session {id} cannot be reached; if it is suspended, continue it with `fg`")
+}
+
 impl Session {
     fn reach(id: &str) -> Result<Self> {
         let (stream, warden) = Socket::Details.reach(id)?;
@@ -114,13 +118,33 @@ impl Session {
         Ok(Self { id: id.into(), pid: warden.as_raw_nonzero().get(), details, process })
     }
 
+    /// Also returns the IDs that take no connection, as a suspended warden's once its backlog is full.
+    fn reach_each<'a>(ids: impl IntoIterator<Item = &'a str>) -> (Vec<Self>, Vec<String>) {
+        let (mut reached, mut deaf) = (Vec::new(), Vec::new());
+        for id in ids {
+            match Self::reach(id) {
+                Ok(session) => reached.push(session),
+                Err(error) if error.downcast_ref() == Some(&Errno::AGAIN) => deaf.push(id.into()),
+                // It has just ended, or is another user's.
+                Err(_) => {}
+            }
+        }
+        (reached, deaf)
+    }
+
     fn all() -> Result<Vec<Self>> {
+        let (reached, deaf) = Self::find()?;
+        deaf.iter().for_each(|id| say(&unreachable(id)));
+        Ok(reached)
+    }
+
+    fn find() -> Result<(Vec<Self>, Vec<String>)> {
         let sockets = std::fs::read("/proc/net/unix").context("cannot read /proc/net/unix")?;
         let (sockets, marker) =
             (String::from_utf8_lossy(&sockets), format!(" @{}", Socket::Details.prefix()));
         let ids: BTreeSet<_> =
             sockets.lines().filter_map(|line| Some(line.split_once(&marker)?.1)).collect();
-        Ok(ids.into_iter().filter_map(|id| Self::reach(id).ok()).collect())
+        Ok(Self::reach_each(ids))
     }
 
     fn row(&self) -> String {
@@ -218,5 +242,22 @@ pub fn stop(id: Option<&str>, all: bool) -> Result<()> {
     for session in &sessions {
         retry_on_intr(|| poll(&mut [PollFd::new(&session.process, PollFlags::IN)], None))?;
     }
+    ensure!(!all || Session::find()?.1.is_empty(), "not every session is stopped");
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_warden_that_takes_no_connection_does_not_pass_for_an_ended_one() {
+        let id = format!("test-{}", std::process::id());
+        let (listener, address) = Socket::Details.make(&id).unwrap();
+        rustix::net::bind(&listener, &address).unwrap();
+        rustix::net::listen(&listener, 0).unwrap();
+        let _fills_the_backlog = Socket::Details.reach(&id);
+        let (reached, deaf) = Session::reach_each([&*id, "ended"]);
+        assert_eq!((reached.len(), deaf), (0, vec![id]));
+    }
 }

@@ -59,7 +59,8 @@ enum Input {
 
 libfuzzer_sys::fuzz_target!(|input: Input| {
     let root = Descriptor::new(File::open(FOLDER.path().join("share")).unwrap());
-    let share = Share { root, hidden: vec!["k".into(), "h".into()], is_system: false };
+    let folders = vec![("".into(), root)];
+    let share = Share { folders, hidden: vec!["k".into(), "h".into()], is_system: false };
     let mut server = Watched(Server::new(Tree::new(share).unwrap()));
     match input {
         Input::Requests(requests) => {

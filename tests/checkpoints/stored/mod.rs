@@ -67,6 +67,7 @@ fn damage_to_any_part_is_refused() {
             damaged[place] ^= 1;
             install(lab, &damaged);
             assert_refused(&start(lab, ""), "damaged");
+            assert!(lab.sh(&lacuna("checkpoint list")).contains("unusable: its file is damaged"));
         }
     });
 }
@@ -92,6 +93,11 @@ fn another_cpu_a_changed_image_and_another_shape_are_refused() {
         assert_refused(&start(lab, "--memory 64"), "it has --memory 32 MiB");
         assert_refused(&start(lab, "/images/marked.qcow2"), "its own image");
         assert_refused(&lab.try_sh(&lacuna("checkpoint create stored")), "--replace");
+        lab.sh("mv /images/stored.elf /images/moved.elf");
+        let (started, listed) = (start(lab, ""), lab.sh(&lacuna("checkpoint list")));
+        lab.sh("mv /images/moved.elf /images/stored.elf");
+        assert_refused(&started, "checkpoint stored: its --kernel /images/stored.elf is gone");
+        assert!(listed.contains("unusable: its --kernel /images/stored.elf is gone"), "{listed}");
         lab.sh("touch /images/stored.img");
         assert_refused(&start(lab, ""), "/images/stored.img has changed");
         assert!(lab.sh(&lacuna("checkpoint list")).contains("unusable: its image"));

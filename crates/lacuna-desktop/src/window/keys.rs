@@ -8,6 +8,15 @@ use lacuna_protocol::chord::Chord;
 pub const ESCAPE: u16 = 1;
 pub const ENTER: [u16; 2] = [28, 96];
 pub const BACKSPACE: u16 = 14;
+pub const HOME: u16 = 102;
+pub const UP: u16 = 103;
+pub const PAGE_UP: u16 = 104;
+pub const LEFT: u16 = 105;
+pub const RIGHT: u16 = 106;
+pub const END: u16 = 107;
+pub const DOWN: u16 = 108;
+pub const PAGE_DOWN: u16 = 109;
+pub const DELETE: u16 = 111;
 const F: u16 = 33;
 const C: u16 = 46;
 const V: u16 = 47;
@@ -61,7 +70,8 @@ impl Keys {
         match code {
             BACKSPACE if is_chord && either(SHIFT) => Action::Panic,
             _ if self.down_in_guest.contains(&code) => Action::Forward,
-            BACKSPACE if is_asking => Action::Answer,
+            // These repeat in a dialog. A held Enter must not answer the next question too.
+            BACKSPACE | HOME..=DELETE if is_asking => Action::Answer,
             _ if !is_new => Action::Nothing,
             F if is_chord && !either(SHIFT) => Action::ToggleFullScreen,
             _ if is_asking => Action::Answer,

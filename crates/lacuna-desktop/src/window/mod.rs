@@ -7,14 +7,13 @@ mod sheet;
 mod title;
 mod view;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use lacuna_channel::KeyBytes;
-use lacuna_files::export::Outcome;
+use lacuna_files::review::Review;
 use lacuna_protocol::hardware::Holder;
-use lacuna_protocol::liaison::{Original, Question};
+use lacuna_protocol::token::Usage;
 use lacuna_protocol::{Purpose, Report, Typing};
 use winit::application::ApplicationHandler;
 use winit::event::WindowEvent;
@@ -27,6 +26,7 @@ use self::view::{Course, View};
 use crate::errands::Errands;
 use crate::gpu::Frame;
 use crate::monitor::Outbox;
+use crate::saving::Outcome;
 use crate::warden::Warden;
 
 /// What other threads tell the window's.
@@ -38,10 +38,16 @@ pub enum Event {
     Note(String),
     /// The program of `lacuna exec` wants the window.
     Open,
-    Ask(Question),
+    CanReview(bool),
+    Review(Box<Review>),
+    MayUse(Usage),
     /// The liaison has new uses of keys.
     Used,
-    Saved(Result<Outcome>),
+    /// So many uses came before this process.
+    UsedBefore(u64),
+    /// So many changes are saved, of so many.
+    Progress((usize, usize)),
+    Transferred(Box<Review>, Outcome),
     End,
 }
 
@@ -50,9 +56,6 @@ pub struct Habits {
     pub typing: Typing,
     pub purpose: Purpose,
     pub allows_clipboard: bool,
-    /// Where the last file was saved.
-    pub folder: PathBuf,
-    pub originals: Vec<Original>,
 }
 
 /// Whom the window tells things.

@@ -121,7 +121,8 @@ impl View {
         )?;
         self.canvas.set_overlay(Some(painted.overlay()));
         self.painted = Some((painted, self.painted.as_ref().map_or_else(Instant::now, |it| it.1)));
-        if !self.canvas.draw(&self.nothing, || self.window.pre_present_notify())? {
+        let drawn = self.canvas.draw(&self.nothing, || self.window.pre_present_notify());
+        if !drawn.or_else(|cause| self.canvas.rebuild(&mut self.nothing, cause).map(|()| false))? {
             self.window.request_redraw();
         }
         Ok(())

@@ -4,7 +4,7 @@ use lacuna_protocol::Purpose;
 use lacuna_protocol::hardware::Holder;
 
 /// The guest can paint a dialog of its own, but cannot set these.
-pub const OFFERING: &str = "Lacuna asks whether to save a file";
+pub const OFFERING: &str = "Lacuna asks whether to save changes";
 pub const USING: &str = "Lacuna asks whether to use a key";
 
 /// `usb` is who has the USB keyboard, if keys come that way.

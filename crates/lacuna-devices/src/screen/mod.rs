@@ -27,7 +27,8 @@ pub struct Screen {
 struct State {
     source: Source,
     damage: Damage,
-    new_cursor: Option<CursorImage>,
+    cursor_image: Option<CursorImage>,
+    is_cursor_image_new: bool,
     cursor: Option<[i32; 2]>,
     /// The size and the cursor of the last frame.
     shown: (Size, Option<[i32; 2]>),
@@ -41,6 +42,7 @@ enum Source {
     Gpu(Surface),
 }
 
+#[derive(Clone)]
 pub struct CursorImage {
     pub pixels: Zeroizing<Vec<u8>>,
     pub order: PixelOrder,
@@ -66,6 +68,15 @@ impl Source {
     }
 }
 
+impl State {
+    fn damage_all(&mut self) {
+        self.damage = Damage::default();
+        if self.source.size().is_allowed() {
+            self.damage.add(self.source.size().whole());
+        }
+    }
+}
+
 impl Screen {
     pub(crate) fn new(memory: GuestMemory, on_change: OnChange) -> Self {
         Self { memory, state: Mutex::default(), on_change }
@@ -83,7 +94,8 @@ impl Screen {
         }
         let (size, cursor) = (state.source.size(), state.cursor);
         let has_moved = std::mem::replace(&mut state.shown, (size, cursor)) != (size, cursor);
-        let (areas, new_cursor) = (state.damage.take(), state.new_cursor.take());
+        let (areas, is_new) = (state.damage.take(), std::mem::take(&mut state.is_cursor_image_new));
+        let new_cursor = state.cursor_image.as_ref().filter(|_| is_new).cloned();
         let differs = has_moved || !areas.is_empty() || new_cursor.is_some();
         differs.then_some(Frame { size, areas, new_cursor, cursor })
     }
@@ -108,13 +120,18 @@ impl Screen {
         (self.on_change)();
     }
 
+    /// Makes the next frame the whole picture with its cursor, for a window that has neither.
+    pub fn resend(&self) {
+        self.change(|state| {
+            state.damage_all();
+            state.is_cursor_image_new = true;
+        });
+    }
+
     fn replace(&self, source: Source) {
         self.change(|state| {
-            state.damage = Damage::default();
-            if source.size().is_allowed() {
-                state.damage.add(source.size().whole());
-            }
             state.source = source;
+            state.damage_all();
         });
     }
 
@@ -141,13 +158,13 @@ impl Screen {
     }
 
     pub(crate) fn set_cursor_image(&self, image: CursorImage) {
-        self.change(|state| state.new_cursor = Some(image));
+        self.change(|state| (state.cursor_image, state.is_cursor_image_new) = (Some(image), true));
     }
 
     pub(crate) fn place_cursor(&self, corner: Option<[i32; 2]>) {
         self.change(|state| {
             state.cursor = corner;
-            state.new_cursor.take_if(|_| corner.is_none());
+            state.cursor_image.take_if(|_| corner.is_none());
         });
     }
 }

@@ -1,6 +1,7 @@
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use lacuna_disk::{Disk, SECTOR};
+use lacuna_disk::{Disk, Error, SECTOR};
 use lacuna_erase::PageBuffer;
 use virtio_bindings::virtio_blk::{
     VIRTIO_BLK_F_RO, VIRTIO_BLK_F_SEG_MAX, VIRTIO_BLK_T_FLUSH, VIRTIO_BLK_T_GET_ID,
@@ -8,9 +9,10 @@ use virtio_bindings::virtio_blk::{
 };
 use zeroize::Zeroize;
 
-use super::{Description, Device, MAX_SEGMENTS, Malformed, Outcome, Request};
+use super::{Awaited, Description, Device, MAX_SEGMENTS, Malformed, Outcome, Request};
 
 const SERIAL_NUMBER_LEN: usize = 20;
+const RETRY: Duration = Duration::from_millis(500);
 
 #[repr(u8)]
 enum Status {
@@ -24,6 +26,8 @@ pub struct Block {
     bounce: PageBuffer,
     serial_number: Vec<u8>,
     is_read_only: bool,
+    /// The first request in the ring is a write that found no space.
+    retry_at: Option<Instant>,
 }
 
 impl Block {
@@ -35,7 +39,13 @@ impl Block {
 
     pub fn read_only(disk: Box<dyn Disk>, name: &str) -> Self {
         let serial_number = format!("{name:\0<SERIAL_NUMBER_LEN$}").into();
-        Self { disk, bounce: PageBuffer::default(), serial_number, is_read_only: true }
+        Self {
+            disk,
+            bounce: PageBuffer::default(),
+            serial_number,
+            is_read_only: true,
+            retry_at: None,
+        }
     }
 
     /// The offset of a transfer, if it is whole sectors that the disk has.
@@ -76,15 +86,25 @@ impl Device for Block {
                     data.fill_from(&mut *self.disk, offset, &mut self.bounce)
                 })),
                 VIRTIO_BLK_T_OUT => {
-                    outcome(self.offset(sector, input.len()).is_some_and(|offset| {
-                        input.drain_to(&mut *self.disk, offset, &mut self.bounce)
-                    }))
+                    let offset = self.offset(sector, input.len());
+                    match offset.map(|it| input.drain_to(&mut *self.disk, it, &mut self.bounce)) {
+                        // An error would come too late for a program whose guest had cached the write.
+                        Some(Err(Error::NoSpace)) => {
+                            self.retry_at = Some(Instant::now() + RETRY);
+                            return Ok(Outcome::Later);
+                        }
+                        written => outcome(matches!(written, Some(Ok(true)))),
+                    }
                 }
                 VIRTIO_BLK_T_FLUSH => Status::Done,
                 VIRTIO_BLK_T_GET_ID => outcome(data.write(&self.serial_number) > 0),
                 _ => Status::Unsupported,
             };
         Ok(Outcome::Used(room - data.len() + output.write(&[status as u8])))
+    }
+
+    fn rest(&mut self) -> Awaited {
+        self.retry_at.take().map_or(Awaited::Driver, |due| Awaited::Anything(Some(due)))
     }
 
     fn reset(&mut self) {

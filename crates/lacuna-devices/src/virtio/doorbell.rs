@@ -16,29 +16,26 @@ const FOR_EVER: i32 = -1;
 pub struct Doorbell {
     pub event: Arc<EventFd>,
     /// The event, and the source of a device that has one.
-    both: Option<Epoll>,
+    both: Epoll,
 }
 
 impl Doorbell {
     pub fn new(source: Option<BorrowedFd>) -> io::Result<Self> {
         let event = Arc::new(EventFd::new(EFD_CLOEXEC)?);
-        let join = |source: BorrowedFd| {
-            let both = Epoll::new()?;
-            for (file, name) in [(event.as_raw_fd(), RUNG), (source.as_raw_fd(), 0)] {
-                both.ctl(ControlOperation::Add, file, EpollEvent::new(EventSet::IN, name))?;
-            }
-            io::Result::Ok(both)
-        };
-        Ok(Self { both: source.map(join).transpose()?, event })
+        let (both, source) = (Epoll::new()?, source.map(|source| (source.as_raw_fd(), 0)));
+        for (file, name) in [(event.as_raw_fd(), RUNG)].into_iter().chain(source) {
+            both.ctl(ControlOperation::Add, file, EpollEvent::new(EventSet::IN, name))?;
+        }
+        Ok(Self { both, event })
     }
 
     pub fn wait(&self, awaited: Awaited) -> io::Result<()> {
-        if let (Awaited::Anything(due), Some(both)) = (awaited, &self.both) {
+        if let Awaited::Anything(due) = awaited {
             let left = due.map(|due| due.saturating_duration_since(Instant::now()));
             let millis = left.map(|left| left.as_micros().div_ceil(1000));
             let timeout = millis.map_or(FOR_EVER, |it| it.try_into().unwrap_or(i32::MAX));
             let mut events = [EpollEvent::default(); 2];
-            let count = match both.wait(timeout, &mut events) {
+            let count = match self.both.wait(timeout, &mut events) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => 0,
                 outcome => outcome?,
             };

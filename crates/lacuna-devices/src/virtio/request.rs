@@ -171,20 +171,21 @@ impl<'a> Buffers<'a> {
         self.len == 0
     }
 
-    /// Writes all the buffers to a disk. Returns whether that worked.
+    /// Writes all the buffers to a disk. Returns whether it got to their end.
     pub fn drain_to(
         &mut self,
         disk: &mut dyn Disk,
         mut offset: u64,
         bounce: &mut PageBuffer,
-    ) -> bool {
+    ) -> lacuna_disk::Result<bool> {
         while self.len > 0 && !self.pause.cuts_short() {
             let chunk = bounce.at_least(self.len.min(CHUNK));
-            if self.read(chunk).is_err() || disk.write_at(offset, chunk).is_err() {
-                return false;
+            if self.read(chunk).is_err() {
+                return Ok(false);
             }
+            disk.write_at(offset, chunk)?;
             offset += chunk.len() as u64;
         }
-        self.len == 0
+        Ok(self.len == 0)
     }
 }

@@ -98,3 +98,43 @@ fn a_pause_cuts_a_huge_request_short_and_it_is_served_whole_afterwards() {
         (Some(0), Some((128 << 20) + 1))
     );
 }
+
+/// Reports each write, and has no space for as many as it starts with.
+struct FullDisk(usize, mpsc::Sender<Option<u8>>);
+
+impl Disk for FullDisk {
+    fn size(&self) -> u64 {
+        1 << 20
+    }
+
+    fn read_at(&mut self, _: u64, _: &mut [u8]) -> lacuna_disk::Result<()> {
+        Ok(())
+    }
+
+    fn write_at(&mut self, _: u64, data: &[u8]) -> lacuna_disk::Result<()> {
+        let has_space = self.0 == 0;
+        self.0 = self.0.saturating_sub(1);
+        let _unheard = self.1.send(has_space.then_some(data[0]));
+        has_space.then_some(()).ok_or(lacuna_disk::Error::NoSpace)
+    }
+}
+
+#[test]
+fn a_write_without_space_is_tried_again_unasked_and_does_not_hold_up_the_end() {
+    for (failures, last, used) in [(3, Some(7), Some(1)), (usize::MAX, None, None)] {
+        let (reports, writes) = mpsc::channel();
+        let disk = Box::new(FullDisk(failures, reports));
+        let guest = Guest::new(Parts { disks: vec![disk], ..Parts::default() });
+        let mut driver = Virtio::start(&guest, DISK_SLOT, 0);
+        guest.put(FREE, &[7; 512]);
+        driver.submit_block(&guest, WRITE, 0, &[(FREE, 512, false)]);
+        let worker = guest.board.functions().iter().find(|it| it.slot() == DISK_SLOT).unwrap();
+        let tries = std::thread::scope(|scope| {
+            scope.spawn(|| worker.work());
+            let tries: Vec<_> = writes.iter().take(4).collect();
+            worker.retire();
+            tries
+        });
+        assert_eq!((&tries[..], driver.used(&guest)), (&[None, None, None, last][..], used));
+    }
+}

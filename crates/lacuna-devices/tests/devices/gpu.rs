@@ -84,7 +84,7 @@ fn memory_that_the_guest_took_back_is_not_shown() {
 }
 
 #[test]
-fn the_cursor_comes_once_moves_and_hides() {
+fn the_cursor_comes_once_moves_comes_again_with_the_whole_picture_and_hides() {
     let (guest, [mut gpu, mut cursor]) = showing();
     assert_eq!(gpu.call_gpu(&guest, 0x101, &[2, 2, 64, 64]), OK);
     assert_eq!(gpu.call_gpu(&guest, 0x106, &[2, 1, AT, 0, 16384, 0]), OK);
@@ -99,6 +99,10 @@ fn the_cursor_comes_once_moves_and_hides() {
     cursor.call_gpu(&guest, 0x301, &[0, 7, 8, 0, 2, 0, 0, 0]);
     let moved = screen(&guest).take_frame().unwrap();
     assert!(moved.areas.is_empty() && moved.new_cursor.is_none() && moved.cursor == Some([7, 8]));
+    screen(&guest).resend();
+    let again = screen(&guest).take_frame().unwrap();
+    assert_eq!((again.areas, again.cursor), (vec![again.size.whole()], Some([7, 8])));
+    assert!(again.new_cursor.unwrap().pixels == image.pixels);
     cursor.call_gpu(&guest, 0x300, &[0; 8]);
     assert_eq!(screen(&guest).take_frame().unwrap().cursor, None);
 }

@@ -1,13 +1,18 @@
 use std::fs::File;
-use std::io::{ErrorKind, Read};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
+use rustix::io::Errno;
 use zeroize::Zeroizing;
 
 /// Ctrl-]. Twice in a row, it ends the session.
 const ESCAPE: u8 = 0x1d;
 const CHUNK: usize = 1024;
+
+pub fn cannot_read(error: Errno) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot read standard input: {error}"))
+}
 
 /// Reads the console's input, and watches it for the escape.
 pub struct Input {
@@ -38,32 +43,30 @@ impl Input {
     }
 
     /// Reads once, and passes on what is for the guest. Returns whether the user typed the escape.
-    pub fn read(&mut self, room: usize, deliver: impl FnOnce(&[u8])) -> bool {
-        let Some(mut file) = self.file.as_deref() else { return false };
+    pub fn read(&mut self, room: usize, deliver: impl FnOnce(&[u8])) -> io::Result<bool> {
+        let Some(file) = self.file.as_deref() else { return Ok(false) };
         // An escape that was held back goes first.
         let mut buffer = Zeroizing::new([ESCAPE; 1 + CHUNK]);
         let held = usize::from(self.escape_pending);
-        let count = match file.read(&mut buffer[held..][..self.wanted(room)]) {
-            Err(error)
-                if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) =>
-            {
-                return false;
-            }
-            result => result.unwrap_or(0),
+        let count = match rustix::io::read(file, &mut buffer[held..][..self.wanted(room)]) {
+            Err(Errno::INTR | Errno::AGAIN) => return Ok(false),
+            // It has hung up.
+            Err(Errno::IO) if self.is_terminal => 0,
+            result => result.map_err(cannot_read)?,
         };
         if count == 0 {
             self.file = None;
         }
         let bytes = &buffer[..held + count];
         if bytes.windows(2).any(|pair| pair == [ESCAPE; 2]) {
-            return true;
+            return Ok(true);
         }
         self.escape_pending = count > 0 && bytes.ends_with(&[ESCAPE]);
         let for_guest = &bytes[..bytes.len() - usize::from(self.escape_pending)];
         if !for_guest.is_empty() {
             deliver(for_guest);
         }
-        false
+        Ok(false)
     }
 }
 
@@ -81,12 +84,12 @@ mod tests {
         let (mut input, mut delivered) = (Input::new(file.clone(), false), Vec::new());
         for piece in pieces {
             writer.write_all(piece).unwrap();
-            if input.read(100, |bytes| delivered.extend(bytes)) {
+            if input.read(100, |bytes| delivered.extend(bytes)).unwrap() {
                 return None;
             }
         }
         drop(writer);
-        input.read(100, |bytes| delivered.extend(bytes));
+        input.read(100, |bytes| delivered.extend(bytes)).unwrap();
         assert!(input.source(100).is_none());
         Some(delivered)
     }
@@ -100,6 +103,12 @@ mod tests {
     #[test]
     fn one_escape_reaches_the_guest() {
         assert_eq!(typing(&[b"\x1d", b"a\x1d", b"b\x1d"]).unwrap(), b"\x1da\x1db\x1d");
+    }
+
+    #[test]
+    fn a_read_error_is_not_the_end_of_input() {
+        let error = Input::new(File::open("/").unwrap().into(), false).read(100, |_| {});
+        assert!(error.unwrap_err().to_string().starts_with("cannot read standard input: Is a dir"));
     }
 
     #[test]

@@ -10,5 +10,6 @@ pub(crate) mod trouble;
 pub use filter::Filter;
 pub use hold::Hold;
 pub use input::Input;
-pub use output::Output;
+pub(crate) use input::cannot_read;
+pub use output::{Broken, Output};
 pub use terminal::{SavedTerminal, undo_guest_modes};

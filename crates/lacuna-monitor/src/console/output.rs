@@ -2,12 +2,43 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use nix::sys::signal::Signal;
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use zeroize::Zeroizing;
 
 use super::filter::Filter;
+
+/// Why output has stopped.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Broken {
+    /// Its reader has gone, which ends a program as SIGPIPE does.
+    Closed,
+    /// Output that somebody wants is lost.
+    Failed(Errno),
+}
+
+impl Broken {
+    pub fn of(error: Errno, is_terminal: bool) -> Self {
+        match error {
+            Errno::PIPE | Errno::CONNRESET => Self::Closed,
+            Errno::IO if is_terminal => Self::Closed,
+            _ => Self::Failed(error),
+        }
+    }
+
+    /// Returns the number of the signal that the session ends by.
+    pub fn into_signal(self) -> io::Result<u8> {
+        match self {
+            Self::Closed => Ok(Signal::SIGPIPE as u8),
+            Self::Failed(error) => Err(io::Error::new(
+                error.kind(),
+                format!("cannot write the console's output: {error}"),
+            )),
+        }
+    }
+}
 
 /// Writes the guest's console output: unchanged to a pipe or a file, and filtered to a terminal.
 pub struct Output {
@@ -29,7 +60,7 @@ impl Output {
 
     /// Waits for a slow reader, so that nothing is lost, until a signal arrives with `halt` set. Only
     /// the first failure is returned.
-    pub fn write(&self, bytes: &[u8], halt: &AtomicBool) -> io::Result<()> {
+    pub fn write(&self, bytes: &[u8], halt: &AtomicBool) -> Result<(), Broken> {
         self.used.store(true, Ordering::Relaxed);
         let filtered =
             self.filter.as_ref().map(|filter| Zeroizing::new(filter.lock().apply(bytes)));
@@ -43,9 +74,27 @@ impl Output {
                     let _ = poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], None);
                 }
                 Err(_) if self.failed.swap(true, Ordering::Relaxed) => break,
-                Err(error) => return Err(error.into()),
+                Err(error) => return Err(Broken::of(error, self.filter.is_some())),
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::OwnedFd;
+
+    use super::*;
+
+    #[test]
+    fn a_closed_pipe_is_a_signal_and_a_full_disk_is_an_error() {
+        let ending = |file| {
+            Output::new(file).write(b"x", &AtomicBool::new(false)).unwrap_err().into_signal()
+        };
+        let (_, unread) = io::pipe().unwrap();
+        assert_eq!(ending(OwnedFd::from(unread).into()).unwrap(), 13);
+        let full = ending(File::options().write(true).open("/dev/full").unwrap());
+        assert!(full.unwrap_err().to_string().contains("No space left"));
     }
 }

@@ -1,4 +1,5 @@
 //! The monitor's end of the stream to the desktop process. Only ciphertext is written to it.
+//! A process that replaces a dead one comes with a new stream, and gets new keys.
 
 mod receiver;
 mod sender;
@@ -6,11 +7,10 @@ mod sound;
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
+use std::os::fd::AsFd;
+use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
-use lacuna_channel::MonitorKeys;
 use lacuna_devices::OnChange;
 use lacuna_devices::virtio::SoundBackend;
 use lacuna_protocol::Bell;
@@ -21,11 +21,14 @@ pub use self::sender::Sender;
 use crate::stream::Stream;
 
 /// Dropping it lets its [`Sender`] and its [`Receiver`] return.
-pub struct Desktop(Arc<Shared>);
+pub struct Desktop {
+    shared: Arc<Shared>,
+    streams: mpsc::Sender<File>,
+}
 
 struct Shared {
-    file: File,
-    closed: Bell,
+    /// Rings when the present stream is given up.
+    hung_up: Bell,
     mail: Mutex<Mail>,
     posted: Condvar,
 }
@@ -34,6 +37,8 @@ struct Shared {
 #[derive(Default)]
 struct Mail {
     is_closed: bool,
+    /// Whether the present stream is given up.
+    is_hung_up: bool,
     screen_has_changed: bool,
     /// Whether the window has yet to show the last frame.
     is_frame_out: bool,
@@ -48,36 +53,46 @@ impl Shared {
         result
     }
 
-    fn stream(&self) -> Stream<'_> {
-        Stream { file: &self.file, cancel: self.closed.as_fd() }
+    fn stream<'a>(&'a self, file: &'a File) -> Stream<'a> {
+        Stream { file, cancel: self.hung_up.as_fd() }
+    }
+
+    fn hang_up(&self) {
+        self.post(|mail| mail.is_hung_up = true);
+        self.hung_up.ring();
     }
 }
 
 impl Desktop {
-    /// Agrees the keys, or gives up when `cancel` is readable. `file` does not block.
-    pub fn connect(file: File, cancel: BorrowedFd) -> io::Result<(Self, Sender, Receiver)> {
-        let MonitorKeys { pixels, sealer, opener } =
-            MonitorKeys::agree(&mut Stream { file: &file, cancel })?;
-        let closed = Bell::new()?;
-        let shared =
-            Arc::new(Shared { file, closed, mail: Mutex::default(), posted: Condvar::new() });
-        let sender = Sender::new(shared.clone(), sealer, pixels);
-        Ok((Self(shared.clone()), sender, Receiver { shared, opener }))
+    pub fn new() -> io::Result<(Self, Sender, Receiver)> {
+        let shared = Arc::new(Shared {
+            hung_up: Bell::new()?,
+            mail: Mutex::default(),
+            posted: Condvar::new(),
+        });
+        let ((streams, waiting), (connections, for_sender)) = (mpsc::channel(), mpsc::channel());
+        let receiver = Receiver { shared: shared.clone(), streams: waiting, connections };
+        Ok((Self { shared, streams }, Sender(for_sender), receiver))
+    }
+
+    /// The stream is used once those before it have ended. It does not block.
+    pub fn add_stream(&self, stream: File) {
+        let _ending = self.streams.send(stream);
     }
 
     pub fn screen(&self) -> OnChange {
-        let shared = self.0.clone();
+        let shared = self.shared.clone();
         Box::new(move || shared.post(|mail| mail.screen_has_changed = true))
     }
 
     pub fn sound(&self) -> Box<dyn SoundBackend> {
-        Box::new(sound::Backend(self.0.clone()))
+        Box::new(sound::Backend(self.shared.clone()))
     }
 }
 
 impl Drop for Desktop {
     fn drop(&mut self) {
-        self.0.post(|mail| mail.is_closed = true);
-        self.0.closed.ring();
+        self.shared.mail.lock().is_closed = true;
+        self.shared.hang_up();
     }
 }

@@ -1,25 +1,67 @@
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
-use lacuna_channel::Opener;
+use lacuna_channel::{MonitorKeys, Opener};
 use lacuna_devices::Board;
-use lacuna_protocol::desktop::ToMonitor;
+use lacuna_protocol::desktop::{Pointer, ToMonitor};
 
 use super::Shared;
+use super::sender::Connection;
 
-/// Takes keys, motions and sound from the desktop process to the devices.
+/// Agrees keys with each desktop process in turn, and takes its keys, motions and sound to the devices.
 pub struct Receiver {
     pub(super) shared: Arc<Shared>,
-    pub(super) opener: Opener<ToMonitor>,
+    pub(super) streams: mpsc::Receiver<File>,
+    pub(super) connections: mpsc::Sender<Connection>,
 }
 
 impl Receiver {
-    /// Returns when the stream ends. Whether that ends the session is for the warden to say.
-    pub fn run(mut self, board: &Board) {
-        let (shared, mut stream) = (&self.shared, self.shared.stream());
-        while let Ok(message) = self.opener.receive(&mut stream)
+    /// Returns once the [`Desktop`](super::Desktop) is dropped.
+    pub fn run(self, board: &Board) {
+        for file in &self.streams {
+            // Before the check, so that a close that comes after it is still heard.
+            self.shared.hung_up.silence();
+            let mut mail = self.shared.mail.lock();
+            if mail.is_closed {
+                return;
+            }
+            (mail.is_hung_up, mail.is_frame_out) = (false, false);
+            drop(mail);
+            self.serve(&Arc::new(file), board);
+            self.shared.mail.lock().sound.note_gone();
+        }
+    }
+
+    /// Returns when the stream has ended, and its keys are dropped.
+    fn serve(&self, file: &Arc<File>, board: &Board) {
+        let Ok(MonitorKeys { pixels, sealer, opener }) =
+            MonitorKeys::agree(&mut self.shared.stream(file))
+        else {
+            return;
+        };
+        self.shared.mail.lock().sound.note_connected();
+        board.seat().inspect(|seat| seat.screen.resend());
+        let (in_use, dropped) = mpsc::channel();
+        let connection =
+            Connection::new(self.shared.clone(), file.clone(), (sealer, pixels), in_use);
+        drop(self.connections.send(connection));
+        self.receive(file, opener, board);
+        self.shared.hang_up();
+        let Err(_) = dropped.recv();
+    }
+
+    /// At the stream's end, it releases what the user was holding down.
+    fn receive(&self, file: &File, mut opener: Opener<ToMonitor>, board: &Board) {
+        let (shared, mut stream, mut held) =
+            (&self.shared, self.shared.stream(file), BTreeSet::new());
+        while let Ok(message) = opener.receive(&mut stream)
             && !shared.mail.lock().is_closed
         {
+            if let ToMonitor::Pointer(Pointer::Button { button, pressed }) = message {
+                _ = if pressed { held.insert(button) } else { held.remove(&button) };
+            }
             match (message, board.seat()) {
                 (ToMonitor::Shown, _) => shared.post(|mail| mail.is_frame_out = false),
                 (ToMonitor::Key { code, pressed }, Some(seat)) => {
@@ -28,6 +70,7 @@ impl Receiver {
                 }
                 (ToMonitor::Pointer(motion), Some(seat)) => seat.point(motion),
                 (ToMonitor::Resized(monitor), Some(seat)) => seat.resize(monitor),
+                (ToMonitor::Resend, Some(seat)) => seat.screen.resend(),
                 (ToMonitor::Played { bytes, ran_dry }, _) => {
                     shared.mail.lock().sound.note_played(bytes, ran_dry);
                     board.serve_sound();
@@ -39,6 +82,10 @@ impl Receiver {
                 (_, None) => {}
             }
         }
-        shared.mail.lock().sound.note_gone();
+        if let Some(seat) = board.seat().filter(|_| !shared.mail.lock().is_closed) {
+            seat.release_keys();
+            held.into_iter()
+                .for_each(|button| seat.point(Pointer::Button { button, pressed: false }));
+        }
     }
 }

@@ -1,5 +1,7 @@
+use std::convert::Infallible;
+use std::fs::File;
 use std::io::{self, Write};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use lacuna_channel::{PixelContext, Sealer};
@@ -15,30 +17,51 @@ const IDLE_POLL: Duration = Duration::from_millis(250);
 const BUSY_FOR: Duration = Duration::from_secs(1);
 
 /// Sends sound as it comes, and one frame at a time. It sleeps while nothing changes.
-pub struct Sender {
+pub struct Sender(pub(super) mpsc::Receiver<Connection>);
+
+impl Sender {
+    /// Returns after the [`Receiver`](super::Receiver).
+    pub fn run(self, board: &Board) {
+        let screen = board.seat().map(|seat| &*seat.screen);
+        for mut connection in self.0 {
+            while connection.wait_and_send(screen).is_ok() {}
+        }
+    }
+}
+
+/// The way to one desktop process.
+pub(super) struct Connection {
     shared: Arc<Shared>,
+    file: Arc<File>,
     sealer: Sealer<ToDesktop>,
     pixels: PixelContext,
     patch: Vec<u8>,
     last_look: Instant,
     last_frame: Instant,
     is_polling: bool,
+    /// Last, so that its receiver hears of the drop after the keys are gone.
+    _in_use: mpsc::Sender<Infallible>,
 }
 
-impl Sender {
+impl Connection {
     pub(super) fn new(
         shared: Arc<Shared>,
-        sealer: Sealer<ToDesktop>,
-        pixels: PixelContext,
+        file: Arc<File>,
+        (sealer, pixels): (Sealer<ToDesktop>, PixelContext),
+        _in_use: mpsc::Sender<Infallible>,
     ) -> Self {
-        let (now, patch) = (Instant::now(), vec![0; MAX_PATCH]);
-        Self { shared, sealer, pixels, patch, last_look: now, last_frame: now, is_polling: false }
-    }
-
-    /// Returns when the stream ends.
-    pub fn run(mut self, board: &Board) {
-        let screen = board.seat().map(|seat| &*seat.screen);
-        while self.wait_and_send(screen).is_ok() {}
+        let (last_look, last_frame, patch) = (Instant::now(), Instant::now(), vec![0; MAX_PATCH]);
+        Self {
+            shared,
+            file,
+            sealer,
+            pixels,
+            patch,
+            last_look,
+            last_frame,
+            is_polling: false,
+            _in_use,
+        }
     }
 
     fn wait_and_send(&mut self, screen: Option<&Screen>) -> io::Result<()> {
@@ -59,7 +82,7 @@ impl Sender {
                     mail.screen_has_changed = false;
                     return true;
                 }
-                _ if mail.is_closed || mail.sound.has_message() => return false,
+                _ if mail.is_hung_up || mail.sound.has_message() => return false,
                 Some(time) => drop(self.shared.posted.wait_until(&mut mail, time)),
                 None => self.shared.posted.wait(&mut mail),
             }
@@ -79,13 +102,13 @@ impl Sender {
     }
 
     fn send(&mut self, message: &ToDesktop) -> io::Result<()> {
-        self.shared.stream().write_all(&self.sealer.seal(message)?)
+        self.shared.stream(&self.file).write_all(&self.sealer.seal(message)?)
     }
 
     fn send_sound(&mut self) -> io::Result<()> {
         loop {
             let mut mail = self.shared.mail.lock();
-            if mail.is_closed {
+            if mail.is_hung_up {
                 return Err(io::ErrorKind::ConnectionAborted.into());
             }
             let Some(message) = mail.sound.take_message() else { return Ok(()) };
@@ -113,6 +136,6 @@ impl Sender {
     fn send_patch(&mut self, plane: Plane, area: Rect, order: PixelOrder) -> io::Result<()> {
         let counter = self.pixels.encrypt(&mut self.patch[..area.bytes()])?;
         let header = self.sealer.seal(&ToDesktop::Patch(Patch { plane, area, order, counter }))?;
-        self.shared.stream().write_together([&header, &self.patch[..area.bytes()]])
+        self.shared.stream(&self.file).write_together([&header, &self.patch[..area.bytes()]])
     }
 }

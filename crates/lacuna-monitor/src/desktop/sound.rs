@@ -61,6 +61,13 @@ impl Exchange {
         self.is_gone = true;
     }
 
+    /// A new desktop process has none of the last one's samples, and has yet to open the microphone.
+    pub fn note_connected(&mut self) {
+        if self.is_gone {
+            *self = Self { is_listening: self.is_listening, ..Self::default() };
+        }
+    }
+
     fn check(&self, direction: Direction) -> Result<(), Lost> {
         let is_lost = self.lost_at[direction as usize].is_some_and(|at| at.elapsed() < RETRY);
         if is_lost || self.is_gone { Err(Lost) } else { Ok(()) }

@@ -1,12 +1,15 @@
 //! The agent's own stream, and what its news sets off. The agent is hostile.
 
 use std::collections::BTreeSet;
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Instant, UNIX_EPOCH};
 
 use lacuna_protocol::guest::{
-    Cable, MAX_NAME, MONITORS_PORT, News, Order, Resumption, Setting, Verdict, frame,
+    Cable, MAX_PATH, MONITORS_PORT, News, Order, Resumption, Setting, frame,
 };
-use lacuna_protocol::liaison::{Offer, Question};
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::children::Children;
@@ -14,8 +17,9 @@ use super::powerbox::Powerbox;
 use super::tokens::Tokens;
 use super::user::User;
 use super::vsock::Sockets;
+use crate::clock::AgentClock;
 
-const LONGEST_NEWS: usize = MAX_NAME + 32;
+const LONGEST_NEWS: usize = 2 * MAX_PATH + 128;
 
 /// What the agent says of an assigned USB keyboard.
 pub enum Keyboard {
@@ -28,7 +32,17 @@ pub struct Agent {
     pub powerbox: Powerbox,
     pub tokens: Tokens,
     pub user: User,
-    setting: Option<Setting>,
+    pub setting: Option<Setting>,
+    /// An agent in a checkpoint of format 1 cannot.
+    pub can_review: bool,
+    /// The warden has asked for the changes that `--save` names.
+    pub expects_save: bool,
+    /// The program of `lacuna exec` or `lacuna open`, or a child's command.
+    pub has_main_ended: bool,
+    pub counted_notices: u32,
+    pub clock: Arc<AgentClock>,
+    /// An agent in a checkpoint of format 1 would take [`Order::SetClock`] for a broken stream.
+    sets_clock: bool,
     /// For a machine that is restored.
     cable: Option<Cable>,
     children: Children,
@@ -49,7 +63,7 @@ impl Agent {
         (user, tokens): (User, Tokens),
         (setting, cable): (Option<Setting>, Option<Cable>),
         children: Children,
-        on_keyboard: Box<dyn Fn(Keyboard) + Send>,
+        (on_keyboard, clock): (Box<dyn Fn(Keyboard) + Send>, Arc<AgentClock>),
     ) -> Self {
         Self {
             sockets,
@@ -57,6 +71,12 @@ impl Agent {
             tokens,
             user,
             setting,
+            can_review: false,
+            expects_save: false,
+            has_main_ended: false,
+            counted_notices: 0,
+            clock,
+            sets_clock: false,
             cable,
             children,
             on_keyboard,
@@ -71,21 +91,20 @@ impl Agent {
 
     /// An agent that reads none loses the later ones.
     pub fn order(&mut self, order: &Order) {
-        if let Some(socket) = self.sockets.get(MONITORS_PORT).filter(|it| it.room() > 0) {
-            socket.write(&frame::encode(order).unwrap_or_default());
-        }
+        self.order_together(std::slice::from_ref(order));
     }
 
-    pub fn answer(&mut self, verdict: Verdict) {
-        self.user.has_answered(verdict == Verdict::Saved);
-        if self.powerbox.answer(verdict, self.epoch, Instant::now()) {
-            self.order(&Order::Verdict(verdict));
+    /// A long order must not keep out the one that belongs with it.
+    pub fn order_together(&mut self, orders: &[Order]) {
+        if let Some(socket) = self.sockets.get(MONITORS_PORT).filter(|it| it.room() > 0) {
+            orders.iter().for_each(|order| socket.write(&frame::encode(order).unwrap_or_default()));
         }
     }
 
     pub fn listen(&mut self) {
         if std::mem::replace(&mut self.epoch, self.sockets.epoch) != self.epoch {
             self.powerbox.drop_waiting();
+            (self.can_review, self.sets_clock) = (false, false);
             self.order(&Order::Hello(self.cable.and_then(resumption)));
             self.setting.clone().into_iter().for_each(|it| self.order(&Order::Settle(it.into())));
         }
@@ -97,7 +116,24 @@ impl Agent {
                 News::NoCompositor => self.tell_once(
                     "the program wants a display, and its compositor did not start; see the line for cage in `lacuna doctor`",
                 ),
-                News::Offer { name, size } => self.hear_offer(Offer { name, size }),
+                News::Offer { name, size } => self.hear_single_offer(name, size),
+                News::SetsClock => self.sets_clock = true,
+                News::CanReview => self.can_review = true,
+                News::Change(change) => {
+                    if !self.powerbox.arriving.push(change) {
+                        self.cut_off();
+                    }
+                }
+                News::Listed(occasion) => {
+                    let changes = self.powerbox.arriving.take();
+                    self.hear_list(changes, occasion)
+                }
+                News::Unlisted(count) => self.tell_counted(&format!(
+                    "{count} of the session's files and folders cannot be saved: they are unreadable, keep changing, or have a path of more than {MAX_PATH} bytes"
+                )),
+                News::OutOfMemory => self.tell_once(
+                    "the session has run out of memory, so a program may have been killed or may not have saved its work; --memory gives it more",
+                ),
                 News::Fork { takes_terminal } => self.fork(takes_terminal),
                 News::SignalChild { child, signal } => {
                     self.children.signal(child, signal).iter().for_each(|it| self.user.report(it))
@@ -106,9 +142,20 @@ impl Agent {
         }
         self.tokens.advance(&mut self.sockets, &mut self.user);
         if self.user.questions.may_open(Instant::now())
-            && let Some(offer) = self.powerbox.next_question(self.epoch)
+            && let Some(list) = self.powerbox.next_question()
         {
-            self.user.ask(Question::Offer(offer));
+            self.user.ask_about(list);
+        }
+        let can_review = self.can_review && self.is_there();
+        self.user.show_can_review(can_review);
+        let can_be_set = self.sets_clock && self.is_there();
+        self.clock.can_be_set.store(can_be_set, Ordering::Release);
+    }
+
+    pub fn send_time(&mut self) {
+        self.clock.is_due.silence();
+        if let (true, Ok(time)) = (self.sets_clock, UNIX_EPOCH.elapsed()) {
+            self.order(&Order::SetClock(time));
         }
     }
 
@@ -116,6 +163,18 @@ impl Agent {
     pub fn due(&self, now: Instant) -> Option<Instant> {
         let has_question = self.powerbox.has_question() || self.tokens.has_question();
         self.user.questions.due(now).filter(|_| has_question)
+    }
+
+    /// A question that the dead window had goes to the new one, or to the terminal. With neither, a list of
+    /// changes stays open, since an answer could end the session.
+    pub fn replace_window(&mut self, stream: Option<File>) -> io::Result<()> {
+        if self.user.replace_window(stream, self.tokens.uses())? {
+            self.tokens.ask_again(&mut self.sockets, &mut self.user);
+            if let Some(list) = self.powerbox.asked().filter(|_| self.user.can_be_asked()) {
+                self.user.ask_about(list);
+            }
+        }
+        Ok(())
     }
 
     fn fork(&mut self, takes_terminal: bool) {
@@ -137,20 +196,14 @@ impl Agent {
         self.order(&order);
     }
 
-    fn hear_offer(&mut self, offer: Offer) {
-        let can_ask = self.user.can_be_asked();
-        if !can_ask && self.setting.is_none() {
-            self.tell_once("the session has offered a file, and there is neither a window nor a terminal to ask on");
-        }
-        let verdict = if can_ask {
-            self.powerbox.hear(offer, self.epoch, Instant::now())
-        } else {
-            Some(Verdict::Unasked)
-        };
-        verdict.into_iter().for_each(|it| self.order(&Order::Verdict(it)));
+    fn cut_off(&mut self) {
+        self.sockets.close(MONITORS_PORT);
+        self.tell_once(
+            "the guest's agent makes no sense, and is cut off; is it of this version of Lacuna?",
+        );
     }
 
-    fn tell_once(&mut self, text: &'static str) {
+    pub(super) fn tell_once(&mut self, text: &'static str) {
         if self.told.insert(text) {
             self.user.tell(text);
         }
@@ -165,8 +218,7 @@ impl Agent {
             _ => None,
         };
         if news.is_none() {
-            self.sockets.close(MONITORS_PORT);
-            self.tell_once("the guest's agent makes no sense, and is cut off; is it of this version of Lacuna?");
+            self.cut_off();
         }
         news
     }

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use lacuna_protocol::guest::{self, MAX_CLIPBOARD, Order, Steering, Task, frame};
+use lacuna_protocol::guest::{self, Change, MAX_CLIPBOARD, Order, Search, Steering, Task, frame};
 use lacuna_protocol::liaison::{KILLED, Reply, Request};
 use lacuna_protocol::{Descriptor, Link};
 use rustix::event::{PollFd, PollFlags};
@@ -19,6 +19,8 @@ const INTERRUPT: Steering = Steering::Signal(2);
 const PATIENCE: Duration = Duration::from_mins(1);
 const NO_TOOL: &str =
     "the guest needs xclip under X11, or wl-clipboard under Wayland and for `lacuna exec`";
+const OLD_AGENT: &str = "the agent in this checkpoint is too old for that; make the checkpoint again, or use --no-checkpoint";
+const NOT_STORED: &str = "the guest did not store it; its disk or its memory may be full";
 
 enum Work {
     Job(Box<Job>),
@@ -32,15 +34,19 @@ pub struct Client {
     /// Until the agent has it.
     request: Option<guest::Request>,
     port: Option<u32>,
+    is_folder: bool,
     /// A user waits at a dialog for some requests, which fail if nothing comes from the guest until then.
     pub deadline: Option<Instant>,
 }
 
-/// What a request means for the whole liaison.
-pub enum Turn {
-    Stay,
-    Leave,
-    QuitProgram,
+fn send_entry(
+    upload: &mut Upload,
+    change: Option<Change>,
+    file: Option<Descriptor>,
+) -> io::Result<Option<Reply>> {
+    let size = change.as_ref().and_then(Change::size).unwrap_or(0);
+    upload.send(frame::encode(&change)?, file.map(Descriptor::into_file).transpose()?, size);
+    Ok(None)
 }
 
 impl Client {
@@ -50,25 +56,22 @@ impl Client {
             work: None,
             request: None,
             port: None,
+            is_folder: false,
             deadline: None,
         })
     }
 
+    /// A folder's next entry waits on the link until the last one is sent. A hang-up is always heard.
     pub fn source(&self) -> PollFd<'_> {
-        PollFd::from_borrowed_fd(self.link.as_fd(), PollFlags::IN)
+        let is_busy = matches!(&self.work, Some(Work::Upload(upload)) if !upload.is_idle());
+        PollFd::from_borrowed_fd(
+            self.link.as_fd(),
+            if is_busy { PollFlags::empty() } else { PollFlags::IN },
+        )
     }
 
     fn job(&self) -> Option<&Job> {
         if let Some(Work::Job(job)) = &self.work { Some(job) } else { None }
-    }
-
-    pub fn is_program(&self) -> bool {
-        self.job().is_some_and(|job| job.is_main)
-    }
-
-    /// The program of `lacuna exec` waits for the files of `--import`.
-    pub fn may_be_importing(&self) -> bool {
-        matches!(self.work, None | Some(Work::Upload(_)))
     }
 
     /// A shell may be on the terminal that has the question.
@@ -84,26 +87,34 @@ impl Client {
         job.map(|(job, socket)| job.awaited(socket).collect()).unwrap_or_default()
     }
 
-    /// Its link is readable.
-    pub fn hear(&mut self, agent: &mut Agent, clients: usize) -> Turn {
-        let outcome = match (self.link.receive(), self.work.is_some()) {
-            (Ok(Some(Request::Run { .. } | Request::Import { .. })), false)
-                if clients > MAX_CLIENTS =>
+    /// Its link is readable. Returns whether it is over.
+    pub fn hear(&mut self, agent: &mut Agent, clients: usize) -> bool {
+        let outcome = match (self.link.receive(), &mut self.work) {
+            (
+                Ok(Some(
+                    Request::Run { .. } | Request::Import { .. } | Request::ImportFolder { .. },
+                )),
+                None,
+            ) if clients > MAX_CLIENTS => Err(io::Error::other(format!(
+                "the session already has {MAX_CLIENTS} terminals and transfers"
+            ))),
+            (Ok(Some(Request::Steer(steering))), Some(_)) => Ok(self.steer(steering, agent)),
+            (Ok(Some(Request::FolderEntry(change, file))), Some(Work::Upload(upload)))
+                if upload.is_idle() =>
             {
-                Err(io::Error::other(format!(
-                    "the session already has {MAX_CLIENTS} terminals and transfers"
-                )))
+                send_entry(upload, Some(change), file)
             }
-            (Ok(Some(Request::Steer(steering))), true) => Ok(self.steer(steering, agent)),
-            (Ok(Some(Request::Quit)), false) => return Turn::QuitProgram,
-            (Ok(Some(request)), false) => self.begin(request, agent),
+            (Ok(Some(Request::FolderEnds)), Some(Work::Upload(upload))) if upload.is_idle() => {
+                send_entry(upload, None, None)
+            }
+            (Ok(Some(request)), None) => self.begin(request, agent),
             _ => {
                 self.steer(Steering::Signal(1), agent);
                 Ok(Some(Reply::Done))
             }
         };
         let reply = outcome.unwrap_or_else(|error| Some(Reply::Failed(error.to_string())));
-        if reply.is_some_and(|reply| self.end(&reply, agent)) { Turn::Leave } else { Turn::Stay }
+        reply.is_some_and(|reply| self.end(&reply, agent))
     }
 
     /// A program that is not running cannot take a signal, which then ends the request.
@@ -113,7 +124,10 @@ impl Client {
             // One Ctrl-C too many must not cost the documents that are about to be offered.
             (None, INTERRUPT) if job.is_main && job.status.is_some() => {}
             (None, Steering::Signal(number)) => {
-                return Some(Reply::Exited(job.status.unwrap_or(number.saturating_add(128))));
+                return Some(Reply::Abandoned(job.status.unwrap_or(number.saturating_add(128))));
+            }
+            (None, Steering::Quit) if job.status.is_none() => {
+                return Some(Reply::Abandoned(KILLED));
             }
             (Some(job), _) => agent.order(&Order::Steer { job, steering }),
             (None, _) => {}
@@ -121,26 +135,17 @@ impl Client {
         None
     }
 
-    /// Returns whether it is over, as it is if the guest has not got as far as the program.
-    pub fn quit(&mut self, agent: &mut Agent) -> bool {
-        self.steer(Steering::Quit, agent);
-        self.job().is_some_and(|job| !job.has_started && job.status.is_none())
-            && self.end(&Reply::Exited(KILLED), agent)
-    }
-
     fn begin(&mut self, request: Request, agent: &mut Agent) -> io::Result<Option<Reply>> {
-        let upload = |file: Descriptor, refusal| {
+        let done = |_| Reply::Done;
+        let upload = |file: Descriptor, mut upload: Upload| {
             let file = file.into_file()?;
             let size = u64::try_from(rustix::fs::fstat(&file)?.st_size).unwrap_or_default();
-            io::Result::Ok((Work::Upload(Upload { file, size, done: 0, refusal }), size))
+            upload.send(Vec::new(), Some(file), size);
+            io::Result::Ok((Work::Upload(upload), size))
         };
-        let download = |file: Descriptor, sizes, refusal| {
-            io::Result::Ok(Work::Download(Download {
-                file: file.into_file()?,
-                sizes,
-                done: 0,
-                refusal,
-            }))
+        let download = |file: Descriptor, sizes, may_be_long, refusal| {
+            let file = file.into_file()?;
+            io::Result::Ok(Work::Download(Download { file, sizes, done: 0, may_be_long, refusal }))
         };
         let (work, request) = match request {
             Request::Run { task, streams: [input, output, errors] } => {
@@ -150,34 +155,48 @@ impl Client {
                 (Work::Job(job.into()), guest::Request::Run { job: 0, task })
             }
             Request::Import { name, file } => {
-                let (work, size) =
-                    upload(file, "the guest did not store it; its disk may be full")?;
+                let (work, size) = upload(file, Upload::new(Reply::Imported, NOT_STORED))?;
                 (work, guest::Request::Import { name, size })
             }
+            Request::ImportFolder { name } => (
+                Work::Upload(Upload::new(Reply::Imported, NOT_STORED)),
+                guest::Request::ImportFolder { name },
+            ),
             Request::Paste(file) => {
-                upload(file, NO_TOOL).map(|(work, size)| (work, guest::Request::Paste { size }))?
-            }
-            Request::Export(file) => {
-                let size = agent
-                    .powerbox
-                    .size_on_offer(agent.sockets.epoch)
-                    .ok_or(io::Error::other("the session no longer offers it"))?;
-                (
-                    download(
-                        file,
-                        size..=size,
-                        "the file has changed in the session since it was offered",
-                    )?,
-                    guest::Request::Export,
-                )
+                let (work, size) = upload(file, Upload::new(done, NO_TOOL))?;
+                (work, guest::Request::Paste { size })
             }
             Request::Copy(file) => {
                 let refusal = "the guest's clipboard has no text or more than 1 MiB, or the guest lacks xclip or wl-clipboard";
-                (download(file, 1..=MAX_CLIPBOARD, refusal)?, guest::Request::Copy)
+                (download(file, 1..=MAX_CLIPBOARD, false, refusal)?, guest::Request::Copy)
             }
-            Request::Answer(verdict) => {
-                agent.answer(verdict);
+            Request::Review(search) => {
+                let search: Search = search.unpack()?;
+                agent.expects_save = search.only.is_some();
+                agent.powerbox.end_silence();
+                match (agent.is_there() && !agent.can_review, agent.expects_save) {
+                    (true, true) => return Err(io::Error::other(OLD_AGENT)),
+                    // It has made its offers as its program ended.
+                    (true, false) => return Ok(Some(Reply::Done)),
+                    (false, _) => {}
+                }
+                let refusal = "the guest's agent has ended before its changes were dealt with";
+                (Work::Upload(Upload::new(done, refusal)), guest::Request::Review(search))
+            }
+            Request::Fetch { indices, pipe } => {
+                let (request, size) = agent.fetch(indices)?;
+                (download(pipe, 0..=size, true, "the session sent more than it listed")?, request)
+            }
+            Request::Answer { verdict, undecided } => {
+                agent.answer(verdict, undecided.unpack()?);
                 return Ok(Some(Reply::Done));
+            }
+            Request::CloseWindows { .. } if !(agent.is_there() && agent.can_review) => {
+                return Ok(Some(Reply::Done));
+            }
+            Request::CloseWindows { patience } => {
+                let upload = Upload::new(done, "a window is still open");
+                (Work::Upload(upload), guest::Request::CloseWindows { patience })
             }
             Request::Consent(consent) => {
                 agent.tokens.answer(consent, &mut agent.sockets, &mut agent.user);
@@ -185,6 +204,10 @@ impl Client {
             }
             Request::ReadLog(file) => {
                 agent.tokens.write_log(file.into_file()?)?;
+                return Ok(Some(Reply::Done));
+            }
+            Request::ReplaceWindow(stream) => {
+                agent.replace_window(stream.map(Descriptor::into_file).transpose()?)?;
                 return Ok(Some(Reply::Done));
             }
             Request::WindowIsOpen => {
@@ -199,13 +222,15 @@ impl Client {
                 agent.note_end(child, status);
                 return Ok(Some(Reply::Done));
             }
-            Request::Steer(_) | Request::Quit => {
+            Request::Steer(_) | Request::FolderEntry(..) | Request::FolderEnds => {
                 return Err(io::Error::other("the request came out of turn"));
             }
         };
-        let can_wait =
-            matches!(request, guest::Request::Run { .. } | guest::Request::Import { .. });
-        self.deadline = (!can_wait).then(|| Instant::now() + PATIENCE);
+        use guest::Request::{Copy, Export, Fetch, Import, ImportFolder, Paste, Run};
+        let can_wait = matches!(request, Run { .. } | Import { .. } | ImportFolder { .. });
+        let is_brief = matches!(request, Paste { .. } | Copy | Fetch(_) | Export);
+        self.deadline = is_brief.then(|| Instant::now() + PATIENCE);
+        self.is_folder = matches!(request, ImportFolder { .. });
         if !agent.is_there() {
             if !can_wait {
                 return Err(io::Error::other("the guest's lacuna-agent is not running"));
@@ -217,9 +242,8 @@ impl Client {
     }
 
     /// Returns whether it is over.
-    pub fn advance(&mut self, agent: &mut Agent, is_importing: bool) -> bool {
-        let may_start = agent.is_there() && !(is_importing && self.is_program());
-        if let Some(mut request) = self.request.take_if(|_| may_start) {
+    pub fn advance(&mut self, agent: &mut Agent) -> bool {
+        if let Some(mut request) = self.request.take_if(|_| agent.is_there()) {
             let _gone = self.link.send(&Reply::Begun);
             self.port = Some(agent.sockets.connect(|port| {
                 if let guest::Request::Run { job, .. } = &mut request {
@@ -231,19 +255,30 @@ impl Client {
         let port = self.port.filter(|_| !self.is_held(agent));
         let reply = port.and_then(|port| agent.sockets.get(port)).zip(self.work.as_mut()).and_then(
             |(socket, work)| match work {
+                Work::Upload(_) if self.is_folder && socket.has_ended() && !agent.can_review => {
+                    Some(Reply::Failed(OLD_AGENT.into()))
+                }
                 Work::Upload(upload) => upload.advance(socket),
                 Work::Download(download) => {
-                    if download.may_be_long() && !socket.incoming.is_empty() {
+                    let (has_data, reply) = (!socket.incoming.is_empty(), download.advance(socket));
+                    if download.may_be_long && has_data {
                         self.deadline = Some(Instant::now() + PATIENCE);
                     }
-                    download.advance(socket)
+                    reply
                 }
                 Work::Job(job) => {
                     let (was_running, reply) = (job.status.is_none(), job.advance(socket));
                     if job.is_main && was_running && job.status.is_some() {
+                        agent.has_main_ended = true;
                         agent.powerbox.end_silence();
                     }
-                    reply
+                    match reply {
+                        // The user has typed the escape.
+                        Some(Reply::Exited(status)) if job.status.is_none() => {
+                            Some(Reply::Abandoned(status))
+                        }
+                        reply => reply,
+                    }
                 }
             },
         );

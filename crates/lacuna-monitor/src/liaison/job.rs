@@ -1,24 +1,32 @@
 //! Carries the standard streams of a program that the agent runs.
 
 use std::fs::File;
-use std::io::{IsTerminal, Read};
+use std::io::{self, IsTerminal, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use lacuna_protocol::guest::{Chunk, Steering, Task};
 use lacuna_protocol::liaison::{KILLED, Reply};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{FileType, fstat};
 use rustix::io::Errno;
 use rustix::termios::{OutputModes, tcgetattr};
 
 use super::vsock::Socket;
-use crate::console::{Filter, Input, SavedTerminal};
+use crate::console::{Broken, Filter, Input, SavedTerminal, cannot_read};
 
 /// A pipe that is writable takes this much without waiting.
 const PIPE_BUF: usize = 4096;
+const STREAMS: [(Chunk, &str); 2] =
+    [(Chunk::Output, "standard output"), (Chunk::Errors, "standard error")];
+const WAITING: &str = "lacuna: the program has ended, but a process that it started still has its output open; Ctrl-C ends the wait\n";
 
 fn is_ready(file: impl AsFd, flags: PollFlags) -> bool {
     poll(&mut [PollFd::new(&file, flags)], Some(&Timespec::default())) == Ok(1)
+}
+
+fn is_device(file: &File) -> bool {
+    fstat(file).is_ok_and(|it| FileType::from_raw_mode(it.st_mode) == FileType::CharacterDevice)
 }
 
 /// Takes off `bytes` what `file` accepts without waiting.
@@ -46,9 +54,18 @@ struct Sink {
     filter: Option<Filter>,
     /// Another has made the terminal raw, as a primary's console does.
     needs_returns: bool,
+    /// The program has ended, and another process can still write to it.
+    outlives_program: bool,
+    /// The same, but nobody waits for that.
+    is_given_up: bool,
 }
 
 impl Sink {
+    /// No write would show that its reader has gone, so it is polled for that.
+    fn idle_file(&self) -> Option<&File> {
+        self.file.as_ref().filter(|_| self.outlives_program)
+    }
+
     fn prepare(&mut self, mut bytes: Vec<u8>) -> Vec<u8> {
         if self.needs_returns {
             bytes = bytes.split(|byte| *byte == b'\n').collect::<Vec<_>>().join(&b"\r\n"[..]);
@@ -70,6 +87,8 @@ pub struct Job {
     chunk: Option<(Chunk, usize)>,
     /// What a sink has yet to take.
     pending: (usize, Vec<u8>),
+    /// The first failure of a stream, which fails the job whatever its program's status.
+    failure: Option<String>,
     /// For the agent.
     pub steerings: Vec<Steering>,
 }
@@ -95,9 +114,12 @@ impl Job {
                     && tcgetattr(&file)
                         .is_ok_and(|it| !it.output_modes.contains(OutputModes::OPOST)),
                 file: Some(file),
+                outlives_program: false,
+                is_given_up: false,
             }),
             chunk: None,
             pending: (0, Vec::new()),
+            failure: None,
             steerings: Vec::new(),
         }
     }
@@ -116,24 +138,41 @@ impl Job {
         let output =
             self.sinks[self.pending.0].file.as_ref().filter(|_| !self.pending.1.is_empty());
         let input = self.input(socket).map(|file| PollFd::from_borrowed_fd(file, PollFlags::IN));
-        input.into_iter().chain(output.map(|file| PollFd::new(file, PollFlags::OUT)))
+        let idle = self.sinks.iter().filter_map(Sink::idle_file);
+        (input.into_iter().chain(output.map(|file| PollFd::new(file, PollFlags::OUT))))
+            .chain(idle.map(|file| PollFd::new(file, PollFlags::empty())))
     }
 
     pub fn advance(&mut self, socket: &mut Socket) -> Option<Reply> {
         while self.flush() && self.take_piece(socket).is_some() {}
-        if self.input(socket).is_some_and(|file| is_ready(file, PollFlags::IN))
-            && self.read_input(socket)
-        {
-            return Some(Reply::Exited(KILLED));
+        for index in 0..self.sinks.len() {
+            if self.sinks[index].idle_file().is_some_and(|it| is_ready(it, PollFlags::empty())) {
+                self.close(index);
+            }
         }
-        let lost =
-            || Reply::Failed("the guest or its agent has ended before the program did".into());
-        (self.pending.1.is_empty() && socket.has_ended())
-            .then(|| self.status.map_or_else(lost, Reply::Exited))
+        if self.input(socket).is_some_and(|file| is_ready(file, PollFlags::IN)) {
+            match self.read_input(socket) {
+                Ok(false) => {}
+                Ok(true) => return Some(Reply::Exited(KILLED)),
+                // The program must not take what it has got for all of its input, so that never ends.
+                Err(error) => {
+                    self.failure.get_or_insert(error.to_string());
+                    self.source = Source::Ended;
+                    self.steerings.push(Steering::Quit);
+                }
+            }
+        }
+        let lost = || "the guest or its agent has ended before the program did".into();
+        (self.pending.1.is_empty() && socket.has_ended()).then(|| {
+            match (self.failure.take(), self.status) {
+                (None, Some(status)) => Reply::Exited(status),
+                (failure, _) => Reply::Failed(failure.unwrap_or_else(lost)),
+            }
+        })
     }
 
     /// Returns whether the user typed the escape.
-    fn read_input(&mut self, socket: &mut Socket) -> bool {
+    fn read_input(&mut self, socket: &mut Socket) -> io::Result<bool> {
         match &mut self.source {
             // A guest that takes no keys loses them, so that the escape still works.
             Source::Keys(keys) => {
@@ -145,6 +184,10 @@ impl Job {
                 match rustix::io::read(&**file, &mut buffer) {
                     Ok(count @ 1..) => socket.write(&buffer[..count]),
                     Err(Errno::INTR | Errno::AGAIN) => {}
+                    // A terminal that has hung up has ended.
+                    Err(error) if error != Errno::IO || !is_device(file) => {
+                        return Err(cannot_read(error));
+                    }
                     _ => {
                         self.source = Source::Ended;
                         socket.finish();
@@ -153,20 +196,47 @@ impl Job {
             }
             Source::Ended => {}
         }
-        false
+        Ok(false)
+    }
+
+    /// The program's next write to it then meets a closed pipe.
+    fn close(&mut self, index: usize) {
+        if self.sinks[index].file.take().is_some() {
+            self.steerings.push(Steering::Close(STREAMS[index].0));
+        }
+    }
+
+    /// Nobody waits for the end of a terminal or of `/dev/null`, as they do for a pipe's or a file's.
+    fn note_leftover(&mut self, index: usize) {
+        // Ctrl-C is a signal again.
+        if self.raw.take().is_some() {
+            self.source = Source::Ended;
+        }
+        if self.sinks[index].file.as_ref().is_some_and(|file| !is_device(file)) {
+            let is_first = self.sinks.iter().all(|sink| !sink.outlives_program);
+            self.sinks[index].outlives_program = true;
+            if is_first && self.sinks[1].filter.is_some() {
+                self.pending = (1, self.sinks[1].prepare(WAITING.into()));
+            }
+        } else if !std::mem::replace(&mut self.sinks[index].is_given_up, true) {
+            self.steerings.push(Steering::Close(STREAMS[index].0));
+        }
     }
 
     /// Returns whether nothing is pending.
     fn flush(&mut self) -> bool {
-        let (index, bytes) = &mut self.pending;
-        let sink = &mut self.sinks[*index].file;
-        if sink.take_if(|file| write_what_fits(file, bytes).is_err()).is_some() {
-            self.steerings.push(Steering::Close([Chunk::Output, Chunk::Errors][*index]));
+        let (index, bytes) = (self.pending.0, &mut self.pending.1);
+        let Sink { file, filter, .. } = &self.sinks[index];
+        if let Some(Err(error)) = file.as_ref().map(|file| write_what_fits(file, bytes)) {
+            if Broken::of(error, filter.is_some()) != Broken::Closed {
+                self.failure.get_or_insert(format!("cannot write {}: {error}", STREAMS[index].1));
+            }
+            self.close(index);
         }
-        if sink.is_none() {
-            bytes.clear();
+        if self.sinks[index].file.is_none() {
+            self.pending.1.clear();
         }
-        bytes.is_empty()
+        self.pending.1.is_empty()
     }
 
     /// Returns `None` if it needs more bytes.
@@ -180,7 +250,12 @@ impl Job {
             if kind == Chunk::Started && !std::mem::replace(&mut self.has_started, true) {
                 let _gone = self.raw.as_ref().map(SavedTerminal::make_raw);
             }
-            self.chunk = Some((kind, u16::from_le_bytes([header[1], header[2]]).into()));
+            let len = u16::from_le_bytes([header[1], header[2]]).into();
+            self.chunk = Some((kind, len));
+            // An empty piece says that its stream has outlived the program.
+            if let (0, Some(index)) = (len, STREAMS.iter().position(|it| it.0 == kind)) {
+                self.note_leftover(index);
+            }
             return Some(());
         };
         let mut bytes = vec![0; left.min(incoming.len()).min(PIPE_BUF)];
@@ -189,7 +264,10 @@ impl Job {
         self.chunk = Some((kind, left - bytes.len()));
         match kind {
             Chunk::Started => {}
-            Chunk::Exited => (self.status, self.raw) = (Some(first), None),
+            // A signal can end the job with this status, before the failure is told.
+            Chunk::Exited => {
+                (self.status, self.raw) = (Some(first.max(self.failure.is_some().into())), None)
+            }
             Chunk::Output | Chunk::Errors => {
                 let index = usize::from(kind == Chunk::Errors);
                 self.pending = (index, self.sinks[index].prepare(bytes));

@@ -5,6 +5,7 @@ mod agent;
 mod children;
 mod client;
 mod job;
+mod lists;
 mod pacing;
 mod powerbox;
 mod tokens;
@@ -14,6 +15,7 @@ mod vsock;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Instant;
 
 use lacuna_devices::virtio::Packets;
@@ -26,12 +28,13 @@ use rustix::io::retry_on_intr;
 use self::agent::Agent;
 pub use self::agent::Keyboard;
 use self::children::Children;
-use self::client::{Client, Turn};
+use self::client::Client;
 use self::pacing::Questions;
 pub use self::tokens::Pool;
 use self::tokens::Tokens;
 use self::user::{User, Window};
 use self::vsock::Sockets;
+use crate::clock::AgentClock;
 use crate::console::Hold;
 
 pub struct Liaison {
@@ -77,24 +80,30 @@ impl Liaison {
             (user, Tokens::new(tokens, pool)?),
             (setting.map(Parcel::unpack).transpose()?, cable),
             Children::new(is_primary),
-            on_keyboard,
+            (on_keyboard, AgentClock::new()?),
         );
         Ok((Self { agent, clients: Vec::new() }, stopper))
+    }
+
+    pub(crate) fn clock(&self) -> Arc<AgentClock> {
+        self.agent.clock.clone()
     }
 
     /// Returns once it is stopped, or the door is gone.
     pub fn run(mut self) {
         let mut is_busy = true;
-        while let Ok(true) = self.wait(is_busy) {
+        while let Ok(true) = self.wait(is_busy).inspect_err(|error| {
+            self.agent.user.tell(&format!("the link to the guest's agent has failed: {error}"))
+        }) {
             let Self { agent, clients } = &mut self;
             is_busy = agent.sockets.receive();
-            let (is_importing, count) =
-                (clients.iter().any(Client::may_be_importing), clients.len());
-            clients.retain_mut(|client| !client.advance(agent, is_importing));
+            let count = clients.len();
+            clients.retain_mut(|client| !client.advance(agent));
             // An offer can follow a program's end, which must be heard first.
             agent.listen();
             is_busy |= agent.sockets.flush() || clients.len() < count;
         }
+        self.agent.tell_loss(self.agent.powerbox.unanswered(), "");
         if let count @ 1.. = self.agent.tokens.uses() {
             self.agent.user.report(&ToWarden::KeysUsed(count));
         }
@@ -109,6 +118,7 @@ impl Liaison {
             agent.sockets.packets.bell(),
             agent.tokens.bell(),
             agent.user.door.as_fd(),
+            agent.clock.is_due.as_fd(),
         ];
         let own = own.map(|file| PollFd::from_borrowed_fd(file, PollFlags::IN));
         let mut polled: Vec<_> =
@@ -124,23 +134,20 @@ impl Liaison {
         lacuna_erase::registers::overwrite();
         retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;
         let ready: Vec<_> = polled.iter().map(|it| !it.revents().is_empty()).collect();
-        let (mut ready, mut is_quitting) = (ready.into_iter(), false);
-        let [is_stopped, is_rung, has_replies, has_knock] =
-            [(); 4].map(|()| ready.next() == Some(true));
+        let mut ready = ready.into_iter();
+        let [is_stopped, is_rung, has_replies, has_knock, is_time_due] =
+            [(); 5].map(|()| ready.next() == Some(true));
         if is_rung {
             agent.sockets.packets.silence_bell();
+        }
+        if is_time_due {
+            agent.send_time();
         }
         if has_replies {
             agent.tokens.deliver(&mut agent.sockets);
         }
         let count = clients.len();
-        clients.retain_mut(|client| {
-            let turn =
-                if ready.next() == Some(true) { client.hear(agent, count) } else { Turn::Stay };
-            is_quitting |= matches!(turn, Turn::QuitProgram);
-            matches!(turn, Turn::Stay)
-        });
-        clients.retain_mut(|client| !(is_quitting && client.is_program() && client.quit(agent)));
+        clients.retain_mut(|client| !(ready.next() == Some(true) && client.hear(agent, count)));
         if has_knock {
             let Some(socket) = agent.user.door.receive()? else { return Ok(false) };
             clients.push(Client::new(socket)?);

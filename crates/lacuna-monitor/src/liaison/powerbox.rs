@@ -1,28 +1,41 @@
-//! Puts the guest's offers to the user: one at a time.
+//! Collects the agent's lists of changes, and puts them to the user one at a time.
 
 use std::time::Instant;
 
-use lacuna_protocol::guest::Verdict;
-use lacuna_protocol::liaison::Offer;
+use lacuna_protocol::guest::{Change, ChangeList, Occasion, Verdict};
 
 use super::pacing::Silence;
 
+pub struct List {
+    pub changes: Vec<Change>,
+    pub occasion: Occasion,
+    /// Of the agent that waits for the answer.
+    pub epoch: u64,
+}
+
 #[derive(Default)]
 pub struct Powerbox {
-    waiting: Option<Offer>,
-    /// The offered size, and the epoch of the agent that waits for the answer.
-    open: Option<(u64, u64)>,
+    pub arriving: ChangeList,
+    waiting: Option<List>,
+    open: Option<List>,
     silence: Silence,
+    /// A guest that powers off may ask in spite of a no to all. It gets one such question, since it could lie.
+    has_broken_silence: bool,
 }
 
 impl Powerbox {
-    /// Returns the verdict, if it needs no user.
-    pub fn hear(&mut self, offer: Offer, epoch: u64, now: Instant) -> Option<Verdict> {
-        let is_out_of_turn = self.waiting.is_some() || self.size_on_offer(epoch).is_some();
-        if is_out_of_turn || self.silence.holds(now) {
-            return Some(Verdict::Unasked);
+    /// Returns the list if the user is not to see it.
+    pub fn hear(&mut self, list: List, now: Instant) -> Option<List> {
+        if self.waiting.is_some() || self.open(list.epoch).is_some() {
+            return Some(list);
         }
-        self.waiting = Some(offer);
+        if self.silence.holds(now)
+            && (list.occasion != Occasion::End
+                || std::mem::replace(&mut self.has_broken_silence, true))
+        {
+            return Some(list);
+        }
+        self.waiting = Some(list);
         None
     }
 
@@ -30,27 +43,39 @@ impl Powerbox {
         self.waiting.is_some() && self.open.is_none()
     }
 
-    pub fn next_question(&mut self, epoch: u64) -> Option<Offer> {
+    pub fn next_question(&mut self) -> Option<&List> {
         self.has_question().then_some(())?;
-        self.waiting.take().inspect(|offer| self.open = Some((offer.size, epoch)))
+        self.open = self.waiting.take();
+        self.open.as_ref()
     }
 
-    pub fn size_on_offer(&self, epoch: u64) -> Option<u64> {
-        self.open.filter(|(_, asker)| *asker == epoch).map(|(size, _)| size)
+    /// The list that the user has, whichever agent made it.
+    pub fn asked(&self) -> Option<&List> {
+        self.open.as_ref()
     }
 
-    /// Returns whether this epoch's agent waits for it.
-    pub fn answer(&mut self, verdict: Verdict, epoch: u64, now: Instant) -> bool {
+    /// The list that the user has, if this epoch's agent made it.
+    pub fn open(&self, epoch: u64) -> Option<&List> {
+        self.open.as_ref().filter(|list| list.epoch == epoch)
+    }
+
+    /// Returns the list that is answered.
+    pub fn answer(&mut self, verdict: Verdict, now: Instant) -> Option<List> {
         self.silence = Silence::after(verdict == Verdict::DeclinedAll, now);
-        self.open.take().is_some_and(|(_, asker)| asker == epoch)
+        self.open.take()
+    }
+
+    /// How many changes have no answer yet.
+    pub fn unanswered(&self) -> usize {
+        self.waiting.iter().chain(&self.open).map(|list| list.changes.len()).sum()
     }
 
     /// The agent that made it has gone.
     pub fn drop_waiting(&mut self) {
-        self.waiting = None;
+        (self.arriving, self.waiting) = Default::default();
     }
 
-    /// The changed documents that follow would be lost for good.
+    /// The session is ending, so the changes that follow would be lost for good.
     pub fn end_silence(&mut self) {
         self.silence = Silence::default();
     }
@@ -62,34 +87,43 @@ mod tests {
 
     use super::*;
 
+    fn list(occasion: Occasion, epoch: u64) -> List {
+        List { changes: vec![Change::new_file("a".into(), 1)], occasion, epoch }
+    }
+
+    /// Returns whether the user got it.
+    fn ask(powerbox: &mut Powerbox, list: List, now: Instant) -> bool {
+        powerbox.hear(list, now).is_none() && powerbox.next_question().is_some()
+    }
+
     #[test]
-    fn a_no_to_all_refuses_offers_for_a_minute() {
+    fn a_no_to_all_refuses_lists_for_a_minute_but_for_one_at_the_end() {
         let (mut powerbox, start) = (Powerbox::default(), Instant::now());
-        let (at, offer) = (
-            |seconds| start + Duration::from_secs(seconds),
-            || Offer { name: Vec::new(), size: 1 },
+        let (at, offer) =
+            (|seconds| start + Duration::from_secs(seconds), || list(Occasion::Offer, 1));
+        assert!(ask(&mut powerbox, offer(), at(0)) && powerbox.hear(offer(), at(0)).is_some());
+        powerbox.answer(Verdict::Declined, at(5));
+        assert!(ask(&mut powerbox, offer(), at(5)));
+        powerbox.answer(Verdict::DeclinedAll, at(10));
+        assert!(
+            !ask(&mut powerbox, offer(), at(10))
+                && ask(&mut powerbox, list(Occasion::End, 1), at(10))
         );
-        assert!(powerbox.hear(offer(), 1, at(0)).is_none() && powerbox.next_question(1).is_some());
-        assert_eq!(powerbox.hear(offer(), 1, at(0)), Some(Verdict::Unasked));
-        assert!(powerbox.answer(Verdict::Declined, 1, at(5)));
-        assert!(powerbox.hear(offer(), 1, at(5)).is_none() && powerbox.next_question(1).is_some());
-        powerbox.answer(Verdict::DeclinedAll, 1, at(10));
-        assert_eq!(
-            [69, 70].map(|time| powerbox.hear(offer(), 2, at(time))),
-            [Some(Verdict::Unasked), None]
+        powerbox.answer(Verdict::DeclinedAll, at(10));
+        assert!(
+            !ask(&mut powerbox, list(Occasion::End, 1), at(69))
+                && ask(&mut powerbox, offer(), at(70))
         );
     }
 
     #[test]
     fn an_agent_that_starts_again_gets_neither_a_second_question_nor_the_old_answer() {
         let (mut powerbox, now) = (Powerbox::default(), Instant::now());
-        for epoch in [1, 2] {
-            assert!(powerbox.hear(Offer { name: Vec::new(), size: 1 }, epoch, now).is_none());
-            assert_eq!(powerbox.next_question(epoch).is_some(), epoch == 1);
-        }
         assert_eq!(
-            (powerbox.size_on_offer(2), powerbox.answer(Verdict::Saved, 2, now)),
-            (None, false)
+            [1, 2].map(|epoch| ask(&mut powerbox, list(Occasion::Offer, epoch), now)),
+            [true, false]
         );
+        assert!(powerbox.open(2).is_none());
+        assert_eq!(powerbox.answer(Verdict::Saved, now).map(|list| list.epoch), Some(1));
     }
 }

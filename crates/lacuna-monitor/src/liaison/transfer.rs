@@ -1,4 +1,4 @@
-//! Moves one file, or the clipboard's text, into the guest or out of it.
+//! Moves files, or the clipboard's text, into the guest or out of it.
 
 use std::fs::File;
 use std::io::Write;
@@ -11,29 +11,53 @@ use super::vsock::Socket;
 /// Whole pages, as a direct read needs.
 const PIECE: usize = 16 * PAGE;
 
+/// A request that the agent answers with one byte, and what goes to the guest before that.
 pub struct Upload {
-    pub file: File,
-    pub size: u64,
-    pub done: u64,
-    /// What to say if the guest does not take it.
-    pub refusal: &'static str,
+    /// For an entry of a folder.
+    header: Vec<u8>,
+    file: Option<File>,
+    size: u64,
+    done: u64,
+    answer: fn(u8) -> Reply,
+    /// What to say if no answer comes.
+    refusal: &'static str,
 }
 
 impl Upload {
+    pub fn new(answer: fn(u8) -> Reply, refusal: &'static str) -> Self {
+        Self { header: Vec::new(), file: None, size: 0, done: 0, answer, refusal }
+    }
+
+    /// Whether it has sent all that it was given.
+    pub fn is_idle(&self) -> bool {
+        self.header.is_empty() && self.file.is_none()
+    }
+
+    pub fn send(&mut self, header: Vec<u8>, file: Option<File>, size: u64) {
+        (self.header, self.file, self.size, self.done) = (header, file, size, 0);
+    }
+
     pub fn advance(&mut self, socket: &mut Socket) -> Option<Reply> {
-        while self.done < self.size && socket.room() >= PIECE {
+        if socket.room() >= PIECE {
+            socket.write(&std::mem::take(&mut self.header));
+        }
+        while let Some(file) = self.file.as_ref().filter(|_| self.header.is_empty())
+            && self.done < self.size
+            && socket.room() >= PIECE
+        {
             let (mut buffer, wanted) =
                 (PageBuffer::new(PIECE), PIECE.min(to_usize(self.size - self.done)));
-            match rustix::io::pread(&self.file, &mut *buffer, self.done) {
+            match rustix::io::pread(file, &mut *buffer, self.done) {
                 Ok(count) if count >= wanted => socket.write(&buffer[..wanted]),
                 Ok(_) => return Some(Reply::Failed("the file has shrunk".into())),
                 Err(error) => return Some(Reply::Failed(format!("cannot read it: {error}"))),
             }
             self.done += wanted as u64;
         }
-        match socket.incoming.is_empty() {
-            false => Some(Reply::Done),
-            true => socket.has_ended().then(|| Reply::Failed(self.refusal.into())),
+        self.file.take_if(|_| self.done == self.size);
+        match socket.incoming.front() {
+            Some(byte) => Some((self.answer)(*byte)),
+            None => socket.has_ended().then(|| Reply::Failed(self.refusal.into())),
         }
     }
 }
@@ -42,16 +66,13 @@ pub struct Download {
     pub file: File,
     pub sizes: std::ops::RangeInclusive<u64>,
     pub done: u64,
+    /// Files, and not text, which the guest could otherwise hand over at a time of its choosing.
+    pub may_be_long: bool,
     /// What to say if another number of bytes comes.
     pub refusal: &'static str,
 }
 
 impl Download {
-    /// A file, and not text, which the guest could otherwise hand over at a time of its choosing.
-    pub fn may_be_long(&self) -> bool {
-        self.sizes.start() == self.sizes.end()
-    }
-
     pub fn advance(&mut self, socket: &mut Socket) -> Option<Reply> {
         self.done += socket.incoming.len() as u64;
         let is_too_long = self.done > *self.sizes.end();

@@ -6,11 +6,13 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Instant;
 
 use lacuna_channel::{MonitorKeys, Sealer};
+use lacuna_protocol::guest::Occasion;
 use lacuna_protocol::liaison::{Question, ToWarden, ToWindow};
 use lacuna_protocol::token::Usage;
 use lacuna_protocol::{Descriptor, Link};
 
 use super::pacing::Questions;
+use super::powerbox::List;
 use crate::console::Hold;
 use crate::stream::Stream;
 
@@ -18,6 +20,9 @@ pub struct Window {
     file: File,
     sealer: Sealer<ToWindow>,
     is_open: bool,
+    /// As it was last told.
+    can_review: bool,
+    has_question: bool,
 }
 
 impl Window {
@@ -25,7 +30,7 @@ impl Window {
     pub fn connect(file: File, is_open: bool, cancel: BorrowedFd) -> io::Result<Self> {
         let MonitorKeys::<_, ()> { sealer, .. } =
             MonitorKeys::agree(&mut Stream { file: &file, cancel })?;
-        Ok(Self { file, sealer, is_open })
+        Ok(Self { file, sealer, is_open, can_review: false, has_question: false })
     }
 }
 
@@ -66,6 +71,7 @@ impl User {
     pub fn ask(&mut self, question: Question) {
         self.questions.open();
         if self.window_is_open() {
+            self.window.iter_mut().for_each(|window| window.has_question = true);
             self.send(&ToWindow::Ask(question));
         } else {
             self.hold.set(true);
@@ -73,9 +79,49 @@ impl User {
         }
     }
 
+    /// The warden saves what `--save` names, with no question.
+    pub fn ask_about(&mut self, List { changes, occasion, .. }: &List) {
+        let is_for_window = *occasion != Occasion::Save && self.window_is_open();
+        for change in changes.iter().cloned() {
+            match is_for_window {
+                true => _ = self.send(&ToWindow::Change(change)),
+                false => self.report(&ToWarden::Change(change)),
+            }
+        }
+        if *occasion == Occasion::Save {
+            self.questions.open();
+            return self.report(&ToWarden::Ask(Question::Review(*occasion)));
+        }
+        self.ask(Question::Review(*occasion));
+    }
+
+    pub fn show_can_review(&mut self, can_review: bool) {
+        if self
+            .window
+            .as_mut()
+            .is_some_and(|it| std::mem::replace(&mut it.can_review, can_review) != can_review)
+        {
+            self.send(&ToWindow::CanReview(can_review));
+        }
+    }
+
     pub fn has_answered(&mut self, is_yes: bool) {
         self.questions.close(is_yes, Instant::now());
         self.hold.set(false);
+        self.window.iter_mut().for_each(|window| window.has_question = false);
+    }
+
+    /// Agrees keys with the process behind `stream`, which gets what the last one was told. Returns whether
+    /// that died with a question open.
+    pub fn replace_window(&mut self, stream: Option<File>, key_uses: u64) -> io::Result<bool> {
+        let (is_open, stop) = (self.window_is_open(), self.stop.as_fd());
+        let new = stream.map(|it| Window::connect(it, is_open, stop)).transpose()?;
+        let old = std::mem::replace(&mut self.window, new);
+        if is_open {
+            self.send(&ToWindow::Open);
+        }
+        self.send(&ToWindow::UsedBefore(key_uses));
+        Ok(old.is_some_and(|window| window.has_question))
     }
 
     /// Returns whether the window has it.
@@ -84,7 +130,7 @@ impl User {
         self.send(&ToWindow::Used(usage))
     }
 
-    /// Returns whether it is sent. The window's death ends the session.
+    /// Returns whether it is sent.
     fn send(&mut self, message: &ToWindow) -> bool {
         self.window.as_mut().is_some_and(|Window { file, sealer, .. }| {
             let mut stream = Stream { file, cancel: self.stop.as_fd() };

@@ -70,16 +70,16 @@ impl Media {
         is_public: bool,
         link: &Arc<MonitorLink>,
     ) -> Result<Drives> {
-        let watched = |disk| Box::new(Watched { disk, link: link.clone(), told: Vec::new() });
+        let watched = |disk, place| Box::new(Watched::new(disk, link.clone(), place));
         let (mut images, mut drives) = (self.images.drain(..), Drives::default());
         let mut next_image = || images.next().context("the warden gave too few images");
         for drive in order {
             let Drive::Disk { has_image, size, layers, scratch } = drive else {
                 drives.boot_order.push(BootDevice::Cdrom(drives.cdroms.len()));
-                drives.cdroms.push(watched(next_image()?));
+                drives.cdroms.push(watched(next_image()?, String::new()));
                 continue;
             };
-            let Scratch { file, capacity, map_bytes } = scratch;
+            let Scratch { file, place, capacity, map_bytes } = scratch;
             let image = has_image.then(&mut next_image).transpose()?;
             let (mut base, mut below): (Box<dyn Disk>, _) =
                 (Box::new(Padded { image, size }), Vec::new());
@@ -100,7 +100,7 @@ impl Media {
                 Box::new(overlay.context("cannot make the disk's key")?)
             };
             drives.boot_order.push(BootDevice::Disk(drives.disks.len()));
-            drives.disks.push(watched(disk));
+            drives.disks.push(watched(disk, place));
         }
         Ok(drives)
     }

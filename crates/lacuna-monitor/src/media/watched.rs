@@ -1,24 +1,42 @@
-//! Tells the user of a disk's first error of each kind. The guest sees them all, as I/O errors.
+//! Tells the user of a disk that waits for space, and of its first error of each kind. The guest sees all
+//! errors, but a program does not hear of a write that failed after its guest had cached it.
 
 use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use lacuna_disk::{Disk, Error};
+use lacuna_protocol::text::awaits_space;
 use lacuna_protocol::{MonitorLink, Report};
 
+/// A disk that has had space for this long is reported anew.
+const RECOVERY: Duration = Duration::from_secs(10);
+
 pub struct Watched {
-    pub disk: Box<dyn Disk>,
-    pub link: Arc<MonitorLink>,
-    pub told: Vec<Discriminant<Error>>,
+    disk: Box<dyn Disk>,
+    link: Arc<MonitorLink>,
+    /// Where its scratch file is.
+    place: String,
+    told: Vec<Discriminant<Error>>,
+    last_without_space: Option<Instant>,
 }
 
 impl Watched {
-    fn tell(&mut self, error: &Error) {
-        if !self.told.contains(&discriminant(error)) {
-            self.told.push(discriminant(error));
-            let _ = self.link.send(&Report::Notice(format!("the guest got an I/O error: {error}")));
-        }
+    pub fn new(disk: Box<dyn Disk>, link: Arc<MonitorLink>, place: String) -> Self {
+        Self { disk, link, place, told: Vec::new(), last_without_space: None }
+    }
+
+    fn tell(&mut self, what: &str, error: &Error) {
+        let notice = if let Error::NoSpace = error {
+            let last = self.last_without_space.replace(Instant::now());
+            last.is_none_or(|it| it.elapsed() > RECOVERY).then(|| awaits_space(&self.place))
+        } else {
+            let is_new = !self.told.contains(&discriminant(error));
+            self.told.extend(is_new.then(|| discriminant(error)));
+            is_new.then(|| format!("{what}: {error}"))
+        };
+        let _warden_is_gone = notice.map(|text| self.link.send(&Report::Notice(text)));
     }
 }
 
@@ -28,10 +46,13 @@ impl Disk for Watched {
     }
 
     fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> Result<(), Error> {
-        self.disk.read_at(offset, buffer).inspect_err(|error| self.tell(error))
+        self.disk
+            .read_at(offset, buffer)
+            .inspect_err(|error| self.tell("the guest got an I/O error", error))
     }
 
     fn write_at(&mut self, offset: u64, data: &[u8]) -> Result<(), Error> {
-        self.disk.write_at(offset, data).inspect_err(|error| self.tell(error))
+        const LOST: &str = "a write of the guest's failed, so files that it wrote may be damaged";
+        self.disk.write_at(offset, data).inspect_err(|error| self.tell(LOST, error))
     }
 }

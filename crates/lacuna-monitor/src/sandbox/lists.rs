@@ -80,7 +80,7 @@ const NETWORK: &[i64] = &[
     libc::SYS_setsockopt,
     libc::SYS_shutdown,
 ];
-const DESKTOP: &[i64] = &[libc::SYS_ppoll, libc::SYS_read, libc::SYS_writev];
+const DESKTOP: &[i64] = &[libc::SYS_getrandom, libc::SYS_ppoll, libc::SYS_read, libc::SYS_writev];
 const USB: &[i64] = &[
     libc::SYS_lseek,
     libc::SYS_poll,
@@ -133,9 +133,11 @@ const KVM_CHIPS: &[u64] = &[0x63, 0xa0];
 /// `RUN`, `KVMCLOCK_CTRL`, `GET_MP_STATE`, and setting `REGS`, `SREGS`, `MSRS`, `LAPIC`, `MP_STATE`, `VCPU_EVENTS`,
 /// `DEBUGREGS`, `XSAVE` and `XCRS`.
 const KVM_VCPU: &[u64] = &[0x80, 0xad, 0x98, 0x82, 0x84, 0x89, 0x8f, 0x99, 0xa0, 0xa2, 0xa5, 0xa7];
+/// `SET_CLOCK`, `GET_CLOCK`, `KVMCLOCK_CTRL`, and `SET_` and `GET_DEVICE_ATTR`, which on a vCPU reach only its TSC offset.
+const KVM_CLOCKS: &[u64] = &[0x7b, 0x7c, 0xad, 0xe1, 0xe2];
 
-/// Only a public machine's state can be read. Getting `IRQCHIP`, `CLOCK` and `PIT2`.
-const KVM_SAVING_CHIPS: &[u64] = &[0x62, 0x7c, 0x9f];
+/// Only a public machine's state can be read. Getting `IRQCHIP` and `PIT2`.
+const KVM_SAVING_CHIPS: &[u64] = &[0x62, 0x9f];
 /// Getting what [`KVM_VCPU`] sets.
 const KVM_SAVING_VCPU: &[u64] = &[0x81, 0x83, 0x88, 0x8e, 0x9f, 0xa1, 0xa4, 0xa6];
 const SAVING: &[i64] = &[libc::SYS_getrandom, libc::SYS_memfd_create];
@@ -155,11 +157,13 @@ impl Role {
     pub(super) fn rules(self, needs: Needs) -> Result<BTreeMap<i64, Vec<SeccompRule>>> {
         let (calls, kvm): (&[&[i64]], &[&[u64]]) = match self {
             Self::SetUp => (&[SET_UP, SUPERVISOR, VCPU, DEVICE, NETWORK, DESKTOP, USB, WIPER], &[]),
-            Self::Supervisor => (&[SUPERVISOR], &[KVM_WIRING, KVM_CHIPS]),
+            Self::Supervisor => (&[SUPERVISOR], &[KVM_WIRING, KVM_CHIPS, KVM_CLOCKS]),
             Self::Vcpu => (&[VCPU], &[KVM_WIRING, KVM_VCPU]),
             Self::Liaison => (&[LIAISON], &[]),
             Self::Token => (&[&[libc::SYS_getrandom]], &[]),
-            Self::Device | Self::Files => (&[DEVICE], &[KVM_WIRING]),
+            Self::Device => (&[DEVICE], &[KVM_WIRING]),
+            // With `--emulate` it waits on a stream.
+            Self::Files => (&[DEVICE, &[libc::SYS_ppoll]], &[KVM_WIRING]),
             Self::Balloon => (&[DEVICE, WIPER], &[KVM_WIRING]),
             Self::Network => (&[NETWORK], &[KVM_WIRING]),
             Self::Desktop => (&[DESKTOP], &[KVM_WIRING]),

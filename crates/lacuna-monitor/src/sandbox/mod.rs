@@ -73,7 +73,9 @@ fn deny_files(needs: Needs, shared: Option<&Tree>) -> Result<()> {
         .create()?
         .add_rules(path_beneath_rules(needs.vfio.then_some("/dev/vfio"), devices))?;
     if let Some(tree) = shared {
-        (&mut rules).add_rule(PathBeneath::new(tree.root(), AccessFs::ReadDir))?;
+        for folder in tree.folders() {
+            (&mut rules).add_rule(PathBeneath::new(folder, AccessFs::ReadDir))?;
+        }
         // A link takes no rule, and needs none.
         tree.visit_visible(&mut |part| {
             drop((&mut rules).add_rule(PathBeneath::new(part, AccessFs::ReadFile)))

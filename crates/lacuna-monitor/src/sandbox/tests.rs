@@ -7,6 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
 use lacuna_erase::module::{self, base, network, sound, usb};
+use lacuna_protocol::{Descriptor, Share};
 use libc::*;
 
 use super::Role::*;
@@ -52,7 +53,7 @@ const OPTIONAL: [Attempt; 10] = [
     ("freeze the memory", request(base::FREEZE), &[SetUp, Supervisor]),
 ];
 
-const ALWAYS: [Attempt; 39] = [
+const ALWAYS: [Attempt; 40] = [
     ("run a program", bare(SYS_execve), &[]),
     ("run one by descriptor", bare(SYS_execveat), &[]),
     ("start a process", [SYS_clone, CLONE_SIGHAND as i64, 0, 0], &[]),
@@ -86,6 +87,7 @@ const ALWAYS: [Attempt; 39] = [
     ("make a key in the module", request(module::CREATE_CONTEXT), &[SetUp]),
     ("run a vCPU", request(0xae80), &[SetUp, Vcpu]),
     ("set a vCPU's registers", request(0x4090_ae82), &[SetUp, Vcpu]),
+    ("set the guest's clock", request(0x4030_ae7b), &[SetUp, Supervisor]),
     ("set up the terminal", request(TCSETS), &[SetUp, Supervisor, Liaison]),
     ("receive a descriptor", bare(SYS_recvmsg), &[SetUp, Supervisor, Liaison]),
     ("send to an address", bare(SYS_sendto), &[SetUp, Network]),
@@ -148,21 +150,23 @@ fn only_a_public_machines_registers_can_be_read() {
 #[test]
 fn landlock_alone_keeps_hidden_files_and_all_outside_a_share_unread() {
     let folder = tempfile::tempdir().unwrap();
-    let paths = ["share/a/shown", "share/a/hidden/x", "share/other", "outside"]
+    let paths = ["one/a/shown", "one/a/hidden/x", "one/other", "outside", "two/shown"]
         .map(|it| folder.path().join(it));
-    fs::create_dir_all(paths[1].parent().unwrap()).unwrap();
-    paths.iter().for_each(|path| fs::write(path, "").unwrap());
-    let root = lacuna_protocol::Descriptor::new(File::open(folder.path().join("share")).unwrap());
-    let tree = Tree::new(lacuna_protocol::Share {
-        root,
-        hidden: vec!["a/hidden".into()],
-        is_system: false,
-    })
-    .unwrap();
+    for path in &paths {
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, "").unwrap();
+    }
+    let open = |name| Descriptor::new(File::open(folder.path().join(name)).unwrap());
+    let folders = ["one", "two"].map(|name| (name.into(), open(name))).into();
+    let hidden = vec!["one/a/hidden".into()];
+    let tree = Tree::new(Share { folders, hidden, is_system: false }).unwrap();
     let attempt = move || {
         deny_files(Needs::default(), Some(&tree)).map(|()| paths.map(|it| fs::read(it).is_ok()))
     };
-    assert_eq!(std::thread::spawn(attempt).join().unwrap().unwrap(), [true, false, true, false]);
+    assert_eq!(
+        std::thread::spawn(attempt).join().unwrap().unwrap(),
+        [true, false, true, false, true]
+    );
 }
 
 #[test]
@@ -171,9 +175,8 @@ fn landlock_alone_denies_every_change_and_every_program_even_in_a_share() {
     let [file, program, new] = ["file", "program", "new"].map(|name| folder.path().join(name));
     fs::write(&file, "").unwrap();
     fs::copy("/bin/true", &program).unwrap();
-    let root = lacuna_protocol::Descriptor::new(File::open(&folder).unwrap());
-    let tree =
-        Tree::new(lacuna_protocol::Share { root, hidden: Vec::new(), is_system: false }).unwrap();
+    let folders = vec![("".into(), Descriptor::new(File::open(&folder).unwrap()))];
+    let tree = Tree::new(Share { folders, hidden: Vec::new(), is_system: false }).unwrap();
     let attempts = move || {
         deny_files(EVERY_NEED, Some(&tree)).unwrap();
         fs::read(&file).unwrap();

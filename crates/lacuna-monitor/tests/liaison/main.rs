@@ -1,16 +1,19 @@
 //! The liaison, with a guest that speaks vsock's packets, and clients at its door.
 #![expect(clippy::unwrap_used, reason = "test helpers")]
 
+mod lists;
 mod session;
+mod streams;
 mod tokens;
+mod window;
 
 use std::io::{Read, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::{fs, thread};
+use std::thread;
 
-use lacuna_files::export::{Outcome, save};
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::guest::{Chunk, MONITORS_PORT, News, Order, Steering, Task, Verdict, frame};
+use lacuna_protocol::guest::{
+    Change, Chunk, MONITORS_PORT, News, Occasion, Order, Steering, Task, Verdict, frame,
+};
 use lacuna_protocol::liaison::{Client, Parcel, Reply, Request, ToWarden};
 use proptest::prelude::*;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -62,52 +65,7 @@ fn a_reboot_fails_a_job_and_a_signal_ends_one_that_waits_for_the_agent() {
     let waiting = session.run([(); 3].map(|()| nowhere()));
     assert_eq!(waiting.next_reply().unwrap(), Reply::Waiting);
     waiting.0.send(&Request::Steer(Steering::Signal(2))).unwrap();
-    assert_eq!(last_reply(&waiting), Reply::Exited(130));
-}
-
-#[test]
-fn only_the_offered_number_of_bytes_makes_a_file_and_only_a_second_yes_replaces_one() {
-    let (session, folder) = (Session::start(), tempfile::tempdir().unwrap());
-    let (offer, path) = (session.offer(4), folder.path().join("file"));
-    let attempt = |bytes: &[u8], may_replace| {
-        thread::scope(|scope| {
-            let saving =
-                scope.spawn(|| save(&session.door, &offer, (&path, may_replace), || false).ok());
-            let (port, _) = session.accept();
-            session.send(port, DATA, bytes);
-            session.send(port, SHUTDOWN, &[]);
-            (saving.join().unwrap(), folder.path().read_dir().unwrap().count())
-        })
-    };
-    assert_eq!([attempt(b"few", false), attempt(b"too many", false)], [(None, 0), (None, 0)]);
-    assert_eq!(attempt(b"four", false), (Some(Outcome::Saved), 1));
-    assert_eq!(save(&session.door, &offer, (&path, false), || false).unwrap(), Outcome::Exists);
-    assert_eq!((attempt(b"cut", true), fs::read(&path).unwrap()), ((None, 1), b"four".into()));
-    fs::set_permissions(&path, fs::Permissions::from_mode(0o4750)).unwrap();
-    assert_eq!(
-        (attempt(b"more", true), fs::read(&path).unwrap()),
-        ((Some(Outcome::Saved), 1), b"more".into())
-    );
-    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o7777, 0o750);
-
-    session.door.ask(&Request::Answer(Verdict::DeclinedAll)).unwrap().wait().unwrap();
-    assert!(matches!(session.next_order(), Order::Verdict(Verdict::DeclinedAll)));
-    assert!(save(&session.door, &offer, (&folder.path().join("late"), false), || false).is_err());
-    assert_eq!(folder.path().read_dir().unwrap().count(), 1);
-}
-
-#[test]
-fn the_user_can_give_up_on_a_guest_that_stalls_and_nothing_is_left() {
-    let (session, folder) = (Session::start(), tempfile::tempdir().unwrap());
-    let (offer, path) = (session.offer(4), folder.path().join("file"));
-    let has_begun =
-        || folder.path().read_dir().unwrap().any(|it| it.unwrap().metadata().unwrap().len() > 0);
-    thread::scope(|scope| {
-        let saving = scope.spawn(|| save(&session.door, &offer, (&path, false), has_begun));
-        session.send(session.accept().0, DATA, b"f");
-        assert_eq!(saving.join().unwrap().unwrap_err().to_string(), "you have stopped it");
-    });
-    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    assert_eq!(last_reply(&waiting), Reply::Abandoned(130));
 }
 
 #[test]
@@ -120,14 +78,14 @@ fn a_ctrl_c_after_the_programs_end_does_not_drop_its_documents() {
     session.send(port, DATA, &Chunk::Exited.with(&[130]));
     session.offer(1);
     client.0.send(&Request::Steer(Steering::Signal(2))).unwrap();
-    session.door.ask(&Request::Answer(Verdict::Declined)).unwrap().wait().unwrap();
+    session.answer(Verdict::Declined);
     assert_eq!(client.next_reply().unwrap(), Reply::Begun);
     assert_eq!(
         poll(&mut [PollFd::new(&client.0, PollFlags::IN)], Some(&Default::default())),
         Ok(0)
     );
     client.0.send(&Request::Steer(Steering::Signal(15))).unwrap();
-    assert_eq!(last_reply(&client), Reply::Exited(130));
+    assert_eq!(last_reply(&client), Reply::Abandoned(130));
 }
 
 #[test]
@@ -141,11 +99,14 @@ fn a_stream_that_overruns_its_window_is_reset() {
 }
 
 fn hostile_packet() -> impl Strategy<Value = (u32, u32, Vec<u8>)> {
-    let news = (0..4_usize, any::<u64>()).prop_map(|(kind, size)| {
+    let news = (0..7_usize, any::<u64>()).prop_map(|(kind, size)| {
         let all = [
             News::Watching,
             News::WantsWindow,
             News::NoCompositor,
+            News::CanReview,
+            News::Change(Change::new_file("name".into(), size)),
+            News::Listed(Occasion::End),
             News::Offer { name: vec![b'/'; usize::from(size.to_le_bytes()[0]) * 5], size },
         ];
         frame::encode(&all[kind]).unwrap()

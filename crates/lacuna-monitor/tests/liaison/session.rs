@@ -7,9 +7,9 @@ use std::thread::{self, JoinHandle};
 use lacuna_devices::virtio::Packets;
 use lacuna_monitor::liaison::{Liaison, Pool, Stopper};
 use lacuna_protocol::guest::{
-    self, MONITORS_PORT, NEWS_PORT, News, Order, REQUESTS_PORT, Task, frame,
+    self, MONITORS_PORT, NEWS_PORT, News, Order, REQUESTS_PORT, Task, Verdict, frame,
 };
-use lacuna_protocol::liaison::{Brief, Client, Door, Offer, Parcel, Question, Request, ToWarden};
+use lacuna_protocol::liaison::{Brief, Client, Door, Parcel, Request, ToWarden};
 use lacuna_protocol::token::{LANES, Tokens};
 use lacuna_protocol::{Descriptor, Link};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -118,17 +118,18 @@ impl Session {
         frame::receive(&*self.expect(DATA).1).unwrap()
     }
 
-    pub fn offer(&self, size: u64) -> Offer {
+    pub fn offer(&self, size: u64) {
         self.send(
             MONITORS_PORT,
             DATA,
             &frame::encode(&News::Offer { name: b"name".into(), size }).unwrap(),
         );
-        std::iter::repeat_with(|| self.door.0.receive().unwrap().unwrap())
-            .find_map(|news| {
-                if let ToWarden::Ask(Question::Offer(offer)) = news { Some(offer) } else { None }
-            })
-            .unwrap()
+        while !matches!(self.door.0.receive().unwrap().unwrap(), ToWarden::Ask(_)) {}
+    }
+
+    pub fn answer(&self, verdict: Verdict) {
+        let undecided = Parcel::pack(&Vec::new()).unwrap();
+        self.door.ask(&Request::Answer { verdict, undecided }).unwrap().wait().unwrap();
     }
 
     pub fn run(&self, streams: [Descriptor; 3]) -> Client {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Barrier};
 
 use lacuna_monitor::liaison::Pool;
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::guest::{MONITORS_PORT, News, Verdict, frame};
+use lacuna_protocol::guest::{Verdict, frame};
 use lacuna_protocol::liaison::{self, Consent, Parcel, Question, ToWarden};
 use lacuna_protocol::token::{
     Entry, LANES, MAX_MESSAGE, PublicKey, Refusal, Reply, Request, Scheme, Token, Tokens, Use,
@@ -129,14 +129,12 @@ fn each_use_needs_its_own_yes_and_a_no_to_all_ends_the_questions() {
 #[test]
 fn a_question_waits_for_an_offers_and_its_result_goes_to_no_later_stream() {
     let (Audited { session, uses }, _lines) = with_pipe(true, 1);
-    let offer = frame::encode(&News::Offer { name: b"name".into(), size: 1 }).unwrap();
-    session.send(MONITORS_PORT, DATA, &offer);
-    assert!(matches!(session.next_question(), Question::Offer(_)));
+    session.offer(1);
     session.open(LANE);
     session.send(LANE, DATA, &signing(b"first"));
     session.door.ask(&liaison::Request::Consent(Consent::Yes)).unwrap().wait().unwrap();
     assert_eq!(session.log(), []);
-    session.door.ask(&liaison::Request::Answer(Verdict::Saved)).unwrap().wait().unwrap();
+    session.answer(Verdict::Saved);
     assert!(matches!(session.next_question(), Question::MayUse(_)));
     session.open(LANE);
     session.send(LANE, DATA, &signing(b"second"));

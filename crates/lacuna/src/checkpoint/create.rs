@@ -14,6 +14,7 @@ use super::Store;
 use crate::message::say;
 use crate::network::Net;
 use crate::options::{Cpu, CreateOptions, ExecOptions, Role, RunOptions};
+use crate::reception::Admission;
 use crate::size::Size;
 use crate::{run, sessions};
 
@@ -24,42 +25,49 @@ const PROGRESS: Duration = Duration::from_secs(30);
 pub fn run(options: CreateOptions) -> Result<u8> {
     let CreateOptions { name, exec, of, until, cpu, replace, run: mut options } = options;
     let session = &mut options.session;
-    let store = Store::reach(session.in_emulated_host)?;
+    let processor = if cpu == Some(Cpu::Baseline) { Processor::Baseline } else { Processor::Host };
+    let when = once_ready(until, session.emulate);
+    if session.in_emulated_host {
+        // The real host has the file, and asks for the machine.
+        session.role = Role::Template { file: None, when, processor };
+        return boot(options, exec);
+    }
+    let store = Store::of_user()?;
     if !replace {
         store.check_free(&name)?;
     }
-    let is_relayed = of.is_none() && session.starts_emulator();
-    let (draft, tidies) =
-        ((!is_relayed).then(|| store.draft()).transpose()?, !session.in_emulated_host);
-    let file = draft.as_ref().map(|draft| draft.as_file().try_clone()).transpose()?;
-    let status = match (of, file) {
-        (Some(id), Some(file)) => save_primary(id.as_deref(), file).map(|()| 0),
-        (_, file) => {
-            let patience = if session.emulate { EMULATED_PATIENCE } else { PATIENCE };
-            let when = Moment::Ready { words: until.map(Into::into), patience };
-            let processor =
-                if cpu == Some(Cpu::Baseline) { Processor::Baseline } else { Processor::Host };
-            session.role = Role::Template { file, when, processor };
+    let draft = store.draft()?;
+    let file = draft.file.try_clone()?;
+    let status = match of {
+        Some(id) => save_primary(id.as_deref(), file).map(|()| 0),
+        None => {
+            session.role = Role::Template { file: Some(file), when, processor };
             boot(options, exec)
         }
     }?;
-    if let Some(draft) = draft.filter(|_| status == 0) {
-        let whole = Manifest::read(draft.as_file()).ok();
+    if status == 0 {
+        let whole = Manifest::read(&draft.file).ok();
         whole.context("the machine ended before it was ready; --console shows why")?;
-        let size = Size { mib: draft.as_file().metadata()?.len().div_ceil(1 << 20) };
+        let size = Size { mib: draft.file.metadata()?.len().div_ceil(1 << 20) };
         store.commit(draft, &name, replace)?;
         say(&format!("the checkpoint {name} is saved ({size})"));
     }
-    if tidies {
-        store.tidy();
-    }
+    store.tidy();
     Ok(status)
 }
 
-pub fn save_primary(id: Option<&str>, file: File) -> Result<()> {
-    let door = sessions::admission(id, ", after --of")?.saver;
-    let door = door.context("that session is private, and can never be checkpointed")?;
-    Ok(Door::new(door)?.save(Descriptor::new(file), Moment::Now)?.wait()?)
+pub fn once_ready(until: Option<String>, is_emulated: bool) -> Moment {
+    let patience = if is_emulated { EMULATED_PATIENCE } else { PATIENCE };
+    Moment::Ready { words: until.map(Into::into), patience }
+}
+
+fn save_primary(id: Option<&str>, file: File) -> Result<()> {
+    save(sessions::admission(id, ", after --of")?, Descriptor::new(file), Moment::Now)
+}
+
+pub fn save(session: Admission, file: Descriptor, when: Moment) -> Result<()> {
+    let door = session.saver.context("that session is private, and can never be checkpointed")?;
+    Ok(Door::new(door)?.save(file, when)?.wait()?)
 }
 
 fn boot(options: RunOptions, is_exec: bool) -> Result<u8> {
@@ -81,7 +89,13 @@ fn boot(options: RunOptions, is_exec: bool) -> Result<u8> {
     }
     if is_exec {
         let (hide, hide_home, program) = Default::default();
-        run::program(ExecOptions { hide, hide_home, session: options.session, program })
+        run::program(ExecOptions {
+            hide,
+            hide_home,
+            saving: Default::default(),
+            session: options.session,
+            program,
+        })
     } else {
         run::guest(options)
     }

@@ -1,67 +1,72 @@
-//! With `--emulate`, checkpoints cross to and from the emulated host as files in the store. So does a
-//! fork, whose child gets an emulated host of its own.
+//! With `--emulate`, a machine that is saved leaves the emulated host as a program's output, and one that is
+//! restored enters it as a file in the store. A fork does both, since its child gets an emulated host of its own.
 
+use std::ffi::OsString;
 use std::fs::File;
-use std::io;
-use std::path::Path;
+use std::io::{self, Seek, Write};
+use std::os::unix::ffi::OsStringExt;
+use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use lacuna_emulator::{EmulatedHost, Event, Task};
-use lacuna_protocol::saving::{self, Frozen, Knock, Request};
+use lacuna_protocol::saving::{self, Frozen, Knock, Moment, Request};
 use lacuna_protocol::{Descriptor, Link};
 use tempfile::NamedTempFile;
 
-use super::Store;
+use super::{Store, create, draft};
+use crate::sessions;
 
 /// The session has the first.
 const LANE: usize = 1;
 
-fn name_of(file: &Path) -> String {
-    file.file_name().unwrap_or_default().to_string_lossy().into()
-}
-
 /// Gives a frozen primary a name, for as long as the result lasts.
 pub fn store_copy(mut checkpoint: &File) -> Result<(NamedTempFile, String)> {
-    let mut draft = Store::of_user()?.draft()?;
-    io::copy(&mut checkpoint, draft.as_file_mut())?;
-    let name = name_of(draft.path());
-    Ok((draft, name))
+    let mut copy = draft::named_in(Store::of_user()?.make()?)?;
+    checkpoint.rewind()?;
+    io::copy(&mut checkpoint, copy.as_file_mut())?;
+    let name = copy.path().file_name().unwrap_or_default().to_string_lossy().into();
+    Ok((copy, name))
 }
 
-/// Answers at a primary's door, in the place of its monitor.
+/// Answers at a public machine's door, in the place of its monitor.
 pub fn serve_door(door: &Link<(), Knock>, host: &EmulatedHost) {
     let text = |error: anyhow::Error| format!("{error:#}");
     while let Ok(Some((request, asker))) = door.receive() {
         match request {
-            Request::Save { file, .. } => {
-                let copy = |mut saved| Ok(io::copy(&mut saved, &mut file.into_file()?).map(drop)?);
-                saving::answer(asker, save(host).and_then(copy).map_err(text));
+            Request::Save { file, when } => {
+                let saved = || save(host, &file.into_file()?, when);
+                saving::answer(asker, saved().map_err(text));
             }
-            Request::Freeze => {
-                let frozen = save(host).map(|saved| {
-                    let (base, layers, steps) = Default::default();
-                    Frozen { checkpoint: Descriptor::new(saved), base, layers, steps }
-                });
-                saving::answer(asker, frozen.map_err(text));
-            }
+            Request::Freeze => saving::answer(asker, freeze(host).map_err(text)),
         }
     }
 }
 
-fn save(host: &EmulatedHost) -> Result<File> {
-    let draft = Store::of_user()?.draft()?;
-    let arguments = vec!["save-emulated".into(), name_of(draft.path()).into()];
+fn freeze(host: &EmulatedHost) -> Result<Frozen> {
+    let (file, (base, layers, steps)) = (Store::of_user()?.draft()?.file, Default::default());
+    save(host, &file, Moment::Now)?;
+    Ok(Frozen { checkpoint: Descriptor::new(file), base, layers, steps })
+}
+
+fn save(host: &EmulatedHost, mut file: &File, when: Moment) -> Result<()> {
+    let mut arguments = vec!["save-emulated".into()];
+    if let Moment::Ready { words, .. } = when {
+        arguments.extend(["--once-ready".into(), "--".into()]);
+        arguments.extend(words.map(OsString::from_vec));
+    }
     let task = Task {
         program: std::env::current_exe()?.into(),
         arguments,
         folder: None,
         environment: Vec::new(),
     };
-    let (job, mut said) = (host.run(LANE, task)?, Vec::new());
+    let (job, mut said, mut written) = (host.run(LANE, task)?, Vec::new(), Ok(()));
     loop {
         match job.next_event()? {
-            Event::Output(bytes) | Event::Errors(bytes) => said.extend(bytes),
-            Event::Exited(0) => return Ok(draft.into_file()),
+            // After a failure the rest is still taken, which frees the lane.
+            Event::Output(bytes) => written = written.and_then(|()| file.write_all(&bytes)),
+            Event::Errors(bytes) => said.extend(bytes),
+            Event::Exited(0) => return written.context("cannot write the checkpoint"),
             Event::Exited(_) => {
                 bail!("{}", String::from_utf8_lossy(&said).trim_start_matches("lacuna: ").trim())
             }
@@ -69,8 +74,14 @@ fn save(host: &EmulatedHost) -> Result<File> {
     }
 }
 
-/// The emulated host's half of [`save`].
-pub fn save_inside(file: &str) -> Result<()> {
-    let file = File::options().write(true).open(Store::reach(true)?.folder.join(file))?;
-    super::create::save_primary(None, file)
+/// The emulated host's half of [`save`]. Its session may still be starting, and if that fails, all ends.
+pub fn save_inside(once_ready: bool, until: Option<String>) -> Result<()> {
+    let session = loop {
+        match sessions::admission(None, "") {
+            Ok(session) => break session,
+            Err(_) => std::thread::sleep(Duration::from_millis(200)),
+        }
+    };
+    let when = if once_ready { create::once_ready(until, true) } else { Moment::Now };
+    create::save(session, Descriptor::copy_of(io::stdout())?, when)
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Store;
 use crate::host::keyboard::Layout;
-use crate::image::Stamp;
+use crate::image::{Stamp, open_file};
 use crate::network::Net;
 use crate::options::{DriveOptions, Firmware, RunOptions, SessionOptions};
 use crate::peripherals::Peripherals;
@@ -128,6 +128,27 @@ impl Facts {
         })
     }
 
+    /// A session opens each of them again, for a reboot or as a drive.
+    pub fn check_files(&self) -> Result<()> {
+        self.stamps.iter().try_for_each(Stamp::check)?;
+        let Files { image, disk, cdrom, cloud_init, kernel, initrd, .. } = &self.files;
+        let named = [
+            ("image", image.as_slice()),
+            ("--disk", disk),
+            ("--cdrom", cdrom),
+            ("--cloud-init file", cloud_init.as_slice()),
+            ("--kernel", kernel.as_slice()),
+            ("--initrd", initrd.as_slice()),
+        ];
+        for (option, paths) in named {
+            for path in paths.iter().map(Path::new) {
+                ensure!(path.exists(), "its {option} {} is gone", path.display());
+                open_file(path)?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn image(&self) -> Option<PathBuf> {
         self.files.image.clone().map(Into::into)
     }
@@ -202,13 +223,13 @@ impl Facts {
 
     /// Makes the options those of the saved machine.
     pub fn shape(&self, options: &mut RunOptions) {
-        let Files { image, allow_backing, kernel, initrd, cmdline, uses_uefi, .. } =
-            self.files.clone();
+        let Files { image, kernel, initrd, cmdline, uses_uefi, .. } = self.files.clone();
         self.shape_session(&mut options.session);
         options.desktop = self.kind == Kind::Desktop;
         [options.image.path, options.kernel, options.initrd] =
             [image, kernel, initrd].map(|path| path.map(Into::into));
-        options.image.allow_backing = allow_backing.into_iter().map(Into::into).collect();
+        // It opens just the files that it was saved with, which were allowed then.
+        options.image.allow_backing = self.stamps.iter().map(|it| it.path().into()).collect();
         (options.drives, options.cmdline) = (self.files.drives(), cmdline);
         options.firmware = match uses_uefi {
             Some(true) => Firmware::Uefi,

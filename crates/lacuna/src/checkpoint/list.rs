@@ -47,7 +47,8 @@ impl Row {
             emulated: saved.facts.is_emulated,
             up_to_date: saved.facts.is_up_to_date(),
         });
-        let problem = saved.and_then(|saved| saved.check()).err().map(|error| format!("{error:#}"));
+        let problem = saved.and_then(|saved| saved.check().and_then(|()| saved.check_sums()));
+        let problem = problem.err().map(|error| format!("{error:#}"));
         Self { name, details, problem }
     }
 
@@ -77,7 +78,7 @@ impl Row {
 
 pub fn run(json: bool) -> Result<()> {
     let store = Store::of_user()?;
-    let rows: Vec<_> = store.names().into_iter().map(|name| Row::read(&store, name)).collect();
+    let rows: Vec<_> = store.names()?.into_iter().map(|name| Row::read(&store, name)).collect();
     if json {
         print_json(&rows)?;
     } else if rows.is_empty() {

@@ -1,6 +1,7 @@
 //! Checkpoints: saved machines that sessions start from. They are public, like images.
 
 mod create;
+mod draft;
 pub mod emulated;
 mod facts;
 mod list;
@@ -27,7 +28,7 @@ pub fn run(command: CheckpointCommand) -> Result<u8> {
 /// For a machine that can be saved, or that was.
 pub fn check_self_contained(options: &RunOptions) -> Result<()> {
     ensure!(
-        options.share.is_none() && options.session.hardware.is_empty(),
+        options.share.is_empty() && options.session.hardware.is_empty(),
         "--share, --usb, --vfio and --input usb cannot go with a checkpoint or a primary: the host's files and devices are not saved"
     );
     Ok(())

@@ -1,6 +1,7 @@
 //! What a session starts from, if it does not boot: a checkpoint, or a frozen primary.
 
 use std::fs::File;
+use std::iter::once;
 use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -10,6 +11,7 @@ use lacuna_protocol::guest::Cable;
 use lacuna_protocol::liaison::Parcel;
 use lacuna_protocol::network::Network;
 use lacuna_protocol::saving::{Frozen, Layer, Restore, Run};
+use lacuna_vmm::checkpoint::Section;
 
 use super::store::Saved;
 use super::{Facts, Kind, Name, Store};
@@ -43,12 +45,32 @@ pub struct Layers {
 impl Saved {
     /// The error says why no session can start from it on this host.
     pub fn check(&self) -> Result<()> {
-        self.facts.stamps.iter().try_for_each(Stamp::check)?;
+        self.facts.check_files()?;
         // The emulated host checks its own.
         if self.facts.is_emulated || crate::host::kvm::open().is_err() {
             return Ok(());
         }
         self.manifest.machine.check_processor()
+    }
+
+    /// Reads the whole file.
+    pub fn check_sums(&self) -> Result<()> {
+        self.check_sections(once(&self.manifest.ram).chain(&self.manifest.disks))
+    }
+
+    fn check_sections<'a>(&self, all: impl IntoIterator<Item = &'a Section>) -> Result<()> {
+        all.into_iter().try_for_each(|section| section.read(&self.file, |_, _| Ok(())))
+    }
+
+    /// The error says why a session that did not ask for it boots instead.
+    fn check_current(&self) -> Result<()> {
+        ensure!(self.facts.is_up_to_date(), "it is out of date");
+        self.check()?;
+        // RAM that the kernel module has was checked as it was loaded, and is not read again.
+        match Base::find(self.manifest.id) {
+            Ok(Some(_)) => self.check_sections(&self.manifest.disks),
+            _ => self.check_sums(),
+        }
     }
 }
 
@@ -100,18 +122,29 @@ impl Origin {
                 && (facts.keyboard.is_some() == has_window || may_spare_screen)
                 && sound.is_none_or(|it| facts.sound == Some(it))
         };
-        let all =
-            store.names().into_iter().filter_map(|it| Some((store.open(&it.file()).ok()?, it)));
-        let (current, outdated): (Vec<_>, Vec<_>) = all
-            .filter(|(saved, _)| fits(&saved.facts))
-            .partition(|(saved, _)| saved.facts.is_up_to_date() && saved.check().is_ok());
-        if let (None, Some((_, name))) = (current.first(), outdated.first()) {
+        let (mut fitting, mut passed_over) = (Vec::new(), Vec::new());
+        let names =
+            store.names().inspect_err(|cause| say(&format!("this session boots: {cause:#}")));
+        for name in names.unwrap_or_default() {
+            match store.open(&name.file()) {
+                Ok(saved) if fits(&saved.facts) => fitting.push((saved, name)),
+                Ok(_) => {}
+                Err(cause) => passed_over.push((name, cause)),
+            }
+        }
+        fitting.sort_by_key(|(saved, _)| saved.manifest.machine.saved_at());
+        while let Some((saved, name)) = fitting.pop() {
+            match saved.check_current() {
+                Ok(()) => return Ok(Some(Self::stored(&name, saved))),
+                Err(cause) => passed_over.push((name, cause)),
+            }
+        }
+        for (name, cause) in passed_over {
             say(&format!(
-                "the checkpoint {name} is out of date, so this session boots; create it again with --replace, or delete it"
+                "this session boots, and does not use the checkpoint {name}: {cause:#}; create it again with --replace, or delete it"
             ));
         }
-        let newest = current.into_iter().max_by_key(|(saved, _)| saved.manifest.machine.saved_at());
-        Ok(newest.map(|(saved, name)| Self::stored(&name, saved)))
+        Ok(None)
     }
 
     pub fn of_primary(Frozen { checkpoint, base, layers, .. }: Frozen) -> Result<Self> {

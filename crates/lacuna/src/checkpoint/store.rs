@@ -1,7 +1,7 @@
 //! The folder of the user's checkpoints.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -10,14 +10,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use lacuna_protocol::text::is_obeyed;
 use lacuna_vmm::checkpoint::Manifest;
-use tempfile::NamedTempFile;
 
 use super::Facts;
+use super::draft::{self, Draft};
 use crate::host::{entries, folders};
 use crate::image::open_file;
 
 const ENDING: &str = ".checkpoint";
-const DRAFT: &str = ".draft-";
 const KEPT_IMAGE: &str = "desktop-";
 /// By then, whoever made a draft was killed.
 const ABANDONED: Duration = Duration::from_hours(24);
@@ -76,7 +75,7 @@ impl Store {
         Ok(Self { folder: folders::data()?.join("lacuna/checkpoints") })
     }
 
-    /// The emulated host can write to the same folder only under another path.
+    /// The emulated host has the same folder under another path.
     pub fn reach(in_emulated_host: bool) -> Result<Self> {
         if in_emulated_host {
             Ok(Self { folder: lacuna_emulator::STATE.into() })
@@ -91,19 +90,20 @@ impl Store {
         Ok(&self.folder)
     }
 
-    pub fn names(&self) -> Vec<Name> {
+    pub fn names(&self) -> Result<Vec<Name>> {
         let name_of =
             |path: PathBuf| path.file_name()?.to_str()?.strip_suffix(ENDING)?.parse().ok();
-        let mut names: Vec<_> = entries(&self.folder).filter_map(name_of).collect();
+        let mut names: Vec<_> =
+            folders::list(&self.folder)?.into_iter().filter_map(name_of).collect();
         names.sort();
-        names
+        Ok(names)
     }
 
     pub fn check_exists(&self, name: &Name) -> Result<()> {
         if self.folder.join(name.file()).exists() {
             return Ok(());
         }
-        match self.names().iter().find(|other| other.0.eq_ignore_ascii_case(&name.0)) {
+        match self.names()?.iter().find(|other| other.0.eq_ignore_ascii_case(&name.0)) {
             Some(other) => bail!("there is no checkpoint {name}; did you mean {other}?"),
             None => bail!("there is no checkpoint {name}; `lacuna checkpoint list` shows them"),
         }
@@ -121,21 +121,14 @@ impl Store {
         Saved::read(open_file(&self.folder.join(file))?.0)
     }
 
-    /// It is deleted unless it is committed.
-    pub fn draft(&self) -> Result<NamedTempFile> {
-        let draft = tempfile::Builder::new().prefix(DRAFT).tempfile_in(self.make()?);
-        draft.with_context(|| format!("cannot write to {}", self.folder.display()))
+    pub fn draft(&self) -> Result<Draft> {
+        Draft::new(self.make()?)
+            .with_context(|| format!("cannot write to {}", self.folder.display()))
     }
 
-    /// The checkpoint appears whole or not at all, even if the power fails.
-    pub fn commit(&self, draft: NamedTempFile, name: &Name, may_replace: bool) -> Result<()> {
-        draft.as_file().sync_all()?;
-        let path = self.folder.join(name.file());
-        let kept = if may_replace { draft.persist(path) } else { draft.persist_noclobber(path) };
-        kept.map_err(|it| it.error)
-            .with_context(|| format!("cannot keep the checkpoint {name}"))?;
-        let _unsupported = File::open(&self.folder)?.sync_all();
-        Ok(())
+    pub fn commit(&self, draft: Draft, name: &Name, may_replace: bool) -> Result<()> {
+        let kept = draft.keep(&self.folder.join(name.file()), may_replace);
+        kept.with_context(|| format!("cannot keep the checkpoint {name}"))
     }
 
     pub fn delete(&self, name: &Name) -> Result<()> {
@@ -158,18 +151,19 @@ impl Store {
         if !place.exists()
             && fs::hard_link(image, &place).is_err_and(|it| it.kind() != ErrorKind::AlreadyExists)
         {
-            let draft = self.draft()?;
-            fs::copy(image, &draft)
+            let mut draft = self.draft()?;
+            io::copy(&mut File::open(image)?, &mut draft.file)
                 .context("cannot copy the desktop guest beside its checkpoint")?;
-            draft.persist(&place)?;
+            draft.keep(&place, true)?;
         }
         Ok(place)
     }
 
     /// Removes abandoned drafts, and the images that no checkpoint and no running machine needs.
     pub fn tidy(&self) {
+        let image_of = |name: &Name| Ok(self.open(&name.file())?.facts.image());
         let needed: Result<Vec<_>> =
-            self.names().iter().map(|name| Ok(self.open(&name.file())?.facts.image())).collect();
+            self.names().and_then(|all| all.iter().map(image_of).collect());
         let in_use = crate::sessions::images();
         for path in entries(&self.folder) {
             let age =
@@ -180,7 +174,7 @@ impl Store {
                 && needed
                     .as_ref()
                     .is_ok_and(|all| !all.iter().flatten().chain(&in_use).any(is_named));
-            if is_spare || has_prefix(&path, DRAFT) && age > Some(ABANDONED) {
+            if is_spare || has_prefix(&path, draft::PREFIX) && age > Some(ABANDONED) {
                 let _ = fs::remove_file(path);
             }
         }

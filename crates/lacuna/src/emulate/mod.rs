@@ -1,145 +1,127 @@
-//! `--emulate`: runs this same command in the emulated host, and relays its streams.
+//! `--emulate`: runs this same command in the emulated host, and relays its standard streams. Nothing
+//! here parses what the guest sends: a monitor on the real host does, in its sandbox.
 
-mod servers;
-
-use std::fs::File;
-use std::io::{self, PipeWriter, Write};
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
-use std::thread::{self};
+use std::sync::mpsc::{Receiver, channel};
+use std::thread;
 
 use anyhow::{Context, Result};
 use lacuna_emulator::{Config, Drive, EmulatedHost, Event, Task, format_ext4, recipe};
-use lacuna_monitor::console::{Hold, Input, Output, SavedTerminal};
-use lacuna_protocol::liaison::Brief;
 use lacuna_protocol::saving::Knock;
-use lacuna_protocol::{Descriptor, Link, Share};
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::retry_on_intr;
+use lacuna_protocol::text::awaits_space;
+use lacuna_protocol::{Descriptor, Link};
+use rustix::fs::{OFlags, fcntl_setfl};
+use tempfile::NamedTempFile;
 
-pub use self::servers::RealNetwork;
-use self::servers::{serve_agent, serve_files};
-use crate::announcement::{Announcement, Wakeup};
 use crate::checkpoint::{Store, emulated};
 use crate::host::folders;
 use crate::host::keyboard::Layout;
 use crate::message::say;
 use crate::options::{SessionOptions, with_flags};
 use crate::peripherals::{Console, Peripherals};
-use crate::reception::Reception;
 use crate::scratch::Scratch;
 use crate::sessions::Details;
-use crate::warden::{Desktop, Warden};
 
 /// For the emulated host's own kernel and page cache.
 const HOST_MEMORY_MIB: u64 = 512;
+const SMALLEST_SCRATCH: u64 = 64 << 30;
 const LARGEST_SCRATCH: u64 = 1 << 40;
-pub const DESKTOP_PORT: &str = "desktop";
 pub const AGENT_PORT: &str = "agent";
 pub const FILES_PORT: &str = "files";
 pub const NETWORK_PORT: &str = "network";
 
-pub struct Emulated<'a> {
-    pub details: Details,
-    pub options: &'a SessionOptions,
-    /// The monitor's end of the door through which a public machine is saved.
-    pub saver: Option<Descriptor>,
-    pub peripherals: Peripherals,
-    pub scratch: Option<Scratch>,
-    /// It runs on the real host, and its stream leads into the emulated one.
-    pub desktop: Option<Desktop>,
-    pub stream: Option<UnixStream>,
-    pub network: Option<RealNetwork>,
-    pub share: Option<Share>,
-    /// A monitor on the real host, which has the keys of `--token`.
-    pub keeper: Option<Warden>,
+/// One for the desktop process, and one for each that may replace it.
+pub fn desktop_ports() -> impl Iterator<Item = String> {
+    (0..8).map(|index| format!("desktop{index}"))
 }
 
-impl Emulated<'_> {
-    /// Its helper threads may wait on a console or on the emulator for ever. They end with the process,
-    /// and the emulator with them: there is nothing to wipe.
-    pub fn run(self, terminal: &SavedTerminal, reception: Reception, brief: Brief) -> Result<u8> {
-        let Self {
-            details,
-            options,
-            saver,
-            peripherals,
-            scratch,
-            mut desktop,
-            stream,
-            network,
-            share,
-            keeper,
-        } = self;
-        let mut config = host_config(&details, scratch)?;
-        if options.origin.is_some() || saver.is_some() {
-            config.state = Some(Store::of_user()?.make()?.into());
-        }
-        let (_copy, saved_as) = match options.origin.as_ref().map(|it| (it.file(), &it.stored_as)) {
-            Some((file, None)) => Some(emulated::store_copy(file)?).unzip(),
-            stored => (None, stored.and_then(|(_, name)| name.clone())),
-        };
-        let task = inner_command(&details, options, peripherals, saved_as)?;
-        let saver = saver.map(Descriptor::into_file).transpose()?.map(|it| Link::new(it.into()));
-        // Threads come after it, so that they too leave the signals to it.
-        let mut announcement = Announcement::new(details, reception)?;
-        let hold = Hold::default();
-        let (agent, _liaison) = serve_agent(brief, hold.clone(), keeper)?;
-        let files = share.map(serve_files).transpose()?;
-        let network = network.map(RealNetwork::serve).transpose()?;
-        for (name, stream) in [
-            (DESKTOP_PORT, stream),
-            (NETWORK_PORT, network),
-            (AGENT_PORT, Some(agent)),
-            (FILES_PORT, files),
-        ] {
-            config.streams.extend(stream.map(|stream| (name.into(), stream.into())));
-        }
-        let (finished, done) = io::pipe()?;
-        let (outcomes, outcome) = sync_channel(2);
-        let (typed, input) = sync_channel(64);
-        terminal.make_raw()?;
+pub struct Emulated {
+    config: Config,
+    task: Task,
+    console: Console,
+    /// The monitor's end of the door through which a public machine is saved.
+    saver: Option<Link<(), Knock>>,
+    /// Of a frozen primary, in the store.
+    copy: Option<NamedTempFile>,
+}
 
-        let (keyboard, is_terminal) = (terminal.file().clone(), terminal.is_terminal());
-        let escape = Finish(outcomes.clone(), done.try_clone()?);
-        let keyboards_hold = hold.clone();
-        thread::spawn(move || {
-            read_console(keyboard, is_terminal, &typed, &keyboards_hold).then(|| escape.with(Ok(0)))
-        });
-        thread::spawn(move || {
-            let host = start_host(config, saver);
-            let outcome = host.and_then(|it| relay(&it, task, input, peripherals.console, &hold));
-            Finish(outcomes, done).with(outcome)
-        });
-        loop {
-            match announcement.wait(finished.as_fd(), desktop.as_mut(), (None, None))? {
-                Wakeup::End(outcome) => return outcome,
-                Wakeup::Ready => return announcement.conclude(outcome.recv()??),
-                Wakeup::Switch | Wakeup::Plugged => {}
-            }
-        }
+/// This process's ends of the guest's console.
+pub struct ConsolePipes {
+    typed: PipeReader,
+    printed: PipeWriter,
+}
+
+pub struct Running {
+    outcome: Receiver<Result<u8>>,
+    _copy: Option<NamedTempFile>,
+}
+
+impl ConsolePipes {
+    /// Also returns the monitor's ends: to the console, and from it.
+    pub fn new() -> io::Result<(Self, [Descriptor; 2])> {
+        let ((typed, to_console), (from_console, printed)) = (io::pipe()?, io::pipe()?);
+        let theirs = [OwnedFd::from(to_console), from_console.into()];
+        theirs.iter().try_for_each(|end| fcntl_setfl(end, OFlags::NONBLOCK))?;
+        Ok((Self { typed, printed }, theirs.map(Descriptor::new)))
     }
 }
 
-struct Finish(SyncSender<Result<u8>>, PipeWriter);
+impl Emulated {
+    /// Each of the ports has its name in the emulated host.
+    pub fn prepare(
+        (details, options): (&Details, &SessionOptions),
+        peripherals: Peripherals,
+        (saver, scratch): (Option<Descriptor>, Option<Scratch>),
+        ports: Vec<(String, OwnedFd)>,
+    ) -> Result<Self> {
+        let mut config = host_config(details, scratch)?;
+        if options.origin.is_some() {
+            config.state = Some(Store::of_user()?.make()?.into());
+        }
+        let (copy, saved_as) = match options.origin.as_ref().map(|it| (it.file(), &it.stored_as)) {
+            Some((file, None)) => Some(emulated::store_copy(file)?).unzip(),
+            stored => (None, stored.and_then(|(_, name)| name.clone())),
+        };
+        let task = inner_command(details, options, peripherals, saved_as)?;
+        let saver = saver.map(Descriptor::into_file).transpose()?.map(|it| Link::new(it.into()));
+        config.streams = ports;
+        Ok(Self { config, task, console: peripherals.console, saver, copy })
+    }
 
-impl Finish {
-    fn with(mut self, outcome: Result<u8>) {
-        let _ = (self.0.send(outcome), self.1.write_all(&[0]));
+    /// Its threads may wait on the emulator for ever. They end with the process, and the emulator with them:
+    /// there is nothing to wipe.
+    pub fn start(self, ConsolePipes { typed, printed }: ConsolePipes) -> Running {
+        let (Self { config, task, console, saver, copy }, (outcomes, outcome)) = (self, channel());
+        thread::spawn(move || {
+            let host = start_host(config, saver);
+            let _ended =
+                outcomes.send(host.and_then(|it| relay(&it, task, typed, (console, &printed))));
+        });
+        Running { outcome, _copy: copy }
+    }
+}
+
+impl Running {
+    /// It has one once the console's output has ended.
+    pub fn status(&self) -> Result<u8> {
+        self.outcome.try_recv().context("the monitor ended before the emulated host")?
     }
 }
 
 fn host_config(details: &Details, scratch: Option<Scratch>) -> Result<Config> {
-    let mut drives = Vec::new();
-    if let Some(scratch) = scratch {
-        format_ext4(&scratch.file, scratch.room()?.min(LARGEST_SCRATCH), 4096)?;
-        drives.push(Drive { file: scratch.file, sector_size: 512 });
-    }
     let memory_mib = details.memory_mib + details.memory_mib / 16 + HOST_MEMORY_MIB;
-    Ok(Config { agent: std::env::current_exe()?, memory_mib, drives, ..Config::default() })
+    let mut config = Config { agent: std::env::current_exe()?, memory_mib, ..Config::default() };
+    if let Some(scratch) = scratch {
+        // It is sparse, and larger than the room, so that it can use the space that the user frees later.
+        let size = scratch.room()?.clamp(SMALLEST_SCRATCH, LARGEST_SCRATCH).min(scratch.capacity);
+        format_ext4(&scratch.file, size, 4096)?;
+        let Scratch { file, place, .. } = scratch;
+        config.drives.push(Drive { file, sector_size: 512 });
+        config.on_full_disk = Some(Box::new(move || say(&awaits_space(&place))));
+    }
+    Ok(config)
 }
 
 fn inner_command(
@@ -180,36 +162,6 @@ fn inner_command(
     })
 }
 
-/// Returns whether the user typed the escape, and otherwise at the end of input.
-fn read_console(
-    file: Arc<File>,
-    is_terminal: bool,
-    typed: &SyncSender<Vec<u8>>,
-    hold: &Hold,
-) -> bool {
-    let mut input = Input::new(file, is_terminal);
-    while let Some(source) = input.source(usize::MAX) {
-        let _ =
-            retry_on_intr(|| poll(&mut [PollFd::from_borrowed_fd(source, PollFlags::IN)], None));
-        if hold.withholds_keys() {
-            thread::sleep(Hold::GLANCE);
-            continue;
-        }
-        let escaped = input.read(usize::MAX, |bytes| {
-            // As in the monitor, only a pipe waits for the guest.
-            if let (Err(TrySendError::Full(bytes)), false) =
-                (typed.try_send(bytes.to_vec()), is_terminal)
-            {
-                let _ = typed.send(bytes);
-            }
-        });
-        if escaped {
-            return true;
-        }
-    }
-    false
-}
-
 fn start_host(config: Config, saver: Option<Link<(), Knock>>) -> Result<Arc<EmulatedHost>> {
     let host = Arc::new(EmulatedHost::start(config)?);
     if let Some((door, host)) = saver.map(|door| (door, host.clone())) {
@@ -221,29 +173,23 @@ fn start_host(config: Config, saver: Option<Link<(), Knock>>) -> Result<Arc<Emul
 fn relay(
     host: &EmulatedHost,
     task: Task,
-    input: Receiver<Vec<u8>>,
-    console: Console,
-    hold: &Hold,
+    mut typed: PipeReader,
+    (console, mut printed): (Console, &PipeWriter),
 ) -> Result<u8> {
-    const BROKEN_PIPE: u8 = 128 + 13;
     let job = host.run(0, task)?;
-    let job_input = job.input()?;
+    let input = job.input()?;
     thread::spawn(move || {
-        input.iter().try_for_each(|bytes| job_input.send(&bytes)).and_then(|()| job_input.close())
+        let mut bytes = [0; 4096];
+        while let count @ 1.. = typed.read(&mut bytes)? {
+            input.send(&bytes[..count])?;
+        }
+        input.close()
     });
-    let output = Output::new(io::stdout().as_fd().try_clone_to_owned()?.into());
-    let errors = Output::new(io::stderr().as_fd().try_clone_to_owned()?.into());
     loop {
         match job.next_event()? {
-            Event::Output(bytes) => {
-                hold.wait(&AtomicBool::new(false));
-                if output.write(&bytes, &AtomicBool::new(false)).is_err() {
-                    return Ok(BROKEN_PIPE);
-                }
-            }
-            Event::Errors(bytes) if console == Console::Errors => {
-                errors.write(&bytes, &AtomicBool::new(false))?
-            }
+            // It fails only once the monitor has ended, and that says why.
+            Event::Output(bytes) => printed.write_all(&bytes)?,
+            Event::Errors(bytes) if console == Console::Errors => printed.write_all(&bytes)?,
             Event::Errors(bytes) => {
                 String::from_utf8_lossy(&bytes)
                     .lines()

@@ -38,7 +38,7 @@ const FOR_TOKENS: [(&str, &str); 3] = [
     ("PKCS11_MODULE_PATH", MODULE_PATH),
     ("PKCS11_PROVIDER_MODULE", MODULE_PATH),
 ];
-const LARGEST_DISK: u64 = 64 << 30;
+pub const LARGEST_DISK: u64 = 64 << 30;
 const BYTES_PER_INODE: u64 = 16 << 10;
 
 pub fn is_installed(program: impl AsRef<OsStr>) -> bool {

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use lacuna_protocol::Descriptor;
 use rustix::fs::{Mode, OFlags};
@@ -16,6 +16,16 @@ pub fn open_for_another() -> io::Result<Descriptor> {
 
 pub fn nowhere() -> io::Result<File> {
     File::options().read(true).write(true).open("/dev/null")
+}
+
+/// `nohup` leaves a `/dev/null` that cannot be read. That means no input, and is no failure.
+pub fn mend_null_input() -> io::Result<()> {
+    let (input, null) = (rustix::stdio::stdin(), nowhere()?);
+    let device = |file: BorrowedFd| rustix::fs::fstat(file).map(|it| it.st_rdev);
+    if device(input)? == device(null.as_fd())? {
+        rustix::stdio::dup2_stdin(null)?;
+    }
+    Ok(())
 }
 
 /// A terminal that is not this process's own has no foreground.

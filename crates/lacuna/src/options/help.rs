@@ -32,7 +32,8 @@ Examples:
 pub const EXEC: &str = "\
 Examples:
   lacuna exec -- firefox           with your profile, which stays as it is
-  lacuna exec -- nano notes.txt    at the end, Lacuna asks whether to save the file
+  lacuna exec -- nano notes.txt    at the end, Lacuna lists the changes, and asks which to save
+  lacuna exec --save out -- make   saves the changes under out, with no question
   lacuna exec --token ~/.ssh/id_ed25519 -- git push    it uses the key, and cannot read it
   lacuna exec --hide-home --net none --import odd.pdf -- evince ~/Imported/odd.pdf";
 

@@ -4,6 +4,7 @@ mod help;
 mod parse;
 mod saving;
 mod session;
+pub mod usage;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -50,7 +51,7 @@ pub enum Command {
         #[arg(value_name = "PROGRAM", last = true)]
         program: Vec<OsString>,
     },
-    /// Copy files to a running session's folder ~/Imported
+    /// Copy files or folders to a running session's folder ~/Imported
     Send {
         #[arg(value_name = "FILE", required = true)]
         files: Vec<PathBuf>,
@@ -104,7 +105,11 @@ pub enum Command {
     #[command(hide = true)]
     FragmentMemory,
     #[command(hide = true)]
-    SaveEmulated { file: String },
+    SaveEmulated {
+        #[arg(long)]
+        once_ready: bool,
+        until: Option<String>,
+    },
     #[command(hide = true)]
     OpenReadOnly { path: PathBuf },
     #[command(hide = true)]
@@ -227,11 +232,4 @@ pub struct VerifyOptions {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
-}
-
-/// What is wrong with a command line, in one line.
-pub fn complaint(error: &clap::Error) -> String {
-    let text = error.to_string();
-    let first = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
-    first.split_whitespace().collect::<Vec<_>>().join(" ")
 }

@@ -18,7 +18,7 @@ pub enum Role {
         takes_terminal: bool,
     },
     Primary,
-    /// It boots, and is saved into this file. With `--emulate`, only the emulated host has one.
+    /// It boots, and is saved into this file. With `--emulate`, only the real host has one.
     Template {
         file: Option<File>,
         when: Moment,

@@ -14,7 +14,7 @@ use crate::usb::sysfs::Id;
 use crate::vfio::pci::Function;
 
 #[derive(Args)]
-#[command(args_override_self = true, help_template = help::TEMPLATE, before_help = help::RUN, after_help = help::ESCAPE)]
+#[command(help_template = help::TEMPLATE, before_help = help::RUN, after_help = help::ESCAPE)]
 pub struct RunOptions {
     #[command(flatten)]
     pub image: ImageOptions,
@@ -35,14 +35,23 @@ pub struct RunOptions {
     /// The kernel's command line [default: console=ttyS0, or console=tty0 in a window]; the starter guest adds it to its own
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub cmdline: Option<String>,
-    /// Let the guest read this folder: in it, run `mount -t virtiofs host /mnt`
+    /// Let the guest read this folder: in it, run `mount -t virtiofs host /mnt`; can be repeated, and each is then a subfolder
     #[arg(long, value_name = "DIR", allow_hyphen_values = true)]
-    pub share: Option<PathBuf>,
+    pub share: Vec<PathBuf>,
     #[command(flatten)]
     pub session: SessionOptions,
     /// For `lacuna open`.
     #[arg(skip)]
     pub document: Option<PathBuf>,
+    #[arg(skip)]
+    pub saving: SaveOptions,
+}
+
+#[derive(Args, Default)]
+pub struct SaveOptions {
+    /// Save every change at or under this path on the host, with no question; can be repeated
+    #[arg(long, value_name = "PATH", allow_hyphen_values = true)]
+    pub save: Vec<PathBuf>,
 }
 
 #[derive(Args, Default, PartialEq)]
@@ -62,24 +71,38 @@ pub struct DriveOptions {
 }
 
 #[derive(Args)]
-#[command(args_override_self = true, help_template = help::TEMPLATE, before_help = help::OPEN, after_help = help::ESCAPE)]
+#[command(help_template = help::TEMPLATE, before_help = help::OPEN, after_help = help::ESCAPE)]
 pub struct OpenOptions {
     /// A PDF, a picture, a text, a web page, a sound or a video
     pub file: PathBuf,
+    #[command(flatten)]
+    pub saving: SaveOptions,
     #[command(flatten)]
     pub session: SessionOptions,
 }
 
 impl From<OpenOptions> for RunOptions {
-    fn from(OpenOptions { file, session }: OpenOptions) -> Self {
+    fn from(OpenOptions { file, saving, session }: OpenOptions) -> Self {
         let (image, drives, kernel, initrd, cmdline, share) = Default::default();
         let (desktop, firmware, document) = (true, Firmware::Auto, Some(file));
-        Self { image, desktop, drives, firmware, kernel, initrd, cmdline, share, session, document }
+        Self {
+            image,
+            desktop,
+            drives,
+            firmware,
+            kernel,
+            initrd,
+            cmdline,
+            share,
+            session,
+            document,
+            saving,
+        }
     }
 }
 
 #[derive(Args)]
-#[command(args_override_self = true, help_template = help::TEMPLATE, before_help = help::EXEC, after_help = help::EXEC_WARNING)]
+#[command(help_template = help::TEMPLATE, before_help = help::EXEC, after_help = help::EXEC_WARNING)]
 pub struct ExecOptions {
     /// Keep this file or folder from the program; can be repeated
     #[arg(long, value_name = "PATH", allow_hyphen_values = true)]
@@ -87,6 +110,8 @@ pub struct ExecOptions {
     /// Give the program an empty home folder
     #[arg(long)]
     pub hide_home: bool,
+    #[command(flatten)]
+    pub saving: SaveOptions,
     #[command(flatten)]
     pub session: SessionOptions,
     /// The program and its arguments
@@ -111,7 +136,7 @@ pub struct SessionOptions {
     /// The guest's processors, up to 64 [default: 2 to 4; 1 for the starter guest]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=64))]
     pub cpus: Option<u8>,
-    /// Copy this file to the guest's folder ~/Imported; can be repeated
+    /// Copy this file or folder to the guest's folder ~/Imported; can be repeated
     #[arg(long, value_name = "FILE", allow_hyphen_values = true)]
     pub import: Vec<PathBuf>,
     #[command(flatten)]

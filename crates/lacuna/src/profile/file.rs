@@ -136,6 +136,6 @@ impl Reader<'_> {
 
     fn checked(&self, setting: Setting) -> Result<Setting> {
         let parsed = self.run.clone().no_binary_name(true).try_get_matches_from(setting.words());
-        parsed.map(|_| setting).map_err(|error| anyhow!(crate::options::complaint(&error)))
+        parsed.map(|_| setting).map_err(|error| anyhow!(crate::options::usage::complaint(&error)))
     }
 }

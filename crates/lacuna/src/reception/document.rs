@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow};
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::guest::{IMPORTS, Task};
+use lacuna_protocol::guest::{IMPORTS, Steering, Task};
 use lacuna_protocol::liaison::{Client, Door, KILLED, Parcel, Reply, Request};
 
 use crate::host::terminal::nowhere;
@@ -30,6 +30,8 @@ pub enum News {
     None,
     /// The guest is shutting down, or its agent has failed. The user may still have work on the screen.
     Lost,
+    /// The user has closed the window before the viewer started.
+    Abandoned,
     Closed(Result<u8>),
 }
 
@@ -43,9 +45,13 @@ impl Document {
     }
 
     /// Once the agent is back, as after a reboot.
-    pub fn reopen(self, door: &Door) -> Option<Self> {
+    pub fn reopen(&self, door: &Door) -> Option<Self> {
         let reopenings = Some(self.reopenings + 1).filter(|count| *count <= MAX_REOPENINGS)?;
-        Some(Self { reopenings, ..Self::open(door, self.name).ok()? })
+        Some(Self { reopenings, ..Self::open(door, self.name.clone()).ok()? })
+    }
+
+    pub fn quit(&self) {
+        let _ended = self.client.0.send(&Request::Steer(Steering::Quit));
     }
 
     pub fn source(&self) -> BorrowedFd<'_> {
@@ -57,7 +63,7 @@ impl Document {
             Ok(Reply::Exited(0 | TERMINATED | KILLED)) => Ok(0),
             Ok(Reply::Exited(UNKNOWN_KIND)) => Err(anyhow!(
                 "the desktop guest opens PDFs, pictures, text, web pages, sound and video, and not this file; \
-                `lacuna exec --net none -- PROGRAM FILE` opens it with a program of the host's"
+                `lacuna exec --hide-home --net none --import FILE -- PROGRAM ~/Imported/FILE` opens it with a program of the host's"
             )),
             Ok(Reply::Exited(NOT_THERE)) => {
                 Err(anyhow!("the file did not reach the guest; its disk has 16 GiB"))
@@ -65,6 +71,7 @@ impl Document {
             Ok(Reply::Exited(_)) => Err(anyhow!(
                 "the guest's program for this file has failed; the file may be damaged"
             )),
+            Ok(Reply::Abandoned(_)) => return News::Abandoned,
             Ok(_) => return News::None,
             Err(_) => return News::Lost,
         })

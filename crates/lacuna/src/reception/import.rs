@@ -1,28 +1,46 @@
-//! `--import`, `lacuna send`, and files that are dropped on the window.
+//! `--import`, `lacuna send`, and files and folders that are dropped on the window.
 
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use lacuna_files::review::{Destinations, Original};
 use lacuna_protocol::Descriptor;
+use lacuna_protocol::guest::numbered;
 use lacuna_protocol::liaison::{Client, Door, Reply, Request};
 use rustix::event::{PollFd, PollFlags, poll};
 
+use super::folder::Folder;
 use crate::image::open_quietly;
 use crate::message::say;
 use crate::{agents_disk, sessions};
 
 /// A session that has just started needs time to boot.
-const BOOT_TIME: Duration = Duration::from_secs(90);
+pub const BOOT_TIME: Duration = Duration::from_secs(90);
 pub const PATIENCE: Duration = Duration::from_secs(3);
 
+enum Source {
+    File(File),
+    Folder(Folder),
+}
+
 pub struct Import {
-    pub path: PathBuf,
-    file: File,
-    may_lack_agent: bool,
+    path: PathBuf,
+    /// Without links.
+    real: PathBuf,
+    /// A later change on the host is one that the session has not seen.
+    opened: Duration,
+    source: Source,
+    /// What it takes on the guest's disk.
+    pub size: u64,
+    pub may_lack_agent: bool,
+    /// It is the file of `lacuna open`.
+    pub is_document: bool,
 }
 
 /// Says how to start the agent, unless its answer comes soon.
@@ -37,39 +55,56 @@ pub fn await_agent(client: &Client, patience: Duration) -> Result<()> {
 }
 
 impl Import {
-    pub fn open(path: &Path, may_lack_agent: bool) -> Result<Self> {
-        let file = open_quietly(path)?;
-        ensure!(file.metadata()?.is_file(), "{} is a device, not a file", path.display());
-        Ok(Self { path: path.into(), file, may_lack_agent })
+    /// A folder goes without what is `hidden` in it.
+    pub fn open(path: &Path, hidden: &[OsString]) -> Result<Self> {
+        let opened = UNIX_EPOCH.elapsed()?;
+        let real = || path.canonicalize().or_else(|_| std::path::absolute(path));
+        let (size, source) = if path.is_dir() {
+            let folder = Folder::read(real()?, hidden)?;
+            (folder.size, Source::Folder(folder))
+        } else {
+            let file = open_quietly(path)?;
+            ensure!(file.metadata()?.is_file(), "{} is a device, not a file", path.display());
+            (file.metadata()?.len(), Source::File(file))
+        };
+        let (path, real) = (path.into(), real()?);
+        Ok(Self { path, real, opened, source, size, may_lack_agent: true, is_document: false })
     }
 
-    /// Returns what waits for its end.
-    fn submit(
+    /// Returns its name in the guest's `~/Imported`, once it is there.
+    pub fn send(
         self,
         door: &Door,
+        destinations: &Destinations,
         patience: Duration,
-    ) -> Result<impl FnOnce() -> Result<PathBuf> + use<>> {
-        let Self { path, file, may_lack_agent } = self;
-        let client = door.ask(&Request::Import {
-            name: path.file_name().unwrap_or_default().into(),
-            file: Descriptor::new(file),
-        })?;
-        let wait = move || {
+    ) -> Result<OsString> {
+        let Self { path, real, opened, source, may_lack_agent, is_document, .. } = self;
+        let name = path.file_name().or(real.file_name()).unwrap_or("root".as_ref());
+        let transfer = || {
+            let (request, folder) = match source {
+                Source::File(file) => {
+                    (Request::Import { name: name.into(), file: Descriptor::new(file) }, None)
+                }
+                Source::Folder(folder) => {
+                    (Request::ImportFolder { name: name.into() }, Some(folder))
+                }
+            };
+            let client = door.ask(&request)?;
             if client.next_reply()? == Reply::Waiting && may_lack_agent {
                 await_agent(&client, patience)?;
             }
-            anyhow::Ok(client.wait()?)
+            folder.map(|it| it.send(&client)).transpose()?;
+            let Reply::Imported(number) = client.outcome()? else { bail!("the session has ended") };
+            Ok(numbered(name, number.into()))
         };
-        Ok(move || {
-            wait().with_context(|| format!("{} was not imported", path.display())).map(|()| path)
-        })
-    }
-
-    /// Does not wait.
-    pub fn start(self, door: &Door) -> Result<()> {
-        let wait = self.submit(door, BOOT_TIME)?;
-        std::thread::spawn(move || wait().map_err(|error| say(&format!("{error:#}"))));
-        Ok(())
+        let name = transfer().with_context(|| format!("{} was not imported", path.display()))?;
+        destinations.add(&Original {
+            name: name.clone(),
+            on_host: real.into(),
+            sent: opened,
+            is_document,
+        })?;
+        Ok(name)
     }
 }
 
@@ -78,9 +113,11 @@ fn announce(file: impl Display) {
 }
 
 /// Does not wait. Standard error may be the desktop's log, which is not to learn the path.
-pub fn take_dropped(path: &Path, door: &Door) {
-    let wait = Import::open(path, true).and_then(|import| import.submit(door, PATIENCE));
-    std::thread::spawn(move || match wait.and_then(|wait| wait()) {
+pub fn take_dropped(path: PathBuf, door: Arc<Door>, destinations: Arc<Destinations>) {
+    let send = move || {
+        Import::open(&path, &destinations.read()?.0.hidden)?.send(&door, &destinations, PATIENCE)
+    };
+    std::thread::spawn(move || match send() {
         Ok(_) => announce("the dropped file"),
         Err(error) if std::io::stderr().is_terminal() => say(&format!("{error:#}")),
         Err(_) => say("the dropped file was not imported; `lacuna send FILE` says why"),
@@ -88,9 +125,17 @@ pub fn take_dropped(path: &Path, door: &Door) {
 }
 
 pub fn send(paths: &[PathBuf], id: Option<&str>) -> Result<()> {
-    let imports = paths.iter().map(|path| Import::open(path, true)).collect::<Result<Vec<_>>>()?;
-    let door = Door::new(sessions::admission(id, ", with --to")?.door.into_file()?);
-    imports.into_iter().try_for_each(|import| {
-        import.submit(&door, PATIENCE)?().map(|path| announce(path.display()))
+    // A wrong path is the likelier mistake, and is named first.
+    paths.iter().filter(|it| !it.is_dir()).try_for_each(|it| Import::open(it, &[]).map(drop))?;
+    let admission = sessions::admission(id, ", with --to")?;
+    let (door, destinations) = (
+        Door::new(admission.door.into_file()?),
+        Destinations::from_shared(admission.destinations)?,
+    );
+    let hidden = destinations.read()?.0.hidden;
+    paths.iter().try_for_each(|path| {
+        Import::open(path, &hidden)?
+            .send(&door, &destinations, PATIENCE)
+            .map(|_| announce(path.display()))
     })
 }

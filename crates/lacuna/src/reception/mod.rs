@@ -2,28 +2,32 @@
 
 mod children;
 mod document;
+mod folder;
 mod import;
 mod program;
 mod question;
+mod review;
+mod workload;
 
 use std::ffi::OsString;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixStream;
-use std::path::{Path, absolute};
+use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Result, ensure};
-use lacuna_protocol::guest::{IMPORTS, Setting};
-use lacuna_protocol::liaison::{Brief, Door, Original, Parcel, ToWarden};
+use lacuna_files::review::{Destinations, Rules};
+use lacuna_protocol::guest::{ChangeList, Setting};
+use lacuna_protocol::liaison::{Brief, Door, Parcel, Question, Request, ToWarden};
 use lacuna_protocol::saving::{self, Moment, Pending};
 use lacuna_protocol::{Descriptor, Link};
 use rustix::net::{Shutdown, shutdown};
 
 use self::children::Children;
-use self::document::{Document, News};
 pub use self::import::{Import, send};
-pub use self::program::{Program, shell};
+pub use self::program::shell;
+use self::workload::{Purpose, Workload};
 use crate::host::terminal;
 use crate::message::say;
 
@@ -31,6 +35,8 @@ use crate::message::say;
 #[derive(serde::Serialize, serde::Deserialize)]
 pub struct Admission {
     pub door: Descriptor,
+    /// For `lacuna send`, which records where each import came from.
+    destinations: Descriptor,
     /// `--require` can rule that out.
     allows_terminal: bool,
     /// A primary's door for saving it.
@@ -50,8 +56,8 @@ impl Admission {
 /// What a session is for, and ends with.
 pub enum Main {
     Program(Vec<OsString>, Box<Setting>),
-    /// The name of one of the imports.
-    Document(OsString),
+    /// The first of the imports.
+    Document,
     /// The command that the guest's agent has kept for it.
     Child,
     /// Being saved into this file.
@@ -65,11 +71,10 @@ pub enum Main {
 pub struct Reception {
     door: Arc<Door>,
     allows_terminal: bool,
-    pub originals: Vec<Original>,
+    pub destinations: Arc<Destinations>,
+    pub workload: Workload,
     /// Until it opens.
-    waiting: (Vec<Import>, Option<Main>),
-    pub program: Option<Program>,
-    document: Option<Document>,
+    main: Option<Main>,
     /// A public machine's.
     saver: Option<saving::Door>,
     checkpoint: Option<Pending<()>>,
@@ -79,28 +84,18 @@ pub struct Reception {
 impl Reception {
     /// Also returns the liaison's brief.
     pub fn new(
-        imports: Vec<Import>,
+        (imports, rules): (Vec<Import>, &Rules),
         main: Option<Main>,
         allows_terminal: bool,
     ) -> Result<(Self, Brief)> {
-        let (arguments, setting) = match &main {
+        let (purpose, setting) = match &main {
             Some(Main::Program(arguments, setting)) => {
-                (&arguments[1..], Some(Parcel::pack(&**setting)?))
+                (Purpose::Program(arguments.clone()), Some(Parcel::pack(&**setting)?))
             }
-            _ => (&[][..], None),
+            Some(Main::Child) => (Purpose::Program(Vec::new()), None),
+            Some(Main::Document) => (Purpose::Document, None),
+            _ => (Purpose::System, None),
         };
-        let real =
-            |path: &Path| path.canonicalize().or_else(|_| absolute(path)).ok().map(OsString::from);
-        let imported = imports.iter().filter_map(|Import { path, .. }| {
-            Some(Original {
-                in_guest: Path::new(IMPORTS).join(path.file_name()?).into(),
-                on_host: real(path)?,
-            })
-        });
-        let named = arguments.iter().filter_map(|it| real(it.as_ref()));
-        let originals = imported
-            .chain(named.map(|it| Original { in_guest: it.clone(), on_host: it }))
-            .collect();
         let ((door, theirs), has_terminal) =
             (Link::pair()?, allows_terminal && terminal::can_ask());
         let brief = Brief {
@@ -112,13 +107,13 @@ impl Reception {
             is_primary: matches!(main, Some(Main::Primary(_))),
             tokens: None,
         };
+        let (door, destinations) = (Arc::new(Door(door)), Arc::new(Destinations::create(rules)?));
         let reception = Self {
-            door: Door(door).into(),
+            workload: Workload::new(door.clone(), destinations.clone(), purpose, imports),
+            door,
             allows_terminal,
-            originals,
-            waiting: (imports, main),
-            program: None,
-            document: None,
+            destinations,
+            main,
             saver: None,
             checkpoint: None,
             asker: None,
@@ -133,78 +128,82 @@ impl Reception {
         Ok(Descriptor::new(theirs))
     }
 
-    pub fn will_run_program(&self) -> bool {
-        matches!(self.waiting.1, Some(Main::Program(..) | Main::Child))
+    /// The stream leads to the process that replaces a dead window's.
+    pub fn replace_window(&self, stream: Option<Descriptor>) {
+        let _ended = self.door.ask(&Request::ReplaceWindow(stream));
     }
 
-    /// Returns the window's copy of the door, and its end of the liaison's stream.
-    pub fn add_window(&self, brief: &mut Brief) -> Result<[Descriptor; 2]> {
-        let (near, far) = UnixStream::pair()?;
-        near.set_nonblocking(true)?;
-        brief.window = Some(Descriptor::new(near));
-        Ok([Descriptor::copy_of(&self.door.0)?, Descriptor::new(far)])
+    /// No window will come again. A document's changes go to the terminal, and any other session goes on until
+    /// the user ends it. Returns how the session ends, if it does at once.
+    pub fn give_up_window(&mut self, cause: &str) -> Option<Result<u8>> {
+        self.replace_window(None);
+        if self.workload.has_document() && self.allows_terminal && terminal::can_ask() {
+            say(&format!(
+                "{cause}; no other window opens, so the review of what you have saved in the session follows here"
+            ));
+            return self.workload.close(true);
+        }
+        let program =
+            if self.workload.has_program() { "Ctrl-C still reaches its program, " } else { "" };
+        say(&format!(
+            "{cause}; no other window opens, and the session goes on without one: {program}`lacuna shell` reaches its files, and `lacuna stop` ends it and forgets them"
+        ));
+        None
     }
 
     /// Its threads inherit the caller's blocked signals.
     pub fn open(&mut self, id: &str) -> Result<()> {
-        let (door, originals) = (self.door.clone(), self.originals.clone());
-        let (imports, main) = std::mem::take(&mut self.waiting);
-        let children = match &main {
-            Some(Main::Primary(arguments)) => Some(Children::new(door.clone(), arguments, id)),
-            _ => None,
-        };
-        self.asker = Some(thread::spawn(move || attend(&door, &originals, children)));
-        imports.into_iter().try_for_each(|it| it.start(&self.door))?;
-        match main {
-            Some(Main::Program(arguments, _)) => {
-                self.program = Some(Program::start(&self.door, arguments, true)?)
+        let (door, destinations) = (self.door.clone(), self.destinations.clone());
+        let (has_failed, mut children) = (self.workload.has_failed.clone(), None);
+        match self.main.take() {
+            Some(Main::Primary(arguments)) => {
+                children = Some(Children::new(door.clone(), &arguments, id))
             }
-            Some(Main::Document(name)) => self.document = Some(Document::open(&self.door, name)?),
-            Some(Main::Child) => self.program = Some(Program::start(&self.door, Vec::new(), true)?),
             Some(Main::Checkpoint(file, when)) => {
                 self.checkpoint = self.saver.take().map(|door| door.save(file, when)).transpose()?
             }
-            Some(Main::Primary(_)) | None => {}
+            _ => {}
         }
-        Ok(())
+        self.asker =
+            Some(thread::spawn(move || attend(&door, &destinations, &has_failed, children)));
+        self.workload.start()
     }
 
     /// Readable when [`Reception::hear`] has something.
     pub fn source(&self) -> Option<BorrowedFd<'_>> {
-        let program = self.program.as_ref().map(Program::source);
-        let checkpoint = self.checkpoint.as_ref().map(|pending| pending.0.as_fd());
-        program.or(self.document.as_ref().map(Document::source)).or(checkpoint)
+        self.checkpoint.as_ref().map(|pending| pending.0.as_fd()).or(self.workload.source())
     }
 
-    /// Returns how the session ends, once its program or its document has, or it is saved.
+    /// Returns how the session ends, once its workload has, or it is saved.
     pub fn hear(&mut self) -> Option<Result<u8>> {
-        if let Some(checkpoint) = &self.checkpoint {
-            return Some(checkpoint.wait().map(|()| 0).map_err(Into::into));
+        match &self.checkpoint {
+            Some(checkpoint) => Some(checkpoint.wait().map(|()| 0).map_err(Into::into)),
+            None => self.workload.hear(),
         }
-        match self.document.as_ref().map(Document::hear) {
-            None => return self.program.as_mut()?.hear().transpose(),
-            Some(News::Closed(outcome)) => return Some(outcome),
-            Some(News::Lost) => self.document = self.document.take()?.reopen(&self.door),
-            Some(News::None) => {}
-        }
-        None
     }
 
     pub fn admission(&self) -> Result<Admission> {
         Ok(Admission {
             door: Descriptor::copy_of(&self.door.0)?,
+            destinations: self.destinations.share()?,
             allows_terminal: self.allows_terminal,
             saver: self.saver.as_ref().map(|door| Descriptor::copy_of(&door.0)).transpose()?,
         })
     }
 
     pub fn take_dropped(&self, path: &Path) {
-        import::take_dropped(path, &self.door);
+        import::take_dropped(path.into(), self.door.clone(), self.destinations.clone());
     }
 }
 
 /// Returns how often the session has used its keys, if it has.
-fn attend(door: &Door, originals: &[Original], mut children: Option<Children>) -> Option<u64> {
+fn attend(
+    door: &Door,
+    destinations: &Arc<Destinations>,
+    has_failed: &AtomicBool,
+    mut children: Option<Children>,
+) -> Option<u64> {
+    let mut changes = ChangeList::default();
     while let Ok(Some(news)) = door.0.receive() {
         match news {
             ToWarden::Notice(text) => say(&text),
@@ -215,9 +214,11 @@ fn attend(door: &Door, originals: &[Original], mut children: Option<Children>) -
             ToWarden::SignalChild { child, signal } => {
                 children.iter().for_each(|it| it.signal(child, signal))
             }
-            ToWarden::Ask(question) => {
-                let answer = question::ask(door, &question, originals);
-                let _ended = door.ask(&answer).and_then(|it| it.wait());
+            ToWarden::Change(change) => _ = changes.push(change),
+            ToWarden::Ask(Question::MayUse(usage)) => question::about_key(door, &usage),
+            ToWarden::Ask(Question::Review(occasion)) => {
+                let on_failure = || has_failed.store(true, Ordering::Release);
+                question::about_changes(door, destinations, (changes.take(), occasion), on_failure)
             }
         }
     }

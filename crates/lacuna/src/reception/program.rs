@@ -26,6 +26,8 @@ pub struct Program {
     terminal: Option<SavedTerminal>,
     is_main: bool,
     has_exited: bool,
+    /// The user has ended the session under it, or before it started.
+    pub is_abandoned: bool,
     last_quit: Option<Instant>,
 }
 
@@ -33,7 +35,7 @@ pub struct Program {
 const IN_A_ROW: Duration = Duration::from_secs(2);
 
 /// As under `nohup`. A signal that is blocked arrives all the same.
-fn is_ignored(signal: u8) -> bool {
+pub fn is_ignored(signal: u8) -> bool {
     let status = read("/proc/self/status");
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:\t"));
     mask.and_then(|it| u64::from_str_radix(it, 16).ok())
@@ -78,7 +80,14 @@ impl Program {
             })?,
             streams,
         })?;
-        Ok(Self { client, terminal: saved, is_main, has_exited: false, last_quit: None })
+        Ok(Self {
+            client,
+            terminal: saved,
+            is_main,
+            has_exited: false,
+            is_abandoned: false,
+            last_quit: None,
+        })
     }
 
     /// Readable when [`Program::hear`] has something.
@@ -90,6 +99,10 @@ impl Program {
     pub fn hear(&mut self) -> Result<Option<u8>> {
         let status = match self.client.next_reply()? {
             Reply::Exited(status) => status,
+            Reply::Abandoned(status) => {
+                self.is_abandoned = true;
+                status
+            }
             Reply::Waiting if !self.is_main => {
                 return await_agent(&self.client, PATIENCE).map(|()| None);
             }
@@ -97,6 +110,10 @@ impl Program {
         };
         self.has_exited = status < 128;
         Ok(Some(status))
+    }
+
+    pub fn quit(&self) {
+        let _ended = self.client.0.send(&Request::Steer(Steering::Quit));
     }
 
     /// Returns a status if the user gives the program up.

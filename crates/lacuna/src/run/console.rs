@@ -24,17 +24,14 @@ pub fn streams(console: Console) -> std::io::Result<(Descriptor, Descriptor)> {
 }
 
 /// Runs a session, and puts the terminal back however it ends.
-pub fn at_console(
-    console: Console,
-    session: impl FnOnce(&SavedTerminal) -> Result<u8>,
-) -> Result<u8> {
+pub fn at_console(console: Console, session: impl FnOnce() -> Result<u8>) -> Result<u8> {
     if console != Console::Streams {
-        return session(&SavedTerminal::of(nowhere()?.into()));
+        return session();
     }
     let terminal =
         SavedTerminal::of(File::from(std::io::stdin().as_fd().try_clone_to_owned()?).into());
     terminal.wait_for_foreground()?;
-    let outcome = session(&terminal);
+    let outcome = session();
     drop(terminal);
     undo_guest_modes(std::io::stdout());
     outcome

@@ -132,6 +132,7 @@ impl Drives {
             let scratch = first.take().map_or_else(|| Scratch::create(folder), Ok)?;
             let scratch = lacuna_protocol::Scratch {
                 file: Descriptor::new(scratch.file),
+                place: scratch.place,
                 capacity: scratch.capacity / self.disks(),
                 map_bytes: maps.bytes() / self.disks(),
             };

@@ -3,6 +3,7 @@
 mod boot;
 mod choice;
 mod console;
+mod destinations;
 mod door;
 mod drives;
 mod introduction;

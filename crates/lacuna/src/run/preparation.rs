@@ -1,14 +1,14 @@
 //! Opens what a session needs, and refuses what cannot work, before any window opens.
 
 use std::path::Path;
+use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use lacuna_erase::module::Refusal;
-use lacuna_monitor::network::Uplink;
 use lacuna_protocol::liaison::Brief;
 use lacuna_protocol::network::Network;
 use lacuna_protocol::saving::Layer;
-use lacuna_protocol::{Descriptor, Needs, Share};
+use lacuna_protocol::{Descriptor, Needs};
 use nix::sys::signal::{SigSet, Signal};
 
 use super::System;
@@ -42,9 +42,6 @@ pub struct Prepared<'a> {
     pub findings: Vec<Finding>,
     pub network: Option<Network>,
     pub lookout: Option<Lookout>,
-    /// With `--emulate`, this process serves these two.
-    pub uplink: Uplink,
-    pub real_share: Option<Share>,
     pub scratch: Option<Scratch>,
     pub route: Option<Route>,
     pub saver: Option<Descriptor>,
@@ -56,7 +53,7 @@ pub struct Prepared<'a> {
     pub warden: Warden,
     pub _shared: Option<Shared>,
     pub hardware: Hardware,
-    pub protection: Option<Protection>,
+    pub protection: Option<Rc<Protection>>,
 }
 
 pub fn scratch_folder(options: &SessionOptions) -> Option<&Path> {
@@ -119,14 +116,13 @@ impl<'a> Prepared<'a> {
 
         let shared = if options.in_emulated_host { None } else { system.share()? };
         let share = shared.as_ref().map(Shared::order).transpose()?;
-        let (share, real_share) = if emulating { (None, share) } else { (share, None) };
         let needs = Needs {
-            nat: options.network.net == Net::Nat && !options.emulate,
+            nat: options.network.net == Net::Nat && !options.in_emulated_host,
             usb: hardware.route().is_some(),
             vfio: uses_vfio,
             files: share.is_some(),
             tokens: options.has_tokens(),
-            saving: is_public,
+            saving: is_public && !emulating,
         };
         let warden = Warden::start(protection.as_ref(), needs, share)?;
         let drives =
@@ -139,14 +135,11 @@ impl<'a> Prepared<'a> {
         let Layers { of_disks: layers, cached_because } = layers.transpose()?.unwrap_or_default();
         let (mut reception, mut brief) = super::door::receive(system, has_window)?;
         let saver = is_public.then(|| reception.add_saver()).transpose()?;
-        let mut uplink = Uplink::default();
-        let open_tunnel = |file| match emulating {
-            true => uplink.open_tunnel(file).map_err(anyhow::Error::msg),
-            false => warden.open_tunnel(file),
-        };
         let plan = match options.in_emulated_host {
             true => None,
-            false => Plan::make(&options.network, protection.as_ref(), open_tunnel)?,
+            false => {
+                Plan::make(&options.network, protection.as_ref(), |it| warden.open_tunnel(it))?
+            }
         };
 
         let route = sound.map(|streams| Route::take(protection.as_ref(), streams));
@@ -172,6 +165,12 @@ impl<'a> Prepared<'a> {
         let scratch = (is_writable || options.scratch.is_some())
             .then(|| Scratch::create(scratch_folder(options)))
             .transpose()?;
+        super::door::check_room(
+            system,
+            &reception,
+            Size { mib: details.memory_mib },
+            scratch.as_ref(),
+        )?;
         let (network, lookout) = plan.map(Plan::carry_out).transpose()?.unzip();
         brief.cable = origin.map(|origin| origin.cable(network.as_ref()));
         Ok(Self {
@@ -182,8 +181,6 @@ impl<'a> Prepared<'a> {
             findings,
             network,
             lookout: lookout.flatten(),
-            uplink,
-            real_share,
             scratch,
             route,
             saver,
@@ -194,7 +191,7 @@ impl<'a> Prepared<'a> {
             warden,
             _shared: shared,
             hardware,
-            protection,
+            protection: protection.map(Rc::new),
         })
     }
 }

@@ -4,12 +4,12 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 use anyhow::Result;
-use lacuna_emulator::agent::open_port;
+use lacuna_emulator::agent::{follow_real_clock, open_port, open_port_as_it_is};
 use lacuna_protocol::liaison::Parcel;
 use lacuna_protocol::network::Network;
 use lacuna_protocol::saving::{Processor, Public};
-use lacuna_protocol::{Agent, Boot, Descriptor, Machine, Sound, Streams, Window};
-use rustix::fs::OFlags;
+use lacuna_protocol::{Agent, Backends, Boot, Descriptor, Machine, Sound, Streams, Window};
+use rustix::fs::{OFlags, fcntl_setfl};
 
 use super::console::{self, at_console};
 use super::introduction::introduce;
@@ -17,18 +17,19 @@ use super::preparation::{Prepared, scratch_folder};
 use super::window;
 use crate::announcement::Announcement;
 use crate::checkpoint::Facts;
-use crate::emulate::{AGENT_PORT, DESKTOP_PORT, Emulated, FILES_PORT, NETWORK_PORT, RealNetwork};
+use crate::emulate::{AGENT_PORT, ConsolePipes, Emulated, FILES_PORT, NETWORK_PORT, desktop_ports};
 use crate::host::keyboard::Layout;
 use crate::host::kvm;
 use crate::host::sound::Route;
+use crate::message::say;
 use crate::network::Net;
 use crate::options::{Guest, Role};
 use crate::peripherals::Peripherals;
 use crate::size::Size;
-use crate::warden::Desktop;
+use crate::warden::{Desktop, DesktopSetup};
 use crate::{agents_disk, exec};
 
-impl Prepared<'_> {
+impl<'a> Prepared<'a> {
     fn sound_through_desktop(&self) -> Option<Streams> {
         self.peripherals.sound.filter(|_| !matches!(self.route, Some(Route::Card(_))))
     }
@@ -37,16 +38,26 @@ impl Prepared<'_> {
         self.peripherals.has_window || self.sound_through_desktop().is_some()
     }
 
-    /// It comes last, so that no window opens for a session that is refused.
-    fn open_desktop(&mut self) -> Result<(Option<Desktop>, Option<UnixStream>)> {
+    /// It comes last, so that no window opens for a session that is refused. Without `ports`, it also returns
+    /// the monitor's end of their stream.
+    fn open_desktop(
+        &mut self,
+        ports: Option<Vec<UnixStream>>,
+    ) -> Result<(Option<Desktop<'a>>, Option<Descriptor>)> {
         let (system, peripherals) = (self.system, self.peripherals);
-        let order = || window::order(system, &self.reception, &mut self.brief);
-        let window = peripherals.has_window.then(order).transpose()?;
-        let start =
-            || Desktop::start(self.protection.as_ref(), window, self.sound_through_desktop());
-        let started = self.needs_desktop().then(start).transpose()?.unzip();
+        let order = move |reception: &_, news| window::order(system, reception, news);
+        let setup = DesktopSetup {
+            protection: self.protection.clone(),
+            window: peripherals.has_window.then(|| Box::new(order) as _),
+            sound: self.sound_through_desktop(),
+            ports,
+        };
+        let start = || Desktop::start(setup, &self.reception);
+        let (desktop, peers) = self.needs_desktop().then(start).transpose()?.unzip();
+        let (stream, news) = peers.map_or((None, None), |it| (it.monitor, it.liaison));
+        self.brief.window = news;
         introduce(system, peripherals, &self.findings, &self.drives.chains, self.scratch.as_ref());
-        Ok(started)
+        Ok((desktop, stream))
     }
 
     pub fn start_emulated(mut self) -> Result<u8> {
@@ -56,21 +67,43 @@ impl Prepared<'_> {
         system.boot(peripherals, self.drives.bootable())?;
         system.host().map(|_| Guest::Minimal.get()).transpose()?;
         Guest::EmulatedHost.get()?;
-        let (desktop, stream) = self.open_desktop()?;
-        let Self { details, saver, scratch, uplink, lookout, reception, brief, .. } = self;
-        let session = Emulated {
-            details,
-            options: system.options(),
-            saver,
-            peripherals,
-            scratch,
-            desktop,
-            stream,
-            network: self.network.map(|order| RealNetwork { uplink, order, lookout }),
-            share: self.real_share,
-            keeper: Some(self.warden).filter(|_| brief.tokens.is_some()),
+        let (mut ports, mut for_desktop) = (Vec::new(), Vec::new());
+        for name in desktop_ports().filter(|_| self.needs_desktop()) {
+            let (ours, theirs) = UnixStream::pair()?;
+            ports.push((name, theirs.into()));
+            for_desktop.insert(0, ours);
+        }
+        let (desktop, _) = self.open_desktop(Some(for_desktop))?;
+        let mut port = |name: &str| {
+            let (ours, theirs) = UnixStream::pair()?;
+            ports.push((name.into(), theirs.into()));
+            ours.set_nonblocking(true).map(|()| Descriptor::new(ours))
         };
-        at_console(peripherals.console, |terminal| session.run(terminal, reception, brief))
+        let ((console_input, console_output), (pipes, [to_console, from_console])) =
+            (console::streams(peripherals.console)?, ConsolePipes::new()?);
+        let backends = Backends {
+            brief: self.brief,
+            agent: port(AGENT_PORT)?,
+            files: system.shares_files().then(|| port(FILES_PORT)).transpose()?,
+            network: self
+                .network
+                .map(|it| port(NETWORK_PORT).map(|port| (it, port)))
+                .transpose()?,
+            console_input,
+            console_output,
+            to_console,
+            from_console,
+        };
+        let (details, options) = (self.details, system.options());
+        let (saver, scratch) = (self.saver, self.scratch);
+        let session = Emulated::prepare((&details, options), peripherals, (saver, scratch), ports)?;
+        at_console(peripherals.console, || {
+            // Threads come after it, so that they too leave the signals to it.
+            let announcement = Announcement::new(details, self.reception)?;
+            let running = session.start(pipes);
+            let others = (&mut self.hardware, announcement);
+            self.warden.serve(backends, (desktop, self.lookout), others, &|| running.status())
+        })
     }
 
     fn public(&self, door: Descriptor, boot: &Boot) -> Result<Public> {
@@ -89,28 +122,37 @@ impl Prepared<'_> {
         let (origin, memory) = (options.origin.as_ref(), Size { mib: self.details.memory_mib });
         let kvm = Descriptor::new(kvm::open()?);
         let boot = system.boot(self.peripherals, self.drives.bootable())?;
-        let restore = origin.map(|origin| origin.restore(self.protection.as_ref())).transpose()?;
+        let restore =
+            origin.map(|origin| origin.restore(self.protection.as_deref())).transpose()?;
         let public = self.saver.take().map(|door| self.public(door, &boot)).transpose()?;
         let port = |name, is_used: bool| {
             (options.in_emulated_host && is_used)
                 .then(|| open_port(name).map(OwnedFd::from))
                 .transpose()
         };
-        let (desktop, stream) = if options.in_emulated_host {
-            (None, port(DESKTOP_PORT, self.needs_desktop())?)
+        let (relay, agents_port) =
+            (port(NETWORK_PORT, options.network.net != Net::None)?, port(AGENT_PORT, true)?);
+        agents_port.iter().try_for_each(|port| fcntl_setfl(port, OFlags::NONBLOCK))?;
+        let (desktop, streams) = if options.in_emulated_host {
+            // The first desktop process may have died already.
+            let open = |name: String| {
+                let port = open_port_as_it_is(&name)?;
+                fcntl_setfl(&port, OFlags::NONBLOCK)?;
+                Ok(Descriptor::new(port))
+            };
+            (
+                None,
+                desktop_ports()
+                    .filter(|_| self.needs_desktop())
+                    .map(open)
+                    .collect::<Result<_>>()?,
+            )
         } else {
-            let (desktop, stream) = self.open_desktop()?;
-            (desktop, stream.map(OwnedFd::from))
+            self.open_desktop(None).map(|(desktop, stream)| (desktop, Vec::from_iter(stream)))?
         };
         if let Some(scratch) = self.scratch.as_ref().filter(|_| system.host().is_some()) {
             self.drives.add_disk(self.warden.give_blank_disk(exec::blank_disk(scratch)?)?);
         }
-        let (relay, agents_port) =
-            (port(NETWORK_PORT, options.network.net != Net::None)?, port(AGENT_PORT, true)?);
-        stream
-            .iter()
-            .chain(&agents_port)
-            .try_for_each(|stream| rustix::fs::fcntl_setfl(stream, OFlags::NONBLOCK))?;
         let (console_input, console_output) = console::streams(console)?;
         let sounds_way = match (sound, self.sound_through_desktop()) {
             (_, Some(_)) => Sound::Desktop,
@@ -132,7 +174,7 @@ impl Prepared<'_> {
             console_input,
             console_output,
             console_patience: system.console_patience(self.peripherals),
-            desktop: stream.map(Descriptor::new),
+            desktop: streams,
             window: has_screen.then(|| Window {
                 keyboard_layout: Layout::of_host().file(),
                 is_shown: has_window,
@@ -154,9 +196,16 @@ impl Prepared<'_> {
             restore,
             public,
         };
-        at_console(console, |_| {
+        at_console(console, || {
             let announcement = Announcement::new(self.details, self.reception)?;
-            self.warden.run(machine, desktop, self.lookout, &mut self.hardware, announcement)
+            if options.in_emulated_host {
+                std::thread::spawn(|| {
+                    follow_real_clock().inspect_err(|error| {
+                        say(&format!("the guest's clock will not follow a suspend: {error}"))
+                    })
+                });
+            }
+            self.warden.run(machine, (desktop, self.lookout), &mut self.hardware, announcement)
         })
     }
 }

@@ -85,40 +85,40 @@ impl<'a> System<'a> {
     }
 
     pub fn shares_files(self) -> bool {
-        self.guest().is_none_or(|guest| guest.share.is_some())
+        self.guest().is_none_or(|guest| !guest.share.is_empty())
     }
 
-    /// A tunnel's file and a token's have keys, so they are always hidden.
-    pub fn share(self) -> Result<Option<Shared>> {
+    /// What the session can neither read nor have written. A tunnel's file and a token's have keys, so they are
+    /// always hidden.
+    pub fn hidden(self) -> Vec<PathBuf> {
         let keys = self.options().tokens.token.iter();
         let mut hidden: Vec<_> = keys.filter_map(|file| file.canonicalize().ok()).collect();
         if let Net::WireGuard(file) = &self.options().network.net {
             hidden.extend(file.canonicalize());
         }
+        if let Self::Host(host) = self {
+            let account = || nix::unistd::User::from_uid(nix::unistd::geteuid()).ok().flatten();
+            let homes = host.hide_home.then(|| [std::env::home_dir(), account().map(|it| it.dir)]);
+            hidden.extend(homes.into_iter().flatten().flatten().filter(|home| home.exists()));
+            hidden.extend(host.hide.iter().cloned());
+        }
+        hidden
+    }
+
+    /// The paths of `--save`.
+    pub fn saved(self) -> &'a [PathBuf] {
         match self {
-            Self::Guest(guest) => {
-                guest.share.as_ref().map(|folder| Shared::folder(folder, &hidden)).transpose()
-            }
-            Self::Host(host) => {
-                let homes = || {
-                    [
-                        std::env::home_dir(),
-                        nix::unistd::User::from_uid(nix::unistd::geteuid())
-                            .ok()
-                            .flatten()
-                            .map(|it| it.dir),
-                    ]
-                };
-                hidden.extend(
-                    host.hide_home
-                        .then(homes)
-                        .into_iter()
-                        .flatten()
-                        .flatten()
-                        .filter(|home| home.exists()),
-                );
-                Shared::system(&[&hidden[..], &host.hide].concat()).map(Some)
-            }
+            Self::Guest(guest) => &guest.saving.save,
+            Self::Host(host) => &host.saving.save,
+        }
+    }
+
+    pub fn share(self) -> Result<Option<Shared>> {
+        let hidden = self.hidden();
+        match self {
+            Self::Guest(guest) if guest.share.is_empty() => Ok(None),
+            Self::Guest(guest) => Shared::folders(&guest.share, &hidden).map(Some),
+            Self::Host(_) => Shared::system(&hidden).map(Some),
         }
     }
 

@@ -2,7 +2,6 @@
 
 pub mod log;
 mod passphrase;
-pub mod remote;
 
 use std::io::{self, Write};
 use std::path::Path;

@@ -83,7 +83,11 @@ fn prepare(options: &PrepareOptions) -> Result<()> {
     );
     let record = Record { driver: function.driver(), owner: owner(&function), was_created };
     fs::write(record_path(&function), serde_json::to_vec(&record)?)?;
-    hand_over(&function, user, options).inspect_err(|_| _ = undo(&function, &record))?;
+    hand_over(&function, user, options).inspect_err(|_| {
+        if let Err(error) = undo(&function, &record) {
+            say(&format!("the host does not have {function} back: {error:#}; run `lacuna vfio release {function}`"));
+        }
+    })?;
     let input = if options.switch { " --input usb" } else { "" };
     say(&format!(
         "ready for `lacuna run --vfio {function}{input}`; `lacuna vfio release {function}` undoes this"

@@ -1,8 +1,10 @@
 //! The warden's care of the desktop process.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use lacuna_erase::module;
@@ -11,7 +13,11 @@ use lacuna_protocol::{
     Descriptor, DesktopOrder, Ending, Purpose, Renderer, Report, Streams, WindowOrder,
 };
 use rustix::net::{Shutdown, shutdown};
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
+};
 
+use super::restarts::Restarts;
 use super::ward::Ward;
 use super::{describe_death, exit_status};
 use crate::announcement::Wakeup;
@@ -21,11 +27,46 @@ use crate::launcher;
 use crate::message::say;
 use crate::reception::Reception;
 
-/// Dropping it ends the process, wipes, and scrubs after it if it died.
-pub struct Desktop {
-    /// `None` once it is finished.
-    ward: Option<Ward<DesktopOrder>>,
-    has_window: bool,
+/// Makes the order for a window that gets this end of the liaison's stream.
+type OrderWindow<'a> = Box<dyn Fn(&Reception, Descriptor) -> Result<WindowOrder> + 'a>;
+
+/// What each of a session's desktop processes starts with.
+pub struct DesktopSetup<'a> {
+    pub protection: Option<Rc<Protection>>,
+    pub window: Option<OrderWindow<'a>>,
+    pub sound: Option<Streams>,
+    /// With `--emulate`, the streams to the monitor are ports of the emulated host, which it gets only as it
+    /// starts. The last one here is used first.
+    pub ports: Option<Vec<UnixStream>>,
+}
+
+/// The ends of a process's streams that are not its own.
+pub struct Peers {
+    /// `None` if it is a port.
+    pub monitor: Option<Descriptor>,
+    pub liaison: Option<Descriptor>,
+}
+
+/// It replaces a process that dies. Dropping it ends the process, wipes, and scrubs after it if it died.
+pub struct Desktop<'a> {
+    setup: DesktopSetup<'a>,
+    state: State,
+    restarts: Restarts,
+    opens_at_once: bool,
+    /// For the next process's title.
+    holder: Option<Holder>,
+    /// The liaison gets it once the process is ready, so that it never waits for one that is not.
+    for_liaison: Option<Descriptor>,
+}
+
+enum State {
+    Running(Ward<DesktopOrder>),
+    /// The next one starts when this timer expires.
+    Waiting {
+        timer: OwnedFd,
+        cause: String,
+    },
+    Finished,
 }
 
 pub(super) fn start() -> Result<Ward<DesktopOrder>> {
@@ -53,35 +94,38 @@ pub fn renderer() -> Result<Renderer> {
     }
 }
 
-impl Desktop {
-    /// Returns once the window is open, with the monitor's end of their stream.
-    pub fn start(
-        protection: Option<&Protection>,
-        window: Option<WindowOrder>,
-        sound: Option<Streams>,
-    ) -> Result<(Self, UnixStream)> {
-        let mut ward = start()?;
-        let memory = if protection.is_some_and(|protection| protection.module.is_ok()) {
-            let session = module::create_session(module::Kind::PrivateInRam)
-                .map_err(|refusal| anyhow!(modules::explain(&refusal)));
-            ward.give_session(session?)?
-        } else {
-            ward.give_memfd(protection)?
+/// Returns the end for the monitor's process, which does not block, and the desktop process's.
+fn stream_pair() -> Result<(Descriptor, Descriptor)> {
+    let (near, far) = UnixStream::pair()?;
+    near.set_nonblocking(true)?;
+    Ok((Descriptor::new(near), Descriptor::new(far)))
+}
+
+fn timer(pause: Duration) -> Result<OwnedFd> {
+    let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
+    let once = Itimerspec { it_interval: Default::default(), it_value: pause.try_into()? };
+    timerfd_settime(&timer, TimerfdTimerFlags::empty(), &once)?;
+    Ok(timer)
+}
+
+impl<'a> Desktop<'a> {
+    /// Returns once the window is open.
+    pub fn start(setup: DesktopSetup<'a>, reception: &Reception) -> Result<(Self, Peers)> {
+        let mut desktop = Self {
+            setup,
+            state: State::Finished,
+            restarts: Restarts::new(Instant::now()),
+            opens_at_once: false,
+            holder: None,
+            for_liaison: None,
         };
-        let has_window = window.is_some();
-        let opens_at_once = window.as_ref().is_some_and(|it| it.purpose != Purpose::Program);
-        let (near, far) = UnixStream::pair()?;
-        ward.link.send(&DesktopOrder::Serve {
-            memory,
-            stream: Descriptor::new(far),
-            window,
-            sound,
-        })?;
+        let (mut ward, peers) = desktop.spawn(reception)?;
         loop {
             match ward.link.receive()? {
                 Some(Report::Ready) => {
-                    launcher::use_window(opens_at_once.then_some(&ward.link));
-                    return Ok((Self { ward: Some(ward), has_window }, near));
+                    launcher::use_window(desktop.opens_at_once.then_some(&ward.link));
+                    desktop.state = State::Running(ward);
+                    return Ok((desktop, peers));
                 }
                 Some(Report::Notice(text)) => say(&text),
                 Some(Report::Ended(Ending::Failed(cause))) => bail!(cause),
@@ -93,51 +137,123 @@ impl Desktop {
         }
     }
 
-    /// Readable when [`Desktop::hear`] has something.
-    pub fn source(&self) -> Option<BorrowedFd<'_>> {
-        self.ward.as_ref().map(|ward| ward.link.as_fd())
+    fn spawn(&mut self, reception: &Reception) -> Result<(Ward<DesktopOrder>, Peers)> {
+        let (mut ward, protection) = (start()?, self.setup.protection.as_deref());
+        let memory = if protection.is_some_and(|protection| protection.module.is_ok()) {
+            let session = module::create_session(module::Kind::PrivateInRam)
+                .map_err(|refusal| anyhow!(modules::explain(&refusal)));
+            ward.give_session(session?)?
+        } else {
+            ward.give_memfd(protection)?
+        };
+        let (monitor, stream) = match &mut self.setup.ports {
+            Some(ports) => (None, Descriptor::new(ports.pop().context("no port is left")?)),
+            None => stream_pair().map(|(near, far)| (Some(near), far))?,
+        };
+        let order_window = |order: &OrderWindow| {
+            stream_pair().and_then(|(near, far)| Ok((near, order(reception, far)?)))
+        };
+        let (liaison, window) = self.setup.window.as_ref().map(order_window).transpose()?.unzip();
+        self.opens_at_once = window.as_ref().is_some_and(|it| it.purpose != Purpose::Program);
+        ward.link.send(&DesktopOrder::Serve { memory, stream, window, sound: self.setup.sound })?;
+        Ok((ward, Peers { monitor, liaison }))
     }
 
-    pub fn show_holder(&self, holder: Holder) {
-        let _dead =
-            self.ward.as_ref().map(|ward| ward.link.send(&DesktopOrder::InputMoved(holder)));
+    /// Readable when [`Desktop::hear`] has something.
+    pub fn source(&self) -> Option<BorrowedFd<'_>> {
+        match &self.state {
+            State::Running(ward) => Some(ward.link.as_fd()),
+            State::Waiting { timer, .. } => Some(timer.as_fd()),
+            State::Finished => None,
+        }
+    }
+
+    pub fn show_holder(&mut self, holder: Holder) {
+        self.holder = Some(holder);
+        if let State::Running(ward) = &self.state {
+            let _dead = ward.link.send(&DesktopOrder::InputMoved(holder));
+        }
     }
 
     /// If the session is to end, the caller ends the monitor first.
-    pub fn hear(&mut self, reception: &Reception) -> Option<Wakeup> {
-        let outcome = match self.ward.as_ref()?.link.receive() {
-            Ok(Some(Report::Notice(text))) => {
-                say(&text);
-                return None;
+    pub fn hear(&mut self, reception: &mut Reception) -> Option<Wakeup> {
+        let ending = match &self.state {
+            State::Running(ward) => match ward.link.receive() {
+                Ok(Some(Report::Notice(text))) => {
+                    say(&text);
+                    return None;
+                }
+                Ok(Some(Report::Dropped(path))) => {
+                    reception.take_dropped(path.as_ref());
+                    return None;
+                }
+                Ok(Some(Report::Ready)) => {
+                    launcher::use_window(self.opens_at_once.then_some(&ward.link));
+                    self.for_liaison
+                        .take()
+                        .into_iter()
+                        .for_each(|it| reception.replace_window(Some(it)));
+                    self.holder.into_iter().for_each(|holder| self.show_holder(holder));
+                    return None;
+                }
+                Ok(Some(Report::Switch)) => return Some(Wakeup::Switch),
+                Ok(Some(Report::Close { by_force })) => {
+                    return reception.workload.close(by_force).map(Wakeup::End);
+                }
+                Ok(Some(Report::BadMonitor(cause))) => Some(Err(anyhow!(cause))),
+                Ok(Some(Report::Ended(Ending::Failed(cause)))) => self.replace(cause, reception),
+                Ok(Some(Report::Ended(ending))) => return Some(Wakeup::End(exit_status(ending))),
+                _ => self.replace(format!("{} died", self.name()), reception),
+            },
+            State::Waiting { cause, .. } => {
+                say(&format!("{cause}; the session goes on, and {} starts anew", self.name()));
+                match self.spawn(reception) {
+                    Ok((ward, Peers { monitor, liaison })) => {
+                        (self.state, self.for_liaison) = (State::Running(ward), liaison);
+                        return monitor.map(Wakeup::NewDesktop);
+                    }
+                    Err(error) => self.replace(format!("{error:#}"), reception),
+                }
             }
-            Ok(Some(Report::Dropped(path))) => {
-                reception.take_dropped(path.as_ref());
-                return None;
-            }
-            Ok(Some(Report::Switch)) => return Some(Wakeup::Switch),
-            Ok(Some(Report::Ended(ending))) => exit_status(ending),
-            _ => Err(anyhow!(
-                "the window's process died; the session is over, and its memory is wiped"
-            )),
+            State::Finished => None,
         };
-        if self.has_window {
-            return Some(Wakeup::End(outcome));
+        ending.map(Wakeup::End)
+    }
+
+    fn name(&self) -> &'static str {
+        match self.setup.window {
+            Some(_) => "the window's process",
+            None => "the process that plays the sound",
         }
-        say("the process that plays the sound has ended; the session goes on without sound");
-        self.finish().err().map(|error| Wakeup::End(Err(error)))
+    }
+
+    /// Wipes after the process, and sets the time for the next, if there is to be one. Returns how the session
+    /// ends, if it does.
+    fn replace(&mut self, cause: String, reception: &mut Reception) -> Option<Result<u8>> {
+        let has_stream = self.setup.ports.as_ref().is_none_or(|ports| !ports.is_empty());
+        let pause = self.restarts.next_pause(Instant::now()).filter(|_| has_stream);
+        match self.finish().and_then(|()| pause.map(timer).transpose()) {
+            Ok(Some(timer)) => self.state = State::Waiting { timer, cause },
+            Ok(None) if self.setup.window.is_some() => return reception.give_up_window(&cause),
+            Ok(None) => say(&format!("{cause}; the session goes on without sound")),
+            Err(error) => return Some(Err(error)),
+        }
+        None
     }
 
     /// Lets it start on its scrubbing.
     pub fn dismiss(&self) {
         launcher::use_window(None);
-        if let Some(ward) = &self.ward {
+        if let State::Running(ward) = &self.state {
             ward.link.close();
         }
     }
 
     pub fn finish(&mut self) -> Result<()> {
         self.dismiss();
-        let Some(mut ward) = self.ward.take() else { return Ok(()) };
+        let State::Running(mut ward) = std::mem::replace(&mut self.state, State::Finished) else {
+            return Ok(());
+        };
         let (status, _) = ward.finish().context("the wipe of the desktop process is incomplete")?;
         // A library's child could hold the link open.
         shutdown(&ward.link, Shutdown::Read)?;
@@ -146,7 +262,7 @@ impl Desktop {
                 say(&text);
             }
         }
-        if self.has_window && !status.success() {
+        if self.setup.window.is_some() && !status.success() {
             let scrubbed = start().and_then(|mut scrubber| {
                 scrubber.link.send(&DesktopOrder::Scrub)?;
                 Ok(scrubber.finish()?.0.success())
@@ -161,7 +277,7 @@ impl Desktop {
     }
 }
 
-impl Drop for Desktop {
+impl Drop for Desktop<'_> {
     fn drop(&mut self) {
         let _ = self.finish();
     }

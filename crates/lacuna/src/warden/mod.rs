@@ -1,28 +1,28 @@
 //! Starts the monitor, opens files for it, outlives it, and wipes. It never reads the session's memory.
 
 mod desktop;
+mod restarts;
 mod sheet;
 mod ward;
 
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use lacuna_erase::module::EndedBy;
 use lacuna_protocol::hardware::{Errand, Holder};
 use lacuna_protocol::network::TunnelFacts;
 use lacuna_protocol::token::PublicKey;
 use lacuna_protocol::{
-    Descriptor, Ending, ImageFacts, Machine, Needs, Order, Report, Share, WardenLink,
+    Backends, Descriptor, Ending, ImageFacts, Machine, Needs, Order, Report, Share, WardenLink,
 };
 use nix::sys::signal::Signal;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-pub use self::desktop::{Desktop, renderer};
+pub use self::desktop::{Desktop, DesktopSetup, renderer};
 pub use self::sheet::SheetWindow;
 use self::ward::Ward;
 use crate::announcement::{Announcement, Wakeup};
@@ -153,21 +153,38 @@ impl Warden {
         }
     }
 
-    pub fn serve_keys(&self, stream: UnixStream) -> Result<()> {
-        self.order(&Order::ServeKeys(Descriptor::new(stream)))
-    }
-
     /// Runs the guest, and returns the exit status for `lacuna` once the wipe is done.
     pub fn run(
-        mut self,
+        self,
         machine: Machine,
-        mut desktop: Option<Desktop>,
-        lookout: Option<Lookout>,
+        (desktop, lookout): (Option<Desktop>, Option<Lookout>),
         hardware: &mut Hardware,
-        mut announcement: Announcement,
+        announcement: Announcement,
     ) -> Result<u8> {
         self.delegate(hardware.newcomers());
         self.order(&Order::Start(machine.into()))?;
+        self.supervise((desktop, lookout), hardware, announcement, None)
+    }
+
+    /// The same with `--emulate`. `emulated_status` is that of the command in the emulated host, once it has ended.
+    pub fn serve(
+        self,
+        backends: Backends,
+        (desktop, lookout): (Option<Desktop>, Option<Lookout>),
+        (hardware, announcement): (&mut Hardware, Announcement),
+        emulated_status: &dyn Fn() -> Result<u8>,
+    ) -> Result<u8> {
+        self.order(&Order::Serve(backends.into()))?;
+        self.supervise((desktop, lookout), hardware, announcement, Some(emulated_status))
+    }
+
+    fn supervise(
+        mut self,
+        (mut desktop, lookout): (Option<Desktop>, Option<Lookout>),
+        hardware: &mut Hardware,
+        mut announcement: Announcement,
+        emulated_status: Option<&dyn Fn() -> Result<u8>>,
+    ) -> Result<u8> {
         if let Some(lookout) = lookout {
             let link = WardenLink::new(self.monitor.link.as_fd().try_clone_to_owned()?);
             // A monitor that does not know the host's new networks would let the guest into them.
@@ -183,17 +200,23 @@ impl Warden {
             )? {
                 Wakeup::End(outcome) => break Some(outcome),
                 Wakeup::Switch => self.delegate(hardware.switch()),
+                // If the monitor has died, its link says so next.
+                Wakeup::NewDesktop(stream) => drop(self.order(&Order::Desktop(stream))),
                 Wakeup::Plugged => self.delegate(hardware.newcomers()),
                 Wakeup::Ready => match self.monitor.link.receive()? {
                     Some(Report::Notice(text)) => say(&text),
                     Some(Report::Ended(ending)) => {
-                        break Some(exit_status(ending).and_then(|it| announcement.conclude(it)));
+                        let status = match (ending, emulated_status) {
+                            (Ending::PoweredOff, Some(status)) => status(),
+                            (ending, _) => exit_status(ending),
+                        };
+                        break Some(status.and_then(|it| announcement.conclude(it)));
                     }
                     Some(Report::InputTaken) => {
-                        desktop.iter().for_each(|it| it.show_holder(Holder::Session))
+                        desktop.iter_mut().for_each(|it| it.show_holder(Holder::Session))
                     }
                     Some(Report::InputReturned) => {
-                        desktop.iter().for_each(|it| it.show_holder(Holder::Host));
+                        desktop.iter_mut().for_each(|it| it.show_holder(Holder::Host));
                         hardware.input_returned();
                     }
                     _ => break None,
@@ -212,6 +235,7 @@ impl Warden {
             (EndedBy::Owner, Some(ending)) => return ending,
             (EndedBy::Owner, None) => describe_death("the monitor", status),
         };
+        ensure!(emulated_status.is_none(), "{cause}; the session is over");
         bail!("{cause}; the session is over, and its memory is wiped")
     }
 }

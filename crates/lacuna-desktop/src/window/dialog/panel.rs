@@ -130,6 +130,23 @@ impl Panel {
         }
     }
 
+    /// Cuts text to a width, and keeps its start.
+    pub fn start_of(&self, text: &str, width: u32) -> String {
+        let mut ends =
+            text.char_indices().map(|(start, letter)| (start, start + letter.len_utf8()));
+        match ends.find(|(_, end)| self.width_of(&text[..*end], TEXT) + 16 > width) {
+            Some((start, _)) => format!("{}…", &text[..start]),
+            None => text.into(),
+        }
+    }
+
+    /// 80 letters take 724.
+    pub fn write_fixed_width(&mut self, text: &str, start: [u32; 2], colour: Colour) {
+        if let Ok(font) = FontRef::try_from_slice(epaint_default_fonts::HACK_REGULAR) {
+            self.write_in(font, text, 17.5, start, colour);
+        }
+    }
+
     pub fn write_centred(
         &mut self,
         text: &str,
@@ -146,7 +163,18 @@ impl Panel {
     }
 
     pub fn write(&mut self, text: &str, height: f64, start: [u32; 2], colour: Colour) {
-        let font = self.font.clone().into_scaled((height * self.scale) as f32);
+        self.write_in(self.font.clone(), text, height, start, colour);
+    }
+
+    fn write_in(
+        &mut self,
+        font: FontRef,
+        text: &str,
+        height: f64,
+        start: [u32; 2],
+        colour: Colour,
+    ) {
+        let font = font.into_scaled((height * self.scale) as f32);
         let [mut pen, baseline] = start.map(|place| (f64::from(place) * self.scale) as f32);
         for letter in text.chars() {
             let glyph = font

@@ -14,6 +14,10 @@ impl Pause {
         Self { end: Instant::now() + LENGTH }
     }
 
+    pub fn end_now(&mut self) {
+        self.end = Instant::now();
+    }
+
     /// For each key or click. One that comes too soon begins it anew.
     pub fn is_over(&mut self) -> bool {
         let is_over = self.end <= Instant::now();

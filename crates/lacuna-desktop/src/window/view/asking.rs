@@ -3,18 +3,18 @@
 use std::sync::atomic::Ordering;
 
 use anyhow::Result;
-use lacuna_protocol::liaison::Request;
 use lacuna_protocol::token::times;
+use lacuna_protocol::{Purpose, Report};
 use winit::window::UserAttentionType;
 
 use super::{Course, View};
 use crate::errands::Errand;
-use crate::window::dialog::Decision;
+use crate::window::dialog::{Closing, Decision, Reviewing};
 use crate::window::title::{OFFERING, USING, title};
 
 impl View<'_> {
     pub(super) fn show_title(&self) {
-        let state = match (&self.dialogs.using, &self.dialogs.saving) {
+        let state = match (&self.dialogs.using, &self.dialogs.reviewing) {
             (Some(_), _) => USING,
             (None, Some(_)) => OFFERING,
             (None, None) => title(self.habits.purpose, self.usb, self.has_focus),
@@ -56,27 +56,37 @@ impl View<'_> {
         self.show_dialogs()
     }
 
+    /// The user has closed the window.
+    pub(super) fn ask_about_closing(&mut self) -> Result<()> {
+        let has_program = matches!(self.habits.purpose, Purpose::Document | Purpose::Program);
+        if !self.dialogs.reviewing.as_mut().is_some_and(Reviewing::ask_to_forget) {
+            self.dialogs.closing =
+                Some(if self.can_review || has_program { self.closing } else { Closing::Losing });
+        }
+        self.begin_asking()
+    }
+
     pub(super) fn carry_out(&mut self, decision: Option<Decision>) -> Result<Course> {
         let errands = self.ties.errands;
-        match (decision, &self.dialogs.saving) {
-            (Some(Decision::EndSession), _) if std::mem::take(&mut self.has_running_program) => {
-                errands.liaison.tell(&Request::Quit)
+        match decision {
+            Some(Decision::EndSession) => return Ok(Course::End),
+            Some(Decision::Close { by_force }) => {
+                self.closing = if by_force { Closing::Losing } else { Closing::Again };
+                self.ties.warden.link.send(&Report::Close { by_force })?;
             }
-            (Some(Decision::EndSession), _) => return Ok(Course::End),
-            (Some(Decision::Refuse(verdict)), _) => errands.liaison.answer(verdict),
-            (Some(Decision::Consent(consent)), _) => errands.liaison.consent(consent),
-            (Some(Decision::StopSaving), _) => {
+            Some(Decision::Consent(consent)) => errands.liaison.consent(consent),
+            Some(Decision::StopTransfer) => {
                 errands.liaison.stops_saving.store(true, Ordering::Release)
             }
-            (Some(Decision::Save { path, may_replace }), Some(saving)) => {
+            Some(Decision::Transfer(review, transfer)) => {
                 errands.liaison.stops_saving.store(false, Ordering::Release);
-                let _ending = errands.queue.send(Errand::Save {
-                    offer: saving.offer.clone(),
-                    path,
-                    may_replace,
-                });
+                let _ending = errands.queue.send(Errand::Transfer(review, transfer));
             }
-            _ => {}
+            Some(Decision::Conclude(review, rest)) => {
+                self.dialogs.reviewing = None;
+                let _ending = errands.queue.send(Errand::Conclude(review, rest));
+            }
+            None => {}
         }
         self.show_dialogs().map(|()| Course::Continue)
     }

@@ -1,15 +1,16 @@
 //! The open window: what it shows, and what its events mean.
 
 mod asking;
+mod rebuilding;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use lacuna_files::export::{original, suggested_name};
+use anyhow::{Context, Result, bail};
+use lacuna_channel::KeyBytes;
 use lacuna_protocol::desktop::{Monitor, Pointer, Size, ToMonitor};
 use lacuna_protocol::hardware::Holder;
-use lacuna_protocol::liaison::{Question, Request};
+use lacuna_protocol::liaison::Request;
 use lacuna_protocol::{Purpose, Report, Typing};
 use winit::dpi::{LogicalSize, PhysicalSize};
 use winit::event::{KeyEvent, MouseButton, WindowEvent};
@@ -18,7 +19,7 @@ use winit::platform::scancode::PhysicalKeyExtScancode;
 use winit::platform::x11::WindowAttributesExtX11;
 use winit::window::{Fullscreen, Window};
 
-use super::dialog::{Dialogs, Saving, Using};
+use super::dialog::{Closing, Dialogs, Reviewing, Using};
 use super::keys::{Action, Keys};
 use super::mouse::Mouse;
 use super::title::title;
@@ -41,6 +42,8 @@ pub struct View<'a> {
     ties: Ties<'a>,
     habits: Habits,
     picture: Picture,
+    /// Kept for another GPU, in case this one is lost.
+    pixel_key: Option<Box<KeyBytes>>,
     canvas: Canvas,
     window: Arc<Window>,
     keys: Keys,
@@ -48,8 +51,10 @@ pub struct View<'a> {
     dialogs: Dialogs,
     /// Whether the guest waits to hear that the window is open.
     is_new: bool,
-    /// Closing the window then ends only the program, so that its documents can be offered.
-    has_running_program: bool,
+    /// Whether the guest has an agent that can list its changes.
+    can_review: bool,
+    /// What closing the window asks next.
+    closing: Closing,
     has_focus: bool,
     key_uses: u64,
     /// Who has the USB keyboard, if keys come that way.
@@ -88,9 +93,11 @@ impl<'a> View<'a> {
         Ok(Self {
             ties,
             is_new: habits.purpose == Purpose::Program,
-            has_running_program: matches!(habits.purpose, Purpose::Document | Purpose::Program),
+            can_review: false,
+            closing: Closing::First,
             habits,
             picture: Picture::new(&canvas.gpu),
+            pixel_key: None,
             canvas,
             window,
             keys: Keys::default(),
@@ -107,7 +114,10 @@ impl<'a> View<'a> {
 
     pub fn receive(&mut self, event: Event) -> Result<Course> {
         match event {
-            Event::Key(key) => self.picture.set_key(&key)?,
+            Event::Key(key) => {
+                let outcome = self.picture.set_key(self.pixel_key.insert(key));
+                outcome.or_else(|cause| self.rebuild(cause))?;
+            }
             Event::Frame(frame, token) => {
                 self.picture.update(&frame);
                 self.undrawn = Some(token);
@@ -122,22 +132,28 @@ impl<'a> View<'a> {
                 self.show_dialogs()?;
             }
             Event::Open => {}
+            Event::UsedBefore(count) => {
+                self.key_uses = self.key_uses.max(count);
+                self.show_title();
+            }
             Event::Used => self.show_uses()?,
-            Event::Ask(Question::MayUse(usage)) => {
+            Event::MayUse(usage) => {
                 self.dialogs.using = Some(Using::new(usage));
                 self.begin_asking()?;
             }
-            Event::Ask(Question::Offer(offer)) => {
-                let path = original(&offer, &self.habits.originals)
-                    .map_or_else(|| self.habits.folder.join(suggested_name(&offer)), Into::into);
-                self.dialogs.saving = Some(Saving::new(offer, &path));
+            Event::CanReview(can_review) => self.can_review = can_review,
+            Event::Review(review) => {
+                self.dialogs.reviewing = Some(Reviewing::new(review));
                 self.begin_asking()?;
             }
-            Event::Saved(outcome) => {
-                if let Some(done) = self.dialogs.saving.take_if(|saving| saving.follow(outcome)) {
-                    self.habits.folder = done.folder;
-                }
+            Event::Progress(progress) => {
+                self.dialogs.reviewing.iter_mut().for_each(|it| it.show_progress(progress));
                 self.show_dialogs()?;
+            }
+            Event::Transferred(review, outcome) => {
+                let decision =
+                    self.dialogs.reviewing.as_mut().and_then(|it| it.follow(review, outcome));
+                return self.carry_out(decision);
             }
             Event::End => return Ok(Course::End),
         }
@@ -151,15 +167,9 @@ impl<'a> View<'a> {
                 self.size_is_due = Some(Instant::now() + SETTLING);
                 self.window.request_redraw();
             }
-            WindowEvent::CloseRequested => {
-                self.dialogs.closing = Some(match self.has_running_program {
-                    true => "Files that you have saved in it are offered first.",
-                    false => "Everything in it will be lost, saved files too.",
-                });
-                self.begin_asking()?;
-            }
+            WindowEvent::CloseRequested => self.ask_about_closing()?,
             WindowEvent::DroppedFile(path) => self.ties.warden.pass_dropped(path.into()),
-            WindowEvent::Destroyed => return Ok(Course::End),
+            WindowEvent::Destroyed => bail!("another program has destroyed the window"),
             WindowEvent::Focused(has_focus) => {
                 self.has_focus = has_focus;
                 self.dialogs.await_pause();
@@ -184,9 +194,9 @@ impl<'a> View<'a> {
             }
             WindowEvent::MouseWheel { delta, .. } => {
                 let is_asking = self.dialogs.is_asking();
-                match (self.mouse.scroll(delta), &mut self.dialogs.saving) {
-                    (Some(Pointer::Scroll { up, .. }), Some(saving)) => {
-                        saving.scroll(up);
+                match (self.mouse.scroll(delta), &mut self.dialogs.reviewing) {
+                    (Some(Pointer::Scroll { up, .. }), Some(reviewing)) => {
+                        reviewing.scroll(up);
                         self.show_dialogs()?;
                     }
                     (Some(scroll), None) if !is_asking => self.forward(ToMonitor::Pointer(scroll)),
@@ -211,10 +221,11 @@ impl<'a> View<'a> {
         if std::mem::replace(&mut self.shows_host_cursor, shows_host_cursor) != shows_host_cursor {
             self.window.set_cursor_visible(shows_host_cursor);
         }
-        if !self.canvas.draw(&self.picture, || self.window.pre_present_notify())? {
-            self.window.request_redraw();
-        } else if self.undrawn.take().is_some() {
-            self.ties.outbox.send(ToMonitor::Shown);
+        match self.canvas.draw(&self.picture, || self.window.pre_present_notify()) {
+            Ok(true) if self.undrawn.take().is_some() => self.ties.outbox.send(ToMonitor::Shown),
+            Ok(true) => {}
+            Ok(false) => self.window.request_redraw(),
+            Err(cause) => self.rebuild(cause)?,
         }
         Ok(())
     }

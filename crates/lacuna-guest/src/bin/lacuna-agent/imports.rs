@@ -1,72 +1,81 @@
-//! Files from the host arrive in `~/Imported`.
+//! Files and folders from the host arrive in `~/Imported`. Each appears whole, and never replaces another.
 
-use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
+use std::ffi::OsStr;
+use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::UNIX_EPOCH;
 
+use lacuna_guest::changes::{Change, Entry, numbered};
+use lacuna_guest::frame;
 use lacuna_guest::layout::IMPORTS;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
 use crate::account::Account;
+use crate::changes::{Changes, Import};
 use crate::monitor::Stream;
-use crate::offers::Offers;
 
 static ARRIVALS: AtomicU32 = AtomicU32::new(0);
 
-/// The file appears whole, and never replaces another.
-pub fn store(
-    account: &Account,
-    name: &OsStr,
-    size: u64,
-    mut stream: &Stream,
-    offers: &Offers,
-) -> io::Result<()> {
-    let folder = account.home().join(IMPORTS);
-    let unfinished = folder.join(format!(".arriving-{}", ARRIVALS.fetch_add(1, Ordering::Relaxed)));
-    let receive = || {
-        fs::create_dir_all(&folder)?;
-        let mut file = File::create(&unfinished)?;
-        if io::copy(&mut stream.take(size), &mut file)? != size {
-            return Err(io::ErrorKind::UnexpectedEof.into());
+pub fn receive_file(path: &Path, size: u64, stream: &Stream) -> io::Result<File> {
+    let mut file = File::create_new(path)?;
+    match io::copy(&mut stream.take(size), &mut file)? == size {
+        true => Ok(file),
+        false => Err(io::ErrorKind::UnexpectedEof.into()),
+    }
+}
+
+pub fn receive_folder(root: &Path, stream: &Stream) -> io::Result<()> {
+    fs::create_dir(root)?;
+    while let Some(Change { path, entry }) = frame::receive(stream)? {
+        let path = root.join(path);
+        // The guest's user may not be the owner that the host's file had.
+        match entry {
+            Entry::File { size, mode, modified, .. } => {
+                let file = receive_file(&path, size, stream)?;
+                file.set_permissions(Permissions::from_mode(mode.now | 0o400))?;
+                modified.map(|time| file.set_modified(UNIX_EPOCH + time)).transpose()?;
+            }
+            Entry::Folder(mode) => {
+                fs::create_dir(&path)?;
+                fs::set_permissions(path, Permissions::from_mode(mode.now | 0o700))?;
+            }
+            Entry::Link(target) => symlink(target, path)?,
+            Entry::Deleted => {}
         }
-        offers.note(&file.metadata()?);
-        let rename = |number| {
-            renameat_with(
-                CWD,
-                &unfinished,
-                CWD,
-                folder.join(numbered(name, number)),
-                RenameFlags::NOREPLACE,
-            )
+    }
+    Ok(())
+}
+
+/// `receive` makes it at the path that it is given.
+pub fn store(
+    (account, changes): (&Account, &Changes),
+    name: &OsStr,
+    mut stream: &Stream,
+    receive: impl Fn(&Path) -> io::Result<()> + Sync,
+) -> io::Result<()> {
+    let place = || {
+        fs::create_dir_all(account.home().join(IMPORTS))?;
+        let folder = account.home().join(IMPORTS).canonicalize()?;
+        let unfinished =
+            folder.join(format!(".arriving-{}", ARRIVALS.fetch_add(1, Ordering::Relaxed)));
+        let rename = |number: u8| {
+            let path = folder.join(numbered(name, number.into()));
+            renameat_with(CWD, &unfinished, CWD, &path, RenameFlags::NOREPLACE)
+                .map(|()| (number, path))
         };
-        Ok((1..)
-            .map(rename)
-            .find(|outcome| *outcome != Err(Errno::EXIST))
-            .unwrap_or(Err(Errno::EXIST))?)
+        let placed = receive(&unfinished).and_then(|()| {
+            let mut outcomes = (1..=u8::MAX).map(rename);
+            Ok(outcomes.find(|it| *it != Err(Errno::EXIST)).unwrap_or(Err(Errno::EXIST))?)
+        });
+        let (number, path) = placed.inspect_err(|_| {
+            let _absent = fs::remove_file(&unfinished).or_else(|_| fs::remove_dir_all(&unfinished));
+        })?;
+        changes.note_import(Import::record(path)?);
+        Ok(number)
     };
-    account.act(|| receive().inspect_err(|_| drop(fs::remove_file(&unfinished))))?;
-    stream.write_all(&[1])
-}
-
-fn numbered(name: &OsStr, number: u32) -> OsString {
-    let path = Path::new(name);
-    let mut numbered = path.file_stem().unwrap_or_default().to_owned();
-    if number > 1 {
-        numbered.push(format!(" ({number})"));
-    }
-    numbered.extend(path.extension().into_iter().flat_map(|extension| [".".as_ref(), extension]));
-    numbered
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_second_copy_keeps_its_extension() {
-        let names = [("a.b.pdf", 1), ("a.b.pdf", 2), (".rc", 3)]
-            .map(|(name, number)| super::numbered(name.as_ref(), number));
-        assert_eq!(names, ["a.b.pdf", "a.b (2).pdf", ".rc (3)"]);
-    }
+    stream.write_all(&[account.act(place)?])
 }

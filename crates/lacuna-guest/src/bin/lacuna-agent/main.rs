@@ -2,8 +2,8 @@
 //! `lacuna exec` it is also the first process.
 
 mod account;
+mod changes;
 mod clipboard;
-mod documents;
 mod exec;
 mod host_folder;
 mod imports;
@@ -18,6 +18,7 @@ mod private;
 mod resumption;
 mod serve;
 mod tokens;
+mod windows;
 
 use std::env;
 use std::ffi::OsString;
@@ -29,6 +30,8 @@ use crate::account::Account;
 
 const USAGE: &str = "\
 usage: lacuna-agent offer FILE...      ask the host's user to save these files
+       lacuna-agent review             ask about all that was saved in the home folder, before a power-off
+       lacuna-agent close-windows      ask each window to close; fails if one is open after a minute
        lacuna-agent tokens             the public keys of --token, as lines for authorized_keys
        lacuna-agent serve [USER]       as root: serve the session, for that user
 in `lacuna primary`:
@@ -44,7 +47,9 @@ fn main() -> ExitCode {
     let words: Vec<_> = arguments.iter().map(|it| it.to_string_lossy()).collect();
     let outcome = match words.iter().map(|it| &**it).collect::<Vec<_>>()[..] {
         _ if std::process::id() == 1 => exec::init::run(),
-        ["offer", _, ..] => offers::command(&arguments[1..]),
+        ["offer", _, ..] => offers::offer_command(&arguments[1..]),
+        ["review"] => offers::review_command(),
+        ["close-windows"] => windows::command(),
         ["private", ..] => match private::command::run(&arguments[1..]) {
             Some(Ok(status)) => return status.into(),
             Some(Err(error)) => Err(error),

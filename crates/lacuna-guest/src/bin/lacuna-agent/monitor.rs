@@ -58,7 +58,10 @@ impl Monitor {
         let stream = call(NEWS_PORT, MONITORS_PORT)?;
         *lock(&self.stream) = Some(stream.into());
         match self.next_order()? {
-            Order::Hello(resumption) => Ok(resumption),
+            Order::Hello(resumption) => [News::CanReview, News::SetsClock]
+                .iter()
+                .try_for_each(|it| self.tell(it))
+                .map(|()| resumption),
             _ => Err(io::Error::other("the monitor's orders came out of turn")),
         }
     }

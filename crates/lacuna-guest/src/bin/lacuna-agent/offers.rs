@@ -1,141 +1,189 @@
-//! Offers files to the host's user, one at a time.
+//! Puts lists of changes to the host's user, one at a time, and serves their files.
 
-use std::collections::BTreeSet;
-use std::ffi::OsString;
-use std::fs::{File, Metadata};
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::net::Shutdown;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
 
-use lacuna_guest::messages::{MAX_NAME, News, Verdict};
-use nix::libc::O_NONBLOCK;
+use lacuna_guest::changes::{Change, MAX_FILE_NAME, Occasion};
+use lacuna_guest::messages::{News, Search, Verdict};
 
-use crate::account::Account;
+use crate::changes::{Changes, List, Listed, open_file, version};
 use crate::monitor::{Monitor, Stream};
 use crate::{during, local, lock, passing};
 
-const SOCKET: &str = "lacuna-agent/offers";
+const OFFER_SOCKET: &str = "lacuna-agent/offers";
+const REVIEW_SOCKET: &str = "lacuna-agent/review";
+/// Each keeps a descriptor open until the user has answered.
+const MAX_OFFERED: usize = 500;
+/// A program that is still running can change files during a review, and could do so for ever.
+const MAX_ROUNDS: usize = 3;
 
-/// Tells one state of a file from all others.
-type Version = (u64, u64, i64, i64);
-
-fn version(status: &Metadata) -> Version {
-    (status.ino(), status.size(), status.mtime(), status.mtime_nsec())
-}
+/// A verdict, and the entries that it does not cover.
+type Answer = (Verdict, Vec<u32>);
 
 pub struct Offers {
     monitor: Arc<Monitor>,
+    pub changes: Changes,
     /// Its holder has the turn.
-    verdicts: Mutex<Receiver<Verdict>>,
-    concluded: Sender<Verdict>,
-    current: Mutex<Option<(File, Version)>>,
-    /// What the user has answered for, or has sent in.
-    known: Mutex<BTreeSet<Version>>,
-}
-
-/// Without waiting on a FIFO.
-fn open(path: &Path) -> io::Result<File> {
-    let file = File::options().read(true).custom_flags(O_NONBLOCK).open(path)?;
-    file.metadata()?.is_file().then_some(file).ok_or(io::Error::other("it is not a file"))
+    answers: Mutex<Receiver<Answer>>,
+    answered: Sender<Answer>,
+    undecided: Mutex<Vec<u32>>,
+    open: Mutex<Option<Arc<Vec<Listed>>>>,
 }
 
 impl Offers {
-    /// Also listens for `lacuna-agent offer`.
-    pub fn start(monitor: Arc<Monitor>) -> io::Result<Arc<Self>> {
-        let (concluded, verdicts) = channel();
-        let (current, known) = Default::default();
+    /// Also listens for `lacuna-agent offer` and `lacuna-agent review`.
+    pub fn start(monitor: Arc<Monitor>, changes: Changes) -> io::Result<Arc<Self>> {
+        let ((answered, answers), (undecided, open)) = (channel(), Default::default());
         let offers =
-            Arc::new(Self { monitor, verdicts: verdicts.into(), concluded, current, known });
+            Arc::new(Self { monitor, changes, answers: answers.into(), answered, undecided, open });
         let served = offers.clone();
-        local::serve(local::bind(SOCKET)?, move |client| served.answer(client));
+        local::serve(local::bind(OFFER_SOCKET)?, move |client| served.offer_files(client));
+        let served = offers.clone();
+        local::serve(local::bind(REVIEW_SOCKET)?, move |mut client| {
+            served.review(&Search::default())?;
+            client.write_all(&[1])
+        });
         Ok(offers)
     }
 
-    fn answer(&self, mut client: &UnixStream) -> io::Result<()> {
-        let mut name = [0; MAX_NAME];
-        let (len, mut files) = passing::receive(client, &mut name)?;
-        let file = files.pop().ok_or(io::ErrorKind::InvalidInput)?;
-        let verdict = self.offer(&name[..len], file.into(), &lock(&self.verdicts))?;
+    fn offer_files(&self, mut client: &UnixStream) -> io::Result<()> {
+        let (mut name, mut entries) = ([0; MAX_FILE_NAME], Vec::new());
+        while entries.len() < MAX_OFFERED
+            && let (len @ 1.., mut files) = passing::receive(client, &mut name)?
+        {
+            let file = File::from(files.pop().ok_or(io::ErrorKind::InvalidInput)?);
+            let status = file.metadata()?;
+            entries.push(Listed {
+                change: Change::new_file(OsStr::from_bytes(&name[..len]).into(), status.len()),
+                real: fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))
+                    .unwrap_or_default(),
+                file: Some(file),
+                version: Some(version(&status)),
+                moved_from: None,
+            });
+        }
+        let verdict = self.offer(|_| Ok(List { entries, ..List::default() }))?;
         client.write_all(&[(verdict == Verdict::Saved).into()])
     }
 
-    fn offer(&self, name: &[u8], file: File, verdicts: &Receiver<Verdict>) -> io::Result<Verdict> {
-        let status = file.metadata()?;
-        *lock(&self.current) = Some((file, version(&status)));
-        let name = name[name.len().saturating_sub(MAX_NAME)..].into();
-        self.monitor.tell(&News::Offer { name, size: status.size() })?;
-        let verdict = verdicts.recv().map_err(io::Error::other);
-        *lock(&self.current) = None;
-        if !matches!(verdict, Ok(Verdict::Unasked)) {
-            self.note(&status);
-        }
-        verdict
+    /// The list is made once it is this one's turn.
+    pub fn offer(&self, list: impl FnOnce(&Changes) -> io::Result<List>) -> io::Result<Verdict> {
+        let turn = lock(&self.answers);
+        Ok(self.ask(list(&self.changes)?, Occasion::Offer, &turn)?.0)
     }
 
-    /// A file in this state is not offered unasked.
-    pub fn note(&self, status: &Metadata) {
-        lock(&self.known).insert(version(status));
-    }
-
-    /// Offers those that are new to the user, until they want no more.
-    pub fn offer_each(&self, paths: Vec<PathBuf>, account: &Account) {
-        let verdicts = lock(&self.verdicts);
-        for path in paths {
-            let is_new = |file: &File| {
-                file.metadata().is_ok_and(|it| !lock(&self.known).contains(&version(&it)))
-            };
-            let Some(file) = account.act(|| open(&path)).ok().filter(is_new) else { continue };
-            let name = path.strip_prefix(account.home()).unwrap_or(&path);
-            if let Ok(Verdict::DeclinedAll | Verdict::Unasked) | Err(_) =
-                self.offer(name.as_os_str().as_bytes(), file, &verdicts)
-            {
-                return;
+    /// Returns once the user or `--save` has dealt with all that the session would lose.
+    pub fn review(&self, search: &Search) -> io::Result<()> {
+        let occasion = if search.only.is_some() { Occasion::Save } else { Occasion::End };
+        let (turn, mut rounds) = (lock(&self.answers), 0);
+        let mut list = self.changes.all(search)?;
+        loop {
+            rounds += usize::from(!list.is_partial);
+            let (verdict, undecided) = self.ask(list, occasion, &turn)?;
+            if verdict != Verdict::Saved || !undecided.is_empty() {
+                return Ok(());
+            }
+            list = List { unlisted: 0, ..self.changes.all(search)? };
+            if rounds == MAX_ROUNDS {
+                list = List { unlisted: list.entries.len() as u64, ..List::default() };
             }
         }
+    }
+
+    fn ask(&self, list: List, occasion: Occasion, turn: &Receiver<Answer>) -> io::Result<Answer> {
+        if list.unlisted > 0 {
+            self.monitor.tell(&News::Unlisted(list.unlisted))?;
+        }
+        if list.entries.is_empty() {
+            return Ok((Verdict::Unasked, Vec::new()));
+        }
+        let entries = Arc::new(list.entries);
+        turn.try_iter().for_each(drop);
+        *lock(&self.open) = Some(entries.clone());
+        let news = entries.iter().map(|it| News::Change(it.change.clone()));
+        let told = news.chain([News::Listed(occasion)]).try_for_each(|it| self.monitor.tell(&it));
+        let answer = told.and_then(|()| turn.recv().map_err(io::Error::other));
+        *lock(&self.open) = None;
+        let (verdict, mut undecided) = answer?;
+        undecided.sort_unstable();
+        for (index, listed) in (0..).zip(entries.iter()) {
+            if verdict != Verdict::Unasked && undecided.binary_search(&index).is_err() {
+                self.changes.note_decided(listed);
+            }
+        }
+        Ok((verdict, undecided))
+    }
+
+    pub fn note_undecided(&self, entries: Vec<u32>) {
+        *lock(&self.undecided) = entries;
     }
 
     pub fn conclude(&self, verdict: Verdict) {
-        if lock(&self.current).is_some() {
-            let _ = self.concluded.send(verdict);
-        }
+        let _never_closed =
+            self.answered.send((verdict, std::mem::take(&mut lock(&self.undecided))));
     }
 
-    /// A file that has changed since its offer is cut short, and the host then keeps none of it.
-    pub fn export(&self, mut stream: &Stream) -> io::Result<()> {
-        let current =
-            lock(&self.current).as_ref().map(|(file, offered)| (file.try_clone(), *offered));
-        let Some((Ok(file), offered @ (_, size, ..))) = current else { return Ok(()) };
-        let (mut buffer, mut offset) = (vec![0; 128 << 10], 0);
-        while offset < size {
-            let count = file.read_at(&mut buffer, offset)?;
-            if count == 0 || version(&file.metadata()?) != offered {
-                break;
+    /// A file that has changed since it was listed is cut short, and the host then keeps none of it.
+    pub fn send_contents(&self, indices: &[u32], mut stream: &Stream) -> io::Result<()> {
+        let (entries, mut buffer) =
+            (lock(&self.open).clone().unwrap_or_default(), vec![0; 128 << 10]);
+        for listed in indices.iter().map_while(|index| entries.get(*index as usize)) {
+            let Ok(file) = self.changes.open(listed) else { break };
+            let (size, mut offset) = (listed.change.size().unwrap_or(0), 0);
+            while offset < size {
+                let count = file.read_at(&mut buffer, offset)?;
+                if count == 0 || Some(version(&file.metadata()?)) != listed.version {
+                    return Ok(());
+                }
+                stream.write_all(&buffer[..count])?;
+                offset += count as u64;
             }
-            stream.write_all(&buffer[..count])?;
-            offset += count as u64;
         }
         Ok(())
     }
 }
 
+fn await_yes(mut agent: &UnixStream) -> io::Result<bool> {
+    let mut answer = [0];
+    agent.read_exact(&mut answer).map(|()| answer == [1])
+}
+
 /// `lacuna-agent offer`, for any user. It fails unless every file was saved.
-pub fn command(paths: &[OsString]) -> io::Result<()> {
-    let offer = |path: &Path| {
-        let file = open(path)?;
-        let agent = local::connect(SOCKET)?;
-        passing::send(&agent, path.file_name().unwrap_or_default().as_bytes(), &[file.into()])?;
-        let mut is_saved = [0];
-        (&agent).read_exact(&mut is_saved)?;
-        (is_saved == [1]).then_some(()).ok_or(io::Error::other("it was not saved"))
-    };
-    let outcomes =
-        paths.iter().map(|path| offer(path.as_ref()).map_err(during(format!("{path:?}"))));
-    let mut failures: Vec<_> = outcomes.filter_map(Result::err).collect();
-    let last = failures.pop();
-    failures.iter().for_each(crate::complain);
-    last.map_or(Ok(()), Err)
+pub fn offer_command(paths: &[OsString]) -> io::Result<()> {
+    let mut are_all_saved = true;
+    for paths in paths.chunks(MAX_OFFERED) {
+        let agent = local::connect(OFFER_SOCKET)?;
+        for path in paths.iter().map(Path::new) {
+            let file = match path.is_dir() {
+                true => Err(io::Error::other("it is a folder; copy it into ~/Host")),
+                false => open_file(path),
+            };
+            match file.map_err(during(format!("{path:?}"))).inspect_err(crate::complain) {
+                Ok(file) => passing::send(
+                    &agent,
+                    path.file_name().unwrap_or_default().as_bytes(),
+                    &[file.into()],
+                )?,
+                Err(_) => are_all_saved = false,
+            }
+        }
+        agent.shutdown(Shutdown::Write)?;
+        are_all_saved &= await_yes(&agent)?;
+    }
+    let failure = if paths.len() == 1 { "it was not saved" } else { "not all of them were saved" };
+    are_all_saved.then_some(()).ok_or(io::Error::other(failure))
+}
+
+/// `lacuna-agent review`, for a guest that is about to power off.
+pub fn review_command() -> io::Result<()> {
+    await_yes(&local::connect(REVIEW_SOCKET)?).map(drop)
 }

@@ -1,14 +1,17 @@
-//! Makes a machine that was restored its own: its randomness, its time and its MAC address.
+//! Makes a machine that was restored its own: its randomness, its time, its machine ID and its MAC address.
 #![expect(unsafe_code, reason = "RNDRESEEDCRNG has no safe wrapper")]
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use lacuna_guest::messages::{Cable, Resumption};
 use lacuna_guest::random_mac;
 use nix::libc::IFLA_ADDRESS;
 use rustix::ioctl::{NoArg, ioctl};
+use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::time::{ClockId, clock_settime};
 
 use crate::netlink::{attribute, set_link};
@@ -16,18 +19,26 @@ use crate::{complain, during};
 
 /// A system whose DHCP client does not notice a cable can have this program.
 const JOIN_NETWORK: &str = "lacuna-join-network";
+/// A system that has this file gets a new machine ID.
+const WANTS_MACHINE_ID: &str = "etc/lacuna/renew-machine-id";
+/// systemd's, and D-Bus's copy.
+const MACHINE_IDS: [&str; 2] = ["etc/machine-id", "var/lib/dbus/machine-id"];
 
 /// One step's failure does not spare the others.
 pub fn apply(resumption: &Resumption) {
-    let time = resumption.time.try_into().map_err(io::Error::other);
     let steps = [
         reseed(&resumption.seed).map_err(during("reseeding")),
-        time.and_then(|it| {
-            clock_settime(ClockId::Realtime, it).map_err(during("setting the time"))
-        }),
+        set_clock(resumption.time),
+        renew_machine_id("/".as_ref()).map_err(during("renewing the machine ID")),
         cards().try_for_each(|index| renew_card(index, resumption.cable)),
     ];
     steps.iter().filter_map(|step| step.as_ref().err()).for_each(complain);
+}
+
+/// `time` is since 1970.
+pub fn set_clock(time: Duration) -> io::Result<()> {
+    clock_settime(ClockId::Realtime, time.try_into().map_err(io::Error::other)?)
+        .map_err(during("setting the time"))
 }
 
 /// The generation ID does the same, but perhaps only after the first program has started.
@@ -37,6 +48,21 @@ fn reseed(seed: &[u8]) -> io::Result<()> {
     pool.write_all(seed)?;
     // SAFETY: this request takes no argument.
     Ok(unsafe { ioctl(&pool, NoArg::<RESEED>::new()) }?)
+}
+
+/// Only where the system asks for it. In others, programs may rely on an ID that came with the image.
+fn renew_machine_id(root: &Path) -> io::Result<()> {
+    if !root.join(WANTS_MACHINE_ID).exists() {
+        return Ok(());
+    }
+    let mut id = [0; 16];
+    getrandom(&mut id, GetRandomFlags::empty())?;
+    // A random UUID, as systemd makes.
+    (id[6], id[8]) = (id[6] & 0x0f | 0x40, id[8] & 0x3f | 0x80);
+    let line = format!("{:032x}\n", u128::from_be_bytes(id));
+    // In place, so that a reader never finds it empty, and a link stays a link.
+    let mut present = MACHINE_IDS.iter().map(|path| root.join(path)).filter(|path| path.exists());
+    present.try_for_each(|path| File::options().write(true).open(path)?.write_all(line.as_bytes()))
 }
 
 fn cards() -> impl Iterator<Item = u32> {
@@ -57,4 +83,30 @@ fn renew_card(index: u32, cable: Cable) -> io::Result<()> {
     set_link(index, Some(true), &[])?;
     let _absent = Command::new(JOIN_NETWORK).stdin(Stdio::null()).status();
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_system_that_asks_gets_a_new_machine_id_each_time_and_d_bus_gets_the_same() {
+        let (root, old) = (tempfile::tempdir().unwrap(), format!("{:032}\n", 0));
+        let put = |name: &str| {
+            fs::create_dir_all(root.path().join(name).with_file_name("")).unwrap();
+            fs::write(root.path().join(name), &old).unwrap();
+        };
+        let renewed = || {
+            renew_machine_id(root.path()).unwrap();
+            let [own, copy] =
+                MACHINE_IDS.map(|it| fs::read_to_string(root.path().join(it)).unwrap());
+            assert!(own == copy && own.len() == old.len());
+            own
+        };
+        MACHINE_IDS.into_iter().for_each(put);
+        assert_eq!(renewed(), old);
+        put(WANTS_MACHINE_ID);
+        let [first, second] = [renewed(), renewed()];
+        assert!(first != old && first != second);
+    }
 }

@@ -1,27 +1,36 @@
 //! Starts the agent's parts, and hands each order and request to its own.
 
-use std::io;
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use lacuna_guest::frame;
-use lacuna_guest::messages::{Cable, Order, Request, Task, Verdict};
+use lacuna_guest::messages::{Cable, News, Order, Request, Task, Verdict};
 use rustix::fs::Mode;
 use rustix::mm::{MlockAllFlags, mlockall};
 
 use crate::account::Account;
+use crate::changes::Changes;
 use crate::job::Jobs;
 use crate::monitor::{Monitor, Stream};
 use crate::offers::Offers;
 use crate::private::{Children, Errand};
 use crate::{
-    clipboard, documents, during, exec, host_folder, imports, keyboard, modprobe, resumption,
-    start, tokens,
+    clipboard, during, exec, host_folder, imports, keyboard, modprobe, resumption, start, tokens,
+    windows,
 };
+
+/// A program can go on saving after its last window has closed.
+const EXIT_TIME: Duration = Duration::from_secs(15);
 
 struct Agent {
     account: Arc<Account>,
+    monitor: Arc<Monitor>,
     jobs: Jobs,
+    /// The program of `lacuna exec` or `lacuna open`, or a child's command.
+    is_main_running: AtomicBool,
     offers: Arc<Offers>,
     children: Arc<Children>,
     /// Held while a restored machine is being made its own, which requests wait for.
@@ -30,7 +39,8 @@ struct Agent {
 
 /// Without an account, this is `lacuna exec`, and the monitor names one.
 pub fn run(account: Option<Account>) -> io::Result<()> {
-    if account.is_some() {
+    let is_exec = account.is_none();
+    if !is_exec {
         modprobe("vmw_vsock_virtio_transport");
         // It may run from the agent's disk, which a later release fills anew under a checkpoint.
         let _too_large = mlockall(MlockAllFlags::CURRENT);
@@ -38,15 +48,24 @@ pub fn run(account: Option<Account>) -> io::Result<()> {
     let advice = "it needs root, vsock and a Lacuna session, and runs only once in each";
     let monitor = Arc::new(Monitor::listen().map_err(during(advice))?);
     let resumption = monitor.greet().map_err(during(advice))?.inspect(resumption::apply);
+    let mut is_restored = resumption.is_some();
     let has_cable = resumption.is_none_or(|it| it.cable != Cable::Gone);
     let account = Arc::new(account.map_or_else(|| exec::settle(&monitor, has_cable), Ok)?);
     rustix::process::umask(Mode::from_raw_mode(account.0.umask));
     let _read_only = tokens::serve(&account).inspect_err(crate::complain);
-    let offers = Offers::start(monitor.clone())?;
+    let offers = Offers::start(monitor.clone(), Changes::new(account.clone(), is_exec))?;
     let _no_home = host_folder::watch(&account, &offers).inspect_err(crate::complain);
     let children = Children::start(monitor.clone(), account.clone())?;
-    let (jobs, resuming) = Default::default();
-    let agent = Arc::new(Agent { account, jobs, offers, children, resuming });
+    let (jobs, is_main_running, resuming) = Default::default();
+    let agent = Arc::new(Agent {
+        account,
+        monitor: monitor.clone(),
+        jobs,
+        is_main_running,
+        offers,
+        children,
+        resuming,
+    });
     start({
         let monitor = monitor.clone();
         move || keyboard::watch_all(&monitor)
@@ -64,18 +83,23 @@ pub fn run(account: Option<Account>) -> io::Result<()> {
         match monitor.next_order() {
             Ok(Order::Steer { job, steering }) => agent.jobs.steer(job, steering),
             Ok(Order::Verdict(verdict)) => agent.offers.conclude(verdict),
+            Ok(Order::Undecided(entries)) => agent.offers.note_undecided(entries),
+            Ok(Order::SetClock(time)) => {
+                drop(resumption::set_clock(time).inspect_err(crate::complain))
+            }
             Ok(Order::WindowIsOpen) => _ = exec::display::WINDOW.set(()),
             Ok(Order::Forked(outcome)) => agent.children.note_fork(outcome),
             Ok(Order::ChildEnded { child, status }) => agent.children.note_end(child, status),
             Ok(Order::Settle(_) | Order::Hello(_)) => {}
-            Err(_) => agent.resume(&monitor)?,
+            Err(_) => agent.resume(&mut is_restored)?,
         }
     }
 }
 
 impl Agent {
-    fn resume(&self, monitor: &Monitor) -> io::Result<()> {
+    fn resume(&self, is_restored: &mut bool) -> io::Result<()> {
         const TRIES: usize = 50;
+        let monitor = &self.monitor;
         let _resuming = self.resuming.write().unwrap_or_else(PoisonError::into_inner);
         // The kernel may still be closing the old streams, and take the new one with them.
         let mut greeted = monitor.greet();
@@ -86,47 +110,65 @@ impl Agent {
             std::thread::sleep(Duration::from_millis(20));
             greeted = monitor.greet();
         }
-        greeted?.iter().for_each(resumption::apply);
+        if greeted?.inspect(resumption::apply).is_some() && !std::mem::replace(is_restored, true) {
+            self.offers.changes.start_anew([]);
+        }
         self.offers.conclude(Verdict::Unasked);
         self.children.forget();
         Ok(())
     }
 
-    fn answer(&self, stream: &Stream) -> io::Result<()> {
+    fn answer(&self, mut stream: &Stream) -> io::Result<()> {
         drop(self.resuming.read());
+        let user = (&*self.account, &self.offers.changes);
         match frame::receive(stream)? {
             Request::Run { job, task } => {
                 let is_childs = task.is_main && task.arguments.is_empty();
                 match is_childs.then(|| self.children.take_errand()).transpose()? {
                     Some(Errand { arguments, account }) => {
-                        self.run(job, &Task { arguments, ..task }, &account, true, stream)
+                        let working = Path::new(&account.0.folder);
+                        let named = arguments.iter().skip(1).map(|it| working.join(it));
+                        self.offers
+                            .changes
+                            .start_anew(named.chain([account.home(), working.into()]));
+                        self.run(job, &Task { arguments, ..task }, &account, stream)
                     }
-                    None => self.run(job, &task, &self.account, false, stream),
+                    None => self.run(job, &task, &self.account, stream),
                 }
             }
-            Request::Import { name, size } => {
-                imports::store(&self.account, &name, size, stream, &self.offers)
+            Request::Import { name, size } => imports::store(user, &name, stream, |path| {
+                imports::receive_file(path, size, stream).map(drop)
+            }),
+            Request::ImportFolder { name } => {
+                imports::store(user, &name, stream, |path| imports::receive_folder(path, stream))
             }
             Request::Paste { size } => clipboard::set(&self.account, size, stream),
-            Request::Export => self.offers.export(stream),
             Request::Copy => clipboard::get(&self.account, stream),
+            Request::Export => Err(io::ErrorKind::Unsupported.into()),
+            Request::Fetch(indices) => self.offers.send_contents(&indices, stream),
+            Request::Review(search) => {
+                exec::cgroup::freeze();
+                self.offers.review(&search).and_then(|()| stream.write_all(&[1]))
+            }
+            Request::CloseWindows { patience } if windows::close(&self.account, patience) => {
+                windows::wait_until(Some(EXIT_TIME), || {
+                    !self.is_main_running.load(Ordering::Acquire)
+                });
+                stream.write_all(&[1])
+            }
+            Request::CloseWindows { .. } => Ok(()),
         }
     }
 
-    fn run(
-        &self,
-        job: u32,
-        task: &Task,
-        account: &Account,
-        is_childs: bool,
-        stream: &Stream,
-    ) -> io::Result<()> {
-        // A child's older documents are the primary's, and are not lost.
-        let since = is_childs.then(documents::now);
-        self.jobs.run(job, task, account, stream)?;
+    fn run(&self, job: u32, task: &Task, account: &Account, stream: &Stream) -> io::Result<()> {
+        self.is_main_running.fetch_or(task.is_main, Ordering::AcqRel);
+        let outcome = self.jobs.run(job, task, account, stream);
         if task.is_main {
-            self.offers.offer_each(documents::changed(account, &task.arguments, since), account);
+            self.is_main_running.store(false, Ordering::Release);
+            if exec::cgroup::has_run_out_of_memory() {
+                self.monitor.tell(&News::OutOfMemory)?;
+            }
         }
-        stream.shutdown(std::net::Shutdown::Both)
+        outcome.and(stream.shutdown(std::net::Shutdown::Both))
     }
 }

@@ -136,6 +136,14 @@ impl Tokens {
         }
     }
 
+    /// The user never saw the open question, if that was about a key.
+    pub fn ask_again(&mut self, sockets: &mut Sockets, user: &mut User) {
+        match &self.in_question {
+            Some(errand) if user.can_be_asked() => user.ask(Question::MayUse(errand.usage.clone())),
+            _ => self.answer(Consent::No, sockets, user),
+        }
+    }
+
     pub fn answer(&mut self, consent: Consent, sockets: &mut Sockets, user: &mut User) {
         let Some(errand) = self.in_question.take() else { return };
         user.has_answered(consent == Consent::Yes);

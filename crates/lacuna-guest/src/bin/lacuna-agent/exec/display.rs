@@ -19,6 +19,7 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use super::{AGENT, KIT, drivers, give_devices, replace};
 use crate::account::Account;
 use crate::monitor::Monitor;
+use crate::windows::wayland;
 use crate::{during, local, passing};
 
 /// How the compositor starts the agent, as its only program.
@@ -38,6 +39,10 @@ const COMPOSITORS_SETTINGS: [(&str, &str); 6] = [
 
 /// Set once the window is open.
 pub static WINDOW: OnceLock<()> = OnceLock::new();
+/// Set once a program has connected to X11's display. Until then, a connection would start Xwayland.
+static WITH_XWAYLAND: OnceLock<Arc<Display>> = OnceLock::new();
+/// The index of X11's display in [`VARIABLES`].
+const X11: usize = 1;
 
 /// Where the values of [`VARIABLES`] lead.
 fn sockets(account: &Account, [wayland, x11]: [&str; 2]) -> [PathBuf; 2] {
@@ -96,8 +101,14 @@ pub fn serve(
     }
 }
 
+pub fn connect_to_xwayland() -> Option<UnixStream> {
+    let display = WITH_XWAYLAND.get()?;
+    let socket = &display.real.get()?.as_ref()?[X11];
+    display.account.act(|| UnixStream::connect(socket)).ok()
+}
+
 impl Display {
-    fn connect(&self, client: &UnixStream, kind: usize) -> io::Result<()> {
+    fn connect(self: &Arc<Self>, client: &UnixStream, kind: usize) -> io::Result<()> {
         let real = self.real.get_or_init(|| {
             let real = self.start_compositor().inspect_err(crate::complain);
             real.map_err(|_| self.monitor.tell(&News::NoCompositor)).ok()
@@ -105,6 +116,10 @@ impl Display {
         let Some(real) = real else { return Ok(()) };
         // Xwayland admits only its own user.
         let server = &self.account.act(|| UnixStream::connect(&real[kind]))?;
+        if kind != X11 {
+            return wayland::relay(client, server);
+        }
+        WITH_XWAYLAND.get_or_init(|| self.clone());
         thread::scope(|scope| {
             scope.spawn(|| carry(client, server));
             carry(server, client);

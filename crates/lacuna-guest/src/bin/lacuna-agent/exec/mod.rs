@@ -1,5 +1,6 @@
 //! What only `lacuna exec` needs: a system that is made of the host's own files.
 
+pub mod cgroup;
 mod dhcp;
 pub mod display;
 mod drivers;
@@ -53,6 +54,8 @@ pub fn settle(monitor: &Arc<Monitor>, has_cable: bool) -> io::Result<Account> {
         link_to_kit(MODULE, MODULE_PATH)?;
         replace("/etc/pkcs11/modules/lacuna.module", &format!("module: {MODULE_PATH}\n"))?;
     }
+    let _no_memory_cgroup =
+        cgroup::create().map_err(during("limiting memory")).inspect_err(crate::complain);
     network::start(has_cable)?;
     if let Some(layout) = account.0.display.take() {
         display::serve(display::listen(&mut account)?, layout, &account, monitor);

@@ -1,0 +1,63 @@
+//! The parts of a review that wait for the guest or the disk, and so run apart from the window's thread.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use lacuna_files::review::{Copied, GuestContents, Report, Review};
+use lacuna_protocol::liaison::Door;
+
+const PROGRESS_PACE: Duration = Duration::from_millis(250);
+
+pub enum Transfer {
+    Save(Vec<usize>),
+    Copy { chosen: Vec<usize>, path: PathBuf, may_replace: bool },
+    Diff(usize),
+}
+
+pub enum Outcome {
+    Saved(Report),
+    Copied(Copied),
+    Diff(usize, Vec<String>),
+    Failed(io::Error),
+}
+
+impl Transfer {
+    pub fn run(
+        self,
+        review: &mut Review,
+        door: &Door,
+        show_progress: impl Fn((usize, usize)),
+        is_given_up: impl Fn() -> bool,
+    ) -> Outcome {
+        let mut last_shown = Instant::now();
+        let mut watch = |done, all| {
+            if last_shown.elapsed() > PROGRESS_PACE {
+                last_shown = Instant::now();
+                show_progress((done, all));
+            }
+            is_given_up()
+        };
+        let contents = &mut GuestContents::new(door, &mut watch);
+        let outcome = match self {
+            Self::Save(chosen) => Ok(Outcome::Saved(review.save(&chosen, contents))),
+            Self::Copy { chosen, path, may_replace } => {
+                review.save_copy(&chosen, (&path, may_replace), contents).map(Outcome::Copied)
+            }
+            Self::Diff(index) => {
+                review.diff(index, contents).map(|lines| Outcome::Diff(index, lines))
+            }
+        };
+        outcome.unwrap_or_else(Outcome::Failed)
+    }
+}
+
+impl Outcome {
+    /// What the user is to hear even if the dialog closes.
+    pub fn surprises(&self) -> Vec<String> {
+        match self {
+            Self::Saved(report) | Self::Copied(Copied::Tried(_, report)) => report.surprises(),
+            _ => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+use std::path::Path;
+use std::time::Duration;
+
+use lacuna_files::review::{Destinations, Rules};
+use lacuna_protocol::guest::Change;
+
+use super::*;
+use crate::window::keys::{DOWN, END, LEFT};
+
+fn asking(occasion: Occasion, names: &[&str]) -> Reviewing {
+    let destinations =
+        Destinations::create(&Rules { folder: "/usr/share".into(), ..Rules::default() }).unwrap();
+    let changes = names.iter().map(|name| Change::new_file(name.into(), 1)).collect();
+    Reviewing::new(Review::new(destinations.into(), changes, occasion).unwrap().into())
+}
+
+fn after_a_pause(dialog: &mut Reviewing, choice: Choice) -> Option<Decision> {
+    dialog.pause.end_now();
+    dialog.choose(choice)
+}
+
+/// Answers a copy with "that exists". Returns where it was to go, and whether it could replace a file.
+fn refuse_copy(dialog: &mut Reviewing) -> (std::path::PathBuf, bool) {
+    let Some(Decision::Transfer(review, Transfer::Copy { path, may_replace, .. })) =
+        after_a_pause(dialog, Choice::Yes)
+    else {
+        panic!("it saves no copy");
+    };
+    assert!(matches!(dialog.choose(Choice::No), Some(Decision::StopTransfer)));
+    assert!(dialog.follow(review, Outcome::Copied(Copied::Exists)).is_none());
+    (path, may_replace)
+}
+
+#[test]
+fn keys_that_were_meant_for_the_guest_neither_answer_nor_choose() {
+    let mut dialog = asking(Occasion::Offer, &["a"]);
+    for text in ["n", " "] {
+        dialog.pause.end += Duration::from_hours(1);
+        assert!(dialog.key(49, text).is_none());
+    }
+    dialog.pause.end += Duration::from_hours(1);
+    assert!(dialog.choose(Choice::Yes).is_none());
+    assert!(
+        matches!(after_a_pause(&mut dialog, Choice::Yes), Some(Decision::Transfer(_, Transfer::Save(it))) if it == [0])
+    );
+}
+
+#[test]
+fn only_the_ticked_changes_are_saved() {
+    let mut dialog = asking(Occasion::End, &["no such a", "no such b", "no such c"]);
+    dialog.pause.end_now();
+    assert!([(DOWN, ""), (57, " ")].iter().all(|(code, text)| dialog.key(*code, text).is_none()));
+    assert!(
+        matches!(dialog.choose(Choice::Yes), Some(Decision::Transfer(_, Transfer::Save(it))) if it == [0, 2])
+    );
+}
+
+#[test]
+fn only_a_second_yes_to_the_same_path_replaces_a_file_and_a_name_can_be_edited() {
+    let mut dialog = asking(Occasion::Offer, &["../a\n.pdf"]);
+    after_a_pause(&mut dialog, Choice::Copy);
+    let suggested = Path::new("/usr/share/a_.pdf");
+    assert_eq!(
+        [(); 2].map(|()| refuse_copy(&mut dialog)),
+        [(suggested.into(), false), (suggested.into(), true)]
+    );
+    after_a_pause(&mut dialog, Choice::Row(0));
+    assert!(
+        [(END, ""), (LEFT, ""), (48, "b")]
+            .iter()
+            .all(|(code, text)| dialog.key(*code, text).is_none())
+    );
+    assert_eq!(refuse_copy(&mut dialog), ("/usr/a_.pdbf".into(), false));
+}
+
+#[test]
+fn no_number_of_escapes_drops_the_last_reviews_changes_and_an_offer_is_only_put_off() {
+    let mut dialog = asking(Occasion::End, &["a"]);
+    after_a_pause(&mut dialog, Choice::Copy);
+    refuse_copy(&mut dialog);
+    assert!((0..9).all(|_| after_a_pause(&mut dialog, Choice::No).is_none()));
+    assert!(
+        [Choice::Yes, Choice::DontSave].iter().all(|it| after_a_pause(&mut dialog, *it).is_none())
+    );
+    assert!(matches!(
+        after_a_pause(&mut dialog, Choice::DontSave),
+        Some(Decision::Conclude(_, Rest::Declined))
+    ));
+    let put_off = after_a_pause(&mut asking(Occasion::Offer, &["a"]), Choice::No);
+    assert!(matches!(put_off, Some(Decision::Conclude(_, Rest::PutOff))));
+}

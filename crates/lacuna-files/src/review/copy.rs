@@ -1,0 +1,139 @@
+//! "Save a copy elsewhere": the changed files in their tree's shape, in a folder of their own.
+
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use lacuna_protocol::guest::{Content, Entry};
+use rustix::fs::CWD;
+
+use super::Review;
+use super::contents::Contents;
+use super::folders::{Found, Place};
+use super::item::{Item, Origin, State};
+use super::names::{plain_name, resolve};
+use super::save::{Report, Saver};
+use crate::tree::status;
+
+const FOLDER: &str = "Session changes";
+
+pub enum Copied {
+    /// The path has a file, which a second yes replaces. Nothing was written.
+    Exists,
+    /// With the file or the folder that has the copy.
+    Tried(PathBuf, Report),
+}
+
+fn is_free(folder: &Path) -> bool {
+    folder
+        .read_dir()
+        .map_or_else(|_| folder.symlink_metadata().is_err(), |mut entries| entries.next().is_none())
+}
+
+impl Review {
+    /// A single file can get any name. More need a folder.
+    pub fn is_single_file(&self, chosen: &[usize]) -> bool {
+        matches!(chosen, [index] if matches!(self.items[*index].entry, Entry::File { .. }))
+    }
+
+    /// Where the user might want the copy.
+    pub fn suggest_copy(&self, chosen: &[usize]) -> PathBuf {
+        let name = match chosen {
+            [index] if self.is_single_file(chosen) => plain_name(self.items[*index].place.name()),
+            _ => FOLDER.into(),
+        };
+        Path::new(&self.rules.folder).join(name)
+    }
+
+    /// The folder whose shape the copy keeps.
+    fn top(&self) -> &Path {
+        let has_all = |folder: &&Path| {
+            self.items.iter().all(|it| it.path().parent().is_some_and(|it| it.starts_with(folder)))
+        };
+        let above_first = self.items.first().into_iter().flat_map(|it| it.path().ancestors());
+        [Path::new(&self.rules.folder)]
+            .into_iter()
+            .chain(above_first)
+            .find(has_all)
+            .unwrap_or("/".as_ref())
+    }
+
+    /// The user's own links are followed.
+    fn resolve_typed(&self, typed: &Path) -> io::Result<PathBuf> {
+        let is_guests = |path: &Path| {
+            path.is_symlink()
+                && status(CWD, path).is_ok_and(|it| self.destinations.saved.lock().has(&it))
+        };
+        if typed.components().as_path().ancestors().any(is_guests) {
+            return Err(io::Error::other("that leads through a link that the session has made"));
+        }
+        resolve(typed)
+    }
+
+    /// The guest's names never mix with the files of a folder that has some.
+    fn folder_for_copy(&mut self, typed: PathBuf) -> PathBuf {
+        if let Some((_, folder)) = self.last_copy.as_ref().filter(|(last, _)| *last == typed) {
+            return folder.clone();
+        }
+        let inner = (1..)
+            .map(|number| typed.join(lacuna_protocol::guest::numbered(FOLDER.as_ref(), number)));
+        let folder = [typed.clone()]
+            .into_iter()
+            .chain(inner)
+            .find(|it| is_free(it))
+            .unwrap_or(typed.clone());
+        self.last_copy.insert((typed, folder)).1.clone()
+    }
+
+    pub fn save_copy(
+        &mut self,
+        chosen: &[usize],
+        (typed, may_replace): (&Path, bool),
+        contents: &mut dyn Contents,
+    ) -> io::Result<Copied> {
+        let (is_single, mut root) = (self.is_single_file(chosen), self.resolve_typed(typed)?);
+        if !is_single {
+            root = self.folder_for_copy(root);
+        } else if root.is_dir() || typed.as_os_str().as_bytes().ends_with(b"/") {
+            root.extend(self.suggest_copy(chosen).file_name());
+        }
+        let (top, mut copies) = (self.top().to_owned(), Vec::new());
+        for &index in chosen.iter().filter(|index| self.items[**index].is_unsaved()) {
+            let item = &self.items[index];
+            let rest = item.path().strip_prefix(&top).unwrap_or(item.place.name().as_ref());
+            let place =
+                Place::under(&root, if is_single { root.clone() } else { root.join(rest) }, true);
+            let found = match is_single.then(|| status(CWD, &root)) {
+                Some(Ok(_)) if !may_replace => return Ok(Copied::Exists),
+                Some(Ok(old)) => Found::Entry(old.into()),
+                _ => Found::Nothing,
+            };
+            let mut entry = item.entry.clone();
+            if let Entry::File { content, mode, .. } = &mut entry {
+                (*content, mode.before) = (Content::Written, None);
+            }
+            let (origin, source, obstacle) = (Origin::Loose, None, None);
+            copies.push((
+                index,
+                Item {
+                    entry,
+                    place,
+                    origin,
+                    found,
+                    has_conflict: false,
+                    source,
+                    obstacle,
+                    ..item.clone()
+                },
+            ));
+        }
+        // A copy has nothing to delete.
+        let written = copies.iter_mut().map(|it| &mut it.1).filter(|it| it.entry != Entry::Deleted);
+        let report = Saver::new(self, contents, may_replace).save_all(written.collect());
+        for (index, copy) in copies {
+            self.items[index].state =
+                if copy.entry == Entry::Deleted { State::Saved } else { copy.state };
+        }
+        Ok(Copied::Tried(root, report))
+    }
+}

@@ -1,0 +1,108 @@
+//! One review of what a session has changed: where each change would go on the host, and the saving of those
+//! that the user chooses. The list is hostile, so the host works out for itself what each change would do.
+
+mod contents;
+mod copy;
+mod destinations;
+mod diff;
+mod folders;
+mod item;
+mod names;
+mod new_file;
+mod permissions;
+mod plan;
+mod rows;
+mod runs_later;
+mod save;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use lacuna_protocol::guest::{Change, Occasion, Verdict};
+use lacuna_protocol::liaison::{Door, Parcel, Request};
+
+pub use self::contents::{Contents, GuestContents};
+pub use self::copy::Copied;
+pub use self::destinations::{Destinations, Original, Rules};
+use self::folders::Folders;
+pub use self::item::{Item, State};
+pub use self::names::{resolve, shown_path, typed_path};
+pub use self::rows::Group;
+pub use self::save::Report;
+
+pub struct Review {
+    destinations: Arc<Destinations>,
+    rules: Rules,
+    folders: Folders,
+    pub occasion: Occasion,
+    /// Those of one folder lie together.
+    pub items: Vec<Item>,
+    /// Whether an opened document, or a file of the same name as an offered one, gives way to the new file.
+    pub replaces: bool,
+    /// What the user last typed for a copy of many changes, and the folder that it went into.
+    last_copy: Option<(PathBuf, PathBuf)>,
+}
+
+/// What becomes of the changes that are not saved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rest {
+    Declined,
+    /// The user wants no more offers for a while, either.
+    DeclinedAll,
+    /// Nobody has said no, so the next review has them.
+    PutOff,
+}
+
+impl Review {
+    pub fn new(
+        destinations: Arc<Destinations>,
+        changes: Vec<Change>,
+        occasion: Occasion,
+    ) -> io::Result<Self> {
+        let (rules, originals) = destinations.read()?;
+        let mut folders = Folders::new(&rules.hidden);
+        let items = plan::Planner {
+            destinations: &destinations,
+            rules: &rules,
+            originals: &originals,
+            occasion,
+        }
+        .plan(changes, &mut folders);
+        Ok(Self { destinations, rules, folders, occasion, items, replaces: false, last_copy: None })
+    }
+
+    /// The indices of the items that can still be saved.
+    pub fn unsaved(&self) -> Vec<usize> {
+        (0..self.items.len()).filter(|index| self.items[*index].is_unsaved()).collect()
+    }
+
+    /// Whether [`Review::replaces`] makes a difference.
+    pub fn has_originals(&self) -> bool {
+        self.items.iter().any(|it| it.is_unsaved() && it.keeps_both(false) && !it.keeps_both(true))
+    }
+
+    /// Tells the guest, which waits for that.
+    pub fn conclude(&self, door: &Door, rest: Rest) -> io::Result<()> {
+        let has_stale = self.items.iter().any(|it| it.state == State::Stale);
+        let unsaved: Vec<_> =
+            self.items.iter().filter(|it| it.is_unsaved()).map(|it| it.index).collect();
+        let verdict = match rest {
+            Rest::DeclinedAll => Verdict::DeclinedAll,
+            // After this verdict the agent looks again, and finds what a stale file has become.
+            _ if has_stale && self.occasion != Occasion::Offer => Verdict::Saved,
+            _ if has_stale || !unsaved.is_empty() => Verdict::Declined,
+            _ => Verdict::Saved,
+        };
+        answer(door, verdict, if rest == Rest::PutOff { unsaved } else { Vec::new() })
+    }
+}
+
+fn answer(door: &Door, verdict: Verdict, undecided: Vec<u32>) -> io::Result<()> {
+    door.ask(&Request::Answer { verdict, undecided: Parcel::pack(&undecided)? })?.wait()
+}
+
+/// For a list that could not be put to the user.
+pub fn leave_unasked(door: &Door) -> io::Result<()> {
+    answer(door, Verdict::Unasked, Vec::new())
+}

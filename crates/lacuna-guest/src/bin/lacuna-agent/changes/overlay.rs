@@ -1,0 +1,103 @@
+//! Under `lacuna exec`, the overlay's upper layer shows where to compare the guest's files with the host's.
+
+use std::path::{Path, PathBuf};
+
+use super::difference::{Difference, Found, Node, Version, version};
+use crate::exec::{LOWER, UPPER};
+
+pub struct Overlay {
+    pub merged: PathBuf,
+    pub upper: PathBuf,
+    pub lower: PathBuf,
+    /// Whether this folder of the upper layer has taken the place of the lower one, and is not merged with it.
+    pub is_replacement: fn(&Path) -> bool,
+}
+
+fn has_overlay_attribute(folder: &Path) -> bool {
+    ["trusted.overlay.opaque", "trusted.overlay.redirect"]
+        .iter()
+        .any(|name| rustix::fs::lgetxattr(folder, *name, &mut [0_u8; 0]).is_ok())
+}
+
+fn within(layer: &Path, path: &Path) -> PathBuf {
+    layer.join(path.strip_prefix("/").unwrap_or(path))
+}
+
+/// A folder whose entries are still to be compared.
+struct Folder {
+    path: PathBuf,
+    existed: bool,
+    exists: bool,
+    /// Entries can differ without being in the upper layer, as after the folder was renamed.
+    is_replaced: bool,
+}
+
+impl Overlay {
+    pub fn of_exec() -> Self {
+        let (upper, lower) = (UPPER.into(), LOWER.into());
+        Self { merged: "/".into(), upper, lower, is_replacement: has_overlay_attribute }
+    }
+
+    /// All that the upper layer has, as the guest sees it.
+    pub fn written(&self) -> Vec<(PathBuf, Option<Version>)> {
+        let (mut pending, mut written) = (vec![PathBuf::from("/")], Vec::new());
+        while let Some(path) = pending.pop() {
+            let Ok(status) = within(&self.merged, &path).symlink_metadata() else { continue };
+            let entries =
+                status.is_dir().then(|| within(&self.upper, &path).read_dir().ok()).flatten();
+            pending.extend(
+                entries.into_iter().flatten().flatten().map(|it| path.join(it.file_name())),
+            );
+            written.push((within(&self.merged, &path), Some(version(&status))));
+        }
+        written
+    }
+
+    pub fn compare(&self, skipped: &[PathBuf], found: &mut Found) {
+        let mut pending =
+            vec![Folder { path: "/".into(), existed: true, exists: true, is_replaced: false }];
+        while let Some(folder) = pending.pop() {
+            let layers = match folder.is_replaced {
+                true => [(&self.merged, folder.exists), (&self.lower, folder.existed)],
+                false => [(&self.upper, true), (&self.lower, false)],
+            };
+            let mut names = std::collections::BTreeSet::new();
+            for (layer, _) in layers.into_iter().filter(|(_, has_it)| *has_it) {
+                names.append(&mut found.names_in(&within(layer, &folder.path)));
+            }
+            let paths = names.into_iter().map(|name| folder.path.join(name));
+            for path in paths.filter(|path| !skipped.contains(path)) {
+                let outcome = self.compare_entry(&folder, path, found);
+                pending.extend(found.or_count(outcome));
+            }
+        }
+    }
+
+    /// Returns it if it is a folder to go into.
+    fn compare_entry(
+        &self,
+        outer: &Folder,
+        path: PathBuf,
+        found: &mut Found,
+    ) -> std::io::Result<Option<Folder>> {
+        let (real, lower) = (within(&self.merged, &path), within(&self.lower, &path));
+        // What was a link or a file has no entries, whatever a path through it would find.
+        let now = outer.exists.then(|| Node::at(&real)).transpose()?.flatten();
+        let before = outer.existed.then(|| Node::at(&lower)).transpose()?.flatten();
+        let [existed, exists] =
+            [&before, &now].map(|node| node.iter().any(|it| it.status.is_dir()));
+        // A folder that is deleted takes its caches with it.
+        let is_folder = existed || exists;
+        if is_folder && outer.exists && !found.enters(&path, if exists { &real } else { &lower }) {
+            return Ok(None);
+        }
+        if found.is_work(&path, is_folder) {
+            let (path, tree) = (path.clone(), "/".into());
+            found.differences.push(Difference { path, real, tree, before, now, moved_from: None });
+        }
+        let is_replaced = outer.is_replaced
+            || existed != exists
+            || (self.is_replacement)(&within(&self.upper, &path));
+        Ok(is_folder.then_some(Folder { path, existed, exists, is_replaced }))
+    }
+}

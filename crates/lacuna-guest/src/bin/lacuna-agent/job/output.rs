@@ -1,0 +1,117 @@
+//! Carries a job's output to the monitor, until the last process that could write to it has closed it.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::{Duration, Instant};
+
+use lacuna_guest::messages::Chunk;
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::io::{Errno, retry_on_intr};
+
+use crate::monitor::Stream;
+
+const PIECE: usize = 32 << 10;
+/// For what the program has left behind, such as a `tee`, to finish. Time spent on a slow reader does not count.
+const LINGER: Duration = Duration::from_secs(2);
+/// What each piece costs of that at least, since such a process could write for ever.
+const PIECE_COST: Duration = Duration::from_millis(1);
+
+pub enum Notice {
+    /// Nobody reads this stream any more.
+    Close(Chunk),
+    /// The user wants the job to end, by this signal or by closing the window.
+    End(Option<u8>),
+}
+
+pub struct Notifier(Sender<Notice>, OwnedFd);
+
+impl Notifier {
+    /// The job may just have ended.
+    pub fn send(&self, notice: Notice) {
+        _ = (self.0.send(notice), rustix::io::write(&self.1, &1_u64.to_ne_bytes()));
+    }
+}
+
+pub struct Output {
+    sources: Vec<(Chunk, File)>,
+    notices: Receiver<Notice>,
+    wake: OwnedFd,
+    buffer: Vec<u8>,
+    /// The last [`Notice::End`].
+    ending: Option<Option<u8>>,
+}
+
+impl Output {
+    pub fn new(sources: Vec<(Chunk, File)>) -> io::Result<(Self, Notifier)> {
+        let ((sender, notices), wake) = (channel(), eventfd(0, EventfdFlags::CLOEXEC)?);
+        let notifier = Notifier(sender, wake.try_clone()?);
+        Ok((Self { sources, notices, wake, buffer: vec![0; PIECE], ending: None }, notifier))
+    }
+
+    /// `exit` is readable once the program has ended. Returns the signal that ended the wait for what it has
+    /// left behind, if one did.
+    pub fn relay(mut self, exit: &OwnedFd, mut stream: &Stream) -> io::Result<Option<u8>> {
+        stream.write_all(&Chunk::Started.with(&[]))?;
+        while !self.step(Some(exit), None, stream)?.0 {}
+        let (was_asked_to_end, mut left) = (self.ending.take().is_some(), LINGER);
+        while self.is_open() && !left.is_zero() {
+            left = left.saturating_sub(self.step(None, Some(left), stream)?.1.max(PIECE_COST));
+        }
+        if !was_asked_to_end && self.is_open() {
+            // An empty piece names a stream that has outlived the program. The monitor knows whether anyone
+            // waits for that one's end, and otherwise closes it.
+            self.sources.iter().try_for_each(|(kind, _)| stream.write_all(&kind.with(&[])))?;
+            while self.is_open() {
+                self.step(None, None, stream)?;
+            }
+        }
+        Ok(self.ending.flatten().filter(|_| !self.sources.is_empty()))
+    }
+
+    fn is_open(&self) -> bool {
+        // A stream whose writers have all gone has an end, and is read to it even after the user has had enough.
+        let is_hung_up = |(_, source): &(_, File)| {
+            poll(&mut [PollFd::new(source, PollFlags::empty())], Some(&Timespec::default()))
+                == Ok(1)
+        };
+        !self.sources.is_empty() && (self.ending.is_none() || self.sources.iter().any(is_hung_up))
+    }
+
+    /// Waits once. Returns whether `exit` is readable, and how long it waited.
+    fn step(
+        &mut self,
+        exit: Option<&OwnedFd>,
+        patience: Option<Duration>,
+        mut stream: &Stream,
+    ) -> io::Result<(bool, Duration)> {
+        let files = self.sources.iter().map(|(_, source)| source.as_fd());
+        let files = files.chain([self.wake.as_fd()]).chain(exit.map(AsFd::as_fd));
+        let mut polled: Vec<_> =
+            files.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
+        let (timeout, start) = (patience.and_then(|it| it.try_into().ok()), Instant::now());
+        retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;
+        let (waited, count) = (start.elapsed(), self.sources.len());
+        let ready: Vec<_> = polled.iter().map(|it| !it.revents().is_empty()).collect();
+        for index in (0..count).rev().filter(|index| ready[*index]) {
+            let (kind, source) = &mut self.sources[index];
+            match source.read(&mut self.buffer) {
+                Ok(count @ 1..) => stream.write_all(&kind.with(&self.buffer[..count]))?,
+                // That one is how a pseudo-terminal ends.
+                Err(error) if Errno::from_io_error(&error) != Some(Errno::IO) => return Err(error),
+                _ => drop(self.sources.remove(index)),
+            }
+        }
+        if ready[count] {
+            rustix::io::read(&self.wake, &mut [0; 8])?;
+            for notice in self.notices.try_iter() {
+                match notice {
+                    Notice::Close(closed) => self.sources.retain(|(kind, _)| *kind != closed),
+                    Notice::End(signal) => self.ending = Some(signal),
+                }
+            }
+        }
+        Ok((ready.get(count + 1) == Some(&true), waited))
+    }
+}

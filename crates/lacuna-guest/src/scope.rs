@@ -1,0 +1,124 @@
+//! Tells a user's work from programs' own state, which a session forgets. The agent lists only work, and the
+//! host checks each path again.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+const TEMPORARY: [&str; 2] = ["/tmp", "/var/tmp"];
+const SYSTEM: [&str; 17] = [
+    "/bin",
+    "/boot",
+    "/dev",
+    "/etc",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/proc",
+    "/run",
+    "/sbin",
+    "/sys",
+    "/usr",
+    "/var/backups",
+    "/var/cache",
+    "/var/lib",
+    "/var/log",
+    "/var/spool",
+];
+/// Parts of the names of the hidden files that programs keep in the home folder for themselves.
+const STATE_FILES: [&str; 14] = [
+    "history",
+    "authority",
+    ".dmrc",
+    ".lesshs",
+    ".pulse-cookie",
+    ".recently-used",
+    ".rnd",
+    ".selected_editor",
+    ".sudo_as_admin",
+    ".viminf",
+    ".wget-hsts",
+    ".xsession-errors",
+    ".serverauth",
+    ".zcompdump",
+];
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Scope {
+    /// Without links, as are the others.
+    pub home: OsString,
+    /// The current folder, and what the arguments and `--save` name. They are work wherever they lie.
+    pub named: BTreeSet<OsString>,
+}
+
+pub fn is_hidden(name: &OsStr) -> bool {
+    name.as_bytes().starts_with(b".")
+}
+
+impl Scope {
+    /// The nearest folder above the path that has a rule decides.
+    pub fn is_work(&self, path: &Path, is_folder: bool) -> bool {
+        let is_among = |list: &[&str], path: &Path| list.iter().any(|it| path == Path::new(it));
+        for step in path.ancestors() {
+            if self.named.contains(step.as_os_str()) || step == self.home {
+                return true;
+            }
+            let (parent, name) =
+                (step.parent().unwrap_or(step), step.file_name().unwrap_or_default());
+            let is_home_state = || match is_folder || step != path {
+                true => is_hidden(name) || name == "snap",
+                false => {
+                    is_hidden(name)
+                        && STATE_FILES.iter().any(|it| name.to_string_lossy().contains(it))
+                }
+            };
+            if is_among(&SYSTEM, step)
+                || is_among(&TEMPORARY, step)
+                || is_among(&TEMPORARY, parent) && is_hidden(name)
+                || parent == self.home && is_home_state()
+            {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Whether the home folder or a named path is at or under this folder.
+    pub fn leads_to_work(&self, folder: &Path) -> bool {
+        self.named.iter().chain([&self.home]).any(|it| Path::new(it).starts_with(folder))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn work(named: &[&str], paths: &'static str) -> Vec<&'static str> {
+        let scope =
+            Scope { home: "/home/me".into(), named: named.iter().map(Into::into).collect() };
+        let is_work = |path: &&str| scope.is_work(path.as_ref(), path.ends_with('/'));
+        paths.split_whitespace().filter(is_work).collect()
+    }
+
+    #[test]
+    fn a_projects_hidden_files_are_work_and_programs_state_is_not() {
+        let all_work = "/home/me/a /home/me/p/.git/HEAD /home/me/p/.history /home/me/.bashrc /srv/x /var/www/x";
+        assert_eq!(work(&["/home/me"], all_work).len(), 6);
+        let state = "/home/me/.mozilla/ /home/me/.ssh/id /home/me/snap/x /home/me/.bash_history /home/me/.viminfo
+            /home/me/.Xauthority /tmp/x /var/tmp/x /etc/passwd /var/cache/x";
+        assert_eq!(work(&["/home/me", "/"], state), [""; 0]);
+    }
+
+    #[test]
+    fn what_the_user_names_is_work_wherever_it_lies() {
+        let paths = "/tmp/p/.git/HEAD /tmp/q /home/me/.config/vim/rc /home/me/.config/other";
+        assert_eq!(
+            work(&["/tmp/p", "/home/me/.config/vim"], paths),
+            ["/tmp/p/.git/HEAD", "/home/me/.config/vim/rc"]
+        );
+        assert_eq!(work(&["/tmp"], "/tmp/download /tmp/.X11-unix/X0"), ["/tmp/download"]);
+    }
+}

@@ -1,0 +1,166 @@
+//! With `--emulate`, the machine runs in the emulated host. A monitor on the real host has its back ends, so
+//! that whatever the guest sends is still parsed in the sandbox.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+
+use anyhow::{Context, Result, bail};
+use lacuna_devices::virtio::Packets;
+use lacuna_erase::PrivateMemory;
+use lacuna_protocol::{Backends, Bell, Descriptor, Ending, MonitorLink, Order};
+use nix::sys::signalfd::SignalFd;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
+
+use crate::console::{Hold, Input, Output, SavedTerminal};
+use crate::keyring::Keyring;
+use crate::liaison::{Liaison, Stopper};
+use crate::network::Uplink;
+use crate::relay;
+use crate::sandbox::{self, Role};
+use crate::stream::Stream;
+use crate::threads;
+
+/// A pipe that is writable takes this much without waiting.
+const PIPE_BUF: usize = 4096;
+
+/// When it returns, every other thread has ended. [`Ending::PoweredOff`] means that the console's output has
+/// ended, and is all written.
+pub fn serve(
+    order: Backends,
+    (mut uplink, keyring, files): (Uplink, Keyring, Option<lacuna_files::Server>),
+    (memory, link, signals): (&'static PrivateMemory, &MonitorLink, &SignalFd),
+) -> Result<Ending> {
+    // The stoppers are dropped first, and let the threads end.
+    let mut threads = Vec::new();
+    let (hold, [near, far], (_stopper, stop)) =
+        (Hold::default(), Packets::pair()?, Stopper::new()?);
+    let pool = keyring.start(order.brief.tokens.as_ref(), memory, &mut threads)?;
+    let (liaison, _its_stopper) =
+        Liaison::new(order.brief, (near, hold.clone()), pool, Box::new(drop), link.as_fd())?;
+    let stop = Arc::new(stop);
+    type Body = Box<dyn FnOnce(Stream) + Send>;
+    let mut start = |name, role, file: File, body: Body| {
+        let stop = stop.clone();
+        let run = move || body(Stream { file: &file, cancel: stop.as_fd() });
+        threads::start(memory, name, role, run).map(|thread| threads.push(thread))
+    };
+
+    let carry = move |it: Stream| drop(relay::carry_packets(&far, it.file, it.cancel));
+    start("vsock", Role::Liaison, order.agent.into_file()?, Box::new(carry))?;
+    if let Some((files, stream)) = files.zip(order.files) {
+        start(
+            "fs",
+            Role::Files,
+            stream.into_file()?,
+            Box::new(|it| relay::serve_files(files, it)),
+        )?;
+    }
+    if let Some((network, stream)) = order.network {
+        let network = uplink.start(network).context("cannot start the network")?;
+        let (first, stream) =
+            (Arc::new(lacuna_net::relay::Server::new(network)?), stream.into_file()?);
+        let second = first.clone();
+        start(
+            "net-out",
+            Role::Network,
+            stream.try_clone()?,
+            Box::new(move |it| first.transmit(it)),
+        )?;
+        let deliver = move |it: Stream| drop(second.deliver(it.cancel, it));
+        start("net-in", Role::Network, stream, Box::new(deliver))?;
+    }
+    let (shown, (outcomes, outcome)) = (Bell::new()?, mpsc::channel());
+    let (halt, output) = (Halt(Arc::default()), order.console_output.into_file()?);
+    let (bell, hold_of_output, is_halted) = (shown.try_clone()?, hold.clone(), halt.0.clone());
+    let (watched, output) = (output.try_clone()?, Output::new(output));
+    let show = move |it: Stream| {
+        let _ending = outcomes.send(show(it, (&output, &watched), &hold_of_output, &is_halted));
+        bell.ring();
+    };
+    start("console", Role::Liaison, order.from_console.into_file()?, Box::new(show))?;
+    threads.push(threads::start(memory, "liaison", Role::Liaison, || liaison.run())?);
+
+    let terminal = SavedTerminal::of(order.console_input.into_file()?.into());
+    let mut input = Input::new(terminal.file().clone(), terminal.is_terminal());
+    let mut typed = Some(Descriptor::into_file(order.to_console)?);
+    sandbox::confine_thread(Role::Supervisor)?;
+    terminal.make_raw()?;
+    loop {
+        let is_held = hold.withholds_keys();
+        let full = typed.as_ref().map(File::as_fd).filter(|pipe| !is_writable(*pipe));
+        let room = if full.is_some() { 0 } else { PIPE_BUF };
+        let sources = [
+            Some(link.as_fd()),
+            Some(signals.as_fd()),
+            Some(shown.as_fd()),
+            input.source(room).filter(|_| !is_held),
+        ];
+        let readable =
+            sources.iter().flatten().map(|fd| PollFd::from_borrowed_fd(*fd, PollFlags::IN));
+        let writable = full.map(|pipe| PollFd::from_borrowed_fd(pipe, PollFlags::OUT));
+        let mut polled: Vec<_> = readable.chain(writable).collect();
+        let timeout = is_held.then_some(Hold::GLANCE).map(TryInto::try_into).transpose()?;
+        retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;
+        let mut ready = polled.iter().map(|fd| !fd.revents().is_empty());
+        let [has_order, has_signal, is_shown, has_input] =
+            sources.map(|source| source.is_some() && ready.next() == Some(true));
+        if has_order {
+            match link.receive()? {
+                Some(Order::Moved(surroundings)) => uplink.move_to(surroundings),
+                Some(_) => bail!("the warden's orders came out of turn"),
+                None => return Ok(Ending::Stopped),
+            }
+        }
+        if has_signal && let Some(signal) = signals.read_signal()? {
+            return Ok(Ending::Signal(signal.ssi_signo.try_into()?));
+        }
+        if is_shown {
+            return Ok(outcome.recv()??);
+        }
+        if has_input && !hold.withholds_keys() {
+            let pass = |bytes: &[u8]| _ = typed.as_ref().map(|pipe| rustix::io::write(pipe, bytes));
+            if input.read(room, pass)? {
+                return Ok(Ending::Stopped);
+            }
+            typed.take_if(|_| input.source(PIPE_BUF).is_none());
+        }
+    }
+}
+
+/// Dropping it ends a wait for the user's answer.
+struct Halt(Arc<AtomicBool>);
+
+impl Drop for Halt {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Release);
+    }
+}
+
+fn is_writable(file: BorrowedFd) -> bool {
+    poll(&mut [PollFd::from_borrowed_fd(file, PollFlags::OUT)], Some(&Timespec::default())) == Ok(1)
+}
+
+/// `file` is what `output` writes to. A reader that stalls must not delay the end.
+fn show(
+    mut console: Stream,
+    (output, file): (&Output, &File),
+    hold: &Hold,
+    halt: &AtomicBool,
+) -> io::Result<Ending> {
+    let mut bytes = [0; PIPE_BUF];
+    while let count @ 1.. = console.read(&mut bytes)? {
+        Stream { file, ..console }.wait(PollFlags::OUT)?;
+        hold.wait(halt);
+        if halt.load(Ordering::Acquire) {
+            return Ok(Ending::Stopped);
+        }
+        if let Err(broken) = output.write(&bytes[..count], halt) {
+            return broken.into_signal().map(Ending::Signal);
+        }
+    }
+    Ok(Ending::PoweredOff)
+}

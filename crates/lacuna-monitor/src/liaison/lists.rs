@@ -1,0 +1,100 @@
+//! What becomes of the agent's lists of changes. Where a last list is not saved or declined, the user is told.
+
+use std::io;
+use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
+use std::time::Instant;
+
+use lacuna_protocol::guest::{
+    self, Change, EXPORTS, IMPORTS, MAX_FETCH, Occasion, Order, Verdict, not_saved,
+};
+
+use super::agent::Agent;
+use super::powerbox::List;
+
+impl Agent {
+    pub(super) fn hear_list(&mut self, changes: Vec<Change>, occasion: Occasion) {
+        let list = List { changes, occasion, epoch: self.sockets.epoch };
+        let can_ask =
+            if occasion == Occasion::Save { self.expects_save } else { self.user.can_be_asked() };
+        let refused = if can_ask { self.powerbox.hear(list, Instant::now()) } else { Some(list) };
+        let Some(List { changes, .. }) = refused else { return };
+        self.order(&Order::Verdict(Verdict::Unasked));
+        match occasion {
+            Occasion::End if can_ask => self.tell_loss(changes.len(), ""),
+            Occasion::End => self.tell_loss(
+                changes.len(),
+                ", since there is neither a window nor a terminal to ask on; with `exec` and `open`, --save PATH keeps the changes under PATH",
+            ),
+            Occasion::Offer if !can_ask => self.tell_once(
+                "the session has offered a file, and there is neither a window nor a terminal to ask on",
+            ),
+            Occasion::Offer | Occasion::Save => {}
+        }
+    }
+
+    /// An agent in a checkpoint of format 1 names a file from the home folder, also where that is the host's.
+    pub(super) fn hear_single_offer(&mut self, name: Vec<u8>, size: u64) {
+        let mut change = Change::new_file(OsStringExt::from_vec(name), size);
+        let home =
+            self.setting.iter().flat_map(|it| &it.environment).find(|(name, _)| name == "HOME");
+        let is_exchanged =
+            [IMPORTS, EXPORTS].iter().any(|it| Path::new(&change.path).starts_with(it));
+        if let Some((_, home)) = home.filter(|_| self.has_main_ended && !is_exchanged) {
+            change.path = Path::new(home).join(&change.path).into();
+        }
+        let occasion = if self.has_main_ended { Occasion::End } else { Occasion::Offer };
+        match change.is_too_long() {
+            true => self.order(&Order::Verdict(Verdict::Unasked)),
+            false => self.hear_list(vec![change], occasion),
+        }
+    }
+
+    /// Returns the request for these files of the open list, and the sum of their sizes.
+    pub(super) fn fetch(&self, indices: Vec<u32>) -> io::Result<(guest::Request, u64)> {
+        let list = self.powerbox.open(self.sockets.epoch).filter(|_| indices.len() <= MAX_FETCH);
+        let add =
+            |sum: u64, index: &u32| sum.checked_add(list?.changes.get(*index as usize)?.size()?);
+        let size = indices
+            .iter()
+            .try_fold(0, add)
+            .ok_or(io::Error::other("the session no longer offers it"))?;
+        Ok((
+            if self.can_review { guest::Request::Fetch(indices) } else { guest::Request::Export },
+            size,
+        ))
+    }
+
+    pub(super) fn answer(&mut self, verdict: Verdict, undecided: Vec<u32>) {
+        let Some(list) = self.powerbox.answer(verdict, Instant::now()) else { return };
+        self.user.has_answered(verdict == Verdict::Saved || list.occasion == Occasion::Save);
+        if list.occasion == Occasion::End {
+            self.tell_loss(
+                if verdict == Verdict::Unasked { list.changes.len() } else { undecided.len() },
+                "",
+            );
+        }
+        if list.epoch == self.sockets.epoch {
+            let undecided =
+                (self.can_review && !undecided.is_empty()).then_some(Order::Undecided(undecided));
+            self.order_together(&Vec::from_iter(
+                undecided.into_iter().chain([Order::Verdict(verdict)]),
+            ));
+        }
+    }
+
+    pub(super) fn tell_loss(&mut self, changes: usize, reason: &str) {
+        if changes > 0 {
+            self.tell_counted(&(not_saved(changes) + reason));
+        }
+    }
+
+    /// The guest chooses the number in such a message, and could otherwise fill the terminal with them.
+    pub(super) fn tell_counted(&mut self, text: &str) {
+        const MOST: u32 = 20;
+        self.counted_notices += 1;
+        if self.counted_notices <= MOST {
+            self.user.tell(text);
+        }
+    }
+}

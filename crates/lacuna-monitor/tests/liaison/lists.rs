@@ -1,0 +1,185 @@
+//! Lists of changes, from the agent's news to the host's files, and folders on their way in.
+
+use std::path::Path;
+use std::{fs, thread};
+
+use lacuna_files::review::{Destinations, GuestContents, Report, Rest, Review, Rules};
+use lacuna_protocol::Descriptor;
+use lacuna_protocol::guest::{
+    self, Change, MAX_PATH, MONITORS_PORT, News, Occasion, Order, Search, Verdict, frame,
+};
+use lacuna_protocol::liaison::{Parcel, Question, Reply, Request, ToWarden};
+
+use crate::session::{DATA, RESET, SHUTDOWN, Session};
+
+impl Session {
+    fn tell(&self, news: impl IntoIterator<Item = News>) {
+        news.into_iter()
+            .for_each(|it| self.send(MONITORS_PORT, DATA, &frame::encode(&it).unwrap()));
+    }
+
+    fn list(&self, occasion: Occasion, names: &[&str]) {
+        let changes = names.iter().map(|name| News::Change(Change::new_file(name.into(), 4)));
+        self.tell([News::CanReview].into_iter().chain(changes).chain([News::Listed(occasion)]));
+    }
+
+    /// As the warden gets it.
+    fn next_review(&self, folder: &Path) -> Review {
+        let destinations =
+            Destinations::create(&Rules { folder: folder.into(), ..Rules::default() }).unwrap();
+        let mut changes = Vec::new();
+        loop {
+            match self.door.0.receive().unwrap().unwrap() {
+                ToWarden::Change(change) => changes.push(change),
+                ToWarden::Ask(Question::Review(occasion)) => {
+                    return Review::new(destinations.into(), changes, occasion).unwrap();
+                }
+                _ => unreachable!("it tells of something else"),
+            }
+        }
+    }
+
+    fn next_notice(&self) -> String {
+        let ToWarden::Notice(text) = self.door.0.receive().unwrap().unwrap() else {
+            unreachable!()
+        };
+        text
+    }
+
+    /// Saves all, while the guest answers one request with these bytes.
+    fn save(&self, review: &mut Review, bytes: &[u8]) -> (Report, guest::Request) {
+        thread::scope(|scope| {
+            let saving = scope.spawn(|| {
+                review
+                    .save(&review.unsaved(), &mut GuestContents::new(&self.door, &mut |_, _| false))
+            });
+            let (port, request) = self.accept();
+            self.send(port, DATA, bytes);
+            self.send(port, SHUTDOWN, &[]);
+            (saving.join().unwrap(), request)
+        })
+    }
+}
+
+fn texts(folder: &Path) -> Vec<String> {
+    let mut texts: Vec<_> = folder
+        .read_dir()
+        .unwrap()
+        .map(|it| fs::read_to_string(it.unwrap().path()).unwrap())
+        .collect();
+    texts.sort();
+    texts
+}
+
+#[test]
+fn only_the_listed_number_of_bytes_makes_a_file_and_only_while_the_list_is_open() {
+    let (session, folder) = (Session::start(), tempfile::tempdir().unwrap());
+    session.list(Occasion::Offer, &["a", "b"]);
+    let mut review = session.next_review(folder.path());
+    assert_eq!(
+        (session.save(&mut review, b"far too many").0.failed, texts(folder.path()).len()),
+        (2, 0)
+    );
+    let (report, request) = session.save(&mut review, b"fourcu");
+    assert!(matches!(request, guest::Request::Fetch(indices) if indices == [0, 1]));
+    assert_eq!((report.failed, texts(folder.path())), (1, vec!["four".into()]));
+
+    review.conclude(&session.door, Rest::DeclinedAll).unwrap();
+    assert!(matches!(session.next_order(), Order::Verdict(Verdict::DeclinedAll)));
+    let (_, pipe) = std::io::pipe().unwrap();
+    let late = session
+        .door
+        .ask(&Request::Fetch { indices: vec![0], pipe: Descriptor::new(pipe) })
+        .unwrap();
+    assert!(late.wait().is_err());
+}
+
+#[test]
+fn the_offer_of_an_agent_from_an_old_checkpoint_is_a_list_of_one() {
+    let (session, folder) = (Session::start(), tempfile::tempdir().unwrap());
+    session.tell([News::Offer { name: b"Host/a".into(), size: 4 }]);
+    let mut review = session.next_review(folder.path());
+    assert!(matches!(session.save(&mut review, b"four").1, guest::Request::Export));
+    review.conclude(&session.door, Rest::Declined).unwrap();
+    assert!(matches!(session.next_order(), Order::Verdict(Verdict::Saved)));
+    assert_eq!(fs::read(folder.path().join("a")).unwrap(), b"four");
+
+    let review = |only| {
+        session
+            .door
+            .ask(&Request::Review(Parcel::pack(&Search { scope: None, only }).unwrap()))
+            .unwrap()
+            .wait()
+    };
+    assert!(
+        review(None).is_ok()
+            && review(Some(Vec::new())).unwrap_err().to_string().contains("too old")
+    );
+}
+
+#[test]
+fn the_user_can_give_up_on_a_guest_that_stalls_and_nothing_is_left() {
+    let (session, folder) = (Session::start(), tempfile::tempdir().unwrap());
+    session.list(Occasion::Offer, &["a"]);
+    let (mut review, (begun, has_begun)) =
+        (session.next_review(folder.path()), std::sync::mpsc::channel());
+    thread::scope(|scope| {
+        let door = &session.door;
+        let saving = scope.spawn(move || {
+            review
+                .save(&[0], &mut GuestContents::new(door, &mut |_, _| has_begun.try_recv().is_ok()))
+        });
+        session.send(session.accept().0, DATA, b"f");
+        begun.send(()).unwrap();
+        assert_eq!(saving.join().unwrap().cause.unwrap(), "you have stopped it");
+    });
+    assert_eq!(texts(folder.path()), [""; 0]);
+}
+
+#[test]
+fn a_last_list_that_is_put_off_or_cut_short_is_counted_aloud_and_a_no_is_not() {
+    let (session, folder) = (Session::start(), tempfile::tempdir().unwrap());
+    session.list(Occasion::End, &["a"]);
+    session.next_review(folder.path()).conclude(&session.door, Rest::Declined).unwrap();
+    session.next_order();
+    session.list(Occasion::End, &["a", "b", "c"]);
+    session.next_review(folder.path()).conclude(&session.door, Rest::PutOff).unwrap();
+    assert_eq!(session.next_notice(), "3 changes were not saved");
+    assert!(matches!(session.next_order(), Order::Undecided(entries) if entries == [0, 1, 2]));
+    session.list(Occasion::End, &["a"]);
+    session.next_review(folder.path());
+    let told = session.stop().0.receive().unwrap().unwrap();
+    assert!(matches!(told, ToWarden::Notice(text) if text == "1 change was not saved"));
+}
+
+#[test]
+fn a_guest_cannot_start_a_save_with_no_question_or_list_past_the_limits() {
+    let session = Session::start();
+    session.list(Occasion::Save, &["a"]);
+    assert!(matches!(session.next_order(), Order::Verdict(Verdict::Unasked)));
+    session.list(Occasion::End, &[&"x".repeat(MAX_PATH + 1)]);
+    assert_eq!(session.expect(RESET).0, MONITORS_PORT);
+    assert!(session.next_notice().contains("is cut off"));
+}
+
+#[test]
+fn a_folders_entries_go_to_the_guest_in_order_each_with_its_content() {
+    let (session, folder) = (Session::start(), tempfile::tempdir().unwrap());
+    let client = session.door.ask(&Request::ImportFolder { name: "d".into() }).unwrap();
+    let ((port, _), mut expected) = (session.accept(), Vec::new());
+    for name in ["first", "other"] {
+        fs::write(folder.path().join(name), name).unwrap();
+        let (change, file) =
+            (Change::new_file(name.into(), 5), fs::File::open(folder.path().join(name)).unwrap());
+        expected.extend([frame::encode(&Some(&change)).unwrap(), name.into()].concat());
+        client.0.send(&Request::FolderEntry(change, Some(Descriptor::new(file)))).unwrap();
+    }
+    client.0.send(&Request::FolderEnds).unwrap();
+    expected.extend(frame::encode(&None::<Change>).unwrap());
+    let mut received = Vec::new();
+    while received.len() < expected.len() {
+        received.extend(session.expect(DATA).1);
+    }
+    session.send(port, DATA, &[2]);
+    assert_eq!((received, client.outcome().unwrap()), (expected, Reply::Imported(2)));
+}

@@ -1,0 +1,80 @@
+//! A job whose standard streams fail, close, or outlive its program.
+
+use std::fs::File;
+
+use lacuna_protocol::Descriptor;
+use lacuna_protocol::guest::{Chunk, Order, Steering};
+use lacuna_protocol::liaison::Reply;
+
+use crate::last_reply;
+use crate::session::{DATA, SHUTDOWN, Session, nowhere};
+
+fn full() -> Descriptor {
+    Descriptor::new(File::options().write(true).open("/dev/full").unwrap())
+}
+
+/// The agent says `pieces`, is steered once, and then reports success.
+fn steered(streams: [Descriptor; 3], pieces: &[Vec<u8>]) -> (Steering, Reply) {
+    let session = Session::start();
+    let client = session.run(streams);
+    let (port, _) = session.accept();
+    session.send(port, DATA, &[Chunk::Started.with(&[]), pieces.concat()].concat());
+    let Order::Steer { steering, .. } = session.next_order() else { unreachable!() };
+    session.send(port, DATA, &Chunk::Exited.with(&[0]));
+    session.send(port, SHUTDOWN, &[]);
+    (steering, last_reply(&client))
+}
+
+fn failed(cause: &str) -> Reply {
+    Reply::Failed(cause.into())
+}
+
+#[test]
+fn lost_output_fails_a_program_that_succeeded_and_a_closed_pipe_does_not() {
+    let said = [Chunk::Output, Chunk::Errors].map(|kind| kind.with(b"hello"));
+    let no_space = "No space left on device (os error 28)";
+    assert_eq!(
+        steered([nowhere(), full(), nowhere()], &said),
+        (
+            Steering::Close(Chunk::Output),
+            failed(&format!("cannot write standard output: {no_space}"))
+        )
+    );
+    assert_eq!(
+        steered([nowhere(), nowhere(), full()], &said),
+        (
+            Steering::Close(Chunk::Errors),
+            failed(&format!("cannot write standard error: {no_space}"))
+        )
+    );
+    let unread = Descriptor::new(std::io::pipe().unwrap().1);
+    assert_eq!(
+        steered([nowhere(), unread, nowhere()], &said),
+        (Steering::Close(Chunk::Output), Reply::Exited(0))
+    );
+}
+
+#[test]
+fn input_that_cannot_be_read_ends_the_program_and_fails_it() {
+    let folder = Descriptor::new(File::open("/").unwrap());
+    assert_eq!(
+        steered([folder, nowhere(), nowhere()], &[]),
+        (Steering::Quit, failed("cannot read standard input: Is a directory (os error 21)"))
+    );
+}
+
+#[test]
+fn a_leftover_writer_is_awaited_for_a_pipe_while_that_has_a_reader_and_never_for_a_device() {
+    let (session, (reader, writer)) = (Session::start(), std::io::pipe().unwrap());
+    let _client = session.run([nowhere(), Descriptor::new(writer), nowhere()]);
+    let (port, _) = session.accept();
+    let next_closed = || match session.next_order() {
+        Order::Steer { steering: Steering::Close(kind), .. } => Some(kind),
+        _ => None,
+    };
+    let pieces = [Chunk::Started, Chunk::Output, Chunk::Errors].map(|kind| kind.with(&[]));
+    session.send(port, DATA, &pieces.concat());
+    assert_eq!(next_closed(), Some(Chunk::Errors));
+    drop(reader);
+    assert_eq!(next_closed(), Some(Chunk::Output));
+}

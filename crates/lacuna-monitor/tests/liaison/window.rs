@@ -1,0 +1,52 @@
+//! A window whose process dies, and the next one.
+
+use std::os::unix::net::UnixStream;
+
+use lacuna_channel::DesktopKeys;
+use lacuna_protocol::Descriptor;
+use lacuna_protocol::guest::{MONITORS_PORT, News, Order, Verdict, frame};
+use lacuna_protocol::liaison::{Question, Request, ToWarden, ToWindow};
+
+use crate::session::{DATA, Session};
+
+/// Returns what the new window hears.
+fn replace_window(session: &Session) -> impl Iterator<Item = ToWindow> + use<> {
+    let (near, mut far) = UnixStream::pair().unwrap();
+    near.set_nonblocking(true).unwrap();
+    let client = session.door.ask(&Request::ReplaceWindow(Some(Descriptor::new(near)))).unwrap();
+    let mut keys = DesktopKeys::<(), ToWindow>::agree(&mut far).unwrap();
+    client.wait().unwrap();
+    std::iter::from_fn(move || keys.opener.receive(&mut far).ok())
+}
+
+#[test]
+fn an_open_question_goes_to_the_next_window_and_at_last_to_the_terminal() {
+    let session = Session::start();
+    let mut first = replace_window(&session);
+    for news in [News::WantsWindow, News::Offer { name: b"name".into(), size: 4 }] {
+        session.send(MONITORS_PORT, DATA, &frame::encode(&news).unwrap());
+    }
+    assert!(first.any(|it| matches!(it, ToWindow::Ask(_))));
+    drop(first);
+
+    assert!(matches!(
+        replace_window(&session).take(4).collect::<Vec<_>>()[..],
+        [
+            ToWindow::Open,
+            ToWindow::UsedBefore(0),
+            ToWindow::Change(_),
+            ToWindow::Ask(Question::Review(_))
+        ]
+    ));
+
+    session.door.ask(&Request::ReplaceWindow(None)).unwrap().wait().unwrap();
+    assert!(matches!(
+        [(); 2].map(|()| session.door.0.receive().unwrap().unwrap()),
+        [ToWarden::Change(_), ToWarden::Ask(Question::Review(_))]
+    ));
+    session.answer(Verdict::Declined);
+    assert!(matches!(
+        session.next_order(),
+        Order::Undecided(_) | Order::Verdict(Verdict::Declined)
+    ));
+}

@@ -1,0 +1,100 @@
+//! Where a session's changes may go, as far as its command line says.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use anyhow::{Context, Result, ensure};
+use lacuna_files::review::{Rules, resolve};
+use lacuna_protocol::guest::{MAX_PATH, Scope};
+
+use super::System;
+
+/// Of a command with more arguments, only the first count as names of files.
+const MAX_NAMED: usize = 1000;
+
+/// The paths that an argument may name: `PATH`, `--output=PATH`, `of=PATH` and `-oPATH`.
+fn paths_in(argument: &OsStr) -> impl Iterator<Item = &Path> {
+    let bytes = argument.as_bytes();
+    let after_sign = bytes.iter().position(|byte| *byte == b'=').map(|sign| &bytes[sign + 1..]);
+    let after_letter =
+        bytes.get(2..).filter(|_| bytes.starts_with(b"-") && !bytes.starts_with(b"--"));
+    let all = [Some(bytes), after_sign, after_letter].into_iter().flatten();
+    all.filter(|it| !it.is_empty()).map(|it| Path::new(OsStr::from_bytes(it)))
+}
+
+fn scope(arguments: &[OsString], saved: &[PathBuf]) -> Result<Scope> {
+    let working = std::env::current_dir().context("the current folder is gone")?;
+    let home = std::env::var_os("HOME").map(PathBuf::from).filter(|it| it.is_absolute());
+    let home = home.and_then(|it| resolve(&it).ok()).unwrap_or(working.clone());
+    let mut scope = Scope {
+        home: home.into(),
+        named: saved.iter().chain([&working]).map(Into::into).collect(),
+    };
+    // A file that is both named and work already can still lie in a cache.
+    let named = arguments.iter().flat_map(|it| paths_in(it)).filter_map(|it| resolve(it).ok());
+    let (work, state): (Vec<_>, Vec<_>) =
+        named.filter(|it| it.as_os_str().len() <= MAX_PATH).partition(|it| scope.is_work(it, true));
+    scope.named.extend(state.into_iter().chain(work).take(MAX_NAMED).map(Into::into));
+    Ok(scope)
+}
+
+/// Where a file goes that the host has no original of.
+fn folder(system: System, has_window: bool) -> PathBuf {
+    let (home, working) = (std::env::home_dir(), std::env::current_dir().ok());
+    let first = match system.document() {
+        Some(file) => std::path::absolute(file).ok().and_then(|it| Some(it.parent()?.into())),
+        None => working.clone().filter(|_| system.host().is_some() || !has_window),
+    };
+    let folders = [first, home.as_ref().map(|home| home.join("Downloads")), home, working];
+    folders
+        .into_iter()
+        .flatten()
+        .filter_map(|it| it.canonicalize().ok())
+        .find(|it| it.is_dir())
+        .unwrap_or("/".into())
+}
+
+pub fn rules(system: System, has_window: bool) -> Result<Rules> {
+    let hidden: Vec<_> = system.hidden().iter().filter_map(|it| it.canonicalize().ok()).collect();
+    let mut saved = Vec::new();
+    for path in system.saved() {
+        let real = resolve(path).with_context(|| format!("--save {}", path.display()))?;
+        let is_imported = system
+            .options()
+            .import
+            .iter()
+            .filter_map(|it| it.canonicalize().ok())
+            .any(|it| real.starts_with(it));
+        ensure!(
+            is_imported || !hidden.iter().any(|it| real.starts_with(it)),
+            "--save {}: that is hidden from the session, and Lacuna writes nothing that is hidden",
+            path.display()
+        );
+        saved.push(real);
+    }
+    let as_names = |paths: Vec<PathBuf>| paths.into_iter().map(Into::into).collect();
+    Ok(Rules {
+        scope: system
+            .host()
+            .map(|host| scope(host.program.get(1..).unwrap_or_default(), &saved))
+            .transpose()?,
+        hidden: as_names(hidden),
+        saved_unasked: as_names(saved),
+        folder: folder(system, has_window).into(),
+        started: UNIX_EPOCH.elapsed()?,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_path_inside_an_option_is_named() {
+        let arguments =
+            ["--output=/tmp/no such/a", "-o/tmp/no such/b", "of=/tmp/no such/c", "/tmp/no such/d"];
+        let scope = super::scope(&arguments.map(Into::into), &[]).unwrap();
+        let is_work = |name| scope.is_work(format!("/tmp/no such/{name}").as_ref(), false);
+        assert_eq!(["a", "b", "c", "d", "e"].map(is_work), [true, true, true, true, false]);
+    }
+}
