@@ -1,4 +1,4 @@
-//! RSA-2048 signatures through virtio-vsock, the liaison, its audit and the pool, beside `openssl speed`.
+//! RSA-2048 signatures through virtio-vsock, the agent service, its audit and the pool, beside `openssl speed`.
 
 use std::fs::{self, File};
 use std::os::fd::AsFd;
@@ -11,9 +11,9 @@ use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::VSOCK_SLOT;
 use lacuna_devices::virtio::Packets;
 use lacuna_lab::native_sh;
-use lacuna_monitor::liaison::{Liaison, Pool};
+use lacuna_monitor::agent_service::{AgentService, Pool};
+use lacuna_protocol::agent_service::{AgentConfig, Door, Parcel};
 use lacuna_protocol::guest::{GUEST_CID, HOST_CID, frame};
-use lacuna_protocol::liaison::{Brief, Door, Parcel};
 use lacuna_protocol::token::{Hash, LANES, Reply, Request, Scheme, Token, Tokens, Use};
 use lacuna_protocol::{Descriptor, Link};
 use lacuna_token::{Key, KeyFile};
@@ -66,7 +66,7 @@ fn lacuna(key: &Arc<Key>, digest: &[u8], callers: usize) -> f64 {
         Parcel::pack(&vec![Token { name: "key".into(), key: key.public().clone() }]).unwrap();
     let outlet = Some(Descriptor::new(File::create("/dev/null").unwrap()));
     let ((door, theirs), [device, host]) = (Link::pair().unwrap(), Packets::pair().unwrap());
-    let brief = Brief {
+    let agent_config = AgentConfig {
         door: Descriptor::new(theirs),
         window: None,
         has_terminal: false,
@@ -76,10 +76,15 @@ fn lacuna(key: &Arc<Key>, digest: &[u8], callers: usize) -> f64 {
         tokens: Some(Tokens { list, threads, asks_first: false, outlet }),
     };
     let door = Door(door);
-    let (liaison, _stopper) =
-        Liaison::new(brief, (host, Default::default()), pool, Box::new(drop), door.0.as_fd())
-            .unwrap();
-    thread::spawn(|| liaison.run());
+    let (agent_service, _stopper) = AgentService::new(
+        agent_config,
+        (host, Default::default()),
+        pool,
+        Box::new(drop),
+        door.0.as_fd(),
+    )
+    .unwrap();
+    thread::spawn(|| agent_service.run());
     let signature = key.perform(&Scheme::Pkcs1, digest);
     let usage = Use { token: 0, scheme: Scheme::Pkcs1, input: digest.into() };
     drive(&device, &frame::encode(&Request::Use(usage)).unwrap(), &signature, callers)

@@ -86,7 +86,7 @@ fn its_guest_gets_the_real_hosts_network_and_files_from_a_sandboxed_monitor() {
                 session.id()
             ),
         );
-        for thread in ["console", "fs", "liaison", "net-in", "net-out", "vsock"] {
+        for thread in ["agent-service", "console", "fs", "net-in", "net-out", "vsock"] {
             assert!(confined.lines().any(|name| name == thread), "{thread}: {confined}");
         }
         session.stdin.take().unwrap().write_all(b"\n").unwrap();

@@ -1,4 +1,4 @@
-//! What the window has the liaison do, and what it hears from there. Whatever can take time runs on a
+//! What the window has the agent service do, and what it hears from there. Whatever can take time runs on a
 //! thread of its own.
 
 use std::fs::File;
@@ -13,8 +13,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use lacuna_channel::DesktopKeys;
 use lacuna_files::review::{Destinations, Rest, Review, leave_unasked};
 use lacuna_protocol::Descriptor;
+use lacuna_protocol::agent_service::{Consent, Door, Question, Request, ToWindow};
 use lacuna_protocol::guest::{Change, ChangeList, MAX_CLIPBOARD, Occasion};
-use lacuna_protocol::liaison::{Consent, Door, Question, Request, ToWindow};
 use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -36,7 +36,7 @@ pub enum Errand {
     Copy(Instant),
 }
 
-pub struct Liaison {
+pub struct AgentServiceClient {
     door: Door,
     destinations: Arc<Destinations>,
     is_asking: AtomicBool,
@@ -47,25 +47,25 @@ pub struct Liaison {
 
 /// Dropping it lets their thread end.
 pub struct Errands {
-    pub liaison: Arc<Liaison>,
+    pub agent_service: Arc<AgentServiceClient>,
     pub queue: Sender<Errand>,
 }
 
 impl Errands {
     pub fn new(door: Descriptor, destinations: Descriptor) -> Result<(Self, Receiver<Errand>)> {
         let (door, (queue, inbox)) = (Door::new(door.into_file()?), channel());
-        let liaison = Liaison {
+        let agent_service = AgentServiceClient {
             door,
             destinations: Destinations::from_shared(destinations)?.into(),
             is_asking: false.into(),
             stops_saving: false.into(),
             uses: Mutex::default(),
         };
-        Ok((Self { liaison: liaison.into(), queue }, inbox))
+        Ok((Self { agent_service: agent_service.into(), queue }, inbox))
     }
 }
 
-impl Liaison {
+impl AgentServiceClient {
     /// For a request that takes no time. If the monitor is gone, the warden ends the window.
     pub fn tell(&self, request: &Request) {
         let _ = self.door.ask(request);

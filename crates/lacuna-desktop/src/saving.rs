@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use lacuna_files::review::{Copied, GuestContents, Report, Review};
-use lacuna_protocol::liaison::Door;
+use lacuna_protocol::agent_service::Door;
 
 const PROGRESS_PACE: Duration = Duration::from_millis(250);
 

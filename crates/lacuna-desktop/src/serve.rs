@@ -99,9 +99,9 @@ pub fn run(task: Task, warden: &Arc<Warden>) -> Result<()> {
     );
     crew.streams.push(news.clone());
     crew.start({
-        let (liaison, post) = (errands.liaison.clone(), post.clone());
+        let (agent_service, post) = (errands.agent_service.clone(), post.clone());
         let sound = crew.sound.clone();
-        move || liaison.listen(&news, &sound, post)
+        move || agent_service.listen(&news, &sound, post)
     })?;
     if let Some((exchange, queue)) = wayland::connect(events.owned_display_handle()) {
         crew.exchange = Some(exchange.clone());
@@ -111,10 +111,11 @@ pub fn run(task: Task, warden: &Arc<Warden>) -> Result<()> {
         })?;
     }
     crew.start({
-        let (liaison, warden, post) = (errands.liaison.clone(), warden.clone(), post.clone());
+        let (agent_service, warden, post) =
+            (errands.agent_service.clone(), warden.clone(), post.clone());
         let exchange = crew.exchange.clone();
         move || {
-            liaison.run(
+            agent_service.run(
                 &inbox,
                 exchange.map_or(Clipboard::X11(None), Clipboard::Wayland),
                 &warden,

@@ -19,7 +19,7 @@ pub struct ClockWatch {
     agent: Option<Arc<AgentClock>>,
 }
 
-/// How the supervisor asks the liaison to send the time.
+/// How the supervisor asks the agent service to send the time.
 pub struct AgentClock {
     /// Whether an agent is connected that has said that it can set the time.
     pub can_be_set: AtomicBool,

@@ -15,9 +15,9 @@ use nix::sys::signalfd::SignalFd;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 
+use crate::agent_service::{AgentService, Stopper};
 use crate::console::{Hold, Input, Output, SavedTerminal};
 use crate::keyring::Keyring;
-use crate::liaison::{Liaison, Stopper};
 use crate::network::Uplink;
 use crate::relay;
 use crate::sandbox::{self, Role};
@@ -38,9 +38,14 @@ pub fn serve(
     let mut threads = Vec::new();
     let (hold, [near, far], (_stopper, stop)) =
         (Hold::default(), Packets::pair()?, Stopper::new()?);
-    let pool = keyring.start(order.brief.tokens.as_ref(), memory, &mut threads)?;
-    let (liaison, _its_stopper) =
-        Liaison::new(order.brief, (near, hold.clone()), pool, Box::new(drop), link.as_fd())?;
+    let pool = keyring.start(order.agent_config.tokens.as_ref(), memory, &mut threads)?;
+    let (agent_service, _its_stopper) = AgentService::new(
+        order.agent_config,
+        (near, hold.clone()),
+        pool,
+        Box::new(drop),
+        link.as_fd(),
+    )?;
     let stop = Arc::new(stop);
     type Body = Box<dyn FnOnce(Stream) + Send>;
     let mut start = |name, role, file: File, body: Body| {
@@ -50,7 +55,7 @@ pub fn serve(
     };
 
     let carry = move |it: Stream| drop(relay::carry_packets(&far, it.file, it.cancel));
-    start("vsock", Role::Liaison, order.agent.into_file()?, Box::new(carry))?;
+    start("vsock", Role::AgentService, order.agent.into_file()?, Box::new(carry))?;
     if let Some((files, stream)) = files.zip(order.files) {
         start(
             "fs",
@@ -81,8 +86,9 @@ pub fn serve(
         let _ending = outcomes.send(show(it, (&output, &watched), &hold_of_output, &is_halted));
         bell.ring();
     };
-    start("console", Role::Liaison, order.from_console.into_file()?, Box::new(show))?;
-    threads.push(threads::start(memory, "liaison", Role::Liaison, || liaison.run())?);
+    start("console", Role::AgentService, order.from_console.into_file()?, Box::new(show))?;
+    threads
+        .push(threads::start(memory, "agent-service", Role::AgentService, || agent_service.run())?);
 
     let terminal = SavedTerminal::of(order.console_input.into_file()?.into());
     let mut input = Input::new(terminal.file().clone(), terminal.is_terminal());

@@ -10,7 +10,7 @@ use lacuna_protocol::token::{Refusal, Reply, Tokens, Use};
 use lacuna_protocol::{MonitorLink, Order, Report};
 use lacuna_token::{Error, Key, KeyFile, MAX_FILE};
 
-use crate::liaison::Pool;
+use crate::agent_service::Pool;
 use crate::sandbox::Role;
 use crate::threads::{self, Thread};
 

@@ -1,6 +1,7 @@
 //! The monitor: the only process that sees a session's plaintext.
 
 mod absent;
+pub mod agent_service;
 mod card;
 mod clock;
 pub mod console;
@@ -9,7 +10,6 @@ mod emulated;
 mod hardware;
 mod kernel_keys;
 mod keyring;
-pub mod liaison;
 mod mailbox;
 mod media;
 mod network;

@@ -1,4 +1,4 @@
-//! With `--emulate`, the liaison and the file server run on the real host, where the user's terminal and
+//! With `--emulate`, the agent service and the file server run on the real host, where the user's terminal and
 //! files are. These carry their devices' traffic over byte streams.
 
 use std::fs::File;

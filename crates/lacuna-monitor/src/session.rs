@@ -14,13 +14,13 @@ use lacuna_vmm::{Boot, Choice, Config, Machine, Vcpu};
 use nix::sys::signalfd::SignalFd;
 
 use crate::absent::NoSound;
+use crate::agent_service::{AgentService, Stopper};
 use crate::card::Card;
 use crate::clock::{AgentClock, ClockWatch};
 use crate::console::{Hold, Input, Output, SavedTerminal};
 use crate::desktop::Desktop;
 use crate::hardware::Hardware;
 use crate::keyring::Keyring;
-use crate::liaison::{Liaison, Stopper};
 use crate::mailbox::Mailbox;
 use crate::media::{self, Drives, Media};
 use crate::network::Uplink;
@@ -208,19 +208,24 @@ fn start_agents_peer(
     // With `--emulate` there is none, and the guest follows the emulated host's clock.
     let mut clock = None;
     let (body, stopper): (Box<dyn FnOnce() + Send>, _) = match peer {
-        Agent::Liaison(brief) => {
-            let pool = keyring.start(brief.tokens.as_ref(), memory, threads)?;
-            let (liaison, stopper) =
-                Liaison::new(brief, (packets, hold), pool, hardware.on_keyboard(), link.as_fd())?;
-            clock = Some(liaison.clock());
-            (Box::new(|| liaison.run()), stopper)
+        Agent::Service(agent_config) => {
+            let pool = keyring.start(agent_config.tokens.as_ref(), memory, threads)?;
+            let (agent_service, stopper) = AgentService::new(
+                agent_config,
+                (packets, hold),
+                pool,
+                hardware.on_keyboard(),
+                link.as_fd(),
+            )?;
+            clock = Some(agent_service.clock());
+            (Box::new(|| agent_service.run()), stopper)
         }
         Agent::Relay(stream) => {
             let (stream, (stopper, stop)) = (stream.into_file()?, Stopper::new()?);
             (Box::new(move || drop(relay::carry_packets(&packets, &stream, stop.as_fd()))), stopper)
         }
     };
-    threads.push(threads::start(memory, "liaison", Role::Liaison, body)?);
+    threads.push(threads::start(memory, "agent-service", Role::AgentService, body)?);
     Ok((stopper, clock))
 }
 

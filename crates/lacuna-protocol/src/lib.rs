@@ -1,14 +1,14 @@
 //! The messages between the processes. Those to and from the warden carry no session data, but for
-//! [`liaison::ToWarden::Change`].
+//! [`agent_service::ToWarden::Change`].
 //!
 //! The warden sends the monitor [`Order::Adopt`], then what it is to open,
 //! then [`Order::Start`]. The desktop process's first [`DesktopOrder`] is its job. The
 //! warden ends either by closing its end, which its death does too.
 
+pub mod agent_service;
 mod bell;
 pub mod desktop;
 pub mod hardware;
-pub mod liaison;
 mod link;
 mod memory;
 pub mod network;
@@ -146,7 +146,7 @@ pub struct WindowOrder {
     pub allows_clipboard: bool,
     /// The record of where changes may be saved.
     pub destinations: Descriptor,
-    /// The liaison's door, and its stream of [`liaison::ToWindow`].
+    /// The agent service's door, and its stream of [`agent_service::ToWindow`].
     pub door: Descriptor,
     pub news: Descriptor,
 }
@@ -199,7 +199,7 @@ pub struct Machine {
 /// What stays on the real host with `--emulate`. The streams lead into the emulated host, and do not block.
 #[derive(Serialize, Deserialize)]
 pub struct Backends {
-    pub brief: liaison::Brief,
+    pub agent_config: agent_service::AgentConfig,
     pub agent: Descriptor,
     /// For the share of [`Order::Adopt`].
     pub files: Option<Descriptor>,
@@ -215,8 +215,8 @@ pub struct Backends {
 /// Who talks to the guest's agent.
 #[derive(Serialize, Deserialize)]
 pub enum Agent {
-    Liaison(liaison::Brief),
-    /// With `--emulate`: a byte stream to the liaison on the real host.
+    Service(agent_service::AgentConfig),
+    /// With `--emulate`: a byte stream to the agent service on the real host.
     Relay(Descriptor),
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::liaison::Parcel;
+use crate::agent_service::Parcel;
 use crate::{Descriptor, Link};
 
 /// Blocks of 4 KiB that follow each other on a disk or in RAM, and in a file.

@@ -7,7 +7,7 @@ pub use lacuna_guest::token::*;
 use serde::{Deserialize, Serialize};
 
 use crate::Descriptor;
-use crate::liaison::Parcel;
+use crate::agent_service::Parcel;
 
 #[derive(Serialize, Deserialize)]
 pub struct Tokens {

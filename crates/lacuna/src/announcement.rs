@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
-use lacuna_protocol::liaison::KILLED;
+use lacuna_protocol::agent_service::KILLED;
 use lacuna_protocol::{Descriptor, Link};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;

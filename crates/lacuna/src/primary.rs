@@ -1,7 +1,7 @@
 //! `lacuna primary`, and the copy of that command that is one of its children.
 
 use anyhow::{Context, Result, ensure};
-use lacuna_protocol::liaison::{self, Request};
+use lacuna_protocol::agent_service::{self, Request};
 use lacuna_protocol::saving;
 use rustix::process::set_parent_process_death_signal;
 
@@ -34,7 +34,7 @@ fn fork(primary: &str, shows_times: bool) -> Result<Origin> {
     set_parent_process_death_signal(Some(sessions::STOP))?;
     let admission = sessions::admission_of(primary)?;
     let frozen = saving::Door::new(admission.saver.context("it is private")?)?.freeze()?;
-    liaison::Door::new(admission.door.into_file()?).ask(&Request::Forked)?.wait()?;
+    agent_service::Door::new(admission.door.into_file()?).ask(&Request::Forked)?.wait()?;
     if shows_times {
         let steps = frozen
             .steps

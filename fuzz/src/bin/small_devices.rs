@@ -11,7 +11,8 @@ use lacuna_protocol::desktop::Pointer;
 const SLOTS: [u8; 4] = [RNG_SLOT, BALLOON_SLOT, TABLET_SLOT, VSOCK_SLOT];
 
 libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Step<u16>>)| {
-    let ([agent, liaison], slot) = (Packets::pair().unwrap(), SLOTS[usize::from(input.0 % 4)]);
+    let ([agent, agent_service], slot) =
+        (Packets::pair().unwrap(), SLOTS[usize::from(input.0 % 4)]);
     let parts = Parts {
         screen: Some(Box::new(|| {})),
         agent: Some(agent),
@@ -26,8 +27,11 @@ libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Step<u16>>)| {
         |guest, _, event| {
             let Some(number) = event else { return };
             guest.board.seat().unwrap().point(Pointer::Move { x: number, y: number });
-            liaison
-                .send(liaison.receive().unwrap_or(vec![0; Packets::HEADER + usize::from(number)]));
+            agent_service.send(agent_service.receive().unwrap_or(vec![
+                0;
+                Packets::HEADER
+                    + usize::from(number)
+            ]));
         },
     );
 });

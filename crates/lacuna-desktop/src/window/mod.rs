@@ -41,7 +41,7 @@ pub enum Event {
     CanReview(bool),
     Review(Box<Review>),
     MayUse(Usage),
-    /// The liaison has new uses of keys.
+    /// The agent service has new uses of keys.
     Used,
     /// So many uses came before this process.
     UsedBefore(u64),

@@ -4,7 +4,7 @@ use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::liaison::{Client, Door, Reply, Request};
+use lacuna_protocol::agent_service::{Client, Door, Reply, Request};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 /// A read gives the files that were last asked for, one after the other. It ends early at one that has changed
@@ -66,7 +66,7 @@ impl Read for GuestContents<'_> {
 
 impl Contents for GuestContents<'_> {
     fn fetch(&mut self, indices: &[u32]) -> io::Result<()> {
-        // The liaison may be waiting to write into the last pipe.
+        // The agent service may be waiting to write into the last pipe.
         self.stream = None;
         let (pipe, theirs) = io::pipe()?;
         let request = Request::Fetch { indices: indices.into(), pipe: Descriptor::new(theirs) };

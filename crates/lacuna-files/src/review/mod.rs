@@ -19,8 +19,8 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use lacuna_protocol::agent_service::{Door, Parcel, Request};
 use lacuna_protocol::guest::{Change, Occasion, Verdict};
-use lacuna_protocol::liaison::{Door, Parcel, Request};
 
 pub use self::contents::{Contents, GuestContents};
 pub use self::copy::Copied;

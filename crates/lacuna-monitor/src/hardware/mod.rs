@@ -15,7 +15,7 @@ use lacuna_usb::{Library, Passthrough, Sealing};
 use lacuna_vmm::Machine;
 
 use self::assigned::{Event, Switchboard};
-use crate::liaison::Keyboard;
+use crate::agent_service::Keyboard;
 use crate::sandbox::Role;
 use crate::threads::{self, Thread};
 

@@ -7,7 +7,7 @@ use anyhow::Result;
 use lacuna_disk::{BLOCK, Disk, Error, Journal};
 use lacuna_erase::to_usize;
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::liaison::Parcel;
+use lacuna_protocol::agent_service::Parcel;
 use lacuna_protocol::saving::{Layer, Run};
 use lacuna_vmm::checkpoint::{PIECE, Section, Writer};
 use parking_lot::Mutex;

@@ -28,7 +28,7 @@ pub enum Role {
     /// The virtio-fs device's worker.
     Files,
     /// Talks to the guest's agent.
-    Liaison,
+    AgentService,
     /// Signs and decrypts with the tokens' keys.
     Token,
     /// The first thread, which waits and then wipes.
@@ -89,7 +89,7 @@ const USB: &[i64] = &[
     libc::SYS_statx,
     libc::SYS_timerfd_settime,
 ];
-const LIAISON: &[i64] =
+const AGENT_SERVICE: &[i64] =
     &[libc::SYS_getrandom, libc::SYS_ppoll, libc::SYS_pread64, libc::SYS_read, libc::SYS_recvmsg];
 /// Only in a session that shares files.
 const FILES: &[i64] = &[
@@ -159,7 +159,7 @@ impl Role {
             Self::SetUp => (&[SET_UP, SUPERVISOR, VCPU, DEVICE, NETWORK, DESKTOP, USB, WIPER], &[]),
             Self::Supervisor => (&[SUPERVISOR], &[KVM_WIRING, KVM_CHIPS, KVM_CLOCKS]),
             Self::Vcpu => (&[VCPU], &[KVM_WIRING, KVM_VCPU]),
-            Self::Liaison => (&[LIAISON], &[]),
+            Self::AgentService => (&[AGENT_SERVICE], &[]),
             Self::Token => (&[&[libc::SYS_getrandom]], &[]),
             Self::Device => (&[DEVICE], &[KVM_WIRING]),
             // With `--emulate` it waits on a stream.
@@ -222,7 +222,7 @@ impl Role {
         if serves_files {
             allow(libc::SYS_openat, 2, flag(libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC), 0)?;
         }
-        if matches!(self, Self::SetUp | Self::Supervisor | Self::Liaison) {
+        if matches!(self, Self::SetUp | Self::Supervisor | Self::AgentService) {
             TERMINAL.into_iter().try_for_each(|request| allow(libc::SYS_ioctl, 1, all, request))?;
         }
         // A reset stops the sound, from whichever thread it comes.

@@ -14,7 +14,18 @@ use super::Role::*;
 use super::{Needs, Role, Tree, confine_thread, deny_files, enter};
 
 const ROLES: [Role; 13] = [
-    SetUp, Supervisor, Vcpu, Device, Balloon, Network, Desktop, Usb, Vfio, Files, Liaison, Token,
+    SetUp,
+    Supervisor,
+    Vcpu,
+    Device,
+    Balloon,
+    Network,
+    Desktop,
+    Usb,
+    Vfio,
+    Files,
+    AgentService,
+    Token,
     Wiper,
 ];
 const EVERY_NEED: Needs =
@@ -88,8 +99,8 @@ const ALWAYS: [Attempt; 40] = [
     ("run a vCPU", request(0xae80), &[SetUp, Vcpu]),
     ("set a vCPU's registers", request(0x4090_ae82), &[SetUp, Vcpu]),
     ("set the guest's clock", request(0x4030_ae7b), &[SetUp, Supervisor]),
-    ("set up the terminal", request(TCSETS), &[SetUp, Supervisor, Liaison]),
-    ("receive a descriptor", bare(SYS_recvmsg), &[SetUp, Supervisor, Liaison]),
+    ("set up the terminal", request(TCSETS), &[SetUp, Supervisor, AgentService]),
+    ("receive a descriptor", bare(SYS_recvmsg), &[SetUp, Supervisor, AgentService]),
     ("send to an address", bare(SYS_sendto), &[SetUp, Network]),
     ("use the bridge", request(network::IOCTLS[0]), &[SetUp, Network]),
     ("use the sound card", request(sound::IOCTLS[0]), &[SetUp, Supervisor, Vcpu, Device]),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use anyhow::Result;
-use lacuna_protocol::liaison::{Door, Request};
+use lacuna_protocol::agent_service::{Door, Request};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use rustix::termios::{QueueSelector, tcflush};
 

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow};
 use lacuna_protocol::Descriptor;
+use lacuna_protocol::agent_service::{Client, Door, KILLED, Parcel, Reply, Request};
 use lacuna_protocol::guest::{IMPORTS, Steering, Task};
-use lacuna_protocol::liaison::{Client, Door, KILLED, Parcel, Reply, Request};
 
 use crate::host::terminal::nowhere;
 

@@ -8,8 +8,8 @@ use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, ensure};
 use lacuna_protocol::Descriptor;
+use lacuna_protocol::agent_service::{Client, Request};
 use lacuna_protocol::guest::{Change, ChangeList, Content, Entry, MAX_CHANGES, MAX_PATH, Mode};
-use lacuna_protocol::liaison::{Client, Request};
 use rustix::fs::{Access, access};
 
 use crate::image::open_quietly;

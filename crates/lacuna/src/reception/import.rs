@@ -11,8 +11,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context, Result, bail, ensure};
 use lacuna_files::review::{Destinations, Original};
 use lacuna_protocol::Descriptor;
+use lacuna_protocol::agent_service::{Client, Door, Reply, Request};
 use lacuna_protocol::guest::numbered;
-use lacuna_protocol::liaison::{Client, Door, Reply, Request};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::folder::Folder;

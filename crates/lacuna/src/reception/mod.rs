@@ -1,4 +1,4 @@
-//! The warden's side of the liaison's door: programs, imports, and questions on the terminal.
+//! The warden's side of the agent service's door: programs, imports, and questions on the terminal.
 
 mod children;
 mod document;
@@ -18,8 +18,8 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::{Result, ensure};
 use lacuna_files::review::{Destinations, Rules};
+use lacuna_protocol::agent_service::{AgentConfig, Door, Parcel, Question, Request, ToWarden};
 use lacuna_protocol::guest::{ChangeList, Setting};
-use lacuna_protocol::liaison::{Brief, Door, Parcel, Question, Request, ToWarden};
 use lacuna_protocol::saving::{self, Moment, Pending};
 use lacuna_protocol::{Descriptor, Link};
 use rustix::net::{Shutdown, shutdown};
@@ -82,12 +82,12 @@ pub struct Reception {
 }
 
 impl Reception {
-    /// Also returns the liaison's brief.
+    /// Also returns the agent service's configuration.
     pub fn new(
         (imports, rules): (Vec<Import>, &Rules),
         main: Option<Main>,
         allows_terminal: bool,
-    ) -> Result<(Self, Brief)> {
+    ) -> Result<(Self, AgentConfig)> {
         let (purpose, setting) = match &main {
             Some(Main::Program(arguments, setting)) => {
                 (Purpose::Program(arguments.clone()), Some(Parcel::pack(&**setting)?))
@@ -98,7 +98,7 @@ impl Reception {
         };
         let ((door, theirs), has_terminal) =
             (Link::pair()?, allows_terminal && terminal::can_ask());
-        let brief = Brief {
+        let agent_config = AgentConfig {
             door: Descriptor::new(theirs),
             window: None,
             has_terminal,
@@ -118,7 +118,7 @@ impl Reception {
             checkpoint: None,
             asker: None,
         };
-        Ok((reception, brief))
+        Ok((reception, agent_config))
     }
 
     /// Returns the other end of the door through which the machine is saved.

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use lacuna_monitor::console::{SavedTerminal, undo_guest_modes};
 use lacuna_protocol::Descriptor;
+use lacuna_protocol::agent_service::{Client, Door, KILLED, Parcel, Reply, Request};
 use lacuna_protocol::guest::{Steering, Task, Terminal};
-use lacuna_protocol::liaison::{Client, Door, KILLED, Parcel, Reply, Request};
 use nix::sys::signal::{SigSet, Signal};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::OFlags;
@@ -22,7 +22,7 @@ use crate::sessions;
 
 pub struct Program {
     client: Client,
-    /// If the liaison makes it raw.
+    /// If the agent service makes it raw.
     terminal: Option<SavedTerminal>,
     is_main: bool,
     has_exited: bool,

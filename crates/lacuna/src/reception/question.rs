@@ -1,4 +1,4 @@
-//! Asks about changes or a key on the terminal, while the liaison keeps the guest off it.
+//! Asks about changes or a key on the terminal, while the agent service keeps the guest off it.
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::Result;
 use lacuna_files::review::{Destinations, Rest, Review, leave_unasked};
 use lacuna_monitor::console::undo_guest_modes;
+use lacuna_protocol::agent_service::{Consent, Door, Request};
 use lacuna_protocol::guest::{Change, Occasion};
-use lacuna_protocol::liaison::{Consent, Door, Request};
 use lacuna_protocol::token::Usage;
 
 use super::review::{TerminalReview, save_named};

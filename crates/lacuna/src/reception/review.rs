@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use lacuna_files::review::{Copied, GuestContents, Report, Rest, Review, shown_path, typed_path};
+use lacuna_protocol::agent_service::Door;
 use lacuna_protocol::guest::{Occasion, counted};
-use lacuna_protocol::liaison::Door;
 
 use crate::message::say;
 use crate::prompt::Prompt;

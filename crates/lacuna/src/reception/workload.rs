@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use lacuna_files::review::Destinations;
+use lacuna_protocol::agent_service::{Client, Door, Parcel, Reply, Request};
 use lacuna_protocol::guest::{CLOSING_TIME, Search};
-use lacuna_protocol::liaison::{Client, Door, Parcel, Reply, Request};
 use nix::sys::signal::Signal;
 
 use super::document::{Document, News};

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use lacuna_files::review::Rules;
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::liaison::Brief;
+use lacuna_protocol::agent_service::AgentConfig;
 
 use super::{System, destinations};
 use crate::exec;
@@ -14,7 +14,7 @@ use crate::scratch::Scratch;
 use crate::size::Size;
 
 /// In the emulated host it only saves the machine: the real host has its own.
-pub fn receive(system: System, has_window: bool) -> Result<(Reception, Brief)> {
+pub fn receive(system: System, has_window: bool) -> Result<(Reception, AgentConfig)> {
     let options = system.options();
     if let Role::Template { file, when, .. } = &options.role {
         let file = file.as_ref().map(Descriptor::copy_of).transpose()?;
@@ -46,11 +46,11 @@ pub fn receive(system: System, has_window: bool) -> Result<(Reception, Brief)> {
         }
         _ => system.document().map(|_| Main::Document),
     };
-    let (reception, mut brief) =
+    let (reception, mut agent_config) =
         Reception::new((imports, &rules), main, may_expose(system, Channel::Console))?;
     // The answers would go to the primary.
-    brief.has_terminal &= !matches!(options.role, Role::Child { takes_terminal: false });
-    Ok((reception, brief))
+    agent_config.has_terminal &= !matches!(options.role, Role::Child { takes_terminal: false });
+    Ok((reception, agent_config))
 }
 
 /// Refuses imports that cannot fit. The guest may have less room still, and an import then fails after the boot.

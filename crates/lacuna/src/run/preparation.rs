@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use lacuna_erase::module::Refusal;
-use lacuna_protocol::liaison::Brief;
+use lacuna_protocol::agent_service::AgentConfig;
 use lacuna_protocol::network::Network;
 use lacuna_protocol::saving::Layer;
 use lacuna_protocol::{Descriptor, Needs};
@@ -45,7 +45,7 @@ pub struct Prepared<'a> {
     pub scratch: Option<Scratch>,
     pub route: Option<Route>,
     pub saver: Option<Descriptor>,
-    pub brief: Brief,
+    pub agent_config: AgentConfig,
     pub reception: Reception,
     pub layers: Vec<Vec<Layer>>,
     pub drives: Drives,
@@ -133,7 +133,7 @@ impl<'a> Prepared<'a> {
         );
         let layers = origin.filter(|_| !emulating).map(|origin| origin.layers(&drives.stamps()));
         let Layers { of_disks: layers, cached_because } = layers.transpose()?.unwrap_or_default();
-        let (mut reception, mut brief) = super::door::receive(system, has_window)?;
+        let (mut reception, mut agent_config) = super::door::receive(system, has_window)?;
         let saver = is_public.then(|| reception.add_saver()).transpose()?;
         let plan = match options.in_emulated_host {
             true => None,
@@ -159,7 +159,8 @@ impl<'a> Prepared<'a> {
         levels::enforce(if is_public { &[] } else { &options.require }, &findings)?;
         // No key is opened in memory that --require rules out.
         if needs.tokens {
-            brief.tokens = Some(tokens::open(system, &warden, has_window, brief.has_terminal)?);
+            agent_config.tokens =
+                Some(tokens::open(system, &warden, has_window, agent_config.has_terminal)?);
         }
         let is_writable = drives.disks() > 0 || system.host().is_some();
         let scratch = (is_writable || options.scratch.is_some())
@@ -172,7 +173,7 @@ impl<'a> Prepared<'a> {
             scratch.as_ref(),
         )?;
         let (network, lookout) = plan.map(Plan::carry_out).transpose()?.unzip();
-        brief.cable = origin.map(|origin| origin.cable(network.as_ref()));
+        agent_config.cable = origin.map(|origin| origin.cable(network.as_ref()));
         Ok(Self {
             system,
             peripherals,
@@ -184,7 +185,7 @@ impl<'a> Prepared<'a> {
             scratch,
             route,
             saver,
-            brief,
+            agent_config,
             reception,
             layers,
             drives,

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 
 use anyhow::Result;
 use lacuna_emulator::agent::{follow_real_clock, open_port, open_port_as_it_is};
-use lacuna_protocol::liaison::Parcel;
+use lacuna_protocol::agent_service::Parcel;
 use lacuna_protocol::network::Network;
 use lacuna_protocol::saving::{Processor, Public};
 use lacuna_protocol::{Agent, Backends, Boot, Descriptor, Machine, Sound, Streams, Window};
@@ -54,8 +54,8 @@ impl<'a> Prepared<'a> {
         };
         let start = || Desktop::start(setup, &self.reception);
         let (desktop, peers) = self.needs_desktop().then(start).transpose()?.unzip();
-        let (stream, news) = peers.map_or((None, None), |it| (it.monitor, it.liaison));
-        self.brief.window = news;
+        let (stream, news) = peers.map_or((None, None), |it| (it.monitor, it.agent_service));
+        self.agent_config.window = news;
         introduce(system, peripherals, &self.findings, &self.drives.chains, self.scratch.as_ref());
         Ok((desktop, stream))
     }
@@ -82,7 +82,7 @@ impl<'a> Prepared<'a> {
         let ((console_input, console_output), (pipes, [to_console, from_console])) =
             (console::streams(peripherals.console)?, ConsolePipes::new()?);
         let backends = Backends {
-            brief: self.brief,
+            agent_config: self.agent_config,
             agent: port(AGENT_PORT)?,
             files: system.shares_files().then(|| port(FILES_PORT)).transpose()?,
             network: self
@@ -186,8 +186,9 @@ impl<'a> Prepared<'a> {
                 .or((public.is_some() || origin.is_some()).then_some(Network::Unplugged)),
             hardware: self.hardware.carry_out()?,
             boots_once: system.host().is_some(),
-            agent: agents_port
-                .map_or(Agent::Liaison(self.brief), |port| Agent::Relay(Descriptor::new(port))),
+            agent: agents_port.map_or(Agent::Service(self.agent_config), |port| {
+                Agent::Relay(Descriptor::new(port))
+            }),
             agents_disk: system
                 .file()
                 .map(|_| agents_disk::make().map(Descriptor::new))

@@ -6,8 +6,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
 use lacuna_protocol::Descriptor;
+use lacuna_protocol::agent_service::Request;
 use lacuna_protocol::guest::frame;
-use lacuna_protocol::liaison::Request;
 use lacuna_protocol::token::Entry;
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::Serialize;

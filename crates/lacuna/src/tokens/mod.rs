@@ -9,7 +9,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use lacuna_monitor::console::undo_guest_modes;
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::liaison::Parcel;
+use lacuna_protocol::agent_service::Parcel;
 use lacuna_protocol::token::{LANES, MAX_TOKENS, Token, Tokens, times};
 
 use self::passphrase::Asker;

@@ -27,7 +27,7 @@ use crate::launcher;
 use crate::message::say;
 use crate::reception::Reception;
 
-/// Makes the order for a window that gets this end of the liaison's stream.
+/// Makes the order for a window that gets this end of the agent service's stream.
 type OrderWindow<'a> = Box<dyn Fn(&Reception, Descriptor) -> Result<WindowOrder> + 'a>;
 
 /// What each of a session's desktop processes starts with.
@@ -44,7 +44,7 @@ pub struct DesktopSetup<'a> {
 pub struct Peers {
     /// `None` if it is a port.
     pub monitor: Option<Descriptor>,
-    pub liaison: Option<Descriptor>,
+    pub agent_service: Option<Descriptor>,
 }
 
 /// It replaces a process that dies. Dropping it ends the process, wipes, and scrubs after it if it died.
@@ -55,8 +55,8 @@ pub struct Desktop<'a> {
     opens_at_once: bool,
     /// For the next process's title.
     holder: Option<Holder>,
-    /// The liaison gets it once the process is ready, so that it never waits for one that is not.
-    for_liaison: Option<Descriptor>,
+    /// The agent service gets it once the process is ready, so that it never waits for one that is not.
+    for_agent_service: Option<Descriptor>,
 }
 
 enum State {
@@ -117,7 +117,7 @@ impl<'a> Desktop<'a> {
             restarts: Restarts::new(Instant::now()),
             opens_at_once: false,
             holder: None,
-            for_liaison: None,
+            for_agent_service: None,
         };
         let (mut ward, peers) = desktop.spawn(reception)?;
         loop {
@@ -153,10 +153,11 @@ impl<'a> Desktop<'a> {
         let order_window = |order: &OrderWindow| {
             stream_pair().and_then(|(near, far)| Ok((near, order(reception, far)?)))
         };
-        let (liaison, window) = self.setup.window.as_ref().map(order_window).transpose()?.unzip();
+        let (agent_service, window) =
+            self.setup.window.as_ref().map(order_window).transpose()?.unzip();
         self.opens_at_once = window.as_ref().is_some_and(|it| it.purpose != Purpose::Program);
         ward.link.send(&DesktopOrder::Serve { memory, stream, window, sound: self.setup.sound })?;
-        Ok((ward, Peers { monitor, liaison }))
+        Ok((ward, Peers { monitor, agent_service }))
     }
 
     /// Readable when [`Desktop::hear`] has something.
@@ -189,7 +190,7 @@ impl<'a> Desktop<'a> {
                 }
                 Ok(Some(Report::Ready)) => {
                     launcher::use_window(self.opens_at_once.then_some(&ward.link));
-                    self.for_liaison
+                    self.for_agent_service
                         .take()
                         .into_iter()
                         .for_each(|it| reception.replace_window(Some(it)));
@@ -208,8 +209,9 @@ impl<'a> Desktop<'a> {
             State::Waiting { cause, .. } => {
                 say(&format!("{cause}; the session goes on, and {} starts anew", self.name()));
                 match self.spawn(reception) {
-                    Ok((ward, Peers { monitor, liaison })) => {
-                        (self.state, self.for_liaison) = (State::Running(ward), liaison);
+                    Ok((ward, Peers { monitor, agent_service })) => {
+                        (self.state, self.for_agent_service) =
+                            (State::Running(ward), agent_service);
                         return monitor.map(Wakeup::NewDesktop);
                     }
                     Err(error) => self.replace(format!("{error:#}"), reception),

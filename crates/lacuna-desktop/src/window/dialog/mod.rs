@@ -13,8 +13,8 @@ mod using;
 
 use anyhow::Result;
 use lacuna_files::review::{Rest, Review};
+use lacuna_protocol::agent_service::Consent;
 use lacuna_protocol::desktop::Size;
-use lacuna_protocol::liaison::Consent;
 
 pub use self::closing::Closing;
 use self::notes::Notes;

@@ -1,8 +1,8 @@
 //! Asks whether the guest may use a token's key.
 
 use anyhow::Result;
+use lacuna_protocol::agent_service::Consent;
 use lacuna_protocol::desktop::{Rect, Size};
-use lacuna_protocol::liaison::Consent;
 use lacuna_protocol::text::harmless;
 use lacuna_protocol::token::Usage;
 

@@ -26,7 +26,7 @@ impl View<'_> {
     }
 
     pub(super) fn show_uses(&mut self) -> Result<()> {
-        let uses = std::mem::take(&mut *self.ties.errands.liaison.uses.lock());
+        let uses = std::mem::take(&mut *self.ties.errands.agent_service.uses.lock());
         self.key_uses += uses.0.values().sum::<u64>();
         self.dialogs.notes.add_uses(uses);
         if !self.has_focus {
@@ -74,12 +74,12 @@ impl View<'_> {
                 self.closing = if by_force { Closing::Losing } else { Closing::Again };
                 self.ties.warden.link.send(&Report::Close { by_force })?;
             }
-            Some(Decision::Consent(consent)) => errands.liaison.consent(consent),
+            Some(Decision::Consent(consent)) => errands.agent_service.consent(consent),
             Some(Decision::StopTransfer) => {
-                errands.liaison.stops_saving.store(true, Ordering::Release)
+                errands.agent_service.stops_saving.store(true, Ordering::Release)
             }
             Some(Decision::Transfer(review, transfer)) => {
-                errands.liaison.stops_saving.store(false, Ordering::Release);
+                errands.agent_service.stops_saving.store(false, Ordering::Release);
                 let _ending = errands.queue.send(Errand::Transfer(review, transfer));
             }
             Some(Decision::Conclude(review, rest)) => {

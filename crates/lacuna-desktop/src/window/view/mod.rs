@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use lacuna_channel::KeyBytes;
+use lacuna_protocol::agent_service::Request;
 use lacuna_protocol::desktop::{Monitor, Pointer, Size, ToMonitor};
 use lacuna_protocol::hardware::Holder;
-use lacuna_protocol::liaison::Request;
 use lacuna_protocol::{Purpose, Report, Typing};
 use winit::dpi::{LogicalSize, PhysicalSize};
 use winit::event::{KeyEvent, MouseButton, WindowEvent};
@@ -242,7 +242,7 @@ impl<'a> View<'a> {
             let dots_per_inch = (96.0 * self.window.scale_factor()).round() as u16;
             self.ties.outbox.send(ToMonitor::Resized(Monitor { size, dots_per_inch }));
             if std::mem::take(&mut self.is_new) {
-                self.ties.errands.liaison.tell(&Request::WindowIsOpen);
+                self.ties.errands.agent_service.tell(&Request::WindowIsOpen);
             }
         }
         self.size_is_due

@@ -21,7 +21,7 @@ use std::time::Instant;
 use lacuna_devices::virtio::Packets;
 use lacuna_protocol::Bell;
 use lacuna_protocol::Link;
-use lacuna_protocol::liaison::{Brief, Parcel, ToWarden};
+use lacuna_protocol::agent_service::{AgentConfig, Parcel, ToWarden};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 
@@ -37,7 +37,7 @@ use self::vsock::Sockets;
 use crate::clock::AgentClock;
 use crate::console::Hold;
 
-pub struct Liaison {
+pub struct AgentService {
     agent: Agent,
     clients: Vec<Client>,
 }
@@ -59,16 +59,17 @@ impl Drop for Stopper {
     }
 }
 
-impl Liaison {
+impl AgentService {
     /// Agrees keys with the window's process, or gives up when `cancel` is readable.
     pub fn new(
-        brief: Brief,
+        agent_config: AgentConfig,
         (packets, hold): (Packets, Hold),
         pool: Pool,
         on_keyboard: Box<dyn Fn(Keyboard) + Send>,
         cancel: BorrowedFd,
     ) -> io::Result<(Self, Stopper)> {
-        let Brief { door, window, has_terminal, setting, cable, is_primary, tokens } = brief;
+        let AgentConfig { door, window, has_terminal, setting, cable, is_primary, tokens } =
+            agent_config;
         let window = window
             .map(|it| Window::connect(it.into_file()?, setting.is_none(), cancel))
             .transpose()?;

@@ -6,7 +6,7 @@ use std::io::IsTerminal;
 use lacuna_protocol::token::Usage;
 use rustix::event::{PollFd, PollFlags};
 
-use crate::liaison::job::write_what_fits;
+use crate::agent_service::job::write_what_fits;
 
 /// Plain, visible letters, whatever the guest has set, and the bell.
 const ATTENTION: &str = "\x1b[0m\x0f\x1b(B\x1b[?7h\x07";

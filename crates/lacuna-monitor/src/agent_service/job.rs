@@ -5,8 +5,8 @@ use std::io::{self, IsTerminal, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
+use lacuna_protocol::agent_service::{KILLED, Reply};
 use lacuna_protocol::guest::{Chunk, Steering, Task};
-use lacuna_protocol::liaison::{KILLED, Reply};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, fstat};
 use rustix::io::Errno;

@@ -9,8 +9,8 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::time::{Instant, SystemTime};
 
+use lacuna_protocol::agent_service::{Consent, Question};
 use lacuna_protocol::guest::frame;
-use lacuna_protocol::liaison::{Consent, Question};
 use lacuna_protocol::token::{self, Deed, Refusal, Reply, Request, Token, Usage, Use};
 use lacuna_token::Log;
 use rustix::event::PollFd;

@@ -4,10 +4,10 @@ use std::io::{self, BufRead, BufReader, PipeReader, Seek, Write};
 use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, Barrier};
 
-use lacuna_monitor::liaison::Pool;
+use lacuna_monitor::agent_service::Pool;
 use lacuna_protocol::Descriptor;
+use lacuna_protocol::agent_service::{self, Consent, Parcel, Question, ToWarden};
 use lacuna_protocol::guest::{Verdict, frame};
-use lacuna_protocol::liaison::{self, Consent, Parcel, Question, ToWarden};
 use lacuna_protocol::token::{
     Entry, LANES, MAX_MESSAGE, PublicKey, Refusal, Reply, Request, Scheme, Token, Tokens, Use,
 };
@@ -56,11 +56,11 @@ impl Session {
         frame::receive::<Reply>(&*self.expect(DATA).1).unwrap().into_output()
     }
 
-    /// Returns once the liaison has acted on all that came before.
+    /// Returns once the agent service has acted on all that came before.
     fn log(&self) -> Vec<(bool, u64)> {
         self.catch_up();
         let mut file = tempfile::tempfile().unwrap();
-        let request = liaison::Request::ReadLog(Descriptor::copy_of(&file).unwrap());
+        let request = agent_service::Request::ReadLog(Descriptor::copy_of(&file).unwrap());
         self.door.ask(&request).unwrap().wait().unwrap();
         file.rewind().unwrap();
         let entries = frame::receive::<Vec<Entry>>(file).unwrap();
@@ -77,7 +77,7 @@ impl Session {
 
     fn consent(&self, consent: Consent) {
         assert!(matches!(self.next_question(), Question::MayUse(usage) if usage.token == "key"));
-        self.door.ask(&liaison::Request::Consent(consent)).unwrap().wait().unwrap();
+        self.door.ask(&agent_service::Request::Consent(consent)).unwrap().wait().unwrap();
     }
 }
 
@@ -132,13 +132,13 @@ fn a_question_waits_for_an_offers_and_its_result_goes_to_no_later_stream() {
     session.offer(1);
     session.open(LANE);
     session.send(LANE, DATA, &signing(b"first"));
-    session.door.ask(&liaison::Request::Consent(Consent::Yes)).unwrap().wait().unwrap();
+    session.door.ask(&agent_service::Request::Consent(Consent::Yes)).unwrap().wait().unwrap();
     assert_eq!(session.log(), []);
     session.answer(Verdict::Saved);
     assert!(matches!(session.next_question(), Question::MayUse(_)));
     session.open(LANE);
     session.send(LANE, DATA, &signing(b"second"));
-    session.door.ask(&liaison::Request::Consent(Consent::Yes)).unwrap().wait().unwrap();
+    session.door.ask(&agent_service::Request::Consent(Consent::Yes)).unwrap().wait().unwrap();
     session.consent(Consent::Yes);
     assert_eq!(session.next_reply().unwrap(), b"second");
     assert_eq!(Vec::from_iter(uses.try_iter()), [&b"first"[..], b"second"]);

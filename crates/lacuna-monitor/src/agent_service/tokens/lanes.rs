@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use lacuna_protocol::guest::frame;
 use lacuna_protocol::token::{MAX_MESSAGE, Reply, Request};
 
-use crate::liaison::vsock::{Socket, Sockets};
+use crate::agent_service::vsock::{Socket, Sockets};
 
 const LENGTH: usize = 4;
 const LONGEST_REQUEST: usize = MAX_MESSAGE + 64;

@@ -1,4 +1,4 @@
-//! The liaison is the part of the monitor that talks to the guest's agent. A client hands it a link of
+//! The agent service is the part of the monitor that talks to the guest's agent. A client hands it a link of
 //! its own through the door, with one [`Request`] on it.
 
 use std::ffi::OsString;
@@ -21,9 +21,9 @@ use crate::{Descriptor, Link};
 /// The status of a program whose session is ended under it, as if it had been killed.
 pub const KILLED: u8 = 128 + 9;
 
-/// What a liaison starts with.
+/// What an agent service starts with.
 #[derive(Serialize, Deserialize)]
-pub struct Brief {
+pub struct AgentConfig {
     pub door: Descriptor,
     /// A byte stream to the desktop process, for [`ToWindow`].
     pub window: Option<Descriptor>,

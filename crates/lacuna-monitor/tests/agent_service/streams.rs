@@ -3,8 +3,8 @@
 use std::fs::File;
 
 use lacuna_protocol::Descriptor;
+use lacuna_protocol::agent_service::Reply;
 use lacuna_protocol::guest::{Chunk, Order, Steering};
-use lacuna_protocol::liaison::Reply;
 
 use crate::last_reply;
 use crate::session::{DATA, SHUTDOWN, Session, nowhere};

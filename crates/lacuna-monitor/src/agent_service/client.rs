@@ -4,8 +4,8 @@ use std::io;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
+use lacuna_protocol::agent_service::{KILLED, Reply, Request};
 use lacuna_protocol::guest::{self, Change, MAX_CLIPBOARD, Order, Search, Steering, Task, frame};
-use lacuna_protocol::liaison::{KILLED, Reply, Request};
 use lacuna_protocol::{Descriptor, Link};
 use rustix::event::{PollFd, PollFlags};
 

@@ -1,19 +1,19 @@
-//! The agent's and the tokens' streams. The liaison must go on answering, and stop when it is told to.
+//! The agent's and the tokens' streams. The agent service must go on answering, and stop when it is told to.
 #![no_main]
 #![expect(clippy::unwrap_used, reason = "a failure here is a finding")]
 
 #[expect(dead_code, reason = "the tests use the rest")]
-#[path = "../../../crates/lacuna-monitor/tests/liaison/session.rs"]
+#[path = "../../../crates/lacuna-monitor/tests/agent_service/session.rs"]
 mod session;
 
 use std::thread;
 
 use arbitrary::Arbitrary;
 use lacuna_fuzz::{Payload, file};
-use lacuna_monitor::liaison::Pool;
+use lacuna_monitor::agent_service::Pool;
 use lacuna_protocol::Descriptor;
+use lacuna_protocol::agent_service::{Parcel, Request};
 use lacuna_protocol::guest::{MONITORS_PORT, frame};
-use lacuna_protocol::liaison::{Parcel, Request};
 use lacuna_protocol::token::{self, LANES, PublicKey, Reply, Scheme, Token, Tokens, Use};
 
 use self::session::{DATA, Session, nowhere};

@@ -4,8 +4,8 @@ use std::os::unix::net::UnixStream;
 
 use lacuna_channel::DesktopKeys;
 use lacuna_protocol::Descriptor;
+use lacuna_protocol::agent_service::{Question, Request, ToWarden, ToWindow};
 use lacuna_protocol::guest::{MONITORS_PORT, News, Order, Verdict, frame};
-use lacuna_protocol::liaison::{Question, Request, ToWarden, ToWindow};
 
 use crate::session::{DATA, Session};
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use lacuna_protocol::agent_service::ToWarden;
 use lacuna_protocol::guest::{CHILD_SIGNALS, MAX_CHILDREN, NoFork, Order};
-use lacuna_protocol::liaison::ToWarden;
 
 #[derive(Default)]
 pub struct Children {

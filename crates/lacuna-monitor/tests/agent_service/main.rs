@@ -1,4 +1,4 @@
-//! The liaison, with a guest that speaks vsock's packets, and clients at its door.
+//! The agent service, with a guest that speaks vsock's packets, and clients at its door.
 #![expect(clippy::unwrap_used, reason = "test helpers")]
 
 mod lists;
@@ -11,10 +11,10 @@ use std::io::{Read, Write};
 use std::thread;
 
 use lacuna_protocol::Descriptor;
+use lacuna_protocol::agent_service::{Client, Parcel, Reply, Request, ToWarden};
 use lacuna_protocol::guest::{
     Change, Chunk, MONITORS_PORT, News, Occasion, Order, Steering, Task, Verdict, frame,
 };
-use lacuna_protocol::liaison::{Client, Parcel, Reply, Request, ToWarden};
 use proptest::prelude::*;
 use rustix::event::{PollFd, PollFlags, poll};
 

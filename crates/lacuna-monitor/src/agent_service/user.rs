@@ -1,4 +1,4 @@
-//! The liaison's ways to the user: the window's process, and the warden's terminal.
+//! The agent service's ways to the user: the window's process, and the warden's terminal.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Instant;
 
 use lacuna_channel::{MonitorKeys, Sealer};
+use lacuna_protocol::agent_service::{Question, ToWarden, ToWindow};
 use lacuna_protocol::guest::Occasion;
-use lacuna_protocol::liaison::{Question, ToWarden, ToWindow};
 use lacuna_protocol::token::Usage;
 use lacuna_protocol::{Descriptor, Link};
 

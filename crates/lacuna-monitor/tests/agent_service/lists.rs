@@ -5,10 +5,10 @@ use std::{fs, thread};
 
 use lacuna_files::review::{Destinations, GuestContents, Report, Rest, Review, Rules};
 use lacuna_protocol::Descriptor;
+use lacuna_protocol::agent_service::{Parcel, Question, Reply, Request, ToWarden};
 use lacuna_protocol::guest::{
     self, Change, MAX_PATH, MONITORS_PORT, News, Occasion, Order, Search, Verdict, frame,
 };
-use lacuna_protocol::liaison::{Parcel, Question, Reply, Request, ToWarden};
 
 use crate::session::{DATA, RESET, SHUTDOWN, Session};
 

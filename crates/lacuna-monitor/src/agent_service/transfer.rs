@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 
 use lacuna_erase::{PAGE, PageBuffer, to_usize};
-use lacuna_protocol::liaison::Reply;
+use lacuna_protocol::agent_service::Reply;
 
 use super::vsock::Socket;
 

@@ -1,15 +1,15 @@
-//! Plays the guest and the warden against a liaison.
+//! Plays the guest and the warden against an agent service.
 
 use std::fs;
 use std::os::fd::AsFd;
 use std::thread::{self, JoinHandle};
 
 use lacuna_devices::virtio::Packets;
-use lacuna_monitor::liaison::{Liaison, Pool, Stopper};
+use lacuna_monitor::agent_service::{AgentService, Pool, Stopper};
+use lacuna_protocol::agent_service::{AgentConfig, Client, Door, Parcel, Request, ToWarden};
 use lacuna_protocol::guest::{
     self, MONITORS_PORT, NEWS_PORT, News, Order, REQUESTS_PORT, Task, Verdict, frame,
 };
-use lacuna_protocol::liaison::{Brief, Client, Door, Parcel, Request, ToWarden};
 use lacuna_protocol::token::{LANES, Tokens};
 use lacuna_protocol::{Descriptor, Link};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -36,7 +36,7 @@ impl Session {
 
     pub fn with(tokens: Option<Tokens>, pool: Pool, is_primary: bool) -> Self {
         let ((door, theirs), [packets, far]) = (Link::pair().unwrap(), Packets::pair().unwrap());
-        let brief = Brief {
+        let agent_config = AgentConfig {
             door: Descriptor::new(theirs),
             window: None,
             has_terminal: true,
@@ -45,11 +45,20 @@ impl Session {
             is_primary,
             tokens,
         };
-        let (liaison, stopper) =
-            Liaison::new(brief, (far, Default::default()), pool, Box::new(drop), door.as_fd())
-                .unwrap();
-        let session =
-            Self { door: Door(door), packets, stopper, thread: thread::spawn(|| liaison.run()) };
+        let (agent_service, stopper) = AgentService::new(
+            agent_config,
+            (far, Default::default()),
+            pool,
+            Box::new(drop),
+            door.as_fd(),
+        )
+        .unwrap();
+        let session = Self {
+            door: Door(door),
+            packets,
+            stopper,
+            thread: thread::spawn(|| agent_service.run()),
+        };
         session.connect();
         session
     }
@@ -95,7 +104,7 @@ impl Session {
         }
     }
 
-    /// Returns once the liaison has acted on all that came before.
+    /// Returns once the agent service has acted on all that came before.
     pub fn catch_up(&self) {
         const NOBODYS: u32 = 9;
         self.send(NOBODYS, CREDIT_REQUEST, &[]);
