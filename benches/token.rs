@@ -12,7 +12,7 @@ use lacuna_devices::layout::VSOCK_SLOT;
 use lacuna_devices::virtio::Packets;
 use lacuna_lab::native_sh;
 use lacuna_monitor::agent_service::{AgentService, Pool};
-use lacuna_protocol::agent_service::{AgentConfig, Door, Parcel};
+use lacuna_protocol::agent_service::{AgentConfig, AgentSocket, Parcel};
 use lacuna_protocol::guest::{GUEST_CID, HOST_CID, frame};
 use lacuna_protocol::token::{Hash, LANES, Reply, Request, Scheme, Token, Tokens, Use};
 use lacuna_protocol::{Descriptor, Link};
@@ -65,9 +65,10 @@ fn lacuna(key: &Arc<Key>, digest: &[u8], callers: usize) -> f64 {
     let list =
         Parcel::pack(&vec![Token { name: "key".into(), key: key.public().clone() }]).unwrap();
     let outlet = Some(Descriptor::new(File::create("/dev/null").unwrap()));
-    let ((door, theirs), [device, host]) = (Link::pair().unwrap(), Packets::pair().unwrap());
+    let ((agent_socket, theirs), [device, host]) =
+        (Link::pair().unwrap(), Packets::pair().unwrap());
     let agent_config = AgentConfig {
-        door: Descriptor::new(theirs),
+        agent_socket: Descriptor::new(theirs),
         window: None,
         has_terminal: false,
         setting: None,
@@ -75,13 +76,13 @@ fn lacuna(key: &Arc<Key>, digest: &[u8], callers: usize) -> f64 {
         is_primary: false,
         tokens: Some(Tokens { list, threads, asks_first: false, outlet }),
     };
-    let door = Door(door);
+    let agent_socket = AgentSocket(agent_socket);
     let (agent_service, _stopper) = AgentService::new(
         agent_config,
         (host, Default::default()),
         pool,
         Box::new(drop),
-        door.0.as_fd(),
+        agent_socket.0.as_fd(),
     )
     .unwrap();
     thread::spawn(|| agent_service.run());

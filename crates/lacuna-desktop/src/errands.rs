@@ -13,7 +13,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use lacuna_channel::DesktopKeys;
 use lacuna_files::review::{Destinations, Rest, Review, leave_unasked};
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::{Consent, Door, Question, Request, ToWindow};
+use lacuna_protocol::agent_service::{AgentSocket, Consent, Question, Request, ToWindow};
 use lacuna_protocol::guest::{Change, ChangeList, MAX_CLIPBOARD, Occasion};
 use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -37,7 +37,7 @@ pub enum Errand {
 }
 
 pub struct AgentServiceClient {
-    door: Door,
+    agent_socket: AgentSocket,
     destinations: Arc<Destinations>,
     is_asking: AtomicBool,
     pub stops_saving: AtomicBool,
@@ -52,10 +52,14 @@ pub struct Errands {
 }
 
 impl Errands {
-    pub fn new(door: Descriptor, destinations: Descriptor) -> Result<(Self, Receiver<Errand>)> {
-        let (door, (queue, inbox)) = (Door::new(door.into_file()?), channel());
+    pub fn new(
+        agent_socket: Descriptor,
+        destinations: Descriptor,
+    ) -> Result<(Self, Receiver<Errand>)> {
+        let (agent_socket, (queue, inbox)) =
+            (AgentSocket::new(agent_socket.into_file()?), channel());
         let agent_service = AgentServiceClient {
-            door,
+            agent_socket,
             destinations: Destinations::from_shared(destinations)?.into(),
             is_asking: false.into(),
             stops_saving: false.into(),
@@ -68,12 +72,12 @@ impl Errands {
 impl AgentServiceClient {
     /// For a request that takes no time. If the monitor is gone, the warden ends the window.
     pub fn tell(&self, request: &Request) {
-        let _ = self.door.ask(request);
+        let _ = self.agent_socket.ask(request);
     }
 
     fn conclude(&self, review: &Review, rest: Rest) {
         self.is_asking.store(false, Ordering::Release);
-        let _ended = review.conclude(&self.door, rest);
+        let _ended = review.conclude(&self.agent_socket, rest);
     }
 
     /// `None` if there is nothing to ask about.
@@ -83,7 +87,7 @@ impl AgentServiceClient {
             Ok(review) => return Some(review.into()),
             Err(_) => {
                 self.is_asking.store(false, Ordering::Release);
-                let _ended = leave_unasked(&self.door);
+                let _ended = leave_unasked(&self.agent_socket);
             }
         }
         None
@@ -150,7 +154,7 @@ impl AgentServiceClient {
                     let is_given_up = || self.stops_saving.load(Ordering::Acquire);
                     let outcome = transfer.run(
                         &mut review,
-                        &self.door,
+                        &self.agent_socket,
                         |it| post(Event::Progress(it)),
                         is_given_up,
                     );
@@ -185,14 +189,14 @@ impl AgentServiceClient {
         file.write_all(&text)?;
         // The guest may have it, whatever it answers.
         expose();
-        let client = self.door.ask(&Request::Paste(Descriptor::new(file)))?;
+        let client = self.agent_socket.ask(&Request::Paste(Descriptor::new(file)))?;
         client.wait().context("the guest did not confirm the text")
     }
 
     fn copy(&self, clipboard: &mut Clipboard) -> Result<()> {
         let (mut text, mut file) =
             (Vec::new(), File::from(memfd_create("lacuna-text", MemfdFlags::CLOEXEC)?));
-        self.door.ask(&Request::Copy(Descriptor::copy_of(&file)?))?.wait()?;
+        self.agent_socket.ask(&Request::Copy(Descriptor::copy_of(&file)?))?.wait()?;
         file.rewind().and_then(|()| file.take(MAX_CLIPBOARD).read_to_end(&mut text))?;
         clipboard.write(plain_text(&text))
     }

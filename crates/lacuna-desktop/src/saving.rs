@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use lacuna_files::review::{Copied, GuestContents, Report, Review};
-use lacuna_protocol::agent_service::Door;
+use lacuna_protocol::agent_service::AgentSocket;
 
 const PROGRESS_PACE: Duration = Duration::from_millis(250);
 
@@ -26,7 +26,7 @@ impl Transfer {
     pub fn run(
         self,
         review: &mut Review,
-        door: &Door,
+        agent_socket: &AgentSocket,
         show_progress: impl Fn((usize, usize)),
         is_given_up: impl Fn() -> bool,
     ) -> Outcome {
@@ -38,7 +38,7 @@ impl Transfer {
             }
             is_given_up()
         };
-        let contents = &mut GuestContents::new(door, &mut watch);
+        let contents = &mut GuestContents::new(agent_socket, &mut watch);
         let outcome = match self {
             Self::Save(chosen) => Ok(Outcome::Saved(review.save(&chosen, contents))),
             Self::Copy { chosen, path, may_replace } => {

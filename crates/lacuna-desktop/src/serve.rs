@@ -92,9 +92,9 @@ pub fn run(task: Task, warden: &Arc<Warden>) -> Result<()> {
         warden.wait(drop);
         return Ok(());
     };
-    let WindowOrder { typing, purpose, allows_clipboard, destinations, door, news } = order;
+    let WindowOrder { typing, purpose, allows_clipboard, destinations, agent_socket, news } = order;
     let ((errands, inbox), news) = (
-        Errands::new(door, destinations)?,
+        Errands::new(agent_socket, destinations)?,
         Arc::new(UnixStream::from(OwnedFd::from(news.into_file()?))),
     );
     crew.streams.push(news.clone());

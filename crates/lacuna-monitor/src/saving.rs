@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use lacuna_erase::{PrivateMemory, to_usize};
 use lacuna_net::Network;
-use lacuna_protocol::saving::{self, Frozen, Knock, Moment, Public, Request};
+use lacuna_protocol::saving::{self, Frozen, Moment, Public, Request, RequestWithReply};
 use lacuna_protocol::{Descriptor, Link};
 use lacuna_vmm::Machine;
 use lacuna_vmm::checkpoint::{PIECE, Section, Writer};
@@ -32,7 +32,7 @@ struct Waiting {
 }
 
 pub struct Saver {
-    door: Option<Link<(), Knock>>,
+    socket: Option<Link<(), RequestWithReply>>,
     facts: Vec<u8>,
     memory: &'static PrivateMemory,
     disks: Vec<PublicDisk>,
@@ -61,9 +61,9 @@ impl Saver {
         memory: &'static PrivateMemory,
         disks: Vec<PublicDisk>,
     ) -> Result<Self> {
-        let (door, facts) = (Link::new(order.door.into_file()?.into()), order.facts.unpack()?);
+        let (socket, facts) = (Link::new(order.socket.into_file()?.into()), order.facts.unpack()?);
         Ok(Self {
-            door: Some(door),
+            socket: Some(socket),
             facts,
             memory,
             disks,
@@ -83,7 +83,7 @@ impl Saver {
 
     /// Readable when [`Saver::hear`] has something.
     pub fn source(&self) -> Option<BorrowedFd<'_>> {
-        self.door.as_ref().map(AsFd::as_fd)
+        self.socket.as_ref().map(AsFd::as_fd)
     }
 
     /// When [`Saver::glance`] has something.
@@ -93,9 +93,9 @@ impl Saver {
 
     /// An error is one that the machine does not survive.
     pub fn hear(&mut self, machine: &mut Machine) -> Result<()> {
-        let Some((request, asker)) = self.door.as_ref().map(Link::receive).transpose()?.flatten()
+        let Some((request, asker)) = self.socket.as_ref().map(Link::receive).transpose()?.flatten()
         else {
-            self.door = None;
+            self.socket = None;
             return Ok(());
         };
         match request {

@@ -105,7 +105,7 @@ impl Supervisor<'_> {
             lacuna_erase::registers::overwrite();
             retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;
             let mut ready = polled.iter().map(|fd| !fd.revents().is_empty());
-            let [link, signal, posted, timer, drained, input, knock, jumped] =
+            let [link, signal, posted, timer, drained, input, save_request, jumped] =
                 sources.map(|source| source.is_some() && ready.next() == Some(true));
 
             let has_driver = || board.serial().driver_is_listening();
@@ -167,7 +167,7 @@ impl Supervisor<'_> {
             } else if jumped {
                 self.clock.follow(self.machine)?;
             } else if let Some(saver) = &mut self.saver {
-                if knock {
+                if save_request {
                     saver.hear(self.machine)?;
                 }
                 saver.glance(self.machine)?;

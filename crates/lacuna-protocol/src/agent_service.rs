@@ -1,5 +1,5 @@
 //! The agent service is the part of the monitor that talks to the guest's agent. A client hands it a link of
-//! its own through the door, with one [`Request`] on it.
+//! its own through the socket, with one [`Request`] on it.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -24,7 +24,7 @@ pub const KILLED: u8 = 128 + 9;
 /// What an agent service starts with.
 #[derive(Serialize, Deserialize)]
 pub struct AgentConfig {
-    pub door: Descriptor,
+    pub agent_socket: Descriptor,
     /// A byte stream to the desktop process, for [`ToWindow`].
     pub window: Option<Descriptor>,
     /// Whether the warden can put a question to the user.
@@ -84,7 +84,7 @@ pub enum ToWindow {
     UsedBefore(u64),
 }
 
-/// Through the door.
+/// Through the socket.
 #[derive(Serialize, Deserialize)]
 pub enum ToWarden {
     /// Only for `--save`, or where there is no window. It is on its way to the disk or the terminal, which keep
@@ -172,9 +172,9 @@ pub enum Reply {
     Failed(String),
 }
 
-pub struct Door(pub Link<Descriptor, ToWarden>);
+pub struct AgentSocket(pub Link<Descriptor, ToWarden>);
 
-impl Door {
+impl AgentSocket {
     pub fn new(socket: impl Into<OwnedFd>) -> Self {
         Self(Link::new(socket.into()))
     }

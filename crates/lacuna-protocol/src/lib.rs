@@ -146,8 +146,8 @@ pub struct WindowOrder {
     pub allows_clipboard: bool,
     /// The record of where changes may be saved.
     pub destinations: Descriptor,
-    /// The agent service's door, and its stream of [`agent_service::ToWindow`].
-    pub door: Descriptor,
+    /// The agent service's socket, and its stream of [`agent_service::ToWindow`].
+    pub agent_socket: Descriptor,
     pub news: Descriptor,
 }
 

@@ -1,4 +1,4 @@
-//! Saving and restoring a machine. Only a public one's monitor has a door for these requests.
+//! Saving and restoring a machine. Only a public one's monitor has a socket for these requests.
 
 use std::io;
 use std::time::Duration;
@@ -42,7 +42,7 @@ pub struct Layer {
 /// What makes a machine one that can be saved.
 #[derive(Serialize, Deserialize)]
 pub struct Public {
-    pub door: Descriptor,
+    pub socket: Descriptor,
     /// The warden's, for each checkpoint.
     pub facts: Parcel<Vec<u8>>,
     pub processor: Processor,
@@ -95,11 +95,11 @@ pub struct Frozen {
     pub steps: Vec<(String, Duration)>,
 }
 
-pub type Knock = (Request, Descriptor);
+pub type RequestWithReply = (Request, Descriptor);
 
-pub struct Door(pub Link<Knock, ()>);
+pub struct CheckpointSocket(pub Link<RequestWithReply, ()>);
 
-impl Door {
+impl CheckpointSocket {
     pub fn new(socket: Descriptor) -> io::Result<Self> {
         Ok(Self(Link::new(socket.into_file()?.into())))
     }

@@ -63,8 +63,8 @@ impl Announcement {
             listen(&socket, 128)?;
             anyhow::Ok(socket)
         };
-        // A session that is listed has its door.
-        let listeners = [open(Socket::Door)?, open(Socket::Details)?];
+        // A session that is listed has its socket.
+        let listeners = [open(Socket::Control)?, open(Socket::Details)?];
         reception.open(&id)?;
         Ok(Self { listeners, signals, details, started: Instant::now(), reception })
     }

@@ -33,8 +33,11 @@ pub fn run(
 fn fork(primary: &str, shows_times: bool) -> Result<Origin> {
     set_parent_process_death_signal(Some(sessions::STOP))?;
     let admission = sessions::admission_of(primary)?;
-    let frozen = saving::Door::new(admission.saver.context("it is private")?)?.freeze()?;
-    agent_service::Door::new(admission.door.into_file()?).ask(&Request::Forked)?.wait()?;
+    let frozen =
+        saving::CheckpointSocket::new(admission.saver.context("it is private")?)?.freeze()?;
+    agent_service::AgentSocket::new(admission.agent_socket.into_file()?)
+        .ask(&Request::Forked)?
+        .wait()?;
     if shows_times {
         let steps = frozen
             .steps

@@ -55,21 +55,22 @@ pub enum Socket {
     /// Answers with [`Details`].
     Details,
     /// Answers with an [`Admission`].
-    Door,
+    Control,
 }
 
 impl Socket {
     fn prefix(self) -> String {
         format!(
             "lacuna{}/{}/",
-            if let Self::Door = self { "-door" } else { "" },
+            if let Self::Control = self { "-control" } else { "" },
             geteuid().as_raw()
         )
     }
 
     /// One that does not block, and its name for this session.
     pub fn make(self, id: &str) -> Result<(OwnedFd, SocketAddrUnix)> {
-        let kind = if let Self::Door = self { SocketType::SEQPACKET } else { SocketType::STREAM };
+        let kind =
+            if let Self::Control = self { SocketType::SEQPACKET } else { SocketType::STREAM };
         let socket = socket_with(
             AddressFamily::UNIX,
             kind,
@@ -211,8 +212,8 @@ pub fn admission(id: Option<&str>, others: &str) -> Result<Admission> {
 }
 
 pub fn admission_of(id: &str) -> Result<Admission> {
-    let door = Link::<(), Admission>::new(Socket::Door.reach(id)?.0.into());
-    door.receive()?.context("the session has ended")
+    let agent_socket = Link::<(), Admission>::new(Socket::Control.reach(id)?.0.into());
+    agent_socket.receive()?.context("the session has ended")
 }
 
 /// Those that the running sessions use.

@@ -54,7 +54,7 @@ libfuzzer_sys::fuzz_target!(|input: (bool, bool, Vec<Step>)| {
     let requests =
         [Request::Import { name: "name".into(), file: some_file() }, Request::Copy(some_file())];
     let _clients = requests.map(|request| {
-        let client = session.door.ask(&request).unwrap();
+        let client = session.agent_socket.ask(&request).unwrap();
         ports.push(session.accept().0);
         client
     });

@@ -4,7 +4,7 @@ use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::{Client, Door, Reply, Request};
+use lacuna_protocol::agent_service::{AgentSocket, Client, Reply, Request};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 /// A read gives the files that were last asked for, one after the other. It ends early at one that has changed
@@ -17,7 +17,7 @@ pub trait Contents: Read {
 }
 
 pub struct GuestContents<'a> {
-    door: &'a Door,
+    agent_socket: &'a AgentSocket,
     /// Shows the progress, and returns whether the user has given up.
     watch: &'a mut dyn FnMut(usize, usize) -> bool,
     progress: (usize, usize),
@@ -26,8 +26,11 @@ pub struct GuestContents<'a> {
 }
 
 impl<'a> GuestContents<'a> {
-    pub fn new(door: &'a Door, watch: &'a mut dyn FnMut(usize, usize) -> bool) -> Self {
-        Self { door, watch, progress: (0, 0), stream: None }
+    pub fn new(
+        agent_socket: &'a AgentSocket,
+        watch: &'a mut dyn FnMut(usize, usize) -> bool,
+    ) -> Self {
+        Self { agent_socket, watch, progress: (0, 0), stream: None }
     }
 
     fn check(&mut self) -> io::Result<()> {
@@ -70,7 +73,7 @@ impl Contents for GuestContents<'_> {
         self.stream = None;
         let (pipe, theirs) = io::pipe()?;
         let request = Request::Fetch { indices: indices.into(), pipe: Descriptor::new(theirs) };
-        self.stream = Some((pipe, self.door.ask(&request)?));
+        self.stream = Some((pipe, self.agent_socket.ask(&request)?));
         Ok(())
     }
 

@@ -19,7 +19,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use lacuna_protocol::agent_service::{Door, Parcel, Request};
+use lacuna_protocol::agent_service::{AgentSocket, Parcel, Request};
 use lacuna_protocol::guest::{Change, Occasion, Verdict};
 
 pub use self::contents::{Contents, GuestContents};
@@ -83,7 +83,7 @@ impl Review {
     }
 
     /// Tells the guest, which waits for that.
-    pub fn conclude(&self, door: &Door, rest: Rest) -> io::Result<()> {
+    pub fn conclude(&self, agent_socket: &AgentSocket, rest: Rest) -> io::Result<()> {
         let has_stale = self.items.iter().any(|it| it.state == State::Stale);
         let unsaved: Vec<_> =
             self.items.iter().filter(|it| it.is_unsaved()).map(|it| it.index).collect();
@@ -94,15 +94,15 @@ impl Review {
             _ if has_stale || !unsaved.is_empty() => Verdict::Declined,
             _ => Verdict::Saved,
         };
-        answer(door, verdict, if rest == Rest::PutOff { unsaved } else { Vec::new() })
+        answer(agent_socket, verdict, if rest == Rest::PutOff { unsaved } else { Vec::new() })
     }
 }
 
-fn answer(door: &Door, verdict: Verdict, undecided: Vec<u32>) -> io::Result<()> {
-    door.ask(&Request::Answer { verdict, undecided: Parcel::pack(&undecided)? })?.wait()
+fn answer(agent_socket: &AgentSocket, verdict: Verdict, undecided: Vec<u32>) -> io::Result<()> {
+    agent_socket.ask(&Request::Answer { verdict, undecided: Parcel::pack(&undecided)? })?.wait()
 }
 
 /// For a list that could not be put to the user.
-pub fn leave_unasked(door: &Door) -> io::Result<()> {
-    answer(door, Verdict::Unasked, Vec::new())
+pub fn leave_unasked(agent_socket: &AgentSocket) -> io::Result<()> {
+    answer(agent_socket, Verdict::Unasked, Vec::new())
 }

@@ -68,14 +68,21 @@ impl AgentService {
         on_keyboard: Box<dyn Fn(Keyboard) + Send>,
         cancel: BorrowedFd,
     ) -> io::Result<(Self, Stopper)> {
-        let AgentConfig { door, window, has_terminal, setting, cable, is_primary, tokens } =
+        let AgentConfig { agent_socket, window, has_terminal, setting, cable, is_primary, tokens } =
             agent_config;
         let window = window
             .map(|it| Window::connect(it.into_file()?, setting.is_none(), cancel))
             .transpose()?;
         let (stopper, stop) = Stopper::new()?;
-        let door = Link::new(door.into_file()?.into());
-        let user = User { door, window, has_terminal, questions: Questions::default(), hold, stop };
+        let agent_socket = Link::new(agent_socket.into_file()?.into());
+        let user = User {
+            agent_socket,
+            window,
+            has_terminal,
+            questions: Questions::default(),
+            hold,
+            stop,
+        };
         let agent = Agent::new(
             Sockets::new(packets),
             (user, Tokens::new(tokens, pool)?),
@@ -90,7 +97,7 @@ impl AgentService {
         self.agent.clock.clone()
     }
 
-    /// Returns once it is stopped, or the door is gone.
+    /// Returns once it is stopped, or the socket is gone.
     pub fn run(mut self) {
         let mut is_busy = true;
         while let Ok(true) = self.wait(is_busy).inspect_err(|error| {
@@ -118,7 +125,7 @@ impl AgentService {
             agent.user.stop.as_fd(),
             agent.sockets.packets.bell(),
             agent.tokens.bell(),
-            agent.user.door.as_fd(),
+            agent.user.agent_socket.as_fd(),
             agent.clock.is_due.as_fd(),
         ];
         let own = own.map(|file| PollFd::from_borrowed_fd(file, PollFlags::IN));
@@ -136,7 +143,7 @@ impl AgentService {
         retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;
         let ready: Vec<_> = polled.iter().map(|it| !it.revents().is_empty()).collect();
         let mut ready = ready.into_iter();
-        let [is_stopped, is_rung, has_replies, has_knock, is_time_due] =
+        let [is_stopped, is_rung, has_replies, has_client, is_time_due] =
             [(); 5].map(|()| ready.next() == Some(true));
         if is_rung {
             agent.sockets.packets.silence_bell();
@@ -149,8 +156,8 @@ impl AgentService {
         }
         let count = clients.len();
         clients.retain_mut(|client| !(ready.next() == Some(true) && client.hear(agent, count)));
-        if has_knock {
-            let Some(socket) = agent.user.door.receive()? else { return Ok(false) };
+        if has_client {
+            let Some(socket) = agent.user.agent_socket.receive()? else { return Ok(false) };
             clients.push(Client::new(socket)?);
         }
         Ok(!is_stopped)

@@ -35,7 +35,7 @@ impl Window {
 }
 
 pub struct User {
-    pub door: Link<ToWarden, Descriptor>,
+    pub agent_socket: Link<ToWarden, Descriptor>,
     pub window: Option<Window>,
     pub has_terminal: bool,
     pub questions: Questions,
@@ -50,7 +50,7 @@ impl User {
     }
 
     pub fn report(&self, news: &ToWarden) {
-        let _ = self.door.send(news);
+        let _ = self.agent_socket.send(news);
     }
 
     pub fn window_is_open(&self) -> bool {

@@ -29,7 +29,7 @@ impl Session {
             Destinations::create(&Rules { folder: folder.into(), ..Rules::default() }).unwrap();
         let mut changes = Vec::new();
         loop {
-            match self.door.0.receive().unwrap().unwrap() {
+            match self.agent_socket.0.receive().unwrap().unwrap() {
                 ToWarden::Change(change) => changes.push(change),
                 ToWarden::Ask(Question::Review(occasion)) => {
                     return Review::new(destinations.into(), changes, occasion).unwrap();
@@ -40,7 +40,7 @@ impl Session {
     }
 
     fn next_notice(&self) -> String {
-        let ToWarden::Notice(text) = self.door.0.receive().unwrap().unwrap() else {
+        let ToWarden::Notice(text) = self.agent_socket.0.receive().unwrap().unwrap() else {
             unreachable!()
         };
         text
@@ -50,8 +50,10 @@ impl Session {
     fn save(&self, review: &mut Review, bytes: &[u8]) -> (Report, guest::Request) {
         thread::scope(|scope| {
             let saving = scope.spawn(|| {
-                review
-                    .save(&review.unsaved(), &mut GuestContents::new(&self.door, &mut |_, _| false))
+                review.save(
+                    &review.unsaved(),
+                    &mut GuestContents::new(&self.agent_socket, &mut |_, _| false),
+                )
             });
             let (port, request) = self.accept();
             self.send(port, DATA, bytes);
@@ -84,11 +86,11 @@ fn only_the_listed_number_of_bytes_makes_a_file_and_only_while_the_list_is_open(
     assert!(matches!(request, guest::Request::Fetch(indices) if indices == [0, 1]));
     assert_eq!((report.failed, texts(folder.path())), (1, vec!["four".into()]));
 
-    review.conclude(&session.door, Rest::DeclinedAll).unwrap();
+    review.conclude(&session.agent_socket, Rest::DeclinedAll).unwrap();
     assert!(matches!(session.next_order(), Order::Verdict(Verdict::DeclinedAll)));
     let (_, pipe) = std::io::pipe().unwrap();
     let late = session
-        .door
+        .agent_socket
         .ask(&Request::Fetch { indices: vec![0], pipe: Descriptor::new(pipe) })
         .unwrap();
     assert!(late.wait().is_err());
@@ -100,13 +102,13 @@ fn the_offer_of_an_agent_from_an_old_checkpoint_is_a_list_of_one() {
     session.tell([News::Offer { name: b"Host/a".into(), size: 4 }]);
     let mut review = session.next_review(folder.path());
     assert!(matches!(session.save(&mut review, b"four").1, guest::Request::Export));
-    review.conclude(&session.door, Rest::Declined).unwrap();
+    review.conclude(&session.agent_socket, Rest::Declined).unwrap();
     assert!(matches!(session.next_order(), Order::Verdict(Verdict::Saved)));
     assert_eq!(fs::read(folder.path().join("a")).unwrap(), b"four");
 
     let review = |only| {
         session
-            .door
+            .agent_socket
             .ask(&Request::Review(Parcel::pack(&Search { scope: None, only }).unwrap()))
             .unwrap()
             .wait()
@@ -124,10 +126,12 @@ fn the_user_can_give_up_on_a_guest_that_stalls_and_nothing_is_left() {
     let (mut review, (begun, has_begun)) =
         (session.next_review(folder.path()), std::sync::mpsc::channel());
     thread::scope(|scope| {
-        let door = &session.door;
+        let agent_socket = &session.agent_socket;
         let saving = scope.spawn(move || {
-            review
-                .save(&[0], &mut GuestContents::new(door, &mut |_, _| has_begun.try_recv().is_ok()))
+            review.save(
+                &[0],
+                &mut GuestContents::new(agent_socket, &mut |_, _| has_begun.try_recv().is_ok()),
+            )
         });
         session.send(session.accept().0, DATA, b"f");
         begun.send(()).unwrap();
@@ -140,10 +144,10 @@ fn the_user_can_give_up_on_a_guest_that_stalls_and_nothing_is_left() {
 fn a_last_list_that_is_put_off_or_cut_short_is_counted_aloud_and_a_no_is_not() {
     let (session, folder) = (Session::start(), tempfile::tempdir().unwrap());
     session.list(Occasion::End, &["a"]);
-    session.next_review(folder.path()).conclude(&session.door, Rest::Declined).unwrap();
+    session.next_review(folder.path()).conclude(&session.agent_socket, Rest::Declined).unwrap();
     session.next_order();
     session.list(Occasion::End, &["a", "b", "c"]);
-    session.next_review(folder.path()).conclude(&session.door, Rest::PutOff).unwrap();
+    session.next_review(folder.path()).conclude(&session.agent_socket, Rest::PutOff).unwrap();
     assert_eq!(session.next_notice(), "3 changes were not saved");
     assert!(matches!(session.next_order(), Order::Undecided(entries) if entries == [0, 1, 2]));
     session.list(Occasion::End, &["a"]);
@@ -165,7 +169,7 @@ fn a_guest_cannot_start_a_save_with_no_question_or_list_past_the_limits() {
 #[test]
 fn a_folders_entries_go_to_the_guest_in_order_each_with_its_content() {
     let (session, folder) = (Session::start(), tempfile::tempdir().unwrap());
-    let client = session.door.ask(&Request::ImportFolder { name: "d".into() }).unwrap();
+    let client = session.agent_socket.ask(&Request::ImportFolder { name: "d".into() }).unwrap();
     let ((port, _), mut expected) = (session.accept(), Vec::new());
     for name in ["first", "other"] {
         fs::write(folder.path().join(name), name).unwrap();

@@ -1,4 +1,4 @@
-//! The agent service, with a guest that speaks vsock's packets, and clients at its door.
+//! The agent service, with a guest that speaks vsock's packets, and clients at its socket.
 #![expect(clippy::unwrap_used, reason = "test helpers")]
 
 mod lists;
@@ -72,8 +72,10 @@ fn a_reboot_fails_a_job_and_a_signal_ends_one_that_waits_for_the_agent() {
 fn a_ctrl_c_after_the_programs_end_does_not_drop_its_documents() {
     let session = Session::start();
     let task = Parcel::pack(&Task { is_main: true, ..Task::default() }).unwrap();
-    let client =
-        session.door.ask(&Request::Run { task, streams: [(); 3].map(|()| nowhere()) }).unwrap();
+    let client = session
+        .agent_socket
+        .ask(&Request::Run { task, streams: [(); 3].map(|()| nowhere()) })
+        .unwrap();
     let (port, _) = session.accept();
     session.send(port, DATA, &Chunk::Exited.with(&[130]));
     session.offer(1);
@@ -130,7 +132,7 @@ proptest! {
         let _job = session.run([(); 3].map(|()| nowhere()));
         session.accept();
         for request in [Request::Import { name, file: file() }, Request::Copy(file())] {
-            std::mem::forget(session.door.ask(&request).map(|client| (session.accept(), thread::spawn(move || client.wait()))));
+            std::mem::forget(session.agent_socket.ask(&request).map(|client| (session.accept(), thread::spawn(move || client.wait()))));
         }
         for (port, operation, payload) in packets {
             session.send(port, operation, &payload);
@@ -142,7 +144,7 @@ proptest! {
         session.send(port, DATA, &Chunk::Exited.with(&[3]));
         session.send(port, SHUTDOWN, &[]);
         prop_assert_eq!(last_reply(&client), Reply::Exited(3));
-        let door = session.stop();
-        prop_assert!(std::iter::from_fn(|| door.0.receive().unwrap()).filter(|it| matches!(it, ToWarden::Ask(_))).count() <= 1);
+        let agent_socket = session.stop();
+        prop_assert!(std::iter::from_fn(|| agent_socket.0.receive().unwrap()).filter(|it| matches!(it, ToWarden::Ask(_))).count() <= 1);
     }
 }

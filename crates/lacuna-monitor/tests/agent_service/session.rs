@@ -6,7 +6,7 @@ use std::thread::{self, JoinHandle};
 
 use lacuna_devices::virtio::Packets;
 use lacuna_monitor::agent_service::{AgentService, Pool, Stopper};
-use lacuna_protocol::agent_service::{AgentConfig, Client, Door, Parcel, Request, ToWarden};
+use lacuna_protocol::agent_service::{AgentConfig, AgentSocket, Client, Parcel, Request, ToWarden};
 use lacuna_protocol::guest::{
     self, MONITORS_PORT, NEWS_PORT, News, Order, REQUESTS_PORT, Task, Verdict, frame,
 };
@@ -23,7 +23,7 @@ pub const DATA: u32 = 5;
 pub const CREDIT_REQUEST: u32 = 7;
 
 pub struct Session {
-    pub door: Door,
+    pub agent_socket: AgentSocket,
     pub packets: Packets,
     stopper: Stopper,
     thread: JoinHandle<()>,
@@ -35,9 +35,10 @@ impl Session {
     }
 
     pub fn with(tokens: Option<Tokens>, pool: Pool, is_primary: bool) -> Self {
-        let ((door, theirs), [packets, far]) = (Link::pair().unwrap(), Packets::pair().unwrap());
+        let ((agent_socket, theirs), [packets, far]) =
+            (Link::pair().unwrap(), Packets::pair().unwrap());
         let agent_config = AgentConfig {
-            door: Descriptor::new(theirs),
+            agent_socket: Descriptor::new(theirs),
             window: None,
             has_terminal: true,
             setting: None,
@@ -50,11 +51,11 @@ impl Session {
             (far, Default::default()),
             pool,
             Box::new(drop),
-            door.as_fd(),
+            agent_socket.as_fd(),
         )
         .unwrap();
         let session = Self {
-            door: Door(door),
+            agent_socket: AgentSocket(agent_socket),
             packets,
             stopper,
             thread: thread::spawn(|| agent_service.run()),
@@ -111,10 +112,10 @@ impl Session {
         while self.expect(RESET).0 != NOBODYS {}
     }
 
-    pub fn stop(self) -> Door {
+    pub fn stop(self) -> AgentSocket {
         drop(self.stopper);
         self.thread.join().unwrap();
-        self.door
+        self.agent_socket
     }
 
     pub fn accept(&self) -> (u32, guest::Request) {
@@ -133,16 +134,16 @@ impl Session {
             DATA,
             &frame::encode(&News::Offer { name: b"name".into(), size }).unwrap(),
         );
-        while !matches!(self.door.0.receive().unwrap().unwrap(), ToWarden::Ask(_)) {}
+        while !matches!(self.agent_socket.0.receive().unwrap().unwrap(), ToWarden::Ask(_)) {}
     }
 
     pub fn answer(&self, verdict: Verdict) {
         let undecided = Parcel::pack(&Vec::new()).unwrap();
-        self.door.ask(&Request::Answer { verdict, undecided }).unwrap().wait().unwrap();
+        self.agent_socket.ask(&Request::Answer { verdict, undecided }).unwrap().wait().unwrap();
     }
 
     pub fn run(&self, streams: [Descriptor; 3]) -> Client {
-        self.door
+        self.agent_socket
             .ask(&Request::Run { task: Parcel::pack(&Task::default()).unwrap(), streams })
             .unwrap()
     }

@@ -61,7 +61,7 @@ impl Session {
         self.catch_up();
         let mut file = tempfile::tempfile().unwrap();
         let request = agent_service::Request::ReadLog(Descriptor::copy_of(&file).unwrap());
-        self.door.ask(&request).unwrap().wait().unwrap();
+        self.agent_socket.ask(&request).unwrap().wait().unwrap();
         file.rewind().unwrap();
         let entries = frame::receive::<Vec<Entry>>(file).unwrap();
         let runs = entries.chunk_by(|first, second| first.was_allowed == second.was_allowed);
@@ -69,7 +69,7 @@ impl Session {
     }
 
     fn next_question(&self) -> Question {
-        let ToWarden::Ask(question) = self.door.0.receive().unwrap().unwrap() else {
+        let ToWarden::Ask(question) = self.agent_socket.0.receive().unwrap().unwrap() else {
             unreachable!()
         };
         question
@@ -77,7 +77,7 @@ impl Session {
 
     fn consent(&self, consent: Consent) {
         assert!(matches!(self.next_question(), Question::MayUse(usage) if usage.token == "key"));
-        self.door.ask(&agent_service::Request::Consent(consent)).unwrap().wait().unwrap();
+        self.agent_socket.ask(&agent_service::Request::Consent(consent)).unwrap().wait().unwrap();
     }
 }
 
@@ -132,13 +132,23 @@ fn a_question_waits_for_an_offers_and_its_result_goes_to_no_later_stream() {
     session.offer(1);
     session.open(LANE);
     session.send(LANE, DATA, &signing(b"first"));
-    session.door.ask(&agent_service::Request::Consent(Consent::Yes)).unwrap().wait().unwrap();
+    session
+        .agent_socket
+        .ask(&agent_service::Request::Consent(Consent::Yes))
+        .unwrap()
+        .wait()
+        .unwrap();
     assert_eq!(session.log(), []);
     session.answer(Verdict::Saved);
     assert!(matches!(session.next_question(), Question::MayUse(_)));
     session.open(LANE);
     session.send(LANE, DATA, &signing(b"second"));
-    session.door.ask(&agent_service::Request::Consent(Consent::Yes)).unwrap().wait().unwrap();
+    session
+        .agent_socket
+        .ask(&agent_service::Request::Consent(Consent::Yes))
+        .unwrap()
+        .wait()
+        .unwrap();
     session.consent(Consent::Yes);
     assert_eq!(session.next_reply().unwrap(), b"second");
     assert_eq!(Vec::from_iter(uses.try_iter()), [&b"first"[..], b"second"]);
@@ -183,10 +193,10 @@ proptest! {
         session.open(lane);
         session.send(lane, DATA, &signing(b"last"));
         while session.expect(DATA).0 != lane {}
-        let door = session.stop();
+        let agent_socket = session.stop();
         told.rewind().unwrap();
         let lines = BufReader::new(told).lines().count();
         prop_assert!((1..=lines).contains(&uses.iter().count()));
-        prop_assert!(matches!(door.0.receive(), Ok(Some(ToWarden::KeysUsed(count))) if count == lines as u64), "the closing count");
+        prop_assert!(matches!(agent_socket.0.receive(), Ok(Some(ToWarden::KeysUsed(count))) if count == lines as u64), "the closing count");
     }
 }

@@ -13,7 +13,8 @@ use crate::session::{DATA, Session};
 fn replace_window(session: &Session) -> impl Iterator<Item = ToWindow> + use<> {
     let (near, mut far) = UnixStream::pair().unwrap();
     near.set_nonblocking(true).unwrap();
-    let client = session.door.ask(&Request::ReplaceWindow(Some(Descriptor::new(near)))).unwrap();
+    let client =
+        session.agent_socket.ask(&Request::ReplaceWindow(Some(Descriptor::new(near)))).unwrap();
     let mut keys = DesktopKeys::<(), ToWindow>::agree(&mut far).unwrap();
     client.wait().unwrap();
     std::iter::from_fn(move || keys.opener.receive(&mut far).ok())
@@ -39,9 +40,9 @@ fn an_open_question_goes_to_the_next_window_and_at_last_to_the_terminal() {
         ]
     ));
 
-    session.door.ask(&Request::ReplaceWindow(None)).unwrap().wait().unwrap();
+    session.agent_socket.ask(&Request::ReplaceWindow(None)).unwrap().wait().unwrap();
     assert!(matches!(
-        [(); 2].map(|()| session.door.0.receive().unwrap().unwrap()),
+        [(); 2].map(|()| session.agent_socket.0.receive().unwrap().unwrap()),
         [ToWarden::Change(_), ToWarden::Ask(Question::Review(_))]
     ));
     session.answer(Verdict::Declined);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::saving::{Door, Moment, Processor};
+use lacuna_protocol::saving::{CheckpointSocket, Moment, Processor};
 use lacuna_vmm::checkpoint::Manifest;
 use nix::sys::signal::SigSet;
 
@@ -66,8 +66,8 @@ fn save_primary(id: Option<&str>, file: File) -> Result<()> {
 }
 
 pub fn save(session: Admission, file: Descriptor, when: Moment) -> Result<()> {
-    let door = session.saver.context("that session is private, and can never be checkpointed")?;
-    Ok(Door::new(door)?.save(file, when)?.wait()?)
+    let socket = session.saver.context("that session is private, and can never be checkpointed")?;
+    Ok(CheckpointSocket::new(socket)?.save(file, when)?.wait()?)
 }
 
 fn boot(options: RunOptions, is_exec: bool) -> Result<u8> {

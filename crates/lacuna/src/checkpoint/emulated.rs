@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use lacuna_emulator::{EmulatedHost, Event, Task};
-use lacuna_protocol::saving::{self, Frozen, Knock, Moment, Request};
+use lacuna_protocol::saving::{self, Frozen, Moment, Request, RequestWithReply};
 use lacuna_protocol::{Descriptor, Link};
 use tempfile::NamedTempFile;
 
@@ -28,10 +28,10 @@ pub fn store_copy(mut checkpoint: &File) -> Result<(NamedTempFile, String)> {
     Ok((copy, name))
 }
 
-/// Answers at a public machine's door, in the place of its monitor.
-pub fn serve_door(door: &Link<(), Knock>, host: &EmulatedHost) {
+/// Answers at a public machine's socket, in the place of its monitor.
+pub fn serve_requests(socket: &Link<(), RequestWithReply>, host: &EmulatedHost) {
     let text = |error: anyhow::Error| format!("{error:#}");
-    while let Ok(Some((request, asker))) = door.receive() {
+    while let Ok(Some((request, asker))) = socket.receive() {
         match request {
             Request::Save { file, when } => {
                 let saved = || save(host, &file.into_file()?, when);

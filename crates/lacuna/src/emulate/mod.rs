@@ -9,7 +9,7 @@ use std::thread;
 
 use anyhow::{Context, Result};
 use lacuna_emulator::{Config, Drive, EmulatedHost, Event, Task, format_ext4, recipe};
-use lacuna_protocol::saving::Knock;
+use lacuna_protocol::saving::RequestWithReply;
 use lacuna_protocol::text::awaits_space;
 use lacuna_protocol::{Descriptor, Link};
 use rustix::fs::{OFlags, fcntl_setfl};
@@ -41,8 +41,8 @@ pub struct Emulated {
     config: Config,
     task: Task,
     console: Console,
-    /// The monitor's end of the door through which a public machine is saved.
-    saver: Option<Link<(), Knock>>,
+    /// The monitor's end of the socket through which a public machine is saved.
+    saver: Option<Link<(), RequestWithReply>>,
     /// Of a frozen primary, in the store.
     copy: Option<NamedTempFile>,
 }
@@ -162,10 +162,13 @@ fn inner_command(
     })
 }
 
-fn start_host(config: Config, saver: Option<Link<(), Knock>>) -> Result<Arc<EmulatedHost>> {
+fn start_host(
+    config: Config,
+    saver: Option<Link<(), RequestWithReply>>,
+) -> Result<Arc<EmulatedHost>> {
     let host = Arc::new(EmulatedHost::start(config)?);
-    if let Some((door, host)) = saver.map(|door| (door, host.clone())) {
-        thread::spawn(move || emulated::serve_door(&door, &host));
+    if let Some((agent_socket, host)) = saver.map(|agent_socket| (agent_socket, host.clone())) {
+        thread::spawn(move || emulated::serve_requests(&agent_socket, &host));
     }
     Ok(host)
 }

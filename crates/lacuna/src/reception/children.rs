@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use anyhow::Result;
-use lacuna_protocol::agent_service::{Door, Request};
+use lacuna_protocol::agent_service::{AgentSocket, Request};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use rustix::termios::{QueueSelector, tcflush};
 
@@ -19,13 +19,13 @@ use crate::sessions::STOP;
 
 /// Dropping it ends them, and waits for their wipes. So does the end of the thread that started them.
 pub struct Children {
-    door: Arc<Door>,
+    agent_socket: Arc<AgentSocket>,
     arguments: Vec<OsString>,
     living: BTreeMap<u32, (OwnedFd, JoinHandle<()>)>,
 }
 
-fn report_end(door: &Door, child: u32, status: u8) {
-    let _ended = door.ask(&Request::ChildEnded { child, status }).and_then(|it| it.wait());
+fn report_end(agent_socket: &AgentSocket, child: u32, status: u8) {
+    let _ended = agent_socket.ask(&Request::ChildEnded { child, status }).and_then(|it| it.wait());
 }
 
 fn wait(mut process: Child, takes_terminal: bool) -> u8 {
@@ -39,16 +39,16 @@ fn wait(mut process: Child, takes_terminal: bool) -> u8 {
 
 impl Children {
     /// `arguments` are the primary's, and `id` is its session's.
-    pub fn new(door: Arc<Door>, arguments: &[OsString], id: &str) -> Self {
+    pub fn new(agent_socket: Arc<AgentSocket>, arguments: &[OsString], id: &str) -> Self {
         let arguments = with_flags(arguments, [format!("--child-of={id}")]);
-        Self { door, arguments, living: BTreeMap::new() }
+        Self { agent_socket, arguments, living: BTreeMap::new() }
     }
 
     pub fn fork(&mut self, child: u32, takes_terminal: bool) {
         self.living.retain(|_, (_, waiter)| !waiter.is_finished());
         if let Err(error) = self.start(child, takes_terminal) {
             say(&format!("cannot start a child: {error:#}"));
-            report_end(&self.door, child, 1);
+            report_end(&self.agent_socket, child, 1);
         }
     }
 
@@ -58,9 +58,12 @@ impl Children {
             .args(with_flags(&self.arguments, flag))
             .stdin(if takes_terminal { Stdio::inherit() } else { Stdio::null() })
             .spawn()?;
-        let (handle, door) =
-            (pidfd_open(Pid::from_child(&process), PidfdFlags::empty())?, self.door.clone());
-        let waiter = thread::spawn(move || report_end(&door, child, wait(process, takes_terminal)));
+        let (handle, agent_socket) = (
+            pidfd_open(Pid::from_child(&process), PidfdFlags::empty())?,
+            self.agent_socket.clone(),
+        );
+        let waiter =
+            thread::spawn(move || report_end(&agent_socket, child, wait(process, takes_terminal)));
         self.living.insert(child, (handle, waiter));
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow};
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::{Client, Door, KILLED, Parcel, Reply, Request};
+use lacuna_protocol::agent_service::{AgentSocket, Client, KILLED, Parcel, Reply, Request};
 use lacuna_protocol::guest::{IMPORTS, Steering, Task};
 
 use crate::host::terminal::nowhere;
@@ -37,17 +37,17 @@ pub enum News {
 
 impl Document {
     /// What the viewer prints is session data, and goes nowhere.
-    pub fn open(door: &Door, name: OsString) -> Result<Self> {
+    pub fn open(agent_socket: &AgentSocket, name: OsString) -> Result<Self> {
         let arguments = vec![OPENER.into(), Path::new(IMPORTS).join(&name).into()];
         let task = Parcel::pack(&Task { arguments, is_main: true, ..Task::default() })?;
         let streams = [nowhere()?, nowhere()?, nowhere()?].map(Descriptor::new);
-        Ok(Self { client: door.ask(&Request::Run { task, streams })?, name, reopenings: 0 })
+        Ok(Self { client: agent_socket.ask(&Request::Run { task, streams })?, name, reopenings: 0 })
     }
 
     /// Once the agent is back, as after a reboot.
-    pub fn reopen(&self, door: &Door) -> Option<Self> {
+    pub fn reopen(&self, agent_socket: &AgentSocket) -> Option<Self> {
         let reopenings = Some(self.reopenings + 1).filter(|count| *count <= MAX_REOPENINGS)?;
-        Some(Self { reopenings, ..Self::open(door, self.name.clone()).ok()? })
+        Some(Self { reopenings, ..Self::open(agent_socket, self.name.clone()).ok()? })
     }
 
     pub fn quit(&self) {

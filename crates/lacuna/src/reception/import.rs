@@ -11,7 +11,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context, Result, bail, ensure};
 use lacuna_files::review::{Destinations, Original};
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::{Client, Door, Reply, Request};
+use lacuna_protocol::agent_service::{AgentSocket, Client, Reply, Request};
 use lacuna_protocol::guest::numbered;
 use rustix::event::{PollFd, PollFlags, poll};
 
@@ -74,7 +74,7 @@ impl Import {
     /// Returns its name in the guest's `~/Imported`, once it is there.
     pub fn send(
         self,
-        door: &Door,
+        agent_socket: &AgentSocket,
         destinations: &Destinations,
         patience: Duration,
     ) -> Result<OsString> {
@@ -89,7 +89,7 @@ impl Import {
                     (Request::ImportFolder { name: name.into() }, Some(folder))
                 }
             };
-            let client = door.ask(&request)?;
+            let client = agent_socket.ask(&request)?;
             if client.next_reply()? == Reply::Waiting && may_lack_agent {
                 await_agent(&client, patience)?;
             }
@@ -113,9 +113,17 @@ fn announce(file: impl Display) {
 }
 
 /// Does not wait. Standard error may be the desktop's log, which is not to learn the path.
-pub fn take_dropped(path: PathBuf, door: Arc<Door>, destinations: Arc<Destinations>) {
+pub fn take_dropped(
+    path: PathBuf,
+    agent_socket: Arc<AgentSocket>,
+    destinations: Arc<Destinations>,
+) {
     let send = move || {
-        Import::open(&path, &destinations.read()?.0.hidden)?.send(&door, &destinations, PATIENCE)
+        Import::open(&path, &destinations.read()?.0.hidden)?.send(
+            &agent_socket,
+            &destinations,
+            PATIENCE,
+        )
     };
     std::thread::spawn(move || match send() {
         Ok(_) => announce("the dropped file"),
@@ -128,14 +136,14 @@ pub fn send(paths: &[PathBuf], id: Option<&str>) -> Result<()> {
     // A wrong path is the likelier mistake, and is named first.
     paths.iter().filter(|it| !it.is_dir()).try_for_each(|it| Import::open(it, &[]).map(drop))?;
     let admission = sessions::admission(id, ", with --to")?;
-    let (door, destinations) = (
-        Door::new(admission.door.into_file()?),
+    let (agent_socket, destinations) = (
+        AgentSocket::new(admission.agent_socket.into_file()?),
         Destinations::from_shared(admission.destinations)?,
     );
     let hidden = destinations.read()?.0.hidden;
     paths.iter().try_for_each(|path| {
         Import::open(path, &hidden)?
-            .send(&door, &destinations, PATIENCE)
+            .send(&agent_socket, &destinations, PATIENCE)
             .map(|_| announce(path.display()))
     })
 }

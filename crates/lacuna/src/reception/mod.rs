@@ -1,4 +1,4 @@
-//! The warden's side of the agent service's door: programs, imports, and questions on the terminal.
+//! The warden's side of the agent service's socket: programs, imports, and questions on the terminal.
 
 mod children;
 mod document;
@@ -18,7 +18,9 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::{Result, ensure};
 use lacuna_files::review::{Destinations, Rules};
-use lacuna_protocol::agent_service::{AgentConfig, Door, Parcel, Question, Request, ToWarden};
+use lacuna_protocol::agent_service::{
+    AgentConfig, AgentSocket, Parcel, Question, Request, ToWarden,
+};
 use lacuna_protocol::guest::{ChangeList, Setting};
 use lacuna_protocol::saving::{self, Moment, Pending};
 use lacuna_protocol::{Descriptor, Link};
@@ -34,22 +36,22 @@ use crate::message::say;
 /// What the warden gives a command that wants something of its session.
 #[derive(serde::Serialize, serde::Deserialize)]
 pub struct Admission {
-    pub door: Descriptor,
+    pub agent_socket: Descriptor,
     /// For `lacuna send`, which records where each import came from.
     destinations: Descriptor,
     /// `--require` can rule that out.
     allows_terminal: bool,
-    /// A primary's door for saving it.
+    /// A primary's socket for saving it.
     pub saver: Option<Descriptor>,
 }
 
 impl Admission {
-    pub fn door_for_terminal(self) -> Result<Door> {
+    pub fn socket_for_terminal(self) -> Result<AgentSocket> {
         ensure!(
             self.allows_terminal,
             "a terminal is exposed, and the session's --require rules that out"
         );
-        Ok(Door::new(self.door.into_file()?))
+        Ok(AgentSocket::new(self.agent_socket.into_file()?))
     }
 }
 
@@ -69,14 +71,14 @@ pub enum Main {
 /// Dropping it ends an open question and the children, waits for a file that is being saved, and tells
 /// how often keys were used.
 pub struct Reception {
-    door: Arc<Door>,
+    agent_socket: Arc<AgentSocket>,
     allows_terminal: bool,
     pub destinations: Arc<Destinations>,
     pub workload: Workload,
     /// Until it opens.
     main: Option<Main>,
     /// A public machine's.
-    saver: Option<saving::Door>,
+    saver: Option<saving::CheckpointSocket>,
     checkpoint: Option<Pending<()>>,
     asker: Option<JoinHandle<Option<u64>>>,
 }
@@ -96,10 +98,10 @@ impl Reception {
             Some(Main::Document) => (Purpose::Document, None),
             _ => (Purpose::System, None),
         };
-        let ((door, theirs), has_terminal) =
+        let ((agent_socket, theirs), has_terminal) =
             (Link::pair()?, allows_terminal && terminal::can_ask());
         let agent_config = AgentConfig {
-            door: Descriptor::new(theirs),
+            agent_socket: Descriptor::new(theirs),
             window: None,
             has_terminal,
             setting,
@@ -107,10 +109,11 @@ impl Reception {
             is_primary: matches!(main, Some(Main::Primary(_))),
             tokens: None,
         };
-        let (door, destinations) = (Arc::new(Door(door)), Arc::new(Destinations::create(rules)?));
+        let (agent_socket, destinations) =
+            (Arc::new(AgentSocket(agent_socket)), Arc::new(Destinations::create(rules)?));
         let reception = Self {
-            workload: Workload::new(door.clone(), destinations.clone(), purpose, imports),
-            door,
+            workload: Workload::new(agent_socket.clone(), destinations.clone(), purpose, imports),
+            agent_socket,
             allows_terminal,
             destinations,
             main,
@@ -121,16 +124,16 @@ impl Reception {
         Ok((reception, agent_config))
     }
 
-    /// Returns the other end of the door through which the machine is saved.
+    /// Returns the other end of the socket through which the machine is saved.
     pub fn add_saver(&mut self) -> Result<Descriptor> {
-        let (door, theirs) = Link::pair()?;
-        self.saver = Some(saving::Door(door));
+        let (agent_socket, theirs) = Link::pair()?;
+        self.saver = Some(saving::CheckpointSocket(agent_socket));
         Ok(Descriptor::new(theirs))
     }
 
     /// The stream leads to the process that replaces a dead window's.
     pub fn replace_window(&self, stream: Option<Descriptor>) {
-        let _ended = self.door.ask(&Request::ReplaceWindow(stream));
+        let _ended = self.agent_socket.ask(&Request::ReplaceWindow(stream));
     }
 
     /// No window will come again. A document's changes go to the terminal, and any other session goes on until
@@ -153,19 +156,24 @@ impl Reception {
 
     /// Its threads inherit the caller's blocked signals.
     pub fn open(&mut self, id: &str) -> Result<()> {
-        let (door, destinations) = (self.door.clone(), self.destinations.clone());
+        let (agent_socket, destinations) = (self.agent_socket.clone(), self.destinations.clone());
         let (has_failed, mut children) = (self.workload.has_failed.clone(), None);
         match self.main.take() {
             Some(Main::Primary(arguments)) => {
-                children = Some(Children::new(door.clone(), &arguments, id))
+                children = Some(Children::new(agent_socket.clone(), &arguments, id))
             }
             Some(Main::Checkpoint(file, when)) => {
-                self.checkpoint = self.saver.take().map(|door| door.save(file, when)).transpose()?
+                self.checkpoint = self
+                    .saver
+                    .take()
+                    .map(|agent_socket| agent_socket.save(file, when))
+                    .transpose()?
             }
             _ => {}
         }
-        self.asker =
-            Some(thread::spawn(move || attend(&door, &destinations, &has_failed, children)));
+        self.asker = Some(thread::spawn(move || {
+            attend(&agent_socket, &destinations, &has_failed, children)
+        }));
         self.workload.start()
     }
 
@@ -184,27 +192,31 @@ impl Reception {
 
     pub fn admission(&self) -> Result<Admission> {
         Ok(Admission {
-            door: Descriptor::copy_of(&self.door.0)?,
+            agent_socket: Descriptor::copy_of(&self.agent_socket.0)?,
             destinations: self.destinations.share()?,
             allows_terminal: self.allows_terminal,
-            saver: self.saver.as_ref().map(|door| Descriptor::copy_of(&door.0)).transpose()?,
+            saver: self
+                .saver
+                .as_ref()
+                .map(|agent_socket| Descriptor::copy_of(&agent_socket.0))
+                .transpose()?,
         })
     }
 
     pub fn take_dropped(&self, path: &Path) {
-        import::take_dropped(path.into(), self.door.clone(), self.destinations.clone());
+        import::take_dropped(path.into(), self.agent_socket.clone(), self.destinations.clone());
     }
 }
 
 /// Returns how often the session has used its keys, if it has.
 fn attend(
-    door: &Door,
+    agent_socket: &AgentSocket,
     destinations: &Arc<Destinations>,
     has_failed: &AtomicBool,
     mut children: Option<Children>,
 ) -> Option<u64> {
     let mut changes = ChangeList::default();
-    while let Ok(Some(news)) = door.0.receive() {
+    while let Ok(Some(news)) = agent_socket.0.receive() {
         match news {
             ToWarden::Notice(text) => say(&text),
             ToWarden::KeysUsed(count) => return Some(count),
@@ -215,10 +227,15 @@ fn attend(
                 children.iter().for_each(|it| it.signal(child, signal))
             }
             ToWarden::Change(change) => _ = changes.push(change),
-            ToWarden::Ask(Question::MayUse(usage)) => question::about_key(door, &usage),
+            ToWarden::Ask(Question::MayUse(usage)) => question::about_key(agent_socket, &usage),
             ToWarden::Ask(Question::Review(occasion)) => {
                 let on_failure = || has_failed.store(true, Ordering::Release);
-                question::about_changes(door, destinations, (changes.take(), occasion), on_failure)
+                question::about_changes(
+                    agent_socket,
+                    destinations,
+                    (changes.take(), occasion),
+                    on_failure,
+                )
             }
         }
     }
@@ -227,7 +244,7 @@ fn attend(
 
 impl Drop for Reception {
     fn drop(&mut self) {
-        let _ = shutdown(&self.door.0, Shutdown::Both);
+        let _ = shutdown(&self.agent_socket.0, Shutdown::Both);
         if let Some(Ok(Some(count))) = self.asker.take().map(JoinHandle::join) {
             crate::tokens::tell_count(count);
         }

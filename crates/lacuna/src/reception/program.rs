@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use lacuna_monitor::console::{SavedTerminal, undo_guest_modes};
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::{Client, Door, KILLED, Parcel, Reply, Request};
+use lacuna_protocol::agent_service::{AgentSocket, Client, KILLED, Parcel, Reply, Request};
 use lacuna_protocol::guest::{Steering, Task, Terminal};
 use nix::sys::signal::{SigSet, Signal};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -55,7 +55,11 @@ fn size() -> [u16; 2] {
 
 impl Program {
     /// The terminal is raw only if it is both the input and the output, so that pipelines keep theirs.
-    pub fn start(door: &Door, arguments: Vec<OsString>, is_main: bool) -> Result<Self> {
+    pub fn start(
+        agent_socket: &AgentSocket,
+        arguments: Vec<OsString>,
+        is_main: bool,
+    ) -> Result<Self> {
         let (input, output, errors) = (io::stdin(), io::stdout(), io::stderr());
         // A job in the background must not take the shell's keys.
         let has_input = !input.is_terminal() || is_in_foreground(&input);
@@ -71,7 +75,7 @@ impl Program {
         let input =
             if has_input { own_copy(input, OFlags::RDONLY)? } else { Descriptor::new(nowhere()?) };
         let streams = [input, own_copy(output, OFlags::WRONLY)?, own_copy(errors, OFlags::WRONLY)?];
-        let client = door.ask(&Request::Run {
+        let client = agent_socket.ask(&Request::Run {
             task: Parcel::pack(&Task {
                 arguments,
                 terminal,
@@ -145,11 +149,11 @@ impl Drop for Program {
 }
 
 pub fn shell(id: Option<&str>, arguments: Vec<OsString>) -> Result<u8> {
-    let door = sessions::admission(id, "")?.door_for_terminal()?;
+    let agent_socket = sessions::admission(id, "")?.socket_for_terminal()?;
     // Suspended, it would leave the session reading this terminal.
     SigSet::from(Signal::SIGTSTP).thread_block()?;
     let signals = lacuna_erase::process::catch_ending_signals(Signal::SIGWINCH.into())?;
-    let mut program = Program::start(&door, arguments, false)?;
+    let mut program = Program::start(&agent_socket, arguments, false)?;
     loop {
         let mut polled = [program.source(), signals.as_fd()]
             .map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN));

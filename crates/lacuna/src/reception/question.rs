@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use lacuna_files::review::{Destinations, Rest, Review, leave_unasked};
 use lacuna_monitor::console::undo_guest_modes;
-use lacuna_protocol::agent_service::{Consent, Door, Request};
+use lacuna_protocol::agent_service::{AgentSocket, Consent, Request};
 use lacuna_protocol::guest::{Change, Occasion};
 use lacuna_protocol::token::Usage;
 
@@ -18,13 +18,13 @@ use crate::prompt::{Echo, Prompt};
 /// What comes within this time was meant for the guest, or is the terminal's answer to it.
 const SETTLING: Duration = Duration::from_millis(500);
 
-fn open_prompt(door: &Door) -> Result<Prompt<'_>> {
+fn open_prompt(agent_socket: &AgentSocket) -> Result<Prompt<'_>> {
     std::thread::sleep(SETTLING);
-    Prompt::open(door.0.as_fd(), Echo::On).inspect(|it| undo_guest_modes(&it.terminal))
+    Prompt::open(agent_socket.0.as_fd(), Echo::On).inspect(|it| undo_guest_modes(&it.terminal))
 }
 
 /// The answer is a no if the user cannot be asked.
-pub fn about_key(door: &Door, usage: &Usage) {
+pub fn about_key(agent_socket: &AgentSocket, usage: &Usage) {
     let ask = |prompt: Prompt| {
         prompt.say(&format!("the session wants to use the key {usage}."), "\n")?;
         loop {
@@ -36,13 +36,13 @@ pub fn about_key(door: &Door, usage: &Usage) {
             }
         }
     };
-    let consent = open_prompt(door).and_then(ask).unwrap_or(Consent::No);
-    let _ended = door.ask(&Request::Consent(consent)).and_then(|it| it.wait());
+    let consent = open_prompt(agent_socket).and_then(ask).unwrap_or(Consent::No);
+    let _ended = agent_socket.ask(&Request::Consent(consent)).and_then(|it| it.wait());
 }
 
 /// Calls `on_failure` before it answers, if `--save` has not done what it was given for.
 pub fn about_changes(
-    door: &Door,
+    agent_socket: &AgentSocket,
     destinations: &Arc<Destinations>,
     (changes, occasion): (Vec<Change>, Occasion),
     on_failure: impl Fn(),
@@ -52,20 +52,22 @@ pub fn about_changes(
         Err(error) => {
             say(&format!("cannot review the session's changes: {error}"));
             on_failure();
-            return drop(leave_unasked(door));
+            return drop(leave_unasked(agent_socket));
         }
     };
     let rest = match occasion {
         _ if review.items.is_empty() => Rest::Declined,
         Occasion::Save => {
-            if !save_named(&mut review, door) {
+            if !save_named(&mut review, agent_socket) {
                 on_failure();
             }
             Rest::PutOff
         }
-        Occasion::Offer | Occasion::End => open_prompt(door)
-            .and_then(|prompt| TerminalReview { review: &mut review, prompt: &prompt, door }.run())
+        Occasion::Offer | Occasion::End => open_prompt(agent_socket)
+            .and_then(|prompt| {
+                TerminalReview { review: &mut review, prompt: &prompt, agent_socket }.run()
+            })
             .unwrap_or(Rest::PutOff),
     };
-    let _ended = review.conclude(door, rest);
+    let _ended = review.conclude(agent_socket, rest);
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use lacuna_files::review::{Copied, GuestContents, Report, Rest, Review, shown_path, typed_path};
-use lacuna_protocol::agent_service::Door;
+use lacuna_protocol::agent_service::AgentSocket;
 use lacuna_protocol::guest::{Occasion, counted};
 
 use crate::message::say;
@@ -16,8 +16,8 @@ const SHORT_LIST: usize = 20;
 const PROGRESS_PACE: Duration = Duration::from_secs(1);
 
 /// Returns whether the host's files are now what the session's were.
-pub fn save_named(review: &mut Review, door: &Door) -> bool {
-    let report = review.save_named(&mut GuestContents::new(door, &mut |_, _| false));
+pub fn save_named(review: &mut Review, agent_socket: &AgentSocket) -> bool {
+    let report = review.save_named(&mut GuestContents::new(agent_socket, &mut |_, _| false));
     report.surprises().iter().for_each(|text| say(&format!("--save: {text}")));
     if report.run_later > 0 {
         say(&format!(
@@ -45,7 +45,7 @@ fn select(numbers: &str, unsaved: &[usize]) -> Option<Vec<usize>> {
 pub struct TerminalReview<'a> {
     pub review: &'a mut Review,
     pub prompt: &'a Prompt<'a>,
-    pub door: &'a Door,
+    pub agent_socket: &'a AgentSocket,
 }
 
 impl TerminalReview<'_> {
@@ -128,7 +128,7 @@ impl TerminalReview<'_> {
             }
             prompt.is_interrupted()
         };
-        deed(self.review, &mut GuestContents::new(self.door, &mut watch))
+        deed(self.review, &mut GuestContents::new(self.agent_socket, &mut watch))
     }
 
     fn tell(&self, report: &Report, place: Option<String>) -> io::Result<()> {

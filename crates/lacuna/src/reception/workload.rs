@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use lacuna_files::review::Destinations;
-use lacuna_protocol::agent_service::{Client, Door, Parcel, Reply, Request};
+use lacuna_protocol::agent_service::{AgentSocket, Client, Parcel, Reply, Request};
 use lacuna_protocol::guest::{CLOSING_TIME, Search};
 use nix::sys::signal::Signal;
 
@@ -46,7 +46,7 @@ enum Step {
 }
 
 pub struct Workload {
-    door: Arc<Door>,
+    agent_socket: Arc<AgentSocket>,
     destinations: Arc<Destinations>,
     purpose: Purpose,
     /// Until it starts.
@@ -68,14 +68,14 @@ pub type Ending = Option<Result<u8>>;
 
 impl Workload {
     pub fn new(
-        door: Arc<Door>,
+        agent_socket: Arc<AgentSocket>,
         destinations: Arc<Destinations>,
         purpose: Purpose,
         imports: Vec<Import>,
     ) -> Self {
         let (importing, running, step, outcome, is_forced, has_failed) = Default::default();
         Self {
-            door,
+            agent_socket,
             destinations,
             purpose,
             imports,
@@ -100,12 +100,15 @@ impl Workload {
         if self.imports.is_empty() {
             return self.run(Vec::new());
         }
-        let (door, destinations, imports) =
-            (self.door.clone(), self.destinations.clone(), std::mem::take(&mut self.imports));
+        let (agent_socket, destinations, imports) = (
+            self.agent_socket.clone(),
+            self.destinations.clone(),
+            std::mem::take(&mut self.imports),
+        );
         let (done, writer) = io::pipe()?;
         let send_all = move || {
             let _open_until_done = writer;
-            imports.into_iter().map(|it| it.send(&door, &destinations, BOOT_TIME)).collect()
+            imports.into_iter().map(|it| it.send(&agent_socket, &destinations, BOOT_TIME)).collect()
         };
         self.importing = Some((done, thread::spawn(send_all)));
         Ok(())
@@ -114,10 +117,10 @@ impl Workload {
     fn run(&mut self, imported: Vec<OsString>) -> Result<()> {
         self.running = match (&self.purpose, imported.into_iter().next()) {
             (Purpose::Program(arguments), _) => {
-                Some(Running::Program(Program::start(&self.door, arguments.clone(), true)?))
+                Some(Running::Program(Program::start(&self.agent_socket, arguments.clone(), true)?))
             }
             (Purpose::Document, Some(name)) => {
-                Some(Running::Document(Document::open(&self.door, name)?))
+                Some(Running::Document(Document::open(&self.agent_socket, name)?))
             }
             _ => None,
         };
@@ -161,7 +164,7 @@ impl Workload {
                 News::None => return None,
                 News::Abandoned => return Some(Ok(0)),
                 News::Lost => {
-                    self.running = document.reopen(&self.door).map(Running::Document);
+                    self.running = document.reopen(&self.agent_socket).map(Running::Document);
                     return None;
                 }
                 News::Closed(outcome) => self.outcome = Some(outcome),
@@ -210,7 +213,7 @@ impl Workload {
     }
 
     fn begin(&mut self, step: Step, request: io::Result<Request>) -> Ending {
-        match request.and_then(|it| self.door.ask(&it)) {
+        match request.and_then(|it| self.agent_socket.ask(&it)) {
             Ok(client) => self.step = Some((step, client)),
             Err(error) => return self.follow(step, Err(error)),
         }

@@ -1,10 +1,10 @@
 //! Checks everything that can be checked, and then starts a session.
 
+mod agent_config;
 mod boot;
 mod choice;
 mod console;
 mod destinations;
-mod door;
 mod drives;
 mod introduction;
 mod preparation;

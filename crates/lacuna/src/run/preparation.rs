@@ -133,7 +133,7 @@ impl<'a> Prepared<'a> {
         );
         let layers = origin.filter(|_| !emulating).map(|origin| origin.layers(&drives.stamps()));
         let Layers { of_disks: layers, cached_because } = layers.transpose()?.unwrap_or_default();
-        let (mut reception, mut agent_config) = super::door::receive(system, has_window)?;
+        let (mut reception, mut agent_config) = super::agent_config::receive(system, has_window)?;
         let saver = is_public.then(|| reception.add_saver()).transpose()?;
         let plan = match options.in_emulated_host {
             true => None,
@@ -166,7 +166,7 @@ impl<'a> Prepared<'a> {
         let scratch = (is_writable || options.scratch.is_some())
             .then(|| Scratch::create(scratch_folder(options)))
             .transpose()?;
-        super::door::check_room(
+        super::agent_config::check_room(
             system,
             &reception,
             Size { mib: details.memory_mib },

@@ -106,14 +106,14 @@ impl<'a> Prepared<'a> {
         })
     }
 
-    fn public(&self, door: Descriptor, boot: &Boot) -> Result<Public> {
+    fn public(&self, socket: Descriptor, boot: &Boot) -> Result<Public> {
         let shape = (&self.details, self.peripherals);
         let facts = Facts::describe(self.system, shape, boot, self.drives.stamps())?;
         let processor = match self.system.options().role {
             Role::Template { processor, .. } => processor,
             _ => Processor::Host,
         };
-        Ok(Public { door, facts: Parcel::pack(&postcard::to_stdvec(&facts)?)?, processor })
+        Ok(Public { socket, facts: Parcel::pack(&postcard::to_stdvec(&facts)?)?, processor })
     }
 
     pub fn start(mut self) -> Result<u8> {
@@ -124,7 +124,7 @@ impl<'a> Prepared<'a> {
         let boot = system.boot(self.peripherals, self.drives.bootable())?;
         let restore =
             origin.map(|origin| origin.restore(self.protection.as_deref())).transpose()?;
-        let public = self.saver.take().map(|door| self.public(door, &boot)).transpose()?;
+        let public = self.saver.take().map(|socket| self.public(socket, &boot)).transpose()?;
         let port = |name, is_used: bool| {
             (options.in_emulated_host && is_used)
                 .then(|| open_port(name).map(OwnedFd::from))

@@ -4,13 +4,13 @@ use anyhow::Result;
 use lacuna_protocol::{Descriptor, Purpose, Typing, WindowOrder};
 
 use super::System;
-use super::door::may_expose;
+use super::agent_config::may_expose;
 use crate::levels::Channel;
 use crate::options::Input;
 use crate::reception::Reception;
 
 pub fn order(system: System, reception: &Reception, news: Descriptor) -> Result<WindowOrder> {
-    let (door, options) = (reception.admission()?.door, system.options());
+    let (agent_socket, options) = (reception.admission()?.agent_socket, system.options());
     let purpose = match (system.host(), system.document()) {
         (Some(_), _) => Purpose::Program,
         (_, Some(_)) => Purpose::Document,
@@ -24,7 +24,7 @@ pub fn order(system: System, reception: &Reception, news: Descriptor) -> Result<
         purpose,
         allows_clipboard: may_expose(system, Channel::Clipboard),
         destinations: reception.destinations.share()?,
-        door,
+        agent_socket,
         news,
     })
 }

@@ -61,9 +61,9 @@ impl Row {
 }
 
 pub fn run(id: Option<&str>, json: bool) -> Result<()> {
-    let door = sessions::admission(id, "")?.door_for_terminal()?;
+    let agent_socket = sessions::admission(id, "")?.socket_for_terminal()?;
     let mut file = File::from(memfd_create("lacuna-token-log", MemfdFlags::CLOEXEC)?);
-    door.ask(&Request::ReadLog(Descriptor::copy_of(&file)?))?.wait()?;
+    agent_socket.ask(&Request::ReadLog(Descriptor::copy_of(&file)?))?.wait()?;
     file.rewind()?;
     let rows: Vec<_> = frame::receive::<Vec<Entry>>(file)?.into_iter().map(Row::of).collect();
     if json {

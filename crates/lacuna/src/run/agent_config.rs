@@ -1,4 +1,4 @@
-//! What the session's door for files and programs starts with.
+//! What the session's socket for files and programs starts with.
 
 use anyhow::{Result, ensure};
 use lacuna_files::review::Rules;
