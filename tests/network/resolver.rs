@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
 
-use lacuna::Lookout;
+use lacuna::NetlinkWatcher;
 use lacuna_lab::eventually;
 use lacuna_net::nat::Reach;
 use lacuna_protocol::network::Ranges;
@@ -38,9 +38,9 @@ fn use_resolver(address: &str) {
 fn follow_the_host(rig: &Rig, reach: &Reach) {
     let surroundings = reach.surroundings.clone();
     rig.host.run(|| {
-        let lookout = Lookout::new(Ranges::default(), Vec::new()).unwrap();
-        *surroundings.write() = lookout.last.clone();
-        lookout.follow(move |now| *surroundings.write() = now).unwrap();
+        let netlink_watcher = NetlinkWatcher::new(Ranges::default(), Vec::new()).unwrap();
+        *surroundings.write() = netlink_watcher.last.clone();
+        netlink_watcher.follow(move |now| *surroundings.write() = now).unwrap();
     });
 }
 

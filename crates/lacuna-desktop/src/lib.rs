@@ -39,7 +39,7 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> Result<()> {
-    let signals = process::become_ward(lacuna_protocol::VERSION)?;
+    let signals = process::become_wardens_child(lacuna_protocol::VERSION)?;
     let link = DesktopLink::new(io::stdin().as_fd().try_clone_to_owned()?);
     let warden = Arc::new(Warden { link, signals });
     warden.hear_of_panics();

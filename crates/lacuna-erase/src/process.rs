@@ -34,7 +34,7 @@ pub fn abort_on_panic() {
 
 /// Starts a child of the warden, whose version must be the first argument. It must run before the
 /// process opens anything or starts a thread.
-pub fn become_ward(version: &str) -> io::Result<SignalFd> {
+pub fn become_wardens_child(version: &str) -> io::Result<SignalFd> {
     if std::env::args_os().nth(1).is_none_or(|wardens| wardens != version) {
         let advice = format!("only `lacuna` {version} starts this program; use `lacuna run`");
         return Err(io::Error::other(advice));

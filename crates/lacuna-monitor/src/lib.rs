@@ -46,7 +46,7 @@ pub fn main() -> ExitCode {
 /// private memory, waits for the supervisor, and wipes.
 fn run() -> Result<Infallible> {
     process::abort_on_panic();
-    let signals = process::become_ward(lacuna_protocol::VERSION)?;
+    let signals = process::become_wardens_child(lacuna_protocol::VERSION)?;
     let link = Arc::new(MonitorLink::new(io::stdin().as_fd().try_clone_to_owned()?));
     let Some(Order::Adopt { memory, needs, share }) = link.receive()? else {
         bail!("the warden gave no memory")

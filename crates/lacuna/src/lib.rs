@@ -1,11 +1,12 @@
 //! The `lacuna` command. While a session runs, its process is the warden.
 
 mod agents_disk;
-mod announcement;
 mod checkpoint;
+mod control_server;
 mod doctor;
 mod emulate;
 mod exec;
+mod guest_tasks;
 mod guests;
 mod hardware;
 mod host;
@@ -21,7 +22,6 @@ mod peripherals;
 mod primary;
 mod profile;
 mod prompt;
-mod reception;
 mod run;
 mod scratch;
 mod sessions;
@@ -38,7 +38,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 pub use crate::host::kvm::open as open_kvm;
-pub use crate::network::Lookout;
+pub use crate::network::NetlinkWatcher;
 use crate::options::{Command, ImageCommand, LauncherCommand, TokenCommand, usage};
 
 pub fn main() -> ExitCode {
@@ -74,8 +74,8 @@ fn execute(command: Command) -> Result<u8> {
         Command::Exec(options) => return run::program(options),
         Command::Checkpoint(command) => return checkpoint::run(command),
         Command::Primary(options) => return primary::run(*options),
-        Command::Shell { id, program } => return reception::shell(id.as_deref(), program),
-        Command::Send { files, to } => reception::send(&files, to.as_deref())?,
+        Command::Shell { id, program } => return guest_tasks::shell(id.as_deref(), program),
+        Command::Send { files, to } => guest_tasks::send(&files, to.as_deref())?,
         Command::List { json } => sessions::list(json)?,
         Command::Stop { id, all } => sessions::stop(id.as_deref(), all)?,
         Command::Switch { id } => sessions::switch(id.as_deref())?,

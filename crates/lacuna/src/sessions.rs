@@ -17,8 +17,8 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connec
 use rustix::process::{Pid, PidfdFlags, Signal, geteuid, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
+use crate::guest_tasks::Admission;
 use crate::message::{harmless, print, print_json, say};
-use crate::reception::Admission;
 use crate::size::Size;
 
 /// How `lacuna stop` asks. It is one that the program of `lacuna exec` will not miss.

@@ -11,10 +11,10 @@ use lacuna_vmm::checkpoint::Manifest;
 use nix::sys::signal::SigSet;
 
 use super::Store;
+use crate::guest_tasks::Admission;
 use crate::message::say;
 use crate::network::Net;
 use crate::options::{Cpu, CreateOptions, ExecOptions, Role, RunOptions};
-use crate::reception::Admission;
 use crate::size::Size;
 use crate::{run, sessions};
 

@@ -14,7 +14,7 @@ use lacuna_protocol::network::{Network, Ranges, TunnelFacts};
 
 use self::bridge::Bridge;
 pub use self::options::{Net, NetworkOptions};
-pub use self::surroundings::Lookout;
+pub use self::surroundings::NetlinkWatcher;
 use crate::host::protection::Protection;
 use crate::levels::Wire;
 use crate::message::say;
@@ -24,7 +24,7 @@ const TUNNEL_BUFFER: usize = 4 << 20;
 
 /// Nothing has left the host yet.
 pub enum Plan {
-    Nat(Lookout),
+    Nat(NetlinkWatcher),
     Tunnel(TunnelFacts),
     Bridge(Bridge),
 }
@@ -42,8 +42,8 @@ impl Plan {
             Net::Nat => {
                 let ranges =
                     Ranges { named: options.net_allow.clone(), closes_the_rest: options.net_only };
-                let lookout = Lookout::new(ranges, options.net_dns.clone());
-                Self::Nat(lookout.context("cannot list the host's networks")?)
+                let netlink_watcher = NetlinkWatcher::new(ranges, options.net_dns.clone());
+                Self::Nat(netlink_watcher.context("cannot list the host's networks")?)
             }
             Net::WireGuard(path) => {
                 let facts = File::open(path).map_err(Into::into).and_then(open_tunnel);
@@ -62,15 +62,18 @@ impl Plan {
     }
 
     /// Looks a tunnel's endpoint up, and tells the user what the guest will lack.
-    pub fn carry_out(self) -> Result<(Network, Option<Lookout>)> {
+    pub fn carry_out(self) -> Result<(Network, Option<NetlinkWatcher>)> {
         Ok(match self {
-            Self::Nat(lookout) => {
-                if lookout.last.name_servers.is_empty() {
+            Self::Nat(netlink_watcher) => {
+                if netlink_watcher.last.name_servers.is_empty() {
                     say(
                         "--net-only leaves the guest no name server to ask; --net-dns ADDRESS gives it one",
                     );
                 }
-                (Network::Nat(lookout.ranges(), lookout.last.clone()), Some(lookout))
+                (
+                    Network::Nat(netlink_watcher.ranges(), netlink_watcher.last.clone()),
+                    Some(netlink_watcher),
+                )
             }
             Self::Tunnel(facts) => (tunnel(facts)?, None),
             Self::Bridge(Bridge { port, mac, .. }) => {

@@ -21,22 +21,23 @@ const POLL_PERIOD: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 /// DHCPv6 gives a host its address alone, though its neighbours share this much of it.
 const IPV6_LINK: u8 = 64;
 
-pub struct Lookout {
+pub struct NetlinkWatcher {
     changes: OwnedFd,
     ranges: Ranges,
     chosen_servers: Vec<IpAddr>,
     pub last: Surroundings,
 }
 
-impl Lookout {
+impl NetlinkWatcher {
     pub fn new(ranges: Ranges, chosen_servers: Vec<IpAddr>) -> io::Result<Self> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let changes = socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, None)?;
         let groups = libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR;
         bind(&changes, &SocketAddrNetlink::new(0, groups.unsigned_abs()))?;
-        let mut lookout = Self { changes, ranges, chosen_servers, last: Surroundings::default() };
-        lookout.last = lookout.look()?;
-        Ok(lookout)
+        let mut netlink_watcher =
+            Self { changes, ranges, chosen_servers, last: Surroundings::default() };
+        netlink_watcher.last = netlink_watcher.look()?;
+        Ok(netlink_watcher)
     }
 
     pub fn ranges(&self) -> Ranges {

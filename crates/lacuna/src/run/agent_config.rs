@@ -7,25 +7,25 @@ use lacuna_protocol::agent_service::AgentConfig;
 
 use super::{System, destinations};
 use crate::exec;
+use crate::guest_tasks::{GuestTasks, Import, Main};
 use crate::levels::{Channel, allows_exposing};
 use crate::options::Role;
-use crate::reception::{Import, Main, Reception};
 use crate::scratch::Scratch;
 use crate::size::Size;
 
 /// In the emulated host it only saves the machine: the real host has its own.
-pub fn receive(system: System, has_window: bool) -> Result<(Reception, AgentConfig)> {
+pub fn receive(system: System, has_window: bool) -> Result<(GuestTasks, AgentConfig)> {
     let options = system.options();
     if let Role::Template { file, when, .. } = &options.role {
         let file = file.as_ref().map(Descriptor::copy_of).transpose()?;
-        return Reception::new(
+        return GuestTasks::new(
             (Vec::new(), &Rules::default()),
             file.map(|it| Main::Checkpoint(it, when.clone())),
             false,
         );
     }
     if options.in_emulated_host {
-        return Reception::new((Vec::new(), &Rules::default()), None, false);
+        return GuestTasks::new((Vec::new(), &Rules::default()), None, false);
     }
     let may_lack_agent = system.guest().is_some_and(|guest| !guest.desktop);
     let (rules, mut imports) = (destinations::rules(system, has_window)?, Vec::new());
@@ -46,23 +46,23 @@ pub fn receive(system: System, has_window: bool) -> Result<(Reception, AgentConf
         }
         _ => system.document().map(|_| Main::Document),
     };
-    let (reception, mut agent_config) =
-        Reception::new((imports, &rules), main, may_expose(system, Channel::Console))?;
+    let (guest_tasks, mut agent_config) =
+        GuestTasks::new((imports, &rules), main, may_expose(system, Channel::Console))?;
     // The answers would go to the primary.
     agent_config.has_terminal &= !matches!(options.role, Role::Child { takes_terminal: false });
-    Ok((reception, agent_config))
+    Ok((guest_tasks, agent_config))
 }
 
 /// Refuses imports that cannot fit. The guest may have less room still, and an import then fails after the boot.
 pub fn check_room(
     system: System,
-    reception: &Reception,
+    guest_tasks: &GuestTasks,
     memory: Size,
     scratch: Option<&Scratch>,
 ) -> Result<()> {
     /// What the desktop guest's own system leaves of its disk.
     const DESKTOP_ROOM: u64 = 14 << 30;
-    let needed: u64 = reception.workload.imports.iter().map(|it| it.size).sum();
+    let needed: u64 = guest_tasks.workload.imports.iter().map(|it| it.size).sum();
     let on_disk = scratch.filter(|_| system.host().is_some() || system.file().is_some());
     let own_limit = match system {
         System::Host(_) => exec::LARGEST_DISK,

@@ -14,6 +14,7 @@ use nix::sys::signal::{SigSet, Signal};
 use super::System;
 use super::drives::Drives;
 use crate::checkpoint::Layers;
+use crate::guest_tasks::GuestTasks;
 use crate::hardware::Hardware;
 use crate::host::capacity::Capacity;
 use crate::host::display::WindowSystem;
@@ -23,10 +24,9 @@ use crate::host::sound::Route;
 use crate::image::Chain;
 use crate::levels::{self, Conditions, Finding, Window};
 use crate::message::say;
-use crate::network::{Lookout, Net, Plan};
+use crate::network::{Net, NetlinkWatcher, Plan};
 use crate::options::{Role, SessionOptions};
 use crate::peripherals::{Console, Peripherals};
-use crate::reception::Reception;
 use crate::scratch::Scratch;
 use crate::sessions::Details;
 use crate::share::Shared;
@@ -41,12 +41,12 @@ pub struct Prepared<'a> {
     pub capacity: Capacity,
     pub findings: Vec<Finding>,
     pub network: Option<Network>,
-    pub lookout: Option<Lookout>,
+    pub netlink_watcher: Option<NetlinkWatcher>,
     pub scratch: Option<Scratch>,
     pub route: Option<Route>,
     pub saver: Option<Descriptor>,
     pub agent_config: AgentConfig,
-    pub reception: Reception,
+    pub guest_tasks: GuestTasks,
     pub layers: Vec<Vec<Layer>>,
     pub drives: Drives,
     /// It is dropped, and so wipes, before what follows.
@@ -133,8 +133,8 @@ impl<'a> Prepared<'a> {
         );
         let layers = origin.filter(|_| !emulating).map(|origin| origin.layers(&drives.stamps()));
         let Layers { of_disks: layers, cached_because } = layers.transpose()?.unwrap_or_default();
-        let (mut reception, mut agent_config) = super::agent_config::receive(system, has_window)?;
-        let saver = is_public.then(|| reception.add_saver()).transpose()?;
+        let (mut guest_tasks, mut agent_config) = super::agent_config::receive(system, has_window)?;
+        let saver = is_public.then(|| guest_tasks.add_saver()).transpose()?;
         let plan = match options.in_emulated_host {
             true => None,
             false => {
@@ -168,11 +168,11 @@ impl<'a> Prepared<'a> {
             .transpose()?;
         super::agent_config::check_room(
             system,
-            &reception,
+            &guest_tasks,
             Size { mib: details.memory_mib },
             scratch.as_ref(),
         )?;
-        let (network, lookout) = plan.map(Plan::carry_out).transpose()?.unzip();
+        let (network, netlink_watcher) = plan.map(Plan::carry_out).transpose()?.unzip();
         agent_config.cable = origin.map(|origin| origin.cable(network.as_ref()));
         Ok(Self {
             system,
@@ -181,12 +181,12 @@ impl<'a> Prepared<'a> {
             capacity,
             findings,
             network,
-            lookout: lookout.flatten(),
+            netlink_watcher: netlink_watcher.flatten(),
             scratch,
             route,
             saver,
             agent_config,
-            reception,
+            guest_tasks,
             layers,
             drives,
             warden,

@@ -15,8 +15,8 @@ use super::console::{self, at_console};
 use super::introduction::introduce;
 use super::preparation::{Prepared, scratch_folder};
 use super::window;
-use crate::announcement::Announcement;
 use crate::checkpoint::Facts;
+use crate::control_server::ControlServer;
 use crate::emulate::{AGENT_PORT, ConsolePipes, Emulated, FILES_PORT, NETWORK_PORT, desktop_ports};
 use crate::host::keyboard::Layout;
 use crate::host::kvm;
@@ -45,14 +45,14 @@ impl<'a> Prepared<'a> {
         ports: Option<Vec<UnixStream>>,
     ) -> Result<(Option<Desktop<'a>>, Option<Descriptor>)> {
         let (system, peripherals) = (self.system, self.peripherals);
-        let order = move |reception: &_, news| window::order(system, reception, news);
+        let order = move |guest_tasks: &_, news| window::order(system, guest_tasks, news);
         let setup = DesktopSetup {
             protection: self.protection.clone(),
             window: peripherals.has_window.then(|| Box::new(order) as _),
             sound: self.sound_through_desktop(),
             ports,
         };
-        let start = || Desktop::start(setup, &self.reception);
+        let start = || Desktop::start(setup, &self.guest_tasks);
         let (desktop, peers) = self.needs_desktop().then(start).transpose()?.unzip();
         let (stream, news) = peers.map_or((None, None), |it| (it.monitor, it.agent_service));
         self.agent_config.window = news;
@@ -99,10 +99,11 @@ impl<'a> Prepared<'a> {
         let session = Emulated::prepare((&details, options), peripherals, (saver, scratch), ports)?;
         at_console(peripherals.console, || {
             // Threads come after it, so that they too leave the signals to it.
-            let announcement = Announcement::new(details, self.reception)?;
+            let control_server = ControlServer::new(details, self.guest_tasks)?;
             let running = session.start(pipes);
-            let others = (&mut self.hardware, announcement);
-            self.warden.serve(backends, (desktop, self.lookout), others, &|| running.status())
+            let others = (&mut self.hardware, control_server);
+            self.warden
+                .serve(backends, (desktop, self.netlink_watcher), others, &|| running.status())
         })
     }
 
@@ -198,7 +199,7 @@ impl<'a> Prepared<'a> {
             public,
         };
         at_console(console, || {
-            let announcement = Announcement::new(self.details, self.reception)?;
+            let control_server = ControlServer::new(self.details, self.guest_tasks)?;
             if options.in_emulated_host {
                 std::thread::spawn(|| {
                     follow_real_clock().inspect_err(|error| {
@@ -206,7 +207,12 @@ impl<'a> Prepared<'a> {
                     })
                 });
             }
-            self.warden.run(machine, (desktop, self.lookout), &mut self.hardware, announcement)
+            self.warden.run(
+                machine,
+                (desktop, self.netlink_watcher),
+                &mut self.hardware,
+                control_server,
+            )
         })
     }
 }

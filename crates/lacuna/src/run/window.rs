@@ -5,12 +5,12 @@ use lacuna_protocol::{Descriptor, Purpose, Typing, WindowOrder};
 
 use super::System;
 use super::agent_config::may_expose;
+use crate::guest_tasks::GuestTasks;
 use crate::levels::Channel;
 use crate::options::Input;
-use crate::reception::Reception;
 
-pub fn order(system: System, reception: &Reception, news: Descriptor) -> Result<WindowOrder> {
-    let (agent_socket, options) = (reception.admission()?.agent_socket, system.options());
+pub fn order(system: System, guest_tasks: &GuestTasks, news: Descriptor) -> Result<WindowOrder> {
+    let (agent_socket, options) = (guest_tasks.admission()?.agent_socket, system.options());
     let purpose = match (system.host(), system.document()) {
         (Some(_), _) => Purpose::Program,
         (_, Some(_)) => Purpose::Document,
@@ -23,7 +23,7 @@ pub fn order(system: System, reception: &Reception, news: Descriptor) -> Result<
         typing: if is_over_usb { Typing::OverUsb } else { Typing::InWindow },
         purpose,
         allows_clipboard: may_expose(system, Channel::Clipboard),
-        destinations: reception.destinations.share()?,
+        destinations: guest_tasks.destinations.share()?,
         agent_socket,
         news,
     })

@@ -17,18 +17,18 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
 };
 
+use super::child_process::ChildProcess;
 use super::restarts::Restarts;
-use super::ward::Ward;
 use super::{describe_death, exit_status};
-use crate::announcement::Wakeup;
+use crate::control_server::Wakeup;
+use crate::guest_tasks::GuestTasks;
 use crate::host::modules;
 use crate::host::protection::Protection;
 use crate::launcher;
 use crate::message::say;
-use crate::reception::Reception;
 
 /// Makes the order for a window that gets this end of the agent service's stream.
-type OrderWindow<'a> = Box<dyn Fn(&Reception, Descriptor) -> Result<WindowOrder> + 'a>;
+type OrderWindow<'a> = Box<dyn Fn(&GuestTasks, Descriptor) -> Result<WindowOrder> + 'a>;
 
 /// What each of a session's desktop processes starts with.
 pub struct DesktopSetup<'a> {
@@ -60,7 +60,7 @@ pub struct Desktop<'a> {
 }
 
 enum State {
-    Running(Ward<DesktopOrder>),
+    Running(ChildProcess<DesktopOrder>),
     /// The next one starts when this timer expires.
     Waiting {
         timer: OwnedFd,
@@ -69,8 +69,8 @@ enum State {
     Finished,
 }
 
-pub(super) fn start() -> Result<Ward<DesktopOrder>> {
-    Ward::start("lacuna-desktop", |command| {
+pub(super) fn start() -> Result<ChildProcess<DesktopOrder>> {
+    ChildProcess::start("lacuna-desktop", |command| {
         // The drivers would write their caches into the home folder.
         command.env("MESA_SHADER_CACHE_DISABLE", "true").env("__GL_SHADER_DISK_CACHE", "0");
         command.stderr(Stdio::null())
@@ -78,9 +78,9 @@ pub(super) fn start() -> Result<Ward<DesktopOrder>> {
 }
 
 fn ask(order: &DesktopOrder) -> Result<Option<Report>> {
-    let ward = start()?;
-    ward.link.send(order)?;
-    match ward.link.receive()? {
+    let child = start()?;
+    child.link.send(order)?;
+    match child.link.receive()? {
         Some(Report::Ended(Ending::Failed(cause))) => bail!(cause),
         report => Ok(report),
     }
@@ -110,7 +110,7 @@ fn timer(pause: Duration) -> Result<OwnedFd> {
 
 impl<'a> Desktop<'a> {
     /// Returns once the window is open.
-    pub fn start(setup: DesktopSetup<'a>, reception: &Reception) -> Result<(Self, Peers)> {
+    pub fn start(setup: DesktopSetup<'a>, guest_tasks: &GuestTasks) -> Result<(Self, Peers)> {
         let mut desktop = Self {
             setup,
             state: State::Finished,
@@ -119,51 +119,56 @@ impl<'a> Desktop<'a> {
             holder: None,
             for_agent_service: None,
         };
-        let (mut ward, peers) = desktop.spawn(reception)?;
+        let (mut child, peers) = desktop.spawn(guest_tasks)?;
         loop {
-            match ward.link.receive()? {
+            match child.link.receive()? {
                 Some(Report::Ready) => {
-                    launcher::use_window(desktop.opens_at_once.then_some(&ward.link));
-                    desktop.state = State::Running(ward);
+                    launcher::use_window(desktop.opens_at_once.then_some(&child.link));
+                    desktop.state = State::Running(child);
                     return Ok((desktop, peers));
                 }
                 Some(Report::Notice(text)) => say(&text),
                 Some(Report::Ended(Ending::Failed(cause))) => bail!(cause),
                 _ => bail!(
                     "{} as it started",
-                    describe_death("the desktop process", ward.finish()?.0)
+                    describe_death("the desktop process", child.finish()?.0)
                 ),
             }
         }
     }
 
-    fn spawn(&mut self, reception: &Reception) -> Result<(Ward<DesktopOrder>, Peers)> {
-        let (mut ward, protection) = (start()?, self.setup.protection.as_deref());
+    fn spawn(&mut self, guest_tasks: &GuestTasks) -> Result<(ChildProcess<DesktopOrder>, Peers)> {
+        let (mut child, protection) = (start()?, self.setup.protection.as_deref());
         let memory = if protection.is_some_and(|protection| protection.module.is_ok()) {
             let session = module::create_session(module::Kind::PrivateInRam)
                 .map_err(|refusal| anyhow!(modules::explain(&refusal)));
-            ward.give_session(session?)?
+            child.give_session(session?)?
         } else {
-            ward.give_memfd(protection)?
+            child.give_memfd(protection)?
         };
         let (monitor, stream) = match &mut self.setup.ports {
             Some(ports) => (None, Descriptor::new(ports.pop().context("no port is left")?)),
             None => stream_pair().map(|(near, far)| (Some(near), far))?,
         };
         let order_window = |order: &OrderWindow| {
-            stream_pair().and_then(|(near, far)| Ok((near, order(reception, far)?)))
+            stream_pair().and_then(|(near, far)| Ok((near, order(guest_tasks, far)?)))
         };
         let (agent_service, window) =
             self.setup.window.as_ref().map(order_window).transpose()?.unzip();
         self.opens_at_once = window.as_ref().is_some_and(|it| it.purpose != Purpose::Program);
-        ward.link.send(&DesktopOrder::Serve { memory, stream, window, sound: self.setup.sound })?;
-        Ok((ward, Peers { monitor, agent_service }))
+        child.link.send(&DesktopOrder::Serve {
+            memory,
+            stream,
+            window,
+            sound: self.setup.sound,
+        })?;
+        Ok((child, Peers { monitor, agent_service }))
     }
 
     /// Readable when [`Desktop::hear`] has something.
     pub fn source(&self) -> Option<BorrowedFd<'_>> {
         match &self.state {
-            State::Running(ward) => Some(ward.link.as_fd()),
+            State::Running(child) => Some(child.link.as_fd()),
             State::Waiting { timer, .. } => Some(timer.as_fd()),
             State::Finished => None,
         }
@@ -171,50 +176,50 @@ impl<'a> Desktop<'a> {
 
     pub fn show_holder(&mut self, holder: Holder) {
         self.holder = Some(holder);
-        if let State::Running(ward) = &self.state {
-            let _dead = ward.link.send(&DesktopOrder::InputMoved(holder));
+        if let State::Running(child) = &self.state {
+            let _dead = child.link.send(&DesktopOrder::InputMoved(holder));
         }
     }
 
     /// If the session is to end, the caller ends the monitor first.
-    pub fn hear(&mut self, reception: &mut Reception) -> Option<Wakeup> {
+    pub fn hear(&mut self, guest_tasks: &mut GuestTasks) -> Option<Wakeup> {
         let ending = match &self.state {
-            State::Running(ward) => match ward.link.receive() {
+            State::Running(child) => match child.link.receive() {
                 Ok(Some(Report::Notice(text))) => {
                     say(&text);
                     return None;
                 }
                 Ok(Some(Report::Dropped(path))) => {
-                    reception.take_dropped(path.as_ref());
+                    guest_tasks.take_dropped(path.as_ref());
                     return None;
                 }
                 Ok(Some(Report::Ready)) => {
-                    launcher::use_window(self.opens_at_once.then_some(&ward.link));
+                    launcher::use_window(self.opens_at_once.then_some(&child.link));
                     self.for_agent_service
                         .take()
                         .into_iter()
-                        .for_each(|it| reception.replace_window(Some(it)));
+                        .for_each(|it| guest_tasks.replace_window(Some(it)));
                     self.holder.into_iter().for_each(|holder| self.show_holder(holder));
                     return None;
                 }
                 Ok(Some(Report::Switch)) => return Some(Wakeup::Switch),
                 Ok(Some(Report::Close { by_force })) => {
-                    return reception.workload.close(by_force).map(Wakeup::End);
+                    return guest_tasks.workload.close(by_force).map(Wakeup::End);
                 }
                 Ok(Some(Report::BadMonitor(cause))) => Some(Err(anyhow!(cause))),
-                Ok(Some(Report::Ended(Ending::Failed(cause)))) => self.replace(cause, reception),
+                Ok(Some(Report::Ended(Ending::Failed(cause)))) => self.replace(cause, guest_tasks),
                 Ok(Some(Report::Ended(ending))) => return Some(Wakeup::End(exit_status(ending))),
-                _ => self.replace(format!("{} died", self.name()), reception),
+                _ => self.replace(format!("{} died", self.name()), guest_tasks),
             },
             State::Waiting { cause, .. } => {
                 say(&format!("{cause}; the session goes on, and {} starts anew", self.name()));
-                match self.spawn(reception) {
-                    Ok((ward, Peers { monitor, agent_service })) => {
+                match self.spawn(guest_tasks) {
+                    Ok((child, Peers { monitor, agent_service })) => {
                         (self.state, self.for_agent_service) =
-                            (State::Running(ward), agent_service);
+                            (State::Running(child), agent_service);
                         return monitor.map(Wakeup::NewDesktop);
                     }
-                    Err(error) => self.replace(format!("{error:#}"), reception),
+                    Err(error) => self.replace(format!("{error:#}"), guest_tasks),
                 }
             }
             State::Finished => None,
@@ -231,12 +236,12 @@ impl<'a> Desktop<'a> {
 
     /// Wipes after the process, and sets the time for the next, if there is to be one. Returns how the session
     /// ends, if it does.
-    fn replace(&mut self, cause: String, reception: &mut Reception) -> Option<Result<u8>> {
+    fn replace(&mut self, cause: String, guest_tasks: &mut GuestTasks) -> Option<Result<u8>> {
         let has_stream = self.setup.ports.as_ref().is_none_or(|ports| !ports.is_empty());
         let pause = self.restarts.next_pause(Instant::now()).filter(|_| has_stream);
         match self.finish().and_then(|()| pause.map(timer).transpose()) {
             Ok(Some(timer)) => self.state = State::Waiting { timer, cause },
-            Ok(None) if self.setup.window.is_some() => return reception.give_up_window(&cause),
+            Ok(None) if self.setup.window.is_some() => return guest_tasks.give_up_window(&cause),
             Ok(None) => say(&format!("{cause}; the session goes on without sound")),
             Err(error) => return Some(Err(error)),
         }
@@ -246,20 +251,21 @@ impl<'a> Desktop<'a> {
     /// Lets it start on its scrubbing.
     pub fn dismiss(&self) {
         launcher::use_window(None);
-        if let State::Running(ward) = &self.state {
-            ward.link.close();
+        if let State::Running(child) = &self.state {
+            child.link.close();
         }
     }
 
     pub fn finish(&mut self) -> Result<()> {
         self.dismiss();
-        let State::Running(mut ward) = std::mem::replace(&mut self.state, State::Finished) else {
+        let State::Running(mut child) = std::mem::replace(&mut self.state, State::Finished) else {
             return Ok(());
         };
-        let (status, _) = ward.finish().context("the wipe of the desktop process is incomplete")?;
+        let (status, _) =
+            child.finish().context("the wipe of the desktop process is incomplete")?;
         // A library's child could hold the link open.
-        shutdown(&ward.link, Shutdown::Read)?;
-        while let Ok(Some(report)) = ward.link.receive() {
+        shutdown(&child.link, Shutdown::Read)?;
+        while let Ok(Some(report)) = child.link.receive() {
             if let Report::Notice(text) = report {
                 say(&text);
             }

@@ -1,9 +1,9 @@
 //! Starts the monitor, opens files for it, outlives it, and wipes. It never reads the session's memory.
 
+mod child_process;
 mod desktop;
 mod restarts;
 mod sheet;
-mod ward;
 
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -22,19 +22,19 @@ use lacuna_protocol::{
 use nix::sys::signal::Signal;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use self::child_process::ChildProcess;
 pub use self::desktop::{Desktop, DesktopSetup, renderer};
 pub use self::sheet::SheetWindow;
-use self::ward::Ward;
-use crate::announcement::{Announcement, Wakeup};
+use crate::control_server::{ControlServer, Wakeup};
 use crate::hardware::Hardware;
 use crate::host::protection::Protection;
 use crate::image::{Chain, open_quietly};
 use crate::message::say;
-use crate::network::Lookout;
+use crate::network::NetlinkWatcher;
 
 /// Dropping it ends the monitor and wipes.
 pub struct Warden {
-    monitor: Ward<Order>,
+    monitor: ChildProcess<Order>,
 }
 
 fn exit_status(ending: Ending) -> Result<u8> {
@@ -71,7 +71,7 @@ impl Warden {
         let most = getrlimit(Resource::Nofile).maximum;
         setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
 
-        let mut monitor = Ward::start("lacuna-monitor", Command::env_clear)?;
+        let mut monitor = ChildProcess::start("lacuna-monitor", Command::env_clear)?;
         let memory = match protection.map(|protection| &protection.module) {
             Some(Ok(session)) => monitor.give_session(session.try_clone()?)?,
             _ => monitor.give_memfd(protection)?,
@@ -157,43 +157,43 @@ impl Warden {
     pub fn run(
         self,
         machine: Machine,
-        (desktop, lookout): (Option<Desktop>, Option<Lookout>),
+        (desktop, netlink_watcher): (Option<Desktop>, Option<NetlinkWatcher>),
         hardware: &mut Hardware,
-        announcement: Announcement,
+        control_server: ControlServer,
     ) -> Result<u8> {
         self.delegate(hardware.newcomers());
         self.order(&Order::Start(machine.into()))?;
-        self.supervise((desktop, lookout), hardware, announcement, None)
+        self.supervise((desktop, netlink_watcher), hardware, control_server, None)
     }
 
     /// The same with `--emulate`. `emulated_status` is that of the command in the emulated host, once it has ended.
     pub fn serve(
         self,
         backends: Backends,
-        (desktop, lookout): (Option<Desktop>, Option<Lookout>),
-        (hardware, announcement): (&mut Hardware, Announcement),
+        (desktop, netlink_watcher): (Option<Desktop>, Option<NetlinkWatcher>),
+        (hardware, control_server): (&mut Hardware, ControlServer),
         emulated_status: &dyn Fn() -> Result<u8>,
     ) -> Result<u8> {
         self.order(&Order::Serve(backends.into()))?;
-        self.supervise((desktop, lookout), hardware, announcement, Some(emulated_status))
+        self.supervise((desktop, netlink_watcher), hardware, control_server, Some(emulated_status))
     }
 
     fn supervise(
         mut self,
-        (mut desktop, lookout): (Option<Desktop>, Option<Lookout>),
+        (mut desktop, netlink_watcher): (Option<Desktop>, Option<NetlinkWatcher>),
         hardware: &mut Hardware,
-        mut announcement: Announcement,
+        mut control_server: ControlServer,
         emulated_status: Option<&dyn Fn() -> Result<u8>>,
     ) -> Result<u8> {
-        if let Some(lookout) = lookout {
+        if let Some(netlink_watcher) = netlink_watcher {
             let link = WardenLink::new(self.monitor.link.as_fd().try_clone_to_owned()?);
             // A monitor that does not know the host's new networks would let the guest into them.
-            lookout.follow(move |now| {
+            netlink_watcher.follow(move |now| {
                 link.send(&Order::Moved(now)).unwrap_or_else(|_| link.close())
             })?;
         }
         let ending = loop {
-            match announcement.wait(
+            match control_server.wait(
                 self.monitor.link.as_fd(),
                 desktop.as_mut(),
                 hardware.source(),
@@ -210,7 +210,7 @@ impl Warden {
                             (Ending::PoweredOff, Some(status)) => status(),
                             (ending, _) => exit_status(ending),
                         };
-                        break Some(status.and_then(|it| announcement.conclude(it)));
+                        break Some(status.and_then(|it| control_server.conclude(it)));
                     }
                     Some(Report::InputTaken) => {
                         desktop.iter_mut().for_each(|it| it.show_holder(Holder::Session))

@@ -6,10 +6,10 @@ use std::os::fd::{AsFd, BorrowedFd};
 use anyhow::{Result, bail};
 use lacuna_protocol::{Descriptor, DesktopOrder, Ending, Report, Sheet};
 
-use super::ward::Ward;
+use super::child_process::ChildProcess;
 
 /// Dropping it closes the window.
-pub struct SheetWindow(Ward<DesktopOrder>);
+pub struct SheetWindow(ChildProcess<DesktopOrder>);
 
 impl SheetWindow {
     pub fn open(sheet: Sheet) -> Result<Self> {
@@ -22,9 +22,9 @@ impl SheetWindow {
     }
 
     fn start(order: &DesktopOrder) -> Result<Self> {
-        let ward = super::desktop::start()?;
-        ward.link.send(order)?;
-        Ok(Self(ward))
+        let child = super::desktop::start()?;
+        child.link.send(order)?;
+        Ok(Self(child))
     }
 
     /// If the window is gone, [`SheetWindow::choice`] says so.

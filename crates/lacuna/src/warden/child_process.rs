@@ -19,14 +19,14 @@ use crate::host::protection::Protection;
 const GRACE: Duration = Duration::from_secs(10);
 
 /// Dropping it ends the process and wipes.
-pub struct Ward<Order: Serialize> {
+pub struct ChildProcess<Order: Serialize> {
     pub link: Link<Order, Report>,
     process: Child,
     exited: OwnedFd,
     memory: Option<(PrivateMemory, Option<PinKeeper>)>,
 }
 
-impl<Order: Serialize> Ward<Order> {
+impl<Order: Serialize> ChildProcess<Order> {
     /// `name` is that of a program beside this one.
     pub fn start(name: &str, prepare: impl FnOnce(&mut Command) -> &mut Command) -> Result<Self> {
         let (link, socket) = Link::pair()?;
@@ -92,7 +92,7 @@ impl<Order: Serialize> Ward<Order> {
     }
 }
 
-impl<Order: Serialize> Drop for Ward<Order> {
+impl<Order: Serialize> Drop for ChildProcess<Order> {
     fn drop(&mut self) {
         let _ = self.finish();
     }

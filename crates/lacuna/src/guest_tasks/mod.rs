@@ -70,7 +70,7 @@ pub enum Main {
 
 /// Dropping it ends an open question and the children, waits for a file that is being saved, and tells
 /// how often keys were used.
-pub struct Reception {
+pub struct GuestTasks {
     agent_socket: Arc<AgentSocket>,
     allows_terminal: bool,
     pub destinations: Arc<Destinations>,
@@ -83,7 +83,7 @@ pub struct Reception {
     asker: Option<JoinHandle<Option<u64>>>,
 }
 
-impl Reception {
+impl GuestTasks {
     /// Also returns the agent service's configuration.
     pub fn new(
         (imports, rules): (Vec<Import>, &Rules),
@@ -111,7 +111,7 @@ impl Reception {
         };
         let (agent_socket, destinations) =
             (Arc::new(AgentSocket(agent_socket)), Arc::new(Destinations::create(rules)?));
-        let reception = Self {
+        let guest_tasks = Self {
             workload: Workload::new(agent_socket.clone(), destinations.clone(), purpose, imports),
             agent_socket,
             allows_terminal,
@@ -121,7 +121,7 @@ impl Reception {
             checkpoint: None,
             asker: None,
         };
-        Ok((reception, agent_config))
+        Ok((guest_tasks, agent_config))
     }
 
     /// Returns the other end of the socket through which the machine is saved.
@@ -177,7 +177,7 @@ impl Reception {
         self.workload.start()
     }
 
-    /// Readable when [`Reception::hear`] has something.
+    /// Readable when [`GuestTasks::hear`] has something.
     pub fn source(&self) -> Option<BorrowedFd<'_>> {
         self.checkpoint.as_ref().map(|pending| pending.0.as_fd()).or(self.workload.source())
     }
@@ -242,7 +242,7 @@ fn attend(
     None
 }
 
-impl Drop for Reception {
+impl Drop for GuestTasks {
     fn drop(&mut self) {
         let _ = shutdown(&self.agent_socket.0, Shutdown::Both);
         if let Some(Ok(Some(count))) = self.asker.take().map(JoinHandle::join) {

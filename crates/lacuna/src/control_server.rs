@@ -17,17 +17,17 @@ use rustix::net::{SocketFlags, accept_with, bind, listen};
 use rustix::process::geteuid;
 use rustix::rand::{GetRandomFlags, getrandom};
 
+use crate::guest_tasks::{Admission, GuestTasks};
 use crate::host::hibernation;
-use crate::reception::{Admission, Reception};
 use crate::sessions::{Details, STOP, SWITCH, Socket};
 use crate::warden::Desktop;
 
-pub struct Announcement {
+pub struct ControlServer {
     listeners: [OwnedFd; 2],
     signals: SignalFd,
     details: Details,
     started: Instant,
-    reception: Reception,
+    guest_tasks: GuestTasks,
 }
 
 pub enum Wakeup {
@@ -48,11 +48,11 @@ fn accept(listener: &OwnedFd) -> Result<OwnedFd> {
     Ok(client)
 }
 
-impl Announcement {
+impl ControlServer {
     /// From here on, signals no longer end the process by themselves.
-    pub fn new(details: Details, mut reception: Reception) -> Result<Self> {
+    pub fn new(details: Details, mut guest_tasks: GuestTasks) -> Result<Self> {
         let resizes =
-            SigSet::from_iter(reception.workload.has_program().then_some(Signal::SIGWINCH));
+            SigSet::from_iter(guest_tasks.workload.has_program().then_some(Signal::SIGWINCH));
         let signals = lacuna_erase::process::catch_ending_signals(resizes | hibernation::SIGNAL)?;
         let mut id = [0; 4];
         getrandom(&mut id, GetRandomFlags::empty())?;
@@ -65,8 +65,8 @@ impl Announcement {
         };
         // A session that is listed has its socket.
         let listeners = [open(Socket::Control)?, open(Socket::Details)?];
-        reception.open(&id)?;
-        Ok(Self { listeners, signals, details, started: Instant::now(), reception })
+        guest_tasks.open(&id)?;
+        Ok(Self { listeners, signals, details, started: Instant::now(), guest_tasks })
     }
 
     /// Waits until `source` is readable, or a signal, the window, the program or the USB devices have
@@ -85,7 +85,7 @@ impl Announcement {
                 Some(self.listeners[0].as_fd()),
                 Some(self.listeners[1].as_fd()),
                 desktop.as_deref().and_then(Desktop::source),
-                self.reception.source(),
+                self.guest_tasks.source(),
                 usb,
             ];
             let mut polled: Vec<_> = sources
@@ -100,10 +100,10 @@ impl Announcement {
             let mut wakeup = if signalled { self.hear_signal()? } else { None };
             if has_news && wakeup.is_none() {
                 wakeup =
-                    desktop.as_deref_mut().and_then(|desktop| desktop.hear(&mut self.reception));
+                    desktop.as_deref_mut().and_then(|desktop| desktop.hear(&mut self.guest_tasks));
             }
             match wakeup {
-                Some(Wakeup::End(Ok(0))) if self.reception.workload.has_program() => {
+                Some(Wakeup::End(Ok(0))) if self.guest_tasks.workload.has_program() => {
                     return Ok(Wakeup::End(Ok(KILLED)));
                 }
                 Some(wakeup) => return Ok(wakeup),
@@ -114,7 +114,7 @@ impl Announcement {
             if ready {
                 return Ok(Wakeup::Ready);
             }
-            if has_reply && let Some(status) = self.reception.hear() {
+            if has_reply && let Some(status) = self.guest_tasks.hear() {
                 return Ok(Wakeup::End(status));
             }
             if plugged || count == 0 {
@@ -126,16 +126,16 @@ impl Announcement {
     /// For an ending that came from the monitor.
     pub fn conclude(&self, status: u8) -> Result<u8> {
         ensure!(
-            status != 0 || !self.reception.workload.has_program(),
+            status != 0 || !self.guest_tasks.workload.has_program(),
             "the session ended before its program did, and its changes were not saved; if that was not your doing, --console shows why"
         );
-        Ok(self.reception.workload.conclude(status))
+        Ok(self.guest_tasks.workload.conclude(status))
     }
 
     fn hear_signal(&mut self) -> Result<Option<Wakeup>> {
         let Some(signal) = self.signals.read_signal()? else { return Ok(None) };
         let number = u8::try_from(signal.ssi_signo)?;
-        let workload = &mut self.reception.workload;
+        let workload = &mut self.guest_tasks.workload;
         Ok(match i32::from(number) {
             signal if signal == STOP.as_raw() => Some(Wakeup::End(Ok(0))),
             signal if signal == hibernation::SIGNAL as i32 => Some(Wakeup::End(Err(anyhow!(
@@ -153,7 +153,7 @@ impl Announcement {
 
     fn admit(&self) -> Result<()> {
         Ok(Link::<Admission, ()>::new(accept(&self.listeners[0])?)
-            .send(&self.reception.admission()?)?)
+            .send(&self.guest_tasks.admission()?)?)
     }
 
     fn describe(&self) -> Result<()> {
