@@ -13,7 +13,7 @@ use lacuna_devices::virtio::{Backlog, Lost, SoundBackend};
 use lacuna_erase::PrivateMemory;
 use lacuna_lab::{pulse, release_folder};
 use lacuna_protocol::desktop::Direction;
-use lacuna_protocol::{Descriptor, DesktopOrder, Link, Memory, Provider, Report, Streams};
+use lacuna_protocol::{Descriptor, DesktopCommand, Link, Memory, ProcessEvent, Provider, Streams};
 
 use crate::measure::Aim::Under;
 use crate::measure::{Row, compare, work};
@@ -74,14 +74,14 @@ pub fn run() -> Vec<Row> {
 
 fn session(folder: &std::path::Path) -> [f64; 2] {
     const SECOND: u32 = 4 * 48_000;
-    let (link, socket) = Link::<DesktopOrder, Report>::pair().unwrap();
+    let (link, socket) = Link::<DesktopCommand, ProcessEvent>::pair().unwrap();
     let mut desktop = lacuna_lab::apart(folder, release_folder().join("lacuna-desktop"));
     let mut desktop = desktop.arg(lacuna_protocol::VERSION).stdin(socket).spawn().unwrap();
     let (near, far) = UnixStream::pair().unwrap();
     let file = Descriptor::copy_of(PrivateMemory::create().unwrap()).unwrap();
     let memory = Memory { file, provider: Provider::Memfd { pinning: None, secret_memory: false } };
     let (stream, sound) = (Descriptor::new(far), Some(Streams::Out));
-    link.send(&DesktopOrder::Serve { memory, stream, window: None, sound }).unwrap();
+    link.send(&DesktopCommand::Serve { memory, stream, window: None, sound }).unwrap();
 
     let (delays, measured) = channel();
     let (guest, _connection) = rig::connect(near, |desktop| {

@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use lacuna_erase::process;
-use lacuna_protocol::{DesktopLink, DesktopOrder, Report};
+use lacuna_protocol::{DesktopCommand, DesktopLink, ProcessEvent};
 
 use crate::gpu::Gpu;
 use crate::warden::Warden;
@@ -45,15 +45,17 @@ fn run() -> Result<()> {
     warden.hear_of_panics();
 
     let outcome = match warden.link.receive()? {
-        None | Some(DesktopOrder::InputMoved(_) | DesktopOrder::Note(_)) => Ok(()),
-        Some(DesktopOrder::Show(sheet)) => window::show_sheet(sheet, None, &warden),
-        Some(DesktopOrder::AskPassphrase(sheet, pipe)) => {
+        None | Some(DesktopCommand::InputMoved(_) | DesktopCommand::Note(_)) => Ok(()),
+        Some(DesktopCommand::Show(sheet)) => window::show_sheet(sheet, None, &warden),
+        Some(DesktopCommand::AskPassphrase(sheet, pipe)) => {
             window::show_sheet(sheet, Some(pipe.into_file()?), &warden)
         }
-        Some(DesktopOrder::Probe) => Gpu::without_window()
-            .and_then(|gpu| Ok(warden.link.send(&Report::Renderer(gpu.renderer()))?)),
-        Some(DesktopOrder::Scrub) => Gpu::without_window().and_then(|gpu| gpu.scrub_free_memory()),
-        Some(DesktopOrder::Serve { memory, stream, window, sound }) => {
+        Some(DesktopCommand::Probe) => Gpu::without_window()
+            .and_then(|gpu| Ok(warden.link.send(&ProcessEvent::Renderer(gpu.renderer()))?)),
+        Some(DesktopCommand::Scrub) => {
+            Gpu::without_window().and_then(|gpu| gpu.scrub_free_memory())
+        }
+        Some(DesktopCommand::Serve { memory, stream, window, sound }) => {
             let memory = memory.adopt().context("cannot move into private memory")?;
             rustix::thread::set_no_new_privs(true)?;
             memory.cover_thread().context("cannot join the kernel module's session")?;

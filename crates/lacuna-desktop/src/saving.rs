@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use lacuna_files::review::{Copied, GuestContents, Report, Review};
+use lacuna_files::review::{Copied, GuestContents, Review, SaveReport};
 use lacuna_protocol::agent_service::AgentSocket;
 
 const PROGRESS_PACE: Duration = Duration::from_millis(250);
@@ -16,7 +16,7 @@ pub enum Transfer {
 }
 
 pub enum Outcome {
-    Saved(Report),
+    Saved(SaveReport),
     Copied(Copied),
     Diff(usize, Vec<String>),
     Failed(io::Error),

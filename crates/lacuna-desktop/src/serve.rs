@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use lacuna_erase::PrivateMemory;
 use lacuna_erase::thread::{Thread, spawn};
-use lacuna_protocol::{DesktopOrder, Report, Streams, WindowOrder};
+use lacuna_protocol::{DesktopCommand, ProcessEvent, Streams, WindowConfig};
 
 use crate::errands::Errands;
 use crate::exchange::{Clipboard, wayland};
@@ -23,7 +23,7 @@ const STACK: usize = 512 << 10;
 pub struct Task {
     pub memory: &'static PrivateMemory,
     pub stream: File,
-    pub window: Option<WindowOrder>,
+    pub window: Option<WindowConfig>,
     pub sound: Option<Streams>,
 }
 
@@ -82,17 +82,18 @@ pub fn run(task: Task, warden: &Arc<Warden>) -> Result<()> {
         let (outbox, warden, post) = (outbox.clone(), warden.clone(), post.clone());
         move || {
             if let Err(error) = monitor::receive(&stream, &outbox, &sound, &post) {
-                let _gone = warden.link.send(&Report::BadMonitor(format!("{error:#}")));
+                let _gone = warden.link.send(&ProcessEvent::BadMonitor(format!("{error:#}")));
             }
         }
     })?;
 
     let Some((events, order)) = events.zip(task.window) else {
-        warden.link.send(&Report::Ready)?;
+        warden.link.send(&ProcessEvent::Ready)?;
         warden.wait(drop);
         return Ok(());
     };
-    let WindowOrder { typing, purpose, allows_clipboard, destinations, agent_socket, news } = order;
+    let WindowConfig { typing, purpose, allows_clipboard, destinations, agent_socket, news } =
+        order;
     let ((errands, inbox), news) = (
         Errands::new(agent_socket, destinations)?,
         Arc::new(UnixStream::from(OwnedFd::from(news.into_file()?))),
@@ -127,8 +128,8 @@ pub fn run(task: Task, warden: &Arc<Warden>) -> Result<()> {
         let warden = warden.clone();
         move || {
             warden.wait(|order| match order {
-                DesktopOrder::InputMoved(holder) => post(Event::InputMoved(holder)),
-                DesktopOrder::Note(text) => post(Event::Note(text)),
+                DesktopCommand::InputMoved(holder) => post(Event::InputMoved(holder)),
+                DesktopCommand::Note(text) => post(Event::Note(text)),
                 _ => {}
             });
             post(Event::End);

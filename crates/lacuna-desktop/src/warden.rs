@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use lacuna_protocol::{DesktopLink, DesktopOrder, Ending, Report};
+use lacuna_protocol::{DesktopCommand, DesktopLink, Ending, ProcessEvent};
 use nix::sys::signalfd::SignalFd;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
@@ -29,22 +29,22 @@ impl Warden {
     }
 
     pub fn notice(&self, text: String) {
-        let _ = self.link.send(&Report::Notice(text));
+        let _ = self.link.send(&ProcessEvent::Notice(text));
     }
 
     pub fn pass_dropped(&self, path: OsString) {
-        let _ = self.link.send(&Report::Dropped(path));
+        let _ = self.link.send(&ProcessEvent::Dropped(path));
     }
 
     /// The warden heeds only the first of these.
     pub fn end(&self, failure: Option<&anyhow::Error>) {
         let ending = failure.map_or(Ending::Stopped, |error| Ending::Failed(format!("{error:#}")));
-        let _ = self.link.send(&Report::Ended(ending));
+        let _ = self.link.send(&ProcessEvent::Ended(ending));
     }
 
     /// Returns once the warden has hung up or died, a signal has come, or after
     /// [`Warden::stop_waiting`].
-    pub fn wait(&self, obey: impl Fn(DesktopOrder)) {
+    pub fn wait(&self, obey: impl Fn(DesktopCommand)) {
         let sources = [self.link.as_fd(), self.signals.as_fd()];
         let mut polled = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
         while retry_on_intr(|| poll(&mut polled, None)).is_ok()
@@ -54,8 +54,9 @@ impl Warden {
             obey(order);
         }
         if let Ok(Some(signal)) = self.signals.read_signal() {
-            let _ =
-                self.link.send(&Report::Ended(Ending::Signal(signal.ssi_signo.to_le_bytes()[0])));
+            let _ = self
+                .link
+                .send(&ProcessEvent::Ended(Ending::Signal(signal.ssi_signo.to_le_bytes()[0])));
         }
     }
 

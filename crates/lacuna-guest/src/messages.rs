@@ -1,6 +1,6 @@
 //! What crosses vsock. It is session data, so nothing that can hold any has `Debug`.
 //!
-//! The agent opens one stream, for [`News`] and [`Order`]s. The monitor opens another for each
+//! The agent opens one stream, for [`AgentEvent`] and [`AgentCommand`]s. The monitor opens another for each
 //! [`Request`]. A checkpoint holds an agent of the release that made it, so variants are only ever added,
 //! at the end.
 
@@ -37,7 +37,7 @@ pub const CHILD_SIGNALS: [(&str, u8); 8] = [
 ];
 
 #[derive(Serialize, Deserialize)]
-pub enum News {
+pub enum AgentEvent {
     /// Twice a second, while the agent is watching a USB keyboard.
     Watching,
     /// The user has pressed the chord.
@@ -47,10 +47,10 @@ pub enum News {
         name: Vec<u8>,
         size: u64,
     },
-    /// A program of `lacuna exec` has connected to the display. Answered by [`Order::WindowIsOpen`].
+    /// A program of `lacuna exec` has connected to the display. Answered by [`AgentCommand::WindowIsOpen`].
     WantsWindow,
     NoCompositor,
-    /// Answered by [`Order::Forked`], and the next one waits for that.
+    /// Answered by [`AgentCommand::Forked`], and the next one waits for that.
     Fork {
         takes_terminal: bool,
     },
@@ -62,18 +62,18 @@ pub enum News {
     CanReview,
     /// One more entry of the next list.
     Change(Change),
-    /// Ends the list. Answered by [`Order::Verdict`], and the next list waits for that.
+    /// Ends the list. Answered by [`AgentCommand::Verdict`], and the next list waits for that.
     Listed(Occasion),
     /// So many files and folders could not be listed, or kept changing.
     Unlisted(u64),
     /// A program has run out of memory.
     OutOfMemory,
-    /// The agent takes [`Order::SetClock`].
+    /// The agent takes [`AgentCommand::SetClock`].
     SetsClock,
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Order {
+pub enum AgentCommand {
     /// The second order of `lacuna exec`.
     Settle(Box<Setting>),
     Steer {
@@ -150,7 +150,7 @@ pub enum Request {
     Import { name: OsString, size: u64 },
     /// The same, for the clipboard, which answers with any byte.
     Paste { size: u64 },
-    /// The file of a [`News::Offer`] comes back.
+    /// The file of a [`AgentEvent::Offer`] comes back.
     Export,
     /// The clipboard's text comes back.
     Copy,

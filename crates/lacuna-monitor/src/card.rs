@@ -7,7 +7,7 @@ use lacuna_devices::virtio::{Backlog, Lost, SoundBackend};
 use lacuna_erase::PrivateMemory;
 use lacuna_erase::module::sound::{self, Flow};
 use lacuna_protocol::desktop::Direction;
-use lacuna_protocol::{MonitorLink, Report};
+use lacuna_protocol::{MonitorLink, ProcessEvent};
 
 use crate::kernel_keys::KernelKeys;
 
@@ -36,7 +36,7 @@ impl Card {
             if let Some(link) = self.link.take() {
                 let text =
                     format!("the session has lost its sound card, so there is no sound: {error}");
-                let _ = link.send(&Report::Notice(text));
+                let _ = link.send(&ProcessEvent::Notice(text));
             }
             Lost
         })

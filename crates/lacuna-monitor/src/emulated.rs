@@ -10,7 +10,7 @@ use std::sync::{Arc, mpsc};
 use anyhow::{Context, Result, bail};
 use lacuna_devices::virtio::Packets;
 use lacuna_erase::PrivateMemory;
-use lacuna_protocol::{Backends, Bell, Descriptor, Ending, MonitorLink, Order};
+use lacuna_protocol::{Backends, Bell, Descriptor, Ending, MonitorCommand, MonitorLink};
 use nix::sys::signalfd::SignalFd;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
@@ -116,7 +116,7 @@ pub fn serve(
             sources.map(|source| source.is_some() && ready.next() == Some(true));
         if has_order {
             match link.receive()? {
-                Some(Order::Moved(surroundings)) => uplink.move_to(surroundings),
+                Some(MonitorCommand::Moved(surroundings)) => uplink.move_to(surroundings),
                 Some(_) => bail!("the warden's orders came out of turn"),
                 None => return Ok(Ending::Stopped),
             }

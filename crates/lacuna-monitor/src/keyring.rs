@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use lacuna_erase::{PAGE, PageBuffer, PrivateMemory, registers};
 use lacuna_protocol::token::{Refusal, Reply, Tokens, Use};
-use lacuna_protocol::{MonitorLink, Order, Report};
+use lacuna_protocol::{MonitorCommand, MonitorLink, ProcessEvent};
 use lacuna_token::{Error, Key, KeyFile, MAX_FILE};
 
 use crate::agent_service::Pool;
@@ -28,8 +28,10 @@ fn read(file: &File) -> Result<KeyFile> {
 }
 
 fn passphrase(link: &MonitorLink) -> Result<Vec<u8>> {
-    link.send(&Report::NeedPassphrase)?;
-    let Some(Order::Passphrase(source)) = link.receive()? else { bail!("no passphrase came") };
+    link.send(&ProcessEvent::NeedPassphrase)?;
+    let Some(MonitorCommand::Passphrase(source)) = link.receive()? else {
+        bail!("no passphrase came")
+    };
     let mut line = vec![0; PAGE];
     let len = source.into_file()?.read(&mut line)?;
     Ok(line[..len].strip_suffix(b"\n").context("no passphrase was given")?.into())
@@ -54,7 +56,7 @@ impl Keyring {
         registers::overwrite();
         let public = key.as_ref().map(|key| key.public().clone()).map_err(|it| format!("{it:#}"));
         self.0.extend(key);
-        Ok(link.send(&Report::KeyOpened(public))?)
+        Ok(link.send(&ProcessEvent::KeyOpened(public))?)
     }
 
     fn perform(&self, Use { token, scheme, input }: &Use) -> Reply {

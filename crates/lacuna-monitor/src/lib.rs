@@ -31,7 +31,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use lacuna_erase::process;
-use lacuna_protocol::{Ending, MonitorLink, Order, Report};
+use lacuna_protocol::{Ending, MonitorCommand, MonitorLink, ProcessEvent};
 
 use crate::sandbox::Role;
 
@@ -48,7 +48,7 @@ fn run() -> Result<Infallible> {
     process::abort_on_panic();
     let signals = process::become_wardens_child(lacuna_protocol::VERSION)?;
     let link = Arc::new(MonitorLink::new(io::stdin().as_fd().try_clone_to_owned()?));
-    let Some(Order::Adopt { memory, needs, share }) = link.receive()? else {
+    let Some(MonitorCommand::Adopt { memory, needs, share }) = link.receive()? else {
         bail!("the warden gave no memory")
     };
     let memory = memory.adopt().context("cannot move into the session's memory")?;
@@ -61,7 +61,7 @@ fn run() -> Result<Infallible> {
     let supervise = move || {
         let ending = session::run(&link, memory, &signals, (libusb, files));
         let ending = ending.unwrap_or_else(|error| Ending::Failed(format!("{error:#}")));
-        let _ = link.send(&Report::Ended(ending));
+        let _ = link.send(&ProcessEvent::Ended(ending));
     };
     let supervisor = threads::start(memory, "supervisor", Role::SetUp, supervise)?;
     sandbox::confine_thread(Role::Wiper)?;

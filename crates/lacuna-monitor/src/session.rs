@@ -9,7 +9,9 @@ use lacuna_devices::Parts;
 use lacuna_devices::layout::{BALLOON_SLOT, FILES_SLOT, NETWORK_SLOT};
 use lacuna_devices::virtio::Packets;
 use lacuna_erase::PrivateMemory;
-use lacuna_protocol::{Agent, Descriptor, Ending, MonitorLink, Order, Report, Sound};
+use lacuna_protocol::{
+    Agent, Descriptor, Ending, MonitorCommand, MonitorLink, ProcessEvent, Sound,
+};
 use lacuna_vmm::{Boot, Choice, Config, Machine, Vcpu};
 use nix::sys::signalfd::SignalFd;
 
@@ -44,23 +46,23 @@ pub fn run(
     let mut keyring = Keyring::default();
     let order = loop {
         match link.receive()? {
-            Some(Order::OpenImage(file)) => media.open_image(file.into_file()?, link)?,
-            Some(Order::OpenSeed(file)) => {
-                link.send(&Report::SeedOpened(media.open_seed(file.into_file()?)))?;
+            Some(MonitorCommand::OpenImage(file)) => media.open_image(file.into_file()?, link)?,
+            Some(MonitorCommand::OpenSeed(file)) => {
+                link.send(&ProcessEvent::SeedOpened(media.open_seed(file.into_file()?)))?;
             }
-            Some(Order::OpenTunnel(file)) => {
-                link.send(&Report::TunnelOpened(uplink.open_tunnel(file.into_file()?)))?;
+            Some(MonitorCommand::OpenTunnel(file)) => {
+                link.send(&ProcessEvent::TunnelOpened(uplink.open_tunnel(file.into_file()?)))?;
             }
-            Some(Order::OpenKey(file)) => keyring.open(&file.into_file()?, link)?,
-            Some(Order::Serve(order)) => {
+            Some(MonitorCommand::OpenKey(file)) => keyring.open(&file.into_file()?, link)?,
+            Some(MonitorCommand::Serve(order)) => {
                 return crate::emulated::serve(
                     *order,
                     (uplink, keyring, files),
                     (memory, link, signals),
                 );
             }
-            Some(Order::Hardware(errand)) => errands.push(errand),
-            Some(Order::Start(order)) => break *order,
+            Some(MonitorCommand::Hardware(errand)) => errands.push(errand),
+            Some(MonitorCommand::Start(order)) => break *order,
             Some(_) => bail!("the warden's orders came out of turn"),
             None => return Ok(Ending::Stopped),
         }

@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use lacuna_protocol::{Bell, Ending, MonitorLink, Order, Report};
+use lacuna_protocol::{Bell, Ending, MonitorCommand, MonitorLink, ProcessEvent};
 use lacuna_vmm::{Machine, Stop};
 use nix::sys::signalfd::SignalFd;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -110,13 +110,13 @@ impl Supervisor<'_> {
 
             let has_driver = || board.serial().driver_is_listening();
             if self.mailbox.watch.lock().is_silent(Instant::now(), has_driver) {
-                self.link.send(&Report::Notice(SILENCE.into()))?;
+                self.link.send(&ProcessEvent::Notice(SILENCE.into()))?;
             }
             if link {
                 match self.link.receive()? {
-                    Some(Order::Moved(surroundings)) => self.uplink.move_to(surroundings),
-                    Some(Order::Hardware(errand)) => self.hardware.run(errand),
-                    Some(Order::Desktop(stream)) => self
+                    Some(MonitorCommand::Moved(surroundings)) => self.uplink.move_to(surroundings),
+                    Some(MonitorCommand::Hardware(errand)) => self.hardware.run(errand),
+                    Some(MonitorCommand::Desktop(stream)) => self
                         .desktop
                         .context("the session has no desktop")?
                         .add_stream(stream.into_file()?),
@@ -159,7 +159,7 @@ impl Supervisor<'_> {
                     // A system that is running may print the same words.
                     Some(Event::NothingBoots) if has_driver() => {}
                     Some(Event::NothingBoots) => {
-                        self.link.send(&Report::Notice(NOTHING_BOOTS.into()))?
+                        self.link.send(&ProcessEvent::Notice(NOTHING_BOOTS.into()))?
                     }
                     // Cleared only now, and under the lock, so that no event is overlooked.
                     None => _ = self.mailbox.posted.silence(),

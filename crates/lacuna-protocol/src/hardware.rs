@@ -20,10 +20,10 @@ pub struct Hardware {
 pub enum Errand {
     PlugUsb(UsbDevice),
     /// Input devices and controllers are taken only between this and
-    /// [`Report::InputReturned`](crate::Report::InputReturned).
+    /// [`ProcessEvent::InputReturned`](crate::Report::InputReturned).
     TakeInput,
     PlugController(PciDevice),
-    /// Follows the last of them. Answered by [`Report::InputTaken`](crate::Report::InputTaken).
+    /// Follows the last of them. Answered by [`ProcessEvent::InputTaken`](crate::Report::InputTaken).
     ConfirmInput,
     ReturnInput,
 }

@@ -1,8 +1,8 @@
 //! The messages between the processes. Those to and from the warden carry no session data, but for
 //! [`agent_service::ToWarden::Change`].
 //!
-//! The warden sends the monitor [`Order::Adopt`], then what it is to open,
-//! then [`Order::Start`]. The desktop process's first [`DesktopOrder`] is its job. The
+//! The warden sends the monitor [`MonitorCommand::Adopt`], then what it is to open,
+//! then [`MonitorCommand::Start`]. The desktop process's first [`DesktopCommand`] is its job. The
 //! warden ends either by closing its end, which its death does too.
 
 pub mod agent_service;
@@ -38,29 +38,29 @@ use serde::{Deserialize, Serialize};
 /// The warden passes it as each other process's only argument, so that two versions never talk.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-pub type WardenLink = Link<Order, Report>;
-pub type MonitorLink = Link<Report, Order>;
-pub type DesktopLink = Link<Report, DesktopOrder>;
+pub type WardenLink = Link<MonitorCommand, ProcessEvent>;
+pub type MonitorLink = Link<ProcessEvent, MonitorCommand>;
+pub type DesktopLink = Link<ProcessEvent, DesktopCommand>;
 
 /// From the warden to the monitor.
 #[derive(Serialize, Deserialize)]
-pub enum Order {
+pub enum MonitorCommand {
     Adopt {
         memory: Memory,
         needs: Needs,
         share: Option<Share>,
     },
-    /// Answered by [`Report::ImageOpened`] or [`Report::BadImage`].
+    /// Answered by [`ProcessEvent::ImageOpened`] or [`ProcessEvent::BadImage`].
     OpenImage(Descriptor),
-    /// The answer to [`Report::NeedBacking`].
+    /// The answer to [`ProcessEvent::NeedBacking`].
     Backing(Descriptor),
-    /// cloud-init's user data. Answered by [`Report::SeedOpened`].
+    /// cloud-init's user data. Answered by [`ProcessEvent::SeedOpened`].
     OpenSeed(Descriptor),
-    /// A wg-quick file. Answered by [`Report::TunnelOpened`].
+    /// A wg-quick file. Answered by [`ProcessEvent::TunnelOpened`].
     OpenTunnel(Descriptor),
-    /// A private key's file. Answered by [`Report::KeyOpened`].
+    /// A private key's file. Answered by [`ProcessEvent::KeyOpened`].
     OpenKey(Descriptor),
-    /// The answer to [`Report::NeedPassphrase`]: a terminal or a pipe on which it waits, as a line.
+    /// The answer to [`ProcessEvent::NeedPassphrase`]: a terminal or a pipe on which it waits, as a line.
     Passphrase(Descriptor),
     /// With `--emulate`, the real host's monitor gets this in the place of the start.
     Serve(Box<Backends>),
@@ -98,23 +98,23 @@ pub struct Share {
 
 /// From the warden to the desktop process.
 #[derive(Serialize, Deserialize)]
-pub enum DesktopOrder {
-    /// Answered by [`Report::Ready`], once the window is open.
+pub enum DesktopCommand {
+    /// Answered by [`ProcessEvent::Ready`], once the window is open.
     Serve {
         memory: Memory,
         stream: Descriptor,
-        window: Option<WindowOrder>,
+        window: Option<WindowConfig>,
         sound: Option<Streams>,
     },
     /// At any time after that, for the window's title.
     InputMoved(hardware::Holder),
     /// At any time after that: a message of Lacuna's, to show over the picture.
     Note(String),
-    /// As the first order, it opens a window with no session. Answered by [`Report::Chosen`].
+    /// As the first order, it opens a window with no session. Answered by [`ProcessEvent::Chosen`].
     Show(Sheet),
     /// The same, with a field for a passphrase. That goes into the pipe, as a line, if the last button is chosen.
     AskPassphrase(Sheet, Descriptor),
-    /// Answered by [`Report::Renderer`].
+    /// Answered by [`ProcessEvent::Renderer`].
     Probe,
     /// Overwrite video memory that a dead desktop process may have used.
     Scrub,
@@ -140,7 +140,7 @@ pub enum Purpose {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct WindowOrder {
+pub struct WindowConfig {
     pub typing: Typing,
     pub purpose: Purpose,
     pub allows_clipboard: bool,
@@ -201,7 +201,7 @@ pub struct Machine {
 pub struct Backends {
     pub agent_config: agent_service::AgentConfig,
     pub agent: Descriptor,
-    /// For the share of [`Order::Adopt`].
+    /// For the share of [`MonitorCommand::Adopt`].
     pub files: Option<Descriptor>,
     pub network: Option<(network::Network, Descriptor)>,
     /// The user's end of the console.
@@ -283,7 +283,7 @@ pub struct Scratch {
 
 /// To the warden.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Report {
+pub enum ProcessEvent {
     /// The file opened last names this backing file.
     NeedBacking(Vec<u8>),
     ImageOpened(ImageFacts),

@@ -10,7 +10,7 @@ use crate::Descriptor;
 #[derive(Serialize, Deserialize)]
 pub enum Network {
     Nat(Ranges, Surroundings),
-    /// For the file of [`Order::OpenTunnel`](crate::Order::OpenTunnel).
+    /// For the file of [`MonitorCommand::OpenTunnel`](crate::Order::OpenTunnel).
     Tunnel {
         socket: Descriptor,
         endpoint: SocketAddr,

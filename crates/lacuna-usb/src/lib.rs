@@ -13,5 +13,5 @@ mod sealing;
 pub use device::Loss;
 pub use keyboard::Hotkey;
 pub use library::{Library, give_back};
-pub use passthrough::{News, Passthrough};
+pub use passthrough::{Passthrough, UsbEvent};
 pub use sealing::Sealing;

@@ -17,7 +17,7 @@ use crate::library::Library;
 use crate::pipes::Pipes;
 use crate::sealing::{Loan, Sealing};
 
-pub enum News {
+pub enum UsbEvent {
     Pressed(Hotkey),
     Lost { name: String, is_input: bool, has_keys: bool, loss: Loss },
 }
@@ -65,7 +65,7 @@ impl Passthrough {
     }
 
     /// Sleeps until something happens, or the controller's doorbell is rung, and does what is due.
-    pub fn turn(&mut self) -> Vec<News> {
+    pub fn turn(&mut self) -> Vec<UsbEvent> {
         let mut losses: BTreeMap<_, _> =
             self.wait().into_iter().map(|port| (port, Loss::Unplugged)).collect();
         let mut news = Vec::new();
@@ -88,7 +88,7 @@ impl Passthrough {
         for (port, loss) in losses {
             self.controller.unplug(port);
             let device = self.devices.remove(&port);
-            news.extend(device.map(|it| News::Lost {
+            news.extend(device.map(|it| UsbEvent::Lost {
                 name: it.origin.name.clone(),
                 is_input: it.origin.is_input,
                 has_keys: it.has_keys(),
@@ -98,10 +98,10 @@ impl Passthrough {
         news
     }
 
-    fn service(&mut self, losses: &mut BTreeMap<u8, Loss>, news: &mut Vec<News>) {
+    fn service(&mut self, losses: &mut BTreeMap<u8, Loss>, news: &mut Vec<UsbEvent>) {
         for (&port, device) in &mut self.devices {
             match device.service(&mut self.ended) {
-                Ok(hotkey) => news.extend(hotkey.map(News::Pressed)),
+                Ok(hotkey) => news.extend(hotkey.map(UsbEvent::Pressed)),
                 Err(loss) => _ = losses.entry(port).or_insert(loss),
             }
         }

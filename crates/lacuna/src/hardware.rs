@@ -4,7 +4,7 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use lacuna_protocol::hardware::{Errand, Hardware as Order, Holder, MAX_ASSIGNED};
+use lacuna_protocol::hardware::{Errand, Hardware as HardwareConfig, Holder, MAX_ASSIGNED};
 
 use crate::host::protection::Protection;
 use crate::message::say;
@@ -76,11 +76,11 @@ impl Hardware {
         self.passes_input
     }
 
-    pub fn carry_out(&mut self) -> Result<Order> {
+    pub fn carry_out(&mut self) -> Result<HardwareConfig> {
         let lent = self.assigned.iter().filter(|it| it.is_lent);
         self.lasting_leases = lent.map(|it| Lease::take(&it.function)).collect::<Result<_>>()?;
         let assigned = self.assigned.iter().map(Assignable::order).collect();
-        Ok(Order { assigned, switches_controllers: !self.switched.is_empty() })
+        Ok(HardwareConfig { assigned, switches_controllers: !self.switched.is_empty() })
     }
 
     /// When it is readable, or after that time, [`Hardware::newcomers`] is due.

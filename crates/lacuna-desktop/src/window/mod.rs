@@ -14,7 +14,7 @@ use lacuna_channel::KeyBytes;
 use lacuna_files::review::Review;
 use lacuna_protocol::hardware::Holder;
 use lacuna_protocol::token::Usage;
-use lacuna_protocol::{Purpose, Report, Typing};
+use lacuna_protocol::{ProcessEvent, Purpose, Typing};
 use winit::application::ApplicationHandler;
 use winit::event::WindowEvent;
 use winit::event_loop::{ActiveEventLoop, ControlFlow, DeviceEvents, EventLoop};
@@ -133,8 +133,9 @@ impl ApplicationHandler<Event> for Application<'_> {
         } else {
             self.open(events)
         };
-        let opened = opened
-            .and_then(|course| Ok(self.ties.warden.link.send(&Report::Ready).map(|()| course)?));
+        let opened = opened.and_then(|course| {
+            Ok(self.ties.warden.link.send(&ProcessEvent::Ready).map(|()| course)?)
+        });
         self.follow(events, opened);
     }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use lacuna_protocol::desktop::Size;
-use lacuna_protocol::{DesktopOrder, Report, Sheet};
+use lacuna_protocol::{DesktopCommand, ProcessEvent, Sheet};
 use winit::application::ApplicationHandler;
 use winit::dpi::{LogicalSize, PhysicalSize};
 use winit::event::{ElementState, KeyEvent, MouseButton, WindowEvent};
@@ -31,7 +31,7 @@ pub fn show_sheet(sheet: Sheet, pipe: Option<File>, warden: &Arc<Warden>) -> Res
     let (proxy, listener) = (events.create_proxy(), warden.clone());
     std::thread::spawn(move || {
         listener.wait(|order| {
-            if let DesktopOrder::Show(sheet) = order {
+            if let DesktopCommand::Show(sheet) = order {
                 _ = proxy.send_event(Some(sheet));
             }
         });
@@ -44,7 +44,7 @@ pub fn show_sheet(sheet: Sheet, pipe: Option<File>, warden: &Arc<Warden>) -> Res
     if let Some((mut pipe, typed)) = pipe.zip(application.form.typed).filter(|_| choice > 0) {
         pipe.write_all((typed + "\n").as_bytes())?;
     }
-    let _gone = warden.link.send(&Report::Chosen(choice));
+    let _gone = warden.link.send(&ProcessEvent::Chosen(choice));
     Ok(())
 }
 

@@ -12,7 +12,7 @@ use super::contents::Contents;
 use super::folders::{Found, Place};
 use super::item::{Item, Origin, State};
 use super::names::{plain_name, resolve};
-use super::save::{Report, Saver};
+use super::save::{SaveReport, Saver};
 use crate::tree::status;
 
 const FOLDER: &str = "Session changes";
@@ -21,7 +21,7 @@ pub enum Copied {
     /// The path has a file, which a second yes replaces. Nothing was written.
     Exists,
     /// With the file or the folder that has the copy.
-    Tried(PathBuf, Report),
+    Tried(PathBuf, SaveReport),
 }
 
 fn is_free(folder: &Path) -> bool {

@@ -29,7 +29,7 @@ use self::folders::Folders;
 pub use self::item::{Item, State};
 pub use self::names::{resolve, shown_path, typed_path};
 pub use self::rows::Group;
-pub use self::save::Report;
+pub use self::save::SaveReport;
 
 pub struct Review {
     destinations: Arc<Destinations>,

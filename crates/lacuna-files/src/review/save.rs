@@ -19,7 +19,7 @@ pub const NOT_NAMED: &str = "--save does not name it";
 
 /// What came of one try. It names no file, so it can go on standard error.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Report {
+pub struct SaveReport {
     pub saved: usize,
     pub failed: usize,
     /// Of the first failure.
@@ -35,7 +35,7 @@ pub struct Report {
     pub run_later: usize,
 }
 
-impl Report {
+impl SaveReport {
     /// A sentence for each way in which the host's files are not what the session's were.
     pub fn surprises(&self) -> Vec<String> {
         let cause = self.cause.as_deref().unwrap_or_default();
@@ -122,7 +122,7 @@ pub(super) struct Saver<'a> {
     fetched: usize,
     /// A folder on each file system that has new files.
     volumes: BTreeMap<(u32, u32), OwnedFd>,
-    report: Report,
+    report: SaveReport,
 }
 
 impl<'a> Saver<'a> {
@@ -164,7 +164,7 @@ impl<'a> Saver<'a> {
     }
 
     /// Sets each item's state.
-    pub fn save_all(mut self, mut items: Vec<&mut Item>) -> Report {
+    pub fn save_all(mut self, mut items: Vec<&mut Item>) -> SaveReport {
         items.sort_by(|first, second| {
             let order = first.path().cmp(second.path());
             // A folder is deleted after its entries.
@@ -229,7 +229,7 @@ impl<'a> Saver<'a> {
 
 impl Review {
     /// Saves these items at their own paths. A new folder is saved with whatever is chosen in it.
-    pub fn save(&mut self, chosen: &[usize], contents: &mut dyn Contents) -> Report {
+    pub fn save(&mut self, chosen: &[usize], contents: &mut dyn Contents) -> SaveReport {
         let mut items = std::mem::take(&mut self.items);
         let mut is_chosen = vec![false; items.len()];
         chosen.iter().for_each(|index| is_chosen[*index] = true);
@@ -252,7 +252,7 @@ impl Review {
     }
 
     /// For `--save`. The guest lists what it takes to be named, which can be more than is.
-    pub fn save_named(&mut self, contents: &mut dyn Contents) -> Report {
+    pub fn save_named(&mut self, contents: &mut dyn Contents) -> SaveReport {
         let is_named = |index: &usize| self.items[*index].obstacle.as_deref() != Some(NOT_NAMED);
         self.save(&Vec::from_iter(self.unsaved().into_iter().filter(is_named)), contents)
     }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::UNIX_EPOCH;
 
-use lacuna_files::review::{Contents, Destinations, Original, Report, Review, Rules};
+use lacuna_files::review::{Contents, Destinations, Original, Review, Rules, SaveReport};
 use lacuna_protocol::guest::{Change, Content, Entry, Mode, Occasion, Scope};
 use tempfile::TempDir;
 
@@ -88,7 +88,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn save_all(&mut self) -> Report {
+    pub fn save_all(&mut self) -> SaveReport {
         self.review.save(&self.review.unsaved(), &mut self.guest)
     }
 }

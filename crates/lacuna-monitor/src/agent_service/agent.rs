@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Instant, UNIX_EPOCH};
 
 use lacuna_protocol::guest::{
-    Cable, MAX_PATH, MONITORS_PORT, News, Order, Resumption, Setting, frame,
+    AgentCommand, AgentEvent, Cable, MAX_PATH, MONITORS_PORT, Resumption, Setting, frame,
 };
 use rustix::rand::{GetRandomFlags, getrandom};
 
@@ -41,7 +41,7 @@ pub struct Agent {
     pub has_main_ended: bool,
     pub counted_notices: u32,
     pub clock: Arc<AgentClock>,
-    /// An agent in a checkpoint of format 1 would take [`Order::SetClock`] for a broken stream.
+    /// An agent in a checkpoint of format 1 would take [`AgentCommand::SetClock`] for a broken stream.
     sets_clock: bool,
     /// For a machine that is restored.
     cable: Option<Cable>,
@@ -90,12 +90,12 @@ impl Agent {
     }
 
     /// An agent that reads none loses the later ones.
-    pub fn order(&mut self, order: &Order) {
+    pub fn order(&mut self, order: &AgentCommand) {
         self.order_together(std::slice::from_ref(order));
     }
 
     /// A long order must not keep out the one that belongs with it.
-    pub fn order_together(&mut self, orders: &[Order]) {
+    pub fn order_together(&mut self, orders: &[AgentCommand]) {
         if let Some(socket) = self.sockets.get(MONITORS_PORT).filter(|it| it.room() > 0) {
             orders.iter().for_each(|order| socket.write(&frame::encode(order).unwrap_or_default()));
         }
@@ -105,37 +105,40 @@ impl Agent {
         if std::mem::replace(&mut self.epoch, self.sockets.epoch) != self.epoch {
             self.powerbox.drop_waiting();
             (self.can_review, self.sets_clock) = (false, false);
-            self.order(&Order::Hello(self.cable.and_then(resumption)));
-            self.setting.clone().into_iter().for_each(|it| self.order(&Order::Settle(it.into())));
+            self.order(&AgentCommand::Hello(self.cable.and_then(resumption)));
+            self.setting
+                .clone()
+                .into_iter()
+                .for_each(|it| self.order(&AgentCommand::Settle(it.into())));
         }
         while let Some(news) = self.next_news() {
             match news {
-                News::Watching => (self.on_keyboard)(Keyboard::IsWatched),
-                News::ReturnInput => (self.on_keyboard)(Keyboard::GoesBack),
-                News::WantsWindow => self.user.open_window(),
-                News::NoCompositor => self.tell_once(
+                AgentEvent::Watching => (self.on_keyboard)(Keyboard::IsWatched),
+                AgentEvent::ReturnInput => (self.on_keyboard)(Keyboard::GoesBack),
+                AgentEvent::WantsWindow => self.user.open_window(),
+                AgentEvent::NoCompositor => self.tell_once(
                     "the program wants a display, and its compositor did not start; see the line for cage in `lacuna doctor`",
                 ),
-                News::Offer { name, size } => self.hear_single_offer(name, size),
-                News::SetsClock => self.sets_clock = true,
-                News::CanReview => self.can_review = true,
-                News::Change(change) => {
+                AgentEvent::Offer { name, size } => self.hear_single_offer(name, size),
+                AgentEvent::SetsClock => self.sets_clock = true,
+                AgentEvent::CanReview => self.can_review = true,
+                AgentEvent::Change(change) => {
                     if !self.powerbox.arriving.push(change) {
                         self.cut_off();
                     }
                 }
-                News::Listed(occasion) => {
+                AgentEvent::Listed(occasion) => {
                     let changes = self.powerbox.arriving.take();
                     self.hear_list(changes, occasion)
                 }
-                News::Unlisted(count) => self.tell_counted(&format!(
+                AgentEvent::Unlisted(count) => self.tell_counted(&format!(
                     "{count} of the session's files and folders cannot be saved: they are unreadable, keep changing, or have a path of more than {MAX_PATH} bytes"
                 )),
-                News::OutOfMemory => self.tell_once(
+                AgentEvent::OutOfMemory => self.tell_once(
                     "the session has run out of memory, so a program may have been killed or may not have saved its work; --memory gives it more",
                 ),
-                News::Fork { takes_terminal } => self.fork(takes_terminal),
-                News::SignalChild { child, signal } => {
+                AgentEvent::Fork { takes_terminal } => self.fork(takes_terminal),
+                AgentEvent::SignalChild { child, signal } => {
                     self.children.signal(child, signal).iter().for_each(|it| self.user.report(it))
                 }
             }
@@ -155,7 +158,7 @@ impl Agent {
     pub fn send_time(&mut self) {
         self.clock.is_due.silence();
         if let (true, Ok(time)) = (self.sets_clock, UNIX_EPOCH.elapsed()) {
-            self.order(&Order::SetClock(time));
+            self.order(&AgentCommand::SetClock(time));
         }
     }
 
@@ -182,7 +185,7 @@ impl Agent {
         self.user.hold.lend_keys(self.children.have_terminal());
         match forked {
             Ok(order) => self.user.report(&order),
-            Err(refusal) => self.order(&Order::Forked(Err(refusal))),
+            Err(refusal) => self.order(&AgentCommand::Forked(Err(refusal))),
         }
     }
 
@@ -209,7 +212,7 @@ impl Agent {
         }
     }
 
-    fn next_news(&mut self) -> Option<News> {
+    fn next_news(&mut self) -> Option<AgentEvent> {
         let incoming = &mut self.sockets.get(MONITORS_PORT)?.incoming;
         let len = frame::body_len(incoming.make_contiguous())?;
         let news = match len {

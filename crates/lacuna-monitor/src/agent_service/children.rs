@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use lacuna_protocol::agent_service::ToWarden;
-use lacuna_protocol::guest::{CHILD_SIGNALS, MAX_CHILDREN, NoFork, Order};
+use lacuna_protocol::guest::{AgentCommand, CHILD_SIGNALS, MAX_CHILDREN, NoFork};
 
 #[derive(Default)]
 pub struct Children {
@@ -43,16 +43,16 @@ impl Children {
             .then_some(ToWarden::SignalChild { child, signal })
     }
 
-    pub fn note_birth(&mut self) -> Option<Order> {
-        self.unborn.take().map(|child| Order::Forked(Ok(child)))
+    pub fn note_birth(&mut self) -> Option<AgentCommand> {
+        self.unborn.take().map(|child| AgentCommand::Forked(Ok(child)))
     }
 
-    pub fn note_end(&mut self, child: u32, status: u8) -> Order {
+    pub fn note_end(&mut self, child: u32, status: u8) -> AgentCommand {
         self.living.remove(&child);
         self.at_terminal.take_if(|it| *it == child);
         match self.unborn.take_if(|it| *it == child) {
-            Some(_) => Order::Forked(Err(NoFork::Failed)),
-            None => Order::ChildEnded { child, status },
+            Some(_) => AgentCommand::Forked(Err(NoFork::Failed)),
+            None => AgentCommand::ChildEnded { child, status },
         }
     }
 }

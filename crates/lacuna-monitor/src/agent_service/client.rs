@@ -5,7 +5,9 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use lacuna_protocol::agent_service::{KILLED, Reply, Request};
-use lacuna_protocol::guest::{self, Change, MAX_CLIPBOARD, Order, Search, Steering, Task, frame};
+use lacuna_protocol::guest::{
+    self, AgentCommand, Change, MAX_CLIPBOARD, Search, Steering, Task, frame,
+};
 use lacuna_protocol::{Descriptor, Link};
 use rustix::event::{PollFd, PollFlags};
 
@@ -129,7 +131,7 @@ impl Client {
             (None, Steering::Quit) if job.status.is_none() => {
                 return Some(Reply::Abandoned(KILLED));
             }
-            (Some(job), _) => agent.order(&Order::Steer { job, steering }),
+            (Some(job), _) => agent.order(&AgentCommand::Steer { job, steering }),
             (None, _) => {}
         }
         None
@@ -211,7 +213,7 @@ impl Client {
                 return Ok(Some(Reply::Done));
             }
             Request::WindowIsOpen => {
-                agent.order(&Order::WindowIsOpen);
+                agent.order(&AgentCommand::WindowIsOpen);
                 return Ok(Some(Reply::Done));
             }
             Request::Forked => {
@@ -285,7 +287,7 @@ impl Client {
         if let (Some(Work::Job(job)), Some(port)) = (&mut self.work, port) {
             job.steerings
                 .drain(..)
-                .for_each(|steering| agent.order(&Order::Steer { job: port, steering }));
+                .for_each(|steering| agent.order(&AgentCommand::Steer { job: port, steering }));
         }
         let is_late = self.deadline.is_some_and(|deadline| deadline <= Instant::now());
         let reply = reply.or(is_late.then(|| Reply::Failed("the guest does not answer".into())));

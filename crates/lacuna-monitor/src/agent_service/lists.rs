@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use lacuna_protocol::guest::{
-    self, Change, EXPORTS, IMPORTS, MAX_FETCH, Occasion, Order, Verdict, not_saved,
+    self, AgentCommand, Change, EXPORTS, IMPORTS, MAX_FETCH, Occasion, Verdict, not_saved,
 };
 
 use super::agent::Agent;
@@ -19,7 +19,7 @@ impl Agent {
             if occasion == Occasion::Save { self.expects_save } else { self.user.can_be_asked() };
         let refused = if can_ask { self.powerbox.hear(list, Instant::now()) } else { Some(list) };
         let Some(List { changes, .. }) = refused else { return };
-        self.order(&Order::Verdict(Verdict::Unasked));
+        self.order(&AgentCommand::Verdict(Verdict::Unasked));
         match occasion {
             Occasion::End if can_ask => self.tell_loss(changes.len(), ""),
             Occasion::End => self.tell_loss(
@@ -45,7 +45,7 @@ impl Agent {
         }
         let occasion = if self.has_main_ended { Occasion::End } else { Occasion::Offer };
         match change.is_too_long() {
-            true => self.order(&Order::Verdict(Verdict::Unasked)),
+            true => self.order(&AgentCommand::Verdict(Verdict::Unasked)),
             false => self.hear_list(vec![change], occasion),
         }
     }
@@ -75,10 +75,10 @@ impl Agent {
             );
         }
         if list.epoch == self.sockets.epoch {
-            let undecided =
-                (self.can_review && !undecided.is_empty()).then_some(Order::Undecided(undecided));
+            let undecided = (self.can_review && !undecided.is_empty())
+                .then_some(AgentCommand::Undecided(undecided));
             self.order_together(&Vec::from_iter(
-                undecided.into_iter().chain([Order::Verdict(verdict)]),
+                undecided.into_iter().chain([AgentCommand::Verdict(verdict)]),
             ));
         }
     }

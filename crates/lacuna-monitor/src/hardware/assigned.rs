@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use lacuna_devices::Board;
 use lacuna_protocol::hardware::Errand;
-use lacuna_protocol::{MonitorLink, Report};
+use lacuna_protocol::{MonitorLink, ProcessEvent};
 use lacuna_vmm::Assignments;
 
 /// It includes the time that a guest takes to find the controller, and then the keyboard.
@@ -74,16 +74,16 @@ impl Switchboard {
                 }
             }
             Errand::ConfirmInput if self.deadline.is_some() => {
-                _ = self.link.send(&Report::InputTaken)
+                _ = self.link.send(&ProcessEvent::InputTaken)
             }
             Errand::PlugController(_) | Errand::PlugUsb(_) | Errand::ConfirmInput => {}
         }
     }
 
     fn give_up(&mut self, cause: String) {
-        let _ = self
-            .link
-            .send(&Report::Notice(format!("{cause}, so the host has the USB controller again")));
+        let _ = self.link.send(&ProcessEvent::Notice(format!(
+            "{cause}, so the host has the USB controller again"
+        )));
         self.return_input(Duration::ZERO);
     }
 
@@ -91,7 +91,7 @@ impl Switchboard {
         if self.deadline.take().is_some() {
             self.board.hotplug().ask_for(&self.slots, Instant::now() + grace);
             self.slots.drain(..).for_each(|slot| self.assignments.release(slot));
-            let _ = self.link.send(&Report::InputReturned);
+            let _ = self.link.send(&ProcessEvent::InputReturned);
         }
     }
 }

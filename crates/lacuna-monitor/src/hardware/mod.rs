@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use lacuna_devices::xhci::Xhci;
 use lacuna_erase::PrivateMemory;
 use lacuna_protocol::MonitorLink;
-use lacuna_protocol::hardware::{Errand, Hardware as Order};
+use lacuna_protocol::hardware::{Errand, Hardware as HardwareConfig};
 use lacuna_usb::{Library, Passthrough, Sealing};
 use lacuna_vmm::Machine;
 
@@ -24,7 +24,7 @@ const MAX_EVENTS: usize = 64;
 
 /// Dropping it lets the threads give the devices back, and end.
 pub struct Hardware {
-    order: Order,
+    order: HardwareConfig,
     events: SyncSender<Event>,
     /// Until the thread has it.
     inbox: Option<Receiver<Event>>,
@@ -32,7 +32,7 @@ pub struct Hardware {
 }
 
 impl Hardware {
-    pub fn new(order: Order) -> Self {
+    pub fn new(order: HardwareConfig) -> Self {
         let (events, inbox) = sync_channel(MAX_EVENTS);
         Self { order, events, inbox: Some(inbox), usb: None }
     }

@@ -3,8 +3,8 @@
 use std::sync::mpsc::{Receiver, Sender, TryRecvError};
 
 use lacuna_protocol::hardware::Errand;
-use lacuna_protocol::{Ending, MonitorLink, Report};
-use lacuna_usb::{Hotkey, Loss, News, Passthrough};
+use lacuna_protocol::{Ending, MonitorLink, ProcessEvent};
+use lacuna_usb::{Hotkey, Loss, Passthrough, UsbEvent};
 
 struct Server<'a> {
     passthrough: Passthrough,
@@ -34,7 +34,7 @@ pub fn serve(
 }
 
 impl Server<'_> {
-    fn tell(&self, report: Report) {
+    fn tell(&self, report: ProcessEvent) {
         let _ = self.link.send(&report);
     }
 
@@ -48,16 +48,18 @@ impl Server<'_> {
                     self.lose(&name, is_input, &format!("{error:#}"));
                 }
             }
-            Errand::ConfirmInput if self.has_input => self.tell(Report::InputTaken),
+            Errand::ConfirmInput if self.has_input => self.tell(ProcessEvent::InputTaken),
             Errand::PlugUsb(_) | Errand::PlugController(_) | Errand::ConfirmInput => {}
         }
     }
 
-    fn hear(&mut self, news: News) {
+    fn hear(&mut self, news: UsbEvent) {
         let (name, is_input, cause) = match news {
-            News::Pressed(Hotkey::Switch) => return self.return_input(),
-            News::Pressed(Hotkey::Panic) => return self.tell(Report::Ended(Ending::Stopped)),
-            News::Lost { name, is_input, has_keys, loss } => match loss {
+            UsbEvent::Pressed(Hotkey::Switch) => return self.return_input(),
+            UsbEvent::Pressed(Hotkey::Panic) => {
+                return self.tell(ProcessEvent::Ended(Ending::Stopped));
+            }
+            UsbEvent::Lost { name, is_input, has_keys, loss } => match loss {
                 // Plugged in again, it would be the host's for a moment, under the wrong title.
                 Loss::Unplugged if has_keys => return self.return_input(),
                 Loss::Unplugged => return,
@@ -74,7 +76,9 @@ impl Server<'_> {
 
     /// The title must not say that the session has a keyboard that the host has.
     fn lose(&mut self, name: &str, is_input: bool, cause: &str) {
-        self.tell(Report::Notice(format!("the session does not have USB device {name}: {cause}")));
+        self.tell(ProcessEvent::Notice(format!(
+            "the session does not have USB device {name}: {cause}"
+        )));
         if is_input {
             self.return_input();
         }
@@ -83,7 +87,7 @@ impl Server<'_> {
     fn return_input(&mut self) {
         if std::mem::take(&mut self.has_input) {
             self.passthrough.return_input();
-            self.tell(Report::InputReturned);
+            self.tell(ProcessEvent::InputReturned);
         }
     }
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use lacuna_disk::boot::{self, Layout};
 use lacuna_disk::{Disk, Journal, Layer, Limits, OpenError, Overlay, Padded, Seed};
-use lacuna_protocol::{Drive, ImageFacts, MonitorLink, Order, Report, Scratch};
+use lacuna_protocol::{Drive, ImageFacts, MonitorCommand, MonitorLink, ProcessEvent, Scratch};
 use lacuna_vmm::BootDevice;
 
 pub use self::public::PublicDisk;
@@ -37,9 +37,9 @@ impl Media {
     /// Answers the warden, who will close the link if the image is bad.
     pub fn open_image(&mut self, file: File, link: &MonitorLink) -> Result<()> {
         let mut ask_warden = |name: &[u8]| {
-            link.send(&Report::NeedBacking(name.to_vec()))?;
+            link.send(&ProcessEvent::NeedBacking(name.to_vec()))?;
             match link.receive()? {
-                Some(Order::Backing(file)) => file.into_file(),
+                Some(MonitorCommand::Backing(file)) => file.into_file(),
                 _ => Err(io::ErrorKind::PermissionDenied.into()),
             }
         };
@@ -53,9 +53,16 @@ impl Media {
                 let size = disk.size();
                 self.images.push(disk);
                 self.loaders.extend(uefi_loader);
-                Report::ImageOpened(ImageFacts { size, optical, boots_with_bios, boots_with_uefi })
+                ProcessEvent::ImageOpened(ImageFacts {
+                    size,
+                    optical,
+                    boots_with_bios,
+                    boots_with_uefi,
+                })
             }
-            Err(OpenError { layer, cause }) => Report::BadImage { layer, cause: cause.to_string() },
+            Err(OpenError { layer, cause }) => {
+                ProcessEvent::BadImage { layer, cause: cause.to_string() }
+            }
         })?)
     }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use lacuna_disk::{Disk, Error};
 use lacuna_protocol::text::awaits_space;
-use lacuna_protocol::{MonitorLink, Report};
+use lacuna_protocol::{MonitorLink, ProcessEvent};
 
 /// A disk that has had space for this long is reported anew.
 const RECOVERY: Duration = Duration::from_secs(10);
@@ -36,7 +36,7 @@ impl Watched {
             self.told.extend(is_new.then(|| discriminant(error)));
             is_new.then(|| format!("{what}: {error}"))
         };
-        let _warden_is_gone = notice.map(|text| self.link.send(&Report::Notice(text)));
+        let _warden_is_gone = notice.map(|text| self.link.send(&ProcessEvent::Notice(text)));
     }
 }
 

@@ -15,7 +15,7 @@ use lacuna_net::tunnel::{self, MAX_FILE, Settings};
 use lacuna_net::{Network, bridge, relay};
 use lacuna_protocol::MonitorLink;
 use lacuna_protocol::guest::random_mac;
-use lacuna_protocol::network::{Network as Order, Surroundings, TunnelFacts};
+use lacuna_protocol::network::{Network as NetworkConfig, Surroundings, TunnelFacts};
 use parking_lot::RwLock;
 
 pub(crate) use self::counted::Counted;
@@ -46,30 +46,30 @@ impl Uplink {
     }
 
     /// Any back end but a bridge.
-    pub fn start(&mut self, order: Order) -> Result<Box<dyn Network>> {
+    pub fn start(&mut self, order: NetworkConfig) -> Result<Box<dyn Network>> {
         Ok(match order {
-            Order::Nat(ranges, surroundings) => {
+            NetworkConfig::Nat(ranges, surroundings) => {
                 self.move_to(surroundings);
                 nat::start(Reach { ranges, surroundings: self.surroundings.clone() })?
             }
-            Order::Tunnel { socket, endpoint } => {
+            NetworkConfig::Tunnel { socket, endpoint } => {
                 let settings = self.tunnel.take().context("the warden gave no tunnel's file")?;
                 tunnel::start(&settings, OwnedFd::from(socket.into_file()?).into(), endpoint)?
             }
-            Order::Relay(stream) => relay::start(stream.into_file()?),
-            Order::Unplugged => Box::new(NoCable::new()?),
-            Order::Bridge { .. } => bail!("a bridge needs the kernel modules"),
+            NetworkConfig::Relay(stream) => relay::start(stream.into_file()?),
+            NetworkConfig::Unplugged => Box::new(NoCable::new()?),
+            NetworkConfig::Bridge { .. } => bail!("a bridge needs the kernel modules"),
         })
     }
 
     /// Returns the back end, and the card's MAC address.
     pub(crate) fn equip(
         &mut self,
-        order: Order,
+        order: NetworkConfig,
         memory: &'static PrivateMemory,
         link: &Arc<MonitorLink>,
     ) -> Result<(Box<dyn Network>, [u8; 6])> {
-        if let Order::Bridge { port, mac } = order {
+        if let NetworkConfig::Bridge { port, mac } = order {
             let port = KernelPort::new(memory, port.into_file()?, link.clone())?;
             return Ok((bridge::start(port), mac));
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use lacuna_erase::PrivateMemory;
 use lacuna_erase::module::network;
 use lacuna_net::bridge::Port;
-use lacuna_protocol::{MonitorLink, Report};
+use lacuna_protocol::{MonitorLink, ProcessEvent};
 use rustix::io::Errno;
 
 use crate::kernel_keys::KernelKeys;
@@ -40,8 +40,9 @@ impl KernelPort {
             _ => return,
         };
         if let Some(link) = self.link.take() {
-            let _ =
-                link.send(&Report::Notice(format!("{cause}, so the session has lost its network")));
+            let _ = link.send(&ProcessEvent::Notice(format!(
+                "{cause}, so the session has lost its network"
+            )));
         }
     }
 }

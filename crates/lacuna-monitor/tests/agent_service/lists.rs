@@ -3,24 +3,30 @@
 use std::path::Path;
 use std::{fs, thread};
 
-use lacuna_files::review::{Destinations, GuestContents, Report, Rest, Review, Rules};
+use lacuna_files::review::{Destinations, GuestContents, Rest, Review, Rules, SaveReport};
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::{Parcel, Question, Reply, Request, ToWarden};
 use lacuna_protocol::guest::{
-    self, Change, MAX_PATH, MONITORS_PORT, News, Occasion, Order, Search, Verdict, frame,
+    self, AgentCommand, AgentEvent, Change, MAX_PATH, MONITORS_PORT, Occasion, Search, Verdict,
+    frame,
 };
 
 use crate::session::{DATA, RESET, SHUTDOWN, Session};
 
 impl Session {
-    fn tell(&self, news: impl IntoIterator<Item = News>) {
+    fn tell(&self, news: impl IntoIterator<Item = AgentEvent>) {
         news.into_iter()
             .for_each(|it| self.send(MONITORS_PORT, DATA, &frame::encode(&it).unwrap()));
     }
 
     fn list(&self, occasion: Occasion, names: &[&str]) {
-        let changes = names.iter().map(|name| News::Change(Change::new_file(name.into(), 4)));
-        self.tell([News::CanReview].into_iter().chain(changes).chain([News::Listed(occasion)]));
+        let changes = names.iter().map(|name| AgentEvent::Change(Change::new_file(name.into(), 4)));
+        self.tell(
+            [AgentEvent::CanReview]
+                .into_iter()
+                .chain(changes)
+                .chain([AgentEvent::Listed(occasion)]),
+        );
     }
 
     /// As the warden gets it.
@@ -47,7 +53,7 @@ impl Session {
     }
 
     /// Saves all, while the guest answers one request with these bytes.
-    fn save(&self, review: &mut Review, bytes: &[u8]) -> (Report, guest::Request) {
+    fn save(&self, review: &mut Review, bytes: &[u8]) -> (SaveReport, guest::Request) {
         thread::scope(|scope| {
             let saving = scope.spawn(|| {
                 review.save(
@@ -87,7 +93,7 @@ fn only_the_listed_number_of_bytes_makes_a_file_and_only_while_the_list_is_open(
     assert_eq!((report.failed, texts(folder.path())), (1, vec!["four".into()]));
 
     review.conclude(&session.agent_socket, Rest::DeclinedAll).unwrap();
-    assert!(matches!(session.next_order(), Order::Verdict(Verdict::DeclinedAll)));
+    assert!(matches!(session.next_order(), AgentCommand::Verdict(Verdict::DeclinedAll)));
     let (_, pipe) = std::io::pipe().unwrap();
     let late = session
         .agent_socket
@@ -99,11 +105,11 @@ fn only_the_listed_number_of_bytes_makes_a_file_and_only_while_the_list_is_open(
 #[test]
 fn the_offer_of_an_agent_from_an_old_checkpoint_is_a_list_of_one() {
     let (session, folder) = (Session::start(), tempfile::tempdir().unwrap());
-    session.tell([News::Offer { name: b"Host/a".into(), size: 4 }]);
+    session.tell([AgentEvent::Offer { name: b"Host/a".into(), size: 4 }]);
     let mut review = session.next_review(folder.path());
     assert!(matches!(session.save(&mut review, b"four").1, guest::Request::Export));
     review.conclude(&session.agent_socket, Rest::Declined).unwrap();
-    assert!(matches!(session.next_order(), Order::Verdict(Verdict::Saved)));
+    assert!(matches!(session.next_order(), AgentCommand::Verdict(Verdict::Saved)));
     assert_eq!(fs::read(folder.path().join("a")).unwrap(), b"four");
 
     let review = |only| {
@@ -149,7 +155,9 @@ fn a_last_list_that_is_put_off_or_cut_short_is_counted_aloud_and_a_no_is_not() {
     session.list(Occasion::End, &["a", "b", "c"]);
     session.next_review(folder.path()).conclude(&session.agent_socket, Rest::PutOff).unwrap();
     assert_eq!(session.next_notice(), "3 changes were not saved");
-    assert!(matches!(session.next_order(), Order::Undecided(entries) if entries == [0, 1, 2]));
+    assert!(
+        matches!(session.next_order(), AgentCommand::Undecided(entries) if entries == [0, 1, 2])
+    );
     session.list(Occasion::End, &["a"]);
     session.next_review(folder.path());
     let told = session.stop().0.receive().unwrap().unwrap();
@@ -160,7 +168,7 @@ fn a_last_list_that_is_put_off_or_cut_short_is_counted_aloud_and_a_no_is_not() {
 fn a_guest_cannot_start_a_save_with_no_question_or_list_past_the_limits() {
     let session = Session::start();
     session.list(Occasion::Save, &["a"]);
-    assert!(matches!(session.next_order(), Order::Verdict(Verdict::Unasked)));
+    assert!(matches!(session.next_order(), AgentCommand::Verdict(Verdict::Unasked)));
     session.list(Occasion::End, &[&"x".repeat(MAX_PATH + 1)]);
     assert_eq!(session.expect(RESET).0, MONITORS_PORT);
     assert!(session.next_notice().contains("is cut off"));

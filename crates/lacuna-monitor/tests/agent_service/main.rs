@@ -13,7 +13,8 @@ use std::thread;
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::{Client, Parcel, Reply, Request, ToWarden};
 use lacuna_protocol::guest::{
-    Change, Chunk, MONITORS_PORT, News, Occasion, Order, Steering, Task, Verdict, frame,
+    AgentCommand, AgentEvent, Change, Chunk, MONITORS_PORT, Occasion, Steering, Task, Verdict,
+    frame,
 };
 use proptest::prelude::*;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -39,7 +40,7 @@ fn a_jobs_bytes_pass_unchanged_and_its_status_comes_after_them() {
     );
     client.0.send(&Request::Steer(Steering::Signal(15))).unwrap();
     assert!(
-        matches!(session.next_order(), Order::Steer { job, steering: Steering::Signal(15) } if job == port)
+        matches!(session.next_order(), AgentCommand::Steer { job, steering: Steering::Signal(15) } if job == port)
     );
 
     let said = [
@@ -103,13 +104,13 @@ fn a_stream_that_overruns_its_window_is_reset() {
 fn hostile_packet() -> impl Strategy<Value = (u32, u32, Vec<u8>)> {
     let news = (0..7_usize, any::<u64>()).prop_map(|(kind, size)| {
         let all = [
-            News::Watching,
-            News::WantsWindow,
-            News::NoCompositor,
-            News::CanReview,
-            News::Change(Change::new_file("name".into(), size)),
-            News::Listed(Occasion::End),
-            News::Offer { name: vec![b'/'; usize::from(size.to_le_bytes()[0]) * 5], size },
+            AgentEvent::Watching,
+            AgentEvent::WantsWindow,
+            AgentEvent::NoCompositor,
+            AgentEvent::CanReview,
+            AgentEvent::Change(Change::new_file("name".into(), size)),
+            AgentEvent::Listed(Occasion::End),
+            AgentEvent::Offer { name: vec![b'/'; usize::from(size.to_le_bytes()[0]) * 5], size },
         ];
         frame::encode(&all[kind]).unwrap()
     });

@@ -8,7 +8,7 @@ use lacuna_devices::virtio::Packets;
 use lacuna_monitor::agent_service::{AgentService, Pool, Stopper};
 use lacuna_protocol::agent_service::{AgentConfig, AgentSocket, Client, Parcel, Request, ToWarden};
 use lacuna_protocol::guest::{
-    self, MONITORS_PORT, NEWS_PORT, News, Order, REQUESTS_PORT, Task, Verdict, frame,
+    self, AgentCommand, AgentEvent, MONITORS_PORT, NEWS_PORT, REQUESTS_PORT, Task, Verdict, frame,
 };
 use lacuna_protocol::token::{LANES, Tokens};
 use lacuna_protocol::{Descriptor, Link};
@@ -71,7 +71,7 @@ impl Session {
 
     pub fn connect(&self) {
         self.open(MONITORS_PORT);
-        assert!(matches!(self.next_order(), Order::Hello(None)));
+        assert!(matches!(self.next_order(), AgentCommand::Hello(None)));
     }
 
     pub fn send(&self, port: u32, operation: u32, payload: &[u8]) {
@@ -124,7 +124,7 @@ impl Session {
         (port, frame::receive(&*self.expect(DATA).1).unwrap())
     }
 
-    pub fn next_order(&self) -> Order {
+    pub fn next_order(&self) -> AgentCommand {
         frame::receive(&*self.expect(DATA).1).unwrap()
     }
 
@@ -132,7 +132,7 @@ impl Session {
         self.send(
             MONITORS_PORT,
             DATA,
-            &frame::encode(&News::Offer { name: b"name".into(), size }).unwrap(),
+            &frame::encode(&AgentEvent::Offer { name: b"name".into(), size }).unwrap(),
         );
         while !matches!(self.agent_socket.0.receive().unwrap().unwrap(), ToWarden::Ask(_)) {}
     }

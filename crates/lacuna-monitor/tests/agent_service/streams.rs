@@ -4,7 +4,7 @@ use std::fs::File;
 
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::Reply;
-use lacuna_protocol::guest::{Chunk, Order, Steering};
+use lacuna_protocol::guest::{AgentCommand, Chunk, Steering};
 
 use crate::last_reply;
 use crate::session::{DATA, SHUTDOWN, Session, nowhere};
@@ -19,7 +19,7 @@ fn steered(streams: [Descriptor; 3], pieces: &[Vec<u8>]) -> (Steering, Reply) {
     let client = session.run(streams);
     let (port, _) = session.accept();
     session.send(port, DATA, &[Chunk::Started.with(&[]), pieces.concat()].concat());
-    let Order::Steer { steering, .. } = session.next_order() else { unreachable!() };
+    let AgentCommand::Steer { steering, .. } = session.next_order() else { unreachable!() };
     session.send(port, DATA, &Chunk::Exited.with(&[0]));
     session.send(port, SHUTDOWN, &[]);
     (steering, last_reply(&client))
@@ -69,7 +69,7 @@ fn a_leftover_writer_is_awaited_for_a_pipe_while_that_has_a_reader_and_never_for
     let _client = session.run([nowhere(), Descriptor::new(writer), nowhere()]);
     let (port, _) = session.accept();
     let next_closed = || match session.next_order() {
-        Order::Steer { steering: Steering::Close(kind), .. } => Some(kind),
+        AgentCommand::Steer { steering: Steering::Close(kind), .. } => Some(kind),
         _ => None,
     };
     let pieces = [Chunk::Started, Chunk::Output, Chunk::Errors].map(|kind| kind.with(&[]));

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use lacuna_channel::DesktopKeys;
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::{Question, Request, ToWarden, ToWindow};
-use lacuna_protocol::guest::{MONITORS_PORT, News, Order, Verdict, frame};
+use lacuna_protocol::guest::{AgentCommand, AgentEvent, MONITORS_PORT, Verdict, frame};
 
 use crate::session::{DATA, Session};
 
@@ -24,7 +24,7 @@ fn replace_window(session: &Session) -> impl Iterator<Item = ToWindow> + use<> {
 fn an_open_question_goes_to_the_next_window_and_at_last_to_the_terminal() {
     let session = Session::start();
     let mut first = replace_window(&session);
-    for news in [News::WantsWindow, News::Offer { name: b"name".into(), size: 4 }] {
+    for news in [AgentEvent::WantsWindow, AgentEvent::Offer { name: b"name".into(), size: 4 }] {
         session.send(MONITORS_PORT, DATA, &frame::encode(&news).unwrap());
     }
     assert!(first.any(|it| matches!(it, ToWindow::Ask(_))));
@@ -48,6 +48,6 @@ fn an_open_question_goes_to_the_next_window_and_at_last_to_the_terminal() {
     session.answer(Verdict::Declined);
     assert!(matches!(
         session.next_order(),
-        Order::Undecided(_) | Order::Verdict(Verdict::Declined)
+        AgentCommand::Undecided(_) | AgentCommand::Verdict(Verdict::Declined)
     ));
 }

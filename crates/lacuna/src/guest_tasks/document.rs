@@ -26,7 +26,7 @@ pub struct Document {
     reopenings: u8,
 }
 
-pub enum News {
+pub enum ViewerEvent {
     None,
     /// The guest is shutting down, or its agent has failed. The user may still have work on the screen.
     Lost,
@@ -58,8 +58,8 @@ impl Document {
         self.client.0.as_fd()
     }
 
-    pub fn hear(&self) -> News {
-        News::Closed(match self.client.next_reply() {
+    pub fn hear(&self) -> ViewerEvent {
+        ViewerEvent::Closed(match self.client.next_reply() {
             Ok(Reply::Exited(0 | TERMINATED | KILLED)) => Ok(0),
             Ok(Reply::Exited(UNKNOWN_KIND)) => Err(anyhow!(
                 "the desktop guest opens PDFs, pictures, text, web pages, sound and video, and not this file; \
@@ -71,9 +71,9 @@ impl Document {
             Ok(Reply::Exited(_)) => Err(anyhow!(
                 "the guest's program for this file has failed; the file may be damaged"
             )),
-            Ok(Reply::Abandoned(_)) => return News::Abandoned,
-            Ok(_) => return News::None,
-            Err(_) => return News::Lost,
+            Ok(Reply::Abandoned(_)) => return ViewerEvent::Abandoned,
+            Ok(_) => return ViewerEvent::None,
+            Err(_) => return ViewerEvent::Lost,
         })
     }
 }

@@ -4,7 +4,9 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use lacuna_files::review::{Copied, GuestContents, Report, Rest, Review, shown_path, typed_path};
+use lacuna_files::review::{
+    Copied, GuestContents, Rest, Review, SaveReport, shown_path, typed_path,
+};
 use lacuna_protocol::agent_service::AgentSocket;
 use lacuna_protocol::guest::{Occasion, counted};
 
@@ -131,7 +133,7 @@ impl TerminalReview<'_> {
         deed(self.review, &mut GuestContents::new(self.agent_socket, &mut watch))
     }
 
-    fn tell(&self, report: &Report, place: Option<String>) -> io::Result<()> {
+    fn tell(&self, report: &SaveReport, place: Option<String>) -> io::Result<()> {
         if report.saved > 0 {
             let place = place.map(|it| format!(": {it}")).unwrap_or_default();
             self.prompt

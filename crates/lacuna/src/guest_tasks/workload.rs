@@ -15,7 +15,7 @@ use lacuna_protocol::agent_service::{AgentSocket, Client, Parcel, Reply, Request
 use lacuna_protocol::guest::{CLOSING_TIME, Search};
 use nix::sys::signal::Signal;
 
-use super::document::{Document, News};
+use super::document::{Document, ViewerEvent};
 use super::import::{BOOT_TIME, Import};
 use super::program::{Program, is_ignored};
 use crate::message::say;
@@ -161,13 +161,13 @@ impl Workload {
                 outcome => self.outcome = Some(outcome),
             },
             Running::Document(document) => match document.hear() {
-                News::None => return None,
-                News::Abandoned => return Some(Ok(0)),
-                News::Lost => {
+                ViewerEvent::None => return None,
+                ViewerEvent::Abandoned => return Some(Ok(0)),
+                ViewerEvent::Lost => {
                     self.running = document.reopen(&self.agent_socket).map(Running::Document);
                     return None;
                 }
-                News::Closed(outcome) => self.outcome = Some(outcome),
+                ViewerEvent::Closed(outcome) => self.outcome = Some(outcome),
             },
         }
         // The user may have opened other programs beside the viewer.

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use anyhow::Result;
-use lacuna_protocol::{DesktopOrder, Link, Report, Sheet};
+use lacuna_protocol::{DesktopCommand, Link, ProcessEvent, Sheet};
 use nix::sys::signal::SigSet;
 
 use super::install::forget_last_use;
@@ -24,7 +24,7 @@ static BOARD: Mutex<Board> = Mutex::new(Board { unseen: Vec::new(), window: None
 
 struct Board {
     unseen: Vec<String>,
-    window: Option<Link<DesktopOrder, Report>>,
+    window: Option<Link<DesktopCommand, ProcessEvent>>,
 }
 
 /// The user has said no, and needs no window to hear of it.
@@ -44,7 +44,7 @@ fn board() -> MutexGuard<'static, Board> {
 impl Board {
     fn pass_on(&mut self) {
         if let Some(window) = &self.window {
-            self.unseen.retain(|line| window.send(&DesktopOrder::Note(line.clone())).is_err());
+            self.unseen.retain(|line| window.send(&DesktopCommand::Note(line.clone())).is_err());
         }
     }
 }
@@ -83,7 +83,7 @@ pub fn pin(line: &str) {
 }
 
 /// `link` leads to the session's window, for as long as that is open.
-pub fn use_window(link: Option<&Link<DesktopOrder, Report>>) {
+pub fn use_window(link: Option<&Link<DesktopCommand, ProcessEvent>>) {
     let mut board = board();
     let copy = link.filter(|_| is_in_window()).and_then(|it| it.as_fd().try_clone_to_owned().ok());
     copy.iter().for_each(|_| forget_last_use());

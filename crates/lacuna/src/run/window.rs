@@ -1,7 +1,7 @@
 //! What the session's window starts with.
 
 use anyhow::Result;
-use lacuna_protocol::{Descriptor, Purpose, Typing, WindowOrder};
+use lacuna_protocol::{Descriptor, Purpose, Typing, WindowConfig};
 
 use super::System;
 use super::agent_config::may_expose;
@@ -9,7 +9,7 @@ use crate::guest_tasks::GuestTasks;
 use crate::levels::Channel;
 use crate::options::Input;
 
-pub fn order(system: System, guest_tasks: &GuestTasks, news: Descriptor) -> Result<WindowOrder> {
+pub fn order(system: System, guest_tasks: &GuestTasks, news: Descriptor) -> Result<WindowConfig> {
     let (agent_socket, options) = (guest_tasks.admission()?.agent_socket, system.options());
     let purpose = match (system.host(), system.document()) {
         (Some(_), _) => Purpose::Program,
@@ -19,7 +19,7 @@ pub fn order(system: System, guest_tasks: &GuestTasks, news: Descriptor) -> Resu
         _ => Purpose::System,
     };
     let is_over_usb = options.hardware.input == Some(Input::Usb);
-    Ok(WindowOrder {
+    Ok(WindowConfig {
         typing: if is_over_usb { Typing::OverUsb } else { Typing::InWindow },
         purpose,
         allows_clipboard: may_expose(system, Channel::Clipboard),

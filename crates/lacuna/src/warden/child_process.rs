@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use lacuna_erase::module::EndedBy;
 use lacuna_erase::{PinKeeper, PrivateMemory};
-use lacuna_protocol::{Descriptor, Link, Memory, Pinning, Provider, Report};
+use lacuna_protocol::{Descriptor, Link, Memory, Pinning, ProcessEvent, Provider};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
@@ -19,14 +19,14 @@ use crate::host::protection::Protection;
 const GRACE: Duration = Duration::from_secs(10);
 
 /// Dropping it ends the process and wipes.
-pub struct ChildProcess<Order: Serialize> {
-    pub link: Link<Order, Report>,
+pub struct ChildProcess<Message: Serialize> {
+    pub link: Link<Message, ProcessEvent>,
     process: Child,
     exited: OwnedFd,
     memory: Option<(PrivateMemory, Option<PinKeeper>)>,
 }
 
-impl<Order: Serialize> ChildProcess<Order> {
+impl<Message: Serialize> ChildProcess<Message> {
     /// `name` is that of a program beside this one.
     pub fn start(name: &str, prepare: impl FnOnce(&mut Command) -> &mut Command) -> Result<Self> {
         let (link, socket) = Link::pair()?;
@@ -92,7 +92,7 @@ impl<Order: Serialize> ChildProcess<Order> {
     }
 }
 
-impl<Order: Serialize> Drop for ChildProcess<Order> {
+impl<Message: Serialize> Drop for ChildProcess<Message> {
     fn drop(&mut self) {
         let _ = self.finish();
     }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use lacuna_erase::module;
 use lacuna_protocol::hardware::Holder;
 use lacuna_protocol::{
-    Descriptor, DesktopOrder, Ending, Purpose, Renderer, Report, Streams, WindowOrder,
+    Descriptor, DesktopCommand, Ending, ProcessEvent, Purpose, Renderer, Streams, WindowConfig,
 };
 use rustix::net::{Shutdown, shutdown};
 use rustix::time::{
@@ -28,12 +28,12 @@ use crate::launcher;
 use crate::message::say;
 
 /// Makes the order for a window that gets this end of the agent service's stream.
-type OrderWindow<'a> = Box<dyn Fn(&GuestTasks, Descriptor) -> Result<WindowOrder> + 'a>;
+type ConfigureWindow<'a> = Box<dyn Fn(&GuestTasks, Descriptor) -> Result<WindowConfig> + 'a>;
 
 /// What each of a session's desktop processes starts with.
 pub struct DesktopSetup<'a> {
     pub protection: Option<Rc<Protection>>,
-    pub window: Option<OrderWindow<'a>>,
+    pub window: Option<ConfigureWindow<'a>>,
     pub sound: Option<Streams>,
     /// With `--emulate`, the streams to the monitor are ports of the emulated host, which it gets only as it
     /// starts. The last one here is used first.
@@ -60,7 +60,7 @@ pub struct Desktop<'a> {
 }
 
 enum State {
-    Running(ChildProcess<DesktopOrder>),
+    Running(ChildProcess<DesktopCommand>),
     /// The next one starts when this timer expires.
     Waiting {
         timer: OwnedFd,
@@ -69,7 +69,7 @@ enum State {
     Finished,
 }
 
-pub(super) fn start() -> Result<ChildProcess<DesktopOrder>> {
+pub(super) fn start() -> Result<ChildProcess<DesktopCommand>> {
     ChildProcess::start("lacuna-desktop", |command| {
         // The drivers would write their caches into the home folder.
         command.env("MESA_SHADER_CACHE_DISABLE", "true").env("__GL_SHADER_DISK_CACHE", "0");
@@ -77,19 +77,19 @@ pub(super) fn start() -> Result<ChildProcess<DesktopOrder>> {
     })
 }
 
-fn ask(order: &DesktopOrder) -> Result<Option<Report>> {
+fn ask(order: &DesktopCommand) -> Result<Option<ProcessEvent>> {
     let child = start()?;
     child.link.send(order)?;
     match child.link.receive()? {
-        Some(Report::Ended(Ending::Failed(cause))) => bail!(cause),
+        Some(ProcessEvent::Ended(Ending::Failed(cause))) => bail!(cause),
         report => Ok(report),
     }
 }
 
 /// What would draw a window.
 pub fn renderer() -> Result<Renderer> {
-    match ask(&DesktopOrder::Probe)? {
-        Some(Report::Renderer(renderer)) => Ok(renderer),
+    match ask(&DesktopCommand::Probe)? {
+        Some(ProcessEvent::Renderer(renderer)) => Ok(renderer),
         _ => bail!("the graphics driver crashed; use --display none"),
     }
 }
@@ -122,13 +122,13 @@ impl<'a> Desktop<'a> {
         let (mut child, peers) = desktop.spawn(guest_tasks)?;
         loop {
             match child.link.receive()? {
-                Some(Report::Ready) => {
+                Some(ProcessEvent::Ready) => {
                     launcher::use_window(desktop.opens_at_once.then_some(&child.link));
                     desktop.state = State::Running(child);
                     return Ok((desktop, peers));
                 }
-                Some(Report::Notice(text)) => say(&text),
-                Some(Report::Ended(Ending::Failed(cause))) => bail!(cause),
+                Some(ProcessEvent::Notice(text)) => say(&text),
+                Some(ProcessEvent::Ended(Ending::Failed(cause))) => bail!(cause),
                 _ => bail!(
                     "{} as it started",
                     describe_death("the desktop process", child.finish()?.0)
@@ -137,7 +137,7 @@ impl<'a> Desktop<'a> {
         }
     }
 
-    fn spawn(&mut self, guest_tasks: &GuestTasks) -> Result<(ChildProcess<DesktopOrder>, Peers)> {
+    fn spawn(&mut self, guest_tasks: &GuestTasks) -> Result<(ChildProcess<DesktopCommand>, Peers)> {
         let (mut child, protection) = (start()?, self.setup.protection.as_deref());
         let memory = if protection.is_some_and(|protection| protection.module.is_ok()) {
             let session = module::create_session(module::Kind::PrivateInRam)
@@ -150,13 +150,13 @@ impl<'a> Desktop<'a> {
             Some(ports) => (None, Descriptor::new(ports.pop().context("no port is left")?)),
             None => stream_pair().map(|(near, far)| (Some(near), far))?,
         };
-        let order_window = |order: &OrderWindow| {
+        let order_window = |order: &ConfigureWindow| {
             stream_pair().and_then(|(near, far)| Ok((near, order(guest_tasks, far)?)))
         };
         let (agent_service, window) =
             self.setup.window.as_ref().map(order_window).transpose()?.unzip();
         self.opens_at_once = window.as_ref().is_some_and(|it| it.purpose != Purpose::Program);
-        child.link.send(&DesktopOrder::Serve {
+        child.link.send(&DesktopCommand::Serve {
             memory,
             stream,
             window,
@@ -177,7 +177,7 @@ impl<'a> Desktop<'a> {
     pub fn show_holder(&mut self, holder: Holder) {
         self.holder = Some(holder);
         if let State::Running(child) = &self.state {
-            let _dead = child.link.send(&DesktopOrder::InputMoved(holder));
+            let _dead = child.link.send(&DesktopCommand::InputMoved(holder));
         }
     }
 
@@ -185,15 +185,15 @@ impl<'a> Desktop<'a> {
     pub fn hear(&mut self, guest_tasks: &mut GuestTasks) -> Option<Wakeup> {
         let ending = match &self.state {
             State::Running(child) => match child.link.receive() {
-                Ok(Some(Report::Notice(text))) => {
+                Ok(Some(ProcessEvent::Notice(text))) => {
                     say(&text);
                     return None;
                 }
-                Ok(Some(Report::Dropped(path))) => {
+                Ok(Some(ProcessEvent::Dropped(path))) => {
                     guest_tasks.take_dropped(path.as_ref());
                     return None;
                 }
-                Ok(Some(Report::Ready)) => {
+                Ok(Some(ProcessEvent::Ready)) => {
                     launcher::use_window(self.opens_at_once.then_some(&child.link));
                     self.for_agent_service
                         .take()
@@ -202,13 +202,17 @@ impl<'a> Desktop<'a> {
                     self.holder.into_iter().for_each(|holder| self.show_holder(holder));
                     return None;
                 }
-                Ok(Some(Report::Switch)) => return Some(Wakeup::Switch),
-                Ok(Some(Report::Close { by_force })) => {
+                Ok(Some(ProcessEvent::Switch)) => return Some(Wakeup::Switch),
+                Ok(Some(ProcessEvent::Close { by_force })) => {
                     return guest_tasks.workload.close(by_force).map(Wakeup::End);
                 }
-                Ok(Some(Report::BadMonitor(cause))) => Some(Err(anyhow!(cause))),
-                Ok(Some(Report::Ended(Ending::Failed(cause)))) => self.replace(cause, guest_tasks),
-                Ok(Some(Report::Ended(ending))) => return Some(Wakeup::End(exit_status(ending))),
+                Ok(Some(ProcessEvent::BadMonitor(cause))) => Some(Err(anyhow!(cause))),
+                Ok(Some(ProcessEvent::Ended(Ending::Failed(cause)))) => {
+                    self.replace(cause, guest_tasks)
+                }
+                Ok(Some(ProcessEvent::Ended(ending))) => {
+                    return Some(Wakeup::End(exit_status(ending)));
+                }
                 _ => self.replace(format!("{} died", self.name()), guest_tasks),
             },
             State::Waiting { cause, .. } => {
@@ -266,13 +270,13 @@ impl<'a> Desktop<'a> {
         // A library's child could hold the link open.
         shutdown(&child.link, Shutdown::Read)?;
         while let Ok(Some(report)) = child.link.receive() {
-            if let Report::Notice(text) = report {
+            if let ProcessEvent::Notice(text) = report {
                 say(&text);
             }
         }
         if self.setup.window.is_some() && !status.success() {
             let scrubbed = start().and_then(|mut scrubber| {
-                scrubber.link.send(&DesktopOrder::Scrub)?;
+                scrubber.link.send(&DesktopCommand::Scrub)?;
                 Ok(scrubber.finish()?.0.success())
             });
             say(if scrubbed.unwrap_or(false) {

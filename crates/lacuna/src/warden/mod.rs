@@ -17,7 +17,8 @@ use lacuna_protocol::hardware::{Errand, Holder};
 use lacuna_protocol::network::TunnelFacts;
 use lacuna_protocol::token::PublicKey;
 use lacuna_protocol::{
-    Backends, Descriptor, Ending, ImageFacts, Machine, Needs, Order, Report, Share, WardenLink,
+    Backends, Descriptor, Ending, ImageFacts, Machine, MonitorCommand, Needs, ProcessEvent, Share,
+    WardenLink,
 };
 use nix::sys::signal::Signal;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -34,7 +35,7 @@ use crate::network::NetlinkWatcher;
 
 /// Dropping it ends the monitor and wipes.
 pub struct Warden {
-    monitor: ChildProcess<Order>,
+    monitor: ChildProcess<MonitorCommand>,
 }
 
 fn exit_status(ending: Ending) -> Result<u8> {
@@ -77,17 +78,19 @@ impl Warden {
             _ => monitor.give_memfd(protection)?,
         };
         let warden = Self { monitor };
-        warden.order(&Order::Adopt { memory, needs, share })?;
+        warden.order(&MonitorCommand::Adopt { memory, needs, share })?;
         Ok(warden)
     }
 
-    fn order(&self, order: &Order) -> Result<()> {
+    fn order(&self, order: &MonitorCommand) -> Result<()> {
         self.monitor.link.send(order).context("cannot instruct the monitor")
     }
 
     /// If the monitor has died, its link says so next.
     fn delegate(&self, errands: Vec<Errand>) {
-        let _ = errands.into_iter().try_for_each(|errand| self.order(&Order::Hardware(errand)));
+        let _ = errands
+            .into_iter()
+            .try_for_each(|errand| self.order(&MonitorCommand::Hardware(errand)));
     }
 
     /// Has the monitor check an image.
@@ -97,42 +100,43 @@ impl Warden {
         allow_backing: &[PathBuf],
     ) -> Result<(Chain, ImageFacts)> {
         let (mut chain, file) = Chain::start(path, allow_backing)?;
-        self.order(&Order::OpenImage(Descriptor::new(file)))?;
+        self.order(&MonitorCommand::OpenImage(Descriptor::new(file)))?;
         loop {
             match self.monitor.link.receive()? {
-                Some(Report::NeedBacking(name)) => {
-                    self.order(&Order::Backing(Descriptor::new(chain.open_backing(&name)?)))?
+                Some(ProcessEvent::NeedBacking(name)) => self
+                    .order(&MonitorCommand::Backing(Descriptor::new(chain.open_backing(&name)?)))?,
+                Some(ProcessEvent::ImageOpened(facts)) => return Ok((chain, facts)),
+                Some(ProcessEvent::BadImage { layer, cause }) => {
+                    bail!("{}: {cause}", chain.name(layer))
                 }
-                Some(Report::ImageOpened(facts)) => return Ok((chain, facts)),
-                Some(Report::BadImage { layer, cause }) => bail!("{}: {cause}", chain.name(layer)),
                 _ => bail!("{}: the monitor ended while it was reading the image", chain.name(0)),
             }
         }
     }
 
     pub fn give_blank_disk(&self, file: File) -> Result<ImageFacts> {
-        self.order(&Order::OpenImage(Descriptor::new(file)))?;
+        self.order(&MonitorCommand::OpenImage(Descriptor::new(file)))?;
         match self.monitor.link.receive()? {
-            Some(Report::ImageOpened(facts)) => Ok(facts),
+            Some(ProcessEvent::ImageOpened(facts)) => Ok(facts),
             _ => bail!("the monitor cannot read the blank disk"),
         }
     }
 
     /// Has the monitor read cloud-init's user data.
     pub fn open_seed(&self, path: &Path) -> Result<()> {
-        self.order(&Order::OpenSeed(Descriptor::new(open_quietly(path)?)))?;
+        self.order(&MonitorCommand::OpenSeed(Descriptor::new(open_quietly(path)?)))?;
         match self.monitor.link.receive()? {
-            Some(Report::SeedOpened(Ok(()))) => Ok(()),
-            Some(Report::SeedOpened(Err(cause))) => bail!("{}: {cause}", path.display()),
+            Some(ProcessEvent::SeedOpened(Ok(()))) => Ok(()),
+            Some(ProcessEvent::SeedOpened(Err(cause))) => bail!("{}: {cause}", path.display()),
             _ => bail!("{}: the monitor ended while it was reading it", path.display()),
         }
     }
 
     /// Has the monitor read a wg-quick file.
     pub fn open_tunnel(&self, file: File) -> Result<TunnelFacts> {
-        self.order(&Order::OpenTunnel(Descriptor::new(file)))?;
+        self.order(&MonitorCommand::OpenTunnel(Descriptor::new(file)))?;
         match self.monitor.link.receive()? {
-            Some(Report::TunnelOpened(facts)) => facts.map_err(anyhow::Error::msg),
+            Some(ProcessEvent::TunnelOpened(facts)) => facts.map_err(anyhow::Error::msg),
             _ => bail!("the monitor ended while it was reading it"),
         }
     }
@@ -143,11 +147,13 @@ impl Warden {
         file: File,
         mut passphrase: impl FnMut() -> Result<Descriptor>,
     ) -> Result<PublicKey> {
-        self.order(&Order::OpenKey(Descriptor::new(file)))?;
+        self.order(&MonitorCommand::OpenKey(Descriptor::new(file)))?;
         loop {
             match self.monitor.link.receive()? {
-                Some(Report::NeedPassphrase) => self.order(&Order::Passphrase(passphrase()?))?,
-                Some(Report::KeyOpened(key)) => return key.map_err(anyhow::Error::msg),
+                Some(ProcessEvent::NeedPassphrase) => {
+                    self.order(&MonitorCommand::Passphrase(passphrase()?))?
+                }
+                Some(ProcessEvent::KeyOpened(key)) => return key.map_err(anyhow::Error::msg),
                 _ => bail!("the monitor ended while it was reading it"),
             }
         }
@@ -162,7 +168,7 @@ impl Warden {
         control_server: ControlServer,
     ) -> Result<u8> {
         self.delegate(hardware.newcomers());
-        self.order(&Order::Start(machine.into()))?;
+        self.order(&MonitorCommand::Start(machine.into()))?;
         self.supervise((desktop, netlink_watcher), hardware, control_server, None)
     }
 
@@ -174,7 +180,7 @@ impl Warden {
         (hardware, control_server): (&mut Hardware, ControlServer),
         emulated_status: &dyn Fn() -> Result<u8>,
     ) -> Result<u8> {
-        self.order(&Order::Serve(backends.into()))?;
+        self.order(&MonitorCommand::Serve(backends.into()))?;
         self.supervise((desktop, netlink_watcher), hardware, control_server, Some(emulated_status))
     }
 
@@ -189,7 +195,7 @@ impl Warden {
             let link = WardenLink::new(self.monitor.link.as_fd().try_clone_to_owned()?);
             // A monitor that does not know the host's new networks would let the guest into them.
             netlink_watcher.follow(move |now| {
-                link.send(&Order::Moved(now)).unwrap_or_else(|_| link.close())
+                link.send(&MonitorCommand::Moved(now)).unwrap_or_else(|_| link.close())
             })?;
         }
         let ending = loop {
@@ -201,21 +207,21 @@ impl Warden {
                 Wakeup::End(outcome) => break Some(outcome),
                 Wakeup::Switch => self.delegate(hardware.switch()),
                 // If the monitor has died, its link says so next.
-                Wakeup::NewDesktop(stream) => drop(self.order(&Order::Desktop(stream))),
+                Wakeup::NewDesktop(stream) => drop(self.order(&MonitorCommand::Desktop(stream))),
                 Wakeup::Plugged => self.delegate(hardware.newcomers()),
                 Wakeup::Ready => match self.monitor.link.receive()? {
-                    Some(Report::Notice(text)) => say(&text),
-                    Some(Report::Ended(ending)) => {
+                    Some(ProcessEvent::Notice(text)) => say(&text),
+                    Some(ProcessEvent::Ended(ending)) => {
                         let status = match (ending, emulated_status) {
                             (Ending::PoweredOff, Some(status)) => status(),
                             (ending, _) => exit_status(ending),
                         };
                         break Some(status.and_then(|it| control_server.conclude(it)));
                     }
-                    Some(Report::InputTaken) => {
+                    Some(ProcessEvent::InputTaken) => {
                         desktop.iter_mut().for_each(|it| it.show_holder(Holder::Session))
                     }
-                    Some(Report::InputReturned) => {
+                    Some(ProcessEvent::InputReturned) => {
                         desktop.iter_mut().for_each(|it| it.show_holder(Holder::Host));
                         hardware.input_returned();
                     }

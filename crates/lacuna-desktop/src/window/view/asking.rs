@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 
 use anyhow::Result;
 use lacuna_protocol::token::times;
-use lacuna_protocol::{Purpose, Report};
+use lacuna_protocol::{ProcessEvent, Purpose};
 use winit::window::UserAttentionType;
 
 use super::{Course, View};
@@ -72,7 +72,7 @@ impl View<'_> {
             Some(Decision::EndSession) => return Ok(Course::End),
             Some(Decision::Close { by_force }) => {
                 self.closing = if by_force { Closing::Losing } else { Closing::Again };
-                self.ties.warden.link.send(&Report::Close { by_force })?;
+                self.ties.warden.link.send(&ProcessEvent::Close { by_force })?;
             }
             Some(Decision::Consent(consent)) => errands.agent_service.consent(consent),
             Some(Decision::StopTransfer) => {

@@ -11,7 +11,7 @@ use lacuna_channel::KeyBytes;
 use lacuna_protocol::agent_service::Request;
 use lacuna_protocol::desktop::{Monitor, Pointer, Size, ToMonitor};
 use lacuna_protocol::hardware::Holder;
-use lacuna_protocol::{Purpose, Report, Typing};
+use lacuna_protocol::{ProcessEvent, Purpose, Typing};
 use winit::dpi::{LogicalSize, PhysicalSize};
 use winit::event::{KeyEvent, MouseButton, WindowEvent};
 use winit::event_loop::ActiveEventLoop;
@@ -281,7 +281,7 @@ impl<'a> View<'a> {
             (false, _) => Action::Nothing,
         };
         if self.keys.ends_switch(is_synthetic) && self.usb.is_some() {
-            self.ties.warden.link.send(&Report::Switch)?;
+            self.ties.warden.link.send(&ProcessEvent::Switch)?;
         }
         match action {
             Action::Panic => return Ok(Course::End),

@@ -14,12 +14,12 @@ pub struct Output(Mutex<State>);
 
 struct State {
     monitor: Monitor,
-    news: News,
+    news: OutputEvent,
 }
 
 /// A change that comes while the driver handles another must outlast the driver's clearing.
 #[derive(Clone, Copy, PartialEq)]
-enum News {
+enum OutputEvent {
     None,
     Unread,
     Read,
@@ -28,7 +28,7 @@ enum News {
 impl Output {
     pub fn new() -> Self {
         let monitor = Monitor { size: Size { width: 1024, height: 768 }, dots_per_inch: 96 };
-        Self(Mutex::new(State { monitor, news: News::None }))
+        Self(Mutex::new(State { monitor, news: OutputEvent::None }))
     }
 
     pub fn monitor(&self) -> Monitor {
@@ -37,7 +37,7 @@ impl Output {
 
     /// For a driver that knew another monitor.
     pub fn plug_again(&self) {
-        self.0.lock().news = News::Unread;
+        self.0.lock().news = OutputEvent::Unread;
     }
 
     /// Returns whether it differs from the one before.
@@ -47,7 +47,7 @@ impl Output {
         let mut state = self.0.lock();
         let differs = state.monitor != monitor;
         if differs {
-            *state = State { monitor, news: News::Unread };
+            *state = State { monitor, news: OutputEvent::Unread };
         }
         differs
     }
@@ -56,18 +56,18 @@ impl Output {
 impl Configuration for Output {
     fn read(&self, offset: usize, data: &mut [u8]) {
         let mut state = self.0.lock();
-        if offset == 0 && state.news == News::Unread {
-            state.news = News::Read;
+        if offset == 0 && state.news == OutputEvent::Unread {
+            state.news = OutputEvent::Read;
         }
-        let (events, scanouts) = (u32::from(state.news != News::None), 1);
+        let (events, scanouts) = (u32::from(state.news != OutputEvent::None), 1);
         read_registers([events, 0, scanouts, 0].map(u32::to_le_bytes).as_flattened(), offset, data);
     }
 
     fn write(&self, offset: usize, data: &[u8]) {
         let mut state = self.0.lock();
         let clears = offset == EVENTS_CLEAR && data.first().is_some_and(|events| events & 1 != 0);
-        if clears && state.news == News::Read {
-            state.news = News::None;
+        if clears && state.news == OutputEvent::Read {
+            state.news = OutputEvent::None;
         }
     }
 }

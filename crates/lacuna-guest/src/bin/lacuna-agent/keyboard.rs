@@ -10,7 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use lacuna_guest::chord::Chord;
-use lacuna_guest::messages::News;
+use lacuna_guest::messages::AgentEvent;
 
 use crate::monitor::Monitor;
 
@@ -39,7 +39,7 @@ pub fn watch_all(monitor: &Arc<Monitor>) -> io::Result<()> {
             }
         }
         if !watchers.is_empty() {
-            monitor.tell(&News::Watching)?;
+            monitor.tell(&AgentEvent::Watching)?;
         }
         thread::sleep(BEAT);
     }
@@ -69,7 +69,7 @@ fn watch(mut device: File, monitor: &Monitor) -> io::Result<()> {
             let code = u16::from_le_bytes([low, high]);
             let _changed = if value == 0 { down.remove(&code) } else { down.insert(code) };
             if chord.follow(&down) {
-                monitor.tell(&News::ReturnInput)?;
+                monitor.tell(&AgentEvent::ReturnInput)?;
             }
         }
     }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use lacuna_guest::frame;
 use lacuna_guest::messages::{
-    HOST_CID, MONITORS_PORT, NEWS_PORT, News, Order, REQUESTS_PORT, Resumption,
+    AgentCommand, AgentEvent, HOST_CID, MONITORS_PORT, NEWS_PORT, REQUESTS_PORT, Resumption,
 };
 use nix::sys::socket::{
     AddressFamily, Backlog, SockFlag, SockType, VsockAddr, accept4, bind, connect, getpeername,
@@ -58,7 +58,7 @@ impl Monitor {
         let stream = call(NEWS_PORT, MONITORS_PORT)?;
         *lock(&self.stream) = Some(stream.into());
         match self.next_order()? {
-            Order::Hello(resumption) => [News::CanReview, News::SetsClock]
+            AgentCommand::Hello(resumption) => [AgentEvent::CanReview, AgentEvent::SetsClock]
                 .iter()
                 .try_for_each(|it| self.tell(it))
                 .map(|()| resumption),
@@ -66,11 +66,11 @@ impl Monitor {
         }
     }
 
-    pub fn tell(&self, news: &News) -> io::Result<()> {
+    pub fn tell(&self, news: &AgentEvent) -> io::Result<()> {
         frame::send(lock(&self.stream).as_deref().ok_or(io::ErrorKind::NotConnected)?, news)
     }
 
-    pub fn next_order(&self) -> io::Result<Order> {
+    pub fn next_order(&self) -> io::Result<AgentCommand> {
         let stream = lock(&self.stream).clone().ok_or(io::ErrorKind::NotConnected)?;
         frame::receive(&*stream)
     }

@@ -13,7 +13,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
 
 use lacuna_guest::changes::{Change, MAX_FILE_NAME, Occasion};
-use lacuna_guest::messages::{News, Search, Verdict};
+use lacuna_guest::messages::{AgentEvent, Search, Verdict};
 
 use crate::changes::{Changes, List, Listed, open_file, version};
 use crate::monitor::{Monitor, Stream};
@@ -101,7 +101,7 @@ impl Offers {
 
     fn ask(&self, list: List, occasion: Occasion, turn: &Receiver<Answer>) -> io::Result<Answer> {
         if list.unlisted > 0 {
-            self.monitor.tell(&News::Unlisted(list.unlisted))?;
+            self.monitor.tell(&AgentEvent::Unlisted(list.unlisted))?;
         }
         if list.entries.is_empty() {
             return Ok((Verdict::Unasked, Vec::new()));
@@ -109,8 +109,9 @@ impl Offers {
         let entries = Arc::new(list.entries);
         turn.try_iter().for_each(drop);
         *lock(&self.open) = Some(entries.clone());
-        let news = entries.iter().map(|it| News::Change(it.change.clone()));
-        let told = news.chain([News::Listed(occasion)]).try_for_each(|it| self.monitor.tell(&it));
+        let news = entries.iter().map(|it| AgentEvent::Change(it.change.clone()));
+        let told =
+            news.chain([AgentEvent::Listed(occasion)]).try_for_each(|it| self.monitor.tell(&it));
         let answer = told.and_then(|()| turn.recv().map_err(io::Error::other));
         *lock(&self.open) = None;
         let (verdict, mut undecided) = answer?;

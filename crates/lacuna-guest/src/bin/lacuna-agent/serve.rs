@@ -7,7 +7,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use lacuna_guest::frame;
-use lacuna_guest::messages::{Cable, News, Order, Request, Task, Verdict};
+use lacuna_guest::messages::{AgentCommand, AgentEvent, Cable, Request, Task, Verdict};
 use rustix::fs::Mode;
 use rustix::mm::{MlockAllFlags, mlockall};
 
@@ -81,16 +81,18 @@ pub fn run(account: Option<Account>) -> io::Result<()> {
     });
     loop {
         match monitor.next_order() {
-            Ok(Order::Steer { job, steering }) => agent.jobs.steer(job, steering),
-            Ok(Order::Verdict(verdict)) => agent.offers.conclude(verdict),
-            Ok(Order::Undecided(entries)) => agent.offers.note_undecided(entries),
-            Ok(Order::SetClock(time)) => {
+            Ok(AgentCommand::Steer { job, steering }) => agent.jobs.steer(job, steering),
+            Ok(AgentCommand::Verdict(verdict)) => agent.offers.conclude(verdict),
+            Ok(AgentCommand::Undecided(entries)) => agent.offers.note_undecided(entries),
+            Ok(AgentCommand::SetClock(time)) => {
                 drop(resumption::set_clock(time).inspect_err(crate::complain))
             }
-            Ok(Order::WindowIsOpen) => _ = exec::display::WINDOW.set(()),
-            Ok(Order::Forked(outcome)) => agent.children.note_fork(outcome),
-            Ok(Order::ChildEnded { child, status }) => agent.children.note_end(child, status),
-            Ok(Order::Settle(_) | Order::Hello(_)) => {}
+            Ok(AgentCommand::WindowIsOpen) => _ = exec::display::WINDOW.set(()),
+            Ok(AgentCommand::Forked(outcome)) => agent.children.note_fork(outcome),
+            Ok(AgentCommand::ChildEnded { child, status }) => {
+                agent.children.note_end(child, status)
+            }
+            Ok(AgentCommand::Settle(_) | AgentCommand::Hello(_)) => {}
             Err(_) => agent.resume(&mut is_restored)?,
         }
     }
@@ -166,7 +168,7 @@ impl Agent {
         if task.is_main {
             self.is_main_running.store(false, Ordering::Release);
             if exec::cgroup::has_run_out_of_memory() {
-                self.monitor.tell(&News::OutOfMemory)?;
+                self.monitor.tell(&AgentEvent::OutOfMemory)?;
             }
         }
         outcome.and(stream.shutdown(std::net::Shutdown::Both))

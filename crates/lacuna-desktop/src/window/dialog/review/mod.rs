@@ -5,7 +5,7 @@ mod place;
 mod text;
 
 use anyhow::Result;
-use lacuna_files::review::{Copied, Report, Rest, Review};
+use lacuna_files::review::{Copied, Rest, Review, SaveReport};
 use lacuna_protocol::desktop::{Rect, Size};
 use lacuna_protocol::guest::{Occasion, counted};
 use lacuna_protocol::text::harmless;
@@ -159,7 +159,9 @@ impl Reviewing {
         (self.trouble, self.pause) = (String::new(), Pause::begin());
         match (outcome, &mut self.page) {
             // What the user has unticked is declined.
-            (Outcome::Saved(Report { failed: 0, .. }), _) => return self.conclude(Rest::Declined),
+            (Outcome::Saved(SaveReport { failed: 0, .. }), _) => {
+                return self.conclude(Rest::Declined);
+            }
             (Outcome::Saved(report) | Outcome::Copied(Copied::Tried(_, report)), _) => {
                 if review.unsaved().is_empty() {
                     return self.conclude(Rest::Declined);

@@ -12,7 +12,7 @@ use std::sync::{Arc, OnceLock};
 use std::{env, thread};
 
 use lacuna_guest::layout::Drivers;
-use lacuna_guest::messages::{News, Setting};
+use lacuna_guest::messages::{AgentEvent, Setting};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
@@ -111,7 +111,7 @@ impl Display {
     fn connect(self: &Arc<Self>, client: &UnixStream, kind: usize) -> io::Result<()> {
         let real = self.real.get_or_init(|| {
             let real = self.start_compositor().inspect_err(crate::complain);
-            real.map_err(|_| self.monitor.tell(&News::NoCompositor)).ok()
+            real.map_err(|_| self.monitor.tell(&AgentEvent::NoCompositor)).ok()
         });
         let Some(real) = real else { return Ok(()) };
         // Xwayland admits only its own user.
@@ -129,7 +129,7 @@ impl Display {
 
     fn start_compositor(&self) -> io::Result<[PathBuf; 2]> {
         // The compositor takes the window's size only as it starts.
-        self.monitor.tell(&News::WantsWindow)?;
+        self.monitor.tell(&AgentEvent::WantsWindow)?;
         WINDOW.wait();
         drivers::load(KIT, Drivers::Display)?;
         describe_input_devices()?;

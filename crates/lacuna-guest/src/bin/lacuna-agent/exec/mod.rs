@@ -15,7 +15,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use lacuna_guest::layout::Drivers;
-use lacuna_guest::messages::Order;
+use lacuna_guest::messages::AgentCommand;
 use lacuna_guest::token::{MODULE, MODULE_PATH};
 
 use crate::account::Account;
@@ -36,7 +36,7 @@ const ALSA: &str =
 
 /// Makes the system the user's.
 pub fn settle(monitor: &Arc<Monitor>, has_cable: bool) -> io::Result<Account> {
-    let Order::Settle(setting) = monitor.next_order()? else {
+    let AgentCommand::Settle(setting) = monitor.next_order()? else {
         return Err(io::Error::other("the monitor's orders came out of turn"));
     };
     let mut account = Account(*setting);

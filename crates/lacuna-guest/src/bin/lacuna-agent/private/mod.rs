@@ -11,7 +11,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use lacuna_guest::frame;
-use lacuna_guest::messages::{MAX_CHILDREN, News, NoFork, Setting};
+use lacuna_guest::messages::{AgentEvent, MAX_CHILDREN, NoFork, Setting};
 use rustix::net::sockopt::socket_peercred;
 use serde::{Deserialize, Serialize};
 
@@ -142,7 +142,7 @@ impl Children {
             Ask::Signal { child, signal } => {
                 let state = state_of(&lock(&self.family), child);
                 if let Some(State::Running(child)) = state {
-                    self.monitor.tell(&News::SignalChild { child, signal })?;
+                    self.monitor.tell(&AgentEvent::SignalChild { child, signal })?;
                 }
                 state
             }
@@ -161,7 +161,7 @@ impl Children {
     fn fork(&self, errand: Errand, takes_terminal: bool) -> io::Result<Answer> {
         let _turn = lock(&self.turn);
         self.change(|it| (it.errand, it.outcome, it.is_restored) = (Some(errand), None, false));
-        self.monitor.tell(&News::Fork { takes_terminal })?;
+        self.monitor.tell(&AgentEvent::Fork { takes_terminal })?;
         let family = self.wait_while(|family| family.outcome.is_none() && !family.is_restored);
         let waited = self.changed.wait_timeout_while(family, CLAIM, |it| it.outcome.is_none());
         let mut family = waited.unwrap_or_else(PoisonError::into_inner).0;
