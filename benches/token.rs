@@ -12,7 +12,7 @@ use lacuna_devices::layout::VSOCK_SLOT;
 use lacuna_devices::virtio::Packets;
 use lacuna_lab::native_sh;
 use lacuna_monitor::agent_service::{AgentService, Pool};
-use lacuna_protocol::agent_service::{AgentConfig, AgentSocket, Parcel};
+use lacuna_protocol::agent_service::{AgentConfig, AgentSocket, MemfdPayload};
 use lacuna_protocol::guest::{GUEST_CID, HOST_CID, frame};
 use lacuna_protocol::token::{Hash, LANES, Reply, Request, Scheme, Token, Tokens, Use};
 use lacuna_protocol::{Descriptor, Link};
@@ -63,7 +63,7 @@ fn lacuna(key: &Arc<Key>, digest: &[u8], callers: usize) -> f64 {
         thread::spawn(pool.worker(move |it| key.perform(&it.scheme, &it.input)));
     }
     let list =
-        Parcel::pack(&vec![Token { name: "key".into(), key: key.public().clone() }]).unwrap();
+        MemfdPayload::pack(&vec![Token { name: "key".into(), key: key.public().clone() }]).unwrap();
     let outlet = Some(Descriptor::new(File::create("/dev/null").unwrap()));
     let ((agent_socket, theirs), [device, host]) =
         (Link::pair().unwrap(), Packets::pair().unwrap());

@@ -1,13 +1,13 @@
 //! The desktop process: the window, and the way to the host's sound. Pixels pass through it as
 //! ciphertext, and only the GPU decrypts them.
 
-mod errands;
 mod exchange;
 pub mod gpu;
 mod monitor;
 mod saving;
 mod serve;
 mod sound;
+mod transfers;
 mod uses;
 mod warden;
 mod window;
@@ -46,9 +46,11 @@ fn run() -> Result<()> {
 
     let outcome = match warden.link.receive()? {
         None | Some(DesktopCommand::InputMoved(_) | DesktopCommand::Note(_)) => Ok(()),
-        Some(DesktopCommand::Show(sheet)) => window::show_sheet(sheet, None, &warden),
-        Some(DesktopCommand::AskPassphrase(sheet, pipe)) => {
-            window::show_sheet(sheet, Some(pipe.into_file()?), &warden)
+        Some(DesktopCommand::Show(message_box)) => {
+            window::show_message_box(message_box, None, &warden)
+        }
+        Some(DesktopCommand::AskPassphrase(message_box, pipe)) => {
+            window::show_message_box(message_box, Some(pipe.into_file()?), &warden)
         }
         Some(DesktopCommand::Probe) => Gpu::without_window()
             .and_then(|gpu| Ok(warden.link.send(&ProcessEvent::Renderer(gpu.renderer()))?)),

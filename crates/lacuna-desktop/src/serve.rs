@@ -11,10 +11,10 @@ use lacuna_erase::PrivateMemory;
 use lacuna_erase::thread::{Thread, spawn};
 use lacuna_protocol::{DesktopCommand, ProcessEvent, Streams, WindowConfig};
 
-use crate::errands::Errands;
 use crate::exchange::{Clipboard, wayland};
 use crate::monitor::{self, Outbox};
 use crate::sound::Sound;
+use crate::transfers::Transfers;
 use crate::warden::Warden;
 use crate::window::{self, Event, Habits, Ties};
 
@@ -94,13 +94,13 @@ pub fn run(task: Task, warden: &Arc<Warden>) -> Result<()> {
     };
     let WindowConfig { typing, purpose, allows_clipboard, destinations, agent_socket, news } =
         order;
-    let ((errands, inbox), news) = (
-        Errands::new(agent_socket, destinations)?,
+    let ((transfers, inbox), news) = (
+        Transfers::new(agent_socket, destinations)?,
         Arc::new(UnixStream::from(OwnedFd::from(news.into_file()?))),
     );
     crew.streams.push(news.clone());
     crew.start({
-        let (agent_service, post) = (errands.agent_service.clone(), post.clone());
+        let (agent_service, post) = (transfers.agent_service.clone(), post.clone());
         let sound = crew.sound.clone();
         move || agent_service.listen(&news, &sound, post)
     })?;
@@ -113,7 +113,7 @@ pub fn run(task: Task, warden: &Arc<Warden>) -> Result<()> {
     }
     crew.start({
         let (agent_service, warden, post) =
-            (errands.agent_service.clone(), warden.clone(), post.clone());
+            (transfers.agent_service.clone(), warden.clone(), post.clone());
         let exchange = crew.exchange.clone();
         move || {
             agent_service.run(
@@ -136,5 +136,5 @@ pub fn run(task: Task, warden: &Arc<Warden>) -> Result<()> {
         }
     })?;
     let habits = Habits { typing, purpose, allows_clipboard };
-    window::run(events, habits, Ties { outbox: &outbox, warden, errands: &errands })
+    window::run(events, habits, Ties { outbox: &outbox, warden, transfers: &transfers })
 }

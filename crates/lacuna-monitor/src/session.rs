@@ -42,7 +42,7 @@ pub fn run(
     signals: &SignalFd,
     (libusb, files): (Option<lacuna_usb::Library>, Option<lacuna_files::Server>),
 ) -> Result<Ending> {
-    let (mut media, mut uplink, mut errands) = (Media::default(), Uplink::default(), Vec::new());
+    let (mut media, mut uplink, mut commands) = (Media::default(), Uplink::default(), Vec::new());
     let mut keyring = Keyring::default();
     let order = loop {
         match link.receive()? {
@@ -61,7 +61,7 @@ pub fn run(
                     (memory, link, signals),
                 );
             }
-            Some(MonitorCommand::Hardware(errand)) => errands.push(errand),
+            Some(MonitorCommand::Hardware(command)) => commands.push(command),
             Some(MonitorCommand::Start(order)) => break *order,
             Some(_) => bail!("the warden's orders came out of turn"),
             None => return Ok(Ending::Stopped),
@@ -155,7 +155,7 @@ pub fn run(
     start_threads(&machine, vcpus, &mailbox, memory, &mut threads)?;
     let is_restored = origin.is_some();
     origin.map_or(Ok(()), |origin| origin.restore(&mut machine)).context(NOT_RESTORED)?;
-    hardware.start(&machine, (libusb, errands), (memory, link), &mut threads)?;
+    hardware.start(&machine, (libusb, commands), (memory, link), &mut threads)?;
     if let Some((sender, receiver)) = ends {
         let [first, second] = [(); 2].map(|()| machine.board().clone());
         threads

@@ -115,7 +115,7 @@ impl Supervisor<'_> {
             if link {
                 match self.link.receive()? {
                     Some(MonitorCommand::Moved(surroundings)) => self.uplink.move_to(surroundings),
-                    Some(MonitorCommand::Hardware(errand)) => self.hardware.run(errand),
+                    Some(MonitorCommand::Hardware(command)) => self.hardware.run(command),
                     Some(MonitorCommand::Desktop(stream)) => self
                         .desktop
                         .context("the session has no desktop")?

@@ -30,7 +30,7 @@ pub struct AgentConfig {
     /// Whether the warden can put a question to the user.
     pub has_terminal: bool,
     /// For `lacuna exec`, whose window opens only once the guest wants it.
-    pub setting: Option<Parcel<Setting>>,
+    pub setting: Option<MemfdPayload<Setting>>,
     /// For a machine that is restored.
     pub cable: Option<Cable>,
     pub is_primary: bool,
@@ -40,11 +40,11 @@ pub struct AgentConfig {
 /// What the user gave on a command line, which can be too long for a link's message.
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
-pub struct Parcel<T>(Descriptor, PhantomData<T>);
+pub struct MemfdPayload<T>(Descriptor, PhantomData<T>);
 
-impl<T: Serialize + DeserializeOwned> Parcel<T> {
+impl<T: Serialize + DeserializeOwned> MemfdPayload<T> {
     pub fn pack(contents: &T) -> io::Result<Self> {
-        let mut file = File::from(memfd_create("lacuna-parcel", MemfdFlags::CLOEXEC)?);
+        let mut file = File::from(memfd_create("lacuna-payload", MemfdFlags::CLOEXEC)?);
         frame::send(&file, contents)?;
         file.rewind().map(|()| Self(Descriptor::new(file), PhantomData))
     }
@@ -109,7 +109,7 @@ pub enum ToWarden {
 pub enum Request {
     /// [`Request::Steer`] can follow on the same link.
     Run {
-        task: Parcel<Task>,
+        task: MemfdPayload<Task>,
         streams: [Descriptor; 3],
     },
     Steer(Steering),
@@ -128,7 +128,7 @@ pub enum Request {
     Paste(Descriptor),
     Copy(Descriptor),
     /// Has the agent list its changes. The reply comes once its lists are answered.
-    Review(Parcel<Search>),
+    Review(MemfdPayload<Search>),
     /// Writes these files of the open list into the pipe, one after the other.
     Fetch {
         indices: Vec<u32>,
@@ -137,7 +137,7 @@ pub enum Request {
     Answer {
         verdict: Verdict,
         /// The entries that were neither saved nor declined.
-        undecided: Parcel<Vec<u32>>,
+        undecided: MemfdPayload<Vec<u32>>,
     },
     /// It fails if a window is still open after that time.
     CloseWindows {

@@ -11,13 +11,13 @@ pub const MAX_ASSIGNED: u8 = 8;
 pub struct Hardware {
     /// Theirs from the start to the end.
     pub assigned: Vec<PciDevice>,
-    /// Whether [`Errand::PlugController`] can come.
+    /// Whether [`HardwareCommand::PlugController`] can come.
     pub switches_controllers: bool,
 }
 
 /// What the warden asks at any time. What comes before the start is done before the guest runs.
 #[derive(Serialize, Deserialize)]
-pub enum Errand {
+pub enum HardwareCommand {
     PlugUsb(UsbDevice),
     /// Input devices and controllers are taken only between this and
     /// [`ProcessEvent::InputReturned`](crate::Report::InputReturned).

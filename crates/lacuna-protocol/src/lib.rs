@@ -67,7 +67,7 @@ pub enum MonitorCommand {
     Start(Box<Machine>),
     /// At any time after the start of a session with NAT.
     Moved(network::Surroundings),
-    Hardware(hardware::Errand),
+    Hardware(hardware::HardwareCommand),
     /// At any time after the start: the stream to a desktop process that replaces a dead one.
     Desktop(Descriptor),
 }
@@ -111,9 +111,9 @@ pub enum DesktopCommand {
     /// At any time after that: a message of Lacuna's, to show over the picture.
     Note(String),
     /// As the first order, it opens a window with no session. Answered by [`ProcessEvent::Chosen`].
-    Show(Sheet),
+    Show(MessageBox),
     /// The same, with a field for a passphrase. That goes into the pipe, as a line, if the last button is chosen.
-    AskPassphrase(Sheet, Descriptor),
+    AskPassphrase(MessageBox, Descriptor),
     /// Answered by [`ProcessEvent::Renderer`].
     Probe,
     /// Overwrite video memory that a dead desktop process may have used.
@@ -121,7 +121,7 @@ pub enum DesktopCommand {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Sheet {
+pub struct MessageBox {
     pub heading: String,
     pub lines: Vec<String>,
     /// The first is the harmless one, which Enter and Esc choose.
@@ -298,7 +298,7 @@ pub enum ProcessEvent {
     KeyOpened(Result<token::PublicKey, String>),
     Ready,
     Renderer(Renderer),
-    /// One of a sheet's buttons.
+    /// One of a message box's buttons.
     Chosen(usize),
     /// The user has pressed the chord in the window.
     Switch,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::agent_service::Parcel;
+use crate::agent_service::MemfdPayload;
 use crate::{Descriptor, Link};
 
 /// Blocks of 4 KiB that follow each other on a disk or in RAM, and in a file.
@@ -36,7 +36,7 @@ impl Run {
 #[derive(Serialize, Deserialize)]
 pub struct Layer {
     pub file: Descriptor,
-    pub runs: Parcel<Vec<Run>>,
+    pub runs: MemfdPayload<Vec<Run>>,
 }
 
 /// What makes a machine one that can be saved.
@@ -44,7 +44,7 @@ pub struct Layer {
 pub struct Public {
     pub socket: Descriptor,
     /// The warden's, for each checkpoint.
-    pub facts: Parcel<Vec<u8>>,
+    pub facts: MemfdPayload<Vec<u8>>,
     pub processor: Processor,
 }
 

@@ -7,12 +7,12 @@ pub use lacuna_guest::token::*;
 use serde::{Deserialize, Serialize};
 
 use crate::Descriptor;
-use crate::agent_service::Parcel;
+use crate::agent_service::MemfdPayload;
 
 #[derive(Serialize, Deserialize)]
 pub struct Tokens {
     /// In the order in which their files were opened.
-    pub list: Parcel<Vec<Token>>,
+    pub list: MemfdPayload<Vec<Token>>,
     pub threads: usize,
     pub asks_first: bool,
     /// The terminal or standard error, for a line about each use while no window is open.

@@ -4,7 +4,9 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use lacuna_protocol::hardware::{Errand, Hardware as HardwareConfig, Holder, MAX_ASSIGNED};
+use lacuna_protocol::hardware::{
+    Hardware as HardwareConfig, HardwareCommand, Holder, MAX_ASSIGNED,
+};
 
 use crate::host::protection::Protection;
 use crate::message::say;
@@ -88,38 +90,38 @@ impl Hardware {
         (self.usb.as_ref().map(Usb::source), self.usb.as_ref().and_then(Usb::patience))
     }
 
-    pub fn newcomers(&mut self) -> Vec<Errand> {
+    pub fn newcomers(&mut self) -> Vec<HardwareCommand> {
         let with_input = self.holder == Some(Holder::Session);
         let devices = self.usb.iter_mut().flat_map(|usb| usb.newcomers(with_input));
         let refuse = |error| {
             say(&format!("{error:#}"));
-            Errand::ReturnInput
+            HardwareCommand::ReturnInput
         };
-        devices.map(|device| device.map_or_else(refuse, Errand::PlugUsb)).collect()
+        devices.map(|device| device.map_or_else(refuse, HardwareCommand::PlugUsb)).collect()
     }
 
-    pub fn switch(&mut self) -> Vec<Errand> {
+    pub fn switch(&mut self) -> Vec<HardwareCommand> {
         match self.holder {
             Some(Holder::Host) => self.take_input().unwrap_or_else(|error| {
                 say(&format!("the host keeps the keyboard: {error:#}"));
                 Vec::new()
             }),
-            Some(Holder::Session) => vec![Errand::ReturnInput],
+            Some(Holder::Session) => vec![HardwareCommand::ReturnInput],
             None => Vec::new(),
         }
     }
 
-    fn take_input(&mut self) -> Result<Vec<Errand>> {
-        let mut errands = vec![Errand::TakeInput];
+    fn take_input(&mut self) -> Result<Vec<HardwareCommand>> {
+        let mut commands = vec![HardwareCommand::TakeInput];
         if let Some(usb) = self.usb.as_mut().filter(|_| self.passes_input) {
-            errands.extend(usb.take_input()?.into_iter().map(Errand::PlugUsb));
+            commands.extend(usb.take_input()?.into_iter().map(HardwareCommand::PlugUsb));
         }
         self.input_leases =
             self.switched.iter().map(|it| Lease::take(&it.function)).collect::<Result<_>>()?;
-        errands.extend(self.switched.iter().map(|it| Errand::PlugController(it.order())));
-        errands.push(Errand::ConfirmInput);
+        commands.extend(self.switched.iter().map(|it| HardwareCommand::PlugController(it.order())));
+        commands.push(HardwareCommand::ConfirmInput);
         self.holder = Some(Holder::Session);
-        Ok(errands)
+        Ok(commands)
     }
 
     /// The monitor has let go.

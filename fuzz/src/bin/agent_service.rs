@@ -12,7 +12,7 @@ use arbitrary::Arbitrary;
 use lacuna_fuzz::{Payload, file};
 use lacuna_monitor::agent_service::Pool;
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::{Parcel, Request};
+use lacuna_protocol::agent_service::{MemfdPayload, Request};
 use lacuna_protocol::guest::{MONITORS_PORT, frame};
 use lacuna_protocol::token::{self, LANES, PublicKey, Reply, Scheme, Token, Tokens, Use};
 
@@ -43,7 +43,7 @@ libfuzzer_sys::fuzz_target!(|input: (bool, bool, Vec<Step>)| {
     let pool = Pool::new().unwrap();
     let worker = thread::spawn(pool.worker(|_| Reply::Output(vec![0; 64])));
     let list = vec![Token { name: "key".into(), key: PublicKey::Ed25519(vec![0; 32]) }];
-    let list = Parcel::pack(&list).unwrap();
+    let list = MemfdPayload::pack(&list).unwrap();
     let tokens = Tokens { list, threads: 1, asks_first, outlet: Some(nowhere()) };
     let session = Session::with(Some(tokens), pool, is_primary);
     let mut ports = vec![MONITORS_PORT, LANES.start, LANES.start + 1];

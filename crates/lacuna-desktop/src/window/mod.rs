@@ -2,8 +2,8 @@
 
 mod dialog;
 mod keys;
+mod message_box;
 mod mouse;
-mod sheet;
 mod title;
 mod view;
 
@@ -21,12 +21,12 @@ use winit::event_loop::{ActiveEventLoop, ControlFlow, DeviceEvents, EventLoop};
 use winit::platform::x11::EventLoopBuilderExtX11;
 use winit::window::WindowId;
 
-pub use self::sheet::show_sheet;
+pub use self::message_box::show_message_box;
 use self::view::{Course, View};
-use crate::errands::Errands;
 use crate::gpu::Frame;
 use crate::monitor::Outbox;
 use crate::saving::Outcome;
+use crate::transfers::Transfers;
 use crate::warden::Warden;
 
 /// What other threads tell the window's.
@@ -63,7 +63,7 @@ pub struct Habits {
 pub struct Ties<'a> {
     pub outbox: &'a Outbox,
     pub warden: &'a Warden,
-    pub errands: &'a Errands,
+    pub transfers: &'a Transfers,
 }
 
 pub fn connect<T>() -> Result<EventLoop<T>> {

@@ -19,7 +19,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use lacuna_protocol::agent_service::{AgentSocket, Parcel, Request};
+use lacuna_protocol::agent_service::{AgentSocket, MemfdPayload, Request};
 use lacuna_protocol::guest::{Change, Occasion, Verdict};
 
 pub use self::contents::{Contents, GuestContents};
@@ -99,7 +99,9 @@ impl Review {
 }
 
 fn answer(agent_socket: &AgentSocket, verdict: Verdict, undecided: Vec<u32>) -> io::Result<()> {
-    agent_socket.ask(&Request::Answer { verdict, undecided: Parcel::pack(&undecided)? })?.wait()
+    agent_socket
+        .ask(&Request::Answer { verdict, undecided: MemfdPayload::pack(&undecided)? })?
+        .wait()
 }
 
 /// For a list that could not be put to the user.

@@ -13,7 +13,7 @@ use lacuna_protocol::guest::{
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::children::Children;
-use super::powerbox::Powerbox;
+use super::review_queue::ReviewQueue;
 use super::tokens::Tokens;
 use super::user::User;
 use super::vsock::Sockets;
@@ -29,7 +29,7 @@ pub enum Keyboard {
 
 pub struct Agent {
     pub sockets: Sockets,
-    pub powerbox: Powerbox,
+    pub review_queue: ReviewQueue,
     pub tokens: Tokens,
     pub user: User,
     pub setting: Option<Setting>,
@@ -67,7 +67,7 @@ impl Agent {
     ) -> Self {
         Self {
             sockets,
-            powerbox: Powerbox::default(),
+            review_queue: ReviewQueue::default(),
             tokens,
             user,
             setting,
@@ -103,7 +103,7 @@ impl Agent {
 
     pub fn listen(&mut self) {
         if std::mem::replace(&mut self.epoch, self.sockets.epoch) != self.epoch {
-            self.powerbox.drop_waiting();
+            self.review_queue.drop_waiting();
             (self.can_review, self.sets_clock) = (false, false);
             self.order(&AgentCommand::Hello(self.cable.and_then(resumption)));
             self.setting
@@ -123,12 +123,12 @@ impl Agent {
                 AgentEvent::SetsClock => self.sets_clock = true,
                 AgentEvent::CanReview => self.can_review = true,
                 AgentEvent::Change(change) => {
-                    if !self.powerbox.arriving.push(change) {
+                    if !self.review_queue.arriving.push(change) {
                         self.cut_off();
                     }
                 }
                 AgentEvent::Listed(occasion) => {
-                    let changes = self.powerbox.arriving.take();
+                    let changes = self.review_queue.arriving.take();
                     self.hear_list(changes, occasion)
                 }
                 AgentEvent::Unlisted(count) => self.tell_counted(&format!(
@@ -145,7 +145,7 @@ impl Agent {
         }
         self.tokens.advance(&mut self.sockets, &mut self.user);
         if self.user.questions.may_open(Instant::now())
-            && let Some(list) = self.powerbox.next_question()
+            && let Some(list) = self.review_queue.next_question()
         {
             self.user.ask_about(list);
         }
@@ -164,7 +164,7 @@ impl Agent {
 
     /// When [`Agent::listen`] has a question for the user.
     pub fn due(&self, now: Instant) -> Option<Instant> {
-        let has_question = self.powerbox.has_question() || self.tokens.has_question();
+        let has_question = self.review_queue.has_question() || self.tokens.has_question();
         self.user.questions.due(now).filter(|_| has_question)
     }
 
@@ -173,7 +173,7 @@ impl Agent {
     pub fn replace_window(&mut self, stream: Option<File>) -> io::Result<()> {
         if self.user.replace_window(stream, self.tokens.uses())? {
             self.tokens.ask_again(&mut self.sockets, &mut self.user);
-            if let Some(list) = self.powerbox.asked().filter(|_| self.user.can_be_asked()) {
+            if let Some(list) = self.review_queue.asked().filter(|_| self.user.can_be_asked()) {
                 self.user.ask_about(list);
             }
         }

@@ -175,7 +175,7 @@ impl Client {
             Request::Review(search) => {
                 let search: Search = search.unpack()?;
                 agent.expects_save = search.only.is_some();
-                agent.powerbox.end_silence();
+                agent.review_queue.end_silence();
                 match (agent.is_there() && !agent.can_review, agent.expects_save) {
                     (true, true) => return Err(io::Error::other(OLD_AGENT)),
                     // It has made its offers as its program ended.
@@ -272,7 +272,7 @@ impl Client {
                     let (was_running, reply) = (job.status.is_none(), job.advance(socket));
                     if job.is_main && was_running && job.status.is_some() {
                         agent.has_main_ended = true;
-                        agent.powerbox.end_silence();
+                        agent.review_queue.end_silence();
                     }
                     match reply {
                         // The user has typed the escape.

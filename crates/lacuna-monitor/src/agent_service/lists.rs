@@ -10,14 +10,15 @@ use lacuna_protocol::guest::{
 };
 
 use super::agent::Agent;
-use super::powerbox::List;
+use super::review_queue::List;
 
 impl Agent {
     pub(super) fn hear_list(&mut self, changes: Vec<Change>, occasion: Occasion) {
         let list = List { changes, occasion, epoch: self.sockets.epoch };
         let can_ask =
             if occasion == Occasion::Save { self.expects_save } else { self.user.can_be_asked() };
-        let refused = if can_ask { self.powerbox.hear(list, Instant::now()) } else { Some(list) };
+        let refused =
+            if can_ask { self.review_queue.hear(list, Instant::now()) } else { Some(list) };
         let Some(List { changes, .. }) = refused else { return };
         self.order(&AgentCommand::Verdict(Verdict::Unasked));
         match occasion {
@@ -52,7 +53,8 @@ impl Agent {
 
     /// Returns the request for these files of the open list, and the sum of their sizes.
     pub(super) fn fetch(&self, indices: Vec<u32>) -> io::Result<(guest::Request, u64)> {
-        let list = self.powerbox.open(self.sockets.epoch).filter(|_| indices.len() <= MAX_FETCH);
+        let list =
+            self.review_queue.open(self.sockets.epoch).filter(|_| indices.len() <= MAX_FETCH);
         let add =
             |sum: u64, index: &u32| sum.checked_add(list?.changes.get(*index as usize)?.size()?);
         let size = indices
@@ -66,7 +68,7 @@ impl Agent {
     }
 
     pub(super) fn answer(&mut self, verdict: Verdict, undecided: Vec<u32>) {
-        let Some(list) = self.powerbox.answer(verdict, Instant::now()) else { return };
+        let Some(list) = self.review_queue.answer(verdict, Instant::now()) else { return };
         self.user.has_answered(verdict == Verdict::Saved || list.occasion == Occasion::Save);
         if list.occasion == Occasion::End {
             self.tell_loss(

@@ -7,7 +7,7 @@ mod client;
 mod job;
 mod lists;
 mod pacing;
-mod powerbox;
+mod review_queue;
 mod tokens;
 mod transfer;
 mod user;
@@ -21,7 +21,7 @@ use std::time::Instant;
 use lacuna_devices::virtio::Packets;
 use lacuna_protocol::Bell;
 use lacuna_protocol::Link;
-use lacuna_protocol::agent_service::{AgentConfig, Parcel, ToWarden};
+use lacuna_protocol::agent_service::{AgentConfig, MemfdPayload, ToWarden};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 
@@ -86,7 +86,7 @@ impl AgentService {
         let agent = Agent::new(
             Sockets::new(packets),
             (user, Tokens::new(tokens, pool)?),
-            (setting.map(Parcel::unpack).transpose()?, cable),
+            (setting.map(MemfdPayload::unpack).transpose()?, cable),
             Children::new(is_primary),
             (on_keyboard, AgentClock::new()?),
         );
@@ -111,7 +111,7 @@ impl AgentService {
             agent.listen();
             is_busy |= agent.sockets.flush() || clients.len() < count;
         }
-        self.agent.tell_loss(self.agent.powerbox.unanswered(), "");
+        self.agent.tell_loss(self.agent.review_queue.unanswered(), "");
         if let count @ 1.. = self.agent.tokens.uses() {
             self.agent.user.report(&ToWarden::KeysUsed(count));
         }

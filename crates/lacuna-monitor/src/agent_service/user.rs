@@ -12,7 +12,7 @@ use lacuna_protocol::token::Usage;
 use lacuna_protocol::{Descriptor, Link};
 
 use super::pacing::Questions;
-use super::powerbox::List;
+use super::review_queue::List;
 use crate::console::Hold;
 use crate::stream::Stream;
 

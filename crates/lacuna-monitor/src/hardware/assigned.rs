@@ -6,7 +6,7 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use lacuna_devices::Board;
-use lacuna_protocol::hardware::Errand;
+use lacuna_protocol::hardware::HardwareCommand;
 use lacuna_protocol::{MonitorLink, ProcessEvent};
 use lacuna_vmm::Assignments;
 
@@ -16,7 +16,7 @@ const WATCHDOG: Duration = Duration::from_secs(15);
 const GRACE: Duration = Duration::from_secs(3);
 
 pub enum Event {
-    Errand(Errand),
+    HardwareCommand(HardwareCommand),
     AgentIsWatching,
     End,
 }
@@ -46,7 +46,7 @@ impl Switchboard {
             };
             match event {
                 Some(Event::End) => return,
-                Some(Event::Errand(errand)) => self.run(errand),
+                Some(Event::HardwareCommand(command)) => self.run(command),
                 Some(Event::AgentIsWatching) => self.feed_watchdog(),
                 None => self.give_up(
                     "the guest hangs, or its lacuna-agent is not watching a USB keyboard".into(),
@@ -59,11 +59,11 @@ impl Switchboard {
         self.deadline = self.deadline.map(|_| Instant::now() + WATCHDOG);
     }
 
-    fn run(&mut self, errand: Errand) {
-        match errand {
-            Errand::TakeInput => self.deadline = Some(Instant::now() + WATCHDOG),
-            Errand::ReturnInput => self.return_input(GRACE),
-            Errand::PlugController(device) if self.deadline.is_some() => {
+    fn run(&mut self, command: HardwareCommand) {
+        match command {
+            HardwareCommand::TakeInput => self.deadline = Some(Instant::now() + WATCHDOG),
+            HardwareCommand::ReturnInput => self.return_input(GRACE),
+            HardwareCommand::PlugController(device) if self.deadline.is_some() => {
                 match self.assignments.assign(&device) {
                     Ok(slot) => {
                         self.slots.push(slot);
@@ -73,10 +73,12 @@ impl Switchboard {
                     Err(error) => self.give_up(format!("{error:#}")),
                 }
             }
-            Errand::ConfirmInput if self.deadline.is_some() => {
+            HardwareCommand::ConfirmInput if self.deadline.is_some() => {
                 _ = self.link.send(&ProcessEvent::InputTaken)
             }
-            Errand::PlugController(_) | Errand::PlugUsb(_) | Errand::ConfirmInput => {}
+            HardwareCommand::PlugController(_)
+            | HardwareCommand::PlugUsb(_)
+            | HardwareCommand::ConfirmInput => {}
         }
     }
 

@@ -1,4 +1,4 @@
-//! The threads that have the host's own devices, and the way of the warden's errands to them.
+//! The threads that have the host's own devices, and the way of the warden's commands to them.
 
 mod assigned;
 mod passed;
@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use lacuna_devices::xhci::Xhci;
 use lacuna_erase::PrivateMemory;
 use lacuna_protocol::MonitorLink;
-use lacuna_protocol::hardware::{Errand, Hardware as HardwareConfig};
+use lacuna_protocol::hardware::{Hardware as HardwareConfig, HardwareCommand};
 use lacuna_usb::{Library, Passthrough, Sealing};
 use lacuna_vmm::Machine;
 
@@ -28,7 +28,7 @@ pub struct Hardware {
     events: SyncSender<Event>,
     /// Until the thread has it.
     inbox: Option<Receiver<Event>>,
-    usb: Option<(Sender<Errand>, Arc<Xhci>)>,
+    usb: Option<(Sender<HardwareCommand>, Arc<Xhci>)>,
 }
 
 impl Hardware {
@@ -50,7 +50,7 @@ impl Hardware {
         Box::new(move |news| {
             let event = match news {
                 Keyboard::IsWatched => Event::AgentIsWatching,
-                Keyboard::GoesBack => Event::Errand(Errand::ReturnInput),
+                Keyboard::GoesBack => Event::HardwareCommand(HardwareCommand::ReturnInput),
             };
             let _ = events.as_ref().map(|events| events.try_send(event));
         })
@@ -60,16 +60,16 @@ impl Hardware {
     pub fn start(
         &mut self,
         machine: &Machine,
-        (library, first_errands): (Option<Library>, Vec<Errand>),
+        (library, first_commands): (Option<Library>, Vec<HardwareCommand>),
         (memory, link): (&'static PrivateMemory, &Arc<MonitorLink>),
         threads: &mut Vec<Thread>,
     ) -> Result<()> {
         if let Some((library, controller)) = library.zip(machine.board().usb().cloned()) {
             let sealing = memory.is_in_module().then(|| Sealing::new(memory)).transpose();
             let sealing = sealing.context("cannot make the key for USB")?;
-            let ((errands, inbox), link) = (channel(), link.clone());
-            self.usb = Some((errands, controller.clone()));
-            first_errands.into_iter().for_each(|errand| self.run(errand));
+            let ((commands, inbox), link) = (channel(), link.clone());
+            self.usb = Some((commands, controller.clone()));
+            first_commands.into_iter().for_each(|command| self.run(command));
             let (starting, started) = channel();
             let serve = move || {
                 passed::serve(
@@ -96,11 +96,11 @@ impl Hardware {
         Ok(())
     }
 
-    pub fn run(&self, errand: Errand) {
-        if self.has_hotplug() && !matches!(errand, Errand::PlugUsb(_)) {
-            let _ = self.events.send(Event::Errand(errand));
-        } else if let Some((errands, controller)) = &self.usb {
-            let _ = errands.send(errand);
+    pub fn run(&self, command: HardwareCommand) {
+        if self.has_hotplug() && !matches!(command, HardwareCommand::PlugUsb(_)) {
+            let _ = self.events.send(Event::HardwareCommand(command));
+        } else if let Some((commands, controller)) = &self.usb {
+            let _ = commands.send(command);
             controller.ring();
         }
     }
@@ -110,8 +110,8 @@ impl Drop for Hardware {
     fn drop(&mut self) {
         self.inbox = None;
         let _ = self.events.send(Event::End);
-        if let Some((errands, controller)) = self.usb.take() {
-            drop(errands);
+        if let Some((commands, controller)) = self.usb.take() {
+            drop(commands);
             controller.ring();
         }
     }

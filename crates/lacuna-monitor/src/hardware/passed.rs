@@ -2,7 +2,7 @@
 
 use std::sync::mpsc::{Receiver, Sender, TryRecvError};
 
-use lacuna_protocol::hardware::Errand;
+use lacuna_protocol::hardware::HardwareCommand;
 use lacuna_protocol::{Ending, MonitorLink, ProcessEvent};
 use lacuna_usb::{Hotkey, Loss, Passthrough, UsbEvent};
 
@@ -12,19 +12,19 @@ struct Server<'a> {
     has_input: bool,
 }
 
-/// Drops `starting` once the errands that were waiting are done. Returns once their sender is dropped.
+/// Drops `starting` once the commands that were waiting are done. Returns once their sender is dropped.
 pub fn serve(
     passthrough: Passthrough,
-    errands: &Receiver<Errand>,
+    commands: &Receiver<HardwareCommand>,
     link: &MonitorLink,
     starting: Sender<()>,
 ) {
     let mut server = Server { passthrough, link, has_input: false };
-    errands.try_iter().for_each(|errand| server.run(errand));
+    commands.try_iter().for_each(|command| server.run(command));
     drop(starting);
     loop {
-        match errands.try_recv() {
-            Ok(errand) => server.run(errand),
+        match commands.try_recv() {
+            Ok(command) => server.run(command),
             Err(TryRecvError::Empty) => {
                 server.passthrough.turn().into_iter().for_each(|it| server.hear(it))
             }
@@ -38,18 +38,20 @@ impl Server<'_> {
         let _ = self.link.send(&report);
     }
 
-    fn run(&mut self, errand: Errand) {
-        match errand {
-            Errand::TakeInput => self.has_input = true,
-            Errand::ReturnInput => self.return_input(),
-            Errand::PlugUsb(device) if self.has_input || !device.is_input => {
+    fn run(&mut self, command: HardwareCommand) {
+        match command {
+            HardwareCommand::TakeInput => self.has_input = true,
+            HardwareCommand::ReturnInput => self.return_input(),
+            HardwareCommand::PlugUsb(device) if self.has_input || !device.is_input => {
                 let (name, is_input) = (device.name.clone(), device.is_input);
                 if let Err(error) = self.passthrough.plug(device) {
                     self.lose(&name, is_input, &format!("{error:#}"));
                 }
             }
-            Errand::ConfirmInput if self.has_input => self.tell(ProcessEvent::InputTaken),
-            Errand::PlugUsb(_) | Errand::PlugController(_) | Errand::ConfirmInput => {}
+            HardwareCommand::ConfirmInput if self.has_input => self.tell(ProcessEvent::InputTaken),
+            HardwareCommand::PlugUsb(_)
+            | HardwareCommand::PlugController(_)
+            | HardwareCommand::ConfirmInput => {}
         }
     }
 

@@ -7,7 +7,7 @@ use anyhow::Result;
 use lacuna_disk::{BLOCK, Disk, Error, Journal};
 use lacuna_erase::to_usize;
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::Parcel;
+use lacuna_protocol::agent_service::MemfdPayload;
 use lacuna_protocol::saving::{Layer, Run};
 use lacuna_vmm::checkpoint::{PIECE, Section, Writer};
 use parking_lot::Mutex;
@@ -37,7 +37,7 @@ impl PublicDisk {
         let layers = below.iter().map(|(file, runs)| (file, runs)).chain([(journal.file(), &top)]);
         layers
             .map(|(file, runs)| {
-                Ok(Layer { file: Descriptor::copy_of(file)?, runs: Parcel::pack(runs)? })
+                Ok(Layer { file: Descriptor::copy_of(file)?, runs: MemfdPayload::pack(runs)? })
             })
             .collect()
     }

@@ -5,7 +5,7 @@ use std::{fs, thread};
 
 use lacuna_files::review::{Destinations, GuestContents, Rest, Review, Rules, SaveReport};
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::{Parcel, Question, Reply, Request, ToWarden};
+use lacuna_protocol::agent_service::{MemfdPayload, Question, Reply, Request, ToWarden};
 use lacuna_protocol::guest::{
     self, AgentCommand, AgentEvent, Change, MAX_PATH, MONITORS_PORT, Occasion, Search, Verdict,
     frame,
@@ -115,7 +115,7 @@ fn the_offer_of_an_agent_from_an_old_checkpoint_is_a_list_of_one() {
     let review = |only| {
         session
             .agent_socket
-            .ask(&Request::Review(Parcel::pack(&Search { scope: None, only }).unwrap()))
+            .ask(&Request::Review(MemfdPayload::pack(&Search { scope: None, only }).unwrap()))
             .unwrap()
             .wait()
     };

@@ -11,7 +11,7 @@ use std::io::{Read, Write};
 use std::thread;
 
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::{Client, Parcel, Reply, Request, ToWarden};
+use lacuna_protocol::agent_service::{Client, MemfdPayload, Reply, Request, ToWarden};
 use lacuna_protocol::guest::{
     AgentCommand, AgentEvent, Change, Chunk, MONITORS_PORT, Occasion, Steering, Task, Verdict,
     frame,
@@ -72,7 +72,7 @@ fn a_reboot_fails_a_job_and_a_signal_ends_one_that_waits_for_the_agent() {
 #[test]
 fn a_ctrl_c_after_the_programs_end_does_not_drop_its_documents() {
     let session = Session::start();
-    let task = Parcel::pack(&Task { is_main: true, ..Task::default() }).unwrap();
+    let task = MemfdPayload::pack(&Task { is_main: true, ..Task::default() }).unwrap();
     let client = session
         .agent_socket
         .ask(&Request::Run { task, streams: [(); 3].map(|()| nowhere()) })

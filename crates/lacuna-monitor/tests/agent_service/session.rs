@@ -6,7 +6,9 @@ use std::thread::{self, JoinHandle};
 
 use lacuna_devices::virtio::Packets;
 use lacuna_monitor::agent_service::{AgentService, Pool, Stopper};
-use lacuna_protocol::agent_service::{AgentConfig, AgentSocket, Client, Parcel, Request, ToWarden};
+use lacuna_protocol::agent_service::{
+    AgentConfig, AgentSocket, Client, MemfdPayload, Request, ToWarden,
+};
 use lacuna_protocol::guest::{
     self, AgentCommand, AgentEvent, MONITORS_PORT, NEWS_PORT, REQUESTS_PORT, Task, Verdict, frame,
 };
@@ -138,13 +140,13 @@ impl Session {
     }
 
     pub fn answer(&self, verdict: Verdict) {
-        let undecided = Parcel::pack(&Vec::new()).unwrap();
+        let undecided = MemfdPayload::pack(&Vec::new()).unwrap();
         self.agent_socket.ask(&Request::Answer { verdict, undecided }).unwrap().wait().unwrap();
     }
 
     pub fn run(&self, streams: [Descriptor; 3]) -> Client {
         self.agent_socket
-            .ask(&Request::Run { task: Parcel::pack(&Task::default()).unwrap(), streams })
+            .ask(&Request::Run { task: MemfdPayload::pack(&Task::default()).unwrap(), streams })
             .unwrap()
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Barrier};
 
 use lacuna_monitor::agent_service::Pool;
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::{self, Consent, Parcel, Question, ToWarden};
+use lacuna_protocol::agent_service::{self, Consent, MemfdPayload, Question, ToWarden};
 use lacuna_protocol::guest::{Verdict, frame};
 use lacuna_protocol::token::{
     Entry, LANES, MAX_MESSAGE, PublicKey, Refusal, Reply, Request, Scheme, Token, Tokens, Use,
@@ -36,7 +36,7 @@ fn start(asks_first: bool, outlet: Descriptor, meeting: usize) -> Audited {
         }));
     }
     let list = vec![Token { name: "key".into(), key: PublicKey::Ed25519(vec![0; 32]) }];
-    let list = Parcel::pack(&list).unwrap();
+    let list = MemfdPayload::pack(&list).unwrap();
     let tokens = Tokens { list, threads: 2, asks_first, outlet: Some(outlet) };
     Audited { session: Session::with(Some(tokens), pool, false), uses }
 }

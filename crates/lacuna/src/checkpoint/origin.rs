@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use anyhow::{Context, Result, anyhow, ensure};
 use lacuna_erase::module::base::Base;
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::Parcel;
+use lacuna_protocol::agent_service::MemfdPayload;
 use lacuna_protocol::guest::Cable;
 use lacuna_protocol::network::Network;
 use lacuna_protocol::saving::{Frozen, Layer, Restore, Run};
@@ -200,7 +200,7 @@ impl Origin {
             let cause =
                 cached.filter(|_| !runs.is_empty()).map(|it| format!("{} {it}", self.title));
             layers.cached_because = layers.cached_because.take().or(cause);
-            anyhow::Ok(Layer { file: Descriptor::new(file), runs: Parcel::pack(runs)? })
+            anyhow::Ok(Layer { file: Descriptor::new(file), runs: MemfdPayload::pack(runs)? })
         };
         let mut of_disks = Vec::new();
         for disk in &manifest.disks {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow};
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::{AgentSocket, Client, KILLED, Parcel, Reply, Request};
+use lacuna_protocol::agent_service::{AgentSocket, Client, KILLED, MemfdPayload, Reply, Request};
 use lacuna_protocol::guest::{IMPORTS, Steering, Task};
 
 use crate::host::terminal::nowhere;
@@ -39,7 +39,7 @@ impl Document {
     /// What the viewer prints is session data, and goes nowhere.
     pub fn open(agent_socket: &AgentSocket, name: OsString) -> Result<Self> {
         let arguments = vec![OPENER.into(), Path::new(IMPORTS).join(&name).into()];
-        let task = Parcel::pack(&Task { arguments, is_main: true, ..Task::default() })?;
+        let task = MemfdPayload::pack(&Task { arguments, is_main: true, ..Task::default() })?;
         let streams = [nowhere()?, nowhere()?, nowhere()?].map(Descriptor::new);
         Ok(Self { client: agent_socket.ask(&Request::Run { task, streams })?, name, reopenings: 0 })
     }

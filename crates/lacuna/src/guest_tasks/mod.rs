@@ -19,7 +19,7 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Result, ensure};
 use lacuna_files::review::{Destinations, Rules};
 use lacuna_protocol::agent_service::{
-    AgentConfig, AgentSocket, Parcel, Question, Request, ToWarden,
+    AgentConfig, AgentSocket, MemfdPayload, Question, Request, ToWarden,
 };
 use lacuna_protocol::guest::{ChangeList, Setting};
 use lacuna_protocol::saving::{self, Moment, Pending};
@@ -92,7 +92,7 @@ impl GuestTasks {
     ) -> Result<(Self, AgentConfig)> {
         let (purpose, setting) = match &main {
             Some(Main::Program(arguments, setting)) => {
-                (Purpose::Program(arguments.clone()), Some(Parcel::pack(&**setting)?))
+                (Purpose::Program(arguments.clone()), Some(MemfdPayload::pack(&**setting)?))
             }
             Some(Main::Child) => (Purpose::Program(Vec::new()), None),
             Some(Main::Document) => (Purpose::Document, None),

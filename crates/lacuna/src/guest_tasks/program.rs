@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use lacuna_monitor::console::{SavedTerminal, undo_guest_modes};
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::{AgentSocket, Client, KILLED, Parcel, Reply, Request};
+use lacuna_protocol::agent_service::{AgentSocket, Client, KILLED, MemfdPayload, Reply, Request};
 use lacuna_protocol::guest::{Steering, Task, Terminal};
 use nix::sys::signal::{SigSet, Signal};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -76,7 +76,7 @@ impl Program {
             if has_input { own_copy(input, OFlags::RDONLY)? } else { Descriptor::new(nowhere()?) };
         let streams = [input, own_copy(output, OFlags::WRONLY)?, own_copy(errors, OFlags::WRONLY)?];
         let client = agent_socket.ask(&Request::Run {
-            task: Parcel::pack(&Task {
+            task: MemfdPayload::pack(&Task {
                 arguments,
                 terminal,
                 joins_errors: outputs_are_one(),

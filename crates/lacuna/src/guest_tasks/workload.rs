@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use lacuna_files::review::Destinations;
-use lacuna_protocol::agent_service::{AgentSocket, Client, Parcel, Reply, Request};
+use lacuna_protocol::agent_service::{AgentSocket, Client, MemfdPayload, Reply, Request};
 use lacuna_protocol::guest::{CLOSING_TIME, Search};
 use nix::sys::signal::Signal;
 
@@ -225,7 +225,7 @@ impl Workload {
     }
 
     fn search(&self, only: Option<Vec<OsString>>) -> io::Result<Request> {
-        Parcel::pack(&Search { scope: self.destinations.read()?.0.scope, only })
+        MemfdPayload::pack(&Search { scope: self.destinations.read()?.0.scope, only })
             .map(Request::Review)
     }
 

@@ -7,12 +7,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use anyhow::Result;
-use lacuna_protocol::{DesktopCommand, Link, ProcessEvent, Sheet};
+use lacuna_protocol::{DesktopCommand, Link, MessageBox, ProcessEvent};
 use nix::sys::signal::SigSet;
 
 use super::install::forget_last_use;
 use crate::host::terminal::nowhere;
-use crate::warden::SheetWindow;
+use crate::warden::MessageBoxWindow;
 
 pub const IN_WINDOW: &str = "--in-window";
 const MAX_LINES: usize = 12;
@@ -99,8 +99,12 @@ pub fn conclude(has_failed: bool) {
     let show = || -> Result<usize> {
         SigSet::all().thread_unblock()?;
         let heading = if has_failed { "Lacuna cannot go on" } else { "The session has ended" };
-        SheetWindow::open(Sheet { heading: heading.into(), lines, buttons: vec!["Close".into()] })?
-            .choice()
+        MessageBoxWindow::open(MessageBox {
+            heading: heading.into(),
+            lines,
+            buttons: vec!["Close".into()],
+        })?
+        .choice()
     };
     // The lines can have a file's name, and this cannot.
     if has_lines && let (Err(error), Ok(journal)) = (show(), journal.try_clone()) {

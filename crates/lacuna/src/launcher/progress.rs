@@ -6,14 +6,14 @@ use std::process::Command;
 
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
-use lacuna_protocol::Sheet;
+use lacuna_protocol::MessageBox;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::board::{Declined, pin, shortened};
 use crate::message::harmless;
 use crate::options::Guest;
-use crate::warden::SheetWindow;
+use crate::warden::MessageBoxWindow;
 
 const SHOWN_LINES: usize = 7;
 
@@ -24,11 +24,11 @@ fn lines(said: &[u8]) -> Vec<String> {
         .collect()
 }
 
-fn sheet(said: &[u8]) -> Sheet {
+fn message_box(said: &[u8]) -> MessageBox {
     let mut lines = lines(said);
     lines.drain(..lines.len().saturating_sub(SHOWN_LINES));
     lines.resize(SHOWN_LINES, String::new());
-    Sheet {
+    MessageBox {
         heading: "Preparing Lacuna, for this start and the next ones".into(),
         lines,
         buttons: vec!["Cancel".into()],
@@ -37,7 +37,7 @@ fn sheet(said: &[u8]) -> Sheet {
 
 /// Returns what the build has said. A guest that is already built says nothing, and no window opens.
 fn follow(mut pipe: io::PipeReader) -> Result<Vec<u8>> {
-    let (mut said, mut piece, mut window) = (Vec::new(), [0; 4096], None::<SheetWindow>);
+    let (mut said, mut piece, mut window) = (Vec::new(), [0; 4096], None::<MessageBoxWindow>);
     loop {
         if let Some(window) = &window {
             let mut polled =
@@ -51,8 +51,8 @@ fn follow(mut pipe: io::PipeReader) -> Result<Vec<u8>> {
         let count @ 1.. = pipe.read(&mut piece)? else { return Ok(said) };
         said.extend(&piece[..count]);
         match &window {
-            Some(window) => window.show(sheet(&said)),
-            None => window = Some(SheetWindow::open(sheet(&said))?),
+            Some(window) => window.show(message_box(&said)),
+            None => window = Some(MessageBoxWindow::open(message_box(&said))?),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
-use lacuna_protocol::Sheet;
+use lacuna_protocol::MessageBox;
 
 use super::file::Profile;
 use super::{IMAGE, Setting};
@@ -16,7 +16,7 @@ use crate::image::{is_disk_image, is_named_as_disk_image, open_quietly};
 use crate::launcher;
 use crate::message::{harmless, say};
 use crate::network::Net;
-use crate::warden::SheetWindow;
+use crate::warden::MessageBoxWindow;
 
 /// A list that is longer could hide a line from the reader.
 const LONGEST_QUESTION: usize = 1500;
@@ -157,8 +157,11 @@ pub fn obtain(profile: &Profile, flags: &[Setting]) -> Result<()> {
 
 fn ask_in_window(lines: Vec<String>) -> Result<Answer> {
     let buttons = ["Don't start", "Allow once", "Always allow"].map(Into::into).into();
-    let window =
-        SheetWindow::open(Sheet { heading: "Allow this profile?".into(), lines, buttons })?;
+    let window = MessageBoxWindow::open(MessageBox {
+        heading: "Allow this profile?".into(),
+        lines,
+        buttons,
+    })?;
     let answers = [Answer::No, Answer::Once, Answer::Always];
     Ok(answers.get(window.choice()?).copied().unwrap_or(Answer::No))
 }

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 
 use anyhow::Result;
 use lacuna_emulator::agent::{follow_real_clock, open_port, open_port_as_it_is};
-use lacuna_protocol::agent_service::Parcel;
+use lacuna_protocol::agent_service::MemfdPayload;
 use lacuna_protocol::network::Network;
 use lacuna_protocol::saving::{Processor, Public};
 use lacuna_protocol::{Agent, Backends, Boot, Descriptor, Machine, Sound, Streams, Window};
@@ -114,7 +114,7 @@ impl<'a> Prepared<'a> {
             Role::Template { processor, .. } => processor,
             _ => Processor::Host,
         };
-        Ok(Public { socket, facts: Parcel::pack(&postcard::to_stdvec(&facts)?)?, processor })
+        Ok(Public { socket, facts: MemfdPayload::pack(&postcard::to_stdvec(&facts)?)?, processor })
     }
 
     pub fn start(mut self) -> Result<u8> {

@@ -9,7 +9,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use lacuna_monitor::console::undo_guest_modes;
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::Parcel;
+use lacuna_protocol::agent_service::MemfdPayload;
 use lacuna_protocol::token::{LANES, MAX_TOKENS, Token, Tokens, times};
 
 use self::passphrase::Asker;
@@ -59,7 +59,7 @@ pub fn open(
     // A window that is not open yet opens for a use, or for a question, that would be seen nowhere else.
     let needs_window = launcher::is_in_window() || options.token_ask && !has_terminal;
     Ok(Tokens {
-        list: Parcel::pack(&list)?,
+        list: MemfdPayload::pack(&list)?,
         threads: std::thread::available_parallelism().map_or(1, usize::from).min(LANES.len()),
         asks_first: options.token_ask,
         outlet: (!needs_window).then(|| outlet(has_terminal)).transpose()?,

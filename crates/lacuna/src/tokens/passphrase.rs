@@ -4,14 +4,14 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use lacuna_protocol::{Descriptor, Sheet};
+use lacuna_protocol::{Descriptor, MessageBox};
 
 use crate::host::display::WindowSystem;
 use crate::host::terminal;
 use crate::launcher;
 use crate::message::harmless;
 use crate::prompt::{Echo, Prompt};
-use crate::warden::{SheetWindow, Warden};
+use crate::warden::{MessageBoxWindow, Warden};
 
 pub struct Asker<'a> {
     path: &'a Path,
@@ -42,12 +42,12 @@ impl<'a> Asker<'a> {
             bail!("it needs a passphrase, and there is neither a terminal nor a display to ask on");
         }
         let (reader, writer) = std::io::pipe()?;
-        let sheet = Sheet {
+        let message_box = MessageBox {
             heading: "Unlock this key?".into(),
             lines: vec![harmless(&question)],
             buttons: ["Don't start", "Unlock"].map(Into::into).into(),
         };
-        let window = SheetWindow::with_passphrase(sheet, writer)?;
+        let window = MessageBoxWindow::with_passphrase(message_box, writer)?;
         ensure!(window.choice()? > 0, launcher::Declined);
         Ok(Descriptor::new(reader))
     }

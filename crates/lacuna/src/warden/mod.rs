@@ -2,8 +2,8 @@
 
 mod child_process;
 mod desktop;
+mod message_box;
 mod restarts;
-mod sheet;
 
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -13,7 +13,7 @@ use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result, bail, ensure};
 use lacuna_erase::module::EndedBy;
-use lacuna_protocol::hardware::{Errand, Holder};
+use lacuna_protocol::hardware::{HardwareCommand, Holder};
 use lacuna_protocol::network::TunnelFacts;
 use lacuna_protocol::token::PublicKey;
 use lacuna_protocol::{
@@ -25,7 +25,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::child_process::ChildProcess;
 pub use self::desktop::{Desktop, DesktopSetup, renderer};
-pub use self::sheet::SheetWindow;
+pub use self::message_box::MessageBoxWindow;
 use crate::control_server::{ControlServer, Wakeup};
 use crate::hardware::Hardware;
 use crate::host::protection::Protection;
@@ -87,10 +87,10 @@ impl Warden {
     }
 
     /// If the monitor has died, its link says so next.
-    fn delegate(&self, errands: Vec<Errand>) {
-        let _ = errands
+    fn delegate(&self, commands: Vec<HardwareCommand>) {
+        let _ = commands
             .into_iter()
-            .try_for_each(|errand| self.order(&MonitorCommand::Hardware(errand)));
+            .try_for_each(|command| self.order(&MonitorCommand::Hardware(command)));
     }
 
     /// Has the monitor check an image.

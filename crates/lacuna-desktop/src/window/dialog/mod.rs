@@ -3,12 +3,12 @@
 
 mod closing;
 mod field;
+mod message_box;
 mod notes;
 mod panel;
 mod pause;
 mod review;
 mod scroll;
-mod sheet;
 mod using;
 
 use anyhow::Result;
@@ -17,11 +17,11 @@ use lacuna_protocol::agent_service::Consent;
 use lacuna_protocol::desktop::Size;
 
 pub use self::closing::Closing;
+pub use self::message_box::PaintedMessageBox;
 use self::notes::Notes;
 use self::panel::Panel;
 use self::pause::Pause;
 pub use self::review::Reviewing;
-pub use self::sheet::PaintedSheet;
 pub use self::using::Using;
 use super::keys::{ENTER, ESCAPE};
 use crate::gpu::Overlay;
@@ -43,7 +43,7 @@ enum Choice {
     /// The box in a row of a list.
     Tick(usize),
     Row(usize),
-    /// One of a sheet's.
+    /// One of a message box's.
     Button(usize),
 }
 

@@ -8,7 +8,7 @@ use lacuna_protocol::{ProcessEvent, Purpose};
 use winit::window::UserAttentionType;
 
 use super::{Course, View};
-use crate::errands::Errand;
+use crate::transfers::TransferRequest;
 use crate::window::dialog::{Closing, Decision, Reviewing};
 use crate::window::title::{OFFERING, USING, title};
 
@@ -26,7 +26,7 @@ impl View<'_> {
     }
 
     pub(super) fn show_uses(&mut self) -> Result<()> {
-        let uses = std::mem::take(&mut *self.ties.errands.agent_service.uses.lock());
+        let uses = std::mem::take(&mut *self.ties.transfers.agent_service.uses.lock());
         self.key_uses += uses.0.values().sum::<u64>();
         self.dialogs.notes.add_uses(uses);
         if !self.has_focus {
@@ -67,33 +67,33 @@ impl View<'_> {
     }
 
     pub(super) fn carry_out(&mut self, decision: Option<Decision>) -> Result<Course> {
-        let errands = self.ties.errands;
+        let transfers = self.ties.transfers;
         match decision {
             Some(Decision::EndSession) => return Ok(Course::End),
             Some(Decision::Close { by_force }) => {
                 self.closing = if by_force { Closing::Losing } else { Closing::Again };
                 self.ties.warden.link.send(&ProcessEvent::Close { by_force })?;
             }
-            Some(Decision::Consent(consent)) => errands.agent_service.consent(consent),
+            Some(Decision::Consent(consent)) => transfers.agent_service.consent(consent),
             Some(Decision::StopTransfer) => {
-                errands.agent_service.stops_saving.store(true, Ordering::Release)
+                transfers.agent_service.stops_saving.store(true, Ordering::Release)
             }
             Some(Decision::Transfer(review, transfer)) => {
-                errands.agent_service.stops_saving.store(false, Ordering::Release);
-                let _ending = errands.queue.send(Errand::Transfer(review, transfer));
+                transfers.agent_service.stops_saving.store(false, Ordering::Release);
+                let _ending = transfers.queue.send(TransferRequest::Transfer(review, transfer));
             }
             Some(Decision::Conclude(review, rest)) => {
                 self.dialogs.reviewing = None;
-                let _ending = errands.queue.send(Errand::Conclude(review, rest));
+                let _ending = transfers.queue.send(TransferRequest::Conclude(review, rest));
             }
             None => {}
         }
         self.show_dialogs().map(|()| Course::Continue)
     }
 
-    pub(super) fn use_clipboard(&self, errand: Errand) {
+    pub(super) fn use_clipboard(&self, request: TransferRequest) {
         match self.habits.allows_clipboard {
-            true => _ = self.ties.errands.queue.send(errand),
+            true => _ = self.ties.transfers.queue.send(request),
             false => self
                 .ties
                 .warden

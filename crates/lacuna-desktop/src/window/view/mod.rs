@@ -24,8 +24,8 @@ use super::keys::{Action, Keys};
 use super::mouse::Mouse;
 use super::title::title;
 use super::{Event, Habits, Ties};
-use crate::errands::Errand;
 use crate::gpu::{Canvas, Picture};
+use crate::transfers::TransferRequest;
 
 const FIRST_SIZE: LogicalSize<u32> = LogicalSize::new(1280, 800);
 /// The guest hears of a new size once the window has kept it for this long.
@@ -242,7 +242,7 @@ impl<'a> View<'a> {
             let dots_per_inch = (96.0 * self.window.scale_factor()).round() as u16;
             self.ties.outbox.send(ToMonitor::Resized(Monitor { size, dots_per_inch }));
             if std::mem::take(&mut self.is_new) {
-                self.ties.errands.agent_service.tell(&Request::WindowIsOpen);
+                self.ties.transfers.agent_service.tell(&Request::WindowIsOpen);
             }
         }
         self.size_is_due
@@ -293,8 +293,8 @@ impl<'a> View<'a> {
                 let decision = self.dialogs.key(code, event.text.as_deref().unwrap_or_default());
                 return self.carry_out(decision);
             }
-            Action::Copy => self.use_clipboard(Errand::Copy(Instant::now())),
-            Action::Paste => self.use_clipboard(Errand::Paste(Instant::now())),
+            Action::Copy => self.use_clipboard(TransferRequest::Copy(Instant::now())),
+            Action::Paste => self.use_clipboard(TransferRequest::Paste(Instant::now())),
             Action::Forward => {
                 self.forward(ToMonitor::Key { code, pressed });
                 self.drop_read_notes()?;

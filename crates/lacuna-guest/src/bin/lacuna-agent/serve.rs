@@ -16,7 +16,7 @@ use crate::changes::Changes;
 use crate::job::Jobs;
 use crate::monitor::{Monitor, Stream};
 use crate::offers::Offers;
-use crate::private::{Children, Errand};
+use crate::private::{ChildCommand, Children};
 use crate::{
     clipboard, during, exec, host_folder, imports, keyboard, modprobe, resumption, start, tokens,
     windows,
@@ -126,8 +126,8 @@ impl Agent {
         match frame::receive(stream)? {
             Request::Run { job, task } => {
                 let is_childs = task.is_main && task.arguments.is_empty();
-                match is_childs.then(|| self.children.take_errand()).transpose()? {
-                    Some(Errand { arguments, account }) => {
+                match is_childs.then(|| self.children.take_command()).transpose()? {
+                    Some(ChildCommand { arguments, account }) => {
                         let working = Path::new(&account.0.folder);
                         let named = arguments.iter().skip(1).map(|it| working.join(it));
                         self.offers

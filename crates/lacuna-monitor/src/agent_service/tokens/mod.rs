@@ -23,13 +23,13 @@ use super::vsock::Sockets;
 
 pub type Pool = lacuna_token::Pool<Caller>;
 
-struct Errand {
+struct TokenRequest {
     caller: Caller,
     usage: Usage,
     work: Use,
 }
 
-/// An errand passes through the four places in their order.
+/// A request passes through the four places in their order.
 pub struct Tokens {
     list: Vec<Token>,
     asks_first: bool,
@@ -38,10 +38,10 @@ pub struct Tokens {
     lanes: Lanes,
     silence: Silence,
     log: Log,
-    unasked: VecDeque<Errand>,
-    in_question: Option<Errand>,
-    allowed: VecDeque<Errand>,
-    half_told: Option<Errand>,
+    unasked: VecDeque<TokenRequest>,
+    in_question: Option<TokenRequest>,
+    allowed: VecDeque<TokenRequest>,
+    half_told: Option<TokenRequest>,
 }
 
 impl Tokens {
@@ -116,22 +116,23 @@ impl Tokens {
         };
         let usage = Usage { token: token.name.clone(), deed: Deed::of(&work.scheme) };
         let queue = if self.asks_first { &mut self.unasked } else { &mut self.allowed };
-        queue.push_back(Errand { caller, usage, work });
+        queue.push_back(TokenRequest { caller, usage, work });
     }
 
     fn ask(&mut self, sockets: &mut Sockets, user: &mut User) {
         let now = Instant::now();
-        while let Some(errand) = self.unasked.pop_front() {
+        while let Some(request) = self.unasked.pop_front() {
             if self.outlet.is_none() {
                 user.open_window();
             }
-            if self.silence.holds(now) || !user.can_be_asked() || !errand.caller.is_there(sockets) {
-                self.conclude(errand, false, sockets);
+            if self.silence.holds(now) || !user.can_be_asked() || !request.caller.is_there(sockets)
+            {
+                self.conclude(request, false, sockets);
             } else if !user.questions.may_open(now) {
-                return self.unasked.push_front(errand);
+                return self.unasked.push_front(request);
             } else {
-                user.ask(Question::MayUse(errand.usage.clone()));
-                self.in_question = Some(errand);
+                user.ask(Question::MayUse(request.usage.clone()));
+                self.in_question = Some(request);
             }
         }
     }
@@ -139,50 +140,52 @@ impl Tokens {
     /// The user never saw the open question, if that was about a key.
     pub fn ask_again(&mut self, sockets: &mut Sockets, user: &mut User) {
         match &self.in_question {
-            Some(errand) if user.can_be_asked() => user.ask(Question::MayUse(errand.usage.clone())),
+            Some(request) if user.can_be_asked() => {
+                user.ask(Question::MayUse(request.usage.clone()))
+            }
             _ => self.answer(Consent::No, sockets, user),
         }
     }
 
     pub fn answer(&mut self, consent: Consent, sockets: &mut Sockets, user: &mut User) {
-        let Some(errand) = self.in_question.take() else { return };
+        let Some(request) = self.in_question.take() else { return };
         user.has_answered(consent == Consent::Yes);
         self.silence = Silence::after(consent == Consent::NoToAll, Instant::now());
         match consent {
-            Consent::Yes => self.allowed.push_back(errand),
-            Consent::No | Consent::NoToAll => self.conclude(errand, false, sockets),
+            Consent::Yes => self.allowed.push_back(request),
+            Consent::No | Consent::NoToAll => self.conclude(request, false, sockets),
         }
     }
 
     fn tell(&mut self, sockets: &mut Sockets, user: &mut User) {
         while !user.hold.is_set() {
             let is_begun = self.half_told.is_some();
-            let Some(errand) = self.half_told.take().or_else(|| self.allowed.pop_front()) else {
+            let Some(request) = self.half_told.take().or_else(|| self.allowed.pop_front()) else {
                 return;
             };
             let is_told = match self.outlet.as_mut().filter(|_| is_begun || !user.window_is_open())
             {
                 Some(outlet) => {
                     if !is_begun {
-                        outlet.begin(self.log.uses() + 1, &errand.usage);
+                        outlet.begin(self.log.uses() + 1, &request.usage);
                     }
                     outlet.flush()
                 }
-                None => Some(user.show_use(errand.usage.clone())),
+                None => Some(user.show_use(request.usage.clone())),
             };
             match is_told {
-                Some(is_told) => self.conclude(errand, is_told, sockets),
-                None => return self.half_told = Some(errand),
+                Some(is_told) => self.conclude(request, is_told, sockets),
+                None => return self.half_told = Some(request),
             }
         }
     }
 
-    fn conclude(&mut self, errand: Errand, may_go_on: bool, sockets: &mut Sockets) {
-        self.log.record(errand.usage, may_go_on, SystemTime::now());
+    fn conclude(&mut self, request: TokenRequest, may_go_on: bool, sockets: &mut Sockets) {
+        self.log.record(request.usage, may_go_on, SystemTime::now());
         if may_go_on {
-            self.pool.submit(errand.caller, errand.work);
+            self.pool.submit(request.caller, request.work);
         } else {
-            self.lanes.reply(errand.caller, &Reply::Refused(Refusal::Denied), sockets);
+            self.lanes.reply(request.caller, &Reply::Refused(Refusal::Denied), sockets);
         }
     }
 

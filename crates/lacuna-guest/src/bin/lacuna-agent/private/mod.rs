@@ -22,7 +22,7 @@ use crate::{local, lock};
 const SOCKET: &str = "lacuna-agent/private";
 /// The oldest of those that have ended are forgotten.
 const REMEMBERED: usize = 1024;
-/// After a restore, a child claims its errand at once. If none does, this is a checkpoint.
+/// After a restore, a child claims its command at once. If none does, this is a checkpoint.
 const CLAIM: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
@@ -67,7 +67,7 @@ struct Child {
 }
 
 /// What a child is to run.
-pub struct Errand {
+pub struct ChildCommand {
     pub arguments: Vec<OsString>,
     pub account: Account,
 }
@@ -76,7 +76,7 @@ pub struct Errand {
 struct Family {
     children: BTreeMap<usize, Child>,
     /// While a fork is under way.
-    errand: Option<Errand>,
+    command: Option<ChildCommand>,
     outcome: Option<Answer>,
     is_restored: bool,
 }
@@ -132,7 +132,7 @@ impl Children {
                 takes_terminal,
             } => {
                 let account = Account(Setting { folder, environment, ..account });
-                return self.fork(Errand { arguments, account }, takes_terminal);
+                return self.fork(ChildCommand { arguments, account }, takes_terminal);
             }
             Ask::List => {
                 return Ok(Answer::Listed(
@@ -158,20 +158,20 @@ impl Children {
         ))
     }
 
-    fn fork(&self, errand: Errand, takes_terminal: bool) -> io::Result<Answer> {
+    fn fork(&self, command: ChildCommand, takes_terminal: bool) -> io::Result<Answer> {
         let _turn = lock(&self.turn);
-        self.change(|it| (it.errand, it.outcome, it.is_restored) = (Some(errand), None, false));
+        self.change(|it| (it.command, it.outcome, it.is_restored) = (Some(command), None, false));
         self.monitor.tell(&AgentEvent::Fork { takes_terminal })?;
         let family = self.wait_while(|family| family.outcome.is_none() && !family.is_restored);
         let waited = self.changed.wait_timeout_while(family, CLAIM, |it| it.outcome.is_none());
         let mut family = waited.unwrap_or_else(PoisonError::into_inner).0;
-        family.errand = None;
+        family.command = None;
         Ok(family.outcome.take().unwrap_or(refusal("the machine was restored meanwhile")))
     }
 
     pub fn note_fork(&self, outcome: Result<u32, NoFork>) {
-        self.change(|Family { children, errand, outcome: answer, .. }| {
-            let Some(Errand { arguments, .. }) = errand.take() else { return };
+        self.change(|Family { children, command, outcome: answer, .. }| {
+            let Some(ChildCommand { arguments, .. }) = command.take() else { return };
             *answer = Some(match outcome {
                 Ok(hosts_number) => {
                     let number = children.last_key_value().map_or(1, |(last, _)| last + 1);
@@ -214,10 +214,10 @@ impl Children {
     }
 
     /// This copy of the machine is the child.
-    pub fn take_errand(&self) -> io::Result<Errand> {
+    pub fn take_command(&self) -> io::Result<ChildCommand> {
         self.change(|family| {
             family.outcome = Some(Answer::InChild);
-            family.errand.take().ok_or(io::Error::other("the child has no command"))
+            family.command.take().ok_or(io::Error::other("the child has no command"))
         })
     }
 }

@@ -25,10 +25,10 @@ use crate::uses::Uses;
 use crate::warden::Warden;
 use crate::window::Event;
 
-/// A guest can stall an errand, and would otherwise choose when the next one reads the host's clipboard.
+/// A guest can stall a request, and would otherwise choose when the next one reads the host's clipboard.
 const FRESH: Duration = Duration::from_secs(2);
 
-pub enum Errand {
+pub enum TransferRequest {
     Transfer(Box<Review>, Transfer),
     Conclude(Box<Review>, Rest),
     /// From the host's clipboard to the guest's, with the time of the key press.
@@ -46,16 +46,16 @@ pub struct AgentServiceClient {
 }
 
 /// Dropping it lets their thread end.
-pub struct Errands {
+pub struct Transfers {
     pub agent_service: Arc<AgentServiceClient>,
-    pub queue: Sender<Errand>,
+    pub queue: Sender<TransferRequest>,
 }
 
-impl Errands {
+impl Transfers {
     pub fn new(
         agent_socket: Descriptor,
         destinations: Descriptor,
-    ) -> Result<(Self, Receiver<Errand>)> {
+    ) -> Result<(Self, Receiver<TransferRequest>)> {
         let (agent_socket, (queue, inbox)) =
             (AgentSocket::new(agent_socket.into_file()?), channel());
         let agent_service = AgentServiceClient {
@@ -139,7 +139,7 @@ impl AgentServiceClient {
 
     pub fn run(
         &self,
-        inbox: &Receiver<Errand>,
+        inbox: &Receiver<TransferRequest>,
         mut clipboard: Clipboard,
         warden: &Warden,
         post: impl Fn(Event),
@@ -148,9 +148,9 @@ impl AgentServiceClient {
         let expose = || {
             exposed.call_once(|| warden.notice("text has crossed, so clipboard is exposed".into()))
         };
-        for errand in inbox {
-            let outcome = match errand {
-                Errand::Transfer(mut review, transfer) => {
+        for request in inbox {
+            let outcome = match request {
+                TransferRequest::Transfer(mut review, transfer) => {
                     let is_given_up = || self.stops_saving.load(Ordering::Acquire);
                     let outcome = transfer.run(
                         &mut review,
@@ -162,15 +162,17 @@ impl AgentServiceClient {
                     post(Event::Transferred(review, outcome));
                     continue;
                 }
-                Errand::Conclude(review, rest) => {
+                TransferRequest::Conclude(review, rest) => {
                     self.conclude(&review, rest);
                     continue;
                 }
-                Errand::Paste(pressed) | Errand::Copy(pressed) if pressed.elapsed() > FRESH => {
+                TransferRequest::Paste(pressed) | TransferRequest::Copy(pressed)
+                    if pressed.elapsed() > FRESH =>
+                {
                     Err(anyhow!("no text has crossed: the guest was busy with an earlier request"))
                 }
-                Errand::Paste(_) => self.paste(&mut clipboard, expose),
-                Errand::Copy(_) => self
+                TransferRequest::Paste(_) => self.paste(&mut clipboard, expose),
+                TransferRequest::Copy(_) => self
                     .copy(&mut clipboard)
                     .map(|()| expose())
                     .context("nothing went to the host's clipboard"),

@@ -4,21 +4,21 @@ use std::io::PipeWriter;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Result, bail};
-use lacuna_protocol::{Descriptor, DesktopCommand, Ending, ProcessEvent, Sheet};
+use lacuna_protocol::{Descriptor, DesktopCommand, Ending, MessageBox, ProcessEvent};
 
 use super::child_process::ChildProcess;
 
 /// Dropping it closes the window.
-pub struct SheetWindow(ChildProcess<DesktopCommand>);
+pub struct MessageBoxWindow(ChildProcess<DesktopCommand>);
 
-impl SheetWindow {
-    pub fn open(sheet: Sheet) -> Result<Self> {
-        Self::start(&DesktopCommand::Show(sheet))
+impl MessageBoxWindow {
+    pub fn open(message_box: MessageBox) -> Result<Self> {
+        Self::start(&DesktopCommand::Show(message_box))
     }
 
     /// The second button writes what was typed into the pipe, as a line.
-    pub fn with_passphrase(sheet: Sheet, pipe: PipeWriter) -> Result<Self> {
-        Self::start(&DesktopCommand::AskPassphrase(sheet, Descriptor::new(pipe)))
+    pub fn with_passphrase(message_box: MessageBox, pipe: PipeWriter) -> Result<Self> {
+        Self::start(&DesktopCommand::AskPassphrase(message_box, Descriptor::new(pipe)))
     }
 
     fn start(order: &DesktopCommand) -> Result<Self> {
@@ -27,9 +27,9 @@ impl SheetWindow {
         Ok(Self(child))
     }
 
-    /// If the window is gone, [`SheetWindow::choice`] says so.
-    pub fn show(&self, sheet: Sheet) {
-        let _ = self.0.link.send(&DesktopCommand::Show(sheet));
+    /// If the window is gone, [`MessageBoxWindow::choice`] says so.
+    pub fn show(&self, message_box: MessageBox) {
+        let _ = self.0.link.send(&DesktopCommand::Show(message_box));
     }
 
     /// Waits for a button. Closing the window counts as the first.
@@ -43,7 +43,7 @@ impl SheetWindow {
 }
 
 /// Readable once there is a choice.
-impl AsFd for SheetWindow {
+impl AsFd for MessageBoxWindow {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.link.as_fd()
     }

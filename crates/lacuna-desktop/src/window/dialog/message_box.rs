@@ -1,7 +1,7 @@
-//! The picture of a sheet: a heading, some lines, perhaps a field for a passphrase, and a row of buttons.
+//! The picture of a message box: a heading, some lines, perhaps a field for a passphrase, and a row of buttons.
 
 use anyhow::Result;
-use lacuna_protocol::Sheet;
+use lacuna_protocol::MessageBox;
 use lacuna_protocol::desktop::{Rect, Size};
 
 use super::Choice;
@@ -12,21 +12,26 @@ const WIDTH: u32 = 680;
 const MARGIN: u32 = 24;
 const FIELD_ROW: u32 = 48;
 
-pub struct PaintedSheet(Panel);
+pub struct PaintedMessageBox(Panel);
 
-impl PaintedSheet {
+impl PaintedMessageBox {
     /// At a scale of 1.
-    pub fn size(sheet: &Sheet, has_field: bool) -> Result<Size> {
-        let last = wrap(&sheet.lines, WIDTH - 2 * MARGIN)?.last().map_or(0, |(y, _)| *y);
+    pub fn size(message_box: &MessageBox, has_field: bool) -> Result<Size> {
+        let last = wrap(&message_box.lines, WIDTH - 2 * MARGIN)?.last().map_or(0, |(y, _)| *y);
         Ok(Size { width: WIDTH, height: last + LINE + 156 + u32::from(has_field) * FIELD_ROW })
     }
 
     /// `letters` are those in its field.
-    pub fn new(sheet: &Sheet, letters: Option<usize>, scale: f64, window: Size) -> Result<Self> {
-        let size = Self::size(sheet, letters.is_some())?;
+    pub fn new(
+        message_box: &MessageBox,
+        letters: Option<usize>,
+        scale: f64,
+        window: Size,
+    ) -> Result<Self> {
+        let size = Self::size(message_box, letters.is_some())?;
         let mut panel = Panel::new(size, scale, window)?;
-        panel.write(&sheet.heading, 28.0, [MARGIN, 48], INK);
-        for (y, row) in wrap(&sheet.lines, WIDTH - 2 * MARGIN)? {
+        panel.write(&message_box.heading, 28.0, [MARGIN, 48], INK);
+        for (y, row) in wrap(&message_box.lines, WIDTH - 2 * MARGIN)? {
             panel.write(row, TEXT, [MARGIN, y + 90], INK);
         }
         if let Some(letters) = letters {
@@ -37,7 +42,7 @@ impl PaintedSheet {
             panel.write(&dots, TEXT, [MARGIN + 8, y + 24], INK);
         }
         let places = (1..=3).map(|column| WIDTH - 12 - column * 172);
-        for (x, (index, label)) in places.zip(sheet.buttons.iter().enumerate().rev()) {
+        for (x, (index, label)) in places.zip(message_box.buttons.iter().enumerate().rev()) {
             let area = Rect { x, y: size.height - 60, width: 160, height: 40 };
             panel.button(area, label, GREY, Choice::Button(index));
         }

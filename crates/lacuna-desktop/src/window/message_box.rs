@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use lacuna_protocol::desktop::Size;
-use lacuna_protocol::{DesktopCommand, ProcessEvent, Sheet};
+use lacuna_protocol::{DesktopCommand, MessageBox, ProcessEvent};
 use winit::application::ApplicationHandler;
 use winit::dpi::{LogicalSize, PhysicalSize};
 use winit::event::{ElementState, KeyEvent, MouseButton, WindowEvent};
@@ -16,7 +16,7 @@ use winit::keyboard::{Key, NamedKey};
 use winit::platform::x11::WindowAttributesExtX11;
 use winit::window::{Window, WindowId};
 
-use super::dialog::PaintedSheet;
+use super::dialog::PaintedMessageBox;
 use crate::gpu::{Canvas, Picture};
 use crate::warden::Warden;
 
@@ -26,18 +26,22 @@ const PAUSE: Duration = Duration::from_millis(700);
 const LONGEST_PASSPHRASE: usize = 1000;
 
 /// With a pipe, it has a field for a passphrase.
-pub fn show_sheet(sheet: Sheet, pipe: Option<File>, warden: &Arc<Warden>) -> Result<()> {
+pub fn show_message_box(
+    message_box: MessageBox,
+    pipe: Option<File>,
+    warden: &Arc<Warden>,
+) -> Result<()> {
     let events = super::connect()?;
     let (proxy, listener) = (events.create_proxy(), warden.clone());
     std::thread::spawn(move || {
         listener.wait(|order| {
-            if let DesktopCommand::Show(sheet) = order {
-                _ = proxy.send_event(Some(sheet));
+            if let DesktopCommand::Show(message_box) = order {
+                _ = proxy.send_event(Some(message_box));
             }
         });
         _ = proxy.send_event(None);
     });
-    let form = Form { sheet, typed: pipe.as_ref().map(|_| String::new()) };
+    let form = Form { message_box, typed: pipe.as_ref().map(|_| String::new()) };
     let mut application = Application { form, view: None, choice: Ok(0) };
     events.run_app(&mut application).map_err(|_| anyhow!("the window has lost its display"))?;
     let choice = application.choice?;
@@ -49,7 +53,7 @@ pub fn show_sheet(sheet: Sheet, pipe: Option<File>, warden: &Arc<Warden>) -> Res
 }
 
 struct Form {
-    sheet: Sheet,
+    message_box: MessageBox,
     typed: Option<String>,
 }
 
@@ -84,19 +88,19 @@ struct View {
     nothing: Picture,
     canvas: Canvas,
     window: Arc<Window>,
-    painted: Option<(PaintedSheet, Instant)>,
+    painted: Option<(PaintedMessageBox, Instant)>,
     pointer: [f64; 2],
 }
 
 fn fitting(form: &Form) -> Result<LogicalSize<u32>> {
-    PaintedSheet::size(&form.sheet, form.typed.is_some())
+    PaintedMessageBox::size(&form.message_box, form.typed.is_some())
         .map(|Size { width, height }| LogicalSize::new(width, height.min(700)))
 }
 
 impl View {
     fn open(events: &ActiveEventLoop, form: &Form) -> Result<Self> {
         let attributes = Window::default_attributes()
-            .with_title(&form.sheet.heading)
+            .with_title(&form.message_box.heading)
             .with_name("lacuna", "lacuna")
             .with_inner_size(fitting(form)?);
         let window = Arc::new(events.create_window(attributes).context("cannot open a window")?);
@@ -113,8 +117,8 @@ impl View {
     fn draw(&mut self, form: &Form) -> Result<()> {
         let PhysicalSize { width, height } = self.window.inner_size();
         self.canvas.resize(Size { width, height });
-        let painted = PaintedSheet::new(
-            &form.sheet,
+        let painted = PaintedMessageBox::new(
+            &form.message_box,
             form.letters(),
             self.window.scale_factor(),
             self.canvas.size(),
@@ -168,16 +172,16 @@ impl Application {
     }
 }
 
-impl ApplicationHandler<Option<Sheet>> for Application {
+impl ApplicationHandler<Option<MessageBox>> for Application {
     fn resumed(&mut self, events: &ActiveEventLoop) {
         let opened = View::open(events, &self.form).map(|view| self.view = Some(view));
         self.follow(events, opened.map(|()| None));
     }
 
-    fn user_event(&mut self, events: &ActiveEventLoop, sheet: Option<Sheet>) {
-        let Some(sheet) = sheet else { return events.exit() };
+    fn user_event(&mut self, events: &ActiveEventLoop, message_box: Option<MessageBox>) {
+        let Some(message_box) = message_box else { return events.exit() };
         let old_size = fitting(&self.form);
-        self.form.sheet = sheet;
+        self.form.message_box = message_box;
         if let (Some(View { window, .. }), Ok(size)) = (&self.view, fitting(&self.form)) {
             if old_size.is_ok_and(|old| old != size) {
                 _ = window.request_inner_size(size);

@@ -14,7 +14,7 @@ pub struct List {
 }
 
 #[derive(Default)]
-pub struct Powerbox {
+pub struct ReviewQueue {
     pub arriving: ChangeList,
     waiting: Option<List>,
     open: Option<List>,
@@ -23,7 +23,7 @@ pub struct Powerbox {
     has_broken_silence: bool,
 }
 
-impl Powerbox {
+impl ReviewQueue {
     /// Returns the list if the user is not to see it.
     pub fn hear(&mut self, list: List, now: Instant) -> Option<List> {
         if self.waiting.is_some() || self.open(list.epoch).is_some() {
@@ -92,38 +92,40 @@ mod tests {
     }
 
     /// Returns whether the user got it.
-    fn ask(powerbox: &mut Powerbox, list: List, now: Instant) -> bool {
-        powerbox.hear(list, now).is_none() && powerbox.next_question().is_some()
+    fn ask(review_queue: &mut ReviewQueue, list: List, now: Instant) -> bool {
+        review_queue.hear(list, now).is_none() && review_queue.next_question().is_some()
     }
 
     #[test]
     fn a_no_to_all_refuses_lists_for_a_minute_but_for_one_at_the_end() {
-        let (mut powerbox, start) = (Powerbox::default(), Instant::now());
+        let (mut review_queue, start) = (ReviewQueue::default(), Instant::now());
         let (at, offer) =
             (|seconds| start + Duration::from_secs(seconds), || list(Occasion::Offer, 1));
-        assert!(ask(&mut powerbox, offer(), at(0)) && powerbox.hear(offer(), at(0)).is_some());
-        powerbox.answer(Verdict::Declined, at(5));
-        assert!(ask(&mut powerbox, offer(), at(5)));
-        powerbox.answer(Verdict::DeclinedAll, at(10));
         assert!(
-            !ask(&mut powerbox, offer(), at(10))
-                && ask(&mut powerbox, list(Occasion::End, 1), at(10))
+            ask(&mut review_queue, offer(), at(0)) && review_queue.hear(offer(), at(0)).is_some()
         );
-        powerbox.answer(Verdict::DeclinedAll, at(10));
+        review_queue.answer(Verdict::Declined, at(5));
+        assert!(ask(&mut review_queue, offer(), at(5)));
+        review_queue.answer(Verdict::DeclinedAll, at(10));
         assert!(
-            !ask(&mut powerbox, list(Occasion::End, 1), at(69))
-                && ask(&mut powerbox, offer(), at(70))
+            !ask(&mut review_queue, offer(), at(10))
+                && ask(&mut review_queue, list(Occasion::End, 1), at(10))
+        );
+        review_queue.answer(Verdict::DeclinedAll, at(10));
+        assert!(
+            !ask(&mut review_queue, list(Occasion::End, 1), at(69))
+                && ask(&mut review_queue, offer(), at(70))
         );
     }
 
     #[test]
     fn an_agent_that_starts_again_gets_neither_a_second_question_nor_the_old_answer() {
-        let (mut powerbox, now) = (Powerbox::default(), Instant::now());
+        let (mut review_queue, now) = (ReviewQueue::default(), Instant::now());
         assert_eq!(
-            [1, 2].map(|epoch| ask(&mut powerbox, list(Occasion::Offer, epoch), now)),
+            [1, 2].map(|epoch| ask(&mut review_queue, list(Occasion::Offer, epoch), now)),
             [true, false]
         );
-        assert!(powerbox.open(2).is_none());
-        assert_eq!(powerbox.answer(Verdict::Saved, now).map(|list| list.epoch), Some(1));
+        assert!(review_queue.open(2).is_none());
+        assert_eq!(review_queue.answer(Verdict::Saved, now).map(|list| list.epoch), Some(1));
     }
 }
