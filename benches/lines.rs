@@ -9,7 +9,7 @@ use crate::measure::{Row, work};
 /// Whole files, and the paper's count.
 const PARTS: [(&str, &[&str], f64); 4] = [
     ("display: the shaders", &["shaders/decrypt.wgsl", "shaders/present.wgsl"], 725.0),
-    ("sound", &["kernel-patches/snd/ring.c", "kernel-patches/snd/voices.c"], 308.0),
+    ("sound", &["kernel-patches/snd/ring.c", "kernel-patches/snd/mixer.c"], 308.0),
     ("USB", &["kernel-patches/usb/readers.c"], 414.0),
     ("network", &["kernel-patches/net/send.c", "kernel-patches/net/receive.c"], 208.0),
 ];

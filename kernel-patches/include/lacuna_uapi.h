@@ -217,11 +217,11 @@ struct lacuna_new_port {
 #define LACUNA_RECEIVE_FRAME _IOWR(LACUNA_IO, 0x42, struct lacuna_record)
 
 /*
- * These need lacuna_usb, and give ENOPKG without it. A loan is a file, which
+ * These need lacuna_usb, and give ENOPKG without it. A claim is a file, which
  * polls readable while a report waits. Its last close resets the device, and
  * gives it back to the host's drivers in the configuration that it came in.
  */
-struct lacuna_new_loan {
+struct lacuna_new_claim {
 	/* From usbfs, of a device that the caller may write to. */
 	__s32 descriptor;
 	__u32 flags;
@@ -230,14 +230,14 @@ struct lacuna_new_loan {
 #define LACUNA_EVEN_IF_CAPTURED 0x1
 
 /*
- * Returns a loan's descriptor. EBUSY: the device has one. EINVAL: it is a hub.
+ * Returns a claim's descriptor. EBUSY: the device has one. EINVAL: it is a hub.
  * ESTALE, from any of these: usbmon captures its bus, and that flag is absent.
  */
-#define LACUNA_BORROW_USB _IOW(LACUNA_IO, 0x50, struct lacuna_new_loan)
+#define LACUNA_BORROW_USB _IOW(LACUNA_IO, 0x50, struct lacuna_new_claim)
 
 struct lacuna_report {
 	struct lacuna_record record;
-	__s32 loan;
+	__s32 claim;
 	/* The number of an interrupt-IN endpoint, whose interface usbfs has claimed. */
 	__u32 endpoint;
 };

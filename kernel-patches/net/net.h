@@ -42,13 +42,13 @@ void port_erase(struct lacuna_session *session);
 int ports_init(void);
 void ports_exit(void);
 
-/* wires.c. Those that change anything need the RTNL. */
-int wire_take(struct net_device *device);
-void wire_release(struct net_device *device);
-void wire_forget(struct net_device *device);
-void wires_exit(void);
-u32 wire_lasting_doubts(struct net_device *device);
-u32 wire_doubts(struct net_device *device);
+/* interfaces.c. Those that change anything need the RTNL. */
+int iface_take(struct net_device *device);
+void iface_release(struct net_device *device);
+void iface_forget(struct net_device *device);
+void ifaces_exit(void);
+u32 iface_lasting_doubts(struct net_device *device);
+u32 iface_doubts(struct net_device *device);
 
 /* receive.c */
 rx_handler_result_t receive_from_wire(struct sk_buff **place);

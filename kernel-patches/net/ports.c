@@ -64,17 +64,17 @@ static int attach(struct port *port, struct lacuna_session *session, struct net_
 		return -EEXIST;
 	if (lacuna_has_ended(session))
 		return -ESHUTDOWN;
-	error = device ? wire_take(device) : -ENODEV;
+	error = device ? iface_take(device) : -ENODEV;
 	if (error)
 		return error;
 	eth_random_addr(port->address);
 	error = dev_uc_add_excl(device, port->address);
 	if (error) {
-		wire_release(device);
+		iface_release(device);
 		return error;
 	}
 	port->session = session;
-	port->doubts = wire_lasting_doubts(device) | wire_doubts(device);
+	port->doubts = iface_lasting_doubts(device) | iface_doubts(device);
 	rcu_assign_pointer(port->device, device);
 	kref_get(&port->users);
 	list_add_rcu(&port->link, &ports);
@@ -104,7 +104,7 @@ int port_check(struct port *port)
 
 	guard(rcu)();
 	device = rcu_dereference(port->device);
-	if (device && !port->doubts && !READ_ONCE(port->error) && wire_doubts(device))
+	if (device && !port->doubts && !READ_ONCE(port->error) && iface_doubts(device))
 		fail(port, -ESTALE);
 	return READ_ONCE(port->error);
 }
@@ -117,7 +117,7 @@ static void unplug(struct port *port)
 		return;
 	fail(port, -ENODEV);
 	dev_uc_del(device, port->address);
-	wire_release(device);
+	iface_release(device);
 	synchronize_net();
 	erase_arrivals(port);
 }
@@ -150,7 +150,7 @@ static int on_device_event(struct notifier_block *block, unsigned long event, vo
 	list_for_each_entry(port, &ports, link)
 		if (rtnl_dereference(port->device) == device)
 			unplug(port);
-	wire_forget(device);
+	iface_forget(device);
 	return NOTIFY_OK;
 }
 
@@ -163,7 +163,7 @@ int ports_init(void)
 
 void ports_exit(void)
 {
-	wires_exit();
+	ifaces_exit();
 	unregister_netdevice_notifier(&device_notifier);
 	/* The last port may have gone in a driver's interrupt, which may still be in this code. */
 	synchronize_net();

@@ -5,7 +5,7 @@
 #include <linux/slab.h>
 #include <linux/uaccess.h>
 
-#include "voices.h"
+#include "mixer.h"
 
 static long attach(struct lacuna_session *session, unsigned int descriptor)
 {
@@ -14,7 +14,7 @@ static long attach(struct lacuna_session *session, unsigned int descriptor)
 
 	if (!node)
 		return -EBADF;
-	error = voices_attach(session, &node->f_path);
+	error = mixer_attach(session, &node->f_path);
 	fput(node);
 	return error;
 }
@@ -24,12 +24,12 @@ static long play(struct lacuna_session *session, struct lacuna_record *record, v
 	if (copy_from_user(samples, u64_to_user_ptr(record->address), record->length))
 		return -EFAULT;
 	return lacuna_apply(session, LACUNA_OPENS, record, samples) ?:
-	       voices_play(session, samples, record->length / LACUNA_SOUND_FRAME);
+	       mixer_play(session, samples, record->length / LACUNA_SOUND_FRAME);
 }
 
 static long capture(struct lacuna_session *session, struct lacuna_record *record, void *samples)
 {
-	long count = voices_record(session, samples, record->length / LACUNA_SOUND_FRAME);
+	long count = mixer_record(session, samples, record->length / LACUNA_SOUND_FRAME);
 	int error;
 
 	if (count <= 0)
@@ -75,13 +75,13 @@ static long sound_ioctl(struct lacuna_session *session, unsigned int command,
 	case LACUNA_ATTACH_CARD:
 		return attach(session, argument);
 	case LACUNA_DETACH_CARDS:
-		voices_detach(session);
+		mixer_detach(session);
 		return 0;
 	case LACUNA_START_SOUND:
 	case LACUNA_STOP_SOUND:
-		return voices_set_running(session, argument, command == LACUNA_START_SOUND);
+		return mixer_set_running(session, argument, command == LACUNA_START_SOUND);
 	case LACUNA_SOUND_BACKLOG:
-		return in_bytes(voices_backlog(session));
+		return in_bytes(mixer_backlog(session));
 	case LACUNA_PLAY:
 	case LACUNA_RECORD:
 		return in_bytes(transfer(session, command == LACUNA_PLAY, (void __user *)argument));
@@ -93,7 +93,7 @@ static long sound_ioctl(struct lacuna_session *session, unsigned int command,
 static const struct lacuna_channel_ops operations = {
 	.owner = THIS_MODULE,
 	.ioctl = sound_ioctl,
-	.erase = voices_detach,
+	.erase = mixer_detach,
 };
 
 static int __init lacuna_snd_init(void)
@@ -109,7 +109,7 @@ module_init(lacuna_snd_init);
 static void __exit lacuna_snd_exit(void)
 {
 	lacuna_set_channel(LACUNA_SOUND, NULL);
-	voices_exit();
+	mixer_exit();
 	rings_exit();
 }
 module_exit(lacuna_snd_exit);

@@ -7,7 +7,7 @@
 
 #include "usb.h"
 
-static long read_report(struct loan *loan, struct lacuna_report *order,
+static long read_report(struct claim *claim, struct lacuna_report *order,
 			struct lacuna_report __user *argument)
 {
 	struct lacuna_record *record = &order->record;
@@ -19,7 +19,7 @@ static long read_report(struct loan *loan, struct lacuna_report *order,
 	bytes = kmalloc(record->length, GFP_KERNEL_ACCOUNT);
 	if (!bytes)
 		return -ENOMEM;
-	count = reader_read(loan, order->endpoint, record, bytes);
+	count = reader_read(claim, order->endpoint, record, bytes);
 	if (count > 0 && (copy_to_user(u64_to_user_ptr(record->address), bytes, count) ||
 			  copy_to_user(argument, order, sizeof(*order))))
 		count = -EFAULT;
@@ -34,12 +34,12 @@ static long usb_ioctl(struct lacuna_session *session, unsigned int command, unsi
 	long result = 0;
 
 	if (command == LACUNA_BORROW_USB)
-		return loan_create(session, (void __user *)argument);
+		return claim_create(session, (void __user *)argument);
 	if (copy_from_user(&order, (void __user *)argument, sizeof(order)))
 		return -EFAULT;
 	if (order.endpoint >= ENDPOINTS)
 		return -EINVAL;
-	file = loan_file(session, order.loan);
+	file = claim_file(session, order.claim);
 	if (!file)
 		return -EBADF;
 	if (command == LACUNA_READ_REPORT)
@@ -53,12 +53,12 @@ static long usb_ioctl(struct lacuna_session *session, unsigned int command, unsi
 static const struct lacuna_channel_ops operations = {
 	.owner = THIS_MODULE,
 	.ioctl = usb_ioctl,
-	.erase = loans_erase,
+	.erase = claims_erase,
 };
 
 static int __init lacuna_usb_init(void)
 {
-	loans_init();
+	claims_init();
 	lacuna_set_channel(LACUNA_USB, &operations);
 	return 0;
 }
@@ -67,7 +67,7 @@ module_init(lacuna_usb_init);
 static void __exit lacuna_usb_exit(void)
 {
 	lacuna_set_channel(LACUNA_USB, NULL);
-	loans_exit();
+	claims_exit();
 }
 module_exit(lacuna_usb_exit);
 

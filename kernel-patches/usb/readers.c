@@ -18,11 +18,11 @@ bool is_captured(struct usb_device *device)
 
 static void on_completion(struct urb *urb)
 {
-	struct loan *loan = urb->context;
+	struct claim *claim = urb->context;
 
 	/* Pairs with the acquire in reader_read. */
-	smp_store_release(&loan->readers[usb_pipeendpoint(urb->pipe)].has_report, true);
-	wake_up_interruptible(&loan->waiters);
+	smp_store_release(&claim->readers[usb_pipeendpoint(urb->pipe)].has_report, true);
+	wake_up_interruptible(&claim->waiters);
 }
 
 static void clear(struct reader *reader)
@@ -74,10 +74,10 @@ static struct usb_host_endpoint *find_endpoint(struct usb_device *device, u8 num
 	return ERR_PTR(-ENOENT);
 }
 
-static int submit(struct loan *loan, u8 number, u32 length)
+static int submit(struct claim *claim, u8 number, u32 length)
 {
-	struct reader *reader = &loan->readers[number];
-	struct usb_device *device = loan->device;
+	struct reader *reader = &claim->readers[number];
+	struct usb_device *device = claim->device;
 	struct usb_host_endpoint *endpoint = find_endpoint(device, number);
 	int error = PTR_ERR_OR_ZERO(endpoint);
 
@@ -86,14 +86,14 @@ static int submit(struct loan *loan, u8 number, u32 length)
 	if (error)
 		return error;
 	usb_fill_int_urb(reader->urb, device, usb_rcvintpipe(device, number),
-			 reader->urb->transfer_buffer, length, on_completion, loan,
+			 reader->urb->transfer_buffer, length, on_completion, claim,
 			 endpoint->desc.bInterval);
 	error = usb_submit_urb(reader->urb, GFP_KERNEL);
 	reader->is_submitted = !error;
 	return error ?: -EINPROGRESS;
 }
 
-static long seal(struct loan *loan, struct urb *urb, struct lacuna_record *record, void *bytes)
+static long seal(struct claim *claim, struct urb *urb, struct lacuna_record *record, void *bytes)
 {
 	if (urb->status == -EPIPE || urb->status == -EOVERFLOW)
 		return urb->status;
@@ -105,56 +105,56 @@ static long seal(struct loan *loan, struct urb *urb, struct lacuna_record *recor
 	if (!record->length)
 		return 0;
 	memcpy(bytes, urb->transfer_buffer, record->length);
-	return lacuna_apply(loan->session, LACUNA_SEALS, record, bytes) ?: (long)record->length;
+	return lacuna_apply(claim->session, LACUNA_SEALS, record, bytes) ?: (long)record->length;
 }
 
-static long read_locked(struct loan *loan, u8 number, struct lacuna_record *record, void *bytes)
+static long read_locked(struct claim *claim, u8 number, struct lacuna_record *record, void *bytes)
 {
-	struct reader *reader = &loan->readers[number];
+	struct reader *reader = &claim->readers[number];
 	long result;
 
-	guard(mutex)(&loan->lock);
-	if (loan->is_closed)
+	guard(mutex)(&claim->lock);
+	if (claim->is_closed)
 		return -ENODEV;
-	if (is_captured(loan->device) && !loan->accepts_capture)
+	if (is_captured(claim->device) && !claim->accepts_capture)
 		return -ESTALE;
 	if (!reader->is_submitted)
-		return submit(loan, number, record->length);
+		return submit(claim, number, record->length);
 	/* Pairs with the release in on_completion. */
 	if (!smp_load_acquire(&reader->has_report))
 		return -EINPROGRESS;
-	result = seal(loan, reader->urb, record, bytes);
+	result = seal(claim, reader->urb, record, bytes);
 	clear(reader);
 	return result;
 }
 
 /* `bytes` has the record's length, and gets the sealed report. */
-long reader_read(struct loan *loan, u8 number, struct lacuna_record *record, void *bytes)
+long reader_read(struct claim *claim, u8 number, struct lacuna_record *record, void *bytes)
 {
-	long result = usb_lock_device_interruptible(loan->device);
+	long result = usb_lock_device_interruptible(claim->device);
 
 	if (result)
 		return result;
-	result = read_locked(loan, number, record, bytes);
-	usb_unlock_device(loan->device);
+	result = read_locked(claim, number, record, bytes);
+	usb_unlock_device(claim->device);
 	return result;
 }
 
-void reader_cancel(struct loan *loan, u8 number)
+void reader_cancel(struct claim *claim, u8 number)
 {
-	guard(mutex)(&loan->lock);
-	clear(&loan->readers[number]);
+	guard(mutex)(&claim->lock);
+	clear(&claim->readers[number]);
 }
 
-void readers_close(struct loan *loan)
+void readers_close(struct claim *claim)
 {
-	guard(mutex)(&loan->lock);
-	loan->is_closed = true;
-	for (struct reader *reader = loan->readers; reader < loan->readers + ENDPOINTS; reader++) {
+	guard(mutex)(&claim->lock);
+	claim->is_closed = true;
+	for (struct reader *reader = claim->readers; reader < claim->readers + ENDPOINTS; reader++) {
 		if (!reader->urb)
 			continue;
 		clear(reader);
-		usb_free_coherent(loan->device, LACUNA_MAX_RECORD, reader->urb->transfer_buffer,
+		usb_free_coherent(claim->device, LACUNA_MAX_RECORD, reader->urb->transfer_buffer,
 				  reader->urb->transfer_dma);
 		usb_free_urb(reader->urb);
 		reader->urb = NULL;

@@ -17,7 +17,7 @@ struct reader {
 };
 
 /* A device that a session has, for as long as a file is open. */
-struct loan {
+struct claim {
 	struct list_head link;
 	struct lacuna_session *session;
 	struct usb_device *device;
@@ -31,17 +31,17 @@ struct loan {
 	struct reader readers[ENDPOINTS];
 };
 
-/* loans.c */
-long loan_create(struct lacuna_session *session, const struct lacuna_new_loan __user *argument);
-struct file *loan_file(struct lacuna_session *session, int descriptor);
-void loans_erase(struct lacuna_session *session);
-void loans_init(void);
-void loans_exit(void);
+/* claims.c */
+long claim_create(struct lacuna_session *session, const struct lacuna_new_claim __user *argument);
+struct file *claim_file(struct lacuna_session *session, int descriptor);
+void claims_erase(struct lacuna_session *session);
+void claims_init(void);
+void claims_exit(void);
 
 /* readers.c */
 bool is_captured(struct usb_device *device);
-long reader_read(struct loan *loan, u8 number, struct lacuna_record *record, void *bytes);
-void reader_cancel(struct loan *loan, u8 number);
-void readers_close(struct loan *loan);
+long reader_read(struct claim *claim, u8 number, struct lacuna_record *record, void *bytes);
+void reader_cancel(struct claim *claim, u8 number);
+void readers_close(struct claim *claim);
 
 #endif

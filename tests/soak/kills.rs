@@ -183,7 +183,7 @@ fn kill_many(has_modules: bool) -> usize {
             let seeds = (0..SESSIONS).map(|index| index + SESSIONS * u64::from(has_modules));
             let leavers = seeds.filter(|seed| Case::draw(*seed, has_modules).run(lab)).count();
             assert_eq!(lab.sh(FINGERPRINT), before);
-            assert_eq!(lab.sh("pgrep -l '^(lacuna-(monitor|desktop)|usb-keeper)' || :"), "");
+            assert_eq!(lab.sh("pgrep -l '^(lacuna-(monitor|desktop)|usb-rebinder)' || :"), "");
             assert_no_page_is_left(lab, CGROUP);
             leavers
         })

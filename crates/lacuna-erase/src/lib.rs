@@ -19,7 +19,7 @@ pub mod thread;
 pub use buffer::PageBuffer;
 pub use mapping::Mapping;
 pub use memory::{PrivateMemory, Provider};
-pub use pin::{PinKeeper, Pinner};
+pub use pin::{PinHolder, Pinner};
 pub use secret::SecretMemory;
 
 pub const PAGE: usize = 4096;

@@ -28,10 +28,10 @@ struct Create {
     size: u64,
 }
 
-/// Pins memory, and gives a copy of each pin to a [`PinKeeper`].
+/// Pins memory, and gives a copy of each pin to a [`PinHolder`].
 pub struct Pinner {
     pub device: OwnedFd,
-    pub keeper: OwnedFd,
+    pub holder: OwnedFd,
 }
 
 impl Pinner {
@@ -47,7 +47,7 @@ impl Pinner {
         Ok(device.into())
     }
 
-    /// The pins last as long as this process or the keeper does.
+    /// The pins last as long as this process or the holder does.
     pub(crate) fn pin(&self, memfd: BorrowedFd, range: Range<u64>) -> io::Result<()> {
         for offset in range.clone().step_by(to_usize(PIECE)) {
             let size = PIECE.min(range.end - offset);
@@ -57,9 +57,9 @@ impl Pinner {
             let rights = [pin.as_fd()];
             control.push(SendAncillaryMessage::ScmRights(&rights));
             let byte = [IoSlice::new(&[0])];
-            match retry_on_intr(|| sendmsg(&self.keeper, &byte, &mut control, SendFlags::NOSIGNAL))
+            match retry_on_intr(|| sendmsg(&self.holder, &byte, &mut control, SendFlags::NOSIGNAL))
             {
-                // With the keeper dead, this process does the wipe and its own pin is enough.
+                // With the holder dead, this process does the wipe and its own pin is enough.
                 Ok(_) | Err(rustix::io::Errno::PIPE | rustix::io::Errno::CONNRESET) => {}
                 Err(error) => return Err(error.into()),
             }
@@ -88,15 +88,15 @@ fn create_pin(
 }
 
 /// Holds another process's pins, so that pages stay in place between its death and their wipe.
-pub struct PinKeeper {
+pub struct PinHolder {
     // A finished thread's result lives as long as its handle.
     _pins: JoinHandle<Vec<OwnedFd>>,
 }
 
-impl PinKeeper {
-    /// Returns the keeper, and the pinner to hand to the other process.
+impl PinHolder {
+    /// Returns the holder, and the pinner to hand to the other process.
     pub fn start(device: OwnedFd) -> io::Result<(Self, Pinner)> {
-        let (inbox, keeper) =
+        let (inbox, holder) =
             socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
         let collect = move || {
             // Signals are for the thread that wipes.
@@ -104,7 +104,7 @@ impl PinKeeper {
             std::iter::from_fn(|| receive_pin(&inbox)).collect()
         };
         let pins = std::thread::Builder::new().name("pins".into()).spawn(collect)?;
-        Ok((Self { _pins: pins }, Pinner { device, keeper }))
+        Ok((Self { _pins: pins }, Pinner { device, holder }))
     }
 }
 

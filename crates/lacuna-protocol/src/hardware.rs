@@ -50,7 +50,7 @@ pub struct UsbDevice {
     /// Its node under `/dev/bus/usb`.
     pub file: Descriptor,
     /// From `lacuna_usb`, if that is loaded.
-    pub loan: Option<Descriptor>,
+    pub claim: Option<Descriptor>,
     pub speed: Speed,
     pub configuration: u8,
     /// Whether it goes back and forth with the keyboard.

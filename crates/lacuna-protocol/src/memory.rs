@@ -21,7 +21,7 @@ pub enum Provider {
 #[derive(Serialize, Deserialize)]
 pub struct Pinning {
     pub device: Descriptor,
-    pub keeper: Descriptor,
+    pub holder: Descriptor,
 }
 
 impl Memory {
@@ -38,6 +38,6 @@ impl Memory {
     }
 }
 
-fn pinner(Pinning { device, keeper }: Pinning) -> io::Result<Pinner> {
-    Ok(Pinner { device: device.into_file()?.into(), keeper: keeper.into_file()?.into() })
+fn pinner(Pinning { device, holder }: Pinning) -> io::Result<Pinner> {
+    Ok(Pinner { device: device.into_file()?.into(), holder: holder.into_file()?.into() })
 }

@@ -15,7 +15,7 @@ use crate::device::{Device, Loss, Origin};
 use crate::keyboard::Hotkey;
 use crate::library::Library;
 use crate::pipes::Pipes;
-use crate::sealing::{Loan, Sealing};
+use crate::sealing::{Sealing, UsbClaim};
 
 pub enum UsbEvent {
     Pressed(Hotkey),
@@ -39,18 +39,18 @@ impl Passthrough {
     }
 
     pub fn plug(&mut self, order: UsbDevice) -> Result<()> {
-        let UsbDevice { name, file, loan, speed, configuration, is_input, is_untouched } = order;
-        let loan = loan.map(|loan| {
-            let sealing = self.sealing.clone().context("its loan needs the kernel modules")?;
-            anyhow::Ok(Loan { sealing, file: loan.into_file()?.into() })
+        let UsbDevice { name, file, claim, speed, configuration, is_input, is_untouched } = order;
+        let claim = claim.map(|claim| {
+            let sealing = self.sealing.clone().context("its claim needs the kernel modules")?;
+            anyhow::Ok(UsbClaim { sealing, file: claim.into_file()?.into() })
         });
-        let (loan, file) = (loan.transpose()?, file.into_file()?);
+        let (claim, file) = (claim.transpose()?, file.into_file()?);
         let descriptors = Descriptors::read(&file)?;
         let handle = self.library.open(file)?;
         let device = Device::take(
             Origin { name, is_input, configuration, is_untouched },
             descriptors,
-            Pipes::new(handle, loan),
+            Pipes::new(handle, claim),
         )?;
         let port =
             self.controller.plug(speed).context("the guest has no free port of its speed")?;
@@ -111,7 +111,7 @@ impl Passthrough {
     fn wait(&self) -> Vec<u8> {
         let sources = || self.devices.values().map(Device::sources);
         let ends = sources().map(|(file, _)| PollFd::from_borrowed_fd(file, PollFlags::OUT));
-        let others = sources().filter_map(|(_, loan)| loan).chain([self.controller.doorbell()]);
+        let others = sources().filter_map(|(_, claim)| claim).chain([self.controller.doorbell()]);
         let mut polled: Vec<_> =
             ends.chain(others.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN))).collect();
         let now = Instant::now();

@@ -11,7 +11,7 @@ use crate::channel::Channel;
 use crate::descriptors::Kind;
 use crate::device::Loss;
 use crate::library::Handle;
-use crate::sealing::Loan;
+use crate::sealing::UsbClaim;
 
 enum Flight {
     /// With the data, or room for it.
@@ -24,12 +24,12 @@ pub struct Pipes {
     flights: BTreeMap<u8, Flight>,
     channels: BTreeMap<u8, Channel>,
     pub handle: Rc<Handle>,
-    pub loan: Option<Loan>,
+    pub claim: Option<UsbClaim>,
 }
 
 impl Pipes {
-    pub fn new(handle: Handle, loan: Option<Loan>) -> Self {
-        Self { flights: BTreeMap::new(), channels: BTreeMap::new(), handle: Rc::new(handle), loan }
+    pub fn new(handle: Handle, claim: Option<UsbClaim>) -> Self {
+        Self { flights: BTreeMap::new(), channels: BTreeMap::new(), handle: Rc::new(handle), claim }
     }
 
     /// The endpoint has no other transfer. [`Pipes::finish`] must follow, also after a failure.
@@ -41,7 +41,7 @@ impl Pipes {
         data: Vec<u8>,
     ) -> Result<(), Loss> {
         let is_report = kind == Kind::Interrupt && endpoint & 0x80 != 0;
-        let flight = if is_report && self.loan.is_some() {
+        let flight = if is_report && self.claim.is_some() {
             Flight::Sealed(data)
         } else {
             let channel = match self.channels.entry(endpoint) {
@@ -62,14 +62,14 @@ impl Pipes {
 
     /// Returns the bytes that moved, if the transfer has ended.
     pub fn finish(&mut self, endpoint: u8) -> Result<Option<(Vec<u8>, Status)>, Loss> {
-        let (data, status) = match (self.flights.get_mut(&endpoint), &self.loan) {
+        let (data, status) = match (self.flights.get_mut(&endpoint), &self.claim) {
             (Some(Flight::Direct(data)), _) => {
                 let status = self.channels.get_mut(&endpoint).and_then(|it| it.finish(data));
                 let Some(status) = status else { return Ok(None) };
                 (std::mem::take(data), status)
             }
-            (Some(Flight::Sealed(room)), Some(loan)) => {
-                match loan.read(endpoint, room).map_err(|error| Errno::from_io_error(&error)) {
+            (Some(Flight::Sealed(room)), Some(claim)) => {
+                match claim.read(endpoint, room).map_err(|error| Errno::from_io_error(&error)) {
                     Ok(()) => (std::mem::take(room), Status::Done),
                     Err(Some(Errno::INPROGRESS)) => return Ok(None),
                     Err(Some(Errno::NODEV)) => return Err(Loss::Unplugged),
@@ -88,7 +88,9 @@ impl Pipes {
 
     pub fn cancel(&mut self, endpoint: u8) {
         match self.flights.remove(&endpoint) {
-            Some(Flight::Sealed(_)) => self.loan.iter().for_each(|it| it.reader(endpoint).cancel()),
+            Some(Flight::Sealed(_)) => {
+                self.claim.iter().for_each(|it| it.reader(endpoint).cancel())
+            }
             _ => self.channels.get_mut(&endpoint).into_iter().for_each(Channel::cancel),
         }
     }

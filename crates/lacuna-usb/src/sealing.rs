@@ -17,7 +17,7 @@ pub struct Sealing {
 }
 
 /// Dropping it gives the device back to the host.
-pub struct Loan {
+pub struct UsbClaim {
     pub sealing: Rc<Sealing>,
     pub file: OwnedFd,
 }
@@ -31,10 +31,10 @@ impl Sealing {
     }
 }
 
-impl Loan {
+impl UsbClaim {
     pub fn reader(&self, endpoint: u8) -> Reader<'_> {
         let Sealing { session, kernels, .. } = &*self.sealing;
-        Reader { session: session.as_fd(), context: *kernels, loan: self.file.as_fd(), endpoint }
+        Reader { session: session.as_fd(), context: *kernels, claim: self.file.as_fd(), endpoint }
     }
 
     /// Starts a read, or ends one and cuts `room` to the report. `EINPROGRESS` says to call again.

@@ -13,7 +13,7 @@ use crate::message::say;
 use crate::options::{HardwareOptions, Input};
 use crate::usb::{self, Usb};
 use crate::vfio::Assignable;
-use crate::vfio::lender::Lease;
+use crate::vfio::helper::Lease;
 
 /// It is dropped after the monitor has ended, and then sees the devices back to the host.
 pub struct Hardware {

@@ -16,7 +16,7 @@ pub const IOCTLS: [u64; 2] = [READ, CANCEL];
 #[repr(C)]
 struct Report {
     record: Record,
-    loan: i32,
+    claim: i32,
     endpoint: u32,
 }
 
@@ -25,21 +25,21 @@ struct Report {
 pub struct Reader<'a> {
     pub session: BorrowedFd<'a>,
     pub context: KernelContext,
-    pub loan: BorrowedFd<'a>,
+    pub claim: BorrowedFd<'a>,
     pub endpoint: u8,
 }
 
-/// Returns the loan. Its last close resets the device, and gives it back to the host's drivers.
+/// Returns the claim. Its last close resets the device, and gives it back to the host's drivers.
 pub fn borrow(
     session: BorrowedFd,
     device: BorrowedFd,
     even_if_captured: bool,
 ) -> io::Result<OwnedFd> {
     let mut order = [device.as_raw_fd(), even_if_captured.into()];
-    // SAFETY: this is `struct lacuna_new_loan`, which the kernel only reads.
-    let loan = unsafe { ioctl_with(session, BORROW, &mut order) }?;
+    // SAFETY: this is `struct lacuna_new_claim`, which the kernel only reads.
+    let claim = unsafe { ioctl_with(session, BORROW, &mut order) }?;
     // SAFETY: the ioctl returned a new descriptor.
-    Ok(unsafe { OwnedFd::from_raw_fd(loan) })
+    Ok(unsafe { OwnedFd::from_raw_fd(claim) })
 }
 
 impl Reader<'_> {
@@ -56,7 +56,7 @@ impl Reader<'_> {
     fn call(self, request: u64, room: &mut [u8]) -> io::Result<(usize, Seal)> {
         let mut report = Report {
             record: Record::new(self.context, room, Seal::default())?,
-            loan: self.loan.as_raw_fd(),
+            claim: self.claim.as_raw_fd(),
             endpoint: (self.endpoint & 0x0f).into(),
         };
         // SAFETY: the request takes this structure, and touches no more of `room` than its length.

@@ -14,7 +14,7 @@ use crate::descriptors::{Descriptors, Kind, Setting};
 use crate::hid::Layout;
 use crate::keyboard::{Hotkey, Keyboard, Watch};
 use crate::pipes::Pipes;
-use crate::sealing::Loan;
+use crate::sealing::UsbClaim;
 
 /// A keyboard's endpoint that failed is read again after this long.
 const RETRY: Duration = Duration::from_millis(100);
@@ -108,9 +108,9 @@ impl Device {
         Some(Watch::new(setting.interface, *endpoint, layout))
     }
 
-    /// usbfs's file is writable when a transfer has ended, and a loan is readable then.
+    /// usbfs's file is writable when a transfer has ended, and a claim is readable then.
     pub fn sources(&self) -> (BorrowedFd<'_>, Option<BorrowedFd<'_>>) {
-        (self.pipes.handle.as_fd(), self.pipes.loan.as_ref().map(Loan::source))
+        (self.pipes.handle.as_fd(), self.pipes.claim.as_ref().map(UsbClaim::source))
     }
 
     pub fn has_keys(&self) -> bool {
@@ -262,8 +262,8 @@ fn unmoved(mut transfer: Transfer, status: Status) -> (Transfer, Status) {
 impl Drop for Device {
     fn drop(&mut self) {
         self.close_endpoints(|_, _| true, &mut Vec::new());
-        // The end of a loan does the same.
-        if self.pipes.loan.is_none() {
+        // The end of a claim does the same.
+        if self.pipes.claim.is_none() {
             if self.configuration != self.origin.configuration {
                 let _gone = self.configure(self.origin.configuration);
             }

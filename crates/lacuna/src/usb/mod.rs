@@ -1,7 +1,7 @@
 //! Finds the USB devices that a session is to have, and opens them for the monitor, each time that they
 //! are plugged in.
 
-mod keeper;
+mod rebinder;
 pub mod sysfs;
 
 use std::collections::BTreeMap;
@@ -17,8 +17,8 @@ use lacuna_protocol::hardware::UsbDevice;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::io::Errno;
 
-use self::keeper::Keeper;
-pub use self::keeper::keep;
+use self::rebinder::UsbRebinder;
+pub use self::rebinder::keep;
 use self::sysfs::{Attached, Doubt, Id, NODES};
 use crate::host::protection::Protection;
 use crate::message::say;
@@ -44,7 +44,7 @@ pub struct Usb {
     handled: BTreeMap<String, bool>,
     /// Those that cannot be opened yet, and since when. `None` once the user has been told.
     denied: BTreeMap<String, Option<Instant>>,
-    keeper: Option<Keeper>,
+    rebinder: Option<UsbRebinder>,
 }
 
 impl Route {
@@ -73,7 +73,7 @@ impl Usb {
             changes,
             handled: BTreeMap::new(),
             denied: BTreeMap::new(),
-            keeper: None,
+            rebinder: None,
         };
         let devices = usb.chosen();
         for id in wanted {
@@ -172,23 +172,25 @@ impl Usb {
         let borrow = |session: &OwnedFd| {
             lacuna_erase::module::usb::borrow(session.as_fd(), file.as_fd(), is_captured)
         };
-        let loan = match self.session.as_ref().map(borrow).transpose() {
+        let claim = match self.session.as_ref().map(borrow).transpose() {
             Err(error) if Errno::from_io_error(&error) == Some(Errno::BUSY) => {
                 bail!("another session has USB device {name}")
             }
             Err(error) if Errno::from_io_error(&error) == Some(Errno::STALE) => {
                 bail!("a program is capturing the bus of USB device {name} through usbmon; stop it")
             }
-            loan => loan.with_context(|| format!("lacuna_usb does not take USB device {name}"))?,
+            claim => {
+                claim.with_context(|| format!("lacuna_usb does not take USB device {name}"))?
+            }
         };
-        if loan.is_none() {
-            let keeper = self.keeper.take().map_or_else(Keeper::start, Ok)?;
-            self.keeper.insert(keeper).add(&device.node);
+        if claim.is_none() {
+            let rebinder = self.rebinder.take().map_or_else(UsbRebinder::start, Ok)?;
+            self.rebinder.insert(rebinder).add(&device.node);
         }
         let (speed, configuration) = (device.speed(), device.configuration());
         let is_untouched = device.has_only_generic_drivers();
-        let (file, loan) = (Descriptor::new(file), loan.map(Descriptor::new));
-        Ok(UsbDevice { name, file, loan, speed, configuration, is_input, is_untouched })
+        let (file, claim) = (Descriptor::new(file), claim.map(Descriptor::new));
+        Ok(UsbDevice { name, file, claim, speed, configuration, is_input, is_untouched })
     }
 }
 

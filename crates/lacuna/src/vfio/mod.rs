@@ -1,6 +1,6 @@
 //! Checks the PCI functions that a session is to have, and prepares them.
 
-pub mod lender;
+pub mod helper;
 pub mod pci;
 pub mod prepare;
 
@@ -20,7 +20,7 @@ pub struct Assignable {
     pub function: Function,
     pub purpose: Purpose,
     pub can_reset: bool,
-    /// The host has it, and a [`lender`] hands it over on request.
+    /// The host has it, and a [`helper`] hands it over on request.
     pub is_lent: bool,
 }
 
@@ -28,7 +28,7 @@ impl Assignable {
     /// Each refusal has its fix.
     pub fn check(function: &Function) -> Result<Self> {
         let purpose = function.check()?;
-        let is_lent = lender::serves(function)?;
+        let is_lent = helper::serves(function)?;
         if !is_lent {
             check_access(function)?;
         }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::User;
 use serde::{Deserialize, Serialize};
 
-use super::lender;
+use super::helper;
 use super::pci::{Function, Purpose, VFIO_DRIVER};
 use crate::host::{entries, read};
 use crate::message::{print, say};
@@ -45,7 +45,7 @@ pub fn run(command: &VfioCommand) -> Result<()> {
         VfioCommand::Release { device } => {
             release(&find(device)?).map(|()| say("the host has the device again"))
         }
-        VfioCommand::Lend { function, user, force } => lender::serve(function, *user, *force),
+        VfioCommand::Lend { function, user, force } => helper::serve(function, *user, *force),
     }
 }
 
@@ -128,7 +128,7 @@ fn hand_over(function: &Function, user: u32, options: &PrepareOptions) -> Result
         purpose == Purpose::Usb,
         "--switch is for USB controllers, and {function} is a network card"
     );
-    lender::start(function, user, options.force)
+    helper::start(function, user, options.force)
 }
 
 pub fn grant(function: &Function, user: u32) -> Result<()> {
@@ -174,7 +174,7 @@ fn release(function: &Function) -> Result<()> {
 }
 
 fn undo(function: &Function, record: &Record) -> Result<()> {
-    lender::stop(function)?;
+    helper::stop(function)?;
     let _has_none = chown(function.group_node()?, record.owner.or(Some(0)), None);
     match &record.driver {
         _ if record.was_created => function.set("physfn/sriov_numvfs", "0")?,

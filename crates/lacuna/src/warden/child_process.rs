@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use lacuna_erase::module::EndedBy;
-use lacuna_erase::{PinKeeper, PrivateMemory};
+use lacuna_erase::{PinHolder, PrivateMemory};
 use lacuna_protocol::{Descriptor, Link, Memory, Pinning, ProcessEvent, Provider};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
@@ -23,7 +23,7 @@ pub struct ChildProcess<Message: Serialize> {
     pub link: Link<Message, ProcessEvent>,
     process: Child,
     exited: OwnedFd,
-    memory: Option<(PrivateMemory, Option<PinKeeper>)>,
+    memory: Option<(PrivateMemory, Option<PinHolder>)>,
 }
 
 impl<Message: Serialize> ChildProcess<Message> {
@@ -56,10 +56,10 @@ impl<Message: Serialize> ChildProcess<Message> {
         let memory = PrivateMemory::create().context("cannot create the session's memory")?;
         let device = protection.and_then(|protection| protection.udmabuf.as_ref());
         let device = device.map(OwnedFd::try_clone).transpose()?;
-        let (pins, pinner) = device.map(PinKeeper::start).transpose()?.unzip();
+        let (pins, pinner) = device.map(PinHolder::start).transpose()?.unzip();
         let pinning = pinner.map(|pinner| Pinning {
             device: Descriptor::new(pinner.device),
-            keeper: Descriptor::new(pinner.keeper),
+            holder: Descriptor::new(pinner.holder),
         });
         let secret_memory = protection.is_some_and(|protection| protection.secret.is_some());
         self.give(memory, Provider::Memfd { pinning, secret_memory }, pins)
@@ -69,7 +69,7 @@ impl<Message: Serialize> ChildProcess<Message> {
         &mut self,
         memory: PrivateMemory,
         provider: Provider,
-        pins: Option<PinKeeper>,
+        pins: Option<PinHolder>,
     ) -> Result<Memory> {
         let file = Descriptor::copy_of(&memory)?;
         self.memory = Some((memory, pins));

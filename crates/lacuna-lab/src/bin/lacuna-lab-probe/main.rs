@@ -4,7 +4,6 @@
 mod bases;
 mod charged;
 mod file_speed;
-mod loans;
 mod memory_speed;
 mod ports;
 mod provoke;
@@ -12,6 +11,7 @@ mod rules;
 mod session;
 mod stress;
 mod swap_speed;
+mod usb_claims;
 
 use lacuna_lab::traffic;
 

@@ -36,7 +36,7 @@ pub fn check(name: &str) {
         "untouched" => crate::bases::a_base_does_not_show_which_pages_a_session_read(),
         "sound" => sound_is_for_members_and_within_bounds(),
         "network" => crate::ports::a_port_sends_only_from_its_own_address(),
-        "usb" => crate::loans::a_loan_is_its_sessions_alone(),
+        "usb" => crate::usb_claims::a_claim_is_its_sessions_alone(),
         _ => panic!("unknown rule"),
     }
     println!("{name} holds");

@@ -15,21 +15,21 @@ use super::sysfs::Attached;
 /// The monitor can outlive the warden by this long.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// Dropping it does the keeper's work here. The monitor has ended by then.
-pub struct Keeper {
+/// Dropping it does the rebinder's work here. The monitor has ended by then.
+pub struct UsbRebinder {
     process: Child,
     nodes: BTreeSet<String>,
 }
 
-impl Keeper {
+impl UsbRebinder {
     /// Its name and its group keep it from a `pkill lacuna`, and from a kill of the shell's job.
     pub fn start() -> Result<Self> {
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("usb-keeper").arg("keep-usb").process_group(0);
+        command.arg0("usb-rebinder").arg("keep-usb").process_group(0);
         let process =
             command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
         Ok(Self {
-            process: process.context("cannot start the keeper of USB devices")?,
+            process: process.context("cannot start the rebinder of USB devices")?,
             nodes: BTreeSet::new(),
         })
     }
@@ -41,7 +41,7 @@ impl Keeper {
     }
 }
 
-impl Drop for Keeper {
+impl Drop for UsbRebinder {
     fn drop(&mut self) {
         let _ = (self.process.kill(), self.process.wait());
         give_back(&mut self.nodes);
@@ -62,9 +62,9 @@ fn give_back(nodes: &mut BTreeSet<String>) {
     });
 }
 
-/// The keeper's entry point. Its input names the nodes, and ends with the warden.
+/// The rebinder's entry point. Its input names the nodes, and ends with the warden.
 pub fn keep() -> Result<()> {
-    rustix::thread::set_name(c"usb-keeper")?;
+    rustix::thread::set_name(c"usb-rebinder")?;
     crate::host::cgroup::leave_for_own_scope();
     let mut nodes: BTreeSet<_> = io::stdin().lines().map_while(Result::ok).collect();
     let since = Instant::now();

@@ -20,22 +20,22 @@ static void netdev_unlock_ops(struct net_device *device) {}
 /* The handler stays this long after the last port, for frames that were already in the ring. */
 #define LINGER (2 * HZ)
 
-struct wire {
+struct iface {
 	struct list_head link;
 	struct net_device *device;
 	unsigned int ports;
 	netdev_features_t suspended;
 };
 
-static LIST_HEAD(wires);
+static LIST_HEAD(ifaces);
 
-static struct wire *wire_of(struct net_device *device)
+static struct iface *iface_of(struct net_device *device)
 {
-	struct wire *wire;
+	struct iface *iface;
 
-	list_for_each_entry(wire, &wires, link)
-		if (wire->device == device)
-			return wire;
+	list_for_each_entry(iface, &ifaces, link)
+		if (iface->device == device)
+			return iface;
 	return NULL;
 }
 
@@ -47,24 +47,24 @@ static void want_features(struct net_device *device, netdev_features_t features)
 	netdev_unlock_ops(device);
 }
 
-static void destroy(struct wire *wire)
+static void destroy(struct iface *iface)
 {
-	netdev_rx_handler_unregister(wire->device);
-	dev_set_allmulti(wire->device, -1);
-	want_features(wire->device, wire->device->wanted_features | wire->suspended);
-	list_del(&wire->link);
-	kfree(wire);
+	netdev_rx_handler_unregister(iface->device);
+	dev_set_allmulti(iface->device, -1);
+	want_features(iface->device, iface->device->wanted_features | iface->suspended);
+	list_del(&iface->link);
+	kfree(iface);
 }
 
 static void destroy_unused(struct work_struct *work)
 {
-	struct wire *wire, *next;
+	struct iface *iface, *next;
 
 	rtnl_lock();
 	/* It is pending again if a port went while it waited for the lock. */
-	list_for_each_entry_safe(wire, next, &wires, link)
-		if (!wire->ports && !work_pending(work))
-			destroy(wire);
+	list_for_each_entry_safe(iface, next, &ifaces, link)
+		if (!iface->ports && !work_pending(work))
+			destroy(iface);
 	rtnl_unlock();
 }
 
@@ -81,8 +81,8 @@ static bool is_wired_card(struct net_device *device)
 
 static int create(struct net_device *device)
 {
-	struct wire *wire = kzalloc(sizeof(*wire), GFP_KERNEL);
-	int error = wire ? netdev_rx_handler_register(device, receive_from_wire, NULL) : -ENOMEM;
+	struct iface *iface = kzalloc(sizeof(*iface), GFP_KERNEL);
+	int error = iface ? netdev_rx_handler_register(device, receive_from_wire, NULL) : -ENOMEM;
 
 	if (!error) {
 		/* IPv6 finds neighbours by multicast, at addresses that only the guest knows. */
@@ -91,17 +91,17 @@ static int create(struct net_device *device)
 			netdev_rx_handler_unregister(device);
 	}
 	if (error) {
-		kfree(wire);
+		kfree(iface);
 		return error;
 	}
-	wire->device = device;
-	wire->suspended = device->wanted_features & JOINING;
+	iface->device = device;
+	iface->suspended = device->wanted_features & JOINING;
 	want_features(device, device->wanted_features & ~JOINING);
-	list_add(&wire->link, &wires);
+	list_add(&iface->link, &ifaces);
 	return 0;
 }
 
-int wire_take(struct net_device *device)
+int iface_take(struct net_device *device)
 {
 	int error;
 
@@ -109,35 +109,35 @@ int wire_take(struct net_device *device)
 		return -EMEDIUMTYPE;
 	if (!netif_running(device))
 		return -ENETDOWN;
-	error = wire_of(device) ? 0 : create(device);
+	error = iface_of(device) ? 0 : create(device);
 	if (!error)
-		wire_of(device)->ports++;
+		iface_of(device)->ports++;
 	return error;
 }
 
-void wire_release(struct net_device *device)
+void iface_release(struct net_device *device)
 {
-	wire_of(device)->ports--;
+	iface_of(device)->ports--;
 	mod_delayed_work(system_long_wq, &reaper, LINGER);
 }
 
 /* It has no ports. */
-void wire_forget(struct net_device *device)
+void iface_forget(struct net_device *device)
 {
-	struct wire *wire = wire_of(device);
+	struct iface *iface = iface_of(device);
 
-	if (wire)
-		destroy(wire);
+	if (iface)
+		destroy(iface);
 }
 
-void wires_exit(void)
+void ifaces_exit(void)
 {
 	if (cancel_delayed_work_sync(&reaper))
 		schedule_timeout_uninterruptible(LINGER);
 	destroy_unused(&reaper.work);
 }
 
-u32 wire_lasting_doubts(struct net_device *device)
+u32 iface_lasting_doubts(struct net_device *device)
 {
 	if (strcmp(dev_driver_string(device->dev.parent), "e1000e"))
 		return LACUNA_DOUBT_DRIVER;
@@ -162,7 +162,7 @@ static bool is_hooked(struct net_device *device)
 }
 
 /* Those that can arise at any time. */
-u32 wire_doubts(struct net_device *device)
+u32 iface_doubts(struct net_device *device)
 {
 	u32 doubts = is_hooked(device) ? LACUNA_DOUBT_HOOKED : 0;
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* A loan is a file. However it is closed, its device goes back to the host's drivers. */
+/* A claim is a file. However it is closed, its device goes back to the host's drivers. */
 #include <linux/anon_inodes.h>
 #include <linux/file.h>
 #include <linux/module.h>
@@ -10,9 +10,9 @@
 
 #include "usb.h"
 
-/* It comes after a device's lock, and before a loan's. A device has one loan at most. */
-static DEFINE_MUTEX(loans_lock);
-static LIST_HEAD(loans);
+/* It comes after a device's lock, and before a claim's. A device has one claim at most. */
+static DEFINE_MUTEX(claims_lock);
+static LIST_HEAD(claims);
 
 static int configuration_of(struct usb_device *device)
 {
@@ -38,35 +38,35 @@ static void give_back(struct usb_device *device, int configuration)
 	usb_unlock_device(device);
 }
 
-static int loan_release(struct inode *inode, struct file *file)
+static int claim_release(struct inode *inode, struct file *file)
 {
-	struct loan *loan = file->private_data;
+	struct claim *claim = file->private_data;
 
-	readers_close(loan);
-	give_back(loan->device, loan->configuration);
-	scoped_guard(mutex, &loans_lock)
-		list_del(&loan->link);
-	usb_put_dev(loan->device);
-	lacuna_put(loan->session);
-	kfree(loan);
+	readers_close(claim);
+	give_back(claim->device, claim->configuration);
+	scoped_guard(mutex, &claims_lock)
+		list_del(&claim->link);
+	usb_put_dev(claim->device);
+	lacuna_put(claim->session);
+	kfree(claim);
 	return 0;
 }
 
-static __poll_t loan_poll(struct file *file, poll_table *table)
+static __poll_t claim_poll(struct file *file, poll_table *table)
 {
-	struct loan *loan = file->private_data;
+	struct claim *claim = file->private_data;
 
-	poll_wait(file, &loan->waiters, table);
+	poll_wait(file, &claim->waiters, table);
 	for (int number = 0; number < ENDPOINTS; number++)
-		if (READ_ONCE(loan->readers[number].has_report))
+		if (READ_ONCE(claim->readers[number].has_report))
 			return EPOLLIN;
 	return 0;
 }
 
-static const struct file_operations loan_operations = {
+static const struct file_operations claim_operations = {
 	.owner = THIS_MODULE,
-	.release = loan_release,
-	.poll = loan_poll,
+	.release = claim_release,
+	.poll = claim_poll,
 };
 
 struct search {
@@ -102,53 +102,53 @@ static struct usb_device *find_device(int descriptor)
 	return search.found ?: ERR_PTR(-ENODEV);
 }
 
-static struct file *open_loan(struct loan *loan)
+static struct file *open_claim(struct claim *claim)
 {
-	struct loan *other;
+	struct claim *other;
 	struct file *file;
 
-	guard(mutex)(&loans_lock);
-	if (lacuna_has_ended(loan->session))
+	guard(mutex)(&claims_lock);
+	if (lacuna_has_ended(claim->session))
 		return ERR_PTR(-ESHUTDOWN);
-	if (loan->device->state == USB_STATE_NOTATTACHED)
+	if (claim->device->state == USB_STATE_NOTATTACHED)
 		return ERR_PTR(-ENODEV);
-	if (loan->device->descriptor.bDeviceClass == USB_CLASS_HUB)
+	if (claim->device->descriptor.bDeviceClass == USB_CLASS_HUB)
 		return ERR_PTR(-EINVAL);
-	if (is_captured(loan->device) && !loan->accepts_capture)
+	if (is_captured(claim->device) && !claim->accepts_capture)
 		return ERR_PTR(-ESTALE);
-	list_for_each_entry(other, &loans, link)
-		if (other->device == loan->device)
+	list_for_each_entry(other, &claims, link)
+		if (other->device == claim->device)
 			return ERR_PTR(-EBUSY);
-	file = anon_inode_getfile("[lacuna-usb]", &loan_operations, loan, O_RDWR);
+	file = anon_inode_getfile("[lacuna-usb]", &claim_operations, claim, O_RDWR);
 	if (!IS_ERR(file)) {
-		lacuna_get(loan->session);
-		list_add(&loan->link, &loans);
+		lacuna_get(claim->session);
+		list_add(&claim->link, &claims);
 	}
 	return file;
 }
 
 static struct file *borrow(struct lacuna_session *session, struct usb_device *device, u32 flags)
 {
-	struct loan *loan = kzalloc(sizeof(*loan), GFP_KERNEL_ACCOUNT);
+	struct claim *claim = kzalloc(sizeof(*claim), GFP_KERNEL_ACCOUNT);
 	struct file *file;
 
-	if (!loan)
+	if (!claim)
 		return ERR_PTR(-ENOMEM);
-	loan->session = session;
-	loan->device = device;
-	loan->configuration = configuration_of(device);
-	loan->accepts_capture = flags & LACUNA_EVEN_IF_CAPTURED;
-	init_waitqueue_head(&loan->waiters);
-	mutex_init(&loan->lock);
-	file = open_loan(loan);
+	claim->session = session;
+	claim->device = device;
+	claim->configuration = configuration_of(device);
+	claim->accepts_capture = flags & LACUNA_EVEN_IF_CAPTURED;
+	init_waitqueue_head(&claim->waiters);
+	mutex_init(&claim->lock);
+	file = open_claim(claim);
 	if (IS_ERR(file))
-		kfree(loan);
+		kfree(claim);
 	return file;
 }
 
-long loan_create(struct lacuna_session *session, const struct lacuna_new_loan __user *argument)
+long claim_create(struct lacuna_session *session, const struct lacuna_new_claim __user *argument)
 {
-	struct lacuna_new_loan order;
+	struct lacuna_new_claim order;
 	struct usb_device *device;
 	struct file *file;
 	int result;
@@ -172,15 +172,15 @@ long loan_create(struct lacuna_session *session, const struct lacuna_new_loan __
 	return PTR_ERR(file);
 }
 
-/* Returns the file with a reference, if it is a loan of this session's. */
-struct file *loan_file(struct lacuna_session *session, int descriptor)
+/* Returns the file with a reference, if it is a claim of this session's. */
+struct file *claim_file(struct lacuna_session *session, int descriptor)
 {
 	struct file *file = fget(descriptor);
 
 	if (!file)
 		return NULL;
-	if (file->f_op == &loan_operations &&
-	    ((struct loan *)file->private_data)->session == session)
+	if (file->f_op == &claim_operations &&
+	    ((struct claim *)file->private_data)->session == session)
 		return file;
 	fput(file);
 	return NULL;
@@ -188,15 +188,15 @@ struct file *loan_file(struct lacuna_session *session, int descriptor)
 
 static void close_matching(struct lacuna_session *session, struct usb_device *device)
 {
-	struct loan *loan;
+	struct claim *claim;
 
-	guard(mutex)(&loans_lock);
-	list_for_each_entry(loan, &loans, link)
-		if (loan->session == session || loan->device == device)
-			readers_close(loan);
+	guard(mutex)(&claims_lock);
+	list_for_each_entry(claim, &claims, link)
+		if (claim->session == session || claim->device == device)
+			readers_close(claim);
 }
 
-void loans_erase(struct lacuna_session *session)
+void claims_erase(struct lacuna_session *session)
 {
 	close_matching(session, NULL);
 }
@@ -211,12 +211,12 @@ static int on_usb_event(struct notifier_block *block, unsigned long event, void 
 
 static struct notifier_block notifier = { .notifier_call = on_usb_event };
 
-void loans_init(void)
+void claims_init(void)
 {
 	usb_register_notify(&notifier);
 }
 
-void loans_exit(void)
+void claims_exit(void)
 {
 	usb_unregister_notify(&notifier);
 }

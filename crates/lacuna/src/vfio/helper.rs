@@ -37,7 +37,7 @@ fn connect(function: &Function) -> std::io::Result<UnixStream> {
     Ok(stream)
 }
 
-/// Whether a lender has the function. It is an error if that would not lend it now.
+/// Whether a helper has the function. It is an error if that would not lend it now.
 pub fn serves(function: &Function) -> Result<bool> {
     match connect(function) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
@@ -70,41 +70,41 @@ impl Drop for Lease {
     }
 }
 
-/// Returns once the lender listens.
+/// Returns once the helper listens.
 pub fn start(function: &Function, user: u32, force: bool) -> Result<()> {
     let mut command = Command::new("/proc/self/exe");
     command
         .args(["vfio", "lend", &function.to_string(), &user.to_string()])
         .args(force.then_some("--force"));
-    let lender = command
+    let helper = command
         .current_dir("/")
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
         .spawn()?;
-    let ready = lender.stdout.and_then(|mut output| output.read_exact(&mut [0]).ok());
+    let ready = helper.stdout.and_then(|mut output| output.read_exact(&mut [0]).ok());
     ready.with_context(|| format!("cannot lend {function}; it needs a driver on the host"))
 }
 
 /// No session has the function open.
 pub fn stop(function: &Function) -> Result<()> {
     if let Ok(stream) = connect(function) {
-        let lender = pidfd_open(socket_peercred(&stream)?.pid, PidfdFlags::empty())?;
-        pidfd_send_signal(&lender, Signal::KILL)?;
-        retry_on_intr(|| poll(&mut [PollFd::new(&lender, PollFlags::IN)], None))?;
+        let helper = pidfd_open(socket_peercred(&stream)?.pid, PidfdFlags::empty())?;
+        pidfd_send_signal(&helper, Signal::KILL)?;
+        retry_on_intr(|| poll(&mut [PollFd::new(&helper, PollFlags::IN)], None))?;
     }
     let _never_lent = fs::remove_file(socket_path(function));
     Ok(())
 }
 
-/// The lender's entry point. It takes one byte from the user, and nothing else. A signal ends it only
+/// The helper's entry point. It takes one byte from the user, and nothing else. A signal ends it only
 /// while the host has the controller.
 pub fn serve(function: &Function, user: u32, force: bool) -> Result<()> {
     let driver =
         function.driver().filter(|it| it != VFIO_DRIVER).context("the host has no driver")?;
     let signals = lacuna_erase::process::catch_ending_signals(nix::sys::signal::SigSet::empty())?;
     rustix::process::setsid()?;
-    rustix::thread::set_name(c"usb-lender")?;
+    rustix::thread::set_name(c"vfio-helper")?;
     crate::host::cgroup::leave_for_own_scope();
     rustix::process::umask(Mode::RWXG | Mode::RWXO);
     let listener = UnixListener::bind(socket_path(function))?;
@@ -133,7 +133,7 @@ fn answer(mut client: &UnixStream, outcome: Result<()>) -> std::io::Result<()> {
 
 fn hear(stream: &UnixStream) -> Result<()> {
     let mut line = String::new();
-    ensure!(BufReader::with_capacity(1, stream).read_line(&mut line)? > 0, "its lender has ended");
+    ensure!(BufReader::with_capacity(1, stream).read_line(&mut line)? > 0, "its helper has ended");
     ensure!(line == "\n", "{}", line.trim_end());
     Ok(())
 }
