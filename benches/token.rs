@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use lacuna_base::frame;
 use lacuna_devices::Parts;
 use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::VSOCK_SLOT;
@@ -13,7 +14,7 @@ use lacuna_devices::virtio::Packets;
 use lacuna_lab::native_sh;
 use lacuna_monitor::agent_service::{AgentService, Pool};
 use lacuna_protocol::agent_service::{AgentConfig, AgentSocket, MemfdPayload};
-use lacuna_protocol::guest::{GUEST_CID, HOST_CID, frame};
+use lacuna_protocol::guest::{GUEST_CID, HOST_CID};
 use lacuna_protocol::token::{Hash, LANES, Reply, Request, Scheme, Token, Tokens, Use};
 use lacuna_protocol::{Descriptor, Link};
 use lacuna_token::{Key, KeyFile};
@@ -110,8 +111,8 @@ fn drive(device: &Packets, request: &[u8], expected: &Reply, callers: usize) -> 
         receive.submit(&guest, &[(INCOMING, 512, true)]);
         guest.run_devices();
         while receive.used(&guest).is_none() {
-            poll(&mut [PollFd::from_borrowed_fd(device.bell(), PollFlags::IN)], None).unwrap();
-            device.silence_bell();
+            poll(&mut [PollFd::from_borrowed_fd(device.notifier(), PollFlags::IN)], None).unwrap();
+            device.clear_notifier();
             guest.run_devices();
         }
         let packet = guest.get::<512>(INCOMING);

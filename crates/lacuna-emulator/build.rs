@@ -17,7 +17,13 @@ const PARTS: [(&str, &str, &str); 2] = [
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {
-    for source in ["../lacuna-guest", "../lacuna-pkcs11", "../../Cargo.lock", "../../Cargo.toml"] {
+    for source in [
+        "../lacuna-base",
+        "../lacuna-guest",
+        "../lacuna-pkcs11",
+        "../../Cargo.lock",
+        "../../Cargo.toml",
+    ] {
         println!("cargo::rerun-if-changed={source}");
     }
     let [cargo, output] =

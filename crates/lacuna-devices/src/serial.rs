@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use lacuna_protocol::Bell;
+use lacuna_base::Notifier;
 use serde::{Deserialize, Serialize};
 use zeroize::{Zeroize, ZeroizeOnDrop};
 
@@ -50,14 +50,14 @@ pub struct Serial {
     state: SerialState,
     asserted: bool,
     interrupts: Arc<dyn Interrupts>,
-    drained: Bell,
+    drained: Notifier,
 }
 
 impl Serial {
     const BACKLOG: usize = 16 << 10;
 
     pub(crate) fn new(interrupts: Arc<dyn Interrupts>) -> io::Result<Self> {
-        let drained = Bell::new()?;
+        let drained = Notifier::new()?;
         Ok(Self { state: SerialState::default(), asserted: false, interrupts, drained })
     }
 
@@ -67,7 +67,7 @@ impl Serial {
     }
 
     /// It rings when the guest has read all input.
-    pub fn drained(&self) -> &Bell {
+    pub fn drained(&self) -> &Notifier {
         &self.drained
     }
 
@@ -125,7 +125,7 @@ impl Serial {
         let byte = self.state.input.last_mut().map_or(0, std::mem::take);
         self.state.input.pop();
         if self.state.input.is_empty() {
-            self.drained.ring();
+            self.drained.notify();
         }
         byte
     }
@@ -193,6 +193,6 @@ impl Serial {
     pub(crate) fn restore(&mut self, state: SerialState) {
         self.state = state;
         self.update_line();
-        self.drained.ring();
+        self.drained.notify();
     }
 }

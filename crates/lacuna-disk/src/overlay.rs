@@ -2,8 +2,9 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use lacuna_base::registers;
 use lacuna_channel::{Context, Seal};
-use lacuna_erase::{PageBuffer, registers};
+use lacuna_erase::PageBuffer;
 
 use crate::block_map::{BlockMap, Slot};
 use crate::blocks::{BLOCK, BLOCK_BYTES, Blocks, write_counted};

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-pub use lacuna_guest::frame::{receive, send};
+pub use lacuna_base::frame::{receive, send};
 use serde::{Deserialize, Serialize};
 
 /// A program to run, as root, in the emulated host.

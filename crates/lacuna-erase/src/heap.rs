@@ -42,7 +42,7 @@ pub fn make_key<T>(make: impl FnOnce() -> T) -> T {
     let key = in_own_frame(make);
     MAKING_KEY.set(outer);
     zeroize::zeroize_stack::<{ 16 << 10 }>();
-    crate::registers::overwrite();
+    lacuna_base::registers::overwrite();
     key
 }
 

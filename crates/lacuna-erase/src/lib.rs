@@ -12,7 +12,6 @@ pub mod module;
 pub mod mounts;
 mod pin;
 pub mod process;
-pub mod registers;
 mod secret;
 pub mod thread;
 

@@ -50,7 +50,7 @@ extern "C" fn start(body: *mut c_void) -> *mut c_void {
     // SAFETY: `spawn` passes a boxed body, and gives up its ownership.
     let body = unsafe { Box::from_raw(body.cast::<Body>()) };
     body();
-    crate::registers::overwrite_saved_copy();
+    lacuna_base::registers::overwrite_saved_copy();
     null_mut()
 }
 

@@ -2,7 +2,6 @@
 
 pub mod changes;
 pub mod chord;
-pub mod frame;
 pub mod layout;
 pub mod messages;
 pub mod scope;

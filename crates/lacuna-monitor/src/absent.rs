@@ -4,9 +4,9 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
 
+use lacuna_base::Notifier;
 use lacuna_devices::virtio::{Backlog, Lost, SoundBackend};
 use lacuna_net::{Abilities, Network, Offload};
-use lacuna_protocol::Bell;
 use lacuna_protocol::desktop::Direction;
 
 pub struct NoSound;
@@ -30,11 +30,11 @@ impl SoundBackend for NoSound {
 }
 
 /// Its descriptor never becomes readable.
-pub struct NoCable(Bell);
+pub struct NoCable(Notifier);
 
 impl NoCable {
     pub fn new() -> io::Result<Self> {
-        Ok(Self(Bell::new()?))
+        Ok(Self(Notifier::new()?))
     }
 }
 

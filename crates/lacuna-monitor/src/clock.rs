@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
-use lacuna_protocol::Bell;
+use lacuna_base::Notifier;
 use lacuna_vmm::Machine;
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
@@ -23,12 +23,12 @@ pub struct ClockWatch {
 pub struct AgentClock {
     /// Whether an agent is connected that has said that it can set the time.
     pub can_be_set: AtomicBool,
-    pub is_due: Bell,
+    pub is_due: Notifier,
 }
 
 impl AgentClock {
     pub fn new() -> io::Result<Arc<Self>> {
-        Ok(Arc::new(Self { can_be_set: false.into(), is_due: Bell::new()? }))
+        Ok(Arc::new(Self { can_be_set: false.into(), is_due: Notifier::new()? }))
     }
 }
 
@@ -55,7 +55,7 @@ impl ClockWatch {
         let _cancelled = rustix::io::read(&self.timer, &mut [0; 8]);
         let outcome = match self.agent.as_ref().filter(|it| it.can_be_set.load(Ordering::Acquire)) {
             Some(agent) => {
-                agent.is_due.ring();
+                agent.is_due.notify();
                 machine.forget_clock_jump()
             }
             None => machine.catch_up_with_clock_jump(),

@@ -8,9 +8,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result, bail};
+use lacuna_base::Notifier;
 use lacuna_devices::virtio::Packets;
 use lacuna_erase::PrivateMemory;
-use lacuna_protocol::{Backends, Bell, Descriptor, Ending, MonitorCommand, MonitorLink};
+use lacuna_protocol::{Backends, Descriptor, Ending, MonitorCommand, MonitorLink};
 use nix::sys::signalfd::SignalFd;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
@@ -78,13 +79,13 @@ pub fn serve(
         let deliver = move |it: Stream| drop(second.deliver(it.cancel, it));
         start("net-in", Role::Network, stream, Box::new(deliver))?;
     }
-    let (shown, (outcomes, outcome)) = (Bell::new()?, mpsc::channel());
+    let (shown, (outcomes, outcome)) = (Notifier::new()?, mpsc::channel());
     let (halt, output) = (Halt(Arc::default()), order.console_output.into_file()?);
-    let (bell, hold_of_output, is_halted) = (shown.try_clone()?, hold.clone(), halt.0.clone());
+    let (notifier, hold_of_output, is_halted) = (shown.try_clone()?, hold.clone(), halt.0.clone());
     let (watched, output) = (output.try_clone()?, Output::new(output));
     let show = move |it: Stream| {
         let _ending = outcomes.send(show(it, (&output, &watched), &hold_of_output, &is_halted));
-        bell.ring();
+        notifier.notify();
     };
     start("console", Role::AgentService, order.from_console.into_file()?, Box::new(show))?;
     threads

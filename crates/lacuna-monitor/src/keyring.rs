@@ -5,7 +5,8 @@ use std::io::Read;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use lacuna_erase::{PAGE, PageBuffer, PrivateMemory, registers};
+use lacuna_base::registers;
+use lacuna_erase::{PAGE, PageBuffer, PrivateMemory};
 use lacuna_protocol::token::{Refusal, Reply, Tokens, Use};
 use lacuna_protocol::{MonitorCommand, MonitorLink, ProcessEvent};
 use lacuna_token::{Error, Key, KeyFile, MAX_FILE};

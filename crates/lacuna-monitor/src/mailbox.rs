@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use lacuna_protocol::Bell;
+use lacuna_base::Notifier;
 use lacuna_vmm::{Outside, Stop};
 use parking_lot::Mutex;
 
@@ -22,7 +22,7 @@ pub struct Mailbox {
     transcript: Option<Arc<Mutex<Transcript>>>,
     /// The oldest first, so that a power-off cannot hide a failure that came before it.
     pub events: Mutex<VecDeque<Event>>,
-    pub posted: Bell,
+    pub posted: Notifier,
 }
 
 pub enum Event {
@@ -38,7 +38,7 @@ impl Mailbox {
         patience: Option<Duration>,
         saver: Option<&Saver>,
     ) -> Result<Self> {
-        let posted = Bell::new()?;
+        let posted = Notifier::new()?;
         let watch = Watch::new(patience, Instant::now()).into();
         let transcript = saver.map(Saver::transcript);
         Ok(Self { output, hold, watch, transcript, events: Mutex::default(), posted })
@@ -46,7 +46,7 @@ impl Mailbox {
 
     fn post(&self, event: Event) {
         self.events.lock().push_back(event);
-        self.posted.ring();
+        self.posted.notify();
     }
 }
 

@@ -5,9 +5,9 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 
+use lacuna_base::frame::body_len;
 use lacuna_devices::virtio::Packets;
 use lacuna_files::FileSystem;
-use lacuna_protocol::guest::frame::body_len;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 
@@ -40,7 +40,7 @@ pub fn carry_packets(packets: &Packets, stream: &File, stop: BorrowedFd) -> io::
         flags.set(PollFlags::OUT, !outgoing.is_empty());
         let mut polled = [
             PollFd::new(&stop, PollFlags::IN),
-            PollFd::from_borrowed_fd(packets.bell(), PollFlags::IN),
+            PollFd::from_borrowed_fd(packets.notifier(), PollFlags::IN),
             PollFd::from_borrowed_fd(stream.as_fd(), flags),
         ];
         retry_on_intr(|| poll(&mut polled, None))?;
@@ -49,7 +49,7 @@ pub fn carry_packets(packets: &Packets, stream: &File, stop: BorrowedFd) -> io::
             return Ok(());
         }
         if !rung.is_empty() {
-            packets.silence_bell();
+            packets.clear_notifier();
         }
         let or_none = |outcome: Result<usize, Errno>| {
             outcome.or_else(|it| if it == Errno::AGAIN { Ok(0) } else { Err(it) })

@@ -38,7 +38,7 @@ impl Stream<'_> {
     }
 
     pub fn wait(&self, awaited: PollFlags) -> io::Result<()> {
-        lacuna_erase::registers::overwrite();
+        lacuna_base::registers::overwrite();
         let mut polled =
             [PollFd::new(self.file, awaited), PollFd::new(&self.cancel, PollFlags::IN)];
         retry_on_intr(|| poll(&mut polled, None))?;

@@ -4,7 +4,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use lacuna_protocol::{Bell, Ending, MonitorCommand, MonitorLink, ProcessEvent};
+use lacuna_base::Notifier;
+use lacuna_protocol::{Ending, MonitorCommand, MonitorLink, ProcessEvent};
 use lacuna_vmm::{Machine, Stop};
 use nix::sys::signalfd::SignalFd;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -32,7 +33,7 @@ pub struct Supervisor<'a> {
     pub desktop: Option<&'a Desktop>,
     pub input: Input,
     pub timer: OwnedFd,
-    pub drained: Bell,
+    pub drained: Notifier,
     pub clock: ClockWatch,
     pub boots_once: bool,
     pub is_restored: bool,
@@ -102,7 +103,7 @@ impl Supervisor<'_> {
                 .flatten()
                 .map(|fd| PollFd::from_borrowed_fd(*fd, PollFlags::IN))
                 .collect();
-            lacuna_erase::registers::overwrite();
+            lacuna_base::registers::overwrite();
             retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;
             let mut ready = polled.iter().map(|fd| !fd.revents().is_empty());
             let [link, signal, posted, timer, drained, input, save_request, jumped] =
@@ -145,7 +146,7 @@ impl Supervisor<'_> {
                 board.tick();
             }
             if drained {
-                self.drained.silence();
+                self.drained.clear();
             }
             if posted {
                 let mut events = self.mailbox.events.lock();
@@ -162,7 +163,7 @@ impl Supervisor<'_> {
                         self.link.send(&ProcessEvent::Notice(NOTHING_BOOTS.into()))?
                     }
                     // Cleared only now, and under the lock, so that no event is overlooked.
-                    None => _ = self.mailbox.posted.silence(),
+                    None => _ = self.mailbox.posted.clear(),
                 }
             } else if jumped {
                 self.clock.follow(self.machine)?;

@@ -6,7 +6,7 @@ use std::io::{self, BufReader, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Instant;
 
-use lacuna_protocol::Bell;
+use lacuna_base::Notifier;
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
@@ -85,12 +85,12 @@ impl Network for Relay {
 pub struct Server {
     network: Mutex<Box<dyn Network>>,
     source: OwnedFd,
-    news: Bell,
+    news: Notifier,
 }
 
 impl Server {
     pub fn new(network: Box<dyn Network>) -> io::Result<Self> {
-        let (source, news) = (network.source().try_clone_to_owned()?, Bell::new()?);
+        let (source, news) = (network.source().try_clone_to_owned()?, Notifier::new()?);
         Ok(Self { network: Mutex::new(network), source, news })
     }
 
@@ -104,7 +104,7 @@ impl Server {
                     self.network.lock().transmit(frame, offload, Instant::now())
                 }
             }
-            self.news.ring();
+            self.news.notify();
         }
     }
 
@@ -125,7 +125,7 @@ impl Server {
             if !sources[0].revents().is_empty() {
                 return Ok(());
             }
-            news.silence();
+            news.clear();
         }
     }
 }

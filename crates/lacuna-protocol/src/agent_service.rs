@@ -8,8 +8,8 @@ use std::marker::PhantomData;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
+use lacuna_base::frame;
 use lacuna_guest::changes::{Change, Occasion};
-use lacuna_guest::frame;
 use lacuna_guest::messages::{Cable, Search, Setting, Steering, Task, Verdict};
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::de::DeserializeOwned;

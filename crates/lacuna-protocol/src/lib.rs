@@ -6,15 +6,12 @@
 //! warden ends either by closing its end, which its death does too.
 
 pub mod agent_service;
-mod bell;
 pub mod desktop;
 pub mod hardware;
-mod link;
 mod memory;
 pub mod network;
 pub mod packages;
 pub mod saving;
-pub mod text;
 pub mod token;
 
 /// What the guest's agent knows too.
@@ -23,15 +20,14 @@ pub mod guest {
     pub use lacuna_guest::layout::*;
     pub use lacuna_guest::messages::*;
     pub use lacuna_guest::scope::Scope;
-    pub use lacuna_guest::{exit_code, frame, random_mac};
+    pub use lacuna_guest::{exit_code, random_mac};
 }
 
 use std::ffi::OsString;
 use std::time::Duration;
 
-pub use bell::Bell;
+pub use lacuna_base::{Descriptor, Link};
 pub use lacuna_guest::chord;
-pub use link::{Descriptor, Link};
 pub use memory::{Memory, Pinning, Provider};
 use serde::{Deserialize, Serialize};
 

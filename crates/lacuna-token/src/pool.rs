@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use lacuna_protocol::Bell;
+use lacuna_base::Notifier;
 use lacuna_protocol::token::{Reply, Use};
 use parking_lot::{Condvar, Mutex};
 
@@ -17,7 +17,7 @@ struct Shared<Ticket> {
     waiting: Mutex<Option<VecDeque<(Ticket, Use)>>>,
     submitted: Condvar,
     finished: Mutex<Vec<(Ticket, Reply)>>,
-    bell: Bell,
+    notifier: Notifier,
 }
 
 impl<Ticket> Shared<Ticket> {
@@ -34,7 +34,7 @@ impl<Ticket: Send> Pool<Ticket> {
             waiting: Some(VecDeque::new()).into(),
             submitted: Condvar::new(),
             finished: Mutex::default(),
-            bell: Bell::new()?,
+            notifier: Notifier::new()?,
         })))
     }
 
@@ -47,13 +47,13 @@ impl<Ticket: Send> Pool<Ticket> {
         move || {
             while let Some((ticket, work)) = shared.next() {
                 let reply = perform(&work);
-                lacuna_erase::registers::overwrite();
+                lacuna_base::registers::overwrite();
                 let mut finished = shared.finished.lock();
                 finished.push((ticket, reply));
                 let is_first = finished.len() == 1;
                 drop(finished);
                 if is_first {
-                    shared.bell.ring();
+                    shared.notifier.notify();
                 }
             }
         }
@@ -67,12 +67,12 @@ impl<Ticket: Send> Pool<Ticket> {
     }
 
     /// Readable when [`Pool::take_finished`] may have something.
-    pub fn bell(&self) -> BorrowedFd<'_> {
-        self.0.bell.as_fd()
+    pub fn notifier(&self) -> BorrowedFd<'_> {
+        self.0.notifier.as_fd()
     }
 
     pub fn take_finished(&self) -> Vec<(Ticket, Reply)> {
-        self.0.bell.silence();
+        self.0.notifier.clear();
         std::mem::take(&mut self.0.finished.lock())
     }
 }

@@ -119,7 +119,7 @@ impl Passthrough {
             self.devices.values().filter_map(Device::due).chain(self.ended.first().map(|_| now));
         let timeout =
             dues.min().and_then(|due| Timespec::try_from(due.saturating_duration_since(now)).ok());
-        lacuna_erase::registers::overwrite();
+        lacuna_base::registers::overwrite();
         let _interrupted = poll(&mut polled, timeout.as_ref());
         let is_gone = |file: &PollFd| file.revents().intersects(PollFlags::HUP | PollFlags::ERR);
         self.devices

@@ -1,6 +1,6 @@
 use std::io::{self, ErrorKind, IsTerminal, Write};
 
-pub use lacuna_protocol::text::harmless;
+pub use lacuna_base::text::harmless;
 
 use crate::launcher;
 

@@ -5,8 +5,8 @@ use std::io::{self, Read, Write};
 use std::os::fd::BorrowedFd;
 
 use anyhow::{Result, ensure};
+use lacuna_base::text::harmless;
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::text::harmless;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{
     InputModes, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios, tcgetattr,

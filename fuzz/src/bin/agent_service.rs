@@ -9,11 +9,12 @@ mod session;
 use std::thread;
 
 use arbitrary::Arbitrary;
+use lacuna_base::frame;
 use lacuna_fuzz::{Payload, file};
 use lacuna_monitor::agent_service::Pool;
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::{MemfdPayload, Request};
-use lacuna_protocol::guest::{MONITORS_PORT, frame};
+use lacuna_protocol::guest::MONITORS_PORT;
 use lacuna_protocol::token::{self, LANES, PublicKey, Reply, Scheme, Token, Tokens, Use};
 
 use self::session::{DATA, Session, nowhere};

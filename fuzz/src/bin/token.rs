@@ -4,8 +4,8 @@
 
 use std::sync::LazyLock;
 
+use lacuna_base::frame;
 use lacuna_fuzz::folder_with;
-use lacuna_protocol::guest::frame;
 use lacuna_protocol::token::{Reply, Request};
 use lacuna_token::{Key, KeyFile};
 

@@ -81,7 +81,7 @@ impl Function {
                 std::thread::sleep(TICK);
                 self.serve_pending();
             }
-            lacuna_erase::registers::overwrite();
+            lacuna_base::registers::overwrite();
         }
     }
 

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Instant;
 
-use lacuna_protocol::Bell;
+use lacuna_base::Notifier;
 use lacuna_protocol::guest::GUEST_CID;
 use parking_lot::Mutex;
 
@@ -21,7 +21,7 @@ const TRANSPORT_RESET: [u8; 4] = [0; 4];
 
 struct Side {
     inbox: Mutex<VecDeque<Vec<u8>>>,
-    bell: Bell,
+    notifier: Notifier,
 }
 
 /// One end of the way between the device and its back end. An empty packet says that the device was
@@ -38,7 +38,8 @@ impl Packets {
     const CROWD: usize = 32;
 
     pub fn pair() -> io::Result<[Self; 2]> {
-        let side = || Bell::new().map(|bell| Arc::new(Side { inbox: Mutex::default(), bell }));
+        let side =
+            || Notifier::new().map(|notifier| Arc::new(Side { inbox: Mutex::default(), notifier }));
         let (first, second) = (side()?, side()?);
         Ok([
             Self { ours: first.clone(), theirs: second.clone() },
@@ -47,13 +48,13 @@ impl Packets {
     }
 
     /// It is rung when a packet has come, and when there is room again.
-    pub fn bell(&self) -> BorrowedFd<'_> {
-        self.ours.bell.as_fd()
+    pub fn notifier(&self) -> BorrowedFd<'_> {
+        self.ours.notifier.as_fd()
     }
 
     /// Returns whether it was ringing.
-    pub fn silence_bell(&self) -> bool {
-        self.ours.bell.silence()
+    pub fn clear_notifier(&self) -> bool {
+        self.ours.notifier.clear()
     }
 
     /// A sender waits until there is.
@@ -67,13 +68,13 @@ impl Packets {
             inbox.clear();
         }
         inbox.push_back(packet);
-        self.theirs.bell.ring();
+        self.theirs.notifier.notify();
     }
 
     pub fn receive(&self) -> Option<Vec<u8>> {
         let mut inbox = self.ours.inbox.lock();
         if inbox.len() == Self::CROWD {
-            self.theirs.bell.ring();
+            self.theirs.notifier.notify();
         }
         inbox.pop_front()
     }
@@ -135,11 +136,11 @@ impl Device for Vsock {
     }
 
     fn source(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.packets.bell())
+        Some(self.packets.notifier())
     }
 
     fn rest(&mut self) -> Awaited {
-        Awaited::Anything(self.packets.silence_bell().then(Instant::now))
+        Awaited::Anything(self.packets.clear_notifier().then(Instant::now))
     }
 
     fn serve(&mut self, queue: usize, mut request: Request) -> Result<Outcome, Malformed> {

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Instant;
 
-use lacuna_protocol::Bell;
+use lacuna_base::Notifier;
 use lacuna_protocol::hardware::Speed;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -24,7 +24,7 @@ const MSIX_PENDING: u32 = 0x4000;
 
 pub struct Xhci {
     inner: Mutex<Inner>,
-    doorbell: Bell,
+    doorbell: Notifier,
     started: Instant,
 }
 
@@ -92,7 +92,7 @@ impl Xhci {
             interrupts: wiring.interrupts.clone(),
             lines: lines.clone(),
         };
-        let doorbell = Bell::new()?;
+        let doorbell = Notifier::new()?;
         Ok(Self { inner: Mutex::new(inner), doorbell, started: Instant::now() })
     }
 
@@ -112,7 +112,7 @@ impl Xhci {
     }
 
     pub fn ring(&self) {
-        self.doorbell.ring();
+        self.doorbell.notify();
     }
 
     /// Returns the port, unless all of that speed are taken.
@@ -130,7 +130,7 @@ impl Xhci {
         &self,
         ended: impl IntoIterator<Item = (Transfer, Status)>,
     ) -> Vec<Request> {
-        self.doorbell.silence();
+        self.doorbell.clear();
         self.change(|Inner { controller, is_paused, .. }| {
             ended.into_iter().for_each(|(transfer, status)| controller.take_back(transfer, status));
             if controller.is_running() && !*is_paused {

@@ -9,9 +9,10 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use lacuna_base::frame;
 use lacuna_erase::to_usize;
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::guest::{EXPORTS, IMPORTS, Scope, frame};
+use lacuna_protocol::guest::{EXPORTS, IMPORTS, Scope};
 use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, OFlags, Statx, fcntl_setfl, memfd_create};
 use serde::{Deserialize, Serialize};

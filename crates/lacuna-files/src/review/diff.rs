@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::time::Duration;
 
+use lacuna_base::text::harmless;
 use lacuna_protocol::guest::Entry;
-use lacuna_protocol::text::harmless;
 use rustix::fs::FileType;
 use sha2::{Digest, Sha256};
 use similar::TextDiff;

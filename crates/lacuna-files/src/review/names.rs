@@ -5,8 +5,8 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use lacuna_base::text::{harmless, is_obeyed};
 use lacuna_protocol::guest::MAX_FILE_NAME;
-use lacuna_protocol::text::{harmless, is_obeyed};
 
 pub fn shown(path: &Path) -> String {
     harmless(&path.to_string_lossy())

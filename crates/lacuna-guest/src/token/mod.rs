@@ -11,7 +11,7 @@ use std::os::unix::net::UnixStream;
 use serde::{Deserialize, Serialize};
 
 pub use self::hash::{Hash, Hasher};
-use crate::frame;
+use lacuna_base::frame;
 
 pub const SOCKET: &str = "/run/lacuna/token.sock";
 pub const SSH_SOCKET: &str = "/run/lacuna/ssh-agent.sock";

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Instant, UNIX_EPOCH};
 
+use lacuna_base::frame;
 use lacuna_protocol::guest::{
-    AgentCommand, AgentEvent, Cable, MAX_PATH, MONITORS_PORT, Resumption, Setting, frame,
+    AgentCommand, AgentEvent, Cable, MAX_PATH, MONITORS_PORT, Resumption, Setting,
 };
 use rustix::rand::{GetRandomFlags, getrandom};
 
@@ -156,7 +157,7 @@ impl Agent {
     }
 
     pub fn send_time(&mut self) {
-        self.clock.is_due.silence();
+        self.clock.is_due.clear();
         if let (true, Ok(time)) = (self.sets_clock, UNIX_EPOCH.elapsed()) {
             self.order(&AgentCommand::SetClock(time));
         }

@@ -4,10 +4,9 @@ use std::io;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
+use lacuna_base::frame;
 use lacuna_protocol::agent_service::{KILLED, Reply, Request};
-use lacuna_protocol::guest::{
-    self, AgentCommand, Change, MAX_CLIPBOARD, Search, Steering, Task, frame,
-};
+use lacuna_protocol::guest::{self, AgentCommand, Change, MAX_CLIPBOARD, Search, Steering, Task};
 use lacuna_protocol::{Descriptor, Link};
 use rustix::event::{PollFd, PollFlags};
 

@@ -18,8 +18,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Instant;
 
+use lacuna_base::Notifier;
 use lacuna_devices::virtio::Packets;
-use lacuna_protocol::Bell;
 use lacuna_protocol::Link;
 use lacuna_protocol::agent_service::{AgentConfig, MemfdPayload, ToWarden};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -43,11 +43,11 @@ pub struct AgentService {
 }
 
 /// Dropping it ends a thread that polls its other half.
-pub struct Stopper(Bell);
+pub struct Stopper(Notifier);
 
 impl Stopper {
     pub fn new() -> io::Result<(Self, OwnedFd)> {
-        let stop = Bell::new()?;
+        let stop = Notifier::new()?;
         let theirs = stop.as_fd().try_clone_to_owned()?;
         Ok((Self(stop), theirs))
     }
@@ -55,7 +55,7 @@ impl Stopper {
 
 impl Drop for Stopper {
     fn drop(&mut self) {
-        self.0.ring();
+        self.0.notify();
     }
 }
 
@@ -123,8 +123,8 @@ impl AgentService {
         let streams: Vec<_> = clients.iter().flat_map(|client| client.awaited(agent)).collect();
         let own = [
             agent.user.stop.as_fd(),
-            agent.sockets.packets.bell(),
-            agent.tokens.bell(),
+            agent.sockets.packets.notifier(),
+            agent.tokens.notifier(),
             agent.user.agent_socket.as_fd(),
             agent.clock.is_due.as_fd(),
         ];
@@ -139,14 +139,14 @@ impl AgentService {
         let due = dues.flatten().min();
         let timeout =
             due.and_then(|due| Timespec::try_from(due.saturating_duration_since(now)).ok());
-        lacuna_erase::registers::overwrite();
+        lacuna_base::registers::overwrite();
         retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;
         let ready: Vec<_> = polled.iter().map(|it| !it.revents().is_empty()).collect();
         let mut ready = ready.into_iter();
         let [is_stopped, is_rung, has_replies, has_client, is_time_due] =
             [(); 5].map(|()| ready.next() == Some(true));
         if is_rung {
-            agent.sockets.packets.silence_bell();
+            agent.sockets.packets.clear_notifier();
         }
         if is_time_due {
             agent.send_time();

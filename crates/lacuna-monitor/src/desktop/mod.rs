@@ -11,9 +11,9 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
+use lacuna_base::Notifier;
 use lacuna_devices::OnChange;
 use lacuna_devices::virtio::SoundBackend;
-use lacuna_protocol::Bell;
 use parking_lot::{Condvar, Mutex};
 
 pub use self::receiver::Receiver;
@@ -28,7 +28,7 @@ pub struct Desktop {
 
 struct Shared {
     /// Rings when the present stream is given up.
-    hung_up: Bell,
+    hung_up: Notifier,
     mail: Mutex<Mail>,
     posted: Condvar,
 }
@@ -59,14 +59,14 @@ impl Shared {
 
     fn hang_up(&self) {
         self.post(|mail| mail.is_hung_up = true);
-        self.hung_up.ring();
+        self.hung_up.notify();
     }
 }
 
 impl Desktop {
     pub fn new() -> io::Result<(Self, Sender, Receiver)> {
         let shared = Arc::new(Shared {
-            hung_up: Bell::new()?,
+            hung_up: Notifier::new()?,
             mail: Mutex::default(),
             posted: Condvar::new(),
         });

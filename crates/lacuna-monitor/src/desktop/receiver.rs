@@ -22,7 +22,7 @@ impl Receiver {
     pub fn run(self, board: &Board) {
         for file in &self.streams {
             // Before the check, so that a close that comes after it is still heard.
-            self.shared.hung_up.silence();
+            self.shared.hung_up.clear();
             let mut mail = self.shared.mail.lock();
             if mail.is_closed {
                 return;

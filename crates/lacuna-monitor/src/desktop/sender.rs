@@ -74,7 +74,7 @@ impl Connection {
 
     /// Returns whether it is the screen's turn.
     fn wait(&self) -> bool {
-        lacuna_erase::registers::overwrite();
+        lacuna_base::registers::overwrite();
         let mut mail = self.shared.mail.lock();
         loop {
             match self.next_look(&mail) {

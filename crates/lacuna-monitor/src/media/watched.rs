@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use lacuna_base::text::awaits_space;
 use lacuna_disk::{Disk, Error};
-use lacuna_protocol::text::awaits_space;
 use lacuna_protocol::{MonitorLink, ProcessEvent};
 
 /// A disk that has had space for this long is reported anew.

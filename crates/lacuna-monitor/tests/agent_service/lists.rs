@@ -3,12 +3,12 @@
 use std::path::Path;
 use std::{fs, thread};
 
+use lacuna_base::frame;
 use lacuna_files::review::{Destinations, GuestContents, Rest, Review, Rules, SaveReport};
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::{MemfdPayload, Question, Reply, Request, ToWarden};
 use lacuna_protocol::guest::{
     self, AgentCommand, AgentEvent, Change, MAX_PATH, MONITORS_PORT, Occasion, Search, Verdict,
-    frame,
 };
 
 use crate::session::{DATA, RESET, SHUTDOWN, Session};

@@ -10,11 +10,11 @@ mod window;
 use std::io::{Read, Write};
 use std::thread;
 
+use lacuna_base::frame;
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::{Client, MemfdPayload, Reply, Request, ToWarden};
 use lacuna_protocol::guest::{
     AgentCommand, AgentEvent, Change, Chunk, MONITORS_PORT, Occasion, Steering, Task, Verdict,
-    frame,
 };
 use proptest::prelude::*;
 use rustix::event::{PollFd, PollFlags, poll};

@@ -4,13 +4,14 @@ use std::fs;
 use std::os::fd::AsFd;
 use std::thread::{self, JoinHandle};
 
+use lacuna_base::frame;
 use lacuna_devices::virtio::Packets;
 use lacuna_monitor::agent_service::{AgentService, Pool, Stopper};
 use lacuna_protocol::agent_service::{
     AgentConfig, AgentSocket, Client, MemfdPayload, Request, ToWarden,
 };
 use lacuna_protocol::guest::{
-    self, AgentCommand, AgentEvent, MONITORS_PORT, NEWS_PORT, REQUESTS_PORT, Task, Verdict, frame,
+    self, AgentCommand, AgentEvent, MONITORS_PORT, NEWS_PORT, REQUESTS_PORT, Task, Verdict,
 };
 use lacuna_protocol::token::{LANES, Tokens};
 use lacuna_protocol::{Descriptor, Link};
@@ -93,17 +94,17 @@ impl Session {
     /// Skips other packets. Returns its port and its payload.
     pub fn expect(&self, operation: u32) -> (u32, Vec<u8>) {
         loop {
-            self.packets.silence_bell();
+            self.packets.clear_notifier();
             while let Some(packet) = self.packets.receive() {
                 let word = |index: usize| u32::from_le_bytes(packet.as_chunks().0[index]);
                 if word(7) >> 16 == operation {
                     return (word(4), packet[Packets::HEADER..].into());
                 }
             }
-            let mut bell = [PollFd::from_borrowed_fd(self.packets.bell(), PollFlags::IN)];
+            let mut notifier = [PollFd::from_borrowed_fd(self.packets.notifier(), PollFlags::IN)];
             let patience = std::time::Duration::from_mins(5).try_into().unwrap();
             // The fuzzer's timer is a signal.
-            assert_eq!(retry_on_intr(|| poll(&mut bell, Some(&patience))), Ok(1));
+            assert_eq!(retry_on_intr(|| poll(&mut notifier, Some(&patience))), Ok(1));
         }
     }
 

@@ -4,10 +4,11 @@ use std::io::{self, BufRead, BufReader, PipeReader, Seek, Write};
 use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, Barrier};
 
+use lacuna_base::frame;
 use lacuna_monitor::agent_service::Pool;
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::{self, Consent, MemfdPayload, Question, ToWarden};
-use lacuna_protocol::guest::{Verdict, frame};
+use lacuna_protocol::guest::Verdict;
 use lacuna_protocol::token::{
     Entry, LANES, MAX_MESSAGE, PublicKey, Refusal, Reply, Request, Scheme, Token, Tokens, Use,
 };

@@ -2,10 +2,11 @@
 
 use std::os::unix::net::UnixStream;
 
+use lacuna_base::frame;
 use lacuna_channel::DesktopKeys;
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::{Question, Request, ToWarden, ToWindow};
-use lacuna_protocol::guest::{AgentCommand, AgentEvent, MONITORS_PORT, Verdict, frame};
+use lacuna_protocol::guest::{AgentCommand, AgentEvent, MONITORS_PORT, Verdict};
 
 use crate::session::{DATA, Session};
 

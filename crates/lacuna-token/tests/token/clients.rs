@@ -6,8 +6,8 @@ use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use lacuna_base::frame;
 use lacuna_emulator::recipe::KIT_FILES;
-use lacuna_guest::frame;
 use lacuna_guest::token::{MODULE, Reply, Request, SOCKET, SSH_SOCKET, Token, ssh};
 use lacuna_token::Key;
 

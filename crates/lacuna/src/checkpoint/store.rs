@@ -8,7 +8,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use lacuna_protocol::text::is_obeyed;
+use lacuna_base::text::is_obeyed;
 use lacuna_vmm::checkpoint::Manifest;
 
 use super::Facts;

@@ -8,9 +8,9 @@ use std::sync::mpsc::{Receiver, channel};
 use std::thread;
 
 use anyhow::{Context, Result};
+use lacuna_base::text::awaits_space;
 use lacuna_emulator::{Config, Drive, EmulatedHost, Event, Task, format_ext4, recipe};
 use lacuna_protocol::saving::RequestWithReply;
-use lacuna_protocol::text::awaits_space;
 use lacuna_protocol::{Descriptor, Link};
 use rustix::fs::{OFlags, fcntl_setfl};
 use tempfile::NamedTempFile;

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use clap::Error;
 use clap::error::{ContextKind, ContextValue};
-use lacuna_protocol::text::{harmless, is_obeyed};
+use lacuna_base::text::{harmless, is_obeyed};
 
 use crate::message::say;
 

@@ -5,9 +5,9 @@ use std::io::Seek;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
+use lacuna_base::frame;
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::Request;
-use lacuna_protocol::guest::frame;
 use lacuna_protocol::token::Entry;
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::Serialize;

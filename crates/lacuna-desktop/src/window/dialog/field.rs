@@ -1,7 +1,7 @@
 //! One line of text that the user edits.
 
+use lacuna_base::text::is_obeyed;
 use lacuna_protocol::desktop::Rect;
-use lacuna_protocol::text::is_obeyed;
 
 use super::panel::{GREY, INK, Panel, TEXT, WHITE};
 use crate::window::keys::{BACKSPACE, DELETE, END, HOME, LEFT, RIGHT};

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use lacuna_base::text::harmless;
 use lacuna_protocol::desktop::{Rect, Size};
-use lacuna_protocol::text::harmless;
 use lacuna_protocol::token::times;
 
 use super::Choice;

@@ -1,9 +1,9 @@
 //! Asks whether the guest may use a token's key.
 
 use anyhow::Result;
+use lacuna_base::text::harmless;
 use lacuna_protocol::agent_service::Consent;
 use lacuna_protocol::desktop::{Rect, Size};
-use lacuna_protocol::text::harmless;
 use lacuna_protocol::token::Usage;
 
 use super::Choice;

@@ -8,8 +8,8 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::UNIX_EPOCH;
 
+use lacuna_base::frame;
 use lacuna_guest::changes::{Change, Entry, numbered};
-use lacuna_guest::frame;
 use lacuna_guest::layout::IMPORTS;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;

@@ -16,7 +16,7 @@ use lacuna_guest::messages::{Chunk, Steering, Task};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, kill_process_group, pidfd_open};
 use rustix::termios::tcgetpgrp;
 
-use self::output::{Notice, Notifier, Output};
+use self::output::{Notice, NoticeSender, Output};
 use self::process::{Process, resize};
 use crate::account::Account;
 use crate::monitor::Stream;
@@ -31,7 +31,7 @@ pub struct Jobs(Mutex<BTreeMap<u32, Handle>>);
 struct Handle {
     group: Pid,
     terminal: Option<File>,
-    output: Notifier,
+    output: NoticeSender,
 }
 
 fn as_file(pipe: impl Into<OwnedFd>) -> File {

@@ -13,7 +13,6 @@ mod local;
 mod monitor;
 mod netlink;
 mod offers;
-mod passing;
 mod private;
 mod resumption;
 mod serve;

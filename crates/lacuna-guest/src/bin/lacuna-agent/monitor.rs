@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 
-use lacuna_guest::frame;
+use lacuna_base::frame;
 use lacuna_guest::messages::{
     AgentCommand, AgentEvent, HOST_CID, MONITORS_PORT, NEWS_PORT, REQUESTS_PORT, Resumption,
 };

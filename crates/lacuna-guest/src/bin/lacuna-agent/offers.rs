@@ -17,7 +17,8 @@ use lacuna_guest::messages::{AgentEvent, Search, Verdict};
 
 use crate::changes::{Changes, List, Listed, open_file, version};
 use crate::monitor::{Monitor, Stream};
-use crate::{during, local, lock, passing};
+use crate::{during, local, lock};
+use lacuna_base::passing;
 
 const OFFER_SOCKET: &str = "lacuna-agent/offers";
 const REVIEW_SOCKET: &str = "lacuna-agent/review";

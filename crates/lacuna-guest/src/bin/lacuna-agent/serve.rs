@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
-use lacuna_guest::frame;
+use lacuna_base::frame;
 use lacuna_guest::messages::{AgentCommand, AgentEvent, Cable, Request, Task, Verdict};
 use rustix::fs::Mode;
 use rustix::mm::{MlockAllFlags, mlockall};

@@ -7,7 +7,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
-use lacuna_guest::frame;
+use lacuna_base::frame;
 use lacuna_guest::token::{self, LANES, Reply, Request, SOCKET, SSH_SOCKET, ssh};
 
 use crate::account::Account;

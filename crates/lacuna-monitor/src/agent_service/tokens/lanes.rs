@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use lacuna_protocol::guest::frame;
+use lacuna_base::frame;
 use lacuna_protocol::token::{MAX_MESSAGE, Reply, Request};
 
 use crate::agent_service::vsock::{Socket, Sockets};

@@ -9,8 +9,8 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::time::{Instant, SystemTime};
 
+use lacuna_base::frame;
 use lacuna_protocol::agent_service::{Consent, Question};
-use lacuna_protocol::guest::frame;
 use lacuna_protocol::token::{self, Deed, Refusal, Reply, Request, Token, Usage, Use};
 use lacuna_token::Log;
 use rustix::event::PollFd;
@@ -66,8 +66,8 @@ impl Tokens {
     }
 
     /// Readable when [`Tokens::deliver`] has something.
-    pub fn bell(&self) -> BorrowedFd<'_> {
-        self.pool.bell()
+    pub fn notifier(&self) -> BorrowedFd<'_> {
+        self.pool.notifier()
     }
 
     pub fn awaited(&self, user: &User) -> Option<PollFd<'_>> {

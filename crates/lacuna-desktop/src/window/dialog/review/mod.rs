@@ -5,10 +5,10 @@ mod place;
 mod text;
 
 use anyhow::Result;
+use lacuna_base::text::harmless;
 use lacuna_files::review::{Copied, Rest, Review, SaveReport};
 use lacuna_protocol::desktop::{Rect, Size};
 use lacuna_protocol::guest::{Occasion, counted};
-use lacuna_protocol::text::harmless;
 
 use self::list::List;
 use self::place::Place;

@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use lacuna_base::text::harmless;
 use lacuna_files::review::{shown_path, typed_path};
 use lacuna_protocol::desktop::Rect;
-use lacuna_protocol::text::harmless;
 
 use super::{BODY, BUTTON, button};
 use crate::window::dialog::Choice;

@@ -20,7 +20,8 @@ use super::{AGENT, KIT, drivers, give_devices, replace};
 use crate::account::Account;
 use crate::monitor::Monitor;
 use crate::windows::wayland;
-use crate::{during, local, passing};
+use crate::{during, local};
+use lacuna_base::passing;
 
 /// How the compositor starts the agent, as its only program.
 pub const HOLD: &str = "hold-display";

@@ -25,9 +25,9 @@ pub enum Notice {
     End(Option<u8>),
 }
 
-pub struct Notifier(Sender<Notice>, OwnedFd);
+pub struct NoticeSender(Sender<Notice>, OwnedFd);
 
-impl Notifier {
+impl NoticeSender {
     /// The job may just have ended.
     pub fn send(&self, notice: Notice) {
         _ = (self.0.send(notice), rustix::io::write(&self.1, &1_u64.to_ne_bytes()));
@@ -44,9 +44,9 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(sources: Vec<(Chunk, File)>) -> io::Result<(Self, Notifier)> {
+    pub fn new(sources: Vec<(Chunk, File)>) -> io::Result<(Self, NoticeSender)> {
         let ((sender, notices), wake) = (channel(), eventfd(0, EventfdFlags::CLOEXEC)?);
-        let notifier = Notifier(sender, wake.try_clone()?);
+        let notifier = NoticeSender(sender, wake.try_clone()?);
         Ok((Self { sources, notices, wake, buffer: vec![0; PIECE], ending: None }, notifier))
     }
 

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::{env, thread};
 
-use lacuna_guest::frame;
+use lacuna_base::frame;
 use lacuna_guest::messages::{CHILD_SIGNALS, Setting};
 
 use super::{Answer, Ask, Child, SOCKET, State};

@@ -10,7 +10,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use lacuna_guest::frame;
+use lacuna_base::frame;
 use lacuna_guest::messages::{AgentEvent, MAX_CHILDREN, NoFork, Setting};
 use rustix::net::sockopt::socket_peercred;
 use serde::{Deserialize, Serialize};

@@ -8,7 +8,8 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 use std::{io, thread};
 
-use crate::{lock, passing};
+use crate::lock;
+use lacuna_base::passing;
 
 const HEADER: usize = 8;
 

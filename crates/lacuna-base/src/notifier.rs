@@ -1,14 +1,14 @@
-//! Wakes a thread that polls.
+//! Wakes a thread that waits.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::event::{EventfdFlags, eventfd};
 
-/// Readable from a ring until it is silenced.
-pub struct Bell(OwnedFd);
+/// An eventfd. It is readable from a notification until it is cleared.
+pub struct Notifier(OwnedFd);
 
-impl Bell {
+impl Notifier {
     pub fn new() -> io::Result<Self> {
         Ok(Self(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
     }
@@ -17,17 +17,17 @@ impl Bell {
         self.0.try_clone().map(Self)
     }
 
-    pub fn ring(&self) {
+    pub fn notify(&self) {
         let _ = rustix::io::write(&self.0, &1_u64.to_ne_bytes());
     }
 
-    /// Returns whether it was ringing.
-    pub fn silence(&self) -> bool {
+    /// Returns whether it had been notified.
+    pub fn clear(&self) -> bool {
         rustix::io::read(&self.0, &mut [0; 8]).is_ok()
     }
 }
 
-impl AsFd for Bell {
+impl AsFd for Notifier {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

@@ -1,0 +1,12 @@
+//! Plumbing that the warden, the monitor, the desktop process and the guest's agent share. It starts no thread and
+//! keeps no buffer of its own, so what passes through it stays in the caller's private memory.
+
+pub mod frame;
+mod link;
+mod notifier;
+pub mod passing;
+pub mod registers;
+pub mod text;
+
+pub use link::{Descriptor, Link};
+pub use notifier::Notifier;
