@@ -1,23 +1,21 @@
+//! Typed messages between two processes, on a `SOCK_SEQPACKET` pair.
+
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, IoSlice, IoSliceMut};
+use std::io;
 use std::marker::PhantomData;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
-    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown, SocketFlags, SocketType,
-    recvmsg, sendmsg, shutdown, socketpair,
-};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, Shutdown, SocketFlags, SocketType, shutdown, socketpair};
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::passing;
+
 const MAX_MESSAGE: usize = 16 << 10;
-const MAX_DESCRIPTORS: usize = 64;
 
 thread_local! {
     /// The descriptors of the message that this thread is encoding or decoding, in their order.
@@ -79,42 +77,20 @@ impl<Out: Serialize, In: DeserializeOwned> Link<Out, In> {
         let encoded = postcard::to_stdvec(message);
         let attached = ATTACHED.take();
         let bytes = encoded.map_err(io::Error::other)?;
-        let rights: Vec<BorrowedFd> = attached.iter().map(AsFd::as_fd).collect();
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        if bytes.len() > MAX_MESSAGE || !control.push(SendAncillaryMessage::ScmRights(&rights)) {
+        if bytes.len() > MAX_MESSAGE {
             return Err(Errno::MSGSIZE.into());
         }
-        let bytes = [IoSlice::new(&bytes)];
-        retry_on_intr(|| sendmsg(&self.socket, &bytes, &mut control, SendFlags::NOSIGNAL))?;
-        Ok(())
+        passing::send(&self.socket, &bytes, &Vec::from(attached))
     }
 
     /// Waits for a message. `None` means that the peer has closed its end, or died.
     pub fn receive(&self) -> io::Result<Option<In>> {
         let mut bytes = vec![0; MAX_MESSAGE];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        let received = loop {
-            let buffers = &mut [IoSliceMut::new(&mut bytes)];
-            match recvmsg(&self.socket, buffers, &mut control, RecvFlags::CMSG_CLOEXEC) {
-                // A reset is reported once, ahead of any messages that the peer did send.
-                Err(Errno::INTR | Errno::CONNRESET) => {}
-                other => break other?,
-            }
-        };
-        if received.bytes == 0 {
+        let (len @ 1.., files) = passing::receive(&self.socket, &mut bytes)? else {
             return Ok(None);
-        }
-        if received.flags.intersects(ReturnFlags::TRUNC | ReturnFlags::CTRUNC) {
-            return Err(Errno::MSGSIZE.into());
-        }
-        for message in control.drain() {
-            if let RecvAncillaryMessage::ScmRights(rights) = message {
-                ATTACHED.set(rights.map(Arc::new).collect());
-            }
-        }
-        let decoded = postcard::from_bytes(&bytes[..received.bytes]);
+        };
+        ATTACHED.set(files.into_iter().map(Arc::new).collect());
+        let decoded = postcard::from_bytes(&bytes[..len]);
         ATTACHED.take();
         decoded.map(Some).map_err(io::Error::other)
     }

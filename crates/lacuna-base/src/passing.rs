@@ -1,32 +1,50 @@
-//! Bytes with descriptors, on a local socket.
+//! Bytes with descriptors, on a Unix socket (`SCM_RIGHTS`).
 
-use std::io::{self, IoSlice, IoSliceMut, Write};
+use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
 
+use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 
-/// For as many as Linux passes at once.
+/// Room for as many descriptors as Linux passes at once, its `SCM_MAX_FD`.
 const SPACE: usize = rustix::cmsg_space!(ScmRights(253));
 
-pub fn send(mut socket: &UnixStream, bytes: &[u8], files: &[OwnedFd]) -> io::Result<()> {
-    let (mut space, rights) =
-        ([MaybeUninit::uninit(); SPACE], Vec::from_iter(files.iter().map(AsFd::as_fd)));
+/// Sends all the bytes. The descriptors go with the first of them.
+pub fn send(socket: impl AsFd, mut bytes: &[u8], files: &[impl AsFd]) -> io::Result<()> {
+    let rights = Vec::from_iter(files.iter().map(AsFd::as_fd));
+    let mut space = [MaybeUninit::uninit(); SPACE];
     let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&rights));
-    let sent = sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)?;
-    socket.write_all(&bytes[sent..])
+    if !control.push(SendAncillaryMessage::ScmRights(&rights)) {
+        return Err(Errno::MSGSIZE.into());
+    }
+    while !bytes.is_empty() {
+        let parts = [IoSlice::new(bytes)];
+        let sent = retry_on_intr(|| sendmsg(&socket, &parts, &mut control, SendFlags::NOSIGNAL))?;
+        control.clear();
+        bytes = &bytes[sent..];
+    }
+    Ok(())
 }
 
-pub fn receive(socket: &UnixStream, bytes: &mut [u8]) -> io::Result<(usize, Vec<OwnedFd>)> {
+/// Returns how many bytes came, and their descriptors. No bytes mean that the peer has closed its end.
+pub fn receive(socket: impl AsFd, bytes: &mut [u8]) -> io::Result<(usize, Vec<OwnedFd>)> {
     let (mut space, mut files) = ([MaybeUninit::uninit(); SPACE], Vec::new());
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let received =
-        recvmsg(socket, &mut [IoSliceMut::new(bytes)], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+    let received = loop {
+        let parts = &mut [IoSliceMut::new(bytes)];
+        match recvmsg(&socket, parts, &mut control, RecvFlags::CMSG_CLOEXEC) {
+            // A reset is reported once, ahead of any messages that the peer did send.
+            Err(Errno::INTR | Errno::CONNRESET) => {}
+            outcome => break outcome?,
+        }
+    };
+    if received.flags.intersects(ReturnFlags::TRUNC | ReturnFlags::CTRUNC) {
+        return Err(Errno::MSGSIZE.into());
+    }
     for message in control.drain() {
         if let RecvAncillaryMessage::ScmRights(rights) = message {
             files.extend(rights);

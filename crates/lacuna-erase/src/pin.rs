@@ -2,17 +2,14 @@
 #![expect(unsafe_code, reason = "the udmabuf ioctl has no safe wrapper")]
 
 use std::fs::File;
-use std::io::{self, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
+use std::io;
+use std::io::ErrorKind::{BrokenPipe, ConnectionReset};
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::thread::JoinHandle;
 
-use rustix::io::retry_on_intr;
-use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketFlags, SocketType, recvmsg, sendmsg, socketpair,
-};
+use lacuna_base::passing;
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
 use crate::{PAGE, PrivateMemory, to_usize};
 
@@ -52,16 +49,10 @@ impl Pinner {
         for offset in range.clone().step_by(to_usize(PIECE)) {
             let size = PIECE.min(range.end - offset);
             let pin = create_pin(self.device.as_fd(), memfd, offset, size)?;
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-            let mut control = SendAncillaryBuffer::new(&mut space);
-            let rights = [pin.as_fd()];
-            control.push(SendAncillaryMessage::ScmRights(&rights));
-            let byte = [IoSlice::new(&[0])];
-            match retry_on_intr(|| sendmsg(&self.holder, &byte, &mut control, SendFlags::NOSIGNAL))
-            {
+            match passing::send(&self.holder, &[0], &[&pin]) {
                 // With the holder dead, this process does the wipe and its own pin is enough.
-                Ok(_) | Err(rustix::io::Errno::PIPE | rustix::io::Errno::CONNRESET) => {}
-                Err(error) => return Err(error.into()),
+                Err(error) if matches!(error.kind(), BrokenPipe | ConnectionReset) => {}
+                outcome => outcome?,
             }
             std::mem::forget(pin);
         }
@@ -101,20 +92,9 @@ impl PinHolder {
         let collect = move || {
             // Signals are for the thread that wipes.
             let _ = nix::sys::signal::SigSet::all().thread_block();
-            std::iter::from_fn(|| receive_pin(&inbox)).collect()
+            std::iter::from_fn(|| passing::receive(&inbox, &mut [0]).ok()?.1.pop()).collect()
         };
         let pins = std::thread::Builder::new().name("pins".into()).spawn(collect)?;
         Ok((Self { _pins: pins }, Pinner { device, holder }))
     }
-}
-
-fn receive_pin(inbox: &OwnedFd) -> Option<OwnedFd> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    let flags = RecvFlags::CMSG_CLOEXEC;
-    retry_on_intr(|| recvmsg(inbox, &mut [IoSliceMut::new(&mut [0])], &mut control, flags)).ok()?;
-    control.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut rights) => rights.next(),
-        _ => None,
-    })
 }

@@ -170,11 +170,9 @@ pub fn offer_command(paths: &[OsString]) -> io::Result<()> {
                 false => open_file(path),
             };
             match file.map_err(during(format!("{path:?}"))).inspect_err(crate::complain) {
-                Ok(file) => passing::send(
-                    &agent,
-                    path.file_name().unwrap_or_default().as_bytes(),
-                    &[file.into()],
-                )?,
+                Ok(file) => {
+                    passing::send(&agent, path.file_name().unwrap_or_default().as_bytes(), &[file])?
+                }
                 Err(_) => are_all_saved = false,
             }
         }

@@ -2,6 +2,7 @@
 //! their windows, and sends `xdg_toplevel.close` itself.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -93,7 +94,7 @@ pub fn relay(socket: &UnixStream, server: &UnixStream) -> io::Result<()> {
             });
             server.shutdown(Shutdown::Both)
         });
-        carry(server, |bytes, files| passing::send(&lock(&client.socket), bytes, files));
+        carry(server, |bytes, files| passing::send(&*lock(&client.socket), bytes, files));
         let _gone = socket.shutdown(Shutdown::Both);
     });
     lock(&CLIENTS).retain(|it| !Arc::ptr_eq(it, &client));
@@ -110,7 +111,7 @@ pub fn ask_to_close() {
     for client in clients {
         for id in client.windows() {
             let event = [id, CLOSE].map(u32::to_ne_bytes);
-            let _gone = passing::send(&lock(&client.socket), event.as_flattened(), &[]);
+            let _gone = lock(&client.socket).write_all(event.as_flattened());
         }
     }
 }
