@@ -7,6 +7,7 @@ mod notifier;
 pub mod passing;
 pub mod registers;
 pub mod text;
+pub mod wait;
 
 pub use link::{Descriptor, Link};
 pub use notifier::Notifier;
