@@ -10,7 +10,7 @@ use lacuna_devices::layout::{BALLOON_SLOT, FILES_SLOT, NETWORK_SLOT};
 use lacuna_devices::virtio::Packets;
 use lacuna_erase::PrivateMemory;
 use lacuna_protocol::{
-    Agent, Descriptor, Ending, MonitorCommand, MonitorLink, ProcessEvent, Sound,
+    Agent, Descriptor, DeviceConfig, Ending, MonitorCommand, MonitorLink, ProcessEvent, SoundRoute,
 };
 use lacuna_vmm::{Boot, Choice, Config, Machine, Vcpu};
 use nix::sys::signalfd::SignalFd;
@@ -92,20 +92,23 @@ pub fn run(
     let (desktop, ends) =
         Some(order.desktop).filter(|it| !it.is_empty()).map(connect).transpose()?.unzip();
     let through_desktop = || desktop.as_ref().context("the warden gave no desktop");
-    let sound = match order.sound {
-        Some((Sound::Module, streams)) => {
-            Some((Box::new(Card::new(memory, link.clone())?) as _, streams))
+    let (mut sound, mut screen, mut layout) = (None, None, None);
+    for device in order.devices {
+        match device {
+            DeviceConfig::Screen { keyboard_layout, is_shown } => {
+                screen = Some(if is_shown { through_desktop()?.screen() } else { Box::new(|| {}) });
+                layout = Some(("opt/lacuna/keyboard", keyboard_layout.into()));
+            }
+            DeviceConfig::Sound { route, streams } => {
+                let backend = match route {
+                    SoundRoute::Desktop => through_desktop()?.sound(),
+                    SoundRoute::Module => Box::new(Card::new(memory, link.clone())?),
+                    SoundRoute::Absent => Box::new(NoSound),
+                };
+                sound = Some((backend, streams));
+            }
         }
-        Some((Sound::Desktop, streams)) => Some((through_desktop()?.sound(), streams)),
-        Some((Sound::Absent, streams)) => Some((Box::new(NoSound) as _, streams)),
-        None => None,
-    };
-    let screen = match order.window.as_ref().map(|window| window.is_shown) {
-        Some(true) => Some(through_desktop()?.screen()),
-        Some(false) => Some(Box::new(|| {}) as _),
-        None => None,
-    };
-    let layout = order.window.map(|window| ("opt/lacuna/keyboard", window.keyboard_layout.into()));
+    }
     let network = order.network.map(|order| uplink.equip(order, memory, link)).transpose();
     let network = network.context("cannot start the network")?.map(|(network, mac)| match &saver {
         Some(saver) => (saver.watch(network), mac),

@@ -7,6 +7,7 @@
 
 pub mod agent_service;
 pub mod desktop;
+mod devices;
 pub mod hardware;
 mod memory;
 pub mod network;
@@ -26,6 +27,7 @@ pub mod guest {
 use std::ffi::OsString;
 use std::time::Duration;
 
+pub use devices::{DeviceConfig, SoundRoute, Streams};
 pub use lacuna_base::{Descriptor, Link};
 pub use lacuna_guest::chord;
 pub use memory::{Memory, Pinning, Provider};
@@ -155,13 +157,6 @@ pub enum Typing {
     OverUsb,
 }
 
-/// Checkpoints hold it.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Streams {
-    Out,
-    Duplex,
-}
-
 #[derive(Serialize, Deserialize)]
 pub struct Machine {
     pub kvm: Descriptor,
@@ -174,11 +169,10 @@ pub struct Machine {
     pub console_output: Descriptor,
     /// How long a guest may leave the user's only console unused, before they are told what to try.
     pub console_patience: Option<Duration>,
-    /// Byte streams to the desktop process, and with `--emulate` to those that may replace it. A window that is
-    /// shown needs one, and so does [`Sound::Desktop`].
+    /// Byte streams to the desktop process, and with `--emulate` to those that may replace it. A screen that is
+    /// shown needs one, and so does [`SoundRoute::Desktop`].
     pub desktop: Vec<Descriptor>,
-    pub window: Option<Window>,
-    pub sound: Option<(Sound, Streams)>,
+    pub devices: Vec<DeviceConfig>,
     pub network: Option<network::Network>,
     pub hardware: hardware::Hardware,
     /// A reset ends the session, since its program would be lost.
@@ -190,6 +184,8 @@ pub struct Machine {
     pub files_relay: Option<Descriptor>,
     pub restore: Option<saving::Restore>,
     pub public: Option<saving::Public>,
+    /// For `--trace`: where device and vCPU events go.
+    pub trace: Option<Descriptor>,
 }
 
 /// What stays on the real host with `--emulate`. The streams lead into the emulated host, and do not block.
@@ -214,23 +210,6 @@ pub enum Agent {
     Service(agent_service::AgentConfig),
     /// With `--emulate`: a byte stream to the agent service on the real host.
     Relay(Descriptor),
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Window {
-    /// The host's, for a guest that asks: lines as in /etc/default/keyboard.
-    pub keyboard_layout: String,
-    /// A checkpoint's guest keeps its screen, even if nobody sees it.
-    pub is_shown: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Sound {
-    Desktop,
-    /// The warden has attached a card to the kernel module's session.
-    Module,
-    /// A card that leads nowhere.
-    Absent,
 }
 
 #[derive(Serialize, Deserialize)]

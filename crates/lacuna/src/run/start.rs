@@ -8,7 +8,9 @@ use lacuna_emulator::agent::{follow_real_clock, open_port, open_port_as_it_is};
 use lacuna_protocol::agent_service::MemfdPayload;
 use lacuna_protocol::network::Network;
 use lacuna_protocol::saving::{Processor, Public};
-use lacuna_protocol::{Agent, Backends, Boot, Descriptor, Machine, Sound, Streams, Window};
+use lacuna_protocol::{
+    Agent, Backends, Boot, Descriptor, DeviceConfig, Machine, SoundRoute, Streams,
+};
 use rustix::fs::{OFlags, fcntl_setfl};
 
 use super::console::{self, at_console};
@@ -155,11 +157,16 @@ impl<'a> Prepared<'a> {
             self.drives.add_disk(self.warden.give_blank_disk(exec::blank_disk(scratch)?)?);
         }
         let (console_input, console_output) = console::streams(console)?;
-        let sounds_way = match (sound, self.sound_through_desktop()) {
-            (_, Some(_)) => Sound::Desktop,
-            (Some(_), None) => Sound::Module,
-            (None, None) => Sound::Absent,
+        let route = match (sound, self.sound_through_desktop()) {
+            (_, Some(_)) => SoundRoute::Desktop,
+            (Some(_), None) => SoundRoute::Module,
+            (None, None) => SoundRoute::Absent,
         };
+        let card = card.map(|streams| DeviceConfig::Sound { route, streams });
+        let screen = has_screen.then(|| DeviceConfig::Screen {
+            keyboard_layout: Layout::of_host().file(),
+            is_shown: has_window,
+        });
         let map_bytes = self.capacity.for_block_map(memory);
         let machine = Machine {
             kvm,
@@ -176,11 +183,7 @@ impl<'a> Prepared<'a> {
             console_output,
             console_patience: system.console_patience(self.peripherals),
             desktop: streams,
-            window: has_screen.then(|| Window {
-                keyboard_layout: Layout::of_host().file(),
-                is_shown: has_window,
-            }),
-            sound: card.map(|streams| (sounds_way, streams)),
+            devices: screen.into_iter().chain(card).collect(),
             // A machine that is saved always has a card, so that each session can choose its network.
             network: (self.network)
                 .or(relay.map(|port| Network::Relay(Descriptor::new(port))))
@@ -197,6 +200,7 @@ impl<'a> Prepared<'a> {
             files_relay: port(FILES_PORT, system.shares_files())?.map(Descriptor::new),
             restore,
             public,
+            trace: None,
         };
         at_console(console, || {
             let control_server = ControlServer::new(self.details, self.guest_tasks)?;
