@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use lacuna_emulator::recipe::DEBIAN;
+use lacuna_images::recipe::DEBIAN;
 use lacuna_lab::{Lab, Plan, Process, SharedLab, native_sh};
 
 use crate::measure::Aim::AtMost;

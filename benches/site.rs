@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use lacuna_emulator::recipe::STARTER;
+use lacuna_images::recipe::STARTER;
 use lacuna_lab::{Lab, Plan, Process, SharedLab, apart, native_spawn, release_folder};
 
 pub fn has_kvm() -> bool {

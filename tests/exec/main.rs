@@ -9,7 +9,7 @@ mod token;
 
 use std::path::Path;
 
-use lacuna_emulator::recipe::DEBIAN;
+use lacuna_images::recipe::DEBIAN;
 use lacuna_lab::{Lab, Plan, Process, SharedLab, native_sh};
 
 static LAB: SharedLab =

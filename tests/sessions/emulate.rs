@@ -7,7 +7,7 @@ use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
-use lacuna_emulator::recipe::STARTER;
+use lacuna_images::recipe::STARTER;
 use lacuna_lab::{native_sh, release_folder};
 
 use crate::LAB;

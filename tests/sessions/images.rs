@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use lacuna_emulator::recipe::{DEBIAN, STARTER};
+use lacuna_images::recipe::{DEBIAN, STARTER};
 use lacuna_lab::native_sh;
 use lacuna_lab::residue::marker;
 

@@ -24,7 +24,7 @@ static LAB: SharedLab = SharedLab::new(Plan {
         ]);
     },
     make_images: |folder| {
-        let debian = lacuna_emulator::recipe::DEBIAN
+        let debian = lacuna_images::recipe::DEBIAN
             .get()
             .map(|it| std::os::unix::fs::symlink(it, folder.join("debian")));
         assert!(matches!(debian, Ok(Ok(()))));

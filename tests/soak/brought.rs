@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use lacuna_emulator::recipe::{DEBIAN, STARTER};
+use lacuna_images::recipe::{DEBIAN, STARTER};
 use lacuna_lab::{Lab, Plan, SharedLab, native_sh};
 
 const RUN: &str = "exec as-tester lacuna run --net none --cpus 1";

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::path::Path;
 use std::sync::mpsc::channel;
 
-use lacuna_emulator::recipe::cache_folder;
+use lacuna_images::recipe::cache_folder;
 use lacuna_lab::{Process, lacuna_apart, native_sh, native_spawn};
 
 const PAGE: &str = "HTTP/1.0 200 OK\r\nContent-Type: text/html\r\nSet-Cookie: visit=cookie-of-the-session; Max-Age=99999\r\n\r\nHello";

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use lacuna_emulator::recipe::DEBIAN;
+use lacuna_images::recipe::DEBIAN;
 use lacuna_lab::experiment::{
     Ending, Residue, Trial, UNTIL_ERASED, as_user, kill_both, make_image,
 };

@@ -18,7 +18,7 @@ fn open_privately(desk: &X11) -> Process<'static> {
     // gio returns at once, and its pipe stays open for as long as Lacuna has its copy of the journal.
     let mut launch =
         Desk::sh(desk, "exec gio launch .local/share/applications/zz-lacuna-open.desktop papers/*");
-    let cache = lacuna_emulator::recipe::cache_folder().unwrap().with_file_name("");
+    let cache = lacuna_images::recipe::cache_folder().unwrap().with_file_name("");
     native_spawn(launch.env("XDG_CACHE_HOME", cache))
 }
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use lacuna_emulator::recipe::{DEBIAN, STARTER};
+use lacuna_images::recipe::{DEBIAN, STARTER};
 use lacuna_lab::experiment::AS_TESTER;
 use lacuna_lab::usb::{self, Plugged, STICK};
 use lacuna_lab::{Plan, SharedLab, native_sh};

@@ -14,7 +14,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
 
-use lacuna_emulator::recipe::STARTER;
+use lacuna_images::recipe::STARTER;
 use lacuna_lab::{Process, native_spawn, probe_guest};
 
 /// Two emulators at once would starve each other.

@@ -20,6 +20,10 @@ pub fn awaits_space(place: &str) -> String {
     )
 }
 
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

@@ -2,15 +2,11 @@
 //! privacy: its whole RAM is ordinary memory of the real host.
 
 pub mod agent;
-mod ext4;
 mod frame;
 mod full_disk;
 mod host;
-mod module_source;
 mod qemu;
-pub mod recipe;
 
-pub use ext4::format_ext4;
 pub use frame::{Event, Task};
 pub use host::{EmulatedHost, Job, JobInput, LANES};
 pub use qemu::{Config, Drive, QEMU, check_qemu};
@@ -19,7 +15,3 @@ pub use qemu::{Config, Drive, QEMU, check_qemu};
 pub const SCRATCH: &str = "/emulated/scratch";
 /// Inside the emulated host: where [`Config::state`] is mounted.
 pub const STATE: &str = "/emulated/state";
-
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}

@@ -15,8 +15,8 @@ use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
 use crate::full_disk::{CONTROL, OnFullDisk};
-use crate::hex;
-use crate::recipe::EMULATED_HOST;
+use lacuna_base::text::hex;
+use lacuna_images::recipe::EMULATED_HOST;
 
 pub const QEMU: &str = "qemu-system-x86_64";
 /// With 7.2, nested guests hang.

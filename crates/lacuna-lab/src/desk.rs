@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use lacuna_emulator::recipe::cache_folder;
+use lacuna_images::recipe::cache_folder;
 
 use crate::{eventually, release_folder};
 

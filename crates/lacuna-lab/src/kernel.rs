@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use lacuna_emulator::recipe::{DEBIAN, MODULES};
+use lacuna_images::recipe::{DEBIAN, MODULES};
 
 use crate::{Plan, native_sh};
 

@@ -9,8 +9,9 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use lacuna_emulator::recipe::{DEBIAN, STARTER};
-use lacuna_emulator::{Config, Drive, EmulatedHost, Event, Job, LANES, STATE, Task, format_ext4};
+use lacuna_emulator::{Config, Drive, EmulatedHost, Event, Job, LANES, STATE, Task};
+use lacuna_images::format_ext4;
+use lacuna_images::recipe::{DEBIAN, STARTER};
 use memchr::memmem;
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use lacuna_emulator::recipe::{EMULATED_HOST, MODULES, STARTER};
+use lacuna_images::recipe::{EMULATED_HOST, MODULES, STARTER};
 use lacuna_protocol::packages::{ALSA_UTILS, PROCPS, Package, XCLIP, XDOTOOL, XVFB, advice};
 
 use crate::channels;

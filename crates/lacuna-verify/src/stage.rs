@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use lacuna_emulator::QEMU;
-use lacuna_emulator::recipe::{MODULES, cache_folder};
+use lacuna_images::recipe::{MODULES, cache_folder};
 
 use crate::{Host, Plan, SET_UP, channels, endings, trial};
 

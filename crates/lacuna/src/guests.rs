@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use lacuna_emulator::recipe::{self, DESKTOP_IMAGE, Recipe};
+use lacuna_images::recipe::{self, DESKTOP_IMAGE, Recipe};
 use lacuna_protocol::guest::AGENT;
 
 use crate::options::Guest;

@@ -1,6 +1,5 @@
 //! The `lacuna` command. While a session runs, its process is the warden.
 
-mod agents_disk;
 mod checkpoint;
 mod control_server;
 mod doctor;

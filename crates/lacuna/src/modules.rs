@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use lacuna_emulator::recipe::MODULES;
+use lacuna_images::recipe::MODULES;
 
 use crate::options::ModulesCommand;
 

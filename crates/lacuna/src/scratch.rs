@@ -74,7 +74,7 @@ impl Scratch {
 }
 
 fn default_folders() -> Vec<PathBuf> {
-    let cache = lacuna_emulator::recipe::cache_folder()
+    let cache = lacuna_images::recipe::cache_folder()
         .ok()
         .and_then(|ours| ours.parent().map(Path::to_owned));
     let candidates = [

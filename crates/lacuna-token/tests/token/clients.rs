@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use lacuna_base::frame;
-use lacuna_emulator::recipe::KIT_FILES;
 use lacuna_guest::token::{MODULE, Reply, Request, SOCKET, SSH_SOCKET, Token, ssh};
+use lacuna_images::recipe::KIT_FILES;
 use lacuna_token::Key;
 
 use crate::{Folder, MAKE_KEYS};

@@ -8,7 +8,7 @@ use std::iter::Sum;
 use std::os::unix::fs::FileExt;
 
 use aws_lc_rs::digest::{SHA256, digest};
-use lacuna_emulator::hex;
+use lacuna_base::text::hex;
 use lacuna_erase::to_usize;
 use memchr::memmem::Finder;
 use rustix::fs::{SeekFrom, seek};

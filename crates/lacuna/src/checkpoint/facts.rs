@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf, absolute};
 
 use anyhow::{Result, bail, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
-use lacuna_emulator::recipe::{DESKTOP, DESKTOP_IMAGE, KIT_FILES};
+use lacuna_images::recipe::{DESKTOP, DESKTOP_IMAGE, KIT_FILES};
 use lacuna_protocol::{Boot, Streams};
 use serde::{Deserialize, Serialize};
 
@@ -65,7 +65,7 @@ pub struct Facts {
 fn makings_of_exec(is_emulated: bool) -> String {
     let release = (!is_emulated).then(|| rustix::system::uname().release().to_owned());
     let kit = digest(&SHA256, &KIT_FILES.map(|(_, bytes)| bytes).concat());
-    format!("{} {release:?}", lacuna_emulator::hex(kit.as_ref()))
+    format!("{} {release:?}", lacuna_base::text::hex(kit.as_ref()))
 }
 
 impl Files {

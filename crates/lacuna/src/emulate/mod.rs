@@ -9,7 +9,8 @@ use std::thread;
 
 use anyhow::{Context, Result};
 use lacuna_base::text::awaits_space;
-use lacuna_emulator::{Config, Drive, EmulatedHost, Event, Task, format_ext4, recipe};
+use lacuna_emulator::{Config, Drive, EmulatedHost, Event, Task};
+use lacuna_images::{format_ext4, recipe};
 use lacuna_protocol::saving::RequestWithReply;
 use lacuna_protocol::{Descriptor, Link};
 use rustix::fs::{OFlags, fcntl_setfl};

@@ -6,13 +6,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use lacuna_emulator::recipe::{KIT_FILES, STARTER};
+use lacuna_images::recipe::{KIT_FILES, STARTER};
 use lacuna_protocol::guest::{AGENT, AWAITS_CHECKPOINT, Drivers, KIT};
 use lacuna_protocol::{Boot, Descriptor};
 
-use super::cpio::{self, Archive};
 use crate::host::read;
 use crate::image::open_file;
+use lacuna_images::cpio::{self, Archive};
 
 /// Those that it needs, and those that only some kernels have. The starter guest's recipe has them all.
 fn modules(drivers: Drivers) -> [&'static str; 2] {

@@ -1,6 +1,5 @@
 //! `lacuna exec`: what its program gets from this process.
 
-mod cpio;
 pub mod kernel;
 
 use std::env;
@@ -90,5 +89,5 @@ pub fn blank_disk(scratch: &Scratch) -> Result<File> {
     const SMALLEST: u64 = 16 << 20;
     let file = File::from(memfd_create("lacuna-blank-disk", MemfdFlags::CLOEXEC)?);
     let size = scratch.room()?.clamp(SMALLEST, LARGEST_DISK) / SMALLEST * SMALLEST;
-    lacuna_emulator::format_ext4(&file, size, size / BYTES_PER_INODE).map(|()| file)
+    lacuna_images::format_ext4(&file, size, size / BYTES_PER_INODE).map(|()| file)
 }

@@ -18,7 +18,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 use super::folder::Folder;
 use crate::image::open_quietly;
 use crate::message::say;
-use crate::{agents_disk, sessions};
+use crate::sessions;
+use lacuna_images::agents_disk;
 
 /// A session that has just started needs time to boot.
 pub const BOOT_TIME: Duration = Duration::from_secs(90);

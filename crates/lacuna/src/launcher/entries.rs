@@ -127,7 +127,7 @@ impl Entries<'_> {
     pub fn of_profile(&self, path: &Path) -> Result<(String, String)> {
         let stem = path.file_stem().unwrap_or_default();
         // The desktop logs the ID, so it does not have the name.
-        let tag = lacuna_emulator::hex(&digest(&SHA256, stem.as_bytes()).as_ref()[..6]);
+        let tag = lacuna_base::text::hex(&digest(&SHA256, stem.as_bytes()).as_ref()[..6]);
         let name = format!("Private session: {}", harmless(&stem.to_string_lossy()));
         let entry =
             self.entry([&name, "A profile of Lacuna's"], ["run", &argument(text_of(path)?)], "")?;

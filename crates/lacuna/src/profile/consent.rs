@@ -124,7 +124,7 @@ pub fn obtain(profile: &Profile, flags: &[Setting]) -> Result<()> {
     }
     // A yes holds for this text, in this place, while its links lead to the same files.
     let subject = format!("{:?}", (&profile.path, &profile.text, &requests));
-    let name = lacuna_emulator::hex(digest(&SHA256, subject.as_bytes()).as_ref());
+    let name = lacuna_base::text::hex(digest(&SHA256, subject.as_bytes()).as_ref());
     let (allowed, shown) = (folders::config()?.join("lacuna/allowed"), profile.path.display());
     if allowed.join(&name).exists() {
         return Ok(());

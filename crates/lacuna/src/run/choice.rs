@@ -1,7 +1,7 @@
 //! Settles what a command starts: an image that boots, or a checkpoint.
 
 use anyhow::{Result, ensure};
-use lacuna_emulator::recipe::DESKTOP_IMAGE;
+use lacuna_images::recipe::DESKTOP_IMAGE;
 
 use super::{System, run};
 use crate::checkpoint::{Origin, Store};

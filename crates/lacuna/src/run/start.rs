@@ -20,6 +20,7 @@ use super::window;
 use crate::checkpoint::Facts;
 use crate::control_server::ControlServer;
 use crate::emulate::{AGENT_PORT, ConsolePipes, Emulated, FILES_PORT, NETWORK_PORT, desktop_ports};
+use crate::exec;
 use crate::host::keyboard::Layout;
 use crate::host::kvm;
 use crate::host::sound::Route;
@@ -29,7 +30,7 @@ use crate::options::{Guest, Role};
 use crate::peripherals::Peripherals;
 use crate::size::Size;
 use crate::warden::{Desktop, DesktopSetup};
-use crate::{agents_disk, exec};
+use lacuna_images::agents_disk;
 
 impl<'a> Prepared<'a> {
     fn sound_through_desktop(&self) -> Option<Streams> {

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Write};
 
-use lacuna_emulator::recipe::KIT_FILES;
+use crate::recipe::KIT_FILES;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 pub const LABEL: &str = "LACUNA";

@@ -157,7 +157,7 @@ impl Recipe {
         for (_, text) in self.files().chain(self.base.into_iter().flat_map(Self::files)) {
             hash.update(text);
         }
-        format!("{}-{}", self.name, crate::hex(&hash.finish().as_ref()[..6]))
+        format!("{}-{}", self.name, lacuna_base::text::hex(&hash.finish().as_ref()[..6]))
     }
 
     /// The result appears whole or not at all. The caller holds the lock.
