@@ -110,3 +110,20 @@ fn a_missing_and_a_denied_kvm_each_get_their_fix() {
         assert!(denied.status == 1 && denied.errors.contains("adduser $USER kvm"), "{denied:#?}");
     });
 }
+
+#[test]
+fn the_monitor_loads_no_library_of_graphics_or_sound() {
+    let libraries = |program| {
+        lacuna_lab::native_sh(
+            lacuna_lab::release_folder(),
+            &format!("readelf -d {program} | grep NEEDED"),
+        )
+    };
+    assert!(libraries("lacuna-desktop").contains("libasound"));
+    let is_basic = |line: &str| {
+        ["[libc.so", "[libgcc_s.so", "[ld-linux", "[libusb-1.0.so"]
+            .iter()
+            .any(|name| line.contains(name))
+    };
+    assert!(libraries("lacuna-monitor").lines().all(is_basic));
+}

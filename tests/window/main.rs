@@ -4,6 +4,7 @@
 mod endings;
 mod files;
 mod firmware;
+mod messages;
 mod recovery;
 mod rig;
 mod sound;

@@ -8,8 +8,8 @@ use std::process::Command;
 use lacuna_verify::{Host, SET_UP};
 use parking_lot::Mutex;
 
-use crate::process::trace;
 use crate::{Finished, Process, kernel, must, release_folder};
+use lacuna_testkit::trace;
 
 /// What a lab has. [`SET_UP`] describes what is inside it.
 #[derive(Clone, Copy)]

@@ -6,6 +6,6 @@ use serde_json::Value;
 use crate::{Lab, must};
 
 pub fn ask(lab: &Lab, command: &str, arguments: Value) -> Value {
-    crate::process::trace(&format!("{command} {arguments}"));
+    lacuna_testkit::trace(&format!("{command} {arguments}"));
     must(lacuna_verify::machine_control::ask(&lab.0, command, arguments))
 }

@@ -81,7 +81,7 @@ fn from_alsa() -> Option<Output> {
 
 #[cfg(test)]
 mod tests {
-    use lacuna_lab::{apart, pulse};
+    use lacuna_testkit::{apart, pulse};
 
     use super::*;
 

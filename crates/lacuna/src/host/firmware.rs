@@ -71,7 +71,7 @@ mod tests {
         let share = tempfile::tempdir().unwrap();
         let add = |names| {
             let script = format!("for it in {names}; do install -D /dev/null $it; done");
-            lacuna_lab::native_sh(share.path(), &script)
+            lacuna_testkit::native_sh(share.path(), &script)
         };
         add("OVMF/OVMF_CODE_4M.fd edk2/x64/OVMF_CODE.4m.fd");
         assert!(UEFI.find(&share).unwrap_err().to_string().ends_with("ovmf`"));

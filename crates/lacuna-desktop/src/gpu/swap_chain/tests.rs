@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, thread};
 
-use lacuna_lab::desk::Desk;
-use lacuna_lab::wayland::Wayland;
 use lacuna_protocol::desktop::Size;
+use lacuna_testkit::desk::Desk;
+use lacuna_testkit::wayland::Wayland;
 use rustix::process::{Pid, Signal, kill_process};
 use winit::window::Window;
 

@@ -7,7 +7,7 @@ mod tokens;
 
 use std::process::Command;
 
-use lacuna_lab::native_sh;
+use lacuna_testkit::native_sh;
 use serde_json::Value;
 
 struct Folder(tempfile::TempDir);
@@ -153,9 +153,10 @@ fn an_image_or_a_backing_file_that_qemu_is_writing_is_refused_and_one_that_it_re
         "qemu-img create -qf qcow2 base 1M; qemu-img create -qf qcow2 -b base -F qcow2 top",
     );
     for (options, phrase) in [("-r", "memory is exposed"), ("", "base is being written by")] {
-        let mut shell = lacuna_lab::apart(folder.0.path(), "sh");
-        let mut qemu =
-            lacuna_lab::native_spawn(shell.args(["-c", &format!("exec qemu-io {options} base")]));
+        let mut shell = lacuna_testkit::apart(folder.0.path(), "sh");
+        let mut qemu = lacuna_testkit::native_spawn(
+            shell.args(["-c", &format!("exec qemu-io {options} base")]),
+        );
         qemu.expect("qemu-io>");
         for image in ["base", "top"] {
             let run = format!("run --emulate --net none --require memory=sealed {image}");
@@ -181,7 +182,7 @@ fn a_usage_error_on_a_terminal_spells_out_a_names_controls() {
     );
     for arguments in ["list ./*", "open --*", "run --cpus ./*", "run --require ./*", "./*"] {
         let command = format!("{} {arguments}", env!("CARGO_BIN_EXE_lacuna"));
-        let mut script = lacuna_lab::apart(folder.0.path(), "script");
+        let mut script = lacuna_testkit::apart(folder.0.path(), "script");
         script.env("TERM", "xterm").env_remove("NO_COLOR");
         let run = script.args(["-qec", &command, "/dev/null"]).output().unwrap();
         let shown = String::from_utf8(run.stdout).unwrap();
@@ -351,20 +352,6 @@ fn the_other_two_programs_refuse_to_be_started_by_hand() {
                 && String::from_utf8(run.stderr).unwrap().contains("use `lacuna run`")
         );
     }
-}
-
-#[test]
-fn the_monitor_loads_no_library_of_graphics_or_sound() {
-    let libraries = |program| {
-        native_sh(lacuna_lab::release_folder(), &format!("readelf -d {program} | grep NEEDED"))
-    };
-    assert!(libraries("lacuna-desktop").contains("libasound"));
-    let is_basic = |line: &str| {
-        ["[libc.so", "[libgcc_s.so", "[ld-linux", "[libusb-1.0.so"]
-            .iter()
-            .any(|name| line.contains(name))
-    };
-    assert!(libraries("lacuna-monitor").lines().all(is_basic));
 }
 
 #[test]

@@ -4,10 +4,10 @@ use std::time::Instant;
 use crate::{Finished, must};
 
 /// A script that runs in the lab, or a program outside it. A step that fails, fails the test.
-pub struct Process<'a>(pub(crate) lacuna_verify::Process<'a>);
+pub struct Process<'a>(pub lacuna_verify::Process<'a>);
 
 /// The test harness shows these lines when a test fails, or with `--nocapture`.
-pub(crate) fn trace(step: &str) {
+pub fn trace(step: &str) {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     let first_line = step.trim().lines().next().unwrap_or_default();
     eprintln!(

@@ -1,6 +1,6 @@
 //! With `STOP`, a profile is followed as far as its session's levels, which are then refused.
 
-use lacuna_lab::native_sh;
+use lacuna_testkit::native_sh;
 
 use crate::Folder;
 
@@ -148,9 +148,9 @@ fn the_terminal_asks_and_an_always_holds_until_the_profile_changes() {
     let answering = |answer: &str| {
         let command =
             format!("{} run p.toml --net none --display none {STOP}", env!("CARGO_BIN_EXE_lacuna"));
-        let mut script = lacuna_lab::apart(folder.0.path(), "script");
+        let mut script = lacuna_testkit::apart(folder.0.path(), "script");
         let mut terminal =
-            lacuna_lab::native_spawn(script.env("XDG_CONFIG_HOME", folder.0.path()).args([
+            lacuna_testkit::native_spawn(script.env("XDG_CONFIG_HOME", folder.0.path()).args([
                 "-qc",
                 &command,
                 "/dev/null",

@@ -1,8 +1,11 @@
+//! The launcher's entries, as GLib reads them.
+#![expect(clippy::unwrap_used, reason = "test helpers")]
+
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
-use lacuna_lab::{eventually, native_sh};
+use lacuna_testkit::{eventually, native_sh};
 
 const AWKWARD: &str = r#"-a b,é%f 100% "q" 'p' $HOME `id` \n;&#"#;
 

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use lacuna_lab::{Process, native_spawn};
+use lacuna_testkit::{Process, native_spawn};
 
 use crate::Folder;
 
