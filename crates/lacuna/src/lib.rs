@@ -1,6 +1,7 @@
 //! The `lacuna` command. While a session runs, its process is the warden.
 
 mod checkpoint;
+mod cli;
 mod control_server;
 mod doctor;
 mod emulate;
@@ -16,7 +17,6 @@ mod message;
 mod modules;
 mod network;
 mod options;
-mod package_files;
 mod peripherals;
 mod primary;
 mod profile;
@@ -93,7 +93,7 @@ fn execute(command: Command) -> Result<u8> {
             checkpoint::emulated::save_inside(once_ready, until)?
         }
         Command::OpenReadOnly { path } => image::access_time::serve_read_only(&path)?,
-        Command::WritePackageFiles { share } => package_files::write(&share)?,
+        Command::WritePackageFiles { share } => cli::package_files::write(&share)?,
     }
     Ok(0)
 }

@@ -1,6 +1,5 @@
 //! The command line. Scripts depend on these spellings.
 
-mod help;
 mod parse;
 mod saving;
 mod session;
@@ -14,6 +13,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 pub use self::parse::{parse, with_flags};
 pub use self::saving::*;
 pub use self::session::*;
+use crate::cli::help;
 use crate::network::Net;
 use crate::vfio::pci::Function;
 

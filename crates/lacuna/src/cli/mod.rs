@@ -1,0 +1,4 @@
+//! The command line.
+
+pub mod help;
+pub mod package_files;
