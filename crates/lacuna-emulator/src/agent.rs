@@ -6,8 +6,8 @@ use std::process::{Child, ChildStdin, Command, Stdio};
 use std::thread::{self, Scope};
 use std::time::{Duration, UNIX_EPOCH};
 
+use lacuna_base::wait::{self, PollFlags};
 use parking_lot::Mutex;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::time::{ClockId, clock_settime};
 
 use crate::LANES;
@@ -49,7 +49,7 @@ pub fn follow_real_clock() -> io::Result<()> {
 pub fn open_port(name: &str) -> io::Result<File> {
     let port = open_port_as_it_is(name)?;
     // Until then it is hung up, and a read would report the end.
-    while poll(&mut [PollFd::new(&port, PollFlags::empty())], Some(&Timespec::default()))? > 0 {
+    while wait::is_ready(&port, PollFlags::empty()) {
         thread::sleep(PAUSE);
     }
     Ok(port)

@@ -9,10 +9,10 @@ use std::process::{Child, Command, ExitStatus};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use rustix::event::{PollFd, PollFlags, poll};
+use lacuna_base::wait::Sources;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
@@ -124,14 +124,15 @@ fn boot(command: &mut Command, heartbeat: &UnixStream) -> io::Result<Child> {
     // A kernel that panics restarts the machine, which ends QEMU without an error.
     let is_crash = |end: ExitStatus| end.success() || end.signal() == Some(libc::SIGABRT);
     let [earlier @ .., last] = BOOT_TIMES;
-    for patience in earlier.map(|time| time.try_into().ok()) {
+    for patience in earlier {
         let mut emulator = command.spawn()?;
         let exit = pidfd_open(Pid::from_child(&emulator), PidfdFlags::empty())?;
-        let mut news = [PollFd::new(heartbeat, PollFlags::IN), PollFd::new(&exit, PollFlags::IN)];
-        if rustix::io::retry_on_intr(|| poll(&mut news, patience.as_ref()))? == 0 {
+        let sources = Sources::new().readable("beat", heartbeat).readable("exit", &exit);
+        let ready = sources.wait(Some(Instant::now() + patience))?;
+        if ready.0.is_empty() {
             emulator.kill()?;
             emulator.wait()?;
-        } else if !news[0].revents().is_empty() || !is_crash(emulator.wait()?) {
+        } else if ready.has("beat") || !is_crash(emulator.wait()?) {
             return Ok(emulator);
         }
     }
