@@ -115,7 +115,8 @@ fn start<'scope>(
     }
 }
 
-fn relay(mut child: Child, send: &(impl Fn(Event) + Sync)) -> u8 {
+/// Passes on what a child prints to its two pipes, and returns its status once it has ended and they have closed.
+pub fn relay(mut child: Child, send: &(impl Fn(Event) + Sync)) -> u8 {
     fn pump(stream: Option<impl Read>, send: impl Fn(Vec<u8>)) -> Option<()> {
         let (mut stream, mut buffer) = (stream?, vec![0; 16 << 10]);
         loop {

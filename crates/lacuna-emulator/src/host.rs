@@ -104,7 +104,8 @@ impl EmulatedHost {
         String::from_utf8_lossy(&tail[..count]).into_owned()
     }
 
-    fn failure(&self) -> anyhow::Error {
+    /// Says why it no longer answers.
+    pub fn failure(&self) -> anyhow::Error {
         if self.is_frozen() {
             anyhow!(
                 "the emulated host froze (its heartbeat stopped), which QEMU sometimes does; try again"
@@ -170,6 +171,12 @@ impl Drop for EmulatedHost {
 impl Job<'_> {
     pub fn input(&self) -> io::Result<JobInput> {
         self.lane.try_clone().map(JobInput)
+    }
+
+    /// The same as [`Job::next_event`], for another thread. It ends early if the emulated host does.
+    pub fn events(&self) -> io::Result<impl Iterator<Item = Event> + use<>> {
+        let lane = self.lane.try_clone()?;
+        Ok(std::iter::from_fn(move || frame::receive(&lane).ok()))
     }
 
     /// Waits for what the program does next. [`Event::Exited`] is the last.

@@ -1,68 +1,57 @@
 //! A program that a test runs outside the lab.
 
-use std::io::{Read, Write};
-use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
-use std::time::Duration;
+use std::io::Write;
+use std::os::fd::OwnedFd;
+use std::process::{ChildStdin, Command, Stdio};
+use std::sync::{Arc, Mutex};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+use lacuna_base::wait::{PollFlags, until_ready};
 use lacuna_emulator::Event;
-use lacuna_verify::{PATIENCE, Source};
-use rustix::process::{Pid, Signal, kill_process};
+use lacuna_emulator::agent::relay;
+use lacuna_verify::Source;
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use crate::Process;
 
 struct Program {
-    child: Child,
-    events: Receiver<Event>,
+    process: OwnedFd,
+    input: ChildStdin,
+    errors: Arc<Mutex<Vec<u8>>>,
 }
 
 /// Dropping the result ends it.
 pub fn native_spawn(command: &mut Command) -> Process<'static> {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let (mut child, (sender, events)) = (command.spawn().unwrap(), channel());
-    pump(child.stdout.take().unwrap(), Event::Output, sender.clone());
-    pump(child.stderr.take().unwrap(), Event::Errors, sender);
-    Process(lacuna_verify::Process::new(Program { child, events }))
-}
-
-fn pump(mut pipe: impl Read + Send + 'static, event: fn(Vec<u8>) -> Event, sender: Sender<Event>) {
-    std::thread::spawn(move || {
-        let mut buffer = [0; 4096];
-        while let Ok(count @ 1..) = pipe.read(&mut buffer) {
-            let _ = sender.send(event(buffer[..count].into()));
-        }
-    });
+    let mut child = command.spawn().unwrap();
+    let process = pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).unwrap();
+    let errors = Arc::<Mutex<Vec<u8>>>::default();
+    let program = Program { process, input: child.stdin.take().unwrap(), errors: errors.clone() };
+    Process(lacuna_verify::Process::new(program, move |send| {
+        let status = relay(child, &|event| {
+            if let Event::Errors(bytes) = &event {
+                errors.lock().unwrap().extend(bytes);
+            }
+            send(event);
+        });
+        send(Event::Exited(status));
+    }))
 }
 
 impl Source for Program {
     fn send(&self, input: &str) -> Result<()> {
-        crate::process::trace(input);
-        Ok(self.child.stdin.as_ref().unwrap().write_all(input.as_bytes())?)
-    }
-
-    fn next_event(&mut self, waited: Duration) -> Result<Event> {
-        match self.events.recv_timeout(PATIENCE.saturating_sub(waited)) {
-            Ok(event) => Ok(event),
-            Err(RecvTimeoutError::Timeout) => bail!("time is up"),
-            Err(RecvTimeoutError::Disconnected) => {
-                Ok(Event::Exited(lacuna_guest::exit_code(self.child.wait()?).unwrap()))
-            }
-        }
+        crate::trace(input);
+        Ok((&self.input).write_all(input.as_bytes())?)
     }
 }
 
 impl Drop for Program {
     fn drop(&mut self) {
-        if let Ok(None) = self.child.try_wait() {
-            let _ = kill_process(Pid::from_child(&self.child), Signal::TERM);
-            let _ = self.child.wait();
-        }
-        // Its last words may say why the test waited in vain.
-        for event in self.events.try_iter() {
-            if let (Event::Errors(bytes), true) = (event, std::thread::panicking()) {
-                eprint!("{}", String::from_utf8_lossy(&bytes));
-            }
+        let _ended = pidfd_send_signal(&self.process, Signal::TERM);
+        until_ready(&self.process, PollFlags::IN, None).unwrap();
+        // Its last words may say why the test has failed.
+        if std::thread::panicking() {
+            eprint!("{}", String::from_utf8_lossy(&self.errors.lock().unwrap()));
         }
     }
 }

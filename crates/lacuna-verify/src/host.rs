@@ -5,21 +5,20 @@ use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use lacuna_emulator::{Config, Drive, EmulatedHost, Event, Job, LANES, STATE, Task};
+use anyhow::{Context, Result, ensure};
+use lacuna_emulator::{Config, Drive, EmulatedHost, Event, JobInput, LANES, STATE, Task};
 use lacuna_images::format_ext4;
 use lacuna_images::recipe::{DEBIAN, STARTER};
 use memchr::memmem;
 use parking_lot::Mutex;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::scanner::keys::{Key, keys_in_file};
 use crate::scanner::{Copies, count};
-use crate::{Finished, PATIENCE, Process, Source, wait_until};
+use crate::{Finished, Process, Source, wait_until};
 
 /// The first script that a host runs. It says what the host then contains.
 pub const SET_UP: &str = include_str!("set-up.sh");
@@ -42,7 +41,7 @@ pub struct Plan<'a> {
 
 pub struct Host {
     emulated: EmulatedHost,
-    free_lanes: Mutex<Vec<usize>>,
+    free_lanes: Arc<Mutex<Vec<usize>>>,
     state: PathBuf,
     trace: fn(&str),
     pub(crate) next_trial: AtomicU64,
@@ -92,7 +91,8 @@ impl Host {
             streams: Vec::new(),
             equip: Some(Box::new(move |qemu| equip(qemu, &shared))),
         })?;
-        let (free_lanes, next_trial) = (Mutex::new((0..LANES).collect()), AtomicU64::new(0));
+        let (free_lanes, next_trial) =
+            (Arc::new(Mutex::new((0..LANES).collect())), AtomicU64::new(0));
         Ok(Self { emulated, free_lanes, state, trace: plan.trace, next_trial, ram, disk, swap })
     }
 
@@ -137,7 +137,17 @@ impl Host {
             environment: environment.map(|(name, value)| (name.into(), value.into())).into(),
         };
         let lane = self.free_lanes.lock().pop().context("too many scripts are running")?;
-        Ok(Process::new(Script { host: self, lane, job: self.emulated.run(lane, task)? }))
+        let job = self.emulated.run(lane, task)?;
+        let (events, free_lanes) = (job.events()?, self.free_lanes.clone());
+        Ok(Process::new(Script { host: self, input: job.input()? }, move |send| {
+            for event in events {
+                if let Event::Exited(_) = event {
+                    free_lanes.lock().push(lane);
+                    return send(event);
+                }
+                send(event);
+            }
+        }))
     }
 
     /// Starts a session with a serial console, and waits for its guest's shell.
@@ -205,25 +215,18 @@ impl Host {
 
 struct Script<'a> {
     host: &'a Host,
-    lane: usize,
-    job: Job<'a>,
+    input: JobInput,
 }
 
 impl Source for Script<'_> {
     fn send(&self, input: &str) -> Result<()> {
         (self.host.trace)(input);
-        Ok(self.job.input()?.send(input.as_bytes())?)
+        Ok(self.input.send(input.as_bytes())?)
     }
 
-    fn next_event(&mut self, waited: Duration) -> Result<Event> {
-        let left = Timespec::try_from(PATIENCE.saturating_sub(waited))?;
-        let event = match poll(&mut [PollFd::new(&self.job, PollFlags::IN)], Some(&left)) {
-            Ok(0) => Err(anyhow!("time is up")),
-            _ => self.job.next_event(),
-        };
-        if let Ok(Event::Exited(_)) = event {
-            self.host.free_lanes.lock().push(self.lane);
-        }
-        event.map_err(|cause| anyhow!("{cause}; the host's log\n{}", self.host.emulated.log()))
+    fn surroundings(&self) -> String {
+        let emulated = &self.host.emulated;
+        let end = emulated.has_ended().then(|| emulated.failure().to_string());
+        format!("--- the host's log\n{}\n{}", emulated.log(), end.unwrap_or_default())
     }
 }

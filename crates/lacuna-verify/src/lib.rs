@@ -6,6 +6,7 @@ mod endings;
 pub mod fragment;
 mod host;
 pub mod machine_control;
+mod patience;
 mod process;
 mod report;
 mod run;
@@ -15,6 +16,7 @@ mod stage;
 pub mod trial;
 
 pub use host::{Host, Plan, SET_UP};
-pub use process::{Finished, PATIENCE, Process, Source, wait_until};
+pub use patience::wait_until;
+pub use process::{Finished, Process, Source};
 pub use report::Report;
 pub use run::{Extent, verify};

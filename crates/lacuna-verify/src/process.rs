@@ -1,27 +1,33 @@
 //! Talks to a script or a program by its standard streams.
 
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
+use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 use lacuna_emulator::Event;
+use parking_lot::Mutex;
 
-/// How long a step may take. It is only there to end one that hangs.
-pub const PATIENCE: Duration = Duration::from_secs(1200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+use crate::patience::{self, Failure, LONGEST_PAUSE};
 
 /// Where a process runs.
 pub trait Source {
     fn send(&self, input: &str) -> Result<()>;
-    /// Gives up once the time that a step may take has passed.
-    fn next_event(&mut self, waited: Duration) -> Result<Event>;
+    /// What else may explain a wait that has failed.
+    fn surroundings(&self) -> String {
+        String::new()
+    }
 }
 
 pub struct Process<'a> {
     source: Box<dyn Source + 'a>,
+    events: Receiver<Event>,
+    /// Given up once the caller has seen the exit, which is then no surprise to it.
+    failure: Option<Arc<Failure>>,
     output: Vec<u8>,
     /// How much of the output earlier expectations used.
     seen: usize,
-    errors: Vec<u8>,
+    errors: Arc<Mutex<Vec<u8>>>,
     status: Option<u8>,
 }
 
@@ -36,20 +42,47 @@ fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).replace('\r', "")
 }
 
-pub fn wait_until(what: &str, mut is_so: impl FnMut() -> Result<bool>) -> Result<()> {
-    let since = Instant::now();
-    while !is_so()? {
-        ensure!(since.elapsed() < PATIENCE, "it never came true that {what}");
-        // Looking takes processor time from the emulator, so a long wait looks less often.
-        std::thread::sleep((since.elapsed() / 20).clamp(Duration::from_millis(100), LONGEST_PAUSE));
-    }
-    Ok(())
-}
-
 impl<'a> Process<'a> {
-    pub fn new(source: impl Source + 'a) -> Self {
-        let source = Box::new(source);
-        Self { source, output: Vec::new(), seen: 0, errors: Vec::new(), status: None }
+    /// `relay` gets a thread of its own, where it passes on what the process does, up to its exit.
+    pub fn new(
+        source: impl Source + 'a,
+        relay: impl FnOnce(&(dyn Fn(Event) + Sync)) + Send + 'static,
+    ) -> Self {
+        let (sender, events) = channel();
+        let failure = patience::watch();
+        let errors = Arc::<Mutex<Vec<u8>>>::default();
+        let (watched, said) = (Arc::downgrade(&failure), errors.clone());
+        std::thread::spawn(move || {
+            relay(&|event| {
+                match (&event, watched.upgrade()) {
+                    (Event::Errors(bytes), _) => said.lock().extend(bytes),
+                    (Event::Exited(status @ 1..), Some(failure)) => {
+                        let story = format!("status {status}\n{}", text(&said.lock()));
+                        failure.get_or_init(|| (Instant::now(), story));
+                    }
+                    _ => {}
+                }
+                let _dropped = sender.send(event);
+            })
+        });
+        let (source, failure) = (Box::new(source), Some(failure));
+        Self { source, events, failure, output: Vec::new(), seen: 0, errors, status: None }
+    }
+
+    fn errors(&self) -> String {
+        text(&self.errors.lock())
+    }
+
+    fn next_event(&self, since: Instant) -> Result<Event> {
+        ensure!(self.status.is_none(), "it has exited");
+        loop {
+            patience::check(since, Instant::now())?;
+            match self.events.recv_timeout(LONGEST_PAUSE) {
+                Ok(event) => return Ok(event),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => bail!("its host has ended"),
+            }
+        }
     }
 
     pub fn send(&self, input: &str) -> Result<()> {
@@ -57,16 +90,16 @@ impl<'a> Process<'a> {
     }
 
     fn advance(&mut self, awaited: &str, since: Instant) -> Result<()> {
-        match self.status.is_none().then(|| self.source.next_event(since.elapsed())) {
-            Some(Ok(Event::Output(bytes))) => self.output.extend(bytes),
-            Some(Ok(Event::Errors(bytes))) => self.errors.extend(bytes),
-            Some(Ok(Event::Exited(status))) => self.status = Some(status),
-            trouble => bail!(
-                "no {awaited:?} came; status {:?}\n--- output\n{}\n--- errors\n{}\n--- {}",
+        match self.next_event(since) {
+            Ok(Event::Output(bytes)) => self.output.extend(bytes),
+            Ok(Event::Errors(_)) => {}
+            Ok(Event::Exited(status)) => (self.status, self.failure) = (Some(status), None),
+            Err(cause) => bail!(
+                "no {awaited:?} came, since {cause:#}; status {:?}\n--- output\n{}\n--- errors\n{}\n{}",
                 self.status,
                 text(&self.output).replace('\x1b', "^["),
-                text(&self.errors),
-                trouble.and_then(Result::err).map(|it| format!("{it:#}")).unwrap_or_default(),
+                self.errors(),
+                self.source.surroundings(),
             ),
         }
         Ok(())
@@ -124,10 +157,48 @@ impl<'a> Process<'a> {
     }
 
     pub fn finish(mut self) -> Result<Finished> {
-        Ok(Finished {
-            status: self.wait()?,
-            output: text(&self.output),
-            errors: text(&self.errors),
-        })
+        Ok(Finished { status: self.wait()?, output: text(&self.output), errors: self.errors() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    struct Nowhere;
+
+    impl Source for Nowhere {
+        fn send(&self, _: &str) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    fn ended_with(status: u8) -> Process<'static> {
+        let (has_ended, end) = channel();
+        let process = Process::new(Nowhere, move |send| {
+            send(Event::Errors(b"its last words".into()));
+            send(Event::Exited(status));
+            has_ended.send(()).unwrap();
+        });
+        end.recv().map(|()| process).unwrap()
+    }
+
+    fn wait_for(seconds: u64) -> Result<()> {
+        patience::check(Instant::now(), Instant::now() + Duration::from_secs(seconds))
+    }
+
+    #[test]
+    fn a_failure_ends_other_waits_within_a_minute_unless_it_was_expected() {
+        let _succeeded = ended_with(0);
+        assert!(wait_for(600).is_ok());
+        let mut failed = ended_with(137);
+        assert!(wait_for(30).is_ok());
+        let cause = wait_for(50).unwrap_err().to_string();
+        assert!(cause.contains("status 137\nits last words"), "{cause}");
+        assert_eq!(failed.wait().unwrap(), 137);
+        drop(ended_with(1));
+        assert!(wait_for(600).is_ok() && wait_for(1201).is_err());
     }
 }
