@@ -3,11 +3,12 @@ SHELL_SCRIPTS = .ci/run scripts/* tests/images/* guest-image/*.sh guest-image/*/
 	tests/soak/*.sh benches/*.sh fuzz/*.sh crates/lacuna/debian/*.post* crates/lacuna/debian/*.system-sleep
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 LACUNA = $(TARGET)/release/lacuna
-RESIDUE_SUITES = --test checkpoints --test exec --test residue --test sealed
+# The longest come first, so that both cores are busy to the end.
+LAB_SUITES = sessions sealed checkpoints residue wire exec window hardware
 # Without hardware virtualization, lacuna itself says that this gives no privacy.
 EMULATE = $(shell grep -qwE 'vmx|svm' /proc/cpuinfo || echo --emulate)
 
-.PHONY: run build deb install-modules test lint soak fuzz bench test-packages
+.PHONY: run build deb install-modules lint check test soak fuzz bench test-packages
 .NOTPARALLEL:
 
 run:
@@ -31,27 +32,26 @@ install-modules:
 test-packages:
 	@scripts/install-packages run emulate test
 
-lint: test-packages build
+lint: test-packages
 	cargo fmt --all --check
 	scripts/cargo-deny "$(TARGET)/tools" --locked check licenses bans sources
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	cargo clippy --locked --test soak $(RESIDUE_SUITES) -- -D warnings
+	cargo clippy --locked --workspace --test '*' -- -D warnings
 	shellcheck -x $(SHELL_SCRIPTS)
-	scripts/lint-kernel-code "$$($(LACUNA) image build minimal)"
+	cargo test --locked --no-run
+	scripts/lint-kernel-code "$$($(TARGET)/debug/lacuna image build minimal)"
+
+check: lint
+	cargo test --locked --no-fail-fast
 
 # A lab keeps about one core busy, so two run at once.
-test: lint
-	cargo test --locked --no-run
-	cargo test --locked --no-run $(RESIDUE_SUITES)
-	log=$$(mktemp); cargo test --locked --no-fail-fast $(RESIDUE_SUITES) >"$$log" 2>&1 & \
-	cargo test --locked --no-fail-fast; first=$$?; wait $$!; second=$$?; \
-	cat "$$log"; rm "$$log"; [ $$first$$second = 00 ]
+test: check build
+	cargo test --locked --no-run --test '*'
+	echo $(LAB_SUITES) | xargs -n 1 -P 2 scripts/lab-suite
 
-# Each of its tests boots a lab of its own, so they take turns.
 soak: test-packages
 	@scripts/install-packages deb soak
-	cargo test --locked --test soak -- --test-threads 1
-	cargo test --locked --test sessions --test window $(RESIDUE_SUITES) -- --ignored
+	scripts/soak "$(TARGET)/soak-passes" $(CASES)
 
 fuzz: test-packages
 	scripts/fuzz "$(TARGET)/fuzz" $(or $(DURATION),600) $(ARGS)
