@@ -29,9 +29,7 @@ impl Site<'_> {
     }
 
     pub fn sh(&self, script: &str) -> String {
-        let finished = self.spawn(script).finish();
-        assert_eq!(finished.status, 0, "{script}: {finished:?}");
-        finished.output.trim_end().into()
+        self.spawn(script).finish().into_output(script).unwrap()
     }
 }
 

@@ -18,7 +18,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::scanner::keys::{Key, keys_in_file};
 use crate::scanner::{Copies, count};
-use crate::{Finished, Process, Source, wait_until};
+use crate::{Process, Source, wait_until};
 
 /// The first script that a host runs. It says what the host then contains.
 pub const SET_UP: &str = include_str!("set-up.sh");
@@ -159,9 +159,7 @@ impl Host {
 
     /// Runs a script that must succeed, and returns its output without the last line end.
     pub fn sh(&self, script: &str) -> Result<String> {
-        let Finished { status, output, errors } = self.spawn(script)?.finish()?;
-        ensure!(status == 0, "status {status} from {script}\n{output}{errors}");
-        Ok(output.trim_end().into())
+        self.spawn(script)?.finish()?.into_output(script)
     }
 
     /// Searches from outside, so the search puts nothing into the host. RAM comes first, before any

@@ -38,6 +38,15 @@ pub struct Finished {
     pub errors: String,
 }
 
+impl Finished {
+    /// Its output without the last line end, if it has succeeded. An error names the `script`.
+    pub fn into_output(self, script: &str) -> Result<String> {
+        let Self { status, output, errors } = self;
+        ensure!(status == 0, "status {status} from {script}\n{output}{errors}");
+        Ok(output.trim_end().into())
+    }
+}
+
 fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).replace('\r', "")
 }
