@@ -4,11 +4,11 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use lacuna_channel::Context;
+use lacuna_channel::CipherContext;
 use lacuna_devices::Parts;
 use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::DISK_SLOT;
-use lacuna_disk::{Limits, Overlay};
+use lacuna_disk::{Overlay, OverlayLimits};
 use lacuna_lab::native_sh;
 
 use crate::measure::Aim::AtLeast;
@@ -67,7 +67,8 @@ pub fn run() -> Vec<Row> {
 fn lacuna(folder: &Path, load: &Load) -> [f64; 2] {
     let base = lacuna_disk::open(File::open(folder.join("base")).unwrap(), &mut |_| unreachable!())
         .unwrap();
-    let overlay = Overlay::new(base, tempfile::tempfile_in(folder).unwrap(), Limits::NONE).unwrap();
+    let overlay =
+        Overlay::new(base, tempfile::tempfile_in(folder).unwrap(), OverlayLimits::NONE).unwrap();
     let guest = Guest::new(Parts { disks: vec![Box::new(overlay)], ..Parts::default() });
     let mut driver = Virtio::start(&guest, DISK_SLOT, 0);
     let disk = guest.board.functions().iter().find(|function| function.name() == "disk").unwrap();
@@ -92,7 +93,7 @@ fn lacuna(folder: &Path, load: &Load) -> [f64; 2] {
 /// It seals and opens one request in the processor's cache, as one record.
 fn cipher(load: &Load) -> [f64; 2] {
     let (mut context, mut record) =
-        (Context::generate().unwrap(), vec![0xcd; load.request as usize]);
+        (CipherContext::generate().unwrap(), vec![0xcd; load.request as usize]);
     let mut times = [0.0; 2];
     for _ in &load.offsets {
         let mut seal = Default::default();

@@ -3,8 +3,8 @@
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 
-use lacuna_channel::Context;
-use lacuna_desktop::gpu::{Frame, Gpu, Picture};
+use lacuna_channel::CipherContext;
+use lacuna_desktop::gpu::{EncryptedFrame, Gpu, Picture};
 use lacuna_devices::driver::FREE;
 use lacuna_protocol::desktop::{BGRA, MAX_PATCH, Patch, Plane, Size};
 use rustix::time::{ClockId, clock_gettime};
@@ -67,7 +67,7 @@ pub fn frame() -> Vec<Row> {
 /// It includes the upload. The time does not depend on the key or the bytes.
 pub fn decrypt() -> Vec<Row> {
     let gpu = Gpu::without_window().unwrap();
-    let (mut picture, mut frame) = (Picture::new(&gpu), Frame::default());
+    let (mut picture, mut frame) = (Picture::new(&gpu), EncryptedFrame::default());
     picture.set_key(&[7; 32]).unwrap();
     for (counter, area) in (0..).zip(SIZE.whole().bands()) {
         frame.add(Patch { plane: Plane::Screen, area, order: BGRA, counter }).unwrap().fill(0x5a);
@@ -81,7 +81,7 @@ pub fn decrypt() -> Vec<Row> {
     };
     shader();
     let (mut context, mut pixels) =
-        (Context::generate().unwrap(), vec![0x5a; SIZE.whole().bytes()]);
+        (CipherContext::generate().unwrap(), vec![0x5a; SIZE.whole().bytes()]);
     let processor = || [1e3 * seconds(|| assert!(context.seal(&mut pixels).is_ok()))];
     let row = work(format!("decrypting it on {}", gpu.renderer().name), "ms");
     let row = if gpu.renderer().is_software { row } else { row.aim(Under(1.0)) };

@@ -12,7 +12,7 @@ use lacuna_devices::layout::SOUND_SLOT;
 use lacuna_devices::virtio::{Backlog, Lost, SoundBackend};
 use lacuna_erase::PrivateMemory;
 use lacuna_lab::{pulse, release_folder};
-use lacuna_protocol::desktop::Direction;
+use lacuna_protocol::desktop::SoundDirection;
 use lacuna_protocol::{Descriptor, DesktopCommand, Link, Memory, ProcessEvent, Provider, Streams};
 
 use crate::measure::Aim::Under;
@@ -28,11 +28,11 @@ struct Stopwatch {
 }
 
 impl SoundBackend for Stopwatch {
-    fn start(&mut self, direction: Direction) {
+    fn start(&mut self, direction: SoundDirection) {
         self.backend.start(direction);
     }
 
-    fn stop(&mut self, direction: Direction) {
+    fn stop(&mut self, direction: SoundDirection) {
         self.backend.stop(direction);
     }
 

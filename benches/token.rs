@@ -15,9 +15,11 @@ use lacuna_lab::native_sh;
 use lacuna_monitor::agent_service::{AgentService, Pool};
 use lacuna_protocol::agent_service::{AgentConfig, AgentSocket, MemfdPayload};
 use lacuna_protocol::guest::{GUEST_CID, HOST_CID};
-use lacuna_protocol::token::{Hash, LANES, Reply, Request, Scheme, Token, Tokens, Use};
+use lacuna_protocol::token::{
+    Hash, KeyOperation, STREAM_PORTS, Scheme, Token, TokenConfig, TokenReply, TokenRequest,
+};
 use lacuna_protocol::{Descriptor, Link};
-use lacuna_token::{Key, KeyFile};
+use lacuna_token::{KeyFile, TokenKey};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::measure::Aim::AtLeast;
@@ -58,7 +60,7 @@ fn openssl(processes: usize) -> f64 {
     native_sh("/".as_ref(), &script).trim().parse().unwrap()
 }
 
-fn lacuna(key: &Arc<Key>, digest: &[u8], callers: usize) -> f64 {
+fn lacuna(key: &Arc<TokenKey>, digest: &[u8], callers: usize) -> f64 {
     let (pool, threads) = (Pool::new().unwrap(), thread::available_parallelism().unwrap().get());
     for key in vec![key.clone(); threads] {
         thread::spawn(pool.worker(move |it| key.perform(&it.scheme, &it.input)));
@@ -75,7 +77,7 @@ fn lacuna(key: &Arc<Key>, digest: &[u8], callers: usize) -> f64 {
         setting: None,
         cable: None,
         is_primary: false,
-        tokens: Some(Tokens { list, threads, asks_first: false, outlet }),
+        tokens: Some(TokenConfig { list, threads, asks_first: false, outlet }),
     };
     let agent_socket = AgentSocket(agent_socket);
     let (agent_service, _stopper) = AgentService::new(
@@ -88,12 +90,12 @@ fn lacuna(key: &Arc<Key>, digest: &[u8], callers: usize) -> f64 {
     .unwrap();
     thread::spawn(|| agent_service.run());
     let signature = key.perform(&Scheme::Pkcs1, digest);
-    let usage = Use { token: 0, scheme: Scheme::Pkcs1, input: digest.into() };
-    drive(&device, &frame::encode(&Request::Use(usage)).unwrap(), &signature, callers)
+    let usage = KeyOperation { token: 0, scheme: Scheme::Pkcs1, input: digest.into() };
+    drive(&device, &frame::encode(&TokenRequest::Use(usage)).unwrap(), &signature, callers)
 }
 
 /// One thread is the guest's driver and the device. Each caller sends its next request when it has a reply.
-fn drive(device: &Packets, request: &[u8], expected: &Reply, callers: usize) -> f64 {
+fn drive(device: &Packets, request: &[u8], expected: &TokenReply, callers: usize) -> f64 {
     const INCOMING: u64 = 2 * FREE;
     let guest = Guest::new(Parts { agent: Some(device.clone()), ..Parts::default() });
     let [mut receive, mut transmit] = Virtio::start_all(&guest, VSOCK_SLOT, [0, 1]);
@@ -105,7 +107,7 @@ fn drive(device: &Packets, request: &[u8], expected: &Reply, callers: usize) -> 
         transmit.submit(&guest, &[(FREE, 44 + len, false)]);
         guest.run_devices();
     };
-    LANES.take(callers).for_each(|lane| send(lane, REQUEST, &[]));
+    STREAM_PORTS.take(callers).for_each(|lane| send(lane, REQUEST, &[]));
     let (start, mut signatures) = (Instant::now(), 0);
     while start.elapsed() < Duration::from_secs(SECONDS) {
         receive.submit(&guest, &[(INCOMING, 512, true)]);
@@ -118,7 +120,7 @@ fn drive(device: &Packets, request: &[u8], expected: &Reply, callers: usize) -> 
         let packet = guest.get::<512>(INCOMING);
         let word = |index: usize| u32::from_le_bytes(packet.as_chunks().0[index]);
         if word(7) >> 16 == DATA {
-            assert!(frame::receive::<Reply>(&packet[Packets::HEADER..]).unwrap() == *expected);
+            assert!(frame::receive::<TokenReply>(&packet[Packets::HEADER..]).unwrap() == *expected);
             signatures += 1;
         }
         if matches!(word(7) >> 16, DATA | RESPONSE) {

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use arbitrary::Arbitrary;
 use lacuna_net::link::{GATEWAY, GUEST, NAME_SERVERS};
-use lacuna_net::{Abilities, MAX_FRAME, Network, Offload, PartialChecksum};
+use lacuna_net::{GuestOffloads, MAX_FRAME, NetworkBackend, Offload, PartialChecksum};
 
 use crate::Payload;
 
@@ -166,7 +166,7 @@ pub struct Undone {
 }
 
 impl Sending {
-    pub fn apply(self, network: &mut dyn Network, now: Instant) {
+    pub fn apply(self, network: &mut dyn NetworkBackend, now: Instant) {
         let (mut frame, Undone { checksum, segment_size }) = match self {
             Self::Frame(frame, undone) => (frame.0, undone),
             Self::Packet(packet, undone) => {
@@ -182,7 +182,7 @@ impl Sending {
                 ([&ETHERNET_ADDRESSES[..], &[0x08, 0x06], &request].concat(), Undone::default())
             }
             Self::Restart([checksums, ipv4_segments, ipv6_segments]) => {
-                return network.restart(Abilities { checksums, ipv4_segments, ipv6_segments });
+                return network.restart(GuestOffloads { checksums, ipv4_segments, ipv6_segments });
             }
         };
         let checksum = checksum.map(|(start, offset)| PartialChecksum { start, offset });
@@ -191,7 +191,7 @@ impl Sending {
 }
 
 /// Shows `guest` each frame that the back end now has for it.
-pub fn collect(network: &mut dyn Network, now: Instant, mut guest: impl FnMut(&[u8])) {
+pub fn collect(network: &mut dyn NetworkBackend, now: Instant, mut guest: impl FnMut(&[u8])) {
     network.service(now);
     while let Some((frame, _)) = network.receive() {
         assert!(frame.len() <= MAX_FRAME);

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 
-use lacuna_net::bridge::{self, Port};
+use lacuna_net::bridge::{self, BridgePort};
 
 use crate::namespace::apart;
 use crate::rig::Rig;
@@ -12,7 +12,7 @@ use crate::{tap, traffic};
 
 struct Tap(File);
 
-impl Port for Tap {
+impl BridgePort for Tap {
     fn send(&mut self, frame: &mut [u8]) {
         assert!(frame.len() <= 1514);
         let _lost = self.0.write(frame);

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use lacuna_net::nat::{self, MAX_FLOWS};
-use lacuna_net::{Abilities, Network, Offload, PartialChecksum};
+use lacuna_net::{GuestOffloads, NetworkBackend, Offload, PartialChecksum};
 
 use crate::namespace::apart;
 use crate::rig::{Rig, SERVERS, at};
@@ -45,7 +45,7 @@ fn damage(random: &mut Rng, frame: &[u8], mut offload: Offload) -> (Vec<u8>, Off
 }
 
 /// The seed fixes the damage, and the kernel's timing varies what it falls on.
-fn survives_damage(make: impl FnOnce(&Rig) -> Box<dyn Network>) {
+fn survives_damage(make: impl FnOnce(&Rig) -> Box<dyn NetworkBackend>) {
     let (rig, is_hostile) = (Rig::new(), Arc::new(AtomicBool::new(false)));
     let (mut random, switch) = (Rng::with_seed(5), is_hostile.clone());
     rig.plug(make(&rig), true, move |network, frame, offload| {
@@ -120,7 +120,7 @@ fn segments_past_the_window_are_dropped() {
         {
             let listener = traffic::listen(&rig, SERVERS[0]);
             let (port, now) = (listener.local_addr().unwrap().port(), Instant::now());
-            network.restart(Abilities::default());
+            network.restart(GuestOffloads::default());
             let mut syn = segment(port, [0, 0], SYN, options, 0);
             rig.host.run(|| network.transmit(&mut syn, Offload::default(), now));
             let ack = loop {
@@ -159,7 +159,7 @@ fn floods_from_a_guest_that_never_reads_take_bounded_memory_and_sockets() {
         let _server = rig.world.run(|| UdpSocket::bind(at(SERVERS[0], 7)).unwrap());
         let sockets = || std::fs::read_dir("/proc/self/fd").unwrap().count();
         let mut network = nat::start(Rig::reach()).unwrap();
-        network.restart(Abilities::default());
+        network.restart(GuestOffloads::default());
         let before = (resident_mib(), sockets());
         rig.host.run(|| {
             for port in 1..3 * u16::try_from(MAX_FLOWS).unwrap() {

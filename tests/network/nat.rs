@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use lacuna_net::Abilities;
-use lacuna_net::nat::{self, Reach};
-use lacuna_protocol::network::Ranges;
+use lacuna_net::GuestOffloads;
+use lacuna_net::nat::{self, NatPolicy};
+use lacuna_protocol::network::NatRanges;
 
 use crate::namespace::{Namespace, apart};
 use crate::rig::{HOST, NEIGHBOURS, Rig, SERVERS, at};
@@ -18,9 +18,9 @@ fn with_nat(case: impl FnOnce(&Rig)) {
     apart(|| case(&Rig::with_nat(Rig::reach(), true)));
 }
 
-fn named(networks: &[&str], closes_the_rest: bool) -> Reach {
+fn named(networks: &[&str], closes_the_rest: bool) -> NatPolicy {
     let named = networks.iter().map(|it| it.parse().unwrap()).collect();
-    Reach { ranges: Ranges { named, closes_the_rest }, ..Rig::reach() }
+    NatPolicy { ranges: NatRanges { named, closes_the_rest }, ..Rig::reach() }
 }
 
 /// Whether the guest's connection to `address` comes to a listener in `namespace`.
@@ -180,7 +180,7 @@ fn a_restart_resets_every_connection() {
         let order = is_wanted.clone();
         rig.plug(nat::start(Rig::reach()).unwrap(), false, move |network, _, _| {
             if order.swap(false, Ordering::Relaxed) {
-                network.restart(Abilities::default());
+                network.restart(GuestOffloads::default());
             }
         });
         let (mut guest, mut server) = traffic::connect(&rig, SERVERS[0]);

@@ -6,8 +6,8 @@ use std::net::{TcpListener, TcpStream, UdpSocket};
 
 use lacuna::NetlinkWatcher;
 use lacuna_lab::eventually;
-use lacuna_net::nat::Reach;
-use lacuna_protocol::network::Ranges;
+use lacuna_net::nat::NatPolicy;
+use lacuna_protocol::network::NatRanges;
 
 use crate::namespace::apart;
 use crate::rig::{NEIGHBOURS, Rig, at};
@@ -35,10 +35,10 @@ fn use_resolver(address: &str) {
 }
 
 /// As the warden does.
-fn follow_the_host(rig: &Rig, reach: &Reach) {
+fn follow_the_host(rig: &Rig, reach: &NatPolicy) {
     let surroundings = reach.surroundings.clone();
     rig.host.run(|| {
-        let netlink_watcher = NetlinkWatcher::new(Ranges::default(), Vec::new()).unwrap();
+        let netlink_watcher = NetlinkWatcher::new(NatRanges::default(), Vec::new()).unwrap();
         *surroundings.write() = netlink_watcher.last.clone();
         netlink_watcher.follow(move |now| *surroundings.write() = now).unwrap();
     });

@@ -6,9 +6,9 @@ use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
-use lacuna_net::nat::{self, Reach};
-use lacuna_net::{Network, Offload};
-use lacuna_protocol::network::Surroundings;
+use lacuna_net::nat::{self, NatPolicy};
+use lacuna_net::{NetworkBackend, Offload};
+use lacuna_protocol::network::HostNetworks;
 
 use crate::namespace::Namespace;
 use crate::tap;
@@ -51,14 +51,14 @@ impl Rig {
         Self { guest, host, world, percent_lost }
     }
 
-    pub fn reach() -> Reach {
+    pub fn reach() -> NatPolicy {
         let networks = vec!["192.168.7.0/24".parse().unwrap(), "2001:db8:7::/64".parse().unwrap()];
         let name_servers = vec![at(NEIGHBOURS[0], 53).ip().into()];
-        let surroundings = Arc::new(Surroundings { networks, name_servers }.into());
-        Reach { surroundings, ..Reach::default() }
+        let surroundings = Arc::new(HostNetworks { networks, name_servers }.into());
+        NatPolicy { surroundings, ..NatPolicy::default() }
     }
 
-    pub fn with_nat(reach: Reach, has_offloads: bool) -> Self {
+    pub fn with_nat(reach: NatPolicy, has_offloads: bool) -> Self {
         let rig = Self::new();
         rig.plug(nat::start(reach).unwrap(), has_offloads, |_, _, _| {});
         rig
@@ -67,9 +67,9 @@ impl Rig {
     /// The guest then configures itself, with busybox's DHCP client and the kernel's own for IPv6.
     pub fn plug(
         &self,
-        network: Box<dyn Network>,
+        network: Box<dyn NetworkBackend>,
         has_offloads: bool,
-        meddle: impl FnMut(&mut dyn Network, &[u8], Offload) + Send + 'static,
+        meddle: impl FnMut(&mut dyn NetworkBackend, &[u8], Offload) + Send + 'static,
     ) {
         self.host.run(|| tap::plug(&self.guest, network, has_offloads, meddle));
         self.guest.sh("ip link set eth0 up");

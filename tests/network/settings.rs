@@ -1,4 +1,4 @@
-use lacuna_net::tunnel::{MAX_FILE, Settings};
+use lacuna_net::tunnel::{MAX_FILE, TunnelConfig};
 
 const KEY: &str = "AQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQE=";
 pub const FILE: &str = "[Interface]
@@ -12,12 +12,12 @@ Endpoint = [2001:db8::1]:51820
 PersistentKeepalive = 25
 ";
 
-fn parse(file: impl AsRef<[u8]>) -> Settings {
-    Settings::parse(file.as_ref()).unwrap()
+fn parse(file: impl AsRef<[u8]>) -> TunnelConfig {
+    TunnelConfig::parse(file.as_ref()).unwrap()
 }
 
 fn error(file: impl AsRef<[u8]>) -> String {
-    let error = Settings::parse(file.as_ref()).err().unwrap();
+    let error = TunnelConfig::parse(file.as_ref()).err().unwrap();
     assert!(!format!("{error} {error:?}").to_lowercase().contains("aqeb"), "it printed a key");
     error.to_string()
 }

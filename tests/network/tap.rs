@@ -7,7 +7,7 @@ use std::num::NonZeroU16;
 use std::os::fd::AsRawFd;
 use std::time::Instant;
 
-use lacuna_net::{Abilities, MAX_FRAME, Network, Offload, PartialChecksum};
+use lacuna_net::{GuestOffloads, MAX_FRAME, NetworkBackend, Offload, PartialChecksum};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::namespace::Namespace;
@@ -29,9 +29,9 @@ pub fn open(namespace: &Namespace, name: &str, flags: i32) -> File {
 /// Makes `eth0`, and serves it for ever. `meddle` sees each frame of the guest's first.
 pub fn plug(
     guest: &Namespace,
-    mut network: Box<dyn Network>,
+    mut network: Box<dyn NetworkBackend>,
     has_offloads: bool,
-    mut meddle: impl FnMut(&mut dyn Network, &[u8], Offload) + Send + 'static,
+    mut meddle: impl FnMut(&mut dyn NetworkBackend, &[u8], Offload) + Send + 'static,
 ) {
     let mut tap = open(guest, "eth0", libc::IFF_TAP | libc::IFF_VNET_HDR);
     let offloads =
@@ -41,7 +41,7 @@ pub fn plug(
     assert_eq!(status, 0);
     rustix::io::ioctl_fionbio(&tap, true).unwrap();
     let [checksums, ipv4_segments, ipv6_segments] = [has_offloads; 3];
-    network.restart(Abilities { checksums, ipv4_segments, ipv6_segments });
+    network.restart(GuestOffloads { checksums, ipv4_segments, ipv6_segments });
     let mut bytes = vec![0; HEADER + MAX_FRAME];
     std::thread::spawn(move || {
         loop {

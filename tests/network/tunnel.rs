@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use boringtun::noise::{Tunn, TunnResult};
 use boringtun::x25519::{PublicKey, StaticSecret};
-use lacuna_net::Network;
-use lacuna_net::tunnel::{self, Settings};
+use lacuna_net::NetworkBackend;
+use lacuna_net::tunnel::{self, TunnelConfig};
 use parking_lot::Mutex;
 
 use crate::namespace::apart;
@@ -27,7 +27,7 @@ fn public(private: [u8; 32]) -> PublicKey {
 }
 
 /// Starts the far end, and returns the near one.
-pub fn start(rig: &Rig, mtu: u16, allowed: &str) -> Box<dyn Network> {
+pub fn start(rig: &Rig, mtu: u16, allowed: &str) -> Box<dyn NetworkBackend> {
     let [ours, theirs, shared] =
         [OURS, public(THEIRS).to_bytes(), SHARED].map(|key| BASE64_STANDARD.encode(key));
     let file = format!(
@@ -41,7 +41,7 @@ pub fn start(rig: &Rig, mtu: u16, allowed: &str) -> Box<dyn Network> {
     far.connect(near.local_addr().unwrap()).unwrap();
     near.set_nonblocking(true).unwrap();
     serve(rig, far, mtu);
-    tunnel::start(&Settings::parse(file.as_bytes()).unwrap(), near, at(NEIGHBOURS[0], 51820))
+    tunnel::start(&TunnelConfig::parse(file.as_bytes()).unwrap(), near, at(NEIGHBOURS[0], 51820))
         .unwrap()
 }
 
@@ -159,7 +159,7 @@ fn while_the_peer_is_down_the_host_sends_only_handshakes_to_it() {
             [&rig.host, &rig.world].map(|it| it.run(|| UdpSocket::bind("0.0.0.0:0").unwrap()));
         let endpoint = at(NEIGHBOURS[0], far.local_addr().unwrap().port());
         near.set_nonblocking(true).unwrap();
-        let settings = Settings::parse(crate::settings::FILE.as_bytes()).unwrap();
+        let settings = TunnelConfig::parse(crate::settings::FILE.as_bytes()).unwrap();
         rig.plug(tunnel::start(&settings, near, endpoint).unwrap(), true, |_, _, _| {});
         let server = rig.world.run(|| UdpSocket::bind("[::]:7").unwrap());
         for address in SERVERS {

@@ -9,17 +9,20 @@ use lacuna_channel::DesktopKeys;
 use lacuna_devices::Parts;
 use lacuna_devices::driver::{Guest, Virtio};
 use lacuna_devices::layout::GPU_SLOT;
-use lacuna_monitor::desktop::Desktop;
+use lacuna_monitor::desktop::DesktopConnection;
 use lacuna_protocol::desktop::{Patch, Rect, Size, ToDesktop, ToMonitor};
 
-fn add_stream(desktop: &Desktop, stream: UnixStream) {
+fn add_stream(desktop: &DesktopConnection, stream: UnixStream) {
     stream.set_nonblocking(true).unwrap();
     desktop.add_stream(File::from(OwnedFd::from(stream)));
 }
 
-/// Dropping the [`Desktop`] ends the threads.
-pub fn connect(stream: UnixStream, parts: impl FnOnce(&Desktop) -> Parts) -> (Guest, Desktop) {
-    let (desktop, sender, receiver) = Desktop::new().unwrap();
+/// Dropping the [`DesktopConnection`] ends the threads.
+pub fn connect(
+    stream: UnixStream,
+    parts: impl FnOnce(&DesktopConnection) -> Parts,
+) -> (Guest, DesktopConnection) {
+    let (desktop, sender, receiver) = DesktopConnection::new().unwrap();
     add_stream(&desktop, stream);
     let guest = Guest::new(parts(&desktop));
     let (first, second) = (guest.board.clone(), guest.board.clone());
@@ -35,7 +38,7 @@ pub struct Showing {
     gpu: Virtio,
     size: Size,
     pub keys: DesktopKeys<ToMonitor, ToDesktop>,
-    desktop: Desktop,
+    desktop: DesktopConnection,
 }
 
 impl Showing {

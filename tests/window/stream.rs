@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use lacuna_devices::driver::{FREE, Virtio};
 use lacuna_devices::layout::{KEYBOARD_COMMAND_PORT, KEYBOARD_DATA_PORT, TABLET_SLOT};
-use lacuna_protocol::desktop::{Button, Pointer, Rect, Size, ToMonitor};
+use lacuna_protocol::desktop::{PointerButton, PointerEvent, Rect, Size, ToMonitor};
 
 use crate::rig::Showing;
 
@@ -43,7 +43,10 @@ fn a_new_window_gets_a_new_key_and_the_whole_picture_and_nothing_stays_held() {
     let mut tablet = Virtio::start(&showing.guest, TABLET_SLOT, 0);
     let old_key = showing.keys.pixels.clone();
     showing.send(&ToMonitor::Key { code: A.into(), pressed: true });
-    showing.send(&ToMonitor::Pointer(Pointer::Button { button: Button::Left, pressed: true }));
+    showing.send(&ToMonitor::Pointer(PointerEvent::Button {
+        button: PointerButton::Left,
+        pressed: true,
+    }));
     // It dies in the middle of a frame.
     showing.flush(SIZE.whole());
     showing.stream.read_exact(&mut [0; 100]).unwrap();

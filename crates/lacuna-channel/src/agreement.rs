@@ -21,7 +21,7 @@ use rustls::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::context::{Context, KeyBytes, Records};
+use crate::context::{CipherContext, KeyBytes, Records};
 use crate::randomness::{Kernel, random_key};
 use crate::{Opener, PixelContext, Sealer};
 
@@ -47,8 +47,12 @@ impl<Out: Serialize, In: DeserializeOwned> MonitorKeys<Out, In> {
         let tls = handshake(client().map_err(io::Error::other)?, stream)?;
         Ok(Self {
             pixels: PixelContext::with_key(|| export(&tls, PIXELS))?,
-            sealer: Sealer::new(Context::with_key(Records::Small, || export(&tls, TO_DESKTOP))?),
-            opener: Opener::new(Context::with_key(Records::Small, || export(&tls, TO_MONITOR))?),
+            sealer: Sealer::new(CipherContext::with_key(Records::Small, || {
+                export(&tls, TO_DESKTOP)
+            })?),
+            opener: Opener::new(CipherContext::with_key(Records::Small, || {
+                export(&tls, TO_MONITOR)
+            })?),
         })
     }
 }
@@ -58,8 +62,12 @@ impl<Out: Serialize, In: DeserializeOwned> DesktopKeys<Out, In> {
         let tls = handshake(server().map_err(io::Error::other)?, stream)?;
         Ok(Self {
             pixels: lacuna_erase::heap::make_key(|| export(&tls, PIXELS).map(Box::new))?,
-            sealer: Sealer::new(Context::with_key(Records::Small, || export(&tls, TO_MONITOR))?),
-            opener: Opener::new(Context::with_key(Records::Small, || export(&tls, TO_DESKTOP))?),
+            sealer: Sealer::new(CipherContext::with_key(Records::Small, || {
+                export(&tls, TO_MONITOR)
+            })?),
+            opener: Opener::new(CipherContext::with_key(Records::Small, || {
+                export(&tls, TO_DESKTOP)
+            })?),
         })
     }
 }

@@ -12,7 +12,7 @@ pub const TAG: usize = 16;
 
 /// An AES-256-GCM key and its nonce counter. It is neither `Clone` nor `Debug`, and has no way to
 /// read the key or to choose a nonce for sealing, so reuse of a nonce cannot be written.
-pub struct Context {
+pub struct CipherContext {
     cipher: Box<Cipher>,
     next_counter: u64,
 }
@@ -40,20 +40,20 @@ pub struct Seal {
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Error {
+pub enum CipherError {
     #[error("the record cannot be sealed under this key")]
     Exhausted,
     #[error("the record was changed after it was sealed")]
     Altered,
 }
 
-impl From<Error> for io::Error {
-    fn from(error: Error) -> Self {
+impl From<CipherError> for io::Error {
+    fn from(error: CipherError) -> Self {
         Self::other(error)
     }
 }
 
-impl Context {
+impl CipherContext {
     /// Makes a context for bulk data, with a new random key.
     pub fn generate() -> io::Result<Self> {
         Self::with_key(Records::Bulk, random_key)
@@ -88,26 +88,26 @@ impl Context {
     }
 
     /// Encrypts `record` in place.
-    pub fn seal(&mut self, record: &mut [u8]) -> Result<Seal, Error> {
+    pub fn seal(&mut self, record: &mut [u8]) -> Result<Seal, CipherError> {
         let mut seal = Seal { counter: self.next_counter, tag: [0; TAG] };
-        self.next_counter = seal.counter.checked_add(1).ok_or(Error::Exhausted)?;
+        self.next_counter = seal.counter.checked_add(1).ok_or(CipherError::Exhausted)?;
         let nonce = nonce(seal.counter);
         match &*self.cipher {
             Cipher::Bulk(key) => {
                 let nonce = Nonce::assume_unique_for_key(nonce);
                 let tag = key.seal_in_place_separate_tag(nonce, Aad::empty(), record);
-                seal.tag.copy_from_slice(tag.map_err(|_| Error::Exhausted)?.as_ref());
+                seal.tag.copy_from_slice(tag.map_err(|_| CipherError::Exhausted)?.as_ref());
             }
             Cipher::Small(key) => {
                 let tag = key.encrypt_inout_detached(&nonce.into(), &[], record.into());
-                seal.tag = tag.map_err(|_| Error::Exhausted)?.into();
+                seal.tag = tag.map_err(|_| CipherError::Exhausted)?.into();
             }
         }
         Ok(seal)
     }
 
     /// Decrypts `record` in place. After an error it holds nothing of use.
-    pub fn open(&self, seal: &Seal, record: &mut [u8]) -> Result<(), Error> {
+    pub fn open(&self, seal: &Seal, record: &mut [u8]) -> Result<(), CipherError> {
         let nonce = nonce(seal.counter);
         let is_intact = match &*self.cipher {
             Cipher::Bulk(key) => {
@@ -118,7 +118,7 @@ impl Context {
                 .decrypt_inout_detached(&nonce.into(), &[], record.into(), &seal.tag.into())
                 .is_ok(),
         };
-        is_intact.then_some(()).ok_or(Error::Altered)
+        is_intact.then_some(()).ok_or(CipherError::Altered)
     }
 }
 
@@ -135,14 +135,14 @@ mod tests {
 
     const PLAIN: [u8; 64] = [0x5a; 64];
 
-    fn sealed(context: &mut Context) -> (Seal, [u8; 64]) {
+    fn sealed(context: &mut CipherContext) -> (Seal, [u8; 64]) {
         let mut record = PLAIN;
         (context.seal(&mut record).unwrap(), record)
     }
 
     #[test]
     fn a_sealed_record_opens() {
-        let mut context = Context::generate().unwrap();
+        let mut context = CipherContext::generate().unwrap();
         let (seal, mut record) = sealed(&mut context);
         assert_ne!(record, PLAIN);
         context.open(&seal, &mut record).unwrap();
@@ -151,7 +151,7 @@ mod tests {
 
     #[test]
     fn equal_records_never_look_equal() {
-        let [mut first, mut second] = [(); 2].map(|()| Context::generate().unwrap());
+        let [mut first, mut second] = [(); 2].map(|()| CipherContext::generate().unwrap());
         let record = sealed(&mut first).1;
         assert_ne!(record, sealed(&mut first).1);
         assert_ne!(record, sealed(&mut second).1);
@@ -159,23 +159,23 @@ mod tests {
 
     #[test]
     fn a_changed_record_is_refused() {
-        let mut context = Context::generate().unwrap();
+        let mut context = CipherContext::generate().unwrap();
         let (seal, mut record) = sealed(&mut context);
         record[17] ^= 1;
-        assert_eq!(context.open(&seal, &mut record), Err(Error::Altered));
+        assert_eq!(context.open(&seal, &mut record), Err(CipherError::Altered));
     }
 
     #[test]
     fn the_counter_never_wraps() {
-        let mut context = Context::generate().unwrap();
+        let mut context = CipherContext::generate().unwrap();
         context.next_counter = u64::MAX;
-        assert_eq!(context.seal(&mut [0; 16]).err(), Some(Error::Exhausted));
+        assert_eq!(context.seal(&mut [0; 16]).err(), Some(CipherError::Exhausted));
     }
 
     #[test]
     fn both_ciphers_give_the_same_bytes_and_open_each_others() {
         let [mut bulk, mut small] = [Records::Bulk, Records::Small]
-            .map(|records| Context::with_key(records, || Ok([7; 32].into())).unwrap());
+            .map(|records| CipherContext::with_key(records, || Ok([7; 32].into())).unwrap());
         for len in [0, 1, 15, 16, 17, 4096, 100_001] {
             let plain: Vec<u8> = (0..=250).cycle().take(len).collect();
             let (mut first, mut second) = (plain.clone(), plain.clone());

@@ -7,6 +7,6 @@ mod randomness;
 mod records;
 
 pub use agreement::{DesktopKeys, MonitorKeys};
-pub use context::{Context, Error, KeyBytes, Seal};
+pub use context::{CipherContext, CipherError, KeyBytes, Seal};
 pub use pixels::{PixelContext, first_counter_block};
 pub use records::{Opener, Sealer};

@@ -6,9 +6,9 @@ use std::io;
 use aws_lc_rs::cipher::{AES_256, EncryptingKey, EncryptionContext, UnboundCipherKey};
 use lacuna_erase::heap::make_key;
 
-use crate::context::{Error, KeyBytes};
+use crate::context::{CipherError, KeyBytes};
 
-/// Like a [`Context`](crate::Context), it owns its counter, and is neither `Clone` nor `Debug`.
+/// Like a [`Context`](crate::CipherContext), it owns its counter, and is neither `Clone` nor `Debug`.
 pub struct PixelContext {
     key: Box<EncryptingKey>,
     next_counter: u64,
@@ -23,11 +23,11 @@ impl PixelContext {
     }
 
     /// Encrypts in place, and returns the record's counter.
-    pub fn encrypt(&mut self, pixels: &mut [u8]) -> Result<u64, Error> {
+    pub fn encrypt(&mut self, pixels: &mut [u8]) -> Result<u64, CipherError> {
         let counter = self.next_counter;
-        self.next_counter = counter.checked_add(1).ok_or(Error::Exhausted)?;
+        self.next_counter = counter.checked_add(1).ok_or(CipherError::Exhausted)?;
         let start = EncryptionContext::Iv128(first_counter_block(counter).into());
-        self.key.less_safe_encrypt(pixels, start).map_err(|_| Error::Exhausted)?;
+        self.key.less_safe_encrypt(pixels, start).map_err(|_| CipherError::Exhausted)?;
         Ok(counter)
     }
 }

@@ -8,26 +8,26 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use zeroize::Zeroizing;
 
-use crate::context::{Context, Seal, TAG};
+use crate::context::{CipherContext, Seal, TAG};
 
 /// Lengths stay in the kernel's freed buffers. With this, keys and pointer events all look alike.
 const PADDING: usize = 32;
 const MAX_RECORD: usize = 8 << 10;
 
 pub struct Sealer<Message> {
-    context: Context,
+    context: CipherContext,
     plain: Zeroizing<Vec<u8>>,
     messages: PhantomData<fn(Message)>,
 }
 
 pub struct Opener<Message> {
-    context: Context,
+    context: CipherContext,
     next_counter: u64,
     messages: PhantomData<fn() -> Message>,
 }
 
 impl<Message: Serialize> Sealer<Message> {
-    pub(crate) fn new(context: Context) -> Self {
+    pub(crate) fn new(context: CipherContext) -> Self {
         Self { context, plain: vec![0; MAX_RECORD].into(), messages: PhantomData }
     }
 
@@ -43,7 +43,7 @@ impl<Message: Serialize> Sealer<Message> {
 }
 
 impl<Message: DeserializeOwned> Opener<Message> {
-    pub(crate) fn new(context: Context) -> Self {
+    pub(crate) fn new(context: CipherContext) -> Self {
         Self { context, next_counter: 0, messages: PhantomData }
     }
 
@@ -66,7 +66,7 @@ mod tests {
     use crate::context::Records;
 
     fn pair() -> (Sealer<String>, Opener<String>) {
-        let context = || Context::with_key(Records::Small, || Ok([1; 32].into())).unwrap();
+        let context = || CipherContext::with_key(Records::Small, || Ok([1; 32].into())).unwrap();
         (Sealer::new(context()), Opener::new(context()))
     }
 

@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use lacuna_channel::{DesktopKeys, Sealer};
-use lacuna_protocol::desktop::{Pointer, ToDesktop, ToMonitor};
+use lacuna_protocol::desktop::{PointerEvent, ToDesktop, ToMonitor};
 use parking_lot::{Condvar, Mutex};
 
-use crate::gpu::Frame;
+use crate::gpu::EncryptedFrame;
 use crate::sound::Sound;
 use crate::window::Event;
 
@@ -44,7 +44,9 @@ impl Outbox {
     pub fn send(&self, message: ToMonitor) {
         let is_passing = matches!(
             message,
-            ToMonitor::Pointer(Pointer::Move { .. }) | ToMonitor::Recorded(_) | ToMonitor::Lost(_)
+            ToMonitor::Pointer(PointerEvent::Move { .. })
+                | ToMonitor::Recorded(_)
+                | ToMonitor::Lost(_)
         );
         self.post(|state| {
             if state.messages.len() < if is_passing { CROWDED } else { FULL } {
@@ -102,7 +104,7 @@ fn receive_for_ever(
     let DesktopKeys { pixels, sealer, mut opener } = DesktopKeys::agree(&mut stream)?;
     outbox.post(|state| state.sealer = Some(sealer));
     post(Event::Key(pixels));
-    let (mut stream, mut frame) = (BufReader::new(stream), Frame::default());
+    let (mut stream, mut frame) = (BufReader::new(stream), EncryptedFrame::default());
     // The window has one frame at a time, which bounds the memory that frames take.
     let turn = Arc::new(());
     loop {

@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use lacuna_channel::DesktopKeys;
-use lacuna_files::review::{Destinations, Rest, Review, leave_unasked};
+use lacuna_files::review::{Destinations, Review, UnsavedChanges, leave_unasked};
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::{AgentSocket, Consent, Question, Request, ToWindow};
-use lacuna_protocol::guest::{Change, ChangeList, MAX_CLIPBOARD, Occasion};
+use lacuna_protocol::agent_service::{AgentSocket, Consent, Question, ServiceRequest, ToWindow};
+use lacuna_protocol::guest::{Change, ChangeList, MAX_CLIPBOARD, ReviewReason};
 use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -30,7 +30,7 @@ const FRESH: Duration = Duration::from_secs(2);
 
 pub enum TransferRequest {
     Transfer(Box<Review>, Transfer),
-    Conclude(Box<Review>, Rest),
+    Conclude(Box<Review>, UnsavedChanges),
     /// From the host's clipboard to the guest's, with the time of the key press.
     Paste(Instant),
     Copy(Instant),
@@ -71,19 +71,21 @@ impl Transfers {
 
 impl AgentServiceClient {
     /// For a request that takes no time. If the monitor is gone, the warden ends the window.
-    pub fn tell(&self, request: &Request) {
+    pub fn tell(&self, request: &ServiceRequest) {
         let _ = self.agent_socket.ask(request);
     }
 
-    fn conclude(&self, review: &Review, rest: Rest) {
+    fn conclude(&self, review: &Review, rest: UnsavedChanges) {
         self.is_asking.store(false, Ordering::Release);
         let _ended = review.conclude(&self.agent_socket, rest);
     }
 
     /// `None` if there is nothing to ask about.
-    fn review(&self, changes: Vec<Change>, occasion: Occasion) -> Option<Box<Review>> {
+    fn review(&self, changes: Vec<Change>, occasion: ReviewReason) -> Option<Box<Review>> {
         match Review::new(self.destinations.clone(), changes, occasion) {
-            Ok(review) if review.items.is_empty() => self.conclude(&review, Rest::Declined),
+            Ok(review) if review.items.is_empty() => {
+                self.conclude(&review, UnsavedChanges::Declined)
+            }
             Ok(review) => return Some(review.into()),
             Err(_) => {
                 self.is_asking.store(false, Ordering::Release);
@@ -95,7 +97,7 @@ impl AgentServiceClient {
 
     pub fn consent(&self, consent: Consent) {
         self.is_asking.store(false, Ordering::Release);
-        self.tell(&Request::Consent(consent));
+        self.tell(&ServiceRequest::Consent(consent));
     }
 
     /// Returns when the stream ends. A guest may have taken the monitor over, so it gets one question at a
@@ -191,14 +193,14 @@ impl AgentServiceClient {
         file.write_all(&text)?;
         // The guest may have it, whatever it answers.
         expose();
-        let client = self.agent_socket.ask(&Request::Paste(Descriptor::new(file)))?;
+        let client = self.agent_socket.ask(&ServiceRequest::Paste(Descriptor::new(file)))?;
         client.wait().context("the guest did not confirm the text")
     }
 
     fn copy(&self, clipboard: &mut Clipboard) -> Result<()> {
         let (mut text, mut file) =
             (Vec::new(), File::from(memfd_create("lacuna-text", MemfdFlags::CLOEXEC)?));
-        self.agent_socket.ask(&Request::Copy(Descriptor::copy_of(&file)?))?.wait()?;
+        self.agent_socket.ask(&ServiceRequest::Copy(Descriptor::copy_of(&file)?))?.wait()?;
         file.rewind().and_then(|()| file.take(MAX_CLIPBOARD).read_to_end(&mut text))?;
         clipboard.write(plain_text(&text))
     }

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use lacuna_protocol::token::{Deed, MAX_TOKENS, Usage};
+use lacuna_protocol::token::{KeyUsage, MAX_TOKENS, OperationKind};
 
 #[derive(Default)]
-pub struct Uses(pub BTreeMap<Usage, u64>);
+pub struct Uses(pub BTreeMap<KeyUsage, u64>);
 
 impl Uses {
     /// Only a monitor that has been taken over can name more kinds.
-    pub fn add(&mut self, usage: Usage, count: u64) {
-        if self.0.len() < MAX_TOKENS * Deed::KINDS {
+    pub fn add(&mut self, usage: KeyUsage, count: u64) {
+        if self.0.len() < MAX_TOKENS * OperationKind::KINDS {
             *self.0.entry(usage).or_default() += count;
         }
     }

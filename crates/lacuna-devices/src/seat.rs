@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use lacuna_protocol::desktop::{Monitor, Pointer};
+use lacuna_protocol::desktop::{DisplayMode, PointerEvent};
 use parking_lot::Mutex;
 
 use crate::keyboard::Keyboard;
@@ -25,7 +25,7 @@ impl Seat {
         self.keyboard.lock().release_all();
     }
 
-    pub fn point(&self, motion: Pointer) {
+    pub fn point(&self, motion: PointerEvent) {
         let (function, motions) = &self.tablet;
         motions.push(motion);
         function.ring();
@@ -38,7 +38,7 @@ impl Seat {
         self.gpu.0.announce_configuration();
     }
 
-    pub fn resize(&self, monitor: Monitor) {
+    pub fn resize(&self, monitor: DisplayMode) {
         let (function, output) = &self.gpu;
         if output.plug(monitor) {
             function.announce_configuration();

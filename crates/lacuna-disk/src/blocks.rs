@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 
 use lacuna_erase::to_usize;
 
-use crate::{Disk, Error, Result, clip};
+use crate::{Disk, DiskError, Result, clip};
 
 pub const BLOCK: usize = 4096;
 pub const BLOCK_BYTES: u64 = BLOCK as u64;
@@ -16,7 +16,7 @@ pub trait Blocks: Send {
     fn read_blocks(&mut self, first: u64, buffer: &mut [u8]) -> Result<()>;
 
     fn write_blocks(&mut self, _first: u64, _data: &[u8]) -> Result<()> {
-        Err(Error::ReadOnly)
+        Err(DiskError::ReadOnly)
     }
 }
 
@@ -25,15 +25,15 @@ pub fn write_counted(scratch: &File, slot: u64, data: &[u8]) -> (usize, Result<(
     let mut done = 0;
     while done < data.len() {
         match scratch.write_at(&data[done..], slot * BLOCK_BYTES + done as u64) {
-            Ok(0) => return (done, Err(Error::NoSpace)),
+            Ok(0) => return (done, Err(DiskError::NoSpace)),
             Ok(count) => done += count,
             Err(error) => match error.kind() {
                 ErrorKind::Interrupted => {}
                 ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
-                    return (done, Err(Error::NoSpace));
+                    return (done, Err(DiskError::NoSpace));
                 }
-                ErrorKind::FileTooLarge => return (done, Err(Error::ScratchFull)),
-                _ => return (done, Err(Error::Scratch(error))),
+                ErrorKind::FileTooLarge => return (done, Err(DiskError::ScratchFull)),
+                _ => return (done, Err(DiskError::Scratch(error))),
             },
         }
     }
@@ -73,7 +73,7 @@ impl<T: Blocks> Disk for T {
 
     fn write_at(&mut self, offset: u64, data: &[u8]) -> Result<()> {
         if offset.checked_add(data.len() as u64).is_none_or(|end| end > self.size()) {
-            return Err(Error::OutOfRange);
+            return Err(DiskError::OutOfRange);
         }
         for (block, skip, part) in pieces(offset, data.len()) {
             let part = &data[part];

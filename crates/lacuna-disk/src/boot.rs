@@ -2,7 +2,7 @@
 
 use crate::bytes::{le32, le64};
 use crate::esp::{Loader, find_loader};
-use crate::{Disk, Error, Result, SECTOR};
+use crate::{Disk, DiskError, Result, SECTOR};
 
 const CD_SECTOR: u64 = 2048;
 const FIRST_VOLUME_DESCRIPTOR: u64 = 16;
@@ -13,7 +13,7 @@ const EFI_SYSTEM: &[u8] = b"\x28\x73\x2a\xc1\x1f\xf8\xd2\x11\xba\x4b\x00\xa0\xc9
 const BIOS_BOOT: &[u8] = b"Hah!IdontNeedEFI";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Layout {
+pub struct BootLayout {
     /// It is an ISO image, which is given to the guest as a CD-ROM.
     pub optical: bool,
     pub boots_with_bios: bool,
@@ -22,13 +22,13 @@ pub struct Layout {
     pub uefi_loader: Option<String>,
 }
 
-pub fn inspect(disk: &mut dyn Disk) -> Result<Layout> {
+pub fn inspect(disk: &mut dyn Disk) -> Result<BootLayout> {
     let primary: [u8; 128] = read(disk, FIRST_VOLUME_DESCRIPTOR * CD_SECTOR)?;
     if !primary.starts_with(b"\x01CD001") {
         return inspect_partitions(disk);
     }
     if u64::from(le32(&primary, 80)) * CD_SECTOR > disk.size() {
-        return Err(Error::Truncated("part of the ISO file system"));
+        return Err(DiskError::Truncated("part of the ISO file system"));
     }
     inspect_el_torito(disk)
 }
@@ -39,12 +39,12 @@ fn read<const N: usize>(disk: &mut dyn Disk, offset: u64) -> Result<[u8; N]> {
     Ok(bytes)
 }
 
-fn inspect_el_torito(disk: &mut dyn Disk) -> Result<Layout> {
+fn inspect_el_torito(disk: &mut dyn Disk) -> Result<BootLayout> {
     const VALIDATION: u8 = 0x01;
     const BOOTABLE: u8 = 0x88;
     const SECTION: u8 = 0x90;
     const LAST_SECTION: u8 = 0x91;
-    let mut layout = Layout { optical: true, ..Layout::default() };
+    let mut layout = BootLayout { optical: true, ..BootLayout::default() };
     let record: [u8; 128] = read(disk, (FIRST_VOLUME_DESCRIPTOR + 1) * CD_SECTOR)?;
     if !record.starts_with(b"\0CD001\x01EL TORITO SPECIFICATION") {
         return Ok(layout);
@@ -62,15 +62,15 @@ fn inspect_el_torito(disk: &mut dyn Disk) -> Result<Layout> {
     Ok(layout)
 }
 
-fn inspect_partitions(disk: &mut dyn Disk) -> Result<Layout> {
+fn inspect_partitions(disk: &mut dyn Disk) -> Result<BootLayout> {
     let mbr: [u8; 512] = read(disk, 0)?;
     if !mbr.ends_with(&[0x55, 0xaa]) {
-        return Ok(Layout::default());
+        return Ok(BootLayout::default());
     }
     let (code, entries) = (&mbr[..440], mbr[446..510].as_chunks::<16>().0);
     let sectors = disk.size() / SECTOR;
     let check_end =
-        |end: u64| if end > sectors { Err(Error::Truncated("a partition")) } else { Ok(()) };
+        |end: u64| if end > sectors { Err(DiskError::Truncated("a partition")) } else { Ok(()) };
     // A file system's own boot sector has code where the table would be.
     if entries.iter().all(|entry| entry[0] & 0x7f == 0) {
         const UNUSED_OR_PROTECTIVE: [u8; 2] = [0x00, 0xee];
@@ -111,5 +111,5 @@ fn inspect_partitions(disk: &mut dyn Disk) -> Result<Layout> {
     let has_code = code.iter().any(|&byte| byte != 0);
     let boots_with_bios = has_code && (bios_loader || !is_meant_for_uefi);
     let uefi_loader = if let Loader::At(path) = loader { Some(path) } else { None };
-    Ok(Layout { optical: false, boots_with_bios, boots_with_uefi, uefi_loader })
+    Ok(BootLayout { optical: false, boots_with_bios, boots_with_uefi, uefi_loader })
 }

@@ -1,10 +1,10 @@
 use std::io;
 
-pub type Result<T, E = Error> = std::result::Result<T, E>;
+pub type Result<T, E = DiskError> = std::result::Result<T, E>;
 
 /// No error carries an offset: which blocks a guest touches is session data.
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum DiskError {
     #[error("the file is empty; copy or download it again")]
     Empty,
     #[error("the image is truncated: {0} lies past the end of the file; copy or download it again")]
@@ -57,12 +57,12 @@ pub enum Error {
     #[error("the scratch disk failed: {0}")]
     Scratch(io::Error),
     #[error("the scratch file is unusable: {0}")]
-    Cipher(#[from] lacuna_channel::Error),
+    Cipher(#[from] lacuna_channel::CipherError),
 }
 
 /// Why an image could not be opened, and which file of its chain is at fault (0 is the image).
 #[derive(Debug)]
 pub struct OpenError {
     pub layer: usize,
-    pub cause: Error,
+    pub cause: DiskError,
 }

@@ -4,7 +4,7 @@ use std::io::{Seek, SeekFrom};
 use lacuna_erase::{PAGE, PageBuffer, to_usize};
 use rustix::io::{pread, retry_on_intr};
 
-use crate::{Disk, Error, Result, SECTOR, clip};
+use crate::{Disk, DiskError, Result, SECTOR, clip};
 
 /// A host file that may be open with `O_DIRECT`: every read that reaches it is aligned to 4 KiB in
 /// offset, length and memory. As a [`Disk`] it is a raw image.
@@ -19,7 +19,7 @@ impl ImageFile {
 
     pub fn new(mut file: File) -> Result<Self> {
         // A block device has no length in its metadata.
-        let len = file.seek(SeekFrom::End(0)).map_err(Error::Read)?;
+        let len = file.seek(SeekFrom::End(0)).map_err(DiskError::Read)?;
         Ok(Self { file, len, bounce: PageBuffer::default() })
     }
 
@@ -65,9 +65,9 @@ fn read_aligned(file: &File, offset: u64, buffer: &mut [u8], needed: usize) -> R
     let mut done = 0;
     while done < needed {
         match retry_on_intr(|| pread(file, &mut buffer[done..], offset + done as u64)) {
-            Ok(0) => return Err(Error::Truncated("data")),
+            Ok(0) => return Err(DiskError::Truncated("data")),
             Ok(count) => done += count,
-            Err(error) => return Err(Error::Read(error.into())),
+            Err(error) => return Err(DiskError::Read(error.into())),
         }
     }
     Ok(())

@@ -5,7 +5,7 @@ use std::io;
 
 use crate::file::ImageFile;
 use crate::qcow2::{self, Qcow2};
-use crate::{Disk, Error, OpenError, Result};
+use crate::{Disk, DiskError, OpenError, Result};
 
 /// The most backing files that an image may have.
 pub const MAX_CHAIN: usize = 64;
@@ -52,10 +52,11 @@ pub fn open(file: File, open_backing: &mut OpenBacking) -> Result<Box<dyn Disk>,
             Layer::Qcow2(image) => {
                 if let Some(backing) = image.backing() {
                     if layer == MAX_CHAIN {
-                        return Err(blame(0, Error::ChainTooLong));
+                        return Err(blame(0, DiskError::ChainTooLong));
                     }
                     let file = open_backing(&backing.name);
-                    next = Some((file.map_err(|e| blame(layer, Error::Read(e)))?, backing.format));
+                    next =
+                        Some((file.map_err(|e| blame(layer, DiskError::Read(e)))?, backing.format));
                 }
                 overlays.push(image);
             }
@@ -65,13 +66,13 @@ pub fn open(file: File, open_backing: &mut OpenBacking) -> Result<Box<dyn Disk>,
         image.set_base(disk);
         disk = Some(image);
     }
-    disk.ok_or(OpenError { layer: 0, cause: Error::Empty })
+    disk.ok_or(OpenError { layer: 0, cause: DiskError::Empty })
 }
 
 fn open_layer(file: File, declared: Option<qcow2::BackingFormat>) -> Result<Layer> {
     let mut file = ImageFile::new(file)?;
     if file.len() == 0 {
-        return Err(Error::Empty);
+        return Err(DiskError::Empty);
     }
     // A guest once wrote a raw base, and may have made it look like anything.
     if declared == Some(qcow2::BackingFormat::Raw) {
@@ -83,15 +84,17 @@ fn open_layer(file: File, declared: Option<qcow2::BackingFormat>) -> Result<Laye
         return Ok(Layer::Qcow2(Box::new(Qcow2::open(file)?)));
     }
     if declared == Some(qcow2::BackingFormat::Qcow2) {
-        return Err(Error::Damaged("its overlay says that it is qcow2, but it has no such header"));
+        return Err(DiskError::Damaged(
+            "its overlay says that it is qcow2, but it has no such header",
+        ));
     }
     if let Some((.., name)) =
         OTHER_FORMATS.iter().find(|(at, magic, _)| start[*at..].starts_with(magic))
     {
-        return Err(Error::OtherFormat(name));
+        return Err(DiskError::OtherFormat(name));
     }
     if let Some((_, name)) = ARCHIVES.iter().find(|(magic, _)| start.starts_with(magic)) {
-        return Err(Error::Packed(name));
+        return Err(DiskError::Packed(name));
     }
     Ok(Layer::Raw(file))
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use lacuna_protocol::saving::Run;
 
 use crate::blocks::{BLOCK, BLOCK_BYTES, Blocks, write_counted};
-use crate::{Disk, Error, Limits, Result};
+use crate::{Disk, DiskError, OverlayLimits, Result};
 
 /// What the map takes for each block, at most.
 const ENTRY_BYTES: u64 = 40;
@@ -15,7 +15,7 @@ const ENTRY_BYTES: u64 = 40;
 pub struct Journal {
     base: Box<dyn Disk>,
     file: File,
-    limits: Limits,
+    limits: OverlayLimits,
     /// Where each written block is in the file.
     places: BTreeMap<u64, u64>,
     frozen: u64,
@@ -24,7 +24,7 @@ pub struct Journal {
 
 impl Journal {
     /// `file` is empty.
-    pub fn new(base: Box<dyn Disk>, file: File, limits: Limits) -> Self {
+    pub fn new(base: Box<dyn Disk>, file: File, limits: OverlayLimits) -> Self {
         Self { base, file, limits, places: BTreeMap::new(), frozen: 0, len: 0 }
     }
 
@@ -40,7 +40,7 @@ impl Journal {
         runs
     }
 
-    /// From now on, the file and these runs are a [`Layer`](crate::Layer).
+    /// From now on, the file and these runs are a [`Layer`](crate::DiskLayer).
     pub fn freeze(&mut self) -> Vec<Run> {
         self.frozen = self.len;
         self.runs()
@@ -71,9 +71,10 @@ impl Blocks for Journal {
             let (part, rest) = buffer.split_at_mut(count * BLOCK);
             match place {
                 None => self.base.read_at(block * BLOCK_BYTES, part)?,
-                Some(place) => {
-                    self.file.read_exact_at(part, place * BLOCK_BYTES).map_err(Error::Scratch)?
-                }
+                Some(place) => self
+                    .file
+                    .read_exact_at(part, place * BLOCK_BYTES)
+                    .map_err(DiskError::Scratch)?,
             }
             (block, buffer) = (block + count as u64, rest);
         }

@@ -8,20 +8,20 @@ use crate::file::ImageFile;
 use crate::{Disk, Result};
 
 /// A checkpoint's blocks or a primary's, over a disk. Its file is read as an image is.
-pub struct Layer {
+pub struct DiskLayer {
     base: Box<dyn Disk>,
     file: ImageFile,
     runs: Vec<Run>,
 }
 
-impl Layer {
+impl DiskLayer {
     /// `runs` are in order, and do not overlap.
     pub fn new(base: Box<dyn Disk>, file: File, runs: Vec<Run>) -> Result<Self> {
         Ok(Self { base, file: ImageFile::new(file)?, runs })
     }
 }
 
-impl Blocks for Layer {
+impl Blocks for DiskLayer {
     fn base(&self) -> &dyn Disk {
         &*self.base
     }

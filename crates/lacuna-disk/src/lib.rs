@@ -17,13 +17,13 @@ mod qcow2;
 mod seed;
 
 pub use blocks::BLOCK;
-pub use error::{Error, OpenError, Result};
+pub use error::{DiskError, OpenError, Result};
 pub use image::{MAX_CHAIN, OpenBacking, open};
 pub use journal::Journal;
-pub use layer::Layer;
-pub use overlay::{Limits, Overlay};
-pub use padded::Padded;
-pub use seed::Seed;
+pub use layer::DiskLayer;
+pub use overlay::{Overlay, OverlayLimits};
+pub use padded::PaddedDisk;
+pub use seed::CloudInitSeed;
 
 pub const SECTOR: u64 = 512;
 
@@ -36,7 +36,7 @@ pub trait Disk: Send {
     fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> Result<()>;
 
     fn write_at(&mut self, _offset: u64, _data: &[u8]) -> Result<()> {
-        Err(Error::ReadOnly)
+        Err(DiskError::ReadOnly)
     }
 }
 

@@ -3,32 +3,32 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use lacuna_base::registers;
-use lacuna_channel::{Context, Seal};
+use lacuna_channel::{CipherContext, Seal};
 use lacuna_erase::PageBuffer;
 
 use crate::block_map::{BlockMap, Slot};
 use crate::blocks::{BLOCK, BLOCK_BYTES, Blocks, write_counted};
-use crate::{Disk, Error, Result};
+use crate::{Disk, DiskError, Result};
 
 const BATCH: usize = 32;
 
 /// How far an overlay may grow.
 #[derive(Clone, Copy)]
-pub struct Limits {
+pub struct OverlayLimits {
     pub scratch_bytes: u64,
     /// The block map takes 7 MiB for each GiB written in long runs, and up to 86 MiB if scattered.
     pub map_bytes: u64,
 }
 
-impl Limits {
+impl OverlayLimits {
     pub const NONE: Self = Self { scratch_bytes: u64::MAX, map_bytes: u64::MAX };
 
     /// Whether the map can grow beyond `map_bytes`, and the file to `blocks`.
     pub(crate) fn check(self, map_bytes: u64, blocks: u64) -> Result<()> {
         if map_bytes > self.map_bytes {
-            Err(Error::MapFull)
+            Err(DiskError::MapFull)
         } else if blocks * BLOCK_BYTES > self.scratch_bytes {
-            Err(Error::ScratchFull)
+            Err(DiskError::ScratchFull)
         } else {
             Ok(())
         }
@@ -40,17 +40,17 @@ impl Limits {
 pub struct Overlay {
     base: Box<dyn Disk>,
     scratch: File,
-    limits: Limits,
-    cipher: Context,
+    limits: OverlayLimits,
+    cipher: CipherContext,
     map: BlockMap,
     staging: PageBuffer,
 }
 
 impl Overlay {
     /// `scratch` is empty.
-    pub fn new(base: Box<dyn Disk>, scratch: File, limits: Limits) -> io::Result<Self> {
+    pub fn new(base: Box<dyn Disk>, scratch: File, limits: OverlayLimits) -> io::Result<Self> {
         let (map, staging) = Default::default();
-        Ok(Self { base, scratch, limits, cipher: Context::generate()?, map, staging })
+        Ok(Self { base, scratch, limits, cipher: CipherContext::generate()?, map, staging })
     }
 
     /// The slot of `first`, and how many of the `wanted` blocks follow it in order: in the scratch
@@ -67,7 +67,7 @@ impl Overlay {
         const LAST_SLOT: Slot = Slot::MAX / 2;
         let first = self.map.next_slot();
         if first > LAST_SLOT {
-            return Err(Error::MapFull);
+            return Err(DiskError::MapFull);
         }
         self.limits.check(self.map.bytes() as u64, u64::from(first) + blocks as u64)?;
         Ok(first)
@@ -87,7 +87,7 @@ impl Blocks for Overlay {
                 None => self.base.read_at(block * BLOCK_BYTES, part)?,
                 Some(first) => {
                     let offset = u64::from(first) * BLOCK_BYTES;
-                    self.scratch.read_exact_at(part, offset).map_err(Error::Scratch)?;
+                    self.scratch.read_exact_at(part, offset).map_err(DiskError::Scratch)?;
                     for (slot, record) in (first..).zip(part.chunks_exact_mut(BLOCK)) {
                         self.cipher.open(self.map.seal(slot), record)?;
                     }

@@ -1,12 +1,12 @@
 use crate::{Disk, Result, clip};
 
 /// An image with zeros after it, or zeros alone.
-pub struct Padded {
+pub struct PaddedDisk {
     pub image: Option<Box<dyn Disk>>,
     pub size: u64,
 }
 
-impl Disk for Padded {
+impl Disk for PaddedDisk {
     fn size(&self) -> u64 {
         self.size
     }

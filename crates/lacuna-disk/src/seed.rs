@@ -5,7 +5,7 @@ use std::fs::File;
 use zeroize::Zeroizing;
 
 use crate::file::ImageFile;
-use crate::{Disk, Error, Result, clip, iso};
+use crate::{Disk, DiskError, Result, clip, iso};
 
 const MAX_USER_DATA: u64 = 4 << 20;
 const META_DATA: &[u8] = b"instance-id: lacuna\nlocal-hostname: lacuna\n";
@@ -23,13 +23,13 @@ const BEGINNINGS: [&str; 9] = [
     "from ",
 ];
 
-pub struct Seed(Zeroizing<Vec<u8>>);
+pub struct CloudInitSeed(Zeroizing<Vec<u8>>);
 
-impl Seed {
+impl CloudInitSeed {
     pub fn read(user_data: File) -> Result<Self> {
         let mut file = ImageFile::new(user_data)?;
         if file.len() > MAX_USER_DATA {
-            return Err(Error::BadUserData("it is larger than 4 MiB"));
+            return Err(DiskError::BadUserData("it is larger than 4 MiB"));
         }
         let mut bytes = Zeroizing::new(vec![0; lacuna_erase::to_usize(file.len())]);
         file.read_at(0, &mut bytes)?;
@@ -41,17 +41,19 @@ impl Seed {
 }
 
 fn as_cloud_init_reads_it(bytes: &[u8]) -> Result<Zeroizing<Vec<u8>>> {
-    let text = str::from_utf8(bytes).or(Err(Error::BadUserData("save it as UTF-8")))?;
+    let text = str::from_utf8(bytes).or(Err(DiskError::BadUserData("save it as UTF-8")))?;
     let text = text.trim_start_matches('\u{feff}').trim_start();
     let begins =
         |start: &&str| text.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start));
     if !BEGINNINGS.iter().any(begins) {
-        return Err(Error::BadUserData("its first line must be #cloud-config, or a script's #!"));
+        return Err(DiskError::BadUserData(
+            "its first line must be #cloud-config, or a script's #!",
+        ));
     }
     Ok(text.replace("\r\n", "\n").into_bytes().into())
 }
 
-impl Disk for Seed {
+impl Disk for CloudInitSeed {
     fn size(&self) -> u64 {
         self.0.len() as u64
     }

@@ -17,7 +17,7 @@ pub mod thread;
 
 pub use buffer::PageBuffer;
 pub use mapping::Mapping;
-pub use memory::{PrivateMemory, Provider};
+pub use memory::{MemoryBacking, PrivateMemory};
 pub use pin::{PinHolder, Pinner};
 pub use secret::SecretMemory;
 

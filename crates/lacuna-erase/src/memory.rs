@@ -7,12 +7,12 @@ use rustix::fs::ftruncate;
 use rustix::io::Errno;
 
 use crate::mapping::HUGE_PAGE;
-use crate::module::base::{self, Base};
+use crate::module::base::{self, FrozenBase};
 use crate::module::{self, EndedBy, GUEST_AREA};
 use crate::{Mapping, PAGE, Pinner, memfd};
 
 /// What kind of file holds the memory.
-pub enum Provider {
+pub enum MemoryBacking {
     /// With a pinner, every mapping is pinned.
     Memfd(Option<Pinner>),
     /// A session of the core kernel module.
@@ -24,7 +24,7 @@ pub enum Provider {
 /// No method allocates, because the heap itself grows through [`PrivateMemory::map`].
 pub struct PrivateMemory {
     file: OwnedFd,
-    provider: Provider,
+    provider: MemoryBacking,
     mapped_bytes: Mutex<u64>,
     /// Kept for the wipe.
     guest_ram: OnceLock<Mapping>,
@@ -33,17 +33,17 @@ pub struct PrivateMemory {
 impl PrivateMemory {
     /// Makes a memfd.
     pub fn create() -> io::Result<Self> {
-        Ok(Self::from_parts(memfd::create()?, Provider::Memfd(None)))
+        Ok(Self::from_parts(memfd::create()?, MemoryBacking::Memfd(None)))
     }
 
     /// Takes over a file that nobody has mapped yet.
-    pub fn from_parts(file: OwnedFd, provider: Provider) -> Self {
+    pub fn from_parts(file: OwnedFd, provider: MemoryBacking) -> Self {
         Self { file, provider, mapped_bytes: Mutex::new(0), guest_ram: OnceLock::new() }
     }
 
     /// Whether the kernel erases it, with no help from a process.
     pub fn is_in_module(&self) -> bool {
-        matches!(self.provider, Provider::Module)
+        matches!(self.provider, MemoryBacking::Module)
     }
 
     /// Maps at least `len` new, zeroed bytes. They stay allocated until the wipe.
@@ -54,8 +54,8 @@ impl PrivateMemory {
     /// Like [`PrivateMemory::map`], in huge pages where the host has them. It works once.
     pub fn map_guest_ram(&self, len: usize) -> io::Result<&Mapping> {
         let mapping = match self.provider {
-            Provider::Module => Mapping::new(self.file.as_fd(), GUEST_AREA, len, HUGE_PAGE),
-            Provider::Memfd(_) => self.grow(len, HUGE_PAGE),
+            MemoryBacking::Module => Mapping::new(self.file.as_fd(), GUEST_AREA, len, HUGE_PAGE),
+            MemoryBacking::Memfd(_) => self.grow(len, HUGE_PAGE),
         };
         self.guest_ram.set(mapping?).map_err(|_| Errno::EXIST)?;
         self.guest_ram()
@@ -76,13 +76,13 @@ impl PrivateMemory {
         let range = start.next_multiple_of(HUGE_PAGE as u64)..end - end % HUGE_PAGE as u64;
         match &self.provider {
             _ if range.is_empty() => Ok(()),
-            Provider::Module => base::discard(file, range),
+            MemoryBacking::Module => base::discard(file, range),
             // A new page in the hole would not be pinned.
-            Provider::Memfd(Some(_)) => {
+            MemoryBacking::Memfd(Some(_)) => {
                 ram.overwrite(range);
                 Ok(())
             }
-            Provider::Memfd(None) => {
+            MemoryBacking::Memfd(None) => {
                 for start in range.clone().step_by(HUGE_PAGE) {
                     let piece = start..start + HUGE_PAGE as u64;
                     if memfd::first_page(file, piece.clone())?.is_some() {
@@ -102,8 +102,8 @@ impl PrivateMemory {
     }
 
     /// Turns a public session's guest RAM into a base, where the provider can.
-    pub fn freeze(&self) -> io::Result<Option<Base>> {
-        self.is_in_module().then(|| Base::freeze(self.file.as_fd())).transpose()
+    pub fn freeze(&self) -> io::Result<Option<FrozenBase>> {
+        self.is_in_module().then(|| FrozenBase::freeze(self.file.as_fd())).transpose()
     }
 
     fn grow(&self, len: usize, align: usize) -> io::Result<Mapping> {
@@ -116,7 +116,7 @@ impl PrivateMemory {
         if align == PAGE {
             mapping.forbid_huge_pages();
         }
-        if let Provider::Memfd(pinner) = &self.provider {
+        if let MemoryBacking::Memfd(pinner) = &self.provider {
             ftruncate(&self.file, end)?;
             if align == HUGE_PAGE {
                 mapping.prefer_huge_pages();
@@ -140,10 +140,10 @@ impl PrivateMemory {
     /// Zeroes and frees it all. Nothing else uses the memory any more.
     pub fn wipe(&self) -> io::Result<EndedBy> {
         match self.provider {
-            Provider::Memfd(_) => {
+            MemoryBacking::Memfd(_) => {
                 memfd::wipe(self.file.as_fd(), self.guest_ram.get()).map(|()| EndedBy::Owner)
             }
-            Provider::Module => module::end(self.file.as_fd()),
+            MemoryBacking::Module => module::end(self.file.as_fd()),
         }
     }
 }

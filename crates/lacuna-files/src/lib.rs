@@ -9,8 +9,8 @@ pub mod review;
 mod server;
 mod tree;
 
-pub use server::Server;
-pub use tree::Tree;
+pub use server::FileServer;
+pub use tree::SharedTree;
 
 /// Far above any request that a read-only server answers. Longer ones are cut short.
 pub const MAX_REQUEST: usize = 8 << 10;

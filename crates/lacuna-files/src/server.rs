@@ -13,19 +13,19 @@ use crate::fuse::{self, ENTRY, Fields, Header, REPLY_HEADER};
 use crate::listing::Listings;
 use crate::nodes::Nodes;
 use crate::reader::{self, Reader};
-use crate::tree::{Tree, identity};
+use crate::tree::{SharedTree, identity};
 
 const MAX_PATH: usize = 16 << 10;
 const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
 
-pub struct Server {
+pub struct FileServer {
     files: Files,
     reader: Reader,
     reply: Vec<u8>,
 }
 
 struct Files {
-    tree: Tree,
+    tree: SharedTree,
     user: u32,
     nodes: Nodes,
     listings: Listings,
@@ -33,20 +33,20 @@ struct Files {
     devices: Vec<(u32, u32)>,
 }
 
-impl Server {
-    pub fn new(tree: Tree) -> Self {
+impl FileServer {
+    pub fn new(tree: SharedTree) -> Self {
         let (nodes, listings, devices) = Default::default();
         let files =
             Files { tree, user: rustix::process::geteuid().as_raw(), nodes, listings, devices };
         Self { files, reader: Reader::default(), reply: Vec::new() }
     }
 
-    pub fn tree(&self) -> &Tree {
+    pub fn tree(&self) -> &SharedTree {
         &self.files.tree
     }
 }
 
-impl FileSystem for Server {
+impl FileSystem for FileServer {
     fn answer(&mut self, request: &[u8]) -> &[u8] {
         let Self { files, reader, reply } = self;
         let mut fields = Fields(request);

@@ -66,7 +66,7 @@ fn open_quietly(folder: impl AsFd, name: &OsStr, mut flags: OFlags) -> Result<Ow
 
 /// All its paths are relative to the guest's mount. With several folders, the top of that is an index of
 /// them, which does not exist on the host.
-pub struct Tree {
+pub struct SharedTree {
     /// Each after its path.
     folders: Vec<(PathBuf, OwnedFd)>,
     hidden: Vec<PathBuf>,
@@ -75,7 +75,7 @@ pub struct Tree {
     pub(crate) is_system: bool,
 }
 
-impl Tree {
+impl SharedTree {
     pub fn new(share: Share) -> io::Result<Self> {
         let Share { folders, hidden, is_system } = share;
         let folders = folders

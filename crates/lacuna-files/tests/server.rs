@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixListener;
 use std::process::Command;
 
-use lacuna_files::{FileSystem, Server, Tree};
+use lacuna_files::{FileServer, FileSystem, SharedTree};
 use lacuna_protocol::{Descriptor, Share};
 use proptest::prelude::*;
 
@@ -21,7 +21,7 @@ const READDIRPLUS: u32 = 44;
 const SECRET: &str = "SECRET";
 
 struct Guest {
-    server: Server,
+    server: FileServer,
     folder: tempfile::TempDir,
 }
 
@@ -56,12 +56,12 @@ impl Guest {
         );
         drop(UnixListener::bind(folder.path().join("share/socket")).unwrap());
         let open = |path| Descriptor::new(File::open(folder.path().join(path)).unwrap());
-        let tree = Tree::new(Share {
+        let tree = SharedTree::new(Share {
             folders: folders.iter().map(|(name, path)| (name.into(), open(path))).collect(),
             hidden: hidden.iter().map(Into::into).collect(),
             is_system: false,
         });
-        Self { server: Server::new(tree.unwrap()), folder }
+        Self { server: FileServer::new(tree.unwrap()), folder }
     }
 
     fn send(&mut self, operation: u32, node: u64, body: &[u8]) -> Vec<u8> {

@@ -20,27 +20,27 @@ pub const MAX_FILE_NAME: usize = 255;
 pub struct Change {
     /// Under `lacuna exec`, an absolute path is the host's own. A relative one is in the guest's home folder.
     pub path: OsString,
-    pub entry: Entry,
+    pub entry: PathState,
 }
 
 /// What the path has now.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Entry {
-    File { size: u64, mode: Mode, modified: Option<Duration>, content: Content },
-    Folder(Mode),
+pub enum PathState {
+    File { size: u64, mode: ModeChange, modified: Option<Duration>, content: ContentChange },
+    Folder(ModeChange),
     Link(OsString),
     Deleted,
 }
 
 /// Permission bits as the guest sees them, which are not always the host's. So the host applies the difference.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mode {
+pub struct ModeChange {
     pub before: Option<u32>,
     pub now: u32,
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Content {
+pub enum ContentChange {
     Written,
     /// Only the mode has changed.
     Same,
@@ -52,7 +52,7 @@ pub enum Content {
 
 /// Why the agent has made a list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Occasion {
+pub enum ReviewReason {
     /// `~/Host` or `lacuna-agent offer`. The session goes on.
     Offer,
     /// The changes that `--save` names.
@@ -64,14 +64,18 @@ pub enum Occasion {
 impl Change {
     /// A file that the guest has made, of which only the name and the size are known.
     pub fn new_file(path: OsString, size: u64) -> Self {
-        let mode = Mode { before: None, now: 0o600 };
-        Self { path, entry: Entry::File { size, mode, modified: None, content: Content::Written } }
+        let mode = ModeChange { before: None, now: 0o600 };
+        Self {
+            path,
+            entry: PathState::File { size, mode, modified: None, content: ContentChange::Written },
+        }
     }
 
     /// A link's target, or a renamed file's old path.
     fn other_path(&self) -> &OsStr {
         match &self.entry {
-            Entry::Link(path) | Entry::File { content: Content::MovedFrom(path), .. } => path,
+            PathState::Link(path)
+            | PathState::File { content: ContentChange::MovedFrom(path), .. } => path,
             _ => OsStr::new(""),
         }
     }
@@ -87,7 +91,7 @@ impl Change {
 
     /// Of a file's content.
     pub fn size(&self) -> Option<u64> {
-        if let Entry::File { size, .. } = self.entry { Some(size) } else { None }
+        if let PathState::File { size, .. } = self.entry { Some(size) } else { None }
     }
 }
 

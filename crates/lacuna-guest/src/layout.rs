@@ -1,7 +1,7 @@
 //! Where the host and the agent find what the other has prepared.
 
 /// The initial RAM disk's only folder. It has [`AGENT`], the PKCS#11 module, the kernel's modules, and a list of those for
-/// each [`Drivers`], in the order of their loading.
+/// each [`DriverGroup`], in the order of their loading.
 pub const KIT: &str = "lacuna";
 pub const AGENT: &str = "lacuna-agent";
 /// In the home folder, for files from the host.
@@ -14,7 +14,7 @@ pub const AWAITS_CHECKPOINT: &str = "lacuna_awaits_checkpoint";
 pub const FILES_TAG: &str = "host";
 
 #[derive(Clone, Copy)]
-pub enum Drivers {
+pub enum DriverGroup {
     Base,
     /// Loaded after a checkpoint, since each session's disk has its own size.
     Disk,
@@ -24,7 +24,7 @@ pub enum Drivers {
     Display,
 }
 
-impl Drivers {
+impl DriverGroup {
     pub fn list(self) -> &'static str {
         match self {
             Self::Base => "base.list",

@@ -1,7 +1,7 @@
 //! What crosses vsock. It is session data, so nothing that can hold any has `Debug`.
 //!
 //! The agent opens one stream, for [`AgentEvent`] and [`AgentCommand`]s. The monitor opens another for each
-//! [`Request`]. A checkpoint holds an agent of the release that made it, so variants are only ever added,
+//! [`StreamRequest`]. A checkpoint holds an agent of the release that made it, so variants are only ever added,
 //! at the end.
 
 use std::ffi::OsString;
@@ -9,14 +9,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::changes::{Change, Occasion};
-use crate::scope::Scope;
+use crate::changes::{Change, ReviewReason};
+use crate::scope::ExecScope;
 
 pub const HOST_CID: u32 = 2;
 pub const GUEST_CID: u32 = 3;
 pub const MONITORS_PORT: u32 = 1024;
 /// Where the agent's own stream comes from. In the guest, only root can bind these two.
-pub const NEWS_PORT: u32 = 1023;
+pub const EVENTS_PORT: u32 = 1023;
 pub const REQUESTS_PORT: u32 = 1022;
 
 /// A window that is open for longer after it was asked to close is one that the user has chosen to keep.
@@ -58,12 +58,12 @@ pub enum AgentEvent {
         child: u32,
         signal: u8,
     },
-    /// The agent takes [`Request::Review`], [`Request::CloseWindows`] and [`Request::ImportFolder`].
+    /// The agent takes [`StreamRequest::Review`], [`StreamRequest::CloseWindows`] and [`StreamRequest::ImportFolder`].
     CanReview,
     /// One more entry of the next list.
     Change(Change),
     /// Ends the list. Answered by [`AgentCommand::Verdict`], and the next list waits for that.
-    Listed(Occasion),
+    Listed(ReviewReason),
     /// So many files and folders could not be listed, or kept changing.
     Unlisted(u64),
     /// A program has run out of memory.
@@ -75,17 +75,17 @@ pub enum AgentEvent {
 #[derive(Serialize, Deserialize)]
 pub enum AgentCommand {
     /// The second order of `lacuna exec`.
-    Settle(Box<Setting>),
+    Settle(Box<ExecEnvironment>),
     Steer {
         job: u32,
-        steering: Steering,
+        steering: JobControl,
     },
-    Verdict(Verdict),
+    Verdict(ReviewVerdict),
     WindowIsOpen,
     /// The first order on each stream.
     Hello(Option<Resumption>),
     /// The child has its copy of the machine, and this number.
-    Forked(Result<u32, NoFork>),
+    Forked(Result<u32, ForkError>),
     ChildEnded {
         child: u32,
         status: u8,
@@ -97,7 +97,7 @@ pub enum AgentCommand {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum NoFork {
+pub enum ForkError {
     NotPrimary,
     TooMany,
     /// The host's terminal says why.
@@ -110,12 +110,12 @@ pub struct Resumption {
     /// Since 1970.
     pub time: Duration,
     pub seed: [u8; 32],
-    pub cable: Cable,
+    pub cable: NetworkChange,
 }
 
 /// What the network card leads to, beside what it led to when it was saved.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Cable {
+pub enum NetworkChange {
     Same,
     Gone,
     /// A bridge gives the MAC address.
@@ -123,17 +123,17 @@ pub enum Cable {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Steering {
+pub enum JobControl {
     Signal(u8),
     Resize([u16; 2]),
     /// Nobody reads this one of the job's streams any more.
-    Close(Chunk),
+    Close(ChunkKind),
     /// Ends the program, and the wait for what it has left running.
     Quit,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Verdict {
+pub enum ReviewVerdict {
     Saved,
     Declined,
     /// The user wants no others either.
@@ -143,9 +143,9 @@ pub enum Verdict {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Request {
-    /// The job's input follows. [`Chunk`]s come back.
-    Run { job: u32, task: Task },
+pub enum StreamRequest {
+    /// The job's input follows. [`ChunkKind`]s come back.
+    Run { job: u32, task: JobSpec },
     /// So many bytes follow. If they were stored, one comes back: the number that the name was given.
     Import { name: OsString, size: u64 },
     /// The same, for the clipboard, which answers with any byte.
@@ -158,7 +158,7 @@ pub enum Request {
     /// at a file that has changed since it was listed.
     Fetch(Vec<u32>),
     /// The agent lists the session's changes. One byte comes back once the lists are answered.
-    Review(Search),
+    Review(ChangeFilter),
     /// Asks each window to close, as a desktop does. One byte comes back once they have, within that time.
     CloseWindows { patience: Option<Duration> },
     /// Frames of `Option<Change>` follow until `None`, each file's with its content. The answer is an import's.
@@ -167,18 +167,18 @@ pub enum Request {
 
 /// Which changes the agent is to list.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Search {
+pub struct ChangeFilter {
     /// For `lacuna exec`.
-    pub scope: Option<Scope>,
+    pub scope: Option<ExecScope>,
     /// For `--save`: only those at or under these paths, which are written as a [`Change`]'s.
     pub only: Option<Vec<OsString>>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Task {
+pub struct JobSpec {
     /// With none, the user's shell.
     pub arguments: Vec<OsString>,
-    pub terminal: Option<Terminal>,
+    pub terminal: Option<JobTerminal>,
     /// Output and errors go to one file, and must keep their order.
     pub joins_errors: bool,
     /// The program of `lacuna exec` or `lacuna open`, or with no arguments, a child's command.
@@ -186,7 +186,7 @@ pub struct Task {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Terminal {
+pub struct JobTerminal {
     /// Which of the three standard streams it is. With the first, the host's is in raw mode.
     pub streams: [bool; 3],
     /// Rows and columns.
@@ -198,7 +198,7 @@ pub struct Terminal {
 /// output or errors says that this stream has outlived the program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[repr(u8)]
-pub enum Chunk {
+pub enum ChunkKind {
     Started,
     Output,
     Errors,
@@ -206,7 +206,7 @@ pub enum Chunk {
     Exited,
 }
 
-impl Chunk {
+impl ChunkKind {
     pub fn from_byte(byte: u8) -> Option<Self> {
         [Self::Started, Self::Output, Self::Errors, Self::Exited].get(usize::from(byte)).copied()
     }
@@ -220,7 +220,7 @@ impl Chunk {
 
 /// Whose programs the agent runs, and in what surroundings.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Setting {
+pub struct ExecEnvironment {
     pub user: u32,
     pub group: u32,
     pub groups: Vec<u32>,

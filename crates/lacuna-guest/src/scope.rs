@@ -47,7 +47,7 @@ const STATE_FILES: [&str; 14] = [
 ];
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Scope {
+pub struct ExecScope {
     /// Without links, as are the others.
     pub home: OsString,
     /// The current folder, and what the arguments and `--save` name. They are work wherever they lie.
@@ -58,7 +58,7 @@ pub fn is_hidden(name: &OsStr) -> bool {
     name.as_bytes().starts_with(b".")
 }
 
-impl Scope {
+impl ExecScope {
     /// The nearest folder above the path that has a rule decides.
     pub fn is_work(&self, path: &Path, is_folder: bool) -> bool {
         let is_among = |list: &[&str], path: &Path| list.iter().any(|it| path == Path::new(it));
@@ -98,7 +98,7 @@ mod tests {
 
     fn work(named: &[&str], paths: &'static str) -> Vec<&'static str> {
         let scope =
-            Scope { home: "/home/me".into(), named: named.iter().map(Into::into).collect() };
+            ExecScope { home: "/home/me".into(), named: named.iter().map(Into::into).collect() };
         let is_work = |path: &&str| scope.is_work(path.as_ref(), path.ends_with('/'));
         paths.split_whitespace().filter(is_work).collect()
     }

@@ -6,15 +6,15 @@ use std::time::Instant;
 
 use lacuna_base::Notifier;
 use lacuna_devices::virtio::{Backlog, Lost, SoundBackend};
-use lacuna_net::{Abilities, Network, Offload};
-use lacuna_protocol::desktop::Direction;
+use lacuna_net::{GuestOffloads, NetworkBackend, Offload};
+use lacuna_protocol::desktop::SoundDirection;
 
 pub struct NoSound;
 
 impl SoundBackend for NoSound {
-    fn start(&mut self, _: Direction) {}
+    fn start(&mut self, _: SoundDirection) {}
 
-    fn stop(&mut self, _: Direction) {}
+    fn stop(&mut self, _: SoundDirection) {}
 
     fn backlog(&mut self) -> Result<Backlog, Lost> {
         Err(Lost)
@@ -38,8 +38,8 @@ impl NoCable {
     }
 }
 
-impl Network for NoCable {
-    fn restart(&mut self, _: Abilities) {}
+impl NetworkBackend for NoCable {
+    fn restart(&mut self, _: GuestOffloads) {}
 
     fn transmit(&mut self, _: &mut [u8], _: Offload, _: Instant) {}
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use lacuna_devices::virtio::{Backlog, Lost, SoundBackend};
 use lacuna_erase::PrivateMemory;
-use lacuna_erase::module::sound::{self, Flow};
-use lacuna_protocol::desktop::Direction;
+use lacuna_erase::module::sound::{self, PcmStream};
+use lacuna_protocol::desktop::SoundDirection;
 use lacuna_protocol::{MonitorLink, ProcessEvent};
 
 use crate::kernel_keys::KernelKeys;
@@ -17,10 +17,10 @@ pub struct Card {
     link: Option<Arc<MonitorLink>>,
 }
 
-fn flow(direction: Direction) -> Flow {
+fn flow(direction: SoundDirection) -> PcmStream {
     match direction {
-        Direction::Playback => Flow::Playback,
-        Direction::Capture => Flow::Capture,
+        SoundDirection::Playback => PcmStream::Playback,
+        SoundDirection::Capture => PcmStream::Capture,
     }
 }
 
@@ -44,11 +44,11 @@ impl Card {
 }
 
 impl SoundBackend for Card {
-    fn start(&mut self, direction: Direction) {
+    fn start(&mut self, direction: SoundDirection) {
         let _lost = self.check(sound::start(self.keys.session(), flow(direction)));
     }
 
-    fn stop(&mut self, direction: Direction) {
+    fn stop(&mut self, direction: SoundDirection) {
         let _lost = self.check(sound::stop(self.keys.session(), flow(direction)));
     }
 

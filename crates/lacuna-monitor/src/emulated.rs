@@ -17,12 +17,12 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 
 use crate::agent_service::{AgentService, Stopper};
-use crate::console::{Hold, Input, Output, SavedTerminal};
+use crate::console::{ConsoleHold, ConsoleInput, ConsoleOutput, SavedTerminal};
 use crate::keyring::Keyring;
 use crate::network::Uplink;
 use crate::relay;
 use crate::sandbox::{self, Role};
-use crate::stream::Stream;
+use crate::stream::CancellableStream;
 use crate::threads;
 
 /// A pipe that is writable takes this much without waiting.
@@ -32,13 +32,13 @@ const PIPE_BUF: usize = 4096;
 /// ended, and is all written.
 pub fn serve(
     order: Backends,
-    (mut uplink, keyring, files): (Uplink, Keyring, Option<lacuna_files::Server>),
+    (mut uplink, keyring, files): (Uplink, Keyring, Option<lacuna_files::FileServer>),
     (memory, link, signals): (&'static PrivateMemory, &MonitorLink, &SignalFd),
 ) -> Result<Ending> {
     // The stoppers are dropped first, and let the threads end.
     let mut threads = Vec::new();
     let (hold, [near, far], (_stopper, stop)) =
-        (Hold::default(), Packets::pair()?, Stopper::new()?);
+        (ConsoleHold::default(), Packets::pair()?, Stopper::new()?);
     let pool = keyring.start(order.agent_config.tokens.as_ref(), memory, &mut threads)?;
     let (agent_service, _its_stopper) = AgentService::new(
         order.agent_config,
@@ -48,14 +48,14 @@ pub fn serve(
         link.as_fd(),
     )?;
     let stop = Arc::new(stop);
-    type Body = Box<dyn FnOnce(Stream) + Send>;
+    type Body = Box<dyn FnOnce(CancellableStream) + Send>;
     let mut start = |name, role, file: File, body: Body| {
         let stop = stop.clone();
-        let run = move || body(Stream { file: &file, cancel: stop.as_fd() });
+        let run = move || body(CancellableStream { file: &file, cancel: stop.as_fd() });
         threads::start(memory, name, role, run).map(|thread| threads.push(thread))
     };
 
-    let carry = move |it: Stream| drop(relay::carry_packets(&far, it.file, it.cancel));
+    let carry = move |it: CancellableStream| drop(relay::carry_packets(&far, it.file, it.cancel));
     start("vsock", Role::AgentService, order.agent.into_file()?, Box::new(carry))?;
     if let Some((files, stream)) = files.zip(order.files) {
         start(
@@ -68,7 +68,7 @@ pub fn serve(
     if let Some((network, stream)) = order.network {
         let network = uplink.start(network).context("cannot start the network")?;
         let (first, stream) =
-            (Arc::new(lacuna_net::relay::Server::new(network)?), stream.into_file()?);
+            (Arc::new(lacuna_net::relay::RelayServer::new(network)?), stream.into_file()?);
         let second = first.clone();
         start(
             "net-out",
@@ -76,14 +76,14 @@ pub fn serve(
             stream.try_clone()?,
             Box::new(move |it| first.transmit(it)),
         )?;
-        let deliver = move |it: Stream| drop(second.deliver(it.cancel, it));
+        let deliver = move |it: CancellableStream| drop(second.deliver(it.cancel, it));
         start("net-in", Role::Network, stream, Box::new(deliver))?;
     }
     let (shown, (outcomes, outcome)) = (Notifier::new()?, mpsc::channel());
     let (halt, output) = (Halt(Arc::default()), order.console_output.into_file()?);
     let (notifier, hold_of_output, is_halted) = (shown.try_clone()?, hold.clone(), halt.0.clone());
-    let (watched, output) = (output.try_clone()?, Output::new(output));
-    let show = move |it: Stream| {
+    let (watched, output) = (output.try_clone()?, ConsoleOutput::new(output));
+    let show = move |it: CancellableStream| {
         let _ending = outcomes.send(show(it, (&output, &watched), &hold_of_output, &is_halted));
         notifier.notify();
     };
@@ -92,7 +92,7 @@ pub fn serve(
         .push(threads::start(memory, "agent-service", Role::AgentService, || agent_service.run())?);
 
     let terminal = SavedTerminal::of(order.console_input.into_file()?.into());
-    let mut input = Input::new(terminal.file().clone(), terminal.is_terminal());
+    let mut input = ConsoleInput::new(terminal.file().clone(), terminal.is_terminal());
     let mut typed = Some(Descriptor::into_file(order.to_console)?);
     sandbox::confine_thread(Role::Supervisor)?;
     terminal.make_raw()?;
@@ -110,7 +110,7 @@ pub fn serve(
             sources.iter().flatten().map(|fd| PollFd::from_borrowed_fd(*fd, PollFlags::IN));
         let writable = full.map(|pipe| PollFd::from_borrowed_fd(pipe, PollFlags::OUT));
         let mut polled: Vec<_> = readable.chain(writable).collect();
-        let timeout = is_held.then_some(Hold::GLANCE).map(TryInto::try_into).transpose()?;
+        let timeout = is_held.then_some(ConsoleHold::GLANCE).map(TryInto::try_into).transpose()?;
         retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;
         let mut ready = polled.iter().map(|fd| !fd.revents().is_empty());
         let [has_order, has_signal, is_shown, has_input] =
@@ -153,14 +153,14 @@ fn is_writable(file: BorrowedFd) -> bool {
 
 /// `file` is what `output` writes to. A reader that stalls must not delay the end.
 fn show(
-    mut console: Stream,
-    (output, file): (&Output, &File),
-    hold: &Hold,
+    mut console: CancellableStream,
+    (output, file): (&ConsoleOutput, &File),
+    hold: &ConsoleHold,
     halt: &AtomicBool,
 ) -> io::Result<Ending> {
     let mut bytes = [0; PIPE_BUF];
     while let count @ 1.. = console.read(&mut bytes)? {
-        Stream { file, ..console }.wait(PollFlags::OUT)?;
+        CancellableStream { file, ..console }.wait(PollFlags::OUT)?;
         hold.wait(halt);
         if halt.load(Ordering::Acquire) {
             return Ok(Ending::Stopped);

@@ -3,25 +3,25 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use lacuna_channel::{Context, Seal};
+use lacuna_channel::{CipherContext, Seal};
 use lacuna_erase::PrivateMemory;
-use lacuna_erase::module::record::{self, Duty, KernelContext};
+use lacuna_erase::module::record::{self, KernelContext, KeyRole};
 
 pub struct KernelKeys {
     session: &'static PrivateMemory,
-    outward: (Context, KernelContext),
-    inward: (Context, KernelContext),
+    outward: (CipherContext, KernelContext),
+    inward: (CipherContext, KernelContext),
 }
 
-type Give = fn(BorrowedFd, KernelContext, &mut [u8], record::Seal) -> io::Result<()>;
-type Take = fn(BorrowedFd, KernelContext, &mut [u8]) -> io::Result<(usize, record::Seal)>;
+type Give = fn(BorrowedFd, KernelContext, &mut [u8], record::KernelSeal) -> io::Result<()>;
+type Take = fn(BorrowedFd, KernelContext, &mut [u8]) -> io::Result<(usize, record::KernelSeal)>;
 
 impl KernelKeys {
     pub fn new(session: &'static PrivateMemory) -> io::Result<Self> {
         let contexts = |duty| {
-            Context::generate_shared(|key| record::create_context(session.as_fd(), duty, key))
+            CipherContext::generate_shared(|key| record::create_context(session.as_fd(), duty, key))
         };
-        Ok(Self { session, outward: contexts(Duty::Opens)?, inward: contexts(Duty::Seals)? })
+        Ok(Self { session, outward: contexts(KeyRole::Opens)?, inward: contexts(KeyRole::Seals)? })
     }
 
     pub fn session(&self) -> BorrowedFd<'static> {

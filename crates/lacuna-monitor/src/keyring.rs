@@ -7,9 +7,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use lacuna_base::registers;
 use lacuna_erase::{PAGE, PageBuffer, PrivateMemory};
-use lacuna_protocol::token::{Refusal, Reply, Tokens, Use};
+use lacuna_protocol::token::{KeyOperation, TokenConfig, TokenRefusal, TokenReply};
 use lacuna_protocol::{MonitorCommand, MonitorLink, ProcessEvent};
-use lacuna_token::{Error, Key, KeyFile, MAX_FILE};
+use lacuna_token::{KeyFile, KeyFileError, MAX_FILE, TokenKey};
 
 use crate::agent_service::Pool;
 use crate::sandbox::Role;
@@ -18,7 +18,7 @@ use crate::threads::{self, Thread};
 const TRIES: usize = 3;
 
 #[derive(Default)]
-pub struct Keyring(Vec<Key>);
+pub struct Keyring(Vec<TokenKey>);
 
 /// In one read of whole pages, since that goes past the page cache.
 fn read(file: &File) -> Result<KeyFile> {
@@ -38,17 +38,17 @@ fn passphrase(link: &MonitorLink) -> Result<Vec<u8>> {
     Ok(line[..len].strip_suffix(b"\n").context("no passphrase was given")?.into())
 }
 
-fn unlock(file: &KeyFile, link: &MonitorLink) -> Result<Key> {
+fn unlock(file: &KeyFile, link: &MonitorLink) -> Result<TokenKey> {
     if !file.is_encrypted() {
         return Ok(file.unlock(b"")?);
     }
     for _ in 0..TRIES {
         match file.unlock(&passphrase(link)?) {
-            Err(Error::WrongPassphrase) => {}
+            Err(KeyFileError::WrongPassphrase) => {}
             key => return Ok(key?),
         }
     }
-    bail!(Error::WrongPassphrase)
+    bail!(KeyFileError::WrongPassphrase)
 }
 
 impl Keyring {
@@ -60,14 +60,16 @@ impl Keyring {
         Ok(link.send(&ProcessEvent::KeyOpened(public))?)
     }
 
-    fn perform(&self, Use { token, scheme, input }: &Use) -> Reply {
-        self.0.get(*token).map_or(Reply::Refused(Refusal::Unfit), |key| key.perform(scheme, input))
+    fn perform(&self, KeyOperation { token, scheme, input }: &KeyOperation) -> TokenReply {
+        self.0
+            .get(*token)
+            .map_or(TokenReply::Refused(TokenRefusal::Unfit), |key| key.perform(scheme, input))
     }
 
     /// Its threads end with the pool.
     pub fn start(
         self,
-        order: Option<&Tokens>,
+        order: Option<&TokenConfig>,
         memory: &'static PrivateMemory,
         threads: &mut Vec<Thread>,
     ) -> Result<Pool> {

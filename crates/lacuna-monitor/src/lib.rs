@@ -53,9 +53,9 @@ fn run() -> Result<Infallible> {
     };
     let memory = memory.adopt().context("cannot move into the session's memory")?;
     let libusb = needs.usb.then(lacuna_usb::Library::start).transpose()?;
-    let tree = share.map(lacuna_files::Tree::new).transpose()?;
-    let files = tree.map(lacuna_files::Server::new);
-    sandbox::enter(needs, files.as_ref().map(lacuna_files::Server::tree))
+    let tree = share.map(lacuna_files::SharedTree::new).transpose()?;
+    let files = tree.map(lacuna_files::FileServer::new);
+    sandbox::enter(needs, files.as_ref().map(lacuna_files::FileServer::tree))
         .context("cannot enter the sandbox")?;
     memory.cover_thread().context("cannot join the kernel module's session")?;
     let supervise = move || {

@@ -10,15 +10,15 @@ use lacuna_base::Notifier;
 use lacuna_vmm::{Outside, Stop};
 use parking_lot::Mutex;
 
-use crate::console::trouble::Watch;
-use crate::console::{Broken, Hold, Output};
+use crate::console::trouble::BootFailureWatch;
+use crate::console::{ConsoleHold, ConsoleOutput, OutputFailure};
 use crate::readiness::Transcript;
 use crate::saving::Saver;
 
 pub struct Mailbox {
-    pub output: Output,
-    pub hold: Hold,
-    pub watch: Mutex<Watch>,
+    pub output: ConsoleOutput,
+    pub hold: ConsoleHold,
+    pub watch: Mutex<BootFailureWatch>,
     transcript: Option<Arc<Mutex<Transcript>>>,
     /// The oldest first, so that a power-off cannot hide a failure that came before it.
     pub events: Mutex<VecDeque<Event>>,
@@ -27,19 +27,19 @@ pub struct Mailbox {
 
 pub enum Event {
     Stopped(Stop),
-    ConsoleBroke(Broken),
+    ConsoleBroke(OutputFailure),
     NothingBoots,
 }
 
 impl Mailbox {
     pub fn new(
-        output: Output,
-        hold: Hold,
+        output: ConsoleOutput,
+        hold: ConsoleHold,
         patience: Option<Duration>,
         saver: Option<&Saver>,
     ) -> Result<Self> {
         let posted = Notifier::new()?;
-        let watch = Watch::new(patience, Instant::now()).into();
+        let watch = BootFailureWatch::new(patience, Instant::now()).into();
         let transcript = saver.map(Saver::transcript);
         Ok(Self { output, hold, watch, transcript, events: Mutex::default(), posted })
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use lacuna_erase::{PrivateMemory, to_usize};
-use lacuna_net::Network;
+use lacuna_net::NetworkBackend;
 use lacuna_protocol::saving::{self, Frozen, Moment, Public, Request, RequestWithReply};
 use lacuna_protocol::{Descriptor, Link};
 use lacuna_vmm::Machine;
@@ -77,7 +77,7 @@ impl Saver {
         self.transcript.clone()
     }
 
-    pub fn watch(&self, network: Box<dyn Network>) -> Box<dyn Network> {
+    pub fn watch(&self, network: Box<dyn NetworkBackend>) -> Box<dyn NetworkBackend> {
         Box::new(Counted { network, frames: self.frames.clone() })
     }
 

@@ -19,8 +19,8 @@ use crate::absent::NoSound;
 use crate::agent_service::{AgentService, Stopper};
 use crate::card::Card;
 use crate::clock::{AgentClock, ClockWatch};
-use crate::console::{Hold, Input, Output, SavedTerminal};
-use crate::desktop::Desktop;
+use crate::console::{ConsoleHold, ConsoleInput, ConsoleOutput, SavedTerminal};
+use crate::desktop::DesktopConnection;
 use crate::hardware::Hardware;
 use crate::keyring::Keyring;
 use crate::mailbox::Mailbox;
@@ -40,7 +40,7 @@ pub fn run(
     link: &Arc<MonitorLink>,
     memory: &'static PrivateMemory,
     signals: &SignalFd,
-    (libusb, files): (Option<lacuna_usb::Library>, Option<lacuna_files::Server>),
+    (libusb, files): (Option<lacuna_usb::Library>, Option<lacuna_files::FileServer>),
 ) -> Result<Ending> {
     let (mut media, mut uplink, mut commands) = (Media::default(), Uplink::default(), Vec::new());
     let mut keyring = Keyring::default();
@@ -74,8 +74,8 @@ pub fn run(
     let processor = origin.as_ref().map_or(new, Origin::processor);
     let saver = order.public.map(|order| Saver::new(order, memory, public)).transpose()?;
     let (kvm, boot) = (order.kvm.into_file()?, boot_files(order.boot, media.loaders)?);
-    let hold = Hold::default();
-    let output = Output::new(order.console_output.into_file()?);
+    let hold = ConsoleHold::default();
+    let output = ConsoleOutput::new(order.console_output.into_file()?);
     let mailbox =
         Arc::new(Mailbox::new(output, hold.clone(), order.console_patience, saver.as_ref())?);
 
@@ -83,7 +83,7 @@ pub fn run(
     // they are joined.
     let mut threads = Vec::new();
     let connect = |streams: Vec<Descriptor>| {
-        let (desktop, sender, receiver) = Desktop::new()?;
+        let (desktop, sender, receiver) = DesktopConnection::new()?;
         for stream in streams {
             desktop.add_stream(stream.into_file()?);
         }
@@ -178,7 +178,7 @@ pub fn run(
     let clock = ClockWatch::new(agent_clock)?;
     sandbox::confine_thread(Role::Supervisor)?;
     terminal.make_raw()?;
-    let input = Input::new(terminal.file().clone(), terminal.is_terminal());
+    let input = ConsoleInput::new(terminal.file().clone(), terminal.is_terminal());
     Supervisor {
         machine: &mut machine,
         link,
@@ -205,7 +205,7 @@ fn is_cancelled(error: &io::Error) -> bool {
 
 fn start_agents_peer(
     peer: Agent,
-    (packets, hold): (Packets, Hold),
+    (packets, hold): (Packets, ConsoleHold),
     (hardware, keyring): (&Hardware, Keyring),
     (memory, link): (&'static PrivateMemory, &MonitorLink),
     threads: &mut Vec<Thread>,

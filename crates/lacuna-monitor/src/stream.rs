@@ -7,12 +7,12 @@ use rustix::io::retry_on_intr;
 
 /// Waits on a non-blocking file, until `cancel` is readable. A stalled peer must not delay the wipe.
 #[derive(Clone, Copy)]
-pub struct Stream<'a> {
+pub struct CancellableStream<'a> {
     pub file: &'a File,
     pub cancel: BorrowedFd<'a>,
 }
 
-impl Stream<'_> {
+impl CancellableStream<'_> {
     /// In one call where it can, so that the peer wakes once.
     pub fn write_together(&self, parts: [&[u8]; 2]) -> io::Result<()> {
         let mut left = &mut parts.map(IoSlice::new)[..];
@@ -53,13 +53,13 @@ impl Stream<'_> {
     }
 }
 
-impl Read for Stream<'_> {
+impl Read for CancellableStream<'_> {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         self.retry(PollFlags::IN, |mut file| file.read(bytes))
     }
 }
 
-impl Write for Stream<'_> {
+impl Write for CancellableStream<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.retry(PollFlags::OUT, |mut file| file.write(bytes))
     }

@@ -13,8 +13,8 @@ use rustix::io::retry_on_intr;
 
 use crate::clock::ClockWatch;
 use crate::console::trouble::{NOTHING_BOOTS, SILENCE};
-use crate::console::{Hold, Input};
-use crate::desktop::Desktop;
+use crate::console::{ConsoleHold, ConsoleInput};
+use crate::desktop::DesktopConnection;
 use crate::hardware::Hardware;
 use crate::mailbox::{Event, Mailbox};
 use crate::network::Uplink;
@@ -30,8 +30,8 @@ pub struct Supervisor<'a> {
     pub mailbox: &'a Mailbox,
     pub uplink: Uplink,
     pub hardware: &'a Hardware,
-    pub desktop: Option<&'a Desktop>,
-    pub input: Input,
+    pub desktop: Option<&'a DesktopConnection>,
+    pub input: ConsoleInput,
     pub timer: OwnedFd,
     pub drained: Notifier,
     pub clock: ClockWatch,
@@ -96,8 +96,11 @@ impl Supervisor<'_> {
             let dues = [self.mailbox.watch.lock().due(), self.saver.as_ref().and_then(Saver::due)];
             let due = dues.into_iter().flatten().min();
             let timeout = due.map(|due| due.saturating_duration_since(Instant::now()));
-            let timeout =
-                is_held.then_some(Hold::GLANCE).or(timeout).map(TryInto::try_into).transpose()?;
+            let timeout = is_held
+                .then_some(ConsoleHold::GLANCE)
+                .or(timeout)
+                .map(TryInto::try_into)
+                .transpose()?;
             let mut polled: Vec<_> = sources
                 .iter()
                 .flatten()

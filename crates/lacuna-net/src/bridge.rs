@@ -8,12 +8,12 @@ use smoltcp::wire::{ETHERNET_HEADER_LEN, IpProtocol};
 
 use crate::link::ETHERNET_MTU;
 use crate::packet::Packet;
-use crate::{Abilities, Network, Offload, segments};
+use crate::{GuestOffloads, NetworkBackend, Offload, segments};
 
 const LARGEST: usize = ETHERNET_HEADER_LEN + ETHERNET_MTU as usize;
 
 /// It carries finished frames, and loses those that it cannot.
-pub trait Port: Send {
+pub trait BridgePort: Send {
     /// It may overwrite the frame.
     fn send(&mut self, frame: &mut [u8]);
 
@@ -24,7 +24,7 @@ pub trait Port: Send {
     fn source(&self) -> BorrowedFd<'_>;
 }
 
-pub fn start(port: impl Port + 'static) -> Box<dyn Network> {
+pub fn start(port: impl BridgePort + 'static) -> Box<dyn NetworkBackend> {
     Box::new(Bridge { port, room: [0; LARGEST] })
 }
 
@@ -33,7 +33,7 @@ struct Bridge<P> {
     room: [u8; LARGEST],
 }
 
-impl<P: Port> Bridge<P> {
+impl<P: BridgePort> Bridge<P> {
     fn send_whole(&mut self, frame: &mut [u8], offload: Offload) -> Option<()> {
         offload.checksum.map_or(Some(()), |checksum| checksum.complete(frame))?;
         (ETHERNET_HEADER_LEN..=LARGEST).contains(&frame.len()).then(|| self.port.send(frame))
@@ -54,8 +54,8 @@ impl<P: Port> Bridge<P> {
     }
 }
 
-impl<P: Port> Network for Bridge<P> {
-    fn restart(&mut self, _: Abilities) {
+impl<P: BridgePort> NetworkBackend for Bridge<P> {
+    fn restart(&mut self, _: GuestOffloads) {
         self.room.fill(0);
     }
 

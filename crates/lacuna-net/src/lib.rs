@@ -23,12 +23,12 @@ pub const MAX_FRAME: usize = 14 + 40 + u16::MAX as usize;
 
 /// One thread calls it, and it waits for nothing that a guest or a network controls.
 ///
-/// That thread passes on what the guest sent, calls [`Network::service`], and gives the guest the
+/// That thread passes on what the guest sent, calls [`NetworkBackend::service`], and gives the guest the
 /// frames that are then waiting. If it took them all, the thread sleeps until the guest sends,
-/// [`Network::source`] is readable, or the time has come. Otherwise it waits only for the guest.
-pub trait Network: Send {
+/// [`NetworkBackend::source`] is readable, or the time has come. Otherwise it waits only for the guest.
+pub trait NetworkBackend: Send {
     /// Forgets every connection, and learns what the guest's new driver can take.
-    fn restart(&mut self, abilities: Abilities);
+    fn restart(&mut self, abilities: GuestOffloads);
 
     /// Takes a frame from the guest, and may overwrite it. What makes no sense is dropped.
     fn transmit(&mut self, frame: &mut [u8], offload: Offload, now: Instant);
@@ -44,7 +44,7 @@ pub trait Network: Send {
 
 /// The work that a guest's driver does on frames that it gets.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Abilities {
+pub struct GuestOffloads {
     pub checksums: bool,
     pub ipv4_segments: bool,
     pub ipv6_segments: bool,

@@ -8,7 +8,7 @@ use smoltcp::wire::{ETHERNET_HEADER_LEN, EthernetProtocol, TcpPacket};
 
 use crate::link::{ETHERNET_MTU, GATEWAY_MAC};
 use crate::packet::{Header, Packet, complete_checksum, two_bytes};
-use crate::{Abilities, MAX_FRAME, Offload, PartialChecksum, fragments};
+use crate::{GuestOffloads, MAX_FRAME, Offload, PartialChecksum, fragments};
 
 /// Past this, nothing more is read from the host.
 const CROWDED: usize = 256 << 10;
@@ -16,7 +16,7 @@ const CROWDED: usize = 256 << 10;
 const FULL: usize = CROWDED + 2 * MAX_FRAME;
 
 pub struct Outbox {
-    pub abilities: Abilities,
+    pub abilities: GuestOffloads,
     pub guest_mac: [u8; 6],
     /// Used from the start again whenever the guest has taken all.
     bytes: Vec<u8>,
@@ -25,7 +25,7 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn new(abilities: Abilities) -> Self {
+    pub fn new(abilities: GuestOffloads) -> Self {
         let (bytes, frames) = (vec![0; FULL + MAX_FRAME], VecDeque::new());
         Self { abilities, guest_mac: [0xff; 6], bytes, frames, next_id: 0 }
     }

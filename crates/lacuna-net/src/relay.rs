@@ -12,13 +12,13 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use serde::{Deserialize, Serialize};
 
-use crate::{Abilities, MAX_FRAME, Network, Offload};
+use crate::{GuestOffloads, MAX_FRAME, NetworkBackend, Offload};
 
 const MAX_MESSAGE: usize = MAX_FRAME + 64;
 
 #[derive(Serialize, Deserialize)]
 enum Header {
-    Restart(Abilities),
+    Restart(GuestOffloads),
     /// The frame follows.
     Frame(Offload),
 }
@@ -38,8 +38,8 @@ fn read(mut stream: impl Read, room: &mut [u8]) -> io::Result<(Header, &mut [u8]
     Ok((header, &mut message[start..]))
 }
 
-/// The guest's end. `stream` blocks, but only for as long as the [`Server`] takes over one message.
-pub fn start(stream: File) -> Box<dyn Network> {
+/// The guest's end. `stream` blocks, but only for as long as the [`RelayServer`] takes over one message.
+pub fn start(stream: File) -> Box<dyn NetworkBackend> {
     Box::new(Relay { stream, room: vec![0; MAX_MESSAGE] })
 }
 
@@ -54,8 +54,8 @@ impl Relay {
     }
 }
 
-impl Network for Relay {
-    fn restart(&mut self, abilities: Abilities) {
+impl NetworkBackend for Relay {
+    fn restart(&mut self, abilities: GuestOffloads) {
         self.send(&Header::Restart(abilities), &[]);
     }
 
@@ -82,14 +82,14 @@ impl Network for Relay {
 }
 
 /// The back end's end. Each direction has a thread of its own, so that the two ends never both wait to write.
-pub struct Server {
-    network: Mutex<Box<dyn Network>>,
+pub struct RelayServer {
+    network: Mutex<Box<dyn NetworkBackend>>,
     source: OwnedFd,
     news: Notifier,
 }
 
-impl Server {
-    pub fn new(network: Box<dyn Network>) -> io::Result<Self> {
+impl RelayServer {
+    pub fn new(network: Box<dyn NetworkBackend>) -> io::Result<Self> {
         let (source, news) = (network.source().try_clone_to_owned()?, Notifier::new()?);
         Ok(Self { network: Mutex::new(network), source, news })
     }

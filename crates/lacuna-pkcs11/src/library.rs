@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use cryptoki_sys::*;
-use lacuna_guest::token::{self, Reply, Request, Token};
+use lacuna_guest::token::{self, Token, TokenReply, TokenRequest};
 
 use crate::Outcome;
 use crate::objects::Slot;
@@ -64,7 +64,8 @@ impl Library {
     /// A program that was running when its machine was saved gets its tokens later.
     pub fn slots(&mut self) -> Vec<CK_SLOT_ID> {
         if self.tokens.is_empty() {
-            self.tokens = token::ask(&Request::List).map(Reply::into_tokens).unwrap_or_default();
+            self.tokens =
+                token::ask(&TokenRequest::List).map(TokenReply::into_tokens).unwrap_or_default();
         }
         (0..).take(self.tokens.len()).collect()
     }

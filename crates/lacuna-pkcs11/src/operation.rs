@@ -2,7 +2,8 @@
 
 use cryptoki_sys::*;
 use lacuna_guest::token::{
-    self, Hash, Hasher, MAX_LABEL, MAX_MESSAGE, PublicKey, Refusal, Request, Scheme, Use,
+    self, Hash, Hasher, KeyOperation, MAX_LABEL, MAX_MESSAGE, PublicKey, Scheme, TokenRefusal,
+    TokenRequest,
 };
 
 use crate::Outcome;
@@ -96,7 +97,7 @@ pub fn oaep(parameters: CK_RSA_PKCS_OAEP_PARAMS, label: &[u8]) -> Option<Scheme>
 }
 
 pub struct Operation {
-    work: Use,
+    work: KeyOperation,
     hashing: Option<(Hash, Hasher)>,
     /// Kept for a caller whose buffer was too small, so that the key is used once.
     pub output: Option<Vec<u8>>,
@@ -109,7 +110,7 @@ impl Operation {
         {
             return Err(CKR_MECHANISM_PARAM_INVALID);
         }
-        let work = Use { token: slot.index.into(), scheme, input: Vec::new() };
+        let work = KeyOperation { token: slot.index.into(), scheme, input: Vec::new() };
         Ok(Self { work, hashing: hash.map(|hash| (hash, hash.start())), output: None })
     }
 
@@ -135,13 +136,13 @@ impl Operation {
             };
         }
         let decrypts = matches!(work.scheme, Scheme::Oaep { .. });
-        let reply = token::ask(&Request::Use(work)).or(Err(CKR_DEVICE_ERROR))?;
+        let reply = token::ask(&TokenRequest::Use(work)).or(Err(CKR_DEVICE_ERROR))?;
         reply.into_output().map_err(|refusal| match (refusal, decrypts) {
-            (Refusal::Denied, _) => CKR_FUNCTION_REJECTED,
-            (Refusal::Unfit, false) => CKR_DATA_LEN_RANGE,
-            (Refusal::Unfit, true) => CKR_ENCRYPTED_DATA_LEN_RANGE,
-            (Refusal::Failed, false) => CKR_FUNCTION_FAILED,
-            (Refusal::Failed, true) => CKR_ENCRYPTED_DATA_INVALID,
+            (TokenRefusal::Denied, _) => CKR_FUNCTION_REJECTED,
+            (TokenRefusal::Unfit, false) => CKR_DATA_LEN_RANGE,
+            (TokenRefusal::Unfit, true) => CKR_ENCRYPTED_DATA_LEN_RANGE,
+            (TokenRefusal::Failed, false) => CKR_FUNCTION_FAILED,
+            (TokenRefusal::Failed, true) => CKR_ENCRYPTED_DATA_INVALID,
         })
     }
 }

@@ -1,5 +1,5 @@
 //! The agent service is the part of the monitor that talks to the guest's agent. A client hands it a link of
-//! its own through the socket, with one [`Request`] on it.
+//! its own through the socket, with one [`ServiceRequest`] on it.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -9,13 +9,15 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use lacuna_base::frame;
-use lacuna_guest::changes::{Change, Occasion};
-use lacuna_guest::messages::{Cable, Search, Setting, Steering, Task, Verdict};
+use lacuna_guest::changes::{Change, ReviewReason};
+use lacuna_guest::messages::{
+    ChangeFilter, ExecEnvironment, JobControl, JobSpec, NetworkChange, ReviewVerdict,
+};
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::token::{Tokens, Usage};
+use crate::token::{KeyUsage, TokenConfig};
 use crate::{Descriptor, Link};
 
 /// The status of a program whose session is ended under it, as if it had been killed.
@@ -30,11 +32,11 @@ pub struct AgentConfig {
     /// Whether the warden can put a question to the user.
     pub has_terminal: bool,
     /// For `lacuna exec`, whose window opens only once the guest wants it.
-    pub setting: Option<MemfdPayload<Setting>>,
+    pub setting: Option<MemfdPayload<ExecEnvironment>>,
     /// For a machine that is restored.
-    pub cable: Option<Cable>,
+    pub cable: Option<NetworkChange>,
     pub is_primary: bool,
-    pub tokens: Option<Tokens>,
+    pub tokens: Option<TokenConfig>,
 }
 
 /// What the user gave on a command line, which can be too long for a link's message.
@@ -57,10 +59,10 @@ impl<T: Serialize + DeserializeOwned> MemfdPayload<T> {
 /// The user has one at a time.
 #[derive(Serialize, Deserialize)]
 pub enum Question {
-    /// About the changes that came before it, each in a message of its own. Answered by [`Request::Answer`].
-    Review(Occasion),
-    /// Answered by [`Request::Consent`].
-    MayUse(Usage),
+    /// About the changes that came before it, each in a message of its own. Answered by [`ServiceRequest::Answer`].
+    Review(ReviewReason),
+    /// Answered by [`ServiceRequest::Consent`].
+    MayUse(KeyUsage),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,13 +75,13 @@ pub enum Consent {
 /// It crosses only encrypted.
 #[derive(Serialize, Deserialize)]
 pub enum ToWindow {
-    /// Answered by [`Request::WindowIsOpen`].
+    /// Answered by [`ServiceRequest::WindowIsOpen`].
     Open,
     /// Whether the guest has an agent that can list its changes.
     CanReview(bool),
     Change(Change),
     Ask(Question),
-    Used(Usage),
+    Used(KeyUsage),
     /// For a window that replaces a dead one: how often keys were used until then.
     UsedBefore(u64),
 }
@@ -94,7 +96,7 @@ pub enum ToWarden {
     Notice(String),
     /// The last message of a session that has used its keys: how often.
     KeysUsed(u64),
-    /// Answered by [`Request::Forked`] if it works, and at last by [`Request::ChildEnded`].
+    /// Answered by [`ServiceRequest::Forked`] if it works, and at last by [`ServiceRequest::ChildEnded`].
     Fork {
         child: u32,
         takes_terminal: bool,
@@ -106,19 +108,19 @@ pub enum ToWarden {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Request {
-    /// [`Request::Steer`] can follow on the same link.
+pub enum ServiceRequest {
+    /// [`ServiceRequest::Steer`] can follow on the same link.
     Run {
-        task: MemfdPayload<Task>,
+        task: MemfdPayload<JobSpec>,
         streams: [Descriptor; 3],
     },
-    Steer(Steering),
-    /// Answered by [`Reply::Imported`].
+    Steer(JobControl),
+    /// Answered by [`ServiceReply::Imported`].
     Import {
         name: OsString,
         file: Descriptor,
     },
-    /// The same. Its entries follow on the same link, and then [`Request::FolderEnds`].
+    /// The same. Its entries follow on the same link, and then [`ServiceRequest::FolderEnds`].
     ImportFolder {
         name: OsString,
     },
@@ -128,14 +130,14 @@ pub enum Request {
     Paste(Descriptor),
     Copy(Descriptor),
     /// Has the agent list its changes. The reply comes once its lists are answered.
-    Review(MemfdPayload<Search>),
+    Review(MemfdPayload<ChangeFilter>),
     /// Writes these files of the open list into the pipe, one after the other.
     Fetch {
         indices: Vec<u32>,
         pipe: Descriptor,
     },
     Answer {
-        verdict: Verdict,
+        verdict: ReviewVerdict,
         /// The entries that were neither saved nor declined.
         undecided: MemfdPayload<Vec<u32>>,
     },
@@ -157,7 +159,7 @@ pub enum Request {
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Reply {
+pub enum ServiceReply {
     /// The guest's agent is not there yet. Another reply follows.
     Waiting,
     /// It has the request. Another reply follows.
@@ -179,35 +181,35 @@ impl AgentSocket {
         Self(Link::new(socket.into()))
     }
 
-    pub fn ask(&self, request: &Request) -> io::Result<Client> {
+    pub fn ask(&self, request: &ServiceRequest) -> io::Result<PendingRequest> {
         let (link, theirs) = Link::pair()?;
         link.send(request)?;
-        self.0.send(&Descriptor::new(theirs)).or(Err(Client::session_is_over()))?;
-        Ok(Client(link))
+        self.0.send(&Descriptor::new(theirs)).or(Err(PendingRequest::session_is_over()))?;
+        Ok(PendingRequest(link))
     }
 }
 
 /// Dropping it gives up on its request.
-pub struct Client(pub Link<Request, Reply>);
+pub struct PendingRequest(pub Link<ServiceRequest, ServiceReply>);
 
-impl Client {
+impl PendingRequest {
     fn session_is_over() -> io::Error {
         io::Error::other("the session has ended")
     }
 
     /// A failure is an error.
-    pub fn next_reply(&self) -> io::Result<Reply> {
+    pub fn next_reply(&self) -> io::Result<ServiceReply> {
         match self.0.receive()?.ok_or_else(Self::session_is_over)? {
-            Reply::Failed(cause) => Err(io::Error::other(cause)),
+            ServiceReply::Failed(cause) => Err(io::Error::other(cause)),
             reply => Ok(reply),
         }
     }
 
     /// Returns the last reply.
-    pub fn outcome(&self) -> io::Result<Reply> {
+    pub fn outcome(&self) -> io::Result<ServiceReply> {
         loop {
             match self.next_reply()? {
-                Reply::Waiting | Reply::Begun => {}
+                ServiceReply::Waiting | ServiceReply::Begun => {}
                 reply => return Ok(reply),
             }
         }

@@ -53,7 +53,7 @@ pub struct Patch {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Direction {
+pub enum SoundDirection {
     Playback,
     Capture,
 }
@@ -75,13 +75,13 @@ pub enum ToDesktop {
 #[derive(Serialize, Deserialize)]
 pub enum ToMonitor {
     Shown,
-    Resized(Monitor),
+    Resized(DisplayMode),
     /// The code is Linux's for that place on the keyboard. A press may repeat.
     Key {
         code: u16,
         pressed: bool,
     },
-    Pointer(Pointer),
+    Pointer(PointerEvent),
     /// So many more bytes have reached the back end, which may have wanted more than it got.
     Played {
         bytes: u32,
@@ -89,26 +89,26 @@ pub enum ToMonitor {
     },
     Recorded(Vec<u8>),
     /// The device is missing or gone, for now.
-    Lost(Direction),
+    Lost(SoundDirection),
     /// The window has lost the picture and the cursor, and needs them whole.
     Resend,
 }
 
 /// The window, as the monitor that the guest sees.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Monitor {
+pub struct DisplayMode {
     pub size: Size,
     pub dots_per_inch: u16,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Pointer {
+pub enum PointerEvent {
     Move {
         x: u16,
         y: u16,
     },
     Button {
-        button: Button,
+        button: PointerButton,
         pressed: bool,
     },
     /// In notches.
@@ -120,7 +120,7 @@ pub enum Pointer {
 
 /// In the order of Linux's codes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Button {
+pub enum PointerButton {
     Left,
     Right,
     Middle,

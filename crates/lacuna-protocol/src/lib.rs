@@ -20,7 +20,7 @@ pub mod guest {
     pub use lacuna_guest::changes::*;
     pub use lacuna_guest::layout::*;
     pub use lacuna_guest::messages::*;
-    pub use lacuna_guest::scope::Scope;
+    pub use lacuna_guest::scope::ExecScope;
     pub use lacuna_guest::{exit_code, random_mac};
 }
 
@@ -64,7 +64,7 @@ pub enum MonitorCommand {
     Serve(Box<Backends>),
     Start(Box<Machine>),
     /// At any time after the start of a session with NAT.
-    Moved(network::Surroundings),
+    Moved(network::HostNetworks),
     Hardware(hardware::HardwareCommand),
     /// At any time after the start: the stream to a desktop process that replaces a dead one.
     Desktop(Descriptor),
@@ -173,7 +173,7 @@ pub struct Machine {
     /// shown needs one, and so does [`SoundRoute::Desktop`].
     pub desktop: Vec<Descriptor>,
     pub devices: Vec<DeviceConfig>,
-    pub network: Option<network::Network>,
+    pub network: Option<network::NetworkConfig>,
     pub hardware: hardware::Hardware,
     /// A reset ends the session, since its program would be lost.
     pub boots_once: bool,
@@ -195,7 +195,7 @@ pub struct Backends {
     pub agent: Descriptor,
     /// For the share of [`MonitorCommand::Adopt`].
     pub files: Option<Descriptor>,
-    pub network: Option<(network::Network, Descriptor)>,
+    pub network: Option<(network::NetworkConfig, Descriptor)>,
     /// The user's end of the console.
     pub console_input: Descriptor,
     pub console_output: Descriptor,

@@ -28,9 +28,9 @@ impl Memory {
     /// Moves this process's heap into it.
     pub fn adopt(self) -> io::Result<&'static PrivateMemory> {
         let (provider, secret) = match self.provider {
-            Provider::Module => (lacuna_erase::Provider::Module, None),
+            Provider::Module => (lacuna_erase::MemoryBacking::Module, None),
             Provider::Memfd { pinning, secret_memory } => (
-                lacuna_erase::Provider::Memfd(pinning.map(pinner).transpose()?),
+                lacuna_erase::MemoryBacking::Memfd(pinning.map(pinner).transpose()?),
                 secret_memory.then(SecretMemory::create).transpose()?,
             ),
         };

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::Descriptor;
 
 #[derive(Serialize, Deserialize)]
-pub enum Network {
-    Nat(Ranges, Surroundings),
+pub enum NetworkConfig {
+    Nat(NatRanges, HostNetworks),
     /// For the file of [`MonitorCommand::OpenTunnel`](crate::Order::OpenTunnel).
     Tunnel {
         socket: Descriptor,
@@ -28,7 +28,7 @@ pub enum Network {
 
 /// What the user named for NAT.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Ranges {
+pub struct NatRanges {
     /// Open, even if they are the host's or local.
     pub named: Vec<IpNet>,
     pub closes_the_rest: bool,
@@ -36,7 +36,7 @@ pub struct Ranges {
 
 /// It changes as the host moves from one network to another.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Surroundings {
+pub struct HostNetworks {
     /// Those of the host's interfaces, which can be public ones.
     pub networks: Vec<IpNet>,
     /// They are open on their DNS port.

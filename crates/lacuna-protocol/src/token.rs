@@ -10,7 +10,7 @@ use crate::Descriptor;
 use crate::agent_service::MemfdPayload;
 
 #[derive(Serialize, Deserialize)]
-pub struct Tokens {
+pub struct TokenConfig {
     /// In the order in which their files were opened.
     pub list: MemfdPayload<Vec<Token>>,
     pub threads: usize,
@@ -20,7 +20,7 @@ pub struct Tokens {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Deed {
+pub enum OperationKind {
     Pkcs1,
     Pss,
     Ecdsa,
@@ -30,22 +30,22 @@ pub enum Deed {
 
 /// All that the user is told of a use. What is signed or decrypted is session data.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Usage {
+pub struct KeyUsage {
     pub token: String,
-    pub deed: Deed,
+    pub deed: OperationKind,
 }
 
 /// One line of the log: a use, or many of one kind.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
-    pub usage: Usage,
+pub struct TokenLogEntry {
+    pub usage: KeyUsage,
     pub was_allowed: bool,
     pub count: u64,
     pub first: SystemTime,
     pub last: SystemTime,
 }
 
-impl Deed {
+impl OperationKind {
     pub const KINDS: usize = 5;
 
     pub fn of(scheme: &Scheme) -> Self {
@@ -67,7 +67,7 @@ impl Deed {
     }
 }
 
-impl fmt::Display for Usage {
+impl fmt::Display for KeyUsage {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "{}, to {} ({})", self.token, self.deed.verb(), self.deed.scheme())
     }

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use crate::{Error, Key, openssh};
+use crate::{KeyFileError, TokenKey, openssh};
 
 /// A key may come with a chain of certificates.
 pub const MAX_FILE: usize = 1 << 20;
@@ -28,22 +28,24 @@ fn is_public(line: &str) -> bool {
 }
 
 impl KeyFile {
-    pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
+    pub fn parse(bytes: &[u8]) -> Result<Self, KeyFileError> {
         if bytes.len() > MAX_FILE {
-            return Err(Error::TooLong);
+            return Err(KeyFileError::TooLong);
         }
-        let text = str::from_utf8(bytes).or(Err(Error::NotText))?.trim_start_matches('\u{feff}');
+        let text =
+            str::from_utf8(bytes).or(Err(KeyFileError::NotText))?.trim_start_matches('\u{feff}');
         let mut lines = text.lines().map(str::trim);
-        let lack = || if text.lines().any(is_public) { Error::Public } else { Error::NoKey };
+        let lack =
+            || if text.lines().any(is_public) { KeyFileError::Public } else { KeyFileError::NoKey };
         let label = lines.find_map(label_of).ok_or_else(lack)?;
         let end = format!("-----END {label}-----");
-        let len = lines.clone().position(|line| line == end).ok_or(Error::Damaged)?;
+        let len = lines.clone().position(|line| line == end).ok_or(KeyFileError::Damaged)?;
         let (headers, body): (Vec<_>, Vec<_>) =
             lines.by_ref().take(len).partition(|line| line.contains(':'));
         if lines.any(|line| label_of(line).is_some()) {
-            return Err(Error::Several);
+            return Err(KeyFileError::Several);
         }
-        let der = BASE64_STANDARD.decode(body.concat()).or(Err(Error::Damaged))?;
+        let der = BASE64_STANDARD.decode(body.concat()).or(Err(KeyFileError::Damaged))?;
         if label == "OPENSSH PRIVATE KEY" {
             return Ok(Self(Contents::OpenSsh(openssh::parse(&der)?.into())));
         }
@@ -64,13 +66,13 @@ impl KeyFile {
     }
 
     /// A file that is not encrypted takes any passphrase.
-    pub fn unlock(&self, passphrase: &[u8]) -> Result<Key, Error> {
+    pub fn unlock(&self, passphrase: &[u8]) -> Result<TokenKey, KeyFileError> {
         let key = match &self.0 {
-            Contents::Pem { text, .. } => Key::from_pem(text, passphrase),
+            Contents::Pem { text, .. } => TokenKey::from_pem(text, passphrase),
             Contents::OpenSsh(key) => openssh::unlock(key, passphrase),
         };
         match key {
-            Err(Error::Damaged) if self.is_encrypted() => Err(Error::WrongPassphrase),
+            Err(KeyFileError::Damaged) if self.is_encrypted() => Err(KeyFileError::WrongPassphrase),
             key => key,
         }
     }

@@ -7,13 +7,13 @@ mod openssh;
 mod pool;
 
 pub use self::file::{KeyFile, MAX_FILE};
-pub use self::key::Key;
-pub use self::log::Log;
-pub use self::pool::Pool;
+pub use self::key::TokenKey;
+pub use self::log::TokenLog;
+pub use self::pool::TokenPool;
 
 /// Why a file gives no key. None quotes the file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Error {
+pub enum KeyFileError {
     #[error("it has more than 1 MiB, and is no key")]
     TooLong,
     #[error("it is not text in UTF-8; a key in DER needs `openssl pkey -inform DER`")]

@@ -3,33 +3,34 @@
 use std::collections::VecDeque;
 use std::time::{Duration, SystemTime};
 
-use lacuna_protocol::token::{Entry, Usage};
+use lacuna_protocol::token::{KeyUsage, TokenLogEntry};
 
 const MAX_RECENT: usize = 1000;
 /// Uses of one kind that follow each other within this time share an entry.
 const GRAIN: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Log {
+pub struct TokenLog {
     /// One entry for each kind.
-    older: Vec<Entry>,
-    recent: VecDeque<Entry>,
+    older: Vec<TokenLogEntry>,
+    recent: VecDeque<TokenLogEntry>,
     uses: u64,
 }
 
-fn are_alike(first: &Entry, second: &Entry) -> bool {
+fn are_alike(first: &TokenLogEntry, second: &TokenLogEntry) -> bool {
     (&first.usage, first.was_allowed) == (&second.usage, second.was_allowed)
 }
 
-fn join(earlier: &mut Entry, later: &Entry) {
+fn join(earlier: &mut TokenLogEntry, later: &TokenLogEntry) {
     (earlier.count, earlier.last) = (earlier.count + later.count, later.last);
 }
 
-impl Log {
-    pub fn record(&mut self, usage: Usage, was_allowed: bool, now: SystemTime) {
+impl TokenLog {
+    pub fn record(&mut self, usage: KeyUsage, was_allowed: bool, now: SystemTime) {
         self.uses += u64::from(was_allowed);
-        let new = Entry { usage, was_allowed, count: 1, first: now, last: now };
-        let is_close = |entry: &Entry| now.duration_since(entry.first).is_ok_and(|it| it < GRAIN);
+        let new = TokenLogEntry { usage, was_allowed, count: 1, first: now, last: now };
+        let is_close =
+            |entry: &TokenLogEntry| now.duration_since(entry.first).is_ok_and(|it| it < GRAIN);
         match self.recent.back_mut().filter(|last| are_alike(last, &new) && is_close(last)) {
             Some(last) => join(last, &new),
             None => self.recent.push_back(new),
@@ -49,32 +50,32 @@ impl Log {
         self.uses
     }
 
-    pub fn entries(&self) -> Vec<Entry> {
+    pub fn entries(&self) -> Vec<TokenLogEntry> {
         self.older.iter().chain(&self.recent).cloned().collect()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use lacuna_protocol::token::Deed;
+    use lacuna_protocol::token::OperationKind;
 
     use super::*;
 
     #[test]
     fn a_flood_neither_grows_it_nor_pushes_a_use_out() {
-        let (mut log, usage) = (Log::default(), |deed| Usage { token: "key".into(), deed });
+        let (mut log, usage) = (TokenLog::default(), |deed| KeyUsage { token: "key".into(), deed });
         let at = |millis| SystemTime::UNIX_EPOCH + Duration::from_millis(millis);
-        log.record(usage(Deed::Oaep), true, at(7));
+        log.record(usage(OperationKind::Oaep), true, at(7));
         for millis in 10..100_010 {
             log.record(
-                usage(if millis % 2 == 0 { Deed::Pss } else { Deed::Pkcs1 }),
+                usage(if millis % 2 == 0 { OperationKind::Pss } else { OperationKind::Pkcs1 }),
                 true,
                 at(millis),
             );
         }
         let entries = log.entries();
-        let lone = Entry {
-            usage: usage(Deed::Oaep),
+        let lone = TokenLogEntry {
+            usage: usage(OperationKind::Oaep),
             was_allowed: true,
             count: 1,
             first: at(7),
@@ -86,7 +87,8 @@ mod tests {
 
     #[test]
     fn only_uses_of_one_kind_within_a_second_share_an_entry() {
-        let (mut log, usage) = (Log::default(), Usage { token: "key".into(), deed: Deed::Pss });
+        let (mut log, usage) =
+            (TokenLog::default(), KeyUsage { token: "key".into(), deed: OperationKind::Pss });
         for (millis, was_allowed) in [(0, true), (999, true), (1000, true), (1001, false)] {
             let now = SystemTime::UNIX_EPOCH + Duration::from_millis(millis);
             log.record(usage.clone(), was_allowed, now);

@@ -6,29 +6,29 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use lacuna_base::Notifier;
-use lacuna_protocol::token::{Reply, Use};
+use lacuna_protocol::token::{KeyOperation, TokenReply};
 use parking_lot::{Condvar, Mutex};
 
 /// Each use comes with a `Ticket`, and its reply returns with that. Dropping the pool ends its workers.
-pub struct Pool<Ticket>(Arc<Shared<Ticket>>);
+pub struct TokenPool<Ticket>(Arc<Shared<Ticket>>);
 
 struct Shared<Ticket> {
     /// `None` once the pool is dropped.
-    waiting: Mutex<Option<VecDeque<(Ticket, Use)>>>,
+    waiting: Mutex<Option<VecDeque<(Ticket, KeyOperation)>>>,
     submitted: Condvar,
-    finished: Mutex<Vec<(Ticket, Reply)>>,
+    finished: Mutex<Vec<(Ticket, TokenReply)>>,
     notifier: Notifier,
 }
 
 impl<Ticket> Shared<Ticket> {
-    fn next(&self) -> Option<(Ticket, Use)> {
+    fn next(&self) -> Option<(Ticket, KeyOperation)> {
         let mut waiting = self.waiting.lock();
         self.submitted.wait_while(&mut waiting, |it| it.as_ref().is_some_and(VecDeque::is_empty));
         waiting.as_mut()?.pop_front()
     }
 }
 
-impl<Ticket: Send> Pool<Ticket> {
+impl<Ticket: Send> TokenPool<Ticket> {
     pub fn new() -> io::Result<Self> {
         Ok(Self(Arc::new(Shared {
             waiting: Some(VecDeque::new()).into(),
@@ -39,7 +39,7 @@ impl<Ticket: Send> Pool<Ticket> {
     }
 
     /// The body of one more thread.
-    pub fn worker<Perform: Fn(&Use) -> Reply + Send>(
+    pub fn worker<Perform: Fn(&KeyOperation) -> TokenReply + Send>(
         &self,
         perform: Perform,
     ) -> impl FnOnce() + Send + use<Ticket, Perform> {
@@ -59,25 +59,25 @@ impl<Ticket: Send> Pool<Ticket> {
         }
     }
 
-    pub fn submit(&self, ticket: Ticket, work: Use) {
+    pub fn submit(&self, ticket: Ticket, work: KeyOperation) {
         if let Some(waiting) = self.0.waiting.lock().as_mut() {
             waiting.push_back((ticket, work));
         }
         self.0.submitted.notify_one();
     }
 
-    /// Readable when [`Pool::take_finished`] may have something.
+    /// Readable when [`TokenPool::take_finished`] may have something.
     pub fn notifier(&self) -> BorrowedFd<'_> {
         self.0.notifier.as_fd()
     }
 
-    pub fn take_finished(&self) -> Vec<(Ticket, Reply)> {
+    pub fn take_finished(&self) -> Vec<(Ticket, TokenReply)> {
         self.0.notifier.clear();
         std::mem::take(&mut self.0.finished.lock())
     }
 }
 
-impl<Ticket> Drop for Pool<Ticket> {
+impl<Ticket> Drop for TokenPool<Ticket> {
     fn drop(&mut self) {
         *self.0.waiting.lock() = None;
         self.0.submitted.notify_all();

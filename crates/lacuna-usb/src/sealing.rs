@@ -4,15 +4,15 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
 
-use lacuna_channel::{Context, Seal};
+use lacuna_channel::{CipherContext, Seal};
 use lacuna_erase::PrivateMemory;
-use lacuna_erase::module::record::{self, Duty, KernelContext};
-use lacuna_erase::module::usb::Reader;
+use lacuna_erase::module::record::{self, KernelContext, KeyRole};
+use lacuna_erase::module::usb::EndpointReader;
 
 /// The key under which the module seals a session's reports.
 pub struct Sealing {
     session: &'static PrivateMemory,
-    ours: Context,
+    ours: CipherContext,
     kernels: KernelContext,
 }
 
@@ -24,17 +24,22 @@ pub struct UsbClaim {
 
 impl Sealing {
     pub fn new(session: &'static PrivateMemory) -> io::Result<Self> {
-        let (ours, kernels) = Context::generate_shared(|key| {
-            record::create_context(session.as_fd(), Duty::Seals, key)
+        let (ours, kernels) = CipherContext::generate_shared(|key| {
+            record::create_context(session.as_fd(), KeyRole::Seals, key)
         })?;
         Ok(Self { session, ours, kernels })
     }
 }
 
 impl UsbClaim {
-    pub fn reader(&self, endpoint: u8) -> Reader<'_> {
+    pub fn reader(&self, endpoint: u8) -> EndpointReader<'_> {
         let Sealing { session, kernels, .. } = &*self.sealing;
-        Reader { session: session.as_fd(), context: *kernels, claim: self.file.as_fd(), endpoint }
+        EndpointReader {
+            session: session.as_fd(),
+            context: *kernels,
+            claim: self.file.as_fd(),
+            endpoint,
+        }
     }
 
     /// Starts a read, or ends one and cuts `room` to the report. `EINPROGRESS` says to call again.

@@ -1,7 +1,7 @@
 //! `lacuna primary`, and the copy of that command that is one of its children.
 
 use anyhow::{Context, Result, ensure};
-use lacuna_protocol::agent_service::{self, Request};
+use lacuna_protocol::agent_service::{self, ServiceRequest};
 use lacuna_protocol::saving;
 use rustix::process::set_parent_process_death_signal;
 
@@ -36,7 +36,7 @@ fn fork(primary: &str, shows_times: bool) -> Result<Origin> {
     let frozen =
         saving::CheckpointSocket::new(admission.saver.context("it is private")?)?.freeze()?;
     agent_service::AgentSocket::new(admission.agent_socket.into_file()?)
-        .ask(&Request::Forked)?
+        .ask(&ServiceRequest::Forked)?
         .wait()?;
     if shows_times {
         let steps = frozen

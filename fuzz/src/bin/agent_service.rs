@@ -13,9 +13,11 @@ use lacuna_base::frame;
 use lacuna_fuzz::{Payload, file};
 use lacuna_monitor::agent_service::Pool;
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::{MemfdPayload, Request};
+use lacuna_protocol::agent_service::{MemfdPayload, ServiceRequest};
 use lacuna_protocol::guest::MONITORS_PORT;
-use lacuna_protocol::token::{self, LANES, PublicKey, Reply, Scheme, Token, Tokens, Use};
+use lacuna_protocol::token::{
+    self, KeyOperation, PublicKey, STREAM_PORTS, Scheme, Token, TokenConfig, TokenReply,
+};
 
 use self::session::{DATA, Session, nowhere};
 
@@ -42,18 +44,20 @@ enum Step {
 libfuzzer_sys::fuzz_target!(|input: (bool, bool, Vec<Step>)| {
     let (is_primary, asks_first, steps) = input;
     let pool = Pool::new().unwrap();
-    let worker = thread::spawn(pool.worker(|_| Reply::Output(vec![0; 64])));
+    let worker = thread::spawn(pool.worker(|_| TokenReply::Output(vec![0; 64])));
     let list = vec![Token { name: "key".into(), key: PublicKey::Ed25519(vec![0; 32]) }];
     let list = MemfdPayload::pack(&list).unwrap();
-    let tokens = Tokens { list, threads: 1, asks_first, outlet: Some(nowhere()) };
+    let tokens = TokenConfig { list, threads: 1, asks_first, outlet: Some(nowhere()) };
     let session = Session::with(Some(tokens), pool, is_primary);
-    let mut ports = vec![MONITORS_PORT, LANES.start, LANES.start + 1];
+    let mut ports = vec![MONITORS_PORT, STREAM_PORTS.start, STREAM_PORTS.start + 1];
     ports[1..].iter().for_each(|lane| session.open(*lane));
     let _job = session.run([(); 3].map(|()| nowhere()));
     ports.push(session.accept().0);
     let some_file = || Descriptor::new(file(b"text"));
-    let requests =
-        [Request::Import { name: "name".into(), file: some_file() }, Request::Copy(some_file())];
+    let requests = [
+        ServiceRequest::Import { name: "name".into(), file: some_file() },
+        ServiceRequest::Copy(some_file()),
+    ];
     let _clients = requests.map(|request| {
         let client = session.agent_socket.ask(&request).unwrap();
         ports.push(session.accept().0);
@@ -75,7 +79,11 @@ libfuzzer_sys::fuzz_target!(|input: (bool, bool, Vec<Step>)| {
                 session.send(port(stream), DATA, &[&16_u32.to_le_bytes()[..], &body].concat());
             }
             Step::Sign { stream, input: Payload(input) } => {
-                let request = token::Request::Use(Use { token: 0, scheme: Scheme::Eddsa, input });
+                let request = token::TokenRequest::Use(KeyOperation {
+                    token: 0,
+                    scheme: Scheme::Eddsa,
+                    input,
+                });
                 session.send(port(stream), DATA, &frame::encode(&request).unwrap());
             }
         }

@@ -4,12 +4,12 @@
 
 use lacuna_devices::Parts;
 use lacuna_devices::layout::DISK_SLOT;
-use lacuna_disk::{Limits, Overlay};
+use lacuna_disk::{Overlay, OverlayLimits};
 use lacuna_fuzz::virtio::{Step, abuse};
 use lacuna_fuzz::{Sparse, file};
 
 /// Both are within a guest's reach.
-const LIMITS: Limits = Limits { scratch_bytes: 256 << 10, map_bytes: 3 << 10 };
+const LIMITS: OverlayLimits = OverlayLimits { scratch_bytes: 256 << 10, map_bytes: 3 << 10 };
 
 libfuzzer_sys::fuzz_target!(|steps: Vec<Step<()>>| {
     // It ends within a block.

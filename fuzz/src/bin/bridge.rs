@@ -11,11 +11,11 @@ use lacuna_devices::Parts;
 use lacuna_devices::layout::NETWORK_SLOT;
 use lacuna_fuzz::frames::Sending;
 use lacuna_fuzz::virtio::{Step, abuse};
-use lacuna_net::bridge::{self, Port};
+use lacuna_net::bridge::{self, BridgePort};
 
 struct Wire(Option<Vec<u8>>, PipeReader);
 
-impl Port for Wire {
+impl BridgePort for Wire {
     fn send(&mut self, frame: &mut [u8]) {
         assert!((14..=1514).contains(&frame.len()));
         self.0 = Some(frame.into());

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use arbitrary::Arbitrary;
 use lacuna_devices::Parts;
 use lacuna_devices::layout::FILES_SLOT;
-use lacuna_files::{FileSystem, Server, Tree};
+use lacuna_files::{FileServer, FileSystem, SharedTree};
 use lacuna_fuzz::virtio::{Step, Word, abuse};
 use lacuna_fuzz::{Payload, folder_with};
 use lacuna_protocol::{Descriptor, Share};
@@ -22,7 +22,7 @@ static FOLDER: LazyLock<tempfile::TempDir> = LazyLock::new(|| {
     ))
 });
 
-struct Watched(Server);
+struct Watched(FileServer);
 
 impl FileSystem for Watched {
     fn answer(&mut self, request: &[u8]) -> &[u8] {
@@ -61,7 +61,7 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
     let root = Descriptor::new(File::open(FOLDER.path().join("share")).unwrap());
     let folders = vec![("".into(), root)];
     let share = Share { folders, hidden: vec!["k".into(), "h".into()], is_system: false };
-    let mut server = Watched(Server::new(Tree::new(share).unwrap()));
+    let mut server = Watched(FileServer::new(SharedTree::new(share).unwrap()));
     match input {
         Input::Requests(requests) => {
             for (node, operation, body) in requests {

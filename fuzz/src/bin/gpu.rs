@@ -8,7 +8,7 @@ use lacuna_devices::driver::{Guest, Virtio};
 use lacuna_devices::layout::GPU_SLOT;
 use lacuna_fuzz::machine::look_at_the_screen;
 use lacuna_fuzz::virtio::{Step, Word, abuse_with};
-use lacuna_protocol::desktop::{Monitor, Size};
+use lacuna_protocol::desktop::{DisplayMode, Size};
 
 #[derive(Arbitrary, Debug)]
 enum Own {
@@ -25,7 +25,7 @@ fn take(guest: &Guest, drivers: &mut [Virtio], step: Option<Own>) {
         }
         Some(Own::Resize([width, height, dots_per_inch])) => {
             let size = Size { width: width.into(), height: height.into() };
-            guest.board.seat().unwrap().resize(Monitor { size, dots_per_inch });
+            guest.board.seat().unwrap().resize(DisplayMode { size, dots_per_inch });
         }
         None => {}
     }

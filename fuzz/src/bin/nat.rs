@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use arbitrary::Arbitrary;
 use lacuna_fuzz::Payload;
 use lacuna_fuzz::frames::{Body, ECHO, Far, Packet, Sending, TCP, collect};
-use lacuna_net::Network;
-use lacuna_net::nat::{self, Reach};
+use lacuna_net::NetworkBackend;
+use lacuna_net::nat::{self, NatPolicy};
 
 const SYN: u8 = 0x02;
 const ACK: u8 = 0x10;
@@ -36,7 +36,7 @@ enum Step {
 }
 
 struct Guest {
-    nat: Box<dyn Network>,
+    nat: Box<dyn NetworkBackend>,
     now: Instant,
     /// For its next segment.
     numbers: [u32; 2],
@@ -67,7 +67,7 @@ impl Guest {
 libfuzzer_sys::fuzz_target!(init: lacuna_fuzz::leave_the_network(), |steps: Vec<Step>| {
     let address = (Ipv4Addr::LOCALHOST, ECHO.into());
     let (listener, echo) = (TcpListener::bind(address).unwrap(), UdpSocket::bind(address).unwrap());
-    let mut reach = Reach::default();
+    let mut reach = NatPolicy::default();
     reach.ranges.named = ["127.0.0.1/32", "::1/128"].map(|it| it.parse().unwrap()).into();
     reach.surroundings.write().name_servers.push(IpAddr::from(address.0).into());
     let mut guest = Guest { nat: nat::start(reach).unwrap(), now: Instant::now(), numbers: [0; 2] };

@@ -8,8 +8,8 @@ use std::io::{self, Read};
 use std::time::Duration;
 
 use arbitrary::Arbitrary;
-use lacuna_files::review::{Contents, Destinations, Original, Review, Rules};
-use lacuna_protocol::guest::{Change, Content, Entry, Mode, Occasion};
+use lacuna_files::review::{ContentSource, Destinations, ImportedOriginal, Review, SaveRules};
+use lacuna_protocol::guest::{Change, ContentChange, ModeChange, PathState, ReviewReason};
 
 #[derive(Arbitrary, Debug)]
 enum Name {
@@ -39,15 +39,15 @@ fn path(names: &[Name]) -> OsString {
 fn change(
     Listed { path: names, other, kind, size, modes: (before, now), modified }: Listed,
 ) -> Change {
-    let mode = Mode { before, now };
-    let file = |content| Entry::File { size: size.into(), mode, modified, content };
+    let mode = ModeChange { before, now };
+    let file = |content| PathState::File { size: size.into(), mode, modified, content };
     let entry = match kind % 6 {
-        0 => file(Content::Written),
-        1 => file(Content::Same),
-        2 => file(Content::MovedFrom(path(&other))),
-        3 => Entry::Folder(mode),
-        4 => Entry::Link("../own".into()),
-        _ => Entry::Deleted,
+        0 => file(ContentChange::Written),
+        1 => file(ContentChange::Same),
+        2 => file(ContentChange::MovedFrom(path(&other))),
+        3 => PathState::Folder(mode),
+        4 => PathState::Link("../own".into()),
+        _ => PathState::Deleted,
     };
     Change { path: path(&names), entry }
 }
@@ -60,7 +60,7 @@ impl Read for Guest<'_> {
     }
 }
 
-impl Contents for Guest<'_> {
+impl ContentSource for Guest<'_> {
     fn fetch(&mut self, _: &[u32]) -> io::Result<()> {
         Ok(())
     }
@@ -78,8 +78,9 @@ libfuzzer_sys::fuzz_target!(|input: (Vec<Listed>, bool, &[u8])| {
         fs::create_dir_all(inner).and_then(|()| fs::write(inner.join("a"), "own\n")).unwrap();
     }
     let destinations =
-        Destinations::create(&Rules { folder: folder.clone().into(), ..Rules::default() }).unwrap();
-    let original = Original {
+        Destinations::create(&SaveRules { folder: folder.clone().into(), ..SaveRules::default() })
+            .unwrap();
+    let original = ImportedOriginal {
         name: "in".into(),
         on_host: import.into(),
         sent: Duration::MAX,
@@ -87,7 +88,7 @@ libfuzzer_sys::fuzz_target!(|input: (Vec<Listed>, bool, &[u8])| {
     };
     destinations.add(&original).unwrap();
     let mut review =
-        Review::new(destinations.into(), list.into_iter().map(change).collect(), Occasion::End)
+        Review::new(destinations.into(), list.into_iter().map(change).collect(), ReviewReason::End)
             .unwrap();
     let (all, guest) = (review.unsaved(), &mut Guest(contents));
     let diff = all.first().and_then(|first| review.diff(*first, guest).ok());

@@ -6,7 +6,7 @@ use lacuna_devices::Parts;
 use lacuna_devices::layout::{BALLOON_SLOT, RNG_SLOT, TABLET_SLOT, VSOCK_SLOT};
 use lacuna_devices::virtio::Packets;
 use lacuna_fuzz::virtio::{Step, abuse_with};
-use lacuna_protocol::desktop::Pointer;
+use lacuna_protocol::desktop::PointerEvent;
 
 const SLOTS: [u8; 4] = [RNG_SLOT, BALLOON_SLOT, TABLET_SLOT, VSOCK_SLOT];
 
@@ -26,7 +26,7 @@ libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Step<u16>>)| {
         |_, _| {},
         |guest, _, event| {
             let Some(number) = event else { return };
-            guest.board.seat().unwrap().point(Pointer::Move { x: number, y: number });
+            guest.board.seat().unwrap().point(PointerEvent::Move { x: number, y: number });
             agent_service.send(agent_service.receive().unwrap_or(vec![
                 0;
                 Packets::HEADER

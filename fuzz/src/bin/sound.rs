@@ -11,7 +11,7 @@ use lacuna_devices::layout::SOUND_SLOT;
 use lacuna_devices::virtio::{Backlog, Lost, SoundBackend};
 use lacuna_fuzz::virtio::{Step, Word, abuse_with};
 use lacuna_protocol::Streams;
-use lacuna_protocol::desktop::Direction;
+use lacuna_protocol::desktop::SoundDirection;
 
 /// How many frames it holds. The highest number stands for its loss.
 struct Card(Arc<AtomicU16>);
@@ -24,9 +24,9 @@ impl Card {
 }
 
 impl SoundBackend for Card {
-    fn start(&mut self, _: Direction) {}
+    fn start(&mut self, _: SoundDirection) {}
 
-    fn stop(&mut self, _: Direction) {}
+    fn stop(&mut self, _: SoundDirection) {}
 
     fn backlog(&mut self) -> Result<Backlog, Lost> {
         self.bytes().map(|bytes| Backlog { bytes, ran_dry: bytes == 4 })

@@ -6,10 +6,10 @@ use std::sync::LazyLock;
 
 use lacuna_base::frame;
 use lacuna_fuzz::folder_with;
-use lacuna_protocol::token::{Reply, Request};
-use lacuna_token::{Key, KeyFile};
+use lacuna_protocol::token::{TokenReply, TokenRequest};
+use lacuna_token::{KeyFile, TokenKey};
 
-static KEYS: LazyLock<[Key; 3]> = LazyLock::new(|| {
+static KEYS: LazyLock<[TokenKey; 3]> = LazyLock::new(|| {
     let folder = folder_with(
         "for kind in 'rsa -b 2048' ecdsa ed25519; do ssh-keygen -q -t $kind -N '' -f ${kind% -*}; done",
     );
@@ -20,9 +20,9 @@ static KEYS: LazyLock<[Key; 3]> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
     let message = [&u32::try_from(body.len()).unwrap().to_le_bytes()[..], body].concat();
-    let Ok(Request::Use(usage)) = frame::receive(&*message) else { return };
+    let Ok(TokenRequest::Use(usage)) = frame::receive(&*message) else { return };
     for key in &*KEYS {
-        if let Reply::Output(output) = key.perform(&usage.scheme, &usage.input) {
+        if let TokenReply::Output(output) = key.perform(&usage.scheme, &usage.input) {
             assert!(output.len() <= key.public().output_len());
         }
     }

@@ -6,14 +6,14 @@ const MAX_BYTES: usize = MAX_SIDE as usize * MAX_SIDE as usize * PIXEL + MAX_PAT
 
 /// A frame as it came from the monitor: still encrypted, with its geometry checked.
 #[derive(Default)]
-pub struct Frame {
+pub struct EncryptedFrame {
     pub(super) patches: Vec<(Patch, Vec<u8>)>,
     bytes: usize,
     pub(super) size: Size,
     pub(super) cursor: Option<[i32; 2]>,
 }
 
-impl Frame {
+impl EncryptedFrame {
     /// Returns the place for the patch's ciphertext, unless it is past a limit.
     pub fn add(&mut self, patch: Patch) -> Option<&mut [u8]> {
         let bytes = Some(patch.area.bytes()).filter(|bytes| (1..=MAX_PATCH).contains(bytes))?;
@@ -48,7 +48,7 @@ mod tests {
 
     #[test]
     fn empty_huge_and_endless_patches_are_refused() {
-        let mut frame = Frame::default();
+        let mut frame = EncryptedFrame::default();
         assert!(frame.add(patch(Plane::Screen, 0, 0, 1)).is_none());
         assert!(frame.add(patch(Plane::Screen, 0, u32::MAX, u32::MAX)).is_none());
         let endless = std::iter::repeat(patch(Plane::Screen, 0, 1, 1));
@@ -58,7 +58,7 @@ mod tests {
     #[test]
     fn a_patch_must_lie_within_its_plane() {
         let fits = |plane, x, width| {
-            let mut frame = Frame::default();
+            let mut frame = EncryptedFrame::default();
             frame.add(patch(plane, x, 8, 8)).unwrap();
             frame.finish(Size { width, height: 100 }, None).is_some()
         };

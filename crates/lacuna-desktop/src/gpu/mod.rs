@@ -19,7 +19,7 @@ use wgpu::{
 };
 
 pub(crate) use self::canvas::{Canvas, Overlay, Placement};
-pub use self::frame::Frame;
+pub use self::frame::EncryptedFrame;
 pub use self::picture::Picture;
 
 fn no_adapter() -> String {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use lacuna_protocol::Streams;
-use lacuna_protocol::desktop::{Direction, MAX_SAMPLES, ToMonitor};
+use lacuna_protocol::desktop::{MAX_SAMPLES, SoundDirection, ToMonitor};
 use parking_lot::{Condvar, Mutex};
 
 use self::chime::Chime;
@@ -115,7 +115,7 @@ impl Sound {
                 device::output(config, move |period| speaker.fill(period), on_error)
             }) {
                 // In this order, so that the monitor does not fill the room that it is given.
-                outbox.send(ToMonitor::Lost(Direction::Playback));
+                outbox.send(ToMonitor::Lost(SoundDirection::Playback));
                 speaker.discard();
             }
             let send = move |samples: &[u8]| {
@@ -128,7 +128,7 @@ impl Sound {
                     device::input(config, send.clone(), on_error)
                 })
             {
-                self.outbox.send(ToMonitor::Lost(Direction::Capture));
+                self.outbox.send(ToMonitor::Lost(SoundDirection::Capture));
                 next_try = Instant::now() + RETRY;
             }
             let is_ringing = self.chime.is_in_use();

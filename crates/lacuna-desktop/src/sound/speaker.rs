@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use lacuna_protocol::desktop::{Direction, SAMPLE_RATE, SOUND_FRAME, ToMonitor};
+use lacuna_protocol::desktop::{SAMPLE_RATE, SOUND_FRAME, SoundDirection, ToMonitor};
 use parking_lot::{Condvar, Mutex};
 
 use crate::monitor::Outbox;
@@ -52,7 +52,7 @@ impl Speaker {
         let mut state = self.state.lock();
         if state.last_came.is_some_and(|came| came.elapsed() > LINGER) {
             if !state.samples.is_empty() {
-                self.outbox.send(ToMonitor::Lost(Direction::Playback));
+                self.outbox.send(ToMonitor::Lost(SoundDirection::Playback));
             }
             self.empty(&mut state);
         }

@@ -13,7 +13,7 @@ use anyhow::{Result, anyhow};
 use lacuna_channel::KeyBytes;
 use lacuna_files::review::Review;
 use lacuna_protocol::hardware::Holder;
-use lacuna_protocol::token::Usage;
+use lacuna_protocol::token::KeyUsage;
 use lacuna_protocol::{ProcessEvent, Purpose, Typing};
 use winit::application::ApplicationHandler;
 use winit::event::WindowEvent;
@@ -23,7 +23,7 @@ use winit::window::WindowId;
 
 pub use self::message_box::show_message_box;
 use self::view::{Course, View};
-use crate::gpu::Frame;
+use crate::gpu::EncryptedFrame;
 use crate::monitor::Outbox;
 use crate::saving::Outcome;
 use crate::transfers::Transfers;
@@ -33,14 +33,14 @@ use crate::warden::Warden;
 pub enum Event {
     Key(Box<KeyBytes>),
     /// The sender can tell from its copy of the token whether the window still has the frame.
-    Frame(Frame, Arc<()>),
+    Frame(EncryptedFrame, Arc<()>),
     InputMoved(Holder),
     Note(String),
     /// The program of `lacuna exec` wants the window.
     Open,
     CanReview(bool),
     Review(Box<Review>),
-    MayUse(Usage),
+    MayUse(KeyUsage),
     /// The agent service has new uses of keys.
     Used,
     /// So many uses came before this process.

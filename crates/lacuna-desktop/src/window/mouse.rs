@@ -7,7 +7,7 @@
 
 use std::collections::BTreeSet;
 
-use lacuna_protocol::desktop::{Button, POINTER_MAX, Pointer, Size};
+use lacuna_protocol::desktop::{POINTER_MAX, PointerButton, PointerEvent, Size};
 use winit::event::{MouseButton, MouseScrollDelta};
 
 use crate::gpu::Placement;
@@ -19,42 +19,42 @@ const NOTCH: f64 = 40.0;
 pub struct Mouse {
     /// In the window's pixels.
     pub position: [f64; 2],
-    down: BTreeSet<Button>,
+    down: BTreeSet<PointerButton>,
     /// Right and up, in notches that are not yet whole.
     scrolled: [f64; 2],
 }
 
 impl Mouse {
     /// It aims at the middle of the guest's pixel, which any rounding there gives back.
-    pub fn motion(&self, picture: Size, window: Size) -> Pointer {
+    pub fn motion(&self, picture: Size, window: Size) -> PointerEvent {
         let [x, y] = Placement::fitted(picture, window).locate(self.position);
         let [x, y] = [(x, picture.width), (y, picture.height)].map(|(place, side)| {
             let share = (place.floor() + 0.5) / f64::from(side.max(1));
             (share * (f64::from(POINTER_MAX) + 1.0)).clamp(0.0, POINTER_MAX.into()) as u16
         });
-        Pointer::Move { x, y }
+        PointerEvent::Move { x, y }
     }
 
-    pub fn button(&mut self, button: MouseButton, pressed: bool) -> Option<Pointer> {
+    pub fn button(&mut self, button: MouseButton, pressed: bool) -> Option<PointerEvent> {
         let button = match button {
-            MouseButton::Left => Button::Left,
-            MouseButton::Right => Button::Right,
-            MouseButton::Middle => Button::Middle,
-            MouseButton::Back => Button::Back,
-            MouseButton::Forward => Button::Forward,
+            MouseButton::Left => PointerButton::Left,
+            MouseButton::Right => PointerButton::Right,
+            MouseButton::Middle => PointerButton::Middle,
+            MouseButton::Back => PointerButton::Back,
+            MouseButton::Forward => PointerButton::Forward,
             MouseButton::Other(_) => return None,
         };
         let is_news = if pressed { self.down.insert(button) } else { self.down.remove(&button) };
-        is_news.then_some(Pointer::Button { button, pressed })
+        is_news.then_some(PointerEvent::Button { button, pressed })
     }
 
-    pub fn release_all(&mut self) -> impl Iterator<Item = Pointer> + use<> {
+    pub fn release_all(&mut self) -> impl Iterator<Item = PointerEvent> + use<> {
         std::mem::take(&mut self.down)
             .into_iter()
-            .map(|button| Pointer::Button { button, pressed: false })
+            .map(|button| PointerEvent::Button { button, pressed: false })
     }
 
-    pub fn scroll(&mut self, delta: MouseScrollDelta) -> Option<Pointer> {
+    pub fn scroll(&mut self, delta: MouseScrollDelta) -> Option<PointerEvent> {
         let (left, up) = match delta {
             MouseScrollDelta::LineDelta(left, up) => (left.into(), up.into()),
             MouseScrollDelta::PixelDelta(pixels) => (pixels.x / NOTCH, pixels.y / NOTCH),
@@ -62,7 +62,7 @@ impl Mouse {
         let total = [self.scrolled[0] - left, self.scrolled[1] + up];
         self.scrolled = total.map(f64::fract);
         let [right, up] = total.map(|notches| notches as i16);
-        (right != 0 || up != 0).then_some(Pointer::Scroll { right, up })
+        (right != 0 || up != 0).then_some(PointerEvent::Scroll { right, up })
     }
 }
 
@@ -75,7 +75,7 @@ mod tests {
         let (mut mouse, step) =
             (Mouse::default(), MouseScrollDelta::PixelDelta((0.0, -15.0).into()));
         let notches = [(); 3].map(|()| mouse.scroll(step));
-        assert!(notches == [None, None, Some(Pointer::Scroll { right: 0, up: -1 })]);
+        assert!(notches == [None, None, Some(PointerEvent::Scroll { right: 0, up: -1 })]);
     }
 
     #[test]
@@ -83,6 +83,6 @@ mod tests {
         let mouse = Mouse { position: [999.0, -5.0], ..Mouse::default() };
         let motion =
             mouse.motion(Size { width: 400, height: 400 }, Size { width: 1000, height: 600 });
-        assert!(motion == Pointer::Move { x: POINTER_MAX, y: 0 });
+        assert!(motion == PointerEvent::Move { x: POINTER_MAX, y: 0 });
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use lacuna_disk::Disk;
 use lacuna_files::FileSystem;
-use lacuna_net::Network;
+use lacuna_net::NetworkBackend;
 use lacuna_protocol::Streams;
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
@@ -47,7 +47,7 @@ pub struct Parts {
     pub screen: Option<OnChange>,
     pub sound: Option<(Box<dyn SoundBackend>, Streams)>,
     /// With the card's MAC address.
-    pub network: Option<(Box<dyn Network>, [u8; 6])>,
+    pub network: Option<(Box<dyn NetworkBackend>, [u8; 6])>,
     pub has_usb: bool,
     pub agent: Option<Packets>,
     pub agents_disk: Option<Box<dyn Disk>>,

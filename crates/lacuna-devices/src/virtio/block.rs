@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use lacuna_disk::{Disk, Error, SECTOR};
+use lacuna_disk::{Disk, DiskError, SECTOR};
 use lacuna_erase::PageBuffer;
 use virtio_bindings::virtio_blk::{
     VIRTIO_BLK_F_RO, VIRTIO_BLK_F_SEG_MAX, VIRTIO_BLK_T_FLUSH, VIRTIO_BLK_T_GET_ID,
@@ -89,7 +89,7 @@ impl Device for Block {
                     let offset = self.offset(sector, input.len());
                     match offset.map(|it| input.drain_to(&mut *self.disk, it, &mut self.bounce)) {
                         // An error would come too late for a program whose guest had cached the write.
-                        Some(Err(Error::NoSpace)) => {
+                        Some(Err(DiskError::NoSpace)) => {
                             self.retry_at = Some(Instant::now() + RETRY);
                             return Ok(Outcome::Later);
                         }

@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Instant;
 
-use lacuna_net::{Abilities, MAX_FRAME, Network, Offload, PartialChecksum};
+use lacuna_net::{GuestOffloads, MAX_FRAME, NetworkBackend, Offload, PartialChecksum};
 use virtio_bindings::virtio_net::{
     VIRTIO_NET_F_CSUM, VIRTIO_NET_F_GUEST_CSUM, VIRTIO_NET_F_GUEST_TSO4, VIRTIO_NET_F_GUEST_TSO6,
     VIRTIO_NET_F_HOST_TSO4, VIRTIO_NET_F_HOST_TSO6, VIRTIO_NET_F_MAC,
@@ -32,11 +32,11 @@ const IPV6_SEGMENTS: u8 = 4;
 
 /// Only the worker calls the back end, so no other thread needs its system calls.
 pub struct Net {
-    network: Box<dyn Network>,
+    network: Box<dyn NetworkBackend>,
     mac: [u8; 6],
     /// The guest cannot change a frame here while it is being checked.
     frame: Vec<u8>,
-    restart: Option<Abilities>,
+    restart: Option<GuestOffloads>,
     /// When the back end is next due, if it has been serviced since the worker woke.
     serviced: Option<Option<Instant>>,
     /// Otherwise the guest has no buffer, and only it can wake the worker.
@@ -44,7 +44,7 @@ pub struct Net {
 }
 
 impl Net {
-    pub fn new(network: Box<dyn Network>, mac: [u8; 6]) -> Self {
+    pub fn new(network: Box<dyn NetworkBackend>, mac: [u8; 6]) -> Self {
         let frame = vec![0; MAX_FRAME];
         Self { network, mac, frame, restart: None, serviced: None, has_spare_buffer: false }
     }
@@ -115,7 +115,7 @@ impl Device for Net {
 
     fn start(&mut self, features: u64) {
         let has = |bit: u32| features >> bit & 1 != 0;
-        self.restart = Some(Abilities {
+        self.restart = Some(GuestOffloads {
             checksums: has(VIRTIO_NET_F_GUEST_CSUM),
             ipv4_segments: has(VIRTIO_NET_F_GUEST_TSO4),
             ipv6_segments: has(VIRTIO_NET_F_GUEST_TSO6),
@@ -142,6 +142,6 @@ impl Device for Net {
 
     fn reset(&mut self) {
         self.frame.fill(0);
-        self.restart = Some(Abilities::default());
+        self.restart = Some(GuestOffloads::default());
     }
 }

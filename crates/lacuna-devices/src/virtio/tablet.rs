@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use lacuna_protocol::desktop::{POINTER_MAX, Pointer};
+use lacuna_protocol::desktop::{POINTER_MAX, PointerEvent};
 use parking_lot::Mutex;
 
 use super::{Configuration, Description, Device, Malformed, Outcome, Request};
@@ -29,13 +29,15 @@ const AXIS: u8 = 0x12;
 /// What the window has sent, and the guest has not yet taken.
 #[derive(Default)]
 pub struct Motions {
-    waiting: Mutex<VecDeque<Pointer>>,
+    waiting: Mutex<VecDeque<PointerEvent>>,
 }
 
 impl Motions {
-    pub fn push(&self, motion: Pointer) {
+    pub fn push(&self, motion: PointerEvent) {
         let mut waiting = self.waiting.lock();
-        if let (Pointer::Move { .. }, Some(Pointer::Move { .. })) = (motion, waiting.back()) {
+        if let (PointerEvent::Move { .. }, Some(PointerEvent::Move { .. })) =
+            (motion, waiting.back())
+        {
             waiting.pop_back();
         } else if waiting.len() == MAX_WAITING {
             waiting.pop_front();
@@ -84,13 +86,13 @@ impl Tablet {
 
     fn take_motion(&mut self) -> Option<()> {
         match self.motions.waiting.lock().pop_front()? {
-            Pointer::Move { x, y } => {
+            PointerEvent::Move { x, y } => {
                 self.events.extend([(ABSOLUTE, 0, x.into()), (ABSOLUTE, 1, y.into())]);
             }
-            Pointer::Button { button, pressed } => {
+            PointerEvent::Button { button, pressed } => {
                 self.events.push_back((KEY, FIRST_BUTTON + button as u16, pressed.into()));
             }
-            Pointer::Scroll { right, up } => {
+            PointerEvent::Scroll { right, up } => {
                 let wheels = [(RELATIVE, SIDE_WHEEL, right.into()), (RELATIVE, WHEEL, up.into())];
                 self.events.extend(wheels.into_iter().filter(|&(.., notches)| notches != 0));
             }

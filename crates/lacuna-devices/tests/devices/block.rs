@@ -115,7 +115,7 @@ impl Disk for FullDisk {
         let has_space = self.0 == 0;
         self.0 = self.0.saturating_sub(1);
         let _unheard = self.1.send(has_space.then_some(data[0]));
-        has_space.then_some(()).ok_or(lacuna_disk::Error::NoSpace)
+        has_space.then_some(()).ok_or(lacuna_disk::DiskError::NoSpace)
     }
 }
 

@@ -1,7 +1,7 @@
 use lacuna_devices::driver::{FREE, Guest, RAM, Virtio};
 use lacuna_devices::layout::GPU_SLOT;
 use lacuna_devices::{Frame, Screen};
-use lacuna_protocol::desktop::{BGRA, Monitor, Rect, Size};
+use lacuna_protocol::desktop::{BGRA, DisplayMode, Rect, Size};
 
 use crate::{asserted, guest, parts};
 
@@ -112,7 +112,7 @@ fn a_resize_interrupts_and_is_in_the_display_information_and_the_edid() {
     let (guest, [mut gpu, _]) = showing();
     guest.load::<1>(gpu.isr);
     let resize = |width| {
-        let monitor = Monitor { size: Size { width, height: 777 }, dots_per_inch: 192 };
+        let monitor = DisplayMode { size: Size { width, height: 777 }, dots_per_inch: 192 };
         guest.board.seat().unwrap().resize(monitor);
     };
     resize(1234);

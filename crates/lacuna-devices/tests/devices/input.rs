@@ -3,7 +3,7 @@ use lacuna_devices::layout::{
     KEYBOARD_COMMAND_PORT, KEYBOARD_DATA_PORT, KEYBOARD_LINE, TABLET_SLOT,
 };
 use lacuna_devices::{Parts, Seat};
-use lacuna_protocol::desktop::{Button, Pointer};
+use lacuna_protocol::desktop::{PointerButton, PointerEvent};
 
 use crate::{asserted, guest};
 
@@ -87,10 +87,10 @@ fn the_tablet_gives_the_last_move_before_each_click_and_then_waits() {
         ([20], [0xff, 0x7f])
     );
     for motion in [
-        Pointer::Move { x: 1, y: 2 },
-        Pointer::Move { x: 3, y: 4 },
-        Pointer::Button { button: Button::Right, pressed: true },
-        Pointer::Scroll { right: 0, up: -1 },
+        PointerEvent::Move { x: 1, y: 2 },
+        PointerEvent::Move { x: 3, y: 4 },
+        PointerEvent::Button { button: PointerButton::Right, pressed: true },
+        PointerEvent::Scroll { right: 0, up: -1 },
     ] {
         seat(&guest).point(motion);
     }
@@ -111,7 +111,7 @@ fn the_tablet_gives_the_last_move_before_each_click_and_then_waits() {
         ]
     );
 
-    seat(&guest).point(Pointer::Move { x: 5, y: 6 });
+    seat(&guest).point(PointerEvent::Move { x: 5, y: 6 });
     guest.run_devices();
     assert_eq!(driver.used(&guest), Some(8));
 }

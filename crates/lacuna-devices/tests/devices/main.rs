@@ -20,7 +20,7 @@ mod xhci;
 use lacuna_devices::Parts;
 use lacuna_devices::driver::Guest;
 use lacuna_devices::virtio::Packets;
-use lacuna_disk::{Disk, Error, Result};
+use lacuna_disk::{Disk, DiskError, Result};
 use lacuna_erase::to_usize;
 use lacuna_protocol::Streams;
 
@@ -40,7 +40,7 @@ impl Disk for RamDisk {
 
     fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         if offset == BAD_OFFSET {
-            return Err(Error::Damaged("on purpose"));
+            return Err(DiskError::Damaged("on purpose"));
         }
         buffer.copy_from_slice(&self.0[to_usize(offset)..][..buffer.len()]);
         Ok(())

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::NETWORK_SLOT;
-use lacuna_net::{Abilities, Network, Offload};
+use lacuna_net::{GuestOffloads, NetworkBackend, Offload};
 
 use crate::guest;
 
@@ -16,19 +16,19 @@ const GUEST_IPV6_SEGMENTS: u32 = 1 << 8;
 
 /// Sends each frame back, with what the driver can take in its first three bytes.
 struct Mirror {
-    abilities: Abilities,
+    abilities: GuestOffloads,
     waiting: VecDeque<(Vec<u8>, Offload)>,
     shown: Vec<u8>,
     source: PipeReader,
 }
 
-impl Network for Mirror {
-    fn restart(&mut self, abilities: Abilities) {
+impl NetworkBackend for Mirror {
+    fn restart(&mut self, abilities: GuestOffloads) {
         (self.abilities, self.waiting) = (abilities, VecDeque::new());
     }
 
     fn transmit(&mut self, frame: &mut [u8], offload: Offload, _: Instant) {
-        let Abilities { checksums, ipv4_segments, ipv6_segments } = self.abilities;
+        let GuestOffloads { checksums, ipv4_segments, ipv6_segments } = self.abilities;
         for (byte, is_able) in frame.iter_mut().zip([checksums, ipv4_segments, ipv6_segments]) {
             *byte = is_able.into();
         }
@@ -51,7 +51,7 @@ impl Network for Mirror {
 }
 
 #[expect(clippy::unwrap_used, reason = "a test helper")]
-pub fn mirror() -> (Box<dyn Network>, [u8; 6]) {
+pub fn mirror() -> (Box<dyn NetworkBackend>, [u8; 6]) {
     let (abilities, waiting, shown) = Default::default();
     (Box::new(Mirror { abilities, waiting, shown, source: std::io::pipe().unwrap().0 }), MAC)
 }

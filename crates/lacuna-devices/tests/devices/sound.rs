@@ -6,7 +6,7 @@ use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::SOUND_SLOT;
 use lacuna_devices::virtio::{Backlog, Lost, SoundBackend};
 use lacuna_protocol::Streams;
-use lacuna_protocol::desktop::Direction;
+use lacuna_protocol::desktop::SoundDirection;
 use parking_lot::Mutex;
 
 const OK: Option<[u32; 1]> = Some([0x8000]);
@@ -30,12 +30,12 @@ struct State {
 }
 
 impl SoundBackend for Host {
-    fn start(&mut self, direction: Direction) {
-        self.0.lock().is_listening |= direction == Direction::Capture;
+    fn start(&mut self, direction: SoundDirection) {
+        self.0.lock().is_listening |= direction == SoundDirection::Capture;
     }
 
-    fn stop(&mut self, direction: Direction) {
-        self.0.lock().is_listening &= direction != Direction::Capture;
+    fn stop(&mut self, direction: SoundDirection) {
+        self.0.lock().is_listening &= direction != SoundDirection::Capture;
     }
 
     fn backlog(&mut self) -> Result<Backlog, Lost> {

@@ -2,7 +2,7 @@
 
 use super::header::Header;
 use crate::bytes::be64;
-use crate::{Error, Result, SECTOR};
+use crate::{DiskError, Result, SECTOR};
 
 const OFFSET_MASK: u64 = 0x00ff_ffff_ffff_fe00;
 const COMPRESSED: u64 = 1 << 62;
@@ -29,9 +29,11 @@ pub fn l2_table(header: &Header, file_len: u64, entry: &[u8]) -> Result<Option<u
     match be64(entry, 0) & OFFSET_MASK {
         0 => Ok(None),
         offset if !offset.is_multiple_of(header.cluster_size()) => {
-            Err(Error::Damaged("an L2 table is misaligned"))
+            Err(DiskError::Damaged("an L2 table is misaligned"))
         }
-        offset if offset + header.cluster_size() > file_len => Err(Error::Truncated("an L2 table")),
+        offset if offset + header.cluster_size() > file_len => {
+            Err(DiskError::Truncated("an L2 table"))
+        }
         offset => Ok(Some(offset)),
     }
 }
@@ -64,9 +66,9 @@ pub fn source(
         (false, false) => Source::Base,
         (false, true) => Source::Zeros,
         (true, _) if zero || cluster == 0 || !cluster.is_multiple_of(header.cluster_size()) => {
-            return Err(Error::Damaged("an L2 entry is invalid"));
+            return Err(DiskError::Damaged("an L2 entry is invalid"));
         }
-        (true, _) if cluster + within + len > file_len => return Err(Error::Truncated("data")),
+        (true, _) if cluster + within + len > file_len => return Err(DiskError::Truncated("data")),
         (true, _) => Source::File(cluster + within),
     };
     Ok((source, len))
@@ -80,7 +82,7 @@ fn compressed(header: &Header, file_len: u64, descriptor: u64) -> Result<Compres
     let last_sector = offset / SECTOR * SECTOR + further_sectors * SECTOR;
     // The file may end within the last sector.
     if last_sector.max(offset) >= file_len {
-        return Err(Error::Truncated("compressed data"));
+        return Err(DiskError::Truncated("compressed data"));
     }
     Ok(CompressedCluster { offset, len: last_sector + SECTOR - offset })
 }

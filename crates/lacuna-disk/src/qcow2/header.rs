@@ -2,7 +2,7 @@ use lacuna_erase::to_usize;
 
 use crate::bytes::{be32, be64};
 use crate::file::ImageFile;
-use crate::{Disk, Error, Result, SECTOR};
+use crate::{Disk, DiskError, Result, SECTOR};
 
 pub const MAGIC: &[u8] = b"QFI\xfb";
 
@@ -49,27 +49,27 @@ pub struct Header {
 impl Header {
     pub fn read(file: &mut ImageFile) -> Result<Self> {
         if !file.holds(0, VERSION_2_LEN as u64) {
-            return Err(Error::Truncated("the qcow2 header"));
+            return Err(DiskError::Truncated("the qcow2 header"));
         }
         let mut raw = [0; VERSION_3_LEN + 1];
         file.read_at(0, &mut raw)?;
         let (features, header_len) = match be32(&raw, 4) {
-            1 => return Err(Error::OtherFormat("qcow version 1")),
+            1 => return Err(DiskError::OtherFormat("qcow version 1")),
             2 => (0, VERSION_2_LEN),
             3 => (be64(&raw, 72), (be32(&raw, 100) as usize).max(VERSION_3_LEN)),
-            other => return Err(Error::Unsupported(format!("qcow version {other}"))),
+            other => return Err(DiskError::Unsupported(format!("qcow version {other}"))),
         };
         if !file.holds(0, header_len as u64) {
-            return Err(Error::Truncated("the qcow2 header"));
+            return Err(DiskError::Truncated("the qcow2 header"));
         }
         if be32(&raw, 32) != 0 {
-            return Err(Error::Encrypted);
+            return Err(DiskError::Encrypted);
         }
         check_features(features)?;
         let compression = match if header_len > VERSION_3_LEN { raw[VERSION_3_LEN] } else { 0 } {
             0 => Compression::Deflate,
             1 => Compression::Zstd,
-            other => return Err(Error::Unsupported(format!("compression type {other}"))),
+            other => return Err(DiskError::Unsupported(format!("compression type {other}"))),
         };
         let mut header = Self {
             size: be64(&raw, 24) / SECTOR * SECTOR,
@@ -81,12 +81,12 @@ impl Header {
         };
         header.check_geometry(u64::from(be32(&raw, 36)), file)?;
         if header_len as u64 > header.cluster_size() {
-            return Err(Error::Damaged("its header is longer than a cluster"));
+            return Err(DiskError::Damaged("its header is longer than a cluster"));
         }
         let (name_offset, name_len) = (be64(&raw, 8), be32(&raw, 16) as usize);
         if name_offset != 0 && name_len != 0 {
             if name_len > MAX_BACKING_NAME || name_offset > header.cluster_size() {
-                return Err(Error::Damaged("its backing file's name lies outside the header"));
+                return Err(DiskError::Damaged("its backing file's name lies outside the header"));
             }
             header.backing = Some(read_backing(file, header_len, name_offset, name_len)?);
         }
@@ -96,22 +96,22 @@ impl Header {
     fn check_geometry(&self, l1_entries: u64, file: &ImageFile) -> Result<()> {
         let smallest_cluster_bits = if self.extended_l2 { 14 } else { 9 };
         if !(smallest_cluster_bits..=21).contains(&self.cluster_bits) {
-            return Err(Error::Damaged("its cluster size is impossible"));
+            return Err(DiskError::Damaged("its cluster size is impossible"));
         }
         if l1_entries > MAX_L1_ENTRIES {
-            return Err(Error::Damaged("its L1 table is too large"));
+            return Err(DiskError::Damaged("its L1 table is too large"));
         }
         if l1_entries < self.l1_entries() {
-            return Err(Error::Damaged("its L1 table is too small for its virtual size"));
+            return Err(DiskError::Damaged("its L1 table is too small for its virtual size"));
         }
         if self.size == 0 {
-            return Err(Error::Damaged("its virtual size is zero"));
+            return Err(DiskError::Damaged("its virtual size is zero"));
         }
         if self.l1_offset == 0 || !self.l1_offset.is_multiple_of(self.cluster_size()) {
-            return Err(Error::Damaged("its L1 table is misplaced"));
+            return Err(DiskError::Damaged("its L1 table is misplaced"));
         }
         if !file.holds(self.l1_offset, l1_entries * 8) {
-            return Err(Error::Truncated("the L1 table"));
+            return Err(DiskError::Truncated("the L1 table"));
         }
         Ok(())
     }
@@ -139,11 +139,14 @@ fn check_features(features: u64) -> Result<()> {
     // A dirty image has stale reference counts, which a reader never looks at.
     let unknown = features & !(DIRTY | CORRUPT | EXTERNAL_DATA | COMPRESSION_TYPE | EXTENDED_L2);
     if unknown != 0 {
-        Err(Error::Unsupported(format!("an unknown feature (bit {})", unknown.trailing_zeros())))
+        Err(DiskError::Unsupported(format!(
+            "an unknown feature (bit {})",
+            unknown.trailing_zeros()
+        )))
     } else if features & EXTERNAL_DATA != 0 {
-        Err(Error::Unsupported("an external data file".into()))
+        Err(DiskError::Unsupported("an external data file".into()))
     } else if features & CORRUPT != 0 {
-        Err(Error::Damaged("it is marked as corrupt"))
+        Err(DiskError::Damaged("it is marked as corrupt"))
     } else {
         Ok(())
     }
@@ -156,7 +159,7 @@ fn read_backing(
     name_len: usize,
 ) -> Result<Backing> {
     if !file.holds(name_offset, name_len as u64) {
-        return Err(Error::Truncated("the backing file's name"));
+        return Err(DiskError::Truncated("the backing file's name"));
     }
     let mut area = vec![0; to_usize(name_offset) + name_len];
     file.read_at(0, &mut area)?;
@@ -168,7 +171,7 @@ fn read_backing(
         if kind == 0 {
             break;
         }
-        let data = rest.get(..len).ok_or(Error::Damaged("a header extension is too long"))?;
+        let data = rest.get(..len).ok_or(DiskError::Damaged("a header extension is too long"))?;
         if kind == BACKING_FORMAT_EXTENSION {
             // Any other format is recognised by content, and refused under its own name.
             format = match data {

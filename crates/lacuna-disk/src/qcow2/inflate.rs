@@ -6,7 +6,7 @@ use miniz_oxide::inflate::core::{DecompressorOxide, decompress};
 use super::entry::CompressedCluster;
 use super::header::{Compression, Header};
 use crate::file::ImageFile;
-use crate::{Disk, Error, Result};
+use crate::{Disk, DiskError, Result};
 
 /// Decompresses clusters, and keeps the last one: guests read less than a cluster at a time.
 #[derive(Default)]
@@ -32,7 +32,7 @@ impl Inflater {
                 Compression::Deflate => deflate(input, output),
                 Compression::Zstd => zstd(input, output),
             }
-            .ok_or(Error::Damaged("a compressed cluster does not decompress"))?;
+            .ok_or(DiskError::Damaged("a compressed cluster does not decompress"))?;
             self.held = Some(cluster);
         }
         Ok(output)

@@ -1,12 +1,12 @@
-use lacuna_disk::Error;
-use lacuna_disk::boot::{Layout, inspect};
+use lacuna_disk::DiskError;
+use lacuna_disk::boot::{BootLayout, inspect};
 
 use crate::Folder;
 
 const BOOT_CODE: &str = "printf '\\372\\270 code' | dd of=image conv=notrunc";
 const BIOS_BOOT: &str = "21686148-6449-6E6F-744E-656564454649";
 
-fn layout_of(script: &str) -> Result<Layout, Error> {
+fn layout_of(script: &str) -> Result<BootLayout, DiskError> {
     let folder = Folder::new();
     folder.sh(&format!("truncate -s 8M image; {script}"));
     inspect(&mut *folder.open("image").unwrap())
@@ -46,7 +46,7 @@ fn a_hybrid_disk_boots_with_both_once_its_loader_is_installed() {
 #[test]
 fn a_data_disk_boots_with_neither() {
     assert_eq!(firmware_for(",,83", ":"), (false, false));
-    assert_eq!(layout_of("mke2fs -q image").unwrap(), Layout::default());
+    assert_eq!(layout_of("mke2fs -q image").unwrap(), BootLayout::default());
 }
 
 #[test]
@@ -59,7 +59,7 @@ fn an_isos_catalog_names_its_firmwares() {
     ];
     for (options, boots_with_bios, boots_with_uefi) in cases {
         let expected =
-            Layout { optical: true, boots_with_bios, boots_with_uefi, uefi_loader: None };
+            BootLayout { optical: true, boots_with_bios, boots_with_uefi, uefi_loader: None };
         assert_eq!(layout_of(&iso(options)).unwrap(), expected, "{options}");
     }
 }
@@ -67,7 +67,7 @@ fn an_isos_catalog_names_its_firmwares() {
 #[test]
 fn a_truncated_iso_is_refused() {
     let cut = layout_of(&format!("{}; truncate -s 40k image", iso("")));
-    assert!(matches!(cut, Err(Error::Truncated(_))));
+    assert!(matches!(cut, Err(DiskError::Truncated(_))));
 }
 
 #[test]
@@ -75,6 +75,6 @@ fn a_raw_disk_that_ends_within_a_partition_is_refused() {
     for label in ["dos", "gpt"] {
         let cut =
             layout_of(&format!("printf 'label: {label}\\n,' | sfdisk image; truncate -s 5M image"));
-        assert!(matches!(cut, Err(Error::Truncated(_))), "{label}");
+        assert!(matches!(cut, Err(DiskError::Truncated(_))), "{label}");
     }
 }

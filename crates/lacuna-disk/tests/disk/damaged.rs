@@ -1,6 +1,6 @@
 use std::sync::LazyLock;
 
-use lacuna_disk::{Error, MAX_CHAIN};
+use lacuna_disk::{DiskError, MAX_CHAIN};
 use proptest::prelude::*;
 
 use crate::{Folder, contents, numbered, seeded};
@@ -92,7 +92,7 @@ fn a_truncation_is_found_at_once_unless_nothing_was_lost() {
                 Ok(mut disk) => {
                     assert!(contents(&mut *disk) == numbered(300_032), "{arguments} {len}")
                 }
-                Err(error) => assert!(matches!(error.cause, Error::Truncated(_)), "{error:?}"),
+                Err(error) => assert!(matches!(error.cause, DiskError::Truncated(_)), "{error:?}"),
             }
         }
     }

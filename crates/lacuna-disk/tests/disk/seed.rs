@@ -1,6 +1,6 @@
 use std::fs::File;
 
-use lacuna_disk::{Result, Seed};
+use lacuna_disk::{CloudInitSeed, Result};
 
 use crate::{Folder, contents};
 
@@ -8,7 +8,10 @@ use crate::{Folder, contents};
 fn user_data(saved: &[u8]) -> Result<Vec<u8>> {
     let folder = Folder::new();
     folder.write("saved", saved);
-    folder.write("iso", &contents(&mut Seed::read(File::open(folder.path("saved")).unwrap())?));
+    folder.write(
+        "iso",
+        &contents(&mut CloudInitSeed::read(File::open(folder.path("saved")).unwrap())?),
+    );
     folder.sh("[ $(blkid -p -o value -s LABEL iso) = CIDATA ]
         osirrox -indev iso -extract / . ; grep -q instance-id META-DATA");
     Ok(folder.read("USER-DATA"))

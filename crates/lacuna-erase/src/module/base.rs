@@ -16,11 +16,11 @@ const ADOPT_BASE: u64 = 0xe714;
 pub const FREEZE: u64 = 0xe715;
 pub const DISCARD: u64 = 0x4010_e716;
 
-pub type Name = [u8; 32];
+pub type BaseName = [u8; 32];
 
-pub struct Base(pub OwnedFd);
+pub struct FrozenBase(pub OwnedFd);
 
-impl Base {
+impl FrozenBase {
     /// # Safety
     /// An ioctl has just returned the descriptor.
     unsafe fn new(descriptor: i32) -> Self {
@@ -34,7 +34,7 @@ impl Base {
     }
 
     /// One that this user has sealed, and that something still holds.
-    pub fn find(mut name: Name) -> io::Result<Option<Self>> {
+    pub fn find(mut name: BaseName) -> io::Result<Option<Self>> {
         // SAFETY: the ioctl reads a name, and returns a new descriptor.
         match unsafe { ioctl_with(open_device()?.as_fd(), FIND_BASE, &raw mut name) } {
             Err(Errno::NOENT) => Ok(None),
@@ -51,7 +51,7 @@ impl Base {
         Ok(unsafe { ioctl_with(self.0.as_fd(), FILL_BASE, &raw mut filling) }.map(drop)?)
     }
 
-    pub fn seal(&self, mut name: Name) -> io::Result<()> {
+    pub fn seal(&self, mut name: BaseName) -> io::Result<()> {
         // SAFETY: the kernel only reads the name.
         Ok(unsafe { ioctl_with(self.0.as_fd(), SEAL_BASE, &raw mut name) }.map(drop)?)
     }

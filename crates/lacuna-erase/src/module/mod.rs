@@ -28,7 +28,7 @@ pub const CREATE_CONTEXT: u64 = 0x4010_e720;
 
 /// Why the module gave no session.
 #[derive(Debug)]
-pub enum Refusal {
+pub enum ModuleRefusal {
     NotLoaded,
     Denied,
     OtherVersion(i32),
@@ -38,7 +38,7 @@ pub enum Refusal {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum SessionKind {
     Private = 0,
     PrivateInRam = 1,
     /// Only this kind can be frozen.
@@ -81,22 +81,22 @@ fn open_device() -> io::Result<File> {
 }
 
 /// The kernel erases the session once the last copy of the result is closed, or sooner.
-pub fn create_session(kind: Kind) -> Result<OwnedFd, Refusal> {
+pub fn create_session(kind: SessionKind) -> Result<OwnedFd, ModuleRefusal> {
     let device = open_device().map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound => Refusal::NotLoaded,
-        io::ErrorKind::PermissionDenied => Refusal::Denied,
-        _ => Refusal::Failed(error),
+        io::ErrorKind::NotFound => ModuleRefusal::NotLoaded,
+        io::ErrorKind::PermissionDenied => ModuleRefusal::Denied,
+        _ => ModuleRefusal::Failed(error),
     })?;
-    let failed = |errno: Errno| Refusal::Failed(errno.into());
+    let failed = |errno: Errno| ModuleRefusal::Failed(errno.into());
     match ioctl(device.as_fd(), GET_VERSION, 0).map_err(failed)? {
         INTERFACE_VERSION => {}
-        other => return Err(Refusal::OtherVersion(other)),
+        other => return Err(ModuleRefusal::OtherVersion(other)),
     }
     match ioctl(device.as_fd(), CREATE_SESSION, kind as u64) {
         // SAFETY: the ioctl returned a new descriptor.
         Ok(session) => Ok(unsafe { OwnedFd::from_raw_fd(session) }),
-        Err(Errno::OPNOTSUPP) => Err(Refusal::ProbesAreOff),
-        Err(Errno::USERS) => Err(Refusal::TooManySessions),
+        Err(Errno::OPNOTSUPP) => Err(ModuleRefusal::ProbesAreOff),
+        Err(Errno::USERS) => Err(ModuleRefusal::TooManySessions),
         Err(other) => Err(failed(other)),
     }
 }

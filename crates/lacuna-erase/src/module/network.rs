@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use super::ioctl_with;
-use super::record::{KernelContext, Seal, transfer};
+use super::record::{KernelContext, KernelSeal, transfer};
 
 /// Each open file of it is a port, and is readable while a frame waits.
 pub const DEVICE: &str = "/dev/lacuna-net";
@@ -17,7 +17,7 @@ pub const IOCTLS: [u64; 2] = [SEND, RECEIVE];
 
 /// A reason why copies of frames could stay on the host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Doubt {
+pub enum ResidueRisk {
     Driver = 0x01,
     Offloads = 0x02,
     JumboFrames = 0x04,
@@ -26,7 +26,7 @@ pub enum Doubt {
     Bounced = 0x20,
 }
 
-impl Doubt {
+impl ResidueRisk {
     const ALL: [Self; 6] = [
         Self::Driver,
         Self::Offloads,
@@ -53,11 +53,11 @@ pub fn attach(
     session: BorrowedFd,
     port: BorrowedFd,
     interface: u32,
-) -> io::Result<([u8; 6], Vec<Doubt>)> {
+) -> io::Result<([u8; 6], Vec<ResidueRisk>)> {
     let mut order = NewPort { descriptor: port.as_raw_fd(), interface, ..NewPort::default() };
     // SAFETY: this is the request's structure.
     unsafe { ioctl_with(session, ATTACH, &mut order) }?;
-    let doubts = Doubt::ALL.into_iter().filter(|&doubt| order.doubts & doubt as u32 != 0);
+    let doubts = ResidueRisk::ALL.into_iter().filter(|&doubt| order.doubts & doubt as u32 != 0);
     Ok((order.address, doubts.collect()))
 }
 
@@ -65,7 +65,7 @@ pub fn send(
     session: BorrowedFd,
     context: KernelContext,
     sealed: &mut [u8],
-    seal: Seal,
+    seal: KernelSeal,
 ) -> io::Result<()> {
     transfer(session, SEND, context, sealed, seal).map(drop)
 }
@@ -75,6 +75,6 @@ pub fn receive(
     session: BorrowedFd,
     context: KernelContext,
     room: &mut [u8],
-) -> io::Result<(usize, Seal)> {
-    transfer(session, RECEIVE, context, room, Seal::default())
+) -> io::Result<(usize, KernelSeal)> {
+    transfer(session, RECEIVE, context, room, KernelSeal::default())
 }

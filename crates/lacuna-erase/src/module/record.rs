@@ -7,7 +7,7 @@ use super::{CREATE_CONTEXT, ioctl_with};
 
 /// What the kernel does with a key.
 #[derive(Clone, Copy)]
-pub enum Duty {
+pub enum KeyRole {
     Seals = 1,
     Opens = 2,
 }
@@ -17,7 +17,7 @@ pub enum Duty {
 pub struct KernelContext(u32);
 
 /// A record's counter and its tag.
-pub type Seal = (u64, [u8; 16]);
+pub type KernelSeal = (u64, [u8; 16]);
 
 /// `struct lacuna_new_context`.
 #[repr(C)]
@@ -41,20 +41,20 @@ impl Record {
     pub(super) fn new(
         context: KernelContext,
         bytes: &mut [u8],
-        (counter, tag): Seal,
+        (counter, tag): KernelSeal,
     ) -> io::Result<Self> {
         let length = bytes.len().try_into().map_err(io::Error::other)?;
         Ok(Self { context: context.0, length, address: bytes.as_mut_ptr(), counter, tag })
     }
 
-    pub(super) fn seal(&self) -> Seal {
+    pub(super) fn seal(&self) -> KernelSeal {
         (self.counter, self.tag)
     }
 }
 
 pub fn create_context(
     session: BorrowedFd,
-    duty: Duty,
+    duty: KeyRole,
     key: &[u8; 32],
 ) -> io::Result<KernelContext> {
     let mut order = NewContext { key, direction: duty as u32, zero: 0 };
@@ -69,8 +69,8 @@ pub(super) fn transfer(
     request: u64,
     context: KernelContext,
     bytes: &mut [u8],
-    seal: Seal,
-) -> io::Result<(usize, Seal)> {
+    seal: KernelSeal,
+) -> io::Result<(usize, KernelSeal)> {
     let mut record = Record::new(context, bytes, seal)?;
     // SAFETY: the request takes this structure, and touches at most `length` bytes at its address.
     let count = unsafe { ioctl_with(session, request, &mut record) }?;

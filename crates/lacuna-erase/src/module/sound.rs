@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use super::ioctl;
-use super::record::{KernelContext, Seal, transfer};
+use super::record::{KernelContext, KernelSeal, transfer};
 
 const ATTACH: u64 = 0xe730;
 const DETACH: u64 = 0xe731;
@@ -17,7 +17,7 @@ const RECORD: u64 = 0xc028_e736;
 pub const IOCTLS: [u64; 5] = [START, STOP, BACKLOG, PLAY, RECORD];
 
 #[derive(Clone, Copy)]
-pub enum Flow {
+pub enum PcmStream {
     Playback = 0,
     Capture = 1,
 }
@@ -31,11 +31,11 @@ pub fn detach(session: BorrowedFd) -> io::Result<()> {
     Ok(ioctl(session, DETACH, 0).map(drop)?)
 }
 
-pub fn start(session: BorrowedFd, flow: Flow) -> io::Result<()> {
+pub fn start(session: BorrowedFd, flow: PcmStream) -> io::Result<()> {
     Ok(ioctl(session, START, flow as u64).map(drop)?)
 }
 
-pub fn stop(session: BorrowedFd, flow: Flow) -> io::Result<()> {
+pub fn stop(session: BorrowedFd, flow: PcmStream) -> io::Result<()> {
     Ok(ioctl(session, STOP, flow as u64).map(drop)?)
 }
 
@@ -48,7 +48,7 @@ pub fn play(
     session: BorrowedFd,
     context: KernelContext,
     sealed: &mut [u8],
-    seal: Seal,
+    seal: KernelSeal,
 ) -> io::Result<()> {
     transfer(session, PLAY, context, sealed, seal).map(drop)
 }
@@ -58,6 +58,6 @@ pub fn record(
     session: BorrowedFd,
     context: KernelContext,
     room: &mut [u8],
-) -> io::Result<(usize, Seal)> {
-    transfer(session, RECORD, context, room, Seal::default())
+) -> io::Result<(usize, KernelSeal)> {
+    transfer(session, RECORD, context, room, KernelSeal::default())
 }

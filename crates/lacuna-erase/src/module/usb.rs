@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use super::ioctl_with;
-use super::record::{KernelContext, Record, Seal};
+use super::record::{KernelContext, KernelSeal, Record};
 
 const BORROW: u64 = 0x4008_e750;
 const READ: u64 = 0xc030_e751;
@@ -22,7 +22,7 @@ struct Report {
 
 /// An interrupt-IN endpoint of a device that a session has borrowed.
 #[derive(Clone, Copy)]
-pub struct Reader<'a> {
+pub struct EndpointReader<'a> {
     pub session: BorrowedFd<'a>,
     pub context: KernelContext,
     pub claim: BorrowedFd<'a>,
@@ -42,10 +42,10 @@ pub fn borrow(
     Ok(unsafe { OwnedFd::from_raw_fd(claim) })
 }
 
-impl Reader<'_> {
+impl EndpointReader<'_> {
     /// Returns how many sealed bytes it put at the start of `room`. Until the device has answered,
     /// the error is `EINPROGRESS`.
-    pub fn read(self, room: &mut [u8]) -> io::Result<(usize, Seal)> {
+    pub fn read(self, room: &mut [u8]) -> io::Result<(usize, KernelSeal)> {
         self.call(READ, room)
     }
 
@@ -53,9 +53,9 @@ impl Reader<'_> {
         let _ = self.call(CANCEL, &mut []);
     }
 
-    fn call(self, request: u64, room: &mut [u8]) -> io::Result<(usize, Seal)> {
+    fn call(self, request: u64, room: &mut [u8]) -> io::Result<(usize, KernelSeal)> {
         let mut report = Report {
-            record: Record::new(self.context, room, Seal::default())?,
+            record: Record::new(self.context, room, KernelSeal::default())?,
             claim: self.claim.as_raw_fd(),
             endpoint: (self.endpoint & 0x0f).into(),
         };

@@ -4,12 +4,12 @@ use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::{AgentSocket, Client, Reply, Request};
+use lacuna_protocol::agent_service::{AgentSocket, PendingRequest, ServiceReply, ServiceRequest};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 /// A read gives the files that were last asked for, one after the other. It ends early at one that has changed
 /// since it was listed. An error means that no more can be had.
-pub trait Contents: Read {
+pub trait ContentSource: Read {
     fn fetch(&mut self, indices: &[u32]) -> io::Result<()>;
 
     /// Hears how many changes are done, of how many. An error stops the saving.
@@ -22,7 +22,7 @@ pub struct GuestContents<'a> {
     watch: &'a mut dyn FnMut(usize, usize) -> bool,
     progress: (usize, usize),
     /// A pipe, since a guest that has taken the monitor over could keep a file open.
-    stream: Option<(PipeReader, Client)>,
+    stream: Option<(PipeReader, PendingRequest)>,
 }
 
 impl<'a> GuestContents<'a> {
@@ -60,19 +60,20 @@ impl Read for GuestContents<'_> {
         }
         loop {
             self.wait(client.0.as_fd())?;
-            if client.next_reply()? == Reply::Done {
+            if client.next_reply()? == ServiceReply::Done {
                 return Ok(0);
             }
         }
     }
 }
 
-impl Contents for GuestContents<'_> {
+impl ContentSource for GuestContents<'_> {
     fn fetch(&mut self, indices: &[u32]) -> io::Result<()> {
         // The agent service may be waiting to write into the last pipe.
         self.stream = None;
         let (pipe, theirs) = io::pipe()?;
-        let request = Request::Fetch { indices: indices.into(), pipe: Descriptor::new(theirs) };
+        let request =
+            ServiceRequest::Fetch { indices: indices.into(), pipe: Descriptor::new(theirs) };
         self.stream = Some((pipe, self.agent_socket.ask(&request)?));
         Ok(())
     }

@@ -4,13 +4,13 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use lacuna_protocol::guest::{Content, Entry};
+use lacuna_protocol::guest::{ContentChange, PathState};
 use rustix::fs::CWD;
 
 use super::Review;
-use super::contents::Contents;
+use super::contents::ContentSource;
 use super::folders::{Found, Place};
-use super::item::{Item, Origin, State};
+use super::item::{ItemState, Origin, ReviewItem};
 use super::names::{plain_name, resolve};
 use super::save::{SaveReport, Saver};
 use crate::tree::status;
@@ -33,7 +33,7 @@ fn is_free(folder: &Path) -> bool {
 impl Review {
     /// A single file can get any name. More need a folder.
     pub fn is_single_file(&self, chosen: &[usize]) -> bool {
-        matches!(chosen, [index] if matches!(self.items[*index].entry, Entry::File { .. }))
+        matches!(chosen, [index] if matches!(self.items[*index].entry, PathState::File { .. }))
     }
 
     /// Where the user might want the copy.
@@ -89,7 +89,7 @@ impl Review {
         &mut self,
         chosen: &[usize],
         (typed, may_replace): (&Path, bool),
-        contents: &mut dyn Contents,
+        contents: &mut dyn ContentSource,
     ) -> io::Result<Copied> {
         let (is_single, mut root) = (self.is_single_file(chosen), self.resolve_typed(typed)?);
         if !is_single {
@@ -109,13 +109,13 @@ impl Review {
                 _ => Found::Nothing,
             };
             let mut entry = item.entry.clone();
-            if let Entry::File { content, mode, .. } = &mut entry {
-                (*content, mode.before) = (Content::Written, None);
+            if let PathState::File { content, mode, .. } = &mut entry {
+                (*content, mode.before) = (ContentChange::Written, None);
             }
             let (origin, source, obstacle) = (Origin::Loose, None, None);
             copies.push((
                 index,
-                Item {
+                ReviewItem {
                     entry,
                     place,
                     origin,
@@ -128,11 +128,12 @@ impl Review {
             ));
         }
         // A copy has nothing to delete.
-        let written = copies.iter_mut().map(|it| &mut it.1).filter(|it| it.entry != Entry::Deleted);
+        let written =
+            copies.iter_mut().map(|it| &mut it.1).filter(|it| it.entry != PathState::Deleted);
         let report = Saver::new(self, contents, may_replace).save_all(written.collect());
         for (index, copy) in copies {
             self.items[index].state =
-                if copy.entry == Entry::Deleted { State::Saved } else { copy.state };
+                if copy.entry == PathState::Deleted { ItemState::Saved } else { copy.state };
         }
         Ok(Copied::Tried(root, report))
     }

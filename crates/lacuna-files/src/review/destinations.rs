@@ -12,7 +12,7 @@ use std::time::Duration;
 use lacuna_base::frame;
 use lacuna_erase::to_usize;
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::guest::{EXPORTS, IMPORTS, Scope};
+use lacuna_protocol::guest::{EXPORTS, ExecScope, IMPORTS};
 use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, OFlags, Statx, fcntl_setfl, memfd_create};
 use serde::{Deserialize, Serialize};
@@ -21,9 +21,9 @@ use crate::tree::{Identity, identity};
 
 /// None of its paths has a link in it.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Rules {
+pub struct SaveRules {
     /// For `lacuna exec`, whose changes go to the paths that they have in the guest.
-    pub scope: Option<Scope>,
+    pub scope: Option<ExecScope>,
     pub hidden: Vec<OsString>,
     /// Those of `--save`.
     pub saved_unasked: Vec<OsString>,
@@ -35,7 +35,7 @@ pub struct Rules {
 
 /// A file or a folder that was imported.
 #[derive(Serialize, Deserialize)]
-pub struct Original {
+pub struct ImportedOriginal {
     /// In `~/Imported`.
     pub name: OsString,
     pub on_host: OsString,
@@ -71,7 +71,7 @@ pub struct Destinations {
 }
 
 impl Destinations {
-    pub fn create(rules: &Rules) -> io::Result<Self> {
+    pub fn create(rules: &SaveRules) -> io::Result<Self> {
         let record = File::from(memfd_create("lacuna-destinations", MemfdFlags::CLOEXEC)?);
         fcntl_setfl(&record, OFlags::APPEND)?;
         frame::send(&record, rules)?;
@@ -86,11 +86,11 @@ impl Destinations {
         Ok(Self { record: record.into_file()?, saved: Mutex::default() })
     }
 
-    pub fn add(&self, original: &Original) -> io::Result<()> {
+    pub fn add(&self, original: &ImportedOriginal) -> io::Result<()> {
         frame::send(&self.record, original)
     }
 
-    pub fn read(&self) -> io::Result<(Rules, Vec<Original>)> {
+    pub fn read(&self) -> io::Result<(SaveRules, Vec<ImportedOriginal>)> {
         let mut bytes = vec![0; to_usize(self.record.metadata()?.len())];
         self.record.read_exact_at(&mut bytes, 0)?;
         let mut rest = &bytes[..];
@@ -109,7 +109,7 @@ impl Destinations {
                 false => saved.strip_prefix(outer).ok(),
             };
             paths.extend(rules.scope.as_ref().map(|_| saved.to_owned()));
-            for Original { name, on_host, .. } in &originals {
+            for ImportedOriginal { name, on_host, .. } in &originals {
                 paths.extend(part_of(on_host).map(|rest| Path::new(IMPORTS).join(name).join(rest)));
             }
             if let Some(rest) = part_of(&rules.folder) {

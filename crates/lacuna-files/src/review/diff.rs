@@ -5,15 +5,15 @@ use std::io::{self, Read};
 use std::time::Duration;
 
 use lacuna_base::text::harmless;
-use lacuna_protocol::guest::Entry;
+use lacuna_protocol::guest::PathState;
 use rustix::fs::FileType;
 use sha2::{Digest, Sha256};
 use similar::TextDiff;
 
 use super::Review;
-use super::contents::Contents;
+use super::contents::ContentSource;
 use super::folders::open_to_read;
-use super::item::Item;
+use super::item::ReviewItem;
 use crate::tree::kind;
 
 const LARGEST: u64 = 1 << 20;
@@ -39,7 +39,7 @@ fn lines(old: &[u8], new: &[u8]) -> Vec<String> {
 }
 
 impl Review {
-    fn hosts_text(&self, item: &Item) -> io::Result<Vec<u8>> {
+    fn hosts_text(&self, item: &ReviewItem) -> io::Result<Vec<u8>> {
         let mut text = Vec::new();
         if item.before().is_some_and(|it| kind(it) == FileType::RegularFile) {
             let (folder, _) = self.folders.open(&item.place, false)?;
@@ -51,11 +51,15 @@ impl Review {
     }
 
     /// The lines of a unified diff, as text to show. From then on, only that content can be saved.
-    pub fn diff(&mut self, index: usize, contents: &mut dyn Contents) -> io::Result<Vec<String>> {
+    pub fn diff(
+        &mut self,
+        index: usize,
+        contents: &mut dyn ContentSource,
+    ) -> io::Result<Vec<String>> {
         let item = &self.items[index];
         let size = match item.entry {
             _ if !item.has_text() => return Ok(vec!["No text changes.".into()]),
-            Entry::File { size, .. } => size,
+            PathState::File { size, .. } => size,
             _ => 0,
         };
         if size.max(item.before().map_or(0, |it| it.stx_size)) > LARGEST {

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use lacuna_protocol::guest::{Content, Entry, Mode};
+use lacuna_protocol::guest::{ContentChange, ModeChange, PathState};
 use rustix::fs::{FileType, Statx};
 
 use super::folders::{Found, Place};
@@ -22,7 +22,7 @@ pub(super) enum Origin {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum ItemState {
     Waiting,
     Saved,
     Failed(String),
@@ -31,10 +31,10 @@ pub enum State {
 }
 
 #[derive(Clone)]
-pub struct Item {
+pub struct ReviewItem {
     /// In the guest's list.
     pub(super) index: u32,
-    pub(super) entry: Entry,
+    pub(super) entry: PathState,
     pub(super) place: Place,
     pub(super) origin: Origin,
     /// As the user is shown it. What the host has done since then is a conflict too.
@@ -52,20 +52,20 @@ pub struct Item {
     /// Of the content whose diff the user has seen.
     pub(super) digest: Option<[u8; 32]>,
     pub runs_later: bool,
-    pub state: State,
+    pub state: ItemState,
 }
 
 pub(super) fn is_folder(status: &Statx) -> bool {
     kind(status) == FileType::Directory
 }
 
-impl Item {
+impl ReviewItem {
     pub fn path(&self) -> &Path {
         &self.place.path
     }
 
     pub fn is_unsaved(&self) -> bool {
-        matches!(self.state, State::Waiting | State::Failed(_))
+        matches!(self.state, ItemState::Waiting | ItemState::Failed(_))
     }
 
     pub(super) fn before(&self) -> Option<&Statx> {
@@ -75,8 +75,10 @@ impl Item {
     /// Whether the host's file or folder stays what it is, but for its mode.
     pub(super) fn is_mode_only(&self) -> bool {
         self.before().is_some_and(|before| match &self.entry {
-            Entry::File { content: Content::Same, .. } => kind(before) == FileType::RegularFile,
-            Entry::Folder(_) => is_folder(before),
+            PathState::File { content: ContentChange::Same, .. } => {
+                kind(before) == FileType::RegularFile
+            }
+            PathState::Folder(_) => is_folder(before),
             _ => false,
         })
     }
@@ -89,15 +91,15 @@ impl Item {
     /// Whether a file's content is written or deleted, so that there may be a diff.
     pub fn has_text(&self) -> bool {
         match self.entry {
-            Entry::File { .. } => !self.is_mode_only() && !self.is_plain_rename(),
-            Entry::Deleted => self.before().is_some_and(|it| kind(it) == FileType::RegularFile),
-            Entry::Folder(_) | Entry::Link(_) => false,
+            PathState::File { .. } => !self.is_mode_only() && !self.is_plain_rename(),
+            PathState::Deleted => self.before().is_some_and(|it| kind(it) == FileType::RegularFile),
+            PathState::Folder(_) | PathState::Link(_) => false,
         }
     }
 
     pub(super) fn keeps_both(&self, replaces: bool) -> bool {
-        let is_written =
-            matches!(self.entry, Entry::File { .. } | Entry::Link(_)) && !self.is_mode_only();
+        let is_written = matches!(self.entry, PathState::File { .. } | PathState::Link(_))
+            && !self.is_mode_only();
         let is_protected =
             |before| self.origin != Origin::InPlace && (!replaces || is_folder(before));
         is_written
@@ -109,9 +111,9 @@ impl Item {
     /// The mode that the host's file has, the one that it would get, and whether the guest's is wider still.
     pub(super) fn modes(&self) -> Option<(u32, u32, bool)> {
         let old = self.source.as_ref().map(|it| &*it.1).or(self.before())?;
-        let mode: Mode = match self.entry {
-            Entry::File { mode, .. } if kind(old) == FileType::RegularFile => mode,
-            Entry::Folder(mode) if is_folder(old) => mode,
+        let mode: ModeChange = match self.entry {
+            PathState::File { mode, .. } if kind(old) == FileType::RegularFile => mode,
+            PathState::Folder(mode) if is_folder(old) => mode,
             _ => return None,
         };
         let (new, is_withheld) = changed_mode(old, mode);
@@ -120,7 +122,7 @@ impl Item {
 
     pub fn action(&self) -> &'static str {
         match (&self.entry, self.before()) {
-            (Entry::Deleted, _) => "deleted",
+            (PathState::Deleted, _) => "deleted",
             _ if self.source.is_some() => "renamed",
             _ if self.is_mode_only() => "mode",
             (_, None) => "new",
@@ -131,8 +133,8 @@ impl Item {
     /// Its path from `folder` on, as text.
     pub fn name(&self, folder: &Path) -> String {
         let is_folder = match self.entry {
-            Entry::Deleted => self.before().is_some_and(is_folder),
-            _ => matches!(self.entry, Entry::Folder(_)),
+            PathState::Deleted => self.before().is_some_and(is_folder),
+            _ => matches!(self.entry, PathState::Folder(_)),
         };
         shown(self.path().strip_prefix(folder).unwrap_or(self.path()))
             + if is_folder { "/" } else { "" }
@@ -145,13 +147,13 @@ impl Item {
                 let near = self.path().parent().and_then(|it| old.path.strip_prefix(it).ok());
                 Some(format!("from {}", near.map_or_else(|| shown_path(&old.path), shown)))
             }
-            (Entry::File { size, .. }, _) if !self.is_mode_only() => Some(shown_size(*size)),
-            (Entry::Link(target), _) => Some(format!("a link to {}", shown(target.as_ref()))),
+            (PathState::File { size, .. }, _) if !self.is_mode_only() => Some(shown_size(*size)),
+            (PathState::Link(target), _) => Some(format!("a link to {}", shown(target.as_ref()))),
             _ => None,
         };
         let mode = match (self.modes(), &self.entry) {
             (Some((old, new, _)), _) => (old != new).then(|| format!("{old:o} to {new:o}")),
-            (None, Entry::File { mode, .. }) => {
+            (None, PathState::File { mode, .. }) => {
                 (mode.now & 0o100 != 0).then(|| "executable".into())
             }
             _ => None,
@@ -164,8 +166,8 @@ impl Item {
         let beside = shown(self.beside.as_ref());
         let source_has_conflict = self.source.as_ref().is_some_and(|it| it.2);
         let main = match (&self.state, &self.obstacle) {
-            (State::Failed(cause), _) => Some(format!("not saved: {cause}")),
-            (State::Stale, _) => {
+            (ItemState::Failed(cause), _) => Some(format!("not saved: {cause}")),
+            (ItemState::Stale, _) => {
                 Some("not saved: it has changed in the session since it was listed".into())
             }
             (_, Some(obstacle)) => Some(format!("only a copy can be saved: {obstacle}")),

@@ -19,25 +19,25 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use lacuna_protocol::agent_service::{AgentSocket, MemfdPayload, Request};
-use lacuna_protocol::guest::{Change, Occasion, Verdict};
+use lacuna_protocol::agent_service::{AgentSocket, MemfdPayload, ServiceRequest};
+use lacuna_protocol::guest::{Change, ReviewReason, ReviewVerdict};
 
-pub use self::contents::{Contents, GuestContents};
+pub use self::contents::{ContentSource, GuestContents};
 pub use self::copy::Copied;
-pub use self::destinations::{Destinations, Original, Rules};
+pub use self::destinations::{Destinations, ImportedOriginal, SaveRules};
 use self::folders::Folders;
-pub use self::item::{Item, State};
+pub use self::item::{ItemState, ReviewItem};
 pub use self::names::{resolve, shown_path, typed_path};
-pub use self::rows::Group;
+pub use self::rows::ItemGroup;
 pub use self::save::SaveReport;
 
 pub struct Review {
     destinations: Arc<Destinations>,
-    rules: Rules,
+    rules: SaveRules,
     folders: Folders,
-    pub occasion: Occasion,
+    pub occasion: ReviewReason,
     /// Those of one folder lie together.
-    pub items: Vec<Item>,
+    pub items: Vec<ReviewItem>,
     /// Whether an opened document, or a file of the same name as an offered one, gives way to the new file.
     pub replaces: bool,
     /// What the user last typed for a copy of many changes, and the folder that it went into.
@@ -46,7 +46,7 @@ pub struct Review {
 
 /// What becomes of the changes that are not saved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rest {
+pub enum UnsavedChanges {
     Declined,
     /// The user wants no more offers for a while, either.
     DeclinedAll,
@@ -58,7 +58,7 @@ impl Review {
     pub fn new(
         destinations: Arc<Destinations>,
         changes: Vec<Change>,
-        occasion: Occasion,
+        occasion: ReviewReason,
     ) -> io::Result<Self> {
         let (rules, originals) = destinations.read()?;
         let mut folders = Folders::new(&rules.hidden);
@@ -83,28 +83,36 @@ impl Review {
     }
 
     /// Tells the guest, which waits for that.
-    pub fn conclude(&self, agent_socket: &AgentSocket, rest: Rest) -> io::Result<()> {
-        let has_stale = self.items.iter().any(|it| it.state == State::Stale);
+    pub fn conclude(&self, agent_socket: &AgentSocket, rest: UnsavedChanges) -> io::Result<()> {
+        let has_stale = self.items.iter().any(|it| it.state == ItemState::Stale);
         let unsaved: Vec<_> =
             self.items.iter().filter(|it| it.is_unsaved()).map(|it| it.index).collect();
         let verdict = match rest {
-            Rest::DeclinedAll => Verdict::DeclinedAll,
+            UnsavedChanges::DeclinedAll => ReviewVerdict::DeclinedAll,
             // After this verdict the agent looks again, and finds what a stale file has become.
-            _ if has_stale && self.occasion != Occasion::Offer => Verdict::Saved,
-            _ if has_stale || !unsaved.is_empty() => Verdict::Declined,
-            _ => Verdict::Saved,
+            _ if has_stale && self.occasion != ReviewReason::Offer => ReviewVerdict::Saved,
+            _ if has_stale || !unsaved.is_empty() => ReviewVerdict::Declined,
+            _ => ReviewVerdict::Saved,
         };
-        answer(agent_socket, verdict, if rest == Rest::PutOff { unsaved } else { Vec::new() })
+        answer(
+            agent_socket,
+            verdict,
+            if rest == UnsavedChanges::PutOff { unsaved } else { Vec::new() },
+        )
     }
 }
 
-fn answer(agent_socket: &AgentSocket, verdict: Verdict, undecided: Vec<u32>) -> io::Result<()> {
+fn answer(
+    agent_socket: &AgentSocket,
+    verdict: ReviewVerdict,
+    undecided: Vec<u32>,
+) -> io::Result<()> {
     agent_socket
-        .ask(&Request::Answer { verdict, undecided: MemfdPayload::pack(&undecided)? })?
+        .ask(&ServiceRequest::Answer { verdict, undecided: MemfdPayload::pack(&undecided)? })?
         .wait()
 }
 
 /// For a list that could not be put to the user.
 pub fn leave_unasked(agent_socket: &AgentSocket) -> io::Result<()> {
-    answer(agent_socket, Verdict::Unasked, Vec::new())
+    answer(agent_socket, ReviewVerdict::Unasked, Vec::new())
 }

@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use lacuna_protocol::guest::Mode;
+use lacuna_protocol::guest::ModeChange;
 use rustix::fs::{Statx, XattrFlags, fchmod, fremovexattr, fsetxattr, lgetxattr, llistxattr};
 
 use super::item::is_folder;
@@ -17,7 +17,7 @@ const MAX_ATTRIBUTE: usize = 64 << 10;
 
 /// Applies the guest's change of mode to the host's, but lets nobody new read. Returns whether it left such a
 /// change out.
-pub fn changed_mode(old: &Statx, Mode { before, now }: Mode) -> (u32, bool) {
+pub fn changed_mode(old: &Statx, ModeChange { before, now }: ModeChange) -> (u32, bool) {
     let before = before.unwrap_or(now);
     let (old, is_folder) = (u32::from(old.stx_mode), is_folder(old));
     let readers = old & 0o044;
@@ -55,7 +55,7 @@ fn copy_attributes(old: &Path, new: &File) -> io::Result<bool> {
     Ok(has_acl)
 }
 
-pub fn inherit((path, old): (&Path, &Statx), new: &File, mode: Mode) -> io::Result<()> {
+pub fn inherit((path, old): (&Path, &Statx), new: &File, mode: ModeChange) -> io::Result<()> {
     use std::os::unix::fs::fchown;
     let has_group = fchown(new, Some(old.stx_uid), Some(old.stx_gid))
         .or_else(|_| fchown(new, None, Some(old.stx_gid)))

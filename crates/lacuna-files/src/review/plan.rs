@@ -5,12 +5,14 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use lacuna_protocol::guest::{Change, Content, EXPORTS, Entry, IMPORTS, Occasion, numbered};
+use lacuna_protocol::guest::{
+    Change, ContentChange, EXPORTS, IMPORTS, PathState, ReviewReason, numbered,
+};
 use rustix::fs::{FileType, Statx};
 
-use super::destinations::{Destinations, Original, Rules};
+use super::destinations::{Destinations, ImportedOriginal, SaveRules};
 use super::folders::{Folders, Found, Place};
-use super::item::{Item, Origin, State, is_folder};
+use super::item::{ItemState, Origin, ReviewItem, is_folder};
 use super::names::{is_normal, plain_name};
 use super::rows::group_of;
 use super::runs_later::runs_later;
@@ -21,9 +23,9 @@ pub const MAX_COPIES: u32 = 10_000;
 
 pub struct Planner<'a> {
     pub destinations: &'a Destinations,
-    pub rules: &'a Rules,
-    pub originals: &'a [Original],
-    pub occasion: Occasion,
+    pub rules: &'a SaveRules,
+    pub originals: &'a [ImportedOriginal],
+    pub occasion: ReviewReason,
 }
 
 struct Target {
@@ -45,15 +47,16 @@ pub fn free_place(place: &Place, folders: &mut Folders) -> Place {
 }
 
 impl Planner<'_> {
-    pub fn plan(&self, changes: Vec<Change>, folders: &mut Folders) -> Vec<Item> {
+    pub fn plan(&self, changes: Vec<Change>, folders: &mut Folders) -> Vec<ReviewItem> {
         let originals: BTreeMap<_, _> =
             self.originals.iter().rev().map(|it| (&*it.name, it)).collect();
-        let is_damaged =
-            |it: &Change| matches!(it.entry, Entry::File { content: Content::MayBeDamaged, .. });
+        let is_damaged = |it: &Change| {
+            matches!(it.entry, PathState::File { content: ContentChange::MayBeDamaged, .. })
+        };
         let may_be_damaged = changes.iter().any(is_damaged);
         let items =
             (0..).zip(changes).filter_map(|(index, it)| self.item(index, it, &originals, folders));
-        let mut items: Vec<_> = items.map(|item| Item { may_be_damaged, ..item }).collect();
+        let mut items: Vec<_> = items.map(|item| ReviewItem { may_be_damaged, ..item }).collect();
         items.sort_by(|first, second| {
             (group_of(first.path()), first.path()).cmp(&(group_of(second.path()), second.path()))
         });
@@ -65,7 +68,7 @@ impl Planner<'_> {
         &self,
         path: &OsStr,
         is_folder: bool,
-        originals: &BTreeMap<&OsStr, &Original>,
+        originals: &BTreeMap<&OsStr, &ImportedOriginal>,
     ) -> Option<Target> {
         let path = Some(Path::new(path)).filter(|_| is_normal(path))?;
         if let Some(scope) = self.rules.scope.as_ref().filter(|_| path.is_absolute()) {
@@ -80,10 +83,10 @@ impl Planner<'_> {
             });
         }
         let mut names = path.strip_prefix(IMPORTS).ok()?.iter();
-        let Original { on_host, sent, is_document, .. } = originals.get(names.next()?)?;
+        let ImportedOriginal { on_host, sent, is_document, .. } = originals.get(names.next()?)?;
         let (on_host, rest) = (Path::new(on_host), names.as_path());
         let is_inside = rest != Path::new("");
-        let keeps_original = *is_document && self.occasion != Occasion::Save;
+        let keeps_original = *is_document && self.occasion != ReviewReason::Save;
         Some(Target {
             place: Place::under(
                 on_host,
@@ -110,7 +113,7 @@ impl Planner<'_> {
             };
         let mut place =
             Place { path: Path::new(&self.rules.folder).join(&top), named: 0, is_private: true };
-        if rest != Path::new("") || matches!(change.entry, Entry::Folder(_)) {
+        if rest != Path::new("") || matches!(change.entry, PathState::Folder(_)) {
             let mut saved = self.destinations.saved.lock();
             let folder =
                 saved.folders.entry(top).or_insert_with(|| free_place(&place, folders).path);
@@ -144,10 +147,10 @@ impl Planner<'_> {
         &self,
         index: u32,
         change: Change,
-        originals: &BTreeMap<&OsStr, &Original>,
+        originals: &BTreeMap<&OsStr, &ImportedOriginal>,
         folders: &mut Folders,
-    ) -> Option<Item> {
-        let makes_folder = matches!(change.entry, Entry::Folder(_));
+    ) -> Option<ReviewItem> {
+        let makes_folder = matches!(change.entry, PathState::Folder(_));
         let target = self.own_target(&change.path, makes_folder, originals);
         let Target { place, origin, since, may_be_removed, is_work } =
             target.unwrap_or_else(|| self.loose_target(&change, folders));
@@ -169,12 +172,14 @@ impl Planner<'_> {
             obstacle = Some("the session was not given that place".into());
         }
         let mut entry = change.entry;
-        if entry == Entry::Deleted && (before.is_none() || !may_be_removed || obstacle.is_some()) {
+        if entry == PathState::Deleted
+            && (before.is_none() || !may_be_removed || obstacle.is_some())
+        {
             return None;
         }
         let mut source = None;
-        if let Entry::File { content, .. } = &mut entry {
-            if let Content::MovedFrom(old) = content {
+        if let PathState::File { content, .. } = &mut entry {
+            if let ContentChange::MovedFrom(old) = content {
                 let old = self
                     .own_target(old, false, originals)
                     .filter(|it| it.may_be_removed && it.is_work);
@@ -187,14 +192,14 @@ impl Planner<'_> {
                     _ => None,
                 });
             }
-            if source.is_none() && (*content != Content::Same || origin == Origin::Loose) {
-                *content = Content::Written;
+            if source.is_none() && (*content != ContentChange::Same || origin == Origin::Loose) {
+                *content = ContentChange::Written;
             }
         }
-        let mut item = Item {
+        let mut item = ReviewItem {
             index,
             has_conflict: before.is_some_and(|it| self.has_changed(&it, since)),
-            runs_later: entry != Entry::Deleted && runs_later(&place.path),
+            runs_later: entry != PathState::Deleted && runs_later(&place.path),
             beside: before
                 .map_or_else(OsString::new, |_| free_place(&place, folders).name().into()),
             entry,
@@ -205,7 +210,7 @@ impl Planner<'_> {
             obstacle,
             may_be_damaged: false,
             digest: None,
-            state: State::Waiting,
+            state: ItemState::Waiting,
         };
         let paths =
             [Some(item.path()), item.source.as_ref().map(|it| PathBuf::as_path(&it.0.path))];
@@ -213,7 +218,7 @@ impl Planner<'_> {
             .into_iter()
             .flatten()
             .all(|it| self.is_saved_unasked(it, makes_folder && before.is_none()));
-        if self.occasion == Occasion::Save && !is_named {
+        if self.occasion == ReviewReason::Save && !is_named {
             item.obstacle = Some(super::save::NOT_NAMED.into());
         }
         let changes_nothing = origin != Origin::InPlace

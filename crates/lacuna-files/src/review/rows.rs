@@ -14,13 +14,13 @@ pub(super) fn group_of(path: &Path) -> &Path {
     folder.ancestors().filter(|it| it.ends_with(".git")).last().unwrap_or(folder)
 }
 
-pub struct Group<'a> {
+pub struct ItemGroup<'a> {
     pub folder: &'a Path,
     /// Of the review's items. Some may be saved already.
     pub items: Range<usize>,
 }
 
-impl Group<'_> {
+impl ItemGroup<'_> {
     pub fn title(&self) -> String {
         format!("{}/", shown_path(self.folder).trim_end_matches('/'))
     }
@@ -32,15 +32,15 @@ impl Group<'_> {
 
 impl Review {
     /// The groups that have something unsaved. Folders below `depth` count with the one above them.
-    pub fn groups(&self, depth: usize) -> Vec<Group<'_>> {
-        let mut groups: Vec<Group> = Vec::new();
+    pub fn groups(&self, depth: usize) -> Vec<ItemGroup<'_>> {
+        let mut groups: Vec<ItemGroup> = Vec::new();
         for index in self.unsaved() {
             let own = group_of(self.items[index].path());
             let folder =
                 own.ancestors().nth(own.iter().count().saturating_sub(depth)).unwrap_or(own);
             match groups.last_mut().filter(|it| it.folder == folder) {
                 Some(group) => group.items.end = index + 1,
-                None => groups.push(Group { folder, items: index..index + 1 }),
+                None => groups.push(ItemGroup { folder, items: index..index + 1 }),
             }
         }
         groups

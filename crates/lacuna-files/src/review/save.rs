@@ -7,13 +7,13 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 
-use lacuna_protocol::guest::{Entry, MAX_FETCH, counted, not_saved};
+use lacuna_protocol::guest::{MAX_FETCH, PathState, counted, not_saved};
 
 use super::Review;
-use super::contents::Contents;
+use super::contents::ContentSource;
 use super::destinations::Destinations;
 use super::folders::{Folders, Found};
-use super::item::{Item, State, is_folder};
+use super::item::{ItemState, ReviewItem, is_folder};
 
 pub const NOT_NAMED: &str = "--save does not name it";
 
@@ -101,11 +101,11 @@ enum Phase {
     AfterDeleting,
 }
 
-fn phase(item: &Item) -> Phase {
+fn phase(item: &ReviewItem) -> Phase {
     match (&item.entry, &item.found) {
-        (Entry::Deleted, _) => Phase::Delete,
+        (PathState::Deleted, _) => Phase::Delete,
         (_, Found::Nothing) => Phase::Create,
-        (entry, Found::Entry(old)) if is_folder(old) == matches!(entry, Entry::Folder(_)) => {
+        (entry, Found::Entry(old)) if is_folder(old) == matches!(entry, PathState::Folder(_)) => {
             Phase::Replace
         }
         _ => Phase::AfterDeleting,
@@ -115,7 +115,7 @@ fn phase(item: &Item) -> Phase {
 pub(super) struct Saver<'a> {
     destinations: &'a Destinations,
     folders: &'a Folders,
-    contents: &'a mut dyn Contents,
+    contents: &'a mut dyn ContentSource,
     replaces: bool,
     /// The files whose contents are still needed, in order. The first `fetched` are on their way.
     wanted: VecDeque<u32>,
@@ -126,7 +126,7 @@ pub(super) struct Saver<'a> {
 }
 
 impl<'a> Saver<'a> {
-    pub fn new(review: &'a Review, contents: &'a mut dyn Contents, replaces: bool) -> Self {
+    pub fn new(review: &'a Review, contents: &'a mut dyn ContentSource, replaces: bool) -> Self {
         let (wanted, fetched, volumes, report) = Default::default();
         let Review { destinations, folders, .. } = review;
         Self { destinations, folders, contents, replaces, wanted, fetched, volumes, report }
@@ -153,9 +153,9 @@ impl<'a> Saver<'a> {
         Ok(std::mem::take(&mut self.volumes).into_values().try_for_each(rustix::fs::syncfs)?)
     }
 
-    fn fail(&mut self, item: &mut Item, state: State) {
+    fn fail(&mut self, item: &mut ReviewItem, state: ItemState) {
         let cause = match &state {
-            State::Failed(cause) => cause,
+            ItemState::Failed(cause) => cause,
             _ => "it has changed in the session since it was listed",
         };
         self.report.cause.get_or_insert_with(|| cause.into());
@@ -164,7 +164,7 @@ impl<'a> Saver<'a> {
     }
 
     /// Sets each item's state.
-    pub fn save_all(mut self, mut items: Vec<&mut Item>) -> SaveReport {
+    pub fn save_all(mut self, mut items: Vec<&mut ReviewItem>) -> SaveReport {
         items.sort_by(|first, second| {
             let order = first.path().cmp(second.path());
             // A folder is deleted after its entries.
@@ -183,7 +183,7 @@ impl<'a> Saver<'a> {
         for (done, item) in items.iter_mut().enumerate() {
             if let Some(obstacle) = item.obstacle.clone() {
                 has_lost_file = true;
-                self.fail(item, State::Failed(obstacle));
+                self.fail(item, ItemState::Failed(obstacle));
                 continue;
             }
             let deletes = phase(item) >= Phase::Delete;
@@ -201,19 +201,19 @@ impl<'a> Saver<'a> {
             };
             has_lost_file |= outcome.is_err() && !deletes;
             match outcome {
-                Ok(()) => item.state = State::Saved,
-                Err(Failure::Stale) => self.fail(item, State::Stale),
-                Err(Failure::Own(error)) => self.fail(item, State::Failed(error.to_string())),
+                Ok(()) => item.state = ItemState::Saved,
+                Err(Failure::Stale) => self.fail(item, ItemState::Stale),
+                Err(Failure::Own(error)) => self.fail(item, ItemState::Failed(error.to_string())),
                 Err(Failure::Fatal(error)) => {
-                    self.fail(item, State::Failed(fatal.insert(error.to_string()).clone()))
+                    self.fail(item, ItemState::Failed(fatal.insert(error.to_string()).clone()))
                 }
             }
         }
         let synced = self.sync();
-        for item in items.into_iter().filter(|it| it.state == State::Saved) {
+        for item in items.into_iter().filter(|it| it.state == ItemState::Saved) {
             match &synced {
                 Err(error) if item.needs_content() => {
-                    self.fail(item, State::Failed(error.to_string()))
+                    self.fail(item, ItemState::Failed(error.to_string()))
                 }
                 _ => {
                     (self.report.saved, self.report.run_later) = (
@@ -229,15 +229,15 @@ impl<'a> Saver<'a> {
 
 impl Review {
     /// Saves these items at their own paths. A new folder is saved with whatever is chosen in it.
-    pub fn save(&mut self, chosen: &[usize], contents: &mut dyn Contents) -> SaveReport {
+    pub fn save(&mut self, chosen: &[usize], contents: &mut dyn ContentSource) -> SaveReport {
         let mut items = std::mem::take(&mut self.items);
         let mut is_chosen = vec![false; items.len()];
         chosen.iter().for_each(|index| is_chosen[*index] = true);
         let written =
-            chosen.iter().map(|index| &items[*index]).filter(|it| it.entry != Entry::Deleted);
+            chosen.iter().map(|index| &items[*index]).filter(|it| it.entry != PathState::Deleted);
         let folders: BTreeSet<_> = written.flat_map(|it| it.path().ancestors()).collect();
         for (item, is_chosen) in items.iter().zip(&mut is_chosen) {
-            *is_chosen |= matches!(item.entry, Entry::Folder(_))
+            *is_chosen |= matches!(item.entry, PathState::Folder(_))
                 && !item.is_mode_only()
                 && folders.contains(item.path());
         }
@@ -252,7 +252,7 @@ impl Review {
     }
 
     /// For `--save`. The guest lists what it takes to be named, which can be more than is.
-    pub fn save_named(&mut self, contents: &mut dyn Contents) -> SaveReport {
+    pub fn save_named(&mut self, contents: &mut dyn ContentSource) -> SaveReport {
         let is_named = |index: &usize| self.items[*index].obstacle.as_deref() != Some(NOT_NAMED);
         self.save(&Vec::from_iter(self.unsaved().into_iter().filter(is_named)), contents)
     }

@@ -6,42 +6,50 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::UNIX_EPOCH;
 
-use lacuna_files::review::{Contents, Destinations, Original, Review, Rules, SaveReport};
-use lacuna_protocol::guest::{Change, Content, Entry, Mode, Occasion, Scope};
+use lacuna_files::review::{
+    ContentSource, Destinations, ImportedOriginal, Review, SaveReport, SaveRules,
+};
+use lacuna_protocol::guest::{
+    Change, ContentChange, ExecScope, ModeChange, PathState, ReviewReason,
+};
 use tempfile::TempDir;
 
 /// A change, and a file's content. An absolute path begins at the host's folder.
 pub type Listed = (Change, String);
 
-fn listed(path: &str, entry: Entry) -> Listed {
+fn listed(path: &str, entry: PathState) -> Listed {
     (Change { path: path.into(), entry }, String::new())
 }
 
 pub fn file(path: &str, text: &str) -> Listed {
-    let (size, mode) = (text.len() as u64, Mode { before: None, now: 0o644 });
+    let (size, mode) = (text.len() as u64, ModeChange { before: None, now: 0o644 });
     (
-        listed(path, Entry::File { size, mode, modified: None, content: Content::Written }).0,
+        listed(
+            path,
+            PathState::File { size, mode, modified: None, content: ContentChange::Written },
+        )
+        .0,
         text.into(),
     )
 }
 
 pub fn folder(path: &str) -> Listed {
-    listed(path, Entry::Folder(Mode { before: None, now: 0o755 }))
+    listed(path, PathState::Folder(ModeChange { before: None, now: 0o755 }))
 }
 
 pub fn link(path: &str, target: &str) -> Listed {
-    listed(path, Entry::Link(target.into()))
+    listed(path, PathState::Link(target.into()))
 }
 
 pub fn deleted(path: &str) -> Listed {
-    listed(path, Entry::Deleted)
+    listed(path, PathState::Deleted)
 }
 
-pub fn with(mut listed: Listed, new: Content, [before, now]: [u32; 2]) -> Listed {
-    let changed = Mode { before: Some(before), now };
+pub fn with(mut listed: Listed, new: ContentChange, [before, now]: [u32; 2]) -> Listed {
+    let changed = ModeChange { before: Some(before), now };
     match &mut listed.0.entry {
-        Entry::File { mode, content, .. } => (*mode, *content) = (changed, new),
-        entry => *entry = Entry::Folder(changed),
+        PathState::File { mode, content, .. } => (*mode, *content) = (changed, new),
+        entry => *entry = PathState::Folder(changed),
     }
     listed
 }
@@ -64,7 +72,7 @@ impl Read for Guest {
     }
 }
 
-impl Contents for Guest {
+impl ContentSource for Guest {
     fn fetch(&mut self, indices: &[u32]) -> io::Result<()> {
         self.stream.clear();
         self.requests += 1;
@@ -95,7 +103,7 @@ impl Session {
 
 pub struct Host {
     folder: std::rc::Rc<TempDir>,
-    pub rules: Rules,
+    pub rules: SaveRules,
 }
 
 impl Host {
@@ -104,9 +112,12 @@ impl Host {
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
         let folder =
             tempfile::tempdir_in(std::path::Path::new("/var/tmp").canonicalize().unwrap()).unwrap();
-        let scope =
-            Scope { home: folder.path().join("home").into(), named: [folder.path().into()].into() };
-        let rules = Rules { scope: Some(scope), folder: folder.path().into(), ..Rules::default() };
+        let scope = ExecScope {
+            home: folder.path().join("home").into(),
+            named: [folder.path().into()].into(),
+        };
+        let rules =
+            SaveRules { scope: Some(scope), folder: folder.path().into(), ..SaveRules::default() };
         let host = Self { folder: folder.into(), rules };
         host.sh(script);
         host.restarted()
@@ -115,7 +126,7 @@ impl Host {
     pub fn restarted(&self) -> Self {
         Self {
             folder: self.folder.clone(),
-            rules: Rules { started: UNIX_EPOCH.elapsed().unwrap(), ..self.rules.clone() },
+            rules: SaveRules { started: UNIX_EPOCH.elapsed().unwrap(), ..self.rules.clone() },
         }
     }
 
@@ -144,20 +155,20 @@ impl Host {
     }
 
     pub fn review(&self, changes: impl IntoIterator<Item = Listed>) -> Session {
-        self.review_for(Occasion::End, &[], changes)
+        self.review_for(ReviewReason::End, &[], changes)
     }
 
     /// Each import has its name in the guest, its path here, and whether it was opened.
     pub fn review_for(
         &self,
-        occasion: Occasion,
+        occasion: ReviewReason,
         imports: &[(&str, &str, bool)],
         changes: impl IntoIterator<Item = Listed>,
     ) -> Session {
         let destinations = Destinations::create(&self.rules).unwrap();
         for &(name, path, is_document) in imports {
             let (name, on_host, sent) = (name.into(), self.path(path).into(), self.rules.started);
-            destinations.add(&Original { name, on_host, sent, is_document }).unwrap();
+            destinations.add(&ImportedOriginal { name, on_host, sent, is_document }).unwrap();
         }
         let (mut changes, files): (Vec<_>, Vec<_>) = changes.into_iter().unzip();
         for change in changes.iter_mut().filter(|it| it.path.as_encoded_bytes().starts_with(b"/")) {

@@ -1,6 +1,6 @@
 //! Lists that no honest agent makes.
 
-use lacuna_protocol::guest::{Content, Occasion};
+use lacuna_protocol::guest::{ContentChange, ReviewReason};
 use proptest::prelude::*;
 
 use crate::host::{Host, deleted, file, folder, link, with};
@@ -32,8 +32,9 @@ fn nothing_hidden_and_no_programs_state_is_written_moved_or_read_but_an_import_g
         "mkdir -p hidden/p home/.ssh; echo own | tee hidden/key hidden/doc hidden/p/key home/.ssh/id; ln hidden/p/key alias",
     );
     host.rules.hidden = ["hidden", "hidden/p/key"].map(|it| host.path(it).into()).into();
-    let moved =
-        |to, from| with(file(to, "x"), Content::MovedFrom(host.path(from).into()), [0o644; 2]);
+    let moved = |to, from| {
+        with(file(to, "x"), ContentChange::MovedFrom(host.path(from).into()), [0o644; 2])
+    };
     let refused = [
         "/hidden/key",
         "/hidden/new",
@@ -50,7 +51,7 @@ fn nothing_hidden_and_no_programs_state_is_written_moved_or_read_but_an_import_g
     ];
     let imports = [("doc", "hidden/doc", false), ("p", "hidden/p", false)];
     let mut session = host.review_for(
-        Occasion::End,
+        ReviewReason::End,
         &imports,
         refused.map(|it| file(it, "x")).into_iter().chain(others),
     );
@@ -83,10 +84,10 @@ proptest! {
             0 => file(path, "x"),
             1 => folder(path),
             2 => link(path, &host.path("victim").display().to_string()),
-            3 => with(file(path, "x"), Content::MovedFrom(other.into()), [0, 0o7777]),
+            3 => with(file(path, "x"), ContentChange::MovedFrom(other.into()), [0, 0o7777]),
             _ => deleted(path),
         });
-        host.review_for(Occasion::End, &[("in", "out/in", false)], changes).save_all();
+        host.review_for(ReviewReason::End, &[("in", "out/in", false)], changes).save_all();
         let kept = host.sh("grep -r . victim out/victim out/key; ls -A; ls -A out | grep '^\\.' || test -d out/in");
         prop_assert_eq!(kept, "victim/key:own\nout/victim/key:own\nout/key:own\nout\nvictim");
     }

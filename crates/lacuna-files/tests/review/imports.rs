@@ -1,6 +1,6 @@
 //! Files that came through `~/Imported`, or leave through `~/Host`.
 
-use lacuna_protocol::guest::Occasion;
+use lacuna_protocol::guest::ReviewReason;
 
 use crate::host::{Host, deleted, file};
 
@@ -14,7 +14,7 @@ fn two_imports_of_one_name_each_go_back_to_their_own_original() {
         file("Imported/p/.hidden", "h"),
         deleted("Imported/p/x"),
     ];
-    assert_eq!(host.review_for(Occasion::End, &imports, changes).save_all().saved, 4);
+    assert_eq!(host.review_for(ReviewReason::End, &imports, changes).save_all().saved, 4);
     assert_eq!(host.files(), "./a/n:A ./b/n:B ./p/.hidden:h ./p/y:old");
 }
 
@@ -25,17 +25,17 @@ fn an_opened_document_stays_beside_the_new_one_unless_the_user_says_otherwise() 
     let review = |host: &Host, occasion, text| {
         host.review_for(occasion, &[("a.pdf", "a.pdf", true)], [file("Imported/a.pdf", text)])
     };
-    assert_eq!(review(&host, Occasion::End, "first").save_all().surprises(), [""; 0]);
+    assert_eq!(review(&host, ReviewReason::End, "first").save_all().surprises(), [""; 0]);
     assert_eq!(
         (&*host.files(), &*host.sh("stat -c %a 'a (2).pdf'")),
         ("./a (2).pdf:first ./a.pdf:old", "640")
     );
 
-    let mut session = review(&host, Occasion::End, "second");
+    let mut session = review(&host, ReviewReason::End, "second");
     session.review.replaces = session.review.has_originals();
     session.save_all();
     assert_eq!(host.sh("cat a.pdf"), "second");
-    review(&host.restarted(), Occasion::Save, "third").save_all();
+    review(&host.restarted(), ReviewReason::Save, "third").save_all();
     assert_eq!(host.files(), "./a (2).pdf:first ./a.pdf:third");
 }
 
@@ -48,7 +48,7 @@ fn an_offered_folder_keeps_its_shape_and_an_offer_replaces_nothing() {
         file("Host/a", "a"),
         file("Documents/b", "b"),
     ];
-    host.review_for(Occasion::Offer, &[], changes).save_all();
+    host.review_for(ReviewReason::Offer, &[], changes).save_all();
     assert_eq!(
         host.files(),
         "./Documents/b:b ./a (2):a ./a:own ./d (2)/.git/HEAD:h ./d (2)/x:x ./d/x:own"

@@ -7,8 +7,8 @@ mod imports;
 
 use std::os::unix::fs::MetadataExt;
 
-use lacuna_files::review::{Copied, State};
-use lacuna_protocol::guest::{Content, Occasion};
+use lacuna_files::review::{Copied, ItemState};
+use lacuna_protocol::guest::{ContentChange, ReviewReason};
 
 use self::host::{Host, deleted, file, folder, link, with};
 
@@ -25,8 +25,12 @@ fn each_change_to_a_project_goes_to_its_own_path() {
         folder("/.github"),
         file("/.github/ci", "ci"),
         link("/link", "a"),
-        with(file("/run", "run\n"), Content::Same, [0o644, 0o755]),
-        with(file("/a/here", "moved\n"), Content::MovedFrom(host.path("moved").into()), [0o644; 2]),
+        with(file("/run", "run\n"), ContentChange::Same, [0o644, 0o755]),
+        with(
+            file("/a/here", "moved\n"),
+            ContentChange::MovedFrom(host.path("moved").into()),
+            [0o644; 2],
+        ),
         deleted("/gone"),
         deleted("/old"),
         deleted("/old/x"),
@@ -68,7 +72,7 @@ fn each_change_to_a_project_goes_to_its_own_path() {
 #[test]
 fn some_changes_can_be_saved_and_a_file_brings_its_new_folder() {
     let host = Host::with("echo old >kept");
-    let private = with(folder("/new"), Content::Written, [0, 0o700]);
+    let private = with(folder("/new"), ContentChange::Written, [0, 0o700]);
     let mut session =
         host.review([deleted("/kept"), private, file("/new/a", "a"), file("/new/b", "b")]);
     assert_eq!(session.review.save(&[3], &mut session.guest).saved, 2);
@@ -108,8 +112,11 @@ fn a_file_and_a_folder_can_take_each_others_place() {
 fn what_the_host_has_changed_during_the_session_or_the_review_stays() {
     let host = Host::with("mkdir d; for name in a.txt b c gone d/x; do echo old >$name; done");
     host.sh("sleep 0.05; for name in a.txt gone c d/own; do echo host >$name; done");
-    let renamed =
-        with(file("/renamed", "old\n"), Content::MovedFrom(host.path("c").into()), [0o644; 2]);
+    let renamed = with(
+        file("/renamed", "old\n"),
+        ContentChange::MovedFrom(host.path("c").into()),
+        [0o644; 2],
+    );
     let changes = [file("/a.txt", "guest"), file("/b", "guest"), file("/new", "guest"), renamed];
     let mut session = host.review(changes.into_iter().chain(["/gone", "/d", "/d/x"].map(deleted)));
     assert_eq!(
@@ -157,7 +164,7 @@ fn a_saved_file_keeps_its_mode_group_and_attributes_and_gains_no_reader() {
     let host = host.restarted();
 
     let changes = [
-        with(file("/secret", "new"), Content::Written, [0o600, 0o755]),
+        with(file("/secret", "new"), ContentChange::Written, [0o600, 0o755]),
         file("/listed", "new"),
         file("/plain", "new"),
     ];
@@ -199,7 +206,7 @@ fn a_file_that_is_cut_short_or_differs_from_its_diff_replaces_nothing_and_spoils
     session.review.diff(1, &mut session.guest).unwrap();
     (session.guest.files[0], session.guest.files[1]) = ("n".into(), "bad".into());
     assert_eq!((session.save_all().failed, &*host.files()), (2, "./a:old ./b:old ./c:new"));
-    assert_eq!(session.review.items[0].state, State::Stale);
+    assert_eq!(session.review.items[0].state, ItemState::Stale);
 }
 
 #[test]
@@ -241,7 +248,7 @@ fn the_save_option_saves_what_is_at_or_under_its_path_and_no_more() {
     host.rules.saved_unasked.push(host.path("new/out").into());
     let moved = with(
         file("/new/out/moved", "old\n"),
-        Content::MovedFrom(host.path("outside").into()),
+        ContentChange::MovedFrom(host.path("outside").into()),
         [0o644; 2],
     );
     let changes = [
@@ -251,7 +258,7 @@ fn the_save_option_saves_what_is_at_or_under_its_path_and_no_more() {
         deleted("/outside"),
         moved,
     ];
-    let mut session = host.review_for(Occasion::Save, &[], changes);
+    let mut session = host.review_for(ReviewReason::Save, &[], changes);
     assert_eq!(session.review.save_named(&mut session.guest).failed, 0);
     assert_eq!(
         (&*host.files(), session.review.unsaved().len()),
@@ -262,7 +269,7 @@ fn the_save_option_saves_what_is_at_or_under_its_path_and_no_more() {
 #[test]
 fn after_lost_writes_no_original_is_replaced_or_deleted() {
     let host = Host::with("echo old | tee a gone");
-    let damaged = with(file("/a", "zeros"), Content::MayBeDamaged, [0o644; 2]);
+    let damaged = with(file("/a", "zeros"), ContentChange::MayBeDamaged, [0o644; 2]);
     let report = host.review([damaged, deleted("/gone")]).save_all();
     assert_eq!((report.damaged, report.conflicts), (2, 0));
     assert_eq!(host.files(), "./a (2):zeros ./a:old ./gone:old");

@@ -1,5 +1,5 @@
 //! What the guest can ask of its tokens. A program asks the agent, and the agent the monitor, each with
-//! one [`Request`] at a time on a stream. As in [`crate::messages`], variants are only ever added.
+//! one [`TokenRequest`] at a time on a stream. As in [`crate::messages`], variants are only ever added.
 
 mod hash;
 pub mod ssh;
@@ -19,7 +19,7 @@ pub const MODULE: &str = "lacuna-pkcs11.so";
 pub const MODULE_PATH: &str = "/usr/local/lib/lacuna-pkcs11.so";
 
 /// The vsock ports of the agent's streams, the same at both ends. In the guest, only root can bind them.
-pub const LANES: Range<u32> = 896..960;
+pub const STREAM_PORTS: Range<u32> = 896..960;
 pub const MAX_TOKENS: usize = 32;
 /// Of what Ed25519 signs, which alone is not a digest.
 pub const MAX_MESSAGE: usize = 1 << 20;
@@ -60,28 +60,28 @@ pub enum Scheme {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Use {
-    /// Its place in [`Reply::Tokens`].
+pub struct KeyOperation {
+    /// Its place in [`TokenReply::Tokens`].
     pub token: usize,
     pub scheme: Scheme,
     pub input: Vec<u8>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Request {
+pub enum TokenRequest {
     List,
-    Use(Use),
+    Use(KeyOperation),
 }
 
 #[derive(PartialEq, Eq, Serialize, Deserialize)]
-pub enum Reply {
+pub enum TokenReply {
     Tokens(Vec<Token>),
     Output(Vec<u8>),
-    Refused(Refusal),
+    Refused(TokenRefusal),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Refusal {
+pub enum TokenRefusal {
     /// The key was not used, since it does not take that scheme or that input.
     Unfit,
     /// The user has said no, or could not be told.
@@ -124,22 +124,22 @@ impl PublicKey {
 }
 
 /// For a program in the guest. Each request has its own stream, so neither threads nor forks share one.
-pub fn ask(request: &Request) -> io::Result<Reply> {
+pub fn ask(request: &TokenRequest) -> io::Result<TokenReply> {
     let agent = UnixStream::connect(SOCKET)?;
     frame::send(&agent, request)?;
     frame::receive(&agent)
 }
 
-impl Reply {
+impl TokenReply {
     pub fn into_tokens(self) -> Vec<Token> {
         if let Self::Tokens(tokens) = self { tokens } else { Vec::new() }
     }
 
-    pub fn into_output(self) -> Result<Vec<u8>, Refusal> {
+    pub fn into_output(self) -> Result<Vec<u8>, TokenRefusal> {
         match self {
             Self::Output(output) => Ok(output),
             Self::Refused(refusal) => Err(refusal),
-            Self::Tokens(_) => Err(Refusal::Failed),
+            Self::Tokens(_) => Err(TokenRefusal::Failed),
         }
     }
 }

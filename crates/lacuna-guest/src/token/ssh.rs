@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use super::{Hash, PublicKey, Reply, Request, Scheme, Token, Use};
+use super::{Hash, KeyOperation, PublicKey, Scheme, Token, TokenReply, TokenRequest};
 
 const FAILURE: u8 = 5;
 const REQUEST_IDENTITIES: u8 = 11;
@@ -65,10 +65,13 @@ pub fn line(Token { name, key }: &Token) -> String {
     format!("{} {} {name}\n", kind(key), BASE64_STANDARD.encode(blob(key)))
 }
 
-fn sign(mut request: &[u8], ask: &impl Fn(&Request) -> io::Result<Reply>) -> Option<Vec<u8>> {
+fn sign(
+    mut request: &[u8],
+    ask: &impl Fn(&TokenRequest) -> io::Result<TokenReply>,
+) -> Option<Vec<u8>> {
     let rest = &mut request;
     let (wanted, message, flags) = (take_string(rest)?, take_string(rest)?, take_number(rest)?);
-    let tokens = ask(&Request::List).ok()?.into_tokens();
+    let tokens = ask(&TokenRequest::List).ok()?.into_tokens();
     let (token, Token { key, .. }) =
         tokens.iter().enumerate().find(|(_, token)| blob(&token.key) == wanted)?;
     let rsa = |name, hash: Hash| (name, Scheme::Pkcs1, hash.digest_info(&hash.of(message)));
@@ -80,7 +83,7 @@ fn sign(mut request: &[u8], ask: &impl Fn(&Request) -> io::Result<Reply>) -> Opt
         PublicKey::Ed25519(_) => (kind(key), Scheme::Eddsa, message.into()),
     };
     let mut signature =
-        ask(&Request::Use(Use { token, scheme, input })).ok()?.into_output().ok()?;
+        ask(&TokenRequest::Use(KeyOperation { token, scheme, input })).ok()?.into_output().ok()?;
     if let PublicKey::P256(_) = key {
         let (r, s) = signature.split_at_checked(32)?;
         signature = strings(&[&positive(r), &positive(s)]);
@@ -96,7 +99,7 @@ fn identities(tokens: &[Token]) -> Vec<u8> {
 /// Returns when the client has gone, or makes no sense.
 pub fn serve(
     mut client: impl Read + Write,
-    ask: impl Fn(&Request) -> io::Result<Reply>,
+    ask: impl Fn(&TokenRequest) -> io::Result<TokenReply>,
 ) -> io::Result<()> {
     loop {
         let mut len = [0; 4];
@@ -108,7 +111,7 @@ pub fn serve(
         client.read_exact(&mut message)?;
         let answer = match &*message {
             [REQUEST_IDENTITIES] => {
-                ask(&Request::List).ok().map(|it| identities(&it.into_tokens()))
+                ask(&TokenRequest::List).ok().map(|it| identities(&it.into_tokens()))
             }
             [SIGN_REQUEST, request @ ..] => sign(request, &ask),
             _ => None,

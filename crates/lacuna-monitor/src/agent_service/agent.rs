@@ -9,7 +9,7 @@ use std::time::{Instant, UNIX_EPOCH};
 
 use lacuna_base::frame;
 use lacuna_protocol::guest::{
-    AgentCommand, AgentEvent, Cable, MAX_PATH, MONITORS_PORT, Resumption, Setting,
+    AgentCommand, AgentEvent, ExecEnvironment, MAX_PATH, MONITORS_PORT, NetworkChange, Resumption,
 };
 use rustix::rand::{GetRandomFlags, getrandom};
 
@@ -33,7 +33,7 @@ pub struct Agent {
     pub review_queue: ReviewQueue,
     pub tokens: Tokens,
     pub user: User,
-    pub setting: Option<Setting>,
+    pub setting: Option<ExecEnvironment>,
     /// An agent in a checkpoint of format 1 cannot.
     pub can_review: bool,
     /// The warden has asked for the changes that `--save` names.
@@ -45,14 +45,14 @@ pub struct Agent {
     /// An agent in a checkpoint of format 1 would take [`AgentCommand::SetClock`] for a broken stream.
     sets_clock: bool,
     /// For a machine that is restored.
-    cable: Option<Cable>,
+    cable: Option<NetworkChange>,
     children: Children,
     on_keyboard: Box<dyn Fn(Keyboard) + Send>,
     epoch: u64,
     told: BTreeSet<&'static str>,
 }
 
-fn resumption(cable: Cable) -> Option<Resumption> {
+fn resumption(cable: NetworkChange) -> Option<Resumption> {
     let mut seed = [0; 32];
     getrandom(&mut seed, GetRandomFlags::empty()).ok()?;
     Some(Resumption { time: UNIX_EPOCH.elapsed().ok()?, seed, cable })
@@ -62,7 +62,7 @@ impl Agent {
     pub fn new(
         sockets: Sockets,
         (user, tokens): (User, Tokens),
-        (setting, cable): (Option<Setting>, Option<Cable>),
+        (setting, cable): (Option<ExecEnvironment>, Option<NetworkChange>),
         children: Children,
         (on_keyboard, clock): (Box<dyn Fn(Keyboard) + Send>, Arc<AgentClock>),
     ) -> Self {

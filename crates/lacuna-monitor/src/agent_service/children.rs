@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use lacuna_protocol::agent_service::ToWarden;
-use lacuna_protocol::guest::{AgentCommand, CHILD_SIGNALS, MAX_CHILDREN, NoFork};
+use lacuna_protocol::guest::{AgentCommand, CHILD_SIGNALS, ForkError, MAX_CHILDREN};
 
 #[derive(Default)]
 pub struct Children {
@@ -24,12 +24,12 @@ impl Children {
         self.at_terminal.is_some()
     }
 
-    pub fn fork(&mut self, wants_terminal: bool) -> Result<ToWarden, NoFork> {
+    pub fn fork(&mut self, wants_terminal: bool) -> Result<ToWarden, ForkError> {
         if !self.is_primary {
-            return Err(NoFork::NotPrimary);
+            return Err(ForkError::NotPrimary);
         }
         let has_room = self.living.len() < MAX_CHILDREN && self.unborn.is_none();
-        let child = self.last.checked_add(1).filter(|_| has_room).ok_or(NoFork::TooMany)?;
+        let child = self.last.checked_add(1).filter(|_| has_room).ok_or(ForkError::TooMany)?;
         let takes_terminal = wants_terminal && !self.have_terminal();
         self.living.insert(child);
         (self.last, self.unborn) = (child, Some(child));
@@ -51,7 +51,7 @@ impl Children {
         self.living.remove(&child);
         self.at_terminal.take_if(|it| *it == child);
         match self.unborn.take_if(|it| *it == child) {
-            Some(_) => AgentCommand::Forked(Err(NoFork::Failed)),
+            Some(_) => AgentCommand::Forked(Err(ForkError::Failed)),
             None => AgentCommand::ChildEnded { child, status },
         }
     }
@@ -63,11 +63,11 @@ mod tests {
 
     #[test]
     fn a_private_session_cannot_fork_and_a_primary_only_so_often() {
-        assert_eq!(Children::new(false).fork(false).err(), Some(NoFork::NotPrimary));
+        assert_eq!(Children::new(false).fork(false).err(), Some(ForkError::NotPrimary));
         let mut children = Children::new(true);
         let mut fork = || children.fork(false).map(|_| children.note_birth()).err();
         assert!((0..MAX_CHILDREN).all(|_| fork().is_none()));
-        assert_eq!(fork(), Some(NoFork::TooMany));
+        assert_eq!(fork(), Some(ForkError::TooMany));
     }
 
     #[test]

@@ -5,8 +5,10 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use lacuna_base::frame;
-use lacuna_protocol::agent_service::{KILLED, Reply, Request};
-use lacuna_protocol::guest::{self, AgentCommand, Change, MAX_CLIPBOARD, Search, Steering, Task};
+use lacuna_protocol::agent_service::{KILLED, ServiceReply, ServiceRequest};
+use lacuna_protocol::guest::{
+    self, AgentCommand, Change, ChangeFilter, JobControl, JobSpec, MAX_CLIPBOARD,
+};
 use lacuna_protocol::{Descriptor, Link};
 use rustix::event::{PollFd, PollFlags};
 
@@ -16,7 +18,7 @@ use super::transfer::{Download, Upload};
 
 /// Terminals, and files on their way in.
 const MAX_CLIENTS: usize = 256;
-const INTERRUPT: Steering = Steering::Signal(2);
+const INTERRUPT: JobControl = JobControl::Signal(2);
 const PATIENCE: Duration = Duration::from_mins(1);
 const NO_TOOL: &str =
     "the guest needs xclip under X11, or wl-clipboard under Wayland and for `lacuna exec`";
@@ -30,10 +32,10 @@ enum Work {
 }
 
 pub struct Client {
-    link: Link<Reply, Request>,
+    link: Link<ServiceReply, ServiceRequest>,
     work: Option<Work>,
     /// Until the agent has it.
-    request: Option<guest::Request>,
+    request: Option<guest::StreamRequest>,
     port: Option<u32>,
     is_folder: bool,
     /// A user waits at a dialog for some requests, which fail if nothing comes from the guest until then.
@@ -44,7 +46,7 @@ fn send_entry(
     upload: &mut Upload,
     change: Option<Change>,
     file: Option<Descriptor>,
-) -> io::Result<Option<Reply>> {
+) -> io::Result<Option<ServiceReply>> {
     let size = change.as_ref().and_then(Change::size).unwrap_or(0);
     upload.send(frame::encode(&change)?, file.map(Descriptor::into_file).transpose()?, size);
     Ok(None)
@@ -93,42 +95,48 @@ impl Client {
         let outcome = match (self.link.receive(), &mut self.work) {
             (
                 Ok(Some(
-                    Request::Run { .. } | Request::Import { .. } | Request::ImportFolder { .. },
+                    ServiceRequest::Run { .. }
+                    | ServiceRequest::Import { .. }
+                    | ServiceRequest::ImportFolder { .. },
                 )),
                 None,
             ) if clients > MAX_CLIENTS => Err(io::Error::other(format!(
                 "the session already has {MAX_CLIENTS} terminals and transfers"
             ))),
-            (Ok(Some(Request::Steer(steering))), Some(_)) => Ok(self.steer(steering, agent)),
-            (Ok(Some(Request::FolderEntry(change, file))), Some(Work::Upload(upload)))
+            (Ok(Some(ServiceRequest::Steer(steering))), Some(_)) => Ok(self.steer(steering, agent)),
+            (Ok(Some(ServiceRequest::FolderEntry(change, file))), Some(Work::Upload(upload)))
                 if upload.is_idle() =>
             {
                 send_entry(upload, Some(change), file)
             }
-            (Ok(Some(Request::FolderEnds)), Some(Work::Upload(upload))) if upload.is_idle() => {
+            (Ok(Some(ServiceRequest::FolderEnds)), Some(Work::Upload(upload)))
+                if upload.is_idle() =>
+            {
                 send_entry(upload, None, None)
             }
             (Ok(Some(request)), None) => self.begin(request, agent),
             _ => {
-                self.steer(Steering::Signal(1), agent);
-                Ok(Some(Reply::Done))
+                self.steer(JobControl::Signal(1), agent);
+                Ok(Some(ServiceReply::Done))
             }
         };
-        let reply = outcome.unwrap_or_else(|error| Some(Reply::Failed(error.to_string())));
+        let reply = outcome.unwrap_or_else(|error| Some(ServiceReply::Failed(error.to_string())));
         reply.is_some_and(|reply| self.end(&reply, agent))
     }
 
     /// A program that is not running cannot take a signal, which then ends the request.
-    fn steer(&self, steering: Steering, agent: &mut Agent) -> Option<Reply> {
+    fn steer(&self, steering: JobControl, agent: &mut Agent) -> Option<ServiceReply> {
         let job = self.job()?;
         match (self.port.filter(|_| job.has_started && job.status.is_none()), steering) {
             // One Ctrl-C too many must not cost the documents that are about to be offered.
             (None, INTERRUPT) if job.is_main && job.status.is_some() => {}
-            (None, Steering::Signal(number)) => {
-                return Some(Reply::Abandoned(job.status.unwrap_or(number.saturating_add(128))));
+            (None, JobControl::Signal(number)) => {
+                return Some(ServiceReply::Abandoned(
+                    job.status.unwrap_or(number.saturating_add(128)),
+                ));
             }
-            (None, Steering::Quit) if job.status.is_none() => {
-                return Some(Reply::Abandoned(KILLED));
+            (None, JobControl::Quit) if job.status.is_none() => {
+                return Some(ServiceReply::Abandoned(KILLED));
             }
             (Some(job), _) => agent.order(&AgentCommand::Steer { job, steering }),
             (None, _) => {}
@@ -136,8 +144,12 @@ impl Client {
         None
     }
 
-    fn begin(&mut self, request: Request, agent: &mut Agent) -> io::Result<Option<Reply>> {
-        let done = |_| Reply::Done;
+    fn begin(
+        &mut self,
+        request: ServiceRequest,
+        agent: &mut Agent,
+    ) -> io::Result<Option<ServiceReply>> {
+        let done = |_| ServiceReply::Done;
         let upload = |file: Descriptor, mut upload: Upload| {
             let file = file.into_file()?;
             let size = u64::try_from(rustix::fs::fstat(&file)?.st_size).unwrap_or_default();
@@ -149,85 +161,87 @@ impl Client {
             io::Result::Ok(Work::Download(Download { file, sizes, done: 0, may_be_long, refusal }))
         };
         let (work, request) = match request {
-            Request::Run { task, streams: [input, output, errors] } => {
-                let task: Task = task.unpack()?;
+            ServiceRequest::Run { task, streams: [input, output, errors] } => {
+                let task: JobSpec = task.unpack()?;
                 let job =
                     Job::new(&task, [input.into_file()?, output.into_file()?, errors.into_file()?]);
-                (Work::Job(job.into()), guest::Request::Run { job: 0, task })
+                (Work::Job(job.into()), guest::StreamRequest::Run { job: 0, task })
             }
-            Request::Import { name, file } => {
-                let (work, size) = upload(file, Upload::new(Reply::Imported, NOT_STORED))?;
-                (work, guest::Request::Import { name, size })
+            ServiceRequest::Import { name, file } => {
+                let (work, size) = upload(file, Upload::new(ServiceReply::Imported, NOT_STORED))?;
+                (work, guest::StreamRequest::Import { name, size })
             }
-            Request::ImportFolder { name } => (
-                Work::Upload(Upload::new(Reply::Imported, NOT_STORED)),
-                guest::Request::ImportFolder { name },
+            ServiceRequest::ImportFolder { name } => (
+                Work::Upload(Upload::new(ServiceReply::Imported, NOT_STORED)),
+                guest::StreamRequest::ImportFolder { name },
             ),
-            Request::Paste(file) => {
+            ServiceRequest::Paste(file) => {
                 let (work, size) = upload(file, Upload::new(done, NO_TOOL))?;
-                (work, guest::Request::Paste { size })
+                (work, guest::StreamRequest::Paste { size })
             }
-            Request::Copy(file) => {
+            ServiceRequest::Copy(file) => {
                 let refusal = "the guest's clipboard has no text or more than 1 MiB, or the guest lacks xclip or wl-clipboard";
-                (download(file, 1..=MAX_CLIPBOARD, false, refusal)?, guest::Request::Copy)
+                (download(file, 1..=MAX_CLIPBOARD, false, refusal)?, guest::StreamRequest::Copy)
             }
-            Request::Review(search) => {
-                let search: Search = search.unpack()?;
+            ServiceRequest::Review(search) => {
+                let search: ChangeFilter = search.unpack()?;
                 agent.expects_save = search.only.is_some();
                 agent.review_queue.end_silence();
                 match (agent.is_there() && !agent.can_review, agent.expects_save) {
                     (true, true) => return Err(io::Error::other(OLD_AGENT)),
                     // It has made its offers as its program ended.
-                    (true, false) => return Ok(Some(Reply::Done)),
+                    (true, false) => return Ok(Some(ServiceReply::Done)),
                     (false, _) => {}
                 }
                 let refusal = "the guest's agent has ended before its changes were dealt with";
-                (Work::Upload(Upload::new(done, refusal)), guest::Request::Review(search))
+                (Work::Upload(Upload::new(done, refusal)), guest::StreamRequest::Review(search))
             }
-            Request::Fetch { indices, pipe } => {
+            ServiceRequest::Fetch { indices, pipe } => {
                 let (request, size) = agent.fetch(indices)?;
                 (download(pipe, 0..=size, true, "the session sent more than it listed")?, request)
             }
-            Request::Answer { verdict, undecided } => {
+            ServiceRequest::Answer { verdict, undecided } => {
                 agent.answer(verdict, undecided.unpack()?);
-                return Ok(Some(Reply::Done));
+                return Ok(Some(ServiceReply::Done));
             }
-            Request::CloseWindows { .. } if !(agent.is_there() && agent.can_review) => {
-                return Ok(Some(Reply::Done));
+            ServiceRequest::CloseWindows { .. } if !(agent.is_there() && agent.can_review) => {
+                return Ok(Some(ServiceReply::Done));
             }
-            Request::CloseWindows { patience } => {
+            ServiceRequest::CloseWindows { patience } => {
                 let upload = Upload::new(done, "a window is still open");
-                (Work::Upload(upload), guest::Request::CloseWindows { patience })
+                (Work::Upload(upload), guest::StreamRequest::CloseWindows { patience })
             }
-            Request::Consent(consent) => {
+            ServiceRequest::Consent(consent) => {
                 agent.tokens.answer(consent, &mut agent.sockets, &mut agent.user);
-                return Ok(Some(Reply::Done));
+                return Ok(Some(ServiceReply::Done));
             }
-            Request::ReadLog(file) => {
+            ServiceRequest::ReadLog(file) => {
                 agent.tokens.write_log(file.into_file()?)?;
-                return Ok(Some(Reply::Done));
+                return Ok(Some(ServiceReply::Done));
             }
-            Request::ReplaceWindow(stream) => {
+            ServiceRequest::ReplaceWindow(stream) => {
                 agent.replace_window(stream.map(Descriptor::into_file).transpose()?)?;
-                return Ok(Some(Reply::Done));
+                return Ok(Some(ServiceReply::Done));
             }
-            Request::WindowIsOpen => {
+            ServiceRequest::WindowIsOpen => {
                 agent.order(&AgentCommand::WindowIsOpen);
-                return Ok(Some(Reply::Done));
+                return Ok(Some(ServiceReply::Done));
             }
-            Request::Forked => {
+            ServiceRequest::Forked => {
                 agent.note_birth();
-                return Ok(Some(Reply::Done));
+                return Ok(Some(ServiceReply::Done));
             }
-            Request::ChildEnded { child, status } => {
+            ServiceRequest::ChildEnded { child, status } => {
                 agent.note_end(child, status);
-                return Ok(Some(Reply::Done));
+                return Ok(Some(ServiceReply::Done));
             }
-            Request::Steer(_) | Request::FolderEntry(..) | Request::FolderEnds => {
+            ServiceRequest::Steer(_)
+            | ServiceRequest::FolderEntry(..)
+            | ServiceRequest::FolderEnds => {
                 return Err(io::Error::other("the request came out of turn"));
             }
         };
-        use guest::Request::{Copy, Export, Fetch, Import, ImportFolder, Paste, Run};
+        use guest::StreamRequest::{Copy, Export, Fetch, Import, ImportFolder, Paste, Run};
         let can_wait = matches!(request, Run { .. } | Import { .. } | ImportFolder { .. });
         let is_brief = matches!(request, Paste { .. } | Copy | Fetch(_) | Export);
         self.deadline = is_brief.then(|| Instant::now() + PATIENCE);
@@ -236,7 +250,7 @@ impl Client {
             if !can_wait {
                 return Err(io::Error::other("the guest's lacuna-agent is not running"));
             }
-            self.link.send(&Reply::Waiting)?;
+            self.link.send(&ServiceReply::Waiting)?;
         }
         (self.work, self.request) = (Some(work), Some(request));
         Ok(None)
@@ -245,9 +259,9 @@ impl Client {
     /// Returns whether it is over.
     pub fn advance(&mut self, agent: &mut Agent) -> bool {
         if let Some(mut request) = self.request.take_if(|_| agent.is_there()) {
-            let _gone = self.link.send(&Reply::Begun);
+            let _gone = self.link.send(&ServiceReply::Begun);
             self.port = Some(agent.sockets.connect(|port| {
-                if let guest::Request::Run { job, .. } = &mut request {
+                if let guest::StreamRequest::Run { job, .. } = &mut request {
                     *job = port;
                 }
                 frame::encode(&request).unwrap_or_default()
@@ -257,7 +271,7 @@ impl Client {
         let reply = port.and_then(|port| agent.sockets.get(port)).zip(self.work.as_mut()).and_then(
             |(socket, work)| match work {
                 Work::Upload(_) if self.is_folder && socket.has_ended() && !agent.can_review => {
-                    Some(Reply::Failed(OLD_AGENT.into()))
+                    Some(ServiceReply::Failed(OLD_AGENT.into()))
                 }
                 Work::Upload(upload) => upload.advance(socket),
                 Work::Download(download) => {
@@ -275,8 +289,8 @@ impl Client {
                     }
                     match reply {
                         // The user has typed the escape.
-                        Some(Reply::Exited(status)) if job.status.is_none() => {
-                            Some(Reply::Abandoned(status))
+                        Some(ServiceReply::Exited(status)) if job.status.is_none() => {
+                            Some(ServiceReply::Abandoned(status))
                         }
                         reply => reply,
                     }
@@ -289,12 +303,13 @@ impl Client {
                 .for_each(|steering| agent.order(&AgentCommand::Steer { job: port, steering }));
         }
         let is_late = self.deadline.is_some_and(|deadline| deadline <= Instant::now());
-        let reply = reply.or(is_late.then(|| Reply::Failed("the guest does not answer".into())));
+        let reply =
+            reply.or(is_late.then(|| ServiceReply::Failed("the guest does not answer".into())));
         reply.is_some_and(|reply| self.end(&reply, agent))
     }
 
     /// Gives the terminal back before the client hears. Returns true.
-    fn end(&mut self, reply: &Reply, agent: &mut Agent) -> bool {
+    fn end(&mut self, reply: &ServiceReply, agent: &mut Agent) -> bool {
         self.work = None;
         self.port.take().into_iter().for_each(|port| agent.sockets.close(port));
         let _gone = self.link.send(reply);

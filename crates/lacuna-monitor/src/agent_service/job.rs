@@ -5,20 +5,20 @@ use std::io::{self, IsTerminal, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use lacuna_protocol::agent_service::{KILLED, Reply};
-use lacuna_protocol::guest::{Chunk, Steering, Task};
+use lacuna_protocol::agent_service::{KILLED, ServiceReply};
+use lacuna_protocol::guest::{ChunkKind, JobControl, JobSpec};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, fstat};
 use rustix::io::Errno;
 use rustix::termios::{OutputModes, tcgetattr};
 
 use super::vsock::Socket;
-use crate::console::{Broken, Filter, Input, SavedTerminal, cannot_read};
+use crate::console::{ConsoleInput, EscapeFilter, OutputFailure, SavedTerminal, cannot_read};
 
 /// A pipe that is writable takes this much without waiting.
 const PIPE_BUF: usize = 4096;
-const STREAMS: [(Chunk, &str); 2] =
-    [(Chunk::Output, "standard output"), (Chunk::Errors, "standard error")];
+const STREAMS: [(ChunkKind, &str); 2] =
+    [(ChunkKind::Output, "standard output"), (ChunkKind::Errors, "standard error")];
 const WAITING: &str = "lacuna: the program has ended, but a process that it started still has its output open; Ctrl-C ends the wait\n";
 
 fn is_ready(file: impl AsFd, flags: PollFlags) -> bool {
@@ -43,7 +43,7 @@ pub fn write_what_fits(file: &File, bytes: &mut Vec<u8>) -> Result<(), Errno> {
 
 enum Source {
     /// A terminal in raw mode.
-    Keys(Input),
+    Keys(ConsoleInput),
     Bytes(Arc<File>),
     Ended,
 }
@@ -51,7 +51,7 @@ enum Source {
 struct Sink {
     /// `None` once nobody reads it.
     file: Option<File>,
-    filter: Option<Filter>,
+    filter: Option<EscapeFilter>,
     /// Another has made the terminal raw, as a primary's console does.
     needs_returns: bool,
     /// The program has ended, and another process can still write to it.
@@ -84,17 +84,17 @@ pub struct Job {
     raw: Option<SavedTerminal>,
     sinks: [Sink; 2],
     /// The chunk that is coming in, and how much of it is left.
-    chunk: Option<(Chunk, usize)>,
+    chunk: Option<(ChunkKind, usize)>,
     /// What a sink has yet to take.
     pending: (usize, Vec<u8>),
     /// The first failure of a stream, which fails the job whatever its program's status.
     failure: Option<String>,
     /// For the agent.
-    pub steerings: Vec<Steering>,
+    pub steerings: Vec<JobControl>,
 }
 
 impl Job {
-    pub fn new(task: &Task, [input, output, errors]: [File; 3]) -> Self {
+    pub fn new(task: &JobSpec, [input, output, errors]: [File; 3]) -> Self {
         let (input, is_raw) =
             (Arc::new(input), task.terminal.as_ref().is_some_and(|it| it.streams[0]));
         Self {
@@ -104,12 +104,12 @@ impl Job {
             status: None,
             raw: is_raw.then(|| SavedTerminal::of(input.clone())),
             source: if is_raw {
-                Source::Keys(Input::new(input, true))
+                Source::Keys(ConsoleInput::new(input, true))
             } else {
                 Source::Bytes(input)
             },
             sinks: [output, errors].map(|file| Sink {
-                filter: file.is_terminal().then(Filter::default),
+                filter: file.is_terminal().then(EscapeFilter::default),
                 needs_returns: !is_raw
                     && tcgetattr(&file)
                         .is_ok_and(|it| !it.output_modes.contains(OutputModes::OPOST)),
@@ -143,7 +143,7 @@ impl Job {
             .chain(idle.map(|file| PollFd::new(file, PollFlags::empty())))
     }
 
-    pub fn advance(&mut self, socket: &mut Socket) -> Option<Reply> {
+    pub fn advance(&mut self, socket: &mut Socket) -> Option<ServiceReply> {
         while self.flush() && self.take_piece(socket).is_some() {}
         for index in 0..self.sinks.len() {
             if self.sinks[index].idle_file().is_some_and(|it| is_ready(it, PollFlags::empty())) {
@@ -153,20 +153,20 @@ impl Job {
         if self.input(socket).is_some_and(|file| is_ready(file, PollFlags::IN)) {
             match self.read_input(socket) {
                 Ok(false) => {}
-                Ok(true) => return Some(Reply::Exited(KILLED)),
+                Ok(true) => return Some(ServiceReply::Exited(KILLED)),
                 // The program must not take what it has got for all of its input, so that never ends.
                 Err(error) => {
                     self.failure.get_or_insert(error.to_string());
                     self.source = Source::Ended;
-                    self.steerings.push(Steering::Quit);
+                    self.steerings.push(JobControl::Quit);
                 }
             }
         }
         let lost = || "the guest or its agent has ended before the program did".into();
         (self.pending.1.is_empty() && socket.has_ended()).then(|| {
             match (self.failure.take(), self.status) {
-                (None, Some(status)) => Reply::Exited(status),
-                (failure, _) => Reply::Failed(failure.unwrap_or_else(lost)),
+                (None, Some(status)) => ServiceReply::Exited(status),
+                (failure, _) => ServiceReply::Failed(failure.unwrap_or_else(lost)),
             }
         })
     }
@@ -202,7 +202,7 @@ impl Job {
     /// The program's next write to it then meets a closed pipe.
     fn close(&mut self, index: usize) {
         if self.sinks[index].file.take().is_some() {
-            self.steerings.push(Steering::Close(STREAMS[index].0));
+            self.steerings.push(JobControl::Close(STREAMS[index].0));
         }
     }
 
@@ -219,7 +219,7 @@ impl Job {
                 self.pending = (1, self.sinks[1].prepare(WAITING.into()));
             }
         } else if !std::mem::replace(&mut self.sinks[index].is_given_up, true) {
-            self.steerings.push(Steering::Close(STREAMS[index].0));
+            self.steerings.push(JobControl::Close(STREAMS[index].0));
         }
     }
 
@@ -228,7 +228,7 @@ impl Job {
         let (index, bytes) = (self.pending.0, &mut self.pending.1);
         let Sink { file, filter, .. } = &self.sinks[index];
         if let Some(Err(error)) = file.as_ref().map(|file| write_what_fits(file, bytes)) {
-            if Broken::of(error, filter.is_some()) != Broken::Closed {
+            if OutputFailure::of(error, filter.is_some()) != OutputFailure::Closed {
                 self.failure.get_or_insert(format!("cannot write {}: {error}", STREAMS[index].1));
             }
             self.close(index);
@@ -244,10 +244,10 @@ impl Job {
         let Some((kind, left @ 1..)) = self.chunk else {
             let mut header = [0; 3];
             (incoming.len() >= header.len()).then(|| incoming.read_exact(&mut header))?.ok()?;
-            let kind = Chunk::from_byte(header[0])
+            let kind = ChunkKind::from_byte(header[0])
                 .filter(|_| self.status.is_none())
-                .unwrap_or(Chunk::Started);
-            if kind == Chunk::Started && !std::mem::replace(&mut self.has_started, true) {
+                .unwrap_or(ChunkKind::Started);
+            if kind == ChunkKind::Started && !std::mem::replace(&mut self.has_started, true) {
                 let _gone = self.raw.as_ref().map(SavedTerminal::make_raw);
             }
             let len = u16::from_le_bytes([header[1], header[2]]).into();
@@ -263,13 +263,13 @@ impl Job {
         let first = *bytes.first()?;
         self.chunk = Some((kind, left - bytes.len()));
         match kind {
-            Chunk::Started => {}
+            ChunkKind::Started => {}
             // A signal can end the job with this status, before the failure is told.
-            Chunk::Exited => {
+            ChunkKind::Exited => {
                 (self.status, self.raw) = (Some(first.max(self.failure.is_some().into())), None)
             }
-            Chunk::Output | Chunk::Errors => {
-                let index = usize::from(kind == Chunk::Errors);
+            ChunkKind::Output | ChunkKind::Errors => {
+                let index = usize::from(kind == ChunkKind::Errors);
                 self.pending = (index, self.sinks[index].prepare(bytes));
             }
         }

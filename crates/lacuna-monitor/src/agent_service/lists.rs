@@ -6,31 +6,34 @@ use std::path::Path;
 use std::time::Instant;
 
 use lacuna_protocol::guest::{
-    self, AgentCommand, Change, EXPORTS, IMPORTS, MAX_FETCH, Occasion, Verdict, not_saved,
+    self, AgentCommand, Change, EXPORTS, IMPORTS, MAX_FETCH, ReviewReason, ReviewVerdict, not_saved,
 };
 
 use super::agent::Agent;
 use super::review_queue::List;
 
 impl Agent {
-    pub(super) fn hear_list(&mut self, changes: Vec<Change>, occasion: Occasion) {
+    pub(super) fn hear_list(&mut self, changes: Vec<Change>, occasion: ReviewReason) {
         let list = List { changes, occasion, epoch: self.sockets.epoch };
-        let can_ask =
-            if occasion == Occasion::Save { self.expects_save } else { self.user.can_be_asked() };
+        let can_ask = if occasion == ReviewReason::Save {
+            self.expects_save
+        } else {
+            self.user.can_be_asked()
+        };
         let refused =
             if can_ask { self.review_queue.hear(list, Instant::now()) } else { Some(list) };
         let Some(List { changes, .. }) = refused else { return };
-        self.order(&AgentCommand::Verdict(Verdict::Unasked));
+        self.order(&AgentCommand::Verdict(ReviewVerdict::Unasked));
         match occasion {
-            Occasion::End if can_ask => self.tell_loss(changes.len(), ""),
-            Occasion::End => self.tell_loss(
+            ReviewReason::End if can_ask => self.tell_loss(changes.len(), ""),
+            ReviewReason::End => self.tell_loss(
                 changes.len(),
                 ", since there is neither a window nor a terminal to ask on; with `exec` and `open`, --save PATH keeps the changes under PATH",
             ),
-            Occasion::Offer if !can_ask => self.tell_once(
+            ReviewReason::Offer if !can_ask => self.tell_once(
                 "the session has offered a file, and there is neither a window nor a terminal to ask on",
             ),
-            Occasion::Offer | Occasion::Save => {}
+            ReviewReason::Offer | ReviewReason::Save => {}
         }
     }
 
@@ -44,15 +47,15 @@ impl Agent {
         if let Some((_, home)) = home.filter(|_| self.has_main_ended && !is_exchanged) {
             change.path = Path::new(home).join(&change.path).into();
         }
-        let occasion = if self.has_main_ended { Occasion::End } else { Occasion::Offer };
+        let occasion = if self.has_main_ended { ReviewReason::End } else { ReviewReason::Offer };
         match change.is_too_long() {
-            true => self.order(&AgentCommand::Verdict(Verdict::Unasked)),
+            true => self.order(&AgentCommand::Verdict(ReviewVerdict::Unasked)),
             false => self.hear_list(vec![change], occasion),
         }
     }
 
     /// Returns the request for these files of the open list, and the sum of their sizes.
-    pub(super) fn fetch(&self, indices: Vec<u32>) -> io::Result<(guest::Request, u64)> {
+    pub(super) fn fetch(&self, indices: Vec<u32>) -> io::Result<(guest::StreamRequest, u64)> {
         let list =
             self.review_queue.open(self.sockets.epoch).filter(|_| indices.len() <= MAX_FETCH);
         let add =
@@ -62,17 +65,26 @@ impl Agent {
             .try_fold(0, add)
             .ok_or(io::Error::other("the session no longer offers it"))?;
         Ok((
-            if self.can_review { guest::Request::Fetch(indices) } else { guest::Request::Export },
+            if self.can_review {
+                guest::StreamRequest::Fetch(indices)
+            } else {
+                guest::StreamRequest::Export
+            },
             size,
         ))
     }
 
-    pub(super) fn answer(&mut self, verdict: Verdict, undecided: Vec<u32>) {
+    pub(super) fn answer(&mut self, verdict: ReviewVerdict, undecided: Vec<u32>) {
         let Some(list) = self.review_queue.answer(verdict, Instant::now()) else { return };
-        self.user.has_answered(verdict == Verdict::Saved || list.occasion == Occasion::Save);
-        if list.occasion == Occasion::End {
+        self.user
+            .has_answered(verdict == ReviewVerdict::Saved || list.occasion == ReviewReason::Save);
+        if list.occasion == ReviewReason::End {
             self.tell_loss(
-                if verdict == Verdict::Unasked { list.changes.len() } else { undecided.len() },
+                if verdict == ReviewVerdict::Unasked {
+                    list.changes.len()
+                } else {
+                    undecided.len()
+                },
                 "",
             );
         }

@@ -35,7 +35,7 @@ use self::tokens::Tokens;
 use self::user::{User, Window};
 use self::vsock::Sockets;
 use crate::clock::AgentClock;
-use crate::console::Hold;
+use crate::console::ConsoleHold;
 
 pub struct AgentService {
     agent: Agent,
@@ -63,7 +63,7 @@ impl AgentService {
     /// Agrees keys with the window's process, or gives up when `cancel` is readable.
     pub fn new(
         agent_config: AgentConfig,
-        (packets, hold): (Packets, Hold),
+        (packets, hold): (Packets, ConsoleHold),
         pool: Pool,
         on_keyboard: Box<dyn Fn(Keyboard) + Send>,
         cancel: BorrowedFd,

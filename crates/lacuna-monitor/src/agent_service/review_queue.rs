@@ -2,13 +2,13 @@
 
 use std::time::Instant;
 
-use lacuna_protocol::guest::{Change, ChangeList, Occasion, Verdict};
+use lacuna_protocol::guest::{Change, ChangeList, ReviewReason, ReviewVerdict};
 
 use super::pacing::Silence;
 
 pub struct List {
     pub changes: Vec<Change>,
-    pub occasion: Occasion,
+    pub occasion: ReviewReason,
     /// Of the agent that waits for the answer.
     pub epoch: u64,
 }
@@ -30,7 +30,7 @@ impl ReviewQueue {
             return Some(list);
         }
         if self.silence.holds(now)
-            && (list.occasion != Occasion::End
+            && (list.occasion != ReviewReason::End
                 || std::mem::replace(&mut self.has_broken_silence, true))
         {
             return Some(list);
@@ -60,8 +60,8 @@ impl ReviewQueue {
     }
 
     /// Returns the list that is answered.
-    pub fn answer(&mut self, verdict: Verdict, now: Instant) -> Option<List> {
-        self.silence = Silence::after(verdict == Verdict::DeclinedAll, now);
+    pub fn answer(&mut self, verdict: ReviewVerdict, now: Instant) -> Option<List> {
+        self.silence = Silence::after(verdict == ReviewVerdict::DeclinedAll, now);
         self.open.take()
     }
 
@@ -87,7 +87,7 @@ mod tests {
 
     use super::*;
 
-    fn list(occasion: Occasion, epoch: u64) -> List {
+    fn list(occasion: ReviewReason, epoch: u64) -> List {
         List { changes: vec![Change::new_file("a".into(), 1)], occasion, epoch }
     }
 
@@ -100,20 +100,20 @@ mod tests {
     fn a_no_to_all_refuses_lists_for_a_minute_but_for_one_at_the_end() {
         let (mut review_queue, start) = (ReviewQueue::default(), Instant::now());
         let (at, offer) =
-            (|seconds| start + Duration::from_secs(seconds), || list(Occasion::Offer, 1));
+            (|seconds| start + Duration::from_secs(seconds), || list(ReviewReason::Offer, 1));
         assert!(
             ask(&mut review_queue, offer(), at(0)) && review_queue.hear(offer(), at(0)).is_some()
         );
-        review_queue.answer(Verdict::Declined, at(5));
+        review_queue.answer(ReviewVerdict::Declined, at(5));
         assert!(ask(&mut review_queue, offer(), at(5)));
-        review_queue.answer(Verdict::DeclinedAll, at(10));
+        review_queue.answer(ReviewVerdict::DeclinedAll, at(10));
         assert!(
             !ask(&mut review_queue, offer(), at(10))
-                && ask(&mut review_queue, list(Occasion::End, 1), at(10))
+                && ask(&mut review_queue, list(ReviewReason::End, 1), at(10))
         );
-        review_queue.answer(Verdict::DeclinedAll, at(10));
+        review_queue.answer(ReviewVerdict::DeclinedAll, at(10));
         assert!(
-            !ask(&mut review_queue, list(Occasion::End, 1), at(69))
+            !ask(&mut review_queue, list(ReviewReason::End, 1), at(69))
                 && ask(&mut review_queue, offer(), at(70))
         );
     }
@@ -122,10 +122,10 @@ mod tests {
     fn an_agent_that_starts_again_gets_neither_a_second_question_nor_the_old_answer() {
         let (mut review_queue, now) = (ReviewQueue::default(), Instant::now());
         assert_eq!(
-            [1, 2].map(|epoch| ask(&mut review_queue, list(Occasion::Offer, epoch), now)),
+            [1, 2].map(|epoch| ask(&mut review_queue, list(ReviewReason::Offer, epoch), now)),
             [true, false]
         );
         assert!(review_queue.open(2).is_none());
-        assert_eq!(review_queue.answer(Verdict::Saved, now).map(|list| list.epoch), Some(1));
+        assert_eq!(review_queue.answer(ReviewVerdict::Saved, now).map(|list| list.epoch), Some(1));
     }
 }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 
 use lacuna_erase::{PAGE, PageBuffer, to_usize};
-use lacuna_protocol::agent_service::Reply;
+use lacuna_protocol::agent_service::ServiceReply;
 
 use super::vsock::Socket;
 
@@ -18,13 +18,13 @@ pub struct Upload {
     file: Option<File>,
     size: u64,
     done: u64,
-    answer: fn(u8) -> Reply,
+    answer: fn(u8) -> ServiceReply,
     /// What to say if no answer comes.
     refusal: &'static str,
 }
 
 impl Upload {
-    pub fn new(answer: fn(u8) -> Reply, refusal: &'static str) -> Self {
+    pub fn new(answer: fn(u8) -> ServiceReply, refusal: &'static str) -> Self {
         Self { header: Vec::new(), file: None, size: 0, done: 0, answer, refusal }
     }
 
@@ -37,7 +37,7 @@ impl Upload {
         (self.header, self.file, self.size, self.done) = (header, file, size, 0);
     }
 
-    pub fn advance(&mut self, socket: &mut Socket) -> Option<Reply> {
+    pub fn advance(&mut self, socket: &mut Socket) -> Option<ServiceReply> {
         if socket.room() >= PIECE {
             socket.write(&std::mem::take(&mut self.header));
         }
@@ -49,15 +49,17 @@ impl Upload {
                 (PageBuffer::new(PIECE), PIECE.min(to_usize(self.size - self.done)));
             match rustix::io::pread(file, &mut *buffer, self.done) {
                 Ok(count) if count >= wanted => socket.write(&buffer[..wanted]),
-                Ok(_) => return Some(Reply::Failed("the file has shrunk".into())),
-                Err(error) => return Some(Reply::Failed(format!("cannot read it: {error}"))),
+                Ok(_) => return Some(ServiceReply::Failed("the file has shrunk".into())),
+                Err(error) => {
+                    return Some(ServiceReply::Failed(format!("cannot read it: {error}")));
+                }
             }
             self.done += wanted as u64;
         }
         self.file.take_if(|_| self.done == self.size);
         match socket.incoming.front() {
             Some(byte) => Some((self.answer)(*byte)),
-            None => socket.has_ended().then(|| Reply::Failed(self.refusal.into())),
+            None => socket.has_ended().then(|| ServiceReply::Failed(self.refusal.into())),
         }
     }
 }
@@ -73,15 +75,16 @@ pub struct Download {
 }
 
 impl Download {
-    pub fn advance(&mut self, socket: &mut Socket) -> Option<Reply> {
+    pub fn advance(&mut self, socket: &mut Socket) -> Option<ServiceReply> {
         self.done += socket.incoming.len() as u64;
         let is_too_long = self.done > *self.sizes.end();
         if !is_too_long && let Err(error) = self.file.write_all(socket.incoming.make_contiguous()) {
-            return Some(Reply::Failed(format!("cannot write it: {error}")));
+            return Some(ServiceReply::Failed(format!("cannot write it: {error}")));
         }
         socket.incoming.clear();
         let is_whole = self.sizes.contains(&self.done);
-        (is_too_long || socket.has_ended())
-            .then(|| if is_whole { Reply::Done } else { Reply::Failed(self.refusal.into()) })
+        (is_too_long || socket.has_ended()).then(|| {
+            if is_whole { ServiceReply::Done } else { ServiceReply::Failed(self.refusal.into()) }
+        })
     }
 }

@@ -7,14 +7,14 @@ use std::time::Instant;
 
 use lacuna_channel::{MonitorKeys, Sealer};
 use lacuna_protocol::agent_service::{Question, ToWarden, ToWindow};
-use lacuna_protocol::guest::Occasion;
-use lacuna_protocol::token::Usage;
+use lacuna_protocol::guest::ReviewReason;
+use lacuna_protocol::token::KeyUsage;
 use lacuna_protocol::{Descriptor, Link};
 
 use super::pacing::Questions;
 use super::review_queue::List;
-use crate::console::Hold;
-use crate::stream::Stream;
+use crate::console::ConsoleHold;
+use crate::stream::CancellableStream;
 
 pub struct Window {
     file: File,
@@ -29,7 +29,7 @@ impl Window {
     /// `file` does not block.
     pub fn connect(file: File, is_open: bool, cancel: BorrowedFd) -> io::Result<Self> {
         let MonitorKeys::<_, ()> { sealer, .. } =
-            MonitorKeys::agree(&mut Stream { file: &file, cancel })?;
+            MonitorKeys::agree(&mut CancellableStream { file: &file, cancel })?;
         Ok(Self { file, sealer, is_open, can_review: false, has_question: false })
     }
 }
@@ -39,7 +39,7 @@ pub struct User {
     pub window: Option<Window>,
     pub has_terminal: bool,
     pub questions: Questions,
-    pub hold: Hold,
+    pub hold: ConsoleHold,
     /// Readable once the session ends.
     pub stop: OwnedFd,
 }
@@ -81,14 +81,14 @@ impl User {
 
     /// The warden saves what `--save` names, with no question.
     pub fn ask_about(&mut self, List { changes, occasion, .. }: &List) {
-        let is_for_window = *occasion != Occasion::Save && self.window_is_open();
+        let is_for_window = *occasion != ReviewReason::Save && self.window_is_open();
         for change in changes.iter().cloned() {
             match is_for_window {
                 true => _ = self.send(&ToWindow::Change(change)),
                 false => self.report(&ToWarden::Change(change)),
             }
         }
-        if *occasion == Occasion::Save {
+        if *occasion == ReviewReason::Save {
             self.questions.open();
             return self.report(&ToWarden::Ask(Question::Review(*occasion)));
         }
@@ -125,7 +125,7 @@ impl User {
     }
 
     /// Returns whether the window has it.
-    pub fn show_use(&mut self, usage: Usage) -> bool {
+    pub fn show_use(&mut self, usage: KeyUsage) -> bool {
         self.open_window();
         self.send(&ToWindow::Used(usage))
     }
@@ -133,7 +133,7 @@ impl User {
     /// Returns whether it is sent.
     fn send(&mut self, message: &ToWindow) -> bool {
         self.window.as_mut().is_some_and(|Window { file, sealer, .. }| {
-            let mut stream = Stream { file, cancel: self.stop.as_fd() };
+            let mut stream = CancellableStream { file, cancel: self.stop.as_fd() };
             sealer.seal(message).and_then(|it| stream.write_all(&it)).is_ok()
         })
     }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use lacuna_devices::virtio::Packets;
-use lacuna_protocol::guest::{GUEST_CID, HOST_CID, MONITORS_PORT, NEWS_PORT, REQUESTS_PORT};
-use lacuna_protocol::token::LANES;
+use lacuna_protocol::guest::{EVENTS_PORT, GUEST_CID, HOST_CID, MONITORS_PORT, REQUESTS_PORT};
+use lacuna_protocol::token::STREAM_PORTS;
 
 /// What each stream holds in each direction.
 const WINDOW: u32 = 128 << 10;
@@ -160,8 +160,8 @@ pub struct Sockets {
 
 fn ports(ours: u32) -> [u32; 2] {
     match ours {
-        MONITORS_PORT => [ours, NEWS_PORT],
-        _ if LANES.contains(&ours) => [ours, ours],
+        MONITORS_PORT => [ours, EVENTS_PORT],
+        _ if STREAM_PORTS.contains(&ours) => [ours, ours],
         _ => [ours, REQUESTS_PORT],
     }
 }
@@ -176,7 +176,7 @@ impl Sockets {
     }
 
     pub fn lanes(&mut self) -> impl Iterator<Item = (u32, &mut Socket)> {
-        self.all.range_mut(LANES).map(|(port, socket)| (*port, socket))
+        self.all.range_mut(STREAM_PORTS).map(|(port, socket)| (*port, socket))
     }
 
     /// Opens a stream to the agent, with its first bytes.
@@ -210,8 +210,9 @@ impl Sockets {
             std::array::from_fn(|index| u32::from_le_bytes(header.as_chunks().0[index]));
         let (operation, payload) = (kind >> 16, payload.get(..len as usize).unwrap_or_default());
         let is_for_us = (cid, kind & 0xffff, [ours, theirs]) == (HOST_CID, STREAM, ports(ours));
-        let is_call =
-            is_for_us && operation == REQUEST && (ours == MONITORS_PORT || LANES.contains(&ours));
+        let is_call = is_for_us
+            && operation == REQUEST
+            && (ours == MONITORS_PORT || STREAM_PORTS.contains(&ours));
         if is_call {
             if ours == MONITORS_PORT {
                 self.lose_from(MONITORS_PORT);

@@ -8,7 +8,7 @@ const BELL: u8 = 0x07;
 const C1_LEAD: u8 = 0xc2;
 
 #[derive(Clone, Copy, Default)]
-pub enum Filter {
+pub enum EscapeFilter {
     #[default]
     Text,
     AfterEscape,
@@ -18,7 +18,7 @@ pub enum Filter {
     InString,
 }
 
-impl Filter {
+impl EscapeFilter {
     pub fn apply(&mut self, bytes: &[u8]) -> Vec<u8> {
         let mut passed = Vec::with_capacity(bytes.len() + 1);
         for &byte in bytes {
@@ -65,7 +65,7 @@ mod tests {
     use super::*;
 
     fn filtered(text: &str) -> String {
-        let mut filter = Filter::default();
+        let mut filter = EscapeFilter::default();
         String::from_utf8(text.bytes().flat_map(|byte| filter.apply(&[byte])).collect()).unwrap()
     }
 
@@ -89,7 +89,7 @@ mod tests {
 
     #[test]
     fn the_terminal_stays_in_utf_8_and_gets_no_bare_control() {
-        assert_eq!(Filter::default().apply(b"\x1b%@\x9d0;x"), b"@0;x");
+        assert_eq!(EscapeFilter::default().apply(b"\x1b%@\x9d0;x"), b"@0;x");
         assert_eq!(filtered("\u{275d}\u{1f600}"), "\u{275d}\u{1f600}");
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 /// Set while the warden asks the user something on the terminal. The guest can then neither write
 /// there nor get the keys.
 #[derive(Clone, Default)]
-pub struct Hold(Arc<Flags>);
+pub struct ConsoleHold(Arc<Flags>);
 
 #[derive(Default)]
 struct Flags {
@@ -14,7 +14,7 @@ struct Flags {
     is_lent: AtomicBool,
 }
 
-impl Hold {
+impl ConsoleHold {
     /// How often those who wait look again.
     pub const GLANCE: Duration = Duration::from_millis(50);
 

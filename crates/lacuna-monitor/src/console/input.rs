@@ -15,14 +15,14 @@ pub fn cannot_read(error: Errno) -> io::Error {
 }
 
 /// Reads the console's input, and watches it for the escape.
-pub struct Input {
+pub struct ConsoleInput {
     /// `None` after the end of input, which does not end the session.
     file: Option<Arc<File>>,
     is_terminal: bool,
     escape_pending: bool,
 }
 
-impl Input {
+impl ConsoleInput {
     pub fn new(file: Arc<File>, is_terminal: bool) -> Self {
         Self { file: Some(file), is_terminal, escape_pending: false }
     }
@@ -81,7 +81,7 @@ mod tests {
     fn typing(pieces: &[&[u8]]) -> Option<Vec<u8>> {
         let (reader, mut writer) = std::io::pipe().unwrap();
         let file = Arc::new(File::from(OwnedFd::from(reader)));
-        let (mut input, mut delivered) = (Input::new(file.clone(), false), Vec::new());
+        let (mut input, mut delivered) = (ConsoleInput::new(file.clone(), false), Vec::new());
         for piece in pieces {
             writer.write_all(piece).unwrap();
             if input.read(100, |bytes| delivered.extend(bytes)).unwrap() {
@@ -107,14 +107,14 @@ mod tests {
 
     #[test]
     fn a_read_error_is_not_the_end_of_input() {
-        let error = Input::new(File::open("/").unwrap().into(), false).read(100, |_| {});
+        let error = ConsoleInput::new(File::open("/").unwrap().into(), false).read(100, |_| {});
         assert!(error.unwrap_err().to_string().starts_with("cannot read standard input: Is a dir"));
     }
 
     #[test]
     fn only_a_terminal_is_read_while_the_guest_has_no_room() {
         let file = Arc::new(File::open("/dev/null").unwrap());
-        assert!(Input::new(file.clone(), true).source(0).is_some());
-        assert!(Input::new(file.clone(), false).source(0).is_none());
+        assert!(ConsoleInput::new(file.clone(), true).source(0).is_some());
+        assert!(ConsoleInput::new(file.clone(), false).source(0).is_none());
     }
 }

@@ -7,9 +7,9 @@ mod output;
 mod terminal;
 pub(crate) mod trouble;
 
-pub use filter::Filter;
-pub use hold::Hold;
-pub use input::Input;
+pub use filter::EscapeFilter;
+pub use hold::ConsoleHold;
+pub use input::ConsoleInput;
 pub(crate) use input::cannot_read;
-pub use output::{Broken, Output};
+pub use output::{ConsoleOutput, OutputFailure};
 pub use terminal::{SavedTerminal, undo_guest_modes};

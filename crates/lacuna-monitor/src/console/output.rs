@@ -8,18 +8,18 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use zeroize::Zeroizing;
 
-use super::filter::Filter;
+use super::filter::EscapeFilter;
 
 /// Why output has stopped.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Broken {
+pub enum OutputFailure {
     /// Its reader has gone, which ends a program as SIGPIPE does.
     Closed,
     /// Output that somebody wants is lost.
     Failed(Errno),
 }
 
-impl Broken {
+impl OutputFailure {
     pub fn of(error: Errno, is_terminal: bool) -> Self {
         match error {
             Errno::PIPE | Errno::CONNRESET => Self::Closed,
@@ -41,14 +41,14 @@ impl Broken {
 }
 
 /// Writes the guest's console output: unchanged to a pipe or a file, and filtered to a terminal.
-pub struct Output {
+pub struct ConsoleOutput {
     file: File,
-    filter: Option<Mutex<Filter>>,
+    filter: Option<Mutex<EscapeFilter>>,
     used: AtomicBool,
     failed: AtomicBool,
 }
 
-impl Output {
+impl ConsoleOutput {
     pub fn new(file: File) -> Self {
         let filter = file.is_terminal().then(Mutex::default);
         Self { file, filter, used: AtomicBool::new(false), failed: AtomicBool::new(false) }
@@ -60,7 +60,7 @@ impl Output {
 
     /// Waits for a slow reader, so that nothing is lost, until a signal arrives with `halt` set. Only
     /// the first failure is returned.
-    pub fn write(&self, bytes: &[u8], halt: &AtomicBool) -> Result<(), Broken> {
+    pub fn write(&self, bytes: &[u8], halt: &AtomicBool) -> Result<(), OutputFailure> {
         self.used.store(true, Ordering::Relaxed);
         let filtered =
             self.filter.as_ref().map(|filter| Zeroizing::new(filter.lock().apply(bytes)));
@@ -74,7 +74,7 @@ impl Output {
                     let _ = poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], None);
                 }
                 Err(_) if self.failed.swap(true, Ordering::Relaxed) => break,
-                Err(error) => return Err(Broken::of(error, self.filter.is_some())),
+                Err(error) => return Err(OutputFailure::of(error, self.filter.is_some())),
             }
         }
         Ok(())
@@ -90,7 +90,7 @@ mod tests {
     #[test]
     fn a_closed_pipe_is_a_signal_and_a_full_disk_is_an_error() {
         let ending = |file| {
-            Output::new(file).write(b"x", &AtomicBool::new(false)).unwrap_err().into_signal()
+            ConsoleOutput::new(file).write(b"x", &AtomicBool::new(false)).unwrap_err().into_signal()
         };
         let (_, unread) = io::pipe().unwrap();
         assert_eq!(ending(OwnedFd::from(unread).into()).unwrap(), 13);

@@ -12,7 +12,7 @@ pub const SILENCE: &str = "the guest is silent on its serial port; if it uses on
     or add console=ttyS0 to its kernel's command line (in GRUB's menu, press e)";
 
 #[derive(Default)]
-pub struct Watch {
+pub struct BootFailureWatch {
     matched: [usize; LAST_WORDS.len()],
     /// SeaBIOS moves the cursor between any two letters.
     is_in_sequence: bool,
@@ -22,7 +22,7 @@ pub struct Watch {
     was_used: bool,
 }
 
-impl Watch {
+impl BootFailureWatch {
     pub fn new(patience: Option<Duration>, now: Instant) -> Self {
         Self { silence: patience.map(|patience| (patience, now + patience)), ..Self::default() }
     }
@@ -70,10 +70,10 @@ mod tests {
             "No bo\x1b[04;02Hotable device.",
             "Boot0002 \"EFI Internal Shell\"",
         ] {
-            let mut watch = Watch::default();
+            let mut watch = BootFailureWatch::default();
             assert_eq!(said.bytes().filter(|byte| watch.hear(*byte)).count(), 1);
         }
-        let mut watch = Watch::default();
+        let mut watch = BootFailureWatch::default();
         assert!(!"not a bootable disk. No boot".bytes().any(|byte| watch.hear(byte)));
     }
 
@@ -81,7 +81,7 @@ mod tests {
     fn silence_counts_only_after_the_last_output_and_while_no_system_has_the_port() {
         let (start, period) = (Instant::now(), Duration::from_secs(20));
         for is_open in [false, true] {
-            let mut watch = Watch::new(Some(period), start);
+            let mut watch = BootFailureWatch::new(Some(period), start);
             watch.hear(b'x');
             let verdicts = [0, 1, 2, 3].map(|n| watch.is_silent(start + n * period, || is_open));
             assert_eq!((verdicts, watch.due()), ([false, false, !is_open, false], None));

@@ -16,12 +16,12 @@ use lacuna_devices::OnChange;
 use lacuna_devices::virtio::SoundBackend;
 use parking_lot::{Condvar, Mutex};
 
-pub use self::receiver::Receiver;
-pub use self::sender::Sender;
-use crate::stream::Stream;
+pub use self::receiver::DesktopReceiver;
+pub use self::sender::DesktopSender;
+use crate::stream::CancellableStream;
 
-/// Dropping it lets its [`Sender`] and its [`Receiver`] return.
-pub struct Desktop {
+/// Dropping it lets its [`DesktopSender`] and its [`DesktopReceiver`] return.
+pub struct DesktopConnection {
     shared: Arc<Shared>,
     streams: mpsc::Sender<File>,
 }
@@ -53,8 +53,8 @@ impl Shared {
         result
     }
 
-    fn stream<'a>(&'a self, file: &'a File) -> Stream<'a> {
-        Stream { file, cancel: self.hung_up.as_fd() }
+    fn stream<'a>(&'a self, file: &'a File) -> CancellableStream<'a> {
+        CancellableStream { file, cancel: self.hung_up.as_fd() }
     }
 
     fn hang_up(&self) {
@@ -63,16 +63,16 @@ impl Shared {
     }
 }
 
-impl Desktop {
-    pub fn new() -> io::Result<(Self, Sender, Receiver)> {
+impl DesktopConnection {
+    pub fn new() -> io::Result<(Self, DesktopSender, DesktopReceiver)> {
         let shared = Arc::new(Shared {
             hung_up: Notifier::new()?,
             mail: Mutex::default(),
             posted: Condvar::new(),
         });
         let ((streams, waiting), (connections, for_sender)) = (mpsc::channel(), mpsc::channel());
-        let receiver = Receiver { shared: shared.clone(), streams: waiting, connections };
-        Ok((Self { shared, streams }, Sender(for_sender), receiver))
+        let receiver = DesktopReceiver { shared: shared.clone(), streams: waiting, connections };
+        Ok((Self { shared, streams }, DesktopSender(for_sender), receiver))
     }
 
     /// The stream is used once those before it have ended. It does not block.
@@ -90,7 +90,7 @@ impl Desktop {
     }
 }
 
-impl Drop for Desktop {
+impl Drop for DesktopConnection {
     fn drop(&mut self) {
         self.shared.mail.lock().is_closed = true;
         self.shared.hang_up();

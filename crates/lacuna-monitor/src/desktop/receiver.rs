@@ -5,20 +5,20 @@ use std::time::Instant;
 
 use lacuna_channel::{MonitorKeys, Opener};
 use lacuna_devices::Board;
-use lacuna_protocol::desktop::{Pointer, ToMonitor};
+use lacuna_protocol::desktop::{PointerEvent, ToMonitor};
 
 use super::Shared;
 use super::sender::Connection;
 
 /// Agrees keys with each desktop process in turn, and takes its keys, motions and sound to the devices.
-pub struct Receiver {
+pub struct DesktopReceiver {
     pub(super) shared: Arc<Shared>,
     pub(super) streams: mpsc::Receiver<File>,
     pub(super) connections: mpsc::Sender<Connection>,
 }
 
-impl Receiver {
-    /// Returns once the [`Desktop`](super::Desktop) is dropped.
+impl DesktopReceiver {
+    /// Returns once the [`Desktop`](super::DesktopConnection) is dropped.
     pub fn run(self, board: &Board) {
         for file in &self.streams {
             // Before the check, so that a close that comes after it is still heard.
@@ -59,7 +59,7 @@ impl Receiver {
         while let Ok(message) = opener.receive(&mut stream)
             && !shared.mail.lock().is_closed
         {
-            if let ToMonitor::Pointer(Pointer::Button { button, pressed }) = message {
+            if let ToMonitor::Pointer(PointerEvent::Button { button, pressed }) = message {
                 _ = if pressed { held.insert(button) } else { held.remove(&button) };
             }
             match (message, board.seat()) {
@@ -85,7 +85,7 @@ impl Receiver {
         if let Some(seat) = board.seat().filter(|_| !shared.mail.lock().is_closed) {
             seat.release_keys();
             held.into_iter()
-                .for_each(|button| seat.point(Pointer::Button { button, pressed: false }));
+                .for_each(|button| seat.point(PointerEvent::Button { button, pressed: false }));
         }
     }
 }

@@ -17,10 +17,10 @@ const IDLE_POLL: Duration = Duration::from_millis(250);
 const BUSY_FOR: Duration = Duration::from_secs(1);
 
 /// Sends sound as it comes, and one frame at a time. It sleeps while nothing changes.
-pub struct Sender(pub(super) mpsc::Receiver<Connection>);
+pub struct DesktopSender(pub(super) mpsc::Receiver<Connection>);
 
-impl Sender {
-    /// Returns after the [`Receiver`](super::Receiver).
+impl DesktopSender {
+    /// Returns after the [`Receiver`](super::DesktopReceiver).
     pub fn run(self, board: &Board) {
         let screen = board.seat().map(|seat| &*seat.screen);
         for mut connection in self.0 {

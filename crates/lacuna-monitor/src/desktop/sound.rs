@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lacuna_devices::virtio::{Backlog, Lost, SoundBackend};
-use lacuna_protocol::desktop::{Direction, MAX_SAMPLES, SOUND_FRAME, ToDesktop};
+use lacuna_protocol::desktop::{MAX_SAMPLES, SOUND_FRAME, SoundDirection, ToDesktop};
 
 use super::Shared;
 
@@ -47,13 +47,13 @@ impl Exchange {
 
     pub fn note_recorded(&mut self, samples: &[u8]) {
         if self.is_listening && samples.len().is_multiple_of(SOUND_FRAME) {
-            self.lost_at[Direction::Capture as usize] = None;
+            self.lost_at[SoundDirection::Capture as usize] = None;
             self.recorded.extend(samples);
             self.recorded.drain(..self.recorded.len().saturating_sub(MAX_RECORDED));
         }
     }
 
-    pub fn note_lost(&mut self, direction: Direction) {
+    pub fn note_lost(&mut self, direction: SoundDirection) {
         self.lost_at[direction as usize] = Some(Instant::now());
     }
 
@@ -68,13 +68,13 @@ impl Exchange {
         }
     }
 
-    fn check(&self, direction: Direction) -> Result<(), Lost> {
+    fn check(&self, direction: SoundDirection) -> Result<(), Lost> {
         let is_lost = self.lost_at[direction as usize].is_some_and(|at| at.elapsed() < RETRY);
         if is_lost || self.is_gone { Err(Lost) } else { Ok(()) }
     }
 
-    fn listen(&mut self, direction: Direction, is_listening: bool) {
-        if direction == Direction::Capture {
+    fn listen(&mut self, direction: SoundDirection, is_listening: bool) {
+        if direction == SoundDirection::Capture {
             (self.is_listening, self.recorded) = (is_listening, VecDeque::new());
         }
     }
@@ -84,17 +84,17 @@ impl Exchange {
 pub struct Backend(pub(super) Arc<Shared>);
 
 impl SoundBackend for Backend {
-    fn start(&mut self, direction: Direction) {
+    fn start(&mut self, direction: SoundDirection) {
         self.0.post(|mail| mail.sound.listen(direction, true));
     }
 
-    fn stop(&mut self, direction: Direction) {
+    fn stop(&mut self, direction: SoundDirection) {
         self.0.post(|mail| mail.sound.listen(direction, false));
     }
 
     fn backlog(&mut self) -> Result<Backlog, Lost> {
         let sound = &mut self.0.mail.lock().sound;
-        sound.check(Direction::Playback)?;
+        sound.check(SoundDirection::Playback)?;
         Ok(Backlog { ran_dry: std::mem::take(&mut sound.backlog.ran_dry), ..sound.backlog })
     }
 
@@ -108,7 +108,7 @@ impl SoundBackend for Backend {
 
     fn record(&mut self, samples: &mut [u8]) -> Result<usize, Lost> {
         let sound = &mut self.0.mail.lock().sound;
-        sound.check(Direction::Capture)?;
+        sound.check(SoundDirection::Capture)?;
         let count = samples.len().min(sound.recorded.len());
         sound.recorded.read_exact(&mut samples[..count]).map_err(|_| Lost)?;
         Ok(count)

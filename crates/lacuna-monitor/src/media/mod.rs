@@ -8,8 +8,10 @@ use std::io;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use lacuna_disk::boot::{self, Layout};
-use lacuna_disk::{Disk, Journal, Layer, Limits, OpenError, Overlay, Padded, Seed};
+use lacuna_disk::boot::{self, BootLayout};
+use lacuna_disk::{
+    CloudInitSeed, Disk, DiskLayer, Journal, OpenError, Overlay, OverlayLimits, PaddedDisk,
+};
 use lacuna_protocol::{Drive, ImageFacts, MonitorCommand, MonitorLink, ProcessEvent, Scratch};
 use lacuna_vmm::BootDevice;
 
@@ -49,7 +51,7 @@ impl Media {
             Ok((disk, layout))
         });
         Ok(link.send(&match inspected {
-            Ok((disk, Layout { optical, boots_with_bios, boots_with_uefi, uefi_loader })) => {
+            Ok((disk, BootLayout { optical, boots_with_bios, boots_with_uefi, uefi_loader })) => {
                 let size = disk.size();
                 self.images.push(disk);
                 self.loaders.extend(uefi_loader);
@@ -67,7 +69,7 @@ impl Media {
     }
 
     pub fn open_seed(&mut self, user_data: File) -> Result<(), String> {
-        self.seed = Some(Box::new(Seed::read(user_data).map_err(|it| it.to_string())?));
+        self.seed = Some(Box::new(CloudInitSeed::read(user_data).map_err(|it| it.to_string())?));
         Ok(())
     }
 
@@ -89,15 +91,15 @@ impl Media {
             let Scratch { file, place, capacity, map_bytes } = scratch;
             let image = has_image.then(&mut next_image).transpose()?;
             let (mut base, mut below): (Box<dyn Disk>, _) =
-                (Box::new(Padded { image, size }), Vec::new());
+                (Box::new(PaddedDisk { image, size }), Vec::new());
             for layer in layers {
                 let (file, runs) = (layer.file.into_file()?, layer.runs.unpack()?);
                 if is_public {
                     below.push((file.try_clone()?, runs.clone()));
                 }
-                base = Box::new(Layer::new(base, file, runs)?);
+                base = Box::new(DiskLayer::new(base, file, runs)?);
             }
-            let limits = Limits { scratch_bytes: capacity, map_bytes };
+            let limits = OverlayLimits { scratch_bytes: capacity, map_bytes };
             let disk: Box<dyn Disk> = if is_public {
                 let disk = PublicDisk::new(Journal::new(base, file.into_file()?, limits), below);
                 drives.public.push(disk.clone());

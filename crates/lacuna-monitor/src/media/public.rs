@@ -4,7 +4,7 @@ use std::fs::File;
 use std::sync::Arc;
 
 use anyhow::Result;
-use lacuna_disk::{BLOCK, Disk, Error, Journal};
+use lacuna_disk::{BLOCK, Disk, DiskError, Journal};
 use lacuna_erase::to_usize;
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::MemfdPayload;
@@ -74,11 +74,11 @@ impl Disk for PublicDisk {
         self.0.lock().journal.size()
     }
 
-    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> Result<(), Error> {
+    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> Result<(), DiskError> {
         self.serve(|journal| journal.read_at(offset, buffer))
     }
 
-    fn write_at(&mut self, offset: u64, data: &[u8]) -> Result<(), Error> {
+    fn write_at(&mut self, offset: u64, data: &[u8]) -> Result<(), DiskError> {
         self.serve(|journal| journal.write_at(offset, data))
     }
 }

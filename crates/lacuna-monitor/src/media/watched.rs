@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use lacuna_base::text::awaits_space;
-use lacuna_disk::{Disk, Error};
+use lacuna_disk::{Disk, DiskError};
 use lacuna_protocol::{MonitorLink, ProcessEvent};
 
 /// A disk that has had space for this long is reported anew.
@@ -18,7 +18,7 @@ pub struct Watched {
     link: Arc<MonitorLink>,
     /// Where its scratch file is.
     place: String,
-    told: Vec<Discriminant<Error>>,
+    told: Vec<Discriminant<DiskError>>,
     last_without_space: Option<Instant>,
 }
 
@@ -27,8 +27,8 @@ impl Watched {
         Self { disk, link, place, told: Vec::new(), last_without_space: None }
     }
 
-    fn tell(&mut self, what: &str, error: &Error) {
-        let notice = if let Error::NoSpace = error {
+    fn tell(&mut self, what: &str, error: &DiskError) {
+        let notice = if let DiskError::NoSpace = error {
             let last = self.last_without_space.replace(Instant::now());
             last.is_none_or(|it| it.elapsed() > RECOVERY).then(|| awaits_space(&self.place))
         } else {
@@ -45,13 +45,13 @@ impl Disk for Watched {
         self.disk.size()
     }
 
-    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> Result<(), Error> {
+    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> Result<(), DiskError> {
         self.disk
             .read_at(offset, buffer)
             .inspect_err(|error| self.tell("the guest got an I/O error", error))
     }
 
-    fn write_at(&mut self, offset: u64, data: &[u8]) -> Result<(), Error> {
+    fn write_at(&mut self, offset: u64, data: &[u8]) -> Result<(), DiskError> {
         const LOST: &str = "a write of the guest's failed, so files that it wrote may be damaged";
         self.disk.write_at(offset, data).inspect_err(|error| self.tell(LOST, error))
     }

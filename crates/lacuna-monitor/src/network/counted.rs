@@ -3,16 +3,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use lacuna_net::{Abilities, Network, Offload};
+use lacuna_net::{GuestOffloads, NetworkBackend, Offload};
 
 /// Counts the frames that a guest sends. One that waits for an answer, as from DHCP, is idle but not ready.
 pub struct Counted {
-    pub network: Box<dyn Network>,
+    pub network: Box<dyn NetworkBackend>,
     pub frames: Arc<AtomicU64>,
 }
 
-impl Network for Counted {
-    fn restart(&mut self, abilities: Abilities) {
+impl NetworkBackend for Counted {
+    fn restart(&mut self, abilities: GuestOffloads) {
         self.network.restart(abilities);
     }
 

@@ -10,12 +10,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use lacuna_erase::PrivateMemory;
-use lacuna_net::nat::{self, Reach};
-use lacuna_net::tunnel::{self, MAX_FILE, Settings};
-use lacuna_net::{Network, bridge, relay};
+use lacuna_net::nat::{self, NatPolicy};
+use lacuna_net::tunnel::{self, MAX_FILE, TunnelConfig};
+use lacuna_net::{NetworkBackend, bridge, relay};
 use lacuna_protocol::MonitorLink;
 use lacuna_protocol::guest::random_mac;
-use lacuna_protocol::network::{Network as NetworkConfig, Surroundings, TunnelFacts};
+use lacuna_protocol::network::{HostNetworks, NetworkConfig, TunnelFacts};
 use parking_lot::RwLock;
 
 pub(crate) use self::counted::Counted;
@@ -25,15 +25,16 @@ use crate::absent::NoCable;
 /// What the warden's orders have said so far.
 #[derive(Default)]
 pub struct Uplink {
-    tunnel: Option<Settings>,
-    surroundings: Arc<RwLock<Surroundings>>,
+    tunnel: Option<TunnelConfig>,
+    surroundings: Arc<RwLock<HostNetworks>>,
 }
 
 impl Uplink {
     pub fn open_tunnel(&mut self, file: File) -> Result<TunnelFacts, String> {
         let mut bytes = Vec::new();
         file.take(MAX_FILE as u64 + 1).read_to_end(&mut bytes).map_err(|it| it.to_string())?;
-        let settings = self.tunnel.insert(Settings::parse(&bytes).map_err(|it| it.to_string())?);
+        let settings =
+            self.tunnel.insert(TunnelConfig::parse(&bytes).map_err(|it| it.to_string())?);
         Ok(TunnelFacts {
             endpoint: settings.endpoint.clone(),
             has_name_servers: !settings.name_servers.is_empty(),
@@ -41,16 +42,16 @@ impl Uplink {
         })
     }
 
-    pub fn move_to(&self, surroundings: Surroundings) {
+    pub fn move_to(&self, surroundings: HostNetworks) {
         *self.surroundings.write() = surroundings;
     }
 
     /// Any back end but a bridge.
-    pub fn start(&mut self, order: NetworkConfig) -> Result<Box<dyn Network>> {
+    pub fn start(&mut self, order: NetworkConfig) -> Result<Box<dyn NetworkBackend>> {
         Ok(match order {
             NetworkConfig::Nat(ranges, surroundings) => {
                 self.move_to(surroundings);
-                nat::start(Reach { ranges, surroundings: self.surroundings.clone() })?
+                nat::start(NatPolicy { ranges, surroundings: self.surroundings.clone() })?
             }
             NetworkConfig::Tunnel { socket, endpoint } => {
                 let settings = self.tunnel.take().context("the warden gave no tunnel's file")?;
@@ -68,7 +69,7 @@ impl Uplink {
         order: NetworkConfig,
         memory: &'static PrivateMemory,
         link: &Arc<MonitorLink>,
-    ) -> Result<(Box<dyn Network>, [u8; 6])> {
+    ) -> Result<(Box<dyn NetworkBackend>, [u8; 6])> {
         if let NetworkConfig::Bridge { port, mac } = order {
             let port = KernelPort::new(memory, port.into_file()?, link.clone())?;
             return Ok((bridge::start(port), mac));

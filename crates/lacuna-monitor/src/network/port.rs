@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use lacuna_erase::PrivateMemory;
 use lacuna_erase::module::network;
-use lacuna_net::bridge::Port;
+use lacuna_net::bridge::BridgePort;
 use lacuna_protocol::{MonitorLink, ProcessEvent};
 use rustix::io::Errno;
 
@@ -47,7 +47,7 @@ impl KernelPort {
     }
 }
 
-impl Port for KernelPort {
+impl BridgePort for KernelPort {
     fn send(&mut self, frame: &mut [u8]) {
         let _lost = self.keys.give(network::send, frame).inspect_err(|it| self.tell_if_closed(it));
     }

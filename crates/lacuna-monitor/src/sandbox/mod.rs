@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use anyhow::{Result, ensure};
-use lacuna_files::Tree;
+use lacuna_files::SharedTree;
 use lacuna_protocol::Needs;
 use landlock::{
     ABI, Access, AccessFs, AccessNet, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr,
@@ -23,7 +23,7 @@ pub use self::lists::Role;
 static NEEDS: OnceLock<Needs> = OnceLock::new();
 
 /// Confines the process. It runs before any thread starts, and before any image is read.
-pub fn enter(needs: Needs, shared: Option<&Tree>) -> Result<()> {
+pub fn enter(needs: Needs, shared: Option<&SharedTree>) -> Result<()> {
     NEEDS.get_or_init(|| needs);
     deny_files(needs, shared)?;
     // libusb looks where its descriptors lead, and does without an answer.
@@ -63,7 +63,7 @@ fn apply(
     Ok(seccompiler::apply_filter(&program)?)
 }
 
-fn deny_files(needs: Needs, shared: Option<&Tree>) -> Result<()> {
+fn deny_files(needs: Needs, shared: Option<&SharedTree>) -> Result<()> {
     let devices = AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::IoctlDev;
     // An older kernel knows fewer rights, and seccomp covers the rest.
     let mut rules = Ruleset::default()

@@ -11,7 +11,7 @@ use lacuna_protocol::{Descriptor, Share};
 use libc::*;
 
 use super::Role::*;
-use super::{Needs, Role, Tree, confine_thread, deny_files, enter};
+use super::{Needs, Role, SharedTree, confine_thread, deny_files, enter};
 
 const ROLES: [Role; 13] = [
     SetUp,
@@ -170,7 +170,7 @@ fn landlock_alone_keeps_hidden_files_and_all_outside_a_share_unread() {
     let open = |name| Descriptor::new(File::open(folder.path().join(name)).unwrap());
     let folders = ["one", "two"].map(|name| (name.into(), open(name))).into();
     let hidden = vec!["one/a/hidden".into()];
-    let tree = Tree::new(Share { folders, hidden, is_system: false }).unwrap();
+    let tree = SharedTree::new(Share { folders, hidden, is_system: false }).unwrap();
     let attempt = move || {
         deny_files(Needs::default(), Some(&tree)).map(|()| paths.map(|it| fs::read(it).is_ok()))
     };
@@ -187,7 +187,7 @@ fn landlock_alone_denies_every_change_and_every_program_even_in_a_share() {
     fs::write(&file, "").unwrap();
     fs::copy("/bin/true", &program).unwrap();
     let folders = vec![("".into(), Descriptor::new(File::open(&folder).unwrap()))];
-    let tree = Tree::new(Share { folders, hidden: Vec::new(), is_system: false }).unwrap();
+    let tree = SharedTree::new(Share { folders, hidden: Vec::new(), is_system: false }).unwrap();
     let attempts = move || {
         deny_files(EVERY_NEED, Some(&tree)).unwrap();
         fs::read(&file).unwrap();

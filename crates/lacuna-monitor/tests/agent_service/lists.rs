@@ -4,11 +4,16 @@ use std::path::Path;
 use std::{fs, thread};
 
 use lacuna_base::frame;
-use lacuna_files::review::{Destinations, GuestContents, Rest, Review, Rules, SaveReport};
+use lacuna_files::review::{
+    Destinations, GuestContents, Review, SaveReport, SaveRules, UnsavedChanges,
+};
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::{MemfdPayload, Question, Reply, Request, ToWarden};
+use lacuna_protocol::agent_service::{
+    MemfdPayload, Question, ServiceReply, ServiceRequest, ToWarden,
+};
 use lacuna_protocol::guest::{
-    self, AgentCommand, AgentEvent, Change, MAX_PATH, MONITORS_PORT, Occasion, Search, Verdict,
+    self, AgentCommand, AgentEvent, Change, ChangeFilter, MAX_PATH, MONITORS_PORT, ReviewReason,
+    ReviewVerdict,
 };
 
 use crate::session::{DATA, RESET, SHUTDOWN, Session};
@@ -19,7 +24,7 @@ impl Session {
             .for_each(|it| self.send(MONITORS_PORT, DATA, &frame::encode(&it).unwrap()));
     }
 
-    fn list(&self, occasion: Occasion, names: &[&str]) {
+    fn list(&self, occasion: ReviewReason, names: &[&str]) {
         let changes = names.iter().map(|name| AgentEvent::Change(Change::new_file(name.into(), 4)));
         self.tell(
             [AgentEvent::CanReview]
@@ -32,7 +37,8 @@ impl Session {
     /// As the warden gets it.
     fn next_review(&self, folder: &Path) -> Review {
         let destinations =
-            Destinations::create(&Rules { folder: folder.into(), ..Rules::default() }).unwrap();
+            Destinations::create(&SaveRules { folder: folder.into(), ..SaveRules::default() })
+                .unwrap();
         let mut changes = Vec::new();
         loop {
             match self.agent_socket.0.receive().unwrap().unwrap() {
@@ -53,7 +59,7 @@ impl Session {
     }
 
     /// Saves all, while the guest answers one request with these bytes.
-    fn save(&self, review: &mut Review, bytes: &[u8]) -> (SaveReport, guest::Request) {
+    fn save(&self, review: &mut Review, bytes: &[u8]) -> (SaveReport, guest::StreamRequest) {
         thread::scope(|scope| {
             let saving = scope.spawn(|| {
                 review.save(
@@ -82,22 +88,22 @@ fn texts(folder: &Path) -> Vec<String> {
 #[test]
 fn only_the_listed_number_of_bytes_makes_a_file_and_only_while_the_list_is_open() {
     let (session, folder) = (Session::start(), tempfile::tempdir().unwrap());
-    session.list(Occasion::Offer, &["a", "b"]);
+    session.list(ReviewReason::Offer, &["a", "b"]);
     let mut review = session.next_review(folder.path());
     assert_eq!(
         (session.save(&mut review, b"far too many").0.failed, texts(folder.path()).len()),
         (2, 0)
     );
     let (report, request) = session.save(&mut review, b"fourcu");
-    assert!(matches!(request, guest::Request::Fetch(indices) if indices == [0, 1]));
+    assert!(matches!(request, guest::StreamRequest::Fetch(indices) if indices == [0, 1]));
     assert_eq!((report.failed, texts(folder.path())), (1, vec!["four".into()]));
 
-    review.conclude(&session.agent_socket, Rest::DeclinedAll).unwrap();
-    assert!(matches!(session.next_order(), AgentCommand::Verdict(Verdict::DeclinedAll)));
+    review.conclude(&session.agent_socket, UnsavedChanges::DeclinedAll).unwrap();
+    assert!(matches!(session.next_order(), AgentCommand::Verdict(ReviewVerdict::DeclinedAll)));
     let (_, pipe) = std::io::pipe().unwrap();
     let late = session
         .agent_socket
-        .ask(&Request::Fetch { indices: vec![0], pipe: Descriptor::new(pipe) })
+        .ask(&ServiceRequest::Fetch { indices: vec![0], pipe: Descriptor::new(pipe) })
         .unwrap();
     assert!(late.wait().is_err());
 }
@@ -107,15 +113,17 @@ fn the_offer_of_an_agent_from_an_old_checkpoint_is_a_list_of_one() {
     let (session, folder) = (Session::start(), tempfile::tempdir().unwrap());
     session.tell([AgentEvent::Offer { name: b"Host/a".into(), size: 4 }]);
     let mut review = session.next_review(folder.path());
-    assert!(matches!(session.save(&mut review, b"four").1, guest::Request::Export));
-    review.conclude(&session.agent_socket, Rest::Declined).unwrap();
-    assert!(matches!(session.next_order(), AgentCommand::Verdict(Verdict::Saved)));
+    assert!(matches!(session.save(&mut review, b"four").1, guest::StreamRequest::Export));
+    review.conclude(&session.agent_socket, UnsavedChanges::Declined).unwrap();
+    assert!(matches!(session.next_order(), AgentCommand::Verdict(ReviewVerdict::Saved)));
     assert_eq!(fs::read(folder.path().join("a")).unwrap(), b"four");
 
     let review = |only| {
         session
             .agent_socket
-            .ask(&Request::Review(MemfdPayload::pack(&Search { scope: None, only }).unwrap()))
+            .ask(&ServiceRequest::Review(
+                MemfdPayload::pack(&ChangeFilter { scope: None, only }).unwrap(),
+            ))
             .unwrap()
             .wait()
     };
@@ -128,7 +136,7 @@ fn the_offer_of_an_agent_from_an_old_checkpoint_is_a_list_of_one() {
 #[test]
 fn the_user_can_give_up_on_a_guest_that_stalls_and_nothing_is_left() {
     let (session, folder) = (Session::start(), tempfile::tempdir().unwrap());
-    session.list(Occasion::Offer, &["a"]);
+    session.list(ReviewReason::Offer, &["a"]);
     let (mut review, (begun, has_begun)) =
         (session.next_review(folder.path()), std::sync::mpsc::channel());
     thread::scope(|scope| {
@@ -149,16 +157,22 @@ fn the_user_can_give_up_on_a_guest_that_stalls_and_nothing_is_left() {
 #[test]
 fn a_last_list_that_is_put_off_or_cut_short_is_counted_aloud_and_a_no_is_not() {
     let (session, folder) = (Session::start(), tempfile::tempdir().unwrap());
-    session.list(Occasion::End, &["a"]);
-    session.next_review(folder.path()).conclude(&session.agent_socket, Rest::Declined).unwrap();
+    session.list(ReviewReason::End, &["a"]);
+    session
+        .next_review(folder.path())
+        .conclude(&session.agent_socket, UnsavedChanges::Declined)
+        .unwrap();
     session.next_order();
-    session.list(Occasion::End, &["a", "b", "c"]);
-    session.next_review(folder.path()).conclude(&session.agent_socket, Rest::PutOff).unwrap();
+    session.list(ReviewReason::End, &["a", "b", "c"]);
+    session
+        .next_review(folder.path())
+        .conclude(&session.agent_socket, UnsavedChanges::PutOff)
+        .unwrap();
     assert_eq!(session.next_notice(), "3 changes were not saved");
     assert!(
         matches!(session.next_order(), AgentCommand::Undecided(entries) if entries == [0, 1, 2])
     );
-    session.list(Occasion::End, &["a"]);
+    session.list(ReviewReason::End, &["a"]);
     session.next_review(folder.path());
     let told = session.stop().0.receive().unwrap().unwrap();
     assert!(matches!(told, ToWarden::Notice(text) if text == "1 change was not saved"));
@@ -167,9 +181,9 @@ fn a_last_list_that_is_put_off_or_cut_short_is_counted_aloud_and_a_no_is_not() {
 #[test]
 fn a_guest_cannot_start_a_save_with_no_question_or_list_past_the_limits() {
     let session = Session::start();
-    session.list(Occasion::Save, &["a"]);
-    assert!(matches!(session.next_order(), AgentCommand::Verdict(Verdict::Unasked)));
-    session.list(Occasion::End, &[&"x".repeat(MAX_PATH + 1)]);
+    session.list(ReviewReason::Save, &["a"]);
+    assert!(matches!(session.next_order(), AgentCommand::Verdict(ReviewVerdict::Unasked)));
+    session.list(ReviewReason::End, &[&"x".repeat(MAX_PATH + 1)]);
     assert_eq!(session.expect(RESET).0, MONITORS_PORT);
     assert!(session.next_notice().contains("is cut off"));
 }
@@ -177,21 +191,22 @@ fn a_guest_cannot_start_a_save_with_no_question_or_list_past_the_limits() {
 #[test]
 fn a_folders_entries_go_to_the_guest_in_order_each_with_its_content() {
     let (session, folder) = (Session::start(), tempfile::tempdir().unwrap());
-    let client = session.agent_socket.ask(&Request::ImportFolder { name: "d".into() }).unwrap();
+    let client =
+        session.agent_socket.ask(&ServiceRequest::ImportFolder { name: "d".into() }).unwrap();
     let ((port, _), mut expected) = (session.accept(), Vec::new());
     for name in ["first", "other"] {
         fs::write(folder.path().join(name), name).unwrap();
         let (change, file) =
             (Change::new_file(name.into(), 5), fs::File::open(folder.path().join(name)).unwrap());
         expected.extend([frame::encode(&Some(&change)).unwrap(), name.into()].concat());
-        client.0.send(&Request::FolderEntry(change, Some(Descriptor::new(file)))).unwrap();
+        client.0.send(&ServiceRequest::FolderEntry(change, Some(Descriptor::new(file)))).unwrap();
     }
-    client.0.send(&Request::FolderEnds).unwrap();
+    client.0.send(&ServiceRequest::FolderEnds).unwrap();
     expected.extend(frame::encode(&None::<Change>).unwrap());
     let mut received = Vec::new();
     while received.len() < expected.len() {
         received.extend(session.expect(DATA).1);
     }
     session.send(port, DATA, &[2]);
-    assert_eq!((received, client.outcome().unwrap()), (expected, Reply::Imported(2)));
+    assert_eq!((received, client.outcome().unwrap()), (expected, ServiceReply::Imported(2)));
 }

@@ -12,16 +12,19 @@ use std::thread;
 
 use lacuna_base::frame;
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::{Client, MemfdPayload, Reply, Request, ToWarden};
+use lacuna_protocol::agent_service::{
+    MemfdPayload, PendingRequest, ServiceReply, ServiceRequest, ToWarden,
+};
 use lacuna_protocol::guest::{
-    AgentCommand, AgentEvent, Change, Chunk, MONITORS_PORT, Occasion, Steering, Task, Verdict,
+    AgentCommand, AgentEvent, Change, ChunkKind, JobControl, JobSpec, MONITORS_PORT, ReviewReason,
+    ReviewVerdict,
 };
 use proptest::prelude::*;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use self::session::{DATA, RESET, RESPONSE, SHUTDOWN, Session, nowhere};
 
-fn last_reply(client: &Client) -> Reply {
+fn last_reply(client: &PendingRequest) -> ServiceReply {
     std::iter::from_fn(|| client.0.receive().unwrap()).last().unwrap()
 }
 
@@ -31,29 +34,29 @@ fn a_jobs_bytes_pass_unchanged_and_its_status_comes_after_them() {
         (Session::start(), std::io::pipe().unwrap(), std::io::pipe().unwrap());
     let client = session.run([Descriptor::new(input), Descriptor::new(output), nowhere()]);
     let (port, _) = session.accept();
-    session.send(port, DATA, &Chunk::Started.with(&[]));
+    session.send(port, DATA, &ChunkKind::Started.with(&[]));
     typed.write_all(b"\x1d\x1d\x03").unwrap();
     drop(typed);
     assert_eq!(
         [session.expect(DATA), session.expect(SHUTDOWN)],
         [(port, b"\x1d\x1d\x03".into()), (port, Vec::new())]
     );
-    client.0.send(&Request::Steer(Steering::Signal(15))).unwrap();
+    client.0.send(&ServiceRequest::Steer(JobControl::Signal(15))).unwrap();
     assert!(
-        matches!(session.next_order(), AgentCommand::Steer { job, steering: Steering::Signal(15) } if job == port)
+        matches!(session.next_order(), AgentCommand::Steer { job, steering: JobControl::Signal(15) } if job == port)
     );
 
     let said = [
-        Chunk::Output.with(b"\x1b]0;x\x07"),
-        Chunk::Errors.with(b"no"),
-        Chunk::Output.with(b"\n"),
-        Chunk::Exited.with(&[7]),
+        ChunkKind::Output.with(b"\x1b]0;x\x07"),
+        ChunkKind::Errors.with(b"no"),
+        ChunkKind::Output.with(b"\n"),
+        ChunkKind::Exited.with(&[7]),
     ];
     said.concat().iter().for_each(|byte| session.send(port, DATA, &[*byte]));
     session.send(port, SHUTDOWN, &[]);
     let mut all = String::new();
     shown.read_to_string(&mut all).unwrap();
-    assert_eq!((&*all, last_reply(&client)), ("\x1b]0;x\x07\n", Reply::Exited(7)));
+    assert_eq!((&*all, last_reply(&client)), ("\x1b]0;x\x07\n", ServiceReply::Exited(7)));
 }
 
 #[test]
@@ -62,33 +65,33 @@ fn a_reboot_fails_a_job_and_a_signal_ends_one_that_waits_for_the_agent() {
     let running = session.run([(); 3].map(|()| nowhere()));
     session.accept();
     session.packets.send(Vec::new());
-    assert!(matches!(last_reply(&running), Reply::Failed(_)));
+    assert!(matches!(last_reply(&running), ServiceReply::Failed(_)));
     let waiting = session.run([(); 3].map(|()| nowhere()));
-    assert_eq!(waiting.next_reply().unwrap(), Reply::Waiting);
-    waiting.0.send(&Request::Steer(Steering::Signal(2))).unwrap();
-    assert_eq!(last_reply(&waiting), Reply::Abandoned(130));
+    assert_eq!(waiting.next_reply().unwrap(), ServiceReply::Waiting);
+    waiting.0.send(&ServiceRequest::Steer(JobControl::Signal(2))).unwrap();
+    assert_eq!(last_reply(&waiting), ServiceReply::Abandoned(130));
 }
 
 #[test]
 fn a_ctrl_c_after_the_programs_end_does_not_drop_its_documents() {
     let session = Session::start();
-    let task = MemfdPayload::pack(&Task { is_main: true, ..Task::default() }).unwrap();
+    let task = MemfdPayload::pack(&JobSpec { is_main: true, ..JobSpec::default() }).unwrap();
     let client = session
         .agent_socket
-        .ask(&Request::Run { task, streams: [(); 3].map(|()| nowhere()) })
+        .ask(&ServiceRequest::Run { task, streams: [(); 3].map(|()| nowhere()) })
         .unwrap();
     let (port, _) = session.accept();
-    session.send(port, DATA, &Chunk::Exited.with(&[130]));
+    session.send(port, DATA, &ChunkKind::Exited.with(&[130]));
     session.offer(1);
-    client.0.send(&Request::Steer(Steering::Signal(2))).unwrap();
-    session.answer(Verdict::Declined);
-    assert_eq!(client.next_reply().unwrap(), Reply::Begun);
+    client.0.send(&ServiceRequest::Steer(JobControl::Signal(2))).unwrap();
+    session.answer(ReviewVerdict::Declined);
+    assert_eq!(client.next_reply().unwrap(), ServiceReply::Begun);
     assert_eq!(
         poll(&mut [PollFd::new(&client.0, PollFlags::IN)], Some(&Default::default())),
         Ok(0)
     );
-    client.0.send(&Request::Steer(Steering::Signal(15))).unwrap();
-    assert_eq!(last_reply(&client), Reply::Abandoned(130));
+    client.0.send(&ServiceRequest::Steer(JobControl::Signal(15))).unwrap();
+    assert_eq!(last_reply(&client), ServiceReply::Abandoned(130));
 }
 
 #[test]
@@ -97,7 +100,7 @@ fn a_stream_that_overruns_its_window_is_reset() {
     let (_unread, output) = std::io::pipe().unwrap();
     let _client = session.run([nowhere(), Descriptor::new(output), nowhere()]);
     let (port, _) = session.accept();
-    (0..8).for_each(|_| session.send(port, DATA, &Chunk::Output.with(&[0; 60_000])));
+    (0..8).for_each(|_| session.send(port, DATA, &ChunkKind::Output.with(&[0; 60_000])));
     assert_eq!(session.expect(RESET).0, port);
 }
 
@@ -109,7 +112,7 @@ fn hostile_packet() -> impl Strategy<Value = (u32, u32, Vec<u8>)> {
             AgentEvent::NoCompositor,
             AgentEvent::CanReview,
             AgentEvent::Change(Change::new_file("name".into(), size)),
-            AgentEvent::Listed(Occasion::End),
+            AgentEvent::Listed(ReviewReason::End),
             AgentEvent::Offer { name: vec![b'/'; usize::from(size.to_le_bytes()[0]) * 5], size },
         ];
         frame::encode(&all[kind]).unwrap()
@@ -132,7 +135,7 @@ proptest! {
         let (file, name) = (|| Descriptor::new(tempfile::tempfile().unwrap()), "name".into());
         let _job = session.run([(); 3].map(|()| nowhere()));
         session.accept();
-        for request in [Request::Import { name, file: file() }, Request::Copy(file())] {
+        for request in [ServiceRequest::Import { name, file: file() }, ServiceRequest::Copy(file())] {
             std::mem::forget(session.agent_socket.ask(&request).map(|client| (session.accept(), thread::spawn(move || client.wait()))));
         }
         for (port, operation, payload) in packets {
@@ -142,9 +145,9 @@ proptest! {
         session.connect();
         let client = session.run([(); 3].map(|()| nowhere()));
         let (port, _) = session.accept();
-        session.send(port, DATA, &Chunk::Exited.with(&[3]));
+        session.send(port, DATA, &ChunkKind::Exited.with(&[3]));
         session.send(port, SHUTDOWN, &[]);
-        prop_assert_eq!(last_reply(&client), Reply::Exited(3));
+        prop_assert_eq!(last_reply(&client), ServiceReply::Exited(3));
         let agent_socket = session.stop();
         prop_assert!(std::iter::from_fn(|| agent_socket.0.receive().unwrap()).filter(|it| matches!(it, ToWarden::Ask(_))).count() <= 1);
     }

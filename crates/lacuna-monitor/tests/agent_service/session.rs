@@ -8,12 +8,13 @@ use lacuna_base::frame;
 use lacuna_devices::virtio::Packets;
 use lacuna_monitor::agent_service::{AgentService, Pool, Stopper};
 use lacuna_protocol::agent_service::{
-    AgentConfig, AgentSocket, Client, MemfdPayload, Request, ToWarden,
+    AgentConfig, AgentSocket, MemfdPayload, PendingRequest, ServiceRequest, ToWarden,
 };
 use lacuna_protocol::guest::{
-    self, AgentCommand, AgentEvent, MONITORS_PORT, NEWS_PORT, REQUESTS_PORT, Task, Verdict,
+    self, AgentCommand, AgentEvent, EVENTS_PORT, JobSpec, MONITORS_PORT, REQUESTS_PORT,
+    ReviewVerdict,
 };
-use lacuna_protocol::token::{LANES, Tokens};
+use lacuna_protocol::token::{STREAM_PORTS, TokenConfig};
 use lacuna_protocol::{Descriptor, Link};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
@@ -37,7 +38,7 @@ impl Session {
         Self::with(None, Pool::new().unwrap(), false)
     }
 
-    pub fn with(tokens: Option<Tokens>, pool: Pool, is_primary: bool) -> Self {
+    pub fn with(tokens: Option<TokenConfig>, pool: Pool, is_primary: bool) -> Self {
         let ((agent_socket, theirs), [packets, far]) =
             (Link::pair().unwrap(), Packets::pair().unwrap());
         let agent_config = AgentConfig {
@@ -80,8 +81,8 @@ impl Session {
     pub fn send(&self, port: u32, operation: u32, payload: &[u8]) {
         let (ours, len) = (
             match port {
-                MONITORS_PORT => NEWS_PORT,
-                _ if LANES.contains(&port) => port,
+                MONITORS_PORT => EVENTS_PORT,
+                _ if STREAM_PORTS.contains(&port) => port,
                 _ => REQUESTS_PORT,
             },
             payload.len().try_into().unwrap(),
@@ -121,7 +122,7 @@ impl Session {
         self.agent_socket
     }
 
-    pub fn accept(&self) -> (u32, guest::Request) {
+    pub fn accept(&self) -> (u32, guest::StreamRequest) {
         let (port, _) = self.expect(REQUEST);
         self.send(port, RESPONSE, &[]);
         (port, frame::receive(&*self.expect(DATA).1).unwrap())
@@ -140,14 +141,21 @@ impl Session {
         while !matches!(self.agent_socket.0.receive().unwrap().unwrap(), ToWarden::Ask(_)) {}
     }
 
-    pub fn answer(&self, verdict: Verdict) {
+    pub fn answer(&self, verdict: ReviewVerdict) {
         let undecided = MemfdPayload::pack(&Vec::new()).unwrap();
-        self.agent_socket.ask(&Request::Answer { verdict, undecided }).unwrap().wait().unwrap();
+        self.agent_socket
+            .ask(&ServiceRequest::Answer { verdict, undecided })
+            .unwrap()
+            .wait()
+            .unwrap();
     }
 
-    pub fn run(&self, streams: [Descriptor; 3]) -> Client {
+    pub fn run(&self, streams: [Descriptor; 3]) -> PendingRequest {
         self.agent_socket
-            .ask(&Request::Run { task: MemfdPayload::pack(&Task::default()).unwrap(), streams })
+            .ask(&ServiceRequest::Run {
+                task: MemfdPayload::pack(&JobSpec::default()).unwrap(),
+                streams,
+            })
             .unwrap()
     }
 }

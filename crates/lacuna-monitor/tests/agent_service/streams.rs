@@ -3,8 +3,8 @@
 use std::fs::File;
 
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::Reply;
-use lacuna_protocol::guest::{AgentCommand, Chunk, Steering};
+use lacuna_protocol::agent_service::ServiceReply;
+use lacuna_protocol::guest::{AgentCommand, ChunkKind, JobControl};
 
 use crate::last_reply;
 use crate::session::{DATA, SHUTDOWN, Session, nowhere};
@@ -14,43 +14,43 @@ fn full() -> Descriptor {
 }
 
 /// The agent says `pieces`, is steered once, and then reports success.
-fn steered(streams: [Descriptor; 3], pieces: &[Vec<u8>]) -> (Steering, Reply) {
+fn steered(streams: [Descriptor; 3], pieces: &[Vec<u8>]) -> (JobControl, ServiceReply) {
     let session = Session::start();
     let client = session.run(streams);
     let (port, _) = session.accept();
-    session.send(port, DATA, &[Chunk::Started.with(&[]), pieces.concat()].concat());
+    session.send(port, DATA, &[ChunkKind::Started.with(&[]), pieces.concat()].concat());
     let AgentCommand::Steer { steering, .. } = session.next_order() else { unreachable!() };
-    session.send(port, DATA, &Chunk::Exited.with(&[0]));
+    session.send(port, DATA, &ChunkKind::Exited.with(&[0]));
     session.send(port, SHUTDOWN, &[]);
     (steering, last_reply(&client))
 }
 
-fn failed(cause: &str) -> Reply {
-    Reply::Failed(cause.into())
+fn failed(cause: &str) -> ServiceReply {
+    ServiceReply::Failed(cause.into())
 }
 
 #[test]
 fn lost_output_fails_a_program_that_succeeded_and_a_closed_pipe_does_not() {
-    let said = [Chunk::Output, Chunk::Errors].map(|kind| kind.with(b"hello"));
+    let said = [ChunkKind::Output, ChunkKind::Errors].map(|kind| kind.with(b"hello"));
     let no_space = "No space left on device (os error 28)";
     assert_eq!(
         steered([nowhere(), full(), nowhere()], &said),
         (
-            Steering::Close(Chunk::Output),
+            JobControl::Close(ChunkKind::Output),
             failed(&format!("cannot write standard output: {no_space}"))
         )
     );
     assert_eq!(
         steered([nowhere(), nowhere(), full()], &said),
         (
-            Steering::Close(Chunk::Errors),
+            JobControl::Close(ChunkKind::Errors),
             failed(&format!("cannot write standard error: {no_space}"))
         )
     );
     let unread = Descriptor::new(std::io::pipe().unwrap().1);
     assert_eq!(
         steered([nowhere(), unread, nowhere()], &said),
-        (Steering::Close(Chunk::Output), Reply::Exited(0))
+        (JobControl::Close(ChunkKind::Output), ServiceReply::Exited(0))
     );
 }
 
@@ -59,7 +59,7 @@ fn input_that_cannot_be_read_ends_the_program_and_fails_it() {
     let folder = Descriptor::new(File::open("/").unwrap());
     assert_eq!(
         steered([folder, nowhere(), nowhere()], &[]),
-        (Steering::Quit, failed("cannot read standard input: Is a directory (os error 21)"))
+        (JobControl::Quit, failed("cannot read standard input: Is a directory (os error 21)"))
     );
 }
 
@@ -69,12 +69,13 @@ fn a_leftover_writer_is_awaited_for_a_pipe_while_that_has_a_reader_and_never_for
     let _client = session.run([nowhere(), Descriptor::new(writer), nowhere()]);
     let (port, _) = session.accept();
     let next_closed = || match session.next_order() {
-        AgentCommand::Steer { steering: Steering::Close(kind), .. } => Some(kind),
+        AgentCommand::Steer { steering: JobControl::Close(kind), .. } => Some(kind),
         _ => None,
     };
-    let pieces = [Chunk::Started, Chunk::Output, Chunk::Errors].map(|kind| kind.with(&[]));
+    let pieces =
+        [ChunkKind::Started, ChunkKind::Output, ChunkKind::Errors].map(|kind| kind.with(&[]));
     session.send(port, DATA, &pieces.concat());
-    assert_eq!(next_closed(), Some(Chunk::Errors));
+    assert_eq!(next_closed(), Some(ChunkKind::Errors));
     drop(reader);
-    assert_eq!(next_closed(), Some(Chunk::Output));
+    assert_eq!(next_closed(), Some(ChunkKind::Output));
 }

@@ -8,15 +8,16 @@ use lacuna_base::frame;
 use lacuna_monitor::agent_service::Pool;
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::{self, Consent, MemfdPayload, Question, ToWarden};
-use lacuna_protocol::guest::Verdict;
+use lacuna_protocol::guest::ReviewVerdict;
 use lacuna_protocol::token::{
-    Entry, LANES, MAX_MESSAGE, PublicKey, Refusal, Reply, Request, Scheme, Token, Tokens, Use,
+    KeyOperation, MAX_MESSAGE, PublicKey, STREAM_PORTS, Scheme, Token, TokenConfig, TokenLogEntry,
+    TokenRefusal, TokenReply, TokenRequest,
 };
 use proptest::prelude::*;
 
 use crate::session::{DATA, REQUEST, RESET, Session};
 
-const LANE: u32 = LANES.start;
+const LANE: u32 = STREAM_PORTS.start;
 const CREDIT_UPDATE: u32 = 6;
 
 struct Audited {
@@ -33,12 +34,12 @@ fn start(asks_first: bool, outlet: Descriptor, meeting: usize) -> Audited {
         std::thread::spawn(pool.worker(move |work| {
             let _over = used.send(work.input.clone());
             barrier.wait();
-            Reply::Output(work.input.iter().copied().take(64).collect())
+            TokenReply::Output(work.input.iter().copied().take(64).collect())
         }));
     }
     let list = vec![Token { name: "key".into(), key: PublicKey::Ed25519(vec![0; 32]) }];
     let list = MemfdPayload::pack(&list).unwrap();
-    let tokens = Tokens { list, threads: 2, asks_first, outlet: Some(outlet) };
+    let tokens = TokenConfig { list, threads: 2, asks_first, outlet: Some(outlet) };
     Audited { session: Session::with(Some(tokens), pool, false), uses }
 }
 
@@ -48,23 +49,27 @@ fn with_pipe(asks_first: bool, meeting: usize) -> (Audited, BufReader<PipeReader
 }
 
 fn signing(input: &[u8]) -> Vec<u8> {
-    frame::encode(&Request::Use(Use { token: 0, scheme: Scheme::Eddsa, input: input.into() }))
-        .unwrap()
+    frame::encode(&TokenRequest::Use(KeyOperation {
+        token: 0,
+        scheme: Scheme::Eddsa,
+        input: input.into(),
+    }))
+    .unwrap()
 }
 
 impl Session {
-    fn next_reply(&self) -> Result<Vec<u8>, Refusal> {
-        frame::receive::<Reply>(&*self.expect(DATA).1).unwrap().into_output()
+    fn next_reply(&self) -> Result<Vec<u8>, TokenRefusal> {
+        frame::receive::<TokenReply>(&*self.expect(DATA).1).unwrap().into_output()
     }
 
     /// Returns once the agent service has acted on all that came before.
     fn log(&self) -> Vec<(bool, u64)> {
         self.catch_up();
         let mut file = tempfile::tempfile().unwrap();
-        let request = agent_service::Request::ReadLog(Descriptor::copy_of(&file).unwrap());
+        let request = agent_service::ServiceRequest::ReadLog(Descriptor::copy_of(&file).unwrap());
         self.agent_socket.ask(&request).unwrap().wait().unwrap();
         file.rewind().unwrap();
-        let entries = frame::receive::<Vec<Entry>>(file).unwrap();
+        let entries = frame::receive::<Vec<TokenLogEntry>>(file).unwrap();
         let runs = entries.chunk_by(|first, second| first.was_allowed == second.was_allowed);
         runs.map(|run| (run[0].was_allowed, run.iter().map(|it| it.count).sum())).collect()
     }
@@ -78,7 +83,11 @@ impl Session {
 
     fn consent(&self, consent: Consent) {
         assert!(matches!(self.next_question(), Question::MayUse(usage) if usage.token == "key"));
-        self.agent_socket.ask(&agent_service::Request::Consent(consent)).unwrap().wait().unwrap();
+        self.agent_socket
+            .ask(&agent_service::ServiceRequest::Consent(consent))
+            .unwrap()
+            .wait()
+            .unwrap();
     }
 }
 
@@ -106,7 +115,7 @@ fn a_use_waits_for_a_reader_who_stalls_and_is_refused_once_there_is_none() {
     assert!(told.unwrap().contains("key use 1"));
     assert_eq!(session.next_reply().unwrap(), b"first");
     session.send(LANE, DATA, &signing(b"second"));
-    assert_eq!(session.next_reply(), Err(Refusal::Denied));
+    assert_eq!(session.next_reply(), Err(TokenRefusal::Denied));
     assert_eq!((session.log(), uses.try_iter().count()), (vec![(true, 1), (false, 1)], 1));
 }
 
@@ -122,7 +131,7 @@ fn each_use_needs_its_own_yes_and_a_no_to_all_ends_the_questions() {
     });
     assert_eq!(
         replies,
-        [None, Some(Refusal::Denied), Some(Refusal::Denied), Some(Refusal::Denied)]
+        [None, Some(TokenRefusal::Denied), Some(TokenRefusal::Denied), Some(TokenRefusal::Denied)]
     );
     assert_eq!((session.log(), uses.try_iter().count()), (vec![(true, 1), (false, 3)], 1));
 }
@@ -135,18 +144,18 @@ fn a_question_waits_for_an_offers_and_its_result_goes_to_no_later_stream() {
     session.send(LANE, DATA, &signing(b"first"));
     session
         .agent_socket
-        .ask(&agent_service::Request::Consent(Consent::Yes))
+        .ask(&agent_service::ServiceRequest::Consent(Consent::Yes))
         .unwrap()
         .wait()
         .unwrap();
     assert_eq!(session.log(), []);
-    session.answer(Verdict::Saved);
+    session.answer(ReviewVerdict::Saved);
     assert!(matches!(session.next_question(), Question::MayUse(_)));
     session.open(LANE);
     session.send(LANE, DATA, &signing(b"second"));
     session
         .agent_socket
-        .ask(&agent_service::Request::Consent(Consent::Yes))
+        .ask(&agent_service::ServiceRequest::Consent(Consent::Yes))
         .unwrap()
         .wait()
         .unwrap();
@@ -190,7 +199,7 @@ proptest! {
             session.send(port, operation, &payload);
         }
         session.log();
-        let lane = LANES.end - 1;
+        let lane = STREAM_PORTS.end - 1;
         session.open(lane);
         session.send(lane, DATA, &signing(b"last"));
         while session.expect(DATA).0 != lane {}

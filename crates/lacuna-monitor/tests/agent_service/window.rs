@@ -5,8 +5,8 @@ use std::os::unix::net::UnixStream;
 use lacuna_base::frame;
 use lacuna_channel::DesktopKeys;
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::{Question, Request, ToWarden, ToWindow};
-use lacuna_protocol::guest::{AgentCommand, AgentEvent, MONITORS_PORT, Verdict};
+use lacuna_protocol::agent_service::{Question, ServiceRequest, ToWarden, ToWindow};
+use lacuna_protocol::guest::{AgentCommand, AgentEvent, MONITORS_PORT, ReviewVerdict};
 
 use crate::session::{DATA, Session};
 
@@ -14,8 +14,10 @@ use crate::session::{DATA, Session};
 fn replace_window(session: &Session) -> impl Iterator<Item = ToWindow> + use<> {
     let (near, mut far) = UnixStream::pair().unwrap();
     near.set_nonblocking(true).unwrap();
-    let client =
-        session.agent_socket.ask(&Request::ReplaceWindow(Some(Descriptor::new(near)))).unwrap();
+    let client = session
+        .agent_socket
+        .ask(&ServiceRequest::ReplaceWindow(Some(Descriptor::new(near))))
+        .unwrap();
     let mut keys = DesktopKeys::<(), ToWindow>::agree(&mut far).unwrap();
     client.wait().unwrap();
     std::iter::from_fn(move || keys.opener.receive(&mut far).ok())
@@ -41,14 +43,14 @@ fn an_open_question_goes_to_the_next_window_and_at_last_to_the_terminal() {
         ]
     ));
 
-    session.agent_socket.ask(&Request::ReplaceWindow(None)).unwrap().wait().unwrap();
+    session.agent_socket.ask(&ServiceRequest::ReplaceWindow(None)).unwrap().wait().unwrap();
     assert!(matches!(
         [(); 2].map(|()| session.agent_socket.0.receive().unwrap().unwrap()),
         [ToWarden::Change(_), ToWarden::Ask(Question::Review(_))]
     ));
-    session.answer(Verdict::Declined);
+    session.answer(ReviewVerdict::Declined);
     assert!(matches!(
         session.next_order(),
-        AgentCommand::Undecided(_) | AgentCommand::Verdict(Verdict::Declined)
+        AgentCommand::Undecided(_) | AgentCommand::Verdict(ReviewVerdict::Declined)
     ));
 }

@@ -14,7 +14,7 @@ use smoltcp::wire::{ETHERNET_HEADER_LEN, EthernetFrame, EthernetProtocol};
 use crate::fragments::Joiner;
 use crate::outbox::Outbox;
 use crate::packet::Packet;
-use crate::{Abilities, Network, Offload, icmp, link};
+use crate::{GuestOffloads, NetworkBackend, Offload, icmp, link};
 
 const ADVERTISING_INTERVAL: Duration = Duration::from_secs(30 * 60);
 
@@ -58,7 +58,7 @@ pub struct Gateway<U> {
 
 impl<U: Uplink> Gateway<U> {
     pub fn new(uplink: U) -> Self {
-        let (offer, outbox) = (uplink.offer(), Outbox::new(Abilities::default()));
+        let (offer, outbox) = (uplink.offer(), Outbox::new(GuestOffloads::default()));
         Self { uplink, offer, outbox, joiner: Joiner::default(), next_advertisement: None }
     }
 
@@ -106,8 +106,8 @@ impl<U: Uplink> Gateway<U> {
     }
 }
 
-impl<U: Uplink> Network for Gateway<U> {
-    fn restart(&mut self, abilities: Abilities) {
+impl<U: Uplink> NetworkBackend for Gateway<U> {
+    fn restart(&mut self, abilities: GuestOffloads) {
         self.uplink.forget_guest();
         (self.outbox, self.joiner) = (Outbox::new(abilities), Joiner::default());
         self.next_advertisement = None;

@@ -19,20 +19,20 @@ use self::connection::Connection;
 use self::datagrams::Datagrams;
 pub use self::flows::MAX_FLOWS;
 use self::flows::{Flows, Key, Kind};
-pub use self::reach::Reach;
+pub use self::reach::NatPolicy;
 use self::socket::{Socket, trouble};
 use crate::gateway::{Gateway, Offer, Uplink};
 use crate::icmp::{self, Trouble};
 use crate::outbox::Outbox;
 use crate::packet::{Packet, parse_udp};
-use crate::{Network, link};
+use crate::{NetworkBackend, link};
 
-pub fn start(reach: Reach) -> io::Result<Box<dyn Network>> {
+pub fn start(reach: NatPolicy) -> io::Result<Box<dyn NetworkBackend>> {
     Ok(Box::new(Gateway::new(Nat { reach, flows: Flows::new()? })))
 }
 
 struct Nat {
-    reach: Reach,
+    reach: NatPolicy,
     flows: Flows,
 }
 

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use ipnet::{Ipv4Net, Ipv6Net};
-use lacuna_protocol::network::{NameServer, Ranges, Surroundings};
+use lacuna_protocol::network::{HostNetworks, NameServer, NatRanges};
 use parking_lot::RwLock;
 
 use crate::link::{self, GATEWAY, NAME_SERVERS};
@@ -34,12 +34,12 @@ const SIX_TO_FOUR: Ipv6Net = ipv6(0x2002, 0, 16);
 const TEREDO: Ipv6Net = ipv6(0x2001, 0, 32);
 
 #[derive(Clone, Default)]
-pub struct Reach {
-    pub ranges: Ranges,
-    pub surroundings: Arc<RwLock<Surroundings>>,
+pub struct NatPolicy {
+    pub ranges: NatRanges,
+    pub surroundings: Arc<RwLock<HostNetworks>>,
 }
 
-impl Reach {
+impl NatPolicy {
     /// Where the host sends what the guest addressed to `wanted`, if anywhere. The gateway's address
     /// stands for the host's loopback.
     pub fn destination(&self, wanted: SocketAddr) -> Option<SocketAddr> {
@@ -96,19 +96,19 @@ fn is_never_on_a_wire(address: IpAddr) -> bool {
 mod tests {
     use super::*;
 
-    fn reach(named: &[&str]) -> Reach {
+    fn reach(named: &[&str]) -> NatPolicy {
         let networks =
             |list: &[&str]| list.iter().map(|it| it.parse().unwrap()).collect::<Vec<_>>();
         let servers = ["192.168.1.1", "192.0.2.9"].map(|it| it.parse::<IpAddr>().unwrap().into());
-        let surroundings = Surroundings {
+        let surroundings = HostNetworks {
             networks: networks(&["198.51.100.7/24", "2001:db8:1::7/64"]),
             name_servers: servers.into(),
         };
-        let ranges = Ranges { named: networks(named), closes_the_rest: false };
-        Reach { ranges, surroundings: Arc::new(surroundings.into()) }
+        let ranges = NatRanges { named: networks(named), closes_the_rest: false };
+        NatPolicy { ranges, surroundings: Arc::new(surroundings.into()) }
     }
 
-    fn destination(reach: &Reach, address: &str, port: u16) -> Option<String> {
+    fn destination(reach: &NatPolicy, address: &str, port: u16) -> Option<String> {
         let wanted = SocketAddr::new(address.parse().unwrap(), port);
         reach.destination(wanted).map(|it| it.ip().to_string())
     }

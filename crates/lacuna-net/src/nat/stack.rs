@@ -12,7 +12,7 @@ use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
 use smoltcp::time::Instant as Time;
 use smoltcp::wire::{HardwareAddress, IpCidr, TcpPacket, TcpRepr};
 
-use crate::Abilities;
+use crate::GuestOffloads;
 use crate::link::ETHERNET_MTU;
 use crate::outbox::Outbox;
 use crate::packet::{Header, Packet};
@@ -58,7 +58,7 @@ fn interface(first: &Packet, cable: &mut Cable) -> Interface {
 }
 
 /// The segment size that a SYN asks for, if its guest can take many segments as one packet.
-fn size_to_cut_to(syn: &Packet, guest: Abilities) -> Option<NonZeroU16> {
+fn size_to_cut_to(syn: &Packet, guest: GuestOffloads) -> Option<NonZeroU16> {
     const UNLESS_ASKED: u16 = 536;
     let Header { source, destination, .. } = syn.header;
     let is_able = if source.is_ipv4() { guest.ipv4_segments } else { guest.ipv6_segments };

@@ -16,22 +16,22 @@ use smoltcp::wire::{IpProtocol, TCP_HEADER_LEN};
 
 use self::addresses::Addresses;
 use self::peer::{Arrival, Peer};
-pub use self::settings::{BadSettings, MAX_FILE, Settings};
+pub use self::settings::{MAX_FILE, TunnelConfig, TunnelConfigError};
 use crate::gateway::{Gateway, Offer, Uplink};
 use crate::icmp::{self, Trouble};
 use crate::outbox::Outbox;
 use crate::packet::Packet;
-use crate::{Network, fragments, link, segments};
+use crate::{NetworkBackend, fragments, link, segments};
 
 /// How many datagrams are read at once, so that a flood leaves the guest its turn.
 const BATCH: usize = 256;
 
 /// `socket` does not block. It is not connected, so that it follows the host to another network.
 pub fn start(
-    settings: &Settings,
+    settings: &TunnelConfig,
     socket: UdpSocket,
     endpoint: SocketAddr,
-) -> io::Result<Box<dyn Network>> {
+) -> io::Result<Box<dyn NetworkBackend>> {
     // It is sent in clear, so it must not tell this tunnel from others.
     let mut index = [0; 4];
     getrandom(&mut index[..3], GetRandomFlags::empty())?;

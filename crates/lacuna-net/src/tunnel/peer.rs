@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use boringtun::noise::{Tunn, TunnResult};
 
-use super::Settings;
+use super::TunnelConfig;
 use crate::MAX_FRAME;
 use crate::packet::Header;
 
@@ -32,7 +32,12 @@ pub enum Arrival<'a> {
 }
 
 impl Peer {
-    pub fn new(settings: &Settings, socket: UdpSocket, endpoint: SocketAddr, index: u32) -> Self {
+    pub fn new(
+        settings: &TunnelConfig,
+        socket: UdpSocket,
+        endpoint: SocketAddr,
+        index: u32,
+    ) -> Self {
         let protocol = Tunn::new(
             (*settings.private_key).into(),
             (*settings.peer_key).into(),

@@ -21,7 +21,7 @@ pub type Key = Zeroizing<[u8; 32]>;
 
 /// It has no `Debug`, because of its keys.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Settings {
+pub struct TunnelConfig {
     pub private_key: Key,
     pub addresses: Vec<IpAddr>,
     pub name_servers: Vec<IpAddr>,
@@ -37,7 +37,7 @@ pub struct Settings {
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum BadSettings {
+pub enum TunnelConfigError {
     #[error("line {0}: {1}")]
     Line(usize, &'static str),
     #[error("{0}")]
@@ -68,9 +68,9 @@ struct Draft {
     ignored: Vec<&'static str>,
 }
 
-impl Settings {
-    pub fn parse(file: &[u8]) -> Result<Self, BadSettings> {
-        use BadSettings::{File, Line};
+impl TunnelConfig {
+    pub fn parse(file: &[u8]) -> Result<Self, TunnelConfigError> {
+        use TunnelConfigError::{File, Line};
         if file.len() > MAX_FILE {
             return Err(File("it is larger than 1 MiB, so it is not a wg-quick file"));
         }
@@ -159,7 +159,7 @@ impl Draft {
         }
     }
 
-    fn finish(self) -> Result<Settings, &'static str> {
+    fn finish(self) -> Result<TunnelConfig, &'static str> {
         fn some<T>(list: Vec<T>) -> Option<Vec<T>> {
             Some(list).filter(|list| !list.is_empty())
         }
@@ -167,7 +167,7 @@ impl Draft {
         if mtu < LEAST_IPV6_MTU && self.addresses.iter().any(IpAddr::is_ipv6) {
             return Err("an IPv6 Address needs an MTU of 1280 or more");
         }
-        Ok(Settings {
+        Ok(TunnelConfig {
             private_key: self.private_key.ok_or("[Interface] needs a PrivateKey")?,
             addresses: some(self.addresses).ok_or("[Interface] needs an Address")?,
             name_servers: self.name_servers,

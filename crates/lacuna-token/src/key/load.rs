@@ -6,8 +6,8 @@ use std::ptr::null_mut;
 use aws_lc_sys::*;
 use lacuna_protocol::token::PublicKey;
 
-use super::{Key, Owned, succeeds};
-use crate::Error;
+use super::{Owned, TokenKey, succeeds};
+use crate::KeyFileError;
 
 const RSA_BITS: std::ops::RangeInclusive<usize> = 2048..=4096;
 
@@ -30,13 +30,13 @@ unsafe extern "C" fn give_passphrase(
 }
 
 /// Empties this thread's queue of errors.
-fn cause_of_failure() -> Error {
+fn cause_of_failure() -> KeyFileError {
     // SAFETY: the call takes no argument.
     let queue = std::iter::repeat_with(|| unsafe { ERR_get_error() }).take_while(|it| *it != 0);
     let causes =
         queue.filter_map(|it| match ((it >> 24).cast_signed(), (it & 0xfff).cast_signed()) {
             (ERR_LIB_EVP, EVP_R_UNSUPPORTED_ALGORITHM | EVP_R_UNKNOWN_PUBLIC_KEY_TYPE)
-            | (ERR_LIB_EC, EC_R_UNKNOWN_GROUP) => Some(Error::OtherKind),
+            | (ERR_LIB_EC, EC_R_UNKNOWN_GROUP) => Some(KeyFileError::OtherKind),
             (ERR_LIB_PEM, PEM_R_UNSUPPORTED_ENCRYPTION)
             | (
                 ERR_LIB_PKCS8,
@@ -44,10 +44,10 @@ fn cause_of_failure() -> Error {
                 | PKCS8_R_UNSUPPORTED_CIPHER
                 | PKCS8_R_UNSUPPORTED_KEY_DERIVATION_FUNCTION
                 | PKCS8_R_UNSUPPORTED_PRF,
-            ) => Some(Error::UnknownEncryption),
+            ) => Some(KeyFileError::UnknownEncryption),
             _ => None,
         });
-    causes.last().unwrap_or(Error::Damaged)
+    causes.last().unwrap_or(KeyFileError::Damaged)
 }
 
 fn number(bytes: &[u8]) -> Option<Owned<BIGNUM>> {
@@ -113,13 +113,13 @@ fn public_half(key: &Owned<EVP_PKEY>) -> Option<PublicKey> {
     }
 }
 
-impl Key {
-    fn new(private: Option<Owned<EVP_PKEY>>) -> Result<Self, Error> {
+impl TokenKey {
+    fn new(private: Option<Owned<EVP_PKEY>>) -> Result<Self, KeyFileError> {
         let cause = cause_of_failure();
         let private = private.ok_or(cause)?;
-        let public = public_half(&private).ok_or(Error::OtherKind)?;
+        let public = public_half(&private).ok_or(KeyFileError::OtherKind)?;
         if matches!(public, PublicKey::Rsa { .. }) && !RSA_BITS.contains(&public.bits()) {
-            return Err(Error::OtherSize(public.bits()));
+            return Err(KeyFileError::OtherSize(public.bits()));
         }
         // The generator's first use needs calls that the pool's threads may not make.
         // SAFETY: it fills the one byte.
@@ -127,7 +127,7 @@ impl Key {
         Ok(Self { private, public })
     }
 
-    pub(crate) fn from_pem(text: &str, mut passphrase: &[u8]) -> Result<Self, Error> {
+    pub(crate) fn from_pem(text: &str, mut passphrase: &[u8]) -> Result<Self, KeyFileError> {
         let (len, passphrase) = (text.len().cast_signed(), (&raw mut passphrase).cast());
         // SAFETY: the text and the passphrase outlive the calls, which return new objects.
         Self::new(unsafe {
@@ -144,15 +144,15 @@ impl Key {
     }
 
     /// Takes n, e, d, p, q and the inverse of q.
-    pub(crate) fn from_rsa(numbers: [&[u8]; 6]) -> Result<Self, Error> {
+    pub(crate) fn from_rsa(numbers: [&[u8]; 6]) -> Result<Self, KeyFileError> {
         Self::new(rsa(numbers))
     }
 
-    pub(crate) fn from_p256(scalar: &[u8]) -> Result<Self, Error> {
+    pub(crate) fn from_p256(scalar: &[u8]) -> Result<Self, KeyFileError> {
         // RFC 5915's ECPrivateKey, from which AWS-LC works out the point.
         const CURVE: &[u8] = b"\xa0\x0a\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07";
         let der = [b"\x30\x31\x02\x01\x01\x04\x20", scalar, CURVE].concat();
-        let len = der.len().try_into().or(Err(Error::Damaged))?;
+        let len = der.len().try_into().or(Err(KeyFileError::Damaged))?;
         // SAFETY: it reads that many bytes, and returns a new key.
         Self::new(unsafe {
             Owned::new(
@@ -162,7 +162,7 @@ impl Key {
         })
     }
 
-    pub(crate) fn from_ed25519(seed: &[u8; 32]) -> Result<Self, Error> {
+    pub(crate) fn from_ed25519(seed: &[u8; 32]) -> Result<Self, KeyFileError> {
         // SAFETY: it reads the seed, and returns a new key.
         Self::new(unsafe {
             let key = EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, null_mut(), seed.as_ptr(), 32);

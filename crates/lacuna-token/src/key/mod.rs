@@ -40,17 +40,17 @@ fn succeeds(result: std::ffi::c_int) -> Option<()> {
     (result == 1).then_some(())
 }
 
-pub struct Key {
+pub struct TokenKey {
     private: Owned<EVP_PKEY>,
     public: PublicKey,
 }
 
 // SAFETY: AWS-LC lets any threads use one key at once, as long as none changes it, and none does.
-unsafe impl Send for Key {}
+unsafe impl Send for TokenKey {}
 // SAFETY: as above.
-unsafe impl Sync for Key {}
+unsafe impl Sync for TokenKey {}
 
-impl Key {
+impl TokenKey {
     pub fn public(&self) -> &PublicKey {
         &self.public
     }

@@ -3,9 +3,9 @@
 use std::ptr::{null, null_mut};
 
 use aws_lc_sys::*;
-use lacuna_protocol::token::{Hash, Refusal, Reply, Scheme};
+use lacuna_protocol::token::{Hash, Scheme, TokenRefusal, TokenReply};
 
-use super::{Key, Owned, succeeds};
+use super::{Owned, TokenKey, succeeds};
 
 fn digest(hash: Hash) -> *const EVP_MD {
     let table = [EVP_sha1, EVP_sha224, EVP_sha256, EVP_sha384, EVP_sha512];
@@ -13,10 +13,10 @@ fn digest(hash: Hash) -> *const EVP_MD {
     unsafe { table[hash as usize]() }
 }
 
-impl Key {
-    pub fn perform(&self, scheme: &Scheme, input: &[u8]) -> Reply {
+impl TokenKey {
+    pub fn perform(&self, scheme: &Scheme, input: &[u8]) -> TokenReply {
         if !self.public.takes(scheme, input.len()) {
-            return Reply::Refused(Refusal::Unfit);
+            return TokenReply::Refused(TokenRefusal::Unfit);
         }
         let mut output = vec![0; self.public.output_len()];
         let len = match scheme {
@@ -28,7 +28,9 @@ impl Key {
         };
         // SAFETY: the call takes no argument.
         unsafe { ERR_clear_error() };
-        len.map_or(Reply::Refused(Refusal::Failed), |len| Reply::Output(output[..len].into()))
+        len.map_or(TokenReply::Refused(TokenRefusal::Failed), |len| {
+            TokenReply::Output(output[..len].into())
+        })
     }
 
     fn use_rsa(&self, scheme: &Scheme, input: &[u8], output: &mut [u8]) -> Option<usize> {

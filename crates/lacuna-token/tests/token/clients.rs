@@ -7,26 +7,28 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use lacuna_base::frame;
-use lacuna_guest::token::{MODULE, Reply, Request, SOCKET, SSH_SOCKET, Token, ssh};
+use lacuna_guest::token::{MODULE, SOCKET, SSH_SOCKET, Token, TokenReply, TokenRequest, ssh};
 use lacuna_images::recipe::KIT_FILES;
-use lacuna_token::Key;
+use lacuna_token::TokenKey;
 
 use crate::{Folder, MAKE_KEYS};
 
 const NAMES: [&str; 3] = ["rsa", "ec", "ed"];
 
 struct Keys {
-    keys: [Key; 3],
+    keys: [TokenKey; 3],
     uses: AtomicUsize,
 }
 
 impl Keys {
-    fn answer(&self, request: &Request) -> Reply {
+    fn answer(&self, request: &TokenRequest) -> TokenReply {
         let token =
-            |(name, key): (&str, &Key)| Token { name: name.into(), key: key.public().clone() };
+            |(name, key): (&str, &TokenKey)| Token { name: name.into(), key: key.public().clone() };
         match request {
-            Request::List => Reply::Tokens(NAMES.into_iter().zip(&self.keys).map(token).collect()),
-            Request::Use(work) => {
+            TokenRequest::List => {
+                TokenReply::Tokens(NAMES.into_iter().zip(&self.keys).map(token).collect())
+            }
+            TokenRequest::Use(work) => {
                 self.uses.fetch_add(1, Ordering::Relaxed);
                 self.keys[work.token].perform(&work.scheme, &work.input)
             }

@@ -1,5 +1,5 @@
 use lacuna_guest::token::{Token, ssh};
-use lacuna_token::{Error, KeyFile};
+use lacuna_token::{KeyFile, KeyFileError};
 
 use crate::{Folder, MAKE_KEYS, open};
 
@@ -30,7 +30,7 @@ fn each_format_gives_the_same_key_and_only_for_its_passphrase() {
         assert_eq!(folder.key(&name).map(|it| it.public() == first.public()), Ok(true), "{name}");
         let (file, is_locked) =
             (KeyFile::parse(&folder.read(&name)).unwrap(), name.contains("locked"));
-        let refusal = is_locked.then_some(Error::WrongPassphrase);
+        let refusal = is_locked.then_some(KeyFileError::WrongPassphrase);
         assert_eq!(
             (file.is_encrypted(), file.unlock(b"wrong").err()),
             (is_locked, refusal),
@@ -84,15 +84,15 @@ fn what_is_no_key_for_a_token_gets_its_cause() {
         openssl pkcs8 -topk8 -in ed -scrypt -passout env:P -out scrypt"#
     ));
     let causes = [
-        (Error::Public, &["ssh.pub", "rfc4716", "public", "certificate"][..]),
-        (Error::NotText, &["der", "utf16"]),
-        (Error::NoKey, &["empty"]),
-        (Error::Several, &["two"]),
-        (Error::Damaged, &["cut", "gap", "ssh-gap"]),
-        (Error::TooLong, &["long"]),
-        (Error::OtherSize(2040), &["small"]),
-        (Error::OtherKind, &["p384", "ssh-p384", "ed448", "x25519"]),
-        (Error::UnknownEncryption, &["scrypt"]),
+        (KeyFileError::Public, &["ssh.pub", "rfc4716", "public", "certificate"][..]),
+        (KeyFileError::NotText, &["der", "utf16"]),
+        (KeyFileError::NoKey, &["empty"]),
+        (KeyFileError::Several, &["two"]),
+        (KeyFileError::Damaged, &["cut", "gap", "ssh-gap"]),
+        (KeyFileError::TooLong, &["long"]),
+        (KeyFileError::OtherSize(2040), &["small"]),
+        (KeyFileError::OtherKind, &["p384", "ssh-p384", "ed448", "x25519"]),
+        (KeyFileError::UnknownEncryption, &["scrypt"]),
     ];
     for (cause, names) in causes {
         names.iter().for_each(|name| assert_eq!(folder.key(name).err(), Some(cause), "{name}"));

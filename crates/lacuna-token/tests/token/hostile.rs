@@ -1,7 +1,7 @@
 use std::sync::LazyLock;
 
-use lacuna_guest::token::{Hash, Refusal, Reply, Scheme};
-use lacuna_token::Key;
+use lacuna_guest::token::{Hash, Scheme, TokenRefusal, TokenReply};
+use lacuna_token::TokenKey;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
@@ -9,7 +9,7 @@ use crate::{Folder, MAKE_KEYS, open};
 
 const FILES: [&str; 6] = ["rsa", "ec", "ed", "ssh-rsa", "ssh-ecdsa", "ssh-ed25519"];
 
-static KEYS: LazyLock<[(Vec<u8>, Key); 6]> = LazyLock::new(|| {
+static KEYS: LazyLock<[(Vec<u8>, TokenKey); 6]> = LazyLock::new(|| {
     let folder = Folder::with(&format!(
         "{MAKE_KEYS}; for kind in 'rsa -b 2049' ecdsa ed25519; do ssh-keygen -q -t $kind -N '' -f ssh-${{kind%% *}}; done"
     ));
@@ -23,7 +23,10 @@ fn hash() -> impl Strategy<Value = Hash> {
 #[test]
 fn rsa_signs_no_block_that_the_guest_has_chosen_freely() {
     let sign = |len| KEYS[0].1.perform(&Scheme::Pkcs1, &vec![1; len]).into_output().err();
-    assert_eq!([83, 84, 256].map(sign), [None, Some(Refusal::Unfit), Some(Refusal::Unfit)]);
+    assert_eq!(
+        [83, 84, 256].map(sign),
+        [None, Some(TokenRefusal::Unfit), Some(TokenRefusal::Unfit)]
+    );
 }
 
 proptest! {
@@ -41,9 +44,9 @@ proptest! {
         let (pss, oaep) = (Scheme::Pss { hash, mask, salt }, Scheme::Oaep { hash, mask, label });
         let (key, scheme) = (&KEYS[key].1, [Scheme::Pkcs1, Scheme::Ecdsa, Scheme::Eddsa, pss, oaep][kind].clone());
         match key.perform(&scheme, &vec![byte; len]) {
-            Reply::Output(output) => prop_assert!(output.len() == key.public().output_len() && !matches!(scheme, Scheme::Oaep { .. }), "an output"),
-            Reply::Refused(Refusal::Failed) => prop_assert!(matches!(scheme, Scheme::Oaep { .. }), "a failure"),
-            reply => prop_assert!(reply == Reply::Refused(Refusal::Unfit)),
+            TokenReply::Output(output) => prop_assert!(output.len() == key.public().output_len() && !matches!(scheme, Scheme::Oaep { .. }), "an output"),
+            TokenReply::Refused(TokenRefusal::Failed) => prop_assert!(matches!(scheme, Scheme::Oaep { .. }), "a failure"),
+            reply => prop_assert!(reply == TokenReply::Refused(TokenRefusal::Unfit)),
         }
     }
 

@@ -7,7 +7,7 @@ mod hostile;
 
 use std::process::Command;
 
-use lacuna_token::{Error, Key, KeyFile};
+use lacuna_token::{KeyFile, KeyFileError, TokenKey};
 
 const PASSPHRASE: &str = "pass é 1";
 
@@ -33,12 +33,12 @@ impl Folder {
         std::fs::read(self.0.path().join(name)).unwrap()
     }
 
-    fn key(&self, name: &str) -> Result<Key, Error> {
+    fn key(&self, name: &str) -> Result<TokenKey, KeyFileError> {
         open(&self.read(name))
     }
 }
 
-fn open(file: &[u8]) -> Result<Key, Error> {
+fn open(file: &[u8]) -> Result<TokenKey, KeyFileError> {
     KeyFile::parse(file)?.unlock(PASSPHRASE.as_bytes())
 }
 

@@ -5,11 +5,11 @@ use std::iter::once;
 use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use lacuna_erase::module::base::Base;
+use lacuna_erase::module::base::FrozenBase;
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::MemfdPayload;
-use lacuna_protocol::guest::Cable;
-use lacuna_protocol::network::Network;
+use lacuna_protocol::guest::NetworkChange;
+use lacuna_protocol::network::NetworkConfig;
 use lacuna_protocol::saving::{Frozen, Layer, Restore, Run};
 use lacuna_vmm::checkpoint::Section;
 
@@ -29,7 +29,7 @@ pub struct Origin {
     pub stored_as: Option<String>,
     saved: Saved,
     is_fork: bool,
-    base: Option<Base>,
+    base: Option<FrozenBase>,
     /// A primary's, which take the place of the checkpoint's own disks.
     frozen: Vec<Vec<(File, Vec<Run>)>>,
 }
@@ -67,7 +67,7 @@ impl Saved {
         ensure!(self.facts.is_up_to_date(), "it is out of date");
         self.check()?;
         // RAM that the kernel module has was checked as it was loaded, and is not read again.
-        match Base::find(self.manifest.id) {
+        match FrozenBase::find(self.manifest.id) {
             Ok(Some(_)) => self.check_sections(&self.manifest.disks),
             _ => self.check_sums(),
         }
@@ -155,7 +155,7 @@ impl Origin {
             stored_as: None,
             is_fork: true,
             saved: Saved::read(checkpoint.into_file()?)?,
-            base: base.map(Descriptor::into_file).transpose()?.map(|it| Base(it.into())),
+            base: base.map(Descriptor::into_file).transpose()?.map(|it| FrozenBase(it.into())),
             frozen: frozen.collect::<Result<_>>()?,
         })
     }
@@ -178,12 +178,12 @@ impl Origin {
         Ok(())
     }
 
-    pub fn cable(&self, network: Option<&Network>) -> Cable {
+    pub fn cable(&self, network: Option<&NetworkConfig>) -> NetworkChange {
         match network {
-            None => Cable::Gone,
-            Some(Network::Nat(..)) if self.facts().was_behind_nat => Cable::Same,
-            Some(Network::Bridge { mac, .. }) => Cable::Other(Some(*mac)),
-            Some(_) => Cable::Other(None),
+            None => NetworkChange::Gone,
+            Some(NetworkConfig::Nat(..)) if self.facts().was_behind_nat => NetworkChange::Same,
+            Some(NetworkConfig::Bridge { mac, .. }) => NetworkChange::Other(Some(*mac)),
+            Some(_) => NetworkChange::Other(None),
         }
     }
 
@@ -232,17 +232,17 @@ impl Origin {
     }
 
     /// All of it is read, so that the host cannot tell later which pages a session touched.
-    fn load_base(&self) -> Result<Base> {
+    fn load_base(&self) -> Result<FrozenBase> {
         let Saved { file, manifest, .. } = &self.saved;
         // Sessions that start together would otherwise each load their own.
         let _unsupported = file.lock();
         let load = || {
-            let base = Base::create()?;
+            let base = FrozenBase::create()?;
             manifest.ram.read(file, |offset, pages| Ok(base.fill(offset, pages)?))?;
             base.seal(manifest.id)?;
             Ok(base)
         };
-        let base = Base::find(manifest.id)?.map_or_else(load, Ok);
+        let base = FrozenBase::find(manifest.id)?.map_or_else(load, Ok);
         let _ = file.unlock();
         base
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use lacuna_images::recipe::{KIT_FILES, STARTER};
-use lacuna_protocol::guest::{AGENT, AWAITS_CHECKPOINT, Drivers, KIT};
+use lacuna_protocol::guest::{AGENT, AWAITS_CHECKPOINT, DriverGroup, KIT};
 use lacuna_protocol::{Boot, Descriptor};
 
 use crate::host::read;
@@ -15,16 +15,16 @@ use crate::image::open_file;
 use lacuna_images::cpio::{self, Archive};
 
 /// Those that it needs, and those that only some kernels have. The starter guest's recipe has them all.
-fn modules(drivers: Drivers) -> [&'static str; 2] {
+fn modules(drivers: DriverGroup) -> [&'static str; 2] {
     match drivers {
-        Drivers::Base => [
+        DriverGroup::Base => [
             "virtio_pci virtiofs ext4 overlay vmw_vsock_virtio_transport",
             "crc32c_generic virtio_rng virtio_balloon",
         ],
-        Drivers::Disk => ["virtio_blk", ""],
-        Drivers::Network => ["virtio_net", ""],
-        Drivers::Sound => ["", "virtio_snd"],
-        Drivers::Display => ["virtio_gpu virtio_input evdev atkbd", "i8042"],
+        DriverGroup::Disk => ["virtio_blk", ""],
+        DriverGroup::Network => ["virtio_net", ""],
+        DriverGroup::Sound => ["", "virtio_snd"],
+        DriverGroup::Display => ["virtio_gpu virtio_input evdev atkbd", "i8042"],
     }
 }
 
@@ -53,7 +53,7 @@ impl Kernel {
             rows.map(|(path, needs)| (module_name(path), (path.into(), needs.into()))).collect();
         let built_in = read(folder.join("modules.builtin")).lines().map(module_name).collect();
         let kernel = Self { image, folder, modules, built_in };
-        [Drivers::Base, Drivers::Disk, Drivers::Network, Drivers::Display]
+        [DriverGroup::Base, DriverGroup::Disk, DriverGroup::Network, DriverGroup::Display]
             .into_iter()
             .try_for_each(|it| kernel.files(it).map(drop))?;
         Ok(kernel)
@@ -81,7 +81,7 @@ impl Kernel {
     }
 
     /// In the order of their loading.
-    fn files(&self, drivers: Drivers) -> Result<Vec<&str>> {
+    fn files(&self, drivers: DriverGroup) -> Result<Vec<&str>> {
         let ([needed, optional], mut files) = (modules(drivers), Vec::new());
         for name in needed.split_whitespace() {
             ensure!(
@@ -105,7 +105,11 @@ impl Kernel {
         }
     }
 
-    pub fn boot(&self, drivers: impl Iterator<Item = Drivers>, is_template: bool) -> Result<Boot> {
+    pub fn boot(
+        &self,
+        drivers: impl Iterator<Item = DriverGroup>,
+        is_template: bool,
+    ) -> Result<Boot> {
         let (mut archive, mut all) = (Archive::new()?, BTreeSet::new());
         archive.add(KIT, cpio::FOLDER, 0, io::empty())?;
         for (name, bytes) in KIT_FILES {

@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use lacuna_protocol::guest::{AGENT, Setting};
+use lacuna_protocol::guest::{AGENT, ExecEnvironment};
 use lacuna_protocol::token::{MODULE_PATH, SSH_SOCKET};
 use rustix::fs::{MemfdFlags, Mode, memfd_create};
 use rustix::process::{getegid, geteuid, getgroups, umask};
@@ -57,7 +57,7 @@ pub fn missing_program(options: &ExecOptions) -> Option<&OsString> {
         .filter(|it| *it != AGENT && options.session.import.is_empty() && !is_installed(it))
 }
 
-pub fn setting(options: &SessionOptions, has_window: bool) -> Result<Setting> {
+pub fn setting(options: &SessionOptions, has_window: bool) -> Result<ExecEnvironment> {
     let mask = umask(Mode::empty());
     umask(mask);
     let layout =
@@ -72,7 +72,7 @@ pub fn setting(options: &SessionOptions, has_window: bool) -> Result<Setting> {
         environment.retain(|(name, _)| !FOR_TOKENS.iter().any(|it| name == it.0));
         environment.extend(FOR_TOKENS.map(|(name, value)| (name.into(), value.into())));
     }
-    Ok(Setting {
+    Ok(ExecEnvironment {
         user: geteuid().as_raw(),
         group: getegid().as_raw(),
         groups: getgroups()?.iter().map(|group| group.as_raw()).collect(),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use anyhow::Result;
-use lacuna_protocol::agent_service::{AgentSocket, Request};
+use lacuna_protocol::agent_service::{AgentSocket, ServiceRequest};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use rustix::termios::{QueueSelector, tcflush};
 
@@ -25,7 +25,8 @@ pub struct Children {
 }
 
 fn report_end(agent_socket: &AgentSocket, child: u32, status: u8) {
-    let _ended = agent_socket.ask(&Request::ChildEnded { child, status }).and_then(|it| it.wait());
+    let _ended =
+        agent_socket.ask(&ServiceRequest::ChildEnded { child, status }).and_then(|it| it.wait());
 }
 
 fn wait(mut process: Child, takes_terminal: bool) -> u8 {

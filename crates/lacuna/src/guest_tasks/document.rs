@@ -6,8 +6,10 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow};
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::{AgentSocket, Client, KILLED, MemfdPayload, Reply, Request};
-use lacuna_protocol::guest::{IMPORTS, Steering, Task};
+use lacuna_protocol::agent_service::{
+    AgentSocket, KILLED, MemfdPayload, PendingRequest, ServiceReply, ServiceRequest,
+};
+use lacuna_protocol::guest::{IMPORTS, JobControl, JobSpec};
 
 use crate::host::terminal::nowhere;
 
@@ -21,7 +23,7 @@ const TERMINATED: u8 = 128 + 15;
 const MAX_REOPENINGS: u8 = 20;
 
 pub struct Document {
-    client: Client,
+    client: PendingRequest,
     name: OsString,
     reopenings: u8,
 }
@@ -39,9 +41,13 @@ impl Document {
     /// What the viewer prints is session data, and goes nowhere.
     pub fn open(agent_socket: &AgentSocket, name: OsString) -> Result<Self> {
         let arguments = vec![OPENER.into(), Path::new(IMPORTS).join(&name).into()];
-        let task = MemfdPayload::pack(&Task { arguments, is_main: true, ..Task::default() })?;
+        let task = MemfdPayload::pack(&JobSpec { arguments, is_main: true, ..JobSpec::default() })?;
         let streams = [nowhere()?, nowhere()?, nowhere()?].map(Descriptor::new);
-        Ok(Self { client: agent_socket.ask(&Request::Run { task, streams })?, name, reopenings: 0 })
+        Ok(Self {
+            client: agent_socket.ask(&ServiceRequest::Run { task, streams })?,
+            name,
+            reopenings: 0,
+        })
     }
 
     /// Once the agent is back, as after a reboot.
@@ -51,7 +57,7 @@ impl Document {
     }
 
     pub fn quit(&self) {
-        let _ended = self.client.0.send(&Request::Steer(Steering::Quit));
+        let _ended = self.client.0.send(&ServiceRequest::Steer(JobControl::Quit));
     }
 
     pub fn source(&self) -> BorrowedFd<'_> {
@@ -60,18 +66,18 @@ impl Document {
 
     pub fn hear(&self) -> ViewerEvent {
         ViewerEvent::Closed(match self.client.next_reply() {
-            Ok(Reply::Exited(0 | TERMINATED | KILLED)) => Ok(0),
-            Ok(Reply::Exited(UNKNOWN_KIND)) => Err(anyhow!(
+            Ok(ServiceReply::Exited(0 | TERMINATED | KILLED)) => Ok(0),
+            Ok(ServiceReply::Exited(UNKNOWN_KIND)) => Err(anyhow!(
                 "the desktop guest opens PDFs, pictures, text, web pages, sound and video, and not this file; \
                 `lacuna exec --hide-home --net none --import FILE -- PROGRAM ~/Imported/FILE` opens it with a program of the host's"
             )),
-            Ok(Reply::Exited(NOT_THERE)) => {
+            Ok(ServiceReply::Exited(NOT_THERE)) => {
                 Err(anyhow!("the file did not reach the guest; its disk has 16 GiB"))
             }
-            Ok(Reply::Exited(_)) => Err(anyhow!(
+            Ok(ServiceReply::Exited(_)) => Err(anyhow!(
                 "the guest's program for this file has failed; the file may be damaged"
             )),
-            Ok(Reply::Abandoned(_)) => return ViewerEvent::Abandoned,
+            Ok(ServiceReply::Abandoned(_)) => return ViewerEvent::Abandoned,
             Ok(_) => return ViewerEvent::None,
             Err(_) => return ViewerEvent::Lost,
         })

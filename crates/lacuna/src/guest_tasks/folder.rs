@@ -8,8 +8,10 @@ use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, ensure};
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::{Client, Request};
-use lacuna_protocol::guest::{Change, ChangeList, Content, Entry, MAX_CHANGES, MAX_PATH, Mode};
+use lacuna_protocol::agent_service::{PendingRequest, ServiceRequest};
+use lacuna_protocol::guest::{
+    Change, ChangeList, ContentChange, MAX_CHANGES, MAX_PATH, ModeChange, PathState,
+};
 use rustix::fs::{Access, access};
 
 use crate::image::open_quietly;
@@ -26,17 +28,22 @@ pub struct Folder {
 }
 
 /// `None` for a socket, a pipe or a device.
-fn describe(path: &Path) -> Result<Option<Entry>> {
+fn describe(path: &Path) -> Result<Option<PathState>> {
     let status = path.symlink_metadata()?;
-    let mode = Mode { before: None, now: status.mode() & 0o777 };
+    let mode = ModeChange { before: None, now: status.mode() & 0o777 };
     Ok(if status.is_file() {
         access(path, Access::READ_OK)?;
         let modified = status.modified()?.duration_since(UNIX_EPOCH).ok();
-        Some(Entry::File { size: status.len(), mode, modified, content: Content::Written })
+        Some(PathState::File {
+            size: status.len(),
+            mode,
+            modified,
+            content: ContentChange::Written,
+        })
     } else if status.is_symlink() {
-        Some(Entry::Link(fs::read_link(path)?.into()))
+        Some(PathState::Link(fs::read_link(path)?.into()))
     } else {
-        status.is_dir().then_some(Entry::Folder(mode))
+        status.is_dir().then_some(PathState::Folder(mode))
     })
 }
 
@@ -59,7 +66,7 @@ impl Folder {
                 };
                 let change = Change { path: path.strip_prefix(&root)?.into(), entry };
                 size += change.size().unwrap_or(BLOCK).next_multiple_of(BLOCK);
-                pending.extend(matches!(change.entry, Entry::Folder(_)).then_some(path));
+                pending.extend(matches!(change.entry, PathState::Folder(_)).then_some(path));
                 ensure!(
                     entries.push(change),
                     "{} has more than {MAX_CHANGES} entries, or a path of more than {MAX_PATH} bytes; pack it in an archive, or use `run --share`",
@@ -76,20 +83,20 @@ impl Folder {
     }
 
     /// If the guest gives up halfway, the client's reply says why.
-    pub fn send(self, client: &Client) -> Result<()> {
+    pub fn send(self, client: &PendingRequest) -> Result<()> {
         for mut change in self.entries {
             let mut content = None;
-            if let Entry::File { size, .. } = &mut change.entry {
+            if let PathState::File { size, .. } = &mut change.entry {
                 let file = open_quietly(&self.root.join(&change.path))?;
                 *size = file.metadata()?.len();
                 content = Some(Descriptor::new(file));
             }
-            if client.0.send(&Request::FolderEntry(change, content)).is_err() {
+            if client.0.send(&ServiceRequest::FolderEntry(change, content)).is_err() {
                 client.0.close();
                 return Ok(());
             }
         }
-        let _reply_says_why = client.0.send(&Request::FolderEnds);
+        let _reply_says_why = client.0.send(&ServiceRequest::FolderEnds);
         Ok(())
     }
 }

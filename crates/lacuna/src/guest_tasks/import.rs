@@ -9,9 +9,9 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail, ensure};
-use lacuna_files::review::{Destinations, Original};
+use lacuna_files::review::{Destinations, ImportedOriginal};
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::{AgentSocket, Client, Reply, Request};
+use lacuna_protocol::agent_service::{AgentSocket, PendingRequest, ServiceReply, ServiceRequest};
 use lacuna_protocol::guest::numbered;
 use rustix::event::{PollFd, PollFlags, poll};
 
@@ -45,7 +45,7 @@ pub struct Import {
 }
 
 /// Says how to start the agent, unless its answer comes soon.
-pub fn await_agent(client: &Client, patience: Duration) -> Result<()> {
+pub fn await_agent(client: &PendingRequest, patience: Duration) -> Result<()> {
     if poll(&mut [PollFd::new(&client.0, PollFlags::IN)], Some(&patience.try_into()?)) == Ok(0) {
         say(&format!(
             "waiting for the guest's agent. In an image of your own, run as root: mount -L {} /mnt && /mnt/lacuna-agent serve &",
@@ -83,23 +83,26 @@ impl Import {
         let name = path.file_name().or(real.file_name()).unwrap_or("root".as_ref());
         let transfer = || {
             let (request, folder) = match source {
-                Source::File(file) => {
-                    (Request::Import { name: name.into(), file: Descriptor::new(file) }, None)
-                }
+                Source::File(file) => (
+                    ServiceRequest::Import { name: name.into(), file: Descriptor::new(file) },
+                    None,
+                ),
                 Source::Folder(folder) => {
-                    (Request::ImportFolder { name: name.into() }, Some(folder))
+                    (ServiceRequest::ImportFolder { name: name.into() }, Some(folder))
                 }
             };
             let client = agent_socket.ask(&request)?;
-            if client.next_reply()? == Reply::Waiting && may_lack_agent {
+            if client.next_reply()? == ServiceReply::Waiting && may_lack_agent {
                 await_agent(&client, patience)?;
             }
             folder.map(|it| it.send(&client)).transpose()?;
-            let Reply::Imported(number) = client.outcome()? else { bail!("the session has ended") };
+            let ServiceReply::Imported(number) = client.outcome()? else {
+                bail!("the session has ended")
+            };
             Ok(numbered(name, number.into()))
         };
         let name = transfer().with_context(|| format!("{} was not imported", path.display()))?;
-        destinations.add(&Original {
+        destinations.add(&ImportedOriginal {
             name: name.clone(),
             on_host: real.into(),
             sent: opened,

@@ -17,11 +17,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Result, ensure};
-use lacuna_files::review::{Destinations, Rules};
+use lacuna_files::review::{Destinations, SaveRules};
 use lacuna_protocol::agent_service::{
-    AgentConfig, AgentSocket, MemfdPayload, Question, Request, ToWarden,
+    AgentConfig, AgentSocket, MemfdPayload, Question, ServiceRequest, ToWarden,
 };
-use lacuna_protocol::guest::{ChangeList, Setting};
+use lacuna_protocol::guest::{ChangeList, ExecEnvironment};
 use lacuna_protocol::saving::{self, Moment, Pending};
 use lacuna_protocol::{Descriptor, Link};
 use rustix::net::{Shutdown, shutdown};
@@ -57,7 +57,7 @@ impl Admission {
 
 /// What a session is for, and ends with.
 pub enum Main {
-    Program(Vec<OsString>, Box<Setting>),
+    Program(Vec<OsString>, Box<ExecEnvironment>),
     /// The first of the imports.
     Document,
     /// The command that the guest's agent has kept for it.
@@ -86,7 +86,7 @@ pub struct GuestTasks {
 impl GuestTasks {
     /// Also returns the agent service's configuration.
     pub fn new(
-        (imports, rules): (Vec<Import>, &Rules),
+        (imports, rules): (Vec<Import>, &SaveRules),
         main: Option<Main>,
         allows_terminal: bool,
     ) -> Result<(Self, AgentConfig)> {
@@ -133,7 +133,7 @@ impl GuestTasks {
 
     /// The stream leads to the process that replaces a dead window's.
     pub fn replace_window(&self, stream: Option<Descriptor>) {
-        let _ended = self.agent_socket.ask(&Request::ReplaceWindow(stream));
+        let _ended = self.agent_socket.ask(&ServiceRequest::ReplaceWindow(stream));
     }
 
     /// No window will come again. A document's changes go to the terminal, and any other session goes on until

@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use lacuna_monitor::console::{SavedTerminal, undo_guest_modes};
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::{AgentSocket, Client, KILLED, MemfdPayload, Reply, Request};
-use lacuna_protocol::guest::{Steering, Task, Terminal};
+use lacuna_protocol::agent_service::{
+    AgentSocket, KILLED, MemfdPayload, PendingRequest, ServiceReply, ServiceRequest,
+};
+use lacuna_protocol::guest::{JobControl, JobSpec, JobTerminal};
 use nix::sys::signal::{SigSet, Signal};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::OFlags;
@@ -21,7 +23,7 @@ use crate::host::terminal::{is_in_foreground, nowhere, own_copy};
 use crate::sessions;
 
 pub struct Program {
-    client: Client,
+    client: PendingRequest,
     /// If the agent service makes it raw.
     terminal: Option<SavedTerminal>,
     is_main: bool,
@@ -65,7 +67,7 @@ impl Program {
         let has_input = !input.is_terminal() || is_in_foreground(&input);
         let is_raw = has_input && input.is_terminal() && output.is_terminal();
         let streams = [is_raw, output.is_terminal(), errors.is_terminal()];
-        let terminal = streams.contains(&true).then(|| Terminal {
+        let terminal = streams.contains(&true).then(|| JobTerminal {
             streams,
             size: size(),
             kind: std::env::var_os("TERM"),
@@ -75,8 +77,8 @@ impl Program {
         let input =
             if has_input { own_copy(input, OFlags::RDONLY)? } else { Descriptor::new(nowhere()?) };
         let streams = [input, own_copy(output, OFlags::WRONLY)?, own_copy(errors, OFlags::WRONLY)?];
-        let client = agent_socket.ask(&Request::Run {
-            task: MemfdPayload::pack(&Task {
+        let client = agent_socket.ask(&ServiceRequest::Run {
+            task: MemfdPayload::pack(&JobSpec {
                 arguments,
                 terminal,
                 joins_errors: outputs_are_one(),
@@ -102,12 +104,12 @@ impl Program {
     /// Returns its status, once it has one.
     pub fn hear(&mut self) -> Result<Option<u8>> {
         let status = match self.client.next_reply()? {
-            Reply::Exited(status) => status,
-            Reply::Abandoned(status) => {
+            ServiceReply::Exited(status) => status,
+            ServiceReply::Abandoned(status) => {
                 self.is_abandoned = true;
                 status
             }
-            Reply::Waiting if !self.is_main => {
+            ServiceReply::Waiting if !self.is_main => {
                 return await_agent(&self.client, PATIENCE).map(|()| None);
             }
             _ => return Ok(None),
@@ -117,13 +119,13 @@ impl Program {
     }
 
     pub fn quit(&self) {
-        let _ended = self.client.0.send(&Request::Steer(Steering::Quit));
+        let _ended = self.client.0.send(&ServiceRequest::Steer(JobControl::Quit));
     }
 
     /// Returns a status if the user gives the program up.
     pub fn signal(&mut self, number: u8) -> Option<u8> {
         let steering = match Signal::try_from(i32::from(number)).ok()? {
-            Signal::SIGWINCH => Steering::Resize(size()),
+            Signal::SIGWINCH => JobControl::Resize(size()),
             _ if is_ignored(number) => return None,
             Signal::SIGQUIT
                 if self
@@ -133,9 +135,9 @@ impl Program {
             {
                 return Some(KILLED);
             }
-            _ => Steering::Signal(number),
+            _ => JobControl::Signal(number),
         };
-        let _ended = self.client.0.send(&Request::Steer(steering));
+        let _ended = self.client.0.send(&ServiceRequest::Steer(steering));
         None
     }
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use lacuna_files::review::{Destinations, Rest, Review, leave_unasked};
+use lacuna_files::review::{Destinations, Review, UnsavedChanges, leave_unasked};
 use lacuna_monitor::console::undo_guest_modes;
-use lacuna_protocol::agent_service::{AgentSocket, Consent, Request};
-use lacuna_protocol::guest::{Change, Occasion};
-use lacuna_protocol::token::Usage;
+use lacuna_protocol::agent_service::{AgentSocket, Consent, ServiceRequest};
+use lacuna_protocol::guest::{Change, ReviewReason};
+use lacuna_protocol::token::KeyUsage;
 
 use super::review::{TerminalReview, save_named};
 use crate::message::say;
@@ -24,7 +24,7 @@ fn open_prompt(agent_socket: &AgentSocket) -> Result<Prompt<'_>> {
 }
 
 /// The answer is a no if the user cannot be asked.
-pub fn about_key(agent_socket: &AgentSocket, usage: &Usage) {
+pub fn about_key(agent_socket: &AgentSocket, usage: &KeyUsage) {
     let ask = |prompt: Prompt| {
         prompt.say(&format!("the session wants to use the key {usage}."), "\n")?;
         loop {
@@ -37,14 +37,14 @@ pub fn about_key(agent_socket: &AgentSocket, usage: &Usage) {
         }
     };
     let consent = open_prompt(agent_socket).and_then(ask).unwrap_or(Consent::No);
-    let _ended = agent_socket.ask(&Request::Consent(consent)).and_then(|it| it.wait());
+    let _ended = agent_socket.ask(&ServiceRequest::Consent(consent)).and_then(|it| it.wait());
 }
 
 /// Calls `on_failure` before it answers, if `--save` has not done what it was given for.
 pub fn about_changes(
     agent_socket: &AgentSocket,
     destinations: &Arc<Destinations>,
-    (changes, occasion): (Vec<Change>, Occasion),
+    (changes, occasion): (Vec<Change>, ReviewReason),
     on_failure: impl Fn(),
 ) {
     let mut review = match Review::new(destinations.clone(), changes, occasion) {
@@ -56,18 +56,18 @@ pub fn about_changes(
         }
     };
     let rest = match occasion {
-        _ if review.items.is_empty() => Rest::Declined,
-        Occasion::Save => {
+        _ if review.items.is_empty() => UnsavedChanges::Declined,
+        ReviewReason::Save => {
             if !save_named(&mut review, agent_socket) {
                 on_failure();
             }
-            Rest::PutOff
+            UnsavedChanges::PutOff
         }
-        Occasion::Offer | Occasion::End => open_prompt(agent_socket)
+        ReviewReason::Offer | ReviewReason::End => open_prompt(agent_socket)
             .and_then(|prompt| {
                 TerminalReview { review: &mut review, prompt: &prompt, agent_socket }.run()
             })
-            .unwrap_or(Rest::PutOff),
+            .unwrap_or(UnsavedChanges::PutOff),
     };
     let _ended = review.conclude(agent_socket, rest);
 }

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use lacuna_files::review::{
-    Copied, GuestContents, Rest, Review, SaveReport, shown_path, typed_path,
+    Copied, GuestContents, Review, SaveReport, UnsavedChanges, shown_path, typed_path,
 };
 use lacuna_protocol::agent_service::AgentSocket;
-use lacuna_protocol::guest::{Occasion, counted};
+use lacuna_protocol::guest::{ReviewReason, counted};
 
 use crate::message::say;
 use crate::prompt::Prompt;
@@ -57,7 +57,8 @@ impl TerminalReview<'_> {
 
     fn show(&self, most: Option<usize>) -> io::Result<()> {
         let changes = counted(self.review.unsaved().len(), "change");
-        let verb = if self.review.occasion == Occasion::End { "is ending with" } else { "offers" };
+        let verb =
+            if self.review.occasion == ReviewReason::End { "is ending with" } else { "offers" };
         self.prompt.say(&format!("the session {verb} {changes}:"), "\n")?;
         self.print(&self.review.lines(most))
     }
@@ -68,22 +69,23 @@ impl TerminalReview<'_> {
             (true, false) => ", r: replace the old files",
             (true, true) => ", r: keep the old files",
         };
-        let quitting = if self.review.occasion == Occasion::Offer { ", q: no to all" } else { "" };
+        let quitting =
+            if self.review.occasion == ReviewReason::Offer { ", q: no to all" } else { "" };
         format!(
             "Save on the host? [y: all, y 1 3-5: some, n: none, d: diff, l: list all, c: a copy elsewhere{replacing}{quitting}]"
         )
     }
 
     /// Returns once nothing is left to save, or the user has said what becomes of the rest.
-    pub fn run(&mut self) -> Result<Rest> {
+    pub fn run(&mut self) -> Result<UnsavedChanges> {
         let mut was_interrupted = false;
         self.show(Some(SHORT_LIST))?;
         while let unsaved @ [_, ..] = &self.review.unsaved()[..] {
             let Some(typed) = self.prompt.ask(&self.question())?.map(|it| it.to_lowercase()) else {
-                if self.review.occasion == Occasion::Offer
+                if self.review.occasion == ReviewReason::Offer
                     || std::mem::replace(&mut was_interrupted, true)
                 {
-                    return Ok(Rest::PutOff);
+                    return Ok(UnsavedChanges::PutOff);
                 }
                 self.prompt.say("they will be lost; Ctrl-C again ends the session", "\n")?;
                 continue;
@@ -104,9 +106,9 @@ impl TerminalReview<'_> {
                     self.tell(&report, place)?;
                 }
                 "c" | "copy" => self.copy(&chosen)?,
-                "n" | "no" | "none" if is_for_all => return Ok(Rest::Declined),
-                "q" if is_for_all && self.review.occasion == Occasion::Offer => {
-                    return Ok(Rest::DeclinedAll);
+                "n" | "no" | "none" if is_for_all => return Ok(UnsavedChanges::Declined),
+                "q" if is_for_all && self.review.occasion == ReviewReason::Offer => {
+                    return Ok(UnsavedChanges::DeclinedAll);
                 }
                 "d" | "diff" => self.diff(&chosen, is_for_all)?,
                 "l" | "list" => self.show(None)?,
@@ -117,7 +119,7 @@ impl TerminalReview<'_> {
                 _ => {}
             }
         }
-        Ok(Rest::Declined)
+        Ok(UnsavedChanges::Declined)
     }
 
     /// Shows the progress of one that takes long. Ctrl-C stops it.

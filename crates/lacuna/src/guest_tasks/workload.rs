@@ -11,8 +11,10 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use lacuna_files::review::Destinations;
-use lacuna_protocol::agent_service::{AgentSocket, Client, MemfdPayload, Reply, Request};
-use lacuna_protocol::guest::{CLOSING_TIME, Search};
+use lacuna_protocol::agent_service::{
+    AgentSocket, MemfdPayload, PendingRequest, ServiceReply, ServiceRequest,
+};
+use lacuna_protocol::guest::{CLOSING_TIME, ChangeFilter};
 use nix::sys::signal::Signal;
 
 use super::document::{Document, ViewerEvent};
@@ -54,7 +56,7 @@ pub struct Workload {
     importing: Option<Importing>,
     running: Option<Running>,
     /// A request of the ending's, while it waits for its reply.
-    step: Option<(Step, Client)>,
+    step: Option<(Step, PendingRequest)>,
     /// Of the program or the document, once that has ended.
     outcome: Option<Result<u8>>,
     /// The user will not wait for any more windows.
@@ -140,7 +142,7 @@ impl Workload {
     pub fn hear(&mut self) -> Ending {
         if let Some((step, client)) = &self.step {
             return match client.next_reply() {
-                Ok(Reply::Waiting | Reply::Begun) => None,
+                Ok(ServiceReply::Waiting | ServiceReply::Begun) => None,
                 reply => self.follow(*step, reply.map(drop)),
             };
         }
@@ -212,7 +214,7 @@ impl Workload {
         self.has_failed.store(true, Ordering::Release);
     }
 
-    fn begin(&mut self, step: Step, request: io::Result<Request>) -> Ending {
+    fn begin(&mut self, step: Step, request: io::Result<ServiceRequest>) -> Ending {
         match request.and_then(|it| self.agent_socket.ask(&it)) {
             Ok(client) => self.step = Some((step, client)),
             Err(error) => return self.follow(step, Err(error)),
@@ -221,12 +223,12 @@ impl Workload {
     }
 
     fn close_windows(&mut self, patience: Option<Duration>) -> Ending {
-        self.begin(Step::CloseWindows, Ok(Request::CloseWindows { patience }))
+        self.begin(Step::CloseWindows, Ok(ServiceRequest::CloseWindows { patience }))
     }
 
-    fn search(&self, only: Option<Vec<OsString>>) -> io::Result<Request> {
-        MemfdPayload::pack(&Search { scope: self.destinations.read()?.0.scope, only })
-            .map(Request::Review)
+    fn search(&self, only: Option<Vec<OsString>>) -> io::Result<ServiceRequest> {
+        MemfdPayload::pack(&ChangeFilter { scope: self.destinations.read()?.0.scope, only })
+            .map(ServiceRequest::Review)
     }
 
     fn save(&mut self) -> Ending {

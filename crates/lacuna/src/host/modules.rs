@@ -1,6 +1,6 @@
 //! Says why the kernel modules cannot be used, and what to do about it.
 
-use lacuna_erase::module::{DEVICE, INTERFACE_VERSION, Refusal};
+use lacuna_erase::module::{DEVICE, INTERFACE_VERSION, ModuleRefusal};
 
 use super::read;
 
@@ -53,22 +53,24 @@ impl Signs {
     }
 }
 
-pub fn explain(refusal: &Refusal) -> String {
+pub fn explain(refusal: &ModuleRefusal) -> String {
     match refusal {
-        Refusal::NotLoaded => Signs::of_host().explain(),
-        Refusal::Denied => {
+        ModuleRefusal::NotLoaded => Signs::of_host().explain(),
+        ModuleRefusal::Denied => {
             format!("you may not use {DEVICE}; run `sudo adduser $USER kvm`, and log in again")
         }
-        Refusal::OtherVersion(version) => format!(
+        ModuleRefusal::OtherVersion(version) => format!(
             "the loaded kernel modules have interface version {version}, and this Lacuna needs {INTERFACE_VERSION}; end all sessions, and {INSTALL}"
         ),
-        Refusal::ProbesAreOff => "the kernel modules need kprobes, which are turned off; run \
+        ModuleRefusal::ProbesAreOff => {
+            "the kernel modules need kprobes, which are turned off; run \
             `sudo sysctl kernel.ftrace_enabled=1`, and check /sys/kernel/debug/kprobes/enabled"
-            .into(),
-        Refusal::TooManySessions => {
+                .into()
+        }
+        ModuleRefusal::TooManySessions => {
             "you have all the sessions that the kernel modules allow one user; end some".into()
         }
-        Refusal::Failed(error) => format!("{DEVICE} gives no session: {error}"),
+        ModuleRefusal::Failed(error) => format!("{DEVICE} gives no session: {error}"),
     }
 }
 

@@ -4,7 +4,7 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use lacuna_erase::module::{self, Kind, Refusal};
+use lacuna_erase::module::{self, ModuleRefusal, SessionKind};
 use lacuna_erase::{Pinner, SecretMemory};
 
 use super::cgroup::{self, SessionCgroup};
@@ -73,7 +73,7 @@ impl Safeguards {
 pub struct Protection {
     pub safeguards: Safeguards,
     /// The kernel module's session. With one, nothing below is needed.
-    pub module: Result<OwnedFd, Refusal>,
+    pub module: Result<OwnedFd, ModuleRefusal>,
     pub udmabuf: Option<OwnedFd>,
     pub secret: Option<SecretMemory>,
     pub cgroup: Option<&'static SessionCgroup>,
@@ -83,7 +83,11 @@ pub struct Protection {
 impl Protection {
     pub fn take(keep_in_ram: bool) -> Self {
         let dumps_on_crash = read("/sys/kernel/kexec_crash_loaded").trim() == "1";
-        match module::create_session(if keep_in_ram { Kind::PrivateInRam } else { Kind::Private }) {
+        match module::create_session(if keep_in_ram {
+            SessionKind::PrivateInRam
+        } else {
+            SessionKind::Private
+        }) {
             Ok(session) => Self::with_module(session, dumps_on_crash),
             Err(refusal) => Self::on_stock_kernel(refusal, dumps_on_crash),
         }
@@ -91,7 +95,9 @@ impl Protection {
 
     /// A primary needs none. It uses the module only to share its pages with its children.
     pub fn for_primary() -> Option<Self> {
-        module::create_session(Kind::Public).ok().map(|session| Self::with_module(session, false))
+        module::create_session(SessionKind::Public)
+            .ok()
+            .map(|session| Self::with_module(session, false))
     }
 
     fn with_module(session: OwnedFd, dumps_on_crash: bool) -> Self {
@@ -107,7 +113,7 @@ impl Protection {
         }
     }
 
-    fn on_stock_kernel(refusal: Refusal, dumps_on_crash: bool) -> Self {
+    fn on_stock_kernel(refusal: ModuleRefusal, dumps_on_crash: bool) -> Self {
         let config = read(format!("/boot/config-{}", super::kernel_release()));
         let exists = |path: &str| Path::new(path).exists();
         let udmabuf = Pinner::open_device().ok();

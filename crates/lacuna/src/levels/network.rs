@@ -1,6 +1,6 @@
 //! The level of each network back end.
 
-use lacuna_erase::module::network::Doubt;
+use lacuna_erase::module::network::ResidueRisk;
 
 use super::{Channel, Finding, Level, as_safe_as_memory, finding};
 use crate::network::bridge::Card;
@@ -35,35 +35,35 @@ pub fn network(wire: Wire, memory: Level) -> Finding {
 }
 
 fn bridge(Card { name, driver, doubts, copies_small_frames }: &Card, memory: Level) -> Finding {
-    let explain = |doubt: &Doubt| match doubt {
-        Doubt::Driver => (
+    let explain = |doubt: &ResidueRisk| match doubt {
+        ResidueRisk::Driver => (
             format!(
                 "The driver of {name}, {driver}, gets frames in clear, and no residue test has covered it."
             ),
             "Bridge to a card that e1000e drives, or use --net wireguard:FILE.".into(),
         ),
-        Doubt::Offloads => (
+        ResidueRisk::Offloads => (
             format!(
                 "The kernel joins or copies the frames of {name}, and frees the copies unwiped."
             ),
             format!("Run `sudo ethtool -K {name} sg on`."),
         ),
-        Doubt::JumboFrames => (
+        ResidueRisk::JumboFrames => (
             format!("With jumbo frames, the driver of {name} keeps copies."),
             format!("Run `sudo ip link set {name} mtu 1500`."),
         ),
-        Doubt::Tapped => (
+        ResidueRisk::Tapped => (
             format!("A program sees every frame on {name}, or it is promiscuous."),
             "Stop that program: `sudo ss -0p` lists them, and tcpdump and dhclient are such."
                 .into(),
         ),
-        Doubt::Hooked => (
+        ResidueRisk::Hooked => (
             format!(
                 "An XDP, tc or netfilter ingress hook, or packet steering (RPS), sees the frames of {name} first, and can copy them."
             ),
             "Remove that hook, or use --net wireguard:FILE.".into(),
         ),
-        Doubt::Bounced => (
+        ResidueRisk::Bounced => (
             format!(
                 "The frames of {name} pass through the kernel's bounce buffers, which keep them."
             ),
@@ -96,7 +96,7 @@ mod tests {
 
     use super::*;
 
-    fn card(doubts: &[Doubt], copies_small_frames: bool) -> Card {
+    fn card(doubts: &[ResidueRisk], copies_small_frames: bool) -> Card {
         Card {
             name: "eth7".into(),
             driver: "igb".into(),
@@ -117,7 +117,7 @@ mod tests {
 
     #[test]
     fn each_doubt_exposes_a_bridge_and_is_named() {
-        let both = bridge(&card(&[Doubt::Driver, Doubt::Tapped], false), Sealed);
+        let both = bridge(&card(&[ResidueRisk::Driver, ResidueRisk::Tapped], false), Sealed);
         assert!(
             both.level == Exposed && both.reason.contains("igb") && both.fix.contains("ss -0p")
         );

@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use lacuna_erase::module::network::{self, DEVICE, Doubt};
+use lacuna_erase::module::network::{self, DEVICE, ResidueRisk};
 use nix::net::if_::{if_indextoname, if_nametoindex};
 use rustix::io::Errno;
 
@@ -26,7 +26,7 @@ pub struct Bridge {
 pub struct Card {
     pub name: String,
     pub driver: String,
-    pub doubts: Vec<Doubt>,
+    pub doubts: Vec<ResidueRisk>,
     /// e1000e then copies a small frame, and leaves the original in its ring.
     pub copies_small_frames: bool,
 }
@@ -68,7 +68,7 @@ impl Bridge {
         });
         let (mac, doubts) = attached.with_context(|| format!("cannot bridge to {name}"))?;
         let driver = driver_of(&folder.join("device")).unwrap_or_default();
-        let copies_small_frames = !doubts.contains(&Doubt::Driver)
+        let copies_small_frames = !doubts.contains(&ResidueRisk::Driver)
             && read("/sys/module/e1000e/parameters/copybreak").trim() != "0";
         Ok(Self { port, mac, card: Card { name, driver, doubts, copies_small_frames } })
     }

@@ -10,7 +10,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs, UdpSocket};
 
 use anyhow::{Context, Result};
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::network::{Network, Ranges, TunnelFacts};
+use lacuna_protocol::network::{NatRanges, NetworkConfig, TunnelFacts};
 
 use self::bridge::Bridge;
 pub use self::options::{Net, NetworkOptions};
@@ -40,8 +40,10 @@ impl Plan {
         Ok(Some(match &options.net {
             Net::None => return Ok(None),
             Net::Nat => {
-                let ranges =
-                    Ranges { named: options.net_allow.clone(), closes_the_rest: options.net_only };
+                let ranges = NatRanges {
+                    named: options.net_allow.clone(),
+                    closes_the_rest: options.net_only,
+                };
                 let netlink_watcher = NetlinkWatcher::new(ranges, options.net_dns.clone());
                 Self::Nat(netlink_watcher.context("cannot list the host's networks")?)
             }
@@ -62,7 +64,7 @@ impl Plan {
     }
 
     /// Looks a tunnel's endpoint up, and tells the user what the guest will lack.
-    pub fn carry_out(self) -> Result<(Network, Option<NetlinkWatcher>)> {
+    pub fn carry_out(self) -> Result<(NetworkConfig, Option<NetlinkWatcher>)> {
         Ok(match self {
             Self::Nat(netlink_watcher) => {
                 if netlink_watcher.last.name_servers.is_empty() {
@@ -71,19 +73,21 @@ impl Plan {
                     );
                 }
                 (
-                    Network::Nat(netlink_watcher.ranges(), netlink_watcher.last.clone()),
+                    NetworkConfig::Nat(netlink_watcher.ranges(), netlink_watcher.last.clone()),
                     Some(netlink_watcher),
                 )
             }
             Self::Tunnel(facts) => (tunnel(facts)?, None),
             Self::Bridge(Bridge { port, mac, .. }) => {
-                (Network::Bridge { port: Descriptor::new(port), mac }, None)
+                (NetworkConfig::Bridge { port: Descriptor::new(port), mac }, None)
             }
         })
     }
 }
 
-fn tunnel(TunnelFacts { endpoint, has_name_servers, ignored }: TunnelFacts) -> Result<Network> {
+fn tunnel(
+    TunnelFacts { endpoint, has_name_servers, ignored }: TunnelFacts,
+) -> Result<NetworkConfig> {
     const NO_ADDRESS: &str = "cannot look up the tunnel's Endpoint; check the host's own network";
     let endpoint = endpoint.to_socket_addrs().context(NO_ADDRESS)?.next().context(NO_ADDRESS)?;
     let any: IpAddr = if endpoint.is_ipv4() {
@@ -101,5 +105,5 @@ fn tunnel(TunnelFacts { endpoint, has_name_servers, ignored }: TunnelFacts) -> R
     if !has_name_servers {
         say("the tunnel's file has no DNS line, so the guest cannot look up names");
     }
-    Ok(Network::Tunnel { socket: Descriptor::new(socket), endpoint })
+    Ok(NetworkConfig::Tunnel { socket: Descriptor::new(socket), endpoint })
 }

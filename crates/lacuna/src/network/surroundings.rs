@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 
 use ipnet::IpNet;
 use lacuna_net::link::NAME_SERVERS;
-use lacuna_protocol::network::{NameServer, Ranges, Surroundings};
+use lacuna_protocol::network::{HostNetworks, NameServer, NatRanges};
 use nix::sys::socket::SockaddrStorage;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -23,28 +23,28 @@ const IPV6_LINK: u8 = 64;
 
 pub struct NetlinkWatcher {
     changes: OwnedFd,
-    ranges: Ranges,
+    ranges: NatRanges,
     chosen_servers: Vec<IpAddr>,
-    pub last: Surroundings,
+    pub last: HostNetworks,
 }
 
 impl NetlinkWatcher {
-    pub fn new(ranges: Ranges, chosen_servers: Vec<IpAddr>) -> io::Result<Self> {
+    pub fn new(ranges: NatRanges, chosen_servers: Vec<IpAddr>) -> io::Result<Self> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let changes = socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, None)?;
         let groups = libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR;
         bind(&changes, &SocketAddrNetlink::new(0, groups.unsigned_abs()))?;
         let mut netlink_watcher =
-            Self { changes, ranges, chosen_servers, last: Surroundings::default() };
+            Self { changes, ranges, chosen_servers, last: HostNetworks::default() };
         netlink_watcher.last = netlink_watcher.look()?;
         Ok(netlink_watcher)
     }
 
-    pub fn ranges(&self) -> Ranges {
+    pub fn ranges(&self) -> NatRanges {
         self.ranges.clone()
     }
 
-    fn look(&self) -> io::Result<Surroundings> {
+    fn look(&self) -> io::Result<HostNetworks> {
         let own = own_addresses()?;
         let is_open = |server: &NameServer| {
             !self.ranges.closes_the_rest
@@ -58,11 +58,11 @@ impl NetlinkWatcher {
                 .collect(),
             chosen => chosen.iter().copied().map(NameServer::from).collect(),
         };
-        Ok(Surroundings { networks: IpNet::aggregate(&own), name_servers })
+        Ok(HostNetworks { networks: IpNet::aggregate(&own), name_servers })
     }
 
     /// Starts a thread that shows `tell` each change. It ends with the process.
-    pub fn follow(mut self, tell: impl Fn(Surroundings) + Send + 'static) -> io::Result<()> {
+    pub fn follow(mut self, tell: impl Fn(HostNetworks) + Send + 'static) -> io::Result<()> {
         let follow = move || loop {
             let _ = poll(&mut [PollFd::new(&self.changes, PollFlags::IN)], Some(&POLL_PERIOD));
             while matches!(rustix::io::read(&self.changes, &mut [0]), Ok(_) | Err(Errno::NOBUFS)) {}

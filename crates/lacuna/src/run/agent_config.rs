@@ -1,7 +1,7 @@
 //! What the session's socket for files and programs starts with.
 
 use anyhow::{Result, ensure};
-use lacuna_files::review::Rules;
+use lacuna_files::review::SaveRules;
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::AgentConfig;
 
@@ -19,13 +19,13 @@ pub fn receive(system: System, has_window: bool) -> Result<(GuestTasks, AgentCon
     if let Role::Template { file, when, .. } = &options.role {
         let file = file.as_ref().map(Descriptor::copy_of).transpose()?;
         return GuestTasks::new(
-            (Vec::new(), &Rules::default()),
+            (Vec::new(), &SaveRules::default()),
             file.map(|it| Main::Checkpoint(it, when.clone())),
             false,
         );
     }
     if options.in_emulated_host {
-        return GuestTasks::new((Vec::new(), &Rules::default()), None, false);
+        return GuestTasks::new((Vec::new(), &SaveRules::default()), None, false);
     }
     let may_lack_agent = system.guest().is_some_and(|guest| !guest.desktop);
     let (rules, mut imports) = (destinations::rules(system, has_window)?, Vec::new());

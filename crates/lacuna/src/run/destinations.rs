@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, ensure};
-use lacuna_files::review::{Rules, resolve};
-use lacuna_protocol::guest::{MAX_PATH, Scope};
+use lacuna_files::review::{SaveRules, resolve};
+use lacuna_protocol::guest::{ExecScope, MAX_PATH};
 
 use super::System;
 
@@ -24,11 +24,11 @@ fn paths_in(argument: &OsStr) -> impl Iterator<Item = &Path> {
     all.filter(|it| !it.is_empty()).map(|it| Path::new(OsStr::from_bytes(it)))
 }
 
-fn scope(arguments: &[OsString], saved: &[PathBuf]) -> Result<Scope> {
+fn scope(arguments: &[OsString], saved: &[PathBuf]) -> Result<ExecScope> {
     let working = std::env::current_dir().context("the current folder is gone")?;
     let home = std::env::var_os("HOME").map(PathBuf::from).filter(|it| it.is_absolute());
     let home = home.and_then(|it| resolve(&it).ok()).unwrap_or(working.clone());
-    let mut scope = Scope {
+    let mut scope = ExecScope {
         home: home.into(),
         named: saved.iter().chain([&working]).map(Into::into).collect(),
     };
@@ -56,7 +56,7 @@ fn folder(system: System, has_window: bool) -> PathBuf {
         .unwrap_or("/".into())
 }
 
-pub fn rules(system: System, has_window: bool) -> Result<Rules> {
+pub fn rules(system: System, has_window: bool) -> Result<SaveRules> {
     let hidden: Vec<_> = system.hidden().iter().filter_map(|it| it.canonicalize().ok()).collect();
     let mut saved = Vec::new();
     for path in system.saved() {
@@ -75,7 +75,7 @@ pub fn rules(system: System, has_window: bool) -> Result<Rules> {
         saved.push(real);
     }
     let as_names = |paths: Vec<PathBuf>| paths.into_iter().map(Into::into).collect();
-    Ok(Rules {
+    Ok(SaveRules {
         scope: system
             .host()
             .map(|host| scope(host.program.get(1..).unwrap_or_default(), &saved))

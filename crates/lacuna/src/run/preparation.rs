@@ -4,9 +4,9 @@ use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
-use lacuna_erase::module::Refusal;
+use lacuna_erase::module::ModuleRefusal;
 use lacuna_protocol::agent_service::AgentConfig;
-use lacuna_protocol::network::Network;
+use lacuna_protocol::network::NetworkConfig;
 use lacuna_protocol::saving::Layer;
 use lacuna_protocol::{Descriptor, Needs};
 use nix::sys::signal::{SigSet, Signal};
@@ -40,7 +40,7 @@ pub struct Prepared<'a> {
     pub details: Details,
     pub capacity: Capacity,
     pub findings: Vec<Finding>,
-    pub network: Option<Network>,
+    pub network: Option<NetworkConfig>,
     pub netlink_watcher: Option<NetlinkWatcher>,
     pub scratch: Option<Scratch>,
     pub route: Option<Route>,
@@ -205,7 +205,7 @@ fn protect(options: &SessionOptions) -> Result<Option<Protection>> {
     }
     let protection = (!options.emulate).then(|| Protection::take(options.keep_in_ram));
     match protection.as_ref().map(|protection| &protection.module) {
-        None | Some(Ok(_) | Err(Refusal::NotLoaded)) => {}
+        None | Some(Ok(_) | Err(ModuleRefusal::NotLoaded)) => {}
         Some(Err(refusal)) => {
             say(&format!("going on without the kernel modules: {}", modules::explain(refusal)))
         }

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use anyhow::Result;
 use lacuna_emulator::agent::{follow_real_clock, open_port, open_port_as_it_is};
 use lacuna_protocol::agent_service::MemfdPayload;
-use lacuna_protocol::network::Network;
+use lacuna_protocol::network::NetworkConfig;
 use lacuna_protocol::saving::{Processor, Public};
 use lacuna_protocol::{
     Agent, Backends, Boot, Descriptor, DeviceConfig, Machine, SoundRoute, Streams,
@@ -187,8 +187,8 @@ impl<'a> Prepared<'a> {
             devices: screen.into_iter().chain(card).collect(),
             // A machine that is saved always has a card, so that each session can choose its network.
             network: (self.network)
-                .or(relay.map(|port| Network::Relay(Descriptor::new(port))))
-                .or((public.is_some() || origin.is_some()).then_some(Network::Unplugged)),
+                .or(relay.map(|port| NetworkConfig::Relay(Descriptor::new(port))))
+                .or((public.is_some() || origin.is_some()).then_some(NetworkConfig::Unplugged)),
             hardware: self.hardware.carry_out()?,
             boots_once: system.host().is_some(),
             agent: agents_port.map_or(Agent::Service(self.agent_config), |port| {

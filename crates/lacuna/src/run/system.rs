@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use lacuna_protocol::guest::Drivers;
+use lacuna_protocol::guest::DriverGroup;
 use lacuna_protocol::{Boot, ImageFacts};
 
 use super::boot;
@@ -171,11 +171,11 @@ impl<'a> System<'a> {
         };
         let is_template = host.session.role.is_template();
         let wanted = [
-            (Drivers::Base, true),
-            (Drivers::Disk, true),
-            (Drivers::Network, is_template || host.session.network.net != Net::None),
-            (Drivers::Sound, peripherals.card.is_some()),
-            (Drivers::Display, peripherals.has_screen),
+            (DriverGroup::Base, true),
+            (DriverGroup::Disk, true),
+            (DriverGroup::Network, is_template || host.session.network.net != Net::None),
+            (DriverGroup::Sound, peripherals.card.is_some()),
+            (DriverGroup::Display, peripherals.has_screen),
         ];
         Kernel::choose()?.boot(
             wanted.into_iter().filter_map(|(drivers, is_wanted)| is_wanted.then_some(drivers)),

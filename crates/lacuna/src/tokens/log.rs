@@ -7,8 +7,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use anyhow::Result;
 use lacuna_base::frame;
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::Request;
-use lacuna_protocol::token::Entry;
+use lacuna_protocol::agent_service::ServiceRequest;
+use lacuna_protocol::token::TokenLogEntry;
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::Serialize;
 use time::UtcDateTime;
@@ -35,7 +35,7 @@ fn clock(seconds: u64) -> String {
 }
 
 impl Row {
-    fn of(Entry { usage, was_allowed, count, first, last }: Entry) -> Self {
+    fn of(TokenLogEntry { usage, was_allowed, count, first, last }: TokenLogEntry) -> Self {
         let seconds =
             |time: SystemTime| time.duration_since(UNIX_EPOCH).map_or(0, |it| it.as_secs());
         Self {
@@ -63,9 +63,10 @@ impl Row {
 pub fn run(id: Option<&str>, json: bool) -> Result<()> {
     let agent_socket = sessions::admission(id, "")?.socket_for_terminal()?;
     let mut file = File::from(memfd_create("lacuna-token-log", MemfdFlags::CLOEXEC)?);
-    agent_socket.ask(&Request::ReadLog(Descriptor::copy_of(&file)?))?.wait()?;
+    agent_socket.ask(&ServiceRequest::ReadLog(Descriptor::copy_of(&file)?))?.wait()?;
     file.rewind()?;
-    let rows: Vec<_> = frame::receive::<Vec<Entry>>(file)?.into_iter().map(Row::of).collect();
+    let rows: Vec<_> =
+        frame::receive::<Vec<TokenLogEntry>>(file)?.into_iter().map(Row::of).collect();
     if json {
         print_json(&rows)?;
     } else if rows.is_empty() {

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use lacuna_monitor::console::undo_guest_modes;
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::MemfdPayload;
-use lacuna_protocol::token::{LANES, MAX_TOKENS, Token, Tokens, times};
+use lacuna_protocol::token::{MAX_TOKENS, STREAM_PORTS, Token, TokenConfig, times};
 
 use self::passphrase::Asker;
 use crate::host::terminal;
@@ -38,7 +38,7 @@ pub fn open(
     warden: &Warden,
     has_window: bool,
     has_terminal: bool,
-) -> Result<Tokens> {
+) -> Result<TokenConfig> {
     let options = &system.options().tokens;
     ensure!(
         options.token.len() <= MAX_TOKENS,
@@ -58,9 +58,11 @@ pub fn open(
     }
     // A window that is not open yet opens for a use, or for a question, that would be seen nowhere else.
     let needs_window = launcher::is_in_window() || options.token_ask && !has_terminal;
-    Ok(Tokens {
+    Ok(TokenConfig {
         list: MemfdPayload::pack(&list)?,
-        threads: std::thread::available_parallelism().map_or(1, usize::from).min(LANES.len()),
+        threads: std::thread::available_parallelism()
+            .map_or(1, usize::from)
+            .min(STREAM_PORTS.len()),
         asks_first: options.token_ask,
         outlet: (!needs_window).then(|| outlet(has_terminal)).transpose()?,
     })

@@ -42,7 +42,7 @@ impl<Message: Serialize> ChildProcess<Message> {
 
     /// Takes charge of a session of the kernel module, and returns it as the process adopts it.
     pub fn give_session(&mut self, session: OwnedFd) -> Result<Memory> {
-        let memory = PrivateMemory::from_parts(session, lacuna_erase::Provider::Module);
+        let memory = PrivateMemory::from_parts(session, lacuna_erase::MemoryBacking::Module);
         self.give(memory, Provider::Module, None)
     }
 

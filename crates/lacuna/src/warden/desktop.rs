@@ -140,7 +140,7 @@ impl<'a> Desktop<'a> {
     fn spawn(&mut self, guest_tasks: &GuestTasks) -> Result<(ChildProcess<DesktopCommand>, Peers)> {
         let (mut child, protection) = (start()?, self.setup.protection.as_deref());
         let memory = if protection.is_some_and(|protection| protection.module.is_ok()) {
-            let session = module::create_session(module::Kind::PrivateInRam)
+            let session = module::create_session(module::SessionKind::PrivateInRam)
                 .map_err(|refusal| anyhow!(modules::explain(&refusal)));
             child.give_session(session?)?
         } else {

@@ -9,7 +9,7 @@ use wgpu::{
     TextureDimension, TextureFormat, TextureUsages,
 };
 
-use super::{Frame, Gpu, bytes_of};
+use super::{EncryptedFrame, Gpu, bytes_of};
 
 const BLOCK: usize = 16;
 const CURSOR_PIXELS: u32 = CURSOR_SIDE * CURSOR_SIDE;
@@ -144,7 +144,7 @@ impl Picture {
     }
 
     /// Has the GPU decrypt the frame into the picture.
-    pub fn update(&mut self, frame: &Frame) {
+    pub fn update(&mut self, frame: &EncryptedFrame) {
         if frame.size != self.size {
             let old = std::mem::replace(&mut self.pixels, pixel_buffer(&self.gpu, frame.size));
             self.gpu.submit(|commands| {

@@ -87,7 +87,7 @@ fn random_rectangles_that_the_cpu_encrypted_arrive_and_nothing_else_changes() {
         let (width, height) = (random.u32(1..=size.width - x), random.u32(1..=size.height - y));
         let mut order = RGBA;
         random.shuffle(&mut order);
-        let mut frame = Frame::default();
+        let mut frame = EncryptedFrame::default();
         // The first takes more than one batch.
         for area in if round == 0 { size.whole() } else { Rect { x, y, width, height } }.bands() {
             let mut pixels = vec![0; area.bytes()];
@@ -110,7 +110,7 @@ fn random_rectangles_that_the_cpu_encrypted_arrive_and_nothing_else_changes() {
 #[test]
 fn erasing_blackens_the_picture_and_loses_the_key() {
     let (mut picture, mut context) = keyed();
-    let (area, mut frame) = (Size::CURSOR.whole(), Frame::default());
+    let (area, mut frame) = (Size::CURSOR.whole(), EncryptedFrame::default());
     let pixels = frame.add(Patch { plane: Plane::Cursor, area, order: RGBA, counter: 0 }).unwrap();
     pixels.fill(0x77);
     context.encrypt(pixels).unwrap();

@@ -12,7 +12,7 @@ mod scroll;
 mod using;
 
 use anyhow::Result;
-use lacuna_files::review::{Rest, Review};
+use lacuna_files::review::{Review, UnsavedChanges};
 use lacuna_protocol::agent_service::Consent;
 use lacuna_protocol::desktop::Size;
 
@@ -56,7 +56,7 @@ pub enum Decision {
     },
     Transfer(Box<Review>, Transfer),
     StopTransfer,
-    Conclude(Box<Review>, Rest),
+    Conclude(Box<Review>, UnsavedChanges),
     Consent(Consent),
 }
 

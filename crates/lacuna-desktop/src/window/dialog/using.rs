@@ -4,7 +4,7 @@ use anyhow::Result;
 use lacuna_base::text::harmless;
 use lacuna_protocol::agent_service::Consent;
 use lacuna_protocol::desktop::{Rect, Size};
-use lacuna_protocol::token::Usage;
+use lacuna_protocol::token::KeyUsage;
 
 use super::Choice;
 use super::panel::{BLUE, GREY, INK, Panel, TEXT};
@@ -13,12 +13,12 @@ use super::pause::Pause;
 const BUTTON: Rect = Rect { x: 24, y: 144, width: 176, height: 40 };
 
 pub struct Using {
-    usage: Usage,
+    usage: KeyUsage,
     pub(super) pause: Pause,
 }
 
 impl Using {
-    pub fn new(usage: Usage) -> Self {
+    pub fn new(usage: KeyUsage) -> Self {
         Self { usage, pause: Pause::begin() }
     }
 
@@ -31,7 +31,7 @@ impl Using {
     }
 
     pub(super) fn paint(&self, scale: f64, window: Size) -> Result<Panel> {
-        let Usage { token, deed } = &self.usage;
+        let KeyUsage { token, deed } = &self.usage;
         let mut panel = Panel::new(Size { width: 600, height: 204 }, scale, window)?;
         panel.write_centred("Let the session use this key once?", 28.0, [300, 48], INK);
         panel.write_centred(&panel.fitted(&harmless(token), 552), TEXT, [300, 84], INK);

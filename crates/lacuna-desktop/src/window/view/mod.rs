@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use lacuna_channel::KeyBytes;
-use lacuna_protocol::agent_service::Request;
-use lacuna_protocol::desktop::{Monitor, Pointer, Size, ToMonitor};
+use lacuna_protocol::agent_service::ServiceRequest;
+use lacuna_protocol::desktop::{DisplayMode, PointerEvent, Size, ToMonitor};
 use lacuna_protocol::hardware::Holder;
 use lacuna_protocol::{ProcessEvent, Purpose, Typing};
 use winit::dpi::{LogicalSize, PhysicalSize};
@@ -195,7 +195,7 @@ impl<'a> View<'a> {
             WindowEvent::MouseWheel { delta, .. } => {
                 let is_asking = self.dialogs.is_asking();
                 match (self.mouse.scroll(delta), &mut self.dialogs.reviewing) {
-                    (Some(Pointer::Scroll { up, .. }), Some(reviewing)) => {
+                    (Some(PointerEvent::Scroll { up, .. }), Some(reviewing)) => {
                         reviewing.scroll(up);
                         self.show_dialogs()?;
                     }
@@ -240,9 +240,9 @@ impl<'a> View<'a> {
         if self.size_is_due.take_if(|due| *due <= Instant::now()).is_some() {
             let size = size_of(self.window.inner_size());
             let dots_per_inch = (96.0 * self.window.scale_factor()).round() as u16;
-            self.ties.outbox.send(ToMonitor::Resized(Monitor { size, dots_per_inch }));
+            self.ties.outbox.send(ToMonitor::Resized(DisplayMode { size, dots_per_inch }));
             if std::mem::take(&mut self.is_new) {
-                self.ties.transfers.agent_service.tell(&Request::WindowIsOpen);
+                self.ties.transfers.agent_service.tell(&ServiceRequest::WindowIsOpen);
             }
         }
         self.size_is_due

@@ -1,6 +1,6 @@
 //! Describes the window as a monitor. Without this, Linux rounds the width, and knows no scale.
 
-use lacuna_protocol::desktop::Monitor;
+use lacuna_protocol::desktop::DisplayMode;
 
 /// The largest side that a detailed timing can hold.
 pub const MAX_SIDE: u32 = 4095;
@@ -17,7 +17,7 @@ fn text(kind: u8, text: &[u8; 13]) -> Vec<u8> {
     [&[0, 0, 0, kind, 0][..], text].concat()
 }
 
-pub fn describe(Monitor { size, dots_per_inch }: Monitor) -> Vec<u8> {
+pub fn describe(DisplayMode { size, dots_per_inch }: DisplayMode) -> Vec<u8> {
     let dots_per_inch = u32::from(dots_per_inch).max(48);
     let millimetres = [size.width, size.height].map(|dots| dots * 254 / (10 * dots_per_inch));
     let centimetres = millimetres.map(|side| u8::try_from(side / 10).unwrap_or(u8::MAX).max(1));

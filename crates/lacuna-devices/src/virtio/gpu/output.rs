@@ -1,6 +1,6 @@
 //! The GPU's configuration: the monitor that is plugged in, and whether the guest has heard of it.
 
-use lacuna_protocol::desktop::{Monitor, Size};
+use lacuna_protocol::desktop::{DisplayMode, Size};
 use parking_lot::Mutex;
 
 use super::edid::MAX_SIDE;
@@ -13,7 +13,7 @@ const EVENTS_CLEAR: usize = 4;
 pub struct Output(Mutex<State>);
 
 struct State {
-    monitor: Monitor,
+    monitor: DisplayMode,
     news: OutputEvent,
 }
 
@@ -27,11 +27,11 @@ enum OutputEvent {
 
 impl Output {
     pub fn new() -> Self {
-        let monitor = Monitor { size: Size { width: 1024, height: 768 }, dots_per_inch: 96 };
+        let monitor = DisplayMode { size: Size { width: 1024, height: 768 }, dots_per_inch: 96 };
         Self(Mutex::new(State { monitor, news: OutputEvent::None }))
     }
 
-    pub fn monitor(&self) -> Monitor {
+    pub fn monitor(&self) -> DisplayMode {
         self.0.lock().monitor
     }
 
@@ -41,7 +41,7 @@ impl Output {
     }
 
     /// Returns whether it differs from the one before.
-    pub fn plug(&self, mut monitor: Monitor) -> bool {
+    pub fn plug(&self, mut monitor: DisplayMode) -> bool {
         monitor.size.width = monitor.size.width.clamp(SMALLEST.width, MAX_SIDE);
         monitor.size.height = monitor.size.height.clamp(SMALLEST.height, MAX_SIDE);
         let mut state = self.0.lock();

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use lacuna_protocol::desktop::{Direction, MAX_SAMPLES, SOUND_FRAME};
+use lacuna_protocol::desktop::{MAX_SAMPLES, SOUND_FRAME, SoundDirection};
 use zeroize::Zeroize;
 
 use super::clock::{BYTES_PER_MILLISECOND, Clock};
@@ -29,8 +29,8 @@ pub struct Backlog {
 /// Where sound goes to and comes from. No call waits. Buffers hold whole frames, and at most
 /// [`MAX_SAMPLES`] bytes.
 pub trait SoundBackend: Send {
-    fn start(&mut self, direction: Direction);
-    fn stop(&mut self, direction: Direction);
+    fn start(&mut self, direction: SoundDirection);
+    fn stop(&mut self, direction: SoundDirection);
     fn backlog(&mut self) -> Result<Backlog, Lost>;
     /// It may overwrite the samples.
     fn play(&mut self, samples: &mut [u8]) -> Result<(), Lost>;
@@ -61,8 +61,8 @@ impl Flow {
         }
     }
 
-    pub fn start(&mut self, direction: Direction, buffer_bytes: usize) {
-        if direction == Direction::Playback {
+    pub fn start(&mut self, direction: SoundDirection, buffer_bytes: usize) {
+        if direction == SoundDirection::Playback {
             (self.lead, self.guest_was_ahead) = (LEAST_LEAD.max(self.lead / 2), false);
             self.stopped_at = None;
         }
@@ -70,10 +70,10 @@ impl Flow {
         self.backend.start(direction);
     }
 
-    pub fn stop(&mut self, direction: Direction) {
+    pub fn stop(&mut self, direction: SoundDirection) {
         match direction {
-            Direction::Playback => self.stopped_at = Some(Instant::now()),
-            Direction::Capture => self.backend.stop(direction),
+            SoundDirection::Playback => self.stopped_at = Some(Instant::now()),
+            SoundDirection::Capture => self.backend.stop(direction),
         }
         self.samples.zeroize();
     }
@@ -87,7 +87,7 @@ impl Flow {
 
     pub fn cut_off(&mut self) {
         if self.stopped_at.take().is_some() {
-            self.backend.stop(Direction::Playback);
+            self.backend.stop(SoundDirection::Playback);
         }
     }
 
@@ -103,7 +103,7 @@ impl Flow {
             self.lead = MOST_LEAD.min(2 * self.lead);
         }
         let room = backlog.as_ref().map_or(0, |backlog| self.lead.saturating_sub(backlog.bytes));
-        let (wanted, clock) = (data.len(), &mut self.clocks[Direction::Playback as usize]);
+        let (wanted, clock) = (data.len(), &mut self.clocks[SoundDirection::Playback as usize]);
         let mut taken = wanted.min(room - room % SOUND_FRAME);
         if taken == 0 {
             taken = clock.take(wanted, backlog.is_err());
@@ -123,7 +123,7 @@ impl Flow {
 
     /// Fills as much of `data` as there are samples for, and returns how much that was.
     pub fn record(&mut self, data: &mut Buffers) -> usize {
-        let (wanted, clock) = (data.len(), &mut self.clocks[Direction::Capture as usize]);
+        let (wanted, clock) = (data.len(), &mut self.clocks[SoundDirection::Capture as usize]);
         while data.len() > 0 {
             let samples = &mut self.samples[..data.len().min(MAX_SAMPLES)];
             let count = match self.backend.record(samples) {

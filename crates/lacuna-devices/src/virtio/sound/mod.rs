@@ -7,7 +7,7 @@ mod reserve;
 use std::sync::Arc;
 
 use lacuna_protocol::Streams;
-use lacuna_protocol::desktop::{Direction, SOUND_FRAME};
+use lacuna_protocol::desktop::{SOUND_FRAME, SoundDirection};
 use serde::{Deserialize, Serialize};
 
 use self::flow::Flow;
@@ -20,7 +20,7 @@ const CONTROL_QUEUE: usize = 0;
 const PLAYBACK_QUEUE: usize = 2;
 const CAPTURE_QUEUE: usize = 3;
 /// By their streams' numbers.
-const DIRECTIONS: [Direction; 2] = [Direction::Playback, Direction::Capture];
+const DIRECTIONS: [SoundDirection; 2] = [SoundDirection::Playback, SoundDirection::Capture];
 
 const PCM_INFO: u32 = 0x100;
 const SET_PARAMETERS: u32 = 0x101;
@@ -137,11 +137,15 @@ impl Sound {
     }
 
     /// A buffer stays in its ring until all of it is done, so each sample is touched only when due.
-    fn transfer(&mut self, direction: Direction, request: Request) -> Result<Outcome, Malformed> {
+    fn transfer(
+        &mut self,
+        direction: SoundDirection,
+        request: Request,
+    ) -> Result<Outcome, Malformed> {
         let Request { mut input, mut output, is_alone } = request;
         let [id] = input.read_words()?;
         let room = output.split_front(output.len().checked_sub(STATUS_SIZE).ok_or(Malformed)?)?;
-        let mut data = if direction == Direction::Playback { input } else { room };
+        let mut data = if direction == SoundDirection::Playback { input } else { room };
         let len = data.len();
         let is_valid = id == direction as u32 && len.is_multiple_of(SOUND_FRAME);
         let Some(stream) = self.streams.get_mut(id as usize).filter(|_| is_valid) else {
@@ -150,8 +154,8 @@ impl Sound {
         if stream.phase == Phase::Running && stream.progress < len {
             data.split_front(stream.progress)?;
             stream.progress += match direction {
-                Direction::Playback => self.flow.play(&mut data)?,
-                Direction::Capture => self.flow.record(&mut data),
+                SoundDirection::Playback => self.flow.play(&mut data)?,
+                SoundDirection::Capture => self.flow.record(&mut data),
             };
         }
         if matches!(stream.phase, Phase::Prepared | Phase::Running) && stream.progress < len {
@@ -163,8 +167,8 @@ impl Sound {
         }
         let done = std::mem::take(&mut stream.progress).min(len);
         let (filled, latency) = match direction {
-            Direction::Playback => (0, u32::try_from(self.flow.lead()).unwrap_or(0)),
-            Direction::Capture => (done, 0),
+            SoundDirection::Playback => (0, u32::try_from(self.flow.lead()).unwrap_or(0)),
+            SoundDirection::Capture => (done, 0),
         };
         Ok(Outcome::Used(filled + write_words(&mut output, &[OK, latency])))
     }
@@ -186,8 +190,8 @@ impl Device for Sound {
     fn serve(&mut self, queue: usize, request: Request) -> Result<Outcome, Malformed> {
         match queue {
             CONTROL_QUEUE => self.control(request),
-            PLAYBACK_QUEUE => self.transfer(Direction::Playback, request),
-            CAPTURE_QUEUE => self.transfer(Direction::Capture, request),
+            PLAYBACK_QUEUE => self.transfer(SoundDirection::Playback, request),
+            CAPTURE_QUEUE => self.transfer(SoundDirection::Capture, request),
             _ => Ok(Outcome::Later),
         }
     }

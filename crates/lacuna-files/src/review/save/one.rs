@@ -8,7 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use lacuna_erase::to_usize;
-use lacuna_protocol::guest::{Entry, Mode};
+use lacuna_protocol::guest::{ModeChange, PathState};
 use rustix::fs::{
     AtFlags, FileType, OFlags, Statx, mkdirat, openat, renameat, symlinkat, unlinkat,
 };
@@ -17,7 +17,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Failure, Saver};
 use crate::review::folders::open_to_read;
-use crate::review::item::{Item, Origin, is_folder};
+use crate::review::item::{Origin, ReviewItem, is_folder};
 use crate::review::new_file::{NewFile, rename_without_replacing, temporary_name, with_free_name};
 use crate::review::permissions::{changed_mode, inherit, path_in};
 use crate::tree::{identity, kind, status};
@@ -46,20 +46,20 @@ fn remove_if_empty(folder: &OwnedFd, name: &OsStr) -> io::Result<bool> {
     }
 }
 
-impl Item {
+impl ReviewItem {
     pub(super) fn needs_content(&self) -> bool {
-        matches!(self.entry, Entry::File { size: 1.., .. }) && self.has_text()
+        matches!(self.entry, PathState::File { size: 1.., .. }) && self.has_text()
     }
 
-    fn new_mode(&self, mode: Mode) -> u32 {
+    fn new_mode(&self, mode: ModeChange) -> u32 {
         mode.now & if self.place.is_private { 0o700 } else { 0o777 }
     }
 }
 
 impl Saver<'_> {
-    pub(super) fn save_one(&mut self, item: &mut Item) -> Result<(), Failure> {
-        let opened = self.folders.open(&item.place, item.entry != Entry::Deleted);
-        if item.entry == Entry::Deleted
+    pub(super) fn save_one(&mut self, item: &mut ReviewItem) -> Result<(), Failure> {
+        let opened = self.folders.open(&item.place, item.entry != PathState::Deleted);
+        if item.entry == PathState::Deleted
             && opened.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::NotFound)
         {
             return Ok(());
@@ -67,17 +67,17 @@ impl Saver<'_> {
         self.report.damaged += usize::from(item.may_be_damaged && item.has_text());
         let ((folder, found), name) = (opened?, item.place.name());
         let saved_as = match (&item.entry, found) {
-            (Entry::Deleted, None) => return Ok(()),
-            (Entry::Deleted, Some(old)) => return self.delete(item, &folder, &old),
-            (Entry::File { mode, .. }, Some(old))
+            (PathState::Deleted, None) => return Ok(()),
+            (PathState::Deleted, Some(old)) => return self.delete(item, &folder, &old),
+            (PathState::File { mode, .. }, Some(old))
                 if item.is_mode_only() && kind(&old) == FileType::RegularFile =>
             {
                 self.change_mode(&folder, name, *mode)?
             }
-            (Entry::Folder(mode), Some(old)) if is_folder(&old) => {
+            (PathState::Folder(mode), Some(old)) if is_folder(&old) => {
                 self.change_mode(&folder, name, *mode)?
             }
-            (Entry::Folder(mode), old) => {
+            (PathState::Folder(mode), old) => {
                 if old.is_some_and(|it| !self.may_remove(item, &it)) {
                     return Err(refusal("the host has a file of that name"));
                 }
@@ -89,7 +89,7 @@ impl Saver<'_> {
                 )?;
                 name.into()
             }
-            (Entry::Link(target), old) => match self.make_way(item, &folder, old)? {
+            (PathState::Link(target), old) => match self.make_way(item, &folder, old)? {
                 true => {
                     let temporary = temporary_name()?;
                     symlinkat(target, &folder, &temporary)?;
@@ -99,7 +99,7 @@ impl Saver<'_> {
                 }
                 false => with_free_name(name, |it| symlinkat(target, &folder, it))?,
             },
-            (Entry::File { .. }, old) => self.save_file(item, &folder, old)?,
+            (PathState::File { .. }, old) => self.save_file(item, &folder, old)?,
         };
         let new = status(&folder, &saved_as)?;
         self.destinations.saved.lock().add(&new);
@@ -111,13 +111,18 @@ impl Saver<'_> {
         Ok(())
     }
 
-    fn may_remove(&self, item: &Item, old: &Statx) -> bool {
+    fn may_remove(&self, item: &ReviewItem, old: &Statx) -> bool {
         let is_allowed = item.origin == Origin::InPlace || self.replaces && !is_folder(old);
         is_allowed && !item.has_conflict && !item.may_be_damaged && is_unchanged(item.before(), old)
     }
 
     /// Returns whether there is a file or a link to replace. Otherwise the name is free, or both are kept.
-    fn make_way(&mut self, item: &Item, folder: &OwnedFd, old: Option<Statx>) -> io::Result<bool> {
+    fn make_way(
+        &mut self,
+        item: &ReviewItem,
+        folder: &OwnedFd,
+        old: Option<Statx>,
+    ) -> io::Result<bool> {
         let Some(old) = old else { return Ok(false) };
         let may_remove = self.may_remove(item, &old);
         if may_remove && !is_folder(&old) {
@@ -129,7 +134,7 @@ impl Saver<'_> {
         Ok(false)
     }
 
-    fn delete(&mut self, item: &Item, folder: &OwnedFd, old: &Statx) -> Result<(), Failure> {
+    fn delete(&mut self, item: &ReviewItem, folder: &OwnedFd, old: &Statx) -> Result<(), Failure> {
         match self.may_remove(item, old) {
             false => self.report.conflicts += usize::from(!item.may_be_damaged),
             true if !is_folder(old) => unlinkat(folder, item.place.name(), AtFlags::empty())?,
@@ -143,7 +148,12 @@ impl Saver<'_> {
     }
 
     /// Returns the name.
-    fn change_mode(&mut self, folder: &OwnedFd, name: &OsStr, mode: Mode) -> io::Result<OsString> {
+    fn change_mode(
+        &mut self,
+        folder: &OwnedFd,
+        name: &OsStr,
+        mode: ModeChange,
+    ) -> io::Result<OsString> {
         let file = openat(
             folder,
             name,
@@ -165,11 +175,11 @@ impl Saver<'_> {
     /// Returns the name that it got.
     fn save_file(
         &mut self,
-        item: &Item,
+        item: &ReviewItem,
         folder: &OwnedFd,
         old: Option<Statx>,
     ) -> Result<OsString, Failure> {
-        let Entry::File { mode, modified, .. } = item.entry else {
+        let PathState::File { mode, modified, .. } = item.entry else {
             return Err(refusal("it is no file"));
         };
         let name = item.place.name();
@@ -212,8 +222,8 @@ impl Saver<'_> {
         Ok(saved_as)
     }
 
-    fn read_into(&mut self, item: &Item, mut file: &File) -> Result<(), Failure> {
-        let Entry::File { size: mut left @ 1.., .. } = item.entry else { return Ok(()) };
+    fn read_into(&mut self, item: &ReviewItem, mut file: &File) -> Result<(), Failure> {
+        let PathState::File { size: mut left @ 1.., .. } = item.entry else { return Ok(()) };
         self.begin_reading(item.index)?;
         let (mut buffer, mut hash) =
             (vec![0; to_usize(left.min(64 << 10))], item.digest.map(|_| Sha256::new()));

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, io, thread};
 
-use lacuna_guest::messages::Setting;
+use lacuna_guest::messages::ExecEnvironment;
 use lacuna_guest::token::SSH_SOCKET;
 use rustix::process::{Gid, Uid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
-pub struct Account(pub Setting);
+pub struct Account(pub ExecEnvironment);
 
 fn table(path: &str) -> Vec<Vec<String>> {
     let text = fs::read_to_string(path).unwrap_or_default();
@@ -37,14 +37,14 @@ impl Account {
                 ("DISPLAY", ":0"),
                 ("SSH_AUTH_SOCK", SSH_SOCKET),
             ];
-            Some(Self(Setting {
+            Some(Self(ExecEnvironment {
                 user: user.parse().ok()?,
                 group: group.parse().ok()?,
                 groups,
                 umask: 0o022,
                 folder: home.into(),
                 environment: environment.map(|(name, value)| (name.into(), value.into())).into(),
-                ..Setting::default()
+                ..ExecEnvironment::default()
             }))
         };
         let found = table("/etc/passwd").iter().find(|row| row[0] == name).and_then(parse);

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::UNIX_EPOCH;
 
 use lacuna_base::frame;
-use lacuna_guest::changes::{Change, Entry, numbered};
+use lacuna_guest::changes::{Change, PathState, numbered};
 use lacuna_guest::layout::IMPORTS;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
@@ -34,17 +34,17 @@ pub fn receive_folder(root: &Path, stream: &Stream) -> io::Result<()> {
         let path = root.join(path);
         // The guest's user may not be the owner that the host's file had.
         match entry {
-            Entry::File { size, mode, modified, .. } => {
+            PathState::File { size, mode, modified, .. } => {
                 let file = receive_file(&path, size, stream)?;
                 file.set_permissions(Permissions::from_mode(mode.now | 0o400))?;
                 modified.map(|time| file.set_modified(UNIX_EPOCH + time)).transpose()?;
             }
-            Entry::Folder(mode) => {
+            PathState::Folder(mode) => {
                 fs::create_dir(&path)?;
                 fs::set_permissions(path, Permissions::from_mode(mode.now | 0o700))?;
             }
-            Entry::Link(target) => symlink(target, path)?,
-            Entry::Deleted => {}
+            PathState::Link(target) => symlink(target, path)?,
+            PathState::Deleted => {}
         }
     }
     Ok(())

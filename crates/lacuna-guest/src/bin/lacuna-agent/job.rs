@@ -12,7 +12,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use lacuna_guest::messages::{Chunk, Steering, Task};
+use lacuna_guest::messages::{ChunkKind, JobControl, JobSpec};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, kill_process_group, pidfd_open};
 use rustix::termios::tcgetpgrp;
 
@@ -42,7 +42,7 @@ impl Jobs {
     pub fn run(
         &self,
         job: u32,
-        task: &Task,
+        task: &JobSpec,
         account: &Account,
         mut stream: &Stream,
     ) -> io::Result<()> {
@@ -55,15 +55,21 @@ impl Jobs {
                     "lacuna: cannot start the program: {error}{}\n",
                     if is_raw { "\r" } else { "" }
                 );
-                stream.write_all(&Chunk::Errors.with(text.as_bytes()))?;
+                stream.write_all(&ChunkKind::Errors.with(text.as_bytes()))?;
                 // As a shell's.
                 if error.kind() == ErrorKind::NotFound { 127 } else { 126 }
             }
         };
-        stream.write_all(&Chunk::Exited.with(&[status]))
+        stream.write_all(&ChunkKind::Exited.with(&[status]))
     }
 
-    fn tend(&self, job: u32, task: &Task, mut process: Process, stream: &Stream) -> io::Result<u8> {
+    fn tend(
+        &self,
+        job: u32,
+        task: &JobSpec,
+        mut process: Process,
+        stream: &Stream,
+    ) -> io::Result<u8> {
         let (group, child, terminal) = (process.id, &mut process.leader, process.terminal.take());
         let copy_of_terminal = || terminal.as_ref().map(File::try_clone).transpose();
         if let Some(mut input) = child.stdin.take().map(as_file).or(copy_of_terminal()?) {
@@ -74,9 +80,9 @@ impl Jobs {
         }
         let shows_output = task.terminal.as_ref().is_some_and(|it| it.streams[1]);
         let sources = [
-            (Chunk::Output, child.stdout.take().map(as_file)),
-            (Chunk::Errors, child.stderr.take().map(as_file)),
-            (if shows_output { Chunk::Output } else { Chunk::Errors }, copy_of_terminal()?),
+            (ChunkKind::Output, child.stdout.take().map(as_file)),
+            (ChunkKind::Errors, child.stderr.take().map(as_file)),
+            (if shows_output { ChunkKind::Output } else { ChunkKind::Errors }, copy_of_terminal()?),
         ];
         let sources = sources.into_iter().filter_map(|(kind, it)| Some((kind, it?))).collect();
         let (output, notifier) = Output::new(sources)?;
@@ -96,13 +102,13 @@ impl Jobs {
     }
 
     /// The job may just have ended.
-    pub fn steer(&self, job: u32, steering: Steering) {
+    pub fn steer(&self, job: u32, steering: JobControl) {
         let all = lock(&self.0);
         let Some(&Handle { group, ref terminal, ref output }) = all.get(&job) else {
             return;
         };
         match steering {
-            Steering::Signal(number) => {
+            JobControl::Signal(number) => {
                 let signal = Signal::from_named_raw(number.into());
                 // A terminal sends these to a whole job.
                 let is_for_all = matches!(signal, Some(Signal::HUP | Signal::INT | Signal::QUIT));
@@ -112,15 +118,15 @@ impl Jobs {
                 let send = if is_for_all { kill_process_group } else { kill_process };
                 _ = signal.map(|it| send(group, it));
             }
-            Steering::Resize(size) => {
+            JobControl::Resize(size) => {
                 // The kernel tells only a program whose input is that terminal.
                 let _ = terminal.as_ref().map(|it| resize(it, size));
                 if terminal.as_ref().is_none_or(|it| tcgetpgrp(it).is_err()) {
                     _ = kill_process_group(group, Signal::WINCH);
                 }
             }
-            Steering::Close(kind) => output.send(Notice::Close(kind)),
-            Steering::Quit => {
+            JobControl::Close(kind) => output.send(Notice::Close(kind)),
+            JobControl::Quit => {
                 output.send(Notice::End(None));
                 start(move || {
                     kill_process_group(group, Signal::TERM)?;

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use lacuna_base::frame;
 use lacuna_guest::messages::{
-    AgentCommand, AgentEvent, HOST_CID, MONITORS_PORT, NEWS_PORT, REQUESTS_PORT, Resumption,
+    AgentCommand, AgentEvent, EVENTS_PORT, HOST_CID, MONITORS_PORT, REQUESTS_PORT, Resumption,
 };
 use nix::sys::socket::{
     AddressFamily, Backlog, SockFlag, SockType, VsockAddr, accept4, bind, connect, getpeername,
@@ -55,7 +55,7 @@ impl Monitor {
     pub fn greet(&self) -> io::Result<Option<Resumption>> {
         // A stream that broke is closed first, which frees the port.
         *lock(&self.stream) = None;
-        let stream = call(NEWS_PORT, MONITORS_PORT)?;
+        let stream = call(EVENTS_PORT, MONITORS_PORT)?;
         *lock(&self.stream) = Some(stream.into());
         match self.next_order()? {
             AgentCommand::Hello(resumption) => [AgentEvent::CanReview, AgentEvent::SetsClock]

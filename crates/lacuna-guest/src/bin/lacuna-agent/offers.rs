@@ -12,8 +12,8 @@ use std::path::Path;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
 
-use lacuna_guest::changes::{Change, MAX_FILE_NAME, Occasion};
-use lacuna_guest::messages::{AgentEvent, Search, Verdict};
+use lacuna_guest::changes::{Change, MAX_FILE_NAME, ReviewReason};
+use lacuna_guest::messages::{AgentEvent, ChangeFilter, ReviewVerdict};
 
 use crate::changes::{Changes, List, Listed, open_file, version};
 use crate::monitor::{Monitor, Stream};
@@ -28,7 +28,7 @@ const MAX_OFFERED: usize = 500;
 const MAX_ROUNDS: usize = 3;
 
 /// A verdict, and the entries that it does not cover.
-type Answer = (Verdict, Vec<u32>);
+type Answer = (ReviewVerdict, Vec<u32>);
 
 pub struct Offers {
     monitor: Arc<Monitor>,
@@ -50,7 +50,7 @@ impl Offers {
         local::serve(local::bind(OFFER_SOCKET)?, move |client| served.offer_files(client));
         let served = offers.clone();
         local::serve(local::bind(REVIEW_SOCKET)?, move |mut client| {
-            served.review(&Search::default())?;
+            served.review(&ChangeFilter::default())?;
             client.write_all(&[1])
         });
         Ok(offers)
@@ -73,24 +73,27 @@ impl Offers {
             });
         }
         let verdict = self.offer(|_| Ok(List { entries, ..List::default() }))?;
-        client.write_all(&[(verdict == Verdict::Saved).into()])
+        client.write_all(&[(verdict == ReviewVerdict::Saved).into()])
     }
 
     /// The list is made once it is this one's turn.
-    pub fn offer(&self, list: impl FnOnce(&Changes) -> io::Result<List>) -> io::Result<Verdict> {
+    pub fn offer(
+        &self,
+        list: impl FnOnce(&Changes) -> io::Result<List>,
+    ) -> io::Result<ReviewVerdict> {
         let turn = lock(&self.answers);
-        Ok(self.ask(list(&self.changes)?, Occasion::Offer, &turn)?.0)
+        Ok(self.ask(list(&self.changes)?, ReviewReason::Offer, &turn)?.0)
     }
 
     /// Returns once the user or `--save` has dealt with all that the session would lose.
-    pub fn review(&self, search: &Search) -> io::Result<()> {
-        let occasion = if search.only.is_some() { Occasion::Save } else { Occasion::End };
+    pub fn review(&self, search: &ChangeFilter) -> io::Result<()> {
+        let occasion = if search.only.is_some() { ReviewReason::Save } else { ReviewReason::End };
         let (turn, mut rounds) = (lock(&self.answers), 0);
         let mut list = self.changes.all(search)?;
         loop {
             rounds += usize::from(!list.is_partial);
             let (verdict, undecided) = self.ask(list, occasion, &turn)?;
-            if verdict != Verdict::Saved || !undecided.is_empty() {
+            if verdict != ReviewVerdict::Saved || !undecided.is_empty() {
                 return Ok(());
             }
             list = List { unlisted: 0, ..self.changes.all(search)? };
@@ -100,12 +103,17 @@ impl Offers {
         }
     }
 
-    fn ask(&self, list: List, occasion: Occasion, turn: &Receiver<Answer>) -> io::Result<Answer> {
+    fn ask(
+        &self,
+        list: List,
+        occasion: ReviewReason,
+        turn: &Receiver<Answer>,
+    ) -> io::Result<Answer> {
         if list.unlisted > 0 {
             self.monitor.tell(&AgentEvent::Unlisted(list.unlisted))?;
         }
         if list.entries.is_empty() {
-            return Ok((Verdict::Unasked, Vec::new()));
+            return Ok((ReviewVerdict::Unasked, Vec::new()));
         }
         let entries = Arc::new(list.entries);
         turn.try_iter().for_each(drop);
@@ -118,7 +126,7 @@ impl Offers {
         let (verdict, mut undecided) = answer?;
         undecided.sort_unstable();
         for (index, listed) in (0..).zip(entries.iter()) {
-            if verdict != Verdict::Unasked && undecided.binary_search(&index).is_err() {
+            if verdict != ReviewVerdict::Unasked && undecided.binary_search(&index).is_err() {
                 self.changes.note_decided(listed);
             }
         }
@@ -129,7 +137,7 @@ impl Offers {
         *lock(&self.undecided) = entries;
     }
 
-    pub fn conclude(&self, verdict: Verdict) {
+    pub fn conclude(&self, verdict: ReviewVerdict) {
         let _never_closed =
             self.answered.send((verdict, std::mem::take(&mut lock(&self.undecided))));
     }

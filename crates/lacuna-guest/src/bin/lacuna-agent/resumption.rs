@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use lacuna_guest::messages::{Cable, Resumption};
+use lacuna_guest::messages::{NetworkChange, Resumption};
 use lacuna_guest::random_mac;
 use nix::libc::IFLA_ADDRESS;
 use rustix::ioctl::{NoArg, ioctl};
@@ -73,12 +73,12 @@ fn cards() -> impl Iterator<Item = u32> {
     })
 }
 
-fn renew_card(index: u32, cable: Cable) -> io::Result<()> {
+fn renew_card(index: u32, cable: NetworkChange) -> io::Result<()> {
     let mac = random_mac()?;
     let address = |mac: [u8; 6]| attribute(IFLA_ADDRESS, &mac);
     // Going down drops the routes, and the IPv6 addresses that were made from the old MAC address.
-    let is_up = (cable != Cable::Same).then_some(false);
-    let Cable::Other(given) = cable else { return set_link(index, is_up, &address(mac)) };
+    let is_up = (cable != NetworkChange::Same).then_some(false);
+    let NetworkChange::Other(given) = cable else { return set_link(index, is_up, &address(mac)) };
     set_link(index, is_up, &address(given.unwrap_or(mac)))?;
     set_link(index, Some(true), &[])?;
     let _absent = Command::new(JOIN_NETWORK).stdin(Stdio::null()).status();

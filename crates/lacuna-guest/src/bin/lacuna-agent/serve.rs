@@ -7,7 +7,9 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use lacuna_base::frame;
-use lacuna_guest::messages::{AgentCommand, AgentEvent, Cable, Request, Task, Verdict};
+use lacuna_guest::messages::{
+    AgentCommand, AgentEvent, JobSpec, NetworkChange, ReviewVerdict, StreamRequest,
+};
 use rustix::fs::Mode;
 use rustix::mm::{MlockAllFlags, mlockall};
 
@@ -49,7 +51,7 @@ pub fn run(account: Option<Account>) -> io::Result<()> {
     let monitor = Arc::new(Monitor::listen().map_err(during(advice))?);
     let resumption = monitor.greet().map_err(during(advice))?.inspect(resumption::apply);
     let mut is_restored = resumption.is_some();
-    let has_cable = resumption.is_none_or(|it| it.cable != Cable::Gone);
+    let has_cable = resumption.is_none_or(|it| it.cable != NetworkChange::Gone);
     let account = Arc::new(account.map_or_else(|| exec::settle(&monitor, has_cable), Ok)?);
     rustix::process::umask(Mode::from_raw_mode(account.0.umask));
     let _read_only = tokens::serve(&account).inspect_err(crate::complain);
@@ -115,7 +117,7 @@ impl Agent {
         if greeted?.inspect(resumption::apply).is_some() && !std::mem::replace(is_restored, true) {
             self.offers.changes.start_anew([]);
         }
-        self.offers.conclude(Verdict::Unasked);
+        self.offers.conclude(ReviewVerdict::Unasked);
         self.children.forget();
         Ok(())
     }
@@ -124,7 +126,7 @@ impl Agent {
         drop(self.resuming.read());
         let user = (&*self.account, &self.offers.changes);
         match frame::receive(stream)? {
-            Request::Run { job, task } => {
+            StreamRequest::Run { job, task } => {
                 let is_childs = task.is_main && task.arguments.is_empty();
                 match is_childs.then(|| self.children.take_command()).transpose()? {
                     Some(ChildCommand { arguments, account }) => {
@@ -133,36 +135,36 @@ impl Agent {
                         self.offers
                             .changes
                             .start_anew(named.chain([account.home(), working.into()]));
-                        self.run(job, &Task { arguments, ..task }, &account, stream)
+                        self.run(job, &JobSpec { arguments, ..task }, &account, stream)
                     }
                     None => self.run(job, &task, &self.account, stream),
                 }
             }
-            Request::Import { name, size } => imports::store(user, &name, stream, |path| {
+            StreamRequest::Import { name, size } => imports::store(user, &name, stream, |path| {
                 imports::receive_file(path, size, stream).map(drop)
             }),
-            Request::ImportFolder { name } => {
+            StreamRequest::ImportFolder { name } => {
                 imports::store(user, &name, stream, |path| imports::receive_folder(path, stream))
             }
-            Request::Paste { size } => clipboard::set(&self.account, size, stream),
-            Request::Copy => clipboard::get(&self.account, stream),
-            Request::Export => Err(io::ErrorKind::Unsupported.into()),
-            Request::Fetch(indices) => self.offers.send_contents(&indices, stream),
-            Request::Review(search) => {
+            StreamRequest::Paste { size } => clipboard::set(&self.account, size, stream),
+            StreamRequest::Copy => clipboard::get(&self.account, stream),
+            StreamRequest::Export => Err(io::ErrorKind::Unsupported.into()),
+            StreamRequest::Fetch(indices) => self.offers.send_contents(&indices, stream),
+            StreamRequest::Review(search) => {
                 exec::cgroup::freeze();
                 self.offers.review(&search).and_then(|()| stream.write_all(&[1]))
             }
-            Request::CloseWindows { patience } if windows::close(&self.account, patience) => {
+            StreamRequest::CloseWindows { patience } if windows::close(&self.account, patience) => {
                 windows::wait_until(Some(EXIT_TIME), || {
                     !self.is_main_running.load(Ordering::Acquire)
                 });
                 stream.write_all(&[1])
             }
-            Request::CloseWindows { .. } => Ok(()),
+            StreamRequest::CloseWindows { .. } => Ok(()),
         }
     }
 
-    fn run(&self, job: u32, task: &Task, account: &Account, stream: &Stream) -> io::Result<()> {
+    fn run(&self, job: u32, task: &JobSpec, account: &Account, stream: &Stream) -> io::Result<()> {
         self.is_main_running.fetch_or(task.is_main, Ordering::AcqRel);
         let outcome = self.jobs.run(job, task, account, stream);
         if task.is_main {

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use lacuna_base::frame;
-use lacuna_guest::token::{self, LANES, Reply, Request, SOCKET, SSH_SOCKET, ssh};
+use lacuna_guest::token::{self, SOCKET, SSH_SOCKET, STREAM_PORTS, TokenReply, TokenRequest, ssh};
 
 use crate::account::Account;
 use crate::monitor::{self, Stream};
@@ -20,7 +20,7 @@ struct Lane {
 }
 
 impl Lane {
-    fn ask(&mut self, request: &[u8]) -> io::Result<Reply> {
+    fn ask(&mut self, request: &[u8]) -> io::Result<TokenReply> {
         // A restore breaks the stream. What could not be sent has not been done, and can be sent again.
         let stream = match self.stream.take().filter(|mut it| it.write_all(request).is_ok()) {
             Some(stream) => stream,
@@ -37,7 +37,7 @@ struct Lanes {
 }
 
 impl Lanes {
-    fn ask(&self, request: &Request) -> io::Result<Reply> {
+    fn ask(&self, request: &TokenRequest) -> io::Result<TokenReply> {
         let request = frame::encode(request)?;
         let free = self.freed.wait_while(lock(&self.free), |free| free.is_empty());
         let lane = free.unwrap_or_else(PoisonError::into_inner).pop();
@@ -50,7 +50,7 @@ impl Lanes {
 }
 
 pub fn serve(account: &Account) -> io::Result<()> {
-    let free = LANES.map(|port| Lane { port, stream: None }).collect::<Vec<_>>().into();
+    let free = STREAM_PORTS.map(|port| Lane { port, stream: None }).collect::<Vec<_>>().into();
     let lanes = Arc::new(Lanes { free, freed: Condvar::new() });
     listen(SSH_SOCKET, account, lanes.clone(), |client, lanes| {
         ssh::serve(client, |request| lanes.ask(request))
@@ -85,7 +85,7 @@ fn listen(
 /// `lacuna-agent tokens`.
 pub fn command() -> io::Result<()> {
     let advice = "it needs `lacuna-agent serve`, for this user";
-    let tokens = token::ask(&Request::List).map_err(during(advice))?.into_tokens();
+    let tokens = token::ask(&TokenRequest::List).map_err(during(advice))?.into_tokens();
     if tokens.is_empty() {
         return Err(io::Error::other("the session was started without --token"));
     }

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Instant;
 
-use lacuna_channel::Context;
+use lacuna_channel::CipherContext;
 use rustix::io::{Errno, Result};
 
 use crate::rules::joined;
@@ -78,7 +78,7 @@ pub fn print_cipher_time() {
     const FRAMES: u32 = 2000;
     let (session, mut frame) = (joined(), [0; 1514]);
     let share = |key: &_| Ok(session.create_context(key, OPENS)?);
-    let (mut sealer, opener) = Context::generate_shared(share).unwrap();
+    let (mut sealer, opener) = CipherContext::generate_shared(share).unwrap();
     let start = Instant::now();
     for _ in 0..FRAMES {
         let lacuna_channel::Seal { counter, tag } = sealer.seal(&mut frame).unwrap();

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use kvm_ioctls::Kvm;
-use lacuna_erase::{PAGE, PrivateMemory, Provider, module, thread};
+use lacuna_erase::{MemoryBacking, PAGE, PrivateMemory, module, thread};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mm::MapFlags;
@@ -150,8 +150,8 @@ fn a_pinned_page_is_zeroed_at_the_close() {
 }
 
 fn a_thread_is_joined_wherever_its_stack_lies() {
-    let session = module::create_session(module::Kind::PrivateInRam).unwrap();
-    let memory = PrivateMemory::from_parts(session, Provider::Module);
+    let session = module::create_session(module::SessionKind::PrivateInRam).unwrap();
+    let memory = PrivateMemory::from_parts(session, MemoryBacking::Module);
     let (sender, places) = mpsc::channel();
     // With its header a gap is a page larger than a huge one, and so moves the next stack by that.
     let mut gaps = Vec::new();

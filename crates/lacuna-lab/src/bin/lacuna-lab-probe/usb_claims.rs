@@ -3,8 +3,8 @@
 use std::fs::{self, File};
 use std::os::fd::{AsFd, BorrowedFd};
 
-use lacuna_erase::module::record::{Duty, create_context};
-use lacuna_erase::module::usb::{Reader, borrow};
+use lacuna_erase::module::record::{KeyRole, create_context};
+use lacuna_erase::module::usb::{EndpointReader, borrow};
 use rustix::io::Errno;
 
 use crate::rules::joined;
@@ -26,9 +26,9 @@ pub fn a_claim_is_its_sessions_alone() {
     let (other, outsider) = (joined().0.as_fd(), Session::create(0).unwrap());
     assert_eq!(errno(lend(other, open(&node, true))), Some(Errno::BUSY));
 
-    let context = create_context(ours, Duty::Seals, &[7; 32]).unwrap();
+    let context = create_context(ours, KeyRole::Seals, &[7; 32]).unwrap();
     let read = |session: BorrowedFd, claim: BorrowedFd, endpoint, len| {
-        errno(Reader { session, context, claim, endpoint }.read(&mut vec![0; len]))
+        errno(EndpointReader { session, context, claim, endpoint }.read(&mut vec![0; len]))
     };
     assert_eq!(read(outsider.0.as_fd(), claim.as_fd(), 1, 8), Some(Errno::PERM));
     assert_eq!([read(other, claim.as_fd(), 1, 8), read(ours, other, 1, 8)], [Some(Errno::BADF); 2]);

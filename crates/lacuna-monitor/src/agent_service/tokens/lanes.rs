@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use lacuna_base::frame;
-use lacuna_protocol::token::{MAX_MESSAGE, Reply, Request};
+use lacuna_protocol::token::{MAX_MESSAGE, TokenReply, TokenRequest};
 
 use crate::agent_service::vsock::{Socket, Sockets};
 
@@ -41,7 +41,7 @@ impl Lane {
     }
 
     /// `Some(None)` is for what makes no sense.
-    fn next_request(&mut self, socket: &mut Socket) -> Option<Option<Request>> {
+    fn next_request(&mut self, socket: &mut Socket) -> Option<Option<TokenRequest>> {
         socket.is_open().then_some(())?;
         if std::mem::replace(&mut self.serial, socket.serial) != socket.serial {
             self.bytes = Vec::new();
@@ -68,7 +68,7 @@ impl Caller {
 
 impl Lanes {
     /// Each needs one reply.
-    pub fn receive(&mut self, sockets: &mut Sockets) -> Vec<(Caller, Request)> {
+    pub fn receive(&mut self, sockets: &mut Sockets) -> Vec<(Caller, TokenRequest)> {
         let (mut requests, mut senseless) = (Vec::new(), Vec::new());
         for (port, socket) in sockets.lanes() {
             let lane = self.all.entry(port).or_default();
@@ -85,7 +85,7 @@ impl Lanes {
         requests
     }
 
-    pub fn reply(&mut self, caller: Caller, reply: &Reply, sockets: &mut Sockets) {
+    pub fn reply(&mut self, caller: Caller, reply: &TokenReply, sockets: &mut Sockets) {
         self.all.entry(caller.port).or_default().awaits_reply = false;
         match caller.socket(sockets) {
             Some(socket) => socket.write(&frame::encode(reply).unwrap_or_default()),

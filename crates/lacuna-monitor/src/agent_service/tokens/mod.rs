@@ -11,8 +11,10 @@ use std::time::{Instant, SystemTime};
 
 use lacuna_base::frame;
 use lacuna_protocol::agent_service::{Consent, Question};
-use lacuna_protocol::token::{self, Deed, Refusal, Reply, Request, Token, Usage, Use};
-use lacuna_token::Log;
+use lacuna_protocol::token::{
+    self, KeyOperation, KeyUsage, OperationKind, Token, TokenRefusal, TokenReply, TokenRequest,
+};
+use lacuna_token::TokenLog;
 use rustix::event::PollFd;
 
 use self::lanes::{Caller, Lanes};
@@ -21,12 +23,12 @@ use super::pacing::Silence;
 use super::user::User;
 use super::vsock::Sockets;
 
-pub type Pool = lacuna_token::Pool<Caller>;
+pub type Pool = lacuna_token::TokenPool<Caller>;
 
-struct TokenRequest {
+struct QueuedUse {
     caller: Caller,
-    usage: Usage,
-    work: Use,
+    usage: KeyUsage,
+    work: KeyOperation,
 }
 
 /// A request passes through the four places in their order.
@@ -37,15 +39,15 @@ pub struct Tokens {
     pool: Pool,
     lanes: Lanes,
     silence: Silence,
-    log: Log,
-    unasked: VecDeque<TokenRequest>,
-    in_question: Option<TokenRequest>,
-    allowed: VecDeque<TokenRequest>,
-    half_told: Option<TokenRequest>,
+    log: TokenLog,
+    unasked: VecDeque<QueuedUse>,
+    in_question: Option<QueuedUse>,
+    allowed: VecDeque<QueuedUse>,
+    half_told: Option<QueuedUse>,
 }
 
 impl Tokens {
-    pub fn new(order: Option<token::Tokens>, pool: Pool) -> io::Result<Self> {
+    pub fn new(order: Option<token::TokenConfig>, pool: Pool) -> io::Result<Self> {
         let (list, asks_first, outlet) = match order {
             Some(it) => (it.list.unpack()?, it.asks_first, it.outlet),
             None => (Vec::new(), false, None),
@@ -57,7 +59,7 @@ impl Tokens {
             pool,
             lanes: Lanes::default(),
             silence: Silence::default(),
-            log: Log::default(),
+            log: TokenLog::default(),
             unasked: VecDeque::new(),
             in_question: None,
             allowed: VecDeque::new(),
@@ -98,10 +100,10 @@ impl Tokens {
     fn step(&mut self, sockets: &mut Sockets, user: &mut User) {
         for (caller, request) in self.lanes.receive(sockets) {
             match request {
-                Request::List => {
-                    self.lanes.reply(caller, &Reply::Tokens(self.list.clone()), sockets)
+                TokenRequest::List => {
+                    self.lanes.reply(caller, &TokenReply::Tokens(self.list.clone()), sockets)
                 }
-                Request::Use(work) => self.admit(caller, work, sockets),
+                TokenRequest::Use(work) => self.admit(caller, work, sockets),
             }
         }
         // The next question would keep the terminal from hearing of the last use.
@@ -109,14 +111,14 @@ impl Tokens {
         self.ask(sockets, user);
     }
 
-    fn admit(&mut self, caller: Caller, work: Use, sockets: &mut Sockets) {
+    fn admit(&mut self, caller: Caller, work: KeyOperation, sockets: &mut Sockets) {
         let fits = |token: &&Token| token.key.takes(&work.scheme, work.input.len());
         let Some(token) = self.list.get(work.token).filter(fits) else {
-            return self.lanes.reply(caller, &Reply::Refused(Refusal::Unfit), sockets);
+            return self.lanes.reply(caller, &TokenReply::Refused(TokenRefusal::Unfit), sockets);
         };
-        let usage = Usage { token: token.name.clone(), deed: Deed::of(&work.scheme) };
+        let usage = KeyUsage { token: token.name.clone(), deed: OperationKind::of(&work.scheme) };
         let queue = if self.asks_first { &mut self.unasked } else { &mut self.allowed };
-        queue.push_back(TokenRequest { caller, usage, work });
+        queue.push_back(QueuedUse { caller, usage, work });
     }
 
     fn ask(&mut self, sockets: &mut Sockets, user: &mut User) {
@@ -180,12 +182,12 @@ impl Tokens {
         }
     }
 
-    fn conclude(&mut self, request: TokenRequest, may_go_on: bool, sockets: &mut Sockets) {
+    fn conclude(&mut self, request: QueuedUse, may_go_on: bool, sockets: &mut Sockets) {
         self.log.record(request.usage, may_go_on, SystemTime::now());
         if may_go_on {
             self.pool.submit(request.caller, request.work);
         } else {
-            self.lanes.reply(request.caller, &Reply::Refused(Refusal::Denied), sockets);
+            self.lanes.reply(request.caller, &TokenReply::Refused(TokenRefusal::Denied), sockets);
         }
     }
 

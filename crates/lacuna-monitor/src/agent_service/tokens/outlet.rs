@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::IsTerminal;
 
-use lacuna_protocol::token::Usage;
+use lacuna_protocol::token::KeyUsage;
 use rustix::event::{PollFd, PollFlags};
 
 use crate::agent_service::job::write_what_fits;
@@ -28,7 +28,7 @@ impl Outlet {
         (!self.unwritten.is_empty()).then(|| PollFd::new(&self.file, PollFlags::OUT))
     }
 
-    pub fn begin(&mut self, number: u64, usage: &Usage) {
+    pub fn begin(&mut self, number: u64, usage: &KeyUsage) {
         let (start, end) = if self.is_terminal { (ATTENTION, "\r\n") } else { ("", "\n") };
         self.unwritten = format!("{start}lacuna: key use {number}: {usage}{end}").into();
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use lacuna_files::review::Review;
 use lacuna_protocol::desktop::Rect;
-use lacuna_protocol::guest::{Occasion, counted};
+use lacuna_protocol::guest::{ReviewReason, counted};
 
 use super::{BODY, button};
 use crate::window::dialog::Choice;
@@ -196,7 +196,7 @@ impl List {
         for (column, (label, choice)) in (0..).zip(tools.into_iter().flatten()) {
             panel.button(Rect { y: TOOLS_Y, ..button(column) }, label, GREY, choice);
         }
-        if review.occasion == Occasion::Offer {
+        if review.occasion == ReviewReason::Offer {
             panel.button(button(0), "No to all", GREY, Choice::NoToAll);
             panel.button(button(1), "Later (Esc)", GREY, Choice::No);
         }

@@ -6,9 +6,9 @@ mod text;
 
 use anyhow::Result;
 use lacuna_base::text::harmless;
-use lacuna_files::review::{Copied, Rest, Review, SaveReport};
+use lacuna_files::review::{Copied, Review, SaveReport, UnsavedChanges};
 use lacuna_protocol::desktop::{Rect, Size};
-use lacuna_protocol::guest::{Occasion, counted};
+use lacuna_protocol::guest::{ReviewReason, counted};
 
 use self::list::List;
 use self::place::Place;
@@ -65,7 +65,7 @@ impl Reviewing {
 
     /// For a window that is closed during the last review. Returns whether this is that review.
     pub fn ask_to_forget(&mut self) -> bool {
-        let is_last = self.review.as_ref().is_some_and(|it| it.occasion == Occasion::End);
+        let is_last = self.review.as_ref().is_some_and(|it| it.occasion == ReviewReason::End);
         if is_last {
             self.turn_to(Page::Forgetting);
             self.pause = Pause::begin();
@@ -102,7 +102,7 @@ impl Reviewing {
         Some(Decision::Transfer(self.review.take()?, transfer))
     }
 
-    fn conclude(&mut self, rest: Rest) -> Option<Decision> {
+    fn conclude(&mut self, rest: UnsavedChanges) -> Option<Decision> {
         Some(Decision::Conclude(self.review.take()?, rest))
     }
 
@@ -113,14 +113,14 @@ impl Reviewing {
         self.pause.is_over().then_some(())?;
         let chosen = self.list.chosen(review);
         match (&mut self.page, choice) {
-            (Page::List, Choice::No | Choice::DontSave) if review.occasion == Occasion::End => {
+            (Page::List, Choice::No | Choice::DontSave) if review.occasion == ReviewReason::End => {
                 _ = self.ask_to_forget()
             }
-            (Page::List, Choice::No) => return self.conclude(Rest::PutOff),
+            (Page::List, Choice::No) => return self.conclude(UnsavedChanges::PutOff),
             (Page::List | Page::Forgetting, Choice::DontSave) => {
-                return self.conclude(Rest::Declined);
+                return self.conclude(UnsavedChanges::Declined);
             }
-            (Page::List, Choice::NoToAll) => return self.conclude(Rest::DeclinedAll),
+            (Page::List, Choice::NoToAll) => return self.conclude(UnsavedChanges::DeclinedAll),
             (Page::List, Choice::Yes) if !chosen.is_empty() => {
                 return self.transfer(Transfer::Save(chosen));
             }
@@ -160,11 +160,11 @@ impl Reviewing {
         match (outcome, &mut self.page) {
             // What the user has unticked is declined.
             (Outcome::Saved(SaveReport { failed: 0, .. }), _) => {
-                return self.conclude(Rest::Declined);
+                return self.conclude(UnsavedChanges::Declined);
             }
             (Outcome::Saved(report) | Outcome::Copied(Copied::Tried(_, report)), _) => {
                 if review.unsaved().is_empty() {
-                    return self.conclude(Rest::Declined);
+                    return self.conclude(UnsavedChanges::Declined);
                 }
                 self.list.renew(review);
                 self.turn_to(Page::List);

@@ -1,15 +1,16 @@
 use std::path::Path;
 use std::time::Duration;
 
-use lacuna_files::review::{Destinations, Rules};
+use lacuna_files::review::{Destinations, SaveRules};
 use lacuna_protocol::guest::Change;
 
 use super::*;
 use crate::window::keys::{DOWN, END, LEFT};
 
-fn asking(occasion: Occasion, names: &[&str]) -> Reviewing {
+fn asking(occasion: ReviewReason, names: &[&str]) -> Reviewing {
     let destinations =
-        Destinations::create(&Rules { folder: "/usr/share".into(), ..Rules::default() }).unwrap();
+        Destinations::create(&SaveRules { folder: "/usr/share".into(), ..SaveRules::default() })
+            .unwrap();
     let changes = names.iter().map(|name| Change::new_file(name.into(), 1)).collect();
     Reviewing::new(Review::new(destinations.into(), changes, occasion).unwrap().into())
 }
@@ -33,7 +34,7 @@ fn refuse_copy(dialog: &mut Reviewing) -> (std::path::PathBuf, bool) {
 
 #[test]
 fn keys_that_were_meant_for_the_guest_neither_answer_nor_choose() {
-    let mut dialog = asking(Occasion::Offer, &["a"]);
+    let mut dialog = asking(ReviewReason::Offer, &["a"]);
     for text in ["n", " "] {
         dialog.pause.end += Duration::from_hours(1);
         assert!(dialog.key(49, text).is_none());
@@ -47,7 +48,7 @@ fn keys_that_were_meant_for_the_guest_neither_answer_nor_choose() {
 
 #[test]
 fn only_the_ticked_changes_are_saved() {
-    let mut dialog = asking(Occasion::End, &["no such a", "no such b", "no such c"]);
+    let mut dialog = asking(ReviewReason::End, &["no such a", "no such b", "no such c"]);
     dialog.pause.end_now();
     assert!([(DOWN, ""), (57, " ")].iter().all(|(code, text)| dialog.key(*code, text).is_none()));
     assert!(
@@ -57,7 +58,7 @@ fn only_the_ticked_changes_are_saved() {
 
 #[test]
 fn only_a_second_yes_to_the_same_path_replaces_a_file_and_a_name_can_be_edited() {
-    let mut dialog = asking(Occasion::Offer, &["../a\n.pdf"]);
+    let mut dialog = asking(ReviewReason::Offer, &["../a\n.pdf"]);
     after_a_pause(&mut dialog, Choice::Copy);
     let suggested = Path::new("/usr/share/a_.pdf");
     assert_eq!(
@@ -75,7 +76,7 @@ fn only_a_second_yes_to_the_same_path_replaces_a_file_and_a_name_can_be_edited()
 
 #[test]
 fn no_number_of_escapes_drops_the_last_reviews_changes_and_an_offer_is_only_put_off() {
-    let mut dialog = asking(Occasion::End, &["a"]);
+    let mut dialog = asking(ReviewReason::End, &["a"]);
     after_a_pause(&mut dialog, Choice::Copy);
     refuse_copy(&mut dialog);
     assert!((0..9).all(|_| after_a_pause(&mut dialog, Choice::No).is_none()));
@@ -84,8 +85,8 @@ fn no_number_of_escapes_drops_the_last_reviews_changes_and_an_offer_is_only_put_
     );
     assert!(matches!(
         after_a_pause(&mut dialog, Choice::DontSave),
-        Some(Decision::Conclude(_, Rest::Declined))
+        Some(Decision::Conclude(_, UnsavedChanges::Declined))
     ));
-    let put_off = after_a_pause(&mut asking(Occasion::Offer, &["a"]), Choice::No);
-    assert!(matches!(put_off, Some(Decision::Conclude(_, Rest::PutOff))));
+    let put_off = after_a_pause(&mut asking(ReviewReason::Offer, &["a"]), Choice::No);
+    assert!(matches!(put_off, Some(Decision::Conclude(_, UnsavedChanges::PutOff))));
 }

@@ -8,8 +8,8 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use lacuna_guest::changes::{Change, Content, Entry, Mode};
-use lacuna_guest::scope::Scope;
+use lacuna_guest::changes::{Change, ContentChange, ModeChange, PathState};
+use lacuna_guest::scope::ExecScope;
 use nix::libc::O_NONBLOCK;
 use xxhash_rust::xxh64::Xxh64;
 
@@ -124,29 +124,31 @@ impl Difference {
         let Self { path, real, before, now, moved_from, .. } = self;
         let entry = match now {
             None if before.is_none() => return Ok(None),
-            None => Entry::Deleted,
+            None => PathState::Deleted,
             Some(now) => {
                 let before = before.filter(|it| it.status.file_type() == now.status.file_type());
-                let mode =
-                    Mode { before: before.as_ref().map(Node::permissions), now: now.permissions() };
+                let mode = ModeChange {
+                    before: before.as_ref().map(Node::permissions),
+                    now: now.permissions(),
+                };
                 let content = match &moved_from {
-                    Some([path, _]) => Content::MovedFrom(path.into()),
+                    Some([path, _]) => ContentChange::MovedFrom(path.into()),
                     None if before
                         .is_some_and(|it| now.status.is_dir() || it.has_content_of(&now)) =>
                     {
-                        Content::Same
+                        ContentChange::Same
                     }
-                    None => Content::Written,
+                    None => ContentChange::Written,
                 };
-                if content == Content::Same && mode.before == Some(mode.now) {
+                if content == ContentChange::Same && mode.before == Some(mode.now) {
                     return Ok(None);
                 }
                 match &now.status {
-                    status if status.is_dir() => Entry::Folder(mode),
-                    status if status.is_symlink() => Entry::Link(fs::read_link(&real)?.into()),
+                    status if status.is_dir() => PathState::Folder(mode),
+                    status if status.is_symlink() => PathState::Link(fs::read_link(&real)?.into()),
                     status => {
                         let modified = status.modified()?.duration_since(UNIX_EPOCH).ok();
-                        Entry::File { size: status.size(), mode, modified, content }
+                        PathState::File { size: status.size(), mode, modified, content }
                     }
                 }
             }
@@ -159,14 +161,14 @@ impl Difference {
 
 /// What a search has come to so far.
 pub struct Found<'a> {
-    scope: &'a Scope,
+    scope: &'a ExecScope,
     skips_caches: bool,
     pub differences: Vec<Difference>,
     pub unlisted: u64,
 }
 
 impl<'a> Found<'a> {
-    pub fn new(scope: &'a Scope, skips_caches: bool) -> Self {
+    pub fn new(scope: &'a ExecScope, skips_caches: bool) -> Self {
         Self { scope, skips_caches, differences: Vec::new(), unlisted: 0 }
     }
 

@@ -15,10 +15,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use lacuna_guest::changes::{Change, Content, Entry, MAX_CHANGES, MAX_LIST_BYTES};
+use lacuna_guest::changes::{Change, ContentChange, MAX_CHANGES, MAX_LIST_BYTES, PathState};
 use lacuna_guest::layout::{EXPORTS, IMPORTS};
-use lacuna_guest::messages::Search;
-use lacuna_guest::scope::Scope;
+use lacuna_guest::messages::ChangeFilter;
+use lacuna_guest::scope::ExecScope;
 use rustix::time::{ClockId, clock_gettime};
 
 use self::difference::{Difference, Found};
@@ -128,14 +128,14 @@ impl Changes {
     }
 
     /// Everything that would be lost.
-    pub fn all(&self, search: &Search) -> io::Result<List> {
+    pub fn all(&self, search: &ChangeFilter) -> io::Result<List> {
         let only: Option<Vec<&Path>> =
             search.only.as_ref().map(|paths| paths.iter().map(Path::new).collect());
         let others = lock(&self.others).clone();
         let named =
             Path::new(&self.account.0.folder).canonicalize().into_iter().chain(others.clone());
         let own_scope =
-            || Scope { home: self.home.clone().into(), named: named.map(Into::into).collect() };
+            || ExecScope { home: self.home.clone().into(), named: named.map(Into::into).collect() };
         let scope = search.scope.clone().unwrap_or_else(own_scope);
         let (imports, exchange) =
             (lock(&self.imports), [IMPORTS, EXPORTS].map(|it| self.home.join(it)));
@@ -166,7 +166,7 @@ impl Changes {
 
     /// What is new among these entries of `~/Host`.
     pub fn exports(&self, paths: &BTreeSet<PathBuf>) -> io::Result<List> {
-        let scope = Scope { home: self.home.clone().into(), ..Scope::default() };
+        let scope = ExecScope { home: self.home.clone().into(), ..ExecScope::default() };
         // A file that was moved there has a new ctime, but the files in a folder that was moved do not.
         let fresh = Fresh { home: &self.home, since: (0, 0), skipped: &[] };
         self.act(|| {
@@ -194,15 +194,15 @@ impl Changes {
         }
         if !entries.is_empty() && self.disk.has_lost_writes() {
             for listed in &mut entries {
-                if let Entry::File { content: content @ Content::Written, .. } =
+                if let PathState::File { content: content @ ContentChange::Written, .. } =
                     &mut listed.change.entry
                 {
-                    *content = Content::MayBeDamaged;
+                    *content = ContentChange::MayBeDamaged;
                 }
             }
         }
         // If the list is cut, no deletion goes ahead of the file that takes the deleted one's place.
-        entries.sort_by_key(|it| it.change.entry == Entry::Deleted);
+        entries.sort_by_key(|it| it.change.entry == PathState::Deleted);
         let mut bytes = 0;
         let fitting = entries.iter().take(MAX_CHANGES).take_while(|it| {
             bytes += it.change.path_bytes();

@@ -1,6 +1,6 @@
 use std::process::Command;
 
-use lacuna_guest::messages::Setting;
+use lacuna_guest::messages::ExecEnvironment;
 
 use super::*;
 
@@ -31,7 +31,7 @@ fn at_home(home: &Path) -> Changes {
     let nothing = PathBuf::from("/no/such/layer");
     let (merged, upper, lower) = (nothing.clone(), home.join("empty"), nothing);
     Changes {
-        account: Account(Setting::default()).into(),
+        account: Account(ExecEnvironment::default()).into(),
         home: home.into(),
         overlay: Some(Overlay { merged, upper, lower, is_replacement: |_| false }),
         disk: Disk::default(),
@@ -42,23 +42,28 @@ fn at_home(home: &Path) -> Changes {
     }
 }
 
-fn search(named: &[&str], only: Option<&[&str]>) -> Search {
-    let scope = Scope { home: "/home/me".into(), named: named.iter().map(Into::into).collect() };
-    Search { scope: Some(scope), only: only.map(|it| it.iter().map(Into::into).collect()) }
+fn search(named: &[&str], only: Option<&[&str]>) -> ChangeFilter {
+    let scope =
+        ExecScope { home: "/home/me".into(), named: named.iter().map(Into::into).collect() };
+    ChangeFilter { scope: Some(scope), only: only.map(|it| it.iter().map(Into::into).collect()) }
 }
 
 fn lines(list: &List) -> Vec<String> {
     let line = |Listed { change, .. }: &Listed| {
         let what = match &change.entry {
-            Entry::File { content: Content::Written, size, .. } => format!("{size} bytes"),
-            Entry::File { content: Content::Same, mode, .. } => format!("mode {:o}", mode.now),
-            Entry::File { content: Content::MovedFrom(old), .. } => {
+            PathState::File { content: ContentChange::Written, size, .. } => {
+                format!("{size} bytes")
+            }
+            PathState::File { content: ContentChange::Same, mode, .. } => {
+                format!("mode {:o}", mode.now)
+            }
+            PathState::File { content: ContentChange::MovedFrom(old), .. } => {
                 format!("from {}", old.display())
             }
-            Entry::File { content: Content::MayBeDamaged, .. } => "damaged".into(),
-            Entry::Folder(mode) => format!("folder {:o}", mode.now),
-            Entry::Link(target) => format!("link to {}", target.display()),
-            Entry::Deleted => "deleted".into(),
+            PathState::File { content: ContentChange::MayBeDamaged, .. } => "damaged".into(),
+            PathState::Folder(mode) => format!("folder {:o}", mode.now),
+            PathState::Link(target) => format!("link to {}", target.display()),
+            PathState::Deleted => "deleted".into(),
         };
         format!("{}: {what}", change.path.display())
     };
@@ -157,7 +162,7 @@ fn an_import_is_compared_with_what_arrived_and_its_removal_deletes_nothing() {
         "sleep 0.05; cd Imported; cp -p a ../t; echo A >a; touch -r ../t a b; rm -r c p/sub; mv p/moved p/here; echo >copy",
     );
     assert_eq!(
-        lines(&changes.all(&Search::default()).unwrap()),
+        lines(&changes.all(&ChangeFilter::default()).unwrap()),
         [
             "Imported/a: 2 bytes",
             "Imported/copy: 1 bytes",

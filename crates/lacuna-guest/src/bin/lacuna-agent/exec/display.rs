@@ -11,8 +11,8 @@ use std::process::Stdio;
 use std::sync::{Arc, OnceLock};
 use std::{env, thread};
 
-use lacuna_guest::layout::Drivers;
-use lacuna_guest::messages::{AgentEvent, Setting};
+use lacuna_guest::layout::DriverGroup;
+use lacuna_guest::messages::{AgentEvent, ExecEnvironment};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
@@ -81,7 +81,7 @@ pub fn serve(
     monitor: &Arc<Monitor>,
 ) {
     const NOBODY: u32 = 65534;
-    let mut setting = Setting { folder: "/".into(), ..user.0.clone() };
+    let mut setting = ExecEnvironment { folder: "/".into(), ..user.0.clone() };
     // Some versions refuse to run as root.
     if setting.user == 0 || setting.group == 0 {
         (setting.user, setting.group, setting.groups) = (NOBODY, NOBODY, Vec::new());
@@ -132,7 +132,7 @@ impl Display {
         // The compositor takes the window's size only as it starts.
         self.monitor.tell(&AgentEvent::WantsWindow)?;
         WINDOW.wait();
-        drivers::load(KIT, Drivers::Display)?;
+        drivers::load(KIT, DriverGroup::Display)?;
         describe_input_devices()?;
         ["/dev/dri", "/dev/input"]
             .into_iter()

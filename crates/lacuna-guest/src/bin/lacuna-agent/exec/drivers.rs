@@ -4,13 +4,13 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
-use lacuna_guest::layout::Drivers;
+use lacuna_guest::layout::DriverGroup;
 use rustix::io::Errno;
 
 use crate::during;
 
 /// Returns whether the session has such devices.
-pub fn load(kit: &str, drivers: Drivers) -> io::Result<bool> {
+pub fn load(kit: &str, drivers: DriverGroup) -> io::Result<bool> {
     const COMPRESSED: i32 = 4;
     let Ok(list) = fs::read_to_string(Path::new(kit).join(drivers.list())) else {
         return Ok(false);

@@ -7,7 +7,7 @@ use std::os::unix::fs::{PermissionsExt, chroot, symlink};
 use std::path::Path;
 use std::process::Command;
 
-use lacuna_guest::layout::{self, AWAITS_CHECKPOINT, Drivers, FILES_TAG};
+use lacuna_guest::layout::{self, AWAITS_CHECKPOINT, DriverGroup, FILES_TAG};
 use rustix::mount::{MountFlags, mount_bind, mount_move};
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions, setrlimit, wait};
 use rustix::system::{RebootCommand, reboot};
@@ -56,11 +56,11 @@ fn await_checkpoint() -> io::Result<()> {
 
 fn enter_root() -> io::Result<()> {
     let (kit, plain) = (format!("/{}", layout::KIT), MountFlags::NOSUID);
-    drivers::load(&kit, Drivers::Base)?;
+    drivers::load(&kit, DriverGroup::Base)?;
     if std::env::var_os(AWAITS_CHECKPOINT).is_some() {
         await_checkpoint()?;
     }
-    drivers::load(&kit, Drivers::Disk)?;
+    drivers::load(&kit, DriverGroup::Disk)?;
     mount("devtmpfs", "devtmpfs", "/dev", plain, c"")?;
     mount("tmpfs", "tmpfs", "/run", plain, c"mode=755")?;
     let (scratch, work) =

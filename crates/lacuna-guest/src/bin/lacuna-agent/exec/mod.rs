@@ -14,7 +14,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::Path;
 use std::sync::Arc;
 
-use lacuna_guest::layout::Drivers;
+use lacuna_guest::layout::DriverGroup;
 use lacuna_guest::messages::AgentCommand;
 use lacuna_guest::token::{MODULE, MODULE_PATH};
 
@@ -46,7 +46,7 @@ pub fn settle(monitor: &Arc<Monitor>, has_cable: bool) -> io::Result<Account> {
         let made = make_folder(&folder, &account).map_err(during(folder.display()));
         let _ = made.inspect_err(crate::complain);
     }
-    if drivers::load(KIT, Drivers::Sound)? {
+    if drivers::load(KIT, DriverGroup::Sound)? {
         replace("/etc/asound.conf", ALSA)?;
         give_devices(&account, "/dev/snd");
     }

@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use std::sync::mpsc::channel;
 use std::time::Duration;
 
-use lacuna_guest::layout::Drivers;
+use lacuna_guest::layout::DriverGroup;
 use nix::libc::{IFA_LOCAL, IFLA_MTU, RTA_GATEWAY, RTM_NEWADDR, RTM_NEWROUTE};
 
 use super::dhcp::{self, Client, Reply};
@@ -21,7 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 pub fn start(has_cable: bool) -> io::Result<()> {
     set_link(LOOPBACK, Some(true), &[])?;
-    if !has_cable || !drivers::load(KIT, Drivers::Network)? {
+    if !has_cable || !drivers::load(KIT, DriverGroup::Network)? {
         return Ok(());
     }
     let read = |name| fs::read_to_string(format!("/sys/class/net/{CARD}/{name}"));

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
-use lacuna_guest::messages::Chunk;
+use lacuna_guest::messages::ChunkKind;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::io::{Errno, retry_on_intr};
 
@@ -20,7 +20,7 @@ const PIECE_COST: Duration = Duration::from_millis(1);
 
 pub enum Notice {
     /// Nobody reads this stream any more.
-    Close(Chunk),
+    Close(ChunkKind),
     /// The user wants the job to end, by this signal or by closing the window.
     End(Option<u8>),
 }
@@ -35,7 +35,7 @@ impl NoticeSender {
 }
 
 pub struct Output {
-    sources: Vec<(Chunk, File)>,
+    sources: Vec<(ChunkKind, File)>,
     notices: Receiver<Notice>,
     wake: OwnedFd,
     buffer: Vec<u8>,
@@ -44,7 +44,7 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(sources: Vec<(Chunk, File)>) -> io::Result<(Self, NoticeSender)> {
+    pub fn new(sources: Vec<(ChunkKind, File)>) -> io::Result<(Self, NoticeSender)> {
         let ((sender, notices), wake) = (channel(), eventfd(0, EventfdFlags::CLOEXEC)?);
         let notifier = NoticeSender(sender, wake.try_clone()?);
         Ok((Self { sources, notices, wake, buffer: vec![0; PIECE], ending: None }, notifier))
@@ -53,7 +53,7 @@ impl Output {
     /// `exit` is readable once the program has ended. Returns the signal that ended the wait for what it has
     /// left behind, if one did.
     pub fn relay(mut self, exit: &OwnedFd, mut stream: &Stream) -> io::Result<Option<u8>> {
-        stream.write_all(&Chunk::Started.with(&[]))?;
+        stream.write_all(&ChunkKind::Started.with(&[]))?;
         while !self.step(Some(exit), None, stream)?.0 {}
         let (was_asked_to_end, mut left) = (self.ending.take().is_some(), LINGER);
         while self.is_open() && !left.is_zero() {

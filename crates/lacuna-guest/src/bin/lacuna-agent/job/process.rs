@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, ExitStatus, Stdio};
 
-use lacuna_guest::messages::{Task, Terminal};
+use lacuna_guest::messages::{JobSpec, JobTerminal};
 use nix::libc;
 use nix::sys::signal::{SigSet, Signal};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -42,7 +42,7 @@ pub fn resize(terminal: impl AsFd, [ws_row, ws_col]: [u16; 2]) -> io::Result<()>
 }
 
 impl Pty {
-    fn open(terminal: &Terminal) -> io::Result<Self> {
+    fn open(terminal: &JobTerminal) -> io::Result<Self> {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let ours = openpt(flags)?;
         unlockpt(&ours)?;
@@ -91,7 +91,7 @@ fn collect(id: Pid) -> io::Result<Option<u8>> {
 
 impl Process {
     /// To be called within [`Account::act`].
-    pub fn spawn(task: &Task, account: &Account) -> io::Result<Self> {
+    pub fn spawn(task: &JobSpec, account: &Account) -> io::Result<Self> {
         let shell = [account.variable("SHELL").unwrap_or("/bin/sh".as_ref()).into()];
         let arguments = if task.arguments.is_empty() { &shell } else { &task.arguments[..] };
         let mut command = account.command(&arguments[0]);

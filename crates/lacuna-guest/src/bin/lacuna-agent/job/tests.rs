@@ -1,6 +1,6 @@
 use std::thread::{self, JoinHandle};
 
-use lacuna_guest::messages::{Setting, Terminal};
+use lacuna_guest::messages::{ExecEnvironment, JobTerminal};
 
 use super::*;
 
@@ -15,10 +15,10 @@ struct Job {
     folder: tempfile::TempDir,
 }
 
-fn task(arguments: &[&str], has_terminal: bool) -> Task {
-    Task {
+fn task(arguments: &[&str], has_terminal: bool) -> JobSpec {
+    JobSpec {
         arguments: arguments.iter().map(Into::into).collect(),
-        terminal: has_terminal.then_some(Terminal {
+        terminal: has_terminal.then_some(JobTerminal {
             streams: [true; 3],
             size: [24, 80],
             kind: None,
@@ -31,7 +31,8 @@ fn task(arguments: &[&str], has_terminal: bool) -> Task {
 impl Job {
     fn start(script: &str, has_terminal: bool) -> Self {
         let (folder, (stream, theirs)) = (tempfile::tempdir().unwrap(), Stream::pair().unwrap());
-        let account = Account(Setting { folder: folder.path().into(), ..Setting::default() });
+        let account =
+            Account(ExecEnvironment { folder: folder.path().into(), ..ExecEnvironment::default() });
         let task = task(&["bash", "-c", script], has_terminal);
         let (jobs, process): (&Jobs, _) =
             (Box::leak(Box::default()), Process::spawn(&task, &account).unwrap());
@@ -43,16 +44,16 @@ impl Job {
         Self { jobs, stream, status, folder }
     }
 
-    fn piece(&self) -> Option<(Chunk, String)> {
+    fn piece(&self) -> Option<(ChunkKind, String)> {
         let mut header = [0; 3];
         (&self.stream).read_exact(&mut header).ok()?;
         let mut bytes = vec![0; u16::from_le_bytes([header[1], header[2]]).into()];
         (&self.stream).read_exact(&mut bytes).unwrap();
-        Some((Chunk::from_byte(header[0]).unwrap(), String::from_utf8(bytes).unwrap()))
+        Some((ChunkKind::from_byte(header[0]).unwrap(), String::from_utf8(bytes).unwrap()))
     }
 
     fn expect(&self, text: &str) {
-        while self.piece().unwrap() != (Chunk::Output, text.into()) {}
+        while self.piece().unwrap() != (ChunkKind::Output, text.into()) {}
     }
 
     /// Returns the rest of its output, and its status.
@@ -82,8 +83,11 @@ fn a_stream_that_stays_open_is_reported_and_still_read() {
 
 #[test]
 fn a_signal_a_closed_window_and_a_closed_stream_each_end_the_wait_for_a_daemon() {
-    let endings =
-        [(Steering::Signal(2), 130), (Steering::Quit, 0), (Steering::Close(Chunk::Output), 0)];
+    let endings = [
+        (JobControl::Signal(2), 130),
+        (JobControl::Quit, 0),
+        (JobControl::Close(ChunkKind::Output), 0),
+    ];
     let jobs = endings.map(|_| Job::start("setsid cat <&0 &", false));
     for (job, (steering, status)) in jobs.into_iter().zip(endings) {
         job.expect("");
@@ -96,7 +100,7 @@ fn a_signal_a_closed_window_and_a_closed_stream_each_end_the_wait_for_a_daemon()
 fn a_signal_that_ends_the_program_needs_no_second_one_for_what_it_leaves() {
     let job = Job::start("setsid cat <&0 & echo ready; wait", false);
     job.expect("ready\n");
-    job.jobs.steer(0, Steering::Signal(15));
+    job.jobs.steer(0, JobControl::Signal(15));
     assert_eq!(job.finish().1, 143);
 }
 
@@ -105,7 +109,7 @@ fn on_a_terminal_the_program_gets_ctrl_c_and_signals_and_is_not_stopped_by_ctrl_
     let script = "stty -echo; trap 'echo -n USR1' USR1; kill -TSTP 0; echo -n ready; while :; do sleep 0.05; done";
     let mut job = Job::start(script, true);
     job.expect("ready");
-    job.jobs.steer(0, Steering::Signal(10));
+    job.jobs.steer(0, JobControl::Signal(10));
     job.expect("USR1");
     job.stream.write_all(b"\x03").unwrap();
     assert_eq!(job.finish().1, 130);
@@ -113,6 +117,6 @@ fn on_a_terminal_the_program_gets_ctrl_c_and_signals_and_is_not_stopped_by_ctrl_
 
 #[test]
 fn a_missing_program_is_an_error_on_a_terminal_too() {
-    let spawned = Process::spawn(&task(&["/no/such"], true), &Account(Setting::default()));
+    let spawned = Process::spawn(&task(&["/no/such"], true), &Account(ExecEnvironment::default()));
     assert_eq!(spawned.err().map(|it| it.kind()), Some(ErrorKind::NotFound));
 }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::{env, thread};
 
 use lacuna_base::frame;
-use lacuna_guest::messages::{CHILD_SIGNALS, Setting};
+use lacuna_guest::messages::{CHILD_SIGNALS, ExecEnvironment};
 
 use super::{Answer, Ask, Child, SOCKET, State};
 use crate::local;
@@ -49,7 +49,7 @@ fn shell() -> io::Result<u8> {
 
 fn start(arguments: &[OsString], takes_terminal: bool) -> io::Result<u8> {
     let (folder, environment) = (env::current_dir()?.into(), env::vars_os().collect());
-    let setting = Setting { folder, environment, ..Setting::default() };
+    let setting = ExecEnvironment { folder, environment, ..ExecEnvironment::default() };
     ask(&Ask::Start { arguments: arguments.into(), setting, takes_terminal })
 }
 

@@ -11,7 +11,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use lacuna_base::frame;
-use lacuna_guest::messages::{AgentEvent, MAX_CHILDREN, NoFork, Setting};
+use lacuna_guest::messages::{AgentEvent, ExecEnvironment, ForkError, MAX_CHILDREN};
 use rustix::net::sockopt::socket_peercred;
 use serde::{Deserialize, Serialize};
 
@@ -30,7 +30,7 @@ enum Ask {
     /// Of the setting, only the folder and the environment count.
     Start {
         arguments: Vec<OsString>,
-        setting: Setting,
+        setting: ExecEnvironment,
         takes_terminal: bool,
     },
     List,
@@ -121,17 +121,17 @@ impl Children {
         let (ask, asker) = (frame::receive(client)?, socket_peercred(client)?.uid);
         let account = match asker.as_raw() {
             user if user == self.account.0.user => self.account.0.clone(),
-            0 => Setting { umask: self.account.0.umask, ..Setting::default() },
+            0 => ExecEnvironment { umask: self.account.0.umask, ..ExecEnvironment::default() },
             _ => return Ok(refusal("only root and the user whom the agent serves may do that")),
         };
         let state_of = |family: &Family, child| family.children.get(&child).map(|it| it.state);
         let state = match ask {
             Ask::Start {
                 arguments,
-                setting: Setting { folder, environment, .. },
+                setting: ExecEnvironment { folder, environment, .. },
                 takes_terminal,
             } => {
-                let account = Account(Setting { folder, environment, ..account });
+                let account = Account(ExecEnvironment { folder, environment, ..account });
                 return self.fork(ChildCommand { arguments, account }, takes_terminal);
             }
             Ask::List => {
@@ -169,7 +169,7 @@ impl Children {
         Ok(family.outcome.take().unwrap_or(refusal("the machine was restored meanwhile")))
     }
 
-    pub fn note_fork(&self, outcome: Result<u32, NoFork>) {
+    pub fn note_fork(&self, outcome: Result<u32, ForkError>) {
         self.change(|Family { children, command, outcome: answer, .. }| {
             let Some(ChildCommand { arguments, .. }) = command.take() else { return };
             *answer = Some(match outcome {
@@ -182,13 +182,13 @@ impl Children {
                         .insert(number, Child { state: State::Running(hosts_number), arguments });
                     Answer::Started(number)
                 }
-                Err(NoFork::NotPrimary) => {
+                Err(ForkError::NotPrimary) => {
                     refusal("only a machine that `lacuna primary` runs can fork")
                 }
-                Err(NoFork::TooMany) => {
+                Err(ForkError::TooMany) => {
                     refusal(format!("{MAX_CHILDREN} children are running already"))
                 }
-                Err(NoFork::Failed) => {
+                Err(ForkError::Failed) => {
                     refusal("the child did not start; the host's terminal says why")
                 }
             });
