@@ -120,7 +120,7 @@ fn drive(device: &Packets, request: &[u8], expected: &TokenReply, callers: usize
         let packet = guest.get::<512>(INCOMING);
         let word = |index: usize| u32::from_le_bytes(packet.as_chunks().0[index]);
         if word(7) >> 16 == DATA {
-            assert!(frame::receive::<TokenReply>(&packet[Packets::HEADER..]).unwrap() == *expected);
+            assert!(frame::decode::<TokenReply>(&packet[Packets::HEADER..]).unwrap() == *expected);
             signatures += 1;
         }
         if matches!(word(7) >> 16, DATA | RESPONSE) {

@@ -1,9 +1,10 @@
-//! Messages on a byte stream: each is a length, its ciphertext and its tag. Their order gives their
+//! Messages on a byte stream: each is a frame with its ciphertext and its tag. Their order gives their
 //! counters, so none can be dropped, repeated or moved.
 
 use std::io::{self, Read};
 use std::marker::PhantomData;
 
+use lacuna_base::frame;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use zeroize::Zeroizing;
@@ -37,8 +38,7 @@ impl<Message: Serialize> Sealer<Message> {
         let record = &mut self.plain[..len.next_multiple_of(PADDING)];
         record[len..].fill(0);
         let seal = self.context.seal(record)?;
-        let len = u16::try_from(record.len()).map_err(io::Error::other)?;
-        Ok([&len.to_le_bytes(), &*record, &seal.tag].concat())
+        frame::wrap(&[record, &seal.tag])
     }
 }
 
@@ -48,15 +48,12 @@ impl<Message: DeserializeOwned> Opener<Message> {
     }
 
     pub fn receive(&mut self, stream: &mut impl Read) -> io::Result<Message> {
-        let mut len = [0; 2];
-        stream.read_exact(&mut len)?;
-        let mut record = Zeroizing::new(vec![0; u16::from_le_bytes(len).into()]);
-        let mut seal = Seal { counter: self.next_counter, tag: [0; TAG] };
-        stream.read_exact(&mut record)?;
-        stream.read_exact(&mut seal.tag)?;
-        self.context.open(&seal, &mut record)?;
+        let mut body = Zeroizing::new(Vec::new());
+        frame::read(stream, MAX_RECORD + TAG, &mut body)?;
+        let (record, tag) = body.split_last_chunk_mut().ok_or(io::ErrorKind::InvalidData)?;
+        self.context.open(&Seal { counter: self.next_counter, tag: *tag }, record)?;
         self.next_counter += 1;
-        postcard::from_bytes(&record).map_err(io::Error::other)
+        postcard::from_bytes(record).map_err(io::Error::other)
     }
 }
 

@@ -76,7 +76,7 @@ fn serve(port: &File) -> io::Result<()> {
     thread::scope(|scope| {
         let mut input = None;
         loop {
-            match frame::receive(port)? {
+            match frame::receive(port, frame::LIMIT)? {
                 Request::Start(task) => input = start(&task, events, scope),
                 // A program may stop reading whenever it likes.
                 Request::Input(bytes) => drop(input.as_mut().map(|pipe| pipe.write_all(&bytes))),

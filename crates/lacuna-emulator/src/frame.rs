@@ -5,6 +5,9 @@ use std::ffi::OsString;
 pub use lacuna_base::frame::{receive, send};
 use serde::{Deserialize, Serialize};
 
+/// Linux allows a program 6 MiB of arguments and environment.
+pub const LIMIT: usize = 8 << 20;
+
 /// A program to run, as root, in the emulated host.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Task {

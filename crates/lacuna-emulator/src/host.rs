@@ -181,7 +181,7 @@ impl Job<'_> {
 
     /// Waits for what the program does next. [`Event::Exited`] is the last.
     pub fn next_event(&self) -> Result<Event> {
-        frame::receive(self.lane).map_err(|_| self.host.failure())
+        frame::receive(self.lane, frame::LIMIT).map_err(|_| self.host.failure())
     }
 }
 

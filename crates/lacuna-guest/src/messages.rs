@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::changes::{Change, ReviewReason};
+use crate::changes::{Change, MAX_PATH, ReviewReason};
 use crate::scope::ExecScope;
 
 pub const HOST_CID: u32 = 2;
@@ -18,6 +18,11 @@ pub const MONITORS_PORT: u32 = 1024;
 /// Where the agent's own stream comes from. In the guest, only root can bind these two.
 pub const EVENTS_PORT: u32 = 1023;
 pub const REQUESTS_PORT: u32 = 1022;
+
+/// The limit for a frame that can hold a command line. Linux allows a program 6 MiB of arguments and environment.
+pub const MAX_COMMAND_FRAME: usize = 8 << 20;
+/// The limit for the frame of an [`AgentEvent`], or of one [`Change`].
+pub const MAX_EVENT_FRAME: usize = 2 * MAX_PATH + 128;
 
 /// A window that is open for longer after it was asked to close is one that the user has chosen to keep.
 pub const CLOSING_TIME: Duration = Duration::from_mins(1);

@@ -5,25 +5,13 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 
-use lacuna_base::frame::body_len;
+use lacuna_base::frame;
 use lacuna_devices::virtio::Packets;
 use lacuna_files::FileSystem;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 
-const LONGEST: usize = 1 << 20;
-
-fn framed(bytes: &[u8]) -> Vec<u8> {
-    [&u32::try_from(bytes.len()).unwrap_or_default().to_le_bytes(), bytes].concat()
-}
-
-fn read_frame(mut stream: impl Read, frame: &mut Vec<u8>) -> io::Result<()> {
-    let mut len = [0; 4];
-    stream.read_exact(&mut len)?;
-    let len = body_len(&len).filter(|len| *len <= LONGEST);
-    frame.resize(len.ok_or(io::ErrorKind::InvalidData)?, 0);
-    stream.read_exact(frame)
-}
+const MAX_FUSE_FRAME: usize = 1 << 20;
 
 /// Either end runs it, until the stream ends or `stop` is readable. `stream` does not block.
 pub fn carry_packets(packets: &Packets, stream: &File, stop: BorrowedFd) -> io::Result<()> {
@@ -33,7 +21,7 @@ pub fn carry_packets(packets: &Packets, stream: &File, stop: BorrowedFd) -> io::
         while outgoing.len() < Packets::LONGEST
             && let Some(packet) = packets.receive()
         {
-            outgoing.extend(framed(&packet));
+            outgoing.extend(frame::wrap(&[&packet])?);
         }
         let mut flags = PollFlags::empty();
         flags.set(PollFlags::IN, packets.has_room());
@@ -61,14 +49,13 @@ pub fn carry_packets(packets: &Packets, stream: &File, stop: BorrowedFd) -> io::
             let count = or_none(rustix::io::read(stream, &mut buffer))?;
             incoming.extend(&buffer[..count]);
         }
-        while let Some(len) = body_len(&incoming) {
-            if len > Packets::LONGEST {
-                return Err(io::ErrorKind::InvalidData.into());
-            }
-            let Some(packet) = incoming.get(4..4 + len) else { break };
-            packets.send(packet.to_vec());
-            incoming.drain(..4 + len);
+        let mut rest = &incoming[..];
+        while frame::missing(rest, Packets::LONGEST)? == 0 {
+            let mut packet = Vec::new();
+            frame::read(&mut rest, Packets::LONGEST, &mut packet)?;
+            packets.send(packet);
         }
+        incoming.drain(..incoming.len() - rest.len());
     }
 }
 
@@ -86,10 +73,9 @@ impl RemoteFiles {
 
 impl FileSystem for RemoteFiles {
     fn answer(&mut self, request: &[u8]) -> &[u8] {
-        let answered = self
-            .stream
-            .write_all(&framed(request))
-            .and_then(|()| read_frame(&self.stream, &mut self.reply));
+        let sent = frame::wrap(&[request]).and_then(|it| self.stream.write_all(&it));
+        let answered =
+            sent.and_then(|()| frame::read(&self.stream, MAX_FUSE_FRAME, &mut self.reply));
         answered.map_or(&[], |()| &self.reply)
     }
 }
@@ -97,7 +83,7 @@ impl FileSystem for RemoteFiles {
 /// Returns when the stream ends.
 pub fn serve_files(mut files: impl FileSystem, mut stream: impl Read + Write) {
     let mut request = Vec::new();
-    while read_frame(&mut stream, &mut request).is_ok()
-        && stream.write_all(&framed(files.answer(&request))).is_ok()
+    while frame::read(&mut stream, MAX_FUSE_FRAME, &mut request).is_ok()
+        && frame::wrap(&[files.answer(&request)]).and_then(|it| stream.write_all(&it)).is_ok()
     {}
 }

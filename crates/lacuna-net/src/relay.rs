@@ -1,12 +1,12 @@
 //! A back end at the far end of a byte stream. With it, an emulated host's guest gets the real host's
-//! network, under the same rules as any other. Each message is its length, and then postcard.
+//! network, under the same rules as any other.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Instant;
 
-use lacuna_base::Notifier;
+use lacuna_base::{Notifier, frame};
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
@@ -23,29 +23,25 @@ enum Header {
     Frame(Offload),
 }
 
-fn encode(header: &Header, frame: &[u8]) -> io::Result<Vec<u8>> {
-    let header = postcard::to_stdvec(header).map_err(io::Error::other)?;
-    Ok([&(header.len() + frame.len()).to_le_bytes()[..], &header, frame].concat())
+fn encode(header: &Header, ethernet: &[u8]) -> io::Result<Vec<u8>> {
+    frame::wrap(&[&postcard::to_stdvec(header).map_err(io::Error::other)?, ethernet])
 }
 
-fn read(mut stream: impl Read, room: &mut [u8]) -> io::Result<(Header, &mut [u8])> {
-    let mut len = [0; size_of::<usize>()];
-    stream.read_exact(&mut len)?;
-    let message = room.get_mut(..usize::from_le_bytes(len)).ok_or(io::ErrorKind::InvalidData)?;
-    stream.read_exact(message)?;
-    let (header, frame) = postcard::take_from_bytes(message).map_err(io::Error::other)?;
-    let start = message.len() - frame.len();
+fn read(stream: impl Read, message: &mut Vec<u8>) -> io::Result<(Header, &mut [u8])> {
+    frame::read(stream, MAX_MESSAGE, message)?;
+    let (header, ethernet) = postcard::take_from_bytes(message).map_err(io::Error::other)?;
+    let start = message.len() - ethernet.len();
     Ok((header, &mut message[start..]))
 }
 
 /// The guest's end. `stream` blocks, but only for as long as the [`RelayServer`] takes over one message.
 pub fn start(stream: File) -> Box<dyn NetworkBackend> {
-    Box::new(Relay { stream, room: vec![0; MAX_MESSAGE] })
+    Box::new(Relay { stream, buffer: Vec::with_capacity(MAX_MESSAGE) })
 }
 
 struct Relay {
     stream: File,
-    room: Vec<u8>,
+    buffer: Vec<u8>,
 }
 
 impl Relay {
@@ -70,7 +66,7 @@ impl NetworkBackend for Relay {
     fn receive(&mut self) -> Option<(&[u8], Offload)> {
         let mut sources = [PollFd::new(&self.stream, PollFlags::IN)];
         poll(&mut sources, Some(&Timespec::default())).ok().filter(|&ready| ready > 0)?;
-        match read(&self.stream, &mut self.room).ok()? {
+        match read(&self.stream, &mut self.buffer).ok()? {
             (Header::Frame(offload), frame) => Some((frame, offload)),
             (Header::Restart(_), _) => None,
         }
@@ -96,8 +92,8 @@ impl RelayServer {
 
     /// Passes on what the guest sends, until the stream ends.
     pub fn transmit(&self, stream: impl Read) {
-        let (mut stream, mut room) = (BufReader::new(stream), vec![0; MAX_MESSAGE]);
-        while let Ok((header, frame)) = read(&mut stream, &mut room) {
+        let (mut stream, mut buffer) = (BufReader::new(stream), Vec::with_capacity(MAX_MESSAGE));
+        while let Ok((header, frame)) = read(&mut stream, &mut buffer) {
             match header {
                 Header::Restart(abilities) => self.network.lock().restart(abilities),
                 Header::Frame(offload) => {

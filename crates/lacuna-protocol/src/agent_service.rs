@@ -3,7 +3,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, BufReader, Seek};
+use std::io::{self, Seek};
 use std::marker::PhantomData;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
@@ -11,7 +11,8 @@ use std::time::Duration;
 use lacuna_base::frame;
 use lacuna_guest::changes::{Change, ReviewReason};
 use lacuna_guest::messages::{
-    ChangeFilter, ExecEnvironment, JobControl, JobSpec, NetworkChange, ReviewVerdict,
+    ChangeFilter, ExecEnvironment, JobControl, JobSpec, MAX_COMMAND_FRAME, NetworkChange,
+    ReviewVerdict,
 };
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::de::DeserializeOwned;
@@ -52,7 +53,7 @@ impl<T: Serialize + DeserializeOwned> MemfdPayload<T> {
     }
 
     pub fn unpack(self) -> io::Result<T> {
-        frame::receive(BufReader::new(self.0.into_file()?))
+        frame::receive(self.0.into_file()?, MAX_COMMAND_FRAME)
     }
 }
 

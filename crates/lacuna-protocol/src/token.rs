@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::Descriptor;
 use crate::agent_service::MemfdPayload;
 
+/// The limit for the frame that holds the whole log.
+pub const MAX_LOG_FRAME: usize = 8 << 20;
+
 #[derive(Serialize, Deserialize)]
 pub struct TokenConfig {
     /// In the order in which their files were opened.

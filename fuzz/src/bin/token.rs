@@ -20,7 +20,7 @@ static KEYS: LazyLock<[TokenKey; 3]> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
     let message = [&u32::try_from(body.len()).unwrap().to_le_bytes()[..], body].concat();
-    let Ok(TokenRequest::Use(usage)) = frame::receive(&*message) else { return };
+    let Ok(TokenRequest::Use(usage)) = frame::decode(&message) else { return };
     for key in &*KEYS {
         if let TokenReply::Output(output) = key.perform(&usage.scheme, &usage.input) {
             assert!(output.len() <= key.public().output_len());

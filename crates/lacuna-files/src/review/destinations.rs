@@ -94,8 +94,8 @@ impl Destinations {
         let mut bytes = vec![0; to_usize(self.record.metadata()?.len())];
         self.record.read_exact_at(&mut bytes, 0)?;
         let mut rest = &bytes[..];
-        let rules = frame::receive(&mut rest)?;
-        Ok((rules, std::iter::from_fn(|| frame::receive(&mut rest).ok()).collect()))
+        let rules = frame::receive(&mut rest, bytes.len())?;
+        Ok((rules, std::iter::from_fn(|| frame::receive(&mut rest, bytes.len()).ok()).collect()))
     }
 
     /// The paths of `--save`, as the guest knows them.

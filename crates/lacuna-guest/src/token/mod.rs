@@ -26,6 +26,8 @@ pub const MAX_MESSAGE: usize = 1 << 20;
 /// SHA-512's DigestInfo. Whoever chooses more than a third of the block can combine signatures into forgeries.
 pub const MAX_PKCS1_INPUT: usize = 83;
 pub const MAX_LABEL: usize = 4096;
+/// The limit for the frame of a request or a reply.
+pub const MAX_TOKEN_FRAME: usize = MAX_MESSAGE + 64;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Token {
@@ -127,7 +129,7 @@ impl PublicKey {
 pub fn ask(request: &TokenRequest) -> io::Result<TokenReply> {
     let agent = UnixStream::connect(SOCKET)?;
     frame::send(&agent, request)?;
-    frame::receive(&agent)
+    frame::receive(&agent, MAX_TOKEN_FRAME)
 }
 
 impl TokenReply {

@@ -9,7 +9,8 @@ use std::time::{Instant, UNIX_EPOCH};
 
 use lacuna_base::frame;
 use lacuna_protocol::guest::{
-    AgentCommand, AgentEvent, ExecEnvironment, MAX_PATH, MONITORS_PORT, NetworkChange, Resumption,
+    AgentCommand, AgentEvent, ExecEnvironment, MAX_EVENT_FRAME, MAX_PATH, MONITORS_PORT,
+    NetworkChange, Resumption,
 };
 use rustix::rand::{GetRandomFlags, getrandom};
 
@@ -19,8 +20,6 @@ use super::tokens::Tokens;
 use super::user::User;
 use super::vsock::Sockets;
 use crate::clock::AgentClock;
-
-const LONGEST_NEWS: usize = 2 * MAX_PATH + 128;
 
 /// What the agent says of an assigned USB keyboard.
 pub enum Keyboard {
@@ -215,11 +214,9 @@ impl Agent {
 
     fn next_news(&mut self) -> Option<AgentEvent> {
         let incoming = &mut self.sockets.get(MONITORS_PORT)?.incoming;
-        let len = frame::body_len(incoming.make_contiguous())?;
-        let news = match len {
-            ..=LONGEST_NEWS if incoming.len() < 4 + len => return None,
-            ..=LONGEST_NEWS => frame::receive(incoming).ok(),
-            _ => None,
+        let news = match frame::missing(incoming.make_contiguous(), MAX_EVENT_FRAME) {
+            Ok(1..) => return None,
+            _ => frame::receive(incoming, MAX_EVENT_FRAME).ok(),
         };
         if news.is_none() {
             self.cut_off();

@@ -125,11 +125,11 @@ impl Session {
     pub fn accept(&self) -> (u32, guest::StreamRequest) {
         let (port, _) = self.expect(REQUEST);
         self.send(port, RESPONSE, &[]);
-        (port, frame::receive(&*self.expect(DATA).1).unwrap())
+        (port, frame::decode(&self.expect(DATA).1).unwrap())
     }
 
     pub fn next_order(&self) -> AgentCommand {
-        frame::receive(&*self.expect(DATA).1).unwrap()
+        frame::decode(&self.expect(DATA).1).unwrap()
     }
 
     pub fn offer(&self, size: u64) {

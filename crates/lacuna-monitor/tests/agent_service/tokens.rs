@@ -10,8 +10,8 @@ use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::{self, Consent, MemfdPayload, Question, ToWarden};
 use lacuna_protocol::guest::ReviewVerdict;
 use lacuna_protocol::token::{
-    KeyOperation, MAX_MESSAGE, PublicKey, STREAM_PORTS, Scheme, Token, TokenConfig, TokenLogEntry,
-    TokenRefusal, TokenReply, TokenRequest,
+    KeyOperation, MAX_LOG_FRAME, MAX_MESSAGE, PublicKey, STREAM_PORTS, Scheme, Token, TokenConfig,
+    TokenLogEntry, TokenRefusal, TokenReply, TokenRequest,
 };
 use proptest::prelude::*;
 
@@ -59,7 +59,7 @@ fn signing(input: &[u8]) -> Vec<u8> {
 
 impl Session {
     fn next_reply(&self) -> Result<Vec<u8>, TokenRefusal> {
-        frame::receive::<TokenReply>(&*self.expect(DATA).1).unwrap().into_output()
+        frame::decode::<TokenReply>(&self.expect(DATA).1).unwrap().into_output()
     }
 
     /// Returns once the agent service has acted on all that came before.
@@ -69,7 +69,7 @@ impl Session {
         let request = agent_service::ServiceRequest::ReadLog(Descriptor::copy_of(&file).unwrap());
         self.agent_socket.ask(&request).unwrap().wait().unwrap();
         file.rewind().unwrap();
-        let entries = frame::receive::<Vec<TokenLogEntry>>(file).unwrap();
+        let entries = frame::receive::<Vec<TokenLogEntry>>(file, MAX_LOG_FRAME).unwrap();
         let runs = entries.chunk_by(|first, second| first.was_allowed == second.was_allowed);
         runs.map(|run| (run[0].was_allowed, run.iter().map(|it| it.count).sum())).collect()
     }

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use lacuna_base::frame;
-use lacuna_guest::token::{MODULE, SOCKET, SSH_SOCKET, Token, TokenReply, TokenRequest, ssh};
+use lacuna_guest::token::{
+    MAX_TOKEN_FRAME, MODULE, SOCKET, SSH_SOCKET, Token, TokenReply, TokenRequest, ssh,
+};
 use lacuna_images::recipe::KIT_FILES;
 use lacuna_token::TokenKey;
 
@@ -51,7 +53,9 @@ fn run(script: &str) -> (String, usize) {
             listener.incoming().for_each(|it| drop(serve(it.unwrap(), &keys)))
         });
     };
-    listen(SOCKET, |client, keys| frame::send(&client, &keys.answer(&frame::receive(&client)?)));
+    listen(SOCKET, |client, keys| {
+        frame::send(&client, &keys.answer(&frame::receive(&client, MAX_TOKEN_FRAME)?))
+    });
     listen(SSH_SOCKET, |client, keys| ssh::serve(client, |request| Ok(keys.answer(request))));
     std::fs::write(folder.0.path().join(MODULE), KIT_FILES[1].1).unwrap();
     let mut shell = Command::new("unshare");

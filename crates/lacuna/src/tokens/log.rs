@@ -8,7 +8,7 @@ use anyhow::Result;
 use lacuna_base::frame;
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::ServiceRequest;
-use lacuna_protocol::token::TokenLogEntry;
+use lacuna_protocol::token::{MAX_LOG_FRAME, TokenLogEntry};
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::Serialize;
 use time::UtcDateTime;
@@ -65,8 +65,10 @@ pub fn run(id: Option<&str>, json: bool) -> Result<()> {
     let mut file = File::from(memfd_create("lacuna-token-log", MemfdFlags::CLOEXEC)?);
     agent_socket.ask(&ServiceRequest::ReadLog(Descriptor::copy_of(&file)?))?.wait()?;
     file.rewind()?;
-    let rows: Vec<_> =
-        frame::receive::<Vec<TokenLogEntry>>(file)?.into_iter().map(Row::of).collect();
+    let rows: Vec<_> = frame::receive::<Vec<TokenLogEntry>>(file, MAX_LOG_FRAME)?
+        .into_iter()
+        .map(Row::of)
+        .collect();
     if json {
         print_json(&rows)?;
     } else if rows.is_empty() {

@@ -11,6 +11,7 @@ use std::time::UNIX_EPOCH;
 use lacuna_base::frame;
 use lacuna_guest::changes::{Change, PathState, numbered};
 use lacuna_guest::layout::IMPORTS;
+use lacuna_guest::messages::MAX_COMMAND_FRAME;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
@@ -30,7 +31,7 @@ pub fn receive_file(path: &Path, size: u64, stream: &Stream) -> io::Result<File>
 
 pub fn receive_folder(root: &Path, stream: &Stream) -> io::Result<()> {
     fs::create_dir(root)?;
-    while let Some(Change { path, entry }) = frame::receive(stream)? {
+    while let Some(Change { path, entry }) = frame::receive(stream, MAX_COMMAND_FRAME)? {
         let path = root.join(path);
         // The guest's user may not be the owner that the host's file had.
         match entry {

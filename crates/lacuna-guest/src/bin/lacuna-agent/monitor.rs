@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex};
 
 use lacuna_base::frame;
 use lacuna_guest::messages::{
-    AgentCommand, AgentEvent, EVENTS_PORT, HOST_CID, MONITORS_PORT, REQUESTS_PORT, Resumption,
+    AgentCommand, AgentEvent, EVENTS_PORT, HOST_CID, MAX_COMMAND_FRAME, MONITORS_PORT,
+    REQUESTS_PORT, Resumption,
 };
 use nix::sys::socket::{
     AddressFamily, Backlog, SockFlag, SockType, VsockAddr, accept4, bind, connect, getpeername,
@@ -72,7 +73,7 @@ impl Monitor {
 
     pub fn next_order(&self) -> io::Result<AgentCommand> {
         let stream = lock(&self.stream).clone().ok_or(io::ErrorKind::NotConnected)?;
-        frame::receive(&*stream)
+        frame::receive(&*stream, MAX_COMMAND_FRAME)
     }
 
     /// The guest's own programs can connect too, and are dropped.

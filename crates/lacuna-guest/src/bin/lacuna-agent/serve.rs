@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use lacuna_base::frame;
 use lacuna_guest::messages::{
-    AgentCommand, AgentEvent, JobSpec, NetworkChange, ReviewVerdict, StreamRequest,
+    AgentCommand, AgentEvent, JobSpec, MAX_COMMAND_FRAME, NetworkChange, ReviewVerdict,
+    StreamRequest,
 };
 use rustix::fs::Mode;
 use rustix::mm::{MlockAllFlags, mlockall};
@@ -125,7 +126,7 @@ impl Agent {
     fn answer(&self, mut stream: &Stream) -> io::Result<()> {
         drop(self.resuming.read());
         let user = (&*self.account, &self.offers.changes);
-        match frame::receive(stream)? {
+        match frame::receive(stream, MAX_COMMAND_FRAME)? {
             StreamRequest::Run { job, task } => {
                 let is_childs = task.is_main && task.arguments.is_empty();
                 match is_childs.then(|| self.children.take_command()).transpose()? {

@@ -8,7 +8,9 @@ use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use lacuna_base::frame;
-use lacuna_guest::token::{self, SOCKET, SSH_SOCKET, STREAM_PORTS, TokenReply, TokenRequest, ssh};
+use lacuna_guest::token::{
+    self, MAX_TOKEN_FRAME, SOCKET, SSH_SOCKET, STREAM_PORTS, TokenReply, TokenRequest, ssh,
+};
 
 use crate::account::Account;
 use crate::monitor::{self, Stream};
@@ -27,7 +29,7 @@ impl Lane {
             None => monitor::call(self.port, self.port)
                 .and_then(|mut it| it.write_all(request).map(|()| it))?,
         };
-        frame::receive(&stream).inspect(|_| self.stream = Some(stream))
+        frame::receive(&stream, MAX_TOKEN_FRAME).inspect(|_| self.stream = Some(stream))
     }
 }
 
@@ -56,7 +58,7 @@ pub fn serve(account: &Account) -> io::Result<()> {
         ssh::serve(client, |request| lanes.ask(request))
     })?;
     listen(SOCKET, account, lanes, |client, lanes| {
-        frame::send(client, &lanes.ask(&frame::receive(client)?)?)
+        frame::send(client, &lanes.ask(&frame::receive(client, MAX_TOKEN_FRAME)?)?)
     })
 }
 

@@ -1,14 +1,12 @@
 //! Takes requests off the tokens' streams, and puts replies on them.
 
 use std::collections::BTreeMap;
+use std::io;
 
 use lacuna_base::frame;
-use lacuna_protocol::token::{MAX_MESSAGE, TokenReply, TokenRequest};
+use lacuna_protocol::token::{MAX_TOKEN_FRAME, TokenReply, TokenRequest};
 
 use crate::agent_service::vsock::{Socket, Sockets};
-
-const LENGTH: usize = 4;
-const LONGEST_REQUEST: usize = MAX_MESSAGE + 64;
 
 /// Where a reply goes.
 #[derive(Clone, Copy)]
@@ -33,26 +31,19 @@ pub struct Lanes {
 }
 
 impl Lane {
-    /// Returns whether it has that many bytes.
-    fn fill(&mut self, socket: &mut Socket, len: usize) -> bool {
-        let count = len.saturating_sub(self.bytes.len()).min(socket.incoming.len());
-        self.bytes.extend(socket.incoming.drain(..count));
-        self.bytes.len() >= len
-    }
-
-    /// `Some(None)` is for what makes no sense.
-    fn next_request(&mut self, socket: &mut Socket) -> Option<Option<TokenRequest>> {
+    /// `None` until a whole request has come and its turn has too.
+    fn next_request(&mut self, socket: &mut Socket) -> Option<io::Result<TokenRequest>> {
         socket.is_open().then_some(())?;
         if std::mem::replace(&mut self.serial, socket.serial) != socket.serial {
             self.bytes = Vec::new();
         }
-        (!self.awaits_reply && socket.has_sent_all() && self.fill(socket, LENGTH)).then_some(())?;
-        match frame::body_len(&self.bytes)? {
-            len @ ..=LONGEST_REQUEST => self
-                .fill(socket, LENGTH + len)
-                .then(|| frame::receive(&*std::mem::take(&mut self.bytes)).ok()),
-            _ => Some(None),
+        (!self.awaits_reply && socket.has_sent_all()).then_some(())?;
+        // A request can be longer than the socket's window, so it is collected here.
+        while let Ok(missing @ 1..) = frame::missing(&self.bytes, MAX_TOKEN_FRAME) {
+            let count @ 1.. = missing.min(socket.incoming.len()) else { return None };
+            self.bytes.extend(socket.incoming.drain(..count));
         }
+        Some(frame::receive(&*std::mem::take(&mut self.bytes), MAX_TOKEN_FRAME))
     }
 }
 
@@ -69,19 +60,19 @@ impl Caller {
 impl Lanes {
     /// Each needs one reply.
     pub fn receive(&mut self, sockets: &mut Sockets) -> Vec<(Caller, TokenRequest)> {
-        let (mut requests, mut senseless) = (Vec::new(), Vec::new());
+        let (mut requests, mut malformed) = (Vec::new(), Vec::new());
         for (port, socket) in sockets.lanes() {
             let lane = self.all.entry(port).or_default();
             match lane.next_request(socket) {
-                Some(Some(request)) => {
+                Some(Ok(request)) => {
                     lane.awaits_reply = true;
                     requests.push((Caller { port, serial: socket.serial }, request));
                 }
-                Some(None) => senseless.push(port),
+                Some(Err(_)) => malformed.push(port),
                 None => {}
             }
         }
-        senseless.into_iter().for_each(|port| sockets.close(port));
+        malformed.into_iter().for_each(|port| sockets.close(port));
         requests
     }
 

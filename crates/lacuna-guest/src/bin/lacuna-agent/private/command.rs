@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::{env, thread};
 
 use lacuna_base::frame;
-use lacuna_guest::messages::{CHILD_SIGNALS, ExecEnvironment};
+use lacuna_guest::messages::{CHILD_SIGNALS, ExecEnvironment, MAX_COMMAND_FRAME};
 
 use super::{Answer, Ask, Child, SOCKET, State};
 use crate::local;
@@ -56,7 +56,7 @@ fn start(arguments: &[OsString], takes_terminal: bool) -> io::Result<u8> {
 fn ask(question: &Ask) -> io::Result<u8> {
     let agent = local::connect(SOCKET)?;
     frame::send(&agent, question)?;
-    match (frame::receive(&agent)?, question) {
+    match (frame::receive(&agent, MAX_COMMAND_FRAME)?, question) {
         (Answer::Started(child), Ask::Start { takes_terminal: true, .. }) => ask(&Ask::Wait(child)),
         (Answer::Started(child), _) => writeln!(io::stdout(), "{child}").map(|()| 0),
         // A script that called this goes on in the primary alone.

@@ -11,7 +11,9 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use lacuna_base::frame;
-use lacuna_guest::messages::{AgentEvent, ExecEnvironment, ForkError, MAX_CHILDREN};
+use lacuna_guest::messages::{
+    AgentEvent, ExecEnvironment, ForkError, MAX_CHILDREN, MAX_COMMAND_FRAME,
+};
 use rustix::net::sockopt::socket_peercred;
 use serde::{Deserialize, Serialize};
 
@@ -118,7 +120,8 @@ impl Children {
     }
 
     fn answer(&self, client: &UnixStream) -> io::Result<Answer> {
-        let (ask, asker) = (frame::receive(client)?, socket_peercred(client)?.uid);
+        let (ask, asker) =
+            (frame::receive(client, MAX_COMMAND_FRAME)?, socket_peercred(client)?.uid);
         let account = match asker.as_raw() {
             user if user == self.account.0.user => self.account.0.clone(),
             0 => ExecEnvironment { umask: self.account.0.umask, ..ExecEnvironment::default() },
