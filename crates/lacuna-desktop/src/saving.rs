@@ -2,7 +2,7 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use lacuna_files::review::{Copied, GuestContents, Review, SaveReport};
 use lacuna_protocol::agent_service::AgentSocket;
@@ -30,15 +30,9 @@ impl Transfer {
         show_progress: impl Fn((usize, usize)),
         is_given_up: impl Fn() -> bool,
     ) -> Outcome {
-        let mut last_shown = Instant::now();
-        let mut watch = |done, all| {
-            if last_shown.elapsed() > PROGRESS_PACE {
-                last_shown = Instant::now();
-                show_progress((done, all));
-            }
-            is_given_up()
-        };
-        let contents = &mut GuestContents::new(agent_socket, &mut watch);
+        let show = |done, all| show_progress((done, all));
+        let contents =
+            &mut GuestContents::new(agent_socket, &is_given_up).with_progress(PROGRESS_PACE, &show);
         let outcome = match self {
             Self::Save(chosen) => Ok(Outcome::Saved(review.save(&chosen, contents))),
             Self::Copy { chosen, path, may_replace } => {

@@ -2,10 +2,11 @@
 
 use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
 
+use lacuna_base::wait::{self, PollFlags};
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::{AgentSocket, PendingRequest, ServiceReply, ServiceRequest};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 /// A read gives the files that were last asked for, one after the other. It ends early at one that has changed
 /// since it was listed. An error means that no more can be had.
@@ -16,33 +17,55 @@ pub trait ContentSource: Read {
     fn advance(&mut self, done: usize, all: usize) -> io::Result<()>;
 }
 
+/// Shows how many changes are done, and of how many.
+type ShowProgress<'a> = &'a dyn Fn(usize, usize);
+
+/// The contents as the guest's agent gives them.
 pub struct GuestContents<'a> {
     agent_socket: &'a AgentSocket,
-    /// Shows the progress, and returns whether the user has given up.
-    watch: &'a mut dyn FnMut(usize, usize) -> bool,
+    is_stopped: &'a dyn Fn() -> bool,
+    show_progress: ShowProgress<'a>,
+    /// The least time between two calls of `show_progress`.
+    pace: Duration,
+    last_shown: Instant,
     progress: (usize, usize),
     /// A pipe, since a guest that has taken the monitor over could keep a file open.
     stream: Option<(PipeReader, PendingRequest)>,
 }
 
 impl<'a> GuestContents<'a> {
-    pub fn new(
-        agent_socket: &'a AgentSocket,
-        watch: &'a mut dyn FnMut(usize, usize) -> bool,
-    ) -> Self {
-        Self { agent_socket, watch, progress: (0, 0), stream: None }
+    /// `is_stopped` tells whether the user has stopped the transfer.
+    pub fn new(agent_socket: &'a AgentSocket, is_stopped: &'a dyn Fn() -> bool) -> Self {
+        Self {
+            agent_socket,
+            is_stopped,
+            show_progress: &|_, _| {},
+            pace: Duration::MAX,
+            last_shown: Instant::now(),
+            progress: (0, 0),
+            stream: None,
+        }
+    }
+
+    pub fn with_progress(self, pace: Duration, show_progress: ShowProgress<'a>) -> Self {
+        Self { pace, show_progress, ..self }
     }
 
     fn check(&mut self) -> io::Result<()> {
-        let is_given_up = (self.watch)(self.progress.0, self.progress.1);
-        if is_given_up { Err(io::Error::other("you have stopped it")) } else { Ok(()) }
+        if let (done, all @ 1..) = self.progress
+            && self.last_shown.elapsed() > self.pace
+        {
+            self.last_shown = Instant::now();
+            (self.show_progress)(done, all);
+        }
+        if (self.is_stopped)() { Err(io::Error::other("you have stopped it")) } else { Ok(()) }
     }
 
     fn wait(&mut self, file: BorrowedFd) -> io::Result<()> {
-        const GLANCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+        const CHECK_INTERVAL: Duration = Duration::from_millis(100);
         loop {
             self.check()?;
-            if poll(&mut [PollFd::new(&file, PollFlags::IN)], Some(&GLANCE)) == Ok(1) {
+            if wait::until_ready(file, PollFlags::IN, Some(Instant::now() + CHECK_INTERVAL))? {
                 return Ok(());
             }
         }

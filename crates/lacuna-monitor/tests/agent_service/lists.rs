@@ -62,10 +62,8 @@ impl Session {
     fn save(&self, review: &mut Review, bytes: &[u8]) -> (SaveReport, guest::StreamRequest) {
         thread::scope(|scope| {
             let saving = scope.spawn(|| {
-                review.save(
-                    &review.unsaved(),
-                    &mut GuestContents::new(&self.agent_socket, &mut |_, _| false),
-                )
+                review
+                    .save(&review.unsaved(), &mut GuestContents::new(&self.agent_socket, &|| false))
             });
             let (port, request) = self.accept();
             self.send(port, DATA, bytes);
@@ -142,10 +140,8 @@ fn the_user_can_give_up_on_a_guest_that_stalls_and_nothing_is_left() {
     thread::scope(|scope| {
         let agent_socket = &session.agent_socket;
         let saving = scope.spawn(move || {
-            review.save(
-                &[0],
-                &mut GuestContents::new(agent_socket, &mut |_, _| has_begun.try_recv().is_ok()),
-            )
+            review
+                .save(&[0], &mut GuestContents::new(agent_socket, &|| has_begun.try_recv().is_ok()))
         });
         session.send(session.accept().0, DATA, b"f");
         begun.send(()).unwrap();

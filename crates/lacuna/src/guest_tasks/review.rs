@@ -1,7 +1,7 @@
 //! The review of changes on the terminal, and `--save`, which needs none.
 
 use std::io::{self, Write};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use lacuna_files::review::{
@@ -19,7 +19,7 @@ const PROGRESS_PACE: Duration = Duration::from_secs(1);
 
 /// Returns whether the host's files are now what the session's were.
 pub fn save_named(review: &mut Review, agent_socket: &AgentSocket) -> bool {
-    let report = review.save_named(&mut GuestContents::new(agent_socket, &mut |_, _| false));
+    let report = review.save_named(&mut GuestContents::new(agent_socket, &|| false));
     report.surprises().iter().for_each(|text| say(&format!("--save: {text}")));
     if report.run_later > 0 {
         say(&format!(
@@ -124,15 +124,12 @@ impl TerminalReview<'_> {
 
     /// Shows the progress of one that takes long. Ctrl-C stops it.
     fn transfer<T>(&mut self, deed: impl FnOnce(&mut Review, &mut GuestContents) -> T) -> T {
-        let (prompt, mut last_shown) = (self.prompt, Instant::now());
-        let mut watch = |done, all| {
-            if last_shown.elapsed() > PROGRESS_PACE && all > 0 {
-                last_shown = Instant::now();
-                let _ = prompt.say(&format!("saving: {done} of {all} are done"), "\x1b[K\r");
-            }
-            prompt.is_interrupted()
+        let is_stopped = || self.prompt.is_interrupted();
+        let show = |done, all| {
+            let _ = self.prompt.say(&format!("saving: {done} of {all} are done"), "\x1b[K\r");
         };
-        deed(self.review, &mut GuestContents::new(self.agent_socket, &mut watch))
+        let contents = GuestContents::new(self.agent_socket, &is_stopped);
+        deed(self.review, &mut contents.with_progress(PROGRESS_PACE, &show))
     }
 
     fn tell(&self, report: &SaveReport, place: Option<String>) -> io::Result<()> {
