@@ -2,13 +2,11 @@
 //! graphics drivers print what they like.
 
 use std::ffi::OsString;
-use std::os::fd::AsFd;
 use std::sync::Arc;
 
+use lacuna_base::wait::Sources;
 use lacuna_protocol::{DesktopCommand, DesktopLink, Ending, ProcessEvent};
 use nix::sys::signalfd::SignalFd;
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::retry_on_intr;
 use rustix::net::{Shutdown, shutdown};
 
 pub struct Warden {
@@ -45,10 +43,17 @@ impl Warden {
     /// Returns once the warden has hung up or died, a signal has come, or after
     /// [`Warden::stop_waiting`].
     pub fn wait(&self, obey: impl Fn(DesktopCommand)) {
-        let sources = [self.link.as_fd(), self.signals.as_fd()];
-        let mut polled = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-        while retry_on_intr(|| poll(&mut polled, None)).is_ok()
-            && polled[1].revents().is_empty()
+        #[derive(PartialEq)]
+        enum Source {
+            Link,
+            Signal,
+        }
+        let sources = || {
+            Sources::new()
+                .readable(Source::Link, &self.link)
+                .readable(Source::Signal, &self.signals)
+        };
+        while sources().wait(None).is_ok_and(|ready| !ready.has(Source::Signal))
             && let Ok(Some(order)) = self.link.receive()
         {
             obey(order);

@@ -3,18 +3,18 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use lacuna_base::Notifier;
+use lacuna_base::wait::{PollFlags, Sources, is_ready};
 use lacuna_devices::virtio::Packets;
 use lacuna_erase::PrivateMemory;
 use lacuna_protocol::{Backends, Descriptor, Ending, MonitorCommand, MonitorLink};
 use nix::sys::signalfd::SignalFd;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::retry_on_intr;
 
 use crate::agent_service::{AgentService, Stopper};
 use crate::console::{ConsoleHold, ConsoleInput, ConsoleOutput, SavedTerminal};
@@ -27,6 +27,16 @@ use crate::threads;
 
 /// A pipe that is writable takes this much without waiting.
 const PIPE_BUF: usize = 4096;
+
+#[derive(PartialEq)]
+enum Source {
+    Warden,
+    Signal,
+    OutputEnded,
+    Input,
+    /// The pipe to the guest's console takes input again.
+    Room,
+}
 
 /// When it returns, every other thread has ended. [`Ending::PoweredOff`] means that the console's output has
 /// ended, and is all written.
@@ -98,37 +108,31 @@ pub fn serve(
     terminal.make_raw()?;
     loop {
         let is_held = hold.withholds_keys();
-        let full = typed.as_ref().map(File::as_fd).filter(|pipe| !is_writable(*pipe));
+        let full = typed.as_ref().map(File::as_fd).filter(|pipe| !is_ready(pipe, PollFlags::OUT));
         let room = if full.is_some() { 0 } else { PIPE_BUF };
-        let sources = [
-            Some(link.as_fd()),
-            Some(signals.as_fd()),
-            Some(shown.as_fd()),
-            input.source(room).filter(|_| !is_held),
-        ];
-        let readable =
-            sources.iter().flatten().map(|fd| PollFd::from_borrowed_fd(*fd, PollFlags::IN));
-        let writable = full.map(|pipe| PollFd::from_borrowed_fd(pipe, PollFlags::OUT));
-        let mut polled: Vec<_> = readable.chain(writable).collect();
-        let timeout = is_held.then_some(ConsoleHold::GLANCE).map(TryInto::try_into).transpose()?;
-        retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;
-        let mut ready = polled.iter().map(|fd| !fd.revents().is_empty());
-        let [has_order, has_signal, is_shown, has_input] =
-            sources.map(|source| source.is_some() && ready.next() == Some(true));
-        if has_order {
+        let mut sources = Sources::new()
+            .readable(Source::Warden, link)
+            .readable(Source::Signal, signals)
+            .readable(Source::OutputEnded, &shown)
+            .readable_fd(Source::Input, input.source(room).filter(|_| !is_held));
+        sources.extend(full.map(|pipe| (Source::Room, pipe, PollFlags::OUT)));
+        let ready = sources.wait(is_held.then(|| Instant::now() + ConsoleHold::GLANCE))?;
+        if ready.has(Source::Warden) {
             match link.receive()? {
                 Some(MonitorCommand::Moved(surroundings)) => uplink.move_to(surroundings),
                 Some(_) => bail!("the warden's orders came out of turn"),
                 None => return Ok(Ending::Stopped),
             }
         }
-        if has_signal && let Some(signal) = signals.read_signal()? {
+        if ready.has(Source::Signal)
+            && let Some(signal) = signals.read_signal()?
+        {
             return Ok(Ending::Signal(signal.ssi_signo.try_into()?));
         }
-        if is_shown {
+        if ready.has(Source::OutputEnded) {
             return Ok(outcome.recv()??);
         }
-        if has_input && !hold.withholds_keys() {
+        if ready.has(Source::Input) && !hold.withholds_keys() {
             let pass = |bytes: &[u8]| _ = typed.as_ref().map(|pipe| rustix::io::write(pipe, bytes));
             if input.read(room, pass)? {
                 return Ok(Ending::Stopped);
@@ -145,10 +149,6 @@ impl Drop for Halt {
     fn drop(&mut self) {
         self.0.store(true, Ordering::Release);
     }
-}
-
-fn is_writable(file: BorrowedFd) -> bool {
-    poll(&mut [PollFd::from_borrowed_fd(file, PollFlags::OUT)], Some(&Timespec::default())) == Ok(1)
 }
 
 /// `file` is what `output` writes to. A reader that stalls must not delay the end.

@@ -3,15 +3,22 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 
 use lacuna_base::frame;
+use lacuna_base::wait::{PollFlags, Sources};
 use lacuna_devices::virtio::Packets;
 use lacuna_files::FileSystem;
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::{Errno, retry_on_intr};
+use rustix::io::Errno;
 
 const MAX_FUSE_FRAME: usize = 1 << 20;
+
+#[derive(PartialEq)]
+enum Source {
+    Stop,
+    Packets,
+    Stream,
+}
 
 /// Either end runs it, until the stream ends or `stop` is readable. `stream` does not block.
 pub fn carry_packets(packets: &Packets, stream: &File, stop: BorrowedFd) -> io::Result<()> {
@@ -26,26 +33,25 @@ pub fn carry_packets(packets: &Packets, stream: &File, stop: BorrowedFd) -> io::
         let mut flags = PollFlags::empty();
         flags.set(PollFlags::IN, packets.has_room());
         flags.set(PollFlags::OUT, !outgoing.is_empty());
-        let mut polled = [
-            PollFd::new(&stop, PollFlags::IN),
-            PollFd::from_borrowed_fd(packets.notifier(), PollFlags::IN),
-            PollFd::from_borrowed_fd(stream.as_fd(), flags),
-        ];
-        retry_on_intr(|| poll(&mut polled, None))?;
-        let [stopped, rung, ready] = polled.map(|it| it.revents());
-        if !stopped.is_empty() || ready.intersects(PollFlags::HUP | PollFlags::ERR) {
+        let ready = Sources::new()
+            .readable(Source::Stop, &stop)
+            .readable_fd(Source::Packets, packets.notifier())
+            .with(Source::Stream, stream, flags)
+            .wait(None)?;
+        let events = ready.events(Source::Stream);
+        if ready.has(Source::Stop) || events.intersects(PollFlags::HUP | PollFlags::ERR) {
             return Ok(());
         }
-        if !rung.is_empty() {
+        if ready.has(Source::Packets) {
             packets.clear_notifier();
         }
         let or_none = |outcome: Result<usize, Errno>| {
             outcome.or_else(|it| if it == Errno::AGAIN { Ok(0) } else { Err(it) })
         };
-        if ready.contains(PollFlags::OUT) {
+        if events.contains(PollFlags::OUT) {
             outgoing.drain(..or_none(rustix::io::write(stream, &outgoing))?);
         }
-        if ready.contains(PollFlags::IN) {
+        if events.contains(PollFlags::IN) {
             let count = or_none(rustix::io::read(stream, &mut buffer))?;
             incoming.extend(&buffer[..count]);
         }

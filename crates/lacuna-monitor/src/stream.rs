@@ -1,9 +1,10 @@
+//! A blocking stream over a non-blocking file, which another thread can cancel.
+
 use std::fs::File;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::os::fd::BorrowedFd;
 
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::retry_on_intr;
+use lacuna_base::wait::{PollFlags, Sources};
 
 /// Waits on a non-blocking file, until `cancel` is readable. A stalled peer must not delay the wipe.
 #[derive(Clone, Copy)]
@@ -38,15 +39,18 @@ impl CancellableStream<'_> {
     }
 
     pub fn wait(&self, awaited: PollFlags) -> io::Result<()> {
-        lacuna_base::registers::overwrite();
-        let mut polled =
-            [PollFd::new(self.file, awaited), PollFd::new(&self.cancel, PollFlags::IN)];
-        retry_on_intr(|| poll(&mut polled, None))?;
-        if !polled[1].revents().is_empty() {
+        #[derive(PartialEq)]
+        enum Source {
+            File,
+            Cancel,
+        }
+        let sources = Sources::new().with(Source::File, self.file, awaited);
+        let ready = sources.readable(Source::Cancel, &self.cancel).wait(None)?;
+        if ready.has(Source::Cancel) {
             return Err(ErrorKind::ConnectionAborted.into());
         }
         // A virtio-serial port whose other end has closed would refuse writes for ever.
-        if awaited == PollFlags::OUT && polled[0].revents().contains(PollFlags::HUP) {
+        if awaited == PollFlags::OUT && ready.events(Source::File).contains(PollFlags::HUP) {
             return Err(ErrorKind::BrokenPipe.into());
         }
         Ok(())

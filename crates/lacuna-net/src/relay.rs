@@ -6,10 +6,9 @@ use std::io::{self, BufReader, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Instant;
 
+use lacuna_base::wait::{PollFlags, Sources, is_ready};
 use lacuna_base::{Notifier, frame};
 use parking_lot::Mutex;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::retry_on_intr;
 use serde::{Deserialize, Serialize};
 
 use crate::{GuestOffloads, MAX_FRAME, NetworkBackend, Offload};
@@ -64,8 +63,7 @@ impl NetworkBackend for Relay {
     }
 
     fn receive(&mut self) -> Option<(&[u8], Offload)> {
-        let mut sources = [PollFd::new(&self.stream, PollFlags::IN)];
-        poll(&mut sources, Some(&Timespec::default())).ok().filter(|&ready| ready > 0)?;
+        is_ready(&self.stream, PollFlags::IN).then_some(())?;
         match read(&self.stream, &mut self.buffer).ok()? {
             (Header::Frame(offload), frame) => Some((frame, offload)),
             (Header::Restart(_), _) => None,
@@ -77,17 +75,24 @@ impl NetworkBackend for Relay {
     }
 }
 
+#[derive(PartialEq)]
+enum Source {
+    Stop,
+    Network,
+    Transmitted,
+}
+
 /// The back end's end. Each direction has a thread of its own, so that the two ends never both wait to write.
 pub struct RelayServer {
     network: Mutex<Box<dyn NetworkBackend>>,
     source: OwnedFd,
-    news: Notifier,
+    transmitted: Notifier,
 }
 
 impl RelayServer {
     pub fn new(network: Box<dyn NetworkBackend>) -> io::Result<Self> {
-        let (source, news) = (network.source().try_clone_to_owned()?, Notifier::new()?);
-        Ok(Self { network: Mutex::new(network), source, news })
+        let (source, transmitted) = (network.source().try_clone_to_owned()?, Notifier::new()?);
+        Ok(Self { network: Mutex::new(network), source, transmitted })
     }
 
     /// Passes on what the guest sends, until the stream ends.
@@ -100,28 +105,26 @@ impl RelayServer {
                     self.network.lock().transmit(frame, offload, Instant::now())
                 }
             }
-            self.news.notify();
+            self.transmitted.notify();
         }
     }
 
     /// Writes what comes for the guest, until `stop` is readable.
     pub fn deliver(&self, stop: BorrowedFd, mut stream: impl Write) -> io::Result<()> {
-        let Self { network, source, news } = self;
+        let Self { network, source, transmitted } = self;
         loop {
             let due = network.lock().service(Instant::now());
             let next =
                 || network.lock().receive().map(|(it, work)| encode(&Header::Frame(work), it));
             std::iter::from_fn(next).try_for_each(|bytes| stream.write_all(&bytes?))?;
-            let left =
-                due.map(|due| Timespec::try_from(due.saturating_duration_since(Instant::now())));
-            let left = left.transpose().map_err(io::Error::other)?;
-            let mut sources = [stop, source.as_fd(), news.as_fd()]
-                .map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN));
-            retry_on_intr(|| poll(&mut sources, left.as_ref()))?;
-            if !sources[0].revents().is_empty() {
+            let sources = Sources::new()
+                .readable(Source::Stop, &stop)
+                .readable(Source::Network, source)
+                .readable(Source::Transmitted, transmitted);
+            if sources.wait(due)?.has(Source::Stop) {
                 return Ok(());
             }
-            news.clear();
+            transmitted.clear();
         }
     }
 }

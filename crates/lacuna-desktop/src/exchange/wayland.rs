@@ -7,11 +7,12 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use lacuna_base::wait::{self, PollFlags};
 use lacuna_protocol::guest::MAX_CLIPBOARD;
 use parking_lot::Mutex;
-use rustix::event::{PollFd, PollFlags, poll};
 use wayland_client::backend::Backend;
 use wayland_client::globals::{GlobalListContents, registry_queue_init};
 use wayland_client::protocol::wl_callback::WlCallback;
@@ -80,8 +81,8 @@ fn has(offer: &WlDataOffer, kind: &str) -> bool {
     offer.data::<Kinds>().is_some_and(|kinds| kinds.lock().iter().any(|it| it == kind))
 }
 
-fn is_ready(file: impl AsFd, flags: PollFlags) -> bool {
-    poll(&mut [PollFd::new(&file, flags)], PATIENCE.try_into().ok().as_ref()) == Ok(1)
+fn becomes_ready(file: impl AsFd, flags: PollFlags) -> bool {
+    wait::until_ready(file, flags, Some(Instant::now() + PATIENCE)).unwrap_or(false)
 }
 
 impl Exchange {
@@ -108,7 +109,10 @@ impl Exchange {
         drop(writer);
         let (mut all, mut piece) = (Vec::new(), [0; PIPE_BUF]);
         while all.len() as u64 <= MAX_CLIPBOARD {
-            ensure!(is_ready(&reader, PollFlags::IN), "the program that has it does not answer");
+            ensure!(
+                becomes_ready(&reader, PollFlags::IN),
+                "the program that has it does not answer"
+            );
             match reader.read(&mut piece)? {
                 0 => break,
                 count => all.extend(&piece[..count]),
@@ -143,7 +147,7 @@ fn paths(list: &[u8]) -> impl Iterator<Item = OsString> {
 fn give(pipe: &OwnedFd, text: &str) {
     let mut pieces = text.as_bytes().chunks(PIPE_BUF);
     let _whole = pieces
-        .all(|piece| is_ready(pipe, PollFlags::OUT) && rustix::io::write(pipe, piece).is_ok());
+        .all(|piece| becomes_ready(pipe, PollFlags::OUT) && rustix::io::write(pipe, piece).is_ok());
 }
 
 /// `Dispatch` for one kind of object.

@@ -1,16 +1,16 @@
 //! One client's request, from its arrival to its reply.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use lacuna_base::frame;
+use lacuna_base::wait::PollFlags;
 use lacuna_protocol::agent_service::{KILLED, ServiceReply, ServiceRequest};
 use lacuna_protocol::guest::{
     self, AgentCommand, Change, ChangeFilter, JobControl, JobSpec, MAX_CLIPBOARD,
 };
 use lacuna_protocol::{Descriptor, Link};
-use rustix::event::{PollFd, PollFlags};
 
 use super::agent::Agent;
 use super::job::Job;
@@ -65,12 +65,9 @@ impl Client {
     }
 
     /// A folder's next entry waits on the link until the last one is sent. A hang-up is always heard.
-    pub fn source(&self) -> PollFd<'_> {
+    pub fn source(&self) -> (BorrowedFd<'_>, PollFlags) {
         let is_busy = matches!(&self.work, Some(Work::Upload(upload)) if !upload.is_idle());
-        PollFd::from_borrowed_fd(
-            self.link.as_fd(),
-            if is_busy { PollFlags::empty() } else { PollFlags::IN },
-        )
+        (self.link.as_fd(), if is_busy { PollFlags::empty() } else { PollFlags::IN })
     }
 
     fn job(&self) -> Option<&Job> {
@@ -82,12 +79,12 @@ impl Client {
         self.job().is_some_and(|job| job.is_main || job.has_terminal) && agent.user.hold.is_set()
     }
 
-    pub fn awaited(&self, agent: &mut Agent) -> Vec<PollFd<'_>> {
+    pub fn awaited(&self, agent: &mut Agent) -> Vec<(BorrowedFd<'_>, PollFlags)> {
         let job = self
             .job()
             .filter(|_| !self.is_held(agent))
             .zip(self.port.and_then(|port| agent.sockets.get(port)));
-        job.map(|(job, socket)| job.awaited(socket).collect()).unwrap_or_default()
+        job.map(|(job, socket)| job.awaited(socket)).unwrap_or_default()
     }
 
     /// Its link is readable. Returns whether it is over.

@@ -5,9 +5,9 @@ use std::io::{self, IsTerminal, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
+use lacuna_base::wait::{PollFlags, is_ready};
 use lacuna_protocol::agent_service::{KILLED, ServiceReply};
 use lacuna_protocol::guest::{ChunkKind, JobControl, JobSpec};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, fstat};
 use rustix::io::Errno;
 use rustix::termios::{OutputModes, tcgetattr};
@@ -20,10 +20,6 @@ const PIPE_BUF: usize = 4096;
 const STREAMS: [(ChunkKind, &str); 2] =
     [(ChunkKind::Output, "standard output"), (ChunkKind::Errors, "standard error")];
 const WAITING: &str = "lacuna: the program has ended, but a process that it started still has its output open; Ctrl-C ends the wait\n";
-
-fn is_ready(file: impl AsFd, flags: PollFlags) -> bool {
-    poll(&mut [PollFd::new(&file, flags)], Some(&Timespec::default())) == Ok(1)
-}
 
 fn is_device(file: &File) -> bool {
     fstat(file).is_ok_and(|it| FileType::from_raw_mode(it.st_mode) == FileType::CharacterDevice)
@@ -133,14 +129,14 @@ impl Job {
         source.filter(|_| self.has_started && self.status.is_none())
     }
 
-    /// What would let it advance.
-    pub fn awaited(&self, socket: &Socket) -> impl Iterator<Item = PollFd<'_>> + use<'_> {
+    /// The descriptors and events that would let it advance.
+    pub fn awaited(&self, socket: &Socket) -> Vec<(BorrowedFd<'_>, PollFlags)> {
+        let input = self.input(socket).map(|file| (file, PollFlags::IN));
         let output =
             self.sinks[self.pending.0].file.as_ref().filter(|_| !self.pending.1.is_empty());
-        let input = self.input(socket).map(|file| PollFd::from_borrowed_fd(file, PollFlags::IN));
+        let output = output.map(|file| (file.as_fd(), PollFlags::OUT));
         let idle = self.sinks.iter().filter_map(Sink::idle_file);
-        (input.into_iter().chain(output.map(|file| PollFd::new(file, PollFlags::OUT))))
-            .chain(idle.map(|file| PollFd::new(file, PollFlags::empty())))
+        idle.map(|file| (file.as_fd(), PollFlags::empty())).chain(input).chain(output).collect()
     }
 
     pub fn advance(&mut self, socket: &mut Socket) -> Option<ServiceReply> {

@@ -19,11 +19,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use lacuna_base::Notifier;
+use lacuna_base::wait::{PollFlags, Sources};
 use lacuna_devices::virtio::Packets;
 use lacuna_protocol::Link;
 use lacuna_protocol::agent_service::{AgentConfig, MemfdPayload, ToWarden};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::retry_on_intr;
 
 use self::agent::Agent;
 pub use self::agent::Keyboard;
@@ -40,6 +39,19 @@ use crate::console::ConsoleHold;
 pub struct AgentService {
     agent: Agent,
     clients: Vec<Client>,
+}
+
+#[derive(PartialEq)]
+enum Source {
+    Stop,
+    Packets,
+    TokenReplies,
+    ClockJump,
+    NewClient,
+    /// The link of the client with this index.
+    Client(usize),
+    /// A job's standard stream or the tokens' outlet. Each turn of the loop tries all of those.
+    Stream,
 }
 
 /// Dropping it ends a thread that polls its other half.
@@ -119,47 +131,41 @@ impl AgentService {
 
     /// Hears the clients that have something. Returns whether to go on.
     fn wait(&mut self, is_busy: bool) -> io::Result<bool> {
-        let (Self { agent, clients }, now) = (self, Instant::now());
-        let streams: Vec<_> = clients.iter().flat_map(|client| client.awaited(agent)).collect();
-        let own = [
-            agent.user.stop.as_fd(),
-            agent.sockets.packets.notifier(),
-            agent.tokens.notifier(),
-            agent.user.agent_socket.as_fd(),
-            agent.clock.is_due.as_fd(),
-        ];
-        let own = own.map(|file| PollFd::from_borrowed_fd(file, PollFlags::IN));
-        let mut polled: Vec<_> =
-            own.into_iter().chain(clients.iter().map(Client::source)).chain(streams).collect();
-        polled.extend(agent.tokens.awaited(&agent.user));
-        let dues = clients
-            .iter()
-            .map(|client| client.deadline)
-            .chain([agent.due(now), is_busy.then_some(now)]);
-        let due = dues.flatten().min();
-        let timeout =
-            due.and_then(|due| Timespec::try_from(due.saturating_duration_since(now)).ok());
-        lacuna_base::registers::overwrite();
-        retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;
-        let ready: Vec<_> = polled.iter().map(|it| !it.revents().is_empty()).collect();
-        let mut ready = ready.into_iter();
-        let [is_stopped, is_rung, has_replies, has_client, is_time_due] =
-            [(); 5].map(|()| ready.next() == Some(true));
-        if is_rung {
+        let Self { agent, clients } = self;
+        let mut sources = Sources::new();
+        for (index, client) in clients.iter().enumerate() {
+            let (link, events) = client.source();
+            sources.extend([(Source::Client(index), link, events)]);
+            let streams = client.awaited(agent).into_iter();
+            sources.extend(streams.map(|(file, events)| (Source::Stream, file, events)));
+        }
+        let outlet = agent.tokens.awaited(&agent.user);
+        sources.extend(outlet.map(|file| (Source::Stream, file, PollFlags::OUT)));
+        let now = Instant::now();
+        let deadlines = clients.iter().map(|client| client.deadline);
+        let ready = sources
+            .readable(Source::Stop, &agent.user.stop)
+            .readable_fd(Source::Packets, agent.sockets.packets.notifier())
+            .readable_fd(Source::TokenReplies, agent.tokens.notifier())
+            .readable(Source::ClockJump, &agent.clock.is_due)
+            .readable(Source::NewClient, &agent.user.agent_socket)
+            .wait(deadlines.chain([agent.due(now), is_busy.then_some(now)]).flatten().min())?;
+        if ready.has(Source::Packets) {
             agent.sockets.packets.clear_notifier();
         }
-        if is_time_due {
+        if ready.has(Source::ClockJump) {
             agent.send_time();
         }
-        if has_replies {
+        if ready.has(Source::TokenReplies) {
             agent.tokens.deliver(&mut agent.sockets);
         }
         let count = clients.len();
-        clients.retain_mut(|client| !(ready.next() == Some(true) && client.hear(agent, count)));
-        if has_client {
+        let mut are_ready = (0..count).map(|index| ready.has(Source::Client(index)));
+        clients.retain_mut(|client| !(are_ready.next() == Some(true) && client.hear(agent, count)));
+        if ready.has(Source::NewClient) {
             let Some(socket) = agent.user.agent_socket.receive()? else { return Ok(false) };
             clients.push(Client::new(socket)?);
         }
-        Ok(!is_stopped)
+        Ok(!ready.has(Source::Stop))
     }
 }

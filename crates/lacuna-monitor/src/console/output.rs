@@ -1,14 +1,20 @@
+//! The console's output, on its way to the user.
+
 use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
+use lacuna_base::wait::{self, PollFlags};
 use nix::sys::signal::Signal;
 use parking_lot::Mutex;
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use zeroize::Zeroizing;
 
 use super::filter::EscapeFilter;
+
+/// A signal ends a blocking write, but not a wait, so a wait for a slow reader is kept this short.
+const HALT_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Why output has stopped.
 #[derive(Debug, PartialEq, Eq)]
@@ -71,7 +77,8 @@ impl ConsoleOutput {
                 Err(Errno::INTR | Errno::AGAIN) if halt.load(Ordering::Acquire) => break,
                 Err(Errno::INTR) => {}
                 Err(Errno::AGAIN) => {
-                    let _ = poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], None);
+                    let deadline = Instant::now() + HALT_CHECK_INTERVAL;
+                    let _ = wait::until_ready(&self.file, PollFlags::OUT, Some(deadline));
                 }
                 Err(_) if self.failed.swap(true, Ordering::Relaxed) => break,
                 Err(error) => return Err(OutputFailure::of(error, self.filter.is_some())),

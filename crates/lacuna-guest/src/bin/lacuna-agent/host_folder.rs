@@ -7,10 +7,11 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
+use lacuna_base::wait::{self, PollFlags};
 use lacuna_guest::scope::is_hidden;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, Reader, WatchFlags};
 
 use crate::account::Account;
@@ -18,7 +19,7 @@ use crate::offers::Offers;
 use crate::{during, start};
 
 /// Programs save in several steps, so a file is offered once the folder has been quiet for this long.
-const QUIET: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+const QUIET: Duration = Duration::from_secs(1);
 
 /// Not a setting, a backup, a download in progress or its empty placeholder. The last review lists those.
 fn is_finished(path: &Path) -> bool {
@@ -65,8 +66,8 @@ pub fn watch(account: &Account, offers: &Arc<Offers>) -> io::Result<()> {
         let (mut reader, mut watches) =
             (Reader::new(&events, &mut buffer), Watches { events: &events, folders });
         loop {
-            let patience = Some(&QUIET).filter(|_| !saved.is_empty());
-            if poll(&mut [PollFd::new(&events, PollFlags::IN)], patience) == Ok(0) {
+            let deadline = (!saved.is_empty()).then(|| Instant::now() + QUIET);
+            if !wait::until_ready(&events, PollFlags::IN, deadline)? {
                 saved.retain(|path| is_finished(path));
                 let _ =
                     offers.offer(|changes| changes.exports(&saved)).inspect_err(crate::complain);

@@ -15,7 +15,6 @@ use lacuna_protocol::token::{
     self, KeyOperation, KeyUsage, OperationKind, Token, TokenRefusal, TokenReply, TokenRequest,
 };
 use lacuna_token::TokenLog;
-use rustix::event::PollFd;
 
 use self::lanes::{Caller, Lanes};
 use self::outlet::Outlet;
@@ -72,7 +71,7 @@ impl Tokens {
         self.pool.notifier()
     }
 
-    pub fn awaited(&self, user: &User) -> Option<PollFd<'_>> {
+    pub fn awaited(&self, user: &User) -> Option<BorrowedFd<'_>> {
         self.outlet.as_ref().filter(|_| !user.hold.is_set())?.awaited()
     }
 

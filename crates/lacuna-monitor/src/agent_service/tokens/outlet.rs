@@ -2,9 +2,9 @@
 
 use std::fs::File;
 use std::io::IsTerminal;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use lacuna_protocol::token::KeyUsage;
-use rustix::event::{PollFd, PollFlags};
 
 use crate::agent_service::job::write_what_fits;
 
@@ -23,9 +23,9 @@ impl Outlet {
         Self { is_terminal: file.is_terminal(), file, unwritten: Vec::new() }
     }
 
-    /// What would let [`Outlet::flush`] go on.
-    pub fn awaited(&self) -> Option<PollFd<'_>> {
-        (!self.unwritten.is_empty()).then(|| PollFd::new(&self.file, PollFlags::OUT))
+    /// The file that must become writable for [`Outlet::flush`] to go on.
+    pub fn awaited(&self) -> Option<BorrowedFd<'_>> {
+        (!self.unwritten.is_empty()).then(|| self.file.as_fd())
     }
 
     pub fn begin(&mut self, number: u64, usage: &KeyUsage) {

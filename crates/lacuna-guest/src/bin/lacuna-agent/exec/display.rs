@@ -11,9 +11,10 @@ use std::process::Stdio;
 use std::sync::{Arc, OnceLock};
 use std::{env, thread};
 
+use lacuna_base::passing;
+use lacuna_base::wait::Sources;
 use lacuna_guest::layout::DriverGroup;
 use lacuna_guest::messages::{AgentEvent, ExecEnvironment};
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::{AGENT, KIT, drivers, give_devices, replace};
@@ -21,7 +22,6 @@ use crate::account::Account;
 use crate::monitor::Monitor;
 use crate::windows::wayland;
 use crate::{during, local};
-use lacuna_base::passing;
 
 /// How the compositor starts the agent, as its only program.
 pub const HOLD: &str = "hold-display";
@@ -143,12 +143,15 @@ impl Display {
         cage.args(["--", AGENT, HOLD]).stdin(Stdio::null()).stdout(writer);
         let cage = self.account.act(|| cage.spawn()).map_err(during("cage"))?;
         let exit = pidfd_open(Pid::from_child(&cage), PidfdFlags::empty())?;
-        let (mut polled, mut line) = (
-            [PollFd::new(&output, PollFlags::IN), PollFd::new(&exit, PollFlags::IN)],
-            String::new(),
-        );
-        rustix::io::retry_on_intr(|| poll(&mut polled, None))?;
-        if polled[1].revents().is_empty() {
+        #[derive(PartialEq)]
+        enum Source {
+            Output,
+            Exit,
+        }
+        let sources =
+            Sources::new().readable(Source::Output, &output).readable(Source::Exit, &exit);
+        let mut line = String::new();
+        if !sources.wait(None)?.has(Source::Exit) {
             BufReader::new(output).read_line(&mut line)?;
         }
         let names = line

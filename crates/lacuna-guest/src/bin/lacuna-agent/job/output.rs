@@ -6,9 +6,10 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
+use lacuna_base::Notifier;
+use lacuna_base::wait::{PollFlags, Sources, is_ready};
 use lacuna_guest::messages::ChunkKind;
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
-use rustix::io::{Errno, retry_on_intr};
+use rustix::io::Errno;
 
 use crate::monitor::Stream;
 
@@ -25,19 +26,28 @@ pub enum Notice {
     End(Option<u8>),
 }
 
-pub struct NoticeSender(Sender<Notice>, OwnedFd);
+pub struct NoticeSender(Sender<Notice>, Notifier);
 
 impl NoticeSender {
     /// The job may just have ended.
     pub fn send(&self, notice: Notice) {
-        _ = (self.0.send(notice), rustix::io::write(&self.1, &1_u64.to_ne_bytes()));
+        _ = self.0.send(notice);
+        self.1.notify();
     }
+}
+
+#[derive(PartialEq)]
+enum Source {
+    /// One of the job's streams, by its index.
+    Stream(usize),
+    Notice,
+    Exit,
 }
 
 pub struct Output {
     sources: Vec<(ChunkKind, File)>,
     notices: Receiver<Notice>,
-    wake: OwnedFd,
+    wake: Notifier,
     buffer: Vec<u8>,
     /// The last [`Notice::End`].
     ending: Option<Option<u8>>,
@@ -45,7 +55,7 @@ pub struct Output {
 
 impl Output {
     pub fn new(sources: Vec<(ChunkKind, File)>) -> io::Result<(Self, NoticeSender)> {
-        let ((sender, notices), wake) = (channel(), eventfd(0, EventfdFlags::CLOEXEC)?);
+        let ((sender, notices), wake) = (channel(), Notifier::new()?);
         let notifier = NoticeSender(sender, wake.try_clone()?);
         Ok((Self { sources, notices, wake, buffer: vec![0; PIECE], ending: None }, notifier))
     }
@@ -72,10 +82,7 @@ impl Output {
 
     fn is_open(&self) -> bool {
         // A stream whose writers have all gone has an end, and is read to it even after the user has had enough.
-        let is_hung_up = |(_, source): &(_, File)| {
-            poll(&mut [PollFd::new(source, PollFlags::empty())], Some(&Timespec::default()))
-                == Ok(1)
-        };
+        let is_hung_up = |(_, source): &(_, File)| is_ready(source, PollFlags::empty());
         !self.sources.is_empty() && (self.ending.is_none() || self.sources.iter().any(is_hung_up))
     }
 
@@ -86,15 +93,16 @@ impl Output {
         patience: Option<Duration>,
         mut stream: &Stream,
     ) -> io::Result<(bool, Duration)> {
-        let files = self.sources.iter().map(|(_, source)| source.as_fd());
-        let files = files.chain([self.wake.as_fd()]).chain(exit.map(AsFd::as_fd));
-        let mut polled: Vec<_> =
-            files.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
-        let (timeout, start) = (patience.and_then(|it| it.try_into().ok()), Instant::now());
-        retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;
-        let (waited, count) = (start.elapsed(), self.sources.len());
-        let ready: Vec<_> = polled.iter().map(|it| !it.revents().is_empty()).collect();
-        for index in (0..count).rev().filter(|index| ready[*index]) {
+        let mut sources = Sources::new().readable(Source::Notice, &self.wake);
+        for (index, (_, file)) in self.sources.iter().enumerate() {
+            sources = sources.readable(Source::Stream(index), file);
+        }
+        let sources = sources.readable_fd(Source::Exit, exit.map(AsFd::as_fd));
+        let start = Instant::now();
+        let ready = sources.wait(patience.map(|patience| start + patience))?;
+        let waited = start.elapsed();
+        for index in (0..self.sources.len()).rev().filter(|index| ready.has(Source::Stream(*index)))
+        {
             let (kind, source) = &mut self.sources[index];
             match source.read(&mut self.buffer) {
                 Ok(count @ 1..) => stream.write_all(&kind.with(&self.buffer[..count]))?,
@@ -103,8 +111,8 @@ impl Output {
                 _ => drop(self.sources.remove(index)),
             }
         }
-        if ready[count] {
-            rustix::io::read(&self.wake, &mut [0; 8])?;
+        if ready.has(Source::Notice) {
+            self.wake.clear();
             for notice in self.notices.try_iter() {
                 match notice {
                     Notice::Close(closed) => self.sources.retain(|(kind, _)| *kind != closed),
@@ -112,6 +120,6 @@ impl Output {
                 }
             }
         }
-        Ok((ready.get(count + 1) == Some(&true), waited))
+        Ok((ready.has(Source::Exit), waited))
     }
 }

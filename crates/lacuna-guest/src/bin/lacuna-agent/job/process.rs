@@ -7,10 +7,10 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, ExitStatus, Stdio};
 
+use lacuna_base::wait::{self, PollFlags};
 use lacuna_guest::messages::{JobSpec, JobTerminal};
 use nix::libc;
 use nix::sys::signal::{SigSet, Signal};
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, PidfdFlags, WaitOptions, getpid, pidfd_open, setpgid, waitpid};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
@@ -78,8 +78,9 @@ fn leave_a_leader(report: &PipeWriter) -> io::Result<()> {
     rustix::stdio::dup2_stdout(pidfd_open(program, PidfdFlags::empty())?)?;
     // SAFETY: nothing uses these descriptors again. One of them keeps the agent's `spawn` waiting.
     unsafe { libc::syscall(libc::SYS_close_range, 2_u32, u32::MAX, 0_u32) };
-    let ended = retry_on_intr(|| poll(&mut [PollFd::new(&stdout(), PollFlags::IN)], None));
-    let status = ended.and_then(|_| tcsetpgrp(stdin(), getpid())).is_err();
+    // This wait allocates nothing, as a forked copy of a program with threads must not.
+    let ended = wait::until_ready(stdout(), PollFlags::IN, None);
+    let status = ended.is_err() || tcsetpgrp(stdin(), getpid()).is_err();
     // SAFETY: `_exit` runs no handler and touches no memory.
     unsafe { libc::_exit(status.into()) }
 }
