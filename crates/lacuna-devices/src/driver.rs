@@ -51,6 +51,8 @@ pub struct Guest {
     pub board: Arc<Board>,
     pub memory: GuestMemory,
     pub recorder: Arc<Recorder>,
+    /// Where the virtio drivers' rings start.
+    pub first_ring: u64,
 }
 
 impl Guest {
@@ -68,7 +70,7 @@ impl Guest {
         };
         let firmware_config = FirmwareConfig::new(2, vec![("etc/example", b"contents".to_vec())]);
         let board = Board::new(&wiring, 2, firmware_config, parts).unwrap();
-        Self { board: Arc::new(board), memory, recorder }
+        Self { board: Arc::new(board), memory, recorder, first_ring: 0 }
     }
 
     pub fn put(&self, address: u64, bytes: &[u8]) {
@@ -147,7 +149,19 @@ pub struct Virtio {
 impl Virtio {
     pub const STATUS: u64 = 0x14;
 
-    /// Finds the device's structures, and starts it with the queue on MSI-X vector 1.
+    /// Finds the device's structures, and goes on from where the queue's ring stands.
+    pub fn find(guest: &Guest, slot: u8, queue: u16) -> Self {
+        let dword = |offset| u64::from(u32::from_le_bytes(guest.read_config(slot, offset)));
+        let bar = dword(0x10) & !0xf | dword(0x14) << 32;
+        let capabilities = guest.capabilities(slot);
+        let [common, doorbell, isr, config] = [1, 2, 3, 4]
+            .map(|kind| capabilities.get(&(0x09, kind)).map_or(0, |at| bar + dword(at + 8)));
+        let rings = guest.first_ring + (4 * u64::from(slot) + u64::from(queue)) * 0x4000;
+        let submitted = u16::from_le_bytes(guest.get(rings + 0x1002));
+        Self { common, doorbell, isr, config, rings, submitted }
+    }
+
+    /// Starts the device with the queue on MSI-X vector 1.
     pub fn start(guest: &Guest, slot: u8, queue: u16) -> Self {
         let [driver] = Self::start_all(guest, slot, [queue]);
         driver
@@ -166,11 +180,7 @@ impl Virtio {
         features: u32,
     ) -> [Self; N] {
         guest.write_config(slot, 0x04, &[0x06, 0]);
-        let dword = |offset| u64::from(u32::from_le_bytes(guest.read_config(slot, offset)));
-        let bar = dword(0x10) & !0xf | dword(0x14) << 32;
-        let capabilities = guest.capabilities(slot);
-        let [common, doorbell, isr, config] = [1, 2, 3, 4]
-            .map(|kind| capabilities.get(&(0x09, kind)).map_or(0, |at| bar + dword(at + 8)));
+        let common = Self::find(guest, slot, 0).common;
         let set = |offset, bytes: &[u8]| guest.board.write_memory(common + offset, bytes);
         set(Self::STATUS, &[0]);
         for (half, accepted) in (0_u32..).zip([features, 1]) {
@@ -179,7 +189,8 @@ impl Virtio {
         }
         set(Self::STATUS, &[0x0b]);
         let drivers = queues.map(|queue| {
-            let rings = (4 * u64::from(slot) + u64::from(queue)) * 0x4000;
+            let driver = Self { submitted: 0, ..Self::find(guest, slot, queue) };
+            let rings = driver.rings;
             guest.put(rings, &[0; 0x3000]);
             for (offset, value) in [(0x16, queue), (0x18, RING_SIZE), (0x1a, 1), (0x1c, 1)] {
                 set(offset, &value.to_le_bytes());
@@ -187,7 +198,7 @@ impl Virtio {
             for area in 0..3 {
                 set(0x20 + 8 * area, &(rings + 0x1000 * area).to_le_bytes());
             }
-            Self { common, doorbell, isr, config, rings, submitted: 0 }
+            driver
         });
         set(Self::STATUS, &[0x0f]);
         assert_eq!(guest.load(common + Self::STATUS), [0x0f]);

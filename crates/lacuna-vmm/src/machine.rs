@@ -59,7 +59,7 @@ pub struct MachineState {
     clock: u64,
     chips: Chips,
     vcpus: Vec<Registers>,
-    board: BoardState,
+    pub board: BoardState,
     variables: Vec<u8>,
 }
 

@@ -13,6 +13,7 @@ mod ramfb;
 mod rtc;
 mod serial;
 mod sound;
+mod stored;
 mod transport;
 mod vsock;
 mod xhci;

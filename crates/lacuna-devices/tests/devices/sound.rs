@@ -29,6 +29,12 @@ struct State {
     is_lost: bool,
 }
 
+impl Host {
+    pub fn played(&self) -> Vec<u8> {
+        self.0.lock().played.clone()
+    }
+}
+
 impl SoundBackend for Host {
     fn start(&mut self, direction: SoundDirection) {
         self.0.lock().is_listening |= direction == SoundDirection::Capture;

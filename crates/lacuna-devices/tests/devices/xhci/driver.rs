@@ -79,6 +79,12 @@ impl Driver {
         driver
     }
 
+    /// Goes on where [`Driver::start`] ended, on a board that was restored.
+    pub fn find(guest: Guest) -> Self {
+        let ends = [COMMANDS + 3 * 16, ring_of(1), 0, ring_of(3), ring_of(4)];
+        Self { port: guest.get::<1>(INPUT + 38)[0], guest, read_events: 0, ends }
+    }
+
     pub fn xhci(&self) -> &Xhci {
         self.guest.board.usb().unwrap()
     }

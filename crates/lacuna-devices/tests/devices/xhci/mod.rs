@@ -1,6 +1,6 @@
 #![expect(clippy::unwrap_used, reason = "test helpers")]
 
-mod driver;
+pub mod driver;
 mod hostile;
 
 use lacuna_devices::driver::{FREE, RAM};
