@@ -176,7 +176,7 @@ impl Job<'_> {
     /// The same as [`Job::next_event`], for another thread. It ends early if the emulated host does.
     pub fn events(&self) -> io::Result<impl Iterator<Item = Event> + use<>> {
         let lane = self.lane.try_clone()?;
-        Ok(std::iter::from_fn(move || frame::receive(&lane).ok()))
+        Ok(std::iter::from_fn(move || frame::receive(&lane, frame::LIMIT).ok()))
     }
 
     /// Waits for what the program does next. [`Event::Exited`] is the last.
