@@ -238,3 +238,24 @@ impl Facts {
         };
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_stored_facts_of_version_1_still_open() {
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored/version-1");
+        let samples = [
+            ("starter", 256),
+            ("bios", 2048),
+            ("kernel", 512),
+            ("desktop", 4096),
+            ("exec", 1024),
+            ("primary", 768),
+        ];
+        for (name, memory_mib) in samples {
+            let bytes = std::fs::read(format!("{folder}/{name}.facts")).unwrap();
+            let facts: super::Facts = postcard::from_bytes(&bytes).unwrap();
+            assert_eq!(facts.memory_mib, memory_mib);
+        }
+    }
+}
