@@ -7,8 +7,8 @@ use anyhow::Result;
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::launcher::entries::{Entries, ICON};
-use crate::options::Cli;
+use super::options::Cli;
+use crate::host::launcher::entries::{Entries, ICON};
 
 const COMPLETIONS: [(Shell, &str); 3] = [
     (Shell::Bash, "bash-completion/completions/lacuna"),

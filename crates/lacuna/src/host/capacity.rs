@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use crate::size::Size;
+use crate::config::size::Size;
 
 /// Less does not hold a firmware's own tables.
 const SMALLEST: Size = Size { mib: 32 };

@@ -5,15 +5,25 @@ pub mod cgroup;
 mod default_output;
 pub mod disks;
 pub mod display;
+pub mod draft;
+pub mod exec;
 pub mod firmware;
 pub mod folders;
+pub mod hardware;
 pub mod hibernation;
+pub mod image;
 pub mod keyboard;
 pub mod kvm;
+pub mod launcher;
 pub mod modules;
+pub mod network;
 pub mod protection;
+pub mod scratch;
+pub mod share;
 pub mod sound;
-pub mod terminal;
+pub mod store;
+pub mod usb;
+pub mod vfio;
 
 use std::path::{Path, PathBuf};
 

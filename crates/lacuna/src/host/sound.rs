@@ -16,7 +16,7 @@ use rustix::io::Errno;
 use super::default_output::Output;
 use super::protection::Protection;
 use super::read;
-use crate::message::say;
+use crate::ui::message::say;
 
 /// How soon a session notices that the user has put headphones on.
 const POLL_PERIOD: Duration = Duration::from_secs(1);

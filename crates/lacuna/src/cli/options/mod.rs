@@ -1,0 +1,235 @@
+//! The command line. Scripts depend on these spellings.
+
+mod parse;
+mod saving;
+mod session;
+pub mod usage;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+pub use self::parse::{parse, with_flags};
+pub use self::saving::*;
+pub use self::session::*;
+use super::help;
+use crate::host::network::Net;
+use crate::host::vfio::pci::Function;
+
+/// Runs an unmodified system in a private session, and wipes the session from the host when it ends.
+#[derive(Parser)]
+#[command(name = "lacuna", version, help_template = help::TEMPLATE, before_help = help::LACUNA, after_help = help::ESCAPE)]
+pub struct Cli {
+    /// Show messages in a window, and print nothing; for launchers
+    #[arg(long)]
+    in_window: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start a session
+    Run(Box<RunOptions>),
+    /// Open a document in the desktop guest, with no network
+    #[command(mut_arg("net", |net| net.default_value("none")))]
+    Open(OpenOptions),
+    /// Run a program of the host's in a session: it sees your files, and what it writes vanishes
+    Exec(ExecOptions),
+    /// Save a system once it has booted, so that sessions start from it at once
+    #[command(subcommand)]
+    Checkpoint(CheckpointCommand),
+    /// Run a machine that is not private, and that can fork private children
+    #[command(before_help = help::PRIMARY, after_help = help::PRIMARY_WARNING, mut_args = hide_the_hosts)]
+    Primary(Box<PrimaryOptions>),
+    /// Open a terminal in a running session
+    Shell {
+        /// From `lacuna list`; not needed when only one session runs
+        id: Option<String>,
+        /// Run this instead of a shell
+        #[arg(value_name = "PROGRAM", last = true)]
+        program: Vec<OsString>,
+    },
+    /// Copy files or folders to a running session's folder ~/Imported
+    Send {
+        #[arg(value_name = "FILE", required = true)]
+        files: Vec<PathBuf>,
+        /// From `lacuna list`; not needed when only one session runs
+        #[arg(long, value_name = "ID")]
+        to: Option<String>,
+    },
+    /// Show your running sessions
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// End a session, and wait for its wipe
+    Stop {
+        /// From `lacuna list`; not needed when only one session runs
+        id: Option<String>,
+        /// End all your sessions
+        #[arg(long, conflicts_with = "id")]
+        all: bool,
+    },
+    /// Hand the USB keyboard and mouse to a session with --input usb, or take them back
+    Switch {
+        /// From `lacuna list`; not needed when only one session runs
+        id: Option<String>,
+    },
+    /// Show how a running session has used the keys of --token
+    #[command(subcommand)]
+    Token(TokenCommand),
+    /// Show what this host would keep of a session, with the reasons and the fixes
+    Doctor(DoctorOptions),
+    /// Check the promise: run sessions on an emulated host, and search all of its RAM, swap and disk
+    #[command(before_help = help::VERIFY, after_help = help::VERIFY_SCOPE)]
+    Verify(VerifyOptions),
+    /// Build the guests that come with Lacuna
+    #[command(subcommand)]
+    Image(ImageCommand),
+    /// Add Lacuna to your desktop's menus, or remove it
+    #[command(subcommand)]
+    Launcher(LauncherCommand),
+    /// Install or remove the kernel modules, which seal memory, disk, sound, network and USB input
+    #[command(subcommand)]
+    Modules(ModulesCommand),
+    /// Prepare a network card or a USB controller for --vfio, or undo that
+    #[command(subcommand)]
+    Vfio(VfioCommand),
+    #[command(hide = true)]
+    KeepUsb,
+    #[command(hide = true)]
+    EmulatedAgent,
+    #[command(hide = true)]
+    FragmentMemory,
+    #[command(hide = true)]
+    SaveEmulated {
+        #[arg(long)]
+        once_ready: bool,
+        until: Option<String>,
+    },
+    #[command(hide = true)]
+    OpenReadOnly { path: PathBuf },
+    #[command(hide = true)]
+    WritePackageFiles { share: PathBuf },
+}
+
+#[derive(Subcommand)]
+pub enum TokenCommand {
+    /// List each use and each refusal; the list ends with the session
+    Log {
+        /// From `lacuna list`; not needed when only one session runs
+        id: Option<String>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum LauncherCommand {
+    /// Add "Private session", "Open privately", and an entry for each profile in ~/.config/lacuna/profiles
+    Install {
+        /// Let the entries run without hardware virtualization: slowly, and with no privacy
+        #[arg(long)]
+        emulate: bool,
+    },
+    /// Remove all that `install` has added
+    Remove,
+}
+
+#[derive(Subcommand)]
+pub enum ImageCommand {
+    /// Build a guest from Debian's packages, without root, and print where it is
+    Build {
+        guest: Guest,
+        /// Download the current packages, even if the guest is already built
+        #[arg(long)]
+        refresh: bool,
+    },
+}
+
+#[derive(Clone, Copy, Subcommand)]
+pub enum ModulesCommand {
+    /// Build them with DKMS, and load them now and at each boot; asks for root
+    Install,
+    /// Unload and delete them; asks for root
+    Remove,
+}
+
+#[derive(Subcommand)]
+pub enum VfioCommand {
+    /// Take a device from the host and let you assign it, and print its address; asks for root
+    Prepare(PrepareOptions),
+    /// Give a prepared device back to the host; asks for root
+    Release {
+        /// The address that `prepare` printed
+        device: String,
+    },
+    #[command(hide = true)]
+    Lend {
+        function: Function,
+        user: u32,
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct PrepareOptions {
+    /// A PCI address, or a network interface
+    pub device: String,
+    /// Prepare a virtual function of this network card, and make one if it has none
+    #[arg(long)]
+    pub vf: bool,
+    /// Leave this USB controller with the host until a session asks for it
+    #[arg(long, conflicts_with = "vf")]
+    pub switch: bool,
+    /// Who may assign it [default: you]
+    #[arg(long, value_name = "NAME")]
+    pub user: Option<String>,
+    /// Take it even if the host is using it
+    #[arg(long)]
+    pub force: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Guest {
+    /// The starter guest: Debian's kernel and a busybox shell
+    Minimal,
+    /// A light desktop with Firefox ESR, a PDF viewer, an editor and a video player
+    Desktop,
+    /// The agent and the PKCS#11 module, to install in your own image
+    Agent,
+    #[value(hide = true)]
+    EmulatedHost,
+}
+
+#[derive(Args)]
+pub struct DoctorOptions {
+    #[command(flatten)]
+    pub image: ImageOptions,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Report on this network, as `lacuna run` takes it
+    #[arg(long, value_name = Net::FORMS, default_value = "nat", value_parser = Net::parser())]
+    pub net: Net,
+    #[command(flatten)]
+    pub hardware: HardwareOptions,
+    /// Report on sessions that run with --emulate
+    #[arg(long)]
+    pub emulate: bool,
+}
+
+#[derive(Args)]
+pub struct VerifyOptions {
+    /// Try memory and disk after every way of ending, and each other channel after one
+    #[arg(long)]
+    pub all: bool,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}

@@ -1,0 +1,4 @@
+//! What a session is to be.
+
+pub mod network;
+pub mod size;

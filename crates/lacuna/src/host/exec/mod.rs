@@ -1,0 +1,93 @@
+//! `lacuna exec`: what its program gets from this process.
+
+pub mod kernel;
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use lacuna_protocol::guest::{AGENT, ExecEnvironment};
+use lacuna_protocol::token::{MODULE_PATH, SSH_SOCKET};
+use rustix::fs::{MemfdFlags, Mode, memfd_create};
+use rustix::process::{getegid, geteuid, getgroups, umask};
+
+use super::keyboard::Layout;
+use super::scratch::Scratch;
+use crate::cli::options::{ExecOptions, SessionOptions};
+
+/// Each leads to a server of the host's, which the guest must not try to reach.
+const WITHHELD: [&str; 10] = [
+    "DBUS_SESSION_BUS_ADDRESS",
+    "DBUS_SYSTEM_BUS_ADDRESS",
+    "DISPLAY",
+    "PIPEWIRE_REMOTE",
+    "PULSE_SERVER",
+    "SESSION_MANAGER",
+    "SSH_AUTH_SOCK",
+    "WAYLAND_DISPLAY",
+    "WAYLAND_SOCKET",
+    "XAUTHORITY",
+];
+/// For OpenSSH, and for OpenSSL's engine and provider.
+const FOR_TOKENS: [(&str, &str); 3] = [
+    ("SSH_AUTH_SOCK", SSH_SOCKET),
+    ("PKCS11_MODULE_PATH", MODULE_PATH),
+    ("PKCS11_PROVIDER_MODULE", MODULE_PATH),
+];
+pub const LARGEST_DISK: u64 = 64 << 30;
+const BYTES_PER_INODE: u64 = 16 << 10;
+
+pub fn is_installed(program: impl AsRef<OsStr>) -> bool {
+    let (program, folders) =
+        (program.as_ref(), env::var_os("PATH").unwrap_or("/bin:/usr/bin".into()));
+    match program.as_bytes().contains(&b'/') {
+        true => Path::new(program).exists(),
+        false => env::split_paths(&folders).any(|folder| folder.join(program).is_file()),
+    }
+}
+
+/// The program's name, if a session need not start to find that it does not exist.
+pub fn missing_program(options: &ExecOptions) -> Option<&OsString> {
+    options
+        .program
+        .first()
+        .filter(|it| *it != AGENT && options.session.import.is_empty() && !is_installed(it))
+}
+
+pub fn setting(options: &SessionOptions, has_window: bool) -> Result<ExecEnvironment> {
+    let mask = umask(Mode::empty());
+    umask(mask);
+    let layout =
+        || Layout::of_host().variables().map(|(name, value)| (name, value.into())).collect();
+    let mut environment: Vec<_> =
+        env::vars_os().filter(|(name, _)| !WITHHELD.iter().any(|it| name == it)).collect();
+    if has_window && env::var_os("XDG_RUNTIME_DIR").is_none() {
+        environment
+            .push(("XDG_RUNTIME_DIR".into(), format!("/run/user/{}", geteuid().as_raw()).into()));
+    }
+    if options.has_tokens() {
+        environment.retain(|(name, _)| !FOR_TOKENS.iter().any(|it| name == it.0));
+        environment.extend(FOR_TOKENS.map(|(name, value)| (name.into(), value.into())));
+    }
+    Ok(ExecEnvironment {
+        user: geteuid().as_raw(),
+        group: getegid().as_raw(),
+        groups: getgroups()?.iter().map(|group| group.as_raw()).collect(),
+        umask: mask.bits(),
+        host_name: OsStr::from_bytes(rustix::system::uname().nodename().to_bytes()).into(),
+        folder: env::current_dir().context("the current folder is gone")?.into(),
+        environment,
+        display: has_window.then(layout),
+    })
+}
+
+/// The image of an empty file system, no larger than what the scratch file can hold.
+pub fn blank_disk(scratch: &Scratch) -> Result<File> {
+    const SMALLEST: u64 = 16 << 20;
+    let file = File::from(memfd_create("lacuna-blank-disk", MemfdFlags::CLOEXEC)?);
+    let size = scratch.room()?.clamp(SMALLEST, LARGEST_DISK) / SMALLEST * SMALLEST;
+    lacuna_images::format_ext4(&file, size, size / BYTES_PER_INODE).map(|()| file)
+}

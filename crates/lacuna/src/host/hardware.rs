@@ -1,0 +1,132 @@
+//! The host's devices that a session has, and who has the keyboard and the mouse just now.
+
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use lacuna_protocol::hardware::{
+    Hardware as HardwareConfig, HardwareCommand, Holder, MAX_ASSIGNED,
+};
+
+use super::protection::Protection;
+use super::usb::{self, Usb};
+use super::vfio::Assignable;
+use super::vfio::helper::Lease;
+use crate::cli::options::{HardwareOptions, Input};
+use crate::ui::message::say;
+
+/// It is dropped after the monitor has ended, and then sees the devices back to the host.
+pub struct Hardware {
+    usb: Option<Usb>,
+    passes_input: bool,
+    /// The session's from its start to its end.
+    pub assigned: Vec<Assignable>,
+    /// The controllers that go back and forth. With any, no input device is passed through.
+    pub switched: Vec<Assignable>,
+    lasting_leases: Vec<Lease>,
+    input_leases: Vec<Lease>,
+    /// `None` without `--input usb`.
+    pub holder: Option<Holder>,
+}
+
+impl Hardware {
+    /// Takes nothing from the host yet.
+    pub fn plan(options: &HardwareOptions, protection: Option<&Protection>) -> Result<Self> {
+        let has_usb_input = options.input == Some(Input::Usb);
+        let functions: std::collections::BTreeSet<_> = options.vfio.iter().collect();
+        ensure!(
+            functions.len() <= MAX_ASSIGNED.into(),
+            "a session takes at most {MAX_ASSIGNED} --vfio devices"
+        );
+        let checked = functions.into_iter().map(Assignable::check).collect::<Result<Vec<_>>>()?;
+        let (switched, assigned): (Vec<_>, Vec<_>) =
+            checked.into_iter().partition(|it| it.is_lent && has_usb_input);
+        let has_keyboard = |it: &Assignable| {
+            it.function.usb_devices().iter().any(|it| it.descriptors.is_keyboard())
+        };
+        ensure!(
+            switched.is_empty() || switched.iter().any(has_keyboard),
+            "not started: --input usb needs a USB keyboard, and none is plugged into the controller that --vfio names"
+        );
+        if let Some(Assignable { function, .. }) =
+            assigned.iter().find(|it| it.is_lent && has_keyboard(it))
+        {
+            bail!(
+                "{function} has a keyboard, which could not come back during the session; add --input usb"
+            );
+        }
+        let passes_input = has_usb_input && switched.is_empty();
+        let usb = (passes_input || !options.usb.is_empty())
+            .then(|| Usb::plan(&options.usb, passes_input, protection));
+        Ok(Self {
+            usb: usb.transpose()?,
+            passes_input,
+            assigned,
+            switched,
+            lasting_leases: Vec::new(),
+            input_leases: Vec::new(),
+            holder: has_usb_input.then_some(Holder::Host),
+        })
+    }
+
+    /// `None` if no device is passed through.
+    pub fn route(&self) -> Option<&usb::Route> {
+        self.usb.as_ref().map(|usb| &usb.route)
+    }
+
+    pub fn passes_input(&self) -> bool {
+        self.passes_input
+    }
+
+    pub fn carry_out(&mut self) -> Result<HardwareConfig> {
+        let lent = self.assigned.iter().filter(|it| it.is_lent);
+        self.lasting_leases = lent.map(|it| Lease::take(&it.function)).collect::<Result<_>>()?;
+        let assigned = self.assigned.iter().map(Assignable::order).collect();
+        Ok(HardwareConfig { assigned, switches_controllers: !self.switched.is_empty() })
+    }
+
+    /// When it is readable, or after that time, [`Hardware::newcomers`] is due.
+    pub fn source(&self) -> (Option<BorrowedFd<'_>>, Option<Duration>) {
+        (self.usb.as_ref().map(Usb::source), self.usb.as_ref().and_then(Usb::patience))
+    }
+
+    pub fn newcomers(&mut self) -> Vec<HardwareCommand> {
+        let with_input = self.holder == Some(Holder::Session);
+        let devices = self.usb.iter_mut().flat_map(|usb| usb.newcomers(with_input));
+        let refuse = |error| {
+            say(&format!("{error:#}"));
+            HardwareCommand::ReturnInput
+        };
+        devices.map(|device| device.map_or_else(refuse, HardwareCommand::PlugUsb)).collect()
+    }
+
+    pub fn switch(&mut self) -> Vec<HardwareCommand> {
+        match self.holder {
+            Some(Holder::Host) => self.take_input().unwrap_or_else(|error| {
+                say(&format!("the host keeps the keyboard: {error:#}"));
+                Vec::new()
+            }),
+            Some(Holder::Session) => vec![HardwareCommand::ReturnInput],
+            None => Vec::new(),
+        }
+    }
+
+    fn take_input(&mut self) -> Result<Vec<HardwareCommand>> {
+        let mut commands = vec![HardwareCommand::TakeInput];
+        if let Some(usb) = self.usb.as_mut().filter(|_| self.passes_input) {
+            commands.extend(usb.take_input()?.into_iter().map(HardwareCommand::PlugUsb));
+        }
+        self.input_leases =
+            self.switched.iter().map(|it| Lease::take(&it.function)).collect::<Result<_>>()?;
+        commands.extend(self.switched.iter().map(|it| HardwareCommand::PlugController(it.order())));
+        commands.push(HardwareCommand::ConfirmInput);
+        self.holder = Some(Holder::Session);
+        Ok(commands)
+    }
+
+    /// The monitor has let go.
+    pub fn input_returned(&mut self) {
+        self.input_leases.clear();
+        self.holder = self.holder.map(|_| Holder::Host);
+    }
+}

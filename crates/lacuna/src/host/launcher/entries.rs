@@ -1,0 +1,136 @@
+//! The launcher's files, by freedesktop.org's desktop entry specification.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use aws_lc_rs::digest::{SHA256, digest};
+
+use super::IN_WINDOW;
+use crate::ui::message::harmless;
+
+pub const ICON: (&str, &str) =
+    ("icons/hicolor/scalable/apps/lacuna.svg", include_str!("lacuna.svg"));
+/// Tells an entry from one that the user has written under its name.
+pub const MARK: &str = "X-Lacuna-Generated=true";
+const MAIN: &str = "lacuna.desktop";
+const PROFILE_PREFIX: &str = "lacuna-profile-";
+
+pub struct Handler {
+    /// Where a type has no default, the first of a folder's handlers by name is taken for it.
+    pub id: &'static str,
+    name: &'static str,
+    comment: &'static str,
+    command: &'static str,
+    /// Of a type's names, the one that sorts last, for the same reason. Web pages count as text.
+    pub types: &'static [&'static str],
+}
+
+pub const HANDLERS: [Handler; 2] = [
+    Handler {
+        id: "zz-lacuna-open.desktop",
+        name: "Open privately",
+        comment: "Open the file in a private session with no network",
+        command: "open",
+        types: &[
+            "application/pdf",
+            "audio/flac",
+            "audio/mpeg",
+            "image/gif",
+            "image/jpeg",
+            "image/png",
+            "image/tiff",
+            "text/plain",
+            "video/mp4",
+            "video/quicktime",
+            "video/webm",
+            "video/x-matroska",
+        ],
+    },
+    Handler {
+        id: "zz-lacuna-run.desktop",
+        name: "Run in a private session",
+        comment: "Start the system on this image, which is never changed",
+        command: "run",
+        types: &[
+            "application/x-iso9660-image",
+            "application/x-qemu-disk",
+            "application/x-raw-disk-image",
+        ],
+    },
+];
+
+pub fn is_handler(id: &str) -> bool {
+    HANDLERS.iter().any(|handler| handler.id == id)
+}
+
+pub fn is_ours(id: &str) -> bool {
+    id == MAIN || id.starts_with(PROFILE_PREFIX) || is_handler(id)
+}
+
+fn text_of(path: &Path) -> Result<&str> {
+    let text = path.to_str().filter(|text| !text.contains(char::is_control));
+    text.with_context(|| format!("a launcher cannot have the path {}; rename it", path.display()))
+}
+
+fn string(text: &str) -> String {
+    text.replace('\\', r"\\")
+}
+
+/// One argument of an `Exec` line, which no shell reads.
+fn argument(text: &str) -> String {
+    if text.chars().all(|it| it.is_ascii_alphanumeric() || "/-_.".contains(it)) {
+        return text.into();
+    }
+    let quoted = ['\\', '"', '`', '$'].iter().fold(text.replace('%', "%%"), |text, special| {
+        text.replace(*special, &format!("\\{special}"))
+    });
+    string(&format!("\"{quoted}\""))
+}
+
+/// Makes entries, each as its ID and its text.
+pub struct Entries<'a> {
+    pub program: &'a Path,
+    pub emulate: bool,
+}
+
+impl Entries<'_> {
+    fn entry(
+        &self,
+        [name, comment]: [&str; 2],
+        [command, arguments]: [&str; 2],
+        rest: &str,
+    ) -> Result<String> {
+        let path = text_of(self.program)?;
+        // GLib looks for the program before it has read the %%.
+        let through = if path.contains('%') { "env " } else { "" };
+        let (name, found, program) = (string(name), string(path), argument(path));
+        let (note, emulate) =
+            if self.emulate { (" (emulated: no privacy)", " --emulate") } else { ("", "") };
+        Ok(format!(
+            "[Desktop Entry]\nType=Application\nName={name}{note}\nComment={comment}\nIcon=lacuna\nTryExec={found}\n\
+            Exec={through}{program} {IN_WINDOW} {command}{emulate} {arguments}\n\
+            Categories=System;Security;\nKeywords=Lacuna;private;virtual machine;\nStartupNotify=false\n{MARK}\n{rest}"
+        ))
+    }
+
+    pub fn fixed(&self) -> Result<Vec<(String, String)>> {
+        let about = ["Private session", "A desktop whose memory and disk are wiped when it ends"];
+        let mut entries = vec![(MAIN.into(), self.entry(about, ["run", "--desktop"], "")?)];
+        for Handler { id, name, comment, command, types } in HANDLERS {
+            let rest = format!("NoDisplay=true\nMimeType={};\n", types.join(";"));
+            entries.push((id.into(), self.entry([name, comment], [command, "-- %f"], &rest)?));
+        }
+        Ok(entries)
+    }
+
+    pub fn of_profile(&self, path: &Path) -> Result<(String, String)> {
+        let stem = path.file_stem().unwrap_or_default();
+        // The desktop logs the ID, so it does not have the name.
+        let tag = lacuna_base::text::hex(&digest(&SHA256, stem.as_bytes()).as_ref()[..6]);
+        let name = format!("Private session: {}", harmless(&stem.to_string_lossy()));
+        let entry =
+            self.entry([&name, "A profile of Lacuna's"], ["run", &argument(text_of(path)?)], "")?;
+        Ok((format!("{PROFILE_PREFIX}{tag}.desktop"), entry))
+    }
+}

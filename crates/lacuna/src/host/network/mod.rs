@@ -1,0 +1,108 @@
+//! Prepares what lies behind a session's network card.
+
+pub mod bridge;
+mod resolver;
+mod surroundings;
+
+use std::fs::File;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs, UdpSocket};
+
+use anyhow::{Context, Result};
+use lacuna_protocol::Descriptor;
+use lacuna_protocol::network::{NatRanges, NetworkConfig, TunnelFacts};
+
+use self::bridge::Bridge;
+pub use self::surroundings::NetlinkWatcher;
+use super::protection::Protection;
+pub use crate::config::network::{Net, NetworkOptions};
+use crate::plan::levels::Wire;
+use crate::ui::message::say;
+
+/// A burst at a gigabit overflows the usual size while the guest has the processor.
+const TUNNEL_BUFFER: usize = 4 << 20;
+
+/// Nothing has left the host yet.
+pub enum Plan {
+    Nat(NetlinkWatcher),
+    Tunnel(TunnelFacts),
+    Bridge(Bridge),
+}
+
+impl Plan {
+    /// `open_tunnel` reads a wg-quick file, in the process that will have the back end.
+    pub fn make(
+        options: &NetworkOptions,
+        protection: Option<&Protection>,
+        open_tunnel: impl FnOnce(File) -> Result<TunnelFacts>,
+    ) -> Result<Option<Self>> {
+        options.check()?;
+        Ok(Some(match &options.net {
+            Net::None => return Ok(None),
+            Net::Nat => {
+                let ranges = NatRanges {
+                    named: options.net_allow.clone(),
+                    closes_the_rest: options.net_only,
+                };
+                let netlink_watcher = NetlinkWatcher::new(ranges, options.net_dns.clone());
+                Self::Nat(netlink_watcher.context("cannot list the host's networks")?)
+            }
+            Net::WireGuard(path) => {
+                let facts = File::open(path).map_err(Into::into).and_then(open_tunnel);
+                Self::Tunnel(facts.with_context(|| path.display().to_string())?)
+            }
+            Net::Bridge(interface) => Self::Bridge(Bridge::attach(interface, protection)?),
+        }))
+    }
+
+    pub fn wire(&self) -> Wire<'_> {
+        match self {
+            Self::Nat(_) => Wire::Nat,
+            Self::Tunnel(_) => Wire::Tunnel,
+            Self::Bridge(bridge) => Wire::Bridge(&bridge.card),
+        }
+    }
+
+    /// Looks a tunnel's endpoint up, and tells the user what the guest will lack.
+    pub fn carry_out(self) -> Result<(NetworkConfig, Option<NetlinkWatcher>)> {
+        Ok(match self {
+            Self::Nat(netlink_watcher) => {
+                if netlink_watcher.last.name_servers.is_empty() {
+                    say(
+                        "--net-only leaves the guest no name server to ask; --net-dns ADDRESS gives it one",
+                    );
+                }
+                (
+                    NetworkConfig::Nat(netlink_watcher.ranges(), netlink_watcher.last.clone()),
+                    Some(netlink_watcher),
+                )
+            }
+            Self::Tunnel(facts) => (tunnel(facts)?, None),
+            Self::Bridge(Bridge { port, mac, .. }) => {
+                (NetworkConfig::Bridge { port: Descriptor::new(port), mac }, None)
+            }
+        })
+    }
+}
+
+fn tunnel(
+    TunnelFacts { endpoint, has_name_servers, ignored }: TunnelFacts,
+) -> Result<NetworkConfig> {
+    const NO_ADDRESS: &str = "cannot look up the tunnel's Endpoint; check the host's own network";
+    let endpoint = endpoint.to_socket_addrs().context(NO_ADDRESS)?.next().context(NO_ADDRESS)?;
+    let any: IpAddr = if endpoint.is_ipv4() {
+        Ipv4Addr::UNSPECIFIED.into()
+    } else {
+        Ipv6Addr::UNSPECIFIED.into()
+    };
+    let socket = UdpSocket::bind((any, 0)).context("cannot make the tunnel's socket")?;
+    socket.set_nonblocking(true)?;
+    rustix::net::sockopt::set_socket_recv_buffer_size(&socket, TUNNEL_BUFFER)?;
+    rustix::net::sockopt::set_socket_send_buffer_size(&socket, TUNNEL_BUFFER)?;
+    if !ignored.is_empty() {
+        say(&format!("ignored in the tunnel's file: {}", ignored.join(", ")));
+    }
+    if !has_name_servers {
+        say("the tunnel's file has no DNS line, so the guest cannot look up names");
+    }
+    Ok(NetworkConfig::Tunnel { socket: Descriptor::new(socket), endpoint })
+}

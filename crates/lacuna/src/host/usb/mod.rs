@@ -1,0 +1,223 @@
+//! Finds the USB devices that a session is to have, and opens them for the monitor, each time that they
+//! are plugged in.
+
+mod rebinder;
+pub mod sysfs;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::ErrorKind;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use lacuna_protocol::Descriptor;
+use lacuna_protocol::hardware::UsbDevice;
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use rustix::io::Errno;
+
+use self::rebinder::UsbRebinder;
+pub use self::rebinder::keep;
+use self::sysfs::{Attached, Doubt, Id, NODES};
+use super::protection::Protection;
+use crate::ui::message::say;
+
+/// udev takes a moment to grant access to a new device.
+const ACCESS_DELAY: Duration = Duration::from_secs(2);
+
+/// How the host carries the devices' data.
+#[derive(Clone, Default)]
+pub struct Route {
+    pub has_module: bool,
+    pub doubts: Vec<Doubt>,
+}
+
+pub struct Usb {
+    wanted: Vec<Id>,
+    takes_input: bool,
+    pub route: Route,
+    /// The core module's session, if `lacuna_usb` is loaded.
+    session: Option<OwnedFd>,
+    changes: OwnedFd,
+    /// By node, the devices that have been dealt with, and whether each is an input device.
+    handled: BTreeMap<String, bool>,
+    /// Those that cannot be opened yet, and since when. `None` once the user has been told.
+    denied: BTreeMap<String, Option<Instant>>,
+    rebinder: Option<UsbRebinder>,
+}
+
+impl Route {
+    pub fn of<'a>(
+        devices: impl Iterator<Item = &'a Attached>,
+        protection: Option<&Protection>,
+    ) -> Self {
+        let has_core = protection.is_some_and(|protection| protection.module.is_ok());
+        let mut doubts: Vec<_> = devices.flat_map(Attached::doubts).collect();
+        doubts.sort();
+        doubts.dedup();
+        Self { has_module: has_core && Path::new("/sys/module/lacuna_usb").exists(), doubts }
+    }
+}
+
+impl Usb {
+    /// Refuses unless each device is there, and could be taken now.
+    pub fn plan(wanted: &[Id], takes_input: bool, protection: Option<&Protection>) -> Result<Self> {
+        let changes = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
+            .context("cannot watch for USB devices")?;
+        let mut usb = Self {
+            wanted: wanted.into(),
+            takes_input,
+            route: Route::default(),
+            session: None,
+            changes,
+            handled: BTreeMap::new(),
+            denied: BTreeMap::new(),
+            rebinder: None,
+        };
+        let devices = usb.chosen();
+        for id in wanted {
+            ensure!(
+                devices.iter().any(|device| device.id == *id),
+                "no USB device {id} is plugged in; `lsusb` lists them"
+            );
+        }
+        ensure!(
+            !takes_input || usb.has_keyboard(&devices),
+            "not started: --input usb needs a USB keyboard, and there is none; a laptop's own usually is not. Plug one in, or use --input window"
+        );
+        devices.iter().try_for_each(|device| open(device).map(drop))?;
+        usb.route = Route::of(devices.iter(), protection);
+        let session =
+            protection.and_then(|it| it.module.as_ref().ok()).filter(|_| usb.route.has_module);
+        usb.session = session.map(OwnedFd::try_clone).transpose()?;
+        Ok(usb)
+    }
+
+    fn is_input(&self, device: &Attached) -> bool {
+        self.takes_input && device.descriptors.is_input() && !self.wanted.contains(&device.id)
+    }
+
+    fn has_keyboard(&self, devices: &[Attached]) -> bool {
+        devices.iter().any(|device| self.is_input(device) && device.descriptors.is_keyboard())
+    }
+
+    fn chosen(&self) -> Vec<Attached> {
+        let is_chosen =
+            |device: &Attached| self.wanted.contains(&device.id) || self.is_input(device);
+        Attached::all().into_iter().filter(is_chosen).collect()
+    }
+
+    /// Readable when [`Usb::newcomers`] may have some. It is also due after [`Usb::patience`].
+    pub fn source(&self) -> BorrowedFd<'_> {
+        self.changes.as_fd()
+    }
+
+    pub fn patience(&self) -> Option<Duration> {
+        self.denied.values().any(Option::is_some).then_some(ACCESS_DELAY / 20)
+    }
+
+    /// The session gets all its input devices, or none: the title could not say which.
+    pub fn take_input(&mut self) -> Result<Vec<UsbDevice>> {
+        let mut devices = self.chosen();
+        ensure!(self.has_keyboard(&devices), "no USB keyboard is plugged in");
+        devices.retain(|device| self.is_input(device));
+        self.handled.retain(|_, is_input| !*is_input);
+        devices.iter().map(|device| self.take(device)).collect()
+    }
+
+    /// Those that have been plugged in since the last call. An error is an input device's.
+    pub fn newcomers(&mut self, with_input: bool) -> Vec<Result<UsbDevice>> {
+        while rustix::io::read(&self.changes, &mut [0; 4096]).is_ok() {}
+        for folder in crate::host::entries(NODES).chain([NODES.into()]) {
+            let events = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::ATTRIB;
+            let _gone = inotify::add_watch(&self.changes, folder, events);
+        }
+        let mut devices = self.chosen();
+        self.handled.retain(|node, _| devices.iter().any(|device| device.node == *node));
+        devices.retain(|it| {
+            !self.handled.contains_key(&it.node) && (with_input || !self.is_input(it))
+        });
+        let earlier = std::mem::take(&mut self.denied);
+        let mut taken = Vec::new();
+        for device in devices {
+            let since = earlier.get(&device.node).copied().unwrap_or(Some(Instant::now()));
+            let outcome = if device.is_ready() {
+                self.take(&device)
+            } else {
+                let patient = since.filter(|since| since.elapsed() < ACCESS_DELAY);
+                self.denied.insert(device.node.clone(), patient);
+                match open(&device) {
+                    Err(refusal) if patient != since => Err(refusal),
+                    _ => continue,
+                }
+            };
+            match outcome {
+                Err(error) if !self.is_input(&device) => say(&format!("{error:#}")),
+                outcome => taken.push(outcome),
+            }
+        }
+        taken
+    }
+
+    fn take(&mut self, device: &Attached) -> Result<UsbDevice> {
+        let (name, is_input) = (device.id.to_string(), self.is_input(device));
+        self.handled.insert(device.node.clone(), is_input);
+        ensure!(
+            device.doubts().all(|doubt| self.route.doubts.contains(&doubt)),
+            "USB device {name} is left with the host, since it would lower the session's levels; see `lacuna doctor --usb {name}`"
+        );
+        let file = open(device)?;
+        let is_captured = self.route.doubts.contains(&Doubt::Captured);
+        let borrow = |session: &OwnedFd| {
+            lacuna_erase::module::usb::borrow(session.as_fd(), file.as_fd(), is_captured)
+        };
+        let claim = match self.session.as_ref().map(borrow).transpose() {
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::BUSY) => {
+                bail!("another session has USB device {name}")
+            }
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::STALE) => {
+                bail!("a program is capturing the bus of USB device {name} through usbmon; stop it")
+            }
+            claim => {
+                claim.with_context(|| format!("lacuna_usb does not take USB device {name}"))?
+            }
+        };
+        if claim.is_none() {
+            let rebinder = self.rebinder.take().map_or_else(UsbRebinder::start, Ok)?;
+            self.rebinder.insert(rebinder).add(&device.node);
+        }
+        let (speed, configuration) = (device.speed(), device.configuration());
+        let is_untouched = device.has_only_generic_drivers();
+        let (file, claim) = (Descriptor::new(file), claim.map(Descriptor::new));
+        Ok(UsbDevice { name, file, claim, speed, configuration, is_input, is_untouched })
+    }
+}
+
+/// Refuses, with the fix, a device that cannot or must not be taken from the host.
+fn open(device: &Attached) -> Result<File> {
+    let id = device.id;
+    ensure!(
+        !device.descriptors.is_hub(),
+        "USB device {id} is a hub; name the devices that are plugged into it"
+    );
+    ensure!(
+        !device.descriptors.is_isochronous(),
+        "USB device {id} has isochronous transfers, as cameras, sound cards and Bluetooth adapters do, and --usb cannot pass those; assign its whole controller with --vfio"
+    );
+    if let Some(usage) = crate::host::disks::usage_under(&device.path) {
+        bail!("the host is using USB device {id}: {usage}");
+    }
+    ensure!(
+        !device.drivers().any(|it| it == "usbfs"),
+        "another program or session has USB device {id}"
+    );
+    File::options().read(true).write(true).open(&device.node).map_err(|error| match error.kind() {
+        ErrorKind::PermissionDenied => anyhow::anyhow!(
+            "you may not use USB device {id}; put the line SUBSYSTEM==\"usb\", ATTR{{idVendor}}==\"{:04x}\", ATTR{{idProduct}}==\"{:04x}\", TAG+=\"uaccess\" into /etc/udev/rules.d/70-lacuna-usb.rules, and plug it in again",
+            id.vendor,
+            id.product
+        ),
+        _ => anyhow::Error::from(error).context(format!("cannot open USB device {id}")),
+    })
+}

@@ -1,0 +1,72 @@
+//! Checks the PCI functions that a session is to have, and prepares them.
+
+pub mod helper;
+pub mod pci;
+
+use std::fs::File;
+use std::io::ErrorKind;
+
+use anyhow::{Result, bail, ensure};
+use lacuna_protocol::hardware::PciDevice;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
+
+use self::pci::{Function, Purpose, VFIO_DRIVER};
+use crate::config::size::Size;
+
+/// A function that a session can be given.
+pub struct Assignable {
+    pub function: Function,
+    pub purpose: Purpose,
+    pub can_reset: bool,
+    /// The host has it, and a [`helper`] hands it over on request.
+    pub is_lent: bool,
+}
+
+impl Assignable {
+    /// Each refusal has its fix.
+    pub fn check(function: &Function) -> Result<Self> {
+        let purpose = function.check()?;
+        let is_lent = helper::serves(function)?;
+        if !is_lent {
+            check_access(function)?;
+        }
+        Ok(Self { function: function.clone(), purpose, can_reset: function.can_reset(), is_lent })
+    }
+
+    pub fn order(&self) -> PciDevice {
+        PciDevice { address: self.function.to_string(), must_reset: self.can_reset }
+    }
+}
+
+fn check_access(function: &Function) -> Result<()> {
+    let fix = format!("run `lacuna vfio prepare {function}`");
+    match function.driver() {
+        Some(driver) if driver == VFIO_DRIVER => {}
+        Some(driver) => bail!("the host's driver {driver} has {function}; {fix}"),
+        None => bail!("{function} is not bound to {VFIO_DRIVER}; {fix}"),
+    }
+    match File::options().read(true).write(true).open(function.group_node()?) {
+        Ok(_) => Ok(()),
+        Err(error) if error.kind() == ErrorKind::ResourceBusy => {
+            bail!("another session or virtual machine has {function}")
+        }
+        Err(error) => bail!("you may not use {function} ({error}); {fix}"),
+    }
+}
+
+/// VFIO locks all of the guest's RAM. It comes before the monitor starts, which inherits the limit.
+pub fn allow_locking(memory: Size) -> Result<()> {
+    /// For the keys' own pages.
+    const SPARE_MIB: u64 = 1;
+    let most = getrlimit(Resource::Memlock).maximum;
+    setrlimit(Resource::Memlock, Rlimit { current: most, maximum: most })?;
+    let needed = Size { mib: memory.mib + SPARE_MIB }.bytes();
+    ensure!(
+        most.is_none_or(|most| most >= needed)
+            || capabilities(None)?.effective.contains(CapabilitySet::IPC_LOCK),
+        "--vfio locks the guest's {memory} of RAM, and you may lock only {}; run `sudo prlimit --pid $$ --memlock={needed}` for this shell, or raise memlock in /etc/security/limits.conf and log in again",
+        Size { mib: most.unwrap_or(0) >> 20 }
+    );
+    Ok(())
+}

@@ -1,0 +1,409 @@
+//! The one place that turns the host's state into levels. Each level here has a residue test in
+//! `tests/`; docs/threat-model.md maps one to the other.
+
+use super::{
+    Channel, Finding, Level, Window, Wire, as_safe_as_memory, desktop, files, finding, hardware,
+    network,
+};
+use crate::host::hardware::Hardware;
+use crate::host::hibernation::Hibernation;
+use crate::host::protection::{Kernel, Safeguards, Stock, Support};
+use crate::host::sound::Route;
+
+pub struct Conditions<'a> {
+    /// `None` under `--emulate`.
+    pub safeguards: Option<Safeguards>,
+    /// `None` without a disk. Otherwise, why reading it goes through the page cache, if it does.
+    pub disk: Option<Option<String>>,
+    pub has_console: bool,
+    pub window: Option<Window>,
+    pub has_clipboard: bool,
+    /// `None` unless files are shared. Otherwise, whether their access times are safe.
+    pub files: Option<bool>,
+    pub sound: Option<&'a Route>,
+    pub wire: Option<Wire<'a>>,
+    pub hardware: Option<&'a Hardware>,
+    pub has_token: bool,
+}
+
+/// One finding for each channel in use.
+pub fn assess(conditions: &Conditions) -> Vec<Finding> {
+    let Conditions {
+        safeguards,
+        disk: cached,
+        has_console,
+        window,
+        has_clipboard,
+        files,
+        sound,
+        wire,
+        hardware,
+        has_token,
+    } = conditions;
+    let memory = safeguards.as_ref().map_or_else(|| emulated(Channel::Memory), memory);
+    let limit = memory.level;
+    let in_use = [
+        Some(memory),
+        cached.as_ref().map(|cached| disk(cached.as_deref(), limit)),
+        has_console.then(console),
+        window.as_ref().map(desktop::display),
+        window
+            .as_ref()
+            .filter(|_| hardware.is_none_or(|it| it.holder.is_none()))
+            .map(desktop::input),
+        has_clipboard.then(files::clipboard),
+        files.map(files::files),
+        sound.map(|route| desktop::audio(route, limit)),
+        wire.map(|wire| network::network(wire, limit)),
+        has_token.then(|| token(limit)),
+    ];
+    let in_use =
+        in_use.into_iter().flatten().chain(hardware.iter().flat_map(|it| devices(it, limit)));
+    weakest_of_each(in_use)
+        .into_iter()
+        .map(|finding| if safeguards.is_some() { finding } else { emulated(finding.channel) })
+        .collect()
+}
+
+fn devices(devices: &Hardware, memory: Level) -> Vec<Finding> {
+    let keyboard = devices.route().filter(|_| devices.passes_input());
+    let passed = [
+        keyboard.map(|route| hardware::passed_input(route, memory)),
+        devices.route().map(|route| hardware::passed_devices(route, memory)),
+    ];
+    let switched = devices.switched.iter().map(|device| (Channel::Input, device));
+    let all =
+        devices.assigned.iter().chain(&devices.switched).map(|it| (hardware::channel_of(it), it));
+    let assigned = switched.chain(all).map(|(channel, it)| hardware::assigned(channel, it, memory));
+    passed.into_iter().flatten().chain(assigned).collect()
+}
+
+/// A channel can go several ways at once, as a network does through NAT and an assigned card.
+fn weakest_of_each(findings: impl Iterator<Item = Finding>) -> Vec<Finding> {
+    let mut findings: Vec<_> = findings.collect();
+    findings.sort_by_key(|finding| (finding.channel as u8, finding.level));
+    findings.dedup_by_key(|finding| finding.channel);
+    findings
+}
+
+fn emulated(channel: Channel) -> Finding {
+    let reason = "With --emulate the session lives in QEMU's ordinary memory, which can be \
+        swapped and is not wiped.";
+    finding(
+        channel,
+        Level::Exposed,
+        &[reason],
+        &["Use a host with hardware virtualization, without --emulate."],
+    )
+}
+
+fn memory(safeguards: &Safeguards) -> Finding {
+    let mut finding = match &safeguards.kernel {
+        Kernel::WithModule { can_swap } => memory_in_module(*can_swap),
+        Kernel::Stock(stock) => stock_memory(stock),
+    };
+    if safeguards.dumps_on_crash {
+        finding.level = finding.level.min(Level::Scrubbed);
+        finding.reason += " If the host's kernel crashes, kdump can write the session to disk.";
+        finding.fix = format!("Turn kdump off. {}", finding.fix).trim_end().into();
+    }
+    finding
+}
+
+fn memory_in_module(can_swap: bool) -> Finding {
+    const ERASED: &str = "The kernel module zeroes the session's pages, keys, kernel stacks and \
+        registers, even if every Lacuna process is killed. Hibernation ends the session first.";
+    let swap = if can_swap {
+        "Swap gets only ciphertext, under a key that is erased with them."
+    } else {
+        "The pages stay in RAM."
+    };
+    finding(Channel::Memory, Level::Sealed, &[ERASED, swap], &[])
+}
+
+fn stock_memory(safeguards: &Stock) -> Finding {
+    let mut level = Level::Scrubbed;
+    let mut reasons = vec![match (safeguards.is_pinned(), safeguards.cgroup_forbids_swap) {
+        (true, _) => {
+            "The session's memory is pinned, so it is neither swapped nor moved, and it is \
+             overwritten at the end."
+        }
+        (false, true) => {
+            "A cgroup keeps the session's memory out of swap, and it is overwritten at the end. It is \
+             not pinned, so memory compaction can move a page and leave a copy in RAM."
+        }
+        (false, false) if safeguards.host_has_swap => {
+            level = Level::Exposed;
+            "The host's swap can get the session's memory: it is not pinned, and no systemd user \
+             scope could be made to forbid swapping. Memory compaction can also leave copies in RAM."
+        }
+        (false, false) => {
+            "The host has no swap, and the session's memory is overwritten at the end. It is not \
+             pinned, so memory compaction can leave a copy in RAM, and swap that is turned on \
+             during the session would get it."
+        }
+    }];
+    let mut fixes = Vec::from_iter(udmabuf_fix(safeguards.udmabuf));
+
+    if safeguards.has_systemd
+        && matches!(safeguards.hibernation, Hibernation::Inhibited | Hibernation::Possible)
+    {
+        fixes.push(
+            "Install Lacuna's Debian package, which ends sessions before systemd hibernates.",
+        );
+    }
+    fixes.extend(memfd_secret_fix(safeguards.memfd_secret));
+    if safeguards.memfd_secret != Support::Usable {
+        reasons.push("Without memfd_secret, keys lie in the same memory.");
+    }
+    reasons.extend(match safeguards.hibernation {
+        Hibernation::Blocked | Hibernation::Unavailable => None,
+        Hibernation::EndsSession => Some(
+            "The session ends before systemd hibernates the host. A hibernation that goes around \
+             systemd writes it to disk.",
+        ),
+        Hibernation::Inhibited => {
+            level = Level::Exposed;
+            Some(
+                "Hibernation writes the session to disk. Lacuna holds a logind inhibitor against \
+                 it, but a closed lid, your own desktop and root can each override that.",
+            )
+        }
+        Hibernation::Possible => {
+            level = Level::Exposed;
+            Some("Nothing stops hibernation, which writes the session to disk.")
+        }
+    });
+
+    reasons.push("The kernel's own stacks can keep fragments of the guest's registers.");
+    if safeguards.is_pinned() && safeguards.has_swap_within_reach() {
+        reasons.push(
+            "No systemd user scope could be made to forbid swapping. So if both Lacuna processes die \
+             together while the host is short of memory, pages can be swapped before they are freed.",
+        );
+        fixes.push("Run Lacuna in a systemd user session, or turn swap off.");
+    }
+    if !safeguards.freed_pages_are_zeroed {
+        reasons.push(
+            "If the monitor is killed or crashes, the kernel frees its saved registers unwiped: the \
+             guest's, and in the middle of a disk request, part of the disk's key. If both Lacuna \
+             processes are killed at once, all the pages keep their bytes until they are reused.",
+        );
+        fixes.push(
+            "Boot the host with init_on_free=1, so that the kernel zeroes pages after a kill.",
+        );
+        if safeguards.warden_has_own_cgroup {
+            reasons.push("systemd-oomd does not do that, since each has a cgroup of its own.");
+        } else {
+            reasons.push(
+                "A kill of their cgroup does that, since no systemd scope could keep them apart.",
+            );
+            fixes.extend(
+                safeguards.has_systemd.then_some("Start Lacuna from a systemd user session."),
+            );
+        }
+    }
+    fixes.push(
+        "Only Lacuna's kernel modules reach sealed: see the line for modules in `lacuna doctor`.",
+    );
+    finding(Channel::Memory, level, &reasons, &fixes)
+}
+
+fn udmabuf_fix(support: Support) -> Option<&'static str> {
+    Some(match support {
+        Support::Usable => return None,
+        Support::Denied => {
+            "Get access to /dev/udmabuf, so that Lacuna can pin the pages: run `sudo adduser $USER kvm`, \
+             and log in again."
+        }
+        Support::TurnedOff => "Run `sudo modprobe udmabuf`, so that Lacuna can pin the pages.",
+        Support::NotBuilt => {
+            "This kernel is built without udmabuf, which pins the pages. Boot one that has it, such as \
+             Debian's Linux 6.12."
+        }
+    })
+}
+
+fn memfd_secret_fix(support: Support) -> Option<&'static str> {
+    Some(match support {
+        Support::Usable => return None,
+        Support::Denied => {
+            "For memfd_secret, raise `ulimit -l` to 64 or more, and start Lacuna outside any sandbox."
+        }
+        Support::TurnedOff => {
+            "Boot with secretmem.enable=1, which turns memfd_secret on, so that the kernel erases keys \
+             and does not hibernate during a session."
+        }
+        Support::NotBuilt => {
+            "This kernel is built without memfd_secret. Boot one that has it, such as Debian's Linux 6.12."
+        }
+    })
+}
+
+fn disk(cached: Option<&str>, memory: Level) -> Finding {
+    const WRITES: &str = "Writes are encrypted under a key that is erased with the session's \
+        memory, so the disk is no safer than memory.";
+    match cached {
+        None => {
+            let reads = "Images on ext4, XFS or uncompressed btrfs are read past the page cache.";
+            as_safe_as_memory(Channel::Disk, memory, &format!("{WRITES} {reads}"))
+        }
+        Some(why) => finding(
+            Channel::Disk,
+            Level::Exposed,
+            &[
+                &format!(
+                    "The page cache can show which parts of the image the guest read, because {why}."
+                ),
+                WRITES,
+            ],
+            &["Copy the image to ext4, XFS or uncompressed btrfs, outside any fscrypt folder."],
+        ),
+    }
+}
+
+fn token(memory: Level) -> Finding {
+    let reason = "The keys of --token, what they sign and decrypt, and their log stay in the session's \
+        memory. Their files stay as they are. Typing a passphrase, and the notice of each use, count as \
+        console, input and display.";
+    as_safe_as_memory(Channel::Token, memory, reason)
+}
+
+fn console() -> Finding {
+    finding(
+        Channel::Console,
+        Level::Exposed,
+        &["The terminal keeps what it shows, and the kernel's terminal and pipe buffers keep \
+             what was typed and printed."],
+        &["Keep secrets off the terminal.", super::desktop::NAME_THE_OTHERS],
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use Level::{Exposed, Scrubbed, Sealed};
+
+    use super::*;
+
+    const BEST: Stock = Stock {
+        udmabuf: Support::Usable,
+        memfd_secret: Support::Usable,
+        has_systemd: true,
+        warden_has_own_cgroup: true,
+        cgroup_forbids_swap: true,
+        host_has_swap: true,
+        hibernation: Hibernation::Blocked,
+        freed_pages_are_zeroed: true,
+    };
+    const MODULE: Safeguards =
+        Safeguards { kernel: Kernel::WithModule { can_swap: true }, dumps_on_crash: false };
+
+    fn stock(stock: Stock) -> Option<Safeguards> {
+        Some(Safeguards { kernel: Kernel::Stock(stock), dumps_on_crash: false })
+    }
+
+    fn levels(safeguards: Option<Safeguards>, cached: Option<&str>) -> Vec<Level> {
+        assess(&Conditions {
+            safeguards,
+            disk: Some(cached.map(Into::into)),
+            has_console: true,
+            window: None,
+            has_clipboard: false,
+            files: None,
+            sound: None,
+            wire: None,
+            hardware: None,
+            has_token: false,
+        })
+        .iter()
+        .map(|finding| finding.level)
+        .collect()
+    }
+
+    #[test]
+    fn a_stock_kernel_is_scrubbed_at_best() {
+        assert_eq!(levels(stock(BEST), None), [Scrubbed, Scrubbed, Exposed]);
+    }
+
+    #[test]
+    fn unprotected_pages_expose_memory_and_the_disk_only_on_a_host_with_swap() {
+        let ordinary = Stock { udmabuf: Support::Denied, cgroup_forbids_swap: false, ..BEST };
+        assert_eq!(levels(stock(ordinary), None), [Exposed; 3]);
+        assert_eq!(levels(stock(Stock { host_has_swap: false, ..ordinary }), None)[0], Scrubbed);
+    }
+
+    #[test]
+    fn unpinned_pages_name_compaction() {
+        let finding = stock_memory(&Stock { udmabuf: Support::Denied, ..BEST });
+        assert_eq!(finding.level, Scrubbed);
+        assert!(finding.reason.contains("compaction") && finding.fix.contains("udmabuf"));
+    }
+
+    #[test]
+    fn pinned_pages_name_swap_unless_it_is_forbidden_or_absent() {
+        let names_swap = |stock| stock_memory(&stock).reason.contains("can be swapped");
+        let without_scope = Stock { cgroup_forbids_swap: false, ..BEST };
+        assert!(names_swap(without_scope));
+        assert!(!names_swap(BEST) && !names_swap(Stock { host_has_swap: false, ..without_scope }));
+    }
+
+    #[test]
+    fn hibernation_exposes_memory_unless_it_is_ruled_out_or_ends_the_session() {
+        let level = |hibernation| stock_memory(&Stock { hibernation, ..BEST }).level;
+        assert_eq!([Hibernation::Possible, Hibernation::Inhibited].map(level), [Exposed; 2]);
+        assert_eq!([Hibernation::Unavailable, Hibernation::EndsSession].map(level), [Scrubbed; 2]);
+    }
+
+    #[test]
+    fn debian_12s_kernel_gets_only_fixes_that_work_there() {
+        let laptop = Stock {
+            udmabuf: Support::NotBuilt,
+            memfd_secret: Support::TurnedOff,
+            hibernation: Hibernation::Inhibited,
+            ..BEST
+        };
+        let fix = stock_memory(&laptop).fix;
+        assert!(fix.contains("Debian package") && fix.contains("secretmem.enable=1"), "{fix}");
+        assert!(fix.contains("built without udmabuf") && !fix.contains("adduser"), "{fix}");
+        let packaged = stock_memory(&Stock { hibernation: Hibernation::EndsSession, ..laptop });
+        assert!(packaged.level == Scrubbed && !packaged.fix.contains("Debian package"));
+        assert!(
+            !stock_memory(&Stock { has_systemd: false, ..laptop }).fix.contains("Debian package")
+        );
+    }
+
+    #[test]
+    fn a_shared_cgroup_is_named() {
+        let reason = |warden_has_own_cgroup| {
+            stock_memory(&Stock { warden_has_own_cgroup, freed_pages_are_zeroed: false, ..BEST })
+                .reason
+        };
+        assert!(
+            reason(false).contains("kill of their cgroup")
+                && !reason(true).contains("kill of their cgroup")
+        );
+    }
+
+    #[test]
+    fn the_module_seals_memory_and_a_disk_that_is_not_cached() {
+        assert_eq!(levels(Some(MODULE), None), [Sealed, Sealed, Exposed]);
+        assert_eq!(levels(Some(MODULE), Some("of a reason")), [Sealed, Exposed, Exposed]);
+    }
+
+    #[test]
+    fn a_crash_kernel_is_named_and_rules_out_sealed() {
+        let finding = memory(&Safeguards { dumps_on_crash: true, ..MODULE });
+        assert_eq!((finding.level, &*finding.fix), (Scrubbed, "Turn kdump off."));
+        assert!(finding.reason.contains("kdump can write"));
+    }
+
+    #[test]
+    fn a_cached_image_exposes_only_the_disk() {
+        assert_eq!(levels(stock(BEST), Some("of a reason")), [Scrubbed, Exposed, Exposed]);
+    }
+
+    #[test]
+    fn emulation_exposes_everything() {
+        assert_eq!(levels(None, None), [Exposed; 3]);
+    }
+}

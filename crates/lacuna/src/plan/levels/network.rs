@@ -1,0 +1,126 @@
+//! The level of each network back end.
+
+use lacuna_erase::module::network::ResidueRisk;
+
+use super::{Channel, Finding, Level, as_safe_as_memory, finding};
+use crate::host::network::bridge::Card;
+
+#[derive(Clone, Copy)]
+pub enum Wire<'a> {
+    Nat,
+    Tunnel,
+    Bridge(&'a Card),
+}
+
+pub fn network(wire: Wire, memory: Level) -> Finding {
+    match wire {
+        Wire::Nat => finding(
+            Channel::Network,
+            Level::Exposed,
+            &["With NAT the host's kernel makes the guest's connections. Its freed buffers keep \
+               payloads, DNS names and addresses in RAM. `ip tcp_metrics`, closing sockets, \
+               connection tracking and the cache of the host's resolver list the destinations, and a firewall can log them."],
+            &[
+                "Use --net wireguard:FILE or --net none, or with the kernel modules --net bridge:INTERFACE.",
+            ],
+        ),
+        Wire::Tunnel => as_safe_as_memory(
+            Channel::Network,
+            memory,
+            "The tunnel ends in the session's memory, and its keys are no safer than that. The host \
+             sees only ciphertext, and the name and address of its one endpoint.",
+        ),
+        Wire::Bridge(card) => bridge(card, memory),
+    }
+}
+
+fn bridge(Card { name, driver, doubts, copies_small_frames }: &Card, memory: Level) -> Finding {
+    let explain = |doubt: &ResidueRisk| match doubt {
+        ResidueRisk::Driver => (
+            format!(
+                "The driver of {name}, {driver}, gets frames in clear, and no residue test has covered it."
+            ),
+            "Bridge to a card that e1000e drives, or use --net wireguard:FILE.".into(),
+        ),
+        ResidueRisk::Offloads => (
+            format!(
+                "The kernel joins or copies the frames of {name}, and frees the copies unwiped."
+            ),
+            format!("Run `sudo ethtool -K {name} sg on`."),
+        ),
+        ResidueRisk::JumboFrames => (
+            format!("With jumbo frames, the driver of {name} keeps copies."),
+            format!("Run `sudo ip link set {name} mtu 1500`."),
+        ),
+        ResidueRisk::Tapped => (
+            format!("A program sees every frame on {name}, or it is promiscuous."),
+            "Stop that program: `sudo ss -0p` lists them, and tcpdump and dhclient are such."
+                .into(),
+        ),
+        ResidueRisk::Hooked => (
+            format!(
+                "An XDP, tc or netfilter ingress hook, or packet steering (RPS), sees the frames of {name} first, and can copy them."
+            ),
+            "Remove that hook, or use --net wireguard:FILE.".into(),
+        ),
+        ResidueRisk::Bounced => (
+            format!(
+                "The frames of {name} pass through the kernel's bounce buffers, which keep them."
+            ),
+            "Use --net wireguard:FILE.".into(),
+        ),
+    };
+    let small = copies_small_frames.then(|| {
+        let fix = "Run `echo 0 | sudo tee /sys/module/e1000e/parameters/copybreak`.";
+        ("e1000e copies small frames, and leaves the originals in its ring.".into(), fix.into())
+    });
+    let (reasons, fixes): (Vec<String>, Vec<String>) =
+        doubts.iter().map(explain).chain(small).unzip();
+    if !reasons.is_empty() {
+        return finding(
+            Channel::Network,
+            Level::Exposed,
+            &[&reasons.join(" ")],
+            &[&fixes.join(" ")],
+        );
+    }
+    let reason = format!(
+        "The kernel module encrypts frames as far as the driver of {name}, and zeroes them once the card is done. Its keys are no safer than memory. Broadcasts and multicasts reach the host too: those of other machines, and the guest's own if the host has a second interface on that network."
+    );
+    as_safe_as_memory(Channel::Network, memory, &reason)
+}
+
+#[cfg(test)]
+mod tests {
+    use Level::{Exposed, Scrubbed, Sealed};
+
+    use super::*;
+
+    fn card(doubts: &[ResidueRisk], copies_small_frames: bool) -> Card {
+        Card {
+            name: "eth7".into(),
+            driver: "igb".into(),
+            doubts: doubts.into(),
+            copies_small_frames,
+        }
+    }
+
+    #[test]
+    fn a_tunnel_and_a_tested_card_are_as_safe_as_memory_and_nat_never_is() {
+        let tested = card(&[], false);
+        for memory in [Exposed, Scrubbed, Sealed] {
+            let levels = [Wire::Nat, Wire::Tunnel, Wire::Bridge(&tested)]
+                .map(|it| network(it, memory).level);
+            assert_eq!(levels, [Exposed, memory, memory]);
+        }
+    }
+
+    #[test]
+    fn each_doubt_exposes_a_bridge_and_is_named() {
+        let both = bridge(&card(&[ResidueRisk::Driver, ResidueRisk::Tapped], false), Sealed);
+        assert!(
+            both.level == Exposed && both.reason.contains("igb") && both.fix.contains("ss -0p")
+        );
+        assert_eq!(bridge(&card(&[], true), Sealed).level, Exposed);
+    }
+}

@@ -1,0 +1,4 @@
+//! The processes that the warden starts.
+
+pub mod child_process;
+pub mod message_box;

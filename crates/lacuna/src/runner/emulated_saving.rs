@@ -1,0 +1,88 @@
+//! With `--emulate`, a machine that is saved leaves the emulated host as a program's output, and one that is
+//! restored enters it as a file in the store. A fork does both, since its child gets an emulated host of its own.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::unix::ffi::OsStringExt;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use lacuna_emulator::{EmulatedHost, Event, Task};
+use lacuna_protocol::saving::{self, Frozen, Moment, Request, RequestWithReply};
+use lacuna_protocol::{Descriptor, Link};
+use tempfile::NamedTempFile;
+
+use crate::cli::checkpoint::{Store, create};
+use crate::host::draft;
+use crate::session::registry;
+
+/// The session has the first.
+const LANE: usize = 1;
+
+/// Gives a frozen primary a name, for as long as the result lasts.
+pub fn store_copy(mut checkpoint: &File) -> Result<(NamedTempFile, String)> {
+    let mut copy = draft::named_in(Store::of_user()?.make()?)?;
+    checkpoint.rewind()?;
+    io::copy(&mut checkpoint, copy.as_file_mut())?;
+    let name = copy.path().file_name().unwrap_or_default().to_string_lossy().into();
+    Ok((copy, name))
+}
+
+/// Answers at a public machine's socket, in the place of its monitor.
+pub fn serve_requests(socket: &Link<(), RequestWithReply>, host: &EmulatedHost) {
+    let text = |error: anyhow::Error| format!("{error:#}");
+    while let Ok(Some((request, asker))) = socket.receive() {
+        match request {
+            Request::Save { file, when } => {
+                let saved = || save(host, &file.into_file()?, when);
+                saving::answer(asker, saved().map_err(text));
+            }
+            Request::Freeze => saving::answer(asker, freeze(host).map_err(text)),
+        }
+    }
+}
+
+fn freeze(host: &EmulatedHost) -> Result<Frozen> {
+    let (file, (base, layers, steps)) = (Store::of_user()?.draft()?.file, Default::default());
+    save(host, &file, Moment::Now)?;
+    Ok(Frozen { checkpoint: Descriptor::new(file), base, layers, steps })
+}
+
+fn save(host: &EmulatedHost, mut file: &File, when: Moment) -> Result<()> {
+    let mut arguments = vec!["save-emulated".into()];
+    if let Moment::Ready { words, .. } = when {
+        arguments.extend(["--once-ready".into(), "--".into()]);
+        arguments.extend(words.map(OsString::from_vec));
+    }
+    let task = Task {
+        program: std::env::current_exe()?.into(),
+        arguments,
+        folder: None,
+        environment: Vec::new(),
+    };
+    let (job, mut said, mut written) = (host.run(LANE, task)?, Vec::new(), Ok(()));
+    loop {
+        match job.next_event()? {
+            // After a failure the rest is still taken, which frees the lane.
+            Event::Output(bytes) => written = written.and_then(|()| file.write_all(&bytes)),
+            Event::Errors(bytes) => said.extend(bytes),
+            Event::Exited(0) => return written.context("cannot write the checkpoint"),
+            Event::Exited(_) => {
+                bail!("{}", String::from_utf8_lossy(&said).trim_start_matches("lacuna: ").trim())
+            }
+        }
+    }
+}
+
+/// The emulated host's half of [`save`]. Its session may still be starting, and if that fails, all ends.
+pub fn save_inside(once_ready: bool, until: Option<String>) -> Result<()> {
+    let session = loop {
+        match registry::admission(None, "") {
+            Ok(session) => break session,
+            Err(_) => std::thread::sleep(Duration::from_millis(200)),
+        }
+    };
+    let when = if once_ready { create::once_ready(until, true) } else { Moment::Now };
+    create::save(session, Descriptor::copy_of(io::stdout())?, when)
+}

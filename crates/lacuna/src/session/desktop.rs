@@ -1,0 +1,295 @@
+//! The warden's care of the desktop process.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::process::Stdio;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use lacuna_erase::module;
+use lacuna_protocol::hardware::Holder;
+use lacuna_protocol::{
+    Descriptor, DesktopCommand, Ending, ProcessEvent, Purpose, Renderer, Streams, WindowConfig,
+};
+use rustix::net::{Shutdown, shutdown};
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
+};
+
+use super::control_server::Wakeup;
+use super::guest_tasks::GuestTasks;
+use super::restarts::Restarts;
+use super::warden::{describe_death, exit_status};
+use crate::host::protection::Protection;
+use crate::host::{launcher, modules};
+use crate::process::child_process::ChildProcess;
+use crate::ui::message::say;
+
+/// Makes the order for a window that gets this end of the agent service's stream.
+type ConfigureWindow<'a> = Box<dyn Fn(&GuestTasks, Descriptor) -> Result<WindowConfig> + 'a>;
+
+/// What each of a session's desktop processes starts with.
+pub struct DesktopSetup<'a> {
+    pub protection: Option<Rc<Protection>>,
+    pub window: Option<ConfigureWindow<'a>>,
+    pub sound: Option<Streams>,
+    /// With `--emulate`, the streams to the monitor are ports of the emulated host, which it gets only as it
+    /// starts. The last one here is used first.
+    pub ports: Option<Vec<UnixStream>>,
+}
+
+/// The ends of a process's streams that are not its own.
+pub struct Peers {
+    /// `None` if it is a port.
+    pub monitor: Option<Descriptor>,
+    pub agent_service: Option<Descriptor>,
+}
+
+/// It replaces a process that dies. Dropping it ends the process, wipes, and scrubs after it if it died.
+pub struct Desktop<'a> {
+    setup: DesktopSetup<'a>,
+    state: State,
+    restarts: Restarts,
+    opens_at_once: bool,
+    /// For the next process's title.
+    holder: Option<Holder>,
+    /// The agent service gets it once the process is ready, so that it never waits for one that is not.
+    for_agent_service: Option<Descriptor>,
+}
+
+enum State {
+    Running(ChildProcess<DesktopCommand>),
+    /// The next one starts when this timer expires.
+    Waiting {
+        timer: OwnedFd,
+        cause: String,
+    },
+    Finished,
+}
+
+pub fn start() -> Result<ChildProcess<DesktopCommand>> {
+    ChildProcess::start("lacuna-desktop", |command| {
+        // The drivers would write their caches into the home folder.
+        command.env("MESA_SHADER_CACHE_DISABLE", "true").env("__GL_SHADER_DISK_CACHE", "0");
+        command.stderr(Stdio::null())
+    })
+}
+
+fn ask(order: &DesktopCommand) -> Result<Option<ProcessEvent>> {
+    let child = start()?;
+    child.link.send(order)?;
+    match child.link.receive()? {
+        Some(ProcessEvent::Ended(Ending::Failed(cause))) => bail!(cause),
+        report => Ok(report),
+    }
+}
+
+/// What would draw a window.
+pub fn renderer() -> Result<Renderer> {
+    match ask(&DesktopCommand::Probe)? {
+        Some(ProcessEvent::Renderer(renderer)) => Ok(renderer),
+        _ => bail!("the graphics driver crashed; use --display none"),
+    }
+}
+
+/// Returns the end for the monitor's process, which does not block, and the desktop process's.
+fn stream_pair() -> Result<(Descriptor, Descriptor)> {
+    let (near, far) = UnixStream::pair()?;
+    near.set_nonblocking(true)?;
+    Ok((Descriptor::new(near), Descriptor::new(far)))
+}
+
+fn timer(pause: Duration) -> Result<OwnedFd> {
+    let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
+    let once = Itimerspec { it_interval: Default::default(), it_value: pause.try_into()? };
+    timerfd_settime(&timer, TimerfdTimerFlags::empty(), &once)?;
+    Ok(timer)
+}
+
+impl<'a> Desktop<'a> {
+    /// Returns once the window is open.
+    pub fn start(setup: DesktopSetup<'a>, guest_tasks: &GuestTasks) -> Result<(Self, Peers)> {
+        let mut desktop = Self {
+            setup,
+            state: State::Finished,
+            restarts: Restarts::new(Instant::now()),
+            opens_at_once: false,
+            holder: None,
+            for_agent_service: None,
+        };
+        let (mut child, peers) = desktop.spawn(guest_tasks)?;
+        loop {
+            match child.link.receive()? {
+                Some(ProcessEvent::Ready) => {
+                    launcher::use_window(desktop.opens_at_once.then_some(&child.link));
+                    desktop.state = State::Running(child);
+                    return Ok((desktop, peers));
+                }
+                Some(ProcessEvent::Notice(text)) => say(&text),
+                Some(ProcessEvent::Ended(Ending::Failed(cause))) => bail!(cause),
+                _ => bail!(
+                    "{} as it started",
+                    describe_death("the desktop process", child.finish()?.0)
+                ),
+            }
+        }
+    }
+
+    fn spawn(&mut self, guest_tasks: &GuestTasks) -> Result<(ChildProcess<DesktopCommand>, Peers)> {
+        let (mut child, protection) = (start()?, self.setup.protection.as_deref());
+        let memory = if protection.is_some_and(|protection| protection.module.is_ok()) {
+            let session = module::create_session(module::SessionKind::PrivateInRam)
+                .map_err(|refusal| anyhow!(modules::explain(&refusal)));
+            child.give_session(session?)?
+        } else {
+            child.give_memfd(protection)?
+        };
+        let (monitor, stream) = match &mut self.setup.ports {
+            Some(ports) => (None, Descriptor::new(ports.pop().context("no port is left")?)),
+            None => stream_pair().map(|(near, far)| (Some(near), far))?,
+        };
+        let order_window = |order: &ConfigureWindow| {
+            stream_pair().and_then(|(near, far)| Ok((near, order(guest_tasks, far)?)))
+        };
+        let (agent_service, window) =
+            self.setup.window.as_ref().map(order_window).transpose()?.unzip();
+        self.opens_at_once = window.as_ref().is_some_and(|it| it.purpose != Purpose::Program);
+        child.link.send(&DesktopCommand::Serve {
+            memory,
+            stream,
+            window,
+            sound: self.setup.sound,
+        })?;
+        Ok((child, Peers { monitor, agent_service }))
+    }
+
+    /// Readable when [`Desktop::hear`] has something.
+    pub fn source(&self) -> Option<BorrowedFd<'_>> {
+        match &self.state {
+            State::Running(child) => Some(child.link.as_fd()),
+            State::Waiting { timer, .. } => Some(timer.as_fd()),
+            State::Finished => None,
+        }
+    }
+
+    pub fn show_holder(&mut self, holder: Holder) {
+        self.holder = Some(holder);
+        if let State::Running(child) = &self.state {
+            let _dead = child.link.send(&DesktopCommand::InputMoved(holder));
+        }
+    }
+
+    /// If the session is to end, the caller ends the monitor first.
+    pub fn hear(&mut self, guest_tasks: &mut GuestTasks) -> Option<Wakeup> {
+        let ending = match &self.state {
+            State::Running(child) => match child.link.receive() {
+                Ok(Some(ProcessEvent::Notice(text))) => {
+                    say(&text);
+                    return None;
+                }
+                Ok(Some(ProcessEvent::Dropped(path))) => {
+                    guest_tasks.take_dropped(path.as_ref());
+                    return None;
+                }
+                Ok(Some(ProcessEvent::Ready)) => {
+                    launcher::use_window(self.opens_at_once.then_some(&child.link));
+                    self.for_agent_service
+                        .take()
+                        .into_iter()
+                        .for_each(|it| guest_tasks.replace_window(Some(it)));
+                    self.holder.into_iter().for_each(|holder| self.show_holder(holder));
+                    return None;
+                }
+                Ok(Some(ProcessEvent::Switch)) => return Some(Wakeup::Switch),
+                Ok(Some(ProcessEvent::Close { by_force })) => {
+                    return guest_tasks.workload.close(by_force).map(Wakeup::End);
+                }
+                Ok(Some(ProcessEvent::BadMonitor(cause))) => Some(Err(anyhow!(cause))),
+                Ok(Some(ProcessEvent::Ended(Ending::Failed(cause)))) => {
+                    self.replace(cause, guest_tasks)
+                }
+                Ok(Some(ProcessEvent::Ended(ending))) => {
+                    return Some(Wakeup::End(exit_status(ending)));
+                }
+                _ => self.replace(format!("{} died", self.name()), guest_tasks),
+            },
+            State::Waiting { cause, .. } => {
+                say(&format!("{cause}; the session goes on, and {} starts anew", self.name()));
+                match self.spawn(guest_tasks) {
+                    Ok((child, Peers { monitor, agent_service })) => {
+                        (self.state, self.for_agent_service) =
+                            (State::Running(child), agent_service);
+                        return monitor.map(Wakeup::NewDesktop);
+                    }
+                    Err(error) => self.replace(format!("{error:#}"), guest_tasks),
+                }
+            }
+            State::Finished => None,
+        };
+        ending.map(Wakeup::End)
+    }
+
+    fn name(&self) -> &'static str {
+        match self.setup.window {
+            Some(_) => "the window's process",
+            None => "the process that plays the sound",
+        }
+    }
+
+    /// Wipes after the process, and sets the time for the next, if there is to be one. Returns how the session
+    /// ends, if it does.
+    fn replace(&mut self, cause: String, guest_tasks: &mut GuestTasks) -> Option<Result<u8>> {
+        let has_stream = self.setup.ports.as_ref().is_none_or(|ports| !ports.is_empty());
+        let pause = self.restarts.next_pause(Instant::now()).filter(|_| has_stream);
+        match self.finish().and_then(|()| pause.map(timer).transpose()) {
+            Ok(Some(timer)) => self.state = State::Waiting { timer, cause },
+            Ok(None) if self.setup.window.is_some() => return guest_tasks.give_up_window(&cause),
+            Ok(None) => say(&format!("{cause}; the session goes on without sound")),
+            Err(error) => return Some(Err(error)),
+        }
+        None
+    }
+
+    /// Lets it start on its scrubbing.
+    pub fn dismiss(&self) {
+        launcher::use_window(None);
+        if let State::Running(child) = &self.state {
+            child.link.close();
+        }
+    }
+
+    pub fn finish(&mut self) -> Result<()> {
+        self.dismiss();
+        let State::Running(mut child) = std::mem::replace(&mut self.state, State::Finished) else {
+            return Ok(());
+        };
+        let (status, _) =
+            child.finish().context("the wipe of the desktop process is incomplete")?;
+        // A library's child could hold the link open.
+        shutdown(&child.link, Shutdown::Read)?;
+        while let Ok(Some(report)) = child.link.receive() {
+            if let ProcessEvent::Notice(text) = report {
+                say(&text);
+            }
+        }
+        if self.setup.window.is_some() && !status.success() {
+            let scrubbed = start().and_then(|mut scrubber| {
+                scrubber.link.send(&DesktopCommand::Scrub)?;
+                Ok(scrubber.finish()?.0.success())
+            });
+            say(if scrubbed.unwrap_or(false) {
+                "the window could not clear its video memory, so a scrubber overwrote free video memory"
+            } else {
+                "the window could not clear its video memory, and the scrubber failed too"
+            });
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Desktop<'_> {
+    fn drop(&mut self) {
+        let _ = self.finish();
+    }
+}

@@ -1,0 +1,85 @@
+//! `lacuna open`: the desktop guest shows one imported file, and the session lasts as long as that.
+
+use std::ffi::OsString;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use lacuna_protocol::Descriptor;
+use lacuna_protocol::agent_service::{
+    AgentSocket, KILLED, MemfdPayload, PendingRequest, ServiceReply, ServiceRequest,
+};
+use lacuna_protocol::guest::{IMPORTS, JobControl, JobSpec};
+
+use crate::ui::terminal::nowhere;
+
+/// guest-image/desktop/open.sh, and its statuses.
+const OPENER: &str = "lacuna-open";
+const UNKNOWN_KIND: u8 = 65;
+const NOT_THERE: u8 = 66;
+const TERMINATED: u8 = 128 + 15;
+
+/// Otherwise an agent that fails at once would keep the warden busy.
+const MAX_REOPENINGS: u8 = 20;
+
+pub struct Document {
+    client: PendingRequest,
+    name: OsString,
+    reopenings: u8,
+}
+
+pub enum ViewerEvent {
+    None,
+    /// The guest is shutting down, or its agent has failed. The user may still have work on the screen.
+    Lost,
+    /// The user has closed the window before the viewer started.
+    Abandoned,
+    Closed(Result<u8>),
+}
+
+impl Document {
+    /// What the viewer prints is session data, and goes nowhere.
+    pub fn open(agent_socket: &AgentSocket, name: OsString) -> Result<Self> {
+        let arguments = vec![OPENER.into(), Path::new(IMPORTS).join(&name).into()];
+        let task = MemfdPayload::pack(&JobSpec { arguments, is_main: true, ..JobSpec::default() })?;
+        let streams = [nowhere()?, nowhere()?, nowhere()?].map(Descriptor::new);
+        Ok(Self {
+            client: agent_socket.ask(&ServiceRequest::Run { task, streams })?,
+            name,
+            reopenings: 0,
+        })
+    }
+
+    /// Once the agent is back, as after a reboot.
+    pub fn reopen(&self, agent_socket: &AgentSocket) -> Option<Self> {
+        let reopenings = Some(self.reopenings + 1).filter(|count| *count <= MAX_REOPENINGS)?;
+        Some(Self { reopenings, ..Self::open(agent_socket, self.name.clone()).ok()? })
+    }
+
+    pub fn quit(&self) {
+        let _ended = self.client.0.send(&ServiceRequest::Steer(JobControl::Quit));
+    }
+
+    pub fn source(&self) -> BorrowedFd<'_> {
+        self.client.0.as_fd()
+    }
+
+    pub fn hear(&self) -> ViewerEvent {
+        ViewerEvent::Closed(match self.client.next_reply() {
+            Ok(ServiceReply::Exited(0 | TERMINATED | KILLED)) => Ok(0),
+            Ok(ServiceReply::Exited(UNKNOWN_KIND)) => Err(anyhow!(
+                "the desktop guest opens PDFs, pictures, text, web pages, sound and video, and not this file; \
+                `lacuna exec --hide-home --net none --import FILE -- PROGRAM ~/Imported/FILE` opens it with a program of the host's"
+            )),
+            Ok(ServiceReply::Exited(NOT_THERE)) => {
+                Err(anyhow!("the file did not reach the guest; its disk has 16 GiB"))
+            }
+            Ok(ServiceReply::Exited(_)) => Err(anyhow!(
+                "the guest's program for this file has failed; the file may be damaged"
+            )),
+            Ok(ServiceReply::Abandoned(_)) => return ViewerEvent::Abandoned,
+            Ok(_) => return ViewerEvent::None,
+            Err(_) => return ViewerEvent::Lost,
+        })
+    }
+}

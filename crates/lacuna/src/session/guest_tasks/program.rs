@@ -1,0 +1,171 @@
+//! A program in the guest that has this process's standard streams: `lacuna exec`'s, or `lacuna shell`'s.
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use lacuna_monitor::console::{SavedTerminal, undo_guest_modes};
+use lacuna_protocol::Descriptor;
+use lacuna_protocol::agent_service::{
+    AgentSocket, KILLED, MemfdPayload, PendingRequest, ServiceReply, ServiceRequest,
+};
+use lacuna_protocol::guest::{JobControl, JobSpec, JobTerminal};
+use nix::sys::signal::{SigSet, Signal};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::OFlags;
+use rustix::io::retry_on_intr;
+
+use super::import::{PATIENCE, await_agent};
+use crate::host::read;
+use crate::session::registry;
+use crate::ui::terminal::{is_in_foreground, nowhere, own_copy};
+
+pub struct Program {
+    client: PendingRequest,
+    /// If the agent service makes it raw.
+    terminal: Option<SavedTerminal>,
+    is_main: bool,
+    has_exited: bool,
+    /// The user has ended the session under it, or before it started.
+    pub is_abandoned: bool,
+    last_quit: Option<Instant>,
+}
+
+/// Two Ctrl-\ within this time end it, since a program that gets no keys may have no other way out.
+const IN_A_ROW: Duration = Duration::from_secs(2);
+
+/// As under `nohup`. A signal that is blocked arrives all the same.
+pub fn is_ignored(signal: u8) -> bool {
+    let status = read("/proc/self/status");
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:\t"));
+    mask.and_then(|it| u64::from_str_radix(it, 16).ok())
+        .is_some_and(|it| it >> (signal - 1) & 1 == 1)
+}
+
+fn outputs_are_one() -> bool {
+    let identity = |stream: BorrowedFd| rustix::fs::fstat(stream).map(|it| (it.st_dev, it.st_ino));
+    identity(io::stdout().as_fd()) == identity(io::stderr().as_fd())
+}
+
+fn size() -> [u16; 2] {
+    let size = rustix::termios::tcgetwinsize(io::stdout())
+        .or_else(|_| rustix::termios::tcgetwinsize(io::stderr()));
+    size.map_or([0; 2], |it| [it.ws_row, it.ws_col])
+}
+
+impl Program {
+    /// The terminal is raw only if it is both the input and the output, so that pipelines keep theirs.
+    pub fn start(
+        agent_socket: &AgentSocket,
+        arguments: Vec<OsString>,
+        is_main: bool,
+    ) -> Result<Self> {
+        let (input, output, errors) = (io::stdin(), io::stdout(), io::stderr());
+        // A job in the background must not take the shell's keys.
+        let has_input = !input.is_terminal() || is_in_foreground(&input);
+        let is_raw = has_input && input.is_terminal() && output.is_terminal();
+        let streams = [is_raw, output.is_terminal(), errors.is_terminal()];
+        let terminal = streams.contains(&true).then(|| JobTerminal {
+            streams,
+            size: size(),
+            kind: std::env::var_os("TERM"),
+        });
+        let saved = is_raw.then(|| input.as_fd().try_clone_to_owned()).transpose()?;
+        let saved = saved.map(|file| SavedTerminal::of(std::fs::File::from(file).into()));
+        let input =
+            if has_input { own_copy(input, OFlags::RDONLY)? } else { Descriptor::new(nowhere()?) };
+        let streams = [input, own_copy(output, OFlags::WRONLY)?, own_copy(errors, OFlags::WRONLY)?];
+        let client = agent_socket.ask(&ServiceRequest::Run {
+            task: MemfdPayload::pack(&JobSpec {
+                arguments,
+                terminal,
+                joins_errors: outputs_are_one(),
+                is_main,
+            })?,
+            streams,
+        })?;
+        Ok(Self {
+            client,
+            terminal: saved,
+            is_main,
+            has_exited: false,
+            is_abandoned: false,
+            last_quit: None,
+        })
+    }
+
+    /// Readable when [`Program::hear`] has something.
+    pub fn source(&self) -> BorrowedFd<'_> {
+        self.client.0.as_fd()
+    }
+
+    /// Returns its status, once it has one.
+    pub fn hear(&mut self) -> Result<Option<u8>> {
+        let status = match self.client.next_reply()? {
+            ServiceReply::Exited(status) => status,
+            ServiceReply::Abandoned(status) => {
+                self.is_abandoned = true;
+                status
+            }
+            ServiceReply::Waiting if !self.is_main => {
+                return await_agent(&self.client, PATIENCE).map(|()| None);
+            }
+            _ => return Ok(None),
+        };
+        self.has_exited = status < 128;
+        Ok(Some(status))
+    }
+
+    pub fn quit(&self) {
+        let _ended = self.client.0.send(&ServiceRequest::Steer(JobControl::Quit));
+    }
+
+    /// Returns a status if the user gives the program up.
+    pub fn signal(&mut self, number: u8) -> Option<u8> {
+        let steering = match Signal::try_from(i32::from(number)).ok()? {
+            Signal::SIGWINCH => JobControl::Resize(size()),
+            _ if is_ignored(number) => return None,
+            Signal::SIGQUIT
+                if self
+                    .last_quit
+                    .replace(Instant::now())
+                    .is_some_and(|it| it.elapsed() < IN_A_ROW) =>
+            {
+                return Some(KILLED);
+            }
+            _ => JobControl::Signal(number),
+        };
+        let _ended = self.client.0.send(&ServiceRequest::Steer(steering));
+        None
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        if self.terminal.take().is_some() && !self.has_exited {
+            undo_guest_modes(io::stdout());
+        }
+    }
+}
+
+pub fn shell(id: Option<&str>, arguments: Vec<OsString>) -> Result<u8> {
+    let agent_socket = registry::admission(id, "")?.socket_for_terminal()?;
+    // Suspended, it would leave the session reading this terminal.
+    SigSet::from(Signal::SIGTSTP).thread_block()?;
+    let signals = lacuna_erase::process::catch_ending_signals(Signal::SIGWINCH.into())?;
+    let mut program = Program::start(&agent_socket, arguments, false)?;
+    loop {
+        let mut polled = [program.source(), signals.as_fd()]
+            .map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN));
+        retry_on_intr(|| poll(&mut polled, None))?;
+        let status = match signals.read_signal()? {
+            Some(signal) => program.signal(signal.ssi_signo.try_into()?),
+            None => program.hear()?,
+        };
+        if let Some(status) = status {
+            return Ok(status);
+        }
+    }
+}

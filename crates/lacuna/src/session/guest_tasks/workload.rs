@@ -1,0 +1,269 @@
+//! Takes a session through its steps: the imports, its program or its document, the closing of its windows,
+//! `--save`, and the last review. Every ordinary ending goes through those last two.
+
+use std::ffi::OsString;
+use std::io::{self, PipeReader};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use lacuna_files::review::Destinations;
+use lacuna_protocol::agent_service::{
+    AgentSocket, MemfdPayload, PendingRequest, ServiceReply, ServiceRequest,
+};
+use lacuna_protocol::guest::{CLOSING_TIME, ChangeFilter};
+use nix::sys::signal::Signal;
+
+use super::document::{Document, ViewerEvent};
+use super::import::{BOOT_TIME, Import};
+use super::program::{Program, is_ignored};
+use crate::ui::message::say;
+
+/// What a session is for, and ends with.
+pub enum Purpose {
+    /// It runs until it is powered off or closed.
+    System,
+    /// With no arguments, the command that the guest's agent has kept for a child.
+    Program(Vec<OsString>),
+    /// The first of the imports.
+    Document,
+}
+
+enum Running {
+    Program(Program),
+    Document(Document),
+}
+
+/// The pipe ends when the thread does. That returns each import's name in the guest.
+type Importing = (PipeReader, JoinHandle<Result<Vec<OsString>>>);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    CloseWindows,
+    Save,
+    Review,
+}
+
+pub struct Workload {
+    agent_socket: Arc<AgentSocket>,
+    destinations: Arc<Destinations>,
+    purpose: Purpose,
+    /// Until it starts.
+    pub imports: Vec<Import>,
+    importing: Option<Importing>,
+    running: Option<Running>,
+    /// A request of the ending's, while it waits for its reply.
+    step: Option<(Step, PendingRequest)>,
+    /// Of the program or the document, once that has ended.
+    outcome: Option<Result<u8>>,
+    /// The user will not wait for any more windows.
+    is_forced: bool,
+    /// An import or a save has failed, and the user has been told. The status must not be 0.
+    pub has_failed: Arc<AtomicBool>,
+}
+
+/// How the session ends, once it is to.
+pub type Ending = Option<Result<u8>>;
+
+impl Workload {
+    pub fn new(
+        agent_socket: Arc<AgentSocket>,
+        destinations: Arc<Destinations>,
+        purpose: Purpose,
+        imports: Vec<Import>,
+    ) -> Self {
+        let (importing, running, step, outcome, is_forced, has_failed) = Default::default();
+        Self {
+            agent_socket,
+            destinations,
+            purpose,
+            imports,
+            importing,
+            running,
+            step,
+            outcome,
+            is_forced,
+            has_failed,
+        }
+    }
+
+    pub fn has_program(&self) -> bool {
+        matches!(self.purpose, Purpose::Program(_))
+    }
+
+    pub fn has_document(&self) -> bool {
+        matches!(self.purpose, Purpose::Document)
+    }
+
+    pub fn start(&mut self) -> Result<()> {
+        if self.imports.is_empty() {
+            return self.run(Vec::new());
+        }
+        let (agent_socket, destinations, imports) = (
+            self.agent_socket.clone(),
+            self.destinations.clone(),
+            std::mem::take(&mut self.imports),
+        );
+        let (done, writer) = io::pipe()?;
+        let send_all = move || {
+            let _open_until_done = writer;
+            imports.into_iter().map(|it| it.send(&agent_socket, &destinations, BOOT_TIME)).collect()
+        };
+        self.importing = Some((done, thread::spawn(send_all)));
+        Ok(())
+    }
+
+    fn run(&mut self, imported: Vec<OsString>) -> Result<()> {
+        self.running = match (&self.purpose, imported.into_iter().next()) {
+            (Purpose::Program(arguments), _) => {
+                Some(Running::Program(Program::start(&self.agent_socket, arguments.clone(), true)?))
+            }
+            (Purpose::Document, Some(name)) => {
+                Some(Running::Document(Document::open(&self.agent_socket, name)?))
+            }
+            _ => None,
+        };
+        Ok(())
+    }
+
+    /// Readable when [`Workload::hear`] has something.
+    pub fn source(&self) -> Option<BorrowedFd<'_>> {
+        let running = self.running.as_ref().map(|running| match running {
+            Running::Program(program) => program.source(),
+            Running::Document(document) => document.source(),
+        });
+        let importing = self.importing.as_ref().map(|(done, _)| done.as_fd());
+        self.step.as_ref().map(|(_, client)| client.0.as_fd()).or(importing).or(running)
+    }
+
+    pub fn hear(&mut self) -> Ending {
+        if let Some((step, client)) = &self.step {
+            return match client.next_reply() {
+                Ok(ServiceReply::Waiting | ServiceReply::Begun) => None,
+                reply => self.follow(*step, reply.map(drop)),
+            };
+        }
+        if let Some((_, thread)) = self.importing.take() {
+            let imported = thread.join().unwrap_or_else(|_| Err(anyhow!("an import has failed")));
+            return match (imported, &self.purpose) {
+                // The user may already be at work in it.
+                (Err(error), Purpose::System) => {
+                    self.fail(&format!("{error:#}"));
+                    None
+                }
+                (imported, _) => imported.and_then(|names| self.run(names)).err().map(Err),
+            };
+        }
+        match self.running.as_mut()? {
+            Running::Program(program) => match program.hear().transpose()? {
+                outcome if program.is_abandoned => return Some(outcome),
+                outcome => self.outcome = Some(outcome),
+            },
+            Running::Document(document) => match document.hear() {
+                ViewerEvent::None => return None,
+                ViewerEvent::Abandoned => return Some(Ok(0)),
+                ViewerEvent::Lost => {
+                    self.running = document.reopen(&self.agent_socket).map(Running::Document);
+                    return None;
+                }
+                ViewerEvent::Closed(outcome) => self.outcome = Some(outcome),
+            },
+        }
+        // The user may have opened other programs beside the viewer.
+        let has_desktop =
+            matches!(self.running.take(), Some(Running::Document(_))) && !self.is_forced;
+        if has_desktop { self.close_windows(None) } else { self.save() }
+    }
+
+    /// The user has closed the window.
+    pub fn close(&mut self, by_force: bool) -> Ending {
+        self.is_forced |= by_force;
+        match &self.step {
+            Some((Step::Save | Step::Review, _)) => None,
+            _ if self.importing.is_some() && !matches!(self.purpose, Purpose::System) => {
+                Some(Ok(0))
+            }
+            _ if by_force => self.follow(Step::CloseWindows, Ok(())),
+            _ => self.close_windows(self.outcome.is_none().then_some(CLOSING_TIME)),
+        }
+    }
+
+    /// Returns a status if the signal ends the session.
+    pub fn signal(&mut self, number: u8) -> Option<u8> {
+        let is = |signal: Signal| i32::from(number) == signal as i32;
+        let has_program = self.has_program();
+        match &mut self.running {
+            Some(Running::Program(program)) => program.signal(number),
+            _ if is(Signal::SIGWINCH) || has_program && is_ignored(number) => None,
+            // One Ctrl-C too many must not cost the changes that are about to be reviewed.
+            _ if is(Signal::SIGINT) && has_program && self.outcome.is_some() => None,
+            _ => Some(128 + number),
+        }
+    }
+
+    /// The status for a session that would otherwise end with this one.
+    pub fn conclude(&self, status: u8) -> u8 {
+        status.max(self.has_failed.load(Ordering::Acquire).into())
+    }
+
+    fn fail(&self, message: &str) {
+        say(message);
+        self.has_failed.store(true, Ordering::Release);
+    }
+
+    fn begin(&mut self, step: Step, request: io::Result<ServiceRequest>) -> Ending {
+        match request.and_then(|it| self.agent_socket.ask(&it)) {
+            Ok(client) => self.step = Some((step, client)),
+            Err(error) => return self.follow(step, Err(error)),
+        }
+        None
+    }
+
+    fn close_windows(&mut self, patience: Option<Duration>) -> Ending {
+        self.begin(Step::CloseWindows, Ok(ServiceRequest::CloseWindows { patience }))
+    }
+
+    fn search(&self, only: Option<Vec<OsString>>) -> io::Result<ServiceRequest> {
+        MemfdPayload::pack(&ChangeFilter { scope: self.destinations.read()?.0.scope, only })
+            .map(ServiceRequest::Review)
+    }
+
+    fn save(&mut self) -> Ending {
+        match self.destinations.saved_unasked_in_guest() {
+            Ok(paths) if paths.is_empty() => self.follow(Step::Save, Ok(())),
+            paths => self.begin(Step::Save, paths.and_then(|it| self.search(Some(it)))),
+        }
+    }
+
+    fn follow(&mut self, step: Step, result: io::Result<()>) -> Ending {
+        self.step = None;
+        match (step, result, &self.running) {
+            // The user has chosen to keep a window, and so the session.
+            (Step::CloseWindows, Err(_), _) if self.outcome.is_none() => None,
+            (Step::CloseWindows, _, Some(Running::Program(program))) => {
+                program.quit();
+                None
+            }
+            (Step::CloseWindows, _, Some(Running::Document(document))) => {
+                document.quit();
+                None
+            }
+            (Step::CloseWindows, _, None) => self.save(),
+            (Step::Save, result, _) => {
+                if let Err(error) = result {
+                    self.fail(&format!("--save has failed: {error}"));
+                }
+                self.begin(Step::Review, self.search(None))
+            }
+            (Step::Review, result, _) => {
+                if let Err(error) = result {
+                    self.fail(&format!("any changes that were not saved are lost: {error}"));
+                }
+                Some(self.outcome.take().unwrap_or(Ok(0)).map(|status| self.conclude(status)))
+            }
+        }
+    }
+}
