@@ -1,16 +1,12 @@
 //! The desktop process: the window, and the way to the host's sound. Pixels pass through it as
 //! ciphertext, and only the GPU decrypts them.
 
-mod exchange;
+mod core;
+mod display;
 pub mod gpu;
-mod monitor;
-mod saving;
-mod serve;
+mod outbox;
 mod sound;
-mod transfers;
-mod uses;
 mod warden;
-mod window;
 
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -21,10 +17,11 @@ use anyhow::{Context, Result};
 use lacuna_erase::process;
 use lacuna_protocol::{DesktopCommand, DesktopLink, ProcessEvent};
 
+use crate::core::{message_box, serve};
 use crate::gpu::Gpu;
-use crate::warden::Warden;
+use crate::warden::WardenConnection;
 
-/// Drivers compile shaders on it.
+/// The stack of the window's thread is this large because drivers compile shaders on it.
 const SERVING_STACK: usize = 4 << 20;
 
 /// The entry point. The warden starts it with their link as its standard input.
@@ -41,16 +38,14 @@ pub fn main() -> ExitCode {
 fn run() -> Result<()> {
     let signals = process::become_wardens_child(lacuna_protocol::VERSION)?;
     let link = DesktopLink::new(io::stdin().as_fd().try_clone_to_owned()?);
-    let warden = Arc::new(Warden { link, signals });
-    warden.hear_of_panics();
+    let warden = Arc::new(WardenConnection { link, signals });
+    warden.report_panics();
 
     let outcome = match warden.link.receive()? {
         None | Some(DesktopCommand::InputMoved(_) | DesktopCommand::Note(_)) => Ok(()),
-        Some(DesktopCommand::Show(message_box)) => {
-            window::show_message_box(message_box, None, &warden)
-        }
+        Some(DesktopCommand::Show(message_box)) => message_box::show(message_box, None, &warden),
         Some(DesktopCommand::AskPassphrase(message_box, pipe)) => {
-            window::show_message_box(message_box, Some(pipe.into_file()?), &warden)
+            message_box::show(message_box, Some(pipe.into_file()?), &warden)
         }
         Some(DesktopCommand::Probe) => Gpu::without_window()
             .and_then(|gpu| Ok(warden.link.send(&ProcessEvent::Renderer(gpu.renderer()))?)),
@@ -61,9 +56,9 @@ fn run() -> Result<()> {
             let memory = memory.adopt().context("cannot move into private memory")?;
             rustix::thread::set_no_new_privs(true)?;
             memory.cover_thread().context("cannot join the kernel module's session")?;
-            let task = serve::Task { memory, stream: stream.into_file()?, window, sound };
+            let config = serve::ServeConfig { memory, stream: stream.into_file()?, window, sound };
             let serve = move || {
-                let outcome = serve::run(task, &warden);
+                let outcome = serve::run(config, &warden);
                 warden.end(outcome.as_ref().err());
             };
             // This thread's stack is ordinary memory, so it only waits, and wipes.

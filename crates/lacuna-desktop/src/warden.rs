@@ -9,14 +9,14 @@ use lacuna_protocol::{DesktopCommand, DesktopLink, Ending, ProcessEvent};
 use nix::sys::signalfd::SignalFd;
 use rustix::net::{Shutdown, shutdown};
 
-pub struct Warden {
+pub struct WardenConnection {
     pub link: DesktopLink,
     pub signals: SignalFd,
 }
 
-impl Warden {
+impl WardenConnection {
     /// The panic's message could quote session data, so only its place is sent.
-    pub fn hear_of_panics(self: &Arc<Self>) {
+    pub fn report_panics(self: &Arc<Self>) {
         let warden = self.clone();
         std::panic::set_hook(Box::new(move |panic| {
             if let Some(place) = panic.location() {
@@ -41,7 +41,7 @@ impl Warden {
     }
 
     /// Returns once the warden has hung up or died, a signal has come, or after
-    /// [`Warden::stop_waiting`].
+    /// [`WardenConnection::stop_waiting`].
     pub fn wait(&self, obey: impl Fn(DesktopCommand)) {
         #[derive(PartialEq)]
         enum Source {

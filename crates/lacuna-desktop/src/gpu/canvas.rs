@@ -1,6 +1,6 @@
 //! Draws the picture into the window.
 
-use std::sync::Arc;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, bail, ensure};
@@ -10,21 +10,21 @@ use wgpu::{
     RenderPassDescriptor, RenderPipeline, RenderPipelineDescriptor, StoreOp, SurfaceTexture,
     VertexState,
 };
-use winit::window::Window;
 
 use super::swap_chain::{Acquired, SwapChain};
 use super::{Gpu, Picture, bytes_of};
+use crate::display::DisplayWindow;
 
 /// Lacuna's own drawing, in RGBA.
 #[derive(Default)]
-pub struct Overlay {
+pub struct DialogImage {
     pub size: Size,
     pub pixels: Vec<u8>,
     /// It then lies in the middle and dims the picture, and otherwise along the lower edge.
     pub is_modal: bool,
 }
 
-impl Overlay {
+impl DialogImage {
     pub fn placement(&self, window: Size) -> Placement {
         let Placement { origin: [x, y], scale } = Placement::centred(self.size, window, 1.0);
         let lowest = f64::from(window.height) - f64::from(self.size.height);
@@ -72,16 +72,15 @@ pub struct Canvas {
     pipeline: RenderPipeline,
     view: Buffer,
     /// Its pixels are in the buffer alone.
-    overlay: (Overlay, Buffer),
-    window: Arc<Window>,
+    overlay: (DialogImage, Buffer),
+    window: Rc<dyn DisplayWindow>,
     recent_rebuilds: Vec<Instant>,
 }
 
 impl Canvas {
-    pub fn new(window: Arc<Window>) -> Result<Self> {
+    pub fn new(window: Rc<dyn DisplayWindow>) -> Result<Self> {
         let instance = super::instance();
-        let surface =
-            instance.create_surface(window.clone()).ok().with_context(super::no_adapter)?;
+        let surface = window.create_surface(&instance).with_context(super::no_adapter)?;
         let gpu = Gpu::open(&instance, Some(&surface))?;
         let chain = SwapChain::new(surface, &gpu)?;
 
@@ -111,7 +110,7 @@ impl Canvas {
         });
         let view = gpu.buffer(64, BufferUsages::UNIFORM | BufferUsages::COPY_DST);
         let overlay =
-            (Overlay::default(), gpu.buffer(4, BufferUsages::STORAGE | BufferUsages::COPY_DST));
+            (DialogImage::default(), gpu.buffer(4, BufferUsages::STORAGE | BufferUsages::COPY_DST));
         let (size, recent_rebuilds) = Default::default();
         Ok(Self { gpu, chain, size, pipeline, view, overlay, window, recent_rebuilds })
     }
@@ -147,12 +146,12 @@ impl Canvas {
         }
     }
 
-    pub fn set_overlay(&mut self, overlay: Option<&Overlay>) {
+    pub fn set_overlay(&mut self, overlay: Option<&DialogImage>) {
         // It can show the name of a file.
         self.gpu.submit(|commands| commands.clear_buffer(&self.overlay.1, 0, None));
         self.overlay.0 =
-            overlay.map(|it| Overlay { pixels: Vec::new(), ..*it }).unwrap_or_default();
-        if let Some(Overlay { pixels, .. }) = overlay {
+            overlay.map(|it| DialogImage { pixels: Vec::new(), ..*it }).unwrap_or_default();
+        if let Some(DialogImage { pixels, .. }) = overlay {
             self.overlay.1 = self
                 .gpu
                 .buffer(pixels.len() as u64, BufferUsages::STORAGE | BufferUsages::COPY_DST);

@@ -18,7 +18,7 @@ use wgpu::{
     ErrorFilter, Instance, InstanceDescriptor, PollType, Queue, RequestAdapterOptions, Surface,
 };
 
-pub(crate) use self::canvas::{Canvas, Overlay, Placement};
+pub(crate) use self::canvas::{Canvas, DialogImage, Placement};
 pub use self::frame::EncryptedFrame;
 pub use self::picture::Picture;
 

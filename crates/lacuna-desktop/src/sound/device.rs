@@ -7,7 +7,7 @@ use cpal::traits::{DeviceTrait, HostTrait, StreamTrait};
 use cpal::{BufferSize, Error, ErrorKind, SampleFormat, Stream, StreamConfig};
 use lacuna_protocol::desktop::SAMPLE_RATE;
 
-use crate::warden::Warden;
+use crate::warden::WardenConnection;
 
 /// In frames. The period doubles on a host that cannot keep up with it.
 const SHORTEST_PERIOD: u32 = 256;
@@ -22,7 +22,7 @@ struct Health {
     dropouts: AtomicU32,
 }
 
-pub struct Device {
+pub struct SoundDevice {
     /// What the user hears if it cannot be had.
     complaint: Option<&'static str>,
     stream: Option<(Stream, Arc<Health>)>,
@@ -30,7 +30,7 @@ pub struct Device {
     was_reported: bool,
 }
 
-impl Device {
+impl SoundDevice {
     pub fn new(complaint: Option<&'static str>) -> Self {
         Self { complaint, stream: None, period: SHORTEST_PERIOD, was_reported: false }
     }
@@ -39,7 +39,7 @@ impl Device {
     pub fn keep(
         &mut self,
         is_wanted: bool,
-        warden: &Warden,
+        warden: &WardenConnection,
         build: impl Fn(StreamConfig, OnError) -> Result<Stream, Error>,
     ) -> bool {
         if let Some((_, health)) = &self.stream {

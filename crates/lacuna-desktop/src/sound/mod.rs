@@ -13,10 +13,10 @@ use lacuna_protocol::desktop::{MAX_SAMPLES, SoundDirection, ToMonitor};
 use parking_lot::{Condvar, Mutex};
 
 use self::chime::Chime;
-use self::device::Device;
+use self::device::SoundDevice;
 use self::speaker::Speaker;
-use crate::monitor::Outbox;
-use crate::warden::Warden;
+use crate::outbox::MonitorOutbox;
+use crate::warden::WardenConnection;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(1);
@@ -24,47 +24,47 @@ const NO_SPEAKER: &str = "the host has no working speaker, so the session is sil
 const NO_MICROPHONE: &str =
     "the host has no working microphone, so the session hears silence until it has";
 
-pub struct Sound {
-    outbox: Arc<Outbox>,
+pub struct HostSound {
+    outbox: Arc<MonitorOutbox>,
     allowed: Option<Streams>,
     speaker: Arc<Speaker>,
     chime: Arc<Chime>,
-    orders: Mutex<Orders>,
-    ordered: Condvar,
+    wanted: Mutex<Wanted>,
+    changed: Condvar,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Orders {
+struct Wanted {
     is_new: bool,
     is_listening: bool,
     is_closed: bool,
 }
 
-impl Sound {
-    pub fn new(outbox: Arc<Outbox>, allowed: Option<Streams>) -> Self {
+impl HostSound {
+    pub fn new(outbox: Arc<MonitorOutbox>, allowed: Option<Streams>) -> Self {
         let speaker = Arc::new(Speaker::new(outbox.clone()));
         Self {
             outbox,
             allowed,
             speaker,
             chime: Arc::default(),
-            orders: Mutex::default(),
-            ordered: Condvar::new(),
+            wanted: Mutex::default(),
+            changed: Condvar::new(),
         }
     }
 
-    fn order(&self, change: impl FnOnce(&mut Orders)) {
-        let mut orders = self.orders.lock();
-        change(&mut orders);
-        orders.is_new = true;
-        self.ordered.notify_one();
+    fn update(&self, change: impl FnOnce(&mut Wanted)) {
+        let mut wanted = self.wanted.lock();
+        change(&mut wanted);
+        wanted.is_new = true;
+        self.changed.notify_one();
     }
 
     pub fn play(&self, samples: &[u8]) -> Result<()> {
         ensure!(self.allowed.is_some(), "sound came, and this session has none");
         let was_silent = self.speaker.queue(samples)?;
         if was_silent {
-            self.order(|_| {});
+            self.update(|_| {});
         }
         Ok(())
     }
@@ -73,7 +73,7 @@ impl Sound {
         let was_silent = !self.chime.is_in_use();
         self.chime.ring();
         if was_silent {
-            self.order(|_| {});
+            self.update(|_| {});
         }
     }
 
@@ -83,31 +83,31 @@ impl Sound {
             self.allowed == Some(Streams::Duplex),
             "the microphone was asked for without --audio duplex"
         );
-        self.order(|orders| orders.is_listening = is_wanted);
+        self.update(|wanted| wanted.is_listening = is_wanted);
         Ok(())
     }
 
     pub fn close(&self) {
-        self.order(|orders| orders.is_closed = true);
+        self.update(|wanted| wanted.is_closed = true);
     }
 
-    fn next_orders(&self, is_busy: bool) -> Orders {
-        let mut orders = self.orders.lock();
+    fn next_wanted(&self, is_busy: bool) -> Wanted {
+        let mut wanted = self.wanted.lock();
         if is_busy {
-            self.ordered.wait_while_for(&mut orders, |orders| !orders.is_new, CHECK_INTERVAL);
+            self.changed.wait_while_for(&mut wanted, |wanted| !wanted.is_new, CHECK_INTERVAL);
         } else {
-            self.ordered.wait_while(&mut orders, |orders| !orders.is_new);
+            self.changed.wait_while(&mut wanted, |wanted| !wanted.is_new);
         }
-        orders.is_new = false;
-        *orders
+        wanted.is_new = false;
+        *wanted
     }
 
-    /// Opens and closes the devices, until [`Sound::close`].
-    pub fn tend(&self, warden: &Warden) {
+    /// Opens and closes the devices, until [`HostSound::close`].
+    pub fn manage_devices(&self, warden: &WardenConnection) {
         let [mut output, mut input, mut bell] =
-            [Some(NO_SPEAKER), Some(NO_MICROPHONE), None].map(Device::new);
+            [Some(NO_SPEAKER), Some(NO_MICROPHONE), None].map(SoundDevice::new);
         let (mut is_busy, mut next_try) = (false, Instant::now());
-        while let Orders { is_closed: false, is_listening, .. } = self.next_orders(is_busy) {
+        while let Wanted { is_closed: false, is_listening, .. } = self.next_wanted(is_busy) {
             let (speaker, outbox) = (self.speaker.clone(), self.outbox.clone());
             let is_playing = speaker.is_in_use();
             if !output.keep(is_playing, warden, |config, on_error| {

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use lacuna_protocol::desktop::{SAMPLE_RATE, SOUND_FRAME, SoundDirection, ToMonitor};
 use parking_lot::{Condvar, Mutex};
 
-use crate::monitor::Outbox;
+use crate::outbox::MonitorOutbox;
 
 /// Several times the monitor's longest lead.
 const MAX_QUEUED: usize = 256 << 10;
@@ -17,7 +17,7 @@ const MAX_QUEUED: usize = 256 << 10;
 const LINGER: Duration = Duration::from_secs(1);
 
 pub struct Speaker {
-    outbox: Arc<Outbox>,
+    outbox: Arc<MonitorOutbox>,
     state: Mutex<State>,
     queued: Condvar,
 }
@@ -32,7 +32,7 @@ struct State {
 }
 
 impl Speaker {
-    pub fn new(outbox: Arc<Outbox>) -> Self {
+    pub fn new(outbox: Arc<MonitorOutbox>) -> Self {
         Self { outbox, state: Mutex::default(), queued: Condvar::new() }
     }
 

@@ -4,18 +4,17 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 use std::{env, thread};
 
+use anyhow::Result;
 use lacuna_protocol::desktop::Size;
 use lacuna_testkit::desk::Desk;
 use lacuna_testkit::wayland::Wayland;
 use rustix::process::{Pid, Signal, kill_process};
-use winit::window::Window;
 
-use crate::exchange::wayland;
-use crate::gpu::{Canvas, Overlay, Picture};
+use crate::display::{self, DisplayEvent, DisplayHandler, Flow, HostScreen};
+use crate::gpu::{Canvas, DialogImage, Picture};
 
 /// Red and blue are alike, so their order does not matter.
 const MARKER: [u8; 4] = [0x5a, 0xc3, 0x5a, 0xff];
@@ -42,7 +41,7 @@ fn compositor() -> Pid {
 
 #[test]
 fn scrubbing_reaches_the_images_that_blank_frames_miss() {
-    // winit finds its display in the environment, so a copy of this test does the work.
+    // The display is named in the environment, so a copy of this test does the work.
     if env::var_os("ON_TEST_DISPLAY").is_none() {
         let folder = tempfile::tempdir().unwrap();
         let desk = Wayland::start(folder.path());
@@ -53,22 +52,46 @@ fn scrubbing_reaches_the_images_that_blank_frames_miss() {
         let report = String::from_utf8_lossy(&run.stdout);
         return assert!(report.contains("ok. 1 passed"), "{report}");
     }
-    let events = crate::window::connect::<()>().unwrap();
+    let display = display::connect().unwrap();
     // As in a session, this thread reads the connection, so the driver hears at once of each free image.
-    let (exchange, queue) = wayland::connect(events.owned_display_handle()).unwrap();
-    let listener = thread::spawn({
-        let exchange = exchange.clone();
-        move || exchange.listen(queue, Box::new(drop))
-    });
-    #[expect(deprecated, reason = "the test needs no events")]
-    let window = Arc::new(events.create_window(Window::default_attributes()).unwrap());
-    let mut canvas = Canvas::new(window).unwrap();
+    let listener = display.clipboard(Box::new(drop)).1.unwrap();
+    let listening = thread::spawn(listener.run);
+    let mut trial = Trial { is_done: false };
+    display.run(&mut trial).unwrap();
+    (listener.stop)();
+    listening.join().unwrap();
+    assert!(trial.is_done);
+}
+
+struct Trial {
+    is_done: bool,
+}
+
+impl DisplayHandler<()> for Trial {
+    fn start(&mut self, screen: &dyn HostScreen) -> Result<Flow> {
+        draw_and_scrub(Canvas::new(screen.open("", SIZE, None)?)?);
+        self.is_done = true;
+        Ok(Flow::End)
+    }
+
+    fn message(&mut self, _: &dyn HostScreen, (): ()) -> Result<Flow> {
+        Ok(Flow::Continue)
+    }
+
+    fn event(&mut self, _: DisplayEvent) -> Result<Flow> {
+        Ok(Flow::Continue)
+    }
+
+    fn stop(&mut self, _: Option<&Result<()>>) {}
+}
+
+fn draw_and_scrub(mut canvas: Canvas) {
     let mut picture = Picture::new(&canvas.gpu);
     canvas.resize(SIZE);
 
     // A compositor that lags gives no image back, so each frame takes another.
     let pixels = MARKER.repeat(SIZE.whole().bytes() / MARKER.len());
-    canvas.set_overlay(Some(&Overlay { size: SIZE, pixels, is_modal: true }));
+    canvas.set_overlay(Some(&DialogImage { size: SIZE, pixels, is_modal: true }));
     let compositor = compositor();
     kill_process(compositor, Signal::STOP).unwrap();
     let drawn = [(); 4].map(|()| canvas.draw(&picture, || {}).ok());
@@ -86,6 +109,4 @@ fn scrubbing_reaches_the_images_that_blank_frames_miss() {
 
     canvas.scrub(&mut picture).unwrap();
     assert_eq!(images_with_marker(), 0);
-    exchange.stop();
-    listener.join().unwrap();
 }

@@ -1,0 +1,223 @@
+//! What the window has the agent service do, and what it hears from there. Whatever can take time runs on a
+//! thread of its own.
+
+use std::fs::File;
+use std::io::{Read, Seek, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Once};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use lacuna_channel::DesktopKeys;
+use lacuna_files::review::{Destinations, Review, UnsavedChanges, leave_unasked};
+use lacuna_protocol::Descriptor;
+use lacuna_protocol::agent_service::{AgentSocket, Consent, Question, ServiceRequest, ToWindow};
+use lacuna_protocol::guest::{Change, ChangeList, MAX_CLIPBOARD, ReviewReason};
+use parking_lot::Mutex;
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::core::event::SessionEvent;
+use crate::core::key_uses::KeyUseCounts;
+use crate::core::review_transfer::ReviewTransfer;
+use crate::display::Clipboard;
+use crate::sound::HostSound;
+use crate::warden::WardenConnection;
+
+/// A guest can stall a request, and would otherwise choose when the next one reads the host's clipboard.
+const FRESH: Duration = Duration::from_secs(2);
+
+pub enum TransferRequest {
+    Transfer(Box<Review>, ReviewTransfer),
+    Conclude(Box<Review>, UnsavedChanges),
+    /// From the host's clipboard to the guest's, with the time of the key press.
+    Paste(Instant),
+    Copy(Instant),
+}
+
+pub struct AgentServiceClient {
+    agent_socket: AgentSocket,
+    destinations: Arc<Destinations>,
+    is_asking: AtomicBool,
+    pub stops_saving: AtomicBool,
+    /// Those that the window has yet to show.
+    pub uses: Mutex<KeyUseCounts>,
+}
+
+/// Dropping it lets their thread end.
+pub struct Transfers {
+    pub agent_service: Arc<AgentServiceClient>,
+    pub queue: Sender<TransferRequest>,
+}
+
+impl Transfers {
+    pub fn new(
+        agent_socket: Descriptor,
+        destinations: Descriptor,
+    ) -> Result<(Self, Receiver<TransferRequest>)> {
+        let (agent_socket, (queue, inbox)) =
+            (AgentSocket::new(agent_socket.into_file()?), channel());
+        let agent_service = AgentServiceClient {
+            agent_socket,
+            destinations: Destinations::from_shared(destinations)?.into(),
+            is_asking: false.into(),
+            stops_saving: false.into(),
+            uses: Mutex::default(),
+        };
+        Ok((Self { agent_service: agent_service.into(), queue }, inbox))
+    }
+}
+
+impl AgentServiceClient {
+    /// For a request that takes no time. If the monitor is gone, the warden ends the window.
+    pub fn tell(&self, request: &ServiceRequest) {
+        let _ = self.agent_socket.ask(request);
+    }
+
+    fn conclude(&self, review: &Review, rest: UnsavedChanges) {
+        self.is_asking.store(false, Ordering::Release);
+        let _ended = review.conclude(&self.agent_socket, rest);
+    }
+
+    /// `None` if there is nothing to ask about.
+    fn review(&self, changes: Vec<Change>, occasion: ReviewReason) -> Option<Box<Review>> {
+        match Review::new(self.destinations.clone(), changes, occasion) {
+            Ok(review) if review.items.is_empty() => {
+                self.conclude(&review, UnsavedChanges::Declined)
+            }
+            Ok(review) => return Some(review.into()),
+            Err(_) => {
+                self.is_asking.store(false, Ordering::Release);
+                let _ended = leave_unasked(&self.agent_socket);
+            }
+        }
+        None
+    }
+
+    pub fn consent(&self, consent: Consent) {
+        self.is_asking.store(false, Ordering::Release);
+        self.tell(&ServiceRequest::Consent(consent));
+    }
+
+    /// Returns when the stream ends. A guest may have taken the monitor over, so it gets one question at a
+    /// time whatever it sends.
+    pub fn listen(&self, mut stream: &UnixStream, sound: &HostSound, post: impl Fn(SessionEvent)) {
+        let Ok(DesktopKeys::<(), _> { mut opener, .. }) = DesktopKeys::agree(&mut stream) else {
+            return;
+        };
+        let (mut is_open, mut changes) = (false, ChangeList::default());
+        let mut knows_count = false;
+        while let Ok(news) = opener.receive(&mut stream) {
+            match news {
+                ToWindow::Open if !std::mem::replace(&mut is_open, true) => {
+                    post(SessionEvent::Open)
+                }
+                ToWindow::Ask(question) if !self.is_asking.swap(true, Ordering::AcqRel) => {
+                    match question {
+                        Question::MayUse(usage) => post(SessionEvent::MayUse(usage)),
+                        Question::Review(occasion) => self
+                            .review(changes.take(), occasion)
+                            .into_iter()
+                            .map(SessionEvent::Review)
+                            .for_each(&post),
+                    }
+                }
+                ToWindow::Change(change) => _ = changes.push(change),
+                ToWindow::CanReview(can_review) => post(SessionEvent::CanReview(can_review)),
+                ToWindow::UsedBefore(count) if !std::mem::replace(&mut knows_count, true) => {
+                    post(SessionEvent::UsedBefore(count))
+                }
+                ToWindow::Used(usage) => {
+                    sound.chime();
+                    let mut uses = self.uses.lock();
+                    if uses.0.is_empty() {
+                        post(SessionEvent::Used);
+                    }
+                    uses.add(usage, 1);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn run(
+        &self,
+        inbox: &Receiver<TransferRequest>,
+        mut clipboard: Box<dyn Clipboard>,
+        warden: &WardenConnection,
+        post: impl Fn(SessionEvent),
+    ) {
+        let exposed = Once::new();
+        let expose = || {
+            exposed.call_once(|| warden.notice("text has crossed, so clipboard is exposed".into()))
+        };
+        for request in inbox {
+            let outcome = match request {
+                TransferRequest::Transfer(mut review, transfer) => {
+                    let is_given_up = || self.stops_saving.load(Ordering::Acquire);
+                    let outcome = transfer.run(
+                        &mut review,
+                        &self.agent_socket,
+                        |it| post(SessionEvent::Progress(it)),
+                        is_given_up,
+                    );
+                    outcome.surprises().into_iter().for_each(|text| warden.notice(text));
+                    post(SessionEvent::Transferred(review, outcome));
+                    continue;
+                }
+                TransferRequest::Conclude(review, rest) => {
+                    self.conclude(&review, rest);
+                    continue;
+                }
+                TransferRequest::Paste(pressed) | TransferRequest::Copy(pressed)
+                    if pressed.elapsed() > FRESH =>
+                {
+                    Err(anyhow!("no text has crossed: the guest was busy with an earlier request"))
+                }
+                TransferRequest::Paste(_) => self.paste(&mut *clipboard, expose),
+                TransferRequest::Copy(_) => self
+                    .copy(&mut *clipboard)
+                    .map(|()| expose())
+                    .context("nothing went to the host's clipboard"),
+            };
+            let _ = outcome.map_err(|error| warden.notice(format!("{error:#}")));
+        }
+    }
+
+    fn paste(&self, clipboard: &mut dyn Clipboard, expose: impl Fn()) -> Result<()> {
+        let (text, mut file) =
+            (clipboard.read()?, File::from(memfd_create("lacuna-text", MemfdFlags::CLOEXEC)?));
+        ensure!(
+            (1..=MAX_CLIPBOARD).contains(&(text.len() as u64)),
+            "the host's clipboard has no text, or more than 1 MiB"
+        );
+        file.write_all(&text)?;
+        // The guest may have it, whatever it answers.
+        expose();
+        let client = self.agent_socket.ask(&ServiceRequest::Paste(Descriptor::new(file)))?;
+        client.wait().context("the guest did not confirm the text")
+    }
+
+    fn copy(&self, clipboard: &mut dyn Clipboard) -> Result<()> {
+        let (mut text, mut file) =
+            (Vec::new(), File::from(memfd_create("lacuna-text", MemfdFlags::CLOEXEC)?));
+        self.agent_socket.ask(&ServiceRequest::Copy(Descriptor::copy_of(&file)?))?.wait()?;
+        file.rewind().and_then(|()| file.take(MAX_CLIPBOARD).read_to_end(&mut text))?;
+        clipboard.write(plain_text(&text))
+    }
+}
+
+/// The user may paste it into a terminal.
+fn plain_text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes)
+        .replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_guests_text_keeps_lines_and_tabs_and_loses_other_controls() {
+        assert_eq!(super::plain_text("é\t1\r\n\x1b[201~\u{9b}2".as_bytes()), "é\t1\n[201~2");
+    }
+}

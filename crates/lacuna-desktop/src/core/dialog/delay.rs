@@ -1,0 +1,29 @@
+//! The guest chooses the moment of a question, and could pick that of an Enter or a click that is meant
+//! for it. So a dialog takes nothing until the user has paused.
+
+use std::time::{Duration, Instant};
+
+const LENGTH: Duration = Duration::from_millis(700);
+
+pub struct InputDelay {
+    pub(super) end: Instant,
+}
+
+impl InputDelay {
+    pub fn begin() -> Self {
+        Self { end: Instant::now() + LENGTH }
+    }
+
+    pub fn end_now(&mut self) {
+        self.end = Instant::now();
+    }
+
+    /// For each key or click. One that comes too soon begins it anew.
+    pub fn is_over(&mut self) -> bool {
+        let is_over = self.end <= Instant::now();
+        if !is_over {
+            *self = Self::begin();
+        }
+        is_over
+    }
+}

@@ -1,0 +1,60 @@
+//! The picture of a message box: a heading, some lines, perhaps a field for a passphrase, and a row of buttons.
+
+use anyhow::Result;
+use lacuna_protocol::MessageBox;
+use lacuna_protocol::desktop::{Rect, Size};
+
+use super::Choice;
+use super::panel::{GREY, INK, LINE, Panel, TEXT, WHITE, wrap};
+use crate::gpu::DialogImage;
+
+const WIDTH: u32 = 680;
+const MARGIN: u32 = 24;
+const FIELD_ROW: u32 = 48;
+
+pub struct PaintedMessageBox(Panel);
+
+impl PaintedMessageBox {
+    /// At a scale of 1.
+    pub fn size(message_box: &MessageBox, has_field: bool) -> Result<Size> {
+        let last = wrap(&message_box.lines, WIDTH - 2 * MARGIN)?.last().map_or(0, |(y, _)| *y);
+        Ok(Size { width: WIDTH, height: last + LINE + 156 + u32::from(has_field) * FIELD_ROW })
+    }
+
+    /// `letters` are those in its field.
+    pub fn new(
+        message_box: &MessageBox,
+        letters: Option<usize>,
+        scale: f64,
+        window: Size,
+    ) -> Result<Self> {
+        let size = Self::size(message_box, letters.is_some())?;
+        let mut panel = Panel::new(size, scale, window)?;
+        panel.write(&message_box.heading, 28.0, [MARGIN, 48], INK);
+        for (y, row) in wrap(&message_box.lines, WIDTH - 2 * MARGIN)? {
+            panel.write(row, TEXT, [MARGIN, y + 90], INK);
+        }
+        if let Some(letters) = letters {
+            let y = size.height - 72 - FIELD_ROW;
+            let field = Rect { x: MARGIN, y, width: WIDTH - 2 * MARGIN, height: 36 };
+            panel.fill(field, WHITE);
+            let dots = panel.fitted(&("•".repeat(letters) + "|"), field.width);
+            panel.write(&dots, TEXT, [MARGIN + 8, y + 24], INK);
+        }
+        let places = (1..=3).map(|column| WIDTH - 12 - column * 172);
+        for (x, (index, label)) in places.zip(message_box.buttons.iter().enumerate().rev()) {
+            let area = Rect { x, y: size.height - 60, width: 160, height: 40 };
+            panel.button(area, label, GREY, Choice::Button(index));
+        }
+        Ok(Self(panel))
+    }
+
+    pub fn overlay(&self) -> &DialogImage {
+        &self.0.overlay
+    }
+
+    /// `point` is in the overlay's pixels.
+    pub fn button_at(&self, point: [f64; 2]) -> Option<usize> {
+        if let Choice::Button(index) = self.0.choice_at(point)? { Some(index) } else { None }
+    }
+}

@@ -1,0 +1,130 @@
+//! Lacuna's own questions. They are drawn here, over the guest's picture, so the guest can neither draw
+//! nor answer them, and no other program hears of them.
+
+mod closing;
+mod delay;
+mod field;
+mod key_use;
+mod message_box;
+mod notes;
+mod panel;
+mod review;
+mod scroll;
+
+use anyhow::Result;
+use lacuna_files::review::{Review, UnsavedChanges};
+use lacuna_protocol::agent_service::Consent;
+use lacuna_protocol::desktop::Size;
+
+pub use self::closing::CloseDialog;
+use self::delay::InputDelay;
+pub use self::key_use::KeyUseDialog;
+pub use self::message_box::PaintedMessageBox;
+use self::notes::Notes;
+use self::panel::Panel;
+pub use self::review::ReviewDialog;
+use super::keys::{ENTER, ESCAPE};
+use crate::core::review_transfer::ReviewTransfer;
+use crate::gpu::DialogImage;
+
+/// What a click or a key chooses.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Choice {
+    No,
+    Yes,
+    NoToAll,
+    Force,
+    DontSave,
+    Diff,
+    Copy,
+    Replace,
+    NextWarning,
+    TickAll,
+    /// The box in a row of a list.
+    Tick(usize),
+    Row(usize),
+    /// One of a message box's.
+    Button(usize),
+}
+
+/// What the user has decided.
+pub enum Decision {
+    EndSession,
+    /// The guest's programs are to close, and then comes the last review.
+    Close {
+        by_force: bool,
+    },
+    Transfer(Box<Review>, ReviewTransfer),
+    StopTransfer,
+    Conclude(Box<Review>, UnsavedChanges),
+    Consent(Consent),
+}
+
+#[derive(Default)]
+pub struct Dialogs {
+    /// It lies over any other.
+    pub closing: Option<CloseDialog>,
+    pub reviewing: Option<ReviewDialog>,
+    pub using: Option<KeyUseDialog>,
+    /// They wait behind a question.
+    pub notes: Notes,
+    /// As last painted.
+    panel: Option<Panel>,
+}
+
+impl Dialogs {
+    pub fn is_asking(&self) -> bool {
+        self.closing.is_some() || self.reviewing.is_some() || self.using.is_some()
+    }
+
+    /// The user may only now be seeing the question.
+    pub fn restart_delay(&mut self) {
+        self.reviewing.iter_mut().for_each(|it| it.delay = InputDelay::begin());
+        self.using.iter_mut().for_each(|it| it.delay = InputDelay::begin());
+    }
+
+    pub fn overlay(&self) -> Option<&DialogImage> {
+        self.panel.as_ref().map(|panel| &panel.overlay)
+    }
+
+    pub fn paint(&mut self, scale: f64, window: Size) -> Result<()> {
+        self.panel = match (self.closing, &self.using, &self.reviewing) {
+            (Some(closing), ..) => Some(closing.paint(scale, window)?),
+            (None, Some(using), _) => Some(using.paint(scale, window)?),
+            (None, None, Some(reviewing)) => Some(reviewing.paint(scale, window)?),
+            (None, None, None) => self.notes.paint(scale, window)?,
+        };
+        Ok(())
+    }
+
+    pub fn key(&mut self, code: u16, text: &str) -> Option<Decision> {
+        match code {
+            ESCAPE => self.choose(Choice::No),
+            _ if ENTER.contains(&code) => self.choose(Choice::Yes),
+            _ if self.closing == Some(CloseDialog::Again) && text.eq_ignore_ascii_case("f") => {
+                self.choose(Choice::Force)
+            }
+            _ if self.closing.is_some() || self.using.is_some() => None,
+            _ => self.reviewing.as_mut()?.key(code, text),
+        }
+    }
+
+    /// `point` is in the overlay's pixels.
+    pub fn click(&mut self, point: [f64; 2]) -> Option<Decision> {
+        if !self.is_asking() {
+            self.notes = Notes::default();
+        }
+        self.choose(self.panel.as_ref()?.choice_at(point)?)
+    }
+
+    fn choose(&mut self, choice: Choice) -> Option<Decision> {
+        if let Some(closing) = self.closing.take() {
+            self.restart_delay();
+            return closing.choose(choice);
+        }
+        if let Some(using) = &mut self.using {
+            return using.choose(choice).inspect(|_| self.using = None).map(Decision::Consent);
+        }
+        self.reviewing.as_mut()?.choose(choice)
+    }
+}

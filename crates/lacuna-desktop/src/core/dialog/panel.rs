@@ -1,0 +1,201 @@
+//! A dialog's picture, and the places in it that can be clicked. All measures are at a scale of 1.
+#![expect(
+    clippy::cast_possible_truncation,
+    clippy::cast_sign_loss,
+    reason = "small, positive coordinates"
+)]
+
+use ab_glyph::{Font, FontRef, ScaleFont, point};
+use anyhow::Result;
+use lacuna_protocol::desktop::{PIXEL, Rect, Size};
+
+use super::Choice;
+use crate::gpu::DialogImage;
+
+pub type Colour = [u8; 3];
+const PAPER: Colour = [0xf6, 0xf5, 0xf4];
+pub const INK: Colour = [0x10; 3];
+pub const WHITE: Colour = [0xff; 3];
+pub const GREY: Colour = [0xde, 0xdd, 0xda];
+pub const RED: Colour = [0xc0, 0x1c, 0x28];
+pub const BLUE: Colour = [0x1c, 0x71, 0xd8];
+pub const TEXT: f64 = 20.0;
+
+pub const LINE: u32 = 26;
+
+fn font() -> Result<FontRef<'static>> {
+    Ok(FontRef::try_from_slice(epaint_default_fonts::UBUNTU_LIGHT)?)
+}
+
+fn width_in(font: &FontRef, text: &str, height: f64) -> u32 {
+    let font = font.as_scaled(height as f32);
+    text.chars().map(|letter| font.h_advance(font.glyph_id(letter))).sum::<f32>() as u32
+}
+
+/// Breaks lines at spaces, or where a word is too long. Each row comes with its distance from the first.
+pub fn wrap(lines: &[String], width: u32) -> Result<Vec<(u32, &str)>> {
+    let (font, mut rows) = (font()?, Vec::new());
+    for line in lines {
+        let mut rest = &**line;
+        while let Some((end, _)) = rest
+            .char_indices()
+            .skip(1)
+            .find(|(at, letter)| width_in(&font, &rest[..at + letter.len_utf8()], TEXT) > width)
+        {
+            let (row, others) =
+                rest.split_at(rest[..end].rfind(' ').map_or(end, |space| space + 1));
+            rows.push(row);
+            rest = others;
+        }
+        rows.push(rest);
+    }
+    Ok((0..).step_by(LINE as usize).zip(rows).collect())
+}
+
+pub struct Panel {
+    pub overlay: DialogImage,
+    scale: f64,
+    font: FontRef<'static>,
+    choices: Vec<(Rect, Choice)>,
+}
+
+impl Panel {
+    /// It shrinks to fit a small window.
+    pub fn new(size: Size, scale: f64, window: Size) -> Result<Self> {
+        let room = |outer, inner| f64::from(outer) / f64::from(inner);
+        let scale = scale
+            .min(room(window.width, size.width))
+            .min(room(window.height, size.height))
+            .max(0.1);
+        let [width, height] =
+            [size.width, size.height].map(|side| (f64::from(side) * scale) as u32);
+        let scaled = Size { width, height };
+        let overlay = DialogImage {
+            size: scaled,
+            pixels: vec![0xff; scaled.whole().bytes()],
+            is_modal: true,
+        };
+        let font = font()?;
+        let mut panel = Self { overlay, scale, font, choices: Vec::new() };
+        panel.fill(size.whole(), PAPER);
+        Ok(panel)
+    }
+
+    pub(super) fn offer(&mut self, area: Rect, choice: Choice) {
+        self.choices.push((area, choice));
+    }
+
+    pub(super) fn choice_at(&self, point: [f64; 2]) -> Option<Choice> {
+        let [x, y] = point.map(|place| (place / self.scale) as u32);
+        let is_on = |area: &Rect| area.intersection(Rect { x, y, width: 1, height: 1 }).is_some();
+        self.choices.iter().find(|(area, _)| is_on(area)).map(|(_, choice)| *choice)
+    }
+
+    pub(super) fn button(&mut self, area: Rect, label: &str, colour: Colour, choice: Choice) {
+        self.fill(area, colour);
+        self.write_centred(
+            label,
+            TEXT,
+            [area.x + area.width / 2, area.y + 26],
+            if colour == GREY { INK } else { WHITE },
+        );
+        self.offer(area, choice);
+    }
+
+    fn blend(&mut self, x: u32, y: u32, colour: Colour, cover: f32) {
+        let DialogImage { size, pixels, .. } = &mut self.overlay;
+        if x < size.width && y < size.height {
+            for (old, new) in pixels[(y * size.width + x) as usize * PIXEL..].iter_mut().zip(colour)
+            {
+                *old = (f32::from(*old) * (1.0 - cover) + f32::from(new) * cover) as u8;
+            }
+        }
+    }
+
+    pub fn fill(&mut self, area: Rect, colour: Colour) {
+        let [left, top, right, bottom] = [area.x, area.y, area.right(), area.bottom()]
+            .map(|edge| (f64::from(edge) * self.scale) as u32);
+        for y in top..bottom {
+            (left..right).for_each(|x| self.blend(x, y, colour, 1.0));
+        }
+    }
+
+    pub fn width_of(&self, text: &str, height: f64) -> u32 {
+        width_in(&self.font, text, height)
+    }
+
+    /// Cuts text to a width. Its end stays, since that says what kind of file it names.
+    pub fn fitted(&self, text: &str, width: u32) -> String {
+        let starts = text.char_indices().rev().map(|(start, _)| start);
+        match starts.take_while(|start| self.width_of(&text[*start..], TEXT) + 16 < width).last() {
+            Some(0) | None => text.into(),
+            Some(start) => format!("…{}", &text[start..]),
+        }
+    }
+
+    /// Cuts text to a width, and keeps its start.
+    pub fn start_of(&self, text: &str, width: u32) -> String {
+        let mut ends =
+            text.char_indices().map(|(start, letter)| (start, start + letter.len_utf8()));
+        match ends.find(|(_, end)| self.width_of(&text[..*end], TEXT) + 16 > width) {
+            Some((start, _)) => format!("{}…", &text[..start]),
+            None => text.into(),
+        }
+    }
+
+    /// 80 letters take 724.
+    pub fn write_fixed_width(&mut self, text: &str, start: [u32; 2], colour: Colour) {
+        if let Ok(font) = FontRef::try_from_slice(epaint_default_fonts::HACK_REGULAR) {
+            self.write_in(font, text, 17.5, start, colour);
+        }
+    }
+
+    pub fn write_centred(
+        &mut self,
+        text: &str,
+        height: f64,
+        [centre, baseline]: [u32; 2],
+        colour: Colour,
+    ) {
+        self.write(
+            text,
+            height,
+            [centre.saturating_sub(self.width_of(text, height) / 2), baseline],
+            colour,
+        );
+    }
+
+    pub fn write(&mut self, text: &str, height: f64, start: [u32; 2], colour: Colour) {
+        self.write_in(self.font.clone(), text, height, start, colour);
+    }
+
+    fn write_in(
+        &mut self,
+        font: FontRef,
+        text: &str,
+        height: f64,
+        start: [u32; 2],
+        colour: Colour,
+    ) {
+        let font = font.into_scaled((height * self.scale) as f32);
+        let [mut pen, baseline] = start.map(|place| (f64::from(place) * self.scale) as f32);
+        for letter in text.chars() {
+            let glyph = font
+                .glyph_id(letter)
+                .with_scale_and_position(font.scale, point(pen, baseline.round()));
+            if let Some(outline) = font.outline_glyph(glyph) {
+                let corner = outline.px_bounds().min;
+                // The root darkens the edges of this thin font.
+                outline.draw(|x, y, cover| {
+                    self.blend(
+                        corner.x as u32 + x,
+                        corner.y as u32 + y,
+                        colour,
+                        cover.min(1.0).sqrt(),
+                    )
+                });
+            }
+            pen += font.h_advance(font.glyph_id(letter));
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! What the other threads tell the window's thread.
+
+use std::sync::Arc;
+
+use lacuna_channel::KeyBytes;
+use lacuna_files::review::Review;
+use lacuna_protocol::hardware::Holder;
+use lacuna_protocol::token::KeyUsage;
+
+use super::review_transfer::TransferOutcome;
+use crate::gpu::EncryptedFrame;
+
+pub enum SessionEvent {
+    PixelKey(Box<KeyBytes>),
+    /// The sender can tell from its copy of the `Arc` whether the window still has the frame.
+    Frame(EncryptedFrame, Arc<()>),
+    /// The USB keyboard has gone to the host or to the session.
+    InputMoved(Holder),
+    Note(String),
+    /// The program of `lacuna exec` wants the window.
+    Open,
+    CanReview(bool),
+    Review(Box<Review>),
+    MayUse(KeyUsage),
+    /// The agent service has told of new uses of keys.
+    Used,
+    /// How often keys were used before this process started.
+    UsedBefore(u64),
+    /// How many changes are saved, and of how many.
+    Progress((usize, usize)),
+    Transferred(Box<Review>, TransferOutcome),
+    End,
+}

@@ -1,0 +1,186 @@
+//! A window with no session behind it: an error, a build's progress, a question about a profile, or a passphrase.
+
+use std::fs::File;
+use std::io::Write;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use lacuna_protocol::desktop::{PointerButton, Size};
+use lacuna_protocol::{DesktopCommand, MessageBox, ProcessEvent};
+
+use super::dialog::PaintedMessageBox;
+use crate::display::{
+    self, DisplayEvent, DisplayHandler, DisplayWindow, Flow, HostScreen, KeyInput,
+};
+use crate::gpu::{Canvas, Picture};
+use crate::warden::WardenConnection;
+
+/// A click or a key that comes sooner was meant for what was on the screen before, as in a double click.
+const INPUT_DELAY: Duration = Duration::from_millis(700);
+
+const LONGEST_PASSPHRASE: usize = 1000;
+
+/// With a pipe, the box has a field for a passphrase, which goes into that pipe.
+pub fn show(
+    message_box: MessageBox,
+    pipe: Option<File>,
+    warden: &Arc<WardenConnection>,
+) -> Result<()> {
+    let display = display::connect()?;
+    let send = display.sender();
+    let listener = warden.clone();
+    std::thread::spawn(move || {
+        listener.wait(|command| {
+            if let DesktopCommand::Show(message_box) = command {
+                send(Some(message_box));
+            }
+        });
+        send(None);
+    });
+    let form = Form { message_box, typed: pipe.as_ref().map(|_| String::new()) };
+    let mut window = MessageWindow { form, view: None, choice: 0 };
+    display.run(&mut window)?;
+    let MessageWindow { form, choice, .. } = window;
+    if let Some((mut pipe, typed)) = pipe.zip(form.typed).filter(|_| choice > 0) {
+        pipe.write_all((typed + "\n").as_bytes())?;
+    }
+    let _gone = warden.link.send(&ProcessEvent::Chosen(choice));
+    Ok(())
+}
+
+struct Form {
+    message_box: MessageBox,
+    typed: Option<String>,
+}
+
+impl Form {
+    fn letters(&self) -> Option<usize> {
+        self.typed.as_ref().map(|typed| typed.chars().count())
+    }
+
+    /// Returns the button that the key stands for.
+    fn press(&mut self, text: &str) -> Option<usize> {
+        match (text, &mut self.typed) {
+            ("\x1b", _) | ("\r", None) => return Some(0),
+            ("\r", Some(typed)) => return (!typed.is_empty()).then_some(1),
+            ("\x08", Some(typed)) => _ = typed.pop(),
+            (_, Some(typed)) if typed.len() < LONGEST_PASSPHRASE => {
+                typed.extend(text.chars().filter(|it| !it.is_control()))
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn window_size(&self) -> Result<Size> {
+        let size = PaintedMessageBox::size(&self.message_box, self.typed.is_some())?;
+        Ok(Size { height: size.height.min(700), ..size })
+    }
+}
+
+struct MessageWindow {
+    form: Form,
+    view: Option<View>,
+    /// The index of the button that the user has chosen.
+    choice: usize,
+}
+
+struct View {
+    /// The canvas draws the box over this empty picture.
+    blank: Picture,
+    canvas: Canvas,
+    window: Rc<dyn DisplayWindow>,
+    /// With the time at which it was first painted.
+    painted: Option<(PaintedMessageBox, Instant)>,
+    pointer: [f64; 2],
+}
+
+impl View {
+    fn open(screen: &dyn HostScreen, form: &Form) -> Result<Self> {
+        let window = screen.open(&form.message_box.heading, form.window_size()?, None)?;
+        let canvas = Canvas::new(window.clone())?;
+        Ok(Self {
+            blank: Picture::new(&canvas.gpu),
+            canvas,
+            window,
+            painted: None,
+            pointer: [-1.0; 2],
+        })
+    }
+
+    fn draw(&mut self, form: &Form) -> Result<()> {
+        self.canvas.resize(self.window.size());
+        let painted = PaintedMessageBox::new(
+            &form.message_box,
+            form.letters(),
+            self.window.scale(),
+            self.canvas.size(),
+        )?;
+        self.canvas.set_overlay(Some(painted.overlay()));
+        self.painted = Some((painted, self.painted.as_ref().map_or_else(Instant::now, |it| it.1)));
+        let drawn = self.canvas.draw(&self.blank, || self.window.before_present());
+        if !drawn.or_else(|cause| self.canvas.rebuild(&mut self.blank, cause).map(|()| false))? {
+            self.window.request_redraw();
+        }
+        Ok(())
+    }
+
+    /// Returns the button that the user has chosen.
+    fn handle(&mut self, event: DisplayEvent, form: &mut Form) -> Result<Option<usize>> {
+        let seen = self.painted.as_ref().filter(|(_, since)| since.elapsed() > INPUT_DELAY);
+        match (event, seen) {
+            (DisplayEvent::Redraw, _) => self.draw(form)?,
+            (DisplayEvent::Resized, _) => self.window.request_redraw(),
+            (DisplayEvent::CloseRequested | DisplayEvent::Destroyed, _) => return Ok(Some(0)),
+            (DisplayEvent::PointerMoved(position), _) => self.pointer = position,
+            (DisplayEvent::Key(KeyInput { pressed: true, is_synthetic: false, text, .. }), _) => {
+                self.window.request_redraw();
+                return Ok(form.press(text).filter(|_| seen.is_some()));
+            }
+            (
+                DisplayEvent::Button { button: PointerButton::Left, pressed: true },
+                Some((painted, _)),
+            ) => {
+                let point = painted.overlay().placement(self.canvas.size()).locate(self.pointer);
+                return Ok(painted.button_at(point));
+            }
+            _ => {}
+        }
+        Ok(None)
+    }
+}
+
+/// A message replaces the box's text, and `None` closes it.
+impl DisplayHandler<Option<MessageBox>> for MessageWindow {
+    fn start(&mut self, screen: &dyn HostScreen) -> Result<Flow> {
+        self.view = Some(View::open(screen, &self.form)?);
+        Ok(Flow::Continue)
+    }
+
+    fn message(&mut self, _: &dyn HostScreen, message_box: Option<MessageBox>) -> Result<Flow> {
+        let (Some(message_box), Some(view)) = (message_box, &self.view) else {
+            return Ok(Flow::End);
+        };
+        let old_size = self.form.window_size()?;
+        self.form.message_box = message_box;
+        let size = self.form.window_size()?;
+        if size != old_size {
+            view.window.request_size(size);
+        }
+        view.window.request_redraw();
+        Ok(Flow::Continue)
+    }
+
+    fn event(&mut self, event: DisplayEvent) -> Result<Flow> {
+        let choice =
+            self.view.as_mut().map_or(Ok(None), |view| view.handle(event, &mut self.form))?;
+        self.choice = choice.unwrap_or(0);
+        Ok(if choice.is_some() { Flow::End } else { Flow::Continue })
+    }
+
+    fn stop(&mut self, _: Option<&Result<()>>) {
+        self.view = None;
+    }
+}

@@ -1,0 +1,143 @@
+//! Starts the threads of a session's desktop, and sees them end.
+
+use std::fs::File;
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use anyhow::Result;
+use lacuna_erase::PrivateMemory;
+use lacuna_erase::thread::{Thread, spawn};
+use lacuna_protocol::{DesktopCommand, ProcessEvent, Streams, WindowConfig};
+
+use super::agent_client::Transfers;
+use super::event::SessionEvent;
+use super::monitor;
+use super::view::{Peers, WindowSettings};
+use super::window::SessionWindow;
+use crate::display::{self, DisplayBackend};
+use crate::outbox::MonitorOutbox;
+use crate::sound::HostSound;
+use crate::warden::WardenConnection;
+
+const STACK: usize = 512 << 10;
+
+pub struct ServeConfig {
+    pub memory: &'static PrivateMemory,
+    pub stream: File,
+    pub window: Option<WindowConfig>,
+    pub sound: Option<Streams>,
+}
+
+/// Threads on private stacks. Dropping it tells them to end, and waits for them.
+struct ThreadGroup {
+    memory: &'static PrivateMemory,
+    threads: Vec<Thread>,
+    stops: Vec<Box<dyn FnOnce()>>,
+}
+
+impl ThreadGroup {
+    fn start(&mut self, body: impl FnOnce() + Send + 'static) -> Result<()> {
+        self.threads.push(spawn(self.memory, STACK, body)?);
+        Ok(())
+    }
+
+    fn on_drop<T: 'static>(&mut self, part: &Arc<T>, stop: fn(&T)) {
+        let part = part.clone();
+        self.stops.push(Box::new(move || stop(&part)));
+    }
+
+    /// The stream is shut down when the group is dropped.
+    fn stream(&mut self, file: File) -> Arc<UnixStream> {
+        let stream = Arc::new(UnixStream::from(OwnedFd::from(file)));
+        self.on_drop(&stream, |stream| drop(stream.shutdown(Shutdown::Both)));
+        stream
+    }
+}
+
+impl Drop for ThreadGroup {
+    fn drop(&mut self) {
+        self.stops.drain(..).for_each(|stop| stop());
+    }
+}
+
+pub fn run(config: ServeConfig, warden: &Arc<WardenConnection>) -> Result<()> {
+    let display = config.window.as_ref().map(|_| display::connect()).transpose()?;
+    let outbox = Arc::new(MonitorOutbox::default());
+    let sound = Arc::new(HostSound::new(outbox.clone(), config.sound));
+    let mut threads = ThreadGroup { memory: config.memory, threads: Vec::new(), stops: Vec::new() };
+    let stream = threads.stream(config.stream);
+    threads.on_drop(&outbox, MonitorOutbox::close);
+    threads.on_drop(&sound, HostSound::close);
+    threads.on_drop(warden, WardenConnection::stop_waiting);
+    threads.start({
+        let (sound, warden) = (sound.clone(), warden.clone());
+        move || sound.manage_devices(&warden)
+    })?;
+    threads.start({
+        let (outbox, stream) = (outbox.clone(), stream.clone());
+        move || outbox.deliver(&stream)
+    })?;
+    threads.start({
+        let (outbox, sound, warden) = (outbox.clone(), sound.clone(), warden.clone());
+        let sender = display.as_ref().map(|display| display.sender());
+        // Without a window, frames are dropped.
+        let post = move |event| _ = sender.as_ref().map(|send| send(event));
+        move || {
+            if let Err(error) = monitor::receive(&stream, &outbox, &sound, &post) {
+                let _gone = warden.link.send(&ProcessEvent::BadMonitor(format!("{error:#}")));
+            }
+        }
+    })?;
+    let Some((display, window)) = display.zip(config.window) else {
+        warden.link.send(&ProcessEvent::Ready)?;
+        warden.wait(drop);
+        return Ok(());
+    };
+    run_window(display, window, &mut threads, &outbox, sound, warden)
+}
+
+fn run_window(
+    display: Box<dyn DisplayBackend<SessionEvent>>,
+    config: WindowConfig,
+    threads: &mut ThreadGroup,
+    outbox: &MonitorOutbox,
+    sound: Arc<HostSound>,
+    warden: &Arc<WardenConnection>,
+) -> Result<()> {
+    let WindowConfig { typing, purpose, allows_clipboard, destinations, agent_socket, news } =
+        config;
+    let (transfers, inbox) = Transfers::new(agent_socket, destinations)?;
+    let agent_events = threads.stream(news.into_file()?);
+    threads.start({
+        let (agent_service, post) = (transfers.agent_service.clone(), display.sender());
+        move || agent_service.listen(&agent_events, &sound, &*post)
+    })?;
+    let (clipboard, listener) = display.clipboard({
+        let warden = warden.clone();
+        Box::new(move |path| warden.pass_dropped(path))
+    });
+    if let Some(listener) = listener {
+        threads.stops.push(listener.stop);
+        threads.start(listener.run)?;
+    }
+    threads.start({
+        let (agent_service, post) = (transfers.agent_service.clone(), display.sender());
+        let warden = warden.clone();
+        move || agent_service.run(&inbox, clipboard, &warden, &*post)
+    })?;
+    threads.start({
+        let (warden, post) = (warden.clone(), display.sender());
+        move || {
+            warden.wait(|command| match command {
+                DesktopCommand::InputMoved(holder) => post(SessionEvent::InputMoved(holder)),
+                DesktopCommand::Note(text) => post(SessionEvent::Note(text)),
+                _ => {}
+            });
+            post(SessionEvent::End);
+        }
+    })?;
+    let settings = WindowSettings { typing, purpose, allows_clipboard };
+    display.run(&mut SessionWindow::new(settings, Peers { outbox, warden, transfers: &transfers }))
+}

@@ -1,0 +1,106 @@
+//! The window's dialogs, and what follows from the user's decisions.
+
+use std::sync::atomic::Ordering;
+
+use anyhow::Result;
+use lacuna_protocol::token::times;
+use lacuna_protocol::{ProcessEvent, Purpose};
+
+use super::SessionView;
+use crate::core::agent_client::TransferRequest;
+use crate::core::dialog::{CloseDialog, Decision, ReviewDialog};
+use crate::core::title::{OFFERING, USING, title};
+use crate::display::Flow;
+
+impl SessionView<'_> {
+    pub(super) fn show_title(&self) {
+        let state = match (&self.dialogs.using, &self.dialogs.reviewing) {
+            (Some(_), _) => USING,
+            (None, Some(_)) => OFFERING,
+            (None, None) => title(self.settings.purpose, self.usb, self.has_focus),
+        };
+        self.window.set_title(&match self.key_uses {
+            0 => state.into(),
+            count => format!("Keys used {} - {state}", times(count)),
+        });
+    }
+
+    pub(super) fn show_uses(&mut self) -> Result<()> {
+        let uses = std::mem::take(&mut *self.peers.transfers.agent_service.uses.lock());
+        self.key_uses += uses.0.values().sum::<u64>();
+        self.dialogs.notes.add_uses(uses);
+        if !self.has_focus {
+            self.window.request_attention(false);
+        }
+        self.show_dialogs()
+    }
+
+    pub(super) fn show_dialogs(&mut self) -> Result<()> {
+        self.dialogs.paint(self.window.scale(), self.canvas.size())?;
+        self.canvas.set_overlay(self.dialogs.overlay());
+        self.show_title();
+        self.window.request_redraw();
+        Ok(())
+    }
+
+    /// The user has turned to the guest.
+    pub(super) fn drop_read_notes(&mut self) -> Result<()> {
+        if self.dialogs.notes.drop_if_read() { self.show_dialogs() } else { Ok(()) }
+    }
+
+    pub(super) fn begin_asking(&mut self) -> Result<()> {
+        self.release_all();
+        if !self.has_focus {
+            self.window.request_attention(true);
+        }
+        self.show_dialogs()
+    }
+
+    /// The user has closed the window.
+    pub(super) fn ask_about_closing(&mut self) -> Result<()> {
+        let has_program = matches!(self.settings.purpose, Purpose::Document | Purpose::Program);
+        if !self.dialogs.reviewing.as_mut().is_some_and(ReviewDialog::ask_to_forget) {
+            self.dialogs.closing = Some(if self.can_review || has_program {
+                self.closing
+            } else {
+                CloseDialog::Losing
+            });
+        }
+        self.begin_asking()
+    }
+
+    pub(super) fn apply(&mut self, decision: Option<Decision>) -> Result<Flow> {
+        let transfers = self.peers.transfers;
+        match decision {
+            Some(Decision::EndSession) => return Ok(Flow::End),
+            Some(Decision::Close { by_force }) => {
+                self.closing = if by_force { CloseDialog::Losing } else { CloseDialog::Again };
+                self.peers.warden.link.send(&ProcessEvent::Close { by_force })?;
+            }
+            Some(Decision::Consent(consent)) => transfers.agent_service.consent(consent),
+            Some(Decision::StopTransfer) => {
+                transfers.agent_service.stops_saving.store(true, Ordering::Release)
+            }
+            Some(Decision::Transfer(review, transfer)) => {
+                transfers.agent_service.stops_saving.store(false, Ordering::Release);
+                let _ending = transfers.queue.send(TransferRequest::Transfer(review, transfer));
+            }
+            Some(Decision::Conclude(review, rest)) => {
+                self.dialogs.reviewing = None;
+                let _ending = transfers.queue.send(TransferRequest::Conclude(review, rest));
+            }
+            None => {}
+        }
+        self.show_dialogs().map(|()| Flow::Continue)
+    }
+
+    pub(super) fn use_clipboard(&self, request: TransferRequest) {
+        match self.settings.allows_clipboard {
+            true => _ = self.peers.transfers.queue.send(request),
+            false => self
+                .peers
+                .warden
+                .notice("the clipboard is exposed, and --require rules that out".into()),
+        }
+    }
+}

@@ -1,0 +1,317 @@
+//! The open window: what it shows, and what its events mean.
+
+mod asking;
+mod rebuilding;
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use lacuna_channel::KeyBytes;
+use lacuna_protocol::agent_service::ServiceRequest;
+use lacuna_protocol::desktop::{DisplayMode, PointerButton, PointerEvent, Size, ToMonitor};
+use lacuna_protocol::hardware::Holder;
+use lacuna_protocol::{ProcessEvent, Purpose, Typing};
+
+use super::agent_client::{TransferRequest, Transfers};
+use super::dialog::{CloseDialog, Dialogs, KeyUseDialog, ReviewDialog};
+use super::event::SessionEvent;
+use super::keys::{KeyAction, KeyState};
+use super::mouse::Mouse;
+use super::title::title;
+use crate::display::{DisplayEvent, DisplayWindow, Flow, HostScreen, KeyInput};
+use crate::gpu::{Canvas, Picture};
+use crate::outbox::MonitorOutbox;
+use crate::warden::WardenConnection;
+
+const FIRST_SIZE: Size = Size { width: 1280, height: 800 };
+const LEAST_SIZE: Size = Size { width: 320, height: 200 };
+/// The guest hears of a new size once the window has kept it for this long.
+const SETTLING: Duration = Duration::from_millis(200);
+
+#[derive(Clone)]
+pub struct WindowSettings {
+    pub typing: Typing,
+    pub purpose: Purpose,
+    pub allows_clipboard: bool,
+}
+
+/// The window's ways to the monitor, the warden and the agent service.
+#[derive(Clone, Copy)]
+pub struct Peers<'a> {
+    pub outbox: &'a MonitorOutbox,
+    pub warden: &'a WardenConnection,
+    pub transfers: &'a Transfers,
+}
+
+/// Dropping it scrubs what the GPU holds.
+pub struct SessionView<'a> {
+    peers: Peers<'a>,
+    settings: WindowSettings,
+    picture: Picture,
+    /// Kept for another GPU, in case this one is lost.
+    pixel_key: Option<Box<KeyBytes>>,
+    canvas: Canvas,
+    window: Rc<dyn DisplayWindow>,
+    keys: KeyState,
+    mouse: Mouse,
+    dialogs: Dialogs,
+    /// Whether the guest waits to hear that the window is open.
+    is_new: bool,
+    /// Whether the guest has an agent that can list its changes.
+    can_review: bool,
+    /// What closing the window asks next.
+    closing: CloseDialog,
+    has_focus: bool,
+    key_uses: u64,
+    /// Who has the USB keyboard, if keys come that way.
+    usb: Option<Holder>,
+    shows_host_cursor: bool,
+    /// The token of a frame that is decrypted, and not yet drawn.
+    undrawn: Option<Arc<()>>,
+    size_is_due: Option<Instant>,
+}
+
+impl<'a> SessionView<'a> {
+    pub fn open(
+        screen: &dyn HostScreen,
+        settings: WindowSettings,
+        peers: Peers<'a>,
+    ) -> Result<Self> {
+        let usb = (settings.typing == Typing::OverUsb).then_some(Holder::Host);
+        let size = screen.size().map_or(FIRST_SIZE, |screen| Size {
+            width: (screen.width / 10 * 9).clamp(640, FIRST_SIZE.width),
+            height: (screen.height / 10 * 9).clamp(400, FIRST_SIZE.height),
+        });
+        let window = screen.open(title(settings.purpose, usb, false), size, Some(LEAST_SIZE))?;
+        let mut canvas = Canvas::new(window.clone())?;
+        canvas.resize(window.size());
+        Ok(Self {
+            peers,
+            is_new: settings.purpose == Purpose::Program,
+            can_review: false,
+            closing: CloseDialog::First,
+            settings,
+            picture: Picture::new(&canvas.gpu),
+            pixel_key: None,
+            canvas,
+            window,
+            keys: KeyState::default(),
+            mouse: Mouse::default(),
+            dialogs: Dialogs::default(),
+            has_focus: false,
+            key_uses: 0,
+            usb,
+            shows_host_cursor: true,
+            undrawn: None,
+            size_is_due: Some(Instant::now()),
+        })
+    }
+
+    pub fn receive(&mut self, event: SessionEvent) -> Result<Flow> {
+        match event {
+            SessionEvent::PixelKey(key) => {
+                let outcome = self.picture.set_key(self.pixel_key.insert(key));
+                outcome.or_else(|cause| self.rebuild(cause))?;
+            }
+            SessionEvent::Frame(frame, token) => {
+                self.picture.update(&frame);
+                self.undrawn = Some(token);
+                self.window.request_redraw();
+            }
+            SessionEvent::InputMoved(holder) => {
+                self.usb = Some(holder);
+                self.show_dialogs()?;
+            }
+            SessionEvent::Note(text) => {
+                self.dialogs.notes.add(text);
+                self.show_dialogs()?;
+            }
+            SessionEvent::Open => {}
+            SessionEvent::UsedBefore(count) => {
+                self.key_uses = self.key_uses.max(count);
+                self.show_title();
+            }
+            SessionEvent::Used => self.show_uses()?,
+            SessionEvent::MayUse(usage) => {
+                self.dialogs.using = Some(KeyUseDialog::new(usage));
+                self.begin_asking()?;
+            }
+            SessionEvent::CanReview(can_review) => self.can_review = can_review,
+            SessionEvent::Review(review) => {
+                self.dialogs.reviewing = Some(ReviewDialog::new(review));
+                self.begin_asking()?;
+            }
+            SessionEvent::Progress(progress) => {
+                self.dialogs.reviewing.iter_mut().for_each(|it| it.show_progress(progress));
+                self.show_dialogs()?;
+            }
+            SessionEvent::Transferred(review, outcome) => {
+                let decision =
+                    self.dialogs.reviewing.as_mut().and_then(|it| it.follow(review, outcome));
+                return self.apply(decision);
+            }
+            SessionEvent::End => return Ok(Flow::End),
+        }
+        Ok(Flow::Continue)
+    }
+
+    pub fn handle(&mut self, event: DisplayEvent) -> Result<Flow> {
+        match event {
+            DisplayEvent::Redraw => self.draw()?,
+            DisplayEvent::Resized => {
+                self.size_is_due = Some(Instant::now() + SETTLING);
+                self.window.request_redraw();
+            }
+            DisplayEvent::CloseRequested => self.ask_about_closing()?,
+            DisplayEvent::FileDropped(path) => self.peers.warden.pass_dropped(path),
+            DisplayEvent::Destroyed => bail!("another program has destroyed the window"),
+            DisplayEvent::Focus(has_focus) => {
+                self.has_focus = has_focus;
+                self.dialogs.restart_delay();
+                self.show_title();
+                if !has_focus {
+                    self.release_all();
+                    self.keys = KeyState::default();
+                }
+            }
+            DisplayEvent::Key(input) => return self.key(input),
+            DisplayEvent::PointerMoved(position) => {
+                self.mouse.position = position;
+                if !self.dialogs.is_asking() {
+                    let motion = self.mouse.motion(self.picture.size(), self.canvas.size());
+                    self.forward(ToMonitor::Pointer(motion));
+                }
+            }
+            DisplayEvent::Button { button, pressed } => return self.click(button, pressed),
+            DisplayEvent::Scroll(notches) => {
+                let is_asking = self.dialogs.is_asking();
+                match (self.mouse.scroll(notches), &mut self.dialogs.reviewing) {
+                    (Some(PointerEvent::Scroll { up, .. }), Some(reviewing)) => {
+                        reviewing.scroll(up);
+                        self.show_dialogs()?;
+                    }
+                    (Some(scroll), None) if !is_asking => self.forward(ToMonitor::Pointer(scroll)),
+                    _ => {}
+                }
+            }
+        }
+        Ok(Flow::Continue)
+    }
+
+    fn draw(&mut self) -> Result<()> {
+        let old_size = self.canvas.size();
+        self.canvas.resize(self.window.size());
+        if self.dialogs.overlay().is_some() && self.canvas.size() != old_size {
+            self.show_dialogs()?;
+        }
+        // The guest's cursor is session data, so the shader draws it, and the host's hides.
+        let shows_host_cursor = self.picture.cursor().is_none()
+            || self.dialogs.is_asking()
+            || self.usb == Some(Holder::Host);
+        if std::mem::replace(&mut self.shows_host_cursor, shows_host_cursor) != shows_host_cursor {
+            self.window.set_cursor_visible(shows_host_cursor);
+        }
+        match self.canvas.draw(&self.picture, || self.window.before_present()) {
+            Ok(true) if self.undrawn.take().is_some() => self.peers.outbox.send(ToMonitor::Shown),
+            Ok(true) => {}
+            Ok(false) => self.window.request_redraw(),
+            Err(cause) => self.rebuild(cause)?,
+        }
+        Ok(())
+    }
+
+    /// Returns when to call again.
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "a small, positive number"
+    )]
+    pub fn report_size_when_due(&mut self) -> Option<Instant> {
+        if self.size_is_due.take_if(|due| *due <= Instant::now()).is_some() {
+            let size = self.window.size();
+            let dots_per_inch = (96.0 * self.window.scale()).round() as u16;
+            self.peers.outbox.send(ToMonitor::Resized(DisplayMode { size, dots_per_inch }));
+            if std::mem::take(&mut self.is_new) {
+                self.peers.transfers.agent_service.tell(&ServiceRequest::WindowIsOpen);
+            }
+        }
+        self.size_is_due
+    }
+
+    /// With a USB keyboard, a key that the host has seen must not seem to have been private.
+    fn forward(&self, input: ToMonitor) {
+        if self.usb.is_none() {
+            self.peers.outbox.send(input);
+        }
+    }
+
+    fn release_all(&mut self) {
+        let keys = self
+            .keys
+            .take_from_guest()
+            .into_iter()
+            .map(|code| ToMonitor::Key { code, pressed: false });
+        let buttons: Vec<_> = self.mouse.release_all().map(ToMonitor::Pointer).collect();
+        keys.chain(buttons).for_each(|release| self.forward(release));
+    }
+
+    fn key(&mut self, KeyInput { code, pressed, is_synthetic, text }: KeyInput) -> Result<Flow> {
+        let action = match (pressed, is_synthetic) {
+            (true, false) => self.keys.press(code, self.dialogs.is_asking()),
+            (true, true) => {
+                self.keys.note_held(code);
+                KeyAction::Nothing
+            }
+            (false, _) if self.keys.release(code) => KeyAction::Forward,
+            (false, _) => KeyAction::Nothing,
+        };
+        if self.keys.ends_switch(is_synthetic) && self.usb.is_some() {
+            self.peers.warden.link.send(&ProcessEvent::Switch)?;
+        }
+        match action {
+            KeyAction::Panic => return Ok(Flow::End),
+            KeyAction::ToggleFullScreen => self.window.toggle_full_screen(),
+            KeyAction::Answer => {
+                let decision = self.dialogs.key(code, text);
+                return self.apply(decision);
+            }
+            KeyAction::Copy => self.use_clipboard(TransferRequest::Copy(Instant::now())),
+            KeyAction::Paste => self.use_clipboard(TransferRequest::Paste(Instant::now())),
+            KeyAction::Forward => {
+                self.forward(ToMonitor::Key { code, pressed });
+                self.drop_read_notes()?;
+            }
+            KeyAction::Nothing => {}
+        }
+        Ok(Flow::Continue)
+    }
+
+    fn click(&mut self, button: PointerButton, pressed: bool) -> Result<Flow> {
+        if let Some(overlay) = self.dialogs.overlay() {
+            let point = overlay.placement(self.canvas.size()).locate(self.mouse.position);
+            let is_on_notes = pressed && point[1] >= 0.0;
+            if self.dialogs.is_asking() || is_on_notes {
+                let decision =
+                    (pressed && button == PointerButton::Left).then(|| self.dialogs.click(point));
+                return self.apply(decision.flatten());
+            }
+            self.drop_read_notes()?;
+        }
+        if let Some(click) = self.mouse.button(button, pressed) {
+            self.forward(ToMonitor::Pointer(click));
+        }
+        Ok(Flow::Continue)
+    }
+}
+
+impl Drop for SessionView<'_> {
+    fn drop(&mut self) {
+        if let Err(error) = self.canvas.scrub(&mut self.picture) {
+            self.peers
+                .warden
+                .notice(format!("the window's picture may remain in video memory: {error}"));
+        }
+    }
+}

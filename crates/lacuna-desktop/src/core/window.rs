@@ -1,0 +1,65 @@
+//! The life of a session's window: it opens at once or when the guest wants it, and ends with the session.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use lacuna_protocol::{ProcessEvent, Purpose};
+
+use super::event::SessionEvent;
+use super::view::{Peers, SessionView, WindowSettings};
+use crate::display::{DisplayEvent, DisplayHandler, Flow, HostScreen};
+
+pub struct SessionWindow<'a> {
+    settings: WindowSettings,
+    peers: Peers<'a>,
+    /// What came before the window opened.
+    early: Vec<SessionEvent>,
+    view: Option<SessionView<'a>>,
+}
+
+impl<'a> SessionWindow<'a> {
+    pub fn new(settings: WindowSettings, peers: Peers<'a>) -> Self {
+        Self { settings, peers, early: Vec::new(), view: None }
+    }
+
+    fn open(&mut self, screen: &dyn HostScreen) -> Result<()> {
+        let view = self.view.insert(SessionView::open(screen, self.settings.clone(), self.peers)?);
+        self.early.drain(..).try_for_each(|event| view.receive(event).map(drop))
+    }
+}
+
+impl DisplayHandler<SessionEvent> for SessionWindow<'_> {
+    fn start(&mut self, screen: &dyn HostScreen) -> Result<Flow> {
+        if self.settings.purpose != Purpose::Program {
+            self.open(screen)?;
+        }
+        self.peers.warden.link.send(&ProcessEvent::Ready)?;
+        Ok(Flow::Continue)
+    }
+
+    fn message(&mut self, screen: &dyn HostScreen, event: SessionEvent) -> Result<Flow> {
+        match (&mut self.view, event) {
+            (Some(view), event) => return view.receive(event),
+            (None, SessionEvent::End) => return Ok(Flow::End),
+            (None, SessionEvent::Open) => self.open(screen)?,
+            (None, event) => self.early.push(event),
+        }
+        Ok(Flow::Continue)
+    }
+
+    fn event(&mut self, event: DisplayEvent) -> Result<Flow> {
+        self.view.as_mut().map_or(Ok(Flow::Continue), |view| view.handle(event))
+    }
+
+    fn idle(&mut self) -> Option<Instant> {
+        self.view.as_mut()?.report_size_when_due()
+    }
+
+    fn stop(&mut self, outcome: Option<&Result<()>>) {
+        // The warden hears first, so that the monitor's wipe need not wait for the scrubbing of the window.
+        if let Some(outcome) = outcome {
+            self.peers.warden.end(outcome.as_ref().err());
+        }
+        self.view = None;
+    }
+}

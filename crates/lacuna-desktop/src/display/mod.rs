@@ -1,0 +1,120 @@
+//! What the desktop process needs of a display: a surface, a size, input events and a clipboard. Each back end is a
+//! child of this module, and nothing else names its libraries.
+
+mod winit;
+
+use std::ffi::OsString;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::Result;
+use lacuna_protocol::desktop::{PointerButton, Size};
+
+pub fn connect<Message: Send + 'static>() -> Result<Box<dyn DisplayBackend<Message>>> {
+    self::winit::connect()
+}
+
+/// A connection to a display, with its event loop. Other threads reach the loop by a `Message`.
+pub trait DisplayBackend<Message> {
+    /// Its messages go to [`DisplayHandler::message`], and are dropped once the loop has ended.
+    fn sender(&self) -> Arc<dyn Fn(Message) + Send + Sync>;
+
+    /// A back end that hears of dropped files along with the clipboard gives them to `on_drop`. Any other
+    /// sends [`DisplayEvent::FileDropped`].
+    fn clipboard(&self, on_drop: OnDrop) -> (Box<dyn Clipboard>, Option<ClipboardListener>);
+
+    /// Returns once the handler has ended the loop or failed, or the display is gone.
+    fn run(self: Box<Self>, handler: &mut dyn DisplayHandler<Message>) -> Result<()>;
+}
+
+/// What the event loop calls. After [`Flow::End`] or an error, it calls only `stop`.
+pub trait DisplayHandler<Message> {
+    fn start(&mut self, screen: &dyn HostScreen) -> Result<Flow>;
+    fn message(&mut self, screen: &dyn HostScreen, message: Message) -> Result<Flow>;
+    fn event(&mut self, event: DisplayEvent) -> Result<Flow>;
+
+    /// Called before the loop sleeps. Returns when to wake it at the latest.
+    fn idle(&mut self) -> Option<Instant> {
+        None
+    }
+
+    /// The handler must drop its window here. There is no `outcome` if it was the display that ended the loop.
+    fn stop(&mut self, outcome: Option<&Result<()>>);
+}
+
+/// Whether the event loop goes on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Flow {
+    Continue,
+    End,
+}
+
+/// The screen of a running event loop. Its sizes are at a scale of 1.
+pub trait HostScreen {
+    fn size(&self) -> Option<Size>;
+    fn open(&self, title: &str, size: Size, least: Option<Size>) -> Result<Rc<dyn DisplayWindow>>;
+}
+
+pub trait DisplayWindow {
+    fn create_surface(&self, instance: &wgpu::Instance) -> Option<wgpu::Surface<'static>>;
+    /// In the display's own pixels.
+    fn size(&self) -> Size;
+    /// How many of the display's pixels make one at a scale of 1.
+    fn scale(&self) -> f64;
+    /// A [`DisplayEvent::Redraw`] follows.
+    fn request_redraw(&self);
+    /// Called just before each image is presented.
+    fn before_present(&self);
+    /// `size` is at a scale of 1.
+    fn request_size(&self, size: Size);
+    fn request_attention(&self, is_urgent: bool);
+    fn set_title(&self, title: &str);
+    fn set_cursor_visible(&self, is_visible: bool);
+    fn toggle_full_screen(&self);
+}
+
+/// It is session data, so it has no `Debug`.
+pub enum DisplayEvent<'a> {
+    Redraw,
+    /// The window's size or its scale has changed.
+    Resized,
+    CloseRequested,
+    Destroyed,
+    Focus(bool),
+    FileDropped(OsString),
+    Key(KeyInput<'a>),
+    /// In the window's pixels.
+    PointerMoved([f64; 2]),
+    Button {
+        button: PointerButton,
+        pressed: bool,
+    },
+    /// Right and up, in notches of a wheel. A touchpad gives fractions.
+    Scroll([f64; 2]),
+}
+
+pub struct KeyInput<'a> {
+    /// Linux's code for the key's place on the keyboard.
+    pub code: u16,
+    pub pressed: bool,
+    /// The display made it up at a change of focus, for a key that was down then.
+    pub is_synthetic: bool,
+    /// What it types in the host's layout. Enter, Esc and Backspace type their ASCII controls.
+    pub text: &'a str,
+}
+
+/// The host's clipboard. Its calls can wait for another program.
+pub trait Clipboard: Send {
+    fn read(&mut self) -> Result<Vec<u8>>;
+    fn write(&mut self, text: String) -> Result<()>;
+}
+
+pub type OnDrop = Box<dyn Fn(OsString) + Send>;
+
+/// Work that a clipboard needs a thread for. The caller starts that, so that its stack is private.
+pub struct ClipboardListener {
+    pub run: Box<dyn FnOnce() + Send>,
+    /// Makes `run` return.
+    pub stop: Box<dyn FnOnce()>,
+}
