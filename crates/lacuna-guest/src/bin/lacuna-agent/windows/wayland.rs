@@ -9,10 +9,28 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 use std::{io, thread};
 
-use crate::lock;
 use lacuna_base::passing;
 
+use crate::lock;
+
 const HEADER: usize = 8;
+const DISPLAY_ID: u32 = 1;
+
+// The opcodes of wayland.xml and xdg-shell.xml: first of requests, then of events.
+const DESTROY: u32 = 0;
+const DISPLAY_GET_REGISTRY: u32 = 1;
+const REGISTRY_BIND: u32 = 0;
+const SEAT_GET_KEYBOARD: u32 = 1;
+const SEAT_RELEASE: u32 = 3;
+const WM_BASE_GET_XDG_SURFACE: u32 = 2;
+const SURFACE_GET_TOPLEVEL: u32 = 1;
+const TOPLEVEL_SET_PARENT: u32 = 1;
+
+const DISPLAY_DELETE_ID: u32 = 1;
+const KEYBOARD_ENTER: u32 = 1;
+const KEYBOARD_LEAVE: u32 = 2;
+const KEYBOARD_MODIFIERS: u32 = 4;
+const TOPLEVEL_CLOSE: u32 = 1;
 
 static CLIENTS: Mutex<Vec<Arc<Client>>> = Mutex::new(Vec::new());
 
@@ -20,19 +38,36 @@ static CLIENTS: Mutex<Vec<Arc<Client>>> = Mutex::new(Vec::new());
 enum Interface {
     Display,
     Registry,
+    Seat,
+    Keyboard,
     XdgWmBase,
     XdgSurface,
     XdgToplevel { has_parent: bool },
+}
+
+/// What the compositor has last told a keyboard that has the focus.
+struct Focus {
+    serial: u32,
+    surface: u32,
+    /// The whole event.
+    modifiers: Vec<u8>,
 }
 
 struct Client {
     /// Whoever holds it writes whole messages.
     socket: Mutex<UnixStream>,
     objects: Mutex<BTreeMap<u32, Interface>>,
+    /// By keyboard.
+    focus: Mutex<BTreeMap<u32, Focus>>,
 }
 
 fn word(message: &[u8], index: usize) -> u32 {
     message.as_chunks().0.get(index).map_or(0, |it| u32::from_ne_bytes(*it))
+}
+
+fn message(id: u32, opcode: u32, words: &[u32]) -> Vec<u8> {
+    let len = u32::try_from(HEADER + size_of_val(words)).unwrap_or_default();
+    [&[id, len << 16 | opcode], words].concat().into_iter().flat_map(u32::to_ne_bytes).collect()
 }
 
 /// The whole messages that `bytes` begins with.
@@ -55,22 +90,66 @@ fn carry(from: &UnixStream, mut pass: impl FnMut(&[u8], &[OwnedFd]) -> io::Resul
 }
 
 impl Client {
-    /// The opcodes are those of wayland.xml and xdg-shell.xml.
-    fn follow(&self, request: &[u8]) {
+    fn follow_request(&self, request: &[u8]) {
         use Interface::*;
-        let (mut objects, id, first) = (lock(&self.objects), word(request, 0), word(request, 2));
-        let binds_shell = request.get(16..28) == Some(b"xdg_wm_base\0");
-        match (objects.get(&id).copied(), word(request, 1) & 0xffff) {
-            (Some(Display), 1) => objects.insert(first, Registry),
-            (Some(Registry), 0) if binds_shell => objects.insert(word(request, 8), XdgWmBase),
-            (Some(XdgWmBase), 2) => objects.insert(first, XdgSurface),
-            (Some(XdgSurface), 1) => objects.insert(first, XdgToplevel { has_parent: false }),
-            (Some(XdgToplevel { .. }), 1) => {
+        let mut objects = lock(&self.objects);
+        let [id, size_and_opcode, first] = [0, 1, 2].map(|index| word(request, index));
+        // A bind has the interface's name as its second argument, and the new ID as its last.
+        let binds = |name: &[u8]| request.get(16..).is_some_and(|it| it.starts_with(name));
+        let bound = word(request, request.len() / 4 - 1);
+        match (objects.get(&id).copied(), size_and_opcode & 0xffff) {
+            (Some(Display), DISPLAY_GET_REGISTRY) => objects.insert(first, Registry),
+            (Some(Registry), REGISTRY_BIND) if binds(b"xdg_wm_base\0") => {
+                objects.insert(bound, XdgWmBase)
+            }
+            (Some(Registry), REGISTRY_BIND) if binds(b"wl_seat\0") => objects.insert(bound, Seat),
+            (Some(Seat), SEAT_GET_KEYBOARD) => objects.insert(first, Keyboard),
+            (Some(XdgWmBase), WM_BASE_GET_XDG_SURFACE) => objects.insert(first, XdgSurface),
+            (Some(XdgSurface), SURFACE_GET_TOPLEVEL) => {
+                objects.insert(first, XdgToplevel { has_parent: false })
+            }
+            (Some(XdgToplevel { .. }), TOPLEVEL_SET_PARENT) => {
                 objects.insert(id, XdgToplevel { has_parent: first != 0 })
             }
-            (Some(XdgWmBase | XdgSurface | XdgToplevel { .. }), 0) => objects.remove(&id),
+            (Some(Keyboard | XdgWmBase | XdgSurface | XdgToplevel { .. }), DESTROY)
+            | (Some(Seat), SEAT_RELEASE) => objects.remove(&id),
             _ => None,
         };
+    }
+
+    fn follow_event(&self, event: &[u8]) {
+        let [id, size_and_opcode, first, second] = [0, 1, 2, 3].map(|index| word(event, index));
+        let interface = lock(&self.objects).get(&id).copied();
+        let mut focus = lock(&self.focus);
+        match (interface, size_and_opcode & 0xffff) {
+            (Some(Interface::Keyboard), KEYBOARD_ENTER) => {
+                focus.insert(id, Focus { serial: first, surface: second, modifiers: Vec::new() });
+            }
+            (Some(Interface::Keyboard), KEYBOARD_LEAVE) => _ = focus.remove(&id),
+            (Some(Interface::Keyboard), KEYBOARD_MODIFIERS) => {
+                focus.entry(id).and_modify(|it| it.modifiers = event.into());
+            }
+            // The client may now give this ID to another object.
+            (Some(Interface::Display), DISPLAY_DELETE_ID) => {
+                focus.retain(|keyboard, it| *keyboard != first && it.surface != first)
+            }
+            _ => {}
+        }
+    }
+
+    fn ask_to_close(&self) -> io::Result<()> {
+        let mut socket = lock(&self.socket);
+        let mut events = Vec::new();
+        // Evince counts the text in a form's field as a change only once that has lost the focus. The focus comes
+        // back at once, since the compositor knows nothing of this, and goes on sending keys.
+        for (&keyboard, &Focus { serial, surface, ref modifiers }) in lock(&self.focus).iter() {
+            const NO_KEYS: u32 = 0;
+            events.extend(message(keyboard, KEYBOARD_LEAVE, &[serial, surface]));
+            events.extend(message(keyboard, KEYBOARD_ENTER, &[serial, surface, NO_KEYS]));
+            events.extend(modifiers);
+        }
+        events.extend(self.windows().into_iter().flat_map(|id| message(id, TOPLEVEL_CLOSE, &[])));
+        socket.write_all(&events)
     }
 
     /// Without dialogs: closing one would cancel its question.
@@ -83,18 +162,23 @@ impl Client {
 }
 
 pub fn relay(socket: &UnixStream, server: &UnixStream) -> io::Result<()> {
-    let objects = BTreeMap::from([(1, Interface::Display)]).into();
-    let client = Arc::new(Client { socket: socket.try_clone()?.into(), objects });
+    let objects = BTreeMap::from([(DISPLAY_ID, Interface::Display)]).into();
+    let client =
+        Arc::new(Client { socket: socket.try_clone()?.into(), objects, focus: Mutex::default() });
     lock(&CLIENTS).push(client.clone());
     thread::scope(|scope| {
         scope.spawn(|| {
             carry(socket, |bytes, files| {
-                messages(bytes).for_each(|request| client.follow(request));
+                messages(bytes).for_each(|request| client.follow_request(request));
                 passing::send(server, bytes, files)
             });
             server.shutdown(Shutdown::Both)
         });
-        carry(server, |bytes, files| passing::send(&*lock(&client.socket), bytes, files));
+        carry(server, |bytes, files| {
+            let socket = lock(&client.socket);
+            messages(bytes).for_each(|event| client.follow_event(event));
+            passing::send(&*socket, bytes, files)
+        });
         let _gone = socket.shutdown(Shutdown::Both);
     });
     lock(&CLIENTS).retain(|it| !Arc::ptr_eq(it, &client));
@@ -106,61 +190,9 @@ pub fn has_windows() -> bool {
 }
 
 pub fn ask_to_close() {
-    const CLOSE: u32 = 8 << 16 | 1;
     let clients = lock(&CLIENTS).clone();
-    for client in clients {
-        for id in client.windows() {
-            let event = [id, CLOSE].map(u32::to_ne_bytes);
-            let _gone = lock(&client.socket).write_all(event.as_flattened());
-        }
-    }
+    clients.iter().for_each(|client| drop(client.ask_to_close()));
 }
 
 #[cfg(test)]
-mod tests {
-    use std::io::{Read, Write};
-
-    use super::*;
-
-    fn message(id: u32, opcode: u32, words: &[u32]) -> Vec<u8> {
-        let len = u32::try_from(HEADER + 4 * words.len()).unwrap();
-        [&[id, len << 16 | opcode], words].concat().into_iter().flat_map(u32::to_ne_bytes).collect()
-    }
-
-    fn read(mut socket: &UnixStream, len: usize) -> Vec<u8> {
-        let mut bytes = vec![0; len];
-        socket.read_exact(&mut bytes).unwrap();
-        bytes
-    }
-
-    #[test]
-    fn the_main_window_is_closed_between_two_of_the_compositors_events_and_its_dialog_is_not() {
-        let ((mut program, near), (far, mut compositor)) =
-            (UnixStream::pair().unwrap(), UnixStream::pair().unwrap());
-        thread::spawn(move || relay(&near, &far));
-        let name = b"xdg_wm_base\0".as_chunks().0.iter().map(|it| u32::from_ne_bytes(*it));
-        let bind: Vec<_> = [7, 12].into_iter().chain(name).chain([1, 3]).collect();
-        let requests = [
-            message(1, 1, &[2]),
-            message(2, 0, &bind),
-            message(3, 2, &[4, 90]),
-            message(4, 1, &[5]),
-            message(3, 2, &[6, 91]),
-            message(6, 1, &[7]),
-            message(7, 1, &[5]),
-        ]
-        .concat();
-        requests.chunks(5).for_each(|piece| program.write_all(piece).unwrap());
-        assert_eq!(read(&compositor, requests.len()), requests);
-
-        let event = message(4, 0, &[1]);
-        compositor.write_all(&event[..10]).unwrap();
-        ask_to_close();
-        compositor.write_all(&event[10..]).unwrap();
-        assert_eq!(read(&program, 20), [message(5, 1, &[]), event].concat());
-        assert!(has_windows());
-        program.write_all(&message(5, 0, &[])).unwrap();
-        read(&compositor, HEADER);
-        assert!(!has_windows());
-    }
-}
+mod tests;
