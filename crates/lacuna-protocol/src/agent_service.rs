@@ -142,6 +142,8 @@ pub enum ServiceRequest {
         /// The entries that were neither saved nor declined.
         undecided: MemfdPayload<Vec<u32>>,
     },
+    /// Part of the open list is saved, and so many of its changes are not.
+    Unsaved(usize),
     /// It fails if a window is still open after that time.
     CloseWindows {
         patience: Option<Duration>,

@@ -15,6 +15,9 @@ pub trait ContentSource: Read {
 
     /// Hears how many changes are done, of how many. An error stops the saving.
     fn advance(&mut self, done: usize, all: usize) -> io::Result<()>;
+
+    /// Hears, after each save, how many changes would be lost if the session ended now.
+    fn note_unsaved(&mut self, _count: usize) {}
 }
 
 /// Shows how many changes are done, and of how many.
@@ -104,5 +107,9 @@ impl ContentSource for GuestContents<'_> {
     fn advance(&mut self, done: usize, all: usize) -> io::Result<()> {
         self.progress = (done, all);
         self.check()
+    }
+
+    fn note_unsaved(&mut self, count: usize) {
+        let _ended = self.agent_socket.ask(&ServiceRequest::Unsaved(count));
     }
 }

@@ -135,6 +135,7 @@ impl Review {
             self.items[index].state =
                 if copy.entry == PathState::Deleted { ItemState::Saved } else { copy.state };
         }
+        contents.note_unsaved(self.count_not_saved());
         Ok(Copied::Tried(root, report))
     }
 }

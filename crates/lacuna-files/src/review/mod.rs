@@ -77,6 +77,11 @@ impl Review {
         (0..self.items.len()).filter(|index| self.items[*index].is_unsaved()).collect()
     }
 
+    /// Stale items count too, though this review can no longer save them.
+    fn count_not_saved(&self) -> usize {
+        self.items.iter().filter(|item| item.state != ItemState::Saved).count()
+    }
+
     /// Whether [`Review::replaces`] makes a difference.
     pub fn has_originals(&self) -> bool {
         self.items.iter().any(|it| it.is_unsaved() && it.keeps_both(false) && !it.keeps_both(true))

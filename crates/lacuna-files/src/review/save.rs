@@ -248,6 +248,7 @@ impl Review {
         let report =
             Saver::new(self, contents, self.replaces).save_all(picked.map(|it| it.0).collect());
         self.items = items;
+        contents.note_unsaved(self.count_not_saved());
         report
     }
 

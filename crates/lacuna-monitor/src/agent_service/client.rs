@@ -201,6 +201,10 @@ impl Client {
                 agent.answer(verdict, undecided.unpack()?);
                 return Ok(Some(ServiceReply::Done));
             }
+            ServiceRequest::Unsaved(count) => {
+                agent.review_queue.note_unsaved(count);
+                return Ok(Some(ServiceReply::Done));
+            }
             ServiceRequest::CloseWindows { .. } if !(agent.is_there() && agent.can_review) => {
                 return Ok(Some(ServiceReply::Done));
             }

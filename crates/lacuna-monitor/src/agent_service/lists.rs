@@ -14,7 +14,7 @@ use super::review_queue::List;
 
 impl Agent {
     pub(super) fn hear_list(&mut self, changes: Vec<Change>, occasion: ReviewReason) {
-        let list = List { changes, occasion, epoch: self.sockets.epoch };
+        let list = List { unsaved: changes.len(), changes, occasion, epoch: self.sockets.epoch };
         let can_ask = if occasion == ReviewReason::Save {
             self.expects_save
         } else {
@@ -80,11 +80,7 @@ impl Agent {
             .has_answered(verdict == ReviewVerdict::Saved || list.occasion == ReviewReason::Save);
         if list.occasion == ReviewReason::End {
             self.tell_loss(
-                if verdict == ReviewVerdict::Unasked {
-                    list.changes.len()
-                } else {
-                    undecided.len()
-                },
+                if verdict == ReviewVerdict::Unasked { list.unsaved } else { undecided.len() },
                 "",
             );
         }

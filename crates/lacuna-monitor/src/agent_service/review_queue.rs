@@ -8,6 +8,8 @@ use super::pacing::Silence;
 
 pub struct List {
     pub changes: Vec<Change>,
+    /// How many of them the user has not saved.
+    pub unsaved: usize,
     pub occasion: ReviewReason,
     /// Of the agent that waits for the answer.
     pub epoch: u64,
@@ -65,9 +67,13 @@ impl ReviewQueue {
         self.open.take()
     }
 
-    /// How many changes have no answer yet.
+    pub fn note_unsaved(&mut self, count: usize) {
+        self.open.iter_mut().for_each(|list| list.unsaved = count);
+    }
+
+    /// How many changes are neither saved nor answered yet.
     pub fn unanswered(&self) -> usize {
-        self.waiting.iter().chain(&self.open).map(|list| list.changes.len()).sum()
+        self.waiting.iter().chain(&self.open).map(|list| list.unsaved).sum()
     }
 
     /// The agent that made it has gone.
@@ -88,7 +94,7 @@ mod tests {
     use super::*;
 
     fn list(occasion: ReviewReason, epoch: u64) -> List {
-        List { changes: vec![Change::new_file("a".into(), 1)], occasion, epoch }
+        List { changes: vec![Change::new_file("a".into(), 1)], unsaved: 1, occasion, epoch }
     }
 
     /// Returns whether the user got it.

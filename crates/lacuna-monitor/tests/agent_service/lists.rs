@@ -206,3 +206,22 @@ fn a_folders_entries_go_to_the_guest_in_order_each_with_its_content() {
     session.send(port, DATA, &[2]);
     assert_eq!((received, client.outcome().unwrap()), (expected, ServiceReply::Imported(2)));
 }
+
+#[test]
+fn a_stop_after_a_partial_save_counts_only_the_rest() {
+    let (session, folder) = (Session::start(), tempfile::tempdir().unwrap());
+    session.list(ReviewReason::End, &["a", "b", "c"]);
+    let mut review = session.next_review(folder.path());
+    thread::scope(|scope| {
+        let saving = scope
+            .spawn(|| review.save(&[0], &mut GuestContents::new(&session.agent_socket, &|| false)));
+        let (port, _) = session.accept();
+        session.send(port, DATA, b"text");
+        session.send(port, SHUTDOWN, &[]);
+        assert_eq!(saving.join().unwrap().saved, 1);
+    });
+    // Requests are heard in their order, so this reply shows that the count has arrived.
+    session.agent_socket.ask(&ServiceRequest::Forked).unwrap().wait().unwrap();
+    let told = session.stop().0.receive().unwrap().unwrap();
+    assert!(matches!(told, ToWarden::Notice(text) if text == "2 changes were not saved"));
+}
