@@ -13,7 +13,7 @@ use lacuna_devices::virtio::Packets;
 use lacuna_devices::{GuestMemory, Parts};
 use lacuna_erase::to_usize;
 use lacuna_protocol::Streams;
-use lacuna_protocol::desktop::Pointer;
+use lacuna_protocol::desktop::PointerEvent;
 use lacuna_vmm::checkpoint::{Manifest, Writer};
 use vm_memory::{Bytes, GuestAddress};
 
@@ -91,7 +91,7 @@ fn put_to_work(Sample { guest, agent, .. }: Sample) -> Guest {
     gpu.call_gpu(&guest, 0x106, &[2, 1, 1 << 20, 0, 16384, 0]);
     cursor.call_gpu(&guest, 0x300, &[0, 5, 6, 0, 2, 0, 0, 0]);
     let mut tablet = Virtio::start(&guest, TABLET_SLOT, 0);
-    guest.board.seat().unwrap().point(Pointer::Move { x: 1, y: 2 });
+    guest.board.seat().unwrap().point(PointerEvent::Move { x: 1, y: 2 });
     (0..3).for_each(|_| _ = tablet.call(&guest, &[(BUFFER, 8, true)]).unwrap());
 
     // Half of a buffer has been played.
@@ -218,7 +218,7 @@ fn check_virtio(Sample { guest, speaker, agent, .. }: &Sample) {
     assert_eq!((frame.areas, frame.cursor), (vec![rect(0, 0, 10, 10)], Some([5, 6])));
     assert_eq!(pixels(guest, rect(9, 9, 1, 1)), [99; 4]);
     assert_eq!(find(GPU_SLOT, 0).call_gpu(guest, 0x102, &[2, 0]), 0x1100, "resource 2 exists");
-    guest.board.seat().unwrap().point(Pointer::Move { x: 3, y: 4 });
+    guest.board.seat().unwrap().point(PointerEvent::Move { x: 3, y: 4 });
     assert_eq!(find(TABLET_SLOT, 0).call(guest, &[(BUFFER, 8, true)]), Some(8));
     assert_eq!(guest.get(BUFFER), [3, 0, 0, 0, 3]);
 
