@@ -21,14 +21,22 @@ fn put(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     Ok(fs::write(path, contents)?)
 }
 
+/// Turns one paragraph of [`super::help`] into a section of a man page.
+fn man_section(paragraph: &str) -> String {
+    let escaped = paragraph.replace('-', r"\-").replace('~', r"\(ti").replace('`', r"\(ga");
+    let (heading, body) = escaped.split_once(":\n").unwrap_or(("Notes", &escaped));
+    let lines: Vec<_> = body.lines().map(|line| line.strip_prefix("  ").unwrap_or(line)).collect();
+    format!(".SH {}\n.nf\n{}\n.fi\n", heading.to_uppercase(), lines.join("\n"))
+}
+
 fn put_man_pages(folder: &Path, command: &clap::Command) -> Result<()> {
-    let page = clap_mangen::Man::new(command.clone())
+    // clap_mangen would run the notes' tables together, under the heading EXTRA.
+    let page = clap_mangen::Man::new(command.clone().after_help(None))
         .source(format!("Lacuna {}", lacuna_protocol::VERSION));
     let mut text = Vec::new();
     page.render(&mut text)?;
-    if let Some(examples) = command.get_before_help().map(ToString::to_string) {
-        let lines = examples.trim_start_matches("Examples:\n").replace('-', "\\-");
-        text.extend(format!(".SH EXAMPLES\n.nf\n{lines}\n.fi\n").bytes());
+    for help in [command.get_before_help(), command.get_after_help()].into_iter().flatten() {
+        text.extend(help.to_string().split("\n\n").map(man_section).collect::<String>().bytes());
     }
     put(&folder.join(page.get_filename()), text)?;
     command
