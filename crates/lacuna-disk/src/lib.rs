@@ -3,9 +3,9 @@
 mod block_map;
 mod blocks;
 pub mod boot;
-mod bytes;
+
 mod error;
-mod esp;
+
 mod file;
 mod image;
 pub mod iso;
@@ -15,6 +15,8 @@ mod overlay;
 mod padded;
 mod qcow2;
 mod seed;
+
+use zerocopy::{FromBytes, IntoBytes};
 
 pub use blocks::BLOCK;
 pub use error::{DiskError, OpenError, Result};
@@ -38,6 +40,13 @@ pub trait Disk: Send {
     fn write_at(&mut self, _offset: u64, _data: &[u8]) -> Result<()> {
         Err(DiskError::ReadOnly)
     }
+}
+
+/// Reads an on-disk structure.
+fn read_struct<T: FromBytes + IntoBytes>(disk: &mut dyn Disk, offset: u64) -> Result<T> {
+    let mut value = T::new_zeroed();
+    disk.read_at(offset, value.as_mut_bytes())?;
+    Ok(value)
 }
 
 /// Zeroes the part of `buffer` that lies past the end of a disk, and returns the rest.

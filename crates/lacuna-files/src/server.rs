@@ -1,4 +1,4 @@
-//! Answers a guest's FUSE requests. It refuses to open files, so Linux reads them without.
+//! Answers a guest's FUSE requests. It does not implement `OPEN`, so Linux reads files without opening them.
 
 use std::ffi::{CStr, OsStr};
 use std::os::fd::OwnedFd;
@@ -7,9 +7,10 @@ use std::path::Path;
 
 use rustix::fs::{OFlags, Statx, fstatfs, readlinkat};
 use rustix::io::{Errno, Result};
+use zerocopy::{FromZeros, IntoBytes};
 
 use crate::FileSystem;
-use crate::fuse::{self, ENTRY, Fields, Header, REPLY_HEADER};
+use crate::fuse::{self, Attr, AttrOut, EntryOut, InHeader, Kstatfs, REPLY_HEADER};
 use crate::listing::Listings;
 use crate::nodes::Nodes;
 use crate::reader::{self, Reader};
@@ -29,7 +30,7 @@ struct Files {
     user: u32,
     nodes: Nodes,
     listings: Listings,
-    /// In the order in which they were met.
+    /// The host's devices, in the order in which they were met.
     devices: Vec<(u32, u32)>,
 }
 
@@ -47,20 +48,16 @@ impl FileServer {
 }
 
 impl FileSystem for FileServer {
-    fn answer(&mut self, request: &[u8]) -> &[u8] {
+    fn answer(&mut self, mut request: &[u8]) -> &[u8] {
         let Self { files, reader, reply } = self;
-        let mut fields = Fields(request);
-        let Ok(header @ Header { operation, node, .. }) = Header::parse(&mut fields) else {
-            return &[];
-        };
+        let Ok(header) = fuse::take::<InHeader>(&mut request) else { return &[] };
+        let node = header.nodeid;
         reply.clear();
         reply.resize(REPLY_HEADER, 0);
-        let outcome = match operation {
+        let outcome = match header.opcode {
             fuse::READ => {
-                match fields
-                    .range()
-                    .and_then(|range| reader.read(node, range, || files.open(node, reader::FLAGS)))
-                {
+                let open = || files.open(node, reader::FLAGS);
+                match fuse::range(request).and_then(|range| reader.read(node, range, open)) {
                     Ok(read) => {
                         header.answer(read, None);
                         return read;
@@ -69,15 +66,13 @@ impl FileSystem for FileServer {
                 }
             }
             fuse::FORGET | fuse::BATCH_FORGET => {
-                let mut node = if operation == fuse::FORGET {
-                    Ok(node)
-                } else {
-                    fields.long().and_then(|_count| fields.long())
-                };
-                while let (Ok(number), Ok(lookups)) = (node, fields.long()) {
-                    files.nodes.forget(number, lookups);
-                    reader.close(number);
-                    node = fields.long();
+                // A batch has a count, and then pairs of a node and its number of lookups.
+                let Ok(first) = fuse::take::<u64>(&mut request) else { return &[] };
+                let single = (header.opcode == fuse::FORGET).then_some([node, first]);
+                let batch = std::iter::from_fn(|| fuse::take(&mut request).ok());
+                for [node, lookups] in single.into_iter().chain(batch) {
+                    files.nodes.forget(node, lookups);
+                    reader.close(node);
                 }
                 return &[];
             }
@@ -85,25 +80,21 @@ impl FileSystem for FileServer {
                 (files.nodes, files.listings, *reader) = Default::default();
                 // Linux would never notice that a cached link has changed.
                 let caches_links = files.tree.is_system;
-                if operation == fuse::INIT {
-                    fuse::put_init(reply, fields, caches_links)
-                } else {
-                    Ok(())
-                }
+                let is_init = header.opcode == fuse::INIT;
+                if is_init { fuse::put_init(reply, request, caches_links) } else { Ok(()) }
             }
-            fuse::LOOKUP => files.look_up(node, fields.0, reply),
+            fuse::LOOKUP => files.look_up(node, request, reply),
             fuse::GETATTR => files.attributes(node, reply),
             fuse::READLINK => files
                 .open(node, OFlags::PATH)
                 .and_then(|(link, _)| readlinkat(link, "", []))
                 .map(|it| reply.extend(it.as_bytes())),
-            fuse::READDIR | fuse::READDIRPLUS => fields
-                .range()
-                .and_then(|range| files.list(node, range, operation == fuse::READDIRPLUS, reply)),
+            fuse::READDIR => files.list(node, request, false, reply),
+            fuse::READDIRPLUS => files.list(node, request, true, reply),
             fuse::STATFS => files.volume(node, reply),
             // An overlay asks for a file's flags as it copies it up, and accepts only this refusal.
             fuse::IOCTL => Err(Errno::NOTTY),
-            _ if fuse::CHANGES.contains(&operation) => Err(Errno::ROFS),
+            opcode if fuse::CHANGES.contains(&opcode) => Err(Errno::ROFS),
             _ => Err(Errno::NOSYS),
         };
         if outcome.is_err() {
@@ -115,21 +106,18 @@ impl FileSystem for FileServer {
 }
 
 impl Files {
-    /// The system lies under an overlay, which expects no changes.
+    /// How long the guest may cache an answer. The host's system lies under an overlay, which expects no changes.
     fn valid_seconds(&self) -> u64 {
         if self.tree.is_system { 60 } else { 1 }
     }
 
     fn open(&self, node: u64, flags: OFlags) -> Result<(OwnedFd, Statx)> {
         let (path, known) = self.nodes.get(node)?;
-        let (file, status) = self
-            .tree
-            .open_with_status(path, flags)
-            .map_err(|it| if it == Errno::NOENT { Errno::STALE } else { it })?;
-        known
-            .is_none_or(|known| known == identity(&status))
-            .then_some((file, status))
-            .ok_or(Errno::STALE)
+        match self.tree.open_with_status(path, flags) {
+            Err(Errno::NOENT) => Err(Errno::STALE),
+            Ok((_, status)) if known.is_some_and(|it| it != identity(&status)) => Err(Errno::STALE),
+            opened => opened,
+        }
     }
 
     /// The guest sees one device, so inodes of different ones must differ.
@@ -146,19 +134,18 @@ impl Files {
 
     fn attributes(&mut self, node: u64, reply: &mut Vec<u8>) -> Result<()> {
         let (status, path) = (self.open(node, OFlags::PATH)?.1, self.nodes.get(node)?.0.to_owned());
-        fuse::put(reply, &[self.valid_seconds()], &[0; 2]);
-        fuse::put_attributes(reply, &self.for_guest(&path, status));
+        let attr = Attr::of(&self.for_guest(&path, status));
+        let out = AttrOut { attr_valid: self.valid_seconds(), attr, ..AttrOut::new_zeroed() };
+        reply.extend(out.as_bytes());
         Ok(())
     }
 
     fn volume(&self, node: u64, reply: &mut Vec<u8>) -> Result<()> {
         let volume = fstatfs(self.open(node, OFlags::PATH)?.0)?;
-        let block = volume.f_bsize.try_into().unwrap_or(4096);
-        fuse::put(
-            reply,
-            &[volume.f_blocks, 0, 0, volume.f_files, 0],
-            &[block, 255, block, 0, 0, 0, 0, 0, 0, 0],
-        );
+        let bsize = volume.f_bsize.try_into().unwrap_or(4096);
+        let sizes = Kstatfs { bsize, frsize: bsize, namelen: 255, ..Kstatfs::new_zeroed() };
+        reply
+            .extend(Kstatfs { blocks: volume.f_blocks, files: volume.f_files, ..sizes }.as_bytes());
         Ok(())
     }
 
@@ -187,29 +174,21 @@ impl Files {
             Err(Errno::NOENT) => None,
             Err(error) => return Err(error),
         };
-        fuse::put_entry(
-            reply,
-            found.as_ref().map(|(node, status)| (*node, status)),
-            self.valid_seconds(),
-        );
+        reply.extend(EntryOut::new(found, self.valid_seconds()).as_bytes());
         Ok(())
     }
 
-    fn list(
-        &mut self,
-        node: u64,
-        (offset, size): (u64, usize),
-        is_plus: bool,
-        reply: &mut Vec<u8>,
-    ) -> Result<()> {
+    fn list(&mut self, node: u64, request: &[u8], is_plus: bool, out: &mut Vec<u8>) -> Result<()> {
+        let (offset, size) = fuse::range(request)?;
         let ((folder, status), parent) =
             (self.open(node, FOLDER)?, self.nodes.get(node)?.0.to_owned());
         let names = self.listings.page(&status, offset, || self.tree.names(&parent))?;
         let dots = [".", ".."].map(OsStr::new);
-        let end = reply.len() + size;
+        let end = out.len() + size;
+        let entry_len = if is_plus { size_of::<EntryOut>() } else { 0 };
         for index in lacuna_erase::to_usize(offset)..dots.len() + names.len() {
             let name = dots.get(index).copied().unwrap_or_else(|| &names[index - dots.len()]);
-            if reply.len() + usize::from(is_plus) * ENTRY + fuse::name_len(name.as_bytes()) > end {
+            if out.len() + entry_len + fuse::dirent_len(name.as_bytes()) > end {
                 break;
             }
             let (path, is_dot) = (parent.join(name), index < dots.len());
@@ -223,16 +202,18 @@ impl Files {
                 Err(_) => (None, status),
             };
             if found.is_none() {
-                // Left out, it would pass for deleted. It has no known kind, and its lookup gives the error.
+                // If it were left out, it would pass for deleted. So it is listed with no kind, and its lookup gives
+                // the error.
                 (shown.stx_mode, shown.stx_ino) = (0, u64::MAX);
             }
             if is_plus {
                 // Without a number, the guest looks it up when it needs to.
                 let number = (found.filter(|_| !is_dot))
                     .and_then(|found| self.nodes.look_up(&path, identity(&found)).ok());
-                fuse::put_entry(reply, number.map(|it| (it, &shown)), self.valid_seconds());
+                let entry = EntryOut::new(number.map(|it| (it, shown)), self.valid_seconds());
+                out.extend(entry.as_bytes());
             }
-            fuse::put_name(reply, name.as_bytes(), &shown, index as u64 + 1);
+            fuse::put_dirent(out, name.as_bytes(), &shown, index as u64 + 1);
         }
         Ok(())
     }

@@ -1,7 +1,9 @@
 //! What L1 and L2 entries mean, checked against the file's length.
 
+use zerocopy::FromBytes;
+use zerocopy::big_endian::U64;
+
 use super::header::Header;
-use crate::bytes::be64;
 use crate::{DiskError, Result, SECTOR};
 
 const OFFSET_MASK: u64 = 0x00ff_ffff_ffff_fe00;
@@ -24,9 +26,14 @@ pub enum Source {
     Compressed(CompressedCluster),
 }
 
+/// An extended L2 entry has two words, and any other entry has one.
+fn word(entry: &[u8], index: usize) -> u64 {
+    U64::read_from_prefix(&entry[8 * index..]).map_or(0, |(word, _)| word.get())
+}
+
 /// The offset of the L2 table that an L1 entry points to.
 pub fn l2_table(header: &Header, file_len: u64, entry: &[u8]) -> Result<Option<u64>> {
-    match be64(entry, 0) & OFFSET_MASK {
+    match word(entry, 0) & OFFSET_MASK {
         0 => Ok(None),
         offset if !offset.is_multiple_of(header.cluster_size()) => {
             Err(DiskError::Damaged("an L2 table is misaligned"))
@@ -46,7 +53,7 @@ pub fn source(
     entry: &[u8],
     position: u64,
 ) -> Result<(Source, u64)> {
-    let descriptor = be64(entry, 0);
+    let descriptor = word(entry, 0);
     let within = position % header.cluster_size();
     if descriptor & COMPRESSED != 0 {
         let cluster = compressed(header, file_len, descriptor)?;
@@ -55,7 +62,7 @@ pub fn source(
     let cluster = descriptor & OFFSET_MASK;
     let (unit, allocated, zero) = if header.extended_l2 {
         let unit = header.cluster_size() / SUBCLUSTERS;
-        let bits = be64(entry, 8) >> (within / unit);
+        let bits = word(entry, 1) >> (within / unit);
         (unit, bits & 1 != 0, (bits >> SUBCLUSTERS) & 1 != 0)
     } else {
         let zero = descriptor & READS_AS_ZERO != 0;

@@ -1,13 +1,19 @@
+//! Reads and checks a qcow2 image's header, as QEMU's `docs/interop/qcow2.rst` describes it.
+
+use std::mem::offset_of;
+
 use lacuna_erase::to_usize;
 
-use crate::bytes::{be32, be64};
+use zerocopy::big_endian::{U32, U64};
+use zerocopy::{FromBytes, IntoBytes};
+
 use crate::file::ImageFile;
-use crate::{Disk, DiskError, Result, SECTOR};
+use crate::{Disk, DiskError, Result, SECTOR, read_struct};
 
 pub const MAGIC: &[u8] = b"QFI\xfb";
 
-const VERSION_2_LEN: usize = 72;
-const VERSION_3_LEN: usize = 104;
+const VERSION_2_LEN: usize = offset_of!(RawHeader, incompatible_features);
+const VERSION_3_LEN: usize = offset_of!(RawHeader, compression_type);
 /// QEMU's own limits.
 const MAX_L1_ENTRIES: u64 = 4 << 20;
 const MAX_BACKING_NAME: usize = 1023;
@@ -19,6 +25,25 @@ const COMPRESSION_TYPE: u64 = 1 << 3;
 const EXTENDED_L2: u64 = 1 << 4;
 
 const BACKING_FORMAT_EXTENSION: u32 = 0xe279_2aca;
+
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+struct RawHeader {
+    _magic: U32,
+    version: U32,
+    backing_file_offset: U64,
+    backing_file_size: U32,
+    cluster_bits: U32,
+    size: U64,
+    crypt_method: U32,
+    l1_size: U32,
+    l1_table_offset: U64,
+    _refcounts_and_snapshots: [u8; 24],
+    incompatible_features: U64,
+    _other_features_and_refcount_order: [u8; 20],
+    header_length: U32,
+    compression_type: u8,
+}
 
 #[derive(Clone, Copy)]
 pub enum Compression {
@@ -51,39 +76,42 @@ impl Header {
         if !file.holds(0, VERSION_2_LEN as u64) {
             return Err(DiskError::Truncated("the qcow2 header"));
         }
-        let mut raw = [0; VERSION_3_LEN + 1];
-        file.read_at(0, &mut raw)?;
-        let (features, header_len) = match be32(&raw, 4) {
+        let raw: RawHeader = read_struct(file, 0)?;
+        let (features, header_len) = match raw.version.get() {
             1 => return Err(DiskError::OtherFormat("qcow version 1")),
             2 => (0, VERSION_2_LEN),
-            3 => (be64(&raw, 72), (be32(&raw, 100) as usize).max(VERSION_3_LEN)),
+            3 => (
+                raw.incompatible_features.get(),
+                (raw.header_length.get() as usize).max(VERSION_3_LEN),
+            ),
             other => return Err(DiskError::Unsupported(format!("qcow version {other}"))),
         };
         if !file.holds(0, header_len as u64) {
             return Err(DiskError::Truncated("the qcow2 header"));
         }
-        if be32(&raw, 32) != 0 {
+        if raw.crypt_method != 0 {
             return Err(DiskError::Encrypted);
         }
         check_features(features)?;
-        let compression = match if header_len > VERSION_3_LEN { raw[VERSION_3_LEN] } else { 0 } {
+        let compression = match if header_len > VERSION_3_LEN { raw.compression_type } else { 0 } {
             0 => Compression::Deflate,
             1 => Compression::Zstd,
             other => return Err(DiskError::Unsupported(format!("compression type {other}"))),
         };
         let mut header = Self {
-            size: be64(&raw, 24) / SECTOR * SECTOR,
-            cluster_bits: be32(&raw, 20),
-            l1_offset: be64(&raw, 40),
+            size: raw.size.get() / SECTOR * SECTOR,
+            cluster_bits: raw.cluster_bits.get(),
+            l1_offset: raw.l1_table_offset.get(),
             extended_l2: features & EXTENDED_L2 != 0,
             compression,
             backing: None,
         };
-        header.check_geometry(u64::from(be32(&raw, 36)), file)?;
+        header.check_geometry(raw.l1_size.into(), file)?;
         if header_len as u64 > header.cluster_size() {
             return Err(DiskError::Damaged("its header is longer than a cluster"));
         }
-        let (name_offset, name_len) = (be64(&raw, 8), be32(&raw, 16) as usize);
+        let name_offset = raw.backing_file_offset.get();
+        let name_len = raw.backing_file_size.get() as usize;
         if name_offset != 0 && name_len != 0 {
             if name_len > MAX_BACKING_NAME || name_offset > header.cluster_size() {
                 return Err(DiskError::Damaged("its backing file's name lies outside the header"));
@@ -166,8 +194,9 @@ fn read_backing(
     let (head, name) = area.split_at(to_usize(name_offset));
     let mut extensions = head.get(header_len..).unwrap_or_default();
     let mut format = None;
-    while let Some((tag, rest)) = extensions.split_at_checked(8) {
-        let (kind, len) = (be32(tag, 0), be32(tag, 4) as usize);
+    // Each extension begins with its type and its length.
+    while let Ok(([kind, len], rest)) = <[U32; 2]>::read_from_prefix(extensions) {
+        let len = len.get() as usize;
         if kind == 0 {
             break;
         }

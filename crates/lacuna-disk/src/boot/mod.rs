@@ -1,8 +1,11 @@
 //! Tells from a disk's content what it is, and which firmware can start it.
 
-use crate::bytes::{le32, le64};
-use crate::esp::{Loader, find_loader};
-use crate::{Disk, DiskError, Result, SECTOR};
+mod esp;
+mod layout;
+
+use self::esp::{Loader, find_loader};
+use self::layout::{BootRecord, GptEntry, GptHeader, Mbr, PrimaryVolumeDescriptor};
+use crate::{Disk, DiskError, Result, SECTOR, read_struct};
 
 const CD_SECTOR: u64 = 2048;
 const FIRST_VOLUME_DESCRIPTOR: u64 = 16;
@@ -23,20 +26,14 @@ pub struct BootLayout {
 }
 
 pub fn inspect(disk: &mut dyn Disk) -> Result<BootLayout> {
-    let primary: [u8; 128] = read(disk, FIRST_VOLUME_DESCRIPTOR * CD_SECTOR)?;
-    if !primary.starts_with(b"\x01CD001") {
+    let primary: PrimaryVolumeDescriptor = read_struct(disk, FIRST_VOLUME_DESCRIPTOR * CD_SECTOR)?;
+    if !primary.identifiers.starts_with(b"\x01CD001") {
         return inspect_partitions(disk);
     }
-    if u64::from(le32(&primary, 80)) * CD_SECTOR > disk.size() {
+    if u64::from(primary.volume_space_size.get()) * CD_SECTOR > disk.size() {
         return Err(DiskError::Truncated("part of the ISO file system"));
     }
     inspect_el_torito(disk)
-}
-
-fn read<const N: usize>(disk: &mut dyn Disk, offset: u64) -> Result<[u8; N]> {
-    let mut bytes = [0; N];
-    disk.read_at(offset, &mut bytes)?;
-    Ok(bytes)
 }
 
 fn inspect_el_torito(disk: &mut dyn Disk) -> Result<BootLayout> {
@@ -45,11 +42,12 @@ fn inspect_el_torito(disk: &mut dyn Disk) -> Result<BootLayout> {
     const SECTION: u8 = 0x90;
     const LAST_SECTION: u8 = 0x91;
     let mut layout = BootLayout { optical: true, ..BootLayout::default() };
-    let record: [u8; 128] = read(disk, (FIRST_VOLUME_DESCRIPTOR + 1) * CD_SECTOR)?;
-    if !record.starts_with(b"\0CD001\x01EL TORITO SPECIFICATION") {
+    let record: BootRecord = read_struct(disk, (FIRST_VOLUME_DESCRIPTOR + 1) * CD_SECTOR)?;
+    if !record.identifiers.starts_with(b"\0CD001\x01EL TORITO SPECIFICATION") {
         return Ok(layout);
     }
-    let catalog: [u8; 2048] = read(disk, u64::from(le32(&record, 0x47)) * CD_SECTOR)?;
+    let catalog: [u8; 2048] =
+        read_struct(disk, u64::from(record.catalog_sector.get()) * CD_SECTOR)?;
     let mut platform = None;
     for entry in catalog.chunks_exact(32) {
         match (entry[0], platform) {
@@ -63,42 +61,43 @@ fn inspect_el_torito(disk: &mut dyn Disk) -> Result<BootLayout> {
 }
 
 fn inspect_partitions(disk: &mut dyn Disk) -> Result<BootLayout> {
-    let mbr: [u8; 512] = read(disk, 0)?;
-    if !mbr.ends_with(&[0x55, 0xaa]) {
+    const UNUSED_OR_PROTECTIVE: [u8; 2] = [0x00, 0xee];
+    const EFI_SYSTEM_TYPE: u8 = 0xef;
+    let Mbr { boot_code: code, partitions, signature: [0x55, 0xaa], .. } = read_struct(disk, 0)?
+    else {
         return Ok(BootLayout::default());
-    }
-    let (code, entries) = (&mbr[..440], mbr[446..510].as_chunks::<16>().0);
+    };
     let sectors = disk.size() / SECTOR;
     let check_end =
         |end: u64| if end > sectors { Err(DiskError::Truncated("a partition")) } else { Ok(()) };
     // A file system's own boot sector has code where the table would be.
-    if entries.iter().all(|entry| entry[0] & 0x7f == 0) {
-        const UNUSED_OR_PROTECTIVE: [u8; 2] = [0x00, 0xee];
-        for entry in entries.iter().filter(|entry| !UNUSED_OR_PROTECTIVE.contains(&entry[4])) {
-            check_end(u64::from(le32(&entry[..], 8)) + u64::from(le32(&entry[..], 12)))?;
+    if partitions.iter().all(|it| it.boot_indicator & 0x7f == 0) {
+        for entry in partitions.iter().filter(|it| !UNUSED_OR_PROTECTIVE.contains(&it.os_type)) {
+            check_end(u64::from(entry.starting_lba.get()) + u64::from(entry.size_in_lba.get()))?;
         }
     }
-    let efi_entries = entries.iter().filter(|entry| entry[4] == 0xef);
-    let mut efi_starts: Vec<_> = efi_entries.map(|entry| le32(&entry[..], 8).into()).collect();
+    let efi_entries = partitions.iter().filter(|it| it.os_type == EFI_SYSTEM_TYPE);
+    let mut efi_starts: Vec<_> = efi_entries.map(|it| it.starting_lba.get().into()).collect();
     let mut bios_loader = code.windows(4).any(|text| text == b"GRUB");
 
-    let gpt: [u8; 92] = read(disk, SECTOR)?;
-    if gpt.starts_with(b"EFI PART") {
+    let gpt: GptHeader = read_struct(disk, SECTOR)?;
+    if gpt.signature == *b"EFI PART" {
         const LEGACY_BOOTABLE: u64 = 1 << 2;
         // A disk that moved to UEFI can keep GRUB's first stage without the rest.
         bios_loader = false;
-        let (table, entry_size) = (le64(&gpt, 72).saturating_mul(SECTOR), le32(&gpt, 84));
-        for index in 0..le32(&gpt, 80).min(128) {
-            let offset = table.saturating_add(u64::from(index) * u64::from(entry_size));
-            let entry: [u8; 56] = read(disk, offset)?;
-            if entry[..16] != [0; 16] {
-                check_end(le64(&entry, 40).saturating_add(1))?;
+        let table = gpt.entries_lba.get().saturating_mul(SECTOR);
+        for index in 0..gpt.entry_count.get().min(128) {
+            let offset = table.saturating_add(u64::from(index) * u64::from(gpt.entry_size.get()));
+            let entry: GptEntry = read_struct(disk, offset)?;
+            if entry.type_guid != [0; 16] {
+                check_end(entry.ending_lba.get().saturating_add(1))?;
             }
-            efi_starts.extend(entry.starts_with(EFI_SYSTEM).then(|| le64(&entry, 32)));
-            bios_loader |= entry.starts_with(BIOS_BOOT) || le64(&entry, 48) & LEGACY_BOOTABLE != 0;
+            efi_starts.extend((entry.type_guid == EFI_SYSTEM).then_some(entry.starting_lba.get()));
+            bios_loader |=
+                entry.type_guid == BIOS_BOOT || entry.attributes.get() & LEGACY_BOOTABLE != 0;
         }
     }
-    efi_starts.extend(mbr[3..].starts_with(b"mkfs.fat").then_some(0));
+    efi_starts.extend(code[3..].starts_with(b"mkfs.fat").then_some(0));
     let (is_meant_for_uefi, mut loader) = (!efi_starts.is_empty(), Loader::Missing);
     for start in efi_starts.into_iter().filter(|start| *start < sectors).take(MAX_EFI_PARTITIONS) {
         if loader == Loader::Missing {

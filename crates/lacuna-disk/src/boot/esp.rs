@@ -1,26 +1,28 @@
 //! Looks for a boot loader in an EFI system partition, which is FAT. Every file there has a short
 //! name, and the firmware opens those too.
 
-use crate::bytes::{le16, le32};
-use crate::{Disk, Result};
+use zerocopy::little_endian::{U16, U32};
+use zerocopy::{FromBytes, IntoBytes, transmute};
 
-const ENTRY: usize = 32;
-/// Of one folder, which is a thousand files with long names.
+use crate::{Disk, Result, read_struct};
+
+const ENTRY: usize = size_of::<DirectoryEntry>();
+/// The most that is read of one folder: a thousand files with long names.
 const MAX_LISTING: usize = 64 << 10;
-/// Of all its folders. Each read can cost a compressed image milliseconds.
+/// The most that is read of all folders together. Each read can cost a compressed image milliseconds.
 const MAX_CLUSTERS: u32 = 256;
 const FIRST_CLUSTER: u32 = 2;
 
 /// shim comes first because a signed GRUB may need it.
 const PREFERRED: [&str; 2] = ["SHIMX64.EFI", "GRUBX64.EFI"];
-/// Programs that lie beside a loader.
+/// Programs that lie beside a loader, and start no system.
 const HELPERS: [&str; 4] = ["FBX64", "FWUP", "MMX64", "MOKMAN"];
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Loader {
     /// The firmware finds `\EFI\BOOT\BOOTX64.EFI` itself, or may know more of this file system.
     LeftToFirmware,
-    /// The machine that it was installed on had this path in a variable.
+    /// The loader's path. The machine that the system was installed on kept that in a firmware variable.
     At(String),
     Missing,
 }
@@ -37,9 +39,41 @@ struct Volume<'a> {
     clusters_read: u32,
 }
 
+/// The start of the volume's first sector. The last three fields are FAT32's.
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+struct BootSector {
+    _jump_and_oem_name: [u8; 11],
+    bytes_per_sector: U16,
+    sectors_per_cluster: u8,
+    reserved_sectors: U16,
+    fat_count: u8,
+    root_entries: U16,
+    total_sectors_16: U16,
+    _media: u8,
+    fat_size_16: U16,
+    _geometry: [u8; 8],
+    total_sectors_32: U32,
+    fat_size_32: U32,
+    _flags_and_version: [u8; 4],
+    root_cluster: U32,
+}
+
+#[derive(FromBytes)]
+#[repr(C)]
+struct DirectoryEntry {
+    name: [u8; 11],
+    attributes: u8,
+    _creation_and_access: [u8; 8],
+    cluster_high: U16,
+    _write_time: [u8; 4],
+    cluster_low: U16,
+    _size: U32,
+}
+
 struct Entry {
     name: String,
-    /// Its first cluster.
+    /// The first cluster, if it is a folder.
     folder: Option<u32>,
 }
 
@@ -66,32 +100,31 @@ pub fn find_loader(disk: &mut dyn Disk, start: u64) -> Result<Loader> {
 
 impl<'a> Volume<'a> {
     fn open(disk: &'a mut dyn Disk, start: u64) -> Result<Option<Self>> {
-        let mut boot = [0; 48];
-        disk.read_at(start, &mut boot)?;
-        let short = |at| u64::from(le16(&boot, at));
-        let either = |at, long| if short(at) == 0 { le32(&boot, long).into() } else { short(at) };
-        let (sector, per_cluster) = (short(11), u64::from(boot[13]));
-        if ![512, 1024, 2048, 4096].contains(&sector) || per_cluster == 0 {
+        let boot: BootSector = read_struct(disk, start)?;
+        let either =
+            |short: U16, long: U32| if short == 0 { u64::from(long) } else { short.into() };
+        let sector = u64::from(boot.bytes_per_sector);
+        if ![512, 1024, 2048, 4096].contains(&sector) || boot.sectors_per_cluster == 0 {
             return Ok(None);
         }
-        let table = short(14) * sector;
-        let root = table + u64::from(boot[16]) * either(22, 36) * sector;
-        let data = root + (short(17) * ENTRY as u64).next_multiple_of(sector);
-        let cluster_bytes = per_cluster * sector;
-        let clusters = (either(19, 32) * sector).saturating_sub(data) / cluster_bytes;
-        let bits = match (short(22), clusters) {
+        let table = u64::from(boot.reserved_sectors) * sector;
+        let table_bytes = either(boot.fat_size_16, boot.fat_size_32) * sector;
+        let root = table + u64::from(boot.fat_count) * table_bytes;
+        let data = root + (u64::from(boot.root_entries) * ENTRY as u64).next_multiple_of(sector);
+        let cluster_bytes = u64::from(boot.sectors_per_cluster) * sector;
+        let total_bytes = either(boot.total_sectors_16, boot.total_sectors_32) * sector;
+        let clusters = total_bytes.saturating_sub(data) / cluster_bytes;
+        let bits = match (boot.fat_size_16.get(), clusters) {
             (0, _) => 32,
             (_, ..4085) => 12,
             _ => 16,
         };
-        let (table, fixed_root) = (start + table, start + root..start + data);
-        let root_cluster = le32(&boot, 44);
         Ok(Some(Self {
             disk,
-            table,
+            table: start + table,
             bits,
-            fixed_root,
-            root_cluster,
+            fixed_root: start + root..start + data,
+            root_cluster: boot.root_cluster.get(),
             cluster_bytes,
             clusters,
             clusters_read: 0,
@@ -118,9 +151,9 @@ impl<'a> Volume<'a> {
             self.clusters_read += 1;
             let offset = self.fixed_root.end + index * self.cluster_bytes;
             self.append(&mut listing, offset, self.cluster_bytes)?;
-            let (mut link, bit) = ([0; 4], u64::from(cluster) * self.bits);
-            self.disk.read_at(self.table + bit / 8, &mut link)?;
-            cluster = u32::from_le_bytes(link) >> (bit % 8) & ((1 << self.bits.min(28)) - 1);
+            let bit = u64::from(cluster) * self.bits;
+            let link: U32 = read_struct(self.disk, self.table + bit / 8)?;
+            cluster = link.get() >> (bit % 8) & ((1 << self.bits.min(28)) - 1);
         }
         Ok(entries(&listing))
     }
@@ -136,15 +169,16 @@ fn entries(listing: &[u8]) -> Vec<Entry> {
     // Pieces of long names have this attribute too.
     const LABEL: u8 = 0x08;
     const FOLDER: u8 = 0x10;
-    let parse = |entry: &[u8; ENTRY]| {
+    let parse = |bytes: &[u8; ENTRY]| {
+        let entry: DirectoryEntry = transmute!(*bytes);
         // A deleted entry's name is not ASCII.
-        let short = str::from_utf8(&entry[..11]).ok().filter(|it| it.is_ascii())?;
+        let short = str::from_utf8(&entry.name).ok().filter(|it| it.is_ascii())?;
         let (stem, extension) = (short[..8].trim_end(), short[8..].trim_end());
         let name = if extension.is_empty() { stem.into() } else { format!("{stem}.{extension}") };
-        let cluster = u32::from(le16(entry, 20)) << 16 | u32::from(le16(entry, 26));
-        (entry[11] & LABEL == 0 && !name.starts_with('.')).then(|| Entry {
+        let cluster = u32::from(entry.cluster_high) << 16 | u32::from(entry.cluster_low);
+        (entry.attributes & LABEL == 0 && !name.starts_with('.')).then(|| Entry {
             name: name.to_ascii_uppercase(),
-            folder: (entry[11] & FOLDER != 0).then_some(cluster),
+            folder: (entry.attributes & FOLDER != 0).then_some(cluster),
         })
     };
     listing.as_chunks().0.iter().take_while(|entry| entry[0] != 0).filter_map(parse).collect()
