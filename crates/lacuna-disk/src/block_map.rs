@@ -1,3 +1,5 @@
+//! The overlay's map from the guest's blocks to the scratch file.
+
 use std::collections::BTreeMap;
 
 use lacuna_channel::Seal;

@@ -20,6 +20,47 @@ pub trait Blocks: Send {
     }
 }
 
+/// How far an overlay or a journal may grow.
+#[derive(Clone, Copy)]
+pub struct OverlayLimits {
+    pub scratch_bytes: u64,
+    /// The block map takes 7 MiB for each GiB written in long runs, and up to 86 MiB if scattered.
+    pub map_bytes: u64,
+}
+
+impl OverlayLimits {
+    pub const NONE: Self = Self { scratch_bytes: u64::MAX, map_bytes: u64::MAX };
+
+    /// Returns `end`, the first free place in the file, if so many new blocks may go there.
+    pub(crate) fn append<P: Copy + Into<u64>>(
+        self,
+        end: P,
+        blocks: usize,
+        map_bytes: usize,
+    ) -> Result<P> {
+        // An overlay's places have 32 bits, and one request cannot use up the other half of them.
+        const LAST_PLACE: u64 = u32::MAX as u64 / 2;
+        if map_bytes as u64 > self.map_bytes || end.into() > LAST_PLACE {
+            return Err(DiskError::MapFull);
+        }
+        let fits = (end.into() + blocks as u64) * BLOCK_BYTES <= self.scratch_bytes;
+        fits.then_some(end).ok_or(DiskError::ScratchFull)
+    }
+}
+
+/// Returns the place of block `first` in a file, if it has one, and the length of the run that starts there: of up to
+/// `wanted` blocks that lie one after the other, or that all have no place.
+pub fn find_run<P: Copy + Into<u64>>(
+    first: u64,
+    wanted: usize,
+    place_of: impl Fn(u64) -> Option<P>,
+) -> (Option<P>, usize) {
+    let place = place_of(first);
+    let follows =
+        |step: &u64| place_of(first + step).map(P::into) == place.map(|it| it.into() + step);
+    (place, 1 + (1..).take(wanted - 1).take_while(follows).count())
+}
+
 /// Returns how many bytes landed, even after a failure.
 pub fn write_counted(scratch: &File, slot: u64, data: &[u8]) -> (usize, Result<()>) {
     let mut done = 0;

@@ -1,3 +1,5 @@
+//! Why an image cannot be opened, or a disk cannot be read or written.
+
 use std::io;
 
 pub type Result<T, E = DiskError> = std::result::Result<T, E>;
@@ -43,7 +45,7 @@ pub enum DiskError {
     ReadOnly,
     #[error("the write lies past the end of the disk")]
     OutOfRange,
-    /// The same write works once the user has freed some.
+    /// The same write works once the user has freed some space.
     #[error("the scratch disk has no space left")]
     NoSpace,
     #[error(

@@ -1,3 +1,5 @@
+//! Reads an image's file past the host's page cache.
+
 use std::fs::File;
 use std::io::{Seek, SeekFrom};
 

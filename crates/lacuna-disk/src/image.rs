@@ -5,10 +5,7 @@ use std::io;
 
 use crate::file::ImageFile;
 use crate::qcow2::{self, Qcow2};
-use crate::{Disk, DiskError, OpenError, Result};
-
-/// The most backing files that an image may have.
-pub const MAX_CHAIN: usize = 64;
+use crate::{Disk, DiskError, MAX_CHAIN, OpenError, Result};
 
 /// Opens the backing file that the previously opened file names. The name is the image's own, and
 /// so is hostile.
@@ -74,7 +71,7 @@ fn open_layer(file: File, declared: Option<qcow2::BackingFormat>) -> Result<Laye
     if file.len() == 0 {
         return Err(DiskError::Empty);
     }
-    // A guest once wrote a raw base, and may have made it look like anything.
+    // A raw backing file is never recognised by its content: a guest wrote that, and may have forged a header.
     if declared == Some(qcow2::BackingFormat::Raw) {
         return Ok(Layer::Raw(file));
     }
@@ -88,9 +85,8 @@ fn open_layer(file: File, declared: Option<qcow2::BackingFormat>) -> Result<Laye
             "its overlay says that it is qcow2, but it has no such header",
         ));
     }
-    if let Some((.., name)) =
-        OTHER_FORMATS.iter().find(|(at, magic, _)| start[*at..].starts_with(magic))
-    {
+    let mut others = OTHER_FORMATS.iter();
+    if let Some((.., name)) = others.find(|(at, magic, _)| start[*at..].starts_with(magic)) {
         return Err(DiskError::OtherFormat(name));
     }
     if let Some((_, name)) = ARCHIVES.iter().find(|(magic, _)| start.starts_with(magic)) {

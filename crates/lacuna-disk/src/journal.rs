@@ -1,17 +1,18 @@
+//! The unencrypted overlay of a machine that is to be saved or forked.
+
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use lacuna_protocol::saving::Run;
 
-use crate::blocks::{BLOCK, BLOCK_BYTES, Blocks, write_counted};
-use crate::{Disk, DiskError, OverlayLimits, Result};
+use crate::blocks::{BLOCK, BLOCK_BYTES, Blocks, OverlayLimits, find_run, write_counted};
+use crate::{Disk, DiskError, Result};
 
 /// What the map takes for each block, at most.
-const ENTRY_BYTES: u64 = 40;
+const ENTRY_BYTES: usize = 40;
 
-/// The overlay of a machine that is not private. Its file holds plain blocks, and those that are frozen
-/// are never written again.
+/// Its file holds plain blocks. Those that are frozen are never written again, so that children can read them.
 pub struct Journal {
     base: Box<dyn Disk>,
     file: File,
@@ -23,7 +24,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// `file` is empty.
+    /// `file` must be empty.
     pub fn new(base: Box<dyn Disk>, file: File, limits: OverlayLimits) -> Self {
         Self { base, file, limits, places: BTreeMap::new(), frozen: 0, len: 0 }
     }
@@ -40,23 +41,15 @@ impl Journal {
         runs
     }
 
-    /// From now on, the file and these runs are a [`Layer`](crate::DiskLayer).
+    /// Returns the runs that make the file so far a [`DiskLayer`](crate::DiskLayer). Later writes go after them.
     pub fn freeze(&mut self) -> Vec<Run> {
         self.frozen = self.len;
         self.runs()
     }
 
-    /// The place of `first`, unless that is before `lowest`, and how many of the `wanted` blocks follow it.
-    fn run(&self, first: u64, wanted: usize, lowest: u64) -> (Option<u64>, usize) {
-        let place_of = |block| self.places.get(&block).copied().filter(|place| *place >= lowest);
-        let place = place_of(first);
-        let follows = |step: &u64| place_of(first + step) == place.map(|place| place + step);
-        (place, 1 + (1..).take(wanted - 1).take_while(follows).count())
-    }
-
-    fn room_for(&self, blocks: usize) -> Result<u64> {
-        self.limits.check(self.places.len() as u64 * ENTRY_BYTES, self.len + blocks as u64)?;
-        Ok(self.len)
+    /// Where the block is in the file, unless that is before `lowest`.
+    fn place(&self, block: u64, lowest: u64) -> Option<u64> {
+        self.places.get(&block).copied().filter(|place| *place >= lowest)
     }
 }
 
@@ -67,7 +60,7 @@ impl Blocks for Journal {
 
     fn read_blocks(&mut self, mut block: u64, mut buffer: &mut [u8]) -> Result<()> {
         while !buffer.is_empty() {
-            let (place, count) = self.run(block, buffer.len() / BLOCK, 0);
+            let (place, count) = find_run(block, buffer.len() / BLOCK, |it| self.place(it, 0));
             let (part, rest) = buffer.split_at_mut(count * BLOCK);
             match place {
                 None => self.base.read_at(block * BLOCK_BYTES, part)?,
@@ -83,8 +76,10 @@ impl Blocks for Journal {
 
     fn write_blocks(&mut self, mut block: u64, mut data: &[u8]) -> Result<()> {
         while !data.is_empty() {
-            let (place, count) = self.run(block, data.len() / BLOCK, self.frozen);
-            let place = place.map_or_else(|| self.room_for(count), Ok)?;
+            let (place, count) =
+                find_run(block, data.len() / BLOCK, |it| self.place(it, self.frozen));
+            let append = || self.limits.append(self.len, count, self.places.len() * ENTRY_BYTES);
+            let place = place.map_or_else(append, Ok)?;
             let (part, rest) = data.split_at(count * BLOCK);
             let (landed, outcome) = write_counted(&self.file, place, part);
             self.places.extend((block..).zip(place..).take(landed / BLOCK));

@@ -1,3 +1,5 @@
+//! The read-only blocks that a checkpoint or a primary has written.
+
 use std::fs::File;
 
 use lacuna_erase::to_usize;
@@ -7,7 +9,7 @@ use crate::blocks::{BLOCK, BLOCK_BYTES, Blocks};
 use crate::file::ImageFile;
 use crate::{Disk, Result};
 
-/// A checkpoint's blocks or a primary's, over a disk. Its file is read as an image is.
+/// Runs of blocks in a file, which lie over another disk.
 pub struct DiskLayer {
     base: Box<dyn Disk>,
     file: ImageFile,

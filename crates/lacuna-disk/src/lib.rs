@@ -18,16 +18,18 @@ mod seed;
 
 use zerocopy::{FromBytes, IntoBytes};
 
-pub use blocks::BLOCK;
+pub use blocks::{BLOCK, OverlayLimits};
 pub use error::{DiskError, OpenError, Result};
-pub use image::{MAX_CHAIN, OpenBacking, open};
+pub use image::{OpenBacking, open};
 pub use journal::Journal;
 pub use layer::DiskLayer;
-pub use overlay::{Overlay, OverlayLimits};
+pub use overlay::Overlay;
 pub use padded::PaddedDisk;
 pub use seed::CloudInitSeed;
 
 pub const SECTOR: u64 = 512;
+/// The most backing files that an image may have.
+pub const MAX_CHAIN: usize = 64;
 
 /// Bytes that a guest can read. Offsets and lengths need no alignment.
 pub trait Disk: Send {

@@ -1,3 +1,5 @@
+//! Makes a disk larger than its image.
+
 use crate::{Disk, Result, clip};
 
 /// An image with zeros after it, or zeros alone.

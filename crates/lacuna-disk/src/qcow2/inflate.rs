@@ -1,3 +1,5 @@
+//! Decompresses qcow2's clusters.
+
 use lacuna_erase::{PageBuffer, to_usize};
 use miniz_oxide::inflate::TINFLStatus;
 use miniz_oxide::inflate::core::inflate_flags::TINFL_FLAG_USING_NON_WRAPPING_OUTPUT_BUF;

@@ -28,13 +28,8 @@ impl Qcow2 {
     pub fn open(mut file: ImageFile) -> Result<Self> {
         let header = Header::read(&mut file)?;
         survey::check(&header, &mut file)?;
-        Ok(Self {
-            file,
-            header,
-            tables: TableCache::default(),
-            inflater: Inflater::default(),
-            base: None,
-        })
+        let tables = TableCache::default();
+        Ok(Self { file, header, tables, inflater: Inflater::default(), base: None })
     }
 
     pub fn backing(&self) -> Option<&Backing> {

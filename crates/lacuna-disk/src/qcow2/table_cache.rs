@@ -1,3 +1,5 @@
+//! Caches qcow2's tables.
+
 use std::collections::BTreeMap;
 
 use lacuna_erase::{PAGE, to_usize};
