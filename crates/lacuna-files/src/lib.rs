@@ -1,18 +1,18 @@
-//! The host's files, as far as a session meets them.
+//! The host's files, as far as a session meets them: a read-only file server, and the review and saving of changes.
 
 mod fuse;
 mod listing;
-
 mod nodes;
 mod reader;
 pub mod review;
 mod server;
+mod stat;
 mod tree;
 
 pub use server::FileServer;
 pub use tree::SharedTree;
 
-/// Far above any request that a read-only server answers. Longer ones are cut short.
+/// The limit for a request, far above any that a read-only server answers. Longer ones are cut short.
 pub const MAX_REQUEST: usize = 8 << 10;
 
 /// The back end of a virtio-fs device.

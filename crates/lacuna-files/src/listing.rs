@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{Dir, Statx};
 use rustix::io::{Errno, Result};
 
-use crate::tree::{Identity, identity};
+use crate::stat::{Identity, identity};
 
 const MAX_NAMES: usize = 2 << 20;
 const MAX_KEPT: usize = 128 << 10;
@@ -19,7 +19,7 @@ const MAX_BEGUN: usize = 16;
 /// A folder that changed this recently can change again, and keep its time.
 const COARSEST_CLOCK: Duration = Duration::from_secs(2);
 
-/// Sorted.
+/// The names in a folder, sorted.
 pub type Names = Arc<[Box<OsStr>]>;
 
 pub fn read(folder: OwnedFd) -> Result<Names> {
@@ -35,19 +35,21 @@ pub fn read(folder: OwnedFd) -> Result<Names> {
     Ok(names.into())
 }
 
-/// A folder's times, unless it can change again and keep them.
+/// A folder's mtime and ctime. There are none if it changed so recently that it can change again and keep them.
 type Version = Option<[(i64, u32); 2]>;
 
 #[derive(Default)]
 pub struct Listings {
     kept: BTreeMap<Identity, (Version, Names)>,
     count: usize,
-    /// What the guest is reading, the newest last. Its offsets count in these, whatever changes.
+    /// The listings that the guest is reading, the newest last. Its offsets count in these, whatever has changed
+    /// since.
     begun: VecDeque<(Identity, Names)>,
 }
 
 impl Listings {
-    /// A name that the folder once had is the host's own, and needs no new list.
+    /// Whether the folder has that name. An old list will do for a yes, since the host's kernel knows such a name
+    /// already.
     pub fn has(
         &mut self,
         folder: &Statx,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rustix::io::{Errno, Result};
 
 use crate::fuse::ROOT;
-use crate::tree::Identity;
+use crate::stat::Identity;
 
 /// Enough for two million files. A guest forgets them as its own memory fills.
 const MAX_BYTES: usize = 512 << 20;

@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
 
 use lacuna_erase::{PAGE, PageBuffer, to_usize};
-use rustix::fs::{Advice, FileType, OFlags, Statx, fadvise};
+use rustix::fs::{Advice, OFlags, Statx, fadvise};
 use rustix::io::{Errno, Result, pread, retry_on_intr};
 
 use crate::fuse::REPLY_HEADER;
-use crate::tree::kind;
+use crate::stat::is_file;
 
 const KEPT_OPEN: usize = 16;
 
@@ -17,7 +17,7 @@ pub const FLAGS: OFlags = OFlags::DIRECT.union(OFlags::NONBLOCK).union(OFlags::N
 
 #[derive(Default)]
 pub struct Reader {
-    /// By node, the newest last.
+    /// The files that were last read, by node, the newest last.
     open: VecDeque<(u64, OwnedFd, Statx)>,
     buffer: PageBuffer,
 }
@@ -37,7 +37,7 @@ impl Reader {
         let kept =
             self.open.iter().position(|it| it.0 == node).and_then(|index| self.open.remove(index));
         let (file, status) = kept.map_or_else(open, |(_, file, status)| Ok((file, status)))?;
-        if kind(&status) != FileType::RegularFile {
+        if !is_file(&status) {
             return Err(Errno::INVAL);
         }
         let skip = to_usize(offset) % PAGE;
@@ -45,9 +45,8 @@ impl Reader {
         let mut done = 0;
         // A count that is not whole pages is the file's end.
         while done < skip + size && done % PAGE == 0 {
-            match retry_on_intr(|| {
-                pread(&file, &mut buffer[PAGE + done..], offset - skip as u64 + done as u64)
-            })? {
+            let start = offset - skip as u64 + done as u64;
+            match retry_on_intr(|| pread(&file, &mut buffer[PAGE + done..], start))? {
                 0 => break,
                 count => done += count,
             }

@@ -14,7 +14,8 @@ use crate::fuse::{self, Attr, AttrOut, EntryOut, InHeader, Kstatfs, REPLY_HEADER
 use crate::listing::Listings;
 use crate::nodes::Nodes;
 use crate::reader::{self, Reader};
-use crate::tree::{SharedTree, identity};
+use crate::stat::identity;
+use crate::tree::SharedTree;
 
 const MAX_PATH: usize = 16 << 10;
 const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);

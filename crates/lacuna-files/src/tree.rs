@@ -1,4 +1,4 @@
-//! What is shared. A path is walked one name at a time, and the walk follows no link.
+//! The folders that a session shares. A path is walked one name at a time, and the walk follows no link.
 
 use std::ffi::OsStr;
 use std::io;
@@ -6,13 +6,11 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use lacuna_protocol::Share;
-use rustix::fs::{
-    Access, AtFlags, CWD, FileType, Mode, OFlags, Statx, StatxFlags, accessat, fstatfs, openat,
-    statx,
-};
+use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, Statx, accessat, fstatfs, openat};
 use rustix::io::{Errno, Result};
 
 use crate::listing::{self, Names};
+use crate::stat::{Identity, identity, is_special, status};
 
 /// The kernel's own file systems, wherever they are mounted.
 const NEVER_SHOWN: [i64; 10] = [
@@ -28,25 +26,8 @@ const NEVER_SHOWN: [i64; 10] = [
     libc::NSFS_MAGIC,
 ];
 
-/// A folder that all can read.
+/// The mode of the index: a folder that all can read.
 const INDEX_MODE: u16 = 0o040_555;
-
-/// A device's two numbers, and an inode's.
-pub type Identity = (u32, u32, u64);
-
-pub fn identity(status: &Statx) -> Identity {
-    (status.stx_dev_major, status.stx_dev_minor, status.stx_ino)
-}
-
-pub fn kind(status: &Statx) -> FileType {
-    FileType::from_raw_mode(status.stx_mode.into())
-}
-
-/// An empty name means the file itself.
-pub fn status(file: impl AsFd, name: impl AsRef<OsStr>) -> Result<Statx> {
-    let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
-    statx(file, name.as_ref(), flags, StatxFlags::BASIC_STATS | StatxFlags::DIOALIGN)
-}
 
 fn open_in(folder: impl AsFd, name: &OsStr, flags: OFlags) -> Result<OwnedFd> {
     openat(folder, name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
@@ -67,7 +48,7 @@ fn open_quietly(folder: impl AsFd, name: &OsStr, mut flags: OFlags) -> Result<Ow
 /// All its paths are relative to the guest's mount. With several folders, the top of that is an index of
 /// them, which does not exist on the host.
 pub struct SharedTree {
-    /// Each after its path.
+    /// Each shared folder, with its path in the guest's mount.
     folders: Vec<(PathBuf, OwnedFd)>,
     hidden: Vec<PathBuf>,
     /// A bind mount or a hard link has another path, and is hidden all the same.
@@ -111,7 +92,7 @@ impl SharedTree {
         path.as_os_str().is_empty() && self.locate(path).is_err()
     }
 
-    /// A descriptor that can only name a file stands in for the index.
+    /// The index has no file, so an `O_PATH` descriptor of the first folder stands in for it.
     pub(crate) fn open_with_status(&self, path: &Path, flags: OFlags) -> Result<(OwnedFd, Statx)> {
         let first = self.folders.first().map(|(top, _)| top).filter(|_| self.is_index(path));
         let file =
@@ -139,12 +120,8 @@ impl SharedTree {
     pub fn visit_visible(&self, grant: &mut dyn FnMut(OwnedFd)) {
         let mut pending: Vec<_> = self.folders.iter().map(|(top, _)| top.clone()).collect();
         while let Some(path) = pending.pop() {
-            let mut below: Vec<_> = self
-                .hidden
-                .iter()
-                .filter_map(|it| it.strip_prefix(&path).ok())
-                .map(|it| it.iter().next())
-                .collect();
+            let hidden = self.hidden.iter().filter_map(|it| it.strip_prefix(&path).ok());
+            let mut below: Vec<_> = hidden.map(|it| it.iter().next()).collect();
             if below.is_empty() {
                 self.open(&path, OFlags::PATH).into_iter().for_each(&mut *grant);
             } else if !below.contains(&None) {
@@ -163,11 +140,8 @@ impl SharedTree {
         let (mut names, mut folder) = (below.iter(), None::<OwnedFd>);
         let last = names.next_back().unwrap_or(".".as_ref());
         for name in names {
-            folder = Some(open_in(
-                folder.as_ref().unwrap_or(root),
-                name,
-                OFlags::PATH | OFlags::DIRECTORY,
-            )?);
+            let outer = folder.as_ref().unwrap_or(root);
+            folder = Some(open_in(outer, name, OFlags::PATH | OFlags::DIRECTORY)?);
         }
         let open = if flags.contains(OFlags::PATH) { open_in } else { open_quietly };
         open(folder.as_ref().unwrap_or(root), last, flags)
@@ -178,20 +152,16 @@ impl SharedTree {
         if path.parent().is_some_and(|parent| self.is_index(parent)) {
             return status(self.locate(path)?.0, "");
         }
-        let name = path
-            .file_name()
-            .filter(|_| !self.hidden.iter().any(|it| it == path))
-            .ok_or(Errno::NOENT)?;
+        let is_hidden = self.hidden.iter().any(|it| it == path);
+        let name = path.file_name().filter(|_| !is_hidden).ok_or(Errno::NOENT)?;
         let found = status(folder, name)?;
-        let is_mounted = (found.stx_dev_major, found.stx_dev_minor)
-            != (outer.stx_dev_major, outer.stx_dev_minor);
-        let is_shown =
-            matches!(kind(&found), FileType::RegularFile | FileType::Directory | FileType::Symlink)
-                && !self.hidden_identities.contains(&identity(&found))
-                && !(is_mounted
-                    && NEVER_SHOWN
-                        .contains(&fstatfs(open_in(folder, name, OFlags::PATH)?)?.f_type));
-        is_shown.then_some(found).ok_or(Errno::NOENT)
+        if is_special(&found) || self.hidden_identities.contains(&identity(&found)) {
+            return Err(Errno::NOENT);
+        }
+        let device = |it: &Statx| (it.stx_dev_major, it.stx_dev_minor);
+        let is_kernels = device(&found) != device(outer)
+            && NEVER_SHOWN.contains(&fstatfs(open_in(folder, name, OFlags::PATH)?)?.f_type);
+        if is_kernels { Err(Errno::NOENT) } else { Ok(found) }
     }
 
     /// The guest checks only a file's mode, and against its own users. So a shared folder is open to all
@@ -200,12 +170,8 @@ impl SharedTree {
         const READ: u16 = 0o444;
         let is_allowed = || {
             let folder = self.open(path.parent().unwrap_or(path), OFlags::PATH)?;
-            accessat(
-                folder,
-                path.file_name().unwrap_or(".".as_ref()),
-                Access::READ_OK,
-                AtFlags::empty(),
-            )
+            let name = path.file_name().unwrap_or(".".as_ref());
+            accessat(folder, name, Access::READ_OK, AtFlags::empty())
         };
         let may_have_list = status.stx_uid != user && user != 0 && status.stx_mode & 0o044 == 0o040;
         if !self.is_system || may_have_list && is_allowed().is_ok() {

@@ -4,7 +4,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use lacuna_protocol::guest::{ContentChange, PathState};
+use lacuna_protocol::guest::{ContentChange, PathState, numbered};
 use rustix::fs::CWD;
 
 use super::Review;
@@ -13,21 +13,21 @@ use super::folders::{Found, Place};
 use super::item::{ItemState, Origin, ReviewItem};
 use super::names::{plain_name, resolve};
 use super::save::{SaveReport, Saver};
-use crate::tree::status;
+use crate::stat::status;
 
 const FOLDER: &str = "Session changes";
 
 pub enum Copied {
     /// The path has a file, which a second yes replaces. Nothing was written.
     Exists,
-    /// With the file or the folder that has the copy.
+    /// The file or the folder that has the copy, and how the saving went.
     Tried(PathBuf, SaveReport),
 }
 
+/// Whether it is an empty folder, or nothing.
 fn is_free(folder: &Path) -> bool {
-    folder
-        .read_dir()
-        .map_or_else(|_| folder.symlink_metadata().is_err(), |mut entries| entries.next().is_none())
+    let Ok(mut entries) = folder.read_dir() else { return folder.symlink_metadata().is_err() };
+    entries.next().is_none()
 }
 
 impl Review {
@@ -51,14 +51,11 @@ impl Review {
             self.items.iter().all(|it| it.path().parent().is_some_and(|it| it.starts_with(folder)))
         };
         let above_first = self.items.first().into_iter().flat_map(|it| it.path().ancestors());
-        [Path::new(&self.rules.folder)]
-            .into_iter()
-            .chain(above_first)
-            .find(has_all)
-            .unwrap_or("/".as_ref())
+        let mut candidates = [Path::new(&self.rules.folder)].into_iter().chain(above_first);
+        candidates.find(has_all).unwrap_or("/".as_ref())
     }
 
-    /// The user's own links are followed.
+    /// Follows the user's own links, and refuses those that this session has saved.
     fn resolve_typed(&self, typed: &Path) -> io::Result<PathBuf> {
         let is_guests = |path: &Path| {
             path.is_symlink()
@@ -75,13 +72,9 @@ impl Review {
         if let Some((_, folder)) = self.last_copy.as_ref().filter(|(last, _)| *last == typed) {
             return folder.clone();
         }
-        let inner = (1..)
-            .map(|number| typed.join(lacuna_protocol::guest::numbered(FOLDER.as_ref(), number)));
-        let folder = [typed.clone()]
-            .into_iter()
-            .chain(inner)
-            .find(|it| is_free(it))
-            .unwrap_or(typed.clone());
+        let inner = (1..).map(|number| typed.join(numbered(FOLDER.as_ref(), number)));
+        let mut candidates = [typed.clone()].into_iter().chain(inner);
+        let folder = candidates.find(|it| is_free(it)).unwrap_or(typed.clone());
         self.last_copy.insert((typed, folder)).1.clone()
     }
 
@@ -112,20 +105,10 @@ impl Review {
             if let PathState::File { content, mode, .. } = &mut entry {
                 (*content, mode.before) = (ContentChange::Written, None);
             }
-            let (origin, source, obstacle) = (Origin::Loose, None, None);
-            copies.push((
-                index,
-                ReviewItem {
-                    entry,
-                    place,
-                    origin,
-                    found,
-                    has_conflict: false,
-                    source,
-                    obstacle,
-                    ..item.clone()
-                },
-            ));
+            let mut copy =
+                ReviewItem { entry, place, found, origin: Origin::Loose, ..item.clone() };
+            (copy.has_conflict, copy.source, copy.obstacle) = (false, None, None);
+            copies.push((index, copy));
         }
         // A copy has nothing to delete.
         let written =

@@ -17,29 +17,29 @@ use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, OFlags, Statx, fcntl_setfl, memfd_create};
 use serde::{Deserialize, Serialize};
 
-use crate::tree::{Identity, identity};
+use crate::stat::{Identity, identity};
 
-/// None of its paths has a link in it.
+/// Where changes may go, from the command line. None of its paths has a link in it.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct SaveRules {
     /// For `lacuna exec`, whose changes go to the paths that they have in the guest.
     pub scope: Option<ExecScope>,
     pub hidden: Vec<OsString>,
-    /// Those of `--save`.
+    /// The paths that `--save` names.
     pub saved_unasked: Vec<OsString>,
     /// Where a file goes that the host has no original of.
     pub folder: OsString,
-    /// Since 1970.
+    /// When the session started, since 1970.
     pub started: Duration,
 }
 
 /// A file or a folder that was imported.
 #[derive(Serialize, Deserialize)]
 pub struct ImportedOriginal {
-    /// In `~/Imported`.
+    /// Its name in the guest's `~/Imported`.
     pub name: OsString,
     pub on_host: OsString,
-    /// Since 1970.
+    /// When it was sent, since 1970.
     pub sent: Duration,
     /// It was opened, so by default it stays beside its new version.
     pub is_document: bool,
@@ -48,9 +48,9 @@ pub struct ImportedOriginal {
 /// What this process has saved.
 #[derive(Default)]
 pub(super) struct Saved {
-    /// With their ctimes, which are no sign of a change by the host.
+    /// Each with its ctime, so that the saving is not taken for a change by the host.
     files: BTreeSet<(Identity, i64, u32)>,
-    /// The host's folder for each that the guest has made and offered.
+    /// The host's folder for each new folder that the guest has offered.
     pub folders: BTreeMap<OsString, PathBuf>,
 }
 

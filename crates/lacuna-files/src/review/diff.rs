@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use lacuna_base::text::harmless;
 use lacuna_protocol::guest::PathState;
-use rustix::fs::FileType;
+
 use sha2::{Digest, Sha256};
 use similar::TextDiff;
 
 use super::Review;
 use super::contents::ContentSource;
 use super::folders::open_to_read;
-use super::item::ReviewItem;
-use crate::tree::kind;
+use super::item::{ReviewItem, STALE};
+use crate::stat::is_file;
 
 const LARGEST: u64 = 1 << 20;
 /// After this time the diff is still right, but may not be the shortest.
@@ -41,7 +41,7 @@ fn lines(old: &[u8], new: &[u8]) -> Vec<String> {
 impl Review {
     fn hosts_text(&self, item: &ReviewItem) -> io::Result<Vec<u8>> {
         let mut text = Vec::new();
-        if item.before().is_some_and(|it| kind(it) == FileType::RegularFile) {
+        if item.before().is_some_and(is_file) {
             let (folder, _) = self.folders.open(&item.place, false)?;
             File::from(open_to_read(&folder, item.place.name())?)
                 .take(LARGEST)
@@ -69,9 +69,7 @@ impl Review {
         if size > 0 {
             contents.fetch(&[item.index])?;
             contents.read_exact(&mut new).map_err(|error| match error.kind() {
-                io::ErrorKind::UnexpectedEof => {
-                    io::Error::other("it has changed in the session since it was listed")
-                }
+                io::ErrorKind::UnexpectedEof => io::Error::other(STALE),
                 _ => error,
             })?;
             self.items[index].digest = Some(Sha256::digest(&new).into());

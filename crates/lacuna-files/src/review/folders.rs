@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, Statx, mkdirat, openat};
 use rustix::io::Errno;
 
 use crate::listing::{self, Names};
-use crate::tree::{Identity, identity, status};
+use crate::stat::{Identity, identity, status};
 
 pub const HIDDEN: &str = "it is hidden from the session";
 
@@ -56,16 +56,12 @@ pub struct Folders {
     listings: BTreeMap<Identity, Option<Names>>,
 }
 
-fn enter(outer: impl std::os::fd::AsFd, name: &OsStr) -> rustix::io::Result<OwnedFd> {
-    openat(
-        outer,
-        name,
-        OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-        Mode::empty(),
-    )
+fn enter(outer: impl AsFd, name: &OsStr) -> rustix::io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    openat(outer, name, flags, Mode::empty())
 }
 
-/// Without a new access time, where that is allowed.
+/// Opens a file or a folder without a new access time, where that is allowed.
 pub fn open_to_read(folder: &OwnedFd, name: &OsStr) -> rustix::io::Result<OwnedFd> {
     let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     openat(folder, name, flags | OFlags::NOATIME, Mode::empty())
@@ -95,7 +91,8 @@ impl Folders {
         if is_hidden { Err(io::Error::other(HIDDEN)) } else { Ok(()) }
     }
 
-    /// The kernel would remember a name that it was asked for in vain, and the user has not yet said yes to this one.
+    /// Finds what is at the place, by listing each folder. A lookup of a missing name would stay in the kernel's
+    /// cache, and the user has not yet said yes to this name.
     pub fn look(&mut self, place: &Place) -> io::Result<Found> {
         self.check_path(place)?;
         let mut folder = enter(CWD, "/".as_ref())?;
@@ -130,11 +127,8 @@ impl Folders {
         for (depth, name) in place.folders().enumerate() {
             let inner = match enter(&folder, name) {
                 Err(Errno::NOENT) if makes_folders => {
-                    mkdirat(
-                        &folder,
-                        name,
-                        Mode::from_raw_mode(if place.is_private { 0o700 } else { 0o777 }),
-                    )?;
+                    let mode = if place.is_private { 0o700 } else { 0o777 };
+                    mkdirat(&folder, name, Mode::from_raw_mode(mode))?;
                     enter(&folder, name)
                 }
                 Err(Errno::NOTDIR) => {

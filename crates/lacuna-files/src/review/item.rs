@@ -4,12 +4,38 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use lacuna_protocol::guest::{ContentChange, ModeChange, PathState};
-use rustix::fs::{FileType, Statx};
+use rustix::fs::Statx;
 
 use super::folders::{Found, Place};
 use super::names::{shown, shown_path, shown_size};
 use super::permissions::changed_mode;
-use crate::tree::kind;
+use crate::stat::{is_file, is_folder};
+
+/// Why an item in the state [`ItemState::Stale`] is not saved.
+pub(super) const STALE: &str = "it has changed in the session since it was listed";
+
+/// Why a change cannot go to its own path.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) enum Obstacle {
+    /// This is the list for `--save`, which does not name the path.
+    NotNamed,
+    Other(String),
+}
+
+impl Obstacle {
+    pub fn text(&self) -> &str {
+        if let Self::Other(text) = self { text } else { "--save does not name it" }
+    }
+}
+
+/// The host's file that a rename moves.
+#[derive(Clone)]
+pub(super) struct RenameSource {
+    pub place: Place,
+    pub status: Box<Statx>,
+    /// The host has changed it during the session.
+    pub has_conflict: bool,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Origin {
@@ -32,31 +58,25 @@ pub enum ItemState {
 
 #[derive(Clone)]
 pub struct ReviewItem {
-    /// In the guest's list.
+    /// Its index in the guest's list.
     pub(super) index: u32,
     pub(super) entry: PathState,
     pub(super) place: Place,
     pub(super) origin: Origin,
-    /// As the user is shown it. What the host has done since then is a conflict too.
+    /// What the host had there when the user was shown the list. A later change by the host is a conflict too.
     pub(super) found: Found,
     /// The host has changed its file during the session.
     pub(super) has_conflict: bool,
     /// The guest's disk has lost writes, so nothing of the host's gives way to any change in this list.
     pub(super) may_be_damaged: bool,
-    /// For a rename: the host's file, and whether the host has changed that.
-    pub(super) source: Option<(Place, Box<Statx>, bool)>,
-    /// The name that it would get beside the host's file.
+    pub(super) source: Option<RenameSource>,
+    /// The name that it would get beside the host's file, if both may be kept.
     pub(super) beside: OsString,
-    /// Why it cannot go to its own path.
-    pub(super) obstacle: Option<String>,
-    /// Of the content whose diff the user has seen.
+    pub(super) obstacle: Option<Obstacle>,
+    /// The digest of the content whose diff the user has seen.
     pub(super) digest: Option<[u8; 32]>,
     pub runs_later: bool,
     pub state: ItemState,
-}
-
-pub(super) fn is_folder(status: &Statx) -> bool {
-    kind(status) == FileType::Directory
 }
 
 impl ReviewItem {
@@ -75,9 +95,7 @@ impl ReviewItem {
     /// Whether the host's file or folder stays what it is, but for its mode.
     pub(super) fn is_mode_only(&self) -> bool {
         self.before().is_some_and(|before| match &self.entry {
-            PathState::File { content: ContentChange::Same, .. } => {
-                kind(before) == FileType::RegularFile
-            }
+            PathState::File { content: ContentChange::Same, .. } => is_file(before),
             PathState::Folder(_) => is_folder(before),
             _ => false,
         })
@@ -85,14 +103,14 @@ impl ReviewItem {
 
     /// A rename that needs nothing from the guest.
     pub(super) fn is_plain_rename(&self) -> bool {
-        self.source.as_ref().is_some_and(|(.., has_conflict)| !has_conflict)
+        self.source.as_ref().is_some_and(|source| !source.has_conflict)
     }
 
     /// Whether a file's content is written or deleted, so that there may be a diff.
     pub fn has_text(&self) -> bool {
         match self.entry {
             PathState::File { .. } => !self.is_mode_only() && !self.is_plain_rename(),
-            PathState::Deleted => self.before().is_some_and(|it| kind(it) == FileType::RegularFile),
+            PathState::Deleted => self.before().is_some_and(is_file),
             PathState::Folder(_) | PathState::Link(_) => false,
         }
     }
@@ -110,9 +128,9 @@ impl ReviewItem {
 
     /// The mode that the host's file has, the one that it would get, and whether the guest's is wider still.
     pub(super) fn modes(&self) -> Option<(u32, u32, bool)> {
-        let old = self.source.as_ref().map(|it| &*it.1).or(self.before())?;
+        let old = self.source.as_ref().map(|it| &*it.status).or(self.before())?;
         let mode: ModeChange = match self.entry {
-            PathState::File { mode, .. } if kind(old) == FileType::RegularFile => mode,
+            PathState::File { mode, .. } if is_file(old) => mode,
             PathState::Folder(mode) if is_folder(old) => mode,
             _ => return None,
         };
@@ -143,7 +161,7 @@ impl ReviewItem {
     /// Its size, its target, its old name and its mode, as far as they matter.
     pub fn details(&self) -> String {
         let what = match (&self.entry, &self.source) {
-            (_, Some((old, ..))) => {
+            (_, Some(RenameSource { place: old, .. })) => {
                 let near = self.path().parent().and_then(|it| old.path.strip_prefix(it).ok());
                 Some(format!("from {}", near.map_or_else(|| shown_path(&old.path), shown)))
             }
@@ -163,38 +181,36 @@ impl ReviewItem {
 
     /// What the user should know before they save it.
     pub fn warning(&self, replaces: bool) -> Option<String> {
+        let later = self.runs_later.then(|| "can run later".to_owned());
+        let all = Vec::from_iter(later.into_iter().chain(self.main_warning(replaces)));
+        (!all.is_empty()).then(|| all.join("; "))
+    }
+
+    fn main_warning(&self, replaces: bool) -> Option<String> {
         let beside = shown(self.beside.as_ref());
-        let source_has_conflict = self.source.as_ref().is_some_and(|it| it.2);
-        let main = match (&self.state, &self.obstacle) {
-            (ItemState::Failed(cause), _) => Some(format!("not saved: {cause}")),
-            (ItemState::Stale, _) => {
-                Some("not saved: it has changed in the session since it was listed".into())
-            }
-            (_, Some(obstacle)) => Some(format!("only a copy can be saved: {obstacle}")),
-            _ if self.may_be_damaged && self.has_text() => Some(
+        let source_has_conflict = self.source.as_ref().is_some_and(|it| it.has_conflict);
+        Some(match (&self.state, &self.obstacle) {
+            (ItemState::Failed(cause), _) => format!("not saved: {cause}"),
+            (ItemState::Stale, _) => format!("not saved: {STALE}"),
+            (_, Some(obstacle)) => format!("only a copy can be saved: {}", obstacle.text()),
+            _ if self.may_be_damaged && self.has_text() => {
                 "the session's disk has lost writes, so it may be damaged, and no old file goes"
-                    .into(),
-            ),
+                    .into()
+            }
             _ if self.has_conflict && self.keeps_both(replaces) => {
-                Some(format!("changed on the host too, so it is saved as {beside}"))
+                format!("changed on the host too, so it is saved as {beside}")
             }
-            _ if self.keeps_both(replaces) => {
-                Some(format!("saved beside the old one, as {beside}"))
-            }
+            _ if self.keeps_both(replaces) => format!("saved beside the old one, as {beside}"),
             _ if self.has_conflict && !self.is_mode_only() || source_has_conflict => {
-                Some("changed on the host too, so the host's file stays".into())
+                "changed on the host too, so the host's file stays".into()
             }
             _ if self.modes().is_some_and(|it| it.2) => {
-                Some("it will not become more widely readable".into())
+                "it will not become more widely readable".into()
             }
             _ if self.origin == Origin::Loose && self.before().is_some() => {
-                Some("replaces the host's file".into())
+                "replaces the host's file".into()
             }
-            _ => None,
-        };
-        let all = Vec::from_iter(
-            self.runs_later.then(|| "can run later".to_owned()).into_iter().chain(main),
-        );
-        (!all.is_empty()).then(|| all.join("; "))
+            _ => return None,
+        })
     }
 }

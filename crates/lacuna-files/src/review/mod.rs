@@ -36,7 +36,7 @@ pub struct Review {
     rules: SaveRules,
     folders: Folders,
     pub occasion: ReviewReason,
-    /// Those of one folder lie together.
+    /// The items of one folder lie together.
     pub items: Vec<ReviewItem>,
     /// Whether an opened document, or a file of the same name as an offered one, gives way to the new file.
     pub replaces: bool,
@@ -62,13 +62,7 @@ impl Review {
     ) -> io::Result<Self> {
         let (rules, originals) = destinations.read()?;
         let mut folders = Folders::new(&rules.hidden);
-        let items = plan::Planner {
-            destinations: &destinations,
-            rules: &rules,
-            originals: &originals,
-            occasion,
-        }
-        .plan(changes, &mut folders);
+        let items = plan::plan(changes, occasion, &destinations, &rules, &originals, &mut folders);
         Ok(Self { destinations, rules, folders, occasion, items, replaces: false, last_copy: None })
     }
 
@@ -87,7 +81,7 @@ impl Review {
         self.items.iter().any(|it| it.is_unsaved() && it.keeps_both(false) && !it.keeps_both(true))
     }
 
-    /// Tells the guest, which waits for that.
+    /// Ends the review, and tells the guest's agent, which is waiting for the verdict.
     pub fn conclude(&self, agent_socket: &AgentSocket, rest: UnsavedChanges) -> io::Result<()> {
         let has_stale = self.items.iter().any(|it| it.state == ItemState::Stale);
         let unsaved: Vec<_> =
@@ -112,12 +106,11 @@ fn answer(
     verdict: ReviewVerdict,
     undecided: Vec<u32>,
 ) -> io::Result<()> {
-    agent_socket
-        .ask(&ServiceRequest::Answer { verdict, undecided: MemfdPayload::pack(&undecided)? })?
-        .wait()
+    let undecided = MemfdPayload::pack(&undecided)?;
+    agent_socket.ask(&ServiceRequest::Answer { verdict, undecided })?.wait()
 }
 
-/// For a list that could not be put to the user.
+/// Answers a list that could not be put to the user.
 pub fn leave_unasked(agent_socket: &AgentSocket) -> io::Result<()> {
     answer(agent_socket, ReviewVerdict::Unasked, Vec::new())
 }

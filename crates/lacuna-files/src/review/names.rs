@@ -60,19 +60,16 @@ pub fn resolve(path: &Path) -> io::Result<PathBuf> {
     loop {
         let error = match path.canonicalize() {
             Ok(real) => {
-                return Ok(missing
+                return Ok(real
                     .iter()
-                    .rev()
-                    .fold(real, |path, name: &OsString| path.join(name)));
+                    .chain(missing.iter().rev().map(OsString::as_os_str))
+                    .collect());
             }
             Err(error) => error,
         };
         let target = path.read_link().ok().filter(|_| links < MAX_LINKS);
-        let name = path
-            .file_name()
-            .filter(|_| error.kind() == io::ErrorKind::NotFound)
-            .ok_or(error)?
-            .to_owned();
+        let is_missing = error.kind() == io::ErrorKind::NotFound;
+        let name = path.file_name().filter(|_| is_missing).ok_or(error)?.to_owned();
         path.pop();
         match target {
             Some(target) => (path, links) = (path.join(target), links + 1),

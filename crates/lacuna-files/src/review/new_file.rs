@@ -12,8 +12,10 @@ use rustix::fs::{
 use rustix::io::{Errno, Result};
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use super::plan::MAX_COPIES;
-use crate::tree::status;
+use crate::stat::status;
+
+/// Past so many copies of one name, saving fails.
+pub const MAX_COPIES: u32 = 10_000;
 
 pub fn temporary_name() -> Result<OsString> {
     let mut random = [0; 8];
@@ -31,7 +33,7 @@ pub fn with_free_name(
     outcomes.find(|it| *it != Err(Errno::EXIST)).unwrap_or(Err(Errno::EXIST))
 }
 
-/// NFS and many FUSE file systems lack the flag.
+/// NFS and many FUSE file systems lack `RENAME_NOREPLACE`, so there it looks first.
 pub fn rename_without_replacing(from: (&OwnedFd, &OsStr), to: (&OwnedFd, &OsStr)) -> Result<()> {
     match renameat_with(from.0, from.1, to.0, to.1, RenameFlags::NOREPLACE) {
         Err(Errno::INVAL) if status(to.0, to.1).is_ok() => Err(Errno::EXIST),
@@ -44,7 +46,8 @@ pub fn rename_without_replacing(from: (&OwnedFd, &OsStr), to: (&OwnedFd, &OsStr)
 pub struct NewFile<'a> {
     pub file: File,
     folder: &'a OwnedFd,
-    /// On a file system without `O_TMPFILE`, such as FAT; and for a moment before it replaces another.
+    /// Its temporary name: on a file system without `O_TMPFILE`, such as FAT, and for a moment before it replaces a
+    /// file.
     temporary: Option<OsString>,
 }
 

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use lacuna_protocol::guest::ModeChange;
 use rustix::fs::{Statx, XattrFlags, fchmod, fremovexattr, fsetxattr, lgetxattr, llistxattr};
 
-use super::item::is_folder;
+use crate::stat::is_folder;
 
 const ACL: &[u8] = b"system.posix_acl_access";
 /// Linux's limit for a value, and for the list of names.
@@ -38,8 +38,8 @@ pub fn path_in(folder: &OwnedFd, name: &OsStr) -> PathBuf {
 fn copy_attributes(old: &Path, new: &File) -> io::Result<bool> {
     // The folder's default list could let in users whom the old file kept out.
     let _none = fremovexattr(new, ACL);
-    let (mut names, mut value, mut has_acl) =
-        (vec![0; MAX_ATTRIBUTE], vec![0; MAX_ATTRIBUTE], true);
+    let [mut names, mut value] = [(); 2].map(|()| vec![0; MAX_ATTRIBUTE]);
+    let mut has_acl = true;
     let len = llistxattr(old, &mut names[..]).unwrap_or(0);
     // A write takes a file's capabilities away.
     let is_kept = |name: &&[u8]| !name.is_empty() && *name != b"security.capability";

@@ -2,78 +2,89 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use lacuna_protocol::guest::{
     Change, ContentChange, EXPORTS, IMPORTS, PathState, ReviewReason, numbered,
 };
-use rustix::fs::{FileType, Statx};
+use rustix::fs::Statx;
 
 use super::destinations::{Destinations, ImportedOriginal, SaveRules};
 use super::folders::{Folders, Found, Place};
-use super::item::{ItemState, Origin, ReviewItem, is_folder};
+use super::item::{ItemState, Obstacle, Origin, RenameSource, ReviewItem};
 use super::names::{is_normal, plain_name};
+use super::new_file::MAX_COPIES;
 use super::rows::group_of;
 use super::runs_later::runs_later;
-use crate::tree::kind;
+use crate::stat::{is_file, is_folder, is_special};
 
-/// Past so many copies of one name, saving fails.
-pub const MAX_COPIES: u32 = 10_000;
-
-pub struct Planner<'a> {
-    pub destinations: &'a Destinations,
-    pub rules: &'a SaveRules,
-    pub originals: &'a [ImportedOriginal],
-    pub occasion: ReviewReason,
+struct Planner<'a> {
+    destinations: &'a Destinations,
+    rules: &'a SaveRules,
+    originals: BTreeMap<&'a OsStr, &'a ImportedOriginal>,
+    folders: &'a mut Folders,
+    reason: ReviewReason,
+    may_be_damaged: bool,
 }
 
+/// Where a path of the guest's leads on the host, and what the session may do there.
 struct Target {
     place: Place,
     origin: Origin,
     /// When the session got the host's file.
     since: Duration,
-    /// Not so for an import itself, as opposed to the files in it.
+    /// An imported file or folder is never removed, though the files in such a folder may be.
     may_be_removed: bool,
     is_work: bool,
 }
 
+/// Returns an item for each change that would do something, sorted by folder.
+pub fn plan(
+    changes: Vec<Change>,
+    reason: ReviewReason,
+    destinations: &Destinations,
+    rules: &SaveRules,
+    originals: &[ImportedOriginal],
+    folders: &mut Folders,
+) -> Vec<ReviewItem> {
+    let originals = originals.iter().rev().map(|it| (&*it.name, it)).collect();
+    let may_be_damaged = changes
+        .iter()
+        .any(|it| matches!(it.entry, PathState::File { content: ContentChange::MayBeDamaged, .. }));
+    let mut planner = Planner { destinations, rules, originals, folders, reason, may_be_damaged };
+    let items = (0..).zip(changes).filter_map(|(index, change)| planner.item(index, change));
+    let mut items = Vec::from_iter(items);
+    items.sort_by(|a, b| (group_of(a.path()), a.path()).cmp(&(group_of(b.path()), b.path())));
+    items
+}
+
 /// The first of `a`, `a (2)` and so on that the host lacks.
-pub fn free_place(place: &Place, folders: &mut Folders) -> Place {
-    let places =
-        (1..MAX_COPIES).map(|number| place.path.with_file_name(numbered(place.name(), number)));
-    let mut places = places.map(|path| Place { path, ..place.clone() });
+fn free_place(place: &Place, folders: &mut Folders) -> Place {
+    let paths = (1..MAX_COPIES).map(|it| place.path.with_file_name(numbered(place.name(), it)));
+    let mut places = paths.map(|path| Place { path, ..place.clone() });
     places.find(|it| !matches!(folders.look(it), Ok(Found::Entry(_)))).unwrap_or(place.clone())
 }
 
-impl Planner<'_> {
-    pub fn plan(&self, changes: Vec<Change>, folders: &mut Folders) -> Vec<ReviewItem> {
-        let originals: BTreeMap<_, _> =
-            self.originals.iter().rev().map(|it| (&*it.name, it)).collect();
-        let is_damaged = |it: &Change| {
-            matches!(it.entry, PathState::File { content: ContentChange::MayBeDamaged, .. })
-        };
-        let may_be_damaged = changes.iter().any(is_damaged);
-        let items =
-            (0..).zip(changes).filter_map(|(index, it)| self.item(index, it, &originals, folders));
-        let mut items: Vec<_> = items.map(|item| ReviewItem { may_be_damaged, ..item }).collect();
-        items.sort_by(|first, second| {
-            (group_of(first.path()), first.path()).cmp(&(group_of(second.path()), second.path()))
-        });
-        items
+impl Target {
+    /// `before` is what the host has there.
+    fn obstacle(&self, before: Option<&Statx>, makes_folder: bool) -> Option<&'static str> {
+        let changes_kind = before.is_some_and(|it| is_folder(it) != makes_folder);
+        if !self.is_work || changes_kind && !self.may_be_removed && self.origin != Origin::Loose {
+            return Some("the session was not given that place");
+        }
+        before.is_some_and(is_special).then_some("the host has a socket, a pipe or a device there")
     }
+}
 
-    /// For a path that stands for one of the host's.
-    fn own_target(
-        &self,
-        path: &OsStr,
-        is_folder: bool,
-        originals: &BTreeMap<&OsStr, &ImportedOriginal>,
-    ) -> Option<Target> {
+impl Planner<'_> {
+    /// For a path that stands for one of the host's: under `lacuna exec`, or in an import.
+    fn own_target(&self, path: &OsStr, is_folder: bool) -> Option<Target> {
         let path = Some(Path::new(path)).filter(|_| is_normal(path))?;
         if let Some(scope) = self.rules.scope.as_ref().filter(|_| path.is_absolute()) {
             let place = Place { path: path.into(), named: 0, is_private: false };
-            let (since, is_work) = (self.rules.started, scope.is_work(path, is_folder));
+            let is_work = scope.is_work(path, is_folder);
+            let since = self.rules.started;
             return Some(Target {
                 place,
                 origin: Origin::InPlace,
@@ -83,146 +94,115 @@ impl Planner<'_> {
             });
         }
         let mut names = path.strip_prefix(IMPORTS).ok()?.iter();
-        let ImportedOriginal { on_host, sent, is_document, .. } = originals.get(names.next()?)?;
-        let (on_host, rest) = (Path::new(on_host), names.as_path());
-        let is_inside = rest != Path::new("");
-        let keeps_original = *is_document && self.occasion != ReviewReason::Save;
+        let original = self.originals.get(names.next()?)?;
+        let on_host = Path::new(&original.on_host);
+        let keeps_original = original.is_document && self.reason != ReviewReason::Save;
         Some(Target {
-            place: Place::under(
-                on_host,
-                if is_inside { on_host.join(rest) } else { on_host.into() },
-                false,
-            ),
+            may_be_removed: names.clone().next().is_some(),
+            place: Place::under(on_host, on_host.iter().chain(names).collect(), false),
             origin: if keeps_original { Origin::Document } else { Origin::InPlace },
-            since: *sent,
-            may_be_removed: is_inside,
+            since: original.sent,
             is_work: true,
         })
     }
 
-    /// The guest chooses only names under a plain one, and never writes into a folder that the host had.
-    fn loose_target(&self, change: &Change, folders: &mut Folders) -> Target {
+    /// For a file that the host has no original of. It goes under a plain name in the user's folder, and never into
+    /// a subfolder that the host already had.
+    fn loose_target(&mut self, change: &Change) -> Target {
         let path = Path::new(&change.path);
-        let inside =
-            [IMPORTS, EXPORTS].iter().find_map(|it| path.strip_prefix(it).ok()).unwrap_or(path);
-        let mut names = inside.iter();
-        let (top, rest) =
-            match names.next().filter(|_| is_normal(&change.path) && path.is_relative()) {
-                Some(top) => (plain_name(top), names.as_path()),
-                None => (plain_name(&change.path), Path::new("")),
-            };
-        let mut place =
-            Place { path: Path::new(&self.rules.folder).join(&top), named: 0, is_private: true };
+        let inside = [IMPORTS, EXPORTS].iter().find_map(|it| path.strip_prefix(it).ok());
+        let mut names = inside.unwrap_or(path).iter();
+        let is_plain = is_normal(&change.path) && path.is_relative();
+        let (top, rest) = match names.next().filter(|_| is_plain) {
+            Some(top) => (plain_name(top), names.as_path()),
+            None => (plain_name(&change.path), Path::new("")),
+        };
+        let path = Path::new(&self.rules.folder).join(&top);
+        let mut place = Place { path, named: 0, is_private: true };
         if rest != Path::new("") || matches!(change.entry, PathState::Folder(_)) {
             let mut saved = self.destinations.saved.lock();
-            let folder =
-                saved.folders.entry(top).or_insert_with(|| free_place(&place, folders).path);
-            place.path = folder.iter().chain(rest).collect();
+            let make = || free_place(&place, self.folders).path;
+            place.path = saved.folders.entry(top).or_insert_with(make).iter().chain(rest).collect();
         }
-        Target {
-            place,
-            origin: Origin::Loose,
-            since: Duration::MAX,
-            may_be_removed: false,
-            is_work: true,
-        }
+        let since = Duration::MAX;
+        Target { place, origin: Origin::Loose, since, may_be_removed: false, is_work: true }
     }
 
-    /// A folder's time tells only of its entries.
+    /// Whether the host has changed the file since then. A folder's time tells only of its entries.
     fn has_changed(&self, status: &Statx, since: Duration) -> bool {
-        let changed = Duration::new(
-            status.stx_ctime.tv_sec.try_into().unwrap_or(0),
-            status.stx_ctime.tv_nsec,
-        );
+        let time = status.stx_ctime;
+        let changed = Duration::new(time.tv_sec.try_into().unwrap_or(0), time.tv_nsec);
         !is_folder(status) && changed > since && !self.destinations.saved.lock().has(status)
     }
 
-    fn is_saved_unasked(&self, path: &Path, is_new_folder: bool) -> bool {
-        let mut saved = self.rules.saved_unasked.iter().map(Path::new);
-        saved.any(|it| path.starts_with(it) || is_new_folder && it.starts_with(path))
+    /// Whether `--save` names each path that the item touches. A new folder on the way to a named path counts too.
+    fn is_named(&self, item: &ReviewItem) -> bool {
+        let is_new_folder = matches!(item.entry, PathState::Folder(_)) && item.before().is_none();
+        let mut places = [&item.place].into_iter().chain(item.source.as_ref().map(|it| &it.place));
+        places.all(|Place { path, .. }| {
+            let mut named = self.rules.saved_unasked.iter().map(Path::new);
+            named.any(|it| path.starts_with(it) || is_new_folder && it.starts_with(path))
+        })
     }
 
-    /// `None` if it would change nothing.
-    fn item(
-        &self,
-        index: u32,
-        change: Change,
-        originals: &BTreeMap<&OsStr, &ImportedOriginal>,
-        folders: &mut Folders,
-    ) -> Option<ReviewItem> {
+    /// `None` unless the host has a file at the old path, and the session may remove that.
+    fn rename_source(&mut self, old_path: &OsStr) -> Option<RenameSource> {
+        let old = self.own_target(old_path, false).filter(|it| it.may_be_removed && it.is_work)?;
+        let Ok(Found::Entry(status)) = self.folders.look(&old.place) else { return None };
+        let has_conflict = self.has_changed(&status, old.since);
+        is_file(&status).then_some(RenameSource { place: old.place, status, has_conflict })
+    }
+
+    /// Accepts a rename that the host can repeat. Any other content that the host lacks must come from the guest.
+    fn settle_content(&mut self, item: &mut ReviewItem) {
+        let is_free = item.before().is_none() && item.origin == Origin::InPlace;
+        let PathState::File { content, .. } = &mut item.entry else { return };
+        if let (ContentChange::MovedFrom(old_path), true) = (&*content, is_free) {
+            item.source = self.rename_source(old_path);
+        }
+        let is_on_host = *content == ContentChange::Same && item.origin != Origin::Loose;
+        if item.source.is_none() && !is_on_host {
+            *content = ContentChange::Written;
+        }
+    }
+
+    /// `None` if the change would do nothing.
+    fn item(&mut self, index: u32, change: Change) -> Option<ReviewItem> {
         let makes_folder = matches!(change.entry, PathState::Folder(_));
-        let target = self.own_target(&change.path, makes_folder, originals);
-        let Target { place, origin, since, may_be_removed, is_work } =
-            target.unwrap_or_else(|| self.loose_target(&change, folders));
-        let (found, mut obstacle) = match folders.look(&place) {
-            Ok(found) => (found, None),
-            Err(error) => (Found::Nothing, Some(error.to_string())),
-        };
-        let before = if let Found::Entry(status) = &found { Some(**status) } else { None };
-        if before.is_some_and(|it| {
-            !matches!(kind(&it), FileType::RegularFile | FileType::Directory | FileType::Symlink)
-        }) {
-            obstacle = Some("the host has a socket, a pipe or a device there".into());
-        }
-        if !is_work
-            || !may_be_removed
-                && origin != Origin::Loose
-                && before.is_some_and(|it| is_folder(&it) != makes_folder)
-        {
-            obstacle = Some("the session was not given that place".into());
-        }
-        let mut entry = change.entry;
-        if entry == PathState::Deleted
-            && (before.is_none() || !may_be_removed || obstacle.is_some())
-        {
+        let target = self.own_target(&change.path, makes_folder);
+        let target = target.unwrap_or_else(|| self.loose_target(&change));
+        let found = self.folders.look(&target.place);
+        let before = if let Ok(Found::Entry(status)) = &found { Some(&**status) } else { None };
+        let obstacle = target.obstacle(before, makes_folder).map(String::from);
+        let obstacle = obstacle.or(found.as_ref().err().map(ToString::to_string));
+        let deletes = change.entry == PathState::Deleted;
+        if deletes && (before.is_none() || !target.may_be_removed || obstacle.is_some()) {
             return None;
-        }
-        let mut source = None;
-        if let PathState::File { content, .. } = &mut entry {
-            if let ContentChange::MovedFrom(old) = content {
-                let old = self
-                    .own_target(old, false, originals)
-                    .filter(|it| it.may_be_removed && it.is_work);
-                let is_free = before.is_none() && origin == Origin::InPlace;
-                source = old.filter(|_| is_free).and_then(|old| match folders.look(&old.place) {
-                    Ok(Found::Entry(it)) if kind(&it) == FileType::RegularFile => {
-                        let has_conflict = self.has_changed(&it, old.since);
-                        Some((old.place, it, has_conflict))
-                    }
-                    _ => None,
-                });
-            }
-            if source.is_none() && (*content != ContentChange::Same || origin == Origin::Loose) {
-                *content = ContentChange::Written;
-            }
         }
         let mut item = ReviewItem {
             index,
-            has_conflict: before.is_some_and(|it| self.has_changed(&it, since)),
-            runs_later: entry != PathState::Deleted && runs_later(&place.path),
-            beside: before
-                .map_or_else(OsString::new, |_| free_place(&place, folders).name().into()),
-            entry,
-            place,
-            origin,
-            found,
-            source,
-            obstacle,
-            may_be_damaged: false,
+            has_conflict: before.is_some_and(|it| self.has_changed(it, target.since)),
+            runs_later: !deletes && runs_later(&target.place.path),
+            entry: change.entry,
+            place: target.place,
+            origin: target.origin,
+            found: found.unwrap_or(Found::Nothing),
+            source: None,
+            beside: OsString::new(),
+            obstacle: obstacle.map(Obstacle::Other),
+            may_be_damaged: self.may_be_damaged,
             digest: None,
             state: ItemState::Waiting,
         };
-        let paths =
-            [Some(item.path()), item.source.as_ref().map(|it| PathBuf::as_path(&it.0.path))];
-        let is_named = paths
-            .into_iter()
-            .flatten()
-            .all(|it| self.is_saved_unasked(it, makes_folder && before.is_none()));
-        if self.occasion == ReviewReason::Save && !is_named {
-            item.obstacle = Some(super::save::NOT_NAMED.into());
+        self.settle_content(&mut item);
+        if item.keeps_both(false) {
+            item.beside = free_place(&item.place, self.folders).name().into();
         }
-        let changes_nothing = origin != Origin::InPlace
-            || item.modes().is_some_and(|(old, new, wider)| old == new && !wider);
-        (!(item.is_mode_only() && changes_nothing)).then_some(item)
+        if self.reason == ReviewReason::Save && !self.is_named(&item) {
+            item.obstacle = Some(Obstacle::NotNamed);
+        }
+        let keeps_mode = item.modes().is_some_and(|(old, new, wider)| old == new && !wider);
+        let does_nothing = item.is_mode_only() && (keeps_mode || item.origin != Origin::InPlace);
+        (!does_nothing).then_some(item)
     }
 }

@@ -16,7 +16,7 @@ pub(super) fn group_of(path: &Path) -> &Path {
 
 pub struct ItemGroup<'a> {
     pub folder: &'a Path,
-    /// Of the review's items. Some may be saved already.
+    /// Indices into the review's items, some of which may be saved already.
     pub items: Range<usize>,
 }
 
@@ -85,12 +85,8 @@ impl Review {
                 continue;
             }
             let Range { start, end } = group.items;
-            lines.push(format!(
-                "  {}  {}-{end}: {}",
-                group.title(),
-                start + 1,
-                self.tally(&indices)
-            ));
+            let (title, tally) = (group.title(), self.tally(&indices));
+            lines.push(format!("  {title}  {}-{end}: {tally}", start + 1));
             indices.retain(|it| self.items[*it].warning(self.replaces).is_some());
             indices.sort_by_key(|it| !self.items[*it].runs_later);
             let left_out = indices.split_off(indices.len().min(room_for_warnings));

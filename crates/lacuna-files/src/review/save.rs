@@ -13,16 +13,15 @@ use super::Review;
 use super::contents::ContentSource;
 use super::destinations::Destinations;
 use super::folders::{Folders, Found};
-use super::item::{ItemState, ReviewItem, is_folder};
-
-pub const NOT_NAMED: &str = "--save does not name it";
+use super::item::{ItemState, Obstacle, ReviewItem, STALE};
+use crate::stat::is_folder;
 
 /// What came of one try. It names no file, so it can go on standard error.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SaveReport {
     pub saved: usize,
     pub failed: usize,
-    /// Of the first failure.
+    /// The cause of the first failure.
     pub cause: Option<String>,
     /// Files that the host has changed too, and that stay.
     pub conflicts: usize,
@@ -39,38 +38,22 @@ impl SaveReport {
     /// A sentence for each way in which the host's files are not what the session's were.
     pub fn surprises(&self) -> Vec<String> {
         let cause = self.cause.as_deref().unwrap_or_default();
-        let sentences = [
-            (self.failed, format!("{}: {cause}", not_saved(self.failed))),
-            (
-                self.damaged,
-                format!(
-                    "the session's disk has lost writes, so {} may be damaged; the host's old files are kept",
-                    counted(self.damaged, "change")
-                ),
-            ),
-            (
-                self.conflicts,
-                format!(
-                    "the host has changed {} too, so both versions are kept; the session's has a number in its name",
-                    counted(self.conflicts, "file")
-                ),
-            ),
+        let failed = (self.failed > 0).then(|| format!("{}: {cause}", not_saved(self.failed)));
+        let damaged = "the session's disk has lost writes, so {} may be damaged; the host's old files are kept";
+        let conflicts = "the host has changed {} too, so both versions are kept; the session's has a number in its name";
+        let others = [
+            (self.damaged, "change", damaged),
+            (self.conflicts, "file", conflicts),
             (
                 self.full_folders,
-                format!(
-                    "kept {} that the session deleted, for the other files in it",
-                    counted(self.full_folders, "folder")
-                ),
+                "folder",
+                "kept {} that the session deleted, for the other files in it",
             ),
-            (
-                self.narrower,
-                format!(
-                    "did not make {} more widely readable; use chmod for that",
-                    counted(self.narrower, "file")
-                ),
-            ),
+            (self.narrower, "file", "did not make {} more widely readable; use chmod for that"),
         ];
-        sentences.into_iter().filter(|(count, _)| *count > 0).map(|(_, text)| text).collect()
+        let others = others.into_iter().filter(|(count, ..)| *count > 0);
+        let others = others.map(|(count, noun, text)| text.replace("{}", &counted(count, noun)));
+        failed.into_iter().chain(others).collect()
     }
 }
 
@@ -80,6 +63,12 @@ enum Failure {
     Own(io::Error),
     /// The others would fail too.
     Fatal(io::Error),
+}
+
+const WAITS: &str = "it waits for the changes that failed";
+
+fn refusal(text: &str) -> Failure {
+    Failure::Own(io::Error::other(text))
 }
 
 impl<E: Into<io::Error>> From<E> for Failure {
@@ -154,49 +143,36 @@ impl<'a> Saver<'a> {
     }
 
     fn fail(&mut self, item: &mut ReviewItem, state: ItemState) {
-        let cause = match &state {
-            ItemState::Failed(cause) => cause,
-            _ => "it has changed in the session since it was listed",
-        };
+        let cause = if let ItemState::Failed(cause) = &state { cause } else { STALE };
         self.report.cause.get_or_insert_with(|| cause.into());
         self.report.failed += 1;
         item.state = state;
     }
 
-    /// Sets each item's state.
+    /// Saves the items, and sets the state of each.
     pub fn save_all(mut self, mut items: Vec<&mut ReviewItem>) -> SaveReport {
         items.sort_by(|first, second| {
             let order = first.path().cmp(second.path());
             // A folder is deleted after its entries.
-            phase(first).cmp(&phase(second)).then(if phase(first) == Phase::Delete {
-                order.reverse()
-            } else {
-                order
-            })
+            let order = if phase(first) == Phase::Delete { order.reverse() } else { order };
+            phase(first).cmp(&phase(second)).then(order)
         });
-        self.wanted = items
-            .iter()
-            .filter(|it| it.obstacle.is_none() && it.needs_content())
-            .map(|it| it.index)
-            .collect();
+        let needed = items.iter().filter(|it| it.obstacle.is_none() && it.needs_content());
+        self.wanted = needed.map(|it| it.index).collect();
         let (mut fatal, mut has_lost_file, all) = (None::<String>, false, items.len());
         for (done, item) in items.iter_mut().enumerate() {
             if let Some(obstacle) = item.obstacle.clone() {
                 has_lost_file = true;
-                self.fail(item, ItemState::Failed(obstacle));
+                self.fail(item, ItemState::Failed(obstacle.text().into()));
                 continue;
             }
             let deletes = phase(item) >= Phase::Delete;
-            let ready = self
-                .contents
-                .advance(done, all)
-                .and_then(|()| if deletes { self.sync() } else { Ok(()) });
+            let ready = self.contents.advance(done, all);
+            let ready = ready.and_then(|()| if deletes { self.sync() } else { Ok(()) });
             let outcome = match (&fatal, ready) {
-                (Some(cause), _) => Err(Failure::Own(io::Error::other(cause.clone()))),
+                (Some(cause), _) => Err(refusal(cause)),
                 (None, Err(error)) => Err(Failure::Fatal(error)),
-                _ if deletes && has_lost_file => {
-                    Err(Failure::Own(io::Error::other("it waits for the changes that failed")))
-                }
+                _ if deletes && has_lost_file => Err(refusal(WAITS)),
                 _ => self.save_one(item),
             };
             has_lost_file |= outcome.is_err() && !deletes;
@@ -211,16 +187,11 @@ impl<'a> Saver<'a> {
         }
         let synced = self.sync();
         for item in items.into_iter().filter(|it| it.state == ItemState::Saved) {
-            match &synced {
-                Err(error) if item.needs_content() => {
-                    self.fail(item, ItemState::Failed(error.to_string()))
-                }
-                _ => {
-                    (self.report.saved, self.report.run_later) = (
-                        self.report.saved + 1,
-                        self.report.run_later + usize::from(item.runs_later),
-                    )
-                }
+            if let Some(error) = synced.as_ref().err().filter(|_| item.needs_content()) {
+                self.fail(item, ItemState::Failed(error.to_string()));
+            } else {
+                self.report.saved += 1;
+                self.report.run_later += usize::from(item.runs_later);
             }
         }
         self.report
@@ -241,10 +212,8 @@ impl Review {
                 && !item.is_mode_only()
                 && folders.contains(item.path());
         }
-        let picked = items
-            .iter_mut()
-            .zip(is_chosen)
-            .filter(|(item, is_chosen)| *is_chosen && item.is_unsaved());
+        let picked =
+            items.iter_mut().zip(is_chosen).filter(|(it, chosen)| *chosen && it.is_unsaved());
         let report =
             Saver::new(self, contents, self.replaces).save_all(picked.map(|it| it.0).collect());
         self.items = items;
@@ -254,7 +223,7 @@ impl Review {
 
     /// For `--save`. The guest lists what it takes to be named, which can be more than is.
     pub fn save_named(&mut self, contents: &mut dyn ContentSource) -> SaveReport {
-        let is_named = |index: &usize| self.items[*index].obstacle.as_deref() != Some(NOT_NAMED);
+        let is_named = |index: &usize| self.items[*index].obstacle != Some(Obstacle::NotNamed);
         self.save(&Vec::from_iter(self.unsaved().into_iter().filter(is_named)), contents)
     }
 }

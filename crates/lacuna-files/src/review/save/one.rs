@@ -9,18 +9,16 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use lacuna_erase::to_usize;
 use lacuna_protocol::guest::{ModeChange, PathState};
-use rustix::fs::{
-    AtFlags, FileType, OFlags, Statx, mkdirat, openat, renameat, symlinkat, unlinkat,
-};
+use rustix::fs::{AtFlags, Mode, OFlags, Statx, mkdirat, openat, renameat, symlinkat, unlinkat};
 use rustix::io::Errno;
 use sha2::{Digest, Sha256};
 
-use super::{Failure, Saver};
+use super::{Failure, Saver, WAITS, refusal};
 use crate::review::folders::open_to_read;
-use crate::review::item::{Origin, ReviewItem, is_folder};
+use crate::review::item::{Origin, RenameSource, ReviewItem};
 use crate::review::new_file::{NewFile, rename_without_replacing, temporary_name, with_free_name};
 use crate::review::permissions::{changed_mode, inherit, path_in};
-use crate::tree::{identity, kind, status};
+use crate::stat::{identity, is_file, is_folder, status};
 
 fn is_unchanged(shown: Option<&Statx>, now: &Statx) -> bool {
     let times = |it: &Statx| [it.stx_mtime, it.stx_ctime].map(|time| (time.tv_sec, time.tv_nsec));
@@ -32,10 +30,6 @@ fn is_unchanged(shown: Option<&Statx>, now: &Statx) -> bool {
                 || shown.stx_size == now.stx_size
                     && times(shown)[..compared] == times(now)[..compared])
     })
-}
-
-fn refusal(text: &str) -> Failure {
-    Failure::Own(io::Error::other(text))
 }
 
 /// Returns whether it is gone.
@@ -69,9 +63,7 @@ impl Saver<'_> {
         let saved_as = match (&item.entry, found) {
             (PathState::Deleted, None) => return Ok(()),
             (PathState::Deleted, Some(old)) => return self.delete(item, &folder, &old),
-            (PathState::File { mode, .. }, Some(old))
-                if item.is_mode_only() && kind(&old) == FileType::RegularFile =>
-            {
+            (PathState::File { mode, .. }, Some(old)) if item.is_mode_only() && is_file(&old) => {
                 self.change_mode(&folder, name, *mode)?
             }
             (PathState::Folder(mode), Some(old)) if is_folder(&old) => {
@@ -82,11 +74,7 @@ impl Saver<'_> {
                     return Err(refusal("the host has a file of that name"));
                 }
                 old.map(|_| unlinkat(&folder, name, AtFlags::empty())).transpose()?;
-                mkdirat(
-                    &folder,
-                    name,
-                    rustix::fs::Mode::from_raw_mode(item.new_mode(*mode) | 0o700),
-                )?;
+                mkdirat(&folder, name, Mode::from_raw_mode(item.new_mode(*mode) | 0o700))?;
                 name.into()
             }
             (PathState::Link(target), old) => match self.make_way(item, &folder, old)? {
@@ -116,7 +104,8 @@ impl Saver<'_> {
         is_allowed && !item.has_conflict && !item.may_be_damaged && is_unchanged(item.before(), old)
     }
 
-    /// Returns whether there is a file or a link to replace. Otherwise the name is free, or both are kept.
+    /// Clears the way for a new file or link. Returns whether the old one is to be replaced; if not, the name is free
+    /// or both are kept.
     fn make_way(
         &mut self,
         item: &ReviewItem,
@@ -139,35 +128,27 @@ impl Saver<'_> {
             false => self.report.conflicts += usize::from(!item.may_be_damaged),
             true if !is_folder(old) => unlinkat(folder, item.place.name(), AtFlags::empty())?,
             true if remove_if_empty(folder, item.place.name())? => {}
-            true if self.report.failed > 0 => {
-                return Err(refusal("it waits for the changes that failed"));
-            }
+            true if self.report.failed > 0 => return Err(refusal(WAITS)),
             true => self.report.full_folders += 1,
         }
         Ok(())
     }
 
-    /// Returns the name.
+    /// Returns the name, which stays the same.
     fn change_mode(
         &mut self,
         folder: &OwnedFd,
         name: &OsStr,
         mode: ModeChange,
     ) -> io::Result<OsString> {
-        let file = openat(
-            folder,
-            name,
-            OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-            rustix::fs::Mode::empty(),
-        )?;
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let file = openat(folder, name, flags, Mode::empty())?;
         let old = status(&file, "")?;
         let (new, is_withheld) = changed_mode(&old, mode);
         self.report.narrower += usize::from(is_withheld);
         if (new ^ u32::from(old.stx_mode)) & 0o777 != 0 {
-            fs::set_permissions(
-                format!("/proc/self/fd/{}", file.as_raw_fd()),
-                Permissions::from_mode(new),
-            )?;
+            let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+            fs::set_permissions(path, Permissions::from_mode(new))?;
         }
         Ok(name.into())
     }
@@ -184,17 +165,18 @@ impl Saver<'_> {
         };
         let name = item.place.name();
         let mut model = old.map(|it| (path_in(folder, name), it));
-        let source = item.source.as_ref().and_then(|(place, shown, has_conflict)| {
-            let (outer, now) = self.folders.open(place, false).ok()?;
-            Some((outer, place.name(), now?, !has_conflict && is_unchanged(Some(shown), &now?)))
-        });
+        let source =
+            item.source.as_ref().and_then(|RenameSource { place, status: shown, has_conflict }| {
+                let (outer, now) = self.folders.open(place, false).ok()?;
+                Some((outer, place.name(), now?, !has_conflict && is_unchanged(Some(shown), &now?)))
+            });
         if let Some((outer, old_name, status, is_as_shown)) = &source {
             if *is_as_shown && rename_without_replacing((outer, old_name), (folder, name)).is_ok() {
                 return Ok(self.change_mode(folder, name, mode)?);
             }
             model = Some((path_in(outer, old_name), *status));
         }
-        let model = model.filter(|(_, status)| kind(status) == FileType::RegularFile);
+        let model = model.filter(|(_, status)| is_file(status));
         let mut new =
             NewFile::create(folder, if model.is_some() { 0o600 } else { item.new_mode(mode) })?;
         self.read_into(item, &new.file).inspect_err(|_| self.fetched = 0)?;
