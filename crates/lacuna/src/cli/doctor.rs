@@ -4,22 +4,18 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use lacuna_protocol::packages::{CAGE, WL_CLIPBOARD, XWAYLAND, advice};
-use lacuna_protocol::{Needs, Streams};
 use serde::Serialize;
 
 use super::options::DoctorOptions;
-use crate::host::display::WindowSystem;
+use crate::config::{GuestConfig, NetworkOptions, Role, SessionConfig, Workload};
 use crate::host::exec::kernel::Kernel;
-use crate::host::hardware::Hardware;
-use crate::host::network::Net;
-use crate::host::network::bridge::Bridge;
 use crate::host::protection::Protection;
 use crate::host::scratch::Scratch;
-use crate::host::share::Shared;
-use crate::host::sound::Route;
 use crate::host::{exec, firmware, kvm, modules};
-use crate::plan::levels::{Conditions, Finding, Window, Wire, assess};
-use crate::session::warden::{self, Warden};
+use crate::plan::levels::Finding;
+use crate::plan::plan;
+use crate::process::desktop;
+use crate::runner::probe;
 use crate::ui::message::{harmless, print, print_json};
 
 const INDENT: usize = 20;
@@ -47,38 +43,27 @@ fn check(name: &'static str, outcome: Result<String>) -> Check {
     }
 }
 
+fn survey(options: &DoctorOptions) -> Result<SessionConfig> {
+    let guest = GuestConfig { boot: options.image.boot(), ..GuestConfig::default() };
+    let config = SessionConfig {
+        workload: Workload::Guest(guest.into()),
+        role: Role::Survey,
+        hardware: options.hardware.clone(),
+        network: NetworkOptions { net: options.net.clone(), ..NetworkOptions::default() },
+        emulate: options.emulate,
+        ..SessionConfig::default()
+    };
+    config.validate()
+}
+
+/// It takes a session's road, and stops after the plan.
 pub fn run(options: &DoctorOptions) -> Result<()> {
-    let protection = (!options.emulate).then(|| Protection::take(false));
-    let inspect = |path| {
-        Warden::start(None, Needs::default(), None)?.open_image(path, &options.image.allow_backing)
-    };
-    let image = options.image.path.as_deref().map(inspect).transpose()?;
-    let system = WindowSystem::of_host();
+    let config = survey(options)?;
+    let (mut facts, resources) = probe(&config, None)?;
     let no_display = "neither WAYLAND_DISPLAY nor DISPLAY is set, so sessions use --display none";
-    let renderer = system.as_ref().context(no_display).and_then(|_| warden::renderer());
-    let sound = Route::take(protection.as_ref(), Streams::Out);
-    let bridge = match &options.net {
-        Net::Bridge(interface) => Some(Bridge::attach(interface, protection.as_ref())?),
-        _ => None,
-    };
-    let wire = match &options.net {
-        Net::Nat => Some(Wire::Nat),
-        Net::WireGuard(_) => Some(Wire::Tunnel),
-        Net::None | Net::Bridge(_) => bridge.as_ref().map(|bridge| Wire::Bridge(&bridge.card)),
-    };
-    let hardware = Hardware::plan(&options.hardware, protection.as_ref())?;
-    let conditions = Conditions {
-        safeguards: protection.as_ref().map(|protection| protection.safeguards),
-        disk: Some(image.and_then(|(chain, _)| chain.cached_because())),
-        has_console: true,
-        window: Some(Window { system, renderer: renderer.as_ref().ok().cloned() }),
-        has_clipboard: true,
-        files: Some(Shared::system(&[])?.keeps_access_times()),
-        sound: Some(&sound),
-        wire,
-        hardware: Some(&hardware),
-        has_token: true,
-    };
+    let renderer =
+        facts.window_system.as_ref().context(no_display).and_then(|_| desktop::renderer());
+    facts.renderer = renderer.as_ref().ok().cloned();
     let scratch = |scratch: Scratch| {
         format!(
             "{}{}",
@@ -93,7 +78,7 @@ pub fn run(options: &DoctorOptions) -> Result<()> {
         check("uefi", firmware::uefi().map(shown)),
         check("scratch", Scratch::create(None).map(scratch)),
         check("emulator", lacuna_emulator::check_qemu().map(|()| "QEMU, for --emulate".into())),
-        check("modules", loaded_modules(protection.as_ref())),
+        check("modules", loaded_modules(resources.protection.as_deref())),
         check("window", renderer.map(|renderer| format!("Vulkan, on {}", renderer.name))),
         check(
             "exec",
@@ -104,15 +89,15 @@ pub fn run(options: &DoctorOptions) -> Result<()> {
         ),
         check("cage", compositor()),
     ];
-    let diagnosis = Diagnosis { channels: assess(&conditions), checks };
+    let diagnosis = Diagnosis { channels: plan(&config, &facts)?.levels, checks };
     Ok(if options.json { print_json(&diagnosis) } else { print(&table(&diagnosis)) }?)
 }
 
 fn loaded_modules(protection: Option<&Protection>) -> Result<String> {
     match protection {
         None => bail!("--emulate does not use the kernel modules"),
-        Some(Protection { module: Err(refusal), .. }) => bail!(modules::explain(refusal)),
-        Some(both) if both.safeguards.swaps_encrypted() => Ok("lacuna_core lacuna_swap".into()),
+        Some(Protection::Stock(stock)) => bail!(modules::explain(&stock.refusal)),
+        Some(both) if both.safeguards().swaps_encrypted() => Ok("lacuna_core lacuna_swap".into()),
         Some(_) => Ok("lacuna_core; to let sessions swap, run `sudo modprobe lacuna_swap`".into()),
     }
 }

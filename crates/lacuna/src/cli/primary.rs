@@ -1,50 +1,43 @@
-//! `lacuna primary`, and the copy of that command that is one of its children.
+//! `lacuna primary`, and the hidden command that is one of its children.
 
-use anyhow::{Context, Result, ensure};
-use lacuna_protocol::agent_service::{self, ServiceRequest};
-use lacuna_protocol::saving;
+use anyhow::{Context, Result};
+use lacuna_protocol::agent_service::{AgentSocket, ServiceRequest};
+use lacuna_protocol::saving::CheckpointSocket;
 use rustix::process::set_parent_process_death_signal;
 
-use super::checkpoint::{self, Origin};
-use super::options::{PrimaryOptions, Role};
-use crate::host::network::Net;
-use crate::runner;
+use super::options::PrimaryOptions;
+use super::session;
+use crate::config::{Role, SessionConfig};
+use crate::runner::Origin;
 use crate::session::registry;
 use crate::ui::message::say;
 
-pub fn run(
-    PrimaryOptions { run: mut options, times, child_of, takes_terminal }: PrimaryOptions,
-) -> Result<u8> {
-    checkpoint::check_self_contained(&options)?;
-    let session = &mut options.session;
-    ensure!(
-        !matches!(session.network.net, Net::WireGuard(_)),
-        "a primary cannot use a tunnel, since its children would share the key"
-    );
-    session.role = Role::Primary;
-    if let Some(primary) = child_of {
-        (session.role, session.import) = (Role::Child { takes_terminal }, Vec::new());
-        if !session.in_emulated_host {
-            session.origin = Some(fork(&primary, times).context("cannot fork the primary")?);
-        }
-    }
-    runner::guest(options)
+pub fn run(options: &PrimaryOptions) -> Result<u8> {
+    session::run(options.run.config(Role::Primary { shows_times: options.times })?, None)
 }
 
-fn fork(primary: &str, shows_times: bool) -> Result<Origin> {
+/// `primary` is the ID of the primary's session.
+pub fn run_child(primary: &str, takes_terminal: bool) -> Result<u8> {
+    let (config, origin) = fork(primary).context("cannot fork the primary")?;
+    let config =
+        SessionConfig { role: Role::Child { takes_terminal }, import: Vec::new(), ..config };
+    session::run_from(&origin.facts().apply(config), Some(origin), None)
+}
+
+/// Returns the primary's configuration, and the primary as it is now.
+fn fork(primary: &str) -> Result<(SessionConfig, Origin)> {
     set_parent_process_death_signal(Some(registry::STOP))?;
     let admission = registry::admission_of(primary)?;
-    let frozen =
-        saving::CheckpointSocket::new(admission.saver.context("it is private")?)?.freeze()?;
-    agent_service::AgentSocket::new(admission.agent_socket.into_file()?)
-        .ask(&ServiceRequest::Forked)?
-        .wait()?;
-    if shows_times {
+    let (config, saver) = admission.config.zip(admission.saver).context("it is private")?;
+    let config = config.unpack()?;
+    let frozen = CheckpointSocket::new(saver)?.freeze()?;
+    AgentSocket::new(admission.agent_socket.into_file()?).ask(&ServiceRequest::Forked)?.wait()?;
+    if let Role::Primary { shows_times: true } = config.role {
         let steps = frozen
             .steps
             .iter()
             .map(|(step, time)| format!("{step} {:.1} ms", time.as_secs_f64() * 1e3));
         say(&format!("forked: {}", steps.collect::<Vec<_>>().join(", ")));
     }
-    Origin::of_primary(frozen)
+    Ok((config, Origin::of_primary(frozen)?))
 }

@@ -7,7 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use anyhow::Result;
 use lacuna_base::frame;
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::ServiceRequest;
+use lacuna_protocol::agent_service::{AgentSocket, ServiceRequest};
 use lacuna_protocol::token::{MAX_LOG_FRAME, TokenLogEntry};
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::Serialize;
@@ -61,7 +61,9 @@ impl Row {
 }
 
 pub fn run(id: Option<&str>, json: bool) -> Result<()> {
-    let agent_socket = registry::admission(id, "")?.socket_for_terminal()?;
+    let admission = registry::admission(id, "")?;
+    admission.access.check_terminal()?;
+    let agent_socket = AgentSocket::new(admission.agent_socket.into_file()?);
     let mut file = File::from(memfd_create("lacuna-token-log", MemfdFlags::CLOEXEC)?);
     agent_socket.ask(&ServiceRequest::ReadLog(Descriptor::copy_of(&file)?))?.wait()?;
     file.rewind()?;

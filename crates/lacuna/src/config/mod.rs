@@ -1,4 +1,18 @@
-//! What a session is to be.
+//! What the user has asked a session to be, as plain data. Nothing here looks at the host.
 
-pub mod network;
-pub mod size;
+mod boot;
+mod checkpoint_name;
+mod hardware;
+mod levels;
+mod network;
+pub mod paths;
+mod session;
+mod size;
+
+pub use self::boot::{BootConfig, BuiltinGuest, DriveOptions};
+pub use self::checkpoint_name::CheckpointName;
+pub use self::hardware::{HardwareOptions, Input, PciAddress, UsbId};
+pub use self::levels::{Channel, Level, Requirement};
+pub use self::network::{Net, NetworkOptions};
+pub use self::session::*;
+pub use self::size::Size;

@@ -1,3 +1,5 @@
+//! The network that a session is to have.
+
 use std::ffi::{OsStr, OsString};
 use std::net::IpAddr;
 use std::os::unix::ffi::OsStrExt;
@@ -8,12 +10,13 @@ use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use ipnet::IpNet;
 use lacuna_net::link::NAME_SERVERS;
+use serde::{Deserialize, Serialize};
 
-use crate::host::folders::from_home;
+use super::paths::{self, from_home};
 
 const MAX_RANGES: usize = 256;
 
-#[derive(Args)]
+#[derive(Args, Clone, Default, Serialize, Deserialize)]
 pub struct NetworkOptions {
     /// The guest's network
     #[arg(long, value_name = Net::FORMS, default_value = "nat", value_parser = Net::parser())]
@@ -52,11 +55,12 @@ impl NetworkOptions {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Net {
     None,
+    #[default]
     Nat,
-    WireGuard(PathBuf),
+    WireGuard(#[serde(with = "paths")] PathBuf),
     Bridge(OsString),
 }
 

@@ -1,10 +1,14 @@
+//! Amounts of memory and of disk space.
+
 use std::fmt;
 use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
 
 const MIB: u64 = 1 << 20;
 
 /// An amount of memory, in whole MiB. Every unit is binary, and a bare number is MiB.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Size {
     pub mib: u64,
 }

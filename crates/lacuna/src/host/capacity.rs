@@ -2,14 +2,14 @@
 
 use anyhow::{Result, ensure};
 
-use crate::config::size::Size;
+use crate::config::Size;
 
 /// Less does not hold a firmware's own tables.
 const SMALLEST: Size = Size { mib: 32 };
 /// The monitor's own memory, and the kernel's for the guest.
 const OVERHEAD: Size = Size { mib: 32 };
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Capacity {
     pub total: Size,
     /// What can be freed, by dropping caches and by swapping other programs to a disk.
@@ -25,7 +25,7 @@ impl Capacity {
         Self::new(&super::read("/proc/meminfo"), &super::read("/proc/swaps"), limit)
     }
 
-    fn new(meminfo: &str, swaps: &str, limit: impl Fn(&str) -> u64) -> Self {
+    pub fn new(meminfo: &str, swaps: &str, limit: impl Fn(&str) -> u64) -> Self {
         let bytes = |name: &str| {
             let value =
                 meminfo.lines().find_map(|line| line.strip_prefix(name)?.strip_suffix("kB"));

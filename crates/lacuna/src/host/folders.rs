@@ -27,14 +27,6 @@ pub fn all_data() -> Result<Vec<PathBuf>> {
     Ok([data()?].into_iter().chain(env::split_paths(&system)).collect())
 }
 
-/// For a tilde that no shell has seen.
-pub fn from_home(path: &Path) -> PathBuf {
-    match (path.strip_prefix("~"), env::home_dir()) {
-        (Ok(rest), Some(home)) => home.join(rest),
-        _ => path.into(),
-    }
-}
-
 /// What one of the user's folders holds. It may be missing, but one that cannot be read is not empty.
 pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
     let listed = match std::fs::read_dir(folder) {

@@ -5,35 +5,45 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use lacuna_protocol::hardware::{
-    Hardware as HardwareConfig, HardwareCommand, Holder, MAX_ASSIGNED,
+    Hardware as AssignedDevices, HardwareCommand, Holder, MAX_ASSIGNED,
 };
 
 use super::protection::Protection;
 use super::usb::{self, Usb};
 use super::vfio::Assignable;
 use super::vfio::helper::Lease;
-use crate::cli::options::{HardwareOptions, Input};
+use crate::config::HardwareOptions;
 use crate::ui::message::say;
 
-/// It is dropped after the monitor has ended, and then sees the devices back to the host.
-pub struct Hardware {
-    usb: Option<Usb>,
-    passes_input: bool,
+/// The host's devices that a session gets, as plain data.
+#[derive(Clone, Default)]
+pub struct HardwareFacts {
+    /// `None` if no USB device is passed through.
+    pub usb: Option<usb::Route>,
+    /// Whether the keyboard and the mouse are among those.
+    pub passes_input: bool,
     /// The session's from its start to its end.
     pub assigned: Vec<Assignable>,
-    /// The controllers that go back and forth. With any, no input device is passed through.
+    /// The USB controllers that go back and forth. With any, no input device is passed through.
     pub switched: Vec<Assignable>,
+}
+
+/// It is dropped after the monitor has ended, and then gives the devices back to the host.
+#[derive(Default)]
+pub struct Hardware {
+    pub facts: HardwareFacts,
+    usb: Option<Usb>,
     lasting_leases: Vec<Lease>,
     input_leases: Vec<Lease>,
     /// `None` without `--input usb`.
-    pub holder: Option<Holder>,
+    holder: Option<Holder>,
 }
 
 impl Hardware {
     /// Takes nothing from the host yet.
-    pub fn plan(options: &HardwareOptions, protection: Option<&Protection>) -> Result<Self> {
-        let has_usb_input = options.input == Some(Input::Usb);
-        let functions: std::collections::BTreeSet<_> = options.vfio.iter().collect();
+    pub fn find(config: &HardwareOptions, protection: Option<&Protection>) -> Result<Self> {
+        let has_usb_input = config.has_usb_input();
+        let functions: std::collections::BTreeSet<_> = config.vfio.iter().collect();
         ensure!(
             functions.len() <= MAX_ASSIGNED.into(),
             "a session takes at most {MAX_ASSIGNED} --vfio devices"
@@ -56,33 +66,24 @@ impl Hardware {
             );
         }
         let passes_input = has_usb_input && switched.is_empty();
-        let usb = (passes_input || !options.usb.is_empty())
-            .then(|| Usb::plan(&options.usb, passes_input, protection));
+        let usb = (passes_input || !config.usb.is_empty())
+            .then(|| Usb::find(&config.usb, passes_input, protection));
+        let usb = usb.transpose()?;
+        let route = usb.as_ref().map(|usb| usb.route.clone());
         Ok(Self {
-            usb: usb.transpose()?,
-            passes_input,
-            assigned,
-            switched,
+            facts: HardwareFacts { usb: route, passes_input, assigned, switched },
+            usb,
             lasting_leases: Vec::new(),
             input_leases: Vec::new(),
             holder: has_usb_input.then_some(Holder::Host),
         })
     }
 
-    /// `None` if no device is passed through.
-    pub fn route(&self) -> Option<&usb::Route> {
-        self.usb.as_ref().map(|usb| &usb.route)
-    }
-
-    pub fn passes_input(&self) -> bool {
-        self.passes_input
-    }
-
-    pub fn carry_out(&mut self) -> Result<HardwareConfig> {
-        let lent = self.assigned.iter().filter(|it| it.is_lent);
+    pub fn take_assigned(&mut self) -> Result<AssignedDevices> {
+        let lent = self.facts.assigned.iter().filter(|it| it.is_lent);
         self.lasting_leases = lent.map(|it| Lease::take(&it.function)).collect::<Result<_>>()?;
-        let assigned = self.assigned.iter().map(Assignable::order).collect();
-        Ok(HardwareConfig { assigned, switches_controllers: !self.switched.is_empty() })
+        let assigned = self.facts.assigned.iter().map(Assignable::for_monitor).collect();
+        Ok(AssignedDevices { assigned, switches_controllers: !self.facts.switched.is_empty() })
     }
 
     /// When it is readable, or after that time, [`Hardware::newcomers`] is due.
@@ -113,12 +114,18 @@ impl Hardware {
 
     fn take_input(&mut self) -> Result<Vec<HardwareCommand>> {
         let mut commands = vec![HardwareCommand::TakeInput];
-        if let Some(usb) = self.usb.as_mut().filter(|_| self.passes_input) {
+        if let Some(usb) = self.usb.as_mut().filter(|_| self.facts.passes_input) {
             commands.extend(usb.take_input()?.into_iter().map(HardwareCommand::PlugUsb));
         }
-        self.input_leases =
-            self.switched.iter().map(|it| Lease::take(&it.function)).collect::<Result<_>>()?;
-        commands.extend(self.switched.iter().map(|it| HardwareCommand::PlugController(it.order())));
+        self.input_leases = self
+            .facts
+            .switched
+            .iter()
+            .map(|it| Lease::take(&it.function))
+            .collect::<Result<_>>()?;
+        commands.extend(
+            self.facts.switched.iter().map(|it| HardwareCommand::PlugController(it.for_monitor())),
+        );
         commands.push(HardwareCommand::ConfirmInput);
         self.holder = Some(Holder::Session);
         Ok(commands)

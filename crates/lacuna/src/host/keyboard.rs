@@ -51,7 +51,7 @@ impl Layout {
         })
     }
 
-    /// As the variables that [`Layout::of_host`] reads first.
+    /// As the variables that xkbcommon reads.
     pub fn variables(&self) -> impl Iterator<Item = (String, &str)> {
         FIELDS.iter().zip(&self.0).map(|(field, value)| (format!("XKB_DEFAULT_{field}"), &**value))
     }

@@ -27,6 +27,8 @@ pub mod vfio;
 
 use std::path::{Path, PathBuf};
 
+use anyhow::{Context, Result};
+
 /// A file such as those of `/proc` and `/sys`. One that cannot be read is empty.
 pub fn read(path: impl AsRef<Path>) -> String {
     String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into()
@@ -44,4 +46,8 @@ pub fn driver_of(device: &Path) -> Option<String> {
 
 pub fn kernel_release() -> String {
     rustix::system::uname().release().to_string_lossy().into_owned()
+}
+
+pub fn working_folder() -> Result<PathBuf> {
+    std::env::current_dir().context("the current folder is gone")
 }

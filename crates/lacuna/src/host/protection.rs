@@ -70,10 +70,19 @@ impl Safeguards {
 }
 
 /// It lasts until it is dropped, which is after the wipe.
-pub struct Protection {
-    pub safeguards: Safeguards,
-    /// The kernel module's session. With one, nothing below is needed.
-    pub module: Result<OwnedFd, ModuleRefusal>,
+pub enum Protection {
+    /// A session of the kernel module.
+    Module {
+        session: OwnedFd,
+        safeguards: Safeguards,
+    },
+    Stock(StockProtection),
+}
+
+pub struct StockProtection {
+    safeguards: Safeguards,
+    /// Why the kernel module is not used.
+    pub refusal: ModuleRefusal,
     pub udmabuf: Option<OwnedFd>,
     pub secret: Option<SecretMemory>,
     pub cgroup: Option<&'static SessionCgroup>,
@@ -89,7 +98,7 @@ impl Protection {
             SessionKind::Private
         }) {
             Ok(session) => Self::with_module(session, dumps_on_crash),
-            Err(refusal) => Self::on_stock_kernel(refusal, dumps_on_crash),
+            Err(refusal) => Self::Stock(StockProtection::take(refusal, dumps_on_crash)),
         }
     }
 
@@ -102,18 +111,26 @@ impl Protection {
 
     fn with_module(session: OwnedFd, dumps_on_crash: bool) -> Self {
         let kernel = Kernel::WithModule { can_swap: module::can_swap(session.as_fd()) };
-        let safeguards = Safeguards { kernel, dumps_on_crash };
-        Self {
-            safeguards,
-            module: Ok(session),
-            udmabuf: None,
-            secret: None,
-            cgroup: None,
-            _hibernation: HibernationGuard::default(),
-        }
+        Self::Module { session, safeguards: Safeguards { kernel, dumps_on_crash } }
     }
 
-    fn on_stock_kernel(refusal: ModuleRefusal, dumps_on_crash: bool) -> Self {
+    pub fn safeguards(&self) -> Safeguards {
+        let (Self::Module { safeguards, .. } | Self::Stock(StockProtection { safeguards, .. })) =
+            self;
+        *safeguards
+    }
+
+    pub fn module_session(&self) -> Option<&OwnedFd> {
+        if let Self::Module { session, .. } = self { Some(session) } else { None }
+    }
+
+    pub fn stock(&self) -> Option<&StockProtection> {
+        if let Self::Stock(stock) = self { Some(stock) } else { None }
+    }
+}
+
+impl StockProtection {
+    fn take(refusal: ModuleRefusal, dumps_on_crash: bool) -> Self {
         let config = read(format!("/boot/config-{}", super::kernel_release()));
         let exists = |path: &str| Path::new(path).exists();
         let udmabuf = Pinner::open_device().ok();
@@ -145,7 +162,7 @@ impl Protection {
         };
         let safeguards = Safeguards { kernel: Kernel::Stock(stock), dumps_on_crash };
         let secret = secret.ok();
-        Self { safeguards, module: Err(refusal), udmabuf, secret, cgroup, _hibernation: guard }
+        Self { safeguards, refusal, udmabuf, secret, cgroup, _hibernation: guard }
     }
 }
 

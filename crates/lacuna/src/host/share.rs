@@ -9,6 +9,8 @@ use anyhow::{Context, Result, bail, ensure};
 use lacuna_protocol::{Descriptor, Share};
 
 use super::image::access_time::{self, Namespace};
+use super::working_folder;
+use crate::config::{Net, SessionConfig};
 
 const NEVER_SHOWN: [&str; 4] = ["/proc", "/sys", "/dev", "/run"];
 const MAX_FOLDERS: usize = 32;
@@ -82,6 +84,23 @@ fn hidden_paths(places: &[Place], named: &[PathBuf]) -> Result<Vec<PathBuf>> {
     Ok(hidden)
 }
 
+/// What the session can neither read nor have written. The files of a tunnel and of tokens hold keys, so they
+/// always belong to it.
+pub fn kept_from_session(config: &SessionConfig) -> Vec<PathBuf> {
+    let keys = config.tokens.token.iter();
+    let mut hidden: Vec<_> = keys.filter_map(|file| file.canonicalize().ok()).collect();
+    if let Net::WireGuard(file) = &config.network.net {
+        hidden.extend(file.canonicalize());
+    }
+    if let Some(exec) = config.exec() {
+        let account = || nix::unistd::User::from_uid(nix::unistd::geteuid()).ok().flatten();
+        let homes = exec.hide_home.then(|| [std::env::home_dir(), account().map(|it| it.dir)]);
+        hidden.extend(homes.into_iter().flatten().flatten().filter(|home| home.exists()));
+        hidden.extend(exec.hide.iter().cloned());
+    }
+    hidden
+}
+
 impl Folder {
     fn open((name, root): Place) -> Result<Self> {
         let plain = File::open(&root).with_context(|| format!("cannot open {}", root.display()))?;
@@ -93,18 +112,24 @@ impl Folder {
 }
 
 impl Shared {
-    pub fn system(hidden: &[PathBuf]) -> Result<Self> {
-        let working = std::env::current_dir().context("the current folder is gone")?;
+    /// `None` if the session shares nothing.
+    pub fn of(config: &SessionConfig) -> Result<Option<Self>> {
+        let hidden = kept_from_session(config);
+        match config.guest().filter(|_| !config.role.is_survey()) {
+            Some(guest) if guest.share.is_empty() => Ok(None),
+            Some(guest) => Self::open(places(&guest.share)?, &hidden, false).map(Some),
+            None => Self::system(&hidden).map(Some),
+        }
+    }
+
+    fn system(hidden: &[PathBuf]) -> Result<Self> {
+        let working = working_folder()?;
         if let Some(top) = NEVER_SHOWN.iter().find(|top| working.starts_with(top)) {
             bail!(
                 "the session has nothing of the host's {top}, where the current folder is; start elsewhere, and use --import for a file there"
             );
         }
         Self::open(vec![(OsString::new(), "/".into())], hidden, true)
-    }
-
-    pub fn folders(folders: &[PathBuf], hidden: &[PathBuf]) -> Result<Self> {
-        Self::open(places(folders)?, hidden, false)
     }
 
     fn open(places: Vec<Place>, named: &[PathBuf], is_system: bool) -> Result<Self> {
@@ -117,7 +142,7 @@ impl Shared {
         self.folders.iter().all(|folder| folder.namespace.is_some())
     }
 
-    pub fn order(&self) -> Result<Share> {
+    pub fn for_monitor(&self) -> Result<Share> {
         let copy = |it: &Folder| Ok((it.name.clone(), Descriptor::copy_of(&it.root)?));
         let folders = self.folders.iter().map(copy).collect::<Result<_>>()?;
         let hidden = self.hidden.iter().map(Into::into).collect();

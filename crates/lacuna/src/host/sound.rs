@@ -46,12 +46,8 @@ impl Route {
     /// speakers of someone who wears headphones.
     pub fn take(protection: Option<&Protection>, streams: Streams) -> Self {
         let server = server();
-        let card = match protection {
-            Some(Protection { module: Ok(session), .. }) => {
-                take_card(session, streams, server.is_some())
-            }
-            _ => Err(Obstacle::NoCoreModule),
-        };
+        let session = protection.and_then(Protection::module_session).ok_or(Obstacle::NoCoreModule);
+        let card = session.and_then(|session| take_card(session, streams, server.is_some()));
         card.map_or_else(|obstacle| Self::Desktop { server, obstacle }, Self::Card)
     }
 }

@@ -4,66 +4,21 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use lacuna_base::text::is_obeyed;
-use lacuna_vmm::checkpoint::Manifest;
 
 use super::draft::{self, Draft};
 use super::image::open_file;
 use super::{entries, folders};
-use crate::cli::checkpoint::Facts;
+use crate::config::CheckpointName;
 
-const ENDING: &str = ".checkpoint";
 const KEPT_IMAGE: &str = "desktop-";
 /// By then, whoever made a draft was killed.
 const ABANDONED: Duration = Duration::from_hours(24);
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
-pub struct Name(String);
-
-impl FromStr for Name {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let is_plain =
-            !text.starts_with(['.', '-']) && !text.contains(|c| c == '/' || is_obeyed(c));
-        (is_plain && (1..=100).contains(&text.len())).then(|| Self(text.into())).ok_or(
-            "a checkpoint's name has up to 100 bytes, no slash, and no dot or dash at its start",
-        )
-    }
-}
-
-impl std::fmt::Display for Name {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.pad(&self.0)
-    }
-}
-
-impl Name {
-    pub fn file(&self) -> String {
-        format!("{self}{ENDING}")
-    }
-}
-
 pub struct Store {
     pub folder: PathBuf,
-}
-
-pub struct Saved {
-    pub file: File,
-    pub manifest: Manifest,
-    pub facts: Facts,
-}
-
-impl Saved {
-    pub fn read(file: File) -> Result<Self> {
-        let manifest = Manifest::read(&file)?;
-        let facts = postcard::from_bytes(&manifest.facts).ok().context("its file is damaged")?;
-        Ok(Self { file, manifest, facts })
-    }
 }
 
 fn has_prefix(path: &Path, prefix: &str) -> bool {
@@ -75,50 +30,49 @@ impl Store {
         Ok(Self { folder: folders::data()?.join("lacuna/checkpoints") })
     }
 
-    /// The emulated host has the same folder under another path.
-    pub fn reach(in_emulated_host: bool) -> Result<Self> {
-        if in_emulated_host {
-            Ok(Self { folder: lacuna_emulator::STATE.into() })
-        } else {
-            Self::of_user()
-        }
-    }
-
     pub fn make(&self) -> Result<&Path> {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.folder);
         made.with_context(|| format!("cannot make {}", self.folder.display()))?;
         Ok(&self.folder)
     }
 
-    pub fn names(&self) -> Result<Vec<Name>> {
-        let name_of =
-            |path: PathBuf| path.file_name()?.to_str()?.strip_suffix(ENDING)?.parse().ok();
+    pub fn names(&self) -> Result<Vec<CheckpointName>> {
+        let name_of = |path: PathBuf| CheckpointName::of_file(path.file_name()?.to_str()?);
         let mut names: Vec<_> =
             folders::list(&self.folder)?.into_iter().filter_map(name_of).collect();
         names.sort();
         Ok(names)
     }
 
-    pub fn check_exists(&self, name: &Name) -> Result<()> {
-        if self.folder.join(name.file()).exists() {
+    /// A link counts, even if it leads nowhere.
+    fn has(&self, name: &CheckpointName) -> bool {
+        self.folder.join(name.file()).symlink_metadata().is_ok()
+    }
+
+    pub fn check_exists(&self, name: &CheckpointName) -> Result<()> {
+        if self.has(name) {
             return Ok(());
         }
-        match self.names()?.iter().find(|other| other.0.eq_ignore_ascii_case(&name.0)) {
+        match self.names()?.iter().find(|other| other.file().eq_ignore_ascii_case(&name.file())) {
             Some(other) => bail!("there is no checkpoint {name}; did you mean {other}?"),
             None => bail!("there is no checkpoint {name}; `lacuna checkpoint list` shows them"),
         }
     }
 
-    pub fn check_free(&self, name: &Name) -> Result<()> {
+    pub fn check_free(&self, name: &CheckpointName) -> Result<()> {
         ensure!(
-            !self.folder.join(name.file()).exists(),
+            !self.has(name),
             "the checkpoint {name} exists; choose another name, or add --replace"
         );
         Ok(())
     }
 
-    pub fn open(&self, file: &str) -> Result<Saved> {
-        Saved::read(open_file(&self.folder.join(file))?.0)
+    pub fn open(&self, file: &str) -> Result<File> {
+        let path = self.folder.join(file);
+        if let (Ok(target), Ok(false)) = (path.read_link(), path.try_exists()) {
+            bail!("it is a link to {}, which does not exist", target.display());
+        }
+        Ok(open_file(&path)?.0)
     }
 
     pub fn draft(&self) -> Result<Draft> {
@@ -126,17 +80,15 @@ impl Store {
             .with_context(|| format!("cannot write to {}", self.folder.display()))
     }
 
-    pub fn commit(&self, draft: Draft, name: &Name, may_replace: bool) -> Result<()> {
+    pub fn commit(&self, draft: Draft, name: &CheckpointName, may_replace: bool) -> Result<()> {
         let kept = draft.keep(&self.folder.join(name.file()), may_replace);
         kept.with_context(|| format!("cannot keep the checkpoint {name}"))
     }
 
-    pub fn delete(&self, name: &Name) -> Result<()> {
+    pub fn delete(&self, name: &CheckpointName) -> Result<()> {
         self.check_exists(name)?;
         fs::remove_file(self.folder.join(name.file()))
-            .with_context(|| format!("cannot delete {name}"))?;
-        self.tidy();
-        Ok(())
+            .with_context(|| format!("cannot delete {name}"))
     }
 
     /// Where [`Store::keep_image`] puts it.
@@ -159,21 +111,15 @@ impl Store {
         Ok(place)
     }
 
-    /// Removes abandoned drafts, and the images that no checkpoint and no running machine needs.
-    pub fn tidy(&self) {
-        let image_of = |name: &Name| Ok(self.open(&name.file())?.facts.image());
-        let needed: Result<Vec<_>> =
-            self.names().and_then(|all| all.iter().map(image_of).collect());
-        let in_use = crate::session::registry::images();
+    /// Removes abandoned drafts, and the kept images that are not `needed`. If that is not known, they all stay.
+    pub fn tidy(&self, needed: Option<&[PathBuf]>) {
         for path in entries(&self.folder) {
             let age =
                 path.metadata().and_then(|it| it.modified()).ok().and_then(|it| it.elapsed().ok());
             let is_named = |other: &PathBuf| other.file_name() == path.file_name();
             let is_spare = has_prefix(&path, KEPT_IMAGE)
                 && path.extension().is_some_and(|it| it == "qcow2")
-                && needed
-                    .as_ref()
-                    .is_ok_and(|all| !all.iter().flatten().chain(&in_use).any(is_named));
+                && needed.is_some_and(|all| !all.iter().any(is_named));
             if is_spare || has_prefix(&path, draft::PREFIX) && age > Some(ABANDONED) {
                 let _ = fs::remove_file(path);
             }

@@ -1,5 +1,179 @@
-//! What a session gets on this host.
+//! Decides what a session gets, and what the host keeps of it. These are pure functions of the session's
+//! configuration and the host's facts.
 
-pub mod checkpoint_facts;
+mod checkpoint_facts;
+mod host_facts;
 pub mod levels;
-pub mod peripherals;
+mod machine_size;
+mod peripherals;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use lacuna_protocol::{DeviceConfig, SoundRoute, Streams};
+use serde::{Deserialize, Serialize};
+
+pub use self::checkpoint_facts::{CheckpointFacts, SystemKind};
+pub use self::host_facts::{DriveFacts, HostFacts};
+use self::levels::{Conditions, Finding, Window, Wire};
+pub use self::machine_size::MachineSize;
+pub use self::peripherals::{Console, Peripherals};
+use crate::config::{Net, SessionConfig};
+use crate::host::image::is_named_as_disk_image;
+use crate::host::sound::Route;
+
+pub struct Plan {
+    pub machine: MachinePlan,
+    /// One for each channel in use.
+    pub levels: Vec<Finding>,
+    pub warnings: Vec<String>,
+    /// What to tell the user, if no firmware can boot the image. `lacuna doctor` still reports on such an image.
+    pub unbootable: Option<String>,
+}
+
+/// All that a runner needs to build the machine.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct MachinePlan {
+    pub size: MachineSize,
+    pub peripherals: Peripherals,
+    pub devices: Vec<DeviceConfig>,
+    /// `None` without firmware.
+    pub uses_uefi: Option<bool>,
+    /// How long the guest may leave its serial port unused, before the user is told what to try.
+    pub console_patience: Option<Duration>,
+}
+
+impl MachinePlan {
+    /// What the desktop process plays and records.
+    pub fn desktop_sound(&self) -> Option<Streams> {
+        self.devices.iter().find_map(|device| match device {
+            DeviceConfig::Sound { route: SoundRoute::Desktop, streams } => Some(*streams),
+            _ => None,
+        })
+    }
+
+    pub fn needs_desktop_process(&self) -> bool {
+        self.peripherals.has_window || self.desktop_sound().is_some()
+    }
+}
+
+pub fn plan(config: &SessionConfig, host: &HostFacts) -> Result<Plan> {
+    let peripherals = Peripherals::choose(config, host)?;
+    let firmware = choose_firmware(config, host);
+    // Only a system of the user's own can ignore its serial port.
+    let may_stay_silent = config.boot_file().is_some()
+        && !peripherals.has_screen
+        && host.saved.is_none()
+        && !config.role.is_template();
+    let machine = MachinePlan {
+        size: MachineSize::choose(config, host, peripherals.has_screen)?,
+        peripherals,
+        devices: devices(config, host, peripherals),
+        uses_uefi: firmware.clone().unwrap_or_default(),
+        console_patience: may_stay_silent
+            .then(|| Duration::from_secs(if config.emulate { 180 } else { 20 })),
+    };
+    Ok(Plan {
+        machine,
+        levels: levels::assess(&conditions(config, host, peripherals)),
+        warnings: warnings(config, host),
+        unbootable: firmware.err(),
+    })
+}
+
+fn devices(
+    config: &SessionConfig,
+    host: &HostFacts,
+    peripherals: Peripherals,
+) -> Vec<DeviceConfig> {
+    let screen = peripherals.has_screen.then(|| DeviceConfig::Screen {
+        keyboard_layout: host.keyboard_layout.clone(),
+        is_shown: peripherals.has_window,
+    });
+    let route = match host.sound {
+        None => SoundRoute::Absent,
+        Some(Route::Card(_)) => SoundRoute::Module,
+        Some(Route::Desktop { .. }) => SoundRoute::Desktop,
+    };
+    let sound = peripherals.card.map(|streams| DeviceConfig::Sound { route, streams });
+    screen.into_iter().chain(sound).chain(config.devices.iter().cloned()).collect()
+}
+
+/// Returns whether it is UEFI, or `None` if a kernel starts directly.
+fn choose_firmware(config: &SessionConfig, host: &HostFacts) -> Result<Option<bool>, String> {
+    let boot = config.guest().map(|guest| &guest.boot).filter(|boot| boot.kernel.is_none());
+    let Some((boot, image)) = boot.and_then(|boot| Some((boot, boot.image.as_ref()?))) else {
+        return Ok(None);
+    };
+    // Where both can boot, SeaBIOS is the quicker.
+    let uses_uefi = boot.uses_uefi.or(host.drives.bootable.map(|image| !image.boots_with_bios));
+    let shown = image.display();
+    match uses_uefi {
+        Some(_) => Ok(uses_uefi),
+        None if is_named_as_disk_image(image) => Err(format!(
+            "{shown}: the image is not bootable: it has neither boot code nor an EFI loader; attach it to another system with --disk or --cdrom, start it with --kernel, or insist with --firmware bios or uefi"
+        )),
+        None => Err(format!(
+            "{shown} is not bootable; if it is a document, use `lacuna open` in the place of `lacuna run`, and if it is a disk, attach it to another system with --disk"
+        )),
+    }
+}
+
+fn conditions<'a>(
+    config: &SessionConfig,
+    host: &'a HostFacts,
+    peripherals: Peripherals,
+) -> Conditions<'a> {
+    let is_survey = config.role.is_survey();
+    let has_disk = host.drives.count > 0 || config.exec().is_some() || is_survey;
+    Conditions {
+        safeguards: host.safeguards,
+        is_traced: config.trace,
+        disk: has_disk.then(|| host.drives.cached_because.clone()),
+        has_console: peripherals.console != Console::None || config.runs_program(),
+        window: peripherals.has_window.then(|| Window {
+            system: host.window_system.clone(),
+            renderer: host.renderer.clone(),
+        }),
+        // A session uses the clipboard only when the user presses its keys, and `--require` can turn those off.
+        has_clipboard: is_survey,
+        files: host.shares_keep_access_times,
+        sound: host.sound.as_ref(),
+        wire: match config.network.net {
+            Net::None => None,
+            Net::Nat => Some(Wire::Nat),
+            Net::WireGuard(_) => Some(Wire::Tunnel),
+            Net::Bridge(_) => host.bridge.as_ref().map(Wire::Bridge),
+        },
+        hardware: &host.hardware,
+        has_token: config.has_tokens() || is_survey,
+    }
+}
+
+fn warnings(config: &SessionConfig, host: &HostFacts) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if let Some(cause) = &host.module_failure {
+        warnings.push(format!("going on without the kernel modules: {cause}"));
+    }
+    for (image, backing) in &host.drives.backing_files {
+        warnings.push(format!("{image} also reads its backing file {}", backing.display()));
+    }
+    for path in &host.drives.losing_access_time {
+        let path = path.display();
+        warnings.push(format!(
+            "{path} is another user's, so its access time may show that it was used"
+        ));
+    }
+    if config.is_starter_guest() && host.drives.bootable.is_some() && host.saved.is_none() {
+        warnings.push("this is the starter guest, with your drives attached; to boot one, name it without --disk or --cdrom".into());
+    }
+    if config.trace {
+        warnings.push(
+            "--trace prints what the guest does on standard error, so this session is exposed"
+                .into(),
+        );
+    }
+    warnings
+}

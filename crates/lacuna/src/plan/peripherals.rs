@@ -2,15 +2,13 @@
 
 use anyhow::{Result, ensure};
 use lacuna_protocol::Streams;
+use serde::{Deserialize, Serialize};
 
-use crate::cli::checkpoint::Origin;
-use crate::cli::options::{Audio, Display, Input, SessionOptions};
-use crate::host::display::WindowSystem;
-use crate::host::launcher;
-use crate::runner::System;
+use super::HostFacts;
+use crate::config::{Audio, Display, Input, SessionConfig, Workload};
 
 /// Where the serial console goes.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Console {
     None,
     /// Standard input and output.
@@ -19,22 +17,22 @@ pub enum Console {
     Errors,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Peripherals {
     pub has_window: bool,
     pub console: Console,
     pub sound: Option<Streams>,
-    /// What the guest has, which a checkpoint settles even if the session does not use it.
+    /// A checkpoint's guest keeps its screen and its sound card, even if the session does not use them.
     pub has_screen: bool,
     pub card: Option<Streams>,
 }
 
-fn wants_window(options: &SessionOptions, by_default: bool) -> bool {
-    options.display.map_or(by_default, |display| display == Display::Window)
+fn wants_window(config: &SessionConfig, by_default: bool) -> bool {
+    config.display.map_or(by_default, |display| display == Display::Window)
 }
 
-fn wanted_sound(options: &SessionOptions, by_default: bool) -> Option<Streams> {
-    match options.audio {
+fn wanted_sound(config: &SessionConfig, by_default: bool) -> Option<Streams> {
+    match config.audio {
         None => by_default.then_some(Streams::Out),
         Some(Audio::None) => None,
         Some(Audio::Out) => Some(Streams::Out),
@@ -43,20 +41,27 @@ fn wanted_sound(options: &SessionOptions, by_default: bool) -> Option<Streams> {
 }
 
 impl Peripherals {
-    pub fn choose(system: System) -> Result<Self> {
-        let options = system.options();
-        let has_display = options.in_emulated_host || WindowSystem::of_host().is_some();
-        if options.role.is_template() {
-            return Ok(Self::unattended(
-                options,
-                has_display || system.guest().is_some_and(|it| it.desktop),
-            ));
+    /// Of the host's facts, it needs only those of the display and of the saved machine.
+    pub fn choose(config: &SessionConfig, host: &HostFacts) -> Result<Self> {
+        let has_display = host.window_system.is_some();
+        if config.role.is_survey() {
+            let sound = Some(Streams::Out);
+            return Ok(Self {
+                has_window: true,
+                console: Console::Streams,
+                sound,
+                has_screen: false,
+                card: sound,
+            });
         }
-        let saved = options.origin.as_ref().map(Origin::facts);
+        if config.role.is_template() {
+            return Ok(Self::unattended(config, has_display || config.is_desktop_guest()));
+        }
+        let saved = host.saved.as_ref();
         let may_have_window = saved.is_none_or(|facts| facts.keyboard.is_some());
-        let has_window = wants_window(options, has_display && may_have_window);
+        let has_window = wants_window(config, has_display && may_have_window);
         ensure!(
-            may_have_window || !has_window && system.document().is_none(),
+            may_have_window || !has_window && config.document().is_none(),
             "the checkpoint's guest has no screen; create it with --display window"
         );
         ensure!(
@@ -64,19 +69,19 @@ impl Peripherals {
             "--display window needs a desktop, and neither WAYLAND_DISPLAY nor DISPLAY is set; use --display none"
         );
         ensure!(
-            has_window || options.hardware.input != Some(Input::Window),
+            has_window || config.hardware.input != Some(Input::Window),
             "--input window needs --display window"
         );
         ensure!(
-            has_window || system.document().is_none(),
-            "`lacuna open` needs a desktop, and a window on it"
+            has_window || config.document().is_none(),
+            "`lacuna open` needs a desktop to show its window on: WAYLAND_DISPLAY or DISPLAY must be set, and --display cannot be none"
         );
         ensure!(
-            has_window || !launcher::is_in_window(),
+            has_window || !host.is_from_launcher,
             "with --display none the session needs a terminal; run it in one"
         );
         let sound = wanted_sound(
-            options,
+            config,
             has_window && saved.is_none_or(|it| it.sound == Some(Streams::Out)),
         );
         let card = saved.map_or(sound, |facts| facts.sound);
@@ -84,10 +89,10 @@ impl Peripherals {
             sound.is_none() || sound == card,
             "the checkpoint's guest has another sound card; create it with the same --audio"
         );
-        let console = match system {
-            _ if options.role.is_child() => Console::None,
-            System::Guest(_) if options.console || !has_window => Console::Streams,
-            System::Host(_) if options.console => Console::Errors,
+        let console = match config.workload {
+            _ if config.role.is_child() => Console::None,
+            Workload::Guest(_) if config.console || !has_window => Console::Streams,
+            Workload::Exec(_) if config.console => Console::Errors,
             _ => Console::None,
         };
         Ok(Self {
@@ -100,15 +105,15 @@ impl Peripherals {
     }
 
     /// A machine that boots to be saved has the devices that its sessions will use.
-    fn unattended(options: &SessionOptions, has_display: bool) -> Self {
-        let has_screen = wants_window(options, has_display);
-        let console = if options.console { Console::Errors } else { Console::None };
+    fn unattended(config: &SessionConfig, has_display: bool) -> Self {
+        let has_screen = wants_window(config, has_display);
+        let console = if config.console { Console::Errors } else { Console::None };
         Self {
             has_window: false,
             console,
             sound: None,
             has_screen,
-            card: wanted_sound(options, has_screen),
+            card: wanted_sound(config, has_screen),
         }
     }
 

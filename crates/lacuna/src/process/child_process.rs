@@ -1,15 +1,16 @@
 //! A process that the warden starts, outlives, and wipes after.
 
 use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use lacuna_base::wait::{PollFlags, until_ready};
 use lacuna_erase::module::EndedBy;
 use lacuna_erase::{PinHolder, PrivateMemory};
 use lacuna_protocol::{Descriptor, Link, Memory, Pinning, ProcessEvent, Provider};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::retry_on_intr;
+use nix::sys::signal::Signal;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde::Serialize;
 
@@ -48,20 +49,21 @@ impl<Message: Serialize> ChildProcess<Message> {
 
     /// The same for a new memfd.
     pub fn give_memfd(&mut self, protection: Option<&Protection>) -> Result<Memory> {
-        if let Some(cgroup) = protection.and_then(|protection| protection.cgroup) {
+        let stock = protection.and_then(Protection::stock);
+        if let Some(cgroup) = stock.and_then(|stock| stock.cgroup) {
             cgroup
                 .add(self.process.id())
                 .context("cannot move a process into the session's cgroup")?;
         }
         let memory = PrivateMemory::create().context("cannot create the session's memory")?;
-        let device = protection.and_then(|protection| protection.udmabuf.as_ref());
+        let device = stock.and_then(|stock| stock.udmabuf.as_ref());
         let device = device.map(OwnedFd::try_clone).transpose()?;
         let (pins, pinner) = device.map(PinHolder::start).transpose()?.unzip();
         let pinning = pinner.map(|pinner| Pinning {
             device: Descriptor::new(pinner.device),
             holder: Descriptor::new(pinner.holder),
         });
-        let secret_memory = protection.is_some_and(|protection| protection.secret.is_some());
+        let secret_memory = stock.is_some_and(|stock| stock.secret.is_some());
         self.give(memory, Provider::Memfd { pinning, secret_memory }, pins)
     }
 
@@ -78,10 +80,10 @@ impl<Message: Serialize> ChildProcess<Message> {
 
     pub fn finish(&mut self) -> Result<(ExitStatus, EndedBy)> {
         self.link.close();
-        let grace = Timespec::try_from(GRACE)?;
-        let waited =
-            retry_on_intr(|| poll(&mut [PollFd::new(&self.exited, PollFlags::IN)], Some(&grace)));
-        if waited != Ok(1) {
+        if !matches!(
+            until_ready(&self.exited, PollFlags::IN, Some(Instant::now() + GRACE)),
+            Ok(true)
+        ) {
             let _ = self.process.kill();
         }
         let status = self.process.wait();
@@ -95,5 +97,12 @@ impl<Message: Serialize> ChildProcess<Message> {
 impl<Message: Serialize> Drop for ChildProcess<Message> {
     fn drop(&mut self) {
         let _ = self.finish();
+    }
+}
+
+pub fn describe_death(who: &str, status: ExitStatus) -> String {
+    match status.signal().map(Signal::try_from) {
+        Some(Ok(signal)) => format!("{who} was killed by {signal}"),
+        _ => format!("{who} ended unexpectedly"),
     }
 }

@@ -21,9 +21,9 @@ impl MessageBoxWindow {
         Self::start(&DesktopCommand::AskPassphrase(message_box, Descriptor::new(pipe)))
     }
 
-    fn start(order: &DesktopCommand) -> Result<Self> {
-        let child = crate::session::desktop::start()?;
-        child.link.send(order)?;
+    fn start(command: &DesktopCommand) -> Result<Self> {
+        let child = super::desktop::start()?;
+        child.link.send(command)?;
         Ok(Self(child))
     }
 

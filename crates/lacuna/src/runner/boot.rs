@@ -1,61 +1,69 @@
-//! Chooses and opens what starts the guest.
+//! Opens what starts the guest: firmware, or a kernel.
 
-use std::path::PathBuf;
+use std::path::Path;
 
-use anyhow::{Result, bail};
-use lacuna_protocol::{Boot, Descriptor, ImageFacts};
+use anyhow::Result;
+use lacuna_protocol::guest::DriverGroup;
+use lacuna_protocol::{Boot, Descriptor};
 
-use crate::cli::options::{Firmware, Guest, RunOptions};
+use super::guests;
+use crate::config::{BootConfig, BuiltinGuest, Net, SessionConfig};
+use crate::host::exec::kernel::Kernel;
 use crate::host::firmware;
 use crate::host::image::open_file;
-use crate::plan::peripherals::Peripherals;
+use crate::plan::{MachinePlan, Peripherals};
 
-fn open(path: impl Into<PathBuf>) -> Result<Descriptor> {
-    Ok(Descriptor::new(open_file(&path.into())?.0))
+/// A guest that is restored still needs its files, for a reboot. `exec` never reboots.
+pub fn open(config: &SessionConfig, plan: &MachinePlan, is_restored: bool) -> Result<Boot> {
+    match (config.guest(), plan.uses_uefi) {
+        (None, _) if is_restored => Ok(Boot::Never),
+        (None, _) => exec_kernel(config, plan.peripherals),
+        (Some(guest), None) => kernel(&guest.boot, plan.peripherals.linux_console()),
+        (Some(_), Some(true)) => {
+            let [variables, code] = firmware::uefi()?;
+            Ok(Boot::Uefi([file(variables)?, file(code)?]))
+        }
+        (Some(_), Some(false)) => {
+            let video =
+                plan.peripherals.has_screen.then(|| file(firmware::bios_video()?)).transpose()?;
+            Ok(Boot::Bios { firmware: file(firmware::bios()?)?, video })
+        }
+    }
 }
 
-pub fn files(
-    options: &RunOptions,
-    peripherals: Peripherals,
-    bootable: Option<ImageFacts>,
-) -> Result<Boot> {
-    if let Some(kernel) = &options.kernel {
-        let cmdline = options.cmdline.clone().unwrap_or_else(|| peripherals.linux_console().into());
+fn file(path: impl AsRef<Path>) -> Result<Descriptor> {
+    Ok(Descriptor::new(open_file(path.as_ref())?.0))
+}
+
+/// The user's own, or the starter guest's.
+fn kernel(boot: &BootConfig, console: &str) -> Result<Boot> {
+    if let Some(kernel) = &boot.kernel {
         return Ok(Boot::Kernel {
-            kernel: open(kernel)?,
-            initrd: options.initrd.as_ref().map(open).transpose()?,
-            cmdline,
+            kernel: file(kernel)?,
+            initrd: boot.initrd.as_ref().map(file).transpose()?,
+            cmdline: boot.cmdline.as_deref().unwrap_or(console).into(),
         });
     }
-    let Some(path) = &options.image.path else {
-        let guest = Guest::Minimal.get()?;
+    let folder = guests::get(BuiltinGuest::Minimal)?;
+    let added = boot.cmdline.as_deref().unwrap_or_default();
+    Ok(Boot::Kernel {
+        kernel: file(folder.join("kernel"))?,
+        initrd: Some(file(folder.join("initrd"))?),
         // The ciphers' self-tests take a tenth of its boot.
-        let cmdline = format!(
-            "{} quiet cryptomgr.notests {}",
-            peripherals.linux_console(),
-            options.cmdline.as_deref().unwrap_or_default()
-        );
-        return Ok(Boot::Kernel {
-            kernel: open(guest.join("kernel"))?,
-            initrd: Some(open(guest.join("initrd"))?),
-            cmdline,
-        });
-    };
-    let uses_bios = match (options.firmware, bootable) {
-        (Firmware::Bios, _) => true,
-        (Firmware::Uefi, _) => false,
-        // Where both can boot, SeaBIOS is the quicker.
-        (Firmware::Auto, Some(image)) => image.boots_with_bios,
-        (Firmware::Auto, None) => bail!(
-            "{}: the image is not bootable: it has neither boot code nor an EFI loader; attach it to another system with --disk or --cdrom, start it with --kernel, or insist with --firmware bios or uefi",
-            path.display()
-        ),
-    };
-    Ok(if uses_bios {
-        let video = peripherals.has_screen.then(|| open(firmware::bios_video()?)).transpose()?;
-        Boot::Bios { firmware: open(firmware::bios()?)?, video }
-    } else {
-        let [variables, code] = firmware::uefi()?;
-        Boot::Uefi([open(variables)?, open(code)?])
+        cmdline: format!("{console} quiet cryptomgr.notests {added}"),
     })
+}
+
+fn exec_kernel(config: &SessionConfig, peripherals: Peripherals) -> Result<Boot> {
+    let is_template = config.role.is_template();
+    let wanted = [
+        (DriverGroup::Base, true),
+        (DriverGroup::Disk, true),
+        (DriverGroup::Network, is_template || config.network.net != Net::None),
+        (DriverGroup::Sound, peripherals.card.is_some()),
+        (DriverGroup::Display, peripherals.has_screen),
+    ];
+    let drivers =
+        wanted.into_iter().filter_map(|(drivers, is_wanted)| is_wanted.then_some(drivers));
+    Kernel::choose()?.boot(drivers, is_template)
 }

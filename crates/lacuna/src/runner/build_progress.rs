@@ -6,14 +6,14 @@ use std::process::Command;
 
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
+use lacuna_base::wait::Sources;
 use lacuna_protocol::MessageBox;
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::cli::options::Guest;
-use crate::session::warden::MessageBoxWindow;
+use crate::config::BuiltinGuest;
+use crate::process::MessageBoxWindow;
 use crate::ui::message::harmless;
-use crate::ui::queue::{Declined, pin, shortened};
+use crate::ui::queue::{Declined, push, shortened};
 
 const SHOWN_LINES: usize = 7;
 
@@ -39,14 +39,15 @@ fn message_box(said: &[u8]) -> MessageBox {
 fn follow(mut pipe: io::PipeReader) -> Result<Vec<u8>> {
     let (mut said, mut piece, mut window) = (Vec::new(), [0; 4096], None::<MessageBoxWindow>);
     loop {
-        if let Some(window) = &window {
-            let mut polled =
-                [PollFd::new(&pipe, PollFlags::IN), PollFd::new(window, PollFlags::IN)];
-            rustix::io::retry_on_intr(|| poll(&mut polled, None))?;
-            if !polled[1].revents().is_empty() {
-                window.choice()?;
-                bail!(Declined);
-            }
+        if let Some(window) = &window
+            && Sources::new()
+                .readable("build", &pipe)
+                .readable("window", window)
+                .wait(None)?
+                .has("window")
+        {
+            window.choice()?;
+            bail!(Declined);
         }
         let count @ 1.. = pipe.read(&mut piece)? else { return Ok(said) };
         said.extend(&piece[..count]);
@@ -57,7 +58,7 @@ fn follow(mut pipe: io::PipeReader) -> Result<Vec<u8>> {
     }
 }
 
-pub fn build_with_progress(guest: Guest) -> Result<()> {
+pub fn build_with_progress(guest: BuiltinGuest) -> Result<()> {
     let (pipe, errors) = io::pipe()?;
     let mut build = Command::new(std::env::current_exe()?)
         .args(["image", "build"])
@@ -69,7 +70,7 @@ pub fn build_with_progress(guest: Guest) -> Result<()> {
         follow(pipe).inspect_err(|_| _ = kill_process_group(Pid::from_child(&build), Signal::TERM));
     let (status, said) = (build.wait()?, said?);
     if !status.success() {
-        lines(&said).iter().for_each(|line| pin(line));
+        lines(&said).iter().for_each(|line| push(line));
     }
     ensure!(status.success(), "nothing was started");
     Ok(())

@@ -1,63 +1,45 @@
-//! Settles what a command starts: an image that boots, or a checkpoint.
+//! Settles what a session starts from: an image that boots, or a checkpoint.
 
-use anyhow::{Result, ensure};
+use std::path::PathBuf;
+
+use anyhow::Result;
 use lacuna_images::recipe::DESKTOP_IMAGE;
 
-use super::{System, run};
-use crate::cli::checkpoint::{Origin, Store};
-use crate::cli::options::{ExecOptions, Guest, RunOptions};
+use super::guests;
+use super::origin::Origin;
+use super::probe::first_facts;
+use crate::config::{BuiltinGuest, SessionConfig, Start, Workload};
 use crate::host::image::open_file;
-use crate::host::{exec, kvm};
-use crate::plan::peripherals::Peripherals;
-use crate::ui::message::say;
+use crate::host::kvm;
+use crate::host::store::Store;
+use crate::plan::Peripherals;
 
-/// As from a shell.
-const NOT_FOUND: u8 = 127;
-
-/// Any command but `lacuna exec`.
-pub fn guest(mut options: RunOptions) -> Result<u8> {
-    let mut origin = match options.session.origin.take() {
-        None => Origin::named(System::Guest(&options))?,
-        frozen => frozen,
-    };
-    if options.desktop && origin.is_none() {
-        origin = choose_desktop(&mut options)?;
+/// Returns the checkpoint to start from, if any, and the configuration with what that checkpoint or the desktop
+/// guest settles.
+pub fn choose_origin(mut config: SessionConfig) -> Result<(SessionConfig, Option<Origin>)> {
+    let mut origin = None;
+    if let Start::From(name) = &config.start {
+        origin = Some(Origin::named(name, &config)?);
+    } else if config.is_desktop_guest() || config.exec().is_some() {
+        let peripherals = Peripherals::choose(&config, &first_facts(None))?;
+        let image = config.is_desktop_guest().then(|| desktop_image(&config)).transpose()?;
+        if config.start == Start::Quickest && !config.role.is_public() {
+            origin = Origin::current(&config, peripherals);
+        }
+        if let Workload::Guest(guest) = &mut config.workload {
+            guest.boot.image = image;
+        }
     }
-    origin.iter().for_each(|origin| origin.facts().shape(&mut options));
-    options.session.origin = origin;
-    run(System::Guest(&options))
+    Ok(match origin {
+        Some(origin) => (origin.facts().apply(config), Some(origin)),
+        None => (config, None),
+    })
 }
 
-fn choose_desktop(options: &mut RunOptions) -> Result<Option<Origin>> {
-    ensure!(
-        options.image.path.is_none() && options.kernel.is_none(),
-        "--desktop is an image itself, and cannot go with another, or with --kernel"
-    );
+fn desktop_image(config: &SessionConfig) -> Result<PathBuf> {
     // The first build takes minutes, so what is sure to fail does so before it.
-    Peripherals::choose(System::Guest(options))?;
-    options.document.as_deref().map(open_file).transpose()?;
-    if options.session.emulate { lacuna_emulator::check_qemu() } else { kvm::open().map(drop) }?;
-    let image = Guest::Desktop.get()?.join(DESKTOP_IMAGE);
-    let origin = Origin::current(System::Guest(options))?;
-    let is_public = options.session.role.is_public();
-    options.image.path =
-        Some(if is_public { Store::of_user()?.keep_image(&image)? } else { image });
-    Ok(origin)
-}
-
-/// `lacuna exec`.
-pub fn program(mut options: ExecOptions) -> Result<u8> {
-    if let Some(name) =
-        exec::missing_program(&options).filter(|_| !options.session.in_emulated_host)
-    {
-        say(&format!("{}: command not found", name.display()));
-        return Ok(NOT_FOUND);
-    }
-    let origin = match Origin::named(System::Host(&options))? {
-        None => Origin::current(System::Host(&options))?,
-        named => named,
-    };
-    origin.iter().for_each(|origin| origin.facts().shape_session(&mut options.session));
-    options.session.origin = origin;
-    run(System::Host(&options))
+    config.document().map(|path| open_file(path)).transpose()?;
+    if config.emulate { lacuna_emulator::check_qemu() } else { kvm::open().map(drop) }?;
+    let image = guests::get(BuiltinGuest::Desktop)?.join(DESKTOP_IMAGE);
+    if config.role.is_public() { Store::of_user()?.keep_image(&image) } else { Ok(image) }
 }

@@ -9,7 +9,9 @@ use anyhow::{Context, Result, ensure};
 use lacuna_files::review::{SaveRules, resolve};
 use lacuna_protocol::guest::{ExecScope, MAX_PATH};
 
-use super::System;
+use crate::config::SessionConfig;
+use crate::host::share::kept_from_session;
+use crate::host::working_folder;
 
 /// Of a command with more arguments, only the first count as names of files.
 const MAX_NAMED: usize = 1000;
@@ -25,7 +27,7 @@ fn paths_in(argument: &OsStr) -> impl Iterator<Item = &Path> {
 }
 
 fn scope(arguments: &[OsString], saved: &[PathBuf]) -> Result<ExecScope> {
-    let working = std::env::current_dir().context("the current folder is gone")?;
+    let working = working_folder()?;
     let home = std::env::var_os("HOME").map(PathBuf::from).filter(|it| it.is_absolute());
     let home = home.and_then(|it| resolve(&it).ok()).unwrap_or(working.clone());
     let mut scope = ExecScope {
@@ -41,11 +43,11 @@ fn scope(arguments: &[OsString], saved: &[PathBuf]) -> Result<ExecScope> {
 }
 
 /// Where a file goes that the host has no original of.
-fn folder(system: System, has_window: bool) -> PathBuf {
+fn folder(config: &SessionConfig, has_window: bool) -> PathBuf {
     let (home, working) = (std::env::home_dir(), std::env::current_dir().ok());
-    let first = match system.document() {
+    let first = match config.document() {
         Some(file) => std::path::absolute(file).ok().and_then(|it| Some(it.parent()?.into())),
-        None => working.clone().filter(|_| system.host().is_some() || !has_window),
+        None => working.clone().filter(|_| config.exec().is_some() || !has_window),
     };
     let folders = [first, home.as_ref().map(|home| home.join("Downloads")), home, working];
     folders
@@ -56,13 +58,13 @@ fn folder(system: System, has_window: bool) -> PathBuf {
         .unwrap_or("/".into())
 }
 
-pub fn rules(system: System, has_window: bool) -> Result<SaveRules> {
-    let hidden: Vec<_> = system.hidden().iter().filter_map(|it| it.canonicalize().ok()).collect();
+pub fn rules(config: &SessionConfig, has_window: bool) -> Result<SaveRules> {
+    let hidden: Vec<_> =
+        kept_from_session(config).iter().filter_map(|it| it.canonicalize().ok()).collect();
     let mut saved = Vec::new();
-    for path in system.saved() {
+    for path in &config.save {
         let real = resolve(path).with_context(|| format!("--save {}", path.display()))?;
-        let is_imported = system
-            .options()
+        let is_imported = config
             .import
             .iter()
             .filter_map(|it| it.canonicalize().ok())
@@ -76,13 +78,13 @@ pub fn rules(system: System, has_window: bool) -> Result<SaveRules> {
     }
     let as_names = |paths: Vec<PathBuf>| paths.into_iter().map(Into::into).collect();
     Ok(SaveRules {
-        scope: system
-            .host()
-            .map(|host| scope(host.program.get(1..).unwrap_or_default(), &saved))
+        scope: config
+            .exec()
+            .map(|exec| scope(exec.program.get(1..).unwrap_or_default(), &saved))
             .transpose()?,
         hidden: as_names(hidden),
         saved_unasked: as_names(saved),
-        folder: folder(system, has_window).into(),
+        folder: folder(config, has_window).into(),
         started: UNIX_EPOCH.elapsed()?,
     })
 }

@@ -3,15 +3,14 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use lacuna_protocol::saving::Layer;
 use lacuna_protocol::{Descriptor, Drive, ImageFacts, MAX_DRIVES};
 
-use crate::cli::options::RunOptions;
-use crate::config::size::Size;
+use super::origin::{Layers, Origin};
+use crate::config::{SessionConfig, Size};
 use crate::host::image::{Chain, Stamp};
 use crate::host::scratch::Scratch;
-use crate::session::warden::Warden;
-use crate::ui::message::say;
+use crate::plan::DriveFacts;
+use crate::process::MonitorProcess;
 
 const LARGEST_DISK: Size = Size { mib: 64 << 20 };
 
@@ -25,7 +24,9 @@ struct Medium {
 #[derive(Default)]
 pub struct Drives {
     media: Vec<Medium>,
-    pub chains: Vec<Chain>,
+    chains: Vec<Chain>,
+    /// What a checkpoint or a primary has written to the disks.
+    layers: Layers,
 }
 
 fn boots(image: &ImageFacts) -> bool {
@@ -33,42 +34,53 @@ fn boots(image: &ImageFacts) -> bool {
 }
 
 impl Drives {
-    pub fn open(options: &RunOptions, warden: &Warden) -> Result<Self> {
-        let (mut drives, named) = (Self::default(), &options.drives);
-        let image = options.image.path.iter().map(|path| (path, None));
-        let cdroms = named.cdrom.iter().map(|path| (path, Some(false)));
-        for (path, is_disk) in
-            image.chain(cdroms).chain(named.disk.iter().map(|it| (it, Some(true))))
-        {
-            let (chain, facts) = warden.open_image(path, &options.image.allow_backing)?;
+    /// Has the monitor check each image.
+    pub fn open(config: &SessionConfig, monitor: &MonitorProcess) -> Result<Self> {
+        let mut drives = Self::default();
+        let Some(boot) = config.guest().map(|guest| &guest.boot) else { return Ok(drives) };
+        let image = boot.image.iter().map(|path| (path, None));
+        let cdroms = boot.drives.cdrom.iter().map(|path| (path, Some(false)));
+        let disks = boot.drives.disk.iter().map(|path| (path, Some(true)));
+        for (path, is_disk) in image.chain(cdroms).chain(disks) {
+            let (chain, facts) = monitor.open_image(path, &boot.allow_backing)?;
             let is_disk = is_disk.unwrap_or(!facts.optical);
             ensure!(
                 drives.media.iter().filter(|it| it.is_disk == is_disk).count() < MAX_DRIVES,
                 "a session takes at most {MAX_DRIVES} disks and {MAX_DRIVES} CD-ROMs, the image included"
             );
-            for backing in chain.backing_files().filter(|_| !options.session.in_emulated_host) {
-                say(&format!(
-                    "{} also reads its backing file {}",
-                    path.display(),
-                    backing.display()
-                ));
-            }
+            ensure!(
+                !(chain.has_block_device() && (config.role.is_public() || config.emulate)),
+                "a primary, a checkpoint and --emulate cannot use a block device; copy it to a file"
+            );
             drives.chains.push(chain);
             drives.media.push(Medium { image: Some(facts), is_disk, size: facts.size });
         }
-        named.disk_size.map(|size| drives.grow(size)).transpose()?;
-        named.cloud_init.as_ref().map(|path| warden.open_seed(path)).transpose()?;
-        let uses_starter = options.image.path.is_none() && options.kernel.is_none();
-        if uses_starter
-            && drives.bootable().is_some()
-            && !options.session.in_emulated_host
-            && options.session.origin.is_none()
-        {
-            say(
-                "this is the starter guest, with your drives attached; to boot one, name it without --disk or --cdrom",
-            );
-        }
+        boot.drives.disk_size.map(|size| drives.grow(size)).transpose()?;
+        boot.drives.cloud_init.as_ref().map(|path| monitor.open_seed(path)).transpose()?;
         Ok(drives)
+    }
+
+    pub fn add_layers(&mut self, origin: &Origin) -> Result<()> {
+        self.layers = origin.layers(&self.stamps())?;
+        Ok(())
+    }
+
+    pub fn facts(&self) -> DriveFacts {
+        let chains = || self.chains.iter();
+        DriveFacts {
+            count: self.media.len(),
+            bootable: self.media.iter().filter_map(|it| it.image).find(boots),
+            cached_because: chains()
+                .find_map(Chain::cached_because)
+                .or(self.layers.cached_because.clone()),
+            backing_files: chains()
+                .flat_map(|chain| chain.backing_files().map(|file| (chain.name(0), file.into())))
+                .collect(),
+            losing_access_time: chains()
+                .flat_map(Chain::losing_access_time)
+                .map(Into::into)
+                .collect(),
+        }
     }
 
     /// An empty disk comes first, so that a system that is installed on it starts after a reboot.
@@ -91,13 +103,9 @@ impl Drives {
         Ok(())
     }
 
-    /// The monitor has opened it.
+    /// For an image that the monitor has opened already.
     pub fn add_disk(&mut self, image: ImageFacts) {
         self.media.push(Medium { image: Some(image), is_disk: true, size: image.size });
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.media.is_empty()
     }
 
     pub fn disks(&self) -> u64 {
@@ -108,24 +116,15 @@ impl Drives {
         self.chains.iter().flat_map(Chain::stamps).collect()
     }
 
-    pub fn has_block_device(&self) -> bool {
-        self.chains.iter().any(Chain::has_block_device)
-    }
-
-    pub fn bootable(&self) -> Option<ImageFacts> {
-        self.media.iter().filter_map(|it| it.image).find(boots)
-    }
-
     /// Each disk gets a scratch file, and an equal share of the limits.
-    pub fn order(
-        &self,
+    pub fn for_monitor(
+        &mut self,
         mut first: Option<Scratch>,
         folder: Option<&Path>,
         maps: Size,
-        layers: Vec<Vec<Layer>>,
     ) -> Result<Vec<Drive>> {
-        let mut layers = layers.into_iter();
-        let order = |medium: &Medium| {
+        let mut layers = std::mem::take(&mut self.layers.of_disks).into_iter();
+        let describe = |medium: &Medium| {
             if !medium.is_disk {
                 return Ok(Drive::Cdrom);
             }
@@ -139,6 +138,6 @@ impl Drives {
             let (has_image, layers) = (medium.image.is_some(), layers.next().unwrap_or_default());
             Ok(Drive::Disk { has_image, size: medium.size, layers, scratch })
         };
-        self.media.iter().map(order).collect()
+        self.media.iter().map(describe).collect()
     }
 }

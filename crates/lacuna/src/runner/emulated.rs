@@ -1,206 +1,214 @@
-//! `--emulate`: runs this same command in the emulated host, and relays its standard streams. Nothing
-//! here parses what the guest sends: a monitor on the real host does, in its sandbox.
+//! The runner for `--emulate`, which has two halves. The outer one, on the real host, has a monitor with the back
+//! ends and no machine. The inner one, in the emulated host, has the machine, whose devices lead to relays.
 
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
-use std::os::fd::OwnedFd;
-use std::sync::Arc;
-use std::sync::mpsc::{Receiver, channel};
-use std::thread;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 
-use anyhow::{Context, Result};
-use lacuna_base::text::awaits_space;
-use lacuna_emulator::{Config, Drive, EmulatedHost, Event, Task};
-use lacuna_images::{format_ext4, recipe};
-use lacuna_protocol::saving::RequestWithReply;
-use lacuna_protocol::{Descriptor, Link};
+use anyhow::Result;
+use lacuna_base::frame;
+use lacuna_emulator::agent::{open_port, open_port_as_it_is};
+use lacuna_files::review::SaveRules;
+use lacuna_protocol::network::NetworkConfig;
+use lacuna_protocol::{Agent, Backends, Descriptor, MonitorCommand};
 use rustix::fs::{OFlags, fcntl_setfl};
-use tempfile::NamedTempFile;
+use serde::{Deserialize, Serialize};
 
-use super::emulated_saving;
-use crate::cli::checkpoint::Store;
-use crate::cli::options::{SessionOptions, with_flags};
-use crate::host::folders;
-use crate::host::keyboard::Layout;
-use crate::host::scratch::Scratch;
-use crate::plan::peripherals::{Console, Peripherals};
+use super::emulator::{ConsolePipes, Emulator};
+use super::machine::{Connections, MachineBuilder};
+use super::origin::Origin;
+use super::prepared::{Prepared, create_scratch};
+use super::probe::Resources;
+use super::ready::ReadySession;
+use super::{boot, console, emulated_saving, guests};
+use crate::config::{BuiltinGuest, Net, SessionConfig};
+use crate::host::capacity::Capacity;
+use crate::plan::MachinePlan;
+use crate::session::guest_tasks::GuestTasks;
 use crate::session::registry::Details;
-use crate::ui::message::say;
 
-/// For the emulated host's own kernel and page cache.
-const HOST_MEMORY_MIB: u64 = 512;
-const SMALLEST_SCRATCH: u64 = 64 << 30;
-const LARGEST_SCRATCH: u64 = 1 << 40;
-pub const AGENT_PORT: &str = "agent";
-pub const FILES_PORT: &str = "files";
-pub const NETWORK_PORT: &str = "network";
+const AGENT_PORT: &str = "agent";
+const FILES_PORT: &str = "files";
+const NETWORK_PORT: &str = "network";
+/// Linux allows a command 6 MiB of arguments.
+const MAX_INNER_SESSION: usize = 8 << 20;
 
 /// One for the desktop process, and one for each that may replace it.
-pub fn desktop_ports() -> impl Iterator<Item = String> {
-    (0..8).map(|index| format!("desktop{index}"))
+fn desktop_ports(plan: &MachinePlan) -> impl Iterator<Item = String> {
+    let count = if plan.needs_desktop_process() { 8 } else { 0 };
+    (0..count).map(|index| format!("desktop{index}"))
 }
 
-pub struct Emulated {
-    config: Config,
-    task: Task,
-    console: Console,
-    /// The monitor's end of the socket through which a public machine is saved.
-    saver: Option<Link<(), RequestWithReply>>,
-    /// Of a frozen primary, in the store.
-    copy: Option<NamedTempFile>,
-}
-
-/// This process's ends of the guest's console.
-pub struct ConsolePipes {
-    typed: PipeReader,
-    printed: PipeWriter,
-}
-
-pub struct Running {
-    outcome: Receiver<Result<u8>>,
-    _copy: Option<NamedTempFile>,
-}
-
-impl ConsolePipes {
-    /// Also returns the monitor's ends: to the console, and from it.
-    pub fn new() -> io::Result<(Self, [Descriptor; 2])> {
-        let ((typed, to_console), (from_console, printed)) = (io::pipe()?, io::pipe()?);
-        let theirs = [OwnedFd::from(to_console), from_console.into()];
-        theirs.iter().try_for_each(|end| fcntl_setfl(end, OFlags::NONBLOCK))?;
-        Ok((Self { typed, printed }, theirs.map(Descriptor::new)))
-    }
-}
-
-impl Emulated {
-    /// Each of the ports has its name in the emulated host.
-    pub fn prepare(
-        (details, options): (&Details, &SessionOptions),
-        peripherals: Peripherals,
-        (saver, scratch): (Option<Descriptor>, Option<Scratch>),
-        ports: Vec<(String, OwnedFd)>,
-    ) -> Result<Self> {
-        let mut config = host_config(details, scratch)?;
-        if options.origin.is_some() {
-            config.state = Some(Store::of_user()?.make()?.into());
-        }
-        let (copy, saved_as) = match options.origin.as_ref().map(|it| (it.file(), &it.stored_as)) {
-            Some((file, None)) => Some(emulated_saving::store_copy(file)?).unzip(),
-            stored => (None, stored.and_then(|(_, name)| name.clone())),
-        };
-        let task = inner_command(details, options, peripherals, saved_as)?;
-        let saver = saver.map(Descriptor::into_file).transpose()?.map(|it| Link::new(it.into()));
-        config.streams = ports;
-        Ok(Self { config, task, console: peripherals.console, saver, copy })
-    }
-
-    /// Its threads may wait on the emulator for ever. They end with the process, and the emulator with them:
-    /// there is nothing to wipe.
-    pub fn start(self, ConsolePipes { typed, printed }: ConsolePipes) -> Running {
-        let (Self { config, task, console, saver, copy }, (outcomes, outcome)) = (self, channel());
-        thread::spawn(move || {
-            let host = start_host(config, saver);
-            let _ended =
-                outcomes.send(host.and_then(|it| relay(&it, task, typed, (console, &printed))));
-        });
-        Running { outcome, _copy: copy }
-    }
-}
-
-impl Running {
-    /// It has one once the console's output has ended.
-    pub fn status(&self) -> Result<u8> {
-        self.outcome.try_recv().context("the monitor ended before the emulated host")?
-    }
-}
-
-fn host_config(details: &Details, scratch: Option<Scratch>) -> Result<Config> {
-    let memory_mib = details.memory_mib + details.memory_mib / 16 + HOST_MEMORY_MIB;
-    let mut config = Config { agent: std::env::current_exe()?, memory_mib, ..Config::default() };
-    if let Some(scratch) = scratch {
-        // It is sparse, and larger than the room, so that it can use the space that the user frees later.
-        let size = scratch.room()?.clamp(SMALLEST_SCRATCH, LARGEST_SCRATCH).min(scratch.capacity);
-        format_ext4(&scratch.file, size, 4096)?;
-        let Scratch { file, place, .. } = scratch;
-        config.drives.push(Drive { file, sector_size: 512 });
-        config.on_full_disk = Some(Box::new(move || say(&awaits_space(&place))));
-    }
-    Ok(config)
-}
-
-fn inner_command(
-    details: &Details,
-    options: &SessionOptions,
-    peripherals: Peripherals,
+/// What the outer half sends the inner one, which decides nothing again.
+#[derive(Serialize, Deserialize)]
+pub struct InnerSession {
+    config: SessionConfig,
+    plan: MachinePlan,
+    /// The file in the store to start from.
     saved_as: Option<String>,
-) -> Result<Task> {
-    // The defaults were worked out for the real host. The user's own flags follow, and agree with them.
-    let has_window = peripherals.has_window || peripherals.has_screen && options.role.is_template();
-    let display = if has_window { "window" } else { "none" };
-    let settled = format!(
-        "--in-emulated-host --memory={} --cpus={} --display={display}",
-        details.memory_mib, details.cpus
-    );
-    let saved_as = saved_as.map(|file| format!("--saved-as={file}"));
-    let arguments =
-        with_flags(&options.arguments, settled.split(' ').map(Into::into).chain(saved_as));
-    let cache = recipe::cache_folder()?.with_file_name("");
-    let mut environment = vec![("XDG_CACHE_HOME".into(), cache.into())];
-    environment.extend(folders::data().map(|folder| ("XDG_DATA_HOME".into(), folder.into())));
-    if peripherals.has_screen {
-        environment
-            .extend(Layout::of_host().variables().map(|(name, value)| (name.into(), value.into())));
+}
+
+/// The outer half.
+pub fn prepare(mut prepared: Prepared) -> Result<ReadySession> {
+    let (config, plan) = (prepared.config, &prepared.plan.machine);
+    // The emulated host opens the files again, but cannot build a guest, and is slow to fail.
+    lacuna_emulator::check_qemu()?;
+    boot::open(config, plan, prepared.resources.origin.is_some())?;
+    config.exec().map(|_| guests::get(BuiltinGuest::Minimal)).transpose()?;
+    guests::get(BuiltinGuest::EmulatedHost)?;
+
+    let mut ports: Vec<(String, OwnedFd)> = Vec::new();
+    let mut add_port = |name: &str| {
+        let (ours, theirs) = UnixStream::pair()?;
+        ports.push((name.into(), theirs.into()));
+        io::Result::Ok(ours)
+    };
+    let mut for_desktop =
+        desktop_ports(plan).map(|name| add_port(&name)).collect::<io::Result<Vec<_>>>()?;
+    for_desktop.reverse();
+    let (desktop, _) = prepared.open_desktop(Some(for_desktop))?;
+    let mut relay = |name| {
+        let ours = add_port(name)?;
+        ours.set_nonblocking(true).map(|()| Descriptor::new(ours))
+    };
+    let (console_input, console_output) = console::streams(plan.peripherals.console)?;
+    let (pipes, [to_console, from_console]) = ConsolePipes::new()?;
+    let backends = Backends {
+        agent_config: prepared.agent_config,
+        agent: relay(AGENT_PORT)?,
+        files: config.shares_files().then(|| relay(FILES_PORT)).transpose()?,
+        network: prepared
+            .network
+            .map(|it| relay(NETWORK_PORT).map(|port| (it, port)))
+            .transpose()?,
+        console_input,
+        console_output,
+        to_console,
+        from_console,
+    };
+
+    let (copy, saved_as) = match &prepared.resources.origin {
+        Some(origin @ Origin { stored_as: None, .. }) => {
+            Some(emulated_saving::store_copy(origin.file())?).unzip()
+        }
+        origin => (None, origin.as_ref().and_then(|origin| origin.stored_as.clone())),
+    };
+    let scratch = prepared.scratch.as_ref().map(|_| lacuna_emulator::SCRATCH.into());
+    let inner = InnerSession {
+        config: SessionConfig { scratch, ..config.clone() },
+        plan: plan.clone(),
+        saved_as,
+    };
+    let mut emulator = Emulator::new(config, plan, frame::encode(&inner)?, ports, pipes)?;
+    prepared.scratch.map(|scratch| emulator.add_scratch_disk(scratch)).transpose()?;
+    prepared.saver.map(|saver| emulator.add_saver(saver)).transpose()?;
+    if inner.saved_as.is_some() {
+        emulator.share_store(copy)?;
     }
-    Ok(Task {
-        program: std::env::current_exe()?.into(),
-        arguments,
-        // A program's own folder is the real host's affair.
-        folder: details
-            .program
-            .is_none()
-            .then(std::env::current_dir)
-            .transpose()
-            .context("the current folder is gone")?
-            .map(Into::into),
-        environment,
+    Ok(ReadySession {
+        start: MonitorCommand::Serve(backends.into()),
+        emulator: Some(emulator),
+        desktop,
+        netlink_watcher: prepared.netlink_watcher,
+        details: Details::new(config, plan.size),
+        guest_tasks: prepared.guest_tasks,
+        resources: prepared.resources,
     })
 }
 
-fn start_host(
-    config: Config,
-    saver: Option<Link<(), RequestWithReply>>,
-) -> Result<Arc<EmulatedHost>> {
-    let host = Arc::new(EmulatedHost::start(config)?);
-    if let Some((agent_socket, host)) = saver.map(|agent_socket| (agent_socket, host.clone())) {
-        thread::spawn(move || emulated_saving::serve_requests(&agent_socket, &host));
-    }
-    Ok(host)
+fn not_blocking(port: File) -> io::Result<Descriptor> {
+    fcntl_setfl(&port, OFlags::NONBLOCK)?;
+    Ok(Descriptor::new(port))
 }
 
-fn relay(
-    host: &EmulatedHost,
-    task: Task,
-    mut typed: PipeReader,
-    (console, mut printed): (Console, &PipeWriter),
-) -> Result<u8> {
-    let job = host.run(0, task)?;
-    let input = job.input()?;
-    thread::spawn(move || {
-        let mut bytes = [0; 4096];
-        while let count @ 1.. = typed.read(&mut bytes)? {
-            input.send(&bytes[..count])?;
-        }
-        input.close()
-    });
-    loop {
-        match job.next_event()? {
-            // It fails only once the monitor has ended, and that says why.
-            Event::Output(bytes) => printed.write_all(&bytes)?,
-            Event::Errors(bytes) if console == Console::Errors => printed.write_all(&bytes)?,
-            Event::Errors(bytes) => {
-                String::from_utf8_lossy(&bytes)
-                    .lines()
-                    .for_each(|line| say(line.trim_start_matches("lacuna: ")));
-            }
-            Event::Exited(status) => return Ok(status),
-        }
+impl InnerSession {
+    /// It comes first on standard input. What follows is the console's, so it is read without a buffer.
+    pub fn receive() -> Result<Self> {
+        let mut inner: Self = frame::receive(
+            File::from(io::stdin().as_fd().try_clone_to_owned()?),
+            MAX_INNER_SESSION,
+        )?;
+        // The maps take the emulated host's memory, which the plan did not know.
+        inner.plan.size.block_maps = Capacity::of_host().for_block_map(inner.plan.size.memory);
+        Ok(inner)
+    }
+
+    /// The inner half.
+    pub fn prepare(&self) -> Result<ReadySession> {
+        let Self { config, plan, saved_as } = self;
+        let origin = saved_as.as_deref().map(Origin::in_emulated_host).transpose()?;
+        let mut resources = Resources::in_emulated_host(config, origin)?;
+        // Programs and files are the outer half's work. These tasks only let the machine be saved.
+        let (mut guest_tasks, _) =
+            GuestTasks::new(config, None, Vec::new(), &SaveRules::default())?;
+        let saver = config.role.is_public().then(|| guest_tasks.add_saver()).transpose()?;
+        let scratch = create_scratch(config, resources.drives.disks())?;
+        let builder = MachineBuilder::open(config, plan, &resources, saver)?;
+        let relay = |name| open_port(name).map(Descriptor::new);
+        let has_network = config.network.net != Net::None;
+        let connections = Connections {
+            scratch,
+            network: has_network
+                .then(|| relay(NETWORK_PORT).map(NetworkConfig::Relay))
+                .transpose()?,
+            agent: Agent::Relay(not_blocking(open_port(AGENT_PORT)?)?),
+            // The first desktop process may have died already. Its port comes before the agent's, so it is there.
+            desktop: desktop_ports(plan)
+                .map(|name| not_blocking(open_port_as_it_is(&name)?))
+                .collect::<io::Result<_>>()?,
+            files_relay: config.shares_files().then(|| relay(FILES_PORT)).transpose()?,
+        };
+        Ok(ReadySession {
+            start: builder.finish(&mut resources, connections)?,
+            emulator: None,
+            desktop: None,
+            netlink_watcher: None,
+            details: Details::new(config, plan.size),
+            guest_tasks,
+            resources,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::OsStr;
+    use std::os::unix::ffi::OsStrExt;
+    use std::path::PathBuf;
+
+    use lacuna_protocol::{DeviceConfig, SoundRoute, Streams};
+
+    use super::*;
+    use crate::config::{BootConfig, GuestConfig, Role, Workload};
+    use crate::plan::{HostFacts, plan};
+
+    #[test]
+    fn the_inner_half_gets_the_devices_and_any_path_and_leaves_the_console_its_input() {
+        let odd = PathBuf::from(OsStr::from_bytes(b"\xff.img"));
+        let boot = BootConfig { image: Some(odd.clone()), ..BootConfig::default() };
+        let device = DeviceConfig::Sound { route: SoundRoute::Absent, streams: Streams::Duplex };
+        let mut config = SessionConfig {
+            workload: Workload::Guest(GuestConfig { boot, ..GuestConfig::default() }.into()),
+            role: Role::Survey,
+            devices: vec![device.clone()],
+            import: vec![odd.clone()],
+            ..SessionConfig::default()
+        };
+        config.network.net = Net::WireGuard(odd.clone());
+        config.network.net_allow.push("192.0.2.0/24".parse().unwrap());
+        let plan = plan(&config, &HostFacts::default()).unwrap().machine;
+        let sent = [
+            frame::encode(&InnerSession { config, plan, saved_as: None }).unwrap(),
+            b"typed".into(),
+        ]
+        .concat();
+        let mut input = &sent[..];
+        let inner: InnerSession = frame::receive(&mut input, MAX_INNER_SESSION).unwrap();
+        assert_eq!(
+            (inner.config.boot_file(), inner.plan.devices.last()),
+            (Some(&odd), Some(&device))
+        );
+        assert_eq!(input, b"typed");
     }
 }

@@ -13,8 +13,9 @@ use lacuna_protocol::saving::{self, Frozen, Moment, Request, RequestWithReply};
 use lacuna_protocol::{Descriptor, Link};
 use tempfile::NamedTempFile;
 
-use crate::cli::checkpoint::{Store, create};
+use super::saved;
 use crate::host::draft;
+use crate::host::store::Store;
 use crate::session::registry;
 
 /// The session has the first.
@@ -44,9 +45,14 @@ pub fn serve_requests(socket: &Link<(), RequestWithReply>, host: &EmulatedHost) 
 }
 
 fn freeze(host: &EmulatedHost) -> Result<Frozen> {
-    let (file, (base, layers, steps)) = (Store::of_user()?.draft()?.file, Default::default());
+    let file = tempfile::tempfile_in(Store::of_user()?.make()?)?;
     save(host, &file, Moment::Now)?;
-    Ok(Frozen { checkpoint: Descriptor::new(file), base, layers, steps })
+    Ok(Frozen {
+        checkpoint: Descriptor::new(file),
+        base: None,
+        layers: Vec::new(),
+        steps: Vec::new(),
+    })
 }
 
 fn save(host: &EmulatedHost, mut file: &File, when: Moment) -> Result<()> {
@@ -83,6 +89,6 @@ pub fn save_inside(once_ready: bool, until: Option<String>) -> Result<()> {
             Err(_) => std::thread::sleep(Duration::from_millis(200)),
         }
     };
-    let when = if once_ready { create::once_ready(until, true) } else { Moment::Now };
-    create::save(session, Descriptor::copy_of(io::stdout())?, when)
+    let when = if once_ready { saved::once_ready(until, true) } else { Moment::Now };
+    saved::save(session, Descriptor::copy_of(io::stdout())?, when)
 }

@@ -1,29 +1,47 @@
-//! Checks everything that can be checked, and then starts a session.
+//! Takes what a session needs from the host, and carries its plan out, natively or in the emulated host.
+//!
+//! A command calls [`choose_origin`], [`probe`], [`plan`](crate::plan::plan) and [`prepare`], and then
+//! [`ReadySession::run`].
 
-pub mod agent_config;
-pub mod boot;
-pub mod build_progress;
-pub mod choice;
-pub mod console;
-pub mod destinations;
-pub mod drives;
-pub mod emulated;
+mod boot;
+mod build_progress;
+mod choice;
+mod console;
+mod destinations;
+mod drives;
+mod emulated;
 pub mod emulated_saving;
+mod emulator;
 pub mod guests;
-pub mod introduction;
-pub mod origin;
-pub mod preparation;
-pub mod start;
-pub mod system;
-pub mod window;
+mod introduction;
+mod machine;
+mod native;
+mod origin;
+mod prepared;
+mod probe;
+mod ready;
+pub mod saved;
+
+use std::fs::File;
 
 use anyhow::Result;
 
-pub use self::choice::{guest, program};
-use self::preparation::Prepared;
-pub use self::system::System;
+pub use self::choice::choose_origin;
+pub use self::emulated::InnerSession;
+pub use self::origin::Origin;
+use self::prepared::Prepared;
+pub use self::probe::{Resources, first_facts, probe};
+pub use self::ready::ReadySession;
+use crate::config::SessionConfig;
+use crate::plan::Plan;
 
-fn run(system: System) -> Result<u8> {
-    let prepared = Prepared::new(system)?;
-    if system.options().starts_emulator() { prepared.start_emulated() } else { prepared.start() }
+/// Does all that can fail before the guest starts. A template is saved into `checkpoint`.
+pub fn prepare(
+    config: &SessionConfig,
+    plan: &Plan,
+    resources: Resources,
+    checkpoint: Option<&File>,
+) -> Result<ReadySession> {
+    let prepared = Prepared::new(config, plan, resources, checkpoint)?;
+    if config.emulate { emulated::prepare(prepared) } else { native::prepare(prepared) }
 }

@@ -1,45 +1,44 @@
-//! A running session's presence: it answers the other commands, and hears signals.
+//! The warden's listening sockets, and its wait for whatever can happen in a session.
 
 use std::io::Write;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
+use lacuna_base::wait::Sources;
+use lacuna_protocol::Link;
 use lacuna_protocol::agent_service::KILLED;
-use lacuna_protocol::{Descriptor, Link};
-use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::retry_on_intr;
 use rustix::net::sockopt::socket_peercred;
 use rustix::net::{SocketFlags, accept_with, bind, listen};
 use rustix::process::geteuid;
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use super::guest_tasks::{Admission, GuestTasks};
-use super::registry::{Details, STOP, SWITCH, Socket};
-use super::warden::Desktop;
+use super::desktop::Desktop;
+use super::guest_tasks::GuestTasks;
+use super::registry::{Admission, Details, STOP, SWITCH, Socket};
+use super::wakeup::Wakeup;
 use crate::host::hibernation;
 
 pub struct ControlServer {
-    listeners: [OwnedFd; 2],
+    control: OwnedFd,
+    listing: OwnedFd,
     signals: SignalFd,
     details: Details,
     started: Instant,
     guest_tasks: GuestTasks,
 }
 
-pub enum Wakeup {
-    Ready,
-    /// The USB keyboard is to change sides.
-    Switch,
-    /// A USB device may have come.
-    Plugged,
-    /// A desktop process has replaced a dead one, and this stream leads to it.
-    NewDesktop(Descriptor),
-    /// The session is to end, with this exit status or this error.
-    End(Result<u8>),
+#[derive(PartialEq)]
+enum Source {
+    Monitor,
+    Signal,
+    Control,
+    Listing,
+    Desktop,
+    GuestTasks,
+    Usb,
 }
 
 fn accept(listener: &OwnedFd) -> Result<OwnedFd> {
@@ -49,11 +48,8 @@ fn accept(listener: &OwnedFd) -> Result<OwnedFd> {
 }
 
 impl ControlServer {
-    /// From here on, signals no longer end the process by themselves.
-    pub fn new(details: Details, mut guest_tasks: GuestTasks) -> Result<Self> {
-        let resizes =
-            SigSet::from_iter(guest_tasks.workload.has_program().then_some(Signal::SIGWINCH));
-        let signals = lacuna_erase::process::catch_ending_signals(resizes | hibernation::SIGNAL)?;
+    /// It starts threads, which inherit the blocked signals that `signals` reads.
+    pub fn new(details: Details, mut guest_tasks: GuestTasks, signals: SignalFd) -> Result<Self> {
         let mut id = [0; 4];
         getrandom(&mut id, GetRandomFlags::empty())?;
         let id = format!("{:08x}", u32::from_le_bytes(id));
@@ -63,42 +59,32 @@ impl ControlServer {
             listen(&socket, 128)?;
             anyhow::Ok(socket)
         };
-        // A session that is listed has its socket.
-        let listeners = [open(Socket::Control)?, open(Socket::Details)?];
+        // In this order, a session that is listed can also be reached.
+        let control = open(Socket::Control)?;
+        let listing = open(Socket::Details)?;
         guest_tasks.open(&id)?;
-        Ok(Self { listeners, signals, details, started: Instant::now(), guest_tasks })
+        Ok(Self { control, listing, signals, details, started: Instant::now(), guest_tasks })
     }
 
-    /// Waits until `source` is readable, or a signal, the window, the program or the USB devices have
-    /// something.
+    /// Answers other commands, until something happens that the warden must act on.
     pub fn wait(
         &mut self,
-        source: BorrowedFd,
+        monitor: BorrowedFd,
         mut desktop: Option<&mut Desktop>,
         (usb, usb_patience): (Option<BorrowedFd>, Option<Duration>),
     ) -> Result<Wakeup> {
-        let timeout = usb_patience.map(Timespec::try_from).transpose()?;
         loop {
-            let sources = [
-                Some(source),
-                Some(self.signals.as_fd()),
-                Some(self.listeners[0].as_fd()),
-                Some(self.listeners[1].as_fd()),
-                desktop.as_deref().and_then(Desktop::source),
-                self.guest_tasks.source(),
-                usb,
-            ];
-            let mut polled: Vec<_> = sources
-                .iter()
-                .flatten()
-                .map(|fd| PollFd::from_borrowed_fd(*fd, PollFlags::IN))
-                .collect();
-            let count = retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;
-            let mut readable = polled.iter().map(|fd| !fd.revents().is_empty());
-            let [ready, signalled, knocked, asked, has_news, has_reply, plugged] =
-                sources.map(|source| source.is_some() && readable.next() == Some(true));
-            let mut wakeup = if signalled { self.hear_signal()? } else { None };
-            if has_news && wakeup.is_none() {
+            let ready = Sources::new()
+                .readable_fd(Source::Monitor, monitor)
+                .readable(Source::Signal, &self.signals)
+                .readable(Source::Control, &self.control)
+                .readable(Source::Listing, &self.listing)
+                .readable_fd(Source::Desktop, desktop.as_deref().and_then(Desktop::source))
+                .readable_fd(Source::GuestTasks, self.guest_tasks.source())
+                .readable_fd(Source::Usb, usb)
+                .wait(usb_patience.map(|patience| Instant::now() + patience))?;
+            let mut wakeup = if ready.has(Source::Signal) { self.hear_signal()? } else { None };
+            if ready.has(Source::Desktop) && wakeup.is_none() {
                 wakeup =
                     desktop.as_deref_mut().and_then(|desktop| desktop.hear(&mut self.guest_tasks));
             }
@@ -109,15 +95,18 @@ impl ControlServer {
                 Some(wakeup) => return Ok(wakeup),
                 None => {}
             }
-            let _gone = (knocked.then(|| self.admit()), asked.then(|| self.describe()));
-            // The monitor's last words say more than a link that has closed.
-            if ready {
-                return Ok(Wakeup::Ready);
+            let _client_gone = ready.has(Source::Control).then(|| self.admit());
+            let _client_gone = ready.has(Source::Listing).then(|| self.describe());
+            // The monitor's last message says more than a request's link that has closed.
+            if ready.has(Source::Monitor) {
+                return Ok(Wakeup::Monitor);
             }
-            if has_reply && let Some(status) = self.guest_tasks.hear() {
+            if ready.has(Source::GuestTasks)
+                && let Some(status) = self.guest_tasks.hear()
+            {
                 return Ok(Wakeup::End(status));
             }
-            if plugged || count == 0 {
+            if ready.has(Source::Usb) || ready.0.is_empty() {
                 return Ok(Wakeup::Plugged);
             }
         }
@@ -152,14 +141,13 @@ impl ControlServer {
     }
 
     fn admit(&self) -> Result<()> {
-        Ok(Link::<Admission, ()>::new(accept(&self.listeners[0])?)
+        Ok(Link::<Admission, ()>::new(accept(&self.control)?)
             .send(&self.guest_tasks.admission()?)?)
     }
 
     fn describe(&self) -> Result<()> {
         let details =
             Details { uptime_seconds: self.started.elapsed().as_secs(), ..self.details.clone() };
-        Ok(UnixStream::from(accept(&self.listeners[1])?)
-            .write_all(&serde_json::to_vec(&details)?)?)
+        Ok(UnixStream::from(accept(&self.listing)?).write_all(&serde_json::to_vec(&details)?)?)
     }
 }

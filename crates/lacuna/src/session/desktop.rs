@@ -1,8 +1,7 @@
-//! The warden's care of the desktop process.
+//! Keeps a session's desktop process running, and cleans up after it.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::process::Stdio;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -10,29 +9,61 @@ use anyhow::{Context, Result, anyhow, bail};
 use lacuna_erase::module;
 use lacuna_protocol::hardware::Holder;
 use lacuna_protocol::{
-    Descriptor, DesktopCommand, Ending, ProcessEvent, Purpose, Renderer, Streams, WindowConfig,
+    Descriptor, DesktopCommand, Ending, ProcessEvent, Purpose, Streams, Typing, WindowConfig,
 };
 use rustix::net::{Shutdown, shutdown};
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
 };
 
-use super::control_server::Wakeup;
 use super::guest_tasks::GuestTasks;
+use super::registry::Admission;
 use super::restarts::Restarts;
-use super::warden::{describe_death, exit_status};
+use super::wakeup::{Wakeup, exit_status};
+use crate::config::{Channel, SessionConfig};
 use crate::host::protection::Protection;
 use crate::host::{launcher, modules};
-use crate::process::child_process::ChildProcess;
+use crate::process::desktop::start;
+use crate::process::{ChildProcess, describe_death};
 use crate::ui::message::say;
+use crate::ui::queue;
 
-/// Makes the order for a window that gets this end of the agent service's stream.
-type ConfigureWindow<'a> = Box<dyn Fn(&GuestTasks, Descriptor) -> Result<WindowConfig> + 'a>;
+/// The part of a [`WindowConfig`] that is the same for each of a session's windows.
+#[derive(Clone, Copy)]
+pub struct WindowSetup {
+    typing: Typing,
+    purpose: Purpose,
+    allows_clipboard: bool,
+}
+
+impl WindowSetup {
+    pub fn of(config: &SessionConfig) -> Self {
+        let purpose = match () {
+            () if config.exec().is_some() => Purpose::Program,
+            () if config.document().is_some() || config.role.is_child() => Purpose::Document,
+            () if config.role.is_public() => Purpose::Primary,
+            () => Purpose::System,
+        };
+        let typing =
+            if config.hardware.has_usb_input() { Typing::OverUsb } else { Typing::InWindow };
+        Self { typing, purpose, allows_clipboard: config.may_expose(Channel::Clipboard) }
+    }
+
+    /// Also returns the agent service's end of its stream to the window.
+    fn connect(self, guest_tasks: &GuestTasks) -> Result<(Descriptor, WindowConfig)> {
+        let Self { typing, purpose, allows_clipboard } = self;
+        let Admission { agent_socket, destinations, .. } = guest_tasks.admission()?;
+        let (for_agent_service, news) = stream_pair()?;
+        let config =
+            WindowConfig { typing, purpose, allows_clipboard, destinations, agent_socket, news };
+        Ok((for_agent_service, config))
+    }
+}
 
 /// What each of a session's desktop processes starts with.
-pub struct DesktopSetup<'a> {
+pub struct DesktopSetup {
     pub protection: Option<Rc<Protection>>,
-    pub window: Option<ConfigureWindow<'a>>,
+    pub window: Option<WindowSetup>,
     pub sound: Option<Streams>,
     /// With `--emulate`, the streams to the monitor are ports of the emulated host, which it gets only as it
     /// starts. The last one here is used first.
@@ -47,8 +78,8 @@ pub struct Peers {
 }
 
 /// It replaces a process that dies. Dropping it ends the process, wipes, and scrubs after it if it died.
-pub struct Desktop<'a> {
-    setup: DesktopSetup<'a>,
+pub struct Desktop {
+    setup: DesktopSetup,
     state: State,
     restarts: Restarts,
     opens_at_once: bool,
@@ -68,31 +99,6 @@ enum State {
     Finished,
 }
 
-pub fn start() -> Result<ChildProcess<DesktopCommand>> {
-    ChildProcess::start("lacuna-desktop", |command| {
-        // The drivers would write their caches into the home folder.
-        command.env("MESA_SHADER_CACHE_DISABLE", "true").env("__GL_SHADER_DISK_CACHE", "0");
-        command.stderr(Stdio::null())
-    })
-}
-
-fn ask(order: &DesktopCommand) -> Result<Option<ProcessEvent>> {
-    let child = start()?;
-    child.link.send(order)?;
-    match child.link.receive()? {
-        Some(ProcessEvent::Ended(Ending::Failed(cause))) => bail!(cause),
-        report => Ok(report),
-    }
-}
-
-/// What would draw a window.
-pub fn renderer() -> Result<Renderer> {
-    match ask(&DesktopCommand::Probe)? {
-        Some(ProcessEvent::Renderer(renderer)) => Ok(renderer),
-        _ => bail!("the graphics driver crashed; use --display none"),
-    }
-}
-
 /// Returns the end for the monitor's process, which does not block, and the desktop process's.
 fn stream_pair() -> Result<(Descriptor, Descriptor)> {
     let (near, far) = UnixStream::pair()?;
@@ -107,9 +113,9 @@ fn timer(pause: Duration) -> Result<OwnedFd> {
     Ok(timer)
 }
 
-impl<'a> Desktop<'a> {
+impl Desktop {
     /// Returns once the window is open.
-    pub fn start(setup: DesktopSetup<'a>, guest_tasks: &GuestTasks) -> Result<(Self, Peers)> {
+    pub fn start(setup: DesktopSetup, guest_tasks: &GuestTasks) -> Result<(Self, Peers)> {
         let mut desktop = Self {
             setup,
             state: State::Finished,
@@ -122,7 +128,7 @@ impl<'a> Desktop<'a> {
         loop {
             match child.link.receive()? {
                 Some(ProcessEvent::Ready) => {
-                    launcher::use_window(desktop.opens_at_once.then_some(&child.link));
+                    desktop.show_messages_in(&child);
                     desktop.state = State::Running(child);
                     return Ok((desktop, peers));
                 }
@@ -138,7 +144,7 @@ impl<'a> Desktop<'a> {
 
     fn spawn(&mut self, guest_tasks: &GuestTasks) -> Result<(ChildProcess<DesktopCommand>, Peers)> {
         let (mut child, protection) = (start()?, self.setup.protection.as_deref());
-        let memory = if protection.is_some_and(|protection| protection.module.is_ok()) {
+        let memory = if protection.and_then(Protection::module_session).is_some() {
             let session = module::create_session(module::SessionKind::PrivateInRam)
                 .map_err(|refusal| anyhow!(modules::explain(&refusal)));
             child.give_session(session?)?
@@ -149,11 +155,8 @@ impl<'a> Desktop<'a> {
             Some(ports) => (None, Descriptor::new(ports.pop().context("no port is left")?)),
             None => stream_pair().map(|(near, far)| (Some(near), far))?,
         };
-        let order_window = |order: &ConfigureWindow| {
-            stream_pair().and_then(|(near, far)| Ok((near, order(guest_tasks, far)?)))
-        };
-        let (agent_service, window) =
-            self.setup.window.as_ref().map(order_window).transpose()?.unzip();
+        let window = self.setup.window.map(|window| window.connect(guest_tasks));
+        let (agent_service, window) = window.transpose()?.unzip();
         self.opens_at_once = window.as_ref().is_some_and(|it| it.purpose != Purpose::Program);
         child.link.send(&DesktopCommand::Serve {
             memory,
@@ -162,6 +165,14 @@ impl<'a> Desktop<'a> {
             sound: self.setup.sound,
         })?;
         Ok((child, Peers { monitor, agent_service }))
+    }
+
+    /// From a launcher, messages go to the session's window, unless that waits for a program to want it.
+    fn show_messages_in(&self, child: &ChildProcess<DesktopCommand>) {
+        if self.opens_at_once && queue::is_in_window() {
+            launcher::forget_last_use();
+        }
+        queue::use_window(self.opens_at_once.then_some(&child.link));
     }
 
     /// Readable when [`Desktop::hear`] has something.
@@ -193,7 +204,7 @@ impl<'a> Desktop<'a> {
                     return None;
                 }
                 Ok(Some(ProcessEvent::Ready)) => {
-                    launcher::use_window(self.opens_at_once.then_some(&child.link));
+                    self.show_messages_in(child);
                     self.for_agent_service
                         .take()
                         .into_iter()
@@ -251,9 +262,9 @@ impl<'a> Desktop<'a> {
         None
     }
 
-    /// Lets it start on its scrubbing.
+    /// Tells the process to end, so that it clears its buffers while the monitor is wiped.
     pub fn dismiss(&self) {
-        launcher::use_window(None);
+        queue::use_window(None);
         if let State::Running(child) = &self.state {
             child.link.close();
         }
@@ -288,7 +299,7 @@ impl<'a> Desktop<'a> {
     }
 }
 
-impl Drop for Desktop<'_> {
+impl Drop for Desktop {
     fn drop(&mut self) {
         let _ = self.finish();
     }

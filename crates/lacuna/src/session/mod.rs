@@ -1,9 +1,13 @@
-//! A running session.
+//! A running session, as its warden sees it, and how other commands reach it.
 
-pub mod control_server;
-pub mod desktop;
+mod control_server;
+mod desktop;
 pub mod guest_tasks;
 pub mod registry;
-pub mod restarts;
+mod restarts;
 pub mod tokens;
+mod wakeup;
 pub mod warden;
+
+pub use self::control_server::ControlServer;
+pub use self::desktop::{Desktop, DesktopSetup, WindowSetup};

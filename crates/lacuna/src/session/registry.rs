@@ -9,24 +9,24 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use lacuna_protocol::Link;
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::{Errno, retry_on_intr};
+use lacuna_protocol::agent_service::MemfdPayload;
+use lacuna_protocol::{Descriptor, Link};
+use rustix::io::Errno;
 use rustix::net::sockopt::socket_peercred;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with};
-use rustix::process::{Pid, PidfdFlags, Signal, geteuid, pidfd_open, pidfd_send_signal};
+use rustix::process::{Pid, PidfdFlags, Signal, geteuid, pidfd_open};
 use serde::{Deserialize, Serialize};
 
-use super::guest_tasks::Admission;
-use crate::config::size::Size;
-use crate::ui::message::{harmless, print, print_json, say};
+use crate::config::{Channel, Role, SessionConfig};
+use crate::plan::MachineSize;
+use crate::ui::message::say;
 
 /// How `lacuna stop` asks. It is one that the program of `lacuna exec` will not miss.
 pub const STOP: Signal = Signal::POWER;
 pub const SWITCH: Signal = Signal::USR2;
 
 /// What the user gave on the command line, and nothing of the guest's.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Details {
     pub image: Option<String>,
     pub program: Option<String>,
@@ -38,16 +38,83 @@ pub struct Details {
     pub uptime_seconds: u64,
 }
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
-    #[default]
     Private,
     /// A primary's, and private too.
     Child,
     Primary,
     /// It is booting, to be saved.
     Checkpoint,
+}
+
+impl Details {
+    pub fn new(config: &SessionConfig, size: MachineSize) -> Self {
+        Self {
+            image: config.boot_file().map(|path| path.display().to_string()),
+            program: config
+                .exec()
+                .and_then(|exec| Some(exec.program.first()?.display().to_string())),
+            memory_mib: size.memory.mib,
+            cpus: size.cpus,
+            emulated: config.emulate,
+            usb_input: config.hardware.has_usb_input(),
+            kind: match config.role {
+                Role::Private | Role::Survey => Kind::Private,
+                Role::Child { .. } => Kind::Child,
+                Role::Primary { .. } => Kind::Primary,
+                Role::Template { .. } => Kind::Checkpoint,
+            },
+            uptime_seconds: 0,
+        }
+    }
+}
+
+/// What the warden gives a command that wants something of its session.
+#[derive(Serialize, Deserialize)]
+pub struct Admission {
+    pub agent_socket: Descriptor,
+    /// For `lacuna send`, which records where each import came from.
+    pub destinations: Descriptor,
+    pub access: GuestAccess,
+    /// A primary's socket for saving it.
+    pub saver: Option<Descriptor>,
+    /// A primary's, for its children.
+    pub config: Option<MemfdPayload<SessionConfig>>,
+}
+
+/// What other commands can expect of a session's guest.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct GuestAccess {
+    pub allows_terminal: bool,
+    pub may_lack_agent: bool,
+    is_template: bool,
+}
+
+impl GuestAccess {
+    pub fn of(config: &SessionConfig) -> Self {
+        let is_template = config.role.is_template();
+        let allows_terminal = !is_template && config.may_expose(Channel::Console);
+        Self { allows_terminal, may_lack_agent: config.may_lack_agent(), is_template }
+    }
+
+    pub fn check_files(self) -> Result<()> {
+        ensure!(
+            !self.is_template,
+            "that machine is only booting for `lacuna checkpoint create`; once it is saved, start a session from it"
+        );
+        Ok(())
+    }
+
+    pub fn check_terminal(self) -> Result<()> {
+        self.check_files()?;
+        ensure!(
+            self.allows_terminal,
+            "a terminal is exposed, and the session's --require rules that out"
+        );
+        Ok(())
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -96,14 +163,14 @@ impl Socket {
 }
 
 #[derive(Serialize)]
-struct Session {
-    id: String,
-    pid: i32,
+pub struct Session {
+    pub id: String,
+    pub pid: i32,
     /// Absent when the warden does not answer, as when it is suspended.
     #[serde(flatten)]
-    details: Option<Details>,
+    pub details: Option<Details>,
     #[serde(skip)]
-    process: OwnedFd,
+    pub process: OwnedFd,
 }
 
 fn unreachable(id: &str) -> String {
@@ -121,25 +188,27 @@ impl Session {
 
     /// Also returns the IDs that take no connection, as a suspended warden's once its backlog is full.
     fn reach_each<'a>(ids: impl IntoIterator<Item = &'a str>) -> (Vec<Self>, Vec<String>) {
-        let (mut reached, mut deaf) = (Vec::new(), Vec::new());
+        let (mut reached, mut unreached) = (Vec::new(), Vec::new());
         for id in ids {
             match Self::reach(id) {
                 Ok(session) => reached.push(session),
-                Err(error) if error.downcast_ref() == Some(&Errno::AGAIN) => deaf.push(id.into()),
+                Err(error) if error.downcast_ref() == Some(&Errno::AGAIN) => {
+                    unreached.push(id.into())
+                }
                 // It has just ended, or is another user's.
                 Err(_) => {}
             }
         }
-        (reached, deaf)
+        (reached, unreached)
     }
 
-    fn all() -> Result<Vec<Self>> {
-        let (reached, deaf) = Self::find()?;
-        deaf.iter().for_each(|id| say(&unreachable(id)));
+    pub fn all() -> Result<Vec<Self>> {
+        let (reached, unreached) = Self::find()?;
+        unreached.iter().for_each(|id| say(&unreachable(id)));
         Ok(reached)
     }
 
-    fn find() -> Result<(Vec<Self>, Vec<String>)> {
+    pub fn find() -> Result<(Vec<Self>, Vec<String>)> {
         let sockets = std::fs::read("/proc/net/unix").context("cannot read /proc/net/unix")?;
         let (sockets, marker) =
             (String::from_utf8_lossy(&sockets), format!(" @{}", Socket::Details.prefix()));
@@ -147,53 +216,10 @@ impl Session {
             sockets.lines().filter_map(|line| Some(line.split_once(&marker)?.1)).collect();
         Ok(Self::reach_each(ids))
     }
-
-    fn row(&self) -> String {
-        let Some(details) = &self.details else {
-            return format!("{:<10}{:<9}not answering\n", self.id, self.pid);
-        };
-        let seconds = details.uptime_seconds;
-        format!(
-            "{:<10}{:<9}{:<10}{:<11}{:<6}{}{}{}\n",
-            self.id,
-            self.pid,
-            format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60),
-            Size { mib: details.memory_mib }.to_string(),
-            details.cpus,
-            harmless(
-                details
-                    .image
-                    .as_ref()
-                    .or(details.program.as_ref())
-                    .map(String::as_str)
-                    .unwrap_or("starter guest")
-            ),
-            match details.kind {
-                Kind::Private => "",
-                Kind::Child => " (a private child)",
-                Kind::Primary => " (a primary: not private)",
-                Kind::Checkpoint => " (a checkpoint in the making: not private)",
-            },
-            if details.emulated { " (emulated)" } else { "" },
-        )
-    }
-}
-
-pub fn list(json: bool) -> Result<()> {
-    let sessions = Session::all()?;
-    if json {
-        print_json(&sessions)?;
-    } else if sessions.is_empty() {
-        say("no session is running");
-    } else {
-        let rows: String = sessions.iter().map(Session::row).collect();
-        print(&format!("ID        PID      UPTIME    MEMORY     CPUS  IMAGE\n{rows}"))?;
-    }
-    Ok(())
 }
 
 /// `others` ends the advice for a choice that is not clear.
-fn choose(id: Option<&str>, all: bool, others: &str) -> Result<Vec<Session>> {
+pub fn choose(id: Option<&str>, all: bool, others: &str) -> Result<Vec<Session>> {
     let mut sessions = Session::all()?;
     sessions.retain(|session| id.is_none_or(|id| session.id.eq_ignore_ascii_case(id)));
     match (sessions.len(), id) {
@@ -212,8 +238,8 @@ pub fn admission(id: Option<&str>, others: &str) -> Result<Admission> {
 }
 
 pub fn admission_of(id: &str) -> Result<Admission> {
-    let agent_socket = Link::<(), Admission>::new(Socket::Control.reach(id)?.0.into());
-    agent_socket.receive()?.context("the session has ended")
+    let link = Link::<(), Admission>::new(Socket::Control.reach(id)?.0.into());
+    link.receive()?.context("the session has ended")
 }
 
 /// Those that the running sessions use.
@@ -222,34 +248,28 @@ pub fn images() -> Vec<PathBuf> {
     sessions.into_iter().filter_map(|session| Some(session.details?.image?.into())).collect()
 }
 
-pub fn switch(id: Option<&str>) -> Result<()> {
-    for Session { id, details, process, .. } in choose(id, false, "")? {
-        ensure!(
-            details.is_none_or(|it| it.usb_input),
-            "session {id} was not started with --input usb"
-        );
-        pidfd_send_signal(process, SWITCH)?;
-    }
-    Ok(())
-}
-
-/// Returns once the wardens have exited, which they do after the wipe.
-pub fn stop(id: Option<&str>, all: bool) -> Result<()> {
-    let sessions = choose(id, all, ", or --all")?;
-    for session in &sessions {
-        // One that has just ended by itself needs no signal.
-        let _ = [STOP, Signal::CONT].map(|signal| pidfd_send_signal(&session.process, signal));
-    }
-    for session in &sessions {
-        retry_on_intr(|| poll(&mut [PollFd::new(&session.process, PollFlags::IN)], None))?;
-    }
-    ensure!(!all || Session::find()?.1.is_empty(), "not every session is stopped");
-    Ok(())
-}
-
 #[cfg(test)]
 mod tests {
+    use lacuna_protocol::saving::{Moment, Processor};
+
     use super::*;
+
+    #[test]
+    fn a_terminal_is_refused_for_its_real_reason() {
+        let refusal = |role, required: &[&str]| {
+            let require = required.iter().map(|it| it.parse().unwrap()).collect();
+            let access =
+                GuestAccess::of(&SessionConfig { role, require, ..SessionConfig::default() });
+            [access.check_terminal(), access.check_files()]
+                .map(|it| it.err().map(|it| it.to_string()))
+        };
+        assert_eq!(refusal(Role::Private, &["disk=sealed"]), [None, None]);
+        let [terminal, files] = refusal(Role::Private, &["sealed"]);
+        assert!(terminal.unwrap().contains("--require") && files.is_none());
+        for text in refusal(Role::Template { when: Moment::Now, processor: Processor::Host }, &[]) {
+            assert!(text.is_some_and(|it| it.contains("checkpoint create") && !it.contains("--require")));
+        }
+    }
 
     #[test]
     fn a_warden_that_takes_no_connection_does_not_pass_for_an_ended_one() {
@@ -258,7 +278,7 @@ mod tests {
         rustix::net::bind(&listener, &address).unwrap();
         rustix::net::listen(&listener, 0).unwrap();
         let _fills_the_backlog = Socket::Details.reach(&id);
-        let (reached, deaf) = Session::reach_each([&*id, "ended"]);
-        assert_eq!((reached.len(), deaf), (0, vec![id]));
+        let (reached, unreached) = Session::reach_each([&*id, "ended"]);
+        assert_eq!((reached.len(), unreached), (0, vec![id]));
     }
 }

@@ -1,13 +1,15 @@
+//! Lacuna's messages, and its commands' output.
+
 use std::io::{self, ErrorKind, IsTerminal, Write};
 
 pub use lacuna_base::text::harmless;
 
-use crate::host::launcher;
+use super::queue;
 
 /// Tells the user something, in one line of standard error, or in a window.
 pub fn say(text: &str) {
-    if launcher::is_in_window() {
-        return launcher::pin(&harmless(text));
+    if queue::is_in_window() {
+        return queue::push(&harmless(text));
     }
     let mut errors = io::stderr();
     // The terminal may be in raw mode.

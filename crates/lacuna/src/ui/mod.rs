@@ -1,4 +1,4 @@
-//! How Lacuna speaks to the user.
+//! How Lacuna speaks to the user: on standard error, on the terminal, or in a window.
 
 pub mod message;
 pub mod prompt;

@@ -6,8 +6,8 @@ use std::os::fd::BorrowedFd;
 
 use anyhow::{Result, ensure};
 use lacuna_base::text::harmless;
+use lacuna_base::wait::{PollFlags, Sources, is_ready};
 use lacuna_protocol::Descriptor;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{
     InputModes, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios, tcgetattr,
     tcsetattr,
@@ -62,12 +62,8 @@ impl<'a> Prompt<'a> {
     /// Returns whether a line has been typed.
     fn await_line(&self, question: &str) -> io::Result<bool> {
         self.say(question, " ")?;
-        let mut polled = [
-            PollFd::new(&self.terminal, PollFlags::IN),
-            PollFd::new(&self.asker, PollFlags::RDHUP),
-        ];
-        rustix::io::retry_on_intr(|| poll(&mut polled, None))?;
-        Ok(polled[1].revents().is_empty())
+        let sources = Sources::new().readable("terminal", &self.terminal);
+        Ok(!sources.with("asker", &self.asker, PollFlags::RDHUP).wait(None)?.has("asker"))
     }
 
     pub fn ask(&self, question: &str) -> Result<Option<String>> {
@@ -85,10 +81,9 @@ impl<'a> Prompt<'a> {
         Ok(terminal::open_for_another()?)
     }
 
-    /// Takes a line that was typed without a question.
+    /// Whether the user has pressed Ctrl-C while no question was open. Any other line is dropped.
     pub fn is_interrupted(&self) -> bool {
-        poll(&mut [PollFd::new(&self.terminal, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
-            && !matches!(self.read_line(), Ok(Some(_)))
+        is_ready(&self.terminal, PollFlags::IN) && !matches!(self.read_line(), Ok(Some(_)))
     }
 
     pub fn choose(&self, question: &str) -> Result<String> {

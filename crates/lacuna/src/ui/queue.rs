@@ -2,17 +2,14 @@
 //! window, or wait for one of their own.
 
 use std::fmt;
-use std::io::{self, Write};
+use std::fs::File;
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use anyhow::Result;
-use lacuna_protocol::{DesktopCommand, Link, MessageBox, ProcessEvent};
-use nix::sys::signal::SigSet;
+use lacuna_protocol::{DesktopCommand, Link, ProcessEvent};
 
 use super::terminal::nowhere;
-use crate::host::launcher::install::forget_last_use;
-use crate::session::warden::MessageBoxWindow;
 
 pub const IN_WINDOW: &str = "--in-window";
 const MAX_LINES: usize = 12;
@@ -20,9 +17,9 @@ const LONGEST_LINE: usize = 1000;
 
 /// The first standard error, once it has been replaced.
 static JOURNAL: OnceLock<OwnedFd> = OnceLock::new();
-static BOARD: Mutex<Board> = Mutex::new(Board { unseen: Vec::new(), window: None });
+static QUEUE: Mutex<MessageQueue> = Mutex::new(MessageQueue { unseen: Vec::new(), window: None });
 
-struct Board {
+struct MessageQueue {
     unseen: Vec<String>,
     window: Option<Link<DesktopCommand, ProcessEvent>>,
 }
@@ -37,11 +34,11 @@ impl fmt::Display for Declined {
     }
 }
 
-fn board() -> MutexGuard<'static, Board> {
-    BOARD.lock().unwrap_or_else(PoisonError::into_inner)
+fn queue() -> MutexGuard<'static, MessageQueue> {
+    QUEUE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Board {
+impl MessageQueue {
     fn pass_on(&mut self) {
         if let Some(window) = &self.window {
             self.unseen.retain(|line| window.send(&DesktopCommand::Note(line.clone())).is_err());
@@ -73,42 +70,29 @@ pub fn shortened(line: &str) -> String {
     )
 }
 
-/// `line` is harmless.
-pub fn pin(line: &str) {
-    let mut board = board();
-    board.unseen.push(shortened(line));
-    let surplus = board.unseen.len().saturating_sub(MAX_LINES);
-    board.unseen.drain(..surplus);
-    board.pass_on();
+/// `line` has no control characters.
+pub fn push(line: &str) {
+    let mut queue = queue();
+    queue.unseen.push(shortened(line));
+    let surplus = queue.unseen.len().saturating_sub(MAX_LINES);
+    queue.unseen.drain(..surplus);
+    queue.pass_on();
 }
 
 /// `link` leads to the session's window, for as long as that is open.
 pub fn use_window(link: Option<&Link<DesktopCommand, ProcessEvent>>) {
-    let mut board = board();
+    let mut queue = queue();
     let copy = link.filter(|_| is_in_window()).and_then(|it| it.as_fd().try_clone_to_owned().ok());
-    copy.iter().for_each(|_| forget_last_use());
-    board.window = copy.map(Link::new);
-    board.pass_on();
+    queue.window = copy.map(Link::new);
+    queue.pass_on();
 }
 
-/// Shows what the user has not seen yet, and waits until they have.
-pub fn conclude(has_failed: bool) {
-    let lines = std::mem::take(&mut board().unseen);
-    let Some(journal) = JOURNAL.get() else { return };
-    let has_lines = !lines.is_empty();
-    let show = || -> Result<usize> {
-        SigSet::all().thread_unblock()?;
-        let heading = if has_failed { "Lacuna cannot go on" } else { "The session has ended" };
-        MessageBoxWindow::open(MessageBox {
-            heading: heading.into(),
-            lines,
-            buttons: vec!["Close".into()],
-        })?
-        .choice()
-    };
-    // The lines can have a file's name, and this cannot.
-    if has_lines && let (Err(error), Ok(journal)) = (show(), journal.try_clone()) {
-        let _ = writeln!(std::fs::File::from(journal), "lacuna: cannot show a message: {error}");
-    }
-    forget_last_use();
+/// What no window has shown yet.
+pub fn take_unseen() -> Vec<String> {
+    std::mem::take(&mut queue().unseen)
+}
+
+/// The standard error that the launcher gave. A line that is written there must name no file.
+pub fn journal() -> Option<File> {
+    JOURNAL.get()?.try_clone().ok().map(File::from)
 }

@@ -2,6 +2,7 @@
 //! space, and with `--emulate` where it could otherwise reach the real `/dev/kvm`.
 #![expect(clippy::unwrap_used, reason = "test helpers")]
 
+mod advice;
 mod profiles;
 mod tokens;
 

@@ -6,13 +6,14 @@ use anyhow::Result;
 use serde::Serialize;
 use time::UtcDateTime;
 
-use super::{Name, Store};
-use crate::config::size::Size;
+use crate::config::{CheckpointName, Size};
+use crate::host::store::Store;
+use crate::runner::saved::SavedMachine;
 use crate::ui::message::{harmless, print, print_json, say};
 
 #[derive(Serialize)]
 struct Row {
-    name: Name,
+    name: CheckpointName,
     /// Absent for a file that cannot be read.
     #[serde(flatten)]
     details: Option<Details>,
@@ -34,8 +35,8 @@ struct Details {
 }
 
 impl Row {
-    fn read(store: &Store, name: Name) -> Self {
-        let saved = store.open(&name.file());
+    fn read(store: &Store, name: CheckpointName) -> Self {
+        let saved = SavedMachine::open(store, &name);
         let details = saved.as_ref().ok().map(|saved| Details {
             system: saved.facts.system(),
             memory_mib: saved.facts.memory_mib,
@@ -45,7 +46,7 @@ impl Row {
                 .map_or(0, |it| it.as_secs()),
             primary: saved.facts.is_primary,
             emulated: saved.facts.is_emulated,
-            up_to_date: saved.facts.is_up_to_date(),
+            up_to_date: saved.is_up_to_date(),
         });
         let problem = saved.and_then(|saved| saved.check().and_then(|()| saved.check_sums()));
         let problem = problem.err().map(|error| format!("{error:#}"));

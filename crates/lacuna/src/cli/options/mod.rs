@@ -1,21 +1,17 @@
 //! The command line. Scripts depend on these spellings.
 
-mod parse;
 mod saving;
 mod session;
-pub mod usage;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand};
 
-pub use self::parse::{parse, with_flags};
 pub use self::saving::*;
 pub use self::session::*;
 use super::help;
-use crate::host::network::Net;
-use crate::host::vfio::pci::Function;
+use crate::config::{BuiltinGuest, HardwareOptions, Net, PciAddress};
 
 /// Runs an unmodified system in a private session, and wipes the session from the host when it ends.
 #[derive(Parser)]
@@ -103,6 +99,14 @@ pub enum Command {
     #[command(hide = true)]
     EmulatedAgent,
     #[command(hide = true)]
+    RunEmulated,
+    #[command(hide = true)]
+    RunChild {
+        primary: String,
+        #[arg(long)]
+        takes_terminal: bool,
+    },
+    #[command(hide = true)]
     FragmentMemory,
     #[command(hide = true)]
     SaveEmulated {
@@ -144,7 +148,7 @@ pub enum LauncherCommand {
 pub enum ImageCommand {
     /// Build a guest from Debian's packages, without root, and print where it is
     Build {
-        guest: Guest,
+        guest: BuiltinGuest,
         /// Download the current packages, even if the guest is already built
         #[arg(long)]
         refresh: bool,
@@ -170,7 +174,7 @@ pub enum VfioCommand {
     },
     #[command(hide = true)]
     Lend {
-        function: Function,
+        function: PciAddress,
         user: u32,
         #[arg(long)]
         force: bool,
@@ -193,18 +197,6 @@ pub struct PrepareOptions {
     /// Take it even if the host is using it
     #[arg(long)]
     pub force: bool,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Guest {
-    /// The starter guest: Debian's kernel and a busybox shell
-    Minimal,
-    /// A light desktop with Firefox ESR, a PDF viewer, an editor and a video player
-    Desktop,
-    /// The agent and the PKCS#11 module, to install in your own image
-    Agent,
-    #[value(hide = true)]
-    EmulatedHost,
 }
 
 #[derive(Args)]

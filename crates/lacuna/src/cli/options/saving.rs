@@ -1,44 +1,10 @@
 //! The options of `lacuna checkpoint` and `lacuna primary`.
 
-use std::fs::File;
-
 use clap::{Arg, Args, Subcommand, ValueEnum};
-use lacuna_protocol::saving::{Moment, Processor};
 
-use super::{RunOptions, help};
-use crate::cli::checkpoint::Name;
-
-/// What a machine is for.
-#[derive(Default)]
-pub enum Role {
-    #[default]
-    Private,
-    /// It is private too, and runs a primary's command.
-    Child {
-        takes_terminal: bool,
-    },
-    Primary,
-    /// It boots, and is saved into this file. With `--emulate`, only the real host has one.
-    Template {
-        file: Option<File>,
-        when: Moment,
-        processor: Processor,
-    },
-}
-
-impl Role {
-    pub fn is_public(&self) -> bool {
-        matches!(self, Self::Primary | Self::Template { .. })
-    }
-
-    pub fn is_template(&self) -> bool {
-        matches!(self, Self::Template { .. })
-    }
-
-    pub fn is_child(&self) -> bool {
-        matches!(self, Self::Child { .. })
-    }
-}
+use super::session::RunOptions;
+use crate::cli::help;
+use crate::config::CheckpointName;
 
 /// A machine that can be saved has none of the host's files, devices or keys.
 pub fn hide_the_hosts(option: Arg) -> Arg {
@@ -65,13 +31,13 @@ pub enum CheckpointCommand {
         json: bool,
     },
     /// Delete a checkpoint; sessions that run from it go on
-    Delete { name: Name },
+    Delete { name: CheckpointName },
 }
 
 #[derive(Args)]
 pub struct CreateOptions {
     /// For `lacuna run --from NAME`
-    pub name: Name,
+    pub name: CheckpointName,
     /// Save the system in which `lacuna exec` runs programs
     #[arg(long, conflicts_with_all = ["path", "desktop", "kernel", "cmdline", "disk", "cdrom", "disk_size", "cloud_init"])]
     pub exec: bool,
@@ -106,9 +72,4 @@ pub struct PrimaryOptions {
     /// Say how long each step of a fork takes
     #[arg(long)]
     pub times: bool,
-    /// Set on the copy of the command that is a child of this session.
-    #[arg(long, hide = true)]
-    pub child_of: Option<String>,
-    #[arg(long, hide = true)]
-    pub takes_terminal: bool,
 }

@@ -1,17 +1,17 @@
-//! The options of the commands that start a session.
+//! The options of the commands that start a session, and the configuration that they give.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use anyhow::Result;
 use clap::{Args, ValueEnum};
 
-use super::{Role, help};
-use crate::cli::checkpoint::{Name, Origin};
-use crate::config::size::Size;
-use crate::host::network::NetworkOptions;
-use crate::host::usb::sysfs::Id;
-use crate::host::vfio::pci::Function;
-use crate::plan::levels::Requirement;
+use crate::cli::help;
+use crate::config::{
+    Audio, BootConfig, CheckpointName, Display, DriveOptions, ExecConfig, GuestConfig,
+    HardwareOptions, NetworkOptions, Requirement, Role, SessionConfig, Size, Start, TokenOptions,
+    Workload,
+};
 
 #[derive(Args)]
 #[command(help_template = help::TEMPLATE, before_help = help::RUN, after_help = help::ESCAPE)]
@@ -40,34 +40,13 @@ pub struct RunOptions {
     pub share: Vec<PathBuf>,
     #[command(flatten)]
     pub session: SessionOptions,
-    /// For `lacuna open`.
-    #[arg(skip)]
-    pub document: Option<PathBuf>,
-    #[arg(skip)]
-    pub saving: SaveOptions,
 }
 
-#[derive(Args, Default)]
+#[derive(Args)]
 pub struct SaveOptions {
     /// Save every change at or under this path on the host, with no question; can be repeated
     #[arg(long, value_name = "PATH", allow_hyphen_values = true)]
     pub save: Vec<PathBuf>,
-}
-
-#[derive(Args, Default, PartialEq)]
-pub struct DriveOptions {
-    /// Attach this image as another disk; can be repeated
-    #[arg(long, value_name = "IMAGE", allow_hyphen_values = true)]
-    pub disk: Vec<PathBuf>,
-    /// Attach this image as a CD-ROM; can be repeated
-    #[arg(long, value_name = "ISO", allow_hyphen_values = true)]
-    pub cdrom: Vec<PathBuf>,
-    /// Grow the guest's first disk to this size, or give it an empty one if it has none
-    #[arg(long, value_name = "SIZE")]
-    pub disk_size: Option<Size>,
-    /// Give this user data to the guest's cloud-init; a cloud image has no password without it
-    #[arg(long, value_name = "FILE", allow_hyphen_values = true)]
-    pub cloud_init: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -79,26 +58,6 @@ pub struct OpenOptions {
     pub saving: SaveOptions,
     #[command(flatten)]
     pub session: SessionOptions,
-}
-
-impl From<OpenOptions> for RunOptions {
-    fn from(OpenOptions { file, saving, session }: OpenOptions) -> Self {
-        let (image, drives, kernel, initrd, cmdline, share) = Default::default();
-        let (desktop, firmware, document) = (true, Firmware::Auto, Some(file));
-        Self {
-            image,
-            desktop,
-            drives,
-            firmware,
-            kernel,
-            initrd,
-            cmdline,
-            share,
-            session,
-            document,
-            saving,
-        }
-    }
 }
 
 #[derive(Args)]
@@ -123,7 +82,7 @@ pub struct ExecOptions {
 pub struct SessionOptions {
     /// Start from this checkpoint, which settles the image, the memory and the processors
     #[arg(long, value_name = "CHECKPOINT")]
-    pub from: Option<Name>,
+    pub from: Option<CheckpointName>,
     /// Boot, even if the desktop guest or `exec` has a current checkpoint
     #[arg(long, conflicts_with = "from")]
     pub no_checkpoint: bool,
@@ -163,44 +122,12 @@ pub struct SessionOptions {
     /// Run without hardware virtualization: slowly, and with no privacy
     #[arg(long)]
     pub emulate: bool,
-    /// Set on the copy of the command that `--emulate` runs in the emulated host.
-    #[arg(long, hide = true, requires = "emulate")]
-    pub in_emulated_host: bool,
-    /// For that copy: the file that the real host has chosen to start from.
-    #[arg(long, hide = true, requires = "in_emulated_host")]
-    pub saved_as: Option<String>,
-    #[arg(skip)]
-    pub role: Role,
-    #[arg(skip)]
-    pub origin: Option<Origin>,
-    /// For that copy: the command line from the command's name on, with a profile's settings.
-    #[arg(skip)]
-    pub arguments: Vec<OsString>,
-}
-
-impl SessionOptions {
-    /// Whether this is the real host's copy of a command with `--emulate`.
-    pub fn starts_emulator(&self) -> bool {
-        self.emulate && !self.in_emulated_host
-    }
-
-    /// With `--emulate`, the keys stay on the real host.
-    pub fn has_tokens(&self) -> bool {
-        !self.tokens.token.is_empty() && !self.in_emulated_host
-    }
+    /// Print device and vCPU events on standard error, to diagnose a boot; this exposes the session
+    #[arg(long)]
+    pub trace: bool,
 }
 
 #[derive(Args)]
-pub struct TokenOptions {
-    /// Let the guest sign, decrypt and log in with this private key, which it can never read; can be repeated
-    #[arg(long, value_name = "KEY-FILE", allow_hyphen_values = true)]
-    pub token: Vec<PathBuf>,
-    /// Ask before each use of such a key
-    #[arg(long)]
-    pub token_ask: bool,
-}
-
-#[derive(Args, Default)]
 pub struct ImageOptions {
     /// A raw, qcow2 or ISO image, or a profile whose name ends in .toml [default: the starter guest]
     #[arg(value_name = "IMAGE")]
@@ -213,25 +140,6 @@ pub struct ImageOptions {
     pub allow_backing: Vec<PathBuf>,
 }
 
-#[derive(Args)]
-pub struct HardwareOptions {
-    /// Where the guest's keys and pointer come from [default: window]
-    #[arg(long, ignore_case = true)]
-    pub input: Option<Input>,
-    /// Give the session each USB device with this ID, as `lsusb` shows it; can be repeated
-    #[arg(long, value_name = "VID:PID")]
-    pub usb: Vec<Id>,
-    /// Give the session a network card, a virtual function or a USB controller (see `lacuna vfio`); can be repeated
-    #[arg(long, value_name = "PCI-ADDRESS")]
-    pub vfio: Vec<Function>,
-}
-
-impl HardwareOptions {
-    pub fn is_empty(&self) -> bool {
-        self.input != Some(Input::Usb) && self.usb.is_empty() && self.vfio.is_empty()
-    }
-}
-
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Firmware {
     /// Decide from the image
@@ -242,28 +150,82 @@ pub enum Firmware {
     Uefi,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Display {
-    /// A window on Wayland or X11
-    Window,
-    /// No screen: the serial console is on standard input and output
-    None,
+impl SessionOptions {
+    pub fn config(&self, workload: Workload, role: Role) -> Result<SessionConfig> {
+        let start = match &self.from {
+            Some(name) => Start::From(name.clone()),
+            None if self.no_checkpoint => Start::Boot,
+            None => Start::Quickest,
+        };
+        let config = SessionConfig {
+            workload,
+            role,
+            start,
+            memory: self.memory,
+            cpus: self.cpus,
+            keep_in_ram: self.keep_in_ram,
+            display: self.display,
+            console: self.console,
+            audio: self.audio,
+            // An option for a device that needs nothing of the host adds its `DeviceConfig` here, and nowhere else.
+            devices: Vec::new(),
+            hardware: self.hardware.clone(),
+            network: self.network.clone(),
+            tokens: self.tokens.clone(),
+            import: self.import.clone(),
+            save: Vec::new(),
+            scratch: self.scratch.clone(),
+            require: self.require.clone(),
+            emulate: self.emulate,
+            trace: self.trace,
+        };
+        config.validate()
+    }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Input {
-    /// The window's keyboard and pointer
-    Window,
-    /// The USB keyboard and mouse, which Left Ctrl + Left Alt hands over and back
-    Usb,
+impl ImageOptions {
+    pub fn boot(&self) -> BootConfig {
+        BootConfig {
+            image: self.path.clone(),
+            allow_backing: self.allow_backing.clone(),
+            ..BootConfig::default()
+        }
+    }
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Audio {
-    /// No sound card
-    None,
-    /// The guest can play
-    Out,
-    /// The guest can play, and use the microphone
-    Duplex,
+impl RunOptions {
+    pub fn config(&self, role: Role) -> Result<SessionConfig> {
+        let boot = BootConfig {
+            drives: self.drives.clone(),
+            kernel: self.kernel.clone(),
+            initrd: self.initrd.clone(),
+            cmdline: self.cmdline.clone(),
+            uses_uefi: (self.firmware != Firmware::Auto).then_some(self.firmware == Firmware::Uefi),
+            ..self.image.boot()
+        };
+        let guest = GuestConfig {
+            boot,
+            is_desktop: self.desktop,
+            share: self.share.clone(),
+            document: None,
+        };
+        self.session.config(Workload::Guest(guest.into()), role)
+    }
+}
+
+impl OpenOptions {
+    pub fn config(self) -> Result<SessionConfig> {
+        let guest =
+            GuestConfig { is_desktop: true, document: Some(self.file), ..GuestConfig::default() };
+        let config = self.session.config(Workload::Guest(guest.into()), Role::Private)?;
+        Ok(SessionConfig { save: self.saving.save, ..config })
+    }
+}
+
+impl ExecOptions {
+    pub fn config(self) -> Result<SessionConfig> {
+        let exec = ExecConfig { program: self.program, hide: self.hide, hide_home: self.hide_home };
+        let config = self.session.config(Workload::Exec(exec), Role::Private)?;
+        Ok(SessionConfig { save: self.saving.save, ..config })
+    }
 }

@@ -11,12 +11,12 @@ use lacuna_protocol::MessageBox;
 
 use super::file::Profile;
 use super::{IMAGE, Setting};
+use crate::config::Net;
+use crate::host::folders;
 use crate::host::image::{is_disk_image, is_named_as_disk_image, open_quietly};
-use crate::host::network::Net;
-use crate::host::{folders, launcher};
-use crate::session::warden::MessageBoxWindow;
+use crate::process::MessageBoxWindow;
 use crate::ui::message::{harmless, say};
-use crate::ui::terminal;
+use crate::ui::{queue, terminal};
 
 /// A list that is longer could hide a line from the reader.
 const LONGEST_QUESTION: usize = 1500;
@@ -140,7 +140,7 @@ pub fn obtain(profile: &Profile, flags: &[Setting]) -> Result<()> {
         "not started: {shown} asks for more of the host than one question can show; {fix}"
     );
     let answer = match () {
-        () if launcher::is_in_window() => ask_in_window(lines)?,
+        () if queue::is_in_window() => ask_in_window(lines)?,
         () if terminal::can_ask() => ask_on_terminal(&lines)?,
         () => bail!(
             "not started: {shown} needs your consent to {}, and there is no terminal to ask on; {fix}",
@@ -151,7 +151,7 @@ pub fn obtain(profile: &Profile, flags: &[Setting]) -> Result<()> {
         let kept = fs::create_dir_all(&allowed).and_then(|()| File::create(allowed.join(name)));
         kept.with_context(|| format!("cannot keep your answer in {}", allowed.display()))?;
     }
-    ensure!(answer != Answer::No, launcher::Declined);
+    ensure!(answer != Answer::No, queue::Declined);
     Ok(())
 }
 

@@ -8,10 +8,11 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Arg, ArgAction, Command, ValueHint};
 use toml::de::{DeTable, DeValue};
 
-use super::{IMAGE, Setting, is_profile, key_of};
-use crate::host::folders::from_home;
+use super::{IMAGE, Setting, key_of};
+use crate::cli::usage;
+use crate::config::Net;
+use crate::config::paths::{from_home, is_profile};
 use crate::host::image::open_file;
-use crate::host::network::Net;
 
 const MAX_FILE: u64 = 64 << 10;
 const VERSION: &str = "1";
@@ -68,7 +69,7 @@ fn text_of(value: &DeValue) -> Option<String> {
 
 impl Reader<'_> {
     fn options(&self) -> impl Iterator<Item = &Arg> {
-        self.run.get_arguments().filter(|it| !it.is_hide_set() && key_of(it) != "trust-profile")
+        self.run.get_arguments().filter(|it| !["trust-profile", "trace"].contains(&key_of(it)))
     }
 
     fn unknown(&self, key: &str) -> String {
@@ -97,6 +98,10 @@ impl Reader<'_> {
             );
             return Ok(Vec::new());
         }
+        ensure!(
+            key != "trace",
+            "a profile cannot turn tracing on, since that exposes the session; give --trace on the command line"
+        );
         let option =
             self.options().find(|it| key_of(it) == key).with_context(|| self.unknown(key))?;
         let values = match (option.get_action(), value) {
@@ -136,8 +141,6 @@ impl Reader<'_> {
 
     fn checked(&self, setting: Setting) -> Result<Setting> {
         let parsed = self.run.clone().no_binary_name(true).try_get_matches_from(setting.words());
-        parsed
-            .map(|_| setting)
-            .map_err(|error| anyhow!(crate::cli::options::usage::complaint(&error)))
+        parsed.map(|_| setting).map_err(|error| anyhow!(usage::complaint(&error)))
     }
 }

@@ -11,7 +11,8 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command};
 
 use self::file::Profile;
-use crate::host::network::Net;
+use crate::config::Net;
+use crate::config::paths::is_profile;
 
 const IMAGE: &str = "image";
 
@@ -36,10 +37,6 @@ impl Setting {
 
 fn key_of(option: &Arg) -> &str {
     option.get_long().unwrap_or(IMAGE)
-}
-
-pub fn is_profile(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
 }
 
 pub fn named_in(given: &ArgMatches) -> Option<&Path> {

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use lacuna_protocol::guest::{AGENT, ExecEnvironment};
 use lacuna_protocol::token::{MODULE_PATH, SSH_SOCKET};
 use rustix::fs::{MemfdFlags, Mode, memfd_create};
@@ -16,7 +16,8 @@ use rustix::process::{getegid, geteuid, getgroups, umask};
 
 use super::keyboard::Layout;
 use super::scratch::Scratch;
-use crate::cli::options::{ExecOptions, SessionOptions};
+use super::working_folder;
+use crate::config::SessionConfig;
 
 /// Each leads to a server of the host's, which the guest must not try to reach.
 const WITHHELD: [&str; 10] = [
@@ -50,14 +51,12 @@ pub fn is_installed(program: impl AsRef<OsStr>) -> bool {
 }
 
 /// The program's name, if a session need not start to find that it does not exist.
-pub fn missing_program(options: &ExecOptions) -> Option<&OsString> {
-    options
-        .program
-        .first()
-        .filter(|it| *it != AGENT && options.session.import.is_empty() && !is_installed(it))
+pub fn missing_program(config: &SessionConfig) -> Option<&OsString> {
+    let name = config.exec()?.program.first();
+    name.filter(|it| *it != AGENT && config.import.is_empty() && !is_installed(it))
 }
 
-pub fn setting(options: &SessionOptions, has_window: bool) -> Result<ExecEnvironment> {
+pub fn setting(config: &SessionConfig, has_window: bool) -> Result<ExecEnvironment> {
     let mask = umask(Mode::empty());
     umask(mask);
     let layout =
@@ -68,7 +67,7 @@ pub fn setting(options: &SessionOptions, has_window: bool) -> Result<ExecEnviron
         environment
             .push(("XDG_RUNTIME_DIR".into(), format!("/run/user/{}", geteuid().as_raw()).into()));
     }
-    if options.has_tokens() {
+    if config.has_tokens() {
         environment.retain(|(name, _)| !FOR_TOKENS.iter().any(|it| name == it.0));
         environment.extend(FOR_TOKENS.map(|(name, value)| (name.into(), value.into())));
     }
@@ -78,7 +77,7 @@ pub fn setting(options: &SessionOptions, has_window: bool) -> Result<ExecEnviron
         groups: getgroups()?.iter().map(|group| group.as_raw()).collect(),
         umask: mask.bits(),
         host_name: OsStr::from_bytes(rustix::system::uname().nodename().to_bytes()).into(),
-        folder: env::current_dir().context("the current folder is gone")?.into(),
+        folder: working_folder()?.into(),
         environment,
         display: has_window.then(layout),
     })

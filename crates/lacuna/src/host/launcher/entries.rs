@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use aws_lc_rs::digest::{SHA256, digest};
 
-use super::IN_WINDOW;
 use crate::ui::message::harmless;
+use crate::ui::queue::IN_WINDOW;
 
 pub const ICON: (&str, &str) =
     ("icons/hicolor/scalable/apps/lacuna.svg", include_str!("lacuna.svg"));

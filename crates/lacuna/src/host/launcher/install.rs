@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::associations::{Database, without_last_use, without_ours};
 use super::entries::{Entries, ICON, MARK, is_ours};
-use crate::cli::profile::is_profile;
+use crate::config::paths::is_profile;
 use crate::host::folders;
 use crate::ui::message::say;
 

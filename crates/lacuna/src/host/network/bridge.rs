@@ -22,7 +22,8 @@ pub struct Bridge {
     pub card: Card,
 }
 
-/// What its level depends on.
+/// What a bridge's level depends on.
+#[derive(Clone)]
 pub struct Card {
     pub name: String,
     pub driver: String,
@@ -44,12 +45,12 @@ impl Bridge {
             !["wireless", "phy80211"].iter().any(|sign| folder.join(sign).exists()),
             "{name} is wireless, and a Wi-Fi station cannot carry the second MAC address that a bridge needs; {INSTEAD}"
         );
-        let session = match protection.map(|protection| &protection.module) {
+        let session = match protection {
             None => bail!("--emulate cannot bridge; {INSTEAD}"),
-            Some(Err(refusal)) => {
-                bail!("a bridge needs the kernel modules, but {}", modules::explain(refusal))
+            Some(Protection::Stock(stock)) => {
+                bail!("a bridge needs the kernel modules, but {}", modules::explain(&stock.refusal))
             }
-            Some(Ok(session)) => session,
+            Some(Protection::Module { session, .. }) => session,
         };
         let port = File::open(DEVICE).map_err(|error| match error.kind() {
             ErrorKind::NotFound => anyhow!("a bridge needs lacuna_net; run `sudo modprobe lacuna_net`"),

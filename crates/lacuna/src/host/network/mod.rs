@@ -6,64 +6,58 @@ mod surroundings;
 
 use std::fs::File;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs, UdpSocket};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use lacuna_base::wait::{PollFlags, until_ready};
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::network::{NatRanges, NetworkConfig, TunnelFacts};
+use rustix::fs::{OFlags, fcntl_setfl};
 
 use self::bridge::Bridge;
 pub use self::surroundings::NetlinkWatcher;
 use super::protection::Protection;
-pub use crate::config::network::{Net, NetworkOptions};
-use crate::plan::levels::Wire;
+use crate::config::{Net, NetworkOptions};
 use crate::ui::message::say;
 
 /// A burst at a gigabit overflows the usual size while the guest has the processor.
 const TUNNEL_BUFFER: usize = 4 << 20;
+const PIPE_PATIENCE: Duration = Duration::from_secs(1);
 
-/// Nothing has left the host yet.
-pub enum Plan {
+/// It is ready, but has sent nothing to the network yet.
+pub enum NetworkBackend {
     Nat(NetlinkWatcher),
     Tunnel(TunnelFacts),
     Bridge(Bridge),
 }
 
-impl Plan {
+impl NetworkBackend {
     /// `open_tunnel` reads a wg-quick file, in the process that will have the back end.
-    pub fn make(
-        options: &NetworkOptions,
+    pub fn open(
+        config: &NetworkOptions,
         protection: Option<&Protection>,
         open_tunnel: impl FnOnce(File) -> Result<TunnelFacts>,
     ) -> Result<Option<Self>> {
-        options.check()?;
-        Ok(Some(match &options.net {
+        Ok(Some(match &config.net {
             Net::None => return Ok(None),
             Net::Nat => {
-                let ranges = NatRanges {
-                    named: options.net_allow.clone(),
-                    closes_the_rest: options.net_only,
-                };
-                let netlink_watcher = NetlinkWatcher::new(ranges, options.net_dns.clone());
+                let ranges =
+                    NatRanges { named: config.net_allow.clone(), closes_the_rest: config.net_only };
+                let netlink_watcher = NetlinkWatcher::new(ranges, config.net_dns.clone());
                 Self::Nat(netlink_watcher.context("cannot list the host's networks")?)
             }
             Net::WireGuard(path) => {
-                let facts = File::open(path).map_err(Into::into).and_then(open_tunnel);
+                let facts = open_tunnel_file(path).and_then(open_tunnel);
                 Self::Tunnel(facts.with_context(|| path.display().to_string())?)
             }
             Net::Bridge(interface) => Self::Bridge(Bridge::attach(interface, protection)?),
         }))
     }
 
-    pub fn wire(&self) -> Wire<'_> {
-        match self {
-            Self::Nat(_) => Wire::Nat,
-            Self::Tunnel(_) => Wire::Tunnel,
-            Self::Bridge(bridge) => Wire::Bridge(&bridge.card),
-        }
-    }
-
     /// Looks a tunnel's endpoint up, and tells the user what the guest will lack.
-    pub fn carry_out(self) -> Result<(NetworkConfig, Option<NetlinkWatcher>)> {
+    pub fn connect(self) -> Result<(NetworkConfig, Option<NetlinkWatcher>)> {
         Ok(match self {
             Self::Nat(netlink_watcher) => {
                 if netlink_watcher.last.name_servers.is_empty() {
@@ -82,6 +76,21 @@ impl Plan {
             }
         })
     }
+}
+
+/// A pipe is allowed, so that a password manager can supply the key. It can stay empty for ever.
+fn open_tunnel_file(path: &Path) -> Result<File> {
+    let file =
+        File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    if !until_ready(&file, PollFlags::IN, Some(Instant::now() + PIPE_PATIENCE))? {
+        say(&format!(
+            "waiting for a program to write the tunnel's settings into {}",
+            path.display()
+        ));
+        until_ready(&file, PollFlags::IN, None)?;
+    }
+    fcntl_setfl(&file, OFlags::empty())?;
+    Ok(file)
 }
 
 fn tunnel(

@@ -3,12 +3,13 @@
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
 
 use ipnet::IpNet;
+use lacuna_base::wait::{PollFlags, until_ready};
 use lacuna_net::link::NAME_SERVERS;
 use lacuna_protocol::network::{HostNetworks, NameServer, NatRanges};
 use nix::sys::socket::SockaddrStorage;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, bind, socket_with};
@@ -17,7 +18,7 @@ use super::resolver;
 
 /// Netlink tells of each new address. A resolver can change with no notice, by a new file, link, mount
 /// or listener, so that is polled.
-const POLL_PERIOD: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+const POLL_PERIOD: Duration = Duration::from_secs(1);
 /// DHCPv6 gives a host its address alone, though its neighbours share this much of it.
 const IPV6_LINK: u8 = 64;
 
@@ -64,7 +65,7 @@ impl NetlinkWatcher {
     /// Starts a thread that shows `tell` each change. It ends with the process.
     pub fn follow(mut self, tell: impl Fn(HostNetworks) + Send + 'static) -> io::Result<()> {
         let follow = move || loop {
-            let _ = poll(&mut [PollFd::new(&self.changes, PollFlags::IN)], Some(&POLL_PERIOD));
+            let _ = until_ready(&self.changes, PollFlags::IN, Some(Instant::now() + POLL_PERIOD));
             while matches!(rustix::io::read(&self.changes, &mut [0]), Ok(_) | Err(Errno::NOBUFS)) {}
             if let Some(now) = self.look().ok().filter(|now| *now != self.last) {
                 self.last = now.clone();

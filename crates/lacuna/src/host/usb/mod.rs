@@ -19,8 +19,9 @@ use rustix::io::Errno;
 
 use self::rebinder::UsbRebinder;
 pub use self::rebinder::keep;
-use self::sysfs::{Attached, Doubt, Id, NODES};
+use self::sysfs::{Attached, Doubt, NODES};
 use super::protection::Protection;
+use crate::config::UsbId;
 use crate::ui::message::say;
 
 /// udev takes a moment to grant access to a new device.
@@ -34,7 +35,7 @@ pub struct Route {
 }
 
 pub struct Usb {
-    wanted: Vec<Id>,
+    wanted: Vec<UsbId>,
     takes_input: bool,
     pub route: Route,
     /// The core module's session, if `lacuna_usb` is loaded.
@@ -52,7 +53,7 @@ impl Route {
         devices: impl Iterator<Item = &'a Attached>,
         protection: Option<&Protection>,
     ) -> Self {
-        let has_core = protection.is_some_and(|protection| protection.module.is_ok());
+        let has_core = protection.and_then(Protection::module_session).is_some();
         let mut doubts: Vec<_> = devices.flat_map(Attached::doubts).collect();
         doubts.sort();
         doubts.dedup();
@@ -62,7 +63,11 @@ impl Route {
 
 impl Usb {
     /// Refuses unless each device is there, and could be taken now.
-    pub fn plan(wanted: &[Id], takes_input: bool, protection: Option<&Protection>) -> Result<Self> {
+    pub fn find(
+        wanted: &[UsbId],
+        takes_input: bool,
+        protection: Option<&Protection>,
+    ) -> Result<Self> {
         let changes = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
             .context("cannot watch for USB devices")?;
         let mut usb = Self {
@@ -89,7 +94,7 @@ impl Usb {
         devices.iter().try_for_each(|device| open(device).map(drop))?;
         usb.route = Route::of(devices.iter(), protection);
         let session =
-            protection.and_then(|it| it.module.as_ref().ok()).filter(|_| usb.route.has_module);
+            protection.and_then(Protection::module_session).filter(|_| usb.route.has_module);
         usb.session = session.map(OwnedFd::try_clone).transpose()?;
         Ok(usb)
     }

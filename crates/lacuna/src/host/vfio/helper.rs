@@ -11,34 +11,34 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::event::{PollFd, PollFlags, poll};
+use lacuna_base::wait::{PollFlags, Sources, until_ready};
 use rustix::fs::Mode;
-use rustix::io::retry_on_intr;
 use rustix::net::sockopt::socket_peercred;
 use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
-use super::pci::{Function, VFIO_DRIVER};
-use crate::cli::vfio::{FOLDER, grant};
+use super::pci::VFIO_DRIVER;
+use crate::config::PciAddress;
 use crate::ui::message::{print, say};
 
+pub const FOLDER: &str = "/run/lacuna-vfio";
 const LEND: u8 = b'l';
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Dropping it waits until the host's driver has the controller again. The monitor has closed it.
 pub struct Lease(UnixStream);
 
-fn socket_path(function: &Function) -> PathBuf {
+fn socket_path(function: &PciAddress) -> PathBuf {
     Path::new(FOLDER).join(format!("{function}.socket"))
 }
 
-fn connect(function: &Function) -> std::io::Result<UnixStream> {
+fn connect(function: &PciAddress) -> std::io::Result<UnixStream> {
     let stream = UnixStream::connect(socket_path(function))?;
     stream.set_read_timeout(Some(PATIENCE))?;
     Ok(stream)
 }
 
 /// Whether a helper has the function. It is an error if that would not lend it now.
-pub fn serves(function: &Function) -> Result<bool> {
+pub fn serves(function: &PciAddress) -> Result<bool> {
     match connect(function) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
         connected => connected.with_context(|| {
@@ -50,7 +50,7 @@ pub fn serves(function: &Function) -> Result<bool> {
 }
 
 impl Lease {
-    pub fn take(function: &Function) -> Result<Self> {
+    pub fn take(function: &PciAddress) -> Result<Self> {
         ensure!(serves(function)?, "{function} has been released");
         let mut stream = connect(function)?;
         stream.write_all(&[LEND])?;
@@ -71,7 +71,7 @@ impl Drop for Lease {
 }
 
 /// Returns once the helper listens.
-pub fn start(function: &Function, user: u32, force: bool) -> Result<()> {
+pub fn start(function: &PciAddress, user: u32, force: bool) -> Result<()> {
     let mut command = Command::new("/proc/self/exe");
     command
         .args(["vfio", "lend", &function.to_string(), &user.to_string()])
@@ -87,11 +87,11 @@ pub fn start(function: &Function, user: u32, force: bool) -> Result<()> {
 }
 
 /// No session has the function open.
-pub fn stop(function: &Function) -> Result<()> {
+pub fn stop(function: &PciAddress) -> Result<()> {
     if let Ok(stream) = connect(function) {
         let helper = pidfd_open(socket_peercred(&stream)?.pid, PidfdFlags::empty())?;
         pidfd_send_signal(&helper, Signal::KILL)?;
-        retry_on_intr(|| poll(&mut [PollFd::new(&helper, PollFlags::IN)], None))?;
+        until_ready(&helper, PollFlags::IN, None)?;
     }
     let _never_lent = fs::remove_file(socket_path(function));
     Ok(())
@@ -99,7 +99,7 @@ pub fn stop(function: &Function) -> Result<()> {
 
 /// The helper's entry point. It takes one byte from the user, and nothing else. A signal ends it only
 /// while the host has the controller.
-pub fn serve(function: &Function, user: u32, force: bool) -> Result<()> {
+pub fn serve(function: &PciAddress, user: u32, force: bool) -> Result<()> {
     let driver =
         function.driver().filter(|it| it != VFIO_DRIVER).context("the host has no driver")?;
     let signals = lacuna_erase::process::catch_ending_signals(nix::sys::signal::SigSet::empty())?;
@@ -111,9 +111,7 @@ pub fn serve(function: &Function, user: u32, force: bool) -> Result<()> {
     chown(socket_path(function), Some(user), None)?;
     print("\n")?;
     loop {
-        let mut sources =
-            [PollFd::new(&listener, PollFlags::IN), PollFd::new(&signals, PollFlags::IN)];
-        retry_on_intr(|| poll(&mut sources, None))?;
+        Sources::new().readable("client", &listener).readable("signal", &signals).wait(None)?;
         if signals.read_signal()?.is_some() {
             return Ok(());
         }
@@ -138,7 +136,12 @@ fn hear(stream: &UnixStream) -> Result<()> {
     Ok(())
 }
 
-fn lend(function: &Function, user: u32, force: bool) -> Result<()> {
+pub fn grant(function: &PciAddress, user: u32) -> Result<()> {
+    function.bind(VFIO_DRIVER)?;
+    Ok(chown(function.group_node()?, Some(user), None)?)
+}
+
+fn lend(function: &PciAddress, user: u32, force: bool) -> Result<()> {
     if let Some(usage) = function.usage().filter(|_| !force) {
         bail!("the host is using it: {usage}");
     }
@@ -146,7 +149,7 @@ fn lend(function: &Function, user: u32, force: bool) -> Result<()> {
 }
 
 /// The kernel skips the reset at a close if an unbinding is waiting for that close.
-fn take_back(function: &Function, driver: &str) -> Result<()> {
+fn take_back(function: &PciAddress, driver: &str) -> Result<()> {
     let _never_granted = chown(function.group_node()?, Some(0), None);
     while function.is_open() {
         std::thread::sleep(Duration::from_millis(20));

@@ -11,35 +11,46 @@ use lacuna_protocol::hardware::PciDevice;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
-use self::pci::{Function, Purpose, VFIO_DRIVER};
-use crate::config::size::Size;
+use self::pci::{Purpose, VFIO_DRIVER};
+use crate::config::{PciAddress, Size};
 
 /// A function that a session can be given.
+#[derive(Clone)]
 pub struct Assignable {
-    pub function: Function,
+    pub function: PciAddress,
     pub purpose: Purpose,
     pub can_reset: bool,
     /// The host has it, and a [`helper`] hands it over on request.
     pub is_lent: bool,
+    /// For a virtual function: the driver of its card, and the card's interface if that is promiscuous.
+    pub parent_driver: Option<String>,
+    pub promiscuous_parent: Option<String>,
 }
 
 impl Assignable {
     /// Each refusal has its fix.
-    pub fn check(function: &Function) -> Result<Self> {
+    pub fn check(function: &PciAddress) -> Result<Self> {
         let purpose = function.check()?;
         let is_lent = helper::serves(function)?;
         if !is_lent {
             check_access(function)?;
         }
-        Ok(Self { function: function.clone(), purpose, can_reset: function.can_reset(), is_lent })
+        Ok(Self {
+            function: function.clone(),
+            purpose,
+            can_reset: function.can_reset(),
+            is_lent,
+            parent_driver: function.parent_driver(),
+            promiscuous_parent: function.promiscuous_parent(),
+        })
     }
 
-    pub fn order(&self) -> PciDevice {
+    pub fn for_monitor(&self) -> PciDevice {
         PciDevice { address: self.function.to_string(), must_reset: self.can_reset }
     }
 }
 
-fn check_access(function: &Function) -> Result<()> {
+fn check_access(function: &PciAddress) -> Result<()> {
     let fix = format!("run `lacuna vfio prepare {function}`");
     match function.driver() {
         Some(driver) if driver == VFIO_DRIVER => {}

@@ -1,12 +1,11 @@
 //! A PCI function of the host's, through sysfs.
 
-use std::fmt;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::config::PciAddress;
 use crate::host::usb::sysfs::Attached;
 use crate::host::{disks, driver_of, entries, read};
 
@@ -15,36 +14,10 @@ const BUS: &str = "/sys/bus/pci";
 /// They do no DMA of their own, so VFIO lets them share a group.
 const HARMLESS_DRIVERS: [&str; 3] = [VFIO_DRIVER, "pci-stub", "pcieport"];
 
-/// Its address, in full.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Function(String);
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
     Network,
     Usb,
-}
-
-impl FromStr for Function {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (rest, function) = text.trim().rsplit_once('.').unwrap_or_default();
-        let numbers =
-            rest.split(':').chain([function]).map(|digits| u32::from_str_radix(digits, 16).ok());
-        let (domain, bus, slot, function) = match numbers.collect::<Option<Vec<_>>>().as_deref() {
-            Some(&[bus, slot, function]) => (0, bus, slot, function),
-            Some(&[domain, bus, slot, function]) => (domain, bus, slot, function),
-            _ => return Err("give an address as `lspci` shows it, such as 03:10.0"),
-        };
-        Ok(Self(format!("{domain:04x}:{bus:02x}:{slot:02x}.{function:x}")))
-    }
-}
-
-impl fmt::Display for Function {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(&self.0)
-    }
 }
 
 fn write(path: &Path, text: &str) -> Result<()> {
@@ -58,14 +31,14 @@ fn has_flag(interface: &Path, flag: libc::c_int) -> bool {
         .is_ok_and(|flags| flags & flag != 0)
 }
 
-impl Function {
+impl PciAddress {
     /// The function that a link in sysfs leads to.
     pub fn behind(link: &Path) -> Option<Self> {
         fs::canonicalize(link).ok()?.file_name()?.to_str()?.parse().ok()
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
-        Path::new(BUS).join("devices").join(&self.0).join(name)
+        Path::new(BUS).join("devices").join(self.to_string()).join(name)
     }
 
     pub fn set(&self, name: &str, text: &str) -> Result<()> {
@@ -164,7 +137,7 @@ impl Function {
     /// Taking it from vfio-pci waits until its user has closed it.
     pub fn unbind(&self) -> Result<()> {
         self.set("driver_override", "\n")?;
-        self.driver().map_or(Ok(()), |_| self.set("driver/unbind", &self.0))
+        self.driver().map_or(Ok(()), |_| self.set("driver/unbind", &self.to_string()))
     }
 
     pub fn bind(&self, driver: &str) -> Result<()> {
@@ -175,21 +148,6 @@ impl Function {
         if driver == VFIO_DRIVER {
             self.set("driver_override", driver)?;
         }
-        write(&Path::new(BUS).join("drivers").join(driver).join("bind"), &self.0)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Function;
-
-    #[test]
-    fn an_address_is_read_as_people_write_it_and_is_never_a_path() {
-        for text in ["0000:0a:10.1", "0A:10.1", " a:10.1 "] {
-            assert_eq!(text.parse::<Function>().unwrap().to_string(), "0000:0a:10.1");
-        }
-        for text in ["eth0", "0a:10", "10.1", "../0a:10.1", "0:0:0a:10.1", ""] {
-            assert!(text.parse::<Function>().is_err(), "{text}");
-        }
+        write(&Path::new(BUS).join("drivers").join(driver).join("bind"), &self.to_string())
     }
 }

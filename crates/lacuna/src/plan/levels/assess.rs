@@ -5,7 +5,7 @@ use super::{
     Channel, Finding, Level, Window, Wire, as_safe_as_memory, desktop, files, finding, hardware,
     network,
 };
-use crate::host::hardware::Hardware;
+use crate::host::hardware::HardwareFacts;
 use crate::host::hibernation::Hibernation;
 use crate::host::protection::{Kernel, Safeguards, Stock, Support};
 use crate::host::sound::Route;
@@ -13,6 +13,7 @@ use crate::host::sound::Route;
 pub struct Conditions<'a> {
     /// `None` under `--emulate`.
     pub safeguards: Option<Safeguards>,
+    pub is_traced: bool,
     /// `None` without a disk. Otherwise, why reading it goes through the page cache, if it does.
     pub disk: Option<Option<String>>,
     pub has_console: bool,
@@ -22,7 +23,7 @@ pub struct Conditions<'a> {
     pub files: Option<bool>,
     pub sound: Option<&'a Route>,
     pub wire: Option<Wire<'a>>,
-    pub hardware: Option<&'a Hardware>,
+    pub hardware: &'a HardwareFacts,
     pub has_token: bool,
 }
 
@@ -30,6 +31,7 @@ pub struct Conditions<'a> {
 pub fn assess(conditions: &Conditions) -> Vec<Finding> {
     let Conditions {
         safeguards,
+        is_traced,
         disk: cached,
         has_console,
         window,
@@ -49,7 +51,7 @@ pub fn assess(conditions: &Conditions) -> Vec<Finding> {
         window.as_ref().map(desktop::display),
         window
             .as_ref()
-            .filter(|_| hardware.is_none_or(|it| it.holder.is_none()))
+            .filter(|_| !hardware.passes_input && hardware.switched.is_empty())
             .map(desktop::input),
         has_clipboard.then(files::clipboard),
         files.map(files::files),
@@ -57,19 +59,22 @@ pub fn assess(conditions: &Conditions) -> Vec<Finding> {
         wire.map(|wire| network::network(wire, limit)),
         has_token.then(|| token(limit)),
     ];
-    let in_use =
-        in_use.into_iter().flatten().chain(hardware.iter().flat_map(|it| devices(it, limit)));
+    let in_use = in_use.into_iter().flatten().chain(devices(hardware, limit));
     weakest_of_each(in_use)
         .into_iter()
-        .map(|finding| if safeguards.is_some() { finding } else { emulated(finding.channel) })
+        .map(|finding| match (safeguards, is_traced) {
+            (None, _) => emulated(finding.channel),
+            (_, true) => traced(finding.channel),
+            _ => finding,
+        })
         .collect()
 }
 
-fn devices(devices: &Hardware, memory: Level) -> Vec<Finding> {
-    let keyboard = devices.route().filter(|_| devices.passes_input());
+fn devices(devices: &HardwareFacts, memory: Level) -> Vec<Finding> {
+    let keyboard = devices.usb.as_ref().filter(|_| devices.passes_input);
     let passed = [
         keyboard.map(|route| hardware::passed_input(route, memory)),
-        devices.route().map(|route| hardware::passed_devices(route, memory)),
+        devices.usb.as_ref().map(|route| hardware::passed_devices(route, memory)),
     ];
     let switched = devices.switched.iter().map(|device| (Channel::Input, device));
     let all =
@@ -95,6 +100,12 @@ fn emulated(channel: Channel) -> Finding {
         &[reason],
         &["Use a host with hardware virtualization, without --emulate."],
     )
+}
+
+fn traced(channel: Channel) -> Finding {
+    let reason = "--trace prints the guest's device and vCPU events on standard error, where the terminal, \
+        the kernel or a file can keep them. They can show what is in the session's memory.";
+    finding(channel, Level::Exposed, &[reason], &["Leave out --trace."])
 }
 
 fn memory(safeguards: &Safeguards) -> Finding {
@@ -312,7 +323,8 @@ mod tests {
             files: None,
             sound: None,
             wire: None,
-            hardware: None,
+            hardware: &HardwareFacts::default(),
+            is_traced: false,
             has_token: false,
         })
         .iter()

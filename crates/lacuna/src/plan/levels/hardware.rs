@@ -80,7 +80,7 @@ pub fn assigned(channel: Channel, device: &Assignable, memory: Level) -> Finding
             &["Power the host off afterwards, or use a card in a slot of its own."],
         );
     }
-    if device.purpose == Purpose::Network && function.parent_driver().as_deref() != Some("igb") {
+    if device.purpose == Purpose::Network && device.parent_driver.as_deref() != Some("igb") {
         return finding(
             channel,
             Level::Exposed,
@@ -90,7 +90,7 @@ pub fn assigned(channel: Channel, device: &Assignable, memory: Level) -> Finding
             &["Use a virtual function of a card that igb drives, or --net wireguard:FILE."],
         );
     }
-    if let Some(interface) = function.promiscuous_parent() {
+    if let Some(interface) = &device.promiscuous_parent {
         return finding(
             channel,
             Level::Exposed,
@@ -138,7 +138,14 @@ mod tests {
     fn an_assigned_device_is_as_safe_as_memory_only_if_it_has_a_reset() {
         let level = |can_reset, memory| {
             let function = "ffff:ff:1f.7".parse().unwrap();
-            let device = Assignable { function, purpose: Purpose::Usb, can_reset, is_lent: false };
+            let device = Assignable {
+                function,
+                purpose: Purpose::Usb,
+                can_reset,
+                is_lent: false,
+                parent_driver: None,
+                promiscuous_parent: None,
+            };
             assigned(Channel::Usb, &device, memory).level
         };
         assert_eq!(

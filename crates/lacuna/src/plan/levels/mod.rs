@@ -6,56 +6,13 @@ mod files;
 mod hardware;
 mod network;
 
-use std::fmt;
-use std::str::FromStr;
-
 use anyhow::{Result, bail};
-use clap::ValueEnum;
 use serde::Serialize;
 
 pub use self::assess::{Conditions, assess};
 pub use self::desktop::Window;
 pub use self::network::Wire;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Level {
-    /// A named part of the host gets plaintext, and may keep it.
-    Exposed,
-    /// Lacuna overwrites it at the end, but a named event could leave a copy.
-    Scrubbed,
-    /// Nothing is left, however the session ends.
-    Sealed,
-}
-
-/// `--require` takes them all, and ignores those that a session does not use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Channel {
-    Memory,
-    Disk,
-    Console,
-    Display,
-    Input,
-    Clipboard,
-    Audio,
-    Network,
-    Usb,
-    Files,
-    Token,
-}
-
-impl fmt::Display for Level {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.pad(&format!("{self:?}").to_lowercase())
-    }
-}
-
-impl fmt::Display for Channel {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.pad(&format!("{self:?}").to_lowercase())
-    }
-}
+use crate::config::{Channel, Level, Requirement};
 
 #[derive(Serialize)]
 pub struct Finding {
@@ -76,39 +33,11 @@ fn as_safe_as_memory(channel: Channel, memory: Level, reason: &str) -> Finding {
     finding(channel, memory, &[reason], &[fix])
 }
 
-#[derive(Clone, Copy)]
-pub struct Requirement {
-    channel: Option<Channel>,
-    level: Level,
-}
-
-impl FromStr for Requirement {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (channel, level) =
-            text.split_once('=').map_or((None, text), |(channel, level)| (Some(channel), level));
-        let channel =
-            channel.map(|name| Channel::from_str(name.trim(), true)).transpose().map_err(|_| {
-                let names: Vec<_> =
-                    Channel::value_variants().iter().map(Channel::to_string).collect();
-                format!("the channels are {}", names.join(", "))
-            })?;
-        match Level::from_str(level.trim(), true) {
-            Ok(level) if level > Level::Exposed => Ok(Self { channel, level }),
-            _ => Err("the level is scrubbed or sealed, as in memory=scrubbed".into()),
-        }
-    }
-}
-
 /// Fails on the first channel in `findings` that is below what is required of it.
 pub fn enforce(requirements: &[Requirement], findings: &[Finding]) -> Result<()> {
     for Finding { channel, level, reason, fix } in findings {
-        let applies =
-            |required: &&Requirement| required.channel.is_none_or(|named| named == *channel);
-        if let Some(required) =
-            requirements.iter().filter(applies).find(|required| required.level > *level)
-        {
+        let is_unmet = |it: &&Requirement| it.covers(*channel) && it.level > *level;
+        if let Some(required) = requirements.iter().find(is_unmet) {
             bail!(
                 "not started: {channel} is {level}, and --require asks for {}. {reason} {fix}",
                 required.level
@@ -116,11 +45,6 @@ pub fn enforce(requirements: &[Requirement], findings: &[Finding]) -> Result<()>
         }
     }
     Ok(())
-}
-
-/// Whether the session may begin to use a channel that is exposed.
-pub fn allows_exposing(requirements: &[Requirement], channel: Channel) -> bool {
-    requirements.iter().all(|required| required.channel.is_some_and(|named| named != channel))
 }
 
 /// Names what is not sealed, the weakest first.

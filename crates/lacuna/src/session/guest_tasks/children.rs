@@ -1,7 +1,6 @@
-//! A primary's children. Each is a session of its own, under a copy of the primary's command.
+//! A primary's children. Each is a session of its own, with a warden of its own.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::process::{Child, Command, Stdio};
@@ -13,14 +12,14 @@ use lacuna_protocol::agent_service::{AgentSocket, ServiceRequest};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use rustix::termios::{QueueSelector, tcflush};
 
-use crate::cli::options::with_flags;
 use crate::session::registry::STOP;
 use crate::ui::message::say;
 
 /// Dropping it ends them, and waits for their wipes. So does the end of the thread that started them.
 pub struct Children {
     agent_socket: Arc<AgentSocket>,
-    arguments: Vec<OsString>,
+    /// The ID of the primary's session.
+    primary: String,
     living: BTreeMap<u32, (OwnedFd, JoinHandle<()>)>,
 }
 
@@ -39,10 +38,8 @@ fn wait(mut process: Child, takes_terminal: bool) -> u8 {
 }
 
 impl Children {
-    /// `arguments` are the primary's, and `id` is its session's.
-    pub fn new(agent_socket: Arc<AgentSocket>, arguments: &[OsString], id: &str) -> Self {
-        let arguments = with_flags(arguments, [format!("--child-of={id}")]);
-        Self { agent_socket, arguments, living: BTreeMap::new() }
+    pub fn new(agent_socket: Arc<AgentSocket>, primary: &str) -> Self {
+        Self { agent_socket, primary: primary.into(), living: BTreeMap::new() }
     }
 
     pub fn fork(&mut self, child: u32, takes_terminal: bool) {
@@ -54,15 +51,13 @@ impl Children {
     }
 
     fn start(&mut self, child: u32, takes_terminal: bool) -> Result<()> {
-        let flag = takes_terminal.then(|| "--takes-terminal".into());
         let process = Command::new(std::env::current_exe()?)
-            .args(with_flags(&self.arguments, flag))
+            .args(["run-child", &self.primary])
+            .args(takes_terminal.then_some("--takes-terminal"))
             .stdin(if takes_terminal { Stdio::inherit() } else { Stdio::null() })
             .spawn()?;
-        let (handle, agent_socket) = (
-            pidfd_open(Pid::from_child(&process), PidfdFlags::empty())?,
-            self.agent_socket.clone(),
-        );
+        let handle = pidfd_open(Pid::from_child(&process), PidfdFlags::empty())?;
+        let agent_socket = self.agent_socket.clone();
         let waiter =
             thread::spawn(move || report_end(&agent_socket, child, wait(process, takes_terminal)));
         self.living.insert(child, (handle, waiter));

@@ -1,5 +1,6 @@
 //! The warden's side of the agent service's socket: programs, imports, and questions on the terminal.
 
+mod agent_wait;
 mod children;
 mod document;
 mod folder;
@@ -16,7 +17,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use lacuna_files::review::{Destinations, SaveRules};
 use lacuna_protocol::agent_service::{
     AgentConfig, AgentSocket, MemfdPayload, Question, ServiceRequest, ToWarden,
@@ -26,34 +27,15 @@ use lacuna_protocol::saving::{self, Moment, Pending};
 use lacuna_protocol::{Descriptor, Link};
 use rustix::net::{Shutdown, shutdown};
 
+pub use self::agent_wait::AgentWait;
 use self::children::Children;
-pub use self::import::{Import, send};
-pub use self::program::shell;
-use self::workload::{Purpose, Workload};
+pub use self::import::Import;
+pub use self::program::Program;
+use self::workload::{Purpose, WorkloadDriver};
+use super::registry::{Admission, GuestAccess};
+use crate::config::{Role, SessionConfig};
 use crate::ui::message::say;
 use crate::ui::terminal;
-
-/// What the warden gives a command that wants something of its session.
-#[derive(serde::Serialize, serde::Deserialize)]
-pub struct Admission {
-    pub agent_socket: Descriptor,
-    /// For `lacuna send`, which records where each import came from.
-    destinations: Descriptor,
-    /// `--require` can rule that out.
-    allows_terminal: bool,
-    /// A primary's socket for saving it.
-    pub saver: Option<Descriptor>,
-}
-
-impl Admission {
-    pub fn socket_for_terminal(self) -> Result<AgentSocket> {
-        ensure!(
-            self.allows_terminal,
-            "a terminal is exposed, and the session's --require rules that out"
-        );
-        Ok(AgentSocket::new(self.agent_socket.into_file()?))
-    }
-}
 
 /// What a session is for, and ends with.
 pub enum Main {
@@ -64,17 +46,19 @@ pub enum Main {
     Child,
     /// Being saved into this file.
     Checkpoint(Descriptor, Moment),
-    /// Its own command line, for its children. It ends by itself.
-    Primary(Vec<OsString>),
+    /// Forking children, until the guest powers off.
+    Primary,
 }
 
 /// Dropping it ends an open question and the children, waits for a file that is being saved, and tells
 /// how often keys were used.
 pub struct GuestTasks {
     agent_socket: Arc<AgentSocket>,
-    allows_terminal: bool,
+    access: GuestAccess,
+    /// A primary's, for its children.
+    config: Option<SessionConfig>,
     pub destinations: Arc<Destinations>,
-    pub workload: Workload,
+    pub workload: WorkloadDriver,
     /// Until it opens.
     main: Option<Main>,
     /// A public machine's.
@@ -86,9 +70,10 @@ pub struct GuestTasks {
 impl GuestTasks {
     /// Also returns the agent service's configuration.
     pub fn new(
-        (imports, rules): (Vec<Import>, &SaveRules),
+        config: &SessionConfig,
         main: Option<Main>,
-        allows_terminal: bool,
+        imports: Vec<Import>,
+        rules: &SaveRules,
     ) -> Result<(Self, AgentConfig)> {
         let (purpose, setting) = match &main {
             Some(Main::Program(arguments, setting)) => {
@@ -98,23 +83,36 @@ impl GuestTasks {
             Some(Main::Document) => (Purpose::Document, None),
             _ => (Purpose::System, None),
         };
-        let ((agent_socket, theirs), has_terminal) =
-            (Link::pair()?, allows_terminal && terminal::can_ask());
+        let access = GuestAccess::of(config);
+        let is_primary = matches!(main, Some(Main::Primary));
+        // The answers on a terminal that a child has not taken would go to its primary.
+        let has_terminal = access.allows_terminal
+            && !matches!(config.role, Role::Child { takes_terminal: false })
+            && terminal::can_ask();
+        let (agent_socket, theirs) = Link::pair()?;
         let agent_config = AgentConfig {
             agent_socket: Descriptor::new(theirs),
             window: None,
             has_terminal,
             setting,
             cable: None,
-            is_primary: matches!(main, Some(Main::Primary(_))),
+            is_primary,
             tokens: None,
         };
-        let (agent_socket, destinations) =
-            (Arc::new(AgentSocket(agent_socket)), Arc::new(Destinations::create(rules)?));
+        let agent_socket = Arc::new(AgentSocket(agent_socket));
+        let destinations = Arc::new(Destinations::create(rules)?);
+        let workload = WorkloadDriver::new(
+            agent_socket.clone(),
+            destinations.clone(),
+            purpose,
+            imports,
+            access.may_lack_agent,
+        );
         let guest_tasks = Self {
-            workload: Workload::new(agent_socket.clone(), destinations.clone(), purpose, imports),
+            workload,
             agent_socket,
-            allows_terminal,
+            access,
+            config: is_primary.then(|| config.clone()),
             destinations,
             main,
             saver: None,
@@ -126,8 +124,8 @@ impl GuestTasks {
 
     /// Returns the other end of the socket through which the machine is saved.
     pub fn add_saver(&mut self) -> Result<Descriptor> {
-        let (agent_socket, theirs) = Link::pair()?;
-        self.saver = Some(saving::CheckpointSocket(agent_socket));
+        let (ours, theirs) = Link::pair()?;
+        self.saver = Some(saving::CheckpointSocket(ours));
         Ok(Descriptor::new(theirs))
     }
 
@@ -140,7 +138,7 @@ impl GuestTasks {
     /// the user ends it. Returns how the session ends, if it does at once.
     pub fn give_up_window(&mut self, cause: &str) -> Option<Result<u8>> {
         self.replace_window(None);
-        if self.workload.has_document() && self.allows_terminal && terminal::can_ask() {
+        if self.workload.has_document() && self.access.allows_terminal && terminal::can_ask() {
             say(&format!(
                 "{cause}; no other window opens, so the review of what you have saved in the session follows here"
             ));
@@ -159,20 +157,15 @@ impl GuestTasks {
         let (agent_socket, destinations) = (self.agent_socket.clone(), self.destinations.clone());
         let (has_failed, mut children) = (self.workload.has_failed.clone(), None);
         match self.main.take() {
-            Some(Main::Primary(arguments)) => {
-                children = Some(Children::new(agent_socket.clone(), &arguments, id))
-            }
+            Some(Main::Primary) => children = Some(Children::new(agent_socket.clone(), id)),
             Some(Main::Checkpoint(file, when)) => {
-                self.checkpoint = self
-                    .saver
-                    .take()
-                    .map(|agent_socket| agent_socket.save(file, when))
-                    .transpose()?
+                self.checkpoint =
+                    self.saver.take().map(|saver| saver.save(file, when)).transpose()?
             }
             _ => {}
         }
         self.asker = Some(thread::spawn(move || {
-            attend(&agent_socket, &destinations, &has_failed, children)
+            serve_agent_service(&agent_socket, &destinations, &has_failed, children)
         }));
         self.workload.start()
     }
@@ -194,22 +187,25 @@ impl GuestTasks {
         Ok(Admission {
             agent_socket: Descriptor::copy_of(&self.agent_socket.0)?,
             destinations: self.destinations.share()?,
-            allows_terminal: self.allows_terminal,
-            saver: self
-                .saver
-                .as_ref()
-                .map(|agent_socket| Descriptor::copy_of(&agent_socket.0))
-                .transpose()?,
+            access: self.access,
+            config: self.config.as_ref().map(MemfdPayload::pack).transpose()?,
+            saver: self.saver.as_ref().map(|saver| Descriptor::copy_of(&saver.0)).transpose()?,
         })
     }
 
     pub fn take_dropped(&self, path: &Path) {
-        import::take_dropped(path.into(), self.agent_socket.clone(), self.destinations.clone());
+        let wait = AgentWait::brief(self.access.may_lack_agent);
+        import::take_dropped(
+            path.into(),
+            self.agent_socket.clone(),
+            self.destinations.clone(),
+            wait,
+        );
     }
 }
 
-/// Returns how often the session has used its keys, if it has.
-fn attend(
+/// Acts on what the agent service sends, until it ends. Returns how often the session has used its keys, if it has.
+fn serve_agent_service(
     agent_socket: &AgentSocket,
     destinations: &Arc<Destinations>,
     has_failed: &AtomicBool,

@@ -12,21 +12,19 @@ use lacuna_protocol::agent_service::{
     AgentSocket, KILLED, MemfdPayload, PendingRequest, ServiceReply, ServiceRequest,
 };
 use lacuna_protocol::guest::{JobControl, JobSpec, JobTerminal};
-use nix::sys::signal::{SigSet, Signal};
-use rustix::event::{PollFd, PollFlags, poll};
+use nix::sys::signal::Signal;
 use rustix::fs::OFlags;
-use rustix::io::retry_on_intr;
 
-use super::import::{PATIENCE, await_agent};
+use super::agent_wait::AgentWait;
 use crate::host::read;
-use crate::session::registry;
 use crate::ui::terminal::{is_in_foreground, nowhere, own_copy};
 
 pub struct Program {
     client: PendingRequest,
     /// If the agent service makes it raw.
     terminal: Option<SavedTerminal>,
-    is_main: bool,
+    /// `lacuna shell` sets it, to say why nothing happens yet.
+    pub agent_wait: Option<AgentWait>,
     has_exited: bool,
     /// The user has ended the session under it, or before it started.
     pub is_abandoned: bool,
@@ -89,7 +87,7 @@ impl Program {
         Ok(Self {
             client,
             terminal: saved,
-            is_main,
+            agent_wait: None,
             has_exited: false,
             is_abandoned: false,
             last_quit: None,
@@ -109,8 +107,9 @@ impl Program {
                 self.is_abandoned = true;
                 status
             }
-            ServiceReply::Waiting if !self.is_main => {
-                return await_agent(&self.client, PATIENCE).map(|()| None);
+            ServiceReply::Waiting => {
+                self.agent_wait.map(|wait| wait.explain(&self.client)).transpose()?;
+                return Ok(None);
             }
             _ => return Ok(None),
         };
@@ -146,26 +145,6 @@ impl Drop for Program {
     fn drop(&mut self) {
         if self.terminal.take().is_some() && !self.has_exited {
             undo_guest_modes(io::stdout());
-        }
-    }
-}
-
-pub fn shell(id: Option<&str>, arguments: Vec<OsString>) -> Result<u8> {
-    let agent_socket = registry::admission(id, "")?.socket_for_terminal()?;
-    // Suspended, it would leave the session reading this terminal.
-    SigSet::from(Signal::SIGTSTP).thread_block()?;
-    let signals = lacuna_erase::process::catch_ending_signals(Signal::SIGWINCH.into())?;
-    let mut program = Program::start(&agent_socket, arguments, false)?;
-    loop {
-        let mut polled = [program.source(), signals.as_fd()]
-            .map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN));
-        retry_on_intr(|| poll(&mut polled, None))?;
-        let status = match signals.read_signal()? {
-            Some(signal) => program.signal(signal.ssi_signo.try_into()?),
-            None => program.hear()?,
-        };
-        if let Some(status) = status {
-            return Ok(status);
         }
     }
 }

@@ -17,8 +17,9 @@ use lacuna_protocol::agent_service::{
 use lacuna_protocol::guest::{CLOSING_TIME, ChangeFilter};
 use nix::sys::signal::Signal;
 
+use super::agent_wait::AgentWait;
 use super::document::{Document, ViewerEvent};
-use super::import::{BOOT_TIME, Import};
+use super::import::Import;
 use super::program::{Program, is_ignored};
 use crate::ui::message::say;
 
@@ -47,12 +48,13 @@ enum Step {
     Review,
 }
 
-pub struct Workload {
+pub struct WorkloadDriver {
     agent_socket: Arc<AgentSocket>,
     destinations: Arc<Destinations>,
     purpose: Purpose,
     /// Until it starts.
-    pub imports: Vec<Import>,
+    imports: Vec<Import>,
+    agent_wait: Option<AgentWait>,
     importing: Option<Importing>,
     running: Option<Running>,
     /// A request of the ending's, while it waits for its reply.
@@ -68,26 +70,32 @@ pub struct Workload {
 /// How the session ends, once it is to.
 pub type Ending = Option<Result<u8>>;
 
-impl Workload {
+impl WorkloadDriver {
     pub fn new(
         agent_socket: Arc<AgentSocket>,
         destinations: Arc<Destinations>,
         purpose: Purpose,
         imports: Vec<Import>,
+        may_lack_agent: bool,
     ) -> Self {
-        let (importing, running, step, outcome, is_forced, has_failed) = Default::default();
         Self {
             agent_socket,
             destinations,
             purpose,
             imports,
-            importing,
-            running,
-            step,
-            outcome,
-            is_forced,
-            has_failed,
+            agent_wait: AgentWait::during_boot(may_lack_agent),
+            importing: None,
+            running: None,
+            step: None,
+            outcome: None,
+            is_forced: false,
+            has_failed: Arc::default(),
         }
+    }
+
+    /// What the imports take on the guest's disk.
+    pub fn import_bytes(&self) -> u64 {
+        self.imports.iter().map(|import| import.size).sum()
     }
 
     pub fn has_program(&self) -> bool {
@@ -102,15 +110,14 @@ impl Workload {
         if self.imports.is_empty() {
             return self.run(Vec::new());
         }
-        let (agent_socket, destinations, imports) = (
-            self.agent_socket.clone(),
-            self.destinations.clone(),
-            std::mem::take(&mut self.imports),
-        );
+        let agent_socket = self.agent_socket.clone();
+        let destinations = self.destinations.clone();
+        let imports = std::mem::take(&mut self.imports);
+        let wait = self.agent_wait;
         let (done, writer) = io::pipe()?;
         let send_all = move || {
             let _open_until_done = writer;
-            imports.into_iter().map(|it| it.send(&agent_socket, &destinations, BOOT_TIME)).collect()
+            imports.into_iter().map(|it| it.send(&agent_socket, &destinations, wait)).collect()
         };
         self.importing = Some((done, thread::spawn(send_all)));
         Ok(())
@@ -129,7 +136,7 @@ impl Workload {
         Ok(())
     }
 
-    /// Readable when [`Workload::hear`] has something.
+    /// Readable when [`WorkloadDriver::hear`] has something.
     pub fn source(&self) -> Option<BorrowedFd<'_>> {
         let running = self.running.as_ref().map(|running| match running {
             Running::Program(program) => program.source(),

@@ -9,15 +9,14 @@ use anyhow::{Context, Result, ensure};
 use lacuna_monitor::console::undo_guest_modes;
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::MemfdPayload;
-use lacuna_protocol::token::{MAX_TOKENS, STREAM_PORTS, Token, TokenConfig, times};
+use lacuna_protocol::token::{STREAM_PORTS, Token, TokenConfig, times};
 
 use self::passphrase::Asker;
-use super::warden::Warden;
+use crate::config::TokenOptions;
 use crate::host::image::open_quietly;
-use crate::host::launcher;
-use crate::runner::System;
+use crate::process::MonitorProcess;
 use crate::ui::message::{harmless, say};
-use crate::ui::terminal;
+use crate::ui::{queue, terminal};
 
 /// Its file's name, and a number if an earlier token has that.
 fn name(path: &Path, earlier: &[Token]) -> String {
@@ -33,36 +32,31 @@ fn outlet(has_terminal: bool) -> io::Result<Descriptor> {
 
 /// `has_terminal` is whether the session may ask there.
 pub fn open(
-    system: System,
-    warden: &Warden,
+    config: &TokenOptions,
+    monitor: &MonitorProcess,
     has_window: bool,
     has_terminal: bool,
 ) -> Result<TokenConfig> {
-    let options = &system.options().tokens;
     ensure!(
-        options.token.len() <= MAX_TOKENS,
-        "a session takes up to {MAX_TOKENS} keys with --token"
-    );
-    ensure!(
-        !options.token_ask || has_window || has_terminal,
+        !config.token_ask || has_window || has_terminal,
         "--token-ask needs a window or a terminal to ask on"
     );
     let mut list = Vec::new();
-    for path in &options.token {
+    for path in &config.token {
         let file = open_quietly(path)?;
-        let mut asker = Asker::new(path, warden, has_window, has_terminal);
-        let key = warden.open_key(file, || asker.ask());
+        let mut asker = Asker::new(path, monitor, has_window, has_terminal);
+        let key = monitor.open_key(file, || asker.ask());
         let key = key.with_context(|| path.display().to_string())?;
         list.push(Token { name: name(path, &list), key });
     }
     // A window that is not open yet opens for a use, or for a question, that would be seen nowhere else.
-    let needs_window = launcher::is_in_window() || options.token_ask && !has_terminal;
+    let needs_window = queue::is_in_window() || config.token_ask && !has_terminal;
     Ok(TokenConfig {
         list: MemfdPayload::pack(&list)?,
         threads: std::thread::available_parallelism()
             .map_or(1, usize::from)
             .min(STREAM_PORTS.len()),
-        asks_first: options.token_ask,
+        asks_first: config.token_ask,
         outlet: (!needs_window).then(|| outlet(has_terminal)).transpose()?,
     })
 }

@@ -7,25 +7,29 @@ use anyhow::{Result, bail, ensure};
 use lacuna_protocol::{Descriptor, MessageBox};
 
 use crate::host::display::WindowSystem;
-use crate::host::launcher;
-use crate::session::warden::{MessageBoxWindow, Warden};
+use crate::process::{MessageBoxWindow, MonitorProcess};
 use crate::ui::message::harmless;
 use crate::ui::prompt::{Echo, Prompt};
-use crate::ui::terminal;
+use crate::ui::{queue, terminal};
 
 pub struct Asker<'a> {
     path: &'a Path,
     /// It keeps the terminal's settings until the monitor has read the line.
     prompt: Option<Prompt<'a>>,
     has_asked: bool,
-    warden: &'a Warden,
+    monitor: &'a MonitorProcess,
     prefers_window: bool,
 }
 
 impl<'a> Asker<'a> {
-    pub fn new(path: &'a Path, warden: &'a Warden, has_window: bool, has_terminal: bool) -> Self {
-        let prefers_window = launcher::is_in_window() || has_window && !has_terminal;
-        Self { path, prompt: None, has_asked: false, warden, prefers_window }
+    pub fn new(
+        path: &'a Path,
+        monitor: &'a MonitorProcess,
+        has_window: bool,
+        has_terminal: bool,
+    ) -> Self {
+        let prefers_window = queue::is_in_window() || has_window && !has_terminal;
+        Self { path, prompt: None, has_asked: false, monitor, prefers_window }
     }
 
     /// Returns where the passphrase waits.
@@ -35,7 +39,7 @@ impl<'a> Asker<'a> {
         let question = format!("{again}Passphrase for {}:", self.path.display());
         if !self.prefers_window && terminal::open().is_ok_and(terminal::is_in_foreground) {
             self.prompt = None;
-            let prompt = self.prompt.insert(Prompt::open(self.warden.as_fd(), Echo::Off)?);
+            let prompt = self.prompt.insert(Prompt::open(self.monitor.as_fd(), Echo::Off)?);
             return prompt.ask_for_another(&question);
         }
         if WindowSystem::of_host().is_none() {
@@ -48,7 +52,7 @@ impl<'a> Asker<'a> {
             buttons: ["Don't start", "Unlock"].map(Into::into).into(),
         };
         let window = MessageBoxWindow::with_passphrase(message_box, writer)?;
-        ensure!(window.choice()? > 0, launcher::Declined);
+        ensure!(window.choice()? > 0, queue::Declined);
         Ok(Descriptor::new(reader))
     }
 }

@@ -1,0 +1,80 @@
+//! The one road from a configuration to a running session. The signals and the terminal are handled here, since
+//! they belong to the command, and not to any one session.
+
+use std::fs::File;
+use std::os::fd::AsFd;
+
+use anyhow::Result;
+use lacuna_emulator::agent::follow_real_clock;
+use lacuna_monitor::console::{SavedTerminal, undo_guest_modes};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::SignalFd;
+
+use crate::config::SessionConfig;
+use crate::host::{exec, hibernation};
+use crate::plan::{Console, Peripherals, plan};
+use crate::runner::{self, InnerSession, Origin};
+use crate::ui::message::say;
+
+/// As from a shell.
+const NOT_FOUND: u8 = 127;
+
+/// Returns the exit status, once the session is wiped. A template is saved into `checkpoint`.
+pub fn run(config: SessionConfig, checkpoint: Option<&File>) -> Result<u8> {
+    if let Some(name) = exec::missing_program(&config) {
+        say(&format!("{}: command not found", name.display()));
+        return Ok(NOT_FOUND);
+    }
+    let (config, origin) = runner::choose_origin(config)?;
+    run_from(&config, origin, checkpoint)
+}
+
+/// The same for a session whose origin is settled.
+pub fn run_from(
+    config: &SessionConfig,
+    origin: Option<Origin>,
+    checkpoint: Option<&File>,
+) -> Result<u8> {
+    let peripherals = Peripherals::choose(config, &runner::first_facts(origin.as_ref()))?;
+    if peripherals.has_window || config.runs_program() {
+        // After Ctrl-Z the window would still close, with nobody awake to end the session, and a program
+        // would go on taking the terminal's keys. This comes before any thread, so that each inherits it.
+        SigSet::from(Signal::SIGTSTP).thread_block()?;
+    }
+    let (facts, resources) = runner::probe(config, origin)?;
+    let plan = plan(config, &facts)?;
+    let session = runner::prepare(config, &plan, resources, checkpoint)?;
+    at_console(peripherals.console, || session.run(catch_signals(config.runs_program())?))
+}
+
+/// The half of `--emulate` that runs in the emulated host, which has no terminal.
+pub fn run_emulated() -> Result<u8> {
+    let session = InnerSession::receive()?.prepare()?;
+    let signals = catch_signals(false)?;
+    std::thread::spawn(|| {
+        follow_real_clock().inspect_err(|error| {
+            say(&format!("the guest's clock will not follow a suspend: {error}"))
+        })
+    });
+    session.run(signals)
+}
+
+/// From here on, signals no longer end the process by themselves.
+fn catch_signals(runs_program: bool) -> Result<SignalFd> {
+    let resizes = SigSet::from_iter(runs_program.then_some(Signal::SIGWINCH));
+    Ok(lacuna_erase::process::catch_ending_signals(resizes | hibernation::SIGNAL)?)
+}
+
+/// Runs a session, and puts the terminal back however it ends.
+fn at_console(console: Console, session: impl FnOnce() -> Result<u8>) -> Result<u8> {
+    if console != Console::Streams {
+        return session();
+    }
+    let terminal =
+        SavedTerminal::of(File::from(std::io::stdin().as_fd().try_clone_to_owned()?).into());
+    terminal.wait_for_foreground()?;
+    let outcome = session();
+    drop(terminal);
+    undo_guest_modes(std::io::stdout());
+    outcome
+}

@@ -1,0 +1,77 @@
+//! `lacuna list`, `lacuna stop` and `lacuna switch`.
+
+use anyhow::{Result, ensure};
+use lacuna_base::wait::{PollFlags, until_ready};
+use rustix::process::{Signal, pidfd_send_signal};
+
+use crate::config::Size;
+use crate::session::registry::{Kind, STOP, SWITCH, Session, choose};
+use crate::ui::message::{harmless, print, print_json, say};
+
+fn row(session: &Session) -> String {
+    let Some(details) = &session.details else {
+        return format!("{:<10}{:<9}not answering\n", session.id, session.pid);
+    };
+    let seconds = details.uptime_seconds;
+    format!(
+        "{:<10}{:<9}{:<10}{:<11}{:<6}{}{}{}\n",
+        session.id,
+        session.pid,
+        format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60),
+        Size { mib: details.memory_mib }.to_string(),
+        details.cpus,
+        harmless(
+            details
+                .image
+                .as_ref()
+                .or(details.program.as_ref())
+                .map(String::as_str)
+                .unwrap_or("starter guest")
+        ),
+        match details.kind {
+            Kind::Private => "",
+            Kind::Child => " (a private child)",
+            Kind::Primary => " (a primary: not private)",
+            Kind::Checkpoint => " (a checkpoint in the making: not private)",
+        },
+        if details.emulated { " (emulated)" } else { "" },
+    )
+}
+
+pub fn list(json: bool) -> Result<()> {
+    let sessions = Session::all()?;
+    if json {
+        print_json(&sessions)?;
+    } else if sessions.is_empty() {
+        say("no session is running");
+    } else {
+        let rows: String = sessions.iter().map(row).collect();
+        print(&format!("ID        PID      UPTIME    MEMORY     CPUS  IMAGE\n{rows}"))?;
+    }
+    Ok(())
+}
+
+pub fn switch(id: Option<&str>) -> Result<()> {
+    for Session { id, details, process, .. } in choose(id, false, "")? {
+        ensure!(
+            details.is_none_or(|it| it.usb_input),
+            "session {id} was not started with --input usb"
+        );
+        pidfd_send_signal(process, SWITCH)?;
+    }
+    Ok(())
+}
+
+/// Returns once the wardens have exited, which they do after the wipe.
+pub fn stop(id: Option<&str>, all: bool) -> Result<()> {
+    let sessions = choose(id, all, ", or --all")?;
+    for session in &sessions {
+        // One that has just ended by itself needs no signal.
+        let _ = [STOP, Signal::CONT].map(|signal| pidfd_send_signal(&session.process, signal));
+    }
+    for session in &sessions {
+        until_ready(&session.process, PollFlags::IN, None)?;
+    }
+    ensure!(!all || Session::find()?.1.is_empty(), "not every session is stopped");
+    Ok(())
+}

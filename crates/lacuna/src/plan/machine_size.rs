@@ -1,0 +1,53 @@
+//! How much memory and how many processors a guest gets.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::HostFacts;
+use crate::config::{SessionConfig, Size};
+
+const STARTER_MEMORY: Size = Size { mib: 256 };
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct MachineSize {
+    pub memory: Size,
+    pub cpus: u8,
+    /// The most that the maps of the guest's written blocks may take.
+    pub block_maps: Size,
+    /// Whether the guest's RAM may go to swap, encrypted.
+    pub can_swap: bool,
+}
+
+impl MachineSize {
+    /// Fills in the defaults, and refuses what the host cannot give.
+    pub fn choose(config: &SessionConfig, host: &HostFacts, has_screen: bool) -> Result<Self> {
+        let (usual_memory, usual_cpus) = usual_size(config, host, has_screen);
+        let memory = config.memory.unwrap_or(usual_memory);
+        // VFIO pins all of the guest's RAM.
+        let can_swap = config.hardware.vfio.is_empty()
+            && host.safeguards.is_some_and(|it| it.swaps_encrypted());
+        let capacity = if can_swap { host.capacity.counting_swap() } else { host.capacity };
+        if !config.role.is_survey() {
+            capacity.check(memory)?;
+        }
+        let cpus = config.cpus.unwrap_or(usual_cpus);
+        Ok(Self { memory, cpus, block_maps: capacity.for_block_map(memory), can_swap })
+    }
+}
+
+/// What the system needs, but at most half of what the host has.
+fn usual_size(config: &SessionConfig, host: &HostFacts, has_screen: bool) -> (Size, u8) {
+    if config.is_starter_guest() {
+        return (STARTER_MEMORY, 1);
+    }
+    let is_desktop = config.guest().is_some() && has_screen;
+    let needed = if is_desktop { 4096 } else { 2048 } >> u8::from(config.emulate);
+    let cpus = match host.cores {
+        _ if config.emulate => 1,
+        8.. if is_desktop => 4,
+        6.. if is_desktop => 3,
+        2.. => 2,
+        _ => 1,
+    };
+    (Size { mib: (host.capacity.obtainable.mib / 2).clamp(STARTER_MEMORY.mib, needed) }, cpus)
+}

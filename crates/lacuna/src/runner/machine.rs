@@ -1,0 +1,106 @@
+//! Describes a machine to the monitor that runs it: on this host, or in the emulated host.
+
+use anyhow::Result;
+use lacuna_images::agents_disk;
+use lacuna_protocol::agent_service::MemfdPayload;
+use lacuna_protocol::network::NetworkConfig;
+use lacuna_protocol::saving::{Processor, Public, Restore};
+use lacuna_protocol::{Agent, Boot, Descriptor, Machine, MonitorCommand};
+
+use super::probe::Resources;
+use super::{boot, console, saved};
+use crate::config::{Role, SessionConfig};
+use crate::host::scratch::Scratch;
+use crate::host::{exec, kvm};
+use crate::plan::MachinePlan;
+
+/// The parts of a machine that can still be refused, and so are opened before any window is.
+pub struct MachineBuilder<'a> {
+    config: &'a SessionConfig,
+    plan: &'a MachinePlan,
+    kvm: Descriptor,
+    boot: Boot,
+    restore: Option<Restore>,
+    public: Option<Public>,
+}
+
+/// Where a machine's devices lead: to back ends in its monitor, or to relays out of the emulated host.
+pub struct Connections {
+    pub scratch: Option<Scratch>,
+    pub network: Option<NetworkConfig>,
+    pub agent: Agent,
+    pub desktop: Vec<Descriptor>,
+    pub files_relay: Option<Descriptor>,
+}
+
+impl<'a> MachineBuilder<'a> {
+    /// `saver` is the socket through which a public machine is saved.
+    pub fn open(
+        config: &'a SessionConfig,
+        plan: &'a MachinePlan,
+        resources: &Resources,
+        saver: Option<Descriptor>,
+    ) -> Result<Self> {
+        let kvm = Descriptor::new(kvm::open()?);
+        let origin = resources.origin.as_ref();
+        let boot = boot::open(config, plan, origin.is_some())?;
+        let restore =
+            origin.map(|origin| origin.restore(resources.protection.as_deref())).transpose()?;
+        let make_public = |socket| {
+            let facts = saved::describe(config, plan, resources.drives.stamps())?;
+            let processor = match config.role {
+                Role::Template { processor, .. } => processor,
+                _ => Processor::Host,
+            };
+            anyhow::Ok(Public { socket, facts: MemfdPayload::pack(&facts.encode()?)?, processor })
+        };
+        let public = saver.map(make_public).transpose()?;
+        Ok(Self { config, plan, kvm, boot, restore, public })
+    }
+
+    pub fn finish(
+        self,
+        resources: &mut Resources,
+        connections: Connections,
+    ) -> Result<MonitorCommand> {
+        let Self { config, plan, kvm, boot, restore, public } = self;
+        let Connections { scratch, network, agent, desktop, files_relay } = connections;
+        if let Some(scratch) = scratch.as_ref().filter(|_| config.exec().is_some()) {
+            resources
+                .drives
+                .add_disk(resources.monitor.give_blank_disk(exec::blank_disk(scratch)?)?);
+        }
+        let (console_input, console_output) = console::streams(plan.peripherals.console)?;
+        // A machine that is saved always has a card, so that each session can choose its network.
+        let always_has_card = public.is_some() || restore.is_some();
+        let machine = Machine {
+            kvm,
+            memory_bytes: plan.size.memory.bytes(),
+            cpus: plan.size.cpus,
+            boot,
+            drives: resources.drives.for_monitor(
+                scratch,
+                config.scratch.as_deref(),
+                plan.size.block_maps,
+            )?,
+            console_input,
+            console_output,
+            console_patience: plan.console_patience,
+            desktop,
+            devices: plan.devices.clone(),
+            network: network.or(always_has_card.then_some(NetworkConfig::Unplugged)),
+            hardware: resources.hardware.take_assigned()?,
+            boots_once: config.exec().is_some(),
+            agent,
+            agents_disk: config
+                .boot_file()
+                .map(|_| agents_disk::make().map(Descriptor::new))
+                .transpose()?,
+            files_relay,
+            restore,
+            public,
+            trace: config.trace.then(|| Descriptor::copy_of(std::io::stderr())).transpose()?,
+        };
+        Ok(MonitorCommand::Start(machine.into()))
+    }
+}

@@ -1,0 +1,32 @@
+//! The native runner: one monitor on this host has the machine and its back ends.
+
+use anyhow::Result;
+use lacuna_protocol::Agent;
+
+use super::machine::{Connections, MachineBuilder};
+use super::prepared::Prepared;
+use super::ready::ReadySession;
+use crate::session::registry::Details;
+
+pub fn prepare(mut prepared: Prepared) -> Result<ReadySession> {
+    let Prepared { config, plan, .. } = prepared;
+    let builder =
+        MachineBuilder::open(config, &plan.machine, &prepared.resources, prepared.saver.take())?;
+    let (desktop, stream) = prepared.open_desktop(None)?;
+    let connections = Connections {
+        scratch: prepared.scratch,
+        network: prepared.network,
+        agent: Agent::Service(prepared.agent_config),
+        desktop: Vec::from_iter(stream),
+        files_relay: None,
+    };
+    Ok(ReadySession {
+        start: builder.finish(&mut prepared.resources, connections)?,
+        emulator: None,
+        desktop,
+        netlink_watcher: prepared.netlink_watcher,
+        details: Details::new(config, plan.machine.size),
+        guest_tasks: prepared.guest_tasks,
+        resources: prepared.resources,
+    })
+}

@@ -1,0 +1,168 @@
+//! What both runners do first: enforce `--require`, and then open what may be opened only after that.
+
+use std::fs::File;
+use std::os::unix::net::UnixStream;
+
+use anyhow::{Result, bail, ensure};
+use lacuna_files::review::SaveRules;
+use lacuna_protocol::Descriptor;
+use lacuna_protocol::agent_service::AgentConfig;
+use lacuna_protocol::network::NetworkConfig;
+
+use super::destinations;
+use super::introduction::introduce;
+use super::probe::Resources;
+use crate::config::{Role, SessionConfig, Size};
+use crate::host::exec;
+use crate::host::network::{NetlinkWatcher, NetworkBackend};
+use crate::host::scratch::Scratch;
+use crate::plan::{Plan, levels};
+use crate::session::guest_tasks::{GuestTasks, Import, Main};
+use crate::session::{Desktop, DesktopSetup, WindowSetup, tokens};
+use crate::ui::message::say;
+
+/// The fields are dropped in this order.
+pub struct Prepared<'a> {
+    pub config: &'a SessionConfig,
+    pub plan: &'a Plan,
+    pub network: Option<NetworkConfig>,
+    pub netlink_watcher: Option<NetlinkWatcher>,
+    pub scratch: Option<Scratch>,
+    /// The far end of the socket through which a public machine is saved.
+    pub saver: Option<Descriptor>,
+    pub agent_config: AgentConfig,
+    pub guest_tasks: GuestTasks,
+    pub resources: Resources,
+}
+
+impl<'a> Prepared<'a> {
+    pub fn new(
+        config: &'a SessionConfig,
+        plan: &'a Plan,
+        mut resources: Resources,
+        checkpoint: Option<&File>,
+    ) -> Result<Self> {
+        plan.warnings.iter().for_each(|warning| say(warning));
+        levels::enforce(config.requirements(), &plan.levels)?;
+
+        let has_window = plan.machine.peripherals.has_window;
+        let (mut guest_tasks, mut agent_config) = guest_tasks(config, has_window, checkpoint)?;
+        let saver = config.role.is_public().then(|| guest_tasks.add_saver()).transpose()?;
+        if config.has_tokens() {
+            let has_terminal = agent_config.has_terminal;
+            agent_config.tokens =
+                Some(tokens::open(&config.tokens, &resources.monitor, has_window, has_terminal)?);
+        }
+        let scratch = create_scratch(config, resources.drives.disks())?;
+        let import_bytes = guest_tasks.workload.import_bytes();
+        check_room(config, import_bytes, plan.machine.size.memory, scratch.as_ref())?;
+        if let Some(advice) = &plan.unbootable {
+            bail!("{advice}");
+        }
+        let (network, netlink_watcher) =
+            resources.network.take().map(NetworkBackend::connect).transpose()?.unzip();
+        agent_config.cable = resources.origin.as_ref().map(|origin| origin.cable(network.as_ref()));
+        let netlink_watcher = netlink_watcher.flatten();
+        Ok(Self {
+            config,
+            plan,
+            network,
+            netlink_watcher,
+            scratch,
+            saver,
+            agent_config,
+            guest_tasks,
+            resources,
+        })
+    }
+
+    /// It comes after all that can refuse the session, so that no window opens in vain. Without `ports`, it also
+    /// returns the monitor's end of its stream to the desktop process.
+    pub fn open_desktop(
+        &mut self,
+        ports: Option<Vec<UnixStream>>,
+    ) -> Result<(Option<Desktop>, Option<Descriptor>)> {
+        let machine = &self.plan.machine;
+        let setup = DesktopSetup {
+            protection: self.resources.protection.clone(),
+            window: machine.peripherals.has_window.then(|| WindowSetup::of(self.config)),
+            sound: machine.desktop_sound(),
+            ports,
+        };
+        let start = || Desktop::start(setup, &self.guest_tasks);
+        let (desktop, peers) = machine.needs_desktop_process().then(start).transpose()?.unzip();
+        let (for_monitor, for_agent_service) =
+            peers.map_or((None, None), |it| (it.monitor, it.agent_service));
+        self.agent_config.window = for_agent_service;
+        introduce(self.config, self.plan, self.resources.origin.is_some(), self.scratch.as_ref());
+        Ok((desktop, for_monitor))
+    }
+}
+
+fn guest_tasks(
+    config: &SessionConfig,
+    has_window: bool,
+    checkpoint: Option<&File>,
+) -> Result<(GuestTasks, AgentConfig)> {
+    if let (Role::Template { when, .. }, Some(file)) = (&config.role, checkpoint) {
+        let main = Main::Checkpoint(Descriptor::copy_of(file)?, when.clone());
+        return GuestTasks::new(config, Some(main), Vec::new(), &SaveRules::default());
+    }
+    let rules = destinations::rules(config, has_window)?;
+    let mut imports = Vec::new();
+    if let Some(path) = config.document() {
+        ensure!(!path.is_dir(), "{} is a folder, not a file", path.display());
+        let mut document = Import::open(path, &rules.hidden)?;
+        document.is_document = true;
+        imports.push(document);
+    }
+    for path in &config.import {
+        imports.push(Import::open(path, &rules.hidden)?);
+    }
+    let main = match (&config.role, config.exec()) {
+        (Role::Child { .. }, _) => Some(Main::Child),
+        (Role::Primary { .. }, _) => Some(Main::Primary),
+        (_, Some(exec)) => {
+            Some(Main::Program(exec.program.clone(), exec::setting(config, has_window)?.into()))
+        }
+        _ => config.document().map(|_| Main::Document),
+    };
+    GuestTasks::new(config, main, imports, &rules)
+}
+
+/// A folder that the user has named is tried even if the guest has no disk.
+pub fn create_scratch(config: &SessionConfig, disks: u64) -> Result<Option<Scratch>> {
+    let is_needed = disks > 0 || config.exec().is_some() || config.scratch.is_some();
+    is_needed.then(|| Scratch::create(config.scratch.as_deref())).transpose()
+}
+
+/// Refuses imports that cannot fit. The guest may have less room still, and an import then fails after the boot.
+fn check_room(
+    config: &SessionConfig,
+    needed: u64,
+    memory: Size,
+    scratch: Option<&Scratch>,
+) -> Result<()> {
+    /// What the desktop guest's own system leaves of its disk.
+    const DESKTOP_ROOM: u64 = 14 << 30;
+    let on_disk = scratch.filter(|_| !config.is_starter_guest());
+    let own_limit = match config.guest() {
+        None => exec::LARGEST_DISK,
+        Some(guest) if guest.is_desktop => DESKTOP_ROOM,
+        Some(_) => u64::MAX,
+    };
+    let (room, fix) = match on_disk.map(Scratch::room).transpose()? {
+        // A guest without a disk has its home folder in a tmpfs.
+        None => (memory.bytes() / 2, "--memory gives the guest more"),
+        Some(room) if room > own_limit => {
+            (own_limit, "`exec` and `run --share` read files where they are")
+        }
+        Some(room) => (room, "free some space, or name a larger disk with --scratch"),
+    };
+    let [needed_mib, room_mib] = [needed.div_ceil(1 << 20), room >> 20].map(|mib| Size { mib });
+    ensure!(
+        needed <= room,
+        "not started: the imports take {needed_mib}, and the session has room for {room_mib}; {fix}"
+    );
+    Ok(())
+}

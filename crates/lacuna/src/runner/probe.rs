@@ -1,0 +1,160 @@
+//! Really takes each protection and opens each file that a session needs, so that its plan rests on what works.
+
+use std::rc::Rc;
+
+use anyhow::{Result, ensure};
+use lacuna_erase::module::ModuleRefusal;
+use lacuna_protocol::Needs;
+
+use super::drives::Drives;
+use super::origin::Origin;
+use crate::config::{Net, Role, SessionConfig};
+use crate::host::capacity::Capacity;
+use crate::host::display::WindowSystem;
+use crate::host::hardware::Hardware;
+use crate::host::keyboard::Layout;
+use crate::host::network::NetworkBackend;
+use crate::host::protection::Protection;
+use crate::host::share::Shared;
+use crate::host::sound::Route;
+use crate::host::{modules, vfio};
+use crate::plan::{HostFacts, MachineSize, Peripherals};
+use crate::process::MonitorProcess;
+use crate::ui::queue;
+
+/// What a session holds of the host. The fields are dropped in this order.
+pub struct Resources {
+    pub network: Option<NetworkBackend>,
+    pub drives: Drives,
+    /// Dropping it wipes the session, which must be done before what follows is given up.
+    pub monitor: MonitorProcess,
+    _shared: Option<Shared>,
+    pub hardware: Hardware,
+    pub protection: Option<Rc<Protection>>,
+    pub origin: Option<Origin>,
+}
+
+impl Resources {
+    /// For the session in the emulated host, whose other resources stay on the real host.
+    pub fn in_emulated_host(config: &SessionConfig, origin: Option<Origin>) -> Result<Self> {
+        let needs = Needs { saving: config.role.is_public(), ..Needs::default() };
+        let monitor = MonitorProcess::start(None, needs, None)?;
+        let mut drives = Drives::open(config, &monitor)?;
+        origin.iter().try_for_each(|origin| drives.add_layers(origin))?;
+        let hardware = Hardware::default();
+        Ok(Self {
+            network: None,
+            drives,
+            monitor,
+            _shared: None,
+            hardware,
+            protection: None,
+            origin,
+        })
+    }
+}
+
+/// The facts that are known before anything is taken. They are enough for [`Peripherals::choose`].
+pub fn first_facts(origin: Option<&Origin>) -> HostFacts {
+    HostFacts {
+        window_system: WindowSystem::of_host(),
+        is_from_launcher: queue::is_in_window(),
+        saved: origin.map(|origin| origin.facts().clone()),
+        ..HostFacts::default()
+    }
+}
+
+/// It opens neither a window nor a token's key. After an error, its variables are dropped in the order of
+/// [`Resources`].
+pub fn probe(config: &SessionConfig, origin: Option<Origin>) -> Result<(HostFacts, Resources)> {
+    origin.iter().try_for_each(|origin| origin.check_network(&config.network.net))?;
+    let mut facts = first_facts(origin.as_ref());
+    let peripherals = Peripherals::choose(config, &facts)?;
+
+    let protection = protect(config)?;
+    facts.safeguards = protection.as_ref().map(Protection::safeguards);
+    let refusal = protection.as_ref().and_then(Protection::stock).map(|stock| &stock.refusal);
+    facts.module_failure =
+        refusal.filter(|it| !matches!(it, ModuleRefusal::NotLoaded)).map(modules::explain);
+    // The protection may have moved this process to a cgroup with other limits.
+    facts.capacity = Capacity::of_host();
+    facts.cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let size = MachineSize::choose(config, &facts, peripherals.has_screen)?;
+
+    let hardware = Hardware::find(&config.hardware, protection.as_ref())?;
+    facts.hardware = hardware.facts.clone();
+    let shared = Shared::of(config)?;
+    facts.shares_keep_access_times = shared.as_ref().map(Shared::keeps_access_times);
+    let monitor = start_monitor(config, &facts, size, protection.as_ref(), shared.as_ref())?;
+
+    let mut drives = Drives::open(config, &monitor)?;
+    // With --emulate, the session in the emulated host opens them.
+    origin.iter().filter(|_| !config.emulate).try_for_each(|origin| drives.add_layers(origin))?;
+    facts.drives = drives.facts();
+    let network = match config.network.net {
+        // Their levels do not depend on the host, so a survey leaves them, and a tunnel's key, alone.
+        Net::Nat | Net::WireGuard(_) if config.role.is_survey() => None,
+        _ => NetworkBackend::open(&config.network, protection.as_ref(), |file| {
+            monitor.open_tunnel(file)
+        })?,
+    };
+    if let Some(NetworkBackend::Bridge(bridge)) = &network {
+        facts.bridge = Some(bridge.card.clone());
+    }
+    facts.sound = peripherals.sound.map(|streams| Route::take(protection.as_ref(), streams));
+    if peripherals.has_screen {
+        facts.keyboard_layout = Layout::of_host().file();
+    }
+    let protection = protection.map(Rc::new);
+    Ok((
+        facts,
+        Resources { network, drives, monitor, _shared: shared, hardware, protection, origin },
+    ))
+}
+
+fn protect(config: &SessionConfig) -> Result<Option<Protection>> {
+    let protection = match config.role {
+        Role::Template { .. } => None,
+        _ if config.emulate => None,
+        Role::Primary { .. } => Protection::for_primary(),
+        Role::Private | Role::Child { .. } | Role::Survey => {
+            Some(Protection::take(config.keep_in_ram))
+        }
+    };
+    let stays_in_ram = protection.as_ref().is_some_and(|it| it.safeguards().stays_in_ram());
+    // A primary's --keep-in-ram holds only for its children.
+    ensure!(
+        !config.keep_in_ram || config.role.is_public() || stays_in_ram,
+        "not started: --keep-in-ram needs the kernel modules, /dev/udmabuf or a systemd user session, and cannot go with --emulate; see `lacuna doctor`"
+    );
+    Ok(protection)
+}
+
+fn start_monitor(
+    config: &SessionConfig,
+    facts: &HostFacts,
+    size: MachineSize,
+    protection: Option<&Protection>,
+    shared: Option<&Shared>,
+) -> Result<MonitorProcess> {
+    if config.role.is_survey() {
+        // It only reads images.
+        return MonitorProcess::start(None, Needs::default(), None);
+    }
+    let needs = Needs {
+        nat: config.network.net == Net::Nat,
+        usb: facts.hardware.usb.is_some(),
+        vfio: !config.hardware.vfio.is_empty(),
+        files: shared.is_some(),
+        tokens: config.has_tokens(),
+        saving: config.role.is_public() && !config.emulate,
+    };
+    // The monitor inherits both of these settings.
+    if size.can_swap {
+        facts.capacity.counting_swap().declare_to_oom_killer(size.memory);
+    }
+    if needs.vfio {
+        vfio::allow_locking(size.memory)?;
+    }
+    MonitorProcess::start(protection, needs, shared.map(Shared::for_monitor).transpose()?)
+}
