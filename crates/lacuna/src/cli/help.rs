@@ -61,7 +61,7 @@ Examples:
   lacuna open page.html --net nat         show it, with a network
   lacuna open notes.txt --save notes.txt  save your edits over the original";
 
-pub const ESCAPE: &str = session_notes!(
+pub const NOTES: &str = session_notes!(
     "\
 Exit status:
   0      success: the guest powered off, or you ended the session
@@ -81,7 +81,7 @@ Examples:
   lacuna exec --hide-home --net none --import odd.pdf -- evince ~/Imported/odd.pdf
                                   open a file that you do not trust";
 
-pub const EXEC_WARNING: &str = session_notes!(
+pub const EXEC_NOTES: &str = session_notes!(
     "\
 What the program can reach:
   It can read all of your files, and it has a network. --hide-home and --hide

@@ -15,7 +15,7 @@ use crate::config::{BuiltinGuest, HardwareOptions, Net, PciAddress};
 
 /// Runs an unmodified system in a private session, and wipes the session from the host when it ends.
 #[derive(Parser)]
-#[command(name = "lacuna", version, help_template = help::TEMPLATE, before_help = help::LACUNA, after_help = help::ESCAPE)]
+#[command(name = "lacuna", version, help_template = help::TEMPLATE, before_help = help::LACUNA, after_help = help::NOTES)]
 pub struct Cli {
     /// Show messages in a window, and print nothing; for launchers
     #[arg(long)]

@@ -14,7 +14,7 @@ use crate::config::{
 };
 
 #[derive(Args)]
-#[command(help_template = help::TEMPLATE, before_help = help::RUN, after_help = help::ESCAPE)]
+#[command(help_template = help::TEMPLATE, before_help = help::RUN, after_help = help::NOTES)]
 pub struct RunOptions {
     #[command(flatten)]
     pub image: ImageOptions,
@@ -50,7 +50,7 @@ pub struct SaveOptions {
 }
 
 #[derive(Args)]
-#[command(help_template = help::TEMPLATE, before_help = help::OPEN, after_help = help::ESCAPE)]
+#[command(help_template = help::TEMPLATE, before_help = help::OPEN, after_help = help::NOTES)]
 pub struct OpenOptions {
     /// A PDF, a picture, a text, a web page, a sound or a video
     pub file: PathBuf,
@@ -61,7 +61,7 @@ pub struct OpenOptions {
 }
 
 #[derive(Args)]
-#[command(help_template = help::TEMPLATE, before_help = help::EXEC, after_help = help::EXEC_WARNING)]
+#[command(help_template = help::TEMPLATE, before_help = help::EXEC, after_help = help::EXEC_NOTES)]
 pub struct ExecOptions {
     /// Keep this file or folder from the program; can be repeated
     #[arg(long, value_name = "PATH", allow_hyphen_values = true)]
