@@ -28,6 +28,7 @@ pub use self::destinations::{Destinations, ImportedOriginal, SaveRules};
 use self::folders::Folders;
 pub use self::item::{ItemState, ReviewItem};
 pub use self::names::{resolve, shown_path, typed_path};
+pub use self::new_file::{NewFile, TEMPORARY_PREFIX};
 pub use self::rows::ItemGroup;
 pub use self::save::SaveReport;
 

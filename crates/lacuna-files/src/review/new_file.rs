@@ -17,10 +17,13 @@ use crate::stat::status;
 /// Past so many copies of one name, saving fails.
 pub const MAX_COPIES: u32 = 10_000;
 
+/// What the name of a file begins with, while it needs one and is not whole.
+pub const TEMPORARY_PREFIX: &str = ".lacuna-";
+
 pub fn temporary_name() -> Result<OsString> {
     let mut random = [0; 8];
     getrandom(&mut random, GetRandomFlags::empty())?;
-    Ok(format!(".lacuna-{:x}", u64::from_ne_bytes(random)).into())
+    Ok(format!("{TEMPORARY_PREFIX}{:x}", u64::from_ne_bytes(random)).into())
 }
 
 /// Makes something under the first of `a`, `a (2)` and so on that is free, and returns that name.
@@ -53,7 +56,7 @@ pub struct NewFile<'a> {
 
 impl<'a> NewFile<'a> {
     pub fn create(folder: &'a OwnedFd, mode: u32) -> io::Result<Self> {
-        let (flags, mode) = (OFlags::WRONLY | OFlags::CLOEXEC, Mode::from_raw_mode(mode));
+        let (flags, mode) = (OFlags::RDWR | OFlags::CLOEXEC, Mode::from_raw_mode(mode));
         let (file, temporary) = match openat(folder, ".", flags | OFlags::TMPFILE, mode) {
             Err(Errno::OPNOTSUPP) => {
                 let name = temporary_name()?;

@@ -5,7 +5,6 @@ pub mod cgroup;
 mod default_output;
 pub mod disks;
 pub mod display;
-pub mod draft;
 pub mod exec;
 pub mod firmware;
 pub mod folders;

@@ -2,13 +2,15 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use lacuna_files::review::{NewFile, TEMPORARY_PREFIX};
+use tempfile::{Builder, NamedTempFile};
 
-use super::draft::{self, Draft};
 use super::image::open_file;
 use super::{entries, folders};
 use crate::config::CheckpointName;
@@ -75,14 +77,32 @@ impl Store {
         Ok(open_file(&path)?.0)
     }
 
-    pub fn draft(&self) -> Result<Draft> {
-        Draft::new(self.make()?)
-            .with_context(|| format!("cannot write to {}", self.folder.display()))
+    /// Makes a file that appears only if `fill` returns `true`, and then whole, even if the power fails.
+    pub fn add(
+        &self,
+        path: &Path,
+        may_replace: bool,
+        fill: impl FnOnce(&File) -> Result<bool>,
+    ) -> Result<()> {
+        let folder = OwnedFd::from(File::open(self.make()?)?);
+        let created = NewFile::create(&folder, 0o600);
+        let mut draft =
+            created.with_context(|| format!("cannot write to {}", self.folder.display()))?;
+        if !fill(&draft.file)? {
+            return Ok(());
+        }
+        let kept = match may_replace {
+            true => draft.replace(path.as_ref()),
+            false => draft.file.sync_all().and_then(|()| Ok(draft.link(path.as_ref())?)),
+        };
+        kept.with_context(|| format!("cannot keep {}", self.folder.join(path).display()))?;
+        let _unsupported = rustix::fs::fsync(&folder);
+        Ok(())
     }
 
-    pub fn commit(&self, draft: Draft, name: &CheckpointName, may_replace: bool) -> Result<()> {
-        let kept = draft.keep(&self.folder.join(name.file()), may_replace);
-        kept.with_context(|| format!("cannot keep the checkpoint {name}"))
+    /// A file that has a name for as long as the result lasts.
+    pub fn temporary_file(&self) -> Result<NamedTempFile> {
+        Ok(Builder::new().prefix(TEMPORARY_PREFIX).tempfile_in(self.make()?)?)
     }
 
     pub fn delete(&self, name: &CheckpointName) -> Result<()> {
@@ -103,10 +123,10 @@ impl Store {
         if !place.exists()
             && fs::hard_link(image, &place).is_err_and(|it| it.kind() != ErrorKind::AlreadyExists)
         {
-            let mut draft = self.draft()?;
-            io::copy(&mut File::open(image)?, &mut draft.file)
+            let copy =
+                |mut draft: &File| Ok(io::copy(&mut File::open(image)?, &mut draft).map(|_| true)?);
+            self.add(&place, true, copy)
                 .context("cannot copy the desktop guest beside its checkpoint")?;
-            draft.keep(&place, true)?;
         }
         Ok(place)
     }
@@ -120,9 +140,36 @@ impl Store {
             let is_spare = has_prefix(&path, KEPT_IMAGE)
                 && path.extension().is_some_and(|it| it == "qcow2")
                 && needed.is_some_and(|all| !all.iter().any(is_named));
-            if is_spare || has_prefix(&path, draft::PREFIX) && age > Some(ABANDONED) {
+            if is_spare || has_prefix(&path, TEMPORARY_PREFIX) && age > Some(ABANDONED) {
                 let _ = fs::remove_file(path);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn a_file_has_no_name_until_it_is_whole_and_replaces_another_only_when_it_may() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store { folder: folder.path().into() };
+        let count = || folder.path().read_dir().unwrap().count();
+        let attempt = |text: &str, may_replace, is_whole| {
+            let before = count();
+            let added = store.add("a".as_ref(), may_replace, |mut file| {
+                file.write_all(text.as_bytes())?;
+                assert_eq!(count(), before);
+                Ok(is_whole)
+            });
+            (added.is_ok(), io::read_to_string(store.open("a").unwrap()).unwrap(), count())
+        };
+        assert_eq!(attempt("first", false, true), (true, "first".into(), 1));
+        assert_eq!(attempt("second", false, true), (false, "first".into(), 1));
+        assert_eq!(attempt("half", true, false), (true, "first".into(), 1));
+        assert_eq!(attempt("third", true, true), (true, "third".into(), 1));
     }
 }

@@ -14,7 +14,6 @@ use lacuna_protocol::{Descriptor, Link};
 use tempfile::NamedTempFile;
 
 use super::saved;
-use crate::host::draft;
 use crate::host::store::Store;
 use crate::session::registry;
 
@@ -23,9 +22,10 @@ const LANE: usize = 1;
 
 /// Gives a frozen primary a name, for as long as the result lasts.
 pub fn store_copy(mut checkpoint: &File) -> Result<(NamedTempFile, String)> {
-    let mut copy = draft::named_in(Store::of_user()?.make()?)?;
+    let mut copy = Store::of_user()?.temporary_file()?;
     checkpoint.rewind()?;
-    io::copy(&mut checkpoint, copy.as_file_mut())?;
+    io::copy(&mut checkpoint, copy.as_file_mut())
+        .context("cannot copy the primary beside the checkpoints")?;
     let name = copy.path().file_name().unwrap_or_default().to_string_lossy().into();
     Ok((copy, name))
 }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::saving::{Moment, Processor};
 use lacuna_vmm::checkpoint::Manifest;
@@ -26,20 +26,18 @@ pub fn run(options: &CreateOptions) -> Result<u8> {
     if !replace {
         store.check_free(name)?;
     }
-    let draft = store.draft()?;
-    let status = match of {
-        Some(id) => save_primary(id.as_deref(), &draft.file).map(|()| 0),
-        None => {
-            let config = template(options)?;
-            thread::spawn(show_progress);
-            session::run(config, Some(&draft.file))
-        }
-    }?;
+    let (mut status, mut size) = (0, Size::default());
+    store.add(name.file().as_ref(), *replace, |file| {
+        status = match of {
+            Some(id) => save_primary(id.as_deref(), file).map(|()| 0),
+            None => boot_and_save(options, file),
+        }?;
+        let is_whole = status != 0 || Manifest::read(file).is_ok();
+        ensure!(is_whole, "the machine ended before it was ready; --console shows why");
+        size.mib = file.metadata()?.len().div_ceil(1 << 20);
+        Ok(status == 0)
+    })?;
     if status == 0 {
-        let whole = Manifest::read(&draft.file).ok();
-        whole.context("the machine ended before it was ready; --console shows why")?;
-        let size = Size { mib: draft.file.metadata()?.len().div_ceil(1 << 20) };
-        store.commit(draft, name, *replace)?;
         say(&format!("the checkpoint {name} is saved ({size})"));
     }
     saved::tidy(&store);
@@ -50,14 +48,15 @@ fn save_primary(id: Option<&str>, file: &File) -> Result<()> {
     saved::save(registry::admission(id, ", after --of")?, Descriptor::copy_of(file)?, Moment::Now)
 }
 
-fn template(options: &CreateOptions) -> Result<SessionConfig> {
+fn boot_and_save(options: &CreateOptions, file: &File) -> Result<u8> {
     let when = saved::once_ready(options.until.clone(), options.run.session.emulate);
     let processor =
         if options.cpu == Some(Cpu::Baseline) { Processor::Baseline } else { Processor::Host };
     let config = options.run.config(Role::Template { when, processor })?;
     let workload =
         if options.exec { Workload::Exec(ExecConfig::default()) } else { config.workload };
-    Ok(SessionConfig { workload, ..config })
+    thread::spawn(show_progress);
+    session::run(SessionConfig { workload, ..config }, Some(file))
 }
 
 fn show_progress() {
