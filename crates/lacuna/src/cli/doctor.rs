@@ -8,11 +8,11 @@ use serde::Serialize;
 
 use super::options::DoctorOptions;
 use crate::config::{GuestConfig, NetworkOptions, Role, SessionConfig, Workload};
-use crate::host::exec::kernel::Kernel;
+use crate::host::exec::kernel::ExecKernel;
 use crate::host::protection::Protection;
-use crate::host::scratch::Scratch;
+use crate::host::scratch::ScratchFile;
 use crate::host::{exec, firmware, kvm, modules};
-use crate::plan::levels::Finding;
+use crate::plan::levels::ChannelLevel;
 use crate::plan::plan;
 use crate::process::desktop;
 use crate::runner::probe;
@@ -23,7 +23,7 @@ const WIDTH: usize = 80;
 
 #[derive(Serialize)]
 struct Diagnosis {
-    channels: Vec<Finding>,
+    channels: Vec<ChannelLevel>,
     checks: Vec<Check>,
 }
 
@@ -64,7 +64,7 @@ pub fn run(options: &DoctorOptions) -> Result<()> {
     let renderer =
         facts.window_system.as_ref().context(no_display).and_then(|_| desktop::renderer());
     facts.renderer = renderer.as_ref().ok().cloned();
-    let scratch = |scratch: Scratch| {
+    let scratch = |scratch: ScratchFile| {
         format!(
             "{}{}",
             scratch.place,
@@ -76,13 +76,13 @@ pub fn run(options: &DoctorOptions) -> Result<()> {
         check("kvm", kvm::open().map(|_| "/dev/kvm".into())),
         check("bios", firmware::bios().and_then(|it| Ok(shown([it, firmware::bios_video()?])))),
         check("uefi", firmware::uefi().map(shown)),
-        check("scratch", Scratch::create(None).map(scratch)),
+        check("scratch", ScratchFile::create(None).map(scratch)),
         check("emulator", lacuna_emulator::check_qemu().map(|()| "QEMU, for --emulate".into())),
         check("modules", loaded_modules(resources.protection.as_deref())),
         check("window", renderer.map(|renderer| format!("Vulkan, on {}", renderer.name))),
         check(
             "exec",
-            Ok(Kernel::of_host().map_or_else(
+            Ok(ExecKernel::of_host().map_or_else(
                 |why| format!("the starter guest's kernel: {why}"),
                 |it| it.image.display().to_string(),
             )),
@@ -115,7 +115,7 @@ fn compositor() -> Result<String> {
 
 fn table(diagnosis: &Diagnosis) -> String {
     let mut text = row("CHANNEL", "LEVEL", "WHY");
-    for Finding { channel, level, reason, fix } in &diagnosis.channels {
+    for ChannelLevel { channel, level, reason, fix } in &diagnosis.channels {
         text += &row(&channel.to_string(), &level.to_string(), reason);
         if !fix.is_empty() {
             text += &row("", "", &format!("Fix: {fix}"));

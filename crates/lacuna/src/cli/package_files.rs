@@ -8,7 +8,7 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 
 use super::options::Cli;
-use crate::host::launcher::entries::{Entries, ICON};
+use crate::host::launcher::entries::{DesktopEntries, ICON};
 
 const COMPLETIONS: [(Shell, &str); 3] = [
     (Shell::Bash, "bash-completion/completions/lacuna"),
@@ -54,7 +54,7 @@ pub fn write(share: &Path) -> Result<()> {
         clap_complete::generate(shell, &mut command, "lacuna", &mut script);
         put(&share.join(name), script)?;
     }
-    for (id, text) in (Entries { program: "lacuna".as_ref(), emulate: false }).fixed()? {
+    for (id, text) in (DesktopEntries { program: "lacuna".as_ref(), emulate: false }).fixed()? {
         put(&share.join("applications").join(id), text)?;
     }
     put(&share.join(ICON.0), ICON.1)

@@ -5,10 +5,10 @@ use lacuna_base::wait::{PollFlags, until_ready};
 use rustix::process::{Signal, pidfd_send_signal};
 
 use crate::config::Size;
-use crate::session::registry::{Kind, STOP, SWITCH, Session, choose};
+use crate::session::registry::{ListedRole, RunningSession, STOP, SWITCH, choose};
 use crate::ui::message::{harmless, print, print_json, say};
 
-fn row(session: &Session) -> String {
+fn row(session: &RunningSession) -> String {
     let Some(details) = &session.details else {
         return format!("{:<10}{:<9}not answering\n", session.id, session.pid);
     };
@@ -29,17 +29,17 @@ fn row(session: &Session) -> String {
                 .unwrap_or("starter guest")
         ),
         match details.kind {
-            Kind::Private => "",
-            Kind::Child => " (a private child)",
-            Kind::Primary => " (a primary: not private)",
-            Kind::Checkpoint => " (a checkpoint in the making: not private)",
+            ListedRole::Private => "",
+            ListedRole::Child => " (a private child)",
+            ListedRole::Primary => " (a primary: not private)",
+            ListedRole::Checkpoint => " (a checkpoint in the making: not private)",
         },
         if details.emulated { " (emulated)" } else { "" },
     )
 }
 
 pub fn list(json: bool) -> Result<()> {
-    let sessions = Session::all()?;
+    let sessions = RunningSession::all()?;
     if json {
         print_json(&sessions)?;
     } else if sessions.is_empty() {
@@ -52,7 +52,7 @@ pub fn list(json: bool) -> Result<()> {
 }
 
 pub fn switch(id: Option<&str>) -> Result<()> {
-    for Session { id, details, process, .. } in choose(id, false, "")? {
+    for RunningSession { id, details, process, .. } in choose(id, false, "")? {
         ensure!(
             details.is_none_or(|it| it.usb_input),
             "session {id} was not started with --input usb"
@@ -72,6 +72,6 @@ pub fn stop(id: Option<&str>, all: bool) -> Result<()> {
     for session in &sessions {
         until_ready(&session.process, PollFlags::IN, None)?;
     }
-    ensure!(!all || Session::find()?.1.is_empty(), "not every session is stopped");
+    ensure!(!all || RunningSession::find()?.1.is_empty(), "not every session is stopped");
     Ok(())
 }

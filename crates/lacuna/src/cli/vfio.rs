@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::options::{PrepareOptions, VfioCommand};
 use crate::config::PciAddress;
 use crate::host::vfio::helper::{self, FOLDER, grant};
-use crate::host::vfio::pci::{Purpose, VFIO_DRIVER};
+use crate::host::vfio::pci::{PciClass, VFIO_DRIVER};
 use crate::host::{entries, read};
 use crate::ui::message::{print, say};
 
@@ -113,7 +113,7 @@ fn hand_over(function: &PciAddress, user: u32, options: &PrepareOptions) -> Resu
     };
     let usage = function.usage().or_else(|| plugged().filter(|_| !options.switch));
     if let Some(usage) = usage.filter(|_| !options.force) {
-        let other_way = if purpose == Purpose::Usb && !options.switch {
+        let other_way = if purpose == PciClass::Usb && !options.switch {
             ", and --switch leaves it with the host until a session asks"
         } else {
             ""
@@ -124,7 +124,7 @@ fn hand_over(function: &PciAddress, user: u32, options: &PrepareOptions) -> Resu
         return grant(function, user);
     }
     ensure!(
-        purpose == Purpose::Usb,
+        purpose == PciClass::Usb,
         "--switch is for USB controllers, and {function} is a network card"
     );
     helper::start(function, user, options.force)

@@ -10,7 +10,7 @@ const SMALLEST: Size = Size { mib: 32 };
 const OVERHEAD: Size = Size { mib: 32 };
 
 #[derive(Clone, Copy, Default)]
-pub struct Capacity {
+pub struct MemoryCapacity {
     pub total: Size,
     /// What can be freed, by dropping caches and by swapping other programs to a disk.
     pub obtainable: Size,
@@ -18,7 +18,7 @@ pub struct Capacity {
     with_swap: [Size; 2],
 }
 
-impl Capacity {
+impl MemoryCapacity {
     /// For a session that stays in RAM.
     pub fn of_host() -> Self {
         let limit = |file: &str| super::cgroup::lowest_limit(file).unwrap_or(u64::MAX);
@@ -106,7 +106,7 @@ mod tests {
         let spared = |area: &str| {
             let meminfo = "MemTotal: 8388608 kB\nMemAvailable: 1048576 kB\nSwapFree: 4194304 kB\n";
             let swaps = format!("Filename Type Size Used Priority\n{area} partition 4194304 0 1\n");
-            let host = Capacity::new(meminfo, &swaps, |_| u64::MAX);
+            let host = MemoryCapacity::new(meminfo, &swaps, |_| u64::MAX);
             [host, host.counting_swap()].map(|it| it.obtainable.mib)
         };
         assert_eq!(spared("/dev/zram0"), [1024; 2]);
@@ -116,7 +116,7 @@ mod tests {
     #[test]
     fn too_much_and_too_little_each_get_their_cause() {
         let [total, obtainable] = [8192, 4096].map(|mib| Size { mib });
-        let host = Capacity { total, obtainable, with_swap: [total; 2] };
+        let host = MemoryCapacity { total, obtainable, with_swap: [total; 2] };
         let refusal = |mib| host.check(Size { mib }).unwrap_err().to_string();
         assert!(host.check(Size { mib: 4000 }).is_ok());
         assert!(refusal(2).contains("a bare number is MiB"));

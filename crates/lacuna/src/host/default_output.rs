@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Output {
+pub enum SoundOutput {
     /// Device 0 of this ALSA card, which is the analogue one. HDMI's have higher numbers.
     Card(u8),
     /// Bluetooth, HDMI, a filter or the network.
     Other,
 }
 
-impl Output {
+impl SoundOutput {
     /// `None` if that cannot be told.
     pub fn of_host(has_server_process: bool) -> Option<Self> {
         if has_server_process || has_server_socket() {
@@ -36,7 +36,7 @@ fn has_server_socket() -> bool {
 }
 
 /// PipeWire's own tool comes with it, and PulseAudio's works with both.
-fn from_server(command: impl Fn(&str) -> Command) -> Option<Output> {
+fn from_server(command: impl Fn(&str) -> Command) -> Option<SoundOutput> {
     let ask = |program, arguments: &[&str]| {
         let mut command = command(program);
         let run = command.args(arguments).env("LC_ALL", "C").stdin(Stdio::null()).output().ok()?;
@@ -54,7 +54,7 @@ fn from_server(command: impl Fn(&str) -> Command) -> Option<Output> {
 }
 
 /// Both tools print a property as `name = "value"`.
-fn from_properties(sink: &str) -> Output {
+fn from_properties(sink: &str) -> SoundOutput {
     let number = |name: &str| {
         let mut properties = sink.lines().filter_map(|line| line.split_once(" = "));
         let (_, value) =
@@ -62,21 +62,21 @@ fn from_properties(sink: &str) -> Output {
         value.trim_matches('"').parse().ok()
     };
     match (number("alsa.card"), number("alsa.device")) {
-        (Some(card), Some(0)) => Output::Card(card),
-        _ => Output::Other,
+        (Some(card), Some(0)) => SoundOutput::Card(card),
+        _ => SoundOutput::Other,
     }
 }
 
 /// ALSA's default is card 0, unless a variable or a file of settings says otherwise.
-fn from_alsa() -> Option<Output> {
+fn from_alsa() -> Option<SoundOutput> {
     if let Some(card) = env::var_os("ALSA_PCM_CARD").or_else(|| env::var_os("ALSA_CARD")) {
-        return card.to_str()?.parse().ok().map(Output::Card);
+        return card.to_str()?.parse().ok().map(SoundOutput::Card);
     }
     let home = env::home_dir().unwrap_or_default();
     let config = env::var_os("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from);
     let settings =
         [Path::new("/etc/asound.conf"), &home.join(".asoundrc"), &config.join("alsa/asoundrc")];
-    (!settings.into_iter().any(Path::exists)).then_some(Output::Card(0))
+    (!settings.into_iter().any(Path::exists)).then_some(SoundOutput::Card(0))
 }
 
 #[cfg(test)]
@@ -98,10 +98,10 @@ mod tests {
         assert_eq!(output(), None);
         let _server = pulse::start(folder);
         let sinks = [
-            ("speakers", "alsa.card=0 alsa.device=0", Output::Card(0)),
-            ("speakers2", "alsa.card=2 alsa.device=0 device.bus=usb", Output::Card(2)),
-            ("hdmi", "alsa.card=0 alsa.device=3", Output::Other),
-            ("headphones", "device.bus=bluetooth", Output::Other),
+            ("speakers", "alsa.card=0 alsa.device=0", SoundOutput::Card(0)),
+            ("speakers2", "alsa.card=2 alsa.device=0 device.bus=usb", SoundOutput::Card(2)),
+            ("hdmi", "alsa.card=0 alsa.device=3", SoundOutput::Other),
+            ("headphones", "device.bus=bluetooth", SoundOutput::Other),
         ];
         let pactl = |arguments: &[&str]| {
             assert!(
@@ -122,6 +122,6 @@ mod tests {
     fn wireplumbers_form_is_read_too() {
         let node = "id 47, type PipeWire:Interface:Node\n    alsa.card = \"1\"\n    \
             alsa.card_name = \"HDA Intel PCH\"\n    alsa.device = \"0\"\n  * media.class = \"Audio/Sink\"\n";
-        assert_eq!(from_properties(node), Output::Card(1));
+        assert_eq!(from_properties(node), SoundOutput::Card(1));
     }
 }

@@ -9,9 +9,9 @@ use lacuna_protocol::hardware::{
 };
 
 use super::protection::Protection;
-use super::usb::{self, Usb};
-use super::vfio::Assignable;
-use super::vfio::helper::Lease;
+use super::usb::{self, UsbPassthrough};
+use super::vfio::AssignablePci;
+use super::vfio::helper::VfioLease;
 use crate::config::HardwareOptions;
 use crate::ui::message::say;
 
@@ -19,27 +19,27 @@ use crate::ui::message::say;
 #[derive(Clone, Default)]
 pub struct HardwareFacts {
     /// `None` if no USB device is passed through.
-    pub usb: Option<usb::Route>,
+    pub usb: Option<usb::UsbRoute>,
     /// Whether the keyboard and the mouse are among those.
     pub passes_input: bool,
     /// The session's from its start to its end.
-    pub assigned: Vec<Assignable>,
+    pub assigned: Vec<AssignablePci>,
     /// The USB controllers that go back and forth. With any, no input device is passed through.
-    pub switched: Vec<Assignable>,
+    pub switched: Vec<AssignablePci>,
 }
 
 /// It is dropped after the monitor has ended, and then gives the devices back to the host.
 #[derive(Default)]
-pub struct Hardware {
+pub struct HostDevices {
     pub facts: HardwareFacts,
-    usb: Option<Usb>,
-    lasting_leases: Vec<Lease>,
-    input_leases: Vec<Lease>,
+    usb: Option<UsbPassthrough>,
+    lasting_leases: Vec<VfioLease>,
+    input_leases: Vec<VfioLease>,
     /// `None` without `--input usb`.
     holder: Option<Holder>,
 }
 
-impl Hardware {
+impl HostDevices {
     /// Takes nothing from the host yet.
     pub fn find(config: &HardwareOptions, protection: Option<&Protection>) -> Result<Self> {
         let has_usb_input = config.has_usb_input();
@@ -48,17 +48,18 @@ impl Hardware {
             functions.len() <= MAX_ASSIGNED.into(),
             "a session takes at most {MAX_ASSIGNED} --vfio devices"
         );
-        let checked = functions.into_iter().map(Assignable::check).collect::<Result<Vec<_>>>()?;
+        let checked =
+            functions.into_iter().map(AssignablePci::check).collect::<Result<Vec<_>>>()?;
         let (switched, assigned): (Vec<_>, Vec<_>) =
             checked.into_iter().partition(|it| it.is_lent && has_usb_input);
-        let has_keyboard = |it: &Assignable| {
+        let has_keyboard = |it: &AssignablePci| {
             it.function.usb_devices().iter().any(|it| it.descriptors.is_keyboard())
         };
         ensure!(
             switched.is_empty() || switched.iter().any(has_keyboard),
             "not started: --input usb needs a USB keyboard, and none is plugged into the controller that --vfio names"
         );
-        if let Some(Assignable { function, .. }) =
+        if let Some(AssignablePci { function, .. }) =
             assigned.iter().find(|it| it.is_lent && has_keyboard(it))
         {
             bail!(
@@ -67,7 +68,7 @@ impl Hardware {
         }
         let passes_input = has_usb_input && switched.is_empty();
         let usb = (passes_input || !config.usb.is_empty())
-            .then(|| Usb::find(&config.usb, passes_input, protection));
+            .then(|| UsbPassthrough::find(&config.usb, passes_input, protection));
         let usb = usb.transpose()?;
         let route = usb.as_ref().map(|usb| usb.route.clone());
         Ok(Self {
@@ -81,14 +82,18 @@ impl Hardware {
 
     pub fn take_assigned(&mut self) -> Result<AssignedDevices> {
         let lent = self.facts.assigned.iter().filter(|it| it.is_lent);
-        self.lasting_leases = lent.map(|it| Lease::take(&it.function)).collect::<Result<_>>()?;
-        let assigned = self.facts.assigned.iter().map(Assignable::for_monitor).collect();
+        self.lasting_leases =
+            lent.map(|it| VfioLease::take(&it.function)).collect::<Result<_>>()?;
+        let assigned = self.facts.assigned.iter().map(AssignablePci::for_monitor).collect();
         Ok(AssignedDevices { assigned, switches_controllers: !self.facts.switched.is_empty() })
     }
 
-    /// When it is readable, or after that time, [`Hardware::newcomers`] is due.
+    /// When it is readable, or after that time, [`HostDevices::newcomers`] is due.
     pub fn source(&self) -> (Option<BorrowedFd<'_>>, Option<Duration>) {
-        (self.usb.as_ref().map(Usb::source), self.usb.as_ref().and_then(Usb::patience))
+        (
+            self.usb.as_ref().map(UsbPassthrough::source),
+            self.usb.as_ref().and_then(UsbPassthrough::patience),
+        )
     }
 
     pub fn newcomers(&mut self) -> Vec<HardwareCommand> {
@@ -121,7 +126,7 @@ impl Hardware {
             .facts
             .switched
             .iter()
-            .map(|it| Lease::take(&it.function))
+            .map(|it| VfioLease::take(&it.function))
             .collect::<Result<_>>()?;
         commands.extend(
             self.facts.switched.iter().map(|it| HardwareCommand::PlugController(it.for_monitor())),

@@ -9,9 +9,9 @@ const FIELDS: [&str; 4] = ["MODEL", "LAYOUT", "VARIANT", "OPTIONS"];
 
 /// A value for each of [`FIELDS`].
 #[derive(Default)]
-pub struct Layout([String; 4]);
+pub struct KeyboardLayout([String; 4]);
 
-impl Layout {
+impl KeyboardLayout {
     /// The first source that names a layout decides.
     pub fn of_host() -> Self {
         let from_environment = || Self::new(|field| variable(&format!("XKB_DEFAULT_{field}")));
@@ -76,13 +76,13 @@ mod tests {
     #[test]
     fn a_file_as_people_save_it_and_setxkbmaps_answer_give_the_same_layout() {
         let file = "\u{feff}XKBVARIANT='nodeadkeys,'\r\nXKBLAYOUT=fr\r\n\r\nxkblayout=\"de,us\" # mine\r\n#XKBLAYOUT=it\r\n";
-        assert_eq!(Layout::parse(file, "XKB", '=').unwrap().file(), GERMAN);
+        assert_eq!(KeyboardLayout::parse(file, "XKB", '=').unwrap().file(), GERMAN);
         let answer = "rules:      evdev\nlayout:     de,us\nvariant:    nodeadkeys,\n";
-        assert_eq!(Layout::parse(answer, "", ':').unwrap().file(), GERMAN);
+        assert_eq!(KeyboardLayout::parse(answer, "", ':').unwrap().file(), GERMAN);
     }
 
     #[test]
     fn a_value_that_a_shell_would_run_is_dropped() {
-        assert!(Layout::parse("XKBLAYOUT=\"$(reboot)\"", "XKB", '=').is_none());
+        assert!(KeyboardLayout::parse("XKBLAYOUT=\"$(reboot)\"", "XKB", '=').is_none());
     }
 }

@@ -13,7 +13,7 @@ use super::read;
 
 /// What the running kernel offers of one of its features. Each lack has another fix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Support {
+pub enum FeatureSupport {
     Usable,
     /// To this user or this process.
     Denied,
@@ -23,9 +23,9 @@ pub enum Support {
 }
 
 #[derive(Clone, Copy)]
-pub struct Stock {
-    pub udmabuf: Support,
-    pub memfd_secret: Support,
+pub struct StockSafeguards {
+    pub udmabuf: FeatureSupport,
+    pub memfd_secret: FeatureSupport,
     pub has_systemd: bool,
     pub warden_has_own_cgroup: bool,
     pub cgroup_forbids_swap: bool,
@@ -34,9 +34,9 @@ pub struct Stock {
     pub freed_pages_are_zeroed: bool,
 }
 
-impl Stock {
+impl StockSafeguards {
     pub fn is_pinned(&self) -> bool {
-        self.udmabuf == Support::Usable
+        self.udmabuf == FeatureSupport::Usable
     }
 
     pub fn has_swap_within_reach(&self) -> bool {
@@ -45,26 +45,26 @@ impl Stock {
 }
 
 #[derive(Clone, Copy)]
-pub enum Kernel {
+pub enum HostKernel {
     WithModule { can_swap: bool },
-    Stock(Stock),
+    Stock(StockSafeguards),
 }
 
 #[derive(Clone, Copy)]
 pub struct Safeguards {
-    pub kernel: Kernel,
+    pub kernel: HostKernel,
     pub dumps_on_crash: bool,
 }
 
 impl Safeguards {
     pub fn swaps_encrypted(&self) -> bool {
-        matches!(self.kernel, Kernel::WithModule { can_swap: true })
+        matches!(self.kernel, HostKernel::WithModule { can_swap: true })
     }
 
     pub fn stays_in_ram(&self) -> bool {
         match self.kernel {
-            Kernel::WithModule { can_swap } => !can_swap,
-            Kernel::Stock(stock) => stock.is_pinned() || !stock.has_swap_within_reach(),
+            HostKernel::WithModule { can_swap } => !can_swap,
+            HostKernel::Stock(stock) => stock.is_pinned() || !stock.has_swap_within_reach(),
         }
     }
 }
@@ -110,7 +110,7 @@ impl Protection {
     }
 
     fn with_module(session: OwnedFd, dumps_on_crash: bool) -> Self {
-        let kernel = Kernel::WithModule { can_swap: module::can_swap(session.as_fd()) };
+        let kernel = HostKernel::WithModule { can_swap: module::can_swap(session.as_fd()) };
         Self::Module { session, safeguards: Safeguards { kernel, dumps_on_crash } }
     }
 
@@ -144,13 +144,13 @@ impl StockProtection {
             Ok(_) => (HibernationGuard::default(), Hibernation::Blocked),
             Err(_) => HibernationGuard::take(host_has_swap),
         };
-        let stock = Stock {
+        let stock = StockSafeguards {
             udmabuf: match udmabuf {
-                Some(_) => Support::Usable,
+                Some(_) => FeatureSupport::Usable,
                 None => udmabuf_lack(exists, &config),
             },
             memfd_secret: match &secret {
-                Ok(_) => Support::Usable,
+                Ok(_) => FeatureSupport::Usable,
                 Err(error) => memfd_secret_lack(exists, error),
             },
             has_systemd: hibernation::has_systemd(),
@@ -160,29 +160,29 @@ impl StockProtection {
             hibernation,
             freed_pages_are_zeroed: zeroes_freed_pages(&read("/proc/cmdline"), &config),
         };
-        let safeguards = Safeguards { kernel: Kernel::Stock(stock), dumps_on_crash };
+        let safeguards = Safeguards { kernel: HostKernel::Stock(stock), dumps_on_crash };
         let secret = secret.ok();
         Self { safeguards, refusal, udmabuf, secret, cgroup, _hibernation: guard }
     }
 }
 
-fn udmabuf_lack(exists: impl Fn(&str) -> bool, config: &str) -> Support {
+fn udmabuf_lack(exists: impl Fn(&str) -> bool, config: &str) -> FeatureSupport {
     if exists("/sys/class/misc/udmabuf") {
-        Support::Denied
+        FeatureSupport::Denied
     } else if config.lines().any(|line| line == "CONFIG_UDMABUF=m") {
-        Support::TurnedOff
+        FeatureSupport::TurnedOff
     } else {
-        Support::NotBuilt
+        FeatureSupport::NotBuilt
     }
 }
 
-fn memfd_secret_lack(exists: impl Fn(&str) -> bool, error: &std::io::Error) -> Support {
+fn memfd_secret_lack(exists: impl Fn(&str) -> bool, error: &std::io::Error) -> FeatureSupport {
     if error.raw_os_error() != Some(libc::ENOSYS) {
-        Support::Denied
+        FeatureSupport::Denied
     } else if exists("/sys/module/secretmem/parameters/enable") {
-        Support::TurnedOff
+        FeatureSupport::TurnedOff
     } else {
-        Support::NotBuilt
+        FeatureSupport::NotBuilt
     }
 }
 
@@ -200,15 +200,18 @@ mod tests {
 
     #[test]
     fn a_feature_that_the_kernel_lacks_is_told_from_one_that_is_off_or_denied() {
-        assert_eq!(udmabuf_lack(|_| false, "# CONFIG_UDMABUF is not set\n"), Support::NotBuilt);
-        assert_eq!(udmabuf_lack(|_| false, "CONFIG_UDMABUF=m\n"), Support::TurnedOff);
-        assert_eq!(udmabuf_lack(|_| true, "CONFIG_UDMABUF=y\n"), Support::Denied);
+        assert_eq!(
+            udmabuf_lack(|_| false, "# CONFIG_UDMABUF is not set\n"),
+            FeatureSupport::NotBuilt
+        );
+        assert_eq!(udmabuf_lack(|_| false, "CONFIG_UDMABUF=m\n"), FeatureSupport::TurnedOff);
+        assert_eq!(udmabuf_lack(|_| true, "CONFIG_UDMABUF=y\n"), FeatureSupport::Denied);
         let lack = |exists, errno| {
             memfd_secret_lack(|_| exists, &std::io::Error::from_raw_os_error(errno))
         };
-        assert_eq!(lack(false, libc::ENOSYS), Support::NotBuilt);
-        assert_eq!(lack(true, libc::ENOSYS), Support::TurnedOff);
-        assert_eq!(lack(true, libc::EAGAIN), Support::Denied);
+        assert_eq!(lack(false, libc::ENOSYS), FeatureSupport::NotBuilt);
+        assert_eq!(lack(true, libc::ENOSYS), FeatureSupport::TurnedOff);
+        assert_eq!(lack(true, libc::EAGAIN), FeatureSupport::Denied);
     }
 
     #[test]

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use rustix::fs::{MemfdFlags, fstatfs, fstatvfs, memfd_create};
 
-use super::capacity::Capacity;
+use super::capacity::MemoryCapacity;
 
-pub struct Scratch {
+pub struct ScratchFile {
     pub file: File,
     /// A limit of Lacuna's own. A folder has none but its file system's.
     pub capacity: u64,
@@ -17,13 +17,13 @@ pub struct Scratch {
     pub fell_back: bool,
 }
 
-impl Scratch {
+impl ScratchFile {
     pub fn create(choice: Option<&Path>) -> Result<Self> {
         match choice {
             Some(word) if word.as_os_str() == "memory" => Ok(Self {
                 file: memfd_create("lacuna-scratch", MemfdFlags::CLOEXEC)?.into(),
                 // As a tmpfs has, so that a guest's writes cannot exhaust the host's memory.
-                capacity: Capacity::of_host().obtainable.bytes() / 2,
+                capacity: MemoryCapacity::of_host().obtainable.bytes() / 2,
                 place: "memory".into(),
                 fell_back: false,
             }),
@@ -94,16 +94,16 @@ mod tests {
     #[test]
     fn the_default_prefers_a_disk_and_notes_a_tmpfs() {
         let [missing, tmpfs, disk] = ["/no/such/folder", "/dev/shm", "/var/tmp"].map(PathBuf::from);
-        let best = Scratch::in_best_of(&[missing.clone(), tmpfs.clone(), disk]).unwrap();
+        let best = ScratchFile::in_best_of(&[missing.clone(), tmpfs.clone(), disk]).unwrap();
         assert_eq!((&*best.place, best.fell_back), ("/var/tmp", false));
-        let fallback = Scratch::in_best_of(&[missing, tmpfs]).unwrap();
+        let fallback = ScratchFile::in_best_of(&[missing, tmpfs]).unwrap();
         assert_eq!((&*fallback.place, fallback.fell_back), ("/dev/shm", true));
     }
 
     #[test]
     fn the_file_has_no_name() {
         let folder = tempfile::tempdir().unwrap();
-        let _scratch = Scratch::create(Some(folder.path())).unwrap();
+        let _scratch = ScratchFile::create(Some(folder.path())).unwrap();
         assert_eq!(folder.path().read_dir().unwrap().count(), 0);
     }
 }

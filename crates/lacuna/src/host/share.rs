@@ -16,7 +16,7 @@ const NEVER_SHOWN: [&str; 4] = ["/proc", "/sys", "/dev", "/run"];
 const MAX_FOLDERS: usize = 32;
 
 /// It must outlive the session.
-pub struct Shared {
+pub struct SharedFolders {
     folders: Vec<Folder>,
     hidden: Vec<PathBuf>,
     is_system: bool,
@@ -111,7 +111,7 @@ impl Folder {
     }
 }
 
-impl Shared {
+impl SharedFolders {
     /// `None` if the session shares nothing.
     pub fn of(config: &SessionConfig) -> Result<Option<Self>> {
         let hidden = kept_from_session(config);

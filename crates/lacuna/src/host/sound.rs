@@ -13,7 +13,7 @@ use nix::sys::signal::SigSet;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use super::default_output::Output;
+use super::default_output::SoundOutput;
 use super::protection::Protection;
 use super::read;
 use crate::ui::message::say;
@@ -21,18 +21,18 @@ use crate::ui::message::say;
 /// How soon a session notices that the user has put headphones on.
 const POLL_PERIOD: Duration = Duration::from_secs(1);
 
-pub enum Route {
+pub enum SoundPath {
     /// Through the kernel module, into this card.
     Card(u8),
     Desktop {
         server: Option<&'static str>,
-        obstacle: Obstacle,
+        obstacle: SoundObstacle,
     },
 }
 
 /// Why the kernel module does not carry it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Obstacle {
+pub enum SoundObstacle {
     NoCoreModule,
     NotLoaded,
     /// The host's default output is no HD Audio card's analogue one, or is not known.
@@ -41,33 +41,34 @@ pub enum Obstacle {
     Busy,
 }
 
-impl Route {
+impl SoundPath {
     /// Takes the card that the user is listening to, if the module can. Any other card could be the
     /// speakers of someone who wears headphones.
     pub fn take(protection: Option<&Protection>, streams: Streams) -> Self {
         let server = server();
-        let session = protection.and_then(Protection::module_session).ok_or(Obstacle::NoCoreModule);
+        let session =
+            protection.and_then(Protection::module_session).ok_or(SoundObstacle::NoCoreModule);
         let card = session.and_then(|session| take_card(session, streams, server.is_some()));
         card.map_or_else(|obstacle| Self::Desktop { server, obstacle }, Self::Card)
     }
 }
 
-fn take_card(session: &OwnedFd, streams: Streams, has_server: bool) -> Result<u8, Obstacle> {
+fn take_card(session: &OwnedFd, streams: Streams, has_server: bool) -> Result<u8, SoundObstacle> {
     if !Path::new("/sys/module/lacuna_snd").exists() {
-        return Err(Obstacle::NotLoaded);
+        return Err(SoundObstacle::NotLoaded);
     }
-    let Some(Output::Card(card)) = Output::of_host(has_server) else {
-        return Err(Obstacle::OtherOutput);
+    let Some(SoundOutput::Card(card)) = SoundOutput::of_host(has_server) else {
+        return Err(SoundObstacle::OtherOutput);
     };
     let taken = attach(session.as_fd(), card, streams)
         .and_then(|()| detach_when_output_moves(session.try_clone()?, card, has_server));
     taken.map(|()| card).map_err(|error| {
         let _ = sound::detach(session.as_fd());
         match Errno::from_io_error(&error) {
-            Some(Errno::NOPKG | Errno::NOTTY) => Obstacle::NotLoaded,
-            Some(Errno::ACCESS | Errno::PERM) => Obstacle::Denied,
-            Some(Errno::BUSY) => Obstacle::Busy,
-            _ => Obstacle::OtherOutput,
+            Some(Errno::NOPKG | Errno::NOTTY) => SoundObstacle::NotLoaded,
+            Some(Errno::ACCESS | Errno::PERM) => SoundObstacle::Denied,
+            Some(Errno::BUSY) => SoundObstacle::Busy,
+            _ => SoundObstacle::OtherOutput,
         }
     })
 }
@@ -80,7 +81,7 @@ fn detach_when_output_moves(session: OwnedFd, card: u8, has_server: bool) -> io:
         let _ = SigSet::all().thread_block();
         loop {
             std::thread::sleep(POLL_PERIOD);
-            if Output::of_host(has_server).is_some_and(|now| now != Output::Card(card)) {
+            if SoundOutput::of_host(has_server).is_some_and(|now| now != SoundOutput::Card(card)) {
                 break;
             }
         }

@@ -19,7 +19,7 @@ const KEPT_IMAGE: &str = "desktop-";
 /// By then, whoever made a draft was killed.
 const ABANDONED: Duration = Duration::from_hours(24);
 
-pub struct Store {
+pub struct CheckpointStore {
     pub folder: PathBuf,
 }
 
@@ -27,7 +27,7 @@ fn has_prefix(path: &Path, prefix: &str) -> bool {
     path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
 }
 
-impl Store {
+impl CheckpointStore {
     pub fn of_user() -> Result<Self> {
         Ok(Self { folder: folders::data()?.join("lacuna/checkpoints") })
     }
@@ -111,7 +111,7 @@ impl Store {
             .with_context(|| format!("cannot delete {name}"))
     }
 
-    /// Where [`Store::keep_image`] puts it.
+    /// Where [`CheckpointStore::keep_image`] puts it.
     pub fn place_for(&self, image: &Path) -> Result<PathBuf> {
         let status = image.metadata()?;
         Ok(self.folder.join(format!("{KEPT_IMAGE}{}-{}.qcow2", status.mtime(), status.len())))
@@ -156,7 +156,7 @@ mod tests {
     #[test]
     fn a_file_has_no_name_until_it_is_whole_and_replaces_another_only_when_it_may() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store { folder: folder.path().into() };
+        let store = CheckpointStore { folder: folder.path().into() };
         let count = || folder.path().read_dir().unwrap().count();
         let attempt = |text: &str, may_replace, is_whole| {
             let before = count();

@@ -7,7 +7,7 @@ use lacuna_protocol::{DeviceConfig, Streams};
 use serde::{Deserialize, Serialize};
 
 use crate::config::{BootConfig, DriveOptions, SessionConfig, Size, Workload};
-use crate::host::image::Stamp;
+use crate::host::image::FileStamp;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum SystemKind {
@@ -29,7 +29,7 @@ pub struct CheckpointFacts {
     /// With absolute paths, and with the firmware that was chosen.
     pub boot: BootConfig,
     /// Of every file of every image.
-    pub stamps: Vec<Stamp>,
+    pub stamps: Vec<FileStamp>,
     pub memory_mib: u64,
     pub cpus: u8,
     /// With a screen, the layout that the guest was given.

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use lacuna_protocol::{ImageFacts, Renderer};
 
 use super::checkpoint_facts::CheckpointFacts;
-use crate::host::capacity::Capacity;
+use crate::host::capacity::MemoryCapacity;
 use crate::host::display::WindowSystem;
 use crate::host::hardware::HardwareFacts;
-use crate::host::network::bridge::Card;
+use crate::host::network::bridge::BridgedCard;
 use crate::host::protection::Safeguards;
-use crate::host::sound::Route;
+use crate::host::sound::SoundPath;
 
 #[derive(Default)]
 pub struct HostFacts {
@@ -23,15 +23,15 @@ pub struct HostFacts {
     pub safeguards: Option<Safeguards>,
     /// Why the kernel modules give no session, although they are loaded.
     pub module_failure: Option<String>,
-    pub capacity: Capacity,
+    pub capacity: MemoryCapacity,
     pub cores: usize,
     /// As `/etc/default/keyboard` has it. It is read only for a guest with a screen.
     pub keyboard_layout: String,
     pub drives: DriveFacts,
     /// `None` unless files are shared.
     pub shares_keep_access_times: Option<bool>,
-    pub sound: Option<Route>,
-    pub bridge: Option<Card>,
+    pub sound: Option<SoundPath>,
+    pub bridge: Option<BridgedCard>,
     pub hardware: HardwareFacts,
     /// Only `lacuna doctor` asks for it, since that loads the graphics driver.
     pub renderer: Option<Renderer>,

@@ -17,17 +17,17 @@ use serde::{Deserialize, Serialize};
 
 pub use self::checkpoint_facts::{CheckpointFacts, SystemKind};
 pub use self::host_facts::{DriveFacts, HostFacts};
-use self::levels::{Conditions, Finding, Window, Wire};
+use self::levels::{ChannelLevel, ChannelsInUse, NetworkPath, WindowFacts};
 pub use self::machine_size::MachineSize;
 pub use self::peripherals::{Console, Peripherals};
 use crate::config::{Net, SessionConfig};
 use crate::host::image::is_named_as_disk_image;
-use crate::host::sound::Route;
+use crate::host::sound::SoundPath;
 
 pub struct Plan {
     pub machine: MachinePlan,
     /// One for each channel in use.
-    pub levels: Vec<Finding>,
+    pub levels: Vec<ChannelLevel>,
     pub warnings: Vec<String>,
     /// What to tell the user, if no firmware can boot the image. `lacuna doctor` still reports on such an image.
     pub unbootable: Option<String>,
@@ -94,8 +94,8 @@ fn devices(
     });
     let route = match host.sound {
         None => SoundRoute::Absent,
-        Some(Route::Card(_)) => SoundRoute::Module,
-        Some(Route::Desktop { .. }) => SoundRoute::Desktop,
+        Some(SoundPath::Card(_)) => SoundRoute::Module,
+        Some(SoundPath::Desktop { .. }) => SoundRoute::Desktop,
     };
     let sound = peripherals.card.map(|streams| DeviceConfig::Sound { route, streams });
     screen.into_iter().chain(sound).chain(config.devices.iter().cloned()).collect()
@@ -125,15 +125,15 @@ fn conditions<'a>(
     config: &SessionConfig,
     host: &'a HostFacts,
     peripherals: Peripherals,
-) -> Conditions<'a> {
+) -> ChannelsInUse<'a> {
     let is_survey = config.role.is_survey();
     let has_disk = host.drives.count > 0 || config.exec().is_some() || is_survey;
-    Conditions {
+    ChannelsInUse {
         safeguards: host.safeguards,
         is_traced: config.trace,
         disk: has_disk.then(|| host.drives.cached_because.clone()),
         has_console: peripherals.console != Console::None || config.runs_program(),
-        window: peripherals.has_window.then(|| Window {
+        window: peripherals.has_window.then(|| WindowFacts {
             system: host.window_system.clone(),
             renderer: host.renderer.clone(),
         }),
@@ -143,9 +143,9 @@ fn conditions<'a>(
         sound: host.sound.as_ref(),
         wire: match config.network.net {
             Net::None => None,
-            Net::Nat => Some(Wire::Nat),
-            Net::WireGuard(_) => Some(Wire::Tunnel),
-            Net::Bridge(_) => host.bridge.as_ref().map(Wire::Bridge),
+            Net::Nat => Some(NetworkPath::Nat),
+            Net::WireGuard(_) => Some(NetworkPath::Tunnel),
+            Net::Bridge(_) => host.bridge.as_ref().map(NetworkPath::Bridge),
         },
         hardware: &host.hardware,
         has_token: config.has_tokens() || is_survey,

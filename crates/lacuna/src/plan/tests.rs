@@ -7,10 +7,10 @@ use super::*;
 use crate::config::{
     Audio, BootConfig, Display, ExecConfig, GuestConfig, Level, Role, Size, Workload,
 };
-use crate::host::capacity::Capacity;
+use crate::host::capacity::MemoryCapacity;
 use crate::host::display::WindowSystem;
-use crate::host::protection::{Kernel, Safeguards};
-use crate::host::sound::Obstacle;
+use crate::host::protection::{HostKernel, Safeguards};
+use crate::host::sound::SoundObstacle;
 
 type Change = fn(&mut SessionConfig, &mut HostFacts);
 
@@ -20,8 +20,10 @@ const BIOS_DISK: ImageFacts =
 const EXTRA: DeviceConfig =
     DeviceConfig::Sound { route: SoundRoute::Absent, streams: Streams::Duplex };
 
-fn capacity(mib: u64) -> Capacity {
-    Capacity::new(&format!("MemTotal: {0} kB\nMemAvailable: {0} kB", mib << 10), "", |_| u64::MAX)
+fn capacity(mib: u64) -> MemoryCapacity {
+    MemoryCapacity::new(&format!("MemTotal: {0} kB\nMemAvailable: {0} kB", mib << 10), "", |_| {
+        u64::MAX
+    })
 }
 
 fn image(name: &str) -> Workload {
@@ -35,7 +37,7 @@ fn plan_with(change: impl FnOnce(&mut SessionConfig, &mut HostFacts)) -> Result<
     config.network.net = Net::None;
     let mut host = HostFacts {
         safeguards: Some(Safeguards {
-            kernel: Kernel::WithModule { can_swap: false },
+            kernel: HostKernel::WithModule { can_swap: false },
             dumps_on_crash: false,
         }),
         capacity: capacity(30_000),
@@ -49,7 +51,7 @@ fn plan_with(change: impl FnOnce(&mut SessionConfig, &mut HostFacts)) -> Result<
 
 fn with_display(_: &mut SessionConfig, host: &mut HostFacts) {
     host.window_system = Some(WindowSystem::X11);
-    host.sound = Some(Route::Desktop { server: None, obstacle: Obstacle::NotLoaded });
+    host.sound = Some(SoundPath::Desktop { server: None, obstacle: SoundObstacle::NotLoaded });
 }
 
 fn saved(keyboard: Option<&str>, sound: Option<Streams>) -> CheckpointFacts {
@@ -147,7 +149,7 @@ fn the_devices_follow_the_options_the_host_and_the_checkpoint() {
     };
     let through_module: Change = |config, host| {
         config.audio = Some(Audio::Out);
-        host.sound = Some(Route::Card(0));
+        host.sound = Some(SoundPath::Card(0));
     };
     let cases: [(Change, _, bool); 6] = [
         (|_, _| {}, vec![], false),

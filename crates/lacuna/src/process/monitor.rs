@@ -15,7 +15,7 @@ use lacuna_protocol::{Descriptor, ImageFacts, MonitorCommand, Needs, ProcessEven
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::child_process::ChildProcess;
-use crate::host::image::{Chain, open_quietly};
+use crate::host::image::{ImageChain, open_quietly};
 use crate::host::protection::Protection;
 
 /// Dropping it ends the monitor and wipes.
@@ -66,8 +66,8 @@ impl MonitorProcess {
         &self,
         path: &Path,
         allow_backing: &[PathBuf],
-    ) -> Result<(Chain, ImageFacts)> {
-        let (mut chain, file) = Chain::start(path, allow_backing)?;
+    ) -> Result<(ImageChain, ImageFacts)> {
+        let (mut chain, file) = ImageChain::start(path, allow_backing)?;
         self.send(&MonitorCommand::OpenImage(Descriptor::new(file)))?;
         loop {
             match self.receive()? {

@@ -8,7 +8,7 @@ use lacuna_protocol::{Boot, Descriptor};
 
 use super::guests;
 use crate::config::{BootConfig, BuiltinGuest, Net, SessionConfig};
-use crate::host::exec::kernel::Kernel;
+use crate::host::exec::kernel::ExecKernel;
 use crate::host::firmware;
 use crate::host::image::open_file;
 use crate::plan::{MachinePlan, Peripherals};
@@ -65,5 +65,5 @@ fn exec_kernel(config: &SessionConfig, peripherals: Peripherals) -> Result<Boot>
     ];
     let drivers =
         wanted.into_iter().filter_map(|(drivers, is_wanted)| is_wanted.then_some(drivers));
-    Kernel::choose()?.boot(drivers, is_template)
+    ExecKernel::choose()?.boot(drivers, is_template)
 }

@@ -11,7 +11,7 @@ use super::probe::first_facts;
 use crate::config::{BuiltinGuest, SessionConfig, Start, Workload};
 use crate::host::image::open_file;
 use crate::host::kvm;
-use crate::host::store::Store;
+use crate::host::store::CheckpointStore;
 use crate::plan::Peripherals;
 
 /// Returns the checkpoint to start from, if any, and the configuration with what that checkpoint or the desktop
@@ -41,5 +41,5 @@ fn desktop_image(config: &SessionConfig) -> Result<PathBuf> {
     config.document().map(|path| open_file(path)).transpose()?;
     if config.emulate { lacuna_emulator::check_qemu() } else { kvm::open().map(drop) }?;
     let image = guests::get(BuiltinGuest::Desktop)?.join(DESKTOP_IMAGE);
-    if config.role.is_public() { Store::of_user()?.keep_image(&image) } else { Ok(image) }
+    if config.role.is_public() { CheckpointStore::of_user()?.keep_image(&image) } else { Ok(image) }
 }

@@ -5,10 +5,10 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use lacuna_protocol::{Descriptor, Drive, ImageFacts, MAX_DRIVES};
 
-use super::origin::{Layers, Origin};
+use super::origin::{DiskLayers, Origin};
 use crate::config::{SessionConfig, Size};
-use crate::host::image::{Chain, Stamp};
-use crate::host::scratch::Scratch;
+use crate::host::image::{FileStamp, ImageChain};
+use crate::host::scratch::ScratchFile;
 use crate::plan::DriveFacts;
 use crate::process::MonitorProcess;
 
@@ -24,9 +24,9 @@ struct Medium {
 #[derive(Default)]
 pub struct Drives {
     media: Vec<Medium>,
-    chains: Vec<Chain>,
+    chains: Vec<ImageChain>,
     /// What a checkpoint or a primary has written to the disks.
-    layers: Layers,
+    layers: DiskLayers,
 }
 
 fn boots(image: &ImageFacts) -> bool {
@@ -71,13 +71,13 @@ impl Drives {
             count: self.media.len(),
             bootable: self.media.iter().filter_map(|it| it.image).find(boots),
             cached_because: chains()
-                .find_map(Chain::cached_because)
+                .find_map(ImageChain::cached_because)
                 .or(self.layers.cached_because.clone()),
             backing_files: chains()
                 .flat_map(|chain| chain.backing_files().map(|file| (chain.name(0), file.into())))
                 .collect(),
             losing_access_time: chains()
-                .flat_map(Chain::losing_access_time)
+                .flat_map(ImageChain::losing_access_time)
                 .map(Into::into)
                 .collect(),
         }
@@ -112,14 +112,14 @@ impl Drives {
         self.media.iter().filter(|it| it.is_disk).count() as u64
     }
 
-    pub fn stamps(&self) -> Vec<Stamp> {
-        self.chains.iter().flat_map(Chain::stamps).collect()
+    pub fn stamps(&self) -> Vec<FileStamp> {
+        self.chains.iter().flat_map(ImageChain::stamps).collect()
     }
 
     /// Each disk gets a scratch file, and an equal share of the limits.
     pub fn for_monitor(
         &mut self,
-        mut first: Option<Scratch>,
+        mut first: Option<ScratchFile>,
         folder: Option<&Path>,
         maps: Size,
     ) -> Result<Vec<Drive>> {
@@ -128,7 +128,7 @@ impl Drives {
             if !medium.is_disk {
                 return Ok(Drive::Cdrom);
             }
-            let scratch = first.take().map_or_else(|| Scratch::create(folder), Ok)?;
+            let scratch = first.take().map_or_else(|| ScratchFile::create(folder), Ok)?;
             let scratch = lacuna_protocol::Scratch {
                 file: Descriptor::new(scratch.file),
                 place: scratch.place,

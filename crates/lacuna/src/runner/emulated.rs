@@ -23,10 +23,10 @@ use super::probe::Resources;
 use super::ready::ReadySession;
 use super::{boot, console, emulated_saving, guests};
 use crate::config::{BuiltinGuest, Net, SessionConfig};
-use crate::host::capacity::Capacity;
+use crate::host::capacity::MemoryCapacity;
 use crate::plan::MachinePlan;
 use crate::session::guest_tasks::GuestTasks;
-use crate::session::registry::Details;
+use crate::session::registry::SessionDetails;
 
 const AGENT_PORT: &str = "agent";
 const FILES_PORT: &str = "files";
@@ -111,7 +111,7 @@ pub fn prepare(mut prepared: Prepared) -> Result<ReadySession> {
         emulator: Some(emulator),
         desktop,
         netlink_watcher: prepared.netlink_watcher,
-        details: Details::new(config, plan.size),
+        details: SessionDetails::new(config, plan.size),
         guest_tasks: prepared.guest_tasks,
         resources: prepared.resources,
     })
@@ -130,7 +130,8 @@ impl InnerSession {
             MAX_INNER_SESSION,
         )?;
         // The maps take the emulated host's memory, which the plan did not know.
-        inner.plan.size.block_maps = Capacity::of_host().for_block_map(inner.plan.size.memory);
+        inner.plan.size.block_maps =
+            MemoryCapacity::of_host().for_block_map(inner.plan.size.memory);
         Ok(inner)
     }
 
@@ -164,7 +165,7 @@ impl InnerSession {
             emulator: None,
             desktop: None,
             netlink_watcher: None,
-            details: Details::new(config, plan.size),
+            details: SessionDetails::new(config, plan.size),
             guest_tasks,
             resources,
         })

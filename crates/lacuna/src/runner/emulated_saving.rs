@@ -14,7 +14,7 @@ use lacuna_protocol::{Descriptor, Link};
 use tempfile::NamedTempFile;
 
 use super::saved;
-use crate::host::store::Store;
+use crate::host::store::CheckpointStore;
 use crate::session::registry;
 
 /// The session has the first.
@@ -22,7 +22,7 @@ const LANE: usize = 1;
 
 /// Gives a frozen primary a name, for as long as the result lasts.
 pub fn store_copy(mut checkpoint: &File) -> Result<(NamedTempFile, String)> {
-    let mut copy = Store::of_user()?.temporary_file()?;
+    let mut copy = CheckpointStore::of_user()?.temporary_file()?;
     checkpoint.rewind()?;
     io::copy(&mut checkpoint, copy.as_file_mut())
         .context("cannot copy the primary beside the checkpoints")?;
@@ -45,7 +45,7 @@ pub fn serve_requests(socket: &Link<(), RequestWithReply>, host: &EmulatedHost) 
 }
 
 fn freeze(host: &EmulatedHost) -> Result<Frozen> {
-    let file = tempfile::tempfile_in(Store::of_user()?.make()?)?;
+    let file = tempfile::tempfile_in(CheckpointStore::of_user()?.make()?)?;
     save(host, &file, Moment::Now)?;
     Ok(Frozen {
         checkpoint: Descriptor::new(file),

@@ -18,8 +18,8 @@ use tempfile::NamedTempFile;
 
 use super::emulated_saving;
 use crate::config::SessionConfig;
-use crate::host::scratch::Scratch;
-use crate::host::store::Store;
+use crate::host::scratch::ScratchFile;
+use crate::host::store::CheckpointStore;
 use crate::host::working_folder;
 use crate::plan::{Console, MachinePlan};
 use crate::ui::message::say;
@@ -94,10 +94,10 @@ impl Emulator {
         Ok(Self { config, task, first_input, console, pipes, saver: None, copy: None })
     }
 
-    pub fn add_scratch_disk(&mut self, scratch: Scratch) -> Result<()> {
+    pub fn add_scratch_disk(&mut self, scratch: ScratchFile) -> Result<()> {
         // It is sparse, and larger than the room, so that it can use the space that the user frees later.
         let size = scratch.room()?.clamp(SMALLEST_SCRATCH, LARGEST_SCRATCH).min(scratch.capacity);
-        let Scratch { file, place, .. } = scratch;
+        let ScratchFile { file, place, .. } = scratch;
         format_ext4(&file, size, 4096)?;
         self.config.drives.push(Drive { file, sector_size: 512 });
         self.config.on_full_disk = Some(Box::new(move || say(&awaits_space(&place))));
@@ -111,7 +111,7 @@ impl Emulator {
 
     /// Lets the emulated host read the checkpoints. `copy` is a file among them that lasts as long as the session.
     pub fn share_store(&mut self, copy: Option<NamedTempFile>) -> Result<()> {
-        self.config.state = Some(Store::of_user()?.make()?.into());
+        self.config.state = Some(CheckpointStore::of_user()?.make()?.into());
         self.copy = copy;
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 
 use crate::config::{Role, SessionConfig};
-use crate::host::scratch::Scratch;
+use crate::host::scratch::ScratchFile;
 use crate::plan::{Console, Peripherals, Plan, levels};
 use crate::ui::message::say;
 
@@ -11,7 +11,7 @@ pub fn introduce(
     config: &SessionConfig,
     plan: &Plan,
     is_restored: bool,
-    scratch: Option<&Scratch>,
+    scratch: Option<&ScratchFile>,
 ) {
     let peripherals = plan.machine.peripherals;
     if let Some(scratch) = scratch.filter(|scratch| scratch.fell_back) {

@@ -10,7 +10,7 @@ use lacuna_protocol::{Agent, Boot, Descriptor, Machine, MonitorCommand};
 use super::probe::Resources;
 use super::{boot, console, saved};
 use crate::config::{Role, SessionConfig};
-use crate::host::scratch::Scratch;
+use crate::host::scratch::ScratchFile;
 use crate::host::{exec, kvm};
 use crate::plan::MachinePlan;
 
@@ -26,7 +26,7 @@ pub struct MachineBuilder<'a> {
 
 /// Where a machine's devices lead: to back ends in its monitor, or to relays out of the emulated host.
 pub struct Connections {
-    pub scratch: Option<Scratch>,
+    pub scratch: Option<ScratchFile>,
     pub network: Option<NetworkConfig>,
     pub agent: Agent,
     pub desktop: Vec<Descriptor>,

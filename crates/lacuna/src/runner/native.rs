@@ -6,7 +6,7 @@ use lacuna_protocol::Agent;
 use super::machine::{Connections, MachineBuilder};
 use super::prepared::Prepared;
 use super::ready::ReadySession;
-use crate::session::registry::Details;
+use crate::session::registry::SessionDetails;
 
 pub fn prepare(mut prepared: Prepared) -> Result<ReadySession> {
     let Prepared { config, plan, .. } = prepared;
@@ -25,7 +25,7 @@ pub fn prepare(mut prepared: Prepared) -> Result<ReadySession> {
         emulator: None,
         desktop,
         netlink_watcher: prepared.netlink_watcher,
-        details: Details::new(config, plan.machine.size),
+        details: SessionDetails::new(config, plan.machine.size),
         guest_tasks: prepared.guest_tasks,
         resources: prepared.resources,
     })

@@ -13,9 +13,9 @@ use lacuna_protocol::saving::{Frozen, Layer, Restore, Run};
 
 use super::saved::SavedMachine;
 use crate::config::{CheckpointName, Net, SessionConfig};
-use crate::host::image::{Stamp, reopen_direct};
+use crate::host::image::{FileStamp, reopen_direct};
 use crate::host::protection::Protection;
-use crate::host::store::Store;
+use crate::host::store::CheckpointStore;
 use crate::plan::{CheckpointFacts, Peripherals};
 use crate::ui::message::say;
 
@@ -33,7 +33,7 @@ pub struct Origin {
 
 /// The disks' part of an origin, as the monitor takes it.
 #[derive(Default)]
-pub struct Layers {
+pub struct DiskLayers {
     pub of_disks: Vec<Vec<Layer>>,
     /// Why they are read through the page cache, if they are.
     pub cached_because: Option<String>,
@@ -54,7 +54,7 @@ impl Origin {
     }
 
     pub fn named(name: &CheckpointName, config: &SessionConfig) -> Result<Self> {
-        let store = Store::of_user()?;
+        let store = CheckpointStore::of_user()?;
         store.check_exists(name)?;
         let open = || {
             let saved = SavedMachine::open(&store, name)?;
@@ -68,13 +68,13 @@ impl Origin {
 
     /// The real host has chosen and checked this file of the store's.
     pub fn in_emulated_host(file: &str) -> Result<Self> {
-        let store = Store { folder: lacuna_emulator::STATE.into() };
+        let store = CheckpointStore { folder: lacuna_emulator::STATE.into() };
         Ok(Self::new("the checkpoint".into(), SavedMachine::read(store.open(file)?)?))
     }
 
     /// The newest that gives the desktop guest or `exec` just what a boot would.
     pub fn current(config: &SessionConfig, peripherals: Peripherals) -> Option<Self> {
-        let store = Store::of_user().ok()?;
+        let store = CheckpointStore::of_user().ok()?;
         let fits = |facts: &CheckpointFacts| {
             facts.can_replace_boot(config, peripherals.has_window, peripherals.sound)
         };
@@ -144,12 +144,13 @@ impl Origin {
     }
 
     /// `stamps` are those of the files that are now open.
-    pub fn layers(&self, stamps: &[Stamp]) -> Result<Layers> {
+    pub fn layers(&self, stamps: &[FileStamp]) -> Result<DiskLayers> {
         self.open_layers(stamps).with_context(|| unusable(&self.title))
     }
 
-    fn open_layers(&self, stamps: &[Stamp]) -> Result<Layers> {
-        let (SavedMachine { file, manifest, facts }, mut layers) = (&self.saved, Layers::default());
+    fn open_layers(&self, stamps: &[FileStamp]) -> Result<DiskLayers> {
+        let (SavedMachine { file, manifest, facts }, mut layers) =
+            (&self.saved, DiskLayers::default());
         ensure!(stamps == facts.stamps, "one of its images has changed");
         let mut layer = |file, runs: &Vec<_>| {
             let (file, cached) = reopen_direct(file)?;
@@ -168,7 +169,7 @@ impl Origin {
             of_disks
                 .push(disk.iter().map(|(file, runs)| layer(file, runs)).collect::<Result<_>>()?);
         }
-        Ok(Layers { of_disks, ..layers })
+        Ok(DiskLayers { of_disks, ..layers })
     }
 
     /// With the kernel module, this gives the session the pages that all from this origin share.

@@ -15,10 +15,10 @@ use super::probe::Resources;
 use crate::config::{Role, SessionConfig, Size};
 use crate::host::exec;
 use crate::host::network::{NetlinkWatcher, NetworkBackend};
-use crate::host::scratch::Scratch;
+use crate::host::scratch::ScratchFile;
 use crate::plan::{Plan, levels};
-use crate::session::guest_tasks::{GuestTasks, Import, Main};
-use crate::session::{Desktop, DesktopSetup, WindowSetup, tokens};
+use crate::session::guest_tasks::{GuestTasks, Import, MainTask};
+use crate::session::{DesktopSetup, DesktopSupervisor, WindowSetup, tokens};
 use crate::ui::message::say;
 
 /// The fields are dropped in this order.
@@ -27,7 +27,7 @@ pub struct Prepared<'a> {
     pub plan: &'a Plan,
     pub network: Option<NetworkConfig>,
     pub netlink_watcher: Option<NetlinkWatcher>,
-    pub scratch: Option<Scratch>,
+    pub scratch: Option<ScratchFile>,
     /// The far end of the socket through which a public machine is saved.
     pub saver: Option<Descriptor>,
     pub agent_config: AgentConfig,
@@ -81,7 +81,7 @@ impl<'a> Prepared<'a> {
     pub fn open_desktop(
         &mut self,
         ports: Option<Vec<UnixStream>>,
-    ) -> Result<(Option<Desktop>, Option<Descriptor>)> {
+    ) -> Result<(Option<DesktopSupervisor>, Option<Descriptor>)> {
         let machine = &self.plan.machine;
         let setup = DesktopSetup {
             protection: self.resources.protection.clone(),
@@ -89,7 +89,7 @@ impl<'a> Prepared<'a> {
             sound: machine.desktop_sound(),
             ports,
         };
-        let start = || Desktop::start(setup, &self.guest_tasks);
+        let start = || DesktopSupervisor::start(setup, &self.guest_tasks);
         let (desktop, peers) = machine.needs_desktop_process().then(start).transpose()?.unzip();
         let (for_monitor, for_agent_service) =
             peers.map_or((None, None), |it| (it.monitor, it.agent_service));
@@ -105,7 +105,7 @@ fn guest_tasks(
     checkpoint: Option<&File>,
 ) -> Result<(GuestTasks, AgentConfig)> {
     if let (Role::Template { when, .. }, Some(file)) = (&config.role, checkpoint) {
-        let main = Main::Checkpoint(Descriptor::copy_of(file)?, when.clone());
+        let main = MainTask::Checkpoint(Descriptor::copy_of(file)?, when.clone());
         return GuestTasks::new(config, Some(main), Vec::new(), &SaveRules::default());
     }
     let rules = destinations::rules(config, has_window)?;
@@ -120,20 +120,20 @@ fn guest_tasks(
         imports.push(Import::open(path, &rules.hidden)?);
     }
     let main = match (&config.role, config.exec()) {
-        (Role::Child { .. }, _) => Some(Main::Child),
-        (Role::Primary { .. }, _) => Some(Main::Primary),
+        (Role::Child { .. }, _) => Some(MainTask::Child),
+        (Role::Primary { .. }, _) => Some(MainTask::Primary),
         (_, Some(exec)) => {
-            Some(Main::Program(exec.program.clone(), exec::setting(config, has_window)?.into()))
+            Some(MainTask::Program(exec.program.clone(), exec::setting(config, has_window)?.into()))
         }
-        _ => config.document().map(|_| Main::Document),
+        _ => config.document().map(|_| MainTask::Document),
     };
     GuestTasks::new(config, main, imports, &rules)
 }
 
 /// A folder that the user has named is tried even if the guest has no disk.
-pub fn create_scratch(config: &SessionConfig, disks: u64) -> Result<Option<Scratch>> {
+pub fn create_scratch(config: &SessionConfig, disks: u64) -> Result<Option<ScratchFile>> {
     let is_needed = disks > 0 || config.exec().is_some() || config.scratch.is_some();
-    is_needed.then(|| Scratch::create(config.scratch.as_deref())).transpose()
+    is_needed.then(|| ScratchFile::create(config.scratch.as_deref())).transpose()
 }
 
 /// Refuses imports that cannot fit. The guest may have less room still, and an import then fails after the boot.
@@ -141,7 +141,7 @@ fn check_room(
     config: &SessionConfig,
     needed: u64,
     memory: Size,
-    scratch: Option<&Scratch>,
+    scratch: Option<&ScratchFile>,
 ) -> Result<()> {
     /// What the desktop guest's own system leaves of its disk.
     const DESKTOP_ROOM: u64 = 14 << 30;
@@ -151,7 +151,7 @@ fn check_room(
         Some(guest) if guest.is_desktop => DESKTOP_ROOM,
         Some(_) => u64::MAX,
     };
-    let (room, fix) = match on_disk.map(Scratch::room).transpose()? {
+    let (room, fix) = match on_disk.map(ScratchFile::room).transpose()? {
         // A guest without a disk has its home folder in a tmpfs.
         None => (memory.bytes() / 2, "--memory gives the guest more"),
         Some(room) if room > own_limit => {

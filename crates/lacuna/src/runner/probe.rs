@@ -9,14 +9,14 @@ use lacuna_protocol::Needs;
 use super::drives::Drives;
 use super::origin::Origin;
 use crate::config::{Net, Role, SessionConfig};
-use crate::host::capacity::Capacity;
+use crate::host::capacity::MemoryCapacity;
 use crate::host::display::WindowSystem;
-use crate::host::hardware::Hardware;
-use crate::host::keyboard::Layout;
+use crate::host::hardware::HostDevices;
+use crate::host::keyboard::KeyboardLayout;
 use crate::host::network::NetworkBackend;
 use crate::host::protection::Protection;
-use crate::host::share::Shared;
-use crate::host::sound::Route;
+use crate::host::share::SharedFolders;
+use crate::host::sound::SoundPath;
 use crate::host::{modules, vfio};
 use crate::plan::{HostFacts, MachineSize, Peripherals};
 use crate::process::MonitorProcess;
@@ -28,8 +28,8 @@ pub struct Resources {
     pub drives: Drives,
     /// Dropping it wipes the session, which must be done before what follows is given up.
     pub monitor: MonitorProcess,
-    _shared: Option<Shared>,
-    pub hardware: Hardware,
+    _shared: Option<SharedFolders>,
+    pub hardware: HostDevices,
     pub protection: Option<Rc<Protection>>,
     pub origin: Option<Origin>,
 }
@@ -41,7 +41,7 @@ impl Resources {
         let monitor = MonitorProcess::start(None, needs, None)?;
         let mut drives = Drives::open(config, &monitor)?;
         origin.iter().try_for_each(|origin| drives.add_layers(origin))?;
-        let hardware = Hardware::default();
+        let hardware = HostDevices::default();
         Ok(Self {
             network: None,
             drives,
@@ -77,14 +77,14 @@ pub fn probe(config: &SessionConfig, origin: Option<Origin>) -> Result<(HostFact
     facts.module_failure =
         refusal.filter(|it| !matches!(it, ModuleRefusal::NotLoaded)).map(modules::explain);
     // The protection may have moved this process to a cgroup with other limits.
-    facts.capacity = Capacity::of_host();
+    facts.capacity = MemoryCapacity::of_host();
     facts.cores = std::thread::available_parallelism().map_or(1, usize::from);
     let size = MachineSize::choose(config, &facts, peripherals.has_screen)?;
 
-    let hardware = Hardware::find(&config.hardware, protection.as_ref())?;
+    let hardware = HostDevices::find(&config.hardware, protection.as_ref())?;
     facts.hardware = hardware.facts.clone();
-    let shared = Shared::of(config)?;
-    facts.shares_keep_access_times = shared.as_ref().map(Shared::keeps_access_times);
+    let shared = SharedFolders::of(config)?;
+    facts.shares_keep_access_times = shared.as_ref().map(SharedFolders::keeps_access_times);
     let monitor = start_monitor(config, &facts, size, protection.as_ref(), shared.as_ref())?;
 
     let mut drives = Drives::open(config, &monitor)?;
@@ -101,9 +101,9 @@ pub fn probe(config: &SessionConfig, origin: Option<Origin>) -> Result<(HostFact
     if let Some(NetworkBackend::Bridge(bridge)) = &network {
         facts.bridge = Some(bridge.card.clone());
     }
-    facts.sound = peripherals.sound.map(|streams| Route::take(protection.as_ref(), streams));
+    facts.sound = peripherals.sound.map(|streams| SoundPath::take(protection.as_ref(), streams));
     if peripherals.has_screen {
-        facts.keyboard_layout = Layout::of_host().file();
+        facts.keyboard_layout = KeyboardLayout::of_host().file();
     }
     let protection = protection.map(Rc::new);
     Ok((
@@ -135,7 +135,7 @@ fn start_monitor(
     facts: &HostFacts,
     size: MachineSize,
     protection: Option<&Protection>,
-    shared: Option<&Shared>,
+    shared: Option<&SharedFolders>,
 ) -> Result<MonitorProcess> {
     if config.role.is_survey() {
         // It only reads images.
@@ -156,5 +156,5 @@ fn start_monitor(
     if needs.vfio {
         vfio::allow_locking(size.memory)?;
     }
-    MonitorProcess::start(protection, needs, shared.map(Shared::for_monitor).transpose()?)
+    MonitorProcess::start(protection, needs, shared.map(SharedFolders::for_monitor).transpose()?)
 }

@@ -8,16 +8,16 @@ use super::emulator::Emulator;
 use super::probe::Resources;
 use crate::host::network::NetlinkWatcher;
 use crate::session::guest_tasks::GuestTasks;
-use crate::session::registry::Details;
-use crate::session::{ControlServer, Desktop, warden};
+use crate::session::registry::SessionDetails;
+use crate::session::{ControlServer, DesktopSupervisor, warden};
 
 /// The fields are dropped in this order.
 pub struct ReadySession {
     pub start: MonitorCommand,
     pub emulator: Option<Emulator>,
-    pub desktop: Option<Desktop>,
+    pub desktop: Option<DesktopSupervisor>,
     pub netlink_watcher: Option<NetlinkWatcher>,
-    pub details: Details,
+    pub details: SessionDetails,
     pub guest_tasks: GuestTasks,
     pub resources: Resources,
 }

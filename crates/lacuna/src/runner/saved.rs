@@ -14,10 +14,10 @@ use lacuna_protocol::{Descriptor, DeviceConfig};
 use lacuna_vmm::checkpoint::{Manifest, Section};
 
 use crate::config::{BootConfig, CheckpointName, Net, SessionConfig};
-use crate::host::image::{Stamp, open_file};
-use crate::host::keyboard::Layout;
+use crate::host::image::{FileStamp, open_file};
+use crate::host::keyboard::KeyboardLayout;
 use crate::host::kvm;
-use crate::host::store::Store;
+use crate::host::store::CheckpointStore;
 use crate::plan::{CheckpointFacts, MachinePlan, SystemKind};
 use crate::session::registry::{self, Admission};
 
@@ -42,7 +42,7 @@ fn makings_of_exec(is_emulated: bool) -> String {
 pub fn describe(
     config: &SessionConfig,
     plan: &MachinePlan,
-    stamps: Vec<Stamp>,
+    stamps: Vec<FileStamp>,
 ) -> Result<CheckpointFacts> {
     let given = config.guest().map(|guest| guest.boot.clone()).unwrap_or_default();
     let mut boot = BootConfig { uses_uefi: plan.uses_uefi, ..given };
@@ -74,7 +74,7 @@ pub fn describe(
 }
 
 /// Removes from the store what no checkpoint and no running machine needs.
-pub fn tidy(store: &Store) {
+pub fn tidy(store: &CheckpointStore) {
     let image_of = |name: &CheckpointName| Ok(SavedMachine::open(store, name)?.facts.boot.image);
     let images: Result<Vec<_>> = store.names().and_then(|all| all.iter().map(image_of).collect());
     let needed =
@@ -89,7 +89,7 @@ pub struct SavedMachine {
 }
 
 impl SavedMachine {
-    pub fn open(store: &Store, name: &CheckpointName) -> Result<Self> {
+    pub fn open(store: &CheckpointStore, name: &CheckpointName) -> Result<Self> {
         Self::read(store.open(&name.file())?)
     }
 
@@ -111,7 +111,7 @@ impl SavedMachine {
 
     /// A session opens each of them again, for a reboot or as a drive.
     fn check_files(&self) -> Result<()> {
-        self.facts.stamps.iter().try_for_each(Stamp::check)?;
+        self.facts.stamps.iter().try_for_each(FileStamp::check)?;
         let BootConfig { image, drives, kernel, initrd, .. } = &self.facts.boot;
         let named = [
             ("image", image.as_slice()),
@@ -146,13 +146,18 @@ impl SavedMachine {
 
     /// Whether a session would boot the same system today. If not, `--from` still starts it.
     pub fn is_up_to_date(&self) -> bool {
-        let place =
-            |guest: PathBuf| Store::of_user().ok()?.place_for(&guest.join(DESKTOP_IMAGE)).ok();
+        let place = |guest: PathBuf| {
+            CheckpointStore::of_user().ok()?.place_for(&guest.join(DESKTOP_IMAGE)).ok()
+        };
         match &self.facts.kind {
             SystemKind::Guest => true,
             SystemKind::Desktop => {
                 DESKTOP.find().and_then(place) == self.facts.boot.image
-                    && self.facts.keyboard.as_ref().is_none_or(|it| *it == Layout::of_host().file())
+                    && self
+                        .facts
+                        .keyboard
+                        .as_ref()
+                        .is_none_or(|it| *it == KeyboardLayout::of_host().file())
             }
             SystemKind::Exec { made_of } => *made_of == makings_of_exec(self.facts.is_emulated),
         }

@@ -15,9 +15,9 @@ use rustix::net::{SocketFlags, accept_with, bind, listen};
 use rustix::process::geteuid;
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use super::desktop::Desktop;
+use super::desktop::DesktopSupervisor;
 use super::guest_tasks::GuestTasks;
-use super::registry::{Admission, Details, STOP, SWITCH, Socket};
+use super::registry::{Admission, STOP, SWITCH, SessionDetails, SessionSocket};
 use super::wakeup::Wakeup;
 use crate::host::hibernation;
 
@@ -25,7 +25,7 @@ pub struct ControlServer {
     control: OwnedFd,
     listing: OwnedFd,
     signals: SignalFd,
-    details: Details,
+    details: SessionDetails,
     started: Instant,
     guest_tasks: GuestTasks,
 }
@@ -49,19 +49,23 @@ fn accept(listener: &OwnedFd) -> Result<OwnedFd> {
 
 impl ControlServer {
     /// It starts threads, which inherit the blocked signals that `signals` reads.
-    pub fn new(details: Details, mut guest_tasks: GuestTasks, signals: SignalFd) -> Result<Self> {
+    pub fn new(
+        details: SessionDetails,
+        mut guest_tasks: GuestTasks,
+        signals: SignalFd,
+    ) -> Result<Self> {
         let mut id = [0; 4];
         getrandom(&mut id, GetRandomFlags::empty())?;
         let id = format!("{:08x}", u32::from_le_bytes(id));
-        let open = |kind: Socket| {
+        let open = |kind: SessionSocket| {
             let (socket, address) = kind.make(&id)?;
             bind(&socket, &address)?;
             listen(&socket, 128)?;
             anyhow::Ok(socket)
         };
         // In this order, a session that is listed can also be reached.
-        let control = open(Socket::Control)?;
-        let listing = open(Socket::Details)?;
+        let control = open(SessionSocket::Control)?;
+        let listing = open(SessionSocket::Details)?;
         guest_tasks.open(&id)?;
         Ok(Self { control, listing, signals, details, started: Instant::now(), guest_tasks })
     }
@@ -70,7 +74,7 @@ impl ControlServer {
     pub fn wait(
         &mut self,
         monitor: BorrowedFd,
-        mut desktop: Option<&mut Desktop>,
+        mut desktop: Option<&mut DesktopSupervisor>,
         (usb, usb_patience): (Option<BorrowedFd>, Option<Duration>),
     ) -> Result<Wakeup> {
         loop {
@@ -79,7 +83,10 @@ impl ControlServer {
                 .readable(Source::Signal, &self.signals)
                 .readable(Source::Control, &self.control)
                 .readable(Source::Listing, &self.listing)
-                .readable_fd(Source::Desktop, desktop.as_deref().and_then(Desktop::source))
+                .readable_fd(
+                    Source::Desktop,
+                    desktop.as_deref().and_then(DesktopSupervisor::source),
+                )
                 .readable_fd(Source::GuestTasks, self.guest_tasks.source())
                 .readable_fd(Source::Usb, usb)
                 .wait(usb_patience.map(|patience| Instant::now() + patience))?;
@@ -146,8 +153,10 @@ impl ControlServer {
     }
 
     fn describe(&self) -> Result<()> {
-        let details =
-            Details { uptime_seconds: self.started.elapsed().as_secs(), ..self.details.clone() };
+        let details = SessionDetails {
+            uptime_seconds: self.started.elapsed().as_secs(),
+            ..self.details.clone()
+        };
         Ok(UnixStream::from(accept(&self.listing)?).write_all(&serde_json::to_vec(&details)?)?)
     }
 }

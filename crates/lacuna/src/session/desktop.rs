@@ -71,14 +71,14 @@ pub struct DesktopSetup {
 }
 
 /// The ends of a process's streams that are not its own.
-pub struct Peers {
+pub struct DesktopPeers {
     /// `None` if it is a port.
     pub monitor: Option<Descriptor>,
     pub agent_service: Option<Descriptor>,
 }
 
 /// It replaces a process that dies. Dropping it ends the process, wipes, and scrubs after it if it died.
-pub struct Desktop {
+pub struct DesktopSupervisor {
     setup: DesktopSetup,
     state: State,
     restarts: Restarts,
@@ -113,9 +113,9 @@ fn timer(pause: Duration) -> Result<OwnedFd> {
     Ok(timer)
 }
 
-impl Desktop {
+impl DesktopSupervisor {
     /// Returns once the window is open.
-    pub fn start(setup: DesktopSetup, guest_tasks: &GuestTasks) -> Result<(Self, Peers)> {
+    pub fn start(setup: DesktopSetup, guest_tasks: &GuestTasks) -> Result<(Self, DesktopPeers)> {
         let mut desktop = Self {
             setup,
             state: State::Finished,
@@ -142,7 +142,10 @@ impl Desktop {
         }
     }
 
-    fn spawn(&mut self, guest_tasks: &GuestTasks) -> Result<(ChildProcess<DesktopCommand>, Peers)> {
+    fn spawn(
+        &mut self,
+        guest_tasks: &GuestTasks,
+    ) -> Result<(ChildProcess<DesktopCommand>, DesktopPeers)> {
         let (mut child, protection) = (start()?, self.setup.protection.as_deref());
         let memory = if protection.and_then(Protection::module_session).is_some() {
             let session = module::create_session(module::SessionKind::PrivateInRam)
@@ -164,7 +167,7 @@ impl Desktop {
             window,
             sound: self.setup.sound,
         })?;
-        Ok((child, Peers { monitor, agent_service }))
+        Ok((child, DesktopPeers { monitor, agent_service }))
     }
 
     /// From a launcher, messages go to the session's window, unless that waits for a program to want it.
@@ -175,7 +178,7 @@ impl Desktop {
         queue::use_window(self.opens_at_once.then_some(&child.link));
     }
 
-    /// Readable when [`Desktop::hear`] has something.
+    /// Readable when [`DesktopSupervisor::hear`] has something.
     pub fn source(&self) -> Option<BorrowedFd<'_>> {
         match &self.state {
             State::Running(child) => Some(child.link.as_fd()),
@@ -228,7 +231,7 @@ impl Desktop {
             State::Waiting { cause, .. } => {
                 say(&format!("{cause}; the session goes on, and {} starts anew", self.name()));
                 match self.spawn(guest_tasks) {
-                    Ok((child, Peers { monitor, agent_service })) => {
+                    Ok((child, DesktopPeers { monitor, agent_service })) => {
                         (self.state, self.for_agent_service) =
                             (State::Running(child), agent_service);
                         return monitor.map(Wakeup::NewDesktop);
@@ -299,7 +302,7 @@ impl Desktop {
     }
 }
 
-impl Drop for Desktop {
+impl Drop for DesktopSupervisor {
     fn drop(&mut self) {
         let _ = self.finish();
     }

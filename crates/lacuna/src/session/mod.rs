@@ -10,4 +10,4 @@ mod wakeup;
 pub mod warden;
 
 pub use self::control_server::ControlServer;
-pub use self::desktop::{Desktop, DesktopSetup, WindowSetup};
+pub use self::desktop::{DesktopSetup, DesktopSupervisor, WindowSetup};

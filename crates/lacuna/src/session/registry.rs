@@ -27,20 +27,20 @@ pub const SWITCH: Signal = Signal::USR2;
 
 /// What the user gave on the command line, and nothing of the guest's.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Details {
+pub struct SessionDetails {
     pub image: Option<String>,
     pub program: Option<String>,
     pub memory_mib: u64,
     pub cpus: u8,
     pub emulated: bool,
     pub usb_input: bool,
-    pub kind: Kind,
+    pub kind: ListedRole,
     pub uptime_seconds: u64,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum ListedRole {
     Private,
     /// A primary's, and private too.
     Child,
@@ -49,7 +49,7 @@ pub enum Kind {
     Checkpoint,
 }
 
-impl Details {
+impl SessionDetails {
     pub fn new(config: &SessionConfig, size: MachineSize) -> Self {
         Self {
             image: config.boot_file().map(|path| path.display().to_string()),
@@ -61,10 +61,10 @@ impl Details {
             emulated: config.emulate,
             usb_input: config.hardware.has_usb_input(),
             kind: match config.role {
-                Role::Private | Role::Survey => Kind::Private,
-                Role::Child { .. } => Kind::Child,
-                Role::Primary { .. } => Kind::Primary,
-                Role::Template { .. } => Kind::Checkpoint,
+                Role::Private | Role::Survey => ListedRole::Private,
+                Role::Child { .. } => ListedRole::Child,
+                Role::Primary { .. } => ListedRole::Primary,
+                Role::Template { .. } => ListedRole::Checkpoint,
             },
             uptime_seconds: 0,
         }
@@ -118,14 +118,14 @@ impl GuestAccess {
 }
 
 #[derive(Clone, Copy)]
-pub enum Socket {
-    /// Answers with [`Details`].
+pub enum SessionSocket {
+    /// Answers with [`SessionDetails`].
     Details,
     /// Answers with an [`Admission`].
     Control,
 }
 
-impl Socket {
+impl SessionSocket {
     fn prefix(self) -> String {
         format!(
             "lacuna{}/{}/",
@@ -163,12 +163,12 @@ impl Socket {
 }
 
 #[derive(Serialize)]
-pub struct Session {
+pub struct RunningSession {
     pub id: String,
     pub pid: i32,
     /// Absent when the warden does not answer, as when it is suspended.
     #[serde(flatten)]
-    pub details: Option<Details>,
+    pub details: Option<SessionDetails>,
     #[serde(skip)]
     pub process: OwnedFd,
 }
@@ -177,9 +177,9 @@ fn unreachable(id: &str) -> String {
     format!("session {id} cannot be reached; if it is suspended, continue it with `fg`")
 }
 
-impl Session {
+impl RunningSession {
     fn reach(id: &str) -> Result<Self> {
-        let (stream, warden) = Socket::Details.reach(id)?;
+        let (stream, warden) = SessionSocket::Details.reach(id)?;
         let process = pidfd_open(warden, PidfdFlags::empty())?;
         stream.set_read_timeout(Some(Duration::from_secs(2)))?;
         let details = serde_json::from_reader(std::io::BufReader::new(stream.take(64 << 10))).ok();
@@ -211,7 +211,7 @@ impl Session {
     pub fn find() -> Result<(Vec<Self>, Vec<String>)> {
         let sockets = std::fs::read("/proc/net/unix").context("cannot read /proc/net/unix")?;
         let (sockets, marker) =
-            (String::from_utf8_lossy(&sockets), format!(" @{}", Socket::Details.prefix()));
+            (String::from_utf8_lossy(&sockets), format!(" @{}", SessionSocket::Details.prefix()));
         let ids: BTreeSet<_> =
             sockets.lines().filter_map(|line| Some(line.split_once(&marker)?.1)).collect();
         Ok(Self::reach_each(ids))
@@ -219,8 +219,8 @@ impl Session {
 }
 
 /// `others` ends the advice for a choice that is not clear.
-pub fn choose(id: Option<&str>, all: bool, others: &str) -> Result<Vec<Session>> {
-    let mut sessions = Session::all()?;
+pub fn choose(id: Option<&str>, all: bool, others: &str) -> Result<Vec<RunningSession>> {
+    let mut sessions = RunningSession::all()?;
     sessions.retain(|session| id.is_none_or(|id| session.id.eq_ignore_ascii_case(id)));
     match (sessions.len(), id) {
         (0, Some(id)) => bail!("no session has the ID {id}; `lacuna list` shows them"),
@@ -238,13 +238,13 @@ pub fn admission(id: Option<&str>, others: &str) -> Result<Admission> {
 }
 
 pub fn admission_of(id: &str) -> Result<Admission> {
-    let link = Link::<(), Admission>::new(Socket::Control.reach(id)?.0.into());
+    let link = Link::<(), Admission>::new(SessionSocket::Control.reach(id)?.0.into());
     link.receive()?.context("the session has ended")
 }
 
 /// Those that the running sessions use.
 pub fn images() -> Vec<PathBuf> {
-    let sessions = Session::all().unwrap_or_default();
+    let sessions = RunningSession::all().unwrap_or_default();
     sessions.into_iter().filter_map(|session| Some(session.details?.image?.into())).collect()
 }
 
@@ -274,11 +274,11 @@ mod tests {
     #[test]
     fn a_warden_that_takes_no_connection_does_not_pass_for_an_ended_one() {
         let id = format!("test-{}", std::process::id());
-        let (listener, address) = Socket::Details.make(&id).unwrap();
+        let (listener, address) = SessionSocket::Details.make(&id).unwrap();
         rustix::net::bind(&listener, &address).unwrap();
         rustix::net::listen(&listener, 0).unwrap();
-        let _fills_the_backlog = Socket::Details.reach(&id);
-        let (reached, unreached) = Session::reach_each([&*id, "ended"]);
+        let _fills_the_backlog = SessionSocket::Details.reach(&id);
+        let (reached, unreached) = RunningSession::reach_each([&*id, "ended"]);
         assert_eq!((reached.len(), unreached), (0, vec![id]));
     }
 }

@@ -8,9 +8,9 @@ use lacuna_protocol::hardware::Holder;
 use lacuna_protocol::{Ending, MonitorCommand, ProcessEvent, WardenLink};
 
 use super::control_server::ControlServer;
-use super::desktop::Desktop;
+use super::desktop::DesktopSupervisor;
 use super::wakeup::{Wakeup, exit_status};
-use crate::host::hardware::Hardware;
+use crate::host::hardware::HostDevices;
 use crate::host::network::NetlinkWatcher;
 use crate::process::{MonitorProcess, describe_death};
 use crate::ui::message::say;
@@ -19,9 +19,9 @@ use crate::ui::message::say;
 /// emulated host. The arguments are dropped last to first, so even after an error the monitor is the last to go.
 pub fn supervise(
     mut monitor: MonitorProcess,
-    mut desktop: Option<Desktop>,
+    mut desktop: Option<DesktopSupervisor>,
     netlink_watcher: Option<NetlinkWatcher>,
-    hardware: &mut Hardware,
+    hardware: &mut HostDevices,
     mut control_server: ControlServer,
     emulated_status: Option<&dyn Fn() -> Result<u8>>,
 ) -> Result<u8> {
@@ -59,9 +59,9 @@ pub fn supervise(
             },
         }
     };
-    desktop.iter().for_each(Desktop::dismiss);
+    desktop.iter().for_each(DesktopSupervisor::dismiss);
     let (status, ended_by) = monitor.finish().context("the wipe is incomplete")?;
-    desktop.iter_mut().try_for_each(Desktop::finish)?;
+    desktop.iter_mut().try_for_each(DesktopSupervisor::finish)?;
     let cause = match (ended_by, ending) {
         (EndedBy::Hibernation, _) => "the host began to hibernate".into(),
         (EndedBy::Shutdown, _) => "the host began to shut down".into(),

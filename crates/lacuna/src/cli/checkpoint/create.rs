@@ -13,7 +13,7 @@ use nix::sys::signal::SigSet;
 use crate::cli::options::{Cpu, CreateOptions};
 use crate::cli::session;
 use crate::config::{ExecConfig, Role, SessionConfig, Size, Workload};
-use crate::host::store::Store;
+use crate::host::store::CheckpointStore;
 use crate::runner::saved;
 use crate::session::registry;
 use crate::ui::message::say;
@@ -22,7 +22,7 @@ const PROGRESS: Duration = Duration::from_secs(30);
 
 pub fn run(options: &CreateOptions) -> Result<u8> {
     let CreateOptions { name, of, replace, .. } = options;
-    let store = Store::of_user()?;
+    let store = CheckpointStore::of_user()?;
     if !replace {
         store.check_free(name)?;
     }

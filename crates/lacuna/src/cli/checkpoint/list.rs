@@ -7,7 +7,7 @@ use serde::Serialize;
 use time::UtcDateTime;
 
 use crate::config::{CheckpointName, Size};
-use crate::host::store::Store;
+use crate::host::store::CheckpointStore;
 use crate::runner::saved::SavedMachine;
 use crate::ui::message::{harmless, print, print_json, say};
 
@@ -35,7 +35,7 @@ struct Details {
 }
 
 impl Row {
-    fn read(store: &Store, name: CheckpointName) -> Self {
+    fn read(store: &CheckpointStore, name: CheckpointName) -> Self {
         let saved = SavedMachine::open(store, &name);
         let details = saved.as_ref().ok().map(|saved| Details {
             system: saved.facts.system(),
@@ -78,7 +78,7 @@ impl Row {
 }
 
 pub fn run(json: bool) -> Result<()> {
-    let store = Store::of_user()?;
+    let store = CheckpointStore::of_user()?;
     let rows: Vec<_> = store.names()?.into_iter().map(|name| Row::read(&store, name)).collect();
     if json {
         print_json(&rows)?;

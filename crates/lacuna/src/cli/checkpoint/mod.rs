@@ -6,7 +6,7 @@ mod list;
 use anyhow::Result;
 
 use super::options::CheckpointCommand;
-use crate::host::store::Store;
+use crate::host::store::CheckpointStore;
 use crate::runner::saved;
 
 pub fn run(command: CheckpointCommand) -> Result<u8> {
@@ -14,7 +14,7 @@ pub fn run(command: CheckpointCommand) -> Result<u8> {
         CheckpointCommand::Create(options) => return create::run(&options),
         CheckpointCommand::List { json } => list::run(json)?,
         CheckpointCommand::Delete { name } => {
-            let store = Store::of_user()?;
+            let store = CheckpointStore::of_user()?;
             store.delete(&name)?;
             saved::tidy(&store);
         }

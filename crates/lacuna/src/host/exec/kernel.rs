@@ -36,7 +36,7 @@ fn module_name(path: &str) -> String {
     file_name(path).split('.').next().unwrap_or_default().replace('-', "_")
 }
 
-pub struct Kernel {
+pub struct ExecKernel {
     pub image: PathBuf,
     folder: PathBuf,
     /// By name: a module's path, and the paths of those that it needs.
@@ -44,7 +44,7 @@ pub struct Kernel {
     built_in: BTreeSet<String>,
 }
 
-impl Kernel {
+impl ExecKernel {
     /// Fails if it lacks a driver that a session may need.
     fn at(image: PathBuf, folder: PathBuf) -> Result<Self> {
         let table = read(folder.join("modules.dep"));

@@ -14,8 +14,8 @@ use lacuna_protocol::token::{MODULE_PATH, SSH_SOCKET};
 use rustix::fs::{MemfdFlags, Mode, memfd_create};
 use rustix::process::{getegid, geteuid, getgroups, umask};
 
-use super::keyboard::Layout;
-use super::scratch::Scratch;
+use super::keyboard::KeyboardLayout;
+use super::scratch::ScratchFile;
 use super::working_folder;
 use crate::config::SessionConfig;
 
@@ -59,8 +59,9 @@ pub fn missing_program(config: &SessionConfig) -> Option<&OsString> {
 pub fn setting(config: &SessionConfig, has_window: bool) -> Result<ExecEnvironment> {
     let mask = umask(Mode::empty());
     umask(mask);
-    let layout =
-        || Layout::of_host().variables().map(|(name, value)| (name, value.into())).collect();
+    let layout = || {
+        KeyboardLayout::of_host().variables().map(|(name, value)| (name, value.into())).collect()
+    };
     let mut environment: Vec<_> =
         env::vars_os().filter(|(name, _)| !WITHHELD.iter().any(|it| name == it)).collect();
     if has_window && env::var_os("XDG_RUNTIME_DIR").is_none() {
@@ -84,7 +85,7 @@ pub fn setting(config: &SessionConfig, has_window: bool) -> Result<ExecEnvironme
 }
 
 /// The image of an empty file system, no larger than what the scratch file can hold.
-pub fn blank_disk(scratch: &Scratch) -> Result<File> {
+pub fn blank_disk(scratch: &ScratchFile) -> Result<File> {
     const SMALLEST: u64 = 16 << 20;
     let file = File::from(memfd_create("lacuna-blank-disk", MemfdFlags::CLOEXEC)?);
     let size = scratch.room()?.clamp(SMALLEST, LARGEST_DISK) / SMALLEST * SMALLEST;

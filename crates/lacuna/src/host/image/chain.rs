@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::opening::open_keeping_access_time;
-use super::{Stamp, direct, is_disk_image, lock};
+use super::{FileStamp, direct, is_disk_image, lock};
 
 /// The files of an image that are open so far: itself, then each backing file.
-pub struct Chain {
+pub struct ImageChain {
     layers: Vec<Layer>,
     allowed: Vec<PathBuf>,
 }
@@ -20,7 +20,7 @@ struct Layer {
     shown: PathBuf,
     real: PathBuf,
     identity: (u64, u64),
-    stamp: Stamp,
+    stamp: FileStamp,
     is_device: bool,
     cached_because: Option<&'static str>,
     keeps_access_time: bool,
@@ -28,7 +28,7 @@ struct Layer {
     _locked: File,
 }
 
-impl Chain {
+impl ImageChain {
     /// `allowed` are files and folders that it may use, beside the disk images in its own folder.
     pub fn start(image: &Path, allowed: &[PathBuf]) -> Result<(Self, File)> {
         let resolve = |path: &PathBuf| {
@@ -90,7 +90,7 @@ impl Chain {
         );
         let (is_device, cached_because) = (!metadata.is_file(), direct::enable(&file).err());
         self.layers.push(Layer {
-            stamp: Stamp::new(&real, &metadata),
+            stamp: FileStamp::new(&real, &metadata),
             shown,
             real,
             identity,
@@ -130,7 +130,7 @@ impl Chain {
         self.layers.iter().filter(|layer| !layer.keeps_access_time).map(|layer| &*layer.shown)
     }
 
-    pub fn stamps(&self) -> impl Iterator<Item = Stamp> {
+    pub fn stamps(&self) -> impl Iterator<Item = FileStamp> {
         self.layers.iter().map(|layer| layer.stamp.clone())
     }
 

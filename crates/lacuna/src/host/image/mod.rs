@@ -8,7 +8,7 @@ mod opening;
 mod recognition;
 mod stamp;
 
-pub use chain::Chain;
+pub use chain::ImageChain;
 pub use opening::{open_file, open_quietly, reopen_direct};
 pub use recognition::{is_disk_image, is_named_as_disk_image};
-pub use stamp::Stamp;
+pub use stamp::FileStamp;

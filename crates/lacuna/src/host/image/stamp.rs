@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 
 /// Tells whether a file has changed, without reading it. Checkpoints hold it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Stamp {
+pub struct FileStamp {
     path: OsString,
     len: u64,
     modified: (i64, i64),
 }
 
-impl Stamp {
+impl FileStamp {
     pub fn new(path: &Path, status: &Metadata) -> Self {
         Self {
             path: path.into(),

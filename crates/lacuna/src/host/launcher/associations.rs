@@ -12,7 +12,7 @@ const BEGIN: &str = "# From `lacuna launcher install`.";
 const END: &str = "# End of Lacuna's lines.";
 
 /// What the data folders say of types, in their order.
-pub struct Database {
+pub struct MimeDatabase {
     aliases: String,
     parents: String,
     handlers: String,
@@ -27,7 +27,7 @@ fn added_in(list: &str) -> String {
     groups.flat_map(|group| [group.split("\n[").next().unwrap_or_default(), "\n"]).collect()
 }
 
-impl Database {
+impl MimeDatabase {
     pub fn of(folders: &[PathBuf]) -> Self {
         let all = |name| folders.iter().map(|folder| read(folder.join(name)) + "\n").collect();
         let handlers = folders.iter().flat_map(|folder| {
@@ -144,7 +144,7 @@ mod tests {
         const MINE: &str = "text/x-mine=mine.desktop;\n";
         let (added, default) = (format!("{ADDED}\n"), "[Default Applications]\na/b=c.desktop;\n");
         for (before, header) in [("", &*added), (default, &added), (&added, "")] {
-            let list = Database::of(&[]).added_to(before);
+            let list = MimeDatabase::of(&[]).added_to(before);
             let expected = format!("{before}{header}{MINE}");
             assert_eq!(without_ours(&list), before);
             assert_eq!(without_ours(&format!("{list}{default}")), format!("{before}{default}"));
@@ -163,7 +163,7 @@ mod tests {
     #[test]
     fn a_handler_that_the_user_added_to_a_line_of_lacunas_stays() {
         let list =
-            Database::of(&[]).added_to("").replacen(".desktop;", ".desktop;mine.desktop;", 1);
+            MimeDatabase::of(&[]).added_to("").replacen(".desktop;", ".desktop;mine.desktop;", 1);
         let kind = HANDLERS[0].types[0];
         assert_eq!(without_ours(&list), format!("{ADDED}\n{kind}=mine.desktop;\n"));
     }

@@ -16,7 +16,7 @@ pub const MARK: &str = "X-Lacuna-Generated=true";
 const MAIN: &str = "lacuna.desktop";
 const PROFILE_PREFIX: &str = "lacuna-profile-";
 
-pub struct Handler {
+pub struct MimeHandler {
     /// Where a type has no default, the first of a folder's handlers by name is taken for it.
     pub id: &'static str,
     name: &'static str,
@@ -26,8 +26,8 @@ pub struct Handler {
     pub types: &'static [&'static str],
 }
 
-pub const HANDLERS: [Handler; 2] = [
-    Handler {
+pub const HANDLERS: [MimeHandler; 2] = [
+    MimeHandler {
         id: "zz-lacuna-open.desktop",
         name: "Open privately",
         comment: "Open the file in a private session with no network",
@@ -47,7 +47,7 @@ pub const HANDLERS: [Handler; 2] = [
             "video/x-matroska",
         ],
     },
-    Handler {
+    MimeHandler {
         id: "zz-lacuna-run.desktop",
         name: "Run in a private session",
         comment: "Start the system on this image, which is never changed",
@@ -89,12 +89,12 @@ fn argument(text: &str) -> String {
 }
 
 /// Makes entries, each as its ID and its text.
-pub struct Entries<'a> {
+pub struct DesktopEntries<'a> {
     pub program: &'a Path,
     pub emulate: bool,
 }
 
-impl Entries<'_> {
+impl DesktopEntries<'_> {
     fn entry(
         &self,
         [name, comment]: [&str; 2],
@@ -117,7 +117,7 @@ impl Entries<'_> {
     pub fn fixed(&self) -> Result<Vec<(String, String)>> {
         let about = ["Private session", "A desktop whose memory and disk are wiped when it ends"];
         let mut entries = vec![(MAIN.into(), self.entry(about, ["run", "--desktop"], "")?)];
-        for Handler { id, name, comment, command, types } in HANDLERS {
+        for MimeHandler { id, name, comment, command, types } in HANDLERS {
             let rest = format!("NoDisplay=true\nMimeType={};\n", types.join(";"));
             entries.push((id.into(), self.entry([name, comment], [command, "-- %f"], &rest)?));
         }

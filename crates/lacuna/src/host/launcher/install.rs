@@ -7,8 +7,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::associations::{Database, without_last_use, without_ours};
-use super::entries::{Entries, ICON, MARK, is_ours};
+use super::associations::{MimeDatabase, without_last_use, without_ours};
+use super::entries::{DesktopEntries, ICON, MARK, is_ours};
 use crate::config::paths::is_profile;
 use crate::host::folders;
 use crate::ui::message::say;
@@ -79,7 +79,7 @@ fn delete_entries(data: &Path, is_kept: impl Fn(&str) -> bool) -> Result<()> {
 
 pub fn install(emulate: bool) -> Result<()> {
     let (data, profiles) = (folders::data()?, folders::config()?.join("lacuna/profiles"));
-    let maker = Entries { program: &std::env::current_exe()?, emulate };
+    let maker = DesktopEntries { program: &std::env::current_exe()?, emulate };
     let mut all = maker.fixed()?;
     let fixed = all.len();
     for path in
@@ -96,7 +96,7 @@ pub fn install(emulate: bool) -> Result<()> {
     }
     // Before the entries, which could otherwise be the default for a moment.
     let list = without_ours(&read(&data.join(LIST))?);
-    write(&data.join(LIST), &Database::of(&folders::all_data()?).added_to(&list))?;
+    write(&data.join(LIST), &MimeDatabase::of(&folders::all_data()?).added_to(&list))?;
     write(&data.join(ICON.0), ICON.1)?;
     all.iter().try_for_each(|(id, text)| write(&data.join("applications").join(id), text))?;
     delete_entries(&data, |id| all.iter().any(|(kept, _)| kept == id))?;

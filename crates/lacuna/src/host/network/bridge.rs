@@ -19,12 +19,12 @@ const INSTEAD: &str = "use --net wireguard:FILE or --net nat";
 pub struct Bridge {
     pub port: File,
     pub mac: [u8; 6],
-    pub card: Card,
+    pub card: BridgedCard,
 }
 
 /// What a bridge's level depends on.
 #[derive(Clone)]
-pub struct Card {
+pub struct BridgedCard {
     pub name: String,
     pub driver: String,
     pub doubts: Vec<ResidueRisk>,
@@ -71,6 +71,6 @@ impl Bridge {
         let driver = driver_of(&folder.join("device")).unwrap_or_default();
         let copies_small_frames = !doubts.contains(&ResidueRisk::Driver)
             && read("/sys/module/e1000e/parameters/copybreak").trim() != "0";
-        Ok(Self { port, mac, card: Card { name, driver, doubts, copies_small_frames } })
+        Ok(Self { port, mac, card: BridgedCard { name, driver, doubts, copies_small_frames } })
     }
 }

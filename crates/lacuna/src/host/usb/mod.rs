@@ -19,7 +19,7 @@ use rustix::io::Errno;
 
 use self::rebinder::UsbRebinder;
 pub use self::rebinder::keep;
-use self::sysfs::{Attached, Doubt, NODES};
+use self::sysfs::{AttachedUsb, NODES, UsbResidueRisk};
 use super::protection::Protection;
 use crate::config::UsbId;
 use crate::ui::message::say;
@@ -29,15 +29,15 @@ const ACCESS_DELAY: Duration = Duration::from_secs(2);
 
 /// How the host carries the devices' data.
 #[derive(Clone, Default)]
-pub struct Route {
+pub struct UsbRoute {
     pub has_module: bool,
-    pub doubts: Vec<Doubt>,
+    pub doubts: Vec<UsbResidueRisk>,
 }
 
-pub struct Usb {
+pub struct UsbPassthrough {
     wanted: Vec<UsbId>,
     takes_input: bool,
-    pub route: Route,
+    pub route: UsbRoute,
     /// The core module's session, if `lacuna_usb` is loaded.
     session: Option<OwnedFd>,
     changes: OwnedFd,
@@ -48,20 +48,20 @@ pub struct Usb {
     rebinder: Option<UsbRebinder>,
 }
 
-impl Route {
+impl UsbRoute {
     pub fn of<'a>(
-        devices: impl Iterator<Item = &'a Attached>,
+        devices: impl Iterator<Item = &'a AttachedUsb>,
         protection: Option<&Protection>,
     ) -> Self {
         let has_core = protection.and_then(Protection::module_session).is_some();
-        let mut doubts: Vec<_> = devices.flat_map(Attached::doubts).collect();
+        let mut doubts: Vec<_> = devices.flat_map(AttachedUsb::doubts).collect();
         doubts.sort();
         doubts.dedup();
         Self { has_module: has_core && Path::new("/sys/module/lacuna_usb").exists(), doubts }
     }
 }
 
-impl Usb {
+impl UsbPassthrough {
     /// Refuses unless each device is there, and could be taken now.
     pub fn find(
         wanted: &[UsbId],
@@ -73,7 +73,7 @@ impl Usb {
         let mut usb = Self {
             wanted: wanted.into(),
             takes_input,
-            route: Route::default(),
+            route: UsbRoute::default(),
             session: None,
             changes,
             handled: BTreeMap::new(),
@@ -92,28 +92,28 @@ impl Usb {
             "not started: --input usb needs a USB keyboard, and there is none; a laptop's own usually is not. Plug one in, or use --input window"
         );
         devices.iter().try_for_each(|device| open(device).map(drop))?;
-        usb.route = Route::of(devices.iter(), protection);
+        usb.route = UsbRoute::of(devices.iter(), protection);
         let session =
             protection.and_then(Protection::module_session).filter(|_| usb.route.has_module);
         usb.session = session.map(OwnedFd::try_clone).transpose()?;
         Ok(usb)
     }
 
-    fn is_input(&self, device: &Attached) -> bool {
+    fn is_input(&self, device: &AttachedUsb) -> bool {
         self.takes_input && device.descriptors.is_input() && !self.wanted.contains(&device.id)
     }
 
-    fn has_keyboard(&self, devices: &[Attached]) -> bool {
+    fn has_keyboard(&self, devices: &[AttachedUsb]) -> bool {
         devices.iter().any(|device| self.is_input(device) && device.descriptors.is_keyboard())
     }
 
-    fn chosen(&self) -> Vec<Attached> {
+    fn chosen(&self) -> Vec<AttachedUsb> {
         let is_chosen =
-            |device: &Attached| self.wanted.contains(&device.id) || self.is_input(device);
-        Attached::all().into_iter().filter(is_chosen).collect()
+            |device: &AttachedUsb| self.wanted.contains(&device.id) || self.is_input(device);
+        AttachedUsb::all().into_iter().filter(is_chosen).collect()
     }
 
-    /// Readable when [`Usb::newcomers`] may have some. It is also due after [`Usb::patience`].
+    /// Readable when [`UsbPassthrough::newcomers`] may have some. It is also due after [`UsbPassthrough::patience`].
     pub fn source(&self) -> BorrowedFd<'_> {
         self.changes.as_fd()
     }
@@ -165,7 +165,7 @@ impl Usb {
         taken
     }
 
-    fn take(&mut self, device: &Attached) -> Result<UsbDevice> {
+    fn take(&mut self, device: &AttachedUsb) -> Result<UsbDevice> {
         let (name, is_input) = (device.id.to_string(), self.is_input(device));
         self.handled.insert(device.node.clone(), is_input);
         ensure!(
@@ -173,7 +173,7 @@ impl Usb {
             "USB device {name} is left with the host, since it would lower the session's levels; see `lacuna doctor --usb {name}`"
         );
         let file = open(device)?;
-        let is_captured = self.route.doubts.contains(&Doubt::Captured);
+        let is_captured = self.route.doubts.contains(&UsbResidueRisk::Captured);
         let borrow = |session: &OwnedFd| {
             lacuna_erase::module::usb::borrow(session.as_fd(), file.as_fd(), is_captured)
         };
@@ -200,7 +200,7 @@ impl Usb {
 }
 
 /// Refuses, with the fix, a device that cannot or must not be taken from the host.
-fn open(device: &Attached) -> Result<File> {
+fn open(device: &AttachedUsb) -> Result<File> {
     let id = device.id;
     ensure!(
         !device.descriptors.is_hub(),

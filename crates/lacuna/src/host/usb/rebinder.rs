@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::sysfs::Attached;
+use super::sysfs::AttachedUsb;
 
 /// The monitor can outlive the warden by this long.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -50,7 +50,7 @@ impl Drop for UsbRebinder {
 
 /// Leaves in `nodes` those that a program still has.
 fn give_back(nodes: &mut BTreeSet<String>) {
-    let devices = Attached::all();
+    let devices = AttachedUsb::all();
     nodes.retain(|node| {
         let Some(device) = devices.iter().find(|device| device.node == *node) else { return false };
         let drivers: Vec<_> = device.drivers().collect();

@@ -14,13 +14,13 @@ pub const NODES: &str = "/dev/bus/usb";
 
 /// A reason why copies of a device's data could stay on the host.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Doubt {
+pub enum UsbResidueRisk {
     /// No residue test has covered the controller's driver, which has this name.
     Controller(String),
     Captured,
 }
 
-pub struct Attached {
+pub struct AttachedUsb {
     /// Its folder in sysfs, with no link in it.
     pub path: PathBuf,
     /// It changes each time that the device is plugged in.
@@ -29,7 +29,7 @@ pub struct Attached {
     pub descriptors: Descriptors,
 }
 
-impl Attached {
+impl AttachedUsb {
     pub fn all() -> Vec<Self> {
         entries("/sys/bus/usb/devices")
             .filter_map(|link| Self::at(fs::canonicalize(link).ok()?))
@@ -83,12 +83,12 @@ impl Attached {
             && of_hid.all(|it| driver_of(&it).is_none_or(|it| it == "hid-generic"))
     }
 
-    pub fn doubts(&self) -> impl Iterator<Item = Doubt> + use<> {
+    pub fn doubts(&self) -> impl Iterator<Item = UsbResidueRisk> + use<> {
         let mut drivers = self.path.ancestors().filter_map(driver_of);
         let driver = drivers.find(|driver| driver != "usb").unwrap_or_default();
         let is_captured =
             read("/sys/module/usbmon/refcnt").trim().parse().is_ok_and(|it: u32| it > 0);
-        let controller = (driver != "xhci_hcd").then_some(Doubt::Controller(driver));
-        controller.into_iter().chain(is_captured.then_some(Doubt::Captured))
+        let controller = (driver != "xhci_hcd").then_some(UsbResidueRisk::Controller(driver));
+        controller.into_iter().chain(is_captured.then_some(UsbResidueRisk::Captured))
     }
 }

@@ -25,7 +25,7 @@ const LEND: u8 = b'l';
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Dropping it waits until the host's driver has the controller again. The monitor has closed it.
-pub struct Lease(UnixStream);
+pub struct VfioLease(UnixStream);
 
 fn socket_path(function: &PciAddress) -> PathBuf {
     Path::new(FOLDER).join(format!("{function}.socket"))
@@ -49,7 +49,7 @@ pub fn serves(function: &PciAddress) -> Result<bool> {
     Ok(true)
 }
 
-impl Lease {
+impl VfioLease {
     pub fn take(function: &PciAddress) -> Result<Self> {
         ensure!(serves(function)?, "{function} has been released");
         let mut stream = connect(function)?;
@@ -59,7 +59,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for VfioLease {
     fn drop(&mut self) {
         let _ = self.0.shutdown(Shutdown::Write);
         if let Err(error) = hear(&self.0) {

@@ -11,14 +11,14 @@ use lacuna_protocol::hardware::PciDevice;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
-use self::pci::{Purpose, VFIO_DRIVER};
+use self::pci::{PciClass, VFIO_DRIVER};
 use crate::config::{PciAddress, Size};
 
 /// A function that a session can be given.
 #[derive(Clone)]
-pub struct Assignable {
+pub struct AssignablePci {
     pub function: PciAddress,
-    pub purpose: Purpose,
+    pub purpose: PciClass,
     pub can_reset: bool,
     /// The host has it, and a [`helper`] hands it over on request.
     pub is_lent: bool,
@@ -27,7 +27,7 @@ pub struct Assignable {
     pub promiscuous_parent: Option<String>,
 }
 
-impl Assignable {
+impl AssignablePci {
     /// Each refusal has its fix.
     pub fn check(function: &PciAddress) -> Result<Self> {
         let purpose = function.check()?;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::config::PciAddress;
-use crate::host::usb::sysfs::Attached;
+use crate::host::usb::sysfs::AttachedUsb;
 use crate::host::{disks, driver_of, entries, read};
 
 pub const VFIO_DRIVER: &str = "vfio-pci";
@@ -15,7 +15,7 @@ const BUS: &str = "/sys/bus/pci";
 const HARMLESS_DRIVERS: [&str; 3] = [VFIO_DRIVER, "pci-stub", "pcieport"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
+pub enum PciClass {
     Network,
     Usb,
 }
@@ -61,11 +61,11 @@ impl PciAddress {
         Ok(Path::new("/dev/vfio").join(number))
     }
 
-    pub fn purpose(&self) -> Result<Purpose> {
+    pub fn purpose(&self) -> Result<PciClass> {
         match read(self.file("class")).get(..6) {
             None => bail!("there is no PCI device {self}; `lspci` lists them"),
-            Some("0x0c03") => Ok(Purpose::Usb),
-            Some(class) if class.starts_with("0x02") => Ok(Purpose::Network),
+            Some("0x0c03") => Ok(PciClass::Usb),
+            Some(class) if class.starts_with("0x02") => Ok(PciClass::Network),
             Some(_) => bail!(
                 "{self} is neither a network card nor a USB controller, and Lacuna assigns only those"
             ),
@@ -86,7 +86,7 @@ impl PciAddress {
     }
 
     /// Refuses a function that no driver and no permission would make assignable.
-    pub fn check(&self) -> Result<Purpose> {
+    pub fn check(&self) -> Result<PciClass> {
         let purpose = self.purpose()?;
         self.group_node()?;
         let busy = self.siblings().filter_map(|other| {
@@ -126,9 +126,9 @@ impl PciAddress {
             .or(has_children.then(|| "it has virtual functions".into()))
     }
 
-    pub fn usb_devices(&self) -> Vec<Attached> {
+    pub fn usb_devices(&self) -> Vec<AttachedUsb> {
         let path = fs::canonicalize(self.file("")).unwrap_or_else(|_| self.file(""));
-        Attached::all()
+        AttachedUsb::all()
             .into_iter()
             .filter(|it| it.path.starts_with(&path) && !it.is_root_hub())
             .collect()

@@ -2,34 +2,34 @@
 //! `tests/`; docs/threat-model.md maps one to the other.
 
 use super::{
-    Channel, Finding, Level, Window, Wire, as_safe_as_memory, desktop, files, finding, hardware,
-    network,
+    Channel, ChannelLevel, Level, NetworkPath, WindowFacts, as_safe_as_memory, desktop, files,
+    finding, hardware, network,
 };
 use crate::host::hardware::HardwareFacts;
 use crate::host::hibernation::Hibernation;
-use crate::host::protection::{Kernel, Safeguards, Stock, Support};
-use crate::host::sound::Route;
+use crate::host::protection::{FeatureSupport, HostKernel, Safeguards, StockSafeguards};
+use crate::host::sound::SoundPath;
 
-pub struct Conditions<'a> {
+pub struct ChannelsInUse<'a> {
     /// `None` under `--emulate`.
     pub safeguards: Option<Safeguards>,
     pub is_traced: bool,
     /// `None` without a disk. Otherwise, why reading it goes through the page cache, if it does.
     pub disk: Option<Option<String>>,
     pub has_console: bool,
-    pub window: Option<Window>,
+    pub window: Option<WindowFacts>,
     pub has_clipboard: bool,
     /// `None` unless files are shared. Otherwise, whether their access times are safe.
     pub files: Option<bool>,
-    pub sound: Option<&'a Route>,
-    pub wire: Option<Wire<'a>>,
+    pub sound: Option<&'a SoundPath>,
+    pub wire: Option<NetworkPath<'a>>,
     pub hardware: &'a HardwareFacts,
     pub has_token: bool,
 }
 
 /// One finding for each channel in use.
-pub fn assess(conditions: &Conditions) -> Vec<Finding> {
-    let Conditions {
+pub fn assess(conditions: &ChannelsInUse) -> Vec<ChannelLevel> {
+    let ChannelsInUse {
         safeguards,
         is_traced,
         disk: cached,
@@ -70,7 +70,7 @@ pub fn assess(conditions: &Conditions) -> Vec<Finding> {
         .collect()
 }
 
-fn devices(devices: &HardwareFacts, memory: Level) -> Vec<Finding> {
+fn devices(devices: &HardwareFacts, memory: Level) -> Vec<ChannelLevel> {
     let keyboard = devices.usb.as_ref().filter(|_| devices.passes_input);
     let passed = [
         keyboard.map(|route| hardware::passed_input(route, memory)),
@@ -84,14 +84,14 @@ fn devices(devices: &HardwareFacts, memory: Level) -> Vec<Finding> {
 }
 
 /// A channel can go several ways at once, as a network does through NAT and an assigned card.
-fn weakest_of_each(findings: impl Iterator<Item = Finding>) -> Vec<Finding> {
+fn weakest_of_each(findings: impl Iterator<Item = ChannelLevel>) -> Vec<ChannelLevel> {
     let mut findings: Vec<_> = findings.collect();
     findings.sort_by_key(|finding| (finding.channel as u8, finding.level));
     findings.dedup_by_key(|finding| finding.channel);
     findings
 }
 
-fn emulated(channel: Channel) -> Finding {
+fn emulated(channel: Channel) -> ChannelLevel {
     let reason = "With --emulate the session lives in QEMU's ordinary memory, which can be \
         swapped and is not wiped.";
     finding(
@@ -102,16 +102,16 @@ fn emulated(channel: Channel) -> Finding {
     )
 }
 
-fn traced(channel: Channel) -> Finding {
+fn traced(channel: Channel) -> ChannelLevel {
     let reason = "--trace prints the guest's device and vCPU events on standard error, where the terminal, \
         the kernel or a file can keep them. They can show what is in the session's memory.";
     finding(channel, Level::Exposed, &[reason], &["Leave out --trace."])
 }
 
-fn memory(safeguards: &Safeguards) -> Finding {
+fn memory(safeguards: &Safeguards) -> ChannelLevel {
     let mut finding = match &safeguards.kernel {
-        Kernel::WithModule { can_swap } => memory_in_module(*can_swap),
-        Kernel::Stock(stock) => stock_memory(stock),
+        HostKernel::WithModule { can_swap } => memory_in_module(*can_swap),
+        HostKernel::Stock(stock) => stock_memory(stock),
     };
     if safeguards.dumps_on_crash {
         finding.level = finding.level.min(Level::Scrubbed);
@@ -121,7 +121,7 @@ fn memory(safeguards: &Safeguards) -> Finding {
     finding
 }
 
-fn memory_in_module(can_swap: bool) -> Finding {
+fn memory_in_module(can_swap: bool) -> ChannelLevel {
     const ERASED: &str = "The kernel module zeroes the session's pages, keys, kernel stacks and \
         registers, even if every Lacuna process is killed. Hibernation ends the session first.";
     let swap = if can_swap {
@@ -132,7 +132,7 @@ fn memory_in_module(can_swap: bool) -> Finding {
     finding(Channel::Memory, Level::Sealed, &[ERASED, swap], &[])
 }
 
-fn stock_memory(safeguards: &Stock) -> Finding {
+fn stock_memory(safeguards: &StockSafeguards) -> ChannelLevel {
     let mut level = Level::Scrubbed;
     let mut reasons = vec![match (safeguards.is_pinned(), safeguards.cgroup_forbids_swap) {
         (true, _) => {
@@ -164,7 +164,7 @@ fn stock_memory(safeguards: &Stock) -> Finding {
         );
     }
     fixes.extend(memfd_secret_fix(safeguards.memfd_secret));
-    if safeguards.memfd_secret != Support::Usable {
+    if safeguards.memfd_secret != FeatureSupport::Usable {
         reasons.push("Without memfd_secret, keys lie in the same memory.");
     }
     reasons.extend(match safeguards.hibernation {
@@ -220,38 +220,40 @@ fn stock_memory(safeguards: &Stock) -> Finding {
     finding(Channel::Memory, level, &reasons, &fixes)
 }
 
-fn udmabuf_fix(support: Support) -> Option<&'static str> {
+fn udmabuf_fix(support: FeatureSupport) -> Option<&'static str> {
     Some(match support {
-        Support::Usable => return None,
-        Support::Denied => {
+        FeatureSupport::Usable => return None,
+        FeatureSupport::Denied => {
             "Get access to /dev/udmabuf, so that Lacuna can pin the pages: run `sudo adduser $USER kvm`, \
              and log in again."
         }
-        Support::TurnedOff => "Run `sudo modprobe udmabuf`, so that Lacuna can pin the pages.",
-        Support::NotBuilt => {
+        FeatureSupport::TurnedOff => {
+            "Run `sudo modprobe udmabuf`, so that Lacuna can pin the pages."
+        }
+        FeatureSupport::NotBuilt => {
             "This kernel is built without udmabuf, which pins the pages. Boot one that has it, such as \
              Debian's Linux 6.12."
         }
     })
 }
 
-fn memfd_secret_fix(support: Support) -> Option<&'static str> {
+fn memfd_secret_fix(support: FeatureSupport) -> Option<&'static str> {
     Some(match support {
-        Support::Usable => return None,
-        Support::Denied => {
+        FeatureSupport::Usable => return None,
+        FeatureSupport::Denied => {
             "For memfd_secret, raise `ulimit -l` to 64 or more, and start Lacuna outside any sandbox."
         }
-        Support::TurnedOff => {
+        FeatureSupport::TurnedOff => {
             "Boot with secretmem.enable=1, which turns memfd_secret on, so that the kernel erases keys \
              and does not hibernate during a session."
         }
-        Support::NotBuilt => {
+        FeatureSupport::NotBuilt => {
             "This kernel is built without memfd_secret. Boot one that has it, such as Debian's Linux 6.12."
         }
     })
 }
 
-fn disk(cached: Option<&str>, memory: Level) -> Finding {
+fn disk(cached: Option<&str>, memory: Level) -> ChannelLevel {
     const WRITES: &str = "Writes are encrypted under a key that is erased with the session's \
         memory, so the disk is no safer than memory.";
     match cached {
@@ -273,14 +275,14 @@ fn disk(cached: Option<&str>, memory: Level) -> Finding {
     }
 }
 
-fn token(memory: Level) -> Finding {
+fn token(memory: Level) -> ChannelLevel {
     let reason = "The keys of --token, what they sign and decrypt, and their log stay in the session's \
         memory. Their files stay as they are. Typing a passphrase, and the notice of each use, count as \
         console, input and display.";
     as_safe_as_memory(Channel::Token, memory, reason)
 }
 
-fn console() -> Finding {
+fn console() -> ChannelLevel {
     finding(
         Channel::Console,
         Level::Exposed,
@@ -296,9 +298,9 @@ mod tests {
 
     use super::*;
 
-    const BEST: Stock = Stock {
-        udmabuf: Support::Usable,
-        memfd_secret: Support::Usable,
+    const BEST: StockSafeguards = StockSafeguards {
+        udmabuf: FeatureSupport::Usable,
+        memfd_secret: FeatureSupport::Usable,
         has_systemd: true,
         warden_has_own_cgroup: true,
         cgroup_forbids_swap: true,
@@ -307,14 +309,14 @@ mod tests {
         freed_pages_are_zeroed: true,
     };
     const MODULE: Safeguards =
-        Safeguards { kernel: Kernel::WithModule { can_swap: true }, dumps_on_crash: false };
+        Safeguards { kernel: HostKernel::WithModule { can_swap: true }, dumps_on_crash: false };
 
-    fn stock(stock: Stock) -> Option<Safeguards> {
-        Some(Safeguards { kernel: Kernel::Stock(stock), dumps_on_crash: false })
+    fn stock(stock: StockSafeguards) -> Option<Safeguards> {
+        Some(Safeguards { kernel: HostKernel::Stock(stock), dumps_on_crash: false })
     }
 
     fn levels(safeguards: Option<Safeguards>, cached: Option<&str>) -> Vec<Level> {
-        assess(&Conditions {
+        assess(&ChannelsInUse {
             safeguards,
             disk: Some(cached.map(Into::into)),
             has_console: true,
@@ -339,14 +341,18 @@ mod tests {
 
     #[test]
     fn unprotected_pages_expose_memory_and_the_disk_only_on_a_host_with_swap() {
-        let ordinary = Stock { udmabuf: Support::Denied, cgroup_forbids_swap: false, ..BEST };
+        let ordinary =
+            StockSafeguards { udmabuf: FeatureSupport::Denied, cgroup_forbids_swap: false, ..BEST };
         assert_eq!(levels(stock(ordinary), None), [Exposed; 3]);
-        assert_eq!(levels(stock(Stock { host_has_swap: false, ..ordinary }), None)[0], Scrubbed);
+        assert_eq!(
+            levels(stock(StockSafeguards { host_has_swap: false, ..ordinary }), None)[0],
+            Scrubbed
+        );
     }
 
     #[test]
     fn unpinned_pages_name_compaction() {
-        let finding = stock_memory(&Stock { udmabuf: Support::Denied, ..BEST });
+        let finding = stock_memory(&StockSafeguards { udmabuf: FeatureSupport::Denied, ..BEST });
         assert_eq!(finding.level, Scrubbed);
         assert!(finding.reason.contains("compaction") && finding.fix.contains("udmabuf"));
     }
@@ -354,41 +360,51 @@ mod tests {
     #[test]
     fn pinned_pages_name_swap_unless_it_is_forbidden_or_absent() {
         let names_swap = |stock| stock_memory(&stock).reason.contains("can be swapped");
-        let without_scope = Stock { cgroup_forbids_swap: false, ..BEST };
+        let without_scope = StockSafeguards { cgroup_forbids_swap: false, ..BEST };
         assert!(names_swap(without_scope));
-        assert!(!names_swap(BEST) && !names_swap(Stock { host_has_swap: false, ..without_scope }));
+        assert!(
+            !names_swap(BEST)
+                && !names_swap(StockSafeguards { host_has_swap: false, ..without_scope })
+        );
     }
 
     #[test]
     fn hibernation_exposes_memory_unless_it_is_ruled_out_or_ends_the_session() {
-        let level = |hibernation| stock_memory(&Stock { hibernation, ..BEST }).level;
+        let level = |hibernation| stock_memory(&StockSafeguards { hibernation, ..BEST }).level;
         assert_eq!([Hibernation::Possible, Hibernation::Inhibited].map(level), [Exposed; 2]);
         assert_eq!([Hibernation::Unavailable, Hibernation::EndsSession].map(level), [Scrubbed; 2]);
     }
 
     #[test]
     fn debian_12s_kernel_gets_only_fixes_that_work_there() {
-        let laptop = Stock {
-            udmabuf: Support::NotBuilt,
-            memfd_secret: Support::TurnedOff,
+        let laptop = StockSafeguards {
+            udmabuf: FeatureSupport::NotBuilt,
+            memfd_secret: FeatureSupport::TurnedOff,
             hibernation: Hibernation::Inhibited,
             ..BEST
         };
         let fix = stock_memory(&laptop).fix;
         assert!(fix.contains("Debian package") && fix.contains("secretmem.enable=1"), "{fix}");
         assert!(fix.contains("built without udmabuf") && !fix.contains("adduser"), "{fix}");
-        let packaged = stock_memory(&Stock { hibernation: Hibernation::EndsSession, ..laptop });
+        let packaged =
+            stock_memory(&StockSafeguards { hibernation: Hibernation::EndsSession, ..laptop });
         assert!(packaged.level == Scrubbed && !packaged.fix.contains("Debian package"));
         assert!(
-            !stock_memory(&Stock { has_systemd: false, ..laptop }).fix.contains("Debian package")
+            !stock_memory(&StockSafeguards { has_systemd: false, ..laptop })
+                .fix
+                .contains("Debian package")
         );
     }
 
     #[test]
     fn a_shared_cgroup_is_named() {
         let reason = |warden_has_own_cgroup| {
-            stock_memory(&Stock { warden_has_own_cgroup, freed_pages_are_zeroed: false, ..BEST })
-                .reason
+            stock_memory(&StockSafeguards {
+                warden_has_own_cgroup,
+                freed_pages_are_zeroed: false,
+                ..BEST
+            })
+            .reason
         };
         assert!(
             reason(false).contains("kill of their cgroup")

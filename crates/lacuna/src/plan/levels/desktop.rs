@@ -2,12 +2,12 @@
 
 use lacuna_protocol::Renderer;
 
-use super::{Channel, Finding, Level, as_safe_as_memory, finding};
+use super::{Channel, ChannelLevel, Level, as_safe_as_memory, finding};
 use crate::host::display::WindowSystem;
-use crate::host::sound::{Obstacle, Route};
+use crate::host::sound::{SoundObstacle, SoundPath};
 
 /// `None` stands for what is not known.
-pub struct Window {
+pub struct WindowFacts {
     pub system: Option<WindowSystem>,
     pub renderer: Option<Renderer>,
 }
@@ -24,7 +24,7 @@ fn holder(system: Option<&WindowSystem>) -> String {
     }
 }
 
-pub fn display(Window { system, renderer }: &Window) -> Finding {
+pub fn display(WindowFacts { system, renderer }: &WindowFacts) -> ChannelLevel {
     let mut reason = format!(
         "{} gets the finished picture, and it and the kernel can keep copies that Lacuna cannot reach. Lacuna sends pixels only encrypted, and blanks its own at the end.",
         holder(system.as_ref())
@@ -45,7 +45,7 @@ pub fn display(Window { system, renderer }: &Window) -> Finding {
     )
 }
 
-pub fn input(Window { system, .. }: &Window) -> Finding {
+pub fn input(WindowFacts { system, .. }: &WindowFacts) -> ChannelLevel {
     let mut reason = format!(
         "{} and the kernel see each key before Lacuna does, and their buffers keep the last ones.",
         holder(system.as_ref())
@@ -64,10 +64,10 @@ pub fn input(Window { system, .. }: &Window) -> Finding {
     )
 }
 
-pub fn audio(route: &Route, memory: Level) -> Finding {
+pub fn audio(route: &SoundPath, memory: Level) -> ChannelLevel {
     let (server, obstacle) = match route {
-        Route::Desktop { server, obstacle } => (server, obstacle),
-        Route::Card(card) => {
+        SoundPath::Desktop { server, obstacle } => (server, obstacle),
+        SoundPath::Card(card) => {
             let reason = format!(
                 "The kernel module decrypts sound straight into the buffer of card {card}, and zeroes it there. Its keys are no safer than memory. Other programs find that card's device busy meanwhile."
             );
@@ -79,17 +79,17 @@ pub fn audio(route: &Route, memory: Level) -> Finding {
         None => "No sound server is running. ALSA, or a server that it starts, gets the samples, and its buffers can keep them.".into(),
     };
     let fix = match obstacle {
-        Obstacle::NoCoreModule => {
+        SoundObstacle::NoCoreModule => {
             "Sealed sound needs the kernel modules: see the line for modules in `lacuna doctor`. Then run `sudo modprobe lacuna_snd`."
         }
-        Obstacle::NotLoaded => "Run `sudo modprobe lacuna_snd`.",
-        Obstacle::OtherOutput => {
+        SoundObstacle::NotLoaded => "Run `sudo modprobe lacuna_snd`.",
+        SoundObstacle::OtherOutput => {
             "lacuna_snd plays only where you are listening, and only on an HD Audio card's speakers or headphone jack. Make that the default output: Lacuna asks `pactl` or `wpctl` for it, and without a sound server takes the card whose number is in ALSA_CARD."
         }
-        Obstacle::Denied => {
+        SoundObstacle::Denied => {
             "lacuna_snd needs your access to the card: run `sudo adduser $USER audio`, and log in again."
         }
-        Obstacle::Busy => {
+        SoundObstacle::Busy => {
             "lacuna_snd needs a free card: stop what is playing or recording, and wait a few seconds for the sound server to let go."
         }
     };
@@ -104,7 +104,7 @@ mod tests {
     fn a_window_is_exposed_and_names_who_sees_it() {
         let reason = |system, is_software| {
             let renderer = Some(Renderer { name: "llvmpipe".into(), is_software });
-            let finding = display(&Window { system: Some(system), renderer });
+            let finding = display(&WindowFacts { system: Some(system), renderer });
             assert_eq!(finding.level, Level::Exposed);
             finding.reason
         };
@@ -115,9 +115,9 @@ mod tests {
 
     #[test]
     fn sound_through_the_module_is_as_safe_as_memory_and_otherwise_names_its_server() {
-        assert_eq!(audio(&Route::Card(0), Level::Sealed).level, Level::Sealed);
-        assert_eq!(audio(&Route::Card(0), Level::Scrubbed).level, Level::Scrubbed);
-        let route = Route::Desktop { server: Some("PipeWire"), obstacle: Obstacle::Busy };
+        assert_eq!(audio(&SoundPath::Card(0), Level::Sealed).level, Level::Sealed);
+        assert_eq!(audio(&SoundPath::Card(0), Level::Scrubbed).level, Level::Scrubbed);
+        let route = SoundPath::Desktop { server: Some("PipeWire"), obstacle: SoundObstacle::Busy };
         let finding = audio(&route, Level::Sealed);
         assert_eq!(finding.level, Level::Exposed);
         assert!(finding.reason.starts_with("PipeWire") && finding.fix.contains("free card"));

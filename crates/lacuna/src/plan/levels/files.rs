@@ -1,8 +1,8 @@
 //! The levels of the host's files and of the clipboard.
 
-use super::{Channel, Finding, Level, finding};
+use super::{Channel, ChannelLevel, Level, finding};
 
-pub fn files(keeps_access_times: bool) -> Finding {
+pub fn files(keeps_access_times: bool) -> ChannelLevel {
     const CACHES: &str = "With `lacuna exec` or --share, the kernel's caches of folders and inodes can show \
         which of the host's files the guest looked at. Their contents are read past the page cache on ext4, XFS \
         and uncompressed btrfs; elsewhere Lacuna asks the kernel to drop the pages, which does not zero them. \
@@ -19,7 +19,7 @@ pub fn files(keeps_access_times: bool) -> Finding {
     finding(Channel::Files, Level::Exposed, &[CACHES, times], &[&fixes])
 }
 
-pub fn clipboard() -> Finding {
+pub fn clipboard() -> ChannelLevel {
     finding(
         Channel::Clipboard,
         Level::Exposed,

@@ -1,25 +1,25 @@
 //! The levels of USB devices that are passed through, and of assigned PCI functions.
 
-use super::{Channel, Finding, Level, as_safe_as_memory, finding};
-use crate::host::usb::Route;
-use crate::host::usb::sysfs::Doubt;
-use crate::host::vfio::Assignable;
-use crate::host::vfio::pci::Purpose;
+use super::{Channel, ChannelLevel, Level, as_safe_as_memory, finding};
+use crate::host::usb::UsbRoute;
+use crate::host::usb::sysfs::UsbResidueRisk;
+use crate::host::vfio::AssignablePci;
+use crate::host::vfio::pci::PciClass;
 
 const STICK: &str = "A stick keeps what the guest writes to it, and the host may mount and read one that it gets back: unplug it first.";
 const MEANWHILE: &str =
     "That holds while the window's title says that the session has the keyboard.";
 const LOAD_MODULE: &str = "Sealed keys need the kernel modules: see the line for modules in `lacuna doctor`. Then run `sudo modprobe lacuna_usb`.";
 
-fn doubted(channel: Channel, route: &Route) -> Option<Finding> {
-    let explain = |doubt: &Doubt| match doubt {
-        Doubt::Controller(driver) => (
+fn doubted(channel: Channel, route: &UsbRoute) -> Option<ChannelLevel> {
+    let explain = |doubt: &UsbResidueRisk| match doubt {
+        UsbResidueRisk::Controller(driver) => (
             format!(
                 "The USB controller's driver, {driver}, gets the data in clear, and no residue test has covered it."
             ),
             "Use a port of an xHCI controller, as every USB 3 port is.",
         ),
-        Doubt::Captured => (
+        UsbResidueRisk::Captured => (
             "A program is capturing USB traffic through usbmon.".into(),
             "Stop that program, such as Wireshark.",
         ),
@@ -28,7 +28,7 @@ fn doubted(channel: Channel, route: &Route) -> Option<Finding> {
     (!reasons.is_empty()).then(|| finding(channel, Level::Exposed, &[&reasons.join(" ")], &fixes))
 }
 
-pub fn passed_input(route: &Route, memory: Level) -> Finding {
+pub fn passed_input(route: &UsbRoute, memory: Level) -> ChannelLevel {
     doubted(Channel::Input, route).unwrap_or_else(|| match route.has_module {
         true => as_safe_as_memory(
             Channel::Input,
@@ -47,7 +47,7 @@ pub fn passed_input(route: &Route, memory: Level) -> Finding {
     })
 }
 
-pub fn passed_devices(route: &Route, memory: Level) -> Finding {
+pub fn passed_devices(route: &UsbRoute, memory: Level) -> ChannelLevel {
     doubted(Channel::Usb, route).unwrap_or_else(|| {
         finding(
             Channel::Usb,
@@ -61,14 +61,14 @@ pub fn passed_devices(route: &Route, memory: Level) -> Finding {
     })
 }
 
-pub fn channel_of(device: &Assignable) -> Channel {
+pub fn channel_of(device: &AssignablePci) -> Channel {
     match device.purpose {
-        Purpose::Network => Channel::Network,
-        Purpose::Usb => Channel::Usb,
+        PciClass::Network => Channel::Network,
+        PciClass::Usb => Channel::Usb,
     }
 }
 
-pub fn assigned(channel: Channel, device: &Assignable, memory: Level) -> Finding {
+pub fn assigned(channel: Channel, device: &AssignablePci, memory: Level) -> ChannelLevel {
     let function = &device.function;
     if !device.can_reset {
         return finding(
@@ -80,7 +80,7 @@ pub fn assigned(channel: Channel, device: &Assignable, memory: Level) -> Finding
             &["Power the host off afterwards, or use a card in a slot of its own."],
         );
     }
-    if device.purpose == Purpose::Network && device.parent_driver.as_deref() != Some("igb") {
+    if device.purpose == PciClass::Network && device.parent_driver.as_deref() != Some("igb") {
         return finding(
             channel,
             Level::Exposed,
@@ -101,13 +101,13 @@ pub fn assigned(channel: Channel, device: &Assignable, memory: Level) -> Finding
         );
     }
     let beside = match device.purpose {
-        Purpose::Network => {
+        PciClass::Network => {
             "Broadcasts and multicasts reach the host's own interfaces on that network, and so can all frames if the card is made promiscuous later. Its driver keeps the guest's MAC address, and hashes of its multicast groups."
         }
-        Purpose::Usb if channel == Channel::Input => &format!(
+        PciClass::Usb if channel == Channel::Input => &format!(
             "{MEANWHILE} The guest can end that at any time, and so does the watchdog while its agent is silent, as in a boot menu."
         ),
-        Purpose::Usb => STICK,
+        PciClass::Usb => STICK,
     };
     let reason = format!(
         "{function} reads and writes only the session's memory, and is no safer than that. The kernel resets it before and after, even after a kill. {beside}"
@@ -123,24 +123,27 @@ mod tests {
 
     #[test]
     fn only_reports_through_the_module_are_sealed_and_a_doubt_exposes_all() {
-        let levels = |has_module, doubts: &[Doubt], memory| {
-            let route = Route { has_module, doubts: doubts.into() };
+        let levels = |has_module, doubts: &[UsbResidueRisk], memory| {
+            let route = UsbRoute { has_module, doubts: doubts.into() };
             [passed_input(&route, memory).level, passed_devices(&route, memory).level]
         };
         assert_eq!(levels(true, &[], Sealed), [Sealed, Scrubbed]);
         assert_eq!(levels(false, &[], Sealed), [Scrubbed; 2]);
         assert_eq!(levels(false, &[], Exposed), [Exposed; 2]);
-        assert_eq!(levels(true, &[Doubt::Captured], Sealed), [Exposed; 2]);
-        assert_eq!(levels(true, &[Doubt::Controller("vhci_hcd".into())], Sealed), [Exposed; 2]);
+        assert_eq!(levels(true, &[UsbResidueRisk::Captured], Sealed), [Exposed; 2]);
+        assert_eq!(
+            levels(true, &[UsbResidueRisk::Controller("vhci_hcd".into())], Sealed),
+            [Exposed; 2]
+        );
     }
 
     #[test]
     fn an_assigned_device_is_as_safe_as_memory_only_if_it_has_a_reset() {
         let level = |can_reset, memory| {
             let function = "ffff:ff:1f.7".parse().unwrap();
-            let device = Assignable {
+            let device = AssignablePci {
                 function,
-                purpose: Purpose::Usb,
+                purpose: PciClass::Usb,
                 can_reset,
                 is_lent: false,
                 parent_driver: None,

@@ -9,33 +9,33 @@ mod network;
 use anyhow::{Result, bail};
 use serde::Serialize;
 
-pub use self::assess::{Conditions, assess};
-pub use self::desktop::Window;
-pub use self::network::Wire;
+pub use self::assess::{ChannelsInUse, assess};
+pub use self::desktop::WindowFacts;
+pub use self::network::NetworkPath;
 use crate::config::{Channel, Level, Requirement};
 
 #[derive(Serialize)]
-pub struct Finding {
+pub struct ChannelLevel {
     pub channel: Channel,
     pub level: Level,
     pub reason: String,
     pub fix: String,
 }
 
-fn finding(channel: Channel, level: Level, reasons: &[&str], fixes: &[&str]) -> Finding {
-    Finding { channel, level, reason: reasons.join(" "), fix: fixes.join(" ") }
+fn finding(channel: Channel, level: Level, reasons: &[&str], fixes: &[&str]) -> ChannelLevel {
+    ChannelLevel { channel, level, reason: reasons.join(" "), fix: fixes.join(" ") }
 }
 
 /// For a channel that leaves only ciphertext, under a key in the session's memory.
-fn as_safe_as_memory(channel: Channel, memory: Level, reason: &str) -> Finding {
+fn as_safe_as_memory(channel: Channel, memory: Level, reason: &str) -> ChannelLevel {
     let fix =
         if memory < Level::Sealed { "See the fix for memory in `lacuna doctor`." } else { "" };
     finding(channel, memory, &[reason], &[fix])
 }
 
 /// Fails on the first channel in `findings` that is below what is required of it.
-pub fn enforce(requirements: &[Requirement], findings: &[Finding]) -> Result<()> {
-    for Finding { channel, level, reason, fix } in findings {
+pub fn enforce(requirements: &[Requirement], findings: &[ChannelLevel]) -> Result<()> {
+    for ChannelLevel { channel, level, reason, fix } in findings {
         let is_unmet = |it: &&Requirement| it.covers(*channel) && it.level > *level;
         if let Some(required) = requirements.iter().find(is_unmet) {
             bail!(
@@ -48,7 +48,7 @@ pub fn enforce(requirements: &[Requirement], findings: &[Finding]) -> Result<()>
 }
 
 /// Names what is not sealed, the weakest first.
-pub fn summary(findings: &[Finding]) -> String {
+pub fn summary(findings: &[ChannelLevel]) -> String {
     let group = |level: Level| {
         let members = findings.iter().filter(|finding| finding.level == level);
         let names: Vec<_> = members.map(|finding| finding.channel.to_string()).collect();
@@ -61,13 +61,13 @@ pub fn summary(findings: &[Finding]) -> String {
 mod tests {
     use super::*;
 
-    fn findings() -> [Finding; 3] {
+    fn findings() -> [ChannelLevel; 3] {
         let levels = [
             (Channel::Memory, Level::Scrubbed),
             (Channel::Disk, Level::Scrubbed),
             (Channel::Console, Level::Exposed),
         ];
-        levels.map(|(channel, level)| Finding {
+        levels.map(|(channel, level)| ChannelLevel {
             channel,
             level,
             reason: "Why.".into(),

@@ -2,19 +2,19 @@
 
 use lacuna_erase::module::network::ResidueRisk;
 
-use super::{Channel, Finding, Level, as_safe_as_memory, finding};
-use crate::host::network::bridge::Card;
+use super::{Channel, ChannelLevel, Level, as_safe_as_memory, finding};
+use crate::host::network::bridge::BridgedCard;
 
 #[derive(Clone, Copy)]
-pub enum Wire<'a> {
+pub enum NetworkPath<'a> {
     Nat,
     Tunnel,
-    Bridge(&'a Card),
+    Bridge(&'a BridgedCard),
 }
 
-pub fn network(wire: Wire, memory: Level) -> Finding {
+pub fn network(wire: NetworkPath, memory: Level) -> ChannelLevel {
     match wire {
-        Wire::Nat => finding(
+        NetworkPath::Nat => finding(
             Channel::Network,
             Level::Exposed,
             &["With NAT the host's kernel makes the guest's connections. Its freed buffers keep \
@@ -24,17 +24,20 @@ pub fn network(wire: Wire, memory: Level) -> Finding {
                 "Use --net wireguard:FILE or --net none, or with the kernel modules --net bridge:INTERFACE.",
             ],
         ),
-        Wire::Tunnel => as_safe_as_memory(
+        NetworkPath::Tunnel => as_safe_as_memory(
             Channel::Network,
             memory,
             "The tunnel ends in the session's memory, and its keys are no safer than that. The host \
              sees only ciphertext, and the name and address of its one endpoint.",
         ),
-        Wire::Bridge(card) => bridge(card, memory),
+        NetworkPath::Bridge(card) => bridge(card, memory),
     }
 }
 
-fn bridge(Card { name, driver, doubts, copies_small_frames }: &Card, memory: Level) -> Finding {
+fn bridge(
+    BridgedCard { name, driver, doubts, copies_small_frames }: &BridgedCard,
+    memory: Level,
+) -> ChannelLevel {
     let explain = |doubt: &ResidueRisk| match doubt {
         ResidueRisk::Driver => (
             format!(
@@ -96,8 +99,8 @@ mod tests {
 
     use super::*;
 
-    fn card(doubts: &[ResidueRisk], copies_small_frames: bool) -> Card {
-        Card {
+    fn card(doubts: &[ResidueRisk], copies_small_frames: bool) -> BridgedCard {
+        BridgedCard {
             name: "eth7".into(),
             driver: "igb".into(),
             doubts: doubts.into(),
@@ -109,7 +112,7 @@ mod tests {
     fn a_tunnel_and_a_tested_card_are_as_safe_as_memory_and_nat_never_is() {
         let tested = card(&[], false);
         for memory in [Exposed, Scrubbed, Sealed] {
-            let levels = [Wire::Nat, Wire::Tunnel, Wire::Bridge(&tested)]
+            let levels = [NetworkPath::Nat, NetworkPath::Tunnel, NetworkPath::Bridge(&tested)]
                 .map(|it| network(it, memory).level);
             assert_eq!(levels, [Exposed, memory, memory]);
         }

@@ -19,7 +19,7 @@ use crate::ui::message::say;
 
 const BLOCK: u64 = 4096;
 
-pub struct Folder {
+pub struct FolderImport {
     root: PathBuf,
     /// Each folder comes before its entries.
     entries: Vec<Change>,
@@ -47,7 +47,7 @@ fn describe(path: &Path) -> Result<Option<PathState>> {
     })
 }
 
-impl Folder {
+impl FolderImport {
     pub fn read(root: PathBuf, hidden: &[OsString]) -> Result<Self> {
         let (mut pending, mut entries, mut size, mut left_out) =
             (vec![root.clone()], ChangeList::default(), 0, 0);

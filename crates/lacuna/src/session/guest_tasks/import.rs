@@ -14,13 +14,13 @@ use lacuna_protocol::agent_service::{AgentSocket, ServiceReply, ServiceRequest};
 use lacuna_protocol::guest::numbered;
 
 use super::agent_wait::AgentWait;
-use super::folder::Folder;
+use super::folder::FolderImport;
 use crate::host::image::open_quietly;
 use crate::ui::message::say;
 
 enum Source {
     File(File),
-    Folder(Folder),
+    Folder(FolderImport),
 }
 
 pub struct Import {
@@ -42,7 +42,7 @@ impl Import {
         let opened = UNIX_EPOCH.elapsed()?;
         let real = || path.canonicalize().or_else(|_| std::path::absolute(path));
         let (size, source) = if path.is_dir() {
-            let folder = Folder::read(real()?, hidden)?;
+            let folder = FolderImport::read(real()?, hidden)?;
             (folder.size, Source::Folder(folder))
         } else {
             let file = open_quietly(path)?;

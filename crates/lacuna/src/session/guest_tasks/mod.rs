@@ -31,14 +31,14 @@ pub use self::agent_wait::AgentWait;
 use self::children::Children;
 pub use self::import::Import;
 pub use self::program::Program;
-use self::workload::{Purpose, WorkloadDriver};
+use self::workload::{WorkloadDriver, WorkloadKind};
 use super::registry::{Admission, GuestAccess};
 use crate::config::{Role, SessionConfig};
 use crate::ui::message::say;
 use crate::ui::terminal;
 
 /// What a session is for, and ends with.
-pub enum Main {
+pub enum MainTask {
     Program(Vec<OsString>, Box<ExecEnvironment>),
     /// The first of the imports.
     Document,
@@ -60,7 +60,7 @@ pub struct GuestTasks {
     pub destinations: Arc<Destinations>,
     pub workload: WorkloadDriver,
     /// Until it opens.
-    main: Option<Main>,
+    main: Option<MainTask>,
     /// A public machine's.
     saver: Option<saving::CheckpointSocket>,
     checkpoint: Option<Pending<()>>,
@@ -71,20 +71,20 @@ impl GuestTasks {
     /// Also returns the agent service's configuration.
     pub fn new(
         config: &SessionConfig,
-        main: Option<Main>,
+        main: Option<MainTask>,
         imports: Vec<Import>,
         rules: &SaveRules,
     ) -> Result<(Self, AgentConfig)> {
         let (purpose, setting) = match &main {
-            Some(Main::Program(arguments, setting)) => {
-                (Purpose::Program(arguments.clone()), Some(MemfdPayload::pack(&**setting)?))
+            Some(MainTask::Program(arguments, setting)) => {
+                (WorkloadKind::Program(arguments.clone()), Some(MemfdPayload::pack(&**setting)?))
             }
-            Some(Main::Child) => (Purpose::Program(Vec::new()), None),
-            Some(Main::Document) => (Purpose::Document, None),
-            _ => (Purpose::System, None),
+            Some(MainTask::Child) => (WorkloadKind::Program(Vec::new()), None),
+            Some(MainTask::Document) => (WorkloadKind::Document, None),
+            _ => (WorkloadKind::System, None),
         };
         let access = GuestAccess::of(config);
-        let is_primary = matches!(main, Some(Main::Primary));
+        let is_primary = matches!(main, Some(MainTask::Primary));
         // The answers on a terminal that a child has not taken would go to its primary.
         let has_terminal = access.allows_terminal
             && !matches!(config.role, Role::Child { takes_terminal: false })
@@ -157,8 +157,8 @@ impl GuestTasks {
         let (agent_socket, destinations) = (self.agent_socket.clone(), self.destinations.clone());
         let (has_failed, mut children) = (self.workload.has_failed.clone(), None);
         match self.main.take() {
-            Some(Main::Primary) => children = Some(Children::new(agent_socket.clone(), id)),
-            Some(Main::Checkpoint(file, when)) => {
+            Some(MainTask::Primary) => children = Some(Children::new(agent_socket.clone(), id)),
+            Some(MainTask::Checkpoint(file, when)) => {
                 self.checkpoint =
                     self.saver.take().map(|saver| saver.save(file, when)).transpose()?
             }

@@ -24,7 +24,7 @@ use super::program::{Program, is_ignored};
 use crate::ui::message::say;
 
 /// What a session is for, and ends with.
-pub enum Purpose {
+pub enum WorkloadKind {
     /// It runs until it is powered off or closed.
     System,
     /// With no arguments, the command that the guest's agent has kept for a child.
@@ -51,7 +51,7 @@ enum Step {
 pub struct WorkloadDriver {
     agent_socket: Arc<AgentSocket>,
     destinations: Arc<Destinations>,
-    purpose: Purpose,
+    purpose: WorkloadKind,
     /// Until it starts.
     imports: Vec<Import>,
     agent_wait: Option<AgentWait>,
@@ -74,7 +74,7 @@ impl WorkloadDriver {
     pub fn new(
         agent_socket: Arc<AgentSocket>,
         destinations: Arc<Destinations>,
-        purpose: Purpose,
+        purpose: WorkloadKind,
         imports: Vec<Import>,
         may_lack_agent: bool,
     ) -> Self {
@@ -99,11 +99,11 @@ impl WorkloadDriver {
     }
 
     pub fn has_program(&self) -> bool {
-        matches!(self.purpose, Purpose::Program(_))
+        matches!(self.purpose, WorkloadKind::Program(_))
     }
 
     pub fn has_document(&self) -> bool {
-        matches!(self.purpose, Purpose::Document)
+        matches!(self.purpose, WorkloadKind::Document)
     }
 
     pub fn start(&mut self) -> Result<()> {
@@ -125,10 +125,10 @@ impl WorkloadDriver {
 
     fn run(&mut self, imported: Vec<OsString>) -> Result<()> {
         self.running = match (&self.purpose, imported.into_iter().next()) {
-            (Purpose::Program(arguments), _) => {
+            (WorkloadKind::Program(arguments), _) => {
                 Some(Running::Program(Program::start(&self.agent_socket, arguments.clone(), true)?))
             }
-            (Purpose::Document, Some(name)) => {
+            (WorkloadKind::Document, Some(name)) => {
                 Some(Running::Document(Document::open(&self.agent_socket, name)?))
             }
             _ => None,
@@ -157,7 +157,7 @@ impl WorkloadDriver {
             let imported = thread.join().unwrap_or_else(|_| Err(anyhow!("an import has failed")));
             return match (imported, &self.purpose) {
                 // The user may already be at work in it.
-                (Err(error), Purpose::System) => {
+                (Err(error), WorkloadKind::System) => {
                     self.fail(&format!("{error:#}"));
                     None
                 }
@@ -190,7 +190,7 @@ impl WorkloadDriver {
         self.is_forced |= by_force;
         match &self.step {
             Some((Step::Save | Step::Review, _)) => None,
-            _ if self.importing.is_some() && !matches!(self.purpose, Purpose::System) => {
+            _ if self.importing.is_some() && !matches!(self.purpose, WorkloadKind::System) => {
                 Some(Ok(0))
             }
             _ if by_force => self.follow(Step::CloseWindows, Ok(())),

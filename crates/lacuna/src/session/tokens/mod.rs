@@ -11,7 +11,7 @@ use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::MemfdPayload;
 use lacuna_protocol::token::{STREAM_PORTS, Token, TokenConfig, times};
 
-use self::passphrase::Asker;
+use self::passphrase::PassphraseAsker;
 use crate::config::TokenOptions;
 use crate::host::image::open_quietly;
 use crate::process::MonitorProcess;
@@ -44,7 +44,7 @@ pub fn open(
     let mut list = Vec::new();
     for path in &config.token {
         let file = open_quietly(path)?;
-        let mut asker = Asker::new(path, monitor, has_window, has_terminal);
+        let mut asker = PassphraseAsker::new(path, monitor, has_window, has_terminal);
         let key = monitor.open_key(file, || asker.ask());
         let key = key.with_context(|| path.display().to_string())?;
         list.push(Token { name: name(path, &list), key });

@@ -12,7 +12,7 @@ use crate::ui::message::harmless;
 use crate::ui::prompt::{Echo, Prompt};
 use crate::ui::{queue, terminal};
 
-pub struct Asker<'a> {
+pub struct PassphraseAsker<'a> {
     path: &'a Path,
     /// It keeps the terminal's settings until the monitor has read the line.
     prompt: Option<Prompt<'a>>,
@@ -21,7 +21,7 @@ pub struct Asker<'a> {
     prefers_window: bool,
 }
 
-impl<'a> Asker<'a> {
+impl<'a> PassphraseAsker<'a> {
     pub fn new(
         path: &'a Path,
         monitor: &'a MonitorProcess,
