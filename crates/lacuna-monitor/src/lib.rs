@@ -16,12 +16,10 @@ mod network;
 mod origin;
 mod readiness;
 mod relay;
-mod sandbox;
 mod saving;
 mod session;
 mod stream;
 mod supervisor;
-mod threads;
 
 use std::convert::Infallible;
 use std::io::{self, Write};
@@ -32,8 +30,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use lacuna_erase::process;
 use lacuna_protocol::{Ending, MonitorCommand, MonitorLink, ProcessEvent};
-
-use crate::sandbox::Role;
+use lacuna_sandbox::{self as sandbox, Role, threads};
 
 /// The monitor's entry point. The warden starts it with their link as its standard input.
 pub fn main() -> ExitCode {

@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use lacuna_erase::PrivateMemory;
 pub use lacuna_erase::thread::Thread;
 
-use crate::sandbox::{self, Role};
+use crate::Role;
 
 /// Pinning allocates a whole stack at once, so it is no larger than it has to be.
 const STACK: usize = 256 << 10;
@@ -23,7 +23,7 @@ pub fn start(
     let thread = lacuna_erase::thread::spawn(memory, STACK, move || {
         let _ = rustix::thread::set_name(&label);
         let covered = memory.cover_thread().map_err(anyhow::Error::from);
-        let result = covered.and_then(|()| sandbox::confine_thread(role));
+        let result = covered.and_then(|()| crate::confine_thread(role));
         let may_run = result.is_ok();
         if confined.send(result).is_ok() && may_run {
             body();

@@ -2,9 +2,10 @@
 //! not need. The warden opens everything for it, but for shared files and `/dev/vfio`: vfio-ioctls takes no
 //! descriptors.
 
-mod lists;
+mod roles;
 #[cfg(test)]
 mod tests;
+pub mod threads;
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
@@ -18,7 +19,7 @@ use landlock::{
 };
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, SeccompRule, TargetArch};
 
-pub use self::lists::Role;
+pub use self::roles::Role;
 
 static NEEDS: OnceLock<Needs> = OnceLock::new();
 
@@ -32,7 +33,7 @@ pub fn enter(needs: Needs, shared: Option<&SharedTree>) -> Result<()> {
         apply([(libc::SYS_readlink, Vec::new())].into(), SeccompAction::Allow, missing())?;
     }
     if needs.tokens {
-        let calls = lists::STATUS_BY_NAME.map(|call| (call, Vec::new()));
+        let calls = roles::STATUS_BY_NAME.map(|call| (call, Vec::new()));
         apply(calls.into(), SeccompAction::Allow, missing())?;
     }
     if !needs.nat {
