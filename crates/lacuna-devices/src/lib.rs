@@ -3,26 +3,22 @@
 
 mod board;
 pub mod driver;
-mod flash;
-mod fw_cfg;
-mod keyboard;
 pub mod layout;
 mod pci;
-mod power;
-mod rtc;
+mod platform;
 mod screen;
 mod seat;
-mod serial;
 pub mod virtio;
 pub mod wiring;
 pub mod xhci;
 
 pub use board::{Board, BoardState, Effect, Parts};
-pub use fw_cfg::FirmwareConfig;
-pub use pci::{Card, Hotplug};
+pub use pci::Card;
+pub use platform::fw_cfg::FirmwareConfig;
+pub use platform::hotplug::Hotplug;
+pub use platform::serial::Serial;
 pub use screen::{CursorImage, Frame, OnChange, Screen};
 pub use seat::Seat;
-pub use serial::Serial;
 
 pub type GuestMemory = vm_memory::GuestMemoryMmap;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use lacuna_protocol::desktop::{DisplayMode, PointerEvent};
 use parking_lot::Mutex;
 
-use crate::keyboard::Keyboard;
+use crate::platform::keyboard::Keyboard;
 use crate::screen::Screen;
 use crate::virtio::{Function, Motions, Output};
 

@@ -14,19 +14,20 @@ use vm_memory::{GuestMemoryBackend, GuestMemoryRegion};
 
 pub use self::ports::Effect;
 use crate::GuestMemory;
-use crate::flash::{self, Flash};
-use crate::fw_cfg::{Cursor, FirmwareConfig};
-use crate::keyboard::{Keyboard, KeyboardState};
 use crate::layout::{
     AGENTS_DISK_SLOT, BALLOON_SLOT, CDROM_SLOT, DISK_SLOTS, FILES_SLOT, GPU_SLOT, NETWORK_SLOT,
     RNG_SLOT, SEED_SLOT, SOUND_SLOT, TABLET_SLOT, USB_SLOT, VSOCK_SLOT,
 };
-use crate::pci::{Bus, BusState, Card, Hotplug, HotplugState, SharedLines};
-use crate::power::{Power, PowerState};
-use crate::rtc::{Rtc, RtcState};
+use crate::pci::{Bus, BusState, Card, SharedLines};
+use crate::platform::flash::{self, Flash};
+use crate::platform::fw_cfg::{Cursor, FirmwareConfig};
+use crate::platform::hotplug::{Hotplug, HotplugState};
+use crate::platform::keyboard::{Keyboard, KeyboardState};
+use crate::platform::power::{Power, PowerState};
+use crate::platform::rtc::{Rtc, RtcState};
+use crate::platform::serial::{Serial, SerialState};
 use crate::screen::{OnChange, Screen};
 use crate::seat::Seat;
-use crate::serial::{Serial, SerialState};
 use crate::virtio::{
     Balloon, Block, Device, DeviceState, Discard, Fs, Function, Gpu, Motions, Net, Output, Packets,
     Rng, Scsi, Sound, SoundBackend, Tablet, Vsock,

@@ -1,11 +1,11 @@
 //! Which I/O port reaches which device.
 
 use super::Board;
-use crate::keyboard::Keyboard;
 use crate::layout::{
     ARRIVED_PORT, FW_CFG_PORT, GPE_ENABLE_PORT, KEYBOARD_COMMAND_PORT, KEYBOARD_DATA_PORT,
     PCI_CONFIG_PORT, PM_EVENT_PORT, PM_TIMER_PORT, RESET_PORT, RTC_PORT, SERIAL_PORT,
 };
+use crate::platform::keyboard::Keyboard;
 
 const RTC_DATA_PORT: u16 = RTC_PORT + 1;
 const SERIAL_LAST_PORT: u16 = SERIAL_PORT + 7;

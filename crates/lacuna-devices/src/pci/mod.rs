@@ -2,7 +2,6 @@
 
 mod chipset;
 mod config;
-mod hotplug;
 mod intx;
 mod msix;
 
@@ -13,7 +12,6 @@ use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
 pub use self::config::{ConfigSpace, Identity};
-pub use self::hotplug::{Hotplug, HotplugState};
 pub use self::intx::SharedLines;
 pub use self::msix::Msix;
 use crate::virtio::{Function, FunctionState};
