@@ -7,13 +7,13 @@ use parking_lot::Mutex;
 
 use crate::platform::keyboard::Keyboard;
 use crate::screen::Screen;
-use crate::virtio::{Function, Motions, Output};
+use crate::virtio::{Motions, Output, VirtioPci};
 
 pub struct Seat {
     pub screen: Arc<Screen>,
     pub(crate) keyboard: Mutex<Keyboard>,
-    pub(crate) gpu: (Arc<Function>, Arc<Output>),
-    pub(crate) tablet: (Arc<Function>, Arc<Motions>),
+    pub(crate) gpu: (Arc<VirtioPci>, Arc<Output>),
+    pub(crate) tablet: (Arc<VirtioPci>, Arc<Motions>),
 }
 
 impl Seat {
@@ -32,7 +32,7 @@ impl Seat {
     }
 
     /// The window is a new one, in which no key is down.
-    pub(crate) fn start_anew(&self) {
+    pub(crate) fn after_restore(&self) {
         self.release_keys();
         self.gpu.1.plug_again();
         self.gpu.0.announce_configuration();

@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 use std::rc::Rc;
 use std::time::Duration;
 
-use lacuna_devices::xhci::{MAX_BULK, MAX_INTERRUPT, Status};
+use lacuna_devices::xhci::{MAX_BULK, MAX_INTERRUPT, TransferStatus};
 use rusb::UsbContext;
 use rusb::constants::{
     LIBUSB_ERROR_NO_DEVICE, LIBUSB_TRANSFER_COMPLETED, LIBUSB_TRANSFER_OVERFLOW,
@@ -106,7 +106,7 @@ impl Channel {
     }
 
     /// Once the transfer has ended, cuts `data` to what moved, and fills it with that.
-    pub fn finish(&mut self, data: &mut Vec<u8>) -> Option<Status> {
+    pub fn finish(&mut self, data: &mut Vec<u8>) -> Option<TransferStatus> {
         let (start, end) = self.used?;
         let (transfer, buffer) = self.parts()?;
         let moved = usize::try_from(transfer.actual_length).unwrap_or(0);
@@ -116,10 +116,10 @@ impl Channel {
         // The buffer outlives this call, so the compiler keeps the writes.
         buffer[..end].fill(0);
         let status = match transfer.status {
-            LIBUSB_TRANSFER_COMPLETED => Status::Done,
-            LIBUSB_TRANSFER_STALL => Status::Stalled,
-            LIBUSB_TRANSFER_OVERFLOW => Status::Babbled,
-            _ => Status::Failed,
+            LIBUSB_TRANSFER_COMPLETED => TransferStatus::Done,
+            LIBUSB_TRANSFER_STALL => TransferStatus::Stalled,
+            LIBUSB_TRANSFER_OVERFLOW => TransferStatus::Babbled,
+            _ => TransferStatus::Failed,
         };
         self.used = None;
         Some(status)

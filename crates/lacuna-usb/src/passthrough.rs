@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use lacuna_devices::xhci::{Request, Status, Transfer, Xhci};
+use lacuna_devices::xhci::{TransferStatus, UsbRequest, UsbTransfer, Xhci};
 use lacuna_protocol::hardware::UsbDevice;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -29,7 +29,7 @@ pub struct Passthrough {
     controller: Arc<Xhci>,
     library: Library,
     sealing: Option<Rc<Sealing>>,
-    ended: Vec<(Transfer, Status)>,
+    ended: Vec<(UsbTransfer, TransferStatus)>,
 }
 
 impl Passthrough {
@@ -75,12 +75,12 @@ impl Passthrough {
             let port = request.port();
             let Some(device) = self.devices.get_mut(&port) else { continue };
             let outcome = match request {
-                Request::Submit(transfer) => device.submit(transfer, &mut self.ended),
-                Request::Cancel(pipe) => {
+                UsbRequest::Submit(transfer) => device.submit(transfer, &mut self.ended),
+                UsbRequest::Cancel(pipe) => {
                     device.cancel(pipe.endpoint);
                     continue;
                 }
-                Request::Reset(_) => device.reset(),
+                UsbRequest::Reset(_) => device.reset(),
             };
             losses.extend(outcome.err().map(|loss| (port, loss)));
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::rc::Rc;
 
-use lacuna_devices::xhci::Status;
+use lacuna_devices::xhci::TransferStatus;
 use rustix::io::Errno;
 
 use crate::channel::Channel;
@@ -17,7 +17,7 @@ enum Flight {
     /// With the data, or room for it.
     Direct(Vec<u8>),
     Sealed(Vec<u8>),
-    Ended(Status),
+    Ended(TransferStatus),
 }
 
 pub struct Pipes {
@@ -53,7 +53,7 @@ impl Pipes {
             match channel.start(setup, &data) {
                 Ok(()) => Flight::Direct(data),
                 Err(rusb::Error::NoDevice) => return Err(Loss::Unplugged),
-                Err(_) => Flight::Ended(Status::Failed),
+                Err(_) => Flight::Ended(TransferStatus::Failed),
             }
         };
         self.flights.insert(endpoint, flight);
@@ -61,7 +61,7 @@ impl Pipes {
     }
 
     /// Returns the bytes that moved, if the transfer has ended.
-    pub fn finish(&mut self, endpoint: u8) -> Result<Option<(Vec<u8>, Status)>, Loss> {
+    pub fn finish(&mut self, endpoint: u8) -> Result<Option<(Vec<u8>, TransferStatus)>, Loss> {
         let (data, status) = match (self.flights.get_mut(&endpoint), &self.claim) {
             (Some(Flight::Direct(data)), _) => {
                 let status = self.channels.get_mut(&endpoint).and_then(|it| it.finish(data));
@@ -70,13 +70,13 @@ impl Pipes {
             }
             (Some(Flight::Sealed(room)), Some(claim)) => {
                 match claim.read(endpoint, room).map_err(|error| Errno::from_io_error(&error)) {
-                    Ok(()) => (std::mem::take(room), Status::Done),
+                    Ok(()) => (std::mem::take(room), TransferStatus::Done),
                     Err(Some(Errno::INPROGRESS)) => return Ok(None),
                     Err(Some(Errno::NODEV)) => return Err(Loss::Unplugged),
                     Err(Some(Errno::STALE)) => return Err(Loss::Captured),
-                    Err(Some(Errno::PIPE)) => (Vec::new(), Status::Stalled),
-                    Err(Some(Errno::OVERFLOW)) => (Vec::new(), Status::Babbled),
-                    Err(_) => (Vec::new(), Status::Failed),
+                    Err(Some(Errno::PIPE)) => (Vec::new(), TransferStatus::Stalled),
+                    Err(Some(Errno::OVERFLOW)) => (Vec::new(), TransferStatus::Babbled),
+                    Err(_) => (Vec::new(), TransferStatus::Failed),
                 }
             }
             (Some(Flight::Ended(status)), _) => (Vec::new(), *status),

@@ -256,7 +256,7 @@ impl Machine {
         self.command_all(state.vcpus.into_iter().map(|it| Command::Restore(it.into())))?;
         self.vm.restore_chips(&state.chips)?;
         self.board.restore(state.board);
-        self.board.start_anew();
+        self.board.after_restore();
         self.clocks.start(&self.vm)
     }
 

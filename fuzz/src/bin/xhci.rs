@@ -10,14 +10,19 @@ use arbitrary::Arbitrary;
 use lacuna_devices::Parts;
 use lacuna_devices::driver::Guest;
 use lacuna_devices::layout::USB_SLOT;
-use lacuna_devices::xhci::{MAX_BULK, Status, Transfer};
+use lacuna_devices::xhci::{MAX_BULK, TransferStatus, UsbTransfer};
 use lacuna_fuzz::machine::{Access, Place};
 use lacuna_protocol::hardware::Speed;
 
 use self::driver::{BULK_IN, BULK_OUT, CONTROL, Driver, EVENT_DEQUEUE, INPUT};
 
 const RINGS: [u32; 4] = [0, CONTROL, BULK_IN, BULK_OUT];
-const STATUSES: [Status; 4] = [Status::Done, Status::Stalled, Status::Babbled, Status::Failed];
+const STATUSES: [TransferStatus; 4] = [
+    TransferStatus::Done,
+    TransferStatus::Stalled,
+    TransferStatus::Babbled,
+    TransferStatus::Failed,
+];
 
 #[derive(Arbitrary, Debug)]
 enum Step {
@@ -37,7 +42,7 @@ enum Step {
 
 libfuzzer_sys::fuzz_target!(|steps: Vec<Step>| {
     let mut driver = Driver::start(Guest::new(Parts { has_usb: true, ..Parts::default() }));
-    let mut waiting = Vec::<Transfer>::new();
+    let mut waiting = Vec::<UsbTransfer>::new();
     for step in steps {
         let mut ended = None;
         match step {

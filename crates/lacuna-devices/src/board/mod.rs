@@ -29,8 +29,8 @@ use crate::platform::serial::{Serial, SerialState};
 use crate::screen::{OnChange, Screen};
 use crate::seat::Seat;
 use crate::virtio::{
-    Balloon, Block, Device, DeviceState, Discard, Fs, Function, Gpu, Motions, Net, Output, Packets,
-    Rng, Scsi, Sound, SoundBackend, Tablet, Vsock,
+    Balloon, Block, DeviceState, Discard, Fs, Gpu, Motions, Net, Output, Packets, Rng, Scsi, Sound,
+    SoundBackend, Tablet, VirtioDevice, VirtioPci, Vsock,
 };
 use crate::wiring::Wiring;
 use crate::xhci::{Xhci, XhciState};
@@ -99,8 +99,8 @@ impl Board {
     ) -> io::Result<Self> {
         let lines = Arc::new(SharedLines::new(wiring.interrupts.clone()));
         let mut functions = Vec::new();
-        let mut plug = |slot, device: Box<dyn Device>| {
-            let function = Arc::new(Function::new(slot, device, wiring, &lines)?);
+        let mut plug = |slot, device: Box<dyn VirtioDevice>| {
+            let function = Arc::new(VirtioPci::new(slot, device, wiring, &lines)?);
             functions.push(function.clone());
             io::Result::Ok(function)
         };
@@ -198,8 +198,8 @@ impl Board {
         self.serial.lock()
     }
 
-    /// Each needs a thread that calls [`Function::work`].
-    pub fn functions(&self) -> &[Arc<Function>] {
+    /// Each needs a thread that calls [`VirtioPci::work`].
+    pub fn functions(&self) -> &[Arc<VirtioPci>] {
         &self.pci.functions
     }
 
@@ -284,9 +284,9 @@ impl Board {
     }
 
     /// Tells a restored guest that it is a new copy, and that all around it has changed.
-    pub fn start_anew(&self) {
+    pub fn after_restore(&self) {
         self.hotplug.announce_generation();
-        self.functions().iter().for_each(|function| function.start_anew());
-        self.seat.iter().for_each(Seat::start_anew);
+        self.functions().iter().for_each(|function| function.after_restore());
+        self.seat.iter().for_each(Seat::after_restore);
     }
 }

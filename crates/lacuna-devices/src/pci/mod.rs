@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use self::config::{ConfigSpace, Identity};
 pub use self::intx::SharedLines;
 pub use self::msix::Msix;
-use crate::virtio::{Function, FunctionState};
+use crate::virtio::{FunctionState, VirtioPci};
 
 /// What sits in a slot. An access to memory or a port returns whether the address is the card's.
 pub trait Card: Send + Sync {
@@ -39,7 +39,7 @@ pub struct Bus {
     /// By slot. An access holds the lock, so none is under way once a card is out.
     pub cards: RwLock<BTreeMap<u8, Arc<dyn Card>>>,
     /// Those of the cards that are virtio's.
-    pub functions: Vec<Arc<Function>>,
+    pub functions: Vec<Arc<VirtioPci>>,
 }
 
 struct Root {
@@ -79,7 +79,7 @@ impl Root {
 }
 
 impl Bus {
-    pub fn new(functions: Vec<Arc<Function>>) -> Self {
+    pub fn new(functions: Vec<Arc<VirtioPci>>) -> Self {
         let cards = functions.iter().map(|function| (function.slot(), function.clone() as _));
         Self { root: Mutex::new(Root::new()), cards: RwLock::new(cards.collect()), functions }
     }

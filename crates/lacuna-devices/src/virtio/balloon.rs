@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Configuration, Description, Device, DeviceState, Malformed, Outcome, Request};
+use super::{
+    ConfigRegisters, DeviceState, Malformed, Outcome, VirtioDescription, VirtioDevice,
+    VirtioRequest,
+};
 
 /// A guest that zeroes the pages that it frees reports none without this.
 const PAGE_POISON: u64 = 1 << 4;
@@ -21,7 +24,7 @@ pub type Discard = Box<dyn Fn(Range<usize>) + Send>;
 #[derive(Default)]
 struct Poison(Mutex<[u8; 4]>);
 
-impl Configuration for Poison {
+impl ConfigRegisters for Poison {
     fn read(&self, offset: usize, data: &mut [u8]) {
         crate::read_registers(&[&[0; POISON_FIELD][..], &*self.0.lock()].concat(), offset, data);
     }
@@ -44,9 +47,9 @@ impl Balloon {
     }
 }
 
-impl Device for Balloon {
-    fn describe(&self) -> Description {
-        Description {
+impl VirtioDevice for Balloon {
+    fn describe(&self) -> VirtioDescription {
+        VirtioDescription {
             name: "balloon",
             kind: 5,
             pci_class: 0xff_00_00,
@@ -56,7 +59,7 @@ impl Device for Balloon {
         }
     }
 
-    fn serve(&mut self, queue: usize, request: Request) -> Result<Outcome, Malformed> {
+    fn serve(&mut self, queue: usize, request: VirtioRequest) -> Result<Outcome, Malformed> {
         if queue == REPORTING_QUEUE && *self.poison.0.lock() == [0; 4] {
             request.output.addresses().for_each(&self.discard);
         }

@@ -9,7 +9,9 @@ use virtio_bindings::virtio_blk::{
 };
 use zeroize::Zeroize;
 
-use super::{Awaited, Description, Device, MAX_SEGMENTS, Malformed, Outcome, Request};
+use super::{
+    MAX_SEGMENTS, Malformed, Outcome, VirtioDescription, VirtioDevice, VirtioRequest, WakeOn,
+};
 
 const SERIAL_NUMBER_LEN: usize = 20;
 const RETRY: Duration = Duration::from_millis(500);
@@ -56,10 +58,10 @@ impl Block {
     }
 }
 
-impl Device for Block {
-    fn describe(&self) -> Description {
+impl VirtioDevice for Block {
+    fn describe(&self) -> VirtioDescription {
         let sectors = self.disk.size() / SECTOR;
-        Description {
+        VirtioDescription {
             name: "disk",
             kind: 2,
             pci_class: 0x01_00_00,
@@ -72,8 +74,8 @@ impl Device for Block {
         }
     }
 
-    fn serve(&mut self, _queue: usize, request: Request) -> Result<Outcome, Malformed> {
-        let Request { mut input, mut output, .. } = request;
+    fn serve(&mut self, _queue: usize, request: VirtioRequest) -> Result<Outcome, Malformed> {
+        let VirtioRequest { mut input, mut output, .. } = request;
         let kind = u32::from_le_bytes(input.read_array()?);
         let _priority: [u8; 4] = input.read_array()?;
         let sector = u64::from_le_bytes(input.read_array()?);
@@ -103,8 +105,8 @@ impl Device for Block {
         Ok(Outcome::Used(room - data.len() + output.write(&[status as u8])))
     }
 
-    fn rest(&mut self) -> Awaited {
-        self.retry_at.take().map_or(Awaited::Driver, |due| Awaited::Anything(Some(due)))
+    fn before_sleep(&mut self) -> WakeOn {
+        self.retry_at.take().map_or(WakeOn::Driver, |due| WakeOn::Anything(Some(due)))
     }
 
     fn reset(&mut self) {

@@ -8,7 +8,7 @@ use virtio_bindings::virtio_config::{
 use virtio_bindings::virtio_ring::{VIRTIO_RING_F_EVENT_IDX, VIRTIO_RING_F_INDIRECT_DESC};
 use virtio_queue::QueueState;
 
-use super::{Description, QUEUE_SIZE};
+use super::{QUEUE_SIZE, VirtioDescription};
 
 const NO_VECTOR: u16 = 0xffff;
 
@@ -49,7 +49,7 @@ pub enum Transition {
 impl Common {
     pub const SIZE: u32 = 0x38;
 
-    pub fn new(description: &Description) -> Self {
+    pub fn new(description: &VirtioDescription) -> Self {
         let queue = QueueSetup {
             size: QUEUE_SIZE,
             vector: NO_VECTOR,

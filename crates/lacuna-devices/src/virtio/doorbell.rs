@@ -8,7 +8,7 @@ use std::time::Instant;
 use vmm_sys_util::epoll::{ControlOperation, Epoll, EpollEvent, EventSet};
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EventFd};
 
-use super::Awaited;
+use super::WakeOn;
 
 const RUNG: u64 = 1;
 const FOR_EVER: i32 = -1;
@@ -29,8 +29,8 @@ impl Doorbell {
         Ok(Self { both, event })
     }
 
-    pub fn wait(&self, awaited: Awaited) -> io::Result<()> {
-        if let Awaited::Anything(due) = awaited {
+    pub fn wait(&self, awaited: WakeOn) -> io::Result<()> {
+        if let WakeOn::Anything(due) = awaited {
             let left = due.map(|due| due.saturating_duration_since(Instant::now()));
             let millis = left.map(|left| left.as_micros().div_ceil(1000));
             let timeout = millis.map_or(FOR_EVER, |it| it.try_into().unwrap_or(i32::MAX));

@@ -6,11 +6,11 @@ use virtio_queue::{Queue, QueueOwnedT, QueueState, QueueT};
 
 use super::common::Common;
 use super::request::Pause;
-use super::{Device, Malformed, Outcome, Request};
+use super::{Malformed, Outcome, VirtioDevice, VirtioRequest};
 use crate::GuestMemory;
 
 pub struct Engine {
-    pub device: Box<dyn Device>,
+    pub device: Box<dyn VirtioDevice>,
     memory: GuestMemory,
     /// Empty unless the device is running.
     queues: Vec<Queue>,
@@ -28,7 +28,7 @@ impl From<virtio_queue::Error> for Malformed {
 }
 
 impl Engine {
-    pub fn new(device: Box<dyn Device>, memory: GuestMemory) -> Self {
+    pub fn new(device: Box<dyn VirtioDevice>, memory: GuestMemory) -> Self {
         Self { device, memory, queues: Vec::new() }
     }
 
@@ -74,7 +74,8 @@ impl Engine {
         let head = chain.head_index();
         let pause = Pause::new(paused);
         let is_alone = queue.avail_idx(memory, Ordering::Acquire)?.0 == queue.next_avail();
-        let outcome = self.device.serve(index, Request::new(memory, chain, is_alone, &pause)?)?;
+        let outcome =
+            self.device.serve(index, VirtioRequest::new(memory, chain, is_alone, &pause)?)?;
         let (Outcome::Used(written), false) = (outcome, pause.has_cut_short()) else {
             queue.go_to_previous_position();
             return Ok(Step::Idle);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use lacuna_files::{FileSystem, MAX_REQUEST};
 use lacuna_protocol::guest::FILES_TAG;
 
-use super::{Description, Device, Malformed, Outcome, Request};
+use super::{Malformed, Outcome, VirtioDescription, VirtioDevice, VirtioRequest};
 
 const TAG_FIELD: usize = 36;
 
@@ -21,10 +21,10 @@ impl Fs {
     }
 }
 
-impl Device for Fs {
-    fn describe(&self) -> Description {
+impl VirtioDevice for Fs {
+    fn describe(&self) -> VirtioDescription {
         let tag = FILES_TAG.bytes().chain(std::iter::repeat(0)).take(TAG_FIELD);
-        Description {
+        VirtioDescription {
             name: "files",
             kind: 26,
             pci_class: 0x01_80_00,
@@ -37,7 +37,7 @@ impl Device for Fs {
     fn serve(
         &mut self,
         _queue: usize,
-        Request { mut input, mut output, .. }: Request,
+        VirtioRequest { mut input, mut output, .. }: VirtioRequest,
     ) -> Result<Outcome, Malformed> {
         let request = &mut self.request[..input.len().min(MAX_REQUEST)];
         input.read(request)?;

@@ -10,7 +10,7 @@ use super::common::Transition;
 use super::doorbell::Doorbell;
 use super::engine::{Engine, Step};
 use super::registers::{Registers, RegistersState};
-use super::{Device, DeviceState, Malformed, QUEUE_SIZE};
+use super::{DeviceState, Malformed, QUEUE_SIZE, VirtioDevice};
 use crate::pci::{Card, SharedLines};
 use crate::wiring::Wiring;
 
@@ -21,7 +21,7 @@ const TICK: Duration = Duration::from_millis(2);
 ///
 /// The registers and the engine have a lock each, so that a vCPU waits for the disk only to start or
 /// reset the device. Whoever needs both takes the registers' first.
-pub struct Function {
+pub struct VirtioPci {
     slot: u8,
     name: &'static str,
     queues: usize,
@@ -40,10 +40,10 @@ pub(crate) struct FunctionState {
     pub device: Option<DeviceState>,
 }
 
-impl Function {
+impl VirtioPci {
     pub(crate) fn new(
         slot: u8,
-        device: Box<dyn Device>,
+        device: Box<dyn VirtioDevice>,
         wiring: &Wiring,
         lines: &Arc<SharedLines>,
     ) -> io::Result<Self> {
@@ -72,9 +72,9 @@ impl Function {
         self.slot
     }
 
-    /// Serves requests until [`Function::retire`].
+    /// Serves requests until [`VirtioPci::retire`].
     pub fn work(&self) {
-        let rest = || self.engine.lock().device.rest();
+        let rest = || self.engine.lock().device.before_sleep();
         while self.doorbell.wait(rest()).is_ok() && !self.retired.load(Ordering::Acquire) {
             self.serve_pending();
             while self.engine.lock().device.tick() && !self.paused.load(Ordering::Acquire) {
@@ -99,8 +99,8 @@ impl Function {
         self.registers.lock().uses_messages()
     }
 
-    pub(crate) fn start_anew(&self) {
-        self.engine.lock().device.start_anew();
+    pub(crate) fn after_restore(&self) {
+        self.engine.lock().device.after_restore();
     }
 
     /// Has the worker look at the queues.
@@ -178,7 +178,7 @@ impl Function {
     }
 }
 
-impl Card for Function {
+impl Card for VirtioPci {
     fn read_config(&self, offset: usize, data: &mut [u8]) {
         self.registers.lock().read_config(offset, data);
     }

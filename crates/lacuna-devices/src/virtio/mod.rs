@@ -28,11 +28,11 @@ pub(crate) use self::balloon::Balloon;
 pub use self::balloon::Discard;
 pub(crate) use self::block::Block;
 pub(crate) use self::fs::Fs;
-pub use self::function::Function;
 pub(crate) use self::function::FunctionState;
+pub use self::function::VirtioPci;
 pub(crate) use self::gpu::{Gpu, Output};
 pub(crate) use self::net::Net;
-use self::request::{Malformed, Request};
+use self::request::{Malformed, VirtioRequest};
 pub(crate) use self::rng::Rng;
 pub(crate) use self::scsi::Scsi;
 pub(crate) use self::sound::Sound;
@@ -46,22 +46,22 @@ const QUEUE_SIZE: u16 = 256;
 const MAX_SEGMENTS: u32 = QUEUE_SIZE as u32 - 2;
 
 /// What a driver learns about a device.
-pub(crate) struct Description {
+pub(crate) struct VirtioDescription {
     name: &'static str,
     kind: u16,
     pci_class: u32,
     features: u64,
     queues: u16,
-    config: Option<Arc<dyn Configuration>>,
+    config: Option<Arc<dyn ConfigRegisters>>,
 }
 
 /// A device's own registers. A vCPU reaches them without waiting for the device's work.
-pub(crate) trait Configuration: Send + Sync {
+pub(crate) trait ConfigRegisters: Send + Sync {
     fn read(&self, offset: usize, data: &mut [u8]);
     fn write(&self, _offset: usize, _data: &[u8]) {}
 }
 
-impl Configuration for Vec<u8> {
+impl ConfigRegisters for Vec<u8> {
     fn read(&self, offset: usize, data: &mut [u8]) {
         crate::read_registers(self, offset, data);
     }
@@ -75,9 +75,9 @@ pub(crate) enum Outcome {
 }
 
 /// What a device's worker sleeps until.
-pub(crate) enum Awaited {
+pub(crate) enum WakeOn {
     Driver,
-    /// The driver, [`Device::source`], or that time.
+    /// The driver, [`VirtioDevice::source`], or that time.
     Anything(Option<Instant>),
 }
 
@@ -90,13 +90,13 @@ pub(crate) enum DeviceState {
 }
 
 /// A device's own logic, apart from the transport and the thread that runs it.
-pub(crate) trait Device: Send {
-    fn describe(&self) -> Description;
+pub(crate) trait VirtioDevice: Send {
+    fn describe(&self) -> VirtioDescription;
 
     /// The driver is ready, and has accepted these.
     fn start(&mut self, _features: u64) {}
 
-    fn serve(&mut self, queue: usize, request: Request) -> Result<Outcome, Malformed>;
+    fn serve(&mut self, queue: usize, request: VirtioRequest) -> Result<Outcome, Malformed>;
 
     /// Does what the time has come for. Returns whether time alone can make more due.
     fn tick(&mut self) -> bool {
@@ -109,8 +109,8 @@ pub(crate) trait Device: Send {
     }
 
     /// Only the worker calls it, each time before it sleeps.
-    fn rest(&mut self) -> Awaited {
-        Awaited::Driver
+    fn before_sleep(&mut self) -> WakeOn {
+        WakeOn::Driver
     }
 
     /// Zeroes what the device holds of the guest's data.
@@ -123,5 +123,5 @@ pub(crate) trait Device: Send {
     fn restore(&mut self, _state: DeviceState) {}
 
     /// The machine has been restored, with a back end that knows nothing of its past.
-    fn start_anew(&mut self) {}
+    fn after_restore(&mut self) {}
 }

@@ -11,7 +11,7 @@ use virtio_bindings::virtio_net::{
     VIRTIO_NET_F_HOST_TSO4, VIRTIO_NET_F_HOST_TSO6, VIRTIO_NET_F_MAC,
 };
 
-use super::{Awaited, Description, Device, Malformed, Outcome, Request};
+use super::{Malformed, Outcome, VirtioDescription, VirtioDevice, VirtioRequest, WakeOn};
 
 const FEATURES: [u32; 7] = [
     VIRTIO_NET_F_CSUM,
@@ -55,7 +55,7 @@ impl Net {
         }
     }
 
-    fn receive(&mut self, mut request: Request) -> Outcome {
+    fn receive(&mut self, mut request: VirtioRequest) -> Outcome {
         self.serviced.get_or_insert_with(|| self.network.service(Instant::now()));
         let next = self.network.receive();
         self.has_spare_buffer = next.is_none();
@@ -66,7 +66,7 @@ impl Net {
         Outcome::Used(request.output.write(&header(frame, offload)) + request.output.write(frame))
     }
 
-    fn transmit(&mut self, mut request: Request) -> Result<Outcome, Malformed> {
+    fn transmit(&mut self, mut request: VirtioRequest) -> Result<Outcome, Malformed> {
         let offload = offload(request.input.read_array()?);
         if let Some(frame) = self.frame.get_mut(..request.input.len()) {
             request.input.read(frame)?;
@@ -101,9 +101,9 @@ fn header(frame: &[u8], Offload { checksum, segment_size }: Offload) -> [u8; HEA
     std::array::from_fn(|index| words[index / 2].to_le_bytes()[index % 2])
 }
 
-impl Device for Net {
-    fn describe(&self) -> Description {
-        Description {
+impl VirtioDevice for Net {
+    fn describe(&self) -> VirtioDescription {
+        VirtioDescription {
             name: "network",
             kind: 1,
             pci_class: 0x02_00_00,
@@ -122,7 +122,7 @@ impl Device for Net {
         });
     }
 
-    fn serve(&mut self, queue: usize, request: Request) -> Result<Outcome, Malformed> {
+    fn serve(&mut self, queue: usize, request: VirtioRequest) -> Result<Outcome, Malformed> {
         self.follow_driver();
         if queue == RECEIVE_QUEUE { Ok(self.receive(request)) } else { self.transmit(request) }
     }
@@ -131,12 +131,12 @@ impl Device for Net {
         Some(self.network.source())
     }
 
-    fn rest(&mut self) -> Awaited {
+    fn before_sleep(&mut self) -> WakeOn {
         self.follow_driver();
         let due = self.serviced.take().unwrap_or_else(|| Some(Instant::now()));
         match std::mem::take(&mut self.has_spare_buffer) {
-            true => Awaited::Anything(due),
-            false => Awaited::Driver,
+            true => WakeOn::Anything(due),
+            false => WakeOn::Driver,
         }
     }
 

@@ -6,7 +6,7 @@ use lacuna_erase::to_usize;
 use serde::{Deserialize, Serialize};
 use vmm_sys_util::eventfd::EventFd;
 
-use super::Description;
+use super::VirtioDescription;
 use super::common::{Common, Transition};
 use crate::layout::{BAR_SIZE, first_bar_address, pci_line};
 use crate::pci::{ConfigSpace, Identity, Msix, SharedLines};
@@ -27,7 +27,7 @@ const CONFIG_INTERRUPT: u8 = 2;
 
 pub struct Registers {
     slot: u8,
-    description: Description,
+    description: VirtioDescription,
     config: ConfigSpace,
     /// Offsets in the configuration space.
     msix_control: usize,
@@ -59,7 +59,7 @@ fn locate(config: &mut ConfigSpace, kind: u8, offset: u32, len: u32) -> usize {
 impl Registers {
     pub fn new(
         slot: u8,
-        description: Description,
+        description: VirtioDescription,
         doorbell: Arc<EventFd>,
         wiring: &Wiring,
         lines: &Arc<SharedLines>,

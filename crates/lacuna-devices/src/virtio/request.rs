@@ -41,14 +41,14 @@ impl<'a> Pause<'a> {
 }
 
 /// A descriptor chain, read once, so that later changes to it have no effect.
-pub struct Request<'a> {
+pub struct VirtioRequest<'a> {
     pub input: Buffers<'a>,
     pub output: Buffers<'a>,
     /// Whether its ring has no other.
     pub is_alone: bool,
 }
 
-impl<'a> Request<'a> {
+impl<'a> VirtioRequest<'a> {
     pub fn new(
         memory: &'a GuestMemory,
         chain: DescriptorChain<&GuestMemory>,

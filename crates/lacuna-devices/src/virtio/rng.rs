@@ -1,14 +1,14 @@
 use rustix::rand::{GetRandomFlags, getrandom};
 use zeroize::Zeroizing;
 
-use super::{Description, Device, Malformed, Outcome, Request};
+use super::{Malformed, Outcome, VirtioDescription, VirtioDevice, VirtioRequest};
 
 /// Gives the guest the host's randomness.
 pub struct Rng;
 
-impl Device for Rng {
-    fn describe(&self) -> Description {
-        Description {
+impl VirtioDevice for Rng {
+    fn describe(&self) -> VirtioDescription {
+        VirtioDescription {
             name: "rng",
             kind: 4,
             pci_class: 0xff_00_00,
@@ -18,7 +18,7 @@ impl Device for Rng {
         }
     }
 
-    fn serve(&mut self, _queue: usize, mut request: Request) -> Result<Outcome, Malformed> {
+    fn serve(&mut self, _queue: usize, mut request: VirtioRequest) -> Result<Outcome, Malformed> {
         // A driver asks again when it gets less than it wanted.
         let mut bytes = Zeroizing::new([0; 256]);
         let filled = getrandom(&mut *bytes, GetRandomFlags::empty()).map_err(|_| Malformed)?;

@@ -9,7 +9,9 @@ use zeroize::Zeroize;
 
 use super::cdrom::{self, Reply, Sense};
 use super::request::Buffers;
-use super::{Description, Device, MAX_SEGMENTS, Malformed, Outcome, QUEUE_SIZE, Request};
+use super::{
+    MAX_SEGMENTS, Malformed, Outcome, QUEUE_SIZE, VirtioDescription, VirtioDevice, VirtioRequest,
+};
 
 const CONTROL_QUEUE: usize = 0;
 const EVENT_QUEUE: usize = 1;
@@ -60,8 +62,8 @@ impl Scsi {
         }
     }
 
-    fn serve_command(&mut self, request: Request) -> Result<usize, Malformed> {
-        let Request { mut input, mut output, .. } = request;
+    fn serve_command(&mut self, request: VirtioRequest) -> Result<usize, Malformed> {
+        let VirtioRequest { mut input, mut output, .. } = request;
         let lun = input.read_array()?;
         let _tag_and_attributes: [u8; 11] = input.read_array()?;
         let command = input.read_array()?;
@@ -84,8 +86,8 @@ impl Scsi {
     }
 }
 
-impl Device for Scsi {
-    fn describe(&self) -> Description {
+impl VirtioDevice for Scsi {
+    fn describe(&self) -> VirtioDescription {
         let (request_queues, max_sectors, event_size) = (1, 0xffff, 16);
         let limits =
             [request_queues, MAX_SEGMENTS, max_sectors, QUEUE_SIZE.into(), event_size, SENSE_SIZE];
@@ -93,7 +95,7 @@ impl Device for Scsi {
         config.extend(&COMMAND_SIZE.to_le_bytes()[..4]);
         // The highest channel, target and LUN.
         config.extend([0, 0, self.discs.len().saturating_sub(1).to_le_bytes()[0], 0, 0, 0, 0, 0]);
-        Description {
+        VirtioDescription {
             name: "cdrom",
             kind: 8,
             pci_class: 0x01_00_00,
@@ -103,7 +105,7 @@ impl Device for Scsi {
         }
     }
 
-    fn serve(&mut self, queue: usize, mut request: Request) -> Result<Outcome, Malformed> {
+    fn serve(&mut self, queue: usize, mut request: VirtioRequest) -> Result<Outcome, Malformed> {
         match queue {
             CONTROL_QUEUE => {}
             EVENT_QUEUE => return Ok(Outcome::Later),

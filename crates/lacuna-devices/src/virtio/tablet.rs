@@ -6,7 +6,7 @@ use std::sync::Arc;
 use lacuna_protocol::desktop::{POINTER_MAX, PointerEvent};
 use parking_lot::Mutex;
 
-use super::{Configuration, Description, Device, Malformed, Outcome, Request};
+use super::{ConfigRegisters, Malformed, Outcome, VirtioDescription, VirtioDevice, VirtioRequest};
 use crate::read_registers;
 
 const EVENT_QUEUE: usize = 0;
@@ -50,7 +50,7 @@ impl Motions {
 #[derive(Default)]
 struct Question(Mutex<[u8; 2]>);
 
-impl Configuration for Question {
+impl ConfigRegisters for Question {
     fn read(&self, offset: usize, data: &mut [u8]) {
         let question = *self.0.lock();
         let answer = match question {
@@ -103,9 +103,9 @@ impl Tablet {
     }
 }
 
-impl Device for Tablet {
-    fn describe(&self) -> Description {
-        Description {
+impl VirtioDevice for Tablet {
+    fn describe(&self) -> VirtioDescription {
+        VirtioDescription {
             name: "tablet",
             kind: 18,
             pci_class: 0x09_80_00,
@@ -115,7 +115,7 @@ impl Device for Tablet {
         }
     }
 
-    fn serve(&mut self, queue: usize, mut request: Request) -> Result<Outcome, Malformed> {
+    fn serve(&mut self, queue: usize, mut request: VirtioRequest) -> Result<Outcome, Malformed> {
         if queue != EVENT_QUEUE {
             return Ok(Outcome::Used(0));
         }

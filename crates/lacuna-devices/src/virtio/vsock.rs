@@ -10,7 +10,9 @@ use lacuna_base::Notifier;
 use lacuna_protocol::guest::GUEST_CID;
 use parking_lot::Mutex;
 
-use super::{Awaited, Description, Device, DeviceState, Malformed, Outcome, Request};
+use super::{
+    DeviceState, Malformed, Outcome, VirtioDescription, VirtioDevice, VirtioRequest, WakeOn,
+};
 
 const RECEIVE_QUEUE: usize = 0;
 const TRANSMIT_QUEUE: usize = 1;
@@ -93,7 +95,7 @@ impl Vsock {
         Self { packets, has_had_stream: false, is_new: false }
     }
 
-    fn transmit(&self, mut request: Request) -> Result<Outcome, Malformed> {
+    fn transmit(&self, mut request: VirtioRequest) -> Result<Outcome, Malformed> {
         if !self.packets.has_room() {
             return Ok(Outcome::Later);
         }
@@ -106,7 +108,7 @@ impl Vsock {
     }
 
     /// A packet that is longer than the buffer goes in several.
-    fn deliver(&mut self, mut request: Request) -> Result<Outcome, Malformed> {
+    fn deliver(&mut self, mut request: VirtioRequest) -> Result<Outcome, Malformed> {
         let room =
             Some(request.output.len()).filter(|room| *room > Packets::HEADER).ok_or(Malformed)?;
         let Some(mut packet) = self.packets.receive() else { return Ok(Outcome::Later) };
@@ -123,9 +125,9 @@ impl Vsock {
     }
 }
 
-impl Device for Vsock {
-    fn describe(&self) -> Description {
-        Description {
+impl VirtioDevice for Vsock {
+    fn describe(&self) -> VirtioDescription {
+        VirtioDescription {
             name: "vsock",
             kind: 19,
             pci_class: 0x07_80_00,
@@ -139,11 +141,11 @@ impl Device for Vsock {
         Some(self.packets.notifier())
     }
 
-    fn rest(&mut self) -> Awaited {
-        Awaited::Anything(self.packets.clear_notifier().then(Instant::now))
+    fn before_sleep(&mut self) -> WakeOn {
+        WakeOn::Anything(self.packets.clear_notifier().then(Instant::now))
     }
 
-    fn serve(&mut self, queue: usize, mut request: Request) -> Result<Outcome, Malformed> {
+    fn serve(&mut self, queue: usize, mut request: VirtioRequest) -> Result<Outcome, Malformed> {
         match queue {
             TRANSMIT_QUEUE => self.transmit(request),
             RECEIVE_QUEUE => self.deliver(request),
@@ -168,7 +170,7 @@ impl Device for Vsock {
         self.has_had_stream = matches!(state, DeviceState::Vsock { has_had_stream: true });
     }
 
-    fn start_anew(&mut self) {
+    fn after_restore(&mut self) {
         self.is_new = true;
     }
 }

@@ -90,11 +90,11 @@ impl Controller {
         self.settings.slots.get_mut(&id).ok_or(Code::SlotNotEnabled)
     }
 
-    fn home(&mut self, id: u8) -> Result<u64, Code> {
-        self.slot(id)?.home.ok_or(Code::ContextStateError)
+    fn output_context(&mut self, id: u8) -> Result<u64, Code> {
+        self.slot(id)?.output_context.ok_or(Code::ContextStateError)
     }
 
-    /// In an input, the flags come first, and each context is one further on than at home.
+    /// An input context starts with its flags, so its indices are one higher than an output context's.
     fn context(&self, base: u64, index: u8) -> Result<Context, Code> {
         self.memory.read_obj(GuestAddress(context_at(base, index))).or(Err(Code::ParameterError))
     }
@@ -103,8 +103,8 @@ impl Controller {
         let last = self.slot(id)?.endpoints.keys().last().copied().unwrap_or(CONTROL);
         context[0] = context[0] & 0x07ff_ffff | u32::from(last) << 27;
         context[3] = state << 27 | if state == DEFAULT { 0 } else { id.into() };
-        let home = GuestAddress(self.home(id)?);
-        self.memory.write_obj(context, home).or(Err(Code::ParameterError))
+        let output_context = GuestAddress(self.output_context(id)?);
+        self.memory.write_obj(context, output_context).or(Err(Code::ParameterError))
     }
 
     fn drop_endpoints(&mut self, id: u8, is_dropped: impl Fn(u8) -> bool) {
@@ -119,7 +119,8 @@ impl Controller {
 
     fn add_endpoint(&mut self, id: u8, index: u8, context: Context) -> Outcome {
         self.drop_endpoints(id, |other| other == index);
-        let endpoint = Endpoint::new(context_at(self.home(id)?, index), context, &self.memory);
+        let endpoint =
+            Endpoint::new(context_at(self.output_context(id)?, index), context, &self.memory);
         self.slot(id)?.endpoints.insert(index, endpoint);
         Ok(())
     }
@@ -136,22 +137,26 @@ impl Controller {
             return Err(Code::ParameterError);
         }
         let entry = GuestAddress(self.settings.contexts.wrapping_add(8 * u64::from(id)));
-        let home: u64 = self.memory.read_obj(entry).or(Err(Code::ParameterError))?;
+        let output_context: u64 = self.memory.read_obj(entry).or(Err(Code::ParameterError))?;
         self.drop_endpoints(id, |_| true);
-        *self.slot(id)? = Slot { home: Some(home & !0x3f), port: Some(number), ..Slot::default() };
+        *self.slot(id)? = Slot {
+            output_context: Some(output_context & !0x3f),
+            port: Some(number),
+            ..Slot::default()
+        };
         self.add_endpoint(id, CONTROL, control)?;
         self.publish_slot(id, context, if holds_back { DEFAULT } else { ADDRESSED })
     }
 
     fn unconfigure(&mut self, id: u8, state: u32) -> Outcome {
-        let home = self.home(id)?;
+        let output_context = self.output_context(id)?;
         self.drop_endpoints(id, |index| index != CONTROL);
-        self.publish_slot(id, self.context(home, 0)?, state)
+        self.publish_slot(id, self.context(output_context, 0)?, state)
     }
 
     fn configure(&mut self, id: u8, input: u64) -> Outcome {
         const STREAMS: u32 = 0x1f << 10;
-        let home = self.home(id)?;
+        let output_context = self.output_context(id)?;
         let [dropped, added, ..] = self.context(input, 0)?;
         let names = |flags: u32, index: u8| index != CONTROL && flags >> index & 1 != 0;
         let mut contexts = Vec::new();
@@ -164,12 +169,12 @@ impl Controller {
         self.drop_endpoints(id, |index| names(dropped, index));
         contexts.into_iter().try_for_each(|(index, it)| self.add_endpoint(id, index, it))?;
         let state = if self.slot(id)?.endpoints.len() > 1 { CONFIGURED } else { ADDRESSED };
-        self.publish_slot(id, self.context(home, 0)?, state)
+        self.publish_slot(id, self.context(output_context, 0)?, state)
     }
 
     /// Only the control endpoint's packet size means anything here.
     fn evaluate(&mut self, id: u8, input: u64) -> Outcome {
-        self.home(id)?;
+        self.output_context(id)?;
         if self.context(input, 0)?[1] >> CONTROL & 1 != 0 {
             let size = self.context(input, CONTROL + 1)?[1] & 0xffff_0000;
             self.with_endpoint(id, CONTROL, |endpoint, memory| {

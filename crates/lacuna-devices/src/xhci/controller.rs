@@ -9,7 +9,7 @@ use super::endpoint::{Endpoint, Step};
 use super::events::Events;
 use super::ports::{PORTS, PORTS_OF_A_KIND, Port};
 use super::ring::{Broken, Code, Ring, Trb, kind};
-use super::{Pipe, Request, Status, Transfer};
+use super::{TransferStatus, UsbPipe, UsbRequest, UsbTransfer};
 use crate::GuestMemory;
 
 pub const SLOTS: u8 = 32;
@@ -19,7 +19,7 @@ const TASKS_IN_A_ROW: usize = 64;
 #[derive(Default, Serialize, Deserialize)]
 pub struct Slot {
     /// Where the driver reads its context, once it has an address.
-    pub home: Option<u64>,
+    pub output_context: Option<u64>,
     /// `None` again once the device is gone.
     pub port: Option<u8>,
     /// By their index among the contexts.
@@ -46,7 +46,7 @@ pub struct Controller {
     pub memory: GuestMemory,
     pub settings: Settings,
     pub ports: Vec<Port>,
-    pub requests: Vec<Request>,
+    pub requests: Vec<UsbRequest>,
     tickets: u64,
 }
 
@@ -108,9 +108,9 @@ impl Controller {
 
     pub fn reset_device(&mut self, number: u8) {
         let is_asked =
-            self.requests.iter().any(|it| matches!(it, Request::Reset(port) if *port == number));
+            self.requests.iter().any(|it| matches!(it, UsbRequest::Reset(port) if *port == number));
         if !is_asked && self.port(number).is_some_and(|port| port.device.is_some()) {
-            self.requests.push(Request::Reset(number));
+            self.requests.push(UsbRequest::Reset(number));
         }
         let slots = self.settings.slots.values_mut().filter(|slot| slot.port == Some(number));
         slots.flat_map(|slot| slot.endpoints.values_mut()).for_each(Endpoint::fail);
@@ -128,12 +128,13 @@ impl Controller {
             && change(endpoint, &self.memory)
             && let Some(port) = slot.port
         {
-            self.requests.push(Request::Cancel(Pipe { port, endpoint: endpoint_address(index) }));
+            self.requests
+                .push(UsbRequest::Cancel(UsbPipe { port, endpoint: endpoint_address(index) }));
         }
     }
 
-    pub fn take_back(&mut self, transfer: Transfer, status: Status) {
-        let Pipe { port, endpoint } = transfer.pipe;
+    pub fn take_back(&mut self, transfer: UsbTransfer, status: TransferStatus) {
+        let UsbPipe { port, endpoint } = transfer.pipe;
         let slot = self.settings.slots.values_mut().find(|slot| slot.port == Some(port));
         let mut endpoints = slot.into_iter().flat_map(|slot| &mut slot.endpoints);
         if let Some((_, found)) = endpoints.find(|(index, _)| endpoint_address(**index) == endpoint)
@@ -147,7 +148,7 @@ impl Controller {
         let is_running = self.is_running();
         let Settings { events, has_port_changed, .. } = &mut self.settings;
         for (number, port) in (1_u64..).zip(&mut self.ports) {
-            if is_running && events.has_room() && std::mem::take(&mut port.has_news) {
+            if is_running && events.has_room() && std::mem::take(&mut port.is_event_due) {
                 *has_port_changed = true;
                 events.post(
                     Trb::event(kind::PORT_EVENT, number << 24, Code::Success, 0),
@@ -175,7 +176,7 @@ impl Controller {
                     let pipe = (slot.port, endpoint_address(index));
                     match endpoint.step(pipe, self.tickets, &self.memory)? {
                         Step::Idle => break,
-                        Step::Submit(transfer) => self.requests.push(Request::Submit(transfer)),
+                        Step::Submit(transfer) => self.requests.push(UsbRequest::Submit(transfer)),
                         Step::Ended(ended) => ended.into_iter().for_each(|event| {
                             events.post(from_endpoint(event, id, index), &self.memory)
                         }),

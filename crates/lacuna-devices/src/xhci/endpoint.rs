@@ -5,7 +5,7 @@ use vm_memory::{Bytes, GuestAddress};
 
 use super::ring::{Broken, Code, Ring, Trb, kind};
 use super::task::Task;
-use super::{MAX_BULK, MAX_INTERRUPT, Pipe, Status, Transfer};
+use super::{MAX_BULK, MAX_INTERRUPT, TransferStatus, UsbPipe, UsbTransfer};
 use crate::GuestMemory;
 
 /// The first words of an endpoint's context, or a slot's.
@@ -22,7 +22,7 @@ pub enum State {
 #[derive(Serialize, Deserialize)]
 pub struct Endpoint {
     /// Where the driver reads its context.
-    home: u64,
+    output_context: u64,
     pub context: Context,
     pub state: State,
     pub ring: Ring,
@@ -46,9 +46,9 @@ enum Stage {
         len: usize,
     },
     Back {
-        transfer: Transfer,
+        transfer: UsbTransfer,
         len: usize,
-        status: Status,
+        status: TransferStatus,
     },
     /// A retry fails too, since nobody knows how much the device took.
     Failed(Code),
@@ -56,16 +56,22 @@ enum Stage {
 
 pub enum Step {
     Idle,
-    Submit(Transfer),
+    Submit(UsbTransfer),
     /// The task is over, with these events.
     Ended(Vec<Trb>),
 }
 
 impl Endpoint {
-    pub fn new(home: u64, context: Context, memory: &GuestMemory) -> Self {
+    pub fn new(output_context: u64, context: Context, memory: &GuestMemory) -> Self {
         let ring = Ring::at(u64::from(context[3]) << 32 | u64::from(context[2]));
-        let mut endpoint =
-            Self { home, context, state: State::Running, ring, is_rung: false, work: None };
+        let mut endpoint = Self {
+            output_context,
+            context,
+            state: State::Running,
+            ring,
+            is_rung: false,
+            work: None,
+        };
         endpoint.enter(State::Running, memory);
         endpoint
     }
@@ -78,8 +84,9 @@ impl Endpoint {
     pub fn enter(&mut self, state: State, memory: &GuestMemory) {
         self.state = state;
         self.context[0] = self.context[0] & !7 | state as u32;
-        let _ = memory.write_obj(self.context, GuestAddress(self.home));
-        let _ = memory.write_obj(self.ring.pointer(), GuestAddress(self.home.wrapping_add(8)));
+        let _ = memory.write_obj(self.context, GuestAddress(self.output_context));
+        let _ = memory
+            .write_obj(self.ring.pointer(), GuestAddress(self.output_context.wrapping_add(8)));
     }
 
     /// Returns whether a transfer is out, which the caller then cancels.
@@ -106,7 +113,7 @@ impl Endpoint {
     }
 
     /// Keeps the result for the next step. That of an abandoned transfer is dropped.
-    pub fn take_back(&mut self, transfer: Transfer, status: Status) {
+    pub fn take_back(&mut self, transfer: UsbTransfer, status: TransferStatus) {
         if let Some(work) = &mut self.work
             && let Stage::Out { ticket, len } = work.stage
             && ticket == transfer.ticket
@@ -156,7 +163,7 @@ impl Endpoint {
                 return Ok(Step::Ended(work.task.events(work.moved, None)));
             }
             (Stage::Ready, Some(port)) => {
-                let pipe = Pipe { port, endpoint };
+                let pipe = UsbPipe { port, endpoint };
                 Step::Submit(work.next_transfer(pipe, ticket, self.longest_transfer(), memory))
             }
             (Stage::Ready, None) => self.halt(&work, Code::TransactionError, memory),
@@ -187,18 +194,18 @@ impl Endpoint {
 impl Work {
     fn next_transfer(
         &mut self,
-        pipe: Pipe,
+        pipe: UsbPipe,
         ticket: u64,
         longest: usize,
         memory: &GuestMemory,
-    ) -> Transfer {
+    ) -> UsbTransfer {
         let mut len = longest.min(self.task.len() - self.moved);
         let setup = self.task.setup().map(|mut setup| {
             len = len.min(u16::from_le_bytes([setup[6], setup[7]]).into());
             setup[6..].copy_from_slice(&len.to_le_bytes()[..2]);
             setup
         });
-        let mut transfer = Transfer { pipe, setup, data: vec![0; len], ticket };
+        let mut transfer = UsbTransfer { pipe, setup, data: vec![0; len], ticket };
         if !transfer.is_inward() {
             self.task.gather(self.moved, &mut transfer.data, memory);
         }
@@ -217,10 +224,10 @@ impl Work {
         let is_last =
             data.len() < *len || transfer.setup.is_some() || self.moved == self.task.len();
         self.stage = match status {
-            Status::Done => Stage::Ready,
-            Status::Stalled => Stage::Failed(Code::Stall),
-            Status::Babbled => Stage::Failed(Code::Babble),
-            Status::Failed => Stage::Failed(Code::TransactionError),
+            TransferStatus::Done => Stage::Ready,
+            TransferStatus::Stalled => Stage::Failed(Code::Stall),
+            TransferStatus::Babbled => Stage::Failed(Code::Babble),
+            TransferStatus::Failed => Stage::Failed(Code::TransactionError),
         };
         is_last && matches!(self.stage, Stage::Ready)
     }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::controller::{Controller, Settings};
 use super::ports::{PORTS, Port};
 use super::registers::FRAME_INDEX;
-use super::{Request, Status, Transfer};
+use super::{TransferStatus, UsbRequest, UsbTransfer};
 use crate::layout::{BAR_SIZE, USB_SLOT, first_bar_address, pci_line};
 use crate::pci::{Card, ConfigSpace, Identity, Msix, SharedLines};
 use crate::read_registers;
@@ -128,8 +128,8 @@ impl Xhci {
     /// Gives the guest the transfers that have ended, and returns what it wants next, in order.
     pub fn take_requests(
         &self,
-        ended: impl IntoIterator<Item = (Transfer, Status)>,
-    ) -> Vec<Request> {
+        ended: impl IntoIterator<Item = (UsbTransfer, TransferStatus)>,
+    ) -> Vec<UsbRequest> {
         self.doorbell.clear();
         self.change(|Inner { controller, is_paused, .. }| {
             ended.into_iter().for_each(|(transfer, status)| controller.take_back(transfer, status));

@@ -1,5 +1,5 @@
 //! An xHCI 1.0 controller with one interrupter, no hubs and no streams. It moves no data itself: a
-//! worker takes its [`Request`]s to the real devices, and no vCPU waits for those.
+//! worker takes its [`UsbRequest`]s to the real devices, and no vCPU waits for those.
 
 mod commands;
 mod controller;
@@ -20,45 +20,45 @@ pub const MAX_INTERRUPT: usize = 4096;
 
 /// An endpoint of the device on a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Pipe {
+pub struct UsbPipe {
     pub port: u8,
     /// With 0x80 for the direction toward the guest. The control endpoint is 0.
     pub endpoint: u8,
 }
 
 /// A pipe has one at a time. It has no `Debug`: its bytes are session data.
-pub struct Transfer {
-    pub pipe: Pipe,
+pub struct UsbTransfer {
+    pub pipe: UsbPipe,
     pub setup: Option<[u8; 8]>,
     /// What to send, or room for what comes. Afterwards, the bytes that moved.
     pub data: Vec<u8>,
     ticket: u64,
 }
 
-impl Transfer {
+impl UsbTransfer {
     pub fn is_inward(&self) -> bool {
         self.setup.map_or(self.pipe.endpoint, |setup| setup[0]) & 0x80 != 0
     }
 }
 
-pub enum Request {
-    Submit(Transfer),
-    Cancel(Pipe),
+pub enum UsbRequest {
+    Submit(UsbTransfer),
+    Cancel(UsbPipe),
     /// Of the device on this port.
     Reset(u8),
 }
 
-impl Request {
+impl UsbRequest {
     pub fn port(&self) -> u8 {
         match self {
-            Self::Submit(Transfer { pipe, .. }) | Self::Cancel(pipe) => pipe.port,
+            Self::Submit(UsbTransfer { pipe, .. }) | Self::Cancel(pipe) => pipe.port,
             Self::Reset(port) => *port,
         }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
+pub enum TransferStatus {
     Done,
     Stalled,
     /// The device sent more than was asked for.

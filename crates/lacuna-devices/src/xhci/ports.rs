@@ -33,7 +33,7 @@ pub struct Port {
     changes: u32,
     wake: u32,
     /// Whether the driver has yet to get an event for the changes.
-    pub has_news: bool,
+    pub is_event_due: bool,
 }
 
 impl Port {
@@ -53,7 +53,7 @@ impl Port {
     }
 
     fn change(&mut self, bits: u32) {
-        self.has_news |= self.changes & bits != bits;
+        self.is_event_due |= self.changes & bits != bits;
         self.changes |= bits;
     }
 

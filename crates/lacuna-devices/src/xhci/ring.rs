@@ -1,4 +1,4 @@
-//! Transfer request blocks, and the rings that the guest writes them to.
+//! UsbTransfer request blocks, and the rings that the guest writes them to.
 
 use serde::{Deserialize, Serialize};
 use vm_memory::{Bytes, GuestAddress};

@@ -164,7 +164,7 @@ fn restore(name: &str) -> Sample {
         .unwrap();
     guest.board.pause();
     guest.board.restore(manifest.machine.board);
-    guest.board.start_anew();
+    guest.board.after_restore();
     guest.board.resume();
     sample
 }

@@ -45,7 +45,7 @@ fn a_restored_guest_hears_once_that_its_streams_are_gone() {
     let [_, _, mut events] = Virtio::start_all(&guest, VSOCK_SLOT, [0, 1, 2]);
     guest.put(FREE, &[7; 4]);
     assert_eq!(events.call(&guest, &[(FREE, 4, true)]), None);
-    guest.board.start_anew();
+    guest.board.after_restore();
     guest.run_devices();
     assert_eq!((events.used(&guest), guest.get(FREE)), (Some(4), [0; 4]));
     assert_eq!(events.call(&guest, &[(FREE, 4, true)]), None);

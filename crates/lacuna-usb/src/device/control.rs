@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use lacuna_devices::xhci::{Status, Transfer};
+use lacuna_devices::xhci::{TransferStatus, UsbTransfer};
 
 use super::{Device, Loss};
 
@@ -22,8 +22,8 @@ impl Device {
     pub(super) fn intercept(
         &mut self,
         setup: [u8; 8],
-        ended: &mut Vec<(Transfer, Status)>,
-    ) -> Option<Status> {
+        ended: &mut Vec<(UsbTransfer, TransferStatus)>,
+    ) -> Option<TransferStatus> {
         const INPUT_REPORT: u8 = 1;
         let [kind, request, value, value_high, index, ..] = setup;
         let result = match [kind, request] {
@@ -60,7 +60,7 @@ impl Device {
             }
             _ => return None,
         };
-        Some(if result.is_ok() { Status::Done } else { Status::Stalled })
+        Some(if result.is_ok() { TransferStatus::Done } else { TransferStatus::Stalled })
     }
 
     pub(super) fn configure(&mut self, value: u8) -> rusb::Result<()> {
@@ -73,17 +73,21 @@ impl Device {
         self.claim().and(result)
     }
 
-    pub(super) fn follow(&mut self, transfer: &mut Transfer, status: Status) -> Result<(), Loss> {
+    pub(super) fn follow(
+        &mut self,
+        transfer: &mut UsbTransfer,
+        status: TransferStatus,
+    ) -> Result<(), Loss> {
         const CONFIGURATION: u8 = 2;
         const WAKES_THE_HOST: u8 = 0x20;
         let [kind, request, value, value_high, index, ..] = transfer.setup.unwrap_or_default();
         match ([kind, request], status) {
-            (_, Status::Failed) => self.check_claims()?,
+            (_, TransferStatus::Failed) => self.check_claims()?,
             // The controller cannot pass a wake-up on, so the guest must not let the device sleep.
             (GET_DESCRIPTOR, _) if value_high == CONFIGURATION => {
                 transfer.data.get_mut(7).into_iter().for_each(|it| *it &= !WAKES_THE_HOST);
             }
-            (SET_PROTOCOL, Status::Done) => {
+            (SET_PROTOCOL, TransferStatus::Done) => {
                 for watch in self.keyboard.watches.iter_mut().filter(|it| it.interface == index) {
                     self.pipes.cancel(watch.endpoint.address);
                     watch.set_protocol(value == 0);

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use lacuna_devices::xhci::{Status, Transfer};
+use lacuna_devices::xhci::{TransferStatus, UsbTransfer};
 
 use self::control::GET_CLASS_DESCRIPTOR;
 use crate::descriptors::{Descriptors, Kind, Setting};
@@ -52,7 +52,7 @@ pub struct Device {
     /// Those that are not 0, by interface.
     alternates: BTreeMap<u8, u8>,
     /// The guest's transfers, by endpoint.
-    waiting: BTreeMap<u8, Transfer>,
+    waiting: BTreeMap<u8, UsbTransfer>,
     keyboard: Keyboard,
     /// The guest has changed nothing since the last reset, so another would only cost time.
     is_fresh: bool,
@@ -143,7 +143,7 @@ impl Device {
     fn close_endpoints(
         &mut self,
         is_closed: impl Fn(&Self, u8) -> bool,
-        ended: &mut Vec<(Transfer, Status)>,
+        ended: &mut Vec<(UsbTransfer, TransferStatus)>,
     ) {
         for endpoint in (0..16).chain(0x81..0x90) {
             if !is_closed(self, endpoint) {
@@ -152,8 +152,9 @@ impl Device {
             self.pipes.close(endpoint);
             match self.keyboard.watch_on(endpoint) {
                 Some(watch) => watch.due = Some(Instant::now()),
-                None => ended
-                    .extend(self.waiting.remove(&endpoint).map(|it| unmoved(it, Status::Failed))),
+                None => ended.extend(
+                    self.waiting.remove(&endpoint).map(|it| unmoved(it, TransferStatus::Failed)),
+                ),
             }
         }
     }
@@ -179,8 +180,8 @@ impl Device {
 
     pub fn submit(
         &mut self,
-        mut transfer: Transfer,
-        ended: &mut Vec<(Transfer, Status)>,
+        mut transfer: UsbTransfer,
+        ended: &mut Vec<(UsbTransfer, TransferStatus)>,
     ) -> Result<(), Loss> {
         let endpoint = transfer.pipe.endpoint;
         self.cancel(endpoint);
@@ -189,7 +190,7 @@ impl Device {
             None => self
                 .locate(endpoint)
                 .is_none_or(|(_, kind)| !matches!(kind, Kind::Bulk | Kind::Interrupt))
-                .then_some(Status::Failed),
+                .then_some(TransferStatus::Failed),
         };
         if let Some(status) = answer {
             ended.push(unmoved(transfer, status));
@@ -207,11 +208,16 @@ impl Device {
     }
 
     /// Collects the transfers that have ended.
-    pub fn service(&mut self, ended: &mut Vec<(Transfer, Status)>) -> Result<Option<Hotkey>, Loss> {
+    pub fn service(
+        &mut self,
+        ended: &mut Vec<(UsbTransfer, TransferStatus)>,
+    ) -> Result<Option<Hotkey>, Loss> {
         let hotkey = self.read_keys()?;
         for endpoint in self.waiting.keys().copied().collect::<Vec<_>>() {
             let outcome = match self.keyboard.watch_on(endpoint) {
-                Some(watch) => watch.reports.pop_front().map(|report| (report, Status::Done)),
+                Some(watch) => {
+                    watch.reports.pop_front().map(|report| (report, TransferStatus::Done))
+                }
                 None => self.pipes.finish(endpoint)?,
             };
             if let Some((data, status)) = outcome
@@ -242,11 +248,13 @@ impl Device {
                 self.pipes.start(endpoint, Kind::Interrupt, &[], vec![0; watch.room()])?;
             }
             let Some((report, status)) = self.pipes.finish(endpoint)? else { continue };
-            watch.due =
-                Some(Instant::now() + if status == Status::Done { Duration::ZERO } else { RETRY });
+            watch.due = Some(
+                Instant::now()
+                    + if status == TransferStatus::Done { Duration::ZERO } else { RETRY },
+            );
             match status {
-                Status::Done => hotkey = hotkey.or(self.keyboard.hear(endpoint, report)),
-                Status::Stalled => _ = self.pipes.handle.clear_halt(endpoint),
+                TransferStatus::Done => hotkey = hotkey.or(self.keyboard.hear(endpoint, report)),
+                TransferStatus::Stalled => _ = self.pipes.handle.clear_halt(endpoint),
                 _ => self.check_claims()?,
             }
         }
@@ -254,7 +262,7 @@ impl Device {
     }
 }
 
-fn unmoved(mut transfer: Transfer, status: Status) -> (Transfer, Status) {
+fn unmoved(mut transfer: UsbTransfer, status: TransferStatus) -> (UsbTransfer, TransferStatus) {
     transfer.data.clear();
     (transfer, status)
 }

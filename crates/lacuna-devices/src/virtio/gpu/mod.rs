@@ -12,7 +12,7 @@ pub use self::output::Output;
 pub use self::scene::Scene;
 use self::scene::{MAX_PIECES, Refusal};
 use super::request::Buffers;
-use super::{Description, Device, DeviceState, Malformed, Outcome, Request};
+use super::{DeviceState, Malformed, Outcome, VirtioDescription, VirtioDevice, VirtioRequest};
 use crate::GuestMemory;
 use crate::screen::{Backing, Screen};
 
@@ -140,9 +140,9 @@ fn read_backing(input: &mut Buffers, count: u32, memory: &GuestMemory) -> Result
     Ok(backing)
 }
 
-impl Device for Gpu {
-    fn describe(&self) -> Description {
-        Description {
+impl VirtioDevice for Gpu {
+    fn describe(&self) -> VirtioDescription {
+        VirtioDescription {
             name: "gpu",
             kind: 16,
             // As a VGA controller, OVMF leaves it alone, and Linux drops the firmware's screen for it.
@@ -153,8 +153,8 @@ impl Device for Gpu {
         }
     }
 
-    fn serve(&mut self, queue: usize, request: Request) -> Result<Outcome, Malformed> {
-        let Request { mut input, mut output, .. } = request;
+    fn serve(&mut self, queue: usize, request: VirtioRequest) -> Result<Outcome, Malformed> {
+        let VirtioRequest { mut input, mut output, .. } = request;
         let [command, flags, fence_low, fence_high, context, _] = input.read_words()?;
         let reply = match queue {
             CURSOR_QUEUE => self.cursor(command, &mut input),

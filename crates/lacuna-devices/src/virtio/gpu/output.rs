@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 
 use super::edid::MAX_SIDE;
 use crate::read_registers;
-use crate::virtio::Configuration;
+use crate::virtio::ConfigRegisters;
 
 const SMALLEST: Size = Size { width: 320, height: 200 };
 const EVENTS_CLEAR: usize = 4;
@@ -53,7 +53,7 @@ impl Output {
     }
 }
 
-impl Configuration for Output {
+impl ConfigRegisters for Output {
     fn read(&self, offset: usize, data: &mut [u8]) {
         let mut state = self.0.lock();
         if offset == 0 && state.news == OutputEvent::Unread {

@@ -14,7 +14,7 @@ use self::flow::Flow;
 pub use self::flow::{Backlog, Lost, SoundBackend};
 use self::reserve::Reserve;
 use super::request::Buffers;
-use super::{Description, Device, DeviceState, Malformed, Outcome, Request};
+use super::{DeviceState, Malformed, Outcome, VirtioDescription, VirtioDevice, VirtioRequest};
 
 const CONTROL_QUEUE: usize = 0;
 const PLAYBACK_QUEUE: usize = 2;
@@ -88,8 +88,8 @@ impl Sound {
         }
     }
 
-    fn control(&mut self, request: Request) -> Result<Outcome, Malformed> {
-        let Request { mut input, mut output, .. } = request;
+    fn control(&mut self, request: VirtioRequest) -> Result<Outcome, Malformed> {
+        let VirtioRequest { mut input, mut output, .. } = request;
         let [command, id] = input.read_words()?;
         let phase = self.streams.get(id as usize).map(|stream| stream.phase);
         let next = match (command, phase) {
@@ -140,9 +140,9 @@ impl Sound {
     fn transfer(
         &mut self,
         direction: SoundDirection,
-        request: Request,
+        request: VirtioRequest,
     ) -> Result<Outcome, Malformed> {
-        let Request { mut input, mut output, is_alone } = request;
+        let VirtioRequest { mut input, mut output, is_alone } = request;
         let [id] = input.read_words()?;
         let room = output.split_front(output.len().checked_sub(STATUS_SIZE).ok_or(Malformed)?)?;
         let mut data = if direction == SoundDirection::Playback { input } else { room };
@@ -174,10 +174,10 @@ impl Sound {
     }
 }
 
-impl Device for Sound {
-    fn describe(&self) -> Description {
+impl VirtioDevice for Sound {
+    fn describe(&self) -> VirtioDescription {
         let streams = &self.streams.len().to_le_bytes()[..4];
-        Description {
+        VirtioDescription {
             name: "sound",
             kind: 25,
             pci_class: 0x04_01_00,
@@ -187,7 +187,7 @@ impl Device for Sound {
         }
     }
 
-    fn serve(&mut self, queue: usize, request: Request) -> Result<Outcome, Malformed> {
+    fn serve(&mut self, queue: usize, request: VirtioRequest) -> Result<Outcome, Malformed> {
         match queue {
             CONTROL_QUEUE => self.control(request),
             PLAYBACK_QUEUE => self.transfer(SoundDirection::Playback, request),

@@ -2,7 +2,7 @@
 
 use lacuna_devices::driver::Guest;
 use lacuna_devices::layout::{USB_SLOT, first_bar_address};
-use lacuna_devices::xhci::{Request, Status, Transfer, Xhci};
+use lacuna_devices::xhci::{TransferStatus, UsbRequest, UsbTransfer, Xhci};
 use lacuna_protocol::hardware::Speed;
 
 pub const BAR: u64 = first_bar_address(USB_SLOT);
@@ -132,14 +132,15 @@ impl Driver {
         }
     }
 
-    pub fn transfers(&self, ended: Option<(Transfer, Status)>) -> Vec<Transfer> {
-        let submitted =
-            |request| if let Request::Submit(transfer) = request { Some(transfer) } else { None };
+    pub fn transfers(&self, ended: Option<(UsbTransfer, TransferStatus)>) -> Vec<UsbTransfer> {
+        let submitted = |request| {
+            if let UsbRequest::Submit(transfer) = request { Some(transfer) } else { None }
+        };
         self.xhci().take_requests(ended).into_iter().filter_map(submitted).collect()
     }
 
     /// Has `device` answer each transfer, until there is none.
-    pub fn serve(&self, mut device: impl FnMut(&mut Transfer) -> Status) {
+    pub fn serve(&self, mut device: impl FnMut(&mut UsbTransfer) -> TransferStatus) {
         let mut waiting = self.transfers(None);
         while let Some(mut transfer) = waiting.pop() {
             let status = device(&mut transfer);

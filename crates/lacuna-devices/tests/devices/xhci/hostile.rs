@@ -1,7 +1,7 @@
 //! Seeded abuse of the rings and the registers. After each, a reset must give a working controller.
 
 use lacuna_devices::driver::{FREE, Guest, RAM};
-use lacuna_devices::xhci::{MAX_BULK, Status};
+use lacuna_devices::xhci::{MAX_BULK, TransferStatus};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -20,7 +20,7 @@ enum Abuse {
     Blocks(u32, Vec<(u64, u32, u32)>),
     Register(u64, Vec<u8>),
     Context(u64, u64),
-    Answer(Status, usize),
+    Answer(TransferStatus, usize),
     Replug,
 }
 
@@ -51,8 +51,15 @@ fn abuse() -> impl Strategy<Value = Abuse> {
         0x2000..0x2010_u64,
         0..0x8000_u64
     ];
-    let status =
-        select(&[Status::Done, Status::Done, Status::Stalled, Status::Babbled, Status::Failed][..]);
+    let status = select(
+        &[
+            TransferStatus::Done,
+            TransferStatus::Done,
+            TransferStatus::Stalled,
+            TransferStatus::Babbled,
+            TransferStatus::Failed,
+        ][..],
+    );
     prop_oneof![
         8 => (select(&[0, CONTROL, BULK_IN, BULK_OUT][..]), vec(block, 1..6)).prop_map(|(ring, blocks)| Abuse::Blocks(ring, blocks)),
         2 => (register, vec(any::<u8>(), 1..=8)).prop_map(|(at, bytes)| Abuse::Register(at & !(bytes.len() as u64 - 1), bytes)),
@@ -67,7 +74,7 @@ fn recovers(guest: Guest) -> bool {
     (1..=30).for_each(|port| guest.board.usb().unwrap().unplug(port));
     let mut driver = Driver::start(guest);
     let first = driver.queue(BULK_IN, &[(FREE, 4, NORMAL | INTERRUPTS)]);
-    driver.serve(|_| Status::Done);
+    driver.serve(|_| TransferStatus::Done);
     driver.events() == [(first, SUCCESS, 0)]
 }
 
@@ -83,7 +90,7 @@ proptest! {
                 Abuse::Blocks(ring, blocks) => _ = driver.queue(ring, &blocks),
                 Abuse::Register(offset, bytes) => driver.guest.board.write_memory(BAR + offset, &bytes),
                 Abuse::Context(word, value) => driver.guest.put(INPUT + 8 * word, &value.to_le_bytes()),
-                Abuse::Answer(status, len) => ended = out.pop().map(|mut it: lacuna_devices::xhci::Transfer| {
+                Abuse::Answer(status, len) => ended = out.pop().map(|mut it: lacuna_devices::xhci::UsbTransfer| {
                     it.data.resize(len, 0xff);
                     (it, status)
                 }),

@@ -5,7 +5,7 @@ mod hostile;
 
 use lacuna_devices::driver::{FREE, RAM};
 use lacuna_devices::layout::{USB_SLOT, pci_line};
-use lacuna_devices::xhci::{MAX_BULK, Request, Status};
+use lacuna_devices::xhci::{MAX_BULK, TransferStatus, UsbRequest};
 
 use self::driver::{
     BULK_IN, BULK_OUT, CHAINED, CONTROL, Driver, IF_SHORT, INTERRUPTS, NORMAL, SUCCESS, ring_of,
@@ -39,7 +39,7 @@ fn a_short_control_read_tells_what_is_missing_and_then_succeeds() {
     driver.serve(|transfer| {
         assert_eq!((transfer.setup.unwrap()[1], transfer.data.len()), (6, 64));
         transfer.data = b"device".to_vec();
-        Status::Done
+        TransferStatus::Done
     });
     assert!(asserted(&driver.guest, pci_line(USB_SLOT)));
     assert_eq!(driver.events(), [(setup + 16, SHORT, 58), (setup + 32, SUCCESS, 0)]);
@@ -66,7 +66,7 @@ fn a_long_write_goes_out_in_order_in_bounded_pieces() {
     driver.serve(|transfer| {
         assert!(transfer.pipe.endpoint == 2 && transfer.data.len() <= MAX_BULK);
         sent.extend_from_slice(&transfer.data);
-        Status::Done
+        TransferStatus::Done
     });
     assert!(sent == bytes);
     assert_eq!(driver.events(), [(first + 64, SUCCESS, 0)]);
@@ -85,7 +85,7 @@ fn event_data_counts_the_bytes_of_a_short_read() {
     );
     driver.serve(|transfer| {
         transfer.data.truncate(600);
-        Status::Done
+        TransferStatus::Done
     });
     assert_eq!(driver.events(), [(0xabcd, SHORT, 600)]);
 }
@@ -96,13 +96,13 @@ fn a_stall_halts_the_endpoint_until_the_driver_moves_past_it() {
     let first = driver.queue(BULK_IN, &[(FREE, 13, NORMAL | INTERRUPTS); 2]);
     driver.serve(|transfer| {
         transfer.data.clear();
-        Status::Stalled
+        TransferStatus::Stalled
     });
     assert_eq!(driver.events(), [(first, STALL, 13)]);
     assert_eq!(driver.command(RESET_ENDPOINT, 0, BULK_IN), SUCCESS);
     assert_eq!(driver.command(SET_DEQUEUE, (first + 16) | 1, BULK_IN), SUCCESS);
     driver.queue(BULK_IN, &[]);
-    driver.serve(|_| Status::Done);
+    driver.serve(|_| TransferStatus::Done);
     assert_eq!(driver.events(), [(first + 16, SUCCESS, 0)]);
 }
 
@@ -110,7 +110,7 @@ fn a_stall_halts_the_endpoint_until_the_driver_moves_past_it() {
 fn a_halted_endpoint_points_at_its_task_and_not_at_the_link_before_it() {
     let (mut driver, task) = (Driver::start(guest()), ring_of(BULK_IN) + 32);
     driver.queue(BULK_IN, &[(task, 0, driver::LINK), (0, 0, 0), (FREE, 13, NORMAL)]);
-    driver.serve(|_| Status::Stalled);
+    driver.serve(|_| TransferStatus::Stalled);
     let context = driver::DEVICE + 32 * u64::from(BULK_IN);
     assert_eq!(u64::from_le_bytes(driver.guest.get(context + 8)), task | 1);
 }
@@ -122,7 +122,8 @@ fn a_stop_and_a_restart_neither_repeat_nor_lose_a_transfer() {
     let transfer = driver.transfers(None).remove(0);
     assert_eq!(driver.command(STOP_ENDPOINT, 0, BULK_OUT), SUCCESS);
     assert!(
-        driver.transfers(Some((transfer, Status::Done))).is_empty() && driver.events().is_empty()
+        driver.transfers(Some((transfer, TransferStatus::Done))).is_empty()
+            && driver.events().is_empty()
     );
     driver.queue(BULK_OUT, &[]);
     assert!(driver.transfers(None).is_empty());
@@ -139,10 +140,10 @@ fn a_transfer_that_the_driver_gave_up_is_cancelled_and_never_touches_its_buffer(
     driver.queue(BULK_IN, &[(FREE, 4, NORMAL | INTERRUPTS)]);
     assert!(matches!(
         driver.xhci().take_requests(None)[..],
-        [Request::Cancel(_), Request::Submit(_)]
+        [UsbRequest::Cancel(_), UsbRequest::Submit(_)]
     ));
     late.data.fill(0xff);
-    driver.transfers(Some((late, Status::Done)));
+    driver.transfers(Some((late, TransferStatus::Done)));
     assert_eq!((driver.events(), driver.guest.get(FREE)), (vec![], [0; 4]));
 }
 
@@ -159,7 +160,7 @@ fn a_full_event_ring_holds_the_work_back_and_loses_nothing() {
     let mut driver = Driver::start(guest());
     driver.queue(BULK_IN, &[(FREE, 4, NORMAL | INTERRUPTS); 40]);
     let counts = [(); 3].map(|()| {
-        driver.serve(|_| Status::Done);
+        driver.serve(|_| TransferStatus::Done);
         driver.events().len()
     });
     assert_eq!(counts, [16, 16, 8]);
@@ -186,7 +187,7 @@ fn a_paused_controller_leaves_memory_alone_and_a_restored_one_has_lost_its_devic
     let mut transfer = driver.transfers(None).remove(0);
     driver.guest.board.pause();
     transfer.data.fill(0xff);
-    driver.transfers(Some((transfer, Status::Done)));
+    driver.transfers(Some((transfer, TransferStatus::Done)));
     assert_eq!(driver.guest.get(FREE), [0; 4]);
 
     let saved = postcard::to_stdvec(&driver.guest.board.save()).unwrap();
