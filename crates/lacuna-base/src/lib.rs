@@ -1,5 +1,5 @@
 //! Plumbing that the warden, the monitor, the desktop process and the guest's agent share. It starts no thread and
-//! keeps no buffer of its own, so what passes through it stays in the caller's private memory.
+//! maps no memory of its own, so what passes through it stays in the caller's private memory.
 
 pub mod frame;
 mod link;
@@ -7,6 +7,7 @@ mod notifier;
 pub mod passing;
 pub mod registers;
 pub mod text;
+pub mod trace;
 pub mod wait;
 
 pub use link::{Descriptor, Link};
