@@ -12,7 +12,7 @@ pub mod virtio;
 pub mod wiring;
 pub mod xhci;
 
-pub use board::{Board, BoardState, Effect, Parts};
+pub use board::{Board, BoardState, Parts, WriteEffect};
 pub use pci::Card;
 pub use platform::fw_cfg::FirmwareConfig;
 pub use platform::hotplug::Hotplug;

@@ -7,13 +7,13 @@ use parking_lot::Mutex;
 
 use crate::platform::keyboard::Keyboard;
 use crate::screen::Screen;
-use crate::virtio::{Motions, Output, VirtioPci};
+use crate::virtio::{DisplayOutput, PointerQueue, VirtioPci};
 
 pub struct Seat {
     pub screen: Arc<Screen>,
     pub(crate) keyboard: Mutex<Keyboard>,
-    pub(crate) gpu: (Arc<VirtioPci>, Arc<Output>),
-    pub(crate) tablet: (Arc<VirtioPci>, Arc<Motions>),
+    pub(crate) gpu: (Arc<VirtioPci>, Arc<DisplayOutput>),
+    pub(crate) tablet: (Arc<VirtioPci>, Arc<PointerQueue>),
 }
 
 impl Seat {

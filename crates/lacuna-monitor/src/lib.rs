@@ -2,7 +2,6 @@
 
 mod absent;
 pub mod agent_service;
-mod card;
 mod clock;
 pub mod console;
 pub mod desktop;
@@ -18,6 +17,7 @@ mod readiness;
 mod relay;
 mod saving;
 mod session;
+mod sound_card;
 mod stream;
 mod supervisor;
 

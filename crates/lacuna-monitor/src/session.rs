@@ -17,7 +17,6 @@ use nix::sys::signalfd::SignalFd;
 
 use crate::absent::NoSound;
 use crate::agent_service::{AgentService, Stopper};
-use crate::card::Card;
 use crate::clock::{AgentClock, ClockWatch};
 use crate::console::{ConsoleHold, ConsoleInput, ConsoleOutput, SavedTerminal};
 use crate::desktop::DesktopConnection;
@@ -30,6 +29,7 @@ use crate::origin::Origin;
 use crate::relay::{self, RemoteFiles};
 use crate::sandbox::{self, Role};
 use crate::saving::Saver;
+use crate::sound_card::SoundCard;
 use crate::supervisor::Supervisor;
 use crate::threads::{self, Thread};
 
@@ -102,7 +102,7 @@ pub fn run(
             DeviceConfig::Sound { route, streams } => {
                 let backend = match route {
                     SoundRoute::Desktop => through_desktop()?.sound(),
-                    SoundRoute::Module => Box::new(Card::new(memory, link.clone())?),
+                    SoundRoute::Module => Box::new(SoundCard::new(memory, link.clone())?),
                     SoundRoute::Absent => Box::new(NoSound),
                 };
                 sound = Some((backend, streams));

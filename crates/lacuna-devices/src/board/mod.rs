@@ -12,7 +12,7 @@ use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use vm_memory::{GuestMemoryBackend, GuestMemoryRegion};
 
-pub use self::ports::Effect;
+pub use self::ports::WriteEffect;
 use crate::GuestMemory;
 use crate::layout::{
     AGENTS_DISK_SLOT, BALLOON_SLOT, CDROM_SLOT, DISK_SLOTS, FILES_SLOT, GPU_SLOT, NETWORK_SLOT,
@@ -29,8 +29,8 @@ use crate::platform::serial::{Serial, SerialState};
 use crate::screen::{OnChange, Screen};
 use crate::seat::Seat;
 use crate::virtio::{
-    Balloon, Block, DeviceState, Discard, Fs, Gpu, Motions, Net, Output, Packets, Rng, Scsi, Sound,
-    SoundBackend, Tablet, VirtioDevice, VirtioPci, Vsock,
+    Balloon, Block, DeviceState, Discard, DisplayOutput, Fs, Gpu, Net, Packets, PointerQueue, Rng,
+    Scsi, Sound, SoundBackend, Tablet, VirtioDevice, VirtioPci, Vsock,
 };
 use crate::wiring::Wiring;
 use crate::xhci::{Xhci, XhciState};
@@ -136,7 +136,8 @@ impl Board {
         if let Some(on_change) = parts.screen {
             let screen = Arc::new(Screen::new(wiring.memory.clone(), on_change));
             firmware_config.add_ramfb(wiring.memory.clone(), screen.clone());
-            let (output, motions) = (Arc::new(Output::new()), Arc::<Motions>::default());
+            let (output, motions) =
+                (Arc::new(DisplayOutput::new()), Arc::<PointerQueue>::default());
             let gpu = Gpu::new(screen.clone(), output.clone(), wiring.memory.clone());
             seat = Some(Seat {
                 screen,

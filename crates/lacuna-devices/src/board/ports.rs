@@ -18,7 +18,7 @@ const PM_LAST_PORT: u16 = PM_TIMER_PORT + 3;
 
 /// What a port write asks of the world outside the board. It has no `Debug`: a byte is session data.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Effect {
+pub enum WriteEffect {
     Transmit(u8),
     Reset,
     PowerOff,
@@ -54,10 +54,10 @@ impl Board {
     }
 
     #[must_use]
-    pub fn write_port(&self, port: u16, data: &[u8]) -> Option<Effect> {
+    pub fn write_port(&self, port: u16, data: &[u8]) -> Option<WriteEffect> {
         match (port, data) {
-            (KEYBOARD_COMMAND_PORT, [0xfe]) => return Some(Effect::Reset),
-            (RESET_PORT, [value]) if value & 0x04 != 0 => return Some(Effect::Reset),
+            (KEYBOARD_COMMAND_PORT, [0xfe]) => return Some(WriteEffect::Reset),
+            (RESET_PORT, [value]) if value & 0x04 != 0 => return Some(WriteEffect::Reset),
             (KEYBOARD_COMMAND_PORT, &[command]) => {
                 self.with_keyboard(|keyboard| keyboard.write_command(command))?
             }
@@ -67,7 +67,7 @@ impl Board {
             (RTC_PORT, &[index]) => self.rtc.lock().select(index),
             (RTC_DATA_PORT, &[value]) => self.rtc.lock().write(value),
             (SERIAL_PORT..=SERIAL_LAST_PORT, &[value]) => {
-                return self.serial().write(port - SERIAL_PORT, value).map(Effect::Transmit);
+                return self.serial().write(port - SERIAL_PORT, value).map(WriteEffect::Transmit);
             }
             (FW_CFG_PORT, &[low, high]) => {
                 self.firmware_config.lock().select(u16::from_le_bytes([low, high]));
@@ -83,7 +83,7 @@ impl Board {
             }
             (PCI_DATA_PORT..=PCI_LAST_PORT, _) => self.pci.write_config(port - PCI_DATA_PORT, data),
             (PM_EVENT_PORT..=PM_LAST_PORT, _) => {
-                return self.power.lock().write(port, data).then_some(Effect::PowerOff);
+                return self.power.lock().write(port, data).then_some(WriteEffect::PowerOff);
             }
             (ARRIVED_PORT..=GPE_ENABLE_PORT, _) => self.hotplug.write(port, data),
             _ => _ = self.pci.offer(|card| card.write_port(port, data)),

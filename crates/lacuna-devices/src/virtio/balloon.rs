@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{
-    ConfigRegisters, DeviceState, Malformed, Outcome, VirtioDescription, VirtioDevice,
+    ConfigRegisters, DeviceState, DriverFault, RequestOutcome, VirtioDescription, VirtioDevice,
     VirtioRequest,
 };
 
@@ -59,11 +59,15 @@ impl VirtioDevice for Balloon {
         }
     }
 
-    fn serve(&mut self, queue: usize, request: VirtioRequest) -> Result<Outcome, Malformed> {
+    fn serve(
+        &mut self,
+        queue: usize,
+        request: VirtioRequest,
+    ) -> Result<RequestOutcome, DriverFault> {
         if queue == REPORTING_QUEUE && *self.poison.0.lock() == [0; 4] {
             request.output.addresses().for_each(&self.discard);
         }
-        Ok(Outcome::Used(0))
+        Ok(RequestOutcome::Used(0))
     }
 
     fn reset(&mut self) {

@@ -10,7 +10,8 @@ use virtio_bindings::virtio_blk::{
 use zeroize::Zeroize;
 
 use super::{
-    MAX_SEGMENTS, Malformed, Outcome, VirtioDescription, VirtioDevice, VirtioRequest, WakeOn,
+    DriverFault, MAX_SEGMENTS, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest,
+    WakeOn,
 };
 
 const SERIAL_NUMBER_LEN: usize = 20;
@@ -74,12 +75,16 @@ impl VirtioDevice for Block {
         }
     }
 
-    fn serve(&mut self, _queue: usize, request: VirtioRequest) -> Result<Outcome, Malformed> {
+    fn serve(
+        &mut self,
+        _queue: usize,
+        request: VirtioRequest,
+    ) -> Result<RequestOutcome, DriverFault> {
         let VirtioRequest { mut input, mut output, .. } = request;
         let kind = u32::from_le_bytes(input.read_array()?);
         let _priority: [u8; 4] = input.read_array()?;
         let sector = u64::from_le_bytes(input.read_array()?);
-        let room = output.len().checked_sub(1).ok_or(Malformed)?;
+        let room = output.len().checked_sub(1).ok_or(DriverFault)?;
         let mut data = output.split_front(room)?;
         let outcome = |worked| if worked { Status::Done } else { Status::Failed };
         let status =
@@ -93,7 +98,7 @@ impl VirtioDevice for Block {
                         // An error would come too late for a program whose guest had cached the write.
                         Some(Err(DiskError::NoSpace)) => {
                             self.retry_at = Some(Instant::now() + RETRY);
-                            return Ok(Outcome::Later);
+                            return Ok(RequestOutcome::Later);
                         }
                         written => outcome(matches!(written, Some(Ok(true)))),
                     }
@@ -102,7 +107,7 @@ impl VirtioDevice for Block {
                 VIRTIO_BLK_T_GET_ID => outcome(data.write(&self.serial_number) > 0),
                 _ => Status::Unsupported,
             };
-        Ok(Outcome::Used(room - data.len() + output.write(&[status as u8])))
+        Ok(RequestOutcome::Used(room - data.len() + output.write(&[status as u8])))
     }
 
     fn before_sleep(&mut self) -> WakeOn {

@@ -20,7 +20,7 @@ const FEATURES_OK: u8 = VIRTIO_CONFIG_S_FEATURES_OK.to_le_bytes()[0];
 const NEEDS_RESET: u8 = VIRTIO_CONFIG_S_NEEDS_RESET.to_le_bytes()[0];
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Common {
+pub struct CommonState {
     offered: u64,
     accepted: [u8; 8],
     offered_select: u32,
@@ -46,7 +46,7 @@ pub enum Transition {
     Reset,
 }
 
-impl Common {
+impl CommonState {
     pub const SIZE: u32 = 0x38;
 
     pub fn new(description: &VirtioDescription) -> Self {

@@ -4,9 +4,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use virtio_queue::{Queue, QueueOwnedT, QueueState, QueueT};
 
-use super::common::Common;
+use super::common::CommonState;
 use super::request::Pause;
-use super::{Malformed, Outcome, VirtioDevice, VirtioRequest};
+use super::{DriverFault, RequestOutcome, VirtioDevice, VirtioRequest};
 use crate::GuestMemory;
 
 pub struct Engine {
@@ -21,7 +21,7 @@ pub enum Step {
     Served { interrupt: bool },
 }
 
-impl From<virtio_queue::Error> for Malformed {
+impl From<virtio_queue::Error> for DriverFault {
     fn from(_: virtio_queue::Error) -> Self {
         Self
     }
@@ -33,12 +33,16 @@ impl Engine {
     }
 
     /// `positions` gives, for a restored device, how many requests each queue has served.
-    pub fn start(&mut self, common: &Common, positions: &[u16]) -> Result<(), Malformed> {
+    pub fn start(&mut self, common: &CommonState, positions: &[u16]) -> Result<(), DriverFault> {
         let positions = positions.iter().copied().chain(std::iter::repeat(0));
         let checked = common.queue_states().zip(positions).map(|(state, position)| {
             let queue =
                 Queue::try_from(QueueState { next_avail: position, next_used: position, ..state })?;
-            if queue.ready() && !queue.is_valid(&self.memory) { Err(Malformed) } else { Ok(queue) }
+            if queue.ready() && !queue.is_valid(&self.memory) {
+                Err(DriverFault)
+            } else {
+                Ok(queue)
+            }
         });
         self.queues = checked.collect::<Result<_, _>>()?;
         self.device.start(common.features());
@@ -55,11 +59,11 @@ impl Engine {
     }
 
     /// Serves at most one request. After an error the engine is stopped.
-    pub fn step(&mut self, index: usize, paused: &AtomicBool) -> Result<Step, Malformed> {
+    pub fn step(&mut self, index: usize, paused: &AtomicBool) -> Result<Step, DriverFault> {
         self.serve_next(index, paused).inspect_err(|_| self.reset())
     }
 
-    fn serve_next(&mut self, index: usize, paused: &AtomicBool) -> Result<Step, Malformed> {
+    fn serve_next(&mut self, index: usize, paused: &AtomicBool) -> Result<Step, DriverFault> {
         let memory = &self.memory;
         let queue = self.queues.get_mut(index).filter(|queue| queue.ready());
         let is_paused = || paused.load(Ordering::Acquire);
@@ -76,11 +80,11 @@ impl Engine {
         let is_alone = queue.avail_idx(memory, Ordering::Acquire)?.0 == queue.next_avail();
         let outcome =
             self.device.serve(index, VirtioRequest::new(memory, chain, is_alone, &pause)?)?;
-        let (Outcome::Used(written), false) = (outcome, pause.has_cut_short()) else {
+        let (RequestOutcome::Used(written), false) = (outcome, pause.has_cut_short()) else {
             queue.go_to_previous_position();
             return Ok(Step::Idle);
         };
-        queue.add_used(memory, head, u32::try_from(written).map_err(|_| Malformed)?)?;
+        queue.add_used(memory, head, u32::try_from(written).map_err(|_| DriverFault)?)?;
         Ok(Step::Served { interrupt: queue.needs_notification(memory)? })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use lacuna_files::{FileSystem, MAX_REQUEST};
 use lacuna_protocol::guest::FILES_TAG;
 
-use super::{Malformed, Outcome, VirtioDescription, VirtioDevice, VirtioRequest};
+use super::{DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest};
 
 const TAG_FIELD: usize = 36;
 
@@ -38,10 +38,10 @@ impl VirtioDevice for Fs {
         &mut self,
         _queue: usize,
         VirtioRequest { mut input, mut output, .. }: VirtioRequest,
-    ) -> Result<Outcome, Malformed> {
+    ) -> Result<RequestOutcome, DriverFault> {
         let request = &mut self.request[..input.len().min(MAX_REQUEST)];
         input.read(request)?;
-        Ok(Outcome::Used(output.write(self.files.answer(request))))
+        Ok(RequestOutcome::Used(output.write(self.files.answer(request))))
     }
 
     fn reset(&mut self) {

@@ -10,7 +10,7 @@ use super::common::Transition;
 use super::doorbell::Doorbell;
 use super::engine::{Engine, Step};
 use super::registers::{Registers, RegistersState};
-use super::{DeviceState, Malformed, QUEUE_SIZE, VirtioDevice};
+use super::{DeviceState, DriverFault, QUEUE_SIZE, VirtioDevice};
 use crate::pci::{Card, SharedLines};
 use crate::wiring::Wiring;
 
@@ -121,7 +121,7 @@ impl VirtioPci {
         let step = self.engine.lock().step(queue, &self.paused);
         match step {
             Ok(Step::Served { interrupt: true }) => self.registers.lock().announce_used(queue),
-            Err(Malformed) => self.registers.lock().announce_failure(),
+            Err(DriverFault) => self.registers.lock().announce_failure(),
             Ok(_) => {}
         }
         matches!(step, Ok(Step::Served { .. }))
@@ -143,7 +143,7 @@ impl VirtioPci {
         let started = self.engine.lock().start(&registers.common, positions);
         match started {
             Ok(()) => self.ring(),
-            Err(Malformed) => registers.announce_failure(),
+            Err(DriverFault) => registers.announce_failure(),
         }
     }
 

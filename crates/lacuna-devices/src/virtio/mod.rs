@@ -30,14 +30,14 @@ pub(crate) use self::block::Block;
 pub(crate) use self::fs::Fs;
 pub(crate) use self::function::FunctionState;
 pub use self::function::VirtioPci;
-pub(crate) use self::gpu::{Gpu, Output};
+pub(crate) use self::gpu::{DisplayOutput, Gpu};
 pub(crate) use self::net::Net;
-use self::request::{Malformed, VirtioRequest};
+use self::request::{DriverFault, VirtioRequest};
 pub(crate) use self::rng::Rng;
 pub(crate) use self::scsi::Scsi;
 pub(crate) use self::sound::Sound;
 pub use self::sound::{Backlog, Lost, SoundBackend};
-pub(crate) use self::tablet::{Motions, Tablet};
+pub(crate) use self::tablet::{PointerQueue, Tablet};
 pub use self::vsock::Packets;
 pub(crate) use self::vsock::Vsock;
 
@@ -67,7 +67,7 @@ impl ConfigRegisters for Vec<u8> {
     }
 }
 
-pub(crate) enum Outcome {
+pub(crate) enum RequestOutcome {
     /// With so many bytes of the request's output.
     Used(usize),
     /// The request stays first in its ring.
@@ -96,7 +96,11 @@ pub(crate) trait VirtioDevice: Send {
     /// The driver is ready, and has accepted these.
     fn start(&mut self, _features: u64) {}
 
-    fn serve(&mut self, queue: usize, request: VirtioRequest) -> Result<Outcome, Malformed>;
+    fn serve(
+        &mut self,
+        queue: usize,
+        request: VirtioRequest,
+    ) -> Result<RequestOutcome, DriverFault>;
 
     /// Does what the time has come for. Returns whether time alone can make more due.
     fn tick(&mut self) -> bool {

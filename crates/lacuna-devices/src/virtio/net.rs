@@ -11,7 +11,7 @@ use virtio_bindings::virtio_net::{
     VIRTIO_NET_F_HOST_TSO4, VIRTIO_NET_F_HOST_TSO6, VIRTIO_NET_F_MAC,
 };
 
-use super::{Malformed, Outcome, VirtioDescription, VirtioDevice, VirtioRequest, WakeOn};
+use super::{DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest, WakeOn};
 
 const FEATURES: [u32; 7] = [
     VIRTIO_NET_F_CSUM,
@@ -55,25 +55,27 @@ impl Net {
         }
     }
 
-    fn receive(&mut self, mut request: VirtioRequest) -> Outcome {
+    fn receive(&mut self, mut request: VirtioRequest) -> RequestOutcome {
         self.serviced.get_or_insert_with(|| self.network.service(Instant::now()));
         let next = self.network.receive();
         self.has_spare_buffer = next.is_none();
-        let Some((frame, offload)) = next else { return Outcome::Later };
+        let Some((frame, offload)) = next else { return RequestOutcome::Later };
         if HEADER + frame.len() > request.output.len() {
-            return Outcome::Used(0);
+            return RequestOutcome::Used(0);
         }
-        Outcome::Used(request.output.write(&header(frame, offload)) + request.output.write(frame))
+        RequestOutcome::Used(
+            request.output.write(&header(frame, offload)) + request.output.write(frame),
+        )
     }
 
-    fn transmit(&mut self, mut request: VirtioRequest) -> Result<Outcome, Malformed> {
+    fn transmit(&mut self, mut request: VirtioRequest) -> Result<RequestOutcome, DriverFault> {
         let offload = offload(request.input.read_array()?);
         if let Some(frame) = self.frame.get_mut(..request.input.len()) {
             request.input.read(frame)?;
             self.network.transmit(frame, offload, Instant::now());
             self.serviced = None;
         }
-        Ok(Outcome::Used(0))
+        Ok(RequestOutcome::Used(0))
     }
 }
 
@@ -122,7 +124,11 @@ impl VirtioDevice for Net {
         });
     }
 
-    fn serve(&mut self, queue: usize, request: VirtioRequest) -> Result<Outcome, Malformed> {
+    fn serve(
+        &mut self,
+        queue: usize,
+        request: VirtioRequest,
+    ) -> Result<RequestOutcome, DriverFault> {
         self.follow_driver();
         if queue == RECEIVE_QUEUE { Ok(self.receive(request)) } else { self.transmit(request) }
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use vmm_sys_util::eventfd::EventFd;
 
 use super::VirtioDescription;
-use super::common::{Common, Transition};
+use super::common::{CommonState, Transition};
 use crate::layout::{BAR_SIZE, first_bar_address, pci_line};
 use crate::pci::{ConfigSpace, Identity, Msix, SharedLines};
 use crate::read_registers;
@@ -33,7 +33,7 @@ pub struct Registers {
     msix_control: usize,
     window: usize,
     msix: Msix,
-    pub common: Common,
+    pub common: CommonState,
     isr: u8,
     doorbell: Arc<EventFd>,
     doorbell_address: Option<u64>,
@@ -45,7 +45,7 @@ pub struct Registers {
 pub struct RegistersState {
     config: Vec<u8>,
     msix: Msix,
-    common: Common,
+    common: CommonState,
     isr: u8,
 }
 
@@ -69,7 +69,7 @@ impl Registers {
             ConfigSpace::new(&Identity { vendor: 0x1af4, device, class: description.pci_class });
         config.add_bar(first_bar_address(slot), BAR_SIZE);
         config.add_interrupt_pin(pci_line(slot));
-        locate(&mut config, 1, COMMON, Common::SIZE);
+        locate(&mut config, 1, COMMON, CommonState::SIZE);
         locate(&mut config, 2, DOORBELL, 4);
         locate(&mut config, 3, ISR, 1);
         if description.config.is_some() {
@@ -87,7 +87,7 @@ impl Registers {
             msix_control,
             window,
             msix: Msix::new(vectors),
-            common: Common::new(&description),
+            common: CommonState::new(&description),
             description,
             isr: 0,
             doorbell,
@@ -209,7 +209,7 @@ impl Registers {
 
     /// The driver's reset, which leaves the PCI registers alone.
     pub fn reset_device(&mut self) {
-        self.common = Common::new(&self.description);
+        self.common = CommonState::new(&self.description);
         self.isr = 0;
         self.update_line();
     }

@@ -16,7 +16,7 @@ use crate::GuestMemory;
 const CHUNK: usize = 128 << 10;
 
 /// The driver broke the protocol, and the device stops until it is reset.
-pub struct Malformed;
+pub struct DriverFault;
 
 /// Cuts a transfer short, to be served again later. One request can ask for gigabytes, and must not
 /// delay the wipe.
@@ -54,7 +54,7 @@ impl<'a> VirtioRequest<'a> {
         chain: DescriptorChain<&GuestMemory>,
         is_alone: bool,
         pause: &'a Pause<'a>,
-    ) -> Result<Self, Malformed> {
+    ) -> Result<Self, DriverFault> {
         let mut request =
             Self { input: Buffers::new(pause), output: Buffers::new(pause), is_alone };
         let mut complete = false;
@@ -63,12 +63,12 @@ impl<'a> VirtioRequest<'a> {
                 if descriptor.is_write_only() { &mut request.output } else { &mut request.input };
             if descriptor.len() != 0 {
                 let slice = memory.get_slice(descriptor.addr(), descriptor.len() as usize);
-                side.push(slice.map_err(|_| Malformed)?);
+                side.push(slice.map_err(|_| DriverFault)?);
             }
             complete = !descriptor.has_next();
         }
         // The iterator ends quietly at a loop or a bad index.
-        complete.then_some(request).ok_or(Malformed)
+        complete.then_some(request).ok_or(DriverFault)
     }
 }
 
@@ -109,14 +109,14 @@ impl<'a> Buffers<'a> {
         &mut self,
         len: usize,
         mut visit: impl FnMut(usize, VolatileSlice<'a>),
-    ) -> Result<(), Malformed> {
-        self.len = self.len.checked_sub(len).ok_or(Malformed)?;
+    ) -> Result<(), DriverFault> {
+        self.len = self.len.checked_sub(len).ok_or(DriverFault)?;
         let mut done = 0;
         while done < len {
-            let mut slice = self.slices.pop_front().ok_or(Malformed)?;
+            let mut slice = self.slices.pop_front().ok_or(DriverFault)?;
             if slice.len() > len - done {
                 let rest;
-                (slice, rest) = slice.split_at(len - done).map_err(|_| Malformed)?;
+                (slice, rest) = slice.split_at(len - done).map_err(|_| DriverFault)?;
                 self.slices.push_front(rest);
             }
             visit(done, slice);
@@ -125,24 +125,24 @@ impl<'a> Buffers<'a> {
         Ok(())
     }
 
-    pub fn split_front(&mut self, len: usize) -> Result<Self, Malformed> {
+    pub fn split_front(&mut self, len: usize) -> Result<Self, DriverFault> {
         let mut front = Self::new(self.pause);
         self.consume(len, |_, slice| front.push(slice))?;
         Ok(front)
     }
 
-    pub fn read(&mut self, bytes: &mut [u8]) -> Result<(), Malformed> {
+    pub fn read(&mut self, bytes: &mut [u8]) -> Result<(), DriverFault> {
         self.consume(bytes.len(), |at, slice| {
             slice.copy_to(&mut bytes[at..]);
         })
     }
 
-    pub fn read_array<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
+    pub fn read_array<const N: usize>(&mut self) -> Result<[u8; N], DriverFault> {
         let mut bytes = [0; N];
         self.read(&mut bytes).map(|()| bytes)
     }
 
-    pub fn read_words<const N: usize>(&mut self) -> Result<[u32; N], Malformed> {
+    pub fn read_words<const N: usize>(&mut self) -> Result<[u32; N], DriverFault> {
         let mut words = [[0; 4]; N];
         self.read(words.as_flattened_mut()).map(|()| words.map(u32::from_le_bytes))
     }

@@ -1,7 +1,7 @@
 use rustix::rand::{GetRandomFlags, getrandom};
 use zeroize::Zeroizing;
 
-use super::{Malformed, Outcome, VirtioDescription, VirtioDevice, VirtioRequest};
+use super::{DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest};
 
 /// Gives the guest the host's randomness.
 pub struct Rng;
@@ -18,10 +18,14 @@ impl VirtioDevice for Rng {
         }
     }
 
-    fn serve(&mut self, _queue: usize, mut request: VirtioRequest) -> Result<Outcome, Malformed> {
+    fn serve(
+        &mut self,
+        _queue: usize,
+        mut request: VirtioRequest,
+    ) -> Result<RequestOutcome, DriverFault> {
         // A driver asks again when it gets less than it wanted.
         let mut bytes = Zeroizing::new([0; 256]);
-        let filled = getrandom(&mut *bytes, GetRandomFlags::empty()).map_err(|_| Malformed)?;
-        Ok(Outcome::Used(request.output.write(&bytes[..filled])))
+        let filled = getrandom(&mut *bytes, GetRandomFlags::empty()).map_err(|_| DriverFault)?;
+        Ok(RequestOutcome::Used(request.output.write(&bytes[..filled])))
     }
 }

@@ -10,7 +10,8 @@ use zeroize::Zeroize;
 use super::cdrom::{self, Reply, Sense};
 use super::request::Buffers;
 use super::{
-    MAX_SEGMENTS, Malformed, Outcome, QUEUE_SIZE, VirtioDescription, VirtioDevice, VirtioRequest,
+    DriverFault, MAX_SEGMENTS, QUEUE_SIZE, RequestOutcome, VirtioDescription, VirtioDevice,
+    VirtioRequest,
 };
 
 const CONTROL_QUEUE: usize = 0;
@@ -55,14 +56,14 @@ impl Scsi {
             Reply::Bytes(bytes) => Ok(data.write(&bytes)),
             Reply::Disc { offset, len } => {
                 let mut part =
-                    data.split_front(len).map_err(|Malformed| Failure::Adapter(OVERRUN))?;
+                    data.split_front(len).map_err(|DriverFault| Failure::Adapter(OVERRUN))?;
                 let worked = part.fill_from(&mut **disc, offset, &mut self.bounce);
                 worked.then_some(len).ok_or(Failure::Drive(Sense::UNREADABLE))
             }
         }
     }
 
-    fn serve_command(&mut self, request: VirtioRequest) -> Result<usize, Malformed> {
+    fn serve_command(&mut self, request: VirtioRequest) -> Result<usize, DriverFault> {
         let VirtioRequest { mut input, mut output, .. } = request;
         let lun = input.read_array()?;
         let _tag_and_attributes: [u8; 11] = input.read_array()?;
@@ -105,17 +106,25 @@ impl VirtioDevice for Scsi {
         }
     }
 
-    fn serve(&mut self, queue: usize, mut request: VirtioRequest) -> Result<Outcome, Malformed> {
+    fn serve(
+        &mut self,
+        queue: usize,
+        mut request: VirtioRequest,
+    ) -> Result<RequestOutcome, DriverFault> {
         match queue {
             CONTROL_QUEUE => {}
-            EVENT_QUEUE => return Ok(Outcome::Later),
-            _ => return self.serve_command(request).map(Outcome::Used),
+            EVENT_QUEUE => return Ok(RequestOutcome::Later),
+            _ => return self.serve_command(request).map(RequestOutcome::Used),
         }
         // No command is ever in flight here, so an abort or a reset is complete at once. The other
         // requests ask about events, of which there are none.
         let is_task_management =
             u32::from_le_bytes(request.input.read_array()?) == VIRTIO_SCSI_T_TMF;
-        Ok(Outcome::Used(request.output.write(if is_task_management { &[0] } else { &[0; 5] })))
+        Ok(RequestOutcome::Used(request.output.write(if is_task_management {
+            &[0]
+        } else {
+            &[0; 5]
+        })))
     }
 
     fn reset(&mut self) {

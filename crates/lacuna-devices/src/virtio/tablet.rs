@@ -6,7 +6,9 @@ use std::sync::Arc;
 use lacuna_protocol::desktop::{POINTER_MAX, PointerEvent};
 use parking_lot::Mutex;
 
-use super::{ConfigRegisters, Malformed, Outcome, VirtioDescription, VirtioDevice, VirtioRequest};
+use super::{
+    ConfigRegisters, DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest,
+};
 use crate::read_registers;
 
 const EVENT_QUEUE: usize = 0;
@@ -28,11 +30,11 @@ const AXIS: u8 = 0x12;
 
 /// What the window has sent, and the guest has not yet taken.
 #[derive(Default)]
-pub struct Motions {
+pub struct PointerQueue {
     waiting: Mutex<VecDeque<PointerEvent>>,
 }
 
-impl Motions {
+impl PointerQueue {
     pub fn push(&self, motion: PointerEvent) {
         let mut waiting = self.waiting.lock();
         if let (PointerEvent::Move { .. }, Some(PointerEvent::Move { .. })) =
@@ -74,13 +76,13 @@ impl ConfigRegisters for Question {
 }
 
 pub struct Tablet {
-    motions: Arc<Motions>,
+    motions: Arc<PointerQueue>,
     /// The rest of the motion that is being delivered: a type, a code and a value each.
     events: VecDeque<(u8, u16, i32)>,
 }
 
 impl Tablet {
-    pub fn new(motions: Arc<Motions>) -> Self {
+    pub fn new(motions: Arc<PointerQueue>) -> Self {
         Self { motions, events: VecDeque::new() }
     }
 
@@ -115,16 +117,22 @@ impl VirtioDevice for Tablet {
         }
     }
 
-    fn serve(&mut self, queue: usize, mut request: VirtioRequest) -> Result<Outcome, Malformed> {
+    fn serve(
+        &mut self,
+        queue: usize,
+        mut request: VirtioRequest,
+    ) -> Result<RequestOutcome, DriverFault> {
         if queue != EVENT_QUEUE {
-            return Ok(Outcome::Used(0));
+            return Ok(RequestOutcome::Used(0));
         }
         if self.events.is_empty() {
             self.take_motion();
         }
-        let Some((kind, code, value)) = self.events.pop_front() else { return Ok(Outcome::Later) };
+        let Some((kind, code, value)) = self.events.pop_front() else {
+            return Ok(RequestOutcome::Later);
+        };
         let event = [&[kind, 0][..], &code.to_le_bytes(), &value.to_le_bytes()].concat();
-        Ok(Outcome::Used(request.output.write(&event)))
+        Ok(RequestOutcome::Used(request.output.write(&event)))
     }
 
     /// Dropped and not just emptied, since the heap zeroes what is freed.

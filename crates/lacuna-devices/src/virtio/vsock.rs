@@ -11,7 +11,8 @@ use lacuna_protocol::guest::GUEST_CID;
 use parking_lot::Mutex;
 
 use super::{
-    DeviceState, Malformed, Outcome, VirtioDescription, VirtioDevice, VirtioRequest, WakeOn,
+    DeviceState, DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest,
+    WakeOn,
 };
 
 const RECEIVE_QUEUE: usize = 0;
@@ -95,33 +96,33 @@ impl Vsock {
         Self { packets, has_had_stream: false, is_new: false }
     }
 
-    fn transmit(&self, mut request: VirtioRequest) -> Result<Outcome, Malformed> {
+    fn transmit(&self, mut request: VirtioRequest) -> Result<RequestOutcome, DriverFault> {
         if !self.packets.has_room() {
-            return Ok(Outcome::Later);
+            return Ok(RequestOutcome::Later);
         }
         let len = Some(request.input.len())
             .filter(|len| (Packets::HEADER..=Packets::LONGEST).contains(len));
-        let mut packet = vec![0; len.ok_or(Malformed)?];
+        let mut packet = vec![0; len.ok_or(DriverFault)?];
         request.input.read(&mut packet)?;
         self.packets.send(packet);
-        Ok(Outcome::Used(0))
+        Ok(RequestOutcome::Used(0))
     }
 
     /// A packet that is longer than the buffer goes in several.
-    fn deliver(&mut self, mut request: VirtioRequest) -> Result<Outcome, Malformed> {
+    fn deliver(&mut self, mut request: VirtioRequest) -> Result<RequestOutcome, DriverFault> {
         let room =
-            Some(request.output.len()).filter(|room| *room > Packets::HEADER).ok_or(Malformed)?;
-        let Some(mut packet) = self.packets.receive() else { return Ok(Outcome::Later) };
+            Some(request.output.len()).filter(|room| *room > Packets::HEADER).ok_or(DriverFault)?;
+        let Some(mut packet) = self.packets.receive() else { return Ok(RequestOutcome::Later) };
         let payload = Packets::HEADER.min(packet.len())..room.min(packet.len());
-        let len = u32::try_from(payload.len()).or(Err(Malformed))?;
-        packet.get_mut(LEN_FIELD).ok_or(Malformed)?.copy_from_slice(&len.to_le_bytes());
+        let len = u32::try_from(payload.len()).or(Err(DriverFault))?;
+        packet.get_mut(LEN_FIELD).ok_or(DriverFault)?.copy_from_slice(&len.to_le_bytes());
         self.has_had_stream |= packet.get(OPERATION_FIELD) == Some(&RESPONSE);
         let written = request.output.write(&packet);
         if written < packet.len() {
             packet.drain(payload);
             self.packets.ours.inbox.lock().push_front(packet);
         }
-        Ok(Outcome::Used(written))
+        Ok(RequestOutcome::Used(written))
     }
 }
 
@@ -145,14 +146,18 @@ impl VirtioDevice for Vsock {
         WakeOn::Anything(self.packets.clear_notifier().then(Instant::now))
     }
 
-    fn serve(&mut self, queue: usize, mut request: VirtioRequest) -> Result<Outcome, Malformed> {
+    fn serve(
+        &mut self,
+        queue: usize,
+        mut request: VirtioRequest,
+    ) -> Result<RequestOutcome, DriverFault> {
         match queue {
             TRANSMIT_QUEUE => self.transmit(request),
             RECEIVE_QUEUE => self.deliver(request),
             _ if std::mem::take(&mut self.is_new) => {
-                Ok(Outcome::Used(request.output.write(&TRANSPORT_RESET)))
+                Ok(RequestOutcome::Used(request.output.write(&TRANSPORT_RESET)))
             }
-            _ => Ok(Outcome::Later),
+            _ => Ok(RequestOutcome::Later),
         }
     }
 

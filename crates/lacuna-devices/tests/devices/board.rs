@@ -1,4 +1,4 @@
-use lacuna_devices::Effect;
+use lacuna_devices::WriteEffect;
 use lacuna_devices::driver::{FREE, Virtio};
 use lacuna_devices::layout::{DISK_SLOT, RNG_SLOT};
 
@@ -24,10 +24,10 @@ fn firmware_finds_the_bridge_and_the_disk_that_it_expects() {
 #[test]
 fn the_guest_can_reset_and_power_off() {
     let board = guest().board;
-    assert!(board.write_port(0xcf9, &[0x06]) == Some(Effect::Reset));
-    assert!(board.write_port(0x64, &[0xfe]) == Some(Effect::Reset));
+    assert!(board.write_port(0xcf9, &[0x06]) == Some(WriteEffect::Reset));
+    assert!(board.write_port(0x64, &[0xfe]) == Some(WriteEffect::Reset));
     assert!(board.write_port(0xb004, &[0x01, 0x00]).is_none());
-    assert!(board.write_port(0xb004, &[0x01, 0x20]) == Some(Effect::PowerOff));
+    assert!(board.write_port(0xb004, &[0x01, 0x20]) == Some(WriteEffect::PowerOff));
 }
 
 #[test]

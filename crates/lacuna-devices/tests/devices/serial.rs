@@ -1,4 +1,4 @@
-use lacuna_devices::Effect;
+use lacuna_devices::WriteEffect;
 
 use crate::{asserted, guest};
 
@@ -11,7 +11,7 @@ const LINE_STATUS: u16 = 0x3fd;
 #[test]
 fn a_byte_is_transmitted_unless_it_sets_the_divisor() {
     let guest = guest();
-    assert!(guest.board.write_port(DATA, b"a") == Some(Effect::Transmit(b'a')));
+    assert!(guest.board.write_port(DATA, b"a") == Some(WriteEffect::Transmit(b'a')));
     guest.output(0x3fb, &[0x80]);
     guest.output(DATA, &[12]);
     assert_eq!(guest.input(DATA), [12]);

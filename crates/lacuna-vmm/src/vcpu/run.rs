@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Result, bail};
 use kvm_bindings::KVM_EXIT_IO_OUT;
 use kvm_ioctls::{VcpuExit, VcpuFd};
-use lacuna_devices::{Board, Effect};
+use lacuna_devices::{Board, WriteEffect};
 use lacuna_erase::{PAGE, to_usize};
 
 use super::{Outside, Stop, msr};
@@ -74,9 +74,9 @@ fn access_ports(
             continue;
         }
         match board.write_port(io.port, item) {
-            Some(Effect::Transmit(byte)) => outside.transmit(byte, halt),
-            Some(Effect::Reset) => return Some(Stop::Reset),
-            Some(Effect::PowerOff) => return Some(Stop::PowerOff),
+            Some(WriteEffect::Transmit(byte)) => outside.transmit(byte, halt),
+            Some(WriteEffect::Reset) => return Some(Stop::Reset),
+            Some(WriteEffect::PowerOff) => return Some(Stop::PowerOff),
             None => {}
         }
     }

@@ -3,8 +3,8 @@
 #![expect(unsafe_code, reason = "gives the IOMMU raw memory")]
 
 mod bars;
-mod card;
 mod device;
+mod function;
 mod interrupts;
 
 use std::collections::BTreeMap;
@@ -17,8 +17,8 @@ use lacuna_devices::{Board, GuestMemory};
 use lacuna_protocol::hardware::PciDevice;
 use vfio_ioctls::{VfioContainer, VfioDeviceFd};
 
-use self::card::Assigned;
 use self::device::Device;
+use self::function::AssignedFunction;
 use crate::vm::Vm;
 
 /// Dropping it closes each device, which the kernel then resets and cuts off from the guest's RAM.
@@ -28,7 +28,7 @@ pub struct Assignments {
     board: Arc<Board>,
     /// They share one, so that RAM counts once against the limit on locked memory.
     container: Option<Arc<VfioContainer>>,
-    cards: BTreeMap<u8, Arc<Assigned>>,
+    cards: BTreeMap<u8, Arc<AssignedFunction>>,
     /// Tells KVM of them, so that it honours the guest's cache flushes where DMA does not snoop.
     kvm: Arc<VfioDeviceFd>,
 }
@@ -64,7 +64,7 @@ impl Assignments {
                 "the IOMMU does not take the guest's RAM; lower --memory, or raise `ulimit -l`",
             )?;
         }
-        let card = Arc::new(Assigned::new(device, slot, &self.vm)?);
+        let card = Arc::new(AssignedFunction::new(device, slot, &self.vm)?);
         self.board.insert(slot, card.clone());
         self.cards.insert(slot, card);
         self.container = Some(container);

@@ -8,11 +8,13 @@ use std::sync::Arc;
 
 use lacuna_protocol::desktop::{Rect, Size};
 
-pub use self::output::Output;
+pub use self::output::DisplayOutput;
 pub use self::scene::Scene;
 use self::scene::{MAX_PIECES, Refusal};
 use super::request::Buffers;
-use super::{DeviceState, Malformed, Outcome, VirtioDescription, VirtioDevice, VirtioRequest};
+use super::{
+    DeviceState, DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest,
+};
 use crate::GuestMemory;
 use crate::screen::{Backing, Screen};
 
@@ -39,17 +41,17 @@ const OK_EDID: u32 = 0x1104;
 pub struct Gpu {
     scene: Scene,
     screen: Arc<Screen>,
-    output: Arc<Output>,
+    output: Arc<DisplayOutput>,
     memory: GuestMemory,
 }
 
-impl From<Malformed> for Refusal {
-    fn from(_: Malformed) -> Self {
+impl From<DriverFault> for Refusal {
+    fn from(_: DriverFault) -> Self {
         Self::Unspecified
     }
 }
 
-fn read_rect(input: &mut Buffers) -> Result<Rect, Malformed> {
+fn read_rect(input: &mut Buffers) -> Result<Rect, DriverFault> {
     input.read_words().map(|[x, y, width, height]| Rect { x, y, width, height })
 }
 
@@ -64,7 +66,7 @@ fn body(words: &[u32], bytes: &[u8], size: usize) -> Vec<u8> {
 }
 
 impl Gpu {
-    pub fn new(screen: Arc<Screen>, output: Arc<Output>, memory: GuestMemory) -> Self {
+    pub fn new(screen: Arc<Screen>, output: Arc<DisplayOutput>, memory: GuestMemory) -> Self {
         Self { scene: Scene::default(), screen, output, memory }
     }
 
@@ -153,7 +155,11 @@ impl VirtioDevice for Gpu {
         }
     }
 
-    fn serve(&mut self, queue: usize, request: VirtioRequest) -> Result<Outcome, Malformed> {
+    fn serve(
+        &mut self,
+        queue: usize,
+        request: VirtioRequest,
+    ) -> Result<RequestOutcome, DriverFault> {
         let VirtioRequest { mut input, mut output, .. } = request;
         let [command, flags, fence_low, fence_high, context, _] = input.read_words()?;
         let reply = match queue {
@@ -162,7 +168,7 @@ impl VirtioDevice for Gpu {
         };
         let (kind, rest) = reply.unwrap_or_else(|refusal| (refusal as u32, Vec::new()));
         let header = [kind, flags & FENCED, fence_low, fence_high, context, 0];
-        Ok(Outcome::Used(output.write(&body(&header, &rest, 24 + rest.len()))))
+        Ok(RequestOutcome::Used(output.write(&body(&header, &rest, 24 + rest.len()))))
     }
 
     fn reset(&mut self) {

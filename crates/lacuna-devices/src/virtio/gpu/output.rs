@@ -10,7 +10,7 @@ use crate::virtio::ConfigRegisters;
 const SMALLEST: Size = Size { width: 320, height: 200 };
 const EVENTS_CLEAR: usize = 4;
 
-pub struct Output(Mutex<State>);
+pub struct DisplayOutput(Mutex<State>);
 
 struct State {
     monitor: DisplayMode,
@@ -25,7 +25,7 @@ enum OutputEvent {
     Read,
 }
 
-impl Output {
+impl DisplayOutput {
     pub fn new() -> Self {
         let monitor = DisplayMode { size: Size { width: 1024, height: 768 }, dots_per_inch: 96 };
         Self(Mutex::new(State { monitor, news: OutputEvent::None }))
@@ -53,7 +53,7 @@ impl Output {
     }
 }
 
-impl ConfigRegisters for Output {
+impl ConfigRegisters for DisplayOutput {
     fn read(&self, offset: usize, data: &mut [u8]) {
         let mut state = self.0.lock();
         if offset == 0 && state.news == OutputEvent::Unread {

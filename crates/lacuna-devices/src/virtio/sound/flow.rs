@@ -6,7 +6,7 @@ use lacuna_protocol::desktop::{MAX_SAMPLES, SOUND_FRAME, SoundDirection};
 use zeroize::Zeroize;
 
 use super::clock::{BYTES_PER_MILLISECOND, Clock};
-use crate::virtio::Malformed;
+use crate::virtio::DriverFault;
 use crate::virtio::request::Buffers;
 
 /// How far ahead of the back end samples are taken. It doubles whenever that was too little.
@@ -97,7 +97,7 @@ impl Flow {
     }
 
     /// Uses up as much of `data` as is due, and returns how much that was.
-    pub fn play(&mut self, data: &mut Buffers) -> Result<usize, Malformed> {
+    pub fn play(&mut self, data: &mut Buffers) -> Result<usize, DriverFault> {
         let backlog = self.backend.backlog();
         if self.guest_was_ahead && backlog.as_ref().is_ok_and(|backlog| backlog.ran_dry) {
             self.lead = MOST_LEAD.min(2 * self.lead);

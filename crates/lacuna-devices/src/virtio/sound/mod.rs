@@ -14,7 +14,9 @@ use self::flow::Flow;
 pub use self::flow::{Backlog, Lost, SoundBackend};
 use self::reserve::Reserve;
 use super::request::Buffers;
-use super::{DeviceState, Malformed, Outcome, VirtioDescription, VirtioDevice, VirtioRequest};
+use super::{
+    DeviceState, DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest,
+};
 
 const CONTROL_QUEUE: usize = 0;
 const PLAYBACK_QUEUE: usize = 2;
@@ -88,7 +90,7 @@ impl Sound {
         }
     }
 
-    fn control(&mut self, request: VirtioRequest) -> Result<Outcome, Malformed> {
+    fn control(&mut self, request: VirtioRequest) -> Result<RequestOutcome, DriverFault> {
         let VirtioRequest { mut input, mut output, .. } = request;
         let [command, id] = input.read_words()?;
         let phase = self.streams.get(id as usize).map(|stream| stream.phase);
@@ -108,14 +110,14 @@ impl Sound {
             (START, Some(Phase::Prepared)) => Ok(Phase::Running),
             (RELEASE, Some(Phase::Prepared)) => {
                 self.enter(id as usize, Phase::Releasing);
-                return Ok(Outcome::Later);
+                return Ok(RequestOutcome::Later);
             }
             (RELEASE, Some(Phase::Releasing | Phase::Released)) => Ok(Phase::Released),
             (PCM_INFO..=STOP, _) => Err(BAD_MESSAGE),
             _ => Err(UNSUPPORTED),
         };
         let status = next.map(|phase| self.enter(id as usize, phase)).err().unwrap_or(OK);
-        Ok(Outcome::Used(write_words(&mut output, &[status])))
+        Ok(RequestOutcome::Used(write_words(&mut output, &[status])))
     }
 
     fn describe_streams(
@@ -123,17 +125,17 @@ impl Sound {
         first: u32,
         mut input: Buffers,
         mut output: Buffers,
-    ) -> Result<Outcome, Malformed> {
+    ) -> Result<RequestOutcome, DriverFault> {
         let [count, size] = input.read_words()?;
         let end = first.saturating_add(count);
         if end as usize > self.streams.len() || size != INFO_SIZE {
-            return Ok(Outcome::Used(write_words(&mut output, &[BAD_MESSAGE])));
+            return Ok(RequestOutcome::Used(write_words(&mut output, &[BAD_MESSAGE])));
         }
         let channels = u32::from_le_bytes([0, CHANNELS, CHANNELS, 0]);
         let info =
             |direction| [0, 0, 1 << FORMAT_S16, 0, 1 << RATE_48000, 0, channels | direction, 0];
         let words: Vec<_> = [OK].into_iter().chain((first..end).flat_map(info)).collect();
-        Ok(Outcome::Used(write_words(&mut output, &words)))
+        Ok(RequestOutcome::Used(write_words(&mut output, &words)))
     }
 
     /// A buffer stays in its ring until all of it is done, so each sample is touched only when due.
@@ -141,15 +143,15 @@ impl Sound {
         &mut self,
         direction: SoundDirection,
         request: VirtioRequest,
-    ) -> Result<Outcome, Malformed> {
+    ) -> Result<RequestOutcome, DriverFault> {
         let VirtioRequest { mut input, mut output, is_alone } = request;
         let [id] = input.read_words()?;
-        let room = output.split_front(output.len().checked_sub(STATUS_SIZE).ok_or(Malformed)?)?;
+        let room = output.split_front(output.len().checked_sub(STATUS_SIZE).ok_or(DriverFault)?)?;
         let mut data = if direction == SoundDirection::Playback { input } else { room };
         let len = data.len();
         let is_valid = id == direction as u32 && len.is_multiple_of(SOUND_FRAME);
         let Some(stream) = self.streams.get_mut(id as usize).filter(|_| is_valid) else {
-            return Ok(Outcome::Used(write_words(&mut output, &[BAD_MESSAGE, 0])));
+            return Ok(RequestOutcome::Used(write_words(&mut output, &[BAD_MESSAGE, 0])));
         };
         if stream.phase == Phase::Running && stream.progress < len {
             data.split_front(stream.progress)?;
@@ -160,17 +162,17 @@ impl Sound {
         }
         if matches!(stream.phase, Phase::Prepared | Phase::Running) && stream.progress < len {
             stream.reserve.note(is_alone);
-            return Ok(Outcome::Later);
+            return Ok(RequestOutcome::Later);
         }
         if stream.phase == Phase::Running && stream.reserve.keeps(is_alone) {
-            return Ok(Outcome::Later);
+            return Ok(RequestOutcome::Later);
         }
         let done = std::mem::take(&mut stream.progress).min(len);
         let (filled, latency) = match direction {
             SoundDirection::Playback => (0, u32::try_from(self.flow.lead()).unwrap_or(0)),
             SoundDirection::Capture => (done, 0),
         };
-        Ok(Outcome::Used(filled + write_words(&mut output, &[OK, latency])))
+        Ok(RequestOutcome::Used(filled + write_words(&mut output, &[OK, latency])))
     }
 }
 
@@ -187,12 +189,16 @@ impl VirtioDevice for Sound {
         }
     }
 
-    fn serve(&mut self, queue: usize, request: VirtioRequest) -> Result<Outcome, Malformed> {
+    fn serve(
+        &mut self,
+        queue: usize,
+        request: VirtioRequest,
+    ) -> Result<RequestOutcome, DriverFault> {
         match queue {
             CONTROL_QUEUE => self.control(request),
             PLAYBACK_QUEUE => self.transfer(SoundDirection::Playback, request),
             CAPTURE_QUEUE => self.transfer(SoundDirection::Capture, request),
-            _ => Ok(Outcome::Later),
+            _ => Ok(RequestOutcome::Later),
         }
     }
 

@@ -11,7 +11,7 @@ use lacuna_protocol::{MonitorLink, ProcessEvent};
 
 use crate::kernel_keys::KernelKeys;
 
-pub struct Card {
+pub struct SoundCard {
     keys: KernelKeys,
     /// Until the user has been told that the card is gone.
     link: Option<Arc<MonitorLink>>,
@@ -24,7 +24,7 @@ fn flow(direction: SoundDirection) -> PcmStream {
     }
 }
 
-impl Card {
+impl SoundCard {
     /// The warden has attached the card to the session.
     pub fn new(session: &'static PrivateMemory, link: Arc<MonitorLink>) -> io::Result<Self> {
         Ok(Self { keys: KernelKeys::new(session)?, link: Some(link) })
@@ -43,7 +43,7 @@ impl Card {
     }
 }
 
-impl SoundBackend for Card {
+impl SoundBackend for SoundCard {
     fn start(&mut self, direction: SoundDirection) {
         let _lost = self.check(sound::start(self.keys.session(), flow(direction)));
     }

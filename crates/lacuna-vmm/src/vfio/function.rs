@@ -23,7 +23,7 @@ const PRODUCT_DATA_ID: u8 = 0x03;
 const ANSWERS_PORTS: u8 = 1;
 const ANSWERS_MEMORY: u8 = 2;
 
-pub struct Assigned {
+pub struct AssignedFunction {
     /// Dropped before the device, since a mapping would keep that open.
     state: Mutex<State>,
     device: Device,
@@ -42,7 +42,7 @@ struct State {
     is_fresh: bool,
 }
 
-impl Assigned {
+impl AssignedFunction {
     pub fn new(device: Device, slot: u8, vm: &Arc<Vm>) -> Result<Self> {
         device.set_config(COMMAND, &[0; 2]);
         let interrupts = Interrupts::new(&device, pci_line(slot), vm)?;
@@ -97,7 +97,7 @@ impl Assigned {
     }
 }
 
-impl Card for Assigned {
+impl Card for AssignedFunction {
     fn read_config(&self, offset: usize, data: &mut [u8]) {
         let (state, real) = (self.state.lock(), self.device.config::<4>(offset & !3));
         for ((at, byte), real) in (offset..).zip(data).zip(&real[offset % 4..]) {
@@ -158,7 +158,7 @@ impl Card for Assigned {
     }
 }
 
-impl Drop for Assigned {
+impl Drop for AssignedFunction {
     fn drop(&mut self) {
         self.state.get_mut().interrupts.disable(&self.device);
     }
