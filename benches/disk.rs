@@ -5,9 +5,9 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use lacuna_channel::CipherContext;
-use lacuna_devices::Parts;
 use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::DISK_SLOT;
+use lacuna_devices::virtio::Block;
 use lacuna_disk::{Overlay, OverlayLimits};
 use lacuna_lab::native_sh;
 
@@ -69,9 +69,8 @@ fn lacuna(folder: &Path, load: &Load) -> [f64; 2] {
         .unwrap();
     let overlay =
         Overlay::new(base, tempfile::tempfile_in(folder).unwrap(), OverlayLimits::NONE).unwrap();
-    let guest = Guest::new(Parts { disks: vec![Box::new(overlay)], ..Parts::default() });
+    let guest = Guest::with_virtio(DISK_SLOT, Block::new(Box::new(overlay), 0));
     let mut driver = Virtio::start(&guest, DISK_SLOT, 0);
-    let disk = guest.board.functions().iter().find(|function| function.name() == "disk").unwrap();
     guest.put(FREE, &[0xcd; 64 << 10]);
     let mut transfer = |kind, buffer, is_read| {
         for offset in &load.offsets {
@@ -80,11 +79,8 @@ fn lacuna(folder: &Path, load: &Load) -> [f64; 2] {
             assert_eq!(status, Some(0));
         }
     };
-    let times = std::thread::scope(|scope| {
-        scope.spawn(|| disk.work());
-        let times = [seconds(|| transfer(1, FREE, false)), seconds(|| transfer(0, 2 * FREE, true))];
-        disk.retire();
-        times
+    let times = guest.with_workers(|| {
+        [seconds(|| transfer(1, FREE, false)), seconds(|| transfer(0, 2 * FREE, true))]
     });
     assert!(guest.get(2 * FREE) == [0xcd; 4 << 10]);
     times.map(|time| load.speed(time))

@@ -6,10 +6,9 @@ use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
 
-use lacuna_devices::Parts;
 use lacuna_devices::driver::{FREE, Virtio};
 use lacuna_devices::layout::SOUND_SLOT;
-use lacuna_devices::virtio::{Backlog, Lost, SoundBackend};
+use lacuna_devices::virtio::{Backlog, Lost, Sound, SoundBackend};
 use lacuna_erase::PrivateMemory;
 use lacuna_lab::{pulse, release_folder};
 use lacuna_protocol::desktop::SoundDirection;
@@ -84,10 +83,10 @@ fn session(folder: &std::path::Path) -> [f64; 2] {
     link.send(&DesktopCommand::Serve { memory, stream, window: None, sound }).unwrap();
 
     let (delays, measured) = channel();
-    let (guest, _connection) = rig::connect(near, |desktop| {
+    let (guest, _connection) = rig::connect(near, |board, desktop| {
         let stopwatch =
             Stopwatch { backend: desktop.sound(), sent: 0, under_way: VecDeque::new(), delays };
-        Parts { sound: Some((Box::new(stopwatch), Streams::Out)), ..Parts::default() }
+        board.plug_virtio("sound", SOUND_SLOT, Sound::new(Box::new(stopwatch), Streams::Out))
     });
     let [mut control, mut playback] = Virtio::start_all(&guest, SOUND_SLOT, [0, 2]);
     for command in [&[0x101, 0, SECOND, SECOND, 0, 0x07_05_02][..], &[0x102, 0], &[0x104, 0]] {

@@ -7,10 +7,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use lacuna_base::frame;
-use lacuna_devices::Parts;
 use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::VSOCK_SLOT;
-use lacuna_devices::virtio::Packets;
+use lacuna_devices::virtio::{Packets, Vsock};
 use lacuna_lab::native_sh;
 use lacuna_monitor::agent_service::{AgentService, Pool};
 use lacuna_protocol::agent_service::{AgentConfig, AgentSocket, MemfdPayload};
@@ -97,7 +96,7 @@ fn lacuna(key: &Arc<TokenKey>, digest: &[u8], callers: usize) -> f64 {
 /// One thread is the guest's driver and the device. Each caller sends its next request when it has a reply.
 fn drive(device: &Packets, request: &[u8], expected: &TokenReply, callers: usize) -> f64 {
     const INCOMING: u64 = 2 * FREE;
-    let guest = Guest::new(Parts { agent: Some(device.clone()), ..Parts::default() });
+    let guest = Guest::with_virtio(VSOCK_SLOT, Vsock::new(device.clone()));
     let [mut receive, mut transmit] = Virtio::start_all(&guest, VSOCK_SLOT, [0, 1]);
     let mut send = |lane, operation: u32, payload: &[u8]| {
         let len = u32::try_from(payload.len()).unwrap();

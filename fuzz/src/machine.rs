@@ -53,7 +53,9 @@ impl Access {
         let register = |offset: u16| first_bar_address(slot) + u64::from(offset);
         match self {
             Self::ReadRegister(at, mut room) => guest.board.read_memory(register(at), room.bytes()),
-            Self::WriteRegister(at, mut it) => guest.board.write_memory(register(at), it.bytes()),
+            Self::WriteRegister(at, mut it) => {
+                _ = guest.board.write_memory(register(at), it.bytes())
+            }
             Self::ReadConfiguration(at) => _ = guest.read_config::<4>(slot, at),
             Self::WriteConfiguration(at, mut it) => guest.write_config(slot, at, it.bytes()),
             Self::WriteRam(at, bytes) => {
@@ -61,7 +63,7 @@ impl Access {
             }
             Self::SaveAndRestore => {
                 guest.board.pause();
-                guest.board.restore(guest.board.save());
+                guest.board.restore(&guest.board.save().unwrap()).unwrap();
                 guest.board.resume();
             }
         }

@@ -1,7 +1,6 @@
 //! A hostile driver for any virtio device.
 
 use arbitrary::Arbitrary;
-use lacuna_devices::Parts;
 use lacuna_devices::driver::{FREE, Guest, RING_SIZE, Virtio};
 
 use crate::Payload;
@@ -58,20 +57,19 @@ fn start(guest: &Guest, slot: u8, features: u32) -> [Virtio; QUEUES.len()] {
     Virtio::start_with(guest, slot, QUEUES, features & offered)
 }
 
-pub fn abuse(parts: Parts, slot: u8, steps: Vec<Step<()>>) {
-    abuse_with(parts, slot, steps, |_, _| {}, |_, _, _| {});
+pub fn abuse(guest: Guest, slot: u8, steps: Vec<Step<()>>) {
+    abuse_with(guest, slot, steps, |_, _| {}, |_, _, _| {});
 }
 
 /// `prepare` takes the device to its working state through its first queue, and `own` gets a turn after each
 /// step. At the end, a reset must give a device that starts.
 pub fn abuse_with<Own>(
-    parts: Parts,
+    guest: Guest,
     slot: u8,
     steps: Vec<Step<Own>>,
     prepare: fn(&Guest, &mut Virtio),
     mut own: impl FnMut(&Guest, &mut [Virtio], Option<Own>),
 ) {
-    let guest = Guest::new(parts);
     let mut drivers = start(&guest, slot, 0);
     prepare(&guest, &mut drivers[0]);
     for step in steps {

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 use lacuna_channel::DesktopKeys;
-use lacuna_devices::Parts;
+use lacuna_devices::Board;
 use lacuna_devices::driver::{Guest, Virtio};
 use lacuna_devices::layout::GPU_SLOT;
 use lacuna_monitor::desktop::DesktopConnection;
@@ -20,11 +20,11 @@ fn add_stream(desktop: &DesktopConnection, stream: UnixStream) {
 /// Dropping the [`DesktopConnection`] ends the threads.
 pub fn connect(
     stream: UnixStream,
-    parts: impl FnOnce(&DesktopConnection) -> Parts,
+    plug: impl FnOnce(&mut Board, &DesktopConnection) -> anyhow::Result<()>,
 ) -> (Guest, DesktopConnection) {
     let (desktop, sender, receiver) = DesktopConnection::new().unwrap();
     add_stream(&desktop, stream);
-    let guest = Guest::new(parts(&desktop));
+    let guest = Guest::new(|board| plug(board, &desktop));
     let (first, second) = (guest.board.clone(), guest.board.clone());
     std::thread::spawn(move || sender.run(&first));
     std::thread::spawn(move || receiver.run(&second));
@@ -44,8 +44,7 @@ pub struct Showing {
 impl Showing {
     pub fn start(size: Size) -> Self {
         let (near, mut stream) = UnixStream::pair().unwrap();
-        let (guest, desktop) =
-            connect(near, |desktop| Parts { screen: Some(desktop.screen()), ..Parts::default() });
+        let (guest, desktop) = connect(near, |board, desktop| board.plug_seat(desktop.screen()));
         let keys = DesktopKeys::agree(&mut stream).unwrap();
         let mut gpu = Virtio::start(&guest, GPU_SLOT, 0);
         gpu.show_picture(&guest, size.width, size.height);

@@ -5,13 +5,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use anyhow::Result;
 use parking_lot::Mutex;
 use vm_memory::{Bytes, GuestAddress};
 use vmm_sys_util::eventfd::EventFd;
 
 use crate::layout::PCI_CONFIG_PORT;
+use crate::virtio::VirtioDevice;
 use crate::wiring::{Doorbells, Interrupts, Wiring};
-use crate::{Board, FirmwareConfig, GuestMemory, Parts};
+use crate::{Board, GuestMemory};
 
 pub const RAM: u64 = 32 << 20;
 pub const RING_SIZE: u16 = 16;
@@ -56,21 +58,27 @@ pub struct Guest {
 }
 
 impl Guest {
-    pub fn new(parts: Parts) -> Self {
+    /// `plug` adds the devices that not every board has.
+    pub fn new(plug: impl FnOnce(&mut Board) -> Result<()>) -> Self {
         let ram = [(GuestAddress(0), lacuna_erase::to_usize(RAM))];
-        Self::with_memory(GuestMemory::from_ranges(&ram).unwrap(), parts)
+        Self::with_memory(GuestMemory::from_ranges(&ram).unwrap(), plug)
     }
 
-    pub fn with_memory(memory: GuestMemory, parts: Parts) -> Self {
+    pub fn with_virtio(slot: u8, device: impl VirtioDevice) -> Self {
+        Self::new(|board| board.plug_virtio("device", slot, device))
+    }
+
+    pub fn with_memory(memory: GuestMemory, plug: impl FnOnce(&mut Board) -> Result<()>) -> Self {
         let recorder = Arc::new(Recorder::default());
         let wiring = Wiring {
             memory: memory.clone(),
             interrupts: recorder.clone(),
             doorbells: recorder.clone(),
         };
-        let firmware_config = FirmwareConfig::new(2, vec![("etc/example", b"contents".to_vec())]);
-        let board = Board::new(&wiring, 2, firmware_config, parts).unwrap();
-        Self { board: Arc::new(board), memory, recorder, first_ring: 0 }
+        let mut board = Board::new(wiring, 2).unwrap();
+        plug(&mut board).unwrap();
+        let board = board.finish(2, vec![("etc/example", b"contents".to_vec())]).unwrap();
+        Self { board, memory, recorder, first_ring: 0 }
     }
 
     pub fn put(&self, address: u64, bytes: &[u8]) {
@@ -98,6 +106,11 @@ impl Guest {
         let mut bytes = [0; N];
         self.board.read_memory(address, &mut bytes);
         bytes
+    }
+
+    /// A write that has no effect outside the board.
+    pub fn store(&self, address: u64, bytes: &[u8]) {
+        assert!(self.board.write_memory(address, bytes).is_none());
     }
 
     /// Selects a register, and returns its data port.
@@ -128,7 +141,17 @@ impl Guest {
 
     /// Does, on this thread, what the devices' workers would do.
     pub fn run_devices(&self) {
-        self.board.functions().iter().for_each(|function| function.serve_pending());
+        self.board.serve_pending();
+    }
+
+    /// Runs `test` while each device's worker has a thread. The workers cannot be started again.
+    pub fn with_workers<T>(&self, test: impl FnOnce() -> T) -> T {
+        std::thread::scope(|scope| {
+            self.board.workers().into_iter().for_each(|worker| drop(scope.spawn(worker.body)));
+            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(test));
+            self.board.stop_workers();
+            outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
     }
 }
 
@@ -181,7 +204,7 @@ impl Virtio {
     ) -> [Self; N] {
         guest.write_config(slot, 0x04, &[0x06, 0]);
         let common = Self::find(guest, slot, 0).common;
-        let set = |offset, bytes: &[u8]| guest.board.write_memory(common + offset, bytes);
+        let set = |offset, bytes: &[u8]| guest.store(common + offset, bytes);
         set(Self::STATUS, &[0]);
         for (half, accepted) in (0_u32..).zip([features, 1]) {
             set(0x08, &half.to_le_bytes());
@@ -224,7 +247,7 @@ impl Virtio {
     pub fn offer(&mut self, guest: &Guest) {
         self.submitted = self.submitted.wrapping_add(1);
         guest.put(self.rings + 0x1002, &self.submitted.to_le_bytes());
-        guest.board.write_memory(self.doorbell, &[0; 2]);
+        guest.store(self.doorbell, &[0; 2]);
     }
 
     pub fn submit(&mut self, guest: &Guest, segments: &[Segment]) {

@@ -10,6 +10,7 @@ pub const RTC_LINE: u8 = 8;
 pub const RTC_CENTURY: u8 = 0x32;
 pub const KEYBOARD_DATA_PORT: u16 = 0x60;
 pub const KEYBOARD_COMMAND_PORT: u16 = 0x64;
+pub const KEYBOARD_RESET_COMMAND: u8 = 0xfe;
 pub const KEYBOARD_LINE: u8 = 1;
 pub const FW_CFG_PORT: u16 = 0x510;
 pub const PCI_CONFIG_PORT: u16 = 0xcf8;
@@ -37,7 +38,7 @@ pub const GENERATION_GPE: u8 = 2;
 pub const LOW_RAM_LIMIT: u64 = 0x8000_0000;
 pub const HIGH_RAM_START: u64 = 1 << 32;
 
-/// Slots never change, so a guest's device names and saved state stay valid.
+/// Slots never change, so a guest's device names and saved state stay valid. Slots 20 and 21 are free.
 pub const GPU_SLOT: u8 = 2;
 pub const RNG_SLOT: u8 = 3;
 pub const CDROM_SLOT: u8 = 4;
@@ -57,10 +58,10 @@ pub const AGENTS_DISK_SLOT: u8 = 23;
 pub const ASSIGNED_SLOTS: std::ops::Range<u8> = PCI_SLOTS - MAX_ASSIGNED..PCI_SLOTS;
 pub const PCI_SLOTS: u8 = 32;
 
-/// Of each device that the board emulates.
+/// The size of virtio's and xHCI's BAR, and the room that each slot has at [`first_bar_address`].
 pub const BAR_SIZE: u64 = 0x8000;
 
-/// A kernel that boots without firmware finds a slot's BAR already placed.
+/// A kernel that boots without firmware finds BAR 0 of a slot's function 0 already placed.
 pub const fn first_bar_address(slot: u8) -> u64 {
     LOW_RAM_LIMIT + slot as u64 * BAR_SIZE
 }

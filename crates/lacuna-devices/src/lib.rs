@@ -1,20 +1,27 @@
 //! The board and its devices. They see guest memory, a back end and the traits in [`wiring`], so
 //! [`driver`] can play a guest against them without KVM.
+//!
+//! A device implements [`BusDevice`], and on PCI also [`pci::PciFunction`]. A virtio device implements only
+//! [`virtio::VirtioDevice`].
 
 mod board;
+mod bus;
+mod device;
 pub mod driver;
 pub mod layout;
-mod pci;
+pub mod pci;
 mod platform;
 mod screen;
 mod seat;
+pub mod state;
 pub mod virtio;
 pub mod wiring;
 pub mod xhci;
 
-pub use board::{Board, BoardState, Parts, WriteEffect};
-pub use pci::Card;
-pub use platform::fw_cfg::FirmwareConfig;
+pub use board::Board;
+pub use bus::Bus;
+pub use device::{AddressRange, AddressSpace, BusDevice, Region, Worker, WriteEffect};
+pub use platform::fw_cfg::FirmwareFile;
 pub use platform::hotplug::Hotplug;
 pub use platform::serial::Serial;
 pub use screen::{CursorImage, Frame, OnChange, Screen};
@@ -23,12 +30,12 @@ pub use seat::Seat;
 pub type GuestMemory = vm_memory::GuestMemoryMmap;
 
 /// Answers a read at `offset` of a block of registers. What lies outside it reads as zero.
-fn read_registers(registers: &[u8], offset: usize, data: &mut [u8]) {
+pub fn read_registers(registers: &[u8], offset: usize, data: &mut [u8]) {
     let mut source = registers.iter().skip(offset);
     data.fill_with(|| source.next().copied().unwrap_or(0));
 }
 
 /// Takes a write at `offset` of a block of registers. What lies outside it is dropped.
-fn write_registers(registers: &mut [u8], offset: usize, data: &[u8]) {
+pub fn write_registers(registers: &mut [u8], offset: usize, data: &[u8]) {
     registers.iter_mut().skip(offset).zip(data).for_each(|(byte, new)| *byte = *new);
 }

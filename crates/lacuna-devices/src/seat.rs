@@ -11,12 +11,15 @@ use crate::virtio::{DisplayOutput, PointerQueue, VirtioPci};
 
 pub struct Seat {
     pub screen: Arc<Screen>,
-    pub(crate) keyboard: Mutex<Keyboard>,
-    pub(crate) gpu: (Arc<VirtioPci>, Arc<DisplayOutput>),
-    pub(crate) tablet: (Arc<VirtioPci>, Arc<PointerQueue>),
+    pub(crate) keyboard: Arc<Mutex<Keyboard>>,
+    pub(crate) gpu: Arc<VirtioPci>,
+    pub(crate) output: Arc<DisplayOutput>,
+    pub(crate) tablet: Arc<VirtioPci>,
+    pub(crate) pointer_events: Arc<PointerQueue>,
 }
 
 impl Seat {
+    /// `code` is Linux's for the key.
     pub fn key(&self, code: u16, pressed: bool) {
         self.keyboard.lock().key(code, pressed);
     }
@@ -25,23 +28,14 @@ impl Seat {
         self.keyboard.lock().release_all();
     }
 
-    pub fn point(&self, motion: PointerEvent) {
-        let (function, motions) = &self.tablet;
-        motions.push(motion);
-        function.ring();
+    pub fn point(&self, event: PointerEvent) {
+        self.pointer_events.push(event);
+        self.tablet.ring();
     }
 
-    /// The window is a new one, in which no key is down.
-    pub(crate) fn after_restore(&self) {
-        self.release_keys();
-        self.gpu.1.plug_again();
-        self.gpu.0.announce_configuration();
-    }
-
-    pub fn resize(&self, monitor: DisplayMode) {
-        let (function, output) = &self.gpu;
-        if output.plug(monitor) {
-            function.announce_configuration();
+    pub fn resize(&self, mode: DisplayMode) {
+        if self.output.plug(mode) {
+            self.gpu.announce_configuration();
         }
     }
 }

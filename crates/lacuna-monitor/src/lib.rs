@@ -5,6 +5,7 @@ pub mod agent_service;
 mod clock;
 pub mod console;
 pub mod desktop;
+mod devices;
 mod emulated;
 mod hardware;
 mod kernel_keys;
@@ -52,12 +53,13 @@ fn run() -> Result<Infallible> {
     let libusb = needs.usb.then(lacuna_usb::Library::start).transpose()?;
     let tree = share.map(lacuna_files::SharedTree::new).transpose()?;
     let files = tree.map(lacuna_files::FileServer::new);
-    sandbox::enter(needs, files.as_ref().map(lacuna_files::FileServer::tree))
+    sandbox::enter(needs, devices::policy(), files.as_ref().map(lacuna_files::FileServer::tree))
         .context("cannot enter the sandbox")?;
     memory.cover_thread().context("cannot join the kernel module's session")?;
     let supervise = move || {
         let ending = session::run(&link, memory, &signals, (libusb, files));
         let ending = ending.unwrap_or_else(|error| Ending::Failed(format!("{error:#}")));
+        lacuna_base::trace::flush();
         let _ = link.send(&ProcessEvent::Ended(ending));
     };
     let supervisor = threads::start(memory, "supervisor", Role::SetUp, supervise)?;

@@ -156,7 +156,7 @@ impl Saver {
             let ram = self.write_ram(machine, &mut writer)?;
             let disks = self.disks.iter().map(|disk| disk.write_to(&mut writer));
             let disks = disks.collect::<Result<_>>()?;
-            writer.finish(self.facts.clone(), state, (ram, disks))
+            writer.finish(self.facts.clone(), state, ram, disks)
         };
         answer(asker, write().context("cannot write the checkpoint"));
         machine.resume()
@@ -189,7 +189,7 @@ impl Saver {
             Some(_) => writer.end_section(),
             None => self.write_ram(machine, &mut writer)?,
         };
-        writer.finish(self.facts.clone(), state, (ram, Vec::new()))?;
+        writer.finish(self.facts.clone(), state, ram, Vec::new())?;
         watch.lap("memory");
         let (checkpoint, base) = (Descriptor::new(file), base.map(|it| Descriptor::new(it.0)));
         Ok(Frozen { checkpoint, base, layers, steps: Vec::new() })

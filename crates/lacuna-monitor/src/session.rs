@@ -5,21 +5,19 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use lacuna_devices::Parts;
-use lacuna_devices::layout::{BALLOON_SLOT, FILES_SLOT, NETWORK_SLOT};
 use lacuna_devices::virtio::Packets;
 use lacuna_erase::PrivateMemory;
-use lacuna_protocol::{
-    Agent, Descriptor, DeviceConfig, Ending, MonitorCommand, MonitorLink, ProcessEvent, SoundRoute,
-};
+use lacuna_protocol::{Agent, Descriptor, Ending, MonitorCommand, MonitorLink, ProcessEvent};
+use lacuna_sandbox::threads::{self, Thread};
+use lacuna_sandbox::{Policy, Role};
 use lacuna_vmm::{Boot, Choice, Config, Machine, Vcpu};
 use nix::sys::signalfd::SignalFd;
 
-use crate::absent::NoSound;
 use crate::agent_service::{AgentService, Stopper};
 use crate::clock::{AgentClock, ClockWatch};
 use crate::console::{ConsoleHold, ConsoleInput, ConsoleOutput, SavedTerminal};
 use crate::desktop::DesktopConnection;
+use crate::devices::{self, DeviceContext, OpenedBackends};
 use crate::hardware::Hardware;
 use crate::keyring::Keyring;
 use crate::mailbox::Mailbox;
@@ -27,11 +25,8 @@ use crate::media::{self, Drives, Media};
 use crate::network::Uplink;
 use crate::origin::Origin;
 use crate::relay::{self, RemoteFiles};
-use crate::sandbox::{self, Role};
 use crate::saving::Saver;
-use crate::sound_card::SoundCard;
 use crate::supervisor::Supervisor;
-use crate::threads::{self, Thread};
 
 const NOT_RESTORED: &str = "cannot restore the checkpoint";
 
@@ -67,6 +62,7 @@ pub fn run(
             None => return Ok(Ending::Stopped),
         }
     };
+    order.trace.map(|output| lacuna_base::trace::start(output.into_file()?)).transpose()?;
     let Drives { disks, cdroms, boot_order, public } =
         media.take_drives(order.drives, order.public.is_some(), link)?;
     let origin = order.restore.map(Origin::open).transpose().context(NOT_RESTORED)?;
@@ -91,24 +87,6 @@ pub fn run(
     };
     let (desktop, ends) =
         Some(order.desktop).filter(|it| !it.is_empty()).map(connect).transpose()?.unzip();
-    let through_desktop = || desktop.as_ref().context("the warden gave no desktop");
-    let (mut sound, mut screen, mut layout) = (None, None, None);
-    for device in order.devices {
-        match device {
-            DeviceConfig::Screen { keyboard_layout, is_shown } => {
-                screen = Some(if is_shown { through_desktop()?.screen() } else { Box::new(|| {}) });
-                layout = Some(("opt/lacuna/keyboard", keyboard_layout.into()));
-            }
-            DeviceConfig::Sound { route, streams } => {
-                let backend = match route {
-                    SoundRoute::Desktop => through_desktop()?.sound(),
-                    SoundRoute::Module => Box::new(SoundCard::new(memory, link.clone())?),
-                    SoundRoute::Absent => Box::new(NoSound),
-                };
-                sound = Some((backend, streams));
-            }
-        }
-    }
     let network = order.network.map(|order| uplink.equip(order, memory, link)).transpose();
     let network = network.context("cannot start the network")?.map(|(network, mac)| match &saver {
         Some(saver) => (saver.watch(network), mac),
@@ -129,32 +107,30 @@ pub fn run(
     let remote = order.files_relay.map(Descriptor::into_file).transpose()?.map(RemoteFiles::new);
     let files = files.map(|it| Box::new(it) as _).or(remote.map(|it| Box::new(it) as _));
     let agents_disk = order.agents_disk.map(|it| media::open_raw(it.into_file()?)).transpose()?;
-    let (has_usb, agent) = (libusb.is_some(), Some(agent));
+    let has_usb = libusb.is_some();
+    let backends = OpenedBackends {
+        disks,
+        cdroms,
+        seed: media.seed,
+        agents_disk,
+        network,
+        agent,
+        files,
+        has_usb,
+    };
+    let context = DeviceContext { memory, link, desktop: desktop.as_ref() };
     let config = Config {
         kvm,
         memory_bytes: order.memory_bytes,
         cpus: order.cpus,
         processor,
         boot,
-        parts: Parts {
-            disks,
-            cdroms,
-            seed: media.seed,
-            flash: None,
-            screen,
-            sound,
-            network,
-            has_usb,
-            agent,
-            agents_disk,
-            files,
-            balloon: Some(Box::new(|addresses| drop(memory.discard(addresses)))),
-        },
         has_hotplug: hardware.has_hotplug(),
         boot_order,
-        guest_files: Vec::from_iter(layout),
     };
-    let (mut machine, vcpus) = Machine::new(config, memory)?;
+    let (mut machine, vcpus) = Machine::new(config, memory, |board| {
+        devices::plug_all(board, backends, order.devices, &context)
+    })?;
     start_threads(&machine, vcpus, &mailbox, memory, &mut threads)?;
     let is_restored = origin.is_some();
     origin.map_or(Ok(()), |origin| origin.restore(&mut machine)).context(NOT_RESTORED)?;
@@ -176,7 +152,7 @@ pub fn run(
     let timer = machine.board().timer()?;
     let drained = machine.board().serial().drained().try_clone()?;
     let clock = ClockWatch::new(agent_clock)?;
-    sandbox::confine_thread(Role::Supervisor)?;
+    lacuna_sandbox::confine_thread(Role::Supervisor)?;
     terminal.make_raw()?;
     let input = ConsoleInput::new(terminal.file().clone(), terminal.is_terminal());
     Supervisor {
@@ -258,15 +234,9 @@ fn start_threads(
     memory: &'static PrivateMemory,
     threads: &mut Vec<Thread>,
 ) -> Result<()> {
-    for function in machine.board().functions() {
-        let function = function.clone();
-        let role = match function.slot() {
-            NETWORK_SLOT => Role::Network,
-            FILES_SLOT => Role::Files,
-            BALLOON_SLOT => Role::Balloon,
-            _ => Role::Device,
-        };
-        threads.push(threads::start(memory, function.name(), role, move || function.work())?);
+    for worker in machine.board().workers() {
+        let policy = Policy::from(Role::Device).and(worker.policy);
+        threads.push(threads::start(memory, worker.name, policy, worker.body)?);
     }
     for (index, vcpu) in vcpus.into_iter().enumerate() {
         let (board, mailbox) = (machine.board().clone(), mailbox.clone());

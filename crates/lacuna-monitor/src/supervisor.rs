@@ -1,15 +1,14 @@
 //! Waits for whatever needs attention while the guest runs.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use lacuna_base::Notifier;
+use lacuna_base::wait::Sources;
+use lacuna_base::{Notifier, trace};
 use lacuna_protocol::{Ending, MonitorCommand, MonitorLink, ProcessEvent};
 use lacuna_vmm::{Machine, Stop};
 use nix::sys::signalfd::SignalFd;
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::retry_on_intr;
 
 use crate::clock::ClockWatch;
 use crate::console::trouble::{NOTHING_BOOTS, SILENCE};
@@ -22,6 +21,19 @@ use crate::saving::Saver;
 
 /// A guest that resets this often, each time within a second of starting, will never boot.
 const MAX_QUICK_RESETS: u32 = 20;
+
+#[derive(PartialEq)]
+enum Source {
+    Warden,
+    Signal,
+    Mailbox,
+    RtcTimer,
+    SerialDrained,
+    ConsoleInput,
+    SaveRequest,
+    ClockJump,
+    Trace,
+}
 
 pub struct Supervisor<'a> {
     pub machine: &'a mut Machine,
@@ -83,40 +95,26 @@ impl Supervisor<'_> {
         loop {
             let room = board.serial().room();
             let is_held = self.mailbox.hold.withholds_keys();
-            let sources = [
-                Some(self.link.as_fd()),
-                Some(self.signals.as_fd()),
-                Some(self.mailbox.posted.as_fd()),
-                Some(self.timer.as_fd()),
-                Some(self.drained.as_fd()),
-                self.input.source(room).filter(|_| !is_held),
-                self.saver.as_ref().and_then(Saver::source),
-                Some(self.clock.as_fd()),
-            ];
+            let mut sources = Sources::new()
+                .readable(Source::Warden, self.link)
+                .readable(Source::Signal, self.signals)
+                .readable(Source::Mailbox, &self.mailbox.posted)
+                .readable(Source::RtcTimer, &self.timer)
+                .readable(Source::SerialDrained, &self.drained)
+                .readable_fd(Source::ConsoleInput, self.input.source(room).filter(|_| !is_held))
+                .readable_fd(Source::SaveRequest, self.saver.as_ref().and_then(Saver::source))
+                .readable(Source::ClockJump, &self.clock);
+            sources.extend(trace::source().map(|(source, events)| (Source::Trace, source, events)));
             let dues = [self.mailbox.watch.lock().due(), self.saver.as_ref().and_then(Saver::due)];
-            let due = dues.into_iter().flatten().min();
-            let timeout = due.map(|due| due.saturating_duration_since(Instant::now()));
-            let timeout = is_held
-                .then_some(ConsoleHold::GLANCE)
-                .or(timeout)
-                .map(TryInto::try_into)
-                .transpose()?;
-            let mut polled: Vec<_> = sources
-                .iter()
-                .flatten()
-                .map(|fd| PollFd::from_borrowed_fd(*fd, PollFlags::IN))
-                .collect();
-            lacuna_base::registers::overwrite();
-            retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;
-            let mut ready = polled.iter().map(|fd| !fd.revents().is_empty());
-            let [link, signal, posted, timer, drained, input, save_request, jumped] =
-                sources.map(|source| source.is_some() && ready.next() == Some(true));
+            let glance = is_held.then(|| Instant::now() + ConsoleHold::GLANCE);
+            let ready = sources.wait(glance.or(dues.into_iter().flatten().min()))?;
+            trace::flush();
 
             let has_driver = || board.serial().driver_is_listening();
             if self.mailbox.watch.lock().is_silent(Instant::now(), has_driver) {
                 self.link.send(&ProcessEvent::Notice(SILENCE.into()))?;
             }
-            if link {
+            if ready.has(Source::Warden) {
                 match self.link.receive()? {
                     Some(MonitorCommand::Moved(surroundings)) => self.uplink.move_to(surroundings),
                     Some(MonitorCommand::Hardware(command)) => self.hardware.run(command),
@@ -128,10 +126,12 @@ impl Supervisor<'_> {
                     None => return Ok(Some(Ending::Stopped)),
                 }
             }
-            if signal && let Some(signal) = self.signals.read_signal()? {
+            if ready.has(Source::Signal)
+                && let Some(signal) = self.signals.read_signal()?
+            {
                 return Ok(Some(Ending::Signal(signal.ssi_signo.try_into()?)));
             }
-            if input && !self.mailbox.hold.withholds_keys() {
+            if ready.has(Source::ConsoleInput) && !self.mailbox.hold.withholds_keys() {
                 // A script that was waiting before the guest said anything is meant for its system.
                 let is_script = !self.input.is_terminal() && !self.mailbox.output.was_used();
                 let escaped = self.input.read(room, |bytes| {
@@ -145,13 +145,13 @@ impl Supervisor<'_> {
                     return Ok(Some(Ending::Stopped));
                 }
             }
-            if timer {
+            if ready.has(Source::RtcTimer) {
                 board.tick();
             }
-            if drained {
+            if ready.has(Source::SerialDrained) {
                 self.drained.clear();
             }
-            if posted {
+            if ready.has(Source::Mailbox) {
                 let mut events = self.mailbox.events.lock();
                 match events.pop_front() {
                     Some(Event::Stopped(Stop::Reset)) => return Ok(None),
@@ -168,10 +168,10 @@ impl Supervisor<'_> {
                     // Cleared only now, and under the lock, so that no event is overlooked.
                     None => _ = self.mailbox.posted.clear(),
                 }
-            } else if jumped {
+            } else if ready.has(Source::ClockJump) {
                 self.clock.follow(self.machine)?;
             } else if let Some(saver) = &mut self.saver {
-                if save_request {
+                if ready.has(Source::SaveRequest) {
                     saver.hear(self.machine)?;
                 }
                 saver.glance(self.machine)?;

@@ -9,12 +9,26 @@ use serde::{Deserialize, Serialize};
 use crate::agent_service::MemfdPayload;
 use crate::{Descriptor, Link};
 
-/// Blocks of 4 KiB that follow each other on a disk or in RAM, and in a file.
+/// Blocks of 4 KiB that follow each other on a disk or in RAM, and in a file. A checkpoint can have millions, so
+/// they are stored without their fields' names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "[u64; 3]", into = "[u64; 3]")]
 pub struct Run {
     pub first: u64,
     pub count: u64,
     pub in_file: u64,
+}
+
+impl From<[u64; 3]> for Run {
+    fn from([first, count, in_file]: [u64; 3]) -> Self {
+        Self { first, count, in_file }
+    }
+}
+
+impl From<Run> for [u64; 3] {
+    fn from(run: Run) -> Self {
+        [run.first, run.count, run.in_file]
+    }
 }
 
 impl Run {

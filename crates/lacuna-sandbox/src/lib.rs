@@ -2,12 +2,12 @@
 //! not need. The warden opens everything for it, but for shared files and `/dev/vfio`: vfio-ioctls takes no
 //! descriptors.
 
+mod policy;
 mod roles;
 #[cfg(test)]
 mod tests;
 pub mod threads;
 
-use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use anyhow::{Result, ensure};
@@ -17,51 +17,55 @@ use landlock::{
     ABI, Access, AccessFs, AccessNet, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr,
     RulesetStatus, Scope, path_beneath_rules,
 };
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, SeccompRule, TargetArch};
+use seccompiler::SeccompAction;
 
+pub use self::policy::Policy;
 pub use self::roles::Role;
 
-static NEEDS: OnceLock<Needs> = OnceLock::new();
+static ENTERED: OnceLock<Sandbox> = OnceLock::new();
 
-/// Confines the process. It runs before any thread starts, and before any image is read.
-pub fn enter(needs: Needs, shared: Option<&SharedTree>) -> Result<()> {
-    NEEDS.get_or_init(|| needs);
+struct Sandbox {
+    needs: Needs,
+    /// What the whole process may do.
+    policy: Policy,
+}
+
+impl From<Role> for Policy {
+    /// The set-up thread has all of the process's calls, because the threads that it starts inherit its filter.
+    fn from(role: Role) -> Self {
+        match ENTERED.get() {
+            Some(sandbox) if role == Role::SetUp => sandbox.policy.clone(),
+            sandbox => role.policy(sandbox.map(|it| it.needs).unwrap_or_default()),
+        }
+    }
+}
+
+/// Confines the process. It runs before any thread starts, and before any image is read. `devices` has the calls that
+/// the devices' workers may ask for later.
+pub fn enter(needs: Needs, devices: Policy, shared: Option<&SharedTree>) -> Result<()> {
+    let of_roles = Role::ALL.map(|role| role.policy(needs));
+    let policy = of_roles.into_iter().fold(devices, Policy::and);
+    ENTERED.get_or_init(|| Sandbox { needs, policy });
     deny_files(needs, shared)?;
-    // libusb looks where its descriptors lead, and does without an answer.
-    let missing = || SeccompAction::Errno(libc::ENOSYS.unsigned_abs());
-    if needs.usb && !needs.vfio {
-        apply([(libc::SYS_readlink, Vec::new())].into(), SeccompAction::Allow, missing())?;
-    }
-    if needs.tokens {
-        let calls = roles::STATUS_BY_NAME.map(|call| (call, Vec::new()));
-        apply(calls.into(), SeccompAction::Allow, missing())?;
-    }
-    if !needs.nat {
-        let calls = [libc::SYS_socket, libc::SYS_connect].map(|call| (call, Vec::new()));
-        apply(calls.into(), SeccompAction::Allow, SeccompAction::KillProcess)?;
-    }
     // A filter cannot read clone3's flags. Without it, glibc falls back to clone.
-    apply([(libc::SYS_clone3, Vec::new())].into(), SeccompAction::Allow, missing())?;
+    let missing = Policy::default()
+        .calls(&[libc::SYS_clone3])
+        // libusb looks where its descriptors lead, and does without an answer.
+        .and_if(needs.usb && !needs.vfio, Policy::default().calls(&[libc::SYS_readlink]))
+        .and_if(needs.tokens, Policy::default().calls(roles::STATUS_BY_NAME));
+    missing.install(SeccompAction::Errno(libc::ENOSYS.unsigned_abs()), SeccompAction::Allow)?;
+    if !needs.nat {
+        let sockets = Policy::default().calls(&[libc::SYS_socket, libc::SYS_connect]);
+        sockets.install(SeccompAction::KillProcess, SeccompAction::Allow)?;
+    }
     confine_thread(Role::SetUp)
 }
 
-/// Filters add up, so a thread can only narrow what it has.
-pub fn confine_thread(role: Role) -> Result<()> {
-    apply(
-        role.rules(NEEDS.get().copied().unwrap_or_default())?,
-        SeccompAction::KillProcess,
-        SeccompAction::Allow,
-    )
-}
-
-fn apply(
-    rules: BTreeMap<i64, Vec<SeccompRule>>,
-    otherwise: SeccompAction,
-    listed: SeccompAction,
-) -> Result<()> {
-    let program: BpfProgram =
-        SeccompFilter::new(rules, otherwise, listed, TargetArch::x86_64)?.try_into()?;
-    Ok(seccompiler::apply_filter(&program)?)
+/// From now on, the process is killed if this thread makes a call that neither the policy nor every thread has.
+pub fn confine_thread(policy: impl Into<Policy>) -> Result<()> {
+    let policy = policy.into();
+    ENTERED.get().map(|sandbox| policy.check_within(&sandbox.policy)).transpose()?;
+    policy.and(roles::every_thread()).install(SeccompAction::Allow, SeccompAction::KillProcess)
 }
 
 fn deny_files(needs: Needs, shared: Option<&SharedTree>) -> Result<()> {

@@ -11,23 +11,8 @@ use lacuna_protocol::{Descriptor, Share};
 use libc::*;
 
 use super::Role::*;
-use super::{Needs, Role, SharedTree, confine_thread, deny_files, enter};
+use super::{Needs, Policy, Role, SharedTree, confine_thread, deny_files, enter};
 
-const ROLES: [Role; 13] = [
-    SetUp,
-    Supervisor,
-    Vcpu,
-    Device,
-    Balloon,
-    Network,
-    Desktop,
-    Usb,
-    Vfio,
-    Files,
-    AgentService,
-    Token,
-    Wiper,
-];
 const EVERY_NEED: Needs =
     Needs { nat: true, usb: true, vfio: true, files: true, saving: true, tokens: true };
 
@@ -103,18 +88,18 @@ const ALWAYS: [Attempt; 40] = [
     ("receive a descriptor", bare(SYS_recvmsg), &[SetUp, Supervisor, AgentService]),
     ("send to an address", bare(SYS_sendto), &[SetUp, Network]),
     ("use the bridge", request(network::IOCTLS[0]), &[SetUp, Network]),
-    ("use the sound card", request(sound::IOCTLS[0]), &[SetUp, Supervisor, Vcpu, Device]),
+    ("use the sound card", request(sound::IOCTLS[0]), &[SetUp, Supervisor, Vcpu, SoundCard]),
     ("free pages", bare(SYS_fallocate), &[SetUp, Balloon, Wiper]),
 ];
 
 /// Makes each attempt under each role's list, in a copy of the calling test.
 fn only_the_listed_roles_survive(needs: Needs, attempts: &[Attempt]) {
-    let cases = attempts.iter().flat_map(|attempt| ROLES.map(|role| (attempt, role)));
+    let cases = attempts.iter().flat_map(|attempt| Role::ALL.map(|role| (attempt, role)));
     if let Ok(number) = std::env::var("SANDBOX_CASE") {
         let (&(_, [call, first, second, third], _), role) =
             cases.clone().nth(number.parse().unwrap()).unwrap();
         lacuna_erase::process::forbid_core_dumps().unwrap();
-        enter(needs, None).and_then(|()| confine_thread(role)).unwrap();
+        enter(needs, Policy::default(), None).and_then(|()| confine_thread(role)).unwrap();
         // SAFETY: the kernel refuses these arguments, and so changes nothing.
         let result = unsafe { syscall(call, first, second, third, -1_i64, -1_i64, -1_i64) };
         // SAFETY: it ends the process.
@@ -141,6 +126,24 @@ fn a_plain_session_has_none_of_the_optional_calls() {
         Needs::default(),
         &OPTIONAL.map(|(name, call, _)| (name, call, &[][..])),
     );
+}
+
+#[test]
+fn a_thread_gets_a_devices_call_only_if_the_process_was_given_it() {
+    let policy = || Policy::default().calls(&[SYS_getppid]);
+    if let Ok(case) = std::env::var("SANDBOX_CASE") {
+        let devices = if case == "listed" { policy() } else { Policy::default() };
+        enter(Needs::default(), devices, None).unwrap();
+        let may_call = confine_thread(policy()).is_ok();
+        // SAFETY: the first call takes no argument, and the second ends the process.
+        unsafe { _exit(if may_call && getppid() >= 0 { 10 } else { 20 }) }
+    }
+    let test = std::thread::current().name().unwrap().to_owned();
+    let statuses = ["listed", "unlisted"].map(|case| {
+        let mut copy = Command::new(std::env::current_exe().unwrap());
+        copy.args(["--exact", &test]).env("SANDBOX_CASE", case).output().unwrap().status.code()
+    });
+    assert_eq!(statuses, [Some(10), Some(20)]);
 }
 
 #[test]

@@ -1,3 +1,5 @@
+//! A whole machine: KVM, its vCPUs and the board, from power-on to the wipe.
+
 use std::fs::File;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -5,11 +7,14 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, ensure};
 use kvm_bindings::{KVM_MAX_CPUID_ENTRIES, kvm_clock_data};
 use kvm_ioctls::Kvm;
+use lacuna_base::trace;
 use lacuna_devices::layout::HIGH_RAM_START;
+use lacuna_devices::state::BoardState;
 use lacuna_devices::wiring::Wiring;
-use lacuna_devices::{Board, BoardState, FirmwareConfig, GuestMemory, Parts};
+use lacuna_devices::{Board, GuestMemory};
 use lacuna_erase::{PrivateMemory, to_usize};
-use serde::{Deserialize, Serialize};
+use serde::de::{Error, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 use vm_memory::Bytes;
 
 use crate::acpi::{self, Extras, Linker};
@@ -25,12 +30,9 @@ pub struct Config {
     pub cpus: u8,
     pub processor: Choice,
     pub boot: Boot,
-    pub parts: Parts,
     /// Whether assigned devices can come and go.
     pub has_hotplug: bool,
     pub boot_order: Vec<BootDevice>,
-    /// More files for fw_cfg, which the guest's own programs can read.
-    pub guest_files: Vec<(&'static str, Vec<u8>)>,
 }
 
 /// Dropping it stops the guest, overwrites its registers, and lets its threads end.
@@ -39,7 +41,7 @@ pub struct Machine {
     processor: Processor,
     power_on_chips: Chips,
     has_ended: bool,
-    /// Otherwise the kernel module erases all that KVM has.
+    /// Whether a guest must be run to overwrite KVM's buffers. The kernel module would erase them instead.
     needs_scrub: bool,
     ram: GuestMemory,
     board: Arc<Board>,
@@ -49,8 +51,8 @@ pub struct Machine {
     clocks: Clocks,
 }
 
-/// All of a machine but its RAM and its disks. Checkpoints hold it, so a change to any type within it
-/// is a new version of their format.
+/// All of a machine but its RAM and its disks. Checkpoints hold its fields by name, so none within it is
+/// renamed, and a new one has a default.
 #[derive(Serialize, Deserialize)]
 pub struct MachineState {
     processor: Processor,
@@ -58,9 +60,38 @@ pub struct MachineState {
     /// kvmclock's, in nanoseconds.
     clock: u64,
     chips: Chips,
+    #[serde(deserialize_with = "few_vcpus")]
     vcpus: Vec<Registers>,
     pub board: BoardState,
+    /// UEFI's.
+    #[serde(with = "serde_bytes")]
     variables: Vec<u8>,
+}
+
+/// Limits their number, because a few bytes of a file can stand for a vCPU's kilobytes of registers.
+fn few_vcpus<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Registers>, D::Error> {
+    struct Few;
+
+    impl<'de> Visitor<'de> for Few {
+        type Value = Vec<Registers>;
+
+        fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+            out.write_str("at most 255 vCPUs")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
+            let mut vcpus = Vec::new();
+            while let Some(registers) = items.next_element()? {
+                if vcpus.len() == usize::from(u8::MAX) {
+                    return Err(A::Error::invalid_length(vcpus.len() + 1, &self));
+                }
+                vcpus.push(registers);
+            }
+            Ok(vcpus)
+        }
+    }
+
+    deserializer.deserialize_seq(Few)
 }
 
 impl MachineState {
@@ -83,20 +114,14 @@ impl MachineState {
 }
 
 impl Machine {
-    /// Each of the vCPUs needs a thread before [`Machine::boot`].
-    pub fn new(config: Config, memory: &'static PrivateMemory) -> Result<(Self, Vec<Vcpu>)> {
-        let Config {
-            kvm,
-            memory_bytes,
-            cpus,
-            processor,
-            boot,
-            mut parts,
-            has_hotplug,
-            boot_order,
-            mut guest_files,
-        } = config;
-        guest_files.push(boot::order(&boot_order));
+    /// `plug` adds the session's devices. Each of the vCPUs and of the board's workers needs a thread before
+    /// [`Machine::boot`].
+    pub fn new(
+        config: Config,
+        memory: &'static PrivateMemory,
+        plug: impl FnOnce(&mut Board) -> Result<()>,
+    ) -> Result<(Self, Vec<Vcpu>)> {
+        let Config { kvm, memory_bytes, cpus, processor, boot, has_hotplug, boot_order } = config;
         let vm = Arc::new(Vm::new(kvm)?);
         memory.cover_vm(&vm.fd).context("cannot give the machine to the kernel module")?;
         let mut model = Model::prepare(&vm, processor)?;
@@ -117,42 +142,41 @@ impl Machine {
         vm.add_memory(&ram)?;
         let roms = boot.option_roms()?;
         let loader = Loader::new(boot, memory, &vm)?;
-        parts.flash = loader.firmware().and_then(|firmware| firmware.flash.clone());
         generation::add(memory, &vm)?;
         let power_on_chips = vm.add_chips()?;
 
-        let tables = acpi::tables(
-            cpus,
-            &high_window,
-            Extras { has_seat: parts.screen.is_some(), has_hotplug },
-        );
-        let firmware_config = FirmwareConfig::new(
-            cpus,
-            [boot::firmware_files(&ram, &tables), roms, guest_files].concat(),
-        );
         let wiring = Wiring { memory: ram.clone(), interrupts: vm.clone(), doorbells: vm.clone() };
-        let board = Arc::new(Board::new(&wiring, cpus, firmware_config, parts)?);
+        let mut board = Board::new(wiring, cpus)?;
+        if let Some(flash) = loader.firmware().and_then(|firmware| firmware.flash.clone()) {
+            board.plug_flash(flash)?;
+        }
+        plug(&mut board)?;
+        let extras = Extras { has_seat: board.seat().is_some(), has_hotplug };
+        let tables = acpi::tables(cpus, &high_window, extras);
+        let files = [
+            boot::firmware_files(&ram, &tables),
+            roms,
+            std::mem::take(&mut board.guest_files),
+            vec![boot::order(&boot_order)],
+        ];
+        let board = board.finish(cpus, files.concat())?;
+
         let (vcpus, runners): (_, Vec<_>) =
             (0..cpus).map(|id| model.create(&vm, id, cpus)).collect::<Result<_>>()?;
-        let processor = model.processor;
-        let clocks = Clocks::new(&vm, &runners, processor.tsc_khz)?;
-        let (has_ended, needs_scrub) = (false, !memory.is_in_module());
-        Ok((
-            Self {
-                vm,
-                processor,
-                power_on_chips,
-                has_ended,
-                needs_scrub,
-                ram,
-                board,
-                tables,
-                loader,
-                vcpus,
-                clocks,
-            },
-            runners,
-        ))
+        let machine = Self {
+            clocks: Clocks::new(&vm, &runners, model.processor.tsc_khz)?,
+            vm,
+            processor: model.processor,
+            power_on_chips,
+            has_ended: false,
+            needs_scrub: !memory.is_in_module(),
+            ram,
+            board,
+            tables,
+            loader,
+            vcpus,
+        };
+        Ok((machine, runners))
     }
 
     pub fn board(&self) -> &Arc<Board> {
@@ -168,6 +192,10 @@ impl Machine {
     pub fn boot(&mut self) -> Result<()> {
         self.reset()?;
         let entry = self.loader.load(&self.ram, &self.tables)?;
+        trace!(
+            "the machine is reset, and starts {}",
+            if entry.is_some() { "its kernel" } else { "its firmware" }
+        );
         if let Some(first) = self.vcpus.first_mut() {
             first.reset(entry)?;
         }
@@ -229,7 +257,7 @@ impl Machine {
             vcpus: self.command_all(std::iter::repeat_with(|| Command::Save))?,
             clock: self.vm.fd.get_clock()?.clock,
             saved_at: SystemTime::now(),
-            board: self.board.save(),
+            board: self.board.save()?,
             variables: variables.unwrap_or_default(),
         })
     }
@@ -255,7 +283,8 @@ impl Machine {
         self.vm.fd.set_clock(&kvm_clock_data { clock, ..Default::default() })?;
         self.command_all(state.vcpus.into_iter().map(|it| Command::Restore(it.into())))?;
         self.vm.restore_chips(&state.chips)?;
-        self.board.restore(state.board);
+        self.board.restore(&state.board)?;
+        trace!("the machine is restored, with {} devices", state.board.devices.len());
         self.board.after_restore();
         self.clocks.start(&self.vm)
     }
@@ -288,6 +317,6 @@ impl Drop for Machine {
         if !self.has_ended {
             let _failed_already = self.overwrite();
         }
-        self.board.functions().iter().for_each(|function| function.retire());
+        self.board.stop_workers();
     }
 }

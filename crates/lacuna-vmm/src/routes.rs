@@ -1,6 +1,5 @@
 //! Has KVM turn an event into an MSI.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -10,7 +9,7 @@ use kvm_bindings::{
 };
 use vmm_sys_util::eventfd::EventFd;
 
-use crate::vm::Vm;
+use crate::vm::{Routes, Vm};
 
 const IO_APIC_PINS: u32 = 24;
 const PIC_PINS: u32 = 16;
@@ -18,8 +17,6 @@ const MAX_ROUTES: u32 = 4096;
 
 /// An MSI's address and data.
 pub type Message = (u32, u32);
-/// By KVM's number for the interrupt.
-pub type Routes = BTreeMap<u32, Option<Message>>;
 
 pub struct Route {
     vm: Arc<Vm>,

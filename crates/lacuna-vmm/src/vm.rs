@@ -1,6 +1,7 @@
+//! The virtual machine in KVM: its memory, its interrupt controllers and its timer.
 #![expect(unsafe_code, reason = "gives KVM raw memory, and adopts its descriptor")]
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::os::fd::{FromRawFd, IntoRawFd};
 
@@ -18,10 +19,11 @@ use serde::{Deserialize, Serialize};
 use vm_memory::{GuestMemoryBackend, GuestMemoryRegion};
 use vmm_sys_util::eventfd::EventFd;
 
-use crate::routes::Routes;
-
 /// Four pages that Intel's KVM needs for itself, just below the largest firmware.
 pub const KVM_PAGES: std::ops::Range<u64> = 0xfeff_c000..0xff00_0000;
+
+/// The address and the data of each MSI that KVM sends for an event, by KVM's number for the interrupt.
+pub type Routes = BTreeMap<u32, Option<(u32, u32)>>;
 
 /// KVM's side of the machine, with its interrupt controllers and timer.
 pub struct Vm {

@@ -1,9 +1,9 @@
 //! virtio-scsi, with two CD-ROMs.
 #![no_main]
 
-use lacuna_devices::Parts;
 use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::CDROM_SLOT;
+use lacuna_devices::virtio::Scsi;
 use lacuna_fuzz::Sparse;
 use lacuna_fuzz::virtio::{Step, abuse_with};
 
@@ -20,5 +20,11 @@ fn send(guest: &Guest, drivers: &mut [Virtio], command: Option<Command>) {
 
 libfuzzer_sys::fuzz_target!(|steps: Vec<Step<Command>>| {
     let cdroms = [512, 1 << 44].map(|size| Box::new(Sparse(Vec::new(), size)) as _).into();
-    abuse_with(Parts { cdroms, ..Parts::default() }, CDROM_SLOT, steps, |_, _| {}, send);
+    abuse_with(
+        Guest::with_virtio(CDROM_SLOT, Scsi::new(cdroms)),
+        CDROM_SLOT,
+        steps,
+        |_, _| {},
+        send,
+    );
 });

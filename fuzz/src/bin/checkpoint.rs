@@ -1,8 +1,56 @@
-//! A checkpoint's file. Its last sum is put right, or no change would get past that.
+//! A checkpoint's file in either format, and the restore of its devices. Its last sum is put right, or no change would
+//! get past that.
 #![no_main]
 #![expect(clippy::unwrap_used, reason = "a failure here is a finding")]
 
+use std::sync::Arc;
+
+use lacuna_devices::driver::Guest;
+use lacuna_devices::layout::{DISK_SLOT, SOUND_SLOT, USB_SLOT, VSOCK_SLOT};
+use lacuna_devices::pci::PciAddress;
+use lacuna_devices::virtio::{Backlog, Block, Lost, Packets, Sound, SoundBackend, Vsock};
+use lacuna_devices::xhci::Xhci;
+use lacuna_fuzz::Sparse;
+use lacuna_fuzz::machine::look_at_the_screen;
+use lacuna_protocol::Streams;
+use lacuna_protocol::desktop::SoundDirection;
 use lacuna_vmm::checkpoint::Manifest;
+
+struct Silence;
+
+impl SoundBackend for Silence {
+    fn start(&mut self, _: SoundDirection) {}
+
+    fn stop(&mut self, _: SoundDirection) {}
+
+    fn backlog(&mut self) -> Result<Backlog, Lost> {
+        Ok(Backlog::default())
+    }
+
+    fn play(&mut self, _: &mut [u8]) -> Result<(), Lost> {
+        Ok(())
+    }
+
+    fn record(&mut self, _: &mut [u8]) -> Result<usize, Lost> {
+        Err(Lost)
+    }
+}
+
+fn guest() -> Guest {
+    Guest::new(|board| {
+        let [agent, _] = Packets::pair()?;
+        board.plug_virtio(
+            "disk0",
+            DISK_SLOT,
+            Block::new(Box::new(Sparse(Vec::new(), 1 << 20)), 0),
+        )?;
+        board.plug_virtio("sound", SOUND_SLOT, Sound::new(Box::new(Silence), Streams::Duplex))?;
+        board.plug_virtio("vsock", VSOCK_SLOT, Vsock::new(agent))?;
+        let usb = Xhci::new(board.wiring.memory.clone())?;
+        board.plug_pci("usb", PciAddress::new(USB_SLOT, 0), Arc::new(usb))?;
+        board.plug_seat(Box::new(|| {}))
+    })
+}
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Some((rest, len)) = bytes.split_last_chunk::<16>().map(|(rest, end)| (rest, &end[..8]))
@@ -15,5 +63,15 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(manifest) = Manifest::read(&file) else { return };
     for section in manifest.disks.iter().chain([&manifest.ram]) {
         let _damaged = section.read(&file, |_, _| Ok(()));
+    }
+    let guest = guest();
+    let plugged = guest.board.save().unwrap().devices;
+    let mut state = manifest.machine.board;
+    state.devices.retain(|name, _| plugged.contains_key(name));
+    if guest.board.restore(&state).is_ok() {
+        guest.board.after_restore();
+        guest.run_devices();
+        guest.board.find::<Xhci>("usb").unwrap().take_requests(None);
+        look_at_the_screen(&guest);
     }
 });

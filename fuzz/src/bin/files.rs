@@ -6,8 +6,9 @@ use std::fs::File;
 use std::sync::LazyLock;
 
 use arbitrary::Arbitrary;
-use lacuna_devices::Parts;
+use lacuna_devices::driver::Guest;
 use lacuna_devices::layout::FILES_SLOT;
+use lacuna_devices::virtio::Fs;
 use lacuna_files::{FileServer, FileSystem, SharedTree};
 use lacuna_fuzz::virtio::{Step, Word, abuse};
 use lacuna_fuzz::{Payload, folder_with};
@@ -71,8 +72,7 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
             }
         }
         Input::Rings(steps) => {
-            let parts = Parts { files: Some(Box::new(server)), ..Parts::default() };
-            abuse(parts, FILES_SLOT, steps);
+            abuse(Guest::with_virtio(FILES_SLOT, Fs::new(Box::new(server))), FILES_SLOT, steps);
         }
     }
 });

@@ -3,7 +3,6 @@
 #![expect(clippy::unwrap_used, reason = "a failure here is a finding")]
 
 use arbitrary::Arbitrary;
-use lacuna_devices::Parts;
 use lacuna_devices::driver::{Guest, Virtio};
 use lacuna_devices::layout::GPU_SLOT;
 use lacuna_fuzz::machine::look_at_the_screen;
@@ -33,6 +32,6 @@ fn take(guest: &Guest, drivers: &mut [Virtio], step: Option<Own>) {
 }
 
 libfuzzer_sys::fuzz_target!(|steps: Vec<Step<Own>>| {
-    let parts = Parts { screen: Some(Box::new(|| {})), ..Parts::default() };
-    abuse_with(parts, GPU_SLOT, steps, |guest, driver| driver.show_picture(guest, 64, 64), take);
+    let guest = Guest::new(|board| board.plug_seat(Box::new(|| {})));
+    abuse_with(guest, GPU_SLOT, steps, |guest, driver| driver.show_picture(guest, 64, 64), take);
 });

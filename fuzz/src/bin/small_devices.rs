@@ -2,9 +2,9 @@
 #![no_main]
 #![expect(clippy::unwrap_used, reason = "a failure here is a finding")]
 
-use lacuna_devices::Parts;
+use lacuna_devices::driver::Guest;
 use lacuna_devices::layout::{BALLOON_SLOT, RNG_SLOT, TABLET_SLOT, VSOCK_SLOT};
-use lacuna_devices::virtio::Packets;
+use lacuna_devices::virtio::{Balloon, Packets, Rng, Vsock};
 use lacuna_fuzz::virtio::{Step, abuse_with};
 use lacuna_protocol::desktop::PointerEvent;
 
@@ -13,14 +13,14 @@ const SLOTS: [u8; 4] = [RNG_SLOT, BALLOON_SLOT, TABLET_SLOT, VSOCK_SLOT];
 libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Step<u16>>)| {
     let ([agent, agent_service], slot) =
         (Packets::pair().unwrap(), SLOTS[usize::from(input.0 % 4)]);
-    let parts = Parts {
-        screen: Some(Box::new(|| {})),
-        agent: Some(agent),
-        balloon: Some(Box::new(drop)),
-        ..Parts::default()
-    };
+    let guest = Guest::new(|board| {
+        board.plug_virtio("rng", RNG_SLOT, Rng)?;
+        board.plug_virtio("vsock", VSOCK_SLOT, Vsock::new(agent))?;
+        board.plug_virtio("balloon", BALLOON_SLOT, Balloon::new(Box::new(drop)))?;
+        board.plug_seat(Box::new(|| {}))
+    });
     abuse_with(
-        parts,
+        guest,
         slot,
         input.1,
         |_, _| {},

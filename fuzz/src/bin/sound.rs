@@ -5,10 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use arbitrary::Arbitrary;
-use lacuna_devices::Parts;
 use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::SOUND_SLOT;
-use lacuna_devices::virtio::{Backlog, Lost, SoundBackend};
+use lacuna_devices::virtio::{Backlog, Lost, Sound, SoundBackend};
 use lacuna_fuzz::virtio::{Step, Word, abuse_with};
 use lacuna_protocol::Streams;
 use lacuna_protocol::desktop::SoundDirection;
@@ -61,7 +60,8 @@ enum Own {
 
 libfuzzer_sys::fuzz_target!(|steps: Vec<Step<Own>>| {
     let frames = Arc::new(AtomicU16::new(0));
-    let sound = Some((Box::new(Card(frames.clone())) as _, Streams::Duplex));
+    let sound = Sound::new(Box::new(Card(frames.clone())), Streams::Duplex);
+    let guest = Guest::new(|board| board.plug_virtio("sound", SOUND_SLOT, sound));
     let take = |guest: &Guest, drivers: &mut [Virtio], step| match step {
         Some(Own::Command(code, body)) => {
             let words = [&[0x100 + u32::from(code % 8)][..], &body.map(Word::value)].concat();
@@ -75,5 +75,5 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<Step<Own>>| {
         Some(Own::Card(count)) => frames.store(count, Ordering::Relaxed),
         None => guest.board.serve_sound(),
     };
-    abuse_with(Parts { sound, ..Parts::default() }, SOUND_SLOT, steps, start_streams, take);
+    abuse_with(guest, SOUND_SLOT, steps, start_streams, take);
 });

@@ -7,10 +7,10 @@
 mod driver;
 
 use arbitrary::Arbitrary;
-use lacuna_devices::Parts;
 use lacuna_devices::driver::Guest;
 use lacuna_devices::layout::USB_SLOT;
-use lacuna_devices::xhci::{MAX_BULK, TransferStatus, UsbTransfer};
+use lacuna_devices::pci::PciAddress;
+use lacuna_devices::xhci::{MAX_BULK, TransferStatus, UsbTransfer, Xhci};
 use lacuna_fuzz::machine::{Access, Place};
 use lacuna_protocol::hardware::Speed;
 
@@ -41,7 +41,10 @@ enum Step {
 }
 
 libfuzzer_sys::fuzz_target!(|steps: Vec<Step>| {
-    let mut driver = Driver::start(Guest::new(Parts { has_usb: true, ..Parts::default() }));
+    let mut driver = Driver::start(Guest::new(|board| {
+        let usb = Xhci::new(board.wiring.memory.clone())?;
+        board.plug_pci("usb", PciAddress::new(USB_SLOT, 0), std::sync::Arc::new(usb))
+    }));
     let mut waiting = Vec::<UsbTransfer>::new();
     for step in steps {
         let mut ended = None;
@@ -77,6 +80,6 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<Step>| {
         assert!(waiting.iter().all(|transfer| transfer.data.len() <= MAX_BULK));
     }
     driver.guest.board.reset();
-    (1..=30).for_each(|port| driver.guest.board.usb().unwrap().unplug(port));
+    (1..=30).for_each(|port| driver.xhci().unplug(port));
     Driver::start(driver.guest);
 });

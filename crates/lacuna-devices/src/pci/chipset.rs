@@ -1,27 +1,58 @@
-//! The functions that firmware looks for before it will run. They only hold registers.
+//! The functions that firmware looks for before it will run. They have only a configuration space.
 
-use super::{ConfigSpace, Identity};
+use super::config::{ConfigSpace, PciIdentity};
+use super::{PciAddress, PciFunction};
+use crate::device::{BusDevice, Region, WriteEffect};
 use crate::layout::PM_EVENT_PORT;
+use crate::state::DeviceModel;
 
 const INTEL: u16 = 0x8086;
+const RED_HAT: u16 = 0x1b36;
 
-/// The host bridge, the ISA bridge and the power-management function, each with its device and
-/// function number.
-pub fn functions() -> [(u8, ConfigSpace); 3] {
-    let mut host = ConfigSpace::new(&Identity { vendor: INTEL, device: 0x1237, class: 0x06_00_00 });
+pub struct ChipsetFunction(ConfigSpace);
+
+/// Each has its name and its address.
+pub fn chipset() -> [(&'static str, PciAddress, ChipsetFunction); 3] {
+    const PAM0: usize = 0x59;
+    const PM_BASE: usize = 0x40;
+    const PM_ENABLE: usize = 0x80;
+    let mut host =
+        ConfigSpace::new(PciIdentity { vendor: INTEL, device: 0x1237, class: 0x06_00_00 });
     // Tells SeaBIOS that it already runs from RAM below 1 MiB.
-    host.set(0x59, &[0x30]);
+    host.set(PAM0, &[0x30]);
 
     // OVMF opens the serial port only behind an ISA bridge.
-    let mut isa = ConfigSpace::new(&Identity { vendor: INTEL, device: 0x7000, class: 0x06_01_00 });
-    const MULTI_FUNCTION: u8 = 0x80;
-    isa.set(0x0e, &[MULTI_FUNCTION]);
+    let isa = ConfigSpace::new(PciIdentity { vendor: INTEL, device: 0x7000, class: 0x06_01_00 });
 
     // OVMF finds the ACPI timer here. With the PIIX4's own ID, SeaBIOS would try to set up SMM.
     let mut power =
-        ConfigSpace::new(&Identity { vendor: 0x1b36, device: 0x7113, class: 0x06_80_00 });
-    power.set(0x40, &(PM_EVENT_PORT | 1).to_le_bytes());
-    power.set(0x80, &[1]);
+        ConfigSpace::new(PciIdentity { vendor: RED_HAT, device: 0x7113, class: 0x06_80_00 });
+    power.set(PM_BASE, &(PM_EVENT_PORT | 1).to_le_bytes());
+    power.set(PM_ENABLE, &[1]);
 
-    [(0, host), (1 << 3, isa), (1 << 3 | 3, power)]
+    [
+        ("host-bridge", PciAddress::new(0, 0), ChipsetFunction(host)),
+        ("isa-bridge", PciAddress::new(1, 0), ChipsetFunction(isa)),
+        ("power-function", PciAddress::new(1, 3), ChipsetFunction(power)),
+    ]
+}
+
+impl BusDevice for ChipsetFunction {
+    fn model(&self) -> DeviceModel {
+        DeviceModel { name: "i440fx", version: 1 }
+    }
+
+    fn read(&self, _: Region, _: u64, _: &mut [u8]) {}
+
+    fn write(&self, _: Region, _: u64, _: &[u8]) -> Option<WriteEffect> {
+        None
+    }
+
+    fn reset(&self) {}
+}
+
+impl PciFunction for ChipsetFunction {
+    fn config_space(&self) -> ConfigSpace {
+        self.0.clone()
+    }
 }

@@ -1,147 +1,62 @@
-//! One PCI bus, reached through ports 0xcf8 and 0xcfc.
+//! What a PCI function has beyond a [`BusDevice`]: an address, a configuration space and interrupts.
 
 mod chipset;
 mod config;
-mod intx;
+mod irq;
 mod msix;
+mod slot;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::fmt;
 
-use parking_lot::{Mutex, RwLock};
-use serde::{Deserialize, Serialize};
+pub(crate) use self::chipset::chipset;
+pub use self::config::{Bar, ConfigSpace, PciIdentity};
+pub use self::irq::Irq;
+pub(crate) use self::irq::SharedLines;
+pub(crate) use self::slot::PluggedFunction;
+use crate::device::BusDevice;
 
-pub use self::config::{ConfigSpace, Identity};
-pub use self::intx::SharedLines;
-pub use self::msix::Msix;
-use crate::virtio::{FunctionState, VirtioPci};
+/// A device on the PCI bus. The bus keeps its configuration space and its MSI-X table, and decodes its BARs.
+pub trait PciFunction: BusDevice {
+    /// Its IDs, BARs and capabilities, as at power-on. The bus asks once.
+    fn config_space(&self) -> ConfigSpace;
 
-/// What sits in a slot. An access to memory or a port returns whether the address is the card's.
-pub trait Card: Send + Sync {
-    fn read_config(&self, offset: usize, data: &mut [u8]);
-    fn write_config(&self, offset: usize, data: &[u8]);
-    fn read_memory(&self, address: u64, data: &mut [u8]) -> bool;
-    fn write_memory(&self, address: u64, data: &[u8]) -> bool;
-
-    fn read_port(&self, _port: u16, _data: &mut [u8]) -> bool {
-        false
+    /// A function that has one gets the pin INTA, beside any MSI or MSI-X in its configuration space.
+    fn irq(&self) -> Option<&Irq> {
+        None
     }
 
-    fn write_port(&self, _port: u16, _data: &[u8]) -> bool {
-        false
+    /// May replace the bytes that the bus has put into `data`.
+    fn read_config(&self, _config: &ConfigSpace, _offset: usize, _data: &mut [u8]) {}
+
+    /// Sees a write, after the bus has applied it and after [`PciFunction::config_changed`].
+    fn write_config(&self, _config: &ConfigSpace, _offset: usize, _data: &[u8]) {}
+
+    /// Follows each write to the configuration space, each reset and each restore.
+    fn config_changed(&self, _config: &ConfigSpace) {}
+}
+
+/// A slot and a function on the one bus.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PciAddress(pub(crate) u8);
+
+impl PciAddress {
+    /// There are 32 slots of 8 functions. A guest looks for the others only in a slot that has function 0.
+    pub const fn new(slot: u8, function: u8) -> Self {
+        assert!(slot < 32 && function < 8);
+        Self(slot << 3 | function)
     }
 
-    fn reset(&self);
-}
+    pub const fn slot(self) -> u8 {
+        self.0 >> 3
+    }
 
-pub struct Bus {
-    root: Mutex<Root>,
-    /// By slot. An access holds the lock, so none is under way once a card is out.
-    pub cards: RwLock<BTreeMap<u8, Arc<dyn Card>>>,
-    /// Those of the cards that are virtio's.
-    pub functions: Vec<Arc<VirtioPci>>,
-}
-
-struct Root {
-    address: u32,
-    chipset: [(u8, ConfigSpace); 3],
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct BusState {
-    address: u32,
-    chipset: [Vec<u8>; 3],
-    /// By slot, so that a board can have functions that the saved one lacked.
-    functions: BTreeMap<u8, FunctionState>,
-}
-
-impl BusState {
-    pub fn function(&self, slot: u8) -> Option<&FunctionState> {
-        self.functions.get(&slot)
+    pub const fn function(self) -> u8 {
+        self.0 & 7
     }
 }
 
-impl Root {
-    fn new() -> Self {
-        Self { address: 0, chipset: chipset::functions() }
-    }
-
-    /// The selected device and function number, and the register's offset.
-    fn target(&self, byte: u16) -> Option<(u8, usize)> {
-        let [register, function, bus, enable] = self.address.to_le_bytes();
-        let offset = usize::from(register & 0xfc) + usize::from(byte);
-        (bus == 0 && enable == 0x80).then_some((function, offset))
-    }
-
-    fn chip(&mut self, number: u8) -> Option<&mut ConfigSpace> {
-        self.chipset.iter_mut().find(|(at, _)| *at == number).map(|(_, config)| config)
-    }
-}
-
-impl Bus {
-    pub fn new(functions: Vec<Arc<VirtioPci>>) -> Self {
-        let cards = functions.iter().map(|function| (function.slot(), function.clone() as _));
-        Self { root: Mutex::new(Root::new()), cards: RwLock::new(cards.collect()), functions }
-    }
-
-    pub fn address(&self) -> u32 {
-        self.root.lock().address
-    }
-
-    pub fn set_address(&self, address: u32) {
-        self.root.lock().address = address;
-    }
-
-    /// Offers an access to each card, until one takes it.
-    pub fn offer(&self, access: impl FnMut(&Arc<dyn Card>) -> bool) -> bool {
-        self.cards.read().values().any(access)
-    }
-
-    /// Leaves `data` alone when nothing answers.
-    pub fn read_config(&self, byte: u16, data: &mut [u8]) {
-        let Some((number, offset)) = self.root.lock().target(byte) else { return };
-        if let Some(card) = self.cards.read().get(&(number / 8)).filter(|_| number % 8 == 0) {
-            card.read_config(offset, data);
-        } else if let Some(config) = self.root.lock().chip(number) {
-            config.read(offset, data);
-        }
-    }
-
-    pub fn write_config(&self, byte: u16, data: &[u8]) {
-        let Some((number, offset)) = self.root.lock().target(byte) else { return };
-        if let Some(card) = self.cards.read().get(&(number / 8)).filter(|_| number % 8 == 0) {
-            card.write_config(offset, data);
-        } else if let Some(config) = self.root.lock().chip(number) {
-            config.write(offset, data);
-        }
-    }
-
-    pub fn reset(&self) {
-        *self.root.lock() = Root::new();
-        self.cards.read().values().for_each(|card| card.reset());
-    }
-
-    pub fn save(&self) -> BusState {
-        let root = self.root.lock();
-        BusState {
-            address: root.address,
-            chipset: root.chipset.each_ref().map(|(_, config)| config.save()),
-            functions: self.functions.iter().map(|it| (it.slot(), it.save())).collect(),
-        }
-    }
-
-    pub fn restore(&self, mut state: BusState) {
-        let mut root = self.root.lock();
-        root.address = state.address;
-        for ((_, config), bytes) in root.chipset.iter_mut().zip(state.chipset) {
-            config.write(0, &bytes);
-        }
-        for function in &self.functions {
-            state
-                .functions
-                .remove(&function.slot())
-                .into_iter()
-                .for_each(|it| function.restore(it));
-        }
+impl fmt::Display for PciAddress {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "00:{:02x}.{}", self.slot(), self.function())
     }
 }

@@ -1,10 +1,14 @@
 //! The flash chip in which OVMF keeps its variables, with the few commands that OVMF uses. The guest reads
 //! its memory directly, and only writes come here.
 
+use anyhow::Result;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend};
+use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend, GuestMemoryRegion};
 
 use crate::GuestMemory;
+use crate::device::{AddressRange, BusDevice, Region, WriteEffect};
+use crate::state::{DeviceModel, EncodedState};
 
 const PROGRAM: u8 = 0x10;
 const ERASE: u8 = 0x20;
@@ -15,12 +19,12 @@ const NO_ERRORS: u8 = 0;
 const BLOCK: usize = 4096;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub enum Mode {
+enum Mode {
     #[default]
     Array,
     Programming,
     Erasing,
-    /// OVMF reads the status where it asked for it, so there it stands in for this byte.
+    /// OVMF reads the status at the address where it asked for it, so the status replaces the byte there for now.
     Status {
         address: u64,
         hidden: u8,
@@ -29,16 +33,16 @@ pub enum Mode {
 
 pub struct Flash {
     memory: GuestMemory,
-    pub mode: Mode,
+    mode: Mode,
 }
 
 impl Flash {
+    /// `memory` has one region.
     pub fn new(memory: GuestMemory) -> Self {
         Self { memory, mode: Mode::Array }
     }
 
-    /// Keeps the contents.
-    pub fn reset(&mut self) {
+    fn return_to_array(&mut self) {
         if let Mode::Status { address, hidden } = std::mem::take(&mut self.mode) {
             self.put(address, &[hidden]);
         }
@@ -48,12 +52,12 @@ impl Flash {
         let _outside = self.memory.write_slice(bytes, GuestAddress(address));
     }
 
-    pub fn write(&mut self, address: u64, data: &[u8]) {
+    fn write(&mut self, address: u64, data: &[u8]) {
         let (&[value], true) = (data, self.memory.address_in_range(GuestAddress(address))) else {
             return;
         };
         let mode = self.mode;
-        self.reset();
+        self.return_to_array();
         match (mode, value) {
             (Mode::Programming, _) => self.put(address, data),
             (Mode::Erasing, CONFIRM) => self.put(address & !(BLOCK as u64 - 1), &[0xff; BLOCK]),
@@ -66,6 +70,42 @@ impl Flash {
             }
             _ => {}
         }
+    }
+}
+
+impl BusDevice for Mutex<Flash> {
+    fn model(&self) -> DeviceModel {
+        DeviceModel { name: "cfi-flash", version: 1 }
+    }
+
+    fn fixed_ranges(&self) -> Vec<AddressRange> {
+        self.lock()
+            .memory
+            .iter()
+            .map(|it| AddressRange::memory(it.start_addr().0, it.len()))
+            .collect()
+    }
+
+    fn read(&self, _: Region, _: u64, _: &mut [u8]) {}
+
+    fn write(&self, _: Region, offset: u64, data: &[u8]) -> Option<WriteEffect> {
+        let mut flash = self.lock();
+        let start = flash.memory.iter().next()?.start_addr().0;
+        flash.write(start + offset, data);
+        None
+    }
+
+    /// The contents stay.
+    fn reset(&self) {
+        self.lock().return_to_array();
+    }
+
+    fn save(&self) -> Result<EncodedState> {
+        EncodedState::new(&self.lock().mode)
+    }
+
+    fn restore(&self, state: &EncodedState) -> Result<()> {
+        state.decode().map(|mode| self.lock().mode = mode)
     }
 }
 

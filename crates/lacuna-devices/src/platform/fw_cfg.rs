@@ -3,11 +3,24 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use anyhow::Result;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use vm_memory::{Bytes, GuestAddress};
+use zerocopy::big_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
+use crate::device::{AddressRange, BusDevice, Region, WriteEffect};
+use crate::layout::FW_CFG_PORT;
 use crate::screen::{RAMFB_CONFIG_SIZE, Screen};
+use crate::state::{DeviceModel, EncodedState};
 use crate::{GuestMemory, read_registers};
+
+// The ports, by their offsets.
+const SELECTOR: u64 = 0;
+const DATA: u64 = 1;
+const DMA_HIGH: u64 = 4;
+const DMA_LOW: u64 = 8;
 
 const SIGNATURE: u16 = 0x00;
 const FEATURES: u16 = 0x01;
@@ -25,8 +38,28 @@ const DMA_WRITE: u32 = 1 << 4;
 /// Far above the largest file.
 const MAX_DMA: usize = 1 << 20;
 
+/// A name of at most 55 bytes, and the contents.
+pub type FirmwareFile = (&'static str, Vec<u8>);
+
+#[derive(Immutable, IntoBytes)]
+#[repr(C)]
+struct DirectoryEntry {
+    size: U32,
+    key: U16,
+    reserved: U16,
+    name: [u8; 56],
+}
+
+#[derive(FromBytes)]
+#[repr(C)]
+struct DmaAccess {
+    control: U32,
+    len: U32,
+    address: U64,
+}
+
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Cursor {
+struct Cursor {
     key: u16,
     offset: usize,
     dma_high: [u8; 4],
@@ -40,7 +73,7 @@ pub struct FirmwareConfig {
     dma: Option<Dma>,
 }
 
-/// Only ramfb needs it.
+/// A machine has the DMA interface only with a screen, because only ramfb needs it.
 struct Dma {
     memory: GuestMemory,
     screen: Arc<Screen>,
@@ -48,8 +81,7 @@ struct Dma {
 }
 
 impl FirmwareConfig {
-    /// File names have at most 55 bytes.
-    pub fn new(cpus: u8, files: Vec<(&str, Vec<u8>)>) -> Self {
+    pub fn new(cpus: u8, files: Vec<FirmwareFile>) -> Self {
         let items = BTreeMap::from([
             (SIGNATURE, b"QEMU".to_vec()),
             (FEATURES, vec![1, 0, 0, 0]),
@@ -72,10 +104,10 @@ impl FirmwareConfig {
         self.next_file += 1;
         let directory = self.items.entry(DIRECTORY).or_default();
         directory[2..4].copy_from_slice(&(self.next_file - FIRST_FILE).to_be_bytes());
-        directory.extend(u32::try_from(contents.len()).unwrap_or(u32::MAX).to_be_bytes());
-        directory.extend(key.to_be_bytes());
-        directory.extend([0; 2]);
-        directory.extend(name.bytes().chain(std::iter::repeat(0)).take(56));
+        let size = u32::try_from(contents.len()).unwrap_or(u32::MAX).into();
+        let mut entry = DirectoryEntry { size, key: key.into(), reserved: U16::ZERO, name: [0; _] };
+        read_registers(name.as_bytes(), 0, &mut entry.name);
+        directory.extend(entry.as_bytes());
         self.items.insert(key, contents);
         key
     }
@@ -86,32 +118,30 @@ impl FirmwareConfig {
         self.dma = Some(Dma { memory, screen, ramfb_key });
     }
 
-    pub(crate) fn select(&mut self, key: u16) {
+    fn select(&mut self, key: u16) {
         (self.cursor.key, self.cursor.offset) = (key, 0);
     }
 
-    pub(crate) fn read(&mut self, data: &mut [u8]) {
+    fn read(&mut self, data: &mut [u8]) {
         let item = self.items.get(&self.cursor.key).map_or(&[][..], Vec::as_slice);
         read_registers(item, self.cursor.offset, data);
         self.cursor.offset = self.cursor.offset.saturating_add(data.len());
     }
 
-    pub(crate) fn set_dma_high(&mut self, high: [u8; 4]) {
-        self.cursor.dma_high = high;
-    }
-
-    /// Carries out the order at the address whose low half this is.
-    pub(crate) fn start_dma(&mut self, low: [u8; 4]) {
+    /// Takes the low half of the address of a [`DmaAccess`], and carries that out.
+    fn start_dma(&mut self, low: [u8; 4]) {
         let high = u32::from_be_bytes(std::mem::take(&mut self.cursor.dma_high));
-        let order = GuestAddress(u64::from(high) << 32 | u64::from(u32::from_be_bytes(low)));
+        let request = GuestAddress(u64::from(high) << 32 | u64::from(u32::from_be_bytes(low)));
         let Some(memory) = self.dma.as_ref().map(|dma| dma.memory.clone()) else { return };
-        let has_failed = self.transfer(&memory, order).is_none();
-        let _ = memory.write_slice(&u32::from(has_failed).to_be_bytes(), order);
+        let has_failed = self.transfer(&memory, request).is_none();
+        let _ = memory.write_slice(&u32::from(has_failed).to_be_bytes(), request);
     }
 
-    fn transfer(&mut self, memory: &GuestMemory, order: GuestAddress) -> Option<()> {
-        let [control, len, high, low] = memory.read_obj::<[u32; 4]>(order).ok()?.map(u32::from_be);
-        let (len, address) = (len as usize, GuestAddress(u64::from(high) << 32 | u64::from(low)));
+    fn transfer(&mut self, memory: &GuestMemory, request: GuestAddress) -> Option<()> {
+        let access: DmaAccess = transmute!(memory.read_obj::<[u8; 16]>(request).ok()?);
+        let control = access.control.get();
+        let len = access.len.get() as usize;
+        let address = GuestAddress(access.address.get());
         if control & DMA_SELECT != 0 {
             self.select((control >> 16).try_into().ok()?);
         }
@@ -130,15 +160,48 @@ impl FirmwareConfig {
         Some(())
     }
 
-    pub(crate) fn save(&self) -> Cursor {
-        self.cursor
-    }
-
-    /// It comes before the GPU's, whose picture takes the place of ramfb's.
-    pub(crate) fn restore(&mut self, cursor: Cursor) {
+    fn set_cursor(&mut self, cursor: Cursor) {
         self.cursor = cursor;
         if let Some(dma) = &self.dma {
             dma.screen.show_ramfb(&cursor.ramfb.unwrap_or_default());
         }
+    }
+}
+
+impl BusDevice for Mutex<FirmwareConfig> {
+    fn model(&self) -> DeviceModel {
+        DeviceModel { name: "fw-cfg", version: 1 }
+    }
+
+    fn fixed_ranges(&self) -> Vec<AddressRange> {
+        vec![AddressRange::ports(FW_CFG_PORT, 12)]
+    }
+
+    fn read(&self, _: Region, offset: u64, data: &mut [u8]) {
+        if offset == DATA {
+            self.lock().read(data);
+        }
+    }
+
+    fn write(&self, _: Region, offset: u64, data: &[u8]) -> Option<WriteEffect> {
+        match (offset, data) {
+            (SELECTOR, &[low, high]) => self.lock().select(u16::from_le_bytes([low, high])),
+            (DMA_HIGH, _) => self.lock().cursor.dma_high = data.try_into().ok()?,
+            (DMA_LOW, _) => self.lock().start_dma(data.try_into().ok()?),
+            _ => {}
+        }
+        None
+    }
+
+    fn reset(&self) {
+        self.lock().set_cursor(Cursor::default());
+    }
+
+    fn save(&self) -> Result<EncodedState> {
+        EncodedState::new(&self.lock().cursor)
+    }
+
+    fn restore(&self, state: &EncodedState) -> Result<()> {
+        state.decode().map(|cursor| self.lock().set_cursor(cursor))
     }
 }

@@ -2,19 +2,22 @@
 
 use std::sync::Arc;
 
+use anyhow::Result;
 use parking_lot::{Condvar, Mutex};
 use serde::{Deserialize, Serialize};
 
+use crate::device::{AddressRange, BusDevice, Region, WriteEffect};
 use crate::layout::{
     ARRIVED_PORT, EJECTED_PORT, GENERATION_GPE, GPE_ENABLE_PORT, GPE_STATUS_PORT, HOTPLUG_GPE,
     LEAVING_PORT, SCI_LINE,
 };
 use crate::read_registers;
+use crate::state::{DeviceModel, EncodedState};
 use crate::wiring::Interrupts;
 
 /// Each word has a bit for each slot.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct HotplugState {
+struct HotplugState {
     events: u8,
     enabled_events: u8,
     arrived: u32,
@@ -48,10 +51,6 @@ impl Hotplug {
         });
     }
 
-    pub(crate) fn announce_generation(&self) {
-        self.change(|state| state.events |= 1 << GENERATION_GPE);
-    }
-
     /// Asks the guest to let go of these slots, and waits for that until the deadline. A guest that
     /// answers late finds them empty, which it survives as it would an undocking.
     pub fn ask_for(&self, slots: &[u8], deadline: std::time::Instant) {
@@ -63,10 +62,24 @@ impl Hotplug {
         let is_held = |state: &mut HotplugState| state.ejected & bits != bits;
         self.changed.wait_while_until(&mut self.state.lock(), is_held, deadline);
     }
+}
 
-    pub(crate) fn read(&self, port: u16, data: &mut [u8]) {
+fn port_at(offset: u64) -> u16 {
+    ARRIVED_PORT + u16::try_from(offset).unwrap_or(0)
+}
+
+impl BusDevice for Hotplug {
+    fn model(&self) -> DeviceModel {
+        DeviceModel { name: "acpi-gpe", version: 1 }
+    }
+
+    fn fixed_ranges(&self) -> Vec<AddressRange> {
+        vec![AddressRange::ports(ARRIVED_PORT, GPE_ENABLE_PORT + 1 - ARRIVED_PORT)]
+    }
+
+    fn read(&self, _: Region, offset: u64, data: &mut [u8]) {
         self.change(|state| {
-            let value = match port {
+            let value = match port_at(offset) {
                 GPE_STATUS_PORT => state.events.into(),
                 GPE_ENABLE_PORT => state.enabled_events.into(),
                 ARRIVED_PORT => std::mem::take(&mut state.arrived),
@@ -77,25 +90,31 @@ impl Hotplug {
         });
     }
 
-    pub(crate) fn write(&self, port: u16, data: &[u8]) {
-        self.change(|state| match (port, data) {
+    fn write(&self, _: Region, offset: u64, data: &[u8]) -> Option<WriteEffect> {
+        self.change(|state| match (port_at(offset), data) {
             (GPE_STATUS_PORT, [bits]) => state.events &= !bits,
             (GPE_ENABLE_PORT, &[bits]) => state.enabled_events = bits,
             (EJECTED_PORT, &[a, b, c, d]) => state.ejected |= u32::from_le_bytes([a, b, c, d]),
             _ => {}
         });
+        None
     }
 
     /// A machine that restarts has let go of everything.
-    pub(crate) fn reset(&self) {
-        self.restore(HotplugState { ejected: u32::MAX, ..HotplugState::default() });
+    fn reset(&self) {
+        self.change(|state| *state = HotplugState { ejected: u32::MAX, ..HotplugState::default() });
     }
 
-    pub(crate) fn save(&self) -> HotplugState {
-        *self.state.lock()
+    fn save(&self) -> Result<EncodedState> {
+        EncodedState::new(&*self.state.lock())
     }
 
-    pub(crate) fn restore(&self, saved: HotplugState) {
-        self.change(|state| *state = saved);
+    fn restore(&self, saved: &EncodedState) -> Result<()> {
+        saved.decode().map(|saved| self.change(|state| *state = saved))
+    }
+
+    /// The guest then finds a new VM generation ID.
+    fn after_restore(&self) {
+        self.change(|state| state.events |= 1 << GENERATION_GPE);
     }
 }

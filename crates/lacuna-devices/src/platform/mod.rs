@@ -5,5 +5,6 @@ pub(crate) mod fw_cfg;
 pub(crate) mod hotplug;
 pub(crate) mod keyboard;
 pub(crate) mod power;
+pub(crate) mod reset;
 pub(crate) mod rtc;
 pub(crate) mod serial;

@@ -2,58 +2,96 @@
 
 use std::time::Instant;
 
+use anyhow::Result;
+use lacuna_erase::to_usize;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::layout::{PM_CONTROL_PORT, PM_EVENT_PORT, SLEEP_TYPE_OFF};
-use crate::read_registers;
+use crate::device::{AddressRange, BusDevice, Region, WriteEffect};
+use crate::layout::{PM_EVENT_PORT, SLEEP_TYPE_OFF};
+use crate::state::{DeviceModel, EncodedState};
+use crate::{read_registers, write_registers};
 
 const TIMER_HZ: u128 = 3_579_545;
-const ACPI_MODE: u8 = 0x01;
-const SLEEP_NOW: u8 = 0x20;
+// The bits of the control register.
+const ACPI_MODE: u16 = 1 << 0;
+const SLEEP_TYPE: u16 = 7 << 10;
+const SLEEP_NOW: u16 = 1 << 13;
+
+#[derive(Default, FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+struct Registers {
+    events: u16,
+    enabled_events: [u8; 2],
+    control: u16,
+    reserved: u16,
+    timer: u32,
+}
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct PowerState {
+struct PowerState {
     enabled_events: [u8; 2],
     ticks: u32,
 }
 
 pub struct Power {
     state: PowerState,
+    /// When the timer had the state's ticks.
     since: Instant,
 }
 
+impl Default for Power {
+    fn default() -> Self {
+        Self { state: PowerState::default(), since: Instant::now() }
+    }
+}
+
 impl Power {
-    pub fn new(state: PowerState) -> Self {
-        Self { state, since: Instant::now() }
-    }
-
-    /// The timer has 24 bits.
-    fn ticks(&self) -> u32 {
+    fn now(&self) -> PowerState {
         let elapsed = self.since.elapsed().as_nanos() * TIMER_HZ / 1_000_000_000;
-        ((elapsed + u128::from(self.state.ticks)) & 0xff_ffff) as u32
+        // The timer has 24 bits.
+        let ticks = ((elapsed + u128::from(self.state.ticks)) & 0xff_ffff) as u32;
+        PowerState { ticks, ..self.state }
+    }
+}
+
+impl BusDevice for Mutex<Power> {
+    fn model(&self) -> DeviceModel {
+        DeviceModel { name: "acpi-pm", version: 1 }
     }
 
-    pub fn read(&self, port: u16, data: &mut [u8]) {
-        let mut registers = [0; 12];
-        registers[2..4].copy_from_slice(&self.state.enabled_events);
-        registers[4] = ACPI_MODE;
-        registers[8..].copy_from_slice(&self.ticks().to_le_bytes());
-        read_registers(&registers, usize::from(port - PM_EVENT_PORT), data);
+    fn fixed_ranges(&self) -> Vec<AddressRange> {
+        vec![AddressRange::ports(PM_EVENT_PORT, 12)]
     }
 
-    /// Returns whether the guest asked to power off.
-    pub fn write(&mut self, port: u16, data: &[u8]) -> bool {
-        let mut off = false;
-        for (port, &byte) in (port..).zip(data) {
-            if let offset @ (2 | 3) = usize::from(port - PM_EVENT_PORT) {
-                self.state.enabled_events[offset - 2] = byte;
-            }
-            off |= port == PM_CONTROL_PORT + 1 && byte & 0x3c == SLEEP_NOW | SLEEP_TYPE_OFF << 2;
-        }
-        off
+    fn read(&self, _: Region, offset: u64, data: &mut [u8]) {
+        let PowerState { enabled_events, ticks } = self.lock().now();
+        let registers =
+            Registers { enabled_events, control: ACPI_MODE, timer: ticks, ..Registers::default() };
+        read_registers(registers.as_bytes(), to_usize(offset), data);
     }
 
-    pub fn save(&self) -> PowerState {
-        PowerState { ticks: self.ticks(), ..self.state }
+    fn write(&self, _: Region, offset: u64, data: &[u8]) -> Option<WriteEffect> {
+        let state = &mut self.lock().state;
+        let mut registers =
+            Registers { enabled_events: state.enabled_events, ..Registers::default() };
+        write_registers(registers.as_mut_bytes(), to_usize(offset), data);
+        state.enabled_events = registers.enabled_events;
+        let off = SLEEP_NOW | u16::from(SLEEP_TYPE_OFF) << 10;
+        (registers.control & (SLEEP_NOW | SLEEP_TYPE) == off).then_some(WriteEffect::PowerOff)
+    }
+
+    fn reset(&self) {
+        *self.lock() = Power::default();
+    }
+
+    fn save(&self) -> Result<EncodedState> {
+        EncodedState::new(&self.lock().now())
+    }
+
+    fn restore(&self, state: &EncodedState) -> Result<()> {
+        *self.lock() = Power { state: state.decode()?, since: Instant::now() };
+        Ok(())
     }
 }

@@ -4,6 +4,8 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
+use anyhow::Result;
+use parking_lot::Mutex;
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
     timerfd_settime,
@@ -12,8 +14,13 @@ use serde::{Deserialize, Serialize};
 use time::{Date, Month, UtcDateTime};
 use zeroize::{Zeroize, ZeroizeOnDrop};
 
-use crate::layout::{LOW_RAM_LIMIT, RTC_CENTURY, RTC_LINE};
+use crate::device::{AddressRange, BusDevice, Region, WriteEffect};
+use crate::layout::{LOW_RAM_LIMIT, RTC_CENTURY, RTC_LINE, RTC_PORT};
+use crate::state::{DeviceModel, EncodedState};
 use crate::wiring::Interrupts;
+
+const INDEX_PORT: u64 = 0;
+const DATA_PORT: u64 = 1;
 
 const SECOND: usize = 0;
 const MINUTE: usize = 2;
@@ -39,7 +46,7 @@ const REQUESTING: u8 = 0x80;
 const AFTERNOON: u8 = 0x80;
 
 #[derive(Clone, Serialize, Deserialize, Zeroize, ZeroizeOnDrop)]
-pub struct RtcState {
+struct RtcState {
     index: u8,
     cmos: Vec<u8>,
     seconds_ahead: i64,
@@ -74,16 +81,12 @@ impl Rtc {
         self.timer.as_fd()
     }
 
-    pub fn select(&mut self, index: u8) {
-        self.state.index = index;
-    }
-
     fn selected(&self) -> usize {
         // The top bit masks NMIs.
         usize::from(self.state.index) % SIZE
     }
 
-    pub fn read(&mut self) -> u8 {
+    fn read(&mut self) -> u8 {
         self.show_time();
         let index = self.selected();
         if index == FLAGS {
@@ -93,7 +96,7 @@ impl Rtc {
         self.state.cmos[index]
     }
 
-    pub fn write(&mut self, value: u8) {
+    fn write(&mut self, value: u8) {
         self.show_time();
         let (index, was_setting) = (self.selected(), self.control(SETTING));
         match index {
@@ -201,21 +204,54 @@ impl Rtc {
         Some(date.ok()?.with_hms(hour, field(MINUTE), field(SECOND)).ok()?.as_utc())
     }
 
-    /// The time and the memory have a battery, and so survive.
-    pub fn reset(&mut self) {
-        self.state.cmos[CONTROL] = HOURS_24;
-        self.state.cmos[FLAGS] = 0;
-        self.restore(self.save());
-    }
-
-    pub fn save(&self) -> RtcState {
-        self.state.clone()
-    }
-
-    pub fn restore(&mut self, state: RtcState) {
-        self.state = state;
-        self.state.cmos.resize(SIZE, 0);
+    /// Makes the line and the timer follow registers that were replaced.
+    fn follow_state(&self) {
         self.interrupts.set_line(RTC_LINE, self.state.cmos[FLAGS] & REQUESTING != 0);
         self.arm_timer();
+    }
+}
+
+impl BusDevice for Mutex<Rtc> {
+    fn model(&self) -> DeviceModel {
+        DeviceModel { name: "mc146818", version: 1 }
+    }
+
+    fn fixed_ranges(&self) -> Vec<AddressRange> {
+        vec![AddressRange::ports(RTC_PORT, 2)]
+    }
+
+    fn read(&self, _: Region, offset: u64, data: &mut [u8]) {
+        if let (DATA_PORT, [byte]) = (offset, data) {
+            *byte = self.lock().read();
+        }
+    }
+
+    fn write(&self, _: Region, offset: u64, data: &[u8]) -> Option<WriteEffect> {
+        match (offset, data) {
+            (INDEX_PORT, &[index]) => self.lock().state.index = index,
+            (DATA_PORT, &[value]) => self.lock().write(value),
+            _ => {}
+        }
+        None
+    }
+
+    /// The time and the memory have a battery, and so survive.
+    fn reset(&self) {
+        let mut rtc = self.lock();
+        rtc.state.cmos[CONTROL] = HOURS_24;
+        rtc.state.cmos[FLAGS] = 0;
+        rtc.follow_state();
+    }
+
+    fn save(&self) -> Result<EncodedState> {
+        EncodedState::new(&self.lock().state)
+    }
+
+    fn restore(&self, state: &EncodedState) -> Result<()> {
+        let mut rtc = self.lock();
+        rtc.state = state.decode()?;
+        rtc.state.cmos.resize(SIZE, 0);
+        rtc.follow_state();
+        Ok(())
     }
 }

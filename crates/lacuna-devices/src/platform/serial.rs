@@ -3,20 +3,25 @@
 use std::io;
 use std::sync::Arc;
 
+use anyhow::Result;
 use lacuna_base::Notifier;
+use lacuna_erase::to_usize;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use zeroize::{Zeroize, ZeroizeOnDrop};
 
-use crate::layout::SERIAL_LINE;
+use crate::device::{AddressRange, BusDevice, Region, WriteEffect};
+use crate::layout::{SERIAL_LINE, SERIAL_PORT};
+use crate::state::{DeviceModel, EncodedState};
 use crate::wiring::Interrupts;
 
-const DATA: u16 = 0;
-const INTERRUPT_ENABLE: u16 = 1;
-const INTERRUPT_ID: u16 = 2;
-const LINE_CONTROL: u16 = 3;
-const MODEM_CONTROL: u16 = 4;
-const LINE_STATUS: u16 = 5;
-const MODEM_STATUS: u16 = 6;
+const DATA: usize = 0;
+const INTERRUPT_ENABLE: usize = 1;
+const INTERRUPT_ID: usize = 2;
+const LINE_CONTROL: usize = 3;
+const MODEM_CONTROL: usize = 4;
+const LINE_STATUS: usize = 5;
+const MODEM_STATUS: usize = 6;
 
 const ON_RECEIVE: u8 = 0x01;
 const ON_TRANSMIT: u8 = 0x02;
@@ -32,7 +37,7 @@ const TRANSMITTER_EMPTY: u8 = 0x60;
 const CARRIER_READY_CLEAR: u8 = 0xb0;
 
 #[derive(Clone, Default, Serialize, Deserialize, Zeroize, ZeroizeOnDrop)]
-pub struct SerialState {
+struct SerialState {
     divisor: [u8; 2],
     interrupt_enable: u8,
     line_control: u8,
@@ -42,7 +47,7 @@ pub struct SerialState {
     transmit_pending: bool,
     looped: Option<u8>,
     input_held: bool,
-    /// The next byte is the last.
+    /// In reverse, so that the guest takes each byte from the end.
     input: Vec<u8>,
 }
 
@@ -66,7 +71,7 @@ impl Serial {
         Self::BACKLOG.saturating_sub(self.state.input.len())
     }
 
-    /// It rings when the guest has read all input.
+    /// Notified when the guest has read all input.
     pub fn drained(&self) -> &Notifier {
         &self.drained
     }
@@ -130,10 +135,10 @@ impl Serial {
         byte
     }
 
-    pub(crate) fn read(&mut self, register: u16) -> u8 {
+    fn read(&mut self, register: usize) -> u8 {
         let value = match register {
             DATA | INTERRUPT_ENABLE if self.state.line_control & DIVISOR_LATCH != 0 => {
-                self.state.divisor[usize::from(register)]
+                self.state.divisor[register]
             }
             DATA => self.take_byte(),
             INTERRUPT_ENABLE => self.state.interrupt_enable,
@@ -158,11 +163,11 @@ impl Serial {
     }
 
     /// Returns the byte that the guest transmitted, if it did.
-    pub(crate) fn write(&mut self, register: u16, value: u8) -> Option<u8> {
+    fn write(&mut self, register: usize, value: u8) -> Option<u8> {
         let mut transmitted = None;
         match register {
             DATA | INTERRUPT_ENABLE if self.state.line_control & DIVISOR_LATCH != 0 => {
-                self.state.divisor[usize::from(register)] = value;
+                self.state.divisor[register] = value;
             }
             DATA => {
                 self.state.transmit_pending = true;
@@ -186,13 +191,42 @@ impl Serial {
         transmitted
     }
 
-    pub(crate) fn save(&self) -> SerialState {
-        self.state.clone()
-    }
-
-    pub(crate) fn restore(&mut self, state: SerialState) {
+    fn set_state(&mut self, state: SerialState) {
         self.state = state;
         self.update_line();
         self.drained.notify();
+    }
+}
+
+impl BusDevice for Mutex<Serial> {
+    fn model(&self) -> DeviceModel {
+        DeviceModel { name: "16550a", version: 1 }
+    }
+
+    fn fixed_ranges(&self) -> Vec<AddressRange> {
+        vec![AddressRange::ports(SERIAL_PORT, 8)]
+    }
+
+    fn read(&self, _: Region, offset: u64, data: &mut [u8]) {
+        if let [byte] = data {
+            *byte = self.lock().read(to_usize(offset));
+        }
+    }
+
+    fn write(&self, _: Region, offset: u64, data: &[u8]) -> Option<WriteEffect> {
+        let &[value] = data else { return None };
+        self.lock().write(to_usize(offset), value).map(WriteEffect::Transmit)
+    }
+
+    fn reset(&self) {
+        self.lock().set_state(SerialState::default());
+    }
+
+    fn save(&self) -> Result<EncodedState> {
+        EncodedState::new(&self.lock().state)
+    }
+
+    fn restore(&self, state: &EncodedState) -> Result<()> {
+        state.decode().map(|state| self.lock().set_state(state))
     }
 }

@@ -1,3 +1,5 @@
+//! The parts of the picture that the window has yet to get.
+
 use lacuna_protocol::desktop::Rect;
 
 /// Past this, one rectangle around them all costs less than keeping track.

@@ -3,16 +3,30 @@
 use std::sync::Arc;
 
 use lacuna_protocol::desktop::{BGRA, PIXEL, Rect, Size};
+use zerocopy::big_endian::{U32, U64};
+use zerocopy::{FromBytes, transmute};
 use zeroize::Zeroizing;
 
 use super::{Backing, Damage, Surface};
 use crate::GuestMemory;
 
-pub const CONFIG_SIZE: usize = 28;
+pub const CONFIG_SIZE: usize = size_of::<RamfbConfig>();
 /// Both firmwares use at most 1024 by 768.
 const MAX_BYTES: usize = 1920 * 1200 * PIXEL;
 /// About a line of text.
 const BAND: u32 = 16;
+
+/// What firmware writes to `etc/ramfb`.
+#[derive(FromBytes)]
+#[repr(C)]
+struct RamfbConfig {
+    address: U64,
+    format: U32,
+    _flags: U32,
+    width: U32,
+    height: U32,
+    stride: U32,
+}
 
 pub struct Ramfb {
     surface: Surface,
@@ -21,22 +35,19 @@ pub struct Ramfb {
 }
 
 impl Ramfb {
-    /// `config` is what firmware writes to `etc/ramfb`.
     pub fn new(config: &[u8; CONFIG_SIZE], memory: &GuestMemory) -> Option<Self> {
-        let (address, fields) = config.split_first_chunk()?;
-        let [format, _flags, width, height, stride] =
-            std::array::from_fn(|index| u32::from_be_bytes(fields.as_chunks().0[index]));
-        let size = Size { width, height };
-        if format.to_le_bytes() != *b"XR24"
+        let RamfbConfig { address, format, width, height, stride, .. } = transmute!(*config);
+        let size = Size { width: width.get(), height: height.get() };
+        if format.get().to_le_bytes() != *b"XR24"
             || !size.is_allowed()
             || size.whole().bytes() > MAX_BYTES
         {
             return None;
         }
         let row = size.whole().row_bytes() as u64;
-        let stride = if stride == 0 { row } else { stride.into() };
+        let stride = if stride.get() == 0 { row } else { stride.get().into() };
         let mut backing = Backing::default();
-        backing.push(memory, u64::from_be_bytes(*address), stride * u64::from(height - 1) + row)?;
+        backing.push(memory, address.get(), stride * u64::from(size.height - 1) + row)?;
         let surface = Surface { backing: Arc::new(backing), origin: 0, stride, size, order: BGRA };
         Some(Self { surface, copy: vec![0; size.whole().bytes()].into() })
     }

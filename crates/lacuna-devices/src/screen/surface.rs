@@ -34,6 +34,15 @@ impl Backing {
         Some(())
     }
 
+    /// Whether [`Backing::push`] could have made it.
+    pub fn is_valid(&self, memory: &GuestMemory) -> bool {
+        let follow = |start, piece: &Piece| {
+            let len = piece.end.checked_sub(start).filter(|_| piece.start == start)?;
+            memory.get_slice(GuestAddress(piece.address), to_usize(len)).ok().map(|_| piece.end)
+        };
+        self.0.iter().try_fold(0, follow).is_some()
+    }
+
     pub fn len(&self) -> u64 {
         self.0.last().map_or(0, |last| last.end)
     }

@@ -3,12 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use anyhow::Result;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::{
-    ConfigRegisters, DeviceState, DriverFault, RequestOutcome, VirtioDescription, VirtioDevice,
-    VirtioRequest,
+    ConfigRegisters, DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest,
 };
+use crate::state::{DeviceModel, EncodedState};
 
 /// A guest that zeroes the pages that it frees reports none without this.
 const PAGE_POISON: u64 = 1 << 4;
@@ -36,6 +38,11 @@ impl ConfigRegisters for Poison {
     }
 }
 
+#[derive(Serialize, Deserialize)]
+struct BalloonState {
+    poison: [u8; 4],
+}
+
 pub struct Balloon {
     discard: Discard,
     poison: Arc<Poison>,
@@ -50,8 +57,9 @@ impl Balloon {
 impl VirtioDevice for Balloon {
     fn describe(&self) -> VirtioDescription {
         VirtioDescription {
-            name: "balloon",
-            kind: 5,
+            model: DeviceModel { name: "virtio-balloon", version: 1 },
+            thread_name: "balloon",
+            device_id: 5,
             pci_class: 0xff_00_00,
             features: PAGE_POISON | PAGE_REPORTING,
             queues: 3,
@@ -74,13 +82,11 @@ impl VirtioDevice for Balloon {
         *self.poison.0.lock() = [0; 4];
     }
 
-    fn save(&self) -> Option<DeviceState> {
-        Some(DeviceState::Balloon { poison: *self.poison.0.lock() })
+    fn save(&self) -> Result<EncodedState> {
+        EncodedState::new(&BalloonState { poison: *self.poison.0.lock() })
     }
 
-    fn restore(&mut self, state: DeviceState) {
-        if let DeviceState::Balloon { poison } = state {
-            *self.poison.0.lock() = poison;
-        }
+    fn restore(&mut self, state: &EncodedState) -> Result<()> {
+        state.decode().map(|BalloonState { poison }| *self.poison.0.lock() = poison)
     }
 }

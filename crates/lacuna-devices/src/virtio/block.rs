@@ -1,21 +1,43 @@
+//! virtio-blk, over any [`Disk`].
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lacuna_disk::{Disk, DiskError, SECTOR};
 use lacuna_erase::PageBuffer;
+use lacuna_sandbox::Policy;
 use virtio_bindings::virtio_blk::{
     VIRTIO_BLK_F_RO, VIRTIO_BLK_F_SEG_MAX, VIRTIO_BLK_T_FLUSH, VIRTIO_BLK_T_GET_ID,
     VIRTIO_BLK_T_IN, VIRTIO_BLK_T_OUT,
 };
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 use zeroize::Zeroize;
 
 use super::{
     DriverFault, MAX_SEGMENTS, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest,
     WakeOn,
 };
+use crate::state::DeviceModel;
 
 const SERIAL_NUMBER_LEN: usize = 20;
 const RETRY: Duration = Duration::from_millis(500);
+
+/// The start of `struct virtio_blk_config`.
+#[derive(Default, Immutable, IntoBytes)]
+#[repr(C)]
+struct BlockConfig {
+    capacity: u64,
+    size_max: u32,
+    seg_max: u32,
+}
+
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+struct RequestHeader {
+    kind: u32,
+    priority: u32,
+    sector: u64,
+}
 
 #[repr(u8)]
 enum Status {
@@ -61,18 +83,23 @@ impl Block {
 
 impl VirtioDevice for Block {
     fn describe(&self) -> VirtioDescription {
-        let sectors = self.disk.size() / SECTOR;
+        let config =
+            BlockConfig { capacity: self.disk.size() / SECTOR, size_max: 0, seg_max: MAX_SEGMENTS };
         VirtioDescription {
-            name: "disk",
-            kind: 2,
+            model: DeviceModel { name: "virtio-blk", version: 1 },
+            thread_name: "disk",
+            device_id: 2,
             pci_class: 0x01_00_00,
             // No write outlives the session, so there is no cache for the guest to flush.
             features: 1 << VIRTIO_BLK_F_SEG_MAX | u64::from(self.is_read_only) << VIRTIO_BLK_F_RO,
             queues: 1,
-            config: Some(Arc::new(
-                [&sectors.to_le_bytes()[..], &[0; 4], &MAX_SEGMENTS.to_le_bytes()].concat(),
-            )),
+            config: Some(Arc::new(config.as_bytes().to_vec())),
         }
+    }
+
+    /// Every back end is made of files that are open already.
+    fn policy() -> Policy {
+        Policy::default().calls(&[libc::SYS_getrandom, libc::SYS_pread64, libc::SYS_pwrite64])
     }
 
     fn serve(
@@ -81,10 +108,8 @@ impl VirtioDevice for Block {
         request: VirtioRequest,
     ) -> Result<RequestOutcome, DriverFault> {
         let VirtioRequest { mut input, mut output, .. } = request;
-        let kind = u32::from_le_bytes(input.read_array()?);
-        let _priority: [u8; 4] = input.read_array()?;
-        let sector = u64::from_le_bytes(input.read_array()?);
-        let room = output.len().checked_sub(1).ok_or(DriverFault)?;
+        let RequestHeader { kind, sector, .. } = input.read_as()?;
+        let room = output.len().checked_sub(1).ok_or(DriverFault::TOO_SHORT)?;
         let mut data = output.split_front(room)?;
         let outcome = |worked| if worked { Status::Done } else { Status::Failed };
         let status =

@@ -1,5 +1,7 @@
 //! The common configuration structure of virtio over PCI: features, status and queue set-up.
 
+use std::mem::offset_of;
+
 use serde::{Deserialize, Serialize};
 use virtio_bindings::virtio_config::{
     VIRTIO_CONFIG_S_DRIVER_OK, VIRTIO_CONFIG_S_FEATURES_OK, VIRTIO_CONFIG_S_NEEDS_RESET,
@@ -7,6 +9,7 @@ use virtio_bindings::virtio_config::{
 };
 use virtio_bindings::virtio_ring::{VIRTIO_RING_F_EVENT_IDX, VIRTIO_RING_F_INDIRECT_DESC};
 use virtio_queue::QueueState;
+use zerocopy::{Immutable, IntoBytes};
 
 use super::{QUEUE_SIZE, VirtioDescription};
 
@@ -19,43 +22,73 @@ const DRIVER_OK: u8 = VIRTIO_CONFIG_S_DRIVER_OK.to_le_bytes()[0];
 const FEATURES_OK: u8 = VIRTIO_CONFIG_S_FEATURES_OK.to_le_bytes()[0];
 const NEEDS_RESET: u8 = VIRTIO_CONFIG_S_NEEDS_RESET.to_le_bytes()[0];
 
+/// `struct virtio_pci_common_cfg`.
+#[derive(Immutable, IntoBytes)]
+#[repr(C)]
+pub struct CommonConfig {
+    device_feature_select: u32,
+    device_feature: [u8; 4],
+    driver_feature_select: u32,
+    driver_feature: [u8; 4],
+    config_msix_vector: u16,
+    num_queues: u16,
+    device_status: u8,
+    config_generation: u8,
+    queue_select: u16,
+    queue_size: u16,
+    queue_msix_vector: u16,
+    queue_enable: u16,
+    queue_notify_off: u16,
+    queue_addresses: [[u8; 8]; 3],
+}
+
+impl CommonConfig {
+    pub const SIZE: u32 = 0x38;
+}
+
+const _: () = assert!(size_of::<CommonConfig>() == CommonConfig::SIZE as usize);
+const DEVICE_FEATURE_SELECT: usize = offset_of!(CommonConfig, device_feature_select);
+const DRIVER_FEATURE_SELECT: usize = offset_of!(CommonConfig, driver_feature_select);
+const DRIVER_FEATURE: usize = offset_of!(CommonConfig, driver_feature);
+const CONFIG_VECTOR: usize = offset_of!(CommonConfig, config_msix_vector);
+const DEVICE_STATUS: usize = offset_of!(CommonConfig, device_status);
+const QUEUE_SELECT: usize = offset_of!(CommonConfig, queue_select);
+const QUEUE_LENGTH: usize = offset_of!(CommonConfig, queue_size);
+const QUEUE_VECTOR: usize = offset_of!(CommonConfig, queue_msix_vector);
+const QUEUE_ENABLE: usize = offset_of!(CommonConfig, queue_enable);
+const QUEUE_ADDRESSES: usize = offset_of!(CommonConfig, queue_addresses);
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct CommonState {
-    offered: u64,
+    pub offered: u64,
     accepted: [u8; 8],
     offered_select: u32,
     accepted_select: u32,
-    status: u8,
+    pub status: u8,
     pub config_vector: u16,
     queue_select: u16,
     queues: Vec<QueueSetup>,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct QueueSetup {
     size: u16,
     vector: u16,
     enabled: bool,
-    /// The descriptor table, the driver's ring and the device's ring.
+    /// Of the descriptor table, the driver's ring and the device's ring.
     addresses: [[u8; 8]; 3],
 }
 
-/// What a write to the status register means for the queues.
+/// What a write means for the queues.
 pub enum Transition {
     Start,
     Reset,
+    Notify,
 }
 
 impl CommonState {
-    pub const SIZE: u32 = 0x38;
-
     pub fn new(description: &VirtioDescription) -> Self {
-        let queue = QueueSetup {
-            size: QUEUE_SIZE,
-            vector: NO_VECTOR,
-            enabled: false,
-            addresses: [[0; 8]; 3],
-        };
+        let queue = QueueSetup { size: QUEUE_SIZE, vector: NO_VECTOR, ..QueueSetup::default() };
         Self {
             offered: description.features | VERSION_1 | EVENT_INDEX | INDIRECT,
             accepted: [0; 8],
@@ -78,6 +111,10 @@ impl CommonState {
 
     pub fn demand_reset(&mut self) {
         self.status |= NEEDS_RESET;
+    }
+
+    pub fn queue_count(&self) -> usize {
+        self.queues.len()
     }
 
     pub fn queue_vector(&self, queue: usize) -> u16 {
@@ -105,48 +142,58 @@ impl CommonState {
         let half = |bits: [u8; 8], select: u32| {
             bits.as_chunks::<4>().0.get(select as usize).copied().unwrap_or_default()
         };
-        let mut image = Vec::with_capacity(Self::SIZE as usize);
-        image.extend(self.offered_select.to_le_bytes());
-        image.extend(half(self.offered.to_le_bytes(), self.offered_select));
-        image.extend(self.accepted_select.to_le_bytes());
-        image.extend(half(self.accepted, self.accepted_select));
-        image.extend(self.config_vector.to_le_bytes());
-        image.extend(&self.queues.len().to_le_bytes()[..2]);
-        image.extend([self.status, 0]);
-        image.extend(self.queue_select.to_le_bytes());
-        if let Some(queue) = self.queues.get(usize::from(self.queue_select)) {
-            // All queues share one doorbell, at offset 0.
-            image.extend(
-                [queue.size, queue.vector, queue.enabled.into(), 0]
-                    .map(u16::to_le_bytes)
-                    .as_flattened(),
-            );
-            image.extend(queue.addresses.as_flattened());
-        }
-        crate::read_registers(&image, offset, data);
+        let queue = self.queues.get(usize::from(self.queue_select)).copied().unwrap_or_default();
+        let registers = CommonConfig {
+            device_feature_select: self.offered_select,
+            device_feature: half(self.offered.to_le_bytes(), self.offered_select),
+            driver_feature_select: self.accepted_select,
+            driver_feature: half(self.accepted, self.accepted_select),
+            config_msix_vector: self.config_vector,
+            num_queues: self.queues.len().try_into().unwrap_or(0),
+            device_status: self.status,
+            config_generation: 0,
+            queue_select: self.queue_select,
+            queue_size: queue.size,
+            queue_msix_vector: queue.vector,
+            queue_enable: queue.enabled.into(),
+            queue_notify_off: 0,
+            queue_addresses: queue.addresses,
+        };
+        crate::read_registers(registers.as_bytes(), offset, data);
     }
 
     pub fn write(&mut self, offset: usize, data: &[u8]) -> Option<Transition> {
-        // One vector for configuration changes, and one for each queue.
         let vectors = self.queues.len() + 1;
         let vector = |bytes| Some(u16::from_le_bytes(bytes)).filter(|&v| usize::from(v) < vectors);
         let negotiating = self.status & FEATURES_OK == 0;
         let settable = self.status & DRIVER_OK == 0;
         let queue = self.queues.get_mut(usize::from(self.queue_select));
         match (offset, data, queue) {
-            (0x00, &[a, b, c, d], _) => self.offered_select = u32::from_le_bytes([a, b, c, d]),
-            (0x08, &[a, b, c, d], _) => self.accepted_select = u32::from_le_bytes([a, b, c, d]),
-            (0x0c, [_, _, _, _], _) if negotiating && self.accepted_select < 2 => {
+            (DEVICE_FEATURE_SELECT, &[a, b, c, d], _) => {
+                self.offered_select = u32::from_le_bytes([a, b, c, d])
+            }
+            (DRIVER_FEATURE_SELECT, &[a, b, c, d], _) => {
+                self.accepted_select = u32::from_le_bytes([a, b, c, d])
+            }
+            (DRIVER_FEATURE, [_, _, _, _], _) if negotiating && self.accepted_select < 2 => {
                 self.accepted[4 * self.accepted_select as usize..][..4].copy_from_slice(data);
             }
-            (0x10, &[a, b], _) => self.config_vector = vector([a, b]).unwrap_or(NO_VECTOR),
-            (0x14, &[status], _) => return self.set_status(status),
-            (0x16, &[a, b], _) => self.queue_select = u16::from_le_bytes([a, b]),
-            (0x18, &[a, b], Some(queue)) if settable => queue.size = u16::from_le_bytes([a, b]),
-            (0x1a, &[a, b], Some(queue)) => queue.vector = vector([a, b]).unwrap_or(NO_VECTOR),
-            (0x1c, [1, 0], Some(queue)) if settable => queue.enabled = true,
-            (0x20.., _, Some(queue)) if settable => {
-                crate::write_registers(queue.addresses.as_flattened_mut(), offset - 0x20, data);
+            (CONFIG_VECTOR, &[a, b], _) => self.config_vector = vector([a, b]).unwrap_or(NO_VECTOR),
+            (DEVICE_STATUS, &[status], _) => return self.set_status(status),
+            (QUEUE_SELECT, &[a, b], _) => self.queue_select = u16::from_le_bytes([a, b]),
+            (QUEUE_LENGTH, &[a, b], Some(queue)) if settable => {
+                queue.size = u16::from_le_bytes([a, b])
+            }
+            (QUEUE_VECTOR, &[a, b], Some(queue)) => {
+                queue.vector = vector([a, b]).unwrap_or(NO_VECTOR)
+            }
+            (QUEUE_ENABLE, [1, 0], Some(queue)) if settable => queue.enabled = true,
+            (QUEUE_ADDRESSES.., _, Some(queue)) if settable => {
+                crate::write_registers(
+                    queue.addresses.as_flattened_mut(),
+                    offset - QUEUE_ADDRESSES,
+                    data,
+                );
             }
             _ => {}
         }

@@ -23,7 +23,7 @@ pub enum Step {
 
 impl From<virtio_queue::Error> for DriverFault {
     fn from(_: virtio_queue::Error) -> Self {
-        Self
+        Self("a ring has a bad size, address or index")
     }
 }
 
@@ -39,7 +39,7 @@ impl Engine {
             let queue =
                 Queue::try_from(QueueState { next_avail: position, next_used: position, ..state })?;
             if queue.ready() && !queue.is_valid(&self.memory) {
-                Err(DriverFault)
+                Err(DriverFault("a ring lies outside RAM"))
             } else {
                 Ok(queue)
             }
@@ -84,7 +84,11 @@ impl Engine {
             queue.go_to_previous_position();
             return Ok(Step::Idle);
         };
-        queue.add_used(memory, head, u32::try_from(written).map_err(|_| DriverFault)?)?;
+        queue.add_used(
+            memory,
+            head,
+            u32::try_from(written).or(Err(DriverFault("a request is too long")))?,
+        )?;
         Ok(Step::Served { interrupt: queue.needs_notification(memory)? })
     }
 }

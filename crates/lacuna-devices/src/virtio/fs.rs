@@ -6,6 +6,7 @@ use lacuna_files::{FileSystem, MAX_REQUEST};
 use lacuna_protocol::guest::FILES_TAG;
 
 use super::{DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest};
+use crate::state::DeviceModel;
 
 const TAG_FIELD: usize = 36;
 
@@ -25,8 +26,9 @@ impl VirtioDevice for Fs {
     fn describe(&self) -> VirtioDescription {
         let tag = FILES_TAG.bytes().chain(std::iter::repeat(0)).take(TAG_FIELD);
         VirtioDescription {
-            name: "files",
-            kind: 26,
+            model: DeviceModel { name: "virtio-fs", version: 1 },
+            thread_name: "files",
+            device_id: 26,
             pci_class: 0x01_80_00,
             features: 0,
             queues: 2,

@@ -1,4 +1,6 @@
-//! Virtio 1.x devices on PCI.
+//! Virtio 1.x devices. Each implements [`VirtioDevice`], and [`VirtioPci`] puts it on the bus.
+//!
+//! Virtio's structures are little-endian, as the host is, so their fields are plain integers.
 
 mod balloon;
 mod block;
@@ -22,78 +24,41 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Instant;
 
-use serde::{Deserialize, Serialize};
+use anyhow::Result;
+use lacuna_sandbox::Policy;
 
-pub(crate) use self::balloon::Balloon;
-pub use self::balloon::Discard;
-pub(crate) use self::block::Block;
-pub(crate) use self::fs::Fs;
-pub(crate) use self::function::FunctionState;
+pub use self::balloon::{Balloon, Discard};
+pub use self::block::Block;
+pub use self::fs::Fs;
 pub use self::function::VirtioPci;
 pub(crate) use self::gpu::{DisplayOutput, Gpu};
-pub(crate) use self::net::Net;
-use self::request::{DriverFault, VirtioRequest};
-pub(crate) use self::rng::Rng;
-pub(crate) use self::scsi::Scsi;
-pub(crate) use self::sound::Sound;
-pub use self::sound::{Backlog, Lost, SoundBackend};
+pub use self::net::Net;
+pub use self::request::{Buffers, DriverFault, VirtioRequest};
+pub use self::rng::Rng;
+pub use self::scsi::Scsi;
+pub use self::sound::{Backlog, Lost, Sound, SoundBackend};
 pub(crate) use self::tablet::{PointerQueue, Tablet};
-pub use self::vsock::Packets;
-pub(crate) use self::vsock::Vsock;
+pub use self::vsock::{Packets, Vsock};
+use crate::state::{DeviceModel, EncodedState};
 
 const QUEUE_SIZE: u16 = 256;
 /// The data segments of a request, beside its header and its status.
 const MAX_SEGMENTS: u32 = QUEUE_SIZE as u32 - 2;
 
-/// What a driver learns about a device.
-pub(crate) struct VirtioDescription {
-    name: &'static str,
-    kind: u16,
-    pci_class: u32,
-    features: u64,
-    queues: u16,
-    config: Option<Arc<dyn ConfigRegisters>>,
-}
-
-/// A device's own registers. A vCPU reaches them without waiting for the device's work.
-pub(crate) trait ConfigRegisters: Send + Sync {
-    fn read(&self, offset: usize, data: &mut [u8]);
-    fn write(&self, _offset: usize, _data: &[u8]) {}
-}
-
-impl ConfigRegisters for Vec<u8> {
-    fn read(&self, offset: usize, data: &mut [u8]) {
-        crate::read_registers(self, offset, data);
-    }
-}
-
-pub(crate) enum RequestOutcome {
-    /// With so many bytes of the request's output.
-    Used(usize),
-    /// The request stays first in its ring.
-    Later,
-}
-
-/// What a device's worker sleeps until.
-pub(crate) enum WakeOn {
-    Driver,
-    /// The driver, [`VirtioDevice::source`], or that time.
-    Anything(Option<Instant>),
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) enum DeviceState {
-    Gpu(gpu::Scene),
-    Sound(Vec<sound::Stream>),
-    Vsock { has_had_stream: bool },
-    Balloon { poison: [u8; 4] },
-}
-
-/// A device's own logic, apart from the transport and the thread that runs it.
-pub(crate) trait VirtioDevice: Send {
+/// A device's own logic, apart from the transport and the thread that runs it. `rng.rs` is the smallest.
+pub trait VirtioDevice: Send + 'static {
     fn describe(&self) -> VirtioDescription;
 
-    /// The driver is ready, and has accepted these.
+    /// The system calls that its worker makes in the methods below. A reset, a start and a restore also run on a
+    /// vCPU's thread or the supervisor's, so they make none.
+    fn policy() -> Policy
+    where
+        Self: Sized,
+    {
+        Policy::default()
+    }
+
+    /// The driver is ready, and has accepted these features.
     fn start(&mut self, _features: u64) {}
 
     fn serve(
@@ -102,30 +67,76 @@ pub(crate) trait VirtioDevice: Send {
         request: VirtioRequest,
     ) -> Result<RequestOutcome, DriverFault>;
 
-    /// Does what the time has come for. Returns whether time alone can make more due.
+    /// Does what the time has come for. Returns whether the worker is to call it again soon, unasked.
     fn tick(&mut self) -> bool {
         false
     }
 
-    /// Readable when the back end has something. It is always the same one.
+    /// A descriptor that is readable when the back end has something. The transport asks once.
     fn source(&self) -> Option<BorrowedFd<'_>> {
         None
     }
 
-    /// Only the worker calls it, each time before it sleeps.
+    /// The worker calls it each time before it sleeps.
     fn before_sleep(&mut self) -> WakeOn {
         WakeOn::Driver
     }
 
-    /// Zeroes what the device holds of the guest's data.
+    /// Returns to the state at power-on, and zeroes what the device holds of the guest's data.
     fn reset(&mut self) {}
 
-    fn save(&self) -> Option<DeviceState> {
-        None
+    /// The transport saves the features and the queues.
+    fn save(&self) -> Result<EncodedState> {
+        Ok(EncodedState::default())
     }
 
-    fn restore(&mut self, _state: DeviceState) {}
+    /// The device has just been reset. The state comes from a file, so it is checked before use.
+    fn restore(&mut self, _state: &EncodedState) -> Result<()> {
+        Ok(())
+    }
 
-    /// The machine has been restored, with a back end that knows nothing of its past.
-    fn after_restore(&mut self) {}
+    /// The machine is a new copy of a saved one, and the back end knows nothing of its past. Returns whether the driver
+    /// must read the configuration again.
+    fn after_restore(&mut self) -> bool {
+        false
+    }
+}
+
+pub struct VirtioDescription {
+    pub model: DeviceModel,
+    pub thread_name: &'static str,
+    /// From the list of device types in virtio's specification.
+    pub device_id: u16,
+    pub pci_class: u32,
+    /// The device's own. The transport adds its part.
+    pub features: u64,
+    pub queues: u16,
+    pub config: Option<Arc<dyn ConfigRegisters>>,
+}
+
+/// A device's own configuration structure. A vCPU reaches it without waiting for the worker.
+pub trait ConfigRegisters: Send + Sync {
+    fn read(&self, offset: usize, data: &mut [u8]);
+    fn write(&self, _offset: usize, _data: &[u8]) {}
+}
+
+/// A configuration that never changes.
+impl ConfigRegisters for Vec<u8> {
+    fn read(&self, offset: usize, data: &mut [u8]) {
+        crate::read_registers(self, offset, data);
+    }
+}
+
+pub enum RequestOutcome {
+    /// The request is done, and so many bytes of its output were written.
+    Used(usize),
+    /// The request stays first in its ring.
+    Later,
+}
+
+/// What ends a worker's sleep.
+pub enum WakeOn {
+    Driver,
+    /// The driver, [`VirtioDevice::source`], or that time.
+    Anything(Option<Instant>),
 }

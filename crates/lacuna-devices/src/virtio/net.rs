@@ -10,8 +10,10 @@ use virtio_bindings::virtio_net::{
     VIRTIO_NET_F_CSUM, VIRTIO_NET_F_GUEST_CSUM, VIRTIO_NET_F_GUEST_TSO4, VIRTIO_NET_F_GUEST_TSO6,
     VIRTIO_NET_F_HOST_TSO4, VIRTIO_NET_F_HOST_TSO6, VIRTIO_NET_F_MAC,
 };
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest, WakeOn};
+use crate::state::DeviceModel;
 
 const FEATURES: [u32; 7] = [
     VIRTIO_NET_F_CSUM,
@@ -24,11 +26,23 @@ const FEATURES: [u32; 7] = [
 ];
 const RECEIVE_QUEUE: usize = 0;
 
-const HEADER: usize = 12;
 const NEEDS_CHECKSUM: u8 = 1;
 const WHOLE: u8 = 0;
 const IPV4_SEGMENTS: u8 = 1;
 const IPV6_SEGMENTS: u8 = 4;
+
+/// `struct virtio_net_hdr_v1`, which comes before each frame.
+#[derive(Default, FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+struct FrameHeader {
+    flags: u8,
+    gso_type: u8,
+    hdr_len: u16,
+    gso_size: u16,
+    csum_start: u16,
+    csum_offset: u16,
+    num_buffers: u16,
+}
 
 /// Only the worker calls the back end, so no other thread needs its system calls.
 pub struct Net {
@@ -39,7 +53,7 @@ pub struct Net {
     restart: Option<GuestOffloads>,
     /// When the back end is next due, if it has been serviced since the worker woke.
     serviced: Option<Option<Instant>>,
-    /// Otherwise the guest has no buffer, and only it can wake the worker.
+    /// Whether the guest has given room for a frame. Without that, the back end must not wake the worker.
     has_spare_buffer: bool,
 }
 
@@ -60,16 +74,16 @@ impl Net {
         let next = self.network.receive();
         self.has_spare_buffer = next.is_none();
         let Some((frame, offload)) = next else { return RequestOutcome::Later };
-        if HEADER + frame.len() > request.output.len() {
+        if size_of::<FrameHeader>() + frame.len() > request.output.len() {
             return RequestOutcome::Used(0);
         }
         RequestOutcome::Used(
-            request.output.write(&header(frame, offload)) + request.output.write(frame),
+            request.output.write(header(frame, offload).as_bytes()) + request.output.write(frame),
         )
     }
 
     fn transmit(&mut self, mut request: VirtioRequest) -> Result<RequestOutcome, DriverFault> {
-        let offload = offload(request.input.read_array()?);
+        let offload = offload(&request.input.read_as()?);
         if let Some(frame) = self.frame.get_mut(..request.input.len()) {
             request.input.read(frame)?;
             self.network.transmit(frame, offload, Instant::now());
@@ -79,35 +93,38 @@ impl Net {
     }
 }
 
-fn offload(header: [u8; HEADER]) -> Offload {
-    let [flags, kind, ..] = header;
-    let word = |at: usize| u16::from_le_bytes([header[at], header[at + 1]]);
-    let checksum = PartialChecksum { start: word(6), offset: word(8) };
+fn offload(header: &FrameHeader) -> Offload {
+    let checksum = PartialChecksum { start: header.csum_start, offset: header.csum_offset };
     Offload {
-        checksum: (flags & NEEDS_CHECKSUM != 0).then_some(checksum),
-        segment_size: NonZeroU16::new(word(4)).filter(|_| kind != WHOLE),
+        checksum: (header.flags & NEEDS_CHECKSUM != 0).then_some(checksum),
+        segment_size: NonZeroU16::new(header.gso_size).filter(|_| header.gso_type != WHOLE),
     }
 }
 
-fn header(frame: &[u8], Offload { checksum, segment_size }: Offload) -> [u8; HEADER] {
-    const ONE_BUFFER: u16 = 1;
-    let kind = match (segment_size, frame.get(12..14)) {
+fn header(frame: &[u8], Offload { checksum, segment_size }: Offload) -> FrameHeader {
+    const ETHER_TYPE: std::ops::Range<usize> = 12..14;
+    let gso_type = match (segment_size, frame.get(ETHER_TYPE)) {
         (None, _) => WHOLE,
         (_, Some([0x08, 0])) => IPV4_SEGMENTS,
         _ => IPV6_SEGMENTS,
     };
-    let flags = checksum.map_or(0, |_| NEEDS_CHECKSUM);
-    let [start, offset] = checksum.map_or([0; 2], |it| [it.start, it.offset]);
-    let size = segment_size.map_or(0, NonZeroU16::get);
-    let words = [u16::from_le_bytes([flags, kind]), 0, size, start, offset, ONE_BUFFER];
-    std::array::from_fn(|index| words[index / 2].to_le_bytes()[index % 2])
+    FrameHeader {
+        flags: checksum.map_or(0, |_| NEEDS_CHECKSUM),
+        gso_type,
+        hdr_len: 0,
+        gso_size: segment_size.map_or(0, NonZeroU16::get),
+        csum_start: checksum.map_or(0, |it| it.start),
+        csum_offset: checksum.map_or(0, |it| it.offset),
+        num_buffers: 1,
+    }
 }
 
 impl VirtioDevice for Net {
     fn describe(&self) -> VirtioDescription {
         VirtioDescription {
-            name: "network",
-            kind: 1,
+            model: DeviceModel { name: "virtio-net", version: 1 },
+            thread_name: "network",
+            device_id: 1,
             pci_class: 0x02_00_00,
             features: FEATURES.iter().map(|bit| 1 << bit).sum(),
             queues: 2,

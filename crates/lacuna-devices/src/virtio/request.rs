@@ -1,3 +1,5 @@
+//! A driver's request: the buffers of one descriptor chain.
+
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -7,6 +9,7 @@ use lacuna_disk::Disk;
 use lacuna_erase::PageBuffer;
 use virtio_queue::DescriptorChain;
 use vm_memory::{GuestMemoryBackend, VolatileSlice};
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::QUEUE_SIZE;
 use crate::GuestMemory;
@@ -15,8 +18,12 @@ use crate::GuestMemory;
 /// being encrypted or checked.
 const CHUNK: usize = 128 << 10;
 
-/// The driver broke the protocol, and the device stops until it is reset.
-pub struct DriverFault;
+/// The driver broke the protocol, and the device stops until it is reset. The text is for the trace.
+pub struct DriverFault(pub &'static str);
+
+impl DriverFault {
+    pub const TOO_SHORT: Self = Self("a request is too short");
+}
 
 /// Cuts a transfer short, to be served again later. One request can ask for gigabytes, and must not
 /// delay the wipe.
@@ -42,14 +49,16 @@ impl<'a> Pause<'a> {
 
 /// A descriptor chain, read once, so that later changes to it have no effect.
 pub struct VirtioRequest<'a> {
+    /// What the device reads.
     pub input: Buffers<'a>,
+    /// What the device writes.
     pub output: Buffers<'a>,
-    /// Whether its ring has no other.
+    /// Whether no other request is waiting in its ring.
     pub is_alone: bool,
 }
 
 impl<'a> VirtioRequest<'a> {
-    pub fn new(
+    pub(super) fn new(
         memory: &'a GuestMemory,
         chain: DescriptorChain<&GuestMemory>,
         is_alone: bool,
@@ -63,12 +72,12 @@ impl<'a> VirtioRequest<'a> {
                 if descriptor.is_write_only() { &mut request.output } else { &mut request.input };
             if descriptor.len() != 0 {
                 let slice = memory.get_slice(descriptor.addr(), descriptor.len() as usize);
-                side.push(slice.map_err(|_| DriverFault)?);
+                side.push(slice.or(Err(DriverFault("a buffer lies outside RAM")))?);
             }
             complete = !descriptor.has_next();
         }
         // The iterator ends quietly at a loop or a bad index.
-        complete.then_some(request).ok_or(DriverFault)
+        complete.then_some(request).ok_or(DriverFault("a chain loops, or has a bad index"))
     }
 }
 
@@ -86,6 +95,10 @@ impl<'a> Buffers<'a> {
 
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
     }
 
     /// Where they lie in this process, in pieces, until the device is paused.
@@ -110,13 +123,13 @@ impl<'a> Buffers<'a> {
         len: usize,
         mut visit: impl FnMut(usize, VolatileSlice<'a>),
     ) -> Result<(), DriverFault> {
-        self.len = self.len.checked_sub(len).ok_or(DriverFault)?;
+        self.len = self.len.checked_sub(len).ok_or(DriverFault::TOO_SHORT)?;
         let mut done = 0;
         while done < len {
-            let mut slice = self.slices.pop_front().ok_or(DriverFault)?;
+            let mut slice = self.slices.pop_front().ok_or(DriverFault::TOO_SHORT)?;
             if slice.len() > len - done {
                 let rest;
-                (slice, rest) = slice.split_at(len - done).map_err(|_| DriverFault)?;
+                (slice, rest) = slice.split_at(len - done).or(Err(DriverFault::TOO_SHORT))?;
                 self.slices.push_front(rest);
             }
             visit(done, slice);
@@ -137,14 +150,10 @@ impl<'a> Buffers<'a> {
         })
     }
 
-    pub fn read_array<const N: usize>(&mut self) -> Result<[u8; N], DriverFault> {
-        let mut bytes = [0; N];
-        self.read(&mut bytes).map(|()| bytes)
-    }
-
-    pub fn read_words<const N: usize>(&mut self) -> Result<[u32; N], DriverFault> {
-        let mut words = [[0; 4]; N];
-        self.read(words.as_flattened_mut()).map(|()| words.map(u32::from_le_bytes))
+    /// Reads an integer, an array, or a structure that derives `zerocopy`'s traits.
+    pub fn read_as<T: FromBytes + IntoBytes>(&mut self) -> Result<T, DriverFault> {
+        let mut value = T::new_zeroed();
+        self.read(value.as_mut_bytes()).map(|()| value)
     }
 
     /// Writes as much of `bytes` as fits, and returns how much that was.

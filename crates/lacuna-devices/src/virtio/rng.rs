@@ -1,21 +1,29 @@
+//! virtio-rng, which gives the guest the host's randomness.
+
+use lacuna_sandbox::Policy;
 use rustix::rand::{GetRandomFlags, getrandom};
 use zeroize::Zeroizing;
 
 use super::{DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest};
+use crate::state::DeviceModel;
 
-/// Gives the guest the host's randomness.
 pub struct Rng;
 
 impl VirtioDevice for Rng {
     fn describe(&self) -> VirtioDescription {
         VirtioDescription {
-            name: "rng",
-            kind: 4,
+            model: DeviceModel { name: "virtio-rng", version: 1 },
+            thread_name: "rng",
+            device_id: 4,
             pci_class: 0xff_00_00,
             features: 0,
             queues: 1,
             config: None,
         }
+    }
+
+    fn policy() -> Policy {
+        Policy::default().calls(&[libc::SYS_getrandom])
     }
 
     fn serve(
@@ -25,7 +33,8 @@ impl VirtioDevice for Rng {
     ) -> Result<RequestOutcome, DriverFault> {
         // A driver asks again when it gets less than it wanted.
         let mut bytes = Zeroizing::new([0; 256]);
-        let filled = getrandom(&mut *bytes, GetRandomFlags::empty()).map_err(|_| DriverFault)?;
+        let filled = getrandom(&mut *bytes, GetRandomFlags::empty())
+            .or(Err(DriverFault("the host gave no randomness")))?;
         Ok(RequestOutcome::Used(request.output.write(&bytes[..filled])))
     }
 }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use lacuna_disk::Disk;
 use lacuna_erase::PageBuffer;
+use lacuna_sandbox::Policy;
 use virtio_bindings::virtio_scsi::VIRTIO_SCSI_T_TMF;
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 use zeroize::Zeroize;
 
 use super::cdrom::{self, Reply, Sense};
@@ -13,18 +15,53 @@ use super::{
     DriverFault, MAX_SEGMENTS, QUEUE_SIZE, RequestOutcome, VirtioDescription, VirtioDevice,
     VirtioRequest,
 };
+use crate::state::DeviceModel;
 
 const CONTROL_QUEUE: usize = 0;
 const EVENT_QUEUE: usize = 1;
 
-const COMMAND_SIZE: usize = 32;
+const COMMAND_SIZE: u32 = 32;
 const SENSE_SIZE: u32 = 96;
-const RESPONSE_SIZE: usize = 12 + SENSE_SIZE as usize;
 
 const DELIVERED: u8 = 0;
 const OVERRUN: u8 = 1;
 const BAD_TARGET: u8 = 3;
 const CHECK_CONDITION: u8 = 2;
+
+/// `struct virtio_scsi_config`.
+#[derive(Default, Immutable, IntoBytes)]
+#[repr(C)]
+struct ScsiConfig {
+    num_queues: u32,
+    seg_max: u32,
+    max_sectors: u32,
+    cmd_per_lun: u32,
+    event_info_size: u32,
+    sense_size: u32,
+    cdb_size: u32,
+    max_channel: u16,
+    max_target: u16,
+    max_lun: u32,
+}
+
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+struct CommandRequest {
+    lun: [u8; 8],
+    tag_and_attributes: [u8; 11],
+    command: [u8; COMMAND_SIZE as usize],
+}
+
+#[derive(FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+struct CommandResponse {
+    sense_len: u32,
+    residual: u32,
+    status_qualifier: u16,
+    status: u8,
+    response: u8,
+    sense: [u8; SENSE_SIZE as usize],
+}
 
 pub struct Scsi {
     discs: Vec<Box<dyn Disk>>,
@@ -42,21 +79,15 @@ impl Scsi {
     }
 
     /// Returns how many bytes of `data` were filled.
-    fn execute(
-        &mut self,
-        lun: [u8; 8],
-        command: &[u8; COMMAND_SIZE],
-        data: &mut Buffers,
-    ) -> Result<usize, Failure> {
-        let [bus, target, high, low, ..] = lun;
+    fn execute(&mut self, request: &CommandRequest, data: &mut Buffers) -> Result<usize, Failure> {
+        let [bus, target, high, low, ..] = request.lun;
         let disc = self.discs.get_mut(usize::from(target)).filter(|_| bus == 1);
         let disc = disc.ok_or(Failure::Adapter(BAD_TARGET))?;
         let is_drive = high & 0x3f == 0 && low == 0;
-        match cdrom::execute(is_drive, disc.size(), command).map_err(Failure::Drive)? {
+        match cdrom::execute(is_drive, disc.size(), &request.command).map_err(Failure::Drive)? {
             Reply::Bytes(bytes) => Ok(data.write(&bytes)),
             Reply::Disc { offset, len } => {
-                let mut part =
-                    data.split_front(len).map_err(|DriverFault| Failure::Adapter(OVERRUN))?;
+                let mut part = data.split_front(len).map_err(|_| Failure::Adapter(OVERRUN))?;
                 let worked = part.fill_from(&mut **disc, offset, &mut self.bounce);
                 worked.then_some(len).ok_or(Failure::Drive(Sense::UNREADABLE))
             }
@@ -65,45 +96,52 @@ impl Scsi {
 
     fn serve_command(&mut self, request: VirtioRequest) -> Result<usize, DriverFault> {
         let VirtioRequest { mut input, mut output, .. } = request;
-        let lun = input.read_array()?;
-        let _tag_and_attributes: [u8; 11] = input.read_array()?;
-        let command = input.read_array()?;
-        let mut header = output.split_front(RESPONSE_SIZE)?;
+        let command = input.read_as()?;
+        let mut header = output.split_front(size_of::<CommandResponse>())?;
         let room = output.len();
-
-        let (filled, response, sense) = match self.execute(lun, &command, &mut output) {
-            Ok(filled) => (filled, DELIVERED, Vec::new()),
-            Err(Failure::Adapter(response)) => (0, response, Vec::new()),
-            Err(Failure::Drive(sense)) => (0, DELIVERED, sense.data()),
-        };
-        let status = if sense.is_empty() { 0 } else { CHECK_CONDITION };
-        let mut reply = Vec::with_capacity(RESPONSE_SIZE);
-        reply.extend(&sense.len().to_le_bytes()[..4]);
-        reply.extend(&(room - filled).to_le_bytes()[..4]);
-        reply.extend([0, 0, status, response]);
-        reply.extend(sense);
-        reply.resize(RESPONSE_SIZE, 0);
-        Ok(header.write(&reply) + filled)
+        let mut reply = CommandResponse { response: DELIVERED, ..CommandResponse::new_zeroed() };
+        let mut filled = 0;
+        match self.execute(&command, &mut output) {
+            Ok(count) => filled = count,
+            Err(Failure::Adapter(response)) => reply.response = response,
+            Err(Failure::Drive(sense)) => {
+                let sense = sense.data();
+                reply.status = CHECK_CONDITION;
+                reply.sense_len = sense.len().try_into().unwrap_or(0);
+                reply.sense[..sense.len()].copy_from_slice(&sense);
+            }
+        }
+        reply.residual = (room - filled).try_into().unwrap_or(u32::MAX);
+        Ok(header.write(reply.as_bytes()) + filled)
     }
 }
 
 impl VirtioDevice for Scsi {
     fn describe(&self) -> VirtioDescription {
-        let (request_queues, max_sectors, event_size) = (1, 0xffff, 16);
-        let limits =
-            [request_queues, MAX_SEGMENTS, max_sectors, QUEUE_SIZE.into(), event_size, SENSE_SIZE];
-        let mut config = limits.map(u32::to_le_bytes).concat();
-        config.extend(&COMMAND_SIZE.to_le_bytes()[..4]);
-        // The highest channel, target and LUN.
-        config.extend([0, 0, self.discs.len().saturating_sub(1).to_le_bytes()[0], 0, 0, 0, 0, 0]);
+        let config = ScsiConfig {
+            num_queues: 1,
+            seg_max: MAX_SEGMENTS,
+            max_sectors: 0xffff,
+            cmd_per_lun: QUEUE_SIZE.into(),
+            event_info_size: 16,
+            sense_size: SENSE_SIZE,
+            cdb_size: COMMAND_SIZE,
+            max_target: self.discs.len().saturating_sub(1).try_into().unwrap_or(0),
+            ..ScsiConfig::default()
+        };
         VirtioDescription {
-            name: "cdrom",
-            kind: 8,
+            model: DeviceModel { name: "virtio-scsi", version: 1 },
+            thread_name: "cdrom",
+            device_id: 8,
             pci_class: 0x01_00_00,
             features: 0,
             queues: 3,
-            config: Some(Arc::new(config)),
+            config: Some(Arc::new(config.as_bytes().to_vec())),
         }
+    }
+
+    fn policy() -> Policy {
+        Policy::default().calls(&[libc::SYS_getrandom, libc::SYS_pread64])
     }
 
     fn serve(
@@ -118,8 +156,7 @@ impl VirtioDevice for Scsi {
         }
         // No command is ever in flight here, so an abort or a reset is complete at once. The other
         // requests ask about events, of which there are none.
-        let is_task_management =
-            u32::from_le_bytes(request.input.read_array()?) == VIRTIO_SCSI_T_TMF;
+        let is_task_management = request.input.read_as::<u32>()? == VIRTIO_SCSI_T_TMF;
         Ok(RequestOutcome::Used(request.output.write(if is_task_management {
             &[0]
         } else {

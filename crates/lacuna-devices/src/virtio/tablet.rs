@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use lacuna_protocol::desktop::{POINTER_MAX, PointerEvent};
 use parking_lot::Mutex;
+use zerocopy::{Immutable, IntoBytes};
 
 use super::{
     ConfigRegisters, DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest,
 };
 use crate::read_registers;
+use crate::state::DeviceModel;
 
 const EVENT_QUEUE: usize = 0;
 /// A guest that is this far behind is not reading, and loses the oldest.
@@ -27,6 +29,15 @@ const NAME: u8 = 0x01;
 const IDS: u8 = 0x03;
 const EVENT_BITS: u8 = 0x11;
 const AXIS: u8 = 0x12;
+
+/// `struct virtio_input_event`. The default is the report that ends a group of them.
+#[derive(Default, Immutable, IntoBytes)]
+#[repr(C)]
+struct InputEvent {
+    kind: u16,
+    code: u16,
+    value: i32,
+}
 
 /// What the window has sent, and the guest has not yet taken.
 #[derive(Default)]
@@ -48,14 +59,14 @@ impl PointerQueue {
     }
 }
 
-/// The question that the driver has written into the configuration.
+/// The driver writes `select` and `subsel` into the configuration, and then reads the property that they name.
 #[derive(Default)]
-struct Question(Mutex<[u8; 2]>);
+struct Selection(Mutex<[u8; 2]>);
 
-impl ConfigRegisters for Question {
+impl ConfigRegisters for Selection {
     fn read(&self, offset: usize, data: &mut [u8]) {
-        let question = *self.0.lock();
-        let answer = match question {
+        let selection = *self.0.lock();
+        let answer = match selection {
             // Without the last word, GTK takes it for a touch screen.
             [NAME, 0] => b"Lacuna tablet pointer".to_vec(),
             // On the virtual bus.
@@ -67,7 +78,7 @@ impl ConfigRegisters for Question {
             _ => Vec::new(),
         };
         let size = answer.len().to_le_bytes()[0];
-        read_registers(&[&question[..], &[size, 0, 0, 0, 0, 0], &answer].concat(), offset, data);
+        read_registers(&[&selection[..], &[size, 0, 0, 0, 0, 0], &answer].concat(), offset, data);
     }
 
     fn write(&self, offset: usize, data: &[u8]) {
@@ -77,8 +88,8 @@ impl ConfigRegisters for Question {
 
 pub struct Tablet {
     motions: Arc<PointerQueue>,
-    /// The rest of the motion that is being delivered: a type, a code and a value each.
-    events: VecDeque<(u8, u16, i32)>,
+    /// The rest of the motion that is being delivered.
+    events: VecDeque<InputEvent>,
 }
 
 impl Tablet {
@@ -87,20 +98,21 @@ impl Tablet {
     }
 
     fn take_motion(&mut self) -> Option<()> {
+        let event = |kind: u8, code, value| InputEvent { kind: kind.into(), code, value };
         match self.motions.waiting.lock().pop_front()? {
             PointerEvent::Move { x, y } => {
-                self.events.extend([(ABSOLUTE, 0, x.into()), (ABSOLUTE, 1, y.into())]);
+                self.events.extend([event(ABSOLUTE, 0, x.into()), event(ABSOLUTE, 1, y.into())]);
             }
             PointerEvent::Button { button, pressed } => {
-                self.events.push_back((KEY, FIRST_BUTTON + button as u16, pressed.into()));
+                self.events.push_back(event(KEY, FIRST_BUTTON + button as u16, pressed.into()));
             }
             PointerEvent::Scroll { right, up } => {
-                let wheels = [(RELATIVE, SIDE_WHEEL, right.into()), (RELATIVE, WHEEL, up.into())];
-                self.events.extend(wheels.into_iter().filter(|&(.., notches)| notches != 0));
+                let wheels =
+                    [event(RELATIVE, SIDE_WHEEL, right.into()), event(RELATIVE, WHEEL, up.into())];
+                self.events.extend(wheels.into_iter().filter(|wheel| wheel.value != 0));
             }
         }
-        // The report that ends them.
-        self.events.push_back((0, 0, 0));
+        self.events.push_back(InputEvent::default());
         Some(())
     }
 }
@@ -108,12 +120,13 @@ impl Tablet {
 impl VirtioDevice for Tablet {
     fn describe(&self) -> VirtioDescription {
         VirtioDescription {
-            name: "tablet",
-            kind: 18,
+            model: DeviceModel { name: "virtio-input", version: 1 },
+            thread_name: "tablet",
+            device_id: 18,
             pci_class: 0x09_80_00,
             features: 0,
             queues: 2,
-            config: Some(Arc::new(Question::default())),
+            config: Some(Arc::new(Selection::default())),
         }
     }
 
@@ -128,11 +141,10 @@ impl VirtioDevice for Tablet {
         if self.events.is_empty() {
             self.take_motion();
         }
-        let Some((kind, code, value)) = self.events.pop_front() else {
+        let Some(event) = self.events.pop_front() else {
             return Ok(RequestOutcome::Later);
         };
-        let event = [&[kind, 0][..], &code.to_le_bytes(), &value.to_le_bytes()].concat();
-        Ok(RequestOutcome::Used(request.output.write(&event)))
+        Ok(RequestOutcome::Used(request.output.write(event.as_bytes())))
     }
 
     /// Dropped and not just emptied, since the heap zeroes what is freed.

@@ -1,4 +1,4 @@
-//! virtio-vsock. It only moves packets: their streams are its back end's affair.
+//! virtio-vsock. It only moves packets, and its back end keeps track of their streams.
 
 use std::collections::VecDeque;
 use std::io;
@@ -6,21 +6,38 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Instant;
 
+use anyhow::Result;
 use lacuna_base::Notifier;
 use lacuna_protocol::guest::GUEST_CID;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, IntoBytes, KnownLayout};
 
-use super::{
-    DeviceState, DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest,
-    WakeOn,
-};
+use super::function::VirtioState;
+use super::{DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest, WakeOn};
+use crate::state::{BoardState, DeviceModel, EncodedState};
 
 const RECEIVE_QUEUE: usize = 0;
 const TRANSMIT_QUEUE: usize = 1;
-const LEN_FIELD: std::ops::Range<usize> = 24..28;
-const OPERATION_FIELD: usize = 30;
-const RESPONSE: u8 = 2;
+const RESPONSE: u16 = 2;
 const TRANSPORT_RESET: [u8; 4] = [0; 4];
+
+/// `struct virtio_vsock_hdr`.
+#[derive(FromBytes, IntoBytes, KnownLayout)]
+#[repr(C)]
+struct PacketHeader {
+    source_cid: U64,
+    destination_cid: U64,
+    source_port: U32,
+    destination_port: U32,
+    len: U32,
+    kind: U16,
+    operation: U16,
+    flags: U32,
+    buffer_size: U32,
+    forwarded: U32,
+}
 
 struct Side {
     inbox: Mutex<VecDeque<Vec<u8>>>,
@@ -36,9 +53,9 @@ pub struct Packets {
 }
 
 impl Packets {
-    pub const HEADER: usize = 44;
+    pub const HEADER: usize = size_of::<PacketHeader>();
     pub const LONGEST: usize = Self::HEADER + (64 << 10);
-    const CROWD: usize = 32;
+    const MAX_WAITING: usize = 32;
 
     pub fn pair() -> io::Result<[Self; 2]> {
         let side =
@@ -50,19 +67,19 @@ impl Packets {
         ])
     }
 
-    /// It is rung when a packet has come, and when there is room again.
+    /// Readable when a packet has come, and when there is room again.
     pub fn notifier(&self) -> BorrowedFd<'_> {
         self.ours.notifier.as_fd()
     }
 
-    /// Returns whether it was ringing.
+    /// Returns whether it was readable.
     pub fn clear_notifier(&self) -> bool {
         self.ours.notifier.clear()
     }
 
-    /// A sender waits until there is.
+    /// A sender holds its packets back while this is false.
     pub fn has_room(&self) -> bool {
-        self.theirs.inbox.lock().len() < Self::CROWD
+        self.theirs.inbox.lock().len() < Self::MAX_WAITING
     }
 
     pub fn send(&self, packet: Vec<u8>) {
@@ -76,24 +93,38 @@ impl Packets {
 
     pub fn receive(&self) -> Option<Vec<u8>> {
         let mut inbox = self.ours.inbox.lock();
-        if inbox.len() == Self::CROWD {
+        if inbox.len() == Self::MAX_WAITING {
             self.theirs.notifier.notify();
         }
         inbox.pop_front()
     }
 }
 
+#[derive(Default, Serialize, Deserialize)]
+struct VsockState {
+    /// Whether the back end has accepted a stream, which it does only for the agent.
+    has_had_stream: bool,
+}
+
+impl BoardState {
+    /// Whether the guest's agent had connected.
+    pub fn has_agent(&self) -> bool {
+        let transport =
+            self.devices.get("vsock").and_then(|it| it.data.decode::<VirtioState>().ok());
+        transport.is_some_and(|it| it.device.decode().is_ok_and(|it: VsockState| it.has_had_stream))
+    }
+}
+
 pub struct Vsock {
     packets: Packets,
-    /// The back end accepts only the agent's.
-    has_had_stream: bool,
+    state: VsockState,
     /// The guest has yet to hear that its streams are gone.
     is_new: bool,
 }
 
 impl Vsock {
     pub fn new(packets: Packets) -> Self {
-        Self { packets, has_had_stream: false, is_new: false }
+        Self { packets, state: VsockState::default(), is_new: false }
     }
 
     fn transmit(&self, mut request: VirtioRequest) -> Result<RequestOutcome, DriverFault> {
@@ -102,7 +133,7 @@ impl Vsock {
         }
         let len = Some(request.input.len())
             .filter(|len| (Packets::HEADER..=Packets::LONGEST).contains(len));
-        let mut packet = vec![0; len.ok_or(DriverFault)?];
+        let mut packet = vec![0; len.ok_or(DriverFault("a packet is too short or too long"))?];
         request.input.read(&mut packet)?;
         self.packets.send(packet);
         Ok(RequestOutcome::Used(0))
@@ -110,13 +141,15 @@ impl Vsock {
 
     /// A packet that is longer than the buffer goes in several.
     fn deliver(&mut self, mut request: VirtioRequest) -> Result<RequestOutcome, DriverFault> {
-        let room =
-            Some(request.output.len()).filter(|room| *room > Packets::HEADER).ok_or(DriverFault)?;
+        let room = Some(request.output.len())
+            .filter(|room| *room > Packets::HEADER)
+            .ok_or(DriverFault::TOO_SHORT)?;
         let Some(mut packet) = self.packets.receive() else { return Ok(RequestOutcome::Later) };
         let payload = Packets::HEADER.min(packet.len())..room.min(packet.len());
-        let len = u32::try_from(payload.len()).or(Err(DriverFault))?;
-        packet.get_mut(LEN_FIELD).ok_or(DriverFault)?.copy_from_slice(&len.to_le_bytes());
-        self.has_had_stream |= packet.get(OPERATION_FIELD) == Some(&RESPONSE);
+        let (header, _) =
+            PacketHeader::mut_from_prefix(&mut packet).or(Err(DriverFault::TOO_SHORT))?;
+        header.len.set(payload.len().try_into().unwrap_or(0));
+        self.state.has_had_stream |= header.operation.get() == RESPONSE;
         let written = request.output.write(&packet);
         if written < packet.len() {
             packet.drain(payload);
@@ -129,8 +162,9 @@ impl Vsock {
 impl VirtioDevice for Vsock {
     fn describe(&self) -> VirtioDescription {
         VirtioDescription {
-            name: "vsock",
-            kind: 19,
+            model: DeviceModel { name: "virtio-vsock", version: 1 },
+            thread_name: "vsock",
+            device_id: 19,
             pci_class: 0x07_80_00,
             features: 0,
             queues: 3,
@@ -164,18 +198,20 @@ impl VirtioDevice for Vsock {
     fn reset(&mut self) {
         self.packets.ours.inbox.lock().clear();
         self.packets.send(Vec::new());
-        (self.has_had_stream, self.is_new) = (false, false);
+        self.state = VsockState::default();
+        self.is_new = false;
     }
 
-    fn save(&self) -> Option<DeviceState> {
-        Some(DeviceState::Vsock { has_had_stream: self.has_had_stream })
+    fn save(&self) -> Result<EncodedState> {
+        EncodedState::new(&self.state)
     }
 
-    fn restore(&mut self, state: DeviceState) {
-        self.has_had_stream = matches!(state, DeviceState::Vsock { has_had_stream: true });
+    fn restore(&mut self, state: &EncodedState) -> Result<()> {
+        state.decode().map(|state| self.state = state)
     }
 
-    fn after_restore(&mut self) {
+    fn after_restore(&mut self) -> bool {
         self.is_new = true;
+        false
     }
 }

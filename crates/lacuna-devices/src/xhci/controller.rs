@@ -47,6 +47,8 @@ pub struct Controller {
     pub settings: Settings,
     pub ports: Vec<Port>,
     pub requests: Vec<UsbRequest>,
+    pub is_paused: bool,
+    /// Numbers the transfers, so that the end of a cancelled one is not taken for its successor's.
     tickets: u64,
 }
 
@@ -69,7 +71,14 @@ impl Settings {
 impl Controller {
     pub fn new(memory: GuestMemory) -> Self {
         let ports = vec![Port::default(); PORTS.into()];
-        Self { memory, settings: Settings::default(), ports, requests: Vec::new(), tickets: 0 }
+        Self {
+            memory,
+            settings: Settings::default(),
+            ports,
+            requests: Vec::new(),
+            is_paused: false,
+            tickets: 0,
+        }
     }
 
     pub fn is_running(&self) -> bool {

@@ -53,6 +53,11 @@ impl Events {
             .filter(|segment| self.table_size != 0 && SIZES.contains(&segment.size));
     }
 
+    /// Whether [`Events::load_table`] could have made its segment.
+    pub fn is_valid(&self) -> bool {
+        self.segment.as_ref().is_none_or(|it| SIZES.contains(&it.size) && it.index < it.size)
+    }
+
     pub fn has_room(&self) -> bool {
         self.backlog.is_empty()
     }

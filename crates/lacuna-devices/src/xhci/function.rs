@@ -1,11 +1,11 @@
-//! The controller in its PCI slot, shared between the vCPUs and the worker.
+//! The controller as a PCI function, shared between the vCPUs and the thread that has the real devices.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
 use std::time::Instant;
 
-use lacuna_base::Notifier;
+use anyhow::{Result, ensure};
+use lacuna_base::{Notifier, trace};
 use lacuna_protocol::hardware::Speed;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -14,93 +14,61 @@ use super::controller::{Controller, Settings};
 use super::ports::{PORTS, Port};
 use super::registers::FRAME_INDEX;
 use super::{TransferStatus, UsbRequest, UsbTransfer};
-use crate::layout::{BAR_SIZE, USB_SLOT, first_bar_address, pci_line};
-use crate::pci::{Card, ConfigSpace, Identity, Msix, SharedLines};
-use crate::read_registers;
-use crate::wiring::{Interrupts, Wiring};
+use crate::device::{BusDevice, Region, WriteEffect};
+use crate::layout::BAR_SIZE;
+use crate::pci::{Bar, ConfigSpace, Irq, PciFunction, PciIdentity};
+use crate::state::{DeviceModel, EncodedState};
+use crate::{GuestMemory, read_registers};
 
+/// The controller's own registers end here.
 const MSIX_TABLE: u32 = 0x3000;
 const MSIX_PENDING: u32 = 0x4000;
 
 pub struct Xhci {
-    inner: Mutex<Inner>,
+    controller: Mutex<Controller>,
+    irq: Irq,
     doorbell: Notifier,
     started: Instant,
 }
 
-struct Inner {
-    controller: Controller,
-    config: ConfigSpace,
-    msix_control: usize,
-    msix: Msix,
-    is_paused: bool,
-    interrupts: Arc<dyn Interrupts>,
-    lines: Arc<SharedLines>,
-}
-
 /// A real device cannot be saved, so after a restore the guest sees each unplugged.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct XhciState {
-    config: Vec<u8>,
-    msix: Msix,
+struct XhciState {
     settings: Settings,
     ports: Vec<Port>,
 }
 
-/// With the offset of MSI-X's control byte.
-fn power_on_config() -> (ConfigSpace, usize) {
-    const USB_3_0: u8 = 0x30;
-    // QEMU's, which guests know to need no quirks.
-    let mut config =
-        ConfigSpace::new(&Identity { vendor: 0x1b36, device: 0x000d, class: 0x0c_03_30 });
-    config.add_bar(first_bar_address(USB_SLOT), BAR_SIZE);
-    config.add_interrupt_pin(pci_line(USB_SLOT));
-    config.set(0x60, &[USB_3_0]);
-    let control = Msix::describe(&mut config, 1, MSIX_TABLE, MSIX_PENDING);
-    (config, control)
-}
+impl Xhci {
+    pub fn new(memory: GuestMemory) -> io::Result<Self> {
+        let controller = Mutex::new(Controller::new(memory));
+        Ok(Self {
+            controller,
+            irq: Irq::default(),
+            doorbell: Notifier::new()?,
+            started: Instant::now(),
+        })
+    }
 
-impl Inner {
-    /// Does what a change has made due, but for transfers.
-    fn settle(&mut self) {
-        let controller = &mut self.controller;
-        if controller.is_running() && !self.is_paused {
+    /// Makes a change, and then does all that it has made due, but for transfers.
+    fn change<T>(&self, change: impl FnOnce(&mut Controller) -> T) -> T {
+        let controller = &mut *self.controller.lock();
+        let was_broken = controller.settings.is_broken;
+        let result = change(controller);
+        if controller.is_running() && !controller.is_paused {
             controller.settings.events.flush(&controller.memory);
             controller.settings.is_broken |= controller.serve_commands().is_err();
             controller.announce_ports();
             controller.settings.has_interrupted |= controller.settings.events.notice_unread();
         }
-        let [control] = self.config.get(self.msix_control);
-        self.msix.set_control(control, &*self.interrupts);
-        if self.msix.is_enabled() && controller.wants_interrupt() {
-            controller.settings.events.is_pending = false;
-            self.msix.signal(0, &*self.interrupts);
+        if controller.settings.is_broken && !was_broken {
+            trace!("usb: stops until it is reset, because a ring loops or leaves RAM");
         }
-        self.lines.set(USB_SLOT, self.config.request_interrupt(controller.wants_interrupt()));
-    }
-}
-
-impl Xhci {
-    pub(crate) fn new(wiring: &Wiring, lines: &Arc<SharedLines>) -> io::Result<Self> {
-        let (config, msix_control) = power_on_config();
-        let inner = Inner {
-            controller: Controller::new(wiring.memory.clone()),
-            config,
-            msix_control,
-            msix: Msix::new(1),
-            is_paused: false,
-            interrupts: wiring.interrupts.clone(),
-            lines: lines.clone(),
-        };
-        let doorbell = Notifier::new()?;
-        Ok(Self { inner: Mutex::new(inner), doorbell, started: Instant::now() })
-    }
-
-    fn change<T>(&self, change: impl FnOnce(&mut Inner) -> T) -> T {
-        let mut inner = self.inner.lock();
-        let result = change(&mut inner);
-        inner.settle();
-        if !inner.controller.requests.is_empty() {
+        // A message needs no acknowledgement.
+        if controller.wants_interrupt() && self.irq.raise(0) {
+            controller.settings.events.is_pending = false;
+        }
+        self.irq.set_pin(controller.wants_interrupt());
+        if !controller.requests.is_empty() {
             self.ring();
         }
         result
@@ -117,11 +85,11 @@ impl Xhci {
 
     /// Returns the port, unless all of that speed are taken.
     pub fn plug(&self, speed: Speed) -> Option<u8> {
-        self.change(|inner| inner.controller.plug(speed))
+        self.change(|controller| controller.plug(speed))
     }
 
     pub fn unplug(&self, port: u8) {
-        self.change(|inner| inner.controller.unplug(port));
+        self.change(|controller| controller.unplug(port));
         self.ring();
     }
 
@@ -131,9 +99,9 @@ impl Xhci {
         ended: impl IntoIterator<Item = (UsbTransfer, TransferStatus)>,
     ) -> Vec<UsbRequest> {
         self.doorbell.clear();
-        self.change(|Inner { controller, is_paused, .. }| {
+        self.change(|controller| {
             ended.into_iter().for_each(|(transfer, status)| controller.take_back(transfer, status));
-            if controller.is_running() && !*is_paused {
+            if controller.is_running() && !controller.is_paused {
                 match controller.serve_endpoints() {
                     Ok(true) => self.ring(),
                     Ok(false) => {}
@@ -143,23 +111,64 @@ impl Xhci {
             std::mem::take(&mut controller.requests)
         })
     }
+}
 
-    pub(crate) fn set_paused(&self, is_paused: bool) {
-        self.change(|inner| inner.is_paused = is_paused);
+impl BusDevice for Xhci {
+    fn model(&self) -> DeviceModel {
+        DeviceModel { name: "xhci", version: 1 }
+    }
+
+    fn read(&self, _: Region, offset: u64, data: &mut [u8]) {
+        match u32::try_from(offset) {
+            Ok(FRAME_INDEX) => {
+                let index = (self.started.elapsed().as_micros() / 125) & 0x3fff;
+                read_registers(&index.to_le_bytes(), 0, data);
+            }
+            Ok(offset @ ..MSIX_TABLE) => {
+                let mut controller = self.controller.lock();
+                let words =
+                    [0, 4, 8].map(|ahead| controller.read(offset / 4 * 4 + ahead).to_le_bytes());
+                read_registers(words.as_flattened(), offset as usize % 4, data);
+            }
+            _ => data.fill(0),
+        }
+    }
+
+    fn write(&self, _: Region, offset: u64, data: &[u8]) -> Option<WriteEffect> {
+        let offset = u32::try_from(offset).ok().filter(|&it| it < MSIX_TABLE && it % 4 == 0)?;
+        self.change(|controller| {
+            for (offset, word) in (offset..).step_by(4).zip(data.as_chunks().0) {
+                if controller.write(offset, u32::from_le_bytes(*word)) {
+                    self.ring();
+                }
+            }
+        });
+        None
+    }
+
+    fn reset(&self) {
+        self.change(Controller::reset);
+    }
+
+    fn set_paused(&self, is_paused: bool) {
+        self.change(|controller| controller.is_paused = is_paused);
         self.ring();
     }
 
-    pub(crate) fn save(&self) -> XhciState {
-        let Inner { controller, config, msix, .. } = &*self.inner.lock();
-        let (settings, ports) = (controller.settings.without_work(), controller.ports.clone());
-        XhciState { config: config.save(), msix: msix.clone(), settings, ports }
+    fn save(&self) -> Result<EncodedState> {
+        let Controller { settings, ports, .. } = &*self.controller.lock();
+        EncodedState::new(&XhciState { settings: settings.without_work(), ports: ports.clone() })
     }
 
-    pub(crate) fn restore(&self, state: XhciState) {
-        self.change(|Inner { controller, config, msix, .. }| {
-            config.write(0, &state.config);
-            (*msix, controller.settings) = (state.msix, state.settings);
-            let present = std::mem::replace(&mut controller.ports, state.ports);
+    fn restore(&self, state: &EncodedState) -> Result<()> {
+        let XhciState { settings, ports } = state.decode()?;
+        ensure!(
+            ports.len() == usize::from(PORTS) && settings.events.is_valid(),
+            "its saved state is damaged"
+        );
+        self.change(|controller| {
+            controller.settings = settings;
+            let present = std::mem::replace(&mut controller.ports, ports);
             for (number, now) in (1..=PORTS).zip(present) {
                 if now.device.is_some()
                     || controller.port(number).is_some_and(|it| it.device.is_some())
@@ -169,61 +178,29 @@ impl Xhci {
                 }
             }
         });
+        Ok(())
     }
 }
 
-impl Card for Xhci {
-    fn read_config(&self, offset: usize, data: &mut [u8]) {
-        self.inner.lock().config.read(offset, data);
+impl PciFunction for Xhci {
+    fn config_space(&self) -> ConfigSpace {
+        const SERIAL_BUS_RELEASE: usize = 0x60;
+        const USB_3_0: u8 = 0x30;
+        // These are QEMU's IDs, for which guests apply no quirks.
+        let mut config =
+            ConfigSpace::new(PciIdentity { vendor: 0x1b36, device: 0x000d, class: 0x0c_03_30 });
+        config.add_bar(0, Bar::memory64(BAR_SIZE));
+        config.set(SERIAL_BUS_RELEASE, &[USB_3_0]);
+        config.add_msix(1, 0, MSIX_TABLE, MSIX_PENDING);
+        config
     }
 
-    fn write_config(&self, offset: usize, data: &[u8]) {
-        self.change(|inner| inner.config.write(offset, data));
+    fn irq(&self) -> Option<&Irq> {
+        Some(&self.irq)
     }
 
-    fn read_memory(&self, address: u64, data: &mut [u8]) -> bool {
-        let mut inner = self.inner.lock();
-        match inner.config.offset_in_bar(address) {
-            None => return false,
-            Some(FRAME_INDEX) => {
-                let index = (self.started.elapsed().as_micros() / 125) & 0x3fff;
-                read_registers(&index.to_le_bytes(), 0, data);
-            }
-            Some(offset @ ..MSIX_TABLE) => {
-                let words = [0, 4, 8]
-                    .map(|ahead| inner.controller.read(offset / 4 * 4 + ahead).to_le_bytes());
-                read_registers(words.as_flattened(), offset as usize % 4, data);
-            }
-            Some(offset @ ..MSIX_PENDING) => {
-                inner.msix.read_table((offset - MSIX_TABLE) as usize, data)
-            }
-            Some(offset) => inner.msix.read_pending((offset - MSIX_PENDING) as usize, data),
-        }
-        true
-    }
-
-    fn write_memory(&self, address: u64, data: &[u8]) -> bool {
-        let Some(offset) = self.inner.lock().config.offset_in_bar(address) else { return false };
-        self.change(|inner| match offset {
-            MSIX_TABLE.. => {
-                inner.msix.write_table((offset - MSIX_TABLE) as usize, data, &*inner.interrupts)
-            }
-            _ if offset % 4 != 0 => {}
-            _ => {
-                for (offset, word) in (offset..).step_by(4).zip(data.as_chunks().0) {
-                    if inner.controller.write(offset, u32::from_le_bytes(*word)) {
-                        self.ring();
-                    }
-                }
-            }
-        });
-        true
-    }
-
-    fn reset(&self) {
-        self.change(|inner| {
-            (inner.config, inner.msix) = (power_on_config().0, Msix::new(1));
-            inner.controller.reset();
-        });
+    /// An interrupt that was waiting on the pin becomes a message once the guest enables MSI-X.
+    fn config_changed(&self, _: &ConfigSpace) {
+        self.change(|_| {});
     }
 }

@@ -12,7 +12,6 @@ mod ring;
 mod task;
 
 pub use self::function::Xhci;
-pub(crate) use self::function::XhciState;
 
 /// The guest's requests are cut into transfers of at most this many bytes.
 pub const MAX_BULK: usize = 128 << 10;

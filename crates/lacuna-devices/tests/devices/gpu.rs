@@ -3,7 +3,7 @@ use lacuna_devices::layout::GPU_SLOT;
 use lacuna_devices::{Frame, Screen};
 use lacuna_protocol::desktop::{BGRA, DisplayMode, Rect, Size};
 
-use crate::{asserted, guest, parts};
+use crate::{asserted, guest, restored_copy};
 
 const OK: u32 = 0x1100;
 const OUT_OF_MEMORY: u32 = 0x1201;
@@ -121,9 +121,9 @@ fn a_resize_interrupts_and_is_in_the_display_information_and_the_edid() {
 
     // One that comes between the driver's read and its clearing must not be lost.
     resize(1301);
-    guest.board.write_memory(gpu.config + 4, &[1, 0, 0, 0]);
+    guest.store(gpu.config + 4, &[1, 0, 0, 0]);
     assert_eq!(guest.load(gpu.config), [1]);
-    guest.board.write_memory(gpu.config + 4, &[1, 0, 0, 0]);
+    guest.store(gpu.config + 4, &[1, 0, 0, 0]);
     assert_eq!(guest.load(gpu.config), [0]);
 
     let information: [u32; 11] = gpu.command(&guest, &[0x100, 1, 77, 0, 0, 0]).unwrap();
@@ -160,9 +160,7 @@ fn what_cannot_work_is_refused() {
 fn a_saved_board_shows_its_picture_when_restored() {
     let (guest, _) = showing();
     guest.board.pause();
-    let saved = postcard::to_stdvec(&guest.board.save()).unwrap();
-    let copy = Guest::with_memory(guest.memory.clone(), parts());
-    copy.board.restore(postcard::from_bytes(&saved).unwrap());
+    let copy = restored_copy(&guest);
     assert_eq!(screen(&copy).take_frame().unwrap().areas, [rect(0, 0, 10, 10)]);
     assert_eq!(pixels(&copy, rect(9, 9, 1, 1)), numbered([99]));
 }

@@ -93,7 +93,7 @@ proptest! {
                 0 => guest.write_config(slot, register, &data),
                 1 => drop(guest.read_config::<4>(slot, register)),
                 2 => guest.board.read_memory(address, &mut data),
-                _ => guest.board.write_memory(address, &data),
+                _ => guest.store(address, &data),
             }
             guest.run_devices();
         }
@@ -105,7 +105,7 @@ proptest! {
         let guest = guest();
         let driver = Virtio::start(&guest, DISK_SLOT, 0);
         guest.put(FREE, &junk);
-        let set = |offset, bytes: &[u8]| guest.board.write_memory(driver.common + offset, bytes);
+        let set = |offset, bytes: &[u8]| guest.store(driver.common + offset, bytes);
         set(Virtio::STATUS, &[0]);
         set(0x0c, &[0, 0, 0, 0x30]);
         set(0x08, &[1, 0, 0, 0]);

@@ -1,8 +1,8 @@
+use lacuna_devices::Seat;
 use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::{
     KEYBOARD_COMMAND_PORT, KEYBOARD_DATA_PORT, KEYBOARD_LINE, TABLET_SLOT,
 };
-use lacuna_devices::{Parts, Seat};
 use lacuna_protocol::desktop::{PointerButton, PointerEvent};
 
 use crate::{asserted, guest};
@@ -74,14 +74,14 @@ fn keys_wait_while_the_port_is_off_and_a_full_buffer_loses_no_release() {
 
 #[test]
 fn a_board_without_a_window_has_no_keyboard() {
-    assert_eq!(Guest::new(Parts::default()).input(KEYBOARD_COMMAND_PORT), [0xff]);
+    assert_eq!(Guest::new(|_| Ok(())).input(KEYBOARD_COMMAND_PORT), [0xff]);
 }
 
 #[test]
 fn the_tablet_gives_the_last_move_before_each_click_and_then_waits() {
     let guest = guest();
     let mut driver = Virtio::start(&guest, TABLET_SLOT, 0);
-    guest.board.write_memory(driver.config, &[0x12, 1]);
+    guest.store(driver.config, &[0x12, 1]);
     assert_eq!(
         (guest.load(driver.config + 2), guest.load(driver.config + 12)),
         ([20], [0xff, 0x7f])

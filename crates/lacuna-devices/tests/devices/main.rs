@@ -3,12 +3,14 @@
 mod balloon;
 mod block;
 mod board;
+mod bus;
 mod cdrom;
 mod gpu;
 mod hostile;
 mod hotplug;
 mod input;
 mod net;
+mod probe;
 mod ramfb;
 mod rtc;
 mod serial;
@@ -18,9 +20,14 @@ mod transport;
 mod vsock;
 mod xhci;
 
-use lacuna_devices::Parts;
+use std::sync::Arc;
+
+use lacuna_devices::Board;
 use lacuna_devices::driver::Guest;
-use lacuna_devices::virtio::Packets;
+use lacuna_devices::layout::*;
+use lacuna_devices::pci::PciAddress;
+use lacuna_devices::virtio::{Balloon, Block, Fs, Net, Packets, Rng, Scsi, Sound, Vsock};
+use lacuna_devices::xhci::Xhci;
 use lacuna_disk::{Disk, DiskError, Result};
 use lacuna_erase::to_usize;
 use lacuna_protocol::Streams;
@@ -63,36 +70,44 @@ impl lacuna_files::FileSystem for Mirror {
     }
 }
 
-fn disk() -> Option<Box<dyn Disk>> {
-    Some(Box::new(RamDisk(
-        (0..=255).cycle().flat_map(|sector| [sector; 512]).take(DISK_SIZE).collect(),
-    )))
+fn disk() -> Box<dyn Disk> {
+    let sectors: Vec<_> = (0..=255).map(|sector| [sector; 512]).collect();
+    Box::new(RamDisk(sectors.as_flattened().repeat(DISK_SIZE / (256 * 512))))
 }
 
-/// Every device.
-fn parts() -> Parts {
-    let sound = Some((Box::new(sound::Host::default()) as _, Streams::Duplex));
-    let network = Some(net::mirror());
-    let (screen, agent) = (Some(Box::new(|| {}) as _), Packets::pair().ok().map(|[ours, _]| ours));
-    let files = Some(Box::new(Mirror(Vec::new())) as _);
-    Parts {
-        disks: Vec::from_iter(disk()),
-        cdroms: Vec::from_iter(disk()),
-        seed: disk(),
-        flash: None,
-        screen,
-        sound,
-        network,
-        has_usb: true,
-        agent,
-        agents_disk: disk(),
-        files,
-        balloon: Some(Box::new(drop)),
-    }
+/// Plugs in one device of each kind, under the names that the monitor gives them.
+fn plug_all(board: &mut Board, speaker: sound::Host, agent: Packets) -> anyhow::Result<()> {
+    let (network, mac) = net::mirror();
+    board.plug_virtio("rng", RNG_SLOT, Rng)?;
+    board.plug_virtio("cdrom", CDROM_SLOT, Scsi::new(vec![disk()]))?;
+    board.plug_virtio("disk0", DISK_SLOT, Block::new(disk(), 0))?;
+    board.plug_virtio("seed", SEED_SLOT, Block::read_only(disk(), "lacuna-seed"))?;
+    board.plug_virtio("agent-disk", AGENTS_DISK_SLOT, Block::read_only(disk(), "lacuna-agent"))?;
+    board.plug_virtio("sound", SOUND_SLOT, Sound::new(Box::new(speaker), Streams::Duplex))?;
+    board.plug_virtio("network", NETWORK_SLOT, Net::new(network, mac))?;
+    board.plug_virtio("vsock", VSOCK_SLOT, Vsock::new(agent))?;
+    board.plug_virtio("files", FILES_SLOT, Fs::new(Box::new(Mirror(Vec::new()))))?;
+    board.plug_virtio("balloon", BALLOON_SLOT, Balloon::new(Box::new(drop)))?;
+    let usb = Xhci::new(board.wiring.memory.clone())?;
+    board.plug_pci("usb", PciAddress::new(USB_SLOT, 0), Arc::new(usb))?;
+    board.plug_seat(Box::new(|| {}))
+}
+
+fn every_device(board: &mut Board) -> anyhow::Result<()> {
+    let [agent, _] = Packets::pair()?;
+    plug_all(board, sound::Host::default(), agent)
 }
 
 fn guest() -> Guest {
-    Guest::new(parts())
+    Guest::new(every_device)
+}
+
+/// A new board with the state of this one, which is paused, and with the same memory.
+#[expect(clippy::unwrap_used, reason = "a test helper")]
+fn restored_copy(guest: &Guest) -> Guest {
+    let copy = Guest::with_memory(guest.memory.clone(), every_device);
+    copy.board.restore(&guest.board.save().unwrap()).unwrap();
+    copy
 }
 
 fn asserted(guest: &Guest, line: u8) -> bool {

@@ -1,10 +1,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use lacuna_devices::Parts;
 use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::SOUND_SLOT;
-use lacuna_devices::virtio::{Backlog, Lost, SoundBackend};
+use lacuna_devices::virtio::{Backlog, Lost, Sound, SoundBackend};
 use lacuna_protocol::Streams;
 use lacuna_protocol::desktop::SoundDirection;
 use parking_lot::Mutex;
@@ -72,8 +71,7 @@ fn running(streams: Streams, id: u32) -> (Guest, Host, [Virtio; 3]) {
 
 fn running_with_buffer(streams: Streams, id: u32, bytes: u32) -> (Guest, Host, [Virtio; 3]) {
     let host = Host::default();
-    let guest =
-        Guest::new(Parts { sound: Some((Box::new(host.clone()), streams)), ..Parts::default() });
+    let guest = Guest::with_virtio(SOUND_SLOT, Sound::new(Box::new(host.clone()), streams));
     let mut drivers = Virtio::start_all(&guest, SOUND_SLOT, [0, 2, 3]);
     for command in [&[0x101, id, bytes, 4096, 0, 0x07_05_02][..], &[PREPARE, id], &[START, id]] {
         assert_eq!(drivers[0].command(&guest, command), OK);

@@ -7,19 +7,19 @@
 
 use std::fs::File;
 
+use lacuna_devices::GuestMemory;
 use lacuna_devices::driver::{FREE, Guest, RAM, Virtio};
 use lacuna_devices::layout::*;
-use lacuna_devices::virtio::Packets;
-use lacuna_devices::{GuestMemory, Parts};
+use lacuna_devices::state::BoardState;
+use lacuna_devices::virtio::{Block, Packets};
 use lacuna_erase::to_usize;
-use lacuna_protocol::Streams;
 use lacuna_protocol::desktop::PointerEvent;
 use lacuna_vmm::checkpoint::{Manifest, Writer};
 use vm_memory::{Bytes, GuestAddress};
 
 use crate::gpu::{pixels, rect, screen};
 use crate::xhci::driver as usb;
-use crate::{READ, asserted, disk, parts, sound};
+use crate::{READ, asserted, disk, plug_all, sound};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/checkpoints/stored");
 const BUFFER: u64 = 2 * FREE;
@@ -44,12 +44,10 @@ impl Sample {
         let speaker = sound::Host::default();
         let [device, agent] = Packets::pair().unwrap();
         let flash = GuestMemory::from_ranges(&[(GuestAddress(FLASH), 0x2000)]).unwrap();
-        let mut guest = Guest::new(Parts {
-            disks: Vec::from_iter(disk().into_iter().chain(disk())),
-            flash: Some(flash.clone()),
-            sound: Some((Box::new(speaker.clone()), Streams::Duplex)),
-            agent: Some(device),
-            ..parts()
+        let mut guest = Guest::new(|board| {
+            board.plug_flash(flash.clone())?;
+            board.plug_virtio("disk1", DISK_SLOTS[1], Block::new(disk(), 1))?;
+            plug_all(board, speaker.clone(), device)
         });
         // The USB driver has the first megabyte.
         guest.first_ring = 8 * FREE;
@@ -80,8 +78,8 @@ fn put_to_work(Sample { guest, agent, .. }: Sample) -> Guest {
     // The generator's vector is masked, and has an interrupt pending.
     let mut rng = Virtio::start(&guest, RNG_SLOT, 0);
     guest.write_config(RNG_SLOT, guest.capabilities(RNG_SLOT)[&(0x11, 0)] + 3, &[0x80]);
-    guest.board.write_memory(rng.common + 0x4010, &MESSAGE.0.to_le_bytes());
-    guest.board.write_memory(rng.common + 0x4018, &MESSAGE.1.to_le_bytes());
+    guest.store(rng.common + 0x4010, &MESSAGE.0.to_le_bytes());
+    guest.store(rng.common + 0x4018, &MESSAGE.1.to_le_bytes());
     rng.call(&guest, &[(BUFFER, 8, true)]).unwrap();
 
     let [mut gpu, mut cursor] = Virtio::start_all(&guest, GPU_SLOT, [0, 1]);
@@ -114,7 +112,7 @@ fn put_to_work(Sample { guest, agent, .. }: Sample) -> Guest {
     events.submit(&guest, &[(SAMPLES + 0x3000, 4, true)]);
 
     let [_, _, mut reports] = Virtio::start_all(&guest, BALLOON_SLOT, [0, 1, 2]);
-    guest.board.write_memory(reports.config + 12, &[0xaa; 4]);
+    guest.store(reports.config + 12, &[0xaa; 4]);
     reports.call(&guest, &[(BUFFER, 0x1000, true)]).unwrap();
 
     guest.output(SERIAL_PORT + 7, &[0x5a]);
@@ -125,7 +123,7 @@ fn put_to_work(Sample { guest, agent, .. }: Sample) -> Guest {
     guest.output(FW_CFG_PORT, &[0x20, 0]);
     guest.input::<3>(FW_CFG_PORT + 1);
     guest.board.seat().unwrap().key(KEY_A, true);
-    guest.board.write_memory(FLASH, &[0x10]);
+    guest.store(FLASH, &[0x10]);
     guest.output(GPE_ENABLE_PORT, &[1 << HOTPLUG_GPE]);
     guest.board.hotplug().announce_arrival(ASSIGNED_SLOTS.start);
     guest.write_config(1, 0x3c, &[9]);
@@ -142,14 +140,14 @@ fn write_a_sample() {
     guest.board.pause();
     let first = Manifest::read(&File::open(format!("{FOLDER}/version-1.checkpoint")).unwrap());
     let Manifest { facts, mut machine, .. } = first.unwrap();
-    machine.board = guest.board.save();
+    machine.board = guest.board.save().unwrap();
     let mut writer =
         Writer::new(File::create_new(std::env::var("SAMPLE").unwrap()).unwrap()).unwrap();
     let mut ram = vec![0; to_usize(RAM)];
     guest.memory.read_slice(&mut ram, GuestAddress(0)).unwrap();
     writer.add_unless_zeros(0, &ram).unwrap();
     let ram = writer.end_section();
-    writer.finish(facts, machine, (ram, Vec::new())).unwrap();
+    writer.finish(facts, machine, ram, Vec::new()).unwrap();
 }
 
 fn restore(name: &str) -> Sample {
@@ -163,7 +161,7 @@ fn restore(name: &str) -> Sample {
         .read(&file, |at, bytes| Ok(guest.memory.write_slice(bytes, GuestAddress(at))?))
         .unwrap();
     guest.board.pause();
-    guest.board.restore(manifest.machine.board);
+    guest.board.restore(&manifest.machine.board).unwrap();
     guest.board.after_restore();
     guest.board.resume();
     sample
@@ -177,7 +175,7 @@ fn check_platform(Sample { guest, flash, .. }: &Sample) {
     assert_eq!(guest.input(FW_CFG_PORT + 1), *b"tents");
     let keys = [(); 2].map(|()| guest.input::<1>(KEYBOARD_DATA_PORT)[0]);
     assert_eq!(keys, [0x1e, 0x9e], "the key that was down is released");
-    guest.board.write_memory(FLASH + 1, &[0x42]);
+    guest.store(FLASH + 1, &[0x42]);
     assert_eq!(flash.read_obj::<u8>(GuestAddress(FLASH + 1)).unwrap(), 0x42);
     assert!(asserted(guest, SCI_LINE));
     assert_eq!(u32::from_le_bytes(guest.input(ARRIVED_PORT)), 1 << ASSIGNED_SLOTS.start);
@@ -192,7 +190,7 @@ fn check_pci(guest: &Guest) {
     let noted = guest.get::<{ 256 * PCI_SLOTS as usize }>(NOTED_CONFIG);
     assert!(without_status(config_spaces(guest)) == without_status(noted.into()));
     assert!(guest.board.has_system() && guest.recorder.messages.lock().is_empty());
-    guest.board.write_memory(first_bar_address(RNG_SLOT) + 0x401c, &[0; 4]);
+    guest.store(first_bar_address(RNG_SLOT) + 0x401c, &[0; 4]);
     assert_eq!(*guest.recorder.messages.lock(), [MESSAGE]);
 }
 
@@ -256,11 +254,35 @@ fn check_usb(guest: Guest) {
 
 #[test]
 fn every_device_of_a_stored_checkpoint_goes_on_working() {
-    for name in ["devices-1.checkpoint"] {
+    for name in ["devices-1.checkpoint", "devices-2.checkpoint"] {
         let sample = restore(name);
         check_platform(&sample);
         check_pci(&sample.guest);
         check_virtio(&sample);
         check_usb(sample.guest);
     }
+}
+
+/// Each byte of each device's state gets a few other values.
+#[test]
+fn a_changed_state_is_refused_or_gives_a_board_that_does_not_panic() {
+    let Sample { guest, .. } = restore("devices-1.checkpoint");
+    let file = File::open(format!("{FOLDER}/devices-1.checkpoint")).unwrap();
+    let mut refusals = 0;
+    for (name, device) in Manifest::read(&file).unwrap().machine.board.devices {
+        // The rest of xHCI's state only repeats its empty ports.
+        for (at, flip) in
+            (0..device.data.0.len().min(1200)).zip([0x01, 0x17, 0x80].into_iter().cycle())
+        {
+            let mut changed = device.clone();
+            changed.data.0[at] ^= flip;
+            let devices = [(name.clone(), changed)].into();
+            refusals +=
+                u32::from(guest.board.restore(&BoardState { config_address: 0, devices }).is_err());
+            guest.run_devices();
+            let areas = screen(&guest).take_frame().into_iter().flat_map(|frame| frame.areas);
+            areas.for_each(|area| drop(pixels(&guest, area)));
+        }
+    }
+    assert!(refusals > 1000);
 }

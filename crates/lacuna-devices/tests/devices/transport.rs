@@ -38,11 +38,11 @@ fn a_masked_vector_is_sent_when_it_is_unmasked() {
     let table =
         driver.common + u64::from(u32::from_le_bytes(guest.read_config(RNG_SLOT, capability + 4)));
     guest.write_config(RNG_SLOT, capability + 3, &[0x80]);
-    guest.board.write_memory(table + 16, &0xfee0_0000_u64.to_le_bytes());
-    guest.board.write_memory(table + 24, &[0x31, 0, 0, 0]);
+    guest.store(table + 16, &0xfee0_0000_u64.to_le_bytes());
+    guest.store(table + 24, &[0x31, 0, 0, 0]);
     driver.call(&guest, &BUFFER);
     assert!(guest.recorder.messages.lock().is_empty());
-    guest.board.write_memory(table + 28, &[0; 4]);
+    guest.store(table + 28, &[0; 4]);
     assert_eq!(*guest.recorder.messages.lock(), [(0xfee0_0000, 0x31)]);
     assert!(!asserted(&guest, pci_line(RNG_SLOT)));
 }
@@ -76,7 +76,7 @@ fn the_configuration_window_reaches_the_bar() {
 fn a_legacy_driver_is_refused() {
     let (guest, driver) = rng();
     for status in [0, 0x0b] {
-        guest.board.write_memory(driver.common + Virtio::STATUS, &[status]);
+        guest.store(driver.common + Virtio::STATUS, &[status]);
     }
     assert_eq!(guest.load(driver.common + Virtio::STATUS), [0x03]);
 }
@@ -100,16 +100,13 @@ fn a_buffer_that_leaves_ram_stops_the_device() {
 }
 
 #[test]
-fn a_worker_answers_the_doorbell_and_retires() {
+fn a_worker_answers_the_doorbell_and_stops() {
     let (guest, mut driver) = rng();
-    let function = &guest.board.functions()[0];
-    std::thread::scope(|scope| {
-        scope.spawn(|| function.work());
+    guest.with_workers(|| {
         driver.submit(&guest, &BUFFER);
         while driver.used(&guest).is_none() {
             std::thread::yield_now();
         }
-        function.retire();
     });
     assert_eq!(driver.used(&guest), Some(64));
 }
@@ -122,10 +119,8 @@ fn a_request_to_a_paused_board_is_served_by_its_restored_copy() {
     guest.board.serial().receive(b"k");
     guest.board.pause();
     assert_eq!(driver.call_block(&guest, READ, 9, &[(FREE, 512, true)]), None);
-    let saved = postcard::to_stdvec(&guest.board.save()).unwrap();
 
-    let copy = Guest::with_memory(guest.memory.clone(), crate::parts());
-    copy.board.restore(postcard::from_bytes(&saved).unwrap());
+    let copy = crate::restored_copy(&guest);
     copy.run_devices();
     assert_eq!((driver.block_status(&copy), copy.get(FREE)), (Some(0), [9]));
     assert_eq!(*copy.recorder.doorbells.lock(), [driver.doorbell].into());

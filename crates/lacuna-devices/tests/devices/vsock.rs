@@ -1,13 +1,12 @@
 #![expect(clippy::unwrap_used, reason = "test helpers")]
 
-use lacuna_devices::Parts;
 use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::VSOCK_SLOT;
-use lacuna_devices::virtio::Packets;
+use lacuna_devices::virtio::{Packets, Vsock};
 
 fn start() -> (Guest, [Virtio; 2], Packets) {
     let [device, host] = Packets::pair().unwrap();
-    let guest = Guest::new(Parts { agent: Some(device), ..Parts::default() });
+    let guest = Guest::with_virtio(VSOCK_SLOT, Vsock::new(device));
     let queues = Virtio::start_all(&guest, VSOCK_SLOT, [0, 1]);
     assert_eq!(host.receive(), Some(Vec::new()), "a reset is announced");
     (guest, queues, host)
@@ -41,7 +40,7 @@ fn a_long_packet_is_split_to_fit_the_guests_buffers() {
 #[test]
 fn a_restored_guest_hears_once_that_its_streams_are_gone() {
     let [device, _host] = Packets::pair().unwrap();
-    let guest = Guest::new(Parts { agent: Some(device), ..Parts::default() });
+    let guest = Guest::with_virtio(VSOCK_SLOT, Vsock::new(device));
     let [_, _, mut events] = Virtio::start_all(&guest, VSOCK_SLOT, [0, 1, 2]);
     guest.put(FREE, &[7; 4]);
     assert_eq!(events.call(&guest, &[(FREE, 4, true)]), None);

@@ -64,7 +64,9 @@ impl Hardware {
         (memory, link): (&'static PrivateMemory, &Arc<MonitorLink>),
         threads: &mut Vec<Thread>,
     ) -> Result<()> {
-        if let Some((library, controller)) = library.zip(machine.board().usb().cloned()) {
+        if let Some((library, controller)) =
+            library.zip(machine.board().find::<Xhci>(crate::devices::USB))
+        {
             let sealing = memory.is_in_module().then(|| Sealing::new(memory)).transpose();
             let sealing = sealing.context("cannot make the key for USB")?;
             let ((commands, inbox), link) = (channel(), link.clone());

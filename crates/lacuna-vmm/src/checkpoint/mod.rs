@@ -2,16 +2,19 @@
 //!
 //! 1. A block with [`MAGIC`], the version in 32 bits, and zeros.
 //! 2. The blocks of RAM that are not all zeros, and then each disk's written blocks.
-//! 3. The [`Manifest`], in postcard's encoding.
+//! 3. The [`Manifest`], in CBOR. Format 1 had it in postcard's encoding, and is upgraded as it is read.
 //! 4. The manifest's length and its XXH64, in 64 bits each.
 //!
 //! The sums find damage. They are no defence against someone who can write the file.
+
+mod v1;
 
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, ensure};
+use lacuna_devices::state::EncodedState;
 use lacuna_erase::{PAGE, to_usize};
 use lacuna_protocol::saving::Run;
 use rustix::rand::{GetRandomFlags, getrandom};
@@ -21,10 +24,10 @@ use xxhash_rust::xxh64::{Xxh64, xxh64};
 use crate::MachineState;
 
 const MAGIC: &[u8; 16] = b"Lacuna machine\n\0";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const BLOCK: u64 = PAGE as u64;
 const TRAILER: u64 = 16;
-/// Enough for a terabyte of scattered writes.
+/// Enough for about 70 million runs, which is 280 GB of writes if no two blocks are neighbours.
 const MAX_MANIFEST: u64 = 1 << 30;
 /// A size for transfers that fits a processor's cache.
 pub const PIECE: usize = 256 << 10;
@@ -35,11 +38,15 @@ const DAMAGED: &str = "its file is damaged";
 pub struct Manifest {
     /// Random, and so the name of these pages in the kernel module.
     pub id: [u8; 32],
-    /// The warden's.
+    /// The warden encodes and decodes them.
+    #[serde(with = "serde_bytes")]
     pub facts: Vec<u8>,
     pub machine: MachineState,
     pub ram: Section,
     pub disks: Vec<Section>,
+    /// Of the file that it was read from.
+    #[serde(skip)]
+    pub format_version: u32,
 }
 
 /// Its runs follow each other in the file.
@@ -55,29 +62,39 @@ fn header(version: u32) -> Vec<u8> {
     header
 }
 
-/// Returns the manifest's bytes, and where they start.
-fn read_frame(file: &File) -> Result<(Vec<u8>, u64)> {
+#[derive(Debug, PartialEq)]
+struct Frame {
+    version: u32,
+    manifest: Vec<u8>,
+    /// Where the manifest starts in the file.
+    start: u64,
+}
+
+fn read_frame(file: &File) -> Result<Frame> {
     let (mut start, mut trailer) = (vec![0; PAGE], [[0; 8]; 2]);
     let len = file.metadata()?.len();
     let end = len.checked_sub(TRAILER).filter(|end| *end >= BLOCK).context(DAMAGED)?;
     file.read_exact_at(&mut start, 0)?;
     let version = start[MAGIC.len()..].first_chunk().map_or(0, |it| u32::from_le_bytes(*it));
     ensure!(start == header(version) && version != 0, DAMAGED);
-    ensure!(version == VERSION, "it has format {version}, which needs a newer Lacuna");
+    ensure!(version <= VERSION, "it has format {version}, which needs a newer Lacuna");
     file.read_exact_at(trailer.as_flattened_mut(), end)?;
     let [len, sum] = trailer.map(u64::from_le_bytes);
     ensure!(len <= MAX_MANIFEST.min(end - BLOCK), DAMAGED);
     let mut bytes = vec![0; to_usize(len)];
     file.read_exact_at(&mut bytes, end - len)?;
     ensure!(xxh64(&bytes, 0) == sum, DAMAGED);
-    Ok((bytes, end - len))
+    Ok(Frame { version, manifest: bytes, start: end - len })
 }
 
 impl Manifest {
     /// Checks all of the file but its sections' blocks.
     pub fn read(file: &File) -> Result<Self> {
-        let (bytes, start) = read_frame(file)?;
-        let manifest: Self = postcard::from_bytes(&bytes).ok().context(DAMAGED)?;
+        let Frame { version, manifest, start } = read_frame(file)?;
+        let encoded =
+            if version == 1 { v1::upgrade(&manifest) } else { Some(EncodedState(manifest)) };
+        let manifest = encoded.and_then(|it| it.decode().ok()).context(DAMAGED)?;
+        let manifest = Self { format_version: version, ..manifest };
         let end =
             manifest.disks.iter().fold(manifest.ram.follows(1), |end, disk| disk.follows(end?));
         ensure!(end.and_then(|end| end.checked_mul(BLOCK)) == Some(start), DAMAGED);
@@ -166,11 +183,13 @@ impl Writer {
         self,
         facts: Vec<u8>,
         machine: MachineState,
-        (ram, disks): (Section, Vec<Section>),
+        ram: Section,
+        disks: Vec<Section>,
     ) -> Result<()> {
         let mut id = [0; 32];
         getrandom(&mut id, GetRandomFlags::empty())?;
-        self.close(postcard::to_stdvec(&Manifest { id, facts, machine, ram, disks })?)
+        let manifest = Manifest { id, facts, machine, ram, disks, format_version: VERSION };
+        self.close(EncodedState::new(&manifest)?.0)
     }
 
     fn close(mut self, mut manifest: Vec<u8>) -> Result<()> {
@@ -205,7 +224,10 @@ mod tests {
     fn only_blocks_with_data_are_stored_and_all_come_back() {
         let (file, section) = written();
         assert_eq!((section.runs.len(), section.follows(1)), (2, Some(133)));
-        assert_eq!(read_frame(&file).unwrap(), (b"manifest".into(), 133 * BLOCK));
+        assert_eq!(
+            read_frame(&file).unwrap(),
+            Frame { version: VERSION, manifest: b"manifest".into(), start: 133 * BLOCK }
+        );
         let mut restored = vec![0; ram().len()];
         let put = |offset, bytes: &[u8]| {
             restored[to_usize(offset)..][..bytes.len()].copy_from_slice(bytes);

@@ -63,6 +63,7 @@ struct Shared {
 }
 
 pub struct Vcpu {
+    id: u8,
     fd: VcpuFd,
     power_on: Box<Registers>,
     msrs_to_save: Vec<u32>,
@@ -102,7 +103,7 @@ impl Vcpu {
                 self.excuse_pause();
             }
             Command::Run => {
-                let outcome = run::run(&mut self.fd, board, outside, &self.shared.halt);
+                let outcome = run::run(self.id, &mut self.fd, board, outside, &self.shared.halt);
                 run::settle(&mut self.fd);
                 if let Some(stop) = outcome.unwrap_or_else(|error| Some(Stop::Failed(error))) {
                     outside.stopped(stop);

@@ -81,6 +81,7 @@ impl Model {
         let (outbox, answers) = sync_channel(1);
         let shared = Arc::<Shared>::default();
         let vcpu = Vcpu {
+            id,
             fd,
             power_on: Box::new(power_on),
             msrs_to_save: msr::to_save(&self.known_msrs),

@@ -1,10 +1,12 @@
+//! Runs a vCPU, and handles its exits.
 #![expect(unsafe_code, reason = "reads and clears the pages that KVM shares with a vCPU's thread")]
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, bail};
-use kvm_bindings::KVM_EXIT_IO_OUT;
-use kvm_ioctls::{VcpuExit, VcpuFd};
+use kvm_bindings::{KVM_EXIT_IO_OUT, kvm_sync_regs};
+use kvm_ioctls::{SyncReg, VcpuExit, VcpuFd};
+use lacuna_base::trace;
 use lacuna_devices::{Board, WriteEffect};
 use lacuna_erase::{PAGE, to_usize};
 
@@ -12,37 +14,56 @@ use super::{Outside, Stop, msr};
 
 /// Runs the guest until it stops, or until `halt` is set, a signal arrives, and its instruction is done.
 pub fn run(
+    id: u8,
     fd: &mut VcpuFd,
     board: &Board,
     outside: &dyn Outside,
     halt: &AtomicBool,
 ) -> Result<Option<Stop>> {
+    if trace::is_on() {
+        // KVM then copies the registers to the shared page at each exit. A private session's seccomp policy has no
+        // call that reads them.
+        fd.set_sync_valid_reg(SyncReg::Register);
+        fd.set_sync_valid_reg(SyncReg::SystemRegister);
+    }
     loop {
         let is_halting = halt.load(Ordering::Acquire);
         fd.set_kvm_immediate_exit(is_halting.into());
+        let mut stop = None;
         match fd.run() {
             Ok(VcpuExit::IoIn(..) | VcpuExit::IoOut(..)) => {
-                if let Some(stop) = access_ports(fd, board, outside, halt) {
-                    return Ok(Some(stop));
-                }
+                stop = access_ports(fd, board, outside, halt)
             }
             Ok(VcpuExit::MmioRead(address, data)) => board.read_memory(address, data),
-            Ok(VcpuExit::MmioWrite(address, data)) => board.write_memory(address, data),
-            Ok(VcpuExit::X86Rdmsr(access)) => match msr::inert_value(access.index) {
+            Ok(VcpuExit::MmioWrite(address, data)) => {
+                stop = board.write_memory(address, data).and_then(|it| apply(it, outside, halt));
+            }
+            Ok(VcpuExit::X86Rdmsr(access)) => match inert_msr(id, "read", access.index) {
                 Some(value) => *access.data = value,
                 None => *access.error = 1,
             },
             Ok(VcpuExit::X86Wrmsr(access)) => {
-                *access.error = msr::inert_value(access.index).is_none().into()
+                *access.error = inert_msr(id, "write", access.index).is_none().into()
             }
-            // A triple fault.
-            Ok(VcpuExit::Shutdown) => return Ok(Some(Stop::Reset)),
-            // The details would describe what the guest was doing.
+            Ok(VcpuExit::Shutdown) => {
+                trace_stop(id, "has a triple fault", fd);
+                return Ok(Some(Stop::Reset));
+            }
+            // The details describe what the guest was doing, so only the trace has them.
             Ok(VcpuExit::InternalError) => {
+                trace_stop(id, "meets an internal error of KVM's", fd);
                 bail!("the guest ran an instruction that KVM cannot emulate")
             }
-            Ok(VcpuExit::FailEntry(..)) => bail!("the processor refused to run the guest"),
-            Ok(_) => bail!("the guest stopped for a reason that Lacuna does not handle"),
+            Ok(VcpuExit::FailEntry(reason, _)) => {
+                trace!("vcpu{id}: the processor's reason for refusing it is {reason:#x}");
+                trace_stop(id, "cannot be entered", fd);
+                bail!("the processor refused to run the guest")
+            }
+            Ok(_) => {
+                trace!("vcpu{id}: KVM's reason for the exit is {}", fd.get_kvm_run().exit_reason);
+                trace_stop(id, "has an unexpected exit", fd);
+                bail!("the guest stopped for a reason that Lacuna does not handle")
+            }
             Err(error) if matches!(error.errno(), libc::EINTR | libc::EAGAIN) => {
                 if is_halting {
                     return Ok(None);
@@ -50,6 +71,52 @@ pub fn run(
             }
             Err(error) => bail!("KVM cannot run the guest: {error}"),
         }
+        if let Some(stop) = stop {
+            let event = if matches!(stop, Stop::Reset) { "asks for a reset" } else { "powers off" };
+            trace_stop(id, event, fd);
+            return Ok(Some(stop));
+        }
+    }
+}
+
+fn trace_stop(id: u8, event: &str, fd: &VcpuFd) {
+    trace!("vcpu{id} {event}: {}", {
+        let kvm_sync_regs { regs: r, sregs: s, .. } = fd.sync_regs();
+        let registers = [
+            ("cs", s.cs.selector.into()),
+            ("rip", r.rip),
+            ("rsp", r.rsp),
+            ("rflags", r.rflags),
+            ("rax", r.rax),
+            ("rbx", r.rbx),
+            ("rcx", r.rcx),
+            ("rdx", r.rdx),
+            ("cr0", s.cr0),
+            ("cr2", s.cr2),
+            ("cr3", s.cr3),
+            ("cr4", s.cr4),
+            ("efer", s.efer),
+        ];
+        registers.map(|(name, value)| format!("{name}={value:#x}")).join(" ")
+    });
+}
+
+fn inert_msr(id: u8, access: &str, index: u32) -> Option<u64> {
+    let value = msr::inert_value(index);
+    if value.is_none() {
+        trace!("vcpu{id}: a {access} of MSR {index:#x} gets a general protection fault");
+    }
+    value
+}
+
+fn apply(effect: WriteEffect, outside: &dyn Outside, halt: &AtomicBool) -> Option<Stop> {
+    match effect {
+        WriteEffect::Transmit(byte) => {
+            outside.transmit(byte, halt);
+            None
+        }
+        WriteEffect::Reset => Some(Stop::Reset),
+        WriteEffect::PowerOff => Some(Stop::PowerOff),
     }
 }
 
@@ -71,13 +138,10 @@ fn access_ports(
     for item in data.chunks_exact_mut(io.size.into()) {
         if u32::from(io.direction) != KVM_EXIT_IO_OUT {
             board.read_port(io.port, item);
-            continue;
-        }
-        match board.write_port(io.port, item) {
-            Some(WriteEffect::Transmit(byte)) => outside.transmit(byte, halt),
-            Some(WriteEffect::Reset) => return Some(Stop::Reset),
-            Some(WriteEffect::PowerOff) => return Some(Stop::PowerOff),
-            None => {}
+        } else if let Some(stop) =
+            board.write_port(io.port, item).and_then(|it| apply(it, outside, halt))
+        {
+            return Some(stop);
         }
     }
     None

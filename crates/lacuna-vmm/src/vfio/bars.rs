@@ -6,22 +6,24 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
+use lacuna_devices::AddressSpace;
+use lacuna_devices::pci::{self, ConfigSpace};
 use lacuna_erase::{PAGE, to_usize};
 
 use super::device::Device;
 use crate::vm::Vm;
 
 pub const REGISTERS: Range<usize> = 0x10..0x28;
-const IS_PORTS: u32 = 1;
-const IS_WIDE: u32 = 4;
+const IS_PORTS: u8 = 1;
 const CAN_MAP: u32 = 4;
 
 struct Bar {
-    region: u32,
-    size: u64,
-    /// The register's low bits.
-    flags: u32,
-    address: u64,
+    index: usize,
+    register: pci::Bar,
+    /// Where the guest has put it, while the guest has it enabled.
+    address: Option<u64>,
+    /// Where its windows are shown.
+    placed: Option<u64>,
     windows: Vec<Window>,
 }
 
@@ -35,11 +37,7 @@ struct Window {
     vm: Arc<Vm>,
 }
 
-pub struct Bars {
-    bars: Vec<Bar>,
-    /// Where memory BARs answered, as of the last [`Bars::place`].
-    placed: Vec<Option<u64>>,
-}
+pub struct Bars(Vec<Bar>);
 
 impl Window {
     /// `None` leaves those pages to be trapped.
@@ -84,26 +82,18 @@ impl Drop for Window {
     }
 }
 
-impl Bar {
-    fn is_ports(&self) -> bool {
-        self.flags & IS_PORTS != 0
-    }
-
-    fn registers(&self) -> Range<usize> {
-        let start = REGISTERS.start + 4 * self.region as usize;
-        start..start + if self.flags & (IS_PORTS | IS_WIDE) == IS_WIDE { 8 } else { 4 }
-    }
-}
-
 impl Bars {
-    /// `trapped` is a region, and bytes of it.
+    /// `trapped` is a region and a range of its bytes that the guest must not reach directly.
     pub fn new(device: &Device, trapped: Option<(u32, Range<u64>)>, vm: &Arc<Vm>) -> Self {
         let page = PAGE as u64;
         let bar = |region: u32| {
             let size =
                 Some(device.get_region_size(region)).filter(|size| size.is_power_of_two())?;
-            let register = u32::from_le_bytes(device.config(REGISTERS.start + 4 * region as usize));
-            let flags = register & if register & IS_PORTS != 0 { IS_PORTS } else { 0xf };
+            let index = region as usize;
+            let [low_byte] = device.config(REGISTERS.start + 4 * index);
+            let flags = low_byte & if low_byte & IS_PORTS != 0 { IS_PORTS } else { 0xf };
+            let fits = |it: &pci::Bar| index + it.width() / 4 <= ConfigSpace::BARS;
+            let register = Some(pci::Bar { size, flags }).filter(fits)?;
             let hole =
                 trapped.clone().filter(|it| it.0 == region).map_or(size..size, |(_, bytes)| {
                     size.min(bytes.start / page * page)..bytes.end.next_multiple_of(page)
@@ -113,52 +103,34 @@ impl Bars {
                 [0..hole.start, hole.end..size].into_iter().filter(|it| can_map && !it.is_empty());
             let windows =
                 pieces.filter_map(|pages| Window::map(device, region, pages, vm)).collect();
-            Some(Bar { region, size, flags, address: 0, windows })
+            Some(Bar { index, register, address: None, placed: None, windows })
         };
-        let bars: Vec<_> = (0..6).filter_map(bar).collect();
-        Self { placed: vec![None; bars.len()], bars }
+        Self((0..6).filter_map(bar).collect())
     }
 
-    /// One byte of the configuration space, within [`REGISTERS`].
-    pub fn read(&self, offset: usize) -> u8 {
-        let bar = self.bars.iter().find(|bar| bar.registers().contains(&offset));
-        bar.map_or(0, |bar| {
-            (bar.address | u64::from(bar.flags)).to_le_bytes()[offset - bar.registers().start]
-        })
+    pub fn describe(&self, config: &mut ConfigSpace) {
+        self.0.iter().for_each(|bar| config.add_bar(bar.index, bar.register));
     }
 
-    pub fn write(&mut self, offset: usize, byte: u8) {
-        for bar in self.bars.iter_mut().filter(|bar| bar.registers().contains(&offset)) {
-            let mut bytes = bar.address.to_le_bytes();
-            bytes[offset - bar.registers().start] = byte;
-            bar.address = u64::from_le_bytes(bytes) & bar.size.wrapping_neg();
-        }
+    /// [`Bars::place`] follows.
+    pub fn follow(&mut self, config: &ConfigSpace) {
+        self.0
+            .iter_mut()
+            .for_each(|bar| bar.address = config.bar_range(bar.index).map(|it| it.start));
     }
 
-    pub fn reset(&mut self) {
-        self.bars.iter_mut().for_each(|bar| bar.address = 0);
-        self.place(false);
+    pub fn space_of(&self, index: usize) -> Option<AddressSpace> {
+        self.0.iter().find(|bar| bar.index == index).map(|bar| bar.register.space())
     }
 
     /// Moves the windows with their BARs. While a device does not answer, an access would fault.
     pub fn place(&mut self, is_answering: bool) {
-        for (bar, placed) in self.bars.iter_mut().zip(&mut self.placed) {
-            let wanted = Some(bar.address).filter(|&address| is_answering && address != 0);
-            if std::mem::replace(placed, wanted) != wanted {
+        for bar in &mut self.0 {
+            let wanted = bar.address.filter(|_| is_answering);
+            if std::mem::replace(&mut bar.placed, wanted) != wanted {
                 bar.windows.iter_mut().for_each(Window::withdraw);
-                bar.windows
-                    .iter_mut()
-                    .zip(wanted.into_iter().cycle())
-                    .for_each(|(it, at)| it.show(at));
+                wanted.inspect(|&address| bar.windows.iter_mut().for_each(|it| it.show(address)));
             }
         }
-    }
-
-    /// The region that has an address or a port, and the offset in it.
-    pub fn find(&self, address: u64, is_port: bool) -> Option<(u32, u64)> {
-        let mut bars = self.bars.iter().filter(|bar| bar.is_ports() == is_port && bar.address != 0);
-        bars.find_map(|bar| {
-            Some((bar.region, address.checked_sub(bar.address).filter(|&it| it < bar.size)?))
-        })
     }
 }

@@ -1,11 +1,13 @@
-//! An assigned device in its slot. VFIO guards the configuration space, and this adds what is the
-//! guest's own: addresses and interrupts.
+//! An assigned device in its slot. VFIO guards the configuration space, the bus keeps the guest's
+//! BARs, and this adds the guest's interrupts.
 
 use std::sync::Arc;
 
-use anyhow::Result;
-use lacuna_devices::Card;
+use anyhow::{Result, bail};
 use lacuna_devices::layout::pci_line;
+use lacuna_devices::pci::{ConfigSpace, PciFunction, PciIdentity};
+use lacuna_devices::state::{DeviceModel, EncodedState};
+use lacuna_devices::{AddressSpace, BusDevice, Region, WriteEffect};
 use parking_lot::Mutex;
 
 use super::bars::{self, Bars};
@@ -52,7 +54,8 @@ impl AssignedFunction {
         Ok(Self { state, power, product_data: device.capability(PRODUCT_DATA_ID), device })
     }
 
-    fn emulated(&self, state: &State, offset: usize) -> Option<u8> {
+    /// One byte of the configuration space, if the guest does not see the device's own.
+    fn emulated(&self, state: &State, config: &ConfigSpace, offset: usize) -> Option<u8> {
         match offset {
             // It is alone in its slot, and each slot has only INTA.
             HEADER_TYPE => Some(0),
@@ -64,52 +67,95 @@ impl AssignedFunction {
                 Some(0)
             }
             _ if OPTION_ROM.contains(&offset) => Some(0),
-            _ if bars::REGISTERS.contains(&offset) => Some(state.bars.read(offset)),
+            _ if bars::REGISTERS.contains(&offset) => Some(config.get::<1>(offset)[0]),
             _ => state.interrupts.read_config(offset),
         }
     }
+}
 
-    fn find(state: &State, address: u64, space: u8) -> Option<(u32, u64)> {
-        state.bars.find(address, space == ANSWERS_PORTS).filter(|_| state.answers & space != 0)
+impl State {
+    /// VFIO's number for a BAR, while the real device answers there.
+    fn answering_region(&self, region: Region) -> Option<u32> {
+        let Region::Bar(index) = region else { return None };
+        let is_ports = self.bars.space_of(index)? == AddressSpace::Ports;
+        let needed = if is_ports { ANSWERS_PORTS } else { ANSWERS_MEMORY };
+        u32::try_from(index).ok().filter(|_| self.answers & needed != 0)
+    }
+}
+
+impl BusDevice for AssignedFunction {
+    fn model(&self) -> DeviceModel {
+        DeviceModel { name: "vfio-pci", version: 1 }
     }
 
-    fn read(&self, address: u64, space: u8, data: &mut [u8]) -> bool {
+    fn read(&self, region: Region, offset: u64, data: &mut [u8]) {
         let mut state = self.state.lock();
-        let Some((region, offset)) = Self::find(&state, address, space) else { return false };
-        data.fill(0xff);
+        let Some(region) = state.answering_region(region) else { return };
         match state.interrupts.table_at(region, offset) {
             Some(table) => data.iter_mut().zip(table).for_each(|(byte, ours)| *byte = *ours),
             None => self.device.region_read(region, data, offset),
         }
-        true
     }
 
-    fn write(&self, address: u64, space: u8, data: &[u8]) -> bool {
+    fn write(&self, region: Region, offset: u64, data: &[u8]) -> Option<WriteEffect> {
         let mut state = self.state.lock();
-        let Some((region, offset)) = Self::find(&state, address, space) else { return false };
+        let region = state.answering_region(region)?;
         if let Some(table) = state.interrupts.table_at(region, offset) {
             table.iter_mut().zip(data).for_each(|(ours, byte)| *ours = *byte);
             state.interrupts.apply(&self.device);
         } else {
             self.device.region_write(region, data, offset);
         }
-        true
+        None
     }
-}
 
-impl Card for AssignedFunction {
-    fn read_config(&self, offset: usize, data: &mut [u8]) {
-        let (state, real) = (self.state.lock(), self.device.config::<4>(offset & !3));
-        for ((at, byte), real) in (offset..).zip(data).zip(&real[offset % 4..]) {
-            *byte = self.emulated(&state, at).unwrap_or(*real);
+    fn reset(&self) {
+        let mut state = self.state.lock();
+        if !std::mem::replace(&mut state.is_fresh, true) {
+            state.answers = 0;
+            state.bars.place(false);
+            state.interrupts.reset(&self.device);
+            // This ends its DMA, even if it has no reset.
+            self.device.set_config(COMMAND, &[0; 2]);
+            self.device.reset();
         }
     }
 
-    fn write_config(&self, offset: usize, data: &[u8]) {
+    fn save(&self) -> Result<EncodedState> {
+        bail!("a device of the host's cannot be saved")
+    }
+}
+
+impl PciFunction for AssignedFunction {
+    /// The guest sees only the BARs of this, and the real device's other registers.
+    fn config_space(&self) -> ConfigSpace {
+        let mut config = ConfigSpace::new(PciIdentity::default());
+        self.state.lock().bars.describe(&mut config);
+        config
+    }
+
+    fn config_changed(&self, config: &ConfigSpace) {
+        let State { bars, answers, .. } = &mut *self.state.lock();
+        bars.follow(config);
+        bars.place(*answers & ANSWERS_MEMORY != 0);
+    }
+
+    fn read_config(&self, config: &ConfigSpace, offset: usize, data: &mut [u8]) {
+        let state = self.state.lock();
+        let real = self.device.config::<4>(offset & !3);
+        data.fill(0xff);
+        for ((at, byte), real) in (offset..).zip(data).zip(&real[offset % 4..]) {
+            *byte = self.emulated(&state, config, at).unwrap_or(*real);
+        }
+    }
+
+    fn write_config(&self, config: &ConfigSpace, offset: usize, data: &[u8]) {
         let data = &data[..data.len().min(4 - offset % 4)];
-        let (mut state, span) = (self.state.lock(), offset..offset + data.len());
+        let span = offset..offset + data.len();
+        let mut state = self.state.lock();
         state.is_fresh = false;
-        if span.clone().all(|at| at == INTERRUPT_PIN || self.emulated(&state, at).is_none()) {
+        if span.clone().all(|at| at == INTERRUPT_PIN || self.emulated(&state, config, at).is_none())
+        {
             // Another vCPU's access would fault once the device no longer answers.
             let stops_answering =
                 offset == COMMAND && data.first().is_some_and(|it| it & ANSWERS_MEMORY == 0);
@@ -119,7 +165,6 @@ impl Card for AssignedFunction {
             self.device.set_config(offset, data);
         }
         for (at, &byte) in span.zip(data) {
-            state.bars.write(at, byte);
             state.interrupts.write_config(at, byte);
         }
         state.interrupts.apply(&self.device);
@@ -127,34 +172,6 @@ impl Card for AssignedFunction {
         let answers = if is_awake { self.device.config::<1>(COMMAND)[0] } else { 0 };
         state.answers = answers;
         state.bars.place(answers & ANSWERS_MEMORY != 0);
-    }
-
-    fn read_memory(&self, address: u64, data: &mut [u8]) -> bool {
-        self.read(address, ANSWERS_MEMORY, data)
-    }
-
-    fn write_memory(&self, address: u64, data: &[u8]) -> bool {
-        self.write(address, ANSWERS_MEMORY, data)
-    }
-
-    fn read_port(&self, port: u16, data: &mut [u8]) -> bool {
-        self.read(port.into(), ANSWERS_PORTS, data)
-    }
-
-    fn write_port(&self, port: u16, data: &[u8]) -> bool {
-        self.write(port.into(), ANSWERS_PORTS, data)
-    }
-
-    fn reset(&self) {
-        let mut state = self.state.lock();
-        if !std::mem::replace(&mut state.is_fresh, true) {
-            state.bars.reset();
-            state.answers = 0;
-            state.interrupts.reset(&self.device);
-            // This ends its DMA, even if it has no reset.
-            self.device.set_config(COMMAND, &[0; 2]);
-            self.device.reset();
-        }
     }
 }
 

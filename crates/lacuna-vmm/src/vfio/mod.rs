@@ -13,6 +13,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use kvm_bindings::{kvm_create_device, kvm_device_type_KVM_DEV_TYPE_VFIO};
 use lacuna_devices::layout::ASSIGNED_SLOTS;
+use lacuna_devices::pci::PciAddress;
 use lacuna_devices::{Board, GuestMemory};
 use lacuna_protocol::hardware::PciDevice;
 use vfio_ioctls::{VfioContainer, VfioDeviceFd};
@@ -28,9 +29,14 @@ pub struct Assignments {
     board: Arc<Board>,
     /// They share one, so that RAM counts once against the limit on locked memory.
     container: Option<Arc<VfioContainer>>,
-    cards: BTreeMap<u8, Arc<AssignedFunction>>,
+    /// By slot. These are the last references, so only the thread that may close a device drops one.
+    functions: BTreeMap<u8, Arc<AssignedFunction>>,
     /// Tells KVM of them, so that it honours the guest's cache flushes where DMA does not snoop.
     kvm: Arc<VfioDeviceFd>,
+}
+
+fn name_of(slot: u8) -> String {
+    format!("assigned{slot}")
 }
 
 impl Assignments {
@@ -39,24 +45,24 @@ impl Assignments {
             kvm_create_device { type_: kvm_device_type_KVM_DEV_TYPE_VFIO, ..Default::default() };
         let kvm = vm.fd.create_device(&mut device).context("this KVM cannot work with VFIO")?;
         let kvm = Arc::new(VfioDeviceFd::new_from_kvm(kvm));
-        Ok(Self { vm, ram, board, container: None, cards: BTreeMap::new(), kvm })
+        Ok(Self { vm, ram, board, container: None, functions: BTreeMap::new(), kvm })
     }
 
     /// Puts the device on the bus, and returns its slot.
-    pub fn assign(&mut self, order: &PciDevice) -> Result<u8> {
-        let assigned = self.try_assign(order);
-        assigned.with_context(|| format!("cannot assign {}", order.address))
+    pub fn assign(&mut self, config: &PciDevice) -> Result<u8> {
+        let assigned = self.try_assign(config);
+        assigned.with_context(|| format!("cannot assign {}", config.address))
     }
 
-    fn try_assign(&mut self, order: &PciDevice) -> Result<u8> {
-        let slot = ASSIGNED_SLOTS.clone().find(|slot| !self.cards.contains_key(slot));
+    fn try_assign(&mut self, config: &PciDevice) -> Result<u8> {
+        let slot = ASSIGNED_SLOTS.clone().find(|slot| !self.functions.contains_key(slot));
         let slot = slot.context("the guest has no free slot")?;
         let container = match &self.container {
             Some(container) => container.clone(),
             None => Arc::new(VfioContainer::new(Some(self.kvm.clone()))?),
         };
-        let device = Device::open(&order.address, container.clone())?;
-        ensure!(device.was_reset() || !order.must_reset, "the kernel could not reset it");
+        let device = Device::open(&config.address, container.clone())?;
+        ensure!(device.was_reset() || !config.must_reset, "the kernel could not reset it");
         if self.container.is_none() {
             // SAFETY: `ram::place` made the regions, so they stay mapped, and only volatile accesses
             // touch them.
@@ -64,23 +70,23 @@ impl Assignments {
                 "the IOMMU does not take the guest's RAM; lower --memory, or raise `ulimit -l`",
             )?;
         }
-        let card = Arc::new(AssignedFunction::new(device, slot, &self.vm)?);
-        self.board.insert(slot, card.clone());
-        self.cards.insert(slot, card);
+        let function = Arc::new(AssignedFunction::new(device, slot, &self.vm)?);
+        self.board.plug_pci(&name_of(slot), PciAddress::new(slot, 0), function.clone())?;
+        self.functions.insert(slot, function);
         self.container = Some(container);
         Ok(slot)
     }
 
     pub fn release(&mut self, slot: u8) {
-        self.board.remove(slot);
-        self.cards.remove(&slot);
+        self.board.unplug(&name_of(slot));
+        self.functions.remove(&slot);
         // The kernel has dropped its mappings with its last device.
-        self.container.take_if(|_| self.cards.is_empty());
+        self.container.take_if(|_| self.functions.is_empty());
     }
 }
 
 impl Drop for Assignments {
     fn drop(&mut self) {
-        self.cards.keys().for_each(|&slot| self.board.remove(slot));
+        self.functions.keys().for_each(|&slot| self.board.unplug(&name_of(slot)));
     }
 }

@@ -5,10 +5,18 @@ mod scancodes;
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use anyhow::Result;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::layout::KEYBOARD_LINE;
+use crate::device::{AddressRange, BusDevice, Region, WriteEffect};
+use crate::layout::{
+    KEYBOARD_COMMAND_PORT, KEYBOARD_DATA_PORT, KEYBOARD_LINE, KEYBOARD_RESET_COMMAND,
+};
+use crate::state::{DeviceModel, EncodedState};
 use crate::wiring::Interrupts;
+
+const DATA_PORT: Region = Region::Fixed(0);
 
 /// Past so many unread bytes, presses are dropped. Releases never are.
 const MAX_TYPED: usize = 4096;
@@ -28,7 +36,7 @@ const ACKNOWLEDGE: u8 = 0xfa;
 const RESEND: u8 = 0xfe;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct KeyboardState {
+struct KeyboardState {
     mode: u8,
     /// Commands that wait for their argument: the controller's, and the keyboard's.
     controller_command: Option<u8>,
@@ -88,12 +96,12 @@ impl Keyboard {
         self.state.held.clone().into_iter().for_each(|code| self.key(code, false));
     }
 
-    pub fn read_status(&self) -> u8 {
+    fn read_status(&self) -> u8 {
         const UNLOCKED: u8 = 1 << 4;
         u8::from(self.state.is_full) | self.state.mode & SELF_TESTED | UNLOCKED
     }
 
-    pub fn read_data(&mut self) -> u8 {
+    fn read_data(&mut self) -> u8 {
         let byte = self.state.latched;
         // The line is edge-triggered, so it falls between two bytes.
         self.state.is_full = false;
@@ -102,7 +110,7 @@ impl Keyboard {
         byte
     }
 
-    pub fn write_command(&mut self, command: u8) {
+    fn write_command(&mut self, command: u8) {
         let state = &mut self.state;
         state.controller_command = None;
         match command {
@@ -123,7 +131,7 @@ impl Keyboard {
         self.advance();
     }
 
-    pub fn write_data(&mut self, byte: u8) {
+    fn write_data(&mut self, byte: u8) {
         let state = &mut self.state;
         match state.controller_command.take() {
             Some(WRITE_MODE) => state.mode = byte,
@@ -147,13 +155,54 @@ impl Keyboard {
         self.interrupts.set_line(KEYBOARD_LINE, state.is_full && state.mode & INTERRUPTS != 0);
     }
 
-    pub fn save(&self) -> KeyboardState {
-        self.state.clone()
-    }
-
-    pub fn restore(&mut self, state: KeyboardState) {
+    fn set_state(&mut self, state: KeyboardState) {
         self.state = state;
         self.advance();
+    }
+}
+
+impl BusDevice for Mutex<Keyboard> {
+    fn model(&self) -> DeviceModel {
+        DeviceModel { name: "i8042", version: 1 }
+    }
+
+    fn fixed_ranges(&self) -> Vec<AddressRange> {
+        [KEYBOARD_DATA_PORT, KEYBOARD_COMMAND_PORT].map(|port| AddressRange::ports(port, 1)).into()
+    }
+
+    fn read(&self, region: Region, _: u64, data: &mut [u8]) {
+        match (region, data) {
+            (DATA_PORT, [byte]) => *byte = self.lock().read_data(),
+            (_, [byte]) => *byte = self.lock().read_status(),
+            _ => {}
+        }
+    }
+
+    fn write(&self, region: Region, _: u64, data: &[u8]) -> Option<WriteEffect> {
+        match (region, data) {
+            (DATA_PORT, &[byte]) => self.lock().write_data(byte),
+            (_, [KEYBOARD_RESET_COMMAND]) => return Some(WriteEffect::Reset),
+            (_, &[command]) => self.lock().write_command(command),
+            _ => {}
+        }
+        None
+    }
+
+    fn reset(&self) {
+        self.lock().set_state(KeyboardState::default());
+    }
+
+    fn save(&self) -> Result<EncodedState> {
+        EncodedState::new(&self.lock().state)
+    }
+
+    fn restore(&self, state: &EncodedState) -> Result<()> {
+        state.decode().map(|state| self.lock().set_state(state))
+    }
+
+    /// The window is a new one, in which no key is down.
+    fn after_restore(&self) {
+        self.lock().release_all();
     }
 }
 

@@ -3,20 +3,21 @@
 mod edid;
 mod output;
 mod scene;
+mod wire;
 
 use std::sync::Arc;
 
-use lacuna_protocol::desktop::{Rect, Size};
+use anyhow::{Result, ensure};
+use lacuna_protocol::desktop::Size;
+use zerocopy::IntoBytes;
 
 pub use self::output::DisplayOutput;
-pub use self::scene::Scene;
-use self::scene::{MAX_PIECES, Refusal};
+use self::scene::{MAX_PIECES, Refusal, Scene};
 use super::request::Buffers;
-use super::{
-    DeviceState, DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest,
-};
+use super::{DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest};
 use crate::GuestMemory;
 use crate::screen::{Backing, Screen};
+use crate::state::{DeviceModel, EncodedState};
 
 const FEATURE_EDID: u64 = 1 << 1;
 const CURSOR_QUEUE: usize = 1;
@@ -51,18 +52,8 @@ impl From<DriverFault> for Refusal {
     }
 }
 
-fn read_rect(input: &mut Buffers) -> Result<Rect, DriverFault> {
-    input.read_words().map(|[x, y, width, height]| Rect { x, y, width, height })
-}
-
 fn only_first(scanout: u32) -> Result<(), Refusal> {
     if scanout == 0 { Ok(()) } else { Err(Refusal::Scanout) }
-}
-
-/// A reply's body: some words, some bytes, and zeros up to its size.
-fn body(words: &[u32], bytes: &[u8], size: usize) -> Vec<u8> {
-    let words = words.iter().flat_map(|word| word.to_le_bytes());
-    words.chain(bytes.iter().copied()).chain(std::iter::repeat(0)).take(size).collect()
 }
 
 impl Gpu {
@@ -75,49 +66,53 @@ impl Gpu {
         match command {
             GET_DISPLAY_INFO => {
                 let Size { width, height } = self.output.monitor().size;
-                return Ok((OK_DISPLAY_INFO, body(&[0, 0, width, height, 1], &[], 16 * 24)));
+                let mut scanouts = [wire::DisplayInfo::default(); 16];
+                scanouts[0] = wire::DisplayInfo {
+                    area: wire::Area { x: 0, y: 0, width, height },
+                    enabled: 1,
+                    flags: 0,
+                };
+                return Ok((OK_DISPLAY_INFO, scanouts.as_bytes().into()));
             }
             GET_EDID => {
-                only_first(input.read_words::<1>()?[0])?;
-                let edid = edid::describe(self.output.monitor());
-                return Ok((OK_EDID, body(&[128, 0], &edid, 8 + 1024)));
+                only_first(input.read_as()?)?;
+                let mut reply = wire::Edid { size: 128, padding: 0, edid: [0; _] };
+                crate::read_registers(&edid::describe(self.output.monitor()), 0, &mut reply.edid);
+                return Ok((OK_EDID, reply.as_bytes().into()));
             }
             CREATE_2D => {
-                let [id, format, width, height] = input.read_words()?;
-                scene.create(id, format, Size { width, height })?;
+                let wire::Create { resource, format, width, height } = input.read_as()?;
+                scene.create(resource, format, Size { width, height })?;
             }
-            UNREF => scene.destroy(input.read_words::<1>()?[0], screen)?,
+            UNREF => scene.destroy(input.read_as()?, screen)?,
             SET_SCANOUT => {
-                let (area, [scanout, id]) = (read_rect(input)?, input.read_words()?);
+                let wire::SetScanout { area, scanout, resource } = input.read_as()?;
                 only_first(scanout)?;
-                scene.set_scanout(id, area, screen)?;
+                scene.set_scanout(resource, area.into(), screen)?;
             }
             FLUSH => {
-                let (area, [id]) = (read_rect(input)?, input.read_words()?);
-                scene.flush(id, area, screen)?;
+                let wire::Flush { area, resource } = input.read_as()?;
+                scene.flush(resource, area.into(), screen)?;
             }
             TRANSFER_TO_HOST_2D => {
-                let (area, offset) = (read_rect(input)?, u64::from_le_bytes(input.read_array()?));
-                scene.transfer(input.read_words::<1>()?[0], area, offset, screen)?;
+                let wire::Transfer { area, offset, resource } = input.read_as()?;
+                scene.transfer(resource, area.into(), offset.get(), screen)?;
             }
             ATTACH_BACKING => {
-                let [id, count] = input.read_words()?;
-                scene.set_backing(id, read_backing(input, count, &self.memory)?, screen)?;
+                let wire::AttachBacking { resource, entries } = input.read_as()?;
+                scene.set_backing(resource, read_backing(input, entries, &self.memory)?, screen)?;
             }
-            DETACH_BACKING => {
-                scene.set_backing(input.read_words::<1>()?[0], Backing::default(), screen)?;
-            }
+            DETACH_BACKING => scene.set_backing(input.read_as()?, Backing::default(), screen)?,
             _ => return Err(Refusal::Unspecified),
         }
         Ok((OK, Vec::new()))
     }
 
     fn cursor(&mut self, command: u32, input: &mut Buffers) -> Result<(u32, Vec<u8>), Refusal> {
-        let [scanout, x, y, _, id] = input.read_words()?;
+        let wire::Cursor { scanout, corner, resource, .. } = input.read_as()?;
         only_first(scanout)?;
-        let corner = [x, y].map(u32::cast_signed);
         match command {
-            UPDATE_CURSOR => self.scene.set_cursor(id, corner, &self.memory, &self.screen),
+            UPDATE_CURSOR => self.scene.set_cursor(resource, corner, &self.memory, &self.screen),
             MOVE_CURSOR => self.scene.move_cursor(corner, &self.screen),
             _ => return Err(Refusal::Unspecified),
         }
@@ -136,7 +131,7 @@ fn read_backing(input: &mut Buffers, count: u32, memory: &GuestMemory) -> Result
     }
     let mut backing = Backing::default();
     for _ in 0..count {
-        let (address, [len, _]) = (u64::from_le_bytes(input.read_array()?), input.read_words()?);
+        let wire::MemoryEntry { address, len, .. } = input.read_as()?;
         backing.push(memory, address, len.into()).ok_or(Refusal::Parameter)?;
     }
     Ok(backing)
@@ -145,8 +140,9 @@ fn read_backing(input: &mut Buffers, count: u32, memory: &GuestMemory) -> Result
 impl VirtioDevice for Gpu {
     fn describe(&self) -> VirtioDescription {
         VirtioDescription {
-            name: "gpu",
-            kind: 16,
+            model: DeviceModel { name: "virtio-gpu", version: 1 },
+            thread_name: "gpu",
+            device_id: 16,
             // As a VGA controller, OVMF leaves it alone, and Linux drops the firmware's screen for it.
             pci_class: 0x03_00_00,
             features: FEATURE_EDID,
@@ -161,27 +157,35 @@ impl VirtioDevice for Gpu {
         request: VirtioRequest,
     ) -> Result<RequestOutcome, DriverFault> {
         let VirtioRequest { mut input, mut output, .. } = request;
-        let [command, flags, fence_low, fence_high, context, _] = input.read_words()?;
+        let header: wire::Header = input.read_as()?;
         let reply = match queue {
-            CURSOR_QUEUE => self.cursor(command, &mut input),
-            _ => self.control(command, &mut input),
+            CURSOR_QUEUE => self.cursor(header.kind, &mut input),
+            _ => self.control(header.kind, &mut input),
         };
         let (kind, rest) = reply.unwrap_or_else(|refusal| (refusal as u32, Vec::new()));
-        let header = [kind, flags & FENCED, fence_low, fence_high, context, 0];
-        Ok(RequestOutcome::Used(output.write(&body(&header, &rest, 24 + rest.len()))))
+        let header =
+            wire::Header { kind, flags: header.flags & FENCED, ring_and_padding: 0, ..header };
+        Ok(RequestOutcome::Used(output.write(header.as_bytes()) + output.write(&rest)))
     }
 
     fn reset(&mut self) {
         self.replace_scene(Scene::default());
     }
 
-    fn save(&self) -> Option<DeviceState> {
-        Some(DeviceState::Gpu(self.scene.clone()))
+    fn save(&self) -> Result<EncodedState> {
+        EncodedState::new(&self.scene)
     }
 
-    fn restore(&mut self, state: DeviceState) {
-        if let DeviceState::Gpu(scene) = state {
-            self.replace_scene(scene);
-        }
+    fn restore(&mut self, state: &EncodedState) -> Result<()> {
+        let scene: Scene = state.decode()?;
+        ensure!(scene.is_valid(&self.memory), "its saved state is damaged");
+        self.replace_scene(scene);
+        Ok(())
+    }
+
+    /// The window is a new one, and may have another size.
+    fn after_restore(&mut self) -> bool {
+        self.output.plug_again();
+        true
     }
 }

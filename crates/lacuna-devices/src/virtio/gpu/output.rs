@@ -14,7 +14,7 @@ pub struct DisplayOutput(Mutex<State>);
 
 struct State {
     monitor: DisplayMode,
-    news: OutputEvent,
+    event: OutputEvent,
 }
 
 /// A change that comes while the driver handles another must outlast the driver's clearing.
@@ -28,7 +28,7 @@ enum OutputEvent {
 impl DisplayOutput {
     pub fn new() -> Self {
         let monitor = DisplayMode { size: Size { width: 1024, height: 768 }, dots_per_inch: 96 };
-        Self(Mutex::new(State { monitor, news: OutputEvent::None }))
+        Self(Mutex::new(State { monitor, event: OutputEvent::None }))
     }
 
     pub fn monitor(&self) -> DisplayMode {
@@ -37,7 +37,7 @@ impl DisplayOutput {
 
     /// For a driver that knew another monitor.
     pub fn plug_again(&self) {
-        self.0.lock().news = OutputEvent::Unread;
+        self.0.lock().event = OutputEvent::Unread;
     }
 
     /// Returns whether it differs from the one before.
@@ -47,7 +47,7 @@ impl DisplayOutput {
         let mut state = self.0.lock();
         let differs = state.monitor != monitor;
         if differs {
-            *state = State { monitor, news: OutputEvent::Unread };
+            *state = State { monitor, event: OutputEvent::Unread };
         }
         differs
     }
@@ -56,18 +56,18 @@ impl DisplayOutput {
 impl ConfigRegisters for DisplayOutput {
     fn read(&self, offset: usize, data: &mut [u8]) {
         let mut state = self.0.lock();
-        if offset == 0 && state.news == OutputEvent::Unread {
-            state.news = OutputEvent::Read;
+        if offset == 0 && state.event == OutputEvent::Unread {
+            state.event = OutputEvent::Read;
         }
-        let (events, scanouts) = (u32::from(state.news != OutputEvent::None), 1);
+        let (events, scanouts) = (u32::from(state.event != OutputEvent::None), 1);
         read_registers([events, 0, scanouts, 0].map(u32::to_le_bytes).as_flattened(), offset, data);
     }
 
     fn write(&self, offset: usize, data: &[u8]) {
         let mut state = self.0.lock();
         let clears = offset == EVENTS_CLEAR && data.first().is_some_and(|events| events & 1 != 0);
-        if clears && state.news == OutputEvent::Read {
-            state.news = OutputEvent::None;
+        if clears && state.event == OutputEvent::Read {
+            state.event = OutputEvent::None;
         }
     }
 }

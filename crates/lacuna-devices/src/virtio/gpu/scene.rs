@@ -67,6 +67,18 @@ impl Resource {
 }
 
 impl Scene {
+    /// Whether a guest's commands could have made its resources.
+    pub fn is_valid(&self, memory: &GuestMemory) -> bool {
+        let is_valid = |it: &Resource| {
+            it.size.is_allowed()
+                && it.order.iter().all(|&byte| byte < 4)
+                && it.backing.is_valid(memory)
+        };
+        let pieces: usize = self.resources.values().map(|it| it.backing.pieces()).sum();
+        let is_within_limits = self.resources.len() <= MAX_RESOURCES && pieces <= MAX_PIECES;
+        is_within_limits && self.pieces == pieces && self.resources.values().all(is_valid)
+    }
+
     fn resource(&mut self, id: u32) -> Result<&mut Resource, Refusal> {
         self.resources.get_mut(&id).ok_or(Refusal::Resource)
     }

@@ -110,7 +110,7 @@ impl Flow {
         } else {
             clock.defer();
             let mut part = data.split_front(taken)?;
-            while part.len() > 0 {
+            while !part.is_empty() {
                 let samples = &mut self.samples[..part.len().min(MAX_SAMPLES)];
                 part.read(samples)?;
                 // The next backlog reports it.
@@ -124,7 +124,7 @@ impl Flow {
     /// Fills as much of `data` as there are samples for, and returns how much that was.
     pub fn record(&mut self, data: &mut Buffers) -> usize {
         let (wanted, clock) = (data.len(), &mut self.clocks[SoundDirection::Capture as usize]);
-        while data.len() > 0 {
+        while !data.is_empty() {
             let samples = &mut self.samples[..data.len().min(MAX_SAMPLES)];
             let count = match self.backend.record(samples) {
                 Ok(count @ 1..) => {

@@ -6,17 +6,18 @@ mod reserve;
 
 use std::sync::Arc;
 
+use anyhow::Result;
 use lacuna_protocol::Streams;
 use lacuna_protocol::desktop::{SOUND_FRAME, SoundDirection};
 use serde::{Deserialize, Serialize};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use self::flow::Flow;
 pub use self::flow::{Backlog, Lost, SoundBackend};
 use self::reserve::Reserve;
 use super::request::Buffers;
-use super::{
-    DeviceState, DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest,
-};
+use super::{DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest};
+use crate::state::{DeviceModel, EncodedState};
 
 const CONTROL_QUEUE: usize = 0;
 const PLAYBACK_QUEUE: usize = 2;
@@ -38,11 +39,49 @@ const UNSUPPORTED: u32 = 0x8002;
 const CHANNELS: u8 = 2;
 const FORMAT_S16: u8 = 5;
 const RATE_48000: u8 = 7;
-const INFO_SIZE: u32 = 32;
-const STATUS_SIZE: usize = 8;
+
+/// The rest of `struct virtio_snd_pcm_set_params`, after the command and the stream.
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+struct StreamParameters {
+    buffer_bytes: u32,
+    period_bytes: u32,
+    features: u32,
+    channels: u8,
+    format: u8,
+    rate: u8,
+    padding: u8,
+}
+
+/// `struct virtio_snd_pcm_info`.
+#[derive(Default, Immutable, IntoBytes)]
+#[repr(C)]
+struct StreamInfo {
+    function_group: u32,
+    features: u32,
+    formats: u64,
+    rates: u64,
+    direction: u8,
+    channels_min: u8,
+    channels_max: u8,
+    padding: [u8; 5],
+}
+
+/// `struct virtio_snd_pcm_status`, which ends each buffer.
+#[derive(Default, Immutable, IntoBytes)]
+#[repr(C)]
+struct BufferStatus {
+    status: u32,
+    latency_bytes: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SoundState {
+    streams: Vec<Stream>,
+}
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Stream {
+struct Stream {
     phase: Phase,
     buffer_bytes: u32,
     /// How much of the oldest buffer is done.
@@ -66,10 +105,6 @@ pub struct Sound {
     streams: Vec<Stream>,
 }
 
-fn write_words(output: &mut Buffers, words: &[u32]) -> usize {
-    words.iter().map(|word| output.write(&word.to_le_bytes())).sum()
-}
-
 impl Sound {
     pub fn new(backend: Box<dyn SoundBackend>, streams: Streams) -> Self {
         let count = if streams == Streams::Duplex { 2 } else { 1 };
@@ -90,16 +125,25 @@ impl Sound {
         }
     }
 
+    fn set_streams(&mut self, streams: Vec<Stream>) {
+        for (id, stream) in (0..self.streams.len()).zip(streams) {
+            self.streams[id].buffer_bytes = stream.buffer_bytes;
+            self.enter(id, stream.phase);
+            self.streams[id] = stream;
+        }
+    }
+
     fn control(&mut self, request: VirtioRequest) -> Result<RequestOutcome, DriverFault> {
         let VirtioRequest { mut input, mut output, .. } = request;
-        let [command, id] = input.read_words()?;
+        let [command, id]: [u32; 2] = input.read_as()?;
         let phase = self.streams.get(id as usize).map(|stream| stream.phase);
         let next = match (command, phase) {
             (PCM_INFO, Some(_)) => return self.describe_streams(id, input, output),
             (SET_PARAMETERS, Some(phase @ (Phase::Released | Phase::Prepared))) => {
-                let [buffer, _period, features, format] = input.read_words()?;
-                self.streams[id as usize].buffer_bytes = buffer;
-                let is_ours = format.to_le_bytes()[..3] == [CHANNELS, FORMAT_S16, RATE_48000];
+                let StreamParameters { buffer_bytes, features, channels, format, rate, .. } =
+                    input.read_as()?;
+                self.streams[id as usize].buffer_bytes = buffer_bytes;
+                let is_ours = [channels, format, rate] == [CHANNELS, FORMAT_S16, RATE_48000];
                 if is_ours && features == 0 { Ok(phase) } else { Err(UNSUPPORTED) }
             }
             (PREPARE, Some(Phase::Released | Phase::Prepared)) | (STOP, Some(Phase::Running)) => {
@@ -117,7 +161,7 @@ impl Sound {
             _ => Err(UNSUPPORTED),
         };
         let status = next.map(|phase| self.enter(id as usize, phase)).err().unwrap_or(OK);
-        Ok(RequestOutcome::Used(write_words(&mut output, &[status])))
+        Ok(RequestOutcome::Used(output.write(status.as_bytes())))
     }
 
     fn describe_streams(
@@ -126,16 +170,24 @@ impl Sound {
         mut input: Buffers,
         mut output: Buffers,
     ) -> Result<RequestOutcome, DriverFault> {
-        let [count, size] = input.read_words()?;
+        let [count, size]: [u32; 2] = input.read_as()?;
         let end = first.saturating_add(count);
-        if end as usize > self.streams.len() || size != INFO_SIZE {
-            return Ok(RequestOutcome::Used(write_words(&mut output, &[BAD_MESSAGE])));
+        if end as usize > self.streams.len() || size as usize != size_of::<StreamInfo>() {
+            return Ok(RequestOutcome::Used(output.write(BAD_MESSAGE.as_bytes())));
         }
-        let channels = u32::from_le_bytes([0, CHANNELS, CHANNELS, 0]);
-        let info =
-            |direction| [0, 0, 1 << FORMAT_S16, 0, 1 << RATE_48000, 0, channels | direction, 0];
-        let words: Vec<_> = [OK].into_iter().chain((first..end).flat_map(info)).collect();
-        Ok(RequestOutcome::Used(write_words(&mut output, &words)))
+        let mut written = output.write(OK.as_bytes());
+        for &direction in &DIRECTIONS[first as usize..end as usize] {
+            let info = StreamInfo {
+                formats: 1 << FORMAT_S16,
+                rates: 1 << RATE_48000,
+                direction: direction as u8,
+                channels_min: CHANNELS,
+                channels_max: CHANNELS,
+                ..StreamInfo::default()
+            };
+            written += output.write(info.as_bytes());
+        }
+        Ok(RequestOutcome::Used(written))
     }
 
     /// A buffer stays in its ring until all of it is done, so each sample is touched only when due.
@@ -145,13 +197,15 @@ impl Sound {
         request: VirtioRequest,
     ) -> Result<RequestOutcome, DriverFault> {
         let VirtioRequest { mut input, mut output, is_alone } = request;
-        let [id] = input.read_words()?;
-        let room = output.split_front(output.len().checked_sub(STATUS_SIZE).ok_or(DriverFault)?)?;
+        let id: u32 = input.read_as()?;
+        let room = output.len().checked_sub(size_of::<BufferStatus>());
+        let room = output.split_front(room.ok_or(DriverFault::TOO_SHORT)?)?;
         let mut data = if direction == SoundDirection::Playback { input } else { room };
         let len = data.len();
         let is_valid = id == direction as u32 && len.is_multiple_of(SOUND_FRAME);
         let Some(stream) = self.streams.get_mut(id as usize).filter(|_| is_valid) else {
-            return Ok(RequestOutcome::Used(write_words(&mut output, &[BAD_MESSAGE, 0])));
+            let status = BufferStatus { status: BAD_MESSAGE, latency_bytes: 0 };
+            return Ok(RequestOutcome::Used(output.write(status.as_bytes())));
         };
         if stream.phase == Phase::Running && stream.progress < len {
             data.split_front(stream.progress)?;
@@ -168,24 +222,28 @@ impl Sound {
             return Ok(RequestOutcome::Later);
         }
         let done = std::mem::take(&mut stream.progress).min(len);
-        let (filled, latency) = match direction {
+        let (filled, latency_bytes) = match direction {
             SoundDirection::Playback => (0, u32::try_from(self.flow.lead()).unwrap_or(0)),
             SoundDirection::Capture => (done, 0),
         };
-        Ok(RequestOutcome::Used(filled + write_words(&mut output, &[OK, latency])))
+        Ok(RequestOutcome::Used(
+            filled + output.write(BufferStatus { status: OK, latency_bytes }.as_bytes()),
+        ))
     }
 }
 
 impl VirtioDevice for Sound {
     fn describe(&self) -> VirtioDescription {
-        let streams = &self.streams.len().to_le_bytes()[..4];
+        // The numbers of jacks, streams and channel maps.
+        let config = [0, u32::try_from(self.streams.len()).unwrap_or(0), 0];
         VirtioDescription {
-            name: "sound",
-            kind: 25,
+            model: DeviceModel { name: "virtio-snd", version: 1 },
+            thread_name: "sound",
+            device_id: 25,
             pci_class: 0x04_01_00,
             features: 0,
             queues: 4,
-            config: Some(Arc::new([&[0; 4], streams, &[0; 4]].concat())),
+            config: Some(Arc::new(config.as_bytes().to_vec())),
         }
     }
 
@@ -211,20 +269,15 @@ impl VirtioDevice for Sound {
     }
 
     fn reset(&mut self) {
-        self.restore(DeviceState::Sound(vec![Stream::default(); self.streams.len()]));
+        self.set_streams(vec![Stream::default(); self.streams.len()]);
         self.flow.cut_off();
     }
 
-    fn save(&self) -> Option<DeviceState> {
-        Some(DeviceState::Sound(self.streams.clone()))
+    fn save(&self) -> Result<EncodedState> {
+        EncodedState::new(&SoundState { streams: self.streams.clone() })
     }
 
-    fn restore(&mut self, state: DeviceState) {
-        let DeviceState::Sound(saved) = state else { return };
-        for (id, stream) in (0..self.streams.len()).zip(saved) {
-            self.streams[id].buffer_bytes = stream.buffer_bytes;
-            self.enter(id, stream.phase);
-            self.streams[id] = stream;
-        }
+    fn restore(&mut self, state: &EncodedState) -> Result<()> {
+        state.decode().map(|SoundState { streams }| self.set_streams(streams))
     }
 }

@@ -1,5 +1,7 @@
 //! Plays an xHCI driver with one device, and the worker behind the controller.
 
+use std::sync::Arc;
+
 use lacuna_devices::driver::Guest;
 use lacuna_devices::layout::{USB_SLOT, first_bar_address};
 use lacuna_devices::xhci::{TransferStatus, UsbRequest, UsbTransfer, Xhci};
@@ -34,6 +36,10 @@ pub const fn ring_of(index: u32) -> u64 {
     0x5_0000 + 0x1_0000 * index as u64
 }
 
+pub fn controller(guest: &Guest) -> Arc<Xhci> {
+    guest.board.find("usb").unwrap()
+}
+
 /// What it points to, its code, and its count of bytes.
 pub type Event = (u64, u8, u32);
 
@@ -50,7 +56,7 @@ impl Driver {
     pub fn start(guest: Guest) -> Self {
         guest.put(COMMANDS, &vec![0; 0x9_0000]);
         guest.write_config(USB_SLOT, 4, &[6, 0]);
-        let port = guest.board.usb().unwrap().plug(Speed::Super).unwrap();
+        let port = controller(&guest).plug(Speed::Super).unwrap();
         let ends = [COMMANDS, ring_of(1), 0, ring_of(3), ring_of(4)];
         let mut driver = Self { guest, port, read_events: 0, ends };
         driver.put(TABLES, &[EVENTS, EVENT_COUNT]);
@@ -85,8 +91,8 @@ impl Driver {
         Self { port: guest.get::<1>(INPUT + 38)[0], guest, read_events: 0, ends }
     }
 
-    pub fn xhci(&self) -> &Xhci {
-        self.guest.board.usb().unwrap()
+    pub fn xhci(&self) -> Arc<Xhci> {
+        controller(&self.guest)
     }
 
     fn put(&self, address: u64, words: &[u64]) {
@@ -94,7 +100,7 @@ impl Driver {
     }
 
     pub fn set(&self, register: u64, value: u32) {
-        self.guest.board.write_memory(BAR + register, &value.to_le_bytes());
+        self.guest.store(BAR + register, &value.to_le_bytes());
     }
 
     pub fn get(&self, register: u64) -> u32 {

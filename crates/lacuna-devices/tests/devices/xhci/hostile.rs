@@ -71,7 +71,7 @@ fn abuse() -> impl Strategy<Value = Abuse> {
 
 fn recovers(guest: Guest) -> bool {
     guest.board.reset();
-    (1..=30).for_each(|port| guest.board.usb().unwrap().unplug(port));
+    (1..=30).for_each(|port| crate::xhci::driver::controller(&guest).unplug(port));
     let mut driver = Driver::start(guest);
     let first = driver.queue(BULK_IN, &[(FREE, 4, NORMAL | INTERRUPTS)]);
     driver.serve(|_| TransferStatus::Done);
@@ -88,7 +88,7 @@ proptest! {
             let mut ended = None;
             match abuse {
                 Abuse::Blocks(ring, blocks) => _ = driver.queue(ring, &blocks),
-                Abuse::Register(offset, bytes) => driver.guest.board.write_memory(BAR + offset, &bytes),
+                Abuse::Register(offset, bytes) => driver.guest.store(BAR + offset, &bytes),
                 Abuse::Context(word, value) => driver.guest.put(INPUT + 8 * word, &value.to_le_bytes()),
                 Abuse::Answer(status, len) => ended = out.pop().map(|mut it: lacuna_devices::xhci::UsbTransfer| {
                     it.data.resize(len, 0xff);

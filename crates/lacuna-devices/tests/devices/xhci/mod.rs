@@ -190,10 +190,7 @@ fn a_paused_controller_leaves_memory_alone_and_a_restored_one_has_lost_its_devic
     driver.transfers(Some((transfer, TransferStatus::Done)));
     assert_eq!(driver.guest.get(FREE), [0; 4]);
 
-    let saved = postcard::to_stdvec(&driver.guest.board.save()).unwrap();
-    driver.guest =
-        lacuna_devices::driver::Guest::with_memory(driver.guest.memory.clone(), crate::parts());
-    driver.guest.board.restore(postcard::from_bytes(&saved).unwrap());
+    driver.guest = crate::restored_copy(&driver.guest);
     assert_eq!(driver.get(0x440 + 16 * u64::from(driver.port - 1)) & 0x2_0001, 0x2_0000);
     assert_eq!(driver.command(23, 0, 0), SUCCESS);
 }

@@ -1,0 +1,152 @@
+//! Takes each of a vCPU's accesses to the device that has its address.
+
+use std::sync::atomic::Ordering;
+
+use lacuna_base::trace;
+
+use super::{Bus, Entry};
+use crate::device::{AddressSpace, Region, WriteEffect};
+use crate::layout::PCI_CONFIG_PORT;
+use crate::pci::{PciAddress, PluggedFunction};
+
+const PCI_DATA_PORT: u16 = PCI_CONFIG_PORT + 4;
+const PCI_LAST_PORT: u16 = PCI_DATA_PORT + 3;
+const HEADER_TYPE: usize = 0x0e;
+const MULTI_FUNCTION: u8 = 0x80;
+
+enum Target<'a> {
+    Fixed { entry: &'a Entry, index: usize },
+    Bar { function: &'a PluggedFunction, index: usize },
+}
+
+/// Returns it with the offset in it. Fixed ranges come first, so that no BAR can be moved over one.
+fn target(entries: &[Entry], space: AddressSpace, address: u64) -> Option<(Target<'_>, u64)> {
+    let fixed = entries.iter().find_map(|entry| {
+        let mut ranges = entry.ranges.iter().enumerate();
+        ranges.find_map(|(index, it)| {
+            Some((Target::Fixed { entry, index }, it.offset_of(space, address)?))
+        })
+    });
+    fixed.or_else(|| {
+        entries.iter().flat_map(|entry| &entry.pci).find_map(|function| {
+            let (index, offset) = function.decode(space, address)?;
+            Some((Target::Bar { function, index }, offset))
+        })
+    })
+}
+
+fn function_at(entries: &[Entry], address: PciAddress) -> Option<(&str, &PluggedFunction)> {
+    let mut functions =
+        entries.iter().filter_map(|entry| Some((&*entry.name, entry.pci.as_ref()?)));
+    functions.find(|(_, function)| function.address == address)
+}
+
+fn noun(space: AddressSpace) -> &'static str {
+    if space == AddressSpace::Ports { "port" } else { "address" }
+}
+
+impl Bus {
+    /// One access of 1, 2 or 4 bytes. A port that no device has reads as all ones.
+    pub fn read_port(&self, port: u16, data: &mut [u8]) {
+        match (port, data) {
+            (PCI_CONFIG_PORT, data @ [_, _, _, _]) => {
+                data.copy_from_slice(&self.config_address.load(Ordering::Relaxed).to_le_bytes());
+            }
+            (PCI_DATA_PORT..=PCI_LAST_PORT, data) => self.read_config(port, data),
+            (_, data) => self.read(AddressSpace::Ports, port.into(), data),
+        }
+    }
+
+    #[must_use]
+    pub fn write_port(&self, port: u16, data: &[u8]) -> Option<WriteEffect> {
+        match (port, data.try_into()) {
+            (PCI_CONFIG_PORT, Ok(address)) => {
+                self.config_address.store(u32::from_le_bytes(address), Ordering::Relaxed);
+            }
+            (PCI_DATA_PORT..=PCI_LAST_PORT, _) => self.write_config(port, data),
+            _ => return self.write(AddressSpace::Ports, port.into(), data),
+        }
+        None
+    }
+
+    /// An address that no device has reads as all ones.
+    pub fn read_memory(&self, address: u64, data: &mut [u8]) {
+        self.read(AddressSpace::Memory, address, data);
+    }
+
+    #[must_use]
+    pub fn write_memory(&self, address: u64, data: &[u8]) -> Option<WriteEffect> {
+        self.write(AddressSpace::Memory, address, data)
+    }
+
+    fn read(&self, space: AddressSpace, address: u64, data: &mut [u8]) {
+        data.fill(0xff);
+        match target(&self.entries.read(), space, address) {
+            Some((Target::Fixed { entry, index }, offset)) => {
+                entry.device.read(Region::Fixed(index), offset, data)
+            }
+            Some((Target::Bar { function, index }, offset)) => {
+                function.read_bar(index, offset, data)
+            }
+            None => trace!(
+                "no device answers a {}-byte read of {} {address:#x}",
+                data.len(),
+                noun(space)
+            ),
+        }
+    }
+
+    fn write(&self, space: AddressSpace, address: u64, data: &[u8]) -> Option<WriteEffect> {
+        match target(&self.entries.read(), space, address) {
+            Some((Target::Fixed { entry, index }, offset)) => {
+                entry.device.write(Region::Fixed(index), offset, data)
+            }
+            Some((Target::Bar { function, index }, offset)) => {
+                function.write_bar(index, offset, data)
+            }
+            None => {
+                trace!(
+                    "no device takes a {}-byte write to {} {address:#x}",
+                    data.len(),
+                    noun(space)
+                );
+                None
+            }
+        }
+    }
+
+    /// The function and the offset in its configuration space that a data port reaches now.
+    fn selected(&self, port: u16) -> Option<(PciAddress, usize)> {
+        const ENABLED: u8 = 0x80;
+        let [register, function, bus, enable] =
+            self.config_address.load(Ordering::Relaxed).to_le_bytes();
+        let offset = usize::from(register & 0xfc) + usize::from(port - PCI_DATA_PORT);
+        (bus == 0 && enable == ENABLED).then_some((PciAddress(function), offset))
+    }
+
+    fn read_config(&self, port: u16, data: &mut [u8]) {
+        data.fill(0xff);
+        let Some((address, offset)) = self.selected(port) else { return };
+        let entries = self.entries.read();
+        let Some((_, function)) = function_at(&entries, address) else { return };
+        function.read_config(offset, data);
+        // A guest looks for a slot's other functions only if function 0 says that there are some.
+        if let Some(header_type) = HEADER_TYPE.checked_sub(offset).and_then(|at| data.get_mut(at))
+            && address.function() == 0
+            && (1..8).any(|other| {
+                function_at(&entries, PciAddress::new(address.slot(), other)).is_some()
+            })
+        {
+            *header_type |= MULTI_FUNCTION;
+        }
+    }
+
+    fn write_config(&self, port: u16, data: &[u8]) {
+        let entries = self.entries.read();
+        if let Some((address, offset)) = self.selected(port)
+            && let Some((name, function)) = function_at(&entries, address)
+        {
+            function.write_config(name, offset, data);
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! The one list of a session's devices. An optional device has a variant of [`DeviceConfig`], and an arm in
+//! [`plug_optional`].
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use lacuna_devices::Board;
+use lacuna_devices::layout::{
+    AGENTS_DISK_SLOT, BALLOON_SLOT, CDROM_SLOT, DISK_SLOTS, FILES_SLOT, NETWORK_SLOT, RNG_SLOT,
+    SEED_SLOT, SOUND_SLOT, USB_SLOT, VSOCK_SLOT,
+};
+use lacuna_devices::pci::PciAddress;
+use lacuna_devices::virtio::{
+    Balloon, Block, Fs, Net, Packets, Rng, Scsi, Sound, SoundBackend, VirtioDevice, Vsock,
+};
+use lacuna_devices::xhci::Xhci;
+use lacuna_disk::Disk;
+use lacuna_erase::PrivateMemory;
+use lacuna_files::FileSystem;
+use lacuna_net::NetworkBackend;
+use lacuna_protocol::{DeviceConfig, MonitorLink, SoundRoute};
+use lacuna_sandbox::{Policy, Role};
+
+use crate::absent::NoSound;
+use crate::desktop::DesktopConnection;
+use crate::sound_card::SoundCard;
+
+/// The name of the USB controller on the bus.
+pub const USB: &str = "usb";
+
+/// The system calls that any device's worker may ask for. The sandbox is entered before the devices are known, and can
+/// only narrow after that, so each device that states a policy is named here.
+pub fn policy() -> Policy {
+    Rng::policy().and(Block::policy()).and(Scsi::policy())
+}
+
+/// What an optional device can make its back end from.
+pub struct DeviceContext<'a> {
+    pub memory: &'static PrivateMemory,
+    pub link: &'a Arc<MonitorLink>,
+    pub desktop: Option<&'a DesktopConnection>,
+}
+
+/// The back ends that were made from what the warden has opened.
+pub struct OpenedBackends {
+    pub disks: Vec<Box<dyn Disk>>,
+    pub cdroms: Vec<Box<dyn Disk>>,
+    /// For cloud-init.
+    pub seed: Option<Box<dyn Disk>>,
+    pub agents_disk: Option<Box<dyn Disk>>,
+    /// With the card's MAC address.
+    pub network: Option<(Box<dyn NetworkBackend>, [u8; 6])>,
+    pub agent: Packets,
+    pub files: Option<Box<dyn FileSystem>>,
+    pub has_usb: bool,
+}
+
+/// Checkpoints know each device by its name and its slot, so neither may change.
+pub fn plug_all(
+    board: &mut Board,
+    backends: OpenedBackends,
+    optional: Vec<DeviceConfig>,
+    context: &DeviceContext,
+) -> Result<()> {
+    board.plug_virtio("rng", RNG_SLOT, Rng)?;
+    if !backends.cdroms.is_empty() {
+        board.plug_virtio("cdrom", CDROM_SLOT, Scsi::new(backends.cdroms))?;
+    }
+    for (index, (slot, disk)) in DISK_SLOTS.into_iter().zip(backends.disks).enumerate() {
+        board.plug_virtio(&format!("disk{index}"), slot, Block::new(disk, index))?;
+    }
+    if let Some(disk) = backends.seed {
+        board.plug_virtio("seed", SEED_SLOT, Block::read_only(disk, "lacuna-seed"))?;
+    }
+    if let Some((network, mac)) = backends.network {
+        board.plug_virtio("network", NETWORK_SLOT, Net::new(network, mac))?;
+        board.allow_backend("network", Role::Network)?;
+    }
+    board.plug_virtio("vsock", VSOCK_SLOT, Vsock::new(backends.agent))?;
+    if let Some(files) = backends.files {
+        board.plug_virtio("files", FILES_SLOT, Fs::new(files))?;
+        board.allow_backend("files", Role::Files)?;
+    }
+    if let Some(disk) = backends.agents_disk {
+        board.plug_virtio(
+            "agent-disk",
+            AGENTS_DISK_SLOT,
+            Block::read_only(disk, "lacuna-agent"),
+        )?;
+    }
+    let memory = context.memory;
+    let discard = Box::new(|addresses| drop(memory.discard(addresses)));
+    board.plug_virtio("balloon", BALLOON_SLOT, Balloon::new(discard))?;
+    board.allow_backend("balloon", Role::Balloon)?;
+    if backends.has_usb {
+        let controller = Xhci::new(board.wiring.memory.clone())?;
+        board.plug_pci(USB, PciAddress::new(USB_SLOT, 0), Arc::new(controller))?;
+    }
+    optional.into_iter().try_for_each(|config| plug_optional(board, config, context))
+}
+
+fn plug_optional(board: &mut Board, config: DeviceConfig, context: &DeviceContext) -> Result<()> {
+    let desktop = || context.desktop.context("the warden gave no desktop");
+    match config {
+        DeviceConfig::Screen { keyboard_layout, is_shown } => {
+            board.guest_files.push(("opt/lacuna/keyboard", keyboard_layout.into()));
+            board.plug_seat(if is_shown { desktop()?.screen() } else { Box::new(|| {}) })
+        }
+        DeviceConfig::Sound { route, streams } => {
+            let (backend, policy): (Box<dyn SoundBackend>, _) = match route {
+                SoundRoute::Desktop => (desktop()?.sound(), Policy::default()),
+                SoundRoute::Module => (
+                    Box::new(SoundCard::new(context.memory, context.link.clone())?),
+                    Role::SoundCard.into(),
+                ),
+                SoundRoute::Absent => (Box::new(NoSound), Policy::default()),
+            };
+            board.plug_virtio("sound", SOUND_SLOT, Sound::new(backend, streams))?;
+            board.allow_backend("sound", policy)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+
+    use lacuna_devices::GuestMemory;
+    use lacuna_devices::driver::Guest;
+    use lacuna_disk::PaddedDisk;
+    use lacuna_protocol::{Link, Streams};
+    use lacuna_vmm::checkpoint::Manifest;
+
+    use super::*;
+    use crate::absent::NoCable;
+    use crate::relay::RemoteFiles;
+
+    fn every_device(board: &mut Board) -> Result<()> {
+        let disk = || Box::new(PaddedDisk { image: None, size: 1 << 20 }) as Box<dyn Disk>;
+        let [agent, _] = Packets::pair()?;
+        let backends = OpenedBackends {
+            disks: vec![disk(), disk()],
+            cdroms: vec![disk()],
+            seed: Some(disk()),
+            agents_disk: Some(disk()),
+            network: Some((Box::new(NoCable::new()?), [2; 6])),
+            agent,
+            files: Some(Box::new(RemoteFiles::new(tempfile::tempfile()?))),
+            has_usb: true,
+        };
+        let optional = vec![
+            DeviceConfig::Screen { keyboard_layout: String::new(), is_shown: false },
+            DeviceConfig::Sound { route: SoundRoute::Absent, streams: Streams::Duplex },
+        ];
+        let memory = Box::leak(Box::new(PrivateMemory::create()?));
+        let link = &Arc::new(Link::pair()?.0);
+        board.plug_flash(GuestMemory::default())?;
+        plug_all(board, backends, optional, &DeviceContext { memory, link, desktop: None })
+    }
+
+    #[test]
+    fn the_devices_have_the_names_and_models_that_stored_checkpoints_know() {
+        for format in 1..=2 {
+            let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/checkpoints/stored");
+            let file = File::open(format!("{folder}/devices-{format}.checkpoint")).unwrap();
+            let manifest = Manifest::read(&file).unwrap();
+            assert_eq!(manifest.format_version, format);
+            Guest::new(every_device).board.restore(&manifest.machine.board).unwrap();
+        }
+    }
+
+    #[test]
+    fn the_sandbox_has_room_for_each_worker() {
+        let roles = [Role::Network, Role::Files, Role::Balloon];
+        let process = roles.into_iter().fold(policy(), Policy::and);
+        for worker in Guest::new(every_device).board.workers() {
+            assert_eq!(process.clone().and(worker.policy), process, "{}", worker.name);
+        }
+    }
+}
