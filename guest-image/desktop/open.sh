@@ -19,5 +19,16 @@ mkdir -p ~/.config/openbox
 sed 's|</applications>|<application type="normal"><maximized>yes</maximized></application>&|' \
     /etc/xdg/openbox/rc.xml >~/.config/openbox/rc.xml
 openbox --reconfigure
+is_shown() {
+    for window in $(obxprop --root _NET_CLIENT_LIST | tr -cd '0-9 '); do
+        obxprop --id "$window" _NET_WM_STATE
+    done | grep -q MAXIMIZED
+}
+# Only the first window fills the screen. A later one, such as a note in a PDF, would hide the document.
+{
+    until is_shown; do sleep 1; done
+    rm ~/.config/openbox/rc.xml
+    openbox --reconfigure
+} </dev/null >/dev/null 2>&1 &
 # A viewer that ends with the display, at a log-out or a power-off, has not failed.
 "$@" "$document" || ! xset q

@@ -71,6 +71,7 @@ fn an_edited_text_is_offered_on_closing_and_is_saved_beside_the_original() {
     }
     eventually("it is saved in the guest", || inside(&desk, "cat Imported/*").starts_with("atext"));
     assert_eq!(fs::read_to_string(&original).unwrap(), "text\n");
+    eventually("no later window is maximized", || inside(&desk, "ls .config/openbox").is_empty());
 
     desk.ask_to_close();
     eventually("it asks", || desk.screenshot().count(PAPER) > 60_000);
