@@ -24,7 +24,7 @@ pub enum MemoryBacking {
 /// No method allocates, because the heap itself grows through [`PrivateMemory::map`].
 pub struct PrivateMemory {
     file: OwnedFd,
-    provider: MemoryBacking,
+    backing: MemoryBacking,
     mapped_bytes: Mutex<u64>,
     /// Kept for the wipe.
     guest_ram: OnceLock<Mapping>,
@@ -37,13 +37,13 @@ impl PrivateMemory {
     }
 
     /// Takes over a file that nobody has mapped yet.
-    pub fn from_parts(file: OwnedFd, provider: MemoryBacking) -> Self {
-        Self { file, provider, mapped_bytes: Mutex::new(0), guest_ram: OnceLock::new() }
+    pub fn from_parts(file: OwnedFd, backing: MemoryBacking) -> Self {
+        Self { file, backing, mapped_bytes: Mutex::new(0), guest_ram: OnceLock::new() }
     }
 
     /// Whether the kernel erases it, with no help from a process.
     pub fn is_in_module(&self) -> bool {
-        matches!(self.provider, MemoryBacking::Module)
+        matches!(self.backing, MemoryBacking::Module)
     }
 
     /// Maps at least `len` new, zeroed bytes. They stay allocated until the wipe.
@@ -53,7 +53,7 @@ impl PrivateMemory {
 
     /// Like [`PrivateMemory::map`], in huge pages where the host has them. It works once.
     pub fn map_guest_ram(&self, len: usize) -> io::Result<&Mapping> {
-        let mapping = match self.provider {
+        let mapping = match self.backing {
             MemoryBacking::Module => Mapping::new(self.file.as_fd(), GUEST_AREA, len, HUGE_PAGE),
             MemoryBacking::Memfd(_) => self.grow(len, HUGE_PAGE),
         };
@@ -74,7 +74,7 @@ impl PrivateMemory {
                 + address.saturating_sub(ram.as_ptr().addr()).min(ram.size()) as u64
         });
         let range = start.next_multiple_of(HUGE_PAGE as u64)..end - end % HUGE_PAGE as u64;
-        match &self.provider {
+        match &self.backing {
             _ if range.is_empty() => Ok(()),
             MemoryBacking::Module => base::discard(file, range),
             // A new page in the hole would not be pinned.
@@ -116,7 +116,7 @@ impl PrivateMemory {
         if align == PAGE {
             mapping.forbid_huge_pages();
         }
-        if let MemoryBacking::Memfd(pinner) = &self.provider {
+        if let MemoryBacking::Memfd(pinner) = &self.backing {
             ftruncate(&self.file, end)?;
             if align == HUGE_PAGE {
                 mapping.prefer_huge_pages();
@@ -139,7 +139,7 @@ impl PrivateMemory {
 
     /// Zeroes and frees it all. Nothing else uses the memory any more.
     pub fn wipe(&self) -> io::Result<EndedBy> {
-        match self.provider {
+        match self.backing {
             MemoryBacking::Memfd(_) => {
                 memfd::wipe(self.file.as_fd(), self.guest_ram.get()).map(|()| EndedBy::Owner)
             }

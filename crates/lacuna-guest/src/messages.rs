@@ -80,10 +80,10 @@ pub enum AgentEvent {
 #[derive(Serialize, Deserialize)]
 pub enum AgentCommand {
     /// The second order of `lacuna exec`.
-    Settle(Box<ExecEnvironment>),
+    Configure(Box<ExecEnvironment>),
     Steer {
         job: u32,
-        steering: JobControl,
+        control: JobControl,
     },
     Verdict(ReviewVerdict),
     WindowIsOpen,

@@ -58,7 +58,7 @@ fn the_first_agents_messages_keep_their_bytes() {
         display: Some(vec![("C".into(), "d".into())]),
     };
     stored.messages(&[
-        AgentCommand::Settle(environment.into()),
+        AgentCommand::Configure(environment.into()),
         AgentCommand::WindowIsOpen,
         AgentCommand::Hello(None),
         AgentCommand::Forked(Ok(300)),
@@ -66,8 +66,8 @@ fn the_first_agents_messages_keep_their_bytes() {
     ]);
     let kinds = [ChunkKind::Started, ChunkKind::Output, ChunkKind::Errors, ChunkKind::Exited];
     let controls = [JobControl::Signal(2), JobControl::Resize([24, 200]), JobControl::Quit];
-    for steering in controls.into_iter().chain(kinds.map(JobControl::Close)) {
-        stored.messages(&[AgentCommand::Steer { job: 1025, steering }]);
+    for control in controls.into_iter().chain(kinds.map(JobControl::Close)) {
+        stored.messages(&[AgentCommand::Steer { job: 1025, control }]);
     }
     use ReviewVerdict::{Declined, DeclinedAll, Saved, Unasked};
     stored.messages(&[Saved, Declined, DeclinedAll, Unasked].map(AgentCommand::Verdict));

@@ -25,12 +25,12 @@ pub fn split(header: &Header, payload: &[u8], mtu: usize, mut send: impl FnMut(&
 
 /// The guest's link neither loses nor reorders, so only fragments that come in order are joined.
 #[derive(Default)]
-pub struct Joiner {
+pub struct Reassembler {
     /// The header of each whole, and its bytes so far.
     unfinished: VecDeque<(Header, Vec<u8>)>,
 }
 
-impl Joiner {
+impl Reassembler {
     /// Returns the whole packet, once `piece` finishes one.
     pub fn add(&mut self, piece: &Packet, fragment: Fragment) -> Option<(Header, Vec<u8>)> {
         let name = |it: &Header| (it.source, it.destination, it.protocol, it.id);

@@ -10,7 +10,7 @@ use crate::packet::{Header, Packet};
 const QUOTED: usize = 128;
 
 #[derive(Clone, Copy)]
-pub enum Trouble {
+pub enum IcmpError {
     NoRoute,
     NoHost,
     NoPort,
@@ -28,22 +28,22 @@ pub fn is_error(header: &Header, payload: &[u8]) -> bool {
 }
 
 /// Tells the guest why a packet of its own, which begins with `bytes`, went nowhere.
-pub fn report(trouble: Trouble, header: &Header, bytes: &[u8], outbox: &mut Outbox) {
+pub fn report(error: IcmpError, header: &Header, bytes: &[u8], outbox: &mut Outbox) {
     if is_error(header, &bytes[header.len()..]) {
         return;
     }
-    let (ipv4, ipv6, mtu) = match trouble {
-        Trouble::NoRoute => ([3, 0], [1, 0], 0),
-        Trouble::NoHost => ([3, 1], [1, 3], 0),
-        Trouble::NoPort => ([3, 3], [1, 4], 0),
-        Trouble::Forbidden => ([3, 13], [1, 1], 0),
-        Trouble::TooBig { mtu } => ([3, 4], [2, 0], mtu),
+    let (ipv4, ipv6, mtu) = match error {
+        IcmpError::NoRoute => ([3, 0], [1, 0], 0),
+        IcmpError::NoHost => ([3, 1], [1, 3], 0),
+        IcmpError::NoPort => ([3, 3], [1, 4], 0),
+        IcmpError::Forbidden => ([3, 13], [1, 1], 0),
+        IcmpError::TooBig { mtu } => ([3, 4], [2, 0], mtu),
     };
     let (gateway, kind) = match header.source {
         IpAddr::V4(_) => (GATEWAY.0.into(), ipv4),
         IpAddr::V6(_) => (GATEWAY.1.into(), ipv6),
     };
-    let source = if matches!(trouble, Trouble::NoPort) { header.destination } else { gateway };
+    let source = if matches!(error, IcmpError::NoPort) { header.destination } else { gateway };
     let quote = &bytes[..bytes.len().min(QUOTED)];
     let mut message = [&kind[..], &[0; 4], &mtu.to_be_bytes(), quote].concat();
     outbox.send(&Header::new(source, header.source, header.icmp()), &mut message);

@@ -28,7 +28,7 @@ pub const MAX_FRAME: usize = 14 + 40 + u16::MAX as usize;
 /// [`NetworkBackend::source`] is readable, or the time has come. Otherwise it waits only for the guest.
 pub trait NetworkBackend: Send {
     /// Forgets every connection, and learns what the guest's new driver can take.
-    fn restart(&mut self, abilities: GuestOffloads);
+    fn restart(&mut self, offloads: GuestOffloads);
 
     /// Takes a frame from the guest, and may overwrite it. What makes no sense is dropped.
     fn transmit(&mut self, frame: &mut [u8], offload: Offload, now: Instant);

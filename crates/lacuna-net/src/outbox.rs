@@ -16,7 +16,7 @@ const CROWDED: usize = 256 << 10;
 const FULL: usize = CROWDED + 2 * MAX_FRAME;
 
 pub struct Outbox {
-    pub abilities: GuestOffloads,
+    pub offloads: GuestOffloads,
     pub guest_mac: [u8; 6],
     /// Used from the start again whenever the guest has taken all.
     bytes: Vec<u8>,
@@ -25,9 +25,9 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn new(abilities: GuestOffloads) -> Self {
+    pub fn new(offloads: GuestOffloads) -> Self {
         let (bytes, frames) = (vec![0; FULL + MAX_FRAME], VecDeque::new());
-        Self { abilities, guest_mac: [0xff; 6], bytes, frames, next_id: 0 }
+        Self { offloads, guest_mac: [0xff; 6], bytes, frames, next_id: 0 }
     }
 
     fn end(&self) -> usize {
@@ -87,7 +87,7 @@ impl Outbox {
         fill: impl FnOnce(&mut [u8]) -> T,
     ) -> T {
         const FIELD: u16 = 16;
-        let guest_sums = self.abilities.checksums;
+        let guest_sums = self.offloads.checksums;
         self.push_frame(len, |bytes| {
             let (result, mut data_len) = (fill(bytes), 0);
             let checksum = Packet::parse(bytes).and_then(|mut packet| {

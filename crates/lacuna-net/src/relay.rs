@@ -50,8 +50,8 @@ impl Relay {
 }
 
 impl NetworkBackend for Relay {
-    fn restart(&mut self, abilities: GuestOffloads) {
-        self.send(&Header::Restart(abilities), &[]);
+    fn restart(&mut self, offloads: GuestOffloads) {
+        self.send(&Header::Restart(offloads), &[]);
     }
 
     fn transmit(&mut self, frame: &mut [u8], offload: Offload, _: Instant) {
@@ -100,7 +100,7 @@ impl RelayServer {
         let (mut stream, mut buffer) = (BufReader::new(stream), Vec::with_capacity(MAX_MESSAGE));
         while let Ok((header, frame)) = read(&mut stream, &mut buffer) {
             match header {
-                Header::Restart(abilities) => self.network.lock().restart(abilities),
+                Header::Restart(offloads) => self.network.lock().restart(offloads),
                 Header::Frame(offload) => {
                     self.network.lock().transmit(frame, offload, Instant::now())
                 }

@@ -126,8 +126,8 @@ pub extern "C" fn close_sessions(id: CK_SLOT_ID) -> CK_RV {
     status(|| library::with(|it| it.close_sessions(id)))
 }
 
-fn with_session(handle: CK_SESSION_HANDLE, deed: impl FnOnce(&mut Session) -> Outcome) -> CK_RV {
-    status(|| in_session(handle, deed))
+fn with_session(handle: CK_SESSION_HANDLE, work: impl FnOnce(&mut Session) -> Outcome) -> CK_RV {
+    status(|| in_session(handle, work))
 }
 
 pub unsafe extern "C" fn session_info(

@@ -46,18 +46,18 @@ pub fn finalize() -> Outcome {
     lock(&LIBRARY).take().map(drop).ok_or(CKR_CRYPTOKI_NOT_INITIALIZED)
 }
 
-pub fn with<T>(deed: impl FnOnce(&mut Library) -> Outcome<T>) -> Outcome<T> {
-    deed(lock(&LIBRARY).as_mut().ok_or(CKR_CRYPTOKI_NOT_INITIALIZED)?)
+pub fn with<T>(work: impl FnOnce(&mut Library) -> Outcome<T>) -> Outcome<T> {
+    work(lock(&LIBRARY).as_mut().ok_or(CKR_CRYPTOKI_NOT_INITIALIZED)?)
 }
 
 /// Other sessions can work meanwhile.
 pub fn in_session<T>(
     handle: CK_SESSION_HANDLE,
-    deed: impl FnOnce(&mut Session) -> Outcome<T>,
+    work: impl FnOnce(&mut Session) -> Outcome<T>,
 ) -> Outcome<T> {
     let (_, session) =
         with(|it| it.sessions.get(&handle).cloned().ok_or(CKR_SESSION_HANDLE_INVALID))?;
-    deed(&mut lock(&session))
+    work(&mut lock(&session))
 }
 
 impl Library {

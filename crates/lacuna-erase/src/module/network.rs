@@ -43,7 +43,7 @@ impl ResidueRisk {
 struct NewPort {
     descriptor: i32,
     interface: u32,
-    doubts: u32,
+    risks: u32,
     address: [u8; 6],
     zero: u16,
 }
@@ -54,11 +54,11 @@ pub fn attach(
     port: BorrowedFd,
     interface: u32,
 ) -> io::Result<([u8; 6], Vec<ResidueRisk>)> {
-    let mut order = NewPort { descriptor: port.as_raw_fd(), interface, ..NewPort::default() };
+    let mut request = NewPort { descriptor: port.as_raw_fd(), interface, ..NewPort::default() };
     // SAFETY: this is the request's structure.
-    unsafe { ioctl_with(session, ATTACH, &mut order) }?;
-    let doubts = ResidueRisk::ALL.into_iter().filter(|&doubt| order.doubts & doubt as u32 != 0);
-    Ok((order.address, doubts.collect()))
+    unsafe { ioctl_with(session, ATTACH, &mut request) }?;
+    let risks = ResidueRisk::ALL.into_iter().filter(|&risk| request.risks & risk as u32 != 0);
+    Ok((request.address, risks.collect()))
 }
 
 pub fn send(

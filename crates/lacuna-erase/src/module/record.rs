@@ -54,12 +54,12 @@ impl Record {
 
 pub fn create_context(
     session: BorrowedFd,
-    duty: KeyRole,
+    role: KeyRole,
     key: &[u8; 32],
 ) -> io::Result<KernelContext> {
-    let mut order = NewContext { key, direction: duty as u32, zero: 0 };
+    let mut request = NewContext { key, direction: role as u32, zero: 0 };
     // SAFETY: this is the request's structure, and the kernel only reads it and the key.
-    let number = unsafe { ioctl_with(session, CREATE_CONTEXT, &mut order) };
+    let number = unsafe { ioctl_with(session, CREATE_CONTEXT, &mut request) };
     Ok(KernelContext(number?.unsigned_abs()))
 }
 

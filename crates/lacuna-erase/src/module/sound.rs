@@ -31,12 +31,12 @@ pub fn detach(session: BorrowedFd) -> io::Result<()> {
     Ok(ioctl(session, DETACH, 0).map(drop)?)
 }
 
-pub fn start(session: BorrowedFd, flow: PcmStream) -> io::Result<()> {
-    Ok(ioctl(session, START, flow as u64).map(drop)?)
+pub fn start(session: BorrowedFd, stream: PcmStream) -> io::Result<()> {
+    Ok(ioctl(session, START, stream as u64).map(drop)?)
 }
 
-pub fn stop(session: BorrowedFd, flow: PcmStream) -> io::Result<()> {
-    Ok(ioctl(session, STOP, flow as u64).map(drop)?)
+pub fn stop(session: BorrowedFd, stream: PcmStream) -> io::Result<()> {
+    Ok(ioctl(session, STOP, stream as u64).map(drop)?)
 }
 
 /// In bytes.

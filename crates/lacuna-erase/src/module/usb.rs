@@ -35,9 +35,9 @@ pub fn borrow(
     device: BorrowedFd,
     even_if_captured: bool,
 ) -> io::Result<OwnedFd> {
-    let mut order = [device.as_raw_fd(), even_if_captured.into()];
+    let mut request = [device.as_raw_fd(), even_if_captured.into()];
     // SAFETY: this is `struct lacuna_new_claim`, which the kernel only reads.
-    let claim = unsafe { ioctl_with(session, BORROW, &mut order) }?;
+    let claim = unsafe { ioctl_with(session, BORROW, &mut request) }?;
     // SAFETY: the ioctl returned a new descriptor.
     Ok(unsafe { OwnedFd::from_raw_fd(claim) })
 }

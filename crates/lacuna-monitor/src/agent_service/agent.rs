@@ -17,7 +17,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use super::children::Children;
 use super::review_queue::ReviewQueue;
 use super::tokens::Tokens;
-use super::user::User;
+use super::user::UserInterface;
 use super::vsock::Sockets;
 use crate::clock::AgentClock;
 
@@ -31,7 +31,7 @@ pub struct Agent {
     pub sockets: Sockets,
     pub review_queue: ReviewQueue,
     pub tokens: Tokens,
-    pub user: User,
+    pub user: UserInterface,
     pub setting: Option<ExecEnvironment>,
     /// An agent in a checkpoint of format 1 cannot.
     pub can_review: bool,
@@ -60,7 +60,7 @@ fn resumption(cable: NetworkChange) -> Option<Resumption> {
 impl Agent {
     pub fn new(
         sockets: Sockets,
-        (user, tokens): (User, Tokens),
+        (user, tokens): (UserInterface, Tokens),
         (setting, cable): (Option<ExecEnvironment>, Option<NetworkChange>),
         children: Children,
         (on_keyboard, clock): (Box<dyn Fn(Keyboard) + Send>, Arc<AgentClock>),
@@ -90,14 +90,16 @@ impl Agent {
     }
 
     /// An agent that reads none loses the later ones.
-    pub fn order(&mut self, order: &AgentCommand) {
-        self.order_together(std::slice::from_ref(order));
+    pub fn command(&mut self, command: &AgentCommand) {
+        self.commands_together(std::slice::from_ref(command));
     }
 
     /// A long order must not keep out the one that belongs with it.
-    pub fn order_together(&mut self, orders: &[AgentCommand]) {
+    pub fn commands_together(&mut self, commands: &[AgentCommand]) {
         if let Some(socket) = self.sockets.get(MONITORS_PORT).filter(|it| it.room() > 0) {
-            orders.iter().for_each(|order| socket.write(&frame::encode(order).unwrap_or_default()));
+            commands
+                .iter()
+                .for_each(|command| socket.write(&frame::encode(command).unwrap_or_default()));
         }
     }
 
@@ -105,21 +107,21 @@ impl Agent {
         if std::mem::replace(&mut self.epoch, self.sockets.epoch) != self.epoch {
             self.review_queue.drop_waiting();
             (self.can_review, self.sets_clock) = (false, false);
-            self.order(&AgentCommand::Hello(self.cable.and_then(resumption)));
+            self.command(&AgentCommand::Hello(self.cable.and_then(resumption)));
             self.setting
                 .clone()
                 .into_iter()
-                .for_each(|it| self.order(&AgentCommand::Settle(it.into())));
+                .for_each(|it| self.command(&AgentCommand::Configure(it.into())));
         }
-        while let Some(news) = self.next_news() {
-            match news {
+        while let Some(event) = self.next_event() {
+            match event {
                 AgentEvent::Watching => (self.on_keyboard)(Keyboard::IsWatched),
                 AgentEvent::ReturnInput => (self.on_keyboard)(Keyboard::GoesBack),
                 AgentEvent::WantsWindow => self.user.open_window(),
                 AgentEvent::NoCompositor => self.tell_once(
                     "the program wants a display, and its compositor did not start; see the line for cage in `lacuna doctor`",
                 ),
-                AgentEvent::Offer { name, size } => self.hear_single_offer(name, size),
+                AgentEvent::Offer { name, size } => self.receive_single_offer(name, size),
                 AgentEvent::SetsClock => self.sets_clock = true,
                 AgentEvent::CanReview => self.can_review = true,
                 AgentEvent::Change(change) => {
@@ -129,7 +131,7 @@ impl Agent {
                 }
                 AgentEvent::Listed(occasion) => {
                     let changes = self.review_queue.arriving.take();
-                    self.hear_list(changes, occasion)
+                    self.receive_list(changes, occasion)
                 }
                 AgentEvent::Unlisted(count) => self.tell_counted(&format!(
                     "{count} of the session's files and folders cannot be saved: they are unreadable, keep changing, or have a path of more than {MAX_PATH} bytes"
@@ -158,7 +160,7 @@ impl Agent {
     pub fn send_time(&mut self) {
         self.clock.is_due.clear();
         if let (true, Ok(time)) = (self.sets_clock, UNIX_EPOCH.elapsed()) {
-            self.order(&AgentCommand::SetClock(time));
+            self.command(&AgentCommand::SetClock(time));
         }
     }
 
@@ -184,19 +186,19 @@ impl Agent {
         let forked = self.children.fork(takes_terminal);
         self.user.hold.lend_keys(self.children.have_terminal());
         match forked {
-            Ok(order) => self.user.report(&order),
-            Err(refusal) => self.order(&AgentCommand::Forked(Err(refusal))),
+            Ok(command) => self.user.report(&command),
+            Err(refusal) => self.command(&AgentCommand::Forked(Err(refusal))),
         }
     }
 
-    pub fn note_birth(&mut self) {
-        self.children.note_birth().into_iter().for_each(|order| self.order(&order));
+    pub fn note_started(&mut self) {
+        self.children.note_started().into_iter().for_each(|command| self.command(&command));
     }
 
     pub fn note_end(&mut self, child: u32, status: u8) {
-        let order = self.children.note_end(child, status);
+        let command = self.children.note_end(child, status);
         self.user.hold.lend_keys(self.children.have_terminal());
-        self.order(&order);
+        self.command(&command);
     }
 
     fn cut_off(&mut self) {
@@ -212,15 +214,15 @@ impl Agent {
         }
     }
 
-    fn next_news(&mut self) -> Option<AgentEvent> {
+    fn next_event(&mut self) -> Option<AgentEvent> {
         let incoming = &mut self.sockets.get(MONITORS_PORT)?.incoming;
-        let news = match frame::missing(incoming.make_contiguous(), MAX_EVENT_FRAME) {
+        let event = match frame::missing(incoming.make_contiguous(), MAX_EVENT_FRAME) {
             Ok(1..) => return None,
             _ => frame::receive(incoming, MAX_EVENT_FRAME).ok(),
         };
-        if news.is_none() {
+        if event.is_none() {
             self.cut_off();
         }
-        news
+        event
     }
 }

@@ -9,9 +9,9 @@ use lacuna_protocol::guest::{AgentCommand, CHILD_SIGNALS, ForkError, MAX_CHILDRE
 pub struct Children {
     is_primary: bool,
     last: u32,
-    living: BTreeSet<u32>,
+    running: BTreeSet<u32>,
     /// Until it has its copy of the machine.
-    unborn: Option<u32>,
+    starting: Option<u32>,
     at_terminal: Option<u32>,
 }
 
@@ -28,29 +28,29 @@ impl Children {
         if !self.is_primary {
             return Err(ForkError::NotPrimary);
         }
-        let has_room = self.living.len() < MAX_CHILDREN && self.unborn.is_none();
+        let has_room = self.running.len() < MAX_CHILDREN && self.starting.is_none();
         let child = self.last.checked_add(1).filter(|_| has_room).ok_or(ForkError::TooMany)?;
         let takes_terminal = wants_terminal && !self.have_terminal();
-        self.living.insert(child);
-        (self.last, self.unborn) = (child, Some(child));
+        self.running.insert(child);
+        (self.last, self.starting) = (child, Some(child));
         self.at_terminal = self.at_terminal.or(takes_terminal.then_some(child));
         Ok(ToWarden::Fork { child, takes_terminal })
     }
 
     pub fn signal(&self, child: u32, signal: u8) -> Option<ToWarden> {
         let is_allowed = CHILD_SIGNALS.iter().any(|(_, number)| *number == signal);
-        (is_allowed && self.living.contains(&child))
+        (is_allowed && self.running.contains(&child))
             .then_some(ToWarden::SignalChild { child, signal })
     }
 
-    pub fn note_birth(&mut self) -> Option<AgentCommand> {
-        self.unborn.take().map(|child| AgentCommand::Forked(Ok(child)))
+    pub fn note_started(&mut self) -> Option<AgentCommand> {
+        self.starting.take().map(|child| AgentCommand::Forked(Ok(child)))
     }
 
     pub fn note_end(&mut self, child: u32, status: u8) -> AgentCommand {
-        self.living.remove(&child);
+        self.running.remove(&child);
         self.at_terminal.take_if(|it| *it == child);
-        match self.unborn.take_if(|it| *it == child) {
+        match self.starting.take_if(|it| *it == child) {
             Some(_) => AgentCommand::Forked(Err(ForkError::Failed)),
             None => AgentCommand::ChildEnded { child, status },
         }
@@ -65,7 +65,7 @@ mod tests {
     fn a_private_session_cannot_fork_and_a_primary_only_so_often() {
         assert_eq!(Children::new(false).fork(false).err(), Some(ForkError::NotPrimary));
         let mut children = Children::new(true);
-        let mut fork = || children.fork(false).map(|_| children.note_birth()).err();
+        let mut fork = || children.fork(false).map(|_| children.note_started()).err();
         assert!((0..MAX_CHILDREN).all(|_| fork().is_none()));
         assert_eq!(fork(), Some(ForkError::TooMany));
     }
@@ -74,9 +74,9 @@ mod tests {
     fn one_child_has_the_terminal_until_it_ends() {
         let mut children = Children::new(true);
         let takes = [(); 2].map(|()| {
-            let order = children.fork(true);
-            children.note_birth();
-            matches!(order, Ok(ToWarden::Fork { takes_terminal: true, .. }))
+            let command = children.fork(true);
+            children.note_started();
+            matches!(command, Ok(ToWarden::Fork { takes_terminal: true, .. }))
         });
         assert_eq!(takes, [true, false]);
         children.note_end(2, 0);

@@ -88,7 +88,7 @@ impl Client {
     }
 
     /// Its link is readable. Returns whether it is over.
-    pub fn hear(&mut self, agent: &mut Agent, clients: usize) -> bool {
+    pub fn handle(&mut self, agent: &mut Agent, clients: usize) -> bool {
         let outcome = match (self.link.receive(), &mut self.work) {
             (
                 Ok(Some(
@@ -100,7 +100,7 @@ impl Client {
             ) if clients > MAX_CLIENTS => Err(io::Error::other(format!(
                 "the session already has {MAX_CLIENTS} terminals and transfers"
             ))),
-            (Ok(Some(ServiceRequest::Steer(steering))), Some(_)) => Ok(self.steer(steering, agent)),
+            (Ok(Some(ServiceRequest::Steer(control))), Some(_)) => Ok(self.steer(control, agent)),
             (Ok(Some(ServiceRequest::FolderEntry(change, file))), Some(Work::Upload(upload)))
                 if upload.is_idle() =>
             {
@@ -122,9 +122,9 @@ impl Client {
     }
 
     /// A program that is not running cannot take a signal, which then ends the request.
-    fn steer(&self, steering: JobControl, agent: &mut Agent) -> Option<ServiceReply> {
+    fn steer(&self, control: JobControl, agent: &mut Agent) -> Option<ServiceReply> {
         let job = self.job()?;
-        match (self.port.filter(|_| job.has_started && job.status.is_none()), steering) {
+        match (self.port.filter(|_| job.has_started && job.status.is_none()), control) {
             // One Ctrl-C too many must not cost the documents that are about to be offered.
             (None, INTERRUPT) if job.is_main && job.status.is_some() => {}
             (None, JobControl::Signal(number)) => {
@@ -135,7 +135,7 @@ impl Client {
             (None, JobControl::Quit) if job.status.is_none() => {
                 return Some(ServiceReply::Abandoned(KILLED));
             }
-            (Some(job), _) => agent.order(&AgentCommand::Steer { job, steering }),
+            (Some(job), _) => agent.command(&AgentCommand::Steer { job, control }),
             (None, _) => {}
         }
         None
@@ -183,7 +183,7 @@ impl Client {
             ServiceRequest::Review(search) => {
                 let search: ChangeFilter = search.unpack()?;
                 agent.expects_save = search.only.is_some();
-                agent.review_queue.end_silence();
+                agent.review_queue.end_refusal();
                 match (agent.is_there() && !agent.can_review, agent.expects_save) {
                     (true, true) => return Err(io::Error::other(OLD_AGENT)),
                     // It has made its offers as its program ended.
@@ -225,11 +225,11 @@ impl Client {
                 return Ok(Some(ServiceReply::Done));
             }
             ServiceRequest::WindowIsOpen => {
-                agent.order(&AgentCommand::WindowIsOpen);
+                agent.command(&AgentCommand::WindowIsOpen);
                 return Ok(Some(ServiceReply::Done));
             }
             ServiceRequest::Forked => {
-                agent.note_birth();
+                agent.note_started();
                 return Ok(Some(ServiceReply::Done));
             }
             ServiceRequest::ChildEnded { child, status } => {
@@ -286,7 +286,7 @@ impl Client {
                     let (was_running, reply) = (job.status.is_none(), job.advance(socket));
                     if job.is_main && was_running && job.status.is_some() {
                         agent.has_main_ended = true;
-                        agent.review_queue.end_silence();
+                        agent.review_queue.end_refusal();
                     }
                     match reply {
                         // The user has typed the escape.
@@ -299,9 +299,9 @@ impl Client {
             },
         );
         if let (Some(Work::Job(job)), Some(port)) = (&mut self.work, port) {
-            job.steerings
+            job.controls
                 .drain(..)
-                .for_each(|steering| agent.order(&AgentCommand::Steer { job: port, steering }));
+                .for_each(|control| agent.command(&AgentCommand::Steer { job: port, control }));
         }
         let is_late = self.deadline.is_some_and(|deadline| deadline <= Instant::now());
         let reply =

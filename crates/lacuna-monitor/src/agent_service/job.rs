@@ -86,7 +86,7 @@ pub struct Job {
     /// The first failure of a stream, which fails the job whatever its program's status.
     failure: Option<String>,
     /// For the agent.
-    pub steerings: Vec<JobControl>,
+    pub controls: Vec<JobControl>,
 }
 
 impl Job {
@@ -116,7 +116,7 @@ impl Job {
             chunk: None,
             pending: (0, Vec::new()),
             failure: None,
-            steerings: Vec::new(),
+            controls: Vec::new(),
         }
     }
 
@@ -154,7 +154,7 @@ impl Job {
                 Err(error) => {
                     self.failure.get_or_insert(error.to_string());
                     self.source = Source::Ended;
-                    self.steerings.push(JobControl::Quit);
+                    self.controls.push(JobControl::Quit);
                 }
             }
         }
@@ -198,7 +198,7 @@ impl Job {
     /// The program's next write to it then meets a closed pipe.
     fn close(&mut self, index: usize) {
         if self.sinks[index].file.take().is_some() {
-            self.steerings.push(JobControl::Close(STREAMS[index].0));
+            self.controls.push(JobControl::Close(STREAMS[index].0));
         }
     }
 
@@ -215,7 +215,7 @@ impl Job {
                 self.pending = (1, self.sinks[1].prepare(WAITING.into()));
             }
         } else if !std::mem::replace(&mut self.sinks[index].is_given_up, true) {
-            self.steerings.push(JobControl::Close(STREAMS[index].0));
+            self.controls.push(JobControl::Close(STREAMS[index].0));
         }
     }
 

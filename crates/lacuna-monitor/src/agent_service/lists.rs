@@ -10,20 +10,21 @@ use lacuna_protocol::guest::{
 };
 
 use super::agent::Agent;
-use super::review_queue::List;
+use super::review_queue::PendingReview;
 
 impl Agent {
-    pub(super) fn hear_list(&mut self, changes: Vec<Change>, occasion: ReviewReason) {
-        let list = List { unsaved: changes.len(), changes, occasion, epoch: self.sockets.epoch };
+    pub(super) fn receive_list(&mut self, changes: Vec<Change>, occasion: ReviewReason) {
+        let list =
+            PendingReview { unsaved: changes.len(), changes, occasion, epoch: self.sockets.epoch };
         let can_ask = if occasion == ReviewReason::Save {
             self.expects_save
         } else {
             self.user.can_be_asked()
         };
         let refused =
-            if can_ask { self.review_queue.hear(list, Instant::now()) } else { Some(list) };
-        let Some(List { changes, .. }) = refused else { return };
-        self.order(&AgentCommand::Verdict(ReviewVerdict::Unasked));
+            if can_ask { self.review_queue.handle(list, Instant::now()) } else { Some(list) };
+        let Some(PendingReview { changes, .. }) = refused else { return };
+        self.command(&AgentCommand::Verdict(ReviewVerdict::Unasked));
         match occasion {
             ReviewReason::End if can_ask => self.tell_loss(changes.len(), ""),
             ReviewReason::End => self.tell_loss(
@@ -38,7 +39,7 @@ impl Agent {
     }
 
     /// An agent in a checkpoint of format 1 names a file from the home folder, also where that is the host's.
-    pub(super) fn hear_single_offer(&mut self, name: Vec<u8>, size: u64) {
+    pub(super) fn receive_single_offer(&mut self, name: Vec<u8>, size: u64) {
         let mut change = Change::new_file(OsStringExt::from_vec(name), size);
         let home =
             self.setting.iter().flat_map(|it| &it.environment).find(|(name, _)| name == "HOME");
@@ -49,8 +50,8 @@ impl Agent {
         }
         let occasion = if self.has_main_ended { ReviewReason::End } else { ReviewReason::Offer };
         match change.is_too_long() {
-            true => self.order(&AgentCommand::Verdict(ReviewVerdict::Unasked)),
-            false => self.hear_list(vec![change], occasion),
+            true => self.command(&AgentCommand::Verdict(ReviewVerdict::Unasked)),
+            false => self.receive_list(vec![change], occasion),
         }
     }
 
@@ -87,7 +88,7 @@ impl Agent {
         if list.epoch == self.sockets.epoch {
             let undecided = (self.can_review && !undecided.is_empty())
                 .then_some(AgentCommand::Undecided(undecided));
-            self.order_together(&Vec::from_iter(
+            self.commands_together(&Vec::from_iter(
                 undecided.into_iter().chain([AgentCommand::Verdict(verdict)]),
             ));
         }

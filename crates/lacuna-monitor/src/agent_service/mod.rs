@@ -28,10 +28,10 @@ use self::agent::Agent;
 pub use self::agent::Keyboard;
 use self::children::Children;
 use self::client::Client;
-use self::pacing::Questions;
+use self::pacing::QuestionPacer;
 pub use self::tokens::Pool;
 use self::tokens::Tokens;
-use self::user::{User, Window};
+use self::user::{UserInterface, WindowStream};
 use self::vsock::Sockets;
 use crate::clock::AgentClock;
 use crate::console::ConsoleHold;
@@ -83,15 +83,15 @@ impl AgentService {
         let AgentConfig { agent_socket, window, has_terminal, setting, cable, is_primary, tokens } =
             agent_config;
         let window = window
-            .map(|it| Window::connect(it.into_file()?, setting.is_none(), cancel))
+            .map(|it| WindowStream::connect(it.into_file()?, setting.is_none(), cancel))
             .transpose()?;
         let (stopper, stop) = Stopper::new()?;
         let agent_socket = Link::new(agent_socket.into_file()?.into());
-        let user = User {
+        let user = UserInterface {
             agent_socket,
             window,
             has_terminal,
-            questions: Questions::default(),
+            questions: QuestionPacer::default(),
             hold,
             stop,
         };
@@ -161,7 +161,8 @@ impl AgentService {
         }
         let count = clients.len();
         let mut are_ready = (0..count).map(|index| ready.has(Source::Client(index)));
-        clients.retain_mut(|client| !(are_ready.next() == Some(true) && client.hear(agent, count)));
+        clients
+            .retain_mut(|client| !(are_ready.next() == Some(true) && client.handle(agent, count)));
         if ready.has(Source::NewClient) {
             let Some(socket) = agent.user.agent_socket.receive()? else { return Ok(false) };
             clients.push(Client::new(socket)?);

@@ -9,12 +9,12 @@ const SILENCE: Duration = Duration::from_mins(1);
 
 /// Of every kind, one at a time.
 #[derive(Default)]
-pub struct Questions {
+pub struct QuestionPacer {
     is_open: bool,
     paused_until: Option<Instant>,
 }
 
-impl Questions {
+impl QuestionPacer {
     /// When the next may come, unless one is open.
     pub fn due(&self, now: Instant) -> Option<Instant> {
         (!self.is_open).then(|| self.paused_until.unwrap_or(now))
@@ -34,9 +34,9 @@ impl Questions {
 }
 
 #[derive(Default)]
-pub struct Silence(Option<Instant>);
+pub struct RefusalPeriod(Option<Instant>);
 
-impl Silence {
+impl RefusalPeriod {
     pub fn after(is_no_to_all: bool, now: Instant) -> Self {
         Self(is_no_to_all.then_some(now + SILENCE))
     }
@@ -52,7 +52,7 @@ mod tests {
 
     #[test]
     fn an_open_question_holds_the_next_one_back_and_so_does_a_no_for_a_second() {
-        let (mut questions, now) = (Questions::default(), Instant::now());
+        let (mut questions, now) = (QuestionPacer::default(), Instant::now());
         questions.open();
         assert!(!questions.may_open(now + SILENCE));
         questions.close(false, now);

@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use lacuna_protocol::guest::{Change, ChangeList, ReviewReason, ReviewVerdict};
 
-use super::pacing::Silence;
+use super::pacing::RefusalPeriod;
 
-pub struct List {
+pub struct PendingReview {
     pub changes: Vec<Change>,
     /// How many of them the user has not saved.
     pub unsaved: usize,
@@ -18,22 +18,22 @@ pub struct List {
 #[derive(Default)]
 pub struct ReviewQueue {
     pub arriving: ChangeList,
-    waiting: Option<List>,
-    open: Option<List>,
-    silence: Silence,
+    waiting: Option<PendingReview>,
+    open: Option<PendingReview>,
+    refusal: RefusalPeriod,
     /// A guest that powers off may ask in spite of a no to all. It gets one such question, since it could lie.
-    has_broken_silence: bool,
+    has_used_exception: bool,
 }
 
 impl ReviewQueue {
     /// Returns the list if the user is not to see it.
-    pub fn hear(&mut self, list: List, now: Instant) -> Option<List> {
+    pub fn handle(&mut self, list: PendingReview, now: Instant) -> Option<PendingReview> {
         if self.waiting.is_some() || self.open(list.epoch).is_some() {
             return Some(list);
         }
-        if self.silence.holds(now)
+        if self.refusal.holds(now)
             && (list.occasion != ReviewReason::End
-                || std::mem::replace(&mut self.has_broken_silence, true))
+                || std::mem::replace(&mut self.has_used_exception, true))
         {
             return Some(list);
         }
@@ -45,25 +45,25 @@ impl ReviewQueue {
         self.waiting.is_some() && self.open.is_none()
     }
 
-    pub fn next_question(&mut self) -> Option<&List> {
+    pub fn next_question(&mut self) -> Option<&PendingReview> {
         self.has_question().then_some(())?;
         self.open = self.waiting.take();
         self.open.as_ref()
     }
 
     /// The list that the user has, whichever agent made it.
-    pub fn asked(&self) -> Option<&List> {
+    pub fn asked(&self) -> Option<&PendingReview> {
         self.open.as_ref()
     }
 
     /// The list that the user has, if this epoch's agent made it.
-    pub fn open(&self, epoch: u64) -> Option<&List> {
+    pub fn open(&self, epoch: u64) -> Option<&PendingReview> {
         self.open.as_ref().filter(|list| list.epoch == epoch)
     }
 
     /// Returns the list that is answered.
-    pub fn answer(&mut self, verdict: ReviewVerdict, now: Instant) -> Option<List> {
-        self.silence = Silence::after(verdict == ReviewVerdict::DeclinedAll, now);
+    pub fn answer(&mut self, verdict: ReviewVerdict, now: Instant) -> Option<PendingReview> {
+        self.refusal = RefusalPeriod::after(verdict == ReviewVerdict::DeclinedAll, now);
         self.open.take()
     }
 
@@ -82,8 +82,8 @@ impl ReviewQueue {
     }
 
     /// The session is ending, so the changes that follow would be lost for good.
-    pub fn end_silence(&mut self) {
-        self.silence = Silence::default();
+    pub fn end_refusal(&mut self) {
+        self.refusal = RefusalPeriod::default();
     }
 }
 
@@ -93,13 +93,18 @@ mod tests {
 
     use super::*;
 
-    fn list(occasion: ReviewReason, epoch: u64) -> List {
-        List { changes: vec![Change::new_file("a".into(), 1)], unsaved: 1, occasion, epoch }
+    fn list(occasion: ReviewReason, epoch: u64) -> PendingReview {
+        PendingReview {
+            changes: vec![Change::new_file("a".into(), 1)],
+            unsaved: 1,
+            occasion,
+            epoch,
+        }
     }
 
     /// Returns whether the user got it.
-    fn ask(review_queue: &mut ReviewQueue, list: List, now: Instant) -> bool {
-        review_queue.hear(list, now).is_none() && review_queue.next_question().is_some()
+    fn ask(review_queue: &mut ReviewQueue, list: PendingReview, now: Instant) -> bool {
+        review_queue.handle(list, now).is_none() && review_queue.next_question().is_some()
     }
 
     #[test]
@@ -108,7 +113,7 @@ mod tests {
         let (at, offer) =
             (|seconds| start + Duration::from_secs(seconds), || list(ReviewReason::Offer, 1));
         assert!(
-            ask(&mut review_queue, offer(), at(0)) && review_queue.hear(offer(), at(0)).is_some()
+            ask(&mut review_queue, offer(), at(0)) && review_queue.handle(offer(), at(0)).is_some()
         );
         review_queue.answer(ReviewVerdict::Declined, at(5));
         assert!(ask(&mut review_queue, offer(), at(5)));

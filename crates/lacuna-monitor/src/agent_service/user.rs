@@ -11,12 +11,12 @@ use lacuna_protocol::guest::ReviewReason;
 use lacuna_protocol::token::KeyUsage;
 use lacuna_protocol::{Descriptor, Link};
 
-use super::pacing::Questions;
-use super::review_queue::List;
+use super::pacing::QuestionPacer;
+use super::review_queue::PendingReview;
 use crate::console::ConsoleHold;
 use crate::stream::CancellableStream;
 
-pub struct Window {
+pub struct WindowStream {
     file: File,
     sealer: Sealer<ToWindow>,
     is_open: bool,
@@ -25,7 +25,7 @@ pub struct Window {
     has_question: bool,
 }
 
-impl Window {
+impl WindowStream {
     /// `file` does not block.
     pub fn connect(file: File, is_open: bool, cancel: BorrowedFd) -> io::Result<Self> {
         let MonitorKeys::<_, ()> { sealer, .. } =
@@ -34,23 +34,23 @@ impl Window {
     }
 }
 
-pub struct User {
+pub struct UserInterface {
     pub agent_socket: Link<ToWarden, Descriptor>,
-    pub window: Option<Window>,
+    pub window: Option<WindowStream>,
     pub has_terminal: bool,
-    pub questions: Questions,
+    pub questions: QuestionPacer,
     pub hold: ConsoleHold,
     /// Readable once the session ends.
     pub stop: OwnedFd,
 }
 
-impl User {
+impl UserInterface {
     pub fn tell(&self, text: &str) {
         self.report(&ToWarden::Notice(text.into()));
     }
 
-    pub fn report(&self, news: &ToWarden) {
-        let _ = self.agent_socket.send(news);
+    pub fn report(&self, event: &ToWarden) {
+        let _ = self.agent_socket.send(event);
     }
 
     pub fn window_is_open(&self) -> bool {
@@ -80,7 +80,7 @@ impl User {
     }
 
     /// The warden saves what `--save` names, with no question.
-    pub fn ask_about(&mut self, List { changes, occasion, .. }: &List) {
+    pub fn ask_about(&mut self, PendingReview { changes, occasion, .. }: &PendingReview) {
         let is_for_window = *occasion != ReviewReason::Save && self.window_is_open();
         for change in changes.iter().cloned() {
             match is_for_window {
@@ -115,7 +115,7 @@ impl User {
     /// that died with a question open.
     pub fn replace_window(&mut self, stream: Option<File>, key_uses: u64) -> io::Result<bool> {
         let (is_open, stop) = (self.window_is_open(), self.stop.as_fd());
-        let new = stream.map(|it| Window::connect(it, is_open, stop)).transpose()?;
+        let new = stream.map(|it| WindowStream::connect(it, is_open, stop)).transpose()?;
         let old = std::mem::replace(&mut self.window, new);
         if is_open {
             self.send(&ToWindow::Open);
@@ -132,7 +132,7 @@ impl User {
 
     /// Returns whether it is sent.
     fn send(&mut self, message: &ToWindow) -> bool {
-        self.window.as_mut().is_some_and(|Window { file, sealer, .. }| {
+        self.window.as_mut().is_some_and(|WindowStream { file, sealer, .. }| {
             let mut stream = CancellableStream { file, cancel: self.stop.as_fd() };
             sealer.seal(message).and_then(|it| stream.write_all(&it)).is_ok()
         })

@@ -127,7 +127,7 @@ impl Socket {
     }
 
     /// Returns the answer that it needs at once.
-    fn hear(&mut self, operation: u32, flags: u32, payload: &[u8]) -> Option<u32> {
+    fn handle(&mut self, operation: u32, flags: u32, payload: &[u8]) -> Option<u32> {
         match (self.state, operation) {
             (State::Connecting, RESPONSE) => self.state = State::Open,
             (State::Open, DATA) if self.incoming.len() + payload.len() <= WINDOW as usize => {
@@ -175,7 +175,7 @@ impl Sockets {
         self.all.get_mut(&port)
     }
 
-    pub fn lanes(&mut self) -> impl Iterator<Item = (u32, &mut Socket)> {
+    pub fn streams(&mut self) -> impl Iterator<Item = (u32, &mut Socket)> {
         self.all.range_mut(STREAM_PORTS).map(|(port, socket)| (*port, socket))
     }
 
@@ -199,10 +199,10 @@ impl Sockets {
     pub fn receive(&mut self) -> bool {
         const BATCH: usize = 64;
         let next = |this: &Self| this.packets.has_room().then(|| this.packets.receive()).flatten();
-        (0..BATCH).map_while(|_| next(self).map(|packet| self.hear(&packet))).count() > 0
+        (0..BATCH).map_while(|_| next(self).map(|packet| self.handle(&packet))).count() > 0
     }
 
-    fn hear(&mut self, packet: &[u8]) {
+    fn handle(&mut self, packet: &[u8]) {
         let Some((header, payload)) = packet.split_first_chunk::<{ Packets::HEADER }>() else {
             return self.lose_from(0);
         };
@@ -210,10 +210,10 @@ impl Sockets {
             std::array::from_fn(|index| u32::from_le_bytes(header.as_chunks().0[index]));
         let (operation, payload) = (kind >> 16, payload.get(..len as usize).unwrap_or_default());
         let is_for_us = (cid, kind & 0xffff, [ours, theirs]) == (HOST_CID, STREAM, ports(ours));
-        let is_call = is_for_us
+        let is_connect = is_for_us
             && operation == REQUEST
             && (ours == MONITORS_PORT || STREAM_PORTS.contains(&ours));
-        if is_call {
+        if is_connect {
             if ours == MONITORS_PORT {
                 self.lose_from(MONITORS_PORT);
             }
@@ -221,11 +221,11 @@ impl Sockets {
             let (state, serial) = (State::Open, self.last_serial);
             self.all.insert(ours, Socket { state, serial, ..Socket::default() });
         }
-        let mut nobody = Socket { state: State::Gone, ..Socket::default() };
-        let socket = self.all.get_mut(&ours).filter(|_| is_for_us).unwrap_or(&mut nobody);
+        let mut closed = Socket { state: State::Gone, ..Socket::default() };
+        let socket = self.all.get_mut(&ours).filter(|_| is_for_us).unwrap_or(&mut closed);
         (socket.guests_window, socket.read_by_guest) = (window, read);
         if let Some(answer) =
-            if is_call { Some(RESPONSE) } else { socket.hear(operation, flags, payload) }
+            if is_connect { Some(RESPONSE) } else { socket.handle(operation, flags, payload) }
         {
             self.packets.send(socket.packet([ours, theirs], answer, 0));
         }

@@ -29,13 +29,13 @@ pub struct DesktopConnection {
 struct Shared {
     /// Rings when the present stream is given up.
     hung_up: Notifier,
-    mail: Mutex<Mail>,
+    state: Mutex<SharedState>,
     posted: Condvar,
 }
 
 /// What the devices, the sender and the receiver tell each other.
 #[derive(Default)]
-struct Mail {
+struct SharedState {
     is_closed: bool,
     /// Whether the present stream is given up.
     is_hung_up: bool,
@@ -43,12 +43,12 @@ struct Mail {
     /// Whether the window has yet to show the last frame.
     is_frame_out: bool,
     last_key: Option<Instant>,
-    sound: sound::Exchange,
+    sound: sound::SoundQueues,
 }
 
 impl Shared {
-    fn post<T>(&self, change: impl FnOnce(&mut Mail) -> T) -> T {
-        let result = change(&mut self.mail.lock());
+    fn post<T>(&self, change: impl FnOnce(&mut SharedState) -> T) -> T {
+        let result = change(&mut self.state.lock());
         self.posted.notify_one();
         result
     }
@@ -58,7 +58,7 @@ impl Shared {
     }
 
     fn hang_up(&self) {
-        self.post(|mail| mail.is_hung_up = true);
+        self.post(|state| state.is_hung_up = true);
         self.hung_up.notify();
     }
 }
@@ -67,7 +67,7 @@ impl DesktopConnection {
     pub fn new() -> io::Result<(Self, DesktopSender, DesktopReceiver)> {
         let shared = Arc::new(Shared {
             hung_up: Notifier::new()?,
-            mail: Mutex::default(),
+            state: Mutex::default(),
             posted: Condvar::new(),
         });
         let ((streams, waiting), (connections, for_sender)) = (mpsc::channel(), mpsc::channel());
@@ -82,17 +82,17 @@ impl DesktopConnection {
 
     pub fn screen(&self) -> OnChange {
         let shared = self.shared.clone();
-        Box::new(move || shared.post(|mail| mail.screen_has_changed = true))
+        Box::new(move || shared.post(|state| state.screen_has_changed = true))
     }
 
     pub fn sound(&self) -> Box<dyn SoundBackend> {
-        Box::new(sound::Backend(self.shared.clone()))
+        Box::new(sound::DesktopSound(self.shared.clone()))
     }
 }
 
 impl Drop for DesktopConnection {
     fn drop(&mut self) {
-        self.shared.mail.lock().is_closed = true;
+        self.shared.state.lock().is_closed = true;
         self.shared.hang_up();
     }
 }

@@ -23,14 +23,14 @@ impl DesktopReceiver {
         for file in &self.streams {
             // Before the check, so that a close that comes after it is still heard.
             self.shared.hung_up.clear();
-            let mut mail = self.shared.mail.lock();
-            if mail.is_closed {
+            let mut state = self.shared.state.lock();
+            if state.is_closed {
                 return;
             }
-            (mail.is_hung_up, mail.is_frame_out) = (false, false);
-            drop(mail);
+            (state.is_hung_up, state.is_frame_out) = (false, false);
+            drop(state);
             self.serve(&Arc::new(file), board);
-            self.shared.mail.lock().sound.note_gone();
+            self.shared.state.lock().sound.note_gone();
         }
     }
 
@@ -41,7 +41,7 @@ impl DesktopReceiver {
         else {
             return;
         };
-        self.shared.mail.lock().sound.note_connected();
+        self.shared.state.lock().sound.note_connected();
         board.seat().inspect(|seat| seat.screen.resend());
         let (in_use, dropped) = mpsc::channel();
         let connection =
@@ -57,32 +57,32 @@ impl DesktopReceiver {
         let (shared, mut stream, mut held) =
             (&self.shared, self.shared.stream(file), BTreeSet::new());
         while let Ok(message) = opener.receive(&mut stream)
-            && !shared.mail.lock().is_closed
+            && !shared.state.lock().is_closed
         {
             if let ToMonitor::Pointer(PointerEvent::Button { button, pressed }) = message {
                 _ = if pressed { held.insert(button) } else { held.remove(&button) };
             }
             match (message, board.seat()) {
-                (ToMonitor::Shown, _) => shared.post(|mail| mail.is_frame_out = false),
+                (ToMonitor::Shown, _) => shared.post(|state| state.is_frame_out = false),
                 (ToMonitor::Key { code, pressed }, Some(seat)) => {
                     seat.key(code, pressed);
-                    shared.post(|mail| mail.last_key = Some(Instant::now()));
+                    shared.post(|state| state.last_key = Some(Instant::now()));
                 }
                 (ToMonitor::Pointer(motion), Some(seat)) => seat.point(motion),
                 (ToMonitor::Resized(monitor), Some(seat)) => seat.resize(monitor),
                 (ToMonitor::Resend, Some(seat)) => seat.screen.resend(),
                 (ToMonitor::Played { bytes, ran_dry }, _) => {
-                    shared.mail.lock().sound.note_played(bytes, ran_dry);
+                    shared.state.lock().sound.note_played(bytes, ran_dry);
                     board.serve_sound();
                 }
                 (ToMonitor::Recorded(samples), _) => {
-                    shared.mail.lock().sound.note_recorded(&samples)
+                    shared.state.lock().sound.note_recorded(&samples)
                 }
-                (ToMonitor::Lost(direction), _) => shared.mail.lock().sound.note_lost(direction),
+                (ToMonitor::Lost(direction), _) => shared.state.lock().sound.note_lost(direction),
                 (_, None) => {}
             }
         }
-        if let Some(seat) = board.seat().filter(|_| !shared.mail.lock().is_closed) {
+        if let Some(seat) = board.seat().filter(|_| !shared.state.lock().is_closed) {
             seat.release_keys();
             held.into_iter()
                 .for_each(|button| seat.point(PointerEvent::Button { button, pressed: false }));

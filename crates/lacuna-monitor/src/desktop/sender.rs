@@ -8,7 +8,7 @@ use lacuna_channel::{PixelContext, Sealer};
 use lacuna_devices::{Board, Frame, Screen};
 use lacuna_protocol::desktop::{MAX_PATCH, Patch, PixelOrder, Plane, Rect, Size, ToDesktop};
 
-use super::{Mail, Shared};
+use super::{Shared, SharedState};
 
 const FRAME_INTERVAL: Duration = Duration::from_millis(16);
 /// How often the firmware's frame buffer is compared: soon after a change or a key, and otherwise.
@@ -75,24 +75,24 @@ impl Connection {
     /// Returns whether it is the screen's turn.
     fn wait(&self) -> bool {
         lacuna_base::registers::overwrite();
-        let mut mail = self.shared.mail.lock();
+        let mut state = self.shared.state.lock();
         loop {
-            match self.next_look(&mail) {
+            match self.next_look(&state) {
                 Some(time) if time <= Instant::now() => {
-                    mail.screen_has_changed = false;
+                    state.screen_has_changed = false;
                     return true;
                 }
-                _ if mail.is_hung_up || mail.sound.has_message() => return false,
-                Some(time) => drop(self.shared.posted.wait_until(&mut mail, time)),
-                None => self.shared.posted.wait(&mut mail),
+                _ if state.is_hung_up || state.sound.has_message() => return false,
+                Some(time) => drop(self.shared.posted.wait_until(&mut state, time)),
+                None => self.shared.posted.wait(&mut state),
             }
         }
     }
 
-    fn next_look(&self, mail: &Mail) -> Option<Instant> {
-        let last_activity = mail.last_key.map_or(self.last_frame, |key| key.max(self.last_frame));
-        let interval = match (mail.screen_has_changed, self.is_polling) {
-            _ if mail.is_frame_out => return None,
+    fn next_look(&self, state: &SharedState) -> Option<Instant> {
+        let last_activity = state.last_key.map_or(self.last_frame, |key| key.max(self.last_frame));
+        let interval = match (state.screen_has_changed, self.is_polling) {
+            _ if state.is_frame_out => return None,
             (true, _) => FRAME_INTERVAL,
             (_, true) if last_activity.elapsed() < BUSY_FOR => BUSY_POLL,
             (_, true) => IDLE_POLL,
@@ -107,12 +107,12 @@ impl Connection {
 
     fn send_sound(&mut self) -> io::Result<()> {
         loop {
-            let mut mail = self.shared.mail.lock();
-            if mail.is_hung_up {
+            let mut state = self.shared.state.lock();
+            if state.is_hung_up {
                 return Err(io::ErrorKind::ConnectionAborted.into());
             }
-            let Some(message) = mail.sound.take_message() else { return Ok(()) };
-            drop(mail);
+            let Some(message) = state.sound.take_message() else { return Ok(()) };
+            drop(state);
             self.send(&message)?;
         }
     }
@@ -129,7 +129,7 @@ impl Connection {
             self.send_patch(Plane::Cursor, Size::CURSOR.whole(), image.order)?;
         }
         self.last_frame = self.last_look;
-        self.shared.mail.lock().is_frame_out = true;
+        self.shared.state.lock().is_frame_out = true;
         self.send(&ToDesktop::Frame { size, cursor })
     }
 

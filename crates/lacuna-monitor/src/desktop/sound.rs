@@ -16,7 +16,7 @@ const RETRY: Duration = Duration::from_secs(2);
 const MAX_RECORDED: usize = 32 << 10;
 
 #[derive(Default)]
-pub struct Exchange {
+pub struct SoundQueues {
     unsent: VecDeque<u8>,
     backlog: Backlog,
     recorded: VecDeque<u8>,
@@ -27,7 +27,7 @@ pub struct Exchange {
     is_gone: bool,
 }
 
-impl Exchange {
+impl SoundQueues {
     pub fn has_message(&self) -> bool {
         self.is_listening != self.was_told || !self.unsent.is_empty()
     }
@@ -81,33 +81,33 @@ impl Exchange {
 }
 
 /// The speaker needs no orders: the desktop process opens it when samples come.
-pub struct Backend(pub(super) Arc<Shared>);
+pub struct DesktopSound(pub(super) Arc<Shared>);
 
-impl SoundBackend for Backend {
+impl SoundBackend for DesktopSound {
     fn start(&mut self, direction: SoundDirection) {
-        self.0.post(|mail| mail.sound.listen(direction, true));
+        self.0.post(|state| state.sound.listen(direction, true));
     }
 
     fn stop(&mut self, direction: SoundDirection) {
-        self.0.post(|mail| mail.sound.listen(direction, false));
+        self.0.post(|state| state.sound.listen(direction, false));
     }
 
     fn backlog(&mut self) -> Result<Backlog, Lost> {
-        let sound = &mut self.0.mail.lock().sound;
+        let sound = &mut self.0.state.lock().sound;
         sound.check(SoundDirection::Playback)?;
         Ok(Backlog { ran_dry: std::mem::take(&mut sound.backlog.ran_dry), ..sound.backlog })
     }
 
     fn play(&mut self, samples: &mut [u8]) -> Result<(), Lost> {
-        self.0.post(|mail| {
-            mail.sound.backlog.bytes += samples.len();
-            mail.sound.unsent.extend(&*samples);
+        self.0.post(|state| {
+            state.sound.backlog.bytes += samples.len();
+            state.sound.unsent.extend(&*samples);
         });
         Ok(())
     }
 
     fn record(&mut self, samples: &mut [u8]) -> Result<usize, Lost> {
-        let sound = &mut self.0.mail.lock().sound;
+        let sound = &mut self.0.state.lock().sound;
         sound.check(SoundDirection::Capture)?;
         let count = samples.len().min(sound.recorded.len());
         sound.recorded.read_exact(&mut samples[..count]).map_err(|_| Lost)?;

@@ -97,7 +97,7 @@ fn only_the_listed_number_of_bytes_makes_a_file_and_only_while_the_list_is_open(
     assert_eq!((report.failed, texts(folder.path())), (1, vec!["four".into()]));
 
     review.conclude(&session.agent_socket, UnsavedChanges::DeclinedAll).unwrap();
-    assert!(matches!(session.next_order(), AgentCommand::Verdict(ReviewVerdict::DeclinedAll)));
+    assert!(matches!(session.next_command(), AgentCommand::Verdict(ReviewVerdict::DeclinedAll)));
     let (_, pipe) = std::io::pipe().unwrap();
     let late = session
         .agent_socket
@@ -113,7 +113,7 @@ fn the_offer_of_an_agent_from_an_old_checkpoint_is_a_list_of_one() {
     let mut review = session.next_review(folder.path());
     assert!(matches!(session.save(&mut review, b"four").1, guest::StreamRequest::Export));
     review.conclude(&session.agent_socket, UnsavedChanges::Declined).unwrap();
-    assert!(matches!(session.next_order(), AgentCommand::Verdict(ReviewVerdict::Saved)));
+    assert!(matches!(session.next_command(), AgentCommand::Verdict(ReviewVerdict::Saved)));
     assert_eq!(fs::read(folder.path().join("a")).unwrap(), b"four");
 
     let review = |only| {
@@ -158,7 +158,7 @@ fn a_last_list_that_is_put_off_or_cut_short_is_counted_aloud_and_a_no_is_not() {
         .next_review(folder.path())
         .conclude(&session.agent_socket, UnsavedChanges::Declined)
         .unwrap();
-    session.next_order();
+    session.next_command();
     session.list(ReviewReason::End, &["a", "b", "c"]);
     session
         .next_review(folder.path())
@@ -166,7 +166,7 @@ fn a_last_list_that_is_put_off_or_cut_short_is_counted_aloud_and_a_no_is_not() {
         .unwrap();
     assert_eq!(session.next_notice(), "3 changes were not saved");
     assert!(
-        matches!(session.next_order(), AgentCommand::Undecided(entries) if entries == [0, 1, 2])
+        matches!(session.next_command(), AgentCommand::Undecided(entries) if entries == [0, 1, 2])
     );
     session.list(ReviewReason::End, &["a"]);
     session.next_review(folder.path());
@@ -178,7 +178,7 @@ fn a_last_list_that_is_put_off_or_cut_short_is_counted_aloud_and_a_no_is_not() {
 fn a_guest_cannot_start_a_save_with_no_question_or_list_past_the_limits() {
     let session = Session::start();
     session.list(ReviewReason::Save, &["a"]);
-    assert!(matches!(session.next_order(), AgentCommand::Verdict(ReviewVerdict::Unasked)));
+    assert!(matches!(session.next_command(), AgentCommand::Verdict(ReviewVerdict::Unasked)));
     session.list(ReviewReason::End, &[&"x".repeat(MAX_PATH + 1)]);
     assert_eq!(session.expect(RESET).0, MONITORS_PORT);
     assert!(session.next_notice().contains("is cut off"));

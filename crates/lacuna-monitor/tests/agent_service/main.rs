@@ -43,7 +43,7 @@ fn a_jobs_bytes_pass_unchanged_and_its_status_comes_after_them() {
     );
     client.0.send(&ServiceRequest::Steer(JobControl::Signal(15))).unwrap();
     assert!(
-        matches!(session.next_order(), AgentCommand::Steer { job, steering: JobControl::Signal(15) } if job == port)
+        matches!(session.next_command(), AgentCommand::Steer { job, control: JobControl::Signal(15) } if job == port)
     );
 
     let said = [

@@ -75,7 +75,7 @@ impl Session {
 
     pub fn connect(&self) {
         self.open(MONITORS_PORT);
-        assert!(matches!(self.next_order(), AgentCommand::Hello(None)));
+        assert!(matches!(self.next_command(), AgentCommand::Hello(None)));
     }
 
     pub fn send(&self, port: u32, operation: u32, payload: &[u8]) {
@@ -128,7 +128,7 @@ impl Session {
         (port, frame::decode(&self.expect(DATA).1).unwrap())
     }
 
-    pub fn next_order(&self) -> AgentCommand {
+    pub fn next_command(&self) -> AgentCommand {
         frame::decode(&self.expect(DATA).1).unwrap()
     }
 

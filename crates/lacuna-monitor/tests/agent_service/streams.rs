@@ -19,10 +19,10 @@ fn steered(streams: [Descriptor; 3], pieces: &[Vec<u8>]) -> (JobControl, Service
     let client = session.run(streams);
     let (port, _) = session.accept();
     session.send(port, DATA, &[ChunkKind::Started.with(&[]), pieces.concat()].concat());
-    let AgentCommand::Steer { steering, .. } = session.next_order() else { unreachable!() };
+    let AgentCommand::Steer { control, .. } = session.next_command() else { unreachable!() };
     session.send(port, DATA, &ChunkKind::Exited.with(&[0]));
     session.send(port, SHUTDOWN, &[]);
-    (steering, last_reply(&client))
+    (control, last_reply(&client))
 }
 
 fn failed(cause: &str) -> ServiceReply {
@@ -68,8 +68,8 @@ fn a_leftover_writer_is_awaited_for_a_pipe_while_that_has_a_reader_and_never_for
     let (session, (reader, writer)) = (Session::start(), std::io::pipe().unwrap());
     let _client = session.run([nowhere(), Descriptor::new(writer), nowhere()]);
     let (port, _) = session.accept();
-    let next_closed = || match session.next_order() {
-        AgentCommand::Steer { steering: JobControl::Close(kind), .. } => Some(kind),
+    let next_closed = || match session.next_command() {
+        AgentCommand::Steer { control: JobControl::Close(kind), .. } => Some(kind),
         _ => None,
     };
     let pieces =

@@ -50,7 +50,7 @@ fn an_open_question_goes_to_the_next_window_and_at_last_to_the_terminal() {
     ));
     session.answer(ReviewVerdict::Declined);
     assert!(matches!(
-        session.next_order(),
+        session.next_command(),
         AgentCommand::Undecided(_) | AgentCommand::Verdict(ReviewVerdict::Declined)
     ));
 }

@@ -7,7 +7,7 @@ use smoltcp::wire::{
     IpProtocol,
 };
 
-use super::Offer;
+use super::LinkConfig;
 use crate::link::{GATEWAY, GUEST, IPV4};
 use crate::outbox::Outbox;
 use crate::packet::{Header, Packet, parse_udp, udp_header};
@@ -33,7 +33,7 @@ pub fn request<'a>(packet: &'a Packet) -> Option<DhcpPacket<&'a [u8]>> {
 }
 
 /// smoltcp's parser is not used, since it refuses a client whose identifier is not its MAC address.
-pub fn answer(request: DhcpPacket<&[u8]>, offer: &Offer, outbox: &mut Outbox) -> Option<()> {
+pub fn answer(request: DhcpPacket<&[u8]>, offer: &LinkConfig, outbox: &mut Outbox) -> Option<()> {
     let option = |kind| request.options().find(|option| option.kind == kind);
     let wanted = option(REQUESTED_ADDRESS).and_then(|option| option.data.first_chunk().copied());
     let message_type = match (*option(MESSAGE_TYPE)?.data.first()?).into() {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use smoltcp::wire::{ETHERNET_HEADER_LEN, EthernetFrame, EthernetProtocol};
 
-use crate::fragments::Joiner;
+use crate::fragments::Reassembler;
 use crate::outbox::Outbox;
 use crate::packet::Packet;
 use crate::{GuestOffloads, NetworkBackend, Offload, icmp, link};
@@ -20,7 +20,7 @@ const ADVERTISING_INTERVAL: Duration = Duration::from_secs(30 * 60);
 
 /// The way from the gateway to the world.
 pub trait Uplink: Send {
-    fn offer(&self) -> Offer;
+    fn offer(&self) -> LinkConfig;
 
     /// The packet is whole, and from the guest's own address. If it is TCP, its checksum means nothing.
     fn forward(
@@ -40,7 +40,7 @@ pub trait Uplink: Send {
 }
 
 /// What a guest is told about its network.
-pub struct Offer {
+pub struct LinkConfig {
     pub mtu: u16,
     /// A guest uses no more than three of each version.
     pub name_servers: Vec<IpAddr>,
@@ -49,9 +49,9 @@ pub struct Offer {
 
 pub struct Gateway<U> {
     uplink: U,
-    offer: Offer,
+    offer: LinkConfig,
     outbox: Outbox,
-    joiner: Joiner,
+    reassembler: Reassembler,
     /// `None` until the guest shows an interest in IPv6.
     next_advertisement: Option<Instant>,
 }
@@ -59,7 +59,13 @@ pub struct Gateway<U> {
 impl<U: Uplink> Gateway<U> {
     pub fn new(uplink: U) -> Self {
         let (offer, outbox) = (uplink.offer(), Outbox::new(GuestOffloads::default()));
-        Self { uplink, offer, outbox, joiner: Joiner::default(), next_advertisement: None }
+        Self {
+            uplink,
+            offer,
+            outbox,
+            reassembler: Reassembler::default(),
+            next_advertisement: None,
+        }
     }
 
     fn take_frame(&mut self, frame: &mut [u8], offload: Offload, now: Instant) -> Option<()> {
@@ -78,7 +84,7 @@ impl<U: Uplink> Gateway<U> {
         }
         let packet = Packet::parse(&mut frame[ETHERNET_HEADER_LEN..])?;
         if let Some(fragment) = packet.header.fragment {
-            let (header, mut bytes) = self.joiner.add(&packet, fragment)?;
+            let (header, mut bytes) = self.reassembler.add(&packet, fragment)?;
             self.route(Packet { header, bytes: &mut bytes }, None, now);
         } else {
             self.route(packet, offload.segment_size, now);
@@ -107,9 +113,9 @@ impl<U: Uplink> Gateway<U> {
 }
 
 impl<U: Uplink> NetworkBackend for Gateway<U> {
-    fn restart(&mut self, abilities: GuestOffloads) {
+    fn restart(&mut self, offloads: GuestOffloads) {
         self.uplink.forget_guest();
-        (self.outbox, self.joiner) = (Outbox::new(abilities), Joiner::default());
+        (self.outbox, self.reassembler) = (Outbox::new(offloads), Reassembler::default());
         self.next_advertisement = None;
     }
 

@@ -7,7 +7,7 @@ use smoltcp::wire::{
     IpProtocol,
 };
 
-use super::Offer;
+use super::LinkConfig;
 use crate::Offload;
 use crate::link::{GATEWAY_MAC, IPV6, ROUTER, is_gateways};
 use crate::outbox::Outbox;
@@ -80,7 +80,7 @@ pub fn advertise(target: Ipv6Addr, asker: IpAddr, outbox: &mut Outbox) {
     send(target, to, message, outbox);
 }
 
-pub fn advertise_router(offer: &Offer, outbox: &mut Outbox) {
+pub fn advertise_router(offer: &LinkConfig, outbox: &mut Outbox) {
     const ON_LINK_AND_AUTONOMOUS: u8 = 0xc0;
     let mut message = [
         // The router's lifetime is the longest that there is, 18 hours.

@@ -8,8 +8,8 @@ use smoltcp::socket::tcp::{self, RecvError, State};
 use smoltcp::wire::{TcpPacket, TcpSeqNumber};
 
 use super::flows::Next;
-use super::socket::{Socket, trouble};
-use super::stack::{Allowance, Stack};
+use super::socket::{Socket, icmp_error};
+use super::stack::{BufferQuota, Stack};
 use crate::outbox::Outbox;
 use crate::packet::{Header, Packet};
 
@@ -81,7 +81,7 @@ impl Connection {
     pub fn turn(
         &mut self,
         host: &mut Socket,
-        allowance: &Allowance,
+        quota: &BufferQuota,
         outbox: &mut Outbox,
         now: Instant,
     ) -> Next {
@@ -104,12 +104,12 @@ impl Connection {
                         self.ends.host_has_failed = true;
                     }
                     Err(error) => {
-                        super::report(trouble(error), &syn, outbox);
+                        super::report(icmp_error(error), &syn, outbox);
                         return Next::Removal;
                     }
                 }
-                self.stage = Stage::Open(Box::new(Stack::accept(&syn, allowance, outbox, now)));
-                self.turn(host, allowance, outbox, now)
+                self.stage = Stage::Open(Box::new(Stack::accept(&syn, quota, outbox, now)));
+                self.turn(host, quota, outbox, now)
             }
         }
     }

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 use smoltcp::wire::IpProtocol;
 
-use super::flows::{Key, Next};
-use super::socket::{Socket, trouble};
-use crate::icmp::{self, Trouble};
+use super::flows::{FlowKey, Next};
+use super::socket::{Socket, icmp_error};
+use crate::icmp::{self, IcmpError};
 use crate::outbox::Outbox;
 use crate::packet::{Header, Packet, udp_header};
 
@@ -27,7 +27,12 @@ impl Datagrams {
     }
 
     /// What the host has no room for is dropped, as a router would drop it.
-    pub fn send(&mut self, socket: &mut Socket, data: &[u8], now: Instant) -> Result<(), Trouble> {
+    pub fn send(
+        &mut self,
+        socket: &mut Socket,
+        data: &[u8],
+        now: Instant,
+    ) -> Result<(), IcmpError> {
         self.last_used = now;
         match socket.write(data) {
             // The path's MTU has shrunk, and the kernel will split what follows.
@@ -35,12 +40,12 @@ impl Datagrams {
             result => result,
         }
         .map(drop)
-        .map_err(trouble)
+        .map_err(icmp_error)
     }
 
     pub fn turn(
         &mut self,
-        key: Key,
+        key: FlowKey,
         socket: &mut Socket,
         scratch: &mut [u8],
         outbox: &mut Outbox,
@@ -55,7 +60,7 @@ impl Datagrams {
                 Ok(None) => return Next::Wait(Some(self.last_used + IDLE_LIMIT)),
                 Err(Errno::MSGSIZE) => continue,
                 Err(error) => {
-                    icmp::report(trouble(error), header, quote, outbox);
+                    icmp::report(icmp_error(error), header, quote, outbox);
                     continue;
                 }
             };

@@ -19,14 +19,14 @@ use crate::outbox::Outbox;
 pub const MAX_FLOWS: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Key {
+pub struct FlowKey {
     pub protocol: u8,
     /// An echo's identifier is the guest's port.
     pub guest: SocketAddr,
     pub remote: SocketAddr,
 }
 
-pub enum Kind {
+pub enum FlowKind {
     Tcp(Connection),
     Datagrams(Datagrams),
 }
@@ -40,23 +40,23 @@ pub enum Next {
 }
 
 struct Flow {
-    key: Key,
+    key: FlowKey,
     socket: Socket,
-    kind: Kind,
+    kind: FlowKind,
     is_awake: bool,
     deadline: Option<Instant>,
 }
 
 pub struct Flows {
     epoll: OwnedFd,
-    ids: BTreeMap<Key, u64>,
+    ids: BTreeMap<FlowKey, u64>,
     flows: BTreeMap<u64, Flow>,
     next_id: u64,
     awake: VecDeque<u64>,
     /// No flow's deadline is earlier.
     earliest: Option<Instant>,
     scratch: Vec<u8>,
-    large_buffers: super::stack::Allowance,
+    large_buffers: super::stack::BufferQuota,
 }
 
 impl Flows {
@@ -78,11 +78,17 @@ impl Flows {
     }
 
     /// It replaces any flow of that key.
-    pub fn add(&mut self, key: Key, socket: Socket, kind: Kind, now: Instant) -> Result<()> {
+    pub fn add(
+        &mut self,
+        key: FlowKey,
+        socket: Socket,
+        kind: FlowKind,
+        now: Instant,
+    ) -> Result<()> {
         self.end(key);
         if self.flows.len() == MAX_FLOWS {
             let datagrams =
-                self.flows.iter().filter(|(_, it)| matches!(it.kind, Kind::Datagrams(_)));
+                self.flows.iter().filter(|(_, it)| matches!(it.kind, FlowKind::Datagrams(_)));
             let oldest = datagrams.min_by_key(|(_, it)| (it.is_awake, it.deadline.unwrap_or(now)));
             self.abort(*oldest.ok_or(Errno::MFILE)?.0);
         }
@@ -95,14 +101,14 @@ impl Flows {
         Ok(())
     }
 
-    pub fn end(&mut self, key: Key) {
+    pub fn end(&mut self, key: FlowKey) {
         if let Some(&id) = self.ids.get(&key) {
             self.abort(id);
         }
     }
 
     /// Finds a flow, which then gets a turn.
-    pub fn wake(&mut self, key: Key) -> Option<(&mut Socket, &mut Kind)> {
+    pub fn wake(&mut self, key: FlowKey) -> Option<(&mut Socket, &mut FlowKind)> {
         let flow = self.wake_id(*self.ids.get(&key)?)?;
         Some((&mut flow.socket, &mut flow.kind))
     }
@@ -179,8 +185,8 @@ impl Flows {
         let Some(flow) = self.flows.get_mut(&id) else { return };
         flow.is_awake = false;
         let next = match &mut flow.kind {
-            Kind::Tcp(it) => it.turn(&mut flow.socket, &self.large_buffers, outbox, now),
-            Kind::Datagrams(it) => {
+            FlowKind::Tcp(it) => it.turn(&mut flow.socket, &self.large_buffers, outbox, now),
+            FlowKind::Datagrams(it) => {
                 it.turn(flow.key, &mut flow.socket, &mut self.scratch, outbox, now)
             }
         };

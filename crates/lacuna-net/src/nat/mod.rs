@@ -3,7 +3,7 @@
 mod connection;
 mod datagrams;
 mod flows;
-mod reach;
+mod policy;
 mod socket;
 mod stack;
 
@@ -18,37 +18,37 @@ use smoltcp::wire::{IpProtocol, TcpPacket};
 use self::connection::Connection;
 use self::datagrams::Datagrams;
 pub use self::flows::MAX_FLOWS;
-use self::flows::{Flows, Key, Kind};
-pub use self::reach::NatPolicy;
-use self::socket::{Socket, trouble};
-use crate::gateway::{Gateway, Offer, Uplink};
-use crate::icmp::{self, Trouble};
+use self::flows::{FlowKey, FlowKind, Flows};
+pub use self::policy::NatPolicy;
+use self::socket::{Socket, icmp_error};
+use crate::gateway::{Gateway, LinkConfig, Uplink};
+use crate::icmp::{self, IcmpError};
 use crate::outbox::Outbox;
 use crate::packet::{Packet, parse_udp};
 use crate::{NetworkBackend, link};
 
-pub fn start(reach: NatPolicy) -> io::Result<Box<dyn NetworkBackend>> {
-    Ok(Box::new(Gateway::new(Nat { reach, flows: Flows::new()? })))
+pub fn start(policy: NatPolicy) -> io::Result<Box<dyn NetworkBackend>> {
+    Ok(Box::new(Gateway::new(Nat { policy, flows: Flows::new()? })))
 }
 
 struct Nat {
-    reach: NatPolicy,
+    policy: NatPolicy,
     flows: Flows,
 }
 
 impl Nat {
-    fn open(&mut self, key: Key, kind: Kind, now: Instant) -> Result<(), Trouble> {
-        let destination = self.reach.destination(key.remote).ok_or(Trouble::Forbidden)?;
-        let socket = Socket::connect(key.protocol, destination).map_err(trouble)?;
-        self.flows.add(key, socket, kind, now).map_err(trouble)
+    fn open(&mut self, key: FlowKey, kind: FlowKind, now: Instant) -> Result<(), IcmpError> {
+        let destination = self.policy.destination(key.remote).ok_or(IcmpError::Forbidden)?;
+        let socket = Socket::connect(key.protocol, destination).map_err(icmp_error)?;
+        self.flows.add(key, socket, kind, now).map_err(icmp_error)
     }
 
     /// A guest's resolver can keep one flow for hours, which must not outlast the host's own choice of a
     /// name server.
-    fn end_if_name_server_changed(&mut self, key: Key) {
+    fn end_if_name_server_changed(&mut self, key: FlowKey) {
         if link::is_name_server(key.remote.ip())
             && let Some((socket, _)) = self.flows.wake(key)
-            && self.reach.destination(key.remote) != Some(socket.destination)
+            && self.policy.destination(key.remote) != Some(socket.destination)
         {
             self.flows.end(key);
         }
@@ -59,51 +59,53 @@ impl Nat {
         packet: &mut Packet,
         outbox: &mut Outbox,
         now: Instant,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), IcmpError> {
         let Ok(tcp) = TcpPacket::new_checked(packet.payload()) else { return Ok(()) };
         let key = key(packet, [tcp.src_port(), tcp.dst_port()]);
         self.end_if_name_server_changed(key);
         let opening =
             (tcp.syn() && !tcp.ack() && !tcp.rst() && !tcp.fin()).then(|| tcp.seq_number());
         match (self.flows.wake(key), opening) {
-            (Some((_, Kind::Tcp(connection))), _)
+            (Some((_, FlowKind::Tcp(connection))), _)
                 if opening.is_none_or(|it| it == connection.first) =>
             {
                 connection.take(packet, outbox, now);
             }
-            (_, Some(first)) => self.open(key, Kind::Tcp(Connection::new(packet, first)), now)?,
+            (_, Some(first)) => {
+                self.open(key, FlowKind::Tcp(Connection::new(packet, first)), now)?
+            }
             _ => stack::refuse(packet, outbox),
         }
         Ok(())
     }
 
-    fn forward_datagram(&mut self, packet: &Packet, now: Instant) -> Result<(), Trouble> {
+    fn forward_datagram(&mut self, packet: &Packet, now: Instant) -> Result<(), IcmpError> {
         let (ports, data) = match icmp::echo_id(packet) {
             Some(id) => ([id, 0], packet.payload()),
             None if packet.header.protocol == IpProtocol::Udp => {
-                parse_udp(packet.payload()).ok_or(Trouble::NoPort)?
+                parse_udp(packet.payload()).ok_or(IcmpError::NoPort)?
             }
-            None => return Err(Trouble::Forbidden),
+            None => return Err(IcmpError::Forbidden),
         };
         let key = key(packet, ports);
         self.end_if_name_server_changed(key);
         if self.flows.wake(key).is_none() {
-            self.open(key, Kind::Datagrams(Datagrams::new(packet, now)), now)?;
+            self.open(key, FlowKind::Datagrams(Datagrams::new(packet, now)), now)?;
         }
         let sent = match self.flows.wake(key) {
-            Some((socket, Kind::Datagrams(datagrams))) => datagrams.send(socket, data, now),
+            Some((socket, FlowKind::Datagrams(datagrams))) => datagrams.send(socket, data, now),
             _ => Ok(()),
         };
         // A socket keeps its source address after the host has moved to another network.
-        if let Err(Trouble::NoRoute) = sent {
+        if let Err(IcmpError::NoRoute) = sent {
             self.flows.end(key);
         }
         sent
     }
 }
 
-fn key(packet: &Packet, [from, to]: [u16; 2]) -> Key {
-    Key {
+fn key(packet: &Packet, [from, to]: [u16; 2]) -> FlowKey {
+    FlowKey {
         protocol: packet.header.protocol.into(),
         guest: SocketAddr::new(packet.header.source, from),
         remote: SocketAddr::new(packet.header.destination, to),
@@ -111,10 +113,10 @@ fn key(packet: &Packet, [from, to]: [u16; 2]) -> Key {
 }
 
 impl Uplink for Nat {
-    fn offer(&self) -> Offer {
+    fn offer(&self) -> LinkConfig {
         let pairs = link::NAME_SERVERS.into_iter();
         let name_servers = pairs.flat_map(|(ipv4, ipv6)| [IpAddr::V4(ipv4), ipv6.into()]).collect();
-        Offer { mtu: link::ETHERNET_MTU, name_servers, has_ipv6: true }
+        LinkConfig { mtu: link::ETHERNET_MTU, name_servers, has_ipv6: true }
     }
 
     fn forward(
@@ -128,8 +130,8 @@ impl Uplink for Nat {
             IpProtocol::Tcp => self.forward_tcp(&mut packet, outbox, now),
             _ => self.forward_datagram(&packet, now),
         };
-        if let Err(trouble) = sent {
-            report(trouble, &packet, outbox);
+        if let Err(error) = sent {
+            report(error, &packet, outbox);
         }
     }
 
@@ -146,9 +148,9 @@ impl Uplink for Nat {
     }
 }
 
-fn report(trouble: Trouble, packet: &Packet, outbox: &mut Outbox) {
-    match (trouble, packet.header.protocol) {
-        (Trouble::NoPort, IpProtocol::Tcp) => stack::refuse(packet, outbox),
-        _ => icmp::report(trouble, &packet.header, packet.bytes, outbox),
+fn report(error: IcmpError, packet: &Packet, outbox: &mut Outbox) {
+    match (error, packet.header.protocol) {
+        (IcmpError::NoPort, IpProtocol::Tcp) => stack::refuse(packet, outbox),
+        _ => icmp::report(error, &packet.header, packet.bytes, outbox),
     }
 }

@@ -11,7 +11,7 @@ use rustix::net::{
 };
 use smoltcp::wire::IpProtocol;
 
-use crate::icmp::Trouble;
+use crate::icmp::IcmpError;
 
 pub struct Socket {
     file: OwnedFd,
@@ -22,12 +22,12 @@ pub struct Socket {
 }
 
 /// What a router would say.
-pub fn trouble(error: Errno) -> Trouble {
+pub fn icmp_error(error: Errno) -> IcmpError {
     match error {
-        Errno::CONNREFUSED | Errno::CONNRESET | Errno::MFILE => Trouble::NoPort,
-        Errno::ACCESS | Errno::PERM => Trouble::Forbidden,
-        Errno::HOSTUNREACH | Errno::TIMEDOUT => Trouble::NoHost,
-        _ => Trouble::NoRoute,
+        Errno::CONNREFUSED | Errno::CONNRESET | Errno::MFILE => IcmpError::NoPort,
+        Errno::ACCESS | Errno::PERM => IcmpError::Forbidden,
+        Errno::HOSTUNREACH | Errno::TIMEDOUT => IcmpError::NoHost,
+        _ => IcmpError::NoRoute,
     }
 }
 

@@ -27,30 +27,30 @@ const KEEP_ALIVE: Duration = Duration::from_secs(300);
 
 /// Each connection with large buffers holds a copy.
 #[derive(Clone, Default)]
-pub struct Allowance(Arc<()>);
+pub struct BufferQuota(Arc<()>);
 
 pub struct Stack {
     interface: Interface,
     sockets: SocketSet<'static>,
     handle: SocketHandle,
     segment_size: Option<NonZeroU16>,
-    born: Instant,
+    started: Instant,
     time: Time,
-    _share: Option<Allowance>,
+    _share: Option<BufferQuota>,
 }
 
 /// Answers a segment with a reset.
 pub fn refuse(packet: &Packet, outbox: &mut Outbox) {
-    let mut cable = Cable { arriving: Some(packet.bytes), outbox, segment_size: None };
-    interface(packet, &mut cable).poll(Time::ZERO, &mut cable, &mut SocketSet::new(Vec::new()));
+    let mut link = GuestLink { arriving: Some(packet.bytes), outbox, segment_size: None };
+    interface(packet, &mut link).poll(Time::ZERO, &mut link, &mut SocketSet::new(Vec::new()));
 }
 
-fn interface(first: &Packet, cable: &mut Cable) -> Interface {
+fn interface(first: &Packet, link: &mut GuestLink) -> Interface {
     let (mut config, mut seed) = (Config::new(HardwareAddress::Ip), [0; 8]);
     // It only keeps sequence numbers apart, on a link that nobody else is on.
     let _ = getrandom(&mut seed, GetRandomFlags::empty());
     config.random_seed = u64::from_ne_bytes(seed);
-    let mut interface = Interface::new(config, cable, Time::ZERO);
+    let mut interface = Interface::new(config, link, Time::ZERO);
     let address = first.header.destination;
     let alone = IpCidr::new(address.into(), if address.is_ipv4() { 32 } else { 128 });
     interface.update_ip_addrs(|addresses| addresses.extend([alone]));
@@ -70,8 +70,8 @@ fn size_to_cut_to(syn: &Packet, guest: GuestOffloads) -> Option<NonZeroU16> {
 }
 
 impl Stack {
-    pub fn accept(syn: &Packet, allowance: &Allowance, outbox: &mut Outbox, now: Instant) -> Self {
-        let share = (Arc::strong_count(&allowance.0) <= MAX_LARGE).then(|| allowance.clone());
+    pub fn accept(syn: &Packet, quota: &BufferQuota, outbox: &mut Outbox, now: Instant) -> Self {
+        let share = (Arc::strong_count(&quota.0) <= MAX_LARGE).then(|| quota.clone());
         let buffer =
             || SocketBuffer::new(vec![0; share.as_ref().map_or(SMALL_BUFFER, |_| LARGE_BUFFER)]);
         let mut socket = Socket::new(buffer(), buffer());
@@ -82,14 +82,14 @@ impl Stack {
         let _ = socket.listen(TcpPacket::new_unchecked(syn.payload()).dst_port());
         let mut sockets = SocketSet::new(Vec::new());
         let handle = sockets.add(socket);
-        let segment_size = size_to_cut_to(syn, outbox.abilities);
-        let interface = interface(syn, &mut Cable { arriving: None, outbox, segment_size });
+        let segment_size = size_to_cut_to(syn, outbox.offloads);
+        let interface = interface(syn, &mut GuestLink { arriving: None, outbox, segment_size });
         let mut stack = Self {
             interface,
             sockets,
             handle,
             segment_size,
-            born: now,
+            started: now,
             time: Time::ZERO,
             _share: share,
         };
@@ -104,24 +104,24 @@ impl Stack {
     /// It stands still in TIME-WAIT, whose end would discard what the host has yet to take.
     fn time(&mut self, now: Instant) -> Time {
         if self.socket().state() != State::TimeWait {
-            self.time = Time::ZERO + now.saturating_duration_since(self.born).into();
+            self.time = Time::ZERO + now.saturating_duration_since(self.started).into();
         }
         self.time
     }
 
     pub fn feed(&mut self, packet: &[u8], outbox: &mut Outbox, now: Instant) {
-        let (time, mut cable) = (
+        let (time, mut link) = (
             self.time(now),
-            Cable { arriving: Some(packet), outbox, segment_size: self.segment_size },
+            GuestLink { arriving: Some(packet), outbox, segment_size: self.segment_size },
         );
-        self.interface.poll_ingress_single(time, &mut cable, &mut self.sockets);
+        self.interface.poll_ingress_single(time, &mut link, &mut self.sockets);
     }
 
     /// Returns whether it sent all that it may.
     pub fn flush(&mut self, outbox: &mut Outbox, now: Instant) -> bool {
-        let (time, mut cable) =
-            (self.time(now), Cable { arriving: None, outbox, segment_size: self.segment_size });
-        while self.interface.poll_egress(time, &mut cable, &mut self.sockets) != PollResult::None {}
+        let (time, mut link) =
+            (self.time(now), GuestLink { arriving: None, outbox, segment_size: self.segment_size });
+        while self.interface.poll_egress(time, &mut link, &mut self.sockets) != PollResult::None {}
         outbox.has_room()
     }
 
@@ -132,41 +132,41 @@ impl Stack {
     }
 }
 
-struct Cable<'a> {
+struct GuestLink<'a> {
     arriving: Option<&'a [u8]>,
     outbox: &'a mut Outbox,
     segment_size: Option<NonZeroU16>,
 }
 
-struct Arrival<'a>(&'a [u8]);
+struct Incoming<'a>(&'a [u8]);
 
-struct Departure<'a> {
+struct Outgoing<'a> {
     outbox: &'a mut Outbox,
     segment_size: Option<NonZeroU16>,
 }
 
-impl Cable<'_> {
-    fn departure(&mut self) -> Departure<'_> {
-        Departure { outbox: self.outbox, segment_size: self.segment_size }
+impl GuestLink<'_> {
+    fn outgoing(&mut self) -> Outgoing<'_> {
+        Outgoing { outbox: self.outbox, segment_size: self.segment_size }
     }
 }
 
-impl phy::Device for Cable<'_> {
+impl phy::Device for GuestLink<'_> {
     type RxToken<'a>
-        = Arrival<'a>
+        = Incoming<'a>
     where
         Self: 'a;
     type TxToken<'a>
-        = Departure<'a>
+        = Outgoing<'a>
     where
         Self: 'a;
 
-    fn receive(&mut self, _: Time) -> Option<(Arrival<'_>, Departure<'_>)> {
-        Some((Arrival(self.arriving.take()?), self.departure()))
+    fn receive(&mut self, _: Time) -> Option<(Incoming<'_>, Outgoing<'_>)> {
+        Some((Incoming(self.arriving.take()?), self.outgoing()))
     }
 
-    fn transmit(&mut self, _: Time) -> Option<Departure<'_>> {
-        self.outbox.has_room().then(|| self.departure())
+    fn transmit(&mut self, _: Time) -> Option<Outgoing<'_>> {
+        self.outbox.has_room().then(|| self.outgoing())
     }
 
     fn capabilities(&self) -> DeviceCapabilities {
@@ -183,13 +183,13 @@ impl phy::Device for Cable<'_> {
     }
 }
 
-impl phy::RxToken for Arrival<'_> {
+impl phy::RxToken for Incoming<'_> {
     fn consume<R, F: FnOnce(&[u8]) -> R>(self, read: F) -> R {
         read(self.0)
     }
 }
 
-impl phy::TxToken for Departure<'_> {
+impl phy::TxToken for Outgoing<'_> {
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, len: usize, write: F) -> R {
         self.outbox.push_tcp(len, self.segment_size, write)
     }

@@ -17,8 +17,8 @@ use smoltcp::wire::{IpProtocol, TCP_HEADER_LEN};
 use self::addresses::Addresses;
 use self::peer::{Arrival, Peer};
 pub use self::settings::{MAX_FILE, TunnelConfig, TunnelConfigError};
-use crate::gateway::{Gateway, Offer, Uplink};
-use crate::icmp::{self, Trouble};
+use crate::gateway::{Gateway, LinkConfig, Uplink};
+use crate::icmp::{self, IcmpError};
 use crate::outbox::Outbox;
 use crate::packet::Packet;
 use crate::{NetworkBackend, fragments, link, segments};
@@ -61,15 +61,15 @@ impl Tunnel {
         &mut self,
         packet: &mut Packet,
         segment_size: Option<NonZeroU16>,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), IcmpError> {
         let (mtu, is_tcp) = (self.mtu.into(), packet.header.protocol == IpProtocol::Tcp);
         if !is_peers(&self.allowed, packet.header.destination) {
-            return Err(Trouble::NoRoute);
+            return Err(IcmpError::NoRoute);
         }
         if packet.bytes.len() > mtu && !is_tcp && !packet.header.may_fragment {
-            return Err(Trouble::TooBig { mtu: self.mtu });
+            return Err(IcmpError::TooBig { mtu: self.mtu });
         }
-        let header = self.addresses.outward(packet).ok_or(Trouble::NoRoute)?;
+        let header = self.addresses.outward(packet).ok_or(IcmpError::NoRoute)?;
         let (payload, send) =
             (packet.payload_mut(), |header: &_, part: &_| self.peer.send(header, part));
         if is_tcp {
@@ -85,8 +85,8 @@ impl Tunnel {
 }
 
 impl Uplink for Tunnel {
-    fn offer(&self) -> Offer {
-        Offer {
+    fn offer(&self) -> LinkConfig {
+        LinkConfig {
             mtu: self.mtu,
             name_servers: self.name_servers.clone(),
             has_ipv6: self.addresses.has_ipv6(),
@@ -102,8 +102,8 @@ impl Uplink for Tunnel {
     ) {
         // After the host has slept, this drops the keys that have expired.
         self.peer.tick(now);
-        if let Err(trouble) = self.send(&mut packet, segment_size) {
-            icmp::report(trouble, &packet.header, packet.bytes, outbox);
+        if let Err(error) = self.send(&mut packet, segment_size) {
+            icmp::report(error, &packet.header, packet.bytes, outbox);
         }
     }
 

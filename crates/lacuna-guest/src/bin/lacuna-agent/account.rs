@@ -73,7 +73,7 @@ impl Account {
     }
 
     /// Does something with the user's rights, and no others.
-    pub fn act<T: Send>(&self, deed: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+    pub fn act<T: Send>(&self, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
         let as_user = || {
             let (user, group) = (Uid::from_raw(self.0.user), Gid::from_raw(self.0.group));
             set_thread_groups(
@@ -81,7 +81,7 @@ impl Account {
             )?;
             set_thread_res_gid(group, group, group)?;
             set_thread_res_uid(user, user, user)?;
-            deed()
+            work()
         };
         let outcome = thread::scope(|scope| scope.spawn(as_user).join());
         outcome.unwrap_or_else(|_| Err(io::Error::other("a thread has failed")))

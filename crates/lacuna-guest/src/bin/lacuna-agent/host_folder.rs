@@ -69,8 +69,9 @@ pub fn watch(account: &Account, offers: &Arc<Offers>) -> io::Result<()> {
             let deadline = (!saved.is_empty()).then(|| Instant::now() + QUIET);
             if !wait::until_ready(&events, PollFlags::IN, deadline)? {
                 saved.retain(|path| is_finished(path));
-                let _ =
-                    offers.offer(|changes| changes.exports(&saved)).inspect_err(crate::complain);
+                let _ = offers
+                    .offer(|changes| changes.exports(&saved))
+                    .inspect_err(crate::report_error);
                 saved.clear();
             }
             while let Ok(event) = reader.next() {

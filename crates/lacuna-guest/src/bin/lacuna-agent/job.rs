@@ -47,7 +47,7 @@ impl Jobs {
         mut stream: &Stream,
     ) -> io::Result<()> {
         let status = match account.act(|| Process::spawn(task, account)) {
-            Ok(process) => self.tend(job, task, process, stream)?,
+            Ok(process) => self.supervise(job, task, process, stream)?,
             Err(error) => {
                 let is_raw =
                     task.terminal.as_ref().is_some_and(|it| it.streams[0] && it.streams[2]);
@@ -63,7 +63,7 @@ impl Jobs {
         stream.write_all(&ChunkKind::Exited.with(&[status]))
     }
 
-    fn tend(
+    fn supervise(
         &self,
         job: u32,
         task: &JobSpec,
@@ -102,12 +102,12 @@ impl Jobs {
     }
 
     /// The job may just have ended.
-    pub fn steer(&self, job: u32, steering: JobControl) {
+    pub fn steer(&self, job: u32, control: JobControl) {
         let all = lock(&self.0);
         let Some(&Handle { group, ref terminal, ref output }) = all.get(&job) else {
             return;
         };
-        match steering {
+        match control {
             JobControl::Signal(number) => {
                 let signal = Signal::from_named_raw(number.into());
                 // A terminal sends these to a whole job.

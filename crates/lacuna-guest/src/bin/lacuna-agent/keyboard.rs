@@ -14,7 +14,7 @@ use lacuna_guest::messages::AgentEvent;
 
 use crate::monitor::Monitor;
 
-const BEAT: Duration = Duration::from_millis(500);
+const HEARTBEAT: Duration = Duration::from_millis(500);
 /// Only a session that switches a controller has it.
 const FIRST_HOTPLUG_SLOT: &str = "/sys/bus/pci/slots/24";
 const USB_BUS: &str = "0003";
@@ -41,7 +41,7 @@ pub fn watch_all(monitor: &Arc<Monitor>) -> io::Result<()> {
         if !watchers.is_empty() {
             monitor.tell(&AgentEvent::Watching)?;
         }
-        thread::sleep(BEAT);
+        thread::sleep(HEARTBEAT);
     }
 }
 

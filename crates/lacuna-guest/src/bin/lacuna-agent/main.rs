@@ -64,7 +64,7 @@ fn main() -> ExitCode {
         [exec::display::HOLD] => exec::display::hold(),
         _ => return usage(),
     };
-    outcome.inspect_err(complain).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    outcome.inspect_err(report_error).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
 fn usage() -> ExitCode {
@@ -76,14 +76,14 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn complain(error: &io::Error) {
+fn report_error(error: &io::Error) {
     let _ = writeln!(io::stderr(), "lacuna-agent: {error}");
 }
 
 /// Runs a part of the agent on a thread of its own. The rest goes on if it fails.
 fn start(part: impl FnOnce() -> io::Result<()> + Send + 'static) {
-    let started = std::thread::Builder::new().spawn(|| part().inspect_err(complain));
-    let _ = started.inspect_err(complain);
+    let started = std::thread::Builder::new().spawn(|| part().inspect_err(report_error));
+    let _ = started.inspect_err(report_error);
 }
 
 /// The module may be built in.

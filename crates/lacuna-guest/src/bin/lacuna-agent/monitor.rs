@@ -34,7 +34,7 @@ fn bound(port: u32) -> io::Result<OwnedFd> {
 }
 
 /// Opens a stream from a port of the guest's to one of the monitor's.
-pub fn call(from: u32, to: u32) -> io::Result<Stream> {
+pub fn open_stream(from: u32, to: u32) -> io::Result<Stream> {
     let stream = bound(from)?;
     // The usual two seconds are too few on a host that is swapping.
     while let Err(error) = connect(stream.as_raw_fd(), &VsockAddr::new(HOST_CID, to)) {
@@ -53,25 +53,25 @@ impl Monitor {
     }
 
     /// Opens the agent's own stream, as it must again each time that the machine is restored.
-    pub fn greet(&self) -> io::Result<Option<Resumption>> {
+    pub fn connect(&self) -> io::Result<Option<Resumption>> {
         // A stream that broke is closed first, which frees the port.
         *lock(&self.stream) = None;
-        let stream = call(EVENTS_PORT, MONITORS_PORT)?;
+        let stream = open_stream(EVENTS_PORT, MONITORS_PORT)?;
         *lock(&self.stream) = Some(stream.into());
-        match self.next_order()? {
+        match self.next_command()? {
             AgentCommand::Hello(resumption) => [AgentEvent::CanReview, AgentEvent::SetsClock]
                 .iter()
                 .try_for_each(|it| self.tell(it))
                 .map(|()| resumption),
-            _ => Err(io::Error::other("the monitor's orders came out of turn")),
+            _ => Err(io::Error::other("the monitor's commands came out of turn")),
         }
     }
 
-    pub fn tell(&self, news: &AgentEvent) -> io::Result<()> {
-        frame::send(lock(&self.stream).as_deref().ok_or(io::ErrorKind::NotConnected)?, news)
+    pub fn tell(&self, event: &AgentEvent) -> io::Result<()> {
+        frame::send(lock(&self.stream).as_deref().ok_or(io::ErrorKind::NotConnected)?, event)
     }
 
-    pub fn next_order(&self) -> io::Result<AgentCommand> {
+    pub fn next_command(&self) -> io::Result<AgentCommand> {
         let stream = lock(&self.stream).clone().ok_or(io::ErrorKind::NotConnected)?;
         frame::receive(&*stream, MAX_COMMAND_FRAME)
     }

@@ -118,9 +118,9 @@ impl Offers {
         let entries = Arc::new(list.entries);
         turn.try_iter().for_each(drop);
         *lock(&self.open) = Some(entries.clone());
-        let news = entries.iter().map(|it| AgentEvent::Change(it.change.clone()));
+        let event = entries.iter().map(|it| AgentEvent::Change(it.change.clone()));
         let told =
-            news.chain([AgentEvent::Listed(occasion)]).try_for_each(|it| self.monitor.tell(&it));
+            event.chain([AgentEvent::Listed(occasion)]).try_for_each(|it| self.monitor.tell(&it));
         let answer = told.and_then(|()| turn.recv().map_err(io::Error::other));
         *lock(&self.open) = None;
         let (verdict, mut undecided) = answer?;
@@ -177,7 +177,7 @@ pub fn offer_command(paths: &[OsString]) -> io::Result<()> {
                 true => Err(io::Error::other("it is a folder; copy it into ~/Host")),
                 false => open_file(path),
             };
-            match file.map_err(during(format!("{path:?}"))).inspect_err(crate::complain) {
+            match file.map_err(during(format!("{path:?}"))).inspect_err(crate::report_error) {
                 Ok(file) => {
                     passing::send(&agent, path.file_name().unwrap_or_default().as_bytes(), &[file])?
                 }

@@ -15,7 +15,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::time::{ClockId, clock_settime};
 
 use crate::netlink::{attribute, set_link};
-use crate::{complain, during};
+use crate::{during, report_error};
 
 /// A system whose DHCP client does not notice a cable can have this program.
 const JOIN_NETWORK: &str = "lacuna-join-network";
@@ -32,7 +32,7 @@ pub fn apply(resumption: &Resumption) {
         renew_machine_id("/".as_ref()).map_err(during("renewing the machine ID")),
         cards().try_for_each(|index| renew_card(index, resumption.cable)),
     ];
-    steps.iter().filter_map(|step| step.as_ref().err()).for_each(complain);
+    steps.iter().filter_map(|step| step.as_ref().err()).for_each(report_error);
 }
 
 /// `time` is since 1970.

@@ -50,14 +50,14 @@ pub fn run(account: Option<Account>) -> io::Result<()> {
     }
     let advice = "it needs root, vsock and a Lacuna session, and runs only once in each";
     let monitor = Arc::new(Monitor::listen().map_err(during(advice))?);
-    let resumption = monitor.greet().map_err(during(advice))?.inspect(resumption::apply);
+    let resumption = monitor.connect().map_err(during(advice))?.inspect(resumption::apply);
     let mut is_restored = resumption.is_some();
-    let has_cable = resumption.is_none_or(|it| it.cable != NetworkChange::Gone);
-    let account = Arc::new(account.map_or_else(|| exec::settle(&monitor, has_cable), Ok)?);
+    let has_network = resumption.is_none_or(|it| it.cable != NetworkChange::Gone);
+    let account = Arc::new(account.map_or_else(|| exec::set_up(&monitor, has_network), Ok)?);
     rustix::process::umask(Mode::from_raw_mode(account.0.umask));
-    let _read_only = tokens::serve(&account).inspect_err(crate::complain);
+    let _read_only = tokens::serve(&account).inspect_err(crate::report_error);
     let offers = Offers::start(monitor.clone(), Changes::new(account.clone(), is_exec))?;
-    let _no_home = host_folder::watch(&account, &offers).inspect_err(crate::complain);
+    let _no_home = host_folder::watch(&account, &offers).inspect_err(crate::report_error);
     let children = Children::start(monitor.clone(), account.clone())?;
     let (jobs, is_main_running, resuming) = Default::default();
     let agent = Arc::new(Agent {
@@ -83,19 +83,19 @@ pub fn run(account: Option<Account>) -> io::Result<()> {
         }
     });
     loop {
-        match monitor.next_order() {
-            Ok(AgentCommand::Steer { job, steering }) => agent.jobs.steer(job, steering),
+        match monitor.next_command() {
+            Ok(AgentCommand::Steer { job, control }) => agent.jobs.steer(job, control),
             Ok(AgentCommand::Verdict(verdict)) => agent.offers.conclude(verdict),
             Ok(AgentCommand::Undecided(entries)) => agent.offers.note_undecided(entries),
             Ok(AgentCommand::SetClock(time)) => {
-                drop(resumption::set_clock(time).inspect_err(crate::complain))
+                drop(resumption::set_clock(time).inspect_err(crate::report_error))
             }
             Ok(AgentCommand::WindowIsOpen) => _ = exec::display::WINDOW.set(()),
             Ok(AgentCommand::Forked(outcome)) => agent.children.note_fork(outcome),
             Ok(AgentCommand::ChildEnded { child, status }) => {
                 agent.children.note_end(child, status)
             }
-            Ok(AgentCommand::Settle(_) | AgentCommand::Hello(_)) => {}
+            Ok(AgentCommand::Configure(_) | AgentCommand::Hello(_)) => {}
             Err(_) => agent.resume(&mut is_restored)?,
         }
     }
@@ -107,13 +107,13 @@ impl Agent {
         let monitor = &self.monitor;
         let _resuming = self.resuming.write().unwrap_or_else(PoisonError::into_inner);
         // The kernel may still be closing the old streams, and take the new one with them.
-        let mut greeted = monitor.greet();
+        let mut greeted = monitor.connect();
         for _ in 1..TRIES {
             if greeted.is_ok() {
                 break;
             }
             std::thread::sleep(Duration::from_millis(20));
-            greeted = monitor.greet();
+            greeted = monitor.connect();
         }
         if greeted?.inspect(resumption::apply).is_some() && !std::mem::replace(is_restored, true) {
             self.offers.changes.start_anew([]);

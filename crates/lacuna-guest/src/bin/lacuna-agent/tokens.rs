@@ -16,49 +16,50 @@ use crate::account::Account;
 use crate::monitor::{self, Stream};
 use crate::{during, local, lock};
 
-struct Lane {
+struct TokenStream {
     port: u32,
     stream: Option<Stream>,
 }
 
-impl Lane {
+impl TokenStream {
     fn ask(&mut self, request: &[u8]) -> io::Result<TokenReply> {
         // A restore breaks the stream. What could not be sent has not been done, and can be sent again.
         let stream = match self.stream.take().filter(|mut it| it.write_all(request).is_ok()) {
             Some(stream) => stream,
-            None => monitor::call(self.port, self.port)
+            None => monitor::open_stream(self.port, self.port)
                 .and_then(|mut it| it.write_all(request).map(|()| it))?,
         };
         frame::receive(&stream, MAX_TOKEN_FRAME).inspect(|_| self.stream = Some(stream))
     }
 }
 
-struct Lanes {
-    free: Mutex<Vec<Lane>>,
+struct StreamPool {
+    free: Mutex<Vec<TokenStream>>,
     freed: Condvar,
 }
 
-impl Lanes {
+impl StreamPool {
     fn ask(&self, request: &TokenRequest) -> io::Result<TokenReply> {
         let request = frame::encode(request)?;
         let free = self.freed.wait_while(lock(&self.free), |free| free.is_empty());
-        let lane = free.unwrap_or_else(PoisonError::into_inner).pop();
-        let mut lane = lane.ok_or(io::ErrorKind::ResourceBusy)?;
-        let reply = lane.ask(&request);
-        lock(&self.free).push(lane);
+        let token_stream = free.unwrap_or_else(PoisonError::into_inner).pop();
+        let mut token_stream = token_stream.ok_or(io::ErrorKind::ResourceBusy)?;
+        let reply = token_stream.ask(&request);
+        lock(&self.free).push(token_stream);
         self.freed.notify_one();
         reply
     }
 }
 
 pub fn serve(account: &Account) -> io::Result<()> {
-    let free = STREAM_PORTS.map(|port| Lane { port, stream: None }).collect::<Vec<_>>().into();
-    let lanes = Arc::new(Lanes { free, freed: Condvar::new() });
-    listen(SSH_SOCKET, account, lanes.clone(), |client, lanes| {
-        ssh::serve(client, |request| lanes.ask(request))
+    let free =
+        STREAM_PORTS.map(|port| TokenStream { port, stream: None }).collect::<Vec<_>>().into();
+    let pool = Arc::new(StreamPool { free, freed: Condvar::new() });
+    listen(SSH_SOCKET, account, pool.clone(), |client, pool| {
+        ssh::serve(client, |request| pool.ask(request))
     })?;
-    listen(SOCKET, account, lanes, |client, lanes| {
-        frame::send(client, &lanes.ask(&frame::receive(client, MAX_TOKEN_FRAME)?)?)
+    listen(SOCKET, account, pool, |client, pool| {
+        frame::send(client, &pool.ask(&frame::receive(client, MAX_TOKEN_FRAME)?)?)
     })
 }
 
@@ -66,8 +67,8 @@ pub fn serve(account: &Account) -> io::Result<()> {
 fn listen(
     path: &str,
     account: &Account,
-    lanes: Arc<Lanes>,
-    answer: fn(&UnixStream, &Lanes) -> io::Result<()>,
+    pool: Arc<StreamPool>,
+    answer: fn(&UnixStream, &StreamPool) -> io::Result<()>,
 ) -> io::Result<()> {
     let bind = || {
         let folder = Path::new(path).with_file_name("");
@@ -80,7 +81,7 @@ fn listen(
     };
     let listener = bind().map_err(during(path))?;
     // The client hears of a failure, as the end of its stream.
-    local::serve(listener, move |client| answer(client, &lanes).or(Ok(())));
+    local::serve(listener, move |client| answer(client, &pool).or(Ok(())));
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! The guest's uses of its tokens. None reaches a key before the user has been told of it.
 
-mod lanes;
-mod outlet;
+mod printer;
+mod streams;
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -16,10 +16,10 @@ use lacuna_protocol::token::{
 };
 use lacuna_token::TokenLog;
 
-use self::lanes::{Caller, Lanes};
-use self::outlet::Outlet;
-use super::pacing::Silence;
-use super::user::User;
+use self::printer::UsePrinter;
+use self::streams::{Caller, TokenStreams};
+use super::pacing::RefusalPeriod;
+use super::user::UserInterface;
 use super::vsock::Sockets;
 
 pub type Pool = lacuna_token::TokenPool<Caller>;
@@ -34,10 +34,10 @@ struct QueuedUse {
 pub struct Tokens {
     list: Vec<Token>,
     asks_first: bool,
-    outlet: Option<Outlet>,
+    outlet: Option<UsePrinter>,
     pool: Pool,
-    lanes: Lanes,
-    silence: Silence,
+    streams: TokenStreams,
+    refusal: RefusalPeriod,
     log: TokenLog,
     unasked: VecDeque<QueuedUse>,
     in_question: Option<QueuedUse>,
@@ -46,18 +46,18 @@ pub struct Tokens {
 }
 
 impl Tokens {
-    pub fn new(order: Option<token::TokenConfig>, pool: Pool) -> io::Result<Self> {
-        let (list, asks_first, outlet) = match order {
+    pub fn new(command: Option<token::TokenConfig>, pool: Pool) -> io::Result<Self> {
+        let (list, asks_first, outlet) = match command {
             Some(it) => (it.list.unpack()?, it.asks_first, it.outlet),
             None => (Vec::new(), false, None),
         };
         Ok(Self {
             list,
             asks_first,
-            outlet: outlet.map(|it| it.into_file().map(Outlet::new)).transpose()?,
+            outlet: outlet.map(|it| it.into_file().map(UsePrinter::new)).transpose()?,
             pool,
-            lanes: Lanes::default(),
-            silence: Silence::default(),
+            streams: TokenStreams::default(),
+            refusal: RefusalPeriod::default(),
             log: TokenLog::default(),
             unasked: VecDeque::new(),
             in_question: None,
@@ -71,7 +71,7 @@ impl Tokens {
         self.pool.notifier()
     }
 
-    pub fn awaited(&self, user: &User) -> Option<BorrowedFd<'_>> {
+    pub fn awaited(&self, user: &UserInterface) -> Option<BorrowedFd<'_>> {
         self.outlet.as_ref().filter(|_| !user.hold.is_set())?.awaited()
     }
 
@@ -85,22 +85,22 @@ impl Tokens {
 
     pub fn deliver(&mut self, sockets: &mut Sockets) {
         for (caller, reply) in self.pool.take_finished() {
-            self.lanes.reply(caller, &reply, sockets);
+            self.streams.reply(caller, &reply, sockets);
         }
     }
 
-    pub fn advance(&mut self, sockets: &mut Sockets, user: &mut User) {
+    pub fn advance(&mut self, sockets: &mut Sockets, user: &mut UserInterface) {
         self.step(sockets, user);
-        while std::mem::take(&mut self.lanes.may_have_held_back) {
+        while std::mem::take(&mut self.streams.may_have_held_back) {
             self.step(sockets, user);
         }
     }
 
-    fn step(&mut self, sockets: &mut Sockets, user: &mut User) {
-        for (caller, request) in self.lanes.receive(sockets) {
+    fn step(&mut self, sockets: &mut Sockets, user: &mut UserInterface) {
+        for (caller, request) in self.streams.receive(sockets) {
             match request {
                 TokenRequest::List => {
-                    self.lanes.reply(caller, &TokenReply::Tokens(self.list.clone()), sockets)
+                    self.streams.reply(caller, &TokenReply::Tokens(self.list.clone()), sockets)
                 }
                 TokenRequest::Use(work) => self.admit(caller, work, sockets),
             }
@@ -113,20 +113,20 @@ impl Tokens {
     fn admit(&mut self, caller: Caller, work: KeyOperation, sockets: &mut Sockets) {
         let fits = |token: &&Token| token.key.takes(&work.scheme, work.input.len());
         let Some(token) = self.list.get(work.token).filter(fits) else {
-            return self.lanes.reply(caller, &TokenReply::Refused(TokenRefusal::Unfit), sockets);
+            return self.streams.reply(caller, &TokenReply::Refused(TokenRefusal::Unfit), sockets);
         };
         let usage = KeyUsage { token: token.name.clone(), deed: OperationKind::of(&work.scheme) };
         let queue = if self.asks_first { &mut self.unasked } else { &mut self.allowed };
         queue.push_back(QueuedUse { caller, usage, work });
     }
 
-    fn ask(&mut self, sockets: &mut Sockets, user: &mut User) {
+    fn ask(&mut self, sockets: &mut Sockets, user: &mut UserInterface) {
         let now = Instant::now();
         while let Some(request) = self.unasked.pop_front() {
             if self.outlet.is_none() {
                 user.open_window();
             }
-            if self.silence.holds(now) || !user.can_be_asked() || !request.caller.is_there(sockets)
+            if self.refusal.holds(now) || !user.can_be_asked() || !request.caller.is_there(sockets)
             {
                 self.conclude(request, false, sockets);
             } else if !user.questions.may_open(now) {
@@ -139,7 +139,7 @@ impl Tokens {
     }
 
     /// The user never saw the open question, if that was about a key.
-    pub fn ask_again(&mut self, sockets: &mut Sockets, user: &mut User) {
+    pub fn ask_again(&mut self, sockets: &mut Sockets, user: &mut UserInterface) {
         match &self.in_question {
             Some(request) if user.can_be_asked() => {
                 user.ask(Question::MayUse(request.usage.clone()))
@@ -148,17 +148,17 @@ impl Tokens {
         }
     }
 
-    pub fn answer(&mut self, consent: Consent, sockets: &mut Sockets, user: &mut User) {
+    pub fn answer(&mut self, consent: Consent, sockets: &mut Sockets, user: &mut UserInterface) {
         let Some(request) = self.in_question.take() else { return };
         user.has_answered(consent == Consent::Yes);
-        self.silence = Silence::after(consent == Consent::NoToAll, Instant::now());
+        self.refusal = RefusalPeriod::after(consent == Consent::NoToAll, Instant::now());
         match consent {
             Consent::Yes => self.allowed.push_back(request),
             Consent::No | Consent::NoToAll => self.conclude(request, false, sockets),
         }
     }
 
-    fn tell(&mut self, sockets: &mut Sockets, user: &mut User) {
+    fn tell(&mut self, sockets: &mut Sockets, user: &mut UserInterface) {
         while !user.hold.is_set() {
             let is_begun = self.half_told.is_some();
             let Some(request) = self.half_told.take().or_else(|| self.allowed.pop_front()) else {
@@ -186,7 +186,7 @@ impl Tokens {
         if may_go_on {
             self.pool.submit(request.caller, request.work);
         } else {
-            self.lanes.reply(request.caller, &TokenReply::Refused(TokenRefusal::Denied), sockets);
+            self.streams.reply(request.caller, &TokenReply::Refused(TokenRefusal::Denied), sockets);
         }
     }
 

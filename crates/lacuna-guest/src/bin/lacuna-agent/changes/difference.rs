@@ -160,14 +160,14 @@ impl Difference {
 }
 
 /// What a search has come to so far.
-pub struct Found<'a> {
+pub struct Findings<'a> {
     scope: &'a ExecScope,
     skips_caches: bool,
     pub differences: Vec<Difference>,
     pub unlisted: u64,
 }
 
-impl<'a> Found<'a> {
+impl<'a> Findings<'a> {
     pub fn new(scope: &'a ExecScope, skips_caches: bool) -> Self {
         Self { scope, skips_caches, differences: Vec::new(), unlisted: 0 }
     }

@@ -6,16 +6,16 @@ use std::path::{Path, PathBuf};
 use lacuna_guest::layout::{EXPORTS, IMPORTS};
 
 use super::changed_at;
-use super::difference::{Difference, Found, Node};
+use super::difference::{Difference, Findings, Node};
 
-pub struct Fresh<'a> {
+pub struct NewFiles<'a> {
     pub home: &'a Path,
     pub since: (i64, i64),
     pub skipped: &'a [PathBuf],
 }
 
-impl Fresh<'_> {
-    pub fn search(&self, top: &Path, found: &mut Found) {
+impl NewFiles<'_> {
+    pub fn search(&self, top: &Path, found: &mut Findings) {
         let mut pending = vec![top.to_owned()];
         while let Some(real) = pending.pop() {
             let Some(node) = found.or_count(Node::at(&real)) else { continue };

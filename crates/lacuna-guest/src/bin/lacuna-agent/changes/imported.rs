@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::difference::{Difference, Found, Node, version};
+use super::difference::{Difference, Findings, Node, version};
 
 pub struct Import {
     pub root: PathBuf,
@@ -28,7 +28,7 @@ impl Import {
     }
 
     /// Removing the copy in the guest is no reason to delete the original.
-    pub fn compare(&self, home: &Path, found: &mut Found) {
+    pub fn compare(&self, home: &Path, found: &mut Findings) {
         let (mut pending, mut gone) = (vec![self.root.clone()], self.arrived.clone());
         let mut states = Vec::new();
         while let Some(real) = pending.pop() {

@@ -21,10 +21,10 @@ use lacuna_guest::messages::ChangeFilter;
 use lacuna_guest::scope::ExecScope;
 use rustix::time::{ClockId, clock_gettime};
 
-use self::difference::{Difference, Found};
+use self::difference::{Difference, Findings};
 pub use self::difference::{Version, open_file, version};
 use self::disk::Disk;
-use self::fresh::Fresh;
+use self::fresh::NewFiles;
 pub use self::imported::Import;
 use self::overlay::Overlay;
 use crate::account::Account;
@@ -119,8 +119,8 @@ impl Changes {
     }
 
     /// With the rights that the files need: the overlay's layers are root's, and elsewhere the user's must do.
-    fn act<T: Send>(&self, deed: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
-        if self.overlay.is_some() { deed() } else { self.account.act(deed) }
+    fn act<T: Send>(&self, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+        if self.overlay.is_some() { work() } else { self.account.act(work) }
     }
 
     pub fn open(&self, listed: &Listed) -> io::Result<File> {
@@ -139,11 +139,11 @@ impl Changes {
         let scope = search.scope.clone().unwrap_or_else(own_scope);
         let (imports, exchange) =
             (lock(&self.imports), [IMPORTS, EXPORTS].map(|it| self.home.join(it)));
-        let mut found = Found::new(&scope, only.is_none());
+        let mut found = Findings::new(&scope, only.is_none());
         self.act(|| {
             imports.iter().for_each(|import| import.compare(&self.home, &mut found));
             let skipped: Vec<_> = imports.iter().map(|it| it.root.clone()).collect();
-            let fresh = Fresh { home: &self.home, since: *lock(&self.since), skipped: &skipped };
+            let fresh = NewFiles { home: &self.home, since: *lock(&self.since), skipped: &skipped };
             match &self.overlay {
                 Some(overlay) => {
                     overlay.compare(&exchange, &mut found);
@@ -156,7 +156,7 @@ impl Changes {
                 .filter(|it| !others.iter().any(|outer| it.starts_with(outer) && *it != outer))
             {
                 let skipped = std::slice::from_ref(&self.home);
-                Fresh { home: path.parent().unwrap_or(path), skipped, ..fresh }
+                NewFiles { home: path.parent().unwrap_or(path), skipped, ..fresh }
                     .search(path, &mut found);
             }
             found.differences.retain(|it| only.as_ref().is_none_or(|paths| it.is_within(paths)));
@@ -168,9 +168,9 @@ impl Changes {
     pub fn exports(&self, paths: &BTreeSet<PathBuf>) -> io::Result<List> {
         let scope = ExecScope { home: self.home.clone().into(), ..ExecScope::default() };
         // A file that was moved there has a new ctime, but the files in a folder that was moved do not.
-        let fresh = Fresh { home: &self.home, since: (0, 0), skipped: &[] };
+        let fresh = NewFiles { home: &self.home, since: (0, 0), skipped: &[] };
         self.act(|| {
-            let mut found = Found::new(&scope, true);
+            let mut found = Findings::new(&scope, true);
             paths.iter().for_each(|path| fresh.search(path, &mut found));
             Ok(self.list(found))
         })
@@ -180,8 +180,8 @@ impl Changes {
         self.home.join(EXPORTS)
     }
 
-    fn list(&self, found: Found) -> List {
-        let Found { mut differences, mut unlisted, .. } = found;
+    fn list(&self, found: Findings) -> List {
+        let Findings { mut differences, mut unlisted, .. } = found;
         let decided = lock(&self.decided);
         differences.retain(|it| !decided.contains(&(it.real.clone(), it.version())));
         let mut entries = Vec::new();

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::difference::{Difference, Found, Node, Version, version};
+use super::difference::{Difference, Findings, Node, Version, version};
 use crate::exec::{LOWER, UPPER};
 
 pub struct Overlay {
@@ -53,7 +53,7 @@ impl Overlay {
         written
     }
 
-    pub fn compare(&self, skipped: &[PathBuf], found: &mut Found) {
+    pub fn compare(&self, skipped: &[PathBuf], found: &mut Findings) {
         let mut pending =
             vec![Folder { path: "/".into(), existed: true, exists: true, is_replaced: false }];
         while let Some(folder) = pending.pop() {
@@ -78,7 +78,7 @@ impl Overlay {
         &self,
         outer: &Folder,
         path: PathBuf,
-        found: &mut Found,
+        found: &mut Findings,
     ) -> std::io::Result<Option<Folder>> {
         let (real, lower) = (within(&self.merged, &path), within(&self.lower, &path));
         // What was a link or a file has no entries, whatever a path through it would find.

@@ -111,7 +111,7 @@ pub fn connect_to_xwayland() -> Option<UnixStream> {
 impl Display {
     fn connect(self: &Arc<Self>, client: &UnixStream, kind: usize) -> io::Result<()> {
         let real = self.real.get_or_init(|| {
-            let real = self.start_compositor().inspect_err(crate::complain);
+            let real = self.start_compositor().inspect_err(crate::report_error);
             real.map_err(|_| self.monitor.tell(&AgentEvent::NoCompositor)).ok()
         });
         let Some(real) = real else { return Ok(()) };

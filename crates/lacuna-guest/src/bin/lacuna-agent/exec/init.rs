@@ -19,7 +19,7 @@ use crate::monitor::Monitor;
 const ROOT: &str = "/root";
 
 pub fn run() -> io::Result<()> {
-    let _ = supervise().inspect_err(crate::complain);
+    let _ = supervise().inspect_err(crate::report_error);
     let _ = rustix::termios::tcdrain(io::stderr());
     Ok(reboot(RebootCommand::PowerOff)?)
 }
@@ -49,8 +49,8 @@ fn mount(
 /// Returns in each session that starts from the checkpoint, which so holds nothing of the host's files.
 fn await_checkpoint() -> io::Result<()> {
     let monitor = Monitor::listen()?;
-    monitor.greet()?;
-    while monitor.next_order().is_ok() {}
+    monitor.connect()?;
+    while monitor.next_command().is_ok() {}
     Ok(())
 }
 

@@ -35,16 +35,16 @@ const ALSA: &str =
     "pcm.!default { type plug; slave.pcm \"hw:0\" }\nctl.!default { type hw; card 0 }\n";
 
 /// Makes the system the user's.
-pub fn settle(monitor: &Arc<Monitor>, has_cable: bool) -> io::Result<Account> {
-    let AgentCommand::Settle(setting) = monitor.next_order()? else {
-        return Err(io::Error::other("the monitor's orders came out of turn"));
+pub fn set_up(monitor: &Arc<Monitor>, has_network: bool) -> io::Result<Account> {
+    let AgentCommand::Configure(setting) = monitor.next_command()? else {
+        return Err(io::Error::other("the monitor's commands came out of turn"));
     };
     let mut account = Account(*setting);
     rustix::system::sethostname(account.0.host_name.as_bytes())?;
     // Any of them may be hidden, or under /run. Most programs can do without.
     for folder in [account.home(), account.runtime_folder(), account.0.folder.clone().into()] {
         let made = make_folder(&folder, &account).map_err(during(folder.display()));
-        let _ = made.inspect_err(crate::complain);
+        let _ = made.inspect_err(crate::report_error);
     }
     if drivers::load(KIT, DriverGroup::Sound)? {
         replace("/etc/asound.conf", ALSA)?;
@@ -55,8 +55,8 @@ pub fn settle(monitor: &Arc<Monitor>, has_cable: bool) -> io::Result<Account> {
         replace("/etc/pkcs11/modules/lacuna.module", &format!("module: {MODULE_PATH}\n"))?;
     }
     let _no_memory_cgroup =
-        cgroup::create().map_err(during("limiting memory")).inspect_err(crate::complain);
-    network::start(has_cable)?;
+        cgroup::create().map_err(during("limiting memory")).inspect_err(crate::report_error);
+    network::start(has_network)?;
     if let Some(layout) = account.0.display.take() {
         display::serve(display::listen(&mut account)?, layout, &account, monitor);
     }

@@ -19,9 +19,9 @@ const IPV4: u8 = 2;
 /// The program starts without a lease if none has come by then.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-pub fn start(has_cable: bool) -> io::Result<()> {
+pub fn start(has_network: bool) -> io::Result<()> {
     set_link(LOOPBACK, Some(true), &[])?;
-    if !has_cable || !drivers::load(KIT, DriverGroup::Network)? {
+    if !has_network || !drivers::load(KIT, DriverGroup::Network)? {
         return Ok(());
     }
     let read = |name| fs::read_to_string(format!("/sys/class/net/{CARD}/{name}"));

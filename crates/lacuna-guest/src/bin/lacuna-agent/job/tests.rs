@@ -37,7 +37,7 @@ impl Job {
         let (jobs, process): (&Jobs, _) =
             (Box::leak(Box::default()), Process::spawn(&task, &account).unwrap());
         let status = thread::spawn(move || {
-            let status = jobs.tend(0, &task, process, &theirs).unwrap();
+            let status = jobs.supervise(0, &task, process, &theirs).unwrap();
             theirs.shutdown(std::net::Shutdown::Both).unwrap();
             status
         });
@@ -89,9 +89,9 @@ fn a_signal_a_closed_window_and_a_closed_stream_each_end_the_wait_for_a_daemon()
         (JobControl::Close(ChunkKind::Output), 0),
     ];
     let jobs = endings.map(|_| Job::start("setsid cat <&0 &", false));
-    for (job, (steering, status)) in jobs.into_iter().zip(endings) {
+    for (job, (control, status)) in jobs.into_iter().zip(endings) {
         job.expect("");
-        job.jobs.steer(0, steering);
+        job.jobs.steer(0, control);
         assert_eq!(job.finish().1, status);
     }
 }

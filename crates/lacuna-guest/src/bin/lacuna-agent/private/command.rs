@@ -7,7 +7,7 @@ use std::{env, thread};
 use lacuna_base::frame;
 use lacuna_guest::messages::{CHILD_SIGNALS, ExecEnvironment, MAX_COMMAND_FRAME};
 
-use super::{Answer, Ask, Child, SOCKET, State};
+use super::{Child, PrivateReply, PrivateRequest, SOCKET, State};
 use crate::local;
 
 /// The status of a child that was running when the machine was saved.
@@ -21,11 +21,11 @@ pub fn run(words: &[OsString]) -> Option<io::Result<u8>> {
         (verb @ ("run" | "start"), [first, ..]) => {
             start(&rest[usize::from(first == "--")..], verb == "run")
         }
-        ("list", []) => ask(&Ask::List),
-        ("wait", [child]) => ask(&Ask::Wait(number(child)?)),
+        ("list", []) => ask(&PrivateRequest::List),
+        ("wait", [child]) => ask(&PrivateRequest::Wait(number(child)?)),
         ("signal", [child, name @ ..]) if name.len() <= 1 => {
             let signal = signal(name.first().map_or(Some("TERM"), |it| it.to_str())?)?;
-            ask(&Ask::Signal { child: number(child)?, signal })
+            ask(&PrivateRequest::Signal { child: number(child)?, signal })
         }
         _ => return None,
     })
@@ -50,28 +50,32 @@ fn shell() -> io::Result<u8> {
 fn start(arguments: &[OsString], takes_terminal: bool) -> io::Result<u8> {
     let (folder, environment) = (env::current_dir()?.into(), env::vars_os().collect());
     let setting = ExecEnvironment { folder, environment, ..ExecEnvironment::default() };
-    ask(&Ask::Start { arguments: arguments.into(), setting, takes_terminal })
+    ask(&PrivateRequest::Start { arguments: arguments.into(), setting, takes_terminal })
 }
 
-fn ask(question: &Ask) -> io::Result<u8> {
+fn ask(question: &PrivateRequest) -> io::Result<u8> {
     let agent = local::connect(SOCKET)?;
     frame::send(&agent, question)?;
     match (frame::receive(&agent, MAX_COMMAND_FRAME)?, question) {
-        (Answer::Started(child), Ask::Start { takes_terminal: true, .. }) => ask(&Ask::Wait(child)),
-        (Answer::Started(child), _) => writeln!(io::stdout(), "{child}").map(|()| 0),
+        (PrivateReply::Started(child), PrivateRequest::Start { takes_terminal: true, .. }) => {
+            ask(&PrivateRequest::Wait(child))
+        }
+        (PrivateReply::Started(child), _) => writeln!(io::stdout(), "{child}").map(|()| 0),
         // A script that called this goes on in the primary alone.
-        (Answer::InChild, _) => {
+        (PrivateReply::InChild, _) => {
             let _ = writeln!(io::stderr(), "lacuna-agent: this is the private child");
             loop {
                 thread::park();
             }
         }
-        (Answer::Listed(children), _) => children.iter().try_for_each(list).map(|()| 0),
-        (Answer::Done(State::Running(_)), _) => Ok(0),
-        (Answer::Done(_), Ask::Signal { .. }) => Err(io::Error::other("that child has ended")),
-        (Answer::Done(State::Exited(status)), _) => Ok(status),
-        (Answer::Done(State::Ended), _) => Ok(ENDED),
-        (Answer::Refused(cause), _) => Err(io::Error::other(cause)),
+        (PrivateReply::Listed(children), _) => children.iter().try_for_each(list).map(|()| 0),
+        (PrivateReply::Done(State::Running(_)), _) => Ok(0),
+        (PrivateReply::Done(_), PrivateRequest::Signal { .. }) => {
+            Err(io::Error::other("that child has ended"))
+        }
+        (PrivateReply::Done(State::Exited(status)), _) => Ok(status),
+        (PrivateReply::Done(State::Ended), _) => Ok(ENDED),
+        (PrivateReply::Refused(cause), _) => Err(io::Error::other(cause)),
     }
 }
 

@@ -28,7 +28,7 @@ const REMEMBERED: usize = 1024;
 const CLAIM: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
-enum Ask {
+enum PrivateRequest {
     /// Of the setting, only the folder and the environment count.
     Start {
         arguments: Vec<OsString>,
@@ -44,7 +44,7 @@ enum Ask {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Answer {
+enum PrivateReply {
     Started(usize),
     /// The asker is its own copy, in the child.
     InChild,
@@ -75,32 +75,32 @@ pub struct ChildCommand {
 }
 
 #[derive(Default)]
-struct Family {
+struct Table {
     children: BTreeMap<usize, Child>,
     /// While a fork is under way.
     command: Option<ChildCommand>,
-    outcome: Option<Answer>,
+    outcome: Option<PrivateReply>,
     is_restored: bool,
 }
 
 pub struct Children {
     monitor: Arc<Monitor>,
     account: Arc<Account>,
-    family: Mutex<Family>,
+    table: Mutex<Table>,
     changed: Condvar,
     /// Its holder may fork.
     turn: Mutex<()>,
 }
 
-fn refusal(text: impl Into<String>) -> Answer {
-    Answer::Refused(text.into())
+fn refusal(text: impl Into<String>) -> PrivateReply {
+    PrivateReply::Refused(text.into())
 }
 
 impl Children {
     /// Also listens for `lacuna-agent private`.
     pub fn start(monitor: Arc<Monitor>, account: Arc<Account>) -> io::Result<Arc<Self>> {
-        let (family, changed, turn) = Default::default();
-        let children = Arc::new(Self { monitor, account, family, changed, turn });
+        let (table, changed, turn) = Default::default();
+        let children = Arc::new(Self { monitor, account, table, changed, turn });
         let served = children.clone();
         // One who has stopped waiting is no news.
         local::serve(local::bind(SOCKET)?, move |client| {
@@ -109,17 +109,17 @@ impl Children {
         Ok(children)
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut Family) -> T) -> T {
-        let result = change(&mut lock(&self.family));
+    fn change<T>(&self, change: impl FnOnce(&mut Table) -> T) -> T {
+        let result = change(&mut lock(&self.table));
         self.changed.notify_all();
         result
     }
 
-    fn wait_while(&self, goes_on: impl FnMut(&mut Family) -> bool) -> MutexGuard<'_, Family> {
-        self.changed.wait_while(lock(&self.family), goes_on).unwrap_or_else(PoisonError::into_inner)
+    fn wait_while(&self, goes_on: impl FnMut(&mut Table) -> bool) -> MutexGuard<'_, Table> {
+        self.changed.wait_while(lock(&self.table), goes_on).unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn answer(&self, client: &UnixStream) -> io::Result<Answer> {
+    fn answer(&self, client: &UnixStream) -> io::Result<PrivateReply> {
         let (ask, asker) =
             (frame::receive(client, MAX_COMMAND_FRAME)?, socket_peercred(client)?.uid);
         let account = match asker.as_raw() {
@@ -127,9 +127,9 @@ impl Children {
             0 => ExecEnvironment { umask: self.account.0.umask, ..ExecEnvironment::default() },
             _ => return Ok(refusal("only root and the user whom the agent serves may do that")),
         };
-        let state_of = |family: &Family, child| family.children.get(&child).map(|it| it.state);
+        let state_of = |table: &Table, child| table.children.get(&child).map(|it| it.state);
         let state = match ask {
-            Ask::Start {
+            PrivateRequest::Start {
                 arguments,
                 setting: ExecEnvironment { folder, environment, .. },
                 takes_terminal,
@@ -137,43 +137,43 @@ impl Children {
                 let account = Account(ExecEnvironment { folder, environment, ..account });
                 return self.fork(ChildCommand { arguments, account }, takes_terminal);
             }
-            Ask::List => {
-                return Ok(Answer::Listed(
-                    lock(&self.family).children.clone().into_iter().collect(),
+            PrivateRequest::List => {
+                return Ok(PrivateReply::Listed(
+                    lock(&self.table).children.clone().into_iter().collect(),
                 ));
             }
-            Ask::Signal { child, signal } => {
-                let state = state_of(&lock(&self.family), child);
+            PrivateRequest::Signal { child, signal } => {
+                let state = state_of(&lock(&self.table), child);
                 if let Some(State::Running(child)) = state {
                     self.monitor.tell(&AgentEvent::SignalChild { child, signal })?;
                 }
                 state
             }
-            Ask::Wait(child) => {
+            PrivateRequest::Wait(child) => {
                 let is_running =
-                    |it: &mut Family| matches!(state_of(it, child), Some(State::Running(_)));
+                    |it: &mut Table| matches!(state_of(it, child), Some(State::Running(_)));
                 state_of(&self.wait_while(is_running), child)
             }
         };
         Ok(state.map_or(
             refusal("there is no such child; see `lacuna-agent private list`"),
-            Answer::Done,
+            PrivateReply::Done,
         ))
     }
 
-    fn fork(&self, command: ChildCommand, takes_terminal: bool) -> io::Result<Answer> {
+    fn fork(&self, command: ChildCommand, takes_terminal: bool) -> io::Result<PrivateReply> {
         let _turn = lock(&self.turn);
         self.change(|it| (it.command, it.outcome, it.is_restored) = (Some(command), None, false));
         self.monitor.tell(&AgentEvent::Fork { takes_terminal })?;
-        let family = self.wait_while(|family| family.outcome.is_none() && !family.is_restored);
-        let waited = self.changed.wait_timeout_while(family, CLAIM, |it| it.outcome.is_none());
-        let mut family = waited.unwrap_or_else(PoisonError::into_inner).0;
-        family.command = None;
-        Ok(family.outcome.take().unwrap_or(refusal("the machine was restored meanwhile")))
+        let table = self.wait_while(|table| table.outcome.is_none() && !table.is_restored);
+        let waited = self.changed.wait_timeout_while(table, CLAIM, |it| it.outcome.is_none());
+        let mut table = waited.unwrap_or_else(PoisonError::into_inner).0;
+        table.command = None;
+        Ok(table.outcome.take().unwrap_or(refusal("the machine was restored meanwhile")))
     }
 
     pub fn note_fork(&self, outcome: Result<u32, ForkError>) {
-        self.change(|Family { children, command, outcome: answer, .. }| {
+        self.change(|Table { children, command, outcome: answer, .. }| {
             let Some(ChildCommand { arguments, .. }) = command.take() else { return };
             *answer = Some(match outcome {
                 Ok(hosts_number) => {
@@ -183,7 +183,7 @@ impl Children {
                     });
                     children
                         .insert(number, Child { state: State::Running(hosts_number), arguments });
-                    Answer::Started(number)
+                    PrivateReply::Started(number)
                 }
                 Err(ForkError::NotPrimary) => {
                     refusal("only a machine that `lacuna primary` runs can fork")
@@ -199,28 +199,28 @@ impl Children {
     }
 
     pub fn note_end(&self, hosts_number: u32, status: u8) {
-        self.change(|family| {
+        self.change(|table| {
             let ended =
-                family.children.values_mut().find(|it| it.state == State::Running(hosts_number));
+                table.children.values_mut().find(|it| it.state == State::Running(hosts_number));
             ended.into_iter().for_each(|child| child.state = State::Exited(status));
         });
     }
 
     /// This is a restored copy of the machine, and none of those children is its own.
     pub fn forget(&self) {
-        self.change(|family| {
+        self.change(|table| {
             let running =
-                family.children.values_mut().filter(|it| matches!(it.state, State::Running(_)));
+                table.children.values_mut().filter(|it| matches!(it.state, State::Running(_)));
             running.for_each(|child| child.state = State::Ended);
-            family.is_restored = true;
+            table.is_restored = true;
         });
     }
 
     /// This copy of the machine is the child.
     pub fn take_command(&self) -> io::Result<ChildCommand> {
-        self.change(|family| {
-            family.outcome = Some(Answer::InChild);
-            family.command.take().ok_or(io::Error::other("the child has no command"))
+        self.change(|table| {
+            table.outcome = Some(PrivateReply::InChild);
+            table.command.take().ok_or(io::Error::other("the child has no command"))
         })
     }
 }

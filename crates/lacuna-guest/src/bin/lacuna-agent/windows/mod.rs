@@ -12,7 +12,7 @@ use lacuna_guest::messages::CLOSING_TIME;
 use crate::account::Account;
 use crate::exec;
 
-const GLANCE: Duration = Duration::from_millis(200);
+const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Waits until something is so, and returns whether it came to that.
 pub fn wait_until(patience: Option<Duration>, is_so: impl Fn() -> bool) -> bool {
@@ -21,7 +21,7 @@ pub fn wait_until(patience: Option<Duration>, is_so: impl Fn() -> bool) -> bool 
         if patience.is_some_and(|it| start.elapsed() > it) {
             return false;
         }
-        std::thread::sleep(GLANCE);
+        std::thread::sleep(CHECK_INTERVAL);
     }
     true
 }

@@ -11,19 +11,19 @@ use crate::agent_service::job::write_what_fits;
 /// Plain, visible letters, whatever the guest has set, and the bell.
 const ATTENTION: &str = "\x1b[0m\x0f\x1b(B\x1b[?7h\x07";
 
-pub struct Outlet {
+pub struct UsePrinter {
     file: File,
     is_terminal: bool,
     /// What is left of the last line.
     unwritten: Vec<u8>,
 }
 
-impl Outlet {
+impl UsePrinter {
     pub fn new(file: File) -> Self {
         Self { is_terminal: file.is_terminal(), file, unwritten: Vec::new() }
     }
 
-    /// The file that must become writable for [`Outlet::flush`] to go on.
+    /// The file that must become writable for [`UsePrinter::flush`] to go on.
     pub fn awaited(&self) -> Option<BorrowedFd<'_>> {
         (!self.unwritten.is_empty()).then(|| self.file.as_fd())
     }

@@ -16,7 +16,7 @@ pub struct Caller {
 }
 
 #[derive(Default)]
-struct Lane {
+struct TokenStream {
     serial: u64,
     bytes: Vec<u8>,
     /// It outlasts the stream, so that opening that anew gets the guest no more room in a queue.
@@ -24,13 +24,13 @@ struct Lane {
 }
 
 #[derive(Default)]
-pub struct Lanes {
-    all: BTreeMap<u32, Lane>,
+pub struct TokenStreams {
+    all: BTreeMap<u32, TokenStream>,
     /// A reply has found its stream gone, and a later stream's request may have waited for it.
     pub may_have_held_back: bool,
 }
 
-impl Lane {
+impl TokenStream {
     /// `None` until a whole request has come and its turn has too.
     fn next_request(&mut self, socket: &mut Socket) -> Option<io::Result<TokenRequest>> {
         socket.is_open().then_some(())?;
@@ -57,15 +57,15 @@ impl Caller {
     }
 }
 
-impl Lanes {
+impl TokenStreams {
     /// Each needs one reply.
     pub fn receive(&mut self, sockets: &mut Sockets) -> Vec<(Caller, TokenRequest)> {
         let (mut requests, mut malformed) = (Vec::new(), Vec::new());
-        for (port, socket) in sockets.lanes() {
-            let lane = self.all.entry(port).or_default();
-            match lane.next_request(socket) {
+        for (port, socket) in sockets.streams() {
+            let stream = self.all.entry(port).or_default();
+            match stream.next_request(socket) {
                 Some(Ok(request)) => {
-                    lane.awaits_reply = true;
+                    stream.awaits_reply = true;
                     requests.push((Caller { port, serial: socket.serial }, request));
                 }
                 Some(Err(_)) => malformed.push(port),

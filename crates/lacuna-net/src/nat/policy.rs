@@ -96,7 +96,7 @@ fn is_never_on_a_wire(address: IpAddr) -> bool {
 mod tests {
     use super::*;
 
-    fn reach(named: &[&str]) -> NatPolicy {
+    fn policy(named: &[&str]) -> NatPolicy {
         let networks =
             |list: &[&str]| list.iter().map(|it| it.parse().unwrap()).collect::<Vec<_>>();
         let servers = ["192.168.1.1", "192.0.2.9"].map(|it| it.parse::<IpAddr>().unwrap().into());
@@ -108,9 +108,9 @@ mod tests {
         NatPolicy { ranges, surroundings: Arc::new(surroundings.into()) }
     }
 
-    fn destination(reach: &NatPolicy, address: &str, port: u16) -> Option<String> {
+    fn destination(policy: &NatPolicy, address: &str, port: u16) -> Option<String> {
         let wanted = SocketAddr::new(address.parse().unwrap(), port);
-        reach.destination(wanted).map(|it| it.ip().to_string())
+        policy.destination(wanted).map(|it| it.ip().to_string())
     }
 
     #[test]
@@ -118,7 +118,7 @@ mod tests {
         for address in
             ["192.0.2.1", "172.32.0.1", "2001:db8:2::1", "64:ff9b::c000:201", "2002:c000:201::1"]
         {
-            assert_eq!(destination(&reach(&[]), address, 80).as_deref(), Some(address));
+            assert_eq!(destination(&policy(&[]), address, 80).as_deref(), Some(address));
         }
     }
 
@@ -132,44 +132,44 @@ mod tests {
             let prefixes = ["", "::", "::ffff:", "::ffff:0:", "64:ff9b::", "64:ff9b:1::", "2001::"];
             for spelling in prefixes.map(|it| format!("{it}{address}")).iter().chain([&six_to_four])
             {
-                assert_eq!(destination(&reach(&[]), spelling, 53), None, "{spelling}");
+                assert_eq!(destination(&policy(&[]), spelling, 53), None, "{spelling}");
             }
         }
         for address in
             "::1 fe80::1 fec0::1 fd00::1 ff02::1 2001:db8:1::9 fd6c:6163:756e::1".split(' ')
         {
-            assert_eq!(destination(&reach(&[]), address, 53), None, "{address}");
+            assert_eq!(destination(&policy(&[]), address, 53), None, "{address}");
         }
     }
 
     #[test]
     fn a_named_range_opens_only_its_own_spelling() {
-        let reach = reach(&["192.168.1.0/24", "::/1"]);
-        assert_eq!(destination(&reach, "192.168.1.5", 80).unwrap(), "192.168.1.5");
+        let policy = policy(&["192.168.1.0/24", "::/1"]);
+        assert_eq!(destination(&policy, "192.168.1.5", 80).unwrap(), "192.168.1.5");
         for address in
             ["192.168.2.5", "::ffff:192.168.2.5", "::ffff:127.0.0.1", "::", "10.213.77.1"]
         {
-            assert_eq!(destination(&reach, address, 80), None, "{address}");
+            assert_eq!(destination(&policy, address, 80), None, "{address}");
         }
-        assert_eq!(destination(&reach, "fd6c:6163:756e::1", 80).unwrap(), "::1");
+        assert_eq!(destination(&policy, "fd6c:6163:756e::1", 80).unwrap(), "::1");
     }
 
     #[test]
     fn name_servers_are_open_only_on_their_port() {
-        let reach = reach(&[]);
-        assert_eq!(destination(&reach, "10.213.77.3", 53).unwrap(), "192.168.1.1");
-        assert_eq!(destination(&reach, "fd6c:6163:756e::4", 53).unwrap(), "192.0.2.9");
-        assert_eq!(destination(&reach, "10.213.77.3", 80), None);
-        assert_eq!(destination(&reach, "10.213.77.5", 53).unwrap(), "192.168.1.1");
-        reach.surroundings.write().name_servers.clear();
-        assert_eq!(destination(&reach, "10.213.77.3", 53), None);
+        let policy = policy(&[]);
+        assert_eq!(destination(&policy, "10.213.77.3", 53).unwrap(), "192.168.1.1");
+        assert_eq!(destination(&policy, "fd6c:6163:756e::4", 53).unwrap(), "192.0.2.9");
+        assert_eq!(destination(&policy, "10.213.77.3", 80), None);
+        assert_eq!(destination(&policy, "10.213.77.5", 53).unwrap(), "192.168.1.1");
+        policy.surroundings.write().name_servers.clear();
+        assert_eq!(destination(&policy, "10.213.77.3", 53), None);
     }
 
     #[test]
     fn a_limit_closes_the_rest() {
-        let mut reach = reach(&["192.0.2.0/24"]);
-        reach.ranges.closes_the_rest = true;
-        assert_eq!(destination(&reach, "192.0.2.1", 443).unwrap(), "192.0.2.1");
-        assert_eq!(destination(&reach, "203.0.113.1", 443), None);
+        let mut policy = policy(&["192.0.2.0/24"]);
+        policy.ranges.closes_the_rest = true;
+        assert_eq!(destination(&policy, "192.0.2.1", 443).unwrap(), "192.0.2.1");
+        assert_eq!(destination(&policy, "203.0.113.1", 443), None);
     }
 }
