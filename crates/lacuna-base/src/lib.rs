@@ -5,6 +5,7 @@ pub mod frame;
 mod link;
 mod notifier;
 pub mod passing;
+mod payload;
 pub mod registers;
 pub mod text;
 pub mod trace;
@@ -12,3 +13,4 @@ pub mod wait;
 
 pub use link::{Descriptor, Link};
 pub use notifier::Notifier;
+pub use payload::MemfdPayload;

@@ -21,8 +21,8 @@ use rustls::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::context::{CipherContext, KeyBytes, Records};
-use crate::randomness::{Kernel, random_key};
+use crate::context::{CipherContext, Records};
+use crate::randomness::{Kernel, KeyBytes, random_key};
 use crate::{Opener, PixelContext, Sealer};
 
 const PIXELS: &str = "EXPORTER-lacuna-pixels";

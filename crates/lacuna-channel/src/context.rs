@@ -3,11 +3,9 @@ use std::io;
 use aes_gcm::{AeadInOut, Aes256Gcm, KeyInit};
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use lacuna_erase::heap::make_key;
-use zeroize::Zeroizing;
 
-use crate::randomness::random_key;
+use crate::randomness::{KeyBytes, random_key};
 
-pub type KeyBytes = Zeroizing<[u8; 32]>;
 pub const TAG: usize = 16;
 
 /// An AES-256-GCM key and its nonce counter. It is neither `Clone` nor `Debug`, and has no way to

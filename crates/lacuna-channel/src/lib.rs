@@ -7,6 +7,7 @@ mod randomness;
 mod records;
 
 pub use agreement::{DesktopKeys, MonitorKeys};
-pub use context::{CipherContext, CipherError, KeyBytes, Seal};
+pub use context::{CipherContext, CipherError, Seal};
 pub use pixels::{PixelContext, first_counter_block};
+pub use randomness::KeyBytes;
 pub use records::{Opener, Sealer};

@@ -6,7 +6,7 @@ use std::io;
 use aws_lc_rs::cipher::{AES_256, EncryptingKey, EncryptionContext, UnboundCipherKey};
 use lacuna_erase::heap::make_key;
 
-use crate::context::{CipherError, KeyBytes};
+use crate::{CipherError, KeyBytes};
 
 /// Like a [`Context`](crate::CipherContext), it owns its counter, and is neither `Clone` nor `Debug`.
 pub struct PixelContext {

@@ -10,7 +10,9 @@ use rustls::crypto::{
 };
 use rustls::{Error, NamedGroup, PeerMisbehaved};
 
-use crate::KeyBytes;
+use zeroize::Zeroizing;
+
+pub type KeyBytes = Zeroizing<[u8; 32]>;
 
 pub fn random_key() -> io::Result<KeyBytes> {
     let mut bytes = KeyBytes::default();

@@ -11,7 +11,7 @@ use std::thread::JoinHandle;
 use lacuna_base::passing;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
-use crate::{PAGE, PrivateMemory, to_usize};
+use crate::{PAGE, memfd, to_usize};
 
 /// The default of udmabuf's `size_limit_mb`.
 const PIECE: u64 = 64 << 20;
@@ -38,8 +38,8 @@ impl Pinner {
     /// Opens the device, and checks that it really pins.
     pub fn open_device() -> io::Result<OwnedFd> {
         let device = File::options().read(true).write(true).open("/dev/udmabuf")?;
-        let trial = PrivateMemory::create()?;
-        trial.map(PAGE)?;
+        let trial = memfd::create()?;
+        rustix::fs::ftruncate(&trial, PAGE as u64)?;
         create_pin(device.as_fd(), trial.as_fd(), 0, PAGE as u64)?;
         Ok(device.into())
     }

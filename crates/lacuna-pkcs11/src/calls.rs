@@ -251,7 +251,8 @@ unsafe fn start(
             // With parameters it would be Ed25519ph or Ed25519ctx.
             _ => (mechanism.ulParameterLen == 0).then_some(Scheme::Eddsa),
         };
-        Operation::new(slot, scheme.ok_or(CKR_MECHANISM_PARAM_INVALID)?, hash).map(Some)
+        let scheme = scheme.ok_or(CKR_MECHANISM_PARAM_INVALID)?;
+        Operation::new(slot.index, &slot.token.key, scheme, hash).map(Some)
     }
 }
 

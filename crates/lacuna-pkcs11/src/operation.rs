@@ -7,7 +7,6 @@ use lacuna_guest::token::{
 };
 
 use crate::Outcome;
-use crate::objects::Slot;
 
 /// What PKCS#11 calls a hash: alone, in MGF1, and ahead of each kind of signature.
 struct Names {
@@ -104,13 +103,13 @@ pub struct Operation {
 }
 
 impl Operation {
-    pub fn new(slot: &Slot, scheme: Scheme, hash: Option<Hash>) -> Outcome<Self> {
+    pub fn new(index: u8, key: &PublicKey, scheme: Scheme, hash: Option<Hash>) -> Outcome<Self> {
         if let Scheme::Pss { hash: named, .. } = scheme
-            && (hash.is_some_and(|it| it != named) || !slot.token.key.takes(&scheme, named.size()))
+            && (hash.is_some_and(|it| it != named) || !key.takes(&scheme, named.size()))
         {
             return Err(CKR_MECHANISM_PARAM_INVALID);
         }
-        let work = KeyOperation { token: slot.index.into(), scheme, input: Vec::new() };
+        let work = KeyOperation { token: index.into(), scheme, input: Vec::new() };
         Ok(Self { work, hashing: hash.map(|hash| (hash, hash.start())), output: None })
     }
 

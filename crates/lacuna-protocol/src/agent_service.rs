@@ -2,20 +2,16 @@
 //! its own through the socket, with one [`ServiceRequest`] on it.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, Seek};
-use std::marker::PhantomData;
+use std::io;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use lacuna_base::frame;
+pub use lacuna_base::MemfdPayload;
 use lacuna_guest::changes::{Change, ReviewReason};
 use lacuna_guest::messages::{
-    ChangeFilter, ExecEnvironment, JobControl, JobSpec, MAX_COMMAND_FRAME, NetworkChange,
-    ReviewVerdict,
+    ChangeFilter, ExecEnvironment, JobControl, JobSpec, NetworkChange, ReviewVerdict,
 };
-use rustix::fs::{MemfdFlags, memfd_create};
-use serde::de::DeserializeOwned;
+
 use serde::{Deserialize, Serialize};
 
 use crate::token::{KeyUsage, TokenConfig};
@@ -38,23 +34,6 @@ pub struct AgentConfig {
     pub cable: Option<NetworkChange>,
     pub is_primary: bool,
     pub tokens: Option<TokenConfig>,
-}
-
-/// What the user gave on a command line, which can be too long for a link's message.
-#[derive(Serialize, Deserialize)]
-#[serde(bound = "")]
-pub struct MemfdPayload<T>(Descriptor, PhantomData<T>);
-
-impl<T: Serialize + DeserializeOwned> MemfdPayload<T> {
-    pub fn pack(contents: &T) -> io::Result<Self> {
-        let mut file = File::from(memfd_create("lacuna-payload", MemfdFlags::CLOEXEC)?);
-        frame::send(&file, contents)?;
-        file.rewind().map(|()| Self(Descriptor::new(file), PhantomData))
-    }
-
-    pub fn unpack(self) -> io::Result<T> {
-        frame::receive(self.0.into_file()?, MAX_COMMAND_FRAME)
-    }
 }
 
 /// The user has one at a time.

@@ -3,11 +3,11 @@
 use std::fmt;
 use std::time::SystemTime;
 
+use lacuna_base::MemfdPayload;
 pub use lacuna_guest::token::*;
 use serde::{Deserialize, Serialize};
 
 use crate::Descriptor;
-use crate::agent_service::MemfdPayload;
 
 /// The limit for the frame that holds the whole log.
 pub const MAX_LOG_FRAME: usize = 8 << 20;

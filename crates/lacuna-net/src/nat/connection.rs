@@ -7,7 +7,7 @@ use std::time::Instant;
 use smoltcp::socket::tcp::{self, RecvError, State};
 use smoltcp::wire::{TcpPacket, TcpSeqNumber};
 
-use super::flows::Next;
+use super::Next;
 use super::socket::{Socket, icmp_error};
 use super::stack::{BufferQuota, Stack};
 use crate::outbox::Outbox;

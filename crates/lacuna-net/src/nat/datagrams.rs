@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 use smoltcp::wire::IpProtocol;
 
-use super::flows::{FlowKey, Next};
 use super::socket::{Socket, icmp_error};
+use super::{FlowKey, Next};
 use crate::icmp::{self, IcmpError};
 use crate::outbox::Outbox;
 use crate::packet::{Header, Packet, udp_header};

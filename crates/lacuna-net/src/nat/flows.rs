@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem::MaybeUninit;
-use std::net::SocketAddr;
+
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Instant;
 
@@ -13,30 +13,15 @@ use rustix::io::{Errno, Result};
 use super::connection::Connection;
 use super::datagrams::Datagrams;
 use super::socket::Socket;
+use super::{FlowKey, Next};
 use crate::outbox::Outbox;
 
 /// Past this, the datagram flow that would end first makes room. With none, a new flow is refused.
 pub const MAX_FLOWS: usize = 4096;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct FlowKey {
-    pub protocol: u8,
-    /// An echo's identifier is the guest's port.
-    pub guest: SocketAddr,
-    pub remote: SocketAddr,
-}
-
 pub enum FlowKind {
     Tcp(Connection),
     Datagrams(Datagrams),
-}
-
-/// What a flow needs after its turn.
-pub enum Next {
-    Removal,
-    /// An event, a packet, or that time.
-    Wait(Option<Instant>),
-    Turn,
 }
 
 struct Flow {

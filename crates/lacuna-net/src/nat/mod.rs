@@ -18,7 +18,7 @@ use smoltcp::wire::{IpProtocol, TcpPacket};
 use self::connection::Connection;
 use self::datagrams::Datagrams;
 pub use self::flows::MAX_FLOWS;
-use self::flows::{FlowKey, FlowKind, Flows};
+use self::flows::{FlowKind, Flows};
 pub use self::policy::NatPolicy;
 use self::socket::{Socket, icmp_error};
 use crate::gateway::{Gateway, LinkConfig, Uplink};
@@ -29,6 +29,22 @@ use crate::{NetworkBackend, link};
 
 pub fn start(policy: NatPolicy) -> io::Result<Box<dyn NetworkBackend>> {
     Ok(Box::new(Gateway::new(Nat { policy, flows: Flows::new()? })))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct FlowKey {
+    protocol: u8,
+    /// For an echo, the port is its identifier.
+    guest: SocketAddr,
+    remote: SocketAddr,
+}
+
+/// What a flow needs after its turn.
+enum Next {
+    Removal,
+    /// A turn at its next event or packet, or at this time.
+    Wait(Option<Instant>),
+    Turn,
 }
 
 struct Nat {

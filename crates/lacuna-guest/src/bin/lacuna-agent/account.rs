@@ -94,7 +94,7 @@ impl Account {
             Some(Path::new(&self.0.folder)).filter(|it| it.is_dir()).unwrap_or("/".as_ref());
         let mut command = Command::new(program);
         command.env_clear().envs(self.0.environment.iter().cloned()).current_dir(folder);
-        crate::exec::cgroup::confine(&mut command);
+        crate::cgroup::confine(&mut command);
         command
     }
 }

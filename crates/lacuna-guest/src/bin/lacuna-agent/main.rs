@@ -2,6 +2,7 @@
 //! `lacuna exec` it is also the first process.
 
 mod account;
+mod cgroup;
 mod changes;
 mod clipboard;
 mod exec;

@@ -21,8 +21,8 @@ use crate::monitor::{Monitor, Stream};
 use crate::offers::Offers;
 use crate::private::{ChildCommand, Children};
 use crate::{
-    clipboard, during, exec, host_folder, imports, keyboard, modprobe, resumption, start, tokens,
-    windows,
+    cgroup, clipboard, during, exec, host_folder, imports, keyboard, modprobe, resumption, start,
+    tokens, windows,
 };
 
 /// A program can go on saving after its last window has closed.
@@ -152,16 +152,17 @@ impl Agent {
             StreamRequest::Export => Err(io::ErrorKind::Unsupported.into()),
             StreamRequest::Fetch(indices) => self.offers.send_contents(&indices, stream),
             StreamRequest::Review(search) => {
-                exec::cgroup::freeze();
+                cgroup::freeze();
                 self.offers.review(&search).and_then(|()| stream.write_all(&[1]))
             }
-            StreamRequest::CloseWindows { patience } if windows::close(&self.account, patience) => {
-                windows::wait_until(Some(EXIT_TIME), || {
-                    !self.is_main_running.load(Ordering::Acquire)
-                });
+            StreamRequest::CloseWindows { patience } => {
+                if !windows::close(&self.account, exec::display::connect_to_xwayland(), patience) {
+                    return Ok(());
+                }
+                let has_main_ended = || !self.is_main_running.load(Ordering::Acquire);
+                windows::wait_until(Some(EXIT_TIME), has_main_ended);
                 stream.write_all(&[1])
             }
-            StreamRequest::CloseWindows { .. } => Ok(()),
         }
     }
 
@@ -170,7 +171,7 @@ impl Agent {
         let outcome = self.jobs.run(job, task, account, stream);
         if task.is_main {
             self.is_main_running.store(false, Ordering::Release);
-            if exec::cgroup::has_run_out_of_memory() {
+            if cgroup::has_run_out_of_memory() {
                 self.monitor.tell(&AgentEvent::OutOfMemory)?;
             }
         }

@@ -1,6 +1,5 @@
 //! What only `lacuna exec` needs: a system that is made of the host's own files.
 
-pub mod cgroup;
 mod dhcp;
 pub mod display;
 mod drivers;
@@ -19,8 +18,8 @@ use lacuna_guest::messages::AgentCommand;
 use lacuna_guest::token::{MODULE, MODULE_PATH};
 
 use crate::account::Account;
-use crate::during;
 use crate::monitor::Monitor;
+use crate::{cgroup, during};
 
 /// How the first process starts the rest of the agent.
 pub const SERVE: &str = "serve-exec";

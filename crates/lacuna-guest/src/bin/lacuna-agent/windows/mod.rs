@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use lacuna_guest::messages::CLOSING_TIME;
 
 use crate::account::Account;
-use crate::exec;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -31,11 +30,9 @@ fn connect_to_desktop() -> io::Result<UnixStream> {
     UnixStream::connect("/tmp/.X11-unix/X0")
 }
 
-/// For the user's programs, under `lacuna exec` or on the guest's desktop.
-pub fn close(account: &Account, patience: Option<Duration>) -> bool {
-    let socket =
-        exec::display::connect_to_xwayland().or_else(|| account.act(connect_to_desktop).ok());
-    close_on(socket, patience)
+/// Closes the user's windows: under `lacuna exec`, which may have an Xwayland, or on the guest's own desktop.
+pub fn close(account: &Account, xwayland: Option<UnixStream>, patience: Option<Duration>) -> bool {
+    close_on(xwayland.or_else(|| account.act(connect_to_desktop).ok()), patience)
 }
 
 /// `lacuna-agent close-windows`.
