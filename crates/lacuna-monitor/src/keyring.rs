@@ -20,7 +20,7 @@ const TRIES: usize = 3;
 #[derive(Default)]
 pub struct Keyring(Vec<TokenKey>);
 
-/// In one read of whole pages, since that goes past the page cache.
+/// Reads the file in one call of whole pages, as `O_DIRECT` needs, so that the key stays out of the page cache.
 fn read(file: &File) -> Result<KeyFile> {
     let len = lacuna_erase::to_usize(file.metadata()?.len()).min(MAX_FILE);
     let mut buffer = PageBuffer::new(len.next_multiple_of(PAGE) + PAGE);
@@ -66,7 +66,7 @@ impl Keyring {
             .map_or(TokenReply::Refused(TokenRefusal::Unfit), |key| key.perform(scheme, input))
     }
 
-    /// Its threads end with the pool.
+    /// Starts the threads that use the keys. They end when the pool is dropped.
     pub fn start(
         self,
         order: Option<&TokenConfig>,

@@ -20,7 +20,8 @@ enum Source {
     Stream,
 }
 
-/// Either end runs it, until the stream ends or `stop` is readable. `stream` does not block.
+/// Carries vsock's packets both ways, until the stream ends or `stop` is readable. Each end of the stream runs it.
+/// `stream` must not block.
 pub fn carry_packets(packets: &Packets, stream: &File, stop: BorrowedFd) -> io::Result<()> {
     let (mut outgoing, mut incoming) = (Vec::new(), Vec::new());
     let mut buffer = vec![0; Packets::LONGEST];

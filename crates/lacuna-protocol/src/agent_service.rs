@@ -1,5 +1,5 @@
-//! The agent service is the part of the monitor that talks to the guest's agent. A client hands it a link of
-//! its own through the socket, with one [`ServiceRequest`] on it.
+//! The agent service is the part of the monitor that talks to the guest's agent. A client sends it a new link through
+//! the [`AgentSocket`], with one [`ServiceRequest`] on that link.
 
 use std::ffi::OsString;
 use std::io;
@@ -28,15 +28,15 @@ pub struct AgentConfig {
     pub window: Option<Descriptor>,
     /// Whether the warden can put a question to the user.
     pub has_terminal: bool,
-    /// For `lacuna exec`, whose window opens only once the guest wants it.
+    /// It is set for `lacuna exec`, whose window opens only once the guest wants it.
     pub setting: Option<MemfdPayload<ExecEnvironment>>,
-    /// For a machine that is restored.
+    /// It is set for a machine that is restored.
     pub cable: Option<NetworkChange>,
     pub is_primary: bool,
     pub tokens: Option<TokenConfig>,
 }
 
-/// The user has one at a time.
+/// What the user is asked. Only one question is open at a time.
 #[derive(Serialize, Deserialize)]
 pub enum Question {
     /// About the changes that came before it, each in a message of its own. Answered by [`ServiceRequest::Answer`].
@@ -52,7 +52,7 @@ pub enum Consent {
     NoToAll,
 }
 
-/// It crosses only encrypted.
+/// From the agent service to the desktop process. It crosses only encrypted.
 #[derive(Serialize, Deserialize)]
 pub enum ToWindow {
     /// Answered by [`ServiceRequest::WindowIsOpen`].
@@ -66,7 +66,7 @@ pub enum ToWindow {
     UsedBefore(u64),
 }
 
-/// Through the socket.
+/// From the agent service to the warden, on the [`AgentSocket`].
 #[derive(Serialize, Deserialize)]
 pub enum ToWarden {
     /// Only for `--save`, or where there is no window. It is on its way to the disk or the terminal, which keep
@@ -74,7 +74,7 @@ pub enum ToWarden {
     Change(Change),
     Ask(Question),
     Notice(String),
-    /// The last message of a session that has used its keys: how often.
+    /// How often the session has used its keys. It is the last message, if they were used at all.
     KeysUsed(u64),
     /// Answered by [`ServiceRequest::Forked`] if it works, and at last by [`ServiceRequest::ChildEnded`].
     Fork {
@@ -100,11 +100,12 @@ pub enum ServiceRequest {
         name: OsString,
         file: Descriptor,
     },
-    /// The same. Its entries follow on the same link, and then [`ServiceRequest::FolderEnds`].
+    /// Answered like an import. The folder's entries follow on the same link, and then
+    /// [`ServiceRequest::FolderEnds`].
     ImportFolder {
         name: OsString,
     },
-    /// With a file's content.
+    /// A file comes with a descriptor for its content.
     FolderEntry(Change, Option<Descriptor>),
     FolderEnds,
     Paste(Descriptor),
@@ -144,15 +145,15 @@ pub enum ServiceRequest {
 pub enum ServiceReply {
     /// The guest's agent is not there yet. Another reply follows.
     Waiting,
-    /// It has the request. Another reply follows.
+    /// The agent has the request. Another reply follows.
     Begun,
     Done,
     Exited(u8),
     /// The user has given the program up, which counts as that status. No review follows.
     Abandoned(u8),
-    /// With the number that its name was given in the guest.
+    /// The name's number in the guest: 1 for `a.pdf`, 2 for `a (2).pdf`.
     Imported(u8),
-    /// The text is Lacuna's own.
+    /// The text is Lacuna's own, and never the guest's.
     Failed(String),
 }
 
@@ -171,7 +172,7 @@ impl AgentSocket {
     }
 }
 
-/// Dropping it gives up on its request.
+/// A request that is under way. Dropping it gives the request up.
 pub struct PendingRequest(pub Link<ServiceRequest, ServiceReply>);
 
 impl PendingRequest {
@@ -179,7 +180,7 @@ impl PendingRequest {
         io::Error::other("the session has ended")
     }
 
-    /// A failure is an error.
+    /// A [`ServiceReply::Failed`] becomes an error.
     pub fn next_reply(&self) -> io::Result<ServiceReply> {
         match self.0.receive()?.ok_or_else(Self::session_is_over)? {
             ServiceReply::Failed(cause) => Err(io::Error::other(cause)),

@@ -48,7 +48,7 @@ pub struct Patch {
     pub plane: Plane,
     pub area: Rect,
     pub order: PixelOrder,
-    /// Of the record that the pixels' context encrypted them in.
+    /// The counter under which the pixels were encrypted.
     pub counter: u64,
 }
 
@@ -82,7 +82,7 @@ pub enum ToMonitor {
         pressed: bool,
     },
     Pointer(PointerEvent),
-    /// So many more bytes have reached the back end, which may have wanted more than it got.
+    /// So many more bytes have reached the host's speaker. It ran dry if it wanted more than it got.
     Played {
         bytes: u32,
         ran_dry: bool,
@@ -94,7 +94,7 @@ pub enum ToMonitor {
     Resend,
 }
 
-/// The window, as the monitor that the guest sees.
+/// The window's size and density, which the guest sees as its display's.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DisplayMode {
     pub size: Size,
@@ -111,7 +111,7 @@ pub enum PointerEvent {
         button: PointerButton,
         pressed: bool,
     },
-    /// In notches.
+    /// In notches of a wheel.
     Scroll {
         right: i16,
         up: i16,

@@ -10,7 +10,7 @@ use crate::Descriptor;
 #[derive(Serialize, Deserialize)]
 pub enum NetworkConfig {
     Nat(NatRanges, HostNetworks),
-    /// For the file of [`MonitorCommand::OpenTunnel`](crate::Order::OpenTunnel).
+    /// WireGuard, with the keys from the file of [`MonitorCommand::OpenTunnel`](crate::MonitorCommand::OpenTunnel).
     Tunnel {
         socket: Descriptor,
         endpoint: SocketAddr,
@@ -26,20 +26,20 @@ pub enum NetworkConfig {
     Unplugged,
 }
 
-/// What the user named for NAT.
+/// The address ranges that the user has opened to a guest behind NAT.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct NatRanges {
-    /// Open, even if they are the host's or local.
+    /// They are open even if they are the host's own, or private.
     pub named: Vec<IpNet>,
     pub closes_the_rest: bool,
 }
 
-/// It changes as the host moves from one network to another.
+/// The host's own networks and name servers. They change as the host moves from one network to another.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HostNetworks {
-    /// Those of the host's interfaces, which can be public ones.
+    /// The networks of the host's interfaces, which can be public ones.
     pub networks: Vec<IpNet>,
-    /// They are open on their DNS port.
+    /// The guest may reach them on their DNS port.
     pub name_servers: Vec<NameServer>,
 }
 

@@ -1,6 +1,6 @@
 //! Names a missing package as the host's distribution does.
 
-/// Its names in Debian, Fedora and Arch.
+/// A package's names in Debian, Fedora and Arch.
 #[derive(Clone, Copy)]
 pub struct Package([&'static str; 3]);
 

@@ -1,4 +1,4 @@
-//! The agent's own stream, and what its news sets off. The agent is hostile.
+//! The agent's own stream, and what its events set off. The agent is hostile.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -32,19 +32,20 @@ pub struct Agent {
     pub review_queue: ReviewQueue,
     pub tokens: Tokens,
     pub user: UserInterface,
-    pub setting: Option<ExecEnvironment>,
-    /// An agent in a checkpoint of format 1 cannot.
+    /// For `lacuna exec`.
+    pub environment: Option<ExecEnvironment>,
+    /// Whether the agent can list changes. The first released one, which a checkpoint can hold, only offers files.
     pub can_review: bool,
     /// The warden has asked for the changes that `--save` names.
     pub expects_save: bool,
-    /// The program of `lacuna exec` or `lacuna open`, or a child's command.
+    /// Whether the main job has ended: the program of `lacuna exec` or `lacuna open`, or a child's command.
     pub has_main_ended: bool,
     pub counted_notices: u32,
     pub clock: Arc<AgentClock>,
-    /// An agent in a checkpoint of format 1 would take [`AgentCommand::SetClock`] for a broken stream.
+    /// Whether the agent knows [`AgentCommand::SetClock`]. An older one would take it for a broken stream.
     sets_clock: bool,
-    /// For a machine that is restored.
-    cable: Option<NetworkChange>,
+    /// It is set for a machine that is restored.
+    pub network_change: Option<NetworkChange>,
     children: Children,
     on_keyboard: Box<dyn Fn(Keyboard) + Send>,
     epoch: u64,
@@ -60,46 +61,44 @@ fn resumption(cable: NetworkChange) -> Option<Resumption> {
 impl Agent {
     pub fn new(
         sockets: Sockets,
-        (user, tokens): (UserInterface, Tokens),
-        (setting, cable): (Option<ExecEnvironment>, Option<NetworkChange>),
+        user: UserInterface,
+        tokens: Tokens,
         children: Children,
-        (on_keyboard, clock): (Box<dyn Fn(Keyboard) + Send>, Arc<AgentClock>),
-    ) -> Self {
-        Self {
+        on_keyboard: Box<dyn Fn(Keyboard) + Send>,
+    ) -> io::Result<Self> {
+        Ok(Self {
             sockets,
             review_queue: ReviewQueue::default(),
             tokens,
             user,
-            setting,
+            environment: None,
             can_review: false,
             expects_save: false,
             has_main_ended: false,
             counted_notices: 0,
-            clock,
+            clock: AgentClock::new()?,
             sets_clock: false,
-            cable,
+            network_change: None,
             children,
             on_keyboard,
             epoch: 0,
             told: BTreeSet::new(),
-        }
+        })
     }
 
     pub fn is_there(&mut self) -> bool {
         self.sockets.get(MONITORS_PORT).is_some_and(|socket| !socket.has_ended())
     }
 
-    /// An agent that reads none loses the later ones.
+    /// A command is dropped if the agent has left a whole window of earlier ones unread.
     pub fn command(&mut self, command: &AgentCommand) {
         self.commands_together(std::slice::from_ref(command));
     }
 
-    /// A long order must not keep out the one that belongs with it.
+    /// Sends all or none, so that a long command cannot keep out the one that belongs with it.
     pub fn commands_together(&mut self, commands: &[AgentCommand]) {
         if let Some(socket) = self.sockets.get(MONITORS_PORT).filter(|it| it.room() > 0) {
-            commands
-                .iter()
-                .for_each(|command| socket.write(&frame::encode(command).unwrap_or_default()));
+            commands.iter().flat_map(frame::encode).for_each(|bytes| socket.write(&bytes));
         }
     }
 
@@ -107,11 +106,10 @@ impl Agent {
         if std::mem::replace(&mut self.epoch, self.sockets.epoch) != self.epoch {
             self.review_queue.drop_waiting();
             (self.can_review, self.sets_clock) = (false, false);
-            self.command(&AgentCommand::Hello(self.cable.and_then(resumption)));
-            self.setting
-                .clone()
-                .into_iter()
-                .for_each(|it| self.command(&AgentCommand::Configure(it.into())));
+            self.command(&AgentCommand::Hello(self.network_change.and_then(resumption)));
+            if let Some(environment) = self.environment.clone() {
+                self.command(&AgentCommand::Configure(environment.into()));
+            }
         }
         while let Some(event) = self.next_event() {
             match event {

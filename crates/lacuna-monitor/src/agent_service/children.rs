@@ -10,7 +10,7 @@ pub struct Children {
     is_primary: bool,
     last: u32,
     running: BTreeSet<u32>,
-    /// Until it has its copy of the machine.
+    /// The child that does not have its copy of the machine yet.
     starting: Option<u32>,
     at_terminal: Option<u32>,
 }

@@ -7,21 +7,21 @@ use std::time::{Duration, Instant};
 use lacuna_base::frame;
 use lacuna_base::wait::PollFlags;
 use lacuna_protocol::agent_service::{KILLED, ServiceReply, ServiceRequest};
-use lacuna_protocol::guest::{
-    self, AgentCommand, Change, ChangeFilter, JobControl, JobSpec, MAX_CLIPBOARD,
-};
+use lacuna_protocol::guest::{AgentCommand, JobControl, MAX_CLIPBOARD, StreamRequest};
 use lacuna_protocol::{Descriptor, Link};
 
 use super::agent::Agent;
 use super::job::Job;
 use super::transfer::{Download, Upload};
 
-/// Terminals, and files on their way in.
+/// The most terminals and imports that a session serves at once.
 const MAX_CLIENTS: usize = 256;
 const INTERRUPT: JobControl = JobControl::Signal(2);
+const HANG_UP: JobControl = JobControl::Signal(1);
 const PATIENCE: Duration = Duration::from_mins(1);
 const NO_TOOL: &str =
     "the guest needs xclip under X11, or wl-clipboard under Wayland and for `lacuna exec`";
+const NO_TEXT: &str = "the guest's clipboard has no text or more than 1 MiB, or the guest lacks xclip or wl-clipboard";
 const OLD_AGENT: &str = "the agent in this checkpoint is too old for that; make the checkpoint again, or use --no-checkpoint";
 const NOT_STORED: &str = "the guest did not store it; its disk or its memory may be full";
 
@@ -34,34 +34,96 @@ enum Work {
 pub struct Client {
     link: Link<ServiceReply, ServiceRequest>,
     work: Option<Work>,
-    /// Until the agent has it.
-    request: Option<guest::StreamRequest>,
+    /// What is to be asked of the agent, until the agent is there.
+    request: Option<StreamRequest>,
     port: Option<u32>,
     is_folder: bool,
-    /// A user waits at a dialog for some requests, which fail if nothing comes from the guest until then.
+    /// A request that a user waits for at a dialog fails if nothing has come from the guest by this time.
     pub deadline: Option<Instant>,
 }
 
-fn send_entry(
-    upload: &mut Upload,
-    change: Option<Change>,
-    file: Option<Descriptor>,
-) -> io::Result<Option<ServiceReply>> {
-    let size = change.as_ref().and_then(Change::size).unwrap_or(0);
-    upload.send(frame::encode(&change)?, file.map(Descriptor::into_file).transpose()?, size);
-    Ok(None)
+/// Returns what to ask of the agent, and the work that goes with it, unless the request is done here and now.
+fn prepare(
+    request: ServiceRequest,
+    agent: &mut Agent,
+) -> io::Result<Option<(Work, StreamRequest)>> {
+    let imported = Upload::new(ServiceReply::Imported, NOT_STORED);
+    let confirmed = |refusal| Upload::new(|_| ServiceReply::Done, refusal);
+    let download = |file: Descriptor, sizes, may_be_long, refusal| {
+        let file = file.into_file()?;
+        io::Result::Ok(Work::Download(Download { file, sizes, done: 0, may_be_long, refusal }))
+    };
+    Ok(Some(match request {
+        ServiceRequest::Run { task, streams: [input, output, errors] } => {
+            let task = task.unpack()?;
+            let job =
+                Job::new(&task, [input.into_file()?, output.into_file()?, errors.into_file()?]);
+            (Work::Job(job.into()), StreamRequest::Run { job: 0, task })
+        }
+        ServiceRequest::Import { name, file } => {
+            let (upload, size) = imported.with_file(file)?;
+            (Work::Upload(upload), StreamRequest::Import { name, size })
+        }
+        ServiceRequest::ImportFolder { name } => {
+            (Work::Upload(imported), StreamRequest::ImportFolder { name })
+        }
+        ServiceRequest::Paste(file) => {
+            let (upload, size) = confirmed(NO_TOOL).with_file(file)?;
+            (Work::Upload(upload), StreamRequest::Paste { size })
+        }
+        ServiceRequest::Copy(file) => {
+            (download(file, 1..=MAX_CLIPBOARD, false, NO_TEXT)?, StreamRequest::Copy)
+        }
+        ServiceRequest::Review(filter) => {
+            let filter = filter.unpack()?;
+            agent.expects_save = filter.only.is_some();
+            agent.review_queue.end_refusal();
+            if agent.is_there() && !agent.can_review {
+                // Such an old agent has made its offers as its program ended.
+                return if agent.expects_save {
+                    Err(io::Error::other(OLD_AGENT))
+                } else {
+                    Ok(None)
+                };
+            }
+            let refusal = "the guest's agent has ended before its changes were dealt with";
+            (Work::Upload(confirmed(refusal)), StreamRequest::Review(filter))
+        }
+        ServiceRequest::Fetch { indices, pipe } => {
+            let (request, size) = agent.fetch(indices)?;
+            (download(pipe, 0..=size, true, "the session sent more than it listed")?, request)
+        }
+        ServiceRequest::CloseWindows { patience } if agent.is_there() && agent.can_review => {
+            let upload = confirmed("a window is still open");
+            (Work::Upload(upload), StreamRequest::CloseWindows { patience })
+        }
+        request => return carry_out_here(request, agent).map(|()| None),
+    }))
+}
+
+fn carry_out_here(request: ServiceRequest, agent: &mut Agent) -> io::Result<()> {
+    match request {
+        ServiceRequest::Answer { verdict, undecided } => agent.answer(verdict, undecided.unpack()?),
+        ServiceRequest::Unsaved(count) => agent.review_queue.note_unsaved(count),
+        // There is no agent that could close any.
+        ServiceRequest::CloseWindows { .. } => {}
+        ServiceRequest::Consent(it) => agent.tokens.answer(it, &mut agent.sockets, &mut agent.user),
+        ServiceRequest::ReadLog(file) => agent.tokens.write_log(file.into_file()?)?,
+        ServiceRequest::ReplaceWindow(stream) => {
+            agent.replace_window(stream.map(Descriptor::into_file).transpose()?)?
+        }
+        ServiceRequest::WindowIsOpen => agent.command(&AgentCommand::WindowIsOpen),
+        ServiceRequest::Forked => agent.note_started(),
+        ServiceRequest::ChildEnded { child, status } => agent.note_end(child, status),
+        _ => return Err(io::Error::other("the request came out of turn")),
+    }
+    Ok(())
 }
 
 impl Client {
     pub fn new(socket: Descriptor) -> io::Result<Self> {
-        Ok(Self {
-            link: Link::new(socket.into_file()?.into()),
-            work: None,
-            request: None,
-            port: None,
-            is_folder: false,
-            deadline: None,
-        })
+        let link = Link::new(socket.into_file()?.into());
+        Ok(Self { link, work: None, request: None, port: None, is_folder: false, deadline: None })
     }
 
     /// A folder's next entry waits on the link until the last one is sent. A hang-up is always heard.
@@ -74,46 +136,38 @@ impl Client {
         if let Some(Work::Job(job)) = &self.work { Some(job) } else { None }
     }
 
-    /// A shell may be on the terminal that has the question.
+    /// Whether the job's streams must rest, because the warden may have a question on the same terminal.
     fn is_held(&self, agent: &Agent) -> bool {
         self.job().is_some_and(|job| job.is_main || job.has_terminal) && agent.user.hold.is_set()
     }
 
     pub fn awaited(&self, agent: &mut Agent) -> Vec<(BorrowedFd<'_>, PollFlags)> {
-        let job = self
-            .job()
-            .filter(|_| !self.is_held(agent))
-            .zip(self.port.and_then(|port| agent.sockets.get(port)));
-        job.map(|(job, socket)| job.awaited(socket)).unwrap_or_default()
+        let socket =
+            self.port.filter(|_| !self.is_held(agent)).and_then(|it| agent.sockets.get(it));
+        self.job().zip(socket).map(|(job, socket)| job.awaited(socket)).unwrap_or_default()
     }
 
-    /// Its link is readable. Returns whether it is over.
+    /// Takes the next message off its link, which is readable. Returns whether the client is done with.
     pub fn handle(&mut self, agent: &mut Agent, clients: usize) -> bool {
-        let outcome = match (self.link.receive(), &mut self.work) {
-            (
-                Ok(Some(
-                    ServiceRequest::Run { .. }
-                    | ServiceRequest::Import { .. }
-                    | ServiceRequest::ImportFolder { .. },
-                )),
-                None,
-            ) if clients > MAX_CLIENTS => Err(io::Error::other(format!(
-                "the session already has {MAX_CLIENTS} terminals and transfers"
-            ))),
-            (Ok(Some(ServiceRequest::Steer(control))), Some(_)) => Ok(self.steer(control, agent)),
-            (Ok(Some(ServiceRequest::FolderEntry(change, file))), Some(Work::Upload(upload)))
-                if upload.is_idle() =>
+        use ServiceRequest::{FolderEnds, FolderEntry, Import, ImportFolder, Run, Steer};
+        let outcome = match (self.link.receive().ok().flatten(), &mut self.work) {
+            (Some(Run { .. } | Import { .. } | ImportFolder { .. }), None)
+                if clients > MAX_CLIENTS =>
             {
-                send_entry(upload, Some(change), file)
+                let cause =
+                    format!("the session already has {MAX_CLIENTS} terminals and transfers");
+                Err(io::Error::other(cause))
             }
-            (Ok(Some(ServiceRequest::FolderEnds)), Some(Work::Upload(upload)))
-                if upload.is_idle() =>
-            {
-                send_entry(upload, None, None)
+            (Some(Steer(control)), Some(_)) => Ok(self.steer(control, agent)),
+            (Some(FolderEntry(change, file)), Some(Work::Upload(upload))) if upload.is_idle() => {
+                upload.send_entry(Some(change), file).map(|()| None)
             }
-            (Ok(Some(request)), None) => self.begin(request, agent),
+            (Some(FolderEnds), Some(Work::Upload(upload))) if upload.is_idle() => {
+                upload.send_entry(None, None).map(|()| None)
+            }
+            (Some(request), None) => self.begin(request, agent),
             _ => {
-                self.steer(JobControl::Signal(1), agent);
+                self.steer(HANG_UP, agent);
                 Ok(Some(ServiceReply::Done))
             }
         };
@@ -141,111 +195,19 @@ impl Client {
         None
     }
 
+    /// Returns the reply to a request that needs no stream to the agent.
     fn begin(
         &mut self,
         request: ServiceRequest,
         agent: &mut Agent,
     ) -> io::Result<Option<ServiceReply>> {
-        let done = |_| ServiceReply::Done;
-        let upload = |file: Descriptor, mut upload: Upload| {
-            let file = file.into_file()?;
-            let size = u64::try_from(rustix::fs::fstat(&file)?.st_size).unwrap_or_default();
-            upload.send(Vec::new(), Some(file), size);
-            io::Result::Ok((Work::Upload(upload), size))
+        use StreamRequest::{Copy, Export, Fetch, Import, ImportFolder, Paste, Run};
+        let Some((work, request)) = prepare(request, agent)? else {
+            return Ok(Some(ServiceReply::Done));
         };
-        let download = |file: Descriptor, sizes, may_be_long, refusal| {
-            let file = file.into_file()?;
-            io::Result::Ok(Work::Download(Download { file, sizes, done: 0, may_be_long, refusal }))
-        };
-        let (work, request) = match request {
-            ServiceRequest::Run { task, streams: [input, output, errors] } => {
-                let task: JobSpec = task.unpack()?;
-                let job =
-                    Job::new(&task, [input.into_file()?, output.into_file()?, errors.into_file()?]);
-                (Work::Job(job.into()), guest::StreamRequest::Run { job: 0, task })
-            }
-            ServiceRequest::Import { name, file } => {
-                let (work, size) = upload(file, Upload::new(ServiceReply::Imported, NOT_STORED))?;
-                (work, guest::StreamRequest::Import { name, size })
-            }
-            ServiceRequest::ImportFolder { name } => (
-                Work::Upload(Upload::new(ServiceReply::Imported, NOT_STORED)),
-                guest::StreamRequest::ImportFolder { name },
-            ),
-            ServiceRequest::Paste(file) => {
-                let (work, size) = upload(file, Upload::new(done, NO_TOOL))?;
-                (work, guest::StreamRequest::Paste { size })
-            }
-            ServiceRequest::Copy(file) => {
-                let refusal = "the guest's clipboard has no text or more than 1 MiB, or the guest lacks xclip or wl-clipboard";
-                (download(file, 1..=MAX_CLIPBOARD, false, refusal)?, guest::StreamRequest::Copy)
-            }
-            ServiceRequest::Review(search) => {
-                let search: ChangeFilter = search.unpack()?;
-                agent.expects_save = search.only.is_some();
-                agent.review_queue.end_refusal();
-                match (agent.is_there() && !agent.can_review, agent.expects_save) {
-                    (true, true) => return Err(io::Error::other(OLD_AGENT)),
-                    // It has made its offers as its program ended.
-                    (true, false) => return Ok(Some(ServiceReply::Done)),
-                    (false, _) => {}
-                }
-                let refusal = "the guest's agent has ended before its changes were dealt with";
-                (Work::Upload(Upload::new(done, refusal)), guest::StreamRequest::Review(search))
-            }
-            ServiceRequest::Fetch { indices, pipe } => {
-                let (request, size) = agent.fetch(indices)?;
-                (download(pipe, 0..=size, true, "the session sent more than it listed")?, request)
-            }
-            ServiceRequest::Answer { verdict, undecided } => {
-                agent.answer(verdict, undecided.unpack()?);
-                return Ok(Some(ServiceReply::Done));
-            }
-            ServiceRequest::Unsaved(count) => {
-                agent.review_queue.note_unsaved(count);
-                return Ok(Some(ServiceReply::Done));
-            }
-            ServiceRequest::CloseWindows { .. } if !(agent.is_there() && agent.can_review) => {
-                return Ok(Some(ServiceReply::Done));
-            }
-            ServiceRequest::CloseWindows { patience } => {
-                let upload = Upload::new(done, "a window is still open");
-                (Work::Upload(upload), guest::StreamRequest::CloseWindows { patience })
-            }
-            ServiceRequest::Consent(consent) => {
-                agent.tokens.answer(consent, &mut agent.sockets, &mut agent.user);
-                return Ok(Some(ServiceReply::Done));
-            }
-            ServiceRequest::ReadLog(file) => {
-                agent.tokens.write_log(file.into_file()?)?;
-                return Ok(Some(ServiceReply::Done));
-            }
-            ServiceRequest::ReplaceWindow(stream) => {
-                agent.replace_window(stream.map(Descriptor::into_file).transpose()?)?;
-                return Ok(Some(ServiceReply::Done));
-            }
-            ServiceRequest::WindowIsOpen => {
-                agent.command(&AgentCommand::WindowIsOpen);
-                return Ok(Some(ServiceReply::Done));
-            }
-            ServiceRequest::Forked => {
-                agent.note_started();
-                return Ok(Some(ServiceReply::Done));
-            }
-            ServiceRequest::ChildEnded { child, status } => {
-                agent.note_end(child, status);
-                return Ok(Some(ServiceReply::Done));
-            }
-            ServiceRequest::Steer(_)
-            | ServiceRequest::FolderEntry(..)
-            | ServiceRequest::FolderEnds => {
-                return Err(io::Error::other("the request came out of turn"));
-            }
-        };
-        use guest::StreamRequest::{Copy, Export, Fetch, Import, ImportFolder, Paste, Run};
         let can_wait = matches!(request, Run { .. } | Import { .. } | ImportFolder { .. });
-        let is_brief = matches!(request, Paste { .. } | Copy | Fetch(_) | Export);
-        self.deadline = is_brief.then(|| Instant::now() + PATIENCE);
+        let has_deadline = matches!(request, Paste { .. } | Copy | Fetch(_) | Export);
+        self.deadline = has_deadline.then(|| Instant::now() + PATIENCE);
         self.is_folder = matches!(request, ImportFolder { .. });
         if !agent.is_there() {
             if !can_wait {
@@ -253,63 +215,65 @@ impl Client {
             }
             self.link.send(&ServiceReply::Waiting)?;
         }
-        (self.work, self.request) = (Some(work), Some(request));
+        self.work = Some(work);
+        self.request = Some(request);
         Ok(None)
     }
 
-    /// Returns whether it is over.
+    /// Moves its data as far as that goes without waiting. Returns whether the client is done with.
     pub fn advance(&mut self, agent: &mut Agent) -> bool {
         if let Some(mut request) = self.request.take_if(|_| agent.is_there()) {
             let _gone = self.link.send(&ServiceReply::Begun);
             self.port = Some(agent.sockets.connect(|port| {
-                if let guest::StreamRequest::Run { job, .. } = &mut request {
+                if let StreamRequest::Run { job, .. } = &mut request {
                     *job = port;
                 }
                 frame::encode(&request).unwrap_or_default()
             }));
         }
         let port = self.port.filter(|_| !self.is_held(agent));
-        let reply = port.and_then(|port| agent.sockets.get(port)).zip(self.work.as_mut()).and_then(
-            |(socket, work)| match work {
-                Work::Upload(_) if self.is_folder && socket.has_ended() && !agent.can_review => {
-                    Some(ServiceReply::Failed(OLD_AGENT.into()))
-                }
-                Work::Upload(upload) => upload.advance(socket),
-                Work::Download(download) => {
-                    let (has_data, reply) = (!socket.incoming.is_empty(), download.advance(socket));
-                    if download.may_be_long && has_data {
-                        self.deadline = Some(Instant::now() + PATIENCE);
-                    }
-                    reply
-                }
-                Work::Job(job) => {
-                    let (was_running, reply) = (job.status.is_none(), job.advance(socket));
-                    if job.is_main && was_running && job.status.is_some() {
-                        agent.has_main_ended = true;
-                        agent.review_queue.end_refusal();
-                    }
-                    match reply {
-                        // The user has typed the escape.
-                        Some(ServiceReply::Exited(status)) if job.status.is_none() => {
-                            Some(ServiceReply::Abandoned(status))
-                        }
-                        reply => reply,
-                    }
-                }
-            },
-        );
-        if let (Some(Work::Job(job)), Some(port)) = (&mut self.work, port) {
-            job.controls
-                .drain(..)
-                .for_each(|control| agent.command(&AgentCommand::Steer { job: port, control }));
-        }
+        let reply = port.and_then(|port| self.advance_work(port, agent));
         let is_late = self.deadline.is_some_and(|deadline| deadline <= Instant::now());
         let reply =
             reply.or(is_late.then(|| ServiceReply::Failed("the guest does not answer".into())));
         reply.is_some_and(|reply| self.end(&reply, agent))
     }
 
-    /// Gives the terminal back before the client hears. Returns true.
+    fn advance_work(&mut self, port: u32, agent: &mut Agent) -> Option<ServiceReply> {
+        let socket = agent.sockets.get(port)?;
+        match self.work.as_mut()? {
+            Work::Upload(_) if self.is_folder && socket.has_ended() && !agent.can_review => {
+                Some(ServiceReply::Failed(OLD_AGENT.into()))
+            }
+            Work::Upload(upload) => upload.advance(socket),
+            Work::Download(download) => {
+                if download.may_be_long && !socket.incoming.is_empty() {
+                    self.deadline = Some(Instant::now() + PATIENCE);
+                }
+                download.advance(socket)
+            }
+            Work::Job(job) => {
+                let was_running = job.status.is_none();
+                let reply = job.advance(socket);
+                if job.is_main && was_running && job.status.is_some() {
+                    agent.has_main_ended = true;
+                    agent.review_queue.end_refusal();
+                }
+                for control in job.controls.drain(..) {
+                    agent.command(&AgentCommand::Steer { job: port, control });
+                }
+                match reply? {
+                    // The user has typed the escape.
+                    ServiceReply::Exited(status) if job.status.is_none() => {
+                        Some(ServiceReply::Abandoned(status))
+                    }
+                    reply => Some(reply),
+                }
+            }
+        }
+    }
+
+    /// Drops the work, which gives the terminal back, and only then replies. Returns true, for the caller to pass on.
     fn end(&mut self, reply: &ServiceReply, agent: &mut Agent) -> bool {
         self.work = None;
         self.port.take().into_iter().for_each(|port| agent.sockets.close(port));

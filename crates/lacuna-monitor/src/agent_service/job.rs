@@ -48,16 +48,28 @@ struct Sink {
     /// `None` once nobody reads it.
     file: Option<File>,
     filter: Option<EscapeFilter>,
-    /// Another has made the terminal raw, as a primary's console does.
+    /// Something else has made the terminal raw, as a primary's console does, so each line needs a carriage return.
     needs_returns: bool,
-    /// The program has ended, and another process can still write to it.
+    /// The program has ended, and a process that it started can still write to this stream.
     outlives_program: bool,
-    /// The same, but nobody waits for that.
+    /// The stream has outlived the program, and the agent was told to close it.
     is_given_up: bool,
 }
 
 impl Sink {
-    /// No write would show that its reader has gone, so it is polled for that.
+    fn new(file: File, is_job_raw: bool) -> Self {
+        let is_raw = tcgetattr(&file).is_ok_and(|it| !it.output_modes.contains(OutputModes::OPOST));
+        Self {
+            filter: file.is_terminal().then(EscapeFilter::default),
+            needs_returns: is_raw && !is_job_raw,
+            file: Some(file),
+            outlives_program: false,
+            is_given_up: false,
+        }
+    }
+
+    /// The file of a stream that may stay silent for ever. No write would show that its reader has gone, so it is
+    /// watched for a hang-up.
     fn idle_file(&self) -> Option<&File> {
         self.file.as_ref().filter(|_| self.outlives_program)
     }
@@ -76,43 +88,34 @@ pub struct Job {
     pub has_started: bool,
     pub status: Option<u8>,
     source: Source,
-    /// Until the program has ended.
+    /// It keeps the terminal raw until the program has ended.
     raw: Option<SavedTerminal>,
     sinks: [Sink; 2],
     /// The chunk that is coming in, and how much of it is left.
     chunk: Option<(ChunkKind, usize)>,
-    /// What a sink has yet to take.
+    /// The index of a sink, and the bytes that it has yet to take.
     pending: (usize, Vec<u8>),
     /// The first failure of a stream, which fails the job whatever its program's status.
     failure: Option<String>,
-    /// For the agent.
+    /// What the agent has yet to be told about this job.
     pub controls: Vec<JobControl>,
 }
 
 impl Job {
     pub fn new(task: &JobSpec, [input, output, errors]: [File; 3]) -> Self {
-        let (input, is_raw) =
-            (Arc::new(input), task.terminal.as_ref().is_some_and(|it| it.streams[0]));
+        let input = Arc::new(input);
+        let is_raw = task.terminal.as_ref().is_some_and(|it| it.streams[0]);
         Self {
             is_main: task.is_main,
             has_terminal: task.terminal.is_some(),
             has_started: false,
             status: None,
             raw: is_raw.then(|| SavedTerminal::of(input.clone())),
-            source: if is_raw {
-                Source::Keys(ConsoleInput::new(input, true))
-            } else {
-                Source::Bytes(input)
+            source: match is_raw {
+                true => Source::Keys(ConsoleInput::new(input, true)),
+                false => Source::Bytes(input),
             },
-            sinks: [output, errors].map(|file| Sink {
-                filter: file.is_terminal().then(EscapeFilter::default),
-                needs_returns: !is_raw
-                    && tcgetattr(&file)
-                        .is_ok_and(|it| !it.output_modes.contains(OutputModes::OPOST)),
-                file: Some(file),
-                outlives_program: false,
-                is_given_up: false,
-            }),
+            sinks: [output, errors].map(|file| Sink::new(file, is_raw)),
             chunk: None,
             pending: (0, Vec::new()),
             failure: None,
@@ -150,7 +153,8 @@ impl Job {
             match self.read_input(socket) {
                 Ok(false) => {}
                 Ok(true) => return Some(ServiceReply::Exited(KILLED)),
-                // The program must not take what it has got for all of its input, so that never ends.
+                // The program must not take what it has got for all of its input, so it is ended and never sees an
+                // end of file.
                 Err(error) => {
                     self.failure.get_or_insert(error.to_string());
                     self.source = Source::Ended;
@@ -195,14 +199,15 @@ impl Job {
         Ok(false)
     }
 
-    /// The program's next write to it then meets a closed pipe.
+    /// Gives up a stream. The program's next write to it then meets a closed pipe.
     fn close(&mut self, index: usize) {
         if self.sinks[index].file.take().is_some() {
             self.controls.push(JobControl::Close(STREAMS[index].0));
         }
     }
 
-    /// Nobody waits for the end of a terminal or of `/dev/null`, as they do for a pipe's or a file's.
+    /// For a stream that has outlived the program. A pipe's or a file's end is awaited, and a terminal's or
+    /// `/dev/null`'s is not.
     fn note_leftover(&mut self, index: usize) {
         // Ctrl-C is a signal again.
         if self.raw.take().is_some() {
@@ -240,9 +245,8 @@ impl Job {
         let Some((kind, left @ 1..)) = self.chunk else {
             let mut header = [0; 3];
             (incoming.len() >= header.len()).then(|| incoming.read_exact(&mut header))?.ok()?;
-            let kind = ChunkKind::from_byte(header[0])
-                .filter(|_| self.status.is_none())
-                .unwrap_or(ChunkKind::Started);
+            let kind = ChunkKind::from_byte(header[0]).filter(|_| self.status.is_none());
+            let kind = kind.unwrap_or(ChunkKind::Started);
             if kind == ChunkKind::Started && !std::mem::replace(&mut self.has_started, true) {
                 let _gone = self.raw.as_ref().map(SavedTerminal::make_raw);
             }
@@ -260,7 +264,8 @@ impl Job {
         self.chunk = Some((kind, left - bytes.len()));
         match kind {
             ChunkKind::Started => {}
-            // A signal can end the job with this status, before the failure is told.
+            // A stream's failure makes the status non-zero, since a signal can end the job before that failure is
+            // reported.
             ChunkKind::Exited => {
                 (self.status, self.raw) = (Some(first.max(self.failure.is_some().into())), None)
             }

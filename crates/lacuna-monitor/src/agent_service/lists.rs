@@ -1,4 +1,4 @@
-//! What becomes of the agent's lists of changes. Where a last list is not saved or declined, the user is told.
+//! What becomes of the agent's lists of changes. If the last list is neither saved nor declined, the user is told.
 
 use std::io;
 use std::os::unix::ffi::OsStringExt;
@@ -6,7 +6,8 @@ use std::path::Path;
 use std::time::Instant;
 
 use lacuna_protocol::guest::{
-    self, AgentCommand, Change, EXPORTS, IMPORTS, MAX_FETCH, ReviewReason, ReviewVerdict, not_saved,
+    AgentCommand, Change, EXPORTS, IMPORTS, MAX_FETCH, ReviewReason, ReviewVerdict, StreamRequest,
+    not_saved,
 };
 
 use super::agent::Agent;
@@ -16,11 +17,8 @@ impl Agent {
     pub(super) fn receive_list(&mut self, changes: Vec<Change>, occasion: ReviewReason) {
         let list =
             PendingReview { unsaved: changes.len(), changes, occasion, epoch: self.sockets.epoch };
-        let can_ask = if occasion == ReviewReason::Save {
-            self.expects_save
-        } else {
-            self.user.can_be_asked()
-        };
+        let is_save = occasion == ReviewReason::Save;
+        let can_ask = if is_save { self.expects_save } else { self.user.can_be_asked() };
         let refused =
             if can_ask { self.review_queue.handle(list, Instant::now()) } else { Some(list) };
         let Some(PendingReview { changes, .. }) = refused else { return };
@@ -38,11 +36,12 @@ impl Agent {
         }
     }
 
-    /// An agent in a checkpoint of format 1 names a file from the home folder, also where that is the host's.
+    /// The first released agent offers one file at a time. Its path is relative to the home folder, even under
+    /// `lacuna exec`, where that folder is the host's.
     pub(super) fn receive_single_offer(&mut self, name: Vec<u8>, size: u64) {
         let mut change = Change::new_file(OsStringExt::from_vec(name), size);
         let home =
-            self.setting.iter().flat_map(|it| &it.environment).find(|(name, _)| name == "HOME");
+            self.environment.iter().flat_map(|it| &it.environment).find(|(name, _)| name == "HOME");
         let is_exchanged =
             [IMPORTS, EXPORTS].iter().any(|it| Path::new(&change.path).starts_with(it));
         if let Some((_, home)) = home.filter(|_| self.has_main_ended && !is_exchanged) {
@@ -56,21 +55,15 @@ impl Agent {
     }
 
     /// Returns the request for these files of the open list, and the sum of their sizes.
-    pub(super) fn fetch(&self, indices: Vec<u32>) -> io::Result<(guest::StreamRequest, u64)> {
+    pub(super) fn fetch(&self, indices: Vec<u32>) -> io::Result<(StreamRequest, u64)> {
         let list =
             self.review_queue.open(self.sockets.epoch).filter(|_| indices.len() <= MAX_FETCH);
         let add =
             |sum: u64, index: &u32| sum.checked_add(list?.changes.get(*index as usize)?.size()?);
-        let size = indices
-            .iter()
-            .try_fold(0, add)
-            .ok_or(io::Error::other("the session no longer offers it"))?;
+        let size = indices.iter().try_fold(0, add);
+        let size = size.ok_or(io::Error::other("the session no longer offers it"))?;
         Ok((
-            if self.can_review {
-                guest::StreamRequest::Fetch(indices)
-            } else {
-                guest::StreamRequest::Export
-            },
+            if self.can_review { StreamRequest::Fetch(indices) } else { StreamRequest::Export },
             size,
         ))
     }
@@ -80,17 +73,13 @@ impl Agent {
         self.user
             .has_answered(verdict == ReviewVerdict::Saved || list.occasion == ReviewReason::Save);
         if list.occasion == ReviewReason::End {
-            self.tell_loss(
-                if verdict == ReviewVerdict::Unasked { list.unsaved } else { undecided.len() },
-                "",
-            );
+            let is_unasked = verdict == ReviewVerdict::Unasked;
+            self.tell_loss(if is_unasked { list.unsaved } else { undecided.len() }, "");
         }
         if list.epoch == self.sockets.epoch {
-            let undecided = (self.can_review && !undecided.is_empty())
-                .then_some(AgentCommand::Undecided(undecided));
-            self.commands_together(&Vec::from_iter(
-                undecided.into_iter().chain([AgentCommand::Verdict(verdict)]),
-            ));
+            let first = usize::from(!self.can_review || undecided.is_empty());
+            let both = [AgentCommand::Undecided(undecided), AgentCommand::Verdict(verdict)];
+            self.commands_together(&both[first..]);
         }
     }
 

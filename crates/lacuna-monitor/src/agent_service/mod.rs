@@ -21,8 +21,8 @@ use std::time::Instant;
 use lacuna_base::Notifier;
 use lacuna_base::wait::{PollFlags, Sources};
 use lacuna_devices::virtio::Packets;
-use lacuna_protocol::Link;
 use lacuna_protocol::agent_service::{AgentConfig, MemfdPayload, ToWarden};
+use lacuna_protocol::{Descriptor, Link};
 
 use self::agent::Agent;
 pub use self::agent::Keyboard;
@@ -54,7 +54,7 @@ enum Source {
     Stream,
 }
 
-/// Dropping it ends a thread that polls its other half.
+/// Dropping it makes the descriptor that came with it readable, which tells a thread to end.
 pub struct Stopper(Notifier);
 
 impl Stopper {
@@ -74,34 +74,29 @@ impl Drop for Stopper {
 impl AgentService {
     /// Agrees keys with the window's process, or gives up when `cancel` is readable.
     pub fn new(
-        agent_config: AgentConfig,
+        config: AgentConfig,
         (packets, hold): (Packets, ConsoleHold),
         pool: Pool,
         on_keyboard: Box<dyn Fn(Keyboard) + Send>,
         cancel: BorrowedFd,
     ) -> io::Result<(Self, Stopper)> {
-        let AgentConfig { agent_socket, window, has_terminal, setting, cable, is_primary, tokens } =
-            agent_config;
-        let window = window
-            .map(|it| WindowStream::connect(it.into_file()?, setting.is_none(), cancel))
-            .transpose()?;
+        let opens_at_once = config.setting.is_none();
+        let connect =
+            |it: Descriptor| WindowStream::connect(it.into_file()?, opens_at_once, cancel);
         let (stopper, stop) = Stopper::new()?;
-        let agent_socket = Link::new(agent_socket.into_file()?.into());
         let user = UserInterface {
-            agent_socket,
-            window,
-            has_terminal,
+            window: config.window.map(connect).transpose()?,
+            agent_socket: Link::new(config.agent_socket.into_file()?.into()),
+            has_terminal: config.has_terminal,
             questions: QuestionPacer::default(),
             hold,
             stop,
         };
-        let agent = Agent::new(
-            Sockets::new(packets),
-            (user, Tokens::new(tokens, pool)?),
-            (setting.map(MemfdPayload::unpack).transpose()?, cable),
-            Children::new(is_primary),
-            (on_keyboard, AgentClock::new()?),
-        );
+        let tokens = Tokens::new(config.tokens, pool)?;
+        let children = Children::new(config.is_primary);
+        let mut agent = Agent::new(Sockets::new(packets), user, tokens, children, on_keyboard)?;
+        agent.environment = config.setting.map(MemfdPayload::unpack).transpose()?;
+        agent.network_change = config.cable;
         Ok((Self { agent, clients: Vec::new() }, stopper))
     }
 
@@ -119,7 +114,7 @@ impl AgentService {
             is_busy = agent.sockets.receive();
             let count = clients.len();
             clients.retain_mut(|client| !client.advance(agent));
-            // An offer can follow a program's end, which must be heard first.
+            // The clients come first: whether a program has ended decides what the agent's next offer means.
             agent.listen();
             is_busy |= agent.sockets.flush() || clients.len() < count;
         }
@@ -129,7 +124,7 @@ impl AgentService {
         }
     }
 
-    /// Hears the clients that have something. Returns whether to go on.
+    /// Sleeps until something happens, and takes the clients' new requests. Returns whether to go on.
     fn wait(&mut self, is_busy: bool) -> io::Result<bool> {
         let Self { agent, clients } = self;
         let mut sources = Sources::new();

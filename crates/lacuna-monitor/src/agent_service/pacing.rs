@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 /// After a no, the user has the session back for this long.
 const PAUSE: Duration = Duration::from_secs(1);
 /// After a no to all, requests of that kind are refused unasked for this long.
-const SILENCE: Duration = Duration::from_mins(1);
+const REFUSAL_TIME: Duration = Duration::from_mins(1);
 
-/// Of every kind, one at a time.
+/// Lets one question be open at a time, whatever its kind.
 #[derive(Default)]
 pub struct QuestionPacer {
     is_open: bool,
@@ -33,12 +33,13 @@ impl QuestionPacer {
     }
 }
 
+/// The time after a no to all.
 #[derive(Default)]
 pub struct RefusalPeriod(Option<Instant>);
 
 impl RefusalPeriod {
     pub fn after(is_no_to_all: bool, now: Instant) -> Self {
-        Self(is_no_to_all.then_some(now + SILENCE))
+        Self(is_no_to_all.then_some(now + REFUSAL_TIME))
     }
 
     pub fn holds(&self, now: Instant) -> bool {
@@ -54,7 +55,7 @@ mod tests {
     fn an_open_question_holds_the_next_one_back_and_so_does_a_no_for_a_second() {
         let (mut questions, now) = (QuestionPacer::default(), Instant::now());
         questions.open();
-        assert!(!questions.may_open(now + SILENCE));
+        assert!(!questions.may_open(now + REFUSAL_TIME));
         questions.close(false, now);
         assert_eq!([now, now + PAUSE].map(|time| questions.may_open(time)), [false, true]);
         questions.close(true, now);

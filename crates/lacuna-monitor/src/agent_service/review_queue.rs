@@ -11,7 +11,7 @@ pub struct PendingReview {
     /// How many of them the user has not saved.
     pub unsaved: usize,
     pub occasion: ReviewReason,
-    /// Of the agent that waits for the answer.
+    /// The epoch of the agent that waits for the answer.
     pub epoch: u64,
 }
 
@@ -21,12 +21,13 @@ pub struct ReviewQueue {
     waiting: Option<PendingReview>,
     open: Option<PendingReview>,
     refusal: RefusalPeriod,
-    /// A guest that powers off may ask in spite of a no to all. It gets one such question, since it could lie.
+    /// A guest that says it is powering off may ask in spite of a no to all. It could be lying, so it may do that
+    /// once.
     has_used_exception: bool,
 }
 
 impl ReviewQueue {
-    /// Returns the list if the user is not to see it.
+    /// Queues the list, or gives it back if the user is not to see it.
     pub fn handle(&mut self, list: PendingReview, now: Instant) -> Option<PendingReview> {
         if self.waiting.is_some() || self.open(list.epoch).is_some() {
             return Some(list);
@@ -76,12 +77,12 @@ impl ReviewQueue {
         self.waiting.iter().chain(&self.open).map(|list| list.unsaved).sum()
     }
 
-    /// The agent that made it has gone.
+    /// Forgets what the user has not seen yet, when the agent that listed it has gone.
     pub fn drop_waiting(&mut self) {
         (self.arriving, self.waiting) = Default::default();
     }
 
-    /// The session is ending, so the changes that follow would be lost for good.
+    /// Lifts a no to all. The session is ending, so the changes that follow would be lost for good.
     pub fn end_refusal(&mut self) {
         self.refusal = RefusalPeriod::default();
     }

@@ -1,10 +1,12 @@
 //! Moves files, or the clipboard's text, into the guest or out of it.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 
+use lacuna_base::{Descriptor, frame};
 use lacuna_erase::{PAGE, PageBuffer, to_usize};
 use lacuna_protocol::agent_service::ServiceReply;
+use lacuna_protocol::guest::Change;
 
 use super::vsock::Socket;
 
@@ -13,7 +15,7 @@ const PIECE: usize = 16 * PAGE;
 
 /// A request that the agent answers with one byte, and what goes to the guest before that.
 pub struct Upload {
-    /// For an entry of a folder.
+    /// The frame that describes a folder's entry, and goes before its content.
     header: Vec<u8>,
     file: Option<File>,
     size: u64,
@@ -33,8 +35,24 @@ impl Upload {
         self.header.is_empty() && self.file.is_none()
     }
 
-    pub fn send(&mut self, header: Vec<u8>, file: Option<File>, size: u64) {
-        (self.header, self.file, self.size, self.done) = (header, file, size, 0);
+    /// Sends this one file. Returns its size too.
+    pub fn with_file(self, file: Descriptor) -> io::Result<(Self, u64)> {
+        let file = file.into_file()?;
+        let size = u64::try_from(rustix::fs::fstat(&file)?.st_size).unwrap_or_default();
+        Ok((Self { file: Some(file), size, ..self }, size))
+    }
+
+    /// Sends a folder's next entry, or with `None` its end.
+    pub fn send_entry(
+        &mut self,
+        change: Option<Change>,
+        file: Option<Descriptor>,
+    ) -> io::Result<()> {
+        self.header = frame::encode(&change)?;
+        self.file = file.map(Descriptor::into_file).transpose()?;
+        self.size = change.as_ref().and_then(Change::size).unwrap_or(0);
+        self.done = 0;
+        Ok(())
     }
 
     pub fn advance(&mut self, socket: &mut Socket) -> Option<ServiceReply> {
@@ -45,8 +63,8 @@ impl Upload {
             && self.done < self.size
             && socket.room() >= PIECE
         {
-            let (mut buffer, wanted) =
-                (PageBuffer::new(PIECE), PIECE.min(to_usize(self.size - self.done)));
+            let mut buffer = PageBuffer::new(PIECE);
+            let wanted = PIECE.min(to_usize(self.size - self.done));
             match rustix::io::pread(file, &mut *buffer, self.done) {
                 Ok(count) if count >= wanted => socket.write(&buffer[..wanted]),
                 Ok(_) => return Some(ServiceReply::Failed("the file has shrunk".into())),
@@ -68,7 +86,8 @@ pub struct Download {
     pub file: File,
     pub sizes: std::ops::RangeInclusive<u64>,
     pub done: u64,
-    /// Files, and not text, which the guest could otherwise hand over at a time of its choosing.
+    /// Whether new data renews the deadline. It does not for the clipboard, or the guest could choose when that
+    /// changes.
     pub may_be_long: bool,
     /// What to say if another number of bytes comes.
     pub refusal: &'static str,
@@ -82,9 +101,10 @@ impl Download {
             return Some(ServiceReply::Failed(format!("cannot write it: {error}")));
         }
         socket.incoming.clear();
+        if !is_too_long && !socket.has_ended() {
+            return None;
+        }
         let is_whole = self.sizes.contains(&self.done);
-        (is_too_long || socket.has_ended()).then(|| {
-            if is_whole { ServiceReply::Done } else { ServiceReply::Failed(self.refusal.into()) }
-        })
+        Some(if is_whole { ServiceReply::Done } else { ServiceReply::Failed(self.refusal.into()) })
     }
 }

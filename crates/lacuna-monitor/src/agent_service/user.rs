@@ -20,13 +20,13 @@ pub struct WindowStream {
     file: File,
     sealer: Sealer<ToWindow>,
     is_open: bool,
-    /// As it was last told.
+    /// What the window was last told of the agent.
     can_review: bool,
     has_question: bool,
 }
 
 impl WindowStream {
-    /// `file` does not block.
+    /// Agrees keys with the desktop process. `file` must not block.
     pub fn connect(file: File, is_open: bool, cancel: BorrowedFd) -> io::Result<Self> {
         let MonitorKeys::<_, ()> { sealer, .. } =
             MonitorKeys::agree(&mut CancellableStream { file: &file, cancel })?;
@@ -62,8 +62,7 @@ impl UserInterface {
     }
 
     pub fn open_window(&mut self) {
-        if self.window.as_mut().is_some_and(|window| !std::mem::replace(&mut window.is_open, true))
-        {
+        if self.window.as_mut().is_some_and(|it| !std::mem::replace(&mut it.is_open, true)) {
             self.send(&ToWindow::Open);
         }
     }
@@ -79,7 +78,7 @@ impl UserInterface {
         }
     }
 
-    /// The warden saves what `--save` names, with no question.
+    /// Puts a list to the user. That of `--save` goes to the warden, which saves it with no question.
     pub fn ask_about(&mut self, PendingReview { changes, occasion, .. }: &PendingReview) {
         let is_for_window = *occasion != ReviewReason::Save && self.window_is_open();
         for change in changes.iter().cloned() {
@@ -96,11 +95,8 @@ impl UserInterface {
     }
 
     pub fn show_can_review(&mut self, can_review: bool) {
-        if self
-            .window
-            .as_mut()
-            .is_some_and(|it| std::mem::replace(&mut it.can_review, can_review) != can_review)
-        {
+        let told = self.window.as_mut().map(|it| std::mem::replace(&mut it.can_review, can_review));
+        if told == Some(!can_review) {
             self.send(&ToWindow::CanReview(can_review));
         }
     }
@@ -124,7 +120,7 @@ impl UserInterface {
         Ok(old.is_some_and(|window| window.has_question))
     }
 
-    /// Returns whether the window has it.
+    /// Returns whether the use has reached the window.
     pub fn show_use(&mut self, usage: KeyUsage) -> bool {
         self.open_window();
         self.send(&ToWindow::Used(usage))

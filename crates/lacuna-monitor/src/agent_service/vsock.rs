@@ -1,25 +1,42 @@
-//! The host's ends of vsock's streams. The guest may open its agent's own, and the tokens' lanes.
+//! The host's ends of vsock's streams. The guest may open only its agent's own stream, and those for its tokens.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use lacuna_devices::virtio::Packets;
 use lacuna_protocol::guest::{EVENTS_PORT, GUEST_CID, HOST_CID, MONITORS_PORT, REQUESTS_PORT};
 use lacuna_protocol::token::STREAM_PORTS;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// What each stream holds in each direction.
 const WINDOW: u32 = 128 << 10;
 const LONGEST_PAYLOAD: usize = 32 << 10;
 
-const STREAM: u32 = 1;
-const REQUEST: u32 = 1;
-const RESPONSE: u32 = 2;
-const RESET: u32 = 3;
-const SHUTDOWN: u32 = 4;
-const DATA: u32 = 5;
-const CREDIT_UPDATE: u32 = 6;
-const CREDIT_REQUEST: u32 = 7;
+const STREAM: u16 = 1;
+const REQUEST: u16 = 1;
+const RESPONSE: u16 = 2;
+const RESET: u16 = 3;
+const SHUTDOWN: u16 = 4;
+const DATA: u16 = 5;
+const CREDIT_UPDATE: u16 = 6;
+const CREDIT_REQUEST: u16 = 7;
 const SENDS_NO_MORE: u32 = 2;
 const DOES_NO_MORE: u32 = 3;
+
+/// `struct virtio_vsock_hdr`.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C, packed)]
+struct Header {
+    src_cid: u64,
+    dst_cid: u64,
+    src_port: u32,
+    dst_port: u32,
+    len: u32,
+    kind: u16,
+    op: u16,
+    flags: u32,
+    buf_alloc: u32,
+    fwd_cnt: u32,
+}
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum State {
@@ -27,7 +44,7 @@ enum State {
     New,
     Connecting,
     Open,
-    /// What had come can still be read.
+    /// The stream is reset. What had come before can still be read.
     Gone,
 }
 
@@ -38,25 +55,22 @@ pub struct Socket {
     pub serial: u64,
     pub incoming: VecDeque<u8>,
     outgoing: VecDeque<u8>,
-    /// Counts of bytes, which wrap.
+    /// These four count bytes for vsock's flow control, and wrap.
     received: u32,
     announced_as_read: u32,
     sent: u32,
     read_by_guest: u32,
     guests_window: u32,
     guest_is_done: bool,
-    /// Whether the guest has yet to hear that we are done.
+    /// Whether the guest has yet to hear that nothing more will be written.
     is_finishing: bool,
 }
 
 impl Socket {
     /// How much more it takes before the writer should wait.
     pub fn room(&self) -> usize {
-        if self.state == State::Gone {
-            0
-        } else {
-            (WINDOW as usize).saturating_sub(self.outgoing.len())
-        }
+        let window = if self.state == State::Gone { 0 } else { WINDOW as usize };
+        window.saturating_sub(self.outgoing.len())
     }
 
     pub fn write(&mut self, bytes: &[u8]) {
@@ -71,12 +85,12 @@ impl Socket {
         self.outgoing.is_empty()
     }
 
-    /// After what is written so far.
+    /// Ends the stream in this direction, after what is written so far.
     pub fn finish(&mut self) {
         self.is_finishing = true;
     }
 
-    /// Nothing more will come.
+    /// Whether the guest will send nothing more.
     pub fn has_ended(&self) -> bool {
         self.state == State::Gone || self.guest_is_done
     }
@@ -85,30 +99,29 @@ impl Socket {
         self.received.wrapping_sub(self.incoming.len().try_into().unwrap_or(WINDOW))
     }
 
-    fn packet(&mut self, ports: [u32; 2], operation: u32, len: u32) -> Vec<u8> {
-        let flags = if operation == SHUTDOWN { SENDS_NO_MORE } else { 0 };
-        (self.announced_as_read, self.sent) = (self.read(), self.sent.wrapping_add(len));
-        let header = [
-            HOST_CID,
-            0,
-            GUEST_CID,
-            0,
-            ports[0],
-            ports[1],
+    fn packet(&mut self, ports: [u32; 2], operation: u16, len: u32) -> Vec<u8> {
+        self.announced_as_read = self.read();
+        self.sent = self.sent.wrapping_add(len);
+        let header = Header {
+            src_cid: HOST_CID.into(),
+            dst_cid: GUEST_CID.into(),
+            src_port: ports[0],
+            dst_port: ports[1],
             len,
-            operation << 16 | STREAM,
-            flags,
-            WINDOW,
-            self.read(),
-        ];
-        let mut packet = header.map(u32::to_le_bytes).as_flattened().to_vec();
+            kind: STREAM,
+            op: operation,
+            flags: if operation == SHUTDOWN { SENDS_NO_MORE } else { 0 },
+            buf_alloc: WINDOW,
+            fwd_cnt: self.read(),
+        };
+        let mut packet = header.as_bytes().to_vec();
         packet.resize(Packets::HEADER + len as usize, 0);
         let _whole = std::io::Read::read_exact(&mut self.outgoing, &mut packet[Packets::HEADER..]);
         packet
     }
 
     /// The operation that is due, and its payload's length.
-    fn next_step(&mut self) -> Option<(u32, u32)> {
+    fn next_step(&mut self) -> Option<(u16, u32)> {
         let credit = self.guests_window.saturating_sub(self.sent.wrapping_sub(self.read_by_guest));
         let len = credit.min(self.outgoing.len().min(LONGEST_PAYLOAD).try_into().ok()?);
         match self.state {
@@ -126,8 +139,8 @@ impl Socket {
         }
     }
 
-    /// Returns the answer that it needs at once.
-    fn handle(&mut self, operation: u32, flags: u32, payload: &[u8]) -> Option<u32> {
+    /// Takes one of the guest's packets. Returns the operation that must answer it at once, if any.
+    fn handle(&mut self, operation: u16, flags: u32, payload: &[u8]) -> Option<u16> {
         match (self.state, operation) {
             (State::Connecting, RESPONSE) => self.state = State::Open,
             (State::Open, DATA) if self.incoming.len() + payload.len() <= WINDOW as usize => {
@@ -148,13 +161,13 @@ impl Socket {
     }
 }
 
-/// Each socket goes by its port on the host.
+/// All streams, each under its port on the host.
 pub struct Sockets {
     pub packets: Packets,
     all: BTreeMap<u32, Socket>,
     last_port: u32,
     last_serial: u64,
-    /// It changes each time that an agent comes or goes.
+    /// It changes each time that an agent connects, or the device is reset.
     pub epoch: u64,
 }
 
@@ -182,10 +195,8 @@ impl Sockets {
     /// Opens a stream to the agent, with its first bytes.
     pub fn connect(&mut self, first: impl FnOnce(u32) -> Vec<u8>) -> u32 {
         self.last_port = self.last_port.checked_add(1).unwrap_or(MONITORS_PORT + 1);
-        self.all.insert(
-            self.last_port,
-            Socket { outgoing: first(self.last_port).into(), ..Socket::default() },
-        );
+        let socket = Socket { outgoing: first(self.last_port).into(), ..Socket::default() };
+        self.all.insert(self.last_port, socket);
         self.last_port
     }
 
@@ -203,13 +214,14 @@ impl Sockets {
     }
 
     fn handle(&mut self, packet: &[u8]) {
-        let Some((header, payload)) = packet.split_first_chunk::<{ Packets::HEADER }>() else {
+        let Ok((header, payload)) = Header::read_from_prefix(packet) else {
+            // The device sends an empty packet when it is reset.
             return self.lose_from(0);
         };
-        let [_, _, cid, _, theirs, ours, len, kind, flags, window, read] =
-            std::array::from_fn(|index| u32::from_le_bytes(header.as_chunks().0[index]));
-        let (operation, payload) = (kind >> 16, payload.get(..len as usize).unwrap_or_default());
-        let is_for_us = (cid, kind & 0xffff, [ours, theirs]) == (HOST_CID, STREAM, ports(ours));
+        let Header { dst_cid, src_port: theirs, dst_port: ours, op: operation, .. } = header;
+        let payload = payload.get(..header.len as usize).unwrap_or_default();
+        let is_for_us =
+            (dst_cid, header.kind, [ours, theirs]) == (HOST_CID.into(), STREAM, ports(ours));
         let is_connect = is_for_us
             && operation == REQUEST
             && (ours == MONITORS_PORT || STREAM_PORTS.contains(&ours));
@@ -223,10 +235,13 @@ impl Sockets {
         }
         let mut closed = Socket { state: State::Gone, ..Socket::default() };
         let socket = self.all.get_mut(&ours).filter(|_| is_for_us).unwrap_or(&mut closed);
-        (socket.guests_window, socket.read_by_guest) = (window, read);
-        if let Some(answer) =
-            if is_connect { Some(RESPONSE) } else { socket.handle(operation, flags, payload) }
-        {
+        (socket.guests_window, socket.read_by_guest) = (header.buf_alloc, header.fwd_cnt);
+        let answer = if is_connect {
+            Some(RESPONSE)
+        } else {
+            socket.handle(operation, header.flags, payload)
+        };
+        if let Some(answer) = answer {
             self.packets.send(socket.packet([ours, theirs], answer, 0));
         }
     }
@@ -236,7 +251,7 @@ impl Sockets {
         self.epoch += 1;
     }
 
-    /// Sends what is due, in turns. Returns whether there was anything.
+    /// Sends one packet for each stream that has one due. Returns whether there was any.
     pub fn flush(&mut self) -> bool {
         let mut has_sent = false;
         if self.packets.has_room() {

@@ -1,3 +1,5 @@
+//! Keeps the guest off the terminal while another has it.
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -15,7 +17,7 @@ struct Flags {
 }
 
 impl ConsoleHold {
-    /// How often those who wait look again.
+    /// How often a thread that is held checks again.
     pub const GLANCE: Duration = Duration::from_millis(50);
 
     pub(crate) fn set(&self, is_set: bool) {
@@ -38,7 +40,7 @@ impl ConsoleHold {
         self.is_set() || self.is_lent()
     }
 
-    /// Or until `halt` is set.
+    /// Returns once the hold is lifted, or `halt` is set.
     pub fn wait(&self, halt: &AtomicBool) {
         while self.is_set() && !halt.load(Ordering::Acquire) {
             std::thread::sleep(Self::GLANCE);

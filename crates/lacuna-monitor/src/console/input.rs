@@ -1,3 +1,5 @@
+//! The console's input, on its way to the guest.
+
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};

@@ -1,3 +1,5 @@
+//! Puts the user's terminal into raw mode, and restores it.
+
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;

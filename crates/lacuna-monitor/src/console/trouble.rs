@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 /// What SeaBIOS and OVMF print when they give up, and what OVMF then starts if it has one.
-const LAST_WORDS: [&[u8]; 2] = [b"No bootable ", b"\"EFI Internal Shell\""];
+const GIVING_UP: [&[u8]; 2] = [b"No bootable ", b"\"EFI Internal Shell\""];
 const ESCAPE: u8 = 0x1b;
 
 pub const NOTHING_BOOTS: &str = "the firmware found nothing to boot; try the other one with --firmware bios or \
@@ -13,11 +13,11 @@ pub const SILENCE: &str = "the guest is silent on its serial port; if it uses on
 
 #[derive(Default)]
 pub struct BootFailureWatch {
-    matched: [usize; LAST_WORDS.len()],
+    matched: [usize; GIVING_UP.len()],
     /// SeaBIOS moves the cursor between any two letters.
     is_in_sequence: bool,
     has_given_up: bool,
-    /// How long the port may be silent, and when that is next checked.
+    /// How long the serial port may be silent, and when that is next checked.
     silence: Option<(Duration, Instant)>,
     was_used: bool,
 }
@@ -35,7 +35,7 @@ impl BootFailureWatch {
             return false;
         }
         let mut is_whole = false;
-        for (matched, words) in self.matched.iter_mut().zip(LAST_WORDS) {
+        for (matched, words) in self.matched.iter_mut().zip(GIVING_UP) {
             let goes_on = words.get(*matched) == Some(&byte);
             *matched = if goes_on { *matched + 1 } else { (words[0] == byte).into() };
             is_whole |= *matched == words.len();
@@ -64,7 +64,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_firmwares_last_words_are_noticed_once() {
+    fn a_firmware_that_gives_up_is_noticed_once() {
         for said in [
             "NNo bootable device. No bootable device.",
             "No bo\x1b[04;02Hotable device.",

@@ -27,7 +27,7 @@ pub struct DesktopConnection {
 }
 
 struct Shared {
-    /// Rings when the present stream is given up.
+    /// It is notified when the present stream is given up.
     hung_up: Notifier,
     state: Mutex<SharedState>,
     posted: Condvar,
@@ -75,7 +75,7 @@ impl DesktopConnection {
         Ok((Self { shared, streams }, DesktopSender(for_sender), receiver))
     }
 
-    /// The stream is used once those before it have ended. It does not block.
+    /// The stream must not block. It is used once those before it have ended.
     pub fn add_stream(&self, stream: File) {
         let _ending = self.streams.send(stream);
     }

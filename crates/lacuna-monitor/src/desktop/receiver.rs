@@ -1,3 +1,5 @@
+//! The thread that decrypts what the desktop process sends.
+
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::sync::{Arc, mpsc};
@@ -21,7 +23,7 @@ impl DesktopReceiver {
     /// Returns once the [`Desktop`](super::DesktopConnection) is dropped.
     pub fn run(self, board: &Board) {
         for file in &self.streams {
-            // Before the check, so that a close that comes after it is still heard.
+            // It is cleared before the check below, so that a close that comes after the check is still heard.
             self.shared.hung_up.clear();
             let mut state = self.shared.state.lock();
             if state.is_closed {
@@ -44,8 +46,7 @@ impl DesktopReceiver {
         self.shared.state.lock().sound.note_connected();
         board.seat().inspect(|seat| seat.screen.resend());
         let (in_use, dropped) = mpsc::channel();
-        let connection =
-            Connection::new(self.shared.clone(), file.clone(), (sealer, pixels), in_use);
+        let connection = Connection::new(self.shared.clone(), file.clone(), sealer, pixels, in_use);
         drop(self.connections.send(connection));
         self.receive(file, opener, board);
         self.shared.hang_up();
@@ -54,8 +55,9 @@ impl DesktopReceiver {
 
     /// At the stream's end, it releases what the user was holding down.
     fn receive(&self, file: &File, mut opener: Opener<ToMonitor>, board: &Board) {
-        let (shared, mut stream, mut held) =
-            (&self.shared, self.shared.stream(file), BTreeSet::new());
+        let shared = &self.shared;
+        let mut stream = shared.stream(file);
+        let mut held = BTreeSet::new();
         while let Ok(message) = opener.receive(&mut stream)
             && !shared.state.lock().is_closed
         {

@@ -1,3 +1,5 @@
+//! The thread that encrypts frames and sound for the desktop process.
+
 use std::convert::Infallible;
 use std::fs::File;
 use std::io::{self, Write};
@@ -39,7 +41,7 @@ pub(super) struct Connection {
     last_look: Instant,
     last_frame: Instant,
     is_polling: bool,
-    /// Last, so that its receiver hears of the drop after the keys are gone.
+    /// It is the last field, so that the receiving thread hears of the drop only after the keys are gone.
     _in_use: mpsc::Sender<Infallible>,
 }
 
@@ -47,18 +49,18 @@ impl Connection {
     pub(super) fn new(
         shared: Arc<Shared>,
         file: Arc<File>,
-        (sealer, pixels): (Sealer<ToDesktop>, PixelContext),
+        sealer: Sealer<ToDesktop>,
+        pixels: PixelContext,
         _in_use: mpsc::Sender<Infallible>,
     ) -> Self {
-        let (last_look, last_frame, patch) = (Instant::now(), Instant::now(), vec![0; MAX_PATCH]);
         Self {
             shared,
             file,
             sealer,
             pixels,
-            patch,
-            last_look,
-            last_frame,
+            patch: vec![0; MAX_PATCH],
+            last_look: Instant::now(),
+            last_frame: Instant::now(),
             is_polling: false,
             _in_use,
         }
@@ -72,7 +74,7 @@ impl Connection {
         screen.take_frame().map_or(Ok(()), |frame| self.send_frame(screen, frame))
     }
 
-    /// Returns whether it is the screen's turn.
+    /// Sleeps until there is something to send. Returns whether it is time to look at the screen.
     fn wait(&self) -> bool {
         lacuna_base::registers::overwrite();
         let mut state = self.shared.state.lock();

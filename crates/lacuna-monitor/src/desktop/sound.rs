@@ -80,7 +80,7 @@ impl SoundQueues {
     }
 }
 
-/// The speaker needs no orders: the desktop process opens it when samples come.
+/// Only the microphone is started and stopped. The desktop process opens the speaker when samples come.
 pub struct DesktopSound(pub(super) Arc<Shared>);
 
 impl SoundBackend for DesktopSound {

@@ -30,11 +30,11 @@ struct QueuedUse {
     work: KeyOperation,
 }
 
-/// A request passes through the four places in their order.
+/// A use of a key passes through the last four fields in their order. It skips the first two unless `asks_first`.
 pub struct Tokens {
     list: Vec<Token>,
     asks_first: bool,
-    outlet: Option<UsePrinter>,
+    printer: Option<UsePrinter>,
     pool: Pool,
     streams: TokenStreams,
     refusal: RefusalPeriod,
@@ -46,15 +46,15 @@ pub struct Tokens {
 }
 
 impl Tokens {
-    pub fn new(command: Option<token::TokenConfig>, pool: Pool) -> io::Result<Self> {
-        let (list, asks_first, outlet) = match command {
+    pub fn new(config: Option<token::TokenConfig>, pool: Pool) -> io::Result<Self> {
+        let (list, asks_first, printer) = match config {
             Some(it) => (it.list.unpack()?, it.asks_first, it.outlet),
             None => (Vec::new(), false, None),
         };
         Ok(Self {
             list,
             asks_first,
-            outlet: outlet.map(|it| it.into_file().map(UsePrinter::new)).transpose()?,
+            printer: printer.map(|it| it.into_file().map(UsePrinter::new)).transpose()?,
             pool,
             streams: TokenStreams::default(),
             refusal: RefusalPeriod::default(),
@@ -72,7 +72,7 @@ impl Tokens {
     }
 
     pub fn awaited(&self, user: &UserInterface) -> Option<BorrowedFd<'_>> {
-        self.outlet.as_ref().filter(|_| !user.hold.is_set())?.awaited()
+        self.printer.as_ref().filter(|_| !user.hold.is_set())?.awaited()
     }
 
     pub fn has_question(&self) -> bool {
@@ -105,7 +105,7 @@ impl Tokens {
                 TokenRequest::Use(work) => self.admit(caller, work, sockets),
             }
         }
-        // The next question would keep the terminal from hearing of the last use.
+        // Uses are told first, since a question on the terminal would hold their lines back.
         self.tell(sockets, user);
         self.ask(sockets, user);
     }
@@ -123,7 +123,7 @@ impl Tokens {
     fn ask(&mut self, sockets: &mut Sockets, user: &mut UserInterface) {
         let now = Instant::now();
         while let Some(request) = self.unasked.pop_front() {
-            if self.outlet.is_none() {
+            if self.printer.is_none() {
                 user.open_window();
             }
             if self.refusal.holds(now) || !user.can_be_asked() || !request.caller.is_there(sockets)
@@ -138,7 +138,7 @@ impl Tokens {
         }
     }
 
-    /// The user never saw the open question, if that was about a key.
+    /// For a window that has died: repeats its open question, if that was about a key.
     pub fn ask_again(&mut self, sockets: &mut Sockets, user: &mut UserInterface) {
         match &self.in_question {
             Some(request) if user.can_be_asked() => {
@@ -164,13 +164,13 @@ impl Tokens {
             let Some(request) = self.half_told.take().or_else(|| self.allowed.pop_front()) else {
                 return;
             };
-            let is_told = match self.outlet.as_mut().filter(|_| is_begun || !user.window_is_open())
+            let is_told = match self.printer.as_mut().filter(|_| is_begun || !user.window_is_open())
             {
-                Some(outlet) => {
+                Some(printer) => {
                     if !is_begun {
-                        outlet.begin(self.log.uses() + 1, &request.usage);
+                        printer.begin(self.log.uses() + 1, &request.usage);
                     }
-                    outlet.flush()
+                    printer.flush()
                 }
                 None => Some(user.show_use(request.usage.clone())),
             };

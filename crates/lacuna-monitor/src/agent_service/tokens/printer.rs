@@ -1,4 +1,4 @@
-//! Tells the terminal, or standard error, of each use.
+//! Prints a line about each use of a key, on the terminal or on standard error.
 
 use std::fs::File;
 use std::io::IsTerminal;
@@ -8,7 +8,7 @@ use lacuna_protocol::token::KeyUsage;
 
 use crate::agent_service::job::write_what_fits;
 
-/// Plain, visible letters, whatever the guest has set, and the bell.
+/// Resets what the guest may have set to hide the line, and rings the bell.
 const ATTENTION: &str = "\x1b[0m\x0f\x1b(B\x1b[?7h\x07";
 
 pub struct UsePrinter {

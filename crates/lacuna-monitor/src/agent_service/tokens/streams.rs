@@ -19,7 +19,7 @@ pub struct Caller {
 struct TokenStream {
     serial: u64,
     bytes: Vec<u8>,
-    /// It outlasts the stream, so that opening that anew gets the guest no more room in a queue.
+    /// It stays set if the guest opens the stream anew, so that this gets it no more room in a queue.
     awaits_reply: bool,
 }
 
@@ -58,7 +58,7 @@ impl Caller {
 }
 
 impl TokenStreams {
-    /// Each needs one reply.
+    /// Returns the new requests, each of which must get one reply.
     pub fn receive(&mut self, sockets: &mut Sockets) -> Vec<(Caller, TokenRequest)> {
         let (mut requests, mut malformed) = (Vec::new(), Vec::new());
         for (port, socket) in sockets.streams() {
