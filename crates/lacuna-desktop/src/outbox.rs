@@ -34,12 +34,9 @@ impl MonitorOutbox {
     }
 
     pub fn send(&self, message: ToMonitor) {
-        let is_transient = matches!(
-            message,
-            ToMonitor::Pointer(PointerEvent::Move { .. })
-                | ToMonitor::Recorded(_)
-                | ToMonitor::Lost(_)
-        );
+        use ToMonitor::{Lost, Pointer, Recorded};
+        let is_transient =
+            matches!(message, Pointer(PointerEvent::Move { .. }) | Recorded(_) | Lost(_));
         self.post(|state| {
             if state.messages.len() < if is_transient { CROWDED } else { FULL } {
                 state.messages.push_back(message);

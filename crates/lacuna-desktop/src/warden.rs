@@ -1,5 +1,5 @@
-//! This process's dealings with the warden. Its standard error leads nowhere, since ALSA and the
-//! graphics drivers print what they like.
+//! This process's link to the warden, which also takes its messages. Its standard error leads nowhere, since ALSA and
+//! the graphics drivers print what they like.
 
 use std::ffi::OsString;
 use std::sync::Arc;
@@ -34,7 +34,7 @@ impl WardenConnection {
         let _ = self.link.send(&ProcessEvent::Dropped(path));
     }
 
-    /// The warden heeds only the first of these.
+    /// Says how this process ends. The warden heeds only the first call.
     pub fn end(&self, failure: Option<&anyhow::Error>) {
         let ending = failure.map_or(Ending::Stopped, |error| Ending::Failed(format!("{error:#}")));
         let _ = self.link.send(&ProcessEvent::Ended(ending));
@@ -42,7 +42,7 @@ impl WardenConnection {
 
     /// Returns once the warden has hung up or died, a signal has come, or after
     /// [`WardenConnection::stop_waiting`].
-    pub fn wait(&self, obey: impl Fn(DesktopCommand)) {
+    pub fn wait(&self, handle: impl Fn(DesktopCommand)) {
         #[derive(PartialEq)]
         enum Source {
             Link,
@@ -54,9 +54,9 @@ impl WardenConnection {
                 .readable(Source::Signal, &self.signals)
         };
         while sources().wait(None).is_ok_and(|ready| !ready.has(Source::Signal))
-            && let Ok(Some(order)) = self.link.receive()
+            && let Ok(Some(command)) = self.link.receive()
         {
-            obey(order);
+            handle(command);
         }
         if let Ok(Some(signal)) = self.signals.read_signal() {
             let _ = self

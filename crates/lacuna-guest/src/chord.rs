@@ -10,6 +10,12 @@ pub struct Chord {
     is_spoiled: bool,
 }
 
+impl Default for Chord {
+    fn default() -> Self {
+        Self::new(Self::LINUX_CODES)
+    }
+}
+
 impl Chord {
     pub const LINUX_CODES: [u16; 2] = [29, 56];
 

@@ -1,5 +1,5 @@
-//! What the window has the agent service do, and what it hears from there. Whatever can take time runs on a
-//! thread of its own.
+//! What the window asks of the agent service, and what it hears from there. Whatever can take time runs on a thread
+//! of its own.
 
 use std::fs::File;
 use std::io::{Read, Seek, Write};
@@ -25,8 +25,11 @@ use crate::display::Clipboard;
 use crate::sound::HostSound;
 use crate::warden::WardenConnection;
 
-/// A guest can stall a request, and would otherwise choose when the next one reads the host's clipboard.
+/// A clipboard request that has waited longer is dropped. A guest can stall the one before it, and would otherwise
+/// choose when the host's clipboard is read.
 const FRESH: Duration = Duration::from_secs(2);
+
+const NOT_COPIED: &str = "nothing went to the host's clipboard";
 
 pub enum TransferRequest {
     Transfer(Box<Review>, ReviewTransfer),
@@ -41,11 +44,11 @@ pub struct AgentServiceClient {
     destinations: Arc<Destinations>,
     is_asking: AtomicBool,
     pub stops_saving: AtomicBool,
-    /// Those that the window has yet to show.
+    /// The uses of keys that the window has yet to show.
     pub uses: Mutex<KeyUseCounts>,
 }
 
-/// Dropping it lets their thread end.
+/// The window's end of the queue of transfers. Dropping it lets the thread that serves that queue end.
 pub struct Transfers {
     pub agent_service: Arc<AgentServiceClient>,
     pub queue: Sender<TransferRequest>,
@@ -56,10 +59,9 @@ impl Transfers {
         agent_socket: Descriptor,
         destinations: Descriptor,
     ) -> Result<(Self, Receiver<TransferRequest>)> {
-        let (agent_socket, (queue, inbox)) =
-            (AgentSocket::new(agent_socket.into_file()?), channel());
+        let (queue, inbox) = channel();
         let agent_service = AgentServiceClient {
-            agent_socket,
+            agent_socket: AgentSocket::new(agent_socket.into_file()?),
             destinations: Destinations::from_shared(destinations)?.into(),
             is_asking: false.into(),
             stops_saving: false.into(),
@@ -108,19 +110,18 @@ impl AgentServiceClient {
         };
         let (mut is_open, mut changes) = (false, ChangeList::default());
         let mut knows_count = false;
-        while let Ok(news) = opener.receive(&mut stream) {
-            match news {
+        while let Ok(message) = opener.receive(&mut stream) {
+            match message {
                 ToWindow::Open if !std::mem::replace(&mut is_open, true) => {
                     post(SessionEvent::Open)
                 }
                 ToWindow::Ask(question) if !self.is_asking.swap(true, Ordering::AcqRel) => {
                     match question {
                         Question::MayUse(usage) => post(SessionEvent::MayUse(usage)),
-                        Question::Review(occasion) => self
-                            .review(changes.take(), occasion)
-                            .into_iter()
-                            .map(SessionEvent::Review)
-                            .for_each(&post),
+                        Question::Review(reason) => {
+                            let review = self.review(changes.take(), reason);
+                            review.map(SessionEvent::Review).into_iter().for_each(&post);
+                        }
                     }
                 }
                 ToWindow::Change(change) => _ = changes.push(change),
@@ -155,13 +156,9 @@ impl AgentServiceClient {
         for request in inbox {
             let outcome = match request {
                 TransferRequest::Transfer(mut review, transfer) => {
-                    let is_given_up = || self.stops_saving.load(Ordering::Acquire);
-                    let outcome = transfer.run(
-                        &mut review,
-                        &self.agent_socket,
-                        |it| post(SessionEvent::Progress(it)),
-                        is_given_up,
-                    );
+                    let is_stopped = || self.stops_saving.load(Ordering::Acquire);
+                    let show = |done, all| post(SessionEvent::Progress((done, all)));
+                    let outcome = transfer.run(&mut review, &self.agent_socket, &show, &is_stopped);
                     outcome.surprises().into_iter().for_each(|text| warden.notice(text));
                     post(SessionEvent::Transferred(review, outcome));
                     continue;
@@ -176,39 +173,40 @@ impl AgentServiceClient {
                     Err(anyhow!("no text has crossed: the guest was busy with an earlier request"))
                 }
                 TransferRequest::Paste(_) => self.paste(&mut *clipboard, expose),
-                TransferRequest::Copy(_) => self
-                    .copy(&mut *clipboard)
-                    .map(|()| expose())
-                    .context("nothing went to the host's clipboard"),
+                TransferRequest::Copy(_) => {
+                    self.copy(&mut *clipboard).map(|()| expose()).context(NOT_COPIED)
+                }
             };
             let _ = outcome.map_err(|error| warden.notice(format!("{error:#}")));
         }
     }
 
     fn paste(&self, clipboard: &mut dyn Clipboard, expose: impl Fn()) -> Result<()> {
-        let (text, mut file) =
-            (clipboard.read()?, File::from(memfd_create("lacuna-text", MemfdFlags::CLOEXEC)?));
-        ensure!(
-            (1..=MAX_CLIPBOARD).contains(&(text.len() as u64)),
-            "the host's clipboard has no text, or more than 1 MiB"
-        );
+        let text = clipboard.read()?;
+        let fits = (1..=MAX_CLIPBOARD).contains(&(text.len() as u64));
+        ensure!(fits, "the host's clipboard has no text, or more than 1 MiB");
+        let mut file = text_file()?;
         file.write_all(&text)?;
-        // The guest may have it, whatever it answers.
+        // The channel is exposed from here on, since the guest may keep the text whatever it answers.
         expose();
         let client = self.agent_socket.ask(&ServiceRequest::Paste(Descriptor::new(file)))?;
         client.wait().context("the guest did not confirm the text")
     }
 
     fn copy(&self, clipboard: &mut dyn Clipboard) -> Result<()> {
-        let (mut text, mut file) =
-            (Vec::new(), File::from(memfd_create("lacuna-text", MemfdFlags::CLOEXEC)?));
+        let mut file = text_file()?;
+        let mut text = Vec::new();
         self.agent_socket.ask(&ServiceRequest::Copy(Descriptor::copy_of(&file)?))?.wait()?;
         file.rewind().and_then(|()| file.take(MAX_CLIPBOARD).read_to_end(&mut text))?;
         clipboard.write(plain_text(&text))
     }
 }
 
-/// The user may paste it into a terminal.
+fn text_file() -> Result<File> {
+    Ok(memfd_create("lacuna-text", MemfdFlags::CLOEXEC)?.into())
+}
+
+/// Drops control characters, since the user may paste it into a terminal.
 fn plain_text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes)
         .replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "")

@@ -8,7 +8,7 @@ use lacuna_protocol::token::{KeyUsage, MAX_TOKENS, OperationKind};
 pub struct KeyUseCounts(pub BTreeMap<KeyUsage, u64>);
 
 impl KeyUseCounts {
-    /// Only a monitor that has been taken over can name more kinds.
+    /// The kinds are limited, in case a guest has taken the monitor over and makes them up.
     pub fn add(&mut self, usage: KeyUsage, count: u64) {
         if self.0.len() < MAX_TOKENS * OperationKind::KINDS {
             *self.0.entry(usage).or_default() += count;

@@ -1,5 +1,5 @@
-//! Which keys the guest thinks are down, and the chords that are Lacuna's own. Keys are Linux's codes
-//! for their places, so the layout is the guest's affair.
+//! Which keys the guest thinks are down, and the chords that are Lacuna's own. A key goes by Linux's code for its
+//! place, so the guest's layout decides what it types.
 
 use std::collections::BTreeSet;
 
@@ -22,7 +22,7 @@ const C: u16 = 46;
 const V: u16 = 47;
 const CTRL: [u16; 2] = [29, 97];
 const SHIFT: [u16; 2] = [42, 54];
-/// Not the right one, which many layouts need for letters.
+/// The left Alt. Many layouts need the right one for letters.
 const ALT: u16 = 56;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,20 +37,11 @@ pub enum KeyAction {
     Nothing,
 }
 
+#[derive(Default)]
 pub struct KeyState {
     down: BTreeSet<u16>,
     down_in_guest: BTreeSet<u16>,
     switch: Chord,
-}
-
-impl Default for KeyState {
-    fn default() -> Self {
-        Self {
-            down: BTreeSet::new(),
-            down_in_guest: BTreeSet::new(),
-            switch: Chord::new(Chord::LINUX_CODES),
-        }
-    }
 }
 
 impl KeyState {

@@ -101,23 +101,15 @@ impl View {
     fn open(screen: &dyn HostScreen, form: &Form) -> Result<Self> {
         let window = screen.open(&form.message_box.heading, form.window_size()?, None)?;
         let canvas = Canvas::new(window.clone())?;
-        Ok(Self {
-            blank: Picture::new(&canvas.gpu),
-            canvas,
-            window,
-            painted: None,
-            pointer: [-1.0; 2],
-        })
+        let blank = Picture::new(&canvas.gpu);
+        Ok(Self { blank, canvas, window, painted: None, pointer: [-1.0; 2] })
     }
 
     fn draw(&mut self, form: &Form) -> Result<()> {
         self.canvas.resize(self.window.size());
-        let painted = PaintedMessageBox::new(
-            &form.message_box,
-            form.letters(),
-            self.window.scale(),
-            self.canvas.size(),
-        )?;
+        let scale = self.window.scale();
+        let painted =
+            PaintedMessageBox::new(&form.message_box, form.letters(), scale, self.canvas.size())?;
         self.canvas.set_overlay(Some(painted.overlay()));
         self.painted = Some((painted, self.painted.as_ref().map_or_else(Instant::now, |it| it.1)));
         let drawn = self.canvas.draw(&self.blank, || self.window.before_present());

@@ -1,9 +1,5 @@
 //! Turns the window's pointer events into the tablet's.
-#![expect(
-    clippy::cast_possible_truncation,
-    clippy::cast_sign_loss,
-    reason = "rounds clamped values"
-)]
+#![expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "clamped")]
 
 use std::collections::BTreeSet;
 
@@ -21,7 +17,7 @@ pub struct Mouse {
 }
 
 impl Mouse {
-    /// It aims at the middle of the guest's pixel, which any rounding there gives back.
+    /// Aims at the middle of the guest's pixel, so that the guest finds that pixel however it rounds.
     pub fn motion(&self, picture: Size, window: Size) -> PointerEvent {
         let [x, y] = Placement::fitted(picture, window).locate(self.position);
         let [x, y] = [(x, picture.width), (y, picture.height)].map(|(place, side)| {

@@ -27,12 +27,11 @@ impl ReviewTransfer {
         self,
         review: &mut Review,
         agent_socket: &AgentSocket,
-        show_progress: impl Fn((usize, usize)),
-        is_given_up: impl Fn() -> bool,
+        show_progress: &dyn Fn(usize, usize),
+        is_stopped: &dyn Fn() -> bool,
     ) -> TransferOutcome {
-        let show = |done, all| show_progress((done, all));
-        let contents =
-            &mut GuestContents::new(agent_socket, &is_given_up).with_progress(PROGRESS_PACE, &show);
+        let contents = GuestContents::new(agent_socket, is_stopped);
+        let contents = &mut contents.with_progress(PROGRESS_PACE, show_progress);
         let outcome = match self {
             Self::Save(chosen) => Ok(TransferOutcome::Saved(review.save(&chosen, contents))),
             Self::Copy { chosen, path, may_replace } => review

@@ -3,7 +3,7 @@
 use lacuna_protocol::Purpose;
 use lacuna_protocol::hardware::Holder;
 
-/// The guest can paint a dialog of its own, but cannot set these.
+/// The guest can paint a false dialog, but cannot set these titles.
 pub const OFFERING: &str = "Lacuna asks whether to save changes";
 pub const USING: &str = "Lacuna asks whether to use a key";
 

@@ -15,12 +15,14 @@ use super::swap_chain::{Acquired, SwapChain};
 use super::{Gpu, Picture, bytes_of};
 use crate::display::DisplayWindow;
 
+const IMAGE_USAGE: BufferUsages = BufferUsages::STORAGE.union(BufferUsages::COPY_DST);
+
 /// Lacuna's own drawing, in RGBA.
 #[derive(Default)]
 pub struct DialogImage {
     pub size: Size,
     pub pixels: Vec<u8>,
-    /// It then lies in the middle and dims the picture, and otherwise along the lower edge.
+    /// A modal image lies in the middle and dims the picture. Any other lies along the lower edge.
     pub is_modal: bool,
 }
 
@@ -42,21 +44,16 @@ pub struct Placement {
 impl Placement {
     pub fn centred(size: Size, window: Size, scale: f64) -> Self {
         let margin = |outer, inner| ((f64::from(outer) - f64::from(inner) * scale) / 2.0).floor();
-        Self {
-            origin: [margin(window.width, size.width), margin(window.height, size.height)],
-            scale,
-        }
+        let origin = [margin(window.width, size.width), margin(window.height, size.height)];
+        Self { origin, scale }
     }
 
     /// As large as fits. A guest that has rounded its size a little stays sharp, with a thin border.
     pub fn fitted(size: Size, window: Size) -> Self {
         let ratio = |outer: u32, inner: u32| f64::from(outer.max(1)) / f64::from(inner.max(1));
         let scale = ratio(window.width, size.width).min(ratio(window.height, size.height));
-        Self::centred(
-            size,
-            window,
-            if scale / scale.floor() < 1.03 { scale.floor() } else { scale },
-        )
+        let is_nearly_whole = scale / scale.floor() < 1.03;
+        Self::centred(size, window, if is_nearly_whole { scale.floor() } else { scale })
     }
 
     /// From the window's pixels to those of what is placed.
@@ -71,7 +68,7 @@ pub struct Canvas {
     size: Size,
     pipeline: RenderPipeline,
     view: Buffer,
-    /// Its pixels are in the buffer alone.
+    /// The dialog's size and kind. Its pixels are only in the buffer.
     overlay: (DialogImage, Buffer),
     window: Rc<dyn DisplayWindow>,
     recent_rebuilds: Vec<Instant>,
@@ -84,9 +81,8 @@ impl Canvas {
         let gpu = Gpu::open(&instance, Some(&surface))?;
         let chain = SwapChain::new(surface, &gpu)?;
 
-        let module = &gpu
-            .device
-            .create_shader_module(wgpu::include_wgsl!("../../../../shaders/present.wgsl"));
+        let shader = wgpu::include_wgsl!("../../../../shaders/present.wgsl");
+        let module = &gpu.device.create_shader_module(shader);
         let pipeline = gpu.device.create_render_pipeline(&RenderPipelineDescriptor {
             label: None,
             layout: None,
@@ -109,8 +105,7 @@ impl Canvas {
             cache: None,
         });
         let view = gpu.buffer(64, BufferUsages::UNIFORM | BufferUsages::COPY_DST);
-        let overlay =
-            (DialogImage::default(), gpu.buffer(4, BufferUsages::STORAGE | BufferUsages::COPY_DST));
+        let overlay = (DialogImage::default(), gpu.buffer(4, IMAGE_USAGE));
         let (size, recent_rebuilds) = Default::default();
         Ok(Self { gpu, chain, size, pipeline, view, overlay, window, recent_rebuilds })
     }
@@ -147,14 +142,12 @@ impl Canvas {
     }
 
     pub fn set_overlay(&mut self, overlay: Option<&DialogImage>) {
-        // It can show the name of a file.
+        // The old image is cleared, since it can show the name of a session's file.
         self.gpu.submit(|commands| commands.clear_buffer(&self.overlay.1, 0, None));
         self.overlay.0 =
             overlay.map(|it| DialogImage { pixels: Vec::new(), ..*it }).unwrap_or_default();
         if let Some(DialogImage { pixels, .. }) = overlay {
-            self.overlay.1 = self
-                .gpu
-                .buffer(pixels.len() as u64, BufferUsages::STORAGE | BufferUsages::COPY_DST);
+            self.overlay.1 = self.gpu.buffer(pixels.len() as u64, IMAGE_USAGE);
             self.gpu.queue.write_buffer(&self.overlay.1, 0, pixels);
         }
     }

@@ -1,3 +1,5 @@
+//! Collects a frame's encrypted patches, within limits.
+
 use lacuna_protocol::desktop::{MAX_PATCH, MAX_SIDE, PIXEL, Patch, Plane, Size};
 
 /// Far above a whole picture of the largest size, in bands.

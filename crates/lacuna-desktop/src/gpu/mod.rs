@@ -74,29 +74,18 @@ impl Gpu {
         Renderer { name: about.name, is_software: about.device_type == DeviceType::Cpu }
     }
 
-    /// Everything of the session's lies in buffers. The clearing of a texture may only mark it clear.
+    /// Session data goes only into buffers, never into textures, because a driver may clear a texture by only marking
+    /// it so.
     pub fn buffer(&self, size: u64, usage: BufferUsages) -> Buffer {
-        self.device.create_buffer(&BufferDescriptor {
-            label: None,
-            size,
-            usage,
-            mapped_at_creation: false,
-        })
+        let descriptor = BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
+        self.device.create_buffer(&descriptor)
     }
 
     fn bind(&self, layout: &BindGroupLayout, first: u32, buffers: &[&Buffer]) -> BindGroup {
-        let entries: Vec<_> = (first..)
-            .zip(buffers)
-            .map(|(binding, buffer)| BindGroupEntry {
-                binding,
-                resource: buffer.as_entire_binding(),
-            })
-            .collect();
-        self.device.create_bind_group(&BindGroupDescriptor {
-            label: None,
-            layout,
-            entries: &entries,
-        })
+        let resources = (first..).zip(buffers.iter().map(|it| it.as_entire_binding()));
+        let entries = resources.map(|(binding, resource)| BindGroupEntry { binding, resource });
+        let entries = &Vec::from_iter(entries);
+        self.device.create_bind_group(&BindGroupDescriptor { label: None, layout, entries })
     }
 
     pub fn submit(&self, record: impl FnOnce(&mut CommandEncoder)) {

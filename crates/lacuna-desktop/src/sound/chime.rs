@@ -6,9 +6,9 @@ use lacuna_protocol::desktop::{SAMPLE_RATE, SOUND_FRAME};
 use parking_lot::Mutex;
 
 const HERTZ: f64 = 1200.0;
-/// In frames. It has faded by the end.
+/// The chime's length in frames. It has faded by the end.
 const LENGTH: u32 = SAMPLE_RATE / 4;
-/// Time for a device to open, and to play it.
+/// The device stays open this long, which is time for it to start and to play the chime.
 const LINGER: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ struct State {
 }
 
 impl Chime {
-    /// One that is sounding goes on.
+    /// A chime that is already sounding goes on, and is not started again.
     pub fn ring(&self) {
         let mut state = self.0.lock();
         state.last_rung = Some(Instant::now());

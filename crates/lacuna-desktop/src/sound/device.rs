@@ -23,7 +23,7 @@ struct Health {
 }
 
 pub struct SoundDevice {
-    /// What the user hears if it cannot be had.
+    /// What the user is told if the device cannot be opened.
     complaint: Option<&'static str>,
     stream: Option<(Stream, Arc<Health>)>,
     period: u32,
@@ -56,12 +56,10 @@ impl SoundDevice {
             return true;
         }
         // Not every device takes a period of our choice.
-        self.stream = [BufferSize::Fixed(self.period), BufferSize::Default]
-            .into_iter()
-            .find_map(|size| open(size, &build));
-        if !std::mem::replace(&mut self.was_reported, self.stream.is_none())
-            && self.stream.is_none()
-        {
+        let sizes = [BufferSize::Fixed(self.period), BufferSize::Default];
+        self.stream = sizes.into_iter().find_map(|size| open(size, &build));
+        let was_reported = std::mem::replace(&mut self.was_reported, self.stream.is_none());
+        if self.stream.is_none() && !was_reported {
             self.complaint.into_iter().for_each(|it| warden.notice(it.into()));
         }
         self.stream.is_some()
@@ -78,11 +76,8 @@ fn open(
         ErrorKind::Xrun => drop(seen.dropouts.fetch_add(1, Ordering::Relaxed)),
         _ => seen.has_failed.store(true, Ordering::Relaxed),
     };
-    let stream = build(
-        StreamConfig { channels: 2, sample_rate: SAMPLE_RATE, buffer_size },
-        Box::new(on_error),
-    )
-    .ok()?;
+    let config = StreamConfig { channels: 2, sample_rate: SAMPLE_RATE, buffer_size };
+    let stream = build(config, Box::new(on_error)).ok()?;
     stream.play().ok().map(|()| (stream, health))
 }
 
@@ -93,13 +88,8 @@ pub fn output(
 ) -> Result<Stream, Error> {
     let device =
         cpal::default_host().default_output_device().ok_or(ErrorKind::DeviceNotAvailable)?;
-    device.build_output_stream_raw(
-        config,
-        SampleFormat::I16,
-        move |data, _| fill(data.bytes_mut()),
-        on_error,
-        None,
-    )
+    let callback = move |data: &mut cpal::Data, _: &_| fill(data.bytes_mut());
+    device.build_output_stream_raw(config, SampleFormat::I16, callback, on_error, None)
 }
 
 pub fn input(
@@ -109,11 +99,6 @@ pub fn input(
 ) -> Result<Stream, Error> {
     let device =
         cpal::default_host().default_input_device().ok_or(ErrorKind::DeviceNotAvailable)?;
-    device.build_input_stream_raw(
-        config,
-        SampleFormat::I16,
-        move |data, _| send(data.bytes()),
-        on_error,
-        None,
-    )
+    let callback = move |data: &cpal::Data, _: &_| send(data.bytes());
+    device.build_input_stream_raw(config, SampleFormat::I16, callback, on_error, None)
 }

@@ -43,14 +43,8 @@ struct Wanted {
 impl HostSound {
     pub fn new(outbox: Arc<MonitorOutbox>, allowed: Option<Streams>) -> Self {
         let speaker = Arc::new(Speaker::new(outbox.clone()));
-        Self {
-            outbox,
-            allowed,
-            speaker,
-            chime: Arc::default(),
-            wanted: Mutex::default(),
-            changed: Condvar::new(),
-        }
+        let (chime, wanted, changed) = Default::default();
+        Self { outbox, allowed, speaker, chime, wanted, changed }
     }
 
     fn update(&self, change: impl FnOnce(&mut Wanted)) {
@@ -77,12 +71,10 @@ impl HostSound {
         }
     }
 
-    /// The user's choice holds here too, whatever has become of the monitor.
+    /// Opens or closes the microphone. `--audio` is checked here too, in case a guest has taken the monitor over.
     pub fn listen(&self, is_wanted: bool) -> Result<()> {
-        ensure!(
-            self.allowed == Some(Streams::Duplex),
-            "the microphone was asked for without --audio duplex"
-        );
+        let is_allowed = self.allowed == Some(Streams::Duplex);
+        ensure!(is_allowed, "the microphone was asked for without --audio duplex");
         self.update(|wanted| wanted.is_listening = is_wanted);
         Ok(())
     }
@@ -104,7 +96,7 @@ impl HostSound {
 
     /// Opens and closes the devices, until [`HostSound::close`].
     pub fn manage_devices(&self, warden: &WardenConnection) {
-        let [mut output, mut input, mut bell] =
+        let [mut output, mut input, mut chime_output] =
             [Some(NO_SPEAKER), Some(NO_MICROPHONE), None].map(SoundDevice::new);
         let (mut is_busy, mut next_try) = (false, Instant::now());
         while let Wanted { is_closed: false, is_listening, .. } = self.next_wanted(is_busy) {
@@ -114,7 +106,7 @@ impl HostSound {
                 let speaker = speaker.clone();
                 device::output(config, move |period| speaker.fill(period), on_error)
             }) {
-                // In this order, so that the monitor does not fill the room that it is given.
+                // The loss is reported first, so that the monitor does not fill the room that the discarding makes.
                 outbox.send(ToMonitor::Lost(SoundDirection::Playback));
                 speaker.discard();
             }
@@ -131,12 +123,12 @@ impl HostSound {
                 self.outbox.send(ToMonitor::Lost(SoundDirection::Capture));
                 next_try = Instant::now() + RETRY;
             }
-            let is_ringing = self.chime.is_in_use();
-            bell.keep(is_ringing, warden, |config, on_error| {
+            let is_chiming = self.chime.is_in_use();
+            chime_output.keep(is_chiming, warden, |config, on_error| {
                 let chime = self.chime.clone();
                 device::output(config, move |period| chime.fill(period), on_error)
             });
-            is_busy = is_playing || is_listening || is_ringing;
+            is_busy = is_playing || is_listening || is_chiming;
         }
     }
 }

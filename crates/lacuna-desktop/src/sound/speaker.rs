@@ -47,7 +47,8 @@ impl Speaker {
         Ok(state.last_came.replace(Instant::now()).is_none())
     }
 
-    /// A device that takes nothing for so long counts as lost. It is closed too, and opened anew for the next samples.
+    /// Whether the device should stay open. One that takes no samples for [`LINGER`] counts as lost, and is opened
+    /// anew for the next ones.
     pub fn is_in_use(&self) -> bool {
         let mut state = self.state.lock();
         if state.last_came.is_some_and(|came| came.elapsed() > LINGER) {

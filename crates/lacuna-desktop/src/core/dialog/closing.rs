@@ -3,7 +3,7 @@
 use anyhow::Result;
 use lacuna_protocol::desktop::{Rect, Size};
 
-use super::panel::{BLUE, GREY, INK, Panel, RED, TEXT};
+use super::panel::{BLUE, GREY, INK, Panel, RED};
 use super::{Choice, Decision};
 
 const BUTTON: Rect = Rect { x: 24, y: 144, width: 192, height: 40 };
@@ -29,39 +29,30 @@ impl CloseDialog {
     }
 
     pub(super) fn paint(self, scale: f64, window: Size) -> Result<Panel> {
-        let (lines, label, colour) = match self {
-            Self::First => (
-                [
-                    "Its programs close, and may ask about unsaved work.",
-                    "You can then save its changes on the host.",
-                ],
-                "End session (Enter)",
-                RED,
-            ),
-            Self::Again => (
-                [
-                    "A program has not closed. By force, its unsaved work is lost.",
-                    "You can still save the session's changes on the host.",
-                ],
-                "Ask it again (Enter)",
-                BLUE,
-            ),
-            Self::Losing => (
-                ["Everything in it will be lost, saved files too.", ""],
-                "End session (Enter)",
-                RED,
-            ),
+        let lines = match self {
+            Self::First => [
+                "Its programs close, and may ask about unsaved work.",
+                "You can then save its changes on the host.",
+            ],
+            Self::Again => [
+                "A program has not closed. By force, its unsaved work is lost.",
+                "You can still save the session's changes on the host.",
+            ],
+            Self::Losing => ["Everything in it will be lost, saved files too.", ""],
         };
         let mut panel = Panel::new(Size { width: 648, height: 204 }, scale, window)?;
-        panel.write_centred("End this session?", 28.0, [324, 48], INK);
+        panel.heading("End this session?", 48);
         for (line, y) in lines.into_iter().zip([84, 112]) {
-            panel.write_centred(line, TEXT, [324, y], INK);
+            panel.write_centred(line, y, INK);
         }
         panel.button(BUTTON, "Keep working (Esc)", GREY, Choice::No);
+        let last = Rect { x: 432, ..BUTTON };
         if self == Self::Again {
             panel.button(Rect { x: 228, ..BUTTON }, "End by force (F)", RED, Choice::Force);
+            panel.button(last, "Ask it again (Enter)", BLUE, Choice::Yes);
+        } else {
+            panel.button(last, "End session (Enter)", RED, Choice::Yes);
         }
-        panel.button(Rect { x: 432, ..BUTTON }, label, colour, Choice::Yes);
         Ok(panel)
     }
 }

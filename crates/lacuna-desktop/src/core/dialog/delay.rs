@@ -1,5 +1,5 @@
-//! The guest chooses the moment of a question, and could pick that of an Enter or a click that is meant
-//! for it. So a dialog takes nothing until the user has paused.
+//! The guest chooses the moment of a question, and could pick that of an Enter or a click that is meant for the
+//! guest. So a dialog takes no input until the user has been idle for a moment.
 
 use std::time::{Duration, Instant};
 
@@ -18,7 +18,7 @@ impl InputDelay {
         self.end = Instant::now();
     }
 
-    /// For each key or click. One that comes too soon begins it anew.
+    /// To be called for each key or click. One that comes too soon begins the delay anew.
     pub fn is_over(&mut self) -> bool {
         let is_over = self.end <= Instant::now();
         if !is_over {

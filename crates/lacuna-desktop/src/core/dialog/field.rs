@@ -3,16 +3,16 @@
 use lacuna_base::text::is_obeyed;
 use lacuna_protocol::desktop::Rect;
 
-use super::panel::{GREY, INK, Panel, TEXT, WHITE};
+use super::panel::{GREY, INK, Panel, WHITE};
 use crate::core::keys::{BACKSPACE, DELETE, END, HOME, LEFT, RIGHT};
 
 const LONGEST: usize = 4096;
 
 pub struct Field {
     pub text: String,
-    /// In bytes.
+    /// The cursor's place, in bytes.
     cursor: usize,
-    /// Typing then replaces all of it.
+    /// Whether all the text is selected, so that typing replaces it.
     is_selected: bool,
 }
 
@@ -50,15 +50,13 @@ impl Field {
         panel.fill(area, WHITE);
         let (room, baseline) = (area.width - 8, area.y + area.height / 2 + 6);
         let before = panel.fitted(&self.text[..self.cursor], room);
-        let cursor = panel.width_of(&before, TEXT);
+        let cursor = panel.width_of(&before);
         let after = panel.start_of(&self.text[self.cursor..], room.saturating_sub(cursor));
         let (x, width, colour) =
             if self.is_selected { (0, cursor + 2, GREY) } else { (cursor, 2, INK) };
-        panel.fill(
-            Rect { x: area.x + 4 + x, y: area.y + 4, width, height: area.height - 8 },
-            colour,
-        );
-        panel.write(&(before + &after), TEXT, [area.x + 4, baseline], INK);
+        let mark = Rect { x: area.x + 4 + x, y: area.y + 4, width, height: area.height - 8 };
+        panel.fill(mark, colour);
+        panel.write(&(before + &after), [area.x + 4, baseline], INK);
     }
 }
 

@@ -8,7 +8,7 @@ use lacuna_protocol::token::KeyUsage;
 
 use super::Choice;
 use super::delay::InputDelay;
-use super::panel::{BLUE, GREY, INK, Panel, TEXT};
+use super::panel::{BLUE, GREY, INK, Panel};
 
 const BUTTON: Rect = Rect { x: 24, y: 144, width: 176, height: 40 };
 
@@ -33,14 +33,9 @@ impl KeyUseDialog {
     pub(super) fn paint(&self, scale: f64, window: Size) -> Result<Panel> {
         let KeyUsage { token, deed } = &self.usage;
         let mut panel = Panel::new(Size { width: 600, height: 204 }, scale, window)?;
-        panel.write_centred("Let the session use this key once?", 28.0, [300, 48], INK);
-        panel.write_centred(&panel.fitted(&harmless(token), 552), TEXT, [300, 84], INK);
-        panel.write_centred(
-            &format!("to {} ({})", deed.verb(), deed.scheme()),
-            TEXT,
-            [300, 112],
-            INK,
-        );
+        panel.heading("Let the session use this key once?", 48);
+        panel.write_centred(&panel.fitted(&harmless(token), 552), 84, INK);
+        panel.write_centred(&format!("to {} ({})", deed.verb(), deed.scheme()), 112, INK);
         panel.button(BUTTON, "No to all", GREY, Choice::NoToAll);
         panel.button(Rect { x: 212, ..BUTTON }, "Refuse (Esc)", GREY, Choice::No);
         panel.button(Rect { x: 400, ..BUTTON }, "Allow (Enter)", BLUE, Choice::Yes);

@@ -5,7 +5,7 @@ use lacuna_protocol::MessageBox;
 use lacuna_protocol::desktop::{Rect, Size};
 
 use super::Choice;
-use super::panel::{GREY, INK, LINE, Panel, TEXT, WHITE, wrap};
+use super::panel::{GREY, INK, LINE, Panel, WHITE, wrap};
 use crate::gpu::DialogImage;
 
 const WIDTH: u32 = 680;
@@ -15,34 +15,34 @@ const FIELD_ROW: u32 = 48;
 pub struct PaintedMessageBox(Panel);
 
 impl PaintedMessageBox {
-    /// At a scale of 1.
+    /// The box's size at a scale of 1.
     pub fn size(message_box: &MessageBox, has_field: bool) -> Result<Size> {
         let last = wrap(&message_box.lines, WIDTH - 2 * MARGIN)?.last().map_or(0, |(y, _)| *y);
         Ok(Size { width: WIDTH, height: last + LINE + 156 + u32::from(has_field) * FIELD_ROW })
     }
 
-    /// `letters` are those in its field.
+    /// `letters` counts what is typed into its field, if it has one.
     pub fn new(
-        message_box: &MessageBox,
+        content: &MessageBox,
         letters: Option<usize>,
         scale: f64,
         window: Size,
     ) -> Result<Self> {
-        let size = Self::size(message_box, letters.is_some())?;
+        let size = Self::size(content, letters.is_some())?;
         let mut panel = Panel::new(size, scale, window)?;
-        panel.write(&message_box.heading, 28.0, [MARGIN, 48], INK);
-        for (y, row) in wrap(&message_box.lines, WIDTH - 2 * MARGIN)? {
-            panel.write(row, TEXT, [MARGIN, y + 90], INK);
+        panel.heading_at(&content.heading, [MARGIN, 48]);
+        for (y, row) in wrap(&content.lines, WIDTH - 2 * MARGIN)? {
+            panel.write(row, [MARGIN, y + 90], INK);
         }
         if let Some(letters) = letters {
             let y = size.height - 72 - FIELD_ROW;
             let field = Rect { x: MARGIN, y, width: WIDTH - 2 * MARGIN, height: 36 };
             panel.fill(field, WHITE);
             let dots = panel.fitted(&("•".repeat(letters) + "|"), field.width);
-            panel.write(&dots, TEXT, [MARGIN + 8, y + 24], INK);
+            panel.write(&dots, [MARGIN + 8, y + 24], INK);
         }
         let places = (1..=3).map(|column| WIDTH - 12 - column * 172);
-        for (x, (index, label)) in places.zip(message_box.buttons.iter().enumerate().rev()) {
+        for (x, (index, label)) in places.zip(content.buttons.iter().enumerate().rev()) {
             let area = Rect { x, y: size.height - 60, width: 160, height: 40 };
             panel.button(area, label, GREY, Choice::Button(index));
         }

@@ -43,7 +43,7 @@ enum Choice {
     /// The box in a row of a list.
     Tick(usize),
     Row(usize),
-    /// One of a message box's.
+    /// A message box's button, by its index.
     Button(usize),
 }
 
@@ -62,13 +62,13 @@ pub enum Decision {
 
 #[derive(Default)]
 pub struct Dialogs {
-    /// It lies over any other.
+    /// This question lies over any other.
     pub closing: Option<CloseDialog>,
     pub reviewing: Option<ReviewDialog>,
     pub using: Option<KeyUseDialog>,
-    /// They wait behind a question.
+    /// Notes are hidden while a question is open.
     pub notes: Notes,
-    /// As last painted.
+    /// The dialog as it was last painted.
     panel: Option<Panel>,
 }
 
@@ -77,7 +77,7 @@ impl Dialogs {
         self.closing.is_some() || self.reviewing.is_some() || self.using.is_some()
     }
 
-    /// The user may only now be seeing the question.
+    /// Ignores input for a moment, since the user may only now be seeing the question.
     pub fn restart_delay(&mut self) {
         self.reviewing.iter_mut().for_each(|it| it.delay = InputDelay::begin());
         self.using.iter_mut().for_each(|it| it.delay = InputDelay::begin());

@@ -8,10 +8,10 @@ use lacuna_protocol::desktop::{Rect, Size};
 use lacuna_protocol::token::times;
 
 use super::Choice;
-use super::panel::{GREY, INK, LINE, Panel, TEXT, wrap};
+use super::panel::{GREY, INK, LINE, Panel, wrap};
 use crate::core::key_uses::KeyUseCounts;
 
-/// Until then, only a click on them takes them away.
+/// For this long after the latest note, only a click on the notes takes them away.
 const READING_TIME: Duration = Duration::from_secs(8);
 const MAX_NOTES: usize = 12;
 const NARROWEST: u32 = 640;
@@ -54,13 +54,9 @@ impl Notes {
         let Some((last, _)) = rows.last() else { return Ok(None) };
         let height = last + LINE + 26;
         let mut panel = Panel::new(Size { width, height }, scale, window)?;
-        rows.iter().for_each(|(y, row)| panel.write(row, TEXT, [16, y + 32], INK));
-        panel.button(
-            Rect { x: width - 88, y: (height - 40) / 2, width: 76, height: 40 },
-            "OK",
-            GREY,
-            Choice::No,
-        );
+        rows.iter().for_each(|(y, row)| panel.write(row, [16, y + 32], INK));
+        let button = Rect { x: width - 88, y: (height - 40) / 2, width: 76, height: 40 };
+        panel.button(button, "OK", GREY, Choice::No);
         panel.overlay.is_modal = false;
         Ok(Some(panel))
     }

@@ -19,8 +19,9 @@ pub const WHITE: Colour = [0xff; 3];
 pub const GREY: Colour = [0xde, 0xdd, 0xda];
 pub const RED: Colour = [0xc0, 0x1c, 0x28];
 pub const BLUE: Colour = [0x1c, 0x71, 0xd8];
-pub const TEXT: f64 = 20.0;
-
+/// The heights of the font, and the distance between two rows.
+const TEXT: f64 = 20.0;
+const HEADING: f64 = 28.0;
 pub const LINE: u32 = 26;
 
 fn font() -> Result<FontRef<'static>> {
@@ -32,18 +33,20 @@ fn width_in(font: &FontRef, text: &str, height: f64) -> u32 {
     text.chars().map(|letter| font.h_advance(font.glyph_id(letter))).sum::<f32>() as u32
 }
 
+/// Where the first letter begins that does not fit.
+fn first_overflow(font: &FontRef, text: &str, width: u32) -> Option<usize> {
+    let overflows = |end| width_in(font, &text[..end], TEXT) > width;
+    let mut letters = text.char_indices();
+    letters.find(|(at, letter)| overflows(at + letter.len_utf8())).map(|(at, _)| at)
+}
+
 /// Breaks lines at spaces, or where a word is too long. Each row comes with its distance from the first.
 pub fn wrap(lines: &[String], width: u32) -> Result<Vec<(u32, &str)>> {
     let (font, mut rows) = (font()?, Vec::new());
     for line in lines {
         let mut rest = &**line;
-        while let Some((end, _)) = rest
-            .char_indices()
-            .skip(1)
-            .find(|(at, letter)| width_in(&font, &rest[..at + letter.len_utf8()], TEXT) > width)
-        {
-            let (row, others) =
-                rest.split_at(rest[..end].rfind(' ').map_or(end, |space| space + 1));
+        while let Some(end) = first_overflow(&font, rest, width).filter(|end| *end > 0) {
+            let (row, others) = rest.split_at(rest[..end].rfind(' ').map_or(end, |at| at + 1));
             rows.push(row);
             rest = others;
         }
@@ -54,6 +57,7 @@ pub fn wrap(lines: &[String], width: u32) -> Result<Vec<(u32, &str)>> {
 
 pub struct Panel {
     pub overlay: DialogImage,
+    width: u32,
     scale: f64,
     font: FontRef<'static>,
     choices: Vec<(Rect, Choice)>,
@@ -63,10 +67,8 @@ impl Panel {
     /// It shrinks to fit a small window.
     pub fn new(size: Size, scale: f64, window: Size) -> Result<Self> {
         let room = |outer, inner| f64::from(outer) / f64::from(inner);
-        let scale = scale
-            .min(room(window.width, size.width))
-            .min(room(window.height, size.height))
-            .max(0.1);
+        let fitting = room(window.width, size.width).min(room(window.height, size.height));
+        let scale = scale.min(fitting).max(0.1);
         let [width, height] =
             [size.width, size.height].map(|side| (f64::from(side) * scale) as u32);
         let scaled = Size { width, height };
@@ -75,8 +77,8 @@ impl Panel {
             pixels: vec![0xff; scaled.whole().bytes()],
             is_modal: true,
         };
-        let font = font()?;
-        let mut panel = Self { overlay, scale, font, choices: Vec::new() };
+        let mut panel =
+            Self { overlay, width: size.width, scale, font: font()?, choices: Vec::new() };
         panel.fill(size.whole(), PAPER);
         Ok(panel)
     }
@@ -93,12 +95,8 @@ impl Panel {
 
     pub(super) fn button(&mut self, area: Rect, label: &str, colour: Colour, choice: Choice) {
         self.fill(area, colour);
-        self.write_centred(
-            label,
-            TEXT,
-            [area.x + area.width / 2, area.y + 26],
-            if colour == GREY { INK } else { WHITE },
-        );
+        let x = (area.x + area.width / 2).saturating_sub(self.width_of(label) / 2);
+        self.write(label, [x, area.y + 26], if colour == GREY { INK } else { WHITE });
         self.offer(area, choice);
     }
 
@@ -120,14 +118,14 @@ impl Panel {
         }
     }
 
-    pub fn width_of(&self, text: &str, height: f64) -> u32 {
-        width_in(&self.font, text, height)
+    pub fn width_of(&self, text: &str) -> u32 {
+        width_in(&self.font, text, TEXT)
     }
 
     /// Cuts text to a width. Its end stays, since that says what kind of file it names.
     pub fn fitted(&self, text: &str, width: u32) -> String {
         let starts = text.char_indices().rev().map(|(start, _)| start);
-        match starts.take_while(|start| self.width_of(&text[*start..], TEXT) + 16 < width).last() {
+        match starts.take_while(|start| self.width_of(&text[*start..]) + 16 < width).last() {
             Some(0) | None => text.into(),
             Some(start) => format!("…{}", &text[start..]),
         }
@@ -135,65 +133,49 @@ impl Panel {
 
     /// Cuts text to a width, and keeps its start.
     pub fn start_of(&self, text: &str, width: u32) -> String {
-        let mut ends =
-            text.char_indices().map(|(start, letter)| (start, start + letter.len_utf8()));
-        match ends.find(|(_, end)| self.width_of(&text[..*end], TEXT) + 16 > width) {
-            Some((start, _)) => format!("{}…", &text[..start]),
-            None => text.into(),
-        }
+        let overflow = first_overflow(&self.font, text, width.saturating_sub(16));
+        overflow.map_or(text.into(), |end| format!("{}…", &text[..end]))
     }
 
-    /// 80 letters take 724.
+    /// A row of 80 letters is 724 wide.
     pub fn write_fixed_width(&mut self, text: &str, start: [u32; 2], colour: Colour) {
         if let Ok(font) = FontRef::try_from_slice(epaint_default_fonts::HACK_REGULAR) {
             self.write_in(font, text, 17.5, start, colour);
         }
     }
 
-    pub fn write_centred(
-        &mut self,
-        text: &str,
-        height: f64,
-        [centre, baseline]: [u32; 2],
-        colour: Colour,
-    ) {
-        self.write(
-            text,
-            height,
-            [centre.saturating_sub(self.width_of(text, height) / 2), baseline],
-            colour,
-        );
+    fn centred(&self, text: &str, height: f64) -> u32 {
+        (self.width / 2).saturating_sub(width_in(&self.font, text, height) / 2)
     }
 
-    pub fn write(&mut self, text: &str, height: f64, start: [u32; 2], colour: Colour) {
-        self.write_in(self.font.clone(), text, height, start, colour);
+    pub fn heading(&mut self, text: &str, baseline: u32) {
+        self.heading_at(text, [self.centred(text, HEADING), baseline]);
     }
 
-    fn write_in(
-        &mut self,
-        font: FontRef,
-        text: &str,
-        height: f64,
-        start: [u32; 2],
-        colour: Colour,
-    ) {
-        let font = font.into_scaled((height * self.scale) as f32);
+    pub fn heading_at(&mut self, text: &str, start: [u32; 2]) {
+        self.write_in(self.font.clone(), text, HEADING, start, INK);
+    }
+
+    pub fn write_centred(&mut self, text: &str, baseline: u32, colour: Colour) {
+        self.write(text, [self.centred(text, TEXT), baseline], colour);
+    }
+
+    pub fn write(&mut self, text: &str, start: [u32; 2], colour: Colour) {
+        self.write_in(self.font.clone(), text, TEXT, start, colour);
+    }
+
+    fn write_in(&mut self, font: FontRef, text: &str, size: f64, start: [u32; 2], ink: Colour) {
+        let font = font.into_scaled((size * self.scale) as f32);
         let [mut pen, baseline] = start.map(|place| (f64::from(place) * self.scale) as f32);
         for letter in text.chars() {
-            let glyph = font
-                .glyph_id(letter)
-                .with_scale_and_position(font.scale, point(pen, baseline.round()));
+            let place = point(pen, baseline.round());
+            let glyph = font.glyph_id(letter).with_scale_and_position(font.scale, place);
             if let Some(outline) = font.outline_glyph(glyph) {
                 let corner = outline.px_bounds().min;
+                let [left, top] = [corner.x as u32, corner.y as u32];
                 // The root darkens the edges of this thin font.
-                outline.draw(|x, y, cover| {
-                    self.blend(
-                        corner.x as u32 + x,
-                        corner.y as u32 + y,
-                        colour,
-                        cover.min(1.0).sqrt(),
-                    )
-                });
+                outline
+                    .draw(|x, y, cover| self.blend(left + x, top + y, ink, cover.min(1.0).sqrt()));
             }
             pen += font.h_advance(font.glyph_id(letter));
         }

@@ -23,15 +23,9 @@ impl Scroll {
     /// How many rows down this key moves.
     pub fn step(&self, code: u16) -> Option<isize> {
         let page = self.in_view().cast_signed();
-        let steps = [
-            (UP, -1),
-            (DOWN, 1),
-            (PAGE_UP, -page),
-            (PAGE_DOWN, page),
-            (HOME, isize::MIN),
-            (END, isize::MAX),
-        ];
-        steps.into_iter().find(|it| it.0 == code).map(|it| it.1)
+        let keys = [UP, DOWN, PAGE_UP, PAGE_DOWN, HOME, END];
+        let steps = [-1, 1, -page, page, isize::MIN, isize::MAX];
+        keys.iter().position(|key| *key == code).map(|index| steps[index])
     }
 
     pub fn by(&mut self, down: isize) {
@@ -54,12 +48,9 @@ impl Scroll {
         if count > self.in_view() {
             let place =
                 |row| area.y + u32::try_from(row * area.height as usize / count).unwrap_or(0);
-            let (top, bottom) =
-                (place(first).min(area.bottom() - 8), place(first + self.in_view()));
-            panel.fill(
-                Rect { x: area.right() - 6, y: top, width: 6, height: (bottom - top).max(8) },
-                BLUE,
-            );
+            let y = place(first).min(area.bottom() - 8);
+            let height = (place(first + self.in_view()) - y).max(8);
+            panel.fill(Rect { x: area.right() - 6, y, width: 6, height }, BLUE);
         }
     }
 }

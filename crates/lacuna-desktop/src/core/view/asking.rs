@@ -43,7 +43,7 @@ impl SessionView<'_> {
         Ok(())
     }
 
-    /// The user has turned to the guest.
+    /// Called when the user types or clicks in the guest.
     pub(super) fn drop_read_notes(&mut self) -> Result<()> {
         if self.dialogs.notes.drop_if_read() { self.show_dialogs() } else { Ok(()) }
     }
@@ -59,7 +59,7 @@ impl SessionView<'_> {
     /// The user has closed the window.
     pub(super) fn ask_about_closing(&mut self) -> Result<()> {
         let has_program = matches!(self.settings.purpose, Purpose::Document | Purpose::Program);
-        if !self.dialogs.reviewing.as_mut().is_some_and(ReviewDialog::ask_to_forget) {
+        if !self.dialogs.reviewing.as_mut().is_some_and(ReviewDialog::ask_to_discard) {
             self.dialogs.closing = Some(if self.can_review || has_program {
                 self.closing
             } else {
@@ -95,12 +95,10 @@ impl SessionView<'_> {
     }
 
     pub(super) fn use_clipboard(&self, request: TransferRequest) {
+        const RULED_OUT: &str = "the clipboard is exposed, and --require rules that out";
         match self.settings.allows_clipboard {
             true => _ = self.peers.transfers.queue.send(request),
-            false => self
-                .peers
-                .warden
-                .notice("the clipboard is exposed, and --require rules that out".into()),
+            false => self.peers.warden.notice(RULED_OUT.into()),
         }
     }
 }

@@ -1,13 +1,12 @@
 //! The open window: what it shows, and what its events mean.
 
 mod asking;
-mod rebuilding;
 
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Error, Result, bail};
 use lacuna_channel::KeyBytes;
 use lacuna_protocol::agent_service::ServiceRequest;
 use lacuna_protocol::desktop::{DisplayMode, PointerButton, PointerEvent, Size, ToMonitor};
@@ -68,7 +67,7 @@ pub struct SessionView<'a> {
     /// Who has the USB keyboard, if keys come that way.
     usb: Option<Holder>,
     shows_host_cursor: bool,
-    /// The token of a frame that is decrypted, and not yet drawn.
+    /// The receiving thread's `Arc` for a frame that is decrypted, and not yet drawn.
     undrawn: Option<Arc<()>>,
     size_is_due: Option<Instant>,
 }
@@ -222,12 +221,22 @@ impl<'a> SessionView<'a> {
         Ok(())
     }
 
-    /// Returns when to call again.
-    #[expect(
-        clippy::cast_possible_truncation,
-        clippy::cast_sign_loss,
-        reason = "a small, positive number"
-    )]
+    /// Goes on after the window has lost its GPU or its surface, as at a suspend or an undocking. The open dialogs stay
+    /// as they are. If this fails, the warden starts another process.
+    fn rebuild(&mut self, cause: Error) -> Result<()> {
+        let text = format!(
+            "{cause}, and has started anew; its earlier picture may remain in video memory"
+        );
+        self.canvas.rebuild(&mut self.picture, cause)?;
+        self.peers.warden.notice(text);
+        self.canvas.gpu.scrub_free_memory()?;
+        self.pixel_key.iter().try_for_each(|key| self.picture.set_key(key))?;
+        self.peers.outbox.send(ToMonitor::Resend);
+        self.show_dialogs()
+    }
+
+    /// Tells the guest of the window's size, once that has settled. Returns when to call again.
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a density")]
     pub fn report_size_when_due(&mut self) -> Option<Instant> {
         if self.size_is_due.take_if(|due| *due <= Instant::now()).is_some() {
             let size = self.window.size();
@@ -240,7 +249,8 @@ impl<'a> SessionView<'a> {
         self.size_is_due
     }
 
-    /// With a USB keyboard, a key that the host has seen must not seem to have been private.
+    /// Sends a key or a motion to the guest, unless input comes over USB. The host has seen this input, and the user
+    /// would then take it for private.
     fn forward(&self, input: ToMonitor) {
         if self.usb.is_none() {
             self.peers.outbox.send(input);
@@ -248,13 +258,10 @@ impl<'a> SessionView<'a> {
     }
 
     fn release_all(&mut self) {
-        let keys = self
-            .keys
-            .take_from_guest()
-            .into_iter()
-            .map(|code| ToMonitor::Key { code, pressed: false });
-        let buttons: Vec<_> = self.mouse.release_all().map(ToMonitor::Pointer).collect();
-        keys.chain(buttons).for_each(|release| self.forward(release));
+        for code in self.keys.take_from_guest() {
+            self.forward(ToMonitor::Key { code, pressed: false });
+        }
+        self.mouse.release_all().for_each(|release| self.forward(ToMonitor::Pointer(release)));
     }
 
     fn key(&mut self, KeyInput { code, pressed, is_synthetic, text }: KeyInput) -> Result<Flow> {
@@ -309,9 +316,8 @@ impl<'a> SessionView<'a> {
 impl Drop for SessionView<'_> {
     fn drop(&mut self) {
         if let Err(error) = self.canvas.scrub(&mut self.picture) {
-            self.peers
-                .warden
-                .notice(format!("the window's picture may remain in video memory: {error}"));
+            let text = format!("the window's picture may remain in video memory: {error}");
+            self.peers.warden.notice(text);
         }
     }
 }

@@ -72,27 +72,18 @@ pub fn connect(
     let queue = events.handle();
     let manager: WlDataDeviceManager = globals.bind(&queue, 3..=3, ()).ok()?;
     let device = manager.get_data_device(&globals.bind(&queue, 3..=3, ()).ok()?, &queue, ());
-    let data_device = Arc::new(DataDevice {
-        connection,
-        queue,
-        manager,
-        device,
-        serial: 0.into(),
-        selection: None.into(),
-    });
-    let mut listener = Listener {
+    let (serial, selection) = Default::default();
+    let data_device =
+        Arc::new(DataDevice { connection, queue, manager, device, serial, selection });
+    let mut state = Listener {
         data_device: data_device.clone(),
         keyboard: None,
         dragged: None,
         on_drop,
         is_stopped: false,
     };
-    let run =
-        Box::new(
-            move || {
-                while !listener.is_stopped && events.blocking_dispatch(&mut listener).is_ok() {}
-            },
-        );
+    let run = move || while !state.is_stopped && events.blocking_dispatch(&mut state).is_ok() {};
+    let run = Box::new(run);
     Some((
         data_device.clone(),
         ClipboardListener { run, stop: Box::new(move || data_device.stop()) },

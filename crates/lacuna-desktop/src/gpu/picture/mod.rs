@@ -4,8 +4,8 @@ use anyhow::{Context, Result};
 use lacuna_channel::first_counter_block;
 use lacuna_protocol::desktop::{CURSOR_SIDE, PIXEL, Patch, Plane, Size};
 use wgpu::{
-    BindGroup, BindGroupDescriptor, BindGroupEntry, BindingResource, Buffer, BufferDescriptor,
-    BufferUsages, ComputePipeline, ComputePipelineDescriptor, Extent3d, MapMode, TextureDescriptor,
+    BindGroup, BindGroupDescriptor, BindGroupEntry, BindingResource, Buffer, BufferUsages,
+    ComputePipeline, ComputePipelineDescriptor, Extent3d, MapMode, TextureDescriptor,
     TextureDimension, TextureFormat, TextureUsages,
 };
 
@@ -13,7 +13,7 @@ use super::{EncryptedFrame, Gpu, bytes_of};
 
 const BLOCK: usize = 16;
 const CURSOR_PIXELS: u32 = CURSOR_SIDE * CURSOR_SIDE;
-/// These four follow `decrypt.wgsl`.
+/// These four must agree with `decrypt.wgsl`.
 const SCHEDULE_BYTES: u64 = 15 * 16;
 const PATCH_BYTES: usize = 64;
 const WORKGROUP: usize = 64;
@@ -47,17 +47,14 @@ struct Job<'a> {
 
 fn pixel_buffer(gpu: &Gpu, size: Size) -> Buffer {
     let bytes = Size::CURSOR.whole().bytes() + size.whole().bytes();
-    gpu.buffer(
-        bytes as u64,
-        BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST,
-    )
+    let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
+    gpu.buffer(bytes as u64, usage)
 }
 
 impl Picture {
     pub fn new(gpu: &Gpu) -> Self {
-        let module = gpu
-            .device
-            .create_shader_module(wgpu::include_wgsl!("../../../../../shaders/decrypt.wgsl"));
+        let shader = wgpu::include_wgsl!("../../../../../shaders/decrypt.wgsl");
+        let module = gpu.device.create_shader_module(shader);
         let table = gpu.device.create_texture(&TextureDescriptor {
             label: None,
             size: Extent3d { width: 256, ..Default::default() },
@@ -79,14 +76,11 @@ impl Picture {
                 compilation_options: Default::default(),
                 cache: None,
             });
-            let table = gpu.device.create_bind_group(&BindGroupDescriptor {
-                label: None,
-                layout: &pipeline.get_bind_group_layout(1),
-                entries: &[BindGroupEntry {
-                    binding: 0,
-                    resource: BindingResource::TextureView(table),
-                }],
-            });
+            let entries =
+                &[BindGroupEntry { binding: 0, resource: BindingResource::TextureView(table) }];
+            let layout = &pipeline.get_bind_group_layout(1);
+            let table =
+                gpu.device.create_bind_group(&BindGroupDescriptor { label: None, layout, entries });
             Pass { pipeline, table }
         };
         let usage = BufferUsages::UNIFORM | BufferUsages::STORAGE | BufferUsages::COPY_DST;
@@ -106,12 +100,8 @@ impl Picture {
 
     /// The key goes through a buffer of our own, since wgpu does not wipe its staging copies.
     pub fn set_key(&self, key: &[u8; 32]) -> Result<()> {
-        let staging = self.gpu.device.create_buffer(&BufferDescriptor {
-            label: None,
-            size: key.len() as u64,
-            usage: BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC,
-            mapped_at_creation: false,
-        });
+        let staging =
+            self.gpu.buffer(key.len() as u64, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC);
         let fill = |bytes: &[u8; 32]| -> Result<()> {
             staging.map_async(MapMode::Write, .., drop);
             self.gpu.wait()?;
@@ -126,7 +116,7 @@ impl Picture {
         self.gpu.submit(|commands| {
             commands.copy_buffer_to_buffer(&staging, 0, &self.schedule, 0, None)
         });
-        self.dispatch(&self.expand_key, (0, &[&self.schedule]), 1, 1);
+        self.dispatch(&self.expand_key, 0, &[&self.schedule], [1, 1]);
         fill(&[0; 32])
     }
 
@@ -168,17 +158,14 @@ impl Picture {
     fn run<'a>(&self, jobs: impl Iterator<Item = Job<'a>>) {
         let (mut table, mut count, mut blocks, mut longest) = (Vec::new(), 0, 0_u32, 0);
         for Job { first_counter, patch: Patch { plane, area, order, .. }, ciphertext } in jobs {
-            self.gpu.queue.write_buffer(
-                &self.ciphertext,
-                u64::from(blocks) * BLOCK as u64,
-                ciphertext,
-            );
+            let offset = u64::from(blocks) * BLOCK as u64;
+            self.gpu.queue.write_buffer(&self.ciphertext, offset, ciphertext);
             let (start, stride) = match plane {
                 Plane::Cursor => (0, CURSOR_SIDE),
                 Plane::Screen => (CURSOR_PIXELS, self.size.width),
             };
-            let (pixels, first_target) =
-                (area.width * area.height, start + area.y * stride + area.x);
+            let pixels = area.width * area.height;
+            let first_target = start + area.y * stride + area.x;
             table.extend(first_counter);
             table.extend(bytes_of(&order.map(|place| 8 * u32::from(place))));
             table.extend(bytes_of(&[blocks, pixels, area.width, first_target, stride, 0, 0, 0]));
@@ -187,17 +174,12 @@ impl Picture {
         }
         self.gpu.queue.write_buffer(&self.patches, 0, &table);
         let buffers = [&self.schedule, &self.patches, &self.ciphertext, &self.pixels];
-        self.dispatch(&self.decrypt, (1, &buffers), longest.try_into().unwrap_or(0), count);
+        self.dispatch(&self.decrypt, 1, &buffers, [longest.try_into().unwrap_or(0), count]);
     }
 
-    /// The buffers come with the number of the first one's binding.
-    fn dispatch(
-        &self,
-        Pass { pipeline, table }: &Pass,
-        (first, buffers): (u32, &[&Buffer]),
-        x: u32,
-        y: u32,
-    ) {
+    /// `first` is the number of the first buffer's binding.
+    fn dispatch(&self, pass: &Pass, first: u32, buffers: &[&Buffer], [x, y]: [u32; 2]) {
+        let Pass { pipeline, table } = pass;
         let bound = self.gpu.bind(&pipeline.get_bind_group_layout(0), first, buffers);
         self.gpu.submit(|commands| {
             let mut pass = commands.begin_compute_pass(&Default::default());

@@ -10,7 +10,7 @@ use lacuna_protocol::desktop::Rect;
 use super::{BODY, BUTTON, button};
 use crate::core::dialog::Choice;
 use crate::core::dialog::field::Field;
-use crate::core::dialog::panel::{BLUE, GREY, INK, LINE, Panel, RED, TEXT};
+use crate::core::dialog::panel::{BLUE, GREY, INK, LINE, Panel, RED};
 use crate::core::dialog::scroll::Scroll;
 
 const FOLDERS: Rect = Rect { y: BODY.y + LINE, height: BODY.height - LINE, ..BODY };
@@ -72,12 +72,8 @@ impl CopyPage {
     /// Returns the heading.
     pub fn paint(&self, panel: &mut Panel) -> String {
         let line = |panel: &mut Panel, text: &str, area: Rect| {
-            panel.write(
-                &panel.fitted(text, area.width - 8),
-                TEXT,
-                [area.x + 4, area.y + area.height / 2 + 6],
-                INK,
-            );
+            let start = [area.x + 4, area.y + area.height / 2 + 6];
+            panel.write(&panel.fitted(text, area.width - 8), start, INK);
         };
         panel.fill(Rect { height: LINE, ..BODY }, GREY);
         line(panel, &shown_path(&self.folder), Rect { height: LINE, ..BODY });
@@ -85,15 +81,12 @@ impl CopyPage {
             line(panel, &format!("{}/", harmless(&self.subfolders[row].to_string_lossy())), area);
             panel.offer(area, Choice::Row(row));
         });
-        line(
-            panel,
-            if self.is_for_file { "Name" } else { "New folder" },
-            Rect { x: BODY.x, ..FIELD },
-        );
+        let label = if self.is_for_file { "Name" } else { "New folder" };
+        line(panel, label, Rect { x: BODY.x, ..FIELD });
         self.name.paint(panel, FIELD);
         panel.button(button(2), "Go back (Esc)", GREY, Choice::No);
         if self.is_replacing {
-            panel.write("A file of that name exists.", TEXT, [BODY.x, BUTTON.y - 14], RED);
+            panel.write("A file of that name exists.", [BODY.x, BUTTON.y - 14], RED);
             panel.button(button(3), "Replace it (Enter)", RED, Choice::Yes);
         } else {
             panel.button(button(3), "Save (Enter)", BLUE, Choice::Yes);

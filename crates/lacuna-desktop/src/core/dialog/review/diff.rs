@@ -7,7 +7,7 @@ use lacuna_protocol::desktop::Rect;
 
 use super::{BODY, button};
 use crate::core::dialog::Choice;
-use crate::core::dialog::panel::{BLUE, Colour, INK, LINE, Panel, RED, TEXT};
+use crate::core::dialog::panel::{BLUE, Colour, INK, LINE, Panel, RED};
 use crate::core::dialog::scroll::Scroll;
 
 const COLUMNS: usize = 80;
@@ -37,12 +37,7 @@ impl DiffPage {
 
     /// Returns the heading.
     pub fn paint(&self, panel: &mut Panel) -> String {
-        panel.write_centred(
-            &panel.fitted(&self.title, BODY.width),
-            TEXT,
-            [BODY.x + BODY.width / 2, BODY.y - 14],
-            INK,
-        );
+        panel.write_centred(&panel.fitted(&self.title, BODY.width), BODY.y - 14, INK);
         self.scroll.paint(panel, |panel, index, area| {
             let (text, colour) = &self.rows[index];
             panel.write_fixed_width(text, [area.x + 6, area.y + 19], *colour);

@@ -9,12 +9,12 @@ use lacuna_protocol::guest::{ReviewReason, counted};
 
 use super::{BODY, button};
 use crate::core::dialog::Choice;
-use crate::core::dialog::panel::{BLUE, Colour, GREY, INK, Panel, RED, TEXT, WHITE};
+use crate::core::dialog::panel::{BLUE, Colour, GREY, INK, Panel, RED, WHITE};
 use crate::core::dialog::scroll::Scroll;
 
 const PALE_BLUE: Colour = [0xd7, 0xe6, 0xfa];
 const FAINT: Colour = [0x5e, 0x5c, 0x64];
-/// In the row of smaller buttons.
+/// The top of the row of smaller buttons.
 const TOOLS_Y: u32 = BODY.y + BODY.height + 12;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,7 +33,7 @@ struct Row {
 }
 
 pub struct ListPage {
-    /// Each with its title.
+    /// The folders that have unsaved changes, each with its title.
     folders: Vec<(PathBuf, String)>,
     rows: Vec<Row>,
     is_ticked: Vec<bool>,
@@ -115,12 +115,10 @@ impl ListPage {
             Choice::Row(row) => self.move_to(row),
             Choice::NextWarning => {
                 let mut rows = (self.cursor + 1..self.rows.len()).chain(0..self.cursor);
-                rows.find(|row| self.rows[*row].kind == Kind::Warning).into_iter().for_each(
-                    |row| {
-                        self.scroll.reveal(row - 1);
-                        self.move_to(row);
-                    },
-                );
+                if let Some(row) = rows.find(|row| self.rows[*row].kind == Kind::Warning) {
+                    self.scroll.reveal(row - 1);
+                    self.move_to(row);
+                }
             }
             _ => {}
         }
@@ -145,25 +143,21 @@ impl ListPage {
         panel.offer(area, Choice::Row(index));
         match kind {
             Kind::Folder => {
-                panel.write(&panel.fitted(title, area.width - 30), TEXT, [x + 24, baseline], INK)
+                panel.write(&panel.fitted(title, area.width - 30), [x + 24, baseline], INK)
             }
             Kind::Change => {
                 let name = panel.fitted(&item.name(folder), area.right() - name_x - 140);
-                let details_x = name_x + panel.width_of(&name, TEXT) + 16;
+                let details_x = name_x + panel.width_of(&name) + 16;
                 let details =
                     panel.start_of(&item.details(), area.right().saturating_sub(details_x));
-                panel.write(item.action(), TEXT, [x + 24, baseline], INK);
-                panel.write(&name, TEXT, [name_x, baseline], INK);
-                panel.write(&details, TEXT, [details_x, baseline], FAINT);
+                panel.write(item.action(), [x + 24, baseline], INK);
+                panel.write(&name, [name_x, baseline], INK);
+                panel.write(&details, [details_x, baseline], FAINT);
             }
             Kind::Warning => {
                 let warning = item.warning(review.replaces).unwrap_or_default();
-                panel.write(
-                    &panel.start_of(&warning, area.right() - name_x),
-                    TEXT,
-                    [name_x, baseline],
-                    RED,
-                );
+                let warning = panel.start_of(&warning, area.right() - name_x);
+                panel.write(&warning, [name_x, baseline], RED);
             }
         }
     }
@@ -182,7 +176,7 @@ impl ListPage {
                 counted(run_later, "ticked file")
             ),
         };
-        panel.write_centred(&notice, TEXT, [BODY.x + BODY.width / 2, BODY.y - 14], RED);
+        panel.write_centred(&notice, BODY.y - 14, RED);
         panel.offer(Rect { y: BODY.y - 34, height: 30, ..BODY }, Choice::NextWarning);
 
         let replacing =
@@ -201,11 +195,8 @@ impl ListPage {
             panel.button(button(1), "Later (Esc)", GREY, Choice::No);
         }
         panel.button(button(2), "Don't save (N)", GREY, Choice::DontSave);
-        let label = if chosen.len() == unsaved {
-            "Save (Enter)".into()
-        } else {
-            format!("Save {} (Enter)", chosen.len())
-        };
+        let count = if chosen.len() == unsaved { "".into() } else { format!("{} ", chosen.len()) };
+        let label = format!("Save {count}(Enter)");
         panel.button(button(3), &label, if chosen.is_empty() { GREY } else { BLUE }, Choice::Yes);
         format!("Save {} on the host?", counted(unsaved, "change"))
     }

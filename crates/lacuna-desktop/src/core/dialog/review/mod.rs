@@ -14,13 +14,13 @@ use self::copy::CopyPage;
 use self::diff::DiffPage;
 use self::list::ListPage;
 use super::delay::InputDelay;
-use super::panel::{BLUE, GREY, INK, LINE, Panel, RED, TEXT};
+use super::panel::{BLUE, GREY, INK, LINE, Panel, RED};
 use super::{Choice, Decision};
 use crate::core::review_transfer::{ReviewTransfer, TransferOutcome};
 
 const SIZE: Size = Size { width: 800, height: 540 };
 const BODY: Rect = Rect { x: 24, y: 84, width: 752, height: 12 * LINE };
-/// The first of the four in the last row.
+/// The first of the four buttons in the last row.
 const BUTTON: Rect = Rect { x: 24, y: 484, width: 179, height: 40 };
 
 fn button(column: u32) -> Rect {
@@ -32,7 +32,7 @@ enum Page {
     Diff(DiffPage),
     Copy(CopyPage),
     /// Asks before the last review ends with nothing more saved.
-    Forgetting,
+    Discarding,
 }
 
 pub struct ReviewDialog {
@@ -48,15 +48,10 @@ pub struct ReviewDialog {
 
 impl ReviewDialog {
     pub fn new(review: Box<Review>) -> Self {
-        let (list, failure) = (ListPage::new(&review), String::new());
-        Self {
-            review: Some(review),
-            progress: (0, 0),
-            list,
-            page: Page::List,
-            failure,
-            delay: InputDelay::begin(),
-        }
+        let list = ListPage::new(&review);
+        let (progress, failure) = Default::default();
+        let delay = InputDelay::begin();
+        Self { review: Some(review), progress, list, page: Page::List, failure, delay }
     }
 
     fn turn_to(&mut self, page: Page) {
@@ -64,10 +59,10 @@ impl ReviewDialog {
     }
 
     /// For a window that is closed during the last review. Returns whether this is that review.
-    pub fn ask_to_forget(&mut self) -> bool {
+    pub fn ask_to_discard(&mut self) -> bool {
         let is_last = self.review.as_ref().is_some_and(|it| it.occasion == ReviewReason::End);
         if is_last {
-            self.turn_to(Page::Forgetting);
+            self.turn_to(Page::Discarding);
             self.delay = InputDelay::begin();
         }
         is_last
@@ -75,7 +70,7 @@ impl ReviewDialog {
 
     pub fn scroll(&mut self, up: i16) {
         let scroll = match &mut self.page {
-            Page::List | Page::Forgetting => &mut self.list.scroll,
+            Page::List | Page::Discarding => &mut self.list.scroll,
             Page::Diff(text) => &mut text.scroll,
             Page::Copy(place) => &mut place.scroll,
         };
@@ -89,10 +84,10 @@ impl ReviewDialog {
             Page::List => return self.list.key(code, text).and_then(|choice| self.choose(choice)),
             Page::Diff(text) => text.scroll.by(text.scroll.step(code)?),
             Page::Copy(place) => place.key(code, text),
-            Page::Forgetting if text.eq_ignore_ascii_case("n") => {
+            Page::Discarding if text.eq_ignore_ascii_case("n") => {
                 return self.choose(Choice::DontSave);
             }
-            Page::Forgetting => {}
+            Page::Discarding => {}
         }
         None
     }
@@ -114,10 +109,10 @@ impl ReviewDialog {
         let chosen = self.list.chosen(review);
         match (&mut self.page, choice) {
             (Page::List, Choice::No | Choice::DontSave) if review.occasion == ReviewReason::End => {
-                _ = self.ask_to_forget()
+                _ = self.ask_to_discard()
             }
             (Page::List, Choice::No) => return self.conclude(UnsavedChanges::PutOff),
-            (Page::List | Page::Forgetting, Choice::DontSave) => {
+            (Page::List | Page::Discarding, Choice::DontSave) => {
                 return self.conclude(UnsavedChanges::Declined);
             }
             (Page::List, Choice::NoToAll) => return self.conclude(UnsavedChanges::DeclinedAll),
@@ -193,37 +188,23 @@ impl ReviewDialog {
         let heading = match (&self.review, &self.page) {
             (None, _) => {
                 let (done, all) = self.progress;
-                panel.write_centred(
-                    &format!("{done} of {all} are done."),
-                    TEXT,
-                    [SIZE.width / 2, 240],
-                    INK,
-                );
+                panel.write_centred(&format!("{done} of {all} are done."), 240, INK);
                 panel.button(button(3), "Stop (Esc)", GREY, Choice::No);
                 "Reading from the session…".into()
             }
             (Some(review), Page::List) => self.list.paint(&mut panel, review),
             (_, Page::Diff(text)) => text.paint(&mut panel),
             (_, Page::Copy(place)) => place.paint(&mut panel),
-            (Some(review), Page::Forgetting) => {
-                panel.write_centred(
-                    "What you do not save now is lost for good.",
-                    TEXT,
-                    [SIZE.width / 2, 240],
-                    INK,
-                );
+            (Some(review), Page::Discarding) => {
+                panel.write_centred("What you do not save now is lost for good.", 240, INK);
                 panel.button(button(2), "Go back (Esc)", BLUE, Choice::No);
                 panel.button(button(3), "Don't save (N)", RED, Choice::DontSave);
                 format!("End without saving {}?", counted(review.unsaved().len(), "change"))
             }
         };
-        panel.write_centred(&heading, 28.0, [SIZE.width / 2, 42], INK);
-        panel.write(
-            &panel.start_of(&harmless(&self.failure), BODY.width),
-            TEXT,
-            [BODY.x, BUTTON.y - 14],
-            RED,
-        );
+        panel.heading(&heading, 42);
+        let failure = panel.start_of(&harmless(&self.failure), BODY.width);
+        panel.write(&failure, [BODY.x, BUTTON.y - 14], RED);
         Ok(panel)
     }
 }
