@@ -47,12 +47,8 @@ impl<Out: Serialize, In: DeserializeOwned> MonitorKeys<Out, In> {
         let tls = handshake(client().map_err(io::Error::other)?, stream)?;
         Ok(Self {
             pixels: PixelContext::with_key(|| export(&tls, PIXELS))?,
-            sealer: Sealer::new(CipherContext::with_key(Records::Small, || {
-                export(&tls, TO_DESKTOP)
-            })?),
-            opener: Opener::new(CipherContext::with_key(Records::Small, || {
-                export(&tls, TO_MONITOR)
-            })?),
+            sealer: Sealer::new(context(&tls, TO_DESKTOP)?),
+            opener: Opener::new(context(&tls, TO_MONITOR)?),
         })
     }
 }
@@ -62,14 +58,14 @@ impl<Out: Serialize, In: DeserializeOwned> DesktopKeys<Out, In> {
         let tls = handshake(server().map_err(io::Error::other)?, stream)?;
         Ok(Self {
             pixels: lacuna_erase::heap::make_key(|| export(&tls, PIXELS).map(Box::new))?,
-            sealer: Sealer::new(CipherContext::with_key(Records::Small, || {
-                export(&tls, TO_MONITOR)
-            })?),
-            opener: Opener::new(CipherContext::with_key(Records::Small, || {
-                export(&tls, TO_DESKTOP)
-            })?),
+            sealer: Sealer::new(context(&tls, TO_MONITOR)?),
+            opener: Opener::new(context(&tls, TO_DESKTOP)?),
         })
     }
+}
+
+fn context(tls: &Connection, label: &str) -> io::Result<CipherContext> {
+    CipherContext::with_key(Records::Small, || export(tls, label))
 }
 
 fn export(tls: &Connection, label: &str) -> io::Result<KeyBytes> {

@@ -1,3 +1,5 @@
+//! AES-256-GCM, with a counter that makes each nonce new.
+
 use std::io;
 
 use aes_gcm::{AeadInOut, Aes256Gcm, KeyInit};
@@ -15,7 +17,7 @@ pub struct CipherContext {
     next_counter: u64,
 }
 
-/// Both give the same bytes.
+/// The size of a context's records chooses its library. Both libraries give the same bytes.
 #[derive(Clone, Copy)]
 pub(crate) enum Records {
     /// aws-lc is several times faster on these.

@@ -8,7 +8,7 @@ use lacuna_erase::heap::make_key;
 
 use crate::{CipherError, KeyBytes};
 
-/// Like a [`Context`](crate::CipherContext), it owns its counter, and is neither `Clone` nor `Debug`.
+/// Like a [`CipherContext`](crate::CipherContext), it owns its counter, and is neither `Clone` nor `Debug`.
 pub struct PixelContext {
     key: Box<EncryptingKey>,
     next_counter: u64,

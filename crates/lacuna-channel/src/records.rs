@@ -11,7 +11,8 @@ use zeroize::Zeroizing;
 
 use crate::context::{CipherContext, Seal, TAG};
 
-/// Lengths stay in the kernel's freed buffers. With this, keys and pointer events all look alike.
+/// Records are padded to this, so that keys and pointer events look alike. Their lengths stay in the kernel's freed
+/// buffers.
 const PADDING: usize = 32;
 const MAX_RECORD: usize = 8 << 10;
 

@@ -1,3 +1,5 @@
+//! A buffer for reads that go past the page cache.
+
 use std::ops::{Deref, DerefMut};
 
 use zeroize::Zeroize;

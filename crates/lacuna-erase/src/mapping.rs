@@ -1,3 +1,4 @@
+//! Maps parts of the private memory, and overwrites them.
 #![expect(unsafe_code, reason = "maps, unmaps and compares memory")]
 
 use std::io;
@@ -104,8 +105,8 @@ impl Mapping {
     }
 }
 
-/// Whether it is whole lines of zeros. It compares them in place. Compiled code would load it into registers, and the kernel's copy of those
-/// is freed unwiped if the process is killed in the middle of its wipe.
+/// Whether the bytes are whole lines of zeros. They are compared in place: compiled code would load them into
+/// registers, and the kernel frees its copy of those unwiped if the process is killed in the middle of its wipe.
 fn is_zero(bytes: &[u8]) -> bool {
     let (lines, rest) = bytes.as_chunks::<LINE>();
     let line_is_zero = |line: &[u8; LINE]| {

@@ -1,3 +1,5 @@
+//! The one file that holds a session's memory.
+
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -26,7 +28,7 @@ pub struct PrivateMemory {
     file: OwnedFd,
     backing: MemoryBacking,
     mapped_bytes: Mutex<u64>,
-    /// Kept for the wipe.
+    /// It is kept because the wipe is quicker through a mapping whose page tables exist.
     guest_ram: OnceLock<Mapping>,
 }
 
@@ -101,7 +103,7 @@ impl PrivateMemory {
         Ok(data.map(|data| data.start - start..data.end - start))
     }
 
-    /// Turns a public session's guest RAM into a base, where the provider can.
+    /// Turns a public session's guest RAM into a base, where the kernel module backs it.
     pub fn freeze(&self) -> io::Result<Option<FrozenBase>> {
         self.is_in_module().then(|| FrozenBase::freeze(self.file.as_fd())).transpose()
     }
@@ -126,13 +128,13 @@ impl PrivateMemory {
         Ok(mapping)
     }
 
-    /// Makes the wipe cover this thread's kernel stack and saved registers, where the provider can.
+    /// Makes the wipe cover this thread's kernel stack and saved registers, where the kernel module backs it.
     /// A wipe then kills this process. The thread has set `no_new_privs`.
     pub fn cover_thread(&self) -> io::Result<()> {
         if self.is_in_module() { module::join(self.file.as_fd()) } else { Ok(()) }
     }
 
-    /// Makes the wipe cover KVM's copies of a machine's registers, where the provider can.
+    /// Makes the wipe cover KVM's copies of a machine's registers, where the kernel module backs it.
     pub fn cover_vm(&self, vm: &impl AsRawFd) -> io::Result<()> {
         if self.is_in_module() { module::adopt_vm(self.file.as_fd(), vm) } else { Ok(()) }
     }

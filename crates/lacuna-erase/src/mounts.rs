@@ -1,8 +1,9 @@
-//! A read through a read-only mount updates no access time, whoever owns the file.
+//! Makes a process's mounts read-only, so that its reads update no access time, whoever owns the file.
 #![expect(unsafe_code, reason = "mount_setattr has no safe wrapper")]
 
 use std::io;
 
+use libc::{AT_FDCWD, AT_RECURSIVE, SYS_mount_setattr};
 use nix::sched::{CloneFlags, unshare};
 
 /// Moves this process, which has one thread, into a namespace where every mount is read-only. What the
@@ -16,17 +17,11 @@ pub fn make_read_only() -> io::Result<()> {
         propagation: libc::MS_SLAVE,
         userns_fd: 0,
     };
-    let (root, size) = (c"/".as_ptr(), size_of_val(&change));
+    let size = size_of_val(&change);
+    let root = c"/".as_ptr();
     // SAFETY: the kernel only reads the path and the structure.
     match unsafe {
-        libc::syscall(
-            libc::SYS_mount_setattr,
-            libc::AT_FDCWD,
-            root,
-            libc::AT_RECURSIVE,
-            &raw const change,
-            size,
-        )
+        libc::syscall(SYS_mount_setattr, AT_FDCWD, root, AT_RECURSIVE, &raw const change, size)
     } {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),

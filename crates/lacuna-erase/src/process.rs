@@ -48,8 +48,8 @@ pub fn become_wardens_child(version: &str) -> io::Result<SignalFd> {
     Ok(signals)
 }
 
-/// A process can inherit the offer of all its ordinary memory to KSM. Before Linux 6.4 it cannot, and
-/// the call fails.
+/// A process can inherit a setting that offers all its ordinary memory to KSM. The call fails before Linux 6.4, which
+/// has no such setting.
 fn forbid_page_merging() {
     // SAFETY: the call takes no pointer.
     unsafe { libc::prctl(libc::PR_SET_MEMORY_MERGE, 0_u64, 0_u64, 0_u64, 0_u64) };

@@ -1,3 +1,4 @@
+//! Memory from `memfd_secret`.
 #![expect(unsafe_code, reason = "memfd_secret has no safe wrapper")]
 
 use std::io;

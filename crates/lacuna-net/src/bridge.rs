@@ -1,4 +1,5 @@
-//! Puts a guest's frames on a real wire, and does for them what the guest left to its card.
+//! Puts a guest's frames on a real network, and finishes the checksums and the segmentation that the guest left to
+//! its card.
 
 use std::num::NonZeroU16;
 use std::os::fd::BorrowedFd;
@@ -12,7 +13,7 @@ use crate::{GuestOffloads, NetworkBackend, Offload, segments};
 
 const LARGEST: usize = ETHERNET_HEADER_LEN + ETHERNET_MTU as usize;
 
-/// It carries finished frames, and loses those that it cannot.
+/// It carries finished frames, and drops those that it cannot send.
 pub trait BridgePort: Send {
     /// It may overwrite the frame.
     fn send(&mut self, frame: &mut [u8]);

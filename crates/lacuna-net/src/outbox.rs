@@ -10,9 +10,9 @@ use crate::link::{ETHERNET_MTU, GATEWAY_MAC};
 use crate::packet::{Header, Packet, complete_checksum, two_bytes};
 use crate::{GuestOffloads, MAX_FRAME, Offload, PartialChecksum, fragments};
 
-/// Past this, nothing more is read from the host.
+/// With so many bytes waiting, nothing more is read from the host.
 const CROWDED: usize = 256 << 10;
-/// Past this the guest is not reading, and loses the answers to what it sends.
+/// With so many waiting, the guest is not reading, and loses the answers to what it sends.
 const FULL: usize = CROWDED + 2 * MAX_FRAME;
 
 pub struct Outbox {

@@ -7,7 +7,7 @@ use smoltcp::wire::{IpProtocol, Ipv4Packet, Ipv6Packet, checksum};
 /// What a router passes on. IPv4's options and IPv6's flow label are not among it.
 #[derive(Clone, Copy)]
 pub struct Header {
-    /// Both are of one version.
+    /// The two addresses are of the same IP version.
     pub source: IpAddr,
     pub destination: IpAddr,
     pub protocol: IpProtocol,
@@ -87,14 +87,13 @@ fn parse_ipv6(bytes: &[u8]) -> Option<(Header, usize, usize)> {
 
 impl Header {
     pub fn new(source: IpAddr, destination: IpAddr, protocol: IpProtocol) -> Self {
-        let (hop_limit, class, id) = (64, 0, 0);
         Self {
             source,
             destination,
             protocol,
-            hop_limit,
-            class,
-            id,
+            hop_limit: 64,
+            class: 0,
+            id: 0,
             may_fragment: false,
             fragment: None,
         }
@@ -170,7 +169,7 @@ impl Header {
         checksum::pseudo_header(&source, &destination, self.protocol, len)
     }
 
-    /// `payload` is whole.
+    /// `payload` must be whole, and not a fragment.
     pub fn fill_checksum(&self, payload: &mut [u8]) {
         let sum = self.sum(payload.len()).to_be_bytes();
         if let Some(offset) = self.checksum_offset()

@@ -1,4 +1,4 @@
-//! Does for TCP what a guest left to its network card.
+//! TCP segmentation, which a guest leaves to its network card.
 
 use smoltcp::wire::{TcpOption, TcpPacket};
 

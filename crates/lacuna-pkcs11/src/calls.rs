@@ -56,7 +56,7 @@ unsafe fn parameters<T>(mechanism: &CK_MECHANISM) -> Option<T> {
         .then(|| unsafe { mechanism.pParameter.cast::<T>().read_unaligned() })
 }
 
-/// It has locks of its own, whatever the caller offers.
+/// The module uses locks of its own, whatever the caller offers.
 pub extern "C" fn initialize(_: *mut c_void) -> CK_RV {
     status(library::initialize)
 }
@@ -136,11 +136,8 @@ pub unsafe extern "C" fn session_info(
 ) -> CK_RV {
     with_session(handle, |Session { slot, flags, .. }| {
         // As if the user had logged in, so that no program asks for a PIN.
-        let state = if *flags & CKF_RW_SESSION == 0 {
-            CKS_RO_USER_FUNCTIONS
-        } else {
-            CKS_RW_USER_FUNCTIONS
-        };
+        let is_read_only = *flags & CKF_RW_SESSION == 0;
+        let state = if is_read_only { CKS_RO_USER_FUNCTIONS } else { CKS_RW_USER_FUNCTIONS };
         let info =
             CK_SESSION_INFO { slotID: slot.index.into(), state, flags: *flags, ulDeviceError: 0 };
         // SAFETY: the caller's pointer.
@@ -162,7 +159,7 @@ pub extern "C" fn log_out(handle: CK_SESSION_HANDLE) -> CK_RV {
     with_session(handle, |_| Ok(()))
 }
 
-/// One attribute's failure does not spare the others.
+/// If one attribute fails, the others are still filled in.
 pub unsafe extern "C" fn attributes(
     handle: CK_SESSION_HANDLE,
     object: CK_OBJECT_HANDLE,
@@ -173,10 +170,8 @@ pub unsafe extern "C" fn attributes(
     with_session(handle, |session| unsafe {
         let mut outcome = session.slot.attribute(object, CKA_CLASS).map(drop);
         for (index, wanted) in items(template, count)?.to_vec().into_iter().enumerate() {
-            let (value, len) = (
-                session.slot.attribute(object, wanted.type_),
-                &raw mut (*template.add(index)).ulValueLen,
-            );
+            let value = session.slot.attribute(object, wanted.type_);
+            let len = &raw mut (*template.add(index)).ulValueLen;
             if let Err(failure) = value.and_then(|value| give(&value, wanted.pValue.cast(), len)) {
                 (*len, outcome) = (CK_UNAVAILABLE_INFORMATION, Err(failure));
             }
@@ -260,12 +255,14 @@ unsafe fn start(
 unsafe fn finish(
     slot: &Slot,
     active: &mut Option<Operation>,
-    input: &[u8],
+    input: *const u8,
+    input_len: CK_ULONG,
     output: *mut u8,
     len: *mut CK_ULONG,
 ) -> Outcome {
-    // SAFETY: the caller's pointers.
+    // SAFETY: the caller's pointers. The input is copied, since the output may overwrite it.
     unsafe {
+        let input = &items(input, input_len)?.to_vec();
         if active.is_some() && output.is_null() {
             return put(len, slot.token.key.output_len() as CK_ULONG);
         }
@@ -308,10 +305,9 @@ pub unsafe extern "C" fn sign(
     output: *mut u8,
     len: *mut CK_ULONG,
 ) -> CK_RV {
-    // SAFETY: the caller's pointers. The input is copied, since the output may overwrite it.
+    // SAFETY: the caller's pointers.
     with_session(handle, |it| unsafe {
-        let input = items(input, input_len)?.to_vec();
-        finish(&it.slot, &mut it.signing, &input, output, len)
+        finish(&it.slot, &mut it.signing, input, input_len, output, len)
     })
 }
 
@@ -321,7 +317,7 @@ pub unsafe extern "C" fn end_signing(
     len: *mut CK_ULONG,
 ) -> CK_RV {
     // SAFETY: the caller's pointers.
-    with_session(handle, |it| unsafe { finish(&it.slot, &mut it.signing, &[], output, len) })
+    unsafe { sign(handle, std::ptr::null_mut(), 0, output, len) }
 }
 
 pub unsafe extern "C" fn start_decrypting(
@@ -342,9 +338,8 @@ pub unsafe extern "C" fn decrypt(
     output: *mut u8,
     len: *mut CK_ULONG,
 ) -> CK_RV {
-    // SAFETY: as in `sign`.
+    // SAFETY: the caller's pointers.
     with_session(handle, |it| unsafe {
-        let input = items(input, input_len)?.to_vec();
-        finish(&it.slot, &mut it.decrypting, &input, output, len)
+        finish(&it.slot, &mut it.decrypting, input, input_len, output, len)
     })
 }

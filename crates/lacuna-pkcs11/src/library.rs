@@ -13,7 +13,7 @@ use crate::operation::Operation;
 static LIBRARY: Mutex<Option<Library>> = Mutex::new(None);
 
 pub struct Library {
-    /// The child of a fork starts anew.
+    /// The process that initialised it. A forked child has to do that again.
     process: u32,
     tokens: Vec<Token>,
     sessions: BTreeMap<CK_SESSION_HANDLE, (CK_SLOT_ID, Arc<Mutex<Session>>)>,
@@ -50,7 +50,7 @@ pub fn with<T>(work: impl FnOnce(&mut Library) -> Outcome<T>) -> Outcome<T> {
     work(lock(&LIBRARY).as_mut().ok_or(CKR_CRYPTOKI_NOT_INITIALIZED)?)
 }
 
-/// Other sessions can work meanwhile.
+/// Only this session is locked, so that others can work meanwhile.
 pub fn in_session<T>(
     handle: CK_SESSION_HANDLE,
     work: impl FnOnce(&mut Session) -> Outcome<T>,

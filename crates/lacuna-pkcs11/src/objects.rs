@@ -9,7 +9,7 @@ use crate::operation::mechanisms;
 const MAKER: &str = "Lacuna";
 pub const VERSION: CK_VERSION = CK_VERSION { major: 2, minor: 40 };
 const FIRST_VERSION: CK_VERSION = CK_VERSION { major: 1, minor: 0 };
-/// In DER.
+/// The curves' names, in DER.
 const P256: &[u8] = b"\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07";
 const EDWARDS25519: &[u8] = b"\x13\x0cedwards25519";
 const OCTET_STRING: u8 = 4;
@@ -107,7 +107,7 @@ impl Slot {
             (CKA_SIGN_RECOVER | CKA_UNWRAP | CKA_EXTRACTABLE | CKA_ALWAYS_AUTHENTICATE, _) => {
                 flag(false)
             }
-            // It came from a file.
+            // The key came from a file, so it has been outside the token.
             (CKA_ALWAYS_SENSITIVE | CKA_NEVER_EXTRACTABLE, _) => flag(false),
             (CKA_ALLOWED_MECHANISMS, _) => mechanisms(key).into_iter().flat_map(number).collect(),
             (CKA_VALUE | CKA_PRIVATE_EXPONENT..=CKA_COEFFICIENT, _) => {

@@ -8,55 +8,28 @@ use lacuna_guest::token::{
 
 use crate::Outcome;
 
-/// What PKCS#11 calls a hash: alone, in MGF1, and ahead of each kind of signature.
-struct Names {
-    hash: Hash,
-    alone: CK_MECHANISM_TYPE,
-    mask: CK_RSA_PKCS_MGF_TYPE,
-    signatures: [CK_MECHANISM_TYPE; 3],
-}
-
 const SIGNATURES: [CK_MECHANISM_TYPE; 3] = [CKM_RSA_PKCS, CKM_RSA_PKCS_PSS, CKM_ECDSA];
-const HASHES: [Names; 5] = [
-    Names {
-        hash: Hash::Sha1,
-        alone: CKM_SHA_1,
-        mask: CKG_MGF1_SHA1,
-        signatures: [CKM_SHA1_RSA_PKCS, CKM_SHA1_RSA_PKCS_PSS, CKM_ECDSA_SHA1],
-    },
-    Names {
-        hash: Hash::Sha224,
-        alone: CKM_SHA224,
-        mask: CKG_MGF1_SHA224,
-        signatures: [CKM_SHA224_RSA_PKCS, CKM_SHA224_RSA_PKCS_PSS, CKM_ECDSA_SHA224],
-    },
-    Names {
-        hash: Hash::Sha256,
-        alone: CKM_SHA256,
-        mask: CKG_MGF1_SHA256,
-        signatures: [CKM_SHA256_RSA_PKCS, CKM_SHA256_RSA_PKCS_PSS, CKM_ECDSA_SHA256],
-    },
-    Names {
-        hash: Hash::Sha384,
-        alone: CKM_SHA384,
-        mask: CKG_MGF1_SHA384,
-        signatures: [CKM_SHA384_RSA_PKCS, CKM_SHA384_RSA_PKCS_PSS, CKM_ECDSA_SHA384],
-    },
-    Names {
-        hash: Hash::Sha512,
-        alone: CKM_SHA512,
-        mask: CKG_MGF1_SHA512,
-        signatures: [CKM_SHA512_RSA_PKCS, CKM_SHA512_RSA_PKCS_PSS, CKM_ECDSA_SHA512],
-    },
+/// What PKCS#11 calls each hash: alone, and in MGF1.
+const HASHES: [(Hash, CK_MECHANISM_TYPE, CK_RSA_PKCS_MGF_TYPE); 5] = [
+    (Hash::Sha1, CKM_SHA_1, CKG_MGF1_SHA1),
+    (Hash::Sha224, CKM_SHA224, CKG_MGF1_SHA224),
+    (Hash::Sha256, CKM_SHA256, CKG_MGF1_SHA256),
+    (Hash::Sha384, CKM_SHA384, CKG_MGF1_SHA384),
+    (Hash::Sha512, CKM_SHA512, CKG_MGF1_SHA512),
+];
+/// The mechanisms that hash and then sign, with a row for each of [`HASHES`] and a column for each of [`SIGNATURES`].
+const HASHING: [[CK_MECHANISM_TYPE; 3]; 5] = [
+    [CKM_SHA1_RSA_PKCS, CKM_SHA1_RSA_PKCS_PSS, CKM_ECDSA_SHA1],
+    [CKM_SHA224_RSA_PKCS, CKM_SHA224_RSA_PKCS_PSS, CKM_ECDSA_SHA224],
+    [CKM_SHA256_RSA_PKCS, CKM_SHA256_RSA_PKCS_PSS, CKM_ECDSA_SHA256],
+    [CKM_SHA384_RSA_PKCS, CKM_SHA384_RSA_PKCS_PSS, CKM_ECDSA_SHA384],
+    [CKM_SHA512_RSA_PKCS, CKM_SHA512_RSA_PKCS_PSS, CKM_ECDSA_SHA512],
 ];
 
 /// The mechanism without its hashing, and the hash.
 pub fn split(mechanism: CK_MECHANISM_TYPE) -> (CK_MECHANISM_TYPE, Option<Hash>) {
-    let within = |names: &Names| {
-        let column = names.signatures.iter().position(|it| *it == mechanism)?;
-        Some((SIGNATURES[column], Some(names.hash)))
-    };
-    HASHES.iter().find_map(within).unwrap_or((mechanism, None))
+    let place = HASHING.as_flattened().iter().position(|it| *it == mechanism);
+    place.map_or((mechanism, None), |at| (SIGNATURES[at % 3], Some(HASHES[at / 3].0)))
 }
 
 pub fn mechanisms(key: &PublicKey) -> Vec<CK_MECHANISM_TYPE> {
@@ -65,7 +38,7 @@ pub fn mechanisms(key: &PublicKey) -> Vec<CK_MECHANISM_TYPE> {
         PublicKey::P256(_) => &[CKM_ECDSA],
         PublicKey::Ed25519(_) => &[CKM_EDDSA],
     };
-    let hashing = HASHES.iter().flat_map(|names| names.signatures);
+    let hashing = HASHING.into_iter().flatten();
     plain.iter().copied().chain(hashing.filter(|it| plain.contains(&split(*it).0))).collect()
 }
 
@@ -81,8 +54,9 @@ pub fn about(key: &PublicKey, mechanism: CK_MECHANISM_TYPE) -> Outcome<CK_MECHAN
 }
 
 fn hashes(alone: CK_MECHANISM_TYPE, mask: CK_RSA_PKCS_MGF_TYPE) -> Option<(Hash, Hash)> {
-    let hash = HASHES.iter().find(|it| it.alone == alone)?.hash;
-    Some((hash, HASHES.iter().find(|it| it.mask == mask)?.hash))
+    let (hash, ..) = HASHES.into_iter().find(|(_, name, _)| *name == alone)?;
+    let (mask, ..) = HASHES.into_iter().find(|(.., name)| *name == mask)?;
+    Some((hash, mask))
 }
 
 pub fn pss(parameters: CK_RSA_PKCS_PSS_PARAMS) -> Option<Scheme> {

@@ -5,23 +5,18 @@ use cryptoki_sys::{CK_FUNCTION_LIST, CK_RV, CKR_FUNCTION_NOT_SUPPORTED};
 
 use crate::{calls, objects};
 
-/// Defines functions that are not supported, one for each number of arguments.
-macro_rules! lacking {
-    ($($name:ident: $($argument:ident)+;)+) => {$(
-        extern "C" fn $name<$($argument),+>($(_: $argument),+) -> CK_RV {
-            CKR_FUNCTION_NOT_SUPPORTED
-        }
-    )+};
-}
-
-lacking! {
-    lacks_1: A;
-    lacks_2: A B;
-    lacks_3: A B C;
-    lacks_4: A B C D;
-    lacks_5: A B C D E;
-    lacks_6: A B C D E F;
-    lacks_8: A B C D E F G H;
+/// Makes the table. The functions after `unsupported` come in groups, each with as many letters as they have arguments.
+macro_rules! function_table {
+    ($($name:ident: $value:expr,)+ ; unsupported $(($($argument:ident)+): $($absent:ident)+;)+) => {{
+        let mut table = CK_FUNCTION_LIST { $($name: $value,)+ $($($absent: None,)+)+ };
+        $({
+            extern "C" fn refuse<$($argument),+>($(_: $argument),+) -> CK_RV {
+                CKR_FUNCTION_NOT_SUPPORTED
+            }
+            $(table.$absent = Some(refuse);)+
+        })+
+        table
+    }};
 }
 
 #[unsafe(export_name = "C_GetFunctionList")]
@@ -30,7 +25,7 @@ unsafe extern "C" fn function_list(place: *mut *mut CK_FUNCTION_LIST) -> CK_RV {
     calls::status(|| unsafe { calls::put(place, (&raw const TABLE).cast_mut()) })
 }
 
-static TABLE: CK_FUNCTION_LIST = CK_FUNCTION_LIST {
+static TABLE: CK_FUNCTION_LIST = function_table! {
     version: objects::VERSION,
     C_GetFunctionList: Some(function_list),
     C_Initialize: Some(calls::initialize),
@@ -57,47 +52,16 @@ static TABLE: CK_FUNCTION_LIST = CK_FUNCTION_LIST {
     C_Sign: Some(calls::sign),
     C_SignUpdate: Some(calls::add_to_sign),
     C_SignFinal: Some(calls::end_signing),
-    C_InitToken: Some(lacks_4),
-    C_InitPIN: Some(lacks_3),
-    C_SetPIN: Some(lacks_5),
-    C_GetOperationState: Some(lacks_3),
-    C_SetOperationState: Some(lacks_5),
-    C_CreateObject: Some(lacks_4),
-    C_CopyObject: Some(lacks_5),
-    C_DestroyObject: Some(lacks_2),
-    C_GetObjectSize: Some(lacks_3),
-    C_SetAttributeValue: Some(lacks_4),
-    C_EncryptInit: Some(lacks_3),
-    C_Encrypt: Some(lacks_5),
-    C_EncryptUpdate: Some(lacks_5),
-    C_EncryptFinal: Some(lacks_3),
-    C_DecryptUpdate: Some(lacks_5),
-    C_DecryptFinal: Some(lacks_3),
-    C_DigestInit: Some(lacks_2),
-    C_Digest: Some(lacks_5),
-    C_DigestUpdate: Some(lacks_3),
-    C_DigestKey: Some(lacks_2),
-    C_DigestFinal: Some(lacks_3),
-    C_SignRecoverInit: Some(lacks_3),
-    C_SignRecover: Some(lacks_5),
-    C_VerifyInit: Some(lacks_3),
-    C_Verify: Some(lacks_5),
-    C_VerifyUpdate: Some(lacks_3),
-    C_VerifyFinal: Some(lacks_3),
-    C_VerifyRecoverInit: Some(lacks_3),
-    C_VerifyRecover: Some(lacks_5),
-    C_DigestEncryptUpdate: Some(lacks_5),
-    C_DecryptDigestUpdate: Some(lacks_5),
-    C_SignEncryptUpdate: Some(lacks_5),
-    C_DecryptVerifyUpdate: Some(lacks_5),
-    C_GenerateKey: Some(lacks_5),
-    C_GenerateKeyPair: Some(lacks_8),
-    C_WrapKey: Some(lacks_6),
-    C_UnwrapKey: Some(lacks_8),
-    C_DeriveKey: Some(lacks_6),
-    C_SeedRandom: Some(lacks_3),
-    C_GenerateRandom: Some(lacks_3),
-    C_GetFunctionStatus: Some(lacks_1),
-    C_CancelFunction: Some(lacks_1),
-    C_WaitForSlotEvent: Some(lacks_3),
+    ; unsupported
+    (A): C_GetFunctionStatus C_CancelFunction;
+    (A B): C_DestroyObject C_DigestInit C_DigestKey;
+    (A B C): C_InitPIN C_GetOperationState C_GetObjectSize C_EncryptInit C_EncryptFinal
+        C_DecryptFinal C_DigestUpdate C_DigestFinal C_SignRecoverInit C_VerifyInit C_VerifyUpdate
+        C_VerifyFinal C_VerifyRecoverInit C_SeedRandom C_GenerateRandom C_WaitForSlotEvent;
+    (A B C D): C_InitToken C_CreateObject C_SetAttributeValue;
+    (A B C D E): C_SetPIN C_SetOperationState C_CopyObject C_Encrypt C_EncryptUpdate C_DecryptUpdate
+        C_Digest C_SignRecover C_Verify C_VerifyRecover C_DigestEncryptUpdate C_DecryptDigestUpdate
+        C_SignEncryptUpdate C_DecryptVerifyUpdate C_GenerateKey;
+    (A B C D E F): C_WrapKey C_DeriveKey;
+    (A B C D E F G H): C_GenerateKeyPair C_UnwrapKey;
 };

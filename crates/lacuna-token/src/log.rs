@@ -1,4 +1,5 @@
-//! The uses of a session's tokens. A flood costs it detail, and never a use.
+//! The log of the uses of a session's tokens. Under a flood it joins entries, so it stays small and still counts
+//! every use.
 
 use std::collections::VecDeque;
 use std::time::{Duration, SystemTime};
@@ -11,7 +12,7 @@ const GRAIN: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct TokenLog {
-    /// One entry for each kind.
+    /// The totals of the entries that have left `recent`, one for each kind of use.
     older: Vec<TokenLogEntry>,
     recent: VecDeque<TokenLogEntry>,
     uses: u64,
@@ -45,7 +46,7 @@ impl TokenLog {
         }
     }
 
-    /// Those that were allowed.
+    /// How many uses were allowed.
     pub fn uses(&self) -> u64 {
         self.uses
     }

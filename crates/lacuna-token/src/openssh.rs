@@ -6,7 +6,7 @@ use ssh_key::{Algorithm, EcdsaCurve, Kdf, PrivateKey};
 
 use crate::{KeyFileError, TokenKey};
 
-/// About a minute. `ssh-keygen` takes 16 or 24 unless it is told otherwise.
+/// So many rounds take about a minute. `ssh-keygen` chooses 16 or 24 unless it is told otherwise.
 const MAX_ROUNDS: u32 = 10_000;
 
 /// Refuses what it can before the user is asked for a passphrase.

@@ -33,7 +33,7 @@ impl FrozenBase {
         Ok(unsafe { Self::new(ioctl(open_device()?.as_fd(), CREATE_BASE, 0)?) })
     }
 
-    /// One that this user has sealed, and that something still holds.
+    /// Finds a base that this user has sealed, and that something still holds.
     pub fn find(mut name: BaseName) -> io::Result<Option<Self>> {
         // SAFETY: the ioctl reads a name, and returns a new descriptor.
         match unsafe { ioctl_with(open_device()?.as_fd(), FIND_BASE, &raw mut name) } {
@@ -56,7 +56,7 @@ impl FrozenBase {
         Ok(unsafe { ioctl_with(self.0.as_fd(), SEAL_BASE, &raw mut name) }.map(drop)?)
     }
 
-    /// It comes before the guest's RAM is mapped.
+    /// It must be called before the guest's RAM is mapped.
     pub fn give_to(&self, session: BorrowedFd) -> io::Result<()> {
         Ok(ioctl(session, ADOPT_BASE, self.0.as_raw_fd().unsigned_abs().into()).map(drop)?)
     }

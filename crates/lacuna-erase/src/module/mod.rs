@@ -55,7 +55,7 @@ pub enum EndedBy {
     BadSwap,
 }
 
-/// For the requests that take a number.
+/// Makes a request whose argument is a number, and not an address.
 fn ioctl(file: BorrowedFd, request: u64, argument: u64) -> rustix::io::Result<i32> {
     let number = std::ptr::without_provenance_mut::<()>(crate::to_usize(argument));
     // SAFETY: the kernel does not use it as an address.

@@ -6,13 +6,13 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use super::ioctl_with;
 use super::record::{KernelContext, KernelSeal, transfer};
 
-/// Each open file of it is a port, and is readable while a frame waits.
+/// Each open file of this device is a port, which is readable while a frame waits.
 pub const DEVICE: &str = "/dev/lacuna-net";
 
 const ATTACH: u64 = 0xc014_e740;
 const SEND: u64 = 0x4028_e741;
 const RECEIVE: u64 = 0xc028_e742;
-/// Those that a running session needs.
+/// The ioctls that a running session needs.
 pub const IOCTLS: [u64; 2] = [SEND, RECEIVE];
 
 /// A reason why copies of frames could stay on the host.
@@ -26,17 +26,6 @@ pub enum ResidueRisk {
     Bounced = 0x20,
 }
 
-impl ResidueRisk {
-    const ALL: [Self; 6] = [
-        Self::Driver,
-        Self::Offloads,
-        Self::JumboFrames,
-        Self::Tapped,
-        Self::Hooked,
-        Self::Bounced,
-    ];
-}
-
 /// `struct lacuna_new_port`.
 #[repr(C)]
 #[derive(Default)]
@@ -48,7 +37,7 @@ struct NewPort {
     zero: u16,
 }
 
-/// Returns the MAC address that the kernel chose, and its doubts about the interface of that index.
+/// Returns the MAC address that the kernel chose, and the risks that it sees in the interface of that index.
 pub fn attach(
     session: BorrowedFd,
     port: BorrowedFd,
@@ -57,7 +46,9 @@ pub fn attach(
     let mut request = NewPort { descriptor: port.as_raw_fd(), interface, ..NewPort::default() };
     // SAFETY: this is the request's structure.
     unsafe { ioctl_with(session, ATTACH, &mut request) }?;
-    let risks = ResidueRisk::ALL.into_iter().filter(|&risk| request.risks & risk as u32 != 0);
+    use ResidueRisk::{Bounced, Driver, Hooked, JumboFrames, Offloads, Tapped};
+    let all = [Driver, Offloads, JumboFrames, Tapped, Hooked, Bounced];
+    let risks = all.into_iter().filter(|&risk| request.risks & risk as u32 != 0);
     Ok((request.address, risks.collect()))
 }
 

@@ -13,7 +13,7 @@ const STOP: u64 = 0xe733;
 const BACKLOG: u64 = 0xe734;
 const PLAY: u64 = 0x4028_e735;
 const RECORD: u64 = 0xc028_e736;
-/// Those that a running session needs.
+/// The ioctls that a running session needs.
 pub const IOCTLS: [u64; 5] = [START, STOP, BACKLOG, PLAY, RECORD];
 
 #[derive(Clone, Copy)]
@@ -39,7 +39,7 @@ pub fn stop(session: BorrowedFd, stream: PcmStream) -> io::Result<()> {
     Ok(ioctl(session, STOP, stream as u64).map(drop)?)
 }
 
-/// In bytes.
+/// How many bytes are waiting to be played.
 pub fn backlog(session: BorrowedFd) -> io::Result<usize> {
     Ok(ioctl(session, BACKLOG, 0)?.unsigned_abs() as usize)
 }

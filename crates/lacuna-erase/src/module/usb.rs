@@ -9,7 +9,7 @@ use super::record::{KernelContext, KernelSeal, Record};
 const BORROW: u64 = 0x4008_e750;
 const READ: u64 = 0xc030_e751;
 const CANCEL: u64 = 0x4030_e752;
-/// Those that a running session needs.
+/// The ioctls that a running session needs.
 pub const IOCTLS: [u64; 2] = [READ, CANCEL];
 
 /// `struct lacuna_report`.
@@ -20,7 +20,7 @@ struct Report {
     endpoint: u32,
 }
 
-/// An interrupt-IN endpoint of a device that a session has borrowed.
+/// An interrupt-IN endpoint of a device that a session has claimed.
 #[derive(Clone, Copy)]
 pub struct EndpointReader<'a> {
     pub session: BorrowedFd<'a>,

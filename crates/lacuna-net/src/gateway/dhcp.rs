@@ -84,9 +84,7 @@ pub fn answer(request: DhcpPacket<&[u8]>, offer: &LinkConfig, outbox: &mut Outbo
     // A client that renews may listen only on its own address.
     let to = if is_granted && request.client_ip() == GUEST { GUEST } else { Ipv4Addr::BROADCAST };
     let udp = udp_header(DHCP_SERVER_PORT, DHCP_CLIENT_PORT, data.len());
-    outbox.send(
-        &Header::new(GATEWAY.0.into(), to.into(), IpProtocol::Udp),
-        &mut [&udp[..], &data].concat(),
-    );
+    let header = Header::new(GATEWAY.0.into(), to.into(), IpProtocol::Udp);
+    outbox.send(&header, &mut [&udp[..], &data].concat());
     Some(())
 }

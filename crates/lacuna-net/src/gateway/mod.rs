@@ -58,14 +58,10 @@ pub struct Gateway<U> {
 
 impl<U: Uplink> Gateway<U> {
     pub fn new(uplink: U) -> Self {
-        let (offer, outbox) = (uplink.offer(), Outbox::new(GuestOffloads::default()));
-        Self {
-            uplink,
-            offer,
-            outbox,
-            reassembler: Reassembler::default(),
-            next_advertisement: None,
-        }
+        let offer = uplink.offer();
+        let outbox = Outbox::new(GuestOffloads::default());
+        let reassembler = Reassembler::default();
+        Self { uplink, offer, outbox, reassembler, next_advertisement: None }
     }
 
     fn take_frame(&mut self, frame: &mut [u8], offload: Offload, now: Instant) -> Option<()> {
@@ -78,7 +74,7 @@ impl<U: Uplink> Gateway<U> {
             EthernetProtocol::Ipv4 | EthernetProtocol::Ipv6 => {}
             EthernetProtocol::Unknown(_) => return None,
         }
-        // It may belong to a packet inside this one, which no uplink would find.
+        // The checksum is completed here, since it may belong to a tunnelled packet that no uplink would find.
         if let (Some(checksum), None) = (offload.checksum, offload.segment_size) {
             checksum.complete(frame)?;
         }

@@ -70,7 +70,7 @@ pub fn solicited(packet: &Packet) -> Option<Ipv6Addr> {
 pub fn advertise(target: Ipv6Addr, asker: IpAddr, outbox: &mut Outbox) {
     const IS_ROUTER: u8 = 0xa0;
     const WAS_ASKED: u8 = 0x40;
-    // One who has no address yet is checking whether this one is free.
+    // An asker that has no address yet is checking whether this one is free.
     let (to, flags) = match asker.is_unspecified() {
         true => (IPV6_LINK_LOCAL_ALL_NODES.into(), IS_ROUTER),
         false => (asker, IS_ROUTER | WAS_ASKED),

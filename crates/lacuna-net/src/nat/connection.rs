@@ -17,7 +17,7 @@ use crate::packet::{Header, Packet};
 const FARTHEST_SEGMENT: u32 = 1 << 29;
 
 pub struct Connection {
-    /// Tells a repeated SYN from a new connection between the same ports.
+    /// The first sequence number, which tells a repeated SYN from a new connection between the same ports.
     pub first: TcpSeqNumber,
     stage: Stage,
     ends: Ends,
@@ -99,7 +99,7 @@ impl Connection {
                 let syn = Packet { header: *header, bytes };
                 match host.pending_error() {
                     Ok(()) => {}
-                    // It was accepted first, and may have sent something.
+                    // The peer accepted the connection before it reset it, and may have sent something.
                     Err(rustix::io::Errno::CONNRESET | rustix::io::Errno::PIPE) => {
                         self.ends.host_has_failed = true;
                     }

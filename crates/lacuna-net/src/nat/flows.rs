@@ -16,7 +16,7 @@ use super::socket::Socket;
 use super::{FlowKey, Next};
 use crate::outbox::Outbox;
 
-/// Past this, the datagram flow that would end first makes room. With none, a new flow is refused.
+/// With so many flows, the datagram flow that would end first makes room. If there is none, a new flow is refused.
 pub const MAX_FLOWS: usize = 4096;
 
 pub enum FlowKind {

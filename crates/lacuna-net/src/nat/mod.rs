@@ -59,8 +59,7 @@ impl Nat {
         self.flows.add(key, socket, kind, now).map_err(icmp_error)
     }
 
-    /// A guest's resolver can keep one flow for hours, which must not outlast the host's own choice of a
-    /// name server.
+    /// A guest's resolver can keep one flow for hours, and must not go on using a name server that the host has left.
     fn end_if_name_server_changed(&mut self, key: FlowKey) {
         if link::is_name_server(key.remote.ip())
             && let Some((socket, _)) = self.flows.wake(key)

@@ -16,12 +16,12 @@ use crate::icmp::IcmpError;
 pub struct Socket {
     file: OwnedFd,
     pub destination: SocketAddr,
-    /// Each is set by an event, and holds until the kernel says otherwise.
+    /// Each is set by an epoll event, and cleared by `EAGAIN`.
     pub may_read: bool,
     pub may_write: bool,
 }
 
-/// What a router would say.
+/// The ICMP error that a router would send for this failure.
 pub fn icmp_error(error: Errno) -> IcmpError {
     match error {
         Errno::CONNREFUSED | Errno::CONNRESET | Errno::MFILE => IcmpError::NoPort,
@@ -44,7 +44,7 @@ impl Socket {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let file = socket_with(family, kind, flags, Some(protocol))?;
         if kind == SocketType::STREAM {
-            // The guest has already done what waiting it wants.
+            // The guest's own stack has already applied Nagle's algorithm, if it wants that.
             sockopt::set_tcp_nodelay(&file, true)?;
             sockopt::set_socket_keepalive(&file, true)?;
         }
@@ -59,7 +59,7 @@ impl Socket {
         sockopt::socket_error(&self.file)?
     }
 
-    /// `None` means not now.
+    /// Returns `None` if it would block.
     pub fn read(&mut self, bytes: &mut [u8]) -> Result<Option<usize>> {
         let attempt = || recv(&self.file, bytes, RecvFlags::empty()).map(|(len, _)| len);
         while_ready(&mut self.may_read, attempt)

@@ -17,15 +17,16 @@ use crate::link::ETHERNET_MTU;
 use crate::outbox::Outbox;
 use crate::packet::{Header, Packet};
 
-/// In each direction. They span only the link to the guest: the host's kernel has the real window.
-/// With one byte more, smoltcp would scale its first window past the buffer, and panic when that fills.
+/// The size of a connection's buffer in each direction. It spans only the link to the guest, since the host's kernel
+/// has the real window. With one byte more, smoltcp would scale its first window past the buffer, and panic when that
+/// fills.
 const LARGE_BUFFER: usize = (256 << 10) - 1;
 const SMALL_BUFFER: usize = 16 << 10;
 const MAX_LARGE: usize = 32;
 /// Finds connections that the guest has forgotten.
 const KEEP_ALIVE: Duration = Duration::from_secs(300);
 
-/// Each connection with large buffers holds a copy.
+/// Counts the connections that have large buffers: each of those holds a clone.
 #[derive(Clone, Default)]
 pub struct BufferQuota(Arc<()>);
 
@@ -62,8 +63,8 @@ fn size_to_cut_to(syn: &Packet, guest: GuestOffloads) -> Option<NonZeroU16> {
     const UNLESS_ASKED: u16 = 536;
     let Header { source, destination, .. } = syn.header;
     let is_able = if source.is_ipv4() { guest.ipv4_segments } else { guest.ipv6_segments };
-    let (tcp, unchecked) =
-        (TcpPacket::new_unchecked(syn.payload()), ChecksumCapabilities::ignored());
+    let tcp = TcpPacket::new_unchecked(syn.payload());
+    let unchecked = ChecksumCapabilities::ignored();
     let asked =
         TcpRepr::parse(&tcp, &source.into(), &destination.into(), &unchecked).ok()?.max_seg_size;
     NonZeroU16::new(asked.unwrap_or(UNLESS_ASKED)).filter(|_| is_able && guest.checksums)
@@ -101,7 +102,7 @@ impl Stack {
         self.sockets.get_mut(self.handle)
     }
 
-    /// It stands still in TIME-WAIT, whose end would discard what the host has yet to take.
+    /// smoltcp's clock. It stands still in TIME-WAIT, whose end would discard what the host has yet to take.
     fn time(&mut self, now: Instant) -> Time {
         if self.socket().state() != State::TimeWait {
             self.time = Time::ZERO + now.saturating_duration_since(self.started).into();
@@ -110,17 +111,16 @@ impl Stack {
     }
 
     pub fn feed(&mut self, packet: &[u8], outbox: &mut Outbox, now: Instant) {
-        let (time, mut link) = (
-            self.time(now),
-            GuestLink { arriving: Some(packet), outbox, segment_size: self.segment_size },
-        );
+        let time = self.time(now);
+        let mut link =
+            GuestLink { arriving: Some(packet), outbox, segment_size: self.segment_size };
         self.interface.poll_ingress_single(time, &mut link, &mut self.sockets);
     }
 
     /// Returns whether it sent all that it may.
     pub fn flush(&mut self, outbox: &mut Outbox, now: Instant) -> bool {
-        let (time, mut link) =
-            (self.time(now), GuestLink { arriving: None, outbox, segment_size: self.segment_size });
+        let time = self.time(now);
+        let mut link = GuestLink { arriving: None, outbox, segment_size: self.segment_size };
         while self.interface.poll_egress(time, &mut link, &mut self.sockets) != PollResult::None {}
         outbox.has_room()
     }

@@ -10,11 +10,11 @@ use crate::icmp;
 use crate::link::GUEST;
 use crate::packet::{Header, Packet, write_address};
 
-/// Past this they are forgotten, and learnt again.
+/// With more remote addresses than this, all are forgotten, and learnt again.
 const MAX_CORRESPONDENTS: usize = 16 << 10;
 
 pub struct Addresses {
-    /// IPv4's, then IPv6's.
+    /// The tunnel's IPv4 address, and its IPv6 address.
     tunnels: [Option<IpAddr>; 2],
     /// Which of its IPv6 addresses the guest last used: toward each remote one, and at all.
     used_toward: BTreeMap<IpAddr, IpAddr>,
@@ -73,7 +73,7 @@ impl Addresses {
             let remote = quoted.map_or(old.source, |octets| Ipv6Addr::from(octets).into());
             self.used_toward.get(&remote).copied().or(self.last_used)?
         };
-        // As past any router, the peer cannot pose as a neighbour.
+        // The hop limit drops as at any router, so that the peer cannot pose as a neighbour on the link.
         let new = Header { destination: guests, hop_limit: old.hop_limit.checked_sub(1)?, ..old };
         if let Some(quote) = quote(packet) {
             readdress(quote, Side::Source, guests);

@@ -32,7 +32,7 @@ pub fn start(
     socket: UdpSocket,
     endpoint: SocketAddr,
 ) -> io::Result<Box<dyn NetworkBackend>> {
-    // It is sent in clear, so it must not tell this tunnel from others.
+    // The index is sent in clear, so it is random, and does not tell this tunnel from others.
     let mut index = [0; 4];
     getrandom(&mut index[..3], GetRandomFlags::empty())?;
     Ok(Box::new(Gateway::new(Tunnel {
@@ -70,8 +70,8 @@ impl Tunnel {
             return Err(IcmpError::TooBig { mtu: self.mtu });
         }
         let header = self.addresses.outward(packet).ok_or(IcmpError::NoRoute)?;
-        let (payload, send) =
-            (packet.payload_mut(), |header: &_, part: &_| self.peer.send(header, part));
+        let payload = packet.payload_mut();
+        let send = |header: &_, part: &_| self.peer.send(header, part);
         if is_tcp {
             segments::limit_size(payload, mtu - header.len() - TCP_HEADER_LEN);
             let size = segment_size.map_or(mtu, |size| size.get().into());
@@ -86,11 +86,8 @@ impl Tunnel {
 
 impl Uplink for Tunnel {
     fn offer(&self) -> LinkConfig {
-        LinkConfig {
-            mtu: self.mtu,
-            name_servers: self.name_servers.clone(),
-            has_ipv6: self.addresses.has_ipv6(),
-        }
+        let has_ipv6 = self.addresses.has_ipv6();
+        LinkConfig { mtu: self.mtu, name_servers: self.name_servers.clone(), has_ipv6 }
     }
 
     fn forward(

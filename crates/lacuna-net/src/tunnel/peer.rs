@@ -32,33 +32,21 @@ pub enum Arrival<'a> {
 }
 
 impl Peer {
-    pub fn new(
-        settings: &TunnelConfig,
-        socket: UdpSocket,
-        endpoint: SocketAddr,
-        index: u32,
-    ) -> Self {
+    pub fn new(config: &TunnelConfig, socket: UdpSocket, endpoint: SocketAddr, index: u32) -> Self {
         let protocol = Tunn::new(
-            (*settings.private_key).into(),
-            (*settings.peer_key).into(),
-            settings.preshared_key.as_deref().copied(),
-            settings.keep_alive_seconds.map(NonZeroU16::get),
+            (*config.private_key).into(),
+            (*config.peer_key).into(),
+            config.preshared_key.as_deref().copied(),
+            config.keep_alive_seconds.map(NonZeroU16::get),
             index,
             None,
         );
         let [input, output] = [(); 2].map(|()| vec![0; MAX_FRAME]);
-        Self {
-            protocol,
-            socket,
-            endpoint,
-            mtu: settings.mtu.into(),
-            input,
-            output,
-            last_tick: None,
-        }
+        let mtu = config.mtu.into();
+        Self { protocol, socket, endpoint, mtu, input, output, last_tick: None }
     }
 
-    /// It fits the MTU. While there is no handshake, up to 256 wait, and the rest are dropped.
+    /// The packet must fit the MTU. Until there is a handshake, up to 256 packets wait, and the rest are dropped.
     pub fn send(&mut self, header: &Header, payload: &[u8]) {
         let len = header.len() + payload.len();
         let padded = &mut self.input[..len.next_multiple_of(PADDING).min(self.mtu)];

@@ -13,14 +13,14 @@ pub const MAX_FILE: usize = 1 << 20;
 const USUAL_MTU: u16 = 1420;
 const LEAST_IPV4_MTU: u16 = 576;
 const LEAST_IPV6_MTU: u16 = 1280;
-/// They change the host's own network, or run commands.
+/// These settings would change the host's own network or run commands, and are ignored.
 const FOR_THE_HOST: [&str; 8] =
     ["ListenPort", "FwMark", "Table", "SaveConfig", "PreUp", "PostUp", "PreDown", "PostDown"];
 
 pub type Key = Zeroizing<[u8; 32]>;
 
 /// It has no `Debug`, because of its keys.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct TunnelConfig {
     pub private_key: Key,
     pub addresses: Vec<IpAddr>,
@@ -52,20 +52,16 @@ enum Section {
     Peer,
 }
 
+/// A file as far as it is read. The settings that must be there wait outside `config`, so that a lack shows.
 #[derive(Default)]
 struct Draft {
     section: Section,
     has_peer: bool,
     private_key: Option<Key>,
-    addresses: Vec<IpAddr>,
-    name_servers: Vec<IpAddr>,
-    mtu: Option<u16>,
     peer_key: Option<Key>,
-    preshared_key: Option<Key>,
-    allowed: Vec<IpNet>,
     endpoint: Option<(String, u16)>,
-    keep_alive_seconds: Option<NonZeroU16>,
-    ignored: Vec<&'static str>,
+    mtu: Option<u16>,
+    config: TunnelConfig,
 }
 
 impl TunnelConfig {
@@ -77,9 +73,8 @@ impl TunnelConfig {
         let text = str::from_utf8(file).ok().filter(|text| !text.contains('\0'));
         let text = text.ok_or(File("it is not UTF-8 text; save it as UTF-8"))?;
         let mut draft = Draft::default();
-        for (number, line) in
-            (1..).zip(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").split(['\n', '\r']))
-        {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
             let line = line.split('#').next().unwrap_or_default().trim();
             draft.read(line).map_err(|cause| Line(number, cause))?;
         }
@@ -109,11 +104,11 @@ impl Draft {
     fn read_interface(&mut self, name: &str, value: &str) -> Result<(), &'static str> {
         match name {
             "privatekey" => self.private_key = Some(key(value)?),
-            "address" => self.addresses.extend(networks(value)?.iter().map(IpNet::addr)),
+            "address" => self.config.addresses.extend(networks(value)?.iter().map(IpNet::addr)),
             "dns" => {
                 for entry in entries(value) {
                     match entry.parse() {
-                        Ok(server) => self.name_servers.push(server),
+                        Ok(server) => self.config.name_servers.push(server),
                         Err(_) if is_name(entry) => self.ignore("search domains"),
                         Err(_) => return Err("DNS takes addresses and search domains"),
                     }
@@ -134,19 +129,19 @@ impl Draft {
     fn read_peer(&mut self, name: &str, value: &str) -> Result<(), &'static str> {
         match name {
             "publickey" => self.peer_key = Some(key(value)?),
-            "presharedkey" => self.preshared_key = Some(key(value)?),
-            "allowedips" => self.allowed.extend(networks(value)?),
+            "presharedkey" => self.config.preshared_key = Some(key(value)?),
+            "allowedips" => self.config.allowed.extend(networks(value)?),
             "endpoint" => {
                 let advice = "Endpoint takes HOST:PORT, with an IPv6 address in square brackets";
                 self.endpoint = Some(endpoint(value).ok_or(advice)?);
             }
             "persistentkeepalive" if value.eq_ignore_ascii_case("off") => {
-                self.keep_alive_seconds = None
+                self.config.keep_alive_seconds = None
             }
             "persistentkeepalive" => {
                 let seconds =
                     value.parse().map_err(|_| "PersistentKeepalive takes seconds, or `off`")?;
-                self.keep_alive_seconds = NonZeroU16::new(seconds);
+                self.config.keep_alive_seconds = NonZeroU16::new(seconds);
             }
             _ => return Err("[Peer] has no such setting"),
         }
@@ -154,32 +149,23 @@ impl Draft {
     }
 
     fn ignore(&mut self, setting: &'static str) {
-        if !self.ignored.contains(&setting) {
-            self.ignored.push(setting);
+        if !self.config.ignored.contains(&setting) {
+            self.config.ignored.push(setting);
         }
     }
 
     fn finish(self) -> Result<TunnelConfig, &'static str> {
-        fn some<T>(list: Vec<T>) -> Option<Vec<T>> {
-            Some(list).filter(|list| !list.is_empty())
-        }
+        let config = self.config;
         let mtu = self.mtu.unwrap_or(USUAL_MTU).min(crate::link::ETHERNET_MTU);
-        if mtu < LEAST_IPV6_MTU && self.addresses.iter().any(IpAddr::is_ipv6) {
+        if mtu < LEAST_IPV6_MTU && config.addresses.iter().any(IpAddr::is_ipv6) {
             return Err("an IPv6 Address needs an MTU of 1280 or more");
         }
-        Ok(TunnelConfig {
-            private_key: self.private_key.ok_or("[Interface] needs a PrivateKey")?,
-            addresses: some(self.addresses).ok_or("[Interface] needs an Address")?,
-            name_servers: self.name_servers,
-            mtu,
-            peer_key: self.peer_key.ok_or("it needs a [Peer] with a PublicKey")?,
-            preshared_key: self.preshared_key,
-            allowed: some(self.allowed)
-                .ok_or("[Peer] needs AllowedIPs, such as 0.0.0.0/0, ::/0")?,
-            endpoint: self.endpoint.ok_or("[Peer] needs an Endpoint")?,
-            keep_alive_seconds: self.keep_alive_seconds,
-            ignored: self.ignored,
-        })
+        let private_key = self.private_key.ok_or("[Interface] needs a PrivateKey")?;
+        config.addresses.first().ok_or("[Interface] needs an Address")?;
+        let peer_key = self.peer_key.ok_or("it needs a [Peer] with a PublicKey")?;
+        config.allowed.first().ok_or("[Peer] needs AllowedIPs, such as 0.0.0.0/0, ::/0")?;
+        let endpoint = self.endpoint.ok_or("[Peer] needs an Endpoint")?;
+        Ok(TunnelConfig { private_key, peer_key, endpoint, mtu, ..config })
     }
 }
 

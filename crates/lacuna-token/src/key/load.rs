@@ -121,7 +121,8 @@ impl TokenKey {
         if matches!(public, PublicKey::Rsa { .. }) && !RSA_BITS.contains(&public.bits()) {
             return Err(KeyFileError::OtherSize(public.bits()));
         }
-        // The generator's first use needs calls that the pool's threads may not make.
+        // The random generator is started now, since its first use needs system calls that the pool's threads may not
+        // make.
         // SAFETY: it fills the one byte.
         unsafe { RAND_bytes(&mut 0, 1) };
         Ok(Self { private, public })
@@ -132,12 +133,9 @@ impl TokenKey {
         // SAFETY: the text and the passphrase outlive the calls, which return new objects.
         Self::new(unsafe {
             Owned::new(BIO_new_mem_buf(text.as_ptr().cast(), len), BIO_vfree).and_then(|text| {
-                let key = PEM_read_bio_PrivateKey(
-                    text.get(),
-                    null_mut(),
-                    Some(give_passphrase),
-                    passphrase,
-                );
+                let text = text.get();
+                let key =
+                    PEM_read_bio_PrivateKey(text, null_mut(), Some(give_passphrase), passphrase);
                 Owned::new(key, EVP_PKEY_free)
             })
         })
@@ -155,10 +153,8 @@ impl TokenKey {
         let len = der.len().try_into().or(Err(KeyFileError::Damaged))?;
         // SAFETY: it reads that many bytes, and returns a new key.
         Self::new(unsafe {
-            Owned::new(
-                d2i_PrivateKey(EVP_PKEY_EC, null_mut(), &mut der.as_ptr(), len),
-                EVP_PKEY_free,
-            )
+            let key = d2i_PrivateKey(EVP_PKEY_EC, null_mut(), &mut der.as_ptr(), len);
+            Owned::new(key, EVP_PKEY_free)
         })
     }
 

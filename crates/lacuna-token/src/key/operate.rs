@@ -59,13 +59,8 @@ impl TokenKey {
                 _ => succeeds(EVP_PKEY_CTX_set_rsa_padding(context, RSA_PKCS1_PADDING))?,
             }
             let work = if decrypts { EVP_PKEY_decrypt } else { EVP_PKEY_sign };
-            succeeds(work(
-                context,
-                output.as_mut_ptr(),
-                &raw mut len,
-                input.as_ptr(),
-                input.len(),
-            ))?;
+            let output = output.as_mut_ptr();
+            succeeds(work(context, output, &raw mut len, input.as_ptr(), input.len()))?;
         }
         Some(len)
     }
@@ -89,20 +84,10 @@ impl TokenKey {
         unsafe {
             let owned = Owned::new(EVP_MD_CTX_new(), EVP_MD_CTX_free)?;
             let context = owned.get();
-            succeeds(EVP_DigestSignInit(
-                context,
-                null_mut(),
-                null(),
-                null_mut(),
-                self.private.get(),
-            ))?;
-            succeeds(EVP_DigestSign(
-                context,
-                start,
-                &raw mut len,
-                message.as_ptr(),
-                message.len(),
-            ))?;
+            let key = self.private.get();
+            succeeds(EVP_DigestSignInit(context, null_mut(), null(), null_mut(), key))?;
+            let input = message.as_ptr();
+            succeeds(EVP_DigestSign(context, start, &raw mut len, input, message.len()))?;
         }
         Some(len)
     }
