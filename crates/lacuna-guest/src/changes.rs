@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// In one list. The agent puts any others in the next one.
+/// The limits of one list. The agent puts any other changes in the next one.
 pub const MAX_CHANGES: usize = 250_000;
 pub const MAX_LIST_BYTES: usize = 64 << 20;
 /// A change has two paths at most, and must fit one record of the window's stream.
@@ -44,7 +44,7 @@ pub enum ContentChange {
     Written,
     /// Only the mode has changed.
     Same,
-    /// It is that of this path, which is gone.
+    /// The file was renamed from this path.
     MovedFrom(OsString),
     /// It is written, but the guest's disk has lost some writes.
     MayBeDamaged,
@@ -89,7 +89,7 @@ impl Change {
         self.path.len() + self.other_path().len()
     }
 
-    /// Of a file's content.
+    /// The size of a file's content.
     pub fn size(&self) -> Option<u64> {
         if let PathState::File { size, .. } = self.entry { Some(size) } else { None }
     }
@@ -127,11 +127,8 @@ pub fn counted(number: usize, noun: &str) -> String {
 
 /// How each message about lost work begins.
 pub fn not_saved(changes: usize) -> String {
-    format!(
-        "{} {} not saved",
-        counted(changes, "change"),
-        if changes == 1 { "was" } else { "were" }
-    )
+    let verb = if changes == 1 { "was" } else { "were" };
+    format!("{} {verb} not saved", counted(changes, "change"))
 }
 
 /// The name for one more copy: `a.pdf`, `a (2).pdf`, and so on. A long one is shortened to fit.

@@ -18,7 +18,7 @@ pub fn random_mac() -> std::io::Result<[u8; 6]> {
     Ok(mac)
 }
 
-/// As a shell gives it.
+/// The exit status as a shell gives it: 128 plus the number of a signal that ended the program.
 pub fn exit_code(status: std::process::ExitStatus) -> Option<u8> {
     use std::os::unix::process::ExitStatusExt;
     status.code().or(status.signal().map(|signal| 128 + signal))?.try_into().ok()

@@ -1,8 +1,7 @@
-//! What crosses vsock. It is session data, so nothing that can hold any has `Debug`.
-//!
-//! The agent opens one stream, for [`AgentEvent`] and [`AgentCommand`]s. The monitor opens another for each
-//! [`StreamRequest`]. A checkpoint holds an agent of the release that made it, so variants are only ever added,
-//! at the end.
+//! What crosses vsock. It is session data, so nothing that can hold any has `Debug`. The agent opens one stream, for
+//! [`AgentEvent`]s and [`AgentCommand`]s. The monitor opens another for each [`StreamRequest`]. A checkpoint holds
+//! the agent of the release that made it, so variants are only ever added, at the end; `tests/stored_messages.rs` has
+//! the bytes that must stay.
 
 use std::ffi::OsString;
 use std::time::Duration;
@@ -15,7 +14,8 @@ use crate::scope::ExecScope;
 pub const HOST_CID: u32 = 2;
 pub const GUEST_CID: u32 = 3;
 pub const MONITORS_PORT: u32 = 1024;
-/// Where the agent's own stream comes from. In the guest, only root can bind these two.
+/// The agent's own stream comes from this port, and it listens on the next. In the guest, only root can bind these
+/// two.
 pub const EVENTS_PORT: u32 = 1023;
 pub const REQUESTS_PORT: u32 = 1022;
 
@@ -27,7 +27,7 @@ pub const MAX_EVENT_FRAME: usize = 2 * MAX_PATH + 128;
 /// A window that is open for longer after it was asked to close is one that the user has chosen to keep.
 pub const CLOSING_TIME: Duration = Duration::from_mins(1);
 pub const MAX_CLIPBOARD: u64 = 1 << 20;
-/// Of a primary, at once.
+/// The most children that a primary runs at once.
 pub const MAX_CHILDREN: usize = 32;
 /// What a primary can send to a child's command.
 pub const CHILD_SIGNALS: [(&str, u8); 8] = [
@@ -47,7 +47,7 @@ pub enum AgentEvent {
     Watching,
     /// The user has pressed the chord.
     ReturnInput,
-    /// A list of one file, from an agent in a checkpoint of format 1.
+    /// A list of one file, as the first released agent sends it.
     Offer {
         name: Vec<u8>,
         size: u64,
@@ -79,7 +79,7 @@ pub enum AgentEvent {
 
 #[derive(Serialize, Deserialize)]
 pub enum AgentCommand {
-    /// The second order of `lacuna exec`.
+    /// The second command under `lacuna exec`.
     Configure(Box<ExecEnvironment>),
     Steer {
         job: u32,
@@ -87,7 +87,7 @@ pub enum AgentCommand {
     },
     Verdict(ReviewVerdict),
     WindowIsOpen,
-    /// The first order on each stream.
+    /// The first command on each connection.
     Hello(Option<Resumption>),
     /// The child has its copy of the machine, and this number.
     Forked(Result<u32, ForkError>),
@@ -118,12 +118,12 @@ pub struct Resumption {
     pub cable: NetworkChange,
 }
 
-/// What the network card leads to, beside what it led to when it was saved.
+/// What the network card is connected to now, compared with when the machine was saved.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum NetworkChange {
     Same,
     Gone,
-    /// A bridge gives the MAC address.
+    /// Another network. A bridge also gives the card its MAC address.
     Other(Option<[u8; 6]>),
 }
 
@@ -151,9 +151,9 @@ pub enum ReviewVerdict {
 pub enum StreamRequest {
     /// The job's input follows. [`ChunkKind`]s come back.
     Run { job: u32, task: JobSpec },
-    /// So many bytes follow. If they were stored, one comes back: the number that the name was given.
+    /// So many bytes follow. If they were stored, one comes back: the number in the name, as in `a (2).pdf`.
     Import { name: OsString, size: u64 },
-    /// The same, for the clipboard, which answers with any byte.
+    /// So many bytes follow, for the clipboard. One byte comes back if it has them.
     Paste { size: u64 },
     /// The file of a [`AgentEvent::Offer`] comes back.
     Export,
@@ -173,7 +173,7 @@ pub enum StreamRequest {
 /// Which changes the agent is to list.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct ChangeFilter {
-    /// For `lacuna exec`.
+    /// Under `lacuna exec`, which paths count as the user's work.
     pub scope: Option<ExecScope>,
     /// For `--save`: only those at or under these paths, which are written as a [`Change`]'s.
     pub only: Option<Vec<OsString>>,
@@ -181,25 +181,27 @@ pub struct ChangeFilter {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct JobSpec {
-    /// With none, the user's shell.
+    /// The program and its arguments. With none, the user's shell runs.
     pub arguments: Vec<OsString>,
     pub terminal: Option<JobTerminal>,
     /// Output and errors go to one file, and must keep their order.
     pub joins_errors: bool,
-    /// The program of `lacuna exec` or `lacuna open`, or with no arguments, a child's command.
+    /// Whether it is the program of `lacuna exec` or `lacuna open`. With no arguments, it is the command of a
+    /// primary's child.
     pub is_main: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct JobTerminal {
-    /// Which of the three standard streams it is. With the first, the host's is in raw mode.
+    /// Which of the three standard streams are the terminal. If standard input is, the host's terminal is in raw
+    /// mode.
     pub streams: [bool; 3],
     /// Rows and columns.
     pub size: [u16; 2],
     pub kind: Option<OsString>,
 }
 
-/// The first byte of a piece of what a job says. Two bytes of length follow, and then that many. An empty piece of
+/// The first byte of a chunk of a job's output. Two bytes of length follow, and then that many. An empty chunk of
 /// output or errors says that this stream has outlived the program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[repr(u8)]
@@ -207,7 +209,8 @@ pub enum ChunkKind {
     Started,
     Output,
     Errors,
-    /// With the status, in one byte. An agent in a checkpoint of format 1 makes its offers before it ends the stream.
+    /// It holds the status, in one byte. The first released agent makes its offers after it, before it ends the
+    /// stream.
     Exited,
 }
 
@@ -223,7 +226,7 @@ impl ChunkKind {
     }
 }
 
-/// Whose programs the agent runs, and in what surroundings.
+/// The user whose programs the agent runs, and their environment.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct ExecEnvironment {
     pub user: u32,

@@ -48,7 +48,7 @@ const STATE_FILES: [&str; 14] = [
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct ExecScope {
-    /// Without links, as are the others.
+    /// The home folder. Neither it nor the named paths have links in them.
     pub home: OsString,
     /// The current folder, and what the arguments and `--save` name. They are work wherever they lie.
     pub named: BTreeSet<OsString>,
@@ -66,14 +66,12 @@ impl ExecScope {
             if self.named.contains(step.as_os_str()) || step == self.home {
                 return true;
             }
-            let (parent, name) =
-                (step.parent().unwrap_or(step), step.file_name().unwrap_or_default());
+            let parent = step.parent().unwrap_or(step);
+            let name = step.file_name().unwrap_or_default();
+            let is_state_file = || STATE_FILES.iter().any(|it| name.to_string_lossy().contains(it));
             let is_home_state = || match is_folder || step != path {
                 true => is_hidden(name) || name == "snap",
-                false => {
-                    is_hidden(name)
-                        && STATE_FILES.iter().any(|it| name.to_string_lossy().contains(it))
-                }
+                false => is_hidden(name) && is_state_file(),
             };
             if is_among(&SYSTEM, step)
                 || is_among(&TEMPORARY, step)

@@ -21,9 +21,10 @@ pub const MODULE_PATH: &str = "/usr/local/lib/lacuna-pkcs11.so";
 /// The vsock ports of the agent's streams, the same at both ends. In the guest, only root can bind them.
 pub const STREAM_PORTS: Range<u32> = 896..960;
 pub const MAX_TOKENS: usize = 32;
-/// Of what Ed25519 signs, which alone is not a digest.
+/// The limit for what Ed25519 signs. Every other scheme signs a digest.
 pub const MAX_MESSAGE: usize = 1 << 20;
-/// SHA-512's DigestInfo. Whoever chooses more than a third of the block can combine signatures into forgeries.
+/// The length of SHA-512's DigestInfo. A guest that chose more than a third of the block could combine signatures
+/// into forgeries.
 pub const MAX_PKCS1_INPUT: usize = 83;
 pub const MAX_LABEL: usize = 4096;
 /// The limit for the frame of a request or a reply.
@@ -63,7 +64,7 @@ pub enum Scheme {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct KeyOperation {
-    /// Its place in [`TokenReply::Tokens`].
+    /// The token's index in [`TokenReply::Tokens`].
     pub token: usize,
     pub scheme: Scheme,
     pub input: Vec<u8>,
@@ -88,7 +89,7 @@ pub enum TokenRefusal {
     Unfit,
     /// The user has said no, or could not be told.
     Denied,
-    /// As for a ciphertext that is not this key's. It never says why.
+    /// The operation failed, as it does for a ciphertext that is not this key's. The guest is never told why.
     Failed,
 }
 

@@ -14,7 +14,7 @@ const SIGN_REQUEST: u8 = 13;
 const SIGNATURE: u8 = 14;
 const RSA_SHA2_256: u32 = 2;
 const RSA_SHA2_512: u32 = 4;
-/// As in OpenSSH's.
+/// OpenSSH's agent has the same limit.
 const LONGEST_MESSAGE: u32 = 256 << 10;
 
 fn count(number: usize) -> [u8; 4] {
@@ -60,7 +60,7 @@ fn blob(key: &PublicKey) -> Vec<u8> {
     }
 }
 
-/// As in `authorized_keys`.
+/// The key as a line of `authorized_keys`.
 pub fn line(Token { name, key }: &Token) -> String {
     format!("{} {} {name}\n", kind(key), BASE64_STANDARD.encode(blob(key)))
 }
@@ -72,8 +72,8 @@ fn sign(
     let rest = &mut request;
     let (wanted, message, flags) = (take_string(rest)?, take_string(rest)?, take_number(rest)?);
     let tokens = ask(&TokenRequest::List).ok()?.into_tokens();
-    let (token, Token { key, .. }) =
-        tokens.iter().enumerate().find(|(_, token)| blob(&token.key) == wanted)?;
+    let token = tokens.iter().position(|token| blob(&token.key) == wanted)?;
+    let key = &tokens[token].key;
     let rsa = |name, hash: Hash| (name, Scheme::Pkcs1, hash.digest_info(&hash.of(message)));
     let (name, scheme, input) = match key {
         PublicKey::Rsa { .. } if flags & RSA_SHA2_256 != 0 => rsa("rsa-sha2-256", Hash::Sha256),

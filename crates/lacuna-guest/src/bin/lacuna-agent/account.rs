@@ -76,9 +76,8 @@ impl Account {
     pub fn act<T: Send>(&self, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
         let as_user = || {
             let (user, group) = (Uid::from_raw(self.0.user), Gid::from_raw(self.0.group));
-            set_thread_groups(
-                &self.0.groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>(),
-            )?;
+            let groups = Vec::from_iter(self.0.groups.iter().copied().map(Gid::from_raw));
+            set_thread_groups(&groups)?;
             set_thread_res_gid(group, group, group)?;
             set_thread_res_uid(user, user, user)?;
             work()
@@ -89,7 +88,7 @@ impl Account {
 
     /// To be started within [`Account::act`].
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        // The session may have moved or removed it.
+        // The session may have moved or removed its first working folder.
         let folder =
             Some(Path::new(&self.0.folder)).filter(|it| it.is_dir()).unwrap_or("/".as_ref());
         let mut command = Command::new(program);

@@ -12,9 +12,9 @@ use std::sync::OnceLock;
 use rustix::mount::{MountFlags, mount};
 
 const CGROUPS: &str = "/run/lacuna/cgroups";
-/// For the agent's buffers and its list of changes: this much, and a sixteenth of the rest.
+/// The agent keeps this much for its buffers and its list of changes, and a sixteenth of the rest.
 const RESERVE_KIB: u64 = 16 << 10;
-/// What programs can fill without being the one that the kernel kills for it.
+/// File systems in memory. A program can fill one without being the process that the kernel kills for it.
 const IN_MEMORY: [&str; 2] = ["/dev/shm", "/run"];
 
 /// The programs' `cgroup.procs`.
@@ -52,7 +52,7 @@ pub fn confine(command: &mut Command) {
     }
 }
 
-/// What the program has left running must not change files while the user reviews them.
+/// Stops what the program has left running, which must not change files while the user reviews them.
 pub fn freeze() {
     let _no_cgroup =
         PROGRAMS.get().map(|_| fs::write(Path::new(CGROUPS).join("programs/cgroup.freeze"), "1"));

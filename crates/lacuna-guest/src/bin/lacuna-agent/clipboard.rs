@@ -8,14 +8,10 @@ use lacuna_guest::messages::MAX_CLIPBOARD;
 use crate::account::Account;
 use crate::monitor::Stream;
 
-fn spawn(
-    account: &Account,
-    [wayland, x11]: [&str; 2],
-    [input, output]: [Stdio; 2],
-) -> io::Result<Child> {
-    let socket = account
-        .runtime_folder()
-        .join(account.variable("WAYLAND_DISPLAY").unwrap_or("wayland-0".as_ref()));
+fn spawn(account: &Account, tools: [&str; 2], input: Stdio, output: Stdio) -> io::Result<Child> {
+    let [wayland, x11] = tools;
+    let display = account.variable("WAYLAND_DISPLAY").unwrap_or("wayland-0".as_ref());
+    let socket = account.runtime_folder().join(display);
     let mut words = if socket.exists() { wayland } else { x11 }.split(' ');
     let mut command = account.command(words.next().unwrap_or_default());
     account.act(|| command.args(words).stdin(input).stdout(output).spawn())
@@ -23,7 +19,7 @@ fn spawn(
 
 pub fn set(account: &Account, size: u64, mut stream: &Stream) -> io::Result<()> {
     let tools = ["wl-copy --type text/plain;charset=utf-8", "xclip -selection clipboard -in"];
-    let mut tool = spawn(account, tools, [Stdio::piped(), Stdio::null()])?;
+    let mut tool = spawn(account, tools, Stdio::piped(), Stdio::null())?;
     let copied = tool.stdin.take().map(|mut input| io::copy(&mut stream.take(size), &mut input));
     match (tool.wait()?.success(), copied) {
         (true, Some(Ok(_))) => stream.write_all(&[1]),
@@ -36,7 +32,7 @@ pub fn get(account: &Account, mut stream: &Stream) -> io::Result<()> {
         "wl-paste --no-newline --type text",
         "xclip -selection clipboard -out -target UTF8_STRING",
     ];
-    let mut tool = spawn(account, tools, [Stdio::null(), Stdio::piped()])?;
+    let mut tool = spawn(account, tools, Stdio::null(), Stdio::piped())?;
     let copied =
         tool.stdout.take().map(|output| io::copy(&mut output.take(MAX_CLIPBOARD + 1), &mut stream));
     tool.wait().and(copied.transpose()).map(drop)

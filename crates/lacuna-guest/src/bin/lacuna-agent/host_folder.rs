@@ -1,4 +1,4 @@
-//! A file or a folder that is saved in `~/Host` is offered.
+//! Watches `~/Host`, and offers each file or folder that is saved there.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
@@ -21,7 +21,8 @@ use crate::{during, start};
 /// Programs save in several steps, so a file is offered once the folder has been quiet for this long.
 const QUIET: Duration = Duration::from_secs(1);
 
-/// Not a setting, a backup, a download in progress or its empty placeholder. The last review lists those.
+/// Whether it is neither a hidden file, a backup, a download in progress nor its empty placeholder. Those wait for
+/// the last review.
 fn is_finished(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default();
     let ends_with = |end: &&str| name.as_bytes().ends_with(end.as_bytes());
@@ -37,7 +38,7 @@ struct Watches<'a> {
 }
 
 impl Watches<'_> {
-    /// What a folder without a watch gets is listed in the last review.
+    /// Watches a folder and all below it. If a watch cannot be had, that folder's files wait for the last review.
     fn add(&mut self, top: PathBuf, flags: WatchFlags) {
         let (mut pending, events) =
             (vec![top], WatchFlags::CLOSE_WRITE | WatchFlags::MOVED_TO | WatchFlags::CREATE);
@@ -46,9 +47,8 @@ impl Watches<'_> {
                 continue;
             };
             let entries = folder.read_dir().into_iter().flatten().flatten();
-            pending.extend(
-                entries.filter(|it| it.file_type().is_ok_and(|it| it.is_dir())).map(|it| it.path()),
-            );
+            let folders = entries.filter(|it| it.file_type().is_ok_and(|it| it.is_dir()));
+            pending.extend(folders.map(|it| it.path()));
             self.folders.insert(watch, folder);
         }
     }
@@ -63,8 +63,8 @@ pub fn watch(account: &Account, offers: &Arc<Offers>) -> io::Result<()> {
     let folders = watches.folders;
     start(move || {
         let (mut buffer, mut saved) = ([MaybeUninit::uninit(); 4096], BTreeSet::<PathBuf>::new());
-        let (mut reader, mut watches) =
-            (Reader::new(&events, &mut buffer), Watches { events: &events, folders });
+        let mut reader = Reader::new(&events, &mut buffer);
+        let mut watches = Watches { events: &events, folders };
         loop {
             let deadline = (!saved.is_empty()).then(|| Instant::now() + QUIET);
             if !wait::until_ready(&events, PollFlags::IN, deadline)? {

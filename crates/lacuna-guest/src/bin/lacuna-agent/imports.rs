@@ -51,9 +51,10 @@ pub fn receive_folder(root: &Path, stream: &Stream) -> io::Result<()> {
     Ok(())
 }
 
-/// `receive` makes it at the path that it is given.
+/// `receive` makes the file or the folder at the path that it is given.
 pub fn store(
-    (account, changes): (&Account, &Changes),
+    account: &Account,
+    changes: &Changes,
     name: &OsStr,
     mut stream: &Stream,
     receive: impl Fn(&Path) -> io::Result<()> + Sync,

@@ -22,7 +22,7 @@ use crate::account::Account;
 use crate::monitor::Stream;
 use crate::{lock, start};
 
-/// For a program to save its work, once the window is closed.
+/// The time that a program gets to save its work, between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
@@ -51,12 +51,10 @@ impl Jobs {
             Err(error) => {
                 let is_raw =
                     task.terminal.as_ref().is_some_and(|it| it.streams[0] && it.streams[2]);
-                let text = format!(
-                    "lacuna: cannot start the program: {error}{}\n",
-                    if is_raw { "\r" } else { "" }
-                );
+                let end = if is_raw { "\r\n" } else { "\n" };
+                let text = format!("lacuna: cannot start the program: {error}{end}");
                 stream.write_all(&ChunkKind::Errors.with(text.as_bytes()))?;
-                // As a shell's.
+                // A shell gives these statuses.
                 if error.kind() == ErrorKind::NotFound { 127 } else { 126 }
             }
         };
@@ -95,13 +93,13 @@ impl Jobs {
             let _ended = kill_process_group(group, Signal::HUP);
         }
         Ok(match (process.wait()?, relayed?) {
-            // Some of its output may be missing.
+            // A signal ended the wait for its output, so some may be missing, and that is no success.
             (0, Some(signal)) => signal.saturating_add(128),
             (status, _) => status,
         })
     }
 
-    /// The job may just have ended.
+    /// Does nothing if the job has just ended.
     pub fn steer(&self, job: u32, control: JobControl) {
         let all = lock(&self.0);
         let Some(&Handle { group, ref terminal, ref output }) = all.get(&job) else {

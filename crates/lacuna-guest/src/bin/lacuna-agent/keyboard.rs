@@ -15,7 +15,7 @@ use lacuna_guest::messages::AgentEvent;
 use crate::monitor::Monitor;
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
-/// Only a session that switches a controller has it.
+/// This slot exists only in a session that switches a USB controller.
 const FIRST_HOTPLUG_SLOT: &str = "/sys/bus/pci/slots/24";
 const USB_BUS: &str = "0003";
 
@@ -48,10 +48,8 @@ pub fn watch_all(monitor: &Arc<Monitor>) -> io::Result<()> {
 fn is_usb_keyboard(device: &Path) -> bool {
     let read = |name| fs::read_to_string(device.join(name)).unwrap_or_default();
     // The lowest codes come last.
-    let keys = read("capabilities/key")
-        .split_whitespace()
-        .last()
-        .and_then(|it| u64::from_str_radix(it, 16).ok());
+    let bitmap = read("capabilities/key");
+    let keys = bitmap.split_whitespace().last().and_then(|it| u64::from_str_radix(it, 16).ok());
     read("id/bustype").trim() == USB_BUS
         && Chord::LINUX_CODES.iter().all(|code| keys.unwrap_or(0) >> code & 1 != 0)
 }
@@ -59,7 +57,7 @@ fn is_usb_keyboard(device: &Path) -> bool {
 /// Returns once the device is gone.
 fn watch(mut device: File, monitor: &Monitor) -> io::Result<()> {
     const KEY: [u8; 2] = [1, 0];
-    let (mut chord, mut down) = (Chord::new(Chord::LINUX_CODES), BTreeSet::new());
+    let (mut chord, mut down) = (Chord::default(), BTreeSet::new());
     // `struct input_event`.
     let mut event = [0; 24];
     loop {

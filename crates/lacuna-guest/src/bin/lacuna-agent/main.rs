@@ -56,16 +56,17 @@ fn main() -> ExitCode {
             None => return usage(),
         },
         ["tokens"] => tokens::command(),
-        ["serve", user] => Account::named(user).and_then(|it| serve::run(Some(it))),
-        ["serve"] => {
-            let user = env::var("SUDO_USER").unwrap_or("root".into());
-            Account::named(&user).and_then(|it| serve::run(Some(it)))
-        }
+        ["serve", user] => serve_user(user),
+        ["serve"] => serve_user(&env::var("SUDO_USER").unwrap_or("root".into())),
         [exec::SERVE] => serve::run(None),
         [exec::display::HOLD] => exec::display::hold(),
         _ => return usage(),
     };
     outcome.inspect_err(report_error).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn serve_user(name: &str) -> io::Result<()> {
+    serve::run(Some(Account::named(name)?))
 }
 
 fn usage() -> ExitCode {
@@ -87,7 +88,7 @@ fn start(part: impl FnOnce() -> io::Result<()> + Send + 'static) {
     let _ = started.inspect_err(report_error);
 }
 
-/// The module may be built in.
+/// A failure is ignored, since the module may be built into the kernel.
 fn modprobe(module: &str) {
     let _ = Command::new("modprobe").args(["-q", module]).stdin(Stdio::null()).status();
 }

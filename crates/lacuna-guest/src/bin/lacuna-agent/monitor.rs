@@ -22,7 +22,7 @@ pub type Stream = UnixStream;
 
 pub struct Monitor {
     listener: OwnedFd,
-    /// Whoever speaks holds the lock.
+    /// The agent's own stream. A thread holds the lock while it writes a message.
     stream: Mutex<Option<Arc<Stream>>>,
 }
 
@@ -58,13 +58,11 @@ impl Monitor {
         *lock(&self.stream) = None;
         let stream = open_stream(EVENTS_PORT, MONITORS_PORT)?;
         *lock(&self.stream) = Some(stream.into());
-        match self.next_command()? {
-            AgentCommand::Hello(resumption) => [AgentEvent::CanReview, AgentEvent::SetsClock]
-                .iter()
-                .try_for_each(|it| self.tell(it))
-                .map(|()| resumption),
-            _ => Err(io::Error::other("the monitor's commands came out of turn")),
-        }
+        let AgentCommand::Hello(resumption) = self.next_command()? else {
+            return Err(io::Error::other("the monitor's commands came out of turn"));
+        };
+        self.tell(&AgentEvent::CanReview)?;
+        self.tell(&AgentEvent::SetsClock).map(|()| resumption)
     }
 
     pub fn tell(&self, event: &AgentEvent) -> io::Result<()> {
@@ -76,7 +74,7 @@ impl Monitor {
         frame::receive(&*stream, MAX_COMMAND_FRAME)
     }
 
-    /// The guest's own programs can connect too, and are dropped.
+    /// Accepts the monitor's next stream. The guest's own programs can connect too, and are dropped.
     pub fn next_request(&self) -> io::Result<Stream> {
         loop {
             let stream = accept4(&self.listener, SockFlag::SOCK_CLOEXEC)?;

@@ -26,12 +26,9 @@ pub fn request(kind: u16, body: &[u8]) -> io::Result<()> {
     const CREATE_OR_REPLACE: u32 = 0x500;
     let socket = socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
     let flags = REQUEST_AND_ACK | if kind == RTM_NEWLINK { 0 } else { CREATE_OR_REPLACE };
-    let header = [
-        16 + u32::try_from(body.len()).map_err(io::Error::other)?,
-        flags << 16 | u32::from(kind),
-        0,
-        0,
-    ];
+    let len = 16 + u32::try_from(body.len()).map_err(io::Error::other)?;
+    // `struct nlmsghdr`.
+    let header = [len, flags << 16 | u32::from(kind), 0, 0];
     rustix::io::write(&socket, &[header.map(u32::to_le_bytes).as_flattened(), body].concat())?;
     let mut answer = [[0; 4]; 32];
     rustix::io::read(&socket, answer.as_flattened_mut())?;

@@ -12,17 +12,17 @@ use std::path::Path;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
 
+use lacuna_base::passing;
 use lacuna_guest::changes::{Change, MAX_FILE_NAME, ReviewReason};
 use lacuna_guest::messages::{AgentEvent, ChangeFilter, ReviewVerdict};
 
 use crate::changes::{Changes, List, Listed, open_file, version};
 use crate::monitor::{Monitor, Stream};
 use crate::{during, local, lock};
-use lacuna_base::passing;
 
 const OFFER_SOCKET: &str = "lacuna-agent/offers";
 const REVIEW_SOCKET: &str = "lacuna-agent/review";
-/// Each keeps a descriptor open until the user has answered.
+/// The most files in one offer. Each keeps a descriptor open until the user has answered.
 const MAX_OFFERED: usize = 500;
 /// A program that is still running can change files during a review, and could do so for ever.
 const MAX_ROUNDS: usize = 3;
@@ -33,7 +33,7 @@ type Answer = (ReviewVerdict, Vec<u32>);
 pub struct Offers {
     monitor: Arc<Monitor>,
     pub changes: Changes,
-    /// Its holder has the turn.
+    /// The thread that holds this lock has its list before the user.
     answers: Mutex<Receiver<Answer>>,
     answered: Sender<Answer>,
     undecided: Mutex<Vec<u32>>,
@@ -76,7 +76,7 @@ impl Offers {
         client.write_all(&[(verdict == ReviewVerdict::Saved).into()])
     }
 
-    /// The list is made once it is this one's turn.
+    /// Waits until no other list is open, and only then makes this one.
     pub fn offer(
         &self,
         list: impl FnOnce(&Changes) -> io::Result<List>,

@@ -1,4 +1,5 @@
-//! Makes a machine that was restored its own: its randomness, its time, its machine ID and its MAC address.
+//! Gives a restored machine what must differ from its other copies: its randomness, its time, its machine ID and its
+//! MAC address.
 #![expect(unsafe_code, reason = "RNDRESEEDCRNG has no safe wrapper")]
 
 use std::fs::{self, File};
@@ -17,14 +18,14 @@ use rustix::time::{ClockId, clock_settime};
 use crate::netlink::{attribute, set_link};
 use crate::{during, report_error};
 
-/// A system whose DHCP client does not notice a cable can have this program.
+/// A system whose DHCP client does not notice a new link can provide this program.
 const JOIN_NETWORK: &str = "lacuna-join-network";
 /// A system that has this file gets a new machine ID.
 const WANTS_MACHINE_ID: &str = "etc/lacuna/renew-machine-id";
 /// systemd's, and D-Bus's copy.
 const MACHINE_IDS: [&str; 2] = ["etc/machine-id", "var/lib/dbus/machine-id"];
 
-/// One step's failure does not spare the others.
+/// If one step fails, the others are still taken.
 pub fn apply(resumption: &Resumption) {
     let steps = [
         reseed(&resumption.seed).map_err(during("reseeding")),
@@ -41,7 +42,7 @@ pub fn set_clock(time: Duration) -> io::Result<()> {
         .map_err(during("setting the time"))
 }
 
-/// The generation ID does the same, but perhaps only after the first program has started.
+/// The kernel also reseeds at a new VM generation ID, but perhaps only after the first program has started.
 fn reseed(seed: &[u8]) -> io::Result<()> {
     const RESEED: u32 = 0x5207;
     let mut pool = File::options().write(true).open("/dev/urandom")?;
@@ -50,7 +51,7 @@ fn reseed(seed: &[u8]) -> io::Result<()> {
     Ok(unsafe { ioctl(&pool, NoArg::<RESEED>::new()) }?)
 }
 
-/// Only where the system asks for it. In others, programs may rely on an ID that came with the image.
+/// It does so only if the system asks for it, since programs may rely on an ID that came with the image.
 fn renew_machine_id(root: &Path) -> io::Result<()> {
     if !root.join(WANTS_MACHINE_ID).exists() {
         return Ok(());
@@ -73,12 +74,12 @@ fn cards() -> impl Iterator<Item = u32> {
     })
 }
 
-fn renew_card(index: u32, cable: NetworkChange) -> io::Result<()> {
+fn renew_card(index: u32, network: NetworkChange) -> io::Result<()> {
     let mac = random_mac()?;
     let address = |mac: [u8; 6]| attribute(IFLA_ADDRESS, &mac);
     // Going down drops the routes, and the IPv6 addresses that were made from the old MAC address.
-    let is_up = (cable != NetworkChange::Same).then_some(false);
-    let NetworkChange::Other(given) = cable else { return set_link(index, is_up, &address(mac)) };
+    let is_up = (network != NetworkChange::Same).then_some(false);
+    let NetworkChange::Other(given) = network else { return set_link(index, is_up, &address(mac)) };
     set_link(index, is_up, &address(given.unwrap_or(mac)))?;
     set_link(index, Some(true), &[])?;
     let _absent = Command::new(JOIN_NETWORK).stdin(Stdio::null()).status();

@@ -1,4 +1,4 @@
-//! Starts the agent's parts, and hands each order and request to its own.
+//! Starts the agent's parts, and hands each command and request to the part that it is for.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -36,7 +36,7 @@ struct Agent {
     is_main_running: AtomicBool,
     offers: Arc<Offers>,
     children: Arc<Children>,
-    /// Held while a restored machine is being made its own, which requests wait for.
+    /// It is held while a restored machine gets its new randomness, time and addresses. Requests wait for that.
     resuming: RwLock<()>,
 }
 
@@ -45,7 +45,8 @@ pub fn run(account: Option<Account>) -> io::Result<()> {
     let is_exec = account.is_none();
     if !is_exec {
         modprobe("vmw_vsock_virtio_transport");
-        // It may run from the agent's disk, which a later release fills anew under a checkpoint.
+        // The agent may run from a disk that a later release fills anew under a checkpoint, so it must never page
+        // itself in again.
         let _too_large = mlockall(MlockAllFlags::CURRENT);
     }
     let advice = "it needs root, vsock and a Lacuna session, and runs only once in each";
@@ -60,30 +61,19 @@ pub fn run(account: Option<Account>) -> io::Result<()> {
     let _no_home = host_folder::watch(&account, &offers).inspect_err(crate::report_error);
     let children = Children::start(monitor.clone(), account.clone())?;
     let (jobs, is_main_running, resuming) = Default::default();
-    let agent = Arc::new(Agent {
-        account,
-        monitor: monitor.clone(),
-        jobs,
-        is_main_running,
-        offers,
-        children,
-        resuming,
-    });
-    start({
-        let monitor = monitor.clone();
-        move || keyboard::watch_all(&monitor)
-    });
-    start({
-        let (agent, monitor) = (agent.clone(), monitor.clone());
-        move || {
-            loop {
-                let (agent, stream) = (agent.clone(), monitor.next_request()?);
-                start(move || agent.answer(&stream));
-            }
+    let agent =
+        Arc::new(Agent { account, monitor, jobs, is_main_running, offers, children, resuming });
+    let [watching, serving] = [agent.clone(), agent.clone()];
+    start(move || keyboard::watch_all(&watching.monitor));
+    start(move || {
+        loop {
+            let stream = serving.monitor.next_request()?;
+            let agent = serving.clone();
+            start(move || agent.answer(&stream));
         }
     });
     loop {
-        match monitor.next_command() {
+        match agent.monitor.next_command() {
             Ok(AgentCommand::Steer { job, control }) => agent.jobs.steer(job, control),
             Ok(AgentCommand::Verdict(verdict)) => agent.offers.conclude(verdict),
             Ok(AgentCommand::Undecided(entries)) => agent.offers.note_undecided(entries),
@@ -125,7 +115,7 @@ impl Agent {
 
     fn answer(&self, mut stream: &Stream) -> io::Result<()> {
         drop(self.resuming.read());
-        let user = (&*self.account, &self.offers.changes);
+        let changes = &self.offers.changes;
         match frame::receive(stream, MAX_COMMAND_FRAME)? {
             StreamRequest::Run { job, task } => {
                 let is_childs = task.is_main && task.arguments.is_empty();
@@ -133,19 +123,21 @@ impl Agent {
                     Some(ChildCommand { arguments, account }) => {
                         let working = Path::new(&account.0.folder);
                         let named = arguments.iter().skip(1).map(|it| working.join(it));
-                        self.offers
-                            .changes
-                            .start_anew(named.chain([account.home(), working.into()]));
+                        changes.start_anew(named.chain([account.home(), working.into()]));
                         self.run(job, &JobSpec { arguments, ..task }, &account, stream)
                     }
                     None => self.run(job, &task, &self.account, stream),
                 }
             }
-            StreamRequest::Import { name, size } => imports::store(user, &name, stream, |path| {
-                imports::receive_file(path, size, stream).map(drop)
-            }),
+            StreamRequest::Import { name, size } => {
+                imports::store(&self.account, changes, &name, stream, |path| {
+                    imports::receive_file(path, size, stream).map(drop)
+                })
+            }
             StreamRequest::ImportFolder { name } => {
-                imports::store(user, &name, stream, |path| imports::receive_folder(path, stream))
+                imports::store(&self.account, changes, &name, stream, |path| {
+                    imports::receive_folder(path, stream)
+                })
             }
             StreamRequest::Paste { size } => clipboard::set(&self.account, size, stream),
             StreamRequest::Copy => clipboard::get(&self.account, stream),

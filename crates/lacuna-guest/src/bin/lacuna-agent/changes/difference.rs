@@ -20,13 +20,13 @@ pub type Version = (u32, u64, u64, (i64, i64));
 
 pub fn version(status: &Metadata) -> Version {
     match status.is_dir() {
-        // Its entries are changes of their own.
+        // Only a folder's mode counts, since its entries are changes of their own.
         true => (status.mode(), 0, 0, (0, 0)),
         false => (status.mode(), status.ino(), status.size(), changed_at(status)),
     }
 }
 
-/// Without waiting on a FIFO.
+/// Opens a regular file. It does not wait if a FIFO has taken that place.
 pub fn open_file(path: &Path) -> io::Result<File> {
     let file = File::options().read(true).custom_flags(O_NONBLOCK).open(path)?;
     file.metadata()?.is_file().then_some(file).ok_or(io::Error::other("it is not a file"))
@@ -37,22 +37,19 @@ pub fn open_file(path: &Path) -> io::Result<File> {
 pub struct Node {
     path: PathBuf,
     pub status: Metadata,
-    /// Of a file's content or a link's target, if it was taken before that could change.
+    /// The digest of a file's content or a link's target, if it was taken before that could change.
     digest: Option<u64>,
 }
 
 impl Node {
     /// `None` if nothing is there, or only a socket, a pipe or a device.
     pub fn at(path: &Path) -> io::Result<Option<Self>> {
+        const ABSENT: [ErrorKind; 2] = [ErrorKind::NotFound, ErrorKind::NotADirectory];
         match fs::symlink_metadata(path) {
             Ok(status) if status.is_file() || status.is_dir() || status.is_symlink() => {
                 Ok(Some(Self { path: path.into(), status, digest: None }))
             }
-            Err(error)
-                if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
-            {
-                Err(error)
-            }
+            Err(error) if !ABSENT.contains(&error.kind()) => Err(error),
             _ => Ok(None),
         }
     }
@@ -84,7 +81,8 @@ impl Node {
         self.status.mode() & 0o777
     }
 
-    /// Times do not tell: opening a file for writing copies it up, and some programs keep the old time.
+    /// Compares the contents. Times would not do: opening a file for writing copies it up, and some programs keep the
+    /// old time.
     fn has_content_of(&self, other: &Self) -> bool {
         self.status.size() == other.status.size()
             && self.digest().is_ok_and(|it| other.digest().ok() == Some(it))
@@ -92,7 +90,7 @@ impl Node {
 }
 
 pub struct Difference {
-    /// As a [`Change`] has it.
+    /// The path as the host is told it, in a [`Change`].
     pub path: PathBuf,
     /// Where the guest has it.
     pub real: PathBuf,
@@ -100,11 +98,15 @@ pub struct Difference {
     pub tree: PathBuf,
     pub before: Option<Node>,
     pub now: Option<Node>,
-    /// The two paths of a renamed file, as they were.
+    /// For a renamed file, its old `path` and its old `real`.
     pub moved_from: Option<[PathBuf; 2]>,
 }
 
 impl Difference {
+    pub fn new(path: &Path, real: PathBuf, tree: &Path, [before, now]: [Option<Node>; 2]) -> Self {
+        Self { path: path.into(), real, tree: tree.into(), before, now, moved_from: None }
+    }
+
     pub fn version(&self) -> Option<Version> {
         self.now.as_ref().map(|now| version(&now.status))
     }
@@ -131,13 +133,10 @@ impl Difference {
                     before: before.as_ref().map(Node::permissions),
                     now: now.permissions(),
                 };
+                let is_same = |before: Node| now.status.is_dir() || before.has_content_of(&now);
                 let content = match &moved_from {
                     Some([path, _]) => ContentChange::MovedFrom(path.into()),
-                    None if before
-                        .is_some_and(|it| now.status.is_dir() || it.has_content_of(&now)) =>
-                    {
-                        ContentChange::Same
-                    }
+                    None if before.is_some_and(is_same) => ContentChange::Same,
                     None => ContentChange::Written,
                 };
                 if content == ContentChange::Same && mode.before == Some(mode.now) {
@@ -153,8 +152,8 @@ impl Difference {
                 }
             }
         };
-        let (change, moved_from) =
-            (Change { path: path.into(), entry }, moved_from.map(|[_, real]| real));
+        let change = Change { path: path.into(), entry };
+        let moved_from = moved_from.map(|[_, real]| real);
         Ok(Some(Listed { change, file: None, real, version, moved_from }))
     }
 }

@@ -37,15 +37,7 @@ impl NewFiles<'_> {
                 && !is_implied
                 && (is_exchanged || found.is_work(&real, is_folder))
             {
-                let (tree, now) = (self.home.into(), Some(node));
-                found.differences.push(Difference {
-                    path,
-                    real,
-                    tree,
-                    before: None,
-                    now,
-                    moved_from: None,
-                });
+                found.differences.push(Difference::new(&path, real, self.home, [None, Some(node)]));
             }
         }
     }

@@ -27,7 +27,7 @@ impl Import {
         Ok(Self { root, arrived })
     }
 
-    /// Removing the copy in the guest is no reason to delete the original.
+    /// Finds what has changed in it. If the whole import was removed, that is no change: the host keeps its original.
     pub fn compare(&self, home: &Path, found: &mut Findings) {
         let (mut pending, mut gone) = (vec![self.root.clone()], self.arrived.clone());
         let mut states = Vec::new();
@@ -53,13 +53,9 @@ impl Import {
         if !gone.contains_key(&self.root) {
             states.extend(gone.into_iter().map(|(real, before)| (real, Some(before), None)));
         }
-        found.differences.extend(states.into_iter().map(|(real, before, now)| Difference {
-            path: real.strip_prefix(home).unwrap_or(&real).into(),
-            real,
-            tree: self.root.clone(),
-            before,
-            now,
-            moved_from: None,
-        }));
+        for (real, before, now) in states {
+            let path = real.strip_prefix(home).unwrap_or(&real);
+            found.differences.push(Difference::new(path, real.clone(), &self.root, [before, now]));
+        }
     }
 }

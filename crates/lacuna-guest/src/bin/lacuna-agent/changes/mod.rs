@@ -56,11 +56,11 @@ pub struct List {
 
 pub struct Changes {
     account: Arc<Account>,
-    /// Without links.
+    /// The home folder, without links.
     home: PathBuf,
     overlay: Option<Overlay>,
     disk: Disk,
-    /// Older files in the guest's home folder came with its image.
+    /// Files in the guest's home folder that are older than this came with its image.
     since: Mutex<(i64, i64)>,
     /// What the command of a primary's child was started in or given, outside the home folder.
     others: Mutex<BTreeSet<PathBuf>>,
@@ -93,13 +93,14 @@ impl Changes {
             since: (!is_exec).then(first_start).flatten().unwrap_or_else(now).into(),
             others: Mutex::default(),
             imports: Mutex::default(),
-            // Until now, only the agent has written there.
+            // What the upper layer has at this point is the agent's own work, and not the user's.
             decided: overlay.iter().flat_map(Overlay::written).collect::<BTreeSet<_>>().into(),
             overlay,
         }
     }
 
-    /// What the guest has so far is in a checkpoint or a primary, and so does not end with this session.
+    /// Counts changes from now on. What the guest had so far is in a checkpoint or a primary, and does not end with
+    /// this session.
     pub fn start_anew(&self, others: impl IntoIterator<Item = PathBuf>) {
         let others = others.into_iter().filter_map(|it| it.canonicalize().ok());
         *lock(&self.others) =
@@ -118,7 +119,7 @@ impl Changes {
         lock(&self.decided).extend([(listed.real.clone(), listed.version)].into_iter().chain(gone));
     }
 
-    /// With the rights that the files need: the overlay's layers are root's, and elsewhere the user's must do.
+    /// Works with the rights that the files need: the overlay's layers are root's, and elsewhere the user's must do.
     fn act<T: Send>(&self, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
         if self.overlay.is_some() { work() } else { self.account.act(work) }
     }
@@ -127,7 +128,7 @@ impl Changes {
         listed.file.as_ref().map_or_else(|| self.act(|| open_file(&listed.real)), File::try_clone)
     }
 
-    /// Everything that would be lost.
+    /// Lists everything that would be lost if the session ended now.
     pub fn all(&self, search: &ChangeFilter) -> io::Result<List> {
         let only: Option<Vec<&Path>> =
             search.only.as_ref().map(|paths| paths.iter().map(Path::new).collect());
@@ -137,8 +138,8 @@ impl Changes {
         let own_scope =
             || ExecScope { home: self.home.clone().into(), named: named.map(Into::into).collect() };
         let scope = search.scope.clone().unwrap_or_else(own_scope);
-        let (imports, exchange) =
-            (lock(&self.imports), [IMPORTS, EXPORTS].map(|it| self.home.join(it)));
+        let imports = lock(&self.imports);
+        let exchange = [IMPORTS, EXPORTS].map(|it| self.home.join(it));
         let mut found = Findings::new(&scope, only.is_none());
         self.act(|| {
             imports.iter().for_each(|import| import.compare(&self.home, &mut found));
@@ -151,10 +152,9 @@ impl Changes {
                 }
                 None => fresh.search(&self.home, &mut found),
             }
-            for path in others
-                .iter()
-                .filter(|it| !others.iter().any(|outer| it.starts_with(outer) && *it != outer))
-            {
+            let is_nested =
+                |it: &PathBuf| others.iter().any(|outer| it.starts_with(outer) && it != outer);
+            for path in others.iter().filter(|it| !is_nested(it)) {
                 let skipped = std::slice::from_ref(&self.home);
                 NewFiles { home: path.parent().unwrap_or(path), skipped, ..fresh }
                     .search(path, &mut found);

@@ -45,9 +45,8 @@ impl Overlay {
             let Ok(status) = within(&self.merged, &path).symlink_metadata() else { continue };
             let entries =
                 status.is_dir().then(|| within(&self.upper, &path).read_dir().ok()).flatten();
-            pending.extend(
-                entries.into_iter().flatten().flatten().map(|it| path.join(it.file_name())),
-            );
+            let entries = entries.into_iter().flatten().flatten();
+            pending.extend(entries.map(|it| path.join(it.file_name())));
             written.push((within(&self.merged, &path), Some(version(&status))));
         }
         written
@@ -73,7 +72,7 @@ impl Overlay {
         }
     }
 
-    /// Returns it if it is a folder to go into.
+    /// Returns the entry if it is a folder whose own entries must be compared.
     fn compare_entry(
         &self,
         outer: &Folder,
@@ -92,8 +91,7 @@ impl Overlay {
             return Ok(None);
         }
         if found.is_work(&path, is_folder) {
-            let (path, tree) = (path.clone(), "/".into());
-            found.differences.push(Difference { path, real, tree, before, now, moved_from: None });
+            found.differences.push(Difference::new(&path, real, "/".as_ref(), [before, now]));
         }
         let is_replaced = outer.is_replaced
             || existed != exists

@@ -80,8 +80,8 @@ impl Client {
         message.extend([KIND, 1, kind, WANTED_OPTIONS, 4, MASK, ROUTER, NAME_SERVERS, MTU]);
         message.extend(options.iter().chain(&[u8::MAX]));
         message.resize(300, 0);
-        let (_lost, since) =
-            (self.socket.send_to(&message, (Ipv4Addr::BROADCAST, 67)), Instant::now());
+        let _lost = self.socket.send_to(&message, (Ipv4Addr::BROADCAST, 67));
+        let since = Instant::now();
         while since.elapsed() < PATIENCE {
             let mut reply = Reply(vec![0; 1500]);
             self.socket.recv(&mut reply.0).ok()?;

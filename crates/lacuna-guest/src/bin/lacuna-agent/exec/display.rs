@@ -54,10 +54,8 @@ fn sockets(account: &Account, [wayland, x11]: [&str; 2]) -> [PathBuf; 2] {
 }
 
 pub fn listen(account: &mut Account) -> io::Result<Vec<UnixListener>> {
-    account
-        .0
-        .environment
-        .extend(VARIABLES.into_iter().zip(OURS).map(|(name, value)| (name.into(), value.into())));
+    let variables = VARIABLES.into_iter().zip(OURS);
+    account.0.environment.extend(variables.map(|(name, value)| (name.into(), value.into())));
     let bind = |path: PathBuf| {
         let listener = UnixListener::bind(&path).map_err(during(path.display()))?;
         fs::set_permissions(&path, Permissions::from_mode(0o600))?;
@@ -67,7 +65,7 @@ pub fn listen(account: &mut Account) -> io::Result<Vec<UnixListener>> {
 }
 
 struct Display {
-    /// The compositor's.
+    /// The account that the compositor runs under.
     account: Account,
     monitor: Arc<Monitor>,
     /// The compositor's own sockets.
@@ -81,21 +79,18 @@ pub fn serve(
     monitor: &Arc<Monitor>,
 ) {
     const NOBODY: u32 = 65534;
-    let mut setting = ExecEnvironment { folder: "/".into(), ..user.0.clone() };
-    // Some versions refuse to run as root.
-    if setting.user == 0 || setting.group == 0 {
-        (setting.user, setting.group, setting.groups) = (NOBODY, NOBODY, Vec::new());
+    let mut environment = ExecEnvironment { folder: "/".into(), ..user.0.clone() };
+    // Some versions of cage refuse to run as root.
+    if environment.user == 0 || environment.group == 0 {
+        (environment.user, environment.group, environment.groups) = (NOBODY, NOBODY, Vec::new());
     }
     let own = layout
         .into_iter()
         .chain(COMPOSITORS_SETTINGS.map(|(name, value)| (name.into(), value.into())));
-    setting.environment.retain(|(name, _)| name == "PATH");
-    setting.environment.extend(own.map(|(name, value)| (name.into(), value.into())));
-    let display = Arc::new(Display {
-        account: Account(setting),
-        monitor: monitor.clone(),
-        real: OnceLock::new(),
-    });
+    environment.environment.retain(|(name, _)| name == "PATH");
+    environment.environment.extend(own.map(|(name, value)| (name.into(), value.into())));
+    let account = Account(environment);
+    let display = Arc::new(Display { account, monitor: monitor.clone(), real: OnceLock::new() });
     for (kind, listener) in listeners.into_iter().enumerate() {
         let display = display.clone();
         local::serve(listener, move |client| display.connect(client, kind));
@@ -134,9 +129,8 @@ impl Display {
         WINDOW.wait();
         drivers::load(KIT, DriverGroup::Display)?;
         describe_input_devices()?;
-        ["/dev/dri", "/dev/input"]
-            .into_iter()
-            .for_each(|folder| give_devices(&self.account, folder));
+        give_devices(&self.account, "/dev/dri");
+        give_devices(&self.account, "/dev/input");
         fs::create_dir(self.account.runtime_folder())?;
         self.account.give(&self.account.runtime_folder())?;
         let (mut cage, (output, writer)) = (self.account.command("cage"), io::pipe()?);
@@ -154,10 +148,8 @@ impl Display {
         if !sources.wait(None)?.has(Source::Exit) {
             BufReader::new(output).read_line(&mut line)?;
         }
-        let names = line
-            .trim_end_matches('\n')
-            .split_once(' ')
-            .ok_or(io::Error::other("cage has ended"))?;
+        let names = line.trim_end_matches('\n').split_once(' ');
+        let names = names.ok_or(io::Error::other("cage has ended"))?;
         Ok(sockets(&self.account, names.into()))
     }
 }
@@ -175,14 +167,11 @@ fn describe_input_devices() -> io::Result<()> {
     for entry in fs::read_dir("/sys/class/input")?.flatten() {
         let read = |name| fs::read_to_string(entry.path().join(name)).unwrap_or_default();
         if entry.file_name().as_encoded_bytes().starts_with(b"event") {
-            let has_axes = ["abs", "rel"]
-                .iter()
-                .any(|kind| read(format!("device/capabilities/{kind}")).trim() != "0");
+            let has = |kind| read(format!("device/capabilities/{kind}")).trim() != "0";
+            let has_axes = has("abs") || has("rel");
             let kind = if has_axes { "MOUSE" } else { "KEYBOARD" };
-            replace(
-                &format!("/run/udev/data/c{}", read("dev".into()).trim()),
-                &format!("E:ID_INPUT=1\nE:ID_INPUT_{kind}=1\n"),
-            )?;
+            let record = format!("/run/udev/data/c{}", read("dev".into()).trim());
+            replace(&record, &format!("E:ID_INPUT=1\nE:ID_INPUT_{kind}=1\n"))?;
         }
     }
     Ok(())
@@ -190,11 +179,8 @@ fn describe_input_devices() -> io::Result<()> {
 
 /// Tells the agent where the compositor listens, and keeps that running.
 pub fn hold() -> io::Result<()> {
-    writeln!(
-        io::stdout(),
-        "{}",
-        VARIABLES.map(|name| env::var(name).unwrap_or_default()).join(" ")
-    )?;
+    let [wayland, x11] = VARIABLES.map(|name| env::var(name).unwrap_or_default());
+    writeln!(io::stdout(), "{wayland} {x11}")?;
     loop {
         thread::park();
     }

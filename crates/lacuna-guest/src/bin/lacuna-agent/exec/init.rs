@@ -26,7 +26,7 @@ pub fn run() -> io::Result<()> {
 
 fn supervise() -> io::Result<()> {
     reboot(RebootCommand::CadOff)?;
-    // As under systemd.
+    // These are the limits that programs get under systemd.
     setrlimit(Resource::Nofile, Rlimit { current: Some(1024), maximum: Some(512 << 10) })?;
     enter_root()?;
     let agent = Pid::from_raw(Command::new(AGENT).arg(SERVE).spawn()?.id().cast_signed());
@@ -34,19 +34,13 @@ fn supervise() -> io::Result<()> {
     Ok(())
 }
 
-fn mount(
-    kind: &str,
-    source: &str,
-    target: &str,
-    flags: MountFlags,
-    options: &CStr,
-) -> io::Result<()> {
-    fs::create_dir_all(target)?;
-    rustix::mount::mount(source, target, kind, flags, options)
-        .map_err(during(format!("mounting {kind}")))
+fn mount(kind: &str, from: &str, to: &str, flags: MountFlags, options: &CStr) -> io::Result<()> {
+    fs::create_dir_all(to)?;
+    rustix::mount::mount(from, to, kind, flags, options).map_err(during(format!("mounting {kind}")))
 }
 
-/// Returns in each session that starts from the checkpoint, which so holds nothing of the host's files.
+/// Waits to be saved, and returns in each session that starts from the checkpoint. Nothing is mounted yet, so the
+/// checkpoint holds none of the host's files.
 fn await_checkpoint() -> io::Result<()> {
     let monitor = Monitor::listen()?;
     monitor.connect()?;
@@ -63,8 +57,7 @@ fn enter_root() -> io::Result<()> {
     drivers::load(&kit, DriverGroup::Disk)?;
     mount("devtmpfs", "devtmpfs", "/dev", plain, c"")?;
     mount("tmpfs", "tmpfs", "/run", plain, c"mode=755")?;
-    let (scratch, work) =
-        (Path::new(UPPER).with_file_name(""), Path::new(UPPER).with_file_name("work"));
+    let [scratch, work] = ["", "work"].map(|name| Path::new(UPPER).with_file_name(name));
     mount("virtiofs", FILES_TAG, LOWER, MountFlags::RDONLY, c"")?;
     let lazy = c"noinit_itable,no_prefetch_block_bitmaps,nobarrier,noauto_da_alloc";
     mount("ext4", "/dev/vda", &scratch.to_string_lossy(), MountFlags::NOATIME, lazy)?;

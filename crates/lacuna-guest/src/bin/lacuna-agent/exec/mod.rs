@@ -29,18 +29,19 @@ const AGENT: &str = "/usr/local/bin/lacuna-agent";
 pub const LOWER: &str = "/run/lacuna/layers/host";
 pub const UPPER: &str = "/run/lacuna/layers/scratch/upper";
 
-/// The host's own names its sound server.
+/// The guest's `asound.conf`. The host's own would name the host's sound server.
 const ALSA: &str =
     "pcm.!default { type plug; slave.pcm \"hw:0\" }\nctl.!default { type hw; card 0 }\n";
 
-/// Makes the system the user's.
+/// Takes the user's environment from the monitor, and sets up their folders, sound, tokens, network and display.
 pub fn set_up(monitor: &Arc<Monitor>, has_network: bool) -> io::Result<Account> {
     let AgentCommand::Configure(setting) = monitor.next_command()? else {
         return Err(io::Error::other("the monitor's commands came out of turn"));
     };
     let mut account = Account(*setting);
     rustix::system::sethostname(account.0.host_name.as_bytes())?;
-    // Any of them may be hidden, or under /run. Most programs can do without.
+    // Any of these folders may be hidden from the session, or lie under /run. Most programs can do without, so a
+    // failure is only reported.
     for folder in [account.home(), account.runtime_folder(), account.0.folder.clone().into()] {
         let made = make_folder(&folder, &account).map_err(during(folder.display()));
         let _ = made.inspect_err(crate::report_error);
@@ -68,7 +69,7 @@ fn link_to_kit(name: &str, link: &str) -> io::Result<()> {
     symlink(Path::new(KIT).join(name), link)
 }
 
-/// A link on the way may lead to what is hidden.
+/// Makes the folder and its parents. A link on the way may lead to a hidden folder, which is then made too.
 fn make_folder(path: &Path, account: &Account) -> io::Result<()> {
     let (false, Some(parent)) = (path.try_exists()?, path.parent()) else { return Ok(()) };
     make_folder(parent, account)?;
@@ -79,14 +80,11 @@ fn make_folder(path: &Path, account: &Account) -> io::Result<()> {
 }
 
 fn give_devices(account: &Account, folder: &str) {
-    fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .for_each(|entry| drop(account.give(&entry.path())));
+    let devices = fs::read_dir(folder).into_iter().flatten().flatten();
+    devices.for_each(|entry| drop(account.give(&entry.path())));
 }
 
-/// The host's file may be a link into its `/run`.
+/// Replaces a file by a rename, since the host's may be a link into its `/run`.
 fn replace(path: &str, text: &str) -> io::Result<()> {
     let write = || {
         let new = Path::new(path).with_extension("new");

@@ -36,10 +36,8 @@ pub fn start(has_network: bool) -> io::Result<()> {
             let Some(lease) = client.take_lease() else { continue };
             apply(index, &lease)?;
             let _ = leased.send(());
-            let seconds = lease
-                .option(dhcp::LEASE_TIME)
-                .and_then(<[u8]>::first_chunk)
-                .map_or(3600, |it| u32::from_be_bytes(*it));
+            let seconds = lease.option(dhcp::LEASE_TIME).and_then(<[u8]>::first_chunk);
+            let seconds = seconds.map_or(3600, |it| u32::from_be_bytes(*it));
             std::thread::sleep(Duration::from_secs((seconds / 2).max(10).into()));
         }
     });
@@ -62,17 +60,10 @@ fn apply(index: u32, lease: &Reply) -> io::Result<()> {
     if let Some(router) = lease.option(dhcp::ROUTER) {
         // `struct rtmsg`: a default unicast route from DHCP, in the main table.
         let route = [IPV4, 0, 0, 0, 254, 16, 0, 1, 0, 0, 0, 0];
-        request(
-            RTM_NEWROUTE,
-            &[&route[..], &attribute(RTA_GATEWAY, &router[..router.len().min(4)])].concat(),
-        )?;
+        let gateway = attribute(RTA_GATEWAY, &router[..router.len().min(4)]);
+        request(RTM_NEWROUTE, &[&route[..], &gateway].concat())?;
     }
     let servers = lease.option(dhcp::NAME_SERVERS).unwrap_or_default().as_chunks::<4>().0;
-    replace(
-        "/etc/resolv.conf",
-        &servers
-            .iter()
-            .map(|it| format!("nameserver {}\n", Ipv4Addr::from(*it)))
-            .collect::<String>(),
-    )
+    let lines = servers.iter().map(|it| format!("nameserver {}\n", Ipv4Addr::from(*it)));
+    replace("/etc/resolv.conf", &lines.collect::<String>())
 }

@@ -14,9 +14,10 @@ use rustix::io::Errno;
 use crate::monitor::Stream;
 
 const PIECE: usize = 32 << 10;
-/// For what the program has left behind, such as a `tee`, to finish. Time spent on a slow reader does not count.
+/// The time that the program's leftover processes, such as a `tee`, get to finish. Time spent on a slow reader does
+/// not count.
 const LINGER: Duration = Duration::from_secs(2);
-/// What each piece costs of that at least, since such a process could write for ever.
+/// Each piece of output counts for at least this much of [`LINGER`], since such a process could write for ever.
 const PIECE_COST: Duration = Duration::from_millis(1);
 
 pub enum Notice {
@@ -29,7 +30,7 @@ pub enum Notice {
 pub struct NoticeSender(Sender<Notice>, Notifier);
 
 impl NoticeSender {
-    /// The job may just have ended.
+    /// Does nothing if the job has just ended.
     pub fn send(&self, notice: Notice) {
         _ = self.0.send(notice);
         self.1.notify();
@@ -106,7 +107,7 @@ impl Output {
             let (kind, source) = &mut self.sources[index];
             match source.read(&mut self.buffer) {
                 Ok(count @ 1..) => stream.write_all(&kind.with(&self.buffer[..count]))?,
-                // That one is how a pseudo-terminal ends.
+                // A pseudo-terminal ends with `EIO`.
                 Err(error) if Errno::from_io_error(&error) != Some(Errno::IO) => return Err(error),
                 _ => drop(self.sources.remove(index)),
             }

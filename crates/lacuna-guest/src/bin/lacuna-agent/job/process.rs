@@ -23,11 +23,11 @@ use rustix::termios::{
 use crate::account::Account;
 
 pub struct Process {
-    /// The program's, and its group's.
+    /// The ID of the program, and of its process group.
     pub id: Pid,
     /// It has the pipes. On a controlling terminal it is not the program: see [`leave_a_leader`].
     pub leader: Child,
-    /// Our end.
+    /// The agent's end of the pseudo-terminal.
     pub terminal: Option<File>,
 }
 
@@ -62,7 +62,7 @@ impl Pty {
 ///
 /// That one is the agent's child. With a parent outside the session, Ctrl-Z cannot stop it.
 fn leave_a_leader(report: &PipeWriter) -> io::Result<()> {
-    // It is sent to a process that takes the terminal from the background.
+    // Linux sends this signal to a process that takes the terminal from the background.
     let background_access = SigSet::from(Signal::SIGTTOU);
     background_access.thread_block()?;
     let flags = libc::c_long::from(libc::CLONE_PARENT | libc::SIGCHLD);
@@ -129,7 +129,7 @@ impl Process {
         // SAFETY: the closure only makes system calls, which is safe after a fork.
         unsafe { command.pre_exec(prepare) };
         let leader = command.spawn();
-        // It has our copy of `report`.
+        // The command owns this process's copy of `report`, which must be closed before the read below.
         drop(command);
         let mut id = [0; 4];
         let id =

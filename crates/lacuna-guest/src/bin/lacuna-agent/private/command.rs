@@ -39,7 +39,8 @@ fn signal(name: &str) -> Option<u8> {
     CHILD_SIGNALS.into_iter().find(is_meant).map(|(_, number)| number)
 }
 
-/// Its prompt looks like the primary's, and it may be on another terminal, or end at once for want of one.
+/// Says where the shell opens and when it ends: its prompt looks like the primary's, and it may be on another
+/// terminal.
 fn shell() -> io::Result<u8> {
     let say = |text| writeln!(io::stderr(), "lacuna-agent: {text}");
     say("the private shell opens on the terminal that started `lacuna primary`, and nowhere else")?;
@@ -48,7 +49,8 @@ fn shell() -> io::Result<u8> {
 }
 
 fn start(arguments: &[OsString], takes_terminal: bool) -> io::Result<u8> {
-    let (folder, environment) = (env::current_dir()?.into(), env::vars_os().collect());
+    let folder = env::current_dir()?.into();
+    let environment = env::vars_os().collect();
     let setting = ExecEnvironment { folder, environment, ..ExecEnvironment::default() };
     ask(&PrivateRequest::Start { arguments: arguments.into(), setting, takes_terminal })
 }

@@ -22,14 +22,16 @@ use crate::monitor::Monitor;
 use crate::{local, lock};
 
 const SOCKET: &str = "lacuna-agent/private";
-/// The oldest of those that have ended are forgotten.
+/// How many children are remembered. The oldest of those that have ended are forgotten.
 const REMEMBERED: usize = 1024;
-/// After a restore, a child claims its command at once. If none does, this is a checkpoint.
+/// After a restore, a child takes its command at once. If none has within this time, the machine came from a
+/// checkpoint.
 const CLAIM: Duration = Duration::from_secs(10);
 
+/// A later release's command can meet the agent in an old checkpoint, so this and the reply only gain variants.
 #[derive(Serialize, Deserialize)]
 enum PrivateRequest {
-    /// Of the setting, only the folder and the environment count.
+    /// Only the folder and the variables of `setting` count.
     Start {
         arguments: Vec<OsString>,
         setting: ExecEnvironment,
@@ -46,7 +48,7 @@ enum PrivateRequest {
 #[derive(Serialize, Deserialize)]
 enum PrivateReply {
     Started(usize),
-    /// The asker is its own copy, in the child.
+    /// The program that asked is now its own copy, in the child.
     InChild,
     Listed(Vec<(usize, Child)>),
     Done(State),
@@ -58,7 +60,7 @@ enum State {
     /// With the host's number for it, which starts anew in each machine.
     Running(u32),
     Exited(u8),
-    /// It was another copy's of this machine.
+    /// It was running when the machine was saved or forked, and belongs to another copy of the machine.
     Ended,
 }
 
@@ -77,7 +79,7 @@ pub struct ChildCommand {
 #[derive(Default)]
 struct Table {
     children: BTreeMap<usize, Child>,
-    /// While a fork is under way.
+    /// It is set while a fork is under way.
     command: Option<ChildCommand>,
     outcome: Option<PrivateReply>,
     is_restored: bool,
@@ -88,7 +90,7 @@ pub struct Children {
     account: Arc<Account>,
     table: Mutex<Table>,
     changed: Condvar,
-    /// Its holder may fork.
+    /// One fork is made at a time, under this lock.
     turn: Mutex<()>,
 }
 
@@ -102,7 +104,7 @@ impl Children {
         let (table, changed, turn) = Default::default();
         let children = Arc::new(Self { monitor, account, table, changed, turn });
         let served = children.clone();
-        // One who has stopped waiting is no news.
+        // A client that has stopped waiting is no error.
         local::serve(local::bind(SOCKET)?, move |client| {
             frame::send(client, &served.answer(client)?).or(Ok(()))
         });
@@ -129,18 +131,14 @@ impl Children {
         };
         let state_of = |table: &Table, child| table.children.get(&child).map(|it| it.state);
         let state = match ask {
-            PrivateRequest::Start {
-                arguments,
-                setting: ExecEnvironment { folder, environment, .. },
-                takes_terminal,
-            } => {
+            PrivateRequest::Start { arguments, setting, takes_terminal } => {
+                let ExecEnvironment { folder, environment, .. } = setting;
                 let account = Account(ExecEnvironment { folder, environment, ..account });
                 return self.fork(ChildCommand { arguments, account }, takes_terminal);
             }
             PrivateRequest::List => {
-                return Ok(PrivateReply::Listed(
-                    lock(&self.table).children.clone().into_iter().collect(),
-                ));
+                let children = lock(&self.table).children.clone();
+                return Ok(PrivateReply::Listed(children.into_iter().collect()));
             }
             PrivateRequest::Signal { child, signal } => {
                 let state = state_of(&lock(&self.table), child);
@@ -155,10 +153,8 @@ impl Children {
                 state_of(&self.wait_while(is_running), child)
             }
         };
-        Ok(state.map_or(
-            refusal("there is no such child; see `lacuna-agent private list`"),
-            PrivateReply::Done,
-        ))
+        let unknown = "there is no such child; see `lacuna-agent private list`";
+        Ok(state.map_or(refusal(unknown), PrivateReply::Done))
     }
 
     fn fork(&self, command: ChildCommand, takes_terminal: bool) -> io::Result<PrivateReply> {

@@ -152,7 +152,7 @@ impl Client {
         socket.write_all(&events)
     }
 
-    /// Without dialogs: closing one would cancel its question.
+    /// The main windows. Dialogs are left out, since closing one would cancel its question.
     fn windows(&self) -> Vec<u32> {
         let objects = lock(&self.objects);
         let main =

@@ -35,25 +35,23 @@ impl Server {
         Ok(Self { connection, atoms })
     }
 
-    /// A window that has just gone has none.
+    /// The property is empty for a window that has just gone.
     fn property(&self, window: Window, name: impl Into<Atom>) -> Result<Vec<u32>> {
         let reply =
             self.connection.get_property(false, window, name, AtomEnum::ANY, 0, 4096)?.reply();
         Ok(reply.iter().filter_map(|it| it.value32()).flatten().collect())
     }
 
-    /// Without the desktop and its panels, and without dialogs: closing one would cancel its question.
+    /// The programs' main windows. Dialogs are left out, since closing one would cancel its question.
     pub fn windows(&self) -> Result<Vec<Window>> {
         let (Self { connection, atoms }, mut windows) = (self, Vec::new());
         let root = connection.setup().roots.first().ok_or("the display has no screen")?.root;
         let fixtures = [atoms._NET_WM_WINDOW_TYPE_DESKTOP, atoms._NET_WM_WINDOW_TYPE_DOCK];
         for window in self.property(root, atoms._NET_CLIENT_LIST)? {
+            let kinds = self.property(window, atoms._NET_WM_WINDOW_TYPE)?;
             if self.property(window, atoms.WM_PROTOCOLS)?.contains(&atoms.WM_DELETE_WINDOW)
                 && self.property(window, AtomEnum::WM_TRANSIENT_FOR)?.is_empty()
-                && !self
-                    .property(window, atoms._NET_WM_WINDOW_TYPE)?
-                    .iter()
-                    .any(|it| fixtures.contains(it))
+                && !kinds.iter().any(|it| fixtures.contains(it))
             {
                 windows.push(window);
             }
