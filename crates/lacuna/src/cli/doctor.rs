@@ -83,7 +83,7 @@ pub fn run(options: &DoctorOptions) -> Result<()> {
         check(
             "exec",
             Ok(ExecKernel::of_host().map_or_else(
-                |why| format!("the starter guest's kernel: {why}"),
+                |why| format!("uses the starter guest's kernel, because {why}"),
                 |it| it.image.display().to_string(),
             )),
         ),

@@ -24,7 +24,7 @@ pub fn run(paths: &[PathBuf], id: Option<&str>) -> Result<()> {
     // A wrong path is the likelier mistake, so it is named first, and before anything is sent.
     paths.iter().try_for_each(|path| check(path))?;
     let admission = registry::admission(id, ", with --to")?;
-    admission.access.check_files()?;
+    admission.access.check_not_template()?;
     let agent_socket = AgentSocket::new(admission.agent_socket.into_file()?);
     let destinations = Destinations::from_shared(admission.destinations)?;
     let hidden = destinations.read()?.0.hidden;

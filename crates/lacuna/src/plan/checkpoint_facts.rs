@@ -85,7 +85,9 @@ impl CheckpointFacts {
                 config.hardware.is_empty(),
                 "it cannot go with --usb, --vfio or --input usb"
             ),
-            (Workload::Exec(_), _) => bail!("it was not made with --exec"),
+            (Workload::Exec(_), _) => {
+                bail!("it was not made with --exec, so it is for `lacuna run --from`")
+            }
             (_, SystemKind::Exec { .. }) => bail!("it is for `lacuna exec`"),
             (Workload::Guest(guest), kind) => {
                 ensure!(
@@ -101,15 +103,22 @@ impl CheckpointFacts {
             }
         }
         let memory = Size { mib: self.memory_mib };
-        ensure!(config.memory.is_none_or(|it| it == memory), "it has --memory {memory}");
-        ensure!(config.cpus.is_none_or(|it| it == self.cpus), "it has --cpus {}", self.cpus);
+        ensure!(
+            config.memory.is_none_or(|it| it == memory),
+            "it has --memory {memory}, so leave that option out"
+        );
+        ensure!(
+            config.cpus.is_none_or(|it| it == self.cpus),
+            "it has --cpus {}, so leave that option out",
+            self.cpus
+        );
         ensure!(
             config.devices.iter().all(|device| self.devices.contains(device)),
             "it lacks a device that these options add; create it with the same options"
         );
         ensure!(
             self.is_emulated == config.emulate,
-            "it was made on another CPU, {} --emulate",
+            "it was made {} --emulate, and starts only in the same way",
             if self.is_emulated { "with" } else { "without" }
         );
         Ok(())

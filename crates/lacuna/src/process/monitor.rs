@@ -51,7 +51,7 @@ impl MonitorProcess {
     }
 
     pub fn send(&self, command: &MonitorCommand) -> Result<()> {
-        self.0.link.send(command).context("cannot instruct the monitor")
+        self.0.link.send(command).context("cannot reach the session's monitor process")
     }
 
     /// If the monitor has died, its link says so next.

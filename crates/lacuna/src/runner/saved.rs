@@ -27,7 +27,7 @@ pub fn once_ready(until: Option<String>, is_emulated: bool) -> Moment {
 }
 
 pub fn save(session: Admission, file: Descriptor, when: Moment) -> Result<()> {
-    let socket = session.saver.context("that session is private, and can never be checkpointed")?;
+    let socket = session.saver.context("that session is private, and can never be checkpointed; --of takes a session of `lacuna primary`")?;
     Ok(CheckpointSocket::new(socket)?.save(file, when)?.wait()?)
 }
 

@@ -99,7 +99,7 @@ impl GuestAccess {
         Self { allows_terminal, may_lack_agent: config.may_lack_agent(), is_template }
     }
 
-    pub fn check_files(self) -> Result<()> {
+    pub fn check_not_template(self) -> Result<()> {
         ensure!(
             !self.is_template,
             "that machine is only booting for `lacuna checkpoint create`; once it is saved, start a session from it"
@@ -108,7 +108,7 @@ impl GuestAccess {
     }
 
     pub fn check_terminal(self) -> Result<()> {
-        self.check_files()?;
+        self.check_not_template()?;
         ensure!(
             self.allows_terminal,
             "a terminal is exposed, and the session's --require rules that out"
@@ -260,7 +260,7 @@ mod tests {
             let require = required.iter().map(|it| it.parse().unwrap()).collect();
             let access =
                 GuestAccess::of(&SessionConfig { role, require, ..SessionConfig::default() });
-            [access.check_terminal(), access.check_files()]
+            [access.check_terminal(), access.check_not_template()]
                 .map(|it| it.err().map(|it| it.to_string()))
         };
         assert_eq!(refusal(Role::Private, &["disk=sealed"]), [None, None]);

@@ -45,7 +45,9 @@ pub fn run(options: &CreateOptions) -> Result<u8> {
 }
 
 fn save_primary(id: Option<&str>, file: &File) -> Result<()> {
-    saved::save(registry::admission(id, ", after --of")?, Descriptor::copy_of(file)?, Moment::Now)
+    let admission = registry::admission(id, ", after --of")?;
+    admission.access.check_not_template()?;
+    saved::save(admission, Descriptor::copy_of(file)?, Moment::Now)
 }
 
 fn boot_and_save(options: &CreateOptions, file: &File) -> Result<u8> {

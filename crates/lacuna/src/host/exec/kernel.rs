@@ -65,11 +65,11 @@ impl ExecKernel {
         let folder = Path::new("/lib/modules").join(&release);
         let places = [format!("/boot/vmlinuz-{release}").into(), folder.join("vmlinuz")];
         let image = places.into_iter().find(|path| File::open(path).is_ok());
-        let kernel = Self::at(image.context("the host's is not readable")?, folder)?;
+        let kernel = Self::at(image.context("the host's kernel is not readable")?, folder)?;
         let are_plain = kernel.modules.values().all(|(path, _)| path.ends_with(".ko"));
         ensure!(
             are_plain || Path::new("/sys/module/compression").exists(),
-            "the host's cannot unpack its modules"
+            "the host's kernel cannot unpack its modules"
         );
         Ok(kernel)
     }
@@ -86,7 +86,7 @@ impl ExecKernel {
         for name in needed.split_whitespace() {
             ensure!(
                 self.modules.contains_key(name) || self.built_in.contains(name),
-                "the host's has no module {name}"
+                "the host's kernel has no module {name}"
             );
         }
         optional

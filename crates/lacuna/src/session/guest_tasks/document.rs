@@ -69,11 +69,12 @@ impl Document {
             Ok(ServiceReply::Exited(0 | TERMINATED | KILLED)) => Ok(0),
             Ok(ServiceReply::Exited(UNKNOWN_KIND)) => Err(anyhow!(
                 "the desktop guest opens PDFs, pictures, text, web pages, sound and video, and not this file; \
-                `lacuna exec --hide-home --net none --import FILE -- PROGRAM ~/Imported/FILE` opens it with a program of the host's"
+                `lacuna exec --hide-home --net none --import FILE -- PROGRAM ~/Imported/FILE` opens it with a program of the host's, \
+                and `lacuna run FILE` starts a disk image"
             )),
-            Ok(ServiceReply::Exited(NOT_THERE)) => {
-                Err(anyhow!("the file did not reach the guest; its disk has 16 GiB"))
-            }
+            Ok(ServiceReply::Exited(NOT_THERE)) => Err(anyhow!(
+                "the file did not reach the guest; it may be too large for the guest's disk, which has 16 GiB"
+            )),
             Ok(ServiceReply::Exited(_)) => Err(anyhow!(
                 "the guest's program for this file has failed; the file may be damaged"
             )),
