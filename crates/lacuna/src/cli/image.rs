@@ -12,7 +12,7 @@ use crate::ui::message;
 
 pub fn build(guest: BuiltinGuest, refresh: bool) -> Result<()> {
     let folder = if refresh { guests::recipe(guest).refresh() } else { guests::get(guest) }?;
-    let (path, news) = match guest {
+    let (path, next_step) = match guest {
         BuiltinGuest::Minimal => (folder, "the starter guest is ready; start it with `lacuna run`"),
         BuiltinGuest::Agent => (
             folder.join(AGENT),
@@ -25,7 +25,7 @@ pub fn build(guest: BuiltinGuest, refresh: bool) -> Result<()> {
         BuiltinGuest::EmulatedHost => (folder, "the emulated host is ready"),
     };
     if std::io::stdout().is_terminal() {
-        message::say(news);
+        message::say(next_step);
     }
     Ok(message::print(&format!("{}\n", path.display()))?)
 }

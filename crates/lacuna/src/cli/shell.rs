@@ -26,7 +26,7 @@ pub fn run(id: Option<&str>, arguments: Vec<OsString>) -> Result<u8> {
             .wait(None)?;
         let status = match signals.read_signal()? {
             Some(signal) => program.signal(signal.ssi_signo.try_into()?),
-            None => program.hear()?,
+            None => program.handle_event()?,
         };
         if let Some(status) = status {
             return Ok(status);

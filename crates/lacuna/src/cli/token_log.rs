@@ -51,12 +51,12 @@ impl Row {
 
     fn line(&self) -> String {
         let Self { token, operation, scheme, allowed, count, first_seconds, last_seconds } = self;
-        let (deed, outcome) =
+        let (purpose, outcome) =
             (format!("{operation} ({scheme})"), if *allowed { "used" } else { "refused" });
         let until = (last_seconds.abs_diff(*first_seconds) > 1).then(|| clock(*last_seconds));
         let until = until.map(|it| format!(" (until {it})")).unwrap_or_default();
         let (time, token) = (clock(*first_seconds), harmless(token));
-        format!("{time:<21}{outcome:<9}{count:<9}{deed:<20}{token}{until}\n")
+        format!("{time:<21}{outcome:<9}{count:<9}{purpose:<20}{token}{until}\n")
     }
 }
 

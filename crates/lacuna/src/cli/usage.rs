@@ -25,7 +25,7 @@ pub fn spell_out(mut error: Error) -> Error {
     error
 }
 
-/// It has no colours, since those could not be told from an argument's own sequences.
+/// Prints the error without colours, since their escape sequences could not be told from an argument's.
 pub fn exit(error: &Error) -> ! {
     // Help or the version.
     if !error.use_stderr() {

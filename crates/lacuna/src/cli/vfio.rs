@@ -48,7 +48,7 @@ pub fn run(command: &VfioCommand) -> Result<()> {
     }
 }
 
-/// By its address, or by the name of its network interface.
+/// Finds a function by its address, or by the name of its network interface.
 fn find(device: &str) -> Result<PciAddress> {
     let by_name = || PciAddress::behind(&Path::new("/sys/class/net").join(device).join("device"));
     let found = device.parse().ok().or_else(by_name);
@@ -130,7 +130,7 @@ fn hand_over(function: &PciAddress, user: u32, options: &PrepareOptions) -> Resu
     helper::start(function, user, options.force)
 }
 
-/// Returns one that nobody has, and whether it was made for this.
+/// Returns a virtual function that nobody uses, and whether it was made for this.
 fn virtual_function(card: &PciAddress) -> Result<(PciAddress, bool)> {
     let count = |name| read(card.file(name)).trim().parse::<u32>().unwrap_or(0);
     ensure!(

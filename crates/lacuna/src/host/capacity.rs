@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use crate::config::Size;
 
-/// Less does not hold a firmware's own tables.
+/// Less RAM than this does not hold a firmware's own tables.
 const SMALLEST: Size = Size { mib: 32 };
 /// The monitor's own memory, and the kernel's for the guest.
 const OVERHEAD: Size = Size { mib: 32 };
@@ -14,7 +14,7 @@ pub struct MemoryCapacity {
     pub total: Size,
     /// What can be freed, by dropping caches and by swapping other programs to a disk.
     pub obtainable: Size,
-    /// Both, for a session that can swap itself.
+    /// The total and the obtainable memory for a session that can be swapped itself.
     with_swap: [Size; 2],
 }
 
@@ -79,7 +79,7 @@ impl MemoryCapacity {
     }
 }
 
-/// All of it and what is free, in bytes. zram does not count: it is RAM itself, and what
+/// All swap and the free swap, in bytes. zram does not count: it is RAM itself, and what
 /// does not compress, such as a session's ciphertext, takes as much there as before.
 fn swap_on_disks(swaps: &str) -> [u64; 2] {
     let areas = swaps.lines().skip(1).filter(|line| !line.starts_with("/dev/zram"));

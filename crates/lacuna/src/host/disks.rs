@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::{entries, read};
 
-/// Says how, with the fix. `device` is a folder in sysfs, with no link in its path.
+/// Says how the host uses such a disk, and how to end that. `device` is a folder in sysfs, with no link in its path.
 pub fn usage_under(device: &Path) -> Option<String> {
     let disks = entries("/sys/class/block").filter_map(|link| fs::canonicalize(link).ok());
     let (mounts, swaps) = (read("/proc/self/mountinfo"), read("/proc/swaps"));
@@ -24,7 +24,7 @@ pub fn usage_under(device: &Path) -> Option<String> {
     })
 }
 
-/// A mount leaves the list before its last writes end. Few users may open the node, which would tell.
+/// A mount leaves the list before its last writes end. An exclusive open would show that, but few users may open the node.
 fn is_busy(disk: &Path, node: &str) -> bool {
     let is_claimed =
         || File::options().read(true).custom_flags(libc::O_EXCL | libc::O_NONBLOCK).open(node);

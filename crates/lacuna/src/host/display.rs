@@ -1,3 +1,5 @@
+//! Which window system the user's desktop has.
+
 use std::env;
 
 #[derive(Clone, PartialEq, Eq)]

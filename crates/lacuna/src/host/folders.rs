@@ -20,7 +20,7 @@ pub fn data() -> Result<PathBuf> {
     base("XDG_DATA_HOME", ".local/share")
 }
 
-/// The user's, and then the system's.
+/// The user's data folder, and then the system's.
 pub fn all_data() -> Result<Vec<PathBuf>> {
     let system = env::var_os("XDG_DATA_DIRS").filter(|it| !it.is_empty());
     let system = system.unwrap_or("/usr/local/share:/usr/share".into());

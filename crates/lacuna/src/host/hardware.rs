@@ -88,7 +88,7 @@ impl HostDevices {
         Ok(AssignedDevices { assigned, switches_controllers: !self.facts.switched.is_empty() })
     }
 
-    /// When it is readable, or after that time, [`HostDevices::newcomers`] is due.
+    /// When the descriptor is readable, or the time has passed, [`HostDevices::newcomers`] is due.
     pub fn source(&self) -> (Option<BorrowedFd<'_>>, Option<Duration>) {
         (
             self.usb.as_ref().map(UsbPassthrough::source),
@@ -136,7 +136,7 @@ impl HostDevices {
         Ok(commands)
     }
 
-    /// The monitor has let go.
+    /// Called once the monitor has let go of the keyboard and the mouse.
     pub fn input_returned(&mut self) {
         self.input_leases.clear();
         self.holder = self.holder.map(|_| Holder::Host);

@@ -11,7 +11,7 @@ use rustix::fs::{Access, MemfdFlags, access, memfd_create};
 
 use super::read;
 
-/// The package installs `debian/lacuna.system-sleep` there.
+/// Where the package installs `debian/lacuna.system-sleep`, which systemd runs before it hibernates.
 const HOOK: &str = "/lib/systemd/system-sleep/lacuna";
 /// The hook sends [`SIGNAL`] to each process that has a memfd of this name, and waits until it is closed.
 const MARK: &str = "lacuna-ends-before-hibernation";

@@ -1,4 +1,4 @@
-//! The host's keyboard layout. Keys reach the guest as places, so it needs the same one.
+//! The host's keyboard layout. Keys reach the guest as positions on the keyboard, so it needs the same layout.
 
 use std::process::{Command, Stdio};
 

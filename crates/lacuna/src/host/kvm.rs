@@ -1,3 +1,5 @@
+//! Opens `/dev/kvm`, or says why it cannot be used.
+
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! What this host has, and what it lets an ordinary user do.
+//! What this host has and lets an ordinary user take: protections, files, devices and the network.
 
 pub mod capacity;
 pub mod cgroup;
@@ -28,12 +28,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-/// A file such as those of `/proc` and `/sys`. One that cannot be read is empty.
+/// Reads a file such as those of `/proc` and `/sys`. One that cannot be read is empty.
 pub fn read(path: impl AsRef<Path>) -> String {
     String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into()
 }
 
-/// The paths in such a folder.
+/// The paths in a folder. One that cannot be listed has none.
 pub fn entries<P: AsRef<Path>>(folder: P) -> impl Iterator<Item = PathBuf> + use<P> {
     std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }

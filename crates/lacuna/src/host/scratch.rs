@@ -13,7 +13,7 @@ pub struct ScratchFile {
     /// A limit of Lacuna's own. A folder has none but its file system's.
     pub capacity: u64,
     pub place: String,
-    /// The default found no real disk.
+    /// Whether it is on a tmpfs, because no folder on a real disk was writable.
     pub fell_back: bool,
 }
 
@@ -28,7 +28,7 @@ impl ScratchFile {
                 fell_back: false,
             }),
             Some(folder) if folder == Path::new(lacuna_emulator::SCRATCH) => {
-                // Nobody can free space there, so it is a limit. The file's own extents take some.
+                // Nobody can free space in the emulated host, so its room is a limit. The file's extents take some of it.
                 let scratch = Self::in_folder(folder)?;
                 Ok(Self { capacity: scratch.room()? / 100 * 99, ..scratch })
             }

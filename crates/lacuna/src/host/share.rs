@@ -25,14 +25,14 @@ pub struct SharedFolders {
 struct Folder {
     name: OsString,
     root: File,
-    /// Whose mounts are read-only, and so update no access time.
+    /// Its mounts are read-only, so reading through them updates no access time.
     namespace: Option<Namespace>,
 }
 
 /// Where a folder appears in the guest's mount, and its real path.
 type Place = (OsString, PathBuf);
 
-/// One folder is the mount itself. Each of several has the name that the user knows it by.
+/// A single folder is the guest's mount itself. Several become subfolders, each under its own name.
 fn places(folders: &[PathBuf]) -> Result<Vec<Place>> {
     ensure!(folders.len() <= MAX_FOLDERS, "--share takes at most {MAX_FOLDERS} folders");
     let mut places: Vec<Place> = Vec::new();
@@ -63,7 +63,7 @@ fn places(folders: &[PathBuf]) -> Result<Vec<Place>> {
     Ok(places)
 }
 
-/// As [`Share::hidden`] has them. A path can lie in several folders, if one is within another.
+/// The hidden paths, in the form of [`Share::hidden`]. A path can lie in several folders, if one is within another.
 fn hidden_paths(places: &[Place], named: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let within = |path: &Path| -> Vec<_> {
         let above = places.iter().filter(|(_, root)| root != path);

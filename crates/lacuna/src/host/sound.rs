@@ -73,7 +73,7 @@ fn take_card(session: &OwnedFd, streams: Streams, has_server: bool) -> Result<u8
     })
 }
 
-/// The session cannot follow, since that would lower its level, so it falls silent. It stays so if the
+/// Following the host to another output would lower the session's level, so it falls silent. It stays so if the
 /// output moves back, as it does when headphones lose their connection.
 fn detach_when_output_moves(session: OwnedFd, card: u8, has_server: bool) -> io::Result<()> {
     let watch = move || {
@@ -102,7 +102,7 @@ fn attach(session: BorrowedFd, card: u8, streams: Streams) -> io::Result<()> {
     })
 }
 
-/// PipeWire comes last, since it may be running for video alone.
+/// The user's sound server. PipeWire is tried last, since it may be running for video alone.
 fn server() -> Option<&'static str> {
     let user = rustix::process::getuid().as_raw();
     let processes = fs::read_dir("/proc").ok()?.flatten();

@@ -16,7 +16,7 @@ use super::{entries, folders};
 use crate::config::CheckpointName;
 
 const KEPT_IMAGE: &str = "desktop-";
-/// By then, whoever made a draft was killed.
+/// A temporary file of this age was left by a command that was killed.
 const ABANDONED: Duration = Duration::from_hours(24);
 
 pub struct CheckpointStore {
@@ -111,7 +111,7 @@ impl CheckpointStore {
             .with_context(|| format!("cannot delete {name}"))
     }
 
-    /// Where [`CheckpointStore::keep_image`] puts it.
+    /// Where [`CheckpointStore::keep_image`] puts an image.
     pub fn place_for(&self, image: &Path) -> Result<PathBuf> {
         let status = image.metadata()?;
         Ok(self.folder.join(format!("{KEPT_IMAGE}{}-{}.qcow2", status.mtime(), status.len())))

@@ -47,7 +47,7 @@ impl<Message: Serialize> ChildProcess<Message> {
         self.give(memory, Provider::Module, None)
     }
 
-    /// The same for a new memfd.
+    /// Makes a memfd for the process's private memory, and returns it as the process adopts it.
     pub fn give_memfd(&mut self, protection: Option<&Protection>) -> Result<Memory> {
         let stock = protection.and_then(Protection::stock);
         if let Some(cgroup) = stock.and_then(|stock| stock.cgroup) {

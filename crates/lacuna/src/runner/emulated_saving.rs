@@ -17,7 +17,7 @@ use super::saved;
 use crate::host::store::CheckpointStore;
 use crate::session::registry;
 
-/// The session has the first.
+/// The emulated host's lane for the saving command. The session itself runs on lane 0.
 const LANE: usize = 1;
 
 /// Gives a frozen primary a name, for as long as the result lasts.

@@ -26,7 +26,7 @@ pub fn introduce(
         Peripherals { has_window: true, .. } => {
             " Ctrl+Alt+Shift+Backspace in the window ends the session."
         }
-        // Its prompt was printed before it was saved.
+        // A restored guest printed its prompt before it was saved.
         Peripherals { console: Console::Streams, .. }
             if is_restored && std::io::stdin().is_terminal() =>
         {

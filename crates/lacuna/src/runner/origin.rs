@@ -27,7 +27,7 @@ pub struct Origin {
     saved: SavedMachine,
     is_fork: bool,
     base: Option<FrozenBase>,
-    /// A primary's, which take the place of the checkpoint's own disks.
+    /// A frozen primary's layers of each disk, which take the place of a checkpoint's own disks.
     frozen: Vec<Vec<(File, Vec<Run>)>>,
 }
 
@@ -143,7 +143,7 @@ impl Origin {
         }
     }
 
-    /// `stamps` are those of the files that are now open.
+    /// `stamps` are those of the images that the session has opened, which must be the saved machine's.
     pub fn layers(&self, stamps: &[FileStamp]) -> Result<DiskLayers> {
         self.open_layers(stamps).with_context(|| unusable(&self.title))
     }

@@ -90,10 +90,11 @@ impl ControlServer {
                 .readable_fd(Source::GuestTasks, self.guest_tasks.source())
                 .readable_fd(Source::Usb, usb)
                 .wait(usb_patience.map(|patience| Instant::now() + patience))?;
-            let mut wakeup = if ready.has(Source::Signal) { self.hear_signal()? } else { None };
+            let mut wakeup = if ready.has(Source::Signal) { self.handle_signal()? } else { None };
             if ready.has(Source::Desktop) && wakeup.is_none() {
-                wakeup =
-                    desktop.as_deref_mut().and_then(|desktop| desktop.hear(&mut self.guest_tasks));
+                wakeup = desktop
+                    .as_deref_mut()
+                    .and_then(|desktop| desktop.handle_event(&mut self.guest_tasks));
             }
             match wakeup {
                 Some(Wakeup::End(Ok(0))) if self.guest_tasks.workload.has_program() => {
@@ -109,7 +110,7 @@ impl ControlServer {
                 return Ok(Wakeup::Monitor);
             }
             if ready.has(Source::GuestTasks)
-                && let Some(status) = self.guest_tasks.hear()
+                && let Some(status) = self.guest_tasks.handle_event()
             {
                 return Ok(Wakeup::End(status));
             }
@@ -128,7 +129,7 @@ impl ControlServer {
         Ok(self.guest_tasks.workload.conclude(status))
     }
 
-    fn hear_signal(&mut self) -> Result<Option<Wakeup>> {
+    fn handle_signal(&mut self) -> Result<Option<Wakeup>> {
         let Some(signal) = self.signals.read_signal()? else { return Ok(None) };
         let number = u8::try_from(signal.ssi_signo)?;
         let workload = &mut self.guest_tasks.workload;

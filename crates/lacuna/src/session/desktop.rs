@@ -70,7 +70,7 @@ pub struct DesktopSetup {
     pub ports: Option<Vec<UnixStream>>,
 }
 
-/// The ends of a process's streams that are not its own.
+/// The far ends of a desktop process's streams.
 pub struct DesktopPeers {
     /// `None` if it is a port.
     pub monitor: Option<Descriptor>,
@@ -83,9 +83,9 @@ pub struct DesktopSupervisor {
     state: State,
     restarts: Restarts,
     opens_at_once: bool,
-    /// For the next process's title.
+    /// Who has the USB keyboard, which the next process must show in its title.
     holder: Option<Holder>,
-    /// The agent service gets it once the process is ready, so that it never waits for one that is not.
+    /// The agent service gets this stream only once the process is ready, so that it never waits for one that is not.
     for_agent_service: Option<Descriptor>,
 }
 
@@ -178,7 +178,7 @@ impl DesktopSupervisor {
         queue::use_window(self.opens_at_once.then_some(&child.link));
     }
 
-    /// Readable when [`DesktopSupervisor::hear`] has something.
+    /// Readable when [`DesktopSupervisor::handle_event`] has something.
     pub fn source(&self) -> Option<BorrowedFd<'_>> {
         match &self.state {
             State::Running(child) => Some(child.link.as_fd()),
@@ -195,7 +195,7 @@ impl DesktopSupervisor {
     }
 
     /// If the session is to end, the caller ends the monitor first.
-    pub fn hear(&mut self, guest_tasks: &mut GuestTasks) -> Option<Wakeup> {
+    pub fn handle_event(&mut self, guest_tasks: &mut GuestTasks) -> Option<Wakeup> {
         let ending = match &self.state {
             State::Running(child) => match child.link.receive() {
                 Ok(Some(ProcessEvent::Notice(text))) => {

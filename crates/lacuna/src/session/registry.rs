@@ -21,7 +21,7 @@ use crate::config::{Channel, Role, SessionConfig};
 use crate::plan::MachineSize;
 use crate::ui::message::say;
 
-/// How `lacuna stop` asks. It is one that the program of `lacuna exec` will not miss.
+/// The signal of `lacuna stop`. Others go on to the program of `lacuna exec`, which will not miss this one.
 pub const STOP: Signal = Signal::POWER;
 pub const SWITCH: Signal = Signal::USR2;
 
@@ -134,7 +134,7 @@ impl SessionSocket {
         )
     }
 
-    /// One that does not block, and its name for this session.
+    /// Returns a socket that does not block, and the address that it has for the session with this ID.
     pub fn make(self, id: &str) -> Result<(OwnedFd, SocketAddrUnix)> {
         let kind =
             if let Self::Control = self { SocketType::SEQPACKET } else { SocketType::STREAM };
@@ -218,7 +218,7 @@ impl RunningSession {
     }
 }
 
-/// `others` ends the advice for a choice that is not clear.
+/// If several run and none is named, `others` ends the advice on how to name one.
 pub fn choose(id: Option<&str>, all: bool, others: &str) -> Result<Vec<RunningSession>> {
     let mut sessions = RunningSession::all()?;
     sessions.retain(|session| id.is_none_or(|id| session.id.eq_ignore_ascii_case(id)));
@@ -242,7 +242,7 @@ pub fn admission_of(id: &str) -> Result<Admission> {
     link.receive()?.context("the session has ended")
 }
 
-/// Those that the running sessions use.
+/// The images that the running sessions use.
 pub fn images() -> Vec<PathBuf> {
     let sessions = RunningSession::all().unwrap_or_default();
     sessions.into_iter().filter_map(|session| Some(session.details?.image?.into())).collect()

@@ -27,7 +27,7 @@ pub enum Echo {
 pub struct Prompt<'a> {
     pub terminal: File,
     earlier: Termios,
-    /// A socket, whose end gives a question up.
+    /// A socket to whoever wants the answer. If it closes, the question is given up.
     asker: BorrowedFd<'a>,
 }
 

@@ -15,7 +15,7 @@ pub const IN_WINDOW: &str = "--in-window";
 const MAX_LINES: usize = 12;
 const LONGEST_LINE: usize = 1000;
 
-/// The first standard error, once it has been replaced.
+/// The original standard error, once `/dev/null` has replaced it.
 static JOURNAL: OnceLock<OwnedFd> = OnceLock::new();
 static QUEUE: Mutex<MessageQueue> = Mutex::new(MessageQueue { unseen: Vec::new(), window: None });
 

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use lacuna_protocol::Descriptor;
 use rustix::fs::{Mode, OFlags};
 
-/// For another process, which must not wait on it.
+/// Opens the terminal for another process, which must not block on it.
 pub fn open_for_another() -> io::Result<Descriptor> {
     let terminal = open()?;
     rustix::fs::fcntl_setfl(&terminal, OFlags::NONBLOCK)?;
@@ -28,7 +28,7 @@ pub fn mend_null_input() -> io::Result<()> {
     Ok(())
 }
 
-/// A terminal that is not this process's own has no foreground.
+/// It is also true for a terminal that is not this process's own, since job control does not apply there.
 pub fn is_in_foreground(terminal: impl AsFd) -> bool {
     rustix::termios::tcgetpgrp(terminal)
         .ok()

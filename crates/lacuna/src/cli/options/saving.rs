@@ -6,7 +6,7 @@ use super::session::RunOptions;
 use crate::cli::help;
 use crate::config::CheckpointName;
 
-/// A machine that can be saved has none of the host's files, devices or keys.
+/// Hides from the help the options for the host's files, devices and keys, which a saved machine cannot have.
 pub fn hide_the_hosts(option: Arg) -> Arg {
     hide(option, &["share", "input", "usb", "vfio", "token", "token_ask"])
 }

@@ -18,7 +18,7 @@ use crate::process::MessageBoxWindow;
 use crate::ui::message::{harmless, say};
 use crate::ui::{queue, terminal};
 
-/// A list that is longer could hide a line from the reader.
+/// In a longer question, a profile could hide a request from the reader.
 const LONGEST_QUESTION: usize = 1500;
 /// With any of these, the profile's author can choose code that runs beside its image.
 const BRING_CODE: [&str; 5] = ["kernel", "initrd", "cloud-init", "disk", "cdrom"];
@@ -30,7 +30,7 @@ enum Answer {
     Always,
 }
 
-/// Otherwise a profile in the downloads' folder could name any other file there.
+/// Whether a file's name fits its option. Without this, a downloaded profile could read any file beside it.
 fn is_named_for(key: &str, path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let ends = |endings: &[&str]| endings.iter().any(|it| name.ends_with(it));
@@ -38,7 +38,7 @@ fn is_named_for(key: &str, path: &Path) -> bool {
         IMAGE | "disk" | "cdrom" => is_named_as_disk_image(path),
         "initrd" => name.starts_with("initr") || ends(&[".img"]),
         "cloud-init" => ends(&[".yaml", ".yml", "user-data"]),
-        // Another kind of file is refused.
+        // These are parsed, so any other kind of file is refused anyway.
         "kernel" | "net" => true,
         _ => false,
     }
@@ -59,7 +59,7 @@ fn tunnel_of(Setting { key, value }: &Setting) -> Option<PathBuf> {
 fn request(profile: &Profile, setting: &Setting, is_image_alone: bool) -> Result<Option<String>> {
     let (key, value) = (&*setting.key, setting.value.as_deref().unwrap_or_default());
     let is_one_of = |words: &[&str]| words.iter().any(|word| value.eq_ignore_ascii_case(word));
-    let file = |path: &Path, deed: &str| {
+    let file = |path: &Path, action: &str| {
         // Links can lead further than a path can be resolved, and would still open.
         let real =
             path.canonicalize().with_context(|| format!("cannot open {}", path.display()))?;
@@ -69,7 +69,7 @@ fn request(profile: &Profile, setting: &Setting, is_image_alone: bool) -> Result
             .is_ok_and(|below| !below.iter().any(|part| part.as_bytes().starts_with(b".")));
         let is_free = came_along && is_named_for(key, &real)
             || key == IMAGE && is_image_alone && real.is_file() && is_image(&real);
-        Ok((!is_free).then(|| format!("{deed} {}", real.display())))
+        Ok((!is_free).then(|| format!("{action} {}", real.display())))
     };
     let shown = value.display();
     Ok(Some(match (key, tunnel_of(setting)) {

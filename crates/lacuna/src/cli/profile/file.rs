@@ -18,7 +18,7 @@ const MAX_FILE: u64 = 64 << 10;
 const VERSION: &str = "1";
 
 pub struct Profile {
-    /// Without links.
+    /// With its links resolved.
     pub path: PathBuf,
     pub text: String,
     pub settings: Vec<Setting>,
@@ -40,7 +40,7 @@ impl Profile {
             anyhow!("line {}: {}, in {line:?}", index + 1, error.message())
         })?;
         let mut entries: Vec<_> = table.get_ref().iter().collect();
-        // A later version's keys are not typing errors.
+        // The version is read first, so that a later version's keys are not reported as typing errors.
         entries.sort_by_key(|(key, _)| (key.get_ref() != "version", key.span().start));
         let (reader, mut settings) = (Reader { run, folder: &path.with_file_name("") }, Vec::new());
         for (key, value) in entries {

@@ -14,7 +14,7 @@ use crate::host::image::open_file;
 use crate::host::read;
 use lacuna_images::cpio::{self, Archive};
 
-/// Those that it needs, and those that only some kernels have. The starter guest's recipe has them all.
+/// The modules that a group needs, and those that only some kernels have. The starter guest's recipe has them all.
 fn modules(drivers: DriverGroup) -> [&'static str; 2] {
     match drivers {
         DriverGroup::Base => [
@@ -59,7 +59,7 @@ impl ExecKernel {
         Ok(kernel)
     }
 
-    /// The error says why the host's own will not do.
+    /// The error says why the host's own kernel will not do.
     pub fn of_host() -> Result<Self> {
         let release = crate::host::kernel_release();
         let folder = Path::new("/lib/modules").join(&release);
@@ -80,7 +80,7 @@ impl ExecKernel {
         })
     }
 
-    /// In the order of their loading.
+    /// The files of a group's modules, in the order in which they are loaded.
     fn files(&self, drivers: DriverGroup) -> Result<Vec<&str>> {
         let ([needed, optional], mut files) = (modules(drivers), Vec::new());
         for name in needed.split_whitespace() {

@@ -11,7 +11,7 @@ use anyhow::Result;
 use lacuna_protocol::{Descriptor, Link};
 use rustix::fs::{OFlags, StatVfsMountFlags, fcntl_setfl, fstatvfs};
 
-/// The mounts below a folder last only as long as it does.
+/// A mount namespace. The mounts below a folder that was opened in it last only as long as this does.
 pub struct Namespace {
     _file: Descriptor,
 }

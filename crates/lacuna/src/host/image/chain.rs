@@ -1,3 +1,5 @@
+//! An image and its backing files, and which of those a guest may read.
+
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
@@ -24,7 +26,7 @@ struct Layer {
     is_device: bool,
     cached_because: Option<&'static str>,
     keeps_access_time: bool,
-    /// It keeps the lock, also with `--emulate`, where the monitor that gets the file ends early.
+    /// Holds the image's lock for the whole session. With `--emulate`, the monitor closes its copy early.
     _locked: File,
 }
 

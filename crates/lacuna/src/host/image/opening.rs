@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use super::{access_time, direct};
 
 /// Opens a file for reading, without waiting on a FIFO or touching its access time where that is
-/// allowed. Returns whether it was.
+/// allowed. Also returns whether the access time is safe.
 pub fn open_file(path: &Path) -> Result<(File, bool)> {
     let opened =
         File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path);
@@ -25,7 +25,7 @@ pub fn open_file(path: &Path) -> Result<(File, bool)> {
     Ok((file, keeps_access_time))
 }
 
-/// The same, with a namespace if need be.
+/// Like [`open_file`], but through a read-only mount if only that keeps the access time.
 pub fn open_keeping_access_time(path: &Path) -> Result<(File, bool)> {
     let (file, keeps_access_time) = open_file(path)?;
     let status = file.metadata()?;

@@ -8,7 +8,7 @@ use lacuna_erase::PageBuffer;
 
 const ENDINGS: [&str; 5] = ["qcow2", "qcow", "img", "iso", "raw"];
 
-/// Each after its offset.
+/// Each is an offset, and the bytes that a kind of image has there.
 const SIGNATURES: [(usize, &[u8]); 6] = [
     (0, b"QFI\xfb"),
     (0x8000, b"\x01CD001"),

@@ -1,3 +1,5 @@
+//! Tells whether a file has changed, without reading it.
+
 use std::ffi::OsString;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
@@ -6,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-/// Tells whether a file has changed, without reading it. Checkpoints hold it.
+/// Checkpoints hold it, so its fields keep their names.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct FileStamp {
     path: OsString,

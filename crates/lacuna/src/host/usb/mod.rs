@@ -43,7 +43,7 @@ pub struct UsbPassthrough {
     changes: OwnedFd,
     /// By node, the devices that have been dealt with, and whether each is an input device.
     handled: BTreeMap<String, bool>,
-    /// Those that cannot be opened yet, and since when. `None` once the user has been told.
+    /// The devices that cannot be opened yet, and since when. `None` once the user has been told.
     denied: BTreeMap<String, Option<Instant>>,
     rebinder: Option<UsbRebinder>,
 }
@@ -122,7 +122,7 @@ impl UsbPassthrough {
         self.denied.values().any(Option::is_some).then_some(ACCESS_DELAY / 20)
     }
 
-    /// The session gets all its input devices, or none: the title could not say which.
+    /// The session gets all its input devices or none, since the window's title cannot show a mix.
     pub fn take_input(&mut self) -> Result<Vec<UsbDevice>> {
         let mut devices = self.chosen();
         ensure!(self.has_keyboard(&devices), "no USB keyboard is plugged in");
@@ -131,7 +131,7 @@ impl UsbPassthrough {
         devices.iter().map(|device| self.take(device)).collect()
     }
 
-    /// Those that have been plugged in since the last call. An error is an input device's.
+    /// Opens the devices that have been plugged in since the last call. Only an input device's error is returned.
     pub fn newcomers(&mut self, with_input: bool) -> Vec<Result<UsbDevice>> {
         while rustix::io::read(&self.changes, &mut [0; 4096]).is_ok() {}
         for folder in crate::host::entries(NODES).chain([NODES.into()]) {

@@ -48,7 +48,7 @@ impl Drop for UsbRebinder {
     }
 }
 
-/// Leaves in `nodes` those that a program still has.
+/// Rebinds the host's drivers, and leaves in `nodes` the devices that a program still has.
 fn give_back(nodes: &mut BTreeSet<String>) {
     let devices = AttachedUsb::all();
     nodes.retain(|node| {

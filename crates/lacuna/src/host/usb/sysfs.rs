@@ -70,7 +70,7 @@ impl AttachedUsb {
         entries(&self.path).filter(|it| it.join("bInterfaceNumber").exists())
     }
 
-    /// Of the interfaces that have one.
+    /// The drivers that are bound to its interfaces.
     pub fn drivers(&self) -> impl Iterator<Item = String> {
         self.interfaces().filter_map(|interface| driver_of(&interface))
     }

@@ -24,7 +24,7 @@ pub const FOLDER: &str = "/run/lacuna-vfio";
 const LEND: u8 = b'l';
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Dropping it waits until the host's driver has the controller again. The monitor has closed it.
+/// Dropping it waits until the host's driver has the controller again. The monitor must have closed it by then.
 pub struct VfioLease(UnixStream);
 
 fn socket_path(function: &PciAddress) -> PathBuf {
@@ -54,7 +54,7 @@ impl VfioLease {
         ensure!(serves(function)?, "{function} has been released");
         let mut stream = connect(function)?;
         stream.write_all(&[LEND])?;
-        hear(&stream).with_context(|| format!("cannot borrow {function}"))?;
+        read_answer(&stream).with_context(|| format!("cannot borrow {function}"))?;
         Ok(Self(stream))
     }
 }
@@ -62,7 +62,7 @@ impl VfioLease {
 impl Drop for VfioLease {
     fn drop(&mut self) {
         let _ = self.0.shutdown(Shutdown::Write);
-        if let Err(error) = hear(&self.0) {
+        if let Err(error) = read_answer(&self.0) {
             say(&format!(
                 "the host's driver does not have the USB controller back: {error:#}; run `lacuna vfio release`"
             ));
@@ -86,7 +86,7 @@ pub fn start(function: &PciAddress, user: u32, force: bool) -> Result<()> {
     ready.with_context(|| format!("cannot lend {function}; it needs a driver on the host"))
 }
 
-/// No session has the function open.
+/// Ends the function's helper. The caller has checked that no session has the function open.
 pub fn stop(function: &PciAddress) -> Result<()> {
     if let Ok(stream) = connect(function) {
         let helper = pidfd_open(socket_peercred(&stream)?.pid, PidfdFlags::empty())?;
@@ -124,12 +124,12 @@ pub fn serve(function: &PciAddress, user: u32, force: bool) -> Result<()> {
     }
 }
 
-/// An empty line is a yes.
+/// Sends an empty line for success, and otherwise the error.
 fn answer(mut client: &UnixStream, outcome: Result<()>) -> std::io::Result<()> {
     writeln!(client, "{}", outcome.err().map(|error| format!("{error:#}")).unwrap_or_default())
 }
 
-fn hear(stream: &UnixStream) -> Result<()> {
+fn read_answer(stream: &UnixStream) -> Result<()> {
     let mut line = String::new();
     ensure!(BufReader::with_capacity(1, stream).read_line(&mut line)? > 0, "its helper has ended");
     ensure!(line == "\n", "{}", line.trim_end());

@@ -28,7 +28,7 @@ pub struct AssignablePci {
 }
 
 impl AssignablePci {
-    /// Each refusal has its fix.
+    /// Refuses, with the fix, a function that cannot be assigned now.
     pub fn check(function: &PciAddress) -> Result<Self> {
         let purpose = function.check()?;
         let is_lent = helper::serves(function)?;

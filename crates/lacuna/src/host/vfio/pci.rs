@@ -24,7 +24,7 @@ fn write(path: &Path, text: &str) -> Result<()> {
     fs::write(path, text).with_context(|| format!("cannot write to {}", path.display()))
 }
 
-/// An interface's flags.
+/// Whether a network interface, given by its folder in sysfs, has this flag.
 fn has_flag(interface: &Path, flag: libc::c_int) -> bool {
     let flags = read(interface.join("flags"));
     i32::from_str_radix(flags.trim().trim_start_matches("0x"), 16)
@@ -72,7 +72,7 @@ impl PciAddress {
         }
     }
 
-    /// The others of its IOMMU group.
+    /// The other functions in its IOMMU group.
     pub fn siblings(&self) -> impl Iterator<Item = Self> {
         let members =
             entries(self.file("iommu_group/devices")).filter_map(|link| Self::behind(&link));

@@ -50,7 +50,7 @@ impl Document {
         })
     }
 
-    /// Once the agent is back, as after a reboot.
+    /// Asks for the viewer again. It starts once the agent is back, as after a reboot.
     pub fn reopen(&self, agent_socket: &AgentSocket) -> Option<Self> {
         let reopenings = Some(self.reopenings + 1).filter(|count| *count <= MAX_REOPENINGS)?;
         Some(Self { reopenings, ..Self::open(agent_socket, self.name.clone()).ok()? })
@@ -64,7 +64,7 @@ impl Document {
         self.client.0.as_fd()
     }
 
-    pub fn hear(&self) -> ViewerEvent {
+    pub fn handle_event(&self) -> ViewerEvent {
         ViewerEvent::Closed(match self.client.next_reply() {
             Ok(ServiceReply::Exited(0 | TERMINATED | KILLED)) => Ok(0),
             Ok(ServiceReply::Exited(UNKNOWN_KIND)) => Err(anyhow!(

@@ -25,9 +25,9 @@ enum Source {
 
 pub struct Import {
     path: PathBuf,
-    /// Without links.
+    /// The path with its links resolved.
     real: PathBuf,
-    /// A later change on the host is one that the session has not seen.
+    /// When it was opened. The session has not seen a change on the host that is later.
     opened: Duration,
     source: Source,
     /// What it takes on the guest's disk.

@@ -59,9 +59,9 @@ pub struct GuestTasks {
     config: Option<SessionConfig>,
     pub destinations: Arc<Destinations>,
     pub workload: WorkloadDriver,
-    /// Until it opens.
+    /// Kept until [`GuestTasks::open`].
     main: Option<MainTask>,
-    /// A public machine's.
+    /// Only a public machine has one.
     saver: Option<saving::CheckpointSocket>,
     checkpoint: Option<Pending<()>>,
     asker: Option<JoinHandle<Option<u64>>>,
@@ -170,16 +170,16 @@ impl GuestTasks {
         self.workload.start()
     }
 
-    /// Readable when [`GuestTasks::hear`] has something.
+    /// Readable when [`GuestTasks::handle_event`] has something.
     pub fn source(&self) -> Option<BorrowedFd<'_>> {
         self.checkpoint.as_ref().map(|pending| pending.0.as_fd()).or(self.workload.source())
     }
 
     /// Returns how the session ends, once its workload has, or it is saved.
-    pub fn hear(&mut self) -> Option<Result<u8>> {
+    pub fn handle_event(&mut self) -> Option<Result<u8>> {
         match &self.checkpoint {
             Some(checkpoint) => Some(checkpoint.wait().map(|()| 0).map_err(Into::into)),
-            None => self.workload.hear(),
+            None => self.workload.handle_event(),
         }
     }
 
@@ -212,8 +212,8 @@ fn serve_agent_service(
     mut children: Option<Children>,
 ) -> Option<u64> {
     let mut changes = ChangeList::default();
-    while let Ok(Some(news)) = agent_socket.0.receive() {
-        match news {
+    while let Ok(Some(message)) = agent_socket.0.receive() {
+        match message {
             ToWarden::Notice(text) => say(&text),
             ToWarden::KeysUsed(count) => return Some(count),
             ToWarden::Fork { child, takes_terminal } => {

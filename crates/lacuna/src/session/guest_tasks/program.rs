@@ -21,7 +21,7 @@ use crate::ui::terminal::{is_in_foreground, nowhere, own_copy};
 
 pub struct Program {
     client: PendingRequest,
-    /// If the agent service makes it raw.
+    /// The terminal's settings, if the agent service makes it raw.
     terminal: Option<SavedTerminal>,
     /// `lacuna shell` sets it, to say why nothing happens yet.
     pub agent_wait: Option<AgentWait>,
@@ -34,7 +34,7 @@ pub struct Program {
 /// Two Ctrl-\ within this time end it, since a program that gets no keys may have no other way out.
 const IN_A_ROW: Duration = Duration::from_secs(2);
 
-/// As under `nohup`. A signal that is blocked arrives all the same.
+/// Whether the command was started with this signal ignored, as under `nohup`. A signalfd gets it all the same.
 pub fn is_ignored(signal: u8) -> bool {
     let status = read("/proc/self/status");
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:\t"));
@@ -94,13 +94,13 @@ impl Program {
         })
     }
 
-    /// Readable when [`Program::hear`] has something.
+    /// Readable when [`Program::handle_event`] has something.
     pub fn source(&self) -> BorrowedFd<'_> {
         self.client.0.as_fd()
     }
 
     /// Returns its status, once it has one.
-    pub fn hear(&mut self) -> Result<Option<u8>> {
+    pub fn handle_event(&mut self) -> Result<Option<u8>> {
         let status = match self.client.next_reply()? {
             ServiceReply::Exited(status) => status,
             ServiceReply::Abandoned(status) => {

@@ -123,13 +123,13 @@ impl TerminalReview<'_> {
     }
 
     /// Shows the progress of one that takes long. Ctrl-C stops it.
-    fn transfer<T>(&mut self, deed: impl FnOnce(&mut Review, &mut GuestContents) -> T) -> T {
+    fn transfer<T>(&mut self, action: impl FnOnce(&mut Review, &mut GuestContents) -> T) -> T {
         let is_stopped = || self.prompt.is_interrupted();
         let show = |done, all| {
             let _ = self.prompt.say(&format!("saving: {done} of {all} are done"), "\x1b[K\r");
         };
         let contents = GuestContents::new(self.agent_socket, &is_stopped);
-        deed(self.review, &mut contents.with_progress(PROGRESS_PACE, &show))
+        action(self.review, &mut contents.with_progress(PROGRESS_PACE, &show))
     }
 
     fn tell(&self, report: &SaveReport, place: Option<String>) -> io::Result<()> {

@@ -52,14 +52,14 @@ pub struct WorkloadDriver {
     agent_socket: Arc<AgentSocket>,
     destinations: Arc<Destinations>,
     purpose: WorkloadKind,
-    /// Until it starts.
+    /// Kept until [`WorkloadDriver::start`].
     imports: Vec<Import>,
     agent_wait: Option<AgentWait>,
     importing: Option<Importing>,
     running: Option<Running>,
-    /// A request of the ending's, while it waits for its reply.
+    /// The step of the ending that is under way, and its request.
     step: Option<(Step, PendingRequest)>,
-    /// Of the program or the document, once that has ended.
+    /// How the program or the document's viewer has ended, once it has.
     outcome: Option<Result<u8>>,
     /// The user will not wait for any more windows.
     is_forced: bool,
@@ -67,7 +67,7 @@ pub struct WorkloadDriver {
     pub has_failed: Arc<AtomicBool>,
 }
 
-/// How the session ends, once it is to.
+/// `None` while the session goes on, and then its exit status.
 pub type Ending = Option<Result<u8>>;
 
 impl WorkloadDriver {
@@ -136,7 +136,7 @@ impl WorkloadDriver {
         Ok(())
     }
 
-    /// Readable when [`WorkloadDriver::hear`] has something.
+    /// Readable when [`WorkloadDriver::handle_event`] has something.
     pub fn source(&self) -> Option<BorrowedFd<'_>> {
         let running = self.running.as_ref().map(|running| match running {
             Running::Program(program) => program.source(),
@@ -146,7 +146,7 @@ impl WorkloadDriver {
         self.step.as_ref().map(|(_, client)| client.0.as_fd()).or(importing).or(running)
     }
 
-    pub fn hear(&mut self) -> Ending {
+    pub fn handle_event(&mut self) -> Ending {
         if let Some((step, client)) = &self.step {
             return match client.next_reply() {
                 Ok(ServiceReply::Waiting | ServiceReply::Begun) => None,
@@ -165,11 +165,11 @@ impl WorkloadDriver {
             };
         }
         match self.running.as_mut()? {
-            Running::Program(program) => match program.hear().transpose()? {
+            Running::Program(program) => match program.handle_event().transpose()? {
                 outcome if program.is_abandoned => return Some(outcome),
                 outcome => self.outcome = Some(outcome),
             },
-            Running::Document(document) => match document.hear() {
+            Running::Document(document) => match document.handle_event() {
                 ViewerEvent::None => return None,
                 ViewerEvent::Abandoned => return Some(Ok(0)),
                 ViewerEvent::Lost => {

@@ -61,7 +61,7 @@ pub fn open(
     })
 }
 
-/// For the end of a session, when the guest can no longer hide it.
+/// Says how often the keys were used. It comes at the end, when the guest can no longer hide the line.
 pub fn tell_count(count: u64) {
     let text = format!("the session has used its keys {}", times(count));
     match terminal::open().ok().filter(|_| terminal::can_ask()) {
