@@ -24,7 +24,8 @@ pub fn usage_under(device: &Path) -> Option<String> {
     })
 }
 
-/// A mount leaves the list before its last writes end. An exclusive open would show that, but few users may open the node.
+/// A mount leaves the list before its last writes end. An exclusive open would show that, but few users may
+/// open the node.
 fn is_busy(disk: &Path, node: &str) -> bool {
     let is_claimed =
         || File::options().read(true).custom_flags(libc::O_EXCL | libc::O_NONBLOCK).open(node);

@@ -17,10 +17,10 @@ use serde::{Deserialize, Serialize};
 
 pub use self::checkpoint_facts::{CheckpointFacts, SystemKind};
 pub use self::host_facts::{DriveFacts, HostFacts};
-use self::levels::{ChannelLevel, ChannelsInUse, NetworkPath, WindowFacts};
+use self::levels::ChannelLevel;
 pub use self::machine_size::MachineSize;
 pub use self::peripherals::{Console, Peripherals};
-use crate::config::{Net, SessionConfig};
+use crate::config::SessionConfig;
 use crate::host::image::is_named_as_disk_image;
 use crate::host::sound::SoundPath;
 
@@ -77,7 +77,7 @@ pub fn plan(config: &SessionConfig, host: &HostFacts) -> Result<Plan> {
     };
     Ok(Plan {
         machine,
-        levels: levels::assess(&conditions(config, host, peripherals)),
+        levels: levels::assess(config, host, peripherals),
         warnings: warnings(config, host),
         unbootable: firmware.err(),
     })
@@ -118,37 +118,6 @@ fn choose_firmware(config: &SessionConfig, host: &HostFacts) -> Result<Option<bo
         None => Err(format!(
             "{shown} is not bootable; if it is a document, use `lacuna open` in the place of `lacuna run`, and if it is a disk, attach it to another system with --disk"
         )),
-    }
-}
-
-fn conditions<'a>(
-    config: &SessionConfig,
-    host: &'a HostFacts,
-    peripherals: Peripherals,
-) -> ChannelsInUse<'a> {
-    let is_survey = config.role.is_survey();
-    let has_disk = host.drives.count > 0 || config.exec().is_some() || is_survey;
-    ChannelsInUse {
-        safeguards: host.safeguards,
-        is_traced: config.trace,
-        disk: has_disk.then(|| host.drives.cached_because.clone()),
-        has_console: peripherals.console != Console::None || config.runs_program(),
-        window: peripherals.has_window.then(|| WindowFacts {
-            system: host.window_system.clone(),
-            renderer: host.renderer.clone(),
-        }),
-        // A session uses the clipboard only when the user presses its keys, and `--require` can turn those off.
-        has_clipboard: is_survey,
-        files: host.shares_keep_access_times,
-        sound: host.sound.as_ref(),
-        wire: match config.network.net {
-            Net::None => None,
-            Net::Nat => Some(NetworkPath::Nat),
-            Net::WireGuard(_) => Some(NetworkPath::Tunnel),
-            Net::Bridge(_) => host.bridge.as_ref().map(NetworkPath::Bridge),
-        },
-        hardware: &host.hardware,
-        has_token: config.has_tokens() || is_survey,
     }
 }
 

@@ -5,7 +5,7 @@ use lacuna_protocol::saving::{Moment, Processor};
 
 use super::*;
 use crate::config::{
-    Audio, BootConfig, Display, ExecConfig, GuestConfig, Level, Role, Size, Workload,
+    Audio, BootConfig, Display, ExecConfig, GuestConfig, Level, Net, Role, Size, Workload,
 };
 use crate::host::capacity::MemoryCapacity;
 use crate::host::display::WindowSystem;

@@ -2,70 +2,46 @@
 //! `tests/`; docs/threat-model.md maps one to the other.
 
 use super::{
-    Channel, ChannelLevel, Level, NetworkPath, WindowFacts, as_safe_as_memory, desktop, files,
-    finding, hardware, network,
+    Channel, ChannelLevel, Level, as_safe_as_memory, desktop, files, finding, hardware, network,
 };
+use crate::config::SessionConfig;
 use crate::host::hardware::HardwareFacts;
 use crate::host::hibernation::Hibernation;
 use crate::host::protection::{FeatureSupport, HostKernel, Safeguards, StockSafeguards};
-use crate::host::sound::SoundPath;
+use crate::plan::{Console, HostFacts, Peripherals};
 
-pub struct ChannelsInUse<'a> {
-    /// `None` under `--emulate`.
-    pub safeguards: Option<Safeguards>,
-    pub is_traced: bool,
-    /// `None` without a disk. Otherwise, why reading it goes through the page cache, if it does.
-    pub disk: Option<Option<String>>,
-    pub has_console: bool,
-    pub window: Option<WindowFacts>,
-    pub has_clipboard: bool,
-    /// `None` unless files are shared. Otherwise, whether their access times are safe.
-    pub files: Option<bool>,
-    pub sound: Option<&'a SoundPath>,
-    pub wire: Option<NetworkPath<'a>>,
-    pub hardware: &'a HardwareFacts,
-    pub has_token: bool,
-}
-
-/// One finding for each channel in use.
-pub fn assess(conditions: &ChannelsInUse) -> Vec<ChannelLevel> {
-    let ChannelsInUse {
-        safeguards,
-        is_traced,
-        disk: cached,
-        has_console,
-        window,
-        has_clipboard,
-        files,
-        sound,
-        wire,
-        hardware,
-        has_token,
-    } = conditions;
-    let memory = safeguards.as_ref().map_or_else(|| emulated(Channel::Memory), memory);
+/// The level of each channel that the session uses.
+pub fn assess(
+    config: &SessionConfig,
+    host: &HostFacts,
+    peripherals: Peripherals,
+) -> Vec<ChannelLevel> {
+    let memory = host.safeguards.as_ref().map_or_else(|| emulated(Channel::Memory), memory);
     let limit = memory.level;
+    let is_survey = config.role.is_survey();
+    let has_disk = host.drives.count > 0 || config.exec().is_some() || is_survey;
+    let has_window = peripherals.has_window;
+    let window_system = host.window_system.as_ref();
     let in_use = [
         Some(memory),
-        cached.as_ref().map(|cached| disk(cached.as_deref(), limit)),
-        has_console.then(console),
-        window.as_ref().map(desktop::display),
-        window
-            .as_ref()
-            .filter(|_| !hardware.passes_input && hardware.switched.is_empty())
-            .map(desktop::input),
-        has_clipboard.then(files::clipboard),
-        files.map(files::files),
-        sound.map(|route| desktop::audio(route, limit)),
-        wire.map(|wire| network::network(wire, limit)),
-        has_token.then(|| token(limit)),
+        has_disk.then(|| disk(host.drives.cached_because.as_deref(), limit)),
+        (peripherals.console != Console::None || config.runs_program()).then(console),
+        has_window.then(|| desktop::display(window_system, host.renderer.as_ref())),
+        (has_window && !config.hardware.has_usb_input()).then(|| desktop::input(window_system)),
+        // A session uses the clipboard only when the user presses its keys, and `--require` can turn those off.
+        is_survey.then(files::clipboard),
+        host.shares_keep_access_times.map(files::files),
+        host.sound.as_ref().map(|path| desktop::audio(path, limit)),
+        network::network(&config.network.net, host.bridge.as_ref(), limit),
+        (config.has_tokens() || is_survey).then(|| token(limit)),
     ];
-    let in_use = in_use.into_iter().flatten().chain(devices(hardware, limit));
+    let in_use = in_use.into_iter().flatten().chain(devices(&host.hardware, limit));
     weakest_of_each(in_use)
         .into_iter()
-        .map(|finding| match (safeguards, is_traced) {
-            (None, _) => emulated(finding.channel),
-            (_, true) => traced(finding.channel),
-            _ => finding,
+        .map(|finding| match host.safeguards {
+            None => emulated(finding.channel),
+            Some(_) if config.trace => traced(finding.channel),
+            Some(_) => finding,
         })
         .collect()
 }
@@ -297,6 +273,7 @@ mod tests {
     use Level::{Exposed, Scrubbed, Sealed};
 
     use super::*;
+    use crate::plan::DriveFacts;
 
     const BEST: StockSafeguards = StockSafeguards {
         udmabuf: FeatureSupport::Usable,
@@ -316,22 +293,18 @@ mod tests {
     }
 
     fn levels(safeguards: Option<Safeguards>, cached: Option<&str>) -> Vec<Level> {
-        assess(&ChannelsInUse {
-            safeguards,
-            disk: Some(cached.map(Into::into)),
-            has_console: true,
-            window: None,
-            has_clipboard: false,
-            files: None,
-            sound: None,
-            wire: None,
-            hardware: &HardwareFacts::default(),
-            is_traced: false,
-            has_token: false,
-        })
-        .iter()
-        .map(|finding| finding.level)
-        .collect()
+        let drives = DriveFacts {
+            count: 1,
+            cached_because: cached.map(Into::into),
+            ..DriveFacts::default()
+        };
+        let host = HostFacts { safeguards, drives, ..HostFacts::default() };
+        let mut config = SessionConfig::default();
+        config.network.net = crate::config::Net::None;
+        assess(&config, &host, Peripherals::choose(&config, &host).unwrap())
+            .iter()
+            .map(|finding| finding.level)
+            .collect()
     }
 
     #[test]

@@ -6,12 +6,6 @@ use super::{Channel, ChannelLevel, Level, as_safe_as_memory, finding};
 use crate::host::display::WindowSystem;
 use crate::host::sound::{SoundObstacle, SoundPath};
 
-/// `None` stands for what is not known.
-pub struct WindowFacts {
-    pub system: Option<WindowSystem>,
-    pub renderer: Option<Renderer>,
-}
-
 pub const NAME_THE_OTHERS: &str = "To start all the same, name the channels that matter: --require \
     memory=LEVEL --require disk=LEVEL.";
 
@@ -24,10 +18,11 @@ fn holder(system: Option<&WindowSystem>) -> String {
     }
 }
 
-pub fn display(WindowFacts { system, renderer }: &WindowFacts) -> ChannelLevel {
+/// `None` stands for what is not known.
+pub fn display(system: Option<&WindowSystem>, renderer: Option<&Renderer>) -> ChannelLevel {
     let mut reason = format!(
         "{} gets the finished picture, and it and the kernel can keep copies that Lacuna cannot reach. Lacuna sends pixels only encrypted, and blanks its own at the end.",
-        holder(system.as_ref())
+        holder(system)
     );
     if let Some(Renderer { name, is_software: true }) = renderer {
         reason += &format!(
@@ -45,12 +40,12 @@ pub fn display(WindowFacts { system, renderer }: &WindowFacts) -> ChannelLevel {
     )
 }
 
-pub fn input(WindowFacts { system, .. }: &WindowFacts) -> ChannelLevel {
+pub fn input(system: Option<&WindowSystem>) -> ChannelLevel {
     let mut reason = format!(
         "{} and the kernel see each key before Lacuna does, and their buffers keep the last ones.",
-        holder(system.as_ref())
+        holder(system)
     );
-    if *system == Some(WindowSystem::X11) {
+    if system == Some(&WindowSystem::X11) {
         reason += " Under X11, any of your programs can also watch the keyboard.";
     }
     finding(
@@ -104,7 +99,7 @@ mod tests {
     fn a_window_is_exposed_and_names_who_sees_it() {
         let reason = |system, is_software| {
             let renderer = Some(Renderer { name: "llvmpipe".into(), is_software });
-            let finding = display(&WindowFacts { system: Some(system), renderer });
+            let finding = display(Some(&system), renderer.as_ref());
             assert_eq!(finding.level, Level::Exposed);
             finding.reason
         };

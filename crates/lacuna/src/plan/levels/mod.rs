@@ -9,9 +9,7 @@ mod network;
 use anyhow::{Result, bail};
 use serde::Serialize;
 
-pub use self::assess::{ChannelsInUse, assess};
-pub use self::desktop::WindowFacts;
-pub use self::network::NetworkPath;
+pub use self::assess::assess;
 use crate::config::{Channel, Level, Requirement};
 
 #[derive(Serialize)]

@@ -3,18 +3,14 @@
 use lacuna_erase::module::network::ResidueRisk;
 
 use super::{Channel, ChannelLevel, Level, as_safe_as_memory, finding};
+use crate::config::Net;
 use crate::host::network::bridge::BridgedCard;
 
-#[derive(Clone, Copy)]
-pub enum NetworkPath<'a> {
-    Nat,
-    Tunnel,
-    Bridge(&'a BridgedCard),
-}
-
-pub fn network(wire: NetworkPath, memory: Level) -> ChannelLevel {
-    match wire {
-        NetworkPath::Nat => finding(
+/// `card` is the one that a bridge is attached to.
+pub fn network(net: &Net, card: Option<&BridgedCard>, memory: Level) -> Option<ChannelLevel> {
+    Some(match net {
+        Net::None => return None,
+        Net::Nat => finding(
             Channel::Network,
             Level::Exposed,
             &["With NAT the host's kernel makes the guest's connections. Its freed buffers keep \
@@ -24,14 +20,14 @@ pub fn network(wire: NetworkPath, memory: Level) -> ChannelLevel {
                 "Use --net wireguard:FILE or --net none, or with the kernel modules --net bridge:INTERFACE.",
             ],
         ),
-        NetworkPath::Tunnel => as_safe_as_memory(
+        Net::WireGuard(_) => as_safe_as_memory(
             Channel::Network,
             memory,
             "The tunnel ends in the session's memory, and its keys are no safer than that. The host \
              sees only ciphertext, and the name and address of its one endpoint.",
         ),
-        NetworkPath::Bridge(card) => bridge(card, memory),
-    }
+        Net::Bridge(_) => bridge(card?, memory),
+    })
 }
 
 fn bridge(
@@ -112,8 +108,8 @@ mod tests {
     fn a_tunnel_and_a_tested_card_are_as_safe_as_memory_and_nat_never_is() {
         let tested = card(&[], false);
         for memory in [Exposed, Scrubbed, Sealed] {
-            let levels = [NetworkPath::Nat, NetworkPath::Tunnel, NetworkPath::Bridge(&tested)]
-                .map(|it| network(it, memory).level);
+            let levels = [Net::Nat, Net::WireGuard("a".into()), Net::Bridge("eth7".into())]
+                .map(|it| network(&it, Some(&tested), memory).unwrap().level);
             assert_eq!(levels, [Exposed, memory, memory]);
         }
     }
