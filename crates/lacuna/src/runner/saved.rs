@@ -95,7 +95,7 @@ impl SavedMachine {
 
     pub fn read(file: File) -> Result<Self> {
         let manifest = Manifest::read(&file)?;
-        let facts = CheckpointFacts::decode(&manifest.facts).context("its file is damaged")?;
+        let facts = CheckpointFacts::decode(&manifest.facts, manifest.format_version)?;
         Ok(Self { file, manifest, facts })
     }
 
@@ -172,5 +172,36 @@ impl SavedMachine {
             Ok(Some(_)) => self.check_disk_sums(),
             _ => self.check_sums(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use lacuna_protocol::{SoundRoute, Streams};
+
+    use super::*;
+    use crate::config::{GuestConfig, Role, Workload};
+    use crate::plan::{HostFacts, plan};
+
+    #[test]
+    fn a_session_from_a_checkpoint_gets_its_optional_devices_and_finds_its_files_from_any_folder() {
+        let mut guest = GuestConfig::default();
+        guest.boot.kernel = Some("kernel".into());
+        guest.boot.drives.disk.push("disk".into());
+        let config = SessionConfig {
+            workload: Workload::Guest(guest.into()),
+            role: Role::Survey,
+            devices: vec![DeviceConfig::Sound {
+                route: SoundRoute::Absent,
+                streams: Streams::Duplex,
+            }],
+            ..SessionConfig::default()
+        };
+        let machine = plan(&config, &HostFacts::default()).unwrap().machine;
+        let bytes = describe(&config, &machine, Vec::new()).unwrap().encode().unwrap();
+        let restored = CheckpointFacts::decode(&bytes, 2).unwrap().apply(SessionConfig::default());
+        assert_eq!(restored.devices, config.devices);
+        assert_eq!(restored.boot_file(), Some(&absolute("kernel").unwrap()));
+        assert_eq!(restored.guest().unwrap().boot.drives.disk, [absolute("disk").unwrap()]);
     }
 }

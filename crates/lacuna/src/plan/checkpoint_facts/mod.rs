@@ -1,8 +1,10 @@
 //! What a checkpoint says of the machine that it was saved from, and which sessions can start from it.
 
+mod v1;
+
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use lacuna_protocol::{DeviceConfig, Streams};
 use serde::{Deserialize, Serialize};
 
@@ -20,8 +22,8 @@ pub enum SystemKind {
     },
 }
 
-/// It is part of the checkpoint's format.
-#[derive(Clone, Serialize, Deserialize)]
+/// A checkpoint holds it in CBOR. So its fields keep their names, and a new one takes `#[serde(default)]`.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct CheckpointFacts {
     pub kind: SystemKind,
     pub is_primary: bool,
@@ -37,17 +39,25 @@ pub struct CheckpointFacts {
     pub sound: Option<Streams>,
     pub was_behind_nat: bool,
     /// Those of [`SessionConfig::devices`].
-    #[serde(skip)]
+    #[serde(default)]
     pub devices: Vec<DeviceConfig>,
 }
 
 impl CheckpointFacts {
     pub fn encode(&self) -> Result<Vec<u8>> {
-        Ok(postcard::to_stdvec(self)?)
+        let mut bytes = Vec::new();
+        ciborium::into_writer(self, &mut bytes)?;
+        Ok(bytes)
     }
 
-    pub fn decode(bytes: &[u8]) -> Option<Self> {
-        postcard::from_bytes(bytes).ok()
+    /// `format_version` is that of the checkpoint's file, whose sum has shown that these bytes are not damaged.
+    pub fn decode(bytes: &[u8], format_version: u32) -> Result<Self> {
+        match format_version {
+            1 => v1::upgrade(bytes).context("its file is damaged"),
+            _ => ciborium::from_reader(bytes)
+                .ok()
+                .context("it has something that needs a newer Lacuna"),
+        }
     }
 
     /// What it runs, for a list.
@@ -138,5 +148,81 @@ impl CheckpointFacts {
             devices: self.devices.clone(),
             ..config
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::OsStr;
+    use std::os::unix::ffi::OsStrExt;
+
+    use lacuna_protocol::SoundRoute;
+
+    use super::*;
+
+    const NAMES: [&str; 6] = ["starter", "bios", "kernel", "desktop", "exec", "primary"];
+
+    /// The samples are never made again: each is what the code of its format wrote.
+    fn stored(version: u32, name: &str) -> CheckpointFacts {
+        let path =
+            format!("{}/tests/stored/version-{version}/{name}.facts", env!("CARGO_MANIFEST_DIR"));
+        CheckpointFacts::decode(&std::fs::read(path).unwrap(), version).unwrap()
+    }
+
+    #[test]
+    fn each_kind_of_guest_opens_from_version_1() {
+        let summaries = NAMES.map(|name| {
+            let it = stored(1, name);
+            let flags = [it.is_primary, it.is_emulated, it.was_behind_nat, it.keyboard.is_some()]
+                .map(u8::from);
+            format!(
+                "{} {} {} {flags:?} {:?} {:?}",
+                it.system(),
+                it.memory_mib,
+                it.cpus,
+                it.boot.uses_uefi,
+                it.sound
+            )
+        });
+        let expected = [
+            "starter guest 256 1 [0, 0, 0, 0] None None",
+            "/images/os\u{fffd}.qcow2 2048 2 [0, 0, 1, 1] Some(false) Some(Duplex)",
+            "/images/kernel 512 1 [0, 0, 1, 0] None None",
+            "desktop guest 4096 4 [0, 0, 1, 1] Some(true) Some(Out)",
+            "exec 1024 1 [0, 1, 1, 0] None None",
+            "/images/os.qcow2 768 2 [1, 0, 1, 0] Some(false) None",
+        ];
+        assert_eq!(summaries, expected);
+    }
+
+    #[test]
+    fn every_file_of_a_guest_comes_back_from_version_1() {
+        let image = PathBuf::from(OsStr::from_bytes(b"/images/os\xff.qcow2"));
+        let bios = stored(1, "bios");
+        assert_eq!(bios.stamps[0].path(), image);
+        let expected = BootConfig {
+            image: Some(image),
+            allow_backing: vec!["/bases".into()],
+            drives: DriveOptions {
+                disk: vec!["/images/a.img".into(), "/images/b.img".into()],
+                cdrom: vec!["/images/c.iso".into()],
+                disk_size: Some(Size { mib: 20 << 10 }),
+                cloud_init: Some("/images/login.yaml".into()),
+            },
+            uses_uefi: Some(false),
+            ..BootConfig::default()
+        };
+        assert!(bios.boot == expected);
+        let BootConfig { initrd, cmdline, .. } = stored(1, "kernel").boot;
+        assert_eq!((initrd, cmdline), (Some("/images/initrd".into()), Some("quiet".into())));
+    }
+
+    #[test]
+    fn version_2_says_the_same_and_also_holds_optional_devices() {
+        assert!(NAMES.iter().all(|name| stored(2, name) == stored(1, name)));
+        let devices =
+            vec![DeviceConfig::Sound { route: SoundRoute::Absent, streams: Streams::Out }];
+        let facts = CheckpointFacts { devices, ..stored(1, "bios") };
+        assert!(CheckpointFacts::decode(&facts.encode().unwrap(), 2).unwrap() == facts);
     }
 }
