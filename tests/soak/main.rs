@@ -23,6 +23,7 @@ mod reviews;
 mod sound;
 mod stack;
 mod token;
+mod upgrade;
 mod usb_firmware;
 mod usb_keyboard;
 mod usb_window;
