@@ -7,7 +7,7 @@ use std::path::Path;
 use lacuna_channel::CipherContext;
 use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::DISK_SLOT;
-use lacuna_devices::virtio::Block;
+use lacuna_devices::virtio::VirtioBlock;
 use lacuna_disk::{Overlay, OverlayLimits};
 use lacuna_lab::native_sh;
 
@@ -69,7 +69,7 @@ fn lacuna(folder: &Path, load: &Load) -> [f64; 2] {
         .unwrap();
     let overlay =
         Overlay::new(base, tempfile::tempfile_in(folder).unwrap(), OverlayLimits::NONE).unwrap();
-    let guest = Guest::with_virtio(DISK_SLOT, Block::new(Box::new(overlay), 0));
+    let guest = Guest::with_virtio(DISK_SLOT, VirtioBlock::new(Box::new(overlay), 0));
     let mut driver = Virtio::start(&guest, DISK_SLOT, 0);
     guest.put(FREE, &[0xcd; 64 << 10]);
     let mut transfer = |kind, buffer, is_read| {

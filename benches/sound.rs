@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use lacuna_devices::driver::{FREE, Virtio};
 use lacuna_devices::layout::SOUND_SLOT;
-use lacuna_devices::virtio::{Backlog, Lost, Sound, SoundBackend};
+use lacuna_devices::virtio::{SoundBackend, SoundBacklog, SoundLost, VirtioSound};
 use lacuna_erase::PrivateMemory;
 use lacuna_lab::{pulse, release_folder};
 use lacuna_protocol::desktop::SoundDirection;
@@ -35,7 +35,7 @@ impl SoundBackend for Stopwatch {
         self.backend.stop(direction);
     }
 
-    fn backlog(&mut self) -> Result<Backlog, Lost> {
+    fn backlog(&mut self) -> Result<SoundBacklog, SoundLost> {
         let backlog = self.backend.backlog()?;
         while let Some(&(end, since)) = self.under_way.front()
             && end <= self.sent - backlog.bytes
@@ -46,13 +46,13 @@ impl SoundBackend for Stopwatch {
         Ok(backlog)
     }
 
-    fn play(&mut self, samples: &mut [u8]) -> Result<(), Lost> {
+    fn play(&mut self, samples: &mut [u8]) -> Result<(), SoundLost> {
         self.sent += samples.len();
         self.under_way.push_back((self.sent, Instant::now()));
         self.backend.play(samples)
     }
 
-    fn record(&mut self, samples: &mut [u8]) -> Result<usize, Lost> {
+    fn record(&mut self, samples: &mut [u8]) -> Result<usize, SoundLost> {
         self.backend.record(samples)
     }
 }
@@ -86,7 +86,7 @@ fn session(folder: &std::path::Path) -> [f64; 2] {
     let (guest, _connection) = rig::connect(near, |board, desktop| {
         let stopwatch =
             Stopwatch { backend: desktop.sound(), sent: 0, under_way: VecDeque::new(), delays };
-        board.plug_virtio("sound", SOUND_SLOT, Sound::new(Box::new(stopwatch), Streams::Out))
+        board.plug_virtio("sound", SOUND_SLOT, VirtioSound::new(Box::new(stopwatch), Streams::Out))
     });
     let [mut control, mut playback] = Virtio::start_all(&guest, SOUND_SLOT, [0, 2]);
     for command in [&[0x101, 0, SECOND, SECOND, 0, 0x07_05_02][..], &[0x102, 0], &[0x104, 0]] {

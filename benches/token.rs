@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use lacuna_base::frame;
 use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::VSOCK_SLOT;
-use lacuna_devices::virtio::{Packets, Vsock};
+use lacuna_devices::virtio::{VirtioVsock, VsockPackets};
 use lacuna_lab::native_sh;
 use lacuna_monitor::agent_service::{AgentService, Pool};
 use lacuna_protocol::agent_service::{AgentConfig, AgentSocket, MemfdPayload};
@@ -68,7 +68,7 @@ fn lacuna(key: &Arc<TokenKey>, digest: &[u8], callers: usize) -> f64 {
         MemfdPayload::pack(&vec![Token { name: "key".into(), key: key.public().clone() }]).unwrap();
     let outlet = Some(Descriptor::new(File::create("/dev/null").unwrap()));
     let ((agent_socket, theirs), [device, host]) =
-        (Link::pair().unwrap(), Packets::pair().unwrap());
+        (Link::pair().unwrap(), VsockPackets::pair().unwrap());
     let agent_config = AgentConfig {
         agent_socket: Descriptor::new(theirs),
         window: None,
@@ -94,9 +94,9 @@ fn lacuna(key: &Arc<TokenKey>, digest: &[u8], callers: usize) -> f64 {
 }
 
 /// One thread is the guest's driver and the device. Each caller sends its next request when it has a reply.
-fn drive(device: &Packets, request: &[u8], expected: &TokenReply, callers: usize) -> f64 {
+fn drive(device: &VsockPackets, request: &[u8], expected: &TokenReply, callers: usize) -> f64 {
     const INCOMING: u64 = 2 * FREE;
-    let guest = Guest::with_virtio(VSOCK_SLOT, Vsock::new(device.clone()));
+    let guest = Guest::with_virtio(VSOCK_SLOT, VirtioVsock::new(device.clone()));
     let [mut receive, mut transmit] = Virtio::start_all(&guest, VSOCK_SLOT, [0, 1]);
     let mut send = |lane, operation: u32, payload: &[u8]| {
         let len = u32::try_from(payload.len()).unwrap();
@@ -119,7 +119,9 @@ fn drive(device: &Packets, request: &[u8], expected: &TokenReply, callers: usize
         let packet = guest.get::<512>(INCOMING);
         let word = |index: usize| u32::from_le_bytes(packet.as_chunks().0[index]);
         if word(7) >> 16 == DATA {
-            assert!(frame::decode::<TokenReply>(&packet[Packets::HEADER..]).unwrap() == *expected);
+            assert!(
+                frame::decode::<TokenReply>(&packet[VsockPackets::HEADER..]).unwrap() == *expected
+            );
             signatures += 1;
         }
         if matches!(word(7) >> 16, DATA | RESPONSE) {

@@ -13,7 +13,7 @@ use crate::GuestMemory;
 use crate::bus::Bus;
 use crate::device::BusDevice;
 use crate::layout::{GPU_SLOT, TABLET_SLOT};
-use crate::pci::{PciAddress, chipset};
+use crate::pci::{GuestPciAddress, chipset};
 use crate::platform::flash::Flash;
 use crate::platform::fw_cfg::{FirmwareConfig, FirmwareFile};
 use crate::platform::hotplug::Hotplug;
@@ -24,7 +24,9 @@ use crate::platform::rtc::Rtc;
 use crate::platform::serial::Serial;
 use crate::screen::{OnChange, Screen};
 use crate::seat::Seat;
-use crate::virtio::{DisplayOutput, Gpu, PointerQueue, Tablet, VirtioDevice, VirtioPci};
+use crate::virtio::{
+    DisplayOutput, PointerQueue, VirtioDevice, VirtioGpu, VirtioPci, VirtioTablet,
+};
 use crate::wiring::Wiring;
 
 /// It is built in three steps: [`Board::new`], the plugging in of the session's devices, and [`Board::finish`].
@@ -83,7 +85,7 @@ impl Board {
         device: impl VirtioDevice,
     ) -> Result<Arc<VirtioPci>> {
         let function = Arc::new(VirtioPci::new(name, device, &self.wiring)?);
-        self.plug_pci(name, PciAddress::new(slot, 0), function.clone()).map(|()| function)
+        self.plug_pci(name, GuestPciAddress::new(slot, 0), function.clone()).map(|()| function)
     }
 
     /// Adds a screen, a keyboard and a tablet.
@@ -92,10 +94,11 @@ impl Board {
         let keyboard = Arc::new(Mutex::new(Keyboard::new(self.wiring.interrupts.clone())));
         self.plug("keyboard", keyboard.clone())?;
         let output = Arc::new(DisplayOutput::new());
-        let gpu = Gpu::new(screen.clone(), output.clone(), self.wiring.memory.clone());
+        let gpu = VirtioGpu::new(screen.clone(), output.clone(), self.wiring.memory.clone());
         let gpu = self.add_virtio("gpu", GPU_SLOT, gpu)?;
         let pointer_events = Arc::<PointerQueue>::default();
-        let tablet = self.add_virtio("tablet", TABLET_SLOT, Tablet::new(pointer_events.clone()))?;
+        let tablet =
+            self.add_virtio("tablet", TABLET_SLOT, VirtioTablet::new(pointer_events.clone()))?;
         self.seat = Some(Seat { screen, keyboard, gpu, output, tablet, pointer_events });
         Ok(())
     }

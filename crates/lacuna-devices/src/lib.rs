@@ -24,7 +24,7 @@ pub use device::{AddressRange, AddressSpace, BusDevice, Region, Worker, WriteEff
 pub use platform::fw_cfg::FirmwareFile;
 pub use platform::hotplug::Hotplug;
 pub use platform::serial::Serial;
-pub use screen::{CursorImage, Frame, OnChange, Screen};
+pub use screen::{CursorImage, OnChange, Screen, ScreenFrame};
 pub use seat::Seat;
 
 pub type GuestMemory = vm_memory::GuestMemoryMmap;

@@ -7,13 +7,13 @@ use std::os::fd::OwnedFd;
 use lacuna_base::trace;
 use lacuna_devices::driver::{Guest, RAM, Virtio};
 use lacuna_devices::layout::RNG_SLOT;
-use lacuna_devices::virtio::Rng;
+use lacuna_devices::virtio::VirtioRng;
 
 #[test]
 fn the_trace_follows_a_driver_to_its_fault_and_has_no_value_that_it_wrote_elsewhere() {
     let (mut reader, writer) = io::pipe().unwrap();
     trace::start(File::from(OwnedFd::from(writer))).unwrap();
-    let guest = Guest::new(|board| board.plug_virtio("rng", RNG_SLOT, Rng));
+    let guest = Guest::new(|board| board.plug_virtio("rng", RNG_SLOT, VirtioRng));
     guest.input::<1>(0x2f9);
     guest.store(0xfed0_0000, b"mark");
     let mut driver = Virtio::start(&guest, RNG_SLOT, 0);

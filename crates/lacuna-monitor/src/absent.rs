@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
 
 use lacuna_base::Notifier;
-use lacuna_devices::virtio::{Backlog, Lost, SoundBackend};
+use lacuna_devices::virtio::{SoundBackend, SoundBacklog, SoundLost};
 use lacuna_net::{GuestOffloads, NetworkBackend, Offload};
 use lacuna_protocol::desktop::SoundDirection;
 
@@ -16,16 +16,16 @@ impl SoundBackend for NoSound {
 
     fn stop(&mut self, _: SoundDirection) {}
 
-    fn backlog(&mut self) -> Result<Backlog, Lost> {
-        Err(Lost)
+    fn backlog(&mut self) -> Result<SoundBacklog, SoundLost> {
+        Err(SoundLost)
     }
 
-    fn play(&mut self, _: &mut [u8]) -> Result<(), Lost> {
-        Err(Lost)
+    fn play(&mut self, _: &mut [u8]) -> Result<(), SoundLost> {
+        Err(SoundLost)
     }
 
-    fn record(&mut self, _: &mut [u8]) -> Result<usize, Lost> {
-        Err(Lost)
+    fn record(&mut self, _: &mut [u8]) -> Result<usize, SoundLost> {
+        Err(SoundLost)
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 use lacuna_base::Notifier;
-use lacuna_vmm::Machine;
+use lacuna_vmm::VirtualMachine;
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
     timerfd_settime,
@@ -50,7 +50,7 @@ impl ClockWatch {
 
     /// An agent sets the guest's wall clock alone. Any other guest gets a jump as a long pause, which can upset
     /// its watchdogs.
-    pub fn follow(&self, machine: &mut Machine) -> Result<()> {
+    pub fn follow(&self, machine: &mut VirtualMachine) -> Result<()> {
         // The read fails with ECANCELED, and the timer then waits for the next jump.
         let _cancelled = rustix::io::read(&self.timer, &mut [0; 8]);
         let outcome = match self.agent.as_ref().filter(|it| it.can_be_set.load(Ordering::Acquire)) {

@@ -9,9 +9,10 @@ use lacuna_devices::layout::{
     AGENTS_DISK_SLOT, BALLOON_SLOT, CDROM_SLOT, DISK_SLOTS, FILES_SLOT, NETWORK_SLOT, RNG_SLOT,
     SEED_SLOT, SOUND_SLOT, USB_SLOT, VSOCK_SLOT,
 };
-use lacuna_devices::pci::PciAddress;
+use lacuna_devices::pci::GuestPciAddress;
 use lacuna_devices::virtio::{
-    Balloon, Block, Fs, Net, Packets, Rng, Scsi, Sound, SoundBackend, VirtioDevice, Vsock,
+    SoundBackend, VirtioBalloon, VirtioBlock, VirtioDevice, VirtioFs, VirtioNet, VirtioRng,
+    VirtioScsi, VirtioSound, VirtioVsock, VsockPackets,
 };
 use lacuna_devices::xhci::Xhci;
 use lacuna_disk::Disk;
@@ -19,7 +20,7 @@ use lacuna_erase::PrivateMemory;
 use lacuna_files::FileSystem;
 use lacuna_net::NetworkBackend;
 use lacuna_protocol::{DeviceConfig, MonitorLink, SoundRoute};
-use lacuna_sandbox::{Policy, Role};
+use lacuna_sandbox::{Policy, ThreadRole};
 
 use crate::absent::NoSound;
 use crate::desktop::DesktopConnection;
@@ -31,7 +32,7 @@ pub const USB: &str = "usb";
 /// The system calls that any device's worker may ask for. The sandbox is entered before the devices are known, and can
 /// only narrow after that, so each device that states a policy is named here.
 pub fn policy() -> Policy {
-    Rng::policy().and(Block::policy()).and(Scsi::policy())
+    VirtioRng::policy().and(VirtioBlock::policy()).and(VirtioScsi::policy())
 }
 
 /// What an optional device can make its back end from.
@@ -50,7 +51,7 @@ pub struct OpenedBackends {
     pub agents_disk: Option<Box<dyn Disk>>,
     /// With the card's MAC address.
     pub network: Option<(Box<dyn NetworkBackend>, [u8; 6])>,
-    pub agent: Packets,
+    pub agent: VsockPackets,
     pub files: Option<Box<dyn FileSystem>>,
     pub has_usb: bool,
 }
@@ -62,39 +63,39 @@ pub fn plug_all(
     optional: Vec<DeviceConfig>,
     context: &DeviceContext,
 ) -> Result<()> {
-    board.plug_virtio("rng", RNG_SLOT, Rng)?;
+    board.plug_virtio("rng", RNG_SLOT, VirtioRng)?;
     if !backends.cdroms.is_empty() {
-        board.plug_virtio("cdrom", CDROM_SLOT, Scsi::new(backends.cdroms))?;
+        board.plug_virtio("cdrom", CDROM_SLOT, VirtioScsi::new(backends.cdroms))?;
     }
     for (index, (slot, disk)) in DISK_SLOTS.into_iter().zip(backends.disks).enumerate() {
-        board.plug_virtio(&format!("disk{index}"), slot, Block::new(disk, index))?;
+        board.plug_virtio(&format!("disk{index}"), slot, VirtioBlock::new(disk, index))?;
     }
     if let Some(disk) = backends.seed {
-        board.plug_virtio("seed", SEED_SLOT, Block::read_only(disk, "lacuna-seed"))?;
+        board.plug_virtio("seed", SEED_SLOT, VirtioBlock::read_only(disk, "lacuna-seed"))?;
     }
     if let Some((network, mac)) = backends.network {
-        board.plug_virtio("network", NETWORK_SLOT, Net::new(network, mac))?;
-        board.allow_backend("network", Role::Network)?;
+        board.plug_virtio("network", NETWORK_SLOT, VirtioNet::new(network, mac))?;
+        board.allow_backend("network", ThreadRole::Network)?;
     }
-    board.plug_virtio("vsock", VSOCK_SLOT, Vsock::new(backends.agent))?;
+    board.plug_virtio("vsock", VSOCK_SLOT, VirtioVsock::new(backends.agent))?;
     if let Some(files) = backends.files {
-        board.plug_virtio("files", FILES_SLOT, Fs::new(files))?;
-        board.allow_backend("files", Role::Files)?;
+        board.plug_virtio("files", FILES_SLOT, VirtioFs::new(files))?;
+        board.allow_backend("files", ThreadRole::Files)?;
     }
     if let Some(disk) = backends.agents_disk {
         board.plug_virtio(
             "agent-disk",
             AGENTS_DISK_SLOT,
-            Block::read_only(disk, "lacuna-agent"),
+            VirtioBlock::read_only(disk, "lacuna-agent"),
         )?;
     }
     let memory = context.memory;
     let discard = Box::new(|addresses| drop(memory.discard(addresses)));
-    board.plug_virtio("balloon", BALLOON_SLOT, Balloon::new(discard))?;
-    board.allow_backend("balloon", Role::Balloon)?;
+    board.plug_virtio("balloon", BALLOON_SLOT, VirtioBalloon::new(discard))?;
+    board.allow_backend("balloon", ThreadRole::Balloon)?;
     if backends.has_usb {
         let controller = Xhci::new(board.wiring.memory.clone())?;
-        board.plug_pci(USB, PciAddress::new(USB_SLOT, 0), Arc::new(controller))?;
+        board.plug_pci(USB, GuestPciAddress::new(USB_SLOT, 0), Arc::new(controller))?;
     }
     optional.into_iter().try_for_each(|config| plug_optional(board, config, context))
 }
@@ -111,11 +112,11 @@ fn plug_optional(board: &mut Board, config: DeviceConfig, context: &DeviceContex
                 SoundRoute::Desktop => (desktop()?.sound(), Policy::default()),
                 SoundRoute::Module => (
                     Box::new(SoundCard::new(context.memory, context.link.clone())?),
-                    Role::SoundCard.into(),
+                    ThreadRole::SoundCard.into(),
                 ),
                 SoundRoute::Absent => (Box::new(NoSound), Policy::default()),
             };
-            board.plug_virtio("sound", SOUND_SLOT, Sound::new(backend, streams))?;
+            board.plug_virtio("sound", SOUND_SLOT, VirtioSound::new(backend, streams))?;
             board.allow_backend("sound", policy)
         }
     }
@@ -137,7 +138,7 @@ mod tests {
 
     fn every_device(board: &mut Board) -> Result<()> {
         let disk = || Box::new(PaddedDisk { image: None, size: 1 << 20 }) as Box<dyn Disk>;
-        let [agent, _] = Packets::pair()?;
+        let [agent, _] = VsockPackets::pair()?;
         let backends = OpenedBackends {
             disks: vec![disk(), disk()],
             cdroms: vec![disk()],
@@ -171,7 +172,7 @@ mod tests {
 
     #[test]
     fn the_sandbox_has_room_for_each_worker() {
-        let roles = [Role::Network, Role::Files, Role::Balloon];
+        let roles = [ThreadRole::Network, ThreadRole::Files, ThreadRole::Balloon];
         let process = roles.into_iter().fold(policy(), Policy::and);
         for worker in Guest::new(every_device).board.workers() {
             assert_eq!(process.clone().and(worker.policy), process, "{}", worker.name);

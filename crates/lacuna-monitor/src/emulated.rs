@@ -11,7 +11,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail};
 use lacuna_base::Notifier;
 use lacuna_base::wait::{PollFlags, Sources, is_ready};
-use lacuna_devices::virtio::Packets;
+use lacuna_devices::virtio::VsockPackets;
 use lacuna_erase::PrivateMemory;
 use lacuna_protocol::{Backends, Descriptor, Ending, MonitorCommand, MonitorLink};
 use nix::sys::signalfd::SignalFd;
@@ -21,7 +21,7 @@ use crate::console::{ConsoleHold, ConsoleInput, ConsoleOutput, SavedTerminal};
 use crate::keyring::Keyring;
 use crate::network::Uplink;
 use crate::relay;
-use crate::sandbox::{self, Role};
+use crate::sandbox::{self, ThreadRole};
 use crate::stream::CancellableStream;
 use crate::threads;
 
@@ -48,7 +48,7 @@ pub fn serve(
     // The stoppers are dropped first, and let the threads end.
     let mut threads = Vec::new();
     let (hold, [near, far], (_stopper, stop)) =
-        (ConsoleHold::default(), Packets::pair()?, Stopper::new()?);
+        (ConsoleHold::default(), VsockPackets::pair()?, Stopper::new()?);
     let pool = keyring.start(order.agent_config.tokens.as_ref(), memory, &mut threads)?;
     let (agent_service, _its_stopper) = AgentService::new(
         order.agent_config,
@@ -66,11 +66,11 @@ pub fn serve(
     };
 
     let carry = move |it: CancellableStream| drop(relay::carry_packets(&far, it.file, it.cancel));
-    start("vsock", Role::AgentService, order.agent.into_file()?, Box::new(carry))?;
+    start("vsock", ThreadRole::AgentService, order.agent.into_file()?, Box::new(carry))?;
     if let Some((files, stream)) = files.zip(order.files) {
         start(
             "fs",
-            Role::Files,
+            ThreadRole::Files,
             stream.into_file()?,
             Box::new(|it| relay::serve_files(files, it)),
         )?;
@@ -82,12 +82,12 @@ pub fn serve(
         let second = first.clone();
         start(
             "net-out",
-            Role::Network,
+            ThreadRole::Network,
             stream.try_clone()?,
             Box::new(move |it| first.transmit(it)),
         )?;
         let deliver = move |it: CancellableStream| drop(second.deliver(it.cancel, it));
-        start("net-in", Role::Network, stream, Box::new(deliver))?;
+        start("net-in", ThreadRole::Network, stream, Box::new(deliver))?;
     }
     let (shown, (outcomes, outcome)) = (Notifier::new()?, mpsc::channel());
     let (halt, output) = (Halt(Arc::default()), order.console_output.into_file()?);
@@ -97,14 +97,15 @@ pub fn serve(
         let _ending = outcomes.send(show(it, (&output, &watched), &hold_of_output, &is_halted));
         notifier.notify();
     };
-    start("console", Role::AgentService, order.from_console.into_file()?, Box::new(show))?;
-    threads
-        .push(threads::start(memory, "agent-service", Role::AgentService, || agent_service.run())?);
+    start("console", ThreadRole::AgentService, order.from_console.into_file()?, Box::new(show))?;
+    threads.push(threads::start(memory, "agent-service", ThreadRole::AgentService, || {
+        agent_service.run()
+    })?);
 
     let terminal = SavedTerminal::of(order.console_input.into_file()?.into());
     let mut input = ConsoleInput::new(terminal.file().clone(), terminal.is_terminal());
     let mut typed = Some(Descriptor::into_file(order.to_console)?);
-    sandbox::confine_thread(Role::Supervisor)?;
+    sandbox::confine_thread(ThreadRole::Supervisor)?;
     terminal.make_raw()?;
     loop {
         let is_held = hold.withholds_keys();

@@ -18,8 +18,8 @@ type Take = fn(BorrowedFd, KernelContext, &mut [u8]) -> io::Result<(usize, recor
 
 impl KernelKeys {
     pub fn new(session: &'static PrivateMemory) -> io::Result<Self> {
-        let contexts = |duty| {
-            CipherContext::generate_shared(|key| record::create_context(session.as_fd(), duty, key))
+        let contexts = |role| {
+            CipherContext::generate_shared(|key| record::create_context(session.as_fd(), role, key))
         };
         Ok(Self { session, outward: contexts(KeyRole::Opens)?, inward: contexts(KeyRole::Seals)? })
     }

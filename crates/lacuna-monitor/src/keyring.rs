@@ -12,7 +12,7 @@ use lacuna_protocol::{MonitorCommand, MonitorLink, ProcessEvent};
 use lacuna_token::{KeyFile, KeyFileError, MAX_FILE, TokenKey};
 
 use crate::agent_service::Pool;
-use crate::sandbox::Role;
+use crate::sandbox::ThreadRole;
 use crate::threads::{self, Thread};
 
 const TRIES: usize = 3;
@@ -77,7 +77,12 @@ impl Keyring {
         let count = order.map_or(0, |it| it.threads);
         for (index, keyring) in std::iter::repeat_n(keyring, count).enumerate() {
             let work = pool.worker(move |work| keyring.perform(work));
-            threads.push(threads::start(memory, &format!("token{index}"), Role::Token, work)?);
+            threads.push(threads::start(
+                memory,
+                &format!("token{index}"),
+                ThreadRole::Token,
+                work,
+            )?);
         }
         Ok(pool)
     }

@@ -13,9 +13,9 @@ mod keyring;
 mod mailbox;
 mod media;
 mod network;
-mod origin;
 mod readiness;
 mod relay;
+mod restoring;
 mod saving;
 mod session;
 mod sound_card;
@@ -31,7 +31,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use lacuna_erase::process;
 use lacuna_protocol::{Ending, MonitorCommand, MonitorLink, ProcessEvent};
-use lacuna_sandbox::{self as sandbox, Role, threads};
+use lacuna_sandbox::{self as sandbox, ThreadRole, threads};
 
 /// The monitor's entry point. The warden starts it with their link as its standard input.
 pub fn main() -> ExitCode {
@@ -50,7 +50,7 @@ fn run() -> Result<Infallible> {
         bail!("the warden gave no memory")
     };
     let memory = memory.adopt().context("cannot move into the session's memory")?;
-    let libusb = needs.usb.then(lacuna_usb::Library::start).transpose()?;
+    let libusb = needs.usb.then(lacuna_usb::Libusb::start).transpose()?;
     let tree = share.map(lacuna_files::SharedTree::new).transpose()?;
     let files = tree.map(lacuna_files::FileServer::new);
     sandbox::enter(needs, devices::policy(), files.as_ref().map(lacuna_files::FileServer::tree))
@@ -62,8 +62,8 @@ fn run() -> Result<Infallible> {
         lacuna_base::trace::flush();
         let _ = link.send(&ProcessEvent::Ended(ending));
     };
-    let supervisor = threads::start(memory, "supervisor", Role::SetUp, supervise)?;
-    sandbox::confine_thread(Role::Wiper)?;
+    let supervisor = threads::start(memory, "supervisor", ThreadRole::SetUp, supervise)?;
+    sandbox::confine_thread(ThreadRole::Wiper)?;
     drop(supervisor);
     process::wipe_and_exit(memory)
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use lacuna_base::Notifier;
-use lacuna_vmm::{Outside, Stop};
+use lacuna_vmm::{VcpuHost, VcpuStop};
 use parking_lot::Mutex;
 
 use crate::console::trouble::BootFailureWatch;
@@ -21,12 +21,12 @@ pub struct Mailbox {
     pub watch: Mutex<BootFailureWatch>,
     transcript: Option<Arc<Mutex<Transcript>>>,
     /// The oldest first, so that a power-off cannot hide a failure that came before it.
-    pub events: Mutex<VecDeque<Event>>,
+    pub events: Mutex<VecDeque<VcpuEvent>>,
     pub posted: Notifier,
 }
 
-pub enum Event {
-    Stopped(Stop),
+pub enum VcpuEvent {
+    Stopped(VcpuStop),
     ConsoleBroke(OutputFailure),
     NothingBoots,
 }
@@ -44,25 +44,25 @@ impl Mailbox {
         Ok(Self { output, hold, watch, transcript, events: Mutex::default(), posted })
     }
 
-    fn post(&self, event: Event) {
+    fn post(&self, event: VcpuEvent) {
         self.events.lock().push_back(event);
         self.posted.notify();
     }
 }
 
-impl Outside for Mailbox {
+impl VcpuHost for Mailbox {
     fn transmit(&self, byte: u8, halt: &AtomicBool) {
         self.hold.wait(halt);
         if let Err(broken) = self.output.write(&[byte], halt) {
-            self.post(Event::ConsoleBroke(broken));
+            self.post(VcpuEvent::ConsoleBroke(broken));
         }
         self.transcript.iter().for_each(|transcript| transcript.lock().add(byte));
         if self.watch.lock().hear(byte) {
-            self.post(Event::NothingBoots);
+            self.post(VcpuEvent::NothingBoots);
         }
     }
 
-    fn stopped(&self, stop: Stop) {
-        self.post(Event::Stopped(stop));
+    fn stopped(&self, stop: VcpuStop) {
+        self.post(VcpuEvent::Stopped(stop));
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 /// How often it is looked at.
-pub const GLANCE: Duration = Duration::from_millis(500);
+pub const SAMPLE_PERIOD: Duration = Duration::from_millis(500);
 /// Linux reports the pages that it has freed within two seconds, and they are then not saved.
 const REST: Duration = Duration::from_secs(3);
 /// A guest that has said its words is saved after this, even if it is still busy.
@@ -41,7 +41,7 @@ pub struct Sample {
     pub at: Instant,
     pub processor_time: Duration,
     /// Bytes on the console, frames, and requests to the disks.
-    pub deeds: u64,
+    pub activity: u64,
 }
 
 /// How far the guest has come.
@@ -65,7 +65,7 @@ impl Readiness {
             self.words_at.get_or_insert(now.at);
         }
         let is_up = stage == Stage::HasSystem || self.words_at.is_some();
-        self.samples.retain(|earlier| is_up && earlier.deeds == now.deeds);
+        self.samples.retain(|earlier| is_up && earlier.activity == now.activity);
         self.samples.push_back(now);
         let has_rested =
             self.samples.iter().rfind(|it| now.at - it.at >= REST).is_some_and(|since| {
@@ -83,10 +83,12 @@ mod tests {
     fn ready_in(guest: impl Fn(u64) -> (Stage, u64, u64)) -> Option<u64> {
         let (start, mut readiness) = (Instant::now(), Readiness::default());
         (0..100).find(|&second| {
-            let (stage, busy, deeds) = guest(second);
+            let (stage, busy, activity) = guest(second);
             let at = start + Duration::from_secs(second);
-            readiness
-                .is_reached(Sample { at, processor_time: Duration::from_secs(busy), deeds }, stage)
+            readiness.is_reached(
+                Sample { at, processor_time: Duration::from_secs(busy), activity },
+                stage,
+            )
         })
     }
 

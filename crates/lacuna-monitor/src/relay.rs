@@ -7,7 +7,7 @@ use std::os::fd::BorrowedFd;
 
 use lacuna_base::frame;
 use lacuna_base::wait::{PollFlags, Sources};
-use lacuna_devices::virtio::Packets;
+use lacuna_devices::virtio::VsockPackets;
 use lacuna_files::FileSystem;
 use rustix::io::Errno;
 
@@ -16,17 +16,17 @@ const MAX_FUSE_FRAME: usize = 1 << 20;
 #[derive(PartialEq)]
 enum Source {
     Stop,
-    Packets,
+    VsockPackets,
     Stream,
 }
 
 /// Carries vsock's packets both ways, until the stream ends or `stop` is readable. Each end of the stream runs it.
 /// `stream` must not block.
-pub fn carry_packets(packets: &Packets, stream: &File, stop: BorrowedFd) -> io::Result<()> {
+pub fn carry_packets(packets: &VsockPackets, stream: &File, stop: BorrowedFd) -> io::Result<()> {
     let (mut outgoing, mut incoming) = (Vec::new(), Vec::new());
-    let mut buffer = vec![0; Packets::LONGEST];
+    let mut buffer = vec![0; VsockPackets::LONGEST];
     loop {
-        while outgoing.len() < Packets::LONGEST
+        while outgoing.len() < VsockPackets::LONGEST
             && let Some(packet) = packets.receive()
         {
             outgoing.extend(frame::wrap(&[&packet])?);
@@ -36,14 +36,14 @@ pub fn carry_packets(packets: &Packets, stream: &File, stop: BorrowedFd) -> io::
         flags.set(PollFlags::OUT, !outgoing.is_empty());
         let ready = Sources::new()
             .readable(Source::Stop, &stop)
-            .readable_fd(Source::Packets, packets.notifier())
+            .readable_fd(Source::VsockPackets, packets.notifier())
             .with(Source::Stream, stream, flags)
             .wait(None)?;
         let events = ready.events(Source::Stream);
         if ready.has(Source::Stop) || events.intersects(PollFlags::HUP | PollFlags::ERR) {
             return Ok(());
         }
-        if ready.has(Source::Packets) {
+        if ready.has(Source::VsockPackets) {
             packets.clear_notifier();
         }
         let or_none = |outcome: Result<usize, Errno>| {
@@ -57,9 +57,9 @@ pub fn carry_packets(packets: &Packets, stream: &File, stop: BorrowedFd) -> io::
             incoming.extend(&buffer[..count]);
         }
         let mut rest = &incoming[..];
-        while frame::missing(rest, Packets::LONGEST)? == 0 {
+        while frame::missing(rest, VsockPackets::LONGEST)? == 0 {
             let mut packet = Vec::new();
-            frame::read(&mut rest, Packets::LONGEST, &mut packet)?;
+            frame::read(&mut rest, VsockPackets::LONGEST, &mut packet)?;
             packets.send(packet);
         }
         incoming.drain(..incoming.len() - rest.len());

@@ -11,7 +11,7 @@ use lacuna_erase::{PrivateMemory, to_usize};
 use lacuna_net::NetworkBackend;
 use lacuna_protocol::saving::{self, Frozen, Moment, Public, Request, RequestWithReply};
 use lacuna_protocol::{Descriptor, Link};
-use lacuna_vmm::Machine;
+use lacuna_vmm::VirtualMachine;
 use lacuna_vmm::checkpoint::{PIECE, Section, Writer};
 use nix::time::ClockId;
 use parking_lot::Mutex;
@@ -19,15 +19,15 @@ use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::media::PublicDisk;
 use crate::network::Counted;
-use crate::readiness::{GLANCE, Readiness, Sample, Stage, Transcript};
+use crate::readiness::{Readiness, SAMPLE_PERIOD, Sample, Stage, Transcript};
 
 /// A request to save the machine once it is ready.
 struct Waiting {
     file: File,
-    asker: Descriptor,
+    reply: Descriptor,
     words: Option<Vec<u8>>,
     readiness: Readiness,
-    next_glance: Instant,
+    next_sample: Instant,
     deadline: Instant,
 }
 
@@ -41,8 +41,8 @@ pub struct Saver {
     waiting: Option<Waiting>,
 }
 
-fn answer<T: serde::Serialize>(asker: Descriptor, outcome: Result<T>) {
-    saving::answer(asker, outcome.map_err(|error| format!("{error:#}")));
+fn answer<T: serde::Serialize>(reply: Descriptor, outcome: Result<T>) {
+    saving::answer(reply, outcome.map_err(|error| format!("{error:#}")));
 }
 
 /// Times the steps of a fork.
@@ -57,11 +57,12 @@ impl Stopwatch {
 
 impl Saver {
     pub fn new(
-        order: Public,
+        config: Public,
         memory: &'static PrivateMemory,
         disks: Vec<PublicDisk>,
     ) -> Result<Self> {
-        let (socket, facts) = (Link::new(order.socket.into_file()?.into()), order.facts.unpack()?);
+        let (socket, facts) =
+            (Link::new(config.socket.into_file()?.into()), config.facts.unpack()?);
         Ok(Self {
             socket: Some(socket),
             facts,
@@ -81,33 +82,33 @@ impl Saver {
         Box::new(Counted { network, frames: self.frames.clone() })
     }
 
-    /// Readable when [`Saver::hear`] has something.
+    /// Readable when [`Saver::serve_request`] has something.
     pub fn source(&self) -> Option<BorrowedFd<'_>> {
         self.socket.as_ref().map(AsFd::as_fd)
     }
 
-    /// When [`Saver::glance`] has something.
+    /// When [`Saver::check_readiness`] has something.
     pub fn due(&self) -> Option<Instant> {
-        self.waiting.as_ref().map(|waiting| waiting.next_glance)
+        self.waiting.as_ref().map(|waiting| waiting.next_sample)
     }
 
     /// An error is one that the machine does not survive.
-    pub fn hear(&mut self, machine: &mut Machine) -> Result<()> {
-        let Some((request, asker)) = self.socket.as_ref().map(Link::receive).transpose()?.flatten()
+    pub fn serve_request(&mut self, machine: &mut VirtualMachine) -> Result<()> {
+        let Some((request, reply)) = self.socket.as_ref().map(Link::receive).transpose()?.flatten()
         else {
             self.socket = None;
             return Ok(());
         };
         match request {
             Request::Save { file, when: Moment::Now } => {
-                self.save(machine, file.into_file()?, asker)?
+                self.save(machine, file.into_file()?, reply)?
             }
             Request::Save { file, when: Moment::Ready { words, patience } } => {
                 let (file, readiness, now) =
                     (file.into_file()?, Readiness::default(), Instant::now());
-                let (next_glance, deadline) = (now, now + patience);
+                let (next_sample, deadline) = (now, now + patience);
                 self.waiting =
-                    Some(Waiting { file, asker, words, readiness, next_glance, deadline });
+                    Some(Waiting { file, reply, words, readiness, next_sample, deadline });
             }
             Request::Freeze => {
                 let mut watch = Stopwatch(Instant::now(), Vec::new());
@@ -116,15 +117,15 @@ impl Saver {
                 let frozen = self.freeze(machine, &mut watch);
                 machine.resume()?;
                 watch.lap("resume");
-                answer(asker, frozen.map(|frozen| Frozen { steps: watch.1, ..frozen }));
+                answer(reply, frozen.map(|frozen| Frozen { steps: watch.1, ..frozen }));
             }
         }
         Ok(())
     }
 
-    pub fn glance(&mut self, machine: &mut Machine) -> Result<()> {
+    pub fn check_readiness(&mut self, machine: &mut VirtualMachine) -> Result<()> {
         let at = Instant::now();
-        let Some(mut waiting) = self.waiting.take_if(|it| it.next_glance <= at) else {
+        let Some(mut waiting) = self.waiting.take_if(|it| it.next_sample <= at) else {
             return Ok(());
         };
         let stage = match &waiting.words {
@@ -133,23 +134,24 @@ impl Saver {
             _ => Stage::Booting,
         };
         let requests: u64 = self.disks.iter().map(PublicDisk::requests).sum();
-        let deeds = requests + self.frames.load(Ordering::Relaxed) + self.transcript.lock().len();
+        let activity =
+            requests + self.frames.load(Ordering::Relaxed) + self.transcript.lock().len();
         let processor_time = ClockId::CLOCK_PROCESS_CPUTIME_ID.now()?.into();
-        if waiting.readiness.is_reached(Sample { at, processor_time, deeds }, stage) {
-            self.save(machine, waiting.file, waiting.asker)?;
+        if waiting.readiness.is_reached(Sample { at, processor_time, activity }, stage) {
+            self.save(machine, waiting.file, waiting.reply)?;
         } else if at > waiting.deadline {
             let cause = match waiting.words {
                 Some(_) => "the guest has not printed the words of --until on its serial port",
                 None => "the guest has not come to rest; name words that it prints with --until",
             };
-            answer::<()>(waiting.asker, Err(anyhow!("{cause}; --console shows what it does")));
+            answer::<()>(waiting.reply, Err(anyhow!("{cause}; --console shows what it does")));
         } else {
-            self.waiting = Some(Waiting { next_glance: at + GLANCE, ..waiting });
+            self.waiting = Some(Waiting { next_sample: at + SAMPLE_PERIOD, ..waiting });
         }
         Ok(())
     }
 
-    fn save(&self, machine: &mut Machine, file: File, asker: Descriptor) -> Result<()> {
+    fn save(&self, machine: &mut VirtualMachine, file: File, reply: Descriptor) -> Result<()> {
         machine.halt();
         let write = || {
             let (state, mut writer) = (machine.save()?, Writer::new(file)?);
@@ -158,11 +160,11 @@ impl Saver {
             let disks = disks.collect::<Result<_>>()?;
             writer.finish(self.facts.clone(), state, ram, disks)
         };
-        answer(asker, write().context("cannot write the checkpoint"));
+        answer(reply, write().context("cannot write the checkpoint"));
         machine.resume()
     }
 
-    fn write_ram(&self, machine: &Machine, writer: &mut Writer) -> Result<Section> {
+    fn write_ram(&self, machine: &VirtualMachine, writer: &mut Writer) -> Result<Section> {
         let (mut buffer, mut offset) = (vec![0; PIECE], 0);
         while let Some(data) = self.memory.next_guest_data(offset)? {
             offset = data.start;
@@ -178,7 +180,7 @@ impl Saver {
         Ok(writer.end_section())
     }
 
-    fn freeze(&self, machine: &Machine, watch: &mut Stopwatch) -> Result<Frozen> {
+    fn freeze(&self, machine: &VirtualMachine, watch: &mut Stopwatch) -> Result<Frozen> {
         let state = machine.save()?;
         watch.lap("state");
         let layers = self.disks.iter().map(PublicDisk::freeze).collect::<Result<_>>()?;

@@ -5,12 +5,12 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use lacuna_devices::virtio::Packets;
+use lacuna_devices::virtio::VsockPackets;
 use lacuna_erase::PrivateMemory;
 use lacuna_protocol::{Agent, Descriptor, Ending, MonitorCommand, MonitorLink, ProcessEvent};
 use lacuna_sandbox::threads::{self, Thread};
-use lacuna_sandbox::{Policy, Role};
-use lacuna_vmm::{Boot, Choice, Config, Machine, Vcpu};
+use lacuna_sandbox::{Policy, ThreadRole};
+use lacuna_vmm::{BootSource, CpuChoice, Vcpu, VirtualMachine, VmConfig};
 use nix::sys::signalfd::SignalFd;
 
 use crate::agent_service::{AgentService, Stopper};
@@ -18,13 +18,13 @@ use crate::clock::{AgentClock, ClockWatch};
 use crate::console::{ConsoleHold, ConsoleInput, ConsoleOutput, SavedTerminal};
 use crate::desktop::DesktopConnection;
 use crate::devices::{self, DeviceContext, OpenedBackends};
-use crate::hardware::Hardware;
+use crate::hardware::HostDevices;
 use crate::keyring::Keyring;
 use crate::mailbox::Mailbox;
 use crate::media::{self, Drives, Media};
 use crate::network::Uplink;
-use crate::origin::Origin;
 use crate::relay::{self, RemoteFiles};
+use crate::restoring::CheckpointReader;
 use crate::saving::Saver;
 use crate::supervisor::Supervisor;
 
@@ -35,11 +35,11 @@ pub fn run(
     link: &Arc<MonitorLink>,
     memory: &'static PrivateMemory,
     signals: &SignalFd,
-    (libusb, files): (Option<lacuna_usb::Library>, Option<lacuna_files::FileServer>),
+    (libusb, files): (Option<lacuna_usb::Libusb>, Option<lacuna_files::FileServer>),
 ) -> Result<Ending> {
     let (mut media, mut uplink, mut commands) = (Media::default(), Uplink::default(), Vec::new());
     let mut keyring = Keyring::default();
-    let order = loop {
+    let config = loop {
         match link.receive()? {
             Some(MonitorCommand::OpenImage(file)) => media.open_image(file.into_file()?, link)?,
             Some(MonitorCommand::OpenSeed(file)) => {
@@ -49,31 +49,32 @@ pub fn run(
                 link.send(&ProcessEvent::TunnelOpened(uplink.open_tunnel(file.into_file()?)))?;
             }
             Some(MonitorCommand::OpenKey(file)) => keyring.open(&file.into_file()?, link)?,
-            Some(MonitorCommand::Serve(order)) => {
+            Some(MonitorCommand::Serve(config)) => {
                 return crate::emulated::serve(
-                    *order,
+                    *config,
                     (uplink, keyring, files),
                     (memory, link, signals),
                 );
             }
             Some(MonitorCommand::Hardware(command)) => commands.push(command),
-            Some(MonitorCommand::Start(order)) => break *order,
+            Some(MonitorCommand::Start(config)) => break *config,
             Some(_) => bail!("the warden's orders came out of turn"),
             None => return Ok(Ending::Stopped),
         }
     };
-    order.trace.map(|output| lacuna_base::trace::start(output.into_file()?)).transpose()?;
+    config.trace.map(|output| lacuna_base::trace::start(output.into_file()?)).transpose()?;
     let Drives { disks, cdroms, boot_order, public } =
-        media.take_drives(order.drives, order.public.is_some(), link)?;
-    let origin = order.restore.map(Origin::open).transpose().context(NOT_RESTORED)?;
-    let new = Choice::New(order.public.as_ref().map(|it| it.processor).unwrap_or_default());
-    let processor = origin.as_ref().map_or(new, Origin::processor);
-    let saver = order.public.map(|order| Saver::new(order, memory, public)).transpose()?;
-    let (kvm, boot) = (order.kvm.into_file()?, boot_files(order.boot, media.loaders)?);
+        media.take_drives(config.drives, config.public.is_some(), link)?;
+    let checkpoint =
+        config.restore.map(CheckpointReader::open).transpose().context(NOT_RESTORED)?;
+    let new = CpuChoice::New(config.public.as_ref().map(|it| it.processor).unwrap_or_default());
+    let processor = checkpoint.as_ref().map_or(new, CheckpointReader::processor);
+    let saver = config.public.map(|config| Saver::new(config, memory, public)).transpose()?;
+    let (kvm, boot) = (config.kvm.into_file()?, boot_files(config.boot, media.loaders)?);
     let hold = ConsoleHold::default();
-    let output = ConsoleOutput::new(order.console_output.into_file()?);
+    let output = ConsoleOutput::new(config.console_output.into_file()?);
     let mailbox =
-        Arc::new(Mailbox::new(output, hold.clone(), order.console_patience, saver.as_ref())?);
+        Arc::new(Mailbox::new(output, hold.clone(), config.console_patience, saver.as_ref())?);
 
     // Dropped in the reverse of this order: the machine, the hardware and the desktop let the threads end, and then
     // they are joined.
@@ -86,16 +87,17 @@ pub fn run(
         io::Result::Ok((desktop, (sender, receiver)))
     };
     let (desktop, ends) =
-        Some(order.desktop).filter(|it| !it.is_empty()).map(connect).transpose()?.unzip();
-    let network = order.network.map(|order| uplink.equip(order, memory, link)).transpose();
+        Some(config.desktop).filter(|it| !it.is_empty()).map(connect).transpose()?.unzip();
+    let network =
+        config.network.map(|config| uplink.start_for_card(config, memory, link)).transpose();
     let network = network.context("cannot start the network")?.map(|(network, mac)| match &saver {
         Some(saver) => (saver.watch(network), mac),
         None => (network, mac),
     });
-    let mut hardware = Hardware::new(order.hardware);
-    let [agent, packets] = Packets::pair()?;
-    let (_stopper, agent_clock) = match start_agents_peer(
-        order.agent,
+    let mut hardware = HostDevices::new(config.hardware);
+    let [agent, packets] = VsockPackets::pair()?;
+    let (_stopper, agent_clock) = match start_agent_service(
+        config.agent,
         (packets, hold),
         (&hardware, keyring),
         (memory, link),
@@ -104,9 +106,9 @@ pub fn run(
         Err(error) if error.downcast_ref().is_some_and(is_cancelled) => return Ok(Ending::Stopped),
         started => started?,
     };
-    let remote = order.files_relay.map(Descriptor::into_file).transpose()?.map(RemoteFiles::new);
+    let remote = config.files_relay.map(Descriptor::into_file).transpose()?.map(RemoteFiles::new);
     let files = files.map(|it| Box::new(it) as _).or(remote.map(|it| Box::new(it) as _));
-    let agents_disk = order.agents_disk.map(|it| media::open_raw(it.into_file()?)).transpose()?;
+    let agents_disk = config.agents_disk.map(|it| media::open_raw(it.into_file()?)).transpose()?;
     let has_usb = libusb.is_some();
     let backends = OpenedBackends {
         disks,
@@ -119,27 +121,30 @@ pub fn run(
         has_usb,
     };
     let context = DeviceContext { memory, link, desktop: desktop.as_ref() };
-    let config = Config {
+    let vm_config = VmConfig {
         kvm,
-        memory_bytes: order.memory_bytes,
-        cpus: order.cpus,
+        memory_bytes: config.memory_bytes,
+        cpus: config.cpus,
         processor,
         boot,
         has_hotplug: hardware.has_hotplug(),
         boot_order,
     };
-    let (mut machine, vcpus) = Machine::new(config, memory, |board| {
-        devices::plug_all(board, backends, order.devices, &context)
+    let (mut machine, vcpus) = VirtualMachine::new(vm_config, memory, |board| {
+        devices::plug_all(board, backends, config.devices, &context)
     })?;
     start_threads(&machine, vcpus, &mailbox, memory, &mut threads)?;
-    let is_restored = origin.is_some();
-    origin.map_or(Ok(()), |origin| origin.restore(&mut machine)).context(NOT_RESTORED)?;
+    let is_restored = checkpoint.is_some();
+    checkpoint
+        .map_or(Ok(()), |checkpoint| checkpoint.restore(&mut machine))
+        .context(NOT_RESTORED)?;
     hardware.start(&machine, (libusb, commands), (memory, link), &mut threads)?;
     if let Some((sender, receiver)) = ends {
         let [first, second] = [(); 2].map(|()| machine.board().clone());
-        threads
-            .push(threads::start(memory, "to-desktop", Role::Desktop, move || sender.run(&first))?);
-        threads.push(threads::start(memory, "from-desktop", Role::Desktop, move || {
+        threads.push(threads::start(memory, "to-desktop", ThreadRole::Desktop, move || {
+            sender.run(&first)
+        })?);
+        threads.push(threads::start(memory, "from-desktop", ThreadRole::Desktop, move || {
             receiver.run(&second)
         })?);
     }
@@ -148,11 +153,11 @@ pub fn run(
         lacuna_erase::process::forbid_page_collapse()?;
     }
 
-    let terminal = SavedTerminal::of(order.console_input.into_file()?.into());
+    let terminal = SavedTerminal::of(config.console_input.into_file()?.into());
     let timer = machine.board().timer()?;
     let drained = machine.board().serial().drained().try_clone()?;
     let clock = ClockWatch::new(agent_clock)?;
-    lacuna_sandbox::confine_thread(Role::Supervisor)?;
+    lacuna_sandbox::confine_thread(ThreadRole::Supervisor)?;
     terminal.make_raw()?;
     let input = ConsoleInput::new(terminal.file().clone(), terminal.is_terminal());
     Supervisor {
@@ -167,7 +172,7 @@ pub fn run(
         timer,
         drained,
         clock,
-        boots_once: order.boots_once,
+        boots_once: config.boots_once,
         is_restored,
         saver,
     }
@@ -179,10 +184,10 @@ fn is_cancelled(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::ConnectionAborted
 }
 
-fn start_agents_peer(
+fn start_agent_service(
     peer: Agent,
-    (packets, hold): (Packets, ConsoleHold),
-    (hardware, keyring): (&Hardware, Keyring),
+    (packets, hold): (VsockPackets, ConsoleHold),
+    (hardware, keyring): (&HostDevices, Keyring),
     (memory, link): (&'static PrivateMemory, &MonitorLink),
     threads: &mut Vec<Thread>,
 ) -> Result<(Stopper, Option<Arc<AgentClock>>)> {
@@ -206,42 +211,42 @@ fn start_agents_peer(
             (Box::new(move || drop(relay::carry_packets(&packets, &stream, stop.as_fd()))), stopper)
         }
     };
-    threads.push(threads::start(memory, "agent-service", Role::AgentService, body)?);
+    threads.push(threads::start(memory, "agent-service", ThreadRole::AgentService, body)?);
     Ok((stopper, clock))
 }
 
-fn boot_files(boot: lacuna_protocol::Boot, loaders: Vec<String>) -> io::Result<Boot> {
+fn boot_files(boot: lacuna_protocol::Boot, loaders: Vec<String>) -> io::Result<BootSource> {
     Ok(match boot {
         lacuna_protocol::Boot::Kernel { kernel, initrd, cmdline } => {
             let initrd = initrd.map(Descriptor::into_file).transpose()?;
-            Boot::Kernel { kernel: kernel.into_file()?, initrd, cmdline }
+            BootSource::Kernel { kernel: kernel.into_file()?, initrd, cmdline }
         }
-        lacuna_protocol::Boot::Bios { firmware, video } => Boot::Bios {
+        lacuna_protocol::Boot::Bios { firmware, video } => BootSource::Bios {
             firmware: firmware.into_file()?,
             video: video.map(Descriptor::into_file).transpose()?,
         },
         lacuna_protocol::Boot::Uefi([variables, code]) => {
-            Boot::Uefi { files: [variables.into_file()?, code.into_file()?], loaders }
+            BootSource::Uefi { files: [variables.into_file()?, code.into_file()?], loaders }
         }
-        lacuna_protocol::Boot::Never => Boot::Never,
+        lacuna_protocol::Boot::Never => BootSource::Never,
     })
 }
 
 fn start_threads(
-    machine: &Machine,
+    machine: &VirtualMachine,
     vcpus: Vec<Vcpu>,
     mailbox: &Arc<Mailbox>,
     memory: &'static PrivateMemory,
     threads: &mut Vec<Thread>,
 ) -> Result<()> {
     for worker in machine.board().workers() {
-        let policy = Policy::from(Role::Device).and(worker.policy);
+        let policy = Policy::from(ThreadRole::Device).and(worker.policy);
         threads.push(threads::start(memory, worker.name, policy, worker.body)?);
     }
     for (index, vcpu) in vcpus.into_iter().enumerate() {
         let (board, mailbox) = (machine.board().clone(), mailbox.clone());
         let serve = move || vcpu.serve(&board, &*mailbox);
-        threads.push(threads::start(memory, &format!("vcpu{index}"), Role::Vcpu, serve)?);
+        threads.push(threads::start(memory, &format!("vcpu{index}"), ThreadRole::Vcpu, serve)?);
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use lacuna_devices::virtio::{Backlog, Lost, SoundBackend};
+use lacuna_devices::virtio::{SoundBackend, SoundBacklog, SoundLost};
 use lacuna_erase::PrivateMemory;
 use lacuna_erase::module::sound::{self, PcmStream};
 use lacuna_protocol::desktop::SoundDirection;
@@ -31,14 +31,14 @@ impl SoundCard {
     }
 
     /// Sound never moves to the desktop process instead: that would lower its level.
-    fn check<T>(&mut self, result: io::Result<T>) -> Result<T, Lost> {
+    fn check<T>(&mut self, result: io::Result<T>) -> Result<T, SoundLost> {
         result.map_err(|error| {
             if let Some(link) = self.link.take() {
                 let text =
                     format!("the session has lost its sound card, so there is no sound: {error}");
                 let _ = link.send(&ProcessEvent::Notice(text));
             }
-            Lost
+            SoundLost
         })
     }
 }
@@ -52,17 +52,17 @@ impl SoundBackend for SoundCard {
         let _lost = self.check(sound::stop(self.keys.session(), flow(direction)));
     }
 
-    fn backlog(&mut self) -> Result<Backlog, Lost> {
+    fn backlog(&mut self) -> Result<SoundBacklog, SoundLost> {
         let bytes = self.check(sound::backlog(self.keys.session()))?;
-        Ok(Backlog { bytes, ran_dry: bytes == 0 })
+        Ok(SoundBacklog { bytes, ran_dry: bytes == 0 })
     }
 
-    fn play(&mut self, samples: &mut [u8]) -> Result<(), Lost> {
+    fn play(&mut self, samples: &mut [u8]) -> Result<(), SoundLost> {
         let played = self.keys.give(sound::play, samples);
         self.check(played)
     }
 
-    fn record(&mut self, samples: &mut [u8]) -> Result<usize, Lost> {
+    fn record(&mut self, samples: &mut [u8]) -> Result<usize, SoundLost> {
         self.check(self.keys.take(sound::record, samples))
     }
 }

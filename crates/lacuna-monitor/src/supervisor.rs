@@ -7,15 +7,15 @@ use anyhow::{Context, Result, bail, ensure};
 use lacuna_base::wait::Sources;
 use lacuna_base::{Notifier, trace};
 use lacuna_protocol::{Ending, MonitorCommand, MonitorLink, ProcessEvent};
-use lacuna_vmm::{Machine, Stop};
+use lacuna_vmm::{VcpuStop, VirtualMachine};
 use nix::sys::signalfd::SignalFd;
 
 use crate::clock::ClockWatch;
 use crate::console::trouble::{NOTHING_BOOTS, SILENCE};
 use crate::console::{ConsoleHold, ConsoleInput};
 use crate::desktop::DesktopConnection;
-use crate::hardware::Hardware;
-use crate::mailbox::{Event, Mailbox};
+use crate::hardware::HostDevices;
+use crate::mailbox::{Mailbox, VcpuEvent};
 use crate::network::Uplink;
 use crate::saving::Saver;
 
@@ -36,12 +36,12 @@ enum Source {
 }
 
 pub struct Supervisor<'a> {
-    pub machine: &'a mut Machine,
+    pub machine: &'a mut VirtualMachine,
     pub link: &'a MonitorLink,
     pub signals: &'a SignalFd,
     pub mailbox: &'a Mailbox,
     pub uplink: Uplink,
-    pub hardware: &'a Hardware,
+    pub hardware: &'a HostDevices,
     pub desktop: Option<&'a DesktopConnection>,
     pub input: ConsoleInput,
     pub timer: OwnedFd,
@@ -69,7 +69,7 @@ impl Supervisor<'_> {
             self.mailbox
                 .events
                 .lock()
-                .retain(|event| !matches!(event, Event::Stopped(Stop::Reset)));
+                .retain(|event| !matches!(event, VcpuEvent::Stopped(VcpuStop::Reset)));
             match std::mem::take(&mut self.is_restored) {
                 true => self.machine.resume()?,
                 false => self.machine.boot()?,
@@ -106,8 +106,8 @@ impl Supervisor<'_> {
                 .readable(Source::ClockJump, &self.clock);
             sources.extend(trace::source().map(|(source, events)| (Source::Trace, source, events)));
             let dues = [self.mailbox.watch.lock().due(), self.saver.as_ref().and_then(Saver::due)];
-            let glance = is_held.then(|| Instant::now() + ConsoleHold::GLANCE);
-            let ready = sources.wait(glance.or(dues.into_iter().flatten().min()))?;
+            let recheck_hold = is_held.then(|| Instant::now() + ConsoleHold::GLANCE);
+            let ready = sources.wait(recheck_hold.or(dues.into_iter().flatten().min()))?;
             trace::flush();
 
             let has_driver = || board.serial().driver_is_listening();
@@ -154,15 +154,17 @@ impl Supervisor<'_> {
             if ready.has(Source::Mailbox) {
                 let mut events = self.mailbox.events.lock();
                 match events.pop_front() {
-                    Some(Event::Stopped(Stop::Reset)) => return Ok(None),
-                    Some(Event::Stopped(Stop::PowerOff)) => return Ok(Some(Ending::PoweredOff)),
-                    Some(Event::Stopped(Stop::Failed(error))) => return Err(error),
-                    Some(Event::ConsoleBroke(broken)) => {
+                    Some(VcpuEvent::Stopped(VcpuStop::Reset)) => return Ok(None),
+                    Some(VcpuEvent::Stopped(VcpuStop::PowerOff)) => {
+                        return Ok(Some(Ending::PoweredOff));
+                    }
+                    Some(VcpuEvent::Stopped(VcpuStop::Failed(error))) => return Err(error),
+                    Some(VcpuEvent::ConsoleBroke(broken)) => {
                         return Ok(Some(Ending::Signal(broken.into_signal()?)));
                     }
                     // A system that is running may print the same words.
-                    Some(Event::NothingBoots) if has_driver() => {}
-                    Some(Event::NothingBoots) => {
+                    Some(VcpuEvent::NothingBoots) if has_driver() => {}
+                    Some(VcpuEvent::NothingBoots) => {
                         self.link.send(&ProcessEvent::Notice(NOTHING_BOOTS.into()))?
                     }
                     // Cleared only now, and under the lock, so that no event is overlooked.
@@ -172,9 +174,9 @@ impl Supervisor<'_> {
                 self.clock.follow(self.machine)?;
             } else if let Some(saver) = &mut self.saver {
                 if ready.has(Source::SaveRequest) {
-                    saver.hear(self.machine)?;
+                    saver.serve_request(self.machine)?;
                 }
-                saver.glance(self.machine)?;
+                saver.check_readiness(self.machine)?;
             }
         }
     }

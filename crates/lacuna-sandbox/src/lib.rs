@@ -20,7 +20,7 @@ use landlock::{
 use seccompiler::SeccompAction;
 
 pub use self::policy::Policy;
-pub use self::roles::Role;
+pub use self::roles::ThreadRole;
 
 static ENTERED: OnceLock<Sandbox> = OnceLock::new();
 
@@ -30,11 +30,11 @@ struct Sandbox {
     policy: Policy,
 }
 
-impl From<Role> for Policy {
+impl From<ThreadRole> for Policy {
     /// The set-up thread has all of the process's calls, because the threads that it starts inherit its filter.
-    fn from(role: Role) -> Self {
+    fn from(role: ThreadRole) -> Self {
         match ENTERED.get() {
-            Some(sandbox) if role == Role::SetUp => sandbox.policy.clone(),
+            Some(sandbox) if role == ThreadRole::SetUp => sandbox.policy.clone(),
             sandbox => role.policy(sandbox.map(|it| it.needs).unwrap_or_default()),
         }
     }
@@ -43,7 +43,7 @@ impl From<Role> for Policy {
 /// Confines the process. It runs before any thread starts, and before any image is read. `devices` has the calls that
 /// the devices' workers may ask for later.
 pub fn enter(needs: Needs, devices: Policy, shared: Option<&SharedTree>) -> Result<()> {
-    let of_roles = Role::ALL.map(|role| role.policy(needs));
+    let of_roles = ThreadRole::ALL.map(|role| role.policy(needs));
     let policy = of_roles.into_iter().fold(devices, Policy::and);
     ENTERED.get_or_init(|| Sandbox { needs, policy });
     deny_files(needs, shared)?;
@@ -58,7 +58,7 @@ pub fn enter(needs: Needs, devices: Policy, shared: Option<&SharedTree>) -> Resu
         let sockets = Policy::default().calls(&[libc::SYS_socket, libc::SYS_connect]);
         sockets.install(SeccompAction::KillProcess, SeccompAction::Allow)?;
     }
-    confine_thread(Role::SetUp)
+    confine_thread(ThreadRole::SetUp)
 }
 
 /// From now on, the process is killed if this thread makes a call that neither the policy nor every thread has.

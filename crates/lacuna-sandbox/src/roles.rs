@@ -7,10 +7,10 @@ use libc::*;
 
 use crate::policy::Policy;
 
-/// A job of one of the monitor's threads. A device's worker has [`Role::Device`], the policy that its device
+/// A job of one of the monitor's threads. A device's worker has [`ThreadRole::Device`], the policy that its device
 /// states, and the role of its back end if that makes system calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum ThreadRole {
     /// Builds the machine, and starts the other threads.
     SetUp,
     Supervisor,
@@ -101,7 +101,7 @@ pub fn every_thread() -> Policy {
     .ioctls([Pinner::IOCTL])
 }
 
-impl Role {
+impl ThreadRole {
     pub(crate) const ALL: [Self; 14] = [
         Self::SetUp,
         Self::Supervisor,

@@ -10,14 +10,14 @@ use lacuna_erase::module::{self, base, network, sound, usb};
 use lacuna_protocol::{Descriptor, Share};
 use libc::*;
 
-use super::Role::*;
-use super::{Needs, Policy, Role, SharedTree, confine_thread, deny_files, enter};
+use super::ThreadRole::*;
+use super::{Needs, Policy, SharedTree, ThreadRole, confine_thread, deny_files, enter};
 
 const EVERY_NEED: Needs =
     Needs { nat: true, usb: true, vfio: true, files: true, saving: true, tokens: true };
 
 /// Its name, its number and arguments, and the only roles that may make it.
-type Attempt = (&'static str, [i64; 4], &'static [Role]);
+type Attempt = (&'static str, [i64; 4], &'static [ThreadRole]);
 
 const fn bare(call: i64) -> [i64; 4] {
     [call, -1, -1, -1]
@@ -94,7 +94,7 @@ const ALWAYS: [Attempt; 40] = [
 
 /// Makes each attempt under each role's list, in a copy of the calling test.
 fn only_the_listed_roles_survive(needs: Needs, attempts: &[Attempt]) {
-    let cases = attempts.iter().flat_map(|attempt| Role::ALL.map(|role| (attempt, role)));
+    let cases = attempts.iter().flat_map(|attempt| ThreadRole::ALL.map(|role| (attempt, role)));
     if let Ok(number) = std::env::var("SANDBOX_CASE") {
         let (&(_, [call, first, second, third], _), role) =
             cases.clone().nth(number.parse().unwrap()).unwrap();

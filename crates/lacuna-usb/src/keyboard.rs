@@ -39,7 +39,7 @@ pub struct Watch {
     pub due: Option<Instant>,
 }
 
-pub struct Keyboard {
+pub struct HidKeyboard {
     pub watches: Vec<Watch>,
     chord: Chord,
 }
@@ -67,7 +67,7 @@ impl Watch {
     }
 }
 
-impl Keyboard {
+impl HidKeyboard {
     pub fn new(watches: Vec<Watch>) -> Self {
         Self { watches, chord: Chord::new([CTRL[0], LEFT_ALT]) }
     }
@@ -77,7 +77,7 @@ impl Keyboard {
     }
 
     /// Keeps a report for the guest. Some keyboards spread their keys over several endpoints.
-    pub fn hear(&mut self, endpoint: u8, report: Vec<u8>) -> Option<Hotkey> {
+    pub fn take_report(&mut self, endpoint: u8, report: Vec<u8>) -> Option<Hotkey> {
         let watch = self.watch_on(endpoint)?;
         watch.down.extend(watch.layout().decode(&report));
         if watch.reports.len() == MAX_WAITING {
@@ -99,9 +99,9 @@ mod tests {
     use super::*;
     use crate::descriptors::Kind;
 
-    fn keyboard() -> Keyboard {
+    fn keyboard() -> HidKeyboard {
         let endpoint = |address| Endpoint { address, kind: Kind::Interrupt, packet: 8 };
-        Keyboard::new([0x81, 0x82].map(|it| Watch::new(0, endpoint(it), Layout::boot())).into())
+        HidKeyboard::new([0x81, 0x82].map(|it| Watch::new(0, endpoint(it), Layout::boot())).into())
     }
 
     fn report(modifiers: u8, key: u8) -> Vec<u8> {
@@ -111,8 +111,9 @@ mod tests {
     #[test]
     fn the_chord_is_heard_though_the_guest_reads_nothing() {
         let mut keyboard = keyboard();
-        (0..2 * MAX_WAITING).for_each(|_| assert_eq!(keyboard.hear(0x81, report(0x05, 0)), None));
-        assert_eq!(keyboard.hear(0x81, report(0, 0)), Some(Hotkey::Switch));
+        (0..2 * MAX_WAITING)
+            .for_each(|_| assert_eq!(keyboard.take_report(0x81, report(0x05, 0)), None));
+        assert_eq!(keyboard.take_report(0x81, report(0, 0)), Some(Hotkey::Switch));
         assert_eq!(keyboard.watches[0].reports.len(), MAX_WAITING);
     }
 
@@ -125,9 +126,9 @@ mod tests {
             (0x82, report(0, 0)),
             (0x81, report(0, 0)),
         ] {
-            assert_eq!(keyboard.hear(endpoint, report), None);
+            assert_eq!(keyboard.take_report(endpoint, report), None);
         }
-        keyboard.hear(0x81, report(0x25, 0));
-        assert_eq!(keyboard.hear(0x82, report(0, 0x2a)), Some(Hotkey::Panic));
+        keyboard.take_report(0x81, report(0x25, 0));
+        assert_eq!(keyboard.take_report(0x82, report(0, 0x2a)), Some(Hotkey::Panic));
     }
 }

@@ -10,8 +10,8 @@ mod passthrough;
 mod pipes;
 mod sealing;
 
-pub use device::Loss;
+pub use device::UsbLoss;
 pub use keyboard::Hotkey;
-pub use library::{Library, give_back};
-pub use passthrough::{Passthrough, UsbEvent};
-pub use sealing::Sealing;
+pub use library::{Libusb, give_back};
+pub use passthrough::{UsbEvent, UsbPassthrough};
+pub use sealing::UsbReportKey;

@@ -12,7 +12,7 @@ use rusb::{Context, DeviceHandle, UsbContext};
 
 use crate::descriptors::Descriptors;
 
-pub struct Library(Context);
+pub struct Libusb(Context);
 
 /// An open device.
 pub struct Handle {
@@ -21,7 +21,7 @@ pub struct Handle {
     file: File,
 }
 
-impl Library {
+impl Libusb {
     /// It looks into `/dev` and `/sys`, so it comes before the sandbox. It starts no thread.
     pub fn start() -> Result<Self> {
         let context = rusb::disable_device_discovery().and_then(|()| Context::new());
@@ -67,6 +67,6 @@ impl Handle {
 /// For a device whose session has died.
 pub fn give_back(file: File) -> Result<()> {
     let descriptors = Descriptors::read(&file)?;
-    Library::start()?.open(file)?.give_back(&descriptors);
+    Libusb::start()?.open(file)?.give_back(&descriptors);
     Ok(())
 }

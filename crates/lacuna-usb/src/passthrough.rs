@@ -11,35 +11,35 @@ use lacuna_protocol::hardware::UsbDevice;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::descriptors::Descriptors;
-use crate::device::{Device, Loss, Origin};
+use crate::device::{FoundDevice, PassedDevice, UsbLoss};
 use crate::keyboard::Hotkey;
-use crate::library::Library;
+use crate::library::Libusb;
 use crate::pipes::Pipes;
-use crate::sealing::{Sealing, UsbClaim};
+use crate::sealing::{UsbClaim, UsbReportKey};
 
 pub enum UsbEvent {
     Pressed(Hotkey),
-    Lost { name: String, is_input: bool, has_keys: bool, loss: Loss },
+    Lost { name: String, is_input: bool, has_keys: bool, loss: UsbLoss },
 }
 
 /// Dropping it gives each device back to the host.
-pub struct Passthrough {
+pub struct UsbPassthrough {
     /// By port.
-    devices: BTreeMap<u8, Device>,
+    devices: BTreeMap<u8, PassedDevice>,
     controller: Arc<Xhci>,
-    library: Library,
-    sealing: Option<Rc<Sealing>>,
+    library: Libusb,
+    sealing: Option<Rc<UsbReportKey>>,
     ended: Vec<(UsbTransfer, TransferStatus)>,
 }
 
-impl Passthrough {
-    pub fn new(controller: Arc<Xhci>, library: Library, sealing: Option<Sealing>) -> Self {
+impl UsbPassthrough {
+    pub fn new(controller: Arc<Xhci>, library: Libusb, sealing: Option<UsbReportKey>) -> Self {
         let sealing = sealing.map(Rc::new);
         Self { devices: BTreeMap::new(), controller, library, sealing, ended: Vec::new() }
     }
 
-    pub fn plug(&mut self, order: UsbDevice) -> Result<()> {
-        let UsbDevice { name, file, claim, speed, configuration, is_input, is_untouched } = order;
+    pub fn plug(&mut self, config: UsbDevice) -> Result<()> {
+        let UsbDevice { name, file, claim, speed, configuration, is_input, is_untouched } = config;
         let claim = claim.map(|claim| {
             let sealing = self.sealing.clone().context("its claim needs the kernel modules")?;
             anyhow::Ok(UsbClaim { sealing, file: claim.into_file()?.into() })
@@ -47,8 +47,8 @@ impl Passthrough {
         let (claim, file) = (claim.transpose()?, file.into_file()?);
         let descriptors = Descriptors::read(&file)?;
         let handle = self.library.open(file)?;
-        let device = Device::take(
-            Origin { name, is_input, configuration, is_untouched },
+        let device = PassedDevice::take(
+            FoundDevice { name, is_input, configuration, is_untouched },
             descriptors,
             Pipes::new(handle, claim),
         )?;
@@ -67,10 +67,10 @@ impl Passthrough {
     /// Sleeps until something happens, or the controller's doorbell is rung, and does what is due.
     pub fn turn(&mut self) -> Vec<UsbEvent> {
         let mut losses: BTreeMap<_, _> =
-            self.wait().into_iter().map(|port| (port, Loss::Unplugged)).collect();
-        let mut news = Vec::new();
+            self.wait().into_iter().map(|port| (port, UsbLoss::Unplugged)).collect();
+        let mut events = Vec::new();
         self.library.reap();
-        self.service(&mut losses, &mut news);
+        self.service(&mut losses, &mut events);
         for request in self.controller.take_requests(self.ended.drain(..)) {
             let port = request.port();
             let Some(device) = self.devices.get_mut(&port) else { continue };
@@ -84,24 +84,24 @@ impl Passthrough {
             };
             losses.extend(outcome.err().map(|loss| (port, loss)));
         }
-        self.service(&mut losses, &mut news);
+        self.service(&mut losses, &mut events);
         for (port, loss) in losses {
             self.controller.unplug(port);
             let device = self.devices.remove(&port);
-            news.extend(device.map(|it| UsbEvent::Lost {
+            events.extend(device.map(|it| UsbEvent::Lost {
                 name: it.origin.name.clone(),
                 is_input: it.origin.is_input,
                 has_keys: it.has_keys(),
                 loss,
             }));
         }
-        news
+        events
     }
 
-    fn service(&mut self, losses: &mut BTreeMap<u8, Loss>, news: &mut Vec<UsbEvent>) {
+    fn service(&mut self, losses: &mut BTreeMap<u8, UsbLoss>, events: &mut Vec<UsbEvent>) {
         for (&port, device) in &mut self.devices {
             match device.service(&mut self.ended) {
-                Ok(hotkey) => news.extend(hotkey.map(UsbEvent::Pressed)),
+                Ok(hotkey) => events.extend(hotkey.map(UsbEvent::Pressed)),
                 Err(loss) => _ = losses.entry(port).or_insert(loss),
             }
         }
@@ -109,14 +109,17 @@ impl Passthrough {
 
     /// Returns the ports whose devices are gone.
     fn wait(&self) -> Vec<u8> {
-        let sources = || self.devices.values().map(Device::sources);
+        let sources = || self.devices.values().map(PassedDevice::sources);
         let ends = sources().map(|(file, _)| PollFd::from_borrowed_fd(file, PollFlags::OUT));
         let others = sources().filter_map(|(_, claim)| claim).chain([self.controller.doorbell()]);
         let mut polled: Vec<_> =
             ends.chain(others.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN))).collect();
         let now = Instant::now();
-        let dues =
-            self.devices.values().filter_map(Device::due).chain(self.ended.first().map(|_| now));
+        let dues = self
+            .devices
+            .values()
+            .filter_map(PassedDevice::due)
+            .chain(self.ended.first().map(|_| now));
         let timeout =
             dues.min().and_then(|due| Timespec::try_from(due.saturating_duration_since(now)).ok());
         lacuna_base::registers::overwrite();

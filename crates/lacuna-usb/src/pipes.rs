@@ -9,7 +9,7 @@ use rustix::io::Errno;
 
 use crate::channel::Channel;
 use crate::descriptors::Kind;
-use crate::device::Loss;
+use crate::device::UsbLoss;
 use crate::library::Handle;
 use crate::sealing::UsbClaim;
 
@@ -39,20 +39,19 @@ impl Pipes {
         kind: Kind,
         setup: &[u8],
         data: Vec<u8>,
-    ) -> Result<(), Loss> {
+    ) -> Result<(), UsbLoss> {
         let is_report = kind == Kind::Interrupt && endpoint & 0x80 != 0;
         let flight = if is_report && self.claim.is_some() {
             Flight::Sealed(data)
         } else {
             let channel = match self.channels.entry(endpoint) {
                 Entry::Occupied(channel) => channel.into_mut(),
-                Entry::Vacant(place) => {
-                    place.insert(Channel::new(&self.handle, endpoint, kind).ok_or(Loss::NoMemory)?)
-                }
+                Entry::Vacant(place) => place
+                    .insert(Channel::new(&self.handle, endpoint, kind).ok_or(UsbLoss::NoMemory)?),
             };
             match channel.start(setup, &data) {
                 Ok(()) => Flight::Direct(data),
-                Err(rusb::Error::NoDevice) => return Err(Loss::Unplugged),
+                Err(rusb::Error::NoDevice) => return Err(UsbLoss::Unplugged),
                 Err(_) => Flight::Ended(TransferStatus::Failed),
             }
         };
@@ -61,7 +60,7 @@ impl Pipes {
     }
 
     /// Returns the bytes that moved, if the transfer has ended.
-    pub fn finish(&mut self, endpoint: u8) -> Result<Option<(Vec<u8>, TransferStatus)>, Loss> {
+    pub fn finish(&mut self, endpoint: u8) -> Result<Option<(Vec<u8>, TransferStatus)>, UsbLoss> {
         let (data, status) = match (self.flights.get_mut(&endpoint), &self.claim) {
             (Some(Flight::Direct(data)), _) => {
                 let status = self.channels.get_mut(&endpoint).and_then(|it| it.finish(data));
@@ -72,8 +71,8 @@ impl Pipes {
                 match claim.read(endpoint, room).map_err(|error| Errno::from_io_error(&error)) {
                     Ok(()) => (std::mem::take(room), TransferStatus::Done),
                     Err(Some(Errno::INPROGRESS)) => return Ok(None),
-                    Err(Some(Errno::NODEV)) => return Err(Loss::Unplugged),
-                    Err(Some(Errno::STALE)) => return Err(Loss::Captured),
+                    Err(Some(Errno::NODEV)) => return Err(UsbLoss::Unplugged),
+                    Err(Some(Errno::STALE)) => return Err(UsbLoss::Captured),
                     Err(Some(Errno::PIPE)) => (Vec::new(), TransferStatus::Stalled),
                     Err(Some(Errno::OVERFLOW)) => (Vec::new(), TransferStatus::Babbled),
                     Err(_) => (Vec::new(), TransferStatus::Failed),

@@ -10,7 +10,7 @@ use lacuna_erase::module::record::{self, KernelContext, KeyRole};
 use lacuna_erase::module::usb::EndpointReader;
 
 /// The key under which the module seals a session's reports.
-pub struct Sealing {
+pub struct UsbReportKey {
     session: &'static PrivateMemory,
     ours: CipherContext,
     kernels: KernelContext,
@@ -18,11 +18,11 @@ pub struct Sealing {
 
 /// Dropping it gives the device back to the host.
 pub struct UsbClaim {
-    pub sealing: Rc<Sealing>,
+    pub sealing: Rc<UsbReportKey>,
     pub file: OwnedFd,
 }
 
-impl Sealing {
+impl UsbReportKey {
     pub fn new(session: &'static PrivateMemory) -> io::Result<Self> {
         let (ours, kernels) = CipherContext::generate_shared(|key| {
             record::create_context(session.as_fd(), KeyRole::Seals, key)
@@ -33,7 +33,7 @@ impl Sealing {
 
 impl UsbClaim {
     pub fn reader(&self, endpoint: u8) -> EndpointReader<'_> {
-        let Sealing { session, kernels, .. } = &*self.sealing;
+        let UsbReportKey { session, kernels, .. } = &*self.sealing;
         EndpointReader {
             session: session.as_fd(),
             context: *kernels,

@@ -12,8 +12,8 @@ mod vcpu;
 mod vfio;
 mod vm;
 
-pub use boot::{Boot, BootDevice, load_kernel};
+pub use boot::{BootDevice, BootSource, load_kernel};
 pub use capabilities::check_capabilities;
-pub use machine::{Config, Machine, MachineState};
-pub use vcpu::{Choice, Outside, Stop, Vcpu};
-pub use vfio::Assignments;
+pub use machine::{MachineState, VirtualMachine, VmConfig};
+pub use vcpu::{CpuChoice, Vcpu, VcpuHost, VcpuStop};
+pub use vfio::VfioDevices;

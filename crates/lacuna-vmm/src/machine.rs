@@ -18,27 +18,29 @@ use serde::{Deserialize, Deserializer, Serialize};
 use vm_memory::Bytes;
 
 use crate::acpi::{self, Extras, Linker};
-use crate::boot::{self, Boot, BootDevice, Loader};
-use crate::vcpu::{Choice, Clocks, Command, Model, Processor, Registers, Remote, Vcpu, scrub};
-use crate::vfio::Assignments;
+use crate::boot::{self, BootDevice, BootSource, Loader};
+use crate::vcpu::{
+    Clocks, Command, CpuChoice, Model, SavedProcessor, Vcpu, VcpuHandle, VcpuRegisters, scrub,
+};
+use crate::vfio::VfioDevices;
 use crate::vm::{Chips, Vm};
 use crate::{generation, ram};
 
-pub struct Config {
+pub struct VmConfig {
     pub kvm: File,
     pub memory_bytes: u64,
     pub cpus: u8,
-    pub processor: Choice,
-    pub boot: Boot,
+    pub processor: CpuChoice,
+    pub boot: BootSource,
     /// Whether assigned devices can come and go.
     pub has_hotplug: bool,
     pub boot_order: Vec<BootDevice>,
 }
 
 /// Dropping it stops the guest, overwrites its registers, and lets its threads end.
-pub struct Machine {
+pub struct VirtualMachine {
     vm: Arc<Vm>,
-    processor: Processor,
+    processor: SavedProcessor,
     power_on_chips: Chips,
     has_ended: bool,
     /// Whether a guest must be run to overwrite KVM's buffers. The kernel module would erase them instead.
@@ -47,7 +49,7 @@ pub struct Machine {
     board: Arc<Board>,
     tables: Linker,
     loader: Loader,
-    vcpus: Vec<Remote>,
+    vcpus: Vec<VcpuHandle>,
     clocks: Clocks,
 }
 
@@ -55,13 +57,13 @@ pub struct Machine {
 /// renamed, and a new one has a default.
 #[derive(Serialize, Deserialize)]
 pub struct MachineState {
-    processor: Processor,
+    processor: SavedProcessor,
     saved_at: SystemTime,
     /// kvmclock's, in nanoseconds.
     clock: u64,
     chips: Chips,
     #[serde(deserialize_with = "few_vcpus")]
-    vcpus: Vec<Registers>,
+    vcpus: Vec<VcpuRegisters>,
     pub board: BoardState,
     /// UEFI's.
     #[serde(with = "serde_bytes")]
@@ -69,11 +71,11 @@ pub struct MachineState {
 }
 
 /// Limits their number, because a few bytes of a file can stand for a vCPU's kilobytes of registers.
-fn few_vcpus<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Registers>, D::Error> {
+fn few_vcpus<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<VcpuRegisters>, D::Error> {
     struct Few;
 
     impl<'de> Visitor<'de> for Few {
-        type Value = Vec<Registers>;
+        type Value = Vec<VcpuRegisters>;
 
         fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
             out.write_str("at most 255 vCPUs")
@@ -95,8 +97,8 @@ fn few_vcpus<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Registers
 }
 
 impl MachineState {
-    pub fn processor(&self) -> Choice {
-        Choice::Saved(self.processor.clone())
+    pub fn processor(&self) -> CpuChoice {
+        CpuChoice::Saved(self.processor.clone())
     }
 
     /// The error says why this host cannot restore it.
@@ -113,15 +115,15 @@ impl MachineState {
     }
 }
 
-impl Machine {
+impl VirtualMachine {
     /// `plug` adds the session's devices. Each of the vCPUs and of the board's workers needs a thread before
-    /// [`Machine::boot`].
+    /// [`VirtualMachine::boot`].
     pub fn new(
-        config: Config,
+        config: VmConfig,
         memory: &'static PrivateMemory,
         plug: impl FnOnce(&mut Board) -> Result<()>,
     ) -> Result<(Self, Vec<Vcpu>)> {
-        let Config { kvm, memory_bytes, cpus, processor, boot, has_hotplug, boot_order } = config;
+        let VmConfig { kvm, memory_bytes, cpus, processor, boot, has_hotplug, boot_order } = config;
         let vm = Arc::new(Vm::new(kvm)?);
         memory.cover_vm(&vm.fd).context("cannot give the machine to the kernel module")?;
         let mut model = Model::prepare(&vm, processor)?;
@@ -184,8 +186,8 @@ impl Machine {
     }
 
     /// For one thread, which opens and closes the devices.
-    pub fn assignments(&self) -> Result<Assignments> {
-        Assignments::new(self.vm.clone(), self.ram.clone(), self.board.clone())
+    pub fn assignments(&self) -> Result<VfioDevices> {
+        VfioDevices::new(self.vm.clone(), self.ram.clone(), self.board.clone())
     }
 
     /// Starts the guest from power-on, whatever it was doing. Its disks keep their contents.
@@ -222,13 +224,13 @@ impl Machine {
 
     pub fn resume(&mut self) -> Result<()> {
         self.board.resume();
-        self.vcpus.iter_mut().try_for_each(Remote::run)
+        self.vcpus.iter_mut().try_for_each(VcpuHandle::run)
     }
 
     /// Returns once neither a vCPU nor a device is running.
     pub fn halt(&mut self) {
-        self.vcpus.iter().for_each(Remote::ask_to_halt);
-        self.vcpus.iter_mut().for_each(Remote::wait_for_halt);
+        self.vcpus.iter().for_each(VcpuHandle::ask_to_halt);
+        self.vcpus.iter_mut().for_each(VcpuHandle::wait_for_halt);
         self.board.pause();
     }
 
@@ -241,9 +243,9 @@ impl Machine {
     }
 
     /// Each is answered even if another fails, so that none has an answer left over.
-    fn command_all(&self, commands: impl Iterator<Item = Command>) -> Result<Vec<Registers>> {
+    fn command_all(&self, commands: impl Iterator<Item = Command>) -> Result<Vec<VcpuRegisters>> {
         self.vcpus.iter().zip(commands).try_for_each(|(vcpu, command)| vcpu.begin(command))?;
-        let answers: Vec<_> = self.vcpus.iter().map(Remote::answer).collect();
+        let answers: Vec<_> = self.vcpus.iter().map(VcpuHandle::answer).collect();
         answers.into_iter().filter_map(Result::transpose).map(|answer| Ok(*answer?)).collect()
     }
 
@@ -262,7 +264,7 @@ impl Machine {
         })
     }
 
-    /// The machine is new, and has its RAM's contents. [`Machine::resume`] starts it.
+    /// The machine is new, and has its RAM's contents. [`VirtualMachine::resume`] starts it.
     pub fn restore(&mut self, mut state: MachineState) -> Result<()> {
         ensure!(
             state.vcpus.len() == self.vcpus.len(),
@@ -276,7 +278,7 @@ impl Machine {
         let ticks = u64::try_from(pause.as_millis())?.wrapping_mul(self.processor.tsc_khz.into());
         // With one value for all, KVM keeps the counters in step.
         let latest = state.vcpus.iter_mut().filter_map(|it| it.time_stamp().copied()).max();
-        for counter in state.vcpus.iter_mut().filter_map(Registers::time_stamp) {
+        for counter in state.vcpus.iter_mut().filter_map(VcpuRegisters::time_stamp) {
             *counter = latest.unwrap_or(0).wrapping_add(ticks);
         }
         let clock = state.clock.wrapping_add(pause.as_nanos().try_into()?);
@@ -312,7 +314,7 @@ impl Machine {
     }
 }
 
-impl Drop for Machine {
+impl Drop for VirtualMachine {
     fn drop(&mut self) {
         if !self.has_ended {
             let _failed_already = self.overwrite();

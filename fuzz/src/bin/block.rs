@@ -4,7 +4,7 @@
 
 use lacuna_devices::driver::Guest;
 use lacuna_devices::layout::DISK_SLOT;
-use lacuna_devices::virtio::Block;
+use lacuna_devices::virtio::VirtioBlock;
 use lacuna_disk::{Overlay, OverlayLimits};
 use lacuna_fuzz::virtio::{Step, abuse};
 use lacuna_fuzz::{Sparse, file};
@@ -16,5 +16,5 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<Step<()>>| {
     // It ends within a block.
     let image = Box::new(Sparse(Vec::new(), (2 << 20) + 512));
     let disk = Box::new(Overlay::new(image, file(&[]), LIMITS).unwrap());
-    abuse(Guest::with_virtio(DISK_SLOT, Block::new(disk, 0)), DISK_SLOT, steps);
+    abuse(Guest::with_virtio(DISK_SLOT, VirtioBlock::new(disk, 0)), DISK_SLOT, steps);
 });

@@ -14,13 +14,13 @@ use lacuna_devices::layout::{
     ARRIVED_PORT, ASSIGNED_SLOTS, FW_CFG_PORT, KEYBOARD_DATA_PORT, PCI_CONFIG_PORT, PM_EVENT_PORT,
     RTC_PORT, SERIAL_PORT,
 };
-use lacuna_devices::pci::PciAddress;
+use lacuna_devices::pci::GuestPciAddress;
 use lacuna_fuzz::machine::{Access, Place, Value, look_at_the_screen};
 use vm_memory::GuestAddress;
 
 use self::probe::{FIRST, FIXED_MEMORY, FIXED_PORT, MSIX_PENDING, MSIX_TABLE, Probe, SLOT};
 
-const SECOND: PciAddress = PciAddress::new(SLOT, 1);
+const SECOND: GuestPciAddress = GuestPciAddress::new(SLOT, 1);
 /// Where the first function answers, until the guest moves its BARs.
 const REGIONS: [u64; 6] = [
     0x9000_0000,

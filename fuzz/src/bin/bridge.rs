@@ -9,7 +9,7 @@ use std::time::Instant;
 use arbitrary::Arbitrary;
 use lacuna_devices::driver::Guest;
 use lacuna_devices::layout::NETWORK_SLOT;
-use lacuna_devices::virtio::Net;
+use lacuna_devices::virtio::VirtioNet;
 use lacuna_fuzz::frames::Sending;
 use lacuna_fuzz::virtio::{Step, abuse};
 use lacuna_net::bridge::{self, BridgePort};
@@ -44,7 +44,11 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
     match input {
         Input::Frame(sending) => sending.apply(&mut *bridge, Instant::now()),
         Input::Rings(steps) => {
-            abuse(Guest::with_virtio(NETWORK_SLOT, Net::new(bridge, [2; 6])), NETWORK_SLOT, steps);
+            abuse(
+                Guest::with_virtio(NETWORK_SLOT, VirtioNet::new(bridge, [2; 6])),
+                NETWORK_SLOT,
+                steps,
+            );
         }
     }
 });

@@ -3,7 +3,7 @@
 
 use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::CDROM_SLOT;
-use lacuna_devices::virtio::Scsi;
+use lacuna_devices::virtio::VirtioScsi;
 use lacuna_fuzz::Sparse;
 use lacuna_fuzz::virtio::{Step, abuse_with};
 
@@ -21,7 +21,7 @@ fn send(guest: &Guest, drivers: &mut [Virtio], command: Option<Command>) {
 libfuzzer_sys::fuzz_target!(|steps: Vec<Step<Command>>| {
     let cdroms = [512, 1 << 44].map(|size| Box::new(Sparse(Vec::new(), size)) as _).into();
     abuse_with(
-        Guest::with_virtio(CDROM_SLOT, Scsi::new(cdroms)),
+        Guest::with_virtio(CDROM_SLOT, VirtioScsi::new(cdroms)),
         CDROM_SLOT,
         steps,
         |_, _| {},

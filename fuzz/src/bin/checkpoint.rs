@@ -7,8 +7,10 @@ use std::sync::Arc;
 
 use lacuna_devices::driver::Guest;
 use lacuna_devices::layout::{DISK_SLOT, SOUND_SLOT, USB_SLOT, VSOCK_SLOT};
-use lacuna_devices::pci::PciAddress;
-use lacuna_devices::virtio::{Backlog, Block, Lost, Packets, Sound, SoundBackend, Vsock};
+use lacuna_devices::pci::GuestPciAddress;
+use lacuna_devices::virtio::{
+    SoundBackend, SoundBacklog, SoundLost, VirtioBlock, VirtioSound, VirtioVsock, VsockPackets,
+};
 use lacuna_devices::xhci::Xhci;
 use lacuna_fuzz::Sparse;
 use lacuna_fuzz::machine::look_at_the_screen;
@@ -23,31 +25,35 @@ impl SoundBackend for Silence {
 
     fn stop(&mut self, _: SoundDirection) {}
 
-    fn backlog(&mut self) -> Result<Backlog, Lost> {
-        Ok(Backlog::default())
+    fn backlog(&mut self) -> Result<SoundBacklog, SoundLost> {
+        Ok(SoundBacklog::default())
     }
 
-    fn play(&mut self, _: &mut [u8]) -> Result<(), Lost> {
+    fn play(&mut self, _: &mut [u8]) -> Result<(), SoundLost> {
         Ok(())
     }
 
-    fn record(&mut self, _: &mut [u8]) -> Result<usize, Lost> {
-        Err(Lost)
+    fn record(&mut self, _: &mut [u8]) -> Result<usize, SoundLost> {
+        Err(SoundLost)
     }
 }
 
 fn guest() -> Guest {
     Guest::new(|board| {
-        let [agent, _] = Packets::pair()?;
+        let [agent, _] = VsockPackets::pair()?;
         board.plug_virtio(
             "disk0",
             DISK_SLOT,
-            Block::new(Box::new(Sparse(Vec::new(), 1 << 20)), 0),
+            VirtioBlock::new(Box::new(Sparse(Vec::new(), 1 << 20)), 0),
         )?;
-        board.plug_virtio("sound", SOUND_SLOT, Sound::new(Box::new(Silence), Streams::Duplex))?;
-        board.plug_virtio("vsock", VSOCK_SLOT, Vsock::new(agent))?;
+        board.plug_virtio(
+            "sound",
+            SOUND_SLOT,
+            VirtioSound::new(Box::new(Silence), Streams::Duplex),
+        )?;
+        board.plug_virtio("vsock", VSOCK_SLOT, VirtioVsock::new(agent))?;
         let usb = Xhci::new(board.wiring.memory.clone())?;
-        board.plug_pci("usb", PciAddress::new(USB_SLOT, 0), Arc::new(usb))?;
+        board.plug_pci("usb", GuestPciAddress::new(USB_SLOT, 0), Arc::new(usb))?;
         board.plug_seat(Box::new(|| {}))
     })
 }

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use arbitrary::Arbitrary;
 use lacuna_devices::driver::Guest;
 use lacuna_devices::layout::FILES_SLOT;
-use lacuna_devices::virtio::Fs;
+use lacuna_devices::virtio::VirtioFs;
 use lacuna_files::{FileServer, FileSystem, SharedTree};
 use lacuna_fuzz::virtio::{Step, Word, abuse};
 use lacuna_fuzz::{Payload, folder_with};
@@ -72,7 +72,11 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
             }
         }
         Input::Rings(steps) => {
-            abuse(Guest::with_virtio(FILES_SLOT, Fs::new(Box::new(server))), FILES_SLOT, steps);
+            abuse(
+                Guest::with_virtio(FILES_SLOT, VirtioFs::new(Box::new(server))),
+                FILES_SLOT,
+                steps,
+            );
         }
     }
 });

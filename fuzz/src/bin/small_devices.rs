@@ -4,7 +4,7 @@
 
 use lacuna_devices::driver::Guest;
 use lacuna_devices::layout::{BALLOON_SLOT, RNG_SLOT, TABLET_SLOT, VSOCK_SLOT};
-use lacuna_devices::virtio::{Balloon, Packets, Rng, Vsock};
+use lacuna_devices::virtio::{VirtioBalloon, VirtioRng, VirtioVsock, VsockPackets};
 use lacuna_fuzz::virtio::{Step, abuse_with};
 use lacuna_protocol::desktop::PointerEvent;
 
@@ -12,11 +12,11 @@ const SLOTS: [u8; 4] = [RNG_SLOT, BALLOON_SLOT, TABLET_SLOT, VSOCK_SLOT];
 
 libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Step<u16>>)| {
     let ([agent, agent_service], slot) =
-        (Packets::pair().unwrap(), SLOTS[usize::from(input.0 % 4)]);
+        (VsockPackets::pair().unwrap(), SLOTS[usize::from(input.0 % 4)]);
     let guest = Guest::new(|board| {
-        board.plug_virtio("rng", RNG_SLOT, Rng)?;
-        board.plug_virtio("vsock", VSOCK_SLOT, Vsock::new(agent))?;
-        board.plug_virtio("balloon", BALLOON_SLOT, Balloon::new(Box::new(drop)))?;
+        board.plug_virtio("rng", RNG_SLOT, VirtioRng)?;
+        board.plug_virtio("vsock", VSOCK_SLOT, VirtioVsock::new(agent))?;
+        board.plug_virtio("balloon", BALLOON_SLOT, VirtioBalloon::new(Box::new(drop)))?;
         board.plug_seat(Box::new(|| {}))
     });
     abuse_with(
@@ -29,7 +29,7 @@ libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Step<u16>>)| {
             guest.board.seat().unwrap().point(PointerEvent::Move { x: number, y: number });
             agent_service.send(agent_service.receive().unwrap_or(vec![
                 0;
-                Packets::HEADER
+                VsockPackets::HEADER
                     + usize::from(number)
             ]));
         },

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use arbitrary::Arbitrary;
 use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::SOUND_SLOT;
-use lacuna_devices::virtio::{Backlog, Lost, Sound, SoundBackend};
+use lacuna_devices::virtio::{SoundBackend, SoundBacklog, SoundLost, VirtioSound};
 use lacuna_fuzz::virtio::{Step, Word, abuse_with};
 use lacuna_protocol::Streams;
 use lacuna_protocol::desktop::SoundDirection;
@@ -16,9 +16,9 @@ use lacuna_protocol::desktop::SoundDirection;
 struct Card(Arc<AtomicU16>);
 
 impl Card {
-    fn bytes(&self) -> Result<usize, Lost> {
+    fn bytes(&self) -> Result<usize, SoundLost> {
         let frames = self.0.load(Ordering::Relaxed);
-        (frames != u16::MAX).then_some(4 * usize::from(frames)).ok_or(Lost)
+        (frames != u16::MAX).then_some(4 * usize::from(frames)).ok_or(SoundLost)
     }
 }
 
@@ -27,16 +27,16 @@ impl SoundBackend for Card {
 
     fn stop(&mut self, _: SoundDirection) {}
 
-    fn backlog(&mut self) -> Result<Backlog, Lost> {
-        self.bytes().map(|bytes| Backlog { bytes, ran_dry: bytes == 4 })
+    fn backlog(&mut self) -> Result<SoundBacklog, SoundLost> {
+        self.bytes().map(|bytes| SoundBacklog { bytes, ran_dry: bytes == 4 })
     }
 
-    fn play(&mut self, samples: &mut [u8]) -> Result<(), Lost> {
+    fn play(&mut self, samples: &mut [u8]) -> Result<(), SoundLost> {
         assert!(samples.len().is_multiple_of(4));
         self.bytes().map(drop)
     }
 
-    fn record(&mut self, samples: &mut [u8]) -> Result<usize, Lost> {
+    fn record(&mut self, samples: &mut [u8]) -> Result<usize, SoundLost> {
         Ok(self.bytes()?.min(samples.len()))
     }
 }
@@ -60,7 +60,7 @@ enum Own {
 
 libfuzzer_sys::fuzz_target!(|steps: Vec<Step<Own>>| {
     let frames = Arc::new(AtomicU16::new(0));
-    let sound = Sound::new(Box::new(Card(frames.clone())), Streams::Duplex);
+    let sound = VirtioSound::new(Box::new(Card(frames.clone())), Streams::Duplex);
     let guest = Guest::new(|board| board.plug_virtio("sound", SOUND_SLOT, sound));
     let take = |guest: &Guest, drivers: &mut [Virtio], step| match step {
         Some(Own::Command(code, body)) => {

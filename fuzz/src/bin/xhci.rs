@@ -9,7 +9,7 @@ mod driver;
 use arbitrary::Arbitrary;
 use lacuna_devices::driver::Guest;
 use lacuna_devices::layout::USB_SLOT;
-use lacuna_devices::pci::PciAddress;
+use lacuna_devices::pci::GuestPciAddress;
 use lacuna_devices::xhci::{MAX_BULK, TransferStatus, UsbTransfer, Xhci};
 use lacuna_fuzz::machine::{Access, Place};
 use lacuna_protocol::hardware::Speed;
@@ -43,7 +43,7 @@ enum Step {
 libfuzzer_sys::fuzz_target!(|steps: Vec<Step>| {
     let mut driver = Driver::start(Guest::new(|board| {
         let usb = Xhci::new(board.wiring.memory.clone())?;
-        board.plug_pci("usb", PciAddress::new(USB_SLOT, 0), std::sync::Arc::new(usb))
+        board.plug_pci("usb", GuestPciAddress::new(USB_SLOT, 0), std::sync::Arc::new(usb))
     }));
     let mut waiting = Vec::<UsbTransfer>::new();
     for step in steps {

@@ -7,7 +7,7 @@ use lacuna_base::trace;
 use super::{Bus, Entry};
 use crate::device::{AddressSpace, Region, WriteEffect};
 use crate::layout::PCI_CONFIG_PORT;
-use crate::pci::{PciAddress, PluggedFunction};
+use crate::pci::{GuestPciAddress, PluggedFunction};
 
 const PCI_DATA_PORT: u16 = PCI_CONFIG_PORT + 4;
 const PCI_LAST_PORT: u16 = PCI_DATA_PORT + 3;
@@ -35,7 +35,7 @@ fn target(entries: &[Entry], space: AddressSpace, address: u64) -> Option<(Targe
     })
 }
 
-fn function_at(entries: &[Entry], address: PciAddress) -> Option<(&str, &PluggedFunction)> {
+fn function_at(entries: &[Entry], address: GuestPciAddress) -> Option<(&str, &PluggedFunction)> {
     let mut functions =
         entries.iter().filter_map(|entry| Some((&*entry.name, entry.pci.as_ref()?)));
     functions.find(|(_, function)| function.address == address)
@@ -116,12 +116,12 @@ impl Bus {
     }
 
     /// The function and the offset in its configuration space that a data port reaches now.
-    fn selected(&self, port: u16) -> Option<(PciAddress, usize)> {
+    fn selected(&self, port: u16) -> Option<(GuestPciAddress, usize)> {
         const ENABLED: u8 = 0x80;
         let [register, function, bus, enable] =
             self.config_address.load(Ordering::Relaxed).to_le_bytes();
         let offset = usize::from(register & 0xfc) + usize::from(port - PCI_DATA_PORT);
-        (bus == 0 && enable == ENABLED).then_some((PciAddress(function), offset))
+        (bus == 0 && enable == ENABLED).then_some((GuestPciAddress(function), offset))
     }
 
     fn read_config(&self, port: u16, data: &mut [u8]) {
@@ -134,7 +134,7 @@ impl Bus {
         if let Some(header_type) = HEADER_TYPE.checked_sub(offset).and_then(|at| data.get_mut(at))
             && address.function() == 0
             && (1..8).any(|other| {
-                function_at(&entries, PciAddress::new(address.slot(), other)).is_some()
+                function_at(&entries, GuestPciAddress::new(address.slot(), other)).is_some()
             })
         {
             *header_type |= MULTI_FUNCTION;

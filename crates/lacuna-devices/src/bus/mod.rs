@@ -12,7 +12,7 @@ use lacuna_sandbox::Policy;
 use parking_lot::RwLock;
 
 use crate::device::{AddressRange, BusDevice, Worker};
-use crate::pci::{PciAddress, PciFunction, PluggedFunction, SharedLines};
+use crate::pci::{GuestPciAddress, PciFunction, PluggedFunction, SharedLines};
 use crate::wiring::Interrupts;
 
 /// Every device, and which address reaches which. Any vCPU may call it at any time.
@@ -57,7 +57,7 @@ impl Bus {
     pub fn plug_pci(
         &self,
         name: &str,
-        address: PciAddress,
+        address: GuestPciAddress,
         function: Arc<dyn PciFunction>,
     ) -> Result<()> {
         let plugged = PluggedFunction::new(address, function.clone(), self.lines.clone());

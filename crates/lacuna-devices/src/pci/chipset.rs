@@ -1,7 +1,7 @@
 //! The functions that firmware looks for before it will run. They have only a configuration space.
 
 use super::config::{ConfigSpace, PciIdentity};
-use super::{PciAddress, PciFunction};
+use super::{GuestPciAddress, PciFunction};
 use crate::device::{BusDevice, Region, WriteEffect};
 use crate::layout::PM_EVENT_PORT;
 use crate::state::DeviceModel;
@@ -12,7 +12,7 @@ const RED_HAT: u16 = 0x1b36;
 pub struct ChipsetFunction(ConfigSpace);
 
 /// Each has its name and its address.
-pub fn chipset() -> [(&'static str, PciAddress, ChipsetFunction); 3] {
+pub fn chipset() -> [(&'static str, GuestPciAddress, ChipsetFunction); 3] {
     const PAM0: usize = 0x59;
     const PM_BASE: usize = 0x40;
     const PM_ENABLE: usize = 0x80;
@@ -31,9 +31,9 @@ pub fn chipset() -> [(&'static str, PciAddress, ChipsetFunction); 3] {
     power.set(PM_ENABLE, &[1]);
 
     [
-        ("host-bridge", PciAddress::new(0, 0), ChipsetFunction(host)),
-        ("isa-bridge", PciAddress::new(1, 0), ChipsetFunction(isa)),
-        ("power-function", PciAddress::new(1, 3), ChipsetFunction(power)),
+        ("host-bridge", GuestPciAddress::new(0, 0), ChipsetFunction(host)),
+        ("isa-bridge", GuestPciAddress::new(1, 0), ChipsetFunction(isa)),
+        ("power-function", GuestPciAddress::new(1, 3), ChipsetFunction(power)),
     ]
 }
 

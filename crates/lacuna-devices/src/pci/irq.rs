@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::PciAddress;
+use super::GuestPciAddress;
 use super::config::{ConfigSpace, InterruptMode};
 use super::msix::MsixTable;
 use crate::layout::pci_line;
@@ -34,12 +34,12 @@ pub(super) struct FunctionRegisters {
     pub config: ConfigSpace,
     pub msix: MsixTable,
     wants_pin: bool,
-    address: PciAddress,
+    address: GuestPciAddress,
     lines: Arc<SharedLines>,
 }
 
 impl FunctionRegisters {
-    pub fn new(config: ConfigSpace, address: PciAddress, lines: Arc<SharedLines>) -> Self {
+    pub fn new(config: ConfigSpace, address: GuestPciAddress, lines: Arc<SharedLines>) -> Self {
         let msix = MsixTable::new(config.msix.map_or(0, |msix| msix.vectors));
         Self { config, msix, wants_pin: false, address, lines }
     }
@@ -89,12 +89,12 @@ impl SharedLines {
         Self { pins: Mutex::new([false; 256]), interrupts }
     }
 
-    fn set(&self, address: PciAddress, is_asserted: bool) {
+    fn set(&self, address: GuestPciAddress, is_asserted: bool) {
         let mut pins = self.pins.lock();
         if std::mem::replace(&mut pins[usize::from(address.0)], is_asserted) != is_asserted {
             let line = pci_line(address.slot());
             let asserts =
-                |other| pins[usize::from(other)] && pci_line(PciAddress(other).slot()) == line;
+                |other| pins[usize::from(other)] && pci_line(GuestPciAddress(other).slot()) == line;
             self.interrupts.set_line(line, (0..=u8::MAX).any(asserts));
         }
     }

@@ -37,9 +37,9 @@ pub trait PciFunction: BusDevice {
 
 /// A slot and a function on the one bus.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct PciAddress(pub(crate) u8);
+pub struct GuestPciAddress(pub(crate) u8);
 
-impl PciAddress {
+impl GuestPciAddress {
     /// There are 32 slots of 8 functions. A guest looks for the others only in a slot that has function 0.
     pub const fn new(slot: u8, function: u8) -> Self {
         assert!(slot < 32 && function < 8);
@@ -55,7 +55,7 @@ impl PciAddress {
     }
 }
 
-impl fmt::Display for PciAddress {
+impl fmt::Display for GuestPciAddress {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "00:{:02x}.{}", self.slot(), self.function())
     }

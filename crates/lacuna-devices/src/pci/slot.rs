@@ -9,14 +9,14 @@ use parking_lot::Mutex;
 
 use super::config::{ConfigSpace, InterruptMode};
 use super::irq::{FunctionRegisters, SharedLines};
-use super::{PciAddress, PciFunction};
+use super::{GuestPciAddress, PciFunction};
 use crate::device::{AddressSpace, Region, WriteEffect};
 use crate::layout::{ASSIGNED_SLOTS, BAR_SIZE, first_bar_address, pci_line};
 use crate::read_registers;
 use crate::state::PciState;
 
 pub struct PluggedFunction {
-    pub address: PciAddress,
+    pub address: GuestPciAddress,
     function: Arc<dyn PciFunction>,
     power_on: ConfigSpace,
     registers: Arc<Mutex<FunctionRegisters>>,
@@ -32,7 +32,7 @@ enum MsixAccess {
 
 impl PluggedFunction {
     pub fn new(
-        address: PciAddress,
+        address: GuestPciAddress,
         function: Arc<dyn PciFunction>,
         lines: Arc<SharedLines>,
     ) -> Result<Self> {

@@ -49,7 +49,7 @@ pub struct CursorImage {
 }
 
 /// What has changed since the frame before.
-pub struct Frame {
+pub struct ScreenFrame {
     /// Zero while the guest shows nothing.
     pub size: Size,
     /// They lie within `size`, and do not overlap.
@@ -87,7 +87,7 @@ impl Screen {
         matches!(self.state.lock().source, Source::Firmware(_))
     }
 
-    pub fn take_frame(&self) -> Option<Frame> {
+    pub fn take_frame(&self) -> Option<ScreenFrame> {
         let state = &mut *self.state.lock();
         if let Source::Firmware(ramfb) = &mut state.source {
             ramfb.compare(&self.memory, &mut state.damage);
@@ -97,7 +97,7 @@ impl Screen {
         let (areas, is_new) = (state.damage.take(), std::mem::take(&mut state.is_cursor_image_new));
         let new_cursor = state.cursor_image.as_ref().filter(|_| is_new).cloned();
         let differs = has_moved || !areas.is_empty() || new_cursor.is_some();
-        differs.then_some(Frame { size, areas, new_cursor, cursor })
+        differs.then_some(ScreenFrame { size, areas, new_cursor, cursor })
     }
 
     /// Fills `pixels`, which is as large as `area`, with what is there now. If the picture has shrunk

@@ -43,18 +43,18 @@ struct BalloonState {
     poison: [u8; 4],
 }
 
-pub struct Balloon {
+pub struct VirtioBalloon {
     discard: Discard,
     poison: Arc<Poison>,
 }
 
-impl Balloon {
+impl VirtioBalloon {
     pub fn new(discard: Discard) -> Self {
         Self { discard, poison: Arc::default() }
     }
 }
 
-impl VirtioDevice for Balloon {
+impl VirtioDevice for VirtioBalloon {
     fn describe(&self) -> VirtioDescription {
         VirtioDescription {
             model: DeviceModel { name: "virtio-balloon", version: 1 },

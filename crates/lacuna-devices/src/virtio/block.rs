@@ -46,7 +46,7 @@ enum Status {
     Unsupported = 2,
 }
 
-pub struct Block {
+pub struct VirtioBlock {
     disk: Box<dyn Disk>,
     bounce: PageBuffer,
     serial_number: Vec<u8>,
@@ -55,7 +55,7 @@ pub struct Block {
     retry_at: Option<Instant>,
 }
 
-impl Block {
+impl VirtioBlock {
     /// `index` counts the user's disks.
     pub fn new(disk: Box<dyn Disk>, index: usize) -> Self {
         let name = if index == 0 { "lacuna".into() } else { format!("lacuna-{}", index + 1) };
@@ -81,7 +81,7 @@ impl Block {
     }
 }
 
-impl VirtioDevice for Block {
+impl VirtioDevice for VirtioBlock {
     fn describe(&self) -> VirtioDescription {
         let config =
             BlockConfig { capacity: self.disk.size() / SECTOR, size_max: 0, seg_max: MAX_SEGMENTS };

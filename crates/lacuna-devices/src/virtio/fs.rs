@@ -10,19 +10,19 @@ use crate::state::DeviceModel;
 
 const TAG_FIELD: usize = 36;
 
-pub struct Fs {
+pub struct VirtioFs {
     files: Box<dyn FileSystem>,
     /// The guest cannot change a request here while it is being checked.
     request: Vec<u8>,
 }
 
-impl Fs {
+impl VirtioFs {
     pub fn new(files: Box<dyn FileSystem>) -> Self {
         Self { files, request: vec![0; MAX_REQUEST] }
     }
 }
 
-impl VirtioDevice for Fs {
+impl VirtioDevice for VirtioFs {
     fn describe(&self) -> VirtioDescription {
         let tag = FILES_TAG.bytes().chain(std::iter::repeat(0)).take(TAG_FIELD);
         VirtioDescription {

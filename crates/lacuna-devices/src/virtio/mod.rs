@@ -27,18 +27,18 @@ use std::time::Instant;
 use anyhow::Result;
 use lacuna_sandbox::Policy;
 
-pub use self::balloon::{Balloon, Discard};
-pub use self::block::Block;
-pub use self::fs::Fs;
+pub use self::balloon::{Discard, VirtioBalloon};
+pub use self::block::VirtioBlock;
+pub use self::fs::VirtioFs;
 pub use self::function::VirtioPci;
-pub(crate) use self::gpu::{DisplayOutput, Gpu};
-pub use self::net::Net;
+pub(crate) use self::gpu::{DisplayOutput, VirtioGpu};
+pub use self::net::VirtioNet;
 pub use self::request::{Buffers, DriverFault, VirtioRequest};
-pub use self::rng::Rng;
-pub use self::scsi::Scsi;
-pub use self::sound::{Backlog, Lost, Sound, SoundBackend};
-pub(crate) use self::tablet::{PointerQueue, Tablet};
-pub use self::vsock::{Packets, Vsock};
+pub use self::rng::VirtioRng;
+pub use self::scsi::VirtioScsi;
+pub use self::sound::{SoundBackend, SoundBacklog, SoundLost, VirtioSound};
+pub(crate) use self::tablet::{PointerQueue, VirtioTablet};
+pub use self::vsock::{VirtioVsock, VsockPackets};
 use crate::state::{DeviceModel, EncodedState};
 
 const QUEUE_SIZE: u16 = 256;

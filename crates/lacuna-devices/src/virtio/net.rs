@@ -45,7 +45,7 @@ struct FrameHeader {
 }
 
 /// Only the worker calls the back end, so no other thread needs its system calls.
-pub struct Net {
+pub struct VirtioNet {
     network: Box<dyn NetworkBackend>,
     mac: [u8; 6],
     /// The guest cannot change a frame here while it is being checked.
@@ -57,7 +57,7 @@ pub struct Net {
     has_spare_buffer: bool,
 }
 
-impl Net {
+impl VirtioNet {
     pub fn new(network: Box<dyn NetworkBackend>, mac: [u8; 6]) -> Self {
         let frame = vec![0; MAX_FRAME];
         Self { network, mac, frame, restart: None, serviced: None, has_spare_buffer: false }
@@ -119,7 +119,7 @@ fn header(frame: &[u8], Offload { checksum, segment_size }: Offload) -> FrameHea
     }
 }
 
-impl VirtioDevice for Net {
+impl VirtioDevice for VirtioNet {
     fn describe(&self) -> VirtioDescription {
         VirtioDescription {
             model: DeviceModel { name: "virtio-net", version: 1 },

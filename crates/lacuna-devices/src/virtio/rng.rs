@@ -7,9 +7,9 @@ use zeroize::Zeroizing;
 use super::{DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest};
 use crate::state::DeviceModel;
 
-pub struct Rng;
+pub struct VirtioRng;
 
-impl VirtioDevice for Rng {
+impl VirtioDevice for VirtioRng {
     fn describe(&self) -> VirtioDescription {
         VirtioDescription {
             model: DeviceModel { name: "virtio-rng", version: 1 },

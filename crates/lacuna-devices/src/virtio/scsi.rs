@@ -63,7 +63,7 @@ struct CommandResponse {
     sense: [u8; SENSE_SIZE as usize],
 }
 
-pub struct Scsi {
+pub struct VirtioScsi {
     discs: Vec<Box<dyn Disk>>,
     bounce: PageBuffer,
 }
@@ -73,7 +73,7 @@ enum Failure {
     Drive(Sense),
 }
 
-impl Scsi {
+impl VirtioScsi {
     pub fn new(discs: Vec<Box<dyn Disk>>) -> Self {
         Self { discs, bounce: PageBuffer::default() }
     }
@@ -116,7 +116,7 @@ impl Scsi {
     }
 }
 
-impl VirtioDevice for Scsi {
+impl VirtioDevice for VirtioScsi {
     fn describe(&self) -> VirtioDescription {
         let config = ScsiConfig {
             num_queues: 1,

@@ -86,13 +86,13 @@ impl ConfigRegisters for Selection {
     }
 }
 
-pub struct Tablet {
+pub struct VirtioTablet {
     motions: Arc<PointerQueue>,
     /// The rest of the motion that is being delivered.
     events: VecDeque<InputEvent>,
 }
 
-impl Tablet {
+impl VirtioTablet {
     pub fn new(motions: Arc<PointerQueue>) -> Self {
         Self { motions, events: VecDeque::new() }
     }
@@ -117,7 +117,7 @@ impl Tablet {
     }
 }
 
-impl VirtioDevice for Tablet {
+impl VirtioDevice for VirtioTablet {
     fn describe(&self) -> VirtioDescription {
         VirtioDescription {
             model: DeviceModel { name: "virtio-input", version: 1 },

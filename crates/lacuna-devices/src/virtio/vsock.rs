@@ -47,12 +47,12 @@ struct Side {
 /// One end of the way between the device and its back end. An empty packet says that the device was
 /// reset.
 #[derive(Clone)]
-pub struct Packets {
+pub struct VsockPackets {
     ours: Arc<Side>,
     theirs: Arc<Side>,
 }
 
-impl Packets {
+impl VsockPackets {
     pub const HEADER: usize = size_of::<PacketHeader>();
     pub const LONGEST: usize = Self::HEADER + (64 << 10);
     const MAX_WAITING: usize = 32;
@@ -115,15 +115,15 @@ impl BoardState {
     }
 }
 
-pub struct Vsock {
-    packets: Packets,
+pub struct VirtioVsock {
+    packets: VsockPackets,
     state: VsockState,
     /// The guest has yet to hear that its streams are gone.
     is_new: bool,
 }
 
-impl Vsock {
-    pub fn new(packets: Packets) -> Self {
+impl VirtioVsock {
+    pub fn new(packets: VsockPackets) -> Self {
         Self { packets, state: VsockState::default(), is_new: false }
     }
 
@@ -132,7 +132,7 @@ impl Vsock {
             return Ok(RequestOutcome::Later);
         }
         let len = Some(request.input.len())
-            .filter(|len| (Packets::HEADER..=Packets::LONGEST).contains(len));
+            .filter(|len| (VsockPackets::HEADER..=VsockPackets::LONGEST).contains(len));
         let mut packet = vec![0; len.ok_or(DriverFault("a packet is too short or too long"))?];
         request.input.read(&mut packet)?;
         self.packets.send(packet);
@@ -142,10 +142,10 @@ impl Vsock {
     /// A packet that is longer than the buffer goes in several.
     fn deliver(&mut self, mut request: VirtioRequest) -> Result<RequestOutcome, DriverFault> {
         let room = Some(request.output.len())
-            .filter(|room| *room > Packets::HEADER)
+            .filter(|room| *room > VsockPackets::HEADER)
             .ok_or(DriverFault::TOO_SHORT)?;
         let Some(mut packet) = self.packets.receive() else { return Ok(RequestOutcome::Later) };
-        let payload = Packets::HEADER.min(packet.len())..room.min(packet.len());
+        let payload = VsockPackets::HEADER.min(packet.len())..room.min(packet.len());
         let (header, _) =
             PacketHeader::mut_from_prefix(&mut packet).or(Err(DriverFault::TOO_SHORT))?;
         header.len.set(payload.len().try_into().unwrap_or(0));
@@ -159,7 +159,7 @@ impl Vsock {
     }
 }
 
-impl VirtioDevice for Vsock {
+impl VirtioDevice for VirtioVsock {
     fn describe(&self) -> VirtioDescription {
         VirtioDescription {
             model: DeviceModel { name: "virtio-vsock", version: 1 },

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::DISK_SLOT;
-use lacuna_devices::virtio::Block;
+use lacuna_devices::virtio::VirtioBlock;
 use lacuna_disk::Disk;
 
 use crate::{BAD_OFFSET, READ, WRITE, guest};
@@ -81,7 +81,7 @@ impl Disk for SlowDisk {
 #[test]
 fn a_pause_cuts_a_huge_request_short_and_it_is_served_whole_afterwards() {
     let (reports, reads) = mpsc::channel();
-    let guest = Guest::with_virtio(DISK_SLOT, Block::new(Box::new(SlowDisk(reports)), 0));
+    let guest = Guest::with_virtio(DISK_SLOT, VirtioBlock::new(Box::new(SlowDisk(reports)), 0));
     let mut driver = Virtio::start(&guest, DISK_SLOT, 0);
     driver.submit_block(&guest, READ, 0, &[(FREE, 16 << 20, true); 8]);
     std::thread::scope(|scope| {
@@ -124,7 +124,7 @@ fn a_write_without_space_is_tried_again_unasked_and_does_not_hold_up_the_end() {
     for (failures, last, used) in [(3, Some(7), Some(1)), (usize::MAX, None, None)] {
         let (reports, writes) = mpsc::channel();
         let disk = Box::new(FullDisk(failures, reports));
-        let guest = Guest::with_virtio(DISK_SLOT, Block::new(disk, 0));
+        let guest = Guest::with_virtio(DISK_SLOT, VirtioBlock::new(disk, 0));
         let mut driver = Virtio::start(&guest, DISK_SLOT, 0);
         guest.put(FREE, &[7; 512]);
         driver.submit_block(&guest, WRITE, 0, &[(FREE, 512, false)]);

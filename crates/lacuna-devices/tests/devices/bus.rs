@@ -5,7 +5,7 @@ use std::sync::Arc;
 use lacuna_devices::WriteEffect;
 use lacuna_devices::driver::Guest;
 use lacuna_devices::layout::{SERIAL_PORT, first_bar_address, pci_line};
-use lacuna_devices::pci::PciAddress;
+use lacuna_devices::pci::GuestPciAddress;
 use lacuna_devices::state::{BoardState, DeviceState, EncodedState};
 use lacuna_sandbox::Policy;
 use proptest::collection::vec;
@@ -16,7 +16,7 @@ use crate::asserted;
 use crate::hostile::seeded;
 use crate::probe::*;
 
-const THIRD: PciAddress = PciAddress::new(SLOT, 2);
+const THIRD: GuestPciAddress = GuestPciAddress::new(SLOT, 2);
 const BAR_0: u64 = 0x9000_0000;
 const BAR_4: u64 = 0x9001_0000;
 const MSI: u8 = 0x40;

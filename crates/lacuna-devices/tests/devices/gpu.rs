@@ -1,6 +1,6 @@
 use lacuna_devices::driver::{FREE, Guest, RAM, Virtio};
 use lacuna_devices::layout::GPU_SLOT;
-use lacuna_devices::{Frame, Screen};
+use lacuna_devices::{Screen, ScreenFrame};
 use lacuna_protocol::desktop::{BGRA, DisplayMode, Rect, Size};
 
 use crate::{asserted, guest, restored_copy};
@@ -89,7 +89,7 @@ fn the_cursor_comes_once_moves_comes_again_with_the_whole_picture_and_hides() {
     assert_eq!(gpu.call_gpu(&guest, 0x101, &[2, 2, 64, 64]), OK);
     assert_eq!(gpu.call_gpu(&guest, 0x106, &[2, 1, AT, 0, 16384, 0]), OK);
     cursor.call_gpu(&guest, 0x300, &[0, 5, (-3_i32).cast_unsigned(), 0, 2, 0, 0, 0]);
-    let Frame { new_cursor, cursor: place, .. } = screen(&guest).take_frame().unwrap();
+    let ScreenFrame { new_cursor, cursor: place, .. } = screen(&guest).take_frame().unwrap();
     let image = new_cursor.unwrap();
     assert_eq!(
         (&image.pixels[..8], image.order, place),

@@ -25,8 +25,11 @@ use std::sync::Arc;
 use lacuna_devices::Board;
 use lacuna_devices::driver::Guest;
 use lacuna_devices::layout::*;
-use lacuna_devices::pci::PciAddress;
-use lacuna_devices::virtio::{Balloon, Block, Fs, Net, Packets, Rng, Scsi, Sound, Vsock};
+use lacuna_devices::pci::GuestPciAddress;
+use lacuna_devices::virtio::{
+    VirtioBalloon, VirtioBlock, VirtioFs, VirtioNet, VirtioRng, VirtioScsi, VirtioSound,
+    VirtioVsock, VsockPackets,
+};
 use lacuna_devices::xhci::Xhci;
 use lacuna_disk::{Disk, DiskError, Result};
 use lacuna_erase::to_usize;
@@ -76,25 +79,29 @@ fn disk() -> Box<dyn Disk> {
 }
 
 /// Plugs in one device of each kind, under the names that the monitor gives them.
-fn plug_all(board: &mut Board, speaker: sound::Host, agent: Packets) -> anyhow::Result<()> {
+fn plug_all(board: &mut Board, speaker: sound::Host, agent: VsockPackets) -> anyhow::Result<()> {
     let (network, mac) = net::mirror();
-    board.plug_virtio("rng", RNG_SLOT, Rng)?;
-    board.plug_virtio("cdrom", CDROM_SLOT, Scsi::new(vec![disk()]))?;
-    board.plug_virtio("disk0", DISK_SLOT, Block::new(disk(), 0))?;
-    board.plug_virtio("seed", SEED_SLOT, Block::read_only(disk(), "lacuna-seed"))?;
-    board.plug_virtio("agent-disk", AGENTS_DISK_SLOT, Block::read_only(disk(), "lacuna-agent"))?;
-    board.plug_virtio("sound", SOUND_SLOT, Sound::new(Box::new(speaker), Streams::Duplex))?;
-    board.plug_virtio("network", NETWORK_SLOT, Net::new(network, mac))?;
-    board.plug_virtio("vsock", VSOCK_SLOT, Vsock::new(agent))?;
-    board.plug_virtio("files", FILES_SLOT, Fs::new(Box::new(Mirror(Vec::new()))))?;
-    board.plug_virtio("balloon", BALLOON_SLOT, Balloon::new(Box::new(drop)))?;
+    board.plug_virtio("rng", RNG_SLOT, VirtioRng)?;
+    board.plug_virtio("cdrom", CDROM_SLOT, VirtioScsi::new(vec![disk()]))?;
+    board.plug_virtio("disk0", DISK_SLOT, VirtioBlock::new(disk(), 0))?;
+    board.plug_virtio("seed", SEED_SLOT, VirtioBlock::read_only(disk(), "lacuna-seed"))?;
+    board.plug_virtio(
+        "agent-disk",
+        AGENTS_DISK_SLOT,
+        VirtioBlock::read_only(disk(), "lacuna-agent"),
+    )?;
+    board.plug_virtio("sound", SOUND_SLOT, VirtioSound::new(Box::new(speaker), Streams::Duplex))?;
+    board.plug_virtio("network", NETWORK_SLOT, VirtioNet::new(network, mac))?;
+    board.plug_virtio("vsock", VSOCK_SLOT, VirtioVsock::new(agent))?;
+    board.plug_virtio("files", FILES_SLOT, VirtioFs::new(Box::new(Mirror(Vec::new()))))?;
+    board.plug_virtio("balloon", BALLOON_SLOT, VirtioBalloon::new(Box::new(drop)))?;
     let usb = Xhci::new(board.wiring.memory.clone())?;
-    board.plug_pci("usb", PciAddress::new(USB_SLOT, 0), Arc::new(usb))?;
+    board.plug_pci("usb", GuestPciAddress::new(USB_SLOT, 0), Arc::new(usb))?;
     board.plug_seat(Box::new(|| {}))
 }
 
 fn every_device(board: &mut Board) -> anyhow::Result<()> {
-    let [agent, _] = Packets::pair()?;
+    let [agent, _] = VsockPackets::pair()?;
     plug_all(board, sound::Host::default(), agent)
 }
 

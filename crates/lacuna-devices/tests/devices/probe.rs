@@ -5,13 +5,13 @@ use std::sync::Arc;
 use anyhow::Result;
 use lacuna_devices::driver::Guest;
 use lacuna_devices::layout::PCI_CONFIG_PORT;
-use lacuna_devices::pci::{Bar, ConfigSpace, Irq, PciAddress, PciFunction, PciIdentity};
+use lacuna_devices::pci::{Bar, ConfigSpace, GuestPciAddress, Irq, PciFunction, PciIdentity};
 use lacuna_devices::state::{DeviceModel, EncodedState};
 use lacuna_devices::{AddressRange, Board, BusDevice, Region, WriteEffect, read_registers};
 use parking_lot::Mutex;
 
 pub const SLOT: u8 = 20;
-pub const FIRST: PciAddress = PciAddress::new(SLOT, 0);
+pub const FIRST: GuestPciAddress = GuestPciAddress::new(SLOT, 0);
 pub const FIXED_PORT: u16 = 0x3c0;
 pub const FIXED_MEMORY: u64 = 0xfed0_0000;
 /// In BAR 4.
@@ -32,7 +32,7 @@ pub struct Probe {
 }
 
 impl Probe {
-    pub fn plug(board: &Board, name: &str, address: PciAddress) -> Result<()> {
+    pub fn plug(board: &Board, name: &str, address: GuestPciAddress) -> Result<()> {
         let probe = Self { has_fixed_ranges: address == FIRST, ..Self::default() };
         board.plug_pci(name, address, Arc::new(probe))
     }
@@ -104,7 +104,7 @@ impl PciFunction for Probe {
 }
 
 /// Selects a register, and returns its data port.
-fn select(guest: &Guest, address: PciAddress, offset: u8) -> u16 {
+fn select(guest: &Guest, address: GuestPciAddress, offset: u8) -> u16 {
     guest.output(
         PCI_CONFIG_PORT,
         &[offset & 0xfc, address.slot() << 3 | address.function(), 0, 0x80],
@@ -112,17 +112,17 @@ fn select(guest: &Guest, address: PciAddress, offset: u8) -> u16 {
     PCI_CONFIG_PORT + 4 + u16::from(offset % 4)
 }
 
-pub fn read_config(guest: &Guest, address: PciAddress, offset: u8) -> u32 {
+pub fn read_config(guest: &Guest, address: GuestPciAddress, offset: u8) -> u32 {
     u32::from_le_bytes(guest.input(select(guest, address, offset)))
 }
 
-pub fn write_config(guest: &Guest, address: PciAddress, offset: u8, value: u32) {
+pub fn write_config(guest: &Guest, address: GuestPciAddress, offset: u8, value: u32) {
     guest.output(select(guest, address, offset), &value.to_le_bytes());
 }
 
 /// Places BAR 0 at 0x9000_0000, 1 at port 0xc000, 2 at 8 GiB, 4 at 0x9001_0000 and 5 at port 0xc100, each a little
 /// higher for each function number, and enables them.
-pub fn place_bars(guest: &Guest, address: PciAddress) {
+pub fn place_bars(guest: &Guest, address: GuestPciAddress) {
     let number = u32::from(address.function());
     let (memory, ports) = (number << 20, number << 9);
     let bars = [

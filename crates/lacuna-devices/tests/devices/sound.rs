@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::SOUND_SLOT;
-use lacuna_devices::virtio::{Backlog, Lost, Sound, SoundBackend};
+use lacuna_devices::virtio::{SoundBackend, SoundBacklog, SoundLost, VirtioSound};
 use lacuna_protocol::Streams;
 use lacuna_protocol::desktop::SoundDirection;
 use parking_lot::Mutex;
@@ -22,7 +22,7 @@ pub struct Host(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     played: Vec<u8>,
-    backlog: Backlog,
+    backlog: SoundBacklog,
     microphone: Vec<u8>,
     is_listening: bool,
     is_lost: bool,
@@ -43,24 +43,24 @@ impl SoundBackend for Host {
         self.0.lock().is_listening &= direction != SoundDirection::Capture;
     }
 
-    fn backlog(&mut self) -> Result<Backlog, Lost> {
+    fn backlog(&mut self) -> Result<SoundBacklog, SoundLost> {
         let mut state = self.0.lock();
         let ran_dry = std::mem::take(&mut state.backlog.ran_dry);
-        if state.is_lost { Err(Lost) } else { Ok(Backlog { ran_dry, ..state.backlog }) }
+        if state.is_lost { Err(SoundLost) } else { Ok(SoundBacklog { ran_dry, ..state.backlog }) }
     }
 
-    fn play(&mut self, samples: &mut [u8]) -> Result<(), Lost> {
+    fn play(&mut self, samples: &mut [u8]) -> Result<(), SoundLost> {
         let mut state = self.0.lock();
         state.backlog.bytes += samples.len();
         state.played.extend(&*samples);
         Ok(())
     }
 
-    fn record(&mut self, samples: &mut [u8]) -> Result<usize, Lost> {
+    fn record(&mut self, samples: &mut [u8]) -> Result<usize, SoundLost> {
         let mut state = self.0.lock();
         let count = samples.len().min(state.microphone.len());
         samples[..count].copy_from_slice(state.microphone.drain(..count).as_slice());
-        if state.is_lost { Err(Lost) } else { Ok(count) }
+        if state.is_lost { Err(SoundLost) } else { Ok(count) }
     }
 }
 
@@ -71,7 +71,7 @@ fn running(streams: Streams, id: u32) -> (Guest, Host, [Virtio; 3]) {
 
 fn running_with_buffer(streams: Streams, id: u32, bytes: u32) -> (Guest, Host, [Virtio; 3]) {
     let host = Host::default();
-    let guest = Guest::with_virtio(SOUND_SLOT, Sound::new(Box::new(host.clone()), streams));
+    let guest = Guest::with_virtio(SOUND_SLOT, VirtioSound::new(Box::new(host.clone()), streams));
     let mut drivers = Virtio::start_all(&guest, SOUND_SLOT, [0, 2, 3]);
     for command in [&[0x101, id, bytes, 4096, 0, 0x07_05_02][..], &[PREPARE, id], &[START, id]] {
         assert_eq!(drivers[0].command(&guest, command), OK);
@@ -91,7 +91,7 @@ fn playback_stays_a_lead_ahead_of_the_back_end_and_doubles_it_after_a_gap() {
     guest.put(SAMPLES, &samples);
     assert_eq!(offer(&mut playback, &guest, 5000, false), None);
     let played_after = |bytes, ran_dry| {
-        host.0.lock().backlog = Backlog { bytes, ran_dry };
+        host.0.lock().backlog = SoundBacklog { bytes, ran_dry };
         guest.run_devices();
         host.0.lock().played.len()
     };

@@ -11,7 +11,7 @@ use lacuna_devices::GuestMemory;
 use lacuna_devices::driver::{FREE, Guest, RAM, Virtio};
 use lacuna_devices::layout::*;
 use lacuna_devices::state::BoardState;
-use lacuna_devices::virtio::{Block, Packets};
+use lacuna_devices::virtio::{VirtioBlock, VsockPackets};
 use lacuna_erase::to_usize;
 use lacuna_protocol::desktop::PointerEvent;
 use lacuna_vmm::checkpoint::{Manifest, Writer};
@@ -35,18 +35,18 @@ const KEY_A: u16 = 30;
 struct Sample {
     guest: Guest,
     speaker: sound::Host,
-    agent: Packets,
+    agent: VsockPackets,
     flash: GuestMemory,
 }
 
 impl Sample {
     fn new() -> Self {
         let speaker = sound::Host::default();
-        let [device, agent] = Packets::pair().unwrap();
+        let [device, agent] = VsockPackets::pair().unwrap();
         let flash = GuestMemory::from_ranges(&[(GuestAddress(FLASH), 0x2000)]).unwrap();
         let mut guest = Guest::new(|board| {
             board.plug_flash(flash.clone())?;
-            board.plug_virtio("disk1", DISK_SLOTS[1], Block::new(disk(), 1))?;
+            board.plug_virtio("disk1", DISK_SLOTS[1], VirtioBlock::new(disk(), 1))?;
             plug_all(board, speaker.clone(), device)
         });
         // The USB driver has the first megabyte.
@@ -233,7 +233,7 @@ fn check_virtio(Sample { guest, speaker, agent, .. }: &Sample) {
         Some(4),
         "the guest hears that its streams are gone"
     );
-    agent.send(vec![0; Packets::HEADER]);
+    agent.send(vec![0; VsockPackets::HEADER]);
     assert_eq!(find(VSOCK_SLOT, 0).call(guest, &[(BUFFER, 100, true)]), Some(44));
 
     let mut reports = find(BALLOON_SLOT, 2);

@@ -2,11 +2,11 @@
 
 use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::VSOCK_SLOT;
-use lacuna_devices::virtio::{Packets, Vsock};
+use lacuna_devices::virtio::{VirtioVsock, VsockPackets};
 
-fn start() -> (Guest, [Virtio; 2], Packets) {
-    let [device, host] = Packets::pair().unwrap();
-    let guest = Guest::with_virtio(VSOCK_SLOT, Vsock::new(device));
+fn start() -> (Guest, [Virtio; 2], VsockPackets) {
+    let [device, host] = VsockPackets::pair().unwrap();
+    let guest = Guest::with_virtio(VSOCK_SLOT, VirtioVsock::new(device));
     let queues = Virtio::start_all(&guest, VSOCK_SLOT, [0, 1]);
     assert_eq!(host.receive(), Some(Vec::new()), "a reset is announced");
     (guest, queues, host)
@@ -27,7 +27,7 @@ fn the_guests_packets_arrive_and_wait_while_the_host_takes_none() {
 #[test]
 fn a_long_packet_is_split_to_fit_the_guests_buffers() {
     let (guest, [mut receive, _], host) = start();
-    host.send([&[1; Packets::HEADER][..], b"abcdefgh"].concat());
+    host.send([&[1; VsockPackets::HEADER][..], b"abcdefgh"].concat());
     for payload in [&b"abcde"[..], b"fgh"] {
         let len = u8::try_from(payload.len()).unwrap();
         assert_eq!(receive.call(&guest, &[(FREE, 49, true)]), Some(44 + u32::from(len)));
@@ -39,8 +39,8 @@ fn a_long_packet_is_split_to_fit_the_guests_buffers() {
 
 #[test]
 fn a_restored_guest_hears_once_that_its_streams_are_gone() {
-    let [device, _host] = Packets::pair().unwrap();
-    let guest = Guest::with_virtio(VSOCK_SLOT, Vsock::new(device));
+    let [device, _host] = VsockPackets::pair().unwrap();
+    let guest = Guest::with_virtio(VSOCK_SLOT, VirtioVsock::new(device));
     let [_, _, mut events] = Virtio::start_all(&guest, VSOCK_SLOT, [0, 1, 2]);
     guest.put(FREE, &[7; 4]);
     assert_eq!(events.call(&guest, &[(FREE, 4, true)]), None);

@@ -20,7 +20,7 @@ use std::time::Instant;
 
 use lacuna_base::Notifier;
 use lacuna_base::wait::{PollFlags, Sources};
-use lacuna_devices::virtio::Packets;
+use lacuna_devices::virtio::VsockPackets;
 use lacuna_protocol::agent_service::{AgentConfig, MemfdPayload, ToWarden};
 use lacuna_protocol::{Descriptor, Link};
 
@@ -44,7 +44,7 @@ pub struct AgentService {
 #[derive(PartialEq)]
 enum Source {
     Stop,
-    Packets,
+    VsockPackets,
     TokenReplies,
     ClockJump,
     NewClient,
@@ -75,7 +75,7 @@ impl AgentService {
     /// Agrees keys with the window's process, or gives up when `cancel` is readable.
     pub fn new(
         config: AgentConfig,
-        (packets, hold): (Packets, ConsoleHold),
+        (packets, hold): (VsockPackets, ConsoleHold),
         pool: Pool,
         on_keyboard: Box<dyn Fn(Keyboard) + Send>,
         cancel: BorrowedFd,
@@ -140,12 +140,12 @@ impl AgentService {
         let deadlines = clients.iter().map(|client| client.deadline);
         let ready = sources
             .readable(Source::Stop, &agent.user.stop)
-            .readable_fd(Source::Packets, agent.sockets.packets.notifier())
+            .readable_fd(Source::VsockPackets, agent.sockets.packets.notifier())
             .readable_fd(Source::TokenReplies, agent.tokens.notifier())
             .readable(Source::ClockJump, &agent.clock.is_due)
             .readable(Source::NewClient, &agent.user.agent_socket)
             .wait(deadlines.chain([agent.due(now), is_busy.then_some(now)]).flatten().min())?;
-        if ready.has(Source::Packets) {
+        if ready.has(Source::VsockPackets) {
             agent.sockets.packets.clear_notifier();
         }
         if ready.has(Source::ClockJump) {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use lacuna_devices::virtio::Packets;
+use lacuna_devices::virtio::VsockPackets;
 use lacuna_protocol::guest::{EVENTS_PORT, GUEST_CID, HOST_CID, MONITORS_PORT, REQUESTS_PORT};
 use lacuna_protocol::token::STREAM_PORTS;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -115,8 +115,9 @@ impl Socket {
             fwd_cnt: self.read(),
         };
         let mut packet = header.as_bytes().to_vec();
-        packet.resize(Packets::HEADER + len as usize, 0);
-        let _whole = std::io::Read::read_exact(&mut self.outgoing, &mut packet[Packets::HEADER..]);
+        packet.resize(VsockPackets::HEADER + len as usize, 0);
+        let _whole =
+            std::io::Read::read_exact(&mut self.outgoing, &mut packet[VsockPackets::HEADER..]);
         packet
     }
 
@@ -163,7 +164,7 @@ impl Socket {
 
 /// All streams, each under its port on the host.
 pub struct Sockets {
-    pub packets: Packets,
+    pub packets: VsockPackets,
     all: BTreeMap<u32, Socket>,
     last_port: u32,
     last_serial: u64,
@@ -180,7 +181,7 @@ fn ports(ours: u32) -> [u32; 2] {
 }
 
 impl Sockets {
-    pub fn new(packets: Packets) -> Self {
+    pub fn new(packets: VsockPackets) -> Self {
         Self { packets, all: BTreeMap::new(), last_port: MONITORS_PORT, last_serial: 0, epoch: 0 }
     }
 

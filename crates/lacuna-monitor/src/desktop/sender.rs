@@ -7,7 +7,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use lacuna_channel::{PixelContext, Sealer};
-use lacuna_devices::{Board, Frame, Screen};
+use lacuna_devices::{Board, Screen, ScreenFrame};
 use lacuna_protocol::desktop::{MAX_PATCH, Patch, PixelOrder, Plane, Rect, Size, ToDesktop};
 
 use super::{Shared, SharedState};
@@ -119,8 +119,8 @@ impl Connection {
         }
     }
 
-    fn send_frame(&mut self, screen: &Screen, frame: Frame) -> io::Result<()> {
-        let Frame { size, areas, new_cursor, cursor } = frame;
+    fn send_frame(&mut self, screen: &Screen, frame: ScreenFrame) -> io::Result<()> {
+        let ScreenFrame { size, areas, new_cursor, cursor } = frame;
         for area in areas.into_iter().flat_map(Rect::bands) {
             let order = screen.read(area, &mut self.patch[..area.bytes()]);
             self.send_patch(Plane::Screen, area, order)?;

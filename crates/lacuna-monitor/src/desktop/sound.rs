@@ -5,7 +5,7 @@ use std::io::Read;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use lacuna_devices::virtio::{Backlog, Lost, SoundBackend};
+use lacuna_devices::virtio::{SoundBackend, SoundBacklog, SoundLost};
 use lacuna_protocol::desktop::{MAX_SAMPLES, SOUND_FRAME, SoundDirection, ToDesktop};
 
 use super::Shared;
@@ -18,7 +18,7 @@ const MAX_RECORDED: usize = 32 << 10;
 #[derive(Default)]
 pub struct SoundQueues {
     unsent: VecDeque<u8>,
-    backlog: Backlog,
+    backlog: SoundBacklog,
     recorded: VecDeque<u8>,
     /// Whether the guest is recording, and whether the desktop process was told so.
     is_listening: bool,
@@ -68,9 +68,9 @@ impl SoundQueues {
         }
     }
 
-    fn check(&self, direction: SoundDirection) -> Result<(), Lost> {
+    fn check(&self, direction: SoundDirection) -> Result<(), SoundLost> {
         let is_lost = self.lost_at[direction as usize].is_some_and(|at| at.elapsed() < RETRY);
-        if is_lost || self.is_gone { Err(Lost) } else { Ok(()) }
+        if is_lost || self.is_gone { Err(SoundLost) } else { Ok(()) }
     }
 
     fn listen(&mut self, direction: SoundDirection, is_listening: bool) {
@@ -92,13 +92,13 @@ impl SoundBackend for DesktopSound {
         self.0.post(|state| state.sound.listen(direction, false));
     }
 
-    fn backlog(&mut self) -> Result<Backlog, Lost> {
+    fn backlog(&mut self) -> Result<SoundBacklog, SoundLost> {
         let sound = &mut self.0.state.lock().sound;
         sound.check(SoundDirection::Playback)?;
-        Ok(Backlog { ran_dry: std::mem::take(&mut sound.backlog.ran_dry), ..sound.backlog })
+        Ok(SoundBacklog { ran_dry: std::mem::take(&mut sound.backlog.ran_dry), ..sound.backlog })
     }
 
-    fn play(&mut self, samples: &mut [u8]) -> Result<(), Lost> {
+    fn play(&mut self, samples: &mut [u8]) -> Result<(), SoundLost> {
         self.0.post(|state| {
             state.sound.backlog.bytes += samples.len();
             state.sound.unsent.extend(&*samples);
@@ -106,11 +106,11 @@ impl SoundBackend for DesktopSound {
         Ok(())
     }
 
-    fn record(&mut self, samples: &mut [u8]) -> Result<usize, Lost> {
+    fn record(&mut self, samples: &mut [u8]) -> Result<usize, SoundLost> {
         let sound = &mut self.0.state.lock().sound;
         sound.check(SoundDirection::Capture)?;
         let count = samples.len().min(sound.recorded.len());
-        sound.recorded.read_exact(&mut samples[..count]).map_err(|_| Lost)?;
+        sound.recorded.read_exact(&mut samples[..count]).map_err(|_| SoundLost)?;
         Ok(count)
     }
 }

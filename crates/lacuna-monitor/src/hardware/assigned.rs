@@ -8,21 +8,21 @@ use std::time::{Duration, Instant};
 use lacuna_devices::Board;
 use lacuna_protocol::hardware::HardwareCommand;
 use lacuna_protocol::{MonitorLink, ProcessEvent};
-use lacuna_vmm::Assignments;
+use lacuna_vmm::VfioDevices;
 
 /// It includes the time that a guest takes to find the controller, and then the keyboard.
 const WATCHDOG: Duration = Duration::from_secs(15);
 /// For the guest's driver to let go.
 const GRACE: Duration = Duration::from_secs(3);
 
-pub enum Event {
+pub enum SwitchEvent {
     HardwareCommand(HardwareCommand),
     AgentIsWatching,
     End,
 }
 
-pub struct Switchboard {
-    assignments: Assignments,
+pub struct ControllerSwitch {
+    assignments: VfioDevices,
     board: Arc<Board>,
     link: Arc<MonitorLink>,
     /// Of the controllers that go back and forth.
@@ -31,23 +31,23 @@ pub struct Switchboard {
     deadline: Option<Instant>,
 }
 
-impl Switchboard {
-    pub fn new(assignments: Assignments, board: Arc<Board>, link: Arc<MonitorLink>) -> Self {
+impl ControllerSwitch {
+    pub fn new(assignments: VfioDevices, board: Arc<Board>, link: Arc<MonitorLink>) -> Self {
         Self { assignments, board, link, slots: Vec::new(), deadline: None }
     }
 
-    pub fn serve(mut self, events: &Receiver<Event>) {
+    pub fn serve(mut self, events: &Receiver<SwitchEvent>) {
         loop {
             let event = match self.deadline {
                 Some(deadline) => {
                     events.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()
                 }
-                None => Some(events.recv().unwrap_or(Event::End)),
+                None => Some(events.recv().unwrap_or(SwitchEvent::End)),
             };
             match event {
-                Some(Event::End) => return,
-                Some(Event::HardwareCommand(command)) => self.run(command),
-                Some(Event::AgentIsWatching) => self.feed_watchdog(),
+                Some(SwitchEvent::End) => return,
+                Some(SwitchEvent::HardwareCommand(command)) => self.run(command),
+                Some(SwitchEvent::AgentIsWatching) => self.feed_watchdog(),
                 None => self.give_up(
                     "the guest hangs, or its lacuna-agent is not watching a USB keyboard".into(),
                 ),

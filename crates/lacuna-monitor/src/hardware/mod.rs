@@ -11,46 +11,46 @@ use lacuna_devices::xhci::Xhci;
 use lacuna_erase::PrivateMemory;
 use lacuna_protocol::MonitorLink;
 use lacuna_protocol::hardware::{Hardware as HardwareConfig, HardwareCommand};
-use lacuna_usb::{Library, Passthrough, Sealing};
-use lacuna_vmm::Machine;
+use lacuna_usb::{Libusb, UsbPassthrough, UsbReportKey};
+use lacuna_vmm::VirtualMachine;
 
-use self::assigned::{Event, Switchboard};
+use self::assigned::{ControllerSwitch, SwitchEvent};
 use crate::agent_service::Keyboard;
-use crate::sandbox::Role;
+use crate::sandbox::ThreadRole;
 use crate::threads::{self, Thread};
 
 /// Past this the agent's messages are dropped.
 const MAX_EVENTS: usize = 64;
 
 /// Dropping it lets the threads give the devices back, and end.
-pub struct Hardware {
-    order: HardwareConfig,
-    events: SyncSender<Event>,
+pub struct HostDevices {
+    config: HardwareConfig,
+    events: SyncSender<SwitchEvent>,
     /// Until the thread has it.
-    inbox: Option<Receiver<Event>>,
+    inbox: Option<Receiver<SwitchEvent>>,
     usb: Option<(Sender<HardwareCommand>, Arc<Xhci>)>,
 }
 
-impl Hardware {
-    pub fn new(order: HardwareConfig) -> Self {
+impl HostDevices {
+    pub fn new(config: HardwareConfig) -> Self {
         let (events, inbox) = sync_channel(MAX_EVENTS);
-        Self { order, events, inbox: Some(inbox), usb: None }
+        Self { config, events, inbox: Some(inbox), usb: None }
     }
 
     pub fn has_hotplug(&self) -> bool {
-        self.order.switches_controllers
+        self.config.switches_controllers
     }
 
     fn has_vfio(&self) -> bool {
-        self.has_hotplug() || !self.order.assigned.is_empty()
+        self.has_hotplug() || !self.config.assigned.is_empty()
     }
 
     pub fn on_keyboard(&self) -> Box<dyn Fn(Keyboard) + Send> {
         let events = self.has_hotplug().then(|| self.events.clone());
-        Box::new(move |news| {
-            let event = match news {
-                Keyboard::IsWatched => Event::AgentIsWatching,
-                Keyboard::GoesBack => Event::HardwareCommand(HardwareCommand::ReturnInput),
+        Box::new(move |event| {
+            let event = match event {
+                Keyboard::IsWatched => SwitchEvent::AgentIsWatching,
+                Keyboard::GoesBack => SwitchEvent::HardwareCommand(HardwareCommand::ReturnInput),
             };
             let _ = events.as_ref().map(|events| events.try_send(event));
         })
@@ -59,15 +59,15 @@ impl Hardware {
     /// Returns once the guest has the devices that it starts with, since firmware looks only once.
     pub fn start(
         &mut self,
-        machine: &Machine,
-        (library, first_commands): (Option<Library>, Vec<HardwareCommand>),
+        machine: &VirtualMachine,
+        (library, first_commands): (Option<Libusb>, Vec<HardwareCommand>),
         (memory, link): (&'static PrivateMemory, &Arc<MonitorLink>),
         threads: &mut Vec<Thread>,
     ) -> Result<()> {
         if let Some((library, controller)) =
             library.zip(machine.board().find::<Xhci>(crate::devices::USB))
         {
-            let sealing = memory.is_in_module().then(|| Sealing::new(memory)).transpose();
+            let sealing = memory.is_in_module().then(|| UsbReportKey::new(memory)).transpose();
             let sealing = sealing.context("cannot make the key for USB")?;
             let ((commands, inbox), link) = (channel(), link.clone());
             self.usb = Some((commands, controller.clone()));
@@ -75,24 +75,24 @@ impl Hardware {
             let (starting, started) = channel();
             let serve = move || {
                 passed::serve(
-                    Passthrough::new(controller, library, sealing),
+                    UsbPassthrough::new(controller, library, sealing),
                     &inbox,
                     &link,
                     starting,
                 )
             };
-            threads.push(threads::start(memory, "usb", Role::Usb, serve)?);
+            threads.push(threads::start(memory, "usb", ThreadRole::Usb, serve)?);
             let _dropped = started.recv();
         }
         if let Some(inbox) = self.inbox.take().filter(|_| self.has_vfio()) {
             let mut assignments = machine.assignments()?;
-            self.order
+            self.config
                 .assigned
                 .iter()
                 .try_for_each(|device| assignments.assign(device).map(drop))?;
-            let switchboard = Switchboard::new(assignments, machine.board().clone(), link.clone());
-            threads.push(threads::start(memory, "vfio", Role::Vfio, move || {
-                switchboard.serve(&inbox)
+            let switch = ControllerSwitch::new(assignments, machine.board().clone(), link.clone());
+            threads.push(threads::start(memory, "vfio", ThreadRole::Vfio, move || {
+                switch.serve(&inbox)
             })?);
         }
         Ok(())
@@ -100,7 +100,7 @@ impl Hardware {
 
     pub fn run(&self, command: HardwareCommand) {
         if self.has_hotplug() && !matches!(command, HardwareCommand::PlugUsb(_)) {
-            let _ = self.events.send(Event::HardwareCommand(command));
+            let _ = self.events.send(SwitchEvent::HardwareCommand(command));
         } else if let Some((commands, controller)) = &self.usb {
             let _ = commands.send(command);
             controller.ring();
@@ -108,10 +108,10 @@ impl Hardware {
     }
 }
 
-impl Drop for Hardware {
+impl Drop for HostDevices {
     fn drop(&mut self) {
         self.inbox = None;
-        let _ = self.events.send(Event::End);
+        let _ = self.events.send(SwitchEvent::End);
         if let Some((commands, controller)) = self.usb.take() {
             drop(commands);
             controller.ring();

@@ -4,17 +4,17 @@ use std::sync::mpsc::{Receiver, Sender, TryRecvError};
 
 use lacuna_protocol::hardware::HardwareCommand;
 use lacuna_protocol::{Ending, MonitorLink, ProcessEvent};
-use lacuna_usb::{Hotkey, Loss, Passthrough, UsbEvent};
+use lacuna_usb::{Hotkey, UsbEvent, UsbLoss, UsbPassthrough};
 
 struct Server<'a> {
-    passthrough: Passthrough,
+    passthrough: UsbPassthrough,
     link: &'a MonitorLink,
     has_input: bool,
 }
 
 /// Drops `starting` once the commands that were waiting are done. Returns once their sender is dropped.
 pub fn serve(
-    passthrough: Passthrough,
+    passthrough: UsbPassthrough,
     commands: &Receiver<HardwareCommand>,
     link: &MonitorLink,
     starting: Sender<()>,
@@ -26,7 +26,7 @@ pub fn serve(
         match commands.try_recv() {
             Ok(command) => server.run(command),
             Err(TryRecvError::Empty) => {
-                server.passthrough.turn().into_iter().for_each(|it| server.hear(it))
+                server.passthrough.turn().into_iter().for_each(|it| server.handle(it))
             }
             Err(TryRecvError::Disconnected) => return,
         }
@@ -55,20 +55,20 @@ impl Server<'_> {
         }
     }
 
-    fn hear(&mut self, news: UsbEvent) {
-        let (name, is_input, cause) = match news {
+    fn handle(&mut self, event: UsbEvent) {
+        let (name, is_input, cause) = match event {
             UsbEvent::Pressed(Hotkey::Switch) => return self.return_input(),
             UsbEvent::Pressed(Hotkey::Panic) => {
                 return self.tell(ProcessEvent::Ended(Ending::Stopped));
             }
             UsbEvent::Lost { name, is_input, has_keys, loss } => match loss {
                 // Plugged in again, it would be the host's for a moment, under the wrong title.
-                Loss::Unplugged if has_keys => return self.return_input(),
-                Loss::Unplugged => return,
-                Loss::FailedReset => (name, is_input, "it did not come back from a reset"),
-                Loss::Reclaimed => (name, is_input, "the host has reset it, and taken it back"),
-                Loss::Captured => (name, is_input, "a capture has begun on its bus"),
-                Loss::NoMemory => {
+                UsbLoss::Unplugged if has_keys => return self.return_input(),
+                UsbLoss::Unplugged => return,
+                UsbLoss::FailedReset => (name, is_input, "it did not come back from a reset"),
+                UsbLoss::Reclaimed => (name, is_input, "the host has reset it, and taken it back"),
+                UsbLoss::Captured => (name, is_input, "a capture has begun on its bus"),
+                UsbLoss::NoMemory => {
                     (name, is_input, "usbfs has no memory; raise usbcore.usbfs_memory_mb")
                 }
             },

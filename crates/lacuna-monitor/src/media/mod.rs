@@ -75,14 +75,14 @@ impl Media {
 
     pub fn take_drives(
         &mut self,
-        order: Vec<Drive>,
+        configs: Vec<Drive>,
         is_public: bool,
         link: &Arc<MonitorLink>,
     ) -> Result<Drives> {
         let watched = |disk, place| Box::new(Watched::new(disk, link.clone(), place));
         let (mut images, mut drives) = (self.images.drain(..), Drives::default());
         let mut next_image = || images.next().context("the warden gave too few images");
-        for drive in order {
+        for drive in configs {
             let Drive::Disk { has_image, size, layers, scratch } = drive else {
                 drives.boot_order.push(BootDevice::Cdrom(drives.cdroms.len()));
                 drives.cdroms.push(watched(next_image()?, String::new()));

@@ -47,8 +47,8 @@ impl Uplink {
     }
 
     /// Any back end but a bridge.
-    pub fn start(&mut self, order: NetworkConfig) -> Result<Box<dyn NetworkBackend>> {
-        Ok(match order {
+    pub fn start(&mut self, config: NetworkConfig) -> Result<Box<dyn NetworkBackend>> {
+        Ok(match config {
             NetworkConfig::Nat(ranges, surroundings) => {
                 self.move_to(surroundings);
                 nat::start(NatPolicy { ranges, surroundings: self.surroundings.clone() })?
@@ -64,16 +64,16 @@ impl Uplink {
     }
 
     /// Returns the back end, and the card's MAC address.
-    pub(crate) fn equip(
+    pub(crate) fn start_for_card(
         &mut self,
-        order: NetworkConfig,
+        config: NetworkConfig,
         memory: &'static PrivateMemory,
         link: &Arc<MonitorLink>,
     ) -> Result<(Box<dyn NetworkBackend>, [u8; 6])> {
-        if let NetworkConfig::Bridge { port, mac } = order {
+        if let NetworkConfig::Bridge { port, mac } = config {
             let port = KernelPort::new(memory, port.into_file()?, link.clone())?;
             return Ok((bridge::start(port), mac));
         }
-        Ok((self.start(order)?, random_mac()?))
+        Ok((self.start(config)?, random_mac()?))
     }
 }

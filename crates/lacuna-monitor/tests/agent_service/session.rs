@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::thread::{self, JoinHandle};
 
 use lacuna_base::frame;
-use lacuna_devices::virtio::Packets;
+use lacuna_devices::virtio::VsockPackets;
 use lacuna_monitor::agent_service::{AgentService, Pool, Stopper};
 use lacuna_protocol::agent_service::{
     AgentConfig, AgentSocket, MemfdPayload, PendingRequest, ServiceRequest, ToWarden,
@@ -28,7 +28,7 @@ pub const CREDIT_REQUEST: u32 = 7;
 
 pub struct Session {
     pub agent_socket: AgentSocket,
-    pub packets: Packets,
+    pub packets: VsockPackets,
     stopper: Stopper,
     thread: JoinHandle<()>,
 }
@@ -40,7 +40,7 @@ impl Session {
 
     pub fn with(tokens: Option<TokenConfig>, pool: Pool, is_primary: bool) -> Self {
         let ((agent_socket, theirs), [packets, far]) =
-            (Link::pair().unwrap(), Packets::pair().unwrap());
+            (Link::pair().unwrap(), VsockPackets::pair().unwrap());
         let agent_config = AgentConfig {
             agent_socket: Descriptor::new(theirs),
             window: None,
@@ -99,7 +99,7 @@ impl Session {
             while let Some(packet) = self.packets.receive() {
                 let word = |index: usize| u32::from_le_bytes(packet.as_chunks().0[index]);
                 if word(7) >> 16 == operation {
-                    return (word(4), packet[Packets::HEADER..].into());
+                    return (word(4), packet[VsockPackets::HEADER..].into());
                 }
             }
             let mut notifier = [PollFd::from_borrowed_fd(self.packets.notifier(), PollFlags::IN)];

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use lacuna_devices::xhci::{TransferStatus, UsbTransfer};
 
-use super::{Device, Loss};
+use super::{PassedDevice, UsbLoss};
 
 // Control requests, by their first two bytes.
 const CLEAR_HALT: [u8; 2] = [0x02, 1];
@@ -17,7 +17,7 @@ const SET_INTERFACE: [u8; 2] = [0x01, 11];
 const GET_REPORT: [u8; 2] = [0xa1, 1];
 const SET_PROTOCOL: [u8; 2] = [0x21, 11];
 
-impl Device {
+impl PassedDevice {
     /// Answers the control requests that the host's kernel must know of, or that must not go out.
     pub(super) fn intercept(
         &mut self,
@@ -77,7 +77,7 @@ impl Device {
         &mut self,
         transfer: &mut UsbTransfer,
         status: TransferStatus,
-    ) -> Result<(), Loss> {
+    ) -> Result<(), UsbLoss> {
         const CONFIGURATION: u8 = 2;
         const WAKES_THE_HOST: u8 = 0x20;
         let [kind, request, value, value_high, index, ..] = transfer.setup.unwrap_or_default();

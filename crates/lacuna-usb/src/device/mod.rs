@@ -12,7 +12,7 @@ use lacuna_devices::xhci::{TransferStatus, UsbTransfer};
 use self::control::GET_CLASS_DESCRIPTOR;
 use crate::descriptors::{Descriptors, Kind, Setting};
 use crate::hid::Layout;
-use crate::keyboard::{Hotkey, Keyboard, Watch};
+use crate::keyboard::{HidKeyboard, Hotkey, Watch};
 use crate::pipes::Pipes;
 use crate::sealing::UsbClaim;
 
@@ -25,7 +25,7 @@ const RESETS_IN_A_MINUTE: usize = 12;
 
 /// Why a session no longer has a device.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Loss {
+pub enum UsbLoss {
     Unplugged,
     FailedReset,
     /// A driver of the host's has it again.
@@ -36,7 +36,7 @@ pub enum Loss {
 }
 
 /// A device as the warden found it.
-pub struct Origin {
+pub struct FoundDevice {
     pub name: String,
     pub is_input: bool,
     pub configuration: u8,
@@ -44,8 +44,8 @@ pub struct Origin {
 }
 
 /// Dropping it gives it back.
-pub struct Device {
-    pub origin: Origin,
+pub struct PassedDevice {
+    pub origin: FoundDevice,
     pipes: Pipes,
     descriptors: Descriptors,
     configuration: u8,
@@ -53,15 +53,15 @@ pub struct Device {
     alternates: BTreeMap<u8, u8>,
     /// The guest's transfers, by endpoint.
     waiting: BTreeMap<u8, UsbTransfer>,
-    keyboard: Keyboard,
+    keyboard: HidKeyboard,
     /// The guest has changed nothing since the last reset, so another would only cost time.
     is_fresh: bool,
     resets: VecDeque<Instant>,
 }
 
-impl Device {
-    pub fn take(origin: Origin, descriptors: Descriptors, pipes: Pipes) -> Result<Self> {
-        let Origin { is_input, configuration, is_untouched, .. } = origin;
+impl PassedDevice {
+    pub fn take(origin: FoundDevice, descriptors: Descriptors, pipes: Pipes) -> Result<Self> {
+        let FoundDevice { is_input, configuration, is_untouched, .. } = origin;
         let mut device = Self {
             origin,
             pipes,
@@ -69,13 +69,13 @@ impl Device {
             configuration,
             alternates: BTreeMap::new(),
             waiting: BTreeMap::new(),
-            keyboard: Keyboard::new(Vec::new()),
+            keyboard: HidKeyboard::new(Vec::new()),
             is_fresh: is_untouched,
             resets: VecDeque::new(),
         };
         device.claim().context("the host's driver or another program does not let go of it")?;
         let interfaces = device.descriptors.interfaces(configuration).filter(|_| is_input);
-        device.keyboard = Keyboard::new(interfaces.filter_map(|it| device.watch(it)).collect());
+        device.keyboard = HidKeyboard::new(interfaces.filter_map(|it| device.watch(it)).collect());
         Ok(device)
     }
 
@@ -159,7 +159,7 @@ impl Device {
         }
     }
 
-    pub fn reset(&mut self) -> Result<(), Loss> {
+    pub fn reset(&mut self) -> Result<(), UsbLoss> {
         self.waiting.keys().copied().collect::<Vec<_>>().into_iter().for_each(|it| self.cancel(it));
         self.resets.retain(|time| time.elapsed() < Duration::from_mins(1));
         if self.is_fresh || self.resets.len() == RESETS_IN_A_MINUTE {
@@ -175,14 +175,14 @@ impl Device {
         // The kernel puts each interface back as it lets go of it.
         self.alternates.clear();
         // A device that comes back changed is plugged in anew.
-        self.pipes.handle.reset().or(Err(Loss::FailedReset))
+        self.pipes.handle.reset().or(Err(UsbLoss::FailedReset))
     }
 
     pub fn submit(
         &mut self,
         mut transfer: UsbTransfer,
         ended: &mut Vec<(UsbTransfer, TransferStatus)>,
-    ) -> Result<(), Loss> {
+    ) -> Result<(), UsbLoss> {
         let endpoint = transfer.pipe.endpoint;
         self.cancel(endpoint);
         let answer = match transfer.setup {
@@ -211,7 +211,7 @@ impl Device {
     pub fn service(
         &mut self,
         ended: &mut Vec<(UsbTransfer, TransferStatus)>,
-    ) -> Result<Option<Hotkey>, Loss> {
+    ) -> Result<Option<Hotkey>, UsbLoss> {
         let hotkey = self.read_keys()?;
         for endpoint in self.waiting.keys().copied().collect::<Vec<_>>() {
             let outcome = match self.keyboard.watch_on(endpoint) {
@@ -232,14 +232,14 @@ impl Device {
     }
 
     /// The kernel gives a device back to the host's drivers if it has to reset it, as on some resumes.
-    fn check_claims(&self) -> Result<(), Loss> {
+    fn check_claims(&self) -> Result<(), UsbLoss> {
         let has_driver =
             |it: &Setting| self.pipes.handle.kernel_driver_active(it.interface) == Ok(true);
         let is_reclaimed = self.descriptors.interfaces(self.configuration).any(has_driver);
-        if is_reclaimed { Err(Loss::Reclaimed) } else { Ok(()) }
+        if is_reclaimed { Err(UsbLoss::Reclaimed) } else { Ok(()) }
     }
 
-    fn read_keys(&mut self) -> Result<Option<Hotkey>, Loss> {
+    fn read_keys(&mut self) -> Result<Option<Hotkey>, UsbLoss> {
         let mut hotkey = None;
         for index in 0..self.keyboard.watches.len() {
             let watch = &mut self.keyboard.watches[index];
@@ -253,7 +253,9 @@ impl Device {
                     + if status == TransferStatus::Done { Duration::ZERO } else { RETRY },
             );
             match status {
-                TransferStatus::Done => hotkey = hotkey.or(self.keyboard.hear(endpoint, report)),
+                TransferStatus::Done => {
+                    hotkey = hotkey.or(self.keyboard.take_report(endpoint, report))
+                }
                 TransferStatus::Stalled => _ = self.pipes.handle.clear_halt(endpoint),
                 _ => self.check_claims()?,
             }
@@ -267,7 +269,7 @@ fn unmoved(mut transfer: UsbTransfer, status: TransferStatus) -> (UsbTransfer, T
     (transfer, status)
 }
 
-impl Drop for Device {
+impl Drop for PassedDevice {
     fn drop(&mut self) {
         self.close_endpoints(|_, _| true, &mut Vec::new());
         // The end of a claim does the same.

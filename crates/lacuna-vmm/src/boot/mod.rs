@@ -25,7 +25,7 @@ use crate::vm::{KVM_PAGES, Vm};
 const USABLE: u32 = 1;
 const RESERVED: u32 = 2;
 
-pub enum Boot {
+pub enum BootSource {
     Kernel {
         kernel: File,
         initrd: Option<File>,
@@ -46,7 +46,7 @@ pub enum Boot {
     Never,
 }
 
-impl Boot {
+impl BootSource {
     /// What the firmware loads through fw_cfg.
     pub(crate) fn option_roms(&self) -> Result<Vec<(&'static str, Vec<u8>)>> {
         const MAX_ROM: u64 = 128 << 10;
@@ -64,16 +64,18 @@ pub enum Loader {
 }
 
 impl Loader {
-    pub fn new(boot: Boot, memory: &PrivateMemory, vm: &Vm) -> Result<Self> {
+    pub fn new(boot: BootSource, memory: &PrivateMemory, vm: &Vm) -> Result<Self> {
         Ok(match boot {
-            Boot::Kernel { kernel, initrd, cmdline } => {
+            BootSource::Kernel { kernel, initrd, cmdline } => {
                 Self::Linux(Linux { kernel, initrd, cmdline })
             }
-            Boot::Bios { firmware, .. } => Self::Firmware(Firmware::bios(firmware, memory, vm)?),
-            Boot::Uefi { files, loaders } => {
+            BootSource::Bios { firmware, .. } => {
+                Self::Firmware(Firmware::bios(firmware, memory, vm)?)
+            }
+            BootSource::Uefi { files, loaders } => {
                 Self::Firmware(Firmware::uefi(files, &loaders, memory, vm)?)
             }
-            Boot::Never => Self::Nothing,
+            BootSource::Never => Self::Nothing,
         })
     }
 

@@ -1,5 +1,5 @@
 //! The allow list of CPUID. A feature is on it only if it has no state, or if
-//! [`Registers`](super::Registers) saves and overwrites all of its state. So a feature of a newer
+//! [`VcpuRegisters`](super::Registers) saves and overwrites all of its state. So a feature of a newer
 //! processor or kernel stays hidden until someone has checked that.
 //!
 //! Hidden on purpose are AMX, APX, shadow stacks and branch tracking, FRED, SGX, processor trace,
@@ -164,7 +164,7 @@ pub fn restrict(supported: &CpuId) -> Result<CpuId> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::processor::{Processor, baseline};
+    use super::super::processor::{SavedProcessor, baseline};
     use super::*;
 
     const EAX: usize = 0;
@@ -243,7 +243,7 @@ mod tests {
     fn a_guest_that_was_saved_with_or_without_the_list_fits_its_host() {
         for cpuid in [everything(), restrict(&everything()).unwrap()] {
             let saved =
-                Processor { cpuid: cpuid.as_slice().into(), is_baseline: false, tsc_khz: 1 };
+                SavedProcessor { cpuid: cpuid.as_slice().into(), is_baseline: false, tsc_khz: 1 };
             saved.check(&everything()).unwrap();
         }
     }

@@ -1,4 +1,4 @@
-//! A vCPU has two halves: [`Vcpu`] runs on its own thread, and obeys its [`Remote`].
+//! A vCPU has two halves: [`Vcpu`] runs on its own thread, and obeys its [`VcpuHandle`].
 
 mod clock;
 mod cpuid;
@@ -22,39 +22,39 @@ use nix::sys::pthread::{Pthread, pthread_kill, pthread_self};
 use nix::sys::signal::Signal;
 
 pub(crate) use self::clock::Clocks;
-pub use self::model::Choice;
+pub use self::model::CpuChoice;
 pub(crate) use self::model::Model;
-pub(crate) use self::processor::Processor;
-pub(crate) use self::state::Registers;
+pub(crate) use self::processor::SavedProcessor;
+pub(crate) use self::state::VcpuRegisters;
 use crate::boot::Entry;
 
 /// Interrupts `KVM_RUN`, or a write to a stalled console.
 const KICK: Signal = Signal::SIGURG;
 
 /// Why the guest stopped running.
-pub enum Stop {
+pub enum VcpuStop {
     PowerOff,
     Reset,
     Failed(anyhow::Error),
 }
 
 /// What a vCPU needs from the monitor.
-pub trait Outside {
+pub trait VcpuHost {
     /// Takes a byte of console output. It may wait, but gives up on a signal once `halt` is set.
     fn transmit(&self, byte: u8, halt: &AtomicBool);
-    fn stopped(&self, stop: Stop);
+    fn stopped(&self, stop: VcpuStop);
 }
 
 /// Each is answered when it is done.
 pub(crate) enum Command {
     Reset(Option<Entry>),
     Save,
-    Restore(Box<Registers>),
+    Restore(Box<VcpuRegisters>),
     Run,
     Scrub(Entry),
 }
 
-type Answer = Result<Option<Box<Registers>>>;
+type Answer = Result<Option<Box<VcpuRegisters>>>;
 
 #[derive(Default)]
 struct Shared {
@@ -65,14 +65,14 @@ struct Shared {
 pub struct Vcpu {
     id: u8,
     fd: VcpuFd,
-    power_on: Box<Registers>,
+    power_on: Box<VcpuRegisters>,
     msrs_to_save: Vec<u32>,
     commands: Receiver<Command>,
     answers: SyncSender<Answer>,
     shared: Arc<Shared>,
 }
 
-pub(crate) struct Remote {
+pub(crate) struct VcpuHandle {
     commands: SyncSender<Command>,
     answers: Receiver<Answer>,
     shared: Arc<Shared>,
@@ -81,20 +81,20 @@ pub(crate) struct Remote {
 
 impl Vcpu {
     /// Returns once the machine is dropped.
-    pub fn serve(mut self, board: &Board, outside: &dyn Outside) {
+    pub fn serve(mut self, board: &Board, host: &dyn VcpuHost) {
         self.shared.thread.get_or_init(pthread_self);
         let _ = nix::sys::signal::SigSet::from(KICK).thread_unblock();
         while let Ok(command) = self.commands.recv() {
-            let answer = self.obey(command, board, outside);
+            let answer = self.execute(command, board, host);
             let _ = self.answers.send(answer);
         }
     }
 
-    fn obey(&mut self, command: Command, board: &Board, outside: &dyn Outside) -> Answer {
+    fn execute(&mut self, command: Command, board: &Board, host: &dyn VcpuHost) -> Answer {
         match command {
             Command::Reset(entry) => self.power_on.reset(&self.fd, entry)?,
             Command::Save => {
-                let registers = Registers::read(&self.fd, &self.msrs_to_save)?;
+                let registers = VcpuRegisters::read(&self.fd, &self.msrs_to_save)?;
                 self.excuse_pause();
                 return Ok(Some(registers.into()));
             }
@@ -103,10 +103,10 @@ impl Vcpu {
                 self.excuse_pause();
             }
             Command::Run => {
-                let outcome = run::run(self.id, &mut self.fd, board, outside, &self.shared.halt);
+                let outcome = run::run(self.id, &mut self.fd, board, host, &self.shared.halt);
                 run::settle(&mut self.fd);
-                if let Some(stop) = outcome.unwrap_or_else(|error| Some(Stop::Failed(error))) {
-                    outside.stopped(stop);
+                if let Some(stop) = outcome.unwrap_or_else(|error| Some(VcpuStop::Failed(error))) {
+                    host.stopped(stop);
                 }
             }
             Command::Scrub(entry) => {
@@ -124,7 +124,7 @@ impl Vcpu {
     }
 }
 
-impl Remote {
+impl VcpuHandle {
     const GONE: &str = "a vCPU's thread is gone";
 
     /// The vCPU is halted. All can work at once, until their answers are taken.

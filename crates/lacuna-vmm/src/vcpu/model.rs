@@ -8,26 +8,26 @@ use kvm_bindings::{CpuId, KVM_MAX_CPUID_ENTRIES};
 use kvm_ioctls::{Cap, VcpuFd};
 use lacuna_protocol::saving;
 
-use super::processor::{self, Processor};
-use super::{KICK, Registers, Remote, Shared, Vcpu, cpuid, features, msr};
+use super::processor::{self, SavedProcessor};
+use super::{KICK, Shared, Vcpu, VcpuHandle, VcpuRegisters, cpuid, features, msr};
 use crate::vm::Vm;
 
 /// Which processor a guest gets.
-pub enum Choice {
+pub enum CpuChoice {
     New(saving::Processor),
-    Saved(Processor),
+    Saved(SavedProcessor),
 }
 
 /// What the host's KVM gives a guest.
 pub(crate) struct Model {
     supported: CpuId,
     known_msrs: Vec<u32>,
-    pub processor: Processor,
+    pub processor: SavedProcessor,
 }
 
 impl Model {
     /// Also prepares the machine and the process for vCPUs.
-    pub fn prepare(vm: &Vm, choice: Choice) -> Result<Self> {
+    pub fn prepare(vm: &Vm, choice: CpuChoice) -> Result<Self> {
         extern "C" fn only_interrupt(
             _: libc::c_int,
             _: *mut libc::siginfo_t,
@@ -38,15 +38,15 @@ impl Model {
         let host = vm.kvm.get_supported_cpuid(KVM_MAX_CPUID_ENTRIES)?;
         let known_msrs = vm.kvm.get_msr_index_list()?.as_slice().to_vec();
         msr::install_filter(vm, cpuid::is_intel(&host), &known_msrs)?;
-        let new = |cpuid: &CpuId, is_baseline| Processor {
+        let new = |cpuid: &CpuId, is_baseline| SavedProcessor {
             cpuid: cpuid.as_slice().into(),
             is_baseline,
             tsc_khz: 0,
         };
         let processor = match choice {
-            Choice::New(saving::Processor::Host) => new(&features::restrict(&host)?, false),
-            Choice::New(saving::Processor::Baseline) => new(&processor::baseline(&host)?, true),
-            Choice::Saved(processor) => processor,
+            CpuChoice::New(saving::Processor::Host) => new(&features::restrict(&host)?, false),
+            CpuChoice::New(saving::Processor::Baseline) => new(&processor::baseline(&host)?, true),
+            CpuChoice::Saved(processor) => processor,
         };
         processor.check(&host).context("the guest cannot run on this host")?;
         Ok(Self { supported: CpuId::from_entries(&processor.cpuid)?, known_msrs, processor })
@@ -71,12 +71,12 @@ impl Model {
         Ok(())
     }
 
-    pub fn create(&mut self, vm: &Vm, id: u8, count: u8) -> Result<(Remote, Vcpu)> {
+    pub fn create(&mut self, vm: &Vm, id: u8, count: u8) -> Result<(VcpuHandle, Vcpu)> {
         let fd = vm.fd.create_vcpu(id.into()).context("KVM cannot create a vCPU; lower --cpus")?;
         fd.set_cpuid2(&cpuid::for_vcpu(&self.supported, id, count)?)?;
         self.keep_rate(&fd, vm)?;
         let components = cpuid::xsave_components(&self.supported);
-        let power_on = Registers::at_power_on(&fd, &self.known_msrs, components)?;
+        let power_on = VcpuRegisters::at_power_on(&fd, &self.known_msrs, components)?;
         let (commands, inbox) = sync_channel(1);
         let (outbox, answers) = sync_channel(1);
         let shared = Arc::<Shared>::default();
@@ -89,6 +89,6 @@ impl Model {
             answers: outbox,
             shared: shared.clone(),
         };
-        Ok((Remote { commands, answers, shared, running: false }, vcpu))
+        Ok((VcpuHandle { commands, answers, shared, running: false }, vcpu))
     }
 }

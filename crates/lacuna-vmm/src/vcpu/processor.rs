@@ -30,7 +30,7 @@ const FEATURE_BITS: [(u32, u32, [u32; 4]); 12] = [
 ];
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Processor {
+pub struct SavedProcessor {
     pub(super) cpuid: Vec<kvm_cpuid_entry2>,
     pub(super) is_baseline: bool,
     pub(crate) tsc_khz: u32,
@@ -63,7 +63,7 @@ fn words(entries: &[kvm_cpuid_entry2], function: u32, index: u32) -> [u32; 4] {
     found.map_or([0; 4], |entry| [entry.eax, entry.ebx, entry.ecx, entry.edx])
 }
 
-impl Processor {
+impl SavedProcessor {
     /// Such a guest may keep its time by the TSC alone.
     pub(super) fn needs_its_rate(&self) -> bool {
         const INVARIANT_TSC: u32 = 1 << 8;
@@ -115,7 +115,7 @@ mod tests {
     }
 
     fn refusal(cpuid: &CpuId, is_baseline: bool, host: &CpuId) -> String {
-        let saved = Processor { cpuid: cpuid.as_slice().into(), is_baseline, tsc_khz: 1 };
+        let saved = SavedProcessor { cpuid: cpuid.as_slice().into(), is_baseline, tsc_khz: 1 };
         saved.check(host).err().map(|error| error.to_string()).unwrap_or_default()
     }
 

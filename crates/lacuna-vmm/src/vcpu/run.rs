@@ -10,16 +10,16 @@ use lacuna_base::trace;
 use lacuna_devices::{Board, WriteEffect};
 use lacuna_erase::{PAGE, to_usize};
 
-use super::{Outside, Stop, msr};
+use super::{VcpuHost, VcpuStop, msr};
 
 /// Runs the guest until it stops, or until `halt` is set, a signal arrives, and its instruction is done.
 pub fn run(
     id: u8,
     fd: &mut VcpuFd,
     board: &Board,
-    outside: &dyn Outside,
+    host: &dyn VcpuHost,
     halt: &AtomicBool,
-) -> Result<Option<Stop>> {
+) -> Result<Option<VcpuStop>> {
     if trace::is_on() {
         // KVM then copies the registers to the shared page at each exit. A private session's seccomp policy has no
         // call that reads them.
@@ -32,11 +32,11 @@ pub fn run(
         let mut stop = None;
         match fd.run() {
             Ok(VcpuExit::IoIn(..) | VcpuExit::IoOut(..)) => {
-                stop = access_ports(fd, board, outside, halt)
+                stop = access_ports(fd, board, host, halt)
             }
             Ok(VcpuExit::MmioRead(address, data)) => board.read_memory(address, data),
             Ok(VcpuExit::MmioWrite(address, data)) => {
-                stop = board.write_memory(address, data).and_then(|it| apply(it, outside, halt));
+                stop = board.write_memory(address, data).and_then(|it| apply(it, host, halt));
             }
             Ok(VcpuExit::X86Rdmsr(access)) => match inert_msr(id, "read", access.index) {
                 Some(value) => *access.data = value,
@@ -47,7 +47,7 @@ pub fn run(
             }
             Ok(VcpuExit::Shutdown) => {
                 trace_stop(id, "has a triple fault", fd);
-                return Ok(Some(Stop::Reset));
+                return Ok(Some(VcpuStop::Reset));
             }
             // The details describe what the guest was doing, so only the trace has them.
             Ok(VcpuExit::InternalError) => {
@@ -72,7 +72,8 @@ pub fn run(
             Err(error) => bail!("KVM cannot run the guest: {error}"),
         }
         if let Some(stop) = stop {
-            let event = if matches!(stop, Stop::Reset) { "asks for a reset" } else { "powers off" };
+            let event =
+                if matches!(stop, VcpuStop::Reset) { "asks for a reset" } else { "powers off" };
             trace_stop(id, event, fd);
             return Ok(Some(stop));
         }
@@ -109,14 +110,14 @@ fn inert_msr(id: u8, access: &str, index: u32) -> Option<u64> {
     value
 }
 
-fn apply(effect: WriteEffect, outside: &dyn Outside, halt: &AtomicBool) -> Option<Stop> {
+fn apply(effect: WriteEffect, host: &dyn VcpuHost, halt: &AtomicBool) -> Option<VcpuStop> {
     match effect {
         WriteEffect::Transmit(byte) => {
-            outside.transmit(byte, halt);
+            host.transmit(byte, halt);
             None
         }
-        WriteEffect::Reset => Some(Stop::Reset),
-        WriteEffect::PowerOff => Some(Stop::PowerOff),
+        WriteEffect::Reset => Some(VcpuStop::Reset),
+        WriteEffect::PowerOff => Some(VcpuStop::PowerOff),
     }
 }
 
@@ -124,9 +125,9 @@ fn apply(effect: WriteEffect, outside: &dyn Outside, halt: &AtomicBool) -> Optio
 fn access_ports(
     fd: &mut VcpuFd,
     board: &Board,
-    outside: &dyn Outside,
+    host: &dyn VcpuHost,
     halt: &AtomicBool,
-) -> Option<Stop> {
+) -> Option<VcpuStop> {
     let shared = std::ptr::from_mut(fd.get_kvm_run());
     // SAFETY: the exit was for I/O, so that member of the union is the live one. KVM places its data
     // inside the shared mapping, and leaves it alone until the next run.
@@ -139,7 +140,7 @@ fn access_ports(
         if u32::from(io.direction) != KVM_EXIT_IO_OUT {
             board.read_port(io.port, item);
         } else if let Some(stop) =
-            board.write_port(io.port, item).and_then(|it| apply(it, outside, halt))
+            board.write_port(io.port, item).and_then(|it| apply(it, host, halt))
         {
             return Some(stop);
         }

@@ -14,7 +14,7 @@ use crate::boot::Entry;
 const REFUSED: &str = "KVM refused to set an MSR";
 
 #[derive(Serialize, Deserialize)]
-pub struct Registers {
+pub struct VcpuRegisters {
     run_state: kvm_mp_state,
     general: kvm_regs,
     special: kvm_sregs,
@@ -50,7 +50,7 @@ fn write_msrs(fd: &VcpuFd, mut msrs: &[kvm_msr_entry]) -> Result<Vec<kvm_msr_ent
     Ok(refused)
 }
 
-impl Registers {
+impl VcpuRegisters {
     pub fn read(fd: &VcpuFd, msrs: &[u32]) -> Result<Self> {
         Ok(Self {
             // First, since it makes KVM take an INIT or a SIPI, which changes the rest.

@@ -10,7 +10,7 @@ use lacuna_devices::AddressSpace;
 use lacuna_devices::pci::{self, ConfigSpace};
 use lacuna_erase::{PAGE, to_usize};
 
-use super::device::Device;
+use super::device::OpenedDevice;
 use crate::vm::Vm;
 
 pub const REGISTERS: Range<usize> = 0x10..0x28;
@@ -41,7 +41,7 @@ pub struct Bars(Vec<Bar>);
 
 impl Window {
     /// `None` leaves those pages to be trapped.
-    fn map(device: &Device, region: u32, pages: Range<u64>, vm: &Arc<Vm>) -> Option<Self> {
+    fn map(device: &OpenedDevice, region: u32, pages: Range<u64>, vm: &Arc<Vm>) -> Option<Self> {
         let (len, access) =
             (pages.end.checked_sub(pages.start)?, libc::PROT_READ | libc::PROT_WRITE);
         let position = (device.get_region_offset(region) + pages.start).try_into().ok()?;
@@ -84,7 +84,7 @@ impl Drop for Window {
 
 impl Bars {
     /// `trapped` is a region and a range of its bytes that the guest must not reach directly.
-    pub fn new(device: &Device, trapped: Option<(u32, Range<u64>)>, vm: &Arc<Vm>) -> Self {
+    pub fn new(device: &OpenedDevice, trapped: Option<(u32, Range<u64>)>, vm: &Arc<Vm>) -> Self {
         let page = PAGE as u64;
         let bar = |region: u32| {
             let size =

@@ -12,12 +12,12 @@ use vfio_ioctls::{VfioContainer, VfioDevice};
 
 const CONFIG_REGION: u32 = 7;
 
-pub struct Device {
+pub struct OpenedDevice {
     vfio: ManuallyDrop<VfioDevice>,
     path: PathBuf,
 }
 
-impl Device {
+impl OpenedDevice {
     /// The kernel resets it now, and again as it is closed, also by a kill.
     pub fn open(address: &str, container: Arc<VfioContainer>) -> Result<Self> {
         let path = Path::new("/sys/bus/pci/devices").join(address);
@@ -54,7 +54,7 @@ impl Device {
     }
 }
 
-impl Deref for Device {
+impl Deref for OpenedDevice {
     type Target = VfioDevice;
 
     fn deref(&self) -> &VfioDevice {
@@ -62,7 +62,7 @@ impl Deref for Device {
     }
 }
 
-impl Drop for Device {
+impl Drop for OpenedDevice {
     /// vfio-ioctls would panic over a device that has left the host. The process's exit closes that.
     fn drop(&mut self) {
         if self.path.join("iommu_group").read_link().is_ok() {

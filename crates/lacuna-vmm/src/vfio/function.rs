@@ -11,8 +11,8 @@ use lacuna_devices::{AddressSpace, BusDevice, Region, WriteEffect};
 use parking_lot::Mutex;
 
 use super::bars::{self, Bars};
-use super::device::Device;
-use super::interrupts::Interrupts;
+use super::device::OpenedDevice;
+use super::interrupts::VfioInterrupts;
 use crate::vm::Vm;
 
 const COMMAND: usize = 0x04;
@@ -28,7 +28,7 @@ const ANSWERS_MEMORY: u8 = 2;
 pub struct AssignedFunction {
     /// Dropped before the device, since a mapping would keep that open.
     state: Mutex<State>,
-    device: Device,
+    device: OpenedDevice,
     /// The offset of the power state.
     power: Option<usize>,
     /// The offset of the capability through which a guest could write to the card's EEPROM.
@@ -37,7 +37,7 @@ pub struct AssignedFunction {
 
 struct State {
     bars: Bars,
-    interrupts: Interrupts,
+    interrupts: VfioInterrupts,
     /// The command's low byte, or 0 while the device sleeps.
     answers: u8,
     /// The guest has not touched it since the last reset, so another would only cost time.
@@ -45,9 +45,9 @@ struct State {
 }
 
 impl AssignedFunction {
-    pub fn new(device: Device, slot: u8, vm: &Arc<Vm>) -> Result<Self> {
+    pub fn new(device: OpenedDevice, slot: u8, vm: &Arc<Vm>) -> Result<Self> {
         device.set_config(COMMAND, &[0; 2]);
-        let interrupts = Interrupts::new(&device, pci_line(slot), vm)?;
+        let interrupts = VfioInterrupts::new(&device, pci_line(slot), vm)?;
         let bars = Bars::new(&device, interrupts.table(&device), vm);
         let state = Mutex::new(State { bars, interrupts, answers: 0, is_fresh: true });
         let power = device.capability(POWER_ID).map(|at| at + 4);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
-use super::device::Device;
+use super::device::OpenedDevice;
 use crate::routes::Route;
 use crate::vm::Vm;
 
@@ -53,7 +53,7 @@ impl Msi {
     }
 }
 
-pub struct Interrupts {
+pub struct VfioInterrupts {
     vm: Arc<Vm>,
     line: u8,
     msix: Option<Msix>,
@@ -75,8 +75,8 @@ fn word(bytes: &[u8], at: usize) -> u32 {
     u32::from_le_bytes(std::array::from_fn(|index| bytes.get(at + index).copied().unwrap_or(0)))
 }
 
-impl Interrupts {
-    pub fn new(device: &Device, line: u8, vm: &Arc<Vm>) -> Result<Self> {
+impl VfioInterrupts {
+    pub fn new(device: &OpenedDevice, line: u8, vm: &Arc<Vm>) -> Result<Self> {
         let count = |mode: Mode| device.get_irq_info(mode as u32).map_or(0, |it| it.count as usize);
         let msix = device.capability(MSIX_ID).filter(|_| count(Mode::Msix) > 0).map(|capability| {
             let place = u32::from_le_bytes(device.config(capability + 4));
@@ -97,7 +97,7 @@ impl Interrupts {
     }
 
     /// The region and the bytes of the device's own MSI-X table, which the guest must not reach.
-    pub fn table(&self, device: &Device) -> Option<(u32, Range<u64>)> {
+    pub fn table(&self, device: &OpenedDevice) -> Option<(u32, Range<u64>)> {
         let (msix, count) = (self.msix.as_ref()?, device.get_irq_info(Mode::Msix as u32)?.count);
         Some((msix.region, msix.offset..msix.offset + u64::from(count) * ENTRY as u64))
     }
@@ -117,7 +117,7 @@ impl Interrupts {
         })
     }
 
-    /// [`Interrupts::apply`] follows.
+    /// [`VfioInterrupts::apply`] follows.
     pub fn write_config(&mut self, offset: usize, byte: u8) {
         if let Some(msix) = self.msix.as_mut().filter(|msix| offset == msix.capability + 3) {
             msix.control = byte & 0xc0;
@@ -137,7 +137,7 @@ impl Interrupts {
         msix.table.as_flattened_mut().get_mut(index..).filter(|rest| !rest.is_empty())
     }
 
-    pub fn reset(&mut self, device: &Device) {
+    pub fn reset(&mut self, device: &OpenedDevice) {
         if let Some(msix) = &mut self.msix {
             msix.control = 0;
             msix.table.fill(MASKED);
@@ -147,7 +147,7 @@ impl Interrupts {
     }
 
     /// Makes the device and KVM follow the registers.
-    pub fn apply(&mut self, device: &Device) {
+    pub fn apply(&mut self, device: &OpenedDevice) {
         const ALL_MASKED: u8 = 0x40;
         let msix = self.msix.as_ref().filter(|msix| msix.control & 0x80 != 0);
         let msi = self.msi.as_ref().filter(|msi| msi.registers[0] != 0);
@@ -173,7 +173,7 @@ impl Interrupts {
         }
     }
 
-    pub fn disable(&mut self, device: &Device) {
+    pub fn disable(&mut self, device: &OpenedDevice) {
         let Some(mode) = self.mode.take() else { return };
         let _ = device.disable_irq(mode as u32);
         if let (Mode::Pin, Some([raised, _])) = (mode, &self.pin) {
@@ -182,7 +182,7 @@ impl Interrupts {
     }
 
     /// A host that is short of vectors gives the first ones, which are those that drivers use.
-    fn enable(&mut self, mode: Option<Mode>, device: &Device) {
+    fn enable(&mut self, mode: Option<Mode>, device: &OpenedDevice) {
         self.mode = mode;
         let events = self.vectors.iter().map(Route::event);
         let _ = match (mode, &self.pin) {

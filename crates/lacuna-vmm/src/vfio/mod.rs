@@ -13,17 +13,17 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use kvm_bindings::{kvm_create_device, kvm_device_type_KVM_DEV_TYPE_VFIO};
 use lacuna_devices::layout::ASSIGNED_SLOTS;
-use lacuna_devices::pci::PciAddress;
+use lacuna_devices::pci::GuestPciAddress;
 use lacuna_devices::{Board, GuestMemory};
 use lacuna_protocol::hardware::PciDevice;
 use vfio_ioctls::{VfioContainer, VfioDeviceFd};
 
-use self::device::Device;
+use self::device::OpenedDevice;
 use self::function::AssignedFunction;
 use crate::vm::Vm;
 
 /// Dropping it closes each device, which the kernel then resets and cuts off from the guest's RAM.
-pub struct Assignments {
+pub struct VfioDevices {
     vm: Arc<Vm>,
     ram: GuestMemory,
     board: Arc<Board>,
@@ -39,7 +39,7 @@ fn name_of(slot: u8) -> String {
     format!("assigned{slot}")
 }
 
-impl Assignments {
+impl VfioDevices {
     pub(crate) fn new(vm: Arc<Vm>, ram: GuestMemory, board: Arc<Board>) -> Result<Self> {
         let mut device =
             kvm_create_device { type_: kvm_device_type_KVM_DEV_TYPE_VFIO, ..Default::default() };
@@ -61,7 +61,7 @@ impl Assignments {
             Some(container) => container.clone(),
             None => Arc::new(VfioContainer::new(Some(self.kvm.clone()))?),
         };
-        let device = Device::open(&config.address, container.clone())?;
+        let device = OpenedDevice::open(&config.address, container.clone())?;
         ensure!(device.was_reset() || !config.must_reset, "the kernel could not reset it");
         if self.container.is_none() {
             // SAFETY: `ram::place` made the regions, so they stay mapped, and only volatile accesses
@@ -71,7 +71,7 @@ impl Assignments {
             )?;
         }
         let function = Arc::new(AssignedFunction::new(device, slot, &self.vm)?);
-        self.board.plug_pci(&name_of(slot), PciAddress::new(slot, 0), function.clone())?;
+        self.board.plug_pci(&name_of(slot), GuestPciAddress::new(slot, 0), function.clone())?;
         self.functions.insert(slot, function);
         self.container = Some(container);
         Ok(slot)
@@ -85,7 +85,7 @@ impl Assignments {
     }
 }
 
-impl Drop for Assignments {
+impl Drop for VfioDevices {
     fn drop(&mut self) {
         self.functions.keys().for_each(|&slot| self.board.unplug(&name_of(slot)));
     }

@@ -39,7 +39,7 @@ const OK: u32 = 0x1100;
 const OK_DISPLAY_INFO: u32 = 0x1101;
 const OK_EDID: u32 = 0x1104;
 
-pub struct Gpu {
+pub struct VirtioGpu {
     scene: Scene,
     screen: Arc<Screen>,
     output: Arc<DisplayOutput>,
@@ -56,7 +56,7 @@ fn only_first(scanout: u32) -> Result<(), Refusal> {
     if scanout == 0 { Ok(()) } else { Err(Refusal::Scanout) }
 }
 
-impl Gpu {
+impl VirtioGpu {
     pub fn new(screen: Arc<Screen>, output: Arc<DisplayOutput>, memory: GuestMemory) -> Self {
         Self { scene: Scene::default(), screen, output, memory }
     }
@@ -137,7 +137,7 @@ fn read_backing(input: &mut Buffers, count: u32, memory: &GuestMemory) -> Result
     Ok(backing)
 }
 
-impl VirtioDevice for Gpu {
+impl VirtioDevice for VirtioGpu {
     fn describe(&self) -> VirtioDescription {
         VirtioDescription {
             model: DeviceModel { name: "virtio-gpu", version: 1 },

@@ -16,11 +16,11 @@ const MOST_LEAD: usize = 128 * BYTES_PER_MILLISECOND;
 const RING_OUT: Duration = Duration::from_millis(200);
 
 /// The host's device is missing or gone.
-pub struct Lost;
+pub struct SoundLost;
 
 /// What has been given to the back end and not yet played.
 #[derive(Clone, Copy, Default)]
-pub struct Backlog {
+pub struct SoundBacklog {
     pub bytes: usize,
     /// Whether it ran out since the last call.
     pub ran_dry: bool,
@@ -31,11 +31,11 @@ pub struct Backlog {
 pub trait SoundBackend: Send {
     fn start(&mut self, direction: SoundDirection);
     fn stop(&mut self, direction: SoundDirection);
-    fn backlog(&mut self) -> Result<Backlog, Lost>;
+    fn backlog(&mut self) -> Result<SoundBacklog, SoundLost>;
     /// It may overwrite the samples.
-    fn play(&mut self, samples: &mut [u8]) -> Result<(), Lost>;
+    fn play(&mut self, samples: &mut [u8]) -> Result<(), SoundLost>;
     /// Returns how many bytes it had.
-    fn record(&mut self, samples: &mut [u8]) -> Result<usize, Lost>;
+    fn record(&mut self, samples: &mut [u8]) -> Result<usize, SoundLost>;
 }
 
 pub struct Flow {

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use self::flow::Flow;
-pub use self::flow::{Backlog, Lost, SoundBackend};
+pub use self::flow::{SoundBackend, SoundBacklog, SoundLost};
 use self::reserve::Reserve;
 use super::request::Buffers;
 use super::{DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest};
@@ -100,12 +100,12 @@ enum Phase {
     Releasing,
 }
 
-pub struct Sound {
+pub struct VirtioSound {
     flow: Flow,
     streams: Vec<Stream>,
 }
 
-impl Sound {
+impl VirtioSound {
     pub fn new(backend: Box<dyn SoundBackend>, streams: Streams) -> Self {
         let count = if streams == Streams::Duplex { 2 } else { 1 };
         Self { flow: Flow::new(backend), streams: vec![Stream::default(); count] }
@@ -232,7 +232,7 @@ impl Sound {
     }
 }
 
-impl VirtioDevice for Sound {
+impl VirtioDevice for VirtioSound {
     fn describe(&self) -> VirtioDescription {
         // The numbers of jacks, streams and channel maps.
         let config = [0, u32::try_from(self.streams.len()).unwrap_or(0), 0];

@@ -5,26 +5,26 @@ use std::fs::File;
 use anyhow::Result;
 use lacuna_protocol::saving::Restore;
 use lacuna_vmm::checkpoint::Manifest;
-use lacuna_vmm::{Choice, Machine};
+use lacuna_vmm::{CpuChoice, VirtualMachine};
 
-pub struct Origin {
+pub struct CheckpointReader {
     file: File,
     manifest: Manifest,
     has_base: bool,
     is_disposable: bool,
 }
 
-impl Origin {
+impl CheckpointReader {
     pub fn open(Restore { checkpoint, has_base, is_disposable }: Restore) -> Result<Self> {
         let file = checkpoint.into_file()?;
         Ok(Self { manifest: Manifest::read(&file)?, file, has_base, is_disposable })
     }
 
-    pub fn processor(&self) -> Choice {
+    pub fn processor(&self) -> CpuChoice {
         self.manifest.machine.processor()
     }
 
-    pub fn restore(self, machine: &mut Machine) -> Result<()> {
+    pub fn restore(self, machine: &mut VirtualMachine) -> Result<()> {
         if !self.has_base {
             self.manifest.ram.read(&self.file, |offset, bytes| machine.write_ram(offset, bytes))?;
         }
