@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use lacuna_base::wait::{PollFlags, Sources};
 use lacuna_devices::xhci::{TransferStatus, UsbRequest, UsbTransfer, Xhci};
 use lacuna_protocol::hardware::UsbDevice;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use crate::UsbLoss;
 use crate::descriptors::Descriptors;
-use crate::device::{FoundDevice, PassedDevice, UsbLoss};
+use crate::device::{FoundDevice, PassedDevice};
 use crate::keyboard::Hotkey;
 use crate::library::Libusb;
 use crate::pipes::Pipes;
@@ -109,27 +110,19 @@ impl UsbPassthrough {
 
     /// Returns the ports whose devices are gone.
     fn wait(&self) -> Vec<u8> {
-        let sources = || self.devices.values().map(PassedDevice::sources);
-        let ends = sources().map(|(file, _)| PollFd::from_borrowed_fd(file, PollFlags::OUT));
-        let others = sources().filter_map(|(_, claim)| claim).chain([self.controller.doorbell()]);
-        let mut polled: Vec<_> =
-            ends.chain(others.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN))).collect();
-        let now = Instant::now();
-        let dues = self
-            .devices
-            .values()
-            .filter_map(PassedDevice::due)
-            .chain(self.ended.first().map(|_| now));
-        let timeout =
-            dues.min().and_then(|due| Timespec::try_from(due.saturating_duration_since(now)).ok());
-        lacuna_base::registers::overwrite();
-        let _interrupted = poll(&mut polled, timeout.as_ref());
-        let is_gone = |file: &PollFd| file.revents().intersects(PollFlags::HUP | PollFlags::ERR);
-        self.devices
-            .keys()
-            .zip(&polled)
-            .filter(|(_, file)| is_gone(file))
-            .map(|(port, _)| *port)
-            .collect()
+        // A source has its device's port for a name only if its hang-up means that the device is gone.
+        let mut sources = Sources::new().readable_fd(None, self.controller.doorbell());
+        for (&port, device) in &self.devices {
+            let (file, claim) = device.sources();
+            sources = sources.readable_fd(None, claim);
+            sources.extend([(Some(port), file, PollFlags::OUT)]);
+        }
+        let at_once = self.ended.first().map(|_| Instant::now());
+        let due = self.devices.values().filter_map(PassedDevice::due).chain(at_once).min();
+        let ready = sources.wait(due).map(|ready| ready.0).unwrap_or_default();
+        let hung_up = ready
+            .into_iter()
+            .filter(|(_, events)| events.intersects(PollFlags::HUP | PollFlags::ERR));
+        hung_up.filter_map(|(port, _)| port).collect()
     }
 }

@@ -7,9 +7,9 @@ use std::rc::Rc;
 use lacuna_devices::xhci::TransferStatus;
 use rustix::io::Errno;
 
+use crate::UsbLoss;
 use crate::channel::Channel;
 use crate::descriptors::Kind;
-use crate::device::UsbLoss;
 use crate::library::Handle;
 use crate::sealing::UsbClaim;
 

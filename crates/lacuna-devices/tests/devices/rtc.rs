@@ -1,5 +1,5 @@
+use lacuna_base::wait::{PollFlags, until_ready};
 use lacuna_devices::driver::Guest;
-use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::{asserted, guest};
 
@@ -52,7 +52,7 @@ fn each_kind_of_interrupt_is_raised_and_acknowledged() {
         let timer = guest.board.timer().unwrap();
         write(&guest, &[(1, 0xff), (3, 0xff), (5, 0xff), (0x0b, 0x02 | kind)]);
         while !asserted(&guest, 8) {
-            poll(&mut [PollFd::new(&timer, PollFlags::IN)], None).unwrap();
+            until_ready(&timer, PollFlags::IN, None).unwrap();
             guest.board.tick();
         }
         assert_eq!(read(&guest, 0x0c) & (0x80 | kind), 0x80 | kind);

@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use lacuna_devices::xhci::{TransferStatus, UsbTransfer};
 
-use super::{PassedDevice, UsbLoss};
+use super::PassedDevice;
+use crate::UsbLoss;
 
 // Control requests, by their first two bytes.
 const CLEAR_HALT: [u8; 2] = [0x02, 1];

@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use lacuna_devices::xhci::{TransferStatus, UsbTransfer};
 
 use self::control::GET_CLASS_DESCRIPTOR;
+use crate::UsbLoss;
 use crate::descriptors::{Descriptors, Kind, Setting};
 use crate::hid::Layout;
 use crate::keyboard::{HidKeyboard, Hotkey, Watch};
@@ -22,18 +23,6 @@ const DESCRIPTOR_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Each is a line in the host's log, and a moment in which no key is heard. More are skipped.
 const RESETS_IN_A_MINUTE: usize = 12;
-
-/// Why a session no longer has a device.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum UsbLoss {
-    Unplugged,
-    FailedReset,
-    /// A driver of the host's has it again.
-    Reclaimed,
-    /// A capture has begun on its bus.
-    Captured,
-    NoMemory,
-}
 
 /// A device as the warden found it.
 pub struct FoundDevice {
