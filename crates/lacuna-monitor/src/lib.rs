@@ -57,7 +57,7 @@ fn run() -> Result<Infallible> {
         .context("cannot enter the sandbox")?;
     memory.cover_thread().context("cannot join the kernel module's session")?;
     let supervise = move || {
-        let ending = session::run(&link, memory, &signals, (libusb, files));
+        let ending = session::run(&link, memory, &signals, libusb, files);
         let ending = ending.unwrap_or_else(|error| Ending::Failed(format!("{error:#}")));
         lacuna_base::trace::flush();
         let _ = link.send(&ProcessEvent::Ended(ending));

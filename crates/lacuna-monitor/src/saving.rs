@@ -61,8 +61,8 @@ impl Saver {
         memory: &'static PrivateMemory,
         disks: Vec<PublicDisk>,
     ) -> Result<Self> {
-        let (socket, facts) =
-            (Link::new(config.socket.into_file()?.into()), config.facts.unpack()?);
+        let socket = Link::new(config.socket.into_file()?.into());
+        let facts = config.facts.unpack()?;
         Ok(Self {
             socket: Some(socket),
             facts,
@@ -104,9 +104,11 @@ impl Saver {
                 self.save(machine, file.into_file()?, reply)?
             }
             Request::Save { file, when: Moment::Ready { words, patience } } => {
-                let (file, readiness, now) =
-                    (file.into_file()?, Readiness::default(), Instant::now());
-                let (next_sample, deadline) = (now, now + patience);
+                let file = file.into_file()?;
+                let readiness = Readiness::default();
+                let now = Instant::now();
+                let next_sample = now;
+                let deadline = now + patience;
                 self.waiting =
                     Some(Waiting { file, reply, words, readiness, next_sample, deadline });
             }
@@ -154,7 +156,8 @@ impl Saver {
     fn save(&self, machine: &mut VirtualMachine, file: File, reply: Descriptor) -> Result<()> {
         machine.halt();
         let write = || {
-            let (state, mut writer) = (machine.save()?, Writer::new(file)?);
+            let state = machine.save()?;
+            let mut writer = Writer::new(file)?;
             let ram = self.write_ram(machine, &mut writer)?;
             let disks = self.disks.iter().map(|disk| disk.write_to(&mut writer));
             let disks = disks.collect::<Result<_>>()?;
@@ -165,7 +168,8 @@ impl Saver {
     }
 
     fn write_ram(&self, machine: &VirtualMachine, writer: &mut Writer) -> Result<Section> {
-        let (mut buffer, mut offset) = (vec![0; PIECE], 0);
+        let mut buffer = vec![0; PIECE];
+        let mut offset = 0;
         while let Some(data) = self.memory.next_guest_data(offset)? {
             offset = data.start;
             while offset < data.end {
@@ -186,14 +190,16 @@ impl Saver {
         let layers = self.disks.iter().map(PublicDisk::freeze).collect::<Result<_>>()?;
         watch.lap("disks");
         let file = File::from(memfd_create("lacuna-fork", MemfdFlags::CLOEXEC)?);
-        let (mut writer, base) = (Writer::new(file.try_clone()?)?, self.memory.freeze()?);
+        let mut writer = Writer::new(file.try_clone()?)?;
+        let base = self.memory.freeze()?;
         let ram = match base {
             Some(_) => writer.end_section(),
             None => self.write_ram(machine, &mut writer)?,
         };
         writer.finish(self.facts.clone(), state, ram, Vec::new())?;
         watch.lap("memory");
-        let (checkpoint, base) = (Descriptor::new(file), base.map(|it| Descriptor::new(it.0)));
+        let checkpoint = Descriptor::new(file);
+        let base = base.map(|it| Descriptor::new(it.0));
         Ok(Frozen { checkpoint, base, layers, steps: Vec::new() })
     }
 }

@@ -35,9 +35,12 @@ pub fn run(
     link: &Arc<MonitorLink>,
     memory: &'static PrivateMemory,
     signals: &SignalFd,
-    (libusb, files): (Option<lacuna_usb::Libusb>, Option<lacuna_files::FileServer>),
+    libusb: Option<lacuna_usb::Libusb>,
+    files: Option<lacuna_files::FileServer>,
 ) -> Result<Ending> {
-    let (mut media, mut uplink, mut commands) = (Media::default(), Uplink::default(), Vec::new());
+    let mut media = Media::default();
+    let mut uplink = Uplink::default();
+    let mut commands = Vec::new();
     let mut keyring = Keyring::default();
     let config = loop {
         match link.receive()? {
@@ -70,7 +73,8 @@ pub fn run(
     let new = CpuChoice::New(config.public.as_ref().map(|it| it.processor).unwrap_or_default());
     let processor = checkpoint.as_ref().map_or(new, CheckpointReader::processor);
     let saver = config.public.map(|config| Saver::new(config, memory, public)).transpose()?;
-    let (kvm, boot) = (config.kvm.into_file()?, boot_files(config.boot, media.loaders)?);
+    let kvm = config.kvm.into_file()?;
+    let boot = boot_files(config.boot, media.loaders)?;
     let hold = ConsoleHold::default();
     let output = ConsoleOutput::new(config.console_output.into_file()?);
     let mailbox =
@@ -88,6 +92,7 @@ pub fn run(
     };
     let (desktop, ends) =
         Some(config.desktop).filter(|it| !it.is_empty()).map(connect).transpose()?.unzip();
+    let context = DeviceContext { memory, link, desktop: desktop.as_ref() };
     let network =
         config.network.map(|config| uplink.start_for_card(config, memory, link)).transpose();
     let network = network.context("cannot start the network")?.map(|(network, mac)| match &saver {
@@ -98,9 +103,11 @@ pub fn run(
     let [agent, packets] = VsockPackets::pair()?;
     let (_stopper, agent_clock) = match start_agent_service(
         config.agent,
-        (packets, hold),
-        (&hardware, keyring),
-        (memory, link),
+        packets,
+        hold,
+        &hardware,
+        keyring,
+        &context,
         &mut threads,
     ) {
         Err(error) if error.downcast_ref().is_some_and(is_cancelled) => return Ok(Ending::Stopped),
@@ -120,7 +127,6 @@ pub fn run(
         files,
         has_usb,
     };
-    let context = DeviceContext { memory, link, desktop: desktop.as_ref() };
     let vm_config = VmConfig {
         kvm,
         memory_bytes: config.memory_bytes,
@@ -138,7 +144,7 @@ pub fn run(
     checkpoint
         .map_or(Ok(()), |checkpoint| checkpoint.restore(&mut machine))
         .context(NOT_RESTORED)?;
-    hardware.start(&machine, (libusb, commands), (memory, link), &mut threads)?;
+    hardware.start(&machine, libusb, commands, &context, &mut threads)?;
     if let Some((sender, receiver)) = ends {
         let [first, second] = [(); 2].map(|()| machine.board().clone());
         threads.push(threads::start(memory, "to-desktop", ThreadRole::Desktop, move || {
@@ -186,9 +192,11 @@ fn is_cancelled(error: &io::Error) -> bool {
 
 fn start_agent_service(
     peer: Agent,
-    (packets, hold): (VsockPackets, ConsoleHold),
-    (hardware, keyring): (&HostDevices, Keyring),
-    (memory, link): (&'static PrivateMemory, &MonitorLink),
+    packets: VsockPackets,
+    hold: ConsoleHold,
+    hardware: &HostDevices,
+    keyring: Keyring,
+    &DeviceContext { memory, link, .. }: &DeviceContext,
     threads: &mut Vec<Thread>,
 ) -> Result<(Stopper, Option<Arc<AgentClock>>)> {
     // With `--emulate` there is none, and the guest follows the emulated host's clock.
@@ -207,7 +215,8 @@ fn start_agent_service(
             (Box::new(|| agent_service.run()), stopper)
         }
         Agent::Relay(stream) => {
-            let (stream, (stopper, stop)) = (stream.into_file()?, Stopper::new()?);
+            let stream = stream.into_file()?;
+            let (stopper, stop) = Stopper::new()?;
             (Box::new(move || drop(relay::carry_packets(&packets, &stream, stop.as_fd()))), stopper)
         }
     };
@@ -244,7 +253,8 @@ fn start_threads(
         threads.push(threads::start(memory, worker.name, policy, worker.body)?);
     }
     for (index, vcpu) in vcpus.into_iter().enumerate() {
-        let (board, mailbox) = (machine.board().clone(), mailbox.clone());
+        let board = machine.board().clone();
+        let mailbox = mailbox.clone();
         let serve = move || vcpu.serve(&board, &*mailbox);
         threads.push(threads::start(memory, &format!("vcpu{index}"), ThreadRole::Vcpu, serve)?);
     }

@@ -84,7 +84,8 @@ impl Channel {
 
     /// `data` is what to send, or as long as what may come.
     pub fn start(&mut self, setup: &[u8], data: &[u8]) -> rusb::Result<()> {
-        let (len, flag) = (setup.len() + data.len(), self.is_out.clone());
+        let len = setup.len() + data.len();
+        let flag = self.is_out.clone();
         let (transfer, buffer) = self.parts().ok_or(rusb::Error::Other)?;
         let room = buffer.get_mut(..len).ok_or(rusb::Error::InvalidParam)?;
         room[..setup.len()].copy_from_slice(setup);

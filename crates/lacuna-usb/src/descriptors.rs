@@ -72,7 +72,8 @@ impl Descriptors {
 
     /// It keeps what comes before any damage, as Linux does.
     fn parse(mut bytes: &[u8]) -> Self {
-        let (mut parsed, mut configuration) = (Self::default(), 0);
+        let mut parsed = Self::default();
+        let mut configuration = 0;
         while let [len @ 2..=255, ..] = *bytes
             && let Some((descriptor, rest)) = bytes.split_at_checked(len.into())
         {

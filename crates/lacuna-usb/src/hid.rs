@@ -67,9 +67,11 @@ impl Layout {
 
     /// `None` if the descriptor is damaged or past the limits.
     pub fn parse(mut bytes: &[u8]) -> Option<Self> {
-        let (mut layout, mut globals, mut pushed) =
-            (Self::default(), Globals::default(), Vec::new());
-        let (mut usages, mut minimum) = (Vec::new(), 0);
+        let mut layout = Self::default();
+        let mut globals = Globals::default();
+        let mut pushed = Vec::new();
+        let mut usages = Vec::new();
+        let mut minimum = 0;
         while let Some((&prefix, rest)) = bytes.split_first() {
             let len = match prefix {
                 LONG_ITEM => usize::from(*rest.first()?) + 2,
@@ -101,7 +103,8 @@ impl Layout {
     }
 
     fn add(&mut self, globals: Globals, flags: u32, usages: &[RangeInclusive<u32>]) -> Option<()> {
-        let (is_constant, is_variable) = (flags & 1 != 0, flags & 2 != 0);
+        let is_constant = flags & 1 != 0;
+        let is_variable = flags & 2 != 0;
         let bits = self.bits.entry(globals.report).or_default();
         let first_bit = *bits;
         *bits = globals.size.checked_mul(globals.count)?.checked_add(first_bit)?;

@@ -46,7 +46,9 @@ pub struct HidKeyboard {
 
 impl Watch {
     pub fn new(interface: u8, endpoint: Endpoint, layout: Layout) -> Self {
-        let (reports, down, due) = (VecDeque::new(), BTreeMap::new(), Some(Instant::now()));
+        let reports = VecDeque::new();
+        let down = BTreeMap::new();
+        let due = Some(Instant::now());
         Self { interface, endpoint, layout, boot_layout: None, reports, down, due }
     }
 

@@ -45,7 +45,8 @@ impl UsbPassthrough {
             let sealing = self.sealing.clone().context("its claim needs the kernel modules")?;
             anyhow::Ok(UsbClaim { sealing, file: claim.into_file()?.into() })
         });
-        let (claim, file) = (claim.transpose()?, file.into_file()?);
+        let claim = claim.transpose()?;
+        let file = file.into_file()?;
         let descriptors = Descriptors::read(&file)?;
         let handle = self.library.open(file)?;
         let device = PassedDevice::take(

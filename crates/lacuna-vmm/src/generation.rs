@@ -36,7 +36,8 @@ pub fn describe(sink: &mut dyn AmlSink) {
         ],
     )
     .to_aml_bytes(sink);
-    let (name, device) = (Path::new(&format!("_E{GENERATION_GPE:02X}")), Path::new(DEVICE));
+    let name = Path::new(&format!("_E{GENERATION_GPE:02X}"));
+    let device = Path::new(DEVICE);
     let notice = Notify::new(&device, &CHANGED);
     Scope::new("\\_GPE".into(), vec![&Method::new(name, 0, false, vec![&notice])])
         .to_aml_bytes(sink);

@@ -36,7 +36,8 @@ fn install(vm: &Vm, routes: &Routes) {
         entry
     });
     let messages = routes.iter().filter_map(|(&gsi, message)| {
-        let ((address_lo, data), mut entry) = ((*message)?, entry(gsi, KVM_IRQ_ROUTING_MSI));
+        let (address_lo, data) = (*message)?;
+        let mut entry = entry(gsi, KVM_IRQ_ROUTING_MSI);
         entry.u.msi = kvm_irq_routing_msi { address_lo, data, ..Default::default() };
         Some(entry)
     });

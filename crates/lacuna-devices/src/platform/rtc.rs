@@ -98,7 +98,8 @@ impl Rtc {
 
     fn write(&mut self, value: u8) {
         self.show_time();
-        let (index, was_setting) = (self.selected(), self.control(SETTING));
+        let index = self.selected();
+        let was_setting = self.control(SETTING);
         match index {
             FLAGS | VALID => {}
             // An update is never seen in progress.

@@ -92,9 +92,11 @@ impl Screen {
         if let Source::Firmware(ramfb) = &mut state.source {
             ramfb.compare(&self.memory, &mut state.damage);
         }
-        let (size, cursor) = (state.source.size(), state.cursor);
+        let size = state.source.size();
+        let cursor = state.cursor;
         let has_moved = std::mem::replace(&mut state.shown, (size, cursor)) != (size, cursor);
-        let (areas, is_new) = (state.damage.take(), std::mem::take(&mut state.is_cursor_image_new));
+        let areas = state.damage.take();
+        let is_new = std::mem::take(&mut state.is_cursor_image_new);
         let new_cursor = state.cursor_image.as_ref().filter(|_| is_new).cloned();
         let differs = has_moved || !areas.is_empty() || new_cursor.is_some();
         differs.then_some(ScreenFrame { size, areas, new_cursor, cursor })

@@ -75,7 +75,8 @@ impl VirtioBlock {
 
     /// The offset of a transfer, if it is whole sectors that the disk has.
     fn offset(&self, sector: u64, len: usize) -> Option<u64> {
-        let (offset, len) = (sector.checked_mul(SECTOR)?, len as u64);
+        let offset = sector.checked_mul(SECTOR)?;
+        let len = len as u64;
         (len.is_multiple_of(SECTOR) && offset.checked_add(len)? <= self.disk.size())
             .then_some(offset)
     }

@@ -60,7 +60,8 @@ impl VsockPackets {
     pub fn pair() -> io::Result<[Self; 2]> {
         let side =
             || Notifier::new().map(|notifier| Arc::new(Side { inbox: Mutex::default(), notifier }));
-        let (first, second) = (side()?, side()?);
+        let first = side()?;
+        let second = side()?;
         Ok([
             Self { ours: first.clone(), theirs: second.clone() },
             Self { ours: second, theirs: first },

@@ -62,7 +62,8 @@ impl Controller {
     }
 
     fn execute(&mut self, command: Trb, slot: &mut u8) -> Outcome {
-        let (id, input) = (*slot, command.parameter & !0xf);
+        let id = *slot;
+        let input = command.parameter & !0xf;
         match command.kind() {
             NO_OP => Ok(()),
             ENABLE_SLOT => {
@@ -128,7 +129,8 @@ impl Controller {
     /// The host has given the real device its address long ago, so the device hears nothing of it.
     fn address_device(&mut self, id: u8, input: u64, holds_back: bool) -> Outcome {
         self.slot(id)?;
-        let (context, control) = (self.context(input, 1)?, self.context(input, 2)?);
+        let context = self.context(input, 1)?;
+        let control = self.context(input, 2)?;
         let [_, _, number, _] = context[1].to_le_bytes();
         if self.port(number).is_none_or(|port| port.device.is_none()) {
             return Err(Code::TransactionError);
@@ -189,7 +191,8 @@ impl Controller {
     fn command_endpoint(&mut self, id: u8, command: Trb) -> Outcome {
         let index = command.control.to_le_bytes()[2] & LAST_ENDPOINT;
         self.slot(id)?;
-        let (mut outcome, mut event) = (Err(Code::EndpointNotEnabled), None);
+        let mut outcome = Err(Code::EndpointNotEnabled);
+        let mut event = None;
         self.with_endpoint(id, index, |endpoint, memory| {
             outcome = Ok(());
             match (command.kind(), endpoint.state) {

@@ -35,7 +35,8 @@ const HANDLER_BUSY: u32 = 3;
 const CAPABILITIES: [u32; 16] = {
     const VERSION: u32 = 0x0100;
     const WIDE_ADDRESSES: u32 = 1;
-    let (name, count) = (u32::from_le_bytes(*b"USB "), PORTS_OF_A_KIND as u32);
+    let name = u32::from_le_bytes(*b"USB ");
+    let count = PORTS_OF_A_KIND as u32;
     [
         VERSION << 16 | COMMAND,
         (PORTS as u32) << 24 | 1 << 8 | SLOTS as u32,
@@ -79,7 +80,8 @@ impl Controller {
     }
 
     pub fn read(&mut self, offset: u32) -> u32 {
-        let (settings, events) = (&self.settings, &self.settings.events);
+        let settings = &self.settings;
+        let events = &self.settings.events;
         let bit = |is_set: bool, place: u32| u32::from(is_set) << place;
         match (offset, offset & !4) {
             (..COMMAND, _) => CAPABILITIES[offset as usize / 4],
@@ -109,7 +111,8 @@ impl Controller {
     /// Returns whether an endpoint may have work now.
     pub fn write(&mut self, offset: u32, value: u32) -> bool {
         const STOPS: u32 = 0x6;
-        let (settings, has) = (&mut self.settings, |place: u32| value >> place & 1 != 0);
+        let settings = &mut self.settings;
+        let has = |place: u32| value >> place & 1 != 0;
         let events = &mut settings.events;
         match (offset, offset & !4) {
             (COMMAND, _) if value & RESETS != 0 => self.reset(),

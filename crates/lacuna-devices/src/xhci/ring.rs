@@ -94,7 +94,8 @@ impl Ring {
         const CYCLE: u32 = 0;
         const TOGGLES: u32 = 1;
         for _ in 0..MAX_LINKS {
-            let (address, trb) = (self.dequeue, Trb::read(memory, self.dequeue)?);
+            let address = self.dequeue;
+            let trb = Trb::read(memory, self.dequeue)?;
             if trb.has(CYCLE) != self.cycle {
                 return Ok(None);
             }

@@ -33,7 +33,9 @@ fn length(trb: Trb) -> usize {
 impl Task {
     /// `None` until the driver has written all of it.
     pub fn fetch(mut ring: Ring, memory: &GuestMemory) -> Result<Option<Self>, Broken> {
-        let (mut trbs, mut first, mut awaits_status) = (Vec::new(), None, false);
+        let mut trbs = Vec::new();
+        let mut first = None;
+        let mut awaits_status = false;
         while trbs.len() < MAX_TRBS {
             let Some((address, trb)) = ring.pop(memory)? else { return Ok(None) };
             let start = *first.get_or_insert(Ring { dequeue: address, ..ring });
@@ -84,7 +86,8 @@ impl Task {
         self.blocks().filter_map(move |trb| {
             let start = end;
             end += length(trb);
-            let (from, to) = (start.max(bytes.start), end.min(bytes.end));
+            let from = start.max(bytes.start);
+            let to = end.min(bytes.end);
             (from < to).then(|| (trb, from - start, from - bytes.start..to - bytes.start))
         })
     }
@@ -117,8 +120,10 @@ impl Task {
             let event = Trb::event(kind::TRANSFER_EVENT, parameter, code, 0);
             Trb { status: event.status | u32::try_from(count).unwrap_or(0) & 0xff_ffff, ..event }
         };
-        let (mut events, mut since_event_data) = (Vec::new(), 0);
-        let (mut is_short, mut has_told_short) = (false, false);
+        let mut events = Vec::new();
+        let mut since_event_data = 0;
+        let mut is_short = false;
+        let mut has_told_short = false;
         for (index, &(address, trb)) in self.trbs.iter().enumerate() {
             let taken = moved.min(length(trb));
             let missing = length(trb) - taken;

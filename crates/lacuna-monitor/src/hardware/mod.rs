@@ -8,16 +8,15 @@ use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
 
 use anyhow::{Context, Result};
 use lacuna_devices::xhci::Xhci;
-use lacuna_erase::PrivateMemory;
-use lacuna_protocol::MonitorLink;
 use lacuna_protocol::hardware::{Hardware as HardwareConfig, HardwareCommand};
+use lacuna_sandbox::ThreadRole;
+use lacuna_sandbox::threads::{self, Thread};
 use lacuna_usb::{Libusb, UsbPassthrough, UsbReportKey};
 use lacuna_vmm::VirtualMachine;
 
 use self::assigned::{ControllerSwitch, SwitchEvent};
 use crate::agent_service::Keyboard;
-use crate::sandbox::ThreadRole;
-use crate::threads::{self, Thread};
+use crate::devices::{DeviceContext, USB};
 
 /// Past this the agent's messages are dropped.
 const MAX_EVENTS: usize = 64;
@@ -47,8 +46,8 @@ impl HostDevices {
 
     pub fn on_keyboard(&self) -> Box<dyn Fn(Keyboard) + Send> {
         let events = self.has_hotplug().then(|| self.events.clone());
-        Box::new(move |event| {
-            let event = match event {
+        Box::new(move |keyboard| {
+            let event = match keyboard {
                 Keyboard::IsWatched => SwitchEvent::AgentIsWatching,
                 Keyboard::GoesBack => SwitchEvent::HardwareCommand(HardwareCommand::ReturnInput),
             };
@@ -60,16 +59,16 @@ impl HostDevices {
     pub fn start(
         &mut self,
         machine: &VirtualMachine,
-        (library, first_commands): (Option<Libusb>, Vec<HardwareCommand>),
-        (memory, link): (&'static PrivateMemory, &Arc<MonitorLink>),
+        library: Option<Libusb>,
+        first_commands: Vec<HardwareCommand>,
+        &DeviceContext { memory, link, .. }: &DeviceContext,
         threads: &mut Vec<Thread>,
     ) -> Result<()> {
-        if let Some((library, controller)) =
-            library.zip(machine.board().find::<Xhci>(crate::devices::USB))
-        {
+        if let Some((library, controller)) = library.zip(machine.board().find::<Xhci>(USB)) {
             let sealing = memory.is_in_module().then(|| UsbReportKey::new(memory)).transpose();
             let sealing = sealing.context("cannot make the key for USB")?;
-            let ((commands, inbox), link) = (channel(), link.clone());
+            let (commands, inbox) = channel();
+            let link = link.clone();
             self.usb = Some((commands, controller.clone()));
             first_commands.into_iter().for_each(|command| self.run(command));
             let (starting, started) = channel();

@@ -43,7 +43,8 @@ impl Server<'_> {
             HardwareCommand::TakeInput => self.has_input = true,
             HardwareCommand::ReturnInput => self.return_input(),
             HardwareCommand::PlugUsb(device) if self.has_input || !device.is_input => {
-                let (name, is_input) = (device.name.clone(), device.is_input);
+                let name = device.name.clone();
+                let is_input = device.is_input;
                 if let Err(error) = self.passthrough.plug(device) {
                     self.lose(&name, is_input, &format!("{error:#}"));
                 }

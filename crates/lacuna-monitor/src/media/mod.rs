@@ -80,7 +80,8 @@ impl Media {
         link: &Arc<MonitorLink>,
     ) -> Result<Drives> {
         let watched = |disk, place| Box::new(Watched::new(disk, link.clone(), place));
-        let (mut images, mut drives) = (self.images.drain(..), Drives::default());
+        let mut images = self.images.drain(..);
+        let mut drives = Drives::default();
         let mut next_image = || images.next().context("the warden gave too few images");
         for drive in configs {
             let Drive::Disk { has_image, size, layers, scratch } = drive else {
@@ -93,7 +94,8 @@ impl Media {
             let (mut base, mut below): (Box<dyn Disk>, _) =
                 (Box::new(PaddedDisk { image, size }), Vec::new());
             for layer in layers {
-                let (file, runs) = (layer.file.into_file()?, layer.runs.unpack()?);
+                let file = layer.file.into_file()?;
+                let runs = layer.runs.unpack()?;
                 if is_public {
                     below.push((file.try_clone()?, runs.clone()));
                 }

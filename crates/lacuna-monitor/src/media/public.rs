@@ -48,7 +48,8 @@ impl PublicDisk {
         let mut runs = journal.runs();
         runs.extend(below.iter().flat_map(|(_, runs)| runs));
         runs.sort_by_key(|run| run.first);
-        let (mut buffer, mut offset) = (vec![0; PIECE], 0);
+        let mut buffer = vec![0; PIECE];
+        let mut offset = 0;
         for Run { first, count, .. } in runs {
             let [start, end] = [first, first + count].map(|block| block * BLOCK as u64);
             offset = start.max(offset);

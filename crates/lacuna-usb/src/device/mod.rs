@@ -80,9 +80,10 @@ impl PassedDevice {
         const REPORT_DESCRIPTOR: u16 = 0x2200;
         let mut endpoints = setting.endpoints.iter().filter(|_| setting.is_hid());
         let endpoint = endpoints.find(|it| it.kind == Kind::Interrupt && it.address & 0x80 != 0)?;
-        let (mut bytes, [kind, request]) =
-            (vec![0; setting.report_len.into()], GET_CLASS_DESCRIPTOR);
-        let (handle, index) = (&self.pipes.handle, setting.interface.into());
+        let mut bytes = vec![0; setting.report_len.into()];
+        let [kind, request] = GET_CLASS_DESCRIPTOR;
+        let handle = &self.pipes.handle;
+        let index = setting.interface.into();
         let read = handle.read_control(
             kind,
             request,

@@ -67,7 +67,10 @@ fn pci_root(high_window: &Range<u64>, sink: &mut dyn AmlSink) {
 }
 
 fn isa_device(path: &str, id: &str, ports: &[(u16, u8)], line: u8, sink: &mut dyn AmlSink) {
-    let (consumer, edge, active_low, shared) = (true, true, false, false);
+    let consumer = true;
+    let edge = true;
+    let active_low = false;
+    let shared = false;
     let interrupt = Interrupt::new(consumer, edge, active_low, shared, line.into());
     let ports: Vec<_> = ports.iter().map(|&(port, count)| IO::new(port, port, 1, count)).collect();
     let used = ports.iter().map(|port| port as &dyn Aml).chain([&interrupt as &dyn Aml]);

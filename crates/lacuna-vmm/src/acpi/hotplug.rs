@@ -27,8 +27,9 @@ pub fn describe(sink: &mut dyn AmlSink) {
     let [arrived, leaving, ejected] = ["\\HPAR", "\\HPLE", "\\HPEJ"].map(Path::new);
     OpRegion::new("HPIO".into(), OpRegionSpace::SystemIO, &ARRIVED_PORT, &12_u8).to_aml_bytes(sink);
     let words = [*b"HPAR", *b"HPLE", *b"HPEJ"].map(|name| FieldEntry::Named(name, 32));
-    let (access, lock, update) =
-        (FieldAccessType::DWord, FieldLockRule::NoLock, FieldUpdateRule::WriteAsZeroes);
+    let access = FieldAccessType::DWord;
+    let lock = FieldLockRule::NoLock;
+    let update = FieldUpdateRule::WriteAsZeroes;
     Field::new("HPIO".into(), access, lock, update, words.into()).to_aml_bytes(sink);
 
     for slot in ASSIGNED_SLOTS {

@@ -71,7 +71,8 @@ struct Frame {
 }
 
 fn read_frame(file: &File) -> Result<Frame> {
-    let (mut start, mut trailer) = (vec![0; PAGE], [[0; 8]; 2]);
+    let mut start = vec![0; PAGE];
+    let mut trailer = [[0; 8]; 2];
     let len = file.metadata()?.len();
     let end = len.checked_sub(TRAILER).filter(|end| *end >= BLOCK).context(DAMAGED)?;
     file.read_exact_at(&mut start, 0)?;
@@ -116,7 +117,9 @@ impl Section {
     /// Shows `visit` all its blocks, each piece with its offset. It fails at the end if any was damaged.
     pub fn read(&self, file: &File, mut visit: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
         let end = self.runs.last().map_or(0, |run| (run.in_file + run.count) * BLOCK);
-        let (mut buffer, mut unseen, mut sum) = (vec![0; PIECE], 0..0, Xxh64::new(0));
+        let mut buffer = vec![0; PIECE];
+        let mut unseen = 0..0;
+        let mut sum = Xxh64::new(0);
         for run in &self.runs {
             let mut done = 0;
             while done < run.count * BLOCK {
@@ -153,7 +156,8 @@ impl Writer {
 
     /// Takes whole blocks, which lie after all earlier ones of their section.
     pub fn add(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
-        let (first, count) = (offset / BLOCK, bytes.len() as u64 / BLOCK);
+        let first = offset / BLOCK;
+        let count = bytes.len() as u64 / BLOCK;
         Run { first, count, in_file: self.blocks }.append_to(&mut self.runs);
         self.blocks += count;
         self.sum.update(bytes);

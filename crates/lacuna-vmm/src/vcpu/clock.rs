@@ -140,7 +140,8 @@ impl Clocks {
 
     /// What the TSC lacks in ticks, and kvmclock in nanoseconds.
     fn lags(&self, now: &Sample) -> Result<[u64; 2]> {
-        let (then, per_ms) = (&self.reference, SECOND / 1000);
+        let then = &self.reference;
+        let per_ms = SECOND / 1000;
         let (passed, jump) = then.until(now.wall, now.awake);
         let by_tsc = difference(then.hosts_tsc, now.hosts_tsc) * per_ms / self.hosts_rate
             + difference(then.tsc_offset, now.tsc_offset) * per_ms / self.guests_rate;

@@ -52,7 +52,8 @@ pub fn for_vcpu(supported: &CpuId, id: u8, count: u8) -> Result<CpuId> {
     const SEVERAL_CORES: u32 = 1 << 28;
     const SVM: u32 = 1 << 2;
     const AMD_COUNTERS: u32 = 1 << 23;
-    let (id, count) = (u32::from(id), u32::from(count));
+    let id = u32::from(id);
+    let count = u32::from(count);
     let core_bits = count.next_power_of_two().ilog2();
     // Only the third level of cache is shared.
     let sharing = |eax: u32| eax & 0x3fff | if eax >> 5 & 7 == 3 { (count - 1) << 14 } else { 0 };
@@ -75,7 +76,8 @@ pub fn for_vcpu(supported: &CpuId, id: u8, count: u8) -> Result<CpuId> {
                     // Threads, cores, and the end of the list: shift, members and kind of each.
                     let levels = [(0, 1, 1), (core_bits, count, 2), (0, 0, 0)];
                     entries.extend((0..).zip(levels).map(|(index, (eax, ebx, kind))| {
-                        let (flags, ecx) = (KVM_CPUID_FLAG_SIGNIFCANT_INDEX, kind << 8 | index);
+                        let flags = KVM_CPUID_FLAG_SIGNIFCANT_INDEX;
+                        let ecx = kind << 8 | index;
                         kvm_cpuid_entry2 { index, flags, eax, ebx, ecx, edx: id, ..entry }
                     }));
                 }

@@ -57,7 +57,8 @@ impl Model {
     }
 
     fn keep_rate(&mut self, fd: &VcpuFd, vm: &Vm) -> Result<()> {
-        let (hosts, saved) = (fd.get_tsc_khz().unwrap_or(0), self.processor.tsc_khz);
+        let hosts = fd.get_tsc_khz().unwrap_or(0);
+        let saved = self.processor.tsc_khz;
         // Each boot of the host measures it a little differently.
         let is_close = saved == 0 || hosts.abs_diff(saved) <= saved / 4000;
         if !is_close && vm.kvm.check_extension(Cap::TscControl) {

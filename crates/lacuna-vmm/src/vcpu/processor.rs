@@ -75,7 +75,8 @@ impl SavedProcessor {
         let both = |function, index| {
             [&self.cpuid[..], host.as_slice()].map(|it| words(it, function, index))
         };
-        let ([vendor, hosts_vendor], [model, hosts_model]) = (both(0, 0), both(FEATURES, 0));
+        let [vendor, hosts_vendor] = both(0, 0);
+        let [model, hosts_model] = both(FEATURES, 0);
         ensure!(vendor[1..] == hosts_vendor[1..], "it was made on another vendor's CPU");
         // The guest has chosen its workarounds and its mitigations for that model.
         ensure!(

@@ -103,8 +103,9 @@ impl VcpuRegisters {
 
     /// Returns the MSRs that KVM refused.
     fn write(&self, fd: &VcpuFd, entry: Option<Entry>) -> Result<Vec<kvm_msr_entry>> {
-        let (mut general, mut special, mut run_state) =
-            (self.general, self.special, self.run_state);
+        let mut general = self.general;
+        let mut special = self.special;
+        let mut run_state = self.run_state;
         if let Some(entry) = entry {
             entry.apply(&mut general, &mut special);
             run_state.mp_state = KVM_MP_STATE_RUNNABLE;

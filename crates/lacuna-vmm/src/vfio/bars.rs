@@ -42,8 +42,8 @@ pub struct Bars(Vec<Bar>);
 impl Window {
     /// `None` leaves those pages to be trapped.
     fn map(device: &OpenedDevice, region: u32, pages: Range<u64>, vm: &Arc<Vm>) -> Option<Self> {
-        let (len, access) =
-            (pages.end.checked_sub(pages.start)?, libc::PROT_READ | libc::PROT_WRITE);
+        let len = pages.end.checked_sub(pages.start)?;
+        let access = libc::PROT_READ | libc::PROT_WRITE;
         let position = (device.get_region_offset(region) + pages.start).try_into().ok()?;
         // SAFETY: the kernel chooses the address, so no other mapping changes.
         let host = unsafe {

@@ -98,7 +98,8 @@ impl VfioInterrupts {
 
     /// The region and the bytes of the device's own MSI-X table, which the guest must not reach.
     pub fn table(&self, device: &OpenedDevice) -> Option<(u32, Range<u64>)> {
-        let (msix, count) = (self.msix.as_ref()?, device.get_irq_info(Mode::Msix as u32)?.count);
+        let msix = self.msix.as_ref()?;
+        let count = device.get_irq_info(Mode::Msix as u32)?.count;
         Some((msix.region, msix.offset..msix.offset + u64::from(count) * ENTRY as u64))
     }
 

@@ -8,8 +8,8 @@ const BLANKING: [u32; 2] = [160, 32];
 
 /// The low bytes of two twelve-bit numbers, and then their high nibbles.
 fn pack(first: u32, second: u32) -> [u8; 3] {
-    let ([first_low, first_high, ..], [second_low, second_high, ..]) =
-        (first.to_le_bytes(), second.to_le_bytes());
+    let [first_low, first_high, ..] = first.to_le_bytes();
+    let [second_low, second_high, ..] = second.to_le_bytes();
     [first_low, second_low, first_high << 4 | second_high & 0xf]
 }
 

@@ -62,7 +62,8 @@ impl VirtioGpu {
     }
 
     fn control(&mut self, command: u32, input: &mut Buffers) -> Result<(u32, Vec<u8>), Refusal> {
-        let (scene, screen) = (&mut self.scene, &*self.screen);
+        let scene = &mut self.scene;
+        let screen = &*self.screen;
         match command {
             GET_DISPLAY_INFO => {
                 let Size { width, height } = self.output.monitor().size;

@@ -59,7 +59,8 @@ impl ConfigRegisters for DisplayOutput {
         if offset == 0 && state.event == OutputEvent::Unread {
             state.event = OutputEvent::Read;
         }
-        let (events, scanouts) = (u32::from(state.event != OutputEvent::None), 1);
+        let events = u32::from(state.event != OutputEvent::None);
+        let scanouts = 1;
         read_registers([events, 0, scanouts, 0].map(u32::to_le_bytes).as_flattened(), offset, data);
     }
 

@@ -50,7 +50,8 @@ pub struct Flow {
 
 impl Flow {
     pub fn new(backend: Box<dyn SoundBackend>) -> Self {
-        let (clocks, samples) = ([0; 2].map(Clock::for_buffer), Box::new([0; MAX_SAMPLES]));
+        let clocks = [0; 2].map(Clock::for_buffer);
+        let samples = Box::new([0; MAX_SAMPLES]);
         Self {
             backend,
             clocks,
@@ -103,7 +104,8 @@ impl Flow {
             self.lead = MOST_LEAD.min(2 * self.lead);
         }
         let room = backlog.as_ref().map_or(0, |backlog| self.lead.saturating_sub(backlog.bytes));
-        let (wanted, clock) = (data.len(), &mut self.clocks[SoundDirection::Playback as usize]);
+        let wanted = data.len();
+        let clock = &mut self.clocks[SoundDirection::Playback as usize];
         let mut taken = wanted.min(room - room % SOUND_FRAME);
         if taken == 0 {
             taken = clock.take(wanted, backlog.is_err());
@@ -123,7 +125,8 @@ impl Flow {
 
     /// Fills as much of `data` as there are samples for, and returns how much that was.
     pub fn record(&mut self, data: &mut Buffers) -> usize {
-        let (wanted, clock) = (data.len(), &mut self.clocks[SoundDirection::Capture as usize]);
+        let wanted = data.len();
+        let clock = &mut self.clocks[SoundDirection::Capture as usize];
         while !data.is_empty() {
             let samples = &mut self.samples[..data.len().min(MAX_SAMPLES)];
             let count = match self.backend.record(samples) {
