@@ -20,7 +20,7 @@ pub struct Mailbox {
     pub hold: ConsoleHold,
     pub watch: Mutex<BootFailureWatch>,
     transcript: Option<Arc<Mutex<Transcript>>>,
-    /// The oldest first, so that a power-off cannot hide a failure that came before it.
+    /// The oldest comes first, so that a power-off cannot hide a failure that came before it.
     pub events: Mutex<VecDeque<VcpuEvent>>,
     pub posted: Notifier,
 }

@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-/// How often it is looked at.
+/// How often a booting guest is sampled.
 pub const SAMPLE_PERIOD: Duration = Duration::from_millis(500);
 /// Linux reports the pages that it has freed within two seconds, and they are then not saved.
 const REST: Duration = Duration::from_secs(3);
 /// A guest that has said its words is saved after this, even if it is still busy.
 const AFTER_WORDS: Duration = Duration::from_secs(20);
-/// Of one processor.
+/// A guest at rest uses less than this share of one processor.
 const IDLE_SHARE: f64 = 0.3;
 const CONSOLE_TAIL: usize = 256 << 10;
 
@@ -40,7 +40,7 @@ impl Transcript {
 pub struct Sample {
     pub at: Instant,
     pub processor_time: Duration,
-    /// Bytes on the console, frames, and requests to the disks.
+    /// The total of bytes on the console, frames sent, and requests to the disks.
     pub activity: u64,
 }
 
@@ -54,7 +54,7 @@ pub enum Stage {
 
 #[derive(Default)]
 pub struct Readiness {
-    /// Since the guest last did anything.
+    /// Those that were taken since the guest's last activity.
     samples: VecDeque<Sample>,
     words_at: Option<Instant>,
 }
@@ -79,7 +79,7 @@ impl Readiness {
 mod tests {
     use super::*;
 
-    /// The second in which a guest is ready. It has a stage, and a count of busy seconds and of deeds.
+    /// The second in which a guest is ready. `guest` gives its stage, its busy seconds and its activity.
     fn ready_in(guest: impl Fn(u64) -> (Stage, u64, u64)) -> Option<u64> {
         let (start, mut readiness) = (Instant::now(), Readiness::default());
         (0..100).find(|&second| {

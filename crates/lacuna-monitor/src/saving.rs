@@ -82,17 +82,17 @@ impl Saver {
         Box::new(Counted { network, frames: self.frames.clone() })
     }
 
-    /// Readable when [`Saver::serve_request`] has something.
+    /// Readable when [`Saver::serve_request`] has a request to serve.
     pub fn source(&self) -> Option<BorrowedFd<'_>> {
         self.socket.as_ref().map(AsFd::as_fd)
     }
 
-    /// When [`Saver::check_readiness`] has something.
+    /// When [`Saver::check_readiness`] is next due.
     pub fn due(&self) -> Option<Instant> {
         self.waiting.as_ref().map(|waiting| waiting.next_sample)
     }
 
-    /// An error is one that the machine does not survive.
+    /// An error ends the session. A save that fails is only reported to whoever asked for it.
     pub fn serve_request(&mut self, machine: &mut VirtualMachine) -> Result<()> {
         let Some((request, reply)) = self.socket.as_ref().map(Link::receive).transpose()?.flatten()
         else {

@@ -1,4 +1,4 @@
-//! Builds a session from the warden's orders, and takes it down again.
+//! Builds a session from the warden's commands, and takes it down again.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -61,7 +61,7 @@ pub fn run(
             }
             Some(MonitorCommand::Hardware(command)) => commands.push(command),
             Some(MonitorCommand::Start(config)) => break *config,
-            Some(_) => bail!("the warden's orders came out of turn"),
+            Some(_) => bail!("the warden's commands came out of order"),
             None => return Ok(Ending::Stopped),
         }
     };
@@ -185,7 +185,7 @@ pub fn run(
     .run()
 }
 
-/// The warden has closed its link.
+/// Whether the start was given up because the warden closed its link.
 fn is_cancelled(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::ConnectionAborted
 }
@@ -199,7 +199,7 @@ fn start_agent_service(
     &DeviceContext { memory, link, .. }: &DeviceContext,
     threads: &mut Vec<Thread>,
 ) -> Result<(Stopper, Option<Arc<AgentClock>>)> {
-    // With `--emulate` there is none, and the guest follows the emulated host's clock.
+    // With `--emulate` the agent service has no clock here, and the guest follows the emulated host's clock.
     let mut clock = None;
     let (body, stopper): (Box<dyn FnOnce() + Send>, _) = match peer {
         Agent::Service(agent_config) => {

@@ -13,7 +13,7 @@ use crate::kernel_keys::KernelKeys;
 
 pub struct SoundCard {
     keys: KernelKeys,
-    /// Until the user has been told that the card is gone.
+    /// It is taken to tell the user that the card is gone, so that they are told once.
     link: Option<Arc<MonitorLink>>,
 }
 

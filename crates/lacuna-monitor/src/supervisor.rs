@@ -89,7 +89,7 @@ impl Supervisor<'_> {
         }
     }
 
-    /// Returns `None` when the guest asks for a reset.
+    /// Serves the running guest. Returns `None` when it asks for a reset.
     fn until_reset(&mut self) -> Result<Option<Ending>> {
         let board = self.machine.board().clone();
         loop {
@@ -122,7 +122,7 @@ impl Supervisor<'_> {
                         .desktop
                         .context("the session has no desktop")?
                         .add_stream(stream.into_file()?),
-                    Some(_) => bail!("the warden's orders came out of turn"),
+                    Some(_) => bail!("the warden's commands came out of order"),
                     None => return Ok(Some(Ending::Stopped)),
                 }
             }

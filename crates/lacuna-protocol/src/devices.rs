@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 /// device.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DeviceConfig {
-    /// A GPU and a tablet.
+    /// A GPU, a keyboard and a tablet.
     Screen {
         /// The host's, for a guest that asks: lines as in /etc/default/keyboard.
         keyboard_layout: String,

@@ -9,7 +9,7 @@ pub const MAX_ASSIGNED: u8 = 8;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Hardware {
-    /// Theirs from the start to the end.
+    /// The functions that the session has from its start to its end.
     pub assigned: Vec<PciDevice>,
     /// Whether [`HardwareCommand::PlugController`] can come.
     pub switches_controllers: bool,
@@ -20,10 +20,10 @@ pub struct Hardware {
 pub enum HardwareCommand {
     PlugUsb(UsbDevice),
     /// Input devices and controllers are taken only between this and
-    /// [`ProcessEvent::InputReturned`](crate::Report::InputReturned).
+    /// [`ProcessEvent::InputReturned`](crate::ProcessEvent::InputReturned).
     TakeInput,
     PlugController(PciDevice),
-    /// Follows the last of them. Answered by [`ProcessEvent::InputTaken`](crate::Report::InputTaken).
+    /// Follows the last of them. Answered by [`ProcessEvent::InputTaken`](crate::ProcessEvent::InputTaken).
     ConfirmInput,
     ReturnInput,
 }
@@ -59,7 +59,7 @@ pub struct UsbDevice {
     pub is_untouched: bool,
 }
 
-/// It is bound to vfio-pci.
+/// A function of the host's that is bound to vfio-pci.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct PciDevice {
     /// As in `/sys/bus/pci/devices`.

@@ -108,7 +108,7 @@ pub enum DesktopCommand {
     InputMoved(hardware::Holder),
     /// At any time after that: a message of Lacuna's, to show over the picture.
     Note(String),
-    /// As the first order, it opens a window with no session. Answered by [`ProcessEvent::Chosen`].
+    /// As the first command, it opens a window with no session. Answered by [`ProcessEvent::Chosen`].
     Show(MessageBox),
     /// The same, with a field for a passphrase. That goes into the pipe, as a line, if the last button is chosen.
     AskPassphrase(MessageBox, Descriptor),

@@ -1,3 +1,5 @@
+//! How the warden hands another process its private memory.
+
 use std::io;
 
 use lacuna_erase::{Pinner, PrivateMemory, SecretMemory, heap};

@@ -32,7 +32,7 @@ impl From<Run> for [u64; 3] {
 }
 
 impl Run {
-    /// It joins the last one, if it follows that.
+    /// Adds it to the list, as part of the last run if it continues that.
     pub fn append_to(self, runs: &mut Vec<Self>) {
         match runs.last_mut() {
             Some(last)
@@ -57,7 +57,7 @@ pub struct Layer {
 #[derive(Serialize, Deserialize)]
 pub struct Public {
     pub socket: Descriptor,
-    /// The warden's, for each checkpoint.
+    /// The warden's description of the machine, which goes into each checkpoint unread.
     pub facts: MemfdPayload<Vec<u8>>,
     pub processor: Processor,
 }
@@ -101,7 +101,7 @@ pub enum Moment {
 /// A primary, as it was at one moment.
 #[derive(Serialize, Deserialize)]
 pub struct Frozen {
-    /// It lacks what the next two have.
+    /// The file lacks the RAM that `base` has, and the disks' blocks.
     pub checkpoint: Descriptor,
     pub base: Option<Descriptor>,
     /// Of each disk, the lowest first.
@@ -145,7 +145,7 @@ impl<T: DeserializeOwned> Pending<T> {
     }
 }
 
-/// Whoever asked may have gone.
+/// Sends the answer to a request. Whoever asked may have gone, which is no error.
 pub fn answer<T: Serialize>(link: Descriptor, outcome: Result<T, String>) {
     let _ = link.into_file().and_then(|it| Link::<_, ()>::new(it.into()).send(&outcome));
 }

@@ -20,7 +20,7 @@ use crate::descriptors::Kind;
 use crate::library::Handle;
 
 const SETUP: usize = 8;
-/// libusb takes no more.
+/// The longest control transfer that libusb takes.
 const MAX_CONTROL: usize = 4096;
 
 unsafe extern "C" {

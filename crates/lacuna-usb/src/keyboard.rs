@@ -1,5 +1,5 @@
-//! Reads a keyboard all the time, and not only when the guest asks. So the way back works when the
-//! guest hangs.
+//! Reads a keyboard all the time, and not only when the guest asks. So the chord that returns the keyboard
+//! to the host works when the guest hangs.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Instant;
@@ -29,11 +29,11 @@ pub struct Watch {
     pub interface: u8,
     pub endpoint: Endpoint,
     layout: Layout,
-    /// It replaces the other, once the guest has asked for the boot protocol.
+    /// This layout replaces the report descriptor's, once the guest has asked for the boot protocol.
     boot_layout: Option<Layout>,
     /// What the guest has yet to read.
     pub reports: VecDeque<Vec<u8>>,
-    /// By the ID of the report that says so.
+    /// The keys that are down, by the ID of the report that has them.
     down: BTreeMap<u8, BTreeSet<u16>>,
     /// When to read it next. `None` while a read is out.
     pub due: Option<Instant>,

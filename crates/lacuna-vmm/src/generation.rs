@@ -10,7 +10,7 @@ use vm_memory::{Bytes, GuestAddress};
 
 use crate::vm::{KVM_PAGES, Vm};
 
-/// It must not lie in the guest's RAM.
+/// The ID's page, which must not lie in what the guest takes for RAM.
 const ADDRESS: u64 = KVM_PAGES.start - PAGE as u64;
 
 /// Gives the machine an ID that no other has.

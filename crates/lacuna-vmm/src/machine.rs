@@ -59,7 +59,7 @@ pub struct VirtualMachine {
 pub struct MachineState {
     processor: SavedProcessor,
     saved_at: SystemTime,
-    /// kvmclock's, in nanoseconds.
+    /// kvmclock's time, in nanoseconds.
     clock: u64,
     chips: Chips,
     #[serde(deserialize_with = "few_vcpus")]
@@ -242,7 +242,7 @@ impl VirtualMachine {
         Ok(self.ram.write_slice(bytes, ram::address_of(offset))?)
     }
 
-    /// Each is answered even if another fails, so that none has an answer left over.
+    /// Gives each vCPU a command. All answers are taken even if one fails, so that none is left over for the next.
     fn command_all(&self, commands: impl Iterator<Item = Command>) -> Result<Vec<VcpuRegisters>> {
         self.vcpus.iter().zip(commands).try_for_each(|(vcpu, command)| vcpu.begin(command))?;
         let answers: Vec<_> = self.vcpus.iter().map(VcpuHandle::answer).collect();

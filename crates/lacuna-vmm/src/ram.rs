@@ -1,3 +1,4 @@
+//! Lays private memory out in the guest's address space.
 #![expect(unsafe_code, reason = "wraps a raw mapping for vm-memory")]
 
 use std::ops::Range;

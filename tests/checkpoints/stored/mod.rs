@@ -2,7 +2,8 @@
 //!
 //! `version-1.checkpoint` is never made again. A new version of the format gets a file beside it, from
 //! `lacuna checkpoint create NAME /images/stored.img --kernel /images/stored.elf --memory 32 --cpus 1
-//! --cpu baseline --net none --display none --until ready` in the lab.
+//! --cpu baseline --net none --display none --until ready` in the lab. The files `devices-N.checkpoint` have every device,
+//! and lacuna-devices' native tests restore them.
 #![expect(clippy::unwrap_used, reason = "test helpers")]
 
 use std::fs;

@@ -137,12 +137,12 @@ impl Screen {
         });
     }
 
-    /// A setting that cannot work turns the screen off.
+    /// Shows the firmware's frame buffer. A setting that cannot work turns the screen off.
     pub(crate) fn show_ramfb(&self, config: &[u8; RAMFB_CONFIG_SIZE]) {
         self.replace(Ramfb::new(config, &self.memory).map_or(Source::Off, Source::Firmware));
     }
 
-    /// It takes over from the firmware's frame buffer for good.
+    /// Shows the GPU's picture, which takes over from the firmware's frame buffer for good.
     pub(crate) fn show_gpu(&self, surface: Surface) {
         self.replace(Source::Gpu(surface));
     }

@@ -19,7 +19,8 @@ const PAGE_REPORTING: u64 = 1 << 5;
 const REPORTING_QUEUE: usize = 2;
 const POISON_FIELD: usize = 12;
 
-/// Takes addresses of this process, within the guest's RAM. Each page stays as it is, or becomes zeros.
+/// Gives pages that the guest has freed back to the host. It takes addresses of this process, and each page either stays
+/// as it is or becomes zeros.
 pub type Discard = Box<dyn Fn(Range<usize>) + Send>;
 
 /// What the guest expects a free page to hold.

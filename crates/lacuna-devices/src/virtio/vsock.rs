@@ -44,7 +44,7 @@ struct Side {
     notifier: Notifier,
 }
 
-/// One end of the way between the device and its back end. An empty packet says that the device was
+/// One end of the channel between the device and its back end. An empty packet says that the device was
 /// reset.
 #[derive(Clone)]
 pub struct VsockPackets {

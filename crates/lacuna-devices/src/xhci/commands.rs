@@ -17,7 +17,7 @@ const SET_DEQUEUE: u8 = 16;
 const RESET_DEVICE: u8 = 17;
 const NO_OP: u8 = 23;
 
-/// No address yet, or no configuration any more.
+/// The bit that is "block set address" in one command, and "deconfigure" in another.
 const HOLDS_BACK: u32 = 9;
 const CONTEXT_SIZE: u64 = 32;
 const CONTROL: u8 = 1;

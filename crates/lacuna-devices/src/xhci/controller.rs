@@ -18,7 +18,7 @@ const TASKS_IN_A_ROW: usize = 64;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Slot {
-    /// Where the driver reads its context, once it has an address.
+    /// The address at which the driver reads the slot's context, once the device is addressed.
     pub output_context: Option<u64>,
     /// `None` again once the device is gone.
     pub port: Option<u8>,
@@ -125,7 +125,7 @@ impl Controller {
         slots.flat_map(|slot| slot.endpoints.values_mut()).for_each(Endpoint::fail);
     }
 
-    /// Has `change` return whether the endpoint's transfer is to be cancelled.
+    /// Changes an endpoint, and cancels its transfer if `change` returns `true`.
     pub fn with_endpoint(
         &mut self,
         id: u8,

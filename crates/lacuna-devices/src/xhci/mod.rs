@@ -25,7 +25,7 @@ pub struct UsbPipe {
     pub endpoint: u8,
 }
 
-/// A pipe has one at a time. It has no `Debug`: its bytes are session data.
+/// A transfer, of which a pipe has one at a time. It has no `Debug`: its bytes are session data.
 pub struct UsbTransfer {
     pub pipe: UsbPipe,
     pub setup: Option<[u8; 8]>,
@@ -43,7 +43,7 @@ impl UsbTransfer {
 pub enum UsbRequest {
     Submit(UsbTransfer),
     Cancel(UsbPipe),
-    /// Of the device on this port.
+    /// Resets the device on this port.
     Reset(u8),
 }
 

@@ -3,7 +3,7 @@
 use lacuna_protocol::hardware::Speed;
 use serde::{Deserialize, Serialize};
 
-/// Of each kind. Linux takes no more on a USB 3 hub.
+/// There are so many of USB 2 and of USB 3. Linux takes no more on a USB 3 hub.
 pub const PORTS_OF_A_KIND: u8 = 15;
 pub const PORTS: u8 = 2 * PORTS_OF_A_KIND;
 

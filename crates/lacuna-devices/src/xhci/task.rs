@@ -7,7 +7,7 @@ use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend};
 use super::ring::{Broken, Code, Ring, Trb, kind};
 use crate::GuestMemory;
 
-/// It is enough for 8 MiB in single pages.
+/// So many blocks are enough for 8 MiB in single pages.
 const MAX_TRBS: usize = 2048;
 
 const INTERRUPTS_IF_SHORT: u32 = 2;
@@ -92,7 +92,7 @@ impl Task {
         })
     }
 
-    /// It is valid.
+    /// Reads the bytes of a task that [`Task::is_valid`] has accepted.
     pub fn gather(&self, offset: usize, data: &mut [u8], memory: &GuestMemory) {
         for (trb, within, range) in self.pieces(offset..offset + data.len()) {
             let piece = &mut data[range];
@@ -104,7 +104,7 @@ impl Task {
         }
     }
 
-    /// It is valid.
+    /// Writes the bytes of a task that [`Task::is_valid`] has accepted.
     pub fn scatter(&self, offset: usize, data: &[u8], memory: &GuestMemory) {
         let pieces = self.pieces(offset..offset + data.len());
         for (trb, within, range) in pieces.filter(|(trb, ..)| !trb.has(IMMEDIATE)) {

@@ -10,9 +10,9 @@ use lacuna_protocol::hardware::HardwareCommand;
 use lacuna_protocol::{MonitorLink, ProcessEvent};
 use lacuna_vmm::VfioDevices;
 
-/// It includes the time that a guest takes to find the controller, and then the keyboard.
+/// How long the agent may stay silent. That includes the time that a guest takes to find the controller and the keyboard.
 const WATCHDOG: Duration = Duration::from_secs(15);
-/// For the guest's driver to let go.
+/// How long the guest's driver gets to let go of a controller.
 const GRACE: Duration = Duration::from_secs(3);
 
 pub enum SwitchEvent {
@@ -25,7 +25,7 @@ pub struct ControllerSwitch {
     assignments: VfioDevices,
     board: Arc<Board>,
     link: Arc<MonitorLink>,
-    /// Of the controllers that go back and forth.
+    /// The slots of the controllers that go back and forth.
     slots: Vec<u8>,
     /// While the session has the input: when the watchdog ends that.
     deadline: Option<Instant>,

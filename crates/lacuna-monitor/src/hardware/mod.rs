@@ -18,14 +18,14 @@ use self::assigned::{ControllerSwitch, SwitchEvent};
 use crate::agent_service::Keyboard;
 use crate::devices::{DeviceContext, USB};
 
-/// Past this the agent's messages are dropped.
+/// With so many events waiting, further ones from the agent are dropped.
 const MAX_EVENTS: usize = 64;
 
 /// Dropping it lets the threads give the devices back, and end.
 pub struct HostDevices {
     config: HardwareConfig,
     events: SyncSender<SwitchEvent>,
-    /// Until the thread has it.
+    /// The `vfio` thread takes it as it starts.
     inbox: Option<Receiver<SwitchEvent>>,
     usb: Option<(Sender<HardwareCommand>, Arc<Xhci>)>,
 }

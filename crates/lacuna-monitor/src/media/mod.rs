@@ -21,7 +21,7 @@ use self::watched::Watched;
 #[derive(Default)]
 pub struct Media {
     images: Vec<Box<dyn Disk>>,
-    /// Those that UEFI would not find by itself.
+    /// The paths of boot loaders that UEFI would not find by itself.
     pub loaders: Vec<String>,
     pub seed: Option<Box<dyn Disk>>,
 }
@@ -117,7 +117,7 @@ impl Media {
     }
 }
 
-/// One that the warden has made.
+/// Opens an image that the warden has made, and that has no backing file.
 pub fn open_raw(file: File) -> Result<Box<dyn Disk>> {
     Ok(lacuna_disk::open(file, &mut |_| Err(io::ErrorKind::NotFound.into()))
         .map_err(|it| it.cause)?)

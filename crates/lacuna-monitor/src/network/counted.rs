@@ -1,3 +1,5 @@
+//! A network back end that counts frames, for the check that a guest is at rest.
+
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};

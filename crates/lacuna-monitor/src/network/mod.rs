@@ -22,7 +22,7 @@ pub(crate) use self::counted::Counted;
 use self::port::KernelPort;
 use crate::absent::NoCable;
 
-/// What the warden's orders have said so far.
+/// What the warden has sent of the network so far.
 #[derive(Default)]
 pub struct Uplink {
     tunnel: Option<TunnelConfig>,
@@ -46,7 +46,7 @@ impl Uplink {
         *self.surroundings.write() = surroundings;
     }
 
-    /// Any back end but a bridge.
+    /// Starts any back end but a bridge, which needs the session's memory.
     pub fn start(&mut self, config: NetworkConfig) -> Result<Box<dyn NetworkBackend>> {
         Ok(match config {
             NetworkConfig::Nat(ranges, surroundings) => {

@@ -16,7 +16,7 @@ use crate::kernel_keys::KernelKeys;
 pub struct KernelPort {
     keys: KernelKeys,
     port: File,
-    /// Until the user has been told that the port is closed.
+    /// It is taken to tell the user that the port is closed, so that they are told once.
     link: Option<Arc<MonitorLink>>,
 }
 
@@ -30,7 +30,7 @@ impl KernelPort {
         Ok(Self { keys: KernelKeys::new(session)?, port, link: Some(link) })
     }
 
-    /// Any other error costs one frame.
+    /// Tells the user of an error that closes the port. Any other only loses one frame.
     fn tell_if_closed(&mut self, error: &io::Error) {
         let cause = match Errno::from_io_error(error) {
             Some(Errno::NODEV) => "the bridge's interface is gone",

@@ -21,7 +21,7 @@ use crate::sealing::UsbClaim;
 const RETRY: Duration = Duration::from_millis(100);
 const DESCRIPTOR_PATIENCE: Duration = Duration::from_secs(1);
 
-/// Each is a line in the host's log, and a moment in which no key is heard. More are skipped.
+/// Each reset is a line in the host's log, and a moment in which no key is read, so further ones are skipped.
 const RESETS_IN_A_MINUTE: usize = 12;
 
 /// A device as the warden found it.
@@ -32,13 +32,13 @@ pub struct FoundDevice {
     pub is_untouched: bool,
 }
 
-/// Dropping it gives it back.
+/// Dropping it gives the device back to the host.
 pub struct PassedDevice {
     pub origin: FoundDevice,
     pipes: Pipes,
     descriptors: Descriptors,
     configuration: u8,
-    /// Those that are not 0, by interface.
+    /// The alternate settings that are not 0, by interface.
     alternates: BTreeMap<u8, u8>,
     /// The guest's transfers, by endpoint.
     waiting: BTreeMap<u8, UsbTransfer>,
@@ -75,7 +75,7 @@ impl PassedDevice {
         })
     }
 
-    /// For an interface that reports keys.
+    /// Returns what is needed to read an interface, if it reports keys.
     fn watch(&self, setting: &Setting) -> Option<Watch> {
         const REPORT_DESCRIPTOR: u16 = 0x2200;
         let mut endpoints = setting.endpoints.iter().filter(|_| setting.is_hid());

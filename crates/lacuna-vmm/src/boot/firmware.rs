@@ -1,3 +1,5 @@
+//! SeaBIOS or OVMF, as a private copy in the guest's address space.
+
 use std::fs::File;
 use std::io::Seek;
 
@@ -41,7 +43,7 @@ impl Chip {
     }
 }
 
-/// It ends at 4 GiB.
+/// The firmware's code ends at 4 GiB.
 pub struct Firmware {
     code: Chip,
     /// UEFI's variables, which outlast a reboot and not the session. A BIOS has none.

@@ -105,13 +105,13 @@ fn memory_map(ram: &GuestMemory, start: u64) -> Vec<boot_e820_entry> {
     usable.chain([e820(KVM_PAGES, RESERVED)]).collect()
 }
 
-/// Each counts among those of its kind.
+/// A drive, by its index among those of its kind.
 pub enum BootDevice {
     Disk(usize),
     Cdrom(usize),
 }
 
-/// The drives, and then USB. Without it, OVMF would prefer a stick that is bootable.
+/// fw_cfg's boot order: the drives, and then USB. Without it, OVMF would prefer a stick that is bootable.
 pub fn order(drives: &[BootDevice]) -> (&'static str, Vec<u8>) {
     use lacuna_devices::layout::{CDROM_SLOT, DISK_SLOTS, USB_SLOT};
     let paths = drives.iter().filter_map(|drive| match *drive {

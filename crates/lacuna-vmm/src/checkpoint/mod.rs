@@ -36,7 +36,7 @@ const DAMAGED: &str = "its file is damaged";
 
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
-    /// Random, and so the name of these pages in the kernel module.
+    /// A random number, by which the kernel module knows this checkpoint's shared pages.
     pub id: [u8; 32],
     /// The warden encodes and decodes them.
     #[serde(with = "serde_bytes")]
@@ -49,7 +49,7 @@ pub struct Manifest {
     pub format_version: u32,
 }
 
-/// Its runs follow each other in the file.
+/// The stored blocks of the RAM or of one disk. Its runs follow each other in the file.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Section {
     pub runs: Vec<Run>,
@@ -139,7 +139,7 @@ impl Section {
     }
 }
 
-/// Takes the RAM's section, then each disk's, and then the rest.
+/// Writes a checkpoint: the RAM's section, then each disk's, and then the manifest.
 pub struct Writer {
     file: File,
     blocks: u64,

@@ -1,4 +1,4 @@
-//! A vCPU has two halves: [`Vcpu`] runs on its own thread, and obeys its [`VcpuHandle`].
+//! A vCPU has two halves: [`Vcpu`] runs on its own thread, and takes commands from its [`VcpuHandle`].
 
 mod clock;
 mod cpuid;
@@ -45,7 +45,7 @@ pub trait VcpuHost {
     fn stopped(&self, stop: VcpuStop);
 }
 
-/// Each is answered when it is done.
+/// What a vCPU's thread is told to do. It answers each when it is done.
 pub(crate) enum Command {
     Reset(Option<Entry>),
     Save,
@@ -118,7 +118,7 @@ impl Vcpu {
         Ok(None)
     }
 
-    /// Otherwise Linux would report a lockup. It fails for a guest without kvmclock.
+    /// Tells the guest that it was paused, or Linux would report a lockup. That fails for a guest without kvmclock.
     fn excuse_pause(&self) {
         let _ = self.fd.kvmclock_ctrl();
     }
@@ -127,7 +127,7 @@ impl Vcpu {
 impl VcpuHandle {
     const GONE: &str = "a vCPU's thread is gone";
 
-    /// The vCPU is halted. All can work at once, until their answers are taken.
+    /// Sends a halted vCPU a command without waiting for the answer, so that several can work at once.
     pub fn begin(&self, command: Command) -> Result<()> {
         self.commands.send(command).ok().context(Self::GONE)
     }

@@ -1,3 +1,4 @@
+//! Reads and writes all of a vCPU's registers.
 #![expect(unsafe_code, reason = "KVM_SET_XSAVE reads a structure of variable size")]
 
 use anyhow::{Result, ensure};

@@ -14,10 +14,10 @@ use crate::vm::Vm;
 const MSI_ID: u8 = 0x05;
 const MSIX_ID: u8 = 0x11;
 const ENTRY: usize = 16;
-/// A guest sees no more. It has at most 64 processors.
+/// A guest sees at most so many vectors, which is twice its most processors.
 const MAX_VECTORS: usize = 128;
 
-/// As VFIO numbers them.
+/// The kinds of interrupt, as VFIO numbers them.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mode {
     Pin = 0,
@@ -38,12 +38,12 @@ struct Msix {
 struct Msi {
     capability: usize,
     is_wide: bool,
-    /// From the control register on.
+    /// The capability's bytes, from the control register on.
     registers: [u8; 12],
 }
 
 impl Msi {
-    /// Of the message's data among the registers. They end with it.
+    /// The index of the message's data, which is the last of the registers.
     fn data(&self) -> usize {
         if self.is_wide { 10 } else { 6 }
     }
@@ -131,7 +131,7 @@ impl VfioInterrupts {
         }
     }
 
-    /// The table from that place on.
+    /// The rest of the emulated MSI-X table, if this offset of a region lies in it.
     pub fn table_at(&mut self, region: u32, offset: u64) -> Option<&mut [u8]> {
         let msix = self.msix.as_mut().filter(|msix| msix.region == region)?;
         let index = usize::try_from(offset.checked_sub(msix.offset)?).ok()?;

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use lacuna_protocol::desktop::{SAMPLE_RATE, SOUND_FRAME};
 
 pub const BYTES_PER_MILLISECOND: usize = SAMPLE_RATE as usize * SOUND_FRAME / 1000;
-/// The least is just above the desktop's longest period.
+/// The least and the most that a back end may stall. The least is just above the desktop's longest period.
 const PATIENCE_MILLISECONDS: [usize; 2] = [45, 2000];
-/// It makes up for no more than this at once.
+/// The clock catches up by no more than this at once.
 const LONGEST_GAP: Duration = Duration::from_millis(100);
 
 pub struct Clock {

@@ -22,7 +22,7 @@ use crate::state::{DeviceModel, EncodedState};
 const CONTROL_QUEUE: usize = 0;
 const PLAYBACK_QUEUE: usize = 2;
 const CAPTURE_QUEUE: usize = 3;
-/// By their streams' numbers.
+/// The directions, by their streams' numbers.
 const DIRECTIONS: [SoundDirection; 2] = [SoundDirection::Playback, SoundDirection::Capture];
 
 const PCM_INFO: u32 = 0x100;
