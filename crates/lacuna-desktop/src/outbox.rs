@@ -13,7 +13,8 @@ const CROWDED: usize = 1024;
 /// With so many waiting, every message is dropped.
 const FULL: usize = 64 << 10;
 
-/// Only the thread in [`MonitorOutbox::deliver`] waits for the monitor, so a stalled monitor cannot stop the panic key.
+/// Only the thread in [`MonitorOutbox::deliver`] waits for the monitor, so a stalled monitor cannot stop the panic
+/// key.
 #[derive(Default)]
 pub struct MonitorOutbox {
     state: Mutex<State>,

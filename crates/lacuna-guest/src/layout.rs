@@ -1,7 +1,7 @@
 //! Where the host and the agent find what the other has prepared.
 
-/// The initial RAM disk's only folder. It has [`AGENT`], the PKCS#11 module, the kernel's modules, and a list of those for
-/// each [`DriverGroup`], in the order of their loading.
+/// The initial RAM disk's only folder. It has [`AGENT`], the PKCS#11 module, the kernel's modules, and for each
+/// [`DriverGroup`] a list of its modules in the order of their loading.
 pub const KIT: &str = "lacuna";
 pub const AGENT: &str = "lacuna-agent";
 /// In the home folder, for files from the host.

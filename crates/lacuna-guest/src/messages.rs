@@ -115,7 +115,7 @@ pub struct Resumption {
     /// Since 1970.
     pub time: Duration,
     pub seed: [u8; 32],
-    pub cable: NetworkChange,
+    pub network: NetworkChange,
 }
 
 /// What the network card is connected to now, compared with when the machine was saved.

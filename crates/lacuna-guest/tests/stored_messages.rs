@@ -71,7 +71,7 @@ fn the_first_agents_messages_keep_their_bytes() {
     }
     use ReviewVerdict::{Declined, DeclinedAll, Saved, Unasked};
     stored.messages(&[Saved, Declined, DeclinedAll, Unasked].map(AgentCommand::Verdict));
-    for cable in [
+    for network in [
         NetworkChange::Same,
         NetworkChange::Gone,
         NetworkChange::Other(None),
@@ -80,7 +80,7 @@ fn the_first_agents_messages_keep_their_bytes() {
         stored.messages(&[AgentCommand::Hello(Some(Resumption {
             time: TIME,
             seed: [9; 32],
-            cable,
+            network,
         }))]);
     }
     let errors = [ForkError::NotPrimary, ForkError::TooMany, ForkError::Failed];

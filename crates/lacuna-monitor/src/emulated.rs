@@ -41,17 +41,18 @@ enum Source {
 /// When it returns, every other thread has ended. [`Ending::PoweredOff`] means that the console's output has
 /// ended, and is all written.
 pub fn serve(
-    order: Backends,
+    config: Backends,
     (mut uplink, keyring, files): (Uplink, Keyring, Option<lacuna_files::FileServer>),
     (memory, link, signals): (&'static PrivateMemory, &MonitorLink, &SignalFd),
 ) -> Result<Ending> {
     // The stoppers are dropped first, and let the threads end.
     let mut threads = Vec::new();
-    let (hold, [near, far], (_stopper, stop)) =
-        (ConsoleHold::default(), VsockPackets::pair()?, Stopper::new()?);
-    let pool = keyring.start(order.agent_config.tokens.as_ref(), memory, &mut threads)?;
+    let hold = ConsoleHold::default();
+    let [near, far] = VsockPackets::pair()?;
+    let (_stopper, stop) = Stopper::new()?;
+    let pool = keyring.start(config.agent_config.tokens.as_ref(), memory, &mut threads)?;
     let (agent_service, _its_stopper) = AgentService::new(
-        order.agent_config,
+        config.agent_config,
         (near, hold.clone()),
         pool,
         Box::new(drop),
@@ -66,8 +67,8 @@ pub fn serve(
     };
 
     let carry = move |it: CancellableStream| drop(relay::carry_packets(&far, it.file, it.cancel));
-    start("vsock", ThreadRole::AgentService, order.agent.into_file()?, Box::new(carry))?;
-    if let Some((files, stream)) = files.zip(order.files) {
+    start("vsock", ThreadRole::AgentService, config.agent.into_file()?, Box::new(carry))?;
+    if let Some((files, stream)) = files.zip(config.files) {
         start(
             "fs",
             ThreadRole::Files,
@@ -75,7 +76,7 @@ pub fn serve(
             Box::new(|it| relay::serve_files(files, it)),
         )?;
     }
-    if let Some((network, stream)) = order.network {
+    if let Some((network, stream)) = config.network {
         let network = uplink.start(network).context("cannot start the network")?;
         let (first, stream) =
             (Arc::new(lacuna_net::relay::RelayServer::new(network)?), stream.into_file()?);
@@ -90,21 +91,23 @@ pub fn serve(
         start("net-in", ThreadRole::Network, stream, Box::new(deliver))?;
     }
     let (shown, (outcomes, outcome)) = (Notifier::new()?, mpsc::channel());
-    let (halt, output) = (Halt(Arc::default()), order.console_output.into_file()?);
-    let (notifier, hold_of_output, is_halted) = (shown.try_clone()?, hold.clone(), halt.0.clone());
+    let (halt, output) = (Halt(Arc::default()), config.console_output.into_file()?);
+    let notifier = shown.try_clone()?;
+    let hold_of_output = hold.clone();
+    let is_halted = halt.0.clone();
     let (watched, output) = (output.try_clone()?, ConsoleOutput::new(output));
     let show = move |it: CancellableStream| {
         let _ending = outcomes.send(show(it, (&output, &watched), &hold_of_output, &is_halted));
         notifier.notify();
     };
-    start("console", ThreadRole::AgentService, order.from_console.into_file()?, Box::new(show))?;
+    start("console", ThreadRole::AgentService, config.from_console.into_file()?, Box::new(show))?;
     threads.push(threads::start(memory, "agent-service", ThreadRole::AgentService, || {
         agent_service.run()
     })?);
 
-    let terminal = SavedTerminal::of(order.console_input.into_file()?.into());
+    let terminal = SavedTerminal::of(config.console_input.into_file()?.into());
     let mut input = ConsoleInput::new(terminal.file().clone(), terminal.is_terminal());
-    let mut typed = Some(Descriptor::into_file(order.to_console)?);
+    let mut typed = Some(Descriptor::into_file(config.to_console)?);
     sandbox::confine_thread(ThreadRole::Supervisor)?;
     terminal.make_raw()?;
     loop {
@@ -121,7 +124,7 @@ pub fn serve(
         if ready.has(Source::Warden) {
             match link.receive()? {
                 Some(MonitorCommand::Moved(surroundings)) => uplink.move_to(surroundings),
-                Some(_) => bail!("the warden's orders came out of turn"),
+                Some(_) => bail!("the warden's commands came out of turn"),
                 None => return Ok(Ending::Stopped),
             }
         }

@@ -69,12 +69,12 @@ impl Keyring {
     /// Starts the threads that use the keys. They end when the pool is dropped.
     pub fn start(
         self,
-        order: Option<&TokenConfig>,
+        config: Option<&TokenConfig>,
         memory: &'static PrivateMemory,
         threads: &mut Vec<Thread>,
     ) -> Result<Pool> {
         let (pool, keyring) = (Pool::new()?, Arc::new(self));
-        let count = order.map_or(0, |it| it.threads);
+        let count = config.map_or(0, |it| it.threads);
         for (index, keyring) in std::iter::repeat_n(keyring, count).enumerate() {
             let work = pool.worker(move |work| keyring.perform(work));
             threads.push(threads::start(

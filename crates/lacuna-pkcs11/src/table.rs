@@ -5,7 +5,7 @@ use cryptoki_sys::{CK_FUNCTION_LIST, CK_RV, CKR_FUNCTION_NOT_SUPPORTED};
 
 use crate::{calls, objects};
 
-/// Makes the table. The functions after `unsupported` come in groups, each with as many letters as they have arguments.
+/// Makes the table. Unsupported functions come in groups, each with as many letters as they have arguments.
 macro_rules! function_table {
     ($($name:ident: $value:expr,)+ ; unsupported $(($($argument:ident)+): $($absent:ident)+;)+) => {{
         let mut table = CK_FUNCTION_LIST { $($name: $value,)+ $($($absent: None,)+)+ };

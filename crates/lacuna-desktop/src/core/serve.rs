@@ -80,7 +80,9 @@ pub fn run(config: ServeConfig, warden: &Arc<WardenConnection>) -> Result<()> {
         move || outbox.deliver(&stream)
     })?;
     threads.start({
-        let (outbox, sound, warden) = (outbox.clone(), sound.clone(), warden.clone());
+        let outbox = outbox.clone();
+        let sound = sound.clone();
+        let warden = warden.clone();
         let sender = display.as_ref().map(|display| display.sender());
         // Without a window, frames are dropped.
         let post = move |event| _ = sender.as_ref().map(|send| send(event));

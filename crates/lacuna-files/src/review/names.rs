@@ -56,7 +56,9 @@ pub fn typed_path(typed: &str, folder: &Path) -> PathBuf {
 /// The absolute path without links, for a file that need not exist yet.
 pub fn resolve(path: &Path) -> io::Result<PathBuf> {
     const MAX_LINKS: usize = 40;
-    let (mut path, mut missing, mut links) = (std::path::absolute(path)?, Vec::new(), 0);
+    let mut path = std::path::absolute(path)?;
+    let mut missing = Vec::new();
+    let mut links = 0;
     loop {
         let error = match path.canonicalize() {
             Ok(real) => {

@@ -159,7 +159,9 @@ impl<'a> Saver<'a> {
         });
         let needed = items.iter().filter(|it| it.obstacle.is_none() && it.needs_content());
         self.wanted = needed.map(|it| it.index).collect();
-        let (mut fatal, mut has_lost_file, all) = (None::<String>, false, items.len());
+        let mut fatal = None::<String>;
+        let mut has_lost_file = false;
+        let all = items.len();
         for (done, item) in items.iter_mut().enumerate() {
             if let Some(obstacle) = item.obstacle.clone() {
                 has_lost_file = true;

@@ -70,7 +70,9 @@ fn sign(
     ask: &impl Fn(&TokenRequest) -> io::Result<TokenReply>,
 ) -> Option<Vec<u8>> {
     let rest = &mut request;
-    let (wanted, message, flags) = (take_string(rest)?, take_string(rest)?, take_number(rest)?);
+    let wanted = take_string(rest)?;
+    let message = take_string(rest)?;
+    let flags = take_number(rest)?;
     let tokens = ask(&TokenRequest::List).ok()?.into_tokens();
     let token = tokens.iter().position(|token| blob(&token.key) == wanted)?;
     let key = &tokens[token].key;

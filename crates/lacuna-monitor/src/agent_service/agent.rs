@@ -52,10 +52,10 @@ pub struct Agent {
     told: BTreeSet<&'static str>,
 }
 
-fn resumption(cable: NetworkChange) -> Option<Resumption> {
+fn resumption(network: NetworkChange) -> Option<Resumption> {
     let mut seed = [0; 32];
     getrandom(&mut seed, GetRandomFlags::empty()).ok()?;
-    Some(Resumption { time: UNIX_EPOCH.elapsed().ok()?, seed, cable })
+    Some(Resumption { time: UNIX_EPOCH.elapsed().ok()?, seed, network })
 }
 
 impl Agent {

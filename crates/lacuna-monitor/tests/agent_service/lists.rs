@@ -1,4 +1,4 @@
-//! Lists of changes, from the agent's news to the host's files, and folders on their way in.
+//! Lists of changes, from the agent's events to the host's files, and folders on their way in.
 
 use std::path::Path;
 use std::{fs, thread};
@@ -19,8 +19,9 @@ use lacuna_protocol::guest::{
 use crate::session::{DATA, RESET, SHUTDOWN, Session};
 
 impl Session {
-    fn tell(&self, news: impl IntoIterator<Item = AgentEvent>) {
-        news.into_iter()
+    fn tell(&self, events: impl IntoIterator<Item = AgentEvent>) {
+        events
+            .into_iter()
             .for_each(|it| self.send(MONITORS_PORT, DATA, &frame::encode(&it).unwrap()));
     }
 

@@ -105,7 +105,7 @@ fn a_stream_that_overruns_its_window_is_reset() {
 }
 
 fn hostile_packet() -> impl Strategy<Value = (u32, u32, Vec<u8>)> {
-    let news = (0..7_usize, any::<u64>()).prop_map(|(kind, size)| {
+    let event = (0..7_usize, any::<u64>()).prop_map(|(kind, size)| {
         let all = [
             AgentEvent::Watching,
             AgentEvent::WantsWindow,
@@ -118,7 +118,7 @@ fn hostile_packet() -> impl Strategy<Value = (u32, u32, Vec<u8>)> {
         frame::encode(&all[kind]).unwrap()
     });
     let payload =
-        prop_oneof![news, prop::collection::vec(prop_oneof![0..5_u8, any::<u8>()], 0..60)];
+        prop_oneof![event, prop::collection::vec(prop_oneof![0..5_u8, any::<u8>()], 0..60)];
     (
         MONITORS_PORT - 1..MONITORS_PORT + 4,
         prop_oneof![8 => Just(DATA), 1 => Just(RESPONSE), 1 => 0..9_u32],

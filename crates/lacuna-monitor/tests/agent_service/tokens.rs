@@ -17,7 +17,7 @@ use proptest::prelude::*;
 
 use crate::session::{DATA, REQUEST, RESET, Session};
 
-const LANE: u32 = STREAM_PORTS.start;
+const PORT: u32 = STREAM_PORTS.start;
 const CREDIT_UPDATE: u32 = 6;
 
 struct Audited {
@@ -94,8 +94,8 @@ impl Session {
 #[test]
 fn two_uses_run_at_once_and_each_has_its_line_without_its_data() {
     let (Audited { session, .. }, lines) = with_pipe(false, 2);
-    [LANE, LANE + 1].into_iter().for_each(|lane| session.open(lane));
-    [LANE, LANE + 1].into_iter().for_each(|lane| session.send(lane, DATA, &signing(b"secret")));
+    [PORT, PORT + 1].into_iter().for_each(|port| session.open(port));
+    [PORT, PORT + 1].into_iter().for_each(|port| session.send(port, DATA, &signing(b"secret")));
     assert_eq!([(); 2].map(|()| session.next_reply().unwrap()), [b"secret"; 2]);
     assert_eq!(
         Vec::from_iter(lines.lines().take(2).map(Result::unwrap)),
@@ -108,13 +108,13 @@ fn a_use_waits_for_a_reader_who_stalls_and_is_refused_once_there_is_none() {
     let (reader, mut writer) = io::pipe().unwrap();
     writer.write_all(&[b'\n'; 64 << 10]).unwrap();
     let Audited { session, uses } = start(false, Descriptor::new(writer), 1);
-    session.open(LANE);
-    session.send(LANE, DATA, &signing(b"first"));
+    session.open(PORT);
+    session.send(PORT, DATA, &signing(b"first"));
     assert_eq!((session.log(), uses.try_recv().ok()), (Vec::new(), None));
     let told = BufReader::new(reader).lines().map(Result::unwrap).find(|it| !it.is_empty());
     assert!(told.unwrap().contains("key use 1"));
     assert_eq!(session.next_reply().unwrap(), b"first");
-    session.send(LANE, DATA, &signing(b"second"));
+    session.send(PORT, DATA, &signing(b"second"));
     assert_eq!(session.next_reply(), Err(TokenRefusal::Denied));
     assert_eq!((session.log(), uses.try_iter().count()), (vec![(true, 1), (false, 1)], 1));
 }
@@ -122,10 +122,10 @@ fn a_use_waits_for_a_reader_who_stalls_and_is_refused_once_there_is_none() {
 #[test]
 fn each_use_needs_its_own_yes_and_a_no_to_all_ends_the_questions() {
     let (Audited { session, uses }, _lines) = with_pipe(true, 1);
-    session.open(LANE);
+    session.open(PORT);
     let answers = [Some(Consent::Yes), Some(Consent::No), Some(Consent::NoToAll), None];
     let replies = answers.map(|answer| {
-        session.send(LANE, DATA, &signing(b"x"));
+        session.send(PORT, DATA, &signing(b"x"));
         answer.into_iter().for_each(|it| session.consent(it));
         session.next_reply().err()
     });
@@ -140,8 +140,8 @@ fn each_use_needs_its_own_yes_and_a_no_to_all_ends_the_questions() {
 fn a_question_waits_for_an_offers_and_its_result_goes_to_no_later_stream() {
     let (Audited { session, uses }, _lines) = with_pipe(true, 1);
     session.offer(1);
-    session.open(LANE);
-    session.send(LANE, DATA, &signing(b"first"));
+    session.open(PORT);
+    session.send(PORT, DATA, &signing(b"first"));
     session
         .agent_socket
         .ask(&agent_service::ServiceRequest::Consent(Consent::Yes))
@@ -151,8 +151,8 @@ fn a_question_waits_for_an_offers_and_its_result_goes_to_no_later_stream() {
     assert_eq!(session.log(), []);
     session.answer(ReviewVerdict::Saved);
     assert!(matches!(session.next_question(), Question::MayUse(_)));
-    session.open(LANE);
-    session.send(LANE, DATA, &signing(b"second"));
+    session.open(PORT);
+    session.send(PORT, DATA, &signing(b"second"));
     session
         .agent_socket
         .ask(&agent_service::ServiceRequest::Consent(Consent::Yes))
@@ -167,14 +167,14 @@ fn a_question_waits_for_an_offers_and_its_result_goes_to_no_later_stream() {
 #[test]
 fn the_longest_message_is_signed_and_a_longer_request_ends_its_stream() {
     let (Audited { session, uses }, _lines) = with_pipe(false, 1);
-    session.open(LANE);
+    session.open(PORT);
     for piece in signing(&vec![7; MAX_MESSAGE]).chunks(32 << 10) {
-        session.send(LANE, DATA, piece);
+        session.send(PORT, DATA, piece);
         (piece.len() == 32 << 10).then(|| session.expect(CREDIT_UPDATE));
     }
     assert_eq!((session.next_reply(), uses.recv().unwrap().len()), (Ok(vec![7; 64]), MAX_MESSAGE));
-    session.send(LANE, DATA, &(2_u32 << 20).to_le_bytes());
-    assert_eq!(session.expect(RESET).0, LANE);
+    session.send(PORT, DATA, &(2_u32 << 20).to_le_bytes());
+    assert_eq!(session.expect(RESET).0, PORT);
 }
 
 fn hostile_packet() -> impl Strategy<Value = (u32, u32, Vec<u8>)> {
@@ -185,7 +185,7 @@ fn hostile_packet() -> impl Strategy<Value = (u32, u32, Vec<u8>)> {
     });
     let flood = (1..20_usize).prop_map(|count| signing(b"input").repeat(count));
     let operation = prop_oneof![6 => Just(DATA), 3 => Just(REQUEST), 1 => 0..9_u32];
-    (LANE - 1..LANE + 4, operation, prop_oneof![damaged, flood])
+    (PORT - 1..PORT + 4, operation, prop_oneof![damaged, flood])
 }
 
 proptest! {
@@ -199,10 +199,10 @@ proptest! {
             session.send(port, operation, &payload);
         }
         session.log();
-        let lane = STREAM_PORTS.end - 1;
-        session.open(lane);
-        session.send(lane, DATA, &signing(b"last"));
-        while session.expect(DATA).0 != lane {}
+        let port = STREAM_PORTS.end - 1;
+        session.open(port);
+        session.send(port, DATA, &signing(b"last"));
+        while session.expect(DATA).0 != port {}
         let agent_socket = session.stop();
         told.rewind().unwrap();
         let lines = BufReader::new(told).lines().count();

@@ -27,8 +27,8 @@ fn replace_window(session: &Session) -> impl Iterator<Item = ToWindow> + use<> {
 fn an_open_question_goes_to_the_next_window_and_at_last_to_the_terminal() {
     let session = Session::start();
     let mut first = replace_window(&session);
-    for news in [AgentEvent::WantsWindow, AgentEvent::Offer { name: b"name".into(), size: 4 }] {
-        session.send(MONITORS_PORT, DATA, &frame::encode(&news).unwrap());
+    for event in [AgentEvent::WantsWindow, AgentEvent::Offer { name: b"name".into(), size: 4 }] {
+        session.send(MONITORS_PORT, DATA, &frame::encode(&event).unwrap());
     }
     assert!(first.any(|it| matches!(it, ToWindow::Ask(_))));
     drop(first);

@@ -1,5 +1,4 @@
-//! The router at the other end of a guest's cable. It configures the guest, and hands its packets to
-//! an uplink.
+//! The router at the other end of a guest's link. It configures the guest, and hands its packets to an uplink.
 
 mod dhcp;
 mod neighbours;

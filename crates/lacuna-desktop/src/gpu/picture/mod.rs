@@ -156,7 +156,10 @@ impl Picture {
     }
 
     fn run<'a>(&self, jobs: impl Iterator<Item = Job<'a>>) {
-        let (mut table, mut count, mut blocks, mut longest) = (Vec::new(), 0, 0_u32, 0);
+        let mut table = Vec::new();
+        let mut count = 0;
+        let mut blocks = 0_u32;
+        let mut longest = 0;
         for Job { first_counter, patch: Patch { plane, area, order, .. }, ciphertext } in jobs {
             let offset = u64::from(blocks) * BLOCK as u64;
             self.gpu.queue.write_buffer(&self.ciphertext, offset, ciphertext);

@@ -68,7 +68,9 @@ impl Jobs {
         mut process: Process,
         stream: &Stream,
     ) -> io::Result<u8> {
-        let (group, child, terminal) = (process.id, &mut process.leader, process.terminal.take());
+        let group = process.id;
+        let child = &mut process.leader;
+        let terminal = process.terminal.take();
         let copy_of_terminal = || terminal.as_ref().map(File::try_clone).transpose();
         if let Some(mut input) = child.stdin.take().map(as_file).or(copy_of_terminal()?) {
             // Between plain files `io::copy` splices, and keeps the pipe locked while it waits for more.

@@ -31,7 +31,7 @@ pub fn apply(resumption: &Resumption) {
         reseed(&resumption.seed).map_err(during("reseeding")),
         set_clock(resumption.time),
         renew_machine_id("/".as_ref()).map_err(during("renewing the machine ID")),
-        cards().try_for_each(|index| renew_card(index, resumption.cable)),
+        cards().try_for_each(|index| renew_card(index, resumption.network)),
     ];
     steps.iter().filter_map(|step| step.as_ref().err()).for_each(report_error);
 }

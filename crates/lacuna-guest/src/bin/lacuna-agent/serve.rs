@@ -53,7 +53,7 @@ pub fn run(account: Option<Account>) -> io::Result<()> {
     let monitor = Arc::new(Monitor::listen().map_err(during(advice))?);
     let resumption = monitor.connect().map_err(during(advice))?.inspect(resumption::apply);
     let mut is_restored = resumption.is_some();
-    let has_network = resumption.is_none_or(|it| it.cable != NetworkChange::Gone);
+    let has_network = resumption.is_none_or(|it| it.network != NetworkChange::Gone);
     let account = Arc::new(account.map_or_else(|| exec::set_up(&monitor, has_network), Ok)?);
     rustix::process::umask(Mode::from_raw_mode(account.0.umask));
     let _read_only = tokens::serve(&account).inspect_err(crate::report_error);
