@@ -8,7 +8,7 @@ use rustix::process::set_parent_process_death_signal;
 use super::options::PrimaryOptions;
 use super::session;
 use crate::config::{Role, SessionConfig};
-use crate::runner::Origin;
+use crate::runner::SavedOrigin;
 use crate::session::registry;
 use crate::ui::message::say;
 
@@ -25,7 +25,7 @@ pub fn run_child(primary: &str, takes_terminal: bool) -> Result<u8> {
 }
 
 /// Returns the primary's configuration, and the primary as it is now.
-fn fork(primary: &str) -> Result<(SessionConfig, Origin)> {
+fn fork(primary: &str) -> Result<(SessionConfig, SavedOrigin)> {
     set_parent_process_death_signal(Some(registry::STOP))?;
     let admission = registry::admission_of(primary)?;
     let (config, saver) = admission.config.zip(admission.saver).context("it is private")?;
@@ -39,5 +39,5 @@ fn fork(primary: &str) -> Result<(SessionConfig, Origin)> {
             .map(|(step, time)| format!("{step} {:.1} ms", time.as_secs_f64() * 1e3));
         say(&format!("forked: {}", steps.collect::<Vec<_>>().join(", ")));
     }
-    Ok((config, Origin::of_primary(frozen)?))
+    Ok((config, SavedOrigin::of_primary(frozen)?))
 }

@@ -7,7 +7,7 @@ use lacuna_files::review::Destinations;
 use lacuna_protocol::agent_service::AgentSocket;
 use rustix::fs::{Access, access};
 
-use crate::session::guest_tasks::{AgentWait, Import};
+use crate::session::guest_tasks::{AgentWait, FileImport};
 use crate::session::registry;
 use crate::ui::message::say;
 
@@ -30,7 +30,7 @@ pub fn run(paths: &[PathBuf], id: Option<&str>) -> Result<()> {
     let hidden = destinations.read()?.0.hidden;
     let wait = AgentWait::brief(admission.access.may_lack_agent);
     for path in paths {
-        Import::open(path, &hidden)?.send(&agent_socket, &destinations, Some(wait))?;
+        FileImport::open(path, &hidden)?.send(&agent_socket, &destinations, Some(wait))?;
         say(&format!("{} is in the session's folder ~/Imported", path.display()));
     }
     Ok(())

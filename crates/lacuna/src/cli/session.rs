@@ -13,7 +13,7 @@ use nix::sys::signalfd::SignalFd;
 use crate::config::SessionConfig;
 use crate::host::{exec, hibernation};
 use crate::plan::{Console, Peripherals, plan};
-use crate::runner::{self, InnerSession, Origin};
+use crate::runner::{self, InnerSession, SavedOrigin};
 use crate::ui::message::say;
 
 /// As from a shell.
@@ -32,7 +32,7 @@ pub fn run(config: SessionConfig, checkpoint: Option<&File>) -> Result<u8> {
 /// The same for a session whose origin is settled.
 pub fn run_from(
     config: &SessionConfig,
-    origin: Option<Origin>,
+    origin: Option<SavedOrigin>,
     checkpoint: Option<&File>,
 ) -> Result<u8> {
     let peripherals = Peripherals::choose(config, &runner::first_facts(origin.as_ref()))?;

@@ -11,7 +11,7 @@ use nix::unistd::User;
 use serde::{Deserialize, Serialize};
 
 use super::options::{PrepareOptions, VfioCommand};
-use crate::config::PciAddress;
+use crate::config::HostPciAddress;
 use crate::host::vfio::helper::{self, FOLDER, grant};
 use crate::host::vfio::pci::{PciClass, VFIO_DRIVER};
 use crate::host::{entries, read};
@@ -27,7 +27,7 @@ struct Record {
     was_created: bool,
 }
 
-fn record_path(function: &PciAddress) -> PathBuf {
+fn record_path(function: &HostPciAddress) -> PathBuf {
     Path::new(FOLDER).join(format!("{function}.json"))
 }
 
@@ -49,8 +49,9 @@ pub fn run(command: &VfioCommand) -> Result<()> {
 }
 
 /// Finds a function by its address, or by the name of its network interface.
-fn find(device: &str) -> Result<PciAddress> {
-    let by_name = || PciAddress::behind(&Path::new("/sys/class/net").join(device).join("device"));
+fn find(device: &str) -> Result<HostPciAddress> {
+    let by_name =
+        || HostPciAddress::behind(&Path::new("/sys/class/net").join(device).join("device"));
     let found = device.parse().ok().or_else(by_name);
     found.with_context(|| format!("{device} is neither a PCI address nor the interface of a PCI card; `lspci` lists the addresses"))
 }
@@ -94,13 +95,14 @@ fn prepare(options: &PrepareOptions) -> Result<()> {
     Ok(print(&format!("{function}\n"))?)
 }
 
-fn owner(function: &PciAddress) -> Option<u32> {
+fn owner(function: &HostPciAddress) -> Option<u32> {
     Some(fs::metadata(function.group_node().ok()?).ok()?.uid())
 }
 
-fn hand_over(function: &PciAddress, user: u32, options: &PrepareOptions) -> Result<()> {
+fn hand_over(function: &HostPciAddress, user: u32, options: &PrepareOptions) -> Result<()> {
     let purpose = function.check()?;
-    let is_users = |other: &PciAddress| record_path(other).exists() && owner(other) == Some(user);
+    let is_users =
+        |other: &HostPciAddress| record_path(other).exists() && owner(other) == Some(user);
     if let Some(other) =
         function.siblings().find(|it| it.driver().as_deref() == Some(VFIO_DRIVER) && !is_users(it))
     {
@@ -131,7 +133,7 @@ fn hand_over(function: &PciAddress, user: u32, options: &PrepareOptions) -> Resu
 }
 
 /// Returns a virtual function that nobody uses, and whether it was made for this.
-fn virtual_function(card: &PciAddress) -> Result<(PciAddress, bool)> {
+fn virtual_function(card: &HostPciAddress) -> Result<(HostPciAddress, bool)> {
     let count = |name| read(card.file(name)).trim().parse::<u32>().unwrap_or(0);
     ensure!(
         count("sriov_totalvfs") > 0,
@@ -148,10 +150,10 @@ fn virtual_function(card: &PciAddress) -> Result<(PciAddress, bool)> {
         card.set("sriov_numvfs", "1").and(card.set("sriov_drivers_autoprobe", &probes))?;
     }
     let all = (0..count("sriov_numvfs"))
-        .filter_map(|index| PciAddress::behind(&card.file(&format!("virtfn{index}"))));
+        .filter_map(|index| HostPciAddress::behind(&card.file(&format!("virtfn{index}"))));
     // One with a driver and no interface here is in another namespace, or assigned.
     let is_idle =
-        |it: &PciAddress| entries(it.file("net")).next().is_some() && it.usage().is_none();
+        |it: &HostPciAddress| entries(it.file("net")).next().is_some() && it.usage().is_none();
     let mut free = all.filter(|it| it.driver().is_none() || is_idle(it));
     let function = free.next().with_context(|| {
         format!("each virtual function of {card} is taken; release them, and write a higher count to {}", card.file("sriov_numvfs").display())
@@ -159,7 +161,7 @@ fn virtual_function(card: &PciAddress) -> Result<(PciAddress, bool)> {
     Ok((function, is_first))
 }
 
-fn release(function: &PciAddress) -> Result<()> {
+fn release(function: &HostPciAddress) -> Result<()> {
     let record = fs::read(record_path(function));
     let record = record
         .ok()
@@ -168,7 +170,7 @@ fn release(function: &PciAddress) -> Result<()> {
     undo(function, &serde_json::from_slice(&record)?)
 }
 
-fn undo(function: &PciAddress, record: &Record) -> Result<()> {
+fn undo(function: &HostPciAddress, record: &Record) -> Result<()> {
     helper::stop(function)?;
     let _has_none = chown(function.group_node()?, record.owner.or(Some(0)), None);
     match &record.driver {

@@ -16,7 +16,7 @@ pub struct HardwareOptions {
     pub usb: Vec<UsbId>,
     /// Give the session a network card, a virtual function or a USB controller (see `lacuna vfio`); can be repeated
     #[arg(long, value_name = "PCI-ADDRESS")]
-    pub vfio: Vec<PciAddress>,
+    pub vfio: Vec<HostPciAddress>,
 }
 
 impl HardwareOptions {
@@ -66,9 +66,9 @@ impl fmt::Display for UsbId {
 
 /// As sysfs spells it, such as `0000:03:10.0`.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct PciAddress(String);
+pub struct HostPciAddress(String);
 
-impl FromStr for PciAddress {
+impl FromStr for HostPciAddress {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -84,7 +84,7 @@ impl FromStr for PciAddress {
     }
 }
 
-impl fmt::Display for PciAddress {
+impl fmt::Display for HostPciAddress {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(&self.0)
     }
@@ -107,10 +107,10 @@ mod tests {
     #[test]
     fn an_address_is_read_as_people_write_it_and_is_never_a_path() {
         for text in ["0000:0a:10.1", "0A:10.1", " a:10.1 "] {
-            assert_eq!(text.parse::<PciAddress>().unwrap().to_string(), "0000:0a:10.1");
+            assert_eq!(text.parse::<HostPciAddress>().unwrap().to_string(), "0000:0a:10.1");
         }
         for text in ["eth0", "0a:10", "10.1", "../0a:10.1", "0:0:0a:10.1", ""] {
-            assert!(text.parse::<PciAddress>().is_err(), "{text}");
+            assert!(text.parse::<HostPciAddress>().is_err(), "{text}");
         }
     }
 }

@@ -11,7 +11,7 @@ mod size;
 
 pub use self::boot::{BootConfig, BuiltinGuest, DriveOptions};
 pub use self::checkpoint_name::CheckpointName;
-pub use self::hardware::{HardwareOptions, Input, PciAddress, UsbId};
+pub use self::hardware::{HardwareOptions, HostPciAddress, Input, UsbId};
 pub use self::levels::{Channel, Level, Requirement};
 pub use self::network::{Net, NetworkOptions};
 pub use self::session::*;

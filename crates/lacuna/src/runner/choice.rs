@@ -6,7 +6,7 @@ use anyhow::Result;
 use lacuna_images::recipe::DESKTOP_IMAGE;
 
 use super::guests;
-use super::origin::Origin;
+use super::origin::SavedOrigin;
 use super::probe::first_facts;
 use crate::config::{BuiltinGuest, SessionConfig, Start, Workload};
 use crate::host::image::open_file;
@@ -16,15 +16,15 @@ use crate::plan::Peripherals;
 
 /// Returns the checkpoint to start from, if any, and the configuration with what that checkpoint or the desktop
 /// guest settles.
-pub fn choose_origin(mut config: SessionConfig) -> Result<(SessionConfig, Option<Origin>)> {
+pub fn choose_origin(mut config: SessionConfig) -> Result<(SessionConfig, Option<SavedOrigin>)> {
     let mut origin = None;
     if let Start::From(name) = &config.start {
-        origin = Some(Origin::named(name, &config)?);
+        origin = Some(SavedOrigin::named(name, &config)?);
     } else if config.is_desktop_guest() || config.exec().is_some() {
         let peripherals = Peripherals::choose(&config, &first_facts(None))?;
         let image = config.is_desktop_guest().then(|| desktop_image(&config)).transpose()?;
         if config.start == Start::Quickest && !config.role.is_public() {
-            origin = Origin::current(&config, peripherals);
+            origin = SavedOrigin::current(&config, peripherals);
         }
         if let Workload::Guest(guest) = &mut config.workload {
             guest.boot.image = image;

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use lacuna_protocol::{Descriptor, Drive, ImageFacts, MAX_DRIVES};
 
-use super::origin::{DiskLayers, Origin};
+use super::origin::{DiskLayers, SavedOrigin};
 use crate::config::{SessionConfig, Size};
 use crate::host::image::{FileStamp, ImageChain};
 use crate::host::scratch::ScratchFile;
@@ -22,7 +22,7 @@ struct Medium {
 }
 
 #[derive(Default)]
-pub struct Drives {
+pub struct SessionDrives {
     media: Vec<Medium>,
     chains: Vec<ImageChain>,
     /// What a checkpoint or a primary has written to the disks.
@@ -33,7 +33,7 @@ fn boots(image: &ImageFacts) -> bool {
     image.boots_with_bios || image.boots_with_uefi
 }
 
-impl Drives {
+impl SessionDrives {
     /// Has the monitor check each image.
     pub fn open(config: &SessionConfig, monitor: &MonitorProcess) -> Result<Self> {
         let mut drives = Self::default();
@@ -60,7 +60,7 @@ impl Drives {
         Ok(drives)
     }
 
-    pub fn add_layers(&mut self, origin: &Origin) -> Result<()> {
+    pub fn add_layers(&mut self, origin: &SavedOrigin) -> Result<()> {
         self.layers = origin.layers(&self.stamps())?;
         Ok(())
     }

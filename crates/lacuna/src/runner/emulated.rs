@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::emulator::{ConsolePipes, Emulator};
 use super::machine::{Connections, MachineBuilder};
-use super::origin::Origin;
+use super::origin::SavedOrigin;
 use super::prepared::{Prepared, create_scratch};
 use super::probe::Resources;
 use super::ready::ReadySession;
@@ -89,7 +89,7 @@ pub fn prepare(mut prepared: Prepared) -> Result<ReadySession> {
     };
 
     let (copy, saved_as) = match &prepared.resources.origin {
-        Some(origin @ Origin { stored_as: None, .. }) => {
+        Some(origin @ SavedOrigin { stored_as: None, .. }) => {
             Some(emulated_saving::store_copy(origin.file())?).unzip()
         }
         origin => (None, origin.as_ref().and_then(|origin| origin.stored_as.clone())),
@@ -138,7 +138,7 @@ impl InnerSession {
     /// The inner half.
     pub fn prepare(&self) -> Result<ReadySession> {
         let Self { config, plan, saved_as } = self;
-        let origin = saved_as.as_deref().map(Origin::in_emulated_host).transpose()?;
+        let origin = saved_as.as_deref().map(SavedOrigin::in_emulated_host).transpose()?;
         let mut resources = Resources::in_emulated_host(config, origin)?;
         // Programs and files are the outer half's work. These tasks only let the machine be saved.
         let (mut guest_tasks, _) =

@@ -28,7 +28,7 @@ use anyhow::Result;
 
 pub use self::choice::choose_origin;
 pub use self::emulated::InnerSession;
-pub use self::origin::Origin;
+pub use self::origin::SavedOrigin;
 use self::prepared::Prepared;
 pub use self::probe::{Resources, first_facts, probe};
 pub use self::ready::ReadySession;

@@ -19,7 +19,7 @@ use crate::host::store::CheckpointStore;
 use crate::plan::{CheckpointFacts, Peripherals};
 use crate::ui::message::say;
 
-pub struct Origin {
+pub struct SavedOrigin {
     /// For messages.
     title: String,
     /// Its file's name in the store, if it has one.
@@ -43,7 +43,7 @@ fn unusable(title: &str) -> String {
     format!("cannot start from {title}")
 }
 
-impl Origin {
+impl SavedOrigin {
     fn new(title: String, saved: SavedMachine) -> Self {
         Self { title, stored_as: None, saved, is_fork: false, base: None, frozen: Vec::new() }
     }

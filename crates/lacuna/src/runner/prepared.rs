@@ -17,7 +17,7 @@ use crate::host::exec;
 use crate::host::network::{NetlinkWatcher, NetworkBackend};
 use crate::host::scratch::ScratchFile;
 use crate::plan::{Plan, levels};
-use crate::session::guest_tasks::{GuestTasks, Import, MainTask};
+use crate::session::guest_tasks::{FileImport, GuestTasks, MainTask};
 use crate::session::{DesktopSetup, DesktopSupervisor, WindowSetup, tokens};
 use crate::ui::message::say;
 
@@ -112,12 +112,12 @@ fn guest_tasks(
     let mut imports = Vec::new();
     if let Some(path) = config.document() {
         ensure!(!path.is_dir(), "{} is a folder, not a file", path.display());
-        let mut document = Import::open(path, &rules.hidden)?;
+        let mut document = FileImport::open(path, &rules.hidden)?;
         document.is_document = true;
         imports.push(document);
     }
     for path in &config.import {
-        imports.push(Import::open(path, &rules.hidden)?);
+        imports.push(FileImport::open(path, &rules.hidden)?);
     }
     let main = match (&config.role, config.exec()) {
         (Role::Child { .. }, _) => Some(MainTask::Child),

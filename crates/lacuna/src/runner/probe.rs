@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 use lacuna_erase::module::ModuleRefusal;
 use lacuna_protocol::Needs;
 
-use super::drives::Drives;
-use super::origin::Origin;
+use super::drives::SessionDrives;
+use super::origin::SavedOrigin;
 use crate::config::{Net, Role, SessionConfig};
 use crate::host::capacity::MemoryCapacity;
 use crate::host::display::WindowSystem;
@@ -25,21 +25,21 @@ use crate::ui::queue;
 /// What a session holds of the host. The fields are dropped in this order.
 pub struct Resources {
     pub network: Option<NetworkBackend>,
-    pub drives: Drives,
+    pub drives: SessionDrives,
     /// Dropping it wipes the session, which must be done before what follows is given up.
     pub monitor: MonitorProcess,
     _shared: Option<SharedFolders>,
     pub hardware: HostDevices,
     pub protection: Option<Rc<Protection>>,
-    pub origin: Option<Origin>,
+    pub origin: Option<SavedOrigin>,
 }
 
 impl Resources {
     /// For the session in the emulated host, whose other resources stay on the real host.
-    pub fn in_emulated_host(config: &SessionConfig, origin: Option<Origin>) -> Result<Self> {
+    pub fn in_emulated_host(config: &SessionConfig, origin: Option<SavedOrigin>) -> Result<Self> {
         let needs = Needs { saving: config.role.is_public(), ..Needs::default() };
         let monitor = MonitorProcess::start(None, needs, None)?;
-        let mut drives = Drives::open(config, &monitor)?;
+        let mut drives = SessionDrives::open(config, &monitor)?;
         origin.iter().try_for_each(|origin| drives.add_layers(origin))?;
         let hardware = HostDevices::default();
         Ok(Self {
@@ -55,7 +55,7 @@ impl Resources {
 }
 
 /// The facts that are known before anything is taken. They are enough for [`Peripherals::choose`].
-pub fn first_facts(origin: Option<&Origin>) -> HostFacts {
+pub fn first_facts(origin: Option<&SavedOrigin>) -> HostFacts {
     HostFacts {
         window_system: WindowSystem::of_host(),
         is_from_launcher: queue::is_in_window(),
@@ -66,7 +66,10 @@ pub fn first_facts(origin: Option<&Origin>) -> HostFacts {
 
 /// It opens neither a window nor a token's key. After an error, its variables are dropped in the order of
 /// [`Resources`].
-pub fn probe(config: &SessionConfig, origin: Option<Origin>) -> Result<(HostFacts, Resources)> {
+pub fn probe(
+    config: &SessionConfig,
+    origin: Option<SavedOrigin>,
+) -> Result<(HostFacts, Resources)> {
     origin.iter().try_for_each(|origin| origin.check_network(&config.network.net))?;
     let mut facts = first_facts(origin.as_ref());
     let peripherals = Peripherals::choose(config, &facts)?;
@@ -87,7 +90,7 @@ pub fn probe(config: &SessionConfig, origin: Option<Origin>) -> Result<(HostFact
     facts.shares_keep_access_times = shared.as_ref().map(SharedFolders::keeps_access_times);
     let monitor = start_monitor(config, &facts, size, protection.as_ref(), shared.as_ref())?;
 
-    let mut drives = Drives::open(config, &monitor)?;
+    let mut drives = SessionDrives::open(config, &monitor)?;
     // With --emulate, the session in the emulated host opens them.
     origin.iter().filter(|_| !config.emulate).try_for_each(|origin| drives.add_layers(origin))?;
     facts.drives = drives.facts();

@@ -11,7 +11,7 @@ use clap::{Args, Parser, Subcommand};
 pub use self::saving::*;
 pub use self::session::*;
 use super::help;
-use crate::config::{BuiltinGuest, HardwareOptions, Net, PciAddress};
+use crate::config::{BuiltinGuest, HardwareOptions, HostPciAddress, Net};
 
 /// Runs an unmodified system in a private session, and wipes the session from the host when it ends.
 #[derive(Parser)]
@@ -174,7 +174,7 @@ pub enum VfioCommand {
     },
     #[command(hide = true)]
     Lend {
-        function: PciAddress,
+        function: HostPciAddress,
         user: u32,
         #[arg(long)]
         force: bool,

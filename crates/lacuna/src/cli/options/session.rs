@@ -25,7 +25,7 @@ pub struct RunOptions {
     pub drives: DriveOptions,
     /// What starts the image
     #[arg(long, default_value = "auto", ignore_case = true)]
-    pub firmware: Firmware,
+    pub firmware: FirmwareChoice,
     /// Start this Linux kernel (a bzImage or an ELF) instead of firmware
     #[arg(long, value_name = "FILE", allow_hyphen_values = true)]
     pub kernel: Option<PathBuf>,
@@ -141,7 +141,7 @@ pub struct ImageOptions {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Firmware {
+pub enum FirmwareChoice {
     /// Decide from the image
     Auto,
     /// SeaBIOS
@@ -200,7 +200,8 @@ impl RunOptions {
             kernel: self.kernel.clone(),
             initrd: self.initrd.clone(),
             cmdline: self.cmdline.clone(),
-            uses_uefi: (self.firmware != Firmware::Auto).then_some(self.firmware == Firmware::Uefi),
+            uses_uefi: (self.firmware != FirmwareChoice::Auto)
+                .then_some(self.firmware == FirmwareChoice::Uefi),
             ..self.image.boot()
         };
         let guest = GuestConfig {

@@ -17,7 +17,7 @@ use rustix::net::sockopt::socket_peercred;
 use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use super::pci::VFIO_DRIVER;
-use crate::config::PciAddress;
+use crate::config::HostPciAddress;
 use crate::ui::message::{print, say};
 
 pub const FOLDER: &str = "/run/lacuna-vfio";
@@ -27,18 +27,18 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// Dropping it waits until the host's driver has the controller again. The monitor must have closed it by then.
 pub struct VfioLease(UnixStream);
 
-fn socket_path(function: &PciAddress) -> PathBuf {
+fn socket_path(function: &HostPciAddress) -> PathBuf {
     Path::new(FOLDER).join(format!("{function}.socket"))
 }
 
-fn connect(function: &PciAddress) -> std::io::Result<UnixStream> {
+fn connect(function: &HostPciAddress) -> std::io::Result<UnixStream> {
     let stream = UnixStream::connect(socket_path(function))?;
     stream.set_read_timeout(Some(PATIENCE))?;
     Ok(stream)
 }
 
 /// Whether a helper has the function. It is an error if that would not lend it now.
-pub fn serves(function: &PciAddress) -> Result<bool> {
+pub fn serves(function: &HostPciAddress) -> Result<bool> {
     match connect(function) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
         connected => connected.with_context(|| {
@@ -50,7 +50,7 @@ pub fn serves(function: &PciAddress) -> Result<bool> {
 }
 
 impl VfioLease {
-    pub fn take(function: &PciAddress) -> Result<Self> {
+    pub fn take(function: &HostPciAddress) -> Result<Self> {
         ensure!(serves(function)?, "{function} has been released");
         let mut stream = connect(function)?;
         stream.write_all(&[LEND])?;
@@ -71,7 +71,7 @@ impl Drop for VfioLease {
 }
 
 /// Returns once the helper listens.
-pub fn start(function: &PciAddress, user: u32, force: bool) -> Result<()> {
+pub fn start(function: &HostPciAddress, user: u32, force: bool) -> Result<()> {
     let mut command = Command::new("/proc/self/exe");
     command
         .args(["vfio", "lend", &function.to_string(), &user.to_string()])
@@ -87,7 +87,7 @@ pub fn start(function: &PciAddress, user: u32, force: bool) -> Result<()> {
 }
 
 /// Ends the function's helper. The caller has checked that no session has the function open.
-pub fn stop(function: &PciAddress) -> Result<()> {
+pub fn stop(function: &HostPciAddress) -> Result<()> {
     if let Ok(stream) = connect(function) {
         let helper = pidfd_open(socket_peercred(&stream)?.pid, PidfdFlags::empty())?;
         pidfd_send_signal(&helper, Signal::KILL)?;
@@ -99,7 +99,7 @@ pub fn stop(function: &PciAddress) -> Result<()> {
 
 /// The helper's entry point. It takes one byte from the user, and nothing else. A signal ends it only
 /// while the host has the controller.
-pub fn serve(function: &PciAddress, user: u32, force: bool) -> Result<()> {
+pub fn serve(function: &HostPciAddress, user: u32, force: bool) -> Result<()> {
     let driver =
         function.driver().filter(|it| it != VFIO_DRIVER).context("the host has no driver")?;
     let signals = lacuna_erase::process::catch_ending_signals(nix::sys::signal::SigSet::empty())?;
@@ -136,12 +136,12 @@ fn read_answer(stream: &UnixStream) -> Result<()> {
     Ok(())
 }
 
-pub fn grant(function: &PciAddress, user: u32) -> Result<()> {
+pub fn grant(function: &HostPciAddress, user: u32) -> Result<()> {
     function.bind(VFIO_DRIVER)?;
     Ok(chown(function.group_node()?, Some(user), None)?)
 }
 
-fn lend(function: &PciAddress, user: u32, force: bool) -> Result<()> {
+fn lend(function: &HostPciAddress, user: u32, force: bool) -> Result<()> {
     if let Some(usage) = function.usage().filter(|_| !force) {
         bail!("the host is using it: {usage}");
     }
@@ -149,7 +149,7 @@ fn lend(function: &PciAddress, user: u32, force: bool) -> Result<()> {
 }
 
 /// The kernel skips the reset at a close if an unbinding is waiting for that close.
-fn take_back(function: &PciAddress, driver: &str) -> Result<()> {
+fn take_back(function: &HostPciAddress, driver: &str) -> Result<()> {
     let _never_granted = chown(function.group_node()?, Some(0), None);
     while function.is_open() {
         std::thread::sleep(Duration::from_millis(20));

@@ -12,12 +12,12 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
 use self::pci::{PciClass, VFIO_DRIVER};
-use crate::config::{PciAddress, Size};
+use crate::config::{HostPciAddress, Size};
 
 /// A function that a session can be given.
 #[derive(Clone)]
 pub struct AssignablePci {
-    pub function: PciAddress,
+    pub function: HostPciAddress,
     pub purpose: PciClass,
     pub can_reset: bool,
     /// The host has it, and a [`helper`] hands it over on request.
@@ -29,7 +29,7 @@ pub struct AssignablePci {
 
 impl AssignablePci {
     /// Refuses, with the fix, a function that cannot be assigned now.
-    pub fn check(function: &PciAddress) -> Result<Self> {
+    pub fn check(function: &HostPciAddress) -> Result<Self> {
         let purpose = function.check()?;
         let is_lent = helper::serves(function)?;
         if !is_lent {
@@ -50,7 +50,7 @@ impl AssignablePci {
     }
 }
 
-fn check_access(function: &PciAddress) -> Result<()> {
+fn check_access(function: &HostPciAddress) -> Result<()> {
     let fix = format!("run `lacuna vfio prepare {function}`");
     match function.driver() {
         Some(driver) if driver == VFIO_DRIVER => {}

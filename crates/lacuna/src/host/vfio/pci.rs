@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::config::PciAddress;
+use crate::config::HostPciAddress;
 use crate::host::usb::sysfs::AttachedUsb;
 use crate::host::{disks, driver_of, entries, read};
 
@@ -31,7 +31,7 @@ fn has_flag(interface: &Path, flag: libc::c_int) -> bool {
         .is_ok_and(|flags| flags & flag != 0)
 }
 
-impl PciAddress {
+impl HostPciAddress {
     /// The function that a link in sysfs leads to.
     pub fn behind(link: &Path) -> Option<Self> {
         fs::canonicalize(link).ok()?.file_name()?.to_str()?.parse().ok()

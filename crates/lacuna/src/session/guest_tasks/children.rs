@@ -16,7 +16,7 @@ use crate::session::registry::STOP;
 use crate::ui::message::say;
 
 /// Dropping it ends them, and waits for their wipes. So does the end of the thread that started them.
-pub struct Children {
+pub struct ChildSessions {
     agent_socket: Arc<AgentSocket>,
     /// The ID of the primary's session.
     primary: String,
@@ -37,7 +37,7 @@ fn wait(mut process: Child, takes_terminal: bool) -> u8 {
     status.unwrap_or(1)
 }
 
-impl Children {
+impl ChildSessions {
     pub fn new(agent_socket: Arc<AgentSocket>, primary: &str) -> Self {
         Self { agent_socket, primary: primary.into(), living: BTreeMap::new() }
     }
@@ -76,7 +76,7 @@ impl Children {
     }
 }
 
-impl Drop for Children {
+impl Drop for ChildSessions {
     fn drop(&mut self) {
         self.living.values().for_each(|(process, _)| _ = pidfd_send_signal(process, STOP));
         std::mem::take(&mut self.living).into_values().for_each(|(_, waiter)| drop(waiter.join()));

@@ -23,7 +23,7 @@ enum Source {
     Folder(FolderImport),
 }
 
-pub struct Import {
+pub struct FileImport {
     path: PathBuf,
     /// The path with its links resolved.
     real: PathBuf,
@@ -36,7 +36,7 @@ pub struct Import {
     pub is_document: bool,
 }
 
-impl Import {
+impl FileImport {
     /// A folder goes without what is `hidden` in it.
     pub fn open(path: &Path, hidden: &[OsString]) -> Result<Self> {
         let opened = UNIX_EPOCH.elapsed()?;
@@ -103,7 +103,7 @@ pub fn take_dropped(
     wait: AgentWait,
 ) {
     let send = move || {
-        Import::open(&path, &destinations.read()?.0.hidden)?.send(
+        FileImport::open(&path, &destinations.read()?.0.hidden)?.send(
             &agent_socket,
             &destinations,
             Some(wait),

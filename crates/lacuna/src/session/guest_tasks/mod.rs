@@ -28,8 +28,8 @@ use lacuna_protocol::{Descriptor, Link};
 use rustix::net::{Shutdown, shutdown};
 
 pub use self::agent_wait::AgentWait;
-use self::children::Children;
-pub use self::import::Import;
+use self::children::ChildSessions;
+pub use self::import::FileImport;
 pub use self::program::Program;
 use self::workload::{WorkloadDriver, WorkloadKind};
 use super::registry::{Admission, GuestAccess};
@@ -72,7 +72,7 @@ impl GuestTasks {
     pub fn new(
         config: &SessionConfig,
         main: Option<MainTask>,
-        imports: Vec<Import>,
+        imports: Vec<FileImport>,
         rules: &SaveRules,
     ) -> Result<(Self, AgentConfig)> {
         let (purpose, setting) = match &main {
@@ -157,7 +157,9 @@ impl GuestTasks {
         let (agent_socket, destinations) = (self.agent_socket.clone(), self.destinations.clone());
         let (has_failed, mut children) = (self.workload.has_failed.clone(), None);
         match self.main.take() {
-            Some(MainTask::Primary) => children = Some(Children::new(agent_socket.clone(), id)),
+            Some(MainTask::Primary) => {
+                children = Some(ChildSessions::new(agent_socket.clone(), id))
+            }
             Some(MainTask::Checkpoint(file, when)) => {
                 self.checkpoint =
                     self.saver.take().map(|saver| saver.save(file, when)).transpose()?
@@ -209,7 +211,7 @@ fn serve_agent_service(
     agent_socket: &AgentSocket,
     destinations: &Arc<Destinations>,
     has_failed: &AtomicBool,
-    mut children: Option<Children>,
+    mut children: Option<ChildSessions>,
 ) -> Option<u64> {
     let mut changes = ChangeList::default();
     while let Ok(Some(message)) = agent_socket.0.receive() {

@@ -19,7 +19,7 @@ use nix::sys::signal::Signal;
 
 use super::agent_wait::AgentWait;
 use super::document::{Document, ViewerEvent};
-use super::import::Import;
+use super::import::FileImport;
 use super::program::{Program, is_ignored};
 use crate::ui::message::say;
 
@@ -53,7 +53,7 @@ pub struct WorkloadDriver {
     destinations: Arc<Destinations>,
     purpose: WorkloadKind,
     /// Kept until [`WorkloadDriver::start`].
-    imports: Vec<Import>,
+    imports: Vec<FileImport>,
     agent_wait: Option<AgentWait>,
     importing: Option<Importing>,
     running: Option<Running>,
@@ -75,7 +75,7 @@ impl WorkloadDriver {
         agent_socket: Arc<AgentSocket>,
         destinations: Arc<Destinations>,
         purpose: WorkloadKind,
-        imports: Vec<Import>,
+        imports: Vec<FileImport>,
         may_lack_agent: bool,
     ) -> Self {
         Self {
