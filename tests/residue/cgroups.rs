@@ -2,7 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "test helpers")]
 
 use lacuna_lab::Lab;
-use lacuna_lab::experiment::{Ending, Residue, Trial, finding, lacuna};
+use lacuna_lab::experiment::{Residue, Trial, TrialEnding, finding, lacuna};
 use lacuna_lab::residue::{Copies, marker, plant, search};
 
 use crate::LAB;
@@ -30,7 +30,7 @@ fn kill(lab: &Lab, seed: &str, choose: fn(&str) -> &str) -> (u8, Residue, Copies
     plant(lab, &desktop, u64::from_str_radix(&stack, 16).unwrap(), &marker(seed));
     assert_eq!(search(lab, [&marker(seed)])[0].ram, 1);
 
-    let (status, residue) = trial.end(Ending::Run(&format!(
+    let (status, residue) = trial.end(TrialEnding::Run(&format!(
         "echo 1 >{}/cgroup.kill
         while [ -e /proc/{monitor} ] || [ -e /proc/{warden} ]; do sleep 0.1; done",
         choose(&cgroup)

@@ -4,7 +4,7 @@
 mod cgroups;
 mod registers;
 
-use lacuna_lab::experiment::{Ending, Trial, as_user, finding, kill_both, make_image};
+use lacuna_lab::experiment::{Trial, TrialEnding, as_user, finding, kill_both, make_image};
 use lacuna_lab::{Plan, SharedLab, verify};
 
 static LAB: SharedLab =
@@ -35,7 +35,7 @@ fn killing_both_at_once_leaves_pages_in_ram_as_doctor_says_but_no_key() {
             "{reason}"
         );
         let (_, residue) =
-            Trial::start(lab, &as_user(), false).end_and_lose_key(Ending::Run(&kill_both()));
+            Trial::start(lab, &as_user(), false).end_and_lose_key(TrialEnding::Run(&kill_both()));
         assert!(residue.of_ram.ram > 0 && residue.outside_ram() == 0, "{residue:?}");
     });
 }

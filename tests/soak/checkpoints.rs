@@ -1,7 +1,7 @@
 //! Checkpoints and forks on a stock kernel, on each network, and with `--emulate`.
 
 use lacuna_lab::desk::{Desk, ENTER, output};
-use lacuna_lab::experiment::{Ending, POWER_OFF, Residue, make_image};
+use lacuna_lab::experiment::{POWER_OFF, Residue, TrialEnding, make_image};
 use lacuna_lab::saved::{self, boot_primary, enter_child, lacuna, left_of_child, left_of_restored};
 use lacuna_lab::world::{self, BRIDGE, NAT, SERVERS, TUNNEL};
 use lacuna_lab::x11::X11;
@@ -11,7 +11,7 @@ use lacuna_lab::{Plan, SharedLab, eventually, native_spawn, probe_guest};
 fn on_a_stock_kernel_neither_a_restored_session_nor_a_child_leaves_anything() {
     let lab = SharedLab::new(Plan { make_images: make_image, ..Plan::named("saved-stock") });
     lab.with(|lab| assert_eq!(left_of_restored(lab, POWER_OFF), Residue::NONE));
-    lab.with(|lab| assert_eq!(left_of_child(lab, Ending::Type("exit\n")), Residue::NONE));
+    lab.with(|lab| assert_eq!(left_of_child(lab, TrialEnding::Type("exit\n")), Residue::NONE));
 }
 
 #[test]

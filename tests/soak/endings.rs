@@ -1,7 +1,8 @@
 //! Every way to end a session, on a stock kernel and with the modules.
 
 use lacuna_lab::experiment::{
-    Ending, MONITOR, POWER_OFF, Residue, Trial, UNTIL_ERASED, WARDEN, as_user, lacuna, make_image,
+    MONITOR, POWER_OFF, Residue, Trial, TrialEnding, UNTIL_ERASED, WARDEN, as_user, lacuna,
+    make_image,
 };
 use lacuna_lab::stress::in_cgroup;
 use lacuna_lab::{Plan, SharedLab};
@@ -20,13 +21,13 @@ fn each_leaves_nothing(plan: Plan) {
     let kill_job = format!("kill -KILL -$(cut -d ' ' -f 5 /proc/{WARDEN}/stat); {UNTIL_ERASED}");
     let endings = [
         (POWER_OFF, 0),
-        (Ending::Type("\x1d\x1d"), 0),
-        (Ending::Run("as-tester lacuna stop"), 0),
-        (Ending::Run(&term), 143),
-        (Ending::Run(&hang_up), 129),
-        (Ending::Run(&panic), 1),
-        (Ending::Run(&kill_job), 137),
-        (Ending::Run(&kill_monitor), 1),
+        (TrialEnding::Type("\x1d\x1d"), 0),
+        (TrialEnding::Run("as-tester lacuna stop"), 0),
+        (TrialEnding::Run(&term), 143),
+        (TrialEnding::Run(&hang_up), 129),
+        (TrialEnding::Run(&panic), 1),
+        (TrialEnding::Run(&kill_job), 137),
+        (TrialEnding::Run(&kill_monitor), 1),
     ];
     let (lab, command) = (
         SharedLab::new(plan),
@@ -62,6 +63,6 @@ fn with_the_modules_the_oom_killer_leaves_nothing() {
             "cd /sys/fs/cgroup/oom; echo 1 >memory.oom.group; echo 0 >memory.swap.max
             echo 4M >memory.max; grep -q '^oom_group_kill [1-9]' memory.events; {UNTIL_ERASED}"
         );
-        assert_eq!(trial.end_and_lose_key(Ending::Run(&starve)), (137, Residue::NONE));
+        assert_eq!(trial.end_and_lose_key(TrialEnding::Run(&starve)), (137, Residue::NONE));
     });
 }

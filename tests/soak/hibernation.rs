@@ -1,6 +1,6 @@
 //! What a host writes to its swap when it hibernates during a session.
 
-use lacuna_lab::experiment::{Ending, Residue, Trial, as_user, finding, make_image};
+use lacuna_lab::experiment::{Residue, Trial, TrialEnding, as_user, finding, make_image};
 use lacuna_lab::residue::search;
 use lacuna_lab::{Lab, Plan, SharedLab, workspace};
 
@@ -13,7 +13,7 @@ const SLEEPER: Plan = Plan {
     ..Plan::named("hibernation")
 };
 
-const HIBERNATE: Ending = Ending::TurnOff(
+const HIBERNATE: TrialEnding = TrialEnding::TurnOff(
     "cat /sys/block/vdb/dev >/sys/power/resume; echo shutdown >/sys/power/disk; echo disk >/sys/power/state",
 );
 
@@ -69,7 +69,7 @@ fn the_packages_hook_ends_a_frozen_session_before_hibernation_but_not_before_a_s
         assert!(ended.status == 1 && ended.errors.contains("began to hibernate"), "{ended:?}");
 
         let trial = Trial::start(lab, &as_user(), true);
-        let (_, residue) = trial.end(Ending::TurnOff(
+        let (_, residue) = trial.end(TrialEnding::TurnOff(
             r"printf '[Sleep]\nHibernateMode=shutdown\n' >/etc/systemd/sleep.conf
             cat /sys/block/vdb/dev >/sys/power/resume
             systemctl freeze user.slice; /lib/systemd/systemd-sleep hibernate",

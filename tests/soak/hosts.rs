@@ -1,7 +1,7 @@
 //! The claims that `doctor` makes about hosts that are set up in other ways.
 
 use lacuna_lab::experiment::{
-    AS_TESTER, Ending, FILL, POWER_OFF, Residue, Trial, as_user, finding, kill_both, lacuna,
+    AS_TESTER, FILL, POWER_OFF, Residue, Trial, TrialEnding, as_user, finding, kill_both, lacuna,
     make_image,
 };
 use lacuna_lab::residue::{marker, marker_in_guest, search};
@@ -16,7 +16,7 @@ fn with_init_on_free_killing_both_processes_leaves_no_marker() {
         let (level, reason) = finding(lab, "as-tester", "memory");
         assert!(level == "scrubbed" && !reason.contains("killed at once"), "{reason}");
         let trial = Trial::start(lab, &as_user(), false);
-        assert_eq!(trial.end_and_lose_key(Ending::Run(&kill_both())).1, Residue::NONE);
+        assert_eq!(trial.end_and_lose_key(TrialEnding::Run(&kill_both())).1, Residue::NONE);
     });
 }
 
@@ -43,7 +43,7 @@ fn without_memfd_secret_an_inhibitor_is_held_and_an_orderly_end_leaves_nothing()
 fn with_the_modules_a_forced_power_off_leaves_nothing_in_ram() {
     SharedLab::new(Plan { with_lacuna_modules: true, ..HOST }).with(|lab| {
         lab.sh("load-modules");
-        let ending = Ending::TurnOff("/emulated/busybox poweroff -f");
+        let ending = TrialEnding::TurnOff("/emulated/busybox poweroff -f");
         assert_eq!(Trial::start(lab, &as_user(), true).end_and_lose_key(ending).1, Residue::NONE);
     });
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use lacuna_images::recipe::DEBIAN;
 use lacuna_lab::experiment::{
-    Ending, Residue, Trial, UNTIL_ERASED, as_user, kill_both, make_image,
+    Residue, Trial, TrialEnding, UNTIL_ERASED, as_user, kill_both, make_image,
 };
 use lacuna_lab::planted::Planted;
 use lacuna_lab::registers::{KILL_ALL, Registers, left_after};
@@ -85,7 +85,7 @@ fn the_newest_backports_kernel_builds_them_with_dkms_and_seals_a_session() {
         lab.sh("load-modules");
         assert_eq!(left_after(lab, "sealed", KILL_ALL), Registers::NONE);
         let trial = Trial::start(lab, &as_user(), true);
-        assert_eq!(trial.end_and_lose_key(Ending::Run(&kill_both())).1, Residue::NONE);
+        assert_eq!(trial.end_and_lose_key(TrialEnding::Run(&kill_both())).1, Residue::NONE);
         stress::run(lab, 2, 30);
         sound_leaves_nothing(lab);
         a_keyboard_leaves_nothing(lab);

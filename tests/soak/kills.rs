@@ -34,7 +34,7 @@ enum Victim {
 enum Phase {
     Starting,
     Working,
-    Ending,
+    TrialEnding,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

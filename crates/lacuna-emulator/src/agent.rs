@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_settime};
 
 use crate::LANES;
-use crate::frame::{self, Event, Request, Task};
+use crate::frame::{self, JobCommand, JobEvent, JobRequest};
 
 const PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
 const CANNOT_START: u8 = 127;
@@ -77,21 +77,21 @@ fn serve(port: &File) -> io::Result<()> {
         let mut input = None;
         loop {
             match frame::receive(port, frame::LIMIT)? {
-                Request::Start(task) => input = start(&task, events, scope),
+                JobRequest::Start(task) => input = start(&task, events, scope),
                 // A program may stop reading whenever it likes.
-                Request::Input(bytes) => drop(input.as_mut().map(|pipe| pipe.write_all(&bytes))),
-                Request::EndOfInput => input = None,
+                JobRequest::Input(bytes) => drop(input.as_mut().map(|pipe| pipe.write_all(&bytes))),
+                JobRequest::EndOfInput => input = None,
             }
         }
     })
 }
 
 fn start<'scope>(
-    task: &Task,
+    task: &JobCommand,
     events: &'scope Mutex<&File>,
     scope: &'scope Scope<'scope, '_>,
 ) -> Option<ChildStdin> {
-    let send = move |event: Event| drop(frame::send(*events.lock(), &event));
+    let send = move |event: JobEvent| drop(frame::send(*events.lock(), &event));
     let mut command = Command::new(&task.program);
     command
         .args(&task.arguments)
@@ -102,21 +102,21 @@ fn start<'scope>(
     match command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn() {
         Ok(mut child) => {
             let input = child.stdin.take();
-            scope.spawn(move || send(Event::Exited(relay(child, &send))));
+            scope.spawn(move || send(JobEvent::Exited(relay(child, &send))));
             input
         }
         Err(error) => {
-            send(Event::Errors(
+            send(JobEvent::Errors(
                 format!("lacuna: the emulated host cannot start the program: {error}\n").into(),
             ));
-            send(Event::Exited(CANNOT_START));
+            send(JobEvent::Exited(CANNOT_START));
             None
         }
     }
 }
 
 /// Passes on what a child prints to its two pipes, and returns its status once it has ended and they have closed.
-pub fn relay(mut child: Child, send: &(impl Fn(Event) + Sync)) -> u8 {
+pub fn relay(mut child: Child, send: &(impl Fn(JobEvent) + Sync)) -> u8 {
     fn pump(stream: Option<impl Read>, send: impl Fn(Vec<u8>)) -> Option<()> {
         let (mut stream, mut buffer) = (stream?, vec![0; 16 << 10]);
         loop {
@@ -126,8 +126,8 @@ pub fn relay(mut child: Child, send: &(impl Fn(Event) + Sync)) -> u8 {
     }
     let (output, errors) = (child.stdout.take(), child.stderr.take());
     let status = thread::scope(|scope| {
-        scope.spawn(|| pump(output, |bytes| send(Event::Output(bytes))));
-        scope.spawn(|| pump(errors, |bytes| send(Event::Errors(bytes))));
+        scope.spawn(|| pump(output, |bytes| send(JobEvent::Output(bytes))));
+        scope.spawn(|| pump(errors, |bytes| send(JobEvent::Errors(bytes))));
         child.wait()
     });
     status.ok().and_then(lacuna_guest::exit_code).unwrap_or(CANNOT_START)

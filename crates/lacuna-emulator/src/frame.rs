@@ -10,7 +10,7 @@ pub const LIMIT: usize = 8 << 20;
 
 /// A program to run, as root, in the emulated host.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Task {
+pub struct JobCommand {
     pub program: OsString,
     pub arguments: Vec<OsString>,
     pub folder: Option<OsString>,
@@ -18,14 +18,14 @@ pub struct Task {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Request {
-    Start(Task),
+pub enum JobRequest {
+    Start(JobCommand),
     Input(Vec<u8>),
     EndOfInput,
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Event {
+pub enum JobEvent {
     Output(Vec<u8>),
     Errors(Vec<u8>),
     /// Sent once both streams have ended. A signal gives 128 plus its number.

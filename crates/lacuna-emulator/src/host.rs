@@ -16,9 +16,9 @@ use lacuna_base::wait::Sources;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-use crate::frame::{self, Event, Request, Task};
+use crate::frame::{self, JobCommand, JobEvent, JobRequest};
 use crate::full_disk::{self, CONTROL};
-use crate::qemu::{self, Config};
+use crate::qemu::{self, EmulatorConfig};
 
 /// How many programs can run at once.
 pub const LANES: usize = 3;
@@ -40,7 +40,7 @@ pub struct EmulatedHost {
 }
 
 /// A program that runs in the emulated host.
-pub struct Job<'a> {
+pub struct EmulatedJob<'a> {
     host: &'a EmulatedHost,
     lane: &'a UnixStream,
 }
@@ -50,7 +50,7 @@ pub struct JobInput(UnixStream);
 
 impl EmulatedHost {
     /// Returns once the emulated host is ready, after building it if need be.
-    pub fn start(mut config: Config) -> Result<Self> {
+    pub fn start(mut config: EmulatorConfig) -> Result<Self> {
         qemu::check_qemu()?;
         let mut ports = Vec::new();
         let mut port = |name: String| {
@@ -80,10 +80,10 @@ impl EmulatedHost {
     }
 
     /// The lane's earlier job has exited.
-    pub fn run(&self, lane: usize, task: Task) -> Result<Job<'_>> {
+    pub fn run(&self, lane: usize, task: JobCommand) -> Result<EmulatedJob<'_>> {
         let lane = self.lanes.get(lane).context("the emulated host has no such lane")?;
-        frame::send(lane, &Request::Start(task)).map_err(|_| self.failure())?;
-        Ok(Job { host: self, lane })
+        frame::send(lane, &JobRequest::Start(task)).map_err(|_| self.failure())?;
+        Ok(EmulatedJob { host: self, lane })
     }
 
     /// Whether the heartbeat stopped. The fault is then the emulator's, and not a program's.
@@ -168,25 +168,25 @@ impl Drop for EmulatedHost {
     }
 }
 
-impl Job<'_> {
+impl EmulatedJob<'_> {
     pub fn input(&self) -> io::Result<JobInput> {
         self.lane.try_clone().map(JobInput)
     }
 
-    /// The same as [`Job::next_event`], for another thread. It ends early if the emulated host does.
-    pub fn events(&self) -> io::Result<impl Iterator<Item = Event> + use<>> {
+    /// The same as [`EmulatedJob::next_event`], for another thread. It ends early if the emulated host does.
+    pub fn events(&self) -> io::Result<impl Iterator<Item = JobEvent> + use<>> {
         let lane = self.lane.try_clone()?;
         Ok(std::iter::from_fn(move || frame::receive(&lane, frame::LIMIT).ok()))
     }
 
-    /// Waits for what the program does next. [`Event::Exited`] is the last.
-    pub fn next_event(&self) -> Result<Event> {
+    /// Waits for what the program does next. [`JobEvent::Exited`] is the last.
+    pub fn next_event(&self) -> Result<JobEvent> {
         frame::receive(self.lane, frame::LIMIT).map_err(|_| self.host.failure())
     }
 }
 
-/// Readable when [`Job::next_event`] has something.
-impl AsFd for Job<'_> {
+/// Readable when [`EmulatedJob::next_event`] has something.
+impl AsFd for EmulatedJob<'_> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.lane.as_fd()
     }
@@ -195,10 +195,10 @@ impl AsFd for Job<'_> {
 impl JobInput {
     /// Waits while the program is not reading.
     pub fn send(&self, bytes: &[u8]) -> io::Result<()> {
-        frame::send(&self.0, &Request::Input(bytes.to_vec()))
+        frame::send(&self.0, &JobRequest::Input(bytes.to_vec()))
     }
 
     pub fn close(&self) -> io::Result<()> {
-        frame::send(&self.0, &Request::EndOfInput)
+        frame::send(&self.0, &JobRequest::EndOfInput)
     }
 }

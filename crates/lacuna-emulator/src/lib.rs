@@ -7,11 +7,11 @@ mod full_disk;
 mod host;
 mod qemu;
 
-pub use frame::{Event, Task};
-pub use host::{EmulatedHost, Job, JobInput, LANES};
-pub use qemu::{Config, Drive, QEMU, check_qemu};
+pub use frame::{JobCommand, JobEvent};
+pub use host::{EmulatedHost, EmulatedJob, JobInput, LANES};
+pub use qemu::{EmulatedDrive, EmulatorConfig, QEMU, check_qemu};
 
 /// Inside the emulated host: where its first drive is mounted.
 pub const SCRATCH: &str = "/emulated/scratch";
-/// Inside the emulated host: where [`Config::state`] is mounted.
+/// Inside the emulated host: where [`EmulatorConfig::state`] is mounted.
 pub const STATE: &str = "/emulated/state";

@@ -22,10 +22,10 @@ pub const QEMU: &str = "qemu-system-x86_64";
 /// With 7.2, nested guests hang.
 const OLDEST_QEMU: u32 = 10;
 
-pub type Equip = Box<dyn FnOnce(&mut Command) + Send>;
+pub type AddHardware = Box<dyn FnOnce(&mut Command) + Send>;
 
 #[derive(Default)]
-pub struct Config {
+pub struct EmulatorConfig {
     /// The `lacuna` binary, which has the agent.
     pub agent: PathBuf,
     /// A folder with a `kernel` and an `initrd`, in place of the recipe's.
@@ -34,7 +34,7 @@ pub struct Config {
     /// Holds the emulated host's RAM, for the lab to search.
     pub ram_file: Option<File>,
     /// `/dev/vda` and onwards. The first is an ext4 file system, and is mounted as the scratch disk.
-    pub drives: Vec<Drive>,
+    pub drives: Vec<EmulatedDrive>,
     /// With it, a write to a drive waits for space on the real disk, and it is called as that begins.
     pub on_full_disk: Option<OnFullDisk>,
     /// A folder to share, writable. If it has a program `init`, that becomes the first process, and
@@ -44,10 +44,10 @@ pub struct Config {
     /// Sockets, each with the name under which [`open_port`](crate::agent::open_port) finds it inside.
     pub streams: Vec<(String, OwnedFd)>,
     /// Adds hardware that a test needs to QEMU's command.
-    pub equip: Option<Equip>,
+    pub equip: Option<AddHardware>,
 }
 
-pub struct Drive {
+pub struct EmulatedDrive {
     pub file: File,
     pub sector_size: u32,
 }
@@ -68,7 +68,11 @@ pub fn check_qemu() -> Result<()> {
 }
 
 /// QEMU dies with the thread that spawns the result. `log` gets its messages and the kernel's.
-pub fn command(config: Config, ports: Vec<(String, OwnedFd)>, log: &File) -> Result<Command> {
+pub fn command(
+    config: EmulatorConfig,
+    ports: Vec<(String, OwnedFd)>,
+    log: &File,
+) -> Result<Command> {
     let system = config.system.map_or_else(|| EMULATED_HOST.get(), Ok)?;
     let writes_files = config.state.is_some();
     let mut inherited = Vec::new();
@@ -121,7 +125,7 @@ pub fn command(config: Config, ports: Vec<(String, OwnedFd)>, log: &File) -> Res
         qemu.arg("-virtfs").arg(OsString::from_vec(share));
     }
     let on_error = if ports.iter().any(|(name, _)| name == CONTROL) { "enospc" } else { "report" };
-    for (index, Drive { file, sector_size }) in config.drives.into_iter().enumerate() {
+    for (index, EmulatedDrive { file, sector_size }) in config.drives.into_iter().enumerate() {
         let fd = pass(file.into());
         let drive = format!(
             "if=none,id=drive{index},format=raw,cache=unsafe,werror={on_error},file=/proc/self/fd/{fd}"

@@ -9,13 +9,13 @@ pub const FOLDER: u64 = 0o040_755;
 pub const PROGRAM: u64 = 0o100_755;
 pub const FILE: u64 = 0o100_644;
 
-pub struct Archive(File);
+pub struct CpioArchive(File);
 
 fn padding(len: u64) -> &'static [u8] {
     &[0; 3][..lacuna_erase::to_usize(len.wrapping_neg() % 4)]
 }
 
-impl Archive {
+impl CpioArchive {
     pub fn new() -> io::Result<Self> {
         Ok(Self(memfd_create("lacuna-initrd", MemfdFlags::CLOEXEC)?.into()))
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 pub use lacuna_verify::scripts::{FILL, MONITOR, UNTIL_ERASED, WARDEN, kill_both, kill_cgroup};
 use lacuna_verify::trial::{self, write_image};
-pub use lacuna_verify::trial::{Ending, POWER_OFF, Residue};
+pub use lacuna_verify::trial::{POWER_OFF, Residue, TrialEnding};
 
 use crate::{Lab, Process, keys, must, native_sh};
 
@@ -38,12 +38,12 @@ impl<'a> Trial<'a> {
     }
 
     /// Returns the exit status, and what is left once the command has exited.
-    pub fn end(self, ending: Ending) -> (u8, Residue) {
+    pub fn end(self, ending: TrialEnding) -> (u8, Residue) {
         must(self.1.end(ending))
     }
 
     /// As [`Trial::end`], for Lacuna. Neither half of any key may remain.
-    pub fn end_and_lose_key(self, ending: Ending) -> (u8, Residue) {
+    pub fn end_and_lose_key(self, ending: TrialEnding) -> (u8, Residue) {
         let (keys, lab) = (must(self.1.find_keys()), self.0);
         assert!(keys.are_complete, "{} keys were found", keys.found.len());
         let outcome = self.end(ending);

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use lacuna_verify::{Host, SET_UP};
+use lacuna_verify::{SET_UP, SearchableHost};
 use parking_lot::Mutex;
 
 use crate::{Finished, Process, kernel, must, release_folder};
@@ -49,7 +49,7 @@ impl Plan {
 }
 
 /// The host of `lacuna verify`, with a test's probes. A step that fails, fails the test.
-pub struct Lab(pub(crate) Host);
+pub struct Lab(pub(crate) SearchableHost);
 
 impl Lab {
     fn boot(plan: &Plan) -> Self {
@@ -69,7 +69,7 @@ impl Lab {
         }
         let Plan { memory_mib, kernel_options, equip, .. } = *plan;
         let (programs, folder) = (release_folder(), folder.as_path());
-        let plan = lacuna_verify::Plan {
+        let plan = lacuna_verify::HostPlan {
             programs,
             folder,
             system,
@@ -78,7 +78,7 @@ impl Lab {
             equip,
             trace,
         };
-        Self(must(Host::boot(plan)))
+        Self(must(SearchableHost::boot(plan)))
     }
 
     /// A folder that is `$STATE` inside the lab.

@@ -1,6 +1,6 @@
 //! Guests that start from a checkpoint, and primaries with their children.
 
-use crate::experiment::{Ending, Residue, Trial};
+use crate::experiment::{Residue, Trial, TrialEnding};
 use crate::{Lab, Process};
 
 /// The starter guest, beside the image of [`crate::experiment::make_image`].
@@ -52,13 +52,13 @@ pub fn enter_child(primary: &mut Process, then: &str) {
 }
 
 /// Returns what is left of a session from a checkpoint.
-pub fn left_of_restored(lab: &Lab, ending: Ending) -> Residue {
+pub fn left_of_restored(lab: &Lab, ending: TrialEnding) -> Residue {
     provide(lab, "marked", MARKED);
     Trial::start_with(lab, || restore(lab, "marked"), true).end_and_lose_key(ending).1
 }
 
 /// Returns what is left of a child. Its primary powers off after it.
-pub fn left_of_child(lab: &Lab, ending: Ending) -> Residue {
+pub fn left_of_child(lab: &Lab, ending: TrialEnding) -> Residue {
     let enter = || {
         let mut primary = boot_primary(lab, MARKED);
         enter_child(&mut primary, "poweroff");

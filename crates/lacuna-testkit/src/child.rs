@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use lacuna_base::wait::{PollFlags, until_ready};
-use lacuna_emulator::Event;
+use lacuna_emulator::JobEvent;
 use lacuna_emulator::agent::relay;
-use lacuna_verify::Source;
+use lacuna_verify::ProcessInput;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use crate::Process;
@@ -27,18 +27,18 @@ pub fn native_spawn(command: &mut Command) -> Process<'static> {
     let process = pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).unwrap();
     let errors = Arc::<Mutex<Vec<u8>>>::default();
     let program = Program { process, input: child.stdin.take().unwrap(), errors: errors.clone() };
-    Process(lacuna_verify::Process::new(program, move |send| {
+    Process(lacuna_verify::DrivenProcess::new(program, move |send| {
         let status = relay(child, &|event| {
-            if let Event::Errors(bytes) = &event {
+            if let JobEvent::Errors(bytes) = &event {
                 errors.lock().unwrap().extend(bytes);
             }
             send(event);
         });
-        send(Event::Exited(status));
+        send(JobEvent::Exited(status));
     }))
 }
 
-impl Source for Program {
+impl ProcessInput for Program {
     fn send(&self, input: &str) -> Result<()> {
         crate::trace(input);
         Ok((&self.input).write_all(input.as_bytes())?)

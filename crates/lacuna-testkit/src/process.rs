@@ -4,7 +4,7 @@ use std::time::Instant;
 use crate::{Finished, must};
 
 /// A script that runs in the lab, or a program outside it. A step that fails, fails the test.
-pub struct Process<'a>(pub lacuna_verify::Process<'a>);
+pub struct Process<'a>(pub lacuna_verify::DrivenProcess<'a>);
 
 /// The test harness shows these lines when a test fails, or with `--nocapture`.
 pub fn trace(step: &str) {

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use crate::Host;
-use crate::report::{Control, Finding, Kernel};
+use crate::SearchableHost;
+use crate::report::{ControlResult, ExperimentResult, KernelKind};
 use crate::scripts::{MONITOR, UNTIL_ERASED, WARDEN, in_cgroup, kill_both};
-use crate::trial::{Ending, POWER_OFF, Residue, Trial, lacuna_on, qemu_on};
+use crate::trial::{POWER_OFF, Residue, Trial, TrialEnding, lacuna_on, qemu_on};
 
 pub const IMAGE: &str = "marked.raw";
 pub const CHANNELS: [&str; 2] = ["memory", "disk"];
@@ -18,7 +18,7 @@ const STARVE: &str = "cd /sys/fs/cgroup/starved; echo 1 >memory.oom.group; echo 
     echo 4M >memory.max; grep -q '^oom_group_kill [1-9]' memory.events";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Way {
+pub enum EndingKind {
     PowerOff,
     Escape,
     Stop,
@@ -33,7 +33,7 @@ pub enum Way {
     HostOff,
 }
 
-impl Way {
+impl EndingKind {
     /// Those after which a stock kernel must be clean too.
     pub const SURVIVED: [Self; 8] = [
         Self::PowerOff,
@@ -81,16 +81,20 @@ impl Way {
             Self::OutOfMemory => (format!("{STARVE}; {}", until_the_monitor_is_gone()), KILLED),
         };
         let (status, left) = trial.end(match self {
-            Self::PowerOff | Self::Escape => Ending::Type(&script),
-            Self::HostOff => Ending::TurnOff(&script),
-            _ => Ending::Run(&script),
+            Self::PowerOff | Self::Escape => TrialEnding::Type(&script),
+            Self::HostOff => TrialEnding::TurnOff(&script),
+            _ => TrialEnding::Run(&script),
         })?;
         Ok((status == expected, left))
     }
 
     /// Returns a finding for each of [`CHANNELS`].
-    pub fn try_on(self, host: &Host, kernel: Kernel) -> Result<[Finding; 2]> {
-        if kernel == Kernel::Modules {
+    pub fn try_on(
+        self,
+        host: &SearchableHost,
+        kernel: KernelKind,
+    ) -> Result<[ExperimentResult; 2]> {
+        if kernel == KernelKind::Modules {
             host.sh("[ -e /dev/lacuna ] || load-modules")?;
         }
         let doctor = format!("as-tester lacuna doctor --json /images/{IMAGE}");
@@ -98,17 +102,17 @@ impl Way {
         let cgroup = if self == Self::OutOfMemory { in_cgroup("starved", 400) } else { ":".into() };
         let command = format!("{cgroup}; as-tester \"{}\"", lacuna_on(&format!("/images/{IMAGE}")));
         // Small pages are the harder case on a stock kernel, and the module chooses its own.
-        let trial = Trial::start(host, || host.enter(&command), kernel == Kernel::Modules)?;
+        let trial = Trial::start(host, || host.enter(&command), kernel == KernelKind::Modules)?;
         let keys = trial.find_keys()?;
         let (ended_so, Residue { of_ram, of_writes, of_reads }) = self.end(trial)?;
-        let finding = |channel, level, found| Finding {
+        let finding = |channel, level, found| ExperimentResult {
             level,
             found,
             is_complete: ended_so,
             may_stay_in_ram: self == Self::KillAll && reason.contains("killed at once"),
-            ..Finding::unfinished(channel, kernel, self.name())
+            ..ExperimentResult::unfinished(channel, kernel, self.name())
         };
-        let disk = Finding {
+        let disk = ExperimentResult {
             keys_left: host.search_keys(keys.found)?,
             has_lost_sight_of_keys: !keys.are_complete,
             ..finding("disk", disk, [of_writes, of_reads].into_iter().sum())
@@ -122,13 +126,17 @@ fn until_the_monitor_is_gone() -> String {
 }
 
 /// The same trial without Lacuna, for each of [`CHANNELS`]. It must show that each place is searched.
-pub fn control(host: &Host) -> Result<[Control; 2]> {
+pub fn control(host: &SearchableHost) -> Result<[ControlResult; 2]> {
     let command = qemu_on(&format!("/images/{IMAGE},format=raw"));
     let (_, left) = Trial::start(host, || host.enter(&command), false)?.end(POWER_OFF)?;
     let Residue { of_ram, of_writes, of_reads } = left;
     Ok([
-        Control { name: CONTROL, found: of_ram, is_complete: of_ram.ram > 0 && of_ram.swap > 0 },
-        Control {
+        ControlResult {
+            name: CONTROL,
+            found: of_ram,
+            is_complete: of_ram.ram > 0 && of_ram.swap > 0,
+        },
+        ControlResult {
             name: CONTROL,
             found: [of_writes, of_reads].into_iter().sum(),
             is_complete: of_writes.disk > 0 && of_reads.ram > 0,

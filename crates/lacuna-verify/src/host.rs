@@ -9,22 +9,24 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use anyhow::{Context, Result, ensure};
-use lacuna_emulator::{Config, Drive, EmulatedHost, Event, JobInput, LANES, STATE, Task};
+use lacuna_emulator::{
+    EmulatedDrive, EmulatedHost, EmulatorConfig, JobCommand, JobEvent, JobInput, LANES, STATE,
+};
 use lacuna_images::format_ext4;
 use lacuna_images::recipe::{DEBIAN, STARTER};
 use memchr::memmem;
 use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::scanner::keys::{Key, keys_in_file};
+use crate::scanner::keys::{AesKey, keys_in_file};
 use crate::scanner::{Copies, count};
-use crate::{Process, Source, wait_until};
+use crate::{DrivenProcess, ProcessInput, wait_until};
 
 /// The first script that a host runs. It says what the host then contains.
 pub const SET_UP: &str = include_str!("set-up.sh");
 const DISK_SIZE: u64 = 1 << 30;
 
-pub struct Plan<'a> {
+pub struct HostPlan<'a> {
     /// The folder of `lacuna` and its two companions.
     pub programs: &'a Path,
     /// Has `state/`, which becomes `$STATE`, and `images/`, which becomes `/images`.
@@ -39,7 +41,7 @@ pub struct Plan<'a> {
     pub trace: fn(&str),
 }
 
-pub struct Host {
+pub struct SearchableHost {
     emulated: EmulatedHost,
     free_lanes: Arc<Mutex<Vec<usize>>>,
     state: PathBuf,
@@ -61,8 +63,8 @@ fn pack(images: &Path) -> Result<File> {
     Ok(disk)
 }
 
-impl Host {
-    pub fn boot(plan: Plan) -> Result<Self> {
+impl SearchableHost {
+    pub fn boot(plan: HostPlan) -> Result<Self> {
         let (state, programs) = (plan.folder.join("state"), plan.programs);
         symlink(programs, state.join("release"))?;
         symlink(STARTER.get()?, state.join("starter"))?;
@@ -73,12 +75,12 @@ impl Host {
         format_ext4(&disk, DISK_SIZE, 4096)?;
         swap.set_len(DISK_SIZE)?;
         let drives = vec![
-            Drive { file: disk.try_clone()?, sector_size: 512 },
-            Drive { file: swap.try_clone()?, sector_size: 512 },
-            Drive { file: pack(&plan.folder.join("images"))?, sector_size: 4096 },
+            EmulatedDrive { file: disk.try_clone()?, sector_size: 512 },
+            EmulatedDrive { file: swap.try_clone()?, sector_size: 512 },
+            EmulatedDrive { file: pack(&plan.folder.join("images"))?, sector_size: 4096 },
         ];
         let (equip, shared) = (plan.equip, state.clone());
-        let emulated = EmulatedHost::start(Config {
+        let emulated = EmulatedHost::start(EmulatorConfig {
             agent: programs.join("lacuna"),
             system: plan.system,
             memory_mib: plan.memory_mib,
@@ -122,7 +124,7 @@ impl Host {
     }
 
     /// Starts a script, as root.
-    pub fn spawn(&self, script: &str) -> Result<Process<'_>> {
+    pub fn spawn(&self, script: &str) -> Result<DrivenProcess<'_>> {
         (self.trace)(script);
         let environment = [
             ("PATH", "/lab/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
@@ -130,7 +132,7 @@ impl Host {
             ("XDG_CACHE_HOME", "/var/tmp/cache"),
             ("STARTER", "/var/tmp/starter"),
         ];
-        let task = Task {
+        let task = JobCommand {
             program: "/bin/sh".into(),
             arguments: vec!["-ec".into(), script.into()],
             folder: None,
@@ -139,9 +141,9 @@ impl Host {
         let lane = self.free_lanes.lock().pop().context("too many scripts are running")?;
         let job = self.emulated.run(lane, task)?;
         let (events, free_lanes) = (job.events()?, self.free_lanes.clone());
-        Ok(Process::new(Script { host: self, input: job.input()? }, move |send| {
+        Ok(DrivenProcess::new(Script { host: self, input: job.input()? }, move |send| {
             for event in events {
-                if let Event::Exited(_) = event {
+                if let JobEvent::Exited(_) = event {
                     free_lanes.lock().push(lane);
                     return send(event);
                 }
@@ -151,7 +153,7 @@ impl Host {
     }
 
     /// Starts a session with a serial console, and waits for its guest's shell.
-    pub fn enter(&self, script: &str) -> Result<Process<'_>> {
+    pub fn enter(&self, script: &str) -> Result<DrivenProcess<'_>> {
         let mut guest = self.spawn(script)?;
         guest.enter_guest()?;
         Ok(guest)
@@ -177,7 +179,7 @@ impl Host {
     }
 
     /// Every AES-256 key in its RAM, swap or disk.
-    pub fn keys(&self) -> Result<BTreeSet<Key>> {
+    pub fn keys(&self) -> Result<BTreeSet<AesKey>> {
         let mut keys = BTreeSet::new();
         for file in [&self.ram, &self.swap, &self.disk] {
             keys.append(&mut keys_in_file(file)?);
@@ -186,9 +188,9 @@ impl Host {
     }
 
     /// The copies of each half of each key.
-    pub fn search_keys(&self, keys: impl IntoIterator<Item = Key>) -> Result<Copies> {
+    pub fn search_keys(&self, keys: impl IntoIterator<Item = AesKey>) -> Result<Copies> {
         let halves =
-            |key: Key| Ok(self.search([&key[..16], &key[16..]])?.into_iter().sum::<Copies>());
+            |key: AesKey| Ok(self.search([&key[..16], &key[16..]])?.into_iter().sum::<Copies>());
         keys.into_iter().map(halves).sum()
     }
 
@@ -212,11 +214,11 @@ impl Host {
 }
 
 struct Script<'a> {
-    host: &'a Host,
+    host: &'a SearchableHost,
     input: JobInput,
 }
 
-impl Source for Script<'_> {
+impl ProcessInput for Script<'_> {
     fn send(&self, input: &str) -> Result<()> {
         (self.host.trace)(input);
         Ok(self.input.send(input.as_bytes())?)

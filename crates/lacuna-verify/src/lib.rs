@@ -10,13 +10,13 @@ mod patience;
 mod process;
 mod report;
 mod run;
+mod runner;
 pub mod scanner;
 pub mod scripts;
-mod stage;
 pub mod trial;
 
-pub use host::{Host, Plan, SET_UP};
+pub use host::{HostPlan, SET_UP, SearchableHost};
 pub use patience::wait_until;
-pub use process::{Finished, Process, Source};
-pub use report::Report;
-pub use run::{Extent, verify};
+pub use process::{DrivenProcess, Finished, ProcessInput};
+pub use report::VerifyReport;
+pub use run::{VerifyExtent, verify};

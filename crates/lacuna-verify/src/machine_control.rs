@@ -10,15 +10,15 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Deserializer, Value, json};
 
-use crate::Host;
+use crate::SearchableHost;
 use crate::scanner::marker;
 
-/// For [`Plan::equip`](crate::Plan::equip).
+/// For [`HostPlan::equip`](crate::Plan::equip).
 pub fn add(qemu: &mut Command, state: &Path) {
     qemu.current_dir(state).args(["-qmp", "unix:qmp,server=on,wait=off"]);
 }
 
-pub fn ask(host: &Host, command: &str, arguments: Value) -> Result<Value> {
+pub fn ask(host: &SearchableHost, command: &str, arguments: Value) -> Result<Value> {
     // The folder's own path could be too long for a socket's address.
     let folder = File::open(host.state())?;
     let socket = UnixStream::connect(format!("/proc/self/fd/{}/qmp", folder.as_raw_fd()))?;
@@ -38,7 +38,7 @@ pub fn ask(host: &Host, command: &str, arguments: Value) -> Result<Value> {
 }
 
 /// By QEMU's names. Its keyboard holds 16 changes until they are read.
-pub fn set_keys(host: &Host, keys: &[impl AsRef<str>], down: bool) -> Result<()> {
+pub fn set_keys(host: &SearchableHost, keys: &[impl AsRef<str>], down: bool) -> Result<()> {
     let event = |key: &str| json!({ "type": "key", "data": { "down": down, "key": { "type": "qcode", "data": key } } });
     let events: Vec<_> = keys.iter().map(|key| event(key.as_ref())).collect();
     ask(host, "input-send-event", json!({ "events": events })).map(drop)

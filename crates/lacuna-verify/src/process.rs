@@ -5,13 +5,13 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
-use lacuna_emulator::Event;
+use lacuna_emulator::JobEvent;
 use parking_lot::Mutex;
 
 use crate::patience::{self, Failure, LONGEST_PAUSE};
 
 /// Where a process runs.
-pub trait Source {
+pub trait ProcessInput {
     fn send(&self, input: &str) -> Result<()>;
     /// What else may explain a wait that has failed.
     fn surroundings(&self) -> String {
@@ -19,9 +19,9 @@ pub trait Source {
     }
 }
 
-pub struct Process<'a> {
-    source: Box<dyn Source + 'a>,
-    events: Receiver<Event>,
+pub struct DrivenProcess<'a> {
+    source: Box<dyn ProcessInput + 'a>,
+    events: Receiver<JobEvent>,
     /// Given up once the caller has seen the exit, which is then no surprise to it.
     failure: Option<Arc<Failure>>,
     output: Vec<u8>,
@@ -51,11 +51,11 @@ fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).replace('\r', "")
 }
 
-impl<'a> Process<'a> {
+impl<'a> DrivenProcess<'a> {
     /// `relay` gets a thread of its own, where it passes on what the process does, up to its exit.
     pub fn new(
-        source: impl Source + 'a,
-        relay: impl FnOnce(&(dyn Fn(Event) + Sync)) + Send + 'static,
+        source: impl ProcessInput + 'a,
+        relay: impl FnOnce(&(dyn Fn(JobEvent) + Sync)) + Send + 'static,
     ) -> Self {
         let (sender, events) = channel();
         let failure = patience::watch();
@@ -64,8 +64,8 @@ impl<'a> Process<'a> {
         std::thread::spawn(move || {
             relay(&|event| {
                 match (&event, watched.upgrade()) {
-                    (Event::Errors(bytes), _) => said.lock().extend(bytes),
-                    (Event::Exited(status @ 1..), Some(failure)) => {
+                    (JobEvent::Errors(bytes), _) => said.lock().extend(bytes),
+                    (JobEvent::Exited(status @ 1..), Some(failure)) => {
                         let story = format!("status {status}\n{}", text(&said.lock()));
                         failure.get_or_init(|| (Instant::now(), story));
                     }
@@ -82,7 +82,7 @@ impl<'a> Process<'a> {
         text(&self.errors.lock())
     }
 
-    fn next_event(&self, since: Instant) -> Result<Event> {
+    fn next_event(&self, since: Instant) -> Result<JobEvent> {
         ensure!(self.status.is_none(), "it has exited");
         loop {
             patience::check(since, Instant::now())?;
@@ -100,9 +100,9 @@ impl<'a> Process<'a> {
 
     fn advance(&mut self, awaited: &str, since: Instant) -> Result<()> {
         match self.next_event(since) {
-            Ok(Event::Output(bytes)) => self.output.extend(bytes),
-            Ok(Event::Errors(_)) => {}
-            Ok(Event::Exited(status)) => (self.status, self.failure) = (Some(status), None),
+            Ok(JobEvent::Output(bytes)) => self.output.extend(bytes),
+            Ok(JobEvent::Errors(_)) => {}
+            Ok(JobEvent::Exited(status)) => (self.status, self.failure) = (Some(status), None),
             Err(cause) => bail!(
                 "no {awaited:?} came, since {cause:#}; status {:?}\n--- output\n{}\n--- errors\n{}\n{}",
                 self.status,
@@ -133,7 +133,7 @@ impl<'a> Process<'a> {
         Ok(text(&taken[..taken.len() - awaited.len()]))
     }
 
-    /// Waits for a guest's root shell, and prepares it for [`Process::ask`].
+    /// Waits for a guest's root shell, and prepares it for [`DrivenProcess::ask`].
     pub fn enter_guest(&mut self) -> Result<()> {
         self.until(":~# ")?;
         self.send("stty -echo; dmesg -n 1; ")?;
@@ -178,17 +178,17 @@ mod tests {
 
     struct Nowhere;
 
-    impl Source for Nowhere {
+    impl ProcessInput for Nowhere {
         fn send(&self, _: &str) -> Result<()> {
             Ok(())
         }
     }
 
-    fn ended_with(status: u8) -> Process<'static> {
+    fn ended_with(status: u8) -> DrivenProcess<'static> {
         let (has_ended, end) = channel();
-        let process = Process::new(Nowhere, move |send| {
-            send(Event::Errors(b"its last words".into()));
-            send(Event::Exited(status));
+        let process = DrivenProcess::new(Nowhere, move |send| {
+            send(JobEvent::Errors(b"its last words".into()));
+            send(JobEvent::Exited(status));
             has_ended.send(()).unwrap();
         });
         end.recv().map(|()| process).unwrap()

@@ -10,7 +10,7 @@ const SCOPE: &str = "This checks this build on emulated hardware, not your own k
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kernel {
+pub enum KernelKind {
     Stock,
     /// With Lacuna's.
     Modules,
@@ -18,9 +18,9 @@ pub enum Kernel {
 
 /// What one session left of one channel.
 #[derive(Serialize)]
-pub struct Finding {
+pub struct ExperimentResult {
     pub channel: &'static str,
-    pub kernel: Kernel,
+    pub kernel: KernelKind,
     pub ending: &'static str,
     /// As `doctor` gave it, in that host.
     pub level: String,
@@ -38,8 +38,8 @@ pub struct Finding {
     pub is_complete: bool,
 }
 
-impl Finding {
-    pub fn unfinished(channel: &'static str, kernel: Kernel, ending: &'static str) -> Self {
+impl ExperimentResult {
+    pub fn unfinished(channel: &'static str, kernel: KernelKind, ending: &'static str) -> Self {
         Self {
             channel,
             kernel,
@@ -56,7 +56,7 @@ impl Finding {
 
 /// What the same work left without Lacuna.
 #[derive(Clone, Copy, Serialize)]
-pub struct Control {
+pub struct ControlResult {
     #[serde(rename = "control_is")]
     pub name: &'static str,
     #[serde(rename = "control")]
@@ -66,7 +66,7 @@ pub struct Control {
     pub is_complete: bool,
 }
 
-impl Control {
+impl ControlResult {
     pub fn unfinished(name: &'static str) -> Self {
         Self { name, found: Copies::NONE, is_complete: false }
     }
@@ -87,8 +87,8 @@ enum Verdict {
 }
 
 impl Verdict {
-    fn of(finding: &Finding, control: Control) -> Self {
-        let Finding { channel, found, .. } = *finding;
+    fn of(finding: &ExperimentResult, control: ControlResult) -> Self {
+        let ExperimentResult { channel, found, .. } = *finding;
         let is_excused = finding.may_stay_in_ram && finding.level == "scrubbed";
         let is_exposed = finding.level == "exposed";
         match () {
@@ -127,27 +127,27 @@ impl Verdict {
 #[derive(Serialize)]
 struct Row {
     #[serde(flatten)]
-    finding: Finding,
+    finding: ExperimentResult,
     #[serde(flatten)]
-    control: Control,
+    control: ControlResult,
     verdict: Verdict,
 }
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct VerifyReport {
     passed: bool,
     scope: &'static str,
     not_checked: &'static str,
     rows: Vec<Row>,
 }
 
-impl Report {
+impl VerifyReport {
     pub(crate) fn new(not_checked: &'static str) -> Self {
         Self { passed: true, scope: SCOPE, not_checked, rows: Vec::new() }
     }
 
     /// Rows of one channel stay together.
-    pub(crate) fn add(&mut self, finding: Finding, control: Control) {
+    pub(crate) fn add(&mut self, finding: ExperimentResult, control: ControlResult) {
         let verdict = Verdict::of(&finding, control);
         self.passed &= !verdict.is_failure();
         let last_alike = self.rows.iter().rposition(|row| row.finding.channel == finding.channel);
@@ -160,7 +160,7 @@ impl Report {
     }
 }
 
-impl Kernel {
+impl KernelKind {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Stock => "stock",
@@ -169,7 +169,7 @@ impl Kernel {
     }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for VerifyReport {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let mut line = |[channel, kernel, ending, level, ours, control, result]: [&str; 7]| {
             writeln!(
@@ -179,7 +179,7 @@ impl fmt::Display for Report {
         };
         line(["CHANNEL", "KERNEL", "ENDING", "LEVEL", "LACUNA", "CONTROL", "RESULT"])?;
         for Row { finding, control, verdict, .. } in &self.rows {
-            let Finding { channel, kernel, ending, level, found, .. } = finding;
+            let ExperimentResult { channel, kernel, ending, level, found, .. } = finding;
             let [ours, control] = [*found, control.found].map(|copies| copies.total().to_string());
             line([channel, kernel.name(), ending, level, &ours, &control, verdict.words()])?;
         }
@@ -205,17 +205,21 @@ mod tests {
 
     const IN_RAM: Copies = Copies { ram: 3, ..Copies::NONE };
     const IN_SWAP: Copies = Copies { swap: 1, ..Copies::NONE };
-    const SEEING: Control = Control { name: "a peer", found: IN_RAM, is_complete: true };
+    const SEEING: ControlResult =
+        ControlResult { name: "a peer", found: IN_RAM, is_complete: true };
 
-    fn clean(channel: &'static str, level: &str) -> Finding {
-        let unfinished = Finding::unfinished(channel, Kernel::Stock, "power-off");
-        Finding { level: level.into(), is_complete: true, ..unfinished }
+    fn clean(channel: &'static str, level: &str) -> ExperimentResult {
+        let unfinished = ExperimentResult::unfinished(channel, KernelKind::Stock, "power-off");
+        ExperimentResult { level: level.into(), is_complete: true, ..unfinished }
     }
 
     #[test]
     fn only_the_named_event_excuses_only_ram_and_only_below_sealed() {
         let verdict = |level, may_stay_in_ram, found| {
-            Verdict::of(&Finding { may_stay_in_ram, found, ..clean("memory", level) }, SEEING)
+            Verdict::of(
+                &ExperimentResult { may_stay_in_ram, found, ..clean("memory", level) },
+                SEEING,
+            )
         };
         assert_eq!(verdict("scrubbed", false, Copies::NONE), Verdict::Holds);
         assert_eq!(verdict("scrubbed", true, IN_RAM), Verdict::LeftAsStated);
@@ -226,8 +230,9 @@ mod tests {
 
     #[test]
     fn memory_and_disk_may_not_be_exposed_and_other_channels_may() {
-        let verdict =
-            |channel| Verdict::of(&Finding { found: IN_RAM, ..clean(channel, "exposed") }, SEEING);
+        let verdict = |channel| {
+            Verdict::of(&ExperimentResult { found: IN_RAM, ..clean(channel, "exposed") }, SEEING)
+        };
         let verdicts = ["memory", "disk", "console"].map(verdict);
         assert_eq!(verdicts, [Verdict::Exposed, Verdict::Exposed, Verdict::NotClaimed]);
     }
@@ -235,14 +240,14 @@ mod tests {
     #[test]
     fn a_key_left_or_never_seen_a_broken_session_and_a_blind_control_each_fail_the_report() {
         let cases = [
-            (Finding { keys_left: IN_RAM, ..clean("disk", "sealed") }, SEEING),
-            (Finding { has_lost_sight_of_keys: true, ..clean("disk", "sealed") }, SEEING),
-            (Finding { is_complete: false, ..clean("disk", "sealed") }, SEEING),
-            (clean("disk", "sealed"), Control { is_complete: false, ..SEEING }),
-            (clean("console", "exposed"), Control::unfinished("a peer")),
+            (ExperimentResult { keys_left: IN_RAM, ..clean("disk", "sealed") }, SEEING),
+            (ExperimentResult { has_lost_sight_of_keys: true, ..clean("disk", "sealed") }, SEEING),
+            (ExperimentResult { is_complete: false, ..clean("disk", "sealed") }, SEEING),
+            (clean("disk", "sealed"), ControlResult { is_complete: false, ..SEEING }),
+            (clean("console", "exposed"), ControlResult::unfinished("a peer")),
         ];
         for (finding, control) in cases {
-            let mut report = Report::new("the rest");
+            let mut report = VerifyReport::new("the rest");
             report.add(finding, control);
             report.add(clean("memory", "sealed"), SEEING);
             assert!(!report.has_passed() && report.to_string().contains("FAILED"));

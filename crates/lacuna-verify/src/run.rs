@@ -7,28 +7,34 @@ use lacuna_images::recipe::{EMULATED_HOST, MODULES, STARTER};
 use lacuna_protocol::packages::{ALSA_UTILS, PROCPS, Package, XCLIP, XDOTOOL, XVFB, advice};
 
 use crate::channels;
-use crate::endings::{self, CHANNELS, CONTROL, Way};
-use crate::report::{Control, Finding, Kernel, Report};
-use crate::stage::{Fitting, Stage};
+use crate::endings::{self, CHANNELS, CONTROL, EndingKind};
+use crate::report::{ControlResult, ExperimentResult, KernelKind, VerifyReport};
+use crate::runner::{ExperimentRunner, HostHardware};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Extent {
+pub enum VerifyExtent {
     /// Memory and disk, after a power-off and after kills.
     Usual,
     /// Those after every ending, and each other channel after one.
     All,
 }
 
-impl Extent {
-    fn ways(self, kernel: Kernel) -> Vec<Way> {
+impl VerifyExtent {
+    fn ways(self, kernel: KernelKind) -> Vec<EndingKind> {
         match (self, kernel) {
             // Each process can wipe, and only the other's death shows that it does.
-            (Self::Usual, Kernel::Stock) => vec![Way::PowerOff, Way::KillWarden, Way::KillMonitor],
-            (Self::Usual, Kernel::Modules) => vec![Way::KillAll],
-            (Self::All, Kernel::Stock) => [&Way::SURVIVED[..], &[Way::KillAll]].concat(),
-            (Self::All, Kernel::Modules) => {
-                [&Way::SURVIVED[..], &[Way::KillAll, Way::OutOfMemory, Way::HostOff]].concat()
+            (Self::Usual, KernelKind::Stock) => {
+                vec![EndingKind::PowerOff, EndingKind::KillWarden, EndingKind::KillMonitor]
             }
+            (Self::Usual, KernelKind::Modules) => vec![EndingKind::KillAll],
+            (Self::All, KernelKind::Stock) => {
+                [&EndingKind::SURVIVED[..], &[EndingKind::KillAll]].concat()
+            }
+            (Self::All, KernelKind::Modules) => [
+                &EndingKind::SURVIVED[..],
+                &[EndingKind::KillAll, EndingKind::OutOfMemory, EndingKind::HostOff],
+            ]
+            .concat(),
         }
     }
 
@@ -62,26 +68,29 @@ impl Extent {
 
 /// `programs` is the folder of the `lacuna` to check. `say` gets the progress, and what goes wrong in an
 /// experiment.
-pub fn verify(programs: &Path, extent: Extent, say: fn(&str)) -> Result<Report> {
+pub fn verify(programs: &Path, extent: VerifyExtent, say: fn(&str)) -> Result<VerifyReport> {
     extent.check_programs()?;
     for recipe in [&EMULATED_HOST, &STARTER, &MODULES] {
         recipe.get()?;
     }
-    let others = if extent == Extent::All { channels::ALL } else { &[] };
+    let others = if extent == VerifyExtent::All { channels::ALL } else { &[] };
     let [stock, modules] =
-        [Kernel::Stock, Kernel::Modules].map(|kernel| (kernel, extent.ways(kernel)));
-    let mut stage = Stage::new(programs, 1 + stock.1.len() + modules.1.len() + others.len(), say)?;
-    let mut report = Report::new(extent.not_checked());
+        [KernelKind::Stock, KernelKind::Modules].map(|kernel| (kernel, extent.ways(kernel)));
+    let mut runner =
+        ExperimentRunner::new(programs, 1 + stock.1.len() + modules.1.len() + others.len(), say)?;
+    let mut report = VerifyReport::new(extent.not_checked());
 
     let controls =
-        stage.run(&format!("the control, {CONTROL}"), Fitting::Bare, endings::control)?;
-    let controls = controls.unwrap_or([Control::unfinished(CONTROL); 2]);
+        runner.run(&format!("the control, {CONTROL}"), HostHardware::Bare, endings::control)?;
+    let controls = controls.unwrap_or([ControlResult::unfinished(CONTROL); 2]);
     for (kernel, ways) in [stock, modules] {
         for way in ways {
             let title = format!("memory and disk ({}, {})", kernel.name(), way.name());
-            let findings = stage.run(&title, Fitting::Bare, |host| way.try_on(host, kernel))?;
-            let findings = findings
-                .unwrap_or_else(|| CHANNELS.map(|it| Finding::unfinished(it, kernel, way.name())));
+            let findings =
+                runner.run(&title, HostHardware::Bare, |host| way.try_on(host, kernel))?;
+            let findings = findings.unwrap_or_else(|| {
+                CHANNELS.map(|it| ExperimentResult::unfinished(it, kernel, way.name()))
+            });
             findings
                 .into_iter()
                 .zip(controls)
@@ -90,7 +99,7 @@ pub fn verify(programs: &Path, extent: Extent, say: fn(&str)) -> Result<Report> 
     }
     for experiment in others {
         let title = format!("{}, and its control", experiment.channel);
-        let outcome = stage.run(&title, Fitting::Devices, |host| experiment.run(host))?;
+        let outcome = runner.run(&title, HostHardware::Devices, |host| experiment.run(host))?;
         let (finding, control) = outcome.unwrap_or_else(|| experiment.unfinished());
         report.add(finding, control);
     }

@@ -8,10 +8,10 @@ use std::sync::atomic::Ordering;
 
 use anyhow::{Result, ensure};
 
-use crate::scanner::keys::{Key, decrypts};
+use crate::scanner::keys::{AesKey, decrypts};
 use crate::scanner::{Copies, marker, marker_in_guest};
 use crate::scripts::FILL;
-use crate::{Host, Process};
+use crate::{DrivenProcess, SearchableHost};
 
 /// The kernel would go on for a minute over pages that it cannot free, so this stops it once five
 /// seconds have freed less than a MiB.
@@ -75,7 +75,7 @@ impl Residue {
 }
 
 #[derive(Clone, Copy)]
-pub enum Ending<'a> {
+pub enum TrialEnding<'a> {
     /// On the guest's console.
     Type(&'a str),
     /// On the host.
@@ -84,11 +84,11 @@ pub enum Ending<'a> {
     TurnOff(&'a str),
 }
 
-pub const POWER_OFF: Ending = Ending::Type("poweroff\n");
+pub const POWER_OFF: TrialEnding = TrialEnding::Type("poweroff\n");
 
-impl Ending<'_> {
+impl TrialEnding<'_> {
     /// Returns the session's exit status.
-    pub fn apply(self, host: &Host, mut guest: Process) -> Result<u8> {
+    pub fn apply(self, host: &SearchableHost, mut guest: DrivenProcess) -> Result<u8> {
         match self {
             Self::TurnOff(script) => return host.turn_off(script).map(|()| 0),
             Self::Type(input) => guest.send(input)?,
@@ -100,18 +100,18 @@ impl Ending<'_> {
 
 /// A session whose guest holds markers, on a host that has done its worst.
 pub struct Trial<'a> {
-    host: &'a Host,
+    host: &'a SearchableHost,
     number: u64,
-    older_keys: BTreeSet<Key>,
-    guest: Process<'a>,
+    older_keys: BTreeSet<AesKey>,
+    guest: DrivenProcess<'a>,
 }
 
 impl<'a> Trial<'a> {
     /// `enter` starts the session, and returns its shell. Without `huge_pages`, the host gives guests
     /// only small pages, which compaction moves.
     pub fn start(
-        host: &'a Host,
-        enter: impl FnOnce() -> Result<Process<'a>>,
+        host: &'a SearchableHost,
+        enter: impl FnOnce() -> Result<DrivenProcess<'a>>,
         huge_pages: bool,
     ) -> Result<Self> {
         let number = host.next_trial.fetch_add(1, Ordering::Relaxed);
@@ -174,7 +174,7 @@ impl<'a> Trial<'a> {
 
     /// Finds the session's keys as an attacker would. They are complete if one opens the scratch file, and
     /// the only other is that of the swap module. That also shows that the search works.
-    pub fn find_keys(&self) -> Result<Keys> {
+    pub fn find_keys(&self) -> Result<SessionKeys> {
         let has_swap_key =
             self.host.sh("monitor=$(pgrep -nx lacuna-monitor); echo $monitor >/tmp/monitor
             awk '/^PPid/ { print $2 }' /proc/$monitor/status >/tmp/warden
@@ -185,14 +185,14 @@ impl<'a> Trial<'a> {
             (fs::read(self.host.state().join("scratch"))?, self.seeds());
         let found = &self.host.keys()? - &self.older_keys;
         let openers = found.iter().filter(|key| decrypts(key, &scratch, &marker(&writes))).count();
-        Ok(Keys {
+        Ok(SessionKeys {
             are_complete: (openers, found.len()) == (1, 1 + usize::from(has_swap_key)),
             found,
         })
     }
 
     /// Returns the exit status, and what is left once the command has exited.
-    pub fn end(self, ending: Ending) -> Result<(u8, Residue)> {
+    pub fn end(self, ending: TrialEnding) -> Result<(u8, Residue)> {
         let markers = self.seeds().map(|seed| marker(&seed));
         let residue = || {
             let found = self.host.search(markers.each_ref().map(Vec::as_slice));
@@ -207,7 +207,7 @@ impl<'a> Trial<'a> {
     }
 }
 
-pub struct Keys {
-    pub found: BTreeSet<Key>,
+pub struct SessionKeys {
+    pub found: BTreeSet<AesKey>,
     pub are_complete: bool,
 }

@@ -12,12 +12,12 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::endings::{KILLED, Way};
-use crate::report::{Control, Finding, Kernel};
+use crate::endings::{EndingKind, KILLED};
+use crate::report::{ControlResult, ExperimentResult, KernelKind};
 use crate::scanner::{Copies, marker};
 use crate::scripts::{FILL, in_cgroup, kill_cgroup};
-use crate::trial::{Ending, POWER_OFF};
-use crate::{Host, Process, wait_until};
+use crate::trial::{POWER_OFF, TrialEnding};
+use crate::{DrivenProcess, SearchableHost, wait_until};
 
 /// The seeds of the markers of a session and of a control follow the channel's name.
 const SIDES: [&str; 2] = ["lacuna", "control"];
@@ -31,7 +31,7 @@ pub struct Experiment {
     /// What an ordinary user runs.
     command: &'static str,
     /// Gets the seed, and the shell of the guest or of the control.
-    plant: fn(&Host, &str, &mut Process, Side) -> Result<()>,
+    plant: fn(&SearchableHost, &str, &mut DrivenProcess, Side) -> Result<()>,
     /// The forms in which the seed's marker could be left.
     forms: fn(&str) -> Vec<Vec<u8>>,
     /// How many AES keys the session has at least, for its channels.
@@ -47,7 +47,7 @@ enum Side {
 }
 
 fn wait_while_it_runs(
-    shell: &mut Process,
+    shell: &mut DrivenProcess,
     what: &str,
     is_so: impl Fn() -> Result<bool>,
 ) -> Result<()> {
@@ -88,21 +88,21 @@ pub fn equip(qemu: &mut Command, state: &Path) {
 }
 
 impl Experiment {
-    pub fn unfinished(&self) -> (Finding, Control) {
-        let way = if self.is_killed { Way::KillAll } else { Way::PowerOff };
+    pub fn unfinished(&self) -> (ExperimentResult, ControlResult) {
+        let way = if self.is_killed { EndingKind::KillAll } else { EndingKind::PowerOff };
         (
-            Finding::unfinished(self.channel, Kernel::Modules, way.name()),
-            Control::unfinished(self.control),
+            ExperimentResult::unfinished(self.channel, KernelKind::Modules, way.name()),
+            ControlResult::unfinished(self.control),
         )
     }
 
-    pub fn run(&self, host: &Host) -> Result<(Finding, Control)> {
+    pub fn run(&self, host: &SearchableHost) -> Result<(ExperimentResult, ControlResult)> {
         let [ours, control] = SIDES.map(|side| format!("{}-{side}", self.channel));
         host.sh(&format!("PATH=$PATH:/emulated; {}", self.prepare))?;
         Ok((self.run_session(host, &ours)?, self.run_control(host, &control)?))
     }
 
-    fn run_session(&self, host: &Host, seed: &str) -> Result<Finding> {
+    fn run_session(&self, host: &SearchableHost, seed: &str) -> Result<ExperimentResult> {
         let Self { channel, route, command, .. } = *self;
         let doctor = format!("as-tester \"env {} lacuna doctor --json {route}\"", desktop::CLIENT);
         let ([(level, _)], older_keys) = (host.findings(&doctor, [channel])?, host.keys()?);
@@ -115,8 +115,8 @@ impl Experiment {
         })?;
         let (keys, kill) = (&host.keys()? - &older_keys, kill_cgroup(seed));
         let (ending, status) =
-            if self.is_killed { (Ending::Run(&kill), KILLED) } else { (POWER_OFF, 0) };
-        Ok(Finding {
+            if self.is_killed { (TrialEnding::Run(&kill), KILLED) } else { (POWER_OFF, 0) };
+        Ok(ExperimentResult {
             level,
             is_complete: ending.apply(host, guest)? == status,
             found: self.search(host, seed)?,
@@ -127,17 +127,17 @@ impl Experiment {
         })
     }
 
-    fn run_control(&self, host: &Host, seed: &str) -> Result<Control> {
+    fn run_control(&self, host: &SearchableHost, seed: &str) -> Result<ControlResult> {
         let mut shell = host.spawn(&format!("{}; exec sh 2>&1", in_cgroup(seed, 1000)))?;
         shell.enter_shell()?;
         shell.ask(FILL)?;
         (self.plant)(host, seed, &mut shell, Side::Host)?;
-        Ending::Run(&kill_cgroup(seed)).apply(host, shell)?;
+        TrialEnding::Run(&kill_cgroup(seed)).apply(host, shell)?;
         let found = self.search(host, seed)?;
-        Ok(Control { name: self.control, found, is_complete: found != Copies::NONE })
+        Ok(ControlResult { name: self.control, found, is_complete: found != Copies::NONE })
     }
 
-    fn search(&self, host: &Host, seed: &str) -> Result<Copies> {
+    fn search(&self, host: &SearchableHost, seed: &str) -> Result<Copies> {
         (self.forms)(seed).iter().map(|form| Ok(host.search([form])?[0])).sum()
     }
 }

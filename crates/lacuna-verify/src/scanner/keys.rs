@@ -10,7 +10,7 @@ use lacuna_erase::PAGE;
 
 use super::{CHUNK, for_each_window};
 
-pub type Key = [u8; 32];
+pub type AesKey = [u8; 32];
 
 const WORDS: usize = 60;
 const SCHEDULE: usize = 4 * WORDS;
@@ -27,7 +27,7 @@ fn is_schedule(words: &[[u8; 4]]) -> bool {
         && words.iter().collect::<BTreeSet<_>>().len() == WORDS
 }
 
-fn keys_in(bytes: &[u8]) -> impl Iterator<Item = Key> {
+fn keys_in(bytes: &[u8]) -> impl Iterator<Item = AesKey> {
     let schedules = bytes.as_chunks::<4>().0.windows(WORDS).filter(|words| is_schedule(words));
     schedules.filter_map(|words| words.as_flattened().first_chunk().copied())
 }
@@ -42,7 +42,7 @@ fn is_half_a_schedule(bytes: &[u8]) -> bool {
 }
 
 /// Schedules start at multiples of 16 bytes. At other places, too few relations cross the seam.
-fn keys_across(end: &[u8], start: &[u8]) -> Vec<Key> {
+fn keys_across(end: &[u8], start: &[u8]) -> Vec<AesKey> {
     let joined = [end, start].concat();
     joined.windows(SCHEDULE).step_by(16).flat_map(keys_in).collect()
 }
@@ -53,7 +53,7 @@ fn pages(window: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// A schedule can run on into a page that lies elsewhere in RAM. Then one page has at least half of
 /// it, and every other page is tried as its neighbour.
-pub(crate) fn keys_in_file(file: &File) -> io::Result<BTreeSet<Key>> {
+pub(crate) fn keys_in_file(file: &File) -> io::Result<BTreeSet<AesKey>> {
     let (mut keys, mut ends, mut starts) = (BTreeSet::new(), Vec::new(), Vec::new());
     for_each_window(file, |_, window| {
         keys.extend(keys_in(window));
@@ -80,7 +80,7 @@ pub(crate) fn keys_in_file(file: &File) -> io::Result<BTreeSet<Key>> {
 
 /// Whether the key turns the start of any block of `scratch` into the marker, under any nonce that a
 /// few writes per block could have used.
-pub(crate) fn decrypts(key: &Key, scratch: &[u8], marker: &[u8]) -> bool {
+pub(crate) fn decrypts(key: &AesKey, scratch: &[u8], marker: &[u8]) -> bool {
     let Ok(key) = UnboundKey::new(&AES_256_GCM, key).map(LessSafeKey::new) else { return false };
     let starts: BTreeSet<_> =
         scratch.chunks_exact(BLOCK).map(|block| &block[..marker.len()]).collect();

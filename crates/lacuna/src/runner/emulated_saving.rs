@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use lacuna_emulator::{EmulatedHost, Event, Task};
+use lacuna_emulator::{EmulatedHost, JobCommand, JobEvent};
 use lacuna_protocol::saving::{self, Frozen, Moment, Request, RequestWithReply};
 use lacuna_protocol::{Descriptor, Link};
 use tempfile::NamedTempFile;
@@ -61,7 +61,7 @@ fn save(host: &EmulatedHost, mut file: &File, when: Moment) -> Result<()> {
         arguments.extend(["--once-ready".into(), "--".into()]);
         arguments.extend(words.map(OsString::from_vec));
     }
-    let task = Task {
+    let task = JobCommand {
         program: std::env::current_exe()?.into(),
         arguments,
         folder: None,
@@ -71,10 +71,10 @@ fn save(host: &EmulatedHost, mut file: &File, when: Moment) -> Result<()> {
     loop {
         match job.next_event()? {
             // After a failure the rest is still taken, which frees the lane.
-            Event::Output(bytes) => written = written.and_then(|()| file.write_all(&bytes)),
-            Event::Errors(bytes) => said.extend(bytes),
-            Event::Exited(0) => return written.context("cannot write the checkpoint"),
-            Event::Exited(_) => {
+            JobEvent::Output(bytes) => written = written.and_then(|()| file.write_all(&bytes)),
+            JobEvent::Errors(bytes) => said.extend(bytes),
+            JobEvent::Exited(0) => return written.context("cannot write the checkpoint"),
+            JobEvent::Exited(_) => {
                 bail!("{}", String::from_utf8_lossy(&said).trim_start_matches("lacuna: ").trim())
             }
         }

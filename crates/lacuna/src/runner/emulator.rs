@@ -9,7 +9,7 @@ use std::thread;
 
 use anyhow::{Context, Result};
 use lacuna_base::text::awaits_space;
-use lacuna_emulator::{Config, Drive, EmulatedHost, Event, Task};
+use lacuna_emulator::{EmulatedDrive, EmulatedHost, EmulatorConfig, JobCommand, JobEvent};
 use lacuna_images::{format_ext4, recipe};
 use lacuna_protocol::saving::RequestWithReply;
 use lacuna_protocol::{Descriptor, Link};
@@ -32,8 +32,8 @@ const LARGEST_SCRATCH: u64 = 1 << 40;
 const PIECE: usize = 4096;
 
 pub struct Emulator {
-    config: Config,
-    task: Task,
+    config: EmulatorConfig,
+    task: JobCommand,
     /// What the inner command reads before the console's input.
     first_input: Vec<u8>,
     console: Console,
@@ -76,14 +76,14 @@ impl Emulator {
     ) -> Result<Self> {
         let lacuna = std::env::current_exe()?;
         let guest_mib = plan.size.memory.mib;
-        let config = Config {
+        let config = EmulatorConfig {
             agent: lacuna.clone(),
             memory_mib: guest_mib + guest_mib / 16 + HOST_MEMORY_MIB,
             streams: ports,
-            ..Config::default()
+            ..EmulatorConfig::default()
         };
         let cache = recipe::cache_folder()?.with_file_name("");
-        let task = Task {
+        let task = JobCommand {
             program: lacuna.into(),
             arguments: vec!["run-emulated".into()],
             // A guest's files can have relative paths. `exec` has none, and its folder may be out of reach there.
@@ -99,7 +99,7 @@ impl Emulator {
         let size = scratch.room()?.clamp(SMALLEST_SCRATCH, LARGEST_SCRATCH).min(scratch.capacity);
         let ScratchFile { file, place, .. } = scratch;
         format_ext4(&file, size, 4096)?;
-        self.config.drives.push(Drive { file, sector_size: 512 });
+        self.config.drives.push(EmulatedDrive { file, sector_size: 512 });
         self.config.on_full_disk = Some(Box::new(move || say(&awaits_space(&place))));
         Ok(())
     }
@@ -141,7 +141,7 @@ impl RunningEmulator {
 }
 
 fn start_host(
-    config: Config,
+    config: EmulatorConfig,
     saver: Option<Link<(), RequestWithReply>>,
 ) -> Result<Arc<EmulatedHost>> {
     let host = Arc::new(EmulatedHost::start(config)?);
@@ -154,7 +154,7 @@ fn start_host(
 
 fn relay(
     host: &EmulatedHost,
-    task: Task,
+    task: JobCommand,
     mut typed: impl Read + Send + 'static,
     console: Console,
     mut printed: &PipeWriter,
@@ -172,16 +172,16 @@ fn relay(
     loop {
         match job.next_event()? {
             // It fails only once the monitor has ended, and that says why.
-            Event::Output(bytes) => printed.write_all(&bytes)?,
-            Event::Errors(bytes) if console == Console::Errors => printed.write_all(&bytes)?,
-            Event::Errors(bytes) => {
+            JobEvent::Output(bytes) => printed.write_all(&bytes)?,
+            JobEvent::Errors(bytes) if console == Console::Errors => printed.write_all(&bytes)?,
+            JobEvent::Errors(bytes) => {
                 unsaid.extend(bytes);
                 // A trace comes in pieces that end anywhere, so the start of a line waits for its end.
                 let waiting = unsaid.iter().rev().take_while(|byte| **byte != b'\n').count();
                 let whole = unsaid.len() - if waiting < PIECE { waiting } else { 0 };
                 say_lines(unsaid.drain(..whole).as_slice());
             }
-            Event::Exited(status) => {
+            JobEvent::Exited(status) => {
                 say_lines(&unsaid);
                 return Ok(status);
             }

@@ -12,7 +12,7 @@ use lacuna_protocol::{Boot, Descriptor};
 
 use crate::host::image::open_file;
 use crate::host::read;
-use lacuna_images::cpio::{self, Archive};
+use lacuna_images::cpio::{self, CpioArchive};
 
 /// The modules that a group needs, and those that only some kernels have. The starter guest's recipe has them all.
 fn modules(drivers: DriverGroup) -> [&'static str; 2] {
@@ -110,7 +110,7 @@ impl ExecKernel {
         drivers: impl Iterator<Item = DriverGroup>,
         is_template: bool,
     ) -> Result<Boot> {
-        let (mut archive, mut all) = (Archive::new()?, BTreeSet::new());
+        let (mut archive, mut all) = (CpioArchive::new()?, BTreeSet::new());
         archive.add(KIT, cpio::FOLDER, 0, io::empty())?;
         for (name, bytes) in KIT_FILES {
             archive.add(&format!("{KIT}/{name}"), cpio::PROGRAM, bytes.len() as u64, bytes)?;

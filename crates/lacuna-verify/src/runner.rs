@@ -8,30 +8,30 @@ use anyhow::{Context, Result, bail};
 use lacuna_emulator::QEMU;
 use lacuna_images::recipe::{MODULES, cache_folder};
 
-use crate::{Host, Plan, SET_UP, channels, endings, trial};
+use crate::{HostPlan, SET_UP, SearchableHost, channels, endings, trial};
 
 /// How often an experiment starts again because the emulator froze.
 const REPEATS: usize = 2;
 
 /// What a host has, beside the disks.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Fitting {
+pub enum HostHardware {
     Bare,
     /// The modules, and a device for each channel.
     Devices,
 }
 
-pub struct Stage<'a> {
+pub struct ExperimentRunner<'a> {
     programs: &'a Path,
     say: fn(&str),
     steps: usize,
     begun: usize,
     folder: PathBuf,
-    host: Option<(Fitting, Host)>,
+    host: Option<(HostHardware, SearchableHost)>,
     _turn: File,
 }
 
-impl<'a> Stage<'a> {
+impl<'a> ExperimentRunner<'a> {
     pub fn new(programs: &'a Path, steps: usize, say: fn(&str)) -> Result<Self> {
         let parent = cache_folder()?.join("verify");
         let folder = parent.join("host");
@@ -50,8 +50,8 @@ impl<'a> Stage<'a> {
     pub fn run<T>(
         &mut self,
         title: &str,
-        fitting: Fitting,
-        experiment: impl Fn(&Host) -> Result<T>,
+        fitting: HostHardware,
+        experiment: impl Fn(&SearchableHost) -> Result<T>,
     ) -> Result<Option<T>> {
         self.begun += 1;
         (self.say)(&format!("{} of {}: {title}", self.begun, self.steps));
@@ -83,7 +83,7 @@ impl<'a> Stage<'a> {
         Ok(None)
     }
 
-    fn boot(&self, fitting: Fitting) -> Result<Host> {
+    fn boot(&self, fitting: HostHardware) -> Result<SearchableHost> {
         let _absent = fs::remove_dir_all(&self.folder);
         let [state, images] = ["state", "images"].map(|name| self.folder.join(name));
         for folder in [&state, &images, &state.join("lacuna")] {
@@ -95,7 +95,7 @@ impl<'a> Stage<'a> {
             let module = module?;
             fs::copy(module.path(), state.join("lacuna").join(module.file_name()))?;
         }
-        let bare = Plan {
+        let bare = HostPlan {
             programs: self.programs,
             folder: &self.folder,
             system: None,
@@ -104,28 +104,32 @@ impl<'a> Stage<'a> {
             equip: |_, _| {},
             trace: |_| {},
         };
-        if fitting == Fitting::Devices {
+        if fitting == HostHardware::Devices {
             channels::write_files(&self.folder)?;
-            return Host::boot(Plan { memory_mib: 1536, equip: channels::equip, ..bare });
+            return SearchableHost::boot(HostPlan {
+                memory_mib: 1536,
+                equip: channels::equip,
+                ..bare
+            });
         }
         trial::write_image(&images.join(endings::IMAGE))?;
-        Host::boot(bare)
+        SearchableHost::boot(bare)
     }
 }
 
-fn set_up(host: &Host, fitting: Fitting) -> Result<()> {
+fn set_up(host: &SearchableHost, fitting: HostHardware) -> Result<()> {
     // The control is the user's QEMU, wherever that lies.
     let path = std::env::var_os("PATH").unwrap_or_default();
     let qemu =
         std::env::split_paths(&path).find_map(|folder| folder.join(QEMU).canonicalize().ok());
     symlink(qemu.context("QEMU is gone")?, host.state().join(QEMU))?;
-    let modules = if fitting == Fitting::Devices { "load-modules" } else { "" };
+    let modules = if fitting == HostHardware::Devices { "load-modules" } else { "" };
     let script =
         format!("{SET_UP}\nchmod -R a+rX /images; ln -s $STATE/{QEMU} /lab/bin/; {modules}");
     host.sh(&script).map(drop)
 }
 
-impl Drop for Stage<'_> {
+impl Drop for ExperimentRunner<'_> {
     fn drop(&mut self) {
         self.host = None;
         let _absent = fs::remove_dir_all(&self.folder);
