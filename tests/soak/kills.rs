@@ -34,7 +34,7 @@ enum Victim {
 enum Phase {
     Starting,
     Working,
-    TrialEnding,
+    Ending,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
