@@ -5,6 +5,7 @@ use std::io;
 use aes_gcm::{AeadInOut, Aes256Gcm, KeyInit};
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use lacuna_erase::heap::make_key;
+pub use lacuna_erase::module::record::Seal;
 
 use crate::randomness::{KeyBytes, random_key};
 
@@ -30,13 +31,6 @@ pub(crate) enum Records {
 enum Cipher {
     Bulk(LessSafeKey),
     Small(Aes256Gcm),
-}
-
-/// What it takes, beside the context, to open one sealed record.
-#[derive(Clone, Copy, Default)]
-pub struct Seal {
-    pub counter: u64,
-    pub tag: [u8; TAG],
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -5,16 +5,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use lacuna_channel::{CipherContext, Seal};
 use lacuna_erase::PrivateMemory;
-use lacuna_erase::module::record::{self, KernelContext, KeyRole};
+use lacuna_erase::module::record::{self, KernelContext, KeyRole, RecordIoctl};
 
 pub struct KernelKeys {
     session: &'static PrivateMemory,
     outward: (CipherContext, KernelContext),
     inward: (CipherContext, KernelContext),
 }
-
-type Give = fn(BorrowedFd, KernelContext, &mut [u8], record::KernelSeal) -> io::Result<()>;
-type Take = fn(BorrowedFd, KernelContext, &mut [u8]) -> io::Result<(usize, record::KernelSeal)>;
 
 impl KernelKeys {
     pub fn new(session: &'static PrivateMemory) -> io::Result<Self> {
@@ -29,16 +26,17 @@ impl KernelKeys {
     }
 
     /// Seals `bytes` in place, and passes them to the ioctl.
-    pub fn give(&mut self, ioctl: Give, bytes: &mut [u8]) -> io::Result<()> {
-        let Seal { counter, tag } = self.outward.0.seal(bytes)?;
-        ioctl(self.session(), self.outward.1, bytes, (counter, tag))
+    pub fn give(&mut self, ioctl: RecordIoctl, bytes: &mut [u8]) -> io::Result<()> {
+        let seal = self.outward.0.seal(bytes)?;
+        record::transfer(self.session(), ioctl, self.outward.1, bytes, seal).map(drop)
     }
 
     /// Opens what the ioctl put into `room`, and returns its length.
-    pub fn take(&self, ioctl: Take, room: &mut [u8]) -> io::Result<usize> {
-        let (count, (counter, tag)) = ioctl(self.session(), self.inward.1, room)?;
+    pub fn take(&self, ioctl: RecordIoctl, room: &mut [u8]) -> io::Result<usize> {
+        let (count, seal) =
+            record::transfer(self.session(), ioctl, self.inward.1, room, Seal::default())?;
         if count > 0 {
-            self.inward.0.open(&Seal { counter, tag }, &mut room[..count])?;
+            self.inward.0.open(&seal, &mut room[..count])?;
         }
         Ok(count)
     }

@@ -58,11 +58,11 @@ impl SoundBackend for SoundCard {
     }
 
     fn play(&mut self, samples: &mut [u8]) -> Result<(), SoundLost> {
-        let played = self.keys.give(sound::play, samples);
+        let played = self.keys.give(sound::PLAY, samples);
         self.check(played)
     }
 
     fn record(&mut self, samples: &mut [u8]) -> Result<usize, SoundLost> {
-        self.check(self.keys.take(sound::record, samples))
+        self.check(self.keys.take(sound::RECORD, samples))
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
 
-use lacuna_channel::{CipherContext, Seal};
+use lacuna_channel::CipherContext;
 use lacuna_erase::PrivateMemory;
 use lacuna_erase::module::record::{self, KernelContext, KeyRole};
 use lacuna_erase::module::usb::EndpointReader;
@@ -44,10 +44,10 @@ impl UsbClaim {
 
     /// Starts a read, or ends one and cuts `room` to the report. `EINPROGRESS` says to call again.
     pub fn read(&self, endpoint: u8, room: &mut Vec<u8>) -> io::Result<()> {
-        let (count, (counter, tag)) = self.reader(endpoint).read(room)?;
+        let (count, seal) = self.reader(endpoint).read(room)?;
         room.truncate(count);
         if count > 0 {
-            self.sealing.ours.open(&Seal { counter, tag }, room)?;
+            self.sealing.ours.open(&seal, room)?;
         }
         Ok(())
     }

@@ -4,16 +4,16 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use super::ioctl_with;
-use super::record::{KernelContext, KernelSeal, transfer};
+use super::record::RecordIoctl;
 
 /// Each open file of this device is a port, which is readable while a frame waits.
 pub const DEVICE: &str = "/dev/lacuna-net";
 
 const ATTACH: u64 = 0xc014_e740;
-const SEND: u64 = 0x4028_e741;
-const RECEIVE: u64 = 0xc028_e742;
+pub const SEND: RecordIoctl = RecordIoctl(0x4028_e741);
+pub const RECEIVE: RecordIoctl = RecordIoctl(0xc028_e742);
 /// The ioctls that a running session needs.
-pub const IOCTLS: [u64; 2] = [SEND, RECEIVE];
+pub const IOCTLS: [u64; 2] = [SEND.0, RECEIVE.0];
 
 /// A reason why copies of frames could stay on the host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,22 +50,4 @@ pub fn attach(
     let all = [Driver, Offloads, JumboFrames, Tapped, Hooked, Bounced];
     let risks = all.into_iter().filter(|&risk| request.risks & risk as u32 != 0);
     Ok((request.address, risks.collect()))
-}
-
-pub fn send(
-    session: BorrowedFd,
-    context: KernelContext,
-    sealed: &mut [u8],
-    seal: KernelSeal,
-) -> io::Result<()> {
-    transfer(session, SEND, context, sealed, seal).map(drop)
-}
-
-/// Returns how many sealed bytes it put at the start of `room`.
-pub fn receive(
-    session: BorrowedFd,
-    context: KernelContext,
-    room: &mut [u8],
-) -> io::Result<(usize, KernelSeal)> {
-    transfer(session, RECEIVE, context, room, KernelSeal::default())
 }

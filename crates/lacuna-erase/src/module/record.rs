@@ -16,8 +16,17 @@ pub enum KeyRole {
 #[derive(Clone, Copy)]
 pub struct KernelContext(u32);
 
-/// A record's counter and its tag.
-pub type KernelSeal = (u64, [u8; 16]);
+/// What it takes, beside the key, to open one sealed record.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Seal {
+    pub counter: u64,
+    pub tag: [u8; 16],
+}
+
+/// The number of an ioctl that gives the kernel one record, or takes one from it.
+#[derive(Clone, Copy)]
+pub struct RecordIoctl(pub(super) u64);
 
 /// `struct lacuna_new_context`.
 #[repr(C)]
@@ -33,22 +42,13 @@ pub(super) struct Record {
     context: u32,
     length: u32,
     address: *mut u8,
-    counter: u64,
-    tag: [u8; 16],
+    pub(super) seal: Seal,
 }
 
 impl Record {
-    pub(super) fn new(
-        context: KernelContext,
-        bytes: &mut [u8],
-        (counter, tag): KernelSeal,
-    ) -> io::Result<Self> {
+    pub(super) fn new(context: KernelContext, bytes: &mut [u8], seal: Seal) -> io::Result<Self> {
         let length = bytes.len().try_into().map_err(io::Error::other)?;
-        Ok(Self { context: context.0, length, address: bytes.as_mut_ptr(), counter, tag })
-    }
-
-    pub(super) fn seal(&self) -> KernelSeal {
-        (self.counter, self.tag)
+        Ok(Self { context: context.0, length, address: bytes.as_mut_ptr(), seal })
     }
 }
 
@@ -63,16 +63,17 @@ pub fn create_context(
     Ok(KernelContext(number?.unsigned_abs()))
 }
 
-/// `request` is one of those that take a record.
-pub(super) fn transfer(
+/// Returns the count that the kernel gives, and the record's seal. An ioctl that takes a record from the kernel puts
+/// that many sealed bytes at the start of `bytes`.
+pub fn transfer(
     session: BorrowedFd,
-    request: u64,
+    RecordIoctl(request): RecordIoctl,
     context: KernelContext,
     bytes: &mut [u8],
-    seal: KernelSeal,
-) -> io::Result<(usize, KernelSeal)> {
+    seal: Seal,
+) -> io::Result<(usize, Seal)> {
     let mut record = Record::new(context, bytes, seal)?;
     // SAFETY: the request takes this structure, and touches at most `length` bytes at its address.
     let count = unsafe { ioctl_with(session, request, &mut record) }?;
-    Ok((bytes.len().min(count.unsigned_abs() as usize), record.seal()))
+    Ok((bytes.len().min(count.unsigned_abs() as usize), record.seal))
 }

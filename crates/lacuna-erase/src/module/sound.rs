@@ -4,17 +4,17 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use super::ioctl;
-use super::record::{KernelContext, KernelSeal, transfer};
+use super::record::RecordIoctl;
 
 const ATTACH: u64 = 0xe730;
 const DETACH: u64 = 0xe731;
 const START: u64 = 0xe732;
 const STOP: u64 = 0xe733;
 const BACKLOG: u64 = 0xe734;
-const PLAY: u64 = 0x4028_e735;
-const RECORD: u64 = 0xc028_e736;
+pub const PLAY: RecordIoctl = RecordIoctl(0x4028_e735);
+pub const RECORD: RecordIoctl = RecordIoctl(0xc028_e736);
 /// The ioctls that a running session needs.
-pub const IOCTLS: [u64; 5] = [START, STOP, BACKLOG, PLAY, RECORD];
+pub const IOCTLS: [u64; 5] = [START, STOP, BACKLOG, PLAY.0, RECORD.0];
 
 #[derive(Clone, Copy)]
 pub enum PcmStream {
@@ -42,22 +42,4 @@ pub fn stop(session: BorrowedFd, stream: PcmStream) -> io::Result<()> {
 /// How many bytes are waiting to be played.
 pub fn backlog(session: BorrowedFd) -> io::Result<usize> {
     Ok(ioctl(session, BACKLOG, 0)?.unsigned_abs() as usize)
-}
-
-pub fn play(
-    session: BorrowedFd,
-    context: KernelContext,
-    sealed: &mut [u8],
-    seal: KernelSeal,
-) -> io::Result<()> {
-    transfer(session, PLAY, context, sealed, seal).map(drop)
-}
-
-/// Returns how many sealed bytes it put at the start of `room`.
-pub fn record(
-    session: BorrowedFd,
-    context: KernelContext,
-    room: &mut [u8],
-) -> io::Result<(usize, KernelSeal)> {
-    transfer(session, RECORD, context, room, KernelSeal::default())
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use super::ioctl_with;
-use super::record::{KernelContext, KernelSeal, Record};
+use super::record::{KernelContext, Record, Seal};
 
 const BORROW: u64 = 0x4008_e750;
 const READ: u64 = 0xc030_e751;
@@ -45,7 +45,7 @@ pub fn borrow(
 impl EndpointReader<'_> {
     /// Returns how many sealed bytes it put at the start of `room`. Until the device has answered,
     /// the error is `EINPROGRESS`.
-    pub fn read(self, room: &mut [u8]) -> io::Result<(usize, KernelSeal)> {
+    pub fn read(self, room: &mut [u8]) -> io::Result<(usize, Seal)> {
         self.call(READ, room)
     }
 
@@ -53,14 +53,14 @@ impl EndpointReader<'_> {
         let _ = self.call(CANCEL, &mut []);
     }
 
-    fn call(self, request: u64, room: &mut [u8]) -> io::Result<(usize, KernelSeal)> {
+    fn call(self, request: u64, room: &mut [u8]) -> io::Result<(usize, Seal)> {
         let mut report = Report {
-            record: Record::new(self.context, room, KernelSeal::default())?,
+            record: Record::new(self.context, room, Seal::default())?,
             claim: self.claim.as_raw_fd(),
             endpoint: (self.endpoint & 0x0f).into(),
         };
         // SAFETY: the request takes this structure, and touches no more of `room` than its length.
         let count = unsafe { ioctl_with(self.session, request, &mut report) }?;
-        Ok((room.len().min(count.unsigned_abs() as usize), report.record.seal()))
+        Ok((room.len().min(count.unsigned_abs() as usize), report.record.seal))
     }
 }

@@ -49,11 +49,11 @@ impl KernelPort {
 
 impl BridgePort for KernelPort {
     fn send(&mut self, frame: &mut [u8]) {
-        let _lost = self.keys.give(network::send, frame).inspect_err(|it| self.tell_if_closed(it));
+        let _lost = self.keys.give(network::SEND, frame).inspect_err(|it| self.tell_if_closed(it));
     }
 
     fn receive(&mut self, room: &mut [u8]) -> Option<usize> {
-        let taken = self.keys.take(network::receive, room);
+        let taken = self.keys.take(network::RECEIVE, room);
         taken.inspect_err(|it| self.tell_if_closed(it)).ok().filter(|&len| len > 0)
     }
 
