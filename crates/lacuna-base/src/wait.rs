@@ -99,6 +99,17 @@ pub fn until_ready(
     sleep(&mut [PollFd::new(&source, events)], deadline).map(|count| count > 0)
 }
 
+/// Waits for one descriptor, and returns its events. Returns `None` if `cancel` is readable, whatever else is ready.
+pub fn unless_cancelled(
+    source: impl AsFd,
+    events: PollFlags,
+    cancel: impl AsFd,
+) -> io::Result<Option<PollFlags>> {
+    let mut polled = [PollFd::new(&source, events), PollFd::new(&cancel, PollFlags::IN)];
+    sleep(&mut polled, None)?;
+    Ok(polled[1].revents().is_empty().then(|| polled[0].revents()))
+}
+
 /// Whether it is ready now. This never sleeps.
 pub fn is_ready(source: impl AsFd, events: PollFlags) -> bool {
     let polled = &mut [PollFd::new(&source, events)];
@@ -139,5 +150,14 @@ mod tests {
         drop(writer);
         let ready = Sources::new().with("pipe", &reader, PollFlags::empty()).wait(None).unwrap();
         assert_eq!(ready.events("pipe"), PollFlags::HUP);
+    }
+
+    #[test]
+    fn a_cancellation_comes_before_a_ready_source() {
+        let [source, cancel] = [(); 2].map(|()| Notifier::new().unwrap());
+        source.notify();
+        assert_eq!(unless_cancelled(&source, PollFlags::IN, &cancel).unwrap(), Some(PollFlags::IN));
+        cancel.notify();
+        assert_eq!(unless_cancelled(&source, PollFlags::IN, &cancel).unwrap(), None);
     }
 }

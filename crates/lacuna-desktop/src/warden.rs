@@ -4,7 +4,7 @@
 use std::ffi::OsString;
 use std::sync::Arc;
 
-use lacuna_base::wait::Sources;
+use lacuna_base::wait::{self, PollFlags};
 use lacuna_protocol::{DesktopCommand, DesktopLink, Ending, ProcessEvent};
 use nix::sys::signalfd::SignalFd;
 use rustix::net::{Shutdown, shutdown};
@@ -43,17 +43,7 @@ impl WardenConnection {
     /// Returns once the warden has hung up or died, a signal has come, or after
     /// [`WardenConnection::stop_waiting`].
     pub fn wait(&self, handle: impl Fn(DesktopCommand)) {
-        #[derive(PartialEq)]
-        enum Source {
-            Link,
-            Signal,
-        }
-        let sources = || {
-            Sources::new()
-                .readable(Source::Link, &self.link)
-                .readable(Source::Signal, &self.signals)
-        };
-        while sources().wait(None).is_ok_and(|ready| !ready.has(Source::Signal))
+        while let Ok(Some(_)) = wait::unless_cancelled(&self.link, PollFlags::IN, &self.signals)
             && let Ok(Some(command)) = self.link.receive()
         {
             handle(command);

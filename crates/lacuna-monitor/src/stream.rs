@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::os::fd::BorrowedFd;
 
-use lacuna_base::wait::{PollFlags, Sources};
+use lacuna_base::wait::{self, PollFlags};
 
 /// Waits on a non-blocking file, until `cancel` is readable. A stalled peer must not delay the wipe.
 #[derive(Clone, Copy)]
@@ -39,18 +39,10 @@ impl CancellableStream<'_> {
     }
 
     pub fn wait(&self, awaited: PollFlags) -> io::Result<()> {
-        #[derive(PartialEq)]
-        enum Source {
-            File,
-            Cancel,
-        }
-        let sources = Sources::new().with(Source::File, self.file, awaited);
-        let ready = sources.readable(Source::Cancel, &self.cancel).wait(None)?;
-        if ready.has(Source::Cancel) {
-            return Err(ErrorKind::ConnectionAborted.into());
-        }
+        let events = wait::unless_cancelled(self.file, awaited, self.cancel)?;
+        let events = events.ok_or(ErrorKind::ConnectionAborted)?;
         // A virtio-serial port whose other end has closed would refuse writes for ever.
-        if awaited == PollFlags::OUT && ready.events(Source::File).contains(PollFlags::HUP) {
+        if awaited == PollFlags::OUT && events.contains(PollFlags::HUP) {
             return Err(ErrorKind::BrokenPipe.into());
         }
         Ok(())

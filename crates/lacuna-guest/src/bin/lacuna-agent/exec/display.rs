@@ -12,7 +12,7 @@ use std::sync::{Arc, OnceLock};
 use std::{env, thread};
 
 use lacuna_base::passing;
-use lacuna_base::wait::Sources;
+use lacuna_base::wait::{self, PollFlags};
 use lacuna_guest::layout::DriverGroup;
 use lacuna_guest::messages::{AgentEvent, ExecEnvironment};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
@@ -137,15 +137,8 @@ impl Display {
         cage.args(["--", AGENT, HOLD]).stdin(Stdio::null()).stdout(writer);
         let cage = self.account.act(|| cage.spawn()).map_err(during("cage"))?;
         let exit = pidfd_open(Pid::from_child(&cage), PidfdFlags::empty())?;
-        #[derive(PartialEq)]
-        enum Source {
-            Output,
-            Exit,
-        }
-        let sources =
-            Sources::new().readable(Source::Output, &output).readable(Source::Exit, &exit);
         let mut line = String::new();
-        if !sources.wait(None)?.has(Source::Exit) {
+        if wait::unless_cancelled(&output, PollFlags::IN, &exit)?.is_some() {
             BufReader::new(output).read_line(&mut line)?;
         }
         let names = line.trim_end_matches('\n').split_once(' ');
