@@ -14,6 +14,7 @@ use lacuna_base::wait::{PollFlags, Sources, is_ready};
 use lacuna_devices::virtio::VsockPackets;
 use lacuna_erase::PrivateMemory;
 use lacuna_protocol::{Backends, Descriptor, Ending, MonitorCommand, MonitorLink};
+use nix::libc::PIPE_BUF;
 use nix::sys::signalfd::SignalFd;
 
 use crate::agent_service::{AgentService, Stopper};
@@ -24,9 +25,6 @@ use crate::relay;
 use crate::sandbox::{self, ThreadRole};
 use crate::stream::CancellableStream;
 use crate::threads;
-
-/// A pipe that is writable takes this much without waiting.
-const PIPE_BUF: usize = 4096;
 
 #[derive(PartialEq)]
 enum Source {
@@ -113,6 +111,7 @@ pub fn serve(
     loop {
         let is_held = hold.withholds_keys();
         let full = typed.as_ref().map(File::as_fd).filter(|pipe| !is_ready(pipe, PollFlags::OUT));
+        // A pipe that is writable takes this much without waiting.
         let room = if full.is_some() { 0 } else { PIPE_BUF };
         let mut sources = Sources::new()
             .readable(Source::Warden, link)

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use lacuna_base::wait::{PollFlags, is_ready};
 use lacuna_protocol::agent_service::{KILLED, ServiceReply};
 use lacuna_protocol::guest::{ChunkKind, JobControl, JobSpec};
+use nix::libc::PIPE_BUF;
 use rustix::fs::{FileType, fstat};
 use rustix::io::Errno;
 use rustix::termios::{OutputModes, tcgetattr};
@@ -15,8 +16,6 @@ use rustix::termios::{OutputModes, tcgetattr};
 use super::vsock::Socket;
 use crate::console::{ConsoleInput, EscapeFilter, OutputFailure, SavedTerminal, cannot_read};
 
-/// A pipe that is writable takes this much without waiting.
-const PIPE_BUF: usize = 4096;
 const STREAMS: [(ChunkKind, &str); 2] =
     [(ChunkKind::Output, "standard output"), (ChunkKind::Errors, "standard error")];
 const WAITING: &str = "lacuna: the program has ended, but a process that it started still has its output open; Ctrl-C ends the wait\n";
@@ -25,7 +24,7 @@ fn is_device(file: &File) -> bool {
     fstat(file).is_ok_and(|it| FileType::from_raw_mode(it.st_mode) == FileType::CharacterDevice)
 }
 
-/// Takes off `bytes` what `file` accepts without waiting.
+/// Takes off `bytes` what `file` accepts without waiting. A pipe that is writable takes [`PIPE_BUF`] bytes at once.
 pub fn write_what_fits(file: &File, bytes: &mut Vec<u8>) -> Result<(), Errno> {
     while !bytes.is_empty() && is_ready(file, PollFlags::OUT) {
         match rustix::io::write(file, &bytes[..bytes.len().min(PIPE_BUF)]) {

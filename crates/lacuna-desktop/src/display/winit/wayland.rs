@@ -12,6 +12,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use lacuna_base::wait::{self, PollFlags};
 use lacuna_protocol::guest::MAX_CLIPBOARD;
+use nix::libc::PIPE_BUF;
 use parking_lot::Mutex;
 use wayland_client::backend::Backend;
 use wayland_client::globals::{GlobalListContents, registry_queue_init};
@@ -32,7 +33,6 @@ use crate::display::{Clipboard, ClipboardListener, OnDrop};
 
 const TEXT: [&str; 3] = ["text/plain;charset=utf-8", "UTF8_STRING", "text/plain"];
 const FILES: &str = "text/uri-list";
-const PIPE_BUF: usize = 4096;
 
 /// The kinds of data that an offer has.
 type Kinds = Mutex<Vec<String>>;
