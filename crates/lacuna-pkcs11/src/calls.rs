@@ -9,7 +9,7 @@ use cryptoki_sys::*;
 use lacuna_guest::token::Scheme;
 
 use crate::Outcome;
-use crate::library::{self, Session, in_session};
+use crate::library::{self, Session};
 use crate::objects::{self, Slot};
 use crate::operation::{self, Operation};
 
@@ -127,7 +127,7 @@ pub extern "C" fn close_sessions(id: CK_SLOT_ID) -> CK_RV {
 }
 
 fn with_session(handle: CK_SESSION_HANDLE, work: impl FnOnce(&mut Session) -> Outcome) -> CK_RV {
-    status(|| in_session(handle, work))
+    status(|| library::in_session(handle, work))
 }
 
 pub unsafe extern "C" fn session_info(
@@ -219,20 +219,23 @@ pub extern "C" fn end_search(handle: CK_SESSION_HANDLE) -> CK_RV {
     with_session(handle, |it| it.found.take().map(drop).ok_or(CKR_OPERATION_NOT_INITIALIZED))
 }
 
-/// `purpose` is `CKF_SIGN` or `CKF_DECRYPT`. Without a mechanism, the operation is given up.
-unsafe fn start(
-    slot: &Slot,
+/// `PURPOSE` is `CKF_SIGN` or `CKF_DECRYPT`. Without a mechanism, the operation is given up.
+pub unsafe extern "C" fn start<const PURPOSE: CK_FLAGS>(
+    handle: CK_SESSION_HANDLE,
     mechanism: *mut CK_MECHANISM,
     key: CK_OBJECT_HANDLE,
-    purpose: CK_FLAGS,
-) -> Outcome<Option<Operation>> {
+) -> CK_RV {
     // SAFETY: the caller's pointers, and each mechanism's own kind of parameters.
-    unsafe {
-        let Some(mechanism) = mechanism.as_ref() else { return Ok(None) };
+    with_session(handle, |session| unsafe {
+        let (slot, active) = session.operation(PURPOSE);
+        let Some(mechanism) = mechanism.as_ref() else {
+            *active = None;
+            return Ok(());
+        };
         if key != slot.objects()[0] {
             return Err(CKR_KEY_HANDLE_INVALID);
         }
-        if operation::about(&slot.token.key, mechanism.mechanism)?.flags & purpose == 0 {
+        if operation::about(&slot.token.key, mechanism.mechanism)?.flags & PURPOSE == 0 {
             return Err(CKR_MECHANISM_INVALID);
         }
         let (plain, hash) = operation::split(mechanism.mechanism);
@@ -247,21 +250,21 @@ unsafe fn start(
             _ => (mechanism.ulParameterLen == 0).then_some(Scheme::Eddsa),
         };
         let scheme = scheme.ok_or(CKR_MECHANISM_PARAM_INVALID)?;
-        Operation::new(slot.index, &slot.token.key, scheme, hash).map(Some)
-    }
+        Operation::new(slot.index, &slot.token.key, scheme, hash).map(|new| *active = Some(new))
+    })
 }
 
 /// The operation ends, unless the caller only asks for the length or has too little room.
-unsafe fn finish(
-    slot: &Slot,
-    active: &mut Option<Operation>,
-    input: *const u8,
+pub unsafe extern "C" fn finish<const PURPOSE: CK_FLAGS>(
+    handle: CK_SESSION_HANDLE,
+    input: *mut u8,
     input_len: CK_ULONG,
     output: *mut u8,
     len: *mut CK_ULONG,
-) -> Outcome {
+) -> CK_RV {
     // SAFETY: the caller's pointers. The input is copied, since the output may overwrite it.
-    unsafe {
+    with_session(handle, |session| unsafe {
+        let (slot, active) = session.operation(PURPOSE);
         let input = &items(input, input_len)?.to_vec();
         if active.is_some() && output.is_null() {
             return put(len, slot.token.key.output_len() as CK_ULONG);
@@ -272,17 +275,6 @@ unsafe fn finish(
             operation.output = Some(result.clone());
             *active = Some(operation);
         })
-    }
-}
-
-pub unsafe extern "C" fn start_signing(
-    handle: CK_SESSION_HANDLE,
-    mechanism: *mut CK_MECHANISM,
-    key: CK_OBJECT_HANDLE,
-) -> CK_RV {
-    // SAFETY: the caller's pointer.
-    with_session(handle, |it| unsafe {
-        start(&it.slot, mechanism, key, CKF_SIGN).map(|new| it.signing = new)
     })
 }
 
@@ -298,48 +290,11 @@ pub unsafe extern "C" fn add_to_sign(
     })
 }
 
-pub unsafe extern "C" fn sign(
-    handle: CK_SESSION_HANDLE,
-    input: *mut u8,
-    input_len: CK_ULONG,
-    output: *mut u8,
-    len: *mut CK_ULONG,
-) -> CK_RV {
-    // SAFETY: the caller's pointers.
-    with_session(handle, |it| unsafe {
-        finish(&it.slot, &mut it.signing, input, input_len, output, len)
-    })
-}
-
 pub unsafe extern "C" fn end_signing(
     handle: CK_SESSION_HANDLE,
     output: *mut u8,
     len: *mut CK_ULONG,
 ) -> CK_RV {
     // SAFETY: the caller's pointers.
-    unsafe { sign(handle, std::ptr::null_mut(), 0, output, len) }
-}
-
-pub unsafe extern "C" fn start_decrypting(
-    handle: CK_SESSION_HANDLE,
-    mechanism: *mut CK_MECHANISM,
-    key: CK_OBJECT_HANDLE,
-) -> CK_RV {
-    // SAFETY: the caller's pointer.
-    with_session(handle, |it| unsafe {
-        start(&it.slot, mechanism, key, CKF_DECRYPT).map(|new| it.decrypting = new)
-    })
-}
-
-pub unsafe extern "C" fn decrypt(
-    handle: CK_SESSION_HANDLE,
-    input: *mut u8,
-    input_len: CK_ULONG,
-    output: *mut u8,
-    len: *mut CK_ULONG,
-) -> CK_RV {
-    // SAFETY: the caller's pointers.
-    with_session(handle, |it| unsafe {
-        finish(&it.slot, &mut it.decrypting, input, input_len, output, len)
-    })
+    unsafe { finish::<CKF_SIGN>(handle, std::ptr::null_mut(), 0, output, len) }
 }

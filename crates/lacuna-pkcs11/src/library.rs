@@ -25,7 +25,14 @@ pub struct Session {
     pub flags: CK_FLAGS,
     pub found: Option<Vec<CK_OBJECT_HANDLE>>,
     pub signing: Option<Operation>,
-    pub decrypting: Option<Operation>,
+    decrypting: Option<Operation>,
+}
+
+impl Session {
+    /// The slot, and the operation that is under way for `CKF_SIGN` or for `CKF_DECRYPT`.
+    pub fn operation(&mut self, purpose: CK_FLAGS) -> (&Slot, &mut Option<Operation>) {
+        (&self.slot, if purpose == CKF_SIGN { &mut self.signing } else { &mut self.decrypting })
+    }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -51,10 +58,10 @@ pub fn with<T>(work: impl FnOnce(&mut Library) -> Outcome<T>) -> Outcome<T> {
 }
 
 /// Only this session is locked, so that others can work meanwhile.
-pub fn in_session<T>(
+pub fn in_session(
     handle: CK_SESSION_HANDLE,
-    work: impl FnOnce(&mut Session) -> Outcome<T>,
-) -> Outcome<T> {
+    work: impl FnOnce(&mut Session) -> Outcome,
+) -> Outcome {
     let (_, session) =
         with(|it| it.sessions.get(&handle).cloned().ok_or(CKR_SESSION_HANDLE_INVALID))?;
     work(&mut lock(&session))

@@ -1,7 +1,7 @@
 //! The module's one export, and the table of functions that it gives.
 #![expect(unsafe_code, reason = "exports a C function")]
 
-use cryptoki_sys::{CK_FUNCTION_LIST, CK_RV, CKR_FUNCTION_NOT_SUPPORTED};
+use cryptoki_sys::{CK_FUNCTION_LIST, CK_RV, CKF_DECRYPT, CKF_SIGN, CKR_FUNCTION_NOT_SUPPORTED};
 
 use crate::{calls, objects};
 
@@ -46,10 +46,10 @@ static TABLE: CK_FUNCTION_LIST = function_table! {
     C_FindObjectsInit: Some(calls::start_search),
     C_FindObjects: Some(calls::search),
     C_FindObjectsFinal: Some(calls::end_search),
-    C_DecryptInit: Some(calls::start_decrypting),
-    C_Decrypt: Some(calls::decrypt),
-    C_SignInit: Some(calls::start_signing),
-    C_Sign: Some(calls::sign),
+    C_DecryptInit: Some(calls::start::<CKF_DECRYPT>),
+    C_Decrypt: Some(calls::finish::<CKF_DECRYPT>),
+    C_SignInit: Some(calls::start::<CKF_SIGN>),
+    C_Sign: Some(calls::finish::<CKF_SIGN>),
     C_SignUpdate: Some(calls::add_to_sign),
     C_SignFinal: Some(calls::end_signing),
     ; unsupported
