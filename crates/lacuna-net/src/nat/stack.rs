@@ -140,33 +140,22 @@ struct GuestLink<'a> {
 
 struct Incoming<'a>(&'a [u8]);
 
-struct Outgoing<'a> {
-    outbox: &'a mut Outbox,
-    segment_size: Option<NonZeroU16>,
-}
-
-impl GuestLink<'_> {
-    fn outgoing(&mut self) -> Outgoing<'_> {
-        Outgoing { outbox: self.outbox, segment_size: self.segment_size }
-    }
-}
-
 impl phy::Device for GuestLink<'_> {
     type RxToken<'a>
         = Incoming<'a>
     where
         Self: 'a;
     type TxToken<'a>
-        = Outgoing<'a>
+        = &'a mut Self
     where
         Self: 'a;
 
-    fn receive(&mut self, _: Time) -> Option<(Incoming<'_>, Outgoing<'_>)> {
-        Some((Incoming(self.arriving.take()?), self.outgoing()))
+    fn receive(&mut self, _: Time) -> Option<(Incoming<'_>, &mut Self)> {
+        Some((Incoming(self.arriving.take()?), self))
     }
 
-    fn transmit(&mut self, _: Time) -> Option<Outgoing<'_>> {
-        self.outbox.has_room().then(|| self.outgoing())
+    fn transmit(&mut self, _: Time) -> Option<&mut Self> {
+        self.outbox.has_room().then_some(self)
     }
 
     fn capabilities(&self) -> DeviceCapabilities {
@@ -189,7 +178,7 @@ impl phy::RxToken for Incoming<'_> {
     }
 }
 
-impl phy::TxToken for Outgoing<'_> {
+impl phy::TxToken for &mut GuestLink<'_> {
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, len: usize, write: F) -> R {
         self.outbox.push_tcp(len, self.segment_size, write)
     }
