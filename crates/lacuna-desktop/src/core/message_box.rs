@@ -14,7 +14,7 @@ use super::dialog::PaintedMessageBox;
 use crate::display::{
     self, DisplayEvent, DisplayHandler, DisplayWindow, Flow, HostScreen, KeyInput,
 };
-use crate::gpu::{Canvas, Picture};
+use crate::gpu::Canvas;
 use crate::warden::WardenConnection;
 
 /// A click or a key that comes sooner was meant for what was on the screen before, as in a double click.
@@ -88,8 +88,6 @@ struct MessageWindow {
 }
 
 struct View {
-    /// The canvas draws the box over this empty picture.
-    blank: Picture,
     canvas: Canvas,
     window: Rc<dyn DisplayWindow>,
     /// With the time at which it was first painted.
@@ -101,8 +99,7 @@ impl View {
     fn open(screen: &dyn HostScreen, form: &Form) -> Result<Self> {
         let window = screen.open(&form.message_box.heading, form.window_size()?, None)?;
         let canvas = Canvas::new(window.clone())?;
-        let blank = Picture::new(&canvas.gpu);
-        Ok(Self { blank, canvas, window, painted: None, pointer: [-1.0; 2] })
+        Ok(Self { canvas, window, painted: None, pointer: [-1.0; 2] })
     }
 
     fn draw(&mut self, form: &Form) -> Result<()> {
@@ -112,8 +109,7 @@ impl View {
             PaintedMessageBox::new(&form.message_box, form.letters(), scale, self.canvas.size())?;
         self.canvas.set_overlay(Some(painted.overlay()));
         self.painted = Some((painted, self.painted.as_ref().map_or_else(Instant::now, |it| it.1)));
-        let drawn = self.canvas.draw(&self.blank, || self.window.before_present());
-        if !drawn.or_else(|cause| self.canvas.rebuild(&mut self.blank, cause).map(|()| false))? {
+        if !self.canvas.draw().or_else(|cause| self.canvas.rebuild(cause).map(|()| false))? {
             self.window.request_redraw();
         }
         Ok(())

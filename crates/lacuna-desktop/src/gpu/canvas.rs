@@ -63,6 +63,8 @@ impl Placement {
 }
 
 pub struct Canvas {
+    /// It is empty until it gets a key and a frame.
+    pub picture: Picture,
     pub gpu: Gpu,
     chain: SwapChain,
     size: Size,
@@ -107,12 +109,22 @@ impl Canvas {
         let view = gpu.buffer(64, BufferUsages::UNIFORM | BufferUsages::COPY_DST);
         let overlay = (DialogImage::default(), gpu.buffer(4, IMAGE_USAGE));
         let (size, recent_rebuilds) = Default::default();
-        Ok(Self { gpu, chain, size, pipeline, view, overlay, window, recent_rebuilds })
+        Ok(Self {
+            picture: Picture::new(&gpu),
+            gpu,
+            chain,
+            size,
+            pipeline,
+            view,
+            overlay,
+            window,
+            recent_rebuilds,
+        })
     }
 
     /// Takes a new surface and a new device, perhaps on another GPU, after `cause` has stopped the drawing.
     /// The picture is then empty and has no key.
-    pub fn rebuild(&mut self, picture: &mut Picture, cause: Error) -> Result<()> {
+    pub fn rebuild(&mut self, cause: Error) -> Result<()> {
         const MOST_IN_A_MINUTE: usize = 3;
         let mut recent_rebuilds = std::mem::take(&mut self.recent_rebuilds);
         recent_rebuilds.retain(|time| time.elapsed() < Duration::from_mins(1));
@@ -120,10 +132,10 @@ impl Canvas {
             return Err(cause);
         }
         recent_rebuilds.push(Instant::now());
-        let (size, _as_far_as_it_can) = (self.size, self.scrub(picture));
+        let _as_far_as_it_can = self.scrub();
+        let size = self.size;
         // A window has one swap chain at a time, so the old one goes before the resize makes the new one.
         *self = Self { recent_rebuilds, ..Self::new(self.window.clone()).context(cause)? };
-        *picture = Picture::new(&self.gpu);
         self.resize(size);
         Ok(())
     }
@@ -153,8 +165,9 @@ impl Canvas {
     }
 
     #[expect(clippy::cast_possible_truncation, reason = "coordinates within a window")]
-    fn describe(&self, picture: &Picture) -> Vec<u8> {
-        let (size, overlay) = (picture.size(), &self.overlay.0);
+    fn describe(&self) -> Vec<u8> {
+        let Self { picture, overlay: (overlay, _), .. } = self;
+        let size = picture.size();
         let Placement { origin, scale } = Placement::fitted(size, self.size());
         let [cursor, corner] = [
             picture.cursor().unwrap_or_default(),
@@ -174,7 +187,7 @@ impl Canvas {
     }
 
     /// Returns whether it drew. If not, a later try may.
-    pub fn draw(&mut self, picture: &Picture, before_presenting: impl FnOnce()) -> Result<bool> {
+    pub fn draw(&mut self) -> Result<bool> {
         self.gpu.check()?;
         let image = match self.chain.acquire()? {
             Acquired::Image(image) => image,
@@ -185,15 +198,15 @@ impl Canvas {
             }
         };
         self.chain.note_drawn(&image)?;
-        self.paint(&image, picture);
-        before_presenting();
+        self.paint(&image);
+        self.window.before_present();
         self.gpu.queue.present(image);
         Ok(true)
     }
 
-    fn paint(&self, image: &SurfaceTexture, picture: &Picture) {
-        self.gpu.queue.write_buffer(&self.view, 0, &self.describe(picture));
-        let buffers = [&self.view, picture.pixels(), &self.overlay.1];
+    fn paint(&self, image: &SurfaceTexture) {
+        self.gpu.queue.write_buffer(&self.view, 0, &self.describe());
+        let buffers = [&self.view, self.picture.pixels(), &self.overlay.1];
         let bound = self.gpu.bind(&self.pipeline.get_bind_group_layout(0), 0, &buffers);
         let target = RenderPassColorAttachment {
             view: &image.texture.create_view(&Default::default()),
@@ -212,11 +225,11 @@ impl Canvas {
     }
 
     /// Overwrites the picture and its key, and then each of the swap chain's images that has held it.
-    pub fn scrub(&mut self, picture: &mut Picture) -> Result<()> {
+    pub fn scrub(&mut self) -> Result<()> {
         // The display has buffers of its own, which only frames that it shows can replace.
         const SHOWN: usize = 8;
         const REFRESH: Duration = Duration::from_millis(17);
-        picture.erase()?;
+        self.picture.erase()?;
         self.set_overlay(None);
         let (deadline, mut shown) = (Instant::now() + Duration::from_secs(5), 0);
         while shown < SHOWN || !self.chain.is_wiped() {
@@ -230,7 +243,7 @@ impl Canvas {
                     continue;
                 }
             };
-            self.paint(&image, picture);
+            self.paint(&image);
             self.chain.note_wiped(&image)?;
             // A driver may hand out the same two images for ever. Keeping the later ones makes it go on
             // to the others.

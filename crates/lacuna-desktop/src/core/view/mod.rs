@@ -20,7 +20,7 @@ use super::keys::{KeyAction, KeyState};
 use super::mouse::Mouse;
 use super::title::title;
 use crate::display::{DisplayEvent, DisplayWindow, Flow, HostScreen, KeyInput};
-use crate::gpu::{Canvas, Picture};
+use crate::gpu::Canvas;
 use crate::outbox::MonitorOutbox;
 use crate::warden::WardenConnection;
 
@@ -48,7 +48,6 @@ pub struct Peers<'a> {
 pub struct SessionView<'a> {
     peers: Peers<'a>,
     settings: WindowSettings,
-    picture: Picture,
     /// Kept for another GPU, in case this one is lost.
     pixel_key: Option<Box<KeyBytes>>,
     canvas: Canvas,
@@ -92,7 +91,6 @@ impl<'a> SessionView<'a> {
             can_review: false,
             closing: CloseDialog::First,
             settings,
-            picture: Picture::new(&canvas.gpu),
             pixel_key: None,
             canvas,
             window,
@@ -111,11 +109,11 @@ impl<'a> SessionView<'a> {
     pub fn receive(&mut self, event: SessionEvent) -> Result<Flow> {
         match event {
             SessionEvent::PixelKey(key) => {
-                let outcome = self.picture.set_key(self.pixel_key.insert(key));
+                let outcome = self.canvas.picture.set_key(self.pixel_key.insert(key));
                 outcome.or_else(|cause| self.rebuild(cause))?;
             }
             SessionEvent::Frame(frame, token) => {
-                self.picture.update(&frame);
+                self.canvas.picture.update(&frame);
                 self.undrawn = Some(token);
                 self.window.request_redraw();
             }
@@ -179,7 +177,7 @@ impl<'a> SessionView<'a> {
             DisplayEvent::PointerMoved(position) => {
                 self.mouse.position = position;
                 if !self.dialogs.is_asking() {
-                    let motion = self.mouse.motion(self.picture.size(), self.canvas.size());
+                    let motion = self.mouse.motion(self.canvas.picture.size(), self.canvas.size());
                     self.forward(ToMonitor::Pointer(motion));
                 }
             }
@@ -206,13 +204,13 @@ impl<'a> SessionView<'a> {
             self.show_dialogs()?;
         }
         // The guest's cursor is session data, so the shader draws it, and the host's hides.
-        let shows_host_cursor = self.picture.cursor().is_none()
+        let shows_host_cursor = self.canvas.picture.cursor().is_none()
             || self.dialogs.is_asking()
             || self.usb == Some(Holder::Host);
         if std::mem::replace(&mut self.shows_host_cursor, shows_host_cursor) != shows_host_cursor {
             self.window.set_cursor_visible(shows_host_cursor);
         }
-        match self.canvas.draw(&self.picture, || self.window.before_present()) {
+        match self.canvas.draw() {
             Ok(true) if self.undrawn.take().is_some() => self.peers.outbox.send(ToMonitor::Shown),
             Ok(true) => {}
             Ok(false) => self.window.request_redraw(),
@@ -227,10 +225,10 @@ impl<'a> SessionView<'a> {
         let text = format!(
             "{cause}, and has started anew; its earlier picture may remain in video memory"
         );
-        self.canvas.rebuild(&mut self.picture, cause)?;
+        self.canvas.rebuild(cause)?;
         self.peers.warden.notice(text);
         self.canvas.gpu.scrub_free_memory()?;
-        self.pixel_key.iter().try_for_each(|key| self.picture.set_key(key))?;
+        self.pixel_key.iter().try_for_each(|key| self.canvas.picture.set_key(key))?;
         self.peers.outbox.send(ToMonitor::Resend);
         self.show_dialogs()
     }
@@ -315,7 +313,7 @@ impl<'a> SessionView<'a> {
 
 impl Drop for SessionView<'_> {
     fn drop(&mut self) {
-        if let Err(error) = self.canvas.scrub(&mut self.picture) {
+        if let Err(error) = self.canvas.scrub() {
             let text = format!("the window's picture may remain in video memory: {error}");
             self.peers.warden.notice(text);
         }

@@ -14,7 +14,7 @@ use lacuna_testkit::wayland::Wayland;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::display::{self, DisplayEvent, DisplayHandler, Flow, HostScreen};
-use crate::gpu::{Canvas, DialogImage, Picture};
+use crate::gpu::{Canvas, DialogImage};
 
 /// Red and blue are alike, so their order does not matter.
 const MARKER: [u8; 4] = [0x5a, 0xc3, 0x5a, 0xff];
@@ -86,7 +86,6 @@ impl DisplayHandler<()> for Trial {
 }
 
 fn draw_and_scrub(mut canvas: Canvas) {
-    let mut picture = Picture::new(&canvas.gpu);
     canvas.resize(SIZE);
 
     // A compositor that lags gives no image back, so each frame takes another.
@@ -94,7 +93,7 @@ fn draw_and_scrub(mut canvas: Canvas) {
     canvas.set_overlay(Some(&DialogImage { size: SIZE, pixels, is_modal: true }));
     let compositor = compositor();
     kill_process(compositor, Signal::STOP).unwrap();
-    let drawn = [(); 4].map(|()| canvas.draw(&picture, || {}).ok());
+    let drawn = [(); 4].map(|()| canvas.draw().ok());
     kill_process(compositor, Signal::CONT).unwrap();
     canvas.gpu.wait().unwrap();
     assert_eq!((drawn, images_with_marker()), ([Some(true); 4], 4));
@@ -102,11 +101,11 @@ fn draw_and_scrub(mut canvas: Canvas) {
     canvas.set_overlay(None);
     for _ in 0..8 {
         thread::sleep(Duration::from_millis(200));
-        canvas.draw(&picture, || {}).unwrap();
+        canvas.draw().unwrap();
     }
     canvas.gpu.wait().unwrap();
     assert_ne!(images_with_marker(), 0, "the control");
 
-    canvas.scrub(&mut picture).unwrap();
+    canvas.scrub().unwrap();
     assert_eq!(images_with_marker(), 0);
 }
