@@ -47,7 +47,7 @@ pub fn open(file: File, open_backing: &mut OpenBacking) -> Result<Box<dyn Disk>,
         match open_layer(file, format).map_err(|cause| blame(layer, cause))? {
             Layer::Raw(raw) => disk = Some(Box::new(raw)),
             Layer::Qcow2(image) => {
-                if let Some(backing) = image.backing() {
+                if let Some(backing) = &image.header.backing {
                     if layer == MAX_CHAIN {
                         return Err(blame(0, DiskError::ChainTooLong));
                     }
@@ -60,7 +60,7 @@ pub fn open(file: File, open_backing: &mut OpenBacking) -> Result<Box<dyn Disk>,
         }
     }
     while let Some(mut image) = overlays.pop() {
-        image.set_base(disk);
+        image.base = disk;
         disk = Some(image);
     }
     disk.ok_or(OpenError { layer: 0, cause: DiskError::Empty })

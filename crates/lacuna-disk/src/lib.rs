@@ -3,9 +3,7 @@
 mod block_map;
 mod blocks;
 pub mod boot;
-
 mod error;
-
 mod file;
 mod image;
 pub mod iso;

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{Read, Seek, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
@@ -48,30 +48,17 @@ pub struct AgentServiceClient {
     pub uses: Mutex<KeyUseCounts>,
 }
 
-/// The window's end of the queue of transfers. Dropping it lets the thread that serves that queue end.
-pub struct Transfers {
-    pub agent_service: Arc<AgentServiceClient>,
-    pub queue: Sender<TransferRequest>,
-}
-
-impl Transfers {
-    pub fn new(
-        agent_socket: Descriptor,
-        destinations: Descriptor,
-    ) -> Result<(Self, Receiver<TransferRequest>)> {
-        let (queue, inbox) = channel();
-        let agent_service = AgentServiceClient {
+impl AgentServiceClient {
+    pub fn new(agent_socket: Descriptor, destinations: Descriptor) -> Result<Self> {
+        Ok(Self {
             agent_socket: AgentSocket::new(agent_socket.into_file()?),
             destinations: Destinations::from_shared(destinations)?.into(),
             is_asking: false.into(),
             stops_saving: false.into(),
             uses: Mutex::default(),
-        };
-        Ok((Self { agent_service: agent_service.into(), queue }, inbox))
+        })
     }
-}
 
-impl AgentServiceClient {
     /// For a request that takes no time. If the monitor is gone, the warden ends the window.
     pub fn tell(&self, request: &ServiceRequest) {
         let _ = self.agent_socket.ask(request);
@@ -142,6 +129,7 @@ impl AgentServiceClient {
         }
     }
 
+    /// Returns once the sender of `inbox` is dropped.
     pub fn run(
         &self,
         inbox: &Receiver<TransferRequest>,

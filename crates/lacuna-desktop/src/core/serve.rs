@@ -4,14 +4,14 @@ use std::fs::File;
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use anyhow::Result;
 use lacuna_erase::PrivateMemory;
 use lacuna_erase::thread::{Thread, spawn};
 use lacuna_protocol::{DesktopCommand, ProcessEvent, Streams, WindowConfig};
 
-use super::agent_client::Transfers;
+use super::agent_client::AgentServiceClient;
 use super::event::SessionEvent;
 use super::monitor;
 use super::view::{Peers, WindowSettings};
@@ -110,10 +110,11 @@ fn run_window(
 ) -> Result<()> {
     let WindowConfig { typing, purpose, allows_clipboard, destinations, agent_socket, news } =
         config;
-    let (transfers, inbox) = Transfers::new(agent_socket, destinations)?;
+    let agent_service = Arc::new(AgentServiceClient::new(agent_socket, destinations)?);
+    let (transfers, inbox) = mpsc::channel();
     let agent_events = threads.stream(news.into_file()?);
     threads.start({
-        let (agent_service, post) = (transfers.agent_service.clone(), display.sender());
+        let (agent_service, post) = (agent_service.clone(), display.sender());
         move || agent_service.listen(&agent_events, &sound, &*post)
     })?;
     let (clipboard, listener) = display.clipboard({
@@ -125,7 +126,7 @@ fn run_window(
         threads.start(listener.run)?;
     }
     threads.start({
-        let (agent_service, post) = (transfers.agent_service.clone(), display.sender());
+        let (agent_service, post) = (agent_service.clone(), display.sender());
         let warden = warden.clone();
         move || agent_service.run(&inbox, clipboard, &warden, &*post)
     })?;
@@ -141,5 +142,6 @@ fn run_window(
         }
     })?;
     let settings = WindowSettings { typing, purpose, allows_clipboard };
-    display.run(&mut SessionWindow::new(settings, Peers { outbox, warden, transfers: &transfers }))
+    let peers = Peers { outbox, warden, agent_service: &agent_service, transfers: &transfers };
+    display.run(&mut SessionWindow::new(settings, peers))
 }

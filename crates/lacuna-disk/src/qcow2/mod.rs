@@ -9,7 +9,7 @@ mod table_cache;
 use lacuna_erase::to_usize;
 
 use self::entry::Source;
-use self::header::{Backing, Header};
+use self::header::Header;
 pub use self::header::{BackingFormat, MAGIC};
 use self::inflate::Inflater;
 use self::table_cache::TableCache;
@@ -18,10 +18,11 @@ use crate::{Disk, Result, clip};
 
 pub struct Qcow2 {
     file: ImageFile,
-    header: Header,
+    pub header: Header,
     tables: TableCache,
     inflater: Inflater,
-    base: Option<Box<dyn Disk>>,
+    /// The backing file, once that is open.
+    pub base: Option<Box<dyn Disk>>,
 }
 
 impl Qcow2 {
@@ -30,14 +31,6 @@ impl Qcow2 {
         survey::check(&header, &mut file)?;
         let tables = TableCache::default();
         Ok(Self { file, header, tables, inflater: Inflater::default(), base: None })
-    }
-
-    pub fn backing(&self) -> Option<&Backing> {
-        self.header.backing.as_ref()
-    }
-
-    pub fn set_base(&mut self, base: Option<Box<dyn Disk>>) {
-        self.base = base;
     }
 
     fn locate(&mut self, position: u64) -> Result<(Source, u64)> {

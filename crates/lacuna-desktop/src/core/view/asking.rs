@@ -6,7 +6,7 @@ use anyhow::Result;
 use lacuna_protocol::token::times;
 use lacuna_protocol::{ProcessEvent, Purpose};
 
-use super::SessionView;
+use super::{Peers, SessionView};
 use crate::core::agent_client::TransferRequest;
 use crate::core::dialog::{CloseDialog, Decision, ReviewDialog};
 use crate::core::title::{OFFERING, USING, title};
@@ -26,7 +26,7 @@ impl SessionView<'_> {
     }
 
     pub(super) fn show_uses(&mut self) -> Result<()> {
-        let uses = std::mem::take(&mut *self.peers.transfers.agent_service.uses.lock());
+        let uses = std::mem::take(&mut *self.peers.agent_service.uses.lock());
         self.key_uses += uses.0.values().sum::<u64>();
         self.dialogs.notes.add_uses(uses);
         if !self.has_focus {
@@ -70,24 +70,24 @@ impl SessionView<'_> {
     }
 
     pub(super) fn apply(&mut self, decision: Option<Decision>) -> Result<Flow> {
-        let transfers = self.peers.transfers;
+        let Peers { agent_service, transfers, .. } = self.peers;
         match decision {
             Some(Decision::EndSession) => return Ok(Flow::End),
             Some(Decision::Close { by_force }) => {
                 self.closing = if by_force { CloseDialog::Losing } else { CloseDialog::Again };
                 self.peers.warden.link.send(&ProcessEvent::Close { by_force })?;
             }
-            Some(Decision::Consent(consent)) => transfers.agent_service.consent(consent),
+            Some(Decision::Consent(consent)) => agent_service.consent(consent),
             Some(Decision::StopTransfer) => {
-                transfers.agent_service.stops_saving.store(true, Ordering::Release)
+                agent_service.stops_saving.store(true, Ordering::Release)
             }
             Some(Decision::Transfer(review, transfer)) => {
-                transfers.agent_service.stops_saving.store(false, Ordering::Release);
-                let _ending = transfers.queue.send(TransferRequest::Transfer(review, transfer));
+                agent_service.stops_saving.store(false, Ordering::Release);
+                let _ending = transfers.send(TransferRequest::Transfer(review, transfer));
             }
             Some(Decision::Conclude(review, rest)) => {
                 self.dialogs.reviewing = None;
-                let _ending = transfers.queue.send(TransferRequest::Conclude(review, rest));
+                let _ending = transfers.send(TransferRequest::Conclude(review, rest));
             }
             None => {}
         }
@@ -97,7 +97,7 @@ impl SessionView<'_> {
     pub(super) fn use_clipboard(&self, request: TransferRequest) {
         const RULED_OUT: &str = "the clipboard is exposed, and --require rules that out";
         match self.settings.allows_clipboard {
-            true => _ = self.peers.transfers.queue.send(request),
+            true => _ = self.peers.transfers.send(request),
             false => self.peers.warden.notice(RULED_OUT.into()),
         }
     }

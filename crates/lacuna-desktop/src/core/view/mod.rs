@@ -3,7 +3,7 @@
 mod asking;
 
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, bail};
@@ -13,7 +13,7 @@ use lacuna_protocol::desktop::{DisplayMode, PointerButton, PointerEvent, Size, T
 use lacuna_protocol::hardware::Holder;
 use lacuna_protocol::{ProcessEvent, Purpose, Typing};
 
-use super::agent_client::{TransferRequest, Transfers};
+use super::agent_client::{AgentServiceClient, TransferRequest};
 use super::dialog::{CloseDialog, Dialogs, KeyUseDialog, ReviewDialog};
 use super::event::SessionEvent;
 use super::keys::{KeyAction, KeyState};
@@ -41,7 +41,8 @@ pub struct WindowSettings {
 pub struct Peers<'a> {
     pub outbox: &'a MonitorOutbox,
     pub warden: &'a WardenConnection,
-    pub transfers: &'a Transfers,
+    pub agent_service: &'a AgentServiceClient,
+    pub transfers: &'a mpsc::Sender<TransferRequest>,
 }
 
 /// Dropping it scrubs what the GPU holds.
@@ -141,7 +142,7 @@ impl<'a> SessionView<'a> {
                 self.begin_asking()?;
             }
             SessionEvent::Progress(progress) => {
-                self.dialogs.reviewing.iter_mut().for_each(|it| it.show_progress(progress));
+                self.dialogs.reviewing.iter_mut().for_each(|it| it.progress = progress);
                 self.show_dialogs()?;
             }
             SessionEvent::Transferred(review, outcome) => {
@@ -241,7 +242,7 @@ impl<'a> SessionView<'a> {
             let dots_per_inch = (96.0 * self.window.scale()).round() as u16;
             self.peers.outbox.send(ToMonitor::Resized(DisplayMode { size, dots_per_inch }));
             if std::mem::take(&mut self.is_new) {
-                self.peers.transfers.agent_service.tell(&ServiceRequest::WindowIsOpen);
+                self.peers.agent_service.tell(&ServiceRequest::WindowIsOpen);
             }
         }
         self.size_is_due

@@ -38,7 +38,8 @@ enum Page {
 pub struct ReviewDialog {
     /// `None` while another thread is saving from it.
     review: Option<Box<Review>>,
-    progress: (usize, usize),
+    /// How many changes that thread has saved, and of how many.
+    pub progress: (usize, usize),
     list: ListPage,
     page: Page,
     /// What went wrong with the last try.
@@ -142,10 +143,6 @@ impl ReviewDialog {
             _ => {}
         }
         None
-    }
-
-    pub fn show_progress(&mut self, progress: (usize, usize)) {
-        self.progress = progress;
     }
 
     /// Takes the review back from the thread that has worked on it.

@@ -160,7 +160,7 @@ impl Difference {
 
 /// What a search has come to so far.
 pub struct Findings<'a> {
-    scope: &'a ExecScope,
+    pub scope: &'a ExecScope,
     skips_caches: bool,
     pub differences: Vec<Difference>,
     pub unlisted: u64,
@@ -181,10 +181,6 @@ impl<'a> Findings<'a> {
         self.or_count(names)
     }
 
-    pub fn is_work(&self, real: &Path, is_folder: bool) -> bool {
-        self.scope.is_work(real, is_folder)
-    }
-
     /// Whether anything in this folder can be work. `contents` is where to look for a cache's tag.
     pub fn enters(&self, real: &Path, contents: &Path) -> bool {
         let is_cache = || {
@@ -192,7 +188,7 @@ impl<'a> Findings<'a> {
                 || real.ends_with(".cache")
                 || contents.join("CACHEDIR.TAG").exists()
         };
-        self.is_work(real, true) && !(self.skips_caches && is_cache())
+        self.scope.is_work(real, true) && !(self.skips_caches && is_cache())
             || self.scope.leads_to_work(real)
     }
 }

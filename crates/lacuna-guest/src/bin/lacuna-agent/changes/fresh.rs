@@ -35,7 +35,7 @@ impl NewFiles<'_> {
             let is_exchanged = path.starts_with(IMPORTS) || path.starts_with(EXPORTS);
             if changed_at(&node.status) >= self.since
                 && !is_implied
-                && (is_exchanged || found.is_work(&real, is_folder))
+                && (is_exchanged || found.scope.is_work(&real, is_folder))
             {
                 found.differences.push(Difference::new(&path, real, self.home, [None, Some(node)]));
             }

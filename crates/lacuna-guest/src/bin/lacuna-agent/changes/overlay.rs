@@ -90,7 +90,7 @@ impl Overlay {
         if is_folder && outer.exists && !found.enters(&path, if exists { &real } else { &lower }) {
             return Ok(None);
         }
-        if found.is_work(&path, is_folder) {
+        if found.scope.is_work(&path, is_folder) {
             found.differences.push(Difference::new(&path, real, "/".as_ref(), [before, now]));
         }
         let is_replaced = outer.is_replaced
