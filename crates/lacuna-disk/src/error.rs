@@ -11,7 +11,7 @@ pub enum DiskError {
     Empty,
     #[error("the image is truncated: {0} lies past the end of the file; copy or download it again")]
     Truncated(&'static str),
-    #[error("the image is damaged: {0}; `qemu-img check -r all IMAGE` may repair it")]
+    #[error("the image is damaged: {0}; make a copy, and try `qemu-img check -r all COPY` on that")]
     Damaged(&'static str),
     #[error(
         "{0} images are not supported; convert it with \

@@ -198,9 +198,11 @@ impl ReviewItem {
                     .into()
             }
             _ if self.has_conflict && self.keeps_both(replaces) => {
-                format!("changed on the host too, so it is saved as {beside}")
+                format!("changed on the host too, so it will be saved as {beside}")
             }
-            _ if self.keeps_both(replaces) => format!("saved beside the old one, as {beside}"),
+            _ if self.keeps_both(replaces) => {
+                format!("will be saved beside the old one, as {beside}")
+            }
             _ if self.has_conflict && !self.is_mode_only() || source_has_conflict => {
                 "changed on the host too, so the host's file stays".into()
             }

@@ -121,7 +121,7 @@ fn what_the_host_has_changed_during_the_session_or_the_review_stays() {
     let mut session = host.review(changes.into_iter().chain(["/gone", "/d", "/d/x"].map(deleted)));
     assert_eq!(
         session.review.items[0].warning(true).unwrap(),
-        "changed on the host too, so it is saved as a (2).txt"
+        "changed on the host too, so it will be saved as a (2).txt"
     );
     host.sh("echo late >b; echo late >new");
     let report = session.save_all();

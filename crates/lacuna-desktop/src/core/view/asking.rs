@@ -95,7 +95,7 @@ impl SessionView<'_> {
     }
 
     pub(super) fn use_clipboard(&self, request: TransferRequest) {
-        const RULED_OUT: &str = "the clipboard is exposed, and --require rules that out";
+        const RULED_OUT: &str = "the clipboard would be exposed, and --require rules that out";
         match self.settings.allows_clipboard {
             true => _ = self.peers.transfers.send(request),
             false => self.peers.warden.notice(RULED_OUT.into()),
