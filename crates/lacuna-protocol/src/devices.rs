@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// An optional device, as plain data. It goes unchanged from the session's plan to the monitor, which builds the
-/// device.
+/// device in its `devices.rs`. Checkpoints hold it by name, so variants and fields are never renamed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DeviceConfig {
     /// A GPU, a keyboard and a tablet.
