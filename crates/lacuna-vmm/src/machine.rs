@@ -322,3 +322,28 @@ impl Drop for VirtualMachine {
         self.board.stop_workers();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use lacuna_devices::state::EncodedState;
+
+    use super::*;
+
+    #[test]
+    fn a_saved_machine_has_at_most_255_vcpus() {
+        let path = concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../../tests/checkpoints/stored/version-1.checkpoint"
+        );
+        let file = File::open(path).unwrap();
+        let read = || crate::checkpoint::Manifest::read(&file).unwrap().machine;
+        let mut state = read();
+        state.vcpus.extend((1..255).flat_map(|_| read().vcpus));
+        let decodes = |state: &MachineState| {
+            EncodedState::new(state).unwrap().decode::<MachineState>().is_ok()
+        };
+        assert!(state.vcpus.len() == 255 && decodes(&state));
+        state.vcpus.extend(read().vcpus);
+        assert!(!decodes(&state));
+    }
+}
