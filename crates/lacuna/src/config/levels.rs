@@ -48,7 +48,7 @@ impl fmt::Display for Channel {
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Requirement {
-    channel: Option<Channel>,
+    pub channel: Option<Channel>,
     pub level: Level,
 }
 

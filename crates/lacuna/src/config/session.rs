@@ -130,7 +130,7 @@ pub enum Start {
 
 #[derive(Args, Clone, Default, Serialize, Deserialize)]
 pub struct TokenOptions {
-    /// Let the guest sign, decrypt and log in with this private key, which it can never read; can be repeated
+    /// Let the guest sign, decrypt and log in with this private key, which stays outside the guest; can be repeated
     #[arg(long, value_name = "KEY-FILE", allow_hyphen_values = true)]
     #[serde(with = "paths")]
     pub token: Vec<PathBuf>,

@@ -111,7 +111,7 @@ impl GuestAccess {
         self.check_not_template()?;
         ensure!(
             self.allows_terminal,
-            "a terminal is exposed, and the session's --require rules that out"
+            "a terminal would be exposed, and the session's --require rules that out"
         );
         Ok(())
     }

@@ -115,7 +115,10 @@ impl DesktopEntries<'_> {
     }
 
     pub fn fixed(&self) -> Result<Vec<(String, String)>> {
-        let about = ["Private session", "A desktop whose memory and disk are wiped when it ends"];
+        let about = [
+            "Private session",
+            "A desktop whose memory is wiped when it ends, with the key to its disk",
+        ];
         let mut entries = vec![(MAIN.into(), self.entry(about, ["run", "--desktop"], "")?)];
         for MimeHandler { id, name, comment, command, types } in HANDLERS {
             let rest = format!("NoDisplay=true\nMimeType={};\n", types.join(";"));

@@ -219,7 +219,7 @@ fn open(device: &AttachedUsb) -> Result<File> {
     );
     File::options().read(true).write(true).open(&device.node).map_err(|error| match error.kind() {
         ErrorKind::PermissionDenied => anyhow::anyhow!(
-            "you may not use USB device {id}; put the line SUBSYSTEM==\"usb\", ATTR{{idVendor}}==\"{:04x}\", ATTR{{idProduct}}==\"{:04x}\", TAG+=\"uaccess\" into /etc/udev/rules.d/70-lacuna-usb.rules, and plug it in again",
+            "you may not use USB device {id}; put the line SUBSYSTEM==\"usb\", ATTR{{idVendor}}==\"{:04x}\", ATTR{{idProduct}}==\"{:04x}\", TAG+=\"uaccess\" into /etc/udev/rules.d/70-lacuna-usb.rules, and plug it in again. That lets all your programs use the device, and so read what is typed on a keyboard",
             id.vendor,
             id.product
         ),

@@ -96,7 +96,7 @@ impl HostPciAddress {
         let busy = busy.collect::<Vec<_>>().join(", ");
         ensure!(
             busy.is_empty(),
-            "{self} shares its IOMMU group with {busy}, and the host must let go of a group as a whole; unbind those drivers, or move the card to another slot"
+            "{self} shares its IOMMU group with {busy}, and the host must let go of a group as a whole; move the card to another slot, or unbind those drivers if the host can do without their devices, which it cannot if one holds its disk"
         );
         Ok(purpose)
     }

@@ -264,7 +264,7 @@ fn console() -> ChannelLevel {
         Level::Exposed,
         &["The terminal keeps what it shows, and the kernel's terminal and pipe buffers keep \
              what was typed and printed."],
-        &["Keep secrets off the terminal.", super::desktop::NAME_THE_OTHERS],
+        &["Keep secrets off the terminal."],
     )
 }
 

@@ -6,9 +6,6 @@ use super::{Channel, ChannelLevel, Level, as_safe_as_memory, finding};
 use crate::host::display::WindowSystem;
 use crate::host::sound::{SoundObstacle, SoundPath};
 
-pub const NAME_THE_OTHERS: &str = "To start all the same, name the channels that matter: --require \
-    memory=LEVEL --require disk=LEVEL.";
-
 fn holder(system: Option<&WindowSystem>) -> String {
     match system {
         Some(WindowSystem::X11) => "The X11 server".into(),
@@ -33,10 +30,7 @@ pub fn display(system: Option<&WindowSystem>, renderer: Option<&Renderer>) -> Ch
         Channel::Display,
         Level::Exposed,
         &[&reason],
-        &[
-            "No window is safer than this. Power the host off to lose the copies in RAM.",
-            NAME_THE_OTHERS,
-        ],
+        &["No window is safer than this. Power the host off to lose the copies in RAM."],
     )
 }
 
@@ -54,7 +48,6 @@ pub fn input(system: Option<&WindowSystem>) -> ChannelLevel {
         &[&reason],
         &[
             "With a USB keyboard, use --input usb. Otherwise power the host off to lose the copies in RAM.",
-            NAME_THE_OTHERS,
         ],
     )
 }

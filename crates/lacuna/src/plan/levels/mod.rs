@@ -12,6 +12,9 @@ use serde::Serialize;
 pub use self::assess::assess;
 use crate::config::{Channel, Level, Requirement};
 
+const NAME_THE_CHANNELS: &str = " To start all the same, name the channels that matter: --require \
+    memory=LEVEL --require disk=LEVEL.";
+
 #[derive(Serialize)]
 pub struct ChannelLevel {
     pub channel: Channel,
@@ -36,8 +39,9 @@ pub fn enforce(requirements: &[Requirement], findings: &[ChannelLevel]) -> Resul
     for ChannelLevel { channel, level, reason, fix } in findings {
         let is_unmet = |it: &&Requirement| it.covers(*channel) && it.level > *level;
         if let Some(required) = requirements.iter().find(is_unmet) {
+            let way_round = if required.channel.is_none() { NAME_THE_CHANNELS } else { "" };
             bail!(
-                "not started: {channel} is {level}, and --require asks for {}. {reason} {fix}",
+                "not started: {channel} is {level}, and --require asks for {}. {reason} {fix}{way_round}",
                 required.level
             );
         }
@@ -93,7 +97,8 @@ mod tests {
 
     #[test]
     fn a_bare_level_covers_every_channel_in_use() {
-        assert!(refusal(&["scrubbed"]).unwrap().contains("console is exposed"));
+        let refusal = refusal(&["scrubbed"]).unwrap();
+        assert!(refusal.contains("console is exposed") && refusal.contains("name the channels"));
     }
 
     #[test]

@@ -39,7 +39,7 @@ impl AgentWait {
             return "the guest is still booting; this goes on by itself once it is up".into();
         }
         format!(
-            "waiting for the guest's agent. In an image of your own, run as root: mount -L {LABEL} /mnt && /mnt/lacuna-agent serve &"
+            "waiting for the guest's agent. In an image of your own, run as root, with the name of the guest's user: mount -L {LABEL} /mnt && /mnt/lacuna-agent serve USER &"
         )
     }
 }

@@ -73,7 +73,7 @@ impl Document {
                 and `lacuna run FILE` starts a disk image"
             )),
             Ok(ServiceReply::Exited(NOT_THERE)) => Err(anyhow!(
-                "the file did not reach the guest; it may be too large for the guest's disk, which has 16 GiB"
+                "the file did not reach the guest; it may be too large for the guest's disk"
             )),
             Ok(ServiceReply::Exited(_)) => Err(anyhow!(
                 "the guest's program for this file has failed; the file may be damaged"
