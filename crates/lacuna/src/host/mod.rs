@@ -28,7 +28,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-/// Reads a file such as those of `/proc` and `/sys`. One that cannot be read is empty.
+/// Reads a file such as those of `/proc` and `/sys`. One that cannot be read is empty, and a comment in
+/// another encoding does not hide the rest.
 pub fn read(path: impl AsRef<Path>) -> String {
     String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into()
 }

@@ -25,7 +25,7 @@ use super::{boot, console, emulated_saving, guests};
 use crate::config::{BuiltinGuest, Net, SessionConfig};
 use crate::host::capacity::MemoryCapacity;
 use crate::plan::MachinePlan;
-use crate::session::guest_tasks::GuestTasks;
+use crate::session::guest_tasks::{GuestTasks, WorkloadKind};
 use crate::session::registry::SessionDetails;
 
 const AGENT_PORT: &str = "agent";
@@ -142,8 +142,8 @@ impl InnerSession {
         let mut resources = Resources::in_emulated_host(config, origin)?;
         // Programs and files are the outer half's work. These tasks only let the machine be saved.
         let (mut guest_tasks, _) =
-            GuestTasks::new(config, None, Vec::new(), &SaveRules::default())?;
-        let saver = config.role.is_public().then(|| guest_tasks.add_saver()).transpose()?;
+            GuestTasks::new(config, WorkloadKind::System, Vec::new(), &SaveRules::default())?;
+        let saver = config.role.is_public().then(|| guest_tasks.add_saver(None)).transpose()?;
         let scratch = create_scratch(config, resources.drives.disks())?;
         let builder = MachineBuilder::open(config, plan, &resources, saver)?;
         let relay = |name| open_port(name).map(Descriptor::new);

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use anyhow::{Result, bail, ensure};
 use lacuna_files::review::SaveRules;
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::AgentConfig;
+use lacuna_protocol::agent_service::{AgentConfig, MemfdPayload};
 use lacuna_protocol::network::NetworkConfig;
 
 use super::destinations;
@@ -17,7 +17,7 @@ use crate::host::exec;
 use crate::host::network::{NetlinkWatcher, NetworkBackend};
 use crate::host::scratch::ScratchFile;
 use crate::plan::{Plan, levels};
-use crate::session::guest_tasks::{FileImport, GuestTasks, MainTask};
+use crate::session::guest_tasks::{FileImport, GuestTasks, WorkloadKind};
 use crate::session::{DesktopSetup, DesktopSupervisor, WindowSetup, tokens};
 use crate::ui::message::say;
 
@@ -46,8 +46,14 @@ impl<'a> Prepared<'a> {
         levels::enforce(config.requirements(), &plan.levels)?;
 
         let has_window = plan.machine.peripherals.has_window;
-        let (mut guest_tasks, mut agent_config) = guest_tasks(config, has_window, checkpoint)?;
-        let saver = config.role.is_public().then(|| guest_tasks.add_saver()).transpose()?;
+        let (mut guest_tasks, mut agent_config) = guest_tasks(config, has_window)?;
+        let request = match (&config.role, checkpoint) {
+            (Role::Template { when, .. }, Some(file)) => {
+                Some((Descriptor::copy_of(file)?, when.clone()))
+            }
+            _ => None,
+        };
+        let saver = config.role.is_public().then(|| guest_tasks.add_saver(request)).transpose()?;
         if config.has_tokens() {
             let has_terminal = agent_config.has_terminal;
             agent_config.tokens =
@@ -99,14 +105,9 @@ impl<'a> Prepared<'a> {
     }
 }
 
-fn guest_tasks(
-    config: &SessionConfig,
-    has_window: bool,
-    checkpoint: Option<&File>,
-) -> Result<(GuestTasks, AgentConfig)> {
-    if let (Role::Template { when, .. }, Some(file)) = (&config.role, checkpoint) {
-        let main = MainTask::Checkpoint(Descriptor::copy_of(file)?, when.clone());
-        return GuestTasks::new(config, Some(main), Vec::new(), &SaveRules::default());
+fn guest_tasks(config: &SessionConfig, has_window: bool) -> Result<(GuestTasks, AgentConfig)> {
+    if config.role.is_template() {
+        return GuestTasks::new(config, WorkloadKind::System, Vec::new(), &SaveRules::default());
     }
     let rules = destinations::rules(config, has_window)?;
     let mut imports = Vec::new();
@@ -119,15 +120,17 @@ fn guest_tasks(
     for path in &config.import {
         imports.push(FileImport::open(path, &rules.hidden)?);
     }
-    let main = match (&config.role, config.exec()) {
-        (Role::Child { .. }, _) => Some(MainTask::Child),
-        (Role::Primary { .. }, _) => Some(MainTask::Primary),
-        (_, Some(exec)) => {
-            Some(MainTask::Program(exec.program.clone(), exec::setting(config, has_window)?.into()))
-        }
-        _ => config.document().map(|_| MainTask::Document),
+    let kind = match config.exec() {
+        Some(exec) => WorkloadKind::Program(exec.program.clone()),
+        None if config.role.is_child() => WorkloadKind::Program(Vec::new()),
+        None if config.document().is_some() => WorkloadKind::Document,
+        None => WorkloadKind::System,
     };
-    GuestTasks::new(config, main, imports, &rules)
+    let (guest_tasks, mut agent_config) = GuestTasks::new(config, kind, imports, &rules)?;
+    if config.exec().is_some() {
+        agent_config.setting = Some(MemfdPayload::pack(&exec::setting(config, has_window)?)?);
+    }
+    Ok((guest_tasks, agent_config))
 }
 
 /// A folder that the user has named is tried even if the guest has no disk.

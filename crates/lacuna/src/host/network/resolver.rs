@@ -5,6 +5,8 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use lacuna_protocol::network::NameServer;
 
+use crate::host::read;
+
 /// systemd-resolved's two listeners. The proxy uses the same servers, routes and encryption, but
 /// never multicasts a name to the local network, which would be outside a VPN.
 const RESOLVED_STUB: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
@@ -14,11 +16,6 @@ pub fn name_servers() -> Vec<NameServer> {
     let sockets = std::cell::LazyCell::new(|| read("/proc/thread-self/net/udp"));
     let listens = |address| has_dns_listener(&sockets, address);
     choose(&read("/etc/resolv.conf"), &read("/etc/nsswitch.conf"), listens)
-}
-
-/// A comment in another encoding must not hide the rest.
-fn read(path: &str) -> String {
-    String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned()
 }
 
 fn choose(

@@ -10,7 +10,6 @@ mod question;
 mod review;
 mod workload;
 
-use std::ffi::OsString;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::sync::Arc;
@@ -22,7 +21,7 @@ use lacuna_files::review::{Destinations, SaveRules};
 use lacuna_protocol::agent_service::{
     AgentConfig, AgentSocket, MemfdPayload, Question, ServiceRequest, ToWarden,
 };
-use lacuna_protocol::guest::{ChangeList, ExecEnvironment};
+use lacuna_protocol::guest::ChangeList;
 use lacuna_protocol::saving::{self, Moment, Pending};
 use lacuna_protocol::{Descriptor, Link};
 use rustix::net::{Shutdown, shutdown};
@@ -31,24 +30,12 @@ pub use self::agent_wait::AgentWait;
 use self::children::ChildSessions;
 pub use self::import::FileImport;
 pub use self::program::Program;
-use self::workload::{WorkloadDriver, WorkloadKind};
+use self::workload::WorkloadDriver;
+pub use self::workload::WorkloadKind;
 use super::registry::{Admission, GuestAccess};
 use crate::config::{Role, SessionConfig};
 use crate::ui::message::say;
 use crate::ui::terminal;
-
-/// What a session is for, and ends with.
-pub enum MainTask {
-    Program(Vec<OsString>, Box<ExecEnvironment>),
-    /// The first of the imports.
-    Document,
-    /// The command that the guest's agent has kept for it.
-    Child,
-    /// Being saved into this file.
-    Checkpoint(Descriptor, Moment),
-    /// Forking children, until the guest powers off.
-    Primary,
-}
 
 /// Dropping it ends an open question and the children, waits for a file that is being saved, and tells
 /// how often keys were used.
@@ -59,8 +46,6 @@ pub struct GuestTasks {
     config: Option<SessionConfig>,
     pub destinations: Arc<Destinations>,
     pub workload: WorkloadDriver,
-    /// Kept until [`GuestTasks::open`].
-    main: Option<MainTask>,
     /// Only a public machine has one.
     saver: Option<saving::CheckpointSocket>,
     checkpoint: Option<Pending<()>>,
@@ -71,20 +56,12 @@ impl GuestTasks {
     /// Also returns the agent service's configuration.
     pub fn new(
         config: &SessionConfig,
-        main: Option<MainTask>,
+        kind: WorkloadKind,
         imports: Vec<FileImport>,
         rules: &SaveRules,
     ) -> Result<(Self, AgentConfig)> {
-        let (purpose, setting) = match &main {
-            Some(MainTask::Program(arguments, setting)) => {
-                (WorkloadKind::Program(arguments.clone()), Some(MemfdPayload::pack(&**setting)?))
-            }
-            Some(MainTask::Child) => (WorkloadKind::Program(Vec::new()), None),
-            Some(MainTask::Document) => (WorkloadKind::Document, None),
-            _ => (WorkloadKind::System, None),
-        };
         let access = GuestAccess::of(config);
-        let is_primary = matches!(main, Some(MainTask::Primary));
+        let is_primary = matches!(config.role, Role::Primary { .. });
         // The answers on a terminal that a child has not taken would go to its primary.
         let has_terminal = access.allows_terminal
             && !matches!(config.role, Role::Child { takes_terminal: false })
@@ -94,7 +71,7 @@ impl GuestTasks {
             agent_socket: Descriptor::new(theirs),
             window: None,
             has_terminal,
-            setting,
+            setting: None,
             cable: None,
             is_primary,
             tokens: None,
@@ -104,7 +81,7 @@ impl GuestTasks {
         let workload = WorkloadDriver::new(
             agent_socket.clone(),
             destinations.clone(),
-            purpose,
+            kind,
             imports,
             access.may_lack_agent,
         );
@@ -114,7 +91,6 @@ impl GuestTasks {
             access,
             config: is_primary.then(|| config.clone()),
             destinations,
-            main,
             saver: None,
             checkpoint: None,
             asker: None,
@@ -122,10 +98,14 @@ impl GuestTasks {
         Ok((guest_tasks, agent_config))
     }
 
-    /// Returns the other end of the socket through which the machine is saved.
-    pub fn add_saver(&mut self) -> Result<Descriptor> {
+    /// Returns the other end of the socket through which the machine is saved. A template's request waits there.
+    pub fn add_saver(&mut self, request: Option<(Descriptor, Moment)>) -> Result<Descriptor> {
         let (ours, theirs) = Link::pair()?;
-        self.saver = Some(saving::CheckpointSocket(ours));
+        let saver = saving::CheckpointSocket(ours);
+        match request {
+            Some((file, when)) => self.checkpoint = Some(saver.save(file, when)?),
+            None => self.saver = Some(saver),
+        }
         Ok(Descriptor::new(theirs))
     }
 
@@ -155,17 +135,8 @@ impl GuestTasks {
     /// Its threads inherit the caller's blocked signals.
     pub fn open(&mut self, id: &str) -> Result<()> {
         let (agent_socket, destinations) = (self.agent_socket.clone(), self.destinations.clone());
-        let (has_failed, mut children) = (self.workload.has_failed.clone(), None);
-        match self.main.take() {
-            Some(MainTask::Primary) => {
-                children = Some(ChildSessions::new(agent_socket.clone(), id))
-            }
-            Some(MainTask::Checkpoint(file, when)) => {
-                self.checkpoint =
-                    self.saver.take().map(|saver| saver.save(file, when)).transpose()?
-            }
-            _ => {}
-        }
+        let has_failed = self.workload.has_failed.clone();
+        let children = self.config.is_some().then(|| ChildSessions::new(agent_socket.clone(), id));
         self.asker = Some(thread::spawn(move || {
             serve_agent_service(&agent_socket, &destinations, &has_failed, children)
         }));
