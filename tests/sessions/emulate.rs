@@ -189,3 +189,18 @@ fn a_full_real_disk_stops_the_emulated_host_until_there_is_space() {
         guest.power_off();
     });
 }
+
+#[test]
+#[ignore = "`make soak` runs it"]
+fn a_checkpoint_that_does_not_fit_names_the_full_disk_and_leaves_no_file() {
+    in_turn(|folder| {
+        let text = "mkdir lacuna; mount -t tmpfs -o size=4M small lacuna
+            ! lacuna checkpoint create large --emulate --net none --display none --trace
+            echo \"files <$(find lacuna -type f)>\"";
+        let mut run = script(folder, "unshare -rm", text);
+        for words in ["rng: status is 0x0f", "No space left on device", "files <>"] {
+            run.expect(words);
+        }
+        assert_eq!(run.wait(), 0);
+    });
+}

@@ -7,6 +7,7 @@ mod firmware;
 mod images;
 mod lifecycle;
 mod machine;
+mod trace;
 
 use lacuna_lab::{Lab, Plan, Process, SharedLab};
 
