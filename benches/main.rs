@@ -2,6 +2,9 @@
 //! some by name.
 #![expect(clippy::unwrap_used, reason = "a failure here is a failed benchmark")]
 
+#[expect(dead_code, reason = "the tests use the rest")]
+#[path = "../crates/lacuna-monitor/tests/agent_service/session.rs"]
+mod agent_service_rig;
 mod bridge;
 mod checkpoints;
 mod child;

@@ -1,7 +1,6 @@
 //! RSA-2048 signatures through virtio-vsock, the agent service, its audit and the pool, beside `openssl speed`.
 
-use std::fs::{self, File};
-use std::os::fd::AsFd;
+use std::fs;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -11,23 +10,20 @@ use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::VSOCK_SLOT;
 use lacuna_devices::virtio::{VirtioVsock, VsockPackets};
 use lacuna_lab::native_sh;
-use lacuna_monitor::agent_service::{AgentService, Pool};
-use lacuna_protocol::agent_service::{AgentConfig, AgentSocket, MemfdPayload};
+use lacuna_monitor::agent_service::Pool;
+use lacuna_protocol::agent_service::MemfdPayload;
 use lacuna_protocol::guest::{GUEST_CID, HOST_CID};
 use lacuna_protocol::token::{
     Hash, KeyOperation, STREAM_PORTS, Scheme, Token, TokenConfig, TokenReply, TokenRequest,
 };
-use lacuna_protocol::{Descriptor, Link};
 use lacuna_token::{KeyFile, TokenKey};
 use rustix::event::{PollFd, PollFlags, poll};
 
+use crate::agent_service_rig::{DATA, REQUEST, RESPONSE, Session, nowhere};
 use crate::measure::Aim::AtLeast;
 use crate::measure::{Row, compare, work};
 
 const SECONDS: u64 = 2;
-const REQUEST: u32 = 1;
-const RESPONSE: u32 = 2;
-const DATA: u32 = 5;
 
 pub fn run() -> Vec<Row> {
     let folder = tempfile::tempdir().unwrap();
@@ -66,31 +62,11 @@ fn lacuna(key: &Arc<TokenKey>, digest: &[u8], callers: usize) -> f64 {
     }
     let list =
         MemfdPayload::pack(&vec![Token { name: "key".into(), key: key.public().clone() }]).unwrap();
-    let outlet = Some(Descriptor::new(File::create("/dev/null").unwrap()));
-    let ((agent_socket, theirs), [device, host]) =
-        (Link::pair().unwrap(), VsockPackets::pair().unwrap());
-    let agent_config = AgentConfig {
-        agent_socket: Descriptor::new(theirs),
-        window: None,
-        has_terminal: false,
-        setting: None,
-        cable: None,
-        is_primary: false,
-        tokens: Some(TokenConfig { list, threads, asks_first: false, outlet }),
-    };
-    let agent_socket = AgentSocket(agent_socket);
-    let (agent_service, _stopper) = AgentService::new(
-        agent_config,
-        (host, Default::default()),
-        pool,
-        Box::new(drop),
-        agent_socket.0.as_fd(),
-    )
-    .unwrap();
-    thread::spawn(|| agent_service.run());
+    let tokens = TokenConfig { list, threads, asks_first: false, outlet: Some(nowhere()) };
+    let session = Session::with(Some(tokens), pool, false);
     let signature = key.perform(&Scheme::Pkcs1, digest);
     let usage = KeyOperation { token: 0, scheme: Scheme::Pkcs1, input: digest.into() };
-    drive(&device, &frame::encode(&TokenRequest::Use(usage)).unwrap(), &signature, callers)
+    drive(&session.packets, &frame::encode(&TokenRequest::Use(usage)).unwrap(), &signature, callers)
 }
 
 /// One thread is the guest's driver and the device. Each caller sends its next request when it has a reply.
@@ -98,15 +74,15 @@ fn drive(device: &VsockPackets, request: &[u8], expected: &TokenReply, callers: 
     const INCOMING: u64 = 2 * FREE;
     let guest = Guest::with_virtio(VSOCK_SLOT, VirtioVsock::new(device.clone()));
     let [mut receive, mut transmit] = Virtio::start_all(&guest, VSOCK_SLOT, [0, 1]);
-    let mut send = |lane, operation: u32, payload: &[u8]| {
+    let mut send = |port, operation: u32, payload: &[u8]| {
         let len = u32::try_from(payload.len()).unwrap();
         let header =
-            [GUEST_CID, 0, HOST_CID, 0, lane, lane, len, operation << 16 | 1, 0, 1 << 30, 0];
+            [GUEST_CID, 0, HOST_CID, 0, port, port, len, operation << 16 | 1, 0, 1 << 30, 0];
         guest.put(FREE, &[header.map(u32::to_le_bytes).as_flattened(), payload].concat());
         transmit.submit(&guest, &[(FREE, 44 + len, false)]);
         guest.run_devices();
     };
-    STREAM_PORTS.take(callers).for_each(|lane| send(lane, REQUEST, &[]));
+    STREAM_PORTS.take(callers).for_each(|port| send(port, REQUEST, &[]));
     let (start, mut signatures) = (Instant::now(), 0);
     while start.elapsed() < Duration::from_secs(SECONDS) {
         receive.submit(&guest, &[(INCOMING, 512, true)]);
