@@ -4,6 +4,7 @@ pub mod changes;
 pub mod chord;
 pub mod layout;
 pub mod messages;
+pub mod private;
 pub mod scope;
 pub mod token;
 

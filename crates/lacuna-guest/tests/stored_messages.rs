@@ -8,6 +8,7 @@ use lacuna_base::frame;
 use lacuna_base::text::hex;
 use lacuna_guest::changes::*;
 use lacuna_guest::messages::*;
+use lacuna_guest::private::*;
 use lacuna_guest::scope::ExecScope;
 use lacuna_guest::token::*;
 use serde::Serialize;
@@ -170,6 +171,32 @@ fn the_messages_that_came_with_reviews_keep_their_bytes() {
         StreamRequest::ImportFolder { name: "folder".into() },
     ]);
     stored.messages(&[Some(Change::new_file("a".into(), 1)), None]);
+    assert_eq!(stored.0.next(), None);
+}
+
+#[test]
+fn the_private_commands_messages_keep_their_bytes() {
+    let mut stored = Stored(include_str!("stored/private-command.hex").lines());
+    let setting = ExecEnvironment {
+        folder: "/work".into(),
+        environment: vec![("A".into(), "b".into())],
+        ..ExecEnvironment::default()
+    };
+    stored.messages(&[
+        PrivateRequest::Start { arguments: vec!["ls".into()], setting, takes_terminal: true },
+        PrivateRequest::List,
+        PrivateRequest::Signal { child: 300, signal: 15 },
+        PrivateRequest::Wait(300),
+    ]);
+    let child = PrivateChild { state: ChildState::Ended, arguments: vec!["ls".into()] };
+    stored.messages(&[
+        PrivateReply::Started(300),
+        PrivateReply::InChild,
+        PrivateReply::Listed(vec![(7, child)]),
+        PrivateReply::Done(ChildState::Running(300)),
+        PrivateReply::Done(ChildState::Exited(130)),
+        PrivateReply::Refused("no".into()),
+    ]);
     assert_eq!(stored.0.next(), None);
 }
 

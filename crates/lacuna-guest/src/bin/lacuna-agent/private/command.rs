@@ -6,8 +6,9 @@ use std::{env, thread};
 
 use lacuna_base::frame;
 use lacuna_guest::messages::{CHILD_SIGNALS, ExecEnvironment, MAX_COMMAND_FRAME};
+use lacuna_guest::private::{ChildState, PrivateChild, PrivateReply, PrivateRequest};
 
-use super::{Child, PrivateReply, PrivateRequest, SOCKET, State};
+use super::SOCKET;
 use crate::local;
 
 /// The status of a child that was running when the machine was saved.
@@ -71,21 +72,21 @@ fn ask(question: &PrivateRequest) -> io::Result<u8> {
             }
         }
         (PrivateReply::Listed(children), _) => children.iter().try_for_each(list).map(|()| 0),
-        (PrivateReply::Done(State::Running(_)), _) => Ok(0),
+        (PrivateReply::Done(ChildState::Running(_)), _) => Ok(0),
         (PrivateReply::Done(_), PrivateRequest::Signal { .. }) => {
             Err(io::Error::other("that child has ended"))
         }
-        (PrivateReply::Done(State::Exited(status)), _) => Ok(status),
-        (PrivateReply::Done(State::Ended), _) => Ok(ENDED),
+        (PrivateReply::Done(ChildState::Exited(status)), _) => Ok(status),
+        (PrivateReply::Done(ChildState::Ended), _) => Ok(ENDED),
         (PrivateReply::Refused(cause), _) => Err(io::Error::other(cause)),
     }
 }
 
-fn list((number, Child { state, arguments }): &(usize, Child)) -> io::Result<()> {
+fn list((number, PrivateChild { state, arguments }): &(usize, PrivateChild)) -> io::Result<()> {
     let state = match state {
-        State::Running(_) => "running".into(),
-        State::Exited(status) => format!("exited {status}"),
-        State::Ended => "ended".into(),
+        ChildState::Running(_) => "running".into(),
+        ChildState::Exited(status) => format!("exited {status}"),
+        ChildState::Ended => "ended".into(),
     };
     let words: Vec<_> =
         arguments.iter().map(|it| it.to_string_lossy().escape_debug().to_string()).collect();

@@ -14,8 +14,8 @@ use lacuna_base::frame;
 use lacuna_guest::messages::{
     AgentEvent, ExecEnvironment, ForkError, MAX_CHILDREN, MAX_COMMAND_FRAME,
 };
+use lacuna_guest::private::{ChildState, PrivateChild, PrivateReply, PrivateRequest};
 use rustix::net::sockopt::socket_peercred;
-use serde::{Deserialize, Serialize};
 
 use crate::account::Account;
 use crate::monitor::Monitor;
@@ -28,48 +28,6 @@ const REMEMBERED: usize = 1024;
 /// checkpoint.
 const CLAIM: Duration = Duration::from_secs(10);
 
-/// A later release's command can meet the agent in an old checkpoint, so this and the reply only gain variants.
-#[derive(Serialize, Deserialize)]
-enum PrivateRequest {
-    /// Only the folder and the variables of `setting` count.
-    Start {
-        arguments: Vec<OsString>,
-        setting: ExecEnvironment,
-        takes_terminal: bool,
-    },
-    List,
-    Signal {
-        child: usize,
-        signal: u8,
-    },
-    Wait(usize),
-}
-
-#[derive(Serialize, Deserialize)]
-enum PrivateReply {
-    Started(usize),
-    /// The program that asked is now its own copy, in the child.
-    InChild,
-    Listed(Vec<(usize, Child)>),
-    Done(State),
-    Refused(String),
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-enum State {
-    /// With the host's number for it, which starts anew in each machine.
-    Running(u32),
-    Exited(u8),
-    /// It was running when the machine was saved or forked, and belongs to another copy of the machine.
-    Ended,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-struct Child {
-    state: State,
-    arguments: Vec<OsString>,
-}
-
 /// What a child is to run.
 pub struct ChildCommand {
     pub arguments: Vec<OsString>,
@@ -78,7 +36,7 @@ pub struct ChildCommand {
 
 #[derive(Default)]
 struct Table {
-    children: BTreeMap<usize, Child>,
+    children: BTreeMap<usize, PrivateChild>,
     /// It is set while a fork is under way.
     command: Option<ChildCommand>,
     outcome: Option<PrivateReply>,
@@ -142,14 +100,14 @@ impl Children {
             }
             PrivateRequest::Signal { child, signal } => {
                 let state = state_of(&lock(&self.table), child);
-                if let Some(State::Running(child)) = state {
+                if let Some(ChildState::Running(child)) = state {
                     self.monitor.tell(&AgentEvent::SignalChild { child, signal })?;
                 }
                 state
             }
             PrivateRequest::Wait(child) => {
                 let is_running =
-                    |it: &mut Table| matches!(state_of(it, child), Some(State::Running(_)));
+                    |it: &mut Table| matches!(state_of(it, child), Some(ChildState::Running(_)));
                 state_of(&self.wait_while(is_running), child)
             }
         };
@@ -175,10 +133,12 @@ impl Children {
                 Ok(hosts_number) => {
                     let number = children.last_key_value().map_or(1, |(last, _)| last + 1);
                     children.retain(|old, it| {
-                        number - old < REMEMBERED || matches!(it.state, State::Running(_))
+                        number - old < REMEMBERED || matches!(it.state, ChildState::Running(_))
                     });
-                    children
-                        .insert(number, Child { state: State::Running(hosts_number), arguments });
+                    children.insert(
+                        number,
+                        PrivateChild { state: ChildState::Running(hosts_number), arguments },
+                    );
                     PrivateReply::Started(number)
                 }
                 Err(ForkError::NotPrimary) => {
@@ -196,9 +156,11 @@ impl Children {
 
     pub fn note_end(&self, hosts_number: u32, status: u8) {
         self.change(|table| {
-            let ended =
-                table.children.values_mut().find(|it| it.state == State::Running(hosts_number));
-            ended.into_iter().for_each(|child| child.state = State::Exited(status));
+            let ended = table
+                .children
+                .values_mut()
+                .find(|it| it.state == ChildState::Running(hosts_number));
+            ended.into_iter().for_each(|child| child.state = ChildState::Exited(status));
         });
     }
 
@@ -206,8 +168,8 @@ impl Children {
     pub fn forget(&self) {
         self.change(|table| {
             let running =
-                table.children.values_mut().filter(|it| matches!(it.state, State::Running(_)));
-            running.for_each(|child| child.state = State::Ended);
+                table.children.values_mut().filter(|it| matches!(it.state, ChildState::Running(_)));
+            running.for_each(|child| child.state = ChildState::Ended);
             table.is_restored = true;
         });
     }
