@@ -15,7 +15,7 @@ use rustix::ioctl::{NoArg, ioctl};
 use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::time::{ClockId, clock_settime};
 
-use crate::netlink::{attribute, set_link};
+use crate::netlink::{self, attribute};
 use crate::{during, report_error};
 
 /// A system whose DHCP client does not notice a new link can provide this program.
@@ -75,13 +75,15 @@ fn cards() -> impl Iterator<Item = u32> {
 }
 
 fn renew_card(index: u32, network: NetworkChange) -> io::Result<()> {
+    let set_link =
+        |is_up, attributes: &[u8]| netlink::send(&netlink::link(index, is_up, attributes));
     let mac = random_mac()?;
     let address = |mac: [u8; 6]| attribute(IFLA_ADDRESS, &mac);
     // Going down drops the routes, and the IPv6 addresses that were made from the old MAC address.
     let is_up = (network != NetworkChange::Same).then_some(false);
-    let NetworkChange::Other(given) = network else { return set_link(index, is_up, &address(mac)) };
-    set_link(index, is_up, &address(given.unwrap_or(mac)))?;
-    set_link(index, Some(true), &[])?;
+    let NetworkChange::Other(given) = network else { return set_link(is_up, &address(mac)) };
+    set_link(is_up, &address(given.unwrap_or(mac)))?;
+    set_link(Some(true), &[])?;
     let _absent = Command::new(JOIN_NETWORK).stdin(Stdio::null()).status();
     Ok(())
 }

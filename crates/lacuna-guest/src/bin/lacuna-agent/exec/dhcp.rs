@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, UdpSocket};
 use std::time::{Duration, Instant};
 
 use nix::sys::socket::{setsockopt, sockopt};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 const DISCOVER: u8 = 1;
 const OFFER: u8 = 2;
@@ -21,18 +22,49 @@ const KIND: u8 = 53;
 const SERVER: u8 = 54;
 const WANTED_OPTIONS: u8 = 55;
 
-const OPTIONS: usize = 240;
+/// Old servers drop a shorter message.
+const REQUEST_LEN: usize = 300;
 const PATIENCE: Duration = Duration::from_secs(2);
 
-pub struct Reply(Vec<u8>);
+/// Its fields have the RFC's names, and it is as long as an Ethernet frame's payload.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Message {
+    op_htype_hlen_hops: [u8; 4],
+    xid: [u8; 4],
+    _secs: [u8; 2],
+    flags: [u8; 2],
+    _ciaddr: [u8; 4],
+    /// The address that the server gives.
+    pub yiaddr: [u8; 4],
+    _siaddr_giaddr: [u8; 8],
+    chaddr: [u8; 6],
+    _rest_of_chaddr_sname_file: [u8; 202],
+    magic_cookie: [u8; 4],
+    options: [u8; 1260],
+}
 
-impl Reply {
-    pub fn address(&self) -> &[u8] {
-        &self.0[16..20]
+impl Message {
+    fn request(mac: [u8; 6], kind: u8, options: &[u8]) -> Self {
+        const ANSWER_BY_BROADCAST: [u8; 2] = [0x80, 0];
+        // The MAC address is new in each session, so it makes a good transaction ID.
+        let [_, _, xid @ ..] = mac;
+        let mut request = Self {
+            op_htype_hlen_hops: [1, 1, 6, 0],
+            xid,
+            flags: ANSWER_BY_BROADCAST,
+            chaddr: mac,
+            magic_cookie: [99, 130, 83, 99],
+            ..Self::new_zeroed()
+        };
+        let first = [KIND, 1, kind, WANTED_OPTIONS, 4, MASK, ROUTER, NAME_SERVERS, MTU];
+        let options = [&first, options, &[u8::MAX]].concat();
+        request.options[..options.len()].copy_from_slice(&options);
+        request
     }
 
     pub fn option(&self, wanted: u8) -> Option<&[u8]> {
-        let mut rest = &self.0[OPTIONS..];
+        let mut rest = &self.options[..];
         loop {
             rest = match *rest {
                 [0, ref tail @ ..] => tail,
@@ -61,34 +93,49 @@ impl Client {
         Ok(Self { socket, mac })
     }
 
-    pub fn take_lease(&self) -> Option<Reply> {
+    pub fn take_lease(&self) -> Option<Message> {
         let offer = self.exchange(DISCOVER, &[], OFFER)?;
         let choice =
-            [&[WANTED_ADDRESS, 4], offer.address(), &[SERVER, 4], offer.option(SERVER)?].concat();
+            [&[WANTED_ADDRESS, 4], &offer.yiaddr[..], &[SERVER, 4], offer.option(SERVER)?].concat();
         self.exchange(REQUEST, &choice, ACK)
     }
 
-    fn exchange(&self, kind: u8, options: &[u8], awaited: u8) -> Option<Reply> {
-        const ANSWER_BY_BROADCAST: u8 = 0x80;
-        let mut message = vec![0; OPTIONS];
-        message[..3].copy_from_slice(&[1, 1, 6]);
-        // The MAC address is new in each session, so it makes a good transaction ID.
-        message[4..8].copy_from_slice(&self.mac[2..]);
-        message[10] = ANSWER_BY_BROADCAST;
-        message[28..34].copy_from_slice(&self.mac);
-        message[236..].copy_from_slice(&[99, 130, 83, 99]);
-        message.extend([KIND, 1, kind, WANTED_OPTIONS, 4, MASK, ROUTER, NAME_SERVERS, MTU]);
-        message.extend(options.iter().chain(&[u8::MAX]));
-        message.resize(300, 0);
-        let _lost = self.socket.send_to(&message, (Ipv4Addr::BROADCAST, 67));
+    fn exchange(&self, kind: u8, options: &[u8], awaited: u8) -> Option<Message> {
+        let request = Message::request(self.mac, kind, options);
+        let _lost =
+            self.socket.send_to(&request.as_bytes()[..REQUEST_LEN], (Ipv4Addr::BROADCAST, 67));
         let since = Instant::now();
         while since.elapsed() < PATIENCE {
-            let mut reply = Reply(vec![0; 1500]);
-            self.socket.recv(&mut reply.0).ok()?;
-            if reply.0[4..8] == message[4..8] && reply.option(KIND) == Some(&[awaited]) {
+            let mut reply = Message::new_zeroed();
+            self.socket.recv(reply.as_mut_bytes()).ok()?;
+            if reply.xid == request.xid && reply.option(KIND) == Some(&[awaited]) {
                 return Some(reply);
             }
         }
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_has_its_fields_where_the_rfc_puts_them() {
+        let mut expected = [0; 1500];
+        expected[..12].copy_from_slice(&[1, 1, 6, 0, 4, 5, 6, 7, 0, 0, 0x80, 0]);
+        expected[28..34].copy_from_slice(&[2, 3, 4, 5, 6, 7]);
+        expected[236..243].copy_from_slice(&[99, 130, 83, 99, 53, 1, 3]);
+        expected[243..253].copy_from_slice(&[55, 4, 1, 3, 6, 26, 12, 1, 9, 255]);
+        assert_eq!(Message::request([2, 3, 4, 5, 6, 7], REQUEST, &[12, 1, 9]).as_bytes(), expected);
+    }
+
+    #[test]
+    fn a_reply_gives_its_address_and_its_options_up_to_their_end() {
+        let mut reply = Message::new_zeroed();
+        reply.as_mut_bytes()[16..20].copy_from_slice(&[10, 0, 0, 9]);
+        reply.as_mut_bytes()[240..252].copy_from_slice(&[53, 1, 5, 0, 26, 2, 5, 220, 255, 3, 1, 1]);
+        assert_eq!(reply.yiaddr, [10, 0, 0, 9]);
+        assert_eq!((reply.option(MTU), reply.option(ROUTER)), (Some(&[5, 220][..]), None));
     }
 }

@@ -7,20 +7,19 @@ use std::sync::mpsc::channel;
 use std::time::Duration;
 
 use lacuna_guest::layout::DriverGroup;
-use nix::libc::{IFA_LOCAL, IFLA_MTU, RTA_GATEWAY, RTM_NEWADDR, RTM_NEWROUTE};
+use nix::libc::IFLA_MTU;
 
-use super::dhcp::{self, Client, Reply};
+use super::dhcp::{self, Client, Message};
 use super::{KIT, drivers, replace};
-use crate::netlink::{attribute, request, set_link};
+use crate::netlink::{self, attribute};
 
 const CARD: &str = "eth0";
 const LOOPBACK: u32 = 1;
-const IPV4: u8 = 2;
 /// The program starts without a lease if none has come by then.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 pub fn start(has_network: bool) -> io::Result<()> {
-    set_link(LOOPBACK, Some(true), &[])?;
+    netlink::send(&netlink::link(LOOPBACK, Some(true), &[]))?;
     if !has_network || !drivers::load(KIT, DriverGroup::Network)? {
         return Ok(());
     }
@@ -29,7 +28,7 @@ pub fn start(has_network: bool) -> io::Result<()> {
     let [_, _, mac @ ..] = u64::from_str_radix(&read("address")?.trim().replace(':', ""), 16)
         .map_err(io::Error::other)?
         .to_be_bytes();
-    set_link(index, Some(true), &[])?;
+    netlink::send(&netlink::link(index, Some(true), &[]))?;
     let (client, (leased, first_lease)) = (Client::new(CARD, mac)?, channel());
     crate::start(move || {
         loop {
@@ -45,23 +44,16 @@ pub fn start(has_network: bool) -> io::Result<()> {
     Ok(())
 }
 
-fn apply(index: u32, lease: &Reply) -> io::Result<()> {
+fn apply(index: u32, lease: &Message) -> io::Result<()> {
     if let Some(&[high, low]) = lease.option(dhcp::MTU) {
-        set_link(index, Some(true), &attribute(IFLA_MTU, &[low, high, 0, 0]))?;
+        let mtu = attribute(IFLA_MTU, &[low, high, 0, 0]);
+        netlink::send(&netlink::link(index, Some(true), &mtu))?;
     }
     let prefix: u32 =
         lease.option(dhcp::MASK).unwrap_or(&[0xff; 3]).iter().map(|it| it.count_ones()).sum();
-    let address = [
-        &[IPV4, prefix.to_le_bytes()[0], 0, 0],
-        &index.to_le_bytes()[..],
-        &attribute(IFA_LOCAL, lease.address()),
-    ];
-    request(RTM_NEWADDR, &address.concat())?;
-    if let Some(router) = lease.option(dhcp::ROUTER) {
-        // `struct rtmsg`: a default unicast route from DHCP, in the main table.
-        let route = [IPV4, 0, 0, 0, 254, 16, 0, 1, 0, 0, 0, 0];
-        let gateway = attribute(RTA_GATEWAY, &router[..router.len().min(4)]);
-        request(RTM_NEWROUTE, &[&route[..], &gateway].concat())?;
+    netlink::send(&netlink::address(index, lease.yiaddr, prefix.to_le_bytes()[0]))?;
+    if let Some(router) = lease.option(dhcp::ROUTER).and_then(<[u8]>::first_chunk) {
+        netlink::send(&netlink::default_route(*router))?;
     }
     let servers = lease.option(dhcp::NAME_SERVERS).unwrap_or_default().as_chunks::<4>().0;
     let lines = servers.iter().map(|it| format!("nameserver {}\n", Ipv4Addr::from(*it)));
