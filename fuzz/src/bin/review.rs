@@ -65,7 +65,7 @@ impl ContentSource for Guest<'_> {
         Ok(())
     }
 
-    fn advance(&mut self, _: usize, _: usize) -> io::Result<()> {
+    fn advance(&mut self, _: usize, _: usize, _: usize) -> io::Result<()> {
         Ok(())
     }
 }

@@ -13,8 +13,9 @@ use lacuna_protocol::agent_service::{AgentSocket, PendingRequest, ServiceReply, 
 pub trait ContentSource: Read {
     fn fetch(&mut self, indices: &[u32]) -> io::Result<()>;
 
-    /// Hears how many changes are done, of how many. An error stops the saving.
-    fn advance(&mut self, done: usize, all: usize) -> io::Result<()>;
+    /// Hears how many changes are done, of how many, and how many of the whole review's are still unsaved. An
+    /// error stops the saving.
+    fn advance(&mut self, done: usize, all: usize, unsaved: usize) -> io::Result<()>;
 
     /// Hears, after each save, how many changes would be lost if the session ended now.
     fn note_unsaved(&mut self, _count: usize) {}
@@ -32,6 +33,8 @@ pub struct GuestContents<'a> {
     pace: Duration,
     last_shown: Instant,
     progress: (usize, usize),
+    /// A count of unsaved changes that the agent service has yet to hear.
+    unsaved: Option<usize>,
     /// A pipe, since a guest that has taken the monitor over could keep a file open.
     stream: Option<(PipeReader, PendingRequest)>,
 }
@@ -46,6 +49,7 @@ impl<'a> GuestContents<'a> {
             pace: Duration::MAX,
             last_shown: Instant::now(),
             progress: (0, 0),
+            unsaved: None,
             stream: None,
         }
     }
@@ -66,6 +70,11 @@ impl<'a> GuestContents<'a> {
 
     fn wait(&mut self, file: BorrowedFd) -> io::Result<()> {
         const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+        // The session can end in the middle of a save. While the pipe has data, the agent service may be stuck
+        // writing to it, and would take no request.
+        if let Some(count) = self.unsaved.take_if(|_| !wait::is_ready(file, PollFlags::IN)) {
+            self.note_unsaved(count);
+        }
         loop {
             self.check()?;
             if wait::until_ready(file, PollFlags::IN, Some(Instant::now() + CHECK_INTERVAL))? {
@@ -104,8 +113,9 @@ impl ContentSource for GuestContents<'_> {
         Ok(())
     }
 
-    fn advance(&mut self, done: usize, all: usize) -> io::Result<()> {
+    fn advance(&mut self, done: usize, all: usize, unsaved: usize) -> io::Result<()> {
         self.progress = (done, all);
+        self.unsaved = Some(unsaved);
         self.check()
     }
 

@@ -113,7 +113,8 @@ impl Review {
         // A copy has nothing to delete.
         let written =
             copies.iter_mut().map(|it| &mut it.1).filter(|it| it.entry != PathState::Deleted);
-        let report = Saver::new(self, contents, may_replace).save_all(written.collect());
+        let saver = Saver::new(self, contents, may_replace);
+        let report = saver.save_all(written.collect(), self.count_not_saved());
         for (index, copy) in copies {
             self.items[index].state =
                 if copy.entry == PathState::Deleted { ItemState::Saved } else { copy.state };

@@ -149,8 +149,8 @@ impl<'a> Saver<'a> {
         item.state = state;
     }
 
-    /// Saves the items, and sets the state of each.
-    pub fn save_all(mut self, mut items: Vec<&mut ReviewItem>) -> SaveReport {
+    /// Saves the items, and sets the state of each. `unsaved` counts the whole review's unsaved changes, these included.
+    pub fn save_all(mut self, mut items: Vec<&mut ReviewItem>, mut unsaved: usize) -> SaveReport {
         items.sort_by(|first, second| {
             let order = first.path().cmp(second.path());
             // A folder is deleted after its entries.
@@ -169,7 +169,7 @@ impl<'a> Saver<'a> {
                 continue;
             }
             let deletes = phase(item) >= Phase::Delete;
-            let ready = self.contents.advance(done, all);
+            let ready = self.contents.advance(done, all, unsaved);
             let ready = ready.and_then(|()| if deletes { self.sync() } else { Ok(()) });
             let outcome = match (&fatal, ready) {
                 (Some(cause), _) => Err(refusal(cause)),
@@ -178,6 +178,7 @@ impl<'a> Saver<'a> {
                 _ => self.save_one(item),
             };
             has_lost_file |= outcome.is_err() && !deletes;
+            unsaved = unsaved.saturating_sub(outcome.is_ok().into());
             match outcome {
                 Ok(()) => item.state = ItemState::Saved,
                 Err(Failure::Stale) => self.fail(item, ItemState::Stale),
@@ -203,6 +204,7 @@ impl<'a> Saver<'a> {
 impl Review {
     /// Saves these items at their own paths. A new folder is saved with whatever is chosen in it.
     pub fn save(&mut self, chosen: &[usize], contents: &mut dyn ContentSource) -> SaveReport {
+        let unsaved = self.count_not_saved();
         let mut items = std::mem::take(&mut self.items);
         let mut is_chosen = vec![false; items.len()];
         chosen.iter().for_each(|index| is_chosen[*index] = true);
@@ -216,8 +218,8 @@ impl Review {
         }
         let picked =
             items.iter_mut().zip(is_chosen).filter(|(it, chosen)| *chosen && it.is_unsaved());
-        let report =
-            Saver::new(self, contents, self.replaces).save_all(picked.map(|it| it.0).collect());
+        let report = Saver::new(self, contents, self.replaces)
+            .save_all(picked.map(|it| it.0).collect(), unsaved);
         self.items = items;
         contents.note_unsaved(self.count_not_saved());
         report

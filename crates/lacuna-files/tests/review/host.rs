@@ -85,7 +85,7 @@ impl ContentSource for Guest {
         Ok(())
     }
 
-    fn advance(&mut self, _: usize, _: usize) -> io::Result<()> {
+    fn advance(&mut self, _: usize, _: usize, _: usize) -> io::Result<()> {
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! Lists of changes, from the agent's events to the host's files, and folders on their way in.
 
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::{fs, thread};
 
@@ -9,7 +10,7 @@ use lacuna_files::review::{
 };
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::{
-    MemfdPayload, Question, ServiceReply, ServiceRequest, ToWarden,
+    AgentSocket, MemfdPayload, Question, ServiceReply, ServiceRequest, ToWarden,
 };
 use lacuna_protocol::guest::{
     self, AgentCommand, AgentEvent, Change, ChangeFilter, MAX_PATH, MONITORS_PORT, ReviewReason,
@@ -225,4 +226,24 @@ fn a_stop_after_a_partial_save_counts_only_the_rest() {
     session.agent_socket.ask(&ServiceRequest::Forked).unwrap().wait().unwrap();
     let told = session.stop().0.receive().unwrap().unwrap();
     assert!(matches!(told, ToWarden::Notice(text) if text == "2 changes were not saved"));
+}
+
+#[test]
+fn a_stop_in_the_middle_of_a_save_does_not_count_the_files_that_are_done() {
+    let (session, folder) = (Session::start(), tempfile::tempdir().unwrap());
+    session.list(ReviewReason::End, &["a", "b", "c"]);
+    let mut review = session.next_review(folder.path());
+    let agent_socket =
+        AgentSocket::new(session.agent_socket.0.as_fd().try_clone_to_owned().unwrap());
+    let (checked, checks) = std::sync::mpsc::channel();
+    let is_stopped = || checked.send(folder.path().join("a").exists()).is_err();
+    thread::scope(|scope| {
+        scope.spawn(|| review.save(&[0, 1], &mut GuestContents::new(&agent_socket, &is_stopped)));
+        session.send(session.accept().0, DATA, b"text");
+        // The first check comes as the next file is begun, and the second as the saver waits for its content.
+        checks.iter().filter(|has_first_file| *has_first_file).nth(1);
+        session.agent_socket.ask(&ServiceRequest::Forked).unwrap().wait().unwrap();
+        let told = session.stop().0.receive().unwrap().unwrap();
+        assert!(matches!(told, ToWarden::Notice(text) if text == "2 changes were not saved"));
+    });
 }
