@@ -36,11 +36,11 @@ fn use_resolver(address: &str) {
 
 /// As the warden does.
 fn follow_the_host(rig: &Rig, reach: &NatPolicy) {
-    let surroundings = reach.surroundings.clone();
+    let host_networks = reach.host_networks.clone();
     rig.host.run(|| {
         let netlink_watcher = NetlinkWatcher::new(NatRanges::default(), Vec::new()).unwrap();
-        *surroundings.write() = netlink_watcher.last.clone();
-        netlink_watcher.follow(move |now| *surroundings.write() = now).unwrap();
+        *host_networks.write() = netlink_watcher.last.clone();
+        netlink_watcher.follow(move |now| *host_networks.write() = now).unwrap();
     });
 }
 
@@ -66,11 +66,11 @@ fn the_guest_asks_the_hosts_stub_or_its_proxy_and_the_router_hears_nothing() {
         let listen = |address| rig.host.run(|| UdpSocket::bind(at(address, 53)).unwrap());
         let stub = listen(STUB);
         follow_the_host(&rig, &reach);
-        assert_eq!(reach.surroundings.read().name_servers, [at(STUB, 53).ip().into()]);
+        assert_eq!(reach.host_networks.read().name_servers, [at(STUB, 53).ip().into()]);
         GUESTS_SERVERS.iter().for_each(|it| exchange(&udp_to(&rig, it, 53), &stub));
 
         let proxy = listen(PROXY);
-        let is_proxy = || reach.surroundings.read().name_servers == [at(PROXY, 53).ip().into()];
+        let is_proxy = || reach.host_networks.read().name_servers == [at(PROXY, 53).ip().into()];
         eventually("the proxy is found", is_proxy);
         GUESTS_SERVERS.iter().for_each(|it| exchange(&udp_to(&rig, it, 53), &proxy));
 
@@ -99,7 +99,7 @@ fn open_flows_leave_the_router_when_only_the_resolver_changes() {
         stream.write_all(b"?").and_then(|()| routers_end.read_exact(&mut [0])).unwrap();
 
         use_resolver(STUB);
-        let is_stub = || reach.surroundings.read().name_servers == [at(STUB, 53).ip().into()];
+        let is_stub = || reach.host_networks.read().name_servers == [at(STUB, 53).ip().into()];
         eventually("the new resolver is found", is_stub);
         // The router's end sees a reset where it would see this byte.
         let _reset = stream.write_all(b"?");

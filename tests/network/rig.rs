@@ -54,8 +54,8 @@ impl Rig {
     pub fn reach() -> NatPolicy {
         let networks = vec!["192.168.7.0/24".parse().unwrap(), "2001:db8:7::/64".parse().unwrap()];
         let name_servers = vec![at(NEIGHBOURS[0], 53).ip().into()];
-        let surroundings = Arc::new(HostNetworks { networks, name_servers }.into());
-        NatPolicy { surroundings, ..NatPolicy::default() }
+        let host_networks = Arc::new(HostNetworks { networks, name_servers }.into());
+        NatPolicy { host_networks, ..NatPolicy::default() }
     }
 
     pub fn with_nat(reach: NatPolicy, has_offloads: bool) -> Self {

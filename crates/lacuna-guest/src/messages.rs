@@ -81,7 +81,7 @@ pub enum AgentEvent {
 pub enum AgentCommand {
     /// The second command under `lacuna exec`.
     Configure(Box<ExecEnvironment>),
-    Steer {
+    ControlJob {
         job: u32,
         control: JobControl,
     },

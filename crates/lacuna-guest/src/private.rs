@@ -9,10 +9,10 @@ use crate::messages::ExecEnvironment;
 
 #[derive(Serialize, Deserialize)]
 pub enum PrivateRequest {
-    /// Only the folder and the variables of `setting` count.
+    /// Only the folder and the variables of `context` count.
     Start {
         arguments: Vec<OsString>,
-        setting: ExecEnvironment,
+        context: ExecEnvironment,
         takes_terminal: bool,
     },
     List,

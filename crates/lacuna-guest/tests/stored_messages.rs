@@ -68,7 +68,7 @@ fn the_first_agents_messages_keep_their_bytes() {
     let kinds = [ChunkKind::Started, ChunkKind::Output, ChunkKind::Errors, ChunkKind::Exited];
     let controls = [JobControl::Signal(2), JobControl::Resize([24, 200]), JobControl::Quit];
     for control in controls.into_iter().chain(kinds.map(JobControl::Close)) {
-        stored.messages(&[AgentCommand::Steer { job: 1025, control }]);
+        stored.messages(&[AgentCommand::ControlJob { job: 1025, control }]);
     }
     use ReviewVerdict::{Declined, DeclinedAll, Saved, Unasked};
     stored.messages(&[Saved, Declined, DeclinedAll, Unasked].map(AgentCommand::Verdict));
@@ -177,13 +177,13 @@ fn the_messages_that_came_with_reviews_keep_their_bytes() {
 #[test]
 fn the_private_commands_messages_keep_their_bytes() {
     let mut stored = Stored(include_str!("stored/private-command.hex").lines());
-    let setting = ExecEnvironment {
+    let context = ExecEnvironment {
         folder: "/work".into(),
         environment: vec![("A".into(), "b".into())],
         ..ExecEnvironment::default()
     };
     stored.messages(&[
-        PrivateRequest::Start { arguments: vec!["ls".into()], setting, takes_terminal: true },
+        PrivateRequest::Start { arguments: vec!["ls".into()], context, takes_terminal: true },
         PrivateRequest::List,
         PrivateRequest::Signal { child: 300, signal: 15 },
         PrivateRequest::Wait(300),

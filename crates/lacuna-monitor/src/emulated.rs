@@ -119,10 +119,11 @@ pub fn serve(
             .readable(Source::OutputEnded, &shown)
             .readable_fd(Source::Input, input.source(room).filter(|_| !is_held));
         sources.extend(full.map(|pipe| (Source::Room, pipe, PollFlags::OUT)));
-        let ready = sources.wait(is_held.then(|| Instant::now() + ConsoleHold::GLANCE))?;
+        let ready =
+            sources.wait(is_held.then(|| Instant::now() + ConsoleHold::RECHECK_INTERVAL))?;
         if ready.has(Source::Warden) {
             match link.receive()? {
-                Some(MonitorCommand::Moved(surroundings)) => uplink.move_to(surroundings),
+                Some(MonitorCommand::Moved(host_networks)) => uplink.move_to(host_networks),
                 Some(_) => bail!("the warden's commands came out of turn"),
                 None => return Ok(Ending::Stopped),
             }

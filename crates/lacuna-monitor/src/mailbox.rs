@@ -10,7 +10,7 @@ use lacuna_base::Notifier;
 use lacuna_vmm::{VcpuHost, VcpuStop};
 use parking_lot::Mutex;
 
-use crate::console::trouble::BootFailureWatch;
+use crate::console::boot_failure::BootFailureWatch;
 use crate::console::{ConsoleHold, ConsoleOutput, OutputFailure};
 use crate::readiness::Transcript;
 use crate::saving::Saver;

@@ -11,7 +11,7 @@ use lacuna_vmm::{VcpuStop, VirtualMachine};
 use nix::sys::signalfd::SignalFd;
 
 use crate::clock::ClockWatch;
-use crate::console::trouble::{NOTHING_BOOTS, SILENCE};
+use crate::console::boot_failure::{NOTHING_BOOTS, SILENCE};
 use crate::console::{ConsoleHold, ConsoleInput};
 use crate::desktop::DesktopConnection;
 use crate::hardware::HostDevices;
@@ -106,7 +106,7 @@ impl Supervisor<'_> {
                 .readable(Source::ClockJump, &self.clock);
             sources.extend(trace::source().map(|(source, events)| (Source::Trace, source, events)));
             let dues = [self.mailbox.watch.lock().due(), self.saver.as_ref().and_then(Saver::due)];
-            let recheck_hold = is_held.then(|| Instant::now() + ConsoleHold::GLANCE);
+            let recheck_hold = is_held.then(|| Instant::now() + ConsoleHold::RECHECK_INTERVAL);
             let ready = sources.wait(recheck_hold.or(dues.into_iter().flatten().min()))?;
             trace::flush();
 
@@ -116,7 +116,9 @@ impl Supervisor<'_> {
             }
             if ready.has(Source::Warden) {
                 match self.link.receive()? {
-                    Some(MonitorCommand::Moved(surroundings)) => self.uplink.move_to(surroundings),
+                    Some(MonitorCommand::Moved(host_networks)) => {
+                        self.uplink.move_to(host_networks)
+                    }
                     Some(MonitorCommand::Hardware(command)) => self.hardware.run(command),
                     Some(MonitorCommand::Desktop(stream)) => self
                         .desktop

@@ -29,9 +29,9 @@ pub struct AgentConfig {
     /// Whether the warden can put a question to the user.
     pub has_terminal: bool,
     /// It is set for `lacuna exec`, whose window opens only once the guest wants it.
-    pub setting: Option<MemfdPayload<ExecEnvironment>>,
+    pub environment: Option<MemfdPayload<ExecEnvironment>>,
     /// It is set for a machine that is restored.
-    pub cable: Option<NetworkChange>,
+    pub network_change: Option<NetworkChange>,
     pub is_primary: bool,
     pub tokens: Option<TokenConfig>,
 }
@@ -89,12 +89,12 @@ pub enum ToWarden {
 
 #[derive(Serialize, Deserialize)]
 pub enum ServiceRequest {
-    /// [`ServiceRequest::Steer`] can follow on the same link.
+    /// [`ServiceRequest::ControlJob`] can follow on the same link.
     Run {
         task: MemfdPayload<JobSpec>,
         streams: [Descriptor; 3],
     },
-    Steer(JobControl),
+    ControlJob(JobControl),
     /// Answered by [`ServiceReply::Imported`].
     Import {
         name: OsString,

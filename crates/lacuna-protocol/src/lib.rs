@@ -146,7 +146,7 @@ pub struct WindowConfig {
     pub destinations: Descriptor,
     /// The agent service's socket, and its stream of [`agent_service::ToWindow`].
     pub agent_socket: Descriptor,
-    pub news: Descriptor,
+    pub agent_events: Descriptor,
 }
 
 /// Where the guest's keys and pointer come from.

@@ -19,7 +19,7 @@ pub struct TokenConfig {
     pub threads: usize,
     pub asks_first: bool,
     /// The terminal or standard error, for a line about each use while no window is open.
-    pub outlet: Option<Descriptor>,
+    pub notice_output: Option<Descriptor>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -35,7 +35,7 @@ pub enum OperationKind {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct KeyUsage {
     pub token: String,
-    pub deed: OperationKind,
+    pub operation: OperationKind,
 }
 
 /// One line of the log: a use, or many of one kind.
@@ -72,7 +72,13 @@ impl OperationKind {
 
 impl fmt::Display for KeyUsage {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{}, to {} ({})", self.token, self.deed.verb(), self.deed.scheme())
+        write!(
+            formatter,
+            "{}, to {} ({})",
+            self.token,
+            self.operation.verb(),
+            self.operation.scheme()
+        )
     }
 }
 

@@ -64,7 +64,8 @@ mod tests {
 
     #[test]
     fn a_flood_neither_grows_it_nor_pushes_a_use_out() {
-        let (mut log, usage) = (TokenLog::default(), |deed| KeyUsage { token: "key".into(), deed });
+        let (mut log, usage) =
+            (TokenLog::default(), |operation| KeyUsage { token: "key".into(), operation });
         let at = |millis| SystemTime::UNIX_EPOCH + Duration::from_millis(millis);
         log.record(usage(OperationKind::Oaep), true, at(7));
         for millis in 10..100_010 {
@@ -89,7 +90,7 @@ mod tests {
     #[test]
     fn only_uses_of_one_kind_within_a_second_share_an_entry() {
         let (mut log, usage) =
-            (TokenLog::default(), KeyUsage { token: "key".into(), deed: OperationKind::Pss });
+            (TokenLog::default(), KeyUsage { token: "key".into(), operation: OperationKind::Pss });
         for (millis, was_allowed) in [(0, true), (999, true), (1000, true), (1001, false)] {
             let now = SystemTime::UNIX_EPOCH + Duration::from_millis(millis);
             log.record(usage.clone(), was_allowed, now);

@@ -69,7 +69,7 @@ libfuzzer_sys::fuzz_target!(init: lacuna_fuzz::leave_the_network(), |steps: Vec<
     let (listener, echo) = (TcpListener::bind(address).unwrap(), UdpSocket::bind(address).unwrap());
     let mut reach = NatPolicy::default();
     reach.ranges.named = ["127.0.0.1/32", "::1/128"].map(|it| it.parse().unwrap()).into();
-    reach.surroundings.write().name_servers.push(IpAddr::from(address.0).into());
+    reach.host_networks.write().name_servers.push(IpAddr::from(address.0).into());
     let mut guest = Guest { nat: nat::start(reach).unwrap(), now: Instant::now(), numbers: [0; 2] };
 
     guest.send([0; 2], 0, SYN, 1000, Payload(Vec::new()));

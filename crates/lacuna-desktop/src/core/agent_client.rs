@@ -70,8 +70,8 @@ impl AgentServiceClient {
     }
 
     /// `None` if there is nothing to ask about.
-    fn review(&self, changes: Vec<Change>, occasion: ReviewReason) -> Option<Box<Review>> {
-        match Review::new(self.destinations.clone(), changes, occasion) {
+    fn review(&self, changes: Vec<Change>, reason: ReviewReason) -> Option<Box<Review>> {
+        match Review::new(self.destinations.clone(), changes, reason) {
             Ok(review) if review.items.is_empty() => {
                 self.conclude(&review, UnsavedChanges::Declined)
             }

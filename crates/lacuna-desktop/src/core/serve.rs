@@ -108,11 +108,17 @@ fn run_window(
     sound: Arc<HostSound>,
     warden: &Arc<WardenConnection>,
 ) -> Result<()> {
-    let WindowConfig { typing, purpose, allows_clipboard, destinations, agent_socket, news } =
-        config;
+    let WindowConfig {
+        typing,
+        purpose,
+        allows_clipboard,
+        destinations,
+        agent_socket,
+        agent_events,
+    } = config;
     let agent_service = Arc::new(AgentServiceClient::new(agent_socket, destinations)?);
     let (transfers, inbox) = mpsc::channel();
-    let agent_events = threads.stream(news.into_file()?);
+    let agent_events = threads.stream(agent_events.into_file()?);
     threads.start({
         let (agent_service, post) = (agent_service.clone(), display.sender());
         move || agent_service.listen(&agent_events, &sound, &*post)

@@ -36,7 +36,7 @@ pub struct Review {
     destinations: Arc<Destinations>,
     rules: SaveRules,
     folders: Folders,
-    pub occasion: ReviewReason,
+    pub reason: ReviewReason,
     /// The items of one folder lie together.
     pub items: Vec<ReviewItem>,
     /// Whether an opened document, or a file of the same name as an offered one, gives way to the new file.
@@ -59,12 +59,12 @@ impl Review {
     pub fn new(
         destinations: Arc<Destinations>,
         changes: Vec<Change>,
-        occasion: ReviewReason,
+        reason: ReviewReason,
     ) -> io::Result<Self> {
         let (rules, originals) = destinations.read()?;
         let mut folders = Folders::new(&rules.hidden);
-        let items = plan::plan(changes, occasion, &destinations, &rules, &originals, &mut folders);
-        Ok(Self { destinations, rules, folders, occasion, items, replaces: false, last_copy: None })
+        let items = plan::plan(changes, reason, &destinations, &rules, &originals, &mut folders);
+        Ok(Self { destinations, rules, folders, reason, items, replaces: false, last_copy: None })
     }
 
     /// The indices of the items that can still be saved.
@@ -90,7 +90,7 @@ impl Review {
         let verdict = match rest {
             UnsavedChanges::DeclinedAll => ReviewVerdict::DeclinedAll,
             // After this verdict the agent looks again, and finds what a stale file has become.
-            _ if has_stale && self.occasion != ReviewReason::Offer => ReviewVerdict::Saved,
+            _ if has_stale && self.reason != ReviewReason::Offer => ReviewVerdict::Saved,
             _ if has_stale || !unsaved.is_empty() => ReviewVerdict::Declined,
             _ => ReviewVerdict::Saved,
         };

@@ -161,7 +161,7 @@ impl Host {
     /// Each import has its name in the guest, its path here, and whether it was opened.
     pub fn review_for(
         &self,
-        occasion: ReviewReason,
+        reason: ReviewReason,
         imports: &[(&str, &str, bool)],
         changes: impl IntoIterator<Item = Listed>,
     ) -> Session {
@@ -184,6 +184,6 @@ impl Host {
             requests: 0,
             before_read: Box::new(|_| Ok(())),
         };
-        Session { review: Review::new(destinations.into(), changes, occasion).unwrap(), guest }
+        Session { review: Review::new(destinations.into(), changes, reason).unwrap(), guest }
     }
 }

@@ -22,8 +22,8 @@ fn two_imports_of_one_name_each_go_back_to_their_own_original() {
 fn an_opened_document_stays_beside_the_new_one_unless_the_user_says_otherwise() {
     let mut host = Host::with("echo old >a.pdf; chmod 640 a.pdf");
     host.rules.saved_unasked.push(host.path("a.pdf").into());
-    let review = |host: &Host, occasion, text| {
-        host.review_for(occasion, &[("a.pdf", "a.pdf", true)], [file("Imported/a.pdf", text)])
+    let review = |host: &Host, reason, text| {
+        host.review_for(reason, &[("a.pdf", "a.pdf", true)], [file("Imported/a.pdf", text)])
     };
     assert_eq!(review(&host, ReviewReason::End, "first").save_all().surprises(), [""; 0]);
     assert_eq!(

@@ -127,9 +127,9 @@ impl Agent {
                         self.cut_off();
                     }
                 }
-                AgentEvent::Listed(occasion) => {
+                AgentEvent::Listed(reason) => {
                     let changes = self.review_queue.arriving.take();
-                    self.receive_list(changes, occasion)
+                    self.receive_list(changes, reason)
                 }
                 AgentEvent::Unlisted(count) => self.tell_counted(&format!(
                     "{count} of the session's files and folders cannot be saved: they are unreadable, keep changing, or have a path of more than {MAX_PATH} bytes"

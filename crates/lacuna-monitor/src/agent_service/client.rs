@@ -149,7 +149,7 @@ impl Client {
 
     /// Takes the next message off its link, which is readable. Returns whether the client is done with.
     pub fn handle(&mut self, agent: &mut Agent, clients: usize) -> bool {
-        use ServiceRequest::{FolderEnds, FolderEntry, Import, ImportFolder, Run, Steer};
+        use ServiceRequest::{ControlJob, FolderEnds, FolderEntry, Import, ImportFolder, Run};
         let outcome = match (self.link.receive().ok().flatten(), &mut self.work) {
             (Some(Run { .. } | Import { .. } | ImportFolder { .. }), None)
                 if clients > MAX_CLIENTS =>
@@ -158,7 +158,7 @@ impl Client {
                     format!("the session already has {MAX_CLIENTS} terminals and transfers");
                 Err(io::Error::other(cause))
             }
-            (Some(Steer(control)), Some(_)) => Ok(self.steer(control, agent)),
+            (Some(ControlJob(control)), Some(_)) => Ok(self.control_job(control, agent)),
             (Some(FolderEntry(change, file)), Some(Work::Upload(upload))) if upload.is_idle() => {
                 upload.send_entry(Some(change), file).map(|()| None)
             }
@@ -167,7 +167,7 @@ impl Client {
             }
             (Some(request), None) => self.begin(request, agent),
             _ => {
-                self.steer(HANG_UP, agent);
+                self.control_job(HANG_UP, agent);
                 Ok(Some(ServiceReply::Done))
             }
         };
@@ -176,7 +176,7 @@ impl Client {
     }
 
     /// A program that is not running cannot take a signal, which then ends the request.
-    fn steer(&self, control: JobControl, agent: &mut Agent) -> Option<ServiceReply> {
+    fn control_job(&self, control: JobControl, agent: &mut Agent) -> Option<ServiceReply> {
         let job = self.job()?;
         match (self.port.filter(|_| job.has_started && job.status.is_none()), control) {
             // One Ctrl-C too many must not cost the documents that are about to be offered.
@@ -189,7 +189,7 @@ impl Client {
             (None, JobControl::Quit) if job.status.is_none() => {
                 return Some(ServiceReply::Abandoned(KILLED));
             }
-            (Some(job), _) => agent.command(&AgentCommand::Steer { job, control }),
+            (Some(job), _) => agent.command(&AgentCommand::ControlJob { job, control }),
             (None, _) => {}
         }
         None
@@ -260,7 +260,7 @@ impl Client {
                     agent.review_queue.end_refusal();
                 }
                 for control in job.controls.drain(..) {
-                    agent.command(&AgentCommand::Steer { job: port, control });
+                    agent.command(&AgentCommand::ControlJob { job: port, control });
                 }
                 match reply? {
                     // The user has typed the escape.

@@ -14,16 +14,16 @@ use super::agent::Agent;
 use super::review_queue::PendingReview;
 
 impl Agent {
-    pub(super) fn receive_list(&mut self, changes: Vec<Change>, occasion: ReviewReason) {
+    pub(super) fn receive_list(&mut self, changes: Vec<Change>, reason: ReviewReason) {
         let list =
-            PendingReview { unsaved: changes.len(), changes, occasion, epoch: self.sockets.epoch };
-        let is_save = occasion == ReviewReason::Save;
+            PendingReview { unsaved: changes.len(), changes, reason, epoch: self.sockets.epoch };
+        let is_save = reason == ReviewReason::Save;
         let can_ask = if is_save { self.expects_save } else { self.user.can_be_asked() };
         let refused =
             if can_ask { self.review_queue.handle(list, Instant::now()) } else { Some(list) };
         let Some(PendingReview { changes, .. }) = refused else { return };
         self.command(&AgentCommand::Verdict(ReviewVerdict::Unasked));
-        match occasion {
+        match reason {
             ReviewReason::End if can_ask => self.tell_loss(changes.len(), ""),
             ReviewReason::End => self.tell_loss(
                 changes.len(),
@@ -47,10 +47,10 @@ impl Agent {
         if let Some((_, home)) = home.filter(|_| self.has_main_ended && !is_exchanged) {
             change.path = Path::new(home).join(&change.path).into();
         }
-        let occasion = if self.has_main_ended { ReviewReason::End } else { ReviewReason::Offer };
+        let reason = if self.has_main_ended { ReviewReason::End } else { ReviewReason::Offer };
         match change.is_too_long() {
             true => self.command(&AgentCommand::Verdict(ReviewVerdict::Unasked)),
-            false => self.receive_list(vec![change], occasion),
+            false => self.receive_list(vec![change], reason),
         }
     }
 
@@ -71,8 +71,8 @@ impl Agent {
     pub(super) fn answer(&mut self, verdict: ReviewVerdict, undecided: Vec<u32>) {
         let Some(list) = self.review_queue.answer(verdict, Instant::now()) else { return };
         self.user
-            .has_answered(verdict == ReviewVerdict::Saved || list.occasion == ReviewReason::Save);
-        if list.occasion == ReviewReason::End {
+            .has_answered(verdict == ReviewVerdict::Saved || list.reason == ReviewReason::Save);
+        if list.reason == ReviewReason::End {
             let is_unasked = verdict == ReviewVerdict::Unasked;
             self.tell_loss(if is_unasked { list.unsaved } else { undecided.len() }, "");
         }

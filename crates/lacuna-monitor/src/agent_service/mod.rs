@@ -50,7 +50,7 @@ enum Source {
     NewClient,
     /// The link of the client with this index.
     Client(usize),
-    /// A job's standard stream or the tokens' outlet. Each turn of the loop tries all of those.
+    /// A job's standard stream or the output for the uses of keys. Each turn of the loop tries all of those.
     Stream,
 }
 
@@ -80,7 +80,7 @@ impl AgentService {
         on_keyboard: Box<dyn Fn(Keyboard) + Send>,
         cancel: BorrowedFd,
     ) -> io::Result<(Self, Stopper)> {
-        let opens_at_once = config.setting.is_none();
+        let opens_at_once = config.environment.is_none();
         let connect =
             |it: Descriptor| WindowStream::connect(it.into_file()?, opens_at_once, cancel);
         let (stopper, stop) = Stopper::new()?;
@@ -95,8 +95,8 @@ impl AgentService {
         let tokens = Tokens::new(config.tokens, pool)?;
         let children = Children::new(config.is_primary);
         let mut agent = Agent::new(Sockets::new(packets), user, tokens, children, on_keyboard)?;
-        agent.environment = config.setting.map(MemfdPayload::unpack).transpose()?;
-        agent.network_change = config.cable;
+        agent.environment = config.environment.map(MemfdPayload::unpack).transpose()?;
+        agent.network_change = config.network_change;
         Ok((Self { agent, clients: Vec::new() }, stopper))
     }
 
@@ -134,8 +134,8 @@ impl AgentService {
             let streams = client.awaited(agent).into_iter();
             sources.extend(streams.map(|(file, events)| (Source::Stream, file, events)));
         }
-        let outlet = agent.tokens.awaited(&agent.user);
-        sources.extend(outlet.map(|file| (Source::Stream, file, PollFlags::OUT)));
+        let notice_output = agent.tokens.awaited(&agent.user);
+        sources.extend(notice_output.map(|file| (Source::Stream, file, PollFlags::OUT)));
         let now = Instant::now();
         let deadlines = clients.iter().map(|client| client.deadline);
         let ready = sources

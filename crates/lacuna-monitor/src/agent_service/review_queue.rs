@@ -10,7 +10,7 @@ pub struct PendingReview {
     pub changes: Vec<Change>,
     /// How many of them the user has not saved.
     pub unsaved: usize,
-    pub occasion: ReviewReason,
+    pub reason: ReviewReason,
     /// The epoch of the agent that waits for the answer.
     pub epoch: u64,
 }
@@ -33,7 +33,7 @@ impl ReviewQueue {
             return Some(list);
         }
         if self.refusal.holds(now)
-            && (list.occasion != ReviewReason::End
+            && (list.reason != ReviewReason::End
                 || std::mem::replace(&mut self.has_used_exception, true))
         {
             return Some(list);
@@ -94,13 +94,8 @@ mod tests {
 
     use super::*;
 
-    fn list(occasion: ReviewReason, epoch: u64) -> PendingReview {
-        PendingReview {
-            changes: vec![Change::new_file("a".into(), 1)],
-            unsaved: 1,
-            occasion,
-            epoch,
-        }
+    fn list(reason: ReviewReason, epoch: u64) -> PendingReview {
+        PendingReview { changes: vec![Change::new_file("a".into(), 1)], unsaved: 1, reason, epoch }
     }
 
     /// Returns whether the user got it.

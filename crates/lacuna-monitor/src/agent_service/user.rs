@@ -79,19 +79,19 @@ impl UserInterface {
     }
 
     /// Puts a list to the user. That of `--save` goes to the warden, which saves it with no question.
-    pub fn ask_about(&mut self, PendingReview { changes, occasion, .. }: &PendingReview) {
-        let is_for_window = *occasion != ReviewReason::Save && self.window_is_open();
+    pub fn ask_about(&mut self, PendingReview { changes, reason, .. }: &PendingReview) {
+        let is_for_window = *reason != ReviewReason::Save && self.window_is_open();
         for change in changes.iter().cloned() {
             match is_for_window {
                 true => _ = self.send(&ToWindow::Change(change)),
                 false => self.report(&ToWarden::Change(change)),
             }
         }
-        if *occasion == ReviewReason::Save {
+        if *reason == ReviewReason::Save {
             self.questions.open();
-            return self.report(&ToWarden::Ask(Question::Review(*occasion)));
+            return self.report(&ToWarden::Ask(Question::Review(*reason)));
         }
-        self.ask(Question::Review(*occasion));
+        self.ask(Question::Review(*reason));
     }
 
     pub fn show_can_review(&mut self, can_review: bool) {

@@ -18,7 +18,7 @@ struct Flags {
 
 impl ConsoleHold {
     /// How often a thread that is held checks again.
-    pub const GLANCE: Duration = Duration::from_millis(50);
+    pub const RECHECK_INTERVAL: Duration = Duration::from_millis(50);
 
     pub(crate) fn set(&self, is_set: bool) {
         self.0.is_set.store(is_set, Ordering::Release);
@@ -43,7 +43,7 @@ impl ConsoleHold {
     /// Returns once the hold is lifted, or `halt` is set.
     pub fn wait(&self, halt: &AtomicBool) {
         while self.is_set() && !halt.load(Ordering::Acquire) {
-            std::thread::sleep(Self::GLANCE);
+            std::thread::sleep(Self::RECHECK_INTERVAL);
         }
     }
 }

@@ -1,11 +1,11 @@
 //! The user's end of the serial console.
 
+pub(crate) mod boot_failure;
 mod filter;
 mod hold;
 mod input;
 mod output;
 mod terminal;
-pub(crate) mod trouble;
 
 pub use filter::EscapeFilter;
 pub use hold::ConsoleHold;

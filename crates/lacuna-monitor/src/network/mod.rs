@@ -26,7 +26,7 @@ use crate::absent::NoCable;
 #[derive(Default)]
 pub struct Uplink {
     tunnel: Option<TunnelConfig>,
-    surroundings: Arc<RwLock<HostNetworks>>,
+    host_networks: Arc<RwLock<HostNetworks>>,
 }
 
 impl Uplink {
@@ -42,16 +42,16 @@ impl Uplink {
         })
     }
 
-    pub fn move_to(&self, surroundings: HostNetworks) {
-        *self.surroundings.write() = surroundings;
+    pub fn move_to(&self, host_networks: HostNetworks) {
+        *self.host_networks.write() = host_networks;
     }
 
     /// Starts any back end but a bridge, which needs the session's memory.
     pub fn start(&mut self, config: NetworkConfig) -> Result<Box<dyn NetworkBackend>> {
         Ok(match config {
-            NetworkConfig::Nat(ranges, surroundings) => {
-                self.move_to(surroundings);
-                nat::start(NatPolicy { ranges, surroundings: self.surroundings.clone() })?
+            NetworkConfig::Nat(ranges, host_networks) => {
+                self.move_to(host_networks);
+                nat::start(NatPolicy { ranges, host_networks: self.host_networks.clone() })?
             }
             NetworkConfig::Tunnel { socket, endpoint } => {
                 let settings = self.tunnel.take().context("the warden gave no tunnel's file")?;

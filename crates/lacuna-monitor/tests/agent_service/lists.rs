@@ -26,13 +26,10 @@ impl Session {
             .for_each(|it| self.send(MONITORS_PORT, DATA, &frame::encode(&it).unwrap()));
     }
 
-    fn list(&self, occasion: ReviewReason, names: &[&str]) {
+    fn list(&self, reason: ReviewReason, names: &[&str]) {
         let changes = names.iter().map(|name| AgentEvent::Change(Change::new_file(name.into(), 4)));
         self.tell(
-            [AgentEvent::CanReview]
-                .into_iter()
-                .chain(changes)
-                .chain([AgentEvent::Listed(occasion)]),
+            [AgentEvent::CanReview].into_iter().chain(changes).chain([AgentEvent::Listed(reason)]),
         );
     }
 
@@ -45,8 +42,8 @@ impl Session {
         loop {
             match self.agent_socket.0.receive().unwrap().unwrap() {
                 ToWarden::Change(change) => changes.push(change),
-                ToWarden::Ask(Question::Review(occasion)) => {
-                    return Review::new(destinations.into(), changes, occasion).unwrap();
+                ToWarden::Ask(Question::Review(reason)) => {
+                    return Review::new(destinations.into(), changes, reason).unwrap();
                 }
                 _ => unreachable!("it tells of something else"),
             }

@@ -41,9 +41,9 @@ fn a_jobs_bytes_pass_unchanged_and_its_status_comes_after_them() {
         [session.expect(DATA), session.expect(SHUTDOWN)],
         [(port, b"\x1d\x1d\x03".into()), (port, Vec::new())]
     );
-    client.0.send(&ServiceRequest::Steer(JobControl::Signal(15))).unwrap();
+    client.0.send(&ServiceRequest::ControlJob(JobControl::Signal(15))).unwrap();
     assert!(
-        matches!(session.next_command(), AgentCommand::Steer { job, control: JobControl::Signal(15) } if job == port)
+        matches!(session.next_command(), AgentCommand::ControlJob { job, control: JobControl::Signal(15) } if job == port)
     );
 
     let said = [
@@ -68,7 +68,7 @@ fn a_reboot_fails_a_job_and_a_signal_ends_one_that_waits_for_the_agent() {
     assert!(matches!(last_reply(&running), ServiceReply::Failed(_)));
     let waiting = session.run([(); 3].map(|()| nowhere()));
     assert_eq!(waiting.next_reply().unwrap(), ServiceReply::Waiting);
-    waiting.0.send(&ServiceRequest::Steer(JobControl::Signal(2))).unwrap();
+    waiting.0.send(&ServiceRequest::ControlJob(JobControl::Signal(2))).unwrap();
     assert_eq!(last_reply(&waiting), ServiceReply::Abandoned(130));
 }
 
@@ -83,14 +83,14 @@ fn a_ctrl_c_after_the_programs_end_does_not_drop_its_documents() {
     let (port, _) = session.accept();
     session.send(port, DATA, &ChunkKind::Exited.with(&[130]));
     session.offer(1);
-    client.0.send(&ServiceRequest::Steer(JobControl::Signal(2))).unwrap();
+    client.0.send(&ServiceRequest::ControlJob(JobControl::Signal(2))).unwrap();
     session.answer(ReviewVerdict::Declined);
     assert_eq!(client.next_reply().unwrap(), ServiceReply::Begun);
     assert_eq!(
         poll(&mut [PollFd::new(&client.0, PollFlags::IN)], Some(&Default::default())),
         Ok(0)
     );
-    client.0.send(&ServiceRequest::Steer(JobControl::Signal(15))).unwrap();
+    client.0.send(&ServiceRequest::ControlJob(JobControl::Signal(15))).unwrap();
     assert_eq!(last_reply(&client), ServiceReply::Abandoned(130));
 }
 

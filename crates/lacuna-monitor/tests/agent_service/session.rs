@@ -45,8 +45,8 @@ impl Session {
             agent_socket: Descriptor::new(theirs),
             window: None,
             has_terminal: true,
-            setting: None,
-            cable: None,
+            environment: None,
+            network_change: None,
             is_primary,
             tokens,
         };

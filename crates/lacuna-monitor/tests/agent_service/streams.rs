@@ -19,7 +19,7 @@ fn steered(streams: [Descriptor; 3], pieces: &[Vec<u8>]) -> (JobControl, Service
     let client = session.run(streams);
     let (port, _) = session.accept();
     session.send(port, DATA, &[ChunkKind::Started.with(&[]), pieces.concat()].concat());
-    let AgentCommand::Steer { control, .. } = session.next_command() else { unreachable!() };
+    let AgentCommand::ControlJob { control, .. } = session.next_command() else { unreachable!() };
     session.send(port, DATA, &ChunkKind::Exited.with(&[0]));
     session.send(port, SHUTDOWN, &[]);
     (control, last_reply(&client))
@@ -69,7 +69,7 @@ fn a_leftover_writer_is_awaited_for_a_pipe_while_that_has_a_reader_and_never_for
     let _client = session.run([nowhere(), Descriptor::new(writer), nowhere()]);
     let (port, _) = session.accept();
     let next_closed = || match session.next_command() {
-        AgentCommand::Steer { control: JobControl::Close(kind), .. } => Some(kind),
+        AgentCommand::ControlJob { control: JobControl::Close(kind), .. } => Some(kind),
         _ => None,
     };
     let pieces =

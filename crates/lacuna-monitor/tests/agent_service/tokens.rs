@@ -27,7 +27,7 @@ struct Audited {
 }
 
 /// Each use waits at `meeting` first.
-fn start(asks_first: bool, outlet: Descriptor, meeting: usize) -> Audited {
+fn start(asks_first: bool, notice_output: Descriptor, meeting: usize) -> Audited {
     let (pool, (used, uses)) = (Pool::new().unwrap(), channel());
     let barrier = Arc::new(Barrier::new(meeting));
     for (used, barrier) in vec![(used, barrier); 2] {
@@ -39,7 +39,7 @@ fn start(asks_first: bool, outlet: Descriptor, meeting: usize) -> Audited {
     }
     let list = vec![Token { name: "key".into(), key: PublicKey::Ed25519(vec![0; 32]) }];
     let list = MemfdPayload::pack(&list).unwrap();
-    let tokens = TokenConfig { list, threads: 2, asks_first, outlet: Some(outlet) };
+    let tokens = TokenConfig { list, threads: 2, asks_first, notice_output: Some(notice_output) };
     Audited { session: Session::with(Some(tokens), pool, false), uses }
 }
 

@@ -36,7 +36,7 @@ const TEREDO: Ipv6Net = ipv6(0x2001, 0, 32);
 #[derive(Clone, Default)]
 pub struct NatPolicy {
     pub ranges: NatRanges,
-    pub surroundings: Arc<RwLock<HostNetworks>>,
+    pub host_networks: Arc<RwLock<HostNetworks>>,
 }
 
 impl NatPolicy {
@@ -45,7 +45,7 @@ impl NatPolicy {
     pub fn destination(&self, wanted: SocketAddr) -> Option<SocketAddr> {
         let address = wanted.ip();
         if let Some(index) = NAME_SERVERS.iter().position(|&pair| link::is_either(pair, address)) {
-            let servers = &self.surroundings.read().name_servers;
+            let servers = &self.host_networks.read().name_servers;
             let server = servers.iter().cycle().nth(index)?;
             return (wanted.port() == NameServer::PORT).then(|| server.socket_address());
         }
@@ -70,7 +70,7 @@ impl NatPolicy {
             let address = IpAddr::from([a, b, c, d]);
             !is_never_on_a_wire(address) && self.is_public(address)
         };
-        let is_hosts = self.surroundings.read().networks.iter().any(|it| it.contains(&address));
+        let is_hosts = self.host_networks.read().networks.iter().any(|it| it.contains(&address));
         !is_hosts
             && !address.is_loopback()
             && match address {
@@ -100,12 +100,12 @@ mod tests {
         let networks =
             |list: &[&str]| list.iter().map(|it| it.parse().unwrap()).collect::<Vec<_>>();
         let servers = ["192.168.1.1", "192.0.2.9"].map(|it| it.parse::<IpAddr>().unwrap().into());
-        let surroundings = HostNetworks {
+        let host_networks = HostNetworks {
             networks: networks(&["198.51.100.7/24", "2001:db8:1::7/64"]),
             name_servers: servers.into(),
         };
         let ranges = NatRanges { named: networks(named), closes_the_rest: false };
-        NatPolicy { ranges, surroundings: Arc::new(surroundings.into()) }
+        NatPolicy { ranges, host_networks: Arc::new(host_networks.into()) }
     }
 
     fn destination(policy: &NatPolicy, address: &str, port: u16) -> Option<String> {
@@ -161,7 +161,7 @@ mod tests {
         assert_eq!(destination(&policy, "fd6c:6163:756e::4", 53).unwrap(), "192.0.2.9");
         assert_eq!(destination(&policy, "10.213.77.3", 80), None);
         assert_eq!(destination(&policy, "10.213.77.5", 53).unwrap(), "192.168.1.1");
-        policy.surroundings.write().name_servers.clear();
+        policy.host_networks.write().name_servers.clear();
         assert_eq!(destination(&policy, "10.213.77.3", 53), None);
     }
 

@@ -40,8 +40,8 @@ impl Row {
             |time: SystemTime| time.duration_since(UNIX_EPOCH).map_or(0, |it| it.as_secs());
         Self {
             token: usage.token,
-            operation: usage.deed.verb(),
-            scheme: usage.deed.scheme(),
+            operation: usage.operation.verb(),
+            scheme: usage.operation.scheme(),
             allowed: was_allowed,
             count,
             first_seconds: seconds(first),

@@ -134,7 +134,7 @@ impl SavedOrigin {
         Ok(())
     }
 
-    pub fn cable(&self, network: Option<&NetworkConfig>) -> NetworkChange {
+    pub fn network_change(&self, network: Option<&NetworkConfig>) -> NetworkChange {
         match network {
             None => NetworkChange::Gone,
             Some(NetworkConfig::Nat(..)) if self.facts().was_behind_nat => NetworkChange::Same,

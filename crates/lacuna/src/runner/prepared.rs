@@ -67,7 +67,8 @@ impl<'a> Prepared<'a> {
         }
         let (network, netlink_watcher) =
             resources.network.take().map(NetworkBackend::connect).transpose()?.unzip();
-        agent_config.cable = resources.origin.as_ref().map(|origin| origin.cable(network.as_ref()));
+        agent_config.network_change =
+            resources.origin.as_ref().map(|origin| origin.network_change(network.as_ref()));
         let netlink_watcher = netlink_watcher.flatten();
         Ok(Self {
             config,
@@ -128,7 +129,7 @@ fn guest_tasks(config: &SessionConfig, has_window: bool) -> Result<(GuestTasks, 
     };
     let (guest_tasks, mut agent_config) = GuestTasks::new(config, kind, imports, &rules)?;
     if config.exec().is_some() {
-        agent_config.setting = Some(MemfdPayload::pack(&exec::setting(config, has_window)?)?);
+        agent_config.environment = Some(MemfdPayload::pack(&exec::setting(config, has_window)?)?);
     }
     Ok((guest_tasks, agent_config))
 }

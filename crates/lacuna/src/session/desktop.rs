@@ -53,9 +53,15 @@ impl WindowSetup {
     fn connect(self, guest_tasks: &GuestTasks) -> Result<(Descriptor, WindowConfig)> {
         let Self { typing, purpose, allows_clipboard } = self;
         let Admission { agent_socket, destinations, .. } = guest_tasks.admission()?;
-        let (for_agent_service, news) = stream_pair()?;
-        let config =
-            WindowConfig { typing, purpose, allows_clipboard, destinations, agent_socket, news };
+        let (for_agent_service, agent_events) = stream_pair()?;
+        let config = WindowConfig {
+            typing,
+            purpose,
+            allows_clipboard,
+            destinations,
+            agent_socket,
+            agent_events,
+        };
         Ok((for_agent_service, config))
     }
 }

@@ -31,11 +31,11 @@ impl KeyUseDialog {
     }
 
     pub(super) fn paint(&self, scale: f64, window: Size) -> Result<Panel> {
-        let KeyUsage { token, deed } = &self.usage;
+        let KeyUsage { token, operation } = &self.usage;
         let mut panel = Panel::new(Size { width: 600, height: 204 }, scale, window)?;
         panel.heading("Let the session use this key once?", 48);
         panel.write_centred(&panel.fitted(&harmless(token), 552), 84, INK);
-        panel.write_centred(&format!("to {} ({})", deed.verb(), deed.scheme()), 112, INK);
+        panel.write_centred(&format!("to {} ({})", operation.verb(), operation.scheme()), 112, INK);
         panel.button(BUTTON, "No to all", GREY, Choice::NoToAll);
         panel.button(Rect { x: 212, ..BUTTON }, "Refuse (Esc)", GREY, Choice::No);
         panel.button(Rect { x: 400, ..BUTTON }, "Allow (Enter)", BLUE, Choice::Yes);

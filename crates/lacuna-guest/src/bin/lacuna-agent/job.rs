@@ -102,7 +102,7 @@ impl Jobs {
     }
 
     /// Does nothing if the job has just ended.
-    pub fn steer(&self, job: u32, control: JobControl) {
+    pub fn control(&self, job: u32, control: JobControl) {
         let all = lock(&self.0);
         let Some(&Handle { group, ref terminal, ref output }) = all.get(&job) else {
             return;

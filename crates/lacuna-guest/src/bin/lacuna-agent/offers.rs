@@ -87,12 +87,12 @@ impl Offers {
 
     /// Returns once the user or `--save` has dealt with all that the session would lose.
     pub fn review(&self, search: &ChangeFilter) -> io::Result<()> {
-        let occasion = if search.only.is_some() { ReviewReason::Save } else { ReviewReason::End };
+        let reason = if search.only.is_some() { ReviewReason::Save } else { ReviewReason::End };
         let (turn, mut rounds) = (lock(&self.answers), 0);
         let mut list = self.changes.all(search)?;
         loop {
             rounds += usize::from(!list.is_partial);
-            let (verdict, undecided) = self.ask(list, occasion, &turn)?;
+            let (verdict, undecided) = self.ask(list, reason, &turn)?;
             if verdict != ReviewVerdict::Saved || !undecided.is_empty() {
                 return Ok(());
             }
@@ -103,12 +103,7 @@ impl Offers {
         }
     }
 
-    fn ask(
-        &self,
-        list: List,
-        occasion: ReviewReason,
-        turn: &Receiver<Answer>,
-    ) -> io::Result<Answer> {
+    fn ask(&self, list: List, reason: ReviewReason, turn: &Receiver<Answer>) -> io::Result<Answer> {
         if list.unlisted > 0 {
             self.monitor.tell(&AgentEvent::Unlisted(list.unlisted))?;
         }
@@ -120,7 +115,7 @@ impl Offers {
         *lock(&self.open) = Some(entries.clone());
         let event = entries.iter().map(|it| AgentEvent::Change(it.change.clone()));
         let told =
-            event.chain([AgentEvent::Listed(occasion)]).try_for_each(|it| self.monitor.tell(&it));
+            event.chain([AgentEvent::Listed(reason)]).try_for_each(|it| self.monitor.tell(&it));
         let answer = told.and_then(|()| turn.recv().map_err(io::Error::other));
         *lock(&self.open) = None;
         let (verdict, mut undecided) = answer?;

@@ -74,7 +74,7 @@ pub fn run(account: Option<Account>) -> io::Result<()> {
     });
     loop {
         match agent.monitor.next_command() {
-            Ok(AgentCommand::Steer { job, control }) => agent.jobs.steer(job, control),
+            Ok(AgentCommand::ControlJob { job, control }) => agent.jobs.control(job, control),
             Ok(AgentCommand::Verdict(verdict)) => agent.offers.conclude(verdict),
             Ok(AgentCommand::Undecided(entries)) => agent.offers.note_undecided(entries),
             Ok(AgentCommand::SetClock(time)) => {

@@ -48,7 +48,7 @@ pub struct Tokens {
 impl Tokens {
     pub fn new(config: Option<token::TokenConfig>, pool: Pool) -> io::Result<Self> {
         let (list, asks_first, printer) = match config {
-            Some(it) => (it.list.unpack()?, it.asks_first, it.outlet),
+            Some(it) => (it.list.unpack()?, it.asks_first, it.notice_output),
             None => (Vec::new(), false, None),
         };
         Ok(Self {
@@ -115,7 +115,8 @@ impl Tokens {
         let Some(token) = self.list.get(work.token).filter(fits) else {
             return self.streams.reply(caller, &TokenReply::Refused(TokenRefusal::Unfit), sockets);
         };
-        let usage = KeyUsage { token: token.name.clone(), deed: OperationKind::of(&work.scheme) };
+        let usage =
+            KeyUsage { token: token.name.clone(), operation: OperationKind::of(&work.scheme) };
         let queue = if self.asks_first { &mut self.unasked } else { &mut self.allowed };
         queue.push_back(QueuedUse { caller, usage, work });
     }

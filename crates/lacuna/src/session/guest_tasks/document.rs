@@ -57,7 +57,7 @@ impl Document {
     }
 
     pub fn quit(&self) {
-        let _ended = self.client.0.send(&ServiceRequest::Steer(JobControl::Quit));
+        let _ended = self.client.0.send(&ServiceRequest::ControlJob(JobControl::Quit));
     }
 
     pub fn source(&self) -> BorrowedFd<'_> {

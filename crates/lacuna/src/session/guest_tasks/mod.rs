@@ -71,8 +71,8 @@ impl GuestTasks {
             agent_socket: Descriptor::new(theirs),
             window: None,
             has_terminal,
-            setting: None,
-            cable: None,
+            environment: None,
+            network_change: None,
             is_primary,
             tokens: None,
         };
@@ -197,12 +197,12 @@ fn serve_agent_service(
             }
             ToWarden::Change(change) => _ = changes.push(change),
             ToWarden::Ask(Question::MayUse(usage)) => question::about_key(agent_socket, &usage),
-            ToWarden::Ask(Question::Review(occasion)) => {
+            ToWarden::Ask(Question::Review(reason)) => {
                 let on_failure = || has_failed.store(true, Ordering::Release);
                 question::about_changes(
                     agent_socket,
                     destinations,
-                    (changes.take(), occasion),
+                    (changes.take(), reason),
                     on_failure,
                 )
             }

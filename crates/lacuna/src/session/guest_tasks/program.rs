@@ -118,12 +118,12 @@ impl Program {
     }
 
     pub fn quit(&self) {
-        let _ended = self.client.0.send(&ServiceRequest::Steer(JobControl::Quit));
+        let _ended = self.client.0.send(&ServiceRequest::ControlJob(JobControl::Quit));
     }
 
     /// Returns a status if the user gives the program up.
     pub fn signal(&mut self, number: u8) -> Option<u8> {
-        let steering = match Signal::try_from(i32::from(number)).ok()? {
+        let control = match Signal::try_from(i32::from(number)).ok()? {
             Signal::SIGWINCH => JobControl::Resize(size()),
             _ if is_ignored(number) => return None,
             Signal::SIGQUIT
@@ -136,7 +136,7 @@ impl Program {
             }
             _ => JobControl::Signal(number),
         };
-        let _ended = self.client.0.send(&ServiceRequest::Steer(steering));
+        let _ended = self.client.0.send(&ServiceRequest::ControlJob(control));
         None
     }
 }

@@ -44,10 +44,10 @@ pub fn about_key(agent_socket: &AgentSocket, usage: &KeyUsage) {
 pub fn about_changes(
     agent_socket: &AgentSocket,
     destinations: &Arc<Destinations>,
-    (changes, occasion): (Vec<Change>, ReviewReason),
+    (changes, reason): (Vec<Change>, ReviewReason),
     on_failure: impl Fn(),
 ) {
-    let mut review = match Review::new(destinations.clone(), changes, occasion) {
+    let mut review = match Review::new(destinations.clone(), changes, reason) {
         Ok(review) => review,
         Err(error) => {
             say(&format!("cannot review the session's changes: {error}"));
@@ -55,7 +55,7 @@ pub fn about_changes(
             return drop(leave_unasked(agent_socket));
         }
     };
-    let rest = match occasion {
+    let rest = match reason {
         _ if review.items.is_empty() => UnsavedChanges::Declined,
         ReviewReason::Save => {
             if !save_named(&mut review, agent_socket) {

@@ -58,7 +58,7 @@ impl TerminalReview<'_> {
     fn show(&self, most: Option<usize>) -> io::Result<()> {
         let changes = counted(self.review.unsaved().len(), "change");
         let verb =
-            if self.review.occasion == ReviewReason::End { "is ending with" } else { "offers" };
+            if self.review.reason == ReviewReason::End { "is ending with" } else { "offers" };
         self.prompt.say(&format!("the session {verb} {changes}:"), "\n")?;
         self.print(&self.review.lines(most))
     }
@@ -70,7 +70,7 @@ impl TerminalReview<'_> {
             (true, true) => ", r: keep the old files",
         };
         let quitting =
-            if self.review.occasion == ReviewReason::Offer { ", q: no to all" } else { "" };
+            if self.review.reason == ReviewReason::Offer { ", q: no to all" } else { "" };
         format!(
             "Save on the host? [y: all, y 1 3-5: some, n: none, d: diff, l: list all, c: a copy elsewhere{replacing}{quitting}]"
         )
@@ -82,7 +82,7 @@ impl TerminalReview<'_> {
         self.show(Some(SHORT_LIST))?;
         while let unsaved @ [_, ..] = &self.review.unsaved()[..] {
             let Some(typed) = self.prompt.ask(&self.question())?.map(|it| it.to_lowercase()) else {
-                if self.review.occasion == ReviewReason::Offer
+                if self.review.reason == ReviewReason::Offer
                     || std::mem::replace(&mut was_interrupted, true)
                 {
                     return Ok(UnsavedChanges::PutOff);
@@ -107,7 +107,7 @@ impl TerminalReview<'_> {
                 }
                 "c" | "copy" => self.copy(&chosen)?,
                 "n" | "no" | "none" if is_for_all => return Ok(UnsavedChanges::Declined),
-                "q" if is_for_all && self.review.occasion == ReviewReason::Offer => {
+                "q" if is_for_all && self.review.reason == ReviewReason::Offer => {
                     return Ok(UnsavedChanges::DeclinedAll);
                 }
                 "d" | "diff" => self.diff(&chosen, is_for_all)?,

@@ -26,7 +26,7 @@ fn name(path: &Path, earlier: &[Token]) -> String {
     free.next().unwrap_or_default()
 }
 
-fn outlet(has_terminal: bool) -> io::Result<Descriptor> {
+fn notice_output(has_terminal: bool) -> io::Result<Descriptor> {
     if has_terminal { terminal::open_for_another() } else { Descriptor::copy_of(io::stderr()) }
 }
 
@@ -57,7 +57,7 @@ pub fn open(
             .map_or(1, usize::from)
             .min(STREAM_PORTS.len()),
         asks_first: config.token_ask,
-        outlet: (!needs_window).then(|| outlet(has_terminal)).transpose()?,
+        notice_output: (!needs_window).then(|| notice_output(has_terminal)).transpose()?,
     })
 }
 

@@ -190,7 +190,7 @@ impl ListPage {
         for (column, (label, choice)) in (0..).zip(tools.into_iter().flatten()) {
             panel.button(Rect { y: TOOLS_Y, ..button(column) }, label, GREY, choice);
         }
-        if review.occasion == ReviewReason::Offer {
+        if review.reason == ReviewReason::Offer {
             panel.button(button(0), "No to all", GREY, Choice::NoToAll);
             panel.button(button(1), "Later (Esc)", GREY, Choice::No);
         }

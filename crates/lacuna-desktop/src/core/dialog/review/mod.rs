@@ -61,7 +61,7 @@ impl ReviewDialog {
 
     /// For a window that is closed during the last review. Returns whether this is that review.
     pub fn ask_to_discard(&mut self) -> bool {
-        let is_last = self.review.as_ref().is_some_and(|it| it.occasion == ReviewReason::End);
+        let is_last = self.review.as_ref().is_some_and(|it| it.reason == ReviewReason::End);
         if is_last {
             self.turn_to(Page::Discarding);
             self.delay = InputDelay::begin();
@@ -109,7 +109,7 @@ impl ReviewDialog {
         self.delay.is_over().then_some(())?;
         let chosen = self.list.chosen(review);
         match (&mut self.page, choice) {
-            (Page::List, Choice::No | Choice::DontSave) if review.occasion == ReviewReason::End => {
+            (Page::List, Choice::No | Choice::DontSave) if review.reason == ReviewReason::End => {
                 _ = self.ask_to_discard()
             }
             (Page::List, Choice::No) => return self.conclude(UnsavedChanges::PutOff),

@@ -7,12 +7,12 @@ use lacuna_protocol::guest::Change;
 use super::*;
 use crate::core::keys::{DOWN, END, LEFT};
 
-fn asking(occasion: ReviewReason, names: &[&str]) -> ReviewDialog {
+fn asking(reason: ReviewReason, names: &[&str]) -> ReviewDialog {
     let destinations =
         Destinations::create(&SaveRules { folder: "/usr/share".into(), ..SaveRules::default() })
             .unwrap();
     let changes = names.iter().map(|name| Change::new_file(name.into(), 1)).collect();
-    ReviewDialog::new(Review::new(destinations.into(), changes, occasion).unwrap().into())
+    ReviewDialog::new(Review::new(destinations.into(), changes, reason).unwrap().into())
 }
 
 fn after_the_delay(dialog: &mut ReviewDialog, choice: Choice) -> Option<Decision> {

@@ -35,10 +35,10 @@ const ALSA: &str =
 
 /// Takes the user's environment from the monitor, and sets up their folders, sound, tokens, network and display.
 pub fn set_up(monitor: &Arc<Monitor>, has_network: bool) -> io::Result<Account> {
-    let AgentCommand::Configure(setting) = monitor.next_command()? else {
+    let AgentCommand::Configure(environment) = monitor.next_command()? else {
         return Err(io::Error::other("the monitor's commands came out of turn"));
     };
-    let mut account = Account(*setting);
+    let mut account = Account(*environment);
     rustix::system::sethostname(account.0.host_name.as_bytes())?;
     // Any of these folders may be hidden from the session, or lie under /run. Most programs can do without, so a
     // failure is only reported.

@@ -91,7 +91,7 @@ fn a_signal_a_closed_window_and_a_closed_stream_each_end_the_wait_for_a_daemon()
     let jobs = endings.map(|_| Job::start("setsid cat <&0 &", false));
     for (job, (control, status)) in jobs.into_iter().zip(endings) {
         job.expect("");
-        job.jobs.steer(0, control);
+        job.jobs.control(0, control);
         assert_eq!(job.finish().1, status);
     }
 }
@@ -100,7 +100,7 @@ fn a_signal_a_closed_window_and_a_closed_stream_each_end_the_wait_for_a_daemon()
 fn a_signal_that_ends_the_program_needs_no_second_one_for_what_it_leaves() {
     let job = Job::start("setsid cat <&0 & echo ready; wait", false);
     job.expect("ready\n");
-    job.jobs.steer(0, JobControl::Signal(15));
+    job.jobs.control(0, JobControl::Signal(15));
     assert_eq!(job.finish().1, 143);
 }
 
@@ -109,7 +109,7 @@ fn on_a_terminal_the_program_gets_ctrl_c_and_signals_and_is_not_stopped_by_ctrl_
     let script = "stty -echo; trap 'echo -n USR1' USR1; kill -TSTP 0; echo -n ready; while :; do sleep 0.05; done";
     let mut job = Job::start(script, true);
     job.expect("ready");
-    job.jobs.steer(0, JobControl::Signal(10));
+    job.jobs.control(0, JobControl::Signal(10));
     job.expect("USR1");
     job.stream.write_all(b"\x03").unwrap();
     assert_eq!(job.finish().1, 130);

@@ -52,8 +52,8 @@ fn shell() -> io::Result<u8> {
 fn start(arguments: &[OsString], takes_terminal: bool) -> io::Result<u8> {
     let folder = env::current_dir()?.into();
     let environment = env::vars_os().collect();
-    let setting = ExecEnvironment { folder, environment, ..ExecEnvironment::default() };
-    ask(&PrivateRequest::Start { arguments: arguments.into(), setting, takes_terminal })
+    let context = ExecEnvironment { folder, environment, ..ExecEnvironment::default() };
+    ask(&PrivateRequest::Start { arguments: arguments.into(), context, takes_terminal })
 }
 
 fn ask(question: &PrivateRequest) -> io::Result<u8> {

@@ -89,8 +89,8 @@ impl Children {
         };
         let state_of = |table: &Table, child| table.children.get(&child).map(|it| it.state);
         let state = match ask {
-            PrivateRequest::Start { arguments, setting, takes_terminal } => {
-                let ExecEnvironment { folder, environment, .. } = setting;
+            PrivateRequest::Start { arguments, context, takes_terminal } => {
+                let ExecEnvironment { folder, environment, .. } = context;
                 let account = Account(ExecEnvironment { folder, environment, ..account });
                 return self.fork(ChildCommand { arguments, account }, takes_terminal);
             }
