@@ -10,17 +10,20 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 
-/// Room for as many descriptors as Linux passes at once, its `SCM_MAX_FD`.
-const SPACE: usize = rustix::cmsg_space!(ScmRights(253));
+/// As many descriptors as Linux passes at once, its `SCM_MAX_FD`.
+const MAX_FILES: usize = 253;
+const SPACE: usize = rustix::cmsg_space!(ScmRights(MAX_FILES));
 
 /// Sends all the bytes. The descriptors go with the first of them.
+///
+/// It must not allocate: the private heap calls it to pass on a pin, while it grows and holds its lock.
 pub fn send(socket: impl AsFd, mut bytes: &[u8], files: &[impl AsFd]) -> io::Result<()> {
-    let rights = Vec::from_iter(files.iter().map(AsFd::as_fd));
+    let mut rights = [socket.as_fd(); MAX_FILES];
+    let rights = rights.get_mut(..files.len()).ok_or(Errno::MSGSIZE)?;
+    rights.iter_mut().zip(files).for_each(|(right, file)| *right = file.as_fd());
     let mut space = [MaybeUninit::uninit(); SPACE];
     let mut control = SendAncillaryBuffer::new(&mut space);
-    if !control.push(SendAncillaryMessage::ScmRights(&rights)) {
-        return Err(Errno::MSGSIZE.into());
-    }
+    control.push(SendAncillaryMessage::ScmRights(rights));
     while !bytes.is_empty() {
         let parts = [IoSlice::new(bytes)];
         let sent = retry_on_intr(|| sendmsg(&socket, &parts, &mut control, SendFlags::NOSIGNAL))?;
