@@ -5,11 +5,11 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use lacuna_channel::CipherContext;
-use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::DISK_SLOT;
 use lacuna_devices::virtio::VirtioBlock;
 use lacuna_disk::{Overlay, OverlayLimits};
 use lacuna_lab::native_sh;
+use lacuna_test_driver::{FREE, Guest, Virtio};
 
 use crate::measure::Aim::AtLeast;
 use crate::measure::{Row, compare, seconds, work};

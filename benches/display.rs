@@ -5,8 +5,8 @@ use std::os::unix::net::UnixStream;
 
 use lacuna_channel::CipherContext;
 use lacuna_desktop::gpu::{EncryptedFrame, Gpu, Picture};
-use lacuna_devices::driver::FREE;
 use lacuna_protocol::desktop::{BGRA, MAX_PATCH, Patch, Plane, Size};
+use lacuna_test_driver::FREE;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::measure::Aim::Under;

@@ -6,13 +6,13 @@ use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
 
-use lacuna_devices::driver::{FREE, Virtio};
 use lacuna_devices::layout::SOUND_SLOT;
 use lacuna_devices::virtio::{SoundBackend, SoundBacklog, SoundLost, VirtioSound};
 use lacuna_erase::PrivateMemory;
 use lacuna_lab::{pulse, release_folder};
 use lacuna_protocol::desktop::SoundDirection;
 use lacuna_protocol::{Descriptor, DesktopCommand, Link, Memory, ProcessEvent, Provider, Streams};
+use lacuna_test_driver::{FREE, Virtio};
 
 use crate::measure::Aim::Under;
 use crate::measure::{Row, compare, work};

@@ -6,7 +6,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use lacuna_base::frame;
-use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::VSOCK_SLOT;
 use lacuna_devices::virtio::{VirtioVsock, VsockPackets};
 use lacuna_lab::native_sh;
@@ -16,6 +15,7 @@ use lacuna_protocol::guest::{GUEST_CID, HOST_CID};
 use lacuna_protocol::token::{
     Hash, KeyOperation, STREAM_PORTS, Scheme, Token, TokenConfig, TokenReply, TokenRequest,
 };
+use lacuna_test_driver::{FREE, Guest, Virtio};
 use lacuna_token::{KeyFile, TokenKey};
 use rustix::event::{PollFd, PollFlags, poll};
 

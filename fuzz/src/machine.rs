@@ -1,8 +1,8 @@
 //! What a guest can do to any board.
 
 use arbitrary::Arbitrary;
-use lacuna_devices::driver::{FREE, Guest, RAM};
 use lacuna_devices::layout::first_bar_address;
+use lacuna_test_driver::{FREE, Guest, RAM};
 use vm_memory::{Bytes, GuestAddress};
 
 use crate::Payload;

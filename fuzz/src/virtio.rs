@@ -1,7 +1,7 @@
 //! A hostile driver for any virtio device.
 
 use arbitrary::Arbitrary;
-use lacuna_devices::driver::{FREE, Guest, RING_SIZE, Virtio};
+use lacuna_test_driver::{FREE, Guest, RING_SIZE, Virtio};
 
 use crate::Payload;
 use crate::machine::{Access, Place};

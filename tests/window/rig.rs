@@ -7,10 +7,10 @@ use std::os::unix::net::UnixStream;
 
 use lacuna_channel::DesktopKeys;
 use lacuna_devices::Board;
-use lacuna_devices::driver::{Guest, Virtio};
 use lacuna_devices::layout::GPU_SLOT;
 use lacuna_monitor::desktop::DesktopConnection;
 use lacuna_protocol::desktop::{Patch, Rect, Size, ToDesktop, ToMonitor};
+use lacuna_test_driver::{Guest, Virtio};
 
 fn add_stream(desktop: &DesktopConnection, stream: UnixStream) {
     stream.set_nonblocking(true).unwrap();

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::io::{ErrorKind, Read};
 use std::time::Duration;
 
-use lacuna_devices::driver::{FREE, Virtio};
 use lacuna_devices::layout::{KEYBOARD_COMMAND_PORT, KEYBOARD_DATA_PORT, TABLET_SLOT};
 use lacuna_protocol::desktop::{PointerButton, PointerEvent, Rect, Size, ToMonitor};
+use lacuna_test_driver::{FREE, Virtio};
 
 use crate::rig::Showing;
 

@@ -1,5 +1,5 @@
 //! The board and its devices. They see guest memory, a back end and the traits in [`wiring`], so
-//! [`driver`] can play a guest against them without KVM.
+//! `lacuna-test-driver` can play a guest against them without KVM.
 //!
 //! A device implements [`BusDevice`], and on PCI also [`pci::PciFunction`]. A virtio device implements only
 //! [`virtio::VirtioDevice`].
@@ -7,7 +7,6 @@
 mod board;
 mod bus;
 mod device;
-pub mod driver;
 pub mod layout;
 pub mod pci;
 mod platform;

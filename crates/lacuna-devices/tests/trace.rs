@@ -5,9 +5,9 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use lacuna_base::trace;
-use lacuna_devices::driver::{Guest, RAM, Virtio};
 use lacuna_devices::layout::RNG_SLOT;
 use lacuna_devices::virtio::VirtioRng;
+use lacuna_test_driver::{Guest, RAM, Virtio};
 
 #[test]
 fn the_trace_follows_a_driver_to_its_fault_and_has_no_value_that_it_wrote_elsewhere() {

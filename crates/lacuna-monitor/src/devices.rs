@@ -127,9 +127,9 @@ mod tests {
     use std::fs::File;
 
     use lacuna_devices::GuestMemory;
-    use lacuna_devices::driver::Guest;
     use lacuna_disk::PaddedDisk;
     use lacuna_protocol::{Link, Streams};
+    use lacuna_test_driver::Guest;
     use lacuna_vmm::checkpoint::Manifest;
 
     use super::*;

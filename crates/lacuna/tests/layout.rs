@@ -9,7 +9,7 @@ use std::path::Path;
 /// The names on the way from a crate's root.
 type ItemPath = Vec<String>;
 
-const ONLY_FOR_TESTS: [&str; 2] = ["lacuna-lab", "lacuna-testkit"];
+const ONLY_FOR_TESTS: [&str; 3] = ["lacuna-lab", "lacuna-test-driver", "lacuna-testkit"];
 const LAYERS: [&str; 8] = ["config", "ui", "host", "plan", "process", "session", "runner", "cli"];
 
 /// The length of the comment, string or character that `text` begins with, if it does.

@@ -2,12 +2,12 @@
 #![no_main]
 #![expect(clippy::unwrap_used, reason = "a failure here is a finding")]
 
-use lacuna_devices::driver::Guest;
 use lacuna_devices::layout::DISK_SLOT;
 use lacuna_devices::virtio::VirtioBlock;
 use lacuna_disk::{Overlay, OverlayLimits};
 use lacuna_fuzz::virtio::{Step, abuse};
 use lacuna_fuzz::{Sparse, file};
+use lacuna_test_driver::Guest;
 
 /// Both are within a guest's reach.
 const LIMITS: OverlayLimits = OverlayLimits { scratch_bytes: 256 << 10, map_bytes: 3 << 10 };

@@ -9,13 +9,13 @@ mod probe;
 
 use arbitrary::Arbitrary;
 use lacuna_devices::GuestMemory;
-use lacuna_devices::driver::Guest;
 use lacuna_devices::layout::{
     ARRIVED_PORT, ASSIGNED_SLOTS, FW_CFG_PORT, KEYBOARD_DATA_PORT, PCI_CONFIG_PORT, PM_EVENT_PORT,
     RTC_PORT, SERIAL_PORT,
 };
 use lacuna_devices::pci::GuestPciAddress;
 use lacuna_fuzz::machine::{Access, Place, Value, look_at_the_screen};
+use lacuna_test_driver::Guest;
 use vm_memory::GuestAddress;
 
 use self::probe::{FIRST, FIXED_MEMORY, FIXED_PORT, MSIX_PENDING, MSIX_TABLE, Probe, SLOT};

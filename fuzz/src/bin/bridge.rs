@@ -7,12 +7,12 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
 
 use arbitrary::Arbitrary;
-use lacuna_devices::driver::Guest;
 use lacuna_devices::layout::NETWORK_SLOT;
 use lacuna_devices::virtio::VirtioNet;
 use lacuna_fuzz::frames::Sending;
 use lacuna_fuzz::virtio::{Step, abuse};
 use lacuna_net::bridge::{self, BridgePort};
+use lacuna_test_driver::Guest;
 
 struct Wire(Option<Vec<u8>>, PipeReader);
 

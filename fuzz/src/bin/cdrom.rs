@@ -1,11 +1,11 @@
 //! virtio-scsi, with two CD-ROMs.
 #![no_main]
 
-use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::CDROM_SLOT;
 use lacuna_devices::virtio::VirtioScsi;
 use lacuna_fuzz::Sparse;
 use lacuna_fuzz::virtio::{Step, abuse_with};
+use lacuna_test_driver::{FREE, Guest, Virtio};
 
 const REQUEST_QUEUE: usize = 2;
 

@@ -5,7 +5,6 @@
 
 use std::sync::Arc;
 
-use lacuna_devices::driver::Guest;
 use lacuna_devices::layout::{DISK_SLOT, SOUND_SLOT, USB_SLOT, VSOCK_SLOT};
 use lacuna_devices::pci::GuestPciAddress;
 use lacuna_devices::virtio::{
@@ -16,6 +15,7 @@ use lacuna_fuzz::Sparse;
 use lacuna_fuzz::machine::look_at_the_screen;
 use lacuna_protocol::Streams;
 use lacuna_protocol::desktop::SoundDirection;
+use lacuna_test_driver::Guest;
 use lacuna_vmm::checkpoint::Manifest;
 
 struct Silence;

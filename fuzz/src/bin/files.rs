@@ -6,13 +6,13 @@ use std::fs::File;
 use std::sync::LazyLock;
 
 use arbitrary::Arbitrary;
-use lacuna_devices::driver::Guest;
 use lacuna_devices::layout::FILES_SLOT;
 use lacuna_devices::virtio::VirtioFs;
 use lacuna_files::{FileServer, FileSystem, SharedTree};
 use lacuna_fuzz::virtio::{Step, Word, abuse};
 use lacuna_fuzz::{Payload, folder_with};
 use lacuna_protocol::{Descriptor, Share};
+use lacuna_test_driver::Guest;
 
 const SECRET: &str = "for no guest";
 

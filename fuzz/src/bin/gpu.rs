@@ -3,11 +3,11 @@
 #![expect(clippy::unwrap_used, reason = "a failure here is a finding")]
 
 use arbitrary::Arbitrary;
-use lacuna_devices::driver::{Guest, Virtio};
 use lacuna_devices::layout::GPU_SLOT;
 use lacuna_fuzz::machine::look_at_the_screen;
 use lacuna_fuzz::virtio::{Step, Word, abuse_with};
 use lacuna_protocol::desktop::{DisplayMode, Size};
+use lacuna_test_driver::{Guest, Virtio};
 
 #[derive(Arbitrary, Debug)]
 enum Own {

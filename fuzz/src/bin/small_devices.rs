@@ -2,11 +2,11 @@
 #![no_main]
 #![expect(clippy::unwrap_used, reason = "a failure here is a finding")]
 
-use lacuna_devices::driver::Guest;
 use lacuna_devices::layout::{BALLOON_SLOT, RNG_SLOT, TABLET_SLOT, VSOCK_SLOT};
 use lacuna_devices::virtio::{VirtioBalloon, VirtioRng, VirtioVsock, VsockPackets};
 use lacuna_fuzz::virtio::{Step, abuse_with};
 use lacuna_protocol::desktop::PointerEvent;
+use lacuna_test_driver::Guest;
 
 const SLOTS: [u8; 4] = [RNG_SLOT, BALLOON_SLOT, TABLET_SLOT, VSOCK_SLOT];
 

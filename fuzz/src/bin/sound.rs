@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use arbitrary::Arbitrary;
-use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::SOUND_SLOT;
 use lacuna_devices::virtio::{SoundBackend, SoundBacklog, SoundLost, VirtioSound};
 use lacuna_fuzz::virtio::{Step, Word, abuse_with};
 use lacuna_protocol::Streams;
 use lacuna_protocol::desktop::SoundDirection;
+use lacuna_test_driver::{FREE, Guest, Virtio};
 
 /// How many frames it holds. The highest number stands for its loss.
 struct Card(Arc<AtomicU16>);

@@ -7,12 +7,12 @@
 mod driver;
 
 use arbitrary::Arbitrary;
-use lacuna_devices::driver::Guest;
 use lacuna_devices::layout::USB_SLOT;
 use lacuna_devices::pci::GuestPciAddress;
 use lacuna_devices::xhci::{MAX_BULK, TransferStatus, UsbTransfer, Xhci};
 use lacuna_fuzz::machine::{Access, Place};
 use lacuna_protocol::hardware::Speed;
+use lacuna_test_driver::Guest;
 
 use self::driver::{BULK_IN, BULK_OUT, CONTROL, Driver, EVENT_DEQUEUE, INPUT};
 

@@ -121,7 +121,8 @@ impl Bus {
         self.for_each(BusDevice::stop_worker);
     }
 
-    pub(crate) fn serve_pending(&self) {
+    /// Does on the calling thread what the workers would do next, so that a test needs no threads.
+    pub fn serve_pending(&self) {
         self.for_each(BusDevice::serve_pending);
     }
 

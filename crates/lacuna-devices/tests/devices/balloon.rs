@@ -1,8 +1,8 @@
 use std::sync::mpsc::channel;
 
-use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::{BALLOON_SLOT, first_bar_address};
 use lacuna_devices::virtio::VirtioBalloon;
+use lacuna_test_driver::{FREE, Guest, Virtio};
 
 const POISON: u64 = first_bar_address(BALLOON_SLOT) + 0x2000 + 12;
 

@@ -1,10 +1,10 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
-use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::DISK_SLOT;
 use lacuna_devices::virtio::VirtioBlock;
 use lacuna_disk::Disk;
+use lacuna_test_driver::{FREE, Guest, Virtio};
 
 use crate::{BAD_OFFSET, READ, WRITE, guest};
 

@@ -1,6 +1,6 @@
 use lacuna_devices::WriteEffect;
-use lacuna_devices::driver::{FREE, Virtio};
 use lacuna_devices::layout::{DISK_SLOT, RNG_SLOT};
+use lacuna_test_driver::{FREE, Virtio};
 
 use crate::guest;
 

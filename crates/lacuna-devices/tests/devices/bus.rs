@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use lacuna_devices::WriteEffect;
-use lacuna_devices::driver::Guest;
 use lacuna_devices::layout::{SERIAL_PORT, first_bar_address, pci_line};
 use lacuna_devices::pci::GuestPciAddress;
 use lacuna_devices::state::{BoardState, DeviceState, EncodedState};
 use lacuna_sandbox::Policy;
+use lacuna_test_driver::Guest;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;

@@ -1,5 +1,5 @@
-use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::CDROM_SLOT;
+use lacuna_test_driver::{FREE, Guest, Virtio};
 
 use crate::guest;
 

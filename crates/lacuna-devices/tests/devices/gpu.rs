@@ -1,7 +1,7 @@
-use lacuna_devices::driver::{FREE, Guest, RAM, Virtio};
 use lacuna_devices::layout::GPU_SLOT;
 use lacuna_devices::{Screen, ScreenFrame};
 use lacuna_protocol::desktop::{BGRA, DisplayMode, Rect, Size};
+use lacuna_test_driver::{FREE, Guest, RAM, Virtio};
 
 use crate::{asserted, guest, restored_copy};
 

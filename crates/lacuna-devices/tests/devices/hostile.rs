@@ -1,10 +1,10 @@
 //! Seeded abuse. After each, a reset must give a working disk.
 
-use lacuna_devices::driver::{FREE, Guest, RAM, RING_SIZE, Virtio};
 use lacuna_devices::layout::{
     CDROM_SLOT, DISK_SLOT, FILES_SLOT, GPU_SLOT, NETWORK_SLOT, RNG_SLOT, SOUND_SLOT, TABLET_SLOT,
     VSOCK_SLOT,
 };
+use lacuna_test_driver::{FREE, Guest, RAM, RING_SIZE, Virtio};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;

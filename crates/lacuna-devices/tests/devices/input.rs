@@ -1,9 +1,9 @@
 use lacuna_devices::Seat;
-use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::{
     KEYBOARD_COMMAND_PORT, KEYBOARD_DATA_PORT, KEYBOARD_LINE, TABLET_SLOT,
 };
 use lacuna_protocol::desktop::{PointerButton, PointerEvent};
+use lacuna_test_driver::{FREE, Guest, Virtio};
 
 use crate::{asserted, guest};
 

@@ -23,7 +23,6 @@ mod xhci;
 use std::sync::Arc;
 
 use lacuna_devices::Board;
-use lacuna_devices::driver::Guest;
 use lacuna_devices::layout::*;
 use lacuna_devices::pci::GuestPciAddress;
 use lacuna_devices::virtio::{
@@ -34,6 +33,7 @@ use lacuna_devices::xhci::Xhci;
 use lacuna_disk::{Disk, DiskError, Result};
 use lacuna_erase::to_usize;
 use lacuna_protocol::Streams;
+use lacuna_test_driver::Guest;
 
 const DISK_SIZE: usize = 1 << 20;
 /// Reading this 2 KiB block fails.

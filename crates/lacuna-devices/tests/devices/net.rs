@@ -3,9 +3,9 @@ use std::io::PipeReader;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
 
-use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::NETWORK_SLOT;
 use lacuna_net::{GuestOffloads, NetworkBackend, Offload};
+use lacuna_test_driver::{FREE, Guest, Virtio};
 
 use crate::guest;
 

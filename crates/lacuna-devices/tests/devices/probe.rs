@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use lacuna_devices::driver::Guest;
 use lacuna_devices::layout::PCI_CONFIG_PORT;
 use lacuna_devices::pci::{Bar, ConfigSpace, GuestPciAddress, Irq, PciFunction, PciIdentity};
 use lacuna_devices::state::{DeviceModel, EncodedState};
 use lacuna_devices::{AddressRange, Board, BusDevice, Region, WriteEffect, read_registers};
+use lacuna_test_driver::Guest;
 use parking_lot::Mutex;
 
 pub const SLOT: u8 = 20;

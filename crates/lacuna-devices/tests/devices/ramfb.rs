@@ -1,6 +1,6 @@
-use lacuna_devices::driver::{FREE, Guest, RAM, Virtio};
 use lacuna_devices::layout::{FW_CFG_PORT, GPU_SLOT};
 use lacuna_protocol::desktop::{MAX_SIDE, Size};
+use lacuna_test_driver::{FREE, Guest, RAM, Virtio};
 
 use crate::gpu::{pixels, rect, screen};
 use crate::guest;

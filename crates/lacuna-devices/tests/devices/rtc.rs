@@ -1,5 +1,5 @@
 use lacuna_base::wait::{PollFlags, until_ready};
-use lacuna_devices::driver::Guest;
+use lacuna_test_driver::Guest;
 
 use crate::{asserted, guest};
 

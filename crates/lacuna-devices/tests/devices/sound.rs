@@ -1,11 +1,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::SOUND_SLOT;
 use lacuna_devices::virtio::{SoundBackend, SoundBacklog, SoundLost, VirtioSound};
 use lacuna_protocol::Streams;
 use lacuna_protocol::desktop::SoundDirection;
+use lacuna_test_driver::{FREE, Guest, Virtio};
 use parking_lot::Mutex;
 
 const OK: Option<[u32; 1]> = Some([0x8000]);

@@ -8,12 +8,12 @@
 use std::fs::File;
 
 use lacuna_devices::GuestMemory;
-use lacuna_devices::driver::{FREE, Guest, RAM, Virtio};
 use lacuna_devices::layout::*;
 use lacuna_devices::state::BoardState;
 use lacuna_devices::virtio::{VirtioBlock, VsockPackets};
 use lacuna_erase::to_usize;
 use lacuna_protocol::desktop::PointerEvent;
+use lacuna_test_driver::{FREE, Guest, RAM, Virtio};
 use lacuna_vmm::checkpoint::{Manifest, Writer};
 use vm_memory::{Bytes, GuestAddress};
 

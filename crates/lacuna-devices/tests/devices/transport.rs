@@ -1,5 +1,5 @@
-use lacuna_devices::driver::{FREE, Guest, RAM, Virtio};
 use lacuna_devices::layout::{DISK_SLOT, RNG_SLOT, pci_line};
+use lacuna_test_driver::{FREE, Guest, RAM, Virtio};
 
 use crate::{READ, asserted, guest};
 

@@ -1,8 +1,8 @@
 #![expect(clippy::unwrap_used, reason = "test helpers")]
 
-use lacuna_devices::driver::{FREE, Guest, Virtio};
 use lacuna_devices::layout::VSOCK_SLOT;
 use lacuna_devices::virtio::{VirtioVsock, VsockPackets};
+use lacuna_test_driver::{FREE, Guest, Virtio};
 
 fn start() -> (Guest, [Virtio; 2], VsockPackets) {
     let [device, host] = VsockPackets::pair().unwrap();

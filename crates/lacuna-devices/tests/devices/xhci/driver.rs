@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use lacuna_devices::driver::Guest;
 use lacuna_devices::layout::{USB_SLOT, first_bar_address};
 use lacuna_devices::xhci::{TransferStatus, UsbRequest, UsbTransfer, Xhci};
 use lacuna_protocol::hardware::Speed;
+use lacuna_test_driver::Guest;
 
 pub const BAR: u64 = first_bar_address(USB_SLOT);
 pub const STATUS: u64 = 0x44;

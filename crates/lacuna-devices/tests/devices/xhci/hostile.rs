@@ -1,7 +1,7 @@
 //! Seeded abuse of the rings and the registers. After each, a reset must give a working controller.
 
-use lacuna_devices::driver::{FREE, Guest, RAM};
 use lacuna_devices::xhci::{MAX_BULK, TransferStatus};
+use lacuna_test_driver::{FREE, Guest, RAM};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;

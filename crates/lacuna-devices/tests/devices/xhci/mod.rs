@@ -3,9 +3,9 @@
 pub mod driver;
 mod hostile;
 
-use lacuna_devices::driver::{FREE, RAM};
 use lacuna_devices::layout::{USB_SLOT, pci_line};
 use lacuna_devices::xhci::{MAX_BULK, TransferStatus, UsbRequest};
+use lacuna_test_driver::{FREE, RAM};
 
 use self::driver::{
     BULK_IN, BULK_OUT, CHAINED, CONTROL, Driver, IF_SHORT, INTERRUPTS, NORMAL, SUCCESS, ring_of,

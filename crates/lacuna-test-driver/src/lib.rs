@@ -6,14 +6,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::Result;
+use lacuna_devices::layout::PCI_CONFIG_PORT;
+use lacuna_devices::virtio::VirtioDevice;
+use lacuna_devices::wiring::{Doorbells, Interrupts, Wiring};
+use lacuna_devices::{Board, GuestMemory};
 use parking_lot::Mutex;
 use vm_memory::{Bytes, GuestAddress};
 use vmm_sys_util::eventfd::EventFd;
-
-use crate::layout::PCI_CONFIG_PORT;
-use crate::virtio::VirtioDevice;
-use crate::wiring::{Doorbells, Interrupts, Wiring};
-use crate::{Board, GuestMemory};
 
 pub const RAM: u64 = 32 << 20;
 pub const RING_SIZE: u16 = 16;
