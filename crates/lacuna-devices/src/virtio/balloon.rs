@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ConfigRegisters, DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest,
+    ConfigRegisters, RequestOutcome, ServeResult, VirtioDescription, VirtioDevice, VirtioRequest,
 };
 use crate::state::{DeviceModel, EncodedState};
 
@@ -68,11 +68,7 @@ impl VirtioDevice for VirtioBalloon {
         }
     }
 
-    fn serve(
-        &mut self,
-        queue: usize,
-        request: VirtioRequest,
-    ) -> Result<RequestOutcome, DriverFault> {
+    fn serve(&mut self, queue: usize, request: VirtioRequest) -> ServeResult {
         if queue == REPORTING_QUEUE && *self.poison.0.lock() == [0; 4] {
             request.output.addresses().for_each(&self.discard);
         }

@@ -14,8 +14,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use zeroize::Zeroize;
 
 use super::{
-    DriverFault, MAX_SEGMENTS, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest,
-    WakeOn,
+    DriverFault, MAX_SEGMENTS, RequestOutcome, ServeResult, VirtioDescription, VirtioDevice,
+    VirtioRequest, WakeOn,
 };
 use crate::state::DeviceModel;
 
@@ -103,11 +103,7 @@ impl VirtioDevice for VirtioBlock {
         Policy::default().calls(&[libc::SYS_getrandom, libc::SYS_pread64, libc::SYS_pwrite64])
     }
 
-    fn serve(
-        &mut self,
-        _queue: usize,
-        request: VirtioRequest,
-    ) -> Result<RequestOutcome, DriverFault> {
+    fn serve(&mut self, _queue: usize, request: VirtioRequest) -> ServeResult {
         let VirtioRequest { mut input, mut output, .. } = request;
         let RequestHeader { kind, sector, .. } = input.read_as()?;
         let room = output.len().checked_sub(1).ok_or(DriverFault::TOO_SHORT)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use lacuna_files::{FileSystem, MAX_REQUEST};
 use lacuna_protocol::guest::FILES_TAG;
 
-use super::{DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest};
+use super::{RequestOutcome, ServeResult, VirtioDescription, VirtioDevice, VirtioRequest};
 use crate::state::DeviceModel;
 
 const TAG_FIELD: usize = 36;
@@ -40,7 +40,7 @@ impl VirtioDevice for VirtioFs {
         &mut self,
         _queue: usize,
         VirtioRequest { mut input, mut output, .. }: VirtioRequest,
-    ) -> Result<RequestOutcome, DriverFault> {
+    ) -> ServeResult {
         let request = &mut self.request[..input.len().min(MAX_REQUEST)];
         input.read(request)?;
         Ok(RequestOutcome::Used(output.write(self.files.answer(request))))

@@ -61,11 +61,7 @@ pub trait VirtioDevice: Send + 'static {
     /// The driver is ready, and has accepted these features.
     fn start(&mut self, _features: u64) {}
 
-    fn serve(
-        &mut self,
-        queue: usize,
-        request: VirtioRequest,
-    ) -> Result<RequestOutcome, DriverFault>;
+    fn serve(&mut self, queue: usize, request: VirtioRequest) -> ServeResult;
 
     /// Does what the time has come for. Returns whether the worker is to call it again soon, unasked.
     fn tick(&mut self) -> bool {
@@ -126,6 +122,8 @@ impl ConfigRegisters for Vec<u8> {
         crate::read_registers(self, offset, data);
     }
 }
+
+pub type ServeResult = Result<RequestOutcome, DriverFault>;
 
 pub enum RequestOutcome {
     /// The request is done, and so many bytes of its output were written.

@@ -12,7 +12,7 @@ use virtio_bindings::virtio_net::{
 };
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::{DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest, WakeOn};
+use super::{RequestOutcome, ServeResult, VirtioDescription, VirtioDevice, VirtioRequest, WakeOn};
 use crate::state::DeviceModel;
 
 const FEATURES: [u32; 7] = [
@@ -82,7 +82,7 @@ impl VirtioNet {
         )
     }
 
-    fn transmit(&mut self, mut request: VirtioRequest) -> Result<RequestOutcome, DriverFault> {
+    fn transmit(&mut self, mut request: VirtioRequest) -> ServeResult {
         let offload = offload(&request.input.read_as()?);
         if let Some(frame) = self.frame.get_mut(..request.input.len()) {
             request.input.read(frame)?;
@@ -141,11 +141,7 @@ impl VirtioDevice for VirtioNet {
         });
     }
 
-    fn serve(
-        &mut self,
-        queue: usize,
-        request: VirtioRequest,
-    ) -> Result<RequestOutcome, DriverFault> {
+    fn serve(&mut self, queue: usize, request: VirtioRequest) -> ServeResult {
         self.follow_driver();
         if queue == RECEIVE_QUEUE { Ok(self.receive(request)) } else { self.transmit(request) }
     }

@@ -4,7 +4,9 @@ use lacuna_sandbox::Policy;
 use rustix::rand::{GetRandomFlags, getrandom};
 use zeroize::Zeroizing;
 
-use super::{DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest};
+use super::{
+    DriverFault, RequestOutcome, ServeResult, VirtioDescription, VirtioDevice, VirtioRequest,
+};
 use crate::state::DeviceModel;
 
 pub struct VirtioRng;
@@ -26,11 +28,7 @@ impl VirtioDevice for VirtioRng {
         Policy::default().calls(&[libc::SYS_getrandom])
     }
 
-    fn serve(
-        &mut self,
-        _queue: usize,
-        mut request: VirtioRequest,
-    ) -> Result<RequestOutcome, DriverFault> {
+    fn serve(&mut self, _queue: usize, mut request: VirtioRequest) -> ServeResult {
         // A driver asks again when it gets less than it wanted.
         let mut bytes = Zeroizing::new([0; 256]);
         let filled = getrandom(&mut *bytes, GetRandomFlags::empty())

@@ -12,8 +12,8 @@ use zeroize::Zeroize;
 use super::cdrom::{self, Reply, Sense};
 use super::request::Buffers;
 use super::{
-    DriverFault, MAX_SEGMENTS, QUEUE_SIZE, RequestOutcome, VirtioDescription, VirtioDevice,
-    VirtioRequest,
+    DriverFault, MAX_SEGMENTS, QUEUE_SIZE, RequestOutcome, ServeResult, VirtioDescription,
+    VirtioDevice, VirtioRequest,
 };
 use crate::state::DeviceModel;
 
@@ -144,11 +144,7 @@ impl VirtioDevice for VirtioScsi {
         Policy::default().calls(&[libc::SYS_getrandom, libc::SYS_pread64])
     }
 
-    fn serve(
-        &mut self,
-        queue: usize,
-        mut request: VirtioRequest,
-    ) -> Result<RequestOutcome, DriverFault> {
+    fn serve(&mut self, queue: usize, mut request: VirtioRequest) -> ServeResult {
         match queue {
             CONTROL_QUEUE => {}
             EVENT_QUEUE => return Ok(RequestOutcome::Later),
@@ -157,11 +153,8 @@ impl VirtioDevice for VirtioScsi {
         // No command is ever in flight here, so an abort or a reset is complete at once. The other
         // requests ask about events, of which there are none.
         let is_task_management = request.input.read_as::<u32>()? == VIRTIO_SCSI_T_TMF;
-        Ok(RequestOutcome::Used(request.output.write(if is_task_management {
-            &[0]
-        } else {
-            &[0; 5]
-        })))
+        let reply: &[u8] = if is_task_management { &[0] } else { &[0; 5] };
+        Ok(RequestOutcome::Used(request.output.write(reply)))
     }
 
     fn reset(&mut self) {

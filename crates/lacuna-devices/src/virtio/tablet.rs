@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use zerocopy::{Immutable, IntoBytes};
 
 use super::{
-    ConfigRegisters, DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest,
+    ConfigRegisters, RequestOutcome, ServeResult, VirtioDescription, VirtioDevice, VirtioRequest,
 };
 use crate::read_registers;
 use crate::state::DeviceModel;
@@ -130,11 +130,7 @@ impl VirtioDevice for VirtioTablet {
         }
     }
 
-    fn serve(
-        &mut self,
-        queue: usize,
-        mut request: VirtioRequest,
-    ) -> Result<RequestOutcome, DriverFault> {
+    fn serve(&mut self, queue: usize, mut request: VirtioRequest) -> ServeResult {
         if queue != EVENT_QUEUE {
             return Ok(RequestOutcome::Used(0));
         }

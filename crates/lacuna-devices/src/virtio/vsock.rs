@@ -15,7 +15,10 @@ use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, IntoBytes, KnownLayout};
 
 use super::function::VirtioState;
-use super::{DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest, WakeOn};
+use super::{
+    DriverFault, RequestOutcome, ServeResult, VirtioDescription, VirtioDevice, VirtioRequest,
+    WakeOn,
+};
 use crate::state::{BoardState, DeviceModel, EncodedState};
 
 const RECEIVE_QUEUE: usize = 0;
@@ -128,7 +131,7 @@ impl VirtioVsock {
         Self { packets, state: VsockState::default(), is_new: false }
     }
 
-    fn transmit(&self, mut request: VirtioRequest) -> Result<RequestOutcome, DriverFault> {
+    fn transmit(&self, mut request: VirtioRequest) -> ServeResult {
         if !self.packets.has_room() {
             return Ok(RequestOutcome::Later);
         }
@@ -141,7 +144,7 @@ impl VirtioVsock {
     }
 
     /// A packet that is longer than the buffer goes in several.
-    fn deliver(&mut self, mut request: VirtioRequest) -> Result<RequestOutcome, DriverFault> {
+    fn deliver(&mut self, mut request: VirtioRequest) -> ServeResult {
         let room = Some(request.output.len())
             .filter(|room| *room > VsockPackets::HEADER)
             .ok_or(DriverFault::TOO_SHORT)?;
@@ -181,11 +184,7 @@ impl VirtioDevice for VirtioVsock {
         WakeOn::Anything(self.packets.clear_notifier().then(Instant::now))
     }
 
-    fn serve(
-        &mut self,
-        queue: usize,
-        mut request: VirtioRequest,
-    ) -> Result<RequestOutcome, DriverFault> {
+    fn serve(&mut self, queue: usize, mut request: VirtioRequest) -> ServeResult {
         match queue {
             TRANSMIT_QUEUE => self.transmit(request),
             RECEIVE_QUEUE => self.deliver(request),

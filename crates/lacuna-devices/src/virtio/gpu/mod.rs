@@ -14,7 +14,9 @@ use zerocopy::IntoBytes;
 pub use self::output::DisplayOutput;
 use self::scene::{MAX_PIECES, Refusal, Scene};
 use super::request::Buffers;
-use super::{DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest};
+use super::{
+    DriverFault, RequestOutcome, ServeResult, VirtioDescription, VirtioDevice, VirtioRequest,
+};
 use crate::GuestMemory;
 use crate::screen::{Backing, Screen};
 use crate::state::{DeviceModel, EncodedState};
@@ -152,11 +154,7 @@ impl VirtioDevice for VirtioGpu {
         }
     }
 
-    fn serve(
-        &mut self,
-        queue: usize,
-        request: VirtioRequest,
-    ) -> Result<RequestOutcome, DriverFault> {
+    fn serve(&mut self, queue: usize, request: VirtioRequest) -> ServeResult {
         let VirtioRequest { mut input, mut output, .. } = request;
         let header: wire::Header = input.read_as()?;
         let reply = match queue {

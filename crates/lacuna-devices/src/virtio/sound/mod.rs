@@ -16,7 +16,9 @@ use self::flow::Flow;
 pub use self::flow::{SoundBackend, SoundBacklog, SoundLost};
 use self::reserve::Reserve;
 use super::request::Buffers;
-use super::{DriverFault, RequestOutcome, VirtioDescription, VirtioDevice, VirtioRequest};
+use super::{
+    DriverFault, RequestOutcome, ServeResult, VirtioDescription, VirtioDevice, VirtioRequest,
+};
 use crate::state::{DeviceModel, EncodedState};
 
 const CONTROL_QUEUE: usize = 0;
@@ -133,7 +135,7 @@ impl VirtioSound {
         }
     }
 
-    fn control(&mut self, request: VirtioRequest) -> Result<RequestOutcome, DriverFault> {
+    fn control(&mut self, request: VirtioRequest) -> ServeResult {
         let VirtioRequest { mut input, mut output, .. } = request;
         let [command, id]: [u32; 2] = input.read_as()?;
         let phase = self.streams.get(id as usize).map(|stream| stream.phase);
@@ -164,12 +166,7 @@ impl VirtioSound {
         Ok(RequestOutcome::Used(output.write(status.as_bytes())))
     }
 
-    fn describe_streams(
-        &self,
-        first: u32,
-        mut input: Buffers,
-        mut output: Buffers,
-    ) -> Result<RequestOutcome, DriverFault> {
+    fn describe_streams(&self, first: u32, mut input: Buffers, mut output: Buffers) -> ServeResult {
         let [count, size]: [u32; 2] = input.read_as()?;
         let end = first.saturating_add(count);
         if end as usize > self.streams.len() || size as usize != size_of::<StreamInfo>() {
@@ -191,11 +188,7 @@ impl VirtioSound {
     }
 
     /// A buffer stays in its ring until all of it is done, so each sample is touched only when due.
-    fn transfer(
-        &mut self,
-        direction: SoundDirection,
-        request: VirtioRequest,
-    ) -> Result<RequestOutcome, DriverFault> {
+    fn transfer(&mut self, direction: SoundDirection, request: VirtioRequest) -> ServeResult {
         let VirtioRequest { mut input, mut output, is_alone } = request;
         let id: u32 = input.read_as()?;
         let room = output.len().checked_sub(size_of::<BufferStatus>());
@@ -247,11 +240,7 @@ impl VirtioDevice for VirtioSound {
         }
     }
 
-    fn serve(
-        &mut self,
-        queue: usize,
-        request: VirtioRequest,
-    ) -> Result<RequestOutcome, DriverFault> {
+    fn serve(&mut self, queue: usize, request: VirtioRequest) -> ServeResult {
         match queue {
             CONTROL_QUEUE => self.control(request),
             PLAYBACK_QUEUE => self.transfer(SoundDirection::Playback, request),
