@@ -10,7 +10,7 @@ use lacuna_erase::PrivateMemory;
 use lacuna_protocol::{Agent, Descriptor, Ending, MonitorCommand, MonitorLink, ProcessEvent};
 use lacuna_sandbox::threads::{self, Thread};
 use lacuna_sandbox::{Policy, ThreadRole};
-use lacuna_vmm::{BootSource, CpuChoice, Vcpu, VirtualMachine, VmConfig};
+use lacuna_vmm::{CpuChoice, Vcpu, VirtualMachine, VmConfig};
 use nix::sys::signalfd::SignalFd;
 
 use crate::agent_service::{AgentService, Stopper};
@@ -74,7 +74,6 @@ pub fn run(
     let processor = checkpoint.as_ref().map_or(new, CheckpointReader::processor);
     let saver = config.public.map(|config| Saver::new(config, memory, public)).transpose()?;
     let kvm = config.kvm.into_file()?;
-    let boot = boot_files(config.boot, media.loaders)?;
     let hold = ConsoleHold::default();
     let output = ConsoleOutput::new(config.console_output.into_file()?);
     let mailbox =
@@ -132,7 +131,8 @@ pub fn run(
         memory_bytes: config.memory_bytes,
         cpus: config.cpus,
         processor,
-        boot,
+        boot: config.boot,
+        uefi_loaders: media.loaders,
         has_hotplug: hardware.has_hotplug(),
         boot_order,
     };
@@ -222,23 +222,6 @@ fn start_agent_service(
     };
     threads.push(threads::start(memory, "agent-service", ThreadRole::AgentService, body)?);
     Ok((stopper, clock))
-}
-
-fn boot_files(boot: lacuna_protocol::Boot, loaders: Vec<String>) -> io::Result<BootSource> {
-    Ok(match boot {
-        lacuna_protocol::Boot::Kernel { kernel, initrd, cmdline } => {
-            let initrd = initrd.map(Descriptor::into_file).transpose()?;
-            BootSource::Kernel { kernel: kernel.into_file()?, initrd, cmdline }
-        }
-        lacuna_protocol::Boot::Bios { firmware, video } => BootSource::Bios {
-            firmware: firmware.into_file()?,
-            video: video.map(Descriptor::into_file).transpose()?,
-        },
-        lacuna_protocol::Boot::Uefi([variables, code]) => {
-            BootSource::Uefi { files: [variables.into_file()?, code.into_file()?], loaders }
-        }
-        lacuna_protocol::Boot::Never => BootSource::Never,
-    })
 }
 
 fn start_threads(

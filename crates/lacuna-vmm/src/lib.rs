@@ -12,7 +12,7 @@ mod vcpu;
 mod vfio;
 mod vm;
 
-pub use boot::{BootDevice, BootSource, load_kernel};
+pub use boot::{BootDevice, load_kernel};
 pub use capabilities::check_capabilities;
 pub use machine::{MachineState, VirtualMachine, VmConfig};
 pub use vcpu::{CpuChoice, Vcpu, VcpuHost, VcpuStop};

@@ -13,12 +13,13 @@ use lacuna_devices::state::BoardState;
 use lacuna_devices::wiring::Wiring;
 use lacuna_devices::{Board, GuestMemory};
 use lacuna_erase::{PrivateMemory, to_usize};
+use lacuna_protocol::Boot;
 use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use vm_memory::Bytes;
 
 use crate::acpi::{self, Extras, Linker};
-use crate::boot::{self, BootDevice, BootSource, Loader};
+use crate::boot::{self, BootDevice, Loader};
 use crate::vcpu::{
     Clocks, Command, CpuChoice, Model, SavedProcessor, Vcpu, VcpuHandle, VcpuRegisters, scrub,
 };
@@ -31,7 +32,9 @@ pub struct VmConfig {
     pub memory_bytes: u64,
     pub cpus: u8,
     pub processor: CpuChoice,
-    pub boot: BootSource,
+    pub boot: Boot,
+    /// The paths of boot loaders that UEFI would not find by itself.
+    pub uefi_loaders: Vec<String>,
     /// Whether assigned devices can come and go.
     pub has_hotplug: bool,
     pub boot_order: Vec<BootDevice>,
@@ -123,7 +126,7 @@ impl VirtualMachine {
         memory: &'static PrivateMemory,
         plug: impl FnOnce(&mut Board) -> Result<()>,
     ) -> Result<(Self, Vec<Vcpu>)> {
-        let VmConfig { kvm, memory_bytes, cpus, processor, boot, has_hotplug, boot_order } = config;
+        let VmConfig { kvm, memory_bytes, cpus, processor, mut boot, has_hotplug, .. } = config;
         let vm = Arc::new(Vm::new(kvm)?);
         memory.cover_vm(&vm.fd).context("cannot give the machine to the kernel module")?;
         let mut model = Model::prepare(&vm, processor)?;
@@ -142,8 +145,8 @@ impl VirtualMachine {
             &ranges,
         )?;
         vm.add_memory(&ram)?;
-        let roms = boot.option_roms()?;
-        let loader = Loader::new(boot, memory, &vm)?;
+        let roms = boot::take_option_roms(&mut boot)?;
+        let loader = Loader::new(boot, &config.uefi_loaders, memory, &vm)?;
         generation::add(memory, &vm)?;
         let power_on_chips = vm.add_chips()?;
 
@@ -159,7 +162,7 @@ impl VirtualMachine {
             boot::firmware_files(&ram, &tables),
             roms,
             std::mem::take(&mut board.guest_files),
-            vec![boot::order(&boot_order)],
+            vec![boot::order(&config.boot_order)],
         ];
         let board = board.finish(cpus, files.concat())?;
 

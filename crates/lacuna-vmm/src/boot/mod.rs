@@ -5,13 +5,13 @@ mod linux;
 mod long_mode;
 mod variables;
 
-use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
 
 use anyhow::{Result, bail};
-use lacuna_devices::GuestMemory;
+use lacuna_devices::{FirmwareFile, GuestMemory};
 use lacuna_erase::PrivateMemory;
+use lacuna_protocol::{Boot, Descriptor};
 use linux_loader::bootparam::boot_e820_entry;
 use vm_memory::{GuestMemoryBackend, GuestMemoryRegion};
 
@@ -25,38 +25,6 @@ use crate::vm::{KVM_PAGES, Vm};
 const USABLE: u32 = 1;
 const RESERVED: u32 = 2;
 
-pub enum BootSource {
-    Kernel {
-        kernel: File,
-        initrd: Option<File>,
-        cmdline: String,
-    },
-    Bios {
-        firmware: File,
-        /// SeaBIOS's driver for ramfb.
-        video: Option<File>,
-    },
-    Uefi {
-        /// Its variables and its code.
-        files: [File; 2],
-        /// Paths that get a boot entry.
-        loaders: Vec<String>,
-    },
-    /// The machine is only ever restored.
-    Never,
-}
-
-impl BootSource {
-    /// What the firmware loads through fw_cfg.
-    pub(crate) fn option_roms(&self) -> Result<Vec<(&'static str, Vec<u8>)>> {
-        const MAX_ROM: u64 = 128 << 10;
-        let Self::Bios { video: Some(video), .. } = self else { return Ok(Vec::new()) };
-        let mut rom = Vec::new();
-        video.take(MAX_ROM).read_to_end(&mut rom)?;
-        Ok(vec![("vgaroms/ramfb.bin", rom)])
-    }
-}
-
 pub enum Loader {
     Linux(Linux),
     Firmware(Firmware),
@@ -64,18 +32,21 @@ pub enum Loader {
 }
 
 impl Loader {
-    pub fn new(boot: BootSource, memory: &PrivateMemory, vm: &Vm) -> Result<Self> {
+    /// `loaders` are the paths that get a boot entry from UEFI.
+    pub fn new(boot: Boot, loaders: &[String], memory: &PrivateMemory, vm: &Vm) -> Result<Self> {
         Ok(match boot {
-            BootSource::Kernel { kernel, initrd, cmdline } => {
-                Self::Linux(Linux { kernel, initrd, cmdline })
+            Boot::Kernel { kernel, initrd, cmdline } => {
+                let initrd = initrd.map(Descriptor::into_file).transpose()?;
+                Self::Linux(Linux { kernel: kernel.into_file()?, initrd, cmdline })
             }
-            BootSource::Bios { firmware, .. } => {
-                Self::Firmware(Firmware::bios(firmware, memory, vm)?)
+            Boot::Bios { firmware, .. } => {
+                Self::Firmware(Firmware::bios(firmware.into_file()?, memory, vm)?)
             }
-            BootSource::Uefi { files, loaders } => {
-                Self::Firmware(Firmware::uefi(files, &loaders, memory, vm)?)
+            Boot::Uefi([variables, code]) => {
+                let files = [variables.into_file()?, code.into_file()?];
+                Self::Firmware(Firmware::uefi(files, loaders, memory, vm)?)
             }
-            BootSource::Never => Self::Nothing,
+            Boot::Never => Self::Nothing,
         })
     }
 
@@ -91,6 +62,16 @@ impl Loader {
             Self::Nothing => bail!("the machine has nothing to boot"),
         }
     }
+}
+
+/// Takes out what the firmware loads through fw_cfg: SeaBIOS's driver for ramfb.
+pub fn take_option_roms(boot: &mut Boot) -> Result<Vec<FirmwareFile>> {
+    const MAX_ROM: u64 = 128 << 10;
+    let Boot::Bios { video, .. } = boot else { return Ok(Vec::new()) };
+    let Some(video) = video.take() else { return Ok(Vec::new()) };
+    let mut rom = Vec::new();
+    video.into_file()?.take(MAX_ROM).read_to_end(&mut rom)?;
+    Ok(vec![("vgaroms/ramfb.bin", rom)])
 }
 
 fn e820(range: Range<u64>, kind: u32) -> boot_e820_entry {
@@ -112,7 +93,7 @@ pub enum BootDevice {
 }
 
 /// fw_cfg's boot order: the drives, and then USB. Without it, OVMF would prefer a stick that is bootable.
-pub fn order(drives: &[BootDevice]) -> (&'static str, Vec<u8>) {
+pub fn order(drives: &[BootDevice]) -> FirmwareFile {
     use lacuna_devices::layout::{CDROM_SLOT, DISK_SLOTS, USB_SLOT};
     let paths = drives.iter().filter_map(|drive| match *drive {
         BootDevice::Disk(index) => Some(format!("scsi@{:x}/disk@0,0", DISK_SLOTS.get(index)?)),
@@ -126,7 +107,7 @@ pub fn order(drives: &[BootDevice]) -> (&'static str, Vec<u8>) {
 }
 
 /// What firmware reads through fw_cfg.
-pub fn firmware_files(ram: &GuestMemory, tables: &Linker) -> Vec<(&'static str, Vec<u8>)> {
+pub fn firmware_files(ram: &GuestMemory, tables: &Linker) -> Vec<FirmwareFile> {
     let map = memory_map(ram, 0).into_iter().flat_map(|boot_e820_entry { addr, size, r#type }| {
         [&addr.to_le_bytes()[..], &size.to_le_bytes(), &r#type.to_le_bytes()].concat()
     });
