@@ -12,6 +12,7 @@ use virtio_queue::QueueState;
 use zerocopy::{Immutable, IntoBytes};
 
 use super::{QUEUE_SIZE, VirtioDescription};
+use crate::{read_registers, write_registers};
 
 const NO_VECTOR: u16 = 0xffff;
 
@@ -159,41 +160,32 @@ impl CommonState {
             queue_notify_off: 0,
             queue_addresses: queue.addresses,
         };
-        crate::read_registers(registers.as_bytes(), offset, data);
+        read_registers(registers.as_bytes(), offset, data);
     }
 
     pub fn write(&mut self, offset: usize, data: &[u8]) -> Option<Transition> {
-        let vectors = self.queues.len() + 1;
-        let vector = |bytes| Some(u16::from_le_bytes(bytes)).filter(|&v| usize::from(v) < vectors);
+        let mut bytes = [0; 4];
+        read_registers(data, 0, &mut bytes);
+        let word = u16::from_le_bytes([bytes[0], bytes[1]]);
+        // Each queue has a vector, and one is for the configuration.
+        let vector = if usize::from(word) <= self.queues.len() { word } else { NO_VECTOR };
         let negotiating = self.status & FEATURES_OK == 0;
         let settable = self.status & DRIVER_OK == 0;
         let queue = self.queues.get_mut(usize::from(self.queue_select));
-        match (offset, data, queue) {
-            (DEVICE_FEATURE_SELECT, &[a, b, c, d], _) => {
-                self.offered_select = u32::from_le_bytes([a, b, c, d])
+        match (offset, data.len(), queue) {
+            (DEVICE_FEATURE_SELECT, 4, _) => self.offered_select = u32::from_le_bytes(bytes),
+            (DRIVER_FEATURE_SELECT, 4, _) => self.accepted_select = u32::from_le_bytes(bytes),
+            (DRIVER_FEATURE, 4, _) if negotiating && self.accepted_select < 2 => {
+                write_registers(&mut self.accepted, 4 * self.accepted_select as usize, data);
             }
-            (DRIVER_FEATURE_SELECT, &[a, b, c, d], _) => {
-                self.accepted_select = u32::from_le_bytes([a, b, c, d])
-            }
-            (DRIVER_FEATURE, [_, _, _, _], _) if negotiating && self.accepted_select < 2 => {
-                self.accepted[4 * self.accepted_select as usize..][..4].copy_from_slice(data);
-            }
-            (CONFIG_VECTOR, &[a, b], _) => self.config_vector = vector([a, b]).unwrap_or(NO_VECTOR),
-            (DEVICE_STATUS, &[status], _) => return self.set_status(status),
-            (QUEUE_SELECT, &[a, b], _) => self.queue_select = u16::from_le_bytes([a, b]),
-            (QUEUE_LENGTH, &[a, b], Some(queue)) if settable => {
-                queue.size = u16::from_le_bytes([a, b])
-            }
-            (QUEUE_VECTOR, &[a, b], Some(queue)) => {
-                queue.vector = vector([a, b]).unwrap_or(NO_VECTOR)
-            }
-            (QUEUE_ENABLE, [1, 0], Some(queue)) if settable => queue.enabled = true,
+            (CONFIG_VECTOR, 2, _) => self.config_vector = vector,
+            (DEVICE_STATUS, 1, _) => return self.set_status(bytes[0]),
+            (QUEUE_SELECT, 2, _) => self.queue_select = word,
+            (QUEUE_LENGTH, 2, Some(queue)) if settable => queue.size = word,
+            (QUEUE_VECTOR, 2, Some(queue)) => queue.vector = vector,
+            (QUEUE_ENABLE, 2, Some(queue)) if settable && word == 1 => queue.enabled = true,
             (QUEUE_ADDRESSES.., _, Some(queue)) if settable => {
-                crate::write_registers(
-                    queue.addresses.as_flattened_mut(),
-                    offset - QUEUE_ADDRESSES,
-                    data,
-                );
+                write_registers(queue.addresses.as_flattened_mut(), offset - QUEUE_ADDRESSES, data);
             }
             _ => {}
         }
