@@ -70,6 +70,13 @@ pub enum AddressSpace {
     Memory,
 }
 
+impl AddressSpace {
+    /// What the trace calls a place in it.
+    pub(crate) fn noun(self) -> &'static str {
+        if self == Self::Ports { "port" } else { "address" }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct AddressRange {
     pub space: AddressSpace,

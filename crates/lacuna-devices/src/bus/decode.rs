@@ -14,23 +14,19 @@ const PCI_LAST_PORT: u16 = PCI_DATA_PORT + 3;
 const HEADER_TYPE: usize = 0x0e;
 const MULTI_FUNCTION: u8 = 0x80;
 
-enum Target<'a> {
-    Fixed { entry: &'a Entry, index: usize },
-    Bar { function: &'a PluggedFunction, index: usize },
-}
-
-/// Returns it with the offset in it. Fixed ranges come first, so that no BAR can be moved over one.
-fn target(entries: &[Entry], space: AddressSpace, address: u64) -> Option<(Target<'_>, u64)> {
+/// The device at an address, the region, and the offset in that. Fixed ranges come first, so that no BAR can be moved
+/// over one.
+fn target(entries: &[Entry], space: AddressSpace, address: u64) -> Option<(&Entry, Region, u64)> {
     let fixed = entries.iter().find_map(|entry| {
         let mut ranges = entry.ranges.iter().enumerate();
         ranges.find_map(|(index, it)| {
-            Some((Target::Fixed { entry, index }, it.offset_of(space, address)?))
+            Some((entry, Region::Fixed(index), it.offset_of(space, address)?))
         })
     });
     fixed.or_else(|| {
-        entries.iter().flat_map(|entry| &entry.pci).find_map(|function| {
-            let (index, offset) = function.decode(space, address)?;
-            Some((Target::Bar { function, index }, offset))
+        entries.iter().find_map(|entry| {
+            let (index, offset) = entry.pci.as_ref()?.decode(space, address)?;
+            Some((entry, Region::Bar(index), offset))
         })
     })
 }
@@ -39,10 +35,6 @@ fn function_at(entries: &[Entry], address: GuestPciAddress) -> Option<(&str, &Pl
     let mut functions =
         entries.iter().filter_map(|entry| Some((&*entry.name, entry.pci.as_ref()?)));
     functions.find(|(_, function)| function.address == address)
-}
-
-fn noun(space: AddressSpace) -> &'static str {
-    if space == AddressSpace::Ports { "port" } else { "address" }
 }
 
 impl Bus {
@@ -81,35 +73,25 @@ impl Bus {
 
     fn read(&self, space: AddressSpace, address: u64, data: &mut [u8]) {
         data.fill(0xff);
+        let len = data.len();
         match target(&self.entries.read(), space, address) {
-            Some((Target::Fixed { entry, index }, offset)) => {
-                entry.device.read(Region::Fixed(index), offset, data)
-            }
-            Some((Target::Bar { function, index }, offset)) => {
+            Some((Entry { pci: Some(function), .. }, Region::Bar(index), offset)) => {
                 function.read_bar(index, offset, data)
             }
-            None => trace!(
-                "no device answers a {}-byte read of {} {address:#x}",
-                data.len(),
-                noun(space)
-            ),
+            Some((entry, region, offset)) => entry.device.read(region, offset, data),
+            None => trace!("no device answers a {len}-byte read of {} {address:#x}", space.noun()),
         }
     }
 
     fn write(&self, space: AddressSpace, address: u64, data: &[u8]) -> Option<WriteEffect> {
+        let len = data.len();
         match target(&self.entries.read(), space, address) {
-            Some((Target::Fixed { entry, index }, offset)) => {
-                entry.device.write(Region::Fixed(index), offset, data)
-            }
-            Some((Target::Bar { function, index }, offset)) => {
+            Some((Entry { pci: Some(function), .. }, Region::Bar(index), offset)) => {
                 function.write_bar(index, offset, data)
             }
+            Some((entry, region, offset)) => entry.device.write(region, offset, data),
             None => {
-                trace!(
-                    "no device takes a {}-byte write to {} {address:#x}",
-                    data.len(),
-                    noun(space)
-                );
+                trace!("no device takes a {len}-byte write to {} {address:#x}", space.noun());
                 None
             }
         }

@@ -85,7 +85,7 @@ impl PluggedFunction {
         for index in 0..ConfigSpace::BARS {
             let old_start = before.bar_range(index).map(|range| range.start);
             if let Some(new) = after.bar_range(index).filter(|new| Some(new.start) != old_start) {
-                let kind = if new.space == AddressSpace::Ports { "port" } else { "address" };
+                let kind = new.space.noun();
                 trace!("{name} ({address}): BAR {index} answers at {kind} {:#x}", new.start);
             }
         }
