@@ -7,12 +7,12 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use lacuna_base::wait::{PollFlags, Sources};
-use lacuna_devices::xhci::{TransferStatus, UsbRequest, UsbTransfer, Xhci};
+use lacuna_devices::xhci::{UsbRequest, Xhci};
 use lacuna_protocol::hardware::UsbDevice;
 
 use crate::UsbLoss;
 use crate::descriptors::Descriptors;
-use crate::device::{FoundDevice, PassedDevice};
+use crate::device::{EndedTransfers, FoundDevice, PassedDevice};
 use crate::keyboard::Hotkey;
 use crate::library::Libusb;
 use crate::pipes::Pipes;
@@ -30,7 +30,7 @@ pub struct UsbPassthrough {
     controller: Arc<Xhci>,
     library: Libusb,
     sealing: Option<Rc<UsbReportKey>>,
-    ended: Vec<(UsbTransfer, TransferStatus)>,
+    ended: EndedTransfers,
 }
 
 impl UsbPassthrough {

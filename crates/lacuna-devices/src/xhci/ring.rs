@@ -1,4 +1,4 @@
-//! UsbTransfer request blocks, and the rings that the guest writes them to.
+//! Transfer request blocks, and the rings that the guest writes them to.
 
 use serde::{Deserialize, Serialize};
 use vm_memory::{Bytes, GuestAddress};

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use lacuna_devices::xhci::{TransferStatus, UsbTransfer};
 
-use super::PassedDevice;
+use super::{EndedTransfers, PassedDevice};
 use crate::UsbLoss;
 
 // Control requests, by their first two bytes.
@@ -23,7 +23,7 @@ impl PassedDevice {
     pub(super) fn intercept(
         &mut self,
         setup: [u8; 8],
-        ended: &mut Vec<(UsbTransfer, TransferStatus)>,
+        ended: &mut EndedTransfers,
     ) -> Option<TransferStatus> {
         const INPUT_REPORT: u8 = 1;
         let [kind, request, value, value_high, index, ..] = setup;

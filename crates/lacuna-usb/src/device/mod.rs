@@ -24,6 +24,8 @@ const DESCRIPTOR_PATIENCE: Duration = Duration::from_secs(1);
 /// Each reset is a line in the host's log, and a moment in which no key is read, so further ones are skipped.
 const RESETS_IN_A_MINUTE: usize = 12;
 
+pub type EndedTransfers = Vec<(UsbTransfer, TransferStatus)>;
+
 /// A device as the warden found it.
 pub struct FoundDevice {
     pub name: String,
@@ -133,7 +135,7 @@ impl PassedDevice {
     fn close_endpoints(
         &mut self,
         is_closed: impl Fn(&Self, u8) -> bool,
-        ended: &mut Vec<(UsbTransfer, TransferStatus)>,
+        ended: &mut EndedTransfers,
     ) {
         for endpoint in (0..16).chain(0x81..0x90) {
             if !is_closed(self, endpoint) {
@@ -171,7 +173,7 @@ impl PassedDevice {
     pub fn submit(
         &mut self,
         mut transfer: UsbTransfer,
-        ended: &mut Vec<(UsbTransfer, TransferStatus)>,
+        ended: &mut EndedTransfers,
     ) -> Result<(), UsbLoss> {
         let endpoint = transfer.pipe.endpoint;
         self.cancel(endpoint);
@@ -198,10 +200,7 @@ impl PassedDevice {
     }
 
     /// Collects the transfers that have ended.
-    pub fn service(
-        &mut self,
-        ended: &mut Vec<(UsbTransfer, TransferStatus)>,
-    ) -> Result<Option<Hotkey>, UsbLoss> {
+    pub fn service(&mut self, ended: &mut EndedTransfers) -> Result<Option<Hotkey>, UsbLoss> {
         let hotkey = self.read_keys()?;
         for endpoint in self.waiting.keys().copied().collect::<Vec<_>>() {
             let outcome = match self.keyboard.watch_on(endpoint) {
