@@ -11,7 +11,9 @@ use lacuna_devices::virtio::{SoundBackend, SoundBacklog, SoundLost, VirtioSound}
 use lacuna_erase::PrivateMemory;
 use lacuna_lab::{pulse, release_folder};
 use lacuna_protocol::desktop::SoundDirection;
-use lacuna_protocol::{Descriptor, DesktopCommand, Link, Memory, ProcessEvent, Provider, Streams};
+use lacuna_protocol::{
+    Descriptor, DesktopCommand, Link, MemoryProvider, ProcessEvent, SessionMemory, SoundStreams,
+};
 use lacuna_test_driver::{FREE, Virtio};
 
 use crate::measure::Aim::Under;
@@ -78,15 +80,22 @@ fn session(folder: &std::path::Path) -> [f64; 2] {
     let mut desktop = desktop.arg(lacuna_protocol::VERSION).stdin(socket).spawn().unwrap();
     let (near, far) = UnixStream::pair().unwrap();
     let file = Descriptor::copy_of(PrivateMemory::create().unwrap()).unwrap();
-    let memory = Memory { file, provider: Provider::Memfd { pinning: None, secret_memory: false } };
-    let (stream, sound) = (Descriptor::new(far), Some(Streams::Out));
+    let memory = SessionMemory {
+        file,
+        provider: MemoryProvider::Memfd { pinning: None, secret_memory: false },
+    };
+    let (stream, sound) = (Descriptor::new(far), Some(SoundStreams::Out));
     link.send(&DesktopCommand::Serve { memory, stream, window: None, sound }).unwrap();
 
     let (delays, measured) = channel();
     let (guest, _connection) = rig::connect(near, |board, desktop| {
         let stopwatch =
             Stopwatch { backend: desktop.sound(), sent: 0, under_way: VecDeque::new(), delays };
-        board.plug_virtio("sound", SOUND_SLOT, VirtioSound::new(Box::new(stopwatch), Streams::Out))
+        board.plug_virtio(
+            "sound",
+            SOUND_SLOT,
+            VirtioSound::new(Box::new(stopwatch), SoundStreams::Out),
+        )
     });
     let [mut control, mut playback] = Virtio::start_all(&guest, SOUND_SLOT, [0, 2]);
     for command in [&[0x101, 0, SECOND, SECOND, 0, 0x07_05_02][..], &[0x102, 0], &[0x104, 0]] {

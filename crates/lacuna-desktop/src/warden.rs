@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::sync::Arc;
 
 use lacuna_base::wait::{self, PollFlags};
-use lacuna_protocol::{DesktopCommand, DesktopLink, Ending, ProcessEvent};
+use lacuna_protocol::{DesktopCommand, DesktopLink, ProcessEnding, ProcessEvent};
 use nix::sys::signalfd::SignalFd;
 use rustix::net::{Shutdown, shutdown};
 
@@ -36,7 +36,8 @@ impl WardenConnection {
 
     /// Says how this process ends. The warden heeds only the first call.
     pub fn end(&self, failure: Option<&anyhow::Error>) {
-        let ending = failure.map_or(Ending::Stopped, |error| Ending::Failed(format!("{error:#}")));
+        let ending = failure
+            .map_or(ProcessEnding::Stopped, |error| ProcessEnding::Failed(format!("{error:#}")));
         let _ = self.link.send(&ProcessEvent::Ended(ending));
     }
 
@@ -49,9 +50,9 @@ impl WardenConnection {
             handle(command);
         }
         if let Ok(Some(signal)) = self.signals.read_signal() {
-            let _ = self
-                .link
-                .send(&ProcessEvent::Ended(Ending::Signal(signal.ssi_signo.to_le_bytes()[0])));
+            let _ = self.link.send(&ProcessEvent::Ended(ProcessEnding::Signal(
+                signal.ssi_signo.to_le_bytes()[0],
+            )));
         }
     }
 

@@ -17,7 +17,7 @@ use crate::pci::{GuestPciAddress, chipset};
 use crate::platform::flash::Flash;
 use crate::platform::fw_cfg::{FirmwareConfig, FirmwareFile};
 use crate::platform::hotplug::Hotplug;
-use crate::platform::keyboard::Keyboard;
+use crate::platform::keyboard::Ps2Keyboard;
 use crate::platform::power::Power;
 use crate::platform::reset::ResetControl;
 use crate::platform::rtc::Rtc;
@@ -91,7 +91,7 @@ impl Board {
     /// Adds a screen, a keyboard and a tablet.
     pub fn plug_seat(&mut self, on_change: OnChange) -> Result<()> {
         let screen = Arc::new(Screen::new(self.wiring.memory.clone(), on_change));
-        let keyboard = Arc::new(Mutex::new(Keyboard::new(self.wiring.interrupts.clone())));
+        let keyboard = Arc::new(Mutex::new(Ps2Keyboard::new(self.wiring.interrupts.clone())));
         self.plug("keyboard", keyboard.clone())?;
         let output = Arc::new(DisplayOutput::new());
         let gpu = VirtioGpu::new(screen.clone(), output.clone(), self.wiring.memory.clone());

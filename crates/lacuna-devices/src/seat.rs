@@ -5,13 +5,13 @@ use std::sync::Arc;
 use lacuna_protocol::desktop::{DisplayMode, PointerEvent};
 use parking_lot::Mutex;
 
-use crate::platform::keyboard::Keyboard;
+use crate::platform::keyboard::Ps2Keyboard;
 use crate::screen::Screen;
 use crate::virtio::{DisplayOutput, PointerQueue, VirtioPci};
 
 pub struct Seat {
     pub screen: Arc<Screen>,
-    pub(crate) keyboard: Arc<Mutex<Keyboard>>,
+    pub(crate) keyboard: Arc<Mutex<Ps2Keyboard>>,
     pub(crate) gpu: Arc<VirtioPci>,
     pub(crate) output: Arc<DisplayOutput>,
     pub(crate) tablet: Arc<VirtioPci>,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use lacuna_protocol::saving::Run;
+use lacuna_protocol::saving::BlockRun;
 
 use crate::blocks::{BLOCK, BLOCK_BYTES, Blocks, OverlayLimits, find_run, write_counted};
 use crate::{Disk, DiskError, Result};
@@ -33,16 +33,16 @@ impl Journal {
         &self.file
     }
 
-    pub fn runs(&self) -> Vec<Run> {
+    pub fn runs(&self) -> Vec<BlockRun> {
         let mut runs = Vec::new();
         for (&first, &in_file) in &self.places {
-            Run { first, count: 1, in_file }.append_to(&mut runs);
+            BlockRun { first, count: 1, in_file }.append_to(&mut runs);
         }
         runs
     }
 
     /// Returns the runs that make the file so far a [`DiskLayer`](crate::DiskLayer). Later writes go after them.
-    pub fn freeze(&mut self) -> Vec<Run> {
+    pub fn freeze(&mut self) -> Vec<BlockRun> {
         self.frozen = self.len;
         self.runs()
     }

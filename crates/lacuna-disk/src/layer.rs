@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use lacuna_erase::to_usize;
-use lacuna_protocol::saving::Run;
+use lacuna_protocol::saving::BlockRun;
 
 use crate::blocks::{BLOCK, BLOCK_BYTES, Blocks};
 use crate::file::ImageFile;
@@ -13,12 +13,12 @@ use crate::{Disk, Result};
 pub struct DiskLayer {
     base: Box<dyn Disk>,
     file: ImageFile,
-    runs: Vec<Run>,
+    runs: Vec<BlockRun>,
 }
 
 impl DiskLayer {
     /// `runs` are in order, and do not overlap.
-    pub fn new(base: Box<dyn Disk>, file: File, runs: Vec<Run>) -> Result<Self> {
+    pub fn new(base: Box<dyn Disk>, file: File, runs: Vec<BlockRun>) -> Result<Self> {
         Ok(Self { base, file: ImageFile::new(file)?, runs })
     }
 }

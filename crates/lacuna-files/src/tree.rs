@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use lacuna_protocol::Share;
+use lacuna_protocol::ShareConfig;
 use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, Statx, accessat, fstatfs, openat};
 use rustix::io::{Errno, Result};
 
@@ -57,8 +57,8 @@ pub struct SharedTree {
 }
 
 impl SharedTree {
-    pub fn new(share: Share) -> io::Result<Self> {
-        let Share { folders, hidden, is_system } = share;
+    pub fn new(share: ShareConfig) -> io::Result<Self> {
+        let ShareConfig { folders, hidden, is_system } = share;
         let folders = folders
             .into_iter()
             .map(|(name, folder)| Ok((name.into(), folder.into_file()?.into())))

@@ -7,7 +7,7 @@ use std::os::unix::net::UnixListener;
 use std::process::Command;
 
 use lacuna_files::{FileServer, FileSystem, SharedTree};
-use lacuna_protocol::{Descriptor, Share};
+use lacuna_protocol::{Descriptor, ShareConfig};
 use proptest::prelude::*;
 
 const ROOT: u64 = 1;
@@ -56,7 +56,7 @@ impl Guest {
         );
         drop(UnixListener::bind(folder.path().join("share/socket")).unwrap());
         let open = |path| Descriptor::new(File::open(folder.path().join(path)).unwrap());
-        let tree = SharedTree::new(Share {
+        let tree = SharedTree::new(ShareConfig {
             folders: folders.iter().map(|(name, path)| (name.into(), open(path))).collect(),
             hidden: hidden.iter().map(Into::into).collect(),
             is_system: false,

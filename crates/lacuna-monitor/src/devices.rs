@@ -128,7 +128,7 @@ mod tests {
 
     use lacuna_devices::GuestMemory;
     use lacuna_disk::PaddedDisk;
-    use lacuna_protocol::{Link, Streams};
+    use lacuna_protocol::{Link, SoundStreams};
     use lacuna_test_driver::Guest;
     use lacuna_vmm::checkpoint::Manifest;
 
@@ -151,7 +151,7 @@ mod tests {
         };
         let optional = vec![
             DeviceConfig::Screen { keyboard_layout: String::new(), is_shown: false },
-            DeviceConfig::Sound { route: SoundRoute::Absent, streams: Streams::Duplex },
+            DeviceConfig::Sound { route: SoundRoute::Absent, streams: SoundStreams::Duplex },
         ];
         let memory = Box::leak(Box::new(PrivateMemory::create()?));
         let link = &Arc::new(Link::pair()?.0);

@@ -13,14 +13,14 @@ use lacuna_base::Notifier;
 use lacuna_base::wait::{PollFlags, Sources, is_ready};
 use lacuna_devices::virtio::VsockPackets;
 use lacuna_erase::PrivateMemory;
-use lacuna_protocol::{Backends, Descriptor, Ending, MonitorCommand, MonitorLink};
+use lacuna_protocol::{Descriptor, HostBackends, MonitorCommand, MonitorLink, ProcessEnding};
 use nix::libc::PIPE_BUF;
 use nix::sys::signalfd::SignalFd;
 
 use crate::agent_service::{AgentService, Stopper};
 use crate::console::{ConsoleHold, ConsoleInput, ConsoleOutput, SavedTerminal};
 use crate::keyring::Keyring;
-use crate::network::Uplink;
+use crate::network::NetworkSetup;
 use crate::relay;
 use crate::sandbox::{self, ThreadRole};
 use crate::stream::CancellableStream;
@@ -36,13 +36,13 @@ enum Source {
     Room,
 }
 
-/// When it returns, every other thread has ended. [`Ending::PoweredOff`] means that the console's output has
+/// When it returns, every other thread has ended. [`ProcessEnding::PoweredOff`] means that the console's output has
 /// ended, and is all written.
 pub fn serve(
-    config: Backends,
-    (mut uplink, keyring, files): (Uplink, Keyring, Option<lacuna_files::FileServer>),
+    config: HostBackends,
+    (mut uplink, keyring, files): (NetworkSetup, Keyring, Option<lacuna_files::FileServer>),
     (memory, link, signals): (&'static PrivateMemory, &MonitorLink, &SignalFd),
-) -> Result<Ending> {
+) -> Result<ProcessEnding> {
     // The stoppers are dropped first, and let the threads end.
     let mut threads = Vec::new();
     let hold = ConsoleHold::default();
@@ -125,13 +125,13 @@ pub fn serve(
             match link.receive()? {
                 Some(MonitorCommand::Moved(host_networks)) => uplink.move_to(host_networks),
                 Some(_) => bail!("the warden's commands came out of turn"),
-                None => return Ok(Ending::Stopped),
+                None => return Ok(ProcessEnding::Stopped),
             }
         }
         if ready.has(Source::Signal)
             && let Some(signal) = signals.read_signal()?
         {
-            return Ok(Ending::Signal(signal.ssi_signo.try_into()?));
+            return Ok(ProcessEnding::Signal(signal.ssi_signo.try_into()?));
         }
         if ready.has(Source::OutputEnded) {
             return Ok(outcome.recv()??);
@@ -139,7 +139,7 @@ pub fn serve(
         if ready.has(Source::Input) && !hold.withholds_keys() {
             let pass = |bytes: &[u8]| _ = typed.as_ref().map(|pipe| rustix::io::write(pipe, bytes));
             if input.read(room, pass)? {
-                return Ok(Ending::Stopped);
+                return Ok(ProcessEnding::Stopped);
             }
             typed.take_if(|_| input.source(PIPE_BUF).is_none());
         }
@@ -161,17 +161,17 @@ fn show(
     (output, file): (&ConsoleOutput, &File),
     hold: &ConsoleHold,
     halt: &AtomicBool,
-) -> io::Result<Ending> {
+) -> io::Result<ProcessEnding> {
     let mut bytes = [0; PIPE_BUF];
     while let count @ 1.. = console.read(&mut bytes)? {
         CancellableStream { file, ..console }.wait(PollFlags::OUT)?;
         hold.wait(halt);
         if halt.load(Ordering::Acquire) {
-            return Ok(Ending::Stopped);
+            return Ok(ProcessEnding::Stopped);
         }
         if let Err(broken) = output.write(&bytes[..count], halt) {
-            return broken.into_signal().map(Ending::Signal);
+            return broken.into_signal().map(ProcessEnding::Signal);
         }
     }
-    Ok(Ending::PoweredOff)
+    Ok(ProcessEnding::PoweredOff)
 }

@@ -30,7 +30,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use lacuna_erase::process;
-use lacuna_protocol::{Ending, MonitorCommand, MonitorLink, ProcessEvent};
+use lacuna_protocol::{MonitorCommand, MonitorLink, ProcessEnding, ProcessEvent};
 use lacuna_sandbox::{self as sandbox, ThreadRole, threads};
 
 /// The monitor's entry point. The warden starts it with their link as its standard input.
@@ -58,7 +58,7 @@ fn run() -> Result<Infallible> {
     memory.cover_thread().context("cannot join the kernel module's session")?;
     let supervise = move || {
         let ending = session::run(&link, memory, &signals, libusb, files);
-        let ending = ending.unwrap_or_else(|error| Ending::Failed(format!("{error:#}")));
+        let ending = ending.unwrap_or_else(|error| ProcessEnding::Failed(format!("{error:#}")));
         lacuna_base::trace::flush();
         let _ = link.send(&ProcessEvent::Ended(ending));
     };

@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use anyhow::Result;
-use lacuna_protocol::saving::Restore;
+use lacuna_protocol::saving::RestoreConfig;
 use lacuna_vmm::checkpoint::Manifest;
 use lacuna_vmm::{CpuChoice, VirtualMachine};
 
@@ -15,7 +15,9 @@ pub struct CheckpointReader {
 }
 
 impl CheckpointReader {
-    pub fn open(Restore { checkpoint, has_base, is_disposable }: Restore) -> Result<Self> {
+    pub fn open(
+        RestoreConfig { checkpoint, has_base, is_disposable }: RestoreConfig,
+    ) -> Result<Self> {
         let file = checkpoint.into_file()?;
         Ok(Self { manifest: Manifest::read(&file)?, file, has_base, is_disposable })
     }

@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use lacuna_erase::{PrivateMemory, to_usize};
 use lacuna_net::NetworkBackend;
-use lacuna_protocol::saving::{self, Frozen, Moment, Public, Request, RequestWithReply};
+use lacuna_protocol::saving::{
+    self, CheckpointRequest, FrozenMachine, RequestWithReply, SaveMoment, SavingConfig,
+};
 use lacuna_protocol::{Descriptor, Link};
 use lacuna_vmm::VirtualMachine;
 use lacuna_vmm::checkpoint::{PIECE, Section, Writer};
@@ -57,7 +59,7 @@ impl Stopwatch {
 
 impl Saver {
     pub fn new(
-        config: Public,
+        config: SavingConfig,
         memory: &'static PrivateMemory,
         disks: Vec<PublicDisk>,
     ) -> Result<Self> {
@@ -100,10 +102,10 @@ impl Saver {
             return Ok(());
         };
         match request {
-            Request::Save { file, when: Moment::Now } => {
+            CheckpointRequest::Save { file, when: SaveMoment::Now } => {
                 self.save(machine, file.into_file()?, reply)?
             }
-            Request::Save { file, when: Moment::Ready { words, patience } } => {
+            CheckpointRequest::Save { file, when: SaveMoment::Ready { words, patience } } => {
                 let file = file.into_file()?;
                 let readiness = Readiness::default();
                 let now = Instant::now();
@@ -112,14 +114,14 @@ impl Saver {
                 self.waiting =
                     Some(Waiting { file, reply, words, readiness, next_sample, deadline });
             }
-            Request::Freeze => {
+            CheckpointRequest::Freeze => {
                 let mut watch = Stopwatch(Instant::now(), Vec::new());
                 machine.halt();
                 watch.lap("stop");
                 let frozen = self.freeze(machine, &mut watch);
                 machine.resume()?;
                 watch.lap("resume");
-                answer(reply, frozen.map(|frozen| Frozen { steps: watch.1, ..frozen }));
+                answer(reply, frozen.map(|frozen| FrozenMachine { steps: watch.1, ..frozen }));
             }
         }
         Ok(())
@@ -184,7 +186,7 @@ impl Saver {
         Ok(writer.end_section())
     }
 
-    fn freeze(&self, machine: &VirtualMachine, watch: &mut Stopwatch) -> Result<Frozen> {
+    fn freeze(&self, machine: &VirtualMachine, watch: &mut Stopwatch) -> Result<FrozenMachine> {
         let state = machine.save()?;
         watch.lap("state");
         let layers = self.disks.iter().map(PublicDisk::freeze).collect::<Result<_>>()?;
@@ -200,6 +202,6 @@ impl Saver {
         watch.lap("memory");
         let checkpoint = Descriptor::new(file);
         let base = base.map(|it| Descriptor::new(it.0));
-        Ok(Frozen { checkpoint, base, layers, steps: Vec::new() })
+        Ok(FrozenMachine { checkpoint, base, layers, steps: Vec::new() })
     }
 }

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use lacuna_devices::virtio::VsockPackets;
 use lacuna_erase::PrivateMemory;
-use lacuna_protocol::{Agent, Descriptor, Ending, MonitorCommand, MonitorLink, ProcessEvent};
+use lacuna_protocol::{
+    AgentPeer, Descriptor, MonitorCommand, MonitorLink, ProcessEnding, ProcessEvent,
+};
 use lacuna_sandbox::threads::{self, Thread};
 use lacuna_sandbox::{Policy, ThreadRole};
 use lacuna_vmm::{CpuChoice, Vcpu, VirtualMachine, VmConfig};
@@ -18,11 +20,11 @@ use crate::clock::{AgentClock, ClockWatch};
 use crate::console::{ConsoleHold, ConsoleInput, ConsoleOutput, SavedTerminal};
 use crate::desktop::DesktopConnection;
 use crate::devices::{self, DeviceContext, OpenedBackends};
-use crate::hardware::HostDevices;
+use crate::hardware::HardwareThreads;
 use crate::keyring::Keyring;
 use crate::mailbox::Mailbox;
 use crate::media::{self, Drives, Media};
-use crate::network::Uplink;
+use crate::network::NetworkSetup;
 use crate::relay::{self, RemoteFiles};
 use crate::restoring::CheckpointReader;
 use crate::saving::Saver;
@@ -37,9 +39,9 @@ pub fn run(
     signals: &SignalFd,
     libusb: Option<lacuna_usb::Libusb>,
     files: Option<lacuna_files::FileServer>,
-) -> Result<Ending> {
+) -> Result<ProcessEnding> {
     let mut media = Media::default();
-    let mut uplink = Uplink::default();
+    let mut uplink = NetworkSetup::default();
     let mut commands = Vec::new();
     let mut keyring = Keyring::default();
     let config = loop {
@@ -62,7 +64,7 @@ pub fn run(
             Some(MonitorCommand::Hardware(command)) => commands.push(command),
             Some(MonitorCommand::Start(config)) => break *config,
             Some(_) => bail!("the warden's commands came out of order"),
-            None => return Ok(Ending::Stopped),
+            None => return Ok(ProcessEnding::Stopped),
         }
     };
     config.trace.map(|output| lacuna_base::trace::start(output.into_file()?)).transpose()?;
@@ -98,7 +100,7 @@ pub fn run(
         Some(saver) => (saver.watch(network), mac),
         None => (network, mac),
     });
-    let mut hardware = HostDevices::new(config.hardware);
+    let mut hardware = HardwareThreads::new(config.hardware);
     let [agent, packets] = VsockPackets::pair()?;
     let (_stopper, agent_clock) = match start_agent_service(
         config.agent,
@@ -109,7 +111,9 @@ pub fn run(
         &context,
         &mut threads,
     ) {
-        Err(error) if error.downcast_ref().is_some_and(is_cancelled) => return Ok(Ending::Stopped),
+        Err(error) if error.downcast_ref().is_some_and(is_cancelled) => {
+            return Ok(ProcessEnding::Stopped);
+        }
         started => started?,
     };
     let remote = config.files_relay.map(Descriptor::into_file).transpose()?.map(RemoteFiles::new);
@@ -191,10 +195,10 @@ fn is_cancelled(error: &io::Error) -> bool {
 }
 
 fn start_agent_service(
-    peer: Agent,
+    peer: AgentPeer,
     packets: VsockPackets,
     hold: ConsoleHold,
-    hardware: &HostDevices,
+    hardware: &HardwareThreads,
     keyring: Keyring,
     &DeviceContext { memory, link, .. }: &DeviceContext,
     threads: &mut Vec<Thread>,
@@ -202,7 +206,7 @@ fn start_agent_service(
     // With `--emulate` the agent service has no clock here, and the guest follows the emulated host's clock.
     let mut clock = None;
     let (body, stopper): (Box<dyn FnOnce() + Send>, _) = match peer {
-        Agent::Service(agent_config) => {
+        AgentPeer::Service(agent_config) => {
             let pool = keyring.start(agent_config.tokens.as_ref(), memory, threads)?;
             let (agent_service, stopper) = AgentService::new(
                 agent_config,
@@ -214,7 +218,7 @@ fn start_agent_service(
             clock = Some(agent_service.clock());
             (Box::new(|| agent_service.run()), stopper)
         }
-        Agent::Relay(stream) => {
+        AgentPeer::Relay(stream) => {
             let stream = stream.into_file()?;
             let (stopper, stop) = Stopper::new()?;
             (Box::new(move || drop(relay::carry_packets(&packets, &stream, stop.as_fd()))), stopper)

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use lacuna_base::wait::Sources;
 use lacuna_base::{Notifier, trace};
-use lacuna_protocol::{Ending, MonitorCommand, MonitorLink, ProcessEvent};
+use lacuna_protocol::{MonitorCommand, MonitorLink, ProcessEnding, ProcessEvent};
 use lacuna_vmm::{VcpuStop, VirtualMachine};
 use nix::sys::signalfd::SignalFd;
 
@@ -14,9 +14,9 @@ use crate::clock::ClockWatch;
 use crate::console::boot_failure::{NOTHING_BOOTS, SILENCE};
 use crate::console::{ConsoleHold, ConsoleInput};
 use crate::desktop::DesktopConnection;
-use crate::hardware::HostDevices;
+use crate::hardware::HardwareThreads;
 use crate::mailbox::{Mailbox, VcpuEvent};
-use crate::network::Uplink;
+use crate::network::NetworkSetup;
 use crate::saving::Saver;
 
 /// A guest that resets this often, each time within a second of starting, will never boot.
@@ -40,8 +40,8 @@ pub struct Supervisor<'a> {
     pub link: &'a MonitorLink,
     pub signals: &'a SignalFd,
     pub mailbox: &'a Mailbox,
-    pub uplink: Uplink,
-    pub hardware: &'a HostDevices,
+    pub uplink: NetworkSetup,
+    pub hardware: &'a HardwareThreads,
     pub desktop: Option<&'a DesktopConnection>,
     pub input: ConsoleInput,
     pub timer: OwnedFd,
@@ -53,7 +53,7 @@ pub struct Supervisor<'a> {
 }
 
 impl Supervisor<'_> {
-    pub fn run(mut self) -> Result<Ending> {
+    pub fn run(mut self) -> Result<ProcessEnding> {
         let ending = self.until_end()?;
         self.machine
             .end()
@@ -61,7 +61,7 @@ impl Supervisor<'_> {
         Ok(ending)
     }
 
-    fn until_end(&mut self) -> Result<Ending> {
+    fn until_end(&mut self) -> Result<ProcessEnding> {
         let mut quick_resets = 0;
         loop {
             // Halted first, so that one reset is not taken twice when several vCPUs report it.
@@ -76,7 +76,7 @@ impl Supervisor<'_> {
             }
             let booted = Instant::now();
             if let Some(ending) =
-                self.until_reset()?.or(self.boots_once.then_some(Ending::PoweredOff))
+                self.until_reset()?.or(self.boots_once.then_some(ProcessEnding::PoweredOff))
             {
                 return Ok(ending);
             }
@@ -90,7 +90,7 @@ impl Supervisor<'_> {
     }
 
     /// Serves the running guest. Returns `None` when it asks for a reset.
-    fn until_reset(&mut self) -> Result<Option<Ending>> {
+    fn until_reset(&mut self) -> Result<Option<ProcessEnding>> {
         let board = self.machine.board().clone();
         loop {
             let room = board.serial().room();
@@ -125,13 +125,13 @@ impl Supervisor<'_> {
                         .context("the session has no desktop")?
                         .add_stream(stream.into_file()?),
                     Some(_) => bail!("the warden's commands came out of order"),
-                    None => return Ok(Some(Ending::Stopped)),
+                    None => return Ok(Some(ProcessEnding::Stopped)),
                 }
             }
             if ready.has(Source::Signal)
                 && let Some(signal) = self.signals.read_signal()?
             {
-                return Ok(Some(Ending::Signal(signal.ssi_signo.try_into()?)));
+                return Ok(Some(ProcessEnding::Signal(signal.ssi_signo.try_into()?)));
             }
             if ready.has(Source::ConsoleInput) && !self.mailbox.hold.withholds_keys() {
                 // A script that was waiting before the guest said anything is meant for its system.
@@ -144,7 +144,7 @@ impl Supervisor<'_> {
                     serial.receive(bytes);
                 })?;
                 if escaped {
-                    return Ok(Some(Ending::Stopped));
+                    return Ok(Some(ProcessEnding::Stopped));
                 }
             }
             if ready.has(Source::RtcTimer) {
@@ -158,11 +158,11 @@ impl Supervisor<'_> {
                 match events.pop_front() {
                     Some(VcpuEvent::Stopped(VcpuStop::Reset)) => return Ok(None),
                     Some(VcpuEvent::Stopped(VcpuStop::PowerOff)) => {
-                        return Ok(Some(Ending::PoweredOff));
+                        return Ok(Some(ProcessEnding::PoweredOff));
                     }
                     Some(VcpuEvent::Stopped(VcpuStop::Failed(error))) => return Err(error),
                     Some(VcpuEvent::ConsoleBroke(broken)) => {
-                        return Ok(Some(Ending::Signal(broken.into_signal()?)));
+                        return Ok(Some(ProcessEnding::Signal(broken.into_signal()?)));
                     }
                     // A system that is running may print the same words.
                     Some(VcpuEvent::NothingBoots) if has_driver() => {}

@@ -15,7 +15,7 @@ pub enum DeviceConfig {
     },
     Sound {
         route: SoundRoute,
-        streams: Streams,
+        streams: SoundStreams,
     },
 }
 
@@ -31,7 +31,7 @@ pub enum SoundRoute {
 
 /// Version 1 checkpoints hold it, so the order of its variants is fixed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Streams {
+pub enum SoundStreams {
     Out,
     Duplex,
 }

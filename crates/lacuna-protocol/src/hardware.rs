@@ -8,7 +8,7 @@ use crate::Descriptor;
 pub const MAX_ASSIGNED: u8 = 8;
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Hardware {
+pub struct AssignmentConfig {
     /// The functions that the session has from its start to its end.
     pub assigned: Vec<PciDevice>,
     /// Whether [`HardwareCommand::PlugController`] can come.
@@ -30,13 +30,13 @@ pub enum HardwareCommand {
 
 /// Who has the USB keyboard and mouse.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Holder {
+pub enum InputHolder {
     Host,
     Session,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Speed {
+pub enum UsbSpeed {
     Low,
     Full,
     High,
@@ -51,7 +51,7 @@ pub struct UsbDevice {
     pub file: Descriptor,
     /// From `lacuna_usb`, if that is loaded.
     pub claim: Option<Descriptor>,
-    pub speed: Speed,
+    pub speed: UsbSpeed,
     pub configuration: u8,
     /// Whether it goes back and forth with the keyboard.
     pub is_input: bool,

@@ -27,10 +27,10 @@ pub mod guest {
 use std::ffi::OsString;
 use std::time::Duration;
 
-pub use devices::{DeviceConfig, SoundRoute, Streams};
+pub use devices::{DeviceConfig, SoundRoute, SoundStreams};
 pub use lacuna_base::{Descriptor, Link};
 pub use lacuna_guest::chord;
-pub use memory::{Memory, Pinning, Provider};
+pub use memory::{MemoryProvider, Pinning, SessionMemory};
 use serde::{Deserialize, Serialize};
 
 /// The warden passes it as each other process's only argument, so that two versions never talk.
@@ -44,9 +44,9 @@ pub type DesktopLink = Link<ProcessEvent, DesktopCommand>;
 #[derive(Serialize, Deserialize)]
 pub enum MonitorCommand {
     Adopt {
-        memory: Memory,
-        needs: Needs,
-        share: Option<Share>,
+        memory: SessionMemory,
+        needs: SandboxNeeds,
+        share: Option<ShareConfig>,
     },
     /// Answered by [`ProcessEvent::ImageOpened`] or [`ProcessEvent::BadImage`].
     OpenImage(Descriptor),
@@ -61,8 +61,8 @@ pub enum MonitorCommand {
     /// The answer to [`ProcessEvent::NeedPassphrase`]: a terminal or a pipe on which it waits, as a line.
     Passphrase(Descriptor),
     /// With `--emulate`, the real host's monitor gets this in the place of the start.
-    Serve(Box<Backends>),
-    Start(Box<Machine>),
+    Serve(Box<HostBackends>),
+    Start(Box<MachineConfig>),
     /// At any time after the start of a session with NAT.
     Moved(network::HostNetworks),
     Hardware(hardware::HardwareCommand),
@@ -72,7 +72,7 @@ pub enum MonitorCommand {
 
 /// What the monitor's sandbox leaves room for.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Needs {
+pub struct SandboxNeeds {
     pub nat: bool,
     /// The guest gets a USB controller for the devices that are passed through.
     pub usb: bool,
@@ -85,7 +85,7 @@ pub struct Needs {
 
 /// The host's files that the guest may read.
 #[derive(Serialize, Deserialize)]
-pub struct Share {
+pub struct ShareConfig {
     /// Each with its name in the guest's mount. One that is alone has none, and is the mount itself.
     pub folders: Vec<(OsString, Descriptor)>,
     /// Without links. Those within a folder are relative to the guest's mount.
@@ -99,13 +99,13 @@ pub struct Share {
 pub enum DesktopCommand {
     /// Answered by [`ProcessEvent::Ready`], once the window is open.
     Serve {
-        memory: Memory,
+        memory: SessionMemory,
         stream: Descriptor,
         window: Option<WindowConfig>,
-        sound: Option<Streams>,
+        sound: Option<SoundStreams>,
     },
     /// At any time after that, for the window's title.
-    InputMoved(hardware::Holder),
+    InputMoved(hardware::InputHolder),
     /// At any time after that: a message of Lacuna's, to show over the picture.
     Note(String),
     /// As the first command, it opens a window with no session. Answered by [`ProcessEvent::Chosen`].
@@ -127,7 +127,7 @@ pub struct MessageBox {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Purpose {
+pub enum WindowPurpose {
     System,
     /// A system that is not private.
     Primary,
@@ -139,8 +139,8 @@ pub enum Purpose {
 
 #[derive(Serialize, Deserialize)]
 pub struct WindowConfig {
-    pub typing: Typing,
-    pub purpose: Purpose,
+    pub typing: InputSource,
+    pub purpose: WindowPurpose,
     pub allows_clipboard: bool,
     /// The record of where changes may be saved.
     pub destinations: Descriptor,
@@ -151,20 +151,20 @@ pub struct WindowConfig {
 
 /// Where the guest's keys and pointer come from.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Typing {
+pub enum InputSource {
     InWindow,
     /// The window passes none on.
     OverUsb,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Machine {
+pub struct MachineConfig {
     pub kvm: Descriptor,
     pub memory_bytes: u64,
     pub cpus: u8,
-    pub boot: Boot,
+    pub boot: BootFiles,
     /// In the order in which firmware tries them, and in which their images were opened.
-    pub drives: Vec<Drive>,
+    pub drives: Vec<DriveConfig>,
     pub console_input: Descriptor,
     pub console_output: Descriptor,
     /// How long a guest may leave the user's only console unused, before they are told what to try.
@@ -174,23 +174,23 @@ pub struct Machine {
     pub desktop: Vec<Descriptor>,
     pub devices: Vec<DeviceConfig>,
     pub network: Option<network::NetworkConfig>,
-    pub hardware: hardware::Hardware,
+    pub hardware: hardware::AssignmentConfig,
     /// A reset ends the session, since its program would be lost.
     pub boots_once: bool,
-    pub agent: Agent,
+    pub agent: AgentPeer,
     /// A disk that has the agent, for a guest that may lack it.
     pub agents_disk: Option<Descriptor>,
     /// With `--emulate`: a byte stream to the file server on the real host.
     pub files_relay: Option<Descriptor>,
-    pub restore: Option<saving::Restore>,
-    pub public: Option<saving::Public>,
+    pub restore: Option<saving::RestoreConfig>,
+    pub public: Option<saving::SavingConfig>,
     /// For `--trace`: where device and vCPU events go.
     pub trace: Option<Descriptor>,
 }
 
 /// What stays on the real host with `--emulate`. The streams lead into the emulated host, and do not block.
 #[derive(Serialize, Deserialize)]
-pub struct Backends {
+pub struct HostBackends {
     pub agent_config: agent_service::AgentConfig,
     pub agent: Descriptor,
     /// For the share of [`MonitorCommand::Adopt`].
@@ -206,14 +206,14 @@ pub struct Backends {
 
 /// Who talks to the guest's agent.
 #[derive(Serialize, Deserialize)]
-pub enum Agent {
+pub enum AgentPeer {
     Service(agent_service::AgentConfig),
     /// With `--emulate`: a byte stream to the agent service on the real host.
     Relay(Descriptor),
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Boot {
+pub enum BootFiles {
     Kernel {
         kernel: Descriptor,
         initrd: Option<Descriptor>,
@@ -234,20 +234,20 @@ pub enum Boot {
 pub const MAX_DRIVES: usize = 8;
 
 #[derive(Serialize, Deserialize)]
-pub enum Drive {
+pub enum DriveConfig {
     Cdrom,
     /// What lies past its image reads as zeros.
     Disk {
         has_image: bool,
         size: u64,
         /// Over the image, the lowest first.
-        layers: Vec<saving::Layer>,
-        scratch: Scratch,
+        layers: Vec<saving::LayerFile>,
+        scratch: ScratchConfig,
     },
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Scratch {
+pub struct ScratchConfig {
     pub file: Descriptor,
     /// Its folder, for a message.
     pub place: String,
@@ -291,7 +291,7 @@ pub enum ProcessEvent {
     /// Something that the user should know; the session goes on.
     Notice(String),
     /// The last message, sent before the sender's wipe.
-    Ended(Ending),
+    Ended(ProcessEnding),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -309,7 +309,7 @@ pub struct ImageFacts {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Ending {
+pub enum ProcessEnding {
     PoweredOff,
     /// The user ended it at the console or the window, or the warden closed the link.
     Stopped,

@@ -9,13 +9,13 @@ use crate::Descriptor;
 
 /// Private memory that the warden made for another process, and will wipe after it.
 #[derive(Serialize, Deserialize)]
-pub struct Memory {
+pub struct SessionMemory {
     pub file: Descriptor,
-    pub provider: Provider,
+    pub provider: MemoryProvider,
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Provider {
+pub enum MemoryProvider {
     Memfd { pinning: Option<Pinning>, secret_memory: bool },
     Module,
 }
@@ -26,12 +26,12 @@ pub struct Pinning {
     pub holder: Descriptor,
 }
 
-impl Memory {
+impl SessionMemory {
     /// Moves this process's heap into it.
     pub fn adopt(self) -> io::Result<&'static PrivateMemory> {
         let (provider, secret) = match self.provider {
-            Provider::Module => (lacuna_erase::MemoryBacking::Module, None),
-            Provider::Memfd { pinning, secret_memory } => (
+            MemoryProvider::Module => (lacuna_erase::MemoryBacking::Module, None),
+            MemoryProvider::Memfd { pinning, secret_memory } => (
                 lacuna_erase::MemoryBacking::Memfd(pinning.map(pinner).transpose()?),
                 secret_memory.then(SecretMemory::create).transpose()?,
             ),

@@ -13,25 +13,25 @@ use crate::{Descriptor, Link};
 /// they are stored without their fields' names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "[u64; 3]", into = "[u64; 3]")]
-pub struct Run {
+pub struct BlockRun {
     pub first: u64,
     pub count: u64,
     pub in_file: u64,
 }
 
-impl From<[u64; 3]> for Run {
+impl From<[u64; 3]> for BlockRun {
     fn from([first, count, in_file]: [u64; 3]) -> Self {
         Self { first, count, in_file }
     }
 }
 
-impl From<Run> for [u64; 3] {
-    fn from(run: Run) -> Self {
+impl From<BlockRun> for [u64; 3] {
+    fn from(run: BlockRun) -> Self {
         [run.first, run.count, run.in_file]
     }
 }
 
-impl Run {
+impl BlockRun {
     /// Adds it to the list, as part of the last run if it continues that.
     pub fn append_to(self, runs: &mut Vec<Self>) {
         match runs.last_mut() {
@@ -48,22 +48,22 @@ impl Run {
 
 /// Blocks that take the place of an image's. They are public, and never change.
 #[derive(Serialize, Deserialize)]
-pub struct Layer {
+pub struct LayerFile {
     pub file: Descriptor,
-    pub runs: MemfdPayload<Vec<Run>>,
+    pub runs: MemfdPayload<Vec<BlockRun>>,
 }
 
 /// What makes a machine one that can be saved.
 #[derive(Serialize, Deserialize)]
-pub struct Public {
+pub struct SavingConfig {
     pub socket: Descriptor,
     /// The warden's description of the machine, which goes into each checkpoint unread.
     pub facts: MemfdPayload<Vec<u8>>,
-    pub processor: Processor,
+    pub processor: CpuModel,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Processor {
+pub enum CpuModel {
     #[default]
     Host,
     /// Only what every x86-64-v2 of the host's vendor has.
@@ -71,7 +71,7 @@ pub enum Processor {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Restore {
+pub struct RestoreConfig {
     pub checkpoint: Descriptor,
     /// The warden has given the kernel module's session a base, which holds the guest's RAM.
     pub has_base: bool,
@@ -81,15 +81,15 @@ pub struct Restore {
 
 /// Each comes with a link for its answer.
 #[derive(Serialize, Deserialize)]
-pub enum Request {
+pub enum CheckpointRequest {
     /// Answered by `()`.
-    Save { file: Descriptor, when: Moment },
-    /// Answered by [`Frozen`].
+    Save { file: Descriptor, when: SaveMoment },
+    /// Answered by [`FrozenMachine`].
     Freeze,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Moment {
+pub enum SaveMoment {
     Now,
     /// Once the guest's system is up, or has printed these words, and is at rest.
     Ready {
@@ -100,16 +100,16 @@ pub enum Moment {
 
 /// A primary, as it was at one moment.
 #[derive(Serialize, Deserialize)]
-pub struct Frozen {
+pub struct FrozenMachine {
     /// The file lacks the RAM that `base` has, and the disks' blocks.
     pub checkpoint: Descriptor,
     pub base: Option<Descriptor>,
     /// Of each disk, the lowest first.
-    pub layers: Vec<Vec<Layer>>,
+    pub layers: Vec<Vec<LayerFile>>,
     pub steps: Vec<(String, Duration)>,
 }
 
-pub type RequestWithReply = (Request, Descriptor);
+pub type RequestWithReply = (CheckpointRequest, Descriptor);
 
 pub struct CheckpointSocket(pub Link<RequestWithReply, ()>);
 
@@ -118,18 +118,18 @@ impl CheckpointSocket {
         Ok(Self(Link::new(socket.into_file()?.into())))
     }
 
-    fn ask<T: DeserializeOwned>(&self, request: Request) -> io::Result<Pending<T>> {
+    fn ask<T: DeserializeOwned>(&self, request: CheckpointRequest) -> io::Result<PendingAnswer<T>> {
         let (link, theirs) = Link::pair()?;
         self.0.send(&(request, Descriptor::new(theirs))).map_err(|_| ended())?;
-        Ok(Pending(link))
+        Ok(PendingAnswer(link))
     }
 
-    pub fn save(&self, file: Descriptor, when: Moment) -> io::Result<Pending<()>> {
-        self.ask(Request::Save { file, when })
+    pub fn save(&self, file: Descriptor, when: SaveMoment) -> io::Result<PendingAnswer<()>> {
+        self.ask(CheckpointRequest::Save { file, when })
     }
 
-    pub fn freeze(&self) -> io::Result<Frozen> {
-        self.ask(Request::Freeze)?.wait()
+    pub fn freeze(&self) -> io::Result<FrozenMachine> {
+        self.ask(CheckpointRequest::Freeze)?.wait()
     }
 }
 
@@ -137,9 +137,9 @@ fn ended() -> io::Error {
     io::Error::other("the machine ended before it was saved")
 }
 
-pub struct Pending<T>(pub Link<(), Result<T, String>>);
+pub struct PendingAnswer<T>(pub Link<(), Result<T, String>>);
 
-impl<T: DeserializeOwned> Pending<T> {
+impl<T: DeserializeOwned> PendingAnswer<T> {
     pub fn wait(&self) -> io::Result<T> {
         self.0.receive()?.ok_or_else(ended)?.map_err(io::Error::other)
     }

@@ -12,7 +12,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Result, ensure};
 use lacuna_files::SharedTree;
-use lacuna_protocol::Needs;
+use lacuna_protocol::SandboxNeeds;
 use landlock::{
     ABI, Access, AccessFs, AccessNet, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr,
     RulesetStatus, Scope, path_beneath_rules,
@@ -25,7 +25,7 @@ pub use self::roles::ThreadRole;
 static ENTERED: OnceLock<Sandbox> = OnceLock::new();
 
 struct Sandbox {
-    needs: Needs,
+    needs: SandboxNeeds,
     /// What the whole process may do.
     policy: Policy,
 }
@@ -42,7 +42,7 @@ impl From<ThreadRole> for Policy {
 
 /// Confines the process. It runs before any thread starts, and before any image is read. `devices` has the calls that
 /// the devices' workers may ask for later.
-pub fn enter(needs: Needs, devices: Policy, shared: Option<&SharedTree>) -> Result<()> {
+pub fn enter(needs: SandboxNeeds, devices: Policy, shared: Option<&SharedTree>) -> Result<()> {
     let of_roles = ThreadRole::ALL.map(|role| role.policy(needs));
     let policy = of_roles.into_iter().fold(devices, Policy::and);
     ENTERED.get_or_init(|| Sandbox { needs, policy });
@@ -68,7 +68,7 @@ pub fn confine_thread(policy: impl Into<Policy>) -> Result<()> {
     policy.and(roles::every_thread()).install(SeccompAction::Allow, SeccompAction::KillProcess)
 }
 
-fn deny_files(needs: Needs, shared: Option<&SharedTree>) -> Result<()> {
+fn deny_files(needs: SandboxNeeds, shared: Option<&SharedTree>) -> Result<()> {
     let devices = AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::IoctlDev;
     // An older kernel knows fewer rights, and seccomp covers the rest.
     let mut rules = Ruleset::default()

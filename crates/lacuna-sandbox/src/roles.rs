@@ -2,7 +2,7 @@
 //! file server can open a file.
 
 use lacuna_erase::{Pinner, module};
-use lacuna_protocol::Needs;
+use lacuna_protocol::SandboxNeeds;
 use libc::*;
 
 use crate::policy::Policy;
@@ -119,7 +119,7 @@ impl ThreadRole {
         Self::Wiper,
     ];
 
-    pub(crate) fn policy(self, needs: Needs) -> Policy {
+    pub(crate) fn policy(self, needs: SandboxNeeds) -> Policy {
         let wiring = ioctls_of(KVM, KVM_WIRING);
         let terminal = [TCGETS, TCGETS2, TCSETS, TCSETS2];
         let uses_vfio = calls(&[SYS_pread64, SYS_pwrite64])

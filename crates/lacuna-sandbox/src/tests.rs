@@ -7,14 +7,14 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
 use lacuna_erase::module::{self, base, network, sound, usb};
-use lacuna_protocol::{Descriptor, Share};
+use lacuna_protocol::{Descriptor, ShareConfig};
 use libc::*;
 
 use super::ThreadRole::*;
-use super::{Needs, Policy, SharedTree, ThreadRole, confine_thread, deny_files, enter};
+use super::{Policy, SandboxNeeds, SharedTree, ThreadRole, confine_thread, deny_files, enter};
 
-const EVERY_NEED: Needs =
-    Needs { nat: true, usb: true, vfio: true, files: true, saving: true, tokens: true };
+const EVERY_NEED: SandboxNeeds =
+    SandboxNeeds { nat: true, usb: true, vfio: true, files: true, saving: true, tokens: true };
 
 /// Its name, its number and arguments, and the only roles that may make it.
 type Attempt = (&'static str, [i64; 4], &'static [ThreadRole]);
@@ -93,7 +93,7 @@ const ALWAYS: [Attempt; 40] = [
 ];
 
 /// Makes each attempt under each role's list, in a copy of the calling test.
-fn only_the_listed_roles_survive(needs: Needs, attempts: &[Attempt]) {
+fn only_the_listed_roles_survive(needs: SandboxNeeds, attempts: &[Attempt]) {
     let cases = attempts.iter().flat_map(|attempt| ThreadRole::ALL.map(|role| (attempt, role)));
     if let Ok(number) = std::env::var("SANDBOX_CASE") {
         let (&(_, [call, first, second, third], _), role) =
@@ -123,7 +123,7 @@ fn each_thread_is_killed_for_all_that_is_not_its_own_work() {
 #[test]
 fn a_plain_session_has_none_of_the_optional_calls() {
     only_the_listed_roles_survive(
-        Needs::default(),
+        SandboxNeeds::default(),
         &OPTIONAL.map(|(name, call, _)| (name, call, &[][..])),
     );
 }
@@ -133,7 +133,7 @@ fn a_thread_gets_a_devices_call_only_if_the_process_was_given_it() {
     let policy = || Policy::default().calls(&[SYS_getppid]);
     if let Ok(case) = std::env::var("SANDBOX_CASE") {
         let devices = if case == "listed" { policy() } else { Policy::default() };
-        enter(Needs::default(), devices, None).unwrap();
+        enter(SandboxNeeds::default(), devices, None).unwrap();
         let may_call = confine_thread(policy()).is_ok();
         // SAFETY: the first call takes no argument, and the second ends the process.
         unsafe { _exit(if may_call && getppid() >= 0 { 10 } else { 20 }) }
@@ -148,7 +148,7 @@ fn a_thread_gets_a_devices_call_only_if_the_process_was_given_it() {
 
 #[test]
 fn usb_opens_no_device_and_a_share_gives_no_write_access() {
-    let needs = Needs { usb: true, files: true, ..Needs::default() };
+    let needs = SandboxNeeds { usb: true, files: true, ..SandboxNeeds::default() };
     only_the_listed_roles_survive(needs, &[("open a device", opening(O_RDWR | O_CLOEXEC), &[])]);
 }
 
@@ -156,7 +156,7 @@ fn usb_opens_no_device_and_a_share_gives_no_write_access() {
 fn only_a_public_machines_registers_can_be_read() {
     let get_registers = request(0x8090_ae81);
     only_the_listed_roles_survive(
-        Needs { saving: false, ..EVERY_NEED },
+        SandboxNeeds { saving: false, ..EVERY_NEED },
         &[("read them", get_registers, &[SetUp])],
     );
 }
@@ -173,9 +173,10 @@ fn landlock_alone_keeps_hidden_files_and_all_outside_a_share_unread() {
     let open = |name| Descriptor::new(File::open(folder.path().join(name)).unwrap());
     let folders = ["one", "two"].map(|name| (name.into(), open(name))).into();
     let hidden = vec!["one/a/hidden".into()];
-    let tree = SharedTree::new(Share { folders, hidden, is_system: false }).unwrap();
+    let tree = SharedTree::new(ShareConfig { folders, hidden, is_system: false }).unwrap();
     let attempt = move || {
-        deny_files(Needs::default(), Some(&tree)).map(|()| paths.map(|it| fs::read(it).is_ok()))
+        deny_files(SandboxNeeds::default(), Some(&tree))
+            .map(|()| paths.map(|it| fs::read(it).is_ok()))
     };
     assert_eq!(
         std::thread::spawn(attempt).join().unwrap().unwrap(),
@@ -190,7 +191,8 @@ fn landlock_alone_denies_every_change_and_every_program_even_in_a_share() {
     fs::write(&file, "").unwrap();
     fs::copy("/bin/true", &program).unwrap();
     let folders = vec![("".into(), Descriptor::new(File::open(&folder).unwrap()))];
-    let tree = SharedTree::new(Share { folders, hidden: Vec::new(), is_system: false }).unwrap();
+    let tree =
+        SharedTree::new(ShareConfig { folders, hidden: Vec::new(), is_system: false }).unwrap();
     let attempts = move || {
         deny_files(EVERY_NEED, Some(&tree)).unwrap();
         fs::read(&file).unwrap();

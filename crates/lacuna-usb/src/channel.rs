@@ -29,7 +29,7 @@ unsafe extern "C" {
     -> c_int;
 }
 
-pub struct Channel {
+pub struct EndpointChannel {
     handle: Rc<Handle>,
     transfer: NonNull<libusb_transfer>,
     buffer: NonNull<[u8]>,
@@ -44,7 +44,7 @@ extern "system" fn on_end(transfer: *mut libusb_transfer) {
     unsafe { Rc::from_raw((*transfer).user_data.cast::<Cell<bool>>()) }.set(false);
 }
 
-impl Channel {
+impl EndpointChannel {
     /// `None` if usbfs has no memory to spare.
     pub fn new(handle: &Rc<Handle>, endpoint: u8, kind: Kind) -> Option<Self> {
         let len = match kind {
@@ -140,7 +140,7 @@ impl Channel {
     }
 }
 
-impl Drop for Channel {
+impl Drop for EndpointChannel {
     fn drop(&mut self) {
         self.cancel();
         if !self.is_out.get() {

@@ -28,7 +28,7 @@ pub enum Kind {
 }
 
 #[derive(Clone, Copy)]
-pub struct Endpoint {
+pub struct EndpointDescriptor {
     pub address: u8,
     pub kind: Kind,
     pub packet: usize,
@@ -43,7 +43,7 @@ pub struct Setting {
     protocol: u8,
     /// Of its HID report descriptor.
     pub report_len: u16,
-    pub endpoints: Vec<Endpoint>,
+    pub endpoints: Vec<EndpointDescriptor>,
 }
 
 #[derive(Default)]
@@ -101,7 +101,7 @@ impl Descriptors {
                     let kinds = [Kind::Control, Kind::Isochronous, Kind::Bulk, Kind::Interrupt];
                     let packet = usize::from(u16::from_le_bytes([low, high]) & 0x7ff);
                     let kind = kinds[usize::from(attributes & 3)];
-                    setting.endpoints.push(Endpoint { address, kind, packet });
+                    setting.endpoints.push(EndpointDescriptor { address, kind, packet });
                 }
                 _ => {}
             }
@@ -182,7 +182,7 @@ mod tests {
     fn a_keyboard_has_its_interface_its_endpoint_and_its_report() {
         let parsed = Descriptors::parse(&device(HID_CLASS, KEYBOARD, 3));
         let [setting] = parsed.interfaces(7).collect::<Vec<_>>()[..] else { unreachable!() };
-        let Endpoint { address, kind, packet } = setting.endpoints[0];
+        let EndpointDescriptor { address, kind, packet } = setting.endpoints[0];
         assert_eq!((setting.interface, setting.report_len), (3, 63));
         assert_eq!((address, kind, packet), (0x81, Kind::Interrupt, 8));
         assert!(parsed.is_keyboard() && !parsed.is_isochronous());

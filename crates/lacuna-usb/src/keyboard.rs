@@ -7,7 +7,7 @@ use std::time::Instant;
 use lacuna_devices::xhci::MAX_INTERRUPT;
 use lacuna_protocol::chord::Chord;
 
-use crate::descriptors::Endpoint;
+use crate::descriptors::EndpointDescriptor;
 use crate::hid::Layout;
 
 /// A guest that is this far behind loses the oldest.
@@ -27,7 +27,7 @@ pub enum Hotkey {
 /// An endpoint that reports keys.
 pub struct Watch {
     pub interface: u8,
-    pub endpoint: Endpoint,
+    pub endpoint: EndpointDescriptor,
     layout: Layout,
     /// This layout replaces the report descriptor's, once the guest has asked for the boot protocol.
     boot_layout: Option<Layout>,
@@ -45,7 +45,7 @@ pub struct HidKeyboard {
 }
 
 impl Watch {
-    pub fn new(interface: u8, endpoint: Endpoint, layout: Layout) -> Self {
+    pub fn new(interface: u8, endpoint: EndpointDescriptor, layout: Layout) -> Self {
         let reports = VecDeque::new();
         let down = BTreeMap::new();
         let due = Some(Instant::now());
@@ -102,7 +102,7 @@ mod tests {
     use crate::descriptors::Kind;
 
     fn keyboard() -> HidKeyboard {
-        let endpoint = |address| Endpoint { address, kind: Kind::Interrupt, packet: 8 };
+        let endpoint = |address| EndpointDescriptor { address, kind: Kind::Interrupt, packet: 8 };
         HidKeyboard::new([0x81, 0x82].map(|it| Watch::new(0, endpoint(it), Layout::boot())).into())
     }
 

@@ -8,7 +8,7 @@ use lacuna_devices::xhci::TransferStatus;
 use rustix::io::Errno;
 
 use crate::UsbLoss;
-use crate::channel::Channel;
+use crate::channel::EndpointChannel;
 use crate::descriptors::Kind;
 use crate::library::Handle;
 use crate::sealing::UsbClaim;
@@ -22,7 +22,7 @@ enum Flight {
 
 pub struct Pipes {
     flights: BTreeMap<u8, Flight>,
-    channels: BTreeMap<u8, Channel>,
+    channels: BTreeMap<u8, EndpointChannel>,
     pub handle: Rc<Handle>,
     pub claim: Option<UsbClaim>,
 }
@@ -46,8 +46,9 @@ impl Pipes {
         } else {
             let channel = match self.channels.entry(endpoint) {
                 Entry::Occupied(channel) => channel.into_mut(),
-                Entry::Vacant(place) => place
-                    .insert(Channel::new(&self.handle, endpoint, kind).ok_or(UsbLoss::NoMemory)?),
+                Entry::Vacant(place) => place.insert(
+                    EndpointChannel::new(&self.handle, endpoint, kind).ok_or(UsbLoss::NoMemory)?,
+                ),
             };
             match channel.start(setup, &data) {
                 Ok(()) => Flight::Direct(data),
@@ -90,7 +91,7 @@ impl Pipes {
             Some(Flight::Sealed(_)) => {
                 self.claim.iter().for_each(|it| it.reader(endpoint).cancel())
             }
-            _ => self.channels.get_mut(&endpoint).into_iter().for_each(Channel::cancel),
+            _ => self.channels.get_mut(&endpoint).into_iter().for_each(EndpointChannel::cancel),
         }
     }
 

@@ -13,13 +13,13 @@ use lacuna_devices::state::BoardState;
 use lacuna_devices::wiring::Wiring;
 use lacuna_devices::{Board, GuestMemory};
 use lacuna_erase::{PrivateMemory, to_usize};
-use lacuna_protocol::Boot;
+use lacuna_protocol::BootFiles;
 use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use vm_memory::Bytes;
 
 use crate::acpi::{self, Extras, Linker};
-use crate::boot::{self, BootDevice, Loader};
+use crate::boot::{self, BootDevice, GuestLoader};
 use crate::vcpu::{
     Clocks, Command, CpuChoice, Model, SavedProcessor, Vcpu, VcpuHandle, VcpuRegisters, scrub,
 };
@@ -32,7 +32,7 @@ pub struct VmConfig {
     pub memory_bytes: u64,
     pub cpus: u8,
     pub processor: CpuChoice,
-    pub boot: Boot,
+    pub boot: BootFiles,
     /// The paths of boot loaders that UEFI would not find by itself.
     pub uefi_loaders: Vec<String>,
     /// Whether assigned devices can come and go.
@@ -51,7 +51,7 @@ pub struct VirtualMachine {
     ram: GuestMemory,
     board: Arc<Board>,
     tables: Linker,
-    loader: Loader,
+    loader: GuestLoader,
     vcpus: Vec<VcpuHandle>,
     clocks: Clocks,
 }
@@ -146,7 +146,7 @@ impl VirtualMachine {
         )?;
         vm.add_memory(&ram)?;
         let roms = boot::take_option_roms(&mut boot)?;
-        let loader = Loader::new(boot, &config.uefi_loaders, memory, &vm)?;
+        let loader = GuestLoader::new(boot, &config.uefi_loaders, memory, &vm)?;
         generation::add(memory, &vm)?;
         let power_on_chips = vm.add_chips()?;
 

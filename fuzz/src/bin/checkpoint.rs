@@ -13,7 +13,7 @@ use lacuna_devices::virtio::{
 use lacuna_devices::xhci::Xhci;
 use lacuna_fuzz::Sparse;
 use lacuna_fuzz::machine::look_at_the_screen;
-use lacuna_protocol::Streams;
+use lacuna_protocol::SoundStreams;
 use lacuna_protocol::desktop::SoundDirection;
 use lacuna_test_driver::Guest;
 use lacuna_vmm::checkpoint::Manifest;
@@ -49,7 +49,7 @@ fn guest() -> Guest {
         board.plug_virtio(
             "sound",
             SOUND_SLOT,
-            VirtioSound::new(Box::new(Silence), Streams::Duplex),
+            VirtioSound::new(Box::new(Silence), SoundStreams::Duplex),
         )?;
         board.plug_virtio("vsock", VSOCK_SLOT, VirtioVsock::new(agent))?;
         let usb = Xhci::new(board.wiring.memory.clone())?;

@@ -11,7 +11,7 @@ use lacuna_devices::virtio::VirtioFs;
 use lacuna_files::{FileServer, FileSystem, SharedTree};
 use lacuna_fuzz::virtio::{Step, Word, abuse};
 use lacuna_fuzz::{Payload, folder_with};
-use lacuna_protocol::{Descriptor, Share};
+use lacuna_protocol::{Descriptor, ShareConfig};
 use lacuna_test_driver::Guest;
 
 const SECRET: &str = "for no guest";
@@ -61,7 +61,7 @@ enum Input {
 libfuzzer_sys::fuzz_target!(|input: Input| {
     let root = Descriptor::new(File::open(FOLDER.path().join("share")).unwrap());
     let folders = vec![("".into(), root)];
-    let share = Share { folders, hidden: vec!["k".into(), "h".into()], is_system: false };
+    let share = ShareConfig { folders, hidden: vec!["k".into(), "h".into()], is_system: false };
     let mut server = Watched(FileServer::new(SharedTree::new(share).unwrap()));
     match input {
         Input::Requests(requests) => {

@@ -8,7 +8,7 @@ use arbitrary::Arbitrary;
 use lacuna_devices::layout::SOUND_SLOT;
 use lacuna_devices::virtio::{SoundBackend, SoundBacklog, SoundLost, VirtioSound};
 use lacuna_fuzz::virtio::{Step, Word, abuse_with};
-use lacuna_protocol::Streams;
+use lacuna_protocol::SoundStreams;
 use lacuna_protocol::desktop::SoundDirection;
 use lacuna_test_driver::{FREE, Guest, Virtio};
 
@@ -60,7 +60,7 @@ enum Own {
 
 libfuzzer_sys::fuzz_target!(|steps: Vec<Step<Own>>| {
     let frames = Arc::new(AtomicU16::new(0));
-    let sound = VirtioSound::new(Box::new(Card(frames.clone())), Streams::Duplex);
+    let sound = VirtioSound::new(Box::new(Card(frames.clone())), SoundStreams::Duplex);
     let guest = Guest::new(|board| board.plug_virtio("sound", SOUND_SLOT, sound));
     let take = |guest: &Guest, drivers: &mut [Virtio], step| match step {
         Some(Own::Command(code, body)) => {

@@ -11,7 +11,7 @@ use lacuna_devices::layout::USB_SLOT;
 use lacuna_devices::pci::GuestPciAddress;
 use lacuna_devices::xhci::{MAX_BULK, TransferStatus, UsbTransfer, Xhci};
 use lacuna_fuzz::machine::{Access, Place};
-use lacuna_protocol::hardware::Speed;
+use lacuna_protocol::hardware::UsbSpeed;
 use lacuna_test_driver::Guest;
 
 use self::driver::{BULK_IN, BULK_OUT, CONTROL, Driver, EVENT_DEQUEUE, INPUT};
@@ -73,7 +73,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<Step>| {
             }
             Step::Replug => {
                 driver.xhci().unplug(driver.port);
-                driver.xhci().plug(Speed::Super);
+                driver.xhci().plug(UsbSpeed::Super);
             }
         }
         waiting.extend(driver.transfers(ended));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use lacuna_channel::KeyBytes;
 use lacuna_files::review::Review;
-use lacuna_protocol::hardware::Holder;
+use lacuna_protocol::hardware::InputHolder;
 use lacuna_protocol::token::KeyUsage;
 
 use super::review_transfer::TransferOutcome;
@@ -15,7 +15,7 @@ pub enum SessionEvent {
     /// The sender can tell from its copy of the `Arc` whether the window still has the frame.
     Frame(EncryptedFrame, Arc<()>),
     /// The USB keyboard has gone to the host or to the session.
-    InputMoved(Holder),
+    InputMoved(InputHolder),
     Note(String),
     /// The program of `lacuna exec` wants the window.
     Open,

@@ -9,7 +9,7 @@ use std::sync::{Arc, mpsc};
 use anyhow::Result;
 use lacuna_erase::PrivateMemory;
 use lacuna_erase::thread::{Thread, spawn};
-use lacuna_protocol::{DesktopCommand, ProcessEvent, Streams, WindowConfig};
+use lacuna_protocol::{DesktopCommand, ProcessEvent, SoundStreams, WindowConfig};
 
 use super::agent_client::AgentServiceClient;
 use super::event::SessionEvent;
@@ -27,7 +27,7 @@ pub struct ServeConfig {
     pub memory: &'static PrivateMemory,
     pub stream: File,
     pub window: Option<WindowConfig>,
-    pub sound: Option<Streams>,
+    pub sound: Option<SoundStreams>,
 }
 
 /// Threads on private stacks. Dropping it tells them to end, and waits for them.

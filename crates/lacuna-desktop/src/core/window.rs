@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::Result;
-use lacuna_protocol::{ProcessEvent, Purpose};
+use lacuna_protocol::{ProcessEvent, WindowPurpose};
 
 use super::event::SessionEvent;
 use super::view::{Peers, SessionView, WindowSettings};
@@ -30,7 +30,7 @@ impl<'a> SessionWindow<'a> {
 
 impl DisplayHandler<SessionEvent> for SessionWindow<'_> {
     fn start(&mut self, screen: &dyn HostScreen) -> Result<Flow> {
-        if self.settings.purpose != Purpose::Program {
+        if self.settings.purpose != WindowPurpose::Program {
             self.open(screen)?;
         }
         self.peers.warden.link.send(&ProcessEvent::Ready)?;

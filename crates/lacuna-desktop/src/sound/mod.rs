@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use lacuna_protocol::Streams;
+use lacuna_protocol::SoundStreams;
 use lacuna_protocol::desktop::{MAX_SAMPLES, SoundDirection, ToMonitor};
 use parking_lot::{Condvar, Mutex};
 
@@ -26,7 +26,7 @@ const NO_MICROPHONE: &str =
 
 pub struct HostSound {
     outbox: Arc<MonitorOutbox>,
-    allowed: Option<Streams>,
+    allowed: Option<SoundStreams>,
     speaker: Arc<Speaker>,
     chime: Arc<Chime>,
     wanted: Mutex<Wanted>,
@@ -41,7 +41,7 @@ struct Wanted {
 }
 
 impl HostSound {
-    pub fn new(outbox: Arc<MonitorOutbox>, allowed: Option<Streams>) -> Self {
+    pub fn new(outbox: Arc<MonitorOutbox>, allowed: Option<SoundStreams>) -> Self {
         let speaker = Arc::new(Speaker::new(outbox.clone()));
         let (chime, wanted, changed) = Default::default();
         Self { outbox, allowed, speaker, chime, wanted, changed }
@@ -73,7 +73,7 @@ impl HostSound {
 
     /// Opens or closes the microphone. `--audio` is checked here too, in case a guest has taken the monitor over.
     pub fn listen(&self, is_wanted: bool) -> Result<()> {
-        let is_allowed = self.allowed == Some(Streams::Duplex);
+        let is_allowed = self.allowed == Some(SoundStreams::Duplex);
         ensure!(is_allowed, "the microphone was asked for without --audio duplex");
         self.update(|wanted| wanted.is_listening = is_wanted);
         Ok(())

@@ -11,7 +11,7 @@ use zeroize::Zeroizing;
 use self::damage::Damage;
 pub(crate) use self::ramfb::CONFIG_SIZE as RAMFB_CONFIG_SIZE;
 use self::ramfb::Ramfb;
-pub(crate) use self::surface::{Backing, Surface};
+pub(crate) use self::surface::{PictureBacking, Surface};
 use crate::GuestMemory;
 
 /// Tells whoever calls [`Screen::take_frame`] that there may be one.

@@ -7,7 +7,7 @@ use zerocopy::big_endian::{U32, U64};
 use zerocopy::{FromBytes, transmute};
 use zeroize::Zeroizing;
 
-use super::{Backing, Damage, Surface};
+use super::{Damage, PictureBacking, Surface};
 use crate::GuestMemory;
 
 pub const CONFIG_SIZE: usize = size_of::<RamfbConfig>();
@@ -46,7 +46,7 @@ impl Ramfb {
         }
         let row = size.whole().row_bytes() as u64;
         let stride = if stride.get() == 0 { row } else { stride.get().into() };
-        let mut backing = Backing::default();
+        let mut backing = PictureBacking::default();
         backing.push(memory, address.get(), stride * u64::from(size.height - 1) + row)?;
         let surface = Surface { backing: Arc::new(backing), origin: 0, stride, size, order: BGRA };
         Some(Self { surface, copy: vec![0; size.whole().bytes()].into() })

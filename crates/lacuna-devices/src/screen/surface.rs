@@ -11,7 +11,7 @@ use crate::GuestMemory;
 
 /// Scattered guest memory, read as one run of bytes.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Backing(Vec<Piece>);
+pub struct PictureBacking(Vec<Piece>);
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Piece {
@@ -21,7 +21,7 @@ struct Piece {
     end: u64,
 }
 
-impl Backing {
+impl PictureBacking {
     /// Returns `None` unless the range is RAM.
     pub fn push(&mut self, memory: &GuestMemory, address: u64, len: u64) -> Option<()> {
         memory.get_slice(GuestAddress(address), to_usize(len)).ok()?;
@@ -34,7 +34,7 @@ impl Backing {
         Some(())
     }
 
-    /// Whether [`Backing::push`] could have made it.
+    /// Whether [`PictureBacking::push`] could have made it.
     pub fn is_valid(&self, memory: &GuestMemory) -> bool {
         let follow = |start, piece: &Piece| {
             let len = piece.end.checked_sub(start).filter(|_| piece.start == start)?;
@@ -69,7 +69,7 @@ impl Backing {
 
 #[derive(Clone)]
 pub struct Surface {
-    pub backing: Arc<Backing>,
+    pub backing: Arc<PictureBacking>,
     /// Where the first pixel would lie in the backing. It wraps, for a backing that starts later.
     pub origin: u64,
     pub stride: u64,

@@ -22,7 +22,7 @@ const READ_16: u8 = 0x88;
 const REPORT_LUNS: u8 = 0xa0;
 const READ_12: u8 = 0xa8;
 
-pub enum Reply {
+pub enum ScsiReply {
     Bytes(Vec<u8>),
     Disc { offset: u64, len: usize },
 }
@@ -45,14 +45,14 @@ impl Sense {
 }
 
 /// `is_drive` is false for any other unit of the target, which can only be asked what it is.
-pub fn execute(is_drive: bool, disc_size: u64, command: &[u8; 32]) -> Result<Reply, Sense> {
+pub fn execute(is_drive: bool, disc_size: u64, command: &[u8; 32]) -> Result<ScsiReply, Sense> {
     let field = |at: usize, len: usize| {
         command[at..at + len].iter().fold(0, |value, &byte| value << 8 | u64::from(byte))
     };
     let blocks = u32::try_from(disc_size.div_ceil(BLOCK)).unwrap_or(u32::MAX);
     let read = |first: u64, count: u64| match first.checked_add(count) {
         Some(end) if end <= blocks.into() => {
-            Ok(Reply::Disc { offset: first * BLOCK, len: to_usize(count * BLOCK) })
+            Ok(ScsiReply::Disc { offset: first * BLOCK, len: to_usize(count * BLOCK) })
         }
         _ => Err(Sense::OUT_OF_RANGE),
     };
@@ -78,7 +78,7 @@ pub fn execute(is_drive: bool, disc_size: u64, command: &[u8; 32]) -> Result<Rep
         _ => return Err(Sense::UNKNOWN_COMMAND),
     };
     bytes.truncate(to_usize(allowed));
-    Ok(Reply::Bytes(bytes))
+    Ok(ScsiReply::Bytes(bytes))
 }
 
 /// Joins the parts, after two bytes that give their length.

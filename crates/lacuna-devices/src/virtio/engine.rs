@@ -16,7 +16,7 @@ pub struct Engine {
     queues: Vec<Queue>,
 }
 
-pub enum Step {
+pub enum EngineStep {
     Idle,
     Served { interrupt: bool },
 }
@@ -59,21 +59,25 @@ impl Engine {
     }
 
     /// Serves at most one request. After an error the engine is stopped.
-    pub fn step(&mut self, index: usize, paused: &AtomicBool) -> Result<Step, DriverFault> {
+    pub fn step(&mut self, index: usize, paused: &AtomicBool) -> Result<EngineStep, DriverFault> {
         self.serve_next(index, paused).inspect_err(|_| self.reset())
     }
 
-    fn serve_next(&mut self, index: usize, paused: &AtomicBool) -> Result<Step, DriverFault> {
+    fn serve_next(&mut self, index: usize, paused: &AtomicBool) -> Result<EngineStep, DriverFault> {
         let memory = &self.memory;
         let queue = self.queues.get_mut(index).filter(|queue| queue.ready());
         let is_paused = || paused.load(Ordering::Acquire);
         let Some(queue) = queue.filter(|_| !is_paused()) else {
-            return Ok(Step::Idle);
+            return Ok(EngineStep::Idle);
         };
         let Some(chain) = queue.iter(memory)?.next() else {
             // A request that arrived just now rang no doorbell.
             let more = queue.enable_notification(memory)?;
-            return Ok(if more { Step::Served { interrupt: false } } else { Step::Idle });
+            return Ok(if more {
+                EngineStep::Served { interrupt: false }
+            } else {
+                EngineStep::Idle
+            });
         };
         let head = chain.head_index();
         let pause = Pause::new(paused);
@@ -82,13 +86,13 @@ impl Engine {
             self.device.serve(index, VirtioRequest::new(memory, chain, is_alone, &pause)?)?;
         let (RequestOutcome::Used(written), false) = (outcome, pause.has_cut_short()) else {
             queue.go_to_previous_position();
-            return Ok(Step::Idle);
+            return Ok(EngineStep::Idle);
         };
         queue.add_used(
             memory,
             head,
             u32::try_from(written).or(Err(DriverFault("a request is too long")))?,
         )?;
-        Ok(Step::Served { interrupt: queue.needs_notification(memory)? })
+        Ok(EngineStep::Served { interrupt: queue.needs_notification(memory)? })
     }
 }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::common::{CommonState, Transition};
 use super::doorbell::Doorbell;
-use super::engine::{Engine, Step};
+use super::engine::{Engine, EngineStep};
 use super::registers::{self, ConfigWindow, DOORBELL, Registers};
 use super::{DriverFault, QUEUE_SIZE, VirtioDescription, VirtioDevice};
 use crate::device::{BusDevice, Region, Worker, WriteEffect};
@@ -99,14 +99,16 @@ impl VirtioPci {
     fn serve_one(&self, queue: usize) -> bool {
         let step = self.engine.lock().step(queue, &self.is_paused);
         match step {
-            Ok(Step::Served { interrupt: true }) => self.registers.lock().announce_used(queue),
+            Ok(EngineStep::Served { interrupt: true }) => {
+                self.registers.lock().announce_used(queue)
+            }
             Err(DriverFault(cause)) => {
                 trace!("{}: stops until it is reset, because in queue {queue} {cause}", self.name);
                 self.registers.lock().announce_failure();
             }
             Ok(_) => {}
         }
-        matches!(step, Ok(Step::Served { .. }))
+        matches!(step, Ok(EngineStep::Served { .. }))
     }
 
     fn start(&self, registers: &mut Registers, positions: &[u16]) {

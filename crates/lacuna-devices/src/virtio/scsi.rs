@@ -9,7 +9,7 @@ use virtio_bindings::virtio_scsi::VIRTIO_SCSI_T_TMF;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 use zeroize::Zeroize;
 
-use super::cdrom::{self, Reply, Sense};
+use super::cdrom::{self, ScsiReply, Sense};
 use super::request::Buffers;
 use super::{
     DriverFault, MAX_SEGMENTS, QUEUE_SIZE, RequestOutcome, ServeResult, VirtioDescription,
@@ -85,8 +85,8 @@ impl VirtioScsi {
         let disc = disc.ok_or(Failure::Adapter(BAD_TARGET))?;
         let is_drive = high & 0x3f == 0 && low == 0;
         match cdrom::execute(is_drive, disc.size(), &request.command).map_err(Failure::Drive)? {
-            Reply::Bytes(bytes) => Ok(data.write(&bytes)),
-            Reply::Disc { offset, len } => {
+            ScsiReply::Bytes(bytes) => Ok(data.write(&bytes)),
+            ScsiReply::Disc { offset, len } => {
                 let mut part = data.split_front(len).map_err(|_| Failure::Adapter(OVERRUN))?;
                 let worked = part.fill_from(&mut **disc, offset, &mut self.bounce);
                 worked.then_some(len).ok_or(Failure::Drive(Sense::UNREADABLE))

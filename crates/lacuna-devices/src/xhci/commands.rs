@@ -2,8 +2,8 @@
 
 use vm_memory::{Bytes, GuestAddress};
 
-use super::controller::{Controller, SLOTS, Slot, from_endpoint};
-use super::endpoint::{Context, Endpoint, State};
+use super::controller::{Controller, DeviceSlot, SLOTS, from_endpoint};
+use super::endpoint::{Context, State, XhciEndpoint};
 use super::ring::{Broken, Code, Ring, Trb, kind};
 
 const ENABLE_SLOT: u8 = 9;
@@ -70,7 +70,7 @@ impl Controller {
                 *slot = (1..=SLOTS)
                     .find(|id| !self.settings.slots.contains_key(id))
                     .ok_or(Code::NoSlots)?;
-                self.settings.slots.insert(*slot, Slot::default());
+                self.settings.slots.insert(*slot, DeviceSlot::default());
                 Ok(())
             }
             DISABLE_SLOT => {
@@ -87,7 +87,7 @@ impl Controller {
         }
     }
 
-    fn slot(&mut self, id: u8) -> Result<&mut Slot, Code> {
+    fn slot(&mut self, id: u8) -> Result<&mut DeviceSlot, Code> {
         self.settings.slots.get_mut(&id).ok_or(Code::SlotNotEnabled)
     }
 
@@ -121,7 +121,7 @@ impl Controller {
     fn add_endpoint(&mut self, id: u8, index: u8, context: Context) -> Outcome {
         self.drop_endpoints(id, |other| other == index);
         let endpoint =
-            Endpoint::new(context_at(self.output_context(id)?, index), context, &self.memory);
+            XhciEndpoint::new(context_at(self.output_context(id)?, index), context, &self.memory);
         self.slot(id)?.endpoints.insert(index, endpoint);
         Ok(())
     }
@@ -141,10 +141,10 @@ impl Controller {
         let entry = GuestAddress(self.settings.contexts.wrapping_add(8 * u64::from(id)));
         let output_context: u64 = self.memory.read_obj(entry).or(Err(Code::ParameterError))?;
         self.drop_endpoints(id, |_| true);
-        *self.slot(id)? = Slot {
+        *self.slot(id)? = DeviceSlot {
             output_context: Some(output_context & !0x3f),
             port: Some(number),
-            ..Slot::default()
+            ..DeviceSlot::default()
         };
         self.add_endpoint(id, CONTROL, control)?;
         self.publish_slot(id, context, if holds_back { DEFAULT } else { ADDRESSED })

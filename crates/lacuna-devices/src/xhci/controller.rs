@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use lacuna_protocol::hardware::Speed;
+use lacuna_protocol::hardware::UsbSpeed;
 use serde::{Deserialize, Serialize};
 
-use super::endpoint::{Endpoint, Step};
+use super::endpoint::{EndpointStep, XhciEndpoint};
 use super::events::Events;
 use super::ports::{PORTS, PORTS_OF_A_KIND, Port};
 use super::ring::{Broken, Code, Ring, Trb, kind};
@@ -17,13 +17,13 @@ pub const SLOTS: u8 = 32;
 const TASKS_IN_A_ROW: usize = 64;
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Slot {
+pub struct DeviceSlot {
     /// The address at which the driver reads the slot's context, once the device is addressed.
     pub output_context: Option<u64>,
     /// `None` again once the device is gone.
     pub port: Option<u8>,
     /// By their index among the contexts.
-    pub endpoints: BTreeMap<u8, Endpoint>,
+    pub endpoints: BTreeMap<u8, XhciEndpoint>,
 }
 
 /// All that a reset clears.
@@ -39,7 +39,7 @@ pub struct Settings {
     pub commands: Ring,
     pub is_taking_commands: bool,
     pub events: Events,
-    pub slots: BTreeMap<u8, Slot>,
+    pub slots: BTreeMap<u8, DeviceSlot>,
 }
 
 pub struct Controller {
@@ -59,9 +59,9 @@ fn endpoint_address(index: u8) -> u8 {
 
 impl Settings {
     pub fn without_work(&self) -> Self {
-        let copy = |slot: &Slot| {
+        let copy = |slot: &DeviceSlot| {
             let endpoints = slot.endpoints.iter().map(|(&index, it)| (index, it.without_work()));
-            Slot { endpoints: endpoints.collect(), ..*slot }
+            DeviceSlot { endpoints: endpoints.collect(), ..*slot }
         };
         let slots = self.slots.iter().map(|(&id, slot)| (id, copy(slot))).collect();
         Self { slots, events: self.events.clone(), ..*self }
@@ -89,8 +89,8 @@ impl Controller {
         self.ports.get_mut(usize::from(number.checked_sub(1)?))
     }
 
-    pub fn plug(&mut self, speed: Speed) -> Option<u8> {
-        let first = if speed == Speed::Super { PORTS_OF_A_KIND + 1 } else { 1 };
+    pub fn plug(&mut self, speed: UsbSpeed) -> Option<u8> {
+        let first = if speed == UsbSpeed::Super { PORTS_OF_A_KIND + 1 } else { 1 };
         let number = (first..first + PORTS_OF_A_KIND)
             .find(|&number| self.port(number).is_some_and(|port| port.device.is_none()))?;
         self.port(number)?.connect(Some(speed));
@@ -103,7 +103,7 @@ impl Controller {
         self.requests.retain(|request| request.port() != number);
         for slot in self.settings.slots.values_mut().filter(|slot| slot.port == Some(number)) {
             slot.port = None;
-            slot.endpoints.values_mut().for_each(Endpoint::fail);
+            slot.endpoints.values_mut().for_each(XhciEndpoint::fail);
         }
     }
 
@@ -122,7 +122,7 @@ impl Controller {
             self.requests.push(UsbRequest::Reset(number));
         }
         let slots = self.settings.slots.values_mut().filter(|slot| slot.port == Some(number));
-        slots.flat_map(|slot| slot.endpoints.values_mut()).for_each(Endpoint::fail);
+        slots.flat_map(|slot| slot.endpoints.values_mut()).for_each(XhciEndpoint::fail);
     }
 
     /// Changes an endpoint, and cancels its transfer if `change` returns `true`.
@@ -130,7 +130,7 @@ impl Controller {
         &mut self,
         id: u8,
         index: u8,
-        change: impl FnOnce(&mut Endpoint, &GuestMemory) -> bool,
+        change: impl FnOnce(&mut XhciEndpoint, &GuestMemory) -> bool,
     ) {
         if let Some(slot) = self.settings.slots.get_mut(&id)
             && let Some(endpoint) = slot.endpoints.get_mut(&index)
@@ -184,9 +184,11 @@ impl Controller {
                     self.tickets += 1;
                     let pipe = (slot.port, endpoint_address(index));
                     match endpoint.step(pipe, self.tickets, &self.memory)? {
-                        Step::Idle => break,
-                        Step::Submit(transfer) => self.requests.push(UsbRequest::Submit(transfer)),
-                        Step::Ended(ended) => ended.into_iter().for_each(|event| {
+                        EndpointStep::Idle => break,
+                        EndpointStep::Submit(transfer) => {
+                            self.requests.push(UsbRequest::Submit(transfer))
+                        }
+                        EndpointStep::Ended(ended) => ended.into_iter().for_each(|event| {
                             events.post(from_endpoint(event, id, index), &self.memory)
                         }),
                     }

@@ -20,7 +20,7 @@ pub enum State {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Endpoint {
+pub struct XhciEndpoint {
     /// Where the driver reads its context.
     output_context: u64,
     pub context: Context,
@@ -54,14 +54,14 @@ enum Stage {
     Failed(Code),
 }
 
-pub enum Step {
+pub enum EndpointStep {
     Idle,
     Submit(UsbTransfer),
     /// The task is over, with these events.
     Ended(Vec<Trb>),
 }
 
-impl Endpoint {
+impl XhciEndpoint {
     pub fn new(output_context: u64, context: Context, memory: &GuestMemory) -> Self {
         let ring = Ring::at(u64::from(context[3]) << 32 | u64::from(context[2]));
         let mut endpoint = Self {
@@ -101,7 +101,7 @@ impl Endpoint {
         Some(Trb::event(kind::TRANSFER_EVENT, address, Code::StoppedLengthInvalid, 0))
     }
 
-    /// Returns as [`Endpoint::abandon`], for a task that the driver changed while it was stopped.
+    /// Returns as [`XhciEndpoint::abandon`], for a task that the driver changed while it was stopped.
     pub fn ring_doorbell(&mut self, memory: &GuestMemory) -> bool {
         self.is_rung = true;
         if self.state != State::Stopped {
@@ -147,28 +147,33 @@ impl Endpoint {
         (port, endpoint): (Option<u8>, u8),
         ticket: u64,
         memory: &GuestMemory,
-    ) -> Result<Step, Broken> {
+    ) -> Result<EndpointStep, Broken> {
         if self.state != State::Running {
-            return Ok(Step::Idle);
+            return Ok(EndpointStep::Idle);
         }
         let Some(mut work) =
             self.work.take().map_or_else(|| self.fetch(endpoint, memory), |it| Ok(Some(it)))?
         else {
-            return Ok(Step::Idle);
+            return Ok(EndpointStep::Idle);
         };
         let is_finished = work.task.is_idle() || work.absorb(memory);
         let step = match (&work.stage, port) {
             _ if is_finished => {
                 self.ring = work.task.after;
-                return Ok(Step::Ended(work.task.events(work.moved, None)));
+                return Ok(EndpointStep::Ended(work.task.events(work.moved, None)));
             }
             (Stage::Ready, Some(port)) => {
                 let pipe = UsbPipe { port, endpoint };
-                Step::Submit(work.next_transfer(pipe, ticket, self.longest_transfer(), memory))
+                EndpointStep::Submit(work.next_transfer(
+                    pipe,
+                    ticket,
+                    self.longest_transfer(),
+                    memory,
+                ))
             }
             (Stage::Ready, None) => self.halt(&work, Code::TransactionError, memory),
             (&Stage::Failed(code), _) => self.halt(&work, code, memory),
-            _ => Step::Idle,
+            _ => EndpointStep::Idle,
         };
         self.work = Some(work);
         Ok(step)
@@ -185,9 +190,9 @@ impl Endpoint {
         }))
     }
 
-    fn halt(&mut self, work: &Work, code: Code, memory: &GuestMemory) -> Step {
+    fn halt(&mut self, work: &Work, code: Code, memory: &GuestMemory) -> EndpointStep {
         self.enter(State::Halted, memory);
-        Step::Ended(work.task.events(work.moved, Some(code)))
+        EndpointStep::Ended(work.task.events(work.moved, Some(code)))
     }
 }
 

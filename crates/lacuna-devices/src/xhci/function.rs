@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use lacuna_base::{Notifier, trace};
-use lacuna_protocol::hardware::Speed;
+use lacuna_protocol::hardware::UsbSpeed;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -84,7 +84,7 @@ impl Xhci {
     }
 
     /// Returns the port, unless all of that speed are taken.
-    pub fn plug(&self, speed: Speed) -> Option<u8> {
+    pub fn plug(&self, speed: UsbSpeed) -> Option<u8> {
         self.change(|controller| controller.plug(speed))
     }
 

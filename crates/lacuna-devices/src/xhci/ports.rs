@@ -1,6 +1,6 @@
 //! The root hub's ports. The first half are USB 2, and the rest USB 3.
 
-use lacuna_protocol::hardware::Speed;
+use lacuna_protocol::hardware::UsbSpeed;
 use serde::{Deserialize, Serialize};
 
 /// There are so many of USB 2 and of USB 3. Linux takes no more on a USB 3 hub.
@@ -27,7 +27,7 @@ const RESUMING: u32 = 15;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Port {
-    pub device: Option<Speed>,
+    pub device: Option<UsbSpeed>,
     /// The state of its link, while it is enabled.
     link: Option<u32>,
     changes: u32,
@@ -37,10 +37,10 @@ pub struct Port {
 }
 
 impl Port {
-    pub fn connect(&mut self, device: Option<Speed>) {
+    pub fn connect(&mut self, device: Option<UsbSpeed>) {
         self.device = device;
         // USB 3 trains its link by itself, and USB 2 waits for a reset.
-        self.link = (device == Some(Speed::Super)).then_some(ACTIVE);
+        self.link = (device == Some(UsbSpeed::Super)).then_some(ACTIVE);
         self.change(CONNECT_CHANGED);
     }
 
@@ -59,10 +59,10 @@ impl Port {
 
     pub fn read(&self) -> u32 {
         let speed = |speed| match speed {
-            Speed::Full => 1,
-            Speed::Low => 2,
-            Speed::High => 3,
-            Speed::Super => 4,
+            UsbSpeed::Full => 1,
+            UsbSpeed::Low => 2,
+            UsbSpeed::High => 3,
+            UsbSpeed::Super => 4,
         };
         let state = match (self.device, self.link) {
             (None, _) => DETECTING << 5,
@@ -82,7 +82,7 @@ impl Port {
             return self.device.is_some();
         }
         match (self.link, value >> 5 & 0xf) {
-            _ if value & ENABLED != 0 && self.device != Some(Speed::Super) => self.link = None,
+            _ if value & ENABLED != 0 && self.device != Some(UsbSpeed::Super) => self.link = None,
             _ if value & WRITES_LINK == 0 => {}
             (Some(SUSPENDED | RESUMING), ACTIVE) => {
                 self.link = Some(ACTIVE);

@@ -1,7 +1,7 @@
 //! The controller's registers, a word at a time.
 
 use super::controller::{Controller, SLOTS};
-use super::endpoint::Endpoint;
+use super::endpoint::XhciEndpoint;
 use super::ports::{PORTS, PORTS_OF_A_KIND};
 use super::ring::Ring;
 
@@ -152,7 +152,7 @@ impl Controller {
             (DOORBELLS, _) => self.settings.is_taking_commands = self.is_running(),
             (DOORBELLS.., _) => {
                 let slot = u8::try_from((offset - DOORBELLS) / 4).unwrap_or(0);
-                self.with_endpoint(slot, value.to_le_bytes()[0], Endpoint::ring_doorbell);
+                self.with_endpoint(slot, value.to_le_bytes()[0], XhciEndpoint::ring_doorbell);
                 return true;
             }
             _ => {

@@ -32,7 +32,7 @@ use lacuna_devices::virtio::{
 use lacuna_devices::xhci::Xhci;
 use lacuna_disk::{Disk, DiskError, Result};
 use lacuna_erase::to_usize;
-use lacuna_protocol::Streams;
+use lacuna_protocol::SoundStreams;
 use lacuna_test_driver::Guest;
 
 const DISK_SIZE: usize = 1 << 20;
@@ -90,7 +90,11 @@ fn plug_all(board: &mut Board, speaker: sound::Host, agent: VsockPackets) -> any
         AGENTS_DISK_SLOT,
         VirtioBlock::read_only(disk(), "lacuna-agent"),
     )?;
-    board.plug_virtio("sound", SOUND_SLOT, VirtioSound::new(Box::new(speaker), Streams::Duplex))?;
+    board.plug_virtio(
+        "sound",
+        SOUND_SLOT,
+        VirtioSound::new(Box::new(speaker), SoundStreams::Duplex),
+    )?;
     board.plug_virtio("network", NETWORK_SLOT, VirtioNet::new(network, mac))?;
     board.plug_virtio("vsock", VSOCK_SLOT, VirtioVsock::new(agent))?;
     board.plug_virtio("files", FILES_SLOT, VirtioFs::new(Box::new(Mirror(Vec::new()))))?;

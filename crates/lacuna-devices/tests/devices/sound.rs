@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use lacuna_devices::layout::SOUND_SLOT;
 use lacuna_devices::virtio::{SoundBackend, SoundBacklog, SoundLost, VirtioSound};
-use lacuna_protocol::Streams;
+use lacuna_protocol::SoundStreams;
 use lacuna_protocol::desktop::SoundDirection;
 use lacuna_test_driver::{FREE, Guest, Virtio};
 use parking_lot::Mutex;
@@ -65,11 +65,11 @@ impl SoundBackend for Host {
 }
 
 /// The drivers are those of the control, playback and capture queues.
-fn running(streams: Streams, id: u32) -> (Guest, Host, [Virtio; 3]) {
+fn running(streams: SoundStreams, id: u32) -> (Guest, Host, [Virtio; 3]) {
     running_with_buffer(streams, id, 1 << 20)
 }
 
-fn running_with_buffer(streams: Streams, id: u32, bytes: u32) -> (Guest, Host, [Virtio; 3]) {
+fn running_with_buffer(streams: SoundStreams, id: u32, bytes: u32) -> (Guest, Host, [Virtio; 3]) {
     let host = Host::default();
     let guest = Guest::with_virtio(SOUND_SLOT, VirtioSound::new(Box::new(host.clone()), streams));
     let mut drivers = Virtio::start_all(&guest, SOUND_SLOT, [0, 2, 3]);
@@ -86,7 +86,7 @@ fn offer(driver: &mut Virtio, guest: &Guest, len: u32, to_fill: bool) -> Option<
 
 #[test]
 fn playback_stays_a_lead_ahead_of_the_back_end_and_doubles_it_after_a_gap() {
-    let (guest, host, [_, mut playback, _]) = running(Streams::Out, 0);
+    let (guest, host, [_, mut playback, _]) = running(SoundStreams::Out, 0);
     let samples: Vec<u8> = (0..=250).cycle().take(5000).collect();
     guest.put(SAMPLES, &samples);
     assert_eq!(offer(&mut playback, &guest, 5000, false), None);
@@ -106,7 +106,7 @@ fn playback_stays_a_lead_ahead_of_the_back_end_and_doubles_it_after_a_gap() {
 #[test]
 fn the_last_buffer_is_done_at_once_and_comes_back_with_the_next_or_at_a_stop() {
     for (id, queue) in [(0, 1), (1, 2)] {
-        let (guest, host, mut drivers) = running(Streams::Duplex, id);
+        let (guest, host, mut drivers) = running(SoundStreams::Duplex, id);
         host.0.lock().microphone = vec![1; 32];
         let used = drivers[queue].rings + 0x2002;
         let done_and_returned = || {
@@ -126,7 +126,7 @@ fn the_last_buffer_is_done_at_once_and_comes_back_with_the_next_or_at_a_stop() {
 
 #[test]
 fn a_release_is_answered_after_the_streams_buffers() {
-    let (guest, _, [mut control, mut playback, _]) = running(Streams::Out, 0);
+    let (guest, _, [mut control, mut playback, _]) = running(SoundStreams::Out, 0);
     offer(&mut playback, &guest, 8000, false);
     assert_eq!(control.command(&guest, &[STOP, 0]), OK);
     assert_eq!(playback.used(&guest), None);
@@ -138,11 +138,11 @@ fn a_release_is_answered_after_the_streams_buffers() {
 
 #[test]
 fn the_microphone_exists_only_with_duplex_and_is_on_only_while_the_guest_records() {
-    let (guest, _, [mut control, ..]) = running(Streams::Out, 0);
+    let (guest, _, [mut control, ..]) = running(SoundStreams::Out, 0);
     assert_eq!(guest.load(control.config + 4), [1]);
     assert_eq!(control.command(&guest, &[PREPARE, 1]), Some([0x8001]));
 
-    let (guest, host, [_, _, mut capture]) = running(Streams::Duplex, 1);
+    let (guest, host, [_, _, mut capture]) = running(SoundStreams::Duplex, 1);
     host.0.lock().microphone = vec![1; 8];
     assert_eq!(offer(&mut capture, &guest, 12, true), None);
     host.0.lock().microphone = vec![2; 8];
@@ -156,7 +156,7 @@ fn the_microphone_exists_only_with_duplex_and_is_on_only_while_the_guest_records
 #[test]
 fn without_a_host_device_buffers_still_come_back_and_capture_is_silence() {
     for id in [0, 1] {
-        let (guest, host, mut drivers) = running(Streams::Duplex, id);
+        let (guest, host, mut drivers) = running(SoundStreams::Duplex, id);
         host.0.lock().is_lost = true;
         guest.put(SAMPLES, &[9; 3840]);
         let driver = &mut drivers[1 + id as usize];
@@ -171,7 +171,7 @@ fn without_a_host_device_buffers_still_come_back_and_capture_is_silence() {
 
 #[test]
 fn a_back_end_that_stalls_does_not_hold_up_a_short_buffer() {
-    let (guest, host, [_, mut playback, _]) = running_with_buffer(Streams::Out, 0, 8192);
+    let (guest, host, [_, mut playback, _]) = running_with_buffer(SoundStreams::Out, 0, 8192);
     host.0.lock().backlog.bytes = LEAD;
     offer(&mut playback, &guest, 4096, false);
     std::thread::sleep(Duration::from_millis(100));
@@ -181,7 +181,7 @@ fn a_back_end_that_stalls_does_not_hold_up_a_short_buffer() {
 
 #[test]
 fn another_format_is_refused() {
-    let (guest, _, [mut control, ..]) = running(Streams::Duplex, 0);
+    let (guest, _, [mut control, ..]) = running(SoundStreams::Duplex, 0);
     assert_eq!(control.command(&guest, &[0x101, 1, 16384, 4096, 0, 0x06_05_02]), Some([0x8002]));
     let information = control.command(&guest, &[0x100, 1, 1, 32]);
     assert_eq!(information, Some([0x8000, 0, 0, 1 << 5, 0, 1 << 7, 0, 0x02_02_01, 0]));

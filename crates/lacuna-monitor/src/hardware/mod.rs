@@ -8,7 +8,7 @@ use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
 
 use anyhow::{Context, Result};
 use lacuna_devices::xhci::Xhci;
-use lacuna_protocol::hardware::{Hardware as HardwareConfig, HardwareCommand};
+use lacuna_protocol::hardware::{AssignmentConfig, HardwareCommand};
 use lacuna_sandbox::ThreadRole;
 use lacuna_sandbox::threads::{self, Thread};
 use lacuna_usb::{Libusb, UsbPassthrough, UsbReportKey};
@@ -22,16 +22,16 @@ use crate::devices::{DeviceContext, USB};
 const MAX_EVENTS: usize = 64;
 
 /// Dropping it lets the threads give the devices back, and end.
-pub struct HostDevices {
-    config: HardwareConfig,
+pub struct HardwareThreads {
+    config: AssignmentConfig,
     events: SyncSender<SwitchEvent>,
     /// The `vfio` thread takes it as it starts.
     inbox: Option<Receiver<SwitchEvent>>,
     usb: Option<(Sender<HardwareCommand>, Arc<Xhci>)>,
 }
 
-impl HostDevices {
-    pub fn new(config: HardwareConfig) -> Self {
+impl HardwareThreads {
+    pub fn new(config: AssignmentConfig) -> Self {
         let (events, inbox) = sync_channel(MAX_EVENTS);
         Self { config, events, inbox: Some(inbox), usb: None }
     }
@@ -107,7 +107,7 @@ impl HostDevices {
     }
 }
 
-impl Drop for HostDevices {
+impl Drop for HardwareThreads {
     fn drop(&mut self) {
         self.inbox = None;
         let _ = self.events.send(SwitchEvent::End);

@@ -3,7 +3,7 @@
 use std::sync::mpsc::{Receiver, Sender, TryRecvError};
 
 use lacuna_protocol::hardware::HardwareCommand;
-use lacuna_protocol::{Ending, MonitorLink, ProcessEvent};
+use lacuna_protocol::{MonitorLink, ProcessEnding, ProcessEvent};
 use lacuna_usb::{Hotkey, UsbEvent, UsbLoss, UsbPassthrough};
 
 struct Server<'a> {
@@ -60,7 +60,7 @@ impl Server<'_> {
         let (name, is_input, cause) = match event {
             UsbEvent::Pressed(Hotkey::Switch) => return self.return_input(),
             UsbEvent::Pressed(Hotkey::Panic) => {
-                return self.tell(ProcessEvent::Ended(Ending::Stopped));
+                return self.tell(ProcessEvent::Ended(ProcessEnding::Stopped));
             }
             UsbEvent::Lost { name, is_input, has_keys, loss } => match loss {
                 // Plugged in again, it would be the host's for a moment, under the wrong title.

@@ -12,7 +12,9 @@ use lacuna_disk::boot::{self, BootLayout};
 use lacuna_disk::{
     CloudInitSeed, Disk, DiskLayer, Journal, OpenError, Overlay, OverlayLimits, PaddedDisk,
 };
-use lacuna_protocol::{Drive, ImageFacts, MonitorCommand, MonitorLink, ProcessEvent, Scratch};
+use lacuna_protocol::{
+    DriveConfig, ImageFacts, MonitorCommand, MonitorLink, ProcessEvent, ScratchConfig,
+};
 use lacuna_vmm::BootDevice;
 
 pub use self::public::PublicDisk;
@@ -75,7 +77,7 @@ impl Media {
 
     pub fn take_drives(
         &mut self,
-        configs: Vec<Drive>,
+        configs: Vec<DriveConfig>,
         is_public: bool,
         link: &Arc<MonitorLink>,
     ) -> Result<Drives> {
@@ -84,12 +86,12 @@ impl Media {
         let mut drives = Drives::default();
         let mut next_image = || images.next().context("the warden gave too few images");
         for drive in configs {
-            let Drive::Disk { has_image, size, layers, scratch } = drive else {
+            let DriveConfig::Disk { has_image, size, layers, scratch } = drive else {
                 drives.boot_order.push(BootDevice::Cdrom(drives.cdroms.len()));
                 drives.cdroms.push(watched(next_image()?, String::new()));
                 continue;
             };
-            let Scratch { file, place, capacity, map_bytes } = scratch;
+            let ScratchConfig { file, place, capacity, map_bytes } = scratch;
             let image = has_image.then(&mut next_image).transpose()?;
             let (mut base, mut below): (Box<dyn Disk>, _) =
                 (Box::new(PaddedDisk { image, size }), Vec::new());

@@ -8,7 +8,7 @@ use lacuna_disk::{BLOCK, Disk, DiskError, Journal};
 use lacuna_erase::to_usize;
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::MemfdPayload;
-use lacuna_protocol::saving::{Layer, Run};
+use lacuna_protocol::saving::{BlockRun, LayerFile};
 use lacuna_vmm::checkpoint::{PIECE, Section, Writer};
 use parking_lot::Mutex;
 
@@ -18,12 +18,12 @@ pub struct PublicDisk(Arc<Mutex<Stack>>);
 struct Stack {
     journal: Journal,
     /// The layers between the image and the journal.
-    below: Vec<(File, Vec<Run>)>,
+    below: Vec<(File, Vec<BlockRun>)>,
     requests: u64,
 }
 
 impl PublicDisk {
-    pub fn new(journal: Journal, below: Vec<(File, Vec<Run>)>) -> Self {
+    pub fn new(journal: Journal, below: Vec<(File, Vec<BlockRun>)>) -> Self {
         Self(Arc::new(Stack { journal, below, requests: 0 }.into()))
     }
 
@@ -31,13 +31,13 @@ impl PublicDisk {
         self.0.lock().requests
     }
 
-    pub fn freeze(&self) -> Result<Vec<Layer>> {
+    pub fn freeze(&self) -> Result<Vec<LayerFile>> {
         let Stack { journal, below, .. } = &mut *self.0.lock();
         let top = journal.freeze();
         let layers = below.iter().map(|(file, runs)| (file, runs)).chain([(journal.file(), &top)]);
         layers
             .map(|(file, runs)| {
-                Ok(Layer { file: Descriptor::copy_of(file)?, runs: MemfdPayload::pack(runs)? })
+                Ok(LayerFile { file: Descriptor::copy_of(file)?, runs: MemfdPayload::pack(runs)? })
             })
             .collect()
     }
@@ -50,7 +50,7 @@ impl PublicDisk {
         runs.sort_by_key(|run| run.first);
         let mut buffer = vec![0; PIECE];
         let mut offset = 0;
-        for Run { first, count, .. } in runs {
+        for BlockRun { first, count, .. } in runs {
             let [start, end] = [first, first + count].map(|block| block * BLOCK as u64);
             offset = start.max(offset);
             while offset < end {

@@ -24,12 +24,12 @@ use crate::absent::NoCable;
 
 /// What the warden has sent of the network so far.
 #[derive(Default)]
-pub struct Uplink {
+pub struct NetworkSetup {
     tunnel: Option<TunnelConfig>,
     host_networks: Arc<RwLock<HostNetworks>>,
 }
 
-impl Uplink {
+impl NetworkSetup {
     pub fn open_tunnel(&mut self, file: File) -> Result<TunnelFacts, String> {
         let mut bytes = Vec::new();
         file.take(MAX_FILE as u64 + 1).read_to_end(&mut bytes).map_err(|it| it.to_string())?;

@@ -11,7 +11,7 @@ use std::ops::Range;
 use anyhow::{Result, bail};
 use lacuna_devices::{FirmwareFile, GuestMemory};
 use lacuna_erase::PrivateMemory;
-use lacuna_protocol::{Boot, Descriptor};
+use lacuna_protocol::{BootFiles, Descriptor};
 use linux_loader::bootparam::boot_e820_entry;
 use vm_memory::{GuestMemoryBackend, GuestMemoryRegion};
 
@@ -25,28 +25,33 @@ use crate::vm::{KVM_PAGES, Vm};
 const USABLE: u32 = 1;
 const RESERVED: u32 = 2;
 
-pub enum Loader {
+pub enum GuestLoader {
     Linux(Linux),
     Firmware(Firmware),
     Nothing,
 }
 
-impl Loader {
+impl GuestLoader {
     /// `loaders` are the paths that get a boot entry from UEFI.
-    pub fn new(boot: Boot, loaders: &[String], memory: &PrivateMemory, vm: &Vm) -> Result<Self> {
+    pub fn new(
+        boot: BootFiles,
+        loaders: &[String],
+        memory: &PrivateMemory,
+        vm: &Vm,
+    ) -> Result<Self> {
         Ok(match boot {
-            Boot::Kernel { kernel, initrd, cmdline } => {
+            BootFiles::Kernel { kernel, initrd, cmdline } => {
                 let initrd = initrd.map(Descriptor::into_file).transpose()?;
                 Self::Linux(Linux { kernel: kernel.into_file()?, initrd, cmdline })
             }
-            Boot::Bios { firmware, .. } => {
+            BootFiles::Bios { firmware, .. } => {
                 Self::Firmware(Firmware::bios(firmware.into_file()?, memory, vm)?)
             }
-            Boot::Uefi([variables, code]) => {
+            BootFiles::Uefi([variables, code]) => {
                 let files = [variables.into_file()?, code.into_file()?];
                 Self::Firmware(Firmware::uefi(files, loaders, memory, vm)?)
             }
-            Boot::Never => Self::Nothing,
+            BootFiles::Never => Self::Nothing,
         })
     }
 
@@ -65,9 +70,9 @@ impl Loader {
 }
 
 /// Takes out what the firmware loads through fw_cfg: SeaBIOS's driver for ramfb.
-pub fn take_option_roms(boot: &mut Boot) -> Result<Vec<FirmwareFile>> {
+pub fn take_option_roms(boot: &mut BootFiles) -> Result<Vec<FirmwareFile>> {
     const MAX_ROM: u64 = 128 << 10;
-    let Boot::Bios { video, .. } = boot else { return Ok(Vec::new()) };
+    let BootFiles::Bios { video, .. } = boot else { return Ok(Vec::new()) };
     let Some(video) = video.take() else { return Ok(Vec::new()) };
     let mut rom = Vec::new();
     video.into_file()?.take(MAX_ROM).read_to_end(&mut rom)?;

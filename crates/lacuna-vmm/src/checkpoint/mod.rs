@@ -16,7 +16,7 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, Result, ensure};
 use lacuna_devices::state::EncodedState;
 use lacuna_erase::{PAGE, to_usize};
-use lacuna_protocol::saving::Run;
+use lacuna_protocol::saving::BlockRun;
 use rustix::rand::{GetRandomFlags, getrandom};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh64::{Xxh64, xxh64};
@@ -52,7 +52,7 @@ pub struct Manifest {
 /// The stored blocks of the RAM or of one disk. Its runs follow each other in the file.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Section {
-    pub runs: Vec<Run>,
+    pub runs: Vec<BlockRun>,
     sum: u64,
 }
 
@@ -106,7 +106,7 @@ impl Manifest {
 impl Section {
     /// Returns where it ends, if its runs are in order and start at this block of the file.
     fn follows(&self, in_file: u64) -> Option<u64> {
-        let step = |(lowest, in_file): (u64, u64), run: &Run| {
+        let step = |(lowest, in_file): (u64, u64), run: &BlockRun| {
             let end = run.first.checked_add(run.count).filter(|end| *end <= u64::MAX / BLOCK)?;
             (run.first >= lowest && run.in_file == in_file)
                 .then_some((end, in_file.checked_add(run.count)?))
@@ -143,7 +143,7 @@ impl Section {
 pub struct Writer {
     file: File,
     blocks: u64,
-    runs: Vec<Run>,
+    runs: Vec<BlockRun>,
     sum: Xxh64,
 }
 
@@ -158,7 +158,7 @@ impl Writer {
     pub fn add(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
         let first = offset / BLOCK;
         let count = bytes.len() as u64 / BLOCK;
-        Run { first, count, in_file: self.blocks }.append_to(&mut self.runs);
+        BlockRun { first, count, in_file: self.blocks }.append_to(&mut self.runs);
         self.blocks += count;
         self.sum.update(bytes);
         Ok(self.file.write_all(bytes)?)

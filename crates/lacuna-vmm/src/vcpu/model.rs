@@ -14,7 +14,7 @@ use crate::vm::Vm;
 
 /// Which processor a guest gets.
 pub enum CpuChoice {
-    New(saving::Processor),
+    New(saving::CpuModel),
     Saved(SavedProcessor),
 }
 
@@ -44,8 +44,8 @@ impl Model {
             tsc_khz: 0,
         };
         let processor = match choice {
-            CpuChoice::New(saving::Processor::Host) => new(&features::restrict(&host)?, false),
-            CpuChoice::New(saving::Processor::Baseline) => new(&processor::baseline(&host)?, true),
+            CpuChoice::New(saving::CpuModel::Host) => new(&features::restrict(&host)?, false),
+            CpuChoice::New(saving::CpuModel::Baseline) => new(&processor::baseline(&host)?, true),
             CpuChoice::Saved(processor) => processor,
         };
         processor.check(&host).context("the guest cannot run on this host")?;

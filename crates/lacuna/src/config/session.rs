@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use lacuna_protocol::DeviceConfig;
-use lacuna_protocol::saving::{Moment, Processor};
+use lacuna_protocol::saving::{CpuModel, SaveMoment};
 use lacuna_protocol::token::MAX_TOKENS;
 use serde::{Deserialize, Serialize};
 
@@ -93,8 +93,8 @@ pub enum Role {
     },
     /// It boots, and is saved as a checkpoint.
     Template {
-        when: Moment,
-        processor: Processor,
+        when: SaveMoment,
+        processor: CpuModel,
     },
     /// For `lacuna doctor`: it counts as using every channel, and never starts.
     Survey,

@@ -4,9 +4,7 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use lacuna_protocol::hardware::{
-    Hardware as AssignedDevices, HardwareCommand, Holder, MAX_ASSIGNED,
-};
+use lacuna_protocol::hardware::{AssignmentConfig, HardwareCommand, InputHolder, MAX_ASSIGNED};
 
 use super::protection::Protection;
 use super::usb::{self, UsbPassthrough};
@@ -36,7 +34,7 @@ pub struct HostDevices {
     lasting_leases: Vec<VfioLease>,
     input_leases: Vec<VfioLease>,
     /// `None` without `--input usb`.
-    holder: Option<Holder>,
+    holder: Option<InputHolder>,
 }
 
 impl HostDevices {
@@ -76,16 +74,16 @@ impl HostDevices {
             usb,
             lasting_leases: Vec::new(),
             input_leases: Vec::new(),
-            holder: has_usb_input.then_some(Holder::Host),
+            holder: has_usb_input.then_some(InputHolder::Host),
         })
     }
 
-    pub fn take_assigned(&mut self) -> Result<AssignedDevices> {
+    pub fn take_assigned(&mut self) -> Result<AssignmentConfig> {
         let lent = self.facts.assigned.iter().filter(|it| it.is_lent);
         self.lasting_leases =
             lent.map(|it| VfioLease::take(&it.function)).collect::<Result<_>>()?;
         let assigned = self.facts.assigned.iter().map(AssignablePci::for_monitor).collect();
-        Ok(AssignedDevices { assigned, switches_controllers: !self.facts.switched.is_empty() })
+        Ok(AssignmentConfig { assigned, switches_controllers: !self.facts.switched.is_empty() })
     }
 
     /// When the descriptor is readable, or the time has passed, [`HostDevices::newcomers`] is due.
@@ -97,7 +95,7 @@ impl HostDevices {
     }
 
     pub fn newcomers(&mut self) -> Vec<HardwareCommand> {
-        let with_input = self.holder == Some(Holder::Session);
+        let with_input = self.holder == Some(InputHolder::Session);
         let devices = self.usb.iter_mut().flat_map(|usb| usb.newcomers(with_input));
         let refuse = |error| {
             say(&format!("{error:#}"));
@@ -108,11 +106,11 @@ impl HostDevices {
 
     pub fn switch(&mut self) -> Vec<HardwareCommand> {
         match self.holder {
-            Some(Holder::Host) => self.take_input().unwrap_or_else(|error| {
+            Some(InputHolder::Host) => self.take_input().unwrap_or_else(|error| {
                 say(&format!("the host keeps the keyboard: {error:#}"));
                 Vec::new()
             }),
-            Some(Holder::Session) => vec![HardwareCommand::ReturnInput],
+            Some(InputHolder::Session) => vec![HardwareCommand::ReturnInput],
             None => Vec::new(),
         }
     }
@@ -132,13 +130,13 @@ impl HostDevices {
             self.facts.switched.iter().map(|it| HardwareCommand::PlugController(it.for_monitor())),
         );
         commands.push(HardwareCommand::ConfirmInput);
-        self.holder = Some(Holder::Session);
+        self.holder = Some(InputHolder::Session);
         Ok(commands)
     }
 
     /// Called once the monitor has let go of the keyboard and the mouse.
     pub fn input_returned(&mut self) {
         self.input_leases.clear();
-        self.holder = self.holder.map(|_| Holder::Host);
+        self.holder = self.holder.map(|_| InputHolder::Host);
     }
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use lacuna_protocol::{Descriptor, Share};
+use lacuna_protocol::{Descriptor, ShareConfig};
 
 use super::image::access_time::{self, Namespace};
 use super::working_folder;
@@ -63,7 +63,7 @@ fn places(folders: &[PathBuf]) -> Result<Vec<Place>> {
     Ok(places)
 }
 
-/// The hidden paths, in the form of [`Share::hidden`]. A path can lie in several folders, if one is within another.
+/// The hidden paths, in the form of [`ShareConfig::hidden`]. A path can lie in several folders, if one is within another.
 fn hidden_paths(places: &[Place], named: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let within = |path: &Path| -> Vec<_> {
         let above = places.iter().filter(|(_, root)| root != path);
@@ -142,11 +142,11 @@ impl SharedFolders {
         self.folders.iter().all(|folder| folder.namespace.is_some())
     }
 
-    pub fn for_monitor(&self) -> Result<Share> {
+    pub fn for_monitor(&self) -> Result<ShareConfig> {
         let copy = |it: &Folder| Ok((it.name.clone(), Descriptor::copy_of(&it.root)?));
         let folders = self.folders.iter().map(copy).collect::<Result<_>>()?;
         let hidden = self.hidden.iter().map(Into::into).collect();
-        Ok(Share { folders, hidden, is_system: self.is_system })
+        Ok(ShareConfig { folders, hidden, is_system: self.is_system })
     }
 }
 

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use lacuna_erase::module::sound;
-use lacuna_protocol::Streams;
+use lacuna_protocol::SoundStreams;
 use nix::sys::signal::SigSet;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
@@ -44,7 +44,7 @@ pub enum SoundObstacle {
 impl SoundPath {
     /// Takes the card that the user is listening to, if the module can. Any other card could be the
     /// speakers of someone who wears headphones.
-    pub fn take(protection: Option<&Protection>, streams: Streams) -> Self {
+    pub fn take(protection: Option<&Protection>, streams: SoundStreams) -> Self {
         let server = server();
         let session =
             protection.and_then(Protection::module_session).ok_or(SoundObstacle::NoCoreModule);
@@ -53,7 +53,11 @@ impl SoundPath {
     }
 }
 
-fn take_card(session: &OwnedFd, streams: Streams, has_server: bool) -> Result<u8, SoundObstacle> {
+fn take_card(
+    session: &OwnedFd,
+    streams: SoundStreams,
+    has_server: bool,
+) -> Result<u8, SoundObstacle> {
     if !Path::new("/sys/module/lacuna_snd").exists() {
         return Err(SoundObstacle::NotLoaded);
     }
@@ -93,8 +97,8 @@ fn detach_when_output_moves(session: OwnedFd, card: u8, has_server: bool) -> io:
     std::thread::Builder::new().name("sound-output".into()).spawn(watch).map(drop)
 }
 
-fn attach(session: BorrowedFd, card: u8, streams: Streams) -> io::Result<()> {
-    let directions = if streams == Streams::Duplex { "pc" } else { "p" };
+fn attach(session: BorrowedFd, card: u8, streams: SoundStreams) -> io::Result<()> {
+    let directions = if streams == SoundStreams::Duplex { "pc" } else { "p" };
     directions.chars().try_for_each(|direction| {
         let path = format!("/dev/snd/pcmC{card}D0{direction}");
         let node = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;

@@ -12,7 +12,7 @@ mod tests;
 use std::time::Duration;
 
 use anyhow::Result;
-use lacuna_protocol::{DeviceConfig, SoundRoute, Streams};
+use lacuna_protocol::{DeviceConfig, SoundRoute, SoundStreams};
 use serde::{Deserialize, Serialize};
 
 pub use self::checkpoint_facts::{CheckpointFacts, SystemKind};
@@ -47,7 +47,7 @@ pub struct MachinePlan {
 
 impl MachinePlan {
     /// What the desktop process plays and records.
-    pub fn desktop_sound(&self) -> Option<Streams> {
+    pub fn desktop_sound(&self) -> Option<SoundStreams> {
         self.devices.iter().find_map(|device| match device {
             DeviceConfig::Sound { route: SoundRoute::Desktop, streams } => Some(*streams),
             _ => None,

@@ -1,7 +1,7 @@
 //! Settles where a session's screen, console and sound go.
 
 use anyhow::{Result, ensure};
-use lacuna_protocol::Streams;
+use lacuna_protocol::SoundStreams;
 use serde::{Deserialize, Serialize};
 
 use super::HostFacts;
@@ -21,22 +21,22 @@ pub enum Console {
 pub struct Peripherals {
     pub has_window: bool,
     pub console: Console,
-    pub sound: Option<Streams>,
+    pub sound: Option<SoundStreams>,
     /// A checkpoint's guest keeps its screen and its sound card, even if the session does not use them.
     pub has_screen: bool,
-    pub card: Option<Streams>,
+    pub card: Option<SoundStreams>,
 }
 
 fn wants_window(config: &SessionConfig, by_default: bool) -> bool {
     config.display.map_or(by_default, |display| display == Display::Window)
 }
 
-fn wanted_sound(config: &SessionConfig, by_default: bool) -> Option<Streams> {
+fn wanted_sound(config: &SessionConfig, by_default: bool) -> Option<SoundStreams> {
     match config.audio {
-        None => by_default.then_some(Streams::Out),
+        None => by_default.then_some(SoundStreams::Out),
         Some(Audio::None) => None,
-        Some(Audio::Out) => Some(Streams::Out),
-        Some(Audio::Duplex) => Some(Streams::Duplex),
+        Some(Audio::Out) => Some(SoundStreams::Out),
+        Some(Audio::Duplex) => Some(SoundStreams::Duplex),
     }
 }
 
@@ -45,7 +45,7 @@ impl Peripherals {
     pub fn choose(config: &SessionConfig, host: &HostFacts) -> Result<Self> {
         let has_display = host.window_system.is_some();
         if config.role.is_survey() {
-            let sound = Some(Streams::Out);
+            let sound = Some(SoundStreams::Out);
             return Ok(Self {
                 has_window: true,
                 console: Console::Streams,
@@ -82,7 +82,7 @@ impl Peripherals {
         );
         let sound = wanted_sound(
             config,
-            has_window && saved.is_none_or(|it| it.sound == Some(Streams::Out)),
+            has_window && saved.is_none_or(|it| it.sound == Some(SoundStreams::Out)),
         );
         let card = saved.map_or(sound, |facts| facts.sound);
         ensure!(

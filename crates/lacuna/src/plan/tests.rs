@@ -1,7 +1,7 @@
 //! Plans for tables of configurations and facts.
 
 use lacuna_protocol::ImageFacts;
-use lacuna_protocol::saving::{Moment, Processor};
+use lacuna_protocol::saving::{CpuModel, SaveMoment};
 
 use super::*;
 use crate::config::{
@@ -18,7 +18,7 @@ const BIOS_DISK: ImageFacts =
     ImageFacts { size: 1 << 30, optical: false, boots_with_bios: true, boots_with_uefi: false };
 /// It stands for any device that an option adds.
 const EXTRA: DeviceConfig =
-    DeviceConfig::Sound { route: SoundRoute::Absent, streams: Streams::Duplex };
+    DeviceConfig::Sound { route: SoundRoute::Absent, streams: SoundStreams::Duplex };
 
 fn capacity(mib: u64) -> MemoryCapacity {
     MemoryCapacity::new(&format!("MemTotal: {0} kB\nMemAvailable: {0} kB", mib << 10), "", |_| {
@@ -54,7 +54,7 @@ fn with_display(_: &mut SessionConfig, host: &mut HostFacts) {
     host.sound = Some(SoundPath::Desktop { server: None, obstacle: SoundObstacle::NotLoaded });
 }
 
-fn saved(keyboard: Option<&str>, sound: Option<Streams>) -> CheckpointFacts {
+fn saved(keyboard: Option<&str>, sound: Option<SoundStreams>) -> CheckpointFacts {
     CheckpointFacts {
         kind: SystemKind::Desktop,
         is_primary: false,
@@ -142,9 +142,9 @@ fn a_guest_gets_what_it_needs_as_far_as_the_host_can_spare_it() {
 #[test]
 fn the_devices_follow_the_options_the_host_and_the_checkpoint() {
     let screen = |is_shown| DeviceConfig::Screen { keyboard_layout: String::new(), is_shown };
-    let sound = |route| DeviceConfig::Sound { route, streams: Streams::Out };
+    let sound = |route| DeviceConfig::Sound { route, streams: SoundStreams::Out };
     let template: Change = |config, host| {
-        config.role = Role::Template { when: Moment::Now, processor: Processor::Host };
+        config.role = Role::Template { when: SaveMoment::Now, processor: CpuModel::Host };
         host.window_system = Some(WindowSystem::X11);
     };
     let through_module: Change = |config, host| {
@@ -157,7 +157,7 @@ fn the_devices_follow_the_options_the_host_and_the_checkpoint() {
         (through_module, vec![sound(SoundRoute::Module)], false),
         (template, vec![screen(false), sound(SoundRoute::Absent)], false),
         (
-            |_, host| host.saved = Some(saved(Some(""), Some(Streams::Out))),
+            |_, host| host.saved = Some(saved(Some(""), Some(SoundStreams::Out))),
             vec![screen(false), sound(SoundRoute::Absent)],
             false,
         ),

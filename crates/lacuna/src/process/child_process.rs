@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use lacuna_base::wait::{PollFlags, until_ready};
 use lacuna_erase::module::EndedBy;
 use lacuna_erase::{PinHolder, PrivateMemory};
-use lacuna_protocol::{Descriptor, Link, Memory, Pinning, ProcessEvent, Provider};
+use lacuna_protocol::{Descriptor, Link, MemoryProvider, Pinning, ProcessEvent, SessionMemory};
 use nix::sys::signal::Signal;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde::Serialize;
@@ -42,13 +42,13 @@ impl<Message: Serialize> ChildProcess<Message> {
     }
 
     /// Takes charge of a session of the kernel module, and returns it as the process adopts it.
-    pub fn give_session(&mut self, session: OwnedFd) -> Result<Memory> {
+    pub fn give_session(&mut self, session: OwnedFd) -> Result<SessionMemory> {
         let memory = PrivateMemory::from_parts(session, lacuna_erase::MemoryBacking::Module);
-        self.give(memory, Provider::Module, None)
+        self.give(memory, MemoryProvider::Module, None)
     }
 
     /// Makes a memfd for the process's private memory, and returns it as the process adopts it.
-    pub fn give_memfd(&mut self, protection: Option<&Protection>) -> Result<Memory> {
+    pub fn give_memfd(&mut self, protection: Option<&Protection>) -> Result<SessionMemory> {
         let stock = protection.and_then(Protection::stock);
         if let Some(cgroup) = stock.and_then(|stock| stock.cgroup) {
             cgroup
@@ -64,18 +64,18 @@ impl<Message: Serialize> ChildProcess<Message> {
             holder: Descriptor::new(pinner.holder),
         });
         let secret_memory = stock.is_some_and(|stock| stock.secret.is_some());
-        self.give(memory, Provider::Memfd { pinning, secret_memory }, pins)
+        self.give(memory, MemoryProvider::Memfd { pinning, secret_memory }, pins)
     }
 
     fn give(
         &mut self,
         memory: PrivateMemory,
-        provider: Provider,
+        provider: MemoryProvider,
         pins: Option<PinHolder>,
-    ) -> Result<Memory> {
+    ) -> Result<SessionMemory> {
         let file = Descriptor::copy_of(&memory)?;
         self.memory = Some((memory, pins));
-        Ok(Memory { file, provider })
+        Ok(SessionMemory { file, provider })
     }
 
     pub fn finish(&mut self) -> Result<(ExitStatus, EndedBy)> {

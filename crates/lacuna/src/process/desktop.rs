@@ -3,7 +3,7 @@
 use std::process::Stdio;
 
 use anyhow::{Result, bail};
-use lacuna_protocol::{DesktopCommand, Ending, ProcessEvent, Renderer};
+use lacuna_protocol::{DesktopCommand, ProcessEnding, ProcessEvent, Renderer};
 
 use super::child_process::ChildProcess;
 
@@ -21,7 +21,7 @@ pub fn renderer() -> Result<Renderer> {
     child.link.send(&DesktopCommand::Probe)?;
     match child.link.receive()? {
         Some(ProcessEvent::Renderer(renderer)) => Ok(renderer),
-        Some(ProcessEvent::Ended(Ending::Failed(cause))) => bail!(cause),
+        Some(ProcessEvent::Ended(ProcessEnding::Failed(cause))) => bail!(cause),
         _ => bail!("the graphics driver crashed; use --display none"),
     }
 }

@@ -4,7 +4,7 @@ use std::io::PipeWriter;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Result, bail};
-use lacuna_protocol::{Descriptor, DesktopCommand, Ending, MessageBox, ProcessEvent};
+use lacuna_protocol::{Descriptor, DesktopCommand, MessageBox, ProcessEnding, ProcessEvent};
 
 use super::child_process::ChildProcess;
 
@@ -36,7 +36,7 @@ impl MessageBoxWindow {
     pub fn choice(&self) -> Result<usize> {
         match self.0.link.receive()? {
             Some(ProcessEvent::Chosen(button)) => Ok(button),
-            Some(ProcessEvent::Ended(Ending::Failed(cause))) => bail!(cause),
+            Some(ProcessEvent::Ended(ProcessEnding::Failed(cause))) => bail!(cause),
             _ => Ok(0),
         }
     }

@@ -11,7 +11,9 @@ use lacuna_erase::module::EndedBy;
 use lacuna_protocol::hardware::HardwareCommand;
 use lacuna_protocol::network::TunnelFacts;
 use lacuna_protocol::token::PublicKey;
-use lacuna_protocol::{Descriptor, ImageFacts, MonitorCommand, Needs, ProcessEvent, Share};
+use lacuna_protocol::{
+    Descriptor, ImageFacts, MonitorCommand, ProcessEvent, SandboxNeeds, ShareConfig,
+};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::child_process::ChildProcess;
@@ -32,8 +34,8 @@ impl MonitorProcess {
     /// Without protection the monitor is good only for looking at an image.
     pub fn start(
         protection: Option<&Protection>,
-        needs: Needs,
-        share: Option<Share>,
+        needs: SandboxNeeds,
+        share: Option<ShareConfig>,
     ) -> Result<Self> {
         lacuna_erase::process::forbid_core_dumps()?;
         // Each 64 MiB of pinned memory takes a descriptor, and so does each of NAT's flows.

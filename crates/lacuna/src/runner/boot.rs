@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use lacuna_protocol::guest::DriverGroup;
-use lacuna_protocol::{Boot, Descriptor};
+use lacuna_protocol::{BootFiles, Descriptor};
 
 use super::guests;
 use crate::config::{BootConfig, BuiltinGuest, Net, SessionConfig};
@@ -14,19 +14,19 @@ use crate::host::image::open_file;
 use crate::plan::{MachinePlan, Peripherals};
 
 /// A guest that is restored still needs its files, for a reboot. `exec` never reboots.
-pub fn open(config: &SessionConfig, plan: &MachinePlan, is_restored: bool) -> Result<Boot> {
+pub fn open(config: &SessionConfig, plan: &MachinePlan, is_restored: bool) -> Result<BootFiles> {
     match (config.guest(), plan.uses_uefi) {
-        (None, _) if is_restored => Ok(Boot::Never),
+        (None, _) if is_restored => Ok(BootFiles::Never),
         (None, _) => exec_kernel(config, plan.peripherals),
         (Some(guest), None) => kernel(&guest.boot, plan.peripherals.linux_console()),
         (Some(_), Some(true)) => {
             let [variables, code] = firmware::uefi()?;
-            Ok(Boot::Uefi([file(variables)?, file(code)?]))
+            Ok(BootFiles::Uefi([file(variables)?, file(code)?]))
         }
         (Some(_), Some(false)) => {
             let video =
                 plan.peripherals.has_screen.then(|| file(firmware::bios_video()?)).transpose()?;
-            Ok(Boot::Bios { firmware: file(firmware::bios()?)?, video })
+            Ok(BootFiles::Bios { firmware: file(firmware::bios()?)?, video })
         }
     }
 }
@@ -36,9 +36,9 @@ fn file(path: impl AsRef<Path>) -> Result<Descriptor> {
 }
 
 /// The user's own, or the starter guest's.
-fn kernel(boot: &BootConfig, console: &str) -> Result<Boot> {
+fn kernel(boot: &BootConfig, console: &str) -> Result<BootFiles> {
     if let Some(kernel) = &boot.kernel {
-        return Ok(Boot::Kernel {
+        return Ok(BootFiles::Kernel {
             kernel: file(kernel)?,
             initrd: boot.initrd.as_ref().map(file).transpose()?,
             cmdline: boot.cmdline.as_deref().unwrap_or(console).into(),
@@ -46,7 +46,7 @@ fn kernel(boot: &BootConfig, console: &str) -> Result<Boot> {
     }
     let folder = guests::get(BuiltinGuest::Minimal)?;
     let added = boot.cmdline.as_deref().unwrap_or_default();
-    Ok(Boot::Kernel {
+    Ok(BootFiles::Kernel {
         kernel: file(folder.join("kernel"))?,
         initrd: Some(file(folder.join("initrd"))?),
         // The ciphers' self-tests take a tenth of its boot.
@@ -54,7 +54,7 @@ fn kernel(boot: &BootConfig, console: &str) -> Result<Boot> {
     })
 }
 
-fn exec_kernel(config: &SessionConfig, peripherals: Peripherals) -> Result<Boot> {
+fn exec_kernel(config: &SessionConfig, peripherals: Peripherals) -> Result<BootFiles> {
     let is_template = config.role.is_template();
     let wanted = [
         (DriverGroup::Base, true),

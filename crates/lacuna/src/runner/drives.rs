@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use lacuna_protocol::{Descriptor, Drive, ImageFacts, MAX_DRIVES};
+use lacuna_protocol::{Descriptor, DriveConfig, ImageFacts, MAX_DRIVES};
 
 use super::origin::{DiskLayers, SavedOrigin};
 use crate::config::{SessionConfig, Size};
@@ -122,21 +122,21 @@ impl SessionDrives {
         mut first: Option<ScratchFile>,
         folder: Option<&Path>,
         maps: Size,
-    ) -> Result<Vec<Drive>> {
+    ) -> Result<Vec<DriveConfig>> {
         let mut layers = std::mem::take(&mut self.layers.of_disks).into_iter();
         let describe = |medium: &Medium| {
             if !medium.is_disk {
-                return Ok(Drive::Cdrom);
+                return Ok(DriveConfig::Cdrom);
             }
             let scratch = first.take().map_or_else(|| ScratchFile::create(folder), Ok)?;
-            let scratch = lacuna_protocol::Scratch {
+            let scratch = lacuna_protocol::ScratchConfig {
                 file: Descriptor::new(scratch.file),
                 place: scratch.place,
                 capacity: scratch.capacity / self.disks(),
                 map_bytes: maps.bytes() / self.disks(),
             };
             let (has_image, layers) = (medium.image.is_some(), layers.next().unwrap_or_default());
-            Ok(Drive::Disk { has_image, size: medium.size, layers, scratch })
+            Ok(DriveConfig::Disk { has_image, size: medium.size, layers, scratch })
         };
         self.media.iter().map(describe).collect()
     }

@@ -11,7 +11,7 @@ use lacuna_base::frame;
 use lacuna_emulator::agent::{open_port, open_port_as_it_is};
 use lacuna_files::review::SaveRules;
 use lacuna_protocol::network::NetworkConfig;
-use lacuna_protocol::{Agent, Backends, Descriptor, MonitorCommand};
+use lacuna_protocol::{AgentPeer, Descriptor, HostBackends, MonitorCommand};
 use rustix::fs::{OFlags, fcntl_setfl};
 use serde::{Deserialize, Serialize};
 
@@ -74,7 +74,7 @@ pub fn prepare(mut prepared: Prepared) -> Result<ReadySession> {
     };
     let (console_input, console_output) = console::streams(plan.peripherals.console)?;
     let (pipes, [to_console, from_console]) = ConsolePipes::new()?;
-    let backends = Backends {
+    let backends = HostBackends {
         agent_config: prepared.agent_config,
         agent: relay(AGENT_PORT)?,
         files: config.shares_files().then(|| relay(FILES_PORT)).transpose()?,
@@ -153,7 +153,7 @@ impl InnerSession {
             network: has_network
                 .then(|| relay(NETWORK_PORT).map(NetworkConfig::Relay))
                 .transpose()?,
-            agent: Agent::Relay(not_blocking(open_port(AGENT_PORT)?)?),
+            agent: AgentPeer::Relay(not_blocking(open_port(AGENT_PORT)?)?),
             // The first desktop process may have died already. Its port comes before the agent's, so it is there.
             desktop: desktop_ports(plan)
                 .map(|name| not_blocking(open_port_as_it_is(&name)?))
@@ -178,7 +178,7 @@ mod tests {
     use std::os::unix::ffi::OsStrExt;
     use std::path::PathBuf;
 
-    use lacuna_protocol::{DeviceConfig, SoundRoute, Streams};
+    use lacuna_protocol::{DeviceConfig, SoundRoute, SoundStreams};
 
     use super::*;
     use crate::config::{BootConfig, GuestConfig, Role, Workload};
@@ -188,7 +188,8 @@ mod tests {
     fn the_inner_half_gets_the_devices_and_any_path_and_leaves_the_console_its_input() {
         let odd = PathBuf::from(OsStr::from_bytes(b"\xff.img"));
         let boot = BootConfig { image: Some(odd.clone()), ..BootConfig::default() };
-        let device = DeviceConfig::Sound { route: SoundRoute::Absent, streams: Streams::Duplex };
+        let device =
+            DeviceConfig::Sound { route: SoundRoute::Absent, streams: SoundStreams::Duplex };
         let mut config = SessionConfig {
             workload: Workload::Guest(GuestConfig { boot, ..GuestConfig::default() }.into()),
             role: Role::Survey,

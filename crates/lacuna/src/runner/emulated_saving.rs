@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use lacuna_emulator::{EmulatedHost, JobCommand, JobEvent};
-use lacuna_protocol::saving::{self, Frozen, Moment, Request, RequestWithReply};
+use lacuna_protocol::saving::{
+    self, CheckpointRequest, FrozenMachine, RequestWithReply, SaveMoment,
+};
 use lacuna_protocol::{Descriptor, Link};
 use tempfile::NamedTempFile;
 
@@ -35,19 +37,19 @@ pub fn serve_requests(socket: &Link<(), RequestWithReply>, host: &EmulatedHost) 
     let text = |error: anyhow::Error| format!("{error:#}");
     while let Ok(Some((request, asker))) = socket.receive() {
         match request {
-            Request::Save { file, when } => {
+            CheckpointRequest::Save { file, when } => {
                 let saved = || save(host, &file.into_file()?, when);
                 saving::answer(asker, saved().map_err(text));
             }
-            Request::Freeze => saving::answer(asker, freeze(host).map_err(text)),
+            CheckpointRequest::Freeze => saving::answer(asker, freeze(host).map_err(text)),
         }
     }
 }
 
-fn freeze(host: &EmulatedHost) -> Result<Frozen> {
+fn freeze(host: &EmulatedHost) -> Result<FrozenMachine> {
     let file = tempfile::tempfile_in(CheckpointStore::of_user()?.make()?)?;
-    save(host, &file, Moment::Now)?;
-    Ok(Frozen {
+    save(host, &file, SaveMoment::Now)?;
+    Ok(FrozenMachine {
         checkpoint: Descriptor::new(file),
         base: None,
         layers: Vec::new(),
@@ -55,9 +57,9 @@ fn freeze(host: &EmulatedHost) -> Result<Frozen> {
     })
 }
 
-fn save(host: &EmulatedHost, mut file: &File, when: Moment) -> Result<()> {
+fn save(host: &EmulatedHost, mut file: &File, when: SaveMoment) -> Result<()> {
     let mut arguments = vec!["save-emulated".into()];
-    if let Moment::Ready { words, .. } = when {
+    if let SaveMoment::Ready { words, .. } = when {
         arguments.extend(["--once-ready".into(), "--".into()]);
         arguments.extend(words.map(OsString::from_vec));
     }
@@ -89,6 +91,6 @@ pub fn save_inside(once_ready: bool, until: Option<String>) -> Result<()> {
             Err(_) => std::thread::sleep(Duration::from_millis(200)),
         }
     };
-    let when = if once_ready { saved::once_ready(until, true) } else { Moment::Now };
+    let when = if once_ready { saved::once_ready(until, true) } else { SaveMoment::Now };
     saved::save(session, Descriptor::copy_of(io::stdout())?, when)
 }

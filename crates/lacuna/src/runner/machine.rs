@@ -4,8 +4,8 @@ use anyhow::Result;
 use lacuna_images::agents_disk;
 use lacuna_protocol::agent_service::MemfdPayload;
 use lacuna_protocol::network::NetworkConfig;
-use lacuna_protocol::saving::{Processor, Public, Restore};
-use lacuna_protocol::{Agent, Boot, Descriptor, Machine, MonitorCommand};
+use lacuna_protocol::saving::{CpuModel, RestoreConfig, SavingConfig};
+use lacuna_protocol::{AgentPeer, BootFiles, Descriptor, MachineConfig, MonitorCommand};
 
 use super::probe::Resources;
 use super::{boot, console, saved};
@@ -19,16 +19,16 @@ pub struct MachineBuilder<'a> {
     config: &'a SessionConfig,
     plan: &'a MachinePlan,
     kvm: Descriptor,
-    boot: Boot,
-    restore: Option<Restore>,
-    public: Option<Public>,
+    boot: BootFiles,
+    restore: Option<RestoreConfig>,
+    public: Option<SavingConfig>,
 }
 
 /// Where a machine's devices lead: to back ends in its monitor, or to relays out of the emulated host.
 pub struct Connections {
     pub scratch: Option<ScratchFile>,
     pub network: Option<NetworkConfig>,
-    pub agent: Agent,
+    pub agent: AgentPeer,
     pub desktop: Vec<Descriptor>,
     pub files_relay: Option<Descriptor>,
 }
@@ -50,9 +50,13 @@ impl<'a> MachineBuilder<'a> {
             let facts = saved::describe(config, plan, resources.drives.stamps())?;
             let processor = match config.role {
                 Role::Template { processor, .. } => processor,
-                _ => Processor::Host,
+                _ => CpuModel::Host,
             };
-            anyhow::Ok(Public { socket, facts: MemfdPayload::pack(&facts.encode()?)?, processor })
+            anyhow::Ok(SavingConfig {
+                socket,
+                facts: MemfdPayload::pack(&facts.encode()?)?,
+                processor,
+            })
         };
         let public = saver.map(make_public).transpose()?;
         Ok(Self { config, plan, kvm, boot, restore, public })
@@ -73,7 +77,7 @@ impl<'a> MachineBuilder<'a> {
         let (console_input, console_output) = console::streams(plan.peripherals.console)?;
         // A machine that is saved always has a card, so that each session can choose its network.
         let always_has_card = public.is_some() || restore.is_some();
-        let machine = Machine {
+        let machine = MachineConfig {
             kvm,
             memory_bytes: plan.size.memory.bytes(),
             cpus: plan.size.cpus,

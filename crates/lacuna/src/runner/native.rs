@@ -1,7 +1,7 @@
 //! The native runner: one monitor on this host has the machine and its back ends.
 
 use anyhow::Result;
-use lacuna_protocol::Agent;
+use lacuna_protocol::AgentPeer;
 
 use super::machine::{Connections, MachineBuilder};
 use super::prepared::Prepared;
@@ -16,7 +16,7 @@ pub fn prepare(mut prepared: Prepared) -> Result<ReadySession> {
     let connections = Connections {
         scratch: prepared.scratch,
         network: prepared.network,
-        agent: Agent::Service(prepared.agent_config),
+        agent: AgentPeer::Service(prepared.agent_config),
         desktop: Vec::from_iter(stream),
         files_relay: None,
     };

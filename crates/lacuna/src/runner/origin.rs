@@ -9,7 +9,7 @@ use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::MemfdPayload;
 use lacuna_protocol::guest::NetworkChange;
 use lacuna_protocol::network::NetworkConfig;
-use lacuna_protocol::saving::{Frozen, Layer, Restore, Run};
+use lacuna_protocol::saving::{BlockRun, FrozenMachine, LayerFile, RestoreConfig};
 
 use super::saved::SavedMachine;
 use crate::config::{CheckpointName, Net, SessionConfig};
@@ -28,13 +28,13 @@ pub struct SavedOrigin {
     is_fork: bool,
     base: Option<FrozenBase>,
     /// A frozen primary's layers of each disk, which take the place of a checkpoint's own disks.
-    frozen: Vec<Vec<(File, Vec<Run>)>>,
+    frozen: Vec<Vec<(File, Vec<BlockRun>)>>,
 }
 
 /// The disks' part of an origin, as the monitor takes it.
 #[derive(Default)]
 pub struct DiskLayers {
-    pub of_disks: Vec<Vec<Layer>>,
+    pub of_disks: Vec<Vec<LayerFile>>,
     /// Why they are read through the page cache, if they are.
     pub cached_because: Option<String>,
 }
@@ -103,8 +103,10 @@ impl SavedOrigin {
         None
     }
 
-    pub fn of_primary(Frozen { checkpoint, base, layers, .. }: Frozen) -> Result<Self> {
-        let take = |Layer { file, runs }| anyhow::Ok((file.into_file()?, runs.unpack()?));
+    pub fn of_primary(
+        FrozenMachine { checkpoint, base, layers, .. }: FrozenMachine,
+    ) -> Result<Self> {
+        let take = |LayerFile { file, runs }| anyhow::Ok((file.into_file()?, runs.unpack()?));
         let frozen = layers.into_iter().map(|disk| disk.into_iter().map(take).collect());
         Ok(Self {
             title: "the primary".into(),
@@ -157,7 +159,7 @@ impl SavedOrigin {
             let cause =
                 cached.filter(|_| !runs.is_empty()).map(|it| format!("{} {it}", self.title));
             layers.cached_because = layers.cached_because.take().or(cause);
-            anyhow::Ok(Layer { file: Descriptor::new(file), runs: MemfdPayload::pack(runs)? })
+            anyhow::Ok(LayerFile { file: Descriptor::new(file), runs: MemfdPayload::pack(runs)? })
         };
         let mut of_disks = Vec::new();
         for disk in &manifest.disks {
@@ -173,7 +175,7 @@ impl SavedOrigin {
     }
 
     /// With the kernel module, this gives the session the pages that all from this origin share.
-    pub fn restore(&self, protection: Option<&Protection>) -> Result<Restore> {
+    pub fn restore(&self, protection: Option<&Protection>) -> Result<RestoreConfig> {
         let session = protection.and_then(Protection::module_session);
         let share = || {
             match (session, &self.base) {
@@ -184,7 +186,7 @@ impl SavedOrigin {
             Ok(Descriptor::copy_of(&self.saved.file)?)
         };
         let checkpoint = share().with_context(|| unusable(&self.title))?;
-        Ok(Restore { checkpoint, has_base: session.is_some(), is_disposable: self.is_fork })
+        Ok(RestoreConfig { checkpoint, has_base: session.is_some(), is_disposable: self.is_fork })
     }
 
     /// All of it is read, so that the host cannot tell later which pages a session touched.

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use lacuna_erase::module::ModuleRefusal;
-use lacuna_protocol::Needs;
+use lacuna_protocol::SandboxNeeds;
 
 use super::drives::SessionDrives;
 use super::origin::SavedOrigin;
@@ -37,7 +37,7 @@ pub struct Resources {
 impl Resources {
     /// For the session in the emulated host, whose other resources stay on the real host.
     pub fn in_emulated_host(config: &SessionConfig, origin: Option<SavedOrigin>) -> Result<Self> {
-        let needs = Needs { saving: config.role.is_public(), ..Needs::default() };
+        let needs = SandboxNeeds { saving: config.role.is_public(), ..SandboxNeeds::default() };
         let monitor = MonitorProcess::start(None, needs, None)?;
         let mut drives = SessionDrives::open(config, &monitor)?;
         origin.iter().try_for_each(|origin| drives.add_layers(origin))?;
@@ -142,9 +142,9 @@ fn start_monitor(
 ) -> Result<MonitorProcess> {
     if config.role.is_survey() {
         // It only reads images.
-        return MonitorProcess::start(None, Needs::default(), None);
+        return MonitorProcess::start(None, SandboxNeeds::default(), None);
     }
-    let needs = Needs {
+    let needs = SandboxNeeds {
         nat: config.network.net == Net::Nat,
         usb: facts.hardware.usb.is_some(),
         vfio: !config.hardware.vfio.is_empty(),

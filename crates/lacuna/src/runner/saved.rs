@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
 use lacuna_erase::module::base::FrozenBase;
 use lacuna_images::recipe::{DESKTOP, DESKTOP_IMAGE, KIT_FILES};
-use lacuna_protocol::saving::{CheckpointSocket, Moment};
+use lacuna_protocol::saving::{CheckpointSocket, SaveMoment};
 use lacuna_protocol::{Descriptor, DeviceConfig};
 use lacuna_vmm::checkpoint::{Manifest, Section};
 
@@ -21,12 +21,12 @@ use crate::host::store::CheckpointStore;
 use crate::plan::{CheckpointFacts, MachinePlan, SystemKind};
 use crate::session::registry::{self, Admission};
 
-pub fn once_ready(until: Option<String>, is_emulated: bool) -> Moment {
+pub fn once_ready(until: Option<String>, is_emulated: bool) -> SaveMoment {
     let patience = Duration::from_mins(if is_emulated { 60 } else { 10 });
-    Moment::Ready { words: until.map(Into::into), patience }
+    SaveMoment::Ready { words: until.map(Into::into), patience }
 }
 
-pub fn save(session: Admission, file: Descriptor, when: Moment) -> Result<()> {
+pub fn save(session: Admission, file: Descriptor, when: SaveMoment) -> Result<()> {
     let socket = session.saver.context("that session is private, and can never be checkpointed; --of takes a session of `lacuna primary`")?;
     Ok(CheckpointSocket::new(socket)?.save(file, when)?.wait()?)
 }
@@ -177,7 +177,7 @@ impl SavedMachine {
 
 #[cfg(test)]
 mod tests {
-    use lacuna_protocol::{SoundRoute, Streams};
+    use lacuna_protocol::{SoundRoute, SoundStreams};
 
     use super::*;
     use crate::config::{GuestConfig, Role, Workload};
@@ -193,7 +193,7 @@ mod tests {
             role: Role::Survey,
             devices: vec![DeviceConfig::Sound {
                 route: SoundRoute::Absent,
-                streams: Streams::Duplex,
+                streams: SoundStreams::Duplex,
             }],
             ..SessionConfig::default()
         };

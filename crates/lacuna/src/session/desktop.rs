@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use lacuna_erase::module;
-use lacuna_protocol::hardware::Holder;
+use lacuna_protocol::hardware::InputHolder;
 use lacuna_protocol::{
-    Descriptor, DesktopCommand, Ending, ProcessEvent, Purpose, Streams, Typing, WindowConfig,
+    Descriptor, DesktopCommand, InputSource, ProcessEnding, ProcessEvent, SoundStreams,
+    WindowConfig, WindowPurpose,
 };
 use rustix::net::{Shutdown, shutdown};
 use rustix::time::{
@@ -31,21 +32,24 @@ use crate::ui::queue;
 /// The part of a [`WindowConfig`] that is the same for each of a session's windows.
 #[derive(Clone, Copy)]
 pub struct WindowSetup {
-    typing: Typing,
-    purpose: Purpose,
+    typing: InputSource,
+    purpose: WindowPurpose,
     allows_clipboard: bool,
 }
 
 impl WindowSetup {
     pub fn of(config: &SessionConfig) -> Self {
         let purpose = match () {
-            () if config.exec().is_some() => Purpose::Program,
-            () if config.document().is_some() || config.role.is_child() => Purpose::Document,
-            () if config.role.is_public() => Purpose::Primary,
-            () => Purpose::System,
+            () if config.exec().is_some() => WindowPurpose::Program,
+            () if config.document().is_some() || config.role.is_child() => WindowPurpose::Document,
+            () if config.role.is_public() => WindowPurpose::Primary,
+            () => WindowPurpose::System,
         };
-        let typing =
-            if config.hardware.has_usb_input() { Typing::OverUsb } else { Typing::InWindow };
+        let typing = if config.hardware.has_usb_input() {
+            InputSource::OverUsb
+        } else {
+            InputSource::InWindow
+        };
         Self { typing, purpose, allows_clipboard: config.may_expose(Channel::Clipboard) }
     }
 
@@ -70,7 +74,7 @@ impl WindowSetup {
 pub struct DesktopSetup {
     pub protection: Option<Rc<Protection>>,
     pub window: Option<WindowSetup>,
-    pub sound: Option<Streams>,
+    pub sound: Option<SoundStreams>,
     /// With `--emulate`, the streams to the monitor are ports of the emulated host, which it gets only as it
     /// starts. The last one here is used first.
     pub ports: Option<Vec<UnixStream>>,
@@ -90,7 +94,7 @@ pub struct DesktopSupervisor {
     restarts: Restarts,
     opens_at_once: bool,
     /// Who has the USB keyboard, which the next process must show in its title.
-    holder: Option<Holder>,
+    holder: Option<InputHolder>,
     /// The agent service gets this stream only once the process is ready, so that it never waits for one that is not.
     for_agent_service: Option<Descriptor>,
 }
@@ -139,7 +143,7 @@ impl DesktopSupervisor {
                     return Ok((desktop, peers));
                 }
                 Some(ProcessEvent::Notice(text)) => say(&text),
-                Some(ProcessEvent::Ended(Ending::Failed(cause))) => bail!(cause),
+                Some(ProcessEvent::Ended(ProcessEnding::Failed(cause))) => bail!(cause),
                 _ => bail!(
                     "{} as it started",
                     describe_death("the desktop process", child.finish()?.0)
@@ -166,7 +170,7 @@ impl DesktopSupervisor {
         };
         let window = self.setup.window.map(|window| window.connect(guest_tasks));
         let (agent_service, window) = window.transpose()?.unzip();
-        self.opens_at_once = window.as_ref().is_some_and(|it| it.purpose != Purpose::Program);
+        self.opens_at_once = window.as_ref().is_some_and(|it| it.purpose != WindowPurpose::Program);
         child.link.send(&DesktopCommand::Serve {
             memory,
             stream,
@@ -193,7 +197,7 @@ impl DesktopSupervisor {
         }
     }
 
-    pub fn show_holder(&mut self, holder: Holder) {
+    pub fn show_holder(&mut self, holder: InputHolder) {
         self.holder = Some(holder);
         if let State::Running(child) = &self.state {
             let _dead = child.link.send(&DesktopCommand::InputMoved(holder));
@@ -226,7 +230,7 @@ impl DesktopSupervisor {
                     return guest_tasks.workload.close(by_force).map(Wakeup::End);
                 }
                 Ok(Some(ProcessEvent::BadMonitor(cause))) => Some(Err(anyhow!(cause))),
-                Ok(Some(ProcessEvent::Ended(Ending::Failed(cause)))) => {
+                Ok(Some(ProcessEvent::Ended(ProcessEnding::Failed(cause)))) => {
                     self.replace(cause, guest_tasks)
                 }
                 Ok(Some(ProcessEvent::Ended(ending))) => {

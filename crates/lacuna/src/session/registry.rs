@@ -250,7 +250,7 @@ pub fn images() -> Vec<PathBuf> {
 
 #[cfg(test)]
 mod tests {
-    use lacuna_protocol::saving::{Moment, Processor};
+    use lacuna_protocol::saving::{CpuModel, SaveMoment};
 
     use super::*;
 
@@ -266,7 +266,9 @@ mod tests {
         assert_eq!(refusal(Role::Private, &["disk=sealed"]), [None, None]);
         let [terminal, files] = refusal(Role::Private, &["sealed"]);
         assert!(terminal.unwrap().contains("--require") && files.is_none());
-        for text in refusal(Role::Template { when: Moment::Now, processor: Processor::Host }, &[]) {
+        for text in
+            refusal(Role::Template { when: SaveMoment::Now, processor: CpuModel::Host }, &[])
+        {
             assert!(text.is_some_and(|it| it.contains("checkpoint create") && !it.contains("--require")));
         }
     }

@@ -1,7 +1,7 @@
 //! What the warden's loop must act on.
 
 use anyhow::{Result, bail};
-use lacuna_protocol::{Descriptor, Ending};
+use lacuna_protocol::{Descriptor, ProcessEnding};
 
 pub enum Wakeup {
     /// The monitor has sent something, or has died.
@@ -17,10 +17,10 @@ pub enum Wakeup {
 }
 
 /// For a process that has said why it ends.
-pub fn exit_status(ending: Ending) -> Result<u8> {
+pub fn exit_status(ending: ProcessEnding) -> Result<u8> {
     match ending {
-        Ending::PoweredOff | Ending::Stopped => Ok(0),
-        Ending::Signal(number) => Ok(number.saturating_add(128)),
-        Ending::Failed(cause) => bail!(cause),
+        ProcessEnding::PoweredOff | ProcessEnding::Stopped => Ok(0),
+        ProcessEnding::Signal(number) => Ok(number.saturating_add(128)),
+        ProcessEnding::Failed(cause) => bail!(cause),
     }
 }

@@ -4,8 +4,8 @@ use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, bail, ensure};
 use lacuna_erase::module::EndedBy;
-use lacuna_protocol::hardware::Holder;
-use lacuna_protocol::{Ending, MonitorCommand, ProcessEvent, WardenLink};
+use lacuna_protocol::hardware::InputHolder;
+use lacuna_protocol::{MonitorCommand, ProcessEnding, ProcessEvent, WardenLink};
 
 use super::control_server::ControlServer;
 use super::desktop::DesktopSupervisor;
@@ -43,16 +43,16 @@ pub fn supervise(
                 Some(ProcessEvent::Notice(text)) => say(&text),
                 Some(ProcessEvent::Ended(ending)) => {
                     let status = match (ending, emulated_status) {
-                        (Ending::PoweredOff, Some(status)) => status(),
+                        (ProcessEnding::PoweredOff, Some(status)) => status(),
                         (ending, _) => exit_status(ending),
                     };
                     break Some(status.and_then(|it| control_server.conclude(it)));
                 }
                 Some(ProcessEvent::InputTaken) => {
-                    desktop.iter_mut().for_each(|it| it.show_holder(Holder::Session))
+                    desktop.iter_mut().for_each(|it| it.show_holder(InputHolder::Session))
                 }
                 Some(ProcessEvent::InputReturned) => {
-                    desktop.iter_mut().for_each(|it| it.show_holder(Holder::Host));
+                    desktop.iter_mut().for_each(|it| it.show_holder(InputHolder::Host));
                     hardware.input_returned();
                 }
                 _ => break None,

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 
 use anyhow::Result;
 use lacuna_protocol::token::times;
-use lacuna_protocol::{ProcessEvent, Purpose};
+use lacuna_protocol::{ProcessEvent, WindowPurpose};
 
 use super::{Peers, SessionView};
 use crate::core::agent_client::TransferRequest;
@@ -58,7 +58,8 @@ impl SessionView<'_> {
 
     /// The user has closed the window.
     pub(super) fn ask_about_closing(&mut self) -> Result<()> {
-        let has_program = matches!(self.settings.purpose, Purpose::Document | Purpose::Program);
+        let has_program =
+            matches!(self.settings.purpose, WindowPurpose::Document | WindowPurpose::Program);
         if !self.dialogs.reviewing.as_mut().is_some_and(ReviewDialog::ask_to_discard) {
             self.dialogs.closing = Some(if self.can_review || has_program {
                 self.closing

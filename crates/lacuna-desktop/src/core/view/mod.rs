@@ -10,8 +10,8 @@ use anyhow::{Error, Result, bail};
 use lacuna_channel::KeyBytes;
 use lacuna_protocol::agent_service::ServiceRequest;
 use lacuna_protocol::desktop::{DisplayMode, PointerButton, PointerEvent, Size, ToMonitor};
-use lacuna_protocol::hardware::Holder;
-use lacuna_protocol::{ProcessEvent, Purpose, Typing};
+use lacuna_protocol::hardware::InputHolder;
+use lacuna_protocol::{InputSource, ProcessEvent, WindowPurpose};
 
 use super::agent_client::{AgentServiceClient, TransferRequest};
 use super::dialog::{CloseDialog, Dialogs, KeyUseDialog, ReviewDialog};
@@ -31,8 +31,8 @@ const SETTLING: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
 pub struct WindowSettings {
-    pub typing: Typing,
-    pub purpose: Purpose,
+    pub typing: InputSource,
+    pub purpose: WindowPurpose,
     pub allows_clipboard: bool,
 }
 
@@ -65,7 +65,7 @@ pub struct SessionView<'a> {
     has_focus: bool,
     key_uses: u64,
     /// Who has the USB keyboard, if keys come that way.
-    usb: Option<Holder>,
+    usb: Option<InputHolder>,
     shows_host_cursor: bool,
     /// The receiving thread's `Arc` for a frame that is decrypted, and not yet drawn.
     undrawn: Option<Arc<()>>,
@@ -78,7 +78,7 @@ impl<'a> SessionView<'a> {
         settings: WindowSettings,
         peers: Peers<'a>,
     ) -> Result<Self> {
-        let usb = (settings.typing == Typing::OverUsb).then_some(Holder::Host);
+        let usb = (settings.typing == InputSource::OverUsb).then_some(InputHolder::Host);
         let size = screen.size().map_or(FIRST_SIZE, |screen| Size {
             width: (screen.width / 10 * 9).clamp(640, FIRST_SIZE.width),
             height: (screen.height / 10 * 9).clamp(400, FIRST_SIZE.height),
@@ -88,7 +88,7 @@ impl<'a> SessionView<'a> {
         canvas.resize(window.size());
         Ok(Self {
             peers,
-            is_new: settings.purpose == Purpose::Program,
+            is_new: settings.purpose == WindowPurpose::Program,
             can_review: false,
             closing: CloseDialog::First,
             settings,
@@ -207,7 +207,7 @@ impl<'a> SessionView<'a> {
         // The guest's cursor is session data, so the shader draws it, and the host's hides.
         let shows_host_cursor = self.canvas.picture.cursor().is_none()
             || self.dialogs.is_asking()
-            || self.usb == Some(Holder::Host);
+            || self.usb == Some(InputHolder::Host);
         if std::mem::replace(&mut self.shows_host_cursor, shows_host_cursor) != shows_host_cursor {
             self.window.set_cursor_visible(shows_host_cursor);
         }

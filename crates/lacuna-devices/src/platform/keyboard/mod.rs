@@ -69,12 +69,12 @@ impl Default for KeyboardState {
     }
 }
 
-pub struct Keyboard {
+pub struct Ps2Keyboard {
     state: KeyboardState,
     interrupts: Arc<dyn Interrupts>,
 }
 
-impl Keyboard {
+impl Ps2Keyboard {
     pub fn new(interrupts: Arc<dyn Interrupts>) -> Self {
         Self { state: KeyboardState::default(), interrupts }
     }
@@ -161,7 +161,7 @@ impl Keyboard {
     }
 }
 
-impl BusDevice for Mutex<Keyboard> {
+impl BusDevice for Mutex<Ps2Keyboard> {
     fn model(&self) -> DeviceModel {
         DeviceModel { name: "i8042", version: 1 }
     }

@@ -18,7 +18,7 @@ use super::{
     DriverFault, RequestOutcome, ServeResult, VirtioDescription, VirtioDevice, VirtioRequest,
 };
 use crate::GuestMemory;
-use crate::screen::{Backing, Screen};
+use crate::screen::{PictureBacking, Screen};
 use crate::state::{DeviceModel, EncodedState};
 
 const FEATURE_EDID: u64 = 1 << 1;
@@ -105,7 +105,9 @@ impl VirtioGpu {
                 let wire::AttachBacking { resource, entries } = input.read_as()?;
                 scene.set_backing(resource, read_backing(input, entries, &self.memory)?, screen)?;
             }
-            DETACH_BACKING => scene.set_backing(input.read_as()?, Backing::default(), screen)?,
+            DETACH_BACKING => {
+                scene.set_backing(input.read_as()?, PictureBacking::default(), screen)?
+            }
             _ => return Err(Refusal::Unspecified),
         }
         Ok((OK, Vec::new()))
@@ -128,11 +130,15 @@ impl VirtioGpu {
     }
 }
 
-fn read_backing(input: &mut Buffers, count: u32, memory: &GuestMemory) -> Result<Backing, Refusal> {
+fn read_backing(
+    input: &mut Buffers,
+    count: u32,
+    memory: &GuestMemory,
+) -> Result<PictureBacking, Refusal> {
     if count as usize > MAX_PIECES {
         return Err(Refusal::OutOfMemory);
     }
-    let mut backing = Backing::default();
+    let mut backing = PictureBacking::default();
     for _ in 0..count {
         let wire::MemoryEntry { address, len, .. } = input.read_as()?;
         backing.push(memory, address, len.into()).ok_or(Refusal::Parameter)?;
@@ -156,14 +162,14 @@ impl VirtioDevice for VirtioGpu {
 
     fn serve(&mut self, queue: usize, request: VirtioRequest) -> ServeResult {
         let VirtioRequest { mut input, mut output, .. } = request;
-        let header: wire::Header = input.read_as()?;
+        let header: wire::GpuHeader = input.read_as()?;
         let reply = match queue {
             CURSOR_QUEUE => self.cursor(header.kind, &mut input),
             _ => self.control(header.kind, &mut input),
         };
         let (kind, rest) = reply.unwrap_or_else(|refusal| (refusal as u32, Vec::new()));
         let header =
-            wire::Header { kind, flags: header.flags & FENCED, ring_and_padding: 0, ..header };
+            wire::GpuHeader { kind, flags: header.flags & FENCED, ring_and_padding: 0, ..header };
         Ok(RequestOutcome::Used(output.write(header.as_bytes()) + output.write(&rest)))
     }
 

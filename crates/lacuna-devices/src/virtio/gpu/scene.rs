@@ -10,7 +10,7 @@ use lacuna_protocol::desktop::{PixelOrder, Rect, Size};
 use serde::{Deserialize, Serialize};
 
 use crate::GuestMemory;
-use crate::screen::{Backing, CursorImage, Screen, Surface};
+use crate::screen::{CursorImage, PictureBacking, Screen, Surface};
 
 const MAX_RESOURCES: usize = 16 << 10;
 /// Four gigabytes of pictures, if no two of their pages are neighbours.
@@ -30,7 +30,7 @@ pub enum Refusal {
 struct Resource {
     size: Size,
     order: PixelOrder,
-    backing: Arc<Backing>,
+    backing: Arc<PictureBacking>,
     origin: u64,
 }
 
@@ -107,7 +107,12 @@ impl Scene {
     }
 
     /// An empty backing detaches.
-    pub fn set_backing(&mut self, id: u32, new: Backing, screen: &Screen) -> Result<(), Refusal> {
+    pub fn set_backing(
+        &mut self,
+        id: u32,
+        new: PictureBacking,
+        screen: &Screen,
+    ) -> Result<(), Refusal> {
         let pieces = self.pieces + new.pieces() - self.resource(id)?.backing.pieces();
         require(pieces <= MAX_PIECES, Refusal::OutOfMemory)?;
         (self.pieces, self.resource(id)?.backing) = (pieces, Arc::new(new));

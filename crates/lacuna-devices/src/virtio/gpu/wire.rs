@@ -1,4 +1,4 @@
-//! virtio-gpu's structures. Each command and each reply follows a [`Header`]. Padding at a command's end is left out.
+//! virtio-gpu's structures. Each command and each reply follows a [`GpuHeader`]. Padding at a command's end is left out.
 
 use lacuna_protocol::desktop::Rect;
 use zerocopy::little_endian::U64;
@@ -6,7 +6,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 #[derive(Clone, Copy, Default, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
-pub struct Header {
+pub struct GpuHeader {
     pub kind: u32,
     pub flags: u32,
     pub fence: u64,

@@ -38,7 +38,7 @@ pub trait SoundBackend: Send {
     fn record(&mut self, samples: &mut [u8]) -> Result<usize, SoundLost>;
 }
 
-pub struct Flow {
+pub struct SampleFlow {
     backend: Box<dyn SoundBackend>,
     clocks: [Clock; 2],
     lead: usize,
@@ -48,7 +48,7 @@ pub struct Flow {
     samples: Box<[u8; MAX_SAMPLES]>,
 }
 
-impl Flow {
+impl SampleFlow {
     pub fn new(backend: Box<dyn SoundBackend>) -> Self {
         let clocks = [0; 2].map(Clock::for_buffer);
         let samples = Box::new([0; MAX_SAMPLES]);

@@ -7,12 +7,12 @@ mod reserve;
 use std::sync::Arc;
 
 use anyhow::Result;
-use lacuna_protocol::Streams;
+use lacuna_protocol::SoundStreams;
 use lacuna_protocol::desktop::{SOUND_FRAME, SoundDirection};
 use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use self::flow::Flow;
+use self::flow::SampleFlow;
 pub use self::flow::{SoundBackend, SoundBacklog, SoundLost};
 use self::reserve::Reserve;
 use super::request::Buffers;
@@ -103,14 +103,14 @@ enum Phase {
 }
 
 pub struct VirtioSound {
-    flow: Flow,
+    flow: SampleFlow,
     streams: Vec<Stream>,
 }
 
 impl VirtioSound {
-    pub fn new(backend: Box<dyn SoundBackend>, streams: Streams) -> Self {
-        let count = if streams == Streams::Duplex { 2 } else { 1 };
-        Self { flow: Flow::new(backend), streams: vec![Stream::default(); count] }
+    pub fn new(backend: Box<dyn SoundBackend>, streams: SoundStreams) -> Self {
+        let count = if streams == SoundStreams::Duplex { 2 } else { 1 };
+        Self { flow: SampleFlow::new(backend), streams: vec![Stream::default(); count] }
     }
 
     fn enter(&mut self, id: usize, phase: Phase) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use lacuna_devices::layout::{USB_SLOT, first_bar_address};
 use lacuna_devices::xhci::{TransferStatus, UsbRequest, UsbTransfer, Xhci};
-use lacuna_protocol::hardware::Speed;
+use lacuna_protocol::hardware::UsbSpeed;
 use lacuna_test_driver::Guest;
 
 pub const BAR: u64 = first_bar_address(USB_SLOT);
@@ -56,7 +56,7 @@ impl Driver {
     pub fn start(guest: Guest) -> Self {
         guest.put(COMMANDS, &vec![0; 0x9_0000]);
         guest.write_config(USB_SLOT, 4, &[6, 0]);
-        let port = controller(&guest).plug(Speed::Super).unwrap();
+        let port = controller(&guest).plug(UsbSpeed::Super).unwrap();
         let ends = [COMMANDS, ring_of(1), 0, ring_of(3), ring_of(4)];
         let mut driver = Self { guest, port, read_events: 0, ends };
         driver.put(TABLES, &[EVENTS, EVENT_COUNT]);

@@ -96,7 +96,7 @@ proptest! {
                 }),
                 Abuse::Replug => {
                     driver.xhci().unplug(driver.port);
-                    driver.xhci().plug(lacuna_protocol::hardware::Speed::Super);
+                    driver.xhci().plug(lacuna_protocol::hardware::UsbSpeed::Super);
                 }
             }
             out.extend(driver.transfers(ended));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::saving::{Moment, Processor};
+use lacuna_protocol::saving::{CpuModel, SaveMoment};
 use lacuna_vmm::checkpoint::Manifest;
 use nix::sys::signal::SigSet;
 
@@ -47,13 +47,13 @@ pub fn run(options: &CreateOptions) -> Result<u8> {
 fn save_primary(id: Option<&str>, file: &File) -> Result<()> {
     let admission = registry::admission(id, ", after --of")?;
     admission.access.check_not_template()?;
-    saved::save(admission, Descriptor::copy_of(file)?, Moment::Now)
+    saved::save(admission, Descriptor::copy_of(file)?, SaveMoment::Now)
 }
 
 fn boot_and_save(options: &CreateOptions, file: &File) -> Result<u8> {
     let when = saved::once_ready(options.until.clone(), options.run.session.emulate);
     let processor =
-        if options.cpu == Some(Cpu::Baseline) { Processor::Baseline } else { Processor::Host };
+        if options.cpu == Some(Cpu::Baseline) { CpuModel::Baseline } else { CpuModel::Host };
     let config = options.run.config(Role::Template { when, processor })?;
     let workload =
         if options.exec { Workload::Exec(ExecConfig::default()) } else { config.workload };

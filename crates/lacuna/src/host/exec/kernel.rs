@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use lacuna_images::recipe::{KIT_FILES, STARTER};
 use lacuna_protocol::guest::{AGENT, AWAITS_CHECKPOINT, DriverGroup, KIT};
-use lacuna_protocol::{Boot, Descriptor};
+use lacuna_protocol::{BootFiles, Descriptor};
 
 use crate::host::image::open_file;
 use crate::host::read;
@@ -109,7 +109,7 @@ impl ExecKernel {
         &self,
         drivers: impl Iterator<Item = DriverGroup>,
         is_template: bool,
-    ) -> Result<Boot> {
+    ) -> Result<BootFiles> {
         let (mut archive, mut all) = (CpioArchive::new()?, BTreeSet::new());
         archive.add(KIT, cpio::FOLDER, 0, io::empty())?;
         for (name, bytes) in KIT_FILES {
@@ -136,7 +136,7 @@ impl ExecKernel {
             )?;
         }
         let wait = if is_template { format!(" {AWAITS_CHECKPOINT}=1") } else { String::new() };
-        Ok(Boot::Kernel {
+        Ok(BootFiles::Kernel {
             kernel: Descriptor::new(open_file(&self.image)?.0),
             initrd: Some(Descriptor::new(archive.finish()?)),
             // The text console stays off the screen.

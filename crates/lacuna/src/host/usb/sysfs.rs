@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::path::PathBuf;
 
-use lacuna_protocol::hardware::Speed;
+use lacuna_protocol::hardware::UsbSpeed;
 use lacuna_usb::descriptors::Descriptors;
 use rustix::fs::{Access, access};
 
@@ -57,12 +57,12 @@ impl AttachedUsb {
         read(self.path.join("bConfigurationValue")).trim().parse().unwrap_or(0)
     }
 
-    pub fn speed(&self) -> Speed {
+    pub fn speed(&self) -> UsbSpeed {
         match read(self.path.join("speed")).trim() {
-            "1.5" => Speed::Low,
-            "12" => Speed::Full,
-            "480" => Speed::High,
-            _ => Speed::Super,
+            "1.5" => UsbSpeed::Low,
+            "12" => UsbSpeed::Full,
+            "480" => UsbSpeed::High,
+            _ => UsbSpeed::Super,
         }
     }
 

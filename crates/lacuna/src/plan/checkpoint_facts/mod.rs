@@ -5,7 +5,7 @@ mod v1;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use lacuna_protocol::{DeviceConfig, Streams};
+use lacuna_protocol::{DeviceConfig, SoundStreams};
 use serde::{Deserialize, Serialize};
 
 use crate::config::{BootConfig, DriveOptions, SessionConfig, Size, Workload};
@@ -36,7 +36,7 @@ pub struct CheckpointFacts {
     pub cpus: u8,
     /// With a screen, the layout that the guest was given.
     pub keyboard: Option<String>,
-    pub sound: Option<Streams>,
+    pub sound: Option<SoundStreams>,
     pub was_behind_nat: bool,
     /// Those of [`SessionConfig::devices`].
     #[serde(default)]
@@ -75,7 +75,7 @@ impl CheckpointFacts {
         &self,
         config: &SessionConfig,
         has_window: bool,
-        sound: Option<Streams>,
+        sound: Option<SoundStreams>,
     ) -> bool {
         // The desktop guest starts its desktop only if it boots with a screen.
         let may_spare_screen = self.kind != SystemKind::Desktop && !has_window;
@@ -221,7 +221,7 @@ mod tests {
     fn version_2_says_the_same_and_also_holds_optional_devices() {
         assert!(NAMES.iter().all(|name| stored(2, name) == stored(1, name)));
         let devices =
-            vec![DeviceConfig::Sound { route: SoundRoute::Absent, streams: Streams::Out }];
+            vec![DeviceConfig::Sound { route: SoundRoute::Absent, streams: SoundStreams::Out }];
         let facts = CheckpointFacts { devices, ..stored(1, "bios") };
         assert!(CheckpointFacts::decode(&facts.encode().unwrap(), 2).unwrap() == facts);
     }

@@ -22,7 +22,7 @@ use lacuna_protocol::agent_service::{
     AgentConfig, AgentSocket, MemfdPayload, Question, ServiceRequest, ToWarden,
 };
 use lacuna_protocol::guest::ChangeList;
-use lacuna_protocol::saving::{self, Moment, Pending};
+use lacuna_protocol::saving::{self, PendingAnswer, SaveMoment};
 use lacuna_protocol::{Descriptor, Link};
 use rustix::net::{Shutdown, shutdown};
 
@@ -48,7 +48,7 @@ pub struct GuestTasks {
     pub workload: WorkloadDriver,
     /// Only a public machine has one.
     saver: Option<saving::CheckpointSocket>,
-    checkpoint: Option<Pending<()>>,
+    checkpoint: Option<PendingAnswer<()>>,
     asker: Option<JoinHandle<Option<u64>>>,
 }
 
@@ -99,7 +99,7 @@ impl GuestTasks {
     }
 
     /// Returns the other end of the socket through which the machine is saved. A template's request waits there.
-    pub fn add_saver(&mut self, request: Option<(Descriptor, Moment)>) -> Result<Descriptor> {
+    pub fn add_saver(&mut self, request: Option<(Descriptor, SaveMoment)>) -> Result<Descriptor> {
         let (ours, theirs) = Link::pair()?;
         let saver = saving::CheckpointSocket(ours);
         match request {
