@@ -167,7 +167,7 @@ impl SessionOptions {
             display: self.display,
             console: self.console,
             audio: self.audio,
-            // An option for a device that needs nothing of the host adds its `DeviceConfig` here, and nowhere else.
+            // An option for a device that needs nothing of the host adds its `DeviceConfig` here.
             devices: Vec::new(),
             hardware: self.hardware.clone(),
             network: self.network.clone(),
