@@ -224,7 +224,7 @@ impl ProcessInput for Script<'_> {
         Ok(self.input.send(input.as_bytes())?)
     }
 
-    fn surroundings(&self) -> String {
+    fn diagnostics(&self) -> String {
         let emulated = &self.host.emulated;
         let end = emulated.has_ended().then(|| emulated.failure().to_string());
         format!("--- the host's log\n{}\n{}", emulated.log(), end.unwrap_or_default())

@@ -14,7 +14,7 @@ use crate::patience::{self, Failure, LONGEST_PAUSE};
 pub trait ProcessInput {
     fn send(&self, input: &str) -> Result<()>;
     /// What else may explain a wait that has failed.
-    fn surroundings(&self) -> String {
+    fn diagnostics(&self) -> String {
         String::new()
     }
 }
@@ -108,7 +108,7 @@ impl<'a> DrivenProcess<'a> {
                 self.status,
                 text(&self.output).replace('\x1b', "^["),
                 self.errors(),
-                self.source.surroundings(),
+                self.source.diagnostics(),
             ),
         }
         Ok(())

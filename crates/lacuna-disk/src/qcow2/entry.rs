@@ -3,7 +3,7 @@
 use zerocopy::FromBytes;
 use zerocopy::big_endian::U64;
 
-use super::header::Header;
+use super::header::Qcow2Header;
 use crate::{DiskError, Result, SECTOR};
 
 const OFFSET_MASK: u64 = 0x00ff_ffff_ffff_fe00;
@@ -32,7 +32,7 @@ fn word(entry: &[u8], index: usize) -> u64 {
 }
 
 /// The offset of the L2 table that an L1 entry points to.
-pub fn l2_table(header: &Header, file_len: u64, entry: &[u8]) -> Result<Option<u64>> {
+pub fn l2_table(header: &Qcow2Header, file_len: u64, entry: &[u8]) -> Result<Option<u64>> {
     match word(entry, 0) & OFFSET_MASK {
         0 => Ok(None),
         offset if !offset.is_multiple_of(header.cluster_size()) => {
@@ -48,7 +48,7 @@ pub fn l2_table(header: &Header, file_len: u64, entry: &[u8]) -> Result<Option<u
 /// The source of the guest's bytes at `position`, and how many come from it. `entry` is the L2 entry
 /// of their cluster.
 pub fn source(
-    header: &Header,
+    header: &Qcow2Header,
     file_len: u64,
     entry: &[u8],
     position: u64,
@@ -81,7 +81,7 @@ pub fn source(
     Ok((source, len))
 }
 
-fn compressed(header: &Header, file_len: u64, descriptor: u64) -> Result<CompressedCluster> {
+fn compressed(header: &Qcow2Header, file_len: u64, descriptor: u64) -> Result<CompressedCluster> {
     let count_bits = header.cluster_bits - 8;
     let offset_bits = 62 - count_bits;
     let offset = descriptor & ((1 << offset_bits) - 1);

@@ -62,7 +62,7 @@ pub struct Backing {
     pub format: Option<BackingFormat>,
 }
 
-pub struct Header {
+pub struct Qcow2Header {
     pub size: u64,
     pub cluster_bits: u32,
     pub l1_offset: u64,
@@ -71,7 +71,7 @@ pub struct Header {
     pub backing: Option<Backing>,
 }
 
-impl Header {
+impl Qcow2Header {
     pub fn read(file: &mut ImageFile) -> Result<Self> {
         if !file.holds(0, VERSION_2_LEN as u64) {
             return Err(DiskError::Truncated("the qcow2 header"));

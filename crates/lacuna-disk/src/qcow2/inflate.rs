@@ -6,7 +6,7 @@ use miniz_oxide::inflate::core::inflate_flags::TINFL_FLAG_USING_NON_WRAPPING_OUT
 use miniz_oxide::inflate::core::{DecompressorOxide, decompress};
 
 use super::entry::CompressedCluster;
-use super::header::{Compression, Header};
+use super::header::{Compression, Qcow2Header};
 use crate::file::ImageFile;
 use crate::{Disk, DiskError, Result};
 
@@ -21,7 +21,7 @@ pub struct Inflater {
 impl Inflater {
     pub fn cluster(
         &mut self,
-        header: &Header,
+        header: &Qcow2Header,
         file: &mut ImageFile,
         cluster: CompressedCluster,
     ) -> Result<&[u8]> {

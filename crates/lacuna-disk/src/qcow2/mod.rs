@@ -9,7 +9,7 @@ mod table_cache;
 use lacuna_erase::to_usize;
 
 use self::entry::Source;
-use self::header::Header;
+use self::header::Qcow2Header;
 pub use self::header::{BackingFormat, MAGIC};
 use self::inflate::Inflater;
 use self::table_cache::TableCache;
@@ -18,7 +18,7 @@ use crate::{Disk, Result, clip};
 
 pub struct Qcow2 {
     file: ImageFile,
-    pub header: Header,
+    pub header: Qcow2Header,
     tables: TableCache,
     inflater: Inflater,
     /// The backing file, once that is open.
@@ -27,7 +27,7 @@ pub struct Qcow2 {
 
 impl Qcow2 {
     pub fn open(mut file: ImageFile) -> Result<Self> {
-        let header = Header::read(&mut file)?;
+        let header = Qcow2Header::read(&mut file)?;
         survey::check(&header, &mut file)?;
         let tables = TableCache::default();
         Ok(Self { file, header, tables, inflater: Inflater::default(), base: None })

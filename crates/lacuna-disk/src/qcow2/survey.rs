@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 use lacuna_erase::{PageBuffer, to_usize};
 
 use super::entry;
-use super::header::Header;
+use super::header::Qcow2Header;
 use crate::file::ImageFile;
 use crate::{Disk, Result};
 
@@ -16,7 +16,7 @@ const CHUNK: usize = 16 << 10;
 
 /// Checks the whole L1 table, and the L2 tables nearest to the end of the file, which are those that
 /// a truncation affects. Damage elsewhere shows when the guest reads it.
-pub fn check(header: &Header, file: &mut ImageFile) -> Result<()> {
+pub fn check(header: &Qcow2Header, file: &mut ImageFile) -> Result<()> {
     let file_len = file.len();
     let keep = to_usize((BYTES_OF_L2_TABLES >> header.cluster_bits).min(MAX_L2_TABLES));
     let mut last_tables = BinaryHeap::new();

@@ -13,7 +13,7 @@ use rustix::fs::{FileType, fstat};
 use rustix::io::Errno;
 use rustix::termios::{OutputModes, tcgetattr};
 
-use super::vsock::Socket;
+use super::vsock::VsockSocket;
 use crate::console::{ConsoleInput, EscapeFilter, OutputFailure, SavedTerminal, cannot_read};
 
 const STREAMS: [(ChunkKind, &str); 2] =
@@ -122,7 +122,7 @@ impl Job {
         }
     }
 
-    fn input(&self, socket: &Socket) -> Option<BorrowedFd<'_>> {
+    fn input(&self, socket: &VsockSocket) -> Option<BorrowedFd<'_>> {
         let source = match &self.source {
             Source::Keys(keys) => keys.source(0),
             Source::Bytes(file) => Some(file.as_fd()).filter(|_| socket.room() > 0),
@@ -132,7 +132,7 @@ impl Job {
     }
 
     /// The descriptors and events that would let it advance.
-    pub fn awaited(&self, socket: &Socket) -> Vec<(BorrowedFd<'_>, PollFlags)> {
+    pub fn awaited(&self, socket: &VsockSocket) -> Vec<(BorrowedFd<'_>, PollFlags)> {
         let input = self.input(socket).map(|file| (file, PollFlags::IN));
         let output =
             self.sinks[self.pending.0].file.as_ref().filter(|_| !self.pending.1.is_empty());
@@ -141,7 +141,7 @@ impl Job {
         idle.map(|file| (file.as_fd(), PollFlags::empty())).chain(input).chain(output).collect()
     }
 
-    pub fn advance(&mut self, socket: &mut Socket) -> Option<ServiceReply> {
+    pub fn advance(&mut self, socket: &mut VsockSocket) -> Option<ServiceReply> {
         while self.flush() && self.take_piece(socket).is_some() {}
         for index in 0..self.sinks.len() {
             if self.sinks[index].idle_file().is_some_and(|it| is_ready(it, PollFlags::empty())) {
@@ -171,7 +171,7 @@ impl Job {
     }
 
     /// Returns whether the user typed the escape.
-    fn read_input(&mut self, socket: &mut Socket) -> io::Result<bool> {
+    fn read_input(&mut self, socket: &mut VsockSocket) -> io::Result<bool> {
         match &mut self.source {
             // A guest that takes no keys loses them, so that the escape still works.
             Source::Keys(keys) => {
@@ -240,7 +240,7 @@ impl Job {
     }
 
     /// Returns `None` if it needs more bytes.
-    fn take_piece(&mut self, Socket { incoming, .. }: &mut Socket) -> Option<()> {
+    fn take_piece(&mut self, VsockSocket { incoming, .. }: &mut VsockSocket) -> Option<()> {
         let Some((kind, left @ 1..)) = self.chunk else {
             let mut header = [0; 3];
             (incoming.len() >= header.len()).then(|| incoming.read_exact(&mut header))?.ok()?;

@@ -8,7 +8,7 @@ use lacuna_erase::{PAGE, PageBuffer, to_usize};
 use lacuna_protocol::agent_service::ServiceReply;
 use lacuna_protocol::guest::Change;
 
-use super::vsock::Socket;
+use super::vsock::VsockSocket;
 
 /// Whole pages, as a direct read needs.
 const PIECE: usize = 16 * PAGE;
@@ -55,7 +55,7 @@ impl Upload {
         Ok(())
     }
 
-    pub fn advance(&mut self, socket: &mut Socket) -> Option<ServiceReply> {
+    pub fn advance(&mut self, socket: &mut VsockSocket) -> Option<ServiceReply> {
         if socket.room() >= PIECE {
             socket.write(&std::mem::take(&mut self.header));
         }
@@ -94,7 +94,7 @@ pub struct Download {
 }
 
 impl Download {
-    pub fn advance(&mut self, socket: &mut Socket) -> Option<ServiceReply> {
+    pub fn advance(&mut self, socket: &mut VsockSocket) -> Option<ServiceReply> {
         self.done += socket.incoming.len() as u64;
         let is_too_long = self.done > *self.sizes.end();
         if !is_too_long && let Err(error) = self.file.write_all(socket.incoming.make_contiguous()) {

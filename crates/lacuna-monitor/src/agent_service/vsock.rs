@@ -49,7 +49,7 @@ enum State {
 }
 
 #[derive(Default)]
-pub struct Socket {
+pub struct VsockSocket {
     state: State,
     /// Tells a stream that the guest has opened from earlier ones on its port.
     pub serial: u64,
@@ -66,7 +66,7 @@ pub struct Socket {
     is_finishing: bool,
 }
 
-impl Socket {
+impl VsockSocket {
     /// How much more it takes before the writer should wait.
     pub fn room(&self) -> usize {
         let window = if self.state == State::Gone { 0 } else { WINDOW as usize };
@@ -165,7 +165,7 @@ impl Socket {
 /// All streams, each under its port on the host.
 pub struct Sockets {
     pub packets: VsockPackets,
-    all: BTreeMap<u32, Socket>,
+    all: BTreeMap<u32, VsockSocket>,
     last_port: u32,
     last_serial: u64,
     /// It changes each time that an agent connects, or the device is reset.
@@ -185,18 +185,19 @@ impl Sockets {
         Self { packets, all: BTreeMap::new(), last_port: MONITORS_PORT, last_serial: 0, epoch: 0 }
     }
 
-    pub fn get(&mut self, port: u32) -> Option<&mut Socket> {
+    pub fn get(&mut self, port: u32) -> Option<&mut VsockSocket> {
         self.all.get_mut(&port)
     }
 
-    pub fn streams(&mut self) -> impl Iterator<Item = (u32, &mut Socket)> {
+    pub fn streams(&mut self) -> impl Iterator<Item = (u32, &mut VsockSocket)> {
         self.all.range_mut(STREAM_PORTS).map(|(port, socket)| (*port, socket))
     }
 
     /// Opens a stream to the agent, with its first bytes.
     pub fn connect(&mut self, first: impl FnOnce(u32) -> Vec<u8>) -> u32 {
         self.last_port = self.last_port.checked_add(1).unwrap_or(MONITORS_PORT + 1);
-        let socket = Socket { outgoing: first(self.last_port).into(), ..Socket::default() };
+        let socket =
+            VsockSocket { outgoing: first(self.last_port).into(), ..VsockSocket::default() };
         self.all.insert(self.last_port, socket);
         self.last_port
     }
@@ -232,9 +233,9 @@ impl Sockets {
             }
             self.last_serial += 1;
             let (state, serial) = (State::Open, self.last_serial);
-            self.all.insert(ours, Socket { state, serial, ..Socket::default() });
+            self.all.insert(ours, VsockSocket { state, serial, ..VsockSocket::default() });
         }
-        let mut closed = Socket { state: State::Gone, ..Socket::default() };
+        let mut closed = VsockSocket { state: State::Gone, ..VsockSocket::default() };
         let socket = self.all.get_mut(&ours).filter(|_| is_for_us).unwrap_or(&mut closed);
         (socket.guests_window, socket.read_by_guest) = (header.buf_alloc, header.fwd_cnt);
         let answer = if is_connect {

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use lacuna_base::wait::{PollFlags, until_ready};
 use rustix::process::{Signal, pidfd_send_signal};
 
-use crate::config::Size;
+use crate::config::DataSize;
 use crate::session::registry::{ListedRole, RunningSession, STOP, SWITCH, choose};
 use crate::ui::message::{harmless, print, print_json, say};
 
@@ -18,7 +18,7 @@ fn row(session: &RunningSession) -> String {
         session.id,
         session.pid,
         format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60),
-        Size { mib: details.memory_mib }.to_string(),
+        DataSize { mib: details.memory_mib }.to_string(),
         details.cpus,
         harmless(
             details

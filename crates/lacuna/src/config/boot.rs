@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 
-use super::{Size, paths};
+use super::{DataSize, paths};
 
 /// With neither an image nor a kernel, it is the starter guest. Checkpoints hold it, so its fields keep their names.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -38,7 +38,7 @@ pub struct DriveOptions {
     pub cdrom: Vec<PathBuf>,
     /// Grow the guest's first disk to this size, or give it an empty one if it has none
     #[arg(long, value_name = "SIZE")]
-    pub disk_size: Option<Size>,
+    pub disk_size: Option<DataSize>,
     /// Give this user data to the guest's cloud-init; a cloud image has no password without it
     #[arg(long, value_name = "FILE", allow_hyphen_values = true)]
     #[serde(with = "paths")]

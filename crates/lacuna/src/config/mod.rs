@@ -15,4 +15,4 @@ pub use self::hardware::{HardwareOptions, HostPciAddress, Input, UsbId};
 pub use self::levels::{Channel, Level, Requirement};
 pub use self::network::{Net, NetworkOptions};
 pub use self::session::*;
-pub use self::size::Size;
+pub use self::size::DataSize;

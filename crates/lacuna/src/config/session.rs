@@ -11,8 +11,8 @@ use lacuna_protocol::token::MAX_TOKENS;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BootConfig, Channel, CheckpointName, HardwareOptions, Net, NetworkOptions, Requirement, Size,
-    paths,
+    BootConfig, DataSize, Channel, CheckpointName, HardwareOptions, Net, NetworkOptions,
+    Requirement, paths,
 };
 
 /// Most fields are the options of the same names. Where one is `None`, the plan chooses for this host.
@@ -21,7 +21,7 @@ pub struct SessionConfig {
     pub workload: Workload,
     pub role: Role,
     pub start: Start,
-    pub memory: Option<Size>,
+    pub memory: Option<DataSize>,
     pub cpus: Option<u8>,
     pub keep_in_ram: bool,
     pub display: Option<Display>,

@@ -9,11 +9,11 @@ const MIB: u64 = 1 << 20;
 
 /// An amount of memory, in whole MiB. Every unit is binary, and a bare number is MiB.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Size {
+pub struct DataSize {
     pub mib: u64,
 }
 
-impl Size {
+impl DataSize {
     pub const fn from_bytes(bytes: u64) -> Self {
         Self { mib: bytes / MIB }
     }
@@ -23,7 +23,7 @@ impl Size {
     }
 }
 
-impl FromStr for Size {
+impl FromStr for DataSize {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -48,7 +48,7 @@ impl FromStr for Size {
     }
 }
 
-impl fmt::Display for Size {
+impl fmt::Display for DataSize {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self.mib {
             mib @ 1.. if mib % 1024 == 0 => write!(formatter, "{} GiB", mib / 1024),
@@ -75,7 +75,7 @@ mod tests {
             ("1T", 1 << 20),
         ];
         for (text, mib) in cases {
-            assert_eq!(text.parse(), Ok(Size { mib }), "{text}");
+            assert_eq!(text.parse(), Ok(DataSize { mib }), "{text}");
         }
     }
 
@@ -93,7 +93,7 @@ mod tests {
             "99999999999999999999",
             "9999999999999999999T",
         ] {
-            assert!(text.parse::<Size>().is_err(), "{text}");
+            assert!(text.parse::<DataSize>().is_err(), "{text}");
         }
     }
 }

@@ -2,20 +2,20 @@
 
 use anyhow::{Result, ensure};
 
-use crate::config::Size;
+use crate::config::DataSize;
 
 /// Less RAM than this does not hold a firmware's own tables.
-const SMALLEST: Size = Size { mib: 32 };
+const SMALLEST: DataSize = DataSize { mib: 32 };
 /// The monitor's own memory, and the kernel's for the guest.
-const OVERHEAD: Size = Size { mib: 32 };
+const OVERHEAD: DataSize = DataSize { mib: 32 };
 
 #[derive(Clone, Copy, Default)]
 pub struct MemoryCapacity {
-    pub total: Size,
+    pub total: DataSize,
     /// What can be freed, by dropping caches and by swapping other programs to a disk.
-    pub obtainable: Size,
+    pub obtainable: DataSize,
     /// The total and the obtainable memory for a session that can be swapped itself.
-    with_swap: [Size; 2],
+    with_swap: [DataSize; 2],
 }
 
 impl MemoryCapacity {
@@ -36,9 +36,9 @@ impl MemoryCapacity {
         let on_disks @ [_, free_on_disks] = swap_on_disks(swaps);
         let [swap, free_swap] = on_disks.map(|bytes| bytes.min(limit("memory.swap.max")));
         Self {
-            total: Size::from_bytes(ram),
-            obtainable: Size::from_bytes(ram.min(available + free_on_disks)),
-            with_swap: [ram + swap, ram.min(available) + free_swap].map(Size::from_bytes),
+            total: DataSize::from_bytes(ram),
+            obtainable: DataSize::from_bytes(ram.min(available + free_on_disks)),
+            with_swap: [ram + swap, ram.min(available) + free_swap].map(DataSize::from_bytes),
         }
     }
 
@@ -48,20 +48,20 @@ impl MemoryCapacity {
     }
 
     /// Half of what the guest's RAM leaves, so that its writes cannot exhaust the host's memory.
-    pub fn for_block_map(&self, guest: Size) -> Size {
-        Size { mib: (self.obtainable.mib.saturating_sub(guest.mib) / 2).min(2048) }
+    pub fn for_block_map(&self, guest: DataSize) -> DataSize {
+        DataSize { mib: (self.obtainable.mib.saturating_sub(guest.mib) / 2).min(2048) }
     }
 
     /// The OOM killer sees none of a swapped session's memory, and would pick another program first.
     /// This gives the guest's share to this process and its children. It needs a dumpable process.
-    pub fn declare_to_oom_killer(&self, guest: Size) {
+    pub fn declare_to_oom_killer(&self, guest: DataSize) {
         const FILE: &str = "/proc/self/oom_score_adj";
         let share = i64::try_from(guest.mib * 1000 / self.total.mib.max(1)).unwrap_or(1000);
         let inherited: i64 = super::read(FILE).trim().parse().unwrap_or(0);
         let _ = std::fs::write(FILE, (inherited + share).min(1000).to_string());
     }
 
-    pub fn check(&self, wanted: Size) -> Result<()> {
+    pub fn check(&self, wanted: DataSize) -> Result<()> {
         let Self { total, obtainable, .. } = *self;
         ensure!(
             wanted >= SMALLEST,
@@ -115,10 +115,10 @@ mod tests {
 
     #[test]
     fn too_much_and_too_little_each_get_their_cause() {
-        let [total, obtainable] = [8192, 4096].map(|mib| Size { mib });
+        let [total, obtainable] = [8192, 4096].map(|mib| DataSize { mib });
         let host = MemoryCapacity { total, obtainable, with_swap: [total; 2] };
-        let refusal = |mib| host.check(Size { mib }).unwrap_err().to_string();
-        assert!(host.check(Size { mib: 4000 }).is_ok());
+        let refusal = |mib| host.check(DataSize { mib }).unwrap_err().to_string();
+        assert!(host.check(DataSize { mib: 4000 }).is_ok());
         assert!(refusal(2).contains("a bare number is MiB"));
         assert!(refusal(4090).contains("can spare now (4 GiB)"));
         assert!(refusal(u64::MAX).contains("more than this host has (8 GiB)"));

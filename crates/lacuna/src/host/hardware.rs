@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use lacuna_protocol::hardware::{AssignmentConfig, HardwareCommand, InputHolder, MAX_ASSIGNED};
 
 use super::protection::Protection;
-use super::usb::{self, UsbPassthrough};
+use super::usb::{self, HostUsbDevices};
 use super::vfio::AssignablePci;
 use super::vfio::helper::VfioLease;
 use crate::config::HardwareOptions;
@@ -30,7 +30,7 @@ pub struct HardwareFacts {
 #[derive(Default)]
 pub struct HostDevices {
     pub facts: HardwareFacts,
-    usb: Option<UsbPassthrough>,
+    usb: Option<HostUsbDevices>,
     lasting_leases: Vec<VfioLease>,
     input_leases: Vec<VfioLease>,
     /// `None` without `--input usb`.
@@ -66,7 +66,7 @@ impl HostDevices {
         }
         let passes_input = has_usb_input && switched.is_empty();
         let usb = (passes_input || !config.usb.is_empty())
-            .then(|| UsbPassthrough::find(&config.usb, passes_input, protection));
+            .then(|| HostUsbDevices::find(&config.usb, passes_input, protection));
         let usb = usb.transpose()?;
         let route = usb.as_ref().map(|usb| usb.route.clone());
         Ok(Self {
@@ -89,8 +89,8 @@ impl HostDevices {
     /// When the descriptor is readable, or the time has passed, [`HostDevices::newcomers`] is due.
     pub fn source(&self) -> (Option<BorrowedFd<'_>>, Option<Duration>) {
         (
-            self.usb.as_ref().map(UsbPassthrough::source),
-            self.usb.as_ref().and_then(UsbPassthrough::patience),
+            self.usb.as_ref().map(HostUsbDevices::source),
+            self.usb.as_ref().and_then(HostUsbDevices::patience),
         )
     }
 

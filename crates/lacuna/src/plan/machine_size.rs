@@ -4,16 +4,16 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::HostFacts;
-use crate::config::{SessionConfig, Size};
+use crate::config::{DataSize, SessionConfig};
 
-const STARTER_MEMORY: Size = Size { mib: 256 };
+const STARTER_MEMORY: DataSize = DataSize { mib: 256 };
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct MachineSize {
-    pub memory: Size,
+    pub memory: DataSize,
     pub cpus: u8,
     /// The most that the maps of the guest's written blocks may take.
-    pub block_maps: Size,
+    pub block_maps: DataSize,
     /// Whether the guest's RAM may go to swap, encrypted.
     pub can_swap: bool,
 }
@@ -36,7 +36,7 @@ impl MachineSize {
 }
 
 /// What the system needs, but at most half of what the host has.
-fn usual_size(config: &SessionConfig, host: &HostFacts, has_screen: bool) -> (Size, u8) {
+fn usual_size(config: &SessionConfig, host: &HostFacts, has_screen: bool) -> (DataSize, u8) {
     if config.is_starter_guest() {
         return (STARTER_MEMORY, 1);
     }
@@ -49,5 +49,5 @@ fn usual_size(config: &SessionConfig, host: &HostFacts, has_screen: bool) -> (Si
         2.. => 2,
         _ => 1,
     };
-    (Size { mib: (host.capacity.obtainable.mib / 2).clamp(STARTER_MEMORY.mib, needed) }, cpus)
+    (DataSize { mib: (host.capacity.obtainable.mib / 2).clamp(STARTER_MEMORY.mib, needed) }, cpus)
 }

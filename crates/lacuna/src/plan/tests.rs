@@ -5,7 +5,7 @@ use lacuna_protocol::saving::{CpuModel, SaveMoment};
 
 use super::*;
 use crate::config::{
-    Audio, BootConfig, Display, ExecConfig, GuestConfig, Level, Net, Role, Size, Workload,
+    Audio, BootConfig, DataSize, Display, ExecConfig, GuestConfig, Level, Net, Role, Workload,
 };
 use crate::host::capacity::MemoryCapacity;
 use crate::host::display::WindowSystem;
@@ -125,7 +125,7 @@ fn a_guest_gets_what_it_needs_as_far_as_the_host_can_spare_it() {
         (true, |_, host| (host.capacity, host.cores) = (capacity(400), 1), (256, 1)),
         (
             true,
-            |config, _| (config.memory, config.cpus) = (Some(Size { mib: 99 }), Some(7)),
+            |config, _| (config.memory, config.cpus) = (Some(DataSize { mib: 99 }), Some(7)),
             (99, 7),
         ),
     ];
@@ -207,7 +207,7 @@ fn what_this_host_or_the_checkpoint_cannot_give_is_refused() {
     let cases: [(Change, &str); 4] = [
         (|config, _| config.display = Some(Display::Window), "needs a desktop"),
         (|_, host| host.is_from_launcher = true, "needs a terminal"),
-        (|config, _| config.memory = Some(Size { mib: 40_000 }), "more than this host has"),
+        (|config, _| config.memory = Some(DataSize { mib: 40_000 }), "more than this host has"),
         (
             |config, host| (config.audio, host.saved) = (Some(Audio::Out), Some(saved(None, None))),
             "another sound card",

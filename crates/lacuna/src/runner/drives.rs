@@ -6,13 +6,13 @@ use anyhow::{Result, ensure};
 use lacuna_protocol::{Descriptor, DriveConfig, ImageFacts, MAX_DRIVES};
 
 use super::origin::{DiskLayers, SavedOrigin};
-use crate::config::{SessionConfig, Size};
+use crate::config::{DataSize, SessionConfig};
 use crate::host::image::{FileStamp, ImageChain};
 use crate::host::scratch::ScratchFile;
 use crate::plan::DriveFacts;
 use crate::process::MonitorProcess;
 
-const LARGEST_DISK: Size = Size { mib: 64 << 20 };
+const LARGEST_DISK: DataSize = DataSize { mib: 64 << 20 };
 
 struct Medium {
     /// An empty disk has none.
@@ -84,7 +84,7 @@ impl SessionDrives {
     }
 
     /// An empty disk comes first, so that a system that is installed on it starts after a reboot.
-    fn grow(&mut self, size: Size) -> Result<()> {
+    fn grow(&mut self, size: DataSize) -> Result<()> {
         ensure!(
             (1..=LARGEST_DISK.mib).contains(&size.mib),
             "--disk-size takes from 1 MiB to 64 TiB"
@@ -94,7 +94,7 @@ impl SessionDrives {
                 ensure!(
                     size.bytes() >= disk.size,
                     "--disk-size {size} is less than the disk already has ({}), and it can only grow; a bare number is MiB",
-                    Size { mib: disk.size.div_ceil(1 << 20) }
+                    DataSize { mib: disk.size.div_ceil(1 << 20) }
                 );
                 disk.size = size.bytes();
             }
@@ -121,7 +121,7 @@ impl SessionDrives {
         &mut self,
         mut first: Option<ScratchFile>,
         folder: Option<&Path>,
-        maps: Size,
+        maps: DataSize,
     ) -> Result<Vec<DriveConfig>> {
         let mut layers = std::mem::take(&mut self.layers.of_disks).into_iter();
         let describe = |medium: &Medium| {

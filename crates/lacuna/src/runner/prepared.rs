@@ -12,9 +12,9 @@ use lacuna_protocol::network::NetworkConfig;
 use super::destinations;
 use super::introduction::introduce;
 use super::probe::Resources;
-use crate::config::{Role, SessionConfig, Size};
+use crate::config::{DataSize, Role, SessionConfig};
 use crate::host::exec;
-use crate::host::network::{NetlinkWatcher, NetworkBackend};
+use crate::host::network::{HostNetwork, NetlinkWatcher};
 use crate::host::scratch::ScratchFile;
 use crate::plan::{Plan, levels};
 use crate::session::guest_tasks::{FileImport, GuestTasks, WorkloadKind};
@@ -66,7 +66,7 @@ impl<'a> Prepared<'a> {
             bail!("{advice}");
         }
         let (network, netlink_watcher) =
-            resources.network.take().map(NetworkBackend::connect).transpose()?.unzip();
+            resources.network.take().map(HostNetwork::connect).transpose()?.unzip();
         agent_config.network_change =
             resources.origin.as_ref().map(|origin| origin.network_change(network.as_ref()));
         let netlink_watcher = netlink_watcher.flatten();
@@ -129,7 +129,8 @@ fn guest_tasks(config: &SessionConfig, has_window: bool) -> Result<(GuestTasks, 
     };
     let (guest_tasks, mut agent_config) = GuestTasks::new(config, kind, imports, &rules)?;
     if config.exec().is_some() {
-        agent_config.environment = Some(MemfdPayload::pack(&exec::setting(config, has_window)?)?);
+        agent_config.environment =
+            Some(MemfdPayload::pack(&exec::environment(config, has_window)?)?);
     }
     Ok((guest_tasks, agent_config))
 }
@@ -144,7 +145,7 @@ pub fn create_scratch(config: &SessionConfig, disks: u64) -> Result<Option<Scrat
 fn check_room(
     config: &SessionConfig,
     needed: u64,
-    memory: Size,
+    memory: DataSize,
     scratch: Option<&ScratchFile>,
 ) -> Result<()> {
     /// What the desktop guest's own system leaves of its disk.
@@ -163,7 +164,7 @@ fn check_room(
         }
         Some(room) => (room, "free some space, or name a larger disk with --scratch"),
     };
-    let [needed_mib, room_mib] = [needed.div_ceil(1 << 20), room >> 20].map(|mib| Size { mib });
+    let [needed_mib, room_mib] = [needed.div_ceil(1 << 20), room >> 20].map(|mib| DataSize { mib });
     ensure!(
         needed <= room,
         "not started: the imports take {needed_mib}, and the session has room for {room_mib}; {fix}"

@@ -13,7 +13,7 @@ use crate::host::capacity::MemoryCapacity;
 use crate::host::display::WindowSystem;
 use crate::host::hardware::HostDevices;
 use crate::host::keyboard::KeyboardLayout;
-use crate::host::network::NetworkBackend;
+use crate::host::network::HostNetwork;
 use crate::host::protection::Protection;
 use crate::host::share::SharedFolders;
 use crate::host::sound::SoundPath;
@@ -24,7 +24,7 @@ use crate::ui::queue;
 
 /// What a session holds of the host. The fields are dropped in this order.
 pub struct Resources {
-    pub network: Option<NetworkBackend>,
+    pub network: Option<HostNetwork>,
     pub drives: SessionDrives,
     /// Dropping it wipes the session, which must be done before what follows is given up.
     pub monitor: MonitorProcess,
@@ -97,11 +97,11 @@ pub fn probe(
     let network = match config.network.net {
         // Their levels do not depend on the host, so a survey leaves them, and a tunnel's key, alone.
         Net::Nat | Net::WireGuard(_) if config.role.is_survey() => None,
-        _ => NetworkBackend::open(&config.network, protection.as_ref(), |file| {
+        _ => HostNetwork::open(&config.network, protection.as_ref(), |file| {
             monitor.open_tunnel(file)
         })?,
     };
-    if let Some(NetworkBackend::Bridge(bridge)) = &network {
+    if let Some(HostNetwork::Bridge(bridge)) = &network {
         facts.bridge = Some(bridge.card.clone());
     }
     facts.sound = peripherals.sound.map(|streams| SoundPath::take(protection.as_ref(), streams));

@@ -19,7 +19,7 @@ use crate::changes::Changes;
 use crate::job::Jobs;
 use crate::monitor::{Monitor, Stream};
 use crate::offers::Offers;
-use crate::private::{ChildCommand, Children};
+use crate::private::{ChildCommand, PrivateChildren};
 use crate::{
     cgroup, clipboard, during, exec, host_folder, imports, keyboard, modprobe, resumption, start,
     tokens, windows,
@@ -35,7 +35,7 @@ struct Agent {
     /// The program of `lacuna exec` or `lacuna open`, or a child's command.
     is_main_running: AtomicBool,
     offers: Arc<Offers>,
-    children: Arc<Children>,
+    children: Arc<PrivateChildren>,
     /// It is held while a restored machine gets its new randomness, time and addresses. Requests wait for that.
     resuming: RwLock<()>,
 }
@@ -59,7 +59,7 @@ pub fn run(account: Option<Account>) -> io::Result<()> {
     let _read_only = tokens::serve(&account).inspect_err(crate::report_error);
     let offers = Offers::start(monitor.clone(), Changes::new(account.clone(), is_exec))?;
     let _no_home = host_folder::watch(&account, &offers).inspect_err(crate::report_error);
-    let children = Children::start(monitor.clone(), account.clone())?;
+    let children = PrivateChildren::start(monitor.clone(), account.clone())?;
     let (jobs, is_main_running, resuming) = Default::default();
     let agent =
         Arc::new(Agent { account, monitor, jobs, is_main_running, offers, children, resuming });

@@ -6,7 +6,7 @@ use std::io;
 use lacuna_base::frame;
 use lacuna_protocol::token::{MAX_TOKEN_FRAME, TokenReply, TokenRequest};
 
-use crate::agent_service::vsock::{Socket, Sockets};
+use crate::agent_service::vsock::{Sockets, VsockSocket};
 
 /// Where a reply goes.
 #[derive(Clone, Copy)]
@@ -32,7 +32,7 @@ pub struct TokenStreams {
 
 impl TokenStream {
     /// `None` until a whole request has come and its turn has too.
-    fn next_request(&mut self, socket: &mut Socket) -> Option<io::Result<TokenRequest>> {
+    fn next_request(&mut self, socket: &mut VsockSocket) -> Option<io::Result<TokenRequest>> {
         socket.is_open().then_some(())?;
         if std::mem::replace(&mut self.serial, socket.serial) != socket.serial {
             self.bytes = Vec::new();
@@ -48,7 +48,7 @@ impl TokenStream {
 }
 
 impl Caller {
-    fn socket(self, sockets: &mut Sockets) -> Option<&mut Socket> {
+    fn socket(self, sockets: &mut Sockets) -> Option<&mut VsockSocket> {
         sockets.get(self.port).filter(|it| it.serial == self.serial && it.is_open())
     }
 

@@ -12,7 +12,7 @@ use nix::sys::signal::SigSet;
 
 use crate::cli::options::{Cpu, CreateOptions};
 use crate::cli::session;
-use crate::config::{ExecConfig, Role, SessionConfig, Size, Workload};
+use crate::config::{DataSize, ExecConfig, Role, SessionConfig, Workload};
 use crate::host::store::CheckpointStore;
 use crate::runner::saved;
 use crate::session::registry;
@@ -26,7 +26,7 @@ pub fn run(options: &CreateOptions) -> Result<u8> {
     if !replace {
         store.check_free(name)?;
     }
-    let (mut status, mut size) = (0, Size::default());
+    let (mut status, mut size) = (0, DataSize::default());
     store.add(name.file().as_ref(), *replace, |file| {
         status = match of {
             Some(id) => save_primary(id.as_deref(), file).map(|()| 0),

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 use time::UtcDateTime;
 
-use crate::config::{CheckpointName, Size};
+use crate::config::{DataSize, CheckpointName};
 use crate::host::store::CheckpointStore;
 use crate::runner::saved::SavedMachine;
 use crate::ui::message::{harmless, print, print_json, say};
@@ -64,8 +64,8 @@ impl Row {
             format!(
                 "{:<12}{:<11}{:<11}{:<6}{}{}",
                 day.map_or(String::new(), |day| day.date().to_string()),
-                Size { mib: it.bytes.div_ceil(1 << 20) }.to_string(),
-                Size { mib: it.memory_mib }.to_string(),
+                DataSize { mib: it.bytes.div_ceil(1 << 20) }.to_string(),
+                DataSize { mib: it.memory_mib }.to_string(),
                 it.cpus,
                 it.system,
                 notes.iter().filter(|(holds, _)| *holds).map(|(_, note)| *note).collect::<String>()

@@ -8,8 +8,8 @@ use clap::{Args, ValueEnum};
 
 use crate::cli::help;
 use crate::config::{
-    Audio, BootConfig, CheckpointName, Display, DriveOptions, ExecConfig, GuestConfig,
-    HardwareOptions, NetworkOptions, Requirement, Role, SessionConfig, Size, Start, TokenOptions,
+    Audio, BootConfig, DataSize, CheckpointName, Display, DriveOptions, ExecConfig, GuestConfig,
+    HardwareOptions, NetworkOptions, Requirement, Role, SessionConfig, Start, TokenOptions,
     Workload,
 };
 
@@ -88,7 +88,7 @@ pub struct SessionOptions {
     pub no_checkpoint: bool,
     /// The guest's RAM, such as 512M or 1.5G; a bare number is MiB [default: up to 4G in a window, else 2G; 256M for the starter guest]
     #[arg(long, value_name = "SIZE")]
-    pub memory: Option<Size>,
+    pub memory: Option<DataSize>,
     /// Never swap the session's memory, not even encrypted
     #[arg(long)]
     pub keep_in_ram: bool,

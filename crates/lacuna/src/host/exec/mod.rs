@@ -56,7 +56,7 @@ pub fn missing_program(config: &SessionConfig) -> Option<&OsString> {
     name.filter(|it| *it != AGENT && config.import.is_empty() && !is_installed(it))
 }
 
-pub fn setting(config: &SessionConfig, has_window: bool) -> Result<ExecEnvironment> {
+pub fn environment(config: &SessionConfig, has_window: bool) -> Result<ExecEnvironment> {
     let mask = umask(Mode::empty());
     umask(mask);
     let layout = || {

@@ -1,8 +1,8 @@
 //! Prepares what lies behind a session's network card.
 
 pub mod bridge;
+mod netlink_watcher;
 mod resolver;
-mod surroundings;
 
 use std::fs::File;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs, UdpSocket};
@@ -17,7 +17,7 @@ use lacuna_protocol::network::{NatRanges, NetworkConfig, TunnelFacts};
 use rustix::fs::{OFlags, fcntl_setfl};
 
 use self::bridge::Bridge;
-pub use self::surroundings::NetlinkWatcher;
+pub use self::netlink_watcher::NetlinkWatcher;
 use super::protection::Protection;
 use crate::config::{Net, NetworkOptions};
 use crate::ui::message::say;
@@ -27,13 +27,13 @@ const TUNNEL_BUFFER: usize = 4 << 20;
 const PIPE_PATIENCE: Duration = Duration::from_secs(1);
 
 /// It is ready, but has sent nothing to the network yet.
-pub enum NetworkBackend {
+pub enum HostNetwork {
     Nat(NetlinkWatcher),
     Tunnel(TunnelFacts),
     Bridge(Bridge),
 }
 
-impl NetworkBackend {
+impl HostNetwork {
     /// `open_tunnel` reads a wg-quick file, in the process that will have the back end.
     pub fn open(
         config: &NetworkOptions,

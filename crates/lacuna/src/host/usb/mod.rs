@@ -34,7 +34,7 @@ pub struct UsbRoute {
     pub doubts: Vec<UsbResidueRisk>,
 }
 
-pub struct UsbPassthrough {
+pub struct HostUsbDevices {
     wanted: Vec<UsbId>,
     takes_input: bool,
     pub route: UsbRoute,
@@ -61,7 +61,7 @@ impl UsbRoute {
     }
 }
 
-impl UsbPassthrough {
+impl HostUsbDevices {
     /// Refuses unless each device is there, and could be taken now.
     pub fn find(
         wanted: &[UsbId],
@@ -113,7 +113,7 @@ impl UsbPassthrough {
         AttachedUsb::all().into_iter().filter(is_chosen).collect()
     }
 
-    /// Readable when [`UsbPassthrough::newcomers`] may have some. It is also due after [`UsbPassthrough::patience`].
+    /// Readable when [`HostUsbDevices::newcomers`] may have some. It is also due after [`HostUsbDevices::patience`].
     pub fn source(&self) -> BorrowedFd<'_> {
         self.changes.as_fd()
     }

@@ -12,7 +12,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
 use self::pci::{PciClass, VFIO_DRIVER};
-use crate::config::{HostPciAddress, Size};
+use crate::config::{DataSize, HostPciAddress};
 
 /// A function that a session can be given.
 #[derive(Clone)]
@@ -67,17 +67,17 @@ fn check_access(function: &HostPciAddress) -> Result<()> {
 }
 
 /// VFIO locks all of the guest's RAM. It comes before the monitor starts, which inherits the limit.
-pub fn allow_locking(memory: Size) -> Result<()> {
+pub fn allow_locking(memory: DataSize) -> Result<()> {
     /// For the keys' own pages.
     const SPARE_MIB: u64 = 1;
     let most = getrlimit(Resource::Memlock).maximum;
     setrlimit(Resource::Memlock, Rlimit { current: most, maximum: most })?;
-    let needed = Size { mib: memory.mib + SPARE_MIB }.bytes();
+    let needed = DataSize { mib: memory.mib + SPARE_MIB }.bytes();
     ensure!(
         most.is_none_or(|most| most >= needed)
             || capabilities(None)?.effective.contains(CapabilitySet::IPC_LOCK),
         "--vfio locks the guest's {memory} of RAM, and you may lock only {}; run `sudo prlimit --pid $$ --memlock={needed}` for this shell, or raise memlock in /etc/security/limits.conf and log in again",
-        Size { mib: most.unwrap_or(0) >> 20 }
+        DataSize { mib: most.unwrap_or(0) >> 20 }
     );
     Ok(())
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use lacuna_protocol::{DeviceConfig, SoundStreams};
 use serde::{Deserialize, Serialize};
 
-use crate::config::{BootConfig, DriveOptions, SessionConfig, Size, Workload};
+use crate::config::{BootConfig, DataSize, DriveOptions, SessionConfig, Workload};
 use crate::host::image::FileStamp;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -112,7 +112,7 @@ impl CheckpointFacts {
                 );
             }
         }
-        let memory = Size { mib: self.memory_mib };
+        let memory = DataSize { mib: self.memory_mib };
         ensure!(
             config.memory.is_none_or(|it| it == memory),
             "it has --memory {memory}, so leave that option out"
@@ -143,7 +143,7 @@ impl CheckpointFacts {
             guest.is_desktop = self.kind == SystemKind::Desktop;
         }
         SessionConfig {
-            memory: Some(Size { mib: self.memory_mib }),
+            memory: Some(DataSize { mib: self.memory_mib }),
             cpus: Some(self.cpus),
             devices: self.devices.clone(),
             ..config
@@ -206,7 +206,7 @@ mod tests {
             drives: DriveOptions {
                 disk: vec!["/images/a.img".into(), "/images/b.img".into()],
                 cdrom: vec!["/images/c.iso".into()],
-                disk_size: Some(Size { mib: 20 << 10 }),
+                disk_size: Some(DataSize { mib: 20 << 10 }),
                 cloud_init: Some("/images/login.yaml".into()),
             },
             uses_uefi: Some(false),

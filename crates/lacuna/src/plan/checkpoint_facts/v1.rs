@@ -42,12 +42,12 @@ struct Boot {
 struct Drives {
     disk: Vec<OsString>,
     cdrom: Vec<OsString>,
-    disk_size: Option<Size>,
+    disk_size: Option<DataSize>,
     cloud_init: Option<OsString>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Size {
+struct DataSize {
     mib: u64,
 }
 

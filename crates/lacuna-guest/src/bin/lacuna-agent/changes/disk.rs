@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 /// The file system that the session writes to.
 #[derive(Default)]
-pub struct Disk {
+pub struct DiskSearch {
     /// `syncfs` reports, once, the failures since this was opened.
     folder: Option<File>,
     has_failed: AtomicBool,
 }
 
-impl Disk {
+impl DiskSearch {
     pub fn watch(folder: &Path) -> Self {
         Self { folder: File::open(folder).ok(), has_failed: false.into() }
     }

@@ -23,10 +23,10 @@ use rustix::time::{ClockId, clock_gettime};
 
 use self::difference::{Difference, Findings};
 pub use self::difference::{Version, open_file, version};
-use self::disk::Disk;
+use self::disk::DiskSearch;
 use self::fresh::NewFiles;
 pub use self::imported::Import;
-use self::overlay::Overlay;
+use self::overlay::OverlaySearch;
 use crate::account::Account;
 use crate::lock;
 
@@ -58,8 +58,8 @@ pub struct Changes {
     account: Arc<Account>,
     /// The home folder, without links.
     home: PathBuf,
-    overlay: Option<Overlay>,
-    disk: Disk,
+    overlay: Option<OverlaySearch>,
+    disk: DiskSearch,
     /// Files in the guest's home folder that are older than this came with its image.
     since: Mutex<(i64, i64)>,
     /// What the command of a primary's child was started in or given, outside the home folder.
@@ -85,16 +85,20 @@ impl Changes {
             let _exists_or_read_only = fs::create_dir_all(FIRST_START);
             fs::metadata(FIRST_START).ok().map(|it| changed_at(&it))
         };
-        let overlay = is_exec.then(Overlay::of_exec);
+        let overlay = is_exec.then(OverlaySearch::of_exec);
         Self {
             home: account.home().canonicalize().unwrap_or(account.home()),
-            disk: Disk::watch(overlay.as_ref().map_or(&account.home(), |it| &it.upper)),
+            disk: DiskSearch::watch(overlay.as_ref().map_or(&account.home(), |it| &it.upper)),
             account,
             since: (!is_exec).then(first_start).flatten().unwrap_or_else(now).into(),
             others: Mutex::default(),
             imports: Mutex::default(),
             // What the upper layer has at this point is the agent's own work, and not the user's.
-            decided: overlay.iter().flat_map(Overlay::written).collect::<BTreeSet<_>>().into(),
+            decided: overlay
+                .iter()
+                .flat_map(OverlaySearch::written)
+                .collect::<BTreeSet<_>>()
+                .into(),
             overlay,
         }
     }

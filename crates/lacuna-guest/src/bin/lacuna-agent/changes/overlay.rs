@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::difference::{Difference, Findings, Node, Version, version};
 use crate::exec::{LOWER, UPPER};
 
-pub struct Overlay {
+pub struct OverlaySearch {
     pub merged: PathBuf,
     pub upper: PathBuf,
     pub lower: PathBuf,
@@ -32,7 +32,7 @@ struct Folder {
     is_replaced: bool,
 }
 
-impl Overlay {
+impl OverlaySearch {
     pub fn of_exec() -> Self {
         let (upper, lower) = (UPPER.into(), LOWER.into());
         Self { merged: "/".into(), upper, lower, is_replacement: has_overlay_attribute }

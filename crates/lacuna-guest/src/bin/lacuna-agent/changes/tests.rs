@@ -22,7 +22,7 @@ fn after(folder: &Path, before: &str, edit: &str) -> Changes {
     let [merged, upper, lower] = ["merged", "upper", "lower"].map(|name| folder.join(name));
     let is_replacement = |folder: &Path| folder.ends_with("swapped");
     Changes {
-        overlay: Some(Overlay { merged, upper, lower, is_replacement }),
+        overlay: Some(OverlaySearch { merged, upper, lower, is_replacement }),
         ..at_home("/home/me".as_ref())
     }
 }
@@ -33,8 +33,8 @@ fn at_home(home: &Path) -> Changes {
     Changes {
         account: Account(ExecEnvironment::default()).into(),
         home: home.into(),
-        overlay: Some(Overlay { merged, upper, lower, is_replacement: |_| false }),
-        disk: Disk::default(),
+        overlay: Some(OverlaySearch { merged, upper, lower, is_replacement: |_| false }),
+        disk: DiskSearch::default(),
         since: now().into(),
         others: Mutex::default(),
         imports: Mutex::default(),

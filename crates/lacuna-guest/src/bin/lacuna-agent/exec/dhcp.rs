@@ -29,7 +29,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// Its fields have the RFC's names, and it is as long as an Ethernet frame's payload.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Message {
+pub struct DhcpMessage {
     op_htype_hlen_hops: [u8; 4],
     xid: [u8; 4],
     _secs: [u8; 2],
@@ -44,7 +44,7 @@ pub struct Message {
     options: [u8; 1260],
 }
 
-impl Message {
+impl DhcpMessage {
     fn request(mac: [u8; 6], kind: u8, options: &[u8]) -> Self {
         const ANSWER_BY_BROADCAST: [u8; 2] = [0x80, 0];
         // The MAC address is new in each session, so it makes a good transaction ID.
@@ -79,12 +79,12 @@ impl Message {
     }
 }
 
-pub struct Client {
+pub struct DhcpClient {
     socket: UdpSocket,
     mac: [u8; 6],
 }
 
-impl Client {
+impl DhcpClient {
     pub fn new(interface: &str, mac: [u8; 6]) -> io::Result<Self> {
         let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 68))?;
         setsockopt(&socket, sockopt::BindToDevice, &interface.into())?;
@@ -93,20 +93,20 @@ impl Client {
         Ok(Self { socket, mac })
     }
 
-    pub fn take_lease(&self) -> Option<Message> {
+    pub fn take_lease(&self) -> Option<DhcpMessage> {
         let offer = self.exchange(DISCOVER, &[], OFFER)?;
         let choice =
             [&[WANTED_ADDRESS, 4], &offer.yiaddr[..], &[SERVER, 4], offer.option(SERVER)?].concat();
         self.exchange(REQUEST, &choice, ACK)
     }
 
-    fn exchange(&self, kind: u8, options: &[u8], awaited: u8) -> Option<Message> {
-        let request = Message::request(self.mac, kind, options);
+    fn exchange(&self, kind: u8, options: &[u8], awaited: u8) -> Option<DhcpMessage> {
+        let request = DhcpMessage::request(self.mac, kind, options);
         let _lost =
             self.socket.send_to(&request.as_bytes()[..REQUEST_LEN], (Ipv4Addr::BROADCAST, 67));
         let since = Instant::now();
         while since.elapsed() < PATIENCE {
-            let mut reply = Message::new_zeroed();
+            let mut reply = DhcpMessage::new_zeroed();
             self.socket.recv(reply.as_mut_bytes()).ok()?;
             if reply.xid == request.xid && reply.option(KIND) == Some(&[awaited]) {
                 return Some(reply);
@@ -127,12 +127,15 @@ mod tests {
         expected[28..34].copy_from_slice(&[2, 3, 4, 5, 6, 7]);
         expected[236..243].copy_from_slice(&[99, 130, 83, 99, 53, 1, 3]);
         expected[243..253].copy_from_slice(&[55, 4, 1, 3, 6, 26, 12, 1, 9, 255]);
-        assert_eq!(Message::request([2, 3, 4, 5, 6, 7], REQUEST, &[12, 1, 9]).as_bytes(), expected);
+        assert_eq!(
+            DhcpMessage::request([2, 3, 4, 5, 6, 7], REQUEST, &[12, 1, 9]).as_bytes(),
+            expected
+        );
     }
 
     #[test]
     fn a_reply_gives_its_address_and_its_options_up_to_their_end() {
-        let mut reply = Message::new_zeroed();
+        let mut reply = DhcpMessage::new_zeroed();
         reply.as_mut_bytes()[16..20].copy_from_slice(&[10, 0, 0, 9]);
         reply.as_mut_bytes()[240..252].copy_from_slice(&[53, 1, 5, 0, 26, 2, 5, 220, 255, 3, 1, 1]);
         assert_eq!(reply.yiaddr, [10, 0, 0, 9]);

@@ -9,7 +9,7 @@ use std::time::Duration;
 use lacuna_guest::layout::DriverGroup;
 use nix::libc::IFLA_MTU;
 
-use super::dhcp::{self, Client, Message};
+use super::dhcp::{self, DhcpClient, DhcpMessage};
 use super::{KIT, drivers, replace};
 use crate::netlink::{self, attribute};
 
@@ -29,7 +29,7 @@ pub fn start(has_network: bool) -> io::Result<()> {
         .map_err(io::Error::other)?
         .to_be_bytes();
     netlink::send(&netlink::link(index, Some(true), &[]))?;
-    let (client, (leased, first_lease)) = (Client::new(CARD, mac)?, channel());
+    let (client, (leased, first_lease)) = (DhcpClient::new(CARD, mac)?, channel());
     crate::start(move || {
         loop {
             let Some(lease) = client.take_lease() else { continue };
@@ -44,7 +44,7 @@ pub fn start(has_network: bool) -> io::Result<()> {
     Ok(())
 }
 
-fn apply(index: u32, lease: &Message) -> io::Result<()> {
+fn apply(index: u32, lease: &DhcpMessage) -> io::Result<()> {
     if let Some(&[high, low]) = lease.option(dhcp::MTU) {
         let mtu = attribute(IFLA_MTU, &[low, high, 0, 0]);
         netlink::send(&netlink::link(index, Some(true), &mtu))?;

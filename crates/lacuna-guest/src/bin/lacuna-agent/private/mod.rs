@@ -43,7 +43,7 @@ struct Table {
     is_restored: bool,
 }
 
-pub struct Children {
+pub struct PrivateChildren {
     monitor: Arc<Monitor>,
     account: Arc<Account>,
     table: Mutex<Table>,
@@ -56,7 +56,7 @@ fn refusal(text: impl Into<String>) -> PrivateReply {
     PrivateReply::Refused(text.into())
 }
 
-impl Children {
+impl PrivateChildren {
     /// Also listens for `lacuna-agent private`.
     pub fn start(monitor: Arc<Monitor>, account: Arc<Account>) -> io::Result<Arc<Self>> {
         let (table, changed, turn) = Default::default();
