@@ -20,7 +20,7 @@ pub trait BusDevice: Any + Send + Sync {
         Vec::new()
     }
 
-    /// `data` comes filled with ones, which is what a register that does not exist reads as.
+    /// `data` comes filled with ones, which is what the guest gets if the device leaves it alone.
     fn read(&self, region: Region, offset: u64, data: &mut [u8]);
 
     fn write(&self, region: Region, offset: u64, data: &[u8]) -> Option<WriteEffect>;

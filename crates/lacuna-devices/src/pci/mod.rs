@@ -20,7 +20,7 @@ pub trait PciFunction: BusDevice {
     /// Its IDs, BARs and capabilities, as at power-on. The bus asks once.
     fn config_space(&self) -> ConfigSpace;
 
-    /// A function that has one gets the pin INTA, beside any MSI or MSI-X in its configuration space.
+    /// A function that returns an [`Irq`] gets the pin INTA, beside any MSI or MSI-X in its configuration space.
     fn irq(&self) -> Option<&Irq> {
         None
     }
