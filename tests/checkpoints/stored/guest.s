@@ -1,4 +1,4 @@
-# The guest in version-1.checkpoint. It leaves words in its RAM, in a register and on its disk, says
+# The guest in version-N.checkpoint. It leaves words in its RAM, in a register and on its disk, says
 # "ready", and waits for a byte. Then it prints those words, and the image's own, and powers off.
         .intel_syntax noprefix
         .set SERIAL, 0x3f8

@@ -1,6 +1,6 @@
 //! The promise that a stored checkpoint keeps opening, and the refusal of one that must not.
 //!
-//! `version-1.checkpoint` is never made again. A new version of the format gets a file beside it, from
+//! The files `version-N.checkpoint` are never made again. A new version of the format gets one more, from
 //! `lacuna checkpoint create NAME /images/stored.img --kernel /images/stored.elf --memory 32 --cpus 1
 //! --cpu baseline --net none --display none --until ready` in the lab. The files `devices-N.checkpoint` have every device,
 //! and lacuna-devices' native tests restore them.
@@ -16,6 +16,7 @@ use xxhash_rust::xxh64::xxh64;
 use crate::{LAB, on_both_kernels};
 
 const VERSION_1: &[u8] = include_bytes!("version-1.checkpoint");
+const VERSION_2: &[u8] = include_bytes!("version-2.checkpoint");
 const STAMP: &str = "touch -d @1700000000 /images/stored.img";
 const BLOCK: usize = 4096;
 
@@ -48,13 +49,15 @@ fn assert_refused(run: &Finished, cause: &str) {
 }
 
 #[test]
-fn the_first_format_opens_with_its_ram_registers_devices_and_disk() {
+fn each_format_opens_with_its_ram_registers_devices_and_disk() {
     on_both_kernels(|lab, _| {
-        install(lab, VERSION_1);
-        let mut guest = lab.spawn(&lacuna("run --net none --from stored"));
-        guest.send("\n");
-        assert_eq!(guest.expect("image"), "RAM XMM blc ");
-        assert_eq!(guest.wait(), 0);
+        for stored in [VERSION_1, VERSION_2] {
+            install(lab, stored);
+            let mut guest = lab.spawn(&lacuna("run --net none --from stored"));
+            guest.send("\n");
+            assert_eq!(guest.expect("image"), "RAM XMM blc ");
+            assert_eq!(guest.wait(), 0);
+        }
     });
 }
 

@@ -11,7 +11,7 @@ use lacuna_protocol::token::MAX_TOKENS;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BootConfig, DataSize, Channel, CheckpointName, HardwareOptions, Net, NetworkOptions,
+    BootConfig, Channel, CheckpointName, DataSize, HardwareOptions, Net, NetworkOptions,
     Requirement, paths,
 };
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 use time::UtcDateTime;
 
-use crate::config::{DataSize, CheckpointName};
+use crate::config::{CheckpointName, DataSize};
 use crate::host::store::CheckpointStore;
 use crate::runner::saved::SavedMachine;
 use crate::ui::message::{harmless, print, print_json, say};

@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum};
 
 use crate::cli::help;
 use crate::config::{
-    Audio, BootConfig, DataSize, CheckpointName, Display, DriveOptions, ExecConfig, GuestConfig,
+    Audio, BootConfig, CheckpointName, DataSize, Display, DriveOptions, ExecConfig, GuestConfig,
     HardwareOptions, NetworkOptions, Requirement, Role, SessionConfig, Start, TokenOptions,
     Workload,
 };
