@@ -44,8 +44,9 @@ lint: test-packages
 check: lint
 	cargo test --locked --no-fail-fast
 
-# A lab keeps about one core busy, so two run at once.
-test: check build
+# The release build uses the time that the checks leave idle. A lab keeps about one core busy, so two run at once.
+test: test-packages
+	cargo build --release --locked --quiet & $(MAKE) check; checked=$$?; wait $$! && [ $$checked = 0 ]
 	cargo test --locked --no-run --test '*'
 	echo $(LAB_SUITES) | xargs -n 1 -P 2 scripts/lab-suite
 
