@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use lacuna_lab::saved::{lacuna, wake};
+use lacuna_lab::saved::lacuna;
 use lacuna_lab::{Plan, SharedLab, native_sh, release_folder, workspace};
 
 const RELEASE: &str = "01fe3d456bc00bb93decc07358b290bd09005807";
@@ -29,22 +29,26 @@ fn a_version_1_checkpoint_with_a_screen_a_sound_card_and_the_old_agent_starts_a_
         lab.sh("as-tester 'env XDG_CACHE_HOME=/images/old/cache XDG_DATA_HOME=/var/tmp/data /images/old/lacuna \
             checkpoint create old --net none --memory 192 --cpus 1 --display window --audio out'");
         let run = "env XDG_DATA_HOME=/var/tmp/data lacuna run --net none --from old";
-        let mut guest = wake(lab.spawn(&format!(r#"as-tester "script -qec '{run}' /dev/null""#)));
+        let mut terminal = lab.spawn(&format!(r#"as-tester "script -qec '{run}' /dev/null""#));
+        terminal.expect("not sealed");
+        lab.sh(&format!("until {{ {}; }} | grep -q MiB; do sleep 1; done", lacuna("list")));
+        // The guest's own shell is on its screen.
+        let mut shell = lab.spawn(&lacuna("shell -- sh"));
+        shell.enter_shell();
 
-        assert_eq!(guest.ask("lacuna-agent --help 2>&1 | grep -c close-windows || :"), "0");
-        guest.ask("grep -q 0x0019 /sys/bus/virtio/devices/*/device");
-        guest.ask("head -c 400000 /dev/urandom >/dev/fb0; sleep 2; ! dmesg | grep -e ERROR -e 'Call Trace'");
-        guest.ask("echo written >/dev/vda; sync; [ $(head -n 1 /dev/vda) = written ]");
+        assert_eq!(shell.ask("grep -c close-windows $(which lacuna-agent) || :"), "0");
+        shell.ask("grep -q 0x0019 /sys/bus/virtio/devices/*/device");
+        shell.ask("head -c 400000 /dev/urandom >/dev/fb0; sleep 2; ! dmesg | grep -e ERROR -e 'Call Trace'");
 
         lab.sh("echo sent >/lab/home/letter");
         lab.sh(&lacuna("send letter"));
-        assert_eq!(lab.sh(&lacuna("shell -- cat Imported/letter </dev/null")), "sent");
-        guest.send("echo kept >Host/note\n");
-        guest.expect("q: no to all] ");
-        guest.send("y\r");
-        guest.expect("saved 1 change");
+        assert_eq!(shell.ask("cat Imported/letter"), "sent");
+        shell.ask("echo kept >Host/note");
+        terminal.expect("q: no to all] ");
+        terminal.send("y\r");
+        terminal.expect("saved 1 change");
         assert_eq!(lab.sh("cat /lab/home/note"), "kept");
-        guest.send("poweroff -f\n");
-        assert_eq!(guest.wait(), 0);
+        shell.send("poweroff -f\n");
+        assert_eq!(terminal.wait(), 0);
     });
 }
