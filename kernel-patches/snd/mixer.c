@@ -25,7 +25,7 @@ struct stream {
 	unsigned int run;
 };
 
-/* Guards the streams and their rings. Erasures take it, so it is never held while a user decides. */
+/* Guards the streams and their rings. Erasures take it, so nobody holds it and waits for a user. */
 static DEFINE_MUTEX(lock);
 static LIST_HEAD(streams);
 /* Held from the opening of a ring until it has a stream. */

@@ -150,7 +150,9 @@ void readers_close(struct claim *claim)
 {
 	guard(mutex)(&claim->lock);
 	claim->is_closed = true;
-	for (struct reader *reader = claim->readers; reader < claim->readers + ENDPOINTS; reader++) {
+	for (int index = 0; index < ENDPOINTS; index++) {
+		struct reader *reader = &claim->readers[index];
+
 		if (!reader->urb)
 			continue;
 		clear(reader);
