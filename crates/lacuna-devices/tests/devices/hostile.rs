@@ -8,12 +8,19 @@ use lacuna_test_driver::{FREE, Guest, RAM, RING_SIZE, Virtio};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::{Config, RngSeed};
+use proptest::test_runner::{Config, RngAlgorithm, RngSeed};
 
 use crate::{READ, guest};
 
 pub fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(2012), failure_persistence: None, ..Config::default() }
+    // The default generator, ChaCha, is slow in a debug build.
+    Config {
+        cases,
+        rng_algorithm: RngAlgorithm::XorShift,
+        rng_seed: RngSeed::Fixed(2012),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }
 
 fn recovers(guest: &Guest) -> bool {

@@ -15,10 +15,17 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use lacuna_disk::{Disk, OpenError};
-use proptest::test_runner::{Config, RngSeed};
+use proptest::test_runner::{Config, RngAlgorithm, RngSeed};
 
 fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(2012), failure_persistence: None, ..Config::default() }
+    // The default generator, ChaCha, is slow in a debug build.
+    Config {
+        cases,
+        rng_algorithm: RngAlgorithm::XorShift,
+        rng_seed: RngSeed::Fixed(2012),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }
 
 /// A folder of images.
