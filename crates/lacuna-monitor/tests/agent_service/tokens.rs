@@ -83,6 +83,11 @@ impl Session {
 
     fn consent(&self, consent: Consent) {
         assert!(matches!(self.next_question(), Question::MayUse(usage) if usage.token == "key"));
+        self.send_consent(consent);
+    }
+
+    /// The same without waiting for a question.
+    fn send_consent(&self, consent: Consent) {
         self.agent_socket
             .ask(&agent_service::ServiceRequest::Consent(consent))
             .unwrap()
@@ -142,23 +147,13 @@ fn a_question_waits_for_an_offers_and_its_result_goes_to_no_later_stream() {
     session.offer(1);
     session.open(PORT);
     session.send(PORT, DATA, &signing(b"first"));
-    session
-        .agent_socket
-        .ask(&agent_service::ServiceRequest::Consent(Consent::Yes))
-        .unwrap()
-        .wait()
-        .unwrap();
+    session.send_consent(Consent::Yes);
     assert_eq!(session.log(), []);
     session.answer(ReviewVerdict::Saved);
     assert!(matches!(session.next_question(), Question::MayUse(_)));
     session.open(PORT);
     session.send(PORT, DATA, &signing(b"second"));
-    session
-        .agent_socket
-        .ask(&agent_service::ServiceRequest::Consent(Consent::Yes))
-        .unwrap()
-        .wait()
-        .unwrap();
+    session.send_consent(Consent::Yes);
     session.consent(Consent::Yes);
     assert_eq!(session.next_reply().unwrap(), b"second");
     assert_eq!(Vec::from_iter(uses.try_iter()), [&b"first"[..], b"second"]);
