@@ -52,7 +52,7 @@ test: test-packages
 
 soak: test-packages
 	@scripts/install-packages deb soak
-	scripts/soak "$(TARGET)/soak-passes" $(CASES)
+	scripts/soak "$(TARGET)/soak-passes" "$(LAB_SUITES)" $(CASES)
 
 fuzz: test-packages
 	scripts/fuzz "$(TARGET)/fuzz" $(or $(DURATION),600) $(ARGS)
