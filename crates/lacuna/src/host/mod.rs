@@ -14,6 +14,8 @@ pub mod image;
 pub mod keyboard;
 pub mod kvm;
 pub mod launcher;
+#[allow(dead_code, reason = "its users come next")]
+pub mod logind;
 pub mod modules;
 pub mod network;
 pub mod protection;
