@@ -14,7 +14,7 @@ use lacuna_devices::virtio::{
     SoundBackend, VirtioBalloon, VirtioBlock, VirtioDevice, VirtioFs, VirtioNet, VirtioRng,
     VirtioScsi, VirtioSound, VirtioVsock, VsockPackets,
 };
-use lacuna_devices::xhci::Xhci;
+use lacuna_devices::xhci::{UsbBackend, Xhci};
 use lacuna_disk::Disk;
 use lacuna_erase::PrivateMemory;
 use lacuna_files::FileSystem;
@@ -53,7 +53,7 @@ pub struct OpenedBackends {
     pub network: Option<(Box<dyn NetworkBackend>, [u8; 6])>,
     pub agent: VsockPackets,
     pub files: Option<Box<dyn FileSystem>>,
-    pub has_usb: bool,
+    pub usb: Option<UsbBackend>,
 }
 
 /// Checkpoints know each device by its name and its slot, so neither may change.
@@ -93,9 +93,10 @@ pub fn plug_all(
     let discard = Box::new(|addresses| drop(memory.discard(addresses)));
     board.plug_virtio("balloon", BALLOON_SLOT, VirtioBalloon::new(discard))?;
     board.allow_backend("balloon", ThreadRole::Balloon)?;
-    if backends.has_usb {
-        let controller = Xhci::new(board.wiring.memory.clone())?;
+    if let Some(usb) = backends.usb {
+        let controller = Xhci::new(board.wiring.memory.clone())?.with_backend(usb);
         board.plug_pci(USB, GuestPciAddress::new(USB_SLOT, 0), Arc::new(controller))?;
+        board.allow_backend(USB, ThreadRole::Usb)?;
     }
     optional.into_iter().try_for_each(|config| plug_optional(board, config, context))
 }
@@ -147,7 +148,7 @@ mod tests {
             network: Some((Box::new(NoCable::new()?), [2; 6])),
             agent,
             files: Some(Box::new(RemoteFiles::new(tempfile::tempfile()?))),
-            has_usb: true,
+            usb: Some(Box::new(drop)),
         };
         let optional = vec![
             DeviceConfig::Screen { keyboard_layout: String::new(), is_shown: false },
@@ -171,8 +172,15 @@ mod tests {
     }
 
     #[test]
+    fn the_usb_worker_has_only_the_calls_of_its_role() {
+        let workers = Guest::new(every_device).board.workers();
+        let usb = workers.into_iter().find(|worker| worker.name == "usb").unwrap();
+        assert_eq!(usb.policy.and(ThreadRole::Device), ThreadRole::Usb.into());
+    }
+
+    #[test]
     fn the_sandbox_has_room_for_each_worker() {
-        let roles = [ThreadRole::Network, ThreadRole::Files, ThreadRole::Balloon];
+        let roles = [ThreadRole::Network, ThreadRole::Files, ThreadRole::Balloon, ThreadRole::Usb];
         let process = roles.into_iter().fold(policy(), Policy::and);
         for worker in Guest::new(every_device).board.workers() {
             assert_eq!(process.clone().and(worker.policy), process, "{}", worker.name);

@@ -119,17 +119,9 @@ pub fn run(
     let remote = config.files_relay.map(Descriptor::into_file).transpose()?.map(RemoteFiles::new);
     let files = files.map(|it| Box::new(it) as _).or(remote.map(|it| Box::new(it) as _));
     let agents_disk = config.agents_disk.map(|it| media::open_raw(it.into_file()?)).transpose()?;
-    let has_usb = libusb.is_some();
-    let backends = OpenedBackends {
-        disks,
-        cdroms,
-        seed: media.seed,
-        agents_disk,
-        network,
-        agent,
-        files,
-        has_usb,
-    };
+    let usb = libusb.map(|library| hardware.usb_backend(library, &context)).transpose()?;
+    let backends =
+        OpenedBackends { disks, cdroms, seed: media.seed, agents_disk, network, agent, files, usb };
     let vm_config = VmConfig {
         kvm,
         memory_bytes: config.memory_bytes,
@@ -148,7 +140,7 @@ pub fn run(
     checkpoint
         .map_or(Ok(()), |checkpoint| checkpoint.restore(&mut machine))
         .context(NOT_RESTORED)?;
-    hardware.start(&machine, libusb, commands, &context, &mut threads)?;
+    hardware.start(&machine, commands, &context, &mut threads)?;
     if let Some((sender, receiver)) = ends {
         let [first, second] = [(); 2].map(|()| machine.board().clone());
         threads.push(threads::start(memory, "to-desktop", ThreadRole::Desktop, move || {

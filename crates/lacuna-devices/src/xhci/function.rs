@@ -2,11 +2,14 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use lacuna_base::{Notifier, trace};
 use lacuna_protocol::hardware::UsbSpeed;
+use lacuna_sandbox::Policy;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +17,7 @@ use super::controller::{Controller, Settings};
 use super::ports::{PORTS, Port};
 use super::registers::FRAME_INDEX;
 use super::{TransferStatus, UsbRequest, UsbTransfer};
-use crate::device::{BusDevice, Region, WriteEffect};
+use crate::device::{BusDevice, Region, Worker, WriteEffect};
 use crate::layout::BAR_SIZE;
 use crate::pci::{Bar, ConfigSpace, Irq, PciFunction, PciIdentity};
 use crate::state::{DeviceModel, EncodedState};
@@ -24,11 +27,16 @@ use crate::{GuestMemory, read_registers};
 const MSIX_TABLE: u32 = 0x3000;
 const MSIX_PENDING: u32 = 0x4000;
 
+/// The worker's body, which has the real devices. It returns once [`Xhci::is_stopped`].
+pub type UsbBackend = Box<dyn FnOnce(Arc<Xhci>) + Send>;
+
 pub struct Xhci {
     controller: Mutex<Controller>,
     irq: Irq,
     doorbell: Notifier,
     started: Instant,
+    backend: Mutex<Option<UsbBackend>>,
+    is_stopped: AtomicBool,
 }
 
 /// A real device cannot be saved, so after a restore the guest sees each unplugged.
@@ -46,7 +54,18 @@ impl Xhci {
             irq: Irq::default(),
             doorbell: Notifier::new()?,
             started: Instant::now(),
+            backend: Mutex::default(),
+            is_stopped: AtomicBool::new(false),
         })
+    }
+
+    pub fn with_backend(self, backend: UsbBackend) -> Self {
+        Self { backend: Mutex::new(Some(backend)), ..self }
+    }
+
+    /// The doorbell rings when this becomes true.
+    pub fn is_stopped(&self) -> bool {
+        self.is_stopped.load(Ordering::Acquire)
     }
 
     /// Makes a change, and then does all that it has made due, but for transfers.
@@ -179,6 +198,16 @@ impl BusDevice for Xhci {
             }
         });
         Ok(())
+    }
+
+    fn worker(self: Arc<Self>) -> Option<Worker> {
+        let backend = self.backend.lock().take()?;
+        Some(Worker { name: "usb", policy: Policy::default(), body: Box::new(|| backend(self)) })
+    }
+
+    fn stop_worker(&self) {
+        self.is_stopped.store(true, Ordering::Release);
+        self.ring();
     }
 }
 

@@ -11,7 +11,7 @@ mod registers;
 mod ring;
 mod task;
 
-pub use self::function::Xhci;
+pub use self::function::{UsbBackend, Xhci};
 
 /// The guest's requests are cut into transfers of at most this many bytes.
 pub const MAX_BULK: usize = 128 << 10;

@@ -1,4 +1,4 @@
-//! The threads that have the host's own devices, and the way of the warden's commands to them.
+//! The way of the warden's commands to the threads that have the host's own devices.
 
 mod assigned;
 mod passed;
@@ -6,34 +6,42 @@ mod passed;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
 
-use anyhow::{Context, Result};
-use lacuna_devices::xhci::Xhci;
+use anyhow::Result;
+use lacuna_devices::xhci::{UsbBackend, Xhci};
 use lacuna_protocol::hardware::{AssignmentConfig, HardwareCommand};
 use lacuna_sandbox::ThreadRole;
 use lacuna_sandbox::threads::{self, Thread};
-use lacuna_usb::{Libusb, UsbPassthrough, UsbReportKey};
+use lacuna_usb::Libusb;
 use lacuna_vmm::VirtualMachine;
 
 use self::assigned::{ControllerSwitch, SwitchEvent};
+use self::passed::UsbCommand;
 use crate::agent_service::Keyboard;
 use crate::devices::{DeviceContext, USB};
 
 /// With so many events waiting, further ones from the agent are dropped.
 const MAX_EVENTS: usize = 64;
 
-/// Dropping it lets the threads give the devices back, and end.
+/// Dropping it lets the `vfio` thread give its devices back, and end. The bus ends the `usb` thread.
 pub struct HardwareThreads {
     config: AssignmentConfig,
     events: SyncSender<SwitchEvent>,
     /// The `vfio` thread takes it as it starts.
     inbox: Option<Receiver<SwitchEvent>>,
-    usb: Option<(Sender<HardwareCommand>, Arc<Xhci>)>,
+    usb: Option<Sender<UsbCommand>>,
+    controller: Option<Arc<Xhci>>,
 }
 
 impl HardwareThreads {
     pub fn new(config: AssignmentConfig) -> Self {
         let (events, inbox) = sync_channel(MAX_EVENTS);
-        Self { config, events, inbox: Some(inbox), usb: None }
+        Self { config, events, inbox: Some(inbox), usb: None, controller: None }
+    }
+
+    pub fn usb_backend(&mut self, library: Libusb, context: &DeviceContext) -> Result<UsbBackend> {
+        let (commands, inbox) = channel();
+        self.usb = Some(commands);
+        passed::backend(library, inbox, context)
     }
 
     pub fn has_hotplug(&self) -> bool {
@@ -59,29 +67,16 @@ impl HardwareThreads {
     pub fn start(
         &mut self,
         machine: &VirtualMachine,
-        library: Option<Libusb>,
         first_commands: Vec<HardwareCommand>,
         &DeviceContext { memory, link, .. }: &DeviceContext,
         threads: &mut Vec<Thread>,
     ) -> Result<()> {
-        if let Some((library, controller)) = library.zip(machine.board().find::<Xhci>(USB)) {
-            let sealing = memory.is_in_module().then(|| UsbReportKey::new(memory)).transpose();
-            let sealing = sealing.context("cannot make the key for USB")?;
-            let (commands, inbox) = channel();
-            let link = link.clone();
-            self.usb = Some((commands, controller.clone()));
+        self.controller = machine.board().find(USB);
+        if self.controller.is_some() {
             first_commands.into_iter().for_each(|command| self.run(command));
-            let (starting, started) = channel();
-            let serve = move || {
-                passed::serve(
-                    UsbPassthrough::new(controller, library, sealing),
-                    &inbox,
-                    &link,
-                    starting,
-                )
-            };
-            threads.push(threads::start(memory, "usb", ThreadRole::Usb, serve)?);
-            let _dropped = started.recv();
+            let (done, flushed) = channel();
+            self.send_to_usb(UsbCommand::Flush(done));
+            flushed.recv()?;
         }
         if let Some(inbox) = self.inbox.take().filter(|_| self.has_vfio()) {
             let mut assignments = machine.assignments()?;
@@ -100,7 +95,13 @@ impl HardwareThreads {
     pub fn run(&self, command: HardwareCommand) {
         if self.has_hotplug() && !matches!(command, HardwareCommand::PlugUsb(_)) {
             let _ = self.events.send(SwitchEvent::HardwareCommand(command));
-        } else if let Some((commands, controller)) = &self.usb {
+        } else {
+            self.send_to_usb(UsbCommand::Hardware(command));
+        }
+    }
+
+    fn send_to_usb(&self, command: UsbCommand) {
+        if let (Some(commands), Some(controller)) = (&self.usb, &self.controller) {
             let _ = commands.send(command);
             controller.ring();
         }
@@ -111,9 +112,5 @@ impl Drop for HardwareThreads {
     fn drop(&mut self) {
         self.inbox = None;
         let _ = self.events.send(SwitchEvent::End);
-        if let Some((commands, controller)) = self.usb.take() {
-            drop(commands);
-            controller.ring();
-        }
     }
 }

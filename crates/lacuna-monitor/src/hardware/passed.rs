@@ -1,10 +1,21 @@
-//! The thread of the USB devices that are passed through.
+//! The USB controller's back end, which has the devices that are passed through.
 
-use std::sync::mpsc::{Receiver, Sender, TryRecvError};
+use std::sync::mpsc::{Receiver, Sender};
 
+use anyhow::{Context, Result};
+use lacuna_devices::xhci::UsbBackend;
 use lacuna_protocol::hardware::HardwareCommand;
 use lacuna_protocol::{MonitorLink, ProcessEnding, ProcessEvent};
-use lacuna_usb::{Hotkey, UsbEvent, UsbLoss, UsbPassthrough};
+use lacuna_usb::{Hotkey, Libusb, UsbEvent, UsbLoss, UsbPassthrough, UsbReportKey};
+
+use crate::devices::DeviceContext;
+
+/// Its sender then rings the controller's doorbell.
+pub enum UsbCommand {
+    Hardware(HardwareCommand),
+    /// Is answered once the commands before it are done.
+    Flush(Sender<()>),
+}
 
 struct Server<'a> {
     passthrough: UsbPassthrough,
@@ -12,25 +23,26 @@ struct Server<'a> {
     has_input: bool,
 }
 
-/// Drops `starting` once the commands that were waiting are done. Returns once their sender is dropped.
-pub fn serve(
-    passthrough: UsbPassthrough,
-    commands: &Receiver<HardwareCommand>,
-    link: &MonitorLink,
-    starting: Sender<()>,
-) {
-    let mut server = Server { passthrough, link, has_input: false };
-    commands.try_iter().for_each(|command| server.run(command));
-    drop(starting);
-    loop {
-        match commands.try_recv() {
-            Ok(command) => server.run(command),
-            Err(TryRecvError::Empty) => {
-                server.passthrough.turn().into_iter().for_each(|it| server.handle(it))
+pub fn backend(
+    library: Libusb,
+    commands: Receiver<UsbCommand>,
+    &DeviceContext { memory, link, .. }: &DeviceContext,
+) -> Result<UsbBackend> {
+    let sealing = memory.is_in_module().then(|| UsbReportKey::new(memory)).transpose();
+    let sealing = sealing.context("cannot make the key for USB")?;
+    let link = link.clone();
+    Ok(Box::new(move |controller| {
+        let passthrough = UsbPassthrough::new(controller.clone(), library, sealing);
+        let mut server = Server { passthrough, link: &link, has_input: false };
+        loop {
+            match commands.try_recv() {
+                Ok(UsbCommand::Hardware(command)) => server.run(command),
+                Ok(UsbCommand::Flush(done)) => _ = done.send(()),
+                Err(_) if controller.is_stopped() => return,
+                Err(_) => server.passthrough.turn().into_iter().for_each(|it| server.handle(it)),
             }
-            Err(TryRecvError::Disconnected) => return,
         }
-    }
+    }))
 }
 
 impl Server<'_> {
