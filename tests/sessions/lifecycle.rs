@@ -112,7 +112,7 @@ fn the_monitor_is_confined_and_its_memory_is_private() {
     LAB.with(|lab| {
         let session = start(lab, &format!("as-tester {IDLE} 7</etc/passwd"));
         let ask = |script: &str| lab.sh(&format!("cd /proc/{MONITOR}; {script}"));
-        assert_eq!(ask("cat task/*/comm | grep -v ^kvm- | xargs"), "lacuna-monitor supervisor agent-service rng disk vsock disk balloon vcpu0 vcpu1");
+        assert_eq!(ask("cat task/*/comm | grep -v ^kvm- | xargs"), "lacuna-monitor supervisor agent-service rtc rng disk vsock disk balloon vcpu0 vcpu1");
         assert_eq!(ask("grep -hE '^(Seccomp|NoNewPrivs|THP_enabled):' task/*/status | sort -u | xargs"), "NoNewPrivs: 1 Seccomp: 2 THP_enabled: 0");
         // The kernel gives these files to root when a process cannot dump core.
         assert_eq!(ask("stat -c %U mem; awk '/^Uid/ { print $2 }' status"), "root\n4242");
@@ -128,7 +128,7 @@ fn the_monitor_is_confined_and_its_memory_is_private() {
                 done <maps
             done | uniq -c | xargs",
         );
-        assert_eq!(stacks, "9 memfd:lacuna");
+        assert_eq!(stacks, "10 memfd:lacuna");
         let pins = |process: &str| lab.sh(&format!("readlink /proc/{process}/fd/* | grep -c '^/dmabuf'"));
         assert_eq!(pins(MONITOR), pins(&ask("awk '/^PPid/ { print $2 }' status")));
         lab.sh("as-tester lacuna stop; grep -q disk /sys/power/state");

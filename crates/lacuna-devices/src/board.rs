@@ -1,8 +1,6 @@
 //! The bus with the devices that every machine has, and the monitor's handles to some of them.
 
-use std::io;
 use std::ops::Deref;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -37,7 +35,6 @@ pub struct Board {
     /// What the session's devices want the guest to find through fw_cfg.
     pub guest_files: Vec<FirmwareFile>,
     serial: Arc<Mutex<Serial>>,
-    rtc: Arc<Mutex<Rtc>>,
     hotplug: Arc<Hotplug>,
     seat: Option<Seat>,
 }
@@ -54,17 +51,17 @@ impl Board {
     pub fn new(wiring: Wiring, cpus: u8) -> Result<Self> {
         let interrupts = &wiring.interrupts;
         let ram = wiring.memory.iter().map(GuestMemoryRegion::len).sum();
+        let rtc = Rtc::new(ram, cpus, interrupts.clone())?;
         let board = Self {
             bus: Bus::new(interrupts.clone()),
             guest_files: Vec::new(),
             serial: Arc::new(Serial::new(interrupts.clone())?.into()),
-            rtc: Arc::new(Rtc::new(ram, cpus, interrupts.clone())?.into()),
             hotplug: Arc::new(Hotplug::new(interrupts.clone())),
             seat: None,
             wiring,
         };
         board.plug("serial", board.serial.clone())?;
-        board.plug("rtc", board.rtc.clone())?;
+        board.plug("rtc", Arc::new(Mutex::new(rtc)))?;
         board.plug("hotplug", board.hotplug.clone())?;
         board.plug("power", Arc::new(Mutex::new(Power::default())))?;
         for (name, address, function) in chipset() {
@@ -134,14 +131,5 @@ impl Board {
     /// Gives the sound's back end what it has room for, without waiting for the device's next tick.
     pub fn serve_sound(&self) {
         self.find::<VirtioPci>("sound").inspect(|sound| sound.serve_pending());
-    }
-
-    /// Becomes readable when [`Board::tick`] is due.
-    pub fn timer(&self) -> io::Result<OwnedFd> {
-        self.rtc.lock().timer().try_clone_to_owned()
-    }
-
-    pub fn tick(&self) {
-        self.rtc.lock().tick();
     }
 }

@@ -22,6 +22,7 @@ pub use bus::Bus;
 pub use device::{AddressRange, AddressSpace, BusDevice, Region, Worker, WriteEffect};
 pub use platform::fw_cfg::FirmwareFile;
 pub use platform::hotplug::Hotplug;
+pub use platform::rtc::Rtc;
 pub use platform::serial::Serial;
 pub use screen::{CursorImage, OnChange, Screen, ScreenFrame};
 pub use seat::Seat;

@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use lacuna_devices::Board;
 use lacuna_devices::layout::{
     AGENTS_DISK_SLOT, BALLOON_SLOT, CDROM_SLOT, DISK_SLOTS, FILES_SLOT, NETWORK_SLOT, RNG_SLOT,
     SEED_SLOT, SOUND_SLOT, USB_SLOT, VSOCK_SLOT,
@@ -15,6 +14,7 @@ use lacuna_devices::virtio::{
     VirtioScsi, VirtioSound, VirtioVsock, VsockPackets,
 };
 use lacuna_devices::xhci::{UsbBackend, Xhci};
+use lacuna_devices::{Board, Rtc};
 use lacuna_disk::Disk;
 use lacuna_erase::PrivateMemory;
 use lacuna_files::FileSystem;
@@ -32,7 +32,7 @@ pub const USB: &str = "usb";
 /// The system calls that any device's worker may ask for. The sandbox is entered before the devices are known, and can
 /// only narrow after that, so each device that states a policy is named here.
 pub fn policy() -> Policy {
-    VirtioRng::policy().and(VirtioBlock::policy()).and(VirtioScsi::policy())
+    VirtioRng::policy().and(VirtioBlock::policy()).and(VirtioScsi::policy()).and(Rtc::policy())
 }
 
 /// What an optional device can make its back end from.

@@ -156,7 +156,6 @@ pub fn run(
     }
 
     let terminal = SavedTerminal::of(config.console_input.into_file()?.into());
-    let timer = machine.board().timer()?;
     let drained = machine.board().serial().drained().try_clone()?;
     let clock = ClockWatch::new(agent_clock)?;
     lacuna_sandbox::confine_thread(ThreadRole::Supervisor)?;
@@ -171,7 +170,6 @@ pub fn run(
         hardware: &hardware,
         desktop: desktop.as_ref(),
         input,
-        timer,
         drained,
         clock,
         boots_once: config.boots_once,

@@ -1,6 +1,5 @@
 //! Waits for whatever needs attention while the guest runs.
 
-use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -27,7 +26,6 @@ enum Source {
     Warden,
     Signal,
     Mailbox,
-    RtcTimer,
     SerialDrained,
     ConsoleInput,
     SaveRequest,
@@ -44,7 +42,6 @@ pub struct Supervisor<'a> {
     pub hardware: &'a HardwareThreads,
     pub desktop: Option<&'a DesktopConnection>,
     pub input: ConsoleInput,
-    pub timer: OwnedFd,
     pub drained: Notifier,
     pub clock: ClockWatch,
     pub boots_once: bool,
@@ -99,7 +96,6 @@ impl Supervisor<'_> {
                 .readable(Source::Warden, self.link)
                 .readable(Source::Signal, self.signals)
                 .readable(Source::Mailbox, &self.mailbox.posted)
-                .readable(Source::RtcTimer, &self.timer)
                 .readable(Source::SerialDrained, &self.drained)
                 .readable_fd(Source::ConsoleInput, self.input.source(room).filter(|_| !is_held))
                 .readable_fd(Source::SaveRequest, self.saver.as_ref().and_then(Saver::source))
@@ -146,9 +142,6 @@ impl Supervisor<'_> {
                 if escaped {
                     return Ok(Some(ProcessEnding::Stopped));
                 }
-            }
-            if ready.has(Source::RtcTimer) {
-                board.tick();
             }
             if ready.has(Source::SerialDrained) {
                 self.drained.clear();

@@ -112,7 +112,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<Step>| {
             }
             Step::Reset => board.reset(),
         }
-        board.tick();
+        guest.run_devices();
         look_at_the_screen(&guest);
     }
 });

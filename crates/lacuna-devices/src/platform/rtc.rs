@@ -1,10 +1,13 @@
 //! An MC146818 clock with its CMOS memory. It shows the host's UTC, plus whatever the guest adds.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use anyhow::Result;
+use lacuna_base::Notifier;
+use lacuna_base::wait::{PollFlags, unless_cancelled};
+use lacuna_sandbox::Policy;
 use parking_lot::Mutex;
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
@@ -14,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use time::{Date, Month, UtcDateTime};
 use zeroize::{Zeroize, ZeroizeOnDrop};
 
-use crate::device::{AddressRange, BusDevice, Region, WriteEffect};
+use crate::device::{AddressRange, BusDevice, Region, Worker, WriteEffect};
 use crate::layout::{LOW_RAM_LIMIT, RTC_CENTURY, RTC_LINE, RTC_PORT};
 use crate::state::{DeviceModel, EncodedState};
 use crate::wiring::Interrupts;
@@ -55,7 +58,9 @@ struct RtcState {
 pub struct Rtc {
     state: RtcState,
     last_tick: i64,
-    timer: OwnedFd,
+    /// Becomes readable when a tick is due. It is idle unless the guest wants interrupts.
+    timer: Arc<OwnedFd>,
+    stop: Arc<Notifier>,
     interrupts: Arc<dyn Interrupts>,
 }
 
@@ -71,14 +76,13 @@ impl Rtc {
         cmos[0x5b..0x5e].copy_from_slice(&((ram - low) >> 16).to_le_bytes()[..3]);
         cmos[0x5f] = cpus.saturating_sub(1);
         let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
-        let timer = timerfd_create(TimerfdClockId::Monotonic, flags)?;
+        let timer = Arc::new(timerfd_create(TimerfdClockId::Monotonic, flags)?);
         let state = RtcState { index: 0, cmos, seconds_ahead: 0 };
-        Ok(Self { state, last_tick: 0, timer, interrupts })
+        Ok(Self { state, last_tick: 0, timer, stop: Arc::new(Notifier::new()?), interrupts })
     }
 
-    /// Becomes readable when [`Rtc::tick`] is due. It is idle unless the guest wants interrupts.
-    pub fn timer(&self) -> BorrowedFd<'_> {
-        self.timer.as_fd()
+    pub fn policy() -> Policy {
+        Policy::default().calls(&[libc::SYS_ppoll, libc::SYS_timerfd_settime])
     }
 
     fn selected(&self) -> usize {
@@ -119,7 +123,10 @@ impl Rtc {
         }
     }
 
-    pub fn tick(&mut self) {
+    fn tick(&mut self) {
+        if !self.control(UPDATE | ALARM | PERIODIC) {
+            return;
+        }
         self.show_time();
         let second = UtcDateTime::now().unix_timestamp();
         let cmos = &mut self.state.cmos;
@@ -254,5 +261,25 @@ impl BusDevice for Mutex<Rtc> {
         rtc.state.cmos.resize(SIZE, 0);
         rtc.follow_state();
         Ok(())
+    }
+
+    /// It never touches guest memory, so it goes on during a pause, as KVM's PIT does.
+    fn worker(self: Arc<Self>) -> Option<Worker> {
+        let timer = self.lock().timer.clone();
+        let stop = self.lock().stop.clone();
+        let body = Box::new(move || {
+            while let Ok(Some(_)) = unless_cancelled(&timer, PollFlags::IN, &stop) {
+                self.serve_pending();
+            }
+        });
+        Some(Worker { name: "rtc", policy: Rtc::policy(), body })
+    }
+
+    fn stop_worker(&self) {
+        self.lock().stop.notify();
+    }
+
+    fn serve_pending(&self) {
+        self.lock().tick();
     }
 }

@@ -246,8 +246,13 @@ fn a_worker_has_its_devices_calls_and_its_back_ends_and_no_others() {
     let guest = crate::guest();
     guest.board.allow_backend("files", Policy::default().calls(&[SYS_ppoll])).unwrap();
     let workers = guest.board.workers();
-    assert_eq!(workers.len(), 12);
+    assert_eq!(workers.len(), 13);
     for worker in workers {
+        if worker.name == "rtc" {
+            let own = [SYS_ppoll, libc::SYS_timerfd_settime];
+            assert_eq!(worker.policy, Policy::default().calls(&own));
+            continue;
+        }
         let own: &[_] = match worker.name {
             "disk" => &[SYS_getrandom, SYS_pread64, SYS_pwrite64],
             "cdrom" => &[SYS_getrandom, SYS_pread64],

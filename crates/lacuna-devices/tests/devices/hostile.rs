@@ -81,7 +81,7 @@ proptest! {
                 let _ = guest.board.write_port(port, &data);
             } else {
                 guest.board.read_port(port, &mut data);
-                guest.board.tick();
+                guest.run_devices();
             }
         }
         prop_assert!(recovers(&guest));

@@ -1,4 +1,5 @@
-use lacuna_base::wait::{PollFlags, until_ready};
+use std::time::{Duration, Instant};
+
 use lacuna_test_driver::Guest;
 
 use crate::{asserted, guest};
@@ -49,12 +50,14 @@ fn a_time_that_the_guest_sets_survives_a_reset_and_shows_in_each_format() {
 fn each_kind_of_interrupt_is_raised_and_acknowledged() {
     for kind in [0x10, 0x20, 0x40] {
         let guest = guest();
-        let timer = guest.board.timer().unwrap();
-        write(&guest, &[(1, 0xff), (3, 0xff), (5, 0xff), (0x0b, 0x02 | kind)]);
-        while !asserted(&guest, 8) {
-            until_ready(&timer, PollFlags::IN, None).unwrap();
-            guest.board.tick();
-        }
+        guest.with_workers(|| {
+            write(&guest, &[(1, 0xff), (3, 0xff), (5, 0xff), (0x0b, 0x02 | kind)]);
+            let started = Instant::now();
+            while !asserted(&guest, 8) {
+                assert!(started.elapsed() < Duration::from_secs(60), "no interrupt came");
+                std::thread::sleep(Duration::from_millis(5));
+            }
+        });
         assert_eq!(read(&guest, 0x0c) & (0x80 | kind), 0x80 | kind);
         assert!(!asserted(&guest, 8));
     }
