@@ -26,7 +26,7 @@ setting() {
 remove() {
     if [ -d /sys/module/lacuna_core ]; then
         unloaded=
-        for module in lacuna_usb lacuna_snd lacuna_net lacuna_swap; do
+        for module in lacuna_display lacuna_usb lacuna_snd lacuna_net lacuna_swap; do
             ! rmmod $module 2>/dev/null || unloaded="$unloaded $module"
         done
         if ! rmmod lacuna_core 2>/dev/null; then
@@ -77,8 +77,8 @@ install_all() {
     [ ! -d /run/udev ] || udevadm control --reload
     modprobe -a lacuna_core lacuna_swap lacuna_net ||
         fail "the modules are installed, but the kernel did not load them; \`lacuna doctor\` says what to do"
-    # A kernel without USB has none.
-    modprobe -q lacuna_usb || :
+    # A kernel without USB or dma-buf lacks these.
+    modprobe -qa lacuna_usb lacuna_display || :
     [ ! -d /run/udev ] || udevadm settle
     say "the kernel modules are installed and loaded; \`lacuna doctor\` shows the new levels"
 }

@@ -28,7 +28,8 @@ long lacuna_channel_ioctl(struct lacuna_session *session, enum lacuna_channel ch
 			  unsigned int command, unsigned long argument)
 {
 	bool is_set_up = command == LACUNA_ATTACH_CARD || command == LACUNA_DETACH_CARDS ||
-			 command == LACUNA_ATTACH_PORT || command == LACUNA_BORROW_USB;
+			 command == LACUNA_ATTACH_PORT || command == LACUNA_BORROW_USB ||
+			 channel == LACUNA_DISPLAY;
 	const struct lacuna_channel_ops *ops;
 	long result;
 

@@ -5,6 +5,7 @@
 #include <linux/module.h>
 
 #include "core.h"
+#include "lacuna_display_uapi.h"
 
 static long end_and_wait(struct lacuna_session *session)
 {
@@ -48,6 +49,10 @@ static long session_ioctl(struct file *file, unsigned int command, unsigned long
 	case LACUNA_READ_REPORT:
 	case LACUNA_CANCEL_REPORT:
 		return lacuna_channel_ioctl(session, LACUNA_USB, command, argument);
+	case LACUNA_EXPORT_SCANOUT:
+	case LACUNA_ADOPT_SCANOUT:
+	case LACUNA_RELEASE_SCANOUT:
+		return lacuna_channel_ioctl(session, LACUNA_DISPLAY, command, argument);
 	default:
 		return lacuna_context_ioctl(session, command, argument);
 	}

@@ -87,7 +87,13 @@ struct lacuna_swap_ops {
 /* Sessions that are made from now on use these, or with NULL, cannot swap. */
 void lacuna_set_swap(const struct lacuna_swap_ops *ops);
 
-enum lacuna_channel { LACUNA_SOUND, LACUNA_NETWORK, LACUNA_USB, LACUNA_CHANNELS };
+enum lacuna_channel {
+	LACUNA_SOUND,
+	LACUNA_NETWORK,
+	LACUNA_USB,
+	LACUNA_DISPLAY,
+	LACUNA_CHANNELS
+};
 
 struct lacuna_channel_ops {
 	struct module *owner;

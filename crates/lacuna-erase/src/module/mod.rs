@@ -2,6 +2,7 @@
 #![expect(unsafe_code, reason = "the module's ioctls have no safe wrappers")]
 
 pub mod base;
+pub mod display;
 pub mod network;
 pub mod record;
 pub mod sound;
@@ -120,7 +121,7 @@ pub(crate) fn end(session: BorrowedFd) -> io::Result<EndedBy> {
         Ok(4) => Ok(EndedBy::BadSwap),
         Ok(_) => Ok(EndedBy::Owner),
         Err(Errno::NOTRECOVERABLE) => Err(io::Error::other(
-            "the pages are erased, but the kernel freed some registers first, as it does when kprobes are turned off; power the host off to lose them",
+            "the pages are erased, but the kernel freed some registers first, as it does when kprobes are turned off, or could not reach the screen's buffer; power the host off to lose them",
         )),
         Err(other) => Err(other.into()),
     }
