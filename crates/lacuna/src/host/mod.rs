@@ -2,7 +2,6 @@
 
 pub mod capacity;
 pub mod cgroup;
-mod default_output;
 pub mod disks;
 pub mod display;
 pub mod exec;

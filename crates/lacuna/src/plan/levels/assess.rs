@@ -3,6 +3,7 @@
 
 use super::{
     Channel, ChannelLevel, Level, as_safe_as_memory, desktop, files, finding, hardware, network,
+    sound,
 };
 use crate::config::SessionConfig;
 use crate::host::hardware::HardwareFacts;
@@ -31,7 +32,7 @@ pub fn assess(
         // A session uses the clipboard only when the user presses its keys, and `--require` can turn those off.
         is_survey.then(files::clipboard),
         host.shares_keep_access_times.map(files::files),
-        host.sound.as_ref().map(|path| desktop::audio(path, limit)),
+        host.sound.as_ref().map(|path| sound::audio(path, limit)),
         network::network(&config.network.net, host.bridge.as_ref(), limit),
         (config.has_tokens() || is_survey).then(|| token(limit)),
     ];

@@ -5,6 +5,7 @@ mod desktop;
 mod files;
 mod hardware;
 mod network;
+mod sound;
 
 use anyhow::{Result, bail};
 use serde::Serialize;

@@ -1,5 +1,7 @@
 //! Which way a session's sound takes on this host.
 
+mod server;
+
 use std::fs;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -13,7 +15,7 @@ use nix::sys::signal::SigSet;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use super::default_output::SoundOutput;
+use self::server::SoundOutput;
 use super::protection::Protection;
 use super::read;
 use crate::ui::message::say;
