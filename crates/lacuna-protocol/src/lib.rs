@@ -6,6 +6,7 @@
 //! warden ends either by closing its end, which its death does too.
 
 pub mod agent_service;
+pub mod damage;
 pub mod desktop;
 mod devices;
 pub mod hardware;

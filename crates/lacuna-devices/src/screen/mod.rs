@@ -1,14 +1,13 @@
 //! The one picture that ramfb and virtio-gpu both draw on, and what of it the window still lacks.
 
-mod damage;
 mod ramfb;
 mod surface;
 
+use lacuna_protocol::damage::Damage;
 use lacuna_protocol::desktop::{BGRA, PixelOrder, Rect, Size};
 use parking_lot::Mutex;
 use zeroize::Zeroizing;
 
-use self::damage::Damage;
 pub(crate) use self::ramfb::CONFIG_SIZE as RAMFB_CONFIG_SIZE;
 use self::ramfb::Ramfb;
 pub(crate) use self::surface::{PictureBacking, Surface};
