@@ -4,7 +4,8 @@ use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 
 use lacuna_channel::CipherContext;
-use lacuna_desktop::gpu::{EncryptedFrame, Gpu, Picture};
+use lacuna_desktop::canvas::EncryptedFrame;
+use lacuna_desktop::gpu::{Gpu, Picture};
 use lacuna_protocol::desktop::{BGRA, MAX_PATCH, Patch, Plane, Size};
 use lacuna_test_driver::FREE;
 use rustix::time::{ClockId, clock_gettime};

@@ -35,7 +35,7 @@ fn guest_pixel(near: vec2<i32>) -> vec3<f32> {
     }
     // Its colours are already multiplied by its alpha.
     let cursor = unpack4x8unorm(picture[in_cursor.y * CURSOR_SIDE + in_cursor.x]);
-    return cursor.rgb + colour * (1.0 - cursor.a);
+    return saturate(cursor.rgb + colour * (1.0 - cursor.a));
 }
 
 fn guest_colour(position: vec2<f32>) -> vec3<f32> {

@@ -36,7 +36,7 @@ pub struct MonitorKeys<Out, In> {
 }
 
 pub struct DesktopKeys<Out, In> {
-    /// For the GPU. This process never makes a context of it.
+    /// For the renderer, which may be a GPU.
     pub pixels: Box<KeyBytes>,
     pub sealer: Sealer<Out>,
     pub opener: Opener<In>,

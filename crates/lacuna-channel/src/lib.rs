@@ -8,6 +8,6 @@ mod records;
 
 pub use agreement::{DesktopKeys, MonitorKeys};
 pub use context::{CipherContext, CipherError, Seal};
-pub use pixels::{PixelContext, first_counter_block};
+pub use pixels::{PixelContext, PixelDecryptor, first_counter_block};
 pub use randomness::KeyBytes;
 pub use records::{Opener, Sealer};

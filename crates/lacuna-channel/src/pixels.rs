@@ -1,5 +1,5 @@
-//! AES-256 in counter mode, for the shader. A tag would be of no use: checking it would take the
-//! desktop's CPU, which has no context of this key.
+//! AES-256 in counter mode, for pixels. They have no tags: a shader cannot check one before it shows them, and
+//! whoever could change them on their way could as well garble the picture.
 
 use std::io;
 
@@ -16,20 +16,39 @@ pub struct PixelContext {
 
 impl PixelContext {
     pub(crate) fn with_key(key: impl FnOnce() -> io::Result<KeyBytes>) -> io::Result<Self> {
-        make_key(|| {
-            let key = UnboundCipherKey::new(&AES_256, &*key()?).and_then(EncryptingKey::ctr);
-            Ok(Self { key: Box::new(key.map_err(io::Error::other)?), next_counter: 0 })
-        })
+        make_key(|| Ok(Self { key: expand(&key()?)?, next_counter: 0 }))
     }
 
     /// Encrypts in place, and returns the record's counter.
     pub fn encrypt(&mut self, pixels: &mut [u8]) -> Result<u64, CipherError> {
         let counter = self.next_counter;
         self.next_counter = counter.checked_add(1).ok_or(CipherError::Exhausted)?;
-        let start = EncryptionContext::Iv128(first_counter_block(counter).into());
-        self.key.less_safe_encrypt(pixels, start).map_err(|_| CipherError::Exhausted)?;
-        Ok(counter)
+        apply_keystream(&self.key, counter, pixels).map(|()| counter)
     }
+}
+
+/// The other end of a [`PixelContext`], where no GPU decrypts.
+pub struct PixelDecryptor(Box<EncryptingKey>);
+
+impl PixelDecryptor {
+    pub fn new(key: &KeyBytes) -> io::Result<Self> {
+        make_key(|| expand(key).map(Self))
+    }
+
+    /// Decrypts in place.
+    pub fn decrypt(&self, counter: u64, pixels: &mut [u8]) -> Result<(), CipherError> {
+        apply_keystream(&self.0, counter, pixels)
+    }
+}
+
+fn expand(key: &KeyBytes) -> io::Result<Box<EncryptingKey>> {
+    let key = UnboundCipherKey::new(&AES_256, &**key).and_then(EncryptingKey::ctr);
+    key.map(Box::new).map_err(io::Error::other)
+}
+
+fn apply_keystream(key: &EncryptingKey, counter: u64, bytes: &mut [u8]) -> Result<(), CipherError> {
+    let start = EncryptionContext::Iv128(first_counter_block(counter).into());
+    key.less_safe_encrypt(bytes, start).map(drop).map_err(|_| CipherError::Exhausted)
 }
 
 /// The upper half counts records, and the lower half a record's blocks.

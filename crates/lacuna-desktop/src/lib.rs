@@ -1,7 +1,9 @@
-//! The desktop process: the window, and the way to the host's sound. Pixels pass through it as
-//! ciphertext, and only the GPU decrypts them.
+//! The desktop process: the window, and the way to the host's sound. Pixels reach it as
+//! ciphertext. A GPU decrypts them, or else the processor does, into private memory.
 
+pub mod canvas;
 mod core;
+pub mod cpu;
 mod display;
 pub mod gpu;
 mod outbox;
@@ -18,6 +20,7 @@ use lacuna_erase::process;
 use lacuna_protocol::{DesktopCommand, DesktopLink, ProcessEvent};
 
 use crate::core::{message_box, serve};
+pub use crate::display::{PixelFormat, Pixels};
 use crate::gpu::Gpu;
 use crate::warden::WardenConnection;
 

@@ -8,7 +8,7 @@ use lacuna_protocol::hardware::InputHolder;
 use lacuna_protocol::token::KeyUsage;
 
 use super::review_transfer::TransferOutcome;
-use crate::gpu::EncryptedFrame;
+use crate::canvas::EncryptedFrame;
 
 pub enum SessionEvent {
     PixelKey(Box<KeyBytes>),

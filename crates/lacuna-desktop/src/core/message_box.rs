@@ -11,10 +11,11 @@ use lacuna_protocol::desktop::{PointerButton, Size};
 use lacuna_protocol::{DesktopCommand, MessageBox, ProcessEvent};
 
 use super::dialog::PaintedMessageBox;
+use super::renderer;
+use crate::canvas::Canvas;
 use crate::display::{
     self, DisplayEvent, DisplayHandler, DisplayWindow, Flow, HostScreen, KeyInput,
 };
-use crate::gpu::Canvas;
 use crate::warden::WardenConnection;
 
 /// A click or a key that comes sooner was meant for what was on the screen before, as in a double click.
@@ -88,7 +89,7 @@ struct MessageWindow {
 }
 
 struct View {
-    canvas: Canvas,
+    canvas: Box<dyn Canvas>,
     window: Rc<dyn DisplayWindow>,
     /// With the time at which it was first painted.
     painted: Option<(PaintedMessageBox, Instant)>,
@@ -98,7 +99,7 @@ struct View {
 impl View {
     fn open(screen: &dyn HostScreen, form: &Form) -> Result<Self> {
         let window = screen.open(&form.message_box.heading, form.window_size()?, None)?;
-        let canvas = Canvas::new(window.clone())?;
+        let canvas = renderer::open(window.clone())?;
         Ok(Self { canvas, window, painted: None, pointer: [-1.0; 2] })
     }
 
@@ -109,10 +110,7 @@ impl View {
             PaintedMessageBox::new(&form.message_box, form.letters(), scale, self.canvas.size())?;
         self.canvas.set_overlay(Some(painted.overlay()));
         self.painted = Some((painted, self.painted.as_ref().map_or_else(Instant::now, |it| it.1)));
-        if !self.canvas.draw().or_else(|cause| self.canvas.rebuild(cause).map(|()| false))? {
-            self.window.request_redraw();
-        }
-        Ok(())
+        self.canvas.draw().map(drop).or_else(|cause| self.canvas.recover(cause))
     }
 
     /// Returns the button that the user has chosen.

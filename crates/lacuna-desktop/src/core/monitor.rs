@@ -11,7 +11,7 @@ use lacuna_channel::DesktopKeys;
 use lacuna_protocol::desktop::ToDesktop;
 
 use super::event::SessionEvent;
-use crate::gpu::EncryptedFrame;
+use crate::canvas::EncryptedFrame;
 use crate::outbox::MonitorOutbox;
 use crate::sound::HostSound;
 

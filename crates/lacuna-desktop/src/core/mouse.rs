@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use lacuna_protocol::desktop::{POINTER_MAX, PointerButton, PointerEvent, Size};
 
-use crate::gpu::Placement;
+use crate::canvas::Placement;
 
 #[derive(Default)]
 pub struct Mouse {

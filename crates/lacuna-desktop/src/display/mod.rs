@@ -1,5 +1,5 @@
-//! What the desktop process needs of a display: a surface, a size, input events and a clipboard. Each back end is a
-//! child of this module, and nothing else names its libraries.
+//! What the desktop process needs of a display: a surface or a frame buffer, a size, input events and a clipboard.
+//! Each back end is a child of this module, and nothing else names its libraries.
 
 mod winit;
 
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
-use lacuna_protocol::desktop::{PointerButton, Size};
+use lacuna_protocol::desktop::{PointerButton, Rect, Size};
 
 pub fn connect<Message: Send + 'static>() -> Result<Box<dyn DisplayBackend<Message>>> {
     self::winit::connect()
@@ -57,7 +57,16 @@ pub trait HostScreen {
 }
 
 pub trait DisplayWindow {
+    /// Whether a GPU may see the picture. If not, Vulkan is never loaded.
+    fn allows_gpu(&self) -> bool;
     fn create_surface(&self, instance: &wgpu::Instance) -> Option<wgpu::Surface<'static>>;
+    /// For the renderer on the processor.
+    fn create_framebuffer(&self) -> Result<Box<dyn Framebuffer>>;
+    /// On a display with no cursor of its own: where the renderer is to draw an arrow, in the display's pixels. The
+    /// back end asks for a redraw when that changes.
+    fn pointer(&self) -> Option<[i32; 2]> {
+        None
+    }
     /// In the display's own pixels.
     fn size(&self) -> Size;
     /// How many of the display's pixels make one at a scale of 1.
@@ -72,6 +81,35 @@ pub trait DisplayWindow {
     fn set_title(&self, title: &str);
     fn set_cursor_visible(&self, is_visible: bool);
     fn toggle_full_screen(&self);
+}
+
+/// The display's memory, for drawing on the processor.
+pub trait Framebuffer {
+    /// Has `paint` draw into the display's memory, and shows the rectangles that it returns, which may be none. Returns
+    /// false if the display has no buffer free or is switched away; a [`DisplayEvent::Redraw`] then follows when it can
+    /// draw.
+    fn draw(&mut self, paint: &mut dyn FnMut(Pixels) -> Vec<Rect>) -> Result<bool>;
+    /// Zeroes every buffer, and shows that.
+    fn wipe(&mut self) -> Result<()>;
+}
+
+/// One buffer. It may be write-combined and on the screen, so it is never read, and each pixel is written once.
+pub struct Pixels<'a> {
+    pub bytes: &'a mut [u8],
+    pub size: Size,
+    /// In bytes, from one row to the next.
+    pub stride: usize,
+    pub format: PixelFormat,
+    /// 1 if it holds the last frame, 2 if the one before, and so on. 0 if its contents are unknown.
+    pub age: u8,
+}
+
+/// Both are little-endian words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PixelFormat {
+    Xrgb8888,
+    /// Intel's display engine keeps no compressed copy of it.
+    Xrgb2101010,
 }
 
 /// It is session data, so it has no `Debug`.

@@ -1,8 +1,8 @@
 //! Everything that runs on the GPU.
 
 mod canvas;
-mod frame;
 mod picture;
+mod presenter;
 mod swap_chain;
 
 use std::sync::Arc;
@@ -18,8 +18,7 @@ use wgpu::{
     ErrorFilter, Instance, InstanceDescriptor, PollType, Queue, RequestAdapterOptions, Surface,
 };
 
-pub(crate) use self::canvas::{Canvas, DialogImage, Placement};
-pub use self::frame::EncryptedFrame;
+pub(crate) use self::canvas::GpuCanvas;
 pub use self::picture::Picture;
 
 fn no_adapter() -> String {
@@ -131,3 +130,6 @@ impl Gpu {
 fn bytes_of(words: &[u32]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }
+
+#[cfg(test)]
+mod tests;

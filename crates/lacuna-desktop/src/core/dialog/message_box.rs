@@ -6,7 +6,7 @@ use lacuna_protocol::desktop::{Rect, Size};
 
 use super::Choice;
 use super::panel::{GREY, INK, LINE, Panel, WHITE, wrap};
-use crate::gpu::DialogImage;
+use crate::canvas::DialogImage;
 
 const WIDTH: u32 = 680;
 const MARGIN: u32 = 24;

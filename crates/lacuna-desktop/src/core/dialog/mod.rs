@@ -24,8 +24,8 @@ use self::notes::Notes;
 use self::panel::Panel;
 pub use self::review::ReviewDialog;
 use super::keys::{ENTER, ESCAPE};
+use crate::canvas::DialogImage;
 use crate::core::review_transfer::ReviewTransfer;
-use crate::gpu::DialogImage;
 
 /// What a click or a key chooses.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -10,7 +10,7 @@ use anyhow::Result;
 use lacuna_protocol::desktop::{PIXEL, Rect, Size};
 
 use super::Choice;
-use crate::gpu::DialogImage;
+use crate::canvas::DialogImage;
 
 pub type Colour = [u8; 3];
 const PAPER: Colour = [0xf6, 0xf5, 0xf4];

@@ -18,9 +18,10 @@ use super::dialog::{CloseDialog, Dialogs, KeyUseDialog, ReviewDialog};
 use super::event::SessionEvent;
 use super::keys::{KeyAction, KeyState};
 use super::mouse::Mouse;
+use super::renderer;
 use super::title::title;
+use crate::canvas::Canvas;
 use crate::display::{DisplayEvent, DisplayWindow, Flow, HostScreen, KeyInput};
-use crate::gpu::Canvas;
 use crate::outbox::MonitorOutbox;
 use crate::warden::WardenConnection;
 
@@ -45,13 +46,13 @@ pub struct Peers<'a> {
     pub transfers: &'a mpsc::Sender<TransferRequest>,
 }
 
-/// Dropping it scrubs what the GPU holds.
+/// Dropping it scrubs what the renderer holds.
 pub struct SessionView<'a> {
     peers: Peers<'a>,
     settings: WindowSettings,
     /// Kept for another GPU, in case this one is lost.
     pixel_key: Option<Box<KeyBytes>>,
-    canvas: Canvas,
+    canvas: Box<dyn Canvas>,
     window: Rc<dyn DisplayWindow>,
     keys: KeyState,
     mouse: Mouse,
@@ -84,7 +85,7 @@ impl<'a> SessionView<'a> {
             height: (screen.height / 10 * 9).clamp(400, FIRST_SIZE.height),
         });
         let window = screen.open(title(settings.purpose, usb, false), size, Some(LEAST_SIZE))?;
-        let mut canvas = Canvas::new(window.clone())?;
+        let mut canvas = renderer::open(window.clone())?;
         canvas.resize(window.size());
         Ok(Self {
             peers,
@@ -110,11 +111,11 @@ impl<'a> SessionView<'a> {
     pub fn receive(&mut self, event: SessionEvent) -> Result<Flow> {
         match event {
             SessionEvent::PixelKey(key) => {
-                let outcome = self.canvas.picture.set_key(self.pixel_key.insert(key));
+                let outcome = self.canvas.set_key(self.pixel_key.insert(key));
                 outcome.or_else(|cause| self.rebuild(cause))?;
             }
             SessionEvent::Frame(frame, token) => {
-                self.canvas.picture.update(&frame);
+                self.canvas.update(&frame)?;
                 self.undrawn = Some(token);
                 self.window.request_redraw();
             }
@@ -178,7 +179,7 @@ impl<'a> SessionView<'a> {
             DisplayEvent::PointerMoved(position) => {
                 self.mouse.position = position;
                 if !self.dialogs.is_asking() {
-                    let motion = self.mouse.motion(self.canvas.picture.size(), self.canvas.size());
+                    let motion = self.mouse.motion(self.canvas.picture_size(), self.canvas.size());
                     self.forward(ToMonitor::Pointer(motion));
                 }
             }
@@ -204,8 +205,8 @@ impl<'a> SessionView<'a> {
         if self.dialogs.overlay().is_some() && self.canvas.size() != old_size {
             self.show_dialogs()?;
         }
-        // The guest's cursor is session data, so the shader draws it, and the host's hides.
-        let shows_host_cursor = self.canvas.picture.cursor().is_none()
+        // The guest's cursor is session data, so the renderer draws it, and the host's hides.
+        let shows_host_cursor = !self.canvas.has_cursor()
             || self.dialogs.is_asking()
             || self.usb == Some(InputHolder::Host);
         if std::mem::replace(&mut self.shows_host_cursor, shows_host_cursor) != shows_host_cursor {
@@ -213,8 +214,7 @@ impl<'a> SessionView<'a> {
         }
         match self.canvas.draw() {
             Ok(true) if self.undrawn.take().is_some() => self.peers.outbox.send(ToMonitor::Shown),
-            Ok(true) => {}
-            Ok(false) => self.window.request_redraw(),
+            Ok(_) => {}
             Err(cause) => self.rebuild(cause)?,
         }
         Ok(())
@@ -226,10 +226,9 @@ impl<'a> SessionView<'a> {
         let text = format!(
             "{cause}, and has started anew; its earlier picture may remain in video memory"
         );
-        self.canvas.rebuild(cause)?;
+        self.canvas.recover(cause)?;
         self.peers.warden.notice(text);
-        self.canvas.gpu.scrub_free_memory()?;
-        self.pixel_key.iter().try_for_each(|key| self.canvas.picture.set_key(key))?;
+        self.pixel_key.iter().try_for_each(|key| self.canvas.set_key(key))?;
         self.peers.outbox.send(ToMonitor::Resend);
         self.show_dialogs()
     }

@@ -10,7 +10,7 @@ use winit::event_loop::ActiveEventLoop;
 use winit::platform::x11::WindowAttributesExtX11;
 use winit::window::{Fullscreen, UserAttentionType, Window};
 
-use crate::display::{DisplayWindow, HostScreen};
+use crate::display::{DisplayWindow, Framebuffer, HostScreen};
 
 /// Each surface keeps a reference to it.
 struct WinitWindow(Arc<Window>);
@@ -37,6 +37,14 @@ impl HostScreen for ActiveEventLoop {
 }
 
 impl DisplayWindow for WinitWindow {
+    fn allows_gpu(&self) -> bool {
+        true
+    }
+
+    fn create_framebuffer(&self) -> Result<Box<dyn Framebuffer>> {
+        anyhow::bail!("the window has no frame buffer")
+    }
+
     fn create_surface(&self, instance: &wgpu::Instance) -> Option<wgpu::Surface<'static>> {
         instance.create_surface(self.0.clone()).ok()
     }

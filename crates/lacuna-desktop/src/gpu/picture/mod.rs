@@ -9,7 +9,8 @@ use wgpu::{
     TextureDimension, TextureFormat, TextureUsages,
 };
 
-use super::{EncryptedFrame, Gpu, bytes_of};
+use super::{Gpu, bytes_of};
+use crate::canvas::EncryptedFrame;
 
 const BLOCK: usize = 16;
 const CURSOR_PIXELS: u32 = CURSOR_SIDE * CURSOR_SIDE;
@@ -135,8 +136,8 @@ impl Picture {
 
     /// Has the GPU decrypt the frame into the picture.
     pub fn update(&mut self, frame: &EncryptedFrame) {
-        if frame.size != self.size {
-            let old = std::mem::replace(&mut self.pixels, pixel_buffer(&self.gpu, frame.size));
+        if frame.size() != self.size {
+            let old = std::mem::replace(&mut self.pixels, pixel_buffer(&self.gpu, frame.size()));
             self.gpu.submit(|commands| {
                 let cursor = u64::from(CURSOR_PIXELS) * PIXEL as u64;
                 commands.copy_buffer_to_buffer(&old, 0, &self.pixels, 0, cursor);
@@ -145,9 +146,9 @@ impl Picture {
             // Otherwise a guest could pile up old buffers. Drawing reports a failure.
             let _ = self.gpu.wait();
         }
-        (self.size, self.cursor) = (frame.size, frame.cursor);
-        for batch in frame.patches.chunks(BATCH) {
-            self.run(batch.iter().map(|(patch, ciphertext)| Job {
+        (self.size, self.cursor) = (frame.size(), frame.cursor());
+        for batch in Vec::from_iter(frame.patches()).chunks(BATCH) {
+            self.run(batch.iter().map(|&(patch, ciphertext)| Job {
                 first_counter: first_counter_block(patch.counter),
                 patch: *patch,
                 ciphertext,

@@ -13,8 +13,9 @@ use lacuna_testkit::desk::Desk;
 use lacuna_testkit::wayland::Wayland;
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::canvas::{Canvas, DialogImage};
 use crate::display::{self, DisplayEvent, DisplayHandler, Flow, HostScreen};
-use crate::gpu::{Canvas, DialogImage};
+use crate::gpu::GpuCanvas;
 
 /// Red and blue are alike, so their order does not matter.
 const MARKER: [u8; 4] = [0x5a, 0xc3, 0x5a, 0xff];
@@ -69,7 +70,7 @@ struct Trial {
 
 impl DisplayHandler<()> for Trial {
     fn start(&mut self, screen: &dyn HostScreen) -> Result<Flow> {
-        draw_and_scrub(Canvas::new(screen.open("", SIZE, None)?)?);
+        draw_and_scrub(GpuCanvas::new(screen.open("", SIZE, None)?)?);
         self.is_done = true;
         Ok(Flow::End)
     }
@@ -85,7 +86,7 @@ impl DisplayHandler<()> for Trial {
     fn stop(&mut self, _: Option<&Result<()>>) {}
 }
 
-fn draw_and_scrub(mut canvas: Canvas) {
+fn draw_and_scrub(mut canvas: GpuCanvas) {
     canvas.resize(SIZE);
 
     // A compositor that lags gives no image back, so each frame takes another.

@@ -9,10 +9,10 @@ const MAX_BYTES: usize = MAX_SIDE as usize * MAX_SIDE as usize * PIXEL + MAX_PAT
 /// A frame as it came from the monitor: still encrypted, with its geometry checked.
 #[derive(Default)]
 pub struct EncryptedFrame {
-    pub(super) patches: Vec<(Patch, Vec<u8>)>,
+    patches: Vec<(Patch, Vec<u8>)>,
     bytes: usize,
-    pub(super) size: Size,
-    pub(super) cursor: Option<[i32; 2]>,
+    size: Size,
+    cursor: Option<[i32; 2]>,
 }
 
 impl EncryptedFrame {
@@ -35,6 +35,18 @@ impl EncryptedFrame {
         let is_sound =
             (size.is_allowed() || size == Size::default()) && self.patches.iter().all(fits);
         is_sound.then(|| (self.size, self.cursor) = (size, cursor))
+    }
+
+    pub fn size(&self) -> Size {
+        self.size
+    }
+
+    pub fn cursor(&self) -> Option<[i32; 2]> {
+        self.cursor
+    }
+
+    pub fn patches(&self) -> impl Iterator<Item = (&Patch, &[u8])> {
+        self.patches.iter().map(|(patch, ciphertext)| (patch, &ciphertext[..]))
     }
 }
 
