@@ -6,6 +6,7 @@ mod core;
 pub mod cpu;
 mod display;
 pub mod gpu;
+pub mod input;
 mod outbox;
 mod sound;
 mod warden;
