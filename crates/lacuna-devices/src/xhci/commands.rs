@@ -2,8 +2,9 @@
 
 use vm_memory::{Bytes, GuestAddress};
 
+use super::context::{self, Context};
 use super::controller::{Controller, DeviceSlot, SLOTS, from_endpoint};
-use super::endpoint::{Context, State, XhciEndpoint};
+use super::endpoint::{State, XhciEndpoint};
 use super::ring::{Broken, Code, Ring, Trb, kind};
 
 const ENABLE_SLOT: u8 = 9;
@@ -20,6 +21,9 @@ const NO_OP: u8 = 23;
 /// The bit that is "block set address" in one command, and "deconfigure" in another.
 const HOLDS_BACK: u32 = 9;
 const CONTEXT_SIZE: u64 = 32;
+/// An input context has its control context first, so its other indices are one higher than an output context's.
+const INPUT_CONTROL: u8 = 0;
+const SLOT: u8 = 0;
 const CONTROL: u8 = 1;
 const LAST_ENDPOINT: u8 = 31;
 /// Twice what the largest event ring holds. A driver that keeps the ring empty gets the rest later.
@@ -95,17 +99,19 @@ impl Controller {
         self.slot(id)?.output_context.ok_or(Code::ContextStateError)
     }
 
-    /// An input context starts with its flags, so its indices are one higher than an output context's.
     fn context(&self, base: u64, index: u8) -> Result<Context, Code> {
-        self.memory.read_obj(GuestAddress(context_at(base, index))).or(Err(Code::ParameterError))
+        let address = GuestAddress(context_at(base, index));
+        self.memory.read_obj(address).map(Context).or(Err(Code::ParameterError))
     }
 
-    fn publish_slot(&mut self, id: u8, mut context: Context, state: u32) -> Outcome {
+    fn publish_slot(&mut self, id: u8, context: Context, state: u32) -> Outcome {
         let last = self.slot(id)?.endpoints.keys().last().copied().unwrap_or(CONTROL);
-        context[0] = context[0] & 0x07ff_ffff | u32::from(last) << 27;
-        context[3] = state << 27 | if state == DEFAULT { 0 } else { id.into() };
+        let context = context
+            .with(context::CONTEXT_ENTRIES, last.into())
+            .with(context::USB_DEVICE_ADDRESS, if state == DEFAULT { 0 } else { id.into() })
+            .with(context::SLOT_STATE, state);
         let output_context = GuestAddress(self.output_context(id)?);
-        self.memory.write_obj(context, output_context).or(Err(Code::ParameterError))
+        self.memory.write_obj(context.0, output_context).or(Err(Code::ParameterError))
     }
 
     fn drop_endpoints(&mut self, id: u8, is_dropped: impl Fn(u8) -> bool) {
@@ -129,9 +135,9 @@ impl Controller {
     /// The host has given the real device its address long ago, so the device hears nothing of it.
     fn address_device(&mut self, id: u8, input: u64, holds_back: bool) -> Outcome {
         self.slot(id)?;
-        let context = self.context(input, 1)?;
-        let control = self.context(input, 2)?;
-        let [_, _, number, _] = context[1].to_le_bytes();
+        let context = self.context(input, SLOT + 1)?;
+        let control = self.context(input, CONTROL + 1)?;
+        let [number, ..] = context.get(context::ROOT_HUB_PORT_NUMBER).to_le_bytes();
         if self.port(number).is_none_or(|port| port.device.is_none()) {
             return Err(Code::TransactionError);
         }
@@ -153,34 +159,35 @@ impl Controller {
     fn unconfigure(&mut self, id: u8, state: u32) -> Outcome {
         let output_context = self.output_context(id)?;
         self.drop_endpoints(id, |index| index != CONTROL);
-        self.publish_slot(id, self.context(output_context, 0)?, state)
+        self.publish_slot(id, self.context(output_context, SLOT)?, state)
     }
 
     fn configure(&mut self, id: u8, input: u64) -> Outcome {
-        const STREAMS: u32 = 0x1f << 10;
         let output_context = self.output_context(id)?;
-        let [dropped, added, ..] = self.context(input, 0)?;
+        let flags = self.context(input, INPUT_CONTROL)?;
+        let dropped = flags.get(context::DROP_CONTEXT_FLAGS);
+        let added = flags.get(context::ADD_CONTEXT_FLAGS);
         let names = |flags: u32, index: u8| index != CONTROL && flags >> index & 1 != 0;
         let mut contexts = Vec::new();
         for index in (CONTROL..=LAST_ENDPOINT).filter(|&index| names(added, index)) {
             contexts.push((index, self.context(input, index + 1)?));
         }
-        if contexts.iter().any(|(_, context)| context[0] & STREAMS != 0) {
+        if contexts.iter().any(|(_, context)| context.get(context::MAX_PSTREAMS) != 0) {
             return Err(Code::ParameterError);
         }
         self.drop_endpoints(id, |index| names(dropped, index));
         contexts.into_iter().try_for_each(|(index, it)| self.add_endpoint(id, index, it))?;
         let state = if self.slot(id)?.endpoints.len() > 1 { CONFIGURED } else { ADDRESSED };
-        self.publish_slot(id, self.context(output_context, 0)?, state)
+        self.publish_slot(id, self.context(output_context, SLOT)?, state)
     }
 
     /// Only the control endpoint's packet size means anything here.
     fn evaluate(&mut self, id: u8, input: u64) -> Outcome {
         self.output_context(id)?;
-        if self.context(input, 0)?[1] >> CONTROL & 1 != 0 {
-            let size = self.context(input, CONTROL + 1)?[1] & 0xffff_0000;
+        if self.context(input, INPUT_CONTROL)?.get(context::ADD_CONTEXT_FLAGS) >> CONTROL & 1 != 0 {
+            let size = self.context(input, CONTROL + 1)?.get(context::MAX_PACKET_SIZE);
             self.with_endpoint(id, CONTROL, |endpoint, memory| {
-                endpoint.context[1] = endpoint.context[1] & 0xffff | size;
+                endpoint.context = endpoint.context.with(context::MAX_PACKET_SIZE, size);
                 endpoint.enter(endpoint.state, memory);
                 false
             });

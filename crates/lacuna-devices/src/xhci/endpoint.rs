@@ -3,13 +3,11 @@
 use serde::{Deserialize, Serialize};
 use vm_memory::{Bytes, GuestAddress};
 
+use super::context::{self, Context};
 use super::ring::{Broken, Code, Ring, Trb, kind};
 use super::task::Task;
 use super::{MAX_BULK, MAX_INTERRUPT, TransferStatus, UsbPipe, UsbTransfer};
 use crate::GuestMemory;
-
-/// The first words of an endpoint's context, or a slot's.
-pub type Context = [u32; 5];
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum State {
@@ -63,7 +61,8 @@ pub enum EndpointStep {
 
 impl XhciEndpoint {
     pub fn new(output_context: u64, context: Context, memory: &GuestMemory) -> Self {
-        let ring = Ring::at(u64::from(context[3]) << 32 | u64::from(context[2]));
+        let high = u64::from(context.get(context::TR_DEQUEUE_POINTER_HI));
+        let ring = Ring::at(high << 32 | u64::from(context.get(context::TR_DEQUEUE_POINTER_LO)));
         let mut endpoint = Self {
             output_context,
             context,
@@ -83,10 +82,12 @@ impl XhciEndpoint {
 
     pub fn enter(&mut self, state: State, memory: &GuestMemory) {
         self.state = state;
-        self.context[0] = self.context[0] & !7 | state as u32;
-        let _ = memory.write_obj(self.context, GuestAddress(self.output_context));
-        let _ = memory
-            .write_obj(self.ring.pointer(), GuestAddress(self.output_context.wrapping_add(8)));
+        self.context = self.context.with(context::EP_STATE, state as u32);
+        let pointer = self.ring.pointer();
+        let shown =
+            self.context.with(context::TR_DEQUEUE_POINTER_LO, (pointer & 0xffff_ffff) as u32);
+        let shown = shown.with(context::TR_DEQUEUE_POINTER_HI, (pointer >> 32) as u32);
+        let _ = memory.write_obj(shown.0, GuestAddress(self.output_context));
     }
 
     /// Returns whether a transfer is out, which the caller then cancels.
@@ -135,9 +136,13 @@ impl XhciEndpoint {
 
     /// A whole number of packets, so that a cut ends no transfer early.
     fn longest_transfer(&self) -> usize {
-        const INTERRUPT: u32 = 3;
-        let limit = if self.context[1] >> 3 & 3 == INTERRUPT { MAX_INTERRUPT } else { MAX_BULK };
-        let packet = (self.context[1] as usize >> 16).clamp(1, 1024);
+        const INTERRUPT_OUT: u32 = 3;
+        const INTERRUPT_IN: u32 = 7;
+        let limit = match self.context.get(context::EP_TYPE) {
+            INTERRUPT_OUT | INTERRUPT_IN => MAX_INTERRUPT,
+            _ => MAX_BULK,
+        };
+        let packet = (self.context.get(context::MAX_PACKET_SIZE) as usize).clamp(1, 1024);
         limit / packet * packet
     }
 

@@ -2,6 +2,7 @@
 //! worker takes its [`UsbRequest`]s to the real devices, and no vCPU waits for those.
 
 mod commands;
+mod context;
 mod controller;
 mod endpoint;
 mod events;
