@@ -5,7 +5,9 @@ use std::sync::Arc;
 use lacuna_disk::Disk;
 use lacuna_erase::PageBuffer;
 use lacuna_sandbox::Policy;
-use virtio_bindings::virtio_scsi::VIRTIO_SCSI_T_TMF;
+use virtio_bindings::virtio_scsi::{
+    VIRTIO_SCSI_T_TMF, virtio_scsi_ctrl_an_resp, virtio_scsi_ctrl_tmf_resp,
+};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 use zeroize::Zeroize;
 
@@ -20,12 +22,12 @@ use crate::state::DeviceModel;
 const CONTROL_QUEUE: usize = 0;
 const EVENT_QUEUE: usize = 1;
 
-const COMMAND_SIZE: u32 = 32;
+const CDB_SIZE: u32 = 32;
 const SENSE_SIZE: u32 = 96;
 
-const DELIVERED: u8 = 0;
-const OVERRUN: u8 = 1;
-const BAD_TARGET: u8 = 3;
+const S_OK: u8 = 0;
+const S_OVERRUN: u8 = 1;
+const S_BAD_TARGET: u8 = 3;
 const CHECK_CONDITION: u8 = 2;
 
 /// `struct virtio_scsi_config`.
@@ -44,19 +46,24 @@ struct ScsiConfig {
     max_lun: u32,
 }
 
+/// `struct virtio_scsi_cmd_req`.
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
 struct CommandRequest {
     lun: [u8; 8],
-    tag_and_attributes: [u8; 11],
-    command: [u8; COMMAND_SIZE as usize],
+    tag: [u8; 8],
+    task_attr: u8,
+    prio: u8,
+    crn: u8,
+    cdb: [u8; CDB_SIZE as usize],
 }
 
+/// `struct virtio_scsi_cmd_resp`.
 #[derive(FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
 struct CommandResponse {
     sense_len: u32,
-    residual: u32,
+    resid: u32,
     status_qualifier: u16,
     status: u8,
     response: u8,
@@ -80,14 +87,15 @@ impl VirtioScsi {
 
     /// Returns how many bytes of `data` were filled.
     fn execute(&mut self, request: &CommandRequest, data: &mut Buffers) -> Result<usize, Failure> {
-        let [bus, target, high, low, ..] = request.lun;
+        let [bus, target, lun_high, lun_low, ..] = request.lun;
         let disc = self.discs.get_mut(usize::from(target)).filter(|_| bus == 1);
-        let disc = disc.ok_or(Failure::Adapter(BAD_TARGET))?;
-        let is_drive = high & 0x3f == 0 && low == 0;
-        match cdrom::execute(is_drive, disc.size(), &request.command).map_err(Failure::Drive)? {
+        let disc = disc.ok_or(Failure::Adapter(S_BAD_TARGET))?;
+        // The two highest bits choose the addressing method.
+        let is_drive = lun_high & 0x3f == 0 && lun_low == 0;
+        match cdrom::execute(is_drive, disc.size(), &request.cdb).map_err(Failure::Drive)? {
             ScsiReply::Bytes(bytes) => Ok(data.write(&bytes)),
             ScsiReply::Disc { offset, len } => {
-                let mut part = data.split_front(len).map_err(|_| Failure::Adapter(OVERRUN))?;
+                let mut part = data.split_front(len).map_err(|_| Failure::Adapter(S_OVERRUN))?;
                 let worked = part.fill_from(&mut **disc, offset, &mut self.bounce);
                 worked.then_some(len).ok_or(Failure::Drive(Sense::UNREADABLE))
             }
@@ -99,7 +107,7 @@ impl VirtioScsi {
         let command = input.read_as()?;
         let mut header = output.split_front(size_of::<CommandResponse>())?;
         let room = output.len();
-        let mut reply = CommandResponse { response: DELIVERED, ..CommandResponse::new_zeroed() };
+        let mut reply = CommandResponse { response: S_OK, ..CommandResponse::new_zeroed() };
         let mut filled = 0;
         match self.execute(&command, &mut output) {
             Ok(count) => filled = count,
@@ -111,7 +119,7 @@ impl VirtioScsi {
                 reply.sense[..sense.len()].copy_from_slice(&sense);
             }
         }
-        reply.residual = (room - filled).try_into().unwrap_or(u32::MAX);
+        reply.resid = (room - filled).try_into().unwrap_or(u32::MAX);
         Ok(header.write(reply.as_bytes()) + filled)
     }
 }
@@ -125,7 +133,7 @@ impl VirtioDevice for VirtioScsi {
             cmd_per_lun: QUEUE_SIZE.into(),
             event_info_size: 16,
             sense_size: SENSE_SIZE,
-            cdb_size: COMMAND_SIZE,
+            cdb_size: CDB_SIZE,
             max_target: self.discs.len().saturating_sub(1).try_into().unwrap_or(0),
             ..ScsiConfig::default()
         };
@@ -152,9 +160,11 @@ impl VirtioDevice for VirtioScsi {
         }
         // No command is ever in flight here, so an abort or a reset is complete at once. The other
         // requests ask about events, of which there are none.
-        let is_task_management = request.input.read_as::<u32>()? == VIRTIO_SCSI_T_TMF;
-        let reply: &[u8] = if is_task_management { &[0] } else { &[0; 5] };
-        Ok(RequestOutcome::Used(request.output.write(reply)))
+        let len = match request.input.read_as::<u32>()? {
+            VIRTIO_SCSI_T_TMF => size_of::<virtio_scsi_ctrl_tmf_resp>(),
+            _ => size_of::<virtio_scsi_ctrl_an_resp>(),
+        };
+        Ok(RequestOutcome::Used(request.output.write(&vec![S_OK; len])))
     }
 
     fn reset(&mut self) {
