@@ -12,6 +12,7 @@ pub(crate) use self::chipset::chipset;
 pub use self::config::{Bar, ConfigSpace, PciIdentity};
 pub use self::irq::Irq;
 pub(crate) use self::irq::SharedLines;
+pub use self::msix::MsixTable;
 pub(crate) use self::slot::PluggedFunction;
 use crate::device::BusDevice;
 

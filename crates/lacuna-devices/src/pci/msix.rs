@@ -1,4 +1,4 @@
-//! An MSI-X table of up to 64 vectors, and its pending bits.
+//! An MSI-X table, and the pending bits of one that has up to 64 vectors.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -16,7 +16,7 @@ const MASKED: u32 = 1;
 
 pub struct MsixTable {
     entries: Vec<Entry>,
-    pub pending: u64,
+    pub(super) pending: u64,
 }
 
 impl MsixTable {
@@ -29,23 +29,31 @@ impl MsixTable {
         self.entries.as_bytes()
     }
 
-    pub fn write(&mut self, offset: usize, data: &[u8]) {
-        crate::write_registers(self.entries.as_mut_bytes(), offset, data);
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        self.entries.as_mut_bytes()
+    }
+
+    /// The address and the data of a vector that is not masked.
+    pub fn message(&self, vector: usize) -> Option<(u64, u32)> {
+        let entry = self.entries.get(vector)?;
+        (entry.control & MASKED == 0).then_some((entry.address, entry.data))
     }
 
     /// A vector outside the table is never sent.
-    pub fn mark_pending(&mut self, vector: u16) {
+    pub(super) fn mark_pending(&mut self, vector: u16) {
         if usize::from(vector) < self.entries.len() {
             self.pending |= 1 << vector;
         }
     }
 
     /// Sends each pending vector that is not masked.
-    pub fn deliver(&mut self, interrupts: &dyn Interrupts) {
-        for (vector, entry) in self.entries.iter().enumerate() {
-            if self.pending & 1 << vector != 0 && entry.control & MASKED == 0 {
+    pub(super) fn deliver(&mut self, interrupts: &dyn Interrupts) {
+        for vector in 0..self.entries.len() {
+            if self.pending & 1 << vector != 0
+                && let Some((address, data)) = self.message(vector)
+            {
                 self.pending &= !(1 << vector);
-                interrupts.send_msi(entry.address, entry.data);
+                interrupts.send_msi(address, data);
             }
         }
     }

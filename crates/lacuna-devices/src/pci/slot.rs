@@ -12,8 +12,8 @@ use super::irq::{FunctionRegisters, SharedLines};
 use super::{GuestPciAddress, PciFunction};
 use crate::device::{AddressSpace, Region, WriteEffect};
 use crate::layout::{ASSIGNED_SLOTS, BAR_SIZE, first_bar_address, pci_line};
-use crate::read_registers;
 use crate::state::PciState;
+use crate::{read_registers, write_registers};
 
 pub struct PluggedFunction {
     pub address: GuestPciAddress,
@@ -123,7 +123,7 @@ impl PluggedFunction {
     pub fn write_bar(&self, bar: usize, offset: u64, data: &[u8]) -> Option<WriteEffect> {
         match self.msix_access(bar, offset) {
             Some(MsixAccess::Table(at)) => {
-                _ = self.change(|registers| registers.msix.write(at, data))
+                _ = self.change(|registers| write_registers(registers.msix.bytes_mut(), at, data))
             }
             Some(MsixAccess::Pending(_)) => {}
             None => return self.function.write(Region::Bar(bar), offset, data),
@@ -151,7 +151,7 @@ impl PluggedFunction {
         let _changing = self.changing.lock();
         self.function.config_changed(&self.change(|registers| {
             registers.config.write(0, &state.config);
-            registers.msix.write(0, &state.msix_table);
+            write_registers(registers.msix.bytes_mut(), 0, &state.msix_table);
             registers.msix.pending = state.msix_pending;
         }));
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
+use lacuna_devices::pci::MsixTable;
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
 use super::device::OpenedDevice;
@@ -13,9 +14,9 @@ use crate::vm::Vm;
 
 const MSI_ID: u8 = 0x05;
 const MSIX_ID: u8 = 0x11;
-const ENTRY: usize = 16;
+const ENTRY: u64 = 16;
 /// A guest sees at most so many vectors, which is twice its most processors.
-const MAX_VECTORS: usize = 128;
+const MAX_VECTORS: u16 = 128;
 
 /// The kinds of interrupt, as VFIO numbers them.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,7 +32,8 @@ struct Msix {
     control: u8,
     region: u32,
     offset: u64,
-    table: Vec<[u8; ENTRY]>,
+    vectors: u16,
+    table: MsixTable,
 }
 
 /// The guest sees one vector and no mask, whatever the device has.
@@ -64,7 +66,6 @@ pub struct VfioInterrupts {
     mode: Option<Mode>,
 }
 
-const MASKED: [u8; ENTRY] = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0];
 const MSI_WIDE: u8 = 0x80;
 
 fn event() -> Result<EventFd> {
@@ -77,18 +78,26 @@ fn word(bytes: &[u8], at: usize) -> u32 {
 
 impl VfioInterrupts {
     pub fn new(device: &OpenedDevice, line: u8, vm: &Arc<Vm>) -> Result<Self> {
-        let count = |mode: Mode| device.get_irq_info(mode as u32).map_or(0, |it| it.count as usize);
-        let msix = device.capability(MSIX_ID).filter(|_| count(Mode::Msix) > 0).map(|capability| {
+        let count = |mode: Mode| device.get_irq_info(mode as u32).map_or(0, |it| it.count);
+        let vectors = u16::try_from(count(Mode::Msix)).unwrap_or(u16::MAX).min(MAX_VECTORS);
+        let msix = device.capability(MSIX_ID).filter(|_| vectors > 0).map(|capability| {
             let place = u32::from_le_bytes(device.config(capability + 4));
-            let table = vec![MASKED; count(Mode::Msix).min(MAX_VECTORS)];
-            Msix { capability, control: 0, region: place & 7, offset: (place & !7).into(), table }
+            let table = MsixTable::new(vectors);
+            Msix {
+                capability,
+                control: 0,
+                region: place & 7,
+                offset: (place & !7).into(),
+                vectors,
+                table,
+            }
         });
         let msi = device.capability(MSI_ID).map(|capability| {
             let is_wide = device.config::<1>(capability + 2)[0] & MSI_WIDE != 0;
             Msi { capability, is_wide, registers: [0; 12] }
         });
         let pin = if count(Mode::Pin) > 0 { Some([event()?, event()?]) } else { None };
-        let vectors = (0..msix.as_ref().map_or(1, |msix| msix.table.len()))
+        let vectors = (0..msix.as_ref().map_or(1, |msix| msix.vectors))
             .map(|_| Route::new(vm, event()?))
             .collect::<Result<_>>()?;
         let mut interrupts = Self { vm: vm.clone(), line, msix, msi, pin, vectors, mode: None };
@@ -100,14 +109,14 @@ impl VfioInterrupts {
     pub fn table(&self, device: &OpenedDevice) -> Option<(u32, Range<u64>)> {
         let msix = self.msix.as_ref()?;
         let count = device.get_irq_info(Mode::Msix as u32)?.count;
-        Some((msix.region, msix.offset..msix.offset + u64::from(count) * ENTRY as u64))
+        Some((msix.region, msix.offset..msix.offset + u64::from(count) * ENTRY))
     }
 
     /// One byte of the configuration space, if it is emulated here.
     pub fn read_config(&self, offset: usize) -> Option<u8> {
         let in_msix =
             self.msix.as_ref().and_then(|msix| match offset.checked_sub(msix.capability)? {
-                2 => Some((msix.table.len() - 1).to_le_bytes()[0]),
+                2 => Some((msix.vectors - 1).to_le_bytes()[0]),
                 3 => Some(msix.control),
                 _ => None,
             });
@@ -135,13 +144,13 @@ impl VfioInterrupts {
     pub fn table_at(&mut self, region: u32, offset: u64) -> Option<&mut [u8]> {
         let msix = self.msix.as_mut().filter(|msix| msix.region == region)?;
         let index = usize::try_from(offset.checked_sub(msix.offset)?).ok()?;
-        msix.table.as_flattened_mut().get_mut(index..).filter(|rest| !rest.is_empty())
+        msix.table.bytes_mut().get_mut(index..).filter(|rest| !rest.is_empty())
     }
 
     pub fn reset(&mut self, device: &OpenedDevice) {
         if let Some(msix) = &mut self.msix {
             msix.control = 0;
-            msix.table.fill(MASKED);
+            msix.table = MsixTable::new(msix.vectors);
         }
         self.msi.iter_mut().for_each(|msi| msi.registers = [0; 12]);
         self.apply(device);
@@ -157,9 +166,9 @@ impl VfioInterrupts {
         for (index, vector) in self.vectors.iter_mut().enumerate() {
             vector.set(match (msix, msi) {
                 (Some(msix), _) => {
-                    let entry = &msix.table[index];
-                    let is_open = msix.control & ALL_MASKED == 0 && entry[12] & 1 == 0;
-                    is_open.then(|| (word(entry, 0), word(entry, 8)))
+                    let message =
+                        msix.table.message(index).filter(|_| msix.control & ALL_MASKED == 0);
+                    message.map(|(address, data)| ((address & 0xffff_ffff) as u32, data))
                 }
                 (_, Some(msi)) if index == 0 => {
                     Some((word(&msi.registers, 2), word(&msi.registers, msi.data())))
