@@ -3,13 +3,12 @@
 use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::process::{ChildStdin, Command, Stdio};
-use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use lacuna_base::wait::{PollFlags, until_ready};
 use lacuna_emulator::JobEvent;
 use lacuna_emulator::agent::relay;
-use lacuna_verify::ProcessInput;
+use lacuna_verify::{DrivenProcess, ErrorLog, ProcessInput};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use crate::Process;
@@ -17,7 +16,7 @@ use crate::Process;
 struct Program {
     process: OwnedFd,
     input: ChildStdin,
-    errors: Arc<Mutex<Vec<u8>>>,
+    errors: ErrorLog,
 }
 
 /// Dropping the result ends it.
@@ -25,16 +24,10 @@ pub fn native_spawn(command: &mut Command) -> Process<'static> {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().unwrap();
     let process = pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).unwrap();
-    let errors = Arc::<Mutex<Vec<u8>>>::default();
+    let errors = ErrorLog::default();
     let program = Program { process, input: child.stdin.take().unwrap(), errors: errors.clone() };
-    Process(lacuna_verify::DrivenProcess::new(program, move |send| {
-        let status = relay(child, &|event| {
-            if let JobEvent::Errors(bytes) = &event {
-                errors.lock().unwrap().extend(bytes);
-            }
-            send(event);
-        });
-        send(JobEvent::Exited(status));
+    Process(DrivenProcess::new(program, errors, move |send| {
+        send(JobEvent::Exited(relay(child, &send)));
     }))
 }
 
@@ -51,7 +44,7 @@ impl Drop for Program {
         until_ready(&self.process, PollFlags::IN, None).unwrap();
         // Its last words may say why the test has failed.
         if std::thread::panicking() {
-            eprint!("{}", String::from_utf8_lossy(&self.errors.lock().unwrap()));
+            eprint!("{}", String::from_utf8_lossy(&self.errors.lock()));
         }
     }
 }

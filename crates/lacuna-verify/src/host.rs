@@ -141,7 +141,8 @@ impl SearchableHost {
         let lane = self.free_lanes.lock().pop().context("too many scripts are running")?;
         let job = self.emulated.run(lane, task)?;
         let (events, free_lanes) = (job.events()?, self.free_lanes.clone());
-        Ok(DrivenProcess::new(Script { host: self, input: job.input()? }, move |send| {
+        let script = Script { host: self, input: job.input()? };
+        Ok(DrivenProcess::new(script, Arc::default(), move |send| {
             for event in events {
                 if let JobEvent::Exited(_) = event {
                     free_lanes.lock().push(lane);

@@ -17,6 +17,6 @@ pub mod trial;
 
 pub use host::{HostPlan, SET_UP, SearchableHost};
 pub use patience::wait_until;
-pub use process::{DrivenProcess, Finished, ProcessInput};
+pub use process::{DrivenProcess, ErrorLog, Finished, ProcessInput};
 pub use report::VerifyReport;
 pub use run::{VerifyExtent, verify};

@@ -1,5 +1,6 @@
 //! Talks to a script or a program by its standard streams.
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Instant;
@@ -9,6 +10,11 @@ use lacuna_emulator::JobEvent;
 use parking_lot::Mutex;
 
 use crate::patience::{self, Failure, LONGEST_PAUSE};
+
+/// What a process has written to its standard error.
+pub type ErrorLog = Arc<Mutex<Vec<u8>>>;
+/// Its exit status, or some of its output.
+type Progress = ControlFlow<u8, Vec<u8>>;
 
 /// Where a process runs.
 pub trait ProcessInput {
@@ -21,13 +27,13 @@ pub trait ProcessInput {
 
 pub struct DrivenProcess<'a> {
     source: Box<dyn ProcessInput + 'a>,
-    events: Receiver<JobEvent>,
+    events: Receiver<Progress>,
     /// Given up once the caller has seen the exit, which is then no surprise to it.
     failure: Option<Arc<Failure>>,
     output: Vec<u8>,
     /// How much of the output earlier expectations used.
     seen: usize,
-    errors: Arc<Mutex<Vec<u8>>>,
+    errors: ErrorLog,
     status: Option<u8>,
 }
 
@@ -55,23 +61,23 @@ impl<'a> DrivenProcess<'a> {
     /// `relay` gets a thread of its own, where it passes on what the process does, up to its exit.
     pub fn new(
         source: impl ProcessInput + 'a,
+        errors: ErrorLog,
         relay: impl FnOnce(&(dyn Fn(JobEvent) + Sync)) + Send + 'static,
     ) -> Self {
         let (sender, events) = channel();
         let failure = patience::watch();
-        let errors = Arc::<Mutex<Vec<u8>>>::default();
         let (watched, said) = (Arc::downgrade(&failure), errors.clone());
         std::thread::spawn(move || {
-            relay(&|event| {
-                match (&event, watched.upgrade()) {
-                    (JobEvent::Errors(bytes), _) => said.lock().extend(bytes),
-                    (JobEvent::Exited(status @ 1..), Some(failure)) => {
+            relay(&|event| match event {
+                JobEvent::Output(bytes) => _ = sender.send(Continue(bytes)),
+                JobEvent::Errors(bytes) => said.lock().extend(bytes),
+                JobEvent::Exited(status) => {
+                    if let Some(failure) = watched.upgrade().filter(|_| status != 0) {
                         let story = format!("status {status}\n{}", text(&said.lock()));
                         failure.get_or_init(|| (Instant::now(), story));
                     }
-                    _ => {}
+                    let _dropped = sender.send(Break(status));
                 }
-                let _dropped = sender.send(event);
             })
         });
         let (source, failure) = (Box::new(source), Some(failure));
@@ -82,7 +88,7 @@ impl<'a> DrivenProcess<'a> {
         text(&self.errors.lock())
     }
 
-    fn next_event(&self, since: Instant) -> Result<JobEvent> {
+    fn next_event(&self, since: Instant) -> Result<Progress> {
         ensure!(self.status.is_none(), "it has exited");
         loop {
             patience::check(since, Instant::now())?;
@@ -100,9 +106,8 @@ impl<'a> DrivenProcess<'a> {
 
     fn advance(&mut self, awaited: &str, since: Instant) -> Result<()> {
         match self.next_event(since) {
-            Ok(JobEvent::Output(bytes)) => self.output.extend(bytes),
-            Ok(JobEvent::Errors(_)) => {}
-            Ok(JobEvent::Exited(status)) => (self.status, self.failure) = (Some(status), None),
+            Ok(Continue(bytes)) => self.output.extend(bytes),
+            Ok(Break(status)) => (self.status, self.failure) = (Some(status), None),
             Err(cause) => bail!(
                 "no {awaited:?} came, since {cause:#}; status {:?}\n--- output\n{}\n--- errors\n{}\n{}",
                 self.status,
@@ -186,7 +191,7 @@ mod tests {
 
     fn ended_with(status: u8) -> DrivenProcess<'static> {
         let (has_ended, end) = channel();
-        let process = DrivenProcess::new(Nowhere, move |send| {
+        let process = DrivenProcess::new(Nowhere, ErrorLog::default(), move |send| {
             send(JobEvent::Errors(b"its last words".into()));
             send(JobEvent::Exited(status));
             has_ended.send(()).unwrap();
