@@ -20,6 +20,9 @@ use crate::{Descriptor, Link};
 /// The status of a program whose session is ended under it, as if it had been killed.
 pub const KILLED: u8 = 128 + 9;
 
+/// So many bytes fit one encrypted record.
+pub const MAX_SEALED_PIECE: usize = 8000;
+
 /// What an agent service starts with.
 #[derive(Serialize, Deserialize)]
 pub struct AgentConfig {
@@ -116,6 +119,12 @@ pub enum ServiceRequest {
     Fetch {
         indices: Vec<u32>,
         pipe: Descriptor,
+    },
+    /// Writes one file of the open list, for a diff in the window. The service agrees keys on the stream, which must not
+    /// block, and seals the content in pieces of at most [`MAX_SEALED_PIECE`] bytes.
+    Preview {
+        index: u32,
+        stream: Descriptor,
     },
     Answer {
         verdict: ReviewVerdict,

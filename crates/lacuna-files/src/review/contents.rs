@@ -1,17 +1,26 @@
 //! Reads the contents of listed files from the guest.
 
-use std::io::{self, PipeReader, Read};
+use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use lacuna_base::wait::{self, PollFlags};
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::{AgentSocket, PendingRequest, ServiceReply, ServiceRequest};
 
+use super::sealed_stream::SealedStream;
+
 /// A read gives the files that were last asked for, one after the other. It ends early at one that has changed
 /// since it was listed. An error means that no more can be had.
 pub trait ContentSource: Read {
     fn fetch(&mut self, indices: &[u32]) -> io::Result<()>;
+
+    /// Reads one whole file that the user wants to see, and may yet decline.
+    fn preview(&mut self, index: u32, content: &mut [u8]) -> io::Result<()> {
+        self.fetch(&[index])?;
+        self.read_exact(content)
+    }
 
     /// Hears how many changes are done, of how many, and how many of the whole review's are still unsaved. An
     /// error stops the saving.
@@ -37,6 +46,7 @@ pub struct GuestContents<'a> {
     unsaved: Option<usize>,
     /// A pipe, since a guest that has taken the monitor over could keep a file open.
     stream: Option<(PipeReader, PendingRequest)>,
+    seals_previews: bool,
 }
 
 impl<'a> GuestContents<'a> {
@@ -51,11 +61,27 @@ impl<'a> GuestContents<'a> {
             progress: (0, 0),
             unsaved: None,
             stream: None,
+            seals_previews: false,
         }
     }
 
     pub fn with_progress(self, pace: Duration, show_progress: ShowProgress<'a>) -> Self {
         Self { pace, show_progress, ..self }
+    }
+
+    /// For a process that has private memory.
+    pub fn with_sealed_previews(self) -> Self {
+        Self { seals_previews: true, ..self }
+    }
+
+    /// Returns the error with which the agent service has ended the request, if it has.
+    fn finish(&mut self, client: &PendingRequest) -> io::Result<()> {
+        loop {
+            self.wait(client.0.as_fd())?;
+            if client.next_reply()? == ServiceReply::Done {
+                return Ok(());
+            }
+        }
     }
 
     fn check(&mut self) -> io::Result<()> {
@@ -93,12 +119,27 @@ impl Read for GuestContents<'_> {
             self.stream = Some((pipe, client));
             return Ok(count);
         }
-        loop {
-            self.wait(client.0.as_fd())?;
-            if client.next_reply()? == ServiceReply::Done {
-                return Ok(0);
-            }
-        }
+        self.finish(&client).map(|()| 0)
+    }
+}
+
+/// A stream to the agent service, whose reads the user can stop.
+struct Stoppable<'a, 'b>(UnixStream, &'a mut GuestContents<'b>);
+
+impl Read for Stoppable<'_, '_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.1.wait(self.0.as_fd())?;
+        self.0.read(buffer)
+    }
+}
+
+impl Write for Stoppable<'_, '_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -111,6 +152,21 @@ impl ContentSource for GuestContents<'_> {
             ServiceRequest::Fetch { indices: indices.into(), pipe: Descriptor::new(theirs) };
         self.stream = Some((pipe, self.agent_socket.ask(&request)?));
         Ok(())
+    }
+
+    fn preview(&mut self, index: u32, content: &mut [u8]) -> io::Result<()> {
+        if !self.seals_previews {
+            return self.fetch(&[index]).and_then(|()| self.read_exact(content));
+        }
+        self.stream = None;
+        let (ours, theirs) = UnixStream::pair()?;
+        theirs.set_nonblocking(true)?;
+        let client = self
+            .agent_socket
+            .ask(&ServiceRequest::Preview { index, stream: Descriptor::new(theirs) })?;
+        let outcome =
+            SealedStream::accept(Stoppable(ours, self)).and_then(|mut it| it.read_exact(content));
+        outcome.or_else(|error| self.finish(&client).and(Err(error)))
     }
 
     fn advance(&mut self, done: usize, all: usize, unsaved: usize) -> io::Result<()> {

@@ -90,6 +90,7 @@ impl Review {
         } else if root.is_dir() || typed.as_os_str().as_bytes().ends_with(b"/") {
             root.extend(self.suggest_copy(chosen).file_name());
         }
+        self.check_copy_place(&root, is_single)?;
         let (top, mut copies) = (self.top().to_owned(), Vec::new());
         for &index in chosen.iter().filter(|index| self.items[**index].is_unsaved()) {
             let item = &self.items[index];
@@ -97,8 +98,13 @@ impl Review {
             let place =
                 Place::under(&root, if is_single { root.clone() } else { root.join(rest) }, true);
             let found = match is_single.then(|| status(CWD, &root)) {
-                Some(Ok(_)) if !may_replace => return Ok(Copied::Exists),
-                Some(Ok(old)) => Found::Entry(old.into()),
+                Some(Ok(old)) => {
+                    self.check_replacing(item, &root, &old)?;
+                    if !may_replace {
+                        return Ok(Copied::Exists);
+                    }
+                    Found::Entry(old.into())
+                }
                 _ => Found::Nothing,
             };
             let mut entry = item.entry.clone();

@@ -67,8 +67,7 @@ impl Review {
         }
         let (old, mut new) = (self.hosts_text(item)?, vec![0; lacuna_erase::to_usize(size)]);
         if size > 0 {
-            contents.fetch(&[item.index])?;
-            contents.read_exact(&mut new).map_err(|error| match error.kind() {
+            contents.preview(item.index, &mut new).map_err(|error| match error.kind() {
                 io::ErrorKind::UnexpectedEof => io::Error::other(STALE),
                 _ => error,
             })?;

@@ -1,6 +1,7 @@
 //! One review of what a session has changed: where each change would go on the host, and the saving of those
 //! that the user chooses. The list is hostile, so the host works out for itself what each change would do.
 
+pub mod broker;
 mod contents;
 mod copy;
 mod destinations;
@@ -14,6 +15,8 @@ mod plan;
 mod rows;
 mod runs_later;
 mod save;
+mod sealed_stream;
+mod window_limits;
 
 use std::io;
 use std::path::PathBuf;
@@ -21,6 +24,7 @@ use std::sync::Arc;
 
 use lacuna_protocol::agent_service::{AgentSocket, MemfdPayload, ServiceRequest};
 use lacuna_protocol::guest::{Change, ReviewReason, ReviewVerdict};
+use serde::{Deserialize, Serialize};
 
 pub use self::contents::{ContentSource, GuestContents};
 pub use self::copy::Copied;
@@ -43,10 +47,12 @@ pub struct Review {
     pub replaces: bool,
     /// What the user last typed for a copy of many changes, and the folder that it went into.
     last_copy: Option<(PathBuf, PathBuf)>,
+    /// The places for copies come from the desktop process.
+    is_for_window: bool,
 }
 
 /// What becomes of the changes that are not saved.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum UnsavedChanges {
     Declined,
     /// The user wants no more offers for a while, either.
@@ -64,7 +70,16 @@ impl Review {
         let (rules, originals) = destinations.read()?;
         let mut folders = Folders::new(&rules.hidden);
         let items = plan::plan(changes, reason, &destinations, &rules, &originals, &mut folders);
-        Ok(Self { destinations, rules, folders, reason, items, replaces: false, last_copy: None })
+        Ok(Self {
+            destinations,
+            rules,
+            folders,
+            reason,
+            items,
+            replaces: false,
+            last_copy: None,
+            is_for_window: false,
+        })
     }
 
     /// The indices of the items that can still be saved.

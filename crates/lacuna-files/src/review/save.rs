@@ -8,6 +8,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 
 use lacuna_protocol::guest::{MAX_FETCH, PathState, counted, not_saved};
+use serde::{Deserialize, Serialize};
 
 use super::Review;
 use super::contents::ContentSource;
@@ -17,7 +18,7 @@ use super::item::{ItemState, Obstacle, ReviewItem, STALE};
 use crate::stat::is_folder;
 
 /// What came of one try. It names no file, so it can go on standard error.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SaveReport {
     pub saved: usize,
     pub failed: usize,

@@ -1,6 +1,7 @@
 //! The host's side of a review, with a stand-in for the guest.
 #![expect(clippy::unwrap_used, reason = "test helpers")]
 
+mod broker;
 mod host;
 mod hostile;
 mod imports;

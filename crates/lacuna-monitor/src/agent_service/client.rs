@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use lacuna_base::frame;
 use lacuna_base::wait::PollFlags;
+use lacuna_channel::MonitorKeys;
 use lacuna_protocol::agent_service::{KILLED, ServiceReply, ServiceRequest};
 use lacuna_protocol::guest::{AgentCommand, JobControl, MAX_CLIPBOARD, StreamRequest};
 use lacuna_protocol::{Descriptor, Link};
@@ -13,6 +14,7 @@ use lacuna_protocol::{Descriptor, Link};
 use super::agent::Agent;
 use super::job::Job;
 use super::transfer::{Download, Upload};
+use crate::stream::CancellableStream;
 
 /// The most terminals and imports that a session serves at once.
 const MAX_CLIENTS: usize = 256;
@@ -23,6 +25,7 @@ const NO_TOOL: &str =
     "the guest needs xclip under X11, or wl-clipboard under Wayland and for `lacuna exec`";
 const NO_TEXT: &str = "the guest's clipboard has no text or more than 1 MiB, or the guest lacks xclip or wl-clipboard";
 const OLD_AGENT: &str = "the agent in this checkpoint is too old for that; make the checkpoint again, or use --no-checkpoint";
+const TOO_MUCH: &str = "the session sent more than it listed";
 const NOT_STORED: &str = "the guest did not store it; its disk or its memory may be full";
 
 enum Work {
@@ -51,7 +54,7 @@ fn prepare(
     let confirmed = |refusal| Upload::new(|_| ServiceReply::Done, refusal);
     let download = |file: Descriptor, sizes, may_be_long, refusal| {
         let file = file.into_file()?;
-        io::Result::Ok(Work::Download(Download { file, sizes, done: 0, may_be_long, refusal }))
+        io::Result::Ok(Download { file, sealer: None, sizes, done: 0, may_be_long, refusal })
     };
     Ok(Some(match request {
         ServiceRequest::Run { task, streams: [input, output, errors] } => {
@@ -71,9 +74,10 @@ fn prepare(
             let (upload, size) = confirmed(NO_TOOL).with_file(file)?;
             (Work::Upload(upload), StreamRequest::Paste { size })
         }
-        ServiceRequest::Copy(file) => {
-            (download(file, 1..=MAX_CLIPBOARD, false, NO_TEXT)?, StreamRequest::Copy)
-        }
+        ServiceRequest::Copy(file) => (
+            Work::Download(download(file, 1..=MAX_CLIPBOARD, false, NO_TEXT)?),
+            StreamRequest::Copy,
+        ),
         ServiceRequest::Review(filter) => {
             let filter = filter.unpack()?;
             agent.expects_save = filter.only.is_some();
@@ -91,7 +95,15 @@ fn prepare(
         }
         ServiceRequest::Fetch { indices, pipe } => {
             let (request, size) = agent.fetch(indices)?;
-            (download(pipe, 0..=size, true, "the session sent more than it listed")?, request)
+            (Work::Download(download(pipe, 0..=size, true, TOO_MUCH)?), request)
+        }
+        ServiceRequest::Preview { index, stream } => {
+            let (request, size) = agent.fetch(vec![index])?;
+            let download = download(stream, 0..=size, true, TOO_MUCH)?;
+            let mut stream =
+                CancellableStream { file: &download.file, cancel: agent.user.stop.as_fd() };
+            let MonitorKeys::<_, ()> { sealer, .. } = MonitorKeys::agree(&mut stream)?;
+            (Work::Download(Download { sealer: Some(sealer), ..download }), request)
         }
         ServiceRequest::CloseWindows { patience } if agent.is_there() && agent.can_review => {
             let upload = confirmed("a window is still open");
@@ -250,7 +262,7 @@ impl Client {
                 if download.may_be_long && !socket.incoming.is_empty() {
                     self.deadline = Some(Instant::now() + PATIENCE);
                 }
-                download.advance(socket)
+                download.advance(socket, agent.user.stop.as_fd())
             }
             Work::Job(job) => {
                 let was_running = job.status.is_none();

@@ -2,13 +2,16 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::fd::BorrowedFd;
 
 use lacuna_base::{Descriptor, frame};
+use lacuna_channel::Sealer;
 use lacuna_erase::{PAGE, PageBuffer, to_usize};
-use lacuna_protocol::agent_service::ServiceReply;
+use lacuna_protocol::agent_service::{MAX_SEALED_PIECE, ServiceReply};
 use lacuna_protocol::guest::Change;
 
 use super::vsock::VsockSocket;
+use crate::stream::CancellableStream;
 
 /// Whole pages, as a direct read needs.
 const PIECE: usize = 16 * PAGE;
@@ -84,6 +87,8 @@ impl Upload {
 
 pub struct Download {
     pub file: File,
+    /// For content that the user has not chosen to let out of the session.
+    pub sealer: Option<Sealer<Vec<u8>>>,
     pub sizes: std::ops::RangeInclusive<u64>,
     pub done: u64,
     /// Whether new data renews the deadline. It does not for the clipboard, or the guest could choose when that
@@ -94,10 +99,23 @@ pub struct Download {
 }
 
 impl Download {
-    pub fn advance(&mut self, socket: &mut VsockSocket) -> Option<ServiceReply> {
+    fn write(&mut self, bytes: &[u8], cancel: BorrowedFd) -> io::Result<()> {
+        let mut stream = CancellableStream { file: &self.file, cancel };
+        let Some(sealer) = &mut self.sealer else { return stream.write_all(bytes) };
+        bytes
+            .chunks(MAX_SEALED_PIECE)
+            .try_for_each(|piece| stream.write_all(&sealer.seal(&piece.into())?))
+    }
+
+    /// It stops waiting for the file once `cancel` is readable.
+    pub fn advance(
+        &mut self,
+        socket: &mut VsockSocket,
+        cancel: BorrowedFd,
+    ) -> Option<ServiceReply> {
         self.done += socket.incoming.len() as u64;
         let is_too_long = self.done > *self.sizes.end();
-        if !is_too_long && let Err(error) = self.file.write_all(socket.incoming.make_contiguous()) {
+        if !is_too_long && let Err(error) = self.write(socket.incoming.make_contiguous(), cancel) {
             return Some(ServiceReply::Failed(format!("cannot write it: {error}")));
         }
         socket.incoming.clear();

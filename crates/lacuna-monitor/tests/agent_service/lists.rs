@@ -1,10 +1,13 @@
 //! Lists of changes, from the agent's events to the host's files, and folders on their way in.
 
+use std::io::Read;
 use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::{fs, thread};
 
 use lacuna_base::frame;
+use lacuna_channel::DesktopKeys;
 use lacuna_files::review::{
     Destinations, GuestContents, Review, SaveReport, SaveRules, UnsavedChanges,
 };
@@ -57,6 +60,14 @@ impl Session {
         text
     }
 
+    /// Answers the next request with these bytes.
+    fn deliver(&self, bytes: &[u8]) -> guest::StreamRequest {
+        let (port, request) = self.accept();
+        self.send(port, DATA, bytes);
+        self.send(port, SHUTDOWN, &[]);
+        request
+    }
+
     /// Saves all, while the guest answers one request with these bytes.
     fn save(&self, review: &mut Review, bytes: &[u8]) -> (SaveReport, guest::StreamRequest) {
         thread::scope(|scope| {
@@ -64,9 +75,7 @@ impl Session {
                 review
                     .save(&review.unsaved(), &mut GuestContents::new(&self.agent_socket, &|| false))
             });
-            let (port, request) = self.accept();
-            self.send(port, DATA, bytes);
-            self.send(port, SHUTDOWN, &[]);
+            let request = self.deliver(bytes);
             (saving.join().unwrap(), request)
         })
     }
@@ -103,6 +112,37 @@ fn only_the_listed_number_of_bytes_makes_a_file_and_only_while_the_list_is_open(
         .ask(&ServiceRequest::Fetch { indices: vec![0], pipe: Descriptor::new(pipe) })
         .unwrap();
     assert!(late.wait().is_err());
+}
+
+#[test]
+fn a_diff_for_the_window_is_encrypted_on_its_way() {
+    let (session, folder) = (Session::start(), tempfile::tempdir().unwrap());
+    session.list(ReviewReason::Offer, &["a"]);
+    let mut review = session.next_review(folder.path());
+    let mut diff = |bytes: &[u8]| {
+        thread::scope(|scope| {
+            let diff = scope.spawn(|| {
+                let contents = GuestContents::new(&session.agent_socket, &|| false);
+                review.diff(0, &mut contents.with_sealed_previews()).map_err(|it| it.to_string())
+            });
+            session.deliver(bytes);
+            diff.join().unwrap()
+        })
+    };
+    assert_eq!(diff(b"abc\n").unwrap(), ["@@ -0,0 +1 @@", "+abc"]);
+    assert_eq!(diff(b"ab").unwrap_err(), "it has changed in the session since it was listed");
+    assert_eq!(diff(b"too many").unwrap_err(), "the session sent more than it listed");
+
+    let (mut ours, theirs) = UnixStream::pair().unwrap();
+    let request = ServiceRequest::Preview { index: 0, stream: Descriptor::new(theirs) };
+    let _client = session.agent_socket.ask(&request).unwrap();
+    drop(request);
+    let mut keys = DesktopKeys::<(), Vec<u8>>::agree(&mut ours).unwrap();
+    session.deliver(b"abc\n");
+    let mut sent = Vec::new();
+    ours.read_to_end(&mut sent).unwrap();
+    assert!(!sent.windows(4).any(|it| it == b"abc\n"));
+    assert_eq!(keys.opener.receive(&mut &*sent).unwrap(), b"abc\n");
 }
 
 #[test]
