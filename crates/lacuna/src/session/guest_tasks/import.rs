@@ -1,10 +1,8 @@
-//! `--import`, `lacuna send`, and files and folders that are dropped on the window.
+//! Sends a file or a folder into the guest: for `--import`, `lacuna send`, or a drop on the window.
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -16,7 +14,6 @@ use lacuna_protocol::guest::numbered;
 use super::agent_wait::AgentWait;
 use super::folder::FolderImport;
 use crate::host::image::open_quietly;
-use crate::ui::message::say;
 
 enum Source {
     File(File),
@@ -93,25 +90,4 @@ impl FileImport {
         })?;
         Ok(name)
     }
-}
-
-/// Does not wait. Standard error may be the desktop's log, which is not to learn the path.
-pub fn take_dropped(
-    path: PathBuf,
-    agent_socket: Arc<AgentSocket>,
-    destinations: Arc<Destinations>,
-    wait: AgentWait,
-) {
-    let send = move || {
-        FileImport::open(&path, &destinations.read()?.0.hidden)?.send(
-            &agent_socket,
-            &destinations,
-            Some(wait),
-        )
-    };
-    std::thread::spawn(move || match send() {
-        Ok(_) => say("the dropped file is in the session's folder ~/Imported"),
-        Err(error) if std::io::stderr().is_terminal() => say(&format!("{error:#}")),
-        Err(_) => say("the dropped file was not imported; `lacuna send FILE` says why"),
-    });
 }

@@ -3,6 +3,7 @@
 mod agent_wait;
 mod children;
 mod document;
+mod dropped;
 mod folder;
 mod import;
 mod program;
@@ -28,6 +29,7 @@ use rustix::net::{Shutdown, shutdown};
 
 pub use self::agent_wait::AgentWait;
 use self::children::ChildSessions;
+use self::dropped::DroppedFiles;
 pub use self::import::FileImport;
 pub use self::program::Program;
 use self::workload::WorkloadDriver;
@@ -49,6 +51,8 @@ pub struct GuestTasks {
     /// Only a public machine has one.
     saver: Option<saving::CheckpointSocket>,
     checkpoint: Option<PendingAnswer<()>>,
+    /// It starts at the first drop.
+    dropped: Option<DroppedFiles>,
     asker: Option<JoinHandle<Option<u64>>>,
 }
 
@@ -93,6 +97,7 @@ impl GuestTasks {
             destinations,
             saver: None,
             checkpoint: None,
+            dropped: None,
             asker: None,
         };
         Ok((guest_tasks, agent_config))
@@ -166,14 +171,12 @@ impl GuestTasks {
         })
     }
 
-    pub fn take_dropped(&self, path: &Path) {
-        let wait = AgentWait::brief(self.access.may_lack_agent);
-        import::take_dropped(
-            path.into(),
-            self.agent_socket.clone(),
-            self.destinations.clone(),
-            wait,
-        );
+    pub fn take_dropped(&mut self, path: &Path) {
+        let start = || {
+            let wait = AgentWait::brief(self.access.may_lack_agent);
+            DroppedFiles::start(self.agent_socket.clone(), self.destinations.clone(), wait)
+        };
+        self.dropped.get_or_insert_with(start).take(path.into());
     }
 }
 
