@@ -12,8 +12,10 @@ use lacuna_erase::PrivateMemory;
 use lacuna_lab::{pulse, release_folder};
 use lacuna_protocol::desktop::SoundDirection;
 use lacuna_protocol::{
-    Descriptor, DesktopCommand, Link, MemoryProvider, ProcessEvent, SessionMemory, SoundStreams,
+    Descriptor, DesktopCommand, DesktopNeeds, Link, MemoryProvider, ProcessEvent, SessionMemory,
+    SoundStreams,
 };
+use lacuna_sandbox::desktop::connector;
 use lacuna_test_driver::{FREE, Virtio};
 
 use crate::measure::Aim::Under;
@@ -85,6 +87,10 @@ fn session(folder: &std::path::Path) -> [f64; 2] {
         provider: MemoryProvider::Memfd { pinning: None, secret_memory: false },
     };
     let (stream, sound) = (Descriptor::new(far), Some(SoundStreams::Out));
+    let (connector, serve) = connector::create(vec![folder.join("server")]).unwrap();
+    std::thread::spawn(serve);
+    let needs = DesktopNeeds { display: None, sound: true };
+    link.send(&DesktopCommand::Confine(needs, connector)).unwrap();
     link.send(&DesktopCommand::Serve { memory, stream, window: None, sound }).unwrap();
 
     let (delays, measured) = channel();

@@ -8,6 +8,7 @@ mod checkpoints;
 mod clock;
 mod debian;
 mod desktop;
+mod diff;
 mod documents;
 mod emulator;
 mod endings;

@@ -1,6 +1,6 @@
 /*
  * Stands in for libvulkan.so.1, and passes each call on to the one at LOADER. Once the current folder has a
- * file named lose-device or lose-surface, it removes that, and reports that loss for the present device.
+ * file named lose-device or lose-surface, it reports that loss once, for the present device.
  */
 #include <dlfcn.h>
 #include <stdint.h>
@@ -32,9 +32,11 @@ static int32_t my_vkCreateDevice(PARAMETERS)
 
 static int32_t my_vkAcquireNextImageKHR(PARAMETERS)
 {
-	if (!unlink("lose-device"))
+	static int device_losses, surface_losses;
+
+	if (!access("lose-device", F_OK) && !device_losses++)
 		lost_device = a;
-	if (!unlink("lose-surface"))
+	if (!access("lose-surface", F_OK) && !surface_losses++)
 		surfaceless_device = a;
 	if (a == lost_device)
 		return VK_ERROR_DEVICE_LOST;

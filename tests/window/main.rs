@@ -7,6 +7,7 @@ mod firmware;
 mod messages;
 mod recovery;
 mod rig;
+mod sandbox;
 mod sound;
 mod stream;
 mod working;

@@ -51,7 +51,7 @@ fn lose_gpu_and_surface(folder: &Path, desk: &mut impl Desk) {
         fs::write(&fault, "").unwrap();
         // The frame that meets the fault is the one with this question.
         desk.ask_to_close();
-        eventually("it asks", || !fault.exists() && desk.screenshot().count(PAPER) > 20_000);
+        eventually("it asks", || desk.screenshot().count(PAPER) > 20_000);
         desk.chord(&[ESCAPE]);
         eventually("the picture is back", || is_grey(desk));
     }

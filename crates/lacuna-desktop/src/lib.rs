@@ -8,6 +8,7 @@ mod display;
 pub mod gpu;
 pub mod input;
 mod outbox;
+mod review_broker;
 mod sound;
 mod warden;
 
@@ -16,9 +17,10 @@ use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, bail};
 use lacuna_erase::process;
 use lacuna_protocol::{DesktopCommand, DesktopLink, ProcessEvent};
+use lacuna_sandbox::desktop::PendingSandbox;
 
 use crate::core::{message_box, serve};
 pub use crate::display::{PixelFormat, Pixels};
@@ -46,29 +48,45 @@ fn run() -> Result<()> {
     warden.report_panics();
 
     let outcome = match warden.link.receive()? {
-        None | Some(DesktopCommand::InputMoved(_) | DesktopCommand::Note(_)) => Ok(()),
-        Some(DesktopCommand::Show(message_box)) => message_box::show(message_box, None, &warden),
-        Some(DesktopCommand::AskPassphrase(message_box, pipe)) => {
-            message_box::show(message_box, Some(pipe.into_file()?), &warden)
+        None => Ok(()),
+        Some(DesktopCommand::BrokerReviews(config)) => review_broker::run(config, &warden),
+        Some(DesktopCommand::Confine(needs, connector)) => {
+            PendingSandbox::begin(needs, connector.into_file()?.into())
+                .and_then(|sandbox| run_job(sandbox, warden.clone()))
         }
-        Some(DesktopCommand::Probe) => Gpu::without_window()
-            .and_then(|gpu| Ok(warden.link.send(&ProcessEvent::Renderer(gpu.renderer()))?)),
-        Some(DesktopCommand::Scrub) => {
-            Gpu::without_window().and_then(|gpu| gpu.scrub_free_memory())
+        Some(_) => Err(anyhow!("the desktop process got a job before its sandbox")),
+    };
+    outcome.inspect_err(|error| warden.end(Some(error)))
+}
+
+fn run_job(sandbox: PendingSandbox, warden: Arc<WardenConnection>) -> Result<()> {
+    let Some(job) = warden.link.receive()? else { return Ok(()) };
+    match job {
+        DesktopCommand::Show(message_box) => message_box::show(message_box, None, sandbox, &warden),
+        DesktopCommand::AskPassphrase(message_box, pipe) => {
+            message_box::show(message_box, Some(pipe.into_file()?), sandbox, &warden)
         }
-        Some(DesktopCommand::Serve { memory, stream, window, sound }) => {
+        DesktopCommand::Probe => {
+            sandbox.complete()?;
+            Ok(warden.link.send(&ProcessEvent::Renderer(Gpu::without_window()?.renderer()))?)
+        }
+        DesktopCommand::Scrub => {
+            sandbox.complete()?;
+            Gpu::without_window()?.scrub_free_memory()
+        }
+        DesktopCommand::Serve { memory, stream, window, sound } => {
             let memory = memory.adopt().context("cannot move into private memory")?;
             rustix::thread::set_no_new_privs(true)?;
             memory.cover_thread().context("cannot join the kernel module's session")?;
             let config = serve::ServeConfig { memory, stream: stream.into_file()?, window, sound };
             let serve = move || {
-                let outcome = serve::run(config, &warden);
+                let outcome = serve::run(config, sandbox, &warden);
                 warden.end(outcome.as_ref().err());
             };
             // This thread's stack is ordinary memory, so it only waits, and wipes.
             drop(lacuna_erase::thread::spawn(memory, SERVING_STACK, serve)?);
             process::wipe_and_exit(memory)
         }
-    };
-    outcome.inspect_err(|error| warden.end(Some(error)))
+        _ => bail!("the desktop process got no job"),
+    }
 }

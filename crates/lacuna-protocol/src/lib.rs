@@ -2,7 +2,7 @@
 //! [`agent_service::ToWarden::Change`].
 //!
 //! The warden sends the monitor [`MonitorCommand::Adopt`], then what it is to open,
-//! then [`MonitorCommand::Start`]. The desktop process's first [`DesktopCommand`] is its job. The
+//! then [`MonitorCommand::Start`]. The desktop process gets [`DesktopCommand::Confine`], and then its job. The
 //! warden ends either by closing its end, which its death does too.
 
 pub mod agent_service;
@@ -98,6 +98,10 @@ pub struct ShareConfig {
 /// From the warden to the desktop process.
 #[derive(Serialize, Deserialize)]
 pub enum DesktopCommand {
+    /// The first command. The descriptor leads to the thread that connects the process's sockets.
+    Confine(DesktopNeeds, Descriptor),
+    /// In its place, it makes the process a window's review broker, which has no sandbox.
+    BrokerReviews(ReviewBrokerConfig),
     /// Answered by [`ProcessEvent::Ready`], once the window is open.
     Serve {
         memory: SessionMemory,
@@ -109,7 +113,7 @@ pub enum DesktopCommand {
     InputMoved(hardware::InputHolder),
     /// At any time after that: a message of Lacuna's, to show over the picture.
     Note(String),
-    /// As the first command, it opens a window with no session. Answered by [`ProcessEvent::Chosen`].
+    /// As the job, it opens a window with no session. Answered by [`ProcessEvent::Chosen`].
     Show(MessageBox),
     /// The same, with a field for a passphrase. That goes into the pipe, as a line, if the last button is chosen.
     AskPassphrase(MessageBox, Descriptor),
@@ -117,6 +121,29 @@ pub enum DesktopCommand {
     Probe,
     /// Overwrite video memory that a dead desktop process may have used.
     Scrub,
+}
+
+/// What the desktop process's sandbox leaves room for.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct DesktopNeeds {
+    pub display: Option<DisplayServer>,
+    pub sound: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DisplayServer {
+    Wayland,
+    X11,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ReviewBrokerConfig {
+    pub memory: SessionMemory,
+    /// A byte stream to the desktop process.
+    pub stream: Descriptor,
+    /// The record of where changes may be saved.
+    pub destinations: Descriptor,
+    pub agent_socket: Descriptor,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -143,8 +170,8 @@ pub struct WindowConfig {
     pub typing: InputSource,
     pub purpose: WindowPurpose,
     pub allows_clipboard: bool,
-    /// The record of where changes may be saved.
-    pub destinations: Descriptor,
+    /// A byte stream to the review broker.
+    pub review_broker: Descriptor,
     /// The agent service's socket, and its stream of [`agent_service::ToWindow`].
     pub agent_socket: Descriptor,
     pub agent_events: Descriptor,

@@ -1,7 +1,8 @@
 //! Landlock takes the file system from the monitor, and seccomp the system calls that a thread does
 //! not need. The warden opens everything for it, but for shared files and `/dev/vfio`: vfio-ioctls takes no
-//! descriptors.
+//! descriptors. [`desktop`] has the desktop process's sandbox.
 
+pub mod desktop;
 mod policy;
 mod roles;
 #[cfg(test)]

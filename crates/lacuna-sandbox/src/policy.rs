@@ -90,6 +90,19 @@ impl Policy {
 
     /// Adds a filter to the calling thread, and to the threads that it starts later.
     pub(crate) fn install(&self, listed: SeccompAction, otherwise: SeccompAction) -> Result<()> {
+        Ok(seccompiler::apply_filter(&self.compile(listed, otherwise)?)?)
+    }
+
+    /// The same for every thread of the process.
+    pub(crate) fn install_on_all_threads(
+        &self,
+        listed: SeccompAction,
+        otherwise: SeccompAction,
+    ) -> Result<()> {
+        Ok(seccompiler::apply_filter_all_threads(&self.compile(listed, otherwise)?)?)
+    }
+
+    fn compile(&self, listed: SeccompAction, otherwise: SeccompAction) -> Result<BpfProgram> {
         let mut rules = BTreeMap::<_, Vec<_>>::new();
         for &Rule { call, argument, mask, value } in &self.0 {
             // seccompiler takes a call with no rule as one that always matches.
@@ -101,7 +114,7 @@ impl Policy {
             }
         }
         let filter = SeccompFilter::new(rules, otherwise, listed, TargetArch::x86_64)?;
-        Ok(seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?)
+        Ok(filter.try_into()?)
     }
 }
 

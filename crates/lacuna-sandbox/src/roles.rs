@@ -79,7 +79,7 @@ fn all_ioctls_of(family: u64) -> Policy {
     Policy::default().call_with_bits(SYS_ioctl, 1, 0xff00, family)
 }
 
-fn flag(flag: c_int) -> u64 {
+pub fn flag(flag: c_int) -> u64 {
     flag.unsigned_abs().into()
 }
 

@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use lacuna_channel::DesktopKeys;
-use lacuna_files::review::{Destinations, Review, UnsavedChanges, leave_unasked};
+use lacuna_files::review::UnsavedChanges;
+use lacuna_files::review::broker::{BrokerClient, BrokeredReview, TransferWatcher};
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::{AgentSocket, Consent, Question, ServiceRequest, ToWindow};
 use lacuna_protocol::guest::{Change, ChangeList, MAX_CLIPBOARD, ReviewReason};
@@ -32,8 +33,8 @@ const FRESH: Duration = Duration::from_secs(2);
 const NOT_COPIED: &str = "nothing went to the host's clipboard";
 
 pub enum TransferRequest {
-    Transfer(Box<Review>, ReviewTransfer),
-    Conclude(Box<Review>, UnsavedChanges),
+    Transfer(Box<BrokeredReview>, ReviewTransfer),
+    Conclude(Box<BrokeredReview>, UnsavedChanges),
     /// From the host's clipboard to the guest's, with the time of the key press.
     Paste(Instant),
     Copy(Instant),
@@ -41,7 +42,7 @@ pub enum TransferRequest {
 
 pub struct AgentServiceClient {
     agent_socket: AgentSocket,
-    destinations: Arc<Destinations>,
+    broker: Arc<BrokerClient>,
     is_asking: AtomicBool,
     pub stops_saving: AtomicBool,
     /// The uses of keys that the window has yet to show.
@@ -49,10 +50,16 @@ pub struct AgentServiceClient {
 }
 
 impl AgentServiceClient {
-    pub fn new(agent_socket: Descriptor, destinations: Descriptor) -> Result<Self> {
+    pub fn new(
+        agent_socket: Descriptor,
+        review_broker: Descriptor,
+        warden: Arc<WardenConnection>,
+    ) -> Result<Self> {
+        // The warden then starts both processes anew, and the agent service asks its question again.
+        let on_loss = move || warden.end(Some(&anyhow!("the process that saves changes died")));
         Ok(Self {
             agent_socket: AgentSocket::new(agent_socket.into_file()?),
-            destinations: Destinations::from_shared(destinations)?.into(),
+            broker: BrokerClient::new(review_broker.into_file()?.into(), on_loss),
             is_asking: false.into(),
             stops_saving: false.into(),
             uses: Mutex::default(),
@@ -64,24 +71,16 @@ impl AgentServiceClient {
         let _ = self.agent_socket.ask(request);
     }
 
-    fn conclude(&self, review: &Review, rest: UnsavedChanges) {
+    fn conclude(&self, review: &BrokeredReview, rest: UnsavedChanges) {
         self.is_asking.store(false, Ordering::Release);
-        let _ended = review.conclude(&self.agent_socket, rest);
+        let _lost = review.conclude(rest);
     }
 
     /// `None` if there is nothing to ask about.
-    fn review(&self, changes: Vec<Change>, reason: ReviewReason) -> Option<Box<Review>> {
-        match Review::new(self.destinations.clone(), changes, reason) {
-            Ok(review) if review.items.is_empty() => {
-                self.conclude(&review, UnsavedChanges::Declined)
-            }
-            Ok(review) => return Some(review.into()),
-            Err(_) => {
-                self.is_asking.store(false, Ordering::Release);
-                let _ended = leave_unasked(&self.agent_socket);
-            }
-        }
-        None
+    fn review(&self, changes: Vec<Change>, reason: ReviewReason) -> Option<Box<BrokeredReview>> {
+        let review = self.broker.open(changes, reason).ok()?;
+        self.is_asking.store(review.is_some(), Ordering::Release);
+        review.map(Box::new)
     }
 
     pub fn consent(&self, consent: Consent) {
@@ -144,9 +143,10 @@ impl AgentServiceClient {
         for request in inbox {
             let outcome = match request {
                 TransferRequest::Transfer(mut review, transfer) => {
-                    let is_stopped = || self.stops_saving.load(Ordering::Acquire);
-                    let show = |done, all| post(SessionEvent::Progress((done, all)));
-                    let outcome = transfer.run(&mut review, &self.agent_socket, &show, &is_stopped);
+                    let is_stopped = &|| self.stops_saving.load(Ordering::Acquire);
+                    let show_progress = &|done, all| post(SessionEvent::Progress((done, all)));
+                    let outcome =
+                        transfer.run(&mut review, TransferWatcher { show_progress, is_stopped });
                     outcome.surprises().into_iter().for_each(|text| warden.notice(text));
                     post(SessionEvent::Transferred(review, outcome));
                     continue;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use lacuna_channel::KeyBytes;
-use lacuna_files::review::Review;
+use lacuna_files::review::broker::BrokeredReview;
 use lacuna_protocol::hardware::InputHolder;
 use lacuna_protocol::token::KeyUsage;
 
@@ -20,7 +20,7 @@ pub enum SessionEvent {
     /// The program of `lacuna exec` wants the window.
     Open,
     CanReview(bool),
-    Review(Box<Review>),
+    Review(Box<BrokeredReview>),
     MayUse(KeyUsage),
     /// The agent service has told of new uses of keys.
     Used,
@@ -28,6 +28,6 @@ pub enum SessionEvent {
     UsedBefore(u64),
     /// How many changes are saved, and of how many.
     Progress((usize, usize)),
-    Transferred(Box<Review>, TransferOutcome),
+    Transferred(Box<BrokeredReview>, TransferOutcome),
     End,
 }

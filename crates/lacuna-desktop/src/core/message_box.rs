@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use lacuna_protocol::desktop::{PointerButton, Size};
 use lacuna_protocol::{DesktopCommand, MessageBox, ProcessEvent};
+use lacuna_sandbox::desktop::PendingSandbox;
 
 use super::dialog::PaintedMessageBox;
 use super::renderer;
@@ -27,9 +28,11 @@ const LONGEST_PASSPHRASE: usize = 1000;
 pub fn show(
     message_box: MessageBox,
     pipe: Option<File>,
+    sandbox: PendingSandbox,
     warden: &Arc<WardenConnection>,
 ) -> Result<()> {
     let display = display::connect()?;
+    sandbox.complete()?;
     let send = display.sender();
     let listener = warden.clone();
     std::thread::spawn(move || {

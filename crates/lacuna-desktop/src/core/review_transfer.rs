@@ -2,12 +2,9 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use lacuna_files::review::{Copied, GuestContents, Review, SaveReport};
-use lacuna_protocol::agent_service::AgentSocket;
-
-const PROGRESS_PACE: Duration = Duration::from_millis(250);
+use lacuna_files::review::broker::{BrokeredReview, TransferWatcher};
+use lacuna_files::review::{Copied, SaveReport};
 
 pub enum ReviewTransfer {
     Save(Vec<usize>),
@@ -23,22 +20,14 @@ pub enum TransferOutcome {
 }
 
 impl ReviewTransfer {
-    pub fn run(
-        self,
-        review: &mut Review,
-        agent_socket: &AgentSocket,
-        show_progress: &dyn Fn(usize, usize),
-        is_stopped: &dyn Fn() -> bool,
-    ) -> TransferOutcome {
-        let contents = GuestContents::new(agent_socket, is_stopped);
-        let contents = &mut contents.with_progress(PROGRESS_PACE, show_progress);
+    pub fn run(self, review: &mut BrokeredReview, watcher: TransferWatcher) -> TransferOutcome {
         let outcome = match self {
-            Self::Save(chosen) => Ok(TransferOutcome::Saved(review.save(&chosen, contents))),
-            Self::Copy { chosen, path, may_replace } => review
-                .save_copy(&chosen, (&path, may_replace), contents)
-                .map(TransferOutcome::Copied),
+            Self::Save(chosen) => review.save(chosen, watcher).map(TransferOutcome::Saved),
+            Self::Copy { chosen, path, may_replace } => {
+                review.save_copy(chosen, (path, may_replace), watcher).map(TransferOutcome::Copied)
+            }
             Self::Diff(index) => {
-                review.diff(index, contents).map(|lines| TransferOutcome::Diff(index, lines))
+                review.diff(index, watcher).map(|lines| TransferOutcome::Diff(index, lines))
             }
         };
         outcome.unwrap_or_else(TransferOutcome::Failed)

@@ -10,6 +10,7 @@ use anyhow::Result;
 use lacuna_erase::PrivateMemory;
 use lacuna_erase::thread::{Thread, spawn};
 use lacuna_protocol::{DesktopCommand, ProcessEvent, SoundStreams, WindowConfig};
+use lacuna_sandbox::desktop::PendingSandbox;
 
 use super::agent_client::AgentServiceClient;
 use super::event::SessionEvent;
@@ -62,8 +63,13 @@ impl Drop for ThreadGroup {
     }
 }
 
-pub fn run(config: ServeConfig, warden: &Arc<WardenConnection>) -> Result<()> {
+pub fn run(
+    config: ServeConfig,
+    sandbox: PendingSandbox,
+    warden: &Arc<WardenConnection>,
+) -> Result<()> {
     let display = config.window.as_ref().map(|_| display::connect()).transpose()?;
+    sandbox.complete()?;
     let outbox = Arc::new(MonitorOutbox::default());
     let sound = Arc::new(HostSound::new(outbox.clone(), config.sound));
     let mut threads = ThreadGroup { memory: config.memory, threads: Vec::new(), stops: Vec::new() };
@@ -112,11 +118,12 @@ fn run_window(
         typing,
         purpose,
         allows_clipboard,
-        destinations,
+        review_broker,
         agent_socket,
         agent_events,
     } = config;
-    let agent_service = Arc::new(AgentServiceClient::new(agent_socket, destinations)?);
+    let agent_service =
+        Arc::new(AgentServiceClient::new(agent_socket, review_broker, warden.clone())?);
     let (transfers, inbox) = mpsc::channel();
     let agent_events = threads.stream(agent_events.into_file()?);
     threads.start({

@@ -1,23 +1,57 @@
-//! Starts a desktop process. Its first command says what it is for.
+//! Starts a desktop process, or a review broker, which is the same program.
 
+use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
 use anyhow::{Result, bail};
-use lacuna_protocol::{DesktopCommand, ProcessEnding, ProcessEvent, Renderer};
+use lacuna_protocol::{
+    DesktopCommand, DesktopNeeds, DisplayServer, ProcessEnding, ProcessEvent, Renderer,
+};
+use lacuna_sandbox::desktop::{allowed_sockets, connector};
+use nix::sys::signal::SigSet;
 
 use super::child_process::ChildProcess;
+use crate::host::display::WindowSystem;
 
-pub fn start() -> Result<ChildProcess<DesktopCommand>> {
-    ChildProcess::start("lacuna-desktop", |command| {
-        // The drivers would write their caches into the home folder.
+const PROGRAM: &str = "lacuna-desktop";
+
+/// What a process needs for a silent window on the user's desktop.
+pub fn window_needs() -> DesktopNeeds {
+    let display = WindowSystem::of_host().map(|system| match system {
+        WindowSystem::Wayland(_) => DisplayServer::Wayland,
+        WindowSystem::X11 => DisplayServer::X11,
+    });
+    DesktopNeeds { display, sound: false }
+}
+
+/// The next command is its job.
+pub fn start(needs: DesktopNeeds) -> Result<ChildProcess<DesktopCommand>> {
+    let child = ChildProcess::start(PROGRAM, |command| {
+        // The drivers would try to write their caches into the home folder.
         command.env("MESA_SHADER_CACHE_DISABLE", "true").env("__GL_SHADER_DISK_CACHE", "0");
+        if needs.display != Some(DisplayServer::X11) {
+            command.env_remove("DISPLAY");
+        }
         command.stderr(Stdio::null())
-    })
+    })?;
+    let (link, serve) = connector::create(allowed_sockets(needs))?;
+    std::thread::Builder::new().name("connector".into()).spawn(|| {
+        // Signals are for the thread that wipes.
+        let _ = SigSet::all().thread_block();
+        serve();
+    })?;
+    child.link.send(&DesktopCommand::Confine(needs, link))?;
+    Ok(child)
+}
+
+/// The next command is [`DesktopCommand::BrokerReviews`].
+pub fn start_review_broker() -> Result<ChildProcess<DesktopCommand>> {
+    ChildProcess::start(PROGRAM, |command| command.arg0("lacuna-review").stderr(Stdio::null()))
 }
 
 /// What would draw a window.
 pub fn renderer() -> Result<Renderer> {
-    let child = start()?;
+    let child = start(window_needs())?;
     child.link.send(&DesktopCommand::Probe)?;
     match child.link.receive()? {
         Some(ProcessEvent::Renderer(renderer)) => Ok(renderer),

@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use lacuna_protocol::{Descriptor, DesktopCommand, MessageBox, ProcessEnding, ProcessEvent};
 
 use super::child_process::ChildProcess;
+use super::desktop;
 
 /// Dropping it closes the window.
 pub struct MessageBoxWindow(ChildProcess<DesktopCommand>);
@@ -22,7 +23,7 @@ impl MessageBoxWindow {
     }
 
     fn start(command: &DesktopCommand) -> Result<Self> {
-        let child = super::desktop::start()?;
+        let child = desktop::start(desktop::window_needs())?;
         child.link.send(command)?;
         Ok(Self(child))
     }

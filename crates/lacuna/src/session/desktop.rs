@@ -9,8 +9,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use lacuna_erase::module;
 use lacuna_protocol::hardware::InputHolder;
 use lacuna_protocol::{
-    Descriptor, DesktopCommand, InputSource, ProcessEnding, ProcessEvent, SoundStreams,
-    WindowConfig, WindowPurpose,
+    Descriptor, DesktopCommand, DesktopNeeds, InputSource, ProcessEnding, ProcessEvent,
+    ReviewBrokerConfig, SessionMemory, SoundStreams, WindowConfig, WindowPurpose,
 };
 use rustix::net::{Shutdown, shutdown};
 use rustix::time::{
@@ -24,7 +24,7 @@ use super::wakeup::{Wakeup, exit_status};
 use crate::config::{Channel, SessionConfig};
 use crate::host::protection::Protection;
 use crate::host::{launcher, modules};
-use crate::process::desktop::start;
+use crate::process::desktop::{start, start_review_broker, window_needs};
 use crate::process::{ChildProcess, describe_death};
 use crate::ui::message::say;
 use crate::ui::queue;
@@ -35,6 +35,8 @@ pub struct WindowSetup {
     typing: InputSource,
     purpose: WindowPurpose,
     allows_clipboard: bool,
+    /// The window plays a chime at each use of a key.
+    has_tokens: bool,
 }
 
 impl WindowSetup {
@@ -50,19 +52,28 @@ impl WindowSetup {
         } else {
             InputSource::InWindow
         };
-        Self { typing, purpose, allows_clipboard: config.may_expose(Channel::Clipboard) }
+        Self {
+            typing,
+            purpose,
+            allows_clipboard: config.may_expose(Channel::Clipboard),
+            has_tokens: config.has_tokens(),
+        }
     }
 
     /// Also returns the agent service's end of its stream to the window.
-    fn connect(self, guest_tasks: &GuestTasks) -> Result<(Descriptor, WindowConfig)> {
-        let Self { typing, purpose, allows_clipboard } = self;
-        let Admission { agent_socket, destinations, .. } = guest_tasks.admission()?;
+    fn connect(
+        self,
+        guest_tasks: &GuestTasks,
+        review_broker: Descriptor,
+    ) -> Result<(Descriptor, WindowConfig)> {
+        let Self { typing, purpose, allows_clipboard, .. } = self;
+        let Admission { agent_socket, .. } = guest_tasks.admission()?;
         let (for_agent_service, agent_events) = stream_pair()?;
         let config = WindowConfig {
             typing,
             purpose,
             allows_clipboard,
-            destinations,
+            review_broker,
             agent_socket,
             agent_events,
         };
@@ -80,6 +91,25 @@ pub struct DesktopSetup {
     pub ports: Option<Vec<UnixStream>>,
 }
 
+impl DesktopSetup {
+    fn needs(&self) -> DesktopNeeds {
+        DesktopNeeds {
+            display: self.window.and(window_needs().display),
+            sound: self.sound.is_some() || self.window.is_some_and(|window| window.has_tokens),
+        }
+    }
+
+    fn give_memory(&self, child: &mut ChildProcess<DesktopCommand>) -> Result<SessionMemory> {
+        let protection = self.protection.as_deref();
+        if protection.and_then(Protection::module_session).is_none() {
+            return child.give_memfd(protection);
+        }
+        let session = module::create_session(module::SessionKind::PrivateInRam)
+            .map_err(|refusal| anyhow!(modules::explain(&refusal)));
+        child.give_session(session?)
+    }
+}
+
 /// The far ends of a desktop process's streams.
 pub struct DesktopPeers {
     /// `None` if it is a port.
@@ -91,6 +121,8 @@ pub struct DesktopPeers {
 pub struct DesktopSupervisor {
     setup: DesktopSetup,
     state: State,
+    /// It starts and ends with each process that has a window.
+    review_broker: Option<ChildProcess<DesktopCommand>>,
     restarts: Restarts,
     opens_at_once: bool,
     /// Who has the USB keyboard, which the next process must show in its title.
@@ -129,6 +161,7 @@ impl DesktopSupervisor {
         let mut desktop = Self {
             setup,
             state: State::Finished,
+            review_broker: None,
             restarts: Restarts::new(Instant::now()),
             opens_at_once: false,
             holder: None,
@@ -156,19 +189,16 @@ impl DesktopSupervisor {
         &mut self,
         guest_tasks: &GuestTasks,
     ) -> Result<(ChildProcess<DesktopCommand>, DesktopPeers)> {
-        let (mut child, protection) = (start()?, self.setup.protection.as_deref());
-        let memory = if protection.and_then(Protection::module_session).is_some() {
-            let session = module::create_session(module::SessionKind::PrivateInRam)
-                .map_err(|refusal| anyhow!(modules::explain(&refusal)));
-            child.give_session(session?)?
-        } else {
-            child.give_memfd(protection)?
-        };
+        let mut child = start(self.setup.needs())?;
+        let memory = self.setup.give_memory(&mut child)?;
         let (monitor, stream) = match &mut self.setup.ports {
             Some(ports) => (None, Descriptor::new(ports.pop().context("no port is left")?)),
             None => stream_pair().map(|(near, far)| (Some(near), far))?,
         };
-        let window = self.setup.window.map(|window| window.connect(guest_tasks));
+        let window = self
+            .setup
+            .window
+            .map(|window| window.connect(guest_tasks, self.spawn_review_broker(guest_tasks)?));
         let (agent_service, window) = window.transpose()?.unzip();
         self.opens_at_once = window.as_ref().is_some_and(|it| it.purpose != WindowPurpose::Program);
         child.link.send(&DesktopCommand::Serve {
@@ -178,6 +208,17 @@ impl DesktopSupervisor {
             sound: self.setup.sound,
         })?;
         Ok((child, DesktopPeers { monitor, agent_service }))
+    }
+
+    /// Returns the desktop process's end of the stream to it.
+    fn spawn_review_broker(&mut self, guest_tasks: &GuestTasks) -> Result<Descriptor> {
+        let broker = self.review_broker.insert(start_review_broker()?);
+        let Admission { agent_socket, destinations, .. } = guest_tasks.admission()?;
+        let (near, far) = UnixStream::pair()?;
+        let (memory, stream) = (self.setup.give_memory(broker)?, Descriptor::new(near));
+        let config = ReviewBrokerConfig { memory, stream, destinations, agent_socket };
+        broker.link.send(&DesktopCommand::BrokerReviews(config))?;
+        Ok(Descriptor::new(far))
     }
 
     /// From a launcher, messages go to the session's window, unless that waits for a program to want it.
@@ -285,6 +326,12 @@ impl DesktopSupervisor {
 
     pub fn finish(&mut self) -> Result<()> {
         self.dismiss();
+        let window = self.finish_desktop_process();
+        let broker = self.review_broker.take().map(|mut broker| broker.finish()).transpose();
+        window.and(broker.map(drop).context("the wipe of the review broker is incomplete"))
+    }
+
+    fn finish_desktop_process(&mut self) -> Result<()> {
         let State::Running(mut child) = std::mem::replace(&mut self.state, State::Finished) else {
             return Ok(());
         };
@@ -298,7 +345,7 @@ impl DesktopSupervisor {
             }
         }
         if self.setup.window.is_some() && !status.success() {
-            let scrubbed = start().and_then(|mut scrubber| {
+            let scrubbed = start(window_needs()).and_then(|mut scrubber| {
                 scrubber.link.send(&DesktopCommand::Scrub)?;
                 Ok(scrubber.finish()?.0.success())
             });

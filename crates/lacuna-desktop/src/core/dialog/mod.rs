@@ -12,7 +12,8 @@ mod review;
 mod scroll;
 
 use anyhow::Result;
-use lacuna_files::review::{Review, UnsavedChanges};
+use lacuna_files::review::UnsavedChanges;
+use lacuna_files::review::broker::BrokeredReview;
 use lacuna_protocol::agent_service::Consent;
 use lacuna_protocol::desktop::Size;
 
@@ -54,9 +55,9 @@ pub enum Decision {
     Close {
         by_force: bool,
     },
-    Transfer(Box<Review>, ReviewTransfer),
+    Transfer(Box<BrokeredReview>, ReviewTransfer),
     StopTransfer,
-    Conclude(Box<Review>, UnsavedChanges),
+    Conclude(Box<BrokeredReview>, UnsavedChanges),
     Consent(Consent),
 }
 

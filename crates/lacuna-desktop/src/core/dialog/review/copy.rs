@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use lacuna_base::text::harmless;
+use lacuna_files::review::broker::BrokeredReview;
 use lacuna_files::review::{shown_path, typed_path};
 use lacuna_protocol::desktop::Rect;
 
@@ -28,24 +29,17 @@ pub struct CopyPage {
 
 impl CopyPage {
     /// It suggests `path`.
-    pub fn new(path: &Path, is_for_file: bool) -> Self {
+    pub fn new(path: &Path, is_for_file: bool, review: &BrokeredReview) -> Self {
         let name = Field::new(harmless(&path.file_name().unwrap_or_default().to_string_lossy()));
         let (folder, scroll) = (path.parent().unwrap_or(path).into(), Scroll::new(FOLDERS, 0));
         let mut place =
             Self { folder, subfolders: Vec::new(), scroll, name, is_for_file, is_replacing: false };
-        place.list();
+        place.list(review);
         place
     }
 
-    fn list(&mut self) {
-        let entries = std::fs::read_dir(&self.folder).into_iter().flatten().flatten();
-        let shown = entries.filter(|it| !it.file_name().as_encoded_bytes().starts_with(b"."));
-        let folders = shown.filter(|it| {
-            it.file_type()
-                .is_ok_and(|kind| kind.is_dir() || kind.is_symlink() && it.path().is_dir())
-        });
-        let mut names: Vec<_> = folders.map(|it| it.file_name()).collect();
-        names.sort_by_key(|name| name.to_ascii_lowercase());
+    fn list(&mut self, review: &BrokeredReview) {
+        let names = review.subfolders(&self.folder);
         self.subfolders =
             self.folder.parent().map(|_| "..".into()).into_iter().chain(names).collect();
         self.scroll = Scroll::new(FOLDERS, self.subfolders.len());
@@ -60,13 +54,13 @@ impl CopyPage {
         self.is_replacing = false;
     }
 
-    pub fn enter(&mut self, row: usize) {
+    pub fn enter(&mut self, row: usize, review: &BrokeredReview) {
         match self.subfolders.get(row) {
             Some(name) if name == ".." => _ = self.folder.pop(),
             name => self.folder.extend(name),
         }
         self.is_replacing = false;
-        self.list();
+        self.list(review);
     }
 
     /// Returns the heading.

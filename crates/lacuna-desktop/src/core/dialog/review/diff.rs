@@ -1,8 +1,5 @@
 //! The review's page for a diff. A long line goes on in the next row, so that none of it is out of view.
 
-use std::path::Path;
-
-use lacuna_files::review::shown_path;
 use lacuna_protocol::desktop::Rect;
 
 use super::{BODY, button};
@@ -20,7 +17,7 @@ pub struct DiffPage {
 }
 
 impl DiffPage {
-    pub fn new(path: &Path, lines: &[String]) -> Self {
+    pub fn new(title: String, lines: &[String]) -> Self {
         let mut rows = Vec::new();
         for letters in lines.iter().map(|line| line.chars().collect::<Vec<_>>()) {
             let colour = match letters.first() {
@@ -32,7 +29,7 @@ impl DiffPage {
             rows.extend(letters.chunks(COLUMNS).map(|row| (row.iter().collect(), colour)));
         }
         let scroll = Scroll::new(Rect { height: BODY.height + 2 * LINE, ..BODY }, rows.len());
-        Self { title: shown_path(path), rows, scroll }
+        Self { title, rows, scroll }
     }
 
     /// Returns the heading.

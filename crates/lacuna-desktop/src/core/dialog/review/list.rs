@@ -1,9 +1,8 @@
 //! The review's first page: the changes by folder, each with a box to tick.
 
 use std::ops::Range;
-use std::path::PathBuf;
 
-use lacuna_files::review::Review;
+use lacuna_files::review::broker::BrokeredReview;
 use lacuna_protocol::desktop::Rect;
 use lacuna_protocol::guest::{ReviewReason, counted};
 
@@ -33,8 +32,8 @@ struct Row {
 }
 
 pub struct ListPage {
-    /// The folders that have unsaved changes, each with its title.
-    folders: Vec<(PathBuf, String)>,
+    /// The titles of the folders that have unsaved changes.
+    folders: Vec<String>,
     rows: Vec<Row>,
     is_ticked: Vec<bool>,
     cursor: usize,
@@ -42,23 +41,23 @@ pub struct ListPage {
 }
 
 impl ListPage {
-    pub fn new(review: &Review) -> Self {
-        let (is_ticked, scroll) = (vec![true; review.items.len()], Scroll::new(BODY, 0));
+    pub fn new(review: &BrokeredReview) -> Self {
+        let (is_ticked, scroll) = (vec![true; review.items().len()], Scroll::new(BODY, 0));
         let mut list = Self { folders: Vec::new(), rows: Vec::new(), is_ticked, cursor: 0, scroll };
         list.renew(review);
         list
     }
 
     /// Shows what is still unsaved. A repository's own files come last.
-    pub fn renew(&mut self, review: &Review) {
-        let mut groups = review.groups(usize::MAX);
-        groups.sort_by_key(|group| group.is_repository());
-        self.folders = groups.iter().map(|group| (group.folder.into(), group.title())).collect();
+    pub fn renew(&mut self, review: &BrokeredReview) {
+        let mut groups = Vec::from_iter(review.groups());
+        groups.sort_by_key(|group| group.is_repository);
+        self.folders = groups.iter().map(|group| group.title.clone()).collect();
         self.rows.clear();
         for (folder, group) in groups.into_iter().enumerate() {
             self.rows.push(Row { kind: Kind::Folder, items: group.items.clone(), folder });
-            for index in group.items.filter(|index| review.items[*index].is_unsaved()) {
-                let warning = review.items[index].warning(review.replaces).map(|_| Kind::Warning);
+            for index in group.items.clone().filter(|index| review.items()[*index].is_unsaved) {
+                let warning = review.items()[index].warning(review.replaces).map(|_| Kind::Warning);
                 let kinds = [Kind::Change].into_iter().chain(warning);
                 self.rows.extend(kinds.map(|kind| Row { kind, items: index..index + 1, folder }));
             }
@@ -66,7 +65,7 @@ impl ListPage {
         (self.cursor, self.scroll) = (1, Scroll::new(BODY, self.rows.len()));
     }
 
-    pub fn chosen(&self, review: &Review) -> Vec<usize> {
+    pub fn chosen(&self, review: &BrokeredReview) -> Vec<usize> {
         review.unsaved().into_iter().filter(|index| self.is_ticked[*index]).collect()
     }
 
@@ -96,18 +95,18 @@ impl ListPage {
         })
     }
 
-    fn are_ticked(&self, items: Range<usize>, review: &Review) -> bool {
-        items.into_iter().all(|index| self.is_ticked[index] || !review.items[index].is_unsaved())
+    fn are_ticked(&self, items: Range<usize>, review: &BrokeredReview) -> bool {
+        items.into_iter().all(|index| self.is_ticked[index] || !review.items()[index].is_unsaved)
     }
 
-    fn toggle(&mut self, items: Range<usize>, review: &Review) {
+    fn toggle(&mut self, items: Range<usize>, review: &BrokeredReview) {
         let are_ticked = self.are_ticked(items.clone(), review);
         self.is_ticked[items].fill(!are_ticked);
     }
 
-    pub fn choose(&mut self, choice: Choice, review: &Review) {
+    pub fn choose(&mut self, choice: Choice, review: &BrokeredReview) {
         match choice {
-            Choice::TickAll => self.toggle(0..review.items.len(), review),
+            Choice::TickAll => self.toggle(0..review.items().len(), review),
             Choice::Tick(row) => {
                 self.toggle(self.rows.get(row).map_or(0..0, |row| row.items.clone()), review);
                 self.move_to(row);
@@ -124,9 +123,9 @@ impl ListPage {
         }
     }
 
-    fn paint_row(&self, panel: &mut Panel, review: &Review, index: usize, area: Rect) {
+    fn paint_row(&self, panel: &mut Panel, review: &BrokeredReview, index: usize, area: Rect) {
         let Row { kind, items, folder } = &self.rows[index];
-        let ((folder, title), item) = (&self.folders[*folder], &review.items[items.start]);
+        let (title, item) = (&self.folders[*folder], &review.items()[items.start]);
         let x = area.x + if *kind == Kind::Folder { 6 } else { 26 };
         let (baseline, name_x) = (area.y + 19, x + 108);
         let background = if *kind == Kind::Folder { GREY } else { WHITE };
@@ -146,28 +145,27 @@ impl ListPage {
                 panel.write(&panel.fitted(title, area.width - 30), [x + 24, baseline], INK)
             }
             Kind::Change => {
-                let name = panel.fitted(&item.name(folder), area.right() - name_x - 140);
+                let name = panel.fitted(&item.name, area.right() - name_x - 140);
                 let details_x = name_x + panel.width_of(&name) + 16;
-                let details =
-                    panel.start_of(&item.details(), area.right().saturating_sub(details_x));
-                panel.write(item.action(), [x + 24, baseline], INK);
+                let details = panel.start_of(&item.details, area.right().saturating_sub(details_x));
+                panel.write(&item.action, [x + 24, baseline], INK);
                 panel.write(&name, [name_x, baseline], INK);
                 panel.write(&details, [details_x, baseline], FAINT);
             }
             Kind::Warning => {
                 let warning = item.warning(review.replaces).unwrap_or_default();
-                let warning = panel.start_of(&warning, area.right() - name_x);
+                let warning = panel.start_of(warning, area.right() - name_x);
                 panel.write(&warning, [name_x, baseline], RED);
             }
         }
     }
 
     /// Returns the heading.
-    pub fn paint(&self, panel: &mut Panel, review: &Review) -> String {
+    pub fn paint(&self, panel: &mut Panel, review: &BrokeredReview) -> String {
         self.scroll.paint(panel, |panel, index, area| self.paint_row(panel, review, index, area));
         let (unsaved, chosen) = (review.unsaved().len(), self.chosen(review));
         let warnings = self.rows.iter().filter(|row| row.kind == Kind::Warning).count();
-        let run_later = chosen.iter().filter(|index| review.items[**index].runs_later).count();
+        let run_later = chosen.iter().filter(|index| review.items()[**index].runs_later).count();
         let notice = match (run_later, warnings) {
             (0, 0..=1) => String::new(),
             (0, _) => format!("{warnings} of them have a note. W shows the next."),

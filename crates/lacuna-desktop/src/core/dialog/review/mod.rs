@@ -6,7 +6,8 @@ mod list;
 
 use anyhow::Result;
 use lacuna_base::text::harmless;
-use lacuna_files::review::{Copied, Review, SaveReport, UnsavedChanges};
+use lacuna_files::review::broker::BrokeredReview;
+use lacuna_files::review::{Copied, SaveReport, UnsavedChanges};
 use lacuna_protocol::desktop::{Rect, Size};
 use lacuna_protocol::guest::{ReviewReason, counted};
 
@@ -37,7 +38,7 @@ enum Page {
 
 pub struct ReviewDialog {
     /// `None` while another thread is saving from it.
-    review: Option<Box<Review>>,
+    review: Option<Box<BrokeredReview>>,
     /// How many changes that thread has saved, and of how many.
     pub progress: (usize, usize),
     list: ListPage,
@@ -48,7 +49,7 @@ pub struct ReviewDialog {
 }
 
 impl ReviewDialog {
-    pub fn new(review: Box<Review>) -> Self {
+    pub fn new(review: Box<BrokeredReview>) -> Self {
         let list = ListPage::new(&review);
         let (progress, failure) = Default::default();
         let delay = InputDelay::begin();
@@ -124,8 +125,8 @@ impl ReviewDialog {
                 return self.transfer(ReviewTransfer::Diff(self.list.current()?));
             }
             (Page::List, Choice::Copy) if !chosen.is_empty() => {
-                let place =
-                    CopyPage::new(&review.suggest_copy(&chosen), review.is_single_file(&chosen));
+                let (path, is_for_file) = review.suggest_copy(chosen).ok()?;
+                let place = CopyPage::new(&path, is_for_file, review);
                 self.turn_to(Page::Copy(place));
             }
             (Page::List, Choice::Replace) if review.has_originals() => {
@@ -138,7 +139,7 @@ impl ReviewDialog {
                 let (path, may_replace) = (place.path(), std::mem::take(&mut place.is_replacing));
                 return self.transfer(ReviewTransfer::Copy { chosen, path, may_replace });
             }
-            (Page::Copy(place), Choice::Row(row)) => place.enter(row),
+            (Page::Copy(place), Choice::Row(row)) => place.enter(row, review),
             (_, Choice::No | Choice::Yes) => self.turn_to(Page::List),
             _ => {}
         }
@@ -146,7 +147,11 @@ impl ReviewDialog {
     }
 
     /// Takes the review back from the thread that has worked on it.
-    pub fn follow(&mut self, review: Box<Review>, outcome: TransferOutcome) -> Option<Decision> {
+    pub fn follow(
+        &mut self,
+        review: Box<BrokeredReview>,
+        outcome: TransferOutcome,
+    ) -> Option<Decision> {
         let review = self.review.insert(review);
         (self.failure, self.delay) = (String::new(), InputDelay::begin());
         match (outcome, &mut self.page) {
@@ -170,7 +175,7 @@ impl ReviewDialog {
             }
             (TransferOutcome::Copied(Copied::Exists), _) => {}
             (TransferOutcome::Diff(index, lines), _) => {
-                self.page = Page::Diff(DiffPage::new(review.items[index].path(), &lines));
+                self.page = Page::Diff(DiffPage::new(review.items()[index].path.clone(), &lines));
                 self.delay.end_now();
             }
             (TransferOutcome::Failed(error), _) => {

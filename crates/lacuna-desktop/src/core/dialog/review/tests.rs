@@ -1,7 +1,10 @@
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
+use lacuna_files::review::broker::{self, BrokerClient};
 use lacuna_files::review::{Destinations, SaveRules};
+use lacuna_protocol::agent_service::AgentSocket;
 use lacuna_protocol::guest::Change;
 
 use super::*;
@@ -12,7 +15,11 @@ fn asking(reason: ReviewReason, names: &[&str]) -> ReviewDialog {
         Destinations::create(&SaveRules { folder: "/usr/share".into(), ..SaveRules::default() })
             .unwrap();
     let changes = names.iter().map(|name| Change::new_file(name.into(), 1)).collect();
-    ReviewDialog::new(Review::new(destinations.into(), changes, reason).unwrap().into())
+    let (near, far) = UnixStream::pair().unwrap();
+    let agent_socket = AgentSocket::new(UnixStream::pair().unwrap().0);
+    std::thread::spawn(move || broker::serve(&far, destinations, &agent_socket));
+    let review = BrokerClient::new(near.into(), || panic!("it has ended")).open(changes, reason);
+    ReviewDialog::new(review.unwrap().unwrap().into())
 }
 
 fn after_the_delay(dialog: &mut ReviewDialog, choice: Choice) -> Option<Decision> {
