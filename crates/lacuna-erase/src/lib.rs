@@ -13,6 +13,7 @@ pub mod mounts;
 mod pin;
 pub mod process;
 mod secret;
+mod shared;
 pub mod thread;
 
 pub use buffer::PageBuffer;
@@ -20,6 +21,7 @@ pub use mapping::Mapping;
 pub use memory::{MemoryBacking, PrivateMemory};
 pub use pin::{PinHolder, Pinner};
 pub use secret::SecretMemory;
+pub use shared::SharedMemory;
 
 pub const PAGE: usize = 4096;
 
