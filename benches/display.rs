@@ -5,7 +5,8 @@ use std::os::unix::net::UnixStream;
 
 use lacuna_channel::CipherContext;
 use lacuna_desktop::canvas::EncryptedFrame;
-use lacuna_desktop::gpu::{Gpu, Picture};
+use lacuna_desktop::gpu::{Gpu, Picture, Software};
+use lacuna_protocol::Renderer;
 use lacuna_protocol::desktop::{BGRA, MAX_PATCH, Patch, Plane, Size};
 use lacuna_test_driver::FREE;
 use rustix::time::{ClockId, clock_gettime};
@@ -67,7 +68,7 @@ pub fn frame() -> Vec<Row> {
 
 /// It includes the upload. The time does not depend on the key or the bytes.
 pub fn decrypt() -> Vec<Row> {
-    let gpu = Gpu::without_window().unwrap();
+    let gpu = Gpu::without_window(Software::Allowed).unwrap();
     let (mut picture, mut frame) = (Picture::new(&gpu), EncryptedFrame::default());
     picture.set_key(&[7; 32]).unwrap();
     for (counter, area) in (0..).zip(SIZE.whole().bands()) {
@@ -84,7 +85,8 @@ pub fn decrypt() -> Vec<Row> {
     let (mut context, mut pixels) =
         (CipherContext::generate().unwrap(), vec![0x5a; SIZE.whole().bytes()]);
     let processor = || [1e3 * seconds(|| assert!(context.seal(&mut pixels).is_ok()))];
-    let row = work(format!("decrypting it on {}", gpu.renderer().name), "ms");
-    let row = if gpu.renderer().is_software { row } else { row.aim(Under(1.0)) };
+    let Renderer::Gpu { name, is_software } = gpu.renderer() else { unreachable!() };
+    let row = work(format!("decrypting it on {name}"), "ms");
+    let row = if is_software { row } else { row.aim(Under(1.0)) };
     compare(7, [row], shader, processor)
 }

@@ -9,11 +9,13 @@ use lacuna_lab::{Process, eventually, native_spawn};
 use crate::in_turn;
 
 const WARDEN: &str = "$(sed -n 's/^PPid://p' /proc/$(xdotool getwindowpid $(window))/status)";
+const RUN: [&str; 3] = ["run", "--emulate", "--net=none"];
+const WITHOUT_VULKAN: [&str; 2] = ["VK_ICD_FILENAMES", "absent"];
 
 /// They need no guest that has booted.
-fn open(folder: &Path) -> (X11, Process<'static>) {
+fn open(folder: &Path, [variable, value]: [&str; 2]) -> (X11, Process<'static>) {
     let desk = X11::start(folder);
-    let session = native_spawn(desk.lacuna().args(["run", "--emulate", "--net=none"]));
+    let session = native_spawn(desk.lacuna().args(RUN).env(variable, value));
     eventually("it has the keyboard", || desk.title().starts_with("Lacuna has the keyboard"));
     (desk, session)
 }
@@ -21,7 +23,7 @@ fn open(folder: &Path) -> (X11, Process<'static>) {
 #[test]
 fn the_panic_key_ends_the_session_without_asking_even_after_ctrl_z() {
     in_turn(|folder| {
-        let (mut desk, session) = open(folder);
+        let (mut desk, session) = open(folder, WITHOUT_VULKAN);
         desk.run(&format!("kill -TSTP {WARDEN}"));
         desk.chord(&PANIC_KEY);
         let finished = session.finish();
@@ -30,30 +32,35 @@ fn the_panic_key_ends_the_session_without_asking_even_after_ctrl_z() {
     });
 }
 
+/// Returns what Lacuna said.
+fn kill_window(folder: &Path, setting: [&str; 2]) -> String {
+    let (mut desk, session) = open(folder, setting);
+    desk.run("old=$(window); kill -KILL $(xdotool getwindowpid $old); while [ \"$(window)\" = $old ]; do sleep 0.01; done");
+    eventually("another has the keyboard", || desk.title().starts_with("Lacuna has the keyboard"));
+    desk.chord(&PANIC_KEY);
+    let finished = session.finish();
+    let goes_on = finished.errors.contains("the window's process died; the session goes on");
+    assert!(finished.status == 0 && goes_on, "{finished:#?}");
+    finished.errors
+}
+
 #[test]
-fn a_killed_window_gets_a_scrubber_and_another_window() {
+fn a_killed_window_gets_another_and_on_a_gpu_a_scrubber() {
     in_turn(|folder| {
-        let (mut desk, session) = open(folder);
-        desk.run("old=$(window); kill -KILL $(xdotool getwindowpid $old); while [ \"$(window)\" = $old ]; do sleep 0.01; done");
-        eventually("another has the keyboard", || {
-            desk.title().starts_with("Lacuna has the keyboard")
-        });
-        desk.chord(&PANIC_KEY);
-        let finished = session.finish();
-        assert_eq!(finished.status, 0);
-        for phrase in [
-            "the window's process died; the session goes on",
-            "a scrubber overwrote free video memory",
-        ] {
-            assert!(finished.errors.contains(phrase), "{finished:#?}");
-        }
+        let errors = kill_window(folder, ["LACUNA_RENDERER", "gpu"]);
+        assert!(errors.contains("a scrubber overwrote free video memory"), "{errors}");
+        let errors = kill_window(folder, WITHOUT_VULKAN);
+        assert!(
+            errors.contains("may remain in the host's RAM") && !errors.contains("video"),
+            "{errors}"
+        );
     });
 }
 
 #[test]
 fn a_killed_warden_leaves_no_window() {
     in_turn(|folder| {
-        let (desk, mut session) = open(folder);
+        let (desk, mut session) = open(folder, WITHOUT_VULKAN);
         desk.run(&format!("kill -KILL {WARDEN}"));
         assert_eq!(session.wait(), 137);
         eventually("the window is gone", || desk.title().is_empty());
@@ -67,11 +74,11 @@ fn a_display_or_a_driver_that_is_missing_is_named() {
         for (variable, cause) in [
             ("WAYLAND_DISPLAY", "cannot reach the display"),
             ("VK_ICD_FILENAMES", "mesa-vulkan-drivers"),
+            ("LACUNA_RENDERER", "must be gpu or cpu"),
         ] {
-            let finished = native_spawn(
-                desk.lacuna().args(["run", "--emulate", "--net=none"]).env(variable, "absent"),
-            )
-            .finish();
+            let mut lacuna = desk.lacuna();
+            lacuna.args(RUN).env("LACUNA_RENDERER", "gpu").env(variable, "absent");
+            let finished = native_spawn(&mut lacuna).finish();
             assert!(finished.status == 1 && finished.errors.contains(cause), "{finished:#?}");
         }
     });

@@ -20,7 +20,7 @@ fn with_failing_vulkan(folder: &Path, desk: &dyn Desk) -> Command {
             -o libvulkan.so.1 "$TESTS/window/failing-vulkan.c""#,
     );
     let mut lacuna = desk.lacuna();
-    lacuna.env("LD_LIBRARY_PATH", folder);
+    lacuna.env("LD_LIBRARY_PATH", folder).env("LACUNA_RENDERER", "gpu");
     lacuna
 }
 

@@ -15,33 +15,68 @@ const END_BUTTON: [u8; 3] = [0xc0, 0x1c, 0x28];
 
 #[test]
 fn a_sitting_under_x11() {
+    under_x11("cpu");
+}
+
+#[test]
+fn a_sitting_under_wayland_with_hidpi() {
+    under_wayland("cpu");
+}
+
+#[test]
+#[ignore = "`make soak` runs it"]
+fn the_shaders_serve_a_sitting_under_x11() {
+    under_x11("gpu");
+}
+
+#[test]
+#[ignore = "`make soak` runs it"]
+fn the_shaders_serve_a_sitting_under_wayland() {
+    under_wayland("gpu");
+}
+
+fn under_x11(renderer: &str) {
     in_turn(|folder| {
         let mut desk = X11::start(folder);
-        doctor_names(&desk, "The X11 server");
-        let mut sitting = Sitting::begin(folder, &mut desk, x11::SCREEN.map(|side| side / 10 * 9));
+        doctor_names(&desk, "The X11 server", renderer);
+        let first_size = x11::SCREEN.map(|side| side / 10 * 9);
+        let mut sitting = Sitting::begin(folder, &mut desk, renderer, first_size);
         sitting.work();
         for size in [x11::SCREEN, SMALLER] {
             sitting.desk.chord(&[CTRL, ALT, 33]);
             sitting.guest_has(size);
         }
+        sitting.picture_arrives(SMALLER);
+        // An X server forgets what a hidden window showed.
+        let hide_and_show = "id=$(xdotool getactivewindow); xdotool windowminimize --sync $id windowactivate --sync $id";
+        assert!(
+            sitting
+                .desk
+                .command("sh".as_ref())
+                .args(["-ec", hide_and_show])
+                .status()
+                .unwrap()
+                .success()
+        );
+        sitting.picture_arrives(SMALLER);
         sitting.close();
     });
 }
 
-#[test]
-fn a_sitting_under_wayland_with_hidpi() {
+fn under_wayland(renderer: &str) {
     in_turn(|folder| {
         let mut desk = Wayland::start(folder);
-        doctor_names(&desk, "The Wayland compositor (sway)");
-        let mut sitting = Sitting::begin(folder, &mut desk, wayland::SCREEN);
+        doctor_names(&desk, "The Wayland compositor (sway)", renderer);
+        let mut sitting = Sitting::begin(folder, &mut desk, renderer, wayland::SCREEN);
         sitting.work();
         sitting.close();
     });
 }
 
-fn doctor_names(desk: &dyn Desk, holder: &str) {
-    let report = output(desk.lacuna().args(["doctor", "--json"]));
+fn doctor_names(desk: &dyn Desk, holder: &str, renderer: &str) {
+    let report = output(desk.lacuna().args(["doctor", "--json"]).env("LACUNA_RENDERER", renderer));
     assert!(report.contains(&format!("{holder} gets the finished picture")), "{report}");
+    assert_eq!(report.contains("drawn on the processor"), renderer == "cpu", "{report}");
     assert_eq!(report.contains("With software rendering"), report.contains("Vulkan, on llvmpipe"));
 }
 
@@ -52,8 +87,8 @@ struct Sitting<'a> {
 }
 
 impl<'a> Sitting<'a> {
-    fn begin(folder: &Path, desk: &'a mut dyn Desk, first_size: Size) -> Self {
-        let mut guest = boot_probe(folder, &mut desk.lacuna(), &[]);
+    fn begin(folder: &Path, desk: &'a mut dyn Desk, renderer: &str, first_size: Size) -> Self {
+        let mut guest = boot_probe(folder, desk.lacuna().env("LACUNA_RENDERER", renderer), &[]);
         guest.ask("modprobe -a evdev virtio_input; cd /sys/class/input");
         for (file, name) in [("keys", "keyboard"), ("pointer", "tablet")] {
             guest.ask(&format!(

@@ -22,9 +22,9 @@ use lacuna_erase::process;
 use lacuna_protocol::{DesktopCommand, DesktopLink, ProcessEvent};
 use lacuna_sandbox::desktop::PendingSandbox;
 
-use crate::core::{message_box, serve};
+use crate::core::{message_box, renderer, serve};
 pub use crate::display::{PixelFormat, Pixels};
-use crate::gpu::Gpu;
+use crate::gpu::{Gpu, Software};
 use crate::warden::WardenConnection;
 
 /// The stack of the window's thread is this large because drivers compile shaders on it.
@@ -68,11 +68,11 @@ fn run_job(sandbox: PendingSandbox, warden: Arc<WardenConnection>) -> Result<()>
         }
         DesktopCommand::Probe => {
             sandbox.complete()?;
-            Ok(warden.link.send(&ProcessEvent::Renderer(Gpu::without_window()?.renderer()))?)
+            Ok(warden.link.send(&ProcessEvent::Renderer(renderer::probe()?))?)
         }
         DesktopCommand::Scrub => {
             sandbox.complete()?;
-            Gpu::without_window()?.scrub_free_memory()
+            Gpu::without_window(Software::Allowed)?.scrub_free_memory()
         }
         DesktopCommand::Serve { memory, stream, window, sound } => {
             let memory = memory.adopt().context("cannot move into private memory")?;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const LIBRARIES: [&str; 3] = ["winit", "wayland_client", "x11_clipboard"];
+const LIBRARIES: [&str; 4] = ["winit", "wayland_client", "x11_clipboard", "x11rb"];
 
 #[test]
 fn only_the_winit_back_end_names_its_libraries() {

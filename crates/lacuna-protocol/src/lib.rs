@@ -300,6 +300,7 @@ pub enum ProcessEvent {
     NeedPassphrase,
     KeyOpened(Result<token::PublicKey, String>),
     Ready,
+    /// Also sent as a session's window opens, so that the warden knows where a kill leaves the picture.
     Renderer(Renderer),
     /// One of a message box's buttons.
     Chosen(usize),
@@ -323,9 +324,13 @@ pub enum ProcessEvent {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Renderer {
-    pub name: String,
-    pub is_software: bool,
+pub enum Renderer {
+    Cpu,
+    /// A Vulkan device, which is a software one only by the user's choice.
+    Gpu {
+        name: String,
+        is_software: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

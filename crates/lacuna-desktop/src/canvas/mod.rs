@@ -5,6 +5,7 @@ mod placement;
 
 use anyhow::{Error, Result};
 use lacuna_channel::KeyBytes;
+use lacuna_protocol::Renderer;
 use lacuna_protocol::desktop::Size;
 
 pub use self::frame::EncryptedFrame;
@@ -13,6 +14,7 @@ pub use self::placement::{DialogImage, Placement};
 /// Decrypts the guest's frames, and draws them into a window with Lacuna's dialog on top. The picture is empty until it
 /// gets a key and a frame.
 pub trait Canvas {
+    fn renderer(&self) -> Renderer;
     fn set_key(&mut self, key: &KeyBytes) -> Result<()>;
     fn update(&mut self, frame: &EncryptedFrame) -> Result<()>;
     fn picture_size(&self) -> Size;
@@ -28,6 +30,6 @@ pub trait Canvas {
     /// Starts anew after `cause` has stopped the drawing, or returns that. The picture is then empty and has no key.
     fn recover(&mut self, cause: Error) -> Result<()>;
     /// Overwrites the picture, its key and the dialog, and each of the display's buffers that has held them. It can be
-    /// used again with a key and a whole frame.
+    /// used again with a key and a whole frame. An error says what may remain.
     fn scrub(&mut self) -> Result<()>;
 }

@@ -9,7 +9,7 @@ mod keys;
 pub mod message_box;
 mod monitor;
 mod mouse;
-mod renderer;
+pub mod renderer;
 mod review_transfer;
 pub mod serve;
 mod title;

@@ -8,8 +8,9 @@ mod sprite;
 
 use std::rc::Rc;
 
-use anyhow::{Error, Result};
+use anyhow::{Context, Error, Result};
 use lacuna_channel::KeyBytes;
+use lacuna_protocol::Renderer;
 use lacuna_protocol::desktop::Size;
 
 pub use self::compositor::Compositor;
@@ -31,6 +32,10 @@ impl CpuCanvas {
 }
 
 impl Canvas for CpuCanvas {
+    fn renderer(&self) -> Renderer {
+        Renderer::Cpu
+    }
+
     fn set_key(&mut self, key: &KeyBytes) -> Result<()> {
         self.compositor.set_key(key)
     }
@@ -73,7 +78,7 @@ impl Canvas for CpuCanvas {
 
     fn scrub(&mut self) -> Result<()> {
         self.compositor = Compositor::default();
-        self.framebuffer.wipe()
+        self.framebuffer.wipe().context("the picture may remain in the display's memory")
     }
 }
 

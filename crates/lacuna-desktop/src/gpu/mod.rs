@@ -24,8 +24,15 @@ pub use self::picture::Picture;
 fn no_adapter() -> String {
     let install = packages::advice(&[packages::VULKAN]);
     format!(
-        "the window needs Vulkan, and no driver offers it; {install}, which also serves without a GPU, or use --display none"
+        "LACUNA_RENDERER=gpu needs Vulkan, and no driver offers it; {install}, or unset that variable"
     )
+}
+
+/// Whether a Vulkan driver that runs on the processor will do. It is about fifty times slower than the other renderer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Software {
+    Allowed,
+    Refused,
 }
 
 #[derive(Clone)]
@@ -40,14 +47,26 @@ fn instance() -> Instance {
     Instance::new(InstanceDescriptor::new_without_display_handle())
 }
 
+fn is_software(adapter: &Adapter) -> bool {
+    adapter.get_info().device_type == DeviceType::Cpu
+}
+
 impl Gpu {
-    pub fn without_window() -> Result<Self> {
-        Self::open(&instance(), None)
+    pub fn without_window(software: Software) -> Result<Self> {
+        Self::open(&instance(), None, software)
     }
 
-    fn open(instance: &Instance, compatible_surface: Option<&Surface>) -> Result<Self> {
+    fn open(
+        instance: &Instance,
+        compatible_surface: Option<&Surface>,
+        software: Software,
+    ) -> Result<Self> {
         let wanted = RequestAdapterOptions { compatible_surface, ..Default::default() };
-        let adapter = instance.request_adapter(&wanted).block_on().ok().with_context(no_adapter)?;
+        let adapter = instance.request_adapter(&wanted).block_on().ok();
+        let adapter = match software {
+            Software::Allowed => adapter.with_context(no_adapter)?,
+            Software::Refused => adapter.filter(|it| !is_software(it)).context("no GPU is left")?,
+        };
         let description = DeviceDescriptor {
             required_limits: adapter.limits(),
             memory_hints: wgpu::MemoryHints::MemoryUsage,
@@ -69,8 +88,10 @@ impl Gpu {
     }
 
     pub fn renderer(&self) -> Renderer {
-        let about = self.adapter.get_info();
-        Renderer { name: about.name, is_software: about.device_type == DeviceType::Cpu }
+        Renderer::Gpu {
+            name: self.adapter.get_info().name,
+            is_software: is_software(&self.adapter),
+        }
     }
 
     /// Session data goes only into buffers, never into textures, because a driver may clear a texture by only marking
@@ -112,7 +133,7 @@ impl Gpu {
     pub(crate) fn scrub_free_memory(&self) -> Result<()> {
         const PIECE: u64 = 32 << 20;
         // A software renderer takes the host's own RAM.
-        let most = if self.renderer().is_software { 4 } else { 32 };
+        let most = if is_software(&self.adapter) { 4 } else { 32 };
         let mut taken = Vec::new();
         while taken.len() < most {
             let scope = self.device.push_error_scope(ErrorFilter::OutOfMemory);

@@ -7,7 +7,7 @@ use wgpu::{
 };
 
 use super::presenter::Presenter;
-use super::{Gpu, Picture};
+use super::{Gpu, Picture, Software};
 use crate::canvas::Placement;
 use crate::cpu::Compositor;
 use crate::cpu::tests::{Buffer, RandomFrames};
@@ -42,7 +42,8 @@ fn painted(gpu: &Gpu, presenter: &Presenter, picture: &Picture, size: Size) -> V
 
 #[test]
 fn both_renderers_draw_the_same_picture() {
-    let (gpu, mut frames) = (Gpu::without_window().unwrap(), RandomFrames::new(2012));
+    let (gpu, mut frames) =
+        (Gpu::without_window(Software::Allowed).unwrap(), RandomFrames::new(2012));
     let mut presenter = Presenter::new(&gpu, TextureFormat::Bgra8Unorm);
     let (mut picture, mut compositor) = (Picture::new(&gpu), Compositor::default());
     picture.set_key(&frames.key).unwrap();

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
+use lacuna_protocol::Renderer;
 use lacuna_protocol::packages::{CAGE, WL_CLIPBOARD, XWAYLAND, advice};
 use serde::Serialize;
 
@@ -56,6 +57,13 @@ fn survey(options: &DoctorOptions) -> Result<SessionConfig> {
     config.validate()
 }
 
+fn describe_renderer(renderer: Renderer) -> String {
+    match renderer {
+        Renderer::Cpu => "drawn on the processor".into(),
+        Renderer::Gpu { name, .. } => format!("Vulkan, on {name}"),
+    }
+}
+
 /// It takes a session's road, and stops after the plan.
 pub fn run(options: &DoctorOptions) -> Result<()> {
     let config = survey(options)?;
@@ -79,7 +87,7 @@ pub fn run(options: &DoctorOptions) -> Result<()> {
         check("scratch", ScratchFile::create(None).map(scratch)),
         check("emulator", lacuna_emulator::check_qemu().map(|()| "QEMU, for --emulate".into())),
         check("modules", loaded_modules(resources.protection.as_deref())),
-        check("window", renderer.map(|renderer| format!("Vulkan, on {}", renderer.name))),
+        check("window", renderer.map(describe_renderer)),
         check(
             "exec",
             Ok(ExecKernel::of_host().map_or_else(

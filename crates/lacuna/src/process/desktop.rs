@@ -56,6 +56,6 @@ pub fn renderer() -> Result<Renderer> {
     match child.link.receive()? {
         Some(ProcessEvent::Renderer(renderer)) => Ok(renderer),
         Some(ProcessEvent::Ended(ProcessEnding::Failed(cause))) => bail!(cause),
-        _ => bail!("the graphics driver crashed; use --display none"),
+        _ => bail!("the graphics driver crashed; set LACUNA_RENDERER=cpu"),
     }
 }

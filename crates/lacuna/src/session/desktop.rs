@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use lacuna_erase::module;
 use lacuna_protocol::hardware::InputHolder;
 use lacuna_protocol::{
-    Descriptor, DesktopCommand, DesktopNeeds, InputSource, ProcessEnding, ProcessEvent,
+    Descriptor, DesktopCommand, DesktopNeeds, InputSource, ProcessEnding, ProcessEvent, Renderer,
     ReviewBrokerConfig, SessionMemory, SoundStreams, WindowConfig, WindowPurpose,
 };
 use rustix::net::{Shutdown, shutdown};
@@ -125,6 +125,8 @@ pub struct DesktopSupervisor {
     review_broker: Option<ChildProcess<DesktopCommand>>,
     restarts: Restarts,
     opens_at_once: bool,
+    /// That of the process's window, once it is open.
+    renderer: Option<Renderer>,
     /// Who has the USB keyboard, which the next process must show in its title.
     holder: Option<InputHolder>,
     /// The agent service gets this stream only once the process is ready, so that it never waits for one that is not.
@@ -155,6 +157,22 @@ fn timer(pause: Duration) -> Result<OwnedFd> {
     Ok(timer)
 }
 
+/// Does what can be done about the picture of a window that has died, and returns what the user should know.
+fn scrub_after(renderer: &Renderer) -> &'static str {
+    if *renderer == Renderer::Cpu {
+        return "the window could not clear its picture, which may remain in the host's RAM";
+    }
+    let scrubbed = start(window_needs()).and_then(|mut scrubber| {
+        scrubber.link.send(&DesktopCommand::Scrub)?;
+        Ok(scrubber.finish()?.0.success())
+    });
+    if scrubbed.unwrap_or(false) {
+        "the window could not clear its video memory, so a scrubber overwrote free video memory"
+    } else {
+        "the window could not clear its video memory, and the scrubber failed too"
+    }
+}
+
 impl DesktopSupervisor {
     /// Returns once the window is open.
     pub fn start(setup: DesktopSetup, guest_tasks: &GuestTasks) -> Result<(Self, DesktopPeers)> {
@@ -164,6 +182,7 @@ impl DesktopSupervisor {
             review_broker: None,
             restarts: Restarts::new(Instant::now()),
             opens_at_once: false,
+            renderer: None,
             holder: None,
             for_agent_service: None,
         };
@@ -176,6 +195,7 @@ impl DesktopSupervisor {
                     return Ok((desktop, peers));
                 }
                 Some(ProcessEvent::Notice(text)) => say(&text),
+                Some(ProcessEvent::Renderer(renderer)) => desktop.renderer = Some(renderer),
                 Some(ProcessEvent::Ended(ProcessEnding::Failed(cause))) => bail!(cause),
                 _ => bail!(
                     "{} as it started",
@@ -251,6 +271,10 @@ impl DesktopSupervisor {
             State::Running(child) => match child.link.receive() {
                 Ok(Some(ProcessEvent::Notice(text))) => {
                     say(&text);
+                    return None;
+                }
+                Ok(Some(ProcessEvent::Renderer(renderer))) => {
+                    self.renderer = Some(renderer);
                     return None;
                 }
                 Ok(Some(ProcessEvent::Dropped(path))) => {
@@ -340,20 +364,14 @@ impl DesktopSupervisor {
         // A library's child could hold the link open.
         shutdown(&child.link, Shutdown::Read)?;
         while let Ok(Some(report)) = child.link.receive() {
-            if let ProcessEvent::Notice(text) = report {
-                say(&text);
+            match report {
+                ProcessEvent::Notice(text) => say(&text),
+                ProcessEvent::Renderer(renderer) => self.renderer = Some(renderer),
+                _ => {}
             }
         }
-        if self.setup.window.is_some() && !status.success() {
-            let scrubbed = start(window_needs()).and_then(|mut scrubber| {
-                scrubber.link.send(&DesktopCommand::Scrub)?;
-                Ok(scrubber.finish()?.0.success())
-            });
-            say(if scrubbed.unwrap_or(false) {
-                "the window could not clear its video memory, so a scrubber overwrote free video memory"
-            } else {
-                "the window could not clear its video memory, and the scrubber failed too"
-            });
+        if let Some(renderer) = self.renderer.take().filter(|_| !status.success()) {
+            say(scrub_after(&renderer));
         }
         Ok(())
     }

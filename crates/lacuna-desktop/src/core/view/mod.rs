@@ -87,6 +87,10 @@ impl<'a> SessionView<'a> {
         let window = screen.open(title(settings.purpose, usb, false), size, Some(LEAST_SIZE))?;
         let mut canvas = renderer::open(window.clone())?;
         canvas.resize(window.size());
+        // A display that allows no GPU has its own way to erase the picture after a kill.
+        if window.allows_gpu() {
+            peers.warden.link.send(&ProcessEvent::Renderer(canvas.renderer()))?;
+        }
         Ok(Self {
             peers,
             is_new: settings.purpose == WindowPurpose::Program,
@@ -314,8 +318,7 @@ impl<'a> SessionView<'a> {
 impl Drop for SessionView<'_> {
     fn drop(&mut self) {
         if let Err(error) = self.canvas.scrub() {
-            let text = format!("the window's picture may remain in video memory: {error}");
-            self.peers.warden.notice(text);
+            self.peers.warden.notice(format!("{error:#}"));
         }
     }
 }

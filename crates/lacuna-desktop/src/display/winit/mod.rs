@@ -1,5 +1,6 @@
 //! The back end for a window under Wayland or X11.
 
+mod framebuffer;
 mod input;
 mod wayland;
 mod window;
@@ -12,9 +13,11 @@ use anyhow::{Result, anyhow};
 use winit::application::ApplicationHandler;
 use winit::event::WindowEvent;
 use winit::event_loop::{ActiveEventLoop, ControlFlow, DeviceEvents, EventLoop};
-use winit::platform::x11::EventLoopBuilderExtX11;
+use winit::platform::x11::{EventLoopBuilderExtX11, EventLoopExtX11};
 use winit::window::WindowId;
 
+use self::framebuffer::X11Connection;
+use self::window::WinitScreen;
 use super::{Clipboard, ClipboardListener, DisplayBackend, DisplayHandler, Flow, OnDrop};
 
 /// How long the program that has the clipboard, or that wants it, may take to answer.
@@ -27,25 +30,32 @@ pub fn connect<Message: Send + 'static>() -> Result<Box<dyn DisplayBackend<Messa
     })?;
     // Otherwise X11 sends what is typed into other windows too.
     events.listen_device_events(DeviceEvents::Never);
-    Ok(Box::new(events))
+    let x11 = events.is_x11().then(X11Connection::open).flatten();
+    Ok(Box::new(WinitBackend { events, x11 }))
 }
 
-impl<Message: Send + 'static> DisplayBackend<Message> for EventLoop<Message> {
+struct WinitBackend<Message: 'static> {
+    events: EventLoop<Message>,
+    /// It is made now, because the sandbox will allow no connection to another machine.
+    x11: Option<X11Connection>,
+}
+
+impl<Message: Send + 'static> DisplayBackend<Message> for WinitBackend<Message> {
     fn sender(&self) -> Arc<dyn Fn(Message) + Send + Sync> {
-        let proxy = self.create_proxy();
+        let proxy = self.events.create_proxy();
         Arc::new(move |message| drop(proxy.send_event(message)))
     }
 
     fn clipboard(&self, on_drop: OnDrop) -> (Box<dyn Clipboard>, Option<ClipboardListener>) {
-        match wayland::connect(self.owned_display_handle(), on_drop) {
+        match wayland::connect(self.events.owned_display_handle(), on_drop) {
             Some((clipboard, listener)) => (Box::new(clipboard), Some(listener)),
             None => (Box::<x11::X11Clipboard>::default(), None),
         }
     }
 
     fn run(self: Box<Self>, handler: &mut dyn DisplayHandler<Message>) -> Result<()> {
-        let mut application = Application { handler, outcome: None };
-        (*self)
+        let mut application = Application { handler, x11: self.x11, outcome: None };
+        self.events
             .run_app(&mut application)
             .map_err(|_| anyhow!("the window has lost its display"))?;
         application.outcome.unwrap_or(Ok(()))
@@ -54,6 +64,7 @@ impl<Message: Send + 'static> DisplayBackend<Message> for EventLoop<Message> {
 
 struct Application<'a, Message> {
     handler: &'a mut dyn DisplayHandler<Message>,
+    x11: Option<X11Connection>,
     /// Set once the handler has ended the loop.
     outcome: Option<Result<()>>,
 }
@@ -77,11 +88,13 @@ impl<Message> Application<'_, Message> {
 
 impl<Message: 'static> ApplicationHandler<Message> for Application<'_, Message> {
     fn resumed(&mut self, events: &ActiveEventLoop) {
-        self.call(events, |handler| handler.start(events));
+        let screen = WinitScreen { events, x11: self.x11.clone() };
+        self.call(events, |handler| handler.start(&screen));
     }
 
     fn user_event(&mut self, events: &ActiveEventLoop, message: Message) {
-        self.call(events, |handler| handler.message(events, message));
+        let screen = WinitScreen { events, x11: self.x11.clone() };
+        self.call(events, |handler| handler.message(&screen, message));
     }
 
     fn window_event(&mut self, events: &ActiveEventLoop, _: WindowId, event: WindowEvent) {

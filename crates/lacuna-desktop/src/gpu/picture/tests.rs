@@ -6,6 +6,7 @@ use lacuna_channel::{DesktopKeys, MonitorKeys};
 use lacuna_protocol::desktop::Rect;
 
 use super::*;
+use crate::gpu::Software;
 
 const RGBA: [u8; 4] = [0, 1, 2, 3];
 
@@ -26,7 +27,7 @@ fn read_back(picture: &Picture) -> Vec<u8> {
 }
 
 fn decrypt(key: &str, first_counter: &str, ciphertext: &str) -> Vec<u8> {
-    let picture = Picture::new(&Gpu::without_window().unwrap());
+    let picture = Picture::new(&Gpu::without_window(Software::Allowed).unwrap());
     picture.set_key(&unhex(key).try_into().unwrap()).unwrap();
     let ciphertext = &unhex(ciphertext);
     let width = u32::try_from(ciphertext.len() / PIXEL).unwrap();
@@ -65,7 +66,7 @@ fn counter_mode_gives_the_blocks_of_sp_800_38a_f_5_6() {
 fn keyed() -> (Picture, lacuna_channel::PixelContext) {
     let (mut near, mut far) = UnixStream::pair().unwrap();
     let monitor = std::thread::spawn(move || MonitorKeys::<u8, u8>::agree(&mut near).unwrap());
-    let picture = Picture::new(&Gpu::without_window().unwrap());
+    let picture = Picture::new(&Gpu::without_window(Software::Allowed).unwrap());
     picture.set_key(&DesktopKeys::<u8, u8>::agree(&mut far).unwrap().pixels).unwrap();
     (picture, monitor.join().unwrap().pixels)
 }

@@ -17,6 +17,7 @@ pub struct SwapChain {
     surface: Surface<'static>,
     configuration: SurfaceConfiguration,
     unwiped: HashSet<ImageId>,
+    has_freed_unwiped: bool,
 }
 
 /// wgpu keeps an image's index to itself. Its Vulkan handle names it just as well, for the chain's life.
@@ -39,8 +40,9 @@ fn id_of(image: &SurfaceTexture) -> Result<ImageId> {
 impl SwapChain {
     /// It has no images until [`SwapChain::configure`].
     pub fn new(surface: Surface<'static>, gpu: &Gpu) -> Result<Self> {
-        let mut configuration =
-            surface.get_default_config(&gpu.adapter, 0, 0).with_context(super::no_adapter)?;
+        let mut configuration = surface
+            .get_default_config(&gpu.adapter, 0, 0)
+            .context("the GPU cannot draw in this window")?;
         let offered = surface.get_capabilities(&gpu.adapter);
         // The guest's values pass unchanged.
         configuration.format = [TextureFormat::Bgra8Unorm, TextureFormat::Rgba8Unorm]
@@ -51,7 +53,7 @@ impl SwapChain {
         let has_mailbox = offered.present_modes.contains(&PresentMode::Mailbox);
         configuration.present_mode =
             if has_mailbox { PresentMode::Mailbox } else { PresentMode::Fifo };
-        Ok(Self { surface, configuration, unwiped: HashSet::new() })
+        Ok(Self { surface, configuration, unwiped: HashSet::new(), has_freed_unwiped: false })
     }
 
     pub fn format(&self) -> TextureFormat {
@@ -62,6 +64,7 @@ impl SwapChain {
     pub fn configure(&mut self, gpu: &Gpu, size: Size) {
         (self.configuration.width, self.configuration.height) = (size.width, size.height);
         self.surface.configure(&gpu.device, &self.configuration);
+        self.has_freed_unwiped |= !self.is_wiped();
         self.unwiped.clear();
     }
 
@@ -88,6 +91,11 @@ impl SwapChain {
 
     pub fn is_wiped(&self) -> bool {
         self.unwiped.is_empty()
+    }
+
+    /// Whether an image was freed with a picture in it, since the last call.
+    pub fn take_has_freed_unwiped(&mut self) -> bool {
+        std::mem::take(&mut self.has_freed_unwiped)
     }
 }
 

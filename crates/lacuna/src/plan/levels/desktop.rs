@@ -20,10 +20,16 @@ pub fn display(system: Option<&WindowSystem>, renderer: Option<&Renderer>) -> Ch
         "{} gets the finished picture, and it and the kernel can keep copies that Lacuna cannot reach. Lacuna sends pixels only encrypted, and blanks its own at the end.",
         holder(system)
     );
-    if let Some(Renderer { name, is_software: true }) = renderer {
-        reason += &format!(
-            " With software rendering ({name}), pixels are decrypted in ordinary RAM, and not in a GPU's."
-        );
+    match renderer {
+        Some(Renderer::Cpu) => {
+            reason += " The processor decrypts them in private memory, and draws into ordinary RAM that it shares with the display.";
+        }
+        Some(Renderer::Gpu { name, is_software: true }) => {
+            reason += &format!(
+                " With software rendering ({name}), pixels are decrypted in ordinary RAM, and not in a GPU's."
+            );
+        }
+        _ => {}
     }
     finding(
         Channel::Display,
@@ -58,7 +64,7 @@ mod tests {
     #[test]
     fn a_window_is_exposed_and_names_who_sees_it() {
         let reason = |system, is_software| {
-            let renderer = Some(Renderer { name: "llvmpipe".into(), is_software });
+            let renderer = Some(Renderer::Gpu { name: "llvmpipe".into(), is_software });
             let finding = display(Some(&system), renderer.as_ref());
             assert_eq!(finding.level, Level::Exposed);
             finding.reason
@@ -66,5 +72,6 @@ mod tests {
         assert!(reason(WindowSystem::X11, true).contains("software rendering (llvmpipe)"));
         let on_a_gpu = reason(WindowSystem::Wayland(Some("GNOME".into())), false);
         assert!(on_a_gpu.contains("compositor (GNOME)") && !on_a_gpu.contains("software"));
+        assert!(display(None, Some(&Renderer::Cpu)).reason.contains("shares with the display"));
     }
 }
