@@ -9,6 +9,7 @@ mod bridge;
 mod checkpoints;
 mod child;
 mod density;
+mod desktop_process;
 mod disk;
 mod display;
 mod exec;
@@ -46,12 +47,13 @@ use crate::record::Place::{self, Emulated, Kvm, Native, Source};
 
 type Benchmark = (&'static str, Place, fn() -> Vec<Row>);
 
-const BENCHMARKS: [Benchmark; 23] = [
+const BENCHMARKS: [Benchmark; 24] = [
     ("lines", Source, lines::count),
     ("disk", Native, disk::run),
     ("wipe", Native, wipe::run),
     ("frame", Native, display::frame),
     ("decrypt", Native, display::decrypt),
+    ("window", Native, display::window),
     ("sound", Native, sound::run),
     ("nat", Native, nat::run),
     ("token", Native, token::run),

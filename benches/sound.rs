@@ -8,16 +8,12 @@ use std::time::{Duration, Instant};
 
 use lacuna_devices::layout::SOUND_SLOT;
 use lacuna_devices::virtio::{SoundBackend, SoundBacklog, SoundLost, VirtioSound};
-use lacuna_erase::PrivateMemory;
-use lacuna_lab::{pulse, release_folder};
+use lacuna_lab::pulse;
 use lacuna_protocol::desktop::SoundDirection;
-use lacuna_protocol::{
-    Descriptor, DesktopCommand, DesktopNeeds, Link, MemoryProvider, ProcessEvent, SessionMemory,
-    SoundStreams,
-};
-use lacuna_sandbox::desktop::connector;
+use lacuna_protocol::{Descriptor, DesktopStream, SoundStreams};
 use lacuna_test_driver::{FREE, Virtio};
 
+use crate::desktop_process::DesktopProcess;
 use crate::measure::Aim::Under;
 use crate::measure::{Row, compare, work};
 use crate::rig;
@@ -77,24 +73,12 @@ pub fn run() -> Vec<Row> {
 
 fn session(folder: &std::path::Path) -> [f64; 2] {
     const SECOND: u32 = 4 * 48_000;
-    let (link, socket) = Link::<DesktopCommand, ProcessEvent>::pair().unwrap();
-    let mut desktop = lacuna_lab::apart(folder, release_folder().join("lacuna-desktop"));
-    let mut desktop = desktop.arg(lacuna_protocol::VERSION).stdin(socket).spawn().unwrap();
     let (near, far) = UnixStream::pair().unwrap();
-    let file = Descriptor::copy_of(PrivateMemory::create().unwrap()).unwrap();
-    let memory = SessionMemory {
-        file,
-        provider: MemoryProvider::Memfd { pinning: None, secret_memory: false },
-    };
-    let (stream, sound) = (Descriptor::new(far), Some(SoundStreams::Out));
-    let (connector, serve) = connector::create(vec![folder.join("server")]).unwrap();
-    std::thread::spawn(serve);
-    let needs = DesktopNeeds { display: None, sound: true };
-    link.send(&DesktopCommand::Confine(needs, connector)).unwrap();
-    link.send(&DesktopCommand::Serve { memory, stream, window: None, sound }).unwrap();
+    let stream = DesktopStream::without_ring(Descriptor::new(far));
+    let desktop = DesktopProcess::start(folder, &[], stream, None, Some(SoundStreams::Out));
 
     let (delays, measured) = channel();
-    let (guest, _connection) = rig::connect(near, |board, desktop| {
+    let (guest, _connection) = rig::connect(near, None, |board, desktop| {
         let stopwatch =
             Stopwatch { backend: desktop.sound(), sent: 0, under_way: VecDeque::new(), delays };
         board.plug_virtio(
@@ -117,7 +101,6 @@ fn session(folder: &std::path::Path) -> [f64; 2] {
     assert!(!delays.is_empty());
     let mean = delays.iter().sum::<Duration>().as_secs_f64() / delays.len() as f64;
     let in_server = pulse::latency(folder);
-    link.close();
-    assert!(desktop.wait().unwrap().success());
+    desktop.finish();
     [mean, in_server.as_secs_f64()].map(|seconds| 1e3 * seconds)
 }

@@ -78,7 +78,7 @@ fn run_job(sandbox: PendingSandbox, warden: Arc<WardenConnection>) -> Result<()>
             let memory = memory.adopt().context("cannot move into private memory")?;
             rustix::thread::set_no_new_privs(true)?;
             memory.cover_thread().context("cannot join the kernel module's session")?;
-            let config = serve::ServeConfig { memory, stream: stream.into_file()?, window, sound };
+            let config = serve::ServeConfig { memory, stream, window, sound };
             let serve = move || {
                 let outcome = serve::run(config, sandbox, &warden);
                 warden.end(outcome.as_ref().err());

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use lacuna_devices::virtio::VsockPackets;
 use lacuna_erase::PrivateMemory;
 use lacuna_protocol::{
-    AgentPeer, Descriptor, MonitorCommand, MonitorLink, ProcessEnding, ProcessEvent,
+    AgentPeer, Descriptor, DesktopStream, MonitorCommand, MonitorLink, ProcessEnding, ProcessEvent,
 };
 use lacuna_sandbox::threads::{self, Thread};
 use lacuna_sandbox::{Policy, ThreadRole};
@@ -84,10 +84,10 @@ pub fn run(
     // Dropped in the reverse of this order: the machine, the hardware and the desktop let the threads end, and then
     // they are joined.
     let mut threads = Vec::new();
-    let connect = |streams: Vec<Descriptor>| {
+    let connect = |streams: Vec<DesktopStream>| {
         let (desktop, sender, receiver) = DesktopConnection::new()?;
         for stream in streams {
-            desktop.add_stream(stream.into_file()?);
+            desktop.add_stream(stream)?;
         }
         io::Result::Ok((desktop, (sender, receiver)))
     };

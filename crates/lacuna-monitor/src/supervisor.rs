@@ -116,10 +116,9 @@ impl Supervisor<'_> {
                         self.uplink.move_to(host_networks)
                     }
                     Some(MonitorCommand::Hardware(command)) => self.hardware.run(command),
-                    Some(MonitorCommand::Desktop(stream)) => self
-                        .desktop
-                        .context("the session has no desktop")?
-                        .add_stream(stream.into_file()?),
+                    Some(MonitorCommand::Desktop(stream)) => {
+                        self.desktop.context("the session has no desktop")?.add_stream(stream)?
+                    }
                     Some(_) => bail!("the warden's commands came out of order"),
                     None => return Ok(Some(ProcessEnding::Stopped)),
                 }

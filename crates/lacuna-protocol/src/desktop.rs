@@ -60,9 +60,9 @@ pub enum SoundDirection {
 
 #[derive(Serialize, Deserialize)]
 pub enum ToDesktop {
-    /// Its ciphertext follows on the stream. The patches of one frame do not overlap.
+    /// Its ciphertext is in the ring, or without one follows on the stream. The patches of one frame do not overlap.
     Patch(Patch),
-    /// Ends a frame. The next one waits for [`ToMonitor::Shown`]. A new size starts black.
+    /// Ends a frame, which is then in flight until a [`ToMonitor::Shown`]. A new size starts black.
     Frame {
         size: Size,
         cursor: Option<[i32; 2]>,

@@ -68,7 +68,21 @@ pub enum MonitorCommand {
     Moved(network::HostNetworks),
     Hardware(hardware::HardwareCommand),
     /// At any time after the start: the stream to a desktop process that replaces a dead one.
-    Desktop(Descriptor),
+    Desktop(DesktopStream),
+}
+
+/// One end of the way between the monitor and a desktop process.
+#[derive(Serialize, Deserialize)]
+pub struct DesktopStream {
+    pub socket: Descriptor,
+    /// The ring of frames. With `--emulate` the two ends share no memory, and the socket carries the pixels.
+    pub ring: Option<Descriptor>,
+}
+
+impl DesktopStream {
+    pub fn without_ring(socket: Descriptor) -> Self {
+        Self { socket, ring: None }
+    }
 }
 
 /// What the monitor's sandbox leaves room for.
@@ -105,7 +119,7 @@ pub enum DesktopCommand {
     /// Answered by [`ProcessEvent::Ready`], once the window is open.
     Serve {
         memory: SessionMemory,
-        stream: Descriptor,
+        stream: DesktopStream,
         window: Option<WindowConfig>,
         sound: Option<SoundStreams>,
     },
@@ -199,7 +213,7 @@ pub struct MachineConfig {
     pub console_patience: Option<Duration>,
     /// Byte streams to the desktop process, and with `--emulate` to those that may replace it. A screen that is
     /// shown needs one, and so does [`SoundRoute::Desktop`].
-    pub desktop: Vec<Descriptor>,
+    pub desktop: Vec<DesktopStream>,
     pub devices: Vec<DeviceConfig>,
     pub network: Option<network::NetworkConfig>,
     pub hardware: hardware::AssignmentConfig,

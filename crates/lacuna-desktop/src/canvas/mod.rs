@@ -8,7 +8,7 @@ use lacuna_channel::KeyBytes;
 use lacuna_protocol::Renderer;
 use lacuna_protocol::desktop::Size;
 
-pub use self::frame::EncryptedFrame;
+pub use self::frame::{Ciphertext, EncryptedFrame, FrameAssembler};
 pub use self::placement::{DialogImage, Placement};
 
 /// Decrypts the guest's frames, and draws them into a window with Lacuna's dialog on top. The picture is empty until it

@@ -1,7 +1,5 @@
 //! What the other threads tell the window's thread.
 
-use std::sync::Arc;
-
 use lacuna_channel::KeyBytes;
 use lacuna_files::review::broker::BrokeredReview;
 use lacuna_protocol::hardware::InputHolder;
@@ -12,8 +10,7 @@ use crate::canvas::EncryptedFrame;
 
 pub enum SessionEvent {
     PixelKey(Box<KeyBytes>),
-    /// The sender can tell from its copy of the `Arc` whether the window still has the frame.
-    Frame(EncryptedFrame, Arc<()>),
+    Frame(EncryptedFrame),
     /// The USB keyboard has gone to the host or to the session.
     InputMoved(InputHolder),
     Note(String),

@@ -7,9 +7,10 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, mpsc};
 
 use anyhow::Result;
+use lacuna_channel::FrameRing;
 use lacuna_erase::PrivateMemory;
 use lacuna_erase::thread::{Thread, spawn};
-use lacuna_protocol::{DesktopCommand, ProcessEvent, SoundStreams, WindowConfig};
+use lacuna_protocol::{DesktopCommand, DesktopStream, ProcessEvent, SoundStreams, WindowConfig};
 use lacuna_sandbox::desktop::PendingSandbox;
 
 use super::agent_client::AgentServiceClient;
@@ -17,6 +18,7 @@ use super::event::SessionEvent;
 use super::monitor;
 use super::view::{Peers, WindowSettings};
 use super::window::SessionWindow;
+use crate::canvas::FrameAssembler;
 use crate::display::{self, DisplayBackend};
 use crate::outbox::MonitorOutbox;
 use crate::sound::HostSound;
@@ -26,7 +28,7 @@ const STACK: usize = 512 << 10;
 
 pub struct ServeConfig {
     pub memory: &'static PrivateMemory,
-    pub stream: File,
+    pub stream: DesktopStream,
     pub window: Option<WindowConfig>,
     pub sound: Option<SoundStreams>,
 }
@@ -73,7 +75,9 @@ pub fn run(
     let outbox = Arc::new(MonitorOutbox::default());
     let sound = Arc::new(HostSound::new(outbox.clone(), config.sound));
     let mut threads = ThreadGroup { memory: config.memory, threads: Vec::new(), stops: Vec::new() };
-    let stream = threads.stream(config.stream);
+    let stream = threads.stream(config.stream.socket.into_file()?);
+    let ring = config.stream.ring.map(|file| FrameRing::map(file.into_file()?)).transpose()?;
+    let frames = FrameAssembler::new(ring)?;
     threads.on_drop(&outbox, MonitorOutbox::close);
     threads.on_drop(&sound, HostSound::close);
     threads.on_drop(warden, WardenConnection::stop_waiting);
@@ -93,7 +97,7 @@ pub fn run(
         // Without a window, frames are dropped.
         let post = move |event| _ = sender.as_ref().map(|send| send(event));
         move || {
-            if let Err(error) = monitor::receive(&stream, &outbox, &sound, &post) {
+            if let Err(error) = monitor::receive(&stream, frames, &outbox, &sound, &post) {
                 let _gone = warden.link.send(&ProcessEvent::BadMonitor(format!("{error:#}")));
             }
         }

@@ -1,11 +1,11 @@
 //! The guest's picture and cursor, decrypted into this process's private heap.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use lacuna_channel::{KeyBytes, PixelDecryptor};
 use lacuna_protocol::desktop::{BGRA, CURSOR_SIDE, PIXEL, Patch, Plane, Rect, Size};
 
 use super::pixel::{self, Pixel};
-use crate::canvas::EncryptedFrame;
+use crate::canvas::{Ciphertext, EncryptedFrame};
 
 pub struct Picture {
     decryptor: Option<PixelDecryptor>,
@@ -76,11 +76,12 @@ impl Picture {
         Ok(changed)
     }
 
-    fn decrypt(&mut self, patch: &Patch, ciphertext: &[u8]) -> Result<()> {
-        let &Patch { plane, area, order, counter } = patch;
-        let decryptor = self.decryptor.as_ref().context("a frame came before its key")?;
+    fn decrypt(&mut self, patch: Patch, ciphertext: Ciphertext) -> Result<()> {
+        let Patch { plane, area, order, counter } = patch;
+        // A frame can still be on its way when the key is erased.
+        let Some(decryptor) = &self.decryptor else { return Ok(()) };
         let decrypt_into = |pixels: &mut [Pixel]| -> Result<()> {
-            pixels.as_flattened_mut().copy_from_slice(ciphertext);
+            ciphertext.copy_to(pixels.as_flattened_mut())?;
             decryptor.decrypt(counter, pixels.as_flattened_mut())?;
             if order != BGRA {
                 pixel::reorder(pixels, order);

@@ -5,7 +5,7 @@ use lacuna_channel::{DesktopKeys, KeyBytes, MonitorKeys, PixelContext};
 use lacuna_protocol::desktop::{BGRA, PIXEL, Patch, Plane, Rect, Size};
 
 use super::Compositor;
-use crate::canvas::{DialogImage, EncryptedFrame};
+use crate::canvas::{DialogImage, EncryptedFrame, FrameAssembler};
 use crate::display::{PixelFormat, Pixels};
 
 /// Plays a guest and its monitor.
@@ -13,6 +13,7 @@ pub struct RandomFrames {
     pub random: Rng,
     pub key: Box<KeyBytes>,
     context: PixelContext,
+    assembler: FrameAssembler,
     size: Size,
 }
 
@@ -22,7 +23,8 @@ impl RandomFrames {
         let monitor = std::thread::spawn(move || MonitorKeys::<u8, u8>::agree(&mut near).unwrap());
         let key = DesktopKeys::<u8, u8>::agree(&mut far).unwrap().pixels;
         let context = monitor.join().unwrap().pixels;
-        Self { random: Rng::with_seed(seed), key, context, size: Size::default() }
+        let assembler = FrameAssembler::new(None).unwrap();
+        Self { random: Rng::with_seed(seed), key, context, assembler, size: Size::default() }
     }
 
     pub fn size(&mut self, largest: u32) -> Size {
@@ -37,7 +39,7 @@ impl RandomFrames {
         }
     }
 
-    fn add(&mut self, frame: &mut EncryptedFrame, plane: Plane, area: Rect, fill: Option<u8>) {
+    fn add(&mut self, plane: Plane, area: Rect, fill: Option<u8>) {
         let (mut pixels, mut order) = (vec![fill.unwrap_or(0); area.bytes()], BGRA);
         if fill.is_none() {
             self.random.fill(&mut pixels);
@@ -46,20 +48,17 @@ impl RandomFrames {
             self.random.shuffle(&mut order);
         }
         let counter = self.context.encrypt(&mut pixels).unwrap();
-        frame.add(Patch { plane, area, order, counter }).unwrap().copy_from_slice(&pixels);
+        self.assembler.add(Patch { plane, area, order, counter }, &mut &pixels[..]).unwrap();
     }
 
     /// A whole picture of one grey.
     fn plain(&mut self, size: Size, grey: u8) -> EncryptedFrame {
-        let mut frame = EncryptedFrame::default();
-        self.add(&mut frame, Plane::Screen, size.whole(), Some(grey));
-        frame.finish(size, None).unwrap();
-        frame
+        self.add(Plane::Screen, size.whole(), Some(grey));
+        self.assembler.finish(size, None).unwrap()
     }
 
     /// It changes a part of the picture, moves the cursor, and at times changes that or the size.
     pub fn frame(&mut self) -> EncryptedFrame {
-        let mut frame = EncryptedFrame::default();
         let area = if self.size == Size::default() || self.random.u8(..6) == 0 {
             self.size = self.size(90);
             self.size.whole()
@@ -67,12 +66,12 @@ impl RandomFrames {
             let (x, y) = (self.random.u32(..self.size.width), self.random.u32(..self.size.height));
             Rect { x, y, ..self.size(30).whole() }.intersection(self.size.whole()).unwrap()
         };
-        self.add(&mut frame, Plane::Screen, area, None);
+        self.add(Plane::Screen, area, None);
         if self.random.u8(..3) == 0 {
-            self.add(&mut frame, Plane::Cursor, Size::CURSOR.whole(), None);
+            self.add(Plane::Cursor, Size::CURSOR.whole(), None);
         }
-        frame.finish(self.size, self.point()).unwrap();
-        frame
+        let cursor = self.point();
+        self.assembler.finish(self.size, cursor).unwrap()
     }
 
     pub fn dialog(&mut self) -> Option<DialogImage> {
@@ -167,9 +166,9 @@ fn only_what_changed_is_written() {
     assert_eq!(paint(&mut compositor).0, [SIZE.whole()]);
     assert_eq!(paint(&mut compositor).0, []);
 
-    let (area, mut frame) = (Rect { x: 7, y: 9, width: 5, height: 3 }, EncryptedFrame::default());
-    frames.add(&mut frame, Plane::Screen, area, None);
-    frame.finish(SIZE, None).unwrap();
+    let area = Rect { x: 7, y: 9, width: 5, height: 3 };
+    frames.add(Plane::Screen, area, None);
+    let frame = frames.assembler.finish(SIZE, None).unwrap();
     compositor.update(&frame).unwrap();
     assert_eq!(paint(&mut compositor).0, [area]);
 

@@ -147,10 +147,8 @@ impl Canvas for GpuCanvas {
         self.picture.set_key(key)
     }
 
-    /// Drawing reports a failure.
     fn update(&mut self, frame: &EncryptedFrame) -> Result<()> {
-        self.picture.update(frame);
-        Ok(())
+        self.picture.update(frame)
     }
 
     fn picture_size(&self) -> Size {

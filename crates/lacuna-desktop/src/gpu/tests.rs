@@ -51,7 +51,7 @@ fn both_renderers_draw_the_same_picture() {
     let mut exact_rounds = 0;
     for round in 0..200 {
         let (frame, dialog) = (frames.frame(), frames.dialog());
-        picture.update(&frame);
+        picture.update(&frame).unwrap();
         compositor.update(&frame).unwrap();
         presenter.set_overlay(dialog.as_ref());
         compositor.set_overlay(dialog.as_ref());

@@ -1,5 +1,5 @@
-//! The monitor's end of the stream to the desktop process. Only ciphertext is written to it.
-//! A process that replaces a dead one comes with a new stream, and gets new keys.
+//! The monitor's end of the stream to the desktop process. Only ciphertext is written to it, and to the
+//! ring of frames. A process that replaces a dead one comes with a new stream and ring, and gets new keys.
 
 mod receiver;
 mod sender;
@@ -12,8 +12,10 @@ use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use lacuna_base::Notifier;
+use lacuna_channel::FrameRing;
 use lacuna_devices::OnChange;
 use lacuna_devices::virtio::SoundBackend;
+use lacuna_protocol::DesktopStream;
 use parking_lot::{Condvar, Mutex};
 
 pub use self::receiver::DesktopReceiver;
@@ -23,7 +25,7 @@ use crate::stream::CancellableStream;
 /// Dropping it lets its [`DesktopSender`] and its [`DesktopReceiver`] return.
 pub struct DesktopConnection {
     shared: Arc<Shared>,
-    streams: mpsc::Sender<File>,
+    streams: mpsc::Sender<(File, Option<FrameRing>)>,
 }
 
 struct Shared {
@@ -40,8 +42,8 @@ struct SharedState {
     /// Whether the present stream is given up.
     is_hung_up: bool,
     screen_has_changed: bool,
-    /// Whether the window has yet to show the last frame.
-    is_frame_out: bool,
+    /// Those that the window has yet to show.
+    frames_in_flight: usize,
     last_key: Option<Instant>,
     sound: sound::SoundQueues,
 }
@@ -76,8 +78,10 @@ impl DesktopConnection {
     }
 
     /// The stream must not block. It is used once those before it have ended.
-    pub fn add_stream(&self, stream: File) {
-        let _ending = self.streams.send(stream);
+    pub fn add_stream(&self, DesktopStream { socket, ring }: DesktopStream) -> io::Result<()> {
+        let ring = ring.map(|file| FrameRing::map(file.into_file()?)).transpose()?;
+        let _ending = self.streams.send((socket.into_file()?, ring));
+        Ok(())
     }
 
     pub fn screen(&self) -> OnChange {

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
-use lacuna_channel::{MonitorKeys, Opener};
+use lacuna_channel::{FrameRing, MonitorKeys, Opener};
 use lacuna_devices::Board;
 use lacuna_protocol::desktop::{PointerEvent, ToMonitor};
 
@@ -15,29 +15,29 @@ use super::sender::Connection;
 /// Agrees keys with each desktop process in turn, and takes its keys, motions and sound to the devices.
 pub struct DesktopReceiver {
     pub(super) shared: Arc<Shared>,
-    pub(super) streams: mpsc::Receiver<File>,
+    pub(super) streams: mpsc::Receiver<(File, Option<FrameRing>)>,
     pub(super) connections: mpsc::Sender<Connection>,
 }
 
 impl DesktopReceiver {
     /// Returns once the [`Desktop`](super::DesktopConnection) is dropped.
     pub fn run(self, board: &Board) {
-        for file in &self.streams {
+        for (file, ring) in &self.streams {
             // It is cleared before the check below, so that a close that comes after the check is still heard.
             self.shared.hung_up.clear();
             let mut state = self.shared.state.lock();
             if state.is_closed {
                 return;
             }
-            (state.is_hung_up, state.is_frame_out) = (false, false);
+            (state.is_hung_up, state.frames_in_flight) = (false, 0);
             drop(state);
-            self.serve(&Arc::new(file), board);
+            self.serve(&Arc::new(file), ring, board);
             self.shared.state.lock().sound.note_gone();
         }
     }
 
     /// Returns when the stream has ended, and its keys are dropped.
-    fn serve(&self, file: &Arc<File>, board: &Board) {
+    fn serve(&self, file: &Arc<File>, ring: Option<FrameRing>, board: &Board) {
         let Ok(MonitorKeys { pixels, sealer, opener }) =
             MonitorKeys::agree(&mut self.shared.stream(file))
         else {
@@ -46,7 +46,8 @@ impl DesktopReceiver {
         self.shared.state.lock().sound.note_connected();
         board.seat().inspect(|seat| seat.screen.resend());
         let (in_use, dropped) = mpsc::channel();
-        let connection = Connection::new(self.shared.clone(), file.clone(), sealer, pixels, in_use);
+        let connection =
+            Connection::new(self.shared.clone(), file.clone(), ring, sealer, pixels, in_use);
         drop(self.connections.send(connection));
         self.receive(file, opener, board);
         self.shared.hang_up();
@@ -65,7 +66,9 @@ impl DesktopReceiver {
                 _ = if pressed { held.insert(button) } else { held.remove(&button) };
             }
             match (message, board.seat()) {
-                (ToMonitor::Shown, _) => shared.post(|state| state.is_frame_out = false),
+                (ToMonitor::Shown, _) => shared.post(|state| {
+                    state.frames_in_flight = state.frames_in_flight.saturating_sub(1);
+                }),
                 (ToMonitor::Key { code, pressed }, Some(seat)) => {
                     seat.key(code, pressed);
                     shared.post(|state| state.last_key = Some(Instant::now()));

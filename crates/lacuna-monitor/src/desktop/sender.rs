@@ -2,11 +2,11 @@
 
 use std::convert::Infallible;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use lacuna_channel::{PixelContext, Sealer};
+use lacuna_channel::{FRAMES_IN_FLIGHT, FrameRing, PixelContext, RingPosition, Sealer};
 use lacuna_devices::{Board, Screen, ScreenFrame};
 use lacuna_protocol::desktop::{MAX_PATCH, Patch, PixelOrder, Plane, Rect, Size, ToDesktop};
 
@@ -18,7 +18,7 @@ const BUSY_POLL: Duration = Duration::from_millis(33);
 const IDLE_POLL: Duration = Duration::from_millis(250);
 const BUSY_FOR: Duration = Duration::from_secs(1);
 
-/// Sends sound as it comes, and one frame at a time. It sleeps while nothing changes.
+/// Sends sound as it comes, and frames as fast as the window shows them. It sleeps while nothing changes.
 pub struct DesktopSender(pub(super) mpsc::Receiver<Connection>);
 
 impl DesktopSender {
@@ -35,8 +35,14 @@ impl DesktopSender {
 pub(super) struct Connection {
     shared: Arc<Shared>,
     file: Arc<File>,
+    /// Without one, a patch's ciphertext follows its message on the stream.
+    ring: Option<FrameRing>,
+    position: RingPosition,
     sealer: Sealer<ToDesktop>,
+    /// Sealed messages that wait for the frame's end, so that the desktop process wakes only once.
+    unsent: Vec<u8>,
     pixels: PixelContext,
+    /// A patch is encrypted here, in private memory, and only then copied out.
     patch: Vec<u8>,
     last_look: Instant,
     last_frame: Instant,
@@ -49,6 +55,7 @@ impl Connection {
     pub(super) fn new(
         shared: Arc<Shared>,
         file: Arc<File>,
+        ring: Option<FrameRing>,
         sealer: Sealer<ToDesktop>,
         pixels: PixelContext,
         _in_use: mpsc::Sender<Infallible>,
@@ -56,7 +63,10 @@ impl Connection {
         Self {
             shared,
             file,
+            ring,
+            position: RingPosition::default(),
             sealer,
+            unsent: Vec::new(),
             pixels,
             patch: vec![0; MAX_PATCH],
             last_look: Instant::now(),
@@ -94,7 +104,7 @@ impl Connection {
     fn next_look(&self, state: &SharedState) -> Option<Instant> {
         let last_activity = state.last_key.map_or(self.last_frame, |key| key.max(self.last_frame));
         let interval = match (state.screen_has_changed, self.is_polling) {
-            _ if state.is_frame_out => return None,
+            _ if state.frames_in_flight == FRAMES_IN_FLIGHT => return None,
             (true, _) => FRAME_INTERVAL,
             (_, true) if last_activity.elapsed() < BUSY_FOR => BUSY_POLL,
             (_, true) => IDLE_POLL,
@@ -104,7 +114,15 @@ impl Connection {
     }
 
     fn send(&mut self, message: &ToDesktop) -> io::Result<()> {
-        self.shared.stream(&self.file).write_all(&self.sealer.seal(message)?)
+        self.unsent.extend(self.sealer.seal(message)?);
+        self.flush(0)
+    }
+
+    /// Writes the unsent messages, and then so many bytes of the patch.
+    fn flush(&mut self, ciphertext: usize) -> io::Result<()> {
+        self.shared.stream(&self.file).write_together([&self.unsent, &self.patch[..ciphertext]])?;
+        self.unsent.clear();
+        Ok(())
     }
 
     fn send_sound(&mut self) -> io::Result<()> {
@@ -131,13 +149,24 @@ impl Connection {
             self.send_patch(Plane::Cursor, Size::CURSOR.whole(), image.order)?;
         }
         self.last_frame = self.last_look;
-        self.shared.state.lock().is_frame_out = true;
+        self.position.end_frame();
+        self.shared.state.lock().frames_in_flight += 1;
         self.send(&ToDesktop::Frame { size, cursor })
     }
 
     fn send_patch(&mut self, plane: Plane, area: Rect, order: PixelOrder) -> io::Result<()> {
-        let counter = self.pixels.encrypt(&mut self.patch[..area.bytes()])?;
-        let header = self.sealer.seal(&ToDesktop::Patch(Patch { plane, area, order, counter }))?;
-        self.shared.stream(&self.file).write_together([&header, &self.patch[..area.bytes()]])
+        let bytes = &mut self.patch[..area.bytes()];
+        let counter = self.pixels.encrypt(bytes)?;
+        self.unsent.extend(self.sealer.seal(&ToDesktop::Patch(Patch {
+            plane,
+            area,
+            order,
+            counter,
+        }))?);
+        let position = self.position.take(bytes.len()).ok_or(io::ErrorKind::InvalidInput)?;
+        match &self.ring {
+            Some(ring) => ring.write(position, bytes),
+            None => self.flush(area.bytes()),
+        }
     }
 }

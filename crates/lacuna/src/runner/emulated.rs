@@ -11,7 +11,7 @@ use lacuna_base::frame;
 use lacuna_emulator::agent::{open_port, open_port_as_it_is};
 use lacuna_files::review::SaveRules;
 use lacuna_protocol::network::NetworkConfig;
-use lacuna_protocol::{AgentPeer, Descriptor, HostBackends, MonitorCommand};
+use lacuna_protocol::{AgentPeer, Descriptor, DesktopStream, HostBackends, MonitorCommand};
 use rustix::fs::{OFlags, fcntl_setfl};
 use serde::{Deserialize, Serialize};
 
@@ -156,7 +156,9 @@ impl InnerSession {
             agent: AgentPeer::Relay(not_blocking(open_port(AGENT_PORT)?)?),
             // The first desktop process may have died already. Its port comes before the agent's, so it is there.
             desktop: desktop_ports(plan)
-                .map(|name| not_blocking(open_port_as_it_is(&name)?))
+                .map(|name| {
+                    not_blocking(open_port_as_it_is(&name)?).map(DesktopStream::without_ring)
+                })
                 .collect::<io::Result<_>>()?,
             files_relay: config.shares_files().then(|| relay(FILES_PORT)).transpose()?,
         };

@@ -5,7 +5,9 @@ use lacuna_images::agents_disk;
 use lacuna_protocol::agent_service::MemfdPayload;
 use lacuna_protocol::network::NetworkConfig;
 use lacuna_protocol::saving::{CpuModel, RestoreConfig, SavingConfig};
-use lacuna_protocol::{AgentPeer, BootFiles, Descriptor, MachineConfig, MonitorCommand};
+use lacuna_protocol::{
+    AgentPeer, BootFiles, Descriptor, DesktopStream, MachineConfig, MonitorCommand,
+};
 
 use super::probe::Resources;
 use super::{boot, console, saved};
@@ -29,7 +31,7 @@ pub struct Connections {
     pub scratch: Option<ScratchFile>,
     pub network: Option<NetworkConfig>,
     pub agent: AgentPeer,
-    pub desktop: Vec<Descriptor>,
+    pub desktop: Vec<DesktopStream>,
     pub files_relay: Option<Descriptor>,
 }
 

@@ -6,6 +6,7 @@ use std::os::unix::net::UnixStream;
 use anyhow::{Result, bail, ensure};
 use lacuna_files::review::SaveRules;
 use lacuna_protocol::Descriptor;
+use lacuna_protocol::DesktopStream;
 use lacuna_protocol::agent_service::{AgentConfig, MemfdPayload};
 use lacuna_protocol::network::NetworkConfig;
 
@@ -88,7 +89,7 @@ impl<'a> Prepared<'a> {
     pub fn open_desktop(
         &mut self,
         ports: Option<Vec<UnixStream>>,
-    ) -> Result<(Option<DesktopSupervisor>, Option<Descriptor>)> {
+    ) -> Result<(Option<DesktopSupervisor>, Option<DesktopStream>)> {
         let machine = &self.plan.machine;
         let setup = DesktopSetup {
             protection: self.resources.protection.clone(),

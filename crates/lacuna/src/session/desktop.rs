@@ -6,11 +6,13 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
+use lacuna_channel::FrameRing;
 use lacuna_erase::module;
 use lacuna_protocol::hardware::InputHolder;
 use lacuna_protocol::{
-    Descriptor, DesktopCommand, DesktopNeeds, InputSource, ProcessEnding, ProcessEvent, Renderer,
-    ReviewBrokerConfig, SessionMemory, SoundStreams, WindowConfig, WindowPurpose,
+    Descriptor, DesktopCommand, DesktopNeeds, DesktopStream, InputSource, ProcessEnding,
+    ProcessEvent, Renderer, ReviewBrokerConfig, SessionMemory, SoundStreams, WindowConfig,
+    WindowPurpose,
 };
 use rustix::net::{Shutdown, shutdown};
 use rustix::time::{
@@ -113,7 +115,7 @@ impl DesktopSetup {
 /// The far ends of a desktop process's streams.
 pub struct DesktopPeers {
     /// `None` if it is a port.
-    pub monitor: Option<Descriptor>,
+    pub monitor: Option<DesktopStream>,
     pub agent_service: Option<Descriptor>,
 }
 
@@ -148,6 +150,15 @@ fn stream_pair() -> Result<(Descriptor, Descriptor)> {
     let (near, far) = UnixStream::pair()?;
     near.set_nonblocking(true)?;
     Ok((Descriptor::new(near), Descriptor::new(far)))
+}
+
+/// The same, with a new ring of frames, so that a dead process's successor shares nothing with it.
+fn monitor_stream_pair() -> Result<(DesktopStream, DesktopStream)> {
+    let (near, far) = stream_pair()?;
+    let ring = FrameRing::create_file().context("cannot make the ring of frames")?;
+    let end =
+        |socket| Descriptor::copy_of(&ring).map(|ring| DesktopStream { socket, ring: Some(ring) });
+    Ok((end(near)?, end(far)?))
 }
 
 fn timer(pause: Duration) -> Result<OwnedFd> {
@@ -212,8 +223,11 @@ impl DesktopSupervisor {
         let mut child = start(self.setup.needs())?;
         let memory = self.setup.give_memory(&mut child)?;
         let (monitor, stream) = match &mut self.setup.ports {
-            Some(ports) => (None, Descriptor::new(ports.pop().context("no port is left")?)),
-            None => stream_pair().map(|(near, far)| (Some(near), far))?,
+            Some(ports) => {
+                let port = Descriptor::new(ports.pop().context("no port is left")?);
+                (None, DesktopStream::without_ring(port))
+            }
+            None => monitor_stream_pair().map(|(near, far)| (Some(near), far))?,
         };
         let window = self
             .setup

@@ -1,7 +1,7 @@
 //! What the warden's loop must act on.
 
 use anyhow::{Result, bail};
-use lacuna_protocol::{Descriptor, ProcessEnding};
+use lacuna_protocol::{DesktopStream, ProcessEnding};
 
 pub enum Wakeup {
     /// The monitor has sent something, or has died.
@@ -11,7 +11,7 @@ pub enum Wakeup {
     /// A USB device may have come.
     Plugged,
     /// A desktop process has replaced a dead one, and this stream leads to it.
-    NewDesktop(Descriptor),
+    NewDesktop(DesktopStream),
     /// The session is to end, with this exit status or this error.
     End(Result<u8>),
 }

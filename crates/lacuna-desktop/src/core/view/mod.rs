@@ -3,7 +3,7 @@
 mod asking;
 
 use std::rc::Rc;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, bail};
@@ -20,7 +20,7 @@ use super::keys::{KeyAction, KeyState};
 use super::mouse::Mouse;
 use super::renderer;
 use super::title::title;
-use crate::canvas::Canvas;
+use crate::canvas::{Canvas, EncryptedFrame};
 use crate::display::{DisplayEvent, DisplayWindow, Flow, HostScreen, KeyInput};
 use crate::outbox::MonitorOutbox;
 use crate::warden::WardenConnection;
@@ -68,8 +68,8 @@ pub struct SessionView<'a> {
     /// Who has the USB keyboard, if keys come that way.
     usb: Option<InputHolder>,
     shows_host_cursor: bool,
-    /// The receiving thread's `Arc` for a frame that is decrypted, and not yet drawn.
-    undrawn: Option<Arc<()>>,
+    /// Frames that are decrypted and not yet drawn. They are kept so that they still count as in flight.
+    undrawn: Vec<EncryptedFrame>,
     size_is_due: Option<Instant>,
 }
 
@@ -107,7 +107,7 @@ impl<'a> SessionView<'a> {
             key_uses: 0,
             usb,
             shows_host_cursor: true,
-            undrawn: None,
+            undrawn: Vec::new(),
             size_is_due: Some(Instant::now()),
         })
     }
@@ -118,9 +118,9 @@ impl<'a> SessionView<'a> {
                 let outcome = self.canvas.set_key(self.pixel_key.insert(key));
                 outcome.or_else(|cause| self.rebuild(cause))?;
             }
-            SessionEvent::Frame(frame, token) => {
+            SessionEvent::Frame(frame) => {
                 self.canvas.update(&frame)?;
-                self.undrawn = Some(token);
+                self.undrawn.push(frame);
                 self.window.request_redraw();
             }
             SessionEvent::InputMoved(holder) => {
@@ -217,8 +217,12 @@ impl<'a> SessionView<'a> {
             self.window.set_cursor_visible(shows_host_cursor);
         }
         match self.canvas.draw() {
-            Ok(true) if self.undrawn.take().is_some() => self.peers.outbox.send(ToMonitor::Shown),
-            Ok(_) => {}
+            Ok(true) => {
+                while self.undrawn.pop().map(drop).is_some() {
+                    self.peers.outbox.send(ToMonitor::Shown);
+                }
+            }
+            Ok(false) => {}
             Err(cause) => self.rebuild(cause)?,
         }
         Ok(())

@@ -10,7 +10,7 @@ use wgpu::{
 };
 
 use super::{Gpu, bytes_of};
-use crate::canvas::EncryptedFrame;
+use crate::canvas::{Ciphertext, EncryptedFrame};
 
 const BLOCK: usize = 16;
 const CURSOR_PIXELS: u32 = CURSOR_SIDE * CURSOR_SIDE;
@@ -43,7 +43,7 @@ struct Pass {
 struct Job<'a> {
     first_counter: [u8; BLOCK],
     patch: Patch,
-    ciphertext: &'a [u8],
+    ciphertext: Ciphertext<'a>,
 }
 
 fn pixel_buffer(gpu: &Gpu, size: Size) -> Buffer {
@@ -135,7 +135,7 @@ impl Picture {
     }
 
     /// Has the GPU decrypt the frame into the picture.
-    pub fn update(&mut self, frame: &EncryptedFrame) {
+    pub fn update(&mut self, frame: &EncryptedFrame) -> Result<()> {
         if frame.size() != self.size {
             let old = std::mem::replace(&mut self.pixels, pixel_buffer(&self.gpu, frame.size()));
             self.gpu.submit(|commands| {
@@ -150,20 +150,23 @@ impl Picture {
         for batch in Vec::from_iter(frame.patches()).chunks(BATCH) {
             self.run(batch.iter().map(|&(patch, ciphertext)| Job {
                 first_counter: first_counter_block(patch.counter),
-                patch: *patch,
+                patch,
                 ciphertext,
-            }));
+            }))?;
         }
+        Ok(())
     }
 
-    fn run<'a>(&self, jobs: impl Iterator<Item = Job<'a>>) {
-        let mut table = Vec::new();
+    fn run<'a>(&self, jobs: impl Iterator<Item = Job<'a>>) -> Result<()> {
+        let (mut table, mut bytes) = (Vec::new(), Vec::new());
         let mut count = 0;
         let mut blocks = 0_u32;
         let mut longest = 0;
         for Job { first_counter, patch: Patch { plane, area, order, .. }, ciphertext } in jobs {
             let offset = u64::from(blocks) * BLOCK as u64;
-            self.gpu.queue.write_buffer(&self.ciphertext, offset, ciphertext);
+            bytes.resize(area.bytes(), 0);
+            ciphertext.copy_to(&mut bytes)?;
+            self.gpu.queue.write_buffer(&self.ciphertext, offset, &bytes);
             let (start, stride) = match plane {
                 Plane::Cursor => (0, CURSOR_SIDE),
                 Plane::Screen => (CURSOR_PIXELS, self.size.width),
@@ -174,11 +177,12 @@ impl Picture {
             table.extend(bytes_of(&order.map(|place| 8 * u32::from(place))));
             table.extend(bytes_of(&[blocks, pixels, area.width, first_target, stride, 0, 0, 0]));
             (count, blocks) = (count + 1, blocks + pixels.div_ceil(4));
-            longest = ciphertext.len().div_ceil(BLOCK * WORKGROUP).max(longest);
+            longest = bytes.len().div_ceil(BLOCK * WORKGROUP).max(longest);
         }
         self.gpu.queue.write_buffer(&self.patches, 0, &table);
         let buffers = [&self.schedule, &self.patches, &self.ciphertext, &self.pixels];
         self.dispatch(&self.decrypt, 1, &buffers, [longest.try_into().unwrap_or(0), count]);
+        Ok(())
     }
 
     /// `first` is the number of the first buffer's binding.

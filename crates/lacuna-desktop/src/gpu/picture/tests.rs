@@ -6,6 +6,7 @@ use lacuna_channel::{DesktopKeys, MonitorKeys};
 use lacuna_protocol::desktop::Rect;
 
 use super::*;
+use crate::canvas::FrameAssembler;
 use crate::gpu::Software;
 
 const RGBA: [u8; 4] = [0, 1, 2, 3];
@@ -26,6 +27,12 @@ fn read_back(picture: &Picture) -> Vec<u8> {
     copy.get_mapped_range(..).unwrap().to_vec()
 }
 
+fn frame_of(patch: Patch, mut ciphertext: &[u8]) -> EncryptedFrame {
+    let mut frames = FrameAssembler::new(None).unwrap();
+    frames.add(patch, &mut ciphertext).unwrap();
+    frames.finish(Size::default(), None).unwrap()
+}
+
 fn decrypt(key: &str, first_counter: &str, ciphertext: &str) -> Vec<u8> {
     let picture = Picture::new(&Gpu::without_window(Software::Allowed).unwrap());
     picture.set_key(&unhex(key).try_into().unwrap()).unwrap();
@@ -38,7 +45,9 @@ fn decrypt(key: &str, first_counter: &str, ciphertext: &str) -> Vec<u8> {
         counter: 0,
     };
     let first_counter = unhex(first_counter).try_into().unwrap();
-    picture.run([Job { first_counter, patch, ciphertext }].into_iter());
+    let frame = frame_of(patch, ciphertext);
+    let job = |(patch, ciphertext)| Job { first_counter, patch, ciphertext };
+    picture.run(frame.patches().map(job)).unwrap();
     read_back(&picture)[..ciphertext.len()].into()
 }
 
@@ -76,6 +85,7 @@ fn random_rectangles_that_the_cpu_encrypted_arrive_and_nothing_else_changes() {
     const SIZE: Size = Size { width: 2051, height: 1201 };
     let (mut picture, mut context) = keyed();
     let mut random = fastrand::Rng::with_seed(2012);
+    let mut frames = FrameAssembler::new(None).unwrap();
     let screen = Size::CURSOR.whole().bytes();
     let mut expected = vec![0; screen + SIZE.whole().bytes()];
     for round in 0..60 {
@@ -88,7 +98,6 @@ fn random_rectangles_that_the_cpu_encrypted_arrive_and_nothing_else_changes() {
         let (width, height) = (random.u32(1..=size.width - x), random.u32(1..=size.height - y));
         let mut order = RGBA;
         random.shuffle(&mut order);
-        let mut frame = EncryptedFrame::default();
         // The first takes more than one batch.
         for area in if round == 0 { size.whole() } else { Rect { x, y, width, height } }.bands() {
             let mut pixels = vec![0; area.bytes()];
@@ -100,10 +109,10 @@ fn random_rectangles_that_the_cpu_encrypted_arrive_and_nothing_else_changes() {
                     .copy_from_slice(&order.map(|place| pixel[usize::from(place)]));
             }
             let counter = context.encrypt(&mut pixels).unwrap();
-            frame.add(Patch { plane, area, order, counter }).unwrap().copy_from_slice(&pixels);
+            frames.add(Patch { plane, area, order, counter }, &mut &pixels[..]).unwrap();
         }
-        frame.finish(SIZE, None).unwrap();
-        picture.update(&frame);
+        let frame = frames.finish(SIZE, None).unwrap();
+        picture.update(&frame).unwrap();
         assert!(read_back(&picture) == expected, "round {round}");
     }
 }
@@ -111,14 +120,14 @@ fn random_rectangles_that_the_cpu_encrypted_arrive_and_nothing_else_changes() {
 #[test]
 fn erasing_blackens_the_picture_and_loses_the_key() {
     let (mut picture, mut context) = keyed();
-    let (area, mut frame) = (Size::CURSOR.whole(), EncryptedFrame::default());
-    let pixels = frame.add(Patch { plane: Plane::Cursor, area, order: RGBA, counter: 0 }).unwrap();
-    pixels.fill(0x77);
-    context.encrypt(pixels).unwrap();
-    picture.update(&frame);
+    let area = Size::CURSOR.whole();
+    let mut pixels = vec![0x77; area.bytes()];
+    let counter = context.encrypt(&mut pixels).unwrap();
+    let frame = frame_of(Patch { plane: Plane::Cursor, area, order: RGBA, counter }, &pixels);
+    picture.update(&frame).unwrap();
     assert_eq!(read_back(&picture), vec![0x77; area.bytes()]);
     picture.erase().unwrap();
     assert_eq!(read_back(&picture), vec![0; area.bytes()]);
-    picture.update(&frame);
+    picture.update(&frame).unwrap();
     assert_ne!(read_back(&picture), vec![0x77; area.bytes()]);
 }
