@@ -28,6 +28,8 @@ long lacuna_channel_ioctl(struct lacuna_session *session, enum lacuna_channel ch
 			  unsigned int command, unsigned long argument)
 {
 	bool is_set_up = command == LACUNA_ATTACH_CARD || command == LACUNA_DETACH_CARDS ||
+			 command == LACUNA_HOLD_SOCKET || command == LACUNA_SET_SOUND_GAIN ||
+			 command == LACUNA_PLAY_HOST_SOUND ||
 			 command == LACUNA_ATTACH_PORT || command == LACUNA_BORROW_USB ||
 			 channel == LACUNA_DISPLAY;
 	const struct lacuna_channel_ops *ops;

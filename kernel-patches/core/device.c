@@ -40,6 +40,9 @@ static long session_ioctl(struct file *file, unsigned int command, unsigned long
 	case LACUNA_ATTACH_CARD ... LACUNA_SOUND_BACKLOG:
 	case LACUNA_PLAY:
 	case LACUNA_RECORD:
+	case LACUNA_HOLD_SOCKET:
+	case LACUNA_SET_SOUND_GAIN:
+	case LACUNA_PLAY_HOST_SOUND:
 		return lacuna_channel_ioctl(session, LACUNA_SOUND, command, argument);
 	case LACUNA_ATTACH_PORT:
 	case LACUNA_SEND_FRAME:

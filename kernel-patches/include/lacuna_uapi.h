@@ -6,7 +6,7 @@
 #include <linux/ioctl.h>
 #include <linux/types.h>
 
-#define LACUNA_INTERFACE_VERSION 2
+#define LACUNA_INTERFACE_VERSION 3
 
 #define LACUNA_MAX_SESSIONS_PER_USER 64
 #define LACUNA_MAX_THREADS 256
@@ -162,13 +162,15 @@ struct lacuna_record {
 
 /*
  * Takes an O_PATH descriptor of an ALSA PCM device that the caller may open, and
- * gives the session that direction of the card until it ends. Sessions share it.
- * EBUSY: a program has it. EOPNOTSUPP: it is not HD Audio. EEXIST: the session
- * has that direction already.
+ * gives the session that direction of the card until the session or the calling
+ * process ends. Sessions share it. EBUSY: a program has it. EOPNOTSUPP: it is not
+ * HD Audio, USB or SOF, or lacks the format. EEXIST: the session has that
+ * direction already.
  */
 #define LACUNA_ATTACH_CARD _IO(LACUNA_IO, 0x30)
+/* Returns once the devices that no other session has are closed. */
 #define LACUNA_DETACH_CARDS _IO(LACUNA_IO, 0x31)
-/* Only members use those that follow. These two take a direction. */
+/* Only members use the next five. These two take a direction. */
 #define LACUNA_START_SOUND _IO(LACUNA_IO, 0x32)
 #define LACUNA_STOP_SOUND _IO(LACUNA_IO, 0x33)
 /* Returns how many of the session's bytes the card has yet to play. */
@@ -177,6 +179,22 @@ struct lacuna_record {
 #define LACUNA_PLAY _IOW(LACUNA_IO, 0x35, struct lacuna_record)
 /* Seals up to a record of what the card captured. Both return a count of bytes. */
 #define LACUNA_RECORD _IOWR(LACUNA_IO, 0x36, struct lacuna_record)
+/*
+ * Keeps a socket open until the session has lost its playback device, and that is
+ * closed or left to other sessions. A reservation on D-Bus thus outlasts a kill.
+ */
+#define LACUNA_HOLD_SOCKET _IO(LACUNA_IO, 0x37)
+/* Scales what the session plays by the argument over LACUNA_FULL_GAIN, which is its limit. */
+#define LACUNA_SET_SOUND_GAIN _IO(LACUNA_IO, 0x38)
+#define LACUNA_FULL_GAIN 32768
+
+struct lacuna_host_sound {
+	__u64 address;
+	__u64 length;
+};
+
+/* As LACUNA_PLAY, for the host's own sound, which is in clear and has its own backlog. */
+#define LACUNA_PLAY_HOST_SOUND _IOW(LACUNA_IO, 0x39, struct lacuna_host_sound)
 
 /*
  * These need lacuna_net, and give ENOPKG without it. A port is an open file of

@@ -19,6 +19,39 @@ static long attach(struct lacuna_session *session, unsigned int descriptor)
 	return error;
 }
 
+static long hold_socket(struct lacuna_session *session, unsigned int descriptor)
+{
+	struct file *socket __free(fput) = fget(descriptor);
+
+	if (!socket)
+		return -EBADF;
+	return S_ISSOCK(file_inode(socket)->i_mode) ? mixer_hold_socket(session, socket) :
+						      -ENOTSOCK;
+}
+
+static bool is_record_of_frames(size_t length)
+{
+	return length && length <= LACUNA_MAX_RECORD && length % LACUNA_SOUND_FRAME == 0;
+}
+
+static long play_host(struct lacuna_session *session, const void __user *argument)
+{
+	struct lacuna_host_sound order;
+	void *samples;
+	long count;
+
+	if (copy_from_user(&order, argument, sizeof(order)))
+		return -EFAULT;
+	if (!is_record_of_frames(order.length))
+		return -EINVAL;
+	samples = memdup_user(u64_to_user_ptr(order.address), order.length);
+	if (IS_ERR(samples))
+		return PTR_ERR(samples);
+	count = mixer_play_host(session, samples, order.length / LACUNA_SOUND_FRAME);
+	kfree(samples);
+	return count;
+}
+
 static long play(struct lacuna_session *session, struct lacuna_record *record, void *samples)
 {
 	if (copy_from_user(samples, u64_to_user_ptr(record->address), record->length))
@@ -50,8 +83,7 @@ static long transfer(struct lacuna_session *session, bool plays, struct lacuna_r
 
 	if (copy_from_user(&record, order, sizeof(record)))
 		return -EFAULT;
-	if (!record.length || record.length > LACUNA_MAX_RECORD ||
-	    record.length % LACUNA_SOUND_FRAME)
+	if (!is_record_of_frames(record.length))
 		return -EINVAL;
 	samples = kmalloc(record.length, GFP_KERNEL_ACCOUNT);
 	if (!samples)
@@ -76,7 +108,14 @@ static long sound_ioctl(struct lacuna_session *session, unsigned int command,
 		return attach(session, argument);
 	case LACUNA_DETACH_CARDS:
 		mixer_detach(session);
+		rings_wait_until_closed();
 		return 0;
+	case LACUNA_HOLD_SOCKET:
+		return hold_socket(session, argument);
+	case LACUNA_SET_SOUND_GAIN:
+		return mixer_set_gain(session, argument);
+	case LACUNA_PLAY_HOST_SOUND:
+		return in_bytes(play_host(session, (void __user *)argument));
 	case LACUNA_START_SOUND:
 	case LACUNA_STOP_SOUND:
 		return mixer_set_running(session, argument, command == LACUNA_START_SOUND);

@@ -10,9 +10,14 @@
 
 #include "lacuna.h"
 #include "ring.h"
+#include "urbs.h"
 
 /* At the end of each, ALSA zeroes what has been played, whatever the sessions do. */
 #define PERIOD_FRAMES 512
+/* An HD Audio controller reads ahead as far as its FIFO holds. */
+#define FIFO_FRAMES 48
+/* A URB holds up to 6 ms, and SOF's DSP takes up to 5 ms at once. */
+#define BURST_FRAMES 384
 
 static_assert(sizeof(struct frame) == LACUNA_SOUND_FRAME);
 
@@ -27,6 +32,11 @@ int rings_init(void)
 void rings_exit(void)
 {
 	destroy_workqueue(closers);
+}
+
+void rings_wait_until_closed(void)
+{
+	flush_workqueue(closers);
 }
 
 /* Returns it with a reference to its card. */
@@ -59,6 +69,9 @@ static int configure(struct snd_pcm_substream *substream)
 
 	if (!hardware)
 		return -ENOMEM;
+	/* Such hardware stops at the last frame that a program has written. */
+	if (substream->runtime->hw.info & SNDRV_PCM_INFO_NO_REWINDS)
+		return -EOPNOTSUPP;
 	_snd_pcm_hw_params_any(hardware);
 	choose(hardware, SNDRV_PCM_HW_PARAM_ACCESS, (__force int)SNDRV_PCM_ACCESS_RW_INTERLEAVED);
 	choose(hardware, SNDRV_PCM_HW_PARAM_FORMAT, (__force int)SNDRV_PCM_FORMAT_S16_LE);
@@ -68,7 +81,7 @@ static int configure(struct snd_pcm_substream *substream)
 	choose(hardware, SNDRV_PCM_HW_PARAM_BUFFER_SIZE, RING_FRAMES);
 	error = snd_pcm_kernel_ioctl(substream, SNDRV_PCM_IOCTL_HW_PARAMS, hardware);
 	if (error)
-		return error;
+		return error == -EINVAL ? -EOPNOTSUPP : error;
 	software.start_threshold = substream->runtime->boundary;
 	software.stop_threshold = substream->runtime->boundary;
 	software.silence_size = substream->runtime->boundary;
@@ -97,20 +110,49 @@ static int freeze(struct snd_pcm_substream *substream)
 	return error;
 }
 
+static int set_up(struct ring *ring)
+{
+	return configure(ring->substream) ?: freeze(ring->substream);
+}
+
+/* The driver allocates its URBs as the substream is configured, and never once it is frozen. */
+static int set_up_usb(struct ring *ring)
+{
+	struct urb_buffers *urbs = urbs_watch();
+	int error;
+
+	if (IS_ERR(urbs))
+		return PTR_ERR(urbs);
+	error = set_up(ring);
+	if (!urbs_found(urbs) && !error) {
+		atomic_dec(&ring->substream->mmap_count);
+		error = -EOPNOTSUPP;
+	}
+	if (error)
+		urbs_forget(urbs);
+	else
+		ring->urbs = urbs;
+	return error;
+}
+
 static int open_pcm(struct ring *ring, struct snd_card *card, const struct path *node)
 {
+	bool is_hda = !strcmp(card->driver, "HDA-Intel");
+	bool is_usb = !strcmp(card->driver, "USB-Audio");
+	bool is_sof = strstarts(card->driver, "sof-") || !strcmp(card->driver, "SOF");
 	int error = -ENODEV;
 
-	/* Other drivers may copy the samples onwards, as USB's does. */
-	if (strcmp(card->driver, "HDA-Intel"))
+	/* Other drivers may copy the samples to where nothing erases them. */
+	if (!is_hda && !is_usb && !is_sof)
 		return -EOPNOTSUPP;
+	ring->fetched = is_hda ? FIFO_FRAMES : BURST_FRAMES;
 	ring->file = file_open_root(node, "", O_RDWR | O_NONBLOCK, 0);
 	if (IS_ERR(ring->file))
 		return card->shutdown ? -ENODEV : PTR_ERR(ring->file);
 	/* Otherwise the node's number may have gone to another kind of device meanwhile. */
 	if (!card->shutdown) {
 		ring->substream = ((struct snd_pcm_file *)ring->file->private_data)->substream;
-		error = configure(ring->substream) ?: freeze(ring->substream);
+		error = is_usb ? set_up_usb(ring) : set_up(ring);
 	}
 	if (error)
 		__fput_sync(ring->file);
@@ -122,7 +164,7 @@ int ring_open(struct ring *ring, const struct path *node)
 	struct snd_card *card;
 	int error;
 
-	flush_workqueue(closers);
+	rings_wait_until_closed();
 	ring->pcm = find_pcm(d_inode(node->dentry), &ring->direction);
 	if (!ring->pcm)
 		return -EINVAL;
@@ -136,8 +178,14 @@ static void close_ring(struct work_struct *work)
 {
 	struct ring *ring = container_of(work, struct ring, closer);
 
+	if (ring->urbs) {
+		/* This waits for the last URBs, which a microphone may still have been filling. */
+		snd_pcm_kernel_ioctl(ring->substream, SNDRV_PCM_IOCTL_PREPARE, NULL);
+		ring_stop(ring);
+	}
 	atomic_dec(&ring->substream->mmap_count);
 	__fput_sync(ring->file);
+	urbs_forget(ring->urbs);
 	kfree(ring);
 }
 
@@ -182,6 +230,14 @@ void ring_stop(struct ring *ring)
 void ring_zero(struct ring *ring)
 {
 	memzero_explicit(ring_frame(ring, 0), RING_FRAMES * sizeof(struct frame));
+	if (!ring->urbs)
+		return;
+	/* The driver copies under a spinlock, so a copy that had begun is over after this. */
+	synchronize_rcu_expedited();
+	/* ALSA marks a disconnection under this lock, before the driver frees the buffers. */
+	guard(pcm_stream_lock_irq)(ring->substream);
+	if (!ring_is_unplugged(ring))
+		urbs_zero(ring->urbs);
 }
 
 struct frame *ring_frame(struct ring *ring, unsigned long position)

@@ -10,6 +10,7 @@
 
 struct path;
 struct snd_pcm;
+struct urb_buffers;
 
 struct frame {
 	s16 left, right;
@@ -21,6 +22,10 @@ struct ring {
 	int direction;
 	struct file *file;
 	struct snd_pcm_substream *substream;
+	/* The hardware or its driver may already have taken this many frames past its position. */
+	unsigned int fetched;
+	/* NULL, unless the device is USB's. */
+	struct urb_buffers *urbs;
 	/* Counts the starts, each of which puts the hardware back at frame 0. */
 	unsigned int run;
 	struct work_struct closer;
@@ -37,12 +42,15 @@ void rings_exit(void);
 int ring_open(struct ring *ring, const struct path *node);
 /* Stops and zeroes it now. It is closed and freed later, since that can wait too. */
 void ring_free(struct ring *ring);
+/* Waits until each ring that has been freed is closed. */
+void rings_wait_until_closed(void);
 
 bool ring_is_unplugged(struct ring *ring);
 /* Starts it if it is not running, and returns the hardware's position. */
 long ring_position(struct ring *ring);
 /* Stops it, and zeroes it. */
 void ring_stop(struct ring *ring);
+/* Zeroes it, and its driver's copies. */
 void ring_zero(struct ring *ring);
 /* Positions keep counting, past the ring's end. */
 struct frame *ring_frame(struct ring *ring, unsigned long position);

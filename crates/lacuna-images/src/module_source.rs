@@ -44,6 +44,8 @@ pub const FILES: &[(&str, &[u8])] = sources![
     "snd/mixer.h",
     "snd/ring.c",
     "snd/ring.h",
+    "snd/urbs.c",
+    "snd/urbs.h",
     "swap/shrinker.c",
     "swap/store.c",
     "swap/store.h",

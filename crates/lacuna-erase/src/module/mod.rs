@@ -15,7 +15,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use rustix::io::{Errno, retry_on_intr};
 
 pub const DEVICE: &str = "/dev/lacuna";
-pub const INTERFACE_VERSION: i32 = 2;
+pub const INTERFACE_VERSION: i32 = 3;
 /// Where a guest's RAM lies in a session's file.
 pub(crate) const GUEST_AREA: u64 = 1 << 43;
 
