@@ -12,7 +12,7 @@ use nix::sys::signalfd::SignalFd;
 
 use crate::config::SessionConfig;
 use crate::host::{exec, hibernation};
-use crate::plan::{Console, Peripherals, plan};
+use crate::plan::{Console, Peripherals};
 use crate::runner::{self, InnerSession, SavedOrigin};
 use crate::ui::message::say;
 
@@ -41,8 +41,8 @@ pub fn run_from(
         // would go on taking the terminal's keys. This comes before any thread, so that each inherits it.
         SigSet::from(Signal::SIGTSTP).thread_block()?;
     }
-    let (facts, resources) = runner::probe(config, origin)?;
-    let plan = plan(config, &facts)?;
+    let (facts, mut resources) = runner::probe(config, origin)?;
+    let plan = runner::plan_to_run(config, facts, &mut resources)?;
     let session = runner::prepare(config, &plan, resources, checkpoint)?;
     at_console(peripherals.console, || session.run(catch_signals(config.runs_program())?))
 }

@@ -138,6 +138,7 @@ fn warnings(config: &SessionConfig, host: &HostFacts) -> Vec<String> {
     if config.is_starter_guest() && host.drives.bootable.is_some() && host.saved.is_none() {
         warnings.push("this is the starter guest, with your drives attached; to boot one, name it without --disk or --cdrom".into());
     }
+    warnings.extend(host.sound.as_ref().and_then(levels::sound_warning).map(String::from));
     if config.trace {
         warnings.push(
             "--trace prints what the guest does on standard error, so this session is exposed"

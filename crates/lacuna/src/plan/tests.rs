@@ -10,7 +10,7 @@ use crate::config::{
 use crate::host::capacity::MemoryCapacity;
 use crate::host::display::WindowSystem;
 use crate::host::protection::{HostKernel, Safeguards};
-use crate::host::sound::SoundObstacle;
+use crate::host::sound::{CardDriver, CardRoute, SoundObstacle};
 
 type Change = fn(&mut SessionConfig, &mut HostFacts);
 
@@ -149,7 +149,13 @@ fn the_devices_follow_the_options_the_host_and_the_checkpoint() {
     };
     let through_module: Change = |config, host| {
         config.audio = Some(Audio::Out);
-        host.sound = Some(SoundPath::Card(0));
+        host.sound = Some(SoundPath::Card(CardRoute {
+            card: 0,
+            driver: CardDriver::HdAudio,
+            streams: SoundStreams::Out,
+            is_reserved: true,
+            takes_microphone: false,
+        }));
     };
     let cases: [(Change, _, bool); 6] = [
         (|_, _| {}, vec![], false),

@@ -1,6 +1,6 @@
 //! Takes what a session needs from the host, and carries its plan out, natively or in the emulated host.
 //!
-//! A command calls [`choose_origin`], [`probe`], [`plan`](crate::plan::plan) and [`prepare`], and then
+//! A command calls [`choose_origin`], [`probe`], [`plan_to_run`] and [`prepare`], and then
 //! [`ReadySession::run`].
 
 mod boot;
@@ -30,7 +30,7 @@ pub use self::choice::choose_origin;
 pub use self::emulated::InnerSession;
 pub use self::origin::SavedOrigin;
 use self::prepared::Prepared;
-pub use self::probe::{Resources, first_facts, probe};
+pub use self::probe::{Resources, first_facts, plan_to_run, probe};
 pub use self::ready::ReadySession;
 use crate::config::SessionConfig;
 use crate::plan::Plan;

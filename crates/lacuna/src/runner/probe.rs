@@ -16,9 +16,9 @@ use crate::host::keyboard::KeyboardLayout;
 use crate::host::network::HostNetwork;
 use crate::host::protection::Protection;
 use crate::host::share::SharedFolders;
-use crate::host::sound::SoundPath;
+use crate::host::sound::{CardLease, SoundPath};
 use crate::host::{modules, vfio};
-use crate::plan::{HostFacts, MachineSize, Peripherals};
+use crate::plan::{HostFacts, MachineSize, Peripherals, Plan, levels, plan};
 use crate::process::MonitorProcess;
 use crate::ui::queue;
 
@@ -28,6 +28,7 @@ pub struct Resources {
     pub drives: SessionDrives,
     /// Dropping it wipes the session, which must be done before what follows is given up.
     pub monitor: MonitorProcess,
+    sound_card: Option<CardLease>,
     _shared: Option<SharedFolders>,
     pub hardware: HostDevices,
     pub protection: Option<Rc<Protection>>,
@@ -46,6 +47,7 @@ impl Resources {
             network: None,
             drives,
             monitor,
+            sound_card: None,
             _shared: None,
             hardware,
             protection: None,
@@ -104,15 +106,39 @@ pub fn probe(
     if let Some(HostNetwork::Bridge(bridge)) = &network {
         facts.bridge = Some(bridge.card.clone());
     }
-    facts.sound = peripherals.sound.map(|streams| SoundPath::take(protection.as_ref(), streams));
+    facts.sound = peripherals.sound.map(|streams| SoundPath::find(protection.as_ref(), streams));
     if peripherals.has_screen {
         facts.keyboard_layout = KeyboardLayout::of_host().file();
     }
     let protection = protection.map(Rc::new);
     Ok((
         facts,
-        Resources { network, drives, monitor, _shared: shared, hardware, protection, origin },
+        Resources {
+            network,
+            drives,
+            monitor,
+            sound_card: None,
+            _shared: shared,
+            hardware,
+            protection,
+            origin,
+        },
     ))
+}
+
+/// Plans a session that is to run. Taking a sound card interrupts the host's sound, so that waits until the plan has
+/// met `--require`, and the plan is then made again from what was really taken.
+pub fn plan_to_run(
+    config: &SessionConfig,
+    mut facts: HostFacts,
+    resources: &mut Resources,
+) -> Result<Plan> {
+    let first = plan(config, &facts)?;
+    let can_start =
+        first.unbootable.is_none() && levels::enforce(config.requirements(), &first.levels).is_ok();
+    let Some(path) = facts.sound.as_mut().filter(|_| can_start) else { return Ok(first) };
+    resources.sound_card = path.take(resources.protection.as_deref());
+    plan(config, &facts)
 }
 
 fn protect(config: &SessionConfig) -> Result<Option<Protection>> {

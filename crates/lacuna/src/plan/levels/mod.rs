@@ -11,6 +11,7 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 
 pub use self::assess::assess;
+pub use self::sound::warning as sound_warning;
 use crate::config::{Channel, Level, Requirement};
 
 const NAME_THE_CHANNELS: &str = " To start all the same, name the channels that matter: --require \
