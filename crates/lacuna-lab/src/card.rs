@@ -78,6 +78,11 @@ pub fn wait_to_hear(lab: &Lab, periods: &[usize]) {
     wait_for_speaker(lab, "the tones come out right", |heard| exact_seconds(heard, periods) >= 0.5);
 }
 
+/// Waits until the card plays these bytes.
+pub fn wait_for_bytes(lab: &Lab, what: &str, bytes: &[u8]) {
+    wait_for_speaker(lab, what, |heard| memmem::find(heard, bytes).is_some());
+}
+
 /// Kills all of Lacuna while a guest plays one marker and records another, and returns what is left of
 /// each. No key may be left.
 pub fn left_after_a_kill(lab: &Lab, seed: &str) -> [Copies; 2] {
@@ -90,7 +95,7 @@ pub fn left_after_a_kill(lab: &Lab, seed: &str) -> [Copies; 2] {
     guest.ask(&format!("{FILL}; {}", keep_running(&format!("fill {to_play} 99999 | aplay {PCM}"))));
     guest.ask(&keep_running(&format!("arecord {PCM} >>/tmp/heard")));
     guest.ask(&format!("until grep -qs {to_hear} /tmp/heard; do sleep 0.2; done"));
-    wait_for_speaker(lab, "the marker is played", |heard| memmem::find(heard, &played).is_some());
+    wait_for_bytes(lab, "the marker is played", &played);
     let keys = &keys::all(lab) - &older_keys;
     assert!(keys.len() >= 2, "the search misses the keys of the two directions");
     lab.sh(&kill_cgroup(seed));

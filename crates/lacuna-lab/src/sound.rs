@@ -1,11 +1,13 @@
-//! Tones, and how much of a recording is one.
+//! Tones, how much of a recording is one, and a desktop's sound server for the lab.
 
 use std::f64::consts::TAU;
 
+use lacuna_verify::scripts::SOUND_SERVER;
+pub use lacuna_verify::scripts::with_hum;
 use memchr::memmem;
 
 use crate::probe_guest::PCM;
-use crate::{Process, eventually};
+use crate::{Lab, Process, card, eventually};
 
 /// Periods in frames, for 440 Hz and 1 kHz. They share no factor, so their sum goes through every
 /// relation of their phases.
@@ -42,6 +44,26 @@ pub fn wait_to_record(guest: &mut Process, period: usize) {
         let recording: Vec<_> = hex.replace('\n', "").as_bytes().chunks(2).map(byte).collect();
         exact_seconds(&recording, &[period]) > 0.02
     });
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SoundServer {
+    /// With WirePlumber.
+    PipeWire,
+    PulseAudio,
+}
+
+/// Starts a server as the user `tester`, with or without systemd, and waits until it has the card of
+/// [`card::add`] at full volume. That user then has the commands that [`SOUND_SERVER`] lists.
+pub fn start_server(lab: &Lab, server: SoundServer) {
+    card::plug(lab);
+    lab.sh(&format!("server={}\n{SOUND_SERVER}", format!("{server:?}").to_lowercase()));
+}
+
+/// Its clients end with it.
+pub fn stop_server(lab: &Lab) {
+    lab.sh("pkill -u tester -x sound-server
+        while pgrep -u tester -x sound-server >/dev/null; do sleep 0.2; done; rm -f /lab/home/.profile");
 }
 
 #[cfg(test)]

@@ -43,3 +43,11 @@ pub fn kill_both() -> String {
 pub fn until_it_has(device: &str) -> String {
     format!("until grep -q 'USB {device}' /proc/bus/input/devices; do sleep 0.05; done")
 }
+
+/// Starts the sound server that `$server` names. It lists the commands that it adds.
+pub const SOUND_SERVER: &str = include_str!("channels/sound-server.sh");
+
+/// What a card plays when [`SOUND_SERVER`]'s `host-hum` is mixed with samples that are ASCII text.
+pub fn with_hum(text: &[u8]) -> Vec<u8> {
+    text.iter().map(|byte| byte + 1).collect()
+}
