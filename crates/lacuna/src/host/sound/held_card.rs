@@ -39,8 +39,9 @@ pub struct HeldCard {
     /// What the user has last chosen.
     volume: Option<Volume>,
     has_been_default: bool,
-    /// The server's default source, while that is on this card.
-    source: Option<ServerDevice>,
+    /// Whether the server's default source is this card's microphone, and whether that was muted when it last was.
+    has_source: bool,
+    is_source_muted: bool,
 }
 
 impl HeldCard {
@@ -54,7 +55,8 @@ impl HeldCard {
             lent_microphone: None,
             jacks: None,
             has_been_default: false,
-            source: None,
+            has_source: false,
+            is_source_muted: false,
         };
         let route = held.survey.route;
         if let Some((server, sink)) = held.survey.server.as_ref().filter(|_| route.is_reserved) {
@@ -87,6 +89,11 @@ impl HeldCard {
         self.survey.server.as_ref().map(|it| it.0)
     }
 
+    /// PipeWire announces nothing when the default passes between two nodes of one name.
+    pub fn awaits_its_turn(&self) -> bool {
+        self.mix.is_some() && !self.has_been_default
+    }
+
     fn jacks_have_changed(&self) -> bool {
         self.jacks.as_ref().is_some_and(|(jacks, before)| jacks.read() != *before)
     }
@@ -99,11 +106,12 @@ impl HeldCard {
         if self.jacks_have_changed() || self.mix.as_mut().is_some_and(HostMix::has_ended) {
             return Err(CardChange::NeedsServer);
         }
-        // Another session may have lent it already.
+        // Another session may have lent it already. A new stand-in would undo the muting of that one.
         if let Some(source) = &self.survey.hosts_microphone
             && let Some(pcm) = source.pcm
             && self.lent_microphone.is_none()
-            && self.source.is_none()
+            && !self.has_source
+            && !self.is_source_muted
             && pcm.user() == PcmUser::Nobody
         {
             self.lent_microphone = lend_microphone(source, pcm);
@@ -115,7 +123,9 @@ impl HeldCard {
     pub fn follow_server(&mut self) -> Result<(), CardChange> {
         let Some((server, first)) = self.survey.server.clone() else { return Ok(()) };
         if let Some(lent) = &self.survey.hosts_microphone {
-            self.source = server.default_device(DeviceKind::Source).filter(|it| it.pcm == lent.pcm);
+            let source = server.default_device(DeviceKind::Source).filter(|it| it.pcm == lent.pcm);
+            self.has_source = source.is_some();
+            self.is_source_muted = source.map_or(self.is_source_muted, |it| it.volume.is_muted);
         }
         let Some(sink) = server.default_device(DeviceKind::Sink) else { return Ok(()) };
         if sink.pcm != Some(self.survey.speaker) {
@@ -166,7 +176,7 @@ impl HeldCard {
             server.set_volume(DeviceKind::Sink, volume);
         }
         if let Some(lent) = &self.survey.hosts_microphone
-            && self.source.as_ref().is_some_and(|it| it.volume.is_muted)
+            && self.is_source_muted
             && comes_true(PATIENCE / 5, || is_cards(DeviceKind::Source, lent.pcm))
         {
             server.set_volume(DeviceKind::Source, Volume { is_muted: true, ..lent.volume });

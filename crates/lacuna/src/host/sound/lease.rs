@@ -79,7 +79,16 @@ fn keep(
         }
         let survey = survey.filter(|survey| may_follow(before, survey.route));
         match survey.and_then(|survey| HeldCard::take(session.clone(), survey).ok()) {
-            Some(again) => held = again,
+            Some(again) => {
+                again
+                    .survey
+                    .route
+                    .warning()
+                    .filter(|_| !before.takes_microphone)
+                    .into_iter()
+                    .for_each(say);
+                held = again;
+            }
             None => {
                 return say(
                     "the host's sound has moved to another output, so this session has gone silent; a new session plays there",
@@ -109,8 +118,8 @@ fn watch(
     let (mut watcher, mut has_news) = (start_watcher(held), true);
     for turn in (0..5).cycle() {
         held.check()?;
-        // Without a watcher, the server is asked each second.
-        if has_news || turn == 0 && watcher.as_mut().is_none_or(|it| it.has_ended()) {
+        let must_ask = held.awaits_its_turn() || watcher.as_mut().is_none_or(|it| it.has_ended());
+        if has_news || must_ask && turn == 0 {
             held.follow_server()?;
         }
         let first = events.recv_timeout(POLL_PERIOD);

@@ -23,6 +23,12 @@ pub struct CardRoute {
 }
 
 impl CardRoute {
+    pub fn warning(&self) -> Option<&'static str> {
+        self.takes_microphone.then_some(
+            "this session takes the whole sound card, so the host's programs cannot use its microphone until the session ends",
+        )
+    }
+
     /// Whether a residue test has covered it. QEMU has neither SOF nor a USB microphone.
     pub fn is_tested(&self) -> bool {
         match self.driver {

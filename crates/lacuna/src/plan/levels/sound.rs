@@ -86,13 +86,11 @@ fn fix(obstacle: SoundObstacle) -> &'static str {
 /// What a user must hear of before the session starts, since the usual summary would not tell them.
 pub fn warning(path: &SoundPath) -> Option<&'static str> {
     match path {
-        SoundPath::Card(CardRoute { takes_microphone: true, .. }) => Some(
-            "this session takes the whole sound card, so the host's programs cannot use its microphone until the session ends",
-        ),
+        SoundPath::Card(route) => route.warning(),
         SoundPath::Desktop { obstacle: SoundObstacle::Recording, .. } => Some(
             "a program is using the microphone, so the sound server keeps the card, and this session's sound is not sealed",
         ),
-        _ => None,
+        SoundPath::Desktop { .. } => None,
     }
 }
 
