@@ -4,13 +4,18 @@ use alsa::Round;
 use alsa::hctl::HCtl;
 use alsa::mixer::{MilliBel, Mixer, Selem, SelemChannelId, SelemId};
 
+use super::card::CardDriver;
 use super::server::Volume;
 
 /// Calls `work` with the control that sound servers turn first, if the card has one.
 fn with_main_volume<T>(card: u8, work: impl FnOnce(&Selem) -> alsa::Result<T>) -> Option<T> {
     let mixer = Mixer::new(&format!("hw:{card}"), false).ok()?;
-    let names = ["Master", "PCM", "Headset", "Speaker", "Headphone"];
-    let mut controls = names.into_iter().filter_map(|it| mixer.find_selem(&SelemId::new(it, 0)));
+    // On other cards "PCM" is often a factor that only alsa-lib applies.
+    let names: &[_] = match CardDriver::of(card) {
+        Some(CardDriver::Usb) => &["Master", "Headset", "Speaker", "Headphone", "PCM"],
+        _ => &["Master"],
+    };
+    let mut controls = names.iter().filter_map(|it| mixer.find_selem(&SelemId::new(it, 0)));
     work(&controls.find(Selem::has_playback_volume)?).ok()
 }
 

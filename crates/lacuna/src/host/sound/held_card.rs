@@ -55,7 +55,7 @@ impl HeldCard {
             lent_microphone: None,
             jacks: None,
             has_been_default: false,
-            has_source: false,
+            has_source: true,
             is_source_muted: false,
         };
         let route = held.survey.route;

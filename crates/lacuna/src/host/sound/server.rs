@@ -106,6 +106,15 @@ impl SoundServer {
         }
     }
 
+    /// Whether a microphone that it has open may be in use. PulseAudio also keeps idle ones open.
+    pub fn may_be_recording(self) -> bool {
+        let is_running =
+            |source: &str| source.ends_with("RUNNING") && !source.contains(".monitor\t");
+        self == Self::PipeWire
+            || ask("pactl", &["list", "short", "sources"])
+                .is_none_or(|it| it.lines().any(is_running))
+    }
+
     /// Of the default device.
     pub fn set_volume(self, kind: DeviceKind, Volume { level, is_muted }: Volume) {
         let values = [

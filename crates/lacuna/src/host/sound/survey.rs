@@ -63,7 +63,9 @@ impl CardSurvey {
         let kept = hosts_microphone.as_ref().and_then(|it| it.pcm);
         let is_lost =
             |pcm: Pcm| if is_reserved { Some(pcm) != kept } else { Some(pcm) == microphone };
-        if Pcm::microphones(card).any(|pcm| is_lost(pcm) && pcm.user() == PcmUser::SoundServer) {
+        if Pcm::microphones(card).any(|pcm| is_lost(pcm) && pcm.user() == PcmUser::SoundServer)
+            && kind.is_some_and(SoundServer::may_be_recording)
+        {
             return Err(SoundObstacle::Recording);
         }
         let takes_microphone = source_pcm.is_some_and(is_lost);
