@@ -26,7 +26,7 @@ setting() {
 remove() {
     if [ -d /sys/module/lacuna_core ]; then
         unloaded=
-        for module in lacuna_display lacuna_usb lacuna_snd lacuna_net lacuna_swap; do
+        for module in lacuna_input lacuna_display lacuna_usb lacuna_snd lacuna_net lacuna_swap; do
             ! rmmod $module 2>/dev/null || unloaded="$unloaded $module"
         done
         if ! rmmod lacuna_core 2>/dev/null; then

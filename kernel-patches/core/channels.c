@@ -3,6 +3,7 @@
 #include <linux/module.h>
 
 #include "core.h"
+#include "lacuna_input_uapi.h"
 
 static DEFINE_MUTEX(ops_lock);
 static const struct lacuna_channel_ops *channel_ops[LACUNA_CHANNELS];
@@ -31,7 +32,7 @@ long lacuna_channel_ioctl(struct lacuna_session *session, enum lacuna_channel ch
 			 command == LACUNA_HOLD_SOCKET || command == LACUNA_SET_SOUND_GAIN ||
 			 command == LACUNA_PLAY_HOST_SOUND ||
 			 command == LACUNA_ATTACH_PORT || command == LACUNA_BORROW_USB ||
-			 channel == LACUNA_DISPLAY;
+			 command == LACUNA_DESCRIBE_INPUT || channel == LACUNA_DISPLAY;
 	const struct lacuna_channel_ops *ops;
 	long result;
 

@@ -27,7 +27,7 @@ struct lacuna_context {
  * The cipher, and interrupts that came while it ran, left keys and plaintext
  * below the caller's frame. In reclaim, that can be on any task's stack.
  */
-static noinline void clear_dead_frames(void)
+noinline void lacuna_clear_dead_frames(void)
 {
 	unsigned long *start = end_of_stack(current) + 1;
 	unsigned long words = (unsigned long *)current_stack_pointer - start;
@@ -35,6 +35,7 @@ static noinline void clear_dead_frames(void)
 	/* Not memset, which would clear its own return address. */
 	asm volatile("rep stosq" : "+D"(start), "+c"(words) : "a"(0UL) : "memory");
 }
+EXPORT_SYMBOL_GPL(lacuna_clear_dead_frames);
 
 static noinline int set_key(struct crypto_aead *cipher, const u8 *key)
 {
@@ -62,7 +63,7 @@ struct lacuna_context *lacuna_context_create(const u8 *key)
 	context->cipher = cipher;
 	context->request = aead_request_alloc(cipher, GFP_KERNEL_ACCOUNT);
 	error = context->request ? set_key(cipher, key) : -ENOMEM;
-	clear_dead_frames();
+	lacuna_clear_dead_frames();
 	if (error) {
 		lacuna_context_destroy(context);
 		return ERR_PTR(error);
@@ -103,7 +104,7 @@ static int run_cipher(struct lacuna_context *context, void *to, const void *from
 			       length + (sealing ? 0 : LACUNA_TAG_SIZE), context->nonce);
 	error = sealing ? crypto_aead_encrypt(request) : crypto_aead_decrypt(request);
 	error = crypto_wait_req(error, &wait);
-	clear_dead_frames();
+	lacuna_clear_dead_frames();
 	return error;
 }
 

@@ -105,6 +105,5 @@ bool lacuna_erase_vm(struct lacuna_session *session, bool is_last_step);
 /* cpu_stacks.c */
 int lacuna_cpu_stacks_init(void);
 void lacuna_cpu_stacks_exit(void);
-void lacuna_clear_cpu_stacks(void);
 
 #endif

@@ -71,6 +71,7 @@ void lacuna_clear_cpu_stacks(void)
 		smp_call_on_cpu(cpu, clear_own_stacks, NULL, false);
 	cpus_read_unlock();
 }
+EXPORT_SYMBOL_GPL(lacuna_clear_cpu_stacks);
 
 int lacuna_cpu_stacks_init(void)
 {

@@ -6,6 +6,7 @@
 
 #include "core.h"
 #include "lacuna_display_uapi.h"
+#include "lacuna_input_uapi.h"
 
 static long end_and_wait(struct lacuna_session *session)
 {
@@ -56,6 +57,11 @@ static long session_ioctl(struct file *file, unsigned int command, unsigned long
 	case LACUNA_ADOPT_SCANOUT:
 	case LACUNA_RELEASE_SCANOUT:
 		return lacuna_channel_ioctl(session, LACUNA_DISPLAY, command, argument);
+	case LACUNA_DESCRIBE_INPUT:
+	case LACUNA_OPEN_INPUT:
+	case LACUNA_ATTACH_INPUT ... LACUNA_RELEASE_INPUT:
+	case LACUNA_READ_INPUT:
+		return lacuna_channel_ioctl(session, LACUNA_INPUT, command, argument);
 	default:
 		return lacuna_context_ioctl(session, command, argument);
 	}

@@ -92,6 +92,7 @@ enum lacuna_channel {
 	LACUNA_NETWORK,
 	LACUNA_USB,
 	LACUNA_DISPLAY,
+	LACUNA_INPUT,
 	LACUNA_CHANNELS
 };
 
@@ -128,6 +129,11 @@ static inline bool lacuna_is_unused(struct folio *folio)
 
 /* Zeroes and frees a page that is unused. */
 void lacuna_free_folio(struct folio **place);
+
+/* Zeroes the current task's stack below the caller, which must be running on it. */
+void lacuna_clear_dead_frames(void);
+/* Zeroes each CPU's interrupt, exception and entry stacks. It sleeps. */
+void lacuna_clear_cpu_stacks(void);
 
 /* With no key given, it makes a random one. */
 struct lacuna_context *lacuna_context_create(const u8 *key);

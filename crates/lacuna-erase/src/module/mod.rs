@@ -3,6 +3,7 @@
 
 pub mod base;
 pub mod display;
+pub mod input;
 pub mod network;
 pub mod record;
 pub mod sound;
