@@ -168,6 +168,7 @@ fn in_window(folder: &Path, display: &str, server: u32, renderer: &str) -> [f64;
     let (unused, _peer) = UnixStream::pair().unwrap();
     let unused = || Descriptor::copy_of(&unused).unwrap();
     let window = WindowConfig {
+        direct: None,
         typing: InputSource::InWindow,
         purpose: WindowPurpose::System,
         allows_clipboard: false,

@@ -4,6 +4,7 @@
 compile_error!("Lacuna runs on x86-64 Linux");
 
 mod buffer;
+mod dma_buffer;
 pub mod heap;
 mod mapping;
 mod memfd;
@@ -17,6 +18,7 @@ mod shared;
 pub mod thread;
 
 pub use buffer::PageBuffer;
+pub use dma_buffer::DmaBuffer;
 pub use mapping::Mapping;
 pub use memory::{MemoryBacking, PrivateMemory};
 pub use pin::{PinHolder, Pinner};

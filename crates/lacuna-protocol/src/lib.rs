@@ -9,6 +9,7 @@ pub mod agent_service;
 pub mod damage;
 pub mod desktop;
 mod devices;
+pub mod direct;
 pub mod hardware;
 mod memory;
 pub mod network;
@@ -189,6 +190,8 @@ pub struct WindowConfig {
     /// The agent service's socket, and its stream of [`agent_service::ToWindow`].
     pub agent_socket: Descriptor,
     pub agent_events: Descriptor,
+    /// With `--display direct`, which takes the place of a window system.
+    pub direct: Option<direct::DirectConfig>,
 }
 
 /// Where the guest's keys and pointer come from.

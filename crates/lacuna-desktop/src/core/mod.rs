@@ -3,6 +3,7 @@
 
 mod agent_client;
 mod dialog;
+mod direct;
 mod event;
 mod key_uses;
 mod keys;

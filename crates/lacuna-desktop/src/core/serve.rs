@@ -15,9 +15,9 @@ use lacuna_sandbox::desktop::PendingSandbox;
 
 use super::agent_client::AgentServiceClient;
 use super::event::SessionEvent;
-use super::monitor;
 use super::view::{Peers, WindowSettings};
 use super::window::SessionWindow;
+use super::{direct, monitor};
 use crate::canvas::FrameAssembler;
 use crate::display::{self, DisplayBackend};
 use crate::outbox::MonitorOutbox;
@@ -66,11 +66,15 @@ impl Drop for ThreadGroup {
 }
 
 pub fn run(
-    config: ServeConfig,
+    mut config: ServeConfig,
     sandbox: PendingSandbox,
     warden: &Arc<WardenConnection>,
 ) -> Result<()> {
-    let display = config.window.as_ref().map(|_| display::connect()).transpose()?;
+    let display = match config.window.as_mut().map(|window| window.direct.take()) {
+        None => None,
+        Some(None) => Some(display::connect()?),
+        Some(Some(seat)) => Some(direct::connect(seat, config.memory)?),
+    };
     sandbox.complete()?;
     let outbox = Arc::new(MonitorOutbox::default());
     let sound = Arc::new(HostSound::new(outbox.clone(), config.sound));
@@ -125,6 +129,7 @@ fn run_window(
         review_broker,
         agent_socket,
         agent_events,
+        direct: _,
     } = config;
     let agent_service =
         Arc::new(AgentServiceClient::new(agent_socket, review_broker, warden.clone())?);

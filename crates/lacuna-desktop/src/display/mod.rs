@@ -1,6 +1,7 @@
 //! What the desktop process needs of a display: a surface or a frame buffer, a size, input events and a clipboard.
 //! Each back end is a child of this module, and nothing else names its libraries.
 
+pub mod direct;
 #[cfg(test)]
 pub mod trial;
 mod winit;

@@ -49,6 +49,7 @@ fn survey(options: &DoctorOptions) -> Result<SessionConfig> {
     let config = SessionConfig {
         workload: Workload::Guest(guest.into()),
         role: Role::Survey,
+        display: options.display,
         hardware: options.hardware.clone(),
         network: NetworkOptions { net: options.net.clone(), ..NetworkOptions::default() },
         emulate: options.emulate,

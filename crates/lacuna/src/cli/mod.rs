@@ -29,7 +29,7 @@ use nix::sys::signal::SigSet;
 use self::options::{Command, ImageCommand, LauncherCommand, TokenCommand};
 use crate::config::Role;
 use crate::host::image::access_time;
-use crate::host::{launcher, usb};
+use crate::host::{launcher, seat, usb};
 use crate::process::MessageBoxWindow;
 use crate::runner::emulated_saving;
 use crate::ui::message::say;
@@ -96,6 +96,9 @@ fn execute(command: Command) -> Result<u8> {
             emulated_saving::save_inside(once_ready, until)?
         }
         Command::OpenReadOnly { path } => access_time::serve_read_only(&path)?,
+        // pkexec has asked for the password, which is all that was wanted.
+        Command::OpenSeat { only_ask: true } => {}
+        Command::OpenSeat { only_ask: false } => seat::opener::serve()?,
         Command::WritePackageFiles { share } => package_files::write(&share)?,
     }
     Ok(0)

@@ -11,7 +11,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
 
 use crate::config::SessionConfig;
-use crate::host::{exec, hibernation};
+use crate::host::{exec, hibernation, seat};
 use crate::plan::{Console, Peripherals};
 use crate::runner::{self, InnerSession, SavedOrigin};
 use crate::ui::message::say;
@@ -40,6 +40,9 @@ pub fn run_from(
         // After Ctrl-Z the window would still close, with nobody awake to end the session, and a program
         // would go on taking the terminal's keys. This comes before any thread, so that each inherits it.
         SigSet::from(Signal::SIGTSTP).thread_block()?;
+    }
+    if config.is_direct() {
+        SigSet::from(seat::SWITCH_SIGNAL).thread_block()?;
     }
     let (facts, mut resources) = runner::probe(config, origin)?;
     let plan = runner::plan_to_run(config, facts, &mut resources)?;

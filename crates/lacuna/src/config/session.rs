@@ -143,6 +143,8 @@ pub struct TokenOptions {
 pub enum Display {
     /// A window on Wayland or X11
     Window,
+    /// The whole screen, on a virtual terminal of its own and with no compositor
+    Direct,
     /// No screen: the serial console is on standard input and output
     None,
 }
@@ -197,6 +199,10 @@ impl SessionConfig {
         self.guest().is_none_or(|guest| !guest.share.is_empty())
     }
 
+    pub fn is_direct(&self) -> bool {
+        self.display == Some(Display::Direct)
+    }
+
     pub fn has_tokens(&self) -> bool {
         !self.tokens.token.is_empty()
     }
@@ -228,6 +234,16 @@ impl SessionConfig {
             self.tokens.token.len() <= MAX_TOKENS,
             "a session takes up to {MAX_TOKENS} keys with --token"
         );
+        if self.is_direct() {
+            ensure!(
+                self.hardware.input.is_none() && !self.hardware.has_usb_input(),
+                "--display direct takes every keyboard and mouse itself; leave out --input"
+            );
+            ensure!(
+                !matches!(self.role, Role::Primary { .. }),
+                "--display direct cannot go with a primary, whose children need windows of their own"
+            );
+        }
         self.network.check()?;
         Ok(self)
     }

@@ -11,14 +11,15 @@ pub mod hardware;
 pub mod hibernation;
 pub mod image;
 pub mod keyboard;
+pub mod kms;
 pub mod kvm;
 pub mod launcher;
-#[allow(dead_code, reason = "its users come next")]
 pub mod logind;
 pub mod modules;
 pub mod network;
 pub mod protection;
 pub mod scratch;
+pub mod seat;
 pub mod share;
 pub mod sound;
 pub mod store;

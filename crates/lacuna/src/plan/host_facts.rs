@@ -8,6 +8,7 @@ use super::checkpoint_facts::CheckpointFacts;
 use crate::host::capacity::MemoryCapacity;
 use crate::host::display::WindowSystem;
 use crate::host::hardware::HardwareFacts;
+use crate::host::kms::DirectDisplayFacts;
 use crate::host::network::bridge::BridgedCard;
 use crate::host::protection::Safeguards;
 use crate::host::sound::SoundPath;
@@ -30,6 +31,8 @@ pub struct HostFacts {
     pub drives: DriveFacts,
     /// `None` unless files are shared.
     pub shares_keep_access_times: Option<bool>,
+    /// With `--display direct`.
+    pub direct: Option<DirectDisplayFacts>,
     pub sound: Option<SoundPath>,
     pub bridge: Option<BridgedCard>,
     pub hardware: HardwareFacts,

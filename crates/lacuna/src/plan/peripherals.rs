@@ -19,6 +19,7 @@ pub enum Console {
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Peripherals {
+    /// The whole screen of `--display direct` counts as one.
     pub has_window: bool,
     pub console: Console,
     pub sound: Option<SoundStreams>,
@@ -28,7 +29,7 @@ pub struct Peripherals {
 }
 
 fn wants_window(config: &SessionConfig, by_default: bool) -> bool {
-    config.display.map_or(by_default, |display| display == Display::Window)
+    config.display.map_or(by_default, |display| display != Display::None)
 }
 
 fn wanted_sound(config: &SessionConfig, by_default: bool) -> Option<SoundStreams> {
@@ -43,7 +44,7 @@ fn wanted_sound(config: &SessionConfig, by_default: bool) -> Option<SoundStreams
 impl Peripherals {
     /// Of the host's facts, it needs only those of the display and of the saved machine.
     pub fn choose(config: &SessionConfig, host: &HostFacts) -> Result<Self> {
-        let has_display = host.window_system.is_some();
+        let has_display = host.window_system.is_some() || config.is_direct();
         if config.role.is_survey() {
             let sound = Some(SoundStreams::Out);
             return Ok(Self {

@@ -1,6 +1,6 @@
 //! A process that the warden starts, outlives, and wipes after.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -76,6 +76,12 @@ impl<Message: Serialize> ChildProcess<Message> {
         let file = Descriptor::copy_of(&memory)?;
         self.memory = Some((memory, pins));
         Ok(SessionMemory { file, provider })
+    }
+
+    /// Its private memory, if that is a session of the kernel module.
+    pub fn module_session(&self) -> Option<BorrowedFd<'_>> {
+        let (memory, _) = self.memory.as_ref()?;
+        memory.is_in_module().then(|| memory.as_fd())
     }
 
     pub fn finish(&mut self) -> Result<(ExitStatus, EndedBy)> {

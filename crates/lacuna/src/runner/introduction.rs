@@ -23,6 +23,7 @@ pub fn introduce(
     let summary = levels::summary(&plan.levels);
     let escape = match peripherals {
         _ if config.runs_program() => "",
+        _ if config.is_direct() => " Ctrl+Alt+Shift+Backspace ends the session.",
         Peripherals { has_window: true, .. } => {
             " Ctrl+Alt+Shift+Backspace in the window ends the session."
         }
@@ -42,6 +43,7 @@ pub fn introduce(
             "this primary is NOT PRIVATE. In it, `lacuna-agent private` forks a private child. Its disk's writes end with it, unless `lacuna checkpoint create NAME --of` saves them.{escape}"
         ),
         _ if config.emulate => format!("{whose}--emulate gives no privacy: {summary}.{escape}"),
+        _ if summary.is_empty() => format!("{whose}every channel is sealed.{escape}"),
         _ => format!("{whose}not sealed: {summary} (see `lacuna doctor`).{escape}"),
     });
     if config.hardware.has_usb_input() {

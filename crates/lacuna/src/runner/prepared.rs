@@ -15,9 +15,11 @@ use super::introduction::introduce;
 use super::probe::Resources;
 use crate::config::{DataSize, Role, SessionConfig};
 use crate::host::exec;
+use crate::host::keyboard::KeyboardLayout;
 use crate::host::network::{HostNetwork, NetlinkWatcher};
 use crate::host::scratch::ScratchFile;
 use crate::plan::{Plan, levels};
+use crate::session::direct::{DirectDisplay, DirectSetup};
 use crate::session::guest_tasks::{FileImport, GuestTasks, WorkloadKind};
 use crate::session::{DesktopSetup, DesktopSupervisor, WindowSetup, tokens};
 use crate::ui::message::say;
@@ -91,7 +93,12 @@ impl<'a> Prepared<'a> {
         ports: Option<Vec<UnixStream>>,
     ) -> Result<(Option<DesktopSupervisor>, Option<DesktopStream>)> {
         let machine = &self.plan.machine;
+        let take_seat = |cards| {
+            let keyboard_layout = KeyboardLayout::of_host().file();
+            DirectDisplay::take(DirectSetup { cards, keyboard_layout, seals_input: false })
+        };
         let setup = DesktopSetup {
+            direct: self.resources.cards.take().map(take_seat).transpose()?,
             protection: self.resources.protection.clone(),
             window: machine.peripherals.has_window.then(|| WindowSetup::of(self.config)),
             sound: machine.desktop_sound(),

@@ -13,6 +13,7 @@ use crate::host::capacity::MemoryCapacity;
 use crate::host::display::WindowSystem;
 use crate::host::hardware::HostDevices;
 use crate::host::keyboard::KeyboardLayout;
+use crate::host::kms::GraphicsCards;
 use crate::host::network::HostNetwork;
 use crate::host::protection::Protection;
 use crate::host::share::SharedFolders;
@@ -31,6 +32,8 @@ pub struct Resources {
     sound_card: Option<CardLease>,
     _shared: Option<SharedFolders>,
     pub hardware: HostDevices,
+    /// With `--display direct`.
+    pub cards: Option<GraphicsCards>,
     pub protection: Option<Rc<Protection>>,
     pub origin: Option<SavedOrigin>,
 }
@@ -50,6 +53,7 @@ impl Resources {
             sound_card: None,
             _shared: None,
             hardware,
+            cards: None,
             protection: None,
             origin,
         })
@@ -88,6 +92,9 @@ pub fn probe(
 
     let hardware = HostDevices::find(&config.hardware, protection.as_ref())?;
     facts.hardware = hardware.facts.clone();
+    let is_direct = config.is_direct() && peripherals.has_window;
+    let cards = is_direct.then(|| GraphicsCards::find(protection.as_ref())).transpose()?;
+    facts.direct = cards.as_ref().map(|cards| cards.facts.clone());
     let shared = SharedFolders::of(config)?;
     facts.shares_keep_access_times = shared.as_ref().map(SharedFolders::keeps_access_times);
     let monitor = start_monitor(config, &facts, size, protection.as_ref(), shared.as_ref())?;
@@ -120,6 +127,7 @@ pub fn probe(
             sound_card: None,
             _shared: shared,
             hardware,
+            cards,
             protection,
             origin,
         },

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail};
 use lacuna_channel::FrameRing;
 use lacuna_erase::module;
+use lacuna_protocol::direct::DirectConfig;
 use lacuna_protocol::hardware::InputHolder;
 use lacuna_protocol::{
     Descriptor, DesktopCommand, DesktopNeeds, DesktopStream, InputSource, ProcessEnding,
@@ -19,6 +20,7 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
 };
 
+use super::direct::DirectDisplay;
 use super::guest_tasks::GuestTasks;
 use super::registry::Admission;
 use super::restarts::Restarts;
@@ -67,6 +69,7 @@ impl WindowSetup {
         self,
         guest_tasks: &GuestTasks,
         review_broker: Descriptor,
+        direct: Option<DirectConfig>,
     ) -> Result<(Descriptor, WindowConfig)> {
         let Self { typing, purpose, allows_clipboard, .. } = self;
         let Admission { agent_socket, .. } = guest_tasks.admission()?;
@@ -78,6 +81,7 @@ impl WindowSetup {
             review_broker,
             agent_socket,
             agent_events,
+            direct,
         };
         Ok((for_agent_service, config))
     }
@@ -87,6 +91,8 @@ impl WindowSetup {
 pub struct DesktopSetup {
     pub protection: Option<Rc<Protection>>,
     pub window: Option<WindowSetup>,
+    /// With `--display direct`, until the session gives its window up.
+    pub direct: Option<DirectDisplay>,
     pub sound: Option<SoundStreams>,
     /// With `--emulate`, the streams to the monitor are ports of the emulated host, which it gets only as it
     /// starts. The last one here is used first.
@@ -96,7 +102,7 @@ pub struct DesktopSetup {
 impl DesktopSetup {
     fn needs(&self) -> DesktopNeeds {
         DesktopNeeds {
-            display: self.window.and(window_needs().display),
+            display: self.window.and(window_needs().display).filter(|_| self.direct.is_none()),
             sound: self.sound.is_some() || self.window.is_some_and(|window| window.has_tokens),
         }
     }
@@ -229,10 +235,10 @@ impl DesktopSupervisor {
             }
             None => monitor_stream_pair().map(|(near, far)| (Some(near), far))?,
         };
-        let window = self
-            .setup
-            .window
-            .map(|window| window.connect(guest_tasks, self.spawn_review_broker(guest_tasks)?));
+        let direct = self.setup.direct.as_ref().map(|it| it.connect(child.module_session()));
+        let window = self.setup.window.map(|window| {
+            window.connect(guest_tasks, self.spawn_review_broker(guest_tasks)?, direct.transpose()?)
+        });
         let (agent_service, window) = window.transpose()?.unzip();
         self.opens_at_once = window.as_ref().is_some_and(|it| it.purpose != WindowPurpose::Program);
         child.link.send(&DesktopCommand::Serve {
@@ -255,12 +261,14 @@ impl DesktopSupervisor {
         Ok(Descriptor::new(far))
     }
 
-    /// From a launcher, messages go to the session's window, unless that waits for a program to want it.
+    /// From a launcher, and on the whole screen, messages go to the session's window, unless that waits for a program to want it.
     fn show_messages_in(&self, child: &ChildProcess<DesktopCommand>) {
         if self.opens_at_once && queue::is_in_window() {
             launcher::forget_last_use();
         }
-        queue::use_window(self.opens_at_once.then_some(&child.link));
+        let hides_terminal = self.setup.direct.is_some();
+        let is_needed = self.opens_at_once && (queue::is_in_window() || hides_terminal);
+        queue::use_window(is_needed.then_some(&child.link));
     }
 
     /// Readable when [`DesktopSupervisor::handle_event`] has something.
@@ -347,7 +355,10 @@ impl DesktopSupervisor {
         let pause = self.restarts.next_pause(Instant::now()).filter(|_| has_stream);
         match self.finish().and_then(|()| pause.map(timer).transpose()) {
             Ok(Some(timer)) => self.state = State::Waiting { timer, cause },
-            Ok(None) if self.setup.window.is_some() => return guest_tasks.give_up_window(&cause),
+            Ok(None) if self.setup.window.is_some() => {
+                self.setup.direct = None;
+                return guest_tasks.give_up_window(&cause);
+            }
             Ok(None) => say(&format!("{cause}; the session goes on without sound")),
             Err(error) => return Some(Err(error)),
         }

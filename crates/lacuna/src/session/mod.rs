@@ -2,6 +2,7 @@
 
 mod control_server;
 mod desktop;
+pub mod direct;
 pub mod guest_tasks;
 pub mod registry;
 mod restarts;

@@ -11,6 +11,7 @@ pub fn say(text: &str) {
     if queue::is_in_window() {
         return queue::push(&harmless(text));
     }
+    queue::repeat(&harmless(text));
     let mut errors = io::stderr();
     // The terminal may be in raw mode.
     let end = if errors.is_terminal() { "\r\n" } else { "\n" };

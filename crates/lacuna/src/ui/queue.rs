@@ -79,10 +79,17 @@ pub fn push(line: &str) {
     queue.pass_on();
 }
 
+/// Shows a line in the session's window too, if that hides the terminal.
+pub fn repeat(line: &str) {
+    if let Some(window) = &queue().window {
+        let _dead = window.send(&DesktopCommand::Note(shortened(line)));
+    }
+}
+
 /// `link` leads to the session's window, for as long as that is open.
 pub fn use_window(link: Option<&Link<DesktopCommand, ProcessEvent>>) {
     let mut queue = queue();
-    let copy = link.filter(|_| is_in_window()).and_then(|it| it.as_fd().try_clone_to_owned().ok());
+    let copy = link.and_then(|it| it.as_fd().try_clone_to_owned().ok());
     queue.window = copy.map(Link::new);
     queue.pass_on();
 }

@@ -1,6 +1,7 @@
 //! Lacuna's own questions. They are drawn here, over the guest's picture, so the guest can neither draw
 //! nor answer them, and no other program hears of them.
 
+mod bar;
 mod closing;
 mod delay;
 mod field;
@@ -17,6 +18,7 @@ use lacuna_files::review::broker::BrokeredReview;
 use lacuna_protocol::agent_service::Consent;
 use lacuna_protocol::desktop::Size;
 
+pub use self::bar::paint_bar;
 pub use self::closing::CloseDialog;
 use self::delay::InputDelay;
 pub use self::key_use::KeyUseDialog;

@@ -11,7 +11,7 @@ use clap::{Args, Parser, Subcommand};
 pub use self::saving::*;
 pub use self::session::*;
 use super::help;
-use crate::config::{BuiltinGuest, HardwareOptions, HostPciAddress, Net};
+use crate::config::{BuiltinGuest, Display, HardwareOptions, HostPciAddress, Net};
 
 /// Runs an unmodified system in a private session, and wipes the session from the host when it ends.
 #[derive(Parser)]
@@ -88,7 +88,7 @@ pub enum Command {
     /// Add Lacuna to your desktop's menus, or remove it
     #[command(subcommand)]
     Launcher(LauncherCommand),
-    /// Install or remove the kernel modules, which seal memory, disk, sound, network and USB input
+    /// Install or remove the kernel modules, which seal memory, disk, screen, input, sound and network
     #[command(subcommand)]
     Modules(ModulesCommand),
     /// Prepare a network card or a USB controller for --vfio, or undo that
@@ -116,6 +116,11 @@ pub enum Command {
     },
     #[command(hide = true)]
     OpenReadOnly { path: PathBuf },
+    #[command(hide = true)]
+    OpenSeat {
+        #[arg(long)]
+        only_ask: bool,
+    },
     #[command(hide = true)]
     WritePackageFiles { share: PathBuf },
 }
@@ -206,6 +211,9 @@ pub struct DoctorOptions {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+    /// Report on this display, as `lacuna run` takes it
+    #[arg(long, ignore_case = true)]
+    pub display: Option<Display>,
     /// Report on this network, as `lacuna run` takes it
     #[arg(long, value_name = Net::FORMS, default_value = "nat", value_parser = Net::parser())]
     pub net: Net,

@@ -76,13 +76,16 @@ fn request(profile: &Profile, setting: &Setting, is_image_alone: bool) -> Result
         (_, Some(tunnel)) => return file(&tunnel, "use the VPN key in"),
         (
             "memory" | "keep-in-ram" | "cpus" | "firmware" | "cmdline" | "disk-size" | "desktop"
-            | "display" | "console" | "scratch" | "require" | "emulate" | "net-only"
-            | "no-checkpoint" | "token-ask",
+            | "console" | "scratch" | "require" | "emulate" | "net-only" | "no-checkpoint"
+            | "token-ask",
             _,
         ) => return Ok(None),
-        ("audio" | "input" | "net", _) if is_one_of(&["none", "out", "window", "nat"]) => {
+        ("audio" | "display" | "input" | "net", _)
+            if is_one_of(&["none", "out", "window", "nat"]) =>
+        {
             return Ok(None);
         }
+        ("display", _) => "take the whole screen, the keyboard and the pointer".into(),
         ("import", _) if Path::new(value).is_dir() => {
             return file(value.as_ref(), "read everything in");
         }

@@ -14,6 +14,7 @@ pub const ICON: (&str, &str) =
 /// Tells an entry from one that the user has written under its name.
 pub const MARK: &str = "X-Lacuna-Generated=true";
 const MAIN: &str = "lacuna.desktop";
+const FULL_SCREEN: &str = "lacuna-full-screen.desktop";
 const PROFILE_PREFIX: &str = "lacuna-profile-";
 
 pub struct MimeHandler {
@@ -65,7 +66,7 @@ pub fn is_handler(id: &str) -> bool {
 }
 
 pub fn is_ours(id: &str) -> bool {
-    id == MAIN || id.starts_with(PROFILE_PREFIX) || is_handler(id)
+    [MAIN, FULL_SCREEN].contains(&id) || id.starts_with(PROFILE_PREFIX) || is_handler(id)
 }
 
 fn text_of(path: &Path) -> Result<&str> {
@@ -119,7 +120,14 @@ impl DesktopEntries<'_> {
             "Private session",
             "A desktop whose memory is wiped when it ends, with the key to its disk",
         ];
-        let mut entries = vec![(MAIN.into(), self.entry(about, ["run", "--desktop"], "")?)];
+        let direct = [
+            "Private session, full screen",
+            "The same desktop on the whole screen, where yours sees neither its picture nor its keys",
+        ];
+        let mut entries = vec![
+            (MAIN.into(), self.entry(about, ["run", "--desktop"], "")?),
+            (FULL_SCREEN.into(), self.entry(direct, ["run", "--desktop --display direct"], "")?),
+        ];
         for MimeHandler { id, name, comment, command, types } in HANDLERS {
             let rest = format!("NoDisplay=true\nMimeType={};\n", types.join(";"));
             entries.push((id.into(), self.entry([name, comment], [command, "-- %f"], &rest)?));

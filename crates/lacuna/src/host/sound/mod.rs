@@ -11,7 +11,6 @@ mod reservation;
 mod route;
 mod server;
 mod survey;
-#[expect(dead_code, reason = "the direct display will call it")]
 mod volume_keys;
 
 use std::os::fd::AsFd;
@@ -22,7 +21,6 @@ pub use self::card::CardDriver;
 pub use self::lease::CardLease;
 pub use self::route::{CardRoute, SoundObstacle, SoundPath};
 use self::survey::CardSurvey;
-#[expect(unused_imports, reason = "the direct display will call it")]
 pub use self::volume_keys::{VolumeKey, change_volume};
 use super::protection::Protection;
 

@@ -2,8 +2,8 @@
 //! `tests/`; docs/threat-model.md maps one to the other.
 
 use super::{
-    Channel, ChannelLevel, Level, as_safe_as_memory, desktop, files, finding, hardware, network,
-    sound,
+    Channel, ChannelLevel, Level, as_safe_as_memory, desktop, direct, files, finding, hardware,
+    network, sound,
 };
 use crate::config::SessionConfig;
 use crate::host::hardware::HardwareFacts;
@@ -27,10 +27,13 @@ pub fn assess(
         Some(memory),
         has_disk.then(|| disk(host.drives.cached_because.as_deref(), limit)),
         (peripherals.console != Console::None || config.runs_program()).then(console),
-        has_window.then(|| desktop::display(window_system, host.renderer.as_ref())),
+        has_window.then(|| match &host.direct {
+            Some(facts) => direct::display(facts, limit),
+            None => desktop::display(window_system, host.renderer.as_ref()),
+        }),
         (has_window && !config.hardware.has_usb_input()).then(|| desktop::input(window_system)),
         // A session uses the clipboard only when the user presses its keys, and `--require` can turn those off.
-        is_survey.then(files::clipboard),
+        (is_survey && !config.is_direct()).then(files::clipboard),
         host.shares_keep_access_times.map(files::files),
         host.sound.as_ref().map(|path| sound::audio(path, limit)),
         network::network(&config.network.net, host.bridge.as_ref(), limit),

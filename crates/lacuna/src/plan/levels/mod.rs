@@ -2,6 +2,7 @@
 
 mod assess;
 mod desktop;
+mod direct;
 mod files;
 mod hardware;
 mod network;
