@@ -14,6 +14,7 @@ pub mod probe_guest;
 pub mod registers;
 pub mod residue;
 pub mod saved;
+pub mod seat;
 pub mod sound;
 pub mod stress;
 pub mod traffic;
