@@ -1,5 +1,5 @@
 //! The experiments of the Lacuna paper's §2, with the whole stack in the lab: a keyboard's driver, Xorg,
-//! software Vulkan and PulseAudio. Memory is sealed, so whatever is found lies outside Lacuna.
+//! each renderer and PulseAudio. Memory is sealed, so whatever is found lies outside Lacuna.
 
 use lacuna_lab::desk::suit_mesa;
 use lacuna_lab::experiment::{FILL, finding, kill_cgroup};
@@ -34,7 +34,7 @@ const ROWS: [(u8, &[u8]); 2] = [(16, b"qwertyuiop"), (30, b"asdfghjkl")];
 /// a marker. Keys are searched for in RAM.
 #[derive(Debug)]
 struct Left {
-    /// BGRX, as in the guest.
+    /// BGRX, as in the guest, and as the processor's renderer stores them.
     guests_pixels: usize,
     /// RGBX, as the shader stores them.
     shaders_pixels: usize,
@@ -140,16 +140,15 @@ impl Markers {
     }
 }
 
-fn lacuna<'a>(lab: &'a Lab, markers: &Markers, end: impl Fn(Process<'a>)) -> Left {
+fn lacuna<'a>(lab: &'a Lab, markers: &Markers, renderer: &str, end: impl Fn(Process<'a>)) -> Left {
     lab.sh("load-modules");
     let older_keys = keys::all(lab);
-    let guest = markers.plant(lab, &format!("{} --console", probe_guest::run_in_lab()));
+    let run = format!("env LACUNA_RENDERER={renderer} {} --console", probe_guest::run_in_lab());
+    let guest = markers.plant(lab, &run);
     eventually("the picture is shown", || markers.finished_pixels(lab) > 1000);
     let live = markers.left(lab);
-    assert!(
-        live.guests_pixels > 1000 && live.shaders_pixels > 1000 && live.letters > 0,
-        "{live:?}"
-    );
+    assert!(live.guests_pixels > 1000 && live.letters > 0, "{live:?}");
+    assert_eq!(live.shaders_pixels > 1000, renderer == "gpu", "{live:?}");
     let keys = &keys::all(lab) - &older_keys;
     assert!(keys.len() >= 3, "the search misses the keys of the stream");
     end(guest);
@@ -165,15 +164,17 @@ fn lacuna<'a>(lab: &'a Lab, markers: &Markers, end: impl Fn(Process<'a>)) -> Lef
 
 #[test]
 fn after_a_power_off_only_the_hosts_own_stack_keeps_anything() {
-    let left =
-        in_new_lab(|lab| lacuna(lab, &Markers("power-off"), |guest| drop(guest.power_off())));
-    assert_eq!(left.shaders_pixels, 0);
+    for renderer in ["cpu", "gpu"] {
+        let power_off = |guest: Process| drop(guest.power_off());
+        let left = in_new_lab(|lab| lacuna(lab, &Markers("power-off"), renderer, power_off));
+        assert_eq!(left.shaders_pixels, 0);
+    }
 }
 
 #[test]
 fn after_a_kill_it_keeps_the_finished_picture_and_the_last_samples() {
     in_new_lab(|lab| {
-        let left = lacuna(lab, &Markers("kill"), |mut guest| {
+        let left = lacuna(lab, &Markers("kill"), "cpu", |mut guest| {
             lab.sh(&kill_cgroup("kill"));
             guest.wait();
         });

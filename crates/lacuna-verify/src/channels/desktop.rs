@@ -1,4 +1,4 @@
-//! The window and the clipboard, under Xvfb and software Vulkan.
+//! The window and the clipboard, under Xvfb, with the processor's renderer.
 
 use super::{Experiment, Side, as_it_is, wait_while_it_runs};
 use crate::scanner::{marker, marker_in_guest};
