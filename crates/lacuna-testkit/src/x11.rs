@@ -17,10 +17,15 @@ pub struct X11 {
 
 impl X11 {
     pub fn start(folder: &Path) -> Self {
+        Self::start_with(folder, &[])
+    }
+
+    /// `more` are further options of the server's.
+    pub fn start_with(folder: &Path, more: &[&str]) -> Self {
         let screen = format!("{}x{}x24", SCREEN[0], SCREEN[1]);
         let options =
             ["-displayfd", "1", "-nolisten", "tcp", "-noreset", "-r", "-screen", "0", &screen];
-        let mut server = native_spawn(apart(folder, "Xvfb").args(options));
+        let mut server = native_spawn(apart(folder, "Xvfb").args(options).args(more));
         let display = format!(":{}", server.expect("\n"));
         let mut desk = Self { folder: folder.into(), display, programs: vec![server] };
         desk.programs.push(native_spawn(&mut desk.sh("HOME=$PWD exec openbox")));
