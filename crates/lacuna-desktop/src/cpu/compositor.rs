@@ -134,28 +134,35 @@ impl Compositor {
         for area in &areas {
             self.row.resize(area.width as usize, [0; PIXEL]);
             for y in area.y..area.bottom() {
-                self.compose(Rect { y, height: 1, ..*area });
                 let start = y as usize * target.stride + area.x as usize * PIXEL;
                 let run = target.bytes[start..][..area.row_bytes()].as_chunks_mut().0;
-                pixel::store(run, &self.row, target.format);
+                self.compose(Rect { y, height: 1, ..*area }, |pixels| {
+                    pixel::store(run, pixels, target.format)
+                });
             }
         }
         lacuna_base::registers::overwrite();
         areas
     }
 
-    fn compose(&mut self, span: Rect) {
-        self.scaler.fill(&self.picture, [span.x, span.y], &mut self.row);
-        if let Some((image, dialog)) = &self.dialog {
-            if image.is_modal {
-                pixel::dim(&mut self.row);
-            }
-            if let Some((start, pixels)) = dialog.crossing(span) {
-                self.row[start..][..pixels.len()].copy_from_slice(pixels);
-            }
+    fn compose(&mut self, span: Rect, store: impl FnOnce(&[Pixel])) {
+        let is_dimmed = self.is_dimmed();
+        let dialog = self.dialog.as_ref().and_then(|it| it.1.crossing(span));
+        let arrow = self.arrow.as_ref().and_then(|it| it.1.crossing(span));
+        let is_bare = !is_dimmed && dialog.is_none() && arrow.is_none();
+        if is_bare && let Some(pixels) = self.scaler.unscaled(&self.picture, span) {
+            return store(pixels);
         }
-        if let Some((start, pixels)) = self.arrow.as_ref().and_then(|it| it.1.crossing(span)) {
+        self.scaler.fill(&self.picture, [span.x, span.y], &mut self.row);
+        if is_dimmed {
+            pixel::dim(&mut self.row);
+        }
+        if let Some((start, pixels)) = dialog {
+            self.row[start..][..pixels.len()].copy_from_slice(pixels);
+        }
+        if let Some((start, pixels)) = arrow {
             pixel::blend_over(&mut self.row[start..], pixels);
         }
+        store(&self.row);
     }
 }

@@ -79,6 +79,17 @@ impl Scaler {
         Rect { x, y, width, height }
     }
 
+    /// The picture's own pixels, if `span` shows only those, at a scale of 1.
+    pub fn unscaled<'a>(&'a mut self, picture: &'a Picture, span: Rect) -> Option<&'a [Pixel]> {
+        let x = span.x.checked_sub(self.columns.first).filter(|_| self.scale == 1.0)? as usize;
+        let taps = self.columns.taps.get(x..x + span.width as usize)?;
+        let row = self.rows.taps.get(span.y.checked_sub(self.rows.first)? as usize)?;
+        picture
+            .row(row.near, &mut self.scratch[0])
+            .get(taps.first()?.near as usize..)?
+            .get(..taps.len())
+    }
+
     /// Fills `span` with the picture and its black border, from that place in the window on.
     pub fn fill(&mut self, picture: &Picture, [x, y]: [u32; 2], span: &mut [Pixel]) {
         let Self { columns, rows, scale, scratch: [upper, lower, mixed] } = self;
