@@ -6,6 +6,8 @@ use lacuna_protocol::desktop::{Rect, Size};
 use lacuna_testkit::eventually;
 use lacuna_testkit::wayland::Wayland;
 use lacuna_testkit::x11::X11;
+use x11rb::connection::Connection;
+use x11rb::protocol::xproto::{ConnectionExt, ImageFormat};
 
 use crate::display::trial::{Images, in_window, marker};
 use crate::display::{DisplayWindow, Pixels};
@@ -59,4 +61,39 @@ fn a_resize_a_wipe_and_a_drop_zero_the_buffers_under_x11() {
 #[test]
 fn a_resize_a_wipe_and_a_drop_zero_the_buffers_under_wayland() {
     in_window(Wayland::start, draw_resize_and_wipe);
+}
+
+/// Marks the whole buffer, and names only a part as changed.
+fn show_a_part(window: Rc<dyn DisplayWindow>) {
+    const PART: Rect = Rect { x: 5, y: 7, width: 30, height: 11 };
+    let mut framebuffer = window.create_framebuffer().unwrap();
+    let (connection, screen) = x11rb::connect(None).unwrap();
+    let (root, marker) = (&connection.setup().roots[screen], &marker().pixels[..4]);
+    let marked_on_screen = || {
+        let (width, height) = (root.width_in_pixels, root.height_in_pixels);
+        let image = connection.get_image(ImageFormat::Z_PIXMAP, root.root, 0, 0, width, height, !0);
+        image.unwrap().reply().unwrap().data.chunks(4).filter(|it| it[..3] == marker[..3]).count()
+    };
+    let mut mark_all = |pixels: Pixels| {
+        pixels.bytes.chunks_mut(4).for_each(|pixel| pixel.copy_from_slice(marker));
+        vec![PART]
+    };
+    eventually("the window is exposed, and so shown whole", || {
+        framebuffer.draw(&mut mark_all).unwrap();
+        marked_on_screen() * 4 == window.size().whole().bytes()
+    });
+    framebuffer.wipe().unwrap();
+    assert_eq!(marked_on_screen(), 0);
+    framebuffer.draw(&mut mark_all).unwrap();
+    assert_eq!(marked_on_screen() * 4, PART.bytes());
+}
+
+#[test]
+fn the_x_server_gets_only_what_changed_or_was_exposed() {
+    in_window(X11::start, show_a_part);
+}
+
+#[test]
+fn so_does_one_that_shares_no_memory() {
+    in_window(|folder| X11::start_with(folder, &["-extension", "MIT-SHM"]), show_a_part);
 }
