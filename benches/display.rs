@@ -209,7 +209,7 @@ pub fn window() -> Vec<Row> {
     let number = BufReader::new(server.stdout.take().unwrap()).lines().next().unwrap().unwrap();
     let with = |renderer| in_window(folder.path(), &format!(":{number}"), server.id(), renderer);
     let works = [
-        work("from one full frame to the next", "ms").aim(Under(1e3 / 60.0)),
+        work("from one full frame to the next", "ms").aim(Under(16.67)),
         work("the desktop process's CPU time for each", "ms"),
         work("the X server's", "ms"),
     ];
