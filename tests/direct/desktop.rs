@@ -53,6 +53,22 @@ impl<'a> Session<'a> {
         self.wait_for_picture();
     }
 
+    /// The guest has the session's terminal, so only the desktop's own agent may ask.
+    fn come_back_by_password(&mut self) {
+        press(self.lab, &self.way_in);
+        self.guest.expect("the session stays hidden");
+        wait_for_desktop(self.lab, "refused");
+        let mut agent = self.lab.spawn(
+            r#"on-desktop "pkttyagent --process $(pgrep -u tester -x lacuna) --notify-fd 1 | { cat; echo ready; }""#,
+        );
+        agent.expect("ready");
+        press(self.lab, &self.way_in);
+        give_password(&mut agent);
+        self.wait_for_picture();
+        self.lab.sh("pkill -u tester -x pkttyagent");
+        agent.wait();
+    }
+
     fn wait_for_picture(&self) {
         Screenshot::once(self.lab, "back", |screen| screen.shows_marker(self.seed));
     }
@@ -102,9 +118,7 @@ fn the_user_switches_there_and_back_and_a_kill_of_everything_returns_to_the_desk
         session.assert_blank();
 
         // This desktop does not say when it is locked.
-        press(lab, &session.way_in);
-        give_password(&mut session.guest);
-        session.wait_for_picture();
+        session.come_back_by_password();
         type_to_guest(lab, &mut session.guest, "again");
 
         lab.sh("pkill -STOP ^lacuna- ; pkill -KILL -u tester ^lacuna; while pgrep -u tester ^lacuna; do sleep 0.1; done");
@@ -149,9 +163,7 @@ fn a_session_that_is_left_alone_leaves_the_screen_and_then_takes_a_password() {
         wait_for_desktop_within_minutes(lab);
         session.assert_blank();
         // This desktop has not locked, although it was asked to.
-        press(lab, &session.way_in);
-        give_password(&mut session.guest);
-        session.wait_for_picture();
+        session.come_back_by_password();
         session.guest.send("poweroff\n");
         assert_eq!(session.guest.wait(), 0);
         session.assert_gone();

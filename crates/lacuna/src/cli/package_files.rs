@@ -9,7 +9,7 @@ use clap_complete::Shell;
 
 use super::options::Cli;
 use crate::host::launcher::entries::{DesktopEntries, ICON};
-use crate::host::seat::opener::polkit_policy;
+use crate::host::seat::polkit;
 
 /// Where `scripts/make-deb` installs it.
 const PROGRAM: &str = "/usr/libexec/lacuna/lacuna";
@@ -60,6 +60,6 @@ pub fn write(share: &Path) -> Result<()> {
     for (id, text) in (DesktopEntries { program: "lacuna".as_ref(), emulate: false }).fixed()? {
         put(&share.join("applications").join(id), text)?;
     }
-    put(&share.join("polkit-1/actions/org.lacuna.policy"), polkit_policy(PROGRAM.as_ref()))?;
+    put(&share.join("polkit-1/actions/org.lacuna.policy"), polkit::policy(PROGRAM.as_ref()))?;
     put(&share.join(ICON.0), ICON.1)
 }

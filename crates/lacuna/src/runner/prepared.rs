@@ -18,7 +18,7 @@ use crate::host::exec;
 use crate::host::keyboard::KeyboardLayout;
 use crate::host::network::{HostNetwork, NetlinkWatcher};
 use crate::host::scratch::ScratchFile;
-use crate::plan::{Plan, levels};
+use crate::plan::{Console, Plan, levels};
 use crate::session::direct::{DirectDisplay, DirectSetup};
 use crate::session::guest_tasks::{FileImport, GuestTasks, WorkloadKind};
 use crate::session::{DesktopSetup, DesktopSupervisor, WindowSetup, tokens};
@@ -95,7 +95,14 @@ impl<'a> Prepared<'a> {
         let machine = &self.plan.machine;
         let take_seat = |cards| {
             let keyboard_layout = KeyboardLayout::of_host().file();
-            DirectDisplay::take(DirectSetup { cards, keyboard_layout, seals_input: false })
+            let guest_has_terminal =
+                self.config.runs_program() || machine.peripherals.console == Console::Streams;
+            DirectDisplay::take(DirectSetup {
+                cards,
+                keyboard_layout,
+                seals_input: false,
+                guest_has_terminal,
+            })
         };
         let setup = DesktopSetup {
             direct: self.resources.cards.take().map(take_seat).transpose()?,

@@ -7,6 +7,7 @@ mod devices;
 mod idle;
 mod logind_session;
 pub mod opener;
+pub mod polkit;
 mod terminal;
 
 use std::fs::File;

@@ -3,87 +3,19 @@
 //! polkit asks for the user's password.
 
 use std::io::{BufRead, BufReader, Read};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, bail};
-use nix::sys::signal::SigSet;
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
+use super::polkit::{TerminalAgent, pkexec};
 use super::terminal::{self, VirtualTerminal};
 
-const COMMAND: &str = "open-seat";
 /// The last terminal that a function key reaches.
 const LAST_TERMINAL: u8 = 12;
 /// pkexec's exit statuses.
 const DISMISSED: i32 = 126;
 const NOT_AUTHORIZED: i32 = 127;
-
-/// For a package that installs `lacuna` at `program`. Without it, pkexec asks for an administrator's password.
-pub fn polkit_policy(program: &Path) -> String {
-    format!(
-        r#"<?xml version="1.0" encoding="UTF-8"?>
-<policyconfig>
-  <action id="org.lacuna.open-seat">
-    <description>Show a private session on the whole screen</description>
-    <message>Your password is needed to show a private session on the whole screen</message>
-    <icon_name>lacuna</icon_name>
-    <defaults>
-      <allow_any>no</allow_any>
-      <allow_inactive>no</allow_inactive>
-      <allow_active>auth_self</allow_active>
-    </defaults>
-    <annotate key="org.freedesktop.policykit.exec.path">{}</annotate>
-    <annotate key="org.freedesktop.policykit.exec.argv1">{COMMAND}</annotate>
-  </action>
-</policyconfig>
-"#,
-        program.display()
-    )
-}
-
-fn start(arguments: &[&str], streams: fn() -> Stdio) -> Result<Child> {
-    let mut command = Command::new("pkexec");
-    command.arg(std::env::current_exe()?).arg(COMMAND).args(arguments);
-    #[expect(unsafe_code, reason = "a child inherits blocked signals, and pkexec needs them")]
-    // SAFETY: the call is safe after a fork, and allocates nothing.
-    unsafe {
-        command.pre_exec(|| Ok(SigSet::all().thread_unblock()?));
-    }
-    (command.stdin(streams()).stdout(streams()).stderr(streams()).spawn())
-        .context("--display direct needs pkexec on a desktop; install the package of that name")
-}
-
-/// polkit's question for the user's password. It is readable once that is over.
-pub struct PasswordPrompt {
-    child: Child,
-    exited: OwnedFd,
-}
-
-impl PasswordPrompt {
-    pub fn open() -> Result<Self> {
-        let child = start(&["--only-ask"], Stdio::null)?;
-        Ok(Self { exited: pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?, child })
-    }
-
-    pub fn was_answered(mut self) -> bool {
-        self.child.wait().is_ok_and(|status| status.success())
-    }
-}
-
-impl AsFd for PasswordPrompt {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.exited.as_fd()
-    }
-}
-
-impl Drop for PasswordPrompt {
-    fn drop(&mut self) {
-        let _ = self.child.kill().and_then(|()| self.child.wait());
-    }
-}
 
 /// The session lasts until this is dropped, or this process dies.
 pub struct OpenedSession {
@@ -93,7 +25,8 @@ pub struct OpenedSession {
 
 impl OpenedSession {
     pub fn open() -> Result<Self> {
-        let mut opened = Self { child: start(&[], Stdio::piped)?, id: String::new() };
+        let _agent = TerminalAgent::start();
+        let mut opened = Self { child: pkexec(&[], Stdio::piped)?, id: String::new() };
         let Self { child, id } = &mut opened;
         BufReader::new(child.stdout.as_mut().context("no pipe")?).read_line(id)?;
         if !id.is_empty() {

@@ -23,6 +23,8 @@ pub struct DirectSetup {
     pub cards: GraphicsCards,
     pub keyboard_layout: String,
     pub seals_input: bool,
+    /// Whether the guest reads the terminal that `lacuna` was started from.
+    pub guest_has_terminal: bool,
 }
 
 /// A desktop process, which replaces any earlier one.
@@ -45,13 +47,13 @@ pub struct DirectDisplay {
 impl DirectDisplay {
     /// The screen stays as it is until a desktop process asks for it.
     pub fn take(setup: DirectSetup) -> Result<Self> {
-        let DirectSetup { cards, keyboard_layout, seals_input } = setup;
+        let DirectSetup { cards, keyboard_layout, seals_input, guest_has_terminal } = setup;
         let (clients, far_end) = Link::pair()?;
         let (report, outcome) = mpsc::channel();
         let thread = std::thread::Builder::new().name("seat".into()).spawn(move || {
             // The warden's first thread reads the signals that end a session.
             let _ = SigSet::all().thread_block();
-            match SeatServer::take(cards) {
+            match SeatServer::take(cards, guest_has_terminal) {
                 Ok(server) => {
                     let _ = report.send(Ok(server.terminals()));
                     server.run(&Link::new(far_end));

@@ -14,7 +14,7 @@ use super::client::{ClientState, SeatClient};
 use super::inputs::OpenInputs;
 use crate::host::kms::{DrmFile, GraphicsCards, Outputs};
 use crate::host::logind::{SleepEvent, SleepWatcher};
-use crate::host::seat::opener::PasswordPrompt;
+use crate::host::seat::polkit::PasswordPrompt;
 use crate::host::seat::{self, Admission, Backlight, Hotplug, Seat, SeatEvent};
 use crate::host::sound::{VolumeKey, change_volume};
 use crate::ui::message::say;
@@ -57,10 +57,11 @@ pub struct SeatServer {
     presence: Presence,
     is_asleep: bool,
     last_input: Instant,
+    guest_has_terminal: bool,
 }
 
 impl SeatServer {
-    pub fn take(cards: GraphicsCards) -> Result<Self> {
+    pub fn take(cards: GraphicsCards, guest_has_terminal: bool) -> Result<Self> {
         let mut seat = seat::take()?;
         let sleep = match SleepWatcher::start("The private session's screen must be locked") {
             // Without logind, nothing announces a suspend.
@@ -80,6 +81,7 @@ impl SeatServer {
             presence: Presence::Unused,
             is_asleep: false,
             last_input: Instant::now(),
+            guest_has_terminal,
         })
     }
 
@@ -229,11 +231,14 @@ impl SeatServer {
     }
 
     fn follow_password(&mut self) -> Result<()> {
-        if self.password.take().is_some_and(PasswordPrompt::was_answered) {
-            self.seat.desktop().into_iter().for_each(|desktop| desktop.note_password());
-            self.seat.switch_to(self.seat.terminals().own)?;
+        if !self.password.take().is_some_and(PasswordPrompt::was_answered) {
+            say(
+                "the session stays hidden, since polkit did not get your password; if nothing asked for it, start your desktop's polkit agent",
+            );
+            return Ok(());
         }
-        Ok(())
+        self.seat.desktop().into_iter().for_each(|desktop| desktop.note_password());
+        self.seat.switch_to(self.seat.terminals().own)
     }
 
     /// Someone has switched to the session's terminal.
@@ -246,7 +251,7 @@ impl SeatServer {
         self.leave_for(terminal)?;
         self.answer_if_away();
         if admission == Admission::AskForPassword && self.password.is_none() {
-            self.password = Some(PasswordPrompt::open()?);
+            self.password = Some(PasswordPrompt::open(!self.guest_has_terminal)?);
         }
         Ok(())
     }
