@@ -2,7 +2,7 @@
 
 use lacuna_lab::experiment::{UNTIL_ERASED, kill_cgroup};
 use lacuna_lab::residue::Copies;
-use lacuna_lab::seat::{self, LOAD_MODULES, Screenshot, press, search_pixels};
+use lacuna_lab::seat::{self, LOAD_MODULES, START_CONSOLE, Screenshot, press, search_pixels};
 use lacuna_lab::stress::in_cgroup;
 use lacuna_lab::{Lab, Process, SharedLab, eventually, keys};
 
@@ -10,25 +10,16 @@ use crate::{HOST, command, display_level, show_marker, type_to_guest};
 
 static LAB: SharedLab = SharedLab::new(HOST);
 
-/// The text console is red, so that a screenshot tells it from a black screen.
-const RED: [u8; 3] = [0xaa, 0, 0];
 const BAR: [u8; 3] = [0x10; 3];
 const ASKING_BAR: [u8; 3] = [0x1c, 0x71, 0xd8];
 
 fn on_console(case: impl Fn(&Lab)) {
     LAB.with(|lab| {
-        lab.sh(&format!(
-            r"/emulated/busybox modprobe -a virtio-gpu evdev psmouse; {LOAD_MODULES}
-            chvt 1; printf '\033[41m\033[2J' >/dev/tty1; dmesg -C"
-        ));
-        Screenshot::once(lab, "console", shows_console);
+        lab.sh(&format!("{START_CONSOLE}; {LOAD_MODULES}; dmesg -C"));
+        Screenshot::once(lab, "console", Screenshot::shows_console);
         case(lab);
         assert_eq!(lab.kernel_warnings(), "");
     });
-}
-
-fn shows_console(screen: &Screenshot) -> bool {
-    screen.share_of(RED) > 0.8
 }
 
 pub fn start<'a>(lab: &'a Lab, seed: &str) -> Process<'a> {
@@ -45,7 +36,7 @@ fn picture_after(lab: &Lab, seed: &str, end: impl Fn(Process)) -> [Copies; 2] {
     end(guest);
     lab.sh(UNTIL_ERASED);
     let left = search_pixels(lab, seed);
-    Screenshot::once(lab, "console", shows_console);
+    Screenshot::once(lab, "console", Screenshot::shows_console);
     left
 }
 

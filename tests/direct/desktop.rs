@@ -121,7 +121,7 @@ fn the_user_switches_there_and_back_and_a_kill_of_everything_returns_to_the_desk
         session.come_back_by_password();
         type_to_guest(lab, &mut session.guest, "again");
 
-        lab.sh("pkill -STOP ^lacuna- ; pkill -KILL -u tester ^lacuna; while pgrep -u tester ^lacuna; do sleep 0.1; done");
+        lab.sh(seat::KILL_ALL);
         session.guest.wait();
         session.assert_gone();
         assert_eq!(lab.sh("sleep 5; loginctl list-sessions --no-legend | grep -c seat0"), "1");

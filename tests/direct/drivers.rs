@@ -29,8 +29,8 @@ pub fn press_on_new_device<'a>(lab: &'a Lab, codes: &str, events: &str) -> Proce
     device
 }
 
-/// Counts a form in the card's first BAR.
-fn in_video_memory(lab: &Lab, form: &[u8]) -> usize {
+/// Counts the picture in the card's first BAR. A Cirrus card keeps it without each pixel's fourth byte.
+fn in_video_memory(lab: &Lab, shown: &[u8]) -> usize {
     let bar = lab.sh("head -n 1 /sys/class/drm/card0/device/resource");
     let edges = Vec::from_iter(bar.split(' ').map(|it| u64::from_str_radix(&it[2..], 16).unwrap()));
     // Beyond that, a Cirrus card's BAR has registers.
@@ -41,7 +41,9 @@ fn in_video_memory(lab: &Lab, form: &[u8]) -> usize {
         "pmemsave",
         json!({ "val": edges[0], "size": size, "filename": dump }),
     );
-    std::fs::read(dump).unwrap().windows(form.len()).filter(|it| *it == form).count()
+    let packed = Vec::from_iter(shown.chunks(4).flat_map(|pixel| &pixel[..3]).copied());
+    let dump = std::fs::read(dump).unwrap();
+    dump.windows(shown.len()).filter(|it| *it == shown || it.starts_with(&packed)).count()
 }
 
 /// Returns the copies in video memory after a power-off, and after a kill of every process.
@@ -71,7 +73,7 @@ fn left_in_video_memory(plan: Plan, exporter: &str) -> [usize; 2] {
 
 fn add(qemu: &mut Command, state: &Path, card: &str) {
     machine_control::add(qemu, state);
-    qemu.args(["-device", &format!("{card},id=screen,romfile=")]);
+    qemu.args(["-device", &format!("{card},id=screen")]);
 }
 
 #[test]

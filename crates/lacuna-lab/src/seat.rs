@@ -19,12 +19,22 @@ pub const DESKTOP_MODULES: &str = "virtio-gpu evdev psmouse uinput";
 pub const WALLPAPER: [u8; 3] = [0x20, 0x60, 0xa0];
 pub const DESKTOP_TERMINAL: &str = "tty2";
 
+/// Shows a red text console, which a screenshot can tell from a black screen.
+pub const START_CONSOLE: &str = r"/emulated/busybox modprobe -a virtio-gpu evdev psmouse
+    chvt 1; printf '\033[41m\033[2J' >/dev/tty1";
+const RED: [u8; 3] = [0xaa, 0, 0];
+
+/// Stops a session's processes first, so that none sees another die.
+pub const KILL_ALL: &str =
+    "warden=$(ps -o ppid= -p $(pgrep -x lacuna-monitor)); all=\"$warden $(pgrep ^lacuna-)\"
+    kill -STOP $all; kill -KILL $all; for it in $all; do tail --pid $it -s 0.1 -f /dev/null; done";
+
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 /// Loads those of Lacuna's modules that the direct display uses.
 pub const LOAD_MODULES: &str = "[ -e /dev/lacuna ] || load-modules
-    for module in $STATE/lacuna/lacuna_display.ko $STATE/lacuna/lacuna_inpu*.ko; do
-        [ -d /sys/module/$(basename $module .ko) ] || [ ! -e $module ] || /emulated/busybox insmod $module
+    for module in $STATE/lacuna/lacuna_display.ko $STATE/lacuna/lacuna_input.ko; do
+        [ -d /sys/module/$(basename $module .ko) ] || /emulated/busybox insmod $module
     done";
 
 /// For [`Plan::equip`](crate::Plan::equip). Its second connector has no screen.
@@ -74,6 +84,10 @@ impl Screenshot {
         self.share_of(WALLPAPER) > 0.8
     }
 
+    pub fn shows_console(&self) -> bool {
+        self.share_of(RED) > 0.8
+    }
+
     /// Whether much of it is a picture that was filled with the seed's marker.
     pub fn shows_marker(&self, seed: &str) -> bool {
         let wanted: Vec<_> =
@@ -112,6 +126,7 @@ pub fn type_text(lab: &Lab, text: &str) {
             '/' => "slash",
             '-' => "minus",
             ':' => "shift+semicolon",
+            '<' => "shift+comma",
             '>' => "shift+dot",
             _ => &letter.to_string(),
         };
