@@ -140,7 +140,6 @@ fn the_lock_key_a_lid_and_a_suspend_lock_the_desktop_which_then_guards_the_sessi
         session.assert_locks(|| press(lab, "meta_l+l"));
         session.assert_locks(|| drop(lab.sh("loginctl lock-sessions")));
         session.assert_locks(|| {
-            let _no_suspend = lab.spawn("exec systemd-inhibit --what handle-lid-switch sleep 40");
             press_on_new_device(lab, "5:0", "5 0 1; 5 0 0").send("\n");
         });
         session.assert_locks(|| {

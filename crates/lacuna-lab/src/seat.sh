@@ -12,6 +12,7 @@ cp /tmp/share/polkit-1/actions/* /usr/share/polkit-1/actions/
 sed -i "s|^tester:\*:|tester:$(openssl passwd -6 secret):|" /etc/passwd
 printf '#!/bin/sh\nexec /emulated/busybox modprobe "$@"\n' >/lab/bin/modprobe
 chmod +x /lab/bin/modprobe
+printf '[Login]\nHandleLidSwitch=ignore\n' >/etc/systemd/logind.conf
 # logind may open only the kinds of device that existed as it started.
 systemctl restart systemd-logind
 systemctl start systemd-udevd polkit
