@@ -47,6 +47,8 @@ pub const RUN: &str = "\
 Examples:
   lacuna run                            open a shell in the small starter guest
   lacuna run --desktop                  start a desktop with Firefox
+  lacuna run --desktop --display direct
+                                        the same, on the whole screen
   lacuna run live.iso --disk-size 20G   boot a live system, with an empty disk
   lacuna run cloud.qcow2 --cloud-init login.yaml --display none
                                         boot a cloud image in this terminal
