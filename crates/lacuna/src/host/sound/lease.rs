@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::card::CardDriver;
 use super::child::{PATIENCE, comes_true, spawn_thread};
@@ -116,9 +116,12 @@ fn watch(
         held.server()?.watch(move || drop(sender.send(Event::ServerChanged))).ok()
     };
     let (mut watcher, mut has_news) = (start_watcher(held), true);
+    // A later turn comes with a stream, which is announced.
+    let last_unannounced = Instant::now() + PATIENCE / 2;
     for turn in (0..5).cycle() {
         held.check()?;
-        let must_ask = held.awaits_its_turn() || watcher.as_mut().is_none_or(|it| it.has_ended());
+        let must_ask = held.awaits_its_turn() && Instant::now() < last_unannounced
+            || watcher.as_mut().is_none_or(|it| it.has_ended());
         if has_news || must_ask && turn == 0 {
             held.follow_server()?;
         }
