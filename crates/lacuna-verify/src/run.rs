@@ -4,7 +4,9 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use lacuna_images::recipe::{EMULATED_HOST, MODULES, STARTER};
-use lacuna_protocol::packages::{ALSA_UTILS, PROCPS, Package, XCLIP, XDOTOOL, XVFB, advice};
+use lacuna_protocol::packages::{
+    ALSA_UTILS, PROCPS, PW_CAT, Package, WIREPLUMBER, XCLIP, XDOTOOL, XVFB, advice,
+};
 
 use crate::channels;
 use crate::endings::{self, CHANNELS, CONTROL, EndingKind};
@@ -47,9 +49,11 @@ impl VerifyExtent {
 
     /// The emulated host runs the real one's programs.
     fn check_programs(self) -> Result<()> {
-        const NEEDS: [(&str, Package); 5] = [
+        const NEEDS: [(&str, Package); 7] = [
             ("pgrep", PROCPS),
             ("aplay", ALSA_UTILS),
+            ("pw-cat", PW_CAT),
+            ("wireplumber", WIREPLUMBER),
             ("Xvfb", XVFB),
             ("xdotool", XDOTOOL),
             ("xclip", XCLIP),
