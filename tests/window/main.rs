@@ -10,6 +10,7 @@ mod rig;
 mod sandbox;
 mod sound;
 mod stream;
+mod suspend;
 mod working;
 
 use std::path::Path;

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use lacuna_lab::desk::{Desk, ENTER, ESCAPE, OFFERING, PAPER, output};
+use lacuna_lab::desk::{Desk, ENTER, ESCAPE, OFFERING, PANIC_KEY, PAPER, output};
 use lacuna_lab::wayland::Wayland;
 use lacuna_lab::x11::X11;
 use lacuna_lab::{Process, eventually, native_sh, native_spawn};
@@ -24,12 +24,12 @@ fn with_failing_vulkan(folder: &Path, desk: &dyn Desk) -> Command {
     lacuna
 }
 
-fn start(lacuna: &mut Command) -> Process<'static> {
+pub fn start(lacuna: &mut Command) -> Process<'static> {
     native_spawn(lacuna.args(["run", "--emulate", "--net=none", "--audio=none", "--console"]))
 }
 
 /// The guest paints its screen once, so only the monitor can bring the picture back.
-fn paint(mut guest: Process<'static>, desk: &dyn Desk) -> Process<'static> {
+pub fn paint(mut guest: Process<'static>, desk: &dyn Desk) -> Process<'static> {
     guest.enter_guest();
     guest.ask("until [ -e /dev/fb0 ]; do sleep 0.2; done; printf '\\033[?25l' >/dev/tty1");
     eventually("the guest has painted", || {
@@ -39,7 +39,7 @@ fn paint(mut guest: Process<'static>, desk: &dyn Desk) -> Process<'static> {
     guest
 }
 
-fn is_grey(desk: &dyn Desk) -> bool {
+pub fn is_grey(desk: &dyn Desk) -> bool {
     let screenshot = desk.screenshot();
     10 * screenshot.count(GREY) > 9 * screenshot.pixels.len()
 }
@@ -123,5 +123,25 @@ fn a_session_outlives_its_windows_processes_and_at_last_its_display() {
         assert_eq!(output(shell.args(["shell", &id, "--", "cat", "/root/b.txt"])), "unsaved\n");
         let errors = guest.power_off().errors;
         assert!(errors.contains("the session goes on without one"), "{errors}");
+    });
+}
+
+#[test]
+#[ignore = "`make soak` runs it"]
+fn a_session_from_the_launcher_gets_its_window_back_with_its_display() {
+    in_turn(|folder| {
+        let desk = Wayland::start(folder);
+        let options = ["--in-window", "run", "--emulate", "--net=none", "--audio=none"];
+        let lacuna = native_spawn(desk.lacuna().args(options));
+        let is_open = |desk: &Wayland| desk.title().starts_with("Lacuna has the keyboard");
+        eventually("a window is open", || is_open(&desk));
+        drop(desk);
+        // Any other session has given its window up after 15 seconds.
+        std::thread::sleep(std::time::Duration::from_secs(20));
+        ["orders", "wayland-1"].iter().for_each(|socket| _ = fs::remove_file(folder.join(socket)));
+        let mut desk = Wayland::start(folder);
+        eventually("it is back", || is_open(&desk));
+        desk.chord(&PANIC_KEY);
+        assert_eq!(lacuna.finish().status, 0);
     });
 }

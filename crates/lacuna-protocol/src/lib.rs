@@ -128,6 +128,10 @@ pub enum DesktopCommand {
     InputMoved(hardware::InputHolder),
     /// At any time after that: a message of Lacuna's, to show over the picture.
     Note(String),
+    /// At any time after that: the host is about to suspend. The window wipes its picture, and then closes this pipe.
+    Sleep(Descriptor),
+    /// The host has resumed.
+    Wake,
     /// As the job, it opens a window with no session. Answered by [`ProcessEvent::Chosen`].
     Show(MessageBox),
     /// The same, with a field for a passphrase. That goes into the pipe, as a line, if the last button is chosen.

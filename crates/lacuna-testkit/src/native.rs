@@ -35,12 +35,13 @@ pub fn native_sh(folder: &Path, script: &str) -> String {
     String::from_utf8_lossy(&run.stdout).into_owned()
 }
 
-/// A command that finds none of the user's own displays, sound servers and cards.
+/// A command that finds none of the user's own displays, sound servers, cards and system bus.
 pub fn apart(folder: &Path, program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(program);
     command
         .current_dir(folder)
         .env("XDG_RUNTIME_DIR", folder)
+        .env("DBUS_SYSTEM_BUS_ADDRESS", format!("unix:path={}/system-bus", folder.display()))
         .env("ALSA_CONFIG_PATH", folder.join("alsa.conf"));
     command.env_remove("DISPLAY").env_remove("WAYLAND_DISPLAY").env_remove("SWAYSOCK");
     command

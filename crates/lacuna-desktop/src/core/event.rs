@@ -2,6 +2,7 @@
 
 use lacuna_channel::KeyBytes;
 use lacuna_files::review::broker::BrokeredReview;
+use lacuna_protocol::Descriptor;
 use lacuna_protocol::hardware::InputHolder;
 use lacuna_protocol::token::KeyUsage;
 
@@ -26,5 +27,8 @@ pub enum SessionEvent {
     /// How many changes are saved, and of how many.
     Progress((usize, usize)),
     Transferred(Box<BrokeredReview>, TransferOutcome),
+    /// The host waits to suspend until this is dropped.
+    Sleep(Descriptor),
+    Wake,
     End,
 }

@@ -158,6 +158,8 @@ fn run_window(
             warden.wait(|command| match command {
                 DesktopCommand::InputMoved(holder) => post(SessionEvent::InputMoved(holder)),
                 DesktopCommand::Note(text) => post(SessionEvent::Note(text)),
+                DesktopCommand::Sleep(pipe) => post(SessionEvent::Sleep(pipe)),
+                DesktopCommand::Wake => post(SessionEvent::Wake),
                 _ => {}
             });
             post(SessionEvent::End);

@@ -14,12 +14,14 @@ pub struct SessionWindow<'a> {
     peers: Peers<'a>,
     /// What came before the window opened.
     early: Vec<SessionEvent>,
+    /// While the host sleeps: the events that would give the renderer a picture or a key.
+    held: Option<Vec<SessionEvent>>,
     view: Option<SessionView<'a>>,
 }
 
 impl<'a> SessionWindow<'a> {
     pub fn new(settings: WindowSettings, peers: Peers<'a>) -> Self {
-        Self { settings, peers, early: Vec::new(), view: None }
+        Self { settings, peers, early: Vec::new(), held: None, view: None }
     }
 
     fn open(&mut self, screen: &dyn HostScreen) -> Result<()> {
@@ -38,10 +40,25 @@ impl DisplayHandler<SessionEvent> for SessionWindow<'_> {
     }
 
     fn message(&mut self, screen: &dyn HostScreen, event: SessionEvent) -> Result<Flow> {
+        use SessionEvent::{Frame, Open, PixelKey, Sleep, Wake};
+        match (&mut self.held, &event) {
+            (Some(held), Frame { .. } | Open | PixelKey(_)) => {
+                held.push(event);
+                return Ok(Flow::Continue);
+            }
+            (held @ None, Sleep(_)) => *held = Some(Vec::new()),
+            (held @ Some(_), Wake) => {
+                let mut events = [event].into_iter().chain(held.take().into_iter().flatten());
+                events.try_for_each(|event| self.message(screen, event).map(drop))?;
+                return Ok(Flow::Continue);
+            }
+            _ => {}
+        }
         match (&mut self.view, event) {
             (Some(view), event) => return view.receive(event),
             (None, SessionEvent::End) => return Ok(Flow::End),
-            (None, SessionEvent::Open) => self.open(screen)?,
+            (None, Sleep(_) | Wake) => {}
+            (None, Open) => self.open(screen)?,
             (None, event) => self.early.push(event),
         }
         Ok(Flow::Continue)

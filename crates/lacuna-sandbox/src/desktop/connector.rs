@@ -12,7 +12,9 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 use lacuna_protocol::{Descriptor, Link};
 use rustix::io::Errno;
-use rustix::net::SocketAddrUnix;
+use rustix::net::sockopt::socket_peercred;
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, socket_with};
+use rustix::process::Uid;
 
 /// A socket, and the bytes of a `sockaddr`. The answer is an error's number, or zero.
 type Request = (Descriptor, Vec<u8>);
@@ -40,11 +42,22 @@ fn connect_if_allowed(
 ) -> Result<(), Errno> {
     let name = local_name(address).ok_or(Errno::ACCESS)?;
     let known = allowed.iter().find(|it| *it == name).ok_or(Errno::ACCESS)?;
-    let address = match known.as_os_str().as_bytes() {
-        [0, name @ ..] => SocketAddrUnix::new_abstract_name(name)?,
-        _ => SocketAddrUnix::new(known)?,
-    };
-    rustix::net::connect(socket.into_file().or(Err(Errno::BADF))?, &address)
+    rustix::net::connect(socket.into_file().or(Err(Errno::BADF))?, &address_of(known)?)
+}
+
+fn address_of(name: &Path) -> Result<SocketAddrUnix, Errno> {
+    match name.as_os_str().as_bytes() {
+        [0, name @ ..] => SocketAddrUnix::new_abstract_name(name),
+        _ => SocketAddrUnix::new(name),
+    }
+}
+
+/// The user whose server listens there, if one does.
+pub fn owner_of(name: &Path) -> Option<Uid> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None).ok()?;
+    rustix::net::connect(&socket, &address_of(name).ok()?).ok()?;
+    socket_peercred(socket).ok().map(|peer| peer.uid)
 }
 
 fn local_name(address: &[u8]) -> Option<&Path> {

@@ -9,6 +9,7 @@ use lacuna_protocol::{
 };
 use lacuna_sandbox::desktop::{allowed_sockets, connector};
 use nix::sys::signal::SigSet;
+use rustix::process::{Uid, getuid};
 
 use super::child_process::ChildProcess;
 use crate::host::display::WindowSystem;
@@ -22,6 +23,18 @@ pub fn window_needs() -> DesktopNeeds {
         WindowSystem::X11 => DisplayServer::X11,
     });
     DesktopNeeds { display, sound: false }
+}
+
+/// Whether the display's socket has a server. Any user can take a free X11 display, so that server must be this user's
+/// or root's.
+pub fn is_display_up() -> bool {
+    let needs = window_needs();
+    let sockets = allowed_sockets(needs);
+    let owners = Vec::from_iter(sockets.iter().filter_map(|it| connector::owner_of(it)));
+    let is_trusted = |owner: &Uid| {
+        needs.display == Some(DisplayServer::Wayland) || owner.is_root() || *owner == getuid()
+    };
+    !owners.is_empty() && owners.iter().all(is_trusted)
 }
 
 /// The next command is its job.

@@ -24,14 +24,17 @@ use super::direct::DirectDisplay;
 use super::guest_tasks::GuestTasks;
 use super::registry::Admission;
 use super::restarts::Restarts;
+use super::sleep::SleepGuard;
 use super::wakeup::{Wakeup, exit_status};
 use crate::config::{Channel, SessionConfig};
 use crate::host::protection::Protection;
 use crate::host::{launcher, modules};
-use crate::process::desktop::{start, start_review_broker, window_needs};
+use crate::process::desktop::{is_display_up, start, start_review_broker, window_needs};
 use crate::process::{ChildProcess, describe_death};
 use crate::ui::message::say;
 use crate::ui::queue;
+
+const DISPLAY_POLL: Duration = Duration::from_secs(10);
 
 /// The part of a [`WindowConfig`] that is the same for each of a session's windows.
 #[derive(Clone, Copy)]
@@ -132,6 +135,10 @@ pub struct DesktopSupervisor {
     /// It starts and ends with each process that has a window.
     review_broker: Option<ChildProcess<DesktopCommand>>,
     restarts: Restarts,
+    /// Only for a window on the desktop. The direct display has its own, which also locks.
+    sleep_guard: Option<SleepGuard>,
+    /// Whether the last process got as far as its display.
+    was_ready: bool,
     opens_at_once: bool,
     /// That of the process's window, once it is open.
     renderer: Option<Renderer>,
@@ -194,6 +201,8 @@ impl DesktopSupervisor {
     /// Returns once the window is open.
     pub fn start(setup: DesktopSetup, guest_tasks: &GuestTasks) -> Result<(Self, DesktopPeers)> {
         let mut desktop = Self {
+            sleep_guard: setup.needs().display.map(|_| SleepGuard::start()).transpose()?,
+            was_ready: true,
             setup,
             state: State::Finished,
             review_broker: None,
@@ -247,6 +256,7 @@ impl DesktopSupervisor {
             window,
             sound: self.setup.sound,
         })?;
+        self.sleep_guard.iter().try_for_each(|guard| guard.use_window(&child.link))?;
         Ok((child, DesktopPeers { monitor, agent_service }))
     }
 
@@ -300,10 +310,14 @@ impl DesktopSupervisor {
                     return None;
                 }
                 Ok(Some(ProcessEvent::Dropped(path))) => {
-                    guest_tasks.take_dropped(path.as_ref());
+                    // Without a display server nothing can be dropped, and nobody could be asked.
+                    if self.setup.needs().display.is_some() {
+                        guest_tasks.take_dropped(path.as_ref());
+                    }
                     return None;
                 }
                 Ok(Some(ProcessEvent::Ready)) => {
+                    self.was_ready = true;
                     self.show_messages_in(child);
                     self.for_agent_service
                         .take()
@@ -325,7 +339,13 @@ impl DesktopSupervisor {
                 }
                 _ => self.replace(format!("{} died", self.name()), guest_tasks),
             },
+            State::Waiting { cause, .. } if self.awaits_display() && !is_display_up() => {
+                let cause = cause.clone();
+                let waiting = timer(DISPLAY_POLL).map(|timer| State::Waiting { timer, cause });
+                waiting.map(|state| self.state = state).err().map(Err)
+            }
             State::Waiting { cause, .. } => {
+                self.was_ready = false;
                 say(&format!("{cause}; the session goes on, and {} starts anew", self.name()));
                 match self.spawn(guest_tasks) {
                     Ok((child, DesktopPeers { monitor, agent_service })) => {
@@ -341,6 +361,12 @@ impl DesktopSupervisor {
         ending.map(Wakeup::End)
     }
 
+    /// A session from the launcher has no terminal. Nobody could see it without a window, and ending it would lose
+    /// work, so it waits for its display to come back.
+    fn awaits_display(&self) -> bool {
+        !self.was_ready && queue::is_in_window() && self.setup.needs().display.is_some()
+    }
+
     fn name(&self) -> &'static str {
         match self.setup.window {
             Some(_) => "the window's process",
@@ -352,7 +378,8 @@ impl DesktopSupervisor {
     /// ends, if it does.
     fn replace(&mut self, cause: String, guest_tasks: &mut GuestTasks) -> Option<Result<u8>> {
         let has_stream = self.setup.ports.as_ref().is_none_or(|ports| !ports.is_empty());
-        let pause = self.restarts.next_pause(Instant::now()).filter(|_| has_stream);
+        let pause = self.restarts.next_pause(Instant::now());
+        let pause = pause.or(self.awaits_display().then_some(DISPLAY_POLL)).filter(|_| has_stream);
         match self.finish().and_then(|()| pause.map(timer).transpose()) {
             Ok(Some(timer)) => self.state = State::Waiting { timer, cause },
             Ok(None) if self.setup.window.is_some() => {

@@ -6,6 +6,7 @@ pub mod direct;
 pub mod guest_tasks;
 pub mod registry;
 mod restarts;
+mod sleep;
 pub mod tokens;
 mod wakeup;
 pub mod warden;

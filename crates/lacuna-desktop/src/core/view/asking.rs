@@ -37,7 +37,9 @@ impl SessionView<'_> {
 
     pub(super) fn show_dialogs(&mut self) -> Result<()> {
         self.dialogs.paint(self.window.scale(), self.canvas.size())?;
-        self.canvas.set_overlay(self.dialogs.overlay());
+        if !self.is_asleep {
+            self.canvas.set_overlay(self.dialogs.overlay());
+        }
         self.show_title();
         self.window.request_redraw();
         Ok(())

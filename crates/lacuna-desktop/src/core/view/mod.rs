@@ -1,6 +1,7 @@
 //! The open window: what it shows, and what its events mean.
 
 mod asking;
+mod sleep;
 
 use std::rc::Rc;
 use std::sync::mpsc;
@@ -64,6 +65,8 @@ pub struct SessionView<'a> {
     /// What closing the window asks next.
     closing: CloseDialog,
     has_focus: bool,
+    /// The host is suspending, and the renderer gets nothing.
+    is_asleep: bool,
     key_uses: u64,
     /// Who has the USB keyboard, if keys come that way.
     usb: Option<InputHolder>,
@@ -104,6 +107,7 @@ impl<'a> SessionView<'a> {
             mouse: Mouse::default(),
             dialogs: Dialogs::default(),
             has_focus: false,
+            is_asleep: false,
             key_uses: 0,
             usb,
             shows_host_cursor: true,
@@ -155,6 +159,8 @@ impl<'a> SessionView<'a> {
                     self.dialogs.reviewing.as_mut().and_then(|it| it.follow(review, outcome));
                 return self.apply(decision);
             }
+            SessionEvent::Sleep(_until_wiped) => self.sleep(),
+            SessionEvent::Wake => self.wake()?,
             SessionEvent::End => return Ok(Flow::End),
         }
         Ok(Flow::Continue)
@@ -162,6 +168,7 @@ impl<'a> SessionView<'a> {
 
     pub fn handle(&mut self, event: DisplayEvent) -> Result<Flow> {
         match event {
+            DisplayEvent::Redraw if self.is_asleep => {}
             DisplayEvent::Redraw => self.draw()?,
             DisplayEvent::Resized => {
                 self.size_is_due = Some(Instant::now() + SETTLING);
