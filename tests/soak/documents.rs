@@ -13,6 +13,7 @@ use lacuna_lab::{eventually, native_sh, native_spawn};
 use crate::desktop::PDF;
 
 const CYAN: [u8; 3] = [0, 0xff, 0xff];
+const BUTTON: [u8; 3] = [0xde, 0xdd, 0xda];
 const NOTE: [u8; 3] = [0xff, 0xff, 0];
 const S: u16 = 31;
 const V: u16 = 47;
@@ -82,6 +83,7 @@ fn drop_a_file<D: Desk>(
     folder: &Path,
     desk: &mut D,
     arrange: impl Fn(&mut D),
+    confirm: impl Fn(&mut D),
     [icon, target]: [[usize; 2]; 2],
 ) {
     fs::create_dir(folder.join("files")).unwrap();
@@ -105,6 +107,7 @@ fn drop_a_file<D: Desk>(
         }
         sleep(Duration::from_secs(1));
         desk.set_button(Button::Left, false);
+        confirm(desk);
         guest.ask("sleep 3; cat Imported/*' 100%.txt' 2>/dev/null || :") == "dropped"
     });
     assert!(
@@ -118,17 +121,35 @@ fn a_file_that_is_dropped_on_the_window_arrives_under_x11() {
     let arrange = |desk: &mut X11| {
         desk.run("xdotool windowmove $(window) 0 0; until wmctrl -r Thunar -e 0,0,0,500,400; do sleep 1; done");
     };
-    drop_a_file(folder.path(), &mut X11::start(folder.path()), arrange, [[212, 142], [800, 500]]);
+    drop_a_file(
+        folder.path(),
+        &mut X11::start(folder.path()),
+        arrange,
+        |_| {},
+        [[212, 142], [800, 500]],
+    );
 }
 
 #[test]
 fn a_file_that_is_dropped_on_the_window_arrives_under_wayland() {
     let folder = tempfile::tempdir().unwrap();
     let arrange = |desk: &mut Wayland| desk.resize([2400, 1000]);
+    let confirm = |desk: &mut Wayland| {
+        sleep(Duration::from_secs(3));
+        let enlarge = "swaymsg -s orders '[title=\"Give the session\"] fullscreen'";
+        if desk.sh(enlarge).output().unwrap().status.success() {
+            sleep(Duration::from_secs(2));
+            assert_eq!(output(desk.lacuna().args(["shell", "--", "sh", "-c", "ls Imported"])), "");
+            // The last button's lower right corner.
+            let last = desk.screenshot().pixels.iter().rposition(|it| *it == BUTTON).unwrap();
+            desk.click(Button::Left, [last % 2400 - 20, last / 2400 - 20]);
+        }
+    };
     drop_a_file(
         folder.path(),
         &mut Wayland::start(folder.path()),
         arrange,
+        confirm,
         [[1200 + 2 * 212, 2 * 142], [300, 500]],
     );
 }

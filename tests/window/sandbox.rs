@@ -5,11 +5,13 @@ use std::os::unix::net::UnixListener;
 use std::path::Path;
 
 use lacuna_lab::desk::{Desk, ENTER, ESCAPE, OFFERING};
+use lacuna_lab::probe_guest::LOAD_SOUND;
 use lacuna_lab::wayland::Wayland;
 use lacuna_lab::x11::X11;
-use lacuna_lab::{Process, eventually, native_sh, native_spawn};
+use lacuna_lab::{Process, eventually, lacuna_apart, native_sh, native_spawn, pulse};
 
-use crate::in_turn;
+use crate::sound::tone_is_heard;
+use crate::{boot_probe, in_turn};
 
 const D: u16 = 32;
 const C: u16 = 46;
@@ -87,4 +89,26 @@ fn save_a_copy(folder: &Path, desk: &mut impl Desk, guest: &mut Process) {
     desk.answer_offer(ENTER);
     guest.expect("<end 0>");
     assert_eq!(native_sh(folder, "cd Downloads; cat a; uniq -c x"), "old\n   9000 new\n");
+}
+
+#[test]
+#[ignore = "`make soak` runs it"]
+fn sound_finds_pulseaudio_in_its_usual_place() {
+    in_turn(|folder| {
+        let _server = pulse::start(folder);
+        native_sh(folder, "echo 'pcm.default { type pulse }' >alsa.conf");
+        assert!(
+            pulse::client(folder, "pactl")
+                .args(["load-module", "module-native-protocol-unix"])
+                .status()
+                .unwrap()
+                .success()
+        );
+        // As systemd makes it. libpulse would correct that, and gives up if it cannot.
+        native_sh(folder, "chmod 755 pulse");
+        let mut guest = boot_probe(folder, &mut lacuna_apart(folder), &["--audio=out"]);
+        guest.ask(LOAD_SOUND);
+        tone_is_heard(folder, &mut guest);
+        guest.power_off();
+    });
 }

@@ -12,7 +12,7 @@ use lacuna_lab::{
 
 use crate::{boot_probe, in_turn};
 
-fn tone_is_heard(folder: &Path, guest: &mut Process) {
+pub fn tone_is_heard(folder: &Path, guest: &mut Process) {
     let _ = fs::remove_file(folder.join("heard"));
     let _recorder = native_spawn(pulse::client(folder, "parec").args([
         "--rate=48000",
