@@ -77,8 +77,8 @@ install_all() {
     [ ! -d /run/udev ] || udevadm control --reload
     modprobe -a lacuna_core lacuna_swap lacuna_net ||
         fail "the modules are installed, but the kernel did not load them; \`lacuna doctor\` says what to do"
-    # A kernel without USB or dma-buf lacks these.
-    modprobe -qa lacuna_usb lacuna_display || :
+    # A kernel without virtual terminals, USB or dma-buf lacks these.
+    modprobe -qa lacuna_input lacuna_usb lacuna_display || :
     [ ! -d /run/udev ] || udevadm settle
     say "the kernel modules are installed and loaded; \`lacuna doctor\` shows the new levels"
 }

@@ -26,6 +26,7 @@ static bool is_hotkey(unsigned int code)
 	case KEY_MICMUTE:
 	case KEY_BRIGHTNESSDOWN:
 	case KEY_BRIGHTNESSUP:
+	case KEY_SCREENLOCK:
 		return true;
 	default:
 		return false;
@@ -40,7 +41,6 @@ static bool is_system_key(unsigned int code)
 	case KEY_SLEEP:
 	case KEY_SUSPEND:
 	case KEY_WAKEUP:
-	case KEY_SCREENLOCK:
 	case KEY_RFKILL:
 	case KEY_BLUETOOTH ... KEY_UWB:
 	case KEY_WWAN:
