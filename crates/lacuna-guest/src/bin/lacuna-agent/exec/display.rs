@@ -162,7 +162,11 @@ fn describe_input_devices() -> io::Result<()> {
         if entry.file_name().as_encoded_bytes().starts_with(b"event") {
             let has = |kind| read(format!("device/capabilities/{kind}")).trim() != "0";
             let has_axes = has("abs") || has("rel");
-            let kind = if has_axes { "MOUSE" } else { "KEYBOARD" };
+            let kind = match read("device/name".into()).trim() {
+                "Lacuna touchpad" => "TOUCHPAD",
+                _ if has_axes => "MOUSE",
+                _ => "KEYBOARD",
+            };
             let record = format!("/run/udev/data/c{}", read("dev".into()).trim());
             replace(&record, &format!("E:ID_INPUT=1\nE:ID_INPUT_{kind}=1\n"))?;
         }
