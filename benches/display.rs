@@ -170,6 +170,7 @@ fn in_window(folder: &Path, display: &str, server: u32, renderer: &str) -> [f64;
     let window = WindowConfig {
         direct: None,
         typing: InputSource::InWindow,
+        private_input: None,
         purpose: WindowPurpose::System,
         allows_clipboard: false,
         review_broker: unused(),

@@ -1,6 +1,8 @@
-//! Sessions of an ordinary user with the lab's USB devices, and with their controller.
+//! Sessions of an ordinary user with the lab's keyboards, its USB devices, and their controller.
 
+mod input_module;
 mod keyboard;
+mod private_input;
 mod refusals;
 mod stick;
 

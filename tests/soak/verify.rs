@@ -17,6 +17,8 @@ fn it_covers_every_ending_and_every_channel() {
             "audio modules all killed: sealed holds",
             "usb modules power-off: scrubbed holds",
             "input modules all killed: sealed holds",
+            "input modules all killed: sealed holds",
+            "input modules all killed: exposed not_claimed",
             "display modules all killed: exposed not_claimed",
             "clipboard modules all killed: exposed not_claimed",
         ]

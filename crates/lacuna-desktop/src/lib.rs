@@ -80,7 +80,9 @@ fn run_job(sandbox: PendingSandbox, warden: Arc<WardenConnection>) -> Result<()>
             memory.cover_thread().context("cannot join the kernel module's session")?;
             let config = serve::ServeConfig { memory, stream, window, sound };
             let serve = move || {
-                let outcome = serve::run(config, sandbox, &warden);
+                // It handles the keys, so its kernel stack and its saved registers must be erased too.
+                let covered = memory.cover_thread().map_err(Into::into);
+                let outcome = covered.and_then(|()| serve::run(config, sandbox, &warden));
                 warden.end(outcome.as_ref().err());
             };
             // This thread's stack is ordinary memory, so it only waits, and wipes.

@@ -10,7 +10,7 @@ use vm_memory::{GuestMemoryBackend, GuestMemoryRegion};
 use crate::GuestMemory;
 use crate::bus::Bus;
 use crate::device::BusDevice;
-use crate::layout::{GPU_SLOT, TABLET_SLOT};
+use crate::layout::{GPU_SLOT, TABLET_SLOT, TOUCHPAD_SLOT};
 use crate::pci::{GuestPciAddress, chipset};
 use crate::platform::flash::Flash;
 use crate::platform::fw_cfg::{FirmwareConfig, FirmwareFile};
@@ -23,7 +23,8 @@ use crate::platform::serial::Serial;
 use crate::screen::{OnChange, Screen};
 use crate::seat::Seat;
 use crate::virtio::{
-    DisplayOutput, PointerQueue, VirtioDevice, VirtioGpu, VirtioPci, VirtioTablet,
+    DisplayOutput, PointerQueue, TouchQueue, VirtioDevice, VirtioGpu, VirtioPci, VirtioTablet,
+    VirtioTouchpad,
 };
 use crate::wiring::Wiring;
 
@@ -96,7 +97,18 @@ impl Board {
         let pointer_events = Arc::<PointerQueue>::default();
         let tablet =
             self.add_virtio("tablet", TABLET_SLOT, VirtioTablet::new(pointer_events.clone()))?;
-        self.seat = Some(Seat { screen, keyboard, gpu, output, tablet, pointer_events });
+        self.seat =
+            Some(Seat { screen, keyboard, gpu, output, tablet, pointer_events, touchpad: None });
+        Ok(())
+    }
+
+    /// Adds a touchpad to the seat.
+    pub fn plug_touchpad(&mut self) -> Result<()> {
+        let frames = Arc::<TouchQueue>::default();
+        let touchpad =
+            self.add_virtio("touchpad", TOUCHPAD_SLOT, VirtioTouchpad::new(frames.clone()))?;
+        let Some(seat) = &mut self.seat else { anyhow::bail!("a touchpad needs a screen") };
+        seat.touchpad = Some((touchpad, frames));
         Ok(())
     }
 

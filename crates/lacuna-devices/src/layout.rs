@@ -38,7 +38,7 @@ pub const GENERATION_GPE: u8 = 2;
 pub const LOW_RAM_LIMIT: u64 = 0x8000_0000;
 pub const HIGH_RAM_START: u64 = 1 << 32;
 
-/// Slots never change, so a guest's device names and saved state stay valid. Slots 20 and 21 are free.
+/// Slots never change, so a guest's device names and saved state stay valid. Slot 21 is free.
 pub const GPU_SLOT: u8 = 2;
 pub const RNG_SLOT: u8 = 3;
 pub const CDROM_SLOT: u8 = 4;
@@ -51,6 +51,7 @@ pub const VSOCK_SLOT: u8 = 10;
 pub const FILES_SLOT: u8 = 11;
 pub const DISK_SLOTS: [u8; MAX_DRIVES] = [DISK_SLOT, 12, 13, 14, 15, 16, 17, 18];
 pub const BALLOON_SLOT: u8 = 19;
+pub const TOUCHPAD_SLOT: u8 = 20;
 /// After the user's disks, so that those have the first names.
 pub const SEED_SLOT: u8 = 22;
 pub const AGENTS_DISK_SLOT: u8 = 23;

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use lacuna_protocol::desktop::{DisplayMode, PointerEvent};
+use lacuna_protocol::desktop::{DisplayMode, PointerEvent, TouchFrame};
 use parking_lot::Mutex;
 
 use crate::platform::keyboard::Ps2Keyboard;
 use crate::screen::Screen;
-use crate::virtio::{DisplayOutput, PointerQueue, VirtioPci};
+use crate::virtio::{DisplayOutput, PointerQueue, TouchQueue, VirtioPci};
 
 pub struct Seat {
     pub screen: Arc<Screen>,
@@ -16,6 +16,7 @@ pub struct Seat {
     pub(crate) output: Arc<DisplayOutput>,
     pub(crate) tablet: Arc<VirtioPci>,
     pub(crate) pointer_events: Arc<PointerQueue>,
+    pub(crate) touchpad: Option<(Arc<VirtioPci>, Arc<TouchQueue>)>,
 }
 
 impl Seat {
@@ -31,6 +32,18 @@ impl Seat {
     pub fn point(&self, event: PointerEvent) {
         self.pointer_events.push(event);
         self.tablet.ring();
+    }
+
+    pub fn touch(&self, frame: TouchFrame) {
+        if let Some((touchpad, frames)) = &self.touchpad {
+            frames.push(frame);
+            touchpad.ring();
+        }
+    }
+
+    /// Whether the guest has a driver that gets what [`Seat::touch`] is given.
+    pub fn reads_touchpad(&self) -> bool {
+        self.touchpad.as_ref().is_some_and(|(_, frames)| frames.has_driver())
     }
 
     pub fn resize(&self, mode: DisplayMode) {

@@ -4,6 +4,7 @@
 
 pub mod card;
 pub mod experiment;
+pub mod input;
 pub mod kernel;
 pub mod keys;
 mod lab;

@@ -22,7 +22,7 @@ pub const CHORD: [&str; 2] = ["ctrl", "alt"];
 
 pub const HOST: Plan = Plan {
     with_lacuna_modules: true,
-    modules: "xhci-pci usbhid hid-generic usb-storage sd_mod evdev usbmon vfio-pci vfio_iommu_type1",
+    modules: "xhci-pci usbhid hid-generic usb-storage sd_mod evdev usbmon psmouse uhid uinput hid-multitouch vfio-pci vfio_iommu_type1",
     kernel_options: "intel_iommu=on",
     equip: add,
     ..Plan::named("usb")
@@ -53,7 +53,10 @@ pub fn with<T>(lab: &Lab, has_modules: bool, case: impl FnOnce() -> T) -> T {
             "[ -e /dev/lacuna ] || load-modules
             [ -d /sys/module/lacuna_usb ] || busybox insmod $STATE/lacuna/lacuna_usb.ko"
         }
-        false => "[ ! -e /dev/lacuna ] || { busybox rmmod lacuna_usb; unload-modules; }",
+        false => {
+            "[ ! -d /sys/module/lacuna_usb ] || busybox rmmod lacuna_usb
+            [ ! -e /dev/lacuna ] || unload-modules"
+        }
     };
     lab.sh(&format!(
         "PATH=/emulated:$PATH; busybox modprobe -a xhci-pci usbhid hid-generic usb-storage sd_mod evdev
@@ -147,8 +150,12 @@ pub fn typed_up_to(word: &str) -> String {
 
 /// The starter guest of an ordinary user, in a new cgroup.
 pub fn boot<'a>(lab: &'a Lab, cgroup: &str, options: &str) -> Process<'a> {
+    boot_with(lab, "", cgroup, options)
+}
+
+pub fn boot_with<'a>(lab: &'a Lab, variables: &str, cgroup: &str, options: &str) -> Process<'a> {
     let mut guest = lab.spawn(&format!(
-        "{}; ulimit -l unlimited; exec {AS_TESTER} lacuna run --net none --memory 192 {options}",
+        "{}; ulimit -l unlimited; {variables} exec {AS_TESTER} lacuna run --net none --memory 192 {options}",
         in_cgroup(cgroup, 500)
     ));
     guest.enter_guest();

@@ -108,6 +108,7 @@ fn plug_optional(board: &mut Board, config: DeviceConfig, context: &DeviceContex
             board.guest_files.push(("opt/lacuna/keyboard", keyboard_layout.into()));
             board.plug_seat(if is_shown { desktop()?.screen() } else { Box::new(|| {}) })
         }
+        DeviceConfig::Touchpad => board.plug_touchpad(),
         DeviceConfig::Sound { route, streams } => {
             let (backend, policy): (Box<dyn SoundBackend>, _) = match route {
                 SoundRoute::Desktop => (desktop()?.sound(), Policy::default()),
@@ -152,6 +153,7 @@ mod tests {
         };
         let optional = vec![
             DeviceConfig::Screen { keyboard_layout: String::new(), is_shown: false },
+            DeviceConfig::Touchpad,
             DeviceConfig::Sound { route: SoundRoute::Absent, streams: SoundStreams::Duplex },
         ];
         let memory = Box::leak(Box::new(PrivateMemory::create()?));

@@ -12,6 +12,11 @@ pub const MAX_PATCH: usize = 128 << 10;
 /// A pointer's coordinates run from 0 to this, across the picture.
 pub const POINTER_MAX: u16 = 0x7fff;
 
+/// The guest's touchpad is 120 mm by 100, in units of which a millimetre has this many.
+pub const TOUCHPAD_RESOLUTION: u16 = 40;
+pub const TOUCHPAD_SIZE: [u16; 2] = [120 * TOUCHPAD_RESOLUTION, 100 * TOUCHPAD_RESOLUTION];
+pub const MAX_CONTACTS: usize = 5;
+
 /// Sound is always 16-bit little-endian stereo at this rate.
 pub const SAMPLE_RATE: u32 = 48_000;
 pub const SOUND_FRAME: usize = 4;
@@ -82,6 +87,9 @@ pub enum ToMonitor {
         pressed: bool,
     },
     Pointer(PointerEvent),
+    Touchpad(TouchFrame),
+    /// What the desktop process makes of the contacts, for a guest that does not read those.
+    TouchpadPointer(PointerEvent),
     /// So many more bytes have reached the host's speaker. It ran dry if it wanted more than it got.
     Played {
         bytes: u32,
@@ -116,6 +124,18 @@ pub enum PointerEvent {
         right: i16,
         up: i16,
     },
+}
+
+/// All that touches the pad, by slot.
+pub type TouchFrame = [Option<Contact>; MAX_CONTACTS];
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Contact {
+    /// It changes when another finger takes the slot.
+    pub finger: u8,
+    pub x: u16,
+    pub y: u16,
+    pub is_palm: bool,
 }
 
 /// In the order of Linux's codes.

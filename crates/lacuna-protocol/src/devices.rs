@@ -17,6 +17,8 @@ pub enum DeviceConfig {
         route: SoundRoute,
         streams: SoundStreams,
     },
+    /// It follows a [`DeviceConfig::Screen`].
+    Touchpad,
 }
 
 /// How a sound card's samples reach the host.

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::desktop::{Rect, Size};
+use crate::hardware::InputSealing;
 use crate::{Descriptor, Link};
 
 /// The warden's end, and the desktop process's.
@@ -15,8 +16,8 @@ pub struct DirectConfig {
     pub terminals: Terminals,
     /// As `/etc/default/keyboard` has it.
     pub keyboard_layout: String,
-    /// Whether events must come through `lacuna_input`.
-    pub seals_input: bool,
+    /// `None` unless events must come through `lacuna_input`.
+    pub input_sealing: Option<InputSealing>,
 }
 
 /// Numbers of virtual terminals, which are also those of their function keys.

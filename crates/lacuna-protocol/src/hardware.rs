@@ -28,7 +28,24 @@ pub enum HardwareCommand {
     ReturnInput,
 }
 
-/// Who has the USB keyboard and mouse.
+/// Events come through `lacuna_input`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InputSealing {
+    /// A device with any other of the module's doubts gives the session nothing.
+    pub accepted_doubts: u32,
+}
+
+/// For a window whose keys and pointer come through `lacuna_input`.
+#[derive(Serialize, Deserialize)]
+pub struct PrivateInputConfig {
+    /// An open `/dev/lacuna-input`.
+    pub node: Descriptor,
+    pub sealing: InputSealing,
+    /// As `/etc/default/keyboard` has it.
+    pub keyboard_layout: String,
+}
+
+/// Who has the keyboard and the mouse, where they are handed over and back.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum InputHolder {
     Host,

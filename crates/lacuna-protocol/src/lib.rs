@@ -187,6 +187,8 @@ pub enum WindowPurpose {
 #[derive(Serialize, Deserialize)]
 pub struct WindowConfig {
     pub typing: InputSource,
+    /// With it, `typing` is [`InputSource::HandedOver`].
+    pub private_input: Option<hardware::PrivateInputConfig>,
     pub purpose: WindowPurpose,
     pub allows_clipboard: bool,
     /// A byte stream to the review broker.
@@ -202,8 +204,8 @@ pub struct WindowConfig {
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum InputSource {
     InWindow,
-    /// The window passes none on.
-    OverUsb,
+    /// The window passes none of its own on. They come over USB, or through `lacuna_input`.
+    HandedOver,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -5,6 +5,7 @@ mod channels;
 mod endings;
 pub mod fragment;
 mod host;
+pub mod input_markers;
 pub mod machine_control;
 mod patience;
 mod process;

@@ -185,10 +185,13 @@ impl fmt::Display for VerifyReport {
         }
         writeln!(out, "\nThe numbers count markers in the host's RAM, swap, disk and kernel log.")?;
         for alike in self.rows.chunk_by(|one, next| one.finding.channel == next.finding.channel) {
+            let mut names: Vec<_> = alike.iter().map(|row| row.control.name).collect();
+            names.dedup();
             writeln!(
                 out,
                 "The control for {} is {}.",
-                alike[0].finding.channel, alike[0].control.name
+                alike[0].finding.channel,
+                names.join("; then ")
             )?;
         }
         let result = match self.passed {

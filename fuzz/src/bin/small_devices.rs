@@ -1,23 +1,24 @@
-//! virtio-rng, the balloon, the tablet and virtio-vsock, which parse little beyond the rings.
+//! virtio-rng, the balloon, the tablet, the touchpad and virtio-vsock, which parse little beyond the rings.
 #![no_main]
 #![expect(clippy::unwrap_used, reason = "a failure here is a finding")]
 
-use lacuna_devices::layout::{BALLOON_SLOT, RNG_SLOT, TABLET_SLOT, VSOCK_SLOT};
+use lacuna_devices::layout::{BALLOON_SLOT, RNG_SLOT, TABLET_SLOT, TOUCHPAD_SLOT, VSOCK_SLOT};
 use lacuna_devices::virtio::{VirtioBalloon, VirtioRng, VirtioVsock, VsockPackets};
 use lacuna_fuzz::virtio::{Step, abuse_with};
-use lacuna_protocol::desktop::PointerEvent;
+use lacuna_protocol::desktop::{Contact, PointerEvent};
 use lacuna_test_driver::Guest;
 
-const SLOTS: [u8; 4] = [RNG_SLOT, BALLOON_SLOT, TABLET_SLOT, VSOCK_SLOT];
+const SLOTS: [u8; 5] = [RNG_SLOT, BALLOON_SLOT, TABLET_SLOT, VSOCK_SLOT, TOUCHPAD_SLOT];
 
 libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Step<u16>>)| {
     let ([agent, agent_service], slot) =
-        (VsockPackets::pair().unwrap(), SLOTS[usize::from(input.0 % 4)]);
+        (VsockPackets::pair().unwrap(), SLOTS[usize::from(input.0 % 5)]);
     let guest = Guest::new(|board| {
         board.plug_virtio("rng", RNG_SLOT, VirtioRng)?;
         board.plug_virtio("vsock", VSOCK_SLOT, VirtioVsock::new(agent))?;
         board.plug_virtio("balloon", BALLOON_SLOT, VirtioBalloon::new(Box::new(drop)))?;
-        board.plug_seat(Box::new(|| {}))
+        board.plug_seat(Box::new(|| {}))?;
+        board.plug_touchpad()
     });
     abuse_with(
         guest,
@@ -27,6 +28,9 @@ libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Step<u16>>)| {
         |guest, _, event| {
             let Some(number) = event else { return };
             guest.board.seat().unwrap().point(PointerEvent::Move { x: number, y: number });
+            let contact = Contact { finger: 0, x: number, y: number, is_palm: number % 3 == 0 };
+            let frame = std::array::from_fn(|slot| (number >> slot & 1 == 1).then_some(contact));
+            guest.board.seat().unwrap().touch(frame);
             agent_service.send(agent_service.receive().unwrap_or(vec![
                 0;
                 VsockPackets::HEADER

@@ -18,8 +18,8 @@ pub fn connect(
     config: DirectConfig,
     memory: &'static PrivateMemory,
 ) -> Result<Box<dyn DisplayBackend<SessionEvent>>> {
-    let DirectConfig { seat, terminals, keyboard_layout, seals_input } = config;
-    let input = Box::new(LocalInput::new(memory, &keyboard_layout, seals_input)?);
+    let DirectConfig { seat, terminals, keyboard_layout, input_sealing } = config;
+    let input = Box::new(LocalInput::new(memory, &keyboard_layout, input_sealing)?);
     let paint = Box::new(move |title: &str, pixels: Pixels| {
         let mut compositor = Compositor::default();
         compositor.set_overlay(Some(&paint_bar(title, terminals, pixels.size)?));

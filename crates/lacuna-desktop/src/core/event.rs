@@ -14,6 +14,8 @@ pub enum SessionEvent {
     Frame(EncryptedFrame),
     /// The USB keyboard has gone to the host or to the session.
     InputMoved(InputHolder),
+    /// `lacuna_input` has something for the window.
+    PrivateInput,
     Note(String),
     /// The program of `lacuna exec` wants the window.
     Open,

@@ -25,6 +25,11 @@ const SHIFT: [u16; 2] = [42, 54];
 /// The left Alt. Many layouts need the right one for letters.
 const ALT: u16 = 56;
 
+/// Whether it is among a keyboard's ordinary keys, and no part of a chord.
+pub fn is_for_typing(code: u16) -> bool {
+    (ESCAPE..=DELETE).contains(&code) && !CTRL.contains(&code) && code != ALT
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeyAction {
     Panic,

@@ -10,6 +10,7 @@ mod keys;
 pub mod message_box;
 mod monitor;
 mod mouse;
+mod private_input;
 pub mod renderer;
 mod review_transfer;
 pub mod serve;

@@ -15,6 +15,7 @@ use lacuna_sandbox::desktop::PendingSandbox;
 
 use super::agent_client::AgentServiceClient;
 use super::event::SessionEvent;
+use super::private_input::PrivateInput;
 use super::view::{Peers, WindowSettings};
 use super::window::SessionWindow;
 use super::{direct, monitor};
@@ -42,8 +43,16 @@ struct ThreadGroup {
 
 impl ThreadGroup {
     fn start(&mut self, body: impl FnOnce() + Send + 'static) -> Result<()> {
-        self.threads.push(spawn(self.memory, STACK, body)?);
-        Ok(())
+        let (memory, (report, outcome)) = (self.memory, mpsc::channel());
+        self.threads.push(spawn(memory, STACK, move || {
+            let covered = memory.cover_thread();
+            let is_covered = covered.is_ok();
+            let _gone = report.send(covered);
+            if is_covered {
+                body();
+            }
+        })?);
+        Ok(outcome.recv()??)
     }
 
     fn on_drop<T: 'static>(&mut self, part: &Arc<T>, stop: fn(&T)) {
@@ -124,6 +133,7 @@ fn run_window(
 ) -> Result<()> {
     let WindowConfig {
         typing,
+        private_input,
         purpose,
         allows_clipboard,
         review_broker,
@@ -165,7 +175,19 @@ fn run_window(
             post(SessionEvent::End);
         }
     })?;
+    let private_input = private_input.map(|config| PrivateInput::open(threads.memory, config));
+    let private_input = private_input.transpose()?;
+    if let Some(input) = &private_input {
+        let post = display.sender();
+        threads.start(input.watcher(move || post(SessionEvent::PrivateInput))?)?;
+    }
     let settings = WindowSettings { typing, purpose, allows_clipboard };
-    let peers = Peers { outbox, warden, agent_service: &agent_service, transfers: &transfers };
+    let peers = Peers {
+        outbox,
+        warden,
+        agent_service: &agent_service,
+        transfers: &transfers,
+        private_input: private_input.as_ref(),
+    };
     display.run(&mut SessionWindow::new(settings, peers))
 }

@@ -12,7 +12,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
-use lacuna_protocol::desktop::{PointerButton, Rect, Size};
+use lacuna_protocol::desktop::{PointerButton, Rect, Size, TouchFrame};
+use lacuna_protocol::hardware::InputHolder;
 
 pub fn connect<Message: Send + 'static>() -> Result<Box<dyn DisplayBackend<Message>>> {
     self::winit::connect()
@@ -133,6 +134,14 @@ pub enum DisplayEvent<'a> {
     },
     /// Right and up, in notches of a wheel. A touchpad gives fractions.
     Scroll([f64; 2]),
+    /// A local touchpad's contacts, for the guest's own driver.
+    Touchpad(TouchFrame),
+    /// The pointer's events from `true` to `false` were made of those contacts.
+    FromTouchpad(bool),
+    /// `lacuna_input` has handed a window the keyboard, or given it back.
+    InputMoved(InputHolder),
+    /// For the user, about the local input devices.
+    InputNote(String),
 }
 
 pub struct KeyInput<'a> {

@@ -12,8 +12,8 @@ pub const KEY_Q: u16 = 16;
 pub const KEY_P: u16 = 25;
 pub const KEY_KP9: u16 = 73;
 pub const KEY_KP1: u16 = 79;
-/// Mute, the volume, the brightness, and the microphone's mute.
-pub const HOTKEYS: [u16; 6] = [113, 114, 115, 224, 225, 248];
+/// Mute, the volume, the screen's lock, the brightness, and the microphone's mute.
+pub const HOTKEYS: [u16; 7] = [113, 114, 115, 152, 224, 225, 248];
 
 pub const BTN_MISC: u16 = 0x100;
 pub const BTN_LEFT: u16 = 0x110;
@@ -50,4 +50,11 @@ pub struct RawEvent {
     pub kind: u16,
     pub code: u16,
     pub value: i32,
+}
+
+impl RawEvent {
+    pub fn decode([k0, k1, c0, c1, value @ ..]: [u8; 8]) -> Self {
+        let [kind, code] = [[k0, k1], [c0, c1]].map(u16::from_ne_bytes);
+        Self { kind, code, value: i32::from_ne_bytes(value) }
+    }
 }

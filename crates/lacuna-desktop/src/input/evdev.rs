@@ -47,9 +47,7 @@ impl Evdev {
         self.get(GET_BITS + EV_REL, &mut found.relative)?;
         self.get(GET_BITS + EV_ABS, &mut found.absolute)?;
         let _nameless = self.get(GET_NAME, &mut name);
-        let name = name.iter().take_while(|byte| **byte != 0);
-        found.name =
-            name.filter(|it| (b' '..=b'~').contains(it)).map(|it| char::from(*it)).collect();
+        found.name = lacuna_erase::module::input::device_name(&name);
         let mut slot = Axis::default();
         for (code, axis) in [(ABS_X, &mut found.x), (ABS_Y, &mut found.y), (ABS_MT_SLOT, &mut slot)]
         {
@@ -79,13 +77,8 @@ impl Evdev {
             Ok(0) => Err(Errno::NODEV),
             other => other,
         }?;
-        for &[.., k0, k1, c0, c1, v0, v1, v2, v3] in bytes[..count].as_chunks::<EVENT_SIZE>().0 {
-            take(RawEvent {
-                kind: u16::from_ne_bytes([k0, k1]),
-                code: u16::from_ne_bytes([c0, c1]),
-                value: i32::from_ne_bytes([v0, v1, v2, v3]),
-            });
-        }
+        let events = bytes[..count].as_chunks::<EVENT_SIZE>().0.iter();
+        events.filter_map(|event| event.last_chunk()).for_each(|it| take(RawEvent::decode(*it)));
         Ok(())
     }
 }

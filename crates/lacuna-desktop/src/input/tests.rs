@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use lacuna_protocol::desktop::Size;
+use lacuna_protocol::desktop::{Contact, Size, TouchFrame};
 
 use super::capabilities::{Axis, Capabilities, DeviceKind};
 use super::codes::*;
@@ -13,6 +13,8 @@ struct Bench {
     seat: Seat,
     device: InputDevice,
     now: Instant,
+    /// Each frame that a touchpad has passed on.
+    contacts: Vec<String>,
 }
 
 fn bitmap<const N: usize>(codes: &[u16]) -> [u8; N] {
@@ -49,19 +51,27 @@ fn describe(event: DisplayEvent) -> Option<String> {
     })
 }
 
+fn describe_contacts(frame: TouchFrame) -> String {
+    let place = |it: Contact| if it.is_palm { "palm".into() } else { format!("{},{}", it.x, it.y) };
+    Vec::from_iter(frame.into_iter().flatten().map(place)).join(" ")
+}
+
 impl Bench {
     fn new(capabilities: &Capabilities, layout: &str) -> Self {
         let mut seat = Seat::new(Keymap::new(layout).unwrap());
         seat.set_screen(Size { width: 1000, height: 800 });
         let device = InputDevice::new(capabilities, capabilities.kind().unwrap());
-        Self { seat, device, now: Instant::now() }
+        Self { seat, device, now: Instant::now(), contacts: Vec::new() }
     }
 
     fn frame(&mut self, events: &[(u16, u16, i32)]) -> Vec<String> {
         let mut seen = Vec::new();
         self.now += Duration::from_millis(10);
         for &(kind, code, value) in events.iter().chain(&[(EV_SYN, SYN_REPORT, 0)]) {
-            let emit = &mut |event: DisplayEvent| seen.extend(describe(event));
+            let emit = &mut |event: DisplayEvent| match event {
+                DisplayEvent::Touchpad(frame) => self.contacts.push(describe_contacts(frame)),
+                other => seen.extend(describe(other)),
+            };
             self.device.take(RawEvent { kind, code, value }, self.now, &mut self.seat, emit);
         }
         seen
@@ -138,4 +148,15 @@ fn a_clickpads_corner_is_its_right_button_and_a_click_is_no_tap() {
     assert_eq!(pad.frame(&[(EV_KEY, BTN_LEFT, 1)]), ["button 1 true"]);
     assert_eq!(pad.frame(&[(EV_KEY, BTN_LEFT, 0)]), ["button 1 false"]);
     assert!(pad.touch(false, &[None]).is_empty());
+}
+
+#[test]
+fn the_guest_gets_the_contacts_and_takes_no_click_for_a_tap_or_a_scroll() {
+    let mut pad = Bench::new(&clickpad(), "");
+    pad.touch(true, &[Some([500, 300]), Some([0, 600])]);
+    assert_eq!(std::mem::take(&mut pad.contacts), ["2400,2000 0,3440"]);
+    pad.frame(&[(EV_KEY, BTN_LEFT, 1)]);
+    pad.frame(&[(EV_KEY, BTN_LEFT, 0)]);
+    pad.touch(false, &[None, None]);
+    assert_eq!(pad.contacts, ["2400,2000 palm", "palm palm", ""]);
 }

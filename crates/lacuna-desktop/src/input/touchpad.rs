@@ -1,13 +1,15 @@
-//! Follows a touchpad's contacts, and makes motion, taps, clicks and two-finger scrolling of them.
+//! Follows a touchpad's contacts. It passes them on for the guest's own driver, and also makes motion, taps and
+//! two-finger scrolling of them, for Lacuna's dialogs and for a guest that has no such driver.
 
 use std::time::{Duration, Instant};
+
+use lacuna_protocol::desktop::{Contact, MAX_CONTACTS as SLOTS, TOUCHPAD_SIZE, TouchFrame};
 
 use super::capabilities::{Axis, Capabilities, has};
 use super::codes::*;
 use super::seat::{Emit, Seat};
 use crate::display::DisplayEvent;
 
-const SLOTS: usize = 5;
 /// For a pad that does not tell its size.
 const USUAL_MILLIMETRES: [f64; 2] = [100.0, 60.0];
 const LONGEST_TAP: Duration = Duration::from_millis(180);
@@ -20,6 +22,10 @@ const BUTTON_MILLIMETRES: f64 = 10.0;
 struct Slot {
     is_down: bool,
     is_palm: bool,
+    /// It counts the fingers that have landed here.
+    finger: u8,
+    /// It presses the pad while another finger moves.
+    is_thumb: bool,
     /// In the pad's own units.
     place: [i32; 2],
     /// Where the same finger was in the last frame, in millimetres.
@@ -43,9 +49,18 @@ pub struct Touchpad {
     slots: [Slot; SLOTS],
     current: usize,
     touch: Option<Touch>,
+    /// As the guest last got them.
+    contacts: TouchFrame,
     /// Whether a clickpad is pressed, and the button that this stands for.
     is_pressed: bool,
     button: Option<u16>,
+}
+
+impl Slot {
+    fn land_or_lift(&mut self, is_down: bool) {
+        (self.is_down, self.is_thumb, self.last) = (is_down, false, None);
+        self.finger = self.finger.wrapping_add(is_down.into());
+    }
 }
 
 impl Touchpad {
@@ -62,6 +77,7 @@ impl Touchpad {
             slots: Default::default(),
             current: capabilities.slot.try_into().unwrap_or(SLOTS),
             touch: None,
+            contacts: TouchFrame::default(),
             is_pressed: false,
             button: None,
         }
@@ -73,12 +89,8 @@ impl Touchpad {
         match (kind, code, self.has_slots, slot) {
             (EV_KEY, BTN_LEFT, ..) if self.is_clickpad => self.is_pressed = value != 0,
             (EV_ABS, ABS_MT_SLOT, ..) => self.current = value.try_into().unwrap_or(SLOTS),
-            (EV_ABS, ABS_MT_TRACKING_ID, true, Some(slot)) => {
-                (slot.is_down, slot.last) = (value >= 0, None);
-            }
-            (EV_KEY, BTN_TOUCH, false, Some(slot)) => {
-                (slot.is_down, slot.last) = (value != 0, None)
-            }
+            (EV_ABS, ABS_MT_TRACKING_ID, true, Some(slot)) => slot.land_or_lift(value >= 0),
+            (EV_KEY, BTN_TOUCH, false, Some(slot)) => slot.land_or_lift(value != 0),
             (EV_ABS, ABS_MT_TOOL_TYPE, _, Some(slot)) => slot.is_palm = value == MT_TOOL_PALM,
             (EV_ABS, ABS_MT_POSITION_X, true, Some(slot)) | (EV_ABS, ABS_X, false, Some(slot)) => {
                 slot.place[0] = value;
@@ -94,7 +106,8 @@ impl Touchpad {
     /// Lifts every finger, without a tap.
     pub fn release(&mut self, seat: &mut Seat, emit: Emit) {
         self.slots.iter_mut().for_each(|slot| slot.is_down = false);
-        (self.touch, self.is_pressed) = (None, false);
+        self.touch.iter_mut().for_each(|touch| touch.has_clicked = true);
+        self.is_pressed = false;
         self.end_frame(Instant::now(), seat, emit);
     }
 
@@ -108,7 +121,46 @@ impl Touchpad {
             steps.extend(place.zip(last).map(|(new, old)| [new[0] - old[0], new[1] - old[1]]));
         }
         self.click(&fingers, seat, emit);
+        self.pass_on(emit);
+        emit(DisplayEvent::FromTouchpad(true));
         self.interpret(fingers.len(), &steps, now, seat, emit);
+        emit(DisplayEvent::FromTouchpad(false));
+    }
+
+    /// The guest's pad has no button, since libinput then turns tapping on. So it must not see a click as a tap, nor
+    /// a drag with two fingers as scrolling, and it ignores what is called a palm.
+    fn pass_on(&mut self, emit: Emit) {
+        let is_finger = |slot: &&mut Slot| slot.is_down && !slot.is_palm && !slot.is_thumb;
+        let mut fingers: Vec<_> = self.slots.iter_mut().filter(is_finger).collect();
+        fingers.sort_by_key(|slot| slot.place[1]);
+        if self.is_pressed {
+            fingers.iter_mut().skip(1).for_each(|slot| slot.is_thumb = true);
+        }
+        let contacts = self.slots.map(|slot| slot.is_down.then(|| self.contact(&slot)));
+        if self.touch.as_ref().is_some_and(|touch| touch.has_clicked) {
+            let mut cancelled = self.contacts;
+            let lifting = cancelled.iter_mut().zip(contacts).filter(|(_, new)| new.is_none());
+            lifting.filter_map(|(old, _)| old.as_mut()).for_each(|old| old.is_palm = true);
+            self.emit_contacts(cancelled, emit);
+        }
+        self.emit_contacts(contacts, emit);
+    }
+
+    fn emit_contacts(&mut self, contacts: TouchFrame, emit: Emit) {
+        if std::mem::replace(&mut self.contacts, contacts) != contacts {
+            emit(DisplayEvent::Touchpad(contacts));
+        }
+    }
+
+    /// The two pads' side edges coincide, where libinput looks for palms, and shapes are kept.
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "clamped")]
+    fn contact(&self, slot: &Slot) -> Contact {
+        let room = TOUCHPAD_SIZE.map(f64::from);
+        let [x, y] = [0, 1].map(|axis| {
+            let from_middle = (self.axes[axis].share(slot.place[axis]) - 0.5) * self.size[axis];
+            (room[axis] / 2.0 + from_middle * room[0] / self.size[0]).clamp(0.0, room[axis]) as u16
+        });
+        Contact { finger: slot.finger, x, y, is_palm: slot.is_palm || slot.is_thumb }
     }
 
     fn click(&mut self, fingers: &[[f64; 2]], seat: &mut Seat, emit: Emit) {

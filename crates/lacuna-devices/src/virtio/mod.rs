@@ -11,6 +11,7 @@ mod engine;
 mod fs;
 mod function;
 mod gpu;
+mod input;
 mod net;
 mod registers;
 mod request;
@@ -18,6 +19,7 @@ mod rng;
 mod scsi;
 mod sound;
 mod tablet;
+mod touchpad;
 mod vsock;
 
 use std::os::fd::BorrowedFd;
@@ -38,6 +40,7 @@ pub use self::rng::VirtioRng;
 pub use self::scsi::VirtioScsi;
 pub use self::sound::{SoundBackend, SoundBacklog, SoundLost, VirtioSound};
 pub(crate) use self::tablet::{PointerQueue, VirtioTablet};
+pub(crate) use self::touchpad::{TouchQueue, VirtioTouchpad};
 pub use self::vsock::{VirtioVsock, VsockPackets};
 use crate::state::{DeviceModel, EncodedState};
 

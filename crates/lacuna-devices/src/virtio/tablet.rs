@@ -5,39 +5,21 @@ use std::sync::Arc;
 
 use lacuna_protocol::desktop::{POINTER_MAX, PointerEvent};
 use parking_lot::Mutex;
-use zerocopy::{Immutable, IntoBytes};
+use zerocopy::IntoBytes;
 
-use super::{
-    ConfigRegisters, RequestOutcome, ServeResult, VirtioDescription, VirtioDevice, VirtioRequest,
+use super::input::{
+    ABSOLUTE, AXIS, EVENT_BITS, EVENT_QUEUE, IDS, InputEvent, KEY, NAME, RELATIVE, axis, bitmap,
+    describe, event, ids,
 };
-use crate::read_registers;
-use crate::state::DeviceModel;
+use super::{RequestOutcome, ServeResult, VirtioDescription, VirtioDevice, VirtioRequest};
 
-const EVENT_QUEUE: usize = 0;
 /// A guest that is this far behind is not reading, and loses the oldest.
 const MAX_WAITING: usize = 1024;
 
-// Linux's event types and codes.
-const KEY: u8 = 1;
-const RELATIVE: u8 = 2;
-const ABSOLUTE: u8 = 3;
+// Linux's event codes.
 const FIRST_BUTTON: u16 = 0x110;
 const SIDE_WHEEL: u16 = 6;
 const WHEEL: u16 = 8;
-
-const NAME: u8 = 0x01;
-const IDS: u8 = 0x03;
-const EVENT_BITS: u8 = 0x11;
-const AXIS: u8 = 0x12;
-
-/// `struct virtio_input_event`. The default is the report that ends a group of them.
-#[derive(Default, Immutable, IntoBytes)]
-#[repr(C)]
-struct InputEvent {
-    kind: u16,
-    code: u16,
-    value: i32,
-}
 
 /// What the window has sent, and the guest has not yet taken.
 #[derive(Default)]
@@ -59,30 +41,16 @@ impl PointerQueue {
     }
 }
 
-/// The driver writes `select` and `subsel` into the configuration, and then reads the property that they name.
-#[derive(Default)]
-struct Selection(Mutex<[u8; 2]>);
-
-impl ConfigRegisters for Selection {
-    fn read(&self, offset: usize, data: &mut [u8]) {
-        let selection = *self.0.lock();
-        let answer = match selection {
-            // Without the last word, GTK takes it for a touch screen.
-            [NAME, 0] => b"Lacuna tablet pointer".to_vec(),
-            // On the virtual bus.
-            [IDS, 0] => [6, 0x1af4, 0x1052, 1].map(u16::to_le_bytes).concat(),
-            [EVENT_BITS, KEY] => [&[0; FIRST_BUTTON as usize / 8][..], &[0x1f]].concat(),
-            [EVENT_BITS, RELATIVE] => (1_u16 << SIDE_WHEEL | 1 << WHEEL).to_le_bytes().into(),
-            [EVENT_BITS, ABSOLUTE] => vec![0x03],
-            [AXIS, 0 | 1] => [0, POINTER_MAX.into(), 0, 0, 0].map(u32::to_le_bytes).concat(),
-            _ => Vec::new(),
-        };
-        let size = answer.len().to_le_bytes()[0];
-        read_registers(&[&selection[..], &[size, 0, 0, 0, 0, 0], &answer].concat(), offset, data);
-    }
-
-    fn write(&self, offset: usize, data: &[u8]) {
-        crate::write_registers(&mut *self.0.lock(), offset, data);
+fn property(selection: [u8; 2]) -> Vec<u8> {
+    match selection {
+        // Without the last word, GTK takes it for a touch screen.
+        [NAME, 0] => b"Lacuna tablet pointer".to_vec(),
+        [IDS, 0] => ids(1),
+        [EVENT_BITS, KEY] => bitmap(FIRST_BUTTON..FIRST_BUTTON + 5),
+        [EVENT_BITS, RELATIVE] => bitmap([SIDE_WHEEL, WHEEL]),
+        [EVENT_BITS, ABSOLUTE] => bitmap([0, 1]),
+        [AXIS, 0 | 1] => axis(POINTER_MAX, 0),
+        _ => Vec::new(),
     }
 }
 
@@ -98,7 +66,6 @@ impl VirtioTablet {
     }
 
     fn take_motion(&mut self) -> Option<()> {
-        let event = |kind: u8, code, value| InputEvent { kind: kind.into(), code, value };
         match self.motions.waiting.lock().pop_front()? {
             PointerEvent::Move { x, y } => {
                 self.events.extend([event(ABSOLUTE, 0, x.into()), event(ABSOLUTE, 1, y.into())]);
@@ -119,15 +86,7 @@ impl VirtioTablet {
 
 impl VirtioDevice for VirtioTablet {
     fn describe(&self) -> VirtioDescription {
-        VirtioDescription {
-            model: DeviceModel { name: "virtio-input", version: 1 },
-            thread_name: "tablet",
-            device_id: 18,
-            pci_class: 0x09_80_00,
-            features: 0,
-            queues: 2,
-            config: Some(Arc::new(Selection::default())),
-        }
+        describe("virtio-input", "tablet", property)
     }
 
     fn serve(&mut self, queue: usize, mut request: VirtioRequest) -> ServeResult {

@@ -1,8 +1,8 @@
 use lacuna_devices::Seat;
 use lacuna_devices::layout::{
-    KEYBOARD_COMMAND_PORT, KEYBOARD_DATA_PORT, KEYBOARD_LINE, TABLET_SLOT,
+    KEYBOARD_COMMAND_PORT, KEYBOARD_DATA_PORT, KEYBOARD_LINE, TABLET_SLOT, TOUCHPAD_SLOT,
 };
-use lacuna_protocol::desktop::{PointerButton, PointerEvent};
+use lacuna_protocol::desktop::{Contact, PointerButton, PointerEvent};
 use lacuna_test_driver::{FREE, Guest, Virtio};
 
 use crate::{asserted, guest};
@@ -114,4 +114,30 @@ fn the_tablet_gives_the_last_move_before_each_click_and_then_waits() {
     seat(&guest).point(PointerEvent::Move { x: 5, y: 6 });
     guest.run_devices();
     assert_eq!(driver.used(&guest), Some(8));
+}
+
+#[test]
+fn the_touchpad_gives_contacts_only_to_a_running_driver_and_forgets_them_at_a_reset() {
+    let guest =
+        Guest::new(|board| board.plug_seat(Box::new(|| {})).and_then(|()| board.plug_touchpad()));
+    let touch = |x| {
+        let contact = Some(Contact { finger: 7, x, y: 9, is_palm: false });
+        seat(&guest).touch([None, contact, None, None, None]);
+    };
+    touch(1);
+    assert!(!seat(&guest).reads_touchpad());
+    Virtio::start(&guest, TOUCHPAD_SLOT, 0);
+    touch(2);
+    let mut driver = Virtio::start(&guest, TOUCHPAD_SLOT, 0);
+    assert!(seat(&guest).reads_touchpad());
+    touch(3);
+    let next = || driver.call(&guest, &[(FREE, 8, true)]).map(|_| guest.get::<8>(FREE));
+    let decode = |[kind, _, c0, c1, value @ ..]: [u8; 8]| {
+        (kind, u16::from_le_bytes([c0, c1]), i32::from_le_bytes(value))
+    };
+    let events: Vec<_> = std::iter::from_fn(next).map(decode).collect();
+    let finger = [(3, 0x2f, 1), (3, 0x39, 0x107), (3, 0x37, 0), (3, 0x35, 3), (3, 0x36, 9)];
+    assert_eq!((&events[..2], &events[2..7]), (&[(3, 0x2f, 0), (3, 0x39, -1)][..], &finger[..]));
+    assert_eq!(events[13..16], [(1, 0x14a, 1), (1, 0x145, 1), (1, 0x14d, 0)]);
+    assert_eq!(events[19..], [(3, 0, 3), (3, 1, 9), (0, 0, 0)]);
 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use lacuna_channel::{FrameRing, MonitorKeys, Opener};
 use lacuna_devices::Board;
-use lacuna_protocol::desktop::{PointerEvent, ToMonitor};
+use lacuna_protocol::desktop::{PointerEvent, ToMonitor, TouchFrame};
 
 use super::Shared;
 use super::sender::Connection;
@@ -74,6 +74,9 @@ impl DesktopReceiver {
                     shared.post(|state| state.last_key = Some(Instant::now()));
                 }
                 (ToMonitor::Pointer(motion), Some(seat)) => seat.point(motion),
+                (ToMonitor::Touchpad(frame), Some(seat)) => seat.touch(frame),
+                (ToMonitor::TouchpadPointer(_), Some(seat)) if seat.reads_touchpad() => {}
+                (ToMonitor::TouchpadPointer(motion), Some(seat)) => seat.point(motion),
                 (ToMonitor::Resized(monitor), Some(seat)) => seat.resize(monitor),
                 (ToMonitor::Resend, Some(seat)) => seat.screen.resend(),
                 (ToMonitor::Played { bytes, ran_dry }, _) => {
@@ -89,6 +92,7 @@ impl DesktopReceiver {
         }
         if let Some(seat) = board.seat().filter(|_| !shared.state.lock().is_closed) {
             seat.release_keys();
+            seat.touch(TouchFrame::default());
             held.into_iter()
                 .for_each(|button| seat.point(PointerEvent::Button { button, pressed: false }));
         }

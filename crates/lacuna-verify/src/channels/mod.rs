@@ -3,6 +3,7 @@
 
 mod desktop;
 mod files;
+mod input;
 mod network;
 mod sound;
 mod usb;
@@ -68,6 +69,8 @@ pub const ALL: &[Experiment] = &[
     usb::KEYBOARD,
     desktop::DISPLAY,
     desktop::CLIPBOARD,
+    input::KEYBOARD,
+    input::TOUCHPAD,
 ];
 
 /// What `state/` and `images/` do not hold, the host never reads.
@@ -97,8 +100,12 @@ impl Experiment {
     }
 
     pub fn run(&self, host: &SearchableHost) -> Result<(ExperimentResult, ControlResult)> {
-        let [ours, control] = SIDES.map(|side| format!("{}-{side}", self.channel));
+        // A channel's later experiments need markers and cgroups of their own.
+        let earlier = ALL.iter().take_while(|it| it.control != self.control);
+        let again = "again-".repeat(earlier.filter(|it| it.channel == self.channel).count());
+        let [ours, control] = SIDES.map(|side| format!("{}-{again}{side}", self.channel));
         host.sh(&format!("PATH=$PATH:/emulated; {}", self.prepare))?;
+        input::arrange_devices(self, host)?;
         Ok((self.run_session(host, &ours)?, self.run_control(host, &control)?))
     }
 

@@ -11,7 +11,7 @@ use crate::machine_control::{marked_keys, set_keys};
 use crate::scanner::{marker, marker_in_guest};
 use crate::scripts::until_it_has;
 
-pub const DEVICES: &str = "-device qemu-xhci -device usb-kbd \
+pub const DEVICES: &str = "-device qemu-xhci -device usb-kbd,id=keyboard \
     -drive if=none,id=stick,format=raw,file=../stick -device usb-storage,drive=stick";
 
 const DRIVERS: &str = "busybox modprobe -a xhci-pci usbhid hid-generic usb-storage sd_mod evdev
@@ -75,5 +75,5 @@ pub const KEYBOARD: Experiment = Experiment {
     forms: |seed| vec![marked_keys(seed).1],
     keys: 1,
     is_killed: true,
-    control: "the host's own keyboard driver",
+    control: "the host's own driver, for a USB keyboard",
 };

@@ -106,8 +106,11 @@ fn loaded_modules(protection: Option<&Protection>) -> Result<String> {
     match protection {
         None => bail!("--emulate does not use the kernel modules"),
         Some(Protection::Stock(stock)) => bail!(modules::explain(&stock.refusal)),
-        Some(both) if both.safeguards().swaps_encrypted() => Ok("lacuna_core lacuna_swap".into()),
-        Some(_) => Ok("lacuna_core; to let sessions swap, run `sudo modprobe lacuna_swap`".into()),
+        Some(both) if both.safeguards().swaps_encrypted() => Ok(modules::loaded().join(" ")),
+        Some(_) => Ok(format!(
+            "{}; to let sessions swap, run `sudo modprobe lacuna_swap`",
+            modules::loaded().join(" ")
+        )),
     }
 }
 

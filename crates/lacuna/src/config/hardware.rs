@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Args, Clone, Default, Serialize, Deserialize)]
 pub struct HardwareOptions {
-    /// Where the guest's keys and pointer come from [default: window]
+    /// Where the guest's keys and pointer come from [default: private where the kernel modules allow, or window]
     #[arg(long, ignore_case = true)]
     pub input: Option<Input>,
     /// Give the session each USB device with this ID, as `lsusb` shows it; can be repeated
@@ -31,8 +31,10 @@ impl HardwareOptions {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 pub enum Input {
-    /// The window's keyboard and pointer
+    /// The window's keyboard and pointer, which the host sees first
     Window,
+    /// This computer's own, through the kernel modules; Left Ctrl + Left Alt hands them over and back
+    Private,
     /// The USB keyboard and mouse, which Left Ctrl + Left Alt hands over and back
     Usb,
 }

@@ -10,6 +10,7 @@ pub mod folders;
 pub mod hardware;
 pub mod hibernation;
 pub mod image;
+pub mod input;
 pub mod keyboard;
 pub mod kms;
 pub mod kvm;

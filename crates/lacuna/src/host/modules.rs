@@ -53,6 +53,12 @@ impl Signs {
     }
 }
 
+pub fn loaded() -> Vec<String> {
+    let all =
+        ["core", "swap", "display", "input", "net", "snd", "usb"].map(|it| format!("lacuna_{it}"));
+    all.into_iter().filter(|name| std::path::Path::new("/sys/module").join(name).exists()).collect()
+}
+
 pub fn explain(refusal: &ModuleRefusal) -> String {
     match refusal {
         ModuleRefusal::NotLoaded => Signs::of_host().explain(),

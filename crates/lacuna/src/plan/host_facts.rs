@@ -8,6 +8,7 @@ use super::checkpoint_facts::CheckpointFacts;
 use crate::host::capacity::MemoryCapacity;
 use crate::host::display::WindowSystem;
 use crate::host::hardware::HardwareFacts;
+use crate::host::input::InputFacts;
 use crate::host::kms::DirectDisplayFacts;
 use crate::host::network::bridge::BridgedCard;
 use crate::host::protection::Safeguards;
@@ -36,6 +37,7 @@ pub struct HostFacts {
     pub sound: Option<SoundPath>,
     pub bridge: Option<BridgedCard>,
     pub hardware: HardwareFacts,
+    pub input: InputFacts,
     /// Only `lacuna doctor` asks for it, since that loads the graphics driver.
     pub renderer: Option<Renderer>,
 }

@@ -6,12 +6,14 @@ mod host_facts;
 pub mod levels;
 mod machine_size;
 mod peripherals;
+mod private_input;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
 use anyhow::Result;
+use lacuna_protocol::hardware::InputSealing;
 use lacuna_protocol::{DeviceConfig, SoundRoute, SoundStreams};
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +41,8 @@ pub struct MachinePlan {
     pub size: MachineSize,
     pub peripherals: Peripherals,
     pub devices: Vec<DeviceConfig>,
+    /// `None` unless keys and the pointer come through `lacuna_input`.
+    pub input_sealing: Option<InputSealing>,
     /// `None` without firmware.
     pub uses_uefi: Option<bool>,
     /// How long the guest may leave its serial port unused, before the user is told what to try.
@@ -50,6 +54,14 @@ impl MachinePlan {
     pub fn desktop_sound(&self) -> Option<SoundStreams> {
         self.devices.iter().find_map(|device| match device {
             DeviceConfig::Sound { route: SoundRoute::Desktop, streams } => Some(*streams),
+            _ => None,
+        })
+    }
+
+    /// `None` without a screen.
+    pub fn keyboard_layout(&self) -> Option<String> {
+        self.devices.iter().find_map(|device| match device {
+            DeviceConfig::Screen { keyboard_layout, .. } => Some(keyboard_layout.clone()),
             _ => None,
         })
     }
@@ -67,20 +79,17 @@ pub fn plan(config: &SessionConfig, host: &HostFacts) -> Result<Plan> {
         && !peripherals.has_screen
         && host.saved.is_none()
         && !config.role.is_template();
+    let levels = levels::assess(config, host, peripherals);
     let machine = MachinePlan {
         size: MachineSize::choose(config, host, peripherals.has_screen)?,
         peripherals,
         devices: devices(config, host, peripherals),
+        input_sealing: private_input::sealing(config, host, peripherals, &levels)?,
         uses_uefi: firmware.clone().unwrap_or_default(),
         console_patience: may_stay_silent
             .then(|| Duration::from_secs(if config.emulate { 180 } else { 20 })),
     };
-    Ok(Plan {
-        machine,
-        levels: levels::assess(config, host, peripherals),
-        warnings: warnings(config, host),
-        unbootable: firmware.err(),
-    })
+    Ok(Plan { machine, levels, warnings: warnings(config, host), unbootable: firmware.err() })
 }
 
 fn devices(
@@ -98,7 +107,8 @@ fn devices(
         Some(SoundPath::Desktop { .. }) => SoundRoute::Desktop,
     };
     let sound = peripherals.card.map(|streams| DeviceConfig::Sound { route, streams });
-    screen.into_iter().chain(sound).chain(config.devices.iter().cloned()).collect()
+    let touchpad = peripherals.has_screen.then_some(DeviceConfig::Touchpad);
+    screen.into_iter().chain(touchpad).chain(sound).chain(config.devices.iter().cloned()).collect()
 }
 
 /// Returns whether it is UEFI, or `None` if a kernel starts directly.

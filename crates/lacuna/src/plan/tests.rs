@@ -159,12 +159,16 @@ fn the_devices_follow_the_options_the_host_and_the_checkpoint() {
     };
     let cases: [(Change, _, bool); 6] = [
         (|_, _| {}, vec![], false),
-        (with_display, vec![screen(true), sound(SoundRoute::Desktop)], true),
+        (
+            with_display,
+            vec![screen(true), DeviceConfig::Touchpad, sound(SoundRoute::Desktop)],
+            true,
+        ),
         (through_module, vec![sound(SoundRoute::Module)], false),
-        (template, vec![screen(false), sound(SoundRoute::Absent)], false),
+        (template, vec![screen(false), DeviceConfig::Touchpad, sound(SoundRoute::Absent)], false),
         (
             |_, host| host.saved = Some(saved(Some(""), Some(SoundStreams::Out))),
-            vec![screen(false), sound(SoundRoute::Absent)],
+            vec![screen(false), DeviceConfig::Touchpad, sound(SoundRoute::Absent)],
             false,
         ),
         (|config, _| config.devices.push(EXTRA), vec![EXTRA], false),

@@ -46,6 +46,11 @@ pub fn introduce(
         _ if summary.is_empty() => format!("{whose}every channel is sealed.{escape}"),
         _ => format!("{whose}not sealed: {summary} (see `lacuna doctor`).{escape}"),
     });
+    if plan.machine.input_sealing.is_some() && !config.is_direct() {
+        say(
+            "Left Ctrl + Left Alt in the window hands the keyboard and the pointer to the session, and gives them back",
+        );
+    }
     if config.hardware.has_usb_input() {
         let helper = if config.hardware.vfio.is_empty() {
             ""

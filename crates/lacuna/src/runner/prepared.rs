@@ -100,14 +100,18 @@ impl<'a> Prepared<'a> {
             DirectDisplay::take(DirectSetup {
                 cards,
                 keyboard_layout,
-                seals_input: false,
+                input_sealing: machine.input_sealing,
                 guest_has_terminal,
             })
         };
         let setup = DesktopSetup {
             direct: self.resources.cards.take().map(take_seat).transpose()?,
             protection: self.resources.protection.clone(),
-            window: machine.peripherals.has_window.then(|| WindowSetup::of(self.config)),
+            window: machine
+                .peripherals
+                .has_window
+                .then(|| WindowSetup::of(self.config, machine))
+                .transpose()?,
             sound: machine.desktop_sound(),
             ports,
         };

@@ -12,6 +12,7 @@ use crate::config::{Net, Role, SessionConfig};
 use crate::host::capacity::MemoryCapacity;
 use crate::host::display::WindowSystem;
 use crate::host::hardware::HostDevices;
+use crate::host::input::InputFacts;
 use crate::host::keyboard::KeyboardLayout;
 use crate::host::kms::GraphicsCards;
 use crate::host::network::HostNetwork;
@@ -95,6 +96,9 @@ pub fn probe(
     let is_direct = config.is_direct() && peripherals.has_window;
     let cards = is_direct.then(|| GraphicsCards::find(protection.as_ref())).transpose()?;
     facts.direct = cards.as_ref().map(|cards| cards.facts.clone());
+    if peripherals.has_window && !config.role.is_public() {
+        facts.input = InputFacts::of_host(protection.as_ref());
+    }
     let shared = SharedFolders::of(config)?;
     facts.shares_keep_access_times = shared.as_ref().map(SharedFolders::keeps_access_times);
     let monitor = start_monitor(config, &facts, size, protection.as_ref(), shared.as_ref())?;

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
 use lacuna_erase::module::base::FrozenBase;
 use lacuna_images::recipe::{DESKTOP, DESKTOP_IMAGE, KIT_FILES};
+use lacuna_protocol::Descriptor;
 use lacuna_protocol::saving::{CheckpointSocket, SaveMoment};
-use lacuna_protocol::{Descriptor, DeviceConfig};
 use lacuna_vmm::checkpoint::{Manifest, Section};
 
 use crate::config::{BootConfig, CheckpointName, Net, SessionConfig};
@@ -63,10 +63,7 @@ pub fn describe(
         stamps,
         memory_mib: plan.size.memory.mib,
         cpus: plan.size.cpus,
-        keyboard: plan.devices.iter().find_map(|device| match device {
-            DeviceConfig::Screen { keyboard_layout, .. } => Some(keyboard_layout.clone()),
-            _ => None,
-        }),
+        keyboard: plan.keyboard_layout(),
         sound: plan.peripherals.card,
         was_behind_nat: config.network.net == Net::Nat,
         devices: config.devices.clone(),
@@ -182,6 +179,7 @@ mod tests {
     use super::*;
     use crate::config::{GuestConfig, Role, Workload};
     use crate::plan::{HostFacts, plan};
+    use lacuna_protocol::DeviceConfig;
 
     #[test]
     fn a_session_from_a_checkpoint_gets_its_optional_devices_and_finds_its_files_from_any_folder() {

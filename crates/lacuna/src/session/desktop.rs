@@ -1,5 +1,6 @@
 //! Keeps a session's desktop process running, and cleans up after it.
 
+use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
@@ -9,7 +10,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use lacuna_channel::FrameRing;
 use lacuna_erase::module;
 use lacuna_protocol::direct::DirectConfig;
-use lacuna_protocol::hardware::InputHolder;
+use lacuna_protocol::hardware::{InputHolder, InputSealing, PrivateInputConfig};
 use lacuna_protocol::{
     Descriptor, DesktopCommand, DesktopNeeds, DesktopStream, InputSource, ProcessEnding,
     ProcessEvent, Renderer, ReviewBrokerConfig, SessionMemory, SoundStreams, WindowConfig,
@@ -28,7 +29,8 @@ use super::sleep::SleepGuard;
 use super::wakeup::{Wakeup, exit_status};
 use crate::config::{Channel, SessionConfig};
 use crate::host::protection::Protection;
-use crate::host::{launcher, modules};
+use crate::host::{input, launcher, modules};
+use crate::plan::MachinePlan;
 use crate::process::desktop::{is_display_up, start, start_review_broker, window_needs};
 use crate::process::{ChildProcess, describe_death};
 use crate::ui::message::say;
@@ -37,9 +39,11 @@ use crate::ui::queue;
 const DISPLAY_POLL: Duration = Duration::from_secs(10);
 
 /// The part of a [`WindowConfig`] that is the same for each of a session's windows.
-#[derive(Clone, Copy)]
 pub struct WindowSetup {
     typing: InputSource,
+    /// The node stays open, since the user may be on another terminal when a window starts anew.
+    private_input: Option<(File, InputSealing)>,
+    keyboard_layout: String,
     purpose: WindowPurpose,
     allows_clipboard: bool,
     /// The window plays a chime at each use of a key.
@@ -47,38 +51,49 @@ pub struct WindowSetup {
 }
 
 impl WindowSetup {
-    pub fn of(config: &SessionConfig) -> Self {
+    pub fn of(config: &SessionConfig, machine: &MachinePlan) -> Result<Self> {
         let purpose = match () {
             () if config.exec().is_some() => WindowPurpose::Program,
             () if config.document().is_some() || config.role.is_child() => WindowPurpose::Document,
             () if config.role.is_public() => WindowPurpose::Primary,
             () => WindowPurpose::System,
         };
-        let typing = if config.hardware.has_usb_input() {
-            InputSource::OverUsb
+        let open = |sealing| anyhow::Ok((input::open_node()?, sealing));
+        let private_input =
+            machine.input_sealing.filter(|_| !config.is_direct()).map(open).transpose()?;
+        let typing = if config.hardware.has_usb_input() || private_input.is_some() {
+            InputSource::HandedOver
         } else {
             InputSource::InWindow
         };
-        Self {
+        Ok(Self {
             typing,
+            private_input,
+            keyboard_layout: machine.keyboard_layout().unwrap_or_default(),
             purpose,
             allows_clipboard: config.may_expose(Channel::Clipboard),
             has_tokens: config.has_tokens(),
-        }
+        })
     }
 
     /// Also returns the agent service's end of its stream to the window.
     fn connect(
-        self,
+        &self,
         guest_tasks: &GuestTasks,
         review_broker: Descriptor,
         direct: Option<DirectConfig>,
     ) -> Result<(Descriptor, WindowConfig)> {
-        let Self { typing, purpose, allows_clipboard, .. } = self;
+        let &Self { typing, purpose, allows_clipboard, .. } = self;
+        let private_input = self.private_input.as_ref().map(|(node, sealing)| {
+            let (node, keyboard_layout) =
+                (Descriptor::new(node.try_clone()?), self.keyboard_layout.clone());
+            anyhow::Ok(PrivateInputConfig { node, sealing: *sealing, keyboard_layout })
+        });
         let Admission { agent_socket, .. } = guest_tasks.admission()?;
         let (for_agent_service, agent_events) = stream_pair()?;
         let config = WindowConfig {
             typing,
+            private_input: private_input.transpose()?,
             purpose,
             allows_clipboard,
             review_broker,
@@ -105,8 +120,13 @@ pub struct DesktopSetup {
 impl DesktopSetup {
     fn needs(&self) -> DesktopNeeds {
         DesktopNeeds {
-            display: self.window.and(window_needs().display).filter(|_| self.direct.is_none()),
-            sound: self.sound.is_some() || self.window.is_some_and(|window| window.has_tokens),
+            display: self
+                .window
+                .as_ref()
+                .and(window_needs().display)
+                .filter(|_| self.direct.is_none()),
+            sound: self.sound.is_some()
+                || self.window.as_ref().is_some_and(|window| window.has_tokens),
         }
     }
 
@@ -245,9 +265,13 @@ impl DesktopSupervisor {
             None => monitor_stream_pair().map(|(near, far)| (Some(near), far))?,
         };
         let direct = self.setup.direct.as_ref().map(|it| it.connect(child.module_session()));
-        let window = self.setup.window.map(|window| {
-            window.connect(guest_tasks, self.spawn_review_broker(guest_tasks)?, direct.transpose()?)
-        });
+        let broker = self.setup.window.is_some().then(|| self.spawn_review_broker(guest_tasks));
+        let window = self
+            .setup
+            .window
+            .as_ref()
+            .zip(broker)
+            .map(|(window, broker)| window.connect(guest_tasks, broker?, direct.transpose()?));
         let (agent_service, window) = window.transpose()?.unzip();
         self.opens_at_once = window.as_ref().is_some_and(|it| it.purpose != WindowPurpose::Program);
         child.link.send(&DesktopCommand::Serve {

@@ -30,6 +30,10 @@ impl Notes {
         self.latest = Some(Instant::now());
     }
 
+    pub fn remove(&mut self, text: &str) {
+        self.lines.retain(|line| line.strip_prefix("Lacuna: ") != Some(text));
+    }
+
     pub fn add_uses(&mut self, uses: KeyUseCounts) {
         uses.0.into_iter().for_each(|(usage, count)| self.uses.add(usage, count));
         self.latest = Some(Instant::now());

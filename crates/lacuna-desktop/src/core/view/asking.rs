@@ -17,7 +17,12 @@ impl SessionView<'_> {
         let state = match (&self.dialogs.using, &self.dialogs.reviewing) {
             (Some(_), _) => USING,
             (None, Some(_)) => OFFERING,
-            (None, None) => title(self.settings.purpose, self.usb, self.has_focus),
+            (None, None) => title(
+                self.settings.purpose,
+                self.holder,
+                self.peers.private_input.is_some(),
+                self.has_focus,
+            ),
         };
         self.window.set_title(&match self.key_uses {
             0 => state.into(),

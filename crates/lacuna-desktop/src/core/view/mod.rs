@@ -1,6 +1,7 @@
 //! The open window: what it shows, and what its events mean.
 
 mod asking;
+mod handover;
 mod sleep;
 
 use std::rc::Rc;
@@ -10,15 +11,18 @@ use std::time::{Duration, Instant};
 use anyhow::{Error, Result, bail};
 use lacuna_channel::KeyBytes;
 use lacuna_protocol::agent_service::ServiceRequest;
-use lacuna_protocol::desktop::{DisplayMode, PointerButton, PointerEvent, Size, ToMonitor};
+use lacuna_protocol::desktop::{
+    DisplayMode, PointerButton, PointerEvent, Size, ToMonitor, TouchFrame,
+};
 use lacuna_protocol::hardware::InputHolder;
 use lacuna_protocol::{InputSource, ProcessEvent, WindowPurpose};
 
 use super::agent_client::{AgentServiceClient, TransferRequest};
 use super::dialog::{CloseDialog, Dialogs, KeyUseDialog, ReviewDialog};
 use super::event::SessionEvent;
-use super::keys::{KeyAction, KeyState};
+use super::keys::{KeyAction, KeyState, is_for_typing};
 use super::mouse::Mouse;
+use super::private_input::PrivateInput;
 use super::renderer;
 use super::title::title;
 use crate::canvas::{Canvas, EncryptedFrame};
@@ -45,6 +49,7 @@ pub struct Peers<'a> {
     pub warden: &'a WardenConnection,
     pub agent_service: &'a AgentServiceClient,
     pub transfers: &'a mpsc::Sender<TransferRequest>,
+    pub private_input: Option<&'a PrivateInput>,
 }
 
 /// Dropping it scrubs what the renderer holds.
@@ -68,8 +73,11 @@ pub struct SessionView<'a> {
     /// The host is suspending, and the renderer gets nothing.
     is_asleep: bool,
     key_uses: u64,
-    /// Who has the USB keyboard, if keys come that way.
-    usb: Option<InputHolder>,
+    /// Who has the keyboard, if it is handed over and back.
+    holder: Option<InputHolder>,
+    /// When the window saw the chord that hands it over, if it has not come since.
+    chord_seen: Option<Instant>,
+    is_from_touchpad: bool,
     shows_host_cursor: bool,
     /// Frames that are decrypted and not yet drawn. They are kept so that they still count as in flight.
     undrawn: Vec<EncryptedFrame>,
@@ -82,19 +90,23 @@ impl<'a> SessionView<'a> {
         settings: WindowSettings,
         peers: Peers<'a>,
     ) -> Result<Self> {
-        let usb = (settings.typing == InputSource::OverUsb).then_some(InputHolder::Host);
+        let holder = (settings.typing == InputSource::HandedOver).then_some(InputHolder::Host);
         let size = screen.size().map_or(FIRST_SIZE, |screen| Size {
             width: (screen.width / 10 * 9).clamp(640, FIRST_SIZE.width),
             height: (screen.height / 10 * 9).clamp(400, FIRST_SIZE.height),
         });
-        let window = screen.open(title(settings.purpose, usb, false), size, Some(LEAST_SIZE))?;
+        let window = screen.open(
+            title(settings.purpose, holder, peers.private_input.is_some(), false),
+            size,
+            Some(LEAST_SIZE),
+        )?;
         let mut canvas = renderer::open(window.clone())?;
         canvas.resize(window.size());
         // A display that allows no GPU has its own way to erase the picture after a kill.
         if window.allows_gpu() {
             peers.warden.link.send(&ProcessEvent::Renderer(canvas.renderer()))?;
         }
-        Ok(Self {
+        let mut view = Self {
             peers,
             is_new: settings.purpose == WindowPurpose::Program,
             can_review: false,
@@ -109,11 +121,14 @@ impl<'a> SessionView<'a> {
             has_focus: false,
             is_asleep: false,
             key_uses: 0,
-            usb,
+            holder,
+            chord_seen: None,
+            is_from_touchpad: false,
             shows_host_cursor: true,
             undrawn: Vec::new(),
             size_is_due: Some(Instant::now()),
-        })
+        };
+        view.explain_handover().map(|()| view)
     }
 
     pub fn receive(&mut self, event: SessionEvent) -> Result<Flow> {
@@ -127,10 +142,8 @@ impl<'a> SessionView<'a> {
                 self.undrawn.push(frame);
                 self.window.request_redraw();
             }
-            SessionEvent::InputMoved(holder) => {
-                self.usb = Some(holder);
-                self.show_dialogs()?;
-            }
+            SessionEvent::InputMoved(holder) => self.follow_holder(holder)?,
+            SessionEvent::PrivateInput => return self.read_private_input(),
             SessionEvent::Note(text) => {
                 self.dialogs.notes.add(text);
                 self.show_dialogs()?;
@@ -167,6 +180,10 @@ impl<'a> SessionView<'a> {
     }
 
     pub fn handle(&mut self, event: DisplayEvent) -> Result<Flow> {
+        if self.screen_host_event(&event)? { Ok(Flow::Continue) } else { self.follow(event) }
+    }
+
+    fn follow(&mut self, event: DisplayEvent) -> Result<Flow> {
         match event {
             DisplayEvent::Redraw if self.is_asleep => {}
             DisplayEvent::Redraw => self.draw()?,
@@ -195,6 +212,11 @@ impl<'a> SessionView<'a> {
                 }
             }
             DisplayEvent::Button { button, pressed } => return self.click(button, pressed),
+            DisplayEvent::Touchpad(_) if self.dialogs.is_asking() => {}
+            DisplayEvent::Touchpad(frame) => self.forward(ToMonitor::Touchpad(frame)),
+            DisplayEvent::FromTouchpad(is_so) => self.is_from_touchpad = is_so,
+            DisplayEvent::InputMoved(holder) => self.follow_holder(holder)?,
+            DisplayEvent::InputNote(text) => self.note(&text)?,
             DisplayEvent::Scroll(notches) => {
                 let is_asking = self.dialogs.is_asking();
                 match (self.mouse.scroll(notches), &mut self.dialogs.reviewing) {
@@ -219,7 +241,7 @@ impl<'a> SessionView<'a> {
         // The guest's cursor is session data, so the renderer draws it, and the host's hides.
         let shows_host_cursor = !self.canvas.has_cursor()
             || self.dialogs.is_asking()
-            || self.usb == Some(InputHolder::Host);
+            || self.holder == Some(InputHolder::Host);
         if std::mem::replace(&mut self.shows_host_cursor, shows_host_cursor) != shows_host_cursor {
             self.window.set_cursor_visible(shows_host_cursor);
         }
@@ -262,11 +284,17 @@ impl<'a> SessionView<'a> {
         self.size_is_due
     }
 
-    /// Sends a key or a motion to the guest, unless input comes over USB. The host has seen this input, and the user
-    /// would then take it for private.
+    /// Sends a key or a motion to the guest, unless the host has seen it and the user would take it for private.
     fn forward(&self, input: ToMonitor) {
-        if self.usb.is_none() {
-            self.peers.outbox.send(input);
+        let is_private =
+            self.peers.private_input.is_some() && self.holder == Some(InputHolder::Session);
+        if self.holder.is_none() || is_private {
+            self.peers.outbox.send(match input {
+                ToMonitor::Pointer(event) if self.is_from_touchpad => {
+                    ToMonitor::TouchpadPointer(event)
+                }
+                other => other,
+            });
         }
     }
 
@@ -275,6 +303,7 @@ impl<'a> SessionView<'a> {
             self.forward(ToMonitor::Key { code, pressed: false });
         }
         self.mouse.release_all().for_each(|release| self.forward(ToMonitor::Pointer(release)));
+        self.forward(ToMonitor::Touchpad(TouchFrame::default()));
     }
 
     fn key(&mut self, KeyInput { code, pressed, is_synthetic, text }: KeyInput) -> Result<Flow> {
@@ -287,8 +316,11 @@ impl<'a> SessionView<'a> {
             (false, _) if self.keys.release(code) => KeyAction::Forward,
             (false, _) => KeyAction::Nothing,
         };
-        if self.keys.ends_switch(is_synthetic) && self.usb.is_some() {
-            self.peers.warden.link.send(&ProcessEvent::Switch)?;
+        if self.keys.ends_switch(is_synthetic) && self.holder.is_some() {
+            match self.peers.private_input {
+                Some(_) => self.chord_seen = Some(Instant::now()),
+                None => self.peers.warden.link.send(&ProcessEvent::Switch)?,
+            }
         }
         match action {
             KeyAction::Panic => return Ok(Flow::End),
@@ -302,6 +334,9 @@ impl<'a> SessionView<'a> {
             KeyAction::Forward => {
                 self.forward(ToMonitor::Key { code, pressed });
                 self.drop_read_notes()?;
+                if pressed && is_for_typing(code) {
+                    self.explain_handover()?;
+                }
             }
             KeyAction::Nothing => {}
         }
@@ -321,6 +356,7 @@ impl<'a> SessionView<'a> {
         }
         if let Some(click) = self.mouse.button(button, pressed) {
             self.forward(ToMonitor::Pointer(click));
+            self.explain_handover()?;
         }
         Ok(Flow::Continue)
     }

@@ -4,6 +4,7 @@
 mod bases;
 mod charged;
 mod file_speed;
+mod input_reader;
 mod memory_speed;
 mod ports;
 mod provoke;
@@ -24,6 +25,12 @@ fn main() {
         ["charged", cgroup] => charged::print_kernel_pages(cgroup),
         ["cipher-time"] => ports::print_cipher_time(),
         ["file-speed", mib] => file_speed::run(mib.parse().unwrap()),
+        ["input-reader", kind, doubts] => {
+            input_reader::serve(kind == "window", doubts.parse().unwrap())
+        }
+        ["input-rules", keyboard] => {
+            input_reader::a_reader_gets_only_what_its_files_allow(keyboard)
+        }
         ["memory-speed", work] => memory_speed::run(work == "write"),
         ["mergeable", program, ref arguments @ ..] => provoke::run_mergeable(program, arguments),
         ["move", server, mb] => traffic::moves_intact(server.parse().unwrap(), mb.parse().unwrap()),

@@ -86,6 +86,8 @@ fn request(profile: &Profile, setting: &Setting, is_image_alone: bool) -> Result
             return Ok(None);
         }
         ("display", _) => "take the whole screen, the keyboard and the pointer".into(),
+        // The user hands the keyboard over, as by default.
+        ("input", _) if is_one_of(&["private"]) => return Ok(None),
         ("import", _) if Path::new(value).is_dir() => {
             return file(value.as_ref(), "read everything in");
         }

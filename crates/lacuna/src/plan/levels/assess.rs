@@ -3,12 +3,13 @@
 
 use super::{
     Channel, ChannelLevel, Level, as_safe_as_memory, desktop, direct, files, finding, hardware,
-    network, sound,
+    input, network, sound,
 };
 use crate::config::SessionConfig;
 use crate::host::hardware::HardwareFacts;
 use crate::host::hibernation::Hibernation;
 use crate::host::protection::{FeatureSupport, HostKernel, Safeguards, StockSafeguards};
+use crate::plan::private_input::is_private_in_window;
 use crate::plan::{Console, HostFacts, Peripherals};
 
 /// The level of each channel that the session uses.
@@ -31,7 +32,13 @@ pub fn assess(
             Some(facts) => direct::display(facts, limit),
             None => desktop::display(window_system, host.renderer.as_ref()),
         }),
-        (has_window && !config.hardware.has_usb_input()).then(|| desktop::input(window_system)),
+        (has_window && !config.hardware.has_usb_input()).then(|| {
+            match is_private_in_window(config, &host.input) {
+                _ if config.is_direct() => input::local_input(&host.input, limit),
+                true => input::window_input(&host.input, limit),
+                false => desktop::input(window_system),
+            }
+        }),
         // A session uses the clipboard only when the user presses its keys, and `--require` can turn those off.
         (is_survey && !config.is_direct()).then(files::clipboard),
         host.shares_keep_access_times.map(files::files),

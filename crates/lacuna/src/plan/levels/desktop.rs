@@ -52,7 +52,7 @@ pub fn input(system: Option<&WindowSystem>) -> ChannelLevel {
         Level::Exposed,
         &[&reason],
         &[
-            "With a USB keyboard, use --input usb. Otherwise power the host off to lose the copies in RAM.",
+            "With the kernel modules, use --input private, or with a USB keyboard, --input usb. Otherwise power the host off to lose the copies in RAM.",
         ],
     )
 }

@@ -5,6 +5,7 @@ mod desktop;
 mod direct;
 mod files;
 mod hardware;
+pub mod input;
 mod network;
 mod sound;
 

@@ -11,6 +11,7 @@ use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
 use lacuna_protocol::direct::{DirectConfig, SeatClientLink, Terminals};
+use lacuna_protocol::hardware::InputSealing;
 use lacuna_protocol::{Descriptor, Link};
 use nix::sys::signal::SigSet;
 use serde::{Deserialize, Serialize};
@@ -22,7 +23,7 @@ use crate::ui::message::say;
 pub struct DirectSetup {
     pub cards: GraphicsCards,
     pub keyboard_layout: String,
-    pub seals_input: bool,
+    pub input_sealing: Option<InputSealing>,
     /// Whether the guest reads the terminal that `lacuna` was started from.
     pub guest_has_terminal: bool,
 }
@@ -41,13 +42,13 @@ pub struct DirectDisplay {
     thread: Option<JoinHandle<()>>,
     terminals: Terminals,
     keyboard_layout: String,
-    seals_input: bool,
+    input_sealing: Option<InputSealing>,
 }
 
 impl DirectDisplay {
     /// The screen stays as it is until a desktop process asks for it.
     pub fn take(setup: DirectSetup) -> Result<Self> {
-        let DirectSetup { cards, keyboard_layout, seals_input, guest_has_terminal } = setup;
+        let DirectSetup { cards, keyboard_layout, input_sealing, guest_has_terminal } = setup;
         let (clients, far_end) = Link::pair()?;
         let (report, outcome) = mpsc::channel();
         let thread = std::thread::Builder::new().name("seat".into()).spawn(move || {
@@ -65,7 +66,7 @@ impl DirectDisplay {
         if terminals.desktop.is_some() {
             say(&format!("Ctrl+Alt+F{} leads to the session's screen", terminals.own));
         }
-        Ok(Self { clients, thread: Some(thread), terminals, keyboard_layout, seals_input })
+        Ok(Self { clients, thread: Some(thread), terminals, keyboard_layout, input_sealing })
     }
 
     /// For a new desktop process. The last one must be dead.
@@ -78,7 +79,7 @@ impl DirectDisplay {
             seat: Descriptor::copy_of(seat)?,
             terminals: self.terminals,
             keyboard_layout: self.keyboard_layout.clone(),
-            seals_input: self.seals_input,
+            input_sealing: self.input_sealing,
         })
     }
 }
