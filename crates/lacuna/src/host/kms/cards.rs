@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use lacuna_erase::module;
 
 use super::DisplayDriver;
+use crate::host::device_node::DeviceNode;
 use crate::host::protection::Protection;
-use crate::host::seat::DeviceNode;
 use crate::host::{driver_of, entries, read};
 
 #[derive(Clone)]

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::idle;
-use super::logind_session::SessionFacts;
+use super::session_facts::SessionFacts;
 use crate::host::display::variable;
 use crate::host::logind::Logind;
 

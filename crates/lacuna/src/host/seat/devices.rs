@@ -3,47 +3,18 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
 use rustix::io::Errno;
 use rustix::net::netlink::{KOBJECT_UEVENT, SocketAddrNetlink};
 use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType, bind, recv, socket_with};
 
+use crate::host::device_node::DeviceNode;
 use crate::host::{entries, read};
 
 /// From `linux/input-event-codes.h`.
 const EV_SW: u16 = 5;
 const SW_LID: u16 = 0;
 const KEY_A: u16 = 30;
-
-#[derive(Clone, PartialEq, Eq)]
-pub struct DeviceNode {
-    /// Unlike its number, this is not given to a later device.
-    in_sysfs: PathBuf,
-    in_dev: PathBuf,
-    pub(super) number: (u32, u32),
-}
-
-impl DeviceNode {
-    pub fn of(folder: &Path) -> Option<Self> {
-        let about = read(folder.join("uevent"));
-        let field = |name| about.lines().find_map(|line| line.strip_prefix(name));
-        Some(Self {
-            in_sysfs: folder.canonicalize().ok()?,
-            in_dev: Path::new("/dev").join(field("DEVNAME=")?),
-            number: (field("MAJOR=")?.parse().ok()?, field("MINOR=")?.parse().ok()?),
-        })
-    }
-
-    /// As logind would open it.
-    pub(super) fn open(&self) -> Result<File> {
-        let mut options = File::options();
-        options.read(true).write(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY);
-        options.open(&self.in_dev).with_context(|| format!("cannot open {}", self.in_dev.display()))
-    }
-}
 
 pub struct InputDevice {
     pub node: DeviceNode,

@@ -4,7 +4,8 @@ use lacuna_protocol::Descriptor;
 use lacuna_protocol::direct::SeatCommand;
 
 use super::client::SeatClient;
-use crate::host::seat::{DeviceNode, InputDevice, LidSwitch, Seat};
+use crate::host::device_node::DeviceNode;
+use crate::host::seat::{InputDevice, LidSwitch, Seat};
 
 #[derive(Default)]
 pub struct OpenInputs {
