@@ -78,6 +78,13 @@ fn show_a_part(window: Rc<dyn DisplayWindow>) {
         pixels.bytes.chunks_mut(4).for_each(|pixel| pixel.copy_from_slice(marker));
         vec![PART]
     };
+    // A renderer paints a new buffer whole, so an exposure from before it existed does not matter.
+    let mut paint_whole = |pixels: Pixels| {
+        let whole = pixels.size.whole();
+        mark_all(pixels);
+        vec![whole]
+    };
+    framebuffer.draw(&mut paint_whole).unwrap();
     eventually("the window is exposed, and so shown whole", || {
         framebuffer.draw(&mut mark_all).unwrap();
         marked_on_screen() * 4 == window.size().whole().bytes()
