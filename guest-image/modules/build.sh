@@ -6,7 +6,7 @@ set -eu
 
 step "packing the drivers"
 make_root root aesni-intel e1000e snd-hda-codec-generic snd-hda-intel \
-    xhci-pci usbhid hid-generic usb-storage sd_mod evdev psmouse uhid hid-multitouch
+    xhci-pci usbhid hid-generic usb-storage sd_mod evdev psmouse uhid hid-multitouch virtio-gpu
 
 step "compiling the modules"
 # Kbuild cannot work in a path with spaces, which a home folder may have.

@@ -20,6 +20,7 @@ fn it_covers_every_ending_and_every_channel() {
             "input modules all killed: sealed holds",
             "input modules all killed: exposed not_claimed",
             "display modules all killed: exposed not_claimed",
+            "display modules all killed: sealed holds",
             "clipboard modules all killed: exposed not_claimed",
         ]
     );

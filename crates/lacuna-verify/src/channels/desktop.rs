@@ -9,7 +9,7 @@ pub const DEVICES: &str = "-global max-x86_64-cpu.family=15";
 pub const CLIENT: &str = "DISPLAY=:9";
 
 /// Eight pixels as an X server keeps them, with a constant fourth byte.
-fn finished_pixels(seed: &str, fourth: u8) -> Vec<u8> {
+pub fn finished_pixels(seed: &str, fourth: u8) -> Vec<u8> {
     let pixels = marker(seed).repeat(2);
     pixels.as_chunks().0.iter().flat_map(|&[b, g, r, _]| [b, g, r, fourth]).collect()
 }

@@ -2,6 +2,7 @@
 //! outside Lacuna. Each control is the same work, done by an ordinary program of the host's.
 
 mod desktop;
+mod direct;
 mod files;
 mod input;
 mod network;
@@ -69,6 +70,7 @@ pub const ALL: &[Experiment] = &[
     usb::KEYBOARD,
     desktop::DISPLAY,
     desktop::CLIPBOARD,
+    direct::SCREEN,
     input::KEYBOARD,
     input::TOUCHPAD,
 ];
@@ -86,7 +88,8 @@ pub fn write_files(folder: &Path) -> Result<()> {
 /// QEMU runs in `state/`.
 pub fn equip(qemu: &mut Command, state: &Path) {
     crate::machine_control::add(qemu, state);
-    let devices = [network::DEVICES, sound::DEVICES, usb::DEVICES, desktop::DEVICES];
+    let devices =
+        [network::DEVICES, sound::DEVICES, usb::DEVICES, desktop::DEVICES, direct::DEVICES];
     qemu.args(devices.iter().flat_map(|options| options.split_whitespace()));
 }
 
@@ -113,8 +116,9 @@ impl Experiment {
         let Self { channel, route, command, .. } = *self;
         let doctor = format!("as-tester \"env {} lacuna doctor --json {route}\"", desktop::CLIENT);
         let ([(level, _)], older_keys) = (host.findings(&doctor, [channel])?, host.keys()?);
+        let shell = if route == direct::SCREEN.route { "sh -c" } else { "as-tester" };
         let mut guest =
-            host.enter(&format!("{}; as-tester \"{command} {route}\"", in_cgroup(seed, 1000)))?;
+            host.enter(&format!("{}; {shell} \"{command} {route}\"", in_cgroup(seed, 1000)))?;
         guest.ask(FILL)?;
         (self.plant)(host, seed, &mut guest, Side::Guest)?;
         wait_while_it_runs(&mut guest, "the markers are planted", || {
