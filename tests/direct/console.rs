@@ -1,8 +1,9 @@
 //! As root on a bare virtual terminal, with no logind.
 
 use lacuna_lab::experiment::{UNTIL_ERASED, kill_cgroup};
-use lacuna_lab::residue::Copies;
-use lacuna_lab::seat::{self, LOAD_MODULES, START_CONSOLE, Screenshot, press, search_pixels};
+use lacuna_lab::input::{self, tap};
+use lacuna_lab::residue::{Copies, search};
+use lacuna_lab::seat::{self, LOAD_MODULES, START_CONSOLE, Screenshot, search_pixels};
 use lacuna_lab::stress::in_cgroup;
 use lacuna_lab::{Lab, Process, SharedLab, eventually, keys};
 
@@ -46,15 +47,19 @@ pub fn kill_all(lab: &Lab, seed: &str, mut guest: Process) {
 }
 
 #[test]
-fn a_kill_of_every_process_leaves_no_pixel_and_without_the_module_it_does() {
+fn a_kill_of_every_process_leaves_no_pixel_or_key_and_without_the_module_pixels_stay() {
     on_console(|lab| {
         assert_eq!(display_level(lab), "sealed");
         let older = keys::all(lab);
         let left = picture_after(lab, "killed", |mut guest| {
             type_to_guest(lab, &mut guest, "hello");
+            input::type_and_move(lab, "killed");
+            let typed = input::typed_forms("killed");
+            eventually("the guest has the letters", || search(lab, [&typed[0]])[0].ram > 0);
             let found = &keys::all(lab) - &older;
             assert!(found.len() >= 3, "the search misses the keys of the stream");
             kill_all(lab, "killed", guest);
+            assert!(typed.iter().all(|form| search(lab, [form]) == [Copies::NONE]));
             keys::assert_gone(lab, found);
         });
         assert_eq!(left, [Copies::NONE; 2]);
@@ -79,7 +84,7 @@ fn no_other_ending_leaves_a_pixel() {
             }
         };
         let panic_key = |mut guest: Process| {
-            press(lab, "ctrl+alt+shift+backspace");
+            tap(lab, "ctrl+alt+shift+backspace");
             assert_eq!(guest.wait(), 0);
         };
         let left = [
@@ -120,12 +125,12 @@ fn the_chord_switches_away_and_blanks_and_a_monitor_mirrors() {
         let mut guest = start(lab, "switch");
         let shown = || search_pixels(lab, "switch")[1].ram;
         let whole = shown();
-        press(lab, "ctrl+alt+f3");
+        tap(lab, "ctrl+alt+f3");
         seat::wait_for_terminal(lab, "tty3");
         Screenshot::once(lab, "away", |screen| screen.share_of([0; 3]) > 0.99);
         assert!(shown() < whole / 100, "the screen's buffer is zeroed");
         // This time it is the kernel's console that takes the chord.
-        press(lab, "ctrl+alt+f1");
+        tap(lab, "ctrl+alt+f1");
         Screenshot::once(lab, "back", |screen| screen.shows_marker("switch"));
         type_to_guest(lab, &mut guest, "back");
 
@@ -164,15 +169,15 @@ fn the_brightness_keys_work_and_the_review_has_a_bar_that_the_guest_cannot_draw(
         );
 
         guest.ask("echo words >~/letter");
-        press(lab, "ctrl+alt+q");
+        tap(lab, "ctrl+alt+q");
         Screenshot::once(lab, "closing", |screen| !screen.shows_marker("review"));
         eventually("the review is shown", || {
-            press(lab, "ret");
+            tap(lab, "ret");
             std::thread::sleep(std::time::Duration::from_secs(5));
             Screenshot::take(lab, "reviewing").pixels[0] == ASKING_BAR
         });
         eventually("the file is saved", || {
-            press(lab, "ret");
+            tap(lab, "ret");
             lab.sh("sleep 2; find /tmp/saved -name letter -exec cat {} +") == "words"
         });
         assert_eq!(guest.wait(), 0);

@@ -1,10 +1,11 @@
 //! As an ordinary user, from a running desktop, with logind and polkit.
 
 use lacuna_lab::experiment::UNTIL_ERASED;
+use lacuna_lab::input::tap;
 use lacuna_lab::residue::Copies;
 use lacuna_lab::seat::{
-    self, DESKTOP_TERMINAL, LOAD_MODULES, START_DESKTOP, Screenshot, give_password, press,
-    search_pixels, wait_for_terminal,
+    self, DESKTOP_TERMINAL, LOAD_MODULES, START_DESKTOP, Screenshot, give_password, search_pixels,
+    wait_for_terminal,
 };
 use lacuna_lab::{Lab, Plan, Process, SharedLab};
 
@@ -49,20 +50,20 @@ impl<'a> Session<'a> {
     }
 
     fn come_back(&self) {
-        press(self.lab, &self.way_in);
+        tap(self.lab, &self.way_in);
         self.wait_for_picture();
     }
 
     /// The guest has the session's terminal, so only the desktop's own agent may ask.
     fn come_back_by_password(&mut self) {
-        press(self.lab, &self.way_in);
+        tap(self.lab, &self.way_in);
         self.guest.expect("the session stays hidden");
         wait_for_desktop(self.lab, "refused");
         let mut agent = self.lab.spawn(
             r#"on-desktop "pkttyagent --process $(pgrep -u tester -x lacuna) --notify-fd 1 | { cat; echo ready; }""#,
         );
         agent.expect("ready");
-        press(self.lab, &self.way_in);
+        tap(self.lab, &self.way_in);
         give_password(&mut agent);
         self.wait_for_picture();
         self.lab.sh("pkill -u tester -x pkttyagent");
@@ -90,7 +91,7 @@ impl<'a> Session<'a> {
         wait_for_desktop(lab, "locked");
         self.assert_blank();
 
-        press(lab, &self.way_in);
+        tap(lab, &self.way_in);
         for _ in 0..10 {
             assert!(!Screenshot::take(lab, "refused").shows_marker(self.seed));
             lab.sh("sleep 0.5");
@@ -113,7 +114,7 @@ fn the_user_switches_there_and_back_and_a_kill_of_everything_returns_to_the_desk
     on_desktop(|lab| {
         let mut session = Session::start(lab, "sway", "there");
         type_to_guest(lab, &mut session.guest, "hello");
-        press(lab, "ctrl+alt+f2");
+        tap(lab, "ctrl+alt+f2");
         wait_for_desktop(lab, "switched-away");
         session.assert_blank();
 
@@ -137,7 +138,7 @@ fn the_lock_key_a_lid_and_a_suspend_lock_the_desktop_which_then_guards_the_sessi
             printf '[Service]\nExecStart=\nExecStart=/bin/cp /sys/class/tty/tty0/active /tmp/asleep-on\n' >test.conf
             systemctl daemon-reload");
         let session = Session::start(lab, "KDE", "locking");
-        session.assert_locks(|| press(lab, "meta_l+l"));
+        session.assert_locks(|| tap(lab, "meta_l+l"));
         session.assert_locks(|| drop(lab.sh("loginctl lock-sessions")));
         session.assert_locks(|| {
             press_on_new_device(lab, "5:0", "5 0 1; 5 0 0").send("\n");
@@ -146,7 +147,7 @@ fn the_lock_key_a_lid_and_a_suspend_lock_the_desktop_which_then_guards_the_sessi
             lab.sh("systemctl suspend; until [ -s /tmp/asleep-on ]; do sleep 0.1; done");
             assert_eq!(lab.sh("cat /tmp/asleep-on"), DESKTOP_TERMINAL);
         });
-        press(lab, "ctrl+alt+shift+backspace");
+        tap(lab, "ctrl+alt+shift+backspace");
         let mut session = session;
         assert_eq!(session.guest.wait(), 0);
         session.assert_gone();
@@ -208,9 +209,9 @@ fn a_text_login_uses_its_own_terminal_and_no_password() {
         show_marker(lab, &mut guest, "text");
         type_to_guest(lab, &mut guest, "hello");
         assert_eq!(seat::active_terminal(lab), "tty5");
-        press(lab, "ctrl+alt+f2");
+        tap(lab, "ctrl+alt+f2");
         wait_for_desktop(lab, "from-text");
-        press(lab, "ctrl+alt+f5");
+        tap(lab, "ctrl+alt+f5");
         Screenshot::once(lab, "text", |screen| screen.shows_marker("text"));
         guest.power_off();
         assert_eq!(search_pixels(lab, "text"), [Copies::NONE; 2]);

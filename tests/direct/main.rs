@@ -4,6 +4,7 @@
 mod console;
 mod desktop;
 mod drivers;
+mod whole;
 
 use lacuna_lab::experiment::FILL;
 use lacuna_lab::residue::marker_in_guest;

@@ -6,7 +6,6 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use lacuna_verify::machine_control::set_keys;
 use serde_json::json;
 
 use crate::residue::{Copies, marker, search};
@@ -29,7 +28,7 @@ pub const KILL_ALL: &str =
     "warden=$(ps -o ppid= -p $(pgrep -x lacuna-monitor)); all=\"$warden $(pgrep ^lacuna-)\"
     kill -STOP $all; kill -KILL $all; for it in $all; do tail --pid $it -s 0.1 -f /dev/null; done";
 
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const LONGEST_WAIT: Duration = Duration::from_mins(3);
 
 /// Loads those of Lacuna's modules that the direct display uses.
 pub const LOAD_MODULES: &str = "[ -e /dev/lacuna ] || load-modules
@@ -107,15 +106,6 @@ pub fn search_pixels(lab: &Lab, seed: &str) -> [Copies; 2] {
     search(lab, pixel_forms(seed).each_ref().map(Vec::as_slice))
 }
 
-/// Presses keys together, by QEMU's names, as in `ctrl+alt+f2`.
-pub fn press(lab: &Lab, chord: &str) {
-    let mut keys: Vec<_> = chord.split('+').collect();
-    must(set_keys(&lab.0, &keys, true));
-    keys.reverse();
-    must(set_keys(&lab.0, &keys, false));
-    std::thread::sleep(Duration::from_millis(50));
-}
-
 /// In the US layout.
 pub fn type_text(lab: &Lab, text: &str) {
     for letter in text.chars() {
@@ -130,7 +120,7 @@ pub fn type_text(lab: &Lab, text: &str) {
             '>' => "shift+dot",
             _ => &letter.to_string(),
         };
-        press(lab, other);
+        crate::input::tap(lab, other);
     }
 }
 
