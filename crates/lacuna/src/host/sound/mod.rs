@@ -1,4 +1,4 @@
-//! The host's sound: which way a session's sound can take, and the loan of a card from the sound server.
+//! The host's sound: which way a session's sound can take, and the reservation of a card that the sound server has.
 
 mod card;
 mod child;
