@@ -54,8 +54,9 @@ fn serve(world: &Lab, letters: &[u8], page: &[u8], sound: &[u8]) {
 }
 
 fn wait_to_see(lab: &Lab, name: &str, is_wanted: impl Fn(&Screenshot) -> bool) {
-    // The guest is emulated within an emulator, and takes minutes.
     eventually(name, || {
+        // The guest is emulated within an emulator, and can take longer than the session takes to lock.
+        input::tap(lab, "shift");
         std::thread::sleep(std::time::Duration::from_secs(2));
         is_wanted(&Screenshot::take(lab, name))
     });
@@ -88,13 +89,11 @@ fn work_and_kill(plan: Plan, start: impl Fn(&Lab) -> Process, is_back: fn(&Scree
             "{LOAD_MODULES}; /emulated/busybox insmod $STATE/lacuna/lacuna_snd.ko
             chmod -R a+rX /images; ln -s /images/desktop-* /var/tmp/cache/lacuna/"
         ));
-        let older_keys = keys::all(lab);
+        let earlier = keys::EarlierRam::copy(lab);
 
         let mut session = start(lab);
         session.expect("every channel is sealed");
-        // The note about that covers the panel until it has been read.
         wait_to_see(lab, "booted", |screen| screen.share_of(GUESTS_WALLPAPER) > 0.7);
-        input::tap(lab, "shift");
         let is_panel = |pixel: &[u8; 3]| *pixel != GUESTS_WALLPAPER && *pixel != [0; 3];
         wait_to_see(lab, "panel", |screen| {
             let row = &screen.pixels[screen.pixels.len() - 20 * screen.width..][..screen.width];
@@ -111,7 +110,7 @@ fn work_and_kill(plan: Plan, start: impl Fn(&Lab) -> Process, is_back: fn(&Scree
 
         let markers = [&page[..], &shown, &letters, &sound];
         assert!(search(lab, markers).iter().all(|copies| copies.ram > 0), "the control");
-        let keys = &keys::all(lab) - &older_keys;
+        let keys = earlier.newer_keys(lab);
         assert!(keys.len() >= 6, "the search misses the keys of the channels");
         lab.sh(&format!("{KILL_ALL}; {UNTIL_ERASED}"));
         session.wait();
