@@ -4,7 +4,7 @@
 use std::env;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -139,9 +139,10 @@ pub fn restrict(needs: DesktopNeeds) -> Result<bool> {
         settings.extend(SOUND.paths().into_iter().chain(prepare_pulse_folder()));
     }
     settings.retain(|path| spares_home(path));
-    // A rule names an inode, and procfs makes a new one for a name that has left its cache.
+    // A rule names an inode. procfs and 9p make a new one for a name that has left the cache, unless it is open.
     let in_procfs = system.iter().filter(|path| path.starts_with("/proc"));
-    in_procfs.map(File::open).for_each(std::mem::forget);
+    let hold = |path| File::options().read(true).custom_flags(libc::O_PATH).open(path);
+    in_procfs.chain(&settings).map(hold).for_each(std::mem::forget);
 
     let reading = AccessFs::ReadFile | AccessFs::ReadDir;
     let status = Ruleset::default()
