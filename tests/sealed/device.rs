@@ -1,3 +1,4 @@
+use lacuna_erase::module::INTERFACE_VERSION;
 use lacuna_lab::experiment::lacuna;
 use lacuna_lab::kernel::build_lacuna_modules;
 use lacuna_lab::stress::{self, in_cgroup};
@@ -76,11 +77,14 @@ fn another_interface_version_gets_a_clear_message_and_a_stock_session() {
         std::os::unix::fs::symlink(source, lab.state().join("patches")).unwrap();
         native_sh(
             lab.state(),
-            "cp -r patches/. other; sed -i 's/_VERSION 2$/_VERSION 9/' other/include/*",
+            "cp -r patches/. other; sed -i 's/_VERSION [0-9]*$/_VERSION 9/' other/include/*",
         );
         build_lacuna_modules(&lab.state().join("other"), &lab.state().join("version9"));
         lab.sh("load-modules $STATE/version9");
-        is_scrubbed_because(lab, "interface version 9, and this Lacuna needs 2");
+        is_scrubbed_because(
+            lab,
+            &format!("interface version 9, and this Lacuna needs {INTERFACE_VERSION}"),
+        );
         let errors = lab.try_sh("lacuna run --net none --cmdline run=true; unload-modules").errors;
         assert!(errors.contains("version 9") && errors.contains("memory scrubbed"), "{errors}");
     });
