@@ -12,7 +12,7 @@ cp /tmp/share/polkit-1/actions/* /usr/share/polkit-1/actions/
 sed -i "s|^tester:\*:|tester:$(openssl passwd -6 secret):|" /etc/passwd
 printf '#!/bin/sh\nexec /emulated/busybox modprobe "$@"\n' >/lab/bin/modprobe
 chmod +x /lab/bin/modprobe
-printf '[Login]\nHandleLidSwitch=ignore\n' >/etc/systemd/logind.conf
+printf '[Login]\nHandleLidSwitch=ignore\nNAutoVTs=4\n' >/etc/systemd/logind.conf
 # logind may open only the kinds of device that existed as it started.
 systemctl restart systemd-logind
 systemctl start systemd-udevd polkit
@@ -27,6 +27,8 @@ systemd-run --quiet --unit desktop --uid tester -p PAMName=login -p TTYPath=/dev
     -p StandardOutput=journal -E XDG_SESSION_TYPE=wayland -E WLR_RENDERER=pixman \
     sh -c 'printenv XDG_SESSION_ID >/tmp/desktop; until grep -qx tty2 /sys/class/tty/tty0/active; do sleep 0.2; done
         exec sway --config /lab/home/sway.conf'
+# Until it has a session, logind would start a getty there.
+until [ -s /tmp/desktop ]; do sleep 0.2; done
 chvt 2
 until [ -S /run/user/4242/wayland-1 ]; do
     systemctl is-active --quiet desktop || { journalctl --no-pager --lines 40 >&2 && exit 1; }
