@@ -6,7 +6,6 @@ mod host_facts;
 pub mod levels;
 mod machine_size;
 mod peripherals;
-mod private_input;
 #[cfg(test)]
 mod tests;
 
@@ -84,7 +83,7 @@ pub fn plan(config: &SessionConfig, host: &HostFacts) -> Result<Plan> {
         size: MachineSize::choose(config, host, peripherals.has_screen)?,
         peripherals,
         devices: devices(config, host, peripherals),
-        input_sealing: private_input::sealing(config, host, peripherals, &levels)?,
+        input_sealing: levels::input_sealing(config, host, peripherals, &levels)?,
         uses_uefi: firmware.clone().unwrap_or_default(),
         console_patience: may_stay_silent
             .then(|| Duration::from_secs(if config.emulate { 180 } else { 20 })),

@@ -1,6 +1,7 @@
 //! The one place that turns the host's state into levels. Each level here has a residue test in
 //! `tests/`; docs/threat-model.md maps one to the other.
 
+use super::private_input::is_private_in_window;
 use super::{
     Channel, ChannelLevel, Level, as_safe_as_memory, desktop, direct, files, finding, hardware,
     input, network, sound,
@@ -9,7 +10,6 @@ use crate::config::SessionConfig;
 use crate::host::hardware::HardwareFacts;
 use crate::host::hibernation::Hibernation;
 use crate::host::protection::{FeatureSupport, HostKernel, Safeguards, StockSafeguards};
-use crate::plan::private_input::is_private_in_window;
 use crate::plan::{Console, HostFacts, Peripherals};
 
 /// The level of each channel that the session uses.

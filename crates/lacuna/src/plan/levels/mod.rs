@@ -7,12 +7,14 @@ mod files;
 mod hardware;
 pub mod input;
 mod network;
+mod private_input;
 mod sound;
 
 use anyhow::{Result, bail};
 use serde::Serialize;
 
 pub use self::assess::assess;
+pub use self::private_input::sealing as input_sealing;
 pub use self::sound::warning as sound_warning;
 use crate::config::{Channel, Level, Requirement};
 

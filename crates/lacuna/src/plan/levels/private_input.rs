@@ -4,10 +4,10 @@ use anyhow::{Result, ensure};
 use lacuna_erase::module::input::NODE;
 use lacuna_protocol::hardware::InputSealing;
 
-use super::levels::{ChannelLevel, input};
-use super::{HostFacts, Peripherals};
+use super::{ChannelLevel, input};
 use crate::config::{Channel, Input, Level, SessionConfig};
 use crate::host::input::InputFacts;
+use crate::plan::{HostFacts, Peripherals};
 
 /// By default a window asks for the chord only where that works, and raises the level.
 pub fn is_private_in_window(config: &SessionConfig, facts: &InputFacts) -> bool {
