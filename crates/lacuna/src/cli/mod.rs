@@ -83,7 +83,7 @@ fn execute(command: Command) -> Result<u8> {
         Command::Launcher(LauncherCommand::Install { emulate }) => launcher::install(emulate)?,
         Command::Launcher(LauncherCommand::Remove) => launcher::remove()?,
         Command::Modules(command) => return modules::run(command),
-        Command::Vfio(command) => vfio::run(&command)?,
+        Command::Vfio(command) => return vfio::run(&command),
         // The rest are hidden: Lacuna runs them itself.
         Command::RunEmulated => return session::run_emulated(),
         Command::RunChild { primary, takes_terminal } => {

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -12,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::options::{PrepareOptions, VfioCommand};
 use crate::config::HostPciAddress;
+use crate::host::elevation::{self, RootCommand};
 use crate::host::vfio::helper::{self, FOLDER, grant};
 use crate::host::vfio::pci::{PciClass, VFIO_DRIVER};
 use crate::host::{entries, read};
@@ -31,21 +31,20 @@ fn record_path(function: &HostPciAddress) -> PathBuf {
     Path::new(FOLDER).join(format!("{function}.json"))
 }
 
-pub fn run(command: &VfioCommand) -> Result<()> {
-    if !rustix::process::geteuid().is_root() {
-        let error = Command::new("sudo")
-            .arg(std::env::current_exe()?)
-            .args(std::env::args_os().skip(1))
-            .exec();
-        return Err(error).context("this needs root, and sudo did not start");
+pub fn run(command: &VfioCommand) -> Result<u8> {
+    if !elevation::is_root() {
+        let mut root = RootCommand::new("change the device's driver")?;
+        root.command.args(std::env::args_os().skip(1));
+        return root.run();
     }
     match command {
-        VfioCommand::Prepare(options) => prepare(options),
+        VfioCommand::Prepare(options) => prepare(options)?,
         VfioCommand::Release { device } => {
-            release(&find(device)?).map(|()| say("the host has the device again"))
+            release(&find(device)?).map(|()| say("the host has the device again"))?
         }
-        VfioCommand::Lend { function, user, force } => helper::serve(function, *user, *force),
+        VfioCommand::Lend { function, user, force } => helper::serve(function, *user, *force)?,
     }
+    Ok(0)
 }
 
 /// Finds a function by its address, or by the name of its network interface.
@@ -58,7 +57,7 @@ fn find(device: &str) -> Result<HostPciAddress> {
 
 fn user_id(name: Option<&str>) -> Result<u32> {
     let Some(name) = name else {
-        return Ok(std::env::var("SUDO_UID").ok().and_then(|id| id.parse().ok()).unwrap_or(0));
+        return Ok(elevation::invoking_user());
     };
     Ok(User::from_name(name)?.with_context(|| format!("there is no user {name}"))?.uid.as_raw())
 }

@@ -5,6 +5,7 @@ pub mod cgroup;
 pub mod device_node;
 pub mod disks;
 pub mod display;
+pub mod elevation;
 pub mod exec;
 pub mod firmware;
 pub mod folders;

@@ -8,14 +8,11 @@ use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, bail};
 
-use super::polkit::{TerminalAgent, pkexec};
+use super::polkit::{DISMISSED, NOT_AUTHORIZED, TerminalAgent, pkexec};
 use super::terminal::{self, VirtualTerminal};
 
 /// The last terminal that a function key reaches.
 const LAST_TERMINAL: u8 = 12;
-/// pkexec's exit statuses.
-const DISMISSED: i32 = 126;
-const NOT_AUTHORIZED: i32 = 127;
 
 /// The session lasts until this is dropped, or this process dies.
 pub struct OpenedSession {

@@ -13,6 +13,9 @@ use rustix::process::{
 };
 
 const COMMAND: &str = "open-seat";
+/// pkexec's exit statuses.
+pub const DISMISSED: i32 = 126;
+pub const NOT_AUTHORIZED: i32 = 127;
 
 /// For a package that installs `lacuna` at `program`. Without it, pkexec asks for an administrator's password.
 pub fn policy(program: &Path) -> String {
@@ -57,7 +60,7 @@ pub(super) fn pkexec(arguments: &[&str], streams: fn() -> Stdio) -> Result<Child
 }
 
 /// Asks on this process's terminal, if it has one and the desktop has no agent for polkit.
-pub(super) struct TerminalAgent(Child);
+pub struct TerminalAgent(Child);
 
 impl TerminalAgent {
     pub fn start() -> Option<Self> {
