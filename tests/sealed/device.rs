@@ -94,13 +94,13 @@ fn another_interface_version_gets_a_clear_message_and_a_stock_session() {
 #[test]
 fn doctor_explains_signing_where_the_kernel_demands_it() {
     without_modules(|lab| {
-        is_scrubbed_because(lab, "lacuna modules install");
+        is_scrubbed_because(lab, "not installed for this kernel; run `lacuna setup`");
         let report = lab.sh(r#"unshare -m sh -ec '
             mount -t tmpfs tmpfs /lib/modules; mount -t tmpfs tmpfs /sys/kernel/security
             mkdir /lib/modules/$(uname -r)
             echo updates/dkms/lacuna_core.ko.xz: >/lib/modules/$(uname -r)/modules.dep
             echo "none [integrity] confidentiality" >/sys/kernel/security/lockdown
             lacuna doctor --json'"#);
-        assert!(report.contains("mokutil --import /var/lib/dkms/mok.pub"), "{report}");
+        assert!(report.contains("Secure Boot refuses the kernel modules"), "{report}");
     });
 }

@@ -23,6 +23,7 @@ pub mod network;
 pub mod protection;
 pub mod scratch;
 pub mod seat;
+pub mod secure_boot;
 pub mod share;
 pub mod sound;
 pub mod store;

@@ -1,72 +1,107 @@
 //! Says why the kernel modules cannot be used, and what to do about it.
 
+use std::cmp::Ordering;
+use std::path::Path;
+
 use lacuna_erase::module::{DEVICE, INTERFACE_VERSION, ModuleRefusal};
 
 use super::read;
+use super::secure_boot::{Enrolment, SigningKey};
 
-const INSTALL: &str = "run `lacuna modules install`";
-const OLDEST_KERNEL: (u32, u32) = (6, 12);
+const SETUP: &str = "run `lacuna setup`";
+/// The first and the last series of Linux that the residue tests have run on. `dkms.conf` builds for no other, since
+/// modules that compile there might still miss something that they should erase.
+pub const OLDEST_KERNEL: (u32, u32) = (6, 12);
+pub const NEWEST_KERNEL: (u32, u32) = (7, 3);
+/// The modules that sessions use.
+pub const AT_BOOT: &str = include_str!("../../../../kernel-patches/modules-load.conf");
 
-/// What the host shows of a module that is not loaded.
-struct Signs {
-    release: String,
-    is_installed: bool,
-    needs_signature: bool,
+/// Where a kernel's release lies, compared with those that the modules know.
+pub fn compare_with_known(release: &str) -> Ordering {
+    let mut numbers =
+        release.split(|it: char| !it.is_ascii_digit()).map(|it| it.parse().unwrap_or(0));
+    let series = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
+    series.cmp(&series.clamp(OLDEST_KERNEL, NEWEST_KERNEL))
 }
 
-impl Signs {
-    fn of_host() -> Self {
+/// The first thing that keeps the modules from being loaded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ModuleObstacle {
+    KernelTooOld,
+    KernelTooNew,
+    NotBuilt,
+    KeyNotEnrolled,
+    KeyAwaitsRestart,
+    NotLoaded,
+}
+
+impl ModuleObstacle {
+    pub fn of_host() -> Self {
         let release = super::kernel_release();
-        let lockdown = read("/sys/kernel/security/lockdown");
-        Self {
-            is_installed: read(format!("/lib/modules/{release}/modules.dep"))
-                .contains("/lacuna_core.ko"),
-            needs_signature: read("/sys/module/module/parameters/sig_enforce").trim() == "Y"
-                || ["[integrity]", "[confidentiality]"].iter().any(|mode| lockdown.contains(mode)),
-            release,
+        Self::first(&release, !built_for(&release).is_empty(), SigningKey::of_host().enrolment())
+    }
+
+    fn first(release: &str, is_built: bool, enrolment: Enrolment) -> Self {
+        match (compare_with_known(release), enrolment) {
+            (Ordering::Less, _) => Self::KernelTooOld,
+            (Ordering::Greater, _) => Self::KernelTooNew,
+            _ if !is_built => Self::NotBuilt,
+            (_, Enrolment::Missing | Enrolment::Impossible) => Self::KeyNotEnrolled,
+            (_, Enrolment::Requested) => Self::KeyAwaitsRestart,
+            (_, Enrolment::NotNeeded | Enrolment::Done) => Self::NotLoaded,
         }
     }
 
-    fn is_too_old(&self) -> bool {
-        let mut numbers = self.release.split(['.', '-']).map(|part| part.parse().unwrap_or(0));
-        (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) < OLDEST_KERNEL
-    }
-
-    fn explain(&self) -> String {
-        let (major, minor) = OLDEST_KERNEL;
+    pub fn explain(self) -> String {
+        let release = super::kernel_release();
+        let [oldest, newest] =
+            [OLDEST_KERNEL, NEWEST_KERNEL].map(|(major, minor)| format!("{major}.{minor}"));
         match self {
-            _ if self.is_too_old() => format!(
-                "the kernel modules need Linux {major}.{minor} or later, and this is {}",
-                self.release
-            ),
-            Self { is_installed: false, .. } => {
-                format!("the kernel modules are not installed for this kernel; {INSTALL}")
+            Self::KernelTooOld => {
+                format!("the kernel modules need Linux {oldest} or later, and this is {release}")
             }
-            Self { needs_signature: true, .. } => "the kernel modules are installed, but with \
-                Secure Boot the kernel loads only those signed by a key that it knows. Enrol the key \
-                that DKMS signs with: run `sudo mokutil --import /var/lib/dkms/mok.pub` (on Ubuntu, \
-                /var/lib/shim-signed/mok/MOK.der), choose a password, reboot, and give it to \
-                \"Enroll MOK\". If it is enrolled already, run `sudo modprobe lacuna_swap`"
-                .into(),
-            _ => "the kernel modules are not loaded; run `sudo modprobe lacuna_swap`".into(),
+            Self::KernelTooNew => format!(
+                "the kernel modules are tested only up to Linux {newest}, and this is {release}; upgrade Lacuna, or boot an older kernel"
+            ),
+            Self::NotBuilt => format!("the kernel modules are not installed for this kernel; {SETUP}"),
+            Self::KeyNotEnrolled => {
+                format!("Secure Boot refuses the kernel modules until their key is enrolled; {SETUP}")
+            }
+            Self::KeyAwaitsRestart => {
+                "Secure Boot refuses the kernel modules until you restart and enrol their key; `lacuna setup` shows how".into()
+            }
+            Self::NotLoaded => format!("the kernel modules are not loaded; {SETUP}"),
         }
     }
 }
 
-pub fn loaded() -> Vec<String> {
-    let all =
-        ["core", "swap", "display", "input", "net", "snd", "usb"].map(|it| format!("lacuna_{it}"));
-    all.into_iter().filter(|name| std::path::Path::new("/sys/module").join(name).exists()).collect()
+/// Those of [`AT_BOOT`] that are installed for a kernel. One without sound or USB has fewer.
+pub fn built_for(release: &str) -> Vec<&'static str> {
+    let installed = read(format!("/lib/modules/{release}/modules.dep"));
+    AT_BOOT.lines().filter(|name| installed.contains(&format!("/{name}.ko"))).collect()
+}
+
+pub fn is_loaded(name: &str) -> bool {
+    Path::new("/sys/module").join(name).exists()
+}
+
+pub fn loaded() -> Vec<&'static str> {
+    AT_BOOT.lines().filter(|name| is_loaded(name)).collect()
+}
+
+/// Whether a session should say why it goes without them. That is so once they are installed, for any kernel.
+pub fn is_unexpected(refusal: &ModuleRefusal) -> bool {
+    !matches!(refusal, ModuleRefusal::NotLoaded) || Path::new("/var/lib/dkms/lacuna").exists()
 }
 
 pub fn explain(refusal: &ModuleRefusal) -> String {
     match refusal {
-        ModuleRefusal::NotLoaded => Signs::of_host().explain(),
+        ModuleRefusal::NotLoaded => ModuleObstacle::of_host().explain(),
         ModuleRefusal::Denied => {
             format!("you may not use {DEVICE}; run `sudo adduser $USER kvm`, and log in again")
         }
         ModuleRefusal::OtherVersion(version) => format!(
-            "the loaded kernel modules have interface version {version}, and this Lacuna needs {INTERFACE_VERSION}; end all sessions, and {INSTALL}"
+            "the loaded kernel modules have interface version {version}, and this Lacuna needs {INTERFACE_VERSION}; end all sessions, and {SETUP}"
         ),
         ModuleRefusal::ProbesAreOff => {
             "the kernel modules need kprobes, which are turned off; run \
@@ -82,16 +117,20 @@ pub fn explain(refusal: &ModuleRefusal) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::Signs;
+    use super::ModuleObstacle::*;
+    use super::*;
 
     #[test]
     fn a_missing_module_gets_the_first_step_that_is_missing() {
-        let explain = |release: &str, is_installed, needs_signature| {
-            Signs { release: release.into(), is_installed, needs_signature }.explain()
-        };
-        assert!(explain("6.9.7-amd64", false, false).contains("need Linux 6.12 or later"));
-        assert!(explain("6.12.95+deb12-amd64", false, true).contains("lacuna modules install"));
-        assert!(explain("7.0-rc1", true, true).contains("mokutil --import"));
-        assert!(explain("7.3.4", true, false).contains("not loaded"));
+        for (release, is_built, enrolment, obstacle) in [
+            ("6.9.7-amd64", false, Enrolment::NotNeeded, KernelTooOld),
+            ("99.0.1", false, Enrolment::Missing, KernelTooNew),
+            ("6.12.95+deb12-amd64", false, Enrolment::Missing, NotBuilt),
+            ("7.0-rc1", true, Enrolment::Missing, KeyNotEnrolled),
+            ("7.0+deb14-amd64", true, Enrolment::Requested, KeyAwaitsRestart),
+            ("7.3.4", true, Enrolment::Done, NotLoaded),
+        ] {
+            assert_eq!(ModuleObstacle::first(release, is_built, enrolment), obstacle, "{release}");
+        }
     }
 }

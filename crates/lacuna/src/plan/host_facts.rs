@@ -23,7 +23,7 @@ pub struct HostFacts {
     pub saved: Option<CheckpointFacts>,
     /// `None` if the session's memory has no protection, as with `--emulate`.
     pub safeguards: Option<Safeguards>,
-    /// Why the kernel modules give no session, although they are loaded.
+    /// Why the kernel modules give no session, although they are installed.
     pub module_failure: Option<String>,
     pub capacity: MemoryCapacity,
     pub cores: usize,

@@ -3,7 +3,6 @@
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
-use lacuna_erase::module::ModuleRefusal;
 use lacuna_protocol::SandboxNeeds;
 
 use super::drives::SessionDrives;
@@ -84,8 +83,7 @@ pub fn probe(
     let protection = protect(config)?;
     facts.safeguards = protection.as_ref().map(Protection::safeguards);
     let refusal = protection.as_ref().and_then(Protection::stock).map(|stock| &stock.refusal);
-    facts.module_failure =
-        refusal.filter(|it| !matches!(it, ModuleRefusal::NotLoaded)).map(modules::explain);
+    facts.module_failure = refusal.filter(|it| modules::is_unexpected(it)).map(modules::explain);
     // The protection may have moved this process to a cgroup with other limits.
     facts.capacity = MemoryCapacity::of_host();
     facts.cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -166,7 +164,7 @@ fn protect(config: &SessionConfig) -> Result<Option<Protection>> {
     // A primary's --keep-in-ram holds only for its children.
     ensure!(
         !config.keep_in_ram || config.role.is_public() || stays_in_ram,
-        "not started: --keep-in-ram needs the kernel modules, /dev/udmabuf or a systemd user session, and cannot go with --emulate; see `lacuna doctor`"
+        "not started: --keep-in-ram needs the kernel modules, /dev/udmabuf or a systemd user session, and cannot go with --emulate; see `lacuna doctor --verbose`"
     );
     Ok(protection)
 }
