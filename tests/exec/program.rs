@@ -105,7 +105,7 @@ fn on_the_hosts_own_kernel_it_has_a_network_and_gets_signals() {
     with_home(|lab| {
         lab.sh("mount -t tmpfs boot /boot; cp $STARTER/vmlinuz /boot/vmlinuz-$(uname -r); mount --bind /images/lib/modules /lib/modules
             ip link set lo up; echo served >/tmp/page; busybox httpd -f -p 127.0.0.1:8080 -h /tmp >/dev/null 2>&1 & echo $! >/tmp/server");
-        assert!(lab.sh("as-tester lacuna doctor").contains("/boot/vmlinuz-"));
+        assert!(lab.sh("as-tester lacuna doctor --verbose").contains("/boot/vmlinuz-"));
         let exec = exec_with("--net nat --net-only --net-allow 127.0.0.1");
         let mut shell = enter(
             lab,

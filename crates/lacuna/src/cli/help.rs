@@ -41,7 +41,7 @@ Examples:
   lacuna run live.iso       boot an ISO or a disk image, and never change it
   lacuna run                open a shell in the small starter guest
   lacuna exec -- firefox    run the host's Firefox, and forget what it writes
-  lacuna doctor             see what this host would keep of a session, and why";
+  lacuna doctor             see what this host would keep of a session";
 
 pub const RUN: &str = "\
 Examples:

@@ -9,7 +9,8 @@ use anyhow::{Result, anyhow, bail};
 const EMULATE: &str = "--emulate runs a guest anyway, slowly and with no privacy";
 const ENABLE: &str = "turn on VT-x or AMD-V in the firmware's settings, or nested virtualization if this host is itself a VM";
 
-pub fn open() -> Result<File> {
+/// The module for this processor's hardware virtualization, if it has any.
+pub fn driver() -> Option<&'static str> {
     let cpuinfo = super::read("/proc/cpuinfo");
     let has = |flag| {
         cpuinfo.lines().any(|line| {
@@ -19,16 +20,15 @@ pub fn open() -> Result<File> {
     let driver =
         [("vmx", "kvm_intel"), ("svm", "kvm_amd")].into_iter().find(|(flag, _)| has(*flag));
     // PVM offers a /dev/kvm that runs only kernels built for it.
-    let driver = driver.filter(|_| !Path::new("/sys/module/kvm_pvm").exists());
-    let device = diagnose(
-        File::options().read(true).write(true).open("/dev/kvm"),
-        driver.map(|(_, driver)| driver),
-    )?;
+    driver.filter(|_| !Path::new("/sys/module/kvm_pvm").exists()).map(|(_, driver)| driver)
+}
+
+pub fn open() -> Result<File> {
+    let device = diagnose(File::options().read(true).write(true).open("/dev/kvm"), driver())?;
     lacuna_vmm::check_capabilities(&device).map_err(|lack| anyhow!("{lack}. {EMULATE}"))?;
     Ok(device)
 }
 
-/// `driver` is the module for this processor's hardware virtualization, if it has any.
 fn diagnose(opened: io::Result<File>, driver: Option<&str>) -> Result<File> {
     let error = match (opened, driver) {
         (Ok(device), Some(_)) => return Ok(device),

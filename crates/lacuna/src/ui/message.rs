@@ -28,6 +28,18 @@ pub fn print(text: &str) -> io::Result<()> {
     }
 }
 
+/// Lays out a paragraph for a terminal, with its further lines indented as far as `start` reaches.
+pub fn wrapped(start: &str, prose: &str) -> String {
+    const WIDTH: usize = 80;
+    let indent = " ".repeat(start.len());
+    let options = textwrap::Options::new(WIDTH)
+        .initial_indent(start)
+        .subsequent_indent(&indent)
+        .break_words(false)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::fill(&harmless(prose), options) + "\n"
+}
+
 pub fn print_json(result: &impl serde::Serialize) -> io::Result<()> {
     print(&(serde_json::to_string_pretty(result)? + "\n"))
 }

@@ -5,6 +5,28 @@ use lacuna_testkit::{apart, native_sh, native_spawn};
 use crate::Folder;
 
 #[test]
+fn doctor_gives_a_verdict_a_line_for_each_channel_and_one_step_in_plain_words() {
+    let folder = Folder::with(":");
+    let (status, text, _) = folder.lacuna("doctor");
+    let [verdict, channels, step] = text.split("\n\n").collect::<Vec<_>>()[..] else {
+        unreachable!("{text}")
+    };
+    assert!(status == Some(0) && verdict.lines().count() == 1, "{text}");
+    let report = folder.doctor("");
+    let rows = report["channels"].as_array().unwrap();
+    assert_eq!(channels.lines().count(), rows.len() + 1, "{text}");
+    for (line, row) in channels.lines().zip(rows) {
+        let words: Vec<_> = line.split_whitespace().collect();
+        assert!(row["channel"] == words[0] && row["level"] == words[1], "{line}");
+    }
+    assert!(step.starts_with("Next step: "), "{text}");
+    for term in ["udmabuf", "memfd", "cgroup", "systemd", "/dev/", "modprobe"] {
+        assert!(!text.contains(term), "{text}");
+    }
+    assert!(folder.lacuna("doctor --emulate").1.starts_with("With --emulate, nothing"));
+}
+
+#[test]
 fn a_document_that_is_given_to_run_is_sent_to_open() {
     let folder = Folder::with("echo '%PDF-1.7' >letter.pdf; truncate -s 1M blank.img");
     let (status, _, errors) = folder.lacuna("run --net none --memory 64 letter.pdf");

@@ -294,7 +294,7 @@ fn doctor_gives_each_channel_a_level_a_reason_and_a_fix() {
     assert!(rows.iter().all(|row| row["reason"] != ""));
     assert!(rows.iter().all(|row| (row["level"] == "sealed") == (row["fix"] == "")));
     assert!(rows[2..5].iter().all(|row| row["level"] == "exposed"));
-    assert!(folder.lacuna("doctor").1.contains("console   exposed   The terminal keeps"));
+    assert!(folder.lacuna("doctor --verbose").1.contains("console   exposed   The terminal keeps"));
     assert_eq!(folder.doctor("--emulate")["channels"][0]["level"], "exposed");
 }
 

@@ -1,48 +1,28 @@
 //! `lacuna doctor`: each channel's level, and whether sessions can start.
 
+mod diagnosis;
+mod next_step;
+mod overview;
+mod reasons;
+
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use lacuna_protocol::Renderer;
 use lacuna_protocol::packages::{CAGE, WL_CLIPBOARD, XWAYLAND, advice};
-use serde::Serialize;
 
+use self::diagnosis::{Diagnosis, check};
+use self::next_step::Circumstances;
 use super::options::DoctorOptions;
 use crate::config::{GuestConfig, NetworkOptions, Role, SessionConfig, Workload};
 use crate::host::exec::kernel::ExecKernel;
 use crate::host::protection::Protection;
 use crate::host::scratch::ScratchFile;
 use crate::host::{exec, firmware, kvm, modules};
-use crate::plan::levels::ChannelLevel;
 use crate::plan::plan;
 use crate::process::desktop;
 use crate::runner::probe;
-use crate::ui::message::{harmless, print, print_json};
-
-const INDENT: usize = 20;
-const WIDTH: usize = 80;
-
-#[derive(Serialize)]
-struct Diagnosis {
-    channels: Vec<ChannelLevel>,
-    checks: Vec<Check>,
-}
-
-/// Something that a session needs, or that one way to start it does.
-#[derive(Serialize)]
-struct Check {
-    name: &'static str,
-    ok: bool,
-    detail: String,
-}
-
-fn check(name: &'static str, outcome: Result<String>) -> Check {
-    Check {
-        name,
-        ok: outcome.is_ok(),
-        detail: outcome.unwrap_or_else(|error| format!("{error:#}")),
-    }
-}
+use crate::ui::message::{print, print_json, wrapped};
 
 fn survey(options: &DoctorOptions) -> Result<SessionConfig> {
     let guest = GuestConfig { boot: options.image.boot(), ..GuestConfig::default() };
@@ -99,7 +79,19 @@ pub fn run(options: &DoctorOptions) -> Result<()> {
         check("cage", compositor()),
     ];
     let diagnosis = Diagnosis { channels: plan(&config, &facts)?.levels, checks };
-    Ok(if options.json { print_json(&diagnosis) } else { print(&table(&diagnosis)) }?)
+    if options.json {
+        return Ok(print_json(&diagnosis)?);
+    }
+    let host =
+        Circumstances::of_host(resources.protection.as_deref(), facts.window_system.is_some());
+    let mut paragraphs = vec![wrapped("", overview::verdict(&diagnosis, config.emulate))];
+    paragraphs.push(match options.verbose {
+        true => reasons::tables(&diagnosis),
+        false => overview::channels(&diagnosis) + "`lacuna doctor --verbose` gives the reasons.\n",
+    });
+    paragraphs
+        .extend(next_step::choose(&diagnosis, &config, host).map(|it| wrapped("Next step: ", &it)));
+    Ok(print(&paragraphs.join("\n"))?)
 }
 
 fn loaded_modules(protection: Option<&Protection>) -> Result<String> {
@@ -123,27 +115,4 @@ fn compositor() -> Result<String> {
         .collect();
     ensure!(missing.is_empty(), "for graphical programs under `lacuna exec`, {}", advice(&missing));
     Ok("cage, for graphical programs under `lacuna exec`".into())
-}
-
-fn table(diagnosis: &Diagnosis) -> String {
-    let mut text = row("CHANNEL", "LEVEL", "WHY");
-    for ChannelLevel { channel, level, reason, fix } in &diagnosis.channels {
-        text += &row(&channel.to_string(), &level.to_string(), reason);
-        if !fix.is_empty() {
-            text += &row("", "", &format!("Fix: {fix}"));
-        }
-    }
-    text += &format!("\n{}", row("NEEDS", "STATE", "DETAIL"));
-    for Check { name, ok, detail } in &diagnosis.checks {
-        text += &row(name, if *ok { "ok" } else { "unusable" }, detail);
-    }
-    text
-}
-
-fn row(name: &str, state: &str, prose: &str) -> String {
-    let options = textwrap::Options::new(WIDTH - INDENT)
-        .break_words(false)
-        .word_splitter(textwrap::WordSplitter::NoHyphenation);
-    let lines = textwrap::wrap(&harmless(prose), options).join(&format!("\n{:INDENT$}", ""));
-    format!("{name:<10}{state:<10}{lines}\n")
 }

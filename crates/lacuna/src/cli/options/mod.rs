@@ -77,7 +77,7 @@ pub enum Command {
     /// Show how a running session has used the keys of --token
     #[command(subcommand)]
     Token(TokenCommand),
-    /// Show what this host would keep of a session, with the reasons and the fixes
+    /// Show what this host would keep of a session, and the step that would help most
     Doctor(DoctorOptions),
     /// Check the promise: run sessions on an emulated host, and search all of its RAM, swap and disk
     #[command(before_help = help::VERIFY, after_help = help::VERIFY_SCOPE)]
@@ -208,6 +208,9 @@ pub struct PrepareOptions {
 pub struct DoctorOptions {
     #[command(flatten)]
     pub image: ImageOptions,
+    /// Give each level's reasons and fixes, and check all that sessions need
+    #[arg(long, short)]
+    pub verbose: bool,
     /// Print JSON
     #[arg(long)]
     pub json: bool,

@@ -170,7 +170,7 @@ impl HostUsbDevices {
         self.handled.insert(device.node.clone(), is_input);
         ensure!(
             device.doubts().all(|doubt| self.route.doubts.contains(&doubt)),
-            "USB device {name} is left with the host, since it would lower the session's levels; see `lacuna doctor --usb {name}`"
+            "USB device {name} is left with the host, since it would lower the session's levels; see `lacuna doctor --verbose --usb {name}`"
         );
         let file = open(device)?;
         let is_captured = self.route.doubts.contains(&UsbResidueRisk::Captured);

@@ -201,9 +201,7 @@ fn stock_memory(safeguards: &StockSafeguards) -> ChannelLevel {
             );
         }
     }
-    fixes.push(
-        "Only Lacuna's kernel modules reach sealed: see the line for modules in `lacuna doctor`.",
-    );
+    fixes.push("Only Lacuna's kernel modules reach sealed: run `lacuna setup`.");
     finding(Channel::Memory, level, &reasons, &fixes)
 }
 

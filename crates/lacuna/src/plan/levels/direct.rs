@@ -31,7 +31,7 @@ pub fn display(facts: &DirectDisplayFacts, memory: Level) -> ChannelLevel {
         true => ("which the kernel module zeroes however the session ends.", ""),
         false => (
             "which Lacuna zeroes at the end. If all its processes are killed at once, the last picture stays.",
-            "Install the kernel modules (see the line for modules in `lacuna doctor`), and run `sudo modprobe lacuna_display`.",
+            "Run `lacuna setup`, which loads the kernel module lacuna_display.",
         ),
     };
     let reason =

@@ -9,7 +9,7 @@ use crate::host::vfio::pci::PciClass;
 const STICK: &str = "A stick keeps what the guest writes to it, and the host may mount and read one that it gets back: unplug it first.";
 const MEANWHILE: &str =
     "That holds while the window's title says that the session has the keyboard.";
-const LOAD_MODULE: &str = "Sealed keys need the kernel modules: see the line for modules in `lacuna doctor`. Then run `sudo modprobe lacuna_usb`.";
+const LOAD_MODULE: &str = "Sealed keys need the kernel module lacuna_usb: run `lacuna setup`.";
 
 fn doubted(channel: Channel, route: &UsbRoute) -> Option<ChannelLevel> {
     let explain = |doubt: &UsbResidueRisk| match doubt {

@@ -8,7 +8,7 @@ use crate::host::input::{InputDevice, InputFacts};
 
 const TAKES: &str = "The kernel module takes each key and touch at the input core, encrypts it, and erases the kernel's copies.";
 const MEANWHILE: &str = "That holds while the window's title says that Lacuna has the keyboard.";
-const LOAD_MODULE: &str = "Install the kernel modules (see the line for modules in `lacuna doctor`), and run `sudo modprobe lacuna_input`.";
+const LOAD_MODULE: &str = "Run `lacuna setup`, which loads the kernel module lacuna_input.";
 
 fn level_of(doubts: u32) -> Level {
     match doubts & doubt::ALL {

@@ -35,8 +35,11 @@ fn finding(channel: Channel, level: Level, reasons: &[&str], fixes: &[&str]) -> 
 
 /// For a channel that leaves only ciphertext, under a key in the session's memory.
 fn as_safe_as_memory(channel: Channel, memory: Level, reason: &str) -> ChannelLevel {
-    let fix =
-        if memory < Level::Sealed { "See the fix for memory in `lacuna doctor`." } else { "" };
+    let fix = if memory < Level::Sealed {
+        "See the fix for memory in `lacuna doctor --verbose`."
+    } else {
+        ""
+    };
     finding(channel, memory, &[reason], &[fix])
 }
 

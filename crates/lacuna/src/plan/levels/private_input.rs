@@ -31,7 +31,7 @@ pub fn sealing(
         ensure!(!config.role.is_public(), "--input private needs a private session");
         ensure!(
             host.input.devices.is_some(),
-            "--input private needs the kernel module lacuna_input, and cannot go with --emulate; see the line for modules in `lacuna doctor`"
+            "--input private needs the kernel module lacuna_input, and cannot go with --emulate; run `lacuna setup`"
         );
         ensure!(
             host.input.may_hand_over,

@@ -49,10 +49,8 @@ fn through_module(route: CardRoute, memory: Level) -> ChannelLevel {
 
 fn fix(obstacle: SoundObstacle) -> &'static str {
     match obstacle {
-        SoundObstacle::NoCoreModule => {
-            "Sealed sound needs the kernel modules: see the line for modules in `lacuna doctor`. Then run `sudo modprobe lacuna_snd`."
-        }
-        SoundObstacle::NotLoaded => "Run `sudo modprobe lacuna_snd`.",
+        SoundObstacle::NoCoreModule => "Sealed sound needs the kernel modules: run `lacuna setup`.",
+        SoundObstacle::NotLoaded => "Run `lacuna setup`, which loads the kernel module lacuna_snd.",
         SoundObstacle::Bluetooth => {
             "Bluetooth cannot be sealed, because the sound server itself encodes the samples. Listen through the speakers, the headphone jack or a USB headset."
         }
