@@ -1,6 +1,7 @@
 SHELL_SCRIPTS = .ci/run scripts/* tests/images/* guest-image/*.sh guest-image/*/*.sh \
 	guest-image/*/init guest-image/desktop/grub-disk kernel-patches/*.sh crates/*/src/*.sh \
-	tests/soak/*.sh benches/*.sh fuzz/*.sh crates/lacuna/debian/*.post* crates/lacuna/debian/*.system-sleep
+	tests/soak/*.sh benches/*.sh fuzz/*.sh crates/lacuna/debian/*.post* crates/lacuna/debian/*.prerm \
+	crates/lacuna/debian/*.system-sleep
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 LACUNA = $(TARGET)/release/lacuna
 # The longest come first, so that both cores are busy to the end.

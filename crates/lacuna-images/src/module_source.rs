@@ -43,6 +43,7 @@ pub const FILES: &[(&str, &[u8])] = sources![
     "input/sources.c",
     "input/wipe.c",
     "install.sh",
+    "kernel-hook.sh",
     "modules-load.conf",
     "net/interfaces.c",
     "net/ioctls.c",
