@@ -138,7 +138,7 @@ impl Recipe {
         Ok(result)
     }
 
-    fn files(&self) -> impl Iterator<Item = &'static (&'static str, &'static [u8])> {
+    pub fn files(&self) -> impl Iterator<Item = &'static (&'static str, &'static [u8])> {
         self.files.iter().copied().flatten()
     }
 

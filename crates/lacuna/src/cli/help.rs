@@ -41,7 +41,8 @@ Examples:
   lacuna run live.iso       boot an ISO or a disk image, and never change it
   lacuna run                open a shell in the small starter guest
   lacuna exec -- firefox    run the host's Firefox, and forget what it writes
-  lacuna doctor             see what this host would keep of a session";
+  lacuna doctor             see what this host would keep of a session
+  lacuna setup              prepare this host for sealed sessions";
 
 pub const RUN: &str = "\
 Examples:
@@ -109,6 +110,26 @@ pub const CREATE_WARNING: &str = "\
 A checkpoint is not private. It holds the guest's RAM and disk writes in
 plaintext, in ~/.local/share/lacuna/checkpoints. A private session can never
 be saved as one.";
+
+pub const SETUP: &str = "\
+Examples:
+  lacuna setup                  list what is missing, ask once, and add it
+  lacuna setup --usb 1050:0407  also let sessions have this USB device
+  lacuna setup --undo           take it all back";
+
+pub const SETUP_NOTES: &str = "\
+What it changes:
+  It installs missing packages with apt, builds the kernel modules with DKMS and
+  loads them at each boot, and lets the user at the screen use the devices that
+  sessions need. With Secure Boot, it leads you through approving the modules'
+  key, which takes one restart. Run it again after you upgrade Lacuna.
+
+Files:
+  /var/lib/lacuna/setup.json  what it has done, which --undo reverses
+
+Exit status:
+  0  the changes are made, or none was needed
+  1  you declined, or a change failed";
 
 pub const PRIMARY: &str = "\
 Examples:

@@ -13,6 +13,7 @@ mod profile;
 mod send;
 mod session;
 mod sessions;
+mod setup;
 mod shell;
 mod token_log;
 mod usage;
@@ -78,6 +79,7 @@ fn execute(command: Command) -> Result<u8> {
         Command::Switch { id } => sessions::switch(id.as_deref())?,
         Command::Token(TokenCommand::Log { id, json }) => token_log::run(id.as_deref(), json)?,
         Command::Doctor(options) => doctor::run(&options)?,
+        Command::Setup(options) => return setup::run(&options),
         Command::Verify(options) => return verify::run(&options),
         Command::Image(ImageCommand::Build { guest, refresh }) => image::build(guest, refresh)?,
         Command::Launcher(LauncherCommand::Install { emulate }) => launcher::install(emulate)?,
@@ -89,6 +91,7 @@ fn execute(command: Command) -> Result<u8> {
         Command::RunChild { primary, takes_terminal } => {
             return primary::run_child(&primary, takes_terminal);
         }
+        Command::ApplySetup { changes } => setup::run_as_root(changes.as_deref())?,
         Command::KeepUsb => usb::keep()?,
         Command::FragmentMemory => lacuna_verify::fragment::run()?,
         Command::EmulatedAgent => lacuna_emulator::agent::run()?,

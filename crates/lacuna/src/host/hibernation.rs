@@ -12,7 +12,7 @@ use rustix::fs::{Access, MemfdFlags, access, memfd_create};
 use super::read;
 
 /// Where the package installs `debian/lacuna.system-sleep`, which systemd runs before it hibernates.
-const HOOK: &str = "/lib/systemd/system-sleep/lacuna";
+pub const HOOK: &str = "/lib/systemd/system-sleep/lacuna";
 /// The hook sends [`SIGNAL`] to each process that has a memfd of this name, and waits until it is closed.
 const MARK: &str = "lacuna-ends-before-hibernation";
 pub const SIGNAL: Signal = Signal::SIGSTKFLT;

@@ -24,6 +24,7 @@ pub mod protection;
 pub mod scratch;
 pub mod seat;
 pub mod secure_boot;
+pub mod setup;
 pub mod share;
 pub mod sound;
 pub mod store;

@@ -52,8 +52,7 @@ impl ModuleObstacle {
         }
     }
 
-    pub fn explain(self) -> String {
-        let release = super::kernel_release();
+    pub fn explain_on(self, release: &str) -> String {
         let [oldest, newest] =
             [OLDEST_KERNEL, NEWEST_KERNEL].map(|(major, minor)| format!("{major}.{minor}"));
         match self {
@@ -89,6 +88,11 @@ pub fn loaded() -> Vec<&'static str> {
     AT_BOOT.lines().filter(|name| is_loaded(name)).collect()
 }
 
+/// Those that are installed for the running kernel, and are not loaded.
+pub fn unloaded() -> Vec<&'static str> {
+    built_for(&super::kernel_release()).into_iter().filter(|name| !is_loaded(name)).collect()
+}
+
 /// Whether a session should say why it goes without them. That is so once they are installed, for any kernel.
 pub fn is_unexpected(refusal: &ModuleRefusal) -> bool {
     !matches!(refusal, ModuleRefusal::NotLoaded) || Path::new("/var/lib/dkms/lacuna").exists()
@@ -96,7 +100,7 @@ pub fn is_unexpected(refusal: &ModuleRefusal) -> bool {
 
 pub fn explain(refusal: &ModuleRefusal) -> String {
     match refusal {
-        ModuleRefusal::NotLoaded => ModuleObstacle::of_host().explain(),
+        ModuleRefusal::NotLoaded => ModuleObstacle::of_host().explain_on(&super::kernel_release()),
         ModuleRefusal::Denied => {
             format!("you may not use {DEVICE}; run `sudo adduser $USER kvm`, and log in again")
         }
@@ -119,6 +123,25 @@ pub fn explain(refusal: &ModuleRefusal) -> String {
 mod tests {
     use super::ModuleObstacle::*;
     use super::*;
+
+    #[test]
+    fn dkms_builds_for_exactly_the_known_kernels() {
+        let script = r#"eval "$(grep ^BUILD_EXCLUSIVE_KERNEL= ../../kernel-patches/dkms.conf)"
+            printf '%s\n' "$@" | grep -E "$BUILD_EXCLUSIVE_KERNEL""#;
+        // Linux has no series above x.19.
+        let series = (5..12).flat_map(|major| (0..20).map(move |minor| format!("{major}.{minor}")));
+        let releases: Vec<_> = series
+            .flat_map(|it| [".7-amd64", "-rc1", "+deb14"].map(|end| format!("{it}{end}")))
+            .collect();
+        let shell =
+            std::process::Command::new("sh").args(["-c", script, "sh"]).args(&releases).output();
+        let known: Vec<_> = releases.iter().filter(|it| compare_with_known(it).is_eq()).collect();
+        assert_eq!(
+            String::from_utf8(shell.unwrap().stdout).unwrap().lines().collect::<Vec<_>>(),
+            known
+        );
+        assert!(known.len() > 3);
+    }
 
     #[test]
     fn a_missing_module_gets_the_first_step_that_is_missing() {

@@ -62,6 +62,11 @@ impl SigningKey {
         if !needs_signature {
             return Enrolment::NotNeeded;
         }
+        self.enrolment_in_firmware()
+    }
+
+    /// The same, even while Secure Boot is off.
+    pub fn enrolment_in_firmware(&self) -> Enrolment {
         self.enrolment_in("/sys/firmware/efi/efivars".as_ref())
     }
 

@@ -6,9 +6,9 @@ use rustix::io::Errno;
 
 use super::diagnosis::Diagnosis;
 use crate::config::{Channel, Level, Net, SessionConfig};
+use crate::host::kvm;
 use crate::host::modules::{self, ModuleObstacle, OLDEST_KERNEL};
 use crate::host::protection::Protection;
-use crate::host::{kernel_release, kvm};
 
 const SETUP: &str = "Run `lacuna setup`.";
 
@@ -24,15 +24,13 @@ pub struct Circumstances {
 
 impl Circumstances {
     pub fn of_host(protection: Option<&Protection>, has_desktop: bool) -> Self {
-        let is_any_unloaded =
-            || modules::built_for(&kernel_release()).into_iter().any(|it| !modules::is_loaded(it));
         let modules = match protection.and_then(Protection::stock).map(|stock| &stock.refusal) {
             Some(ModuleRefusal::NotLoaded) => Some(ModuleObstacle::of_host()),
             Some(ModuleRefusal::Denied | ModuleRefusal::OtherVersion(_)) => {
                 Some(ModuleObstacle::NotLoaded)
             }
             Some(_) => None,
-            None => is_any_unloaded().then_some(ModuleObstacle::NotLoaded),
+            None => (!modules::unloaded().is_empty()).then_some(ModuleObstacle::NotLoaded),
         };
         Self {
             has_virtualization: kvm::driver().is_some(),

@@ -11,7 +11,7 @@ use clap::{Args, Parser, Subcommand};
 pub use self::saving::*;
 pub use self::session::*;
 use super::help;
-use crate::config::{BuiltinGuest, Display, HardwareOptions, HostPciAddress, Net};
+use crate::config::{BuiltinGuest, Display, HardwareOptions, HostPciAddress, Net, UsbId};
 
 /// Runs an unmodified system in a private session, and wipes the session from the host when it ends.
 #[derive(Parser)]
@@ -79,6 +79,9 @@ pub enum Command {
     Token(TokenCommand),
     /// Show what this host would keep of a session, and the step that would help most
     Doctor(DoctorOptions),
+    /// Prepare this host for sealed sessions, or undo that; lists each change, and asks for root
+    #[command(before_help = help::SETUP, after_help = help::SETUP_NOTES)]
+    Setup(SetupOptions),
     /// Check the promise: run sessions on an emulated host, and search all of its RAM, swap and disk
     #[command(before_help = help::VERIFY, after_help = help::VERIFY_SCOPE)]
     Verify(VerifyOptions),
@@ -94,6 +97,8 @@ pub enum Command {
     /// Prepare a network card or a USB controller for --vfio, or undo that
     #[command(subcommand)]
     Vfio(VfioCommand),
+    #[command(hide = true)]
+    ApplySetup { changes: Option<String> },
     #[command(hide = true)]
     KeepUsb,
     #[command(hide = true)]
@@ -202,6 +207,22 @@ pub struct PrepareOptions {
     /// Take it even if the host is using it
     #[arg(long)]
     pub force: bool,
+}
+
+#[derive(Args)]
+pub struct SetupOptions {
+    /// Reverse all that `lacuna setup` has done
+    #[arg(long, conflicts_with_all = ["usb", "no_usb"])]
+    pub undo: bool,
+    /// Also let the user at the screen give sessions this USB device; can be repeated
+    #[arg(long, value_name = "VID:PID")]
+    pub usb: Vec<UsbId>,
+    /// Do not give access to the USB keyboards and mice that are plugged in
+    #[arg(long)]
+    pub no_usb: bool,
+    /// Make the listed changes without asking
+    #[arg(long, short)]
+    pub yes: bool,
 }
 
 #[derive(Args)]

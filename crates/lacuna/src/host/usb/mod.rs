@@ -199,6 +199,13 @@ impl HostUsbDevices {
     }
 }
 
+/// A udev rule that opens a device to the user at the screen.
+pub fn access_rule(UsbId { vendor, product }: UsbId) -> String {
+    format!(
+        r#"SUBSYSTEM=="usb", ATTR{{idVendor}}=="{vendor:04x}", ATTR{{idProduct}}=="{product:04x}", TAG+="uaccess""#
+    )
+}
+
 /// Refuses, with the fix, a device that cannot or must not be taken from the host.
 fn open(device: &AttachedUsb) -> Result<File> {
     let id = device.id;
@@ -219,9 +226,8 @@ fn open(device: &AttachedUsb) -> Result<File> {
     );
     File::options().read(true).write(true).open(&device.node).map_err(|error| match error.kind() {
         ErrorKind::PermissionDenied => anyhow::anyhow!(
-            "you may not use USB device {id}; put the line SUBSYSTEM==\"usb\", ATTR{{idVendor}}==\"{:04x}\", ATTR{{idProduct}}==\"{:04x}\", TAG+=\"uaccess\" into /etc/udev/rules.d/70-lacuna-usb.rules, and plug it in again. That lets all your programs use the device, and so read what is typed on a keyboard",
-            id.vendor,
-            id.product
+            "you may not use USB device {id}; run `lacuna setup --usb {id}`, or put the line {} into /etc/udev/rules.d/70-lacuna-usb.rules and plug it in again. That lets all your programs use the device, and so read what is typed on a keyboard",
+            access_rule(id)
         ),
         _ => anyhow::Error::from(error).context(format!("cannot open USB device {id}")),
     })
