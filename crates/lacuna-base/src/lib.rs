@@ -1,6 +1,7 @@
 //! Plumbing that the warden, the monitor, the desktop process and the guest's agent share. It starts no thread and
 //! maps no memory of its own, so what passes through it stays in the caller's private memory.
 
+pub mod extents;
 pub mod frame;
 mod link;
 mod notifier;

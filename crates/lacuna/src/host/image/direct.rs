@@ -1,12 +1,11 @@
 //! Cached pages of an image would show which programs a guest ran, so it is read with `O_DIRECT`.
 //! Several file systems accept that flag and use the cache all the same.
-#![expect(unsafe_code, reason = "FIEMAP has no safe wrapper")]
 
 use std::fs::{self, File};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use lacuna_base::extents;
 use rustix::fs::{
     AtFlags, Dev, FileType, OFlags, StatxAttributes, StatxFlags, fcntl_getfl, fcntl_setfl, fstatfs,
     major, makedev, minor, statx,
@@ -85,60 +84,11 @@ fn rests_on_a_loop(device: &Path) -> bool {
     disk.join("loop").exists() || below.any(|entry| rests_on_a_loop(&entry.path()))
 }
 
-/// `struct fiemap`, with room for its extents.
-#[repr(C)]
-struct ExtentMap {
-    start: u64,
-    length: u64,
-    flags: u32,
-    mapped: u32,
-    capacity: u32,
-    reserved: u32,
-    extents: [Extent; ExtentMap::CAPACITY as usize],
-}
-
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-struct Extent {
-    logical: u64,
-    physical: u64,
-    length: u64,
-    reserved: [u64; 2],
-    flags: u32,
-    more_reserved: [u32; 3],
-}
-
-impl ExtentMap {
-    const CAPACITY: u32 = 256;
-    const IOCTL: u64 = 0xc020_660b;
-    /// Pending writes are compressed only when they reach the disk.
-    const SYNC_FIRST: u32 = 1;
-}
-
 fn check_btrfs_extents(file: &File) -> Result<(), &'static str> {
     const ENCODED_OR_INLINE: u32 = 0x008 | 0x200;
-    let mut start = 0;
-    loop {
-        let mut map = ExtentMap {
-            start,
-            length: u64::MAX - start,
-            flags: ExtentMap::SYNC_FIRST,
-            mapped: 0,
-            capacity: ExtentMap::CAPACITY,
-            reserved: 0,
-            extents: [Extent::default(); _],
-        };
-        // SAFETY: the structure has the kernel's layout, and room for as many extents as it says.
-        if unsafe { libc::ioctl(file.as_raw_fd(), ExtentMap::IOCTL, &raw mut map) } != 0 {
-            return Err(UNKNOWN);
-        }
-        let found = &map.extents[..map.mapped as usize];
-        if found.iter().any(|extent| extent.flags & ENCODED_OR_INLINE != 0) {
-            return Err("is compressed by btrfs");
-        }
-        match found.last() {
-            Some(last) if map.mapped == map.capacity => start = last.logical + last.length,
-            _ => return Ok(()),
-        }
+    match extents::any(file, |extent| extent.flags & ENCODED_OR_INLINE != 0) {
+        Ok(false) => Ok(()),
+        Ok(true) => Err("is compressed by btrfs"),
+        Err(_) => Err(UNKNOWN),
     }
 }
