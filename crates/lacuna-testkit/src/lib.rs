@@ -1,7 +1,6 @@
 //! What tests need outside the lab: programs that they talk to, and displays and a sound server of their own.
 #![expect(clippy::unwrap_used, clippy::panic, reason = "a failure here is a failed test")]
 
-mod child;
 pub mod desk;
 mod native;
 mod process;
@@ -9,10 +8,9 @@ pub mod pulse;
 pub mod wayland;
 pub mod x11;
 
-pub use child::native_spawn;
 pub use lacuna_verify::Finished;
 pub use native::{apart, eventually, lacuna_apart, native_sh, release_folder, workspace};
-pub use process::{Process, trace};
+pub use process::{Process, native_spawn, trace};
 
 /// Fails the test at an error.
 #[track_caller]

@@ -1,3 +1,4 @@
+use std::process::Command;
 use std::sync::LazyLock;
 use std::time::Instant;
 
@@ -15,6 +16,11 @@ pub fn trace(step: &str) {
         START.elapsed().as_secs_f64(),
         first_line.escape_debug().to_string()
     );
+}
+
+/// Starts a program outside the lab. Dropping the result ends it.
+pub fn native_spawn(command: &mut Command) -> Process<'static> {
+    Process(must(lacuna_verify::spawn_local(command, trace)).0)
 }
 
 impl Process<'_> {

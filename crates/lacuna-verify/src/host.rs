@@ -18,9 +18,10 @@ use memchr::memmem;
 use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use crate::process::ProcessInput;
 use crate::scanner::keys::{AesKey, keys_in_file};
 use crate::scanner::{Copies, count};
-use crate::{DrivenProcess, ProcessInput, wait_until};
+use crate::{DrivenProcess, wait_until};
 
 /// The first script that a host runs. It says what the host then contains.
 pub const SET_UP: &str = include_str!("set-up.sh");

@@ -6,6 +6,7 @@ mod endings;
 pub mod fragment;
 mod host;
 pub mod input_markers;
+mod local_process;
 pub mod machine_control;
 mod patience;
 mod process;
@@ -17,7 +18,8 @@ pub mod scripts;
 pub mod trial;
 
 pub use host::{HostPlan, SET_UP, SearchableHost};
+pub use local_process::spawn_local;
 pub use patience::wait_until;
-pub use process::{DrivenProcess, ErrorLog, Finished, ProcessInput};
+pub use process::{DrivenProcess, Finished};
 pub use report::VerifyReport;
 pub use run::{VerifyExtent, verify};
