@@ -28,6 +28,7 @@ pub mod setup;
 pub mod share;
 pub mod sound;
 pub mod store;
+pub mod thread;
 pub mod usb;
 pub mod vfio;
 

@@ -8,11 +8,11 @@ use lacuna_protocol::{
     DesktopCommand, DesktopNeeds, DisplayServer, ProcessEnding, ProcessEvent, Renderer,
 };
 use lacuna_sandbox::desktop::{allowed_sockets, connector};
-use nix::sys::signal::SigSet;
 use rustix::process::{Uid, getuid};
 
 use super::child_process::ChildProcess;
 use crate::host::display::WindowSystem;
+use crate::host::thread::spawn_thread;
 
 const PROGRAM: &str = "lacuna-desktop";
 
@@ -48,11 +48,7 @@ pub fn start(needs: DesktopNeeds) -> Result<ChildProcess<DesktopCommand>> {
         command.stderr(Stdio::null())
     })?;
     let (link, serve) = connector::create(allowed_sockets(needs))?;
-    std::thread::Builder::new().name("connector".into()).spawn(|| {
-        // Signals are for the thread that wipes.
-        let _ = SigSet::all().thread_block();
-        serve();
-    })?;
+    spawn_thread("connector", serve)?;
     child.link.send(&DesktopCommand::Confine(needs, link))?;
     Ok(child)
 }

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use lacuna_base::wait::{self, PollFlags};
 use lacuna_protocol::{Descriptor, DesktopCommand, Link, ProcessEvent};
-use nix::sys::signal::SigSet;
 
 use crate::host::logind::{SleepEvent, SleepWatcher};
+use crate::host::thread::spawn_thread;
 use crate::ui::message::say;
 
 /// As long as logind waits by default.
@@ -39,9 +39,7 @@ impl SleepGuard {
     pub fn start() -> io::Result<Self> {
         let (state, (stopped, _running)) = (SharedState::default(), io::pipe()?);
         let shared = state.clone();
-        std::thread::Builder::new().name("sleep".into()).spawn(move || {
-            // Signals are for the thread that wipes.
-            let _ = SigSet::all().thread_block();
+        spawn_thread("sleep", move || {
             let _no_logind = watch(&shared, &stopped);
             shared.set_asleep(false);
         })?;

@@ -1,12 +1,9 @@
-//! The sound server's tools, and the threads that serve them.
+//! The sound server's tools.
 
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdout, Command, Stdio};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
-
-use nix::sys::signal::SigSet;
 
 /// How long a sound server may take over one step.
 pub const PATIENCE: Duration = Duration::from_secs(10);
@@ -42,17 +39,6 @@ impl Drop for RunningTool {
     fn drop(&mut self) {
         let _ended = self.0.kill().and_then(|()| self.0.wait());
     }
-}
-
-pub fn spawn_thread<T: Send + 'static>(
-    name: &str,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> io::Result<JoinHandle<T>> {
-    std::thread::Builder::new().name(name.into()).spawn(|| {
-        // Signals are for the thread that wipes.
-        let _ = SigSet::all().thread_block();
-        work()
-    })
 }
 
 /// Returns whether it came true in time. The servers announce none of what Lacuna waits for.

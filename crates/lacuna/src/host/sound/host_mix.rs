@@ -10,9 +10,10 @@ use lacuna_erase::module::sound;
 use serde_json::{Map, Value};
 
 use super::card::Pcm;
-use super::child::{PATIENCE, RunningTool, ask, comes_true, spawn_thread};
+use super::child::{PATIENCE, RunningTool, ask, comes_true};
 use super::null_sink::NullSink;
 use super::server::{MIX_PROPERTY, ServerDevice, SoundServer};
+use crate::host::thread::spawn_thread;
 
 /// The samples that are carried at once, which last 5.3 ms.
 const CHUNK: usize = 512;

@@ -7,10 +7,11 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use super::card::CardDriver;
-use super::child::{PATIENCE, comes_true, spawn_thread};
+use super::child::{PATIENCE, comes_true};
 use super::held_card::{CardChange, HeldCard};
 use super::route::{CardRoute, SoundObstacle};
 use super::survey::CardSurvey;
+use crate::host::thread::spawn_thread;
 use crate::ui::message::say;
 
 /// How soon a session notices a plug in a jack.

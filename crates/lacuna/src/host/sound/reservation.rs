@@ -15,7 +15,8 @@ use dbus::arg::{AppendAll, PropMap, ReadAll, RefArg, Variant};
 use dbus::channel::{Channel, default_reply};
 use dbus::{Message, MessageType};
 
-use super::child::{PATIENCE, comes_true, spawn_thread};
+use super::child::{PATIENCE, comes_true};
+use crate::host::thread::spawn_thread;
 
 const INTERFACE: &str = "org.freedesktop.ReserveDevice1";
 const PROPERTIES: &str = "org.freedesktop.DBus.Properties";

@@ -7,7 +7,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::card::Pcm;
-use super::child::{RunningTool, ask, spawn_thread};
+use super::child::{RunningTool, ask};
+use crate::host::thread::spawn_thread;
 use crate::host::{entries, read};
 
 /// Marks the sinks that carry the host's sound to a session's card.

@@ -5,9 +5,9 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 
 use alsa::Round;
 
-use super::child::spawn_thread;
 use super::controls;
 use super::server::{DeviceKind, SoundServer, Volume, alsas_default_card, has_server};
+use crate::host::thread::spawn_thread;
 
 const STEP: f32 = 0.05;
 

@@ -13,11 +13,11 @@ use anyhow::{Context, Result};
 use lacuna_protocol::direct::{DirectConfig, SeatClientLink, Terminals};
 use lacuna_protocol::hardware::InputSealing;
 use lacuna_protocol::{Descriptor, Link};
-use nix::sys::signal::SigSet;
 use serde::{Deserialize, Serialize};
 
 use self::server::SeatServer;
 use crate::host::kms::GraphicsCards;
+use crate::host::thread::spawn_thread;
 use crate::ui::message::say;
 
 pub struct DirectSetup {
@@ -51,17 +51,14 @@ impl DirectDisplay {
         let DirectSetup { cards, keyboard_layout, input_sealing, guest_has_terminal } = setup;
         let (clients, far_end) = Link::pair()?;
         let (report, outcome) = mpsc::channel();
-        let thread = std::thread::Builder::new().name("seat".into()).spawn(move || {
-            // The warden's first thread reads the signals that end a session.
-            let _ = SigSet::all().thread_block();
-            match SeatServer::take(cards, guest_has_terminal) {
+        let thread =
+            spawn_thread("seat", move || match SeatServer::take(cards, guest_has_terminal) {
                 Ok(server) => {
                     let _ = report.send(Ok(server.terminals()));
                     server.run(&Link::new(far_end));
                 }
                 Err(error) => drop(report.send(Err(error))),
-            }
-        })?;
+            })?;
         let terminals = outcome.recv()??;
         if terminals.desktop.is_some() {
             say(&format!("Ctrl+Alt+F{} leads to the session's screen", terminals.own));
