@@ -15,7 +15,6 @@ use super::introduction::introduce;
 use super::probe::Resources;
 use crate::config::{DataSize, Role, SessionConfig};
 use crate::host::exec;
-use crate::host::keyboard::KeyboardLayout;
 use crate::host::network::{HostNetwork, NetlinkWatcher};
 use crate::host::scratch::ScratchFile;
 use crate::plan::{Console, Plan, levels};
@@ -94,7 +93,7 @@ impl<'a> Prepared<'a> {
     ) -> Result<(Option<DesktopSupervisor>, Option<DesktopStream>)> {
         let machine = &self.plan.machine;
         let take_seat = |cards| {
-            let keyboard_layout = KeyboardLayout::of_host().file();
+            let keyboard_layout = machine.keyboard_layout().unwrap_or_default();
             let guest_has_terminal =
                 self.config.runs_program() || machine.peripherals.console == Console::Streams;
             DirectDisplay::take(DirectSetup {
