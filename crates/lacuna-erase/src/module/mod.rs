@@ -6,6 +6,7 @@ pub mod display;
 pub mod input;
 pub mod network;
 pub mod record;
+pub mod scan;
 pub mod sound;
 pub mod usb;
 

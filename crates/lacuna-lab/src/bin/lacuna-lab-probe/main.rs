@@ -9,6 +9,7 @@ mod memory_speed;
 mod ports;
 mod provoke;
 mod rules;
+mod scan_forms;
 mod session;
 mod stress;
 mod swap_speed;
@@ -37,6 +38,7 @@ fn main() {
         ["nudge"] => provoke::nudge(),
         ["restore-fpu"] => provoke::restore_fpu(),
         ["rule", name] => rules::check(name),
+        ["scan-forms"] => scan_forms::run(),
         ["serve", ref addresses @ ..] => {
             traffic::serve(&Vec::from_iter(addresses.iter().map(|it| it.parse().unwrap())));
             loop {
