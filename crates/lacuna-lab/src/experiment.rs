@@ -54,6 +54,7 @@ impl<'a> Trial<'a> {
 
 /// A channel's level, and its reason.
 pub fn finding(lab: &Lab, prefix: &str, channel: &str) -> (String, String) {
-    let [finding] = must(lab.0.findings(&format!("{prefix} lacuna doctor --json"), [channel]));
-    finding
+    let diagnosis = must(lab.0.diagnose(&format!("{prefix} lacuna doctor --json")));
+    let finding = must(diagnosis.channel(channel)).clone();
+    (finding.level, finding.reason)
 }

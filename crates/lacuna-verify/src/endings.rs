@@ -98,7 +98,8 @@ impl EndingKind {
             host.sh("[ -e /dev/lacuna ] || load-modules")?;
         }
         let doctor = format!("as-tester lacuna doctor --json /images/{IMAGE}");
-        let [(memory, reason), (disk, _)] = host.findings(&doctor, CHANNELS)?;
+        let diagnosis = host.diagnose(&doctor)?;
+        let [memory, disk] = [diagnosis.channel("memory")?, diagnosis.channel("disk")?];
         let cgroup = if self == Self::OutOfMemory { in_cgroup("starved", 400) } else { ":".into() };
         let command = format!("{cgroup}; as-tester \"{}\"", lacuna_on(&format!("/images/{IMAGE}")));
         // Small pages are the harder case on a stock kernel, and the module chooses its own.
@@ -109,15 +110,15 @@ impl EndingKind {
             level,
             found,
             is_complete: ended_so,
-            may_stay_in_ram: self == Self::KillAll && reason.contains("killed at once"),
+            may_stay_in_ram: self == Self::KillAll && memory.warns_of_kills(),
             ..ExperimentResult::unfinished(channel, kernel, self.name())
         };
         let disk = ExperimentResult {
-            keys_left: host.search_keys(keys.found)?,
+            keys_left: Some(host.search_keys(keys.found)?),
             has_lost_sight_of_keys: !keys.are_complete,
-            ..finding("disk", disk, [of_writes, of_reads].into_iter().sum())
+            ..finding("disk", disk.level.clone(), [of_writes, of_reads].into_iter().sum())
         };
-        Ok([finding("memory", memory, of_ram), disk])
+        Ok([finding("memory", memory.level.clone(), of_ram), disk])
     }
 }
 

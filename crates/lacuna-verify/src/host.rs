@@ -18,6 +18,7 @@ use memchr::memmem;
 use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use crate::diagnosis::Diagnosis;
 use crate::process::ProcessInput;
 use crate::scanner::keys::{AesKey, keys_in_file};
 use crate::scanner::{Copies, count};
@@ -196,22 +197,9 @@ impl SearchableHost {
         keys.into_iter().map(halves).sum()
     }
 
-    /// Each channel's level and its reason, as a `doctor` command with `--json` gives them.
-    pub fn findings<const N: usize>(
-        &self,
-        doctor: &str,
-        channels: [&str; N],
-    ) -> Result<[(String, String); N]> {
-        let report: serde_json::Value =
-            serde_json::from_str(&self.sh(doctor)?).context("doctor gave no JSON")?;
-        let field = |channel: &str, name: &str| {
-            let row =
-                report["channels"].as_array()?.iter().find(|row| row["channel"] == channel)?;
-            Some(row[name].as_str()?.to_owned())
-        };
-        let found = channels.map(|channel| field(channel, "level").zip(field(channel, "reason")));
-        ensure!(found.iter().all(Option::is_some), "doctor omits one of {channels:?}");
-        Ok(found.map(Option::unwrap_or_default))
+    /// Runs a `doctor` command that has `--json`.
+    pub fn diagnose(&self, doctor: &str) -> Result<Diagnosis> {
+        Diagnosis::parse(self.sh(doctor)?.as_bytes())
     }
 }
 

@@ -13,6 +13,8 @@ use crate::endings::{self, CHANNELS, CONTROL, EndingKind};
 use crate::report::{ControlResult, ExperimentResult, KernelKind, VerifyReport};
 use crate::runner::{ExperimentRunner, HostHardware};
 
+const SCOPE: &str = "This checks this build on emulated hardware, not your own kernel and drivers.";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum VerifyExtent {
     /// Memory and disk, after a power-off and after kills.
@@ -82,7 +84,7 @@ pub fn verify(programs: &Path, extent: VerifyExtent, say: fn(&str)) -> Result<Ve
         [KernelKind::Stock, KernelKind::Modules].map(|kernel| (kernel, extent.ways(kernel)));
     let mut runner =
         ExperimentRunner::new(programs, 1 + stock.1.len() + modules.1.len() + others.len(), say)?;
-    let mut report = VerifyReport::new(extent.not_checked());
+    let mut report = VerifyReport::new(SCOPE, extent.not_checked());
 
     let controls =
         runner.run(&format!("the control, {CONTROL}"), HostHardware::Bare, endings::control)?;

@@ -4,21 +4,17 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
-use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::{Experiment, Side, as_it_is};
+use crate::key_file::ed25519_pem;
 use crate::scanner::{marker, marker_in_guest};
-
-/// What PKCS#8 has before an Ed25519 key's 32 bytes.
-const ED25519: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
 
 pub fn write(images: &Path, side: &str) -> Result<()> {
     fs::create_dir_all(images.join("shared"))?;
     let seed = format!("files-{side}");
     fs::write(images.join("shared").join(&seed), marker(&seed).repeat(4096))?;
     let seed = format!("token-{side}");
-    let key = BASE64_STANDARD.encode([ED25519, &marker(&seed).repeat(2)].concat());
-    let pem = format!("-----BEGIN PRIVATE KEY-----\n{key}\n-----END PRIVATE KEY-----\n");
+    let pem = ed25519_pem(&marker(&seed).repeat(2));
     Ok(fs::write(images.join(seed), pem)?)
 }
 

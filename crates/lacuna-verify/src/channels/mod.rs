@@ -115,7 +115,8 @@ impl Experiment {
     fn run_session(&self, host: &SearchableHost, seed: &str) -> Result<ExperimentResult> {
         let Self { channel, route, command, .. } = *self;
         let doctor = format!("as-tester \"env {} lacuna doctor --json {route}\"", desktop::CLIENT);
-        let ([(level, _)], older_keys) = (host.findings(&doctor, [channel])?, host.keys()?);
+        let level = host.diagnose(&doctor)?.channel(channel)?.level.clone();
+        let older_keys = host.keys()?;
         let shell = if route == direct::SCREEN.route { "sh -c" } else { "as-tester" };
         let mut guest =
             host.enter(&format!("{}; {shell} \"{command} {route}\"", in_cgroup(seed, 1000)))?;
@@ -133,7 +134,7 @@ impl Experiment {
             found: self.search(host, seed)?,
             // One more is the swap module's.
             has_lost_sight_of_keys: keys.len() <= self.keys,
-            keys_left: host.search_keys(keys)?,
+            keys_left: Some(host.search_keys(keys)?),
             ..self.unfinished().0
         })
     }
