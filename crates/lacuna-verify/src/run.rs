@@ -103,9 +103,11 @@ pub fn verify(programs: &Path, extent: VerifyExtent, say: fn(&str)) -> Result<Ve
                 .for_each(|(finding, control)| report.add(finding, control));
         }
     }
-    for experiment in others {
+    for (index, experiment) in others.iter().enumerate() {
+        let earlier = others[..index].iter().filter(|it| it.channel == experiment.channel).count();
         let title = format!("{}, and its control", experiment.channel);
-        let outcome = runner.run(&title, HostHardware::Devices, |host| experiment.run(host))?;
+        let outcome =
+            runner.run(&title, HostHardware::Devices, |host| experiment.run(host, earlier))?;
         let (finding, control) = outcome.unwrap_or_else(|| experiment.unfinished());
         report.add(finding, control);
     }

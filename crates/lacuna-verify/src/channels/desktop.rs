@@ -19,8 +19,10 @@ pub const DISPLAY: Experiment = Experiment {
     prepare: "export DISPLAY=:9; xdotool getmouselocation >/dev/null 2>&1 && exit
         setsid Xvfb :9 -ac -noreset -nolisten tcp -extension GLX -screen 0 640x480x24 </dev/null >/dev/null 2>&1 &
         until xdotool getmouselocation >/dev/null 2>&1; do kill -0 $!; sleep 1; done",
+    arrange_devices: |_| Ok(()),
     route: "",
     command: "env DISPLAY=:9 lacuna run --net none --audio none --display window --console",
+    is_roots: false,
     plant: |host, seed, shell, side| {
         let screen = if side == Side::Guest { "/dev/fb0" } else { "/dev/shm/screen" };
         shell.ask(&format!("(fill {} 100 >{screen})", marker_in_guest(seed)))?;

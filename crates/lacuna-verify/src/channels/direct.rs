@@ -11,6 +11,7 @@ pub const SCREEN: Experiment = Experiment {
         [ -d /sys/module/lacuna_display ] || busybox insmod $STATE/lacuna/lacuna_display.ko",
     route: "--display direct",
     command: "lacuna run --net none --audio none --console",
+    is_roots: true,
     plant: |host, seed, shell, side| {
         shell.ask(&format!("(fill {} 100 >/dev/fb0)", marker_in_guest(seed)))?;
         let shown = finished_pixels(seed, 0xff);

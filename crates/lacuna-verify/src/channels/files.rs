@@ -21,8 +21,10 @@ pub fn write(images: &Path, side: &str) -> Result<()> {
 pub const CONSOLE: Experiment = Experiment {
     channel: "console",
     prepare: "",
+    arrange_devices: |_| Ok(()),
     route: "",
     command: "lacuna run --net none",
+    is_roots: false,
     plant: |_, seed, shell, _| shell.ask(&format!("(fill {} 2)", marker_in_guest(seed))).map(drop),
     forms: as_it_is,
     keys: 0,

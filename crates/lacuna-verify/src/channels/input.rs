@@ -26,8 +26,10 @@ fn listen(host: &SearchableHost, shell: &mut DrivenProcess, side: Side) -> Resul
 pub const KEYBOARD: Experiment = Experiment {
     channel: "input",
     prepare: PREPARE,
+    arrange_devices: unplug_usb_keyboard,
     route: "--input private",
     command: "env DISPLAY=:9 lacuna run --net none --audio none --display window --console",
+    is_roots: false,
     plant: |host, seed, shell, side| {
         listen(host, shell, side)?;
         type_and_move(host, seed)
@@ -40,6 +42,7 @@ pub const KEYBOARD: Experiment = Experiment {
 
 /// QEMU has no touchpad, so a program makes one, and its level is `exposed`.
 pub const TOUCHPAD: Experiment = Experiment {
+    arrange_devices: |host| unplug_usb_keyboard(host).and_then(|()| plug_touchpad(host)),
     plant: |host, seed, shell, side| {
         listen(host, shell, side)?;
         touch_marker(host, seed)
@@ -48,11 +51,3 @@ pub const TOUCHPAD: Experiment = Experiment {
     control: "the host's own driver, for a touchpad",
     ..KEYBOARD
 };
-
-/// The level depends on every device that is plugged in.
-pub fn arrange_devices(experiment: &Experiment, host: &SearchableHost) -> Result<()> {
-    if experiment.route == KEYBOARD.route {
-        unplug_usb_keyboard(host)?;
-    }
-    if experiment.control == TOUCHPAD.control { plug_touchpad(host) } else { Ok(()) }
-}

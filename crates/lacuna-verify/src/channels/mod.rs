@@ -28,10 +28,13 @@ pub struct Experiment {
     pub channel: &'static str,
     /// A script that gives the host what the channel needs.
     prepare: &'static str,
+    /// Then plugs devices in or out.
+    arrange_devices: fn(&SearchableHost) -> Result<()>,
     /// What `doctor` must know to give the level.
     route: &'static str,
-    /// What an ordinary user runs.
     command: &'static str,
+    /// Otherwise an ordinary user runs the command.
+    is_roots: bool,
     /// Gets the seed, and the shell of the guest or of the control.
     plant: fn(&SearchableHost, &str, &mut DrivenProcess, Side) -> Result<()>,
     /// The forms in which the seed's marker could be left.
@@ -102,13 +105,16 @@ impl Experiment {
         )
     }
 
-    pub fn run(&self, host: &SearchableHost) -> Result<(ExperimentResult, ControlResult)> {
-        // A channel's later experiments need markers and cgroups of their own.
-        let earlier = ALL.iter().take_while(|it| it.control != self.control);
-        let again = "again-".repeat(earlier.filter(|it| it.channel == self.channel).count());
+    /// A channel's experiments need markers and cgroups of their own, so each is told how many came `earlier`.
+    pub fn run(
+        &self,
+        host: &SearchableHost,
+        earlier: usize,
+    ) -> Result<(ExperimentResult, ControlResult)> {
+        let again = "again-".repeat(earlier);
         let [ours, control] = SIDES.map(|side| format!("{}-{again}{side}", self.channel));
         host.sh(&format!("PATH=$PATH:/emulated; {}", self.prepare))?;
-        input::arrange_devices(self, host)?;
+        (self.arrange_devices)(host)?;
         Ok((self.run_session(host, &ours)?, self.run_control(host, &control)?))
     }
 
@@ -117,7 +123,7 @@ impl Experiment {
         let doctor = format!("as-tester \"env {} lacuna doctor --json {route}\"", desktop::CLIENT);
         let level = host.diagnose(&doctor)?.channel(channel)?.level.clone();
         let older_keys = host.keys()?;
-        let shell = if route == direct::SCREEN.route { "sh -c" } else { "as-tester" };
+        let shell = if self.is_roots { "sh -c" } else { "as-tester" };
         let mut guest =
             host.enter(&format!("{}; {shell} \"{command} {route}\"", in_cgroup(seed, 1000)))?;
         guest.ask(FILL)?;

@@ -27,8 +27,10 @@ pub const BRIDGE: Experiment = Experiment {
         busybox insmod $STATE/lacuna/lacuna_net.ko; chgrp tester /dev/lacuna-net; chmod 660 /dev/lacuna-net
         busybox ip address add 10.0.2.100/24 dev eth0; busybox ip link set eth0 up
         until grep -q 1 /sys/class/net/eth0/carrier; do sleep 0.2; done",
+    arrange_devices: |_| Ok(()),
     route: "--net bridge:eth0",
     command: "lacuna run",
+    is_roots: false,
     plant: |_, seed, shell, side| {
         let [sent, received] = seeds(seed).map(|seed| marker_in_guest(&seed));
         let tftp = if side == Side::Guest { "tftp" } else { "/emulated/busybox tftp" };

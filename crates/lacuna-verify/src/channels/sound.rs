@@ -21,8 +21,10 @@ pub const CARD: Experiment = Experiment {
         include_str!("sound-server.sh"),
         "as-tester host-hum",
     ),
+    arrange_devices: |_| Ok(()),
     route: "",
     command: r"lacuna exec --net none --memory 192 --cpus 1 --audio out -- sh -c 'printf :~#\\\\040; exec sh'",
+    is_roots: false,
     plant: |host, seed, shell, side| {
         let player = match side {
             Side::Guest => "aplay -q -D hw:0 -t raw -f dat",

@@ -36,8 +36,10 @@ pub fn write(folder: &Path, side: &str) -> Result<()> {
 pub const STICK: Experiment = Experiment {
     channel: "usb",
     prepare: DRIVERS,
+    arrange_devices: |_| Ok(()),
     route: "--usb 46f4:0001",
     command: "lacuna run --net none",
+    is_roots: false,
     plant: |_, seed, shell, _| {
         let read = format!("dd if=/dev/sda bs=1M skip={} count=1 2>/dev/null", mib_of(seed));
         let wanted = marker_in_guest(seed);
@@ -57,8 +59,10 @@ pub const STICK: Experiment = Experiment {
 pub const KEYBOARD: Experiment = Experiment {
     channel: "input",
     prepare: DRIVERS,
+    arrange_devices: |_| Ok(()),
     route: "--input usb",
     command: "lacuna run --net none",
+    is_roots: false,
     plant: |host, seed, shell, side| {
         if side == Side::Guest {
             host.sh("as-tester lacuna switch")?;
