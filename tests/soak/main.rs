@@ -24,6 +24,7 @@ mod reviews;
 mod shared_card;
 mod sound;
 mod stack;
+mod this_host;
 mod token;
 mod upgrade;
 mod usb_firmware;

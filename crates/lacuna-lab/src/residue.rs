@@ -18,6 +18,20 @@ pub fn search<const N: usize>(lab: &Lab, needles: [&[u8]; N]) -> [Copies; N] {
     must(lab.0.search(needles))
 }
 
+/// Each text of this length that comes right after `prefix` in the lab's RAM.
+pub fn texts_after(lab: &Lab, prefix: &str, len: usize) -> BTreeSet<String> {
+    let mut texts = BTreeSet::new();
+    for_each_window(&lab.0.ram, |_, window| {
+        let starts = memchr::memmem::find_iter(window, prefix).map(|at| at + prefix.len());
+        texts.extend(
+            starts
+                .filter_map(|at| Some(str::from_utf8(window.get(at..at + len)?).ok()?.to_owned())),
+        );
+    })
+    .unwrap();
+    texts
+}
+
 /// Writes into a pinned page of a process from outside, so that the lab has no other copy.
 pub fn plant(lab: &Lab, pid: &str, address: u64, bytes: &[u8]) {
     const PRESENT: u64 = 1 << 63;

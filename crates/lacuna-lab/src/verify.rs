@@ -15,6 +15,11 @@ pub fn rows(options: &[&str]) -> Vec<String> {
     assert!(
         report["passed"] == true && report["scope"].as_str().unwrap().contains("emulated hardware")
     );
+    describe_rows(&report)
+}
+
+/// Each control must have found markers.
+pub fn describe_rows(report: &Value) -> Vec<String> {
     let describe = |row: &Value| {
         let total = |side: &str| {
             row[side].as_object().unwrap().values().filter_map(Value::as_u64).sum::<u64>()

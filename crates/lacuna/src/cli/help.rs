@@ -143,11 +143,14 @@ lacuna-agent(1) has the commands that start and control those.";
 
 pub const VERIFY: &str = "\
 Examples:
-  lacuna verify        check memory and disk, after a power-off and after kills
-  lacuna verify --all  check more endings, and the other channels too; this can
-                       take 40 minutes";
+  lacuna verify --this-host        check this machine's memory and disk
+  lacuna verify --this-host --all  check its screen, keyboard and sound too
+  lacuna verify                    check memory and disk on an emulated host
+  lacuna verify --all              check more endings and the other channels
+                                   there; this can take 40 minutes";
 
 pub const VERIFY_SCOPE: &str = "\
-This checks your build of Lacuna on emulated hardware, and not your own kernel
-or drivers. It needs QEMU 10, gcc, make and procps, but neither root nor hardware
-virtualization. It exits with 0 if every claim that it checks holds, else with 1.";
+Without --this-host, this checks your build of Lacuna on emulated hardware, and
+not your own kernel or drivers. That needs QEMU 10, gcc, make and procps, but
+neither root nor hardware virtualization. It exits with 0 if every claim that it
+checks holds, else with 1.";

@@ -94,6 +94,7 @@ fn execute(command: Command) -> Result<u8> {
         Command::ApplySetup { changes } => setup::run_as_root(changes.as_deref())?,
         Command::KeepUsb => usb::keep()?,
         Command::FragmentMemory => lacuna_verify::fragment::run()?,
+        Command::ScanHost => verify::scan_host()?,
         Command::EmulatedAgent => lacuna_emulator::agent::run()?,
         Command::SaveEmulated { once_ready, until } => {
             emulated_saving::save_inside(once_ready, until)?

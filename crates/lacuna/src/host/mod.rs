@@ -30,6 +30,7 @@ pub mod sound;
 pub mod store;
 pub mod thread;
 pub mod usb;
+pub mod verified;
 pub mod vfio;
 
 use std::path::{Path, PathBuf};

@@ -131,7 +131,7 @@ impl Protection {
 
 impl StockProtection {
     fn take(refusal: ModuleRefusal, dumps_on_crash: bool) -> Self {
-        let config = read(format!("/boot/config-{}", super::kernel_release()));
+        let config = kernel_config();
         let exists = |path: &str| Path::new(path).exists();
         let udmabuf = Pinner::open_device().ok();
         // Pinned pages need its ban on swap too: if both processes die, the pins end before the pages
@@ -158,7 +158,7 @@ impl StockProtection {
             cgroup_forbids_swap: cgroup::forbids_swap(),
             host_has_swap,
             hibernation,
-            freed_pages_are_zeroed: zeroes_freed_pages(&read("/proc/cmdline"), &config),
+            freed_pages_are_zeroed: kernel_zeroes_freed_pages(),
         };
         let safeguards = Safeguards { kernel: HostKernel::Stock(stock), dumps_on_crash };
         let secret = secret.ok();
@@ -184,6 +184,14 @@ fn memfd_secret_lack(exists: impl Fn(&str) -> bool, error: &std::io::Error) -> F
     } else {
         FeatureSupport::NotBuilt
     }
+}
+
+fn kernel_config() -> String {
+    read(format!("/boot/config-{}", super::kernel_release()))
+}
+
+pub fn kernel_zeroes_freed_pages() -> bool {
+    zeroes_freed_pages(&read("/proc/cmdline"), &kernel_config())
 }
 
 fn zeroes_freed_pages(cmdline: &str, config: &str) -> bool {

@@ -13,6 +13,7 @@ use crate::host::kms::DirectDisplayFacts;
 use crate::host::network::bridge::BridgedCard;
 use crate::host::protection::Safeguards;
 use crate::host::sound::SoundPath;
+use crate::host::verified::Verifications;
 
 #[derive(Default)]
 pub struct HostFacts {
@@ -38,6 +39,7 @@ pub struct HostFacts {
     pub bridge: Option<BridgedCard>,
     pub hardware: HardwareFacts,
     pub input: InputFacts,
+    pub verifications: Verifications,
     /// Only `lacuna doctor` asks for it, since that loads the graphics driver.
     pub renderer: Option<Renderer>,
 }

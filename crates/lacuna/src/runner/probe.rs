@@ -1,5 +1,6 @@
 //! Really takes each protection and opens each file that a session needs, so that its plan rests on what works.
 
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
@@ -7,7 +8,7 @@ use lacuna_protocol::SandboxNeeds;
 
 use super::drives::SessionDrives;
 use super::origin::SavedOrigin;
-use crate::config::{Net, Role, SessionConfig};
+use crate::config::{Channel, Net, Role, SessionConfig};
 use crate::host::capacity::MemoryCapacity;
 use crate::host::display::WindowSystem;
 use crate::host::hardware::HostDevices;
@@ -18,7 +19,8 @@ use crate::host::network::HostNetwork;
 use crate::host::protection::Protection;
 use crate::host::share::SharedFolders;
 use crate::host::sound::{CardLease, SoundPath};
-use crate::host::{modules, vfio};
+use crate::host::verified::{self, Standing, Verifications};
+use crate::host::{driver_of, kvm, modules, vfio};
 use crate::plan::{HostFacts, MachineSize, Peripherals, Plan, levels, plan};
 use crate::process::MonitorProcess;
 use crate::ui::queue;
@@ -92,7 +94,7 @@ pub fn probe(
     let hardware = HostDevices::find(&config.hardware, protection.as_ref())?;
     facts.hardware = hardware.facts.clone();
     let is_direct = config.is_direct() && peripherals.has_window;
-    let cards = is_direct.then(|| GraphicsCards::find(protection.as_ref())).transpose()?;
+    let mut cards = is_direct.then(|| GraphicsCards::find(protection.as_ref())).transpose()?;
     facts.direct = cards.as_ref().map(|cards| cards.facts.clone());
     if peripherals.has_window && !config.role.is_public() {
         facts.input = InputFacts::of_host(protection.as_ref());
@@ -116,6 +118,12 @@ pub fn probe(
         facts.bridge = Some(bridge.card.clone());
     }
     facts.sound = peripherals.sound.map(|streams| SoundPath::find(protection.as_ref(), streams));
+    facts.verifications = verifications(&facts, cards.as_ref());
+    if let Some(cards) = &mut cards {
+        let has_passed =
+            facts.verifications.of(Channel::Display).standing == Some(Standing::Passed);
+        cards.facts.driver.keeps_to_first_choice = has_passed || verified::is_under_test();
+    }
     if peripherals.has_screen {
         facts.keyboard_layout = KeyboardLayout::of_host().file();
     }
@@ -134,6 +142,21 @@ pub fn probe(
             origin,
         },
     ))
+}
+
+fn verifications(facts: &HostFacts, cards: Option<&GraphicsCards>) -> Verifications {
+    let sound_card = facts.sound.as_ref().and_then(SoundPath::card).and_then(|card| {
+        let device = PathBuf::from(format!("/sys/class/sound/card{card}/device"));
+        Some(verified::describe_driver(&driver_of(&device)?, &device))
+    });
+    Verifications::of_host([
+        (Channel::Memory, kvm::driver().map(String::from)),
+        (Channel::Disk, None),
+        (Channel::Token, None),
+        (Channel::Display, cards.map(|cards| cards.model.clone())),
+        (Channel::Input, None),
+        (Channel::Audio, sound_card),
+    ])
 }
 
 /// Plans a session that is to run. Taking a sound card interrupts the host's sound, so that waits until the plan has

@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use crate::config::{Channel, Level};
+use crate::host::verified::Standing;
 use crate::plan::levels::ChannelLevel;
 
 #[derive(Serialize)]
@@ -40,6 +41,10 @@ impl Diagnosis {
         self.channels
             .iter()
             .filter(move |it| it.level < Level::Sealed && !on_request.contains(&it.channel))
+    }
+
+    pub fn with_standing(&self, standing: Standing) -> impl Iterator<Item = &ChannelLevel> {
+        self.channels.iter().filter(move |it| it.verification.standing == Some(standing))
     }
 
     pub fn level(&self, channel: Channel) -> Option<Level> {

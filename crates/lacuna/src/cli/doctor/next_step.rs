@@ -9,8 +9,10 @@ use crate::config::{Channel, Level, Net, SessionConfig};
 use crate::host::kvm;
 use crate::host::modules::{self, ModuleObstacle, OLDEST_KERNEL};
 use crate::host::protection::Protection;
+use crate::host::verified::Standing;
 
 const SETUP: &str = "Run `lacuna setup`.";
+const NEEDS_SCREEN: [Channel; 3] = [Channel::Display, Channel::Input, Channel::Audio];
 
 /// What the step depends on, beside the levels.
 #[derive(Clone, Copy, Default)]
@@ -53,7 +55,25 @@ pub fn choose(
     }
     to_start(diagnosis, host)
         .or_else(|| host.modules.map(to_load_modules))
+        .or_else(|| to_check_again(diagnosis))
         .or_else(|| to_seal_a_channel(diagnosis, config, host))
+        .or_else(|| to_check(diagnosis))
+}
+
+fn to_check_again(diagnosis: &Diagnosis) -> Option<String> {
+    let standings = [Standing::Failed, Standing::StaleFailure, Standing::Stale].into_iter();
+    let mut doubtful = standings.flat_map(|it| diagnosis.with_standing(it)).peekable();
+    let has_failed = doubtful.peek()?.verification.standing == Some(Standing::Failed);
+    let option = if doubtful.any(|it| NEEDS_SCREEN.contains(&it.channel)) { " --all" } else { "" };
+    let then = if has_failed { ", and send its report to Lacuna's developers" } else { "" };
+    Some(format!("Run `lacuna verify --this-host{option}` again{then}."))
+}
+
+fn to_check(diagnosis: &Diagnosis) -> Option<String> {
+    let is_checked = diagnosis.with_standing(Standing::Passed).next().is_some();
+    (!is_checked).then(|| {
+        "Run `lacuna verify --this-host`, to see that this holds on your own machine.".into()
+    })
 }
 
 fn to_start(diagnosis: &Diagnosis, host: Circumstances) -> Option<String> {
@@ -99,15 +119,15 @@ fn to_seal_a_channel(
     host: Circumstances,
 ) -> Option<String> {
     let is_at_screen = host.has_desktop || config.is_direct();
-    let needs_screen = [Channel::Display, Channel::Input, Channel::Audio];
     let unsealed =
-        diagnosis.unsealed().filter(|it| is_at_screen || !needs_screen.contains(&it.channel));
+        diagnosis.unsealed().filter(|it| is_at_screen || !NEEDS_SCREEN.contains(&it.channel));
     // No channel is above memory.
     let weakest = unsealed.min_by_key(|it| (it.channel != Channel::Memory, it.level))?;
     Some(match (weakest.channel, weakest.level) {
         (Channel::Display, _) if !config.is_direct() => "Start sessions with `--display direct`, which shows them \
             on the whole screen, where your desktop cannot see them. `lacuna doctor --display direct` checks that."
             .into(),
+        (Channel::Display, _) if weakest.fix.contains("verify") => weakest.fix.clone(),
         (Channel::Network, _) if config.network.net == Net::Nat => {
             "Start sessions with `--net none`, or through a VPN with `--net wireguard:FILE`.".into()
         }
@@ -123,6 +143,7 @@ mod tests {
 
     use super::super::diagnosis::check;
     use super::*;
+    use crate::host::verified::Verification;
     use crate::plan::levels::ChannelLevel;
 
     const READY: Circumstances = Circumstances {
@@ -138,6 +159,7 @@ mod tests {
             level,
             reason: String::new(),
             fix: String::new(),
+            verification: Verification::default(),
         };
         let kvm = (host.has_virtualization && !host.is_kvm_denied).then(String::new);
         let checks = vec![check("kvm", kvm.ok_or(anyhow::anyhow!("no")))];
@@ -171,6 +193,6 @@ mod tests {
             step(&levels, Circumstances { has_desktop: false, ..READY }).contains("--net none")
         );
         assert!(step(&[(Display, Scrubbed), (Audio, Exposed)], READY).contains("--audio none"));
-        assert_eq!(step(&levels[..3], READY), "");
+        assert!(step(&levels[..3], READY).contains("verify --this-host"));
     }
 }

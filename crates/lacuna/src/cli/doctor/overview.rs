@@ -3,6 +3,9 @@
 use super::diagnosis::Diagnosis;
 use super::reasons::row;
 use crate::config::{Channel, Level};
+use crate::host::verified::Standing;
+use crate::plan::levels::ChannelLevel;
+use crate::ui::message::wrapped;
 
 pub fn verdict(diagnosis: &Diagnosis, is_emulated: bool) -> &'static str {
     match diagnosis.level(Channel::Memory) {
@@ -24,11 +27,31 @@ pub fn verdict(diagnosis: &Diagnosis, is_emulated: bool) -> &'static str {
 }
 
 pub fn channels(diagnosis: &Diagnosis) -> String {
-    let rows = diagnosis.channels.iter();
-    rows.map(|it| {
+    let line = |it: &ChannelLevel| {
         row(&it.channel.to_string(), &it.level.to_string(), &meaning(it.channel, it.level))
+    };
+    diagnosis.channels.iter().map(line).chain(standings(diagnosis)).collect()
+}
+
+/// What `lacuna verify --this-host` has recorded.
+fn standings(diagnosis: &Diagnosis) -> impl Iterator<Item = String> {
+    let sentences = [
+        (Standing::Passed, "These were checked on this machine"),
+        (Standing::Failed, "These FAILED their check on this machine"),
+        (
+            Standing::StaleFailure,
+            "These FAILED a check that is now stale, and stay exposed until a new one passes",
+        ),
+        (
+            Standing::Stale,
+            "These have a stale check, since the kernel, a driver or Lacuna has changed",
+        ),
+    ];
+    sentences.into_iter().filter_map(|(standing, sentence)| {
+        let names: Vec<_> =
+            diagnosis.with_standing(standing).map(|it| it.channel.to_string()).collect();
+        (!names.is_empty()).then(|| wrapped("", &format!("{sentence}: {}.", names.join(", "))))
     })
-    .collect()
 }
 
 /// It must hold whatever the reason for the level is.

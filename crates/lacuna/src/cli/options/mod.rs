@@ -82,7 +82,7 @@ pub enum Command {
     /// Prepare this host for sealed sessions, or undo that; lists each change, and asks for root
     #[command(before_help = help::SETUP, after_help = help::SETUP_NOTES)]
     Setup(SetupOptions),
-    /// Check the promise: run sessions on an emulated host, and search all of its RAM, swap and disk
+    /// Check the promise: run sessions on an emulated host or on this one, and search its RAM and swap
     #[command(before_help = help::VERIFY, after_help = help::VERIFY_SCOPE)]
     Verify(VerifyOptions),
     /// Build the guests that come with Lacuna
@@ -113,6 +113,8 @@ pub enum Command {
     },
     #[command(hide = true)]
     FragmentMemory,
+    #[command(hide = true)]
+    ScanHost,
     #[command(hide = true)]
     SaveEmulated {
         #[arg(long)]
@@ -250,7 +252,10 @@ pub struct DoctorOptions {
 
 #[derive(Args)]
 pub struct VerifyOptions {
-    /// Try memory and disk after every way of ending, and each other channel after one
+    /// Run the sessions on this machine's own kernel and drivers, and record the result; asks for root
+    #[arg(long)]
+    pub this_host: bool,
+    /// Try more endings and the other channels; with --this-host, the screen, the keyboard and sound
     #[arg(long)]
     pub all: bool,
     /// Print JSON

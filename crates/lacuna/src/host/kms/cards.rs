@@ -9,7 +9,7 @@ use lacuna_erase::module;
 use super::DisplayDriver;
 use crate::host::device_node::DeviceNode;
 use crate::host::protection::Protection;
-use crate::host::{driver_of, entries, read};
+use crate::host::{driver_of, entries, read, verified};
 
 #[derive(Clone)]
 pub struct DirectDisplayFacts {
@@ -20,6 +20,8 @@ pub struct DirectDisplayFacts {
 
 pub struct GraphicsCards {
     pub facts: DirectDisplayFacts,
+    /// The driver and the kind of card, as a check records them.
+    pub model: String,
     pub shown: DeviceNode,
     /// Their screens are turned off, since they would go on showing the desktop.
     pub others: Vec<DeviceNode>,
@@ -54,8 +56,13 @@ impl GraphicsCards {
         };
         let session = protection.and_then(Protection::module_session);
         let has_module = session.is_some_and(|it| module::display::is_loaded(it.as_fd()));
+        let model = verified::describe_driver(&name, &card.join("device"));
         Ok(Self {
-            facts: DirectDisplayFacts { driver: DisplayDriver { name }, has_module },
+            facts: DirectDisplayFacts {
+                driver: DisplayDriver { name, keeps_to_first_choice: false },
+                has_module,
+            },
+            model,
             shown: DeviceNode::of(&card).context(no_card)?,
             others: cards.iter().filter_map(|card| DeviceNode::of(card)).collect(),
         })

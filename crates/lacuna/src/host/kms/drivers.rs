@@ -3,6 +3,8 @@
 #[derive(Clone)]
 pub struct DisplayDriver {
     pub name: String,
+    /// `lacuna verify --this-host` checks only the first kind of buffer, so a level that rests on it allows no other.
+    pub keeps_to_first_choice: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,21 +48,41 @@ impl DisplayDriver {
         }
     }
 
+    /// By its source it makes no copy of a buffer in RAM, and only a residue test is lacking.
+    pub fn can_be_sealed_by_check(&self) -> bool {
+        matches!(self.kind(), DriverKind::Intel | DriverKind::Amd)
+    }
+
     /// To be tried in this order. Each of them keeps what the driver's level promises.
     pub(super) fn allocations(&self, has_module: bool) -> &'static [Allocation] {
         use Allocation::{Adopted, Exported, Plain};
-        match self.kind() {
+        let all: &[_] = match self.kind() {
             _ if !has_module => &[Plain],
             DriverKind::Tested => &[Adopted { pins: true }],
             DriverKind::Intel | DriverKind::ShadowPlane => &[Exported, Adopted { pins: false }],
             DriverKind::Amd => &[Adopted { pins: true }, Adopted { pins: false }],
             DriverKind::VideoMemory => &[Adopted { pins: false }],
             DriverKind::Unknown => &[Adopted { pins: false }, Plain],
-        }
+        };
+        if self.keeps_to_first_choice && self.can_be_sealed_by_check() { &all[..1] } else { all }
     }
 
     /// Intel's chips keep a compressed copy of an 8-bit picture in stolen RAM, which the driver frees unwiped.
     pub(super) fn needs_deep_colour(&self) -> bool {
         self.kind() == DriverKind::Intel
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checked_driver_shows_only_pages_that_cannot_move() {
+        let choices = |name: &str| {
+            DisplayDriver { name: name.into(), keeps_to_first_choice: true }.allocations(true)
+        };
+        assert_eq!(choices("i915"), [Allocation::Exported]);
+        assert_eq!(choices("amdgpu"), [Allocation::Adopted { pins: true }]);
     }
 }

@@ -10,6 +10,12 @@ pub enum SoundPath {
     Desktop { server: Option<&'static str>, obstacle: SoundObstacle },
 }
 
+impl SoundPath {
+    pub fn card(&self) -> Option<u8> {
+        if let Self::Card(route) = self { Some(route.card) } else { None }
+    }
+}
+
 /// Through the kernel module, into a card.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct CardRoute {

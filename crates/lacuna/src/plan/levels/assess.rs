@@ -4,12 +4,13 @@
 use super::private_input::is_private_in_window;
 use super::{
     Channel, ChannelLevel, Level, as_safe_as_memory, desktop, direct, files, finding, hardware,
-    input, network, sound,
+    input, network, sound, verified,
 };
 use crate::config::SessionConfig;
 use crate::host::hardware::HardwareFacts;
 use crate::host::hibernation::Hibernation;
 use crate::host::protection::{FeatureSupport, HostKernel, Safeguards, StockSafeguards};
+use crate::host::verified::Standing;
 use crate::plan::{Console, HostFacts, Peripherals};
 
 /// The level of each channel that the session uses.
@@ -18,7 +19,9 @@ pub fn assess(
     host: &HostFacts,
     peripherals: Peripherals,
 ) -> Vec<ChannelLevel> {
-    let memory = host.safeguards.as_ref().map_or_else(|| emulated(Channel::Memory), memory);
+    let verified = |finding| verified::apply(finding, &host.verifications);
+    let memory =
+        verified(host.safeguards.as_ref().map_or_else(|| emulated(Channel::Memory), memory));
     let limit = memory.level;
     let is_survey = config.role.is_survey();
     let has_disk = host.drives.count > 0 || config.exec().is_some() || is_survey;
@@ -26,25 +29,28 @@ pub fn assess(
     let window_system = host.window_system.as_ref();
     let in_use = [
         Some(memory),
-        has_disk.then(|| disk(host.drives.cached_because.as_deref(), limit)),
+        has_disk.then(|| verified(disk(host.drives.cached_because.as_deref(), limit))),
         (peripherals.console != Console::None || config.runs_program()).then(console),
         has_window.then(|| match &host.direct {
-            Some(facts) => direct::display(facts, limit),
+            Some(facts) => {
+                let standing = host.verifications.of(Channel::Display).standing;
+                verified(direct::display(facts, standing == Some(Standing::Passed), limit))
+            }
             None => desktop::display(window_system, host.renderer.as_ref()),
         }),
         (has_window && !config.hardware.has_usb_input()).then(|| {
             match is_private_in_window(config, &host.input) {
-                _ if config.is_direct() => input::local_input(&host.input, limit),
-                true => input::window_input(&host.input, limit),
+                _ if config.is_direct() => verified(input::local_input(&host.input, limit)),
+                true => verified(input::window_input(&host.input, limit)),
                 false => desktop::input(window_system),
             }
         }),
         // A session uses the clipboard only when the user presses its keys, and `--require` can turn those off.
         (is_survey && !config.is_direct()).then(files::clipboard),
         host.shares_keep_access_times.map(files::files),
-        host.sound.as_ref().map(|path| sound::audio(path, limit)),
+        host.sound.as_ref().map(|path| verified(sound::audio(path, limit))),
         network::network(&config.network.net, host.bridge.as_ref(), limit),
-        (config.has_tokens() || is_survey).then(|| token(limit)),
+        (config.has_tokens() || is_survey).then(|| verified(token(limit))),
     ];
     let in_use = in_use.into_iter().flatten().chain(devices(&host.hardware, limit));
     weakest_of_each(in_use)
@@ -282,6 +288,7 @@ mod tests {
     use Level::{Exposed, Scrubbed, Sealed};
 
     use super::*;
+    use crate::host::verified::{Verification, Verifications};
     use crate::plan::DriveFacts;
 
     const BEST: StockSafeguards = StockSafeguards {
@@ -302,12 +309,16 @@ mod tests {
     }
 
     fn levels(safeguards: Option<Safeguards>, cached: Option<&str>) -> Vec<Level> {
+        levels_of(HostFacts { safeguards, ..HostFacts::default() }, cached)
+    }
+
+    fn levels_of(host: HostFacts, cached: Option<&str>) -> Vec<Level> {
         let drives = DriveFacts {
             count: 1,
             cached_because: cached.map(Into::into),
             ..DriveFacts::default()
         };
-        let host = HostFacts { safeguards, drives, ..HostFacts::default() };
+        let host = HostFacts { drives, ..host };
         let mut config = SessionConfig::default();
         config.network.net = crate::config::Net::None;
         assess(&config, &host, Peripherals::choose(&config, &host).unwrap())
@@ -405,6 +416,22 @@ mod tests {
         let finding = memory(&Safeguards { dumps_on_crash: true, ..MODULE });
         assert_eq!((finding.level, &*finding.fix), (Scrubbed, "Turn kdump off."));
         assert!(finding.reason.contains("kdump can write"));
+    }
+
+    #[test]
+    fn a_failed_check_exposes_its_channel_and_those_that_depend_on_it_even_once_it_is_stale() {
+        let levels = |channel, standing| {
+            let verification = Verification { driver: None, standing: Some(standing) };
+            let verifications = Verifications(vec![(channel, verification)]);
+            levels_of(
+                HostFacts { safeguards: Some(MODULE), verifications, ..HostFacts::default() },
+                None,
+            )
+        };
+        assert_eq!(levels(Channel::Memory, Standing::Failed), [Exposed; 3]);
+        assert_eq!(levels(Channel::Disk, Standing::StaleFailure), [Sealed, Exposed, Exposed]);
+        assert_eq!(levels(Channel::Memory, Standing::Stale), [Sealed, Sealed, Exposed]);
+        assert_eq!(levels(Channel::Console, Standing::Passed), [Sealed, Sealed, Exposed]);
     }
 
     #[test]

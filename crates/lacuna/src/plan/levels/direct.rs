@@ -3,10 +3,15 @@
 use super::{Channel, ChannelLevel, Level, as_safe_as_memory, finding};
 use crate::host::kms::{DirectDisplayFacts, DriverKind};
 
-pub fn display(facts: &DirectDisplayFacts, memory: Level) -> ChannelLevel {
+const CHECK: &str =
+    "Run `lacuna verify --this-host --all`, which can seal it on an integrated chip.";
+
+/// A check passes only if it finds the screen's own buffer in RAM. So it rules out a separate card.
+pub fn display(facts: &DirectDisplayFacts, has_passed_check: bool, memory: Level) -> ChannelLevel {
     let driver = &facts.driver.name;
     let doubt = match facts.driver.kind() {
         DriverKind::Tested => String::new(),
+        _ if has_passed_check && facts.driver.can_be_sealed_by_check() => String::new(),
         DriverKind::Intel => format!(
             "By its source, {driver} shows that buffer in place on an integrated chip, but no residue test has run on it."
         ),
@@ -28,7 +33,10 @@ pub fn display(facts: &DirectDisplayFacts, memory: Level) -> ChannelLevel {
         }
     };
     let (reason, fix) = match facts.has_module {
-        true => ("which the kernel module zeroes however the session ends.", ""),
+        true => (
+            "which the kernel module zeroes however the session ends.",
+            if facts.driver.can_be_sealed_by_check() { CHECK } else { "" },
+        ),
         false => (
             "which Lacuna zeroes at the end. If all its processes are killed at once, the last picture stays.",
             "Run `lacuna setup`, which loads the kernel module lacuna_display.",
@@ -49,9 +57,28 @@ mod tests {
     use super::*;
     use crate::host::kms::DisplayDriver;
 
+    fn facts(name: &str, has_module: bool) -> DirectDisplayFacts {
+        let driver = DisplayDriver { name: name.into(), keeps_to_first_choice: false };
+        DirectDisplayFacts { driver, has_module }
+    }
+
     fn level(name: &str, has_module: bool, memory: Level) -> Level {
-        let facts = DirectDisplayFacts { driver: DisplayDriver { name: name.into() }, has_module };
-        display(&facts, memory).level
+        display(&facts(name, has_module), false, memory).level
+    }
+
+    #[test]
+    fn a_check_seals_only_a_driver_that_has_no_copy_beyond_the_searchs_reach() {
+        let checked =
+            |name, has_module| display(&facts(name, has_module), true, Level::Sealed).level;
+        for driver in ["i915", "xe", "amdgpu"] {
+            assert_eq!(
+                [checked(driver, true), checked(driver, false)],
+                [Level::Sealed, Level::Scrubbed]
+            );
+        }
+        for driver in ["nouveau", "cirrus", "simple-framebuffer", "nvidia"] {
+            assert_eq!(checked(driver, true), level(driver, true, Level::Sealed), "{driver}");
+        }
     }
 
     #[test]

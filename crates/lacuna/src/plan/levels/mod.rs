@@ -9,6 +9,7 @@ pub mod input;
 mod network;
 mod private_input;
 mod sound;
+mod verified;
 
 use anyhow::{Result, bail};
 use serde::Serialize;
@@ -17,6 +18,7 @@ pub use self::assess::assess;
 pub use self::private_input::sealing as input_sealing;
 pub use self::sound::warning as sound_warning;
 use crate::config::{Channel, Level, Requirement};
+use crate::host::verified::Verification;
 
 const NAME_THE_CHANNELS: &str = " To start all the same, name the channels that matter: --require \
     memory=LEVEL --require disk=LEVEL.";
@@ -27,10 +29,13 @@ pub struct ChannelLevel {
     pub level: Level,
     pub reason: String,
     pub fix: String,
+    #[serde(flatten)]
+    pub verification: Verification,
 }
 
 fn finding(channel: Channel, level: Level, reasons: &[&str], fixes: &[&str]) -> ChannelLevel {
-    ChannelLevel { channel, level, reason: reasons.join(" "), fix: fixes.join(" ") }
+    let (reason, fix) = (reasons.join(" "), fixes.join(" "));
+    ChannelLevel { channel, level, reason, fix, verification: Verification::default() }
 }
 
 /// For a channel that leaves only ciphertext, under a key in the session's memory.
@@ -45,7 +50,7 @@ fn as_safe_as_memory(channel: Channel, memory: Level, reason: &str) -> ChannelLe
 
 /// Fails on the first channel in `findings` that is below what is required of it.
 pub fn enforce(requirements: &[Requirement], findings: &[ChannelLevel]) -> Result<()> {
-    for ChannelLevel { channel, level, reason, fix } in findings {
+    for ChannelLevel { channel, level, reason, fix, .. } in findings {
         let is_unmet = |it: &&Requirement| it.covers(*channel) && it.level > *level;
         if let Some(required) = requirements.iter().find(is_unmet) {
             let way_round = if required.channel.is_none() { NAME_THE_CHANNELS } else { "" };
@@ -78,12 +83,7 @@ mod tests {
             (Channel::Disk, Level::Scrubbed),
             (Channel::Console, Level::Exposed),
         ];
-        levels.map(|(channel, level)| ChannelLevel {
-            channel,
-            level,
-            reason: "Why.".into(),
-            fix: "How.".into(),
-        })
+        levels.map(|(channel, level)| finding(channel, level, &["Why."], &["How."]))
     }
 
     fn refusal(requirements: &[&str]) -> Option<String> {
