@@ -29,6 +29,7 @@ mod record;
 #[path = "../tests/window/rig.rs"]
 mod rig;
 mod scaling;
+mod scan;
 mod session;
 mod site;
 mod sound;
@@ -47,7 +48,7 @@ use crate::record::Place::{self, Emulated, Kvm, Native, Source};
 
 type Benchmark = (&'static str, Place, fn() -> Vec<Row>);
 
-const BENCHMARKS: [Benchmark; 24] = [
+const BENCHMARKS: [Benchmark; 25] = [
     ("lines", Source, lines::count),
     ("disk", Native, disk::run),
     ("wipe", Native, wipe::run),
@@ -57,6 +58,7 @@ const BENCHMARKS: [Benchmark; 24] = [
     ("sound", Native, sound::run),
     ("nat", Native, nat::run),
     ("token", Native, token::run),
+    ("scan", Native, scan::run),
     ("start", Kvm, session::start),
     ("workloads", Kvm, workloads::run),
     ("memory", Emulated, session::memory),
