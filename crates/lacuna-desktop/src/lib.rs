@@ -7,6 +7,7 @@ pub mod cpu;
 mod display;
 pub mod gpu;
 pub mod input;
+mod modifiers;
 mod outbox;
 mod review_broker;
 mod sound;

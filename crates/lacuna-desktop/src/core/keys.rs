@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 
 use lacuna_protocol::chord::Chord;
 
+use crate::modifiers::{Modifiers, is_ctrl_or_alt};
+
 pub const ESCAPE: u16 = 1;
 pub const ENTER: [u16; 2] = [28, 96];
 pub const BACKSPACE: u16 = 14;
@@ -20,14 +22,10 @@ pub const DELETE: u16 = 111;
 const F: u16 = 33;
 const C: u16 = 46;
 const V: u16 = 47;
-const CTRL: [u16; 2] = [29, 97];
-const SHIFT: [u16; 2] = [42, 54];
-/// The left Alt. Many layouts need the right one for letters.
-const ALT: u16 = 56;
 
 /// Whether it is among a keyboard's ordinary keys, and no part of a chord.
 pub fn is_for_typing(code: u16) -> bool {
-    (ESCAPE..=DELETE).contains(&code) && !CTRL.contains(&code) && code != ALT
+    (ESCAPE..=DELETE).contains(&code) && !is_ctrl_or_alt(code)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,18 +59,17 @@ impl KeyState {
 
     pub fn press(&mut self, code: u16, is_asking: bool) -> KeyAction {
         let is_new = self.down.insert(code);
-        let either = |pair: [u16; 2]| pair.iter().any(|code| self.down.contains(code));
-        let is_chord = either(CTRL) && self.down.contains(&ALT);
+        let Modifiers { ctrl_alt, shift, .. } = Modifiers::among(&self.down);
         match code {
-            BACKSPACE if is_chord && either(SHIFT) => KeyAction::Panic,
+            BACKSPACE if ctrl_alt && shift => KeyAction::Panic,
             _ if self.down_in_guest.contains(&code) => KeyAction::Forward,
             // These repeat in a dialog. A held Enter must not answer the next question too.
             BACKSPACE | HOME..=DELETE if is_asking => KeyAction::Answer,
             _ if !is_new => KeyAction::Nothing,
-            F if is_chord && !either(SHIFT) => KeyAction::ToggleFullScreen,
+            F if ctrl_alt && !shift => KeyAction::ToggleFullScreen,
             _ if is_asking => KeyAction::Answer,
-            C if is_chord && !either(SHIFT) => KeyAction::Copy,
-            V if is_chord && !either(SHIFT) => KeyAction::Paste,
+            C if ctrl_alt && !shift => KeyAction::Copy,
+            V if ctrl_alt && !shift => KeyAction::Paste,
             _ => {
                 self.down_in_guest.insert(code);
                 KeyAction::Forward

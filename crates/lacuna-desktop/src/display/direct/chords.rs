@@ -5,11 +5,8 @@ use std::collections::BTreeSet;
 use lacuna_protocol::direct::SystemKey;
 
 use crate::display::KeyInput;
+use crate::modifiers::Modifiers;
 
-const CTRL: [u16; 2] = [29, 97];
-/// The left Alt. Many layouts need the right one for letters.
-const ALT: u16 = 56;
-const SUPER: [u16; 2] = [125, 126];
 const Q: u16 = 16;
 const L: u16 = 38;
 const FUNCTION_KEYS: [u16; 12] = [59, 60, 61, 62, 63, 64, 65, 66, 67, 68, 87, 88];
@@ -56,9 +53,8 @@ impl Chords {
             return if self.taken.remove(&code) { Nothing } else { Ordinary };
         }
         let is_new = self.down.insert(code);
-        let either = |pair: [u16; 2]| pair.iter().any(|code| self.down.contains(code));
-        let is_chord = either(CTRL) && self.down.contains(&ALT);
-        let terminal = (1..).zip(FUNCTION_KEYS).find(|(_, key)| is_chord && *key == code);
+        let Modifiers { ctrl_alt, super_key, .. } = Modifiers::among(&self.down);
+        let terminal = (1..).zip(FUNCTION_KEYS).find(|(_, key)| ctrl_alt && *key == code);
         let meaning = match code {
             VOLUME_DOWN => System(SystemKey::Quieter),
             VOLUME_UP => System(SystemKey::Louder),
@@ -66,8 +62,8 @@ impl Chords {
             BRIGHTNESS_UP => System(SystemKey::Brighter),
             _ if !is_new => return if self.taken.contains(&code) { Nothing } else { Ordinary },
             MUTE => System(SystemKey::Mute),
-            Q if is_chord => KeyMeaning::Close,
-            L if self.can_lock && (is_chord || either(SUPER)) => System(SystemKey::Lock),
+            Q if ctrl_alt => KeyMeaning::Close,
+            L if self.can_lock && (ctrl_alt || super_key) => System(SystemKey::Lock),
             SCREEN_LOCK if self.can_lock => System(SystemKey::Lock),
             _ => match terminal {
                 Some((terminal, _)) => KeyMeaning::SwitchTo(terminal),
