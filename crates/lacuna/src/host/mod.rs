@@ -2,6 +2,7 @@
 
 pub mod capacity;
 pub mod cgroup;
+mod desktop_settings;
 pub mod device_node;
 pub mod disks;
 pub mod display;

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::idle;
 use super::session_facts::SessionFacts;
-use crate::host::display::variable;
+use crate::host::desktop_settings::DesktopSettings;
 use crate::host::logind::Logind;
 
 /// The values of `XDG_CURRENT_DESKTOP` whose lock screens set logind's `LockedHint`.
@@ -56,10 +56,10 @@ impl UserDesktop {
     /// The user has just given their password.
     pub(super) fn new(logind: Rc<Logind>, session: SessionFacts) -> Result<Self> {
         logind.subscribe(&session.object)?;
-        let name = variable("XDG_CURRENT_DESKTOP").unwrap_or_default();
-        let is_reported = REPORT_THEIR_LOCK.contains(&&*name);
+        let settings = DesktopSettings::of_host();
+        let is_reported = REPORT_THEIR_LOCK.contains(&&*settings.name);
         let lock = LockState { is_reported, has_fresh_password: true };
-        Ok(Self { logind, session, lock, idle_limit: idle::limit(&name) })
+        Ok(Self { logind, session, lock, idle_limit: idle::limit(&settings) })
     }
 
     pub fn terminal(&self) -> u8 {
