@@ -1,5 +1,6 @@
 //! The Lacuna paper's Table 4: the CPU time of video, browsing and office work, each shown in a window.
 
+use lacuna_desktop::canvas::BAR_HEIGHT;
 use lacuna_lab::desk::suit_mesa;
 use lacuna_lab::{Plan, Process, native_sh};
 
@@ -35,8 +36,9 @@ struct Desktop<'a> {
 }
 
 impl<'a> Desktop<'a> {
-    fn start(site: &'a Site, vmm: &str) -> Self {
-        let [width, height] = SCREEN;
+    /// `bar` is the height of what the window has above the guest's picture.
+    fn start(site: &'a Site, vmm: &str, bar: u32) -> Self {
+        let [width, height] = [SCREEN[0], SCREEN[1] + bar];
         let mut guest = site.spawn(&format!(
             "folder=$(mktemp -d -p /dev/shm); mkfifo $folder/display
             trap 'kill $server $vmm 2>/dev/null || :; wait; rm -r $folder' EXIT; trap exit INT TERM
@@ -113,7 +115,8 @@ pub fn run() -> Vec<Row> {
         ),
     ];
     site::with(HOST, |site| {
-        let [mut ours, mut peer] = vmms.each_ref().map(|vmm| Desktop::start(site, vmm));
+        let [mut ours, mut peer] = [(&vmms[0], BAR_HEIGHT), (&vmms[1], 0)]
+            .map(|(vmm, bar)| Desktop::start(site, vmm, bar));
         let rows = WORKLOADS.map(|(name, paper)| {
             // The first round reads the program from the disk.
             for desktop in [&mut ours, &mut peer] {

@@ -1,4 +1,4 @@
-// Draws the decrypted picture, its cursor, and Lacuna's own dialog over both.
+// Draws the decrypted picture, its cursor, Lacuna's own dialog over both, and Lacuna's bar over all.
 
 const CURSOR_SIDE = 64;
 
@@ -11,6 +11,8 @@ struct View {
     dialog_origin: vec2<i32>,
     // Zero without a dialog.
     dialog_size: vec2<i32>,
+    // It starts at the window's corner.
+    bar_size: vec2<i32>,
     // The window's pixels for each of the picture's.
     scale: f32,
     has_cursor: u32,
@@ -21,6 +23,7 @@ struct View {
 // The cursor's rows, and then the screen's.
 @group(0) @binding(1) var<storage, read> picture: array<u32>;
 @group(0) @binding(2) var<storage, read> dialog: array<u32>;
+@group(0) @binding(3) var<storage, read> bar: array<u32>;
 
 fn is_within(point: vec2<i32>, size: vec2<i32>) -> bool {
     return all(point >= vec2(0)) && all(point < size);
@@ -61,7 +64,11 @@ fn cover(@builtin(vertex_index) index: u32) -> @builtin(position) vec4<f32> {
 
 @fragment
 fn paint(@builtin(position) position: vec4<f32>) -> @location(0) vec4<f32> {
-    let in_dialog = vec2<i32>(position.xy) - view.dialog_origin;
+    let pixel = vec2<i32>(position.xy);
+    if is_within(pixel, view.bar_size) {
+        return unpack4x8unorm(bar[pixel.y * view.bar_size.x + pixel.x]);
+    }
+    let in_dialog = pixel - view.dialog_origin;
     if is_within(in_dialog, view.dialog_size) {
         return unpack4x8unorm(dialog[in_dialog.y * view.dialog_size.x + in_dialog.x]);
     }

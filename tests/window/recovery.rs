@@ -40,8 +40,8 @@ pub fn paint(mut guest: Process<'static>, desk: &dyn Desk) -> Process<'static> {
 }
 
 pub fn is_grey(desk: &dyn Desk) -> bool {
-    let screenshot = desk.screenshot();
-    10 * screenshot.count(GREY) > 9 * screenshot.pixels.len()
+    let [_, picture] = desk.screenshot().split_at(desk.bar_height());
+    10 * picture.count(GREY) > 9 * picture.pixels.len()
 }
 
 fn lose_gpu_and_surface(folder: &Path, desk: &mut impl Desk) {

@@ -3,14 +3,16 @@
 use std::path::Path;
 use std::time::Duration;
 
-use lacuna_lab::desk::{ALT, Button, CTRL, Desk, ENTER, ESCAPE, Screenshot, Size, output};
+use lacuna_lab::desk::{
+    ALT, BAR, Button, CTRL, Desk, ENTER, ESCAPE, NOT_PRIVATE, Screenshot, Size, output,
+};
 use lacuna_lab::x11::{self, X11};
 use lacuna_lab::{Process, eventually, native_sh, probe_guest};
 
 use crate::{boot_probe, in_turn};
 use lacuna_lab::wayland::{self, Wayland};
 
-const SMALLER: Size = [808, 502];
+pub const SMALLER: Size = [808, 502];
 const END_BUTTON: [u8; 3] = [0xc0, 0x1c, 0x28];
 
 #[test]
@@ -73,21 +75,21 @@ fn under_wayland(renderer: &str) {
     });
 }
 
-fn doctor_names(desk: &dyn Desk, holder: &str, renderer: &str) {
+pub fn doctor_names(desk: &dyn Desk, holder: &str, renderer: &str) {
     let report = output(desk.lacuna().args(["doctor", "--json"]).env("LACUNA_RENDERER", renderer));
     assert!(report.contains(&format!("{holder} gets the finished picture")), "{report}");
     assert_eq!(report.contains("drawn on the processor"), renderer == "cpu", "{report}");
     assert_eq!(report.contains("With software rendering"), report.contains("Vulkan, on llvmpipe"));
 }
 
-struct Sitting<'a> {
-    desk: &'a mut dyn Desk,
+pub struct Sitting<'a, D> {
+    pub desk: &'a mut D,
     guest: Process<'static>,
-    first_size: Size,
+    pub first_size: Size,
 }
 
-impl<'a> Sitting<'a> {
-    fn begin(folder: &Path, desk: &'a mut dyn Desk, renderer: &str, first_size: Size) -> Self {
+impl<'a, D: Desk> Sitting<'a, D> {
+    pub fn begin(folder: &Path, desk: &'a mut D, renderer: &str, first_size: Size) -> Self {
         let mut guest = boot_probe(folder, desk.lacuna().env("LACUNA_RENDERER", renderer), &[]);
         guest.ask("modprobe -a evdev virtio_input; cd /sys/class/input");
         for (file, name) in [("keys", "keyboard"), ("pointer", "tablet")] {
@@ -99,7 +101,7 @@ impl<'a> Sitting<'a> {
         Self { desk, guest, first_size }
     }
 
-    fn work(&mut self) {
+    pub fn work(&mut self) {
         self.guest_has(self.first_size);
         self.guest.ask("while cat /root/tile; do :; done >/dev/fb0 2>&-");
         self.picture_arrives(self.first_size);
@@ -114,15 +116,17 @@ impl<'a> Sitting<'a> {
     }
 
     /// Until it is asked to detect, Linux lists no size above that of its console.
-    fn guest_has(&mut self, [width, height]: Size) {
-        eventually("the guest's monitor has the window's size", || {
+    pub fn guest_has(&mut self, [width, height]: Size) {
+        let height = height - self.desk.bar_height();
+        eventually("the guest's monitor has the window's size, less the bar", || {
             self.guest.ask("(cd /sys/class/drm/card0-*; echo detect >status; head -n 1 modes)")
                 == format!("{width}x{height}")
         });
     }
 
     /// The guest's frame buffer keeps its first width.
-    fn picture_arrives(&self, size: Size) {
+    pub fn picture_arrives(&self, [width, height]: Size) {
+        let size = [width, height - self.desk.bar_height()];
         let tile = probe_guest::tile();
         let pixel = |index: usize| {
             let [blue, green, red, _] =
@@ -130,7 +134,15 @@ impl<'a> Sitting<'a> {
             [red, green, blue]
         };
         let expected = Screenshot { size, pixels: (0..size[0] * size[1]).map(pixel).collect() };
-        eventually("the picture is there, pixel for pixel", || self.desk.screenshot() == expected);
+        eventually("the picture is there, pixel for pixel", || {
+            let screenshot = self.desk.screenshot();
+            self.has_bar(&screenshot) && screenshot.split_at(self.desk.bar_height())[1] == expected
+        });
+    }
+
+    pub fn has_bar(&self, screenshot: &Screenshot) -> bool {
+        let [bar, _] = screenshot.split_at(self.desk.bar_height());
+        bar.count(NOT_PRIVATE) > 500 && bar.count(BAR) > bar.pixels.len() / 2
     }
 
     fn it_comes_to_rest(&self) {
@@ -145,7 +157,7 @@ impl<'a> Sitting<'a> {
     }
 
     /// The codes and values of one type of event, less the repeats of held keys.
-    fn events(&mut self, file: &str, kind: u16) -> Vec<[u16; 2]> {
+    pub fn events(&mut self, file: &str, kind: u16) -> Vec<[u16; 2]> {
         let dump = self.guest.ask(&format!("od -An -v -w24 -tu2 /tmp/{file}"));
         let events = dump
             .lines()
@@ -183,6 +195,9 @@ impl<'a> Sitting<'a> {
 
     fn click_arrives(&mut self, place: [usize; 2], size: Size) {
         let earlier = self.events("pointer", 1).len();
+        let bar = self.desk.bar_height();
+        // This one is not for the guest.
+        self.desk.click(Button::Left, [place[0], bar - 2]);
         self.desk.click(Button::Right, place);
         eventually("the click has come", || {
             self.events("pointer", 1)[earlier..] == [[0x111, 1], [0x111, 0]]
@@ -190,10 +205,10 @@ impl<'a> Sitting<'a> {
         let motions = self.events("pointer", 3);
         let last =
             |axis: u16| usize::from(motions.iter().rfind(|motion| motion[0] == axis).unwrap()[1]);
-        assert_eq!([last(0) * size[0] / 0x8000, last(1) * size[1] / 0x8000], place);
+        assert_eq!([last(0) * size[0] / 0x8000, bar + last(1) * (size[1] - bar) / 0x8000], place);
     }
 
-    fn close(mut self) {
+    pub fn close(mut self) {
         let is_asking = |desk: &dyn Desk| desk.screenshot().count(END_BUTTON) > 5000;
         self.desk.ask_to_close();
         eventually("it asks", || is_asking(self.desk));

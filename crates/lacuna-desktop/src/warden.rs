@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::sync::Arc;
 
 use lacuna_base::wait::{self, PollFlags};
-use lacuna_protocol::{DesktopCommand, DesktopLink, ProcessEnding, ProcessEvent};
+use lacuna_protocol::{DesktopCommand, DesktopLink, Exposure, ProcessEnding, ProcessEvent};
 use nix::sys::signalfd::SignalFd;
 use rustix::net::{Shutdown, shutdown};
 
@@ -28,6 +28,10 @@ impl WardenConnection {
 
     pub fn notice(&self, text: String) {
         let _ = self.link.send(&ProcessEvent::Notice(text));
+    }
+
+    pub fn expose(&self, exposure: Exposure) {
+        let _ = self.link.send(&ProcessEvent::Exposed(exposure));
     }
 
     pub fn pass_dropped(&self, path: OsString) {

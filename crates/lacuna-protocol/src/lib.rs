@@ -11,6 +11,7 @@ pub mod desktop;
 mod devices;
 pub mod direct;
 pub mod hardware;
+mod levels;
 mod memory;
 pub mod network;
 pub mod packages;
@@ -32,6 +33,7 @@ use std::time::Duration;
 pub use devices::{DeviceConfig, SoundRoute, SoundStreams};
 pub use lacuna_base::{Descriptor, Link};
 pub use lacuna_guest::chord;
+pub use levels::{Exposure, SessionLevels};
 pub use memory::{MemoryProvider, Pinning, SessionMemory};
 use serde::{Deserialize, Serialize};
 
@@ -128,6 +130,8 @@ pub enum DesktopCommand {
     InputMoved(hardware::InputHolder),
     /// At any time after that: a message of Lacuna's, to show over the picture.
     Note(String),
+    /// At any time after that: a level has fallen.
+    Levels(SessionLevels),
     /// At any time after that: the host is about to suspend. The window wipes its picture, and then closes this pipe.
     Sleep(Descriptor),
     /// The host has resumed.
@@ -191,6 +195,7 @@ pub struct WindowConfig {
     pub private_input: Option<hardware::PrivateInputConfig>,
     pub purpose: WindowPurpose,
     pub allows_clipboard: bool,
+    pub levels: SessionLevels,
     /// A byte stream to the review broker.
     pub review_broker: Descriptor,
     /// The agent service's socket, and its stream of [`agent_service::ToWindow`].
@@ -333,6 +338,8 @@ pub enum ProcessEvent {
     Close {
         by_force: bool,
     },
+    /// Answered by [`DesktopCommand::Levels`].
+    Exposed(Exposure),
     /// The user has dropped this file on the window.
     Dropped(OsString),
     /// The monitor has sent the desktop process what only a guest that has taken it over would.

@@ -17,6 +17,9 @@ pub const PANIC_KEY: [u16; 4] = [CTRL, ALT, 42, 14];
 
 /// The background of Lacuna's own dialogs.
 pub const PAPER: [u8; 3] = [0xf6, 0xf5, 0xf4];
+/// The bar's usual background, and that of the words "Not private" in it.
+pub const BAR: [u8; 3] = [0x10; 3];
+pub const NOT_PRIVATE: [u8; 3] = [0xd0, 0x20, 0x40];
 pub const OFFERING: &str = "Lacuna asks whether to save changes";
 
 #[derive(Clone, Copy)]
@@ -41,6 +44,15 @@ pub trait Desk {
     fn resize(&mut self, size: Size);
     fn set_focus(&mut self, has_focus: bool);
     fn ask_to_close(&mut self);
+
+    fn scale(&self) -> usize {
+        1
+    }
+
+    /// Of Lacuna's own bar, which is the top of the window's contents.
+    fn bar_height(&self) -> usize {
+        24 * self.scale()
+    }
 
     /// Its home is the test's folder.
     fn lacuna(&self) -> Command {
@@ -106,6 +118,14 @@ impl Screenshot {
         };
         let size: [&str; 2] = str::from_utf8(size).unwrap().split_once(' ').unwrap().into();
         Self { size: size.map(|side| side.parse().unwrap()), pixels: pixels.as_chunks().0.into() }
+    }
+
+    /// The rows above that one, and the others.
+    pub fn split_at(&self, row: usize) -> [Self; 2] {
+        let ([width, height], row) = (self.size, row.min(self.size[1]));
+        let (upper, lower) = self.pixels.split_at(row * width);
+        [(row, upper), (height - row, lower)]
+            .map(|(rows, pixels)| Self { size: [width, rows], pixels: pixels.into() })
     }
 
     pub fn count(&self, colour: [u8; 3]) -> usize {

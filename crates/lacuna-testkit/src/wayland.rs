@@ -117,6 +117,10 @@ impl Desk for Wayland {
         Screenshot::take(&mut self.sh("grim -t ppm -"))
     }
 
+    fn scale(&self) -> usize {
+        2
+    }
+
     fn title(&self) -> String {
         let tree = self.swaymsg(&["-t", "get_tree"]);
         tree.split('"').find(|text| text.starts_with("Lacuna ")).unwrap_or_default().into()

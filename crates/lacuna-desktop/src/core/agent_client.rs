@@ -13,9 +13,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use lacuna_channel::DesktopKeys;
 use lacuna_files::review::UnsavedChanges;
 use lacuna_files::review::broker::{BrokerClient, BrokeredReview, TransferWatcher};
-use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::{AgentSocket, Consent, Question, ServiceRequest, ToWindow};
 use lacuna_protocol::guest::{Change, ChangeList, MAX_CLIPBOARD, ReviewReason};
+use lacuna_protocol::{Descriptor, Exposure};
 use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -138,7 +138,10 @@ impl AgentServiceClient {
     ) {
         let exposed = Once::new();
         let expose = || {
-            exposed.call_once(|| warden.notice("text has crossed, so clipboard is exposed".into()))
+            exposed.call_once(|| {
+                warden.expose(Exposure::Clipboard);
+                warden.notice("text has crossed, so clipboard is exposed".into());
+            })
         };
         for request in inbox {
             let outcome = match request {

@@ -2,9 +2,9 @@
 
 use lacuna_channel::KeyBytes;
 use lacuna_files::review::broker::BrokeredReview;
-use lacuna_protocol::Descriptor;
 use lacuna_protocol::hardware::InputHolder;
 use lacuna_protocol::token::KeyUsage;
+use lacuna_protocol::{Descriptor, SessionLevels};
 
 use super::review_transfer::TransferOutcome;
 use crate::canvas::EncryptedFrame;
@@ -17,6 +17,7 @@ pub enum SessionEvent {
     /// `lacuna_input` has something for the window.
     PrivateInput,
     Note(String),
+    Levels(SessionLevels),
     /// The program of `lacuna exec` wants the window.
     Open,
     CanReview(bool),

@@ -132,7 +132,8 @@ impl View {
                 DisplayEvent::Button { button: PointerButton::Left, pressed: true },
                 Some((painted, _)),
             ) => {
-                let point = painted.overlay().placement(self.canvas.size()).locate(self.pointer);
+                let point =
+                    painted.overlay().placement(self.canvas.size().whole()).locate(self.pointer);
                 return Ok(painted.button_at(point));
             }
             _ => {}

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use lacuna_protocol::desktop::{POINTER_MAX, PointerButton, PointerEvent, Size};
+use lacuna_protocol::desktop::{POINTER_MAX, PointerButton, PointerEvent, Rect, Size};
 
 use crate::canvas::Placement;
 
@@ -18,8 +18,8 @@ pub struct Mouse {
 
 impl Mouse {
     /// Aims at the middle of the guest's pixel, so that the guest finds that pixel however it rounds.
-    pub fn motion(&self, picture: Size, window: Size) -> PointerEvent {
-        let [x, y] = Placement::fitted(picture, window).locate(self.position);
+    pub fn motion(&self, picture: Size, area: Rect) -> PointerEvent {
+        let [x, y] = Placement::fitted(picture, area).locate(self.position);
         let [x, y] = [(x, picture.width), (y, picture.height)].map(|(place, side)| {
             let share = (place.floor() + 0.5) / f64::from(side.max(1));
             (share * (f64::from(POINTER_MAX) + 1.0)).clamp(0.0, POINTER_MAX.into()) as u16
@@ -60,8 +60,8 @@ mod tests {
     #[test]
     fn the_border_beside_a_picture_counts_as_its_edge() {
         let mouse = Mouse { position: [999.0, -5.0], ..Mouse::default() };
-        let motion =
-            mouse.motion(Size { width: 400, height: 400 }, Size { width: 1000, height: 600 });
+        let motion = mouse
+            .motion(Size { width: 400, height: 400 }, Size { width: 1000, height: 600 }.whole());
         assert!(motion == PointerEvent::Move { x: POINTER_MAX, y: 0 });
     }
 }

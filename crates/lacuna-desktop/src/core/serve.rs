@@ -10,6 +10,7 @@ use anyhow::Result;
 use lacuna_channel::FrameRing;
 use lacuna_erase::PrivateMemory;
 use lacuna_erase::thread::{Thread, spawn};
+use lacuna_protocol::direct::Terminals;
 use lacuna_protocol::{DesktopCommand, DesktopStream, ProcessEvent, SoundStreams, WindowConfig};
 use lacuna_sandbox::desktop::PendingSandbox;
 
@@ -79,6 +80,7 @@ pub fn run(
     sandbox: PendingSandbox,
     warden: &Arc<WardenConnection>,
 ) -> Result<()> {
+    let terminals = config.window.as_ref().and_then(|it| Some(it.direct.as_ref()?.terminals));
     let display = match config.window.as_mut().map(|window| window.direct.take()) {
         None => None,
         Some(None) => Some(display::connect()?),
@@ -120,12 +122,13 @@ pub fn run(
         warden.wait(drop);
         return Ok(());
     };
-    run_window(display, window, &mut threads, &outbox, sound, warden)
+    run_window(display, window, terminals, &mut threads, &outbox, sound, warden)
 }
 
 fn run_window(
     display: Box<dyn DisplayBackend<SessionEvent>>,
     config: WindowConfig,
+    terminals: Option<Terminals>,
     threads: &mut ThreadGroup,
     outbox: &MonitorOutbox,
     sound: Arc<HostSound>,
@@ -136,6 +139,7 @@ fn run_window(
         private_input,
         purpose,
         allows_clipboard,
+        levels,
         review_broker,
         agent_socket,
         agent_events,
@@ -168,6 +172,7 @@ fn run_window(
             warden.wait(|command| match command {
                 DesktopCommand::InputMoved(holder) => post(SessionEvent::InputMoved(holder)),
                 DesktopCommand::Note(text) => post(SessionEvent::Note(text)),
+                DesktopCommand::Levels(levels) => post(SessionEvent::Levels(levels)),
                 DesktopCommand::Sleep(pipe) => post(SessionEvent::Sleep(pipe)),
                 DesktopCommand::Wake => post(SessionEvent::Wake),
                 _ => {}
@@ -181,7 +186,7 @@ fn run_window(
         let post = display.sender();
         threads.start(input.watcher(move || post(SessionEvent::PrivateInput))?)?;
     }
-    let settings = WindowSettings { typing, purpose, allows_clipboard };
+    let settings = WindowSettings { typing, purpose, allows_clipboard, levels, terminals };
     let peers = Peers {
         outbox,
         warden,

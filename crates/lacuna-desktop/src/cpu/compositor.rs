@@ -1,4 +1,4 @@
-//! Composes the picture, the dialog and the arrow, a row at a time, and only where they have changed.
+//! Composes the picture, the dialog, the bar and the arrow, a row at a time, and only where they have changed.
 
 use std::collections::VecDeque;
 
@@ -11,7 +11,7 @@ use super::picture::Picture;
 use super::pixel::{self, Pixel};
 use super::scaling::Scaler;
 use super::sprite::Sprite;
-use crate::canvas::{DialogImage, EncryptedFrame};
+use crate::canvas::{DialogImage, EncryptedFrame, below_bar};
 use crate::display::Pixels;
 
 /// A buffer that is older than this is painted whole.
@@ -26,6 +26,7 @@ pub struct Compositor {
     scaler: Scaler,
     /// The image keeps only the dialog's size and kind.
     dialog: Option<(DialogImage, Sprite)>,
+    bar: Option<Sprite>,
     /// With its scale.
     arrow: Option<(u32, Sprite)>,
     /// What has changed since the last frame.
@@ -59,6 +60,14 @@ impl Compositor {
         Ok(())
     }
 
+    pub fn set_bar(&mut self, bar: &DialogImage) {
+        let old = self.bar.replace(Sprite::dialog(bar));
+        if old.is_none_or(|old| old.size != bar.size) {
+            self.lay_out();
+        }
+        self.invalidate(Some(bar.size.whole()));
+    }
+
     pub fn set_overlay(&mut self, overlay: Option<&DialogImage>) {
         let was_dimmed = self.is_dimmed();
         self.invalidate(self.dialog_area());
@@ -82,6 +91,10 @@ impl Compositor {
         self.dialog.as_ref().is_some_and(|(image, _)| image.is_modal)
     }
 
+    fn guest_area(&self) -> Rect {
+        below_bar(self.window, self.bar.as_ref().map(|bar| bar.size).unwrap_or_default())
+    }
+
     fn dialog_area(&self) -> Option<Rect> {
         self.dialog.as_ref()?.1.area(self.window)
     }
@@ -97,13 +110,14 @@ impl Compositor {
     }
 
     fn place_dialog(&mut self) {
+        let area = self.guest_area();
         if let Some((image, sprite)) = &mut self.dialog {
-            sprite.corner = image.corner(self.window);
+            sprite.corner = image.corner(area);
         }
     }
 
     fn lay_out(&mut self) {
-        self.scaler = Scaler::new(self.picture.size(), self.window);
+        self.scaler = Scaler::new(self.picture.size(), self.guest_area());
         self.place_dialog();
         self.damage = Damage::default();
         self.history.clear();
@@ -148,8 +162,9 @@ impl Compositor {
     fn compose(&mut self, span: Rect, store: impl FnOnce(&[Pixel])) {
         let is_dimmed = self.is_dimmed();
         let dialog = self.dialog.as_ref().and_then(|it| it.1.crossing(span));
+        let bar = self.bar.as_ref().and_then(|it| it.crossing(span));
         let arrow = self.arrow.as_ref().and_then(|it| it.1.crossing(span));
-        let is_bare = !is_dimmed && dialog.is_none() && arrow.is_none();
+        let is_bare = !is_dimmed && dialog.is_none() && bar.is_none() && arrow.is_none();
         if is_bare && let Some(pixels) = self.scaler.unscaled(&self.picture, span) {
             return store(pixels);
         }
@@ -157,7 +172,7 @@ impl Compositor {
         if is_dimmed {
             pixel::dim(&mut self.row);
         }
-        if let Some((start, pixels)) = dialog {
+        for (start, pixels) in dialog.into_iter().chain(bar) {
             self.row[start..][..pixels.len()].copy_from_slice(pixels);
         }
         if let Some((start, pixels)) = arrow {

@@ -60,6 +60,10 @@ impl Canvas for CpuCanvas {
         self.size = size;
     }
 
+    fn set_bar(&mut self, bar: &DialogImage) {
+        self.compositor.set_bar(bar);
+    }
+
     fn set_overlay(&mut self, overlay: Option<&DialogImage>) {
         self.compositor.set_overlay(overlay);
     }

@@ -62,11 +62,11 @@ pub struct Scaler {
 }
 
 impl Scaler {
-    pub fn new(picture: Size, window: Size) -> Self {
-        let Placement { origin: [x, y], scale } = Placement::fitted(picture, window);
+    pub fn new(picture: Size, area: Rect) -> Self {
+        let Placement { origin: [x, y], scale } = Placement::fitted(picture, area);
         Self {
-            columns: Axis::new(window.width, picture.width, x, scale),
-            rows: Axis::new(window.height, picture.height, y, scale),
+            columns: Axis::new(area.right(), picture.width, x, scale),
+            rows: Axis::new(area.bottom(), picture.height, y, scale),
             scale,
             scratch: Default::default(),
         }

@@ -1,4 +1,4 @@
-//! Lacuna's own images, which lie over the picture at the window's scale: a dialog, and the pointer's arrow.
+//! Lacuna's own images, which lie over the picture at the window's scale: the bar, a dialog, and the pointer's arrow.
 
 use lacuna_protocol::desktop::{Rect, Size};
 
@@ -30,7 +30,7 @@ const ARROW: [&str; 19] = [
 const ARROW_SIZE: Size = Size { width: 12, height: 19 };
 
 pub struct Sprite {
-    size: Size,
+    pub size: Size,
     pixels: Vec<Pixel>,
     pub corner: [i32; 2],
 }

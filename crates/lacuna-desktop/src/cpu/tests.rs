@@ -74,11 +74,20 @@ impl RandomFrames {
         self.assembler.finish(self.size, cursor).unwrap()
     }
 
-    pub fn dialog(&mut self) -> Option<DialogImage> {
-        let size = self.size(70);
+    pub fn image(&mut self, size: Size) -> DialogImage {
         let mut pixels = vec![0; size.whole().bytes()];
         self.random.fill(&mut pixels);
-        self.random.bool().then(|| DialogImage { size, pixels, is_modal: self.random.bool() })
+        DialogImage { size, pixels, is_modal: self.random.bool() }
+    }
+
+    pub fn dialog(&mut self) -> Option<DialogImage> {
+        let size = self.size(70);
+        self.random.bool().then(|| self.image(size))
+    }
+
+    pub fn bar(&mut self) -> DialogImage {
+        let size = Size { width: self.random.u32(1..200), height: self.random.u32(1..4) };
+        self.image(size)
     }
 }
 
@@ -132,11 +141,14 @@ fn a_buffer_of_any_age_ends_up_as_if_painted_whole() {
                 buffers = vec![Buffer::new(frames.size(120)); count];
             }
             let (frame, dialog, tip) = (frames.frame(), frames.dialog(), frames.point());
-            let changes = frames.random.u8(..);
+            let (changes, bar) = (frames.random.u8(..), frames.bar());
             for compositor in &mut compositors {
                 compositor.update(&frame).unwrap();
                 if changes & 3 == 0 {
                     compositor.set_overlay(dialog.as_ref());
+                }
+                if changes & 12 == 0 {
+                    compositor.set_bar(&bar);
                 }
                 compositor.set_pointer(tip, 1 + u32::from(changes >> 7));
             }
@@ -147,6 +159,28 @@ fn a_buffer_of_any_age_ends_up_as_if_painted_whole() {
             whole.paint(&mut compositors[1], 0, PixelFormat::Xrgb8888);
             assert!(buffer.pixels() == whole.pixels(), "{count} buffers, round {round}");
         }
+    }
+}
+
+#[test]
+fn the_bar_covers_none_of_the_picture_and_no_frame_or_dialog_reaches_it() {
+    const WINDOW: Size = Size { width: 60, height: 50 };
+    let mut frames = RandomFrames::new(23);
+    let (mut with_bar, mut without) = (keyed(&frames), keyed(&frames));
+    let bar = frames.image(Size { height: 10, ..WINDOW });
+    let opaque = |&[red, green, blue, _]: &[u8; PIXEL]| [blue, green, red, 0xff];
+    let expected_bar = Vec::from_iter(bar.pixels.as_chunks().0.iter().map(opaque));
+    with_bar.set_bar(&bar);
+    let mut buffers = [WINDOW, Size { height: 40, ..WINDOW }].map(Buffer::new);
+    for round in 0..200 {
+        let (frame, dialog) = (frames.frame(), frames.dialog());
+        for (compositor, buffer) in [&mut with_bar, &mut without].into_iter().zip(&mut buffers) {
+            compositor.update(&frame).unwrap();
+            compositor.set_overlay(dialog.as_ref());
+            buffer.paint(compositor, 1, PixelFormat::Xrgb8888);
+        }
+        let expected = [expected_bar.clone(), buffers[1].pixels()].concat();
+        assert!(buffers[0].pixels() == expected, "round {round}");
     }
 }
 

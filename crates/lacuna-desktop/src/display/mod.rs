@@ -140,6 +140,8 @@ pub enum DisplayEvent<'a> {
     FromTouchpad(bool),
     /// `lacuna_input` has handed a window the keyboard, or given it back.
     InputMoved(InputHolder),
+    /// The host has had the local input devices, while the user took them for private.
+    InputExposed,
     /// For the user, about the local input devices.
     InputNote(String),
 }

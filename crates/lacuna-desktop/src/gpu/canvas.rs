@@ -125,6 +125,7 @@ impl GpuCanvas {
     fn erase(&mut self) -> Result<()> {
         self.picture.erase()?;
         self.set_overlay(None);
+        self.set_bar(&DialogImage::default());
         self.needs_images = true;
         // The display has buffers of its own, which only frames that it shows can replace.
         self.wipe_images(8, Duration::from_secs(5))?;
@@ -179,6 +180,10 @@ impl Canvas for GpuCanvas {
         }
         (self.size, self.scale) = (Size { width, height }, self.window.scale());
         self.chain.configure(&self.gpu, self.size);
+    }
+
+    fn set_bar(&mut self, bar: &DialogImage) {
+        self.presenter.set_bar(bar);
     }
 
     fn set_overlay(&mut self, overlay: Option<&DialogImage>) {

@@ -1,4 +1,4 @@
-//! Runs `present.wgsl`, which draws the picture, its cursor and the dialog into an image.
+//! Runs `present.wgsl`, which draws the picture, its cursor, the dialog and the bar into an image.
 
 use lacuna_protocol::desktop::Size;
 use wgpu::{
@@ -8,7 +8,7 @@ use wgpu::{
 };
 
 use super::{Gpu, Picture, bytes_of};
-use crate::canvas::{DialogImage, Placement};
+use crate::canvas::{DialogImage, Placement, below_bar};
 
 const IMAGE_USAGE: BufferUsages = BufferUsages::STORAGE.union(BufferUsages::COPY_DST);
 
@@ -18,6 +18,7 @@ pub struct Presenter {
     view: Buffer,
     /// The dialog's size and kind. Its pixels are only in the buffer.
     overlay: (DialogImage, Buffer),
+    bar: (Size, Buffer),
 }
 
 impl Presenter {
@@ -47,7 +48,14 @@ impl Presenter {
         });
         let view = gpu.buffer(64, BufferUsages::UNIFORM | BufferUsages::COPY_DST);
         let overlay = (DialogImage::default(), gpu.buffer(4, IMAGE_USAGE));
-        Self { gpu: gpu.clone(), pipeline, view, overlay }
+        let bar = (Size::default(), gpu.buffer(4, IMAGE_USAGE));
+        Self { gpu: gpu.clone(), pipeline, view, overlay, bar }
+    }
+
+    pub fn set_bar(&mut self, DialogImage { size, pixels, .. }: &DialogImage) {
+        self.gpu.submit(|commands| commands.clear_buffer(&self.bar.1, 0, None));
+        self.bar = (*size, self.gpu.buffer(pixels.len().max(4) as u64, IMAGE_USAGE));
+        self.gpu.queue.write_buffer(&self.bar.1, 0, pixels);
     }
 
     pub fn set_overlay(&mut self, overlay: Option<&DialogImage>) {
@@ -60,19 +68,22 @@ impl Presenter {
         }
     }
 
-    /// Without a picture, it draws black and no dialog.
+    /// Without a picture, it draws only black.
     #[expect(clippy::cast_possible_truncation, reason = "coordinates within a window")]
     fn describe(&self, picture: Option<&Picture>, window: Size) -> Vec<u8> {
         let overlay = if picture.is_some() { &self.overlay.0 } else { &DialogImage::default() };
         let size = picture.map(Picture::size).unwrap_or_default();
         let cursor = picture.and_then(Picture::cursor);
-        let Placement { origin, scale } = Placement::fitted(size, window);
+        let bar = picture.map(|_| self.bar.0).unwrap_or_default();
+        let area = below_bar(window, bar);
+        let Placement { origin, scale } = Placement::fitted(size, area);
         let fields = [
             [size.width, size.height],
             origin.map(|place| (place as f32).to_bits()),
             cursor.unwrap_or_default().map(i32::cast_unsigned),
-            overlay.corner(window).map(i32::cast_unsigned),
+            overlay.corner(area).map(i32::cast_unsigned),
             [overlay.size.width, overlay.size.height],
+            [bar.width, bar.height],
             [(scale as f32).to_bits(), cursor.is_some().into()],
             [overlay.is_modal.into(), 0],
         ];
@@ -92,7 +103,7 @@ impl Presenter {
         let window = Size { width: image.width(), height: image.height() };
         self.gpu.queue.write_buffer(&self.view, 0, &self.describe(picture, window));
         let dialog = &self.overlay.1;
-        let buffers = [&self.view, picture.map_or(dialog, Picture::pixels), dialog];
+        let buffers = [&self.view, picture.map_or(dialog, Picture::pixels), dialog, &self.bar.1];
         let bound = self.gpu.bind(&self.pipeline.get_bind_group_layout(0), 0, &buffers);
         let target = RenderPassColorAttachment {
             view: &image.create_view(&Default::default()),

@@ -8,7 +8,7 @@ use wgpu::{
 
 use super::presenter::Presenter;
 use super::{Gpu, Picture, Software};
-use crate::canvas::Placement;
+use crate::canvas::{Placement, below_bar};
 use crate::cpu::Compositor;
 use crate::cpu::tests::{Buffer, RandomFrames};
 use crate::display::PixelFormat;
@@ -55,18 +55,23 @@ fn both_renderers_draw_the_same_picture() {
         compositor.update(&frame).unwrap();
         presenter.set_overlay(dialog.as_ref());
         compositor.set_overlay(dialog.as_ref());
+        let bar = frames.bar();
+        presenter.set_bar(&bar);
+        compositor.set_bar(&bar);
 
         let (Size { width, height }, factor) = (frame.size(), frames.random.u32(1..=3));
         let window = match frames.random.bool() {
-            true => {
-                Size { width: width * factor + frames.random.u32(..9), height: height * factor }
-            }
+            true => Size {
+                width: width * factor + frames.random.u32(..9),
+                height: height * factor + bar.size.height,
+            },
             false => frames.size(200),
         };
         let mut buffer = Buffer::new(window);
         buffer.paint(&mut compositor, 0, PixelFormat::Xrgb8888);
         // The processor rounds after each step, and the shader only after the last.
-        let is_mixed = Placement::fitted(frame.size(), window).scale.fract() != 0.0;
+        let is_mixed =
+            Placement::fitted(frame.size(), below_bar(window, bar.size)).scale.fract() != 0.0;
         let is_dimmed = dialog.is_some_and(|it| it.is_modal);
         let allowed = 2 * u8::from(is_mixed) + u8::from(is_dimmed || frame.cursor().is_some());
         exact_rounds += u32::from(allowed == 0);

@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use lacuna_erase::PrivateMemory;
 use lacuna_erase::module::input;
-use lacuna_protocol::desktop::Size;
+use lacuna_protocol::desktop::Rect;
 use lacuna_protocol::hardware::{InputHolder, InputSealing};
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::Errno;
@@ -148,8 +148,9 @@ impl LocalInput {
         let _ = self.wake_at(Some(Instant::now()));
     }
 
-    pub fn set_screen(&mut self, size: Size) {
-        self.seat.set_screen(size);
+    /// The pointer stays within `area`.
+    pub fn set_screen(&mut self, area: Rect) {
+        self.seat.set_screen(area);
     }
 
     /// Never blocks.
@@ -209,7 +210,10 @@ impl LocalInput {
             self.want();
         }
         match why {
-            LetGo::Unread => emit(DisplayEvent::InputNote(UNREAD.into())),
+            LetGo::Unread => {
+                emit(DisplayEvent::InputExposed);
+                emit(DisplayEvent::InputNote(UNREAD.into()));
+            }
             LetGo::Idle => emit(DisplayEvent::InputNote(IDLE.into())),
             _ => {}
         }

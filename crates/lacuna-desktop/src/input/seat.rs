@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use lacuna_protocol::desktop::{PointerButton, Size};
+use lacuna_protocol::desktop::{PointerButton, Rect};
 
 use super::codes::*;
 use super::keymap::Keymap;
@@ -22,7 +22,10 @@ pub struct Seat {
     down: BTreeMap<u16, usize>,
     /// The key that repeats, and when it next does.
     repeating: Option<(u16, Instant)>,
+    /// The corner and the size of the area in which the pointer moves.
+    origin: [f64; 2],
     screen: [f64; 2],
+    /// Within that area.
     position: [f64; 2],
 }
 
@@ -32,14 +35,16 @@ impl Seat {
             keymap,
             down: BTreeMap::new(),
             repeating: None,
+            origin: [0.0; 2],
             screen: [1.0; 2],
             position: [0.5; 2],
         }
     }
 
     /// The pointer keeps its share of each side, and starts in the middle.
-    pub fn set_screen(&mut self, size: Size) {
-        let screen = [size.width, size.height].map(|side| f64::from(side.max(1)));
+    pub fn set_screen(&mut self, area: Rect) {
+        self.origin = [area.x, area.y].map(f64::from);
+        let screen = [area.width, area.height].map(|side| f64::from(side.max(1)));
         self.position = [0, 1].map(|axis| self.position[axis] / self.screen[axis] * screen[axis]);
         self.screen = screen;
     }
@@ -104,6 +109,8 @@ impl Seat {
 
     fn place(&mut self, position: [f64; 2], emit: Emit) {
         self.position = [0, 1].map(|axis| position[axis].clamp(0.0, self.screen[axis] - 1.0));
-        emit(DisplayEvent::PointerMoved(self.position));
+        emit(DisplayEvent::PointerMoved(
+            [0, 1].map(|axis| self.origin[axis] + self.position[axis]),
+        ));
     }
 }

@@ -59,7 +59,7 @@ fn describe_contacts(frame: TouchFrame) -> String {
 impl Bench {
     fn new(capabilities: &Capabilities, layout: &str) -> Self {
         let mut seat = Seat::new(Keymap::new(layout).unwrap());
-        seat.set_screen(Size { width: 1000, height: 800 });
+        seat.set_screen(Size { width: 1000, height: 800 }.whole());
         let device = InputDevice::new(capabilities, capabilities.kind().unwrap());
         Self { seat, device, now: Instant::now(), contacts: Vec::new() }
     }

@@ -11,8 +11,7 @@ use crate::session::guest_tasks::{AgentWait, Program};
 use crate::session::registry;
 
 pub fn run(id: Option<&str>, arguments: Vec<OsString>) -> Result<u8> {
-    let admission = registry::admission(id, "")?;
-    admission.access.check_terminal()?;
+    let admission = registry::terminal_admission(id)?;
     let agent_socket = AgentSocket::new(admission.agent_socket.into_file()?);
     // Suspended, it would leave the session reading this terminal.
     SigSet::from(Signal::SIGTSTP).thread_block()?;

@@ -61,8 +61,7 @@ impl Row {
 }
 
 pub fn run(id: Option<&str>, json: bool) -> Result<()> {
-    let admission = registry::admission(id, "")?;
-    admission.access.check_terminal()?;
+    let admission = registry::terminal_admission(id)?;
     let agent_socket = AgentSocket::new(admission.agent_socket.into_file()?);
     let mut file = File::from(memfd_create("lacuna-token-log", MemfdFlags::CLOEXEC)?);
     agent_socket.ask(&ServiceRequest::ReadLog(Descriptor::copy_of(&file)?))?.wait()?;

@@ -109,7 +109,7 @@ impl<'a> Prepared<'a> {
             window: machine
                 .peripherals
                 .has_window
-                .then(|| WindowSetup::of(self.config, machine))
+                .then(|| WindowSetup::of(self.config, self.plan))
                 .transpose()?,
             sound: machine.desktop_sound(),
             ports,

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use lacuna_base::wait::Sources;
-use lacuna_protocol::Link;
 use lacuna_protocol::agent_service::KILLED;
+use lacuna_protocol::{Exposure, Link};
 use nix::sys::signalfd::SignalFd;
 use rustix::net::sockopt::socket_peercred;
 use rustix::net::{SocketFlags, accept_with, bind, listen};
@@ -23,6 +23,7 @@ use crate::host::hibernation;
 
 pub struct ControlServer {
     control: OwnedFd,
+    terminal: OwnedFd,
     listing: OwnedFd,
     signals: SignalFd,
     details: SessionDetails,
@@ -35,6 +36,7 @@ enum Source {
     Monitor,
     Signal,
     Control,
+    Terminal,
     Listing,
     Desktop,
     GuestTasks,
@@ -65,9 +67,18 @@ impl ControlServer {
         };
         // In this order, a session that is listed can also be reached.
         let control = open(SessionSocket::Control)?;
+        let terminal = open(SessionSocket::Terminal)?;
         let listing = open(SessionSocket::Details)?;
         guest_tasks.open(&id)?;
-        Ok(Self { control, listing, signals, details, started: Instant::now(), guest_tasks })
+        Ok(Self {
+            control,
+            terminal,
+            listing,
+            signals,
+            details,
+            started: Instant::now(),
+            guest_tasks,
+        })
     }
 
     /// Answers other commands, until something happens that the warden must act on.
@@ -82,6 +93,7 @@ impl ControlServer {
                 .readable_fd(Source::Monitor, monitor)
                 .readable(Source::Signal, &self.signals)
                 .readable(Source::Control, &self.control)
+                .readable(Source::Terminal, &self.terminal)
                 .readable(Source::Listing, &self.listing)
                 .readable_fd(
                     Source::Desktop,
@@ -104,6 +116,8 @@ impl ControlServer {
                 None => {}
             }
             let _client_gone = ready.has(Source::Control).then(|| self.admit());
+            let _client_gone =
+                ready.has(Source::Terminal).then(|| self.admit_terminal(desktop.as_deref_mut()));
             let _client_gone = ready.has(Source::Listing).then(|| self.describe());
             // The monitor's last message says more than a request's link that has closed.
             if ready.has(Source::Monitor) {
@@ -151,6 +165,14 @@ impl ControlServer {
     fn admit(&self) -> Result<()> {
         Ok(Link::<Admission, ()>::new(accept(&self.control)?)
             .send(&self.guest_tasks.admission()?)?)
+    }
+
+    fn admit_terminal(&self, desktop: Option<&mut DesktopSupervisor>) -> Result<()> {
+        let (client, admission) = (accept(&self.terminal)?, self.guest_tasks.admission()?);
+        if let Some(desktop) = desktop.filter(|_| admission.access.allows_terminal) {
+            desktop.expose(Exposure::Console);
+        }
+        Ok(Link::<Admission, ()>::new(client).send(&admission)?)
     }
 
     fn describe(&self) -> Result<()> {

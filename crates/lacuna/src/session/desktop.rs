@@ -12,7 +12,7 @@ use lacuna_erase::module;
 use lacuna_protocol::direct::DirectConfig;
 use lacuna_protocol::hardware::{InputHolder, InputSealing, PrivateInputConfig};
 use lacuna_protocol::{
-    Descriptor, DesktopCommand, DesktopNeeds, DesktopStream, InputSource, ProcessEnding,
+    Descriptor, DesktopCommand, DesktopNeeds, DesktopStream, Exposure, InputSource, ProcessEnding,
     ProcessEvent, Renderer, ReviewBrokerConfig, SessionMemory, SoundStreams, WindowConfig,
     WindowPurpose,
 };
@@ -23,6 +23,7 @@ use rustix::time::{
 
 use super::direct::DirectDisplay;
 use super::guest_tasks::GuestTasks;
+use super::levels::CurrentLevels;
 use super::registry::Admission;
 use super::restarts::Restarts;
 use super::sleep::SleepGuard;
@@ -30,7 +31,7 @@ use super::wakeup::{Wakeup, exit_status};
 use crate::config::{Channel, SessionConfig};
 use crate::host::protection::Protection;
 use crate::host::{input, launcher, modules};
-use crate::plan::MachinePlan;
+use crate::plan::Plan;
 use crate::process::desktop::{is_display_up, start, start_review_broker, window_needs};
 use crate::process::{ChildProcess, describe_death};
 use crate::ui::message::say;
@@ -38,7 +39,7 @@ use crate::ui::queue;
 
 const DISPLAY_POLL: Duration = Duration::from_secs(10);
 
-/// The part of a [`WindowConfig`] that is the same for each of a session's windows.
+/// The part of a [`WindowConfig`] that outlasts each of a session's windows.
 pub struct WindowSetup {
     typing: InputSource,
     /// The node stays open, since the user may be on another terminal when a window starts anew.
@@ -46,12 +47,15 @@ pub struct WindowSetup {
     keyboard_layout: String,
     purpose: WindowPurpose,
     allows_clipboard: bool,
+    levels: CurrentLevels,
     /// The window plays a chime at each use of a key.
     has_tokens: bool,
 }
 
 impl WindowSetup {
-    pub fn of(config: &SessionConfig, machine: &MachinePlan) -> Result<Self> {
+    pub fn of(config: &SessionConfig, plan: &Plan) -> Result<Self> {
+        let (machine, levels) =
+            (&plan.machine, plan.levels.iter().map(|it| (it.channel, it.level)));
         let purpose = match () {
             () if config.exec().is_some() => WindowPurpose::Program,
             () if config.document().is_some() || config.role.is_child() => WindowPurpose::Document,
@@ -72,6 +76,7 @@ impl WindowSetup {
             keyboard_layout: machine.keyboard_layout().unwrap_or_default(),
             purpose,
             allows_clipboard: config.may_expose(Channel::Clipboard),
+            levels: CurrentLevels::new(levels, config.role.is_public()),
             has_tokens: config.has_tokens(),
         })
     }
@@ -96,6 +101,7 @@ impl WindowSetup {
             private_input: private_input.transpose()?,
             purpose,
             allows_clipboard,
+            levels: self.levels.shown(),
             review_broker,
             agent_socket,
             agent_events,
@@ -321,6 +327,14 @@ impl DesktopSupervisor {
         }
     }
 
+    pub fn expose(&mut self, exposure: Exposure) {
+        let Some(window) = &mut self.setup.window else { return };
+        window.levels.expose(exposure);
+        if let State::Running(child) = &self.state {
+            let _dead = child.link.send(&DesktopCommand::Levels(window.levels.shown()));
+        }
+    }
+
     /// If the session is to end, the caller ends the monitor first.
     pub fn handle_event(&mut self, guest_tasks: &mut GuestTasks) -> Option<Wakeup> {
         let ending = match &self.state {
@@ -348,6 +362,10 @@ impl DesktopSupervisor {
                         .into_iter()
                         .for_each(|it| guest_tasks.replace_window(Some(it)));
                     self.holder.into_iter().for_each(|holder| self.show_holder(holder));
+                    return None;
+                }
+                Ok(Some(ProcessEvent::Exposed(exposure))) => {
+                    self.expose(exposure);
                     return None;
                 }
                 Ok(Some(ProcessEvent::Switch)) => return Some(Wakeup::Switch),
@@ -443,6 +461,7 @@ impl DesktopSupervisor {
             match report {
                 ProcessEvent::Notice(text) => say(&text),
                 ProcessEvent::Renderer(renderer) => self.renderer = Some(renderer),
+                ProcessEvent::Exposed(exposure) => self.expose(exposure),
                 _ => {}
             }
         }

@@ -4,6 +4,7 @@ mod control_server;
 mod desktop;
 pub mod direct;
 pub mod guest_tasks;
+mod levels;
 pub mod registry;
 mod restarts;
 mod sleep;

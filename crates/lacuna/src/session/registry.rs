@@ -107,7 +107,7 @@ impl GuestAccess {
         Ok(())
     }
 
-    pub fn check_terminal(self) -> Result<()> {
+    fn check_terminal(self) -> Result<()> {
         self.check_not_template()?;
         ensure!(
             self.allows_terminal,
@@ -123,21 +123,24 @@ pub enum SessionSocket {
     Details,
     /// Answers with an [`Admission`].
     Control,
+    /// The same, for a command that will show something of the session on its terminal.
+    Terminal,
 }
 
 impl SessionSocket {
     fn prefix(self) -> String {
-        format!(
-            "lacuna{}/{}/",
-            if let Self::Control = self { "-control" } else { "" },
-            geteuid().as_raw()
-        )
+        let kind = match self {
+            Self::Details => "",
+            Self::Control => "-control",
+            Self::Terminal => "-terminal",
+        };
+        format!("lacuna{kind}/{}/", geteuid().as_raw())
     }
 
     /// Returns a socket that does not block, and the address that it has for the session with this ID.
     pub fn make(self, id: &str) -> Result<(OwnedFd, SocketAddrUnix)> {
         let kind =
-            if let Self::Control = self { SocketType::SEQPACKET } else { SocketType::STREAM };
+            if let Self::Details = self { SocketType::STREAM } else { SocketType::SEQPACKET };
         let socket = socket_with(
             AddressFamily::UNIX,
             kind,
@@ -159,6 +162,11 @@ impl SessionSocket {
         let stream = UnixStream::from(socket);
         stream.set_nonblocking(false)?;
         Ok((stream, warden.pid))
+    }
+
+    fn admission(self, id: &str) -> Result<Admission> {
+        let link = Link::<(), Admission>::new(self.reach(id)?.0.into());
+        link.receive()?.context("the session has ended")
     }
 }
 
@@ -232,14 +240,22 @@ pub fn choose(id: Option<&str>, all: bool, others: &str) -> Result<Vec<RunningSe
     }
 }
 
+fn choose_one(id: Option<&str>, others: &str) -> Result<String> {
+    Ok(choose(id, false, others)?.pop().context("no session is running")?.id)
+}
+
 pub fn admission(id: Option<&str>, others: &str) -> Result<Admission> {
-    let session = choose(id, false, others)?.pop().context("no session is running")?;
-    admission_of(&session.id)
+    admission_of(&choose_one(id, others)?)
 }
 
 pub fn admission_of(id: &str) -> Result<Admission> {
-    let link = Link::<(), Admission>::new(SessionSocket::Control.reach(id)?.0.into());
-    link.receive()?.context("the session has ended")
+    SessionSocket::Control.admission(id)
+}
+
+/// From here on, the session's window shows `console` as exposed.
+pub fn terminal_admission(id: Option<&str>) -> Result<Admission> {
+    let admission = SessionSocket::Terminal.admission(&choose_one(id, "")?)?;
+    admission.access.check_terminal().map(|()| admission)
 }
 
 /// The images that the running sessions use.

@@ -18,7 +18,7 @@ use lacuna_files::review::broker::BrokeredReview;
 use lacuna_protocol::agent_service::Consent;
 use lacuna_protocol::desktop::Size;
 
-pub use self::bar::paint_bar;
+pub use self::bar::Bar;
 pub use self::closing::CloseDialog;
 use self::delay::InputDelay;
 pub use self::key_use::KeyUseDialog;

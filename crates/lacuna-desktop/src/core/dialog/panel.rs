@@ -57,7 +57,7 @@ pub fn wrap(lines: &[String], width: u32) -> Result<Vec<(u32, &str)>> {
 
 pub struct Panel {
     pub overlay: DialogImage,
-    width: u32,
+    pub width: u32,
     scale: f64,
     font: FontRef<'static>,
     choices: Vec<(Rect, Choice)>,
@@ -71,16 +71,19 @@ impl Panel {
         let scale = scale.min(fitting).max(0.1);
         let [width, height] =
             [size.width, size.height].map(|side| (f64::from(side) * scale) as u32);
-        let scaled = Size { width, height };
-        let overlay = DialogImage {
-            size: scaled,
-            pixels: vec![0xff; scaled.whole().bytes()],
-            is_modal: true,
-        };
-        let mut panel =
-            Self { overlay, width: size.width, scale, font: font()?, choices: Vec::new() };
-        panel.fill(size.whole(), PAPER);
-        Ok(panel)
+        Self::filled(Size { width, height }, size.width, scale, PAPER)
+    }
+
+    /// Its image has exactly this size, and is laid out as if it were `height` high.
+    pub fn stretched(size: Size, height: u32, colour: Colour) -> Result<Self> {
+        let scale = f64::from(size.height.max(1)) / f64::from(height);
+        Self::filled(size, (f64::from(size.width) / scale) as u32, scale, colour)
+    }
+
+    fn filled(size: Size, width: u32, scale: f64, [red, green, blue]: Colour) -> Result<Self> {
+        let pixels = [red, green, blue, 0xff].repeat(size.whole().bytes() / PIXEL);
+        let overlay = DialogImage { size, pixels, is_modal: true };
+        Ok(Self { overlay, width, scale, font: font()?, choices: Vec::new() })
     }
 
     pub(super) fn offer(&mut self, area: Rect, choice: Choice) {

@@ -3,33 +3,14 @@
 use std::sync::atomic::Ordering;
 
 use anyhow::Result;
-use lacuna_protocol::token::times;
 use lacuna_protocol::{ProcessEvent, WindowPurpose};
 
 use super::{Peers, SessionView};
 use crate::core::agent_client::TransferRequest;
 use crate::core::dialog::{CloseDialog, Decision, ReviewDialog};
-use crate::core::title::{OFFERING, USING, title};
 use crate::display::Flow;
 
 impl SessionView<'_> {
-    pub(super) fn show_title(&self) {
-        let state = match (&self.dialogs.using, &self.dialogs.reviewing) {
-            (Some(_), _) => USING,
-            (None, Some(_)) => OFFERING,
-            (None, None) => title(
-                self.settings.purpose,
-                self.holder,
-                self.peers.private_input.is_some(),
-                self.has_focus,
-            ),
-        };
-        self.window.set_title(&match self.key_uses {
-            0 => state.into(),
-            count => format!("Keys used {} - {state}", times(count)),
-        });
-    }
-
     pub(super) fn show_uses(&mut self) -> Result<()> {
         let uses = std::mem::take(&mut *self.peers.agent_service.uses.lock());
         self.key_uses += uses.0.values().sum::<u64>();
@@ -41,12 +22,11 @@ impl SessionView<'_> {
     }
 
     pub(super) fn show_dialogs(&mut self) -> Result<()> {
-        self.dialogs.paint(self.window.scale(), self.canvas.size())?;
+        self.show_status()?;
+        self.dialogs.paint(self.window.scale(), self.guest_area().size())?;
         if !self.is_asleep {
             self.canvas.set_overlay(self.dialogs.overlay());
         }
-        self.show_title();
-        self.window.request_redraw();
         Ok(())
     }
 

@@ -20,7 +20,7 @@ impl SessionView<'_> {
     pub(super) fn read_private_input(&mut self) -> Result<Flow> {
         let Some(private) = self.peers.private_input else { return Ok(Flow::Continue) };
         let mut input = private.input.borrow_mut();
-        input.set_screen(self.canvas.size());
+        input.set_screen(self.guest_area());
         let (mut flow, mut wants_pointer) = (Ok(Flow::Continue), false);
         input.dispatch(&mut |event| match event {
             // A dialog takes private keys, but only the host draws a pointer over it.

@@ -3,6 +3,7 @@
 mod asking;
 mod handover;
 mod sleep;
+mod status;
 
 use std::rc::Rc;
 use std::sync::mpsc;
@@ -12,10 +13,11 @@ use anyhow::{Error, Result, bail};
 use lacuna_channel::KeyBytes;
 use lacuna_protocol::agent_service::ServiceRequest;
 use lacuna_protocol::desktop::{
-    DisplayMode, PointerButton, PointerEvent, Size, ToMonitor, TouchFrame,
+    DisplayMode, PointerButton, PointerEvent, Rect, Size, ToMonitor, TouchFrame,
 };
+use lacuna_protocol::direct::Terminals;
 use lacuna_protocol::hardware::InputHolder;
-use lacuna_protocol::{InputSource, ProcessEvent, WindowPurpose};
+use lacuna_protocol::{Exposure, InputSource, ProcessEvent, SessionLevels, WindowPurpose};
 
 use super::agent_client::{AgentServiceClient, TransferRequest};
 use super::dialog::{CloseDialog, Dialogs, KeyUseDialog, ReviewDialog};
@@ -24,13 +26,13 @@ use super::keys::{KeyAction, KeyState, is_for_typing};
 use super::mouse::Mouse;
 use super::private_input::PrivateInput;
 use super::renderer;
-use super::title::title;
-use crate::canvas::{Canvas, EncryptedFrame};
+use super::title::{self, title};
+use crate::canvas::{BAR_HEIGHT, Canvas, EncryptedFrame, bar_size, below_bar};
 use crate::display::{DisplayEvent, DisplayWindow, Flow, HostScreen, KeyInput};
 use crate::outbox::MonitorOutbox;
 use crate::warden::WardenConnection;
 
-const FIRST_SIZE: Size = Size { width: 1280, height: 800 };
+const FIRST_SIZE: Size = Size { width: 1280, height: 800 + BAR_HEIGHT };
 const LEAST_SIZE: Size = Size { width: 320, height: 200 };
 /// The guest hears of a new size once the window has kept it for this long.
 const SETTLING: Duration = Duration::from_millis(200);
@@ -40,6 +42,9 @@ pub struct WindowSettings {
     pub typing: InputSource,
     pub purpose: WindowPurpose,
     pub allows_clipboard: bool,
+    pub levels: SessionLevels,
+    /// Only with `--display direct`.
+    pub terminals: Option<Terminals>,
 }
 
 /// The window's ways to the monitor, the warden and the agent service.
@@ -60,6 +65,8 @@ pub struct SessionView<'a> {
     pixel_key: Option<Box<KeyBytes>>,
     canvas: Box<dyn Canvas>,
     window: Rc<dyn DisplayWindow>,
+    /// That of the bar which the canvas has.
+    bar_size: Size,
     keys: KeyState,
     mouse: Mouse,
     dialogs: Dialogs,
@@ -78,6 +85,7 @@ pub struct SessionView<'a> {
     /// When the window saw the chord that hands it over, if it has not come since.
     chord_seen: Option<Instant>,
     is_from_touchpad: bool,
+    is_pointer_on_bar: bool,
     shows_host_cursor: bool,
     /// Frames that are decrypted and not yet drawn. They are kept so that they still count as in flight.
     undrawn: Vec<EncryptedFrame>,
@@ -96,7 +104,10 @@ impl<'a> SessionView<'a> {
             height: (screen.height / 10 * 9).clamp(400, FIRST_SIZE.height),
         });
         let window = screen.open(
-            title(settings.purpose, holder, peers.private_input.is_some(), false),
+            &title::text(
+                None,
+                title(settings.purpose, holder, peers.private_input.is_some(), false),
+            ),
             size,
             Some(LEAST_SIZE),
         )?;
@@ -115,6 +126,7 @@ impl<'a> SessionView<'a> {
             pixel_key: None,
             canvas,
             window,
+            bar_size: Size::default(),
             keys: KeyState::default(),
             mouse: Mouse::default(),
             dialogs: Dialogs::default(),
@@ -124,11 +136,18 @@ impl<'a> SessionView<'a> {
             holder,
             chord_seen: None,
             is_from_touchpad: false,
+            is_pointer_on_bar: false,
             shows_host_cursor: true,
             undrawn: Vec::new(),
             size_is_due: Some(Instant::now()),
         };
+        view.show_status()?;
         view.explain_handover().map(|()| view)
+    }
+
+    /// The part of the window that has the picture and the dialogs.
+    fn guest_area(&self) -> Rect {
+        below_bar(self.canvas.size(), self.bar_size)
     }
 
     pub fn receive(&mut self, event: SessionEvent) -> Result<Flow> {
@@ -148,10 +167,14 @@ impl<'a> SessionView<'a> {
                 self.dialogs.notes.add(text);
                 self.show_dialogs()?;
             }
+            SessionEvent::Levels(levels) => {
+                self.settings.levels = levels;
+                self.show_status()?;
+            }
             SessionEvent::Open => {}
             SessionEvent::UsedBefore(count) => {
                 self.key_uses = self.key_uses.max(count);
-                self.show_title();
+                self.show_status()?;
             }
             SessionEvent::Used => self.show_uses()?,
             SessionEvent::MayUse(usage) => {
@@ -197,7 +220,7 @@ impl<'a> SessionView<'a> {
             DisplayEvent::Focus(has_focus) => {
                 self.has_focus = has_focus;
                 self.dialogs.restart_delay();
-                self.show_title();
+                self.show_status()?;
                 if !has_focus {
                     self.release_all();
                     self.keys = KeyState::default();
@@ -206,8 +229,10 @@ impl<'a> SessionView<'a> {
             DisplayEvent::Key(input) => return self.key(input),
             DisplayEvent::PointerMoved(position) => {
                 self.mouse.position = position;
+                self.is_pointer_on_bar = position[1] < self.bar_size.height.into();
+                self.choose_cursor();
                 if !self.dialogs.is_asking() {
-                    let motion = self.mouse.motion(self.canvas.picture_size(), self.canvas.size());
+                    let motion = self.mouse.motion(self.canvas.picture_size(), self.guest_area());
                     self.forward(ToMonitor::Pointer(motion));
                 }
             }
@@ -216,6 +241,7 @@ impl<'a> SessionView<'a> {
             DisplayEvent::Touchpad(frame) => self.forward(ToMonitor::Touchpad(frame)),
             DisplayEvent::FromTouchpad(is_so) => self.is_from_touchpad = is_so,
             DisplayEvent::InputMoved(holder) => self.follow_holder(holder)?,
+            DisplayEvent::InputExposed => self.peers.warden.expose(Exposure::Input),
             DisplayEvent::InputNote(text) => self.note(&text)?,
             DisplayEvent::Scroll(notches) => {
                 let is_asking = self.dialogs.is_asking();
@@ -232,19 +258,25 @@ impl<'a> SessionView<'a> {
         Ok(Flow::Continue)
     }
 
-    fn draw(&mut self) -> Result<()> {
-        let old_size = self.canvas.size();
-        self.canvas.resize(self.window.size());
-        if self.dialogs.overlay().is_some() && self.canvas.size() != old_size {
-            self.show_dialogs()?;
-        }
-        // The guest's cursor is session data, so the renderer draws it, and the host's hides.
+    /// The guest's cursor is session data, so the renderer draws it, and the host's hides.
+    fn choose_cursor(&mut self) {
         let shows_host_cursor = !self.canvas.has_cursor()
+            || self.is_pointer_on_bar
             || self.dialogs.is_asking()
             || self.holder == Some(InputHolder::Host);
         if std::mem::replace(&mut self.shows_host_cursor, shows_host_cursor) != shows_host_cursor {
             self.window.set_cursor_visible(shows_host_cursor);
         }
+    }
+
+    fn draw(&mut self) -> Result<()> {
+        let old_size = self.canvas.size();
+        self.canvas.resize(self.window.size());
+        let size = self.canvas.size();
+        if size != old_size || bar_size(size, self.window.scale()) != self.bar_size {
+            self.show_dialogs()?;
+        }
+        self.choose_cursor();
         match self.canvas.draw() {
             Ok(true) => {
                 while self.undrawn.pop().map(drop).is_some() {
@@ -274,7 +306,8 @@ impl<'a> SessionView<'a> {
     #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a density")]
     pub fn report_size_when_due(&mut self) -> Option<Instant> {
         if self.size_is_due.take_if(|due| *due <= Instant::now()).is_some() {
-            let size = self.window.size();
+            let window = self.window.size();
+            let size = below_bar(window, bar_size(window, self.window.scale())).size();
             let dots_per_inch = (96.0 * self.window.scale()).round() as u16;
             self.peers.outbox.send(ToMonitor::Resized(DisplayMode { size, dots_per_inch }));
             if std::mem::take(&mut self.is_new) {
@@ -344,8 +377,11 @@ impl<'a> SessionView<'a> {
     }
 
     fn click(&mut self, button: PointerButton, pressed: bool) -> Result<Flow> {
+        if pressed && self.is_pointer_on_bar {
+            return Ok(Flow::Continue);
+        }
         if let Some(overlay) = self.dialogs.overlay() {
-            let point = overlay.placement(self.canvas.size()).locate(self.mouse.position);
+            let point = overlay.placement(self.guest_area()).locate(self.mouse.position);
             let is_on_notes = pressed && point[1] >= 0.0;
             if self.dialogs.is_asking() || is_on_notes {
                 let decision =

@@ -1,5 +1,5 @@
 //! The back end for `--display direct`. The warden holds the seat, and hands over a buffer that is on the screen and the
-//! input devices. Whoever starts this back end supplies the reader of those devices and the painter of the bar.
+//! input devices. Whoever starts this back end supplies the reader of those devices.
 
 mod chords;
 mod screen;
@@ -12,11 +12,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use lacuna_base::Notifier;
 use lacuna_base::wait::Sources;
-use lacuna_protocol::desktop::Size;
+use lacuna_protocol::desktop::Rect;
 use lacuna_protocol::direct::{SeatClientLink, SeatRequest};
 
 use self::chords::{Chords, KeyMeaning};
-pub use self::screen::PaintBar;
 use self::screen::{DirectScreen, ScreenEvent};
 use super::{
     Clipboard, ClipboardListener, DisplayBackend, DisplayEvent, DisplayHandler, Flow, OnDrop,
@@ -30,7 +29,7 @@ pub trait InputReader: AsFd {
     /// An error is for the user, and concerns only this device.
     fn add(&mut self, device: OwnedFd) -> Result<()>;
     fn clear(&mut self);
-    fn set_screen(&mut self, size: Size);
+    fn set_screen(&mut self, area: Rect);
     fn dispatch(&mut self, emit: &mut dyn FnMut(DisplayEvent)) -> Result<()>;
 }
 
@@ -60,14 +59,9 @@ macro_rules! go_on {
 }
 
 impl<Message> DirectBackend<Message> {
-    pub fn new(
-        seat: SeatClientLink,
-        can_lock: bool,
-        input: Box<dyn InputReader>,
-        paint_bar: PaintBar,
-    ) -> Result<Self> {
+    pub fn new(seat: SeatClientLink, can_lock: bool, input: Box<dyn InputReader>) -> Result<Self> {
         Ok(Self {
-            screen: Rc::new(DirectScreen::new(seat, paint_bar)),
+            screen: Rc::new(DirectScreen::new(seat)),
             input,
             chords: Chords::new(can_lock),
             last_activity: None,
@@ -108,8 +102,8 @@ impl<Message> DirectBackend<Message> {
         handler: &mut dyn DisplayHandler<Message>,
     ) -> Result<Flow> {
         match event {
-            ScreenEvent::Shown(size) => {
-                self.input.set_screen(size);
+            ScreenEvent::Shown(area) => {
+                self.input.set_screen(area);
                 go_on!(handler.event(DisplayEvent::Resized));
                 handler.event(DisplayEvent::Focus(true))
             }

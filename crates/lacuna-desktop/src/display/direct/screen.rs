@@ -1,4 +1,4 @@
-//! The screen as a window: a bar along the top that only Lacuna draws, and the session's picture below it.
+//! The screen as a window.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -10,20 +10,16 @@ use lacuna_erase::DmaBuffer;
 use lacuna_protocol::desktop::{Rect, Size};
 use lacuna_protocol::direct::{ScanoutLayout, SeatClientLink, SeatCommand, SeatRequest};
 
+use crate::canvas::{bar_size, below_bar};
 use crate::display::{DisplayWindow, Framebuffer, HostScreen, PixelFormat, Pixels};
 
-/// At a scale of 1.
-const BAR_HEIGHT: u32 = 24;
 /// Until the screen is first shown.
 const ASSUMED: Size = Size { width: 1280, height: 800 };
 const LOST: &str = "the session has lost the screen";
 
-/// Gets the window's title, and the bar's pixels.
-pub type PaintBar = Box<dyn Fn(&str, Pixels) -> Result<()>>;
-
 pub enum ScreenEvent {
-    /// With the size below the bar.
-    Shown(Size),
+    /// With the area below the bar.
+    Shown(Rect),
     /// Nothing draws any more.
     Hidden,
     Input(OwnedFd),
@@ -32,13 +28,10 @@ pub enum ScreenEvent {
 
 pub struct DirectScreen {
     seat: SeatClientLink,
-    paint_bar: PaintBar,
     events: RefCell<VecDeque<ScreenEvent>>,
     buffer: RefCell<Option<DmaBuffer>>,
     layout: Cell<ScanoutLayout>,
-    title: RefCell<String>,
     has_picture: Cell<bool>,
-    has_bar: Cell<bool>,
     is_flushing: Cell<bool>,
     wants_redraw: Cell<bool>,
     /// `None` until it has moved.
@@ -47,16 +40,13 @@ pub struct DirectScreen {
 }
 
 impl DirectScreen {
-    pub fn new(seat: SeatClientLink, paint_bar: PaintBar) -> Self {
+    pub fn new(seat: SeatClientLink) -> Self {
         Self {
             seat,
-            paint_bar,
             events: RefCell::default(),
             buffer: RefCell::default(),
             layout: ScanoutLayout { size: ASSUMED, stride: 0, is_deep: false, scale: 1.0 }.into(),
-            title: RefCell::default(),
             has_picture: false.into(),
-            has_bar: false.into(),
             is_flushing: false.into(),
             wants_redraw: false.into(),
             pointer: None.into(),
@@ -79,10 +69,10 @@ impl DirectScreen {
                 let buffer = DmaBuffer::map(buffer.into_file()?.into());
                 self.buffer.replace(Some(buffer.context("cannot map the screen's buffer")?));
                 self.layout.set(layout);
-                for state in [&self.has_picture, &self.has_bar, &self.is_flushing] {
+                for state in [&self.has_picture, &self.is_flushing] {
                     state.set(false);
                 }
-                ScreenEvent::Shown(self.picture_size())
+                ScreenEvent::Shown(below_bar(layout.size, bar_size(layout.size, layout.scale)))
             }
             SeatCommand::Hide => {
                 self.buffer.take();
@@ -116,39 +106,18 @@ impl DirectScreen {
         self.buffer.borrow().is_some() && !self.is_flushing.get()
     }
 
-    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a small height")]
-    fn bar_size(&self) -> Size {
-        let ScanoutLayout { size, scale, .. } = self.layout.get();
-        Size { height: ((f64::from(BAR_HEIGHT) * scale) as u32).min(size.height / 2), ..size }
-    }
-
-    fn picture_size(&self) -> Size {
-        let size = self.layout.get().size;
-        Size { height: size.height - self.bar_size().height, ..size }
-    }
-
     /// Returns the part of the screen that has changed.
     fn compose(
         &self,
         bytes: &mut [u8],
         paint: &mut dyn FnMut(Pixels) -> Vec<Rect>,
     ) -> Result<Option<Rect>> {
-        let (ScanoutLayout { size, stride, is_deep, .. }, bar) =
-            (self.layout.get(), self.bar_size());
+        let ScanoutLayout { size, stride, is_deep, .. } = self.layout.get();
         let stride = stride as usize;
         ensure!(bytes.len() >= stride * size.height as usize, "the screen's buffer is too small");
         let format = if is_deep { PixelFormat::Xrgb2101010 } else { PixelFormat::Xrgb8888 };
-        let (upper, lower) = bytes.split_at_mut(stride * bar.height as usize);
-        let is_bar_new = !self.has_bar.replace(true);
-        if is_bar_new {
-            let pixels = Pixels { bytes: upper, size: bar, stride, format, age: 0 };
-            (self.paint_bar)(&self.title.borrow(), pixels)?;
-        }
         let age = self.has_picture.replace(true).into();
-        let painted =
-            paint(Pixels { bytes: lower, size: self.picture_size(), stride, format, age });
-        let changed = painted.into_iter().map(|area| Rect { y: area.y + bar.height, ..area });
-        Ok(changed.chain(is_bar_new.then(|| bar.whole())).reduce(Rect::union))
+        Ok(paint(Pixels { bytes, size, stride, format, age }).into_iter().reduce(Rect::union))
     }
 }
 
@@ -158,8 +127,7 @@ impl HostScreen for Rc<DirectScreen> {
     }
 
     /// It waits for the warden's answer, so that a screen that cannot be had stops the session before it starts.
-    fn open(&self, title: &str, _: Size, _: Option<Size>) -> Result<Rc<dyn DisplayWindow>> {
-        self.set_title(title);
+    fn open(&self, _: &str, _: Size, _: Option<Size>) -> Result<Rc<dyn DisplayWindow>> {
         // A warden that has given up has left its reason in the link.
         let _given_up = self.send(&SeatRequest::Open);
         self.receive()?;
@@ -186,7 +154,7 @@ impl DisplayWindow for Rc<DirectScreen> {
     }
 
     fn size(&self) -> Size {
-        self.picture_size()
+        self.layout.get().size
     }
 
     fn scale(&self) -> f64 {
@@ -197,17 +165,11 @@ impl DisplayWindow for Rc<DirectScreen> {
         self.wants_redraw.set(true);
     }
 
-    fn set_title(&self, title: &str) {
-        if self.title.replace(title.into()) != title {
-            self.has_bar.set(false);
-            self.request_redraw();
-        }
-    }
-
     fn set_cursor_visible(&self, is_visible: bool) {
         self.shows_pointer.set(is_visible);
     }
 
+    fn set_title(&self, _: &str) {}
     fn before_present(&self) {}
     fn request_size(&self, _: Size) {}
     fn request_attention(&self, _: bool) {}
@@ -230,7 +192,6 @@ impl Framebuffer for Rc<DirectScreen> {
 
     fn wipe(&mut self) -> Result<()> {
         self.has_picture.set(false);
-        self.has_bar.set(false);
         if let Some(buffer) = &mut *self.buffer.borrow_mut() {
             buffer.zero()?;
             let _gone = self.send(&SeatRequest::Flush(self.layout.get().size.whole()));

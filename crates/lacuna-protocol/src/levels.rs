@@ -1,0 +1,23 @@
+//! What the window's bar shows of a session's levels, and what lowers them while it runs.
+
+use serde::{Deserialize, Serialize};
+
+/// The channels in use that are not sealed, by name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SessionLevels {
+    /// It is false if the session's memory is exposed.
+    pub is_private: bool,
+    pub exposed: Vec<String>,
+    pub scrubbed: Vec<String>,
+}
+
+/// A channel that has become exposed in a running session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exposure {
+    /// Text has crossed.
+    Clipboard,
+    /// `lacuna_input` has given the devices back unasked.
+    Input,
+    /// Another command shows something of the session on its terminal.
+    Console,
+}
