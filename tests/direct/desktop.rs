@@ -24,24 +24,33 @@ fn on_desktop(case: impl Fn(&Lab)) {
     });
 }
 
-fn wait_for_desktop(lab: &Lab, name: &str) {
+pub fn wait_for_desktop(lab: &Lab, name: &str) {
     wait_for_terminal(lab, DESKTOP_TERMINAL);
     Screenshot::once(lab, name, Screenshot::shows_desktop);
 }
 
-struct Session<'a> {
+pub struct Session<'a> {
     lab: &'a Lab,
-    guest: Process<'a>,
+    pub guest: Process<'a>,
     seed: &'a str,
     /// The chord that leads to it.
-    way_in: String,
+    pub way_in: String,
 }
 
 impl<'a> Session<'a> {
     /// `desktop` is the value of `XDG_CURRENT_DESKTOP`.
     fn start(lab: &'a Lab, desktop: &str, seed: &'a str) -> Self {
+        Self::start_with(lab, desktop, seed, give_password)
+    }
+
+    pub fn start_with(
+        lab: &'a Lab,
+        desktop: &str,
+        seed: &'a str,
+        answer_polkit: impl Fn(&mut Process),
+    ) -> Self {
         let mut guest = lab.spawn(&format!("DESKTOP={desktop} on-desktop \"{}\"", command()));
-        give_password(&mut guest);
+        answer_polkit(&mut guest);
         guest.expect("Ctrl+Alt+F");
         let way_in = format!("ctrl+alt+f{}", guest.expect(" "));
         guest.enter_guest();
@@ -49,7 +58,7 @@ impl<'a> Session<'a> {
         Self { lab, guest, seed, way_in }
     }
 
-    fn come_back(&self) {
+    pub fn come_back(&self) {
         tap(self.lab, &self.way_in);
         self.wait_for_picture();
     }
@@ -70,11 +79,11 @@ impl<'a> Session<'a> {
         agent.wait();
     }
 
-    fn wait_for_picture(&self) {
+    pub fn wait_for_picture(&self) {
         Screenshot::once(self.lab, "back", |screen| screen.shows_marker(self.seed));
     }
 
-    fn assert_blank(&self) {
+    pub fn assert_blank(&self) {
         assert!(search_pixels(self.lab, self.seed)[1].ram < 100, "the screen's buffer is zeroed");
     }
 
@@ -101,7 +110,7 @@ impl<'a> Session<'a> {
         self.come_back();
     }
 
-    fn assert_gone(self) {
+    pub fn assert_gone(self) {
         self.lab.sh(UNTIL_ERASED);
         assert_eq!(search_pixels(self.lab, self.seed), [Copies::NONE; 2]);
         wait_for_desktop(self.lab, "afterwards");

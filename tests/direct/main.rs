@@ -4,6 +4,7 @@
 mod console;
 mod desktop;
 mod drivers;
+mod gnome_and_kde;
 mod whole;
 
 use lacuna_lab::experiment::FILL;

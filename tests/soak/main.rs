@@ -12,6 +12,7 @@ mod diff;
 mod documents;
 mod emulator;
 mod endings;
+mod file_managers;
 mod hibernation;
 mod hosts;
 mod install;

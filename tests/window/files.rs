@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use lacuna_lab::desk::{ALT, BAR, CTRL, Desk, ENTER, ESCAPE, OFFERING, PAPER, output};
+use lacuna_lab::desk::{ALT, CTRL, Desk, ENTER, ESCAPE, OFFERING, PAPER, output};
 use lacuna_lab::wayland::Wayland;
 use lacuna_lab::x11::X11;
 use lacuna_lab::{Process, eventually, native_spawn};
@@ -99,15 +99,10 @@ fn clipboard(desk: &mut impl Desk, guest: &mut Process, [copy, paste]: [&str; 2]
     guest.ask(&format!("{XCLIP}; echo own >/tmp/text"));
     put(desk, "première");
     assert_eq!(guest.ask("sleep 2; cat /tmp/text"), "own");
-    // Each channel that the bar names adds to its white letters.
-    let letters = |desk: &dyn Desk| {
-        let [bar, _] = desk.screenshot().split_at(desk.bar_height());
-        bar.pixels.len() - bar.count(BAR)
-    };
-    let before = letters(desk);
+    let ink = desk.ink_in_bar();
     desk.chord(&[CTRL, ALT, V]);
     eventually("the guest has the text", || guest.ask("cat /tmp/text") == "première");
-    eventually("the bar names the clipboard too", || letters(desk) > before + 200);
+    eventually("the bar names the clipboard too", || desk.ink_in_bar() > ink + 200);
     put(desk, "seconde");
     assert_eq!(guest.ask("sleep 2; cat /tmp/text; printf 'guest\\033s' >/tmp/text"), "première");
     assert_eq!(output(&mut desk.sh(paste)), "seconde");

@@ -3,11 +3,14 @@
 use std::fs;
 use std::path::Path;
 
+use lacuna_images::recipe::cache_folder;
 use lacuna_lab::desk::output;
+use lacuna_lab::desktop::with_packages;
 use lacuna_lab::probe_guest::{LOAD_SOUND, PCM};
 use lacuna_lab::sound::{LOW, exact_seconds};
 use lacuna_lab::{
-    Process, apart, eventually, lacuna_apart, native_sh, native_spawn, pulse, release_folder,
+    Process, apart, eventually, lacuna_apart, native_sh, native_spawn, pipewire, pulse,
+    release_folder,
 };
 
 use crate::{boot_probe, in_turn};
@@ -24,6 +27,15 @@ pub fn tone_is_heard(folder: &Path, guest: &mut Process) {
         guest.ask(&format!("cat low low | aplay {PCM} || :"));
         exact_seconds(&fs::read(folder.join("heard")).unwrap_or_default(), &[LOW]) >= 1.0
     });
+}
+
+fn tone_is_recorded(folder: &Path, guest: &mut Process) {
+    assert_eq!(pulse::list(folder, "source-outputs"), "");
+    fs::write(folder.join("low"), lacuna_lab::sound::tone(&[LOW], 440 * LOW).repeat(240)).unwrap();
+    let _player =
+        native_spawn(pulse::client(folder, "pacat").args(["--rate=48000", "--raw", "low"]));
+    lacuna_lab::sound::wait_to_record(guest, LOW);
+    eventually("the microphone is closed", || pulse::list(folder, "source-outputs").is_empty());
 }
 
 #[test]
@@ -70,18 +82,33 @@ fn sound_comes_back_after_its_process_is_killed() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
+fn pipewires_own_plug_in_plays_and_records_in_the_sandbox() {
+    in_turn(|folder| {
+        let _server = pipewire::start(folder);
+        let lacuna = || {
+            let mut lacuna = with_packages(folder, release_folder().join("lacuna"));
+            lacuna.env("XDG_CACHE_HOME", cache_folder().unwrap().with_file_name(""));
+            lacuna
+        };
+        let report = output(lacuna().args(["doctor", "--json"]));
+        assert!(report.contains("PipeWire gets the samples"), "{report}");
+        let mut guest = boot_probe(folder, &mut lacuna(), &["--audio=duplex"]);
+        guest.ask(LOAD_SOUND);
+        tone_is_heard(folder, &mut guest);
+        tone_is_recorded(folder, &mut guest);
+        let errors = guest.power_off().errors;
+        assert_eq!(errors.lines().count(), 1, "{errors}");
+    });
+}
+
+#[test]
 fn with_duplex_the_microphone_is_open_while_the_guest_records() {
     in_turn(|folder| {
         let _server = pulse::start(folder);
         let mut guest = boot_probe(folder, &mut lacuna_apart(folder), &["--audio=duplex"]);
         guest.ask(LOAD_SOUND);
-        assert_eq!(pulse::list(folder, "source-outputs"), "");
-        fs::write(folder.join("low"), lacuna_lab::sound::tone(&[LOW], 440 * LOW).repeat(240))
-            .unwrap();
-        let _player =
-            native_spawn(pulse::client(folder, "pacat").args(["--rate=48000", "--raw", "low"]));
-        lacuna_lab::sound::wait_to_record(&mut guest, LOW);
-        eventually("the microphone is closed", || pulse::list(folder, "source-outputs").is_empty());
+        tone_is_recorded(folder, &mut guest);
         guest.power_off();
     });
 }

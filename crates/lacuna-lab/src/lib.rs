@@ -27,6 +27,6 @@ pub mod world;
 pub use lab::{Lab, Plan, SharedLab};
 use lacuna_testkit::must;
 pub use lacuna_testkit::{
-    Finished, Process, apart, desk, eventually, lacuna_apart, native_sh, native_spawn, pulse,
-    release_folder, wayland, workspace, x11,
+    Finished, Process, apart, desk, desktop, eventually, lacuna_apart, native_sh, native_spawn,
+    pipewire, pulse, release_folder, wayland, workspace, x11,
 };

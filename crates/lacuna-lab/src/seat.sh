@@ -1,6 +1,7 @@
 # shellcheck shell=sh
 # Gives a lab with systemd a running desktop: the user tester is logged in to sway on the second terminal, with the
-# password "secret", and Lacuna is installed where its package puts it. Afterwards:
+# password "secret", and Lacuna is installed where its package puts it. If there is a script /lab/home/compositor, it
+# runs in the place of sway. Afterwards:
 #   on-desktop COMMAND   runs it as the desktop's terminal emulator would
 #   $(cat /tmp/desktop)  is the desktop's logind session
 /emulated/busybox modprobe -a virtio-gpu evdev psmouse uinput
@@ -26,6 +27,7 @@ bar {
 systemd-run --quiet --unit desktop --uid tester -p PAMName=login -p TTYPath=/dev/tty2 -p StandardInput=tty \
     -p StandardOutput=journal -E XDG_SESSION_TYPE=wayland -E WLR_RENDERER=pixman \
     sh -c 'printenv XDG_SESSION_ID >/tmp/desktop; until grep -qx tty2 /sys/class/tty/tty0/active; do sleep 0.2; done
+        [ ! -e /lab/home/compositor ] || exec sh -e /lab/home/compositor
         exec sway --config /lab/home/sway.conf'
 # Until it has a session, logind would start a getty there.
 until [ -s /tmp/desktop ]; do sleep 0.2; done

@@ -54,6 +54,12 @@ pub trait Desk {
         24 * self.scale()
     }
 
+    /// It grows with each channel that the bar names.
+    fn ink_in_bar(&self) -> usize {
+        let [bar, _] = self.screenshot().split_at(self.bar_height());
+        bar.pixels.len() - bar.count(BAR)
+    }
+
     /// Its home is the test's folder.
     fn lacuna(&self) -> Command {
         let mut lacuna = self.command(&release_folder().join("lacuna"));

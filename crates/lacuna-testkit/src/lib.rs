@@ -2,7 +2,9 @@
 #![expect(clippy::unwrap_used, clippy::panic, reason = "a failure here is a failed test")]
 
 pub mod desk;
+pub mod desktop;
 mod native;
+pub mod pipewire;
 mod process;
 pub mod pulse;
 pub mod wayland;

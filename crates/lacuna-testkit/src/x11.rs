@@ -11,7 +11,7 @@ pub const SCREEN: Size = [1000, 700];
 
 pub struct X11 {
     folder: PathBuf,
-    display: String,
+    pub(crate) display: String,
     programs: Vec<Process<'static>>,
 }
 
@@ -22,18 +22,22 @@ impl X11 {
 
     /// `more` are further options of the server's.
     pub fn start_with(folder: &Path, more: &[&str]) -> Self {
-        let screen = format!("{}x{}x24", SCREEN[0], SCREEN[1]);
-        let options =
-            ["-displayfd", "1", "-nolisten", "tcp", "-noreset", "-r", "-screen", "0", &screen];
-        let mut server = native_spawn(apart(folder, "Xvfb").args(options).args(more));
-        let display = format!(":{}", server.expect("\n"));
-        let mut desk = Self { folder: folder.into(), display, programs: vec![server] };
+        let mut desk = Self::without_manager(folder, SCREEN, more);
         desk.programs.push(native_spawn(&mut desk.sh("HOME=$PWD exec openbox")));
         // Until it has answered a request, it can overlook a new window.
         eventually("the window manager answers", || {
             output(&mut desk.sh("wmctrl -n 1; wmctrl -d")).lines().count() == 1
         });
         desk
+    }
+
+    pub(crate) fn without_manager(folder: &Path, [width, height]: Size, more: &[&str]) -> Self {
+        let screen = format!("{width}x{height}x24");
+        let options =
+            ["-displayfd", "1", "-nolisten", "tcp", "-noreset", "-r", "-screen", "0", &screen];
+        let mut server = native_spawn(apart(folder, "Xvfb").args(options).args(more));
+        let display = format!(":{}", server.expect("\n"));
+        Self { folder: folder.into(), display, programs: vec![server] }
     }
 
     /// In the script, `window` prints the ID of Lacuna's newest.
