@@ -9,7 +9,7 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use lacuna_channel::{CipherContext, FRAMES_IN_FLIGHT, MAX_FRAME_BYTES};
-use lacuna_desktop::canvas::{EncryptedFrame, FrameAssembler};
+use lacuna_desktop::canvas::{BAR_HEIGHT, EncryptedFrame, FrameAssembler};
 use lacuna_desktop::cpu::Compositor;
 use lacuna_desktop::gpu::{Gpu, Picture, Software};
 use lacuna_desktop::{PixelFormat, Pixels};
@@ -17,7 +17,7 @@ use lacuna_devices::layout::GPU_SLOT;
 use lacuna_lab::{apart, native_sh};
 use lacuna_protocol::desktop::{BGRA, MAX_PATCH, Patch, Plane, Size};
 use lacuna_protocol::{
-    Descriptor, DesktopStream, InputSource, Renderer, WindowConfig, WindowPurpose,
+    Descriptor, DesktopStream, InputSource, Renderer, SessionLevels, WindowConfig, WindowPurpose,
 };
 use lacuna_test_driver::{FREE, Virtio};
 use rustix::time::{ClockId, clock_gettime};
@@ -173,6 +173,7 @@ fn in_window(folder: &Path, display: &str, server: u32, renderer: &str) -> [f64;
         private_input: None,
         purpose: WindowPurpose::System,
         allows_clipboard: false,
+        levels: SessionLevels { is_private: false, exposed: Vec::new(), scrubbed: Vec::new() },
         review_broker: unused(),
         agent_socket: unused(),
         agent_events: unused(),
@@ -184,7 +185,8 @@ fn in_window(folder: &Path, display: &str, server: u32, renderer: &str) -> [f64;
     native_sh(
         folder,
         &format!(
-            "DISPLAY={display} xdotool search --sync --onlyvisible --name Lacuna windowmove 0 0 windowsize --sync {width} {height}"
+            "DISPLAY={display} xdotool search --sync --onlyvisible --name Lacuna windowmove 0 0 windowsize --sync {width} {}",
+            height + BAR_HEIGHT
         ),
     );
     let (guest, _connection) =
@@ -203,7 +205,7 @@ fn in_window(folder: &Path, display: &str, server: u32, renderer: &str) -> [f64;
 /// The real desktop process under Xvfb, with the processor's renderer beside the shaders.
 pub fn window() -> Vec<Row> {
     let folder = tempfile::tempdir().unwrap();
-    let screen = format!("{}x{}x24", SIZE.width, SIZE.height);
+    let screen = format!("{}x{}x24", SIZE.width, SIZE.height + BAR_HEIGHT);
     let mut server = apart(folder.path(), "Xvfb");
     server.args(["-displayfd", "1", "-nolisten", "tcp", "-noreset", "-screen", "0", &screen]);
     let mut server = server.stdout(Stdio::piped()).spawn().unwrap();
