@@ -126,13 +126,13 @@ pub fn seat(testbed: &Testbed) -> Result<Vec<Observation>> {
     let (is_complete, left) = (guest.end(ending)?, testbed.count_in_ram(FORMS)?);
     let observe = |channel, marker, is_seen: bool, control| {
         let finding = ExperimentResult {
-            found: in_ram(left, marker),
             has_lost_sight_of_markers: !is_seen,
             is_complete,
             ..testbed.finding(
                 channel,
                 ending,
                 [diagnosis.channel(channel)?, diagnosis.channel("memory")?],
+                in_ram(left, marker),
             )
         };
         anyhow::Ok(Observation { finding, markers: vec![marker], control })
@@ -190,13 +190,13 @@ pub fn sound(testbed: &Testbed) -> Result<Vec<Observation>> {
     let control =
         control_result(SOUND_CONTROL, testbed.end_control(control, WORDS)?, controls_samples);
     let finding = ExperimentResult {
-        found: in_ram(left, samples),
         has_lost_sight_of_markers: running.of(&[samples]) == 0,
         is_complete,
         ..testbed.finding(
             "audio",
             ending,
             [diagnosis.channel("audio")?, diagnosis.channel("memory")?],
+            in_ram(left, samples),
         )
     };
     Ok(vec![Observation { finding, markers: vec![samples], control }])

@@ -87,13 +87,14 @@ impl Testbed<'_> {
         channel: &'static str,
         ending: EndingKind,
         [own, memory]: [&ChannelFinding; 2],
+        found: Copies,
     ) -> ExperimentResult {
         ExperimentResult {
             level: own.level.clone(),
             driver: own.driver.clone(),
             is_complete: true,
-            may_stay_in_ram: ending == EndingKind::KillAll
-                && (own.warns_of_kills() || memory.warns_of_kills()),
+            found,
+            may_stay_in_ram: [own, memory].iter().any(|it| is_warned_of(it, ending, found.ram)),
             ..self.unfinished(channel, ending, "").finding
         }
     }
@@ -112,5 +113,42 @@ impl Testbed<'_> {
             markers: Vec::new(),
             control: ControlResult::unfinished(control),
         }
+    }
+}
+
+/// Whether `doctor` has said that this experiment could leave so many markers in RAM.
+fn is_warned_of(finding: &ChannelFinding, ending: EndingKind, markers: usize) -> bool {
+    /// Far fewer than a guest has in its RAM, so a wipe that is missing cannot pass for these.
+    const FIT_IN_REGISTERS: usize = 512;
+    finding.reason.contains("compaction can")
+        || match ending {
+            EndingKind::KillAll => finding.warns_of_kills(),
+            EndingKind::KillMonitor => {
+                finding.reason.contains("saved registers unwiped") && markers <= FIT_IN_REGISTERS
+            }
+            _ => false,
+        }
+}
+
+#[cfg(test)]
+mod tests {
+    use EndingKind::{KillAll, KillMonitor, PowerOff};
+
+    use super::*;
+
+    fn excuses(reason: &str, ending: EndingKind, markers: usize) -> bool {
+        let finding =
+            serde_json::json!({ "channel": "memory", "level": "scrubbed", "reason": reason });
+        is_warned_of(&serde_json::from_value(finding).unwrap(), ending, markers)
+    }
+
+    #[test]
+    fn only_an_event_that_doctor_names_excuses_markers() {
+        let stock =
+            "the kernel frees its saved registers unwiped. If both are killed at once, all stays";
+        assert!(excuses(stock, KillAll, 100_000) && excuses(stock, KillMonitor, 8));
+        assert!(!excuses(stock, KillMonitor, 100_000) && !excuses(stock, PowerOff, 1));
+        assert!(excuses("memory compaction can leave a copy", PowerOff, 100_000));
+        assert!(!excuses("It is pinned.", KillAll, 1));
     }
 }

@@ -172,10 +172,9 @@ pub fn run(testbed: &Testbed) -> Result<Vec<Observation>> {
         {
             let levels = [diagnosis.channel(channel)?, diagnosis.channel("memory")?];
             let finding = ExperimentResult {
-                found: copies(left, &markers),
                 has_lost_sight_of_markers: markers.iter().any(|it| running.of(&[*it]) == 0),
                 is_complete,
-                ..testbed.finding(channel, ending, levels)
+                ..testbed.finding(channel, ending, levels, copies(left, &markers))
             };
             observations.push(Observation { finding, markers, control });
         }
