@@ -37,7 +37,7 @@ const GNOME: &str = r#"export XDG_CURRENT_DESKTOP=GNOME
 /// The nested KWin of the test kit says why it needs that library first.
 const KDE: &str = r#"export XDG_CURRENT_DESKTOP=KDE KWIN_COMPOSE=Q LD_PRELOAD=libwayland-server.so.0
     mkdir -p ~/.config; printf '[Daemon]\nAutolock=false\n' >~/.config/kscreenlockerrc
-    exec kwin_wayland --drm --socket wayland-1 'swaybg --color 2060a0'"#;
+    exec kwin_wayland --drm --socket wayland-1 'swaybg --color=#2060a0'"#;
 
 fn on_desktop(name: &'static str, compositor: &str, case: impl Fn(&Lab)) {
     let packages = packages().display();
