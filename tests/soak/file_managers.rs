@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use lacuna_lab::desk::{CTRL, Desk, ENTER, output};
 use lacuna_lab::desktop::{Desktop, Kind};
-use lacuna_lab::{eventually, native_sh};
+use lacuna_lab::{eventually, lacuna_apart, native_sh};
 
 use crate::desktop::PDF;
 
@@ -31,7 +31,10 @@ fn open_privately(FileManager { kind, program, id, keys, choose_german }: FileMa
         &format!("mkdir papers; printf %b '{PDF}' >'papers/-é 100% $x #1.pdf'"),
     );
     let mut desk = Desktop::start(folder.path(), kind, [1280, 900], 1);
-    output(desk.lacuna().args(["image", "build", "desktop"]));
+    // The desktop's namespace has only one user, which is too few for a build.
+    assert!(
+        lacuna_apart(folder.path()).args(["image", "build", "desktop"]).status().unwrap().success()
+    );
     assert!(desk.sh(choose_german).status().unwrap().success());
     let default = |desk: &Desktop| output(&mut desk.sh("gio mime application/pdf | head -n 1"));
     let default_before = default(&desk);
