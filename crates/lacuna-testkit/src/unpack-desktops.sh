@@ -2,7 +2,7 @@
 # Unpacks Debian's GNOME and KDE into the current folder, with whatever they need that this system lacks. They are
 # not installed, since their services, D-Bus names and file types would then be part of every other test.
 wanted='gnome-shell nautilus kwin-wayland kwin-style-breeze qtwayland5 dolphin kde-cli-tools plasma-integration
-    fonts-cantarell'
+    libkf5config-bin fonts-cantarell'
 # GNOME Shell needs this one in PipeWire's own version, which may be a backport.
 pipewire=$(dpkg-query -Wf '${Version}' pipewire)
 wanted="$wanted gstreamer1.0-pipewire=$pipewire"
