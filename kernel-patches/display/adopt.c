@@ -15,7 +15,8 @@ static void on_move(struct dma_buf_attachment *attachment)
 {
 }
 
-static const struct dma_buf_attach_ops importer_operations = { .move_notify = on_move };
+/* The callback goes by its place, since Linux 7 has renamed it from move_notify. */
+static const struct dma_buf_attach_ops importer_operations = { .allow_peer2peer = false, on_move };
 
 /* Returns NULL unless it is a DRM file. */
 static struct device *device_of(struct file *card)

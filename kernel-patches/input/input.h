@@ -49,7 +49,7 @@ struct source {
 	struct input_handle handle;
 	u32 number;
 	/* psmouse's state, if it has a protocol that keeps nothing but its last packet. */
-	struct psmouse_head *mouse;
+	struct psmouse_tail *mouse;
 	bool is_open;
 	bool is_grabbed;
 	/* What its reader was last told. */
@@ -151,7 +151,7 @@ bool is_on_bus(struct device *device, const char *name);
 /* wipe.c */
 void wipe_init(void);
 void wipe_exit(void);
-struct psmouse_head *wipe_find_mouse(struct input_dev *device);
+struct psmouse_tail *wipe_find_mouse(struct input_dev *device);
 /* These two need the device's event_lock. */
 void wipe_axes(struct input_dev *device);
 void wipe_stack_soon(void);

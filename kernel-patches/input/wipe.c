@@ -10,12 +10,16 @@
 
 #include "input.h"
 
-/* How two private structures begin. Each is used only after checks that would fail on another. */
+/* Parts of two private structures. Each is used only after checks that would fail on another. */
 struct psmouse_head {
 	void *private;
 	struct input_dev *dev;
 	struct ps2dev ps2dev;
-	struct delayed_work resync_work;
+	/* A struct delayed_work in Linux 6.12, and a struct work_struct in 7.3. */
+	u8 resync_work[] __aligned(sizeof(long));
+};
+
+struct psmouse_tail {
 	const void *names_and_protocol[3];
 	u8 packet[8];
 	u8 badbyte, pktcnt, pktsize, oob_data_type, extra_buttons, acks_disable_command;
@@ -39,8 +43,9 @@ enum { PSMOUSE_PS2 = 1, PSMOUSE_IMPS = 5, PSMOUSE_IMEX = 6 };
 
 static DEFINE_PER_CPU(struct work_struct, stack_work);
 
-struct psmouse_head *wipe_find_mouse(struct input_dev *device)
+struct psmouse_tail *wipe_find_mouse(struct input_dev *device)
 {
+	static const size_t gaps[] = { sizeof(struct delayed_work), sizeof(struct work_struct) };
 	struct device *port = device->dev.parent;
 	u16 protocol = device->id.product;
 	struct psmouse_head *mouse;
@@ -51,16 +56,22 @@ struct psmouse_head *wipe_find_mouse(struct input_dev *device)
 	if (protocol != PSMOUSE_PS2 && protocol != PSMOUSE_IMPS && protocol != PSMOUSE_IMEX)
 		return NULL;
 	mouse = container_of(dev_get_drvdata(port), struct psmouse_head, ps2dev);
-	return device->name == mouse->devname && mouse->dev == device ? mouse : NULL;
+	for (size_t i = 0; i < ARRAY_SIZE(gaps); i++) {
+		struct psmouse_tail *tail = (void *)mouse->resync_work + gaps[i];
+
+		if (device->name == tail->devname && mouse->dev == device)
+			return tail;
+	}
+	return NULL;
 }
 
-static void wipe_packet(struct psmouse_head *mouse)
+static void wipe_packet(struct psmouse_tail *mouse, struct serio *port)
 {
-	serio_pause_rx(mouse->ps2dev.serio);
+	serio_pause_rx(port);
 	if (mouse->pktcnt < sizeof(mouse->packet))
 		memzero_explicit(mouse->packet + mouse->pktcnt,
 				 sizeof(mouse->packet) - mouse->pktcnt);
-	serio_continue_rx(mouse->ps2dev.serio);
+	serio_continue_rx(port);
 }
 
 static void wipe_fields(struct hid_report *report, struct input_dev *device)
@@ -138,7 +149,7 @@ void wipe_source(struct source *source)
 {
 	wipe_device(source);
 	if (source->mouse)
-		wipe_packet(source->mouse);
+		wipe_packet(source->mouse, to_serio_port(source->handle.dev->dev.parent));
 	wipe_random_pool();
 	lacuna_clear_cpu_stacks();
 }
