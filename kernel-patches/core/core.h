@@ -18,6 +18,13 @@ static inline void lacuna_clear_pages(void *start, size_t size)
 		clear_page(start + done);
 }
 
+/* For a check that fails as the module loads. Sessions then have a stock kernel's levels. */
+static inline int lacuna_refuse_kernel(const char *reason)
+{
+	pr_err("lacuna: sessions cannot be erased on this kernel, since %s\n", reason);
+	return -EOPNOTSUPP;
+}
+
 /* session.c */
 int lacuna_sessions_init(void);
 void lacuna_sessions_exit(void);

@@ -32,13 +32,15 @@ static int find_interrupt_stack(unsigned int cpu)
 	irq_work_sync(&look);
 	start = per_cpu(interrupt_stack, cpu);
 	if (!is_mapped(start) || object_is_on_stack(start))
-		return -EOPNOTSUPP;
+		return lacuna_refuse_kernel("its interrupt stacks cannot be found");
 	for (end = start; is_mapped(end); end += PAGE_SIZE)
 		;
 	while (is_mapped(start - PAGE_SIZE))
 		start -= PAGE_SIZE;
 	per_cpu(interrupt_stack, cpu) = start;
-	return end - start == IRQ_STACK_SIZE ? 0 : -EOPNOTSUPP;
+	if (end - start != IRQ_STACK_SIZE)
+		return lacuna_refuse_kernel("its interrupt stacks have an unknown size");
+	return 0;
 }
 
 /* A task is on none of them, and an NMI that comes meanwhile is over before this goes on. */

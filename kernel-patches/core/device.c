@@ -3,6 +3,8 @@
 #include <linux/file.h>
 #include <linux/miscdevice.h>
 #include <linux/module.h>
+#include <linux/utsname.h>
+#include <generated/utsrelease.h>
 
 #include "core.h"
 #include "lacuna_display_uapi.h"
@@ -138,8 +140,12 @@ static struct miscdevice device = {
 
 static int __init lacuna_core_init(void)
 {
-	int error = lacuna_cpu_stacks_init();
+	int error;
 
+	/* Symbol versions let a module load into other releases, but do not cover struct kvm. */
+	if (strcmp(init_utsname()->release, UTS_RELEASE))
+		return lacuna_refuse_kernel("the modules were built for " UTS_RELEASE);
+	error = lacuna_cpu_stacks_init();
 	if (error)
 		return error;
 	error = lacuna_vm_init();

@@ -4,8 +4,10 @@
  * cannot clear the stack that it runs on, so a kprobe does it: the scheduler
  * calls put_task_stack just after it has left a dead thread for the last time.
  */
+#include <linux/delay.h>
 #include <linux/hashtable.h>
 #include <linux/kprobes.h>
+#include <linux/kthread.h>
 #include <linux/sched/signal.h>
 #include <linux/sched/task.h>
 #include <linux/sched/task_stack.h>
@@ -48,19 +50,32 @@ static int before_put_task_stack(struct kprobe *probe, struct pt_regs *registers
 	return 0;
 }
 
-static void clear_saved_registers(struct task_struct *task)
+static struct fpu *fpu_of(struct task_struct *task)
 {
 #if LINUX_SINCE(6, 16)
-	struct fpu *fpu = (struct fpu *)(task + 1);
+	return (struct fpu *)(task + 1);
 #else
-	struct fpu *fpu = &task->thread.fpu;
+	return &task->thread.fpu;
 #endif
+}
+
+static void clear_saved_registers(struct task_struct *task)
+{
+	struct fpu *fpu = fpu_of(task);
 	/* The two differ in a thread that has used AMX. */
 	struct fpstate *states[] = { &fpu->__fpstate, fpu->fpstate };
 
 	for (size_t i = 0; i < ARRAY_SIZE(states); i++)
 		memzero_explicit((void *)states[i] + offsetof(struct fpstate, regs),
 				 states[i]->size);
+}
+
+static void watch(struct member *member)
+{
+	atomic_inc(&member->session->living_members);
+	raw_spin_lock_irq(&living_lock);
+	hash_add(living, &member->in_living, (unsigned long)member->task);
+	raw_spin_unlock_irq(&living_lock);
 }
 
 static bool is_dead(struct member *member)
@@ -132,10 +147,7 @@ int lacuna_join(struct lacuna_session *session)
 	member->task = get_task_struct(current);
 	member->session = session;
 	list_add(&member->in_session, &session->members);
-	atomic_inc(&session->living_members);
-	raw_spin_lock_irq(&living_lock);
-	hash_add(living, &member->in_living, (unsigned long)current);
-	raw_spin_unlock_irq(&living_lock);
+	watch(member);
 	return 0;
 }
 
@@ -183,9 +195,50 @@ static struct kprobe canary_probe = {
 
 static struct kprobe *probes[] = { &stack_probe, &canary_probe };
 
+static int do_nothing(void *unused)
+{
+	return 0;
+}
+
+/* A compiler that inlines put_task_stack, as LTO may, leaves a probe that never sees a death. */
+static int check_stack_probe(void)
+{
+	struct lacuna_session *session __free(kfree) = kzalloc(sizeof(*session), GFP_KERNEL);
+	struct member member = { .session = session };
+
+	if (!session)
+		return -ENOMEM;
+	member.task = kthread_create(do_nothing, NULL, "lacuna-check");
+	if (IS_ERR(member.task))
+		return PTR_ERR(member.task);
+	get_task_struct(member.task);
+	/* With a second member, this one's death does not end the session. */
+	atomic_set(&session->living_members, 1);
+	watch(&member);
+	kthread_stop(member.task);
+	while (!is_dead(&member))
+		fsleep(100);
+	put_task_struct(member.task);
+	if (session->missed_something)
+		return lacuna_refuse_kernel("no kprobe runs as a thread's stack is freed");
+	return 0;
+}
+
 int lacuna_threads_init(void)
 {
-	return register_kprobes(probes, ARRAY_SIZE(probes));
+	struct fpu *fpu = fpu_of(current);
+	int error;
+
+	/* The program that loads a module has not used AMX. */
+	if (fpu->fpstate != &fpu->__fpstate)
+		return lacuna_refuse_kernel("a thread's saved registers cannot be found");
+	error = register_kprobes(probes, ARRAY_SIZE(probes));
+	if (error)
+		return error;
+	error = check_stack_probe();
+	if (error)
+		lacuna_threads_exit();
+	return error;
 }
 
 void lacuna_threads_exit(void)

@@ -9,6 +9,7 @@
 #include <linux/magic.h>
 #include <linux/slab.h>
 #include <linux/tracepoint.h>
+#include <linux/vmalloc.h>
 #include <trace/events/kmem.h>
 
 #include "core.h"
@@ -24,8 +25,9 @@ static DEFINE_MUTEX(vms_lock);
 static LIST_HEAD(vms);
 
 /*
- * The slab objects that hold registers, each with the task that is to free it.
- * Other caches may need their objects to outlive their freeing.
+ * What must be seen to be zeroed, each with the task that is to free it. Of the
+ * slab caches' objects only these are zeroed, since others may need to outlive
+ * their freeing.
  */
 static DEFINE_XARRAY(doomed_objects);
 
@@ -35,35 +37,52 @@ static bool is_running(void *destroyer)
 	return destroyer == current && in_task();
 }
 
-static void on_page_free(void *destroyer, struct page *page, unsigned int order)
-{
-	if (is_running(destroyer) && !PageHWPoison(page))
-		lacuna_clear_pages(page_address(page), PAGE_SIZE << order);
-}
-
-static void on_kfree(void *destroyer, unsigned long caller, const void *object)
-{
-	if (is_running(destroyer) && !ZERO_OR_NULL_PTR(object))
-		__memset((void *)object, 0, ksize(object));
-}
-
 static unsigned long index_of(const void *object)
 {
 	return (unsigned long)object / sizeof(long);
 }
 
+/* Returns whether it was doomed. */
+static bool cross_off(const void *object)
+{
+	return xa_load(&doomed_objects, index_of(object)) == current &&
+	       xa_erase(&doomed_objects, index_of(object));
+}
+
+static void on_page_free(void *destroyer, struct page *page, unsigned int order)
+{
+	if (!is_running(destroyer) || PageHWPoison(page))
+		return;
+	lacuna_clear_pages(page_address(page), PAGE_SIZE << order);
+	for (unsigned long i = 0; i < 1UL << order; i++)
+		cross_off(page_address(page + i));
+}
+
+static void on_kfree(void *destroyer, unsigned long caller, const void *object)
+{
+	if (!is_running(destroyer) || ZERO_OR_NULL_PTR(object))
+		return;
+	__memset((void *)object, 0, ksize(object));
+	cross_off(object);
+}
+
 static void on_cache_free(void *destroyer, unsigned long caller, const void *object,
 			  const struct kmem_cache *cache)
 {
-	if (is_running(destroyer) && xa_load(&doomed_objects, index_of(object)) == current) {
-		xa_erase(&doomed_objects, index_of(object));
+	if (is_running(destroyer) && cross_off(object))
 		__memset((void *)object, 0, kmem_cache_size((struct kmem_cache *)cache));
-	}
 }
 
 static int doom(const void *object)
 {
 	return xa_insert(&doomed_objects, index_of(object), current, GFP_KERNEL);
+}
+
+static int doom_first_page(const void *vmalloced)
+{
+	if (!is_vmalloc_addr(vmalloced))
+		return doom(vmalloced);
+	return doom(page_address(vmalloc_to_page(vmalloced)));
 }
 
 static int doom_vcpus(struct kvm *kvm)
@@ -73,7 +92,8 @@ static int doom_vcpus(struct kvm *kvm)
 	int error = 0;
 
 	xa_for_each(&kvm->vcpu_array, index, vcpu)
-		error = error ?: doom(vcpu) ?: doom(vcpu->arch.emulate_ctxt);
+		error = error ?: doom(vcpu) ?: doom(vcpu->arch.emulate_ctxt) ?:
+			doom_first_page(vcpu->arch.guest_fpu.fpstate);
 	return error;
 }
 
@@ -91,11 +111,8 @@ static bool forget_doomed(void)
 	return found;
 }
 
-/*
- * The probes would slow the whole host, so they are there only for this moment.
- * A machine's owner can make it last, so it holds no lock that others need.
- */
-static int put_and_zero(struct lacuna_session *session, bool is_last_step)
+/* The probes would slow the whole host, so they are there only for a moment. */
+static int start_zeroing(void)
 {
 	int error;
 
@@ -107,21 +124,36 @@ static int put_and_zero(struct lacuna_session *session, bool is_last_step)
 	if (error)
 		goto undo_pages;
 	error = register_trace_kmem_cache_free(on_cache_free, current);
-	if (error)
-		goto undo_kfree;
+	if (!error)
+		return 0;
 
+	unregister_trace_kfree(on_kfree, current);
+undo_pages:
+	tracepoint_probe_unregister(page_is_freed, on_page_free, current);
+	return error;
+}
+
+static void stop_zeroing(void)
+{
+	unregister_trace_kmem_cache_free(on_cache_free, current);
+	unregister_trace_kfree(on_kfree, current);
+	tracepoint_probe_unregister(page_is_freed, on_page_free, current);
+}
+
+/* A machine's owner can make this last, so it holds no lock that others need. */
+static int put_and_zero(struct lacuna_session *session, bool is_last_step)
+{
+	int error = start_zeroing();
+
+	if (error)
+		return error;
 	scoped_guard(mutex, &vms_lock)
 		list_del(&session->vm->link);
 	if (is_last_step)
 		lacuna_settle(session);
 	__fput_sync(session->vm->file);
-
-	unregister_trace_kmem_cache_free(on_cache_free, current);
-undo_kfree:
-	unregister_trace_kfree(on_kfree, current);
-undo_pages:
-	tracepoint_probe_unregister(page_is_freed, on_page_free, current);
-	return error;
+	stop_zeroing();
+	return 0;
 }
 
 /* No member is left, so nothing else touches session->vm. */
@@ -192,10 +224,43 @@ static void consider(struct tracepoint *tracepoint, void *unused)
 		page_is_freed = tracepoint;
 }
 
+/* Frees memory in each way that KVM does. The probes must see all of it, at once. */
+static int check_zeroing(struct kmem_cache *cache)
+{
+	void *page = (void *)__get_free_page(GFP_KERNEL), *area = vmalloc(3 * PAGE_SIZE);
+	void *block = kmalloc(256, GFP_KERNEL), *object = kmem_cache_alloc(cache, GFP_KERNEL);
+	int error = page && area && block && object ? 0 : -ENOMEM;
+
+	error = error ?: doom(page) ?: doom_first_page(area) ?: doom(block) ?: doom(object);
+	error = error ?: start_zeroing();
+	free_page((unsigned long)page);
+	vfree(area);
+	kfree(block);
+	if (object)
+		kmem_cache_free(cache, object);
+	if (!error)
+		stop_zeroing();
+	if (forget_doomed() && !error)
+		return lacuna_refuse_kernel("it frees memory past its tracepoints");
+	return error;
+}
+
 int lacuna_vm_init(void)
 {
+	struct kmem_cache *cache;
+	int error;
+
 	for_each_kernel_tracepoint(consider, NULL);
-	return page_is_freed ? 0 : -EOPNOTSUPP;
+	if (!page_is_freed)
+		return lacuna_refuse_kernel("it has no tracepoint for freed pages");
+	cache = kmem_cache_create("lacuna_check", 256, 0, 0, NULL);
+	if (!cache)
+		return -ENOMEM;
+	error = check_zeroing(cache);
+	kmem_cache_destroy(cache);
+	/* The module goes if a later step fails. */
+	tracepoint_synchronize_unregister();
+	return error;
 }
 
 void lacuna_vm_exit(void)

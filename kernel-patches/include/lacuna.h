@@ -15,6 +15,14 @@
 #define LINUX_SINCE(major, minor) \
 	(LINUX_VERSION_MAJOR * 256 + LINUX_VERSION_PATCHLEVEL >= (major) * 256 + (minor))
 
+/*
+ * A new kernel can keep a guest's registers where no wipe reaches, and the
+ * modules would still compile. Raise this only once the soak has passed there.
+ */
+#if !LINUX_SINCE(6, 12) || LINUX_SINCE(7, 4)
+#error "These modules know Linux 6.12 to 7.3. On other kernels, Lacuna runs without them"
+#endif
+
 #define LACUNA_CHUNK_ORDER PMD_ORDER
 #define LACUNA_CHUNK_PAGES BIT(LACUNA_CHUNK_ORDER)
 
