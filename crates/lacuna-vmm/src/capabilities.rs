@@ -34,6 +34,7 @@ const NEEDED: [(&[(u32, &str)], &str); 2] = [
             KVM_CAP_SET_IDENTITY_MAP_ADDR,
             KVM_CAP_SET_TSS_ADDR,
             KVM_CAP_SIGNAL_MSI,
+            KVM_CAP_SYNC_REGS,
             KVM_CAP_TSC_DEADLINE_TIMER,
             KVM_CAP_USER_MEMORY,
             KVM_CAP_VCPU_ATTRIBUTES,

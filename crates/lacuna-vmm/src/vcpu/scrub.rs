@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
-use kvm_ioctls::{VcpuExit, VcpuFd};
+use kvm_ioctls::{SyncReg, VcpuExit, VcpuFd};
 use lacuna_devices::GuestMemory;
 use vm_memory::{Bytes, GuestAddress};
 
@@ -58,6 +58,9 @@ pub fn load(ram: &GuestMemory) -> Result<Entry> {
 
 /// The vCPU is at the entry that [`load`] gave. No device sees its accesses.
 pub fn run(fd: &mut VcpuFd, halt: &AtomicBool) {
+    // Intel's KVM caches each segment as it last read it, and a write only marks that copy as stale. This has it
+    // read them all at each exit.
+    fd.set_sync_valid_reg(SyncReg::SystemRegister);
     while !halt.load(Ordering::Acquire) {
         match fd.run() {
             Ok(VcpuExit::MmioRead(_, data) | VcpuExit::IoIn(_, data)) => data.fill(0),
