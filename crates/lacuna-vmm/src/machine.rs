@@ -133,7 +133,7 @@ impl VirtualMachine {
         let ranges = ram::ranges(memory_bytes);
         let ram_end = ranges.last().map_or(0, |range| range.end);
         let high_window =
-            ram_end.max(HIGH_RAM_START).next_multiple_of(1 << 30)..model.address_limit();
+            ram_end.max(HIGH_RAM_START).next_multiple_of(1 << 30)..model.usable_address_limit();
         ensure!(
             !high_window.is_empty(),
             "this processor cannot address that much RAM; lower --memory"

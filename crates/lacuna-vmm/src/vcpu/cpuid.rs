@@ -1,7 +1,7 @@
 //! The processor that a guest sees: one package of single-threaded cores. A checkpoint can hold all
 //! that KVM supported, so AMX, nested virtualization and performance counters are hidden here too.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use kvm_bindings::{CpuId, KVM_CPUID_FLAG_SIGNIFCANT_INDEX, kvm_cpuid_entry2};
 
 pub(super) const FEATURES: u32 = 1;
@@ -34,6 +34,12 @@ pub fn address_limit(supported: &CpuId) -> u64 {
     1 << (leaf(supported, SIZES).eax & 0xff).clamp(36, 52)
 }
 
+/// The end of what a guest can use of that. A processor may have 52 bits of address, and yet only four levels of
+/// EPT or NPT, which map 48. Older kernels do not say which.
+pub fn usable_address_limit(supported: &CpuId) -> u64 {
+    address_limit(supported).min(1 << 48)
+}
+
 pub fn is_intel(supported: &CpuId) -> bool {
     leaf(supported, 0).ebx.to_le_bytes() == *b"Genu"
 }
@@ -52,6 +58,8 @@ pub fn for_vcpu(supported: &CpuId, id: u8, count: u8) -> Result<CpuId> {
     const SEVERAL_CORES: u32 = 1 << 28;
     const SVM: u32 = 1 << 2;
     const AMD_COUNTERS: u32 = 1 << 23;
+    // Leaf 4 counts cores in six bits. The APIC IDs then also fit xAPIC's and an MSI's eight.
+    ensure!((1..=64).contains(&count), "a guest has 1 to 64 vCPUs, and not {count}");
     let id = u32::from(id);
     let count = u32::from(count);
     let core_bits = count.next_power_of_two().ilog2();
@@ -109,8 +117,9 @@ mod tests {
             edx: !0,
             ..Default::default()
         };
-        let host =
-            CpuId::from_entries(&[FEATURES, PERFORMANCE, TOPOLOGY, EXTENDED_FEATURES].map(ones));
+        let host = CpuId::from_entries(
+            &[FEATURES, CACHES, PERFORMANCE, TOPOLOGY, EXTENDED_FEATURES, SIZES].map(ones),
+        );
         for_vcpu(&host.unwrap(), id, count).unwrap()
     }
 
@@ -120,6 +129,26 @@ mod tests {
         assert_eq!(leaf(&cpuid, FEATURES).ecx & 1 << 5, 0);
         assert_eq!(leaf(&cpuid, EXTENDED_FEATURES).ecx & 1 << 2, 0);
         assert_eq!(leaf(&cpuid, PERFORMANCE).eax, 0);
+    }
+
+    #[test]
+    fn the_topology_is_the_guests_own_on_a_host_of_any_size() {
+        let cpuid = from_all_ones(63, 64);
+        assert_eq!(leaf(&cpuid, FEATURES).ebx >> 16, 63 << 8 | 64);
+        assert_eq!(leaf(&cpuid, CACHES).eax >> 26, 63);
+        assert_eq!(leaf(&cpuid, SIZES).ecx, 6 << 12 | 63);
+        assert_eq!(leaf(&cpuid, TOPOLOGY).edx, 63);
+        assert_eq!(leaf(&from_all_ones(0, 1), CACHES).eax >> 14, 0);
+        assert!([0, 65].iter().all(|&count| for_vcpu(&cpuid, 0, count).is_err()));
+    }
+
+    #[test]
+    fn devices_get_only_addresses_that_four_levels_of_ept_can_map() {
+        let limit = |eax| {
+            let sizes = kvm_cpuid_entry2 { function: SIZES, eax, ..Default::default() };
+            usable_address_limit(&CpuId::from_entries(&[sizes]).unwrap()).ilog2()
+        };
+        assert_eq!([0x3027, 0x392e, 0x30_3034, 0x3934].map(limit), [39, 46, 48, 48]);
     }
 
     #[test]

@@ -221,6 +221,43 @@ mod tests {
         }
     }
 
+    /// KVM's list describes whichever core asked for it, and a vCPU then moves between them.
+    #[test]
+    fn a_hybrid_host_looks_like_one_kind_of_core() {
+        assert!(!offers(7, 0, EDX, 15) && !offers(0x1a, 0, EAX, 30), "the kind of core");
+        assert!(
+            !offers(6, 0, EAX, 23) && !offers(0xa, 0, EAX, 0),
+            "its scheduling hints and counters"
+        );
+
+        let mut other_core = everything();
+        for entry in other_core.as_mut_slice() {
+            match entry.function {
+                1 => entry.ebx = 0,
+                2 | 4 | 0xb | 0x18 | 0x1a | 0x1f | 0x8000_0006 => {
+                    [entry.eax, entry.ebx, entry.ecx, entry.edx] = [0; 4]
+                }
+                _ => {}
+            }
+        }
+        let cpuid = restrict(&everything()).unwrap().as_slice().into();
+        SavedProcessor { cpuid, is_baseline: false, tsc_khz: 1 }.check(&other_core).unwrap();
+    }
+
+    #[test]
+    fn a_guest_with_five_level_paging_needs_it_again() {
+        let mut four_levels = everything();
+        for entry in four_levels.as_mut_slice().iter_mut().filter(|it| it.function == 7) {
+            entry.ecx &= !(1 << 16);
+        }
+        let fits = |cpuid: CpuId, is_baseline| {
+            let saved = SavedProcessor { cpuid: cpuid.as_slice().into(), is_baseline, tsc_khz: 1 };
+            saved.check(&four_levels).is_ok()
+        };
+        assert!(!fits(restrict(&everything()).unwrap(), false));
+        assert!(fits(baseline(&everything()).unwrap(), true));
+    }
+
     #[test]
     fn vector_instructions_and_mitigations_are_kept() {
         let kept = [

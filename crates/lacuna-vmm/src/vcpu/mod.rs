@@ -9,6 +9,7 @@ mod processor;
 mod run;
 pub(crate) mod scrub;
 mod state;
+mod tsc_rate;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender};

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::sync::mpsc::sync_channel;
 
-use anyhow::{Context, Result, ensure};
-use kvm_bindings::{CpuId, KVM_MAX_CPUID_ENTRIES};
+use anyhow::{Context, Result};
+use kvm_bindings::{CpuId, KVM_CAP_XSAVE2, KVM_MAX_CPUID_ENTRIES};
 use kvm_ioctls::{Cap, VcpuFd};
 use lacuna_protocol::saving;
 
 use super::processor::{self, SavedProcessor};
-use super::{KICK, Shared, Vcpu, VcpuHandle, VcpuRegisters, cpuid, features, msr};
+use super::tsc_rate::{self, TscRate};
+use super::{KICK, Shared, Vcpu, VcpuHandle, VcpuRegisters, cpuid, features, msr, state};
 use crate::vm::Vm;
 
 /// Which processor a guest gets.
@@ -35,6 +36,7 @@ impl Model {
         ) {
         }
         vmm_sys_util::signal::register_signal_handler(KICK as libc::c_int, only_interrupt)?;
+        state::check_xsave_size(vm.fd.check_extension_raw(KVM_CAP_XSAVE2.into()))?;
         let host = vm.kvm.get_supported_cpuid(KVM_MAX_CPUID_ENTRIES)?;
         let known_msrs = vm.kvm.get_msr_index_list()?.as_slice().to_vec();
         msr::install_filter(vm, cpuid::is_intel(&host), &known_msrs)?;
@@ -52,23 +54,19 @@ impl Model {
         Ok(Self { supported: CpuId::from_entries(&processor.cpuid)?, known_msrs, processor })
     }
 
-    pub fn address_limit(&self) -> u64 {
-        cpuid::address_limit(&self.supported)
+    pub fn usable_address_limit(&self) -> u64 {
+        cpuid::usable_address_limit(&self.supported)
     }
 
     fn keep_rate(&mut self, fd: &VcpuFd, vm: &Vm) -> Result<()> {
-        let hosts = fd.get_tsc_khz().unwrap_or(0);
-        let saved = self.processor.tsc_khz;
-        // Each boot of the host measures it a little differently.
-        let is_close = saved == 0 || hosts.abs_diff(saved) <= saved / 4000;
-        if !is_close && vm.kvm.check_extension(Cap::TscControl) {
-            return Ok(fd.set_tsc_khz(saved)?);
+        let (saved, hosts) = (self.processor.tsc_khz, fd.get_tsc_khz().unwrap_or(0));
+        let can_scale = vm.kvm.check_extension(Cap::TscControl);
+        match tsc_rate::choose(saved, hosts, can_scale, self.processor.needs_its_rate())? {
+            TscRate::Hosts(khz) => self.processor.tsc_khz = khz,
+            TscRate::Scaled(khz) => fd.set_tsc_khz(khz).context(
+                "this CPU cannot run its clock at the checkpoint's rate; create it again",
+            )?,
         }
-        ensure!(
-            is_close || !self.processor.needs_its_rate(),
-            "the checkpoint was made on a CPU whose clock runs at another rate; create it again"
-        );
-        self.processor.tsc_khz = hosts;
         Ok(())
     }
 

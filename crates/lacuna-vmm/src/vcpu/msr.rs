@@ -79,7 +79,7 @@ const MTRRS: [RangeInclusive<u32>; 4] =
     [0x200..=0x20f, 0x250..=0x250, 0x258..=0x259, 0x268..=0x26f];
 pub const TSC: u32 = 0x10;
 const TSC_ADJUST: u32 = 0x3b;
-pub const MTRR_DEFAULT: u32 = 0x2ff;
+const MTRR_DEFAULT: u32 = 0x2ff;
 pub const MISC_ENABLE: u32 = 0x1a0;
 const HWCR: u32 = 0xc001_0015;
 
@@ -91,19 +91,16 @@ fn listed(list: &[RangeInclusive<u32>], index: u32) -> bool {
     list.iter().any(|range| range.contains(&index))
 }
 
-pub fn is_state(index: u32) -> bool {
-    listed(STATE, index)
+/// Those that a reset overwrites. KVM's list leaves the MTRRs out.
+pub fn to_reset(known: &[u32]) -> Vec<u32> {
+    let known = known.iter().copied().filter(|&index| listed(STATE, index));
+    known.chain(MTRRS.into_iter().flatten()).chain([MTRR_DEFAULT]).collect()
 }
 
 /// Those that a saved vCPU has. A timer's deadline needs the TSC to be restored before it.
 pub fn to_save(known: &[u32]) -> Vec<u32> {
-    let known = known.iter().copied().filter(|&index| is_state(index) || index == TSC_ADJUST);
-    [TSC]
-        .into_iter()
-        .chain(known)
-        .chain(MTRRS.into_iter().flatten())
-        .chain([MTRR_DEFAULT])
-        .collect()
+    let adjustment = known.contains(&TSC_ADJUST).then_some(TSC_ADJUST);
+    [TSC].into_iter().chain(adjustment).chain(to_reset(known)).collect()
 }
 
 /// What a filtered register reads as. `None` means a general protection fault.
@@ -167,6 +164,15 @@ mod tests {
                 allowed.len()
             );
         }
+    }
+
+    #[test]
+    fn all_that_is_saved_but_the_clock_is_also_overwritten() {
+        let known: Vec<_> = STATE.iter().chain(OTHERS).cloned().flatten().collect();
+        let (mut saved, reset) = (to_save(&known), to_reset(&known));
+        saved.retain(|index| !reset.contains(index));
+        assert_eq!(saved, [TSC, TSC_ADJUST]);
+        assert!(MTRRS.into_iter().flatten().all(|index| reset.contains(&index)));
     }
 
     #[test]

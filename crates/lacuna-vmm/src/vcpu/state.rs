@@ -27,6 +27,16 @@ pub struct VcpuRegisters {
     events: kvm_vcpu_events,
 }
 
+/// Takes KVM's answer to `KVM_CAP_XSAVE2`, which is 0 on a kernel that knows only the fixed size. It is larger
+/// in a process that has asked for AMX, and may be for a later feature. KVM would then read past [`kvm_xsave`].
+pub fn check_xsave_size(size: i32) -> Result<()> {
+    ensure!(
+        usize::try_from(size).is_ok_and(|size| size <= size_of::<kvm_xsave>()),
+        "this KVM has {size} bytes of vector registers for a guest, which needs a newer Lacuna"
+    );
+    Ok(())
+}
+
 /// KVM stops at the first register that this vCPU lacks, which is left out.
 fn read_msrs(fd: &VcpuFd, mut indices: &[u32]) -> Result<Vec<kvm_msr_entry>> {
     let mut found = Vec::new();
@@ -73,8 +83,7 @@ impl VcpuRegisters {
         // Firmware would set it. Without it, Linux on Intel avoids `rep movs`.
         const FAST_STRINGS: u64 = 1;
         const PRESENT_COMPONENTS: usize = 512 / 4;
-        let indices = known_msrs.iter().copied().chain([msr::MTRR_DEFAULT]);
-        let mut first = Self::read(fd, &Vec::from_iter(indices.filter(|&it| msr::is_state(it))))?;
+        let mut first = Self::read(fd, &msr::to_reset(known_msrs))?;
         // KVM leaves the old bytes of any component that is marked as absent.
         first.vectors.region[PRESENT_COMPONENTS] |= xsave_components;
         first.msr(msr::MISC_ENABLE).into_iter().for_each(|value| *value |= FAST_STRINGS);
@@ -116,7 +125,7 @@ impl VcpuRegisters {
         fd.set_mp_state(run_state)?;
         fd.set_regs(&general)?;
         fd.set_sregs(&special)?;
-        // SAFETY: the structure outgrows 4 KiB only in a process that asked for AMX; this one does not.
+        // SAFETY: `check_xsave_size` has passed, and the size is fixed once the process has a vCPU.
         unsafe { fd.set_xsave(&self.vectors) }?;
         fd.set_xcrs(&self.xcrs)?;
         fd.set_debug_regs(&self.debug)?;
@@ -124,5 +133,18 @@ impl VcpuRegisters {
         let refused = write_msrs(fd, &self.msrs)?;
         fd.set_vcpu_events(&self.events)?;
         Ok(refused)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_xsave_area_with_amxs_tiles_is_refused() {
+        assert_eq!(
+            [0, 4096, 4097, 11_008].map(|it| check_xsave_size(it).is_ok()),
+            [true, true, false, false]
+        );
     }
 }
