@@ -6,6 +6,7 @@ compile_error!("Lacuna runs on x86-64 Linux");
 mod buffer;
 mod dma_buffer;
 pub mod heap;
+mod kernel_mappings;
 mod mapping;
 mod memfd;
 mod memory;
@@ -19,6 +20,7 @@ pub mod thread;
 
 pub use buffer::PageBuffer;
 pub use dma_buffer::DmaBuffer;
+pub use kernel_mappings::KernelMappings;
 pub use mapping::Mapping;
 pub use memory::{MemoryBacking, PrivateMemory};
 pub use pin::{PinHolder, Pinner};

@@ -38,14 +38,24 @@ impl Mapping {
         let after_guard = reservation.wrapping_add(PAGE);
         let start = after_guard.wrapping_add(after_guard.align_offset(align));
         let mapping = Self { reservation, reserved, start, len, offset };
-        let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the range lies inside the reservation, which nothing else uses.
-        unsafe {
-            mmap(start.cast(), len, access, MapFlags::SHARED | MapFlags::FIXED, file, offset)?;
-            madvise(start.cast(), len, Advice::LinuxDontDump)?;
-            madvise(start.cast(), len, Advice::LinuxDontFork)?;
-        }
+        unsafe { mapping.map_at(file, start) }?;
         Ok(mapping)
+    }
+
+    /// Shows the same part of `file` at an address, whatever was there.
+    ///
+    /// # Safety
+    /// Nothing relies on the pages that this replaces.
+    pub(crate) unsafe fn map_at(&self, file: BorrowedFd, address: *mut u8) -> io::Result<()> {
+        let (start, access) = (address.cast(), ProtFlags::READ | ProtFlags::WRITE);
+        // SAFETY: the caller's.
+        unsafe {
+            mmap(start, self.len, access, MapFlags::SHARED | MapFlags::FIXED, file, self.offset)?;
+            madvise(start, self.len, Advice::LinuxDontDump)?;
+            madvise(start, self.len, Advice::LinuxDontFork)?;
+        }
+        Ok(())
     }
 
     pub fn as_ptr(&self) -> *mut u8 {

@@ -29,7 +29,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use lacuna_erase::process;
+use lacuna_erase::{KernelMappings, process};
 use lacuna_protocol::{MonitorCommand, MonitorLink, ProcessEnding, ProcessEvent};
 use lacuna_sandbox::{self as sandbox, ThreadRole, threads};
 
@@ -53,11 +53,12 @@ fn run() -> Result<Infallible> {
     let libusb = needs.usb.then(lacuna_usb::Libusb::start).transpose()?;
     let tree = share.map(lacuna_files::SharedTree::new).transpose()?;
     let files = tree.map(lacuna_files::FileServer::new);
+    let mappings = KernelMappings::open().context("cannot open /proc/self/maps")?;
     sandbox::enter(needs, devices::policy(), files.as_ref().map(lacuna_files::FileServer::tree))
         .context("cannot enter the sandbox")?;
     memory.cover_thread().context("cannot join the kernel module's session")?;
     let supervise = move || {
-        let ending = session::run(&link, memory, &signals, libusb, files);
+        let ending = session::run(&link, memory, &signals, libusb, files, mappings);
         let ending = ending.unwrap_or_else(|error| ProcessEnding::Failed(format!("{error:#}")));
         lacuna_base::trace::flush();
         let _ = link.send(&ProcessEvent::Ended(ending));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use lacuna_devices::virtio::VsockPackets;
-use lacuna_erase::PrivateMemory;
+use lacuna_erase::{KernelMappings, PrivateMemory};
 use lacuna_protocol::{
     AgentPeer, Descriptor, DesktopStream, MonitorCommand, MonitorLink, ProcessEnding, ProcessEvent,
 };
@@ -39,6 +39,7 @@ pub fn run(
     signals: &SignalFd,
     libusb: Option<lacuna_usb::Libusb>,
     files: Option<lacuna_files::FileServer>,
+    mappings: KernelMappings,
 ) -> Result<ProcessEnding> {
     let mut media = Media::default();
     let mut uplink = NetworkSetup::default();
@@ -124,6 +125,7 @@ pub fn run(
         OpenedBackends { disks, cdroms, seed: media.seed, agents_disk, network, agent, files, usb };
     let vm_config = VmConfig {
         kvm,
+        mappings,
         memory_bytes: config.memory_bytes,
         cpus: config.cpus,
         processor,

@@ -12,7 +12,7 @@ use lacuna_devices::layout::HIGH_RAM_START;
 use lacuna_devices::state::BoardState;
 use lacuna_devices::wiring::Wiring;
 use lacuna_devices::{Board, GuestMemory};
-use lacuna_erase::{PrivateMemory, to_usize};
+use lacuna_erase::{KernelMappings, PrivateMemory, to_usize};
 use lacuna_protocol::BootFiles;
 use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -29,6 +29,7 @@ use crate::{generation, ram};
 
 pub struct VmConfig {
     pub kvm: File,
+    pub mappings: KernelMappings,
     pub memory_bytes: u64,
     pub cpus: u8,
     pub processor: CpuChoice,
@@ -168,6 +169,7 @@ impl VirtualMachine {
 
         let (vcpus, runners): (_, Vec<_>) =
             (0..cpus).map(|id| model.create(&vm, id, cpus)).collect::<Result<_>>()?;
+        vm.take_in_kvms_pages(config.mappings, memory)?;
         let machine = Self {
             clocks: Clocks::new(&vm, &runners, model.processor.tsc_khz)?,
             vm,

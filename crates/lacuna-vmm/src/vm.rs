@@ -14,6 +14,7 @@ use kvm_bindings::{
 use kvm_ioctls::{IoEventAddress, Kvm, NoDatamatch, VmFd};
 use lacuna_devices::GuestMemory;
 use lacuna_devices::wiring::{Doorbells, Interrupts};
+use lacuna_erase::{KernelMappings, PrivateMemory};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use vm_memory::{GuestMemoryBackend, GuestMemoryRegion};
@@ -122,6 +123,16 @@ impl Vm {
         // SAFETY: a region of no size only takes memory away.
         assert!(unsafe { self.fd.set_user_memory_region(nothing) }.is_ok());
         slots.remove(&slot);
+    }
+
+    /// Has the wipe cover the pages that KVM adds to the guest's memory. The vCPUs exist, and none has run.
+    pub fn take_in_kvms_pages(
+        &self,
+        mappings: KernelMappings,
+        memory: &PrivateMemory,
+    ) -> Result<()> {
+        // SAFETY: only KVM makes anonymous shared mappings in the monitor, and only a running guest writes to them.
+        unsafe { mappings.move_into(memory) }.context("cannot move KVM's pages into private memory")
     }
 
     /// Creates the chips, and returns their state at power-on.
