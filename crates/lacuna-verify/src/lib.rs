@@ -25,6 +25,6 @@ pub use diagnosis::{ChannelFinding, Diagnosis};
 pub use host::{HostPlan, SET_UP, SearchableHost};
 pub use local_process::spawn_local;
 pub use patience::wait_until;
-pub use process::{DrivenProcess, Finished};
+pub use process::{DrivenProcess, Finished, ProcessInput};
 pub use report::{ChannelOutcome, VerifyReport};
 pub use run::{VerifyExtent, verify};

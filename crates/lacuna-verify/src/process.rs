@@ -59,7 +59,7 @@ fn text(bytes: &[u8]) -> String {
 
 impl<'a> DrivenProcess<'a> {
     /// `relay` gets a thread of its own, where it passes on what the process does, up to its exit.
-    pub(crate) fn new(
+    pub fn new(
         source: impl ProcessInput + 'a,
         errors: ErrorLog,
         relay: impl FnOnce(&(dyn Fn(JobEvent) + Sync)) + Send + 'static,
