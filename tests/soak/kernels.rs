@@ -1,16 +1,24 @@
 //! The modules on kernels other than Debian's stock one.
 
 use std::path::PathBuf;
+use std::sync::Once;
 
 use lacuna_images::recipe::DEBIAN;
 use lacuna_lab::experiment::{
-    Residue, Trial, TrialEnding, UNTIL_ERASED, as_user, kill_both, make_image,
+    FILL, Residue, Trial, TrialEnding, UNTIL_ERASED, as_user, finding, kill_both, kill_cgroup,
+    make_image,
 };
+use lacuna_lab::kernel::lasting_folder;
 use lacuna_lab::planted::Planted;
 use lacuna_lab::registers::{KILL_ALL, Registers, left_after};
-use lacuna_lab::residue::Copies;
+use lacuna_lab::residue::{Copies, marker_in_guest, search};
+use lacuna_lab::seat::{self, Screenshot};
+use lacuna_lab::system_registers::{self, KINDS_ON_AMD};
 use lacuna_lab::world::{self, BRIDGE};
-use lacuna_lab::{Lab, Plan, SharedLab, card, native_sh, probe_guest, release_folder, stress, usb};
+use lacuna_lab::{
+    Lab, Plan, SharedLab, card, eventually, input, native_sh, probe_guest, release_folder, stress,
+    usb,
+};
 
 const HOST: Plan = Plan {
     with_lacuna_modules: true,
@@ -27,19 +35,19 @@ const HOST: Plan = Plan {
     ..Plan::named("kernels")
 };
 
-fn backports() -> PathBuf {
-    native_sh(release_folder(), r#""$TESTS/images/backports-kernel" lacuna backports-kernel"#);
+pub fn backports() -> PathBuf {
+    static BUILT: Once = Once::new();
+    let script = r#""$TESTS/images/backports-kernel" lacuna backports-kernel"#;
+    BUILT.call_once(|| drop(native_sh(release_folder(), script)));
     release_folder().join("backports-kernel")
 }
 
 #[expect(clippy::unwrap_used, reason = "a test helper")]
 fn kasan() -> PathBuf {
-    // Kbuild cannot work in a path with spaces, which a checkout may have.
-    let folder = format!("/var/tmp/lacuna-kasan-{}", rustix::process::getuid().as_raw());
-    let own_folder = format!("mkdir -p {folder}; [ -O {folder} ] && [ ! -L {folder} ] || exit");
-    let script = format!(r#"{own_folder}; "$TESTS/images/kasan-kernel" busybox {folder}"#);
+    let folder = lasting_folder("kasan");
+    let script = format!(r#""$TESTS/images/kasan-kernel" busybox {}"#, folder.display());
     native_sh(&DEBIAN.get().unwrap(), &script);
-    folder.into()
+    folder
 }
 
 /// KASAN spoils the kernel's first estimate of the TSC's rate. Its built-in KVM keeps that one, and then gives guests
@@ -75,6 +83,55 @@ fn a_bridge_leaves_nothing(lab: &Lab) {
     assert_eq!(lab.kernel_warnings(), "");
 }
 
+/// Draws on the direct display, types, moves the mouse, and kills every process. Returns the copies of the
+/// picture as it is shown, and of the input.
+fn left_of_a_direct_session(lab: &Lab, seed: &str) -> [usize; 2] {
+    let (cgroup, run) = (stress::in_cgroup(seed, 600), probe_guest::run_in_lab());
+    let mut guest =
+        lab.spawn(&format!("{cgroup}; exec {run} --display direct --audio none --console"));
+    guest.enter_guest();
+    let draw = "dd of=/dev/fb0 bs=64k iflag=fullblock 2>/dev/null";
+    guest.ask(&format!("{FILL}; (fill {} 400 | {draw})", marker_in_guest(seed)));
+    Screenshot::once(lab, seed, |screen| screen.shows_marker(seed));
+    guest.ask("stty -echo </dev/tty1; sleep 9999 </dev/tty1 & sleep 1");
+    input::type_and_move(lab, seed);
+    let typed = input::typed_forms(seed);
+    eventually("the guest has the letters", || search(lab, [&typed[0]])[0].ram > 0);
+    lab.sh(&kill_cgroup(seed));
+    guest.wait();
+    let of_input = typed.iter().map(|form| search(lab, [form])[0]).sum::<Copies>();
+    [seat::search_pixels(lab, seed).into_iter().sum(), of_input].map(Copies::total)
+}
+
+#[test]
+fn the_newest_backports_kernel_seals_the_direct_display_and_its_input() {
+    let plan = Plan {
+        kernel: Some(backports),
+        with_lacuna_modules: true,
+        modules: seat::DESKTOP_MODULES,
+        make_images: probe_guest::make_with_agent,
+        equip: seat::add_virtio_gpu,
+        ..Plan::named("kernels-direct")
+    };
+    SharedLab::new(plan).with(|lab| {
+        lab.sh(&format!("{}; {}; dmesg -C", seat::START_CONSOLE, seat::LOAD_MODULES));
+        lab.sh("until grep -q 'PS/2.*Mouse' /proc/bus/input/devices; do sleep 0.1; done");
+        let levels = lab.sh("lacuna doctor --json --display direct");
+        let levels: serde_json::Value = serde_json::from_str(&levels).unwrap();
+        for channel in ["display", "input"] {
+            let mut rows = levels["channels"].as_array().unwrap().iter();
+            let row = rows.find(|row| row["channel"] == channel).unwrap();
+            assert_eq!(row["level"], "sealed", "{row}");
+        }
+        assert_eq!(left_of_a_direct_session(lab, "sealed"), [0, 0]);
+        lab.sh("/emulated/busybox rmmod lacuna_display
+            timeout 60 sh -c 'until /emulated/busybox rmmod lacuna_input; do sleep 0.2; done'");
+        let left = left_of_a_direct_session(lab, "control");
+        assert!(!left.contains(&0), "the control: {left:?}");
+        assert_eq!(lab.kernel_warnings(), "");
+    });
+}
+
 #[test]
 fn the_newest_backports_kernel_builds_them_with_dkms_and_seals_a_session() {
     world::with(&SharedLab::new(Plan { kernel: Some(backports), ..HOST }), |lab, _| {
@@ -82,7 +139,11 @@ fn the_newest_backports_kernel_builds_them_with_dkms_and_seals_a_session() {
         a_bridge_leaves_nothing(lab);
         lab.sh("unload-modules");
         assert_ne!(left_after(lab, "control", KILL_ALL), Registers::NONE);
+        let system = |seed| system_registers::left_after(lab, seed, KINDS_ON_AMD, KILL_ALL);
+        assert_eq!(system("system-control"), KINDS_ON_AMD);
         lab.sh("load-modules");
+        assert_eq!(finding(lab, "", "memory").0, "sealed");
+        assert_eq!(system("system-sealed"), [""; 0]);
         assert_eq!(left_after(lab, "sealed", KILL_ALL), Registers::NONE);
         let trial = Trial::start(lab, &as_user(), true);
         assert_eq!(trial.end_and_lose_key(TrialEnding::Run(&kill_both())).1, Residue::NONE);

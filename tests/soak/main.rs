@@ -16,6 +16,7 @@ mod file_managers;
 mod hibernation;
 mod hosts;
 mod install;
+mod intel;
 mod kernels;
 mod kills;
 mod network;

@@ -2,7 +2,7 @@
 //! privacy: its whole RAM is ordinary memory of the real host.
 
 pub mod agent;
-mod frame;
+pub mod frame;
 mod full_disk;
 mod host;
 mod qemu;

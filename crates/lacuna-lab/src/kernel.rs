@@ -3,13 +3,21 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use lacuna_images::recipe::{DEBIAN, MODULES};
 
 use crate::{Plan, native_sh};
 
 const RECIPE_FUNCTIONS: &str = r#". "$TESTS/../guest-image/common.sh""#;
+
+/// A folder of this user's that keeps a long build between runs. Kbuild cannot work in a path with spaces, which a
+/// checkout may have.
+pub fn lasting_folder(name: &str) -> PathBuf {
+    let folder = format!("/var/tmp/lacuna-{name}-{}", rustix::process::getuid().as_raw());
+    native_sh("/".as_ref(), &format!("mkdir -p {folder}; [ -O {folder} ] && [ ! -L {folder} ]"));
+    folder.into()
+}
 
 /// Compiles a copy of `kernel-patches/` against Debian's kernel, into the new folder `result`.
 pub fn build_lacuna_modules(source: &Path, result: &Path) {

@@ -4,7 +4,9 @@
 
 pub mod card;
 pub mod experiment;
+mod host;
 pub mod input;
+pub mod intel;
 pub mod kernel;
 pub mod keys;
 mod lab;
@@ -18,12 +20,14 @@ pub mod saved;
 pub mod seat;
 pub mod sound;
 pub mod stress;
+pub mod system_registers;
 pub mod traffic;
 pub mod usb;
 pub mod verify;
 pub mod vfio;
 pub mod world;
 
+pub use host::Host;
 pub use lab::{Lab, Plan, SharedLab};
 use lacuna_testkit::must;
 pub use lacuna_testkit::{

@@ -1,10 +1,12 @@
 //! Markers that a guest keeps only in its registers, of which KVM and the host's kernel make copies.
 
+use std::fs;
+
 use aws_lc_rs::digest::{SHA256, digest};
 
 use crate::experiment::UNTIL_ERASED;
 use crate::residue::{Copies, search};
-use crate::{Lab, native_sh};
+use crate::{Host, Lab, Process, native_sh};
 
 /// Its file holds the markers inverted. It writes them to an address with no RAM, for ever,
 /// so that they also pass through KVM's emulator and the monitor.
@@ -50,26 +52,69 @@ impl Registers {
 /// Kills the warden and the monitor of [`left_after`] at once.
 pub const KILL_ALL: &str = "echo 1 >/sys/fs/cgroup/registers/cgroup.kill";
 
-/// Makes the kernel `$STATE/SEED`, and returns its general and its vector marker.
-fn assemble(lab: &Lab, seed: &str, program: &str) -> [[u8; 8]; 2] {
-    let hash = digest(&SHA256, seed.as_bytes());
-    let markers = [0, 1].map(|index| hash.as_ref().as_chunks::<8>().0[index]);
-    let [general, vector] = markers.map(|marker| !u64::from_le_bytes(marker));
-    let source = format!(
-        ".intel_syntax noprefix\n{program}\ngeneral: .quad {general}\nvector: .quad {vector}\n"
-    );
-    std::fs::write(lab.state().join("program.s"), source).unwrap();
-    native_sh(
-        lab.state(),
-        &format!("as program.s; ld -N -Ttext 0x200000 -e 0x200000 -o {seed} a.out"),
-    );
-    markers
+/// Eight bytes that come from a seed.
+pub(crate) fn marker_from(seed: &str) -> u64 {
+    u64::from_le_bytes(*digest(&SHA256, seed.as_bytes()).as_ref().first_chunk().unwrap())
+}
+
+/// Makes the kernel `$STATE/SEED`. It has each marker inverted, at the label of that name.
+pub fn assemble(host: &impl Host, seed: &str, program: &str, markers: &[(&str, u64)]) {
+    let data = markers.iter().map(|(name, marker)| format!("{name}: .quad {}\n", !marker));
+    let folder = tempfile::tempdir().unwrap();
+    // The loader first reads as much as a bzImage's header takes.
+    let source =
+        format!(".intel_syntax noprefix\n{program}\n{}.skip 512\n", data.collect::<String>());
+    fs::write(folder.path().join("program.s"), source).unwrap();
+    native_sh(folder.path(), "as program.s; ld -s -N -Ttext 0x200000 -e 0x200000 -o kernel a.out");
+    host.put(seed, &fs::read(folder.path().join("kernel")).unwrap());
+}
+
+/// Returns the general and the vector marker.
+fn assemble_with_both(host: &impl Host, seed: &str, program: &str) -> [[u8; 8]; 2] {
+    let markers = ["general", "vector"].map(|name| (name, marker_from(&format!("{name}-{seed}"))));
+    assemble(host, seed, program, &markers);
+    markers.map(|(_, marker)| marker.to_le_bytes())
+}
+
+/// Starts a command in the cgroup that [`KILL_ALL`] kills.
+pub fn start_session<'a>(host: &'a impl Host, command: &str) -> Process<'a> {
+    host.spawn(&format!(
+        "mkdir -p /sys/fs/cgroup/registers; echo $$ >/sys/fs/cgroup/registers/cgroup.procs
+        {command}"
+    ))
+}
+
+/// Has the host run `ending`, and waits until nothing of the session runs or waits to be erased.
+pub fn end_session(host: &impl Host, mut session: Process, ending: &str) {
+    host.sh(&format!(
+        "{ending}; while grep -q 'populated 1' /sys/fs/cgroup/registers/cgroup.events; do sleep 0.1; done
+        {UNTIL_ERASED}"
+    ));
+    session.wait();
+}
+
+/// Boots the kernel `$STATE/SEED`, which prints `@` once it has planted the markers. Returns the copies of each
+/// in the running session, and after `ending`.
+pub(crate) fn left_by<const N: usize>(
+    host: &impl Host,
+    seed: &str,
+    markers: [[u8; 8]; N],
+    ending: &str,
+) -> ([Copies; N], [Copies; N]) {
+    let look = || host.search(markers.each_ref().map(<[u8; 8]>::as_slice));
+    let command = format!("lacuna run --net none --kernel $STATE/{seed} --memory 32 --cpus 1");
+    let mut session = start_session(host, &command);
+    session.expect("@");
+    host.sh("sleep 1");
+    let live = look();
+    end_session(host, session, ending);
+    (live, look())
 }
 
 /// Kills the monitor in the middle of its wipe after a power-off, as the warden does with one that takes
 /// too long. Returns what is left of the guest's RAM once the warden has done the rest.
 pub fn left_after_a_stalled_wipe(lab: &Lab, seed: &str) -> Copies {
-    let [_, marker] = assemble(lab, seed, FILLER);
+    let [_, marker] = assemble_with_both(lab, seed, FILLER);
     let page = marker.repeat(512);
     let mut session =
         lab.spawn(&format!("lacuna run --net none --kernel $STATE/{seed} --memory 192 --cpus 1"));
@@ -95,25 +140,9 @@ pub fn left_after_a_stalled_wipe(lab: &Lab, seed: &str) -> Copies {
 }
 
 /// Runs [`PROGRAM`], has the host run `ending`, and searches.
-pub fn left_after(lab: &Lab, seed: &str, ending: &str) -> Registers {
-    let markers = assemble(lab, seed, PROGRAM);
-    let look = || {
-        let [general, vector] = search(lab, [&markers[0], &markers[1]]);
-        Registers { general, vector }
-    };
-
-    let mut session = lab.spawn(&format!(
-        "mkdir -p /sys/fs/cgroup/registers; echo $$ >/sys/fs/cgroup/registers/cgroup.procs
-        lacuna run --net none --kernel $STATE/{seed} --memory 32 --cpus 1"
-    ));
-    session.expect("@");
-    lab.sh("sleep 1");
-    let live = look();
-    assert!(live.general.ram > 0 && live.vector.ram > 0, "the markers were not planted: {live:?}");
-    lab.sh(&format!(
-        "{ending}; while grep -q 'populated 1' /sys/fs/cgroup/registers/cgroup.events; do sleep 0.1; done
-        {UNTIL_ERASED}"
-    ));
-    session.wait();
-    look()
+pub fn left_after(host: &impl Host, seed: &str, ending: &str) -> Registers {
+    let markers = assemble_with_both(host, seed, PROGRAM);
+    let (live, [general, vector]) = left_by(host, seed, markers, ending);
+    assert!(live.iter().all(|it| it.ram > 0), "the markers were not planted: {live:?}");
+    Registers { general, vector }
 }
