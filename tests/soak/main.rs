@@ -23,6 +23,7 @@ mod network;
 mod opening;
 mod package;
 mod reviews;
+mod setup;
 mod shared_card;
 mod sound;
 mod stack;
