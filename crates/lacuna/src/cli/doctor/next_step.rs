@@ -6,10 +6,10 @@ use rustix::io::Errno;
 
 use super::diagnosis::Diagnosis;
 use crate::config::{Channel, Level, Net, SessionConfig};
-use crate::host::kvm;
 use crate::host::modules::{self, ModuleObstacle, OLDEST_KERNEL};
 use crate::host::protection::Protection;
 use crate::host::verified::Standing;
+use crate::host::{kvm, setup};
 
 const SETUP: &str = "Run `lacuna setup`.";
 const NEEDS_SCREEN: [Channel; 3] = [Channel::Display, Channel::Input, Channel::Audio];
@@ -32,7 +32,8 @@ impl Circumstances {
                 Some(ModuleObstacle::NotLoaded)
             }
             Some(_) => None,
-            None => (!modules::unloaded().is_empty()).then_some(ModuleObstacle::NotLoaded),
+            None => (!modules::unloaded().is_empty() || setup::has_outdated_modules())
+                .then_some(ModuleObstacle::NotLoaded),
         };
         Self {
             has_virtualization: kvm::driver().is_some(),

@@ -45,6 +45,11 @@ pub fn is_source_current() -> bool {
     })
 }
 
+/// The modules are from another release of Lacuna, and no package will bring them up to date.
+pub fn has_outdated_modules() -> bool {
+    !is_source_current() && source_owner(&SetupRecord::default()) == SourceOwner::User
+}
+
 /// Whether DKMS has other modules than Lacuna's, such as a graphics driver, which it signs with the same key.
 pub fn has_other_modules() -> bool {
     entries("/var/lib/dkms").any(|it| it.is_dir() && !it.ends_with("lacuna"))

@@ -15,7 +15,7 @@ mod undo;
 
 pub use self::apply::apply;
 pub use self::change::Change;
-pub use self::dkms::install_script;
+pub use self::dkms::{has_outdated_modules, install_script};
 pub use self::facts::SetupFacts;
 pub use self::mok::{MokRequest, instructions};
 pub use self::plan::SetupPlan;
