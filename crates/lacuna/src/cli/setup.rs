@@ -16,7 +16,9 @@ const USB_WARNING: &str = "All your programs can then use those USB devices dire
     such a keyboard. --no-usb leaves out the keyboards and mice, which only `--input usb` needs.";
 const SOUND_NOTE: &str = "Sessions will then borrow your sound card, and mix your other sound in. Under PulseAudio, \
     your other programs cannot start to use its microphone meanwhile.";
-const TRY_IT: &str = "`lacuna doctor` shows what is sealed. This starts only if every channel is:
+const TRY_IT: &str =
+    "`lacuna doctor` shows what is sealed now. This command starts a session only if
+every channel is sealed:
   lacuna run --desktop --display direct --net none --require sealed
 ";
 
@@ -60,16 +62,21 @@ fn what_is_left(plan: &SetupPlan) -> Result<String> {
         ));
     }
     let has_joined = plan.changes.iter().any(|it| matches!(it, Change::JoinKvmGroup { .. }));
+    let next = if plan.has_modules {
+        TRY_IT
+    } else {
+        "`lacuna doctor` shows what this computer would keep of a session.\n"
+    };
     Ok(match () {
         () if plan.has_modules && !plan.covers_running_kernel => {
             format!(
-                "Restart the computer, so that it runs the kernel that has the modules.\n{TRY_IT}"
+                "Restart the computer, so that it runs the kernel that has the modules.\n{next}"
             )
         }
         () if has_joined => {
-            format!("Log out and in again, so that your new group takes effect.\n{TRY_IT}")
+            format!("Log out and in again, so that your new group takes effect.\n{next}")
         }
-        () => TRY_IT.into(),
+        () => next.into(),
     })
 }
 

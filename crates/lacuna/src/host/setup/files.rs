@@ -94,8 +94,8 @@ impl SetupFile {
             Self::HibernationHook => "End sessions before the computer hibernates".into(),
             Self::ModuleRules => "Let whoever is at the screen use the kernel modules".into(),
             Self::ModulesAtBoot => "Load the kernel modules at each start".into(),
-            Self::KernelHook => "Build them for each new kernel".into(),
-            Self::HeadersHook => "Build them when a kernel's headers arrive".into(),
+            Self::KernelHook => "Build the kernel modules for each new kernel".into(),
+            Self::HeadersHook => "Build them also when a kernel's headers arrive later".into(),
             Self::UdmabufAtBoot => "Load the driver that keeps sessions out of swap".into(),
             Self::UsbRule(id) => {
                 format!("Let whoever is at the screen give a session USB device {id}")
