@@ -35,8 +35,14 @@ impl Computer {
     fn boot(folder: &Path, devices: &str) -> Self {
         let mut computer = Self::start(folder, devices);
         computer.0.enter_guest();
-        computer.0.ask("systemctl is-system-running --wait; udevadm settle");
+        computer.ask("systemctl is-system-running --wait; udevadm settle");
         computer
+    }
+
+    /// systemd turns the terminal's echo on again after each `at-screen`.
+    fn ask(&mut self, command: &str) -> String {
+        let output = self.0.ask(command);
+        output.strip_prefix(command).unwrap_or(&output).trim().into()
     }
 
     fn restart(mut self) {
@@ -45,7 +51,7 @@ impl Computer {
     }
 
     fn as_user(&mut self, command: &str) -> String {
-        let output = self.0.ask(&format!("at-screen '{command}'"));
+        let output = self.ask(&format!("at-screen '{command}'"));
         eprintln!("{output}");
         output
     }
@@ -89,7 +95,7 @@ impl Computer {
             "for it in kvm udmabuf lacuna lacuna-input; do test -w /dev/$it || exit; done",
         );
         self.as_user("test -e /dev/lacuna-net -a ! -w /dev/lacuna-net");
-        self.0.ask("runuser -u nobody -- test ! -w /dev/lacuna -a ! -w /dev/lacuna-input -a ! -w /dev/udmabuf");
+        self.ask("runuser -u nobody -- test ! -w /dev/lacuna -a ! -w /dev/lacuna-input -a ! -w /dev/udmabuf");
         let session =
             self.as_user(&format!("{SESSION} --display direct --audio out --require sealed"));
         assert!(session.contains("every channel is sealed"));
@@ -109,18 +115,18 @@ fn under_secure_boot_one_command_and_one_restart_lead_from_the_package_to_a_seal
     native_sh(folder, &script);
 
     let mut computer = Computer::boot(folder, USB_KEYBOARD);
-    assert_eq!(computer.0.ask("mokutil --sb-state"), "SecureBoot enabled");
-    let before = computer.0.ask(LACUNAS_FILES);
+    assert_eq!(computer.ask("mokutil --sb-state"), "SecureBoot enabled");
+    let before = computer.ask(LACUNAS_FILES);
     assert!(computer.as_user("lacuna doctor").contains("Next step: Run `lacuna setup`"));
     assert!(computer.as_user("! lacuna doctor --input usb").contains("you may not use USB device"));
     // A request that is taken back must leave nothing in the firmware.
     computer.set_up("");
     computer.set_up("--undo");
     assert_eq!(
-        computer.0.ask("ls /sys/firmware/efi/efivars | grep -E '^Mok(New|Auth|Del|Timeout)' || :"),
+        computer.ask("ls /sys/firmware/efi/efivars | grep -E '^Mok(New|Auth|Del|Timeout)' || :"),
         ""
     );
-    assert_eq!(computer.0.ask(LACUNAS_FILES), before);
+    assert_eq!(computer.ask(LACUNAS_FILES), before);
 
     computer.set_up("--usb 0627:0001");
     computer.as_user("lacuna doctor --input usb");
@@ -140,13 +146,13 @@ fn under_secure_boot_one_command_and_one_restart_lead_from_the_package_to_a_seal
         computer.as_user("lacuna doctor --display direct --net none").contains("wholly sealed")
     );
     assert!(computer.as_user("lacuna setup").starts_with("There is nothing to change"));
-    computer.0.ask("[ ! -e /sys/module/lacuna_scan ] && cp -a /var/lib/dkms /root/keys");
+    computer.ask("[ ! -e /sys/module/lacuna_scan ] && cp -a /var/lib/dkms /root/keys");
     let instructions = computer.set_up("--undo");
-    assert_eq!(computer.0.ask(LACUNAS_FILES), before);
-    assert_eq!(computer.0.ask("grep lacuna /proc/modules || :"), "");
+    assert_eq!(computer.ask(LACUNAS_FILES), before);
+    assert_eq!(computer.ask("grep lacuna /proc/modules || :"), "");
 
     // The kernel trusts the key until the restart, so the other package can show its rules too.
-    computer.0.ask("cp /root/keys/mok.* /var/lib/dkms/ && dpkg --install /opt/packages/lacuna-dkms_*.deb && udevadm settle");
+    computer.ask("cp /root/keys/mok.* /var/lib/dkms/ && dpkg --install /opt/packages/lacuna-dkms_*.deb && udevadm settle");
     computer.has_sealed_session();
     assert!(computer.as_user("lacuna setup").starts_with("There is nothing to change"));
     computer.restart();
