@@ -1,4 +1,5 @@
 //! Sessions under `kvm_intel`. Bochs is slow, so all cases share one boot of the host and one of Linux as a guest.
+#![expect(clippy::unwrap_used, reason = "test helpers")]
 
 use lacuna_lab::Host;
 use lacuna_lab::experiment::FILL;
@@ -7,6 +8,7 @@ use lacuna_lab::registers::{self, KILL_ALL, end_session, start_session};
 use lacuna_lab::residue::{marker, marker_in_guest};
 use lacuna_lab::saved::wake;
 use lacuna_lab::system_registers::{self, KINDS};
+use xxhash_rust::xxh64::xxh64;
 
 const STOP: &str = "lacuna stop";
 const KILL_WARDEN: &str = "kill -KILL $(lacuna list | awk 'NR == 2 { print $2 }')";
@@ -36,6 +38,49 @@ fn restored_linux_works(host: &IntelHost) {
     guest.ask("grep -qw la57 /proc/cpuinfo");
     guest.ask("taskset 1 sleep 0.1 && taskset 2 sleep 0.1");
     guest.power_off();
+}
+
+/// Prints `@`, and then for each byte that comes, how many times the host's rate of 200 MHz its TSC runs at.
+const TSC_METER: &str = r"
+    mov dx, 0x3f9; mov al, 1; out dx, al; mov dx, 0x3fc; mov al, 9; out dx, al
+    mov eax, '@'
+1:  mov dx, 0x3f8; out dx, al
+    mov dx, 0x3fd; 2: in al, dx; test al, 1; jz 2b
+    mov dx, 0x3f8; in al, dx
+    rdtsc; mov esi, eax
+    # A quarter of a second, by ACPI's timer.
+    mov dx, 0xb008; in eax, dx; mov ebx, eax
+3:  in eax, dx; sub eax, ebx; and eax, 0xffffff; cmp eax, 894886; jb 3b
+    rdtsc; sub eax, esi; add eax, 25000000
+    xor edx, edx; mov ecx, 50000000; div ecx; add eax, '0'; jmp 1b
+";
+
+/// Makes a checkpoint look as if it came from a processor of three times the rate.
+fn the_tsc_is_scaled_to_a_checkpoints_rate(host: &IntelHost) {
+    const FILE: &str = "~/.local/share/lacuna/checkpoints/meter.checkpoint";
+    registers::assemble(host, "meter", TSC_METER, &[]);
+    host.sh("lacuna checkpoint create meter --net none --kernel $STATE/meter --memory 32 --cpus 1 --until @");
+    let rate = || {
+        let mut guest = start_session(host, "lacuna run --net none --from meter");
+        guest.send("\n");
+        let digit = guest.0.take("a digit", |output| (!output.is_empty()).then_some(1)).unwrap()[0];
+        end_session(host, guest, STOP);
+        char::from(digit)
+    };
+    assert_eq!(rate(), '1');
+
+    let words = host.sh(&format!("od -An -v -tu1 -w4096 {FILE} | tr -s ' '"));
+    let mut file: Vec<u8> = words.split_whitespace().map(|it| it.parse().unwrap()).collect();
+    let end = file.len() - 16;
+    let manifest = end - usize::from_le_bytes(*file[end..].first_chunk().unwrap());
+    let field = [&b"tsc_khz\x1a"[..], &200_000_u32.to_be_bytes()].concat();
+    let place = file.windows(field.len()).position(|it| it == field).unwrap();
+    file[place + field.len() - 4..][..4].copy_from_slice(&600_000_u32.to_be_bytes());
+    let sum = xxh64(&file[manifest..end], 0);
+    file[end + 8..].copy_from_slice(&sum.to_le_bytes());
+    host.put("changed", &file);
+    host.sh(&format!("cat $STATE/changed >{FILE}"));
+    assert_eq!(rate(), '3');
 }
 
 /// Counts what is left of the markers in a restored guest's RAM.
@@ -76,6 +121,7 @@ fn left_after_each_ending(host: &IntelHost, seed: &str) -> [Vec<&'static str>; 4
 fn sessions_work_and_leave_only_what_their_level_says(host: &IntelHost) {
     has_what_only_intel_has(host);
     host.sh("dmesg -c >/dev/null");
+    the_tsc_is_scaled_to_a_checkpoints_rate(host);
     save_linux(host);
     restored_linux_works(host);
 
