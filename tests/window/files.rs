@@ -106,6 +106,9 @@ fn clipboard(desk: &mut impl Desk, guest: &mut Process, [copy, paste]: [&str; 2]
     put(desk, "seconde");
     assert_eq!(guest.ask("sleep 2; cat /tmp/text; printf 'guest\\033s' >/tmp/text"), "première");
     assert_eq!(output(&mut desk.sh(paste)), "seconde");
+    // Under GNOME, `wl-paste` takes the focus for a moment, and only the window that has it can get keys or copy.
+    guest.ask("sleep 2");
     desk.chord(&[CTRL, ALT, C]);
+    guest.ask("sleep 3");
     eventually("the host has the guest's text", || output(&mut desk.sh(paste)) == "guests");
 }
