@@ -34,6 +34,8 @@ pub mod usb;
 pub mod verified;
 pub mod vfio;
 
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -47,6 +49,20 @@ pub fn read(path: impl AsRef<Path>) -> String {
 /// The paths in a folder. One that cannot be listed has none.
 pub fn entries<P: AsRef<Path>>(folder: P) -> impl Iterator<Item = PathBuf> + use<P> {
     std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// The file appears whole or not at all.
+pub fn replace_file(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
+    let write = || {
+        let folder = path.with_file_name("");
+        std::fs::create_dir_all(&folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(contents)?;
+        file.as_file().set_permissions(PermissionsExt::from_mode(mode))?;
+        file.as_file().sync_all()?;
+        anyhow::Ok(file.persist(path).map(drop)?)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// The driver of a device in `/sys`.

@@ -1,17 +1,17 @@
 //! What `lacuna verify --this-host` has found, in a file that only root can write. A pass counts only for the
 //! kernel, the driver and the build of Lacuna that it was found with.
 
-use std::fs::{self, DirBuilder, Permissions};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use aws_lc_rs::digest::{Context as Hash, SHA256};
 use lacuna_verify::ChannelOutcome;
 use lacuna_verify::this_host::VERIFYING;
 use serde::{Deserialize, Serialize};
 
-use super::{modules, read};
+use super::{modules, read, replace_file};
 use crate::config::Channel;
 
 const FILE: &str = "/var/lib/lacuna/verified.json";
@@ -98,7 +98,7 @@ fn load(path: &Path, owner: u32) -> Vec<Record> {
 
 /// It needs root. What was found of other channels and drivers stays.
 pub fn record(outcomes: Vec<ChannelOutcome>) -> Result<()> {
-    store(Path::new(FILE), outcomes, system_digest).with_context(|| format!("cannot write {FILE}"))
+    store(Path::new(FILE), outcomes, system_digest)
 }
 
 fn store(
@@ -113,16 +113,9 @@ fn store(
         });
         records.push(Record { system: system(outcome.driver.as_deref()), outcome });
     }
-    let folder = path.with_file_name("");
-    DirBuilder::new().recursive(true).mode(0o755).create(&folder)?;
-    let file = tempfile::NamedTempFile::new_in(&folder)?;
-    serde_json::to_writer_pretty(&file, &records)?;
+    replace_file(path, &serde_json::to_vec_pretty(&records)?, 0o644)?;
     // sudo keeps the user's umask.
-    for (path, mode) in [(&*folder, 0o755), (file.path(), 0o644)] {
-        fs::set_permissions(path, Permissions::from_mode(mode))?;
-    }
-    file.as_file().sync_all()?;
-    Ok(file.persist(path).map(drop)?)
+    Ok(fs::set_permissions(path.with_file_name(""), Permissions::from_mode(0o755))?)
 }
 
 /// It changes with the kernel, its options, Lacuna's programs and loaded modules, and the driver's own module.

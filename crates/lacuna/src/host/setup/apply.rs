@@ -73,7 +73,7 @@ fn write(file: SetupFile, record: &mut SetupRecord) -> Result<()> {
             .extend(path.ancestors().skip(1).take_while(|it| !it.exists()).map(Path::to_owned));
         it.files.insert(path.clone(), hash(contents.as_bytes()));
     })?;
-    record::replace_file(&path, contents.as_bytes(), file.mode())?;
+    crate::host::replace_file(&path, contents.as_bytes(), file.mode())?;
     if file == SetupFile::UdmabufAtBoot { run(tool("modprobe").arg("udmabuf")) } else { Ok(()) }
 }
 

@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::io::ErrorKind;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
+
+use crate::host::replace_file;
 
 const RECORD: &str = "/var/lib/lacuna/setup.json";
 
@@ -70,20 +72,6 @@ pub fn lock() -> Result<File> {
         File::options().append(true).create(true).mode(0o600).open("/run/lacuna-setup.lock")?;
     file.try_lock().ok().context("another `lacuna setup` is running; wait for it")?;
     Ok(file)
-}
-
-/// The file appears whole or not at all.
-pub fn replace_file(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
-    let write = || {
-        let folder = path.with_file_name("");
-        fs::create_dir_all(&folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(contents)?;
-        file.as_file().set_permissions(PermissionsExt::from_mode(mode))?;
-        file.as_file().sync_all()?;
-        anyhow::Ok(file.persist(path).map(drop)?)
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// One that is gone already is no error.
