@@ -1,5 +1,6 @@
 SHELL_SCRIPTS = .ci/run scripts/* tests/images/* guest-image/*.sh guest-image/*/*.sh \
-	guest-image/*/init guest-image/desktop/grub-disk kernel-patches/*.sh crates/*/src/*.sh \
+	guest-image/*/init guest-image/desktop/grub-disk guest-image/desktop/bin/* \
+	kernel-patches/*.sh crates/*/src/*.sh \
 	tests/soak/*.sh benches/*.sh fuzz/*.sh crates/lacuna/debian/*.post* crates/lacuna/debian/*.prerm \
 	crates/lacuna/debian/*.system-sleep
 TARGET = $(or $(CARGO_TARGET_DIR),target)

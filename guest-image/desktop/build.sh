@@ -6,12 +6,7 @@ set -eu
 . "$RECIPE/common.sh"
 PATH=$PATH:/usr/sbin:/sbin
 
-PACKAGES='systemd-sysv udev kmod dbus dbus-user-session libpam-systemd login sudo ca-certificates
-    systemd-resolved iproute2
-    xserver-xorg-core xserver-xorg-input-libinput xinit x11-xserver-utils x11-xkb-utils xclip
-    openbox lxpanel pcmanfm lxmenu-data lxterminal adwaita-icon-theme gnome-icon-theme librsvg2-common
-    fonts-dejavu-core fonts-liberation pulseaudio pulseaudio-utils firefox-esr evince mousepad mpv
-    gpicview file openssh-client opensc libengine-pkcs11-openssl'
+PACKAGES=$(sed 's/#.*//' "$RECIPE/packages")
 
 for tool in mmdebstrap fakeroot sfdisk mke2fs grub-mkimage qemu-img; do
     command -v $tool >/dev/null && [ -d /usr/lib/grub/i386-pc ] && continue
@@ -37,8 +32,7 @@ mv initrd extra/boot/
 cp "$DEBIAN/vmlinuz" extra/boot/
 cp -r "$DEBIAN/modules" "extra/usr/lib/modules/$kernel"
 install -D -m 755 "$RECIPE/session.sh" extra/etc/skel/.xinitrc
-install -D -m 755 "$RECIPE/open.sh" extra/usr/local/bin/lacuna-open
-install -D -m 755 "$RECIPE/lacuna-agent" extra/usr/local/bin/lacuna-agent
+install -D -m 755 -t extra/usr/local/bin "$RECIPE"/bin/* "$RECIPE/lacuna-agent"
 install -D -m 644 "$RECIPE/lacuna-pkcs11.so" extra/usr/local/lib/lacuna-pkcs11.so
 (cd extra && sh "$RECIPE/settings.sh")
 tar -C extra --owner 0 --group 0 -cf extra.tar .

@@ -67,7 +67,8 @@ pub static DESKTOP: Recipe = Recipe {
     name: "desktop",
     title: "the desktop guest",
     files: &[
-        files!("desktop": "build.sh", "grub-disk", "init", "open.sh", "session.sh", "settings.sh"; AGENT_FILE, MODULE_FILE),
+        files!("desktop": "build.sh", "grub-disk", "init", "packages"; AGENT_FILE, MODULE_FILE),
+        files!("desktop": "session.sh", "settings.sh", "bin/lacuna-open"),
     ],
     base: Some(&DEBIAN),
 };

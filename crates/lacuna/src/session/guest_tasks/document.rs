@@ -13,7 +13,7 @@ use lacuna_protocol::guest::{IMPORTS, JobControl, JobSpec};
 
 use crate::ui::terminal::nowhere;
 
-/// guest-image/desktop/open.sh, and its statuses.
+/// guest-image/desktop/bin/lacuna-open, and its statuses.
 const OPENER: &str = "lacuna-open";
 const UNKNOWN_KIND: u8 = 65;
 const NOT_THERE: u8 = 66;
