@@ -65,9 +65,9 @@ pub struct GuestConfig {
     pub is_desktop: bool,
     #[serde(with = "paths")]
     pub share: Vec<PathBuf>,
-    /// The file of `lacuna open`.
+    /// The files and folders of `lacuna open`.
     #[serde(with = "paths")]
-    pub document: Option<PathBuf>,
+    pub documents: Vec<PathBuf>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -186,8 +186,12 @@ impl SessionConfig {
         self.boot_file().is_some() && !self.is_desktop_guest()
     }
 
-    pub fn document(&self) -> Option<&PathBuf> {
-        self.guest()?.document.as_ref()
+    pub fn documents(&self) -> &[PathBuf] {
+        self.guest().map_or(&[], |guest| &guest.documents)
+    }
+
+    pub fn has_documents(&self) -> bool {
+        !self.documents().is_empty()
     }
 
     /// Whether a program in the guest has the command's standard streams.

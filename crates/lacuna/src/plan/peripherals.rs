@@ -62,7 +62,7 @@ impl Peripherals {
         let may_have_window = saved.is_none_or(|facts| facts.keyboard.is_some());
         let has_window = wants_window(config, has_display && may_have_window);
         ensure!(
-            may_have_window || !has_window && config.document().is_none(),
+            may_have_window || !has_window && !config.has_documents(),
             "the checkpoint's guest has no screen; create it with --display window"
         );
         ensure!(
@@ -74,7 +74,7 @@ impl Peripherals {
             "--input window needs --display window"
         );
         ensure!(
-            has_window || config.document().is_none(),
+            has_window || !config.has_documents(),
             "`lacuna open` needs a desktop to show its window on: WAYLAND_DISPLAY or DISPLAY must be set, and --display cannot be none"
         );
         ensure!(

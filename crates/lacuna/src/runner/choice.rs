@@ -38,7 +38,7 @@ pub fn choose_origin(mut config: SessionConfig) -> Result<(SessionConfig, Option
 
 fn desktop_image(config: &SessionConfig) -> Result<PathBuf> {
     // The first build takes minutes, so what is sure to fail does so before it.
-    config.document().map(|path| open_file(path)).transpose()?;
+    config.documents().iter().filter(|it| !it.is_dir()).try_for_each(|it| open_file(it).map(drop))?;
     if config.emulate { lacuna_emulator::check_qemu() } else { kvm::open().map(drop) }?;
     let image = guests::get(BuiltinGuest::Desktop)?.join(DESKTOP_IMAGE);
     if config.role.is_public() { CheckpointStore::of_user()?.keep_image(&image) } else { Ok(image) }

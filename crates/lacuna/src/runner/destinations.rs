@@ -45,7 +45,7 @@ fn scope(arguments: &[OsString], saved: &[PathBuf]) -> Result<ExecScope> {
 /// Where a file goes that the host has no original of.
 fn folder(config: &SessionConfig, has_window: bool) -> PathBuf {
     let (home, working) = (std::env::home_dir(), std::env::current_dir().ok());
-    let first = match config.document() {
+    let first = match config.documents().first() {
         Some(file) => std::path::absolute(file).ok().and_then(|it| Some(it.parent()?.into())),
         None => working.clone().filter(|_| config.exec().is_some() || !has_window),
     };

@@ -130,8 +130,7 @@ fn guest_tasks(config: &SessionConfig, has_window: bool) -> Result<(GuestTasks, 
     }
     let rules = destinations::rules(config, has_window)?;
     let mut imports = Vec::new();
-    if let Some(path) = config.document() {
-        ensure!(!path.is_dir(), "{} is a folder, not a file", path.display());
+    for path in config.documents() {
         let mut document = FileImport::open(path, &rules.hidden)?;
         document.is_document = true;
         imports.push(document);
@@ -142,7 +141,7 @@ fn guest_tasks(config: &SessionConfig, has_window: bool) -> Result<(GuestTasks, 
     let kind = match config.exec() {
         Some(exec) => WorkloadKind::Program(exec.program.clone()),
         None if config.role.is_child() => WorkloadKind::Program(Vec::new()),
-        None if config.document().is_some() => WorkloadKind::Document,
+        None if config.has_documents() => WorkloadKind::Documents(config.documents().len()),
         None => WorkloadKind::System,
     };
     let (guest_tasks, mut agent_config) = GuestTasks::new(config, kind, imports, &rules)?;

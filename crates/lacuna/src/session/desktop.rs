@@ -58,7 +58,7 @@ impl WindowSetup {
             (&plan.machine, plan.levels.iter().map(|it| (it.channel, it.level)));
         let purpose = match () {
             () if config.exec().is_some() => WindowPurpose::Program,
-            () if config.document().is_some() || config.role.is_child() => WindowPurpose::Document,
+            () if config.has_documents() || config.role.is_child() => WindowPurpose::Document,
             () if config.role.is_public() => WindowPurpose::Primary,
             () => WindowPurpose::System,
         };

@@ -28,7 +28,7 @@ pub struct Cli {
 pub enum Command {
     /// Start a session
     Run(Box<RunOptions>),
-    /// Open a document in the desktop guest, with no network
+    /// Open documents in the desktop guest, with no network
     #[command(mut_arg("net", |net| net.default_value("none")))]
     Open(OpenOptions),
     /// Run a program of the host's in a session: it sees your files, and what it writes vanishes

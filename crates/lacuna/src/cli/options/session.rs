@@ -52,8 +52,9 @@ pub struct SaveOptions {
 #[derive(Args)]
 #[command(help_template = help::TEMPLATE, before_help = help::OPEN, after_help = help::NOTES)]
 pub struct OpenOptions {
-    /// A PDF, a picture, a text, a web page, a sound or a video
-    pub file: PathBuf,
+    /// Files of any type, or folders
+    #[arg(value_name = "FILE", required = true)]
+    pub files: Vec<PathBuf>,
     #[command(flatten)]
     pub saving: SaveOptions,
     #[command(flatten)]
@@ -208,7 +209,7 @@ impl RunOptions {
             boot,
             is_desktop: self.desktop,
             share: self.share.clone(),
-            document: None,
+            documents: Vec::new(),
         };
         self.session.config(Workload::Guest(guest.into()), role)
     }
@@ -217,7 +218,7 @@ impl RunOptions {
 impl OpenOptions {
     pub fn config(self) -> Result<SessionConfig> {
         let guest =
-            GuestConfig { is_desktop: true, document: Some(self.file), ..GuestConfig::default() };
+            GuestConfig { is_desktop: true, documents: self.files, ..GuestConfig::default() };
         let config = self.session.config(Workload::Guest(guest.into()), Role::Private)?;
         Ok(SessionConfig { save: self.saving.save, ..config })
     }

@@ -1,4 +1,4 @@
-//! `lacuna open`: the desktop guest shows one imported file, and the session lasts as long as that.
+//! `lacuna open`: the desktop guest shows what was imported, and the session lasts as long as that is open.
 
 use std::ffi::OsString;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -13,9 +13,8 @@ use lacuna_protocol::guest::{IMPORTS, JobControl, JobSpec};
 
 use crate::ui::terminal::nowhere;
 
-/// guest-image/desktop/bin/lacuna-open, and its statuses.
+/// guest-image/desktop/bin/lacuna-open, and its status.
 const OPENER: &str = "lacuna-open";
-const UNKNOWN_KIND: u8 = 65;
 const NOT_THERE: u8 = 66;
 const TERMINATED: u8 = 128 + 15;
 
@@ -24,7 +23,7 @@ const MAX_REOPENINGS: u8 = 20;
 
 pub struct Document {
     client: PendingRequest,
-    name: OsString,
+    names: Vec<OsString>,
     reopenings: u8,
 }
 
@@ -39,13 +38,14 @@ pub enum ViewerEvent {
 
 impl Document {
     /// What the viewer prints is session data, and goes nowhere.
-    pub fn open(agent_socket: &AgentSocket, name: OsString) -> Result<Self> {
-        let arguments = vec![OPENER.into(), Path::new(IMPORTS).join(&name).into()];
+    pub fn open(agent_socket: &AgentSocket, names: Vec<OsString>) -> Result<Self> {
+        let paths = names.iter().map(|name| Path::new(IMPORTS).join(name).into());
+        let arguments = std::iter::once(OPENER.into()).chain(paths).collect();
         let task = MemfdPayload::pack(&JobSpec { arguments, is_main: true, ..JobSpec::default() })?;
         let streams = [nowhere()?, nowhere()?, nowhere()?].map(Descriptor::new);
         Ok(Self {
             client: agent_socket.ask(&ServiceRequest::Run { task, streams })?,
-            name,
+            names,
             reopenings: 0,
         })
     }
@@ -53,7 +53,7 @@ impl Document {
     /// Asks for the viewer again. It starts once the agent is back, as after a reboot.
     pub fn reopen(&self, agent_socket: &AgentSocket) -> Option<Self> {
         let reopenings = Some(self.reopenings + 1).filter(|count| *count <= MAX_REOPENINGS)?;
-        Some(Self { reopenings, ..Self::open(agent_socket, self.name.clone()).ok()? })
+        Some(Self { reopenings, ..Self::open(agent_socket, self.names.clone()).ok()? })
     }
 
     pub fn quit(&self) {
@@ -67,11 +67,6 @@ impl Document {
     pub fn handle_event(&self) -> ViewerEvent {
         ViewerEvent::Closed(match self.client.next_reply() {
             Ok(ServiceReply::Exited(0 | TERMINATED | KILLED)) => Ok(0),
-            Ok(ServiceReply::Exited(UNKNOWN_KIND)) => Err(anyhow!(
-                "the desktop guest opens PDFs, pictures, text, web pages, sound and video, and not this file; \
-                `lacuna exec --hide-home --net none --import FILE -- PROGRAM ~/Imported/FILE` opens it with a program of the host's, \
-                and `lacuna run FILE` starts a disk image"
-            )),
             Ok(ServiceReply::Exited(NOT_THERE)) => Err(anyhow!(
                 "the file did not reach the guest; it may be too large for the guest's disk"
             )),

@@ -29,7 +29,7 @@ pub struct FileImport {
     source: Source,
     /// What it takes on the guest's disk.
     pub size: u64,
-    /// It is the file of `lacuna open`.
+    /// It was given to `lacuna open`.
     pub is_document: bool,
 }
 

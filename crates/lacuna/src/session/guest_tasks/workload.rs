@@ -29,8 +29,8 @@ pub enum WorkloadKind {
     System,
     /// With no arguments, the command that the guest's agent has kept for a child.
     Program(Vec<OsString>),
-    /// The first of the imports.
-    Document,
+    /// The first so many of the imports.
+    Documents(usize),
 }
 
 enum Running {
@@ -103,7 +103,7 @@ impl WorkloadDriver {
     }
 
     pub fn has_document(&self) -> bool {
-        matches!(self.purpose, WorkloadKind::Document)
+        matches!(self.purpose, WorkloadKind::Documents(_))
     }
 
     pub fn start(&mut self) -> Result<()> {
@@ -124,14 +124,15 @@ impl WorkloadDriver {
     }
 
     fn run(&mut self, imported: Vec<OsString>) -> Result<()> {
-        self.running = match (&self.purpose, imported.into_iter().next()) {
-            (WorkloadKind::Program(arguments), _) => {
+        self.running = match &self.purpose {
+            WorkloadKind::System => None,
+            WorkloadKind::Program(arguments) => {
                 Some(Running::Program(Program::start(&self.agent_socket, arguments.clone(), true)?))
             }
-            (WorkloadKind::Document, Some(name)) => {
-                Some(Running::Document(Document::open(&self.agent_socket, name)?))
+            WorkloadKind::Documents(count) => {
+                let names = imported.into_iter().take(*count).collect();
+                Some(Running::Document(Document::open(&self.agent_socket, names)?))
             }
-            _ => None,
         };
         Ok(())
     }
