@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
-/* For the emulated host only: steers KVM around faults in QEMU's emulation of AMD-V. */
+/* For the emulated host only: steers the kernel around faults in QEMU's emulation. */
+#include <asm/text-patching.h>
+#include <linux/kdebug.h>
 #include <linux/kprobes.h>
 #include <linux/kvm_host.h>
 #include <linux/module.h>
@@ -49,6 +51,39 @@ static void wake_others(struct timer_list *timer)
 
 static struct timer_list waker;
 
+static unsigned int stale_breakpoints;
+module_param(stale_breakpoints, uint, 0444);
+MODULE_PARM_DESC(stale_breakpoints, "How often a breakpoint was hit that memory no longer had");
+
+/*
+ * The kernel patches its code behind a breakpoint, as for each tracepoint of a
+ * wipe. QEMU drops its translation just before a write to code, so another
+ * processor can translate the breakpoint again as it is removed, and the kernel
+ * panics. A further write, which changes nothing, drops that translation too.
+ */
+static int retry_stale_breakpoint(struct notifier_block *block, unsigned long event, void *data)
+{
+	struct pt_regs *regs = ((struct die_args *)data)->regs;
+	unsigned long cr0;
+	u8 *opcode;
+
+	if (event != DIE_INT3 || user_mode(regs))
+		return NOTIFY_DONE;
+	opcode = (u8 *)regs->ip - INT3_INSN_SIZE;
+	if (READ_ONCE(*opcode) == INT3_INSN_OPCODE)
+		return NOTIFY_DONE;
+
+	/* Code is read-only, and write_cr0() refuses to clear this bit. Interrupts are off. */
+	cr0 = read_cr0();
+	asm volatile("mov %1, %%cr0; lock orb $0, %0; mov %2, %%cr0"
+		     : "+m"(*opcode) : "r"(cr0 & ~X86_CR0_WP), "r"(cr0) : "cc", "memory");
+	regs->ip = (unsigned long)opcode;
+	stale_breakpoints++;
+	return NOTIFY_STOP;
+}
+
+static struct notifier_block breakpoint_notifier = { .notifier_call = retry_stale_breakpoint };
+
 static struct kprobe cr8_probe = {
 	.symbol_name = "svm_update_cr8_intercept",
 	.pre_handler = always_intercept_cr8,
@@ -63,10 +98,15 @@ static struct kprobe *probes[] = { &cr8_probe, &injection_probe };
 
 static int __init qemu_quirks_init(void)
 {
-	int error = register_kprobes(probes, ARRAY_SIZE(probes));
+	int error = register_die_notifier(&breakpoint_notifier);
 
 	if (error)
 		return error;
+	error = register_kprobes(probes, ARRAY_SIZE(probes));
+	if (error) {
+		unregister_die_notifier(&breakpoint_notifier);
+		return error;
+	}
 	timer_setup(&waker, wake_others, TIMER_PINNED);
 	waker.expires = jiffies;
 	add_timer_on(&waker, 0);
@@ -74,5 +114,5 @@ static int __init qemu_quirks_init(void)
 }
 module_init(qemu_quirks_init);
 
-MODULE_DESCRIPTION("Work around faults in QEMU's emulation of AMD-V");
+MODULE_DESCRIPTION("Work around faults in QEMU's emulation");
 MODULE_LICENSE("GPL");

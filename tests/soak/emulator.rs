@@ -35,3 +35,18 @@ fn restoring_the_fpu_crashes_the_lab_only_if_a_guest_runs_on_its_first_processor
         ));
     });
 }
+
+#[test]
+fn the_lab_survives_a_stale_breakpoint_from_switching_a_tracepoint() {
+    SharedLab::new(Plan::named("emulator")).with(|lab| {
+        lab.sh("mount -t tracefs tracefs /sys/kernel/tracing; cd /sys/kernel/tracing
+            echo 0 >tracing_on
+            for cpu in 0 1; do taskset -c $cpu sh -c 'while :; do : </proc/uptime; done' & busy=\"$busy $!\"; done
+            taskset -pc 2 $$
+            until read count </sys/module/qemu_quirks/parameters/stale_breakpoints && [ $count != 0 ]; do
+                echo 1 >events/kmem/kfree/enable; echo 0 >events/kmem/kfree/enable
+            done
+            kill $busy");
+        assert!(survives(lab, "nudge"));
+    });
+}
