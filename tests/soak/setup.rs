@@ -118,9 +118,9 @@ fn under_secure_boot_one_command_and_one_restart_lead_from_the_package_to_a_seal
     assert_eq!(computer.ask("mokutil --sb-state"), "SecureBoot enabled");
     let before = computer.ask(LACUNAS_FILES);
     assert!(computer.as_user("lacuna doctor").contains("Next step: Run `lacuna setup`"));
-    assert!(computer.as_user("! lacuna doctor --input usb").contains("you may not use USB device"));
     // A request that is taken back must leave nothing in the firmware.
     computer.set_up("");
+    assert!(computer.as_user("! lacuna doctor --input usb").contains("you may not use USB device"));
     computer.set_up("--undo");
     assert_eq!(
         computer.ask("ls /sys/firmware/efi/efivars | grep -E '^Mok(New|Auth|Del|Timeout)' || :"),

@@ -13,7 +13,7 @@ use crate::ui::prompt::{Echo, Prompt};
 use crate::ui::terminal;
 
 const USB_WARNING: &str = "All your programs can then use those USB devices directly, and so read what is typed on \
-    such a keyboard. --no-usb leaves out the keyboards and mice, which only `--input usb` needs.";
+    such a keyboard.";
 const SOUND_NOTE: &str = "Sessions will then borrow your sound card, and mix your other sound in. Under PulseAudio, \
     your other programs cannot start to use its microphone meanwhile.";
 const TRY_IT: &str =
@@ -36,7 +36,7 @@ pub fn run_as_root(changes: Option<&str>) -> Result<()> {
 }
 
 fn set_up(record: &SetupRecord, options: &SetupOptions) -> Result<u8> {
-    let mut plan = SetupPlan::new(&SetupFacts::of_host(record, &options.usb, !options.no_usb));
+    let mut plan = SetupPlan::new(&SetupFacts::of_host(record, &options.usb, options.usb_input));
     if plan.changes.is_empty() {
         print(&format!("There is nothing to change.\n{}", paragraphs(&plan.notes)))?;
     } else {

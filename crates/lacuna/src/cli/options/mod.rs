@@ -214,14 +214,14 @@ pub struct PrepareOptions {
 #[derive(Args)]
 pub struct SetupOptions {
     /// Reverse all that `lacuna setup` has done
-    #[arg(long, conflicts_with_all = ["usb", "no_usb"])]
+    #[arg(long, conflicts_with_all = ["usb", "usb_input"])]
     pub undo: bool,
     /// Also let the user at the screen give sessions this USB device; can be repeated
     #[arg(long, value_name = "VID:PID")]
     pub usb: Vec<UsbId>,
-    /// Do not give access to the USB keyboards and mice that are plugged in
+    /// The same for the USB keyboards and mice that are plugged in, which `--input usb` needs
     #[arg(long)]
-    pub no_usb: bool,
+    pub usb_input: bool,
     /// Make the listed changes without asking
     #[arg(long, short)]
     pub yes: bool,

@@ -120,7 +120,7 @@ impl SetupFacts {
             group("kvm").is_some_and(|it| it.gid != user.gid && !it.mem.contains(&user.name))
         };
         let mut usb = usb.to_vec();
-        if with_usb_input && is_at_seat {
+        if with_usb_input {
             usb.extend(usb_input_devices());
         }
         let (enrolment, is_core_loaded) = (key.enrolment(), modules::is_loaded("lacuna_core"));
