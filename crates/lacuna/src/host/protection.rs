@@ -158,7 +158,7 @@ impl StockProtection {
             cgroup_forbids_swap: cgroup::forbids_swap(),
             host_has_swap,
             hibernation,
-            freed_pages_are_zeroed: kernel_zeroes_freed_pages(),
+            freed_pages_are_zeroed: zeroes_freed_pages(&read("/proc/cmdline"), &config),
         };
         let safeguards = Safeguards { kernel: HostKernel::Stock(stock), dumps_on_crash };
         let secret = secret.ok();
@@ -186,7 +186,7 @@ fn memfd_secret_lack(exists: impl Fn(&str) -> bool, error: &std::io::Error) -> F
     }
 }
 
-fn kernel_config() -> String {
+pub fn kernel_config() -> String {
     read(format!("/boot/config-{}", super::kernel_release()))
 }
 

@@ -14,6 +14,7 @@ use super::record::SetupRecord;
 use super::tool::has_tool;
 use crate::config::UsbId;
 use crate::host::display::WindowSystem;
+use crate::host::protection::kernel_config;
 use crate::host::secure_boot::{Enrolment, SigningKey};
 use crate::host::usb::sysfs::AttachedUsb;
 use crate::host::{elevation, entries, kernel_release, modules, read};
@@ -85,9 +86,9 @@ fn usb_input_devices() -> Vec<UsbId> {
     input.filter(|it| elevation::is_root() || !it.is_ready()).map(|it| it.id).collect()
 }
 
-fn useful_files(running: &str, usb: Vec<UsbId>) -> Vec<SetupFile> {
+fn useful_files(usb: Vec<UsbId>) -> Vec<SetupFile> {
     let has_kernel_hooks = exists("/etc/debian_version");
-    let config = read(format!("/boot/config-{running}"));
+    let config = kernel_config();
     let files = [
         (SetupFile::KvmRule, !exists("/lib/udev/rules.d/70-lacuna-kvm.rules")),
         (SetupFile::HibernationHook, exists("/lib/systemd/systemd-sleep")),
@@ -133,10 +134,7 @@ impl SetupFacts {
             has_screen: is_at_seat || WindowSystem::of_host().is_some(),
             user_without_kvm: account.filter(lacks_group).map(|it| it.name),
             has_net_group: group(NET_GROUP).is_some(),
-            files: useful_files(&running, usb)
-                .into_iter()
-                .map(|it| (it, it.state(record)))
-                .collect(),
+            files: useful_files(usb).into_iter().map(|it| (it, it.state(record))).collect(),
             kernels: kernels(&running, needs_key),
             source_owner: dkms::source_owner(record),
             is_source_current: dkms::is_source_current(),
