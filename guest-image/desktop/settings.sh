@@ -17,6 +17,8 @@ printf '%s\n' 'linux /boot/vmlinuz quiet cryptomgr.notests' 'initrd /boot/initrd
 
 # Under emulation, udev can take longer than the usual limit, and the serial console would get no login.
 printf '%s\n' '[Manager]' DefaultDeviceTimeoutSec=30min | put etc/systemd/system.conf.d/lacuna.conf
+# The same goes for the sound card's replies, of which one that is a second late would leave the guest without sound.
+echo 'options virtio_snd msg_timeout_ms=60000' | put etc/modprobe.d/lacuna.conf
 for getty in getty serial-getty; do
     put "etc/systemd/system/$getty@.service.d/log-in.conf" <<'END'
 [Service]
