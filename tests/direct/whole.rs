@@ -13,6 +13,7 @@ use lacuna_lab::{Lab, Plan, Process, SharedLab, card, eventually, input, keys, w
 use serde_json::json;
 
 const COMMAND: &str = "lacuna run --desktop --display direct --audio out --net wireguard:/tmp/tunnel.conf --require sealed";
+const SEALED: [u8; 3] = [0x1b, 0x7a, 0x48];
 const GUESTS_WALLPAPER: [u8; 3] = [0x24, 0x40, 0x4f];
 
 const LAPTOP: Plan = Plan {
@@ -99,6 +100,7 @@ fn work_and_kill(plan: Plan, start: impl Fn(&Lab) -> Process, is_back: fn(&Scree
             let row = &screen.pixels[screen.pixels.len() - 20 * screen.width..][..screen.width];
             is_panel(&row[600]) && row[225] != row[600]
         });
+        assert!(Screenshot::take(lab, "sealed").share_of(SEALED) > 0.0, "the bar is green");
         open_terminal(lab);
         wait_to_see(lab, "terminal", |screen| screen.share_of([0; 3]) > 0.2);
         seat::type_text(lab, "bash </dev/tcp/page.test/80\n");
