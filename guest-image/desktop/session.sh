@@ -1,13 +1,22 @@
 #!/bin/sh
 # The desktop guest's X session.
 
-# Lacuna gives the host's layout, as lines that hold only names.
-layout=$(sudo cat /sys/firmware/qemu_fw_cfg/by_name/opt/lacuna/keyboard/raw)
+# Lacuna gives the host's layout, language and time zone, as lines that hold only names.
+settings=$(sudo cat /sys/firmware/qemu_fw_cfg/by_name/opt/lacuna/keyboard/raw)
 setting() {
-    echo "$layout" | sed -n "s/^XKB$1=\"\(.*\)\"\$/\1/p"
+    echo "$settings" | sed -n "s/^$1=\"\(.*\)\"\$/\1/p"
 }
-[ -z "$(setting LAYOUT)" ] ||
-    setxkbmap -layout "$(setting LAYOUT)" -variant "$(setting VARIANT)" -option "$(setting OPTIONS)"
+[ -z "$(setting XKBLAYOUT)" ] ||
+    setxkbmap -layout "$(setting XKBLAYOUT)" -variant "$(setting XKBVARIANT)" -option "$(setting XKBOPTIONS)"
+zone=/usr/share/zoneinfo/$(setting ZONE)
+[ ! -f "$zone" ] || sudo ln -sf "$zone" /etc/localtime
+locale=$(setting LOCALE)
+if [ -f "/usr/share/i18n/locales/$locale" ]; then
+    LANG=$(echo "$locale" | sed 's/^[^@]*/&.UTF-8/')
+    sudo localedef -i "$locale" -f UTF-8 "$LANG"
+    echo "LANG=$LANG" | sudo tee /etc/locale.conf >/dev/null
+    export LANG
+fi
 
 # The monitor's size in millimetres gives the window's scale.
 follow_scale() {

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 pub enum DeviceConfig {
     /// A GPU, a keyboard and a tablet.
     Screen {
-        /// The host's, for a guest that asks: lines as in /etc/default/keyboard.
+        /// The host's, for a guest that asks: lines as in /etc/default/keyboard. The desktop guest's also have the
+        /// language and the time zone.
         keyboard_layout: String,
         /// A checkpoint's guest keeps its screen, even if nobody sees it.
         is_shown: bool,

@@ -22,6 +22,7 @@ pub mod logind;
 pub mod modules;
 pub mod network;
 pub mod protection;
+pub mod region;
 pub mod scratch;
 pub mod seat;
 pub mod secure_boot;

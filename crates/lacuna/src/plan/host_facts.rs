@@ -28,7 +28,8 @@ pub struct HostFacts {
     pub module_failure: Option<String>,
     pub capacity: MemoryCapacity,
     pub cores: usize,
-    /// As `/etc/default/keyboard` has it. It is read only for a guest with a screen.
+    /// As `/etc/default/keyboard` has it. It is read only for a guest with a screen. The desktop guest also gets
+    /// the lines of [`crate::host::region::file`].
     pub keyboard_layout: String,
     pub drives: DriveFacts,
     /// `None` unless files are shared.

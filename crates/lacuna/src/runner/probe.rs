@@ -17,6 +17,7 @@ use crate::host::keyboard::KeyboardLayout;
 use crate::host::kms::GraphicsCards;
 use crate::host::network::HostNetwork;
 use crate::host::protection::Protection;
+use crate::host::region;
 use crate::host::share::SharedFolders;
 use crate::host::sound::{CardLease, SoundPath};
 use crate::host::verified::{self, Standing, Verifications};
@@ -126,6 +127,9 @@ pub fn probe(
     }
     if peripherals.has_screen {
         facts.keyboard_layout = KeyboardLayout::of_host().file();
+        if config.is_desktop_guest() {
+            facts.keyboard_layout += &region::file();
+        }
     }
     let protection = protection.map(Rc::new);
     Ok((

@@ -16,8 +16,8 @@ use lacuna_vmm::checkpoint::{Manifest, Section};
 use crate::config::{BootConfig, CheckpointName, Net, SessionConfig};
 use crate::host::image::{FileStamp, open_file};
 use crate::host::keyboard::KeyboardLayout;
-use crate::host::kvm;
 use crate::host::store::CheckpointStore;
+use crate::host::{kvm, region};
 use crate::plan::{CheckpointFacts, MachinePlan, SystemKind};
 use crate::session::registry::{self, Admission};
 
@@ -154,7 +154,7 @@ impl SavedMachine {
                         .facts
                         .keyboard
                         .as_ref()
-                        .is_none_or(|it| *it == KeyboardLayout::of_host().file())
+                        .is_none_or(|it| *it == KeyboardLayout::of_host().file() + &region::file())
             }
             SystemKind::Exec { made_of } => *made_of == makings_of_exec(self.facts.is_emulated),
         }

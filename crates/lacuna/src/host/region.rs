@@ -1,0 +1,48 @@
+//! The host's language and time zone, which only the desktop guest is told.
+
+use std::path::Path;
+
+use super::display::variable;
+
+/// As lines like the keyboard layout's. A setting that the host lacks is empty.
+pub fn file() -> String {
+    let locale = ["LC_ALL", "LC_MESSAGES", "LANG"].into_iter().find_map(variable);
+    let linked = || Some(Path::new("/etc/localtime").read_link().ok()?.to_str()?.into());
+    lines(&locale.unwrap_or_default(), &variable("TZ").or_else(linked).unwrap_or_default())
+}
+
+/// The guest's shell reads the values, so one with any other character counts as absent.
+fn lines(locale: &str, zone: &str) -> String {
+    let plain = |value: String, signs: &str| {
+        let is_plain = value.chars().all(|it| it.is_ascii_alphanumeric() || signs.contains(it));
+        if is_plain && value.len() < 64 { value } else { String::new() }
+    };
+    // As in "sr_RS.UTF-8@latin". The guest always uses UTF-8.
+    let (name, modifier) = locale.split_at(locale.find('@').unwrap_or(locale.len()));
+    let name = name.split('.').next().filter(|it| it.contains('_')).unwrap_or_default();
+    let zone = zone.rsplit("zoneinfo/").next().unwrap_or_default().trim_start_matches(':');
+    format!(
+        "LOCALE=\"{}\"\nZONE=\"{}\"\n",
+        plain(format!("{name}{modifier}"), "_@"),
+        plain(zone.into(), "_+-/")
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_plain_language_and_zone_reach_the_guest() {
+        for (locale, zone, expected) in [
+            ("de_DE.UTF-8", "../usr/share/zoneinfo/Europe/Berlin", ["de_DE", "Europe/Berlin"]),
+            ("sr_RS.utf8@latin", ":Etc/GMT+1", ["sr_RS@latin", "Etc/GMT+1"]),
+            ("C.UTF-8", "UTC", ["", "UTC"]),
+            ("a_$(id)", "../../etc/shadow", ["", ""]),
+        ] {
+            let [language, place] = expected;
+            assert_eq!(
+                super::lines(locale, zone),
+                format!("LOCALE=\"{language}\"\nZONE=\"{place}\"\n")
+            );
+        }
+    }
+}
