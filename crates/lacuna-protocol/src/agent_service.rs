@@ -97,6 +97,14 @@ pub enum ServiceRequest {
         task: MemfdPayload<JobSpec>,
         streams: [Descriptor; 3],
     },
+    /// Runs a program whose standard input and output lead to another session's, encrypted. The service agrees keys
+    /// with that session's on `peer`, which must not block.
+    RunLinked {
+        task: MemfdPayload<JobSpec>,
+        peer: Descriptor,
+        speaks_first: bool,
+        errors: Descriptor,
+    },
     ControlJob(JobControl),
     /// Answered by [`ServiceReply::Imported`].
     Import {

@@ -13,6 +13,7 @@ use lacuna_protocol::{Descriptor, Link};
 
 use super::agent::Agent;
 use super::job::Job;
+use super::peer;
 use super::transfer::{Download, Upload};
 use crate::stream::CancellableStream;
 
@@ -62,6 +63,12 @@ fn prepare(
             let job =
                 Job::new(&task, [input.into_file()?, output.into_file()?, errors.into_file()?]);
             (Work::Job(job.into()), StreamRequest::Run { job: 0, task })
+        }
+        ServiceRequest::RunLinked { task, peer, speaks_first, errors } => {
+            let (task, peer) = (task.unpack()?, peer.into_file()?);
+            let keys = peer::agree(&peer, speaks_first, agent.user.stop.as_fd())?;
+            let job = Job::new(&task, [peer.try_clone()?, peer, errors.into_file()?]);
+            (Work::Job(job.linked(keys).into()), StreamRequest::Run { job: 0, task })
         }
         ServiceRequest::Import { name, file } => {
             let (upload, size) = imported.with_file(file)?;

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use lacuna_base::wait::{PollFlags, is_ready};
+use lacuna_channel::Sealer;
 use lacuna_protocol::agent_service::{KILLED, ServiceReply};
 use lacuna_protocol::guest::{ChunkKind, JobControl, JobSpec};
 use nix::libc::PIPE_BUF;
@@ -13,6 +14,7 @@ use rustix::fs::{FileType, fstat};
 use rustix::io::Errno;
 use rustix::termios::{OutputModes, tcgetattr};
 
+use super::peer::PeerInput;
 use super::vsock::VsockSocket;
 use crate::console::{ConsoleInput, EscapeFilter, OutputFailure, SavedTerminal, cannot_read};
 
@@ -47,6 +49,8 @@ struct Sink {
     /// `None` once nobody reads it.
     file: Option<File>,
     filter: Option<EscapeFilter>,
+    /// For a stream to another session.
+    sealer: Option<Sealer<Vec<u8>>>,
     /// Something else has made the terminal raw, as a primary's console does, so each line needs a carriage return.
     needs_returns: bool,
     /// The program has ended, and a process that it started can still write to this stream.
@@ -60,6 +64,7 @@ impl Sink {
         let is_raw = tcgetattr(&file).is_ok_and(|it| !it.output_modes.contains(OutputModes::OPOST));
         Self {
             filter: file.is_terminal().then(EscapeFilter::default),
+            sealer: None,
             needs_returns: is_raw && !is_job_raw,
             file: Some(file),
             outlives_program: false,
@@ -74,6 +79,10 @@ impl Sink {
     }
 
     fn prepare(&mut self, mut bytes: Vec<u8>) -> Vec<u8> {
+        if let Some(sealer) = &mut self.sealer {
+            // A piece always fits a record, and the peer would refuse what follows a gap.
+            return sealer.seal(&bytes).unwrap_or_default();
+        }
         if self.needs_returns {
             bytes = bytes.split(|byte| *byte == b'\n').collect::<Vec<_>>().join(&b"\r\n"[..]);
         }
@@ -87,6 +96,8 @@ pub struct Job {
     pub has_started: bool,
     pub status: Option<u8>,
     source: Source,
+    /// For input that comes from another session.
+    peer: Option<PeerInput>,
     /// It keeps the terminal raw until the program has ended.
     raw: Option<SavedTerminal>,
     sinks: [Sink; 2],
@@ -114,12 +125,19 @@ impl Job {
                 true => Source::Keys(ConsoleInput::new(input, true)),
                 false => Source::Bytes(input),
             },
+            peer: None,
             sinks: [output, errors].map(|file| Sink::new(file, is_raw)),
             chunk: None,
             pending: (0, Vec::new()),
             failure: None,
             controls: Vec::new(),
         }
+    }
+
+    /// Its standard input and output are the stream to another session, with these keys.
+    pub fn linked(mut self, (input, sealer): (PeerInput, Sealer<Vec<u8>>)) -> Self {
+        (self.peer, self.sinks[0].sealer) = (Some(input), Some(sealer));
+        self
     }
 
     fn input(&self, socket: &VsockSocket) -> Option<BorrowedFd<'_>> {
@@ -181,7 +199,10 @@ impl Job {
             Source::Bytes(file) => {
                 let mut buffer = vec![0; socket.room().min(16 * PIPE_BUF)];
                 match rustix::io::read(&**file, &mut buffer) {
-                    Ok(count @ 1..) => socket.write(&buffer[..count]),
+                    Ok(count @ 1..) => match &mut self.peer {
+                        Some(peer) => socket.write(&peer.open(&buffer[..count])?),
+                        None => socket.write(&buffer[..count]),
+                    },
                     Err(Errno::INTR | Errno::AGAIN) => {}
                     // A terminal that has hung up has ended.
                     Err(error) if error != Errno::IO || !is_device(file) => {

@@ -7,6 +7,7 @@ mod client;
 mod job;
 mod lists;
 mod pacing;
+mod peer;
 mod review_queue;
 mod tokens;
 mod transfer;

@@ -1,10 +1,12 @@
-//! A job whose standard streams fail, close, or outlive its program.
+//! A job whose standard streams fail, close, outlive its program, or lead to another session.
 
 use std::fs::File;
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
 
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::agent_service::ServiceReply;
-use lacuna_protocol::guest::{AgentCommand, ChunkKind, JobControl};
+use lacuna_protocol::agent_service::{MemfdPayload, ServiceReply, ServiceRequest};
+use lacuna_protocol::guest::{AgentCommand, ChunkKind, JobControl, JobSpec};
 
 use crate::last_reply;
 use crate::session::{DATA, SHUTDOWN, Session, nowhere};
@@ -78,4 +80,50 @@ fn a_leftover_writer_is_awaited_for_a_pipe_while_that_has_a_reader_and_never_for
     assert_eq!(next_closed(), Some(ChunkKind::Errors));
     drop(reader);
     assert_eq!(next_closed(), Some(ChunkKind::Output));
+}
+
+#[test]
+fn linked_programs_hear_each_other_and_the_stream_between_them_has_only_ciphertext() {
+    const PIXELS: &[u8] = &[b'p'; 20_000];
+    let sessions = [Session::start(), Session::start()];
+    // The test stands between the two, as the kernel's buffers do.
+    let [(first, near), (second, far)] = [(); 2].map(|()| UnixStream::pair().unwrap());
+    let relays = [(&near, &far), (&far, &near)].map(|(from, to)| {
+        let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+        std::thread::spawn(move || {
+            let (mut seen, mut piece) = (Vec::<u8>::new(), [0; 1000]);
+            while let Ok(count @ 1..) = from.read(&mut piece) {
+                seen.extend(&piece[..count]);
+                to.write_all(&piece[..count]).unwrap();
+            }
+            seen
+        })
+    });
+    let clients = [(0, first), (1, second)].map(|(index, peer)| {
+        peer.set_nonblocking(true).unwrap();
+        let request = ServiceRequest::RunLinked {
+            task: MemfdPayload::pack(&JobSpec::default()).unwrap(),
+            peer: Descriptor::new(peer),
+            speaks_first: index == 0,
+            errors: nowhere(),
+        };
+        sessions[index].agent_socket.ask(&request).unwrap()
+    });
+    let ports = sessions.each_ref().map(|session| {
+        let (port, _) = session.accept();
+        session.send(port, DATA, &ChunkKind::Started.with(&[]));
+        port
+    });
+    for (from, to, bytes) in [(0, 1, PIXELS), (1, 0, b"password")] {
+        sessions[from].send(ports[from], DATA, &ChunkKind::Output.with(bytes));
+        let mut heard = Vec::new();
+        while heard.len() < bytes.len() {
+            heard.extend(sessions[to].expect(DATA).1);
+        }
+        assert_eq!(heard, bytes);
+    }
+    drop((clients, sessions.map(Session::stop)));
+    let [there, back] = relays.map(|it| it.join().unwrap());
+    assert!(there.len() > PIXELS.len() && !there.windows(8).any(|it| it == &PIXELS[..8]));
+    assert!(!back.windows(8).any(|it| it == b"password"));
 }
