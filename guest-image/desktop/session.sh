@@ -40,6 +40,12 @@ stdbuf -oL udevadm monitor --kernel --subsystem-match=drm | while read -r _; do
     ! follow_scale || lxpanelctl restart
 done &
 
+# A double click goes by the content too.
+{
+    echo '[Default Applications]'
+    sed '/^inode/d; /x-desktop/d; s/$/=lacuna-view.desktop/' /usr/share/mime/types
+} >~/.config/mimeapps.list
+
 xset s off -dpms
 pcmanfm --desktop &
 lxpanel &

@@ -113,11 +113,29 @@ Categories=System;
 Exec=sh -c "lacuna-agent close-windows && sudo systemctl poweroff"
 END
 
-put etc/skel/.config/mimeapps.list <<'END'
-[Default Applications]
-application/pdf=org.gnome.Evince.desktop
-text/plain=org.xfce.mousepad.desktop
+put usr/local/share/applications/lacuna-view.desktop <<'END'
+[Desktop Entry]
+Type=Application
+Name=The usual viewer
+NoDisplay=true
+Exec=lacuna-view %f
 END
+
+# LibreOffice runs no macro, fills the screen, and shows no tip.
+{
+    item() {
+        printf '<item oor:path="/org.openoffice.%s"><prop oor:name="%s"><value>%s</value></prop></item>\n' "$@"
+    }
+    echo '<oor:items xmlns:oor="http://openoffice.org/2001/registry">'
+    item Office.Common/Security/Scripting DisableMacrosExecution true
+    item Office.Common/Misc ShowTipOfTheDay false
+    item Office.Common/Misc FirstRun false
+    for kind in text.Text sheet.Spreadsheet presentation.Presentation drawing.Drawing; do
+        item "Setup/Office/Factories/org.openoffice.Setup:Factory['com.sun.star.${kind}Document']" \
+            ooSetupFactoryWindowAttributes '0,0,800,560;4;'
+    done
+    echo '</oor:items>'
+} | put etc/skel/.config/libreoffice/4/user/registrymodifications.xcu
 
 put etc/skel/.config/pcmanfm/default/desktop-items-0.conf <<'END'
 [*]

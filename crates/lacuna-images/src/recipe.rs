@@ -68,7 +68,10 @@ pub static DESKTOP: Recipe = Recipe {
     title: "the desktop guest",
     files: &[
         files!("desktop": "build.sh", "grub-disk", "init", "packages"; AGENT_FILE, MODULE_FILE),
-        files!("desktop": "session.sh", "settings.sh", "bin/lacuna-open"),
+        files!("desktop": "session.sh", "settings.sh", "bin/lacuna-decrypt", "bin/lacuna-desktop-env"),
+        files!("desktop": "bin/lacuna-dialog"),
+        files!("desktop": "bin/lacuna-encoding", "bin/lacuna-kind", "bin/lacuna-ocr", "bin/lacuna-open"),
+        files!("desktop": "bin/lacuna-table-filter", "bin/lacuna-to-pdf", "bin/lacuna-unpack-mail", "bin/lacuna-view"),
     ],
     base: Some(&DEBIAN),
 };
