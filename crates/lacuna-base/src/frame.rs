@@ -52,7 +52,7 @@ pub fn send(mut stream: impl Write, message: &impl Serialize) -> io::Result<()> 
 pub fn receive<T: DeserializeOwned>(stream: impl Read, limit: usize) -> io::Result<T> {
     let mut body = Vec::new();
     read(stream, limit, &mut body)?;
-    postcard::from_bytes(&body).map_err(io::Error::other)
+    postcard::from_bytes(&body).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
 }
 
 #[cfg(test)]

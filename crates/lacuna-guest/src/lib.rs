@@ -5,6 +5,7 @@ pub mod chord;
 pub mod layout;
 pub mod messages;
 pub mod private;
+pub mod safe_copy;
 pub mod scope;
 pub mod token;
 

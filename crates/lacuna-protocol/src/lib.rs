@@ -23,6 +23,7 @@ pub mod guest {
     pub use lacuna_guest::changes::*;
     pub use lacuna_guest::layout::*;
     pub use lacuna_guest::messages::*;
+    pub use lacuna_guest::safe_copy;
     pub use lacuna_guest::scope::ExecScope;
     pub use lacuna_guest::{exit_code, random_mac};
 }

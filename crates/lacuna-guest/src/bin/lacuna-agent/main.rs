@@ -16,6 +16,7 @@ mod netlink;
 mod offers;
 mod private;
 mod resumption;
+mod safe_copy;
 mod serve;
 mod tokens;
 mod windows;
@@ -25,6 +26,8 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::{Command, ExitCode, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use lacuna_guest::safe_copy::{RENDER, WRITE};
 
 use crate::account::Account;
 
@@ -54,6 +57,11 @@ fn main() -> ExitCode {
             Some(Ok(status)) => return status.into(),
             Some(Err(error)) => Err(error),
             None => return usage(),
+        },
+        [RENDER, _] => safe_copy::render(arguments[1].as_ref()),
+        [WRITE, _] => match safe_copy::write(arguments[1].as_ref()) {
+            Ok(outcome) => return (outcome as u8).into(),
+            Err(error) => Err(error),
         },
         ["tokens"] => tokens::command(),
         ["serve", user] => serve_user(user),
