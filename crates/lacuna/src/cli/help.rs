@@ -62,6 +62,7 @@ pub const OPEN: &str = "\
 Examples:
   lacuna open letter.pdf                  show it, with no network
   lacuna open photos/ report.docx         show several files, in one session
+  lacuna open --safe-copy report.docx     make report-safe.pdf, of its pixels
   lacuna open page.html --net nat         show it, with a network
   lacuna open notes.txt --save notes.txt  save your edits over the original";
 

@@ -91,6 +91,7 @@ fn execute(command: Command) -> Result<u8> {
         Command::RunChild { primary, takes_terminal } => {
             return primary::run_child(&primary, takes_terminal);
         }
+        Command::RunRenderer => return session::run_renderer(),
         Command::ApplySetup { changes } => setup::run_as_root(changes.as_deref())?,
         Command::KeepUsb => usb::keep()?,
         Command::FragmentMemory => lacuna_verify::fragment::run()?,

@@ -5,15 +5,18 @@ use std::fs::File;
 use std::os::fd::AsFd;
 
 use anyhow::Result;
+use lacuna_base::frame;
 use lacuna_emulator::agent::follow_real_clock;
 use lacuna_monitor::console::{SavedTerminal, undo_guest_modes};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
+use rustix::process::set_parent_process_death_signal;
 
 use crate::config::SessionConfig;
 use crate::host::{exec, hibernation, seat};
 use crate::plan::{Console, Peripherals};
 use crate::runner::{self, InnerSession, SavedOrigin};
+use crate::session::registry;
 use crate::ui::message::say;
 
 /// As from a shell.
@@ -48,6 +51,15 @@ pub fn run_from(
     let plan = runner::plan_to_run(config, facts, &mut resources)?;
     let session = runner::prepare(config, &plan, resources, checkpoint)?;
     at_console(peripherals.console, || session.run(catch_signals(config.runs_program())?))
+}
+
+/// The session that renders a file for `--safe-copy`. Its configuration comes on standard input.
+pub fn run_renderer() -> Result<u8> {
+    const MAX_CONFIG: usize = 1 << 20;
+    set_parent_process_death_signal(Some(registry::STOP))?;
+    // What follows the configuration is the monitor's to read, so no buffer may take it.
+    let input = File::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+    run(frame::receive(input, MAX_CONFIG)?, None)
 }
 
 /// The half of `--emulate` that runs in the emulated host, which has no terminal.

@@ -1,7 +1,7 @@
 //! One session's configuration, and the combinations that can never work.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
@@ -68,6 +68,18 @@ pub struct GuestConfig {
     /// The files and folders of `lacuna open`.
     #[serde(with = "paths")]
     pub documents: Vec<PathBuf>,
+    pub document_use: DocumentUse,
+}
+
+/// What a session does with the files of `lacuna open`.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DocumentUse {
+    #[default]
+    View,
+    /// It writes their safe copies, and never gets the files themselves.
+    WriteCopies,
+    /// It turns one file into pixels, for the session that writes the copy.
+    Render,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -194,6 +206,45 @@ impl SessionConfig {
         !self.documents().is_empty()
     }
 
+    pub fn document_use(&self) -> Option<DocumentUse> {
+        self.guest().filter(|_| self.has_documents()).map(|guest| guest.document_use)
+    }
+
+    /// Either of the two sessions of `--safe-copy`.
+    pub fn is_safe_copy(&self) -> bool {
+        self.document_use().is_some_and(|it| it != DocumentUse::View)
+    }
+
+    /// Whether the guest tells how far a safe copy is, on standard error.
+    pub fn prints_progress(&self, has_window: bool) -> bool {
+        self.document_use() == Some(DocumentUse::WriteCopies)
+            && !has_window
+            && self.may_expose(Channel::Console)
+    }
+
+    /// The session that renders this file. It has no screen, and nothing else of the host's.
+    pub fn of_renderer(&self, original: &Path) -> Self {
+        let guest = GuestConfig {
+            is_desktop: true,
+            documents: vec![original.into()],
+            document_use: DocumentUse::Render,
+            ..GuestConfig::default()
+        };
+        Self {
+            workload: Workload::Guest(guest.into()),
+            start: self.start.clone(),
+            memory: self.memory,
+            cpus: self.cpus,
+            keep_in_ram: self.keep_in_ram,
+            display: Some(Display::None),
+            network: self.network.clone(),
+            scratch: self.scratch.clone(),
+            require: self.require.clone(),
+            emulate: self.emulate,
+            ..Self::default()
+        }
+    }
+
     /// Whether a program in the guest has the command's standard streams.
     pub fn runs_program(&self) -> bool {
         self.role.is_child() || self.exec().is_some() && !self.role.is_template()
@@ -248,6 +299,10 @@ impl SessionConfig {
                 "--display direct cannot go with a primary, whose children need windows of their own"
             );
         }
+        ensure!(
+            !self.is_safe_copy() || self.network.net == Net::None && self.import.is_empty(),
+            "--safe-copy cannot go with a network or with --import"
+        );
         self.network.check()?;
         Ok(self)
     }

@@ -5,7 +5,7 @@ use lacuna_protocol::SoundStreams;
 use serde::{Deserialize, Serialize};
 
 use super::HostFacts;
-use crate::config::{Audio, Display, Input, SessionConfig, Workload};
+use crate::config::{Audio, Display, DocumentUse, Input, SessionConfig, Workload};
 
 /// Where the serial console goes.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,8 +61,9 @@ impl Peripherals {
         let saved = host.saved.as_ref();
         let may_have_window = saved.is_none_or(|facts| facts.keyboard.is_some());
         let has_window = wants_window(config, has_display && may_have_window);
+        let needs_window = config.document_use() == Some(DocumentUse::View);
         ensure!(
-            may_have_window || !has_window && !config.has_documents(),
+            may_have_window || !has_window && !needs_window,
             "the checkpoint's guest has no screen; create it with --display window"
         );
         ensure!(
@@ -74,7 +75,7 @@ impl Peripherals {
             "--input window needs --display window"
         );
         ensure!(
-            has_window || !config.has_documents(),
+            has_window || !needs_window,
             "`lacuna open` needs a desktop to show its window on: WAYLAND_DISPLAY or DISPLAY must be set, and --display cannot be none"
         );
         ensure!(
@@ -83,7 +84,9 @@ impl Peripherals {
         );
         let sound = wanted_sound(
             config,
-            has_window && saved.is_none_or(|it| it.sound == Some(SoundStreams::Out)),
+            has_window
+                && !config.is_safe_copy()
+                && saved.is_none_or(|it| it.sound == Some(SoundStreams::Out)),
         );
         let card = saved.map_or(sound, |facts| facts.sound);
         ensure!(
@@ -92,7 +95,9 @@ impl Peripherals {
         );
         let console = match config.workload {
             _ if config.role.is_child() => Console::None,
-            Workload::Guest(_) if config.console || !has_window => Console::Streams,
+            Workload::Guest(_) if config.console || !has_window && !config.is_safe_copy() => {
+                Console::Streams
+            }
             Workload::Exec(_) if config.console => Console::Errors,
             _ => Console::None,
         };

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use lacuna_images::recipe::DESKTOP_IMAGE;
 
-use super::guests;
 use super::origin::SavedOrigin;
 use super::probe::first_facts;
-use crate::config::{BuiltinGuest, SessionConfig, Start, Workload};
+use super::{guests, safe_copy};
+use crate::config::{BuiltinGuest, DocumentUse, SessionConfig, Start, Workload};
 use crate::host::image::open_file;
 use crate::host::kvm;
 use crate::host::store::CheckpointStore;
@@ -38,7 +38,14 @@ pub fn choose_origin(mut config: SessionConfig) -> Result<(SessionConfig, Option
 
 fn desktop_image(config: &SessionConfig) -> Result<PathBuf> {
     // The first build takes minutes, so what is sure to fail does so before it.
-    config.documents().iter().filter(|it| !it.is_dir()).try_for_each(|it| open_file(it).map(drop))?;
+    config
+        .documents()
+        .iter()
+        .filter(|it| !it.is_dir())
+        .try_for_each(|it| open_file(it).map(drop))?;
+    if config.document_use() == Some(DocumentUse::WriteCopies) {
+        safe_copy::destinations(config.documents(), &config.save)?;
+    }
     if config.emulate { lacuna_emulator::check_qemu() } else { kvm::open().map(drop) }?;
     let image = guests::get(BuiltinGuest::Desktop)?.join(DESKTOP_IMAGE);
     if config.role.is_public() { CheckpointStore::of_user()?.keep_image(&image) } else { Ok(image) }

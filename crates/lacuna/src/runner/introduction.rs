@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use crate::config::{Role, SessionConfig};
+use crate::config::{DocumentUse, Role, SessionConfig};
 use crate::host::scratch::ScratchFile;
 use crate::plan::{Console, Peripherals, Plan, levels};
 use crate::ui::message::say;
@@ -13,6 +13,10 @@ pub fn introduce(
     is_restored: bool,
     scratch: Option<&ScratchFile>,
 ) {
+    // The session that writes the copy has said it all, since a renderer has only some of its channels.
+    if config.document_use() == Some(DocumentUse::Render) {
+        return;
+    }
     let peripherals = plan.machine.peripherals;
     if let Some(scratch) = scratch.filter(|scratch| scratch.fell_back) {
         say(&format!(
@@ -33,6 +37,7 @@ pub fn introduce(
         {
             " Press Enter for a prompt; Ctrl-] twice ends the session."
         }
+        _ if config.is_safe_copy() => "",
         _ if std::io::stdin().is_terminal() => " Ctrl-] twice ends the session.",
         _ => "",
     };

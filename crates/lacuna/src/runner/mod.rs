@@ -20,6 +20,7 @@ mod origin;
 mod prepared;
 mod probe;
 mod ready;
+mod safe_copy;
 pub mod saved;
 
 use std::fs::File;

@@ -10,10 +10,10 @@ use lacuna_protocol::DesktopStream;
 use lacuna_protocol::agent_service::{AgentConfig, MemfdPayload};
 use lacuna_protocol::network::NetworkConfig;
 
-use super::destinations;
 use super::introduction::introduce;
 use super::probe::Resources;
-use crate::config::{DataSize, Role, SessionConfig};
+use super::{destinations, safe_copy};
+use crate::config::{DataSize, DocumentUse, Role, SessionConfig};
 use crate::host::exec;
 use crate::host::network::{HostNetwork, NetlinkWatcher};
 use crate::host::scratch::ScratchFile;
@@ -44,7 +44,10 @@ impl<'a> Prepared<'a> {
         mut resources: Resources,
         checkpoint: Option<&File>,
     ) -> Result<Self> {
-        plan.warnings.iter().for_each(|warning| say(warning));
+        // A renderer's are those of the session that has started it.
+        if config.document_use() != Some(DocumentUse::Render) {
+            plan.warnings.iter().for_each(|warning| say(warning));
+        }
         levels::enforce(config.requirements(), &plan.levels)?;
 
         let has_window = plan.machine.peripherals.has_window;
@@ -130,7 +133,9 @@ fn guest_tasks(config: &SessionConfig, has_window: bool) -> Result<(GuestTasks, 
     }
     let rules = destinations::rules(config, has_window)?;
     let mut imports = Vec::new();
-    for path in config.documents() {
+    let document_use = config.document_use();
+    for path in config.documents().iter().filter(|_| document_use != Some(DocumentUse::WriteCopies))
+    {
         let mut document = FileImport::open(path, &rules.hidden)?;
         document.is_document = true;
         imports.push(document);
@@ -138,11 +143,15 @@ fn guest_tasks(config: &SessionConfig, has_window: bool) -> Result<(GuestTasks, 
     for path in &config.import {
         imports.push(FileImport::open(path, &rules.hidden)?);
     }
-    let kind = match config.exec() {
-        Some(exec) => WorkloadKind::Program(exec.program.clone()),
-        None if config.role.is_child() => WorkloadKind::Program(Vec::new()),
-        None if config.has_documents() => WorkloadKind::Documents(config.documents().len()),
-        None => WorkloadKind::System,
+    let kind = match (config.exec(), document_use) {
+        (Some(exec), _) => WorkloadKind::Program(exec.program.clone()),
+        _ if config.role.is_child() => WorkloadKind::Program(Vec::new()),
+        (_, Some(DocumentUse::View)) => WorkloadKind::Documents(config.documents().len()),
+        (_, Some(DocumentUse::WriteCopies)) => {
+            WorkloadKind::SafeCopies(Some(safe_copy::plan(config, has_window)?))
+        }
+        (_, Some(DocumentUse::Render)) => WorkloadKind::Renderer,
+        (None, None) => WorkloadKind::System,
     };
     let (guest_tasks, mut agent_config) = GuestTasks::new(config, kind, imports, &rules)?;
     if config.exec().is_some() {

@@ -112,6 +112,8 @@ pub enum Command {
         takes_terminal: bool,
     },
     #[command(hide = true)]
+    RunRenderer,
+    #[command(hide = true)]
     FragmentMemory,
     #[command(hide = true)]
     ScanHost,

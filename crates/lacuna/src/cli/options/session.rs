@@ -8,9 +8,9 @@ use clap::{Args, ValueEnum};
 
 use crate::cli::help;
 use crate::config::{
-    Audio, BootConfig, CheckpointName, DataSize, Display, DriveOptions, ExecConfig, GuestConfig,
-    HardwareOptions, NetworkOptions, Requirement, Role, SessionConfig, Start, TokenOptions,
-    Workload,
+    Audio, BootConfig, CheckpointName, DataSize, Display, DocumentUse, DriveOptions, ExecConfig,
+    GuestConfig, HardwareOptions, NetworkOptions, Requirement, Role, SessionConfig, Start,
+    TokenOptions, Workload,
 };
 
 #[derive(Args)]
@@ -55,6 +55,9 @@ pub struct OpenOptions {
     /// Files of any type, or folders
     #[arg(value_name = "FILE", required = true)]
     pub files: Vec<PathBuf>,
+    /// Show nothing, and make a flat, searchable PDF of each file, with no scripts, macros or metadata
+    #[arg(long)]
+    pub safe_copy: bool,
     #[command(flatten)]
     pub saving: SaveOptions,
     #[command(flatten)]
@@ -209,7 +212,7 @@ impl RunOptions {
             boot,
             is_desktop: self.desktop,
             share: self.share.clone(),
-            documents: Vec::new(),
+            ..GuestConfig::default()
         };
         self.session.config(Workload::Guest(guest.into()), role)
     }
@@ -217,8 +220,12 @@ impl RunOptions {
 
 impl OpenOptions {
     pub fn config(self) -> Result<SessionConfig> {
-        let guest =
-            GuestConfig { is_desktop: true, documents: self.files, ..GuestConfig::default() };
+        let guest = GuestConfig {
+            is_desktop: true,
+            documents: self.files,
+            document_use: if self.safe_copy { DocumentUse::WriteCopies } else { DocumentUse::View },
+            ..GuestConfig::default()
+        };
         let config = self.session.config(Workload::Guest(guest.into()), Role::Private)?;
         Ok(SessionConfig { save: self.saving.save, ..config })
     }

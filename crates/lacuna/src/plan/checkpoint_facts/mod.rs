@@ -78,7 +78,8 @@ impl CheckpointFacts {
         sound: Option<SoundStreams>,
     ) -> bool {
         // The desktop guest starts its desktop only if it boots with a screen.
-        let may_spare_screen = self.kind != SystemKind::Desktop && !has_window;
+        let may_spare_screen =
+            (self.kind != SystemKind::Desktop || config.is_safe_copy()) && !has_window;
         !self.is_primary
             && self.kind != SystemKind::Guest
             && self.boot.drives == DriveOptions::default()

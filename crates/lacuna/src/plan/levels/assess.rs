@@ -30,7 +30,10 @@ pub fn assess(
     let in_use = [
         Some(memory),
         has_disk.then(|| verified(disk(host.drives.cached_because.as_deref(), limit))),
-        (peripherals.console != Console::None || config.runs_program()).then(console),
+        (peripherals.console != Console::None
+            || config.runs_program()
+            || config.prints_progress(has_window))
+        .then(console),
         has_window.then(|| match &host.direct {
             Some(facts) => {
                 let standing = host.verifications.of(Channel::Display).standing;

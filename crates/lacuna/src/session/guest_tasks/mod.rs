@@ -9,6 +9,7 @@ mod import;
 mod program;
 mod question;
 mod review;
+mod safe_copy;
 mod workload;
 
 use std::os::fd::{AsFd, BorrowedFd};
@@ -32,6 +33,7 @@ use self::children::ChildSessions;
 use self::dropped::DroppedFiles;
 pub use self::import::FileImport;
 pub use self::program::Program;
+pub use self::safe_copy::SafeCopyPlan;
 use self::workload::WorkloadDriver;
 pub use self::workload::WorkloadKind;
 use super::registry::{Admission, GuestAccess};
@@ -69,6 +71,7 @@ impl GuestTasks {
         // The answers on a terminal that a child has not taken would go to its primary.
         let has_terminal = access.allows_terminal
             && !matches!(config.role, Role::Child { takes_terminal: false })
+            && !matches!(kind, WorkloadKind::Renderer)
             && terminal::can_ask();
         let (agent_socket, theirs) = Link::pair()?;
         let agent_config = AgentConfig {

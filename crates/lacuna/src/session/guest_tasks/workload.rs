@@ -21,6 +21,7 @@ use super::agent_wait::AgentWait;
 use super::document::{Document, ViewerEvent};
 use super::import::FileImport;
 use super::program::{Program, is_ignored};
+use super::safe_copy::{self, SafeCopies, SafeCopyPlan};
 use crate::ui::message::say;
 
 /// What a session is for, and ends with.
@@ -31,11 +32,17 @@ pub enum WorkloadKind {
     Program(Vec<OsString>),
     /// The first so many of the imports.
     Documents(usize),
+    /// The plan is taken as the work starts.
+    SafeCopies(Option<SafeCopyPlan>),
+    /// It renders its import for a safe copy. Nothing else may leave it, so it has no review.
+    Renderer,
 }
 
 enum Running {
     Program(Program),
     Document(Document),
+    SafeCopies(SafeCopies),
+    Renderer(PendingRequest),
 }
 
 /// The pipe ends when the thread does. That returns each import's name in the guest.
@@ -103,7 +110,7 @@ impl WorkloadDriver {
     }
 
     pub fn has_document(&self) -> bool {
-        matches!(self.purpose, WorkloadKind::Documents(_))
+        matches!(self.purpose, WorkloadKind::Documents(_) | WorkloadKind::SafeCopies(_))
     }
 
     pub fn start(&mut self) -> Result<()> {
@@ -124,8 +131,16 @@ impl WorkloadDriver {
     }
 
     fn run(&mut self, imported: Vec<OsString>) -> Result<()> {
-        self.running = match &self.purpose {
+        self.running = match &mut self.purpose {
             WorkloadKind::System => None,
+            WorkloadKind::SafeCopies(plan) => {
+                let start = |plan| SafeCopies::start(plan, &self.destinations);
+                plan.take().map(start).transpose()?.map(Running::SafeCopies)
+            }
+            WorkloadKind::Renderer => {
+                let render = |name| safe_copy::render(&self.agent_socket, name);
+                imported.first().map(render).transpose()?.map(Running::Renderer)
+            }
             WorkloadKind::Program(arguments) => {
                 Some(Running::Program(Program::start(&self.agent_socket, arguments.clone(), true)?))
             }
@@ -139,9 +154,11 @@ impl WorkloadDriver {
 
     /// Readable when [`WorkloadDriver::handle_event`] has something.
     pub fn source(&self) -> Option<BorrowedFd<'_>> {
-        let running = self.running.as_ref().map(|running| match running {
-            Running::Program(program) => program.source(),
-            Running::Document(document) => document.source(),
+        let running = self.running.as_ref().and_then(|running| match running {
+            Running::Program(program) => Some(program.source()),
+            Running::Document(document) => Some(document.source()),
+            Running::SafeCopies(copies) => copies.source(),
+            Running::Renderer(client) => Some(client.0.as_fd()),
         });
         let importing = self.importing.as_ref().map(|(done, _)| done.as_fd());
         self.step.as_ref().map(|(_, client)| client.0.as_fd()).or(importing).or(running)
@@ -170,6 +187,16 @@ impl WorkloadDriver {
                 outcome if program.is_abandoned => return Some(outcome),
                 outcome => self.outcome = Some(outcome),
             },
+            Running::SafeCopies(copies) => {
+                let event = copies.handle_event(&self.agent_socket, &self.destinations);
+                self.outcome = Some(event.transpose()?);
+            }
+            // The writer's session tells the user of any failure.
+            Running::Renderer(client) => {
+                let goes_on =
+                    matches!(client.next_reply(), Ok(ServiceReply::Waiting | ServiceReply::Begun));
+                return (!goes_on).then_some(Ok(0));
+            }
             Running::Document(document) => match document.handle_event() {
                 ViewerEvent::None => return None,
                 ViewerEvent::Abandoned => return Some(Ok(0)),
@@ -193,6 +220,11 @@ impl WorkloadDriver {
             Some((Step::Save | Step::Review, _)) => None,
             _ if self.importing.is_some() && !matches!(self.purpose, WorkloadKind::System) => {
                 Some(Ok(0))
+            }
+            // The copies that are finished can still be saved.
+            _ if matches!(self.running, Some(Running::SafeCopies(_))) => {
+                (self.running, self.outcome) = (None, Some(Ok(1)));
+                self.save()
             }
             _ if by_force => self.follow(Step::CloseWindows, Ok(())),
             _ => self.close_windows(self.outcome.is_none().then_some(CLOSING_TIME)),
@@ -259,7 +291,7 @@ impl WorkloadDriver {
                 document.quit();
                 None
             }
-            (Step::CloseWindows, _, None) => self.save(),
+            (Step::CloseWindows, _, _) => self.save(),
             (Step::Save, result, _) => {
                 if let Err(error) = result {
                     self.fail(&format!("--save has failed: {error}"));
