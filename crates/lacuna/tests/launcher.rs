@@ -36,7 +36,7 @@ impl Account {
 
     /// For each type that the viewer opens, by its own right or by a parent's.
     fn defaults(&self) -> String {
-        self.sh("for it in application/pdf text/plain text/html text/x-python application/x-cd-image; do
+        self.sh("for it in application/pdf text/plain text/html text/csv message/rfc822 text/x-python application/x-cd-image; do
             gio mime $it | sed -n '1s/.*: //p'; done | uniq")
     }
 }
@@ -53,6 +53,23 @@ fn lacuna_is_offered_and_never_becomes_the_default() {
     }
     account.sh("rm $entries/mimeapps.list");
     assert!(account.defaults().contains("lacuna"), "the control: entries alone would take over");
+}
+
+#[test]
+fn every_ordinary_file_is_offered_by_its_type_or_by_a_parent() {
+    const PAGED: &str = "doc docx xls xlsx ppt pptx odt ods odp odg rtf csv eml mbox heic avif webp svg tiff bmp epub dcm txt html";
+    const OTHER: &str = "zip 7z tar tar.gz tar.bz2 tar.xz rar m4a opus ogg wav aac amr avi 3gp";
+    let account = Account::new();
+    let missing = account.sh(&format!(
+        "$lacuna launcher install 2>/dev/null
+        check() {{
+            gio mime $(gio info -a standard::content-type $1 | sed -n 's/.*content-type: //p') | grep -q lacuna-$2 || echo $1 $2
+        }}
+        for it in {PAGED} {OTHER}; do printf '\\1' >a.$it; check a.$it open; done
+        for it in {PAGED}; do check a.$it safe-copy; done
+        printf '\\320\\317\\021\\340\\241\\261\\032\\341' >a.msg; check a.msg open; check home open; check a.wav safe-copy"
+    ));
+    assert_eq!(missing, "a.wav safe-copy\n");
 }
 
 #[test]

@@ -2,9 +2,10 @@
 //! the first handler, and the user's folder comes before the system's. So each line names the present handlers, and
 //! then Lacuna's. Chosen defaults come before them all, and are not touched.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::entries::{HANDLERS, is_handler};
+use super::entries::{HANDLERS, MimeHandler, is_handler};
 use crate::host::read;
 
 const ADDED: &str = "[Added Associations]";
@@ -70,13 +71,10 @@ impl MimeDatabase {
         let mut text =
             format!("{list}{}", if list.is_empty() || list.ends_with('\n') { "" } else { "\n" });
         text += &format!("{BEGIN}\n{ADDED}\n");
-        for handler in &HANDLERS {
-            for kind in handler.types {
-                text += &format!(
-                    "{kind}={};\n",
-                    [self.handlers_of(kind), vec![handler.id]].concat().join(";")
-                );
-            }
+        for kind in BTreeSet::from_iter(HANDLERS.iter().flat_map(MimeHandler::types)) {
+            let ours = HANDLERS.iter().filter(|it| it.types().contains(&kind)).map(|it| it.id);
+            let ids = Vec::from_iter(self.handlers_of(kind).into_iter().chain(ours));
+            text += &format!("{kind}={};\n", ids.join(";"));
         }
         format!("{text}{END}\n")
     }

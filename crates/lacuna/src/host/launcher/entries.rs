@@ -22,42 +22,89 @@ pub struct MimeHandler {
     pub id: &'static str,
     name: &'static str,
     comment: &'static str,
-    command: &'static str,
-    /// Of a type's names, the one that sorts last, for the same reason. Web pages count as text.
-    pub types: &'static [&'static str],
+    /// The command, and its arguments.
+    command: [&'static str; 2],
+    /// A desktop offers a handler for its types' subtypes too. To list one of those would take it from the program
+    /// that the user has for its parent.
+    types: &'static [&'static [&'static str]],
 }
 
-pub const HANDLERS: [MimeHandler; 2] = [
+impl MimeHandler {
+    pub fn types(&self) -> Vec<&'static str> {
+        self.types.concat()
+    }
+}
+
+/// Those with pages. Mail, web pages, SVG, RTF and CSV are kinds of text. Word's and Outlook's older files are OLE
+/// storage, and the newer office files and EPUB are kinds of ZIP.
+const PAGED_TYPES: &[&str] = &[
+    "application/dicom",
+    "application/pdf",
+    "application/vnd.ms-excel",
+    "application/vnd.ms-powerpoint",
+    "application/x-ole-storage",
+    "application/zip",
+    "image/avif",
+    "image/bmp",
+    "image/gif",
+    "image/heif",
+    "image/jpeg",
+    "image/png",
+    "image/tiff",
+    "image/webp",
+    "text/plain",
+];
+const OTHER_TYPES: &[&str] = &[
+    "application/gzip",
+    "application/ogg",
+    "application/vnd.rar",
+    "application/x-7z-compressed",
+    "application/x-bzip2",
+    "application/x-tar",
+    "application/x-xz",
+    "application/zstd",
+    "audio/AMR",
+    "audio/AMR-WB",
+    "audio/aac",
+    "audio/flac",
+    "audio/mp4",
+    "audio/mpeg",
+    "audio/x-wav",
+    "image/vnd.djvu",
+    "inode/directory",
+    "video/mp4",
+    "video/mpeg",
+    "video/quicktime",
+    "video/webm",
+    "video/x-matroska",
+    "video/x-msvideo",
+];
+
+pub const HANDLERS: [MimeHandler; 3] = [
     MimeHandler {
         id: "zz-lacuna-open.desktop",
         name: "Open privately",
         comment: "Open the file in a private session with no network",
-        command: "open",
-        types: &[
-            "application/pdf",
-            "audio/flac",
-            "audio/mpeg",
-            "image/gif",
-            "image/jpeg",
-            "image/png",
-            "image/tiff",
-            "text/plain",
-            "video/mp4",
-            "video/quicktime",
-            "video/webm",
-            "video/x-matroska",
-        ],
+        command: ["open", "-- %F"],
+        types: &[PAGED_TYPES, OTHER_TYPES],
+    },
+    MimeHandler {
+        id: "zz-lacuna-safe-copy.desktop",
+        name: "Make a safe copy",
+        comment: "Make a flat, searchable PDF of the file, with no scripts, macros or metadata",
+        command: ["open --safe-copy", "-- %F"],
+        types: &[PAGED_TYPES],
     },
     MimeHandler {
         id: "zz-lacuna-run.desktop",
         name: "Run in a private session",
         comment: "Start the system on this image, which is never changed",
-        command: "run",
-        types: &[
+        command: ["run", "-- %f"],
+        types: &[&[
             "application/x-iso9660-image",
             "application/x-qemu-disk",
             "application/x-raw-disk-image",
-        ],
+        ]],
     },
 ];
 
@@ -128,9 +175,9 @@ impl DesktopEntries<'_> {
             (MAIN.into(), self.entry(about, ["run", "--desktop"], "")?),
             (FULL_SCREEN.into(), self.entry(direct, ["run", "--desktop --display direct"], "")?),
         ];
-        for MimeHandler { id, name, comment, command, types } in HANDLERS {
-            let rest = format!("NoDisplay=true\nMimeType={};\n", types.join(";"));
-            entries.push((id.into(), self.entry([name, comment], [command, "-- %f"], &rest)?));
+        for handler @ MimeHandler { id, name, comment, command, .. } in HANDLERS {
+            let rest = format!("NoDisplay=true\nMimeType={};\n", handler.types().join(";"));
+            entries.push((id.into(), self.entry([name, comment], command, &rest)?));
         }
         Ok(entries)
     }
