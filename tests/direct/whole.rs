@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use lacuna_images::recipe::{DESKTOP, DESKTOP_IMAGE};
+use lacuna_lab::desktop_guest::{self, LINK_INTO_CACHE};
 use lacuna_lab::experiment::UNTIL_ERASED;
 use lacuna_lab::machine_control::ask;
 use lacuna_lab::residue::{Copies, count_spread_in_ram, marker, search};
@@ -20,17 +20,10 @@ const LAPTOP: Plan = Plan {
     memory_mib: 2560,
     with_lacuna_modules: true,
     modules: "virtio-gpu evdev psmouse uinput e1000e snd-hda-codec-generic snd-hda-intel",
-    make_images: link_desktop_guest,
+    make_images: desktop_guest::copy_into,
     equip,
     ..Plan::named("direct-whole")
 };
-
-fn link_desktop_guest(folder: &Path) {
-    let built = DESKTOP.get().unwrap();
-    let copy = folder.join(built.file_name().unwrap());
-    std::fs::create_dir(&copy).unwrap();
-    std::fs::copy(built.join(DESKTOP_IMAGE), copy.join(DESKTOP_IMAGE)).unwrap();
-}
 
 fn equip(qemu: &mut Command, state: &Path) {
     seat::add_virtio_gpu(qemu, state);
@@ -88,7 +81,7 @@ fn work_and_kill(plan: Plan, start: impl Fn(&Lab) -> Process, is_back: fn(&Scree
         card::plug(lab);
         lab.sh(&format!(
             "{LOAD_MODULES}; /emulated/busybox insmod $STATE/lacuna/lacuna_snd.ko
-            chmod -R a+rX /images; ln -s /images/desktop-* /var/tmp/cache/lacuna/"
+            {LINK_INTO_CACHE}"
         ));
         let earlier = keys::EarlierRam::copy(lab);
 

@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, clippy::panic, reason = "a failure here is a failed test")]
 
 pub mod card;
+pub mod desktop_guest;
 pub mod experiment;
 mod host;
 pub mod input;
