@@ -10,7 +10,7 @@ use lacuna_lab::seat::{
     self, DESKTOP_TERMINAL, LOAD_MODULES, START_DESKTOP, Screenshot, give_password, type_text,
     wait_for_terminal,
 };
-use lacuna_lab::{Lab, Plan, SharedLab, eventually};
+use lacuna_lab::{Lab, Plan, SharedLab, eventually, probe_guest};
 
 use crate::desktop::{Session, wait_for_desktop};
 use crate::{HOST, type_to_guest};
@@ -53,8 +53,30 @@ fn on_desktop(name: &'static str, compositor: &str, case: impl Fn(&Lab)) {
             tap(lab, "esc");
             Screenshot::take(lab, "desktop").shows_desktop()
         });
+        a_window_gets_the_keyboard_privately(lab);
         case(lab);
     });
+}
+
+/// A sealed keyboard's keys reach the guest only through `lacuna_input`, and only after the chord.
+fn a_window_gets_the_keyboard_privately(lab: &Lab) {
+    let command = probe_guest::run_in_lab();
+    let mut guest = lab.spawn(&format!(
+        "on-desktop \"{command} --display window --audio none --console --require input=sealed\""
+    ));
+    guest.enter_guest();
+    Screenshot::once(lab, "window", |screen| screen.share_of(NOT_SEALED) > 0.0);
+    let chord = || (tap(lab, "ctrl+alt"), lab.sh("sleep 5"));
+    chord();
+    type_to_guest(lab, &mut guest, "private");
+    Screenshot::take(lab, "handed-over");
+    chord();
+    guest.ask("cat /dev/tty1 >/tmp/later & sleep 1");
+    type_text(lab, "hosts\n");
+    assert_eq!(guest.ask("sleep 3; wc -c </tmp/later"), "0");
+    guest.send("poweroff -f\n");
+    assert_eq!(guest.wait(), 0);
+    wait_for_desktop(lab, "window-closed");
 }
 
 /// The way back is a shortcut of the compositor's own.
