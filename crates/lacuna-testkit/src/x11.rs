@@ -31,7 +31,7 @@ impl X11 {
         desk
     }
 
-    pub(crate) fn without_manager(folder: &Path, [width, height]: Size, more: &[&str]) -> Self {
+    pub fn without_manager(folder: &Path, [width, height]: Size, more: &[&str]) -> Self {
         let screen = format!("{width}x{height}x24");
         let options =
             ["-displayfd", "1", "-nolisten", "tcp", "-noreset", "-r", "-screen", "0", &screen];
