@@ -11,6 +11,20 @@ fail() {
     exit 1
 }
 
+# progress download|install DONE TOTAL: for the progress bar, in bytes or in packages.
+progress() {
+    echo "progress $*"
+}
+
+# Makes $work, which goes when the recipe ends. A user namespace may not be let into the home folder, whose path
+# may also have spaces, and /tmp may be RAM.
+make_work_folder() {
+    work=$(mktemp -d /var/tmp/lacuna-build.XXXXXX)
+    trap 'rm -rf "$work"' EXIT
+    trap 'exit 1' HUP INT PIPE TERM
+    chmod 755 "$work"
+}
+
 busybox() {
     "$DEBIAN/busybox" "$@"
 }
@@ -58,19 +72,28 @@ pack_initrd() {
     rm -r "$1"
 }
 
-# build_modules SOURCE WORK [MAKE-OPTION...]: compiles a folder that has a Kbuild into WORK/modules,
-# without warnings.
+# build_modules SOURCE WORK [MAKE-OPTION...]: compiles a folder that has a Kbuild into WORK/modules.
+# With the kernel's own compiler, a warning is an error.
 build_modules() (
-    source=$1 work=$2
+    source=$1 place=$2
     shift 2
-    rm -rf "$work/modules"
-    cp -r "$source" "$work/modules"
-    tree=$work/headers/src/linux-headers-$(cat "$DEBIAN/release")
+    rm -rf "$place/modules"
+    cp -r "$source" "$place/modules"
+    tree=$place/headers/src/linux-headers-$(cat "$DEBIAN/release")
     if [ ! -d "$tree" ]; then
-        cp -a "$DEBIAN/headers" "$work/"
+        cp -a "$DEBIAN/headers" "$place/"
         # The headers' makefile names the place where Debian would install them.
-        sed -i "s|\([ =]\)/usr/src/|\1$work/headers/src/|" "$tree/Makefile"
+        sed -i "s|\([ =]\)/usr/src/|\1$place/headers/src/|" "$tree/Makefile"
     fi
-    make -s -j "$(nproc)" -C "$tree" M="$work/modules" W=1 KCFLAGS=-Werror CONFIG_DEBUG_INFO_BTF_MODULES= \
-        "$@" modules >"$work/log" 2>&1 || fail "the modules did not compile: $(cat "$work/log")"
+    # The headers name their compiler as Debian does, and another distribution may have only a newer one.
+    own=$(sed -n 's/^CC = .*)\(gcc-[0-9]*\)$/x86_64-linux-gnu-\1/p' "$tree/.kernelvariables" 2>/dev/null || :)
+    if command -v "${own:-gcc}" >/dev/null; then
+        set -- W=1 KCFLAGS=-Werror "$@"
+    else
+        [ "$(gcc -dumpversion | cut -d . -f 1)" -ge "${own##*-}" ] ||
+            fail "the modules need gcc ${own##*-} or later; install gcc-${own##*-}"
+        set -- CC=gcc LD=ld AR=ar NM=nm OBJCOPY=objcopy OBJDUMP=objdump READELF=readelf "$@"
+    fi
+    make -s -j "$(nproc)" -C "$tree" M="$place/modules" CONFIG_DEBUG_INFO_BTF_MODULES= \
+        "$@" modules >"$place/log" 2>&1 || fail "the modules did not compile: $(cat "$place/log")"
 )

@@ -3,7 +3,10 @@
 pub mod agents_disk;
 pub mod cpio;
 mod ext4;
+pub mod folders;
 mod module_source;
+pub mod progress;
 pub mod recipe;
+pub mod settings;
 
 pub use ext4::format_ext4;

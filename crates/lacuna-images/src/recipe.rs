@@ -1,12 +1,18 @@
 //! Builds the recipes of `guest-image/`, which are embedded here, into the user's cache.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, BufReader, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
 use aws_lc_rs::digest;
+use rustix::fs::{CWD, RenameFlags, renameat_with, syncfs};
+
+use crate::folders;
+use crate::progress::{self, ProgressStyle};
+use crate::settings::{GuestSettings, PackageList};
 
 pub struct Recipe {
     name: &'static str,
@@ -26,12 +32,15 @@ macro_rules! files {
     };
 }
 
-/// Has `vmlinuz`, `vmlinux`, `busybox`, `modules/`, `headers/`, the kernel's `release`, and the
-/// mirror's `archives`.
+/// For the recipes that download.
+const ARCHIVE_FILES: &[(&str, &[u8])] =
+    files!("debian": "archive.sh", "bootstrap.sh", "keyring.gpg");
+
+/// Has `vmlinuz`, `vmlinux`, `busybox`, `modules/`, `headers/`, and the kernel's `release`.
 pub static DEBIAN: Recipe = Recipe {
     name: "debian",
     title: "Debian's kernel",
-    files: &[files!("debian": "build.sh")],
+    files: &[files!("debian": "build.sh"), ARCHIVE_FILES],
     base: None,
 };
 
@@ -67,6 +76,8 @@ pub static DESKTOP: Recipe = Recipe {
     name: "desktop",
     title: "the desktop guest",
     files: &[
+        ARCHIVE_FILES,
+        files!("desktop": "install.sh", "lacuna-ready.service"),
         files!("desktop": "build.sh", "grub-disk", "init", "packages"; AGENT_FILE, MODULE_FILE),
         files!("desktop": "session.sh", "settings.sh", "bin/lacuna-decrypt", "bin/lacuna-desktop-env"),
         files!("desktop": "bin/lacuna-dialog"),
@@ -92,30 +103,69 @@ const MODULE_FILE: (&str, &[u8]) =
 pub static KIT_FILES: [(&str, &[u8]); 2] = [AGENT_FILE, MODULE_FILE];
 pub const DESKTOP_IMAGE: &str = "desktop.qcow2";
 
+/// In a result: when its packages were current, in seconds since 1970.
+const DATE: &str = "date";
+/// In the desktop guest's result: the user's own packages.
+const ADDED: &str = "added";
+
+#[derive(Default)]
+pub struct BuildOptions {
+    /// Build it anew from Debian's current packages, even if the cache has it.
+    pub refresh: bool,
+    /// For a host that installs the desktop guest's packages in a session.
+    pub emulate: bool,
+    /// The desktop guest's added packages, if not those that the user has chosen before.
+    pub added: Option<PackageList>,
+    pub style: ProgressStyle,
+}
+
+impl BuildOptions {
+    pub fn for_stderr() -> Self {
+        let is_terminal = io::stderr().is_terminal();
+        let style = if is_terminal { ProgressStyle::Terminal } else { ProgressStyle::Log };
+        Self { style, ..Self::default() }
+    }
+}
+
 pub fn cache_folder() -> Result<PathBuf> {
-    let chosen =
-        std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let root = chosen.or_else(|| std::env::home_dir().map(|home| home.join(".cache")));
-    let root = root.context("there is no home folder; set HOME or XDG_CACHE_HOME")?;
-    Ok(std::path::absolute(root)?.join("lacuna"))
+    Ok(std::path::absolute(folders::base("XDG_CACHE_HOME", ".cache")?)?.join("lacuna"))
 }
 
 impl Recipe {
     /// Returns the folder with the result, after building it if the cache lacks it.
     pub fn get(&self) -> Result<PathBuf> {
+        self.build(&BuildOptions::for_stderr())
+    }
+
+    /// The same, with options. A failure leaves the old result in place.
+    pub fn build(&self, options: &BuildOptions) -> Result<PathBuf> {
         let (cache, name) = (cache_folder()?, self.folder_name());
         let result = cache.join(&name);
-        if !result.is_dir() {
-            let base = self.base.map(Self::get).transpose()?;
-            let _lock = lock(&cache)?;
-            if !result.is_dir() {
-                let _ = writeln!(io::stderr(), "lacuna: preparing {} (once)", self.title);
-                self.build(&cache, base.as_deref(), &result).with_context(|| {
-                    format!("cannot prepare {} in {}", self.title, cache.display())
-                })?;
-                self.remove_others(&cache, &name)?;
+        let has_packages = || options.added.as_ref().is_none_or(|it| *it == self.added());
+        let is_done = || !options.refresh && result.is_dir() && has_packages();
+        if is_done() {
+            return Ok(result);
+        }
+        let base = self.base.map(|base| base.build(&BuildOptions { added: None, ..*options }));
+        let base = base.transpose()?;
+        if std::ptr::eq(self, &DESKTOP) {
+            // A session that installs it cannot build these itself, since this process has the lock.
+            STARTER.get()?;
+            options.emulate.then(|| EMULATED_HOST.get()).transpose()?;
+        }
+        let lock = lock(&cache)?;
+        if !is_done() {
+            let (verb, end) =
+                if result.is_dir() { ("renewing", "") } else { ("preparing", " (once)") };
+            let _ = writeln!(io::stderr(), "lacuna: {verb} {}{end}", self.title);
+            self.make(&cache, base.as_deref(), options)
+                .with_context(|| format!("cannot prepare {} in {}", self.title, cache.display()))?;
+            self.remove_others(&cache, &name)?;
+            if std::ptr::eq(self, &DEBIAN) && options.refresh {
+                follow_kernel(&cache, &result, options)?;
             }
         }
+        drop(lock);
         Ok(result)
     }
 
@@ -124,22 +174,15 @@ impl Recipe {
         Some(cache_folder().ok()?.join(self.folder_name())).filter(|folder| folder.is_dir())
     }
 
-    /// Builds it anew, from Debian's current packages. A failure leaves the old result in place.
-    pub fn refresh(&self) -> Result<PathBuf> {
-        let base = self.base.map(Self::refresh).transpose()?;
-        let cache = cache_folder()?;
-        let (result, _lock) = (cache.join(self.folder_name()), lock(&cache)?);
-        let _ = writeln!(io::stderr(), "lacuna: renewing {}", self.title);
-        self.build(&cache, base.as_deref(), &result)?;
-        self.remove_others(&cache, &self.folder_name())?;
-        if std::ptr::eq(self, &DEBIAN) {
-            // These two must have the same kernel, and are built again when they are needed.
-            [&EMULATED_HOST, &MODULES]
-                .into_iter()
-                .filter_map(Self::find)
-                .try_for_each(fs::remove_dir_all)?;
-        }
-        Ok(result)
+    /// When the oldest of its packages was known to be Debian's newest.
+    pub fn date(&self) -> Option<SystemTime> {
+        let seconds = fs::read_to_string(self.find()?.join(DATE)).ok()?.trim().parse().ok()?;
+        UNIX_EPOCH.checked_add(Duration::from_secs(seconds))
+    }
+
+    /// The user's own packages that it was built with.
+    pub fn added(&self) -> PackageList {
+        self.find().and_then(|it| PackageList::read(&it.join(ADDED)).ok()).unwrap_or_default()
     }
 
     pub fn files(&self) -> impl Iterator<Item = &'static (&'static str, &'static [u8])> {
@@ -165,33 +208,64 @@ impl Recipe {
     }
 
     /// The result appears whole or not at all. The caller holds the lock.
-    fn build(&self, cache: &Path, base: Option<&Path>, result: &Path) -> Result<()> {
-        let work = cache.join("unfinished");
+    fn make(&self, cache: &Path, base: Option<&Path>, options: &BuildOptions) -> Result<()> {
+        let (work, result) = (cache.join("unfinished"), cache.join(self.folder_name()));
         if work.exists() {
             fs::remove_dir_all(&work)?;
         }
         let (recipe, output) = (work.join("recipe"), work.join("output"));
         fs::create_dir_all(&recipe)?;
         fs::create_dir(&output)?;
+        folders::keep_uncompressed(&output);
         self.unpack(&recipe)?;
-        let mut shell = Command::new("sh");
-        shell
-            .arg(recipe.join("build.sh"))
-            .current_dir(&output)
-            .env("RECIPE", &recipe)
-            .env("LC_ALL", "C");
-        // Under `make run`, these would reach the recipe's own make.
-        shell.env_remove("MAKEFLAGS").envs(base.map(|base| ("DEBIAN", base)));
-        let built = shell.stdin(Stdio::null()).stdout(io::stderr()).status()?.success();
-        if built {
-            if result.exists() {
-                fs::rename(result, work.join("replaced"))?;
+        let made = self.run(cache, &recipe, &output, base, options).and_then(|()| {
+            // Otherwise a power cut could leave an empty guest in the place of a good one.
+            syncfs(File::open(&output)?)?;
+            // A session that starts meanwhile finds the one or the other, and one that runs has its files open.
+            match renameat_with(CWD, &output, CWD, &result, RenameFlags::EXCHANGE) {
+                Err(_) if result.exists() => fs::rename(&result, work.join("replaced"))?,
+                Err(_) => {}
+                Ok(()) => return Ok(()),
             }
-            fs::rename(&output, result)?;
-        }
+            Ok(fs::rename(&output, &result)?)
+        });
         fs::remove_dir_all(&work)?;
-        ensure!(built, "its recipe failed; the lines above say why");
-        Ok(())
+        made
+    }
+
+    fn run(
+        &self,
+        cache: &Path,
+        recipe: &Path,
+        output: &Path,
+        base: Option<&Path>,
+        options: &BuildOptions,
+    ) -> Result<()> {
+        let (settings, flag) = (GuestSettings::of_user()?, |is_set| if is_set { "1" } else { "" });
+        let (said, writer) = io::pipe()?;
+        let mut shell = Command::new("sh");
+        shell.arg(recipe.join("build.sh")).current_dir(output);
+        shell.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+        // Under `make run`, these would reach the recipe's own make.
+        shell.env_remove("MAKEFLAGS").env("LC_ALL", "C").env("RECIPE", recipe);
+        shell.env("DOWNLOADS", cache.join("downloads")).env("LACUNA", std::env::current_exe()?);
+        shell.env("MIRROR", settings.mirror.unwrap_or_default());
+        shell.env("SECURITY_MIRROR", settings.security_mirror.unwrap_or_default());
+        shell.env("REFRESH", flag(options.refresh)).env("EMULATE", flag(options.emulate));
+        if let Some(base) = base {
+            shell.env("DEBIAN", base);
+            fs::copy(base.join(DATE), output.join(DATE))?;
+        }
+        if std::ptr::eq(self, &DESKTOP) {
+            let added = options.added.clone().map_or_else(PackageList::of_user, Ok)?;
+            added.write(&output.join(ADDED))?;
+            shell.env("ADDED", added.names().join(" "));
+        }
+        let mut child = shell.spawn()?;
+        drop(shell);
+        let relayed = progress::relay(BufReader::new(said), io::stderr(), options.style);
+        ensure!(child.wait()?.success(), "its recipe failed; the lines above say why");
+        Ok(relayed?)
     }
 
     fn remove_others(&self, cache: &Path, keep: &str) -> io::Result<()> {
@@ -204,6 +278,17 @@ impl Recipe {
         }
         Ok(())
     }
+}
+
+/// Gives the small guests the kernel that was just downloaded. The caller holds the lock.
+fn follow_kernel(cache: &Path, kernel: &Path, options: &BuildOptions) -> Result<()> {
+    let built = [&STARTER, &EMULATED_HOST].map(|recipe| recipe.find().map(|_| recipe));
+    // These two must have the same kernel, even if what follows fails.
+    [&EMULATED_HOST, &MODULES]
+        .into_iter()
+        .filter_map(Recipe::find)
+        .try_for_each(fs::remove_dir_all)?;
+    built.into_iter().flatten().try_for_each(|recipe| recipe.make(cache, Some(kernel), options))
 }
 
 fn lock(cache: &Path) -> Result<File> {

@@ -176,6 +176,8 @@ pub struct MessageBox {
     pub lines: Vec<String>,
     /// The first is the harmless one, which Enter and Esc choose.
     pub buttons: Vec<String>,
+    /// How full its progress bar is, if it has one. The bar lies beside the only button.
+    pub permille: Option<u16>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

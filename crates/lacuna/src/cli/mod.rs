@@ -81,7 +81,8 @@ fn execute(command: Command) -> Result<u8> {
         Command::Doctor(options) => doctor::run(&options)?,
         Command::Setup(options) => return setup::run(&options),
         Command::Verify(options) => return verify::run(&options),
-        Command::Image(ImageCommand::Build { guest, refresh }) => image::build(guest, refresh)?,
+        Command::Image(ImageCommand::Build(options)) => image::build(&options)?,
+        Command::Image(ImageCommand::List { json }) => image::list(json)?,
         Command::Launcher(LauncherCommand::Install { emulate }) => launcher::install(emulate)?,
         Command::Launcher(LauncherCommand::Remove) => launcher::remove()?,
         Command::Modules(command) => return modules::run(command),
@@ -116,7 +117,12 @@ fn show_unseen_messages(has_failed: bool) {
         return;
     }
     let heading = if has_failed { "Lacuna cannot go on" } else { "The session has ended" };
-    let message_box = MessageBox { heading: heading.into(), lines, buttons: vec!["Close".into()] };
+    let message_box = MessageBox {
+        heading: heading.into(),
+        lines,
+        buttons: vec!["Close".into()],
+        permille: None,
+    };
     let show = || {
         SigSet::all().thread_unblock()?;
         MessageBoxWindow::open(message_box)?.choice()

@@ -45,7 +45,7 @@ pub struct DriveOptions {
     pub cloud_init: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum BuiltinGuest {
     /// The starter guest: Debian's kernel and a busybox shell
     Minimal,

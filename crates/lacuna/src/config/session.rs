@@ -89,6 +89,8 @@ pub struct ExecConfig {
     #[serde(with = "paths")]
     pub hide: Vec<PathBuf>,
     pub hide_home: bool,
+    /// The program runs as the guest's root.
+    pub is_root: bool,
 }
 
 /// What a machine is for.

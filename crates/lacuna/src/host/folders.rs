@@ -4,17 +4,8 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-
-fn base(variable: &str, usual: &str) -> Result<PathBuf> {
-    let chosen = env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
-    chosen
-        .or_else(|| Some(env::home_dir()?.join(usual)))
-        .with_context(|| format!("there is no home folder; set HOME or {variable}"))
-}
-
-pub fn config() -> Result<PathBuf> {
-    base("XDG_CONFIG_HOME", ".config")
-}
+use lacuna_images::folders::base;
+pub use lacuna_images::folders::config;
 
 pub fn data() -> Result<PathBuf> {
     base("XDG_DATA_HOME", ".local/share")

@@ -35,6 +35,7 @@ impl CheckpointStore {
     pub fn make(&self) -> Result<&Path> {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.folder);
         made.with_context(|| format!("cannot make {}", self.folder.display()))?;
+        lacuna_images::folders::keep_uncompressed(&self.folder);
         Ok(&self.folder)
     }
 

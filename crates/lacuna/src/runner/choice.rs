@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use lacuna_images::recipe::DESKTOP_IMAGE;
+use lacuna_images::recipe::{BuildOptions, DESKTOP_IMAGE};
 
 use super::origin::SavedOrigin;
 use super::probe::first_facts;
@@ -47,6 +47,7 @@ fn desktop_image(config: &SessionConfig) -> Result<PathBuf> {
         safe_copy::destinations(config.documents(), &config.save)?;
     }
     if config.emulate { lacuna_emulator::check_qemu() } else { kvm::open().map(drop) }?;
-    let image = guests::get(BuiltinGuest::Desktop)?.join(DESKTOP_IMAGE);
+    let options = BuildOptions { emulate: config.emulate, ..BuildOptions::for_stderr() };
+    let image = guests::build(BuiltinGuest::Desktop, &options)?.join(DESKTOP_IMAGE);
     if config.role.is_public() { CheckpointStore::of_user()?.keep_image(&image) } else { Ok(image) }
 }

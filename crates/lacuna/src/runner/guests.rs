@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use lacuna_images::recipe::{self, Recipe};
+use clap::ValueEnum;
+use lacuna_images::recipe::{self, BuildOptions, Recipe};
 
 use super::build_progress::build_with_progress;
 use crate::config::BuiltinGuest;
@@ -18,10 +19,24 @@ pub fn recipe(guest: BuiltinGuest) -> &'static Recipe {
     }
 }
 
+/// As `lacuna image` takes it.
+pub fn name(guest: BuiltinGuest) -> String {
+    guest.to_possible_value().map(|it| it.get_name().into()).unwrap_or_default()
+}
+
+/// Whole days since its packages were current, if it is built.
+pub fn age_in_days(guest: BuiltinGuest) -> Option<u64> {
+    Some(recipe(guest).date()?.elapsed().unwrap_or_default().as_secs() / (24 * 3600))
+}
+
 /// Returns the guest's folder, after building it if need be.
 pub fn get(guest: BuiltinGuest) -> Result<PathBuf> {
-    if queue::is_in_window() {
-        build_with_progress(guest)?;
+    build(guest, &BuildOptions::for_stderr())
+}
+
+pub fn build(guest: BuiltinGuest, options: &BuildOptions) -> Result<PathBuf> {
+    if queue::is_in_window() && recipe(guest).find().is_none() {
+        build_with_progress(&name(guest), options.emulate)?;
     }
-    recipe(guest).get()
+    recipe(guest).build(options)
 }

@@ -1,16 +1,17 @@
-//! The picture of a message box: a heading, some lines, perhaps a field for a passphrase, and a row of buttons.
+//! The picture of a message box: a heading, some lines, perhaps a passphrase's field or a progress bar, and buttons.
 
 use anyhow::Result;
 use lacuna_protocol::MessageBox;
 use lacuna_protocol::desktop::{Rect, Size};
 
 use super::Choice;
-use super::panel::{GREY, INK, LINE, Panel, WHITE, wrap};
+use super::panel::{BLUE, GREY, INK, LINE, Panel, WHITE, wrap};
 use crate::canvas::DialogImage;
 
 const WIDTH: u32 = 680;
 const MARGIN: u32 = 24;
 const FIELD_ROW: u32 = 48;
+const BAR_WIDTH: u32 = 448;
 
 pub struct PaintedMessageBox(Panel);
 
@@ -40,6 +41,14 @@ impl PaintedMessageBox {
             panel.fill(field, WHITE);
             let dots = panel.fitted(&("•".repeat(letters) + "|"), field.width);
             panel.write(&dots, [MARGIN + 8, y + 24], INK);
+        }
+        if let Some(permille) = content.permille {
+            let bar = Rect { x: MARGIN, y: size.height - 48, width: BAR_WIDTH, height: 16 };
+            panel.fill(bar, GREY);
+            panel.fill(
+                Rect { width: BAR_WIDTH * u32::from(permille.min(1000)) / 1000, ..bar },
+                BLUE,
+            );
         }
         let places = (1..=3).map(|column| WIDTH - 12 - column * 172);
         for (x, (index, label)) in places.zip(content.buttons.iter().enumerate().rev()) {

@@ -85,7 +85,7 @@ pub enum Command {
     /// Check the promise: run sessions on an emulated host or on this one, and search its RAM and swap
     #[command(before_help = help::VERIFY, after_help = help::VERIFY_SCOPE)]
     Verify(VerifyOptions),
-    /// Build the guests that come with Lacuna
+    /// Build and list the guests that come with Lacuna
     #[command(subcommand)]
     Image(ImageCommand),
     /// Add Lacuna to your desktop's menus, or remove it
@@ -161,12 +161,32 @@ pub enum LauncherCommand {
 #[derive(Subcommand)]
 pub enum ImageCommand {
     /// Build a guest from Debian's packages, without root, and print where it is
-    Build {
-        guest: BuiltinGuest,
-        /// Download the current packages, even if the guest is already built
+    Build(ImageBuildOptions),
+    /// Show the guests, and how old their packages are
+    List {
+        /// Print JSON
         #[arg(long)]
-        refresh: bool,
+        json: bool,
     },
+}
+
+#[derive(Args)]
+pub struct ImageBuildOptions {
+    pub guest: BuiltinGuest,
+    /// Download the current packages, even if the guest is already built
+    #[arg(long)]
+    pub refresh: bool,
+    /// Add these Debian packages to the desktop guest; refreshes and upgrades keep them
+    #[arg(long, value_name = "PACKAGE", num_args = 1..)]
+    pub with: Vec<String>,
+    /// Drop these packages, which --with has added
+    #[arg(long, value_name = "PACKAGE", num_args = 1..)]
+    pub without: Vec<String>,
+    /// Where the build needs a guest, run it without hardware virtualization: very slowly
+    #[arg(long)]
+    pub emulate: bool,
+    #[arg(long, hide = true)]
+    pub for_window: bool,
 }
 
 #[derive(Clone, Copy, Subcommand)]

@@ -73,6 +73,9 @@ pub struct ExecOptions {
     /// Give the program an empty home folder
     #[arg(long)]
     pub hide_home: bool,
+    /// For the desktop guest's recipe, which saves nothing
+    #[arg(long, hide = true)]
+    pub root: bool,
     #[command(flatten)]
     pub saving: SaveOptions,
     #[command(flatten)]
@@ -233,7 +236,12 @@ impl OpenOptions {
 
 impl ExecOptions {
     pub fn config(self) -> Result<SessionConfig> {
-        let exec = ExecConfig { program: self.program, hide: self.hide, hide_home: self.hide_home };
+        let exec = ExecConfig {
+            program: self.program,
+            hide: self.hide,
+            hide_home: self.hide_home,
+            is_root: self.root,
+        };
         let config = self.session.config(Workload::Exec(exec), Role::Private)?;
         Ok(SessionConfig { save: self.saving.save, ..config })
     }

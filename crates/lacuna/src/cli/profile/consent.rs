@@ -166,6 +166,7 @@ fn ask_in_window(lines: Vec<String>) -> Result<Answer> {
         heading: "Allow this profile?".into(),
         lines,
         buttons,
+        permille: None,
     })?;
     let answers = [Answer::No, Answer::Once, Answer::Always];
     Ok(answers.get(window.choice()?).copied().unwrap_or(Answer::No))

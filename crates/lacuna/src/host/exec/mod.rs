@@ -72,9 +72,10 @@ pub fn environment(config: &SessionConfig, has_window: bool) -> Result<ExecEnvir
         environment.retain(|(name, _)| !FOR_TOKENS.iter().any(|it| name == it.0));
         environment.extend(FOR_TOKENS.map(|(name, value)| (name.into(), value.into())));
     }
+    let is_root = config.exec().is_some_and(|exec| exec.is_root);
     Ok(ExecEnvironment {
-        user: geteuid().as_raw(),
-        group: getegid().as_raw(),
+        user: if is_root { 0 } else { geteuid().as_raw() },
+        group: if is_root { 0 } else { getegid().as_raw() },
         groups: getgroups()?.iter().map(|group| group.as_raw()).collect(),
         umask: mask.bits(),
         host_name: OsStr::from_bytes(rustix::system::uname().nodename().to_bytes()).into(),

@@ -97,6 +97,7 @@ fn question(paths: &[PathBuf]) -> MessageBox {
         heading: "Give the session what you dropped?".into(),
         lines: lines.iter().map(|line| shortened(line)).collect(),
         buttons: vec!["Don't give it (Esc)".into(), "Give it".into()],
+        permille: None,
     }
 }
 

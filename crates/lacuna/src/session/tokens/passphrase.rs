@@ -50,6 +50,7 @@ impl<'a> PassphraseAsker<'a> {
             heading: "Unlock this key?".into(),
             lines: vec![harmless(&question)],
             buttons: ["Don't start", "Unlock"].map(Into::into).into(),
+            permille: None,
         };
         let window = MessageBoxWindow::with_passphrase(message_box, writer)?;
         ensure!(window.choice()? > 0, queue::Declined);

@@ -1,0 +1,36 @@
+#!/bin/sh
+# install.sh WORK OUTPUT
+# Makes the desktop guest's disk from what build.sh has laid out in WORK, whose packages are already verified.
+# It needs no network and no root.
+set -eu
+work=$1 output=$2
+TMPDIR=$(mktemp -d "$work/tmp.XXXXXX")
+export TMPDIR
+trap 'rm -rf "$TMPDIR"' EXIT
+chmod 755 "$TMPDIR"
+umask 022
+
+# mmdebstrap looks for the essential packages under the release's name.
+release=$(cat "$work/release")
+mkdir "$TMPDIR/archive"
+ln -s "$work"/packages/* "$TMPDIR/archive/"
+printf '%s\n' "Codename: $release" "Date: $(date -uR -d @0)" SHA256: \
+    " $(sha256sum <"$work/packages/Packages" | cut -c -64) $(wc -c <"$work/packages/Packages") Packages" >"$TMPDIR/archive/Release"
+
+cd "$work"
+# shellcheck disable=SC2016 # The hooks' shell expands them.
+mmdebstrap --verbose --variant=apt --architectures=amd64 --include="$(cat wanted)" \
+    --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/help/*' \
+    --customize-hook='rm -f "$1/etc/apt/sources.list" "$1"/etc/apt/sources.list.d/*' \
+    --customize-hook='tar-in extra.tar /' \
+    --customize-hook='chroot "$1" depmod "$(basename "$1"/usr/lib/modules/*)"' \
+    --customize-hook='chroot "$1" useradd -m -s /bin/bash -G sudo user' \
+    --customize-hook='chroot "$1" systemctl enable serial-getty@ttyS0 systemd-networkd lacuna-agent lacuna-ready' \
+    --customize-hook='ln -sf ../run/systemd/resolve/stub-resolv.conf "$1/etc/resolv.conf"' \
+    "$release" "$TMPDIR/root.tar" "deb [trusted=yes] copy:$TMPDIR/archive ./"
+
+echo 'making the disk'
+[ "$(id -u)" = 0 ] && as_root= || as_root=fakeroot
+# shellcheck disable=SC2016
+$as_root sh -ec 'mkdir "$TMPDIR/root"; tar --numeric-owner -xf "$TMPDIR/root.tar" -C "$TMPDIR/root"; rm "$TMPDIR/root.tar"
+    sh recipe/grub-disk "$TMPDIR/root" 16384 bios "$0"' "$output"
