@@ -10,6 +10,10 @@ pub const IMPORTS: &str = "Imported";
 pub const EXPORTS: &str = "Host";
 /// On the kernel's command line, it has the first process wait to be saved before it mounts anything.
 pub const AWAITS_CHECKPOINT: &str = "lacuna_awaits_checkpoint";
+/// On the kernel's command line, it has the starter guest print [`READY`].
+pub const SAYS_READY: &str = "lacuna_says_ready";
+/// What a built-in guest prints on its serial port once it is worth saving.
+pub const READY: &str = "The guest is ready.";
 /// The tag of the virtio-fs device.
 pub const FILES_TAG: &str = "host";
 

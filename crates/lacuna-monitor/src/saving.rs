@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use lacuna_erase::{PrivateMemory, to_usize};
 use lacuna_net::NetworkBackend;
+use lacuna_protocol::guest::READY;
 use lacuna_protocol::saving::{
     self, CheckpointRequest, FrozenMachine, RequestWithReply, SaveMoment, SavingConfig,
 };
@@ -145,6 +146,7 @@ impl Saver {
             self.save(machine, waiting.file, waiting.reply)?;
         } else if at > waiting.deadline {
             let cause = match waiting.words {
+                Some(words) if words == READY.as_bytes() => "the guest has not finished booting",
                 Some(_) => "the guest has not printed the words of --until on its serial port",
                 None => "the guest has not come to rest; name words that it prints with --until",
             };

@@ -135,6 +135,8 @@ pub fn run(
         boot_order,
     };
     let (mut machine, vcpus) = VirtualMachine::new(vm_config, memory, |board| {
+        // The desktop guest says that it is ready only where it can be saved.
+        board.guest_files.extend(saver.is_some().then(|| ("opt/lacuna/public", vec![1])));
         devices::plug_all(board, backends, config.devices, &context)
     })?;
     start_threads(&machine, vcpus, &mailbox, memory, &mut threads)?;

@@ -133,8 +133,11 @@ impl CheckpointSocket {
     }
 }
 
+/// The error of a request that got no answer. The machine's own ending says why.
+pub const UNANSWERED: &str = "the machine ended before it was saved";
+
 fn ended() -> io::Error {
-    io::Error::other("the machine ended before it was saved")
+    io::Error::other(UNANSWERED)
 }
 
 pub struct PendingAnswer<T>(pub Link<(), Result<T, String>>);

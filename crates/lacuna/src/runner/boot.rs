@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use lacuna_protocol::guest::DriverGroup;
+use lacuna_protocol::guest::{DriverGroup, SAYS_READY};
 use lacuna_protocol::{BootFiles, Descriptor};
 
 use super::guests;
@@ -18,7 +18,9 @@ pub fn open(config: &SessionConfig, plan: &MachinePlan, is_restored: bool) -> Re
     match (config.guest(), plan.uses_uefi) {
         (None, _) if is_restored => Ok(BootFiles::Never),
         (None, _) => exec_kernel(config, plan.peripherals),
-        (Some(guest), None) => kernel(&guest.boot, plan.peripherals.linux_console()),
+        (Some(guest), None) => {
+ kernel(&guest.boot, plan.peripherals.linux_console(), config.role.is_template())
+},
         (Some(_), Some(true)) => {
             let [variables, code] = firmware::uefi()?;
             Ok(BootFiles::Uefi([file(variables)?, file(code)?]))
@@ -36,7 +38,7 @@ fn file(path: impl AsRef<Path>) -> Result<Descriptor> {
 }
 
 /// The user's own, or the starter guest's.
-fn kernel(boot: &BootConfig, console: &str) -> Result<BootFiles> {
+fn kernel(boot: &BootConfig, console: &str, is_template: bool) -> Result<BootFiles> {
     if let Some(kernel) = &boot.kernel {
         return Ok(BootFiles::Kernel {
             kernel: file(kernel)?,
@@ -45,7 +47,8 @@ fn kernel(boot: &BootConfig, console: &str) -> Result<BootFiles> {
         });
     }
     let folder = guests::get(BuiltinGuest::Minimal)?;
-    let added = boot.cmdline.as_deref().unwrap_or_default();
+    let for_saving = if is_template { format!("{SAYS_READY}=1") } else { String::new() };
+    let added = boot.cmdline.as_ref().unwrap_or(&for_saving);
     Ok(BootFiles::Kernel {
         kernel: file(folder.join("kernel"))?,
         initrd: Some(file(folder.join("initrd"))?),

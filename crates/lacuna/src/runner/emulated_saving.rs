@@ -39,7 +39,11 @@ pub fn serve_requests(socket: &Link<(), RequestWithReply>, host: &EmulatedHost) 
         match request {
             CheckpointRequest::Save { file, when } => {
                 let saved = || save(host, &file.into_file()?, when);
-                saving::answer(asker, saved().map_err(text));
+                let outcome = saved().map_err(text);
+                // Like a native monitor, it leaves that to the session's own ending.
+                if outcome != Err(saving::UNANSWERED.into()) {
+                    saving::answer(asker, outcome);
+                }
             }
             CheckpointRequest::Freeze => saving::answer(asker, freeze(host).map_err(text)),
         }

@@ -230,6 +230,13 @@ impl RunningSession {
 pub fn choose(id: Option<&str>, all: bool, others: &str) -> Result<Vec<RunningSession>> {
     let mut sessions = RunningSession::all()?;
     sessions.retain(|session| id.is_none_or(|id| session.id.eq_ignore_ascii_case(id)));
+    // One that Lacuna is saving in the background must not make the user name their only session.
+    let is_template = |session: &RunningSession| {
+        session.details.as_ref().is_some_and(|it| matches!(it.kind, ListedRole::Checkpoint))
+    };
+    if !all && !sessions.iter().all(is_template) {
+        sessions.retain(|session| !is_template(session));
+    }
     match (sessions.len(), id) {
         (0, Some(id)) => bail!("no session has the ID {id}; `lacuna list` shows them"),
         (0, None) if !all => bail!("no session is running"),

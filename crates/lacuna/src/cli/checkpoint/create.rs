@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use lacuna_protocol::Descriptor;
+use lacuna_protocol::guest::READY;
 use lacuna_protocol::saving::{CpuModel, SaveMoment};
 use lacuna_vmm::checkpoint::Manifest;
 use nix::sys::signal::SigSet;
 
-use crate::cli::options::{Cpu, CreateOptions};
+use crate::cli::options::{Cpu, CreateOptions, RunOptions};
 use crate::cli::session;
 use crate::config::{DataSize, ExecConfig, Role, SessionConfig, Workload};
 use crate::host::store::CheckpointStore;
@@ -33,7 +34,7 @@ pub fn run(options: &CreateOptions) -> Result<u8> {
             None => boot_and_save(options, file),
         }?;
         let is_whole = status != 0 || Manifest::read(file).is_ok();
-        ensure!(is_whole, "the machine ended before it was ready; --console shows why");
+        ensure!(is_whole, "the guest powered off, or was stopped, before it was ready; --console shows what it printed");
         size.mib = file.metadata()?.len().div_ceil(1 << 20);
         Ok(status == 0)
     })?;
@@ -51,7 +52,11 @@ fn save_primary(id: Option<&str>, file: &File) -> Result<()> {
 }
 
 fn boot_and_save(options: &CreateOptions, file: &File) -> Result<u8> {
-    let when = saved::once_ready(options.until.clone(), options.run.session.emulate);
+    // A busy host can make a guest seem idle too early, or never. A --cmdline can give the starter guest more to do.
+    let RunOptions { image, kernel, cmdline, session, .. } = &options.run;
+    let says_so = image.path.is_none() && kernel.is_none() && cmdline.is_none();
+    let words = options.until.clone().or(says_so.then(|| READY.into()));
+    let when = saved::once_ready(words, session.emulate);
     let processor =
         if options.cpu == Some(Cpu::Baseline) { CpuModel::Baseline } else { CpuModel::Host };
     let config = options.run.config(Role::Template { when, processor })?;

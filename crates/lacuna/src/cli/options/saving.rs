@@ -44,7 +44,7 @@ pub struct CreateOptions {
     /// Save this running primary [default: the only session]
     #[arg(long, value_name = "ID", conflicts_with_all = ["exec", "until", "cpu", "path", "desktop", "kernel", "memory", "cpus"])]
     pub of: Option<Option<String>>,
-    /// The guest is ready once it has printed this on its serial port [default: once its system is at rest]
+    /// The guest is ready once it has printed this on its serial port [default: once a built-in guest says so, or another is at rest]
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub until: Option<String>,
     /// The processor that the guest sees [default: host]

@@ -158,8 +158,10 @@ impl GuestTasks {
 
     /// Returns how the session ends, once its workload has, or it is saved.
     pub fn handle_event(&mut self) -> Option<Result<u8>> {
-        match &self.checkpoint {
-            Some(checkpoint) => Some(checkpoint.wait().map(|()| 0).map_err(Into::into)),
+        match self.checkpoint.take().map(|checkpoint| checkpoint.wait()) {
+            // A monitor that fails closes this link before it says why.
+            Some(Err(error)) if error.to_string() == saving::UNANSWERED => None,
+            Some(outcome) => Some(outcome.map(|()| 0).map_err(Into::into)),
             None => self.workload.handle_event(),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 use std::fs::{self, Permissions};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::{PermissionsExt, chroot, symlink};
 use std::path::Path;
 use std::process::Command;
@@ -44,6 +44,7 @@ fn mount(kind: &str, from: &str, to: &str, flags: MountFlags, options: &CStr) ->
 fn await_checkpoint() -> io::Result<()> {
     let monitor = Monitor::listen()?;
     monitor.connect()?;
+    writeln!(io::stderr(), "{}", layout::READY)?;
     while monitor.next_command().is_ok() {}
     Ok(())
 }
