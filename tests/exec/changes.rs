@@ -38,6 +38,27 @@ fn a_git_project_comes_back_as_the_same_work_leaves_it_on_the_host_and_the_rest_
 
 #[test]
 #[ignore = "`make soak` runs it"]
+fn a_removable_drive_in_run_can_be_the_current_folder_and_the_rest_of_run_stays_hidden() {
+    with_home(|lab| {
+        let stick = "/run/media/tester/stick";
+        lab.sh(&format!(
+            "touch /run/host-only; mkdir -p {stick}; mount -t tmpfs -o uid=4242 stick {stick}; echo old >{stick}/a"
+        ));
+        let shown = lab.try_sh(&as_user(&format!(
+            "cd {stick}; {EXEC} --save . -- sh -ec \"cat a; ls /run; echo new >b\""
+        )));
+        let saved = lab.sh(&format!("cat {stick}/b || :; umount {stick}; rm -r /run/media"));
+        assert_eq!(
+            shown.output.split_whitespace().collect::<String>(),
+            "oldlacunalockmediauser",
+            "{shown:#?}"
+        );
+        assert_eq!(saved, "new");
+    });
+}
+
+#[test]
+#[ignore = "`make soak` runs it"]
 fn a_program_that_takes_all_memory_loses_no_change_and_a_failed_save_fails_the_command() {
     with_home(|lab| {
         let hungry = "echo kept >kept; head -c 9M /dev/zero >small/large; cat /dev/zero >/dev/shm/x; exec cat /dev/zero >\\$XDG_RUNTIME_DIR/x";

@@ -53,18 +53,25 @@ pub struct SharedTree {
     hidden: Vec<PathBuf>,
     /// A bind mount or a hard link has another path, and is hidden all the same.
     hidden_identities: Vec<Identity>,
+    excepted: Option<PathBuf>,
     pub(crate) is_system: bool,
 }
 
 impl SharedTree {
     pub fn new(share: ShareConfig) -> io::Result<Self> {
-        let ShareConfig { folders, hidden, is_system } = share;
+        let ShareConfig { folders, hidden, excepted, is_system } = share;
+        let excepted = excepted.map(PathBuf::from);
         let folders = folders
             .into_iter()
             .map(|(name, folder)| Ok((name.into(), folder.into_file()?.into())))
             .collect::<io::Result<_>>()?;
-        let mut tree =
-            Self { folders, hidden: Vec::new(), hidden_identities: Vec::new(), is_system };
+        let mut tree = Self {
+            folders,
+            hidden: Vec::new(),
+            hidden_identities: Vec::new(),
+            excepted,
+            is_system,
+        };
         for path in hidden.into_iter().map(PathBuf::from) {
             let found = if path.is_absolute() {
                 status(CWD, &path)
@@ -116,6 +123,10 @@ impl SharedTree {
         Ok(names.into())
     }
 
+    fn exception_in(&self, folder: &Path) -> Option<&PathBuf> {
+        self.excepted.as_ref().filter(|it| it.parent() == Some(folder))
+    }
+
     /// Shows `grant` the largest parts that hold nothing hidden, for a sandbox to allow.
     pub fn visit_visible(&self, grant: &mut dyn FnMut(OwnedFd)) {
         let mut pending: Vec<_> = self.folders.iter().map(|(top, _)| top.clone()).collect();
@@ -131,6 +142,8 @@ impl SharedTree {
                 below.sort();
                 below.dedup();
                 pending.extend(below.into_iter().flatten().map(|name| path.join(name)));
+            } else {
+                pending.extend(self.exception_in(&path).cloned());
             }
         }
     }
@@ -152,10 +165,14 @@ impl SharedTree {
         if path.parent().is_some_and(|parent| self.is_index(parent)) {
             return status(self.locate(path)?.0, "");
         }
-        let is_hidden = self.hidden.iter().any(|it| it == path);
+        let is_passage = self.exception_in(path).is_some();
+        let is_beside_exception =
+            path.parent().and_then(|it| self.exception_in(it)).is_some_and(|it| it != path);
+        let is_hidden =
+            is_beside_exception || !is_passage && self.hidden.iter().any(|it| it == path);
         let name = path.file_name().filter(|_| !is_hidden).ok_or(Errno::NOENT)?;
         let found = status(folder, name)?;
-        if is_special(&found) || self.hidden_identities.contains(&identity(&found)) {
+        if is_special(&found) || !is_passage && self.hidden_identities.contains(&identity(&found)) {
             return Err(Errno::NOENT);
         }
         let device = |it: &Statx| (it.stx_dev_major, it.stx_dev_minor);

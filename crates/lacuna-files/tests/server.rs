@@ -40,6 +40,10 @@ impl Guest {
 
     /// Each folder comes after its name in the guest.
     fn sharing(folders: &[(&str, &str)], hidden: &[&str]) -> Self {
+        Self::excepting(folders, hidden, None)
+    }
+
+    fn excepting(folders: &[(&str, &str)], hidden: &[&str], excepted: Option<&str>) -> Self {
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let script = format!(
             "mkdir -p share/sub share/keys outside; cd share; seq 100000 >sub/numbers; mkfifo pipe
@@ -59,6 +63,7 @@ impl Guest {
         let tree = SharedTree::new(ShareConfig {
             folders: folders.iter().map(|(name, path)| (name.into(), open(path))).collect(),
             hidden: hidden.iter().map(Into::into).collect(),
+            excepted: excepted.map(Into::into),
             is_system: false,
         });
         Self { server: FileServer::new(tree.unwrap()), folder }
@@ -178,6 +183,19 @@ fn sockets_pipes_and_what_is_hidden_are_neither_listed_nor_found() {
         ["socket", "pipe", "keys", "hidden", "twin", "none"].map(|name| guest.find(name)),
         [0; 6]
     );
+}
+
+#[test]
+fn a_hidden_folder_with_an_exception_holds_nothing_else_even_what_comes_later() {
+    let hidden = ["share", "share/sub/numbers"];
+    let mut guest = Guest::excepting(&[("", "")], &hidden, Some("share/sub"));
+    for new in ["share/later", "share/sub/later"] {
+        fs::write(guest.folder.path().join(new), "").unwrap();
+    }
+    let [share, sub] = ["share", "share/sub"].map(|path| guest.find(path));
+    assert_eq!(guest.list(READDIRPLUS, share), [".", "..", "sub"]);
+    assert_eq!(guest.list(READDIR, sub), [".", "..", "later"]);
+    assert_eq!(["share/later", "share/keys", "share/sub/numbers"].map(|it| guest.find(it)), [0; 3]);
 }
 
 #[test]

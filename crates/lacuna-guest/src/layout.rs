@@ -14,6 +14,8 @@ pub const AWAITS_CHECKPOINT: &str = "lacuna_awaits_checkpoint";
 pub const SAYS_READY: &str = "lacuna_says_ready";
 /// What a built-in guest prints on its serial port once it is worth saving.
 pub const READY: &str = "The guest is ready.";
+/// Where Fedora, Arch and newer Ubuntu mount removable drives. It is all that `exec` has of the host's `/run`.
+pub const REMOVABLE_DRIVES: &str = "/run/media";
 /// The tag of the virtio-fs device.
 pub const FILES_TAG: &str = "host";
 

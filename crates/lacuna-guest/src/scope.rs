@@ -8,6 +8,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use crate::layout::REMOVABLE_DRIVES;
+
 const TEMPORARY: [&str; 2] = ["/tmp", "/var/tmp"];
 const SYSTEM: [&str; 17] = [
     "/bin",
@@ -63,7 +65,10 @@ impl ExecScope {
     pub fn is_work(&self, path: &Path, is_folder: bool) -> bool {
         let is_among = |list: &[&str], path: &Path| list.iter().any(|it| path == Path::new(it));
         for step in path.ancestors() {
-            if self.named.contains(step.as_os_str()) || step == self.home {
+            if self.named.contains(step.as_os_str())
+                || step == self.home
+                || step == Path::new(REMOVABLE_DRIVES)
+            {
                 return true;
             }
             let parent = step.parent().unwrap_or(step);
@@ -84,9 +89,10 @@ impl ExecScope {
         true
     }
 
-    /// Whether the home folder or a named path is at or under this folder.
+    /// Whether the home folder, a named path or a removable drive is at or under this folder.
     pub fn leads_to_work(&self, folder: &Path) -> bool {
-        self.named.iter().chain([&self.home]).any(|it| Path::new(it).starts_with(folder))
+        let mut all = self.named.iter().chain([&self.home]).map(Path::new);
+        Path::new(REMOVABLE_DRIVES).starts_with(folder) || all.any(|it| it.starts_with(folder))
     }
 }
 
@@ -108,6 +114,15 @@ mod tests {
         let state = "/home/me/.mozilla/ /home/me/.ssh/id /home/me/snap/x /home/me/.bash_history /home/me/.viminfo
             /home/me/.Xauthority /tmp/x /var/tmp/x /etc/passwd /var/cache/x";
         assert_eq!(work(&["/home/me", "/"], state), [""; 0]);
+    }
+
+    #[test]
+    fn a_removable_drive_is_work_though_it_lies_in_run() {
+        assert_eq!(
+            work(&[], "/run/media/me/stick/a /run/mediax/a /run/user/1/a"),
+            ["/run/media/me/stick/a"]
+        );
+        assert!(ExecScope::default().leads_to_work("/run".as_ref()));
     }
 
     #[test]

@@ -109,6 +109,8 @@ pub struct ShareConfig {
     pub folders: Vec<(OsString, Descriptor)>,
     /// Without links. Those within a folder are relative to the guest's mount.
     pub hidden: Vec<OsString>,
+    /// An entry of a hidden folder that shows all the same. That folder then seems to hold nothing else.
+    pub excepted: Option<OsString>,
     /// The whole tree, for `lacuna exec`.
     pub is_system: bool,
 }

@@ -173,7 +173,8 @@ fn landlock_alone_keeps_hidden_files_and_all_outside_a_share_unread() {
     let open = |name| Descriptor::new(File::open(folder.path().join(name)).unwrap());
     let folders = ["one", "two"].map(|name| (name.into(), open(name))).into();
     let hidden = vec!["one/a/hidden".into()];
-    let tree = SharedTree::new(ShareConfig { folders, hidden, is_system: false }).unwrap();
+    let tree =
+        SharedTree::new(ShareConfig { folders, hidden, excepted: None, is_system: false }).unwrap();
     let attempt = move || {
         deny_files(SandboxNeeds::default(), Some(&tree))
             .map(|()| paths.map(|it| fs::read(it).is_ok()))
@@ -191,8 +192,13 @@ fn landlock_alone_denies_every_change_and_every_program_even_in_a_share() {
     fs::write(&file, "").unwrap();
     fs::copy("/bin/true", &program).unwrap();
     let folders = vec![("".into(), Descriptor::new(File::open(&folder).unwrap()))];
-    let tree =
-        SharedTree::new(ShareConfig { folders, hidden: Vec::new(), is_system: false }).unwrap();
+    let tree = SharedTree::new(ShareConfig {
+        folders,
+        hidden: Vec::new(),
+        excepted: None,
+        is_system: false,
+    })
+    .unwrap();
     let attempts = move || {
         deny_files(EVERY_NEED, Some(&tree)).unwrap();
         fs::read(&file).unwrap();

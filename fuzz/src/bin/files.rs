@@ -61,7 +61,12 @@ enum Input {
 libfuzzer_sys::fuzz_target!(|input: Input| {
     let root = Descriptor::new(File::open(FOLDER.path().join("share")).unwrap());
     let folders = vec![("".into(), root)];
-    let share = ShareConfig { folders, hidden: vec!["k".into(), "h".into()], is_system: false };
+    let share = ShareConfig {
+        folders,
+        hidden: vec!["k".into(), "h".into()],
+        excepted: None,
+        is_system: false,
+    };
     let mut server = Watched(FileServer::new(SharedTree::new(share).unwrap()));
     match input {
         Input::Requests(requests) => {

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use lacuna_protocol::guest::REMOVABLE_DRIVES;
 use lacuna_protocol::{Descriptor, ShareConfig};
 
 use super::image::access_time::{self, Namespace};
@@ -19,6 +20,7 @@ const MAX_FOLDERS: usize = 32;
 pub struct SharedFolders {
     folders: Vec<Folder>,
     hidden: Vec<PathBuf>,
+    excepted: Option<OsString>,
     is_system: bool,
 }
 
@@ -124,18 +126,23 @@ impl SharedFolders {
 
     fn system(hidden: &[PathBuf]) -> Result<Self> {
         let working = working_folder()?;
-        if let Some(top) = NEVER_SHOWN.iter().find(|top| working.starts_with(top)) {
+        let drives = Path::new(REMOVABLE_DRIVES);
+        let hides_drives = |it: &PathBuf| it.canonicalize().is_ok_and(|it| drives.starts_with(it));
+        let shows_drives = drives.is_dir() && !hidden.iter().any(hides_drives);
+        let is_on_drive = shows_drives && working.starts_with(drives);
+        if let Some(top) = NEVER_SHOWN.iter().find(|top| working.starts_with(top) && !is_on_drive) {
             bail!(
                 "the session has nothing of the host's {top}, where the current folder is; start elsewhere, and use --import for a file there"
             );
         }
-        Self::open(vec![(OsString::new(), "/".into())], hidden, true)
+        let excepted = shows_drives.then(|| REMOVABLE_DRIVES.trim_start_matches('/').into());
+        Ok(Self { excepted, ..Self::open(vec![(OsString::new(), "/".into())], hidden, true)? })
     }
 
     fn open(places: Vec<Place>, named: &[PathBuf], is_system: bool) -> Result<Self> {
         let hidden = hidden_paths(&places, named)?;
         let folders = places.into_iter().map(Folder::open).collect::<Result<_>>()?;
-        Ok(Self { folders, hidden, is_system })
+        Ok(Self { folders, hidden, excepted: None, is_system })
     }
 
     pub fn keeps_access_times(&self) -> bool {
@@ -146,7 +153,12 @@ impl SharedFolders {
         let copy = |it: &Folder| Ok((it.name.clone(), Descriptor::copy_of(&it.root)?));
         let folders = self.folders.iter().map(copy).collect::<Result<_>>()?;
         let hidden = self.hidden.iter().map(Into::into).collect();
-        Ok(ShareConfig { folders, hidden, is_system: self.is_system })
+        Ok(ShareConfig {
+            folders,
+            hidden,
+            excepted: self.excepted.clone(),
+            is_system: self.is_system,
+        })
     }
 }
 

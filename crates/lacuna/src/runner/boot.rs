@@ -19,8 +19,8 @@ pub fn open(config: &SessionConfig, plan: &MachinePlan, is_restored: bool) -> Re
         (None, _) if is_restored => Ok(BootFiles::Never),
         (None, _) => exec_kernel(config, plan.peripherals),
         (Some(guest), None) => {
- kernel(&guest.boot, plan.peripherals.linux_console(), config.role.is_template())
-},
+            kernel(&guest.boot, plan.peripherals.linux_console(), config.role.is_template())
+        }
         (Some(_), Some(true)) => {
             let [variables, code] = firmware::uefi()?;
             Ok(BootFiles::Uefi([file(variables)?, file(code)?]))

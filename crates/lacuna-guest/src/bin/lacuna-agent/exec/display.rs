@@ -28,9 +28,11 @@ pub const HOLD: &str = "hold-display";
 const VARIABLES: [&str; 2] = ["WAYLAND_DISPLAY", "DISPLAY"];
 const OURS: [&str; 2] = ["wayland-lacuna", ":77"];
 
-/// There is no seat manager, no 3D, and no udev to ask for the card.
-const COMPOSITORS_SETTINGS: [(&str, &str); 6] = [
-    ("LIBSEAT_BACKEND", "builtin"),
+/// libseat's back ends that need no seat manager. A distribution may leave out the first, and Debian 12's cage does
+/// not start on the second.
+const SEAT_BACKENDS: [&str; 2] = ["builtin", "noop"];
+/// There is no 3D, and no udev to ask for the card.
+const COMPOSITORS_SETTINGS: [(&str, &str); 5] = [
     ("SEATD_VTBOUND", "0"),
     ("WLR_BACKENDS", "drm,libinput"),
     ("WLR_DRM_DEVICES", "/dev/dri/card0"),
@@ -133,7 +135,13 @@ impl Display {
         give_devices(&self.account, "/dev/input");
         fs::create_dir(self.account.runtime_folder())?;
         self.account.give(&self.account.runtime_folder())?;
+        let [first, second] = SEAT_BACKENDS;
+        self.start_cage(first).or_else(|_| self.start_cage(second))
+    }
+
+    fn start_cage(&self, seat_backend: &str) -> io::Result<[PathBuf; 2]> {
         let (mut cage, (output, writer)) = (self.account.command("cage"), io::pipe()?);
+        cage.env("LIBSEAT_BACKEND", seat_backend);
         cage.args(["--", AGENT, HOLD]).stdin(Stdio::null()).stdout(writer);
         let cage = self.account.act(|| cage.spawn()).map_err(during("cage"))?;
         let exit = pidfd_open(Pid::from_child(&cage), PidfdFlags::empty())?;

@@ -7,7 +7,7 @@ use std::os::unix::fs::{PermissionsExt, chroot, symlink};
 use std::path::Path;
 use std::process::Command;
 
-use lacuna_guest::layout::{self, AWAITS_CHECKPOINT, DriverGroup, FILES_TAG};
+use lacuna_guest::layout::{self, AWAITS_CHECKPOINT, DriverGroup, FILES_TAG, REMOVABLE_DRIVES};
 use rustix::mount::{MountFlags, mount_bind, mount_move};
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions, setrlimit, wait};
 use rustix::system::{RebootCommand, reboot};
@@ -72,6 +72,11 @@ fn enter_root() -> io::Result<()> {
     );
     mount("overlay", "overlay", ROOT, MountFlags::NOATIME, &std::ffi::CString::new(layers)?)?;
 
+    let drives = format!("{ROOT}{REMOVABLE_DRIVES}");
+    if Path::new(&drives).is_dir() {
+        fs::create_dir(REMOVABLE_DRIVES)?;
+        mount_bind(drives, REMOVABLE_DRIVES)?;
+    }
     std::env::set_current_dir(ROOT)?;
     for folder in ["dev", "run"] {
         fs::create_dir_all(folder)?;
