@@ -42,6 +42,7 @@ pub fn apart(folder: &Path, program: impl AsRef<std::ffi::OsStr>) -> Command {
         .current_dir(folder)
         .env("XDG_RUNTIME_DIR", folder)
         .env("DBUS_SYSTEM_BUS_ADDRESS", format!("unix:path={}/system-bus", folder.display()))
+        .env("LACUNA_BACKGROUND", "off")
         .env("ALSA_CONFIG_PATH", folder.join("alsa.conf"));
     command.env_remove("DISPLAY").env_remove("WAYLAND_DISPLAY").env_remove("SWAYSOCK");
     command

@@ -13,6 +13,7 @@ use serde::Serialize;
 use super::options::ImageBuildOptions;
 use crate::config::BuiltinGuest;
 use crate::runner::guests;
+use crate::runner::upkeep::{self, Job};
 use crate::ui::message;
 
 pub fn build(options: &ImageBuildOptions) -> Result<()> {
@@ -45,6 +46,10 @@ pub fn build(options: &ImageBuildOptions) -> Result<()> {
     };
     if std::io::stdout().is_terminal() {
         message::say(next_step);
+        // A script that builds a guest gets no process that outlasts it.
+        if is_desktop {
+            upkeep::start(emulate, true);
+        }
     }
     Ok(message::print(&format!("{}\n", path.display()))?)
 }
@@ -87,6 +92,10 @@ impl Row {
 
 pub fn list(json: bool) -> Result<()> {
     let rows = [BuiltinGuest::Minimal, BuiltinGuest::Desktop].map(Row::of);
+    [Job::Refresh, Job::Checkpoint]
+        .into_iter()
+        .filter_map(Job::failure)
+        .for_each(|it| message::say(&it));
     if json {
         return Ok(message::print_json(&rows)?);
     }

@@ -32,7 +32,7 @@ use crate::config::Role;
 use crate::host::image::access_time;
 use crate::host::{launcher, seat, usb};
 use crate::process::MessageBoxWindow;
-use crate::runner::emulated_saving;
+use crate::runner::{emulated_saving, upkeep};
 use crate::ui::message::say;
 use crate::ui::{queue, terminal};
 
@@ -83,6 +83,9 @@ fn execute(command: Command) -> Result<u8> {
         Command::Verify(options) => return verify::run(&options),
         Command::Image(ImageCommand::Build(options)) => image::build(&options)?,
         Command::Image(ImageCommand::List { json }) => image::list(json)?,
+        Command::Image(ImageCommand::Upkeep { emulate, in_background }) => {
+            upkeep::run(emulate, in_background)?
+        }
         Command::Launcher(LauncherCommand::Install { emulate }) => launcher::install(emulate)?,
         Command::Launcher(LauncherCommand::Remove) => launcher::remove()?,
         Command::Modules(command) => return modules::run(command),

@@ -29,7 +29,12 @@ pub fn run(config: SessionConfig, checkpoint: Option<&File>) -> Result<u8> {
         return Ok(NOT_FOUND);
     }
     let (config, origin) = runner::choose_origin(config)?;
-    run_from(&config, origin, checkpoint)
+    let has_booted = origin.is_none();
+    let outcome = run_from(&config, origin, checkpoint);
+    if config.is_desktop_guest() && !config.role.is_public() {
+        runner::upkeep::start(config.emulate, has_booted);
+    }
+    outcome
 }
 
 /// The same for a session whose origin is settled.

@@ -8,11 +8,16 @@ use lacuna_images::recipe::{BuildOptions, DESKTOP_IMAGE};
 use super::origin::SavedOrigin;
 use super::probe::first_facts;
 use super::{guests, safe_copy};
-use crate::config::{BuiltinGuest, DocumentUse, SessionConfig, Start, Workload};
+use crate::config::{BuiltinGuest, DataSize, DocumentUse, SessionConfig, Start, Workload};
+use crate::host::capacity::MemoryCapacity;
 use crate::host::image::open_file;
 use crate::host::kvm;
 use crate::host::store::CheckpointStore;
 use crate::plan::Peripherals;
+use crate::ui::message::say;
+
+/// By then, a refresh in the background has been due for a week.
+const WARNING_AGE_DAYS: u64 = 14;
 
 /// Returns the checkpoint to start from, if any, and the configuration with what that checkpoint or the desktop
 /// guest settles.
@@ -28,12 +33,22 @@ pub fn choose_origin(mut config: SessionConfig) -> Result<(SessionConfig, Option
         }
         if let Workload::Guest(guest) = &mut config.workload {
             guest.boot.image = image;
+            // The user may never have asked for that checkpoint, and a boot takes only what there is.
+            if config.memory.is_none() && origin.take_if(|it| !fits_in_memory(it)).is_some() {
+                say(
+                    "this session boots, since its checkpoint needs more memory than the host can spare now",
+                );
+            }
         }
     }
     Ok(match origin {
         Some(origin) => (origin.facts().apply(config), Some(origin)),
         None => (config, None),
     })
+}
+
+fn fits_in_memory(origin: &SavedOrigin) -> bool {
+    MemoryCapacity::of_host().check(DataSize { mib: origin.facts().memory_mib }).is_ok()
 }
 
 fn desktop_image(config: &SessionConfig) -> Result<PathBuf> {
@@ -49,5 +64,10 @@ fn desktop_image(config: &SessionConfig) -> Result<PathBuf> {
     if config.emulate { lacuna_emulator::check_qemu() } else { kvm::open().map(drop) }?;
     let options = BuildOptions { emulate: config.emulate, ..BuildOptions::for_stderr() };
     let image = guests::build(BuiltinGuest::Desktop, &options)?.join(DESKTOP_IMAGE);
+    if let Some(days @ WARNING_AGE_DAYS..) = guests::age_in_days(BuiltinGuest::Desktop) {
+        say(&format!(
+            "the desktop guest has had no security updates for {days} days; `lacuna image upkeep` gets them now"
+        ));
+    }
     if config.role.is_public() { CheckpointStore::of_user()?.keep_image(&image) } else { Ok(image) }
 }

@@ -22,6 +22,7 @@ mod probe;
 mod ready;
 mod safe_copy;
 pub mod saved;
+pub mod upkeep;
 
 use std::fs::File;
 

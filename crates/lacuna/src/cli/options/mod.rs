@@ -168,6 +168,14 @@ pub enum ImageCommand {
         #[arg(long)]
         json: bool,
     },
+    /// Do now what Lacuna does in the background: refresh week-old guests, and renew the desktop guest's checkpoint
+    Upkeep {
+        /// Run guests without hardware virtualization: slowly
+        #[arg(long)]
+        emulate: bool,
+        #[arg(long, hide = true)]
+        in_background: bool,
+    },
 }
 
 #[derive(Args)]
