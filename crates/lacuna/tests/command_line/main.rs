@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "test helpers")]
 
 mod advice;
+mod images;
 mod profiles;
 mod tokens;
 
