@@ -2,7 +2,7 @@ SHELL_SCRIPTS = .ci/run scripts/* tests/images/* guest-image/*.sh guest-image/*/
 	guest-image/*/init guest-image/desktop/grub-disk guest-image/desktop/bin/* \
 	kernel-patches/*.sh crates/*/src/*.sh \
 	tests/soak/*.sh benches/*.sh fuzz/*.sh crates/lacuna/debian/*.post* crates/lacuna/debian/*.prerm \
-	crates/lacuna/debian/*.system-sleep
+	crates/lacuna/debian/*.system-sleep crates/lacuna/arch/PKGBUILD
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 LACUNA = $(TARGET)/release/lacuna
 # The longest come first, so that both cores are busy to the end.

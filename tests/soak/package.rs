@@ -25,3 +25,30 @@ fn the_packages_are_clean_let_an_ordinary_user_run_a_session_and_purge_whole() {
         guest.power_off();
     });
 }
+
+/// Their own tools build them, on a host that has none of their dependencies by those names.
+#[test]
+fn the_packages_for_fedora_and_arch_hold_what_debians_does_and_their_program_runs() {
+    let folder = tempfile::tempdir_in("/var/tmp").unwrap();
+    let script = format!(
+        r#"here=$PWD; export CARGO_TARGET_DIR='{target}'; cd "$TESTS/.."
+        scripts/install-files "$CARGO_TARGET_DIR/release" "$here/expected"
+        mv "$here"/expected/usr/share/zsh/* "$here/expected/usr/share/zsh/site-functions"
+        rpmbuild -bb --quiet --nodeps --build-in-place --define "_topdir $here/rpm" crates/lacuna/rpm/lacuna.spec >&2
+        # makepkg refuses root.
+        (cd crates/lacuna/arch; BUILDDIR=$here/arch PKGDEST=$here FAKEROOTDONTTRYCHOWN=1 \
+            unshare --map-user 1000 --map-group 1000 makepkg --nodeps >&2)
+        cd "$here"
+        files() {{ (cd "$1"; find usr ! -type d ! -path '*/.build-id/*' ! -name LICENSE | sed 's/\.gz$//' | sort); }}
+        files expected >list
+        for package in rpm/RPMS/x86_64/lacuna-{version}-1.*rpm lacuna-{version}-1-x86_64.pkg.*; do
+            mkdir root; bsdtar -xf "$package" -C root
+            files root | diff list - >&2
+            root/usr/bin/lacuna --version; rm -r root
+        done"#,
+        target = release_folder().with_file_name("").display(),
+        version = lacuna_protocol::VERSION,
+    );
+    let versions = native_sh(folder.path(), &script);
+    assert_eq!(Vec::from_iter(versions.lines()), [&format!("lacuna {}", lacuna_protocol::VERSION); 2]);
+}

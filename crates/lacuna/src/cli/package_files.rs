@@ -11,7 +11,7 @@ use super::options::Cli;
 use crate::host::launcher::entries::{DesktopEntries, ICON};
 use crate::host::seat::polkit;
 
-/// Where `scripts/make-deb` installs it.
+/// Where `scripts/install-files` installs it.
 const PROGRAM: &str = "/usr/libexec/lacuna/lacuna";
 const COMPLETIONS: [(Shell, &str); 3] = [
     (Shell::Bash, "bash-completion/completions/lacuna"),
