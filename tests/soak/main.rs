@@ -9,6 +9,7 @@ mod clock;
 mod debian;
 mod desktop;
 mod diff;
+mod distributions;
 mod documents;
 mod emulator;
 mod endings;

@@ -50,5 +50,8 @@ fn the_packages_for_fedora_and_arch_hold_what_debians_does_and_their_program_run
         version = lacuna_protocol::VERSION,
     );
     let versions = native_sh(folder.path(), &script);
-    assert_eq!(Vec::from_iter(versions.lines()), [&format!("lacuna {}", lacuna_protocol::VERSION); 2]);
+    assert_eq!(
+        Vec::from_iter(versions.lines()),
+        [&format!("lacuna {}", lacuna_protocol::VERSION); 2]
+    );
 }

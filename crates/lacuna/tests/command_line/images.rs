@@ -47,7 +47,10 @@ fn the_hosts_mirror_is_used_only_where_it_is_debians_and_a_setting_comes_first()
     assert_eq!(chosen("Ubuntu", "noble", "MIRROR=http://own"), expected("http://own", &security));
     let [all, safe] = ["http://mirror.example/all/", "http://mirror.example/safe/"];
     assert_eq!(chosen("Debian", "trixie", ""), expected(all, safe));
-    assert_eq!(chosen("Debian", "trixie", "SECURITY_MIRROR=http://own"), expected(all, "http://own"));
+    assert_eq!(
+        chosen("Debian", "trixie", "SECURITY_MIRROR=http://own"),
+        expected(all, "http://own")
+    );
 }
 
 #[test]
@@ -101,6 +104,7 @@ fn an_old_guest_shows_its_age_and_stays_when_its_refresh_fails() {
 fn only_the_desktop_guest_takes_packages_and_only_by_their_names() {
     let folder = Folder::with(":");
     folder.refuses("image build minimal --with vim", &["for the desktop guest"]);
-    folder.refuses("image build desktop --with 'vim;reboot'", &["not the name of a Debian package"]);
+    folder
+        .refuses("image build desktop --with 'vim;reboot'", &["not the name of a Debian package"]);
     folder.refuses("image build desktop --without vim", &["vim was not added"]);
 }

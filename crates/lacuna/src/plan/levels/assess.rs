@@ -265,8 +265,12 @@ fn disk(cached: Option<&str>, memory: Level) -> ChannelLevel {
                 WRITES,
             ],
             &[match why.ends_with("compressed by btrfs") {
-                true => "Make a folder, run `chattr +m` on it, and copy the image there with `cp --reflink=never`. If btrfs is mounted with compress-force, use `chattr +C`.",
-                false => "Copy the image to ext4, XFS or uncompressed btrfs, outside any fscrypt folder.",
+                true => {
+                    "Make a folder, run `chattr +m` on it, and copy the image there with `cp --reflink=never`. If btrfs is mounted with compress-force, use `chattr +C`."
+                }
+                false => {
+                    "Copy the image to ext4, XFS or uncompressed btrfs, outside any fscrypt folder."
+                }
             }],
         ),
     }
