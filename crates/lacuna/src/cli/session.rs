@@ -12,7 +12,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
 use rustix::process::set_parent_process_death_signal;
 
-use crate::config::SessionConfig;
+use crate::config::{DocumentUse, SessionConfig};
 use crate::host::{exec, hibernation, seat};
 use crate::plan::{Console, Peripherals};
 use crate::runner::{self, InnerSession, SavedOrigin};
@@ -31,7 +31,9 @@ pub fn run(config: SessionConfig, checkpoint: Option<&File>) -> Result<u8> {
     let (config, origin) = runner::choose_origin(config)?;
     let has_booted = origin.is_none();
     let outcome = run_from(&config, origin, checkpoint);
-    if config.is_desktop_guest() && !config.role.is_public() {
+    // A renderer ends while the session that started it goes on.
+    let is_renderer = config.document_use() == Some(DocumentUse::Render);
+    if config.is_desktop_guest() && !config.role.is_public() && !is_renderer {
         runner::upkeep::start(config.emulate, has_booted);
     }
     outcome
