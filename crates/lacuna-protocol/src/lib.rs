@@ -201,6 +201,8 @@ pub struct WindowConfig {
     pub purpose: WindowPurpose,
     pub allows_clipboard: bool,
     pub levels: SessionLevels,
+    /// Only a session's first window has it.
+    pub start: Option<StartNotice>,
     /// A byte stream to the review broker.
     pub review_broker: Descriptor,
     /// The agent service's socket, and its stream of [`agent_service::ToWindow`].
@@ -208,6 +210,15 @@ pub struct WindowConfig {
     pub agent_events: Descriptor,
     /// With `--display direct`, which takes the place of a window system.
     pub direct: Option<direct::DirectConfig>,
+}
+
+/// What the window says until the guest has something to show.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct StartNotice {
+    /// What the session is doing, and then why it uses no checkpoint.
+    pub lines: Vec<String>,
+    /// The desktop guest is booting. Its first pictures are nearly black.
+    pub awaits_desktop: bool,
 }
 
 /// Where the guest's keys and pointer come from.

@@ -140,6 +140,7 @@ fn run_window(
         purpose,
         allows_clipboard,
         levels,
+        start,
         review_broker,
         agent_socket,
         agent_events,
@@ -186,7 +187,7 @@ fn run_window(
         let post = display.sender();
         threads.start(input.watcher(move || post(SessionEvent::PrivateInput))?)?;
     }
-    let settings = WindowSettings { typing, purpose, allows_clipboard, levels, terminals };
+    let settings = WindowSettings { typing, purpose, allows_clipboard, levels, start, terminals };
     let peers = Peers {
         outbox,
         warden,

@@ -69,7 +69,7 @@ impl DisplayHandler<SessionEvent> for SessionWindow<'_> {
     }
 
     fn idle(&mut self) -> Option<Instant> {
-        self.view.as_mut()?.report_size_when_due()
+        self.view.as_mut()?.do_what_is_due()
     }
 
     fn stop(&mut self, outcome: Option<&Result<()>>) {

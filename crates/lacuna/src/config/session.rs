@@ -21,6 +21,8 @@ pub struct SessionConfig {
     pub workload: Workload,
     pub role: Role,
     pub start: Start,
+    /// Why the session uses none of the checkpoints that might have served it.
+    pub boot_reasons: Vec<String>,
     pub memory: Option<DataSize>,
     pub cpus: Option<u8>,
     pub keep_in_ram: bool,

@@ -193,7 +193,7 @@ fn a_checkpoint_brings_its_optional_devices_and_takes_no_others() {
     assert_eq!(with.apply(plain.clone()).devices, [EXTRA]);
     assert!(with.check_fit(&plain).is_ok() && without.check_fit(&extended).is_err());
     let replaces_boot =
-        [&plain, &extended].map(|config| with.can_replace_boot(config, false, None));
+        [&plain, &extended].map(|config| with.check_replaces_boot(config, false, None).is_ok());
     assert_eq!(replaces_boot, [false, true]);
 }
 

@@ -29,17 +29,20 @@ pub fn choose_origin(mut config: SessionConfig) -> Result<(SessionConfig, Option
         let peripherals = Peripherals::choose(&config, &first_facts(None))?;
         let image = config.is_desktop_guest().then(|| desktop_image(&config)).transpose()?;
         if config.start == Start::Quickest && !config.role.is_public() {
-            origin = SavedOrigin::current(&config, peripherals);
+            match SavedOrigin::current(&config, peripherals) {
+                Ok(current) => origin = Some(current),
+                Err(reasons) => config.boot_reasons = reasons,
+            }
         }
         if let Workload::Guest(guest) = &mut config.workload {
             guest.boot.image = image;
             // The user may never have asked for that checkpoint, and a boot takes only what there is.
             if config.memory.is_none() && origin.take_if(|it| !fits_in_memory(it)).is_some() {
-                say(
-                    "this session boots, since its checkpoint needs more memory than the host can spare now",
-                );
+                let reason = "this session boots, since its checkpoint needs more memory than the host can spare now";
+                config.boot_reasons.push(reason.into());
             }
         }
+        config.boot_reasons.iter().for_each(|reason| say(reason));
     }
     Ok(match origin {
         Some(origin) => (origin.facts().apply(config), Some(origin)),

@@ -2,10 +2,34 @@
 
 use std::io::IsTerminal;
 
+use lacuna_protocol::StartNotice;
+
 use crate::config::{DocumentUse, Role, SessionConfig};
 use crate::host::scratch::ScratchFile;
 use crate::plan::{Console, Peripherals, Plan, levels};
-use crate::ui::message::say;
+use crate::ui::message::{harmless, say};
+use crate::ui::queue::shortened;
+
+/// More would not fit the window.
+const MOST_REASONS: usize = 3;
+
+pub fn start_notice(config: &SessionConfig, is_restored: bool) -> StartNotice {
+    let activity = match config.role {
+        Role::Child { .. } => "Starting from a copy of the primary.",
+        _ if is_restored => "Starting from a checkpoint.",
+        _ if config.exec().is_some() => "Starting the program's display.",
+        _ if config.has_documents() => {
+            "Booting the desktop guest, which then opens what you chose."
+        }
+        _ if config.is_desktop_guest() => "Booting the desktop guest.",
+        _ => "Booting the guest, which has shown no picture yet.",
+    };
+    let reasons = config.boot_reasons.iter().take(MOST_REASONS).map(|it| shortened(&harmless(it)));
+    StartNotice {
+        lines: [activity.into()].into_iter().chain(reasons).collect(),
+        awaits_desktop: config.is_desktop_guest() && !is_restored,
+    }
+}
 
 pub fn introduce(
     config: &SessionConfig,

@@ -17,7 +17,6 @@ use crate::host::image::{FileStamp, reopen_direct};
 use crate::host::protection::Protection;
 use crate::host::store::CheckpointStore;
 use crate::plan::{CheckpointFacts, Peripherals};
-use crate::ui::message::say;
 
 pub struct SavedOrigin {
     /// For messages.
@@ -72,35 +71,38 @@ impl SavedOrigin {
         Ok(Self::new("the checkpoint".into(), SavedMachine::read(store.open(file)?)?))
     }
 
-    /// The newest that gives the desktop guest or `exec` just what a boot would.
-    pub fn current(config: &SessionConfig, peripherals: Peripherals) -> Option<Self> {
-        let store = CheckpointStore::of_user().ok()?;
-        let fits = |facts: &CheckpointFacts| {
-            facts.can_replace_boot(config, peripherals.has_window, peripherals.sound)
-        };
-        let (mut fitting, mut passed_over) = (Vec::new(), Vec::new());
+    /// The newest that gives the desktop guest or `exec` just what a boot would. If there is none, returns a
+    /// message about each that was passed over.
+    pub fn current(config: &SessionConfig, peripherals: Peripherals) -> Result<Self, Vec<String>> {
+        let Peripherals { has_window, sound, .. } = peripherals;
+        let store = CheckpointStore::of_user().or(Err(Vec::new()))?;
         let names =
-            store.names().inspect_err(|cause| say(&format!("this session boots: {cause:#}")));
-        for name in names.unwrap_or_default() {
+            store.names().map_err(|cause| vec![format!("this session boots: {cause:#}")])?;
+        let (mut fitting, mut reasons) = (Vec::new(), Vec::new());
+        let mut pass_over = |name: &CheckpointName, cause: anyhow::Error, fix: &str| {
+            reasons.push(format!(
+                "this session boots, and does not use the checkpoint {name}: {cause:#}{fix}"
+            ))
+        };
+        const RENEW: &str = "; create it again with --replace, or delete it";
+        for name in names {
             match SavedMachine::open(&store, &name) {
-                Ok(saved) if fits(&saved.facts) => fitting.push((saved, name)),
-                Ok(_) => {}
-                Err(cause) => passed_over.push((name, cause)),
+                Ok(saved) if !saved.facts.is_meant_for(config) => {}
+                Ok(saved) => match saved.facts.check_replaces_boot(config, has_window, sound) {
+                    Ok(()) => fitting.push((saved, name)),
+                    Err(cause) => pass_over(&name, cause, ""),
+                },
+                Err(cause) => pass_over(&name, cause, RENEW),
             }
         }
         fitting.sort_by_key(|(saved, _)| saved.manifest.machine.saved_at());
         while let Some((saved, name)) = fitting.pop() {
             match saved.check_current() {
-                Ok(()) => return Some(Self::stored(&name, saved)),
-                Err(cause) => passed_over.push((name, cause)),
+                Ok(()) => return Ok(Self::stored(&name, saved)),
+                Err(cause) => pass_over(&name, cause, RENEW),
             }
         }
-        for (name, cause) in passed_over {
-            say(&format!(
-                "this session boots, and does not use the checkpoint {name}: {cause:#}; create it again with --replace, or delete it"
-            ));
-        }
-        None
+        Err(reasons)
     }
 
     pub fn of_primary(

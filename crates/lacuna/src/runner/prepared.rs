@@ -10,7 +10,7 @@ use lacuna_protocol::DesktopStream;
 use lacuna_protocol::agent_service::{AgentConfig, MemfdPayload};
 use lacuna_protocol::network::NetworkConfig;
 
-use super::introduction::introduce;
+use super::introduction::{introduce, start_notice};
 use super::probe::Resources;
 use super::{destinations, safe_copy};
 use crate::config::{DataSize, DocumentUse, Role, SessionConfig};
@@ -106,13 +106,14 @@ impl<'a> Prepared<'a> {
                 guest_has_terminal,
             })
         };
+        let notice = start_notice(self.config, self.resources.origin.is_some());
         let setup = DesktopSetup {
             direct: self.resources.cards.take().map(take_seat).transpose()?,
             protection: self.resources.protection.clone(),
             window: machine
                 .peripherals
                 .has_window
-                .then(|| WindowSetup::of(self.config, self.plan))
+                .then(|| WindowSetup::of(self.config, self.plan, notice))
                 .transpose()?,
             sound: machine.desktop_sound(),
             ports,

@@ -55,7 +55,7 @@ fn lacks_checkpoint(emulate: bool) -> bool {
         card: sound,
     };
     guests::recipe(BuiltinGuest::Desktop).find().is_some()
-        && SavedOrigin::current(&config, peripherals).is_none()
+        && SavedOrigin::current(&config, peripherals).is_err()
 }
 
 impl Job {

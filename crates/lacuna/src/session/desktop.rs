@@ -13,8 +13,8 @@ use lacuna_protocol::direct::DirectConfig;
 use lacuna_protocol::hardware::{InputHolder, InputSealing, PrivateInputConfig};
 use lacuna_protocol::{
     Descriptor, DesktopCommand, DesktopNeeds, DesktopStream, Exposure, InputSource, ProcessEnding,
-    ProcessEvent, Renderer, ReviewBrokerConfig, SessionMemory, SoundStreams, WindowConfig,
-    WindowPurpose,
+    ProcessEvent, Renderer, ReviewBrokerConfig, SessionMemory, SoundStreams, StartNotice,
+    WindowConfig, WindowPurpose,
 };
 use rustix::net::{Shutdown, shutdown};
 use rustix::time::{
@@ -48,12 +48,14 @@ pub struct WindowSetup {
     purpose: WindowPurpose,
     allows_clipboard: bool,
     levels: CurrentLevels,
+    /// The first window takes it.
+    start: Option<StartNotice>,
     /// The window plays a chime at each use of a key.
     has_tokens: bool,
 }
 
 impl WindowSetup {
-    pub fn of(config: &SessionConfig, plan: &Plan) -> Result<Self> {
+    pub fn of(config: &SessionConfig, plan: &Plan, start: StartNotice) -> Result<Self> {
         let (machine, levels) =
             (&plan.machine, plan.levels.iter().map(|it| (it.channel, it.level)));
         let purpose = match () {
@@ -77,18 +79,19 @@ impl WindowSetup {
             purpose,
             allows_clipboard: config.may_expose(Channel::Clipboard),
             levels: CurrentLevels::new(levels, config.role.is_public()),
+            start: Some(start),
             has_tokens: config.has_tokens(),
         })
     }
 
     /// Also returns the agent service's end of its stream to the window.
     fn connect(
-        &self,
+        &mut self,
         guest_tasks: &GuestTasks,
         review_broker: Descriptor,
         direct: Option<DirectConfig>,
     ) -> Result<(Descriptor, WindowConfig)> {
-        let &Self { typing, purpose, allows_clipboard, .. } = self;
+        let Self { typing, purpose, allows_clipboard, .. } = *self;
         let private_input = self.private_input.as_ref().map(|(node, sealing)| {
             let (node, keyboard_layout) =
                 (Descriptor::new(node.try_clone()?), self.keyboard_layout.clone());
@@ -102,6 +105,7 @@ impl WindowSetup {
             purpose,
             allows_clipboard,
             levels: self.levels.shown(),
+            start: self.start.take(),
             review_broker,
             agent_socket,
             agent_events,
@@ -275,7 +279,7 @@ impl DesktopSupervisor {
         let window = self
             .setup
             .window
-            .as_ref()
+            .as_mut()
             .zip(broker)
             .map(|(window, broker)| window.connect(guest_tasks, broker?, direct.transpose()?));
         let (agent_service, window) = window.transpose()?.unzip();

@@ -11,6 +11,7 @@ mod notes;
 mod panel;
 mod review;
 mod scroll;
+mod starting;
 
 use anyhow::Result;
 use lacuna_files::review::UnsavedChanges;
@@ -26,6 +27,7 @@ pub use self::message_box::PaintedMessageBox;
 use self::notes::Notes;
 use self::panel::Panel;
 pub use self::review::ReviewDialog;
+pub use self::starting::StartDialog;
 use super::keys::{ENTER, ESCAPE};
 use crate::canvas::DialogImage;
 use crate::core::review_transfer::ReviewTransfer;
@@ -69,6 +71,8 @@ pub struct Dialogs {
     pub closing: Option<CloseDialog>,
     pub reviewing: Option<ReviewDialog>,
     pub using: Option<KeyUseDialog>,
+    /// It is no question, and any question hides it.
+    pub starting: Option<StartDialog>,
     /// Notes are hidden while a question is open.
     pub notes: Notes,
     /// The dialog as it was last painted.
@@ -78,6 +82,10 @@ pub struct Dialogs {
 impl Dialogs {
     pub fn is_asking(&self) -> bool {
         self.closing.is_some() || self.reviewing.is_some() || self.using.is_some()
+    }
+
+    pub fn shows_start(&self) -> bool {
+        self.starting.is_some() && !self.is_asking()
     }
 
     /// Ignores input for a moment, since the user may only now be seeing the question.
@@ -95,7 +103,10 @@ impl Dialogs {
             (Some(closing), ..) => Some(closing.paint(scale, window)?),
             (None, Some(using), _) => Some(using.paint(scale, window)?),
             (None, None, Some(reviewing)) => Some(reviewing.paint(scale, window)?),
-            (None, None, None) => self.notes.paint(scale, window)?,
+            (None, None, None) => match &self.starting {
+                Some(starting) => Some(starting.paint(&self.notes.lines, scale, window)?),
+                None => self.notes.paint(scale, window)?,
+            },
         };
         Ok(())
     }
@@ -115,7 +126,7 @@ impl Dialogs {
     /// `point` is in the overlay's pixels.
     pub fn click(&mut self, point: [f64; 2]) -> Option<Decision> {
         if !self.is_asking() {
-            self.notes = Notes::default();
+            (self.notes, self.starting) = Default::default();
         }
         self.choose(self.panel.as_ref()?.choice_at(point)?)
     }

@@ -18,20 +18,21 @@ const NARROWEST: u32 = 640;
 
 #[derive(Default)]
 pub struct Notes {
-    lines: Vec<String>,
+    pub(super) lines: Vec<String>,
     uses: KeyUseCounts,
     latest: Option<Instant>,
 }
 
 impl Notes {
     pub fn add(&mut self, text: String) {
-        self.lines.push(format!("Lacuna: {text}"));
+        self.remove(&text);
+        self.lines.push(text);
         self.lines.drain(..self.lines.len().saturating_sub(MAX_NOTES));
         self.latest = Some(Instant::now());
     }
 
     pub fn remove(&mut self, text: &str) {
-        self.lines.retain(|line| line.strip_prefix("Lacuna: ") != Some(text));
+        self.lines.retain(|line| line != text);
     }
 
     pub fn add_uses(&mut self, uses: KeyUseCounts) {
@@ -53,7 +54,8 @@ impl Notes {
         let uses = self.uses.0.iter().map(|(usage, count)| {
             harmless(&format!("Lacuna: the session has used the key {usage}, {}", times(*count)))
         });
-        let lines: Vec<_> = self.lines.iter().cloned().chain(uses).collect();
+        let lines: Vec<_> =
+            self.lines.iter().map(|it| format!("Lacuna: {it}")).chain(uses).collect();
         let rows = wrap(&lines, width - 120)?;
         let Some((last, _)) = rows.last() else { return Ok(None) };
         let height = last + LINE + 26;

@@ -15,6 +15,7 @@ use crate::canvas::DialogImage;
 pub type Colour = [u8; 3];
 const PAPER: Colour = [0xf6, 0xf5, 0xf4];
 pub const INK: Colour = [0x10; 3];
+pub const FAINT: Colour = [0x5e, 0x5c, 0x64];
 pub const WHITE: Colour = [0xff; 3];
 pub const GREY: Colour = [0xde, 0xdd, 0xda];
 pub const RED: Colour = [0xc0, 0x1c, 0x28];

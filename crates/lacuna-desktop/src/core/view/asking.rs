@@ -7,7 +7,7 @@ use lacuna_protocol::{ProcessEvent, WindowPurpose};
 
 use super::{Peers, SessionView};
 use crate::core::agent_client::TransferRequest;
-use crate::core::dialog::{CloseDialog, Decision, ReviewDialog};
+use crate::core::dialog::{CloseDialog, Decision, ReviewDialog, StartDialog};
 use crate::display::Flow;
 
 impl SessionView<'_> {
@@ -28,6 +28,10 @@ impl SessionView<'_> {
             self.canvas.set_overlay(self.dialogs.overlay());
         }
         Ok(())
+    }
+
+    pub(super) fn end_start_if(&mut self, is_over: impl Fn(&StartDialog) -> bool) -> Result<()> {
+        self.dialogs.starting.take_if(|it| is_over(it)).map_or(Ok(()), |_| self.show_dialogs())
     }
 
     /// Called when the user types or clicks in the guest.

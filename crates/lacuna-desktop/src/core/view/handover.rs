@@ -88,7 +88,6 @@ impl SessionView<'_> {
     }
 
     pub(super) fn note(&mut self, text: &str) -> Result<()> {
-        self.dialogs.notes.remove(text);
         self.dialogs.notes.add(text.into());
         self.show_dialogs()
     }

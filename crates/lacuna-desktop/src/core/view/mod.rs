@@ -17,12 +17,14 @@ use lacuna_protocol::desktop::{
 };
 use lacuna_protocol::direct::Terminals;
 use lacuna_protocol::hardware::InputHolder;
-use lacuna_protocol::{Exposure, InputSource, ProcessEvent, SessionLevels, WindowPurpose};
+use lacuna_protocol::{
+    Exposure, InputSource, ProcessEvent, SessionLevels, StartNotice, WindowPurpose,
+};
 
 use super::agent_client::{AgentServiceClient, TransferRequest};
-use super::dialog::{CloseDialog, Dialogs, KeyUseDialog, ReviewDialog};
+use super::dialog::{CloseDialog, Dialogs, KeyUseDialog, ReviewDialog, StartDialog};
 use super::event::SessionEvent;
-use super::keys::{KeyAction, KeyState, is_for_typing};
+use super::keys::{ESCAPE, KeyAction, KeyState, is_for_typing};
 use super::mouse::Mouse;
 use super::private_input::PrivateInput;
 use super::renderer;
@@ -43,6 +45,7 @@ pub struct WindowSettings {
     pub purpose: WindowPurpose,
     pub allows_clipboard: bool,
     pub levels: SessionLevels,
+    pub start: Option<StartNotice>,
     /// Only with `--display direct`.
     pub terminals: Option<Terminals>,
 }
@@ -141,7 +144,8 @@ impl<'a> SessionView<'a> {
             undrawn: Vec::new(),
             size_is_due: Some(Instant::now()),
         };
-        view.show_status()?;
+        view.dialogs.starting = view.settings.start.take().map(StartDialog::new);
+        view.show_dialogs()?;
         view.explain_handover().map(|()| view)
     }
 
@@ -159,6 +163,8 @@ impl<'a> SessionView<'a> {
             SessionEvent::Frame(frame) => {
                 self.canvas.update(&frame)?;
                 self.undrawn.push(frame);
+                let (picture, has_cursor) = (self.canvas.picture_size(), self.canvas.has_cursor());
+                self.end_start_if(|it| it.gives_way_to(picture, has_cursor))?;
                 self.window.request_redraw();
             }
             SessionEvent::InputMoved(holder) => self.follow_holder(holder)?,
@@ -181,7 +187,13 @@ impl<'a> SessionView<'a> {
                 self.dialogs.using = Some(KeyUseDialog::new(usage));
                 self.begin_asking()?;
             }
-            SessionEvent::CanReview(can_review) => self.can_review = can_review,
+            SessionEvent::CanReview(can_review) => {
+                self.can_review = can_review;
+                if let Some(starting) = self.dialogs.starting.as_mut().filter(|_| can_review) {
+                    starting.note_agent(Instant::now());
+                    self.show_dialogs()?;
+                }
+            }
             SessionEvent::Review(review) => {
                 self.dialogs.reviewing = Some(ReviewDialog::new(review));
                 self.begin_asking()?;
@@ -302,9 +314,19 @@ impl<'a> SessionView<'a> {
         self.show_dialogs()
     }
 
-    /// Tells the guest of the window's size, once that has settled. Returns when to call again.
+    /// Returns when to call again.
+    pub fn do_what_is_due(&mut self) -> Option<Instant> {
+        let now = Instant::now();
+        // Painting fails only for want of a font, and then the window would not have opened.
+        let _ = self.end_start_if(|it| it.deadline().is_some_and(|due| due <= now));
+        self.report_size_when_due();
+        let start = self.dialogs.starting.as_ref().and_then(StartDialog::deadline);
+        [self.size_is_due, start].into_iter().flatten().min()
+    }
+
+    /// Tells the guest of the window's size, once that has settled.
     #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a density")]
-    pub fn report_size_when_due(&mut self) -> Option<Instant> {
+    fn report_size_when_due(&mut self) {
         if self.size_is_due.take_if(|due| *due <= Instant::now()).is_some() {
             let window = self.window.size();
             let size = below_bar(window, bar_size(window, self.window.scale())).size();
@@ -314,7 +336,6 @@ impl<'a> SessionView<'a> {
                 self.peers.agent_service.tell(&ServiceRequest::WindowIsOpen);
             }
         }
-        self.size_is_due
     }
 
     /// Sends a key or a motion to the guest, unless the host has seen it and the user would take it for private.
@@ -341,6 +362,11 @@ impl<'a> SessionView<'a> {
 
     fn key(&mut self, KeyInput { code, pressed, is_synthetic, text }: KeyInput) -> Result<Flow> {
         let action = match (pressed, is_synthetic) {
+            (true, false) if code == ESCAPE && self.dialogs.shows_start() => {
+                self.keys.note_held(code);
+                self.end_start_if(|_| true)?;
+                KeyAction::Nothing
+            }
             (true, false) => self.keys.press(code, self.dialogs.is_asking()),
             (true, true) => {
                 self.keys.note_held(code);
@@ -382,7 +408,7 @@ impl<'a> SessionView<'a> {
         }
         if let Some(overlay) = self.dialogs.overlay() {
             let point = overlay.placement(self.guest_area()).locate(self.mouse.position);
-            let is_on_notes = pressed && point[1] >= 0.0;
+            let is_on_notes = pressed && (point[1] >= 0.0 || self.dialogs.shows_start());
             if self.dialogs.is_asking() || is_on_notes {
                 let decision =
                     (pressed && button == PointerButton::Left).then(|| self.dialogs.click(point));

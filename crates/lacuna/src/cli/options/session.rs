@@ -168,6 +168,7 @@ impl SessionOptions {
             workload,
             role,
             start,
+            boot_reasons: Vec::new(),
             memory: self.memory,
             cpus: self.cpus,
             keep_in_ram: self.keep_in_ram,

@@ -70,23 +70,36 @@ impl CheckpointFacts {
         }
     }
 
-    /// Whether it gives just what a boot would, so that a session can take it without being asked to.
-    pub fn can_replace_boot(
+    /// Whether it is of the system that this session runs, so that the user would expect it to be used.
+    pub fn is_meant_for(&self, config: &SessionConfig) -> bool {
+        !self.is_primary
+            && match self.kind {
+                SystemKind::Guest => false,
+                SystemKind::Desktop => config.is_desktop_guest(),
+                SystemKind::Exec { .. } => config.exec().is_some(),
+            }
+    }
+
+    /// A session takes it unasked only if it gives just what a boot would. The error says how it differs.
+    pub fn check_replaces_boot(
         &self,
         config: &SessionConfig,
         has_window: bool,
         sound: Option<SoundStreams>,
-    ) -> bool {
+    ) -> Result<()> {
+        self.check_fit(config)?;
+        ensure!(self.boot.drives == DriveOptions::default(), "it was made with other drives");
+        ensure!(self.devices == config.devices, "it has a device that these options leave out");
         // The desktop guest starts its desktop only if it boots with a screen.
         let may_spare_screen =
             (self.kind != SystemKind::Desktop || config.is_safe_copy()) && !has_window;
-        !self.is_primary
-            && self.kind != SystemKind::Guest
-            && self.boot.drives == DriveOptions::default()
-            && self.devices == config.devices
-            && self.check_fit(config).is_ok()
-            && (self.keyboard.is_some() == has_window || may_spare_screen)
-            && sound.is_none_or(|it| self.sound == Some(it))
+        ensure!(
+            self.keyboard.is_some() == has_window || may_spare_screen,
+            "it was made {} a screen",
+            if has_window { "without" } else { "with" }
+        );
+        ensure!(sound.is_none_or(|it| self.sound == Some(it)), "it was made with another --audio");
+        Ok(())
     }
 
     /// The error says what the user has asked for that this machine is not.
@@ -160,6 +173,7 @@ mod tests {
     use lacuna_protocol::SoundRoute;
 
     use super::*;
+    use crate::config::GuestConfig;
 
     const NAMES: [&str; 6] = ["starter", "bios", "kernel", "desktop", "exec", "primary"];
 
@@ -194,6 +208,25 @@ mod tests {
             "/images/os.qcow2 768 2 [1, 0, 1, 0] Some(false) None",
         ];
         assert_eq!(summaries, expected);
+    }
+
+    #[test]
+    fn a_checkpoint_that_cannot_replace_a_boot_says_how_it_differs() {
+        let guest = GuestConfig { is_desktop: true, ..GuestConfig::default() };
+        let config =
+            SessionConfig { workload: Workload::Guest(guest.into()), ..SessionConfig::default() };
+        let meant = NAMES.into_iter().filter(|name| stored(2, name).is_meant_for(&config));
+        assert_eq!(Vec::from_iter(meant), ["desktop"]);
+        let reason = |config: &SessionConfig, has_window, sound| {
+            let checked = stored(2, "desktop").check_replaces_boot(config, has_window, sound);
+            checked.err().map(|it| it.to_string()).unwrap_or_default()
+        };
+        assert_eq!(reason(&config, true, Some(SoundStreams::Out)), "");
+        assert_eq!(reason(&config, false, None), "it was made with a screen");
+        assert!(reason(&config, true, Some(SoundStreams::Duplex)).contains("--audio"));
+        assert!(
+            reason(&SessionConfig { cpus: Some(1), ..config }, true, None).contains("--cpus 4")
+        );
     }
 
     #[test]
