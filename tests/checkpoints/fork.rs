@@ -26,7 +26,7 @@ fn a_checkpoint_has_what_was_typed_in_the_primary_and_nothing_of_a_running_child
             lab.sh("stat -Lc %s $(find /proc/[0-9]*/fd -lname '/memfd:lacuna-fork*' 2>/dev/null)"),
             "0"
         );
-        let id = lab.sh(&format!("{} | awk '/not private/ {{ print $1 }}'", lacuna("list")));
+        let id = lab.sh(&format!("{} | awk '/a primary/ {{ print $1 }}'", lacuna("list")));
         lab.sh(&lacuna(&format!("checkpoint create work --replace --of {id}")));
         let count =
             |marker: &str| lab.sh(&format!("grep -ac {marker} {STORE}/work.checkpoint || :"));

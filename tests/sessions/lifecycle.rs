@@ -29,6 +29,8 @@ fn list_shows_a_users_sessions_and_stop_ends_the_one_named() {
             (&both[0]["image"], &both[0]["memory_mib"]),
             (&"/images/idle.img".into(), &64.into())
         );
+        assert_eq!(both[0]["level"], "not_sealed");
+        assert!(lab.sh("lacuna list").ends_with(" not sealed   /images/idle.img"));
         assert_eq!(lab.sh("as-tester lacuna list --json"), "[]");
         assert!(lab.try_sh("lacuna stop").errors.contains("2 sessions are running"));
 

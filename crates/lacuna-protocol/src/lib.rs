@@ -34,7 +34,7 @@ use std::time::Duration;
 pub use devices::{DeviceConfig, SoundRoute, SoundStreams};
 pub use lacuna_base::{Descriptor, Link};
 pub use lacuna_guest::chord;
-pub use levels::{Exposure, SessionLevels};
+pub use levels::{Exposure, OverallLevel, SessionLevels};
 pub use memory::{MemoryProvider, Pinning, SessionMemory};
 use serde::{Deserialize, Serialize};
 

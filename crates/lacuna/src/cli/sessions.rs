@@ -13,21 +13,17 @@ fn row(session: &RunningSession) -> String {
         return format!("{:<10}{:<9}not answering\n", session.id, session.pid);
     };
     let seconds = details.uptime_seconds;
+    let name = [&details.guest, &details.image, &details.program];
     format!(
-        "{:<10}{:<9}{:<10}{:<11}{:<6}{}{}{}\n",
+        "{:<10}{:<9}{:<10}{:<11}{:<6}{:<12} {:<13}{}{}{}\n",
         session.id,
         session.pid,
         format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60),
         DataSize { mib: details.memory_mib }.to_string(),
         details.cpus,
-        harmless(
-            details
-                .image
-                .as_ref()
-                .or(details.program.as_ref())
-                .map(String::as_str)
-                .unwrap_or("starter guest")
-        ),
+        details.network.as_deref().unwrap_or("?"),
+        details.level.map_or("?".into(), |level| level.label().to_lowercase()),
+        harmless(name.into_iter().flatten().next().map_or("starter guest", String::as_str)),
         match details.kind {
             ListedRole::Private => "",
             ListedRole::Child => " (a private child)",
@@ -46,7 +42,9 @@ pub fn list(json: bool) -> Result<()> {
         say("no session is running");
     } else {
         let rows: String = sessions.iter().map(row).collect();
-        print(&format!("ID        PID      UPTIME    MEMORY     CPUS  IMAGE\n{rows}"))?;
+        print(&format!(
+            "ID        PID      UPTIME    MEMORY     CPUS  NETWORK      LEVEL        GUEST\n{rows}"
+        ))?;
     }
     Ok(())
 }

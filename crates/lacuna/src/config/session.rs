@@ -262,6 +262,22 @@ impl SessionConfig {
         self.display == Some(Display::Direct)
     }
 
+    /// For the bar and `lacuna list`. A device of the host's may be a network card, which `--net` does not govern.
+    pub fn network_name(&self) -> String {
+        let name = match self.network.net {
+            Net::None => "none",
+            Net::Nat if self.network.net_only => "limited nat",
+            Net::Nat => "nat",
+            Net::WireGuard(_) => "wireguard",
+            Net::Bridge(_) => "bridge",
+        };
+        match self.hardware.usb.is_empty() && self.hardware.vfio.is_empty() {
+            true => name.into(),
+            false if self.network.net == Net::None => "devices".into(),
+            false => format!("{name} + devices"),
+        }
+    }
+
     pub fn has_tokens(&self) -> bool {
         !self.tokens.token.is_empty()
     }

@@ -111,7 +111,7 @@ pub fn prepare(mut prepared: Prepared) -> Result<ReadySession> {
         emulator: Some(emulator),
         desktop,
         netlink_watcher: prepared.netlink_watcher,
-        details: SessionDetails::new(config, plan.size),
+        details: SessionDetails::of(config, prepared.plan),
         guest_tasks: prepared.guest_tasks,
         resources: prepared.resources,
     })
@@ -167,7 +167,7 @@ impl InnerSession {
             emulator: None,
             desktop: None,
             netlink_watcher: None,
-            details: SessionDetails::new(config, plan.size),
+            details: SessionDetails::without_level(config, plan.size),
             guest_tasks,
             resources,
         })

@@ -25,7 +25,7 @@ pub fn prepare(mut prepared: Prepared) -> Result<ReadySession> {
         emulator: None,
         desktop,
         netlink_watcher: prepared.netlink_watcher,
-        details: SessionDetails::new(config, plan.machine.size),
+        details: SessionDetails::of(config, plan),
         guest_tasks: prepared.guest_tasks,
         resources: prepared.resources,
     })

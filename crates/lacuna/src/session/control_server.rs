@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, ensure};
 use lacuna_base::wait::Sources;
 use lacuna_protocol::agent_service::KILLED;
-use lacuna_protocol::{Exposure, Link};
+use lacuna_protocol::{Exposure, Link, OverallLevel};
 use nix::sys::signalfd::SignalFd;
 use rustix::net::sockopt::socket_peercred;
 use rustix::net::{SocketFlags, accept_with, bind, listen};
@@ -118,7 +118,8 @@ impl ControlServer {
             let _client_gone = ready.has(Source::Control).then(|| self.admit());
             let _client_gone =
                 ready.has(Source::Terminal).then(|| self.admit_terminal(desktop.as_deref_mut()));
-            let _client_gone = ready.has(Source::Listing).then(|| self.describe());
+            let _client_gone =
+                ready.has(Source::Listing).then(|| self.describe(desktop.as_deref()));
             // The monitor's last message says more than a request's link that has closed.
             if ready.has(Source::Monitor) {
                 return Ok(Wakeup::Monitor);
@@ -167,17 +168,19 @@ impl ControlServer {
             .send(&self.guest_tasks.admission()?)?)
     }
 
-    fn admit_terminal(&self, desktop: Option<&mut DesktopSupervisor>) -> Result<()> {
+    fn admit_terminal(&mut self, desktop: Option<&mut DesktopSupervisor>) -> Result<()> {
         let (client, admission) = (accept(&self.terminal)?, self.guest_tasks.admission()?);
-        if let Some(desktop) = desktop.filter(|_| admission.access.allows_terminal) {
-            desktop.expose(Exposure::Console);
+        if admission.access.allows_terminal {
+            self.details.level = self.details.level.min(Some(OverallLevel::NotSealed));
+            desktop.into_iter().for_each(|desktop| desktop.expose(Exposure::Console));
         }
         Ok(Link::<Admission, ()>::new(client).send(&admission)?)
     }
 
-    fn describe(&self) -> Result<()> {
+    fn describe(&self, desktop: Option<&DesktopSupervisor>) -> Result<()> {
         let details = SessionDetails {
             uptime_seconds: self.started.elapsed().as_secs(),
+            level: desktop.and_then(DesktopSupervisor::overall_level).or(self.details.level),
             ..self.details.clone()
         };
         Ok(UnixStream::from(accept(&self.listing)?).write_all(&serde_json::to_vec(&details)?)?)

@@ -12,9 +12,9 @@ use lacuna_erase::module;
 use lacuna_protocol::direct::DirectConfig;
 use lacuna_protocol::hardware::{InputHolder, InputSealing, PrivateInputConfig};
 use lacuna_protocol::{
-    Descriptor, DesktopCommand, DesktopNeeds, DesktopStream, Exposure, InputSource, ProcessEnding,
-    ProcessEvent, Renderer, ReviewBrokerConfig, SessionMemory, SoundStreams, StartNotice,
-    WindowConfig, WindowPurpose,
+    Descriptor, DesktopCommand, DesktopNeeds, DesktopStream, Exposure, InputSource, OverallLevel,
+    ProcessEnding, ProcessEvent, Renderer, ReviewBrokerConfig, SessionMemory, SoundStreams,
+    StartNotice, WindowConfig, WindowPurpose,
 };
 use rustix::net::{Shutdown, shutdown};
 use rustix::time::{
@@ -56,8 +56,7 @@ pub struct WindowSetup {
 
 impl WindowSetup {
     pub fn of(config: &SessionConfig, plan: &Plan, start: StartNotice) -> Result<Self> {
-        let (machine, levels) =
-            (&plan.machine, plan.levels.iter().map(|it| (it.channel, it.level)));
+        let machine = &plan.machine;
         let purpose = match () {
             () if config.exec().is_some() => WindowPurpose::Program,
             () if config.has_documents() || config.role.is_child() => WindowPurpose::Document,
@@ -78,7 +77,7 @@ impl WindowSetup {
             keyboard_layout: machine.keyboard_layout().unwrap_or_default(),
             purpose,
             allows_clipboard: config.may_expose(Channel::Clipboard),
-            levels: CurrentLevels::new(levels, config.role.is_public()),
+            levels: CurrentLevels::of(config, plan),
             start: Some(start),
             has_tokens: config.has_tokens(),
         })
@@ -329,6 +328,11 @@ impl DesktopSupervisor {
         if let State::Running(child) = &self.state {
             let _dead = child.link.send(&DesktopCommand::InputMoved(holder));
         }
+    }
+
+    /// `None` without a window.
+    pub fn overall_level(&self) -> Option<OverallLevel> {
+        self.setup.window.as_ref().map(|window| window.levels.shown().overall())
     }
 
     pub fn expose(&mut self, exposure: Exposure) {

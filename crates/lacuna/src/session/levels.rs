@@ -3,13 +3,18 @@
 
 use lacuna_protocol::{Exposure, SessionLevels};
 
-use crate::config::{Channel, Level};
+use crate::config::{Channel, Level, SessionConfig};
+use crate::plan::Plan;
 
 pub struct CurrentLevels(Vec<(Channel, Level)>);
 
 impl CurrentLevels {
+    pub fn of(config: &SessionConfig, plan: &Plan) -> Self {
+        Self::new(plan.levels.iter().map(|it| (it.channel, it.level)), config.role.is_public())
+    }
+
     /// A public machine can be saved to a file, so none of its channels counts as better than exposed.
-    pub fn new(planned: impl Iterator<Item = (Channel, Level)>, is_public: bool) -> Self {
+    fn new(planned: impl Iterator<Item = (Channel, Level)>, is_public: bool) -> Self {
         let best = if is_public { Level::Exposed } else { Level::Sealed };
         Self(planned.map(|(channel, level)| (channel, level.min(best))).collect())
     }

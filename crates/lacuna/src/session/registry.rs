@@ -10,15 +10,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use lacuna_protocol::agent_service::MemfdPayload;
-use lacuna_protocol::{Descriptor, Link};
+use lacuna_protocol::{Descriptor, Link, OverallLevel};
 use rustix::io::Errno;
 use rustix::net::sockopt::socket_peercred;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with};
 use rustix::process::{Pid, PidfdFlags, Signal, geteuid, pidfd_open};
 use serde::{Deserialize, Serialize};
 
+use super::levels::CurrentLevels;
 use crate::config::{Channel, Role, SessionConfig};
-use crate::plan::MachineSize;
+use crate::plan::{MachineSize, Plan};
 use crate::ui::message::say;
 
 /// The signal of `lacuna stop`. Others go on to the program of `lacuna exec`, which will not miss this one.
@@ -36,6 +37,10 @@ pub struct SessionDetails {
     pub usb_input: bool,
     pub kind: ListedRole,
     pub uptime_seconds: u64,
+    /// A session that an older Lacuna started has none of these three.
+    pub guest: Option<String>,
+    pub network: Option<String>,
+    pub level: Option<OverallLevel>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -50,12 +55,26 @@ pub enum ListedRole {
 }
 
 impl SessionDetails {
-    pub fn new(config: &SessionConfig, size: MachineSize) -> Self {
+    pub fn of(config: &SessionConfig, plan: &Plan) -> Self {
+        let level = CurrentLevels::of(config, plan).shown().overall();
+        Self { level: Some(level), ..Self::without_level(config, plan.machine.size) }
+    }
+
+    pub fn without_level(config: &SessionConfig, size: MachineSize) -> Self {
+        let image = config.boot_file().map(|path| path.display().to_string());
+        let program =
+            config.exec().and_then(|exec| Some(exec.program.first()?.display().to_string()));
+        let guest = match () {
+            () if config.is_desktop_guest() => "desktop guest",
+            () if config.is_starter_guest() => "starter guest",
+            () => image.as_deref().or(program.as_deref()).unwrap_or("exec"),
+        };
         Self {
-            image: config.boot_file().map(|path| path.display().to_string()),
-            program: config
-                .exec()
-                .and_then(|exec| Some(exec.program.first()?.display().to_string())),
+            guest: Some(guest.into()),
+            network: Some(config.network_name()),
+            level: None,
+            image,
+            program,
             memory_mib: size.memory.mib,
             cpus: size.cpus,
             emulated: config.emulate,
@@ -276,6 +295,26 @@ mod tests {
     use lacuna_protocol::saving::{CpuModel, SaveMoment};
 
     use super::*;
+    use crate::config::{BootConfig, DataSize, GuestConfig, Net, Workload};
+
+    #[test]
+    fn a_built_in_guest_is_listed_by_its_name_and_devices_do_not_pass_for_no_network() {
+        let boot = BootConfig { image: Some("/cache/image".into()), ..BootConfig::default() };
+        let listed = |is_desktop, usb: &[&str]| {
+            let guest = GuestConfig { boot: boot.clone(), is_desktop, ..GuestConfig::default() };
+            let mut config =
+                SessionConfig { workload: Workload::Guest(guest.into()), ..Default::default() };
+            config.network.net = Net::None;
+            config.hardware.usb = usb.iter().map(|id| id.parse().unwrap()).collect();
+            let memory = DataSize { mib: 64 };
+            let size = MachineSize { memory, cpus: 1, block_maps: memory, can_swap: false };
+            let SessionDetails { guest, network, image, .. } =
+                SessionDetails::without_level(&config, size);
+            [guest, network, image].map(Option::unwrap)
+        };
+        assert_eq!(listed(true, &[]), ["desktop guest", "none", "/cache/image"]);
+        assert_eq!(listed(false, &["1:2"]), ["/cache/image", "devices", "/cache/image"]);
+    }
 
     #[test]
     fn a_terminal_is_refused_for_its_real_reason() {

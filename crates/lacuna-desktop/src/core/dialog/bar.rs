@@ -2,8 +2,8 @@
 //! or a false bar, but only below this one.
 
 use anyhow::Result;
-use lacuna_protocol::SessionLevels;
 use lacuna_protocol::desktop::{Rect, Size};
+use lacuna_protocol::{OverallLevel, SessionLevels};
 
 use super::panel::{BLUE, Colour, GREY, INK, Panel, WHITE};
 use crate::canvas::DialogImage;
@@ -26,11 +26,13 @@ pub struct Bar<'a> {
 
 /// With its background and its ink.
 fn verdict(levels: &SessionLevels) -> (&'static str, [Colour; 2]) {
-    match levels {
-        SessionLevels { is_private: false, .. } => ("Not private", [CRIMSON, WHITE]),
-        _ if levels.exposed.is_empty() && levels.scrubbed.is_empty() => ("Sealed", [GREEN, WHITE]),
-        _ => ("Not sealed", [AMBER, INK]),
-    }
+    let level = levels.overall();
+    let colours = match level {
+        OverallLevel::NotPrivate => [CRIMSON, WHITE],
+        OverallLevel::NotSealed => [AMBER, INK],
+        OverallLevel::Sealed => [GREEN, WHITE],
+    };
+    (level.label(), colours)
 }
 
 /// The weakest come first, since a narrow window cuts the end off.
