@@ -59,6 +59,8 @@ pub enum ReviewReason {
     Save,
     /// The session is ending, and what is not saved now is lost.
     End,
+    /// The user has asked to save now. The session goes on, and what is not saved is listed again later.
+    Requested,
 }
 
 impl Change {

@@ -168,6 +168,9 @@ pub enum StreamRequest {
     CloseWindows { patience: Option<Duration> },
     /// Frames of `Option<Change>` follow until `None`, each file's with its content. The answer is an import's.
     ImportFolder { name: OsString },
+    /// The agent lists the new and changed files, and the session goes on. Once that is answered, one byte comes back,
+    /// which is 0 if there were none.
+    OfferChanges(ChangeFilter),
 }
 
 /// Which changes the agent is to list.

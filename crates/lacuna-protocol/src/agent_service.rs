@@ -123,6 +123,8 @@ pub enum ServiceRequest {
     Copy(Descriptor),
     /// Has the agent list its changes. The reply comes once its lists are answered.
     Review(MemfdPayload<ChangeFilter>),
+    /// The same for the new and changed files of a session that goes on.
+    OfferChanges(MemfdPayload<ChangeFilter>),
     /// Writes these files of the open list into the pipe, one after the other.
     Fetch {
         indices: Vec<u32>,
@@ -165,6 +167,8 @@ pub enum ServiceReply {
     /// The agent has the request. Another reply follows.
     Begun,
     Done,
+    /// The guest has no changes to offer.
+    Unchanged,
     Exited(u8),
     /// The user has given the program up, which counts as that status. No review follows.
     Abandoned(u8),

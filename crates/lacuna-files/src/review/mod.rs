@@ -99,13 +99,18 @@ impl Review {
 
     /// Ends the review, and tells the guest's agent, which is waiting for the verdict.
     pub fn conclude(&self, agent_socket: &AgentSocket, rest: UnsavedChanges) -> io::Result<()> {
+        // Leaving a change out of an early save is no decision to lose it.
+        let rest =
+            if self.reason == ReviewReason::Requested { UnsavedChanges::PutOff } else { rest };
         let has_stale = self.items.iter().any(|it| it.state == ItemState::Stale);
         let unsaved: Vec<_> =
             self.items.iter().filter(|it| it.is_unsaved()).map(|it| it.index).collect();
         let verdict = match rest {
             UnsavedChanges::DeclinedAll => ReviewVerdict::DeclinedAll,
             // After this verdict the agent looks again, and finds what a stale file has become.
-            _ if has_stale && self.reason != ReviewReason::Offer => ReviewVerdict::Saved,
+            _ if has_stale && matches!(self.reason, ReviewReason::Save | ReviewReason::End) => {
+                ReviewVerdict::Saved
+            }
             _ if has_stale || !unsaved.is_empty() => ReviewVerdict::Declined,
             _ => ReviewVerdict::Saved,
         };

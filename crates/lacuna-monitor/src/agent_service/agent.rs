@@ -38,6 +38,8 @@ pub struct Agent {
     pub can_review: bool,
     /// The warden has asked for the changes that `--save` names.
     pub expects_save: bool,
+    /// The user has asked to save now, and that list has not come yet.
+    pub is_offer_requested: bool,
     /// Whether the main job has ended: the program of `lacuna exec` or `lacuna open`, or a child's command.
     pub has_main_ended: bool,
     pub counted_notices: u32,
@@ -74,6 +76,7 @@ impl Agent {
             environment: None,
             can_review: false,
             expects_save: false,
+            is_offer_requested: false,
             has_main_ended: false,
             counted_notices: 0,
             clock: AgentClock::new()?,

@@ -26,6 +26,7 @@ const NO_TOOL: &str =
     "the guest needs xclip under X11, or wl-clipboard under Wayland and for `lacuna exec`";
 const NO_TEXT: &str = "the guest's clipboard has no text or more than 1 MiB, or the guest lacks xclip or wl-clipboard";
 const OLD_AGENT: &str = "the agent in this checkpoint is too old for that; make the checkpoint again, or use --no-checkpoint";
+const NOT_LISTED: &str = "the guest's agent did not list the changes; it may be too old for that, as in an old checkpoint";
 const TOO_MUCH: &str = "the session sent more than it listed";
 const NOT_STORED: &str = "the guest did not store it; its disk or its memory may be full";
 
@@ -99,6 +100,16 @@ fn prepare(
             }
             let refusal = "the guest's agent has ended before its changes were dealt with";
             (Work::Upload(confirmed(refusal)), StreamRequest::Review(filter))
+        }
+        ServiceRequest::OfferChanges(filter) => {
+            agent.is_offer_requested = agent.is_there();
+            agent.review_queue.end_refusal();
+            let answer = |has_any| match has_any {
+                0 => ServiceReply::Unchanged,
+                _ => ServiceReply::Done,
+            };
+            let upload = Upload::new(answer, NOT_LISTED);
+            (Work::Upload(upload), StreamRequest::OfferChanges(filter.unpack()?))
         }
         ServiceRequest::Fetch { indices, pipe } => {
             let (request, size) = agent.fetch(indices)?;

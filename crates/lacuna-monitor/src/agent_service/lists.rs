@@ -14,7 +14,11 @@ use super::agent::Agent;
 use super::review_queue::PendingReview;
 
 impl Agent {
-    pub(super) fn receive_list(&mut self, changes: Vec<Change>, reason: ReviewReason) {
+    pub(super) fn receive_list(&mut self, changes: Vec<Change>, mut reason: ReviewReason) {
+        // A list that the user has asked for has no "no to all", so the guest must not choose that kind itself.
+        if reason == ReviewReason::Requested && !std::mem::take(&mut self.is_offer_requested) {
+            reason = ReviewReason::Offer;
+        }
         let list =
             PendingReview { unsaved: changes.len(), changes, reason, epoch: self.sockets.epoch };
         let is_save = reason == ReviewReason::Save;
@@ -32,7 +36,7 @@ impl Agent {
             ReviewReason::Offer if !can_ask => self.tell_once(
                 "the session has offered a file, and there is neither a window nor a terminal to ask on",
             ),
-            ReviewReason::Offer | ReviewReason::Save => {}
+            ReviewReason::Offer | ReviewReason::Requested | ReviewReason::Save => {}
         }
     }
 

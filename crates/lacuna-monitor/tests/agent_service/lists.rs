@@ -284,3 +284,32 @@ fn a_stop_in_the_middle_of_a_save_does_not_count_the_files_that_are_done() {
         assert!(matches!(told, ToWarden::Notice(text) if text == "2 changes were not saved"));
     });
 }
+
+#[test]
+fn a_list_counts_as_requested_once_and_what_is_not_saved_from_it_stays_undecided() {
+    let (session, folder) = (Session::start(), tempfile::tempdir().unwrap());
+    let ask = || {
+        let filter = MemfdPayload::pack(&ChangeFilter::default()).unwrap();
+        let client = session.agent_socket.ask(&ServiceRequest::OfferChanges(filter)).unwrap();
+        let (port, request) = session.accept();
+        assert!(matches!(request, guest::StreamRequest::OfferChanges(_)));
+        (client, port)
+    };
+    let (client, port) = ask();
+    session.list(ReviewReason::Requested, &["a"]);
+    let review = session.next_review(folder.path());
+    assert_eq!(review.reason, ReviewReason::Requested);
+    review.conclude(&session.agent_socket, UnsavedChanges::Declined).unwrap();
+    let commands = session.expect(DATA).1;
+    let first = frame::receive(&mut &commands[..], commands.len()).unwrap();
+    assert!(matches!(first, AgentCommand::Undecided(it) if it == [0]));
+    session.send(port, DATA, &[1]);
+    assert_eq!(client.outcome().unwrap(), ServiceReply::Done);
+
+    session.list(ReviewReason::Requested, &["b"]);
+    assert_eq!(session.next_review(folder.path()).reason, ReviewReason::Offer);
+
+    let (client, port) = ask();
+    session.send(port, DATA, &[0]);
+    assert_eq!(client.outcome().unwrap(), ServiceReply::Unchanged);
+}

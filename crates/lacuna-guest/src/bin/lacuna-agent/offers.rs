@@ -85,6 +85,14 @@ impl Offers {
         Ok(self.ask(list(&self.changes)?, ReviewReason::Offer, &turn)?.0)
     }
 
+    /// For a user who wants to save now. Returns whether there was anything.
+    pub fn offer_changes(&self, search: &ChangeFilter) -> io::Result<bool> {
+        let turn = lock(&self.answers);
+        let list = self.changes.written(search)?;
+        let has_any = !list.entries.is_empty();
+        self.ask(list, ReviewReason::Requested, &turn).map(|_| has_any)
+    }
+
     /// Returns once the user or `--save` has dealt with all that the session would lose.
     pub fn review(&self, search: &ChangeFilter) -> io::Result<()> {
         let reason = if search.only.is_some() { ReviewReason::Save } else { ReviewReason::End };

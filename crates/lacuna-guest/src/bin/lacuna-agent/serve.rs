@@ -147,6 +147,9 @@ impl Agent {
                 cgroup::freeze();
                 self.offers.review(&search).and_then(|()| stream.write_all(&[1]))
             }
+            StreamRequest::OfferChanges(search) => {
+                stream.write_all(&[self.offers.offer_changes(&search)?.into()])
+            }
             StreamRequest::CloseWindows { patience } => {
                 if !windows::close(&self.account, exec::display::connect_to_xwayland(), patience) {
                     return Ok(());

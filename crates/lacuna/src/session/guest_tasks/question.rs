@@ -63,11 +63,13 @@ pub fn about_changes(
             }
             UnsavedChanges::PutOff
         }
-        ReviewReason::Offer | ReviewReason::End => open_prompt(agent_socket)
-            .and_then(|prompt| {
-                TerminalReview { review: &mut review, prompt: &prompt, agent_socket }.run()
-            })
-            .unwrap_or(UnsavedChanges::PutOff),
+        ReviewReason::Offer | ReviewReason::Requested | ReviewReason::End => {
+            open_prompt(agent_socket)
+                .and_then(|prompt| {
+                    TerminalReview { review: &mut review, prompt: &prompt, agent_socket }.run()
+                })
+                .unwrap_or(UnsavedChanges::PutOff)
+        }
     };
     let _ended = review.conclude(agent_socket, rest);
 }

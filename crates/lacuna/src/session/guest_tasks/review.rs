@@ -82,7 +82,7 @@ impl TerminalReview<'_> {
         self.show(Some(SHORT_LIST))?;
         while let unsaved @ [_, ..] = &self.review.unsaved()[..] {
             let Some(typed) = self.prompt.ask(&self.question())?.map(|it| it.to_lowercase()) else {
-                if self.review.reason == ReviewReason::Offer
+                if self.review.reason != ReviewReason::End
                     || std::mem::replace(&mut was_interrupted, true)
                 {
                     return Ok(UnsavedChanges::PutOff);

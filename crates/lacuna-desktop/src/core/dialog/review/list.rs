@@ -191,7 +191,10 @@ impl ListPage {
             panel.button(button(0), "No to all", GREY, Choice::NoToAll);
             panel.button(button(1), "Later (Esc)", GREY, Choice::No);
         }
-        panel.button(button(2), "Don't save (N)", GREY, Choice::DontSave);
+        match review.reason {
+            ReviewReason::Requested => panel.button(button(2), "Later (Esc)", GREY, Choice::No),
+            _ => panel.button(button(2), "Don't save (N)", GREY, Choice::DontSave),
+        }
         let count = if chosen.len() == unsaved { "".into() } else { format!("{} ", chosen.len()) };
         let label = format!("Save {count}(Enter)");
         panel.button(button(3), &label, if chosen.is_empty() { GREY } else { BLUE }, Choice::Yes);

@@ -100,11 +100,14 @@ pub struct Difference {
     pub now: Option<Node>,
     /// For a renamed file, its old `path` and its old `real`.
     pub moved_from: Option<[PathBuf; 2]>,
+    /// The user has saved or declined another state of it.
+    pub was_decided: bool,
 }
 
 impl Difference {
     pub fn new(path: &Path, real: PathBuf, tree: &Path, [before, now]: [Option<Node>; 2]) -> Self {
-        Self { path: path.into(), real, tree: tree.into(), before, now, moved_from: None }
+        let (path, tree) = (path.into(), tree.into());
+        Self { path, real, tree, before, now, moved_from: None, was_decided: false }
     }
 
     pub fn version(&self) -> Option<Version> {
@@ -123,7 +126,7 @@ impl Difference {
     /// `None` if it is as it was.
     pub fn describe(self) -> io::Result<Option<Listed>> {
         let version = self.version();
-        let Self { path, real, before, now, moved_from, .. } = self;
+        let Self { path, real, before, now, moved_from, was_decided, .. } = self;
         let entry = match now {
             None if before.is_none() => return Ok(None),
             None => PathState::Deleted,
@@ -133,7 +136,9 @@ impl Difference {
                     before: before.as_ref().map(Node::permissions),
                     now: now.permissions(),
                 };
-                let is_same = |before: Node| now.status.is_dir() || before.has_content_of(&now);
+                let is_same = |before: Node| {
+                    now.status.is_dir() || !was_decided && before.has_content_of(&now)
+                };
                 let content = match &moved_from {
                     Some([path, _]) => ContentChange::MovedFrom(path.into()),
                     None if before.is_some_and(is_same) => ContentChange::Same,

@@ -168,6 +168,14 @@ impl Changes {
         })
     }
 
+    /// Leaves deletions and renames for the end. Under `lacuna exec` the guest still reads a renamed folder's files at
+    /// their old place on the host, and would lose them.
+    pub fn written(&self, search: &ChangeFilter) -> io::Result<List> {
+        let mut list = self.all(search)?;
+        list.entries.retain(|it| it.change.entry != PathState::Deleted && it.moved_from.is_none());
+        Ok(list)
+    }
+
     /// What is new among these entries of `~/Host`.
     pub fn exports(&self, paths: &BTreeSet<PathBuf>) -> io::Result<List> {
         let scope = ExecScope { home: self.home.clone().into(), ..ExecScope::default() };
@@ -188,6 +196,11 @@ impl Changes {
         let Findings { mut differences, mut unlisted, .. } = found;
         let decided = lock(&self.decided);
         differences.retain(|it| !decided.contains(&(it.real.clone(), it.version())));
+        // The host may have an earlier save, so a file that is as it was at first is a change too.
+        for difference in &mut differences {
+            let of_path = decided.range((difference.real.clone(), None)..).next();
+            difference.was_decided = of_path.is_some_and(|(path, _)| *path == difference.real);
+        }
         let mut entries = Vec::new();
         for described in renames::pair(differences).into_iter().map(Difference::describe) {
             match described {

@@ -183,3 +183,20 @@ fn a_folder_in_the_host_folder_is_listed_whole() {
     let list = at_home(folder.path()).exports(&[folder.path().join("Host/d")].into()).unwrap();
     assert_eq!(lines(&list), ["Host/d/.git/HEAD: 1 bytes", "Host/d/empty: folder 755"]);
 }
+
+#[test]
+fn saving_now_leaves_deletions_and_renames_and_a_file_that_is_changed_back_is_listed_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let edit = "cd home/me; echo new >a; rm b; mv c d";
+    let before = "mkdir -p home/me; cd home/me; echo old >a; echo b >b; echo c >c";
+    let changes = after(folder.path(), before, edit);
+    let now = changes.written(&search(&[], None)).unwrap();
+    assert_eq!(lines(&now), ["/home/me/a: 4 bytes"]);
+    changes.note_decided(&now.entries[0]);
+    assert_eq!(changes.written(&search(&[], None)).unwrap().entries.len(), 0);
+    sh(folder.path(), "sleep 0.05; echo old >merged/home/me/a");
+    assert_eq!(
+        lines(&changes.all(&search(&[], None)).unwrap()),
+        ["/home/me/a: 4 bytes", "/home/me/b: deleted", "/home/me/d: from /home/me/c"]
+    );
+}
