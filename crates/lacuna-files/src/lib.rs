@@ -1,5 +1,6 @@
 //! The host's files, as far as a session meets them: a read-only file server, and the review and saving of changes.
 
+pub mod browsing;
 mod fuse;
 mod listing;
 mod nodes;

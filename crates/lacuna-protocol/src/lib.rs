@@ -10,6 +10,7 @@ pub mod damage;
 pub mod desktop;
 mod devices;
 pub mod direct;
+pub mod folders;
 pub mod hardware;
 mod levels;
 mod memory;

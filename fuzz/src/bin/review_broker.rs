@@ -24,7 +24,7 @@ enum Request {
     Copy(Vec<u8>, Vec<u8>, bool),
     Diff(usize),
     SuggestCopy(Vec<u8>),
-    Subfolders(Vec<u8>),
+    ListFolder(Vec<u8>),
     Conclude,
 }
 
@@ -66,7 +66,7 @@ libfuzzer_sys::fuzz_target!(|requests: Vec<Request>| {
             }
             Request::Diff(index) => _ = review.diff(index, WATCHER),
             Request::SuggestCopy(chosen) => _ = review.suggest_copy(indices(chosen)),
-            Request::Subfolders(names) => _ = review.subfolders(&path(&folder, &names)),
+            Request::ListFolder(names) => _ = review.list_folder(&path(&folder, &names)),
             Request::Conclude => _ = review.conclude(UnsavedChanges::Declined),
         }
     }

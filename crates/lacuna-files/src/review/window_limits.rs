@@ -1,17 +1,18 @@
 //! Where a window may have a copy go. The path comes from the desktop process, which a guest may have taken over,
 //! and so it is not surely the user's.
 
-use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use lacuna_protocol::folders::FolderListing;
 use rustix::fs::Statx;
 
 use super::Review;
 use super::item::ReviewItem;
 use super::names::resolve;
 use super::runs_later::runs_later;
+use crate::browsing;
 
 const SYSTEM: [&str; 8] =
     ["/bin", "/boot", "/etc", "/lib", "/lib64", "/sbin", "/usr", "/var/spool"];
@@ -53,19 +54,11 @@ impl Review {
     }
 
     /// The folders in `folder` that are not hidden, for choosing a copy's place.
-    pub(super) fn subfolders(&self, folder: &Path) -> io::Result<Vec<OsString>> {
-        let folder = resolve(folder)?;
-        if !self.is_open_to_window(&folder) {
-            return Ok(Vec::new());
+    pub(super) fn list_folder(&self, folder: &Path) -> FolderListing {
+        if resolve(folder).is_ok_and(|real| self.is_open_to_window(&real)) {
+            return browsing::list(folder, false);
         }
-        let shown =
-            folder.read_dir()?.flatten().filter(|it| !it.file_name().as_bytes().starts_with(b"."));
-        let folders = shown.filter(|it| {
-            it.file_type()
-                .is_ok_and(|kind| kind.is_dir() || kind.is_symlink() && it.path().is_dir())
-        });
-        let mut names: Vec<_> = folders.map(|it| it.file_name()).collect();
-        names.sort_by_key(|name| name.to_ascii_lowercase());
-        Ok(names)
+        let problem = Some("A copy cannot go to a hidden folder or a system folder.".into());
+        FolderListing { problem, ..browsing::without_entries(folder) }
     }
 }

@@ -59,7 +59,9 @@ fn a_windows_copy_goes_nowhere_hidden_and_replaces_no_other_file() {
     let host =
         Host::with("mkdir -p .ssh/keys docs; ln -s .ssh link; echo kept >letter; echo old >c");
     let mut review = offer(&host, &["a", "b", "c"]);
-    let subfolders = |name| review.subfolders(&host.path(name));
+    let subfolders = |name| {
+        Vec::from_iter(review.list_folder(&host.path(name)).entries.into_iter().map(|it| it.name))
+    };
     assert_eq!(["", ".ssh", "link"].map(subfolders), [vec!["docs", "link"], vec![], vec![]]);
     let mut copy = |chosen: &[usize], path, may_replace| -> io::Result<bool> {
         let copied = review.save_copy(chosen.into(), (host.path(path), may_replace), WATCHER)?;
@@ -73,6 +75,16 @@ fn a_windows_copy_goes_nowhere_hidden_and_replaces_no_other_file() {
     assert_eq!([false, true].map(|it| copy(&[1], "docs/new", it).unwrap()), [false, true]);
     assert!(copy(&[2], "c", true).unwrap());
     assert_eq!(host.sh("find . -type f | sort; cat c letter"), "./c\n./docs/new\n./letter\nkept");
+}
+
+#[test]
+fn a_new_folder_is_made_only_when_a_copy_goes_there() {
+    let host = Host::with("");
+    let mut review = offer(&host, &["a"]);
+    assert!(review.list_folder(&host.path("new/inner")).problem.is_none());
+    assert_eq!(host.sh("ls"), "");
+    review.save_copy(vec![0], (host.path("new/inner/b"), false), WATCHER).unwrap();
+    assert_eq!(host.sh("find . -type f"), "./new/inner/b");
 }
 
 #[test]

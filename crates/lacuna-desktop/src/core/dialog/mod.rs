@@ -2,6 +2,7 @@
 //! nor answer them, and no other program hears of them.
 
 mod bar;
+mod browser;
 mod closing;
 mod delay;
 mod field;
@@ -48,6 +49,9 @@ enum Choice {
     /// The box in a row of a list.
     Tick(usize),
     Row(usize),
+    /// One of the usual folders.
+    Place(usize),
+    NewFolder,
     /// A message box's button, by its index.
     Button(usize),
 }

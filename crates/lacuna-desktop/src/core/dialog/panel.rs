@@ -20,6 +20,7 @@ pub const WHITE: Colour = [0xff; 3];
 pub const GREY: Colour = [0xde, 0xdd, 0xda];
 pub const RED: Colour = [0xc0, 0x1c, 0x28];
 pub const BLUE: Colour = [0x1c, 0x71, 0xd8];
+pub const PALE_BLUE: Colour = [0xd7, 0xe6, 0xfa];
 /// The heights of the font, and the distance between two rows.
 const TEXT: f64 = 20.0;
 const HEADING: f64 = 28.0;
@@ -162,6 +163,12 @@ impl Panel {
 
     pub fn write_centred(&mut self, text: &str, baseline: u32, colour: Colour) {
         self.write(text, [self.centred(text, TEXT), baseline], colour);
+    }
+
+    /// Keeps the end of a text that does not fit.
+    pub fn write_row(&mut self, text: &str, area: Rect, colour: Colour) {
+        let start = [area.x + 4, area.y + area.height / 2 + 6];
+        self.write(&self.fitted(text, area.width - 8), start, colour);
     }
 
     pub fn write(&mut self, text: &str, start: [u32; 2], colour: Colour) {

@@ -1,6 +1,5 @@
 //! The desktop process's side.
 
-use std::ffi::OsString;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -10,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use lacuna_base::frame;
 use lacuna_base::wait::{self, PollFlags};
+use lacuna_protocol::folders::FolderListing;
 use lacuna_protocol::guest::{Change, ReviewReason};
 use parking_lot::Mutex;
 
@@ -159,11 +159,10 @@ impl BrokeredReview {
         }
     }
 
-    /// A folder that cannot be listed has none.
-    pub fn subfolders(&self, folder: &Path) -> Vec<OsString> {
-        match self.broker.ask(&Request::Subfolders(folder.into()), UNWATCHED) {
-            Ok(Reply::Subfolders(names)) => names,
-            _ => Vec::new(),
+    pub fn list_folder(&self, folder: &Path) -> FolderListing {
+        match self.broker.ask(&Request::ListFolder(folder.into()), UNWATCHED) {
+            Ok(Reply::Folder(listing)) => listing,
+            _ => FolderListing { folder: folder.into(), ..FolderListing::default() },
         }
     }
 

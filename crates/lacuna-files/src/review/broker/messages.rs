@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::ops::Range;
 
+use lacuna_protocol::folders::FolderListing;
 use lacuna_protocol::guest::{Change, MAX_CHANGES, MAX_LIST_BYTES, ReviewReason};
 use serde::{Deserialize, Serialize};
 
@@ -30,7 +31,7 @@ pub enum Request {
     /// Stops one of those three. It has no reply of its own.
     Stop,
     SuggestCopy(Vec<usize>),
-    Subfolders(OsString),
+    ListFolder(OsString),
     Conclude(UnsavedChanges),
 }
 
@@ -45,7 +46,7 @@ pub enum Reply {
     Diff(Vec<String>),
     /// Also whether it is a single file's.
     Suggestion(OsString, bool),
-    Subfolders(Vec<OsString>),
+    Folder(FolderListing),
     Concluded,
     Failed(String),
 }

@@ -108,7 +108,7 @@ impl Broker<'_> {
                 let path = review.suggest_copy(checked(&chosen, review)?);
                 Reply::Suggestion(path.into(), review.is_single_file(&chosen))
             }
-            Request::Subfolders(folder) => Reply::Subfolders(review.subfolders(folder.as_ref())?),
+            Request::ListFolder(folder) => Reply::Folder(review.list_folder(folder.as_ref())),
             Request::Open(..) | Request::Stop | Request::Conclude(_) => {
                 return Err(io::Error::other("the request came out of turn"));
             }

@@ -1,90 +1,102 @@
 //! The review's page that asks where a copy should go. The desktop's own picker would remember it.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use lacuna_base::text::harmless;
 use lacuna_files::review::broker::BrokeredReview;
-use lacuna_files::review::{shown_path, typed_path};
+use lacuna_files::review::typed_path;
 use lacuna_protocol::desktop::Rect;
 
 use super::{BODY, BUTTON, button};
 use crate::core::dialog::Choice;
+use crate::core::dialog::browser::FolderBrowser;
 use crate::core::dialog::field::Field;
-use crate::core::dialog::panel::{BLUE, GREY, INK, LINE, Panel, RED};
-use crate::core::dialog::scroll::Scroll;
+use crate::core::dialog::panel::{BLUE, GREY, INK, Panel, RED};
+use crate::core::keys::F7;
 
-const FOLDERS: Rect = Rect { y: BODY.y + LINE, height: BODY.height - LINE, ..BODY };
-const FIELD: Rect = Rect { x: 140, y: BODY.y + BODY.height + 12, width: 636, height: 32 };
+const FIELD: Rect = Rect { x: 192, y: BODY.y + BODY.height + 12, width: 584, height: 32 };
 
 pub struct CopyPage {
-    folder: PathBuf,
-    subfolders: Vec<OsString>,
-    pub scroll: Scroll,
+    pub browser: FolderBrowser,
     name: Field,
+    /// The name of a new folder, while the user types it. The folder is made only when a copy goes there.
+    new_folder: Option<Field>,
     is_for_file: bool,
     /// The path has a file, which a second yes replaces.
     pub is_replacing: bool,
+}
+
+fn is_folder_name(name: &str) -> bool {
+    !name.is_empty() && !name.starts_with('.') && !name.contains('/')
 }
 
 impl CopyPage {
     /// It suggests `path`.
     pub fn new(path: &Path, is_for_file: bool, review: &BrokeredReview) -> Self {
         let name = Field::new(harmless(&path.file_name().unwrap_or_default().to_string_lossy()));
-        let (folder, scroll) = (path.parent().unwrap_or(path).into(), Scroll::new(FOLDERS, 0));
-        let mut place =
-            Self { folder, subfolders: Vec::new(), scroll, name, is_for_file, is_replacing: false };
-        place.list(review);
-        place
-    }
-
-    fn list(&mut self, review: &BrokeredReview) {
-        let names = review.subfolders(&self.folder);
-        self.subfolders =
-            self.folder.parent().map(|_| "..".into()).into_iter().chain(names).collect();
-        self.scroll = Scroll::new(FOLDERS, self.subfolders.len());
+        let browser = FolderBrowser::new(BODY, review.list_folder(path.parent().unwrap_or(path)));
+        Self { browser, name, new_folder: None, is_for_file, is_replacing: false }
     }
 
     pub fn path(&self) -> PathBuf {
-        typed_path(&self.name.text, &self.folder)
+        typed_path(&self.name.text, self.browser.folder())
     }
 
     pub fn key(&mut self, code: u16, text: &str) {
-        self.name.key(code, text);
+        if code == F7 {
+            self.new_folder = Some(Field::new(String::new()));
+        }
+        self.new_folder.as_mut().unwrap_or(&mut self.name).key(code, text);
         self.is_replacing = false;
     }
 
-    pub fn enter(&mut self, row: usize, review: &BrokeredReview) {
-        match self.subfolders.get(row) {
-            Some(name) if name == ".." => _ = self.folder.pop(),
-            name => self.folder.extend(name),
+    /// Returns false for a yes or a no that is about the whole page.
+    pub fn choose(&mut self, choice: Choice, review: &BrokeredReview) -> bool {
+        let next = match (choice, &self.new_folder) {
+            (Choice::No, None) if self.is_replacing => None,
+            (Choice::Yes | Choice::No, None) => return false,
+            (Choice::Yes, Some(Field { text, .. })) if !is_folder_name(text.trim()) => return true,
+            (Choice::Yes, Some(Field { text, .. })) => {
+                Some(self.browser.folder().join(text.trim()))
+            }
+            _ => self.browser.target(choice).map(|(folder, _)| folder),
+        };
+        if let Some(folder) = next {
+            self.browser = FolderBrowser::new(BODY, review.list_folder(&folder));
         }
+        self.new_folder = (choice == Choice::NewFolder).then(|| Field::new(String::new()));
         self.is_replacing = false;
-        self.list(review);
+        true
+    }
+
+    pub fn warning(&self) -> Option<&str> {
+        match self.new_folder.as_ref().map(|it| it.text.trim()) {
+            Some(name) if !name.is_empty() && !is_folder_name(name) => {
+                Some("The name cannot start with a dot, or have a slash.")
+            }
+            _ if self.is_replacing => Some("A file of that name exists."),
+            _ => self.browser.problem(),
+        }
     }
 
     /// Returns the heading.
     pub fn paint(&self, panel: &mut Panel) -> String {
-        let line = |panel: &mut Panel, text: &str, area: Rect| {
-            let start = [area.x + 4, area.y + area.height / 2 + 6];
-            panel.write(&panel.fitted(text, area.width - 8), start, INK);
+        self.browser.paint(panel);
+        let (label, field) = match &self.new_folder {
+            Some(field) => ("New folder", field),
+            None if self.is_for_file => ("Name", &self.name),
+            None => ("Folder for the files", &self.name),
         };
-        panel.fill(Rect { height: LINE, ..BODY }, GREY);
-        line(panel, &shown_path(&self.folder), Rect { height: LINE, ..BODY });
-        self.scroll.paint(panel, |panel, row, area| {
-            line(panel, &format!("{}/", harmless(&self.subfolders[row].to_string_lossy())), area);
-            panel.offer(area, Choice::Row(row));
-        });
-        let label = if self.is_for_file { "Name" } else { "New folder" };
-        line(panel, label, Rect { x: BODY.x, ..FIELD });
-        self.name.paint(panel, FIELD);
+        panel.write_row(label, Rect { x: BODY.x, ..FIELD }, INK);
+        field.paint(panel, FIELD);
+        panel.button(BUTTON, "New folder (F7)", GREY, Choice::NewFolder);
         panel.button(button(2), "Go back (Esc)", GREY, Choice::No);
-        if self.is_replacing {
-            panel.write("A file of that name exists.", [BODY.x, BUTTON.y - 14], RED);
-            panel.button(button(3), "Replace it (Enter)", RED, Choice::Yes);
-        } else {
-            panel.button(button(3), "Save (Enter)", BLUE, Choice::Yes);
-        }
+        let (label, colour) = match self.new_folder {
+            Some(_) => ("Go there (Enter)", BLUE),
+            None if self.is_replacing => ("Replace it (Enter)", RED),
+            None => ("Save (Enter)", BLUE),
+        };
+        panel.button(button(3), label, colour, Choice::Yes);
         "Save a copy elsewhere".into()
     }
 }

@@ -8,10 +8,9 @@ use lacuna_protocol::guest::{ReviewReason, counted};
 
 use super::{BODY, button};
 use crate::core::dialog::Choice;
-use crate::core::dialog::panel::{BLUE, Colour, FAINT, GREY, INK, Panel, RED, WHITE};
+use crate::core::dialog::panel::{BLUE, FAINT, GREY, INK, PALE_BLUE, Panel, RED, WHITE};
 use crate::core::dialog::scroll::Scroll;
 
-const PALE_BLUE: Colour = [0xd7, 0xe6, 0xfa];
 /// The top of the row of smaller buttons.
 const TOOLS_Y: u32 = BODY.y + BODY.height + 12;
 

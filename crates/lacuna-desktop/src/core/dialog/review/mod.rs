@@ -74,7 +74,7 @@ impl ReviewDialog {
         let scroll = match &mut self.page {
             Page::List | Page::Discarding => &mut self.list.scroll,
             Page::Diff(text) => &mut text.scroll,
-            Page::Copy(place) => &mut place.scroll,
+            Page::Copy(place) => &mut place.browser.scroll,
         };
         scroll.by(-isize::from(up));
     }
@@ -108,6 +108,12 @@ impl ReviewDialog {
             return (choice == Choice::No).then_some(Decision::StopTransfer);
         };
         self.delay.is_over().then_some(())?;
+        if let Page::Copy(place) = &mut self.page
+            && place.choose(choice, review)
+        {
+            self.failure.clear();
+            return None;
+        }
         let chosen = self.list.chosen(review);
         match (&mut self.page, choice) {
             (Page::List, Choice::No | Choice::DontSave) if review.reason == ReviewReason::End => {
@@ -134,12 +140,10 @@ impl ReviewDialog {
                 self.list.renew(review);
             }
             (Page::List, _) => self.list.choose(choice, review),
-            (Page::Copy(place), Choice::No) if place.is_replacing => place.is_replacing = false,
             (Page::Copy(place), Choice::Yes) => {
                 let (path, may_replace) = (place.path(), std::mem::take(&mut place.is_replacing));
                 return self.transfer(ReviewTransfer::Copy { chosen, path, may_replace });
             }
-            (Page::Copy(place), Choice::Row(row)) => place.enter(row, review),
             (_, Choice::No | Choice::Yes) => self.turn_to(Page::List),
             _ => {}
         }
@@ -205,7 +209,11 @@ impl ReviewDialog {
             }
         };
         panel.heading(&heading, 42);
-        let failure = panel.start_of(&harmless(&self.failure), BODY.width);
+        let failure = match &self.page {
+            Page::Copy(place) if self.failure.is_empty() => place.warning().unwrap_or_default(),
+            _ => &self.failure,
+        };
+        let failure = panel.start_of(&harmless(failure), BODY.width);
         panel.write(&failure, [BODY.x, BUTTON.y - 14], RED);
         Ok(panel)
     }

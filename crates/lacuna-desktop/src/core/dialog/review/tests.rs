@@ -8,7 +8,7 @@ use lacuna_protocol::agent_service::AgentSocket;
 use lacuna_protocol::guest::Change;
 
 use super::*;
-use crate::core::keys::{DOWN, END, LEFT};
+use crate::core::keys::{DOWN, END, F7, LEFT};
 
 fn asking(reason: ReviewReason, names: &[&str]) -> ReviewDialog {
     let destinations =
@@ -79,6 +79,24 @@ fn only_a_second_yes_to_the_same_path_replaces_a_file_and_a_name_can_be_edited()
             .all(|(code, text)| dialog.key(*code, text).is_none())
     );
     assert_eq!(refuse_copy(&mut dialog), ("/usr/a_.pdbf".into(), false));
+}
+
+#[test]
+fn a_copy_goes_to_a_usual_place_and_to_a_new_folder_with_a_plain_name() {
+    let mut dialog = asking(ReviewReason::Offer, &["a"]);
+    let home = std::env::home_dir().unwrap();
+    for choice in [Choice::Copy, Choice::Place(0)] {
+        after_the_delay(&mut dialog, choice);
+    }
+    assert_eq!(refuse_copy(&mut dialog).0, home.join("a"));
+    for (name, answers) in [("../b", &[Choice::Yes, Choice::No][..]), ("no such b", &[Choice::Yes])]
+    {
+        dialog.delay.end_now();
+        dialog.key(F7, "");
+        dialog.key(48, name);
+        assert!(answers.iter().all(|it| after_the_delay(&mut dialog, *it).is_none()));
+    }
+    assert_eq!(refuse_copy(&mut dialog), (home.join("no such b/a"), false));
 }
 
 #[test]
