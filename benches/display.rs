@@ -174,6 +174,7 @@ fn in_window(folder: &Path, display: &str, server: u32, renderer: &str) -> [f64;
         purpose: WindowPurpose::System,
         allows_clipboard: false,
         levels: SessionLevels { is_private: false, exposed: Vec::new(), scrubbed: Vec::new() },
+        network: "none".into(),
         start: None,
         review_broker: unused(),
         agent_socket: unused(),

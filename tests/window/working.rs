@@ -197,7 +197,7 @@ impl<'a, D: Desk> Sitting<'a, D> {
         let earlier = self.events("pointer", 1).len();
         let bar = self.desk.bar_height();
         // This one is not for the guest.
-        self.desk.click(Button::Left, [place[0], bar - 2]);
+        self.desk.click(Button::Left, [20, bar - 2]);
         self.desk.click(Button::Right, place);
         eventually("the click has come", || {
             self.events("pointer", 1)[earlier..] == [[0x111, 1], [0x111, 0]]

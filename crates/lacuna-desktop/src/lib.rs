@@ -23,7 +23,7 @@ use lacuna_erase::process;
 use lacuna_protocol::{DesktopCommand, DesktopLink, ProcessEvent};
 use lacuna_sandbox::desktop::PendingSandbox;
 
-use crate::core::{message_box, renderer, serve};
+use crate::core::{file_chooser, message_box, renderer, serve};
 pub use crate::display::{PixelFormat, Pixels};
 use crate::gpu::{Gpu, Software};
 use crate::warden::WardenConnection;
@@ -66,6 +66,9 @@ fn run_job(sandbox: PendingSandbox, warden: Arc<WardenConnection>) -> Result<()>
         DesktopCommand::Show(message_box) => message_box::show(message_box, None, sandbox, &warden),
         DesktopCommand::AskPassphrase(message_box, pipe) => {
             message_box::show(message_box, Some(pipe.into_file()?), sandbox, &warden)
+        }
+        DesktopCommand::ShowFolder(listing) => {
+            file_chooser::show(listing.unpack()?, sandbox, &warden)
         }
         DesktopCommand::Probe => {
             sandbox.complete()?;

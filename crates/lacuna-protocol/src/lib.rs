@@ -134,6 +134,8 @@ pub enum DesktopCommand {
     InputMoved(hardware::InputHolder),
     /// At any time after that: a message of Lacuna's, to show over the picture.
     Note(String),
+    /// At any time after that: a few words for the bar, about something that the user has asked for.
+    Confirm(String),
     /// At any time after that: a level has fallen.
     Levels(SessionLevels),
     /// At any time after that: the host is about to suspend. The window wipes its picture, and then closes this pipe.
@@ -144,6 +146,8 @@ pub enum DesktopCommand {
     Show(MessageBox),
     /// The same, with a field for a passphrase. That goes into the pipe, as a line, if the last button is chosen.
     AskPassphrase(MessageBox, Descriptor),
+    /// As the job, it opens a window in which the user chooses a file. Later ones answer [`ProcessEvent::ListFolder`].
+    ShowFolder(agent_service::MemfdPayload<folders::FolderListing>),
     /// Answered by [`ProcessEvent::Renderer`].
     Probe,
     /// Overwrite video memory that a dead desktop process may have used.
@@ -202,6 +206,8 @@ pub struct WindowConfig {
     pub purpose: WindowPurpose,
     pub allows_clipboard: bool,
     pub levels: SessionLevels,
+    /// As in "none" or "wireguard".
+    pub network: String,
     /// Only a session's first window has it.
     pub start: Option<StartNotice>,
     /// A byte stream to the review broker.
@@ -349,6 +355,10 @@ pub enum ProcessEvent {
     Renderer(Renderer),
     /// One of a message box's buttons.
     Chosen(usize),
+    /// From a file chooser.
+    ListFolder(OsString),
+    /// The same. A session's own window cannot name a file in this way.
+    FileChosen(OsString),
     /// The user has pressed the chord in the window.
     Switch,
     /// The user has closed the window, and wants the session's changes first.
@@ -357,6 +367,10 @@ pub enum ProcessEvent {
     },
     /// Answered by [`DesktopCommand::Levels`].
     Exposed(Exposure),
+    /// The user wants to send a file. Another process asks which.
+    WantsChooser,
+    /// The user wants to save the session's changes now.
+    WantsReview,
     /// The user has dropped this file on the window.
     Dropped(OsString),
     /// The monitor has sent the desktop process what only a guest that has taken it over would.

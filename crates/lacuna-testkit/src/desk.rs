@@ -54,10 +54,10 @@ pub trait Desk {
         24 * self.scale()
     }
 
-    /// It grows with each channel that the bar names.
+    /// It grows with each channel that the bar names. The buttons do not count, since they are tinted.
     fn ink_in_bar(&self) -> usize {
         let [bar, _] = self.screenshot().split_at(self.bar_height());
-        bar.pixels.len() - bar.count(BAR)
+        bar.pixels.iter().filter(|it| **it != BAR && **it == [it[0]; 3]).count()
     }
 
     /// Its home is the test's folder.

@@ -17,6 +17,8 @@ pub enum SessionEvent {
     /// `lacuna_input` has something for the window.
     PrivateInput,
     Note(String),
+    /// A few words for the bar.
+    Confirm(String),
     Levels(SessionLevels),
     /// The program of `lacuna exec` wants the window.
     Open,

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use lacuna_protocol::chord::Chord;
 
+use super::command::{COMMANDS, Command};
 use crate::modifiers::{Modifiers, is_ctrl_or_alt};
 
 pub const ESCAPE: u16 = 1;
@@ -21,8 +22,6 @@ pub const DOWN: u16 = 108;
 pub const PAGE_DOWN: u16 = 109;
 pub const DELETE: u16 = 111;
 const F: u16 = 33;
-const C: u16 = 46;
-const V: u16 = 47;
 
 /// Whether it is among a keyboard's ordinary keys, and no part of a chord.
 pub fn is_for_typing(code: u16) -> bool {
@@ -33,8 +32,7 @@ pub fn is_for_typing(code: u16) -> bool {
 pub enum KeyAction {
     Panic,
     ToggleFullScreen,
-    Copy,
-    Paste,
+    Run(Command),
     /// A press that is for the dialog.
     Answer,
     Forward,
@@ -68,13 +66,14 @@ impl KeyState {
             BACKSPACE | HOME..=DELETE if is_asking => KeyAction::Answer,
             _ if !is_new => KeyAction::Nothing,
             F if ctrl_alt && !shift => KeyAction::ToggleFullScreen,
-            _ if is_asking => KeyAction::Answer,
-            C if ctrl_alt && !shift => KeyAction::Copy,
-            V if ctrl_alt && !shift => KeyAction::Paste,
-            _ => {
-                self.down_in_guest.insert(code);
-                KeyAction::Forward
-            }
+            _ => match COMMANDS.iter().find(|it| ctrl_alt && !shift && it.code == code) {
+                Some(entry) => KeyAction::Run(entry.command),
+                None if is_asking => KeyAction::Answer,
+                None => {
+                    self.down_in_guest.insert(code);
+                    KeyAction::Forward
+                }
+            },
         }
     }
 
@@ -100,6 +99,8 @@ impl KeyState {
 mod tests {
     use super::*;
 
+    const V: u16 = 47;
+
     fn last_action(codes: &[u16], is_asking: bool) -> KeyAction {
         let mut keys = KeyState::default();
         codes.iter().map(|&code| keys.press(code, is_asking)).last().unwrap()
@@ -110,6 +111,15 @@ mod tests {
         assert_eq!(last_action(&[97, 56, 42, BACKSPACE], true), KeyAction::Panic);
         assert_eq!(last_action(&[29, 56, BACKSPACE], false), KeyAction::Forward);
         assert_eq!(last_action(&[29, 100, 42, BACKSPACE], false), KeyAction::Forward);
+    }
+
+    #[test]
+    fn each_command_has_its_own_chord_and_with_shift_or_right_alt_the_guest_gets_it() {
+        for entry in &COMMANDS {
+            assert_eq!(last_action(&[29, 56, entry.code], false), KeyAction::Run(entry.command));
+            assert_eq!(last_action(&[29, 56, 42, entry.code], false), KeyAction::Forward);
+            assert_eq!(last_action(&[29, 100, entry.code], false), KeyAction::Forward);
+        }
     }
 
     #[test]
@@ -132,7 +142,7 @@ mod tests {
         assert_eq!(last_action(&[29, 56, F, F], false), KeyAction::Nothing);
         assert_eq!(
             [&[29, 56, V][..], &[29, 56, V, V]].map(|it| last_action(it, false)),
-            [KeyAction::Paste, KeyAction::Nothing]
+            [KeyAction::Run(Command::Paste), KeyAction::Nothing]
         );
 
         let mut keys = KeyState::default();

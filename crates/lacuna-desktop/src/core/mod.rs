@@ -2,9 +2,11 @@
 //! and asks Lacuna's questions.
 
 mod agent_client;
+mod command;
 mod dialog;
 mod direct;
 mod event;
+pub mod file_chooser;
 mod key_uses;
 mod keys;
 pub mod message_box;

@@ -140,6 +140,7 @@ fn run_window(
         purpose,
         allows_clipboard,
         levels,
+        network,
         start,
         review_broker,
         agent_socket,
@@ -173,6 +174,7 @@ fn run_window(
             warden.wait(|command| match command {
                 DesktopCommand::InputMoved(holder) => post(SessionEvent::InputMoved(holder)),
                 DesktopCommand::Note(text) => post(SessionEvent::Note(text)),
+                DesktopCommand::Confirm(words) => post(SessionEvent::Confirm(words)),
                 DesktopCommand::Levels(levels) => post(SessionEvent::Levels(levels)),
                 DesktopCommand::Sleep(pipe) => post(SessionEvent::Sleep(pipe)),
                 DesktopCommand::Wake => post(SessionEvent::Wake),
@@ -187,7 +189,8 @@ fn run_window(
         let post = display.sender();
         threads.start(input.watcher(move || post(SessionEvent::PrivateInput))?)?;
     }
-    let settings = WindowSettings { typing, purpose, allows_clipboard, levels, start, terminals };
+    let settings =
+        WindowSettings { typing, purpose, allows_clipboard, levels, network, start, terminals };
     let peers = Peers {
         outbox,
         warden,

@@ -128,6 +128,7 @@ pub enum DisplayEvent<'a> {
     Key(KeyInput<'a>),
     /// In the window's pixels.
     PointerMoved([f64; 2]),
+    PointerLeft,
     Button {
         button: PointerButton,
         pressed: bool,

@@ -89,7 +89,7 @@ impl InputDevice {
         }
         if step != [0.0; 2] {
             let acceleration = (step[0].hypot(step[1]) / 5.0).clamp(1.0, 2.0);
-            seat.move_by(step.map(|it| it * acceleration), emit);
+            seat.move_by(step.map(|it| it * acceleration), true, emit);
         }
         if notches != [0.0; 2] {
             emit(DisplayEvent::Scroll(notches));

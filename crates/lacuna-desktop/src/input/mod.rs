@@ -80,7 +80,7 @@ impl LocalInput {
     }
 
     fn with(layout: &str, module: Option<ModuleReader>, is_in_window: bool) -> Result<Self> {
-        let input = Self {
+        let mut input = Self {
             epoll: epoll::create(CreateFlags::CLOEXEC)?,
             timer: timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?,
             seat: Seat::new(Keymap::new(layout)?),
@@ -91,6 +91,7 @@ impl LocalInput {
             is_wanted: false,
             taken: BTreeMap::new(),
         };
+        input.seat.mouse_reaches_bar = !is_in_window;
         input.watch(&input.timer)?;
         input.module.iter().try_for_each(|module| input.watch(module))?;
         Ok(input)
@@ -148,7 +149,7 @@ impl LocalInput {
         let _ = self.wake_at(Some(Instant::now()));
     }
 
-    /// The pointer stays within `area`.
+    /// The pointer stays within `area`, but on a terminal a mouse also reaches the bar above it.
     pub fn set_screen(&mut self, area: Rect) {
         self.seat.set_screen(area);
     }

@@ -27,6 +27,8 @@ pub struct Seat {
     screen: [f64; 2],
     /// Within that area.
     position: [f64; 2],
+    /// Whether a mouse can leave that area upwards. Only the direct display draws a pointer there.
+    pub mouse_reaches_bar: bool,
 }
 
 impl Seat {
@@ -38,6 +40,7 @@ impl Seat {
             origin: [0.0; 2],
             screen: [1.0; 2],
             position: [0.5; 2],
+            mouse_reaches_bar: false,
         }
     }
 
@@ -97,18 +100,22 @@ impl Seat {
     }
 
     /// `step` is in the pixels of a screen that is 1,080 high, so that speed does not depend on density.
-    pub fn move_by(&mut self, step: [f64; 2], emit: Emit) {
+    /// A touchpad stays below the bar: the guest may move a pointer of its own by the same contacts, and a tap would then
+    /// press a button that the user is not pointing at.
+    pub fn move_by(&mut self, step: [f64; 2], is_mouse: bool, emit: Emit) {
         let scale = (self.screen[1] / 1080.0).max(1.0);
-        self.place([0, 1].map(|axis| self.position[axis] + step[axis] * scale), emit);
+        let top = if is_mouse && self.mouse_reaches_bar { -self.origin[1] } else { 0.0 };
+        self.place([0, 1].map(|axis| self.position[axis] + step[axis] * scale), top, emit);
     }
 
     /// `shares` run from 0 to 1 across the screen.
     pub fn move_to(&mut self, shares: [f64; 2], emit: Emit) {
-        self.place([0, 1].map(|axis| shares[axis] * self.screen[axis]), emit);
+        self.place([0, 1].map(|axis| shares[axis] * self.screen[axis]), 0.0, emit);
     }
 
-    fn place(&mut self, position: [f64; 2], emit: Emit) {
-        self.position = [0, 1].map(|axis| position[axis].clamp(0.0, self.screen[axis] - 1.0));
+    fn place(&mut self, position: [f64; 2], top: f64, emit: Emit) {
+        self.position =
+            [0, 1].map(|axis| position[axis].clamp([0.0, top][axis], self.screen[axis] - 1.0));
         emit(DisplayEvent::PointerMoved(
             [0, 1].map(|axis| self.origin[axis] + self.position[axis]),
         ));

@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use lacuna_protocol::desktop::{Contact, Size, TouchFrame};
+use lacuna_protocol::desktop::{Contact, Rect, Size, TouchFrame};
 
 use super::capabilities::{Axis, Capabilities, DeviceKind};
 use super::codes::*;
@@ -126,6 +126,22 @@ fn a_touch_screen_presses_under_the_finger_and_a_mouse_stays_on_the_screen() {
     let mouse = Capabilities { relative: bitmap(&[REL_X, REL_Y]), ..Capabilities::default() };
     let flick = [(EV_REL, REL_X, i32::MAX), (EV_REL, REL_Y, -1), (EV_REL, REL_WHEEL, 1)];
     assert_eq!(Bench::new(&mouse, "").frame(&flick), ["to 999,398", "scroll 0.0,1.0"]);
+}
+
+#[test]
+fn on_the_direct_display_a_mouse_reaches_the_bar_and_a_touchpad_does_not() {
+    let on_display = |capabilities: &Capabilities, is_direct| {
+        let mut bench = Bench::new(capabilities, "");
+        bench.seat.set_screen(Rect { x: 0, y: 24, width: 1000, height: 10 });
+        bench.seat.mouse_reaches_bar = is_direct;
+        bench
+    };
+    let mouse = Capabilities { relative: bitmap(&[REL_X, REL_Y]), ..Capabilities::default() };
+    let flick = |is_direct| on_display(&mouse, is_direct).frame(&[(EV_REL, REL_Y, -900)]);
+    assert_eq!([true, false].map(flick), [["to 500,0"], ["to 500,24"]]);
+    let mut pad = on_display(&clickpad(), true);
+    pad.touch(true, &[Some([100, 150])]);
+    assert_eq!(pad.touch(false, &[Some([100, 100])]), ["to 500,24"]);
 }
 
 #[test]

@@ -214,7 +214,7 @@ impl Touchpad {
             // One finger presses a clickpad while another drags.
             _ if fingers == 1 || self.is_pressed => {
                 let pixels_per_millimetre = (5.0 + 6.0 * length(&longest)).min(20.0);
-                seat.move_by(longest.map(|it| it * pixels_per_millimetre), emit);
+                seat.move_by(longest.map(|it| it * pixels_per_millimetre), false, emit);
             }
             _ => {}
         }

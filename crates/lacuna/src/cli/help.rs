@@ -14,7 +14,8 @@ Text and files:
   Ctrl+Alt+C copies the guest's to the host. To bring a file in, drop it on the
   window, run `lacuna send FILE`, or use --import. It arrives in ~/Imported.
   To take a file out, put it in the guest's ~/Host. When the session ends,
-  Lacuna lists its changes and asks which to save. In an image of your own,
+  Lacuna lists its changes and asks which to save. The window's bar has buttons
+  for these, and Ctrl+Alt+H explains them. In an image of your own,
   all of this needs the agent: see lacuna-agent(1).
 
 Ending at once:

@@ -48,6 +48,7 @@ pub struct WindowSetup {
     purpose: WindowPurpose,
     allows_clipboard: bool,
     levels: CurrentLevels,
+    network: String,
     /// The first window takes it.
     start: Option<StartNotice>,
     /// The window plays a chime at each use of a key.
@@ -78,6 +79,7 @@ impl WindowSetup {
             purpose,
             allows_clipboard: config.may_expose(Channel::Clipboard),
             levels: CurrentLevels::of(config, plan),
+            network: config.network_name(),
             start: Some(start),
             has_tokens: config.has_tokens(),
         })
@@ -104,6 +106,7 @@ impl WindowSetup {
             purpose,
             allows_clipboard,
             levels: self.levels.shown(),
+            network: self.network.clone(),
             start: self.start.take(),
             review_broker,
             agent_socket,
@@ -311,7 +314,7 @@ impl DesktopSupervisor {
         }
         let hides_terminal = self.setup.direct.is_some();
         let is_needed = self.opens_at_once && (queue::is_in_window() || hides_terminal);
-        queue::use_window(is_needed.then_some(&child.link));
+        queue::use_window(Some(&child.link), is_needed);
     }
 
     /// Readable when [`DesktopSupervisor::handle_event`] has something.
@@ -360,6 +363,14 @@ impl DesktopSupervisor {
                     if self.setup.needs().display.is_some() {
                         guest_tasks.take_dropped(path.as_ref());
                     }
+                    return None;
+                }
+                Ok(Some(ProcessEvent::WantsChooser)) => {
+                    guest_tasks.send_chosen_file();
+                    return None;
+                }
+                Ok(Some(ProcessEvent::WantsReview)) => {
+                    guest_tasks.offer_changes();
                     return None;
                 }
                 Ok(Some(ProcessEvent::Ready)) => {
@@ -444,7 +455,7 @@ impl DesktopSupervisor {
 
     /// Tells the process to end, so that it clears its buffers while the monitor is wiped.
     pub fn dismiss(&self) {
-        queue::use_window(None);
+        queue::use_window(None, false);
         if let State::Running(child) = &self.state {
             child.link.close();
         }

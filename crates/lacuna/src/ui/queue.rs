@@ -7,6 +7,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
+use lacuna_base::text::harmless;
 use lacuna_protocol::{DesktopCommand, Link, ProcessEvent};
 
 use super::terminal::nowhere;
@@ -17,11 +18,14 @@ const LONGEST_LINE: usize = 1000;
 
 /// The original standard error, once `/dev/null` has replaced it.
 static JOURNAL: OnceLock<OwnedFd> = OnceLock::new();
-static QUEUE: Mutex<MessageQueue> = Mutex::new(MessageQueue { unseen: Vec::new(), window: None });
+static QUEUE: Mutex<MessageQueue> =
+    Mutex::new(MessageQueue { unseen: Vec::new(), window: None, shows_all: false });
 
 struct MessageQueue {
     unseen: Vec<String>,
     window: Option<Link<DesktopCommand, ProcessEvent>>,
+    /// Whether the window gets every message, and not only those about what the user did in it.
+    shows_all: bool,
 }
 
 /// The user has said no, and needs no window to hear of it.
@@ -40,7 +44,7 @@ fn queue() -> MutexGuard<'static, MessageQueue> {
 
 impl MessageQueue {
     fn pass_on(&mut self) {
-        if let Some(window) = &self.window {
+        if let Some(window) = self.window.as_ref().filter(|_| self.shows_all) {
             self.unseen.retain(|line| window.send(&DesktopCommand::Note(line.clone())).is_err());
         }
     }
@@ -81,14 +85,30 @@ pub fn push(line: &str) {
 
 /// Shows a line in the session's window too, if that hides the terminal.
 pub fn repeat(line: &str) {
-    if let Some(window) = &queue().window {
-        let _dead = window.send(&DesktopCommand::Note(shortened(line)));
+    let shows_all = queue().shows_all;
+    if shows_all {
+        note_in_window(line);
     }
 }
 
+/// For the outcome of something that the user did in the session's window. It goes nowhere else.
+pub fn note_in_window(line: &str) {
+    send_to_window(&DesktopCommand::Note(shortened(&harmless(line))));
+}
+
+/// The same for a success, which the bar shows for a moment.
+pub fn confirm(words: &str) {
+    send_to_window(&DesktopCommand::Confirm(words.into()));
+}
+
+fn send_to_window(command: &DesktopCommand) {
+    let _dead = queue().window.as_ref().map(|window| window.send(command));
+}
+
 /// `link` leads to the session's window, for as long as that is open.
-pub fn use_window(link: Option<&Link<DesktopCommand, ProcessEvent>>) {
+pub fn use_window(link: Option<&Link<DesktopCommand, ProcessEvent>>, shows_all: bool) {
     let mut queue = queue();
+    queue.shows_all = shows_all;
     let copy = link.and_then(|it| it.as_fd().try_clone_to_owned().ok());
     queue.window = copy.map(Link::new);
     queue.pass_on();

@@ -3,9 +3,11 @@
 
 mod bar;
 mod browser;
+mod chooser;
 mod closing;
 mod delay;
 mod field;
+mod help;
 mod key_use;
 mod message_box;
 mod notes;
@@ -20,15 +22,18 @@ use lacuna_files::review::broker::BrokeredReview;
 use lacuna_protocol::agent_service::Consent;
 use lacuna_protocol::desktop::Size;
 
-pub use self::bar::Bar;
+pub use self::bar::{Bar, PaintedBar};
+pub use self::chooser::{ChooserDialog, ChooserStep};
 pub use self::closing::CloseDialog;
 use self::delay::InputDelay;
+pub use self::help::HelpDialog;
 pub use self::key_use::KeyUseDialog;
 pub use self::message_box::PaintedMessageBox;
 use self::notes::Notes;
 use self::panel::Panel;
 pub use self::review::ReviewDialog;
 pub use self::starting::StartDialog;
+use super::command::Command;
 use super::keys::{ENTER, ESCAPE};
 use crate::canvas::DialogImage;
 use crate::core::review_transfer::ReviewTransfer;
@@ -52,12 +57,15 @@ enum Choice {
     /// One of the usual folders.
     Place(usize),
     NewFolder,
+    WholeFolder,
+    Run(Command),
     /// A message box's button, by its index.
     Button(usize),
 }
 
 /// What the user has decided.
 pub enum Decision {
+    Run(Command),
     EndSession,
     /// The guest's programs are to close, and then comes the last review.
     Close {
@@ -75,6 +83,8 @@ pub struct Dialogs {
     pub closing: Option<CloseDialog>,
     pub reviewing: Option<ReviewDialog>,
     pub using: Option<KeyUseDialog>,
+    /// A question takes its place.
+    pub help: Option<HelpDialog>,
     /// It is no question, and any question hides it.
     pub starting: Option<StartDialog>,
     /// Notes are hidden while a question is open.
@@ -84,7 +94,12 @@ pub struct Dialogs {
 }
 
 impl Dialogs {
+    /// Whether a dialog has the keys and the pointer.
     pub fn is_asking(&self) -> bool {
+        self.has_question() || self.help.is_some()
+    }
+
+    pub fn has_question(&self) -> bool {
         self.closing.is_some() || self.reviewing.is_some() || self.using.is_some()
     }
 
@@ -107,9 +122,10 @@ impl Dialogs {
             (Some(closing), ..) => Some(closing.paint(scale, window)?),
             (None, Some(using), _) => Some(using.paint(scale, window)?),
             (None, None, Some(reviewing)) => Some(reviewing.paint(scale, window)?),
-            (None, None, None) => match &self.starting {
-                Some(starting) => Some(starting.paint(&self.notes.lines, scale, window)?),
-                None => self.notes.paint(scale, window)?,
+            (None, None, None) => match (&self.help, &self.starting) {
+                (Some(help), _) => Some(help.paint(scale, window)?),
+                (None, Some(starting)) => Some(starting.paint(&self.notes.lines, scale, window)?),
+                (None, None) => self.notes.paint(scale, window)?,
             },
         };
         Ok(())
@@ -136,6 +152,13 @@ impl Dialogs {
     }
 
     fn choose(&mut self, choice: Choice) -> Option<Decision> {
+        if self.help.take().is_some() {
+            return if let Choice::Run(command) = choice {
+                Some(Decision::Run(command))
+            } else {
+                None
+            };
+        }
         if let Some(closing) = self.closing.take() {
             self.restart_delay();
             return closing.choose(choice);

@@ -7,7 +7,7 @@ use lacuna_protocol::{ProcessEvent, WindowPurpose};
 
 use super::{Peers, SessionView};
 use crate::core::agent_client::TransferRequest;
-use crate::core::dialog::{CloseDialog, Decision, ReviewDialog, StartDialog};
+use crate::core::dialog::{CloseDialog, Decision, HelpDialog, ReviewDialog, StartDialog};
 use crate::display::Flow;
 
 impl SessionView<'_> {
@@ -23,6 +23,9 @@ impl SessionView<'_> {
 
     pub(super) fn show_dialogs(&mut self) -> Result<()> {
         self.show_status()?;
+        if let Some(help) = self.dialogs.help.take() {
+            self.dialogs.help = Some(HelpDialog { bar: self.bar(), ..help });
+        }
         self.dialogs.paint(self.window.scale(), self.guest_area().size())?;
         if !self.is_asleep {
             self.canvas.set_overlay(self.dialogs.overlay());
@@ -41,6 +44,7 @@ impl SessionView<'_> {
 
     pub(super) fn begin_asking(&mut self) -> Result<()> {
         self.release_all();
+        (self.dialogs.help, self.confirmation) = (None, None);
         if !self.has_focus {
             self.window.request_attention(true);
         }
@@ -64,6 +68,7 @@ impl SessionView<'_> {
     pub(super) fn apply(&mut self, decision: Option<Decision>) -> Result<Flow> {
         let Peers { agent_service, transfers, .. } = self.peers;
         match decision {
+            Some(Decision::Run(command)) => self.run(command)?,
             Some(Decision::EndSession) => return Ok(Flow::End),
             Some(Decision::Close { by_force }) => {
                 self.closing = if by_force { CloseDialog::Losing } else { CloseDialog::Again };
@@ -84,13 +89,5 @@ impl SessionView<'_> {
             None => {}
         }
         self.show_dialogs().map(|()| Flow::Continue)
-    }
-
-    pub(super) fn use_clipboard(&self, request: TransferRequest) {
-        const RULED_OUT: &str = "the clipboard would be exposed, and --require rules that out";
-        match self.settings.allows_clipboard {
-            true => _ = self.peers.transfers.send(request),
-            false => self.peers.warden.notice(RULED_OUT.into()),
-        }
     }
 }

@@ -1,6 +1,7 @@
 //! The open window: what it shows, and what its events mean.
 
 mod asking;
+mod commands;
 mod handover;
 mod sleep;
 mod status;
@@ -22,7 +23,8 @@ use lacuna_protocol::{
 };
 
 use super::agent_client::{AgentServiceClient, TransferRequest};
-use super::dialog::{CloseDialog, Dialogs, KeyUseDialog, ReviewDialog, StartDialog};
+use super::command::Command;
+use super::dialog::{CloseDialog, Dialogs, KeyUseDialog, PaintedBar, ReviewDialog, StartDialog};
 use super::event::SessionEvent;
 use super::keys::{ESCAPE, KeyAction, KeyState, is_for_typing};
 use super::mouse::Mouse;
@@ -45,6 +47,7 @@ pub struct WindowSettings {
     pub purpose: WindowPurpose,
     pub allows_clipboard: bool,
     pub levels: SessionLevels,
+    pub network: String,
     pub start: Option<StartNotice>,
     /// Only with `--display direct`.
     pub terminals: Option<Terminals>,
@@ -70,6 +73,11 @@ pub struct SessionView<'a> {
     window: Rc<dyn DisplayWindow>,
     /// That of the bar which the canvas has.
     bar_size: Size,
+    painted_bar: Option<PaintedBar>,
+    /// The command whose button the pointer is on.
+    hovered: Option<Command>,
+    /// What the bar confirms, and until when.
+    confirmation: Option<(String, Instant)>,
     keys: KeyState,
     mouse: Mouse,
     dialogs: Dialogs,
@@ -130,6 +138,9 @@ impl<'a> SessionView<'a> {
             canvas,
             window,
             bar_size: Size::default(),
+            painted_bar: None,
+            hovered: None,
+            confirmation: None,
             keys: KeyState::default(),
             mouse: Mouse::default(),
             dialogs: Dialogs::default(),
@@ -173,9 +184,10 @@ impl<'a> SessionView<'a> {
                 self.dialogs.notes.add(text);
                 self.show_dialogs()?;
             }
+            SessionEvent::Confirm(words) => self.confirm(words)?,
             SessionEvent::Levels(levels) => {
                 self.settings.levels = levels;
-                self.show_status()?;
+                self.show_dialogs()?;
             }
             SessionEvent::Open => {}
             SessionEvent::UsedBefore(count) => {
@@ -238,11 +250,13 @@ impl<'a> SessionView<'a> {
                     self.keys = KeyState::default();
                 }
             }
+            DisplayEvent::PointerLeft => self.hover(None)?,
             DisplayEvent::Key(input) => return self.key(input),
             DisplayEvent::PointerMoved(position) => {
                 self.mouse.position = position;
                 self.is_pointer_on_bar = position[1] < self.bar_size.height.into();
                 self.choose_cursor();
+                self.hover(Some(position))?;
                 if !self.dialogs.is_asking() {
                     let motion = self.mouse.motion(self.canvas.picture_size(), self.guest_area());
                     self.forward(ToMonitor::Pointer(motion));
@@ -319,9 +333,15 @@ impl<'a> SessionView<'a> {
         let now = Instant::now();
         // Painting fails only for want of a font, and then the window would not have opened.
         let _ = self.end_start_if(|it| it.deadline().is_some_and(|due| due <= now));
+        if self.confirmation.take_if(|(_, due)| *due <= now).is_some() {
+            let _ = self.show_status();
+        }
         self.report_size_when_due();
         let start = self.dialogs.starting.as_ref().and_then(StartDialog::deadline);
-        [self.size_is_due, start].into_iter().flatten().min()
+        [self.size_is_due, start, self.confirmation.as_ref().map(|(_, due)| *due)]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Tells the guest of the window's size, once that has settled.
@@ -388,8 +408,7 @@ impl<'a> SessionView<'a> {
                 let decision = self.dialogs.key(code, text);
                 return self.apply(decision);
             }
-            KeyAction::Copy => self.use_clipboard(TransferRequest::Copy(Instant::now())),
-            KeyAction::Paste => self.use_clipboard(TransferRequest::Paste(Instant::now())),
+            KeyAction::Run(command) => self.run(command)?,
             KeyAction::Forward => {
                 self.forward(ToMonitor::Key { code, pressed });
                 self.drop_read_notes()?;
@@ -404,6 +423,11 @@ impl<'a> SessionView<'a> {
 
     fn click(&mut self, button: PointerButton, pressed: bool) -> Result<Flow> {
         if pressed && self.is_pointer_on_bar {
+            // The buttons may have moved under a pointer that has not.
+            self.hover(Some(self.mouse.position))?;
+            if let Some(command) = self.hovered.filter(|_| button == PointerButton::Left) {
+                self.run(command)?;
+            }
             return Ok(Flow::Continue);
         }
         if let Some(overlay) = self.dialogs.overlay() {

@@ -7,7 +7,6 @@ use lacuna_protocol::direct::SystemKey;
 use crate::display::KeyInput;
 use crate::modifiers::Modifiers;
 
-const Q: u16 = 16;
 const L: u16 = 38;
 const FUNCTION_KEYS: [u16; 12] = [59, 60, 61, 62, 63, 64, 65, 66, 67, 68, 87, 88];
 const MUTE: u16 = 113;
@@ -21,7 +20,6 @@ const BRIGHTNESS_UP: u16 = 225;
 pub enum KeyMeaning {
     Ordinary,
     Nothing,
-    Close,
     SwitchTo(u8),
     System(SystemKey),
 }
@@ -62,7 +60,6 @@ impl Chords {
             BRIGHTNESS_UP => System(SystemKey::Brighter),
             _ if !is_new => return if self.taken.contains(&code) { Nothing } else { Ordinary },
             MUTE => System(SystemKey::Mute),
-            Q if ctrl_alt => KeyMeaning::Close,
             L if self.can_lock && (ctrl_alt || super_key) => System(SystemKey::Lock),
             SCREEN_LOCK if self.can_lock => System(SystemKey::Lock),
             _ => match terminal {
@@ -77,7 +74,7 @@ impl Chords {
 
 #[cfg(test)]
 mod tests {
-    use super::KeyMeaning::{Close, Nothing, Ordinary, SwitchTo, System};
+    use super::KeyMeaning::{Nothing, Ordinary, SwitchTo, System};
     use super::*;
 
     /// A negative code is a release.
@@ -93,20 +90,19 @@ mod tests {
     }
 
     #[test]
-    fn only_the_whole_chord_switches_or_closes() {
+    fn only_the_whole_chord_switches() {
         assert_eq!(last_meaning(true, &[29, 56, 60]), SwitchTo(2));
         assert_eq!(last_meaning(true, &[56, 97, 88]), SwitchTo(12));
-        assert_eq!(last_meaning(true, &[29, 56, 16]), Close);
-        for others in [&[56, 62][..], &[29, 100, 16], &[29, 56, -29, 60], &[60, 29, 56, 60]] {
+        for others in [&[56, 62][..], &[29, 100, 60], &[29, 56, -29, 60], &[60, 29, 56, 60]] {
             assert_eq!(last_meaning(true, others), Ordinary);
         }
     }
 
     #[test]
     fn a_chord_acts_once_and_its_release_is_not_passed_on() {
-        assert_eq!(last_meaning(true, &[29, 56, 16, 16]), Nothing);
-        assert_eq!(last_meaning(true, &[29, 56, 16, -29, -16]), Nothing);
-        assert_eq!(last_meaning(true, &[29, 56, 16, -29]), Ordinary);
+        assert_eq!(last_meaning(true, &[29, 56, 60, 60]), Nothing);
+        assert_eq!(last_meaning(true, &[29, 56, 60, -29, -60]), Nothing);
+        assert_eq!(last_meaning(true, &[29, 56, 60, -29]), Ordinary);
     }
 
     #[test]

@@ -137,7 +137,6 @@ impl<Message> DirectBackend<Message> {
                 DisplayEvent::Key(key) => match chords.follow(key) {
                     KeyMeaning::Ordinary => {}
                     KeyMeaning::Nothing => return Ok(Flow::Continue),
-                    KeyMeaning::Close => return handler.event(DisplayEvent::CloseRequested),
                     KeyMeaning::SwitchTo(terminal) => {
                         return screen
                             .send(&SeatRequest::SwitchTo(terminal))
@@ -187,7 +186,7 @@ impl<Message: Send + 'static> DisplayBackend<Message> for DirectBackend<Message>
 
 struct NoClipboard;
 
-const NO_CLIPBOARD: &str = "--display direct has no desktop, and so no clipboard of the host's";
+const NO_CLIPBOARD: &str = "the direct display has no clipboard";
 
 impl Clipboard for NoClipboard {
     fn read(&mut self) -> Result<Vec<u8>> {

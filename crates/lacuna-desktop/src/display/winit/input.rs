@@ -24,6 +24,7 @@ pub fn translate(event: &WindowEvent) -> Option<DisplayEvent<'_>> {
             is_synthetic,
             text: text(event),
         }),
+        WindowEvent::CursorLeft { .. } => DisplayEvent::PointerLeft,
         WindowEvent::CursorMoved { position, .. } => DisplayEvent::PointerMoved(position.into()),
         WindowEvent::MouseInput { button, state, .. } => {
             DisplayEvent::Button { button: pointer_button(button)?, pressed: state.is_pressed() }

@@ -22,6 +22,7 @@ use wayland_client::protocol::wl_data_device_manager::{DndAction, WlDataDeviceMa
 use wayland_client::protocol::wl_data_offer::{self, WlDataOffer};
 use wayland_client::protocol::wl_data_source::{self, WlDataSource};
 use wayland_client::protocol::wl_keyboard::{self, WlKeyboard};
+use wayland_client::protocol::wl_pointer::{self, WlPointer};
 use wayland_client::protocol::wl_registry::WlRegistry;
 use wayland_client::protocol::wl_seat::{self, Capability, WlSeat};
 use wayland_client::{Connection, Dispatch, Proxy, QueueHandle, WEnum, event_created_child};
@@ -42,7 +43,7 @@ pub struct DataDevice {
     queue: QueueHandle<Listener>,
     manager: WlDataDeviceManager,
     device: WlDataDevice,
-    /// That of the last key press. It shows the compositor that the user asked for a new selection.
+    /// That of the last key press or click. It shows the compositor that the user asked for a new selection.
     serial: Mutex<u32>,
     selection: Mutex<Option<WlDataOffer>>,
 }
@@ -50,6 +51,7 @@ pub struct DataDevice {
 struct Listener {
     data_device: Arc<DataDevice>,
     keyboard: Option<WlKeyboard>,
+    pointer: Option<WlPointer>,
     dragged: Option<WlDataOffer>,
     on_drop: OnDrop,
     is_stopped: bool,
@@ -78,6 +80,7 @@ pub fn connect(
     let mut state = Listener {
         data_device: data_device.clone(),
         keyboard: None,
+        pointer: None,
         dragged: None,
         on_drop,
         is_stopped: false,
@@ -176,6 +179,15 @@ on!(WlSeat, (), |listener, seat, event, _| {
         listener.keyboard = has
             .contains(Capability::Keyboard)
             .then(|| seat.get_keyboard(&listener.data_device.queue, ()));
+        listener.pointer.take().iter().for_each(WlPointer::release);
+        listener.pointer = has
+            .contains(Capability::Pointer)
+            .then(|| seat.get_pointer(&listener.data_device.queue, ()));
+    }
+});
+on!(WlPointer, (), |listener, _, event, _| {
+    if let wl_pointer::Event::Button { serial, .. } = event {
+        *listener.data_device.serial.lock() = serial;
     }
 });
 on!(WlKeyboard, (), |listener, _, event, _| {

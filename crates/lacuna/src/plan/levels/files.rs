@@ -24,9 +24,9 @@ pub fn clipboard() -> ChannelLevel {
         Channel::Clipboard,
         Level::Exposed,
         &[
-            "Text crosses only when you press Ctrl+Alt+C or Ctrl+Alt+V in the window. The desktop, the kernel and \
+            "Text crosses only when you use Copy or Paste in the window. The desktop, the kernel and \
             any clipboard manager can then keep it.",
         ],
-        &["--require clipboard=sealed turns those keys off."],
+        &["--require clipboard=sealed turns those off."],
     )
 }

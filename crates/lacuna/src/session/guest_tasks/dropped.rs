@@ -4,23 +4,19 @@
 use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::Duration;
 
 use anyhow::Result;
 use lacuna_base::text::harmless;
-use lacuna_files::review::{Destinations, resolve, shown_path};
+use lacuna_files::review::{resolve, shown_path};
 use lacuna_protocol::MessageBox;
-use lacuna_protocol::agent_service::AgentSocket;
 use lacuna_protocol::guest::counted;
 
-use super::agent_wait::AgentWait;
-use super::import::FileImport;
 use crate::host::display::WindowSystem;
 use crate::process::MessageBoxWindow;
 use crate::ui::message::say;
-use crate::ui::queue::shortened;
+use crate::ui::queue::{is_in_window, note_in_window, shortened};
 
 /// The paths of one drop come one by one, each within this time of the last.
 const SAME_DROP: Duration = Duration::from_millis(200);
@@ -30,16 +26,8 @@ const MOST_SHOWN: usize = 8;
 pub struct DroppedFiles(SyncSender<PathBuf>);
 
 impl DroppedFiles {
-    pub fn start(
-        agent_socket: Arc<AgentSocket>,
-        destinations: Arc<Destinations>,
-        wait: AgentWait,
-    ) -> Self {
+    pub fn start(import: impl Fn(&Path) -> Result<()> + Send + 'static) -> Self {
         let (sender, paths) = sync_channel(MOST_PATHS);
-        let import = move |path: &Path| {
-            let import = FileImport::open(path, &destinations.read()?.0.hidden)?;
-            import.send(&agent_socket, &destinations, Some(wait)).map(drop)
-        };
         std::thread::spawn(move || serve(&paths, import));
         Self(sender)
     }
@@ -103,7 +91,11 @@ fn question(paths: &[PathBuf]) -> MessageBox {
 
 /// Standard error may be the desktop's log, which is not to learn the path.
 fn tell(outcome: Result<()>) {
+    if let Err(error) = &outcome {
+        note_in_window(&format!("{error:#}"));
+    }
     match outcome {
+        _ if is_in_window() => {}
         Ok(()) => say("the dropped file is in the session's folder ~/Imported"),
         Err(error) if std::io::stderr().is_terminal() => say(&format!("{error:#}")),
         Err(_) => say("the dropped file was not imported; `lacuna send FILE` says why"),

@@ -1,6 +1,7 @@
 //! The warden's side of the agent service's socket: programs, imports, and questions on the terminal.
 
 mod agent_wait;
+mod bar_requests;
 mod children;
 mod document;
 mod dropped;
@@ -29,6 +30,7 @@ use lacuna_protocol::{Descriptor, Link};
 use rustix::net::{Shutdown, shutdown};
 
 pub use self::agent_wait::AgentWait;
+use self::bar_requests::BarRequest;
 use self::children::ChildSessions;
 use self::dropped::DroppedFiles;
 pub use self::import::FileImport;
@@ -39,7 +41,7 @@ pub use self::workload::WorkloadKind;
 use super::registry::{Admission, GuestAccess};
 use crate::config::{Role, SessionConfig};
 use crate::ui::message::say;
-use crate::ui::terminal;
+use crate::ui::{queue, terminal};
 
 /// Dropping it ends an open question and the children, waits for a file that is being saved, and tells
 /// how often keys were used.
@@ -55,6 +57,8 @@ pub struct GuestTasks {
     checkpoint: Option<PendingAnswer<()>>,
     /// It starts at the first drop.
     dropped: Option<DroppedFiles>,
+    chooser: BarRequest,
+    early_review: BarRequest,
     asker: Option<JoinHandle<Option<u64>>>,
 }
 
@@ -101,6 +105,8 @@ impl GuestTasks {
             saver: None,
             checkpoint: None,
             dropped: None,
+            chooser: BarRequest::default(),
+            early_review: BarRequest::default(),
             asker: None,
         };
         Ok((guest_tasks, agent_config))
@@ -176,12 +182,33 @@ impl GuestTasks {
         })
     }
 
+    /// Sends a file that the user has dropped or chosen, and confirms that in the bar.
+    fn importer(&self) -> impl Fn(&Path) -> Result<()> + Send + use<> {
+        let (agent_socket, destinations) = (self.agent_socket.clone(), self.destinations.clone());
+        let wait = AgentWait::brief(self.access.may_lack_agent);
+        move |path| {
+            let import = FileImport::open(path, &destinations.read()?.0.hidden)?;
+            import.send(&agent_socket, &destinations, Some(wait))?;
+            queue::confirm("Sent. It is in the session's folder ~/Imported");
+            Ok(())
+        }
+    }
+
     pub fn take_dropped(&mut self, path: &Path) {
-        let start = || {
-            let wait = AgentWait::brief(self.access.may_lack_agent);
-            DroppedFiles::start(self.agent_socket.clone(), self.destinations.clone(), wait)
-        };
-        self.dropped.get_or_insert_with(start).take(path.into());
+        let import = self.importer();
+        self.dropped.get_or_insert_with(|| DroppedFiles::start(import)).take(path.into());
+    }
+
+    pub fn send_chosen_file(&mut self) {
+        let import = self.importer();
+        let busy = "A file is already being chosen or sent";
+        self.chooser.start(busy, || bar_requests::send_chosen_file(import));
+    }
+
+    pub fn offer_changes(&mut self) {
+        let (agent_socket, destinations) = (self.agent_socket.clone(), self.destinations.clone());
+        let offer = move || bar_requests::offer_changes(&agent_socket, &destinations);
+        self.early_review.start("The guest is still looking for changes", offer);
     }
 }
 
