@@ -14,7 +14,7 @@ use lacuna_channel::DesktopKeys;
 use lacuna_files::review::UnsavedChanges;
 use lacuna_files::review::broker::{BrokerClient, BrokeredReview, TransferWatcher};
 use lacuna_protocol::agent_service::{AgentSocket, Consent, Question, ServiceRequest, ToWindow};
-use lacuna_protocol::guest::{Change, ChangeList, MAX_CLIPBOARD, ReviewReason};
+use lacuna_protocol::guest::{Change, ChangeList, MAX_CLIPBOARD, ReviewReason, counted};
 use lacuna_protocol::{Descriptor, Exposure};
 use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -151,6 +151,10 @@ impl AgentServiceClient {
                     let outcome =
                         transfer.run(&mut review, TransferWatcher { show_progress, is_stopped });
                     outcome.surprises().into_iter().for_each(|text| warden.notice(text));
+                    if let saved @ 1.. = outcome.saved() {
+                        let words = format!("Saved {} on the host", counted(saved, "change"));
+                        post(SessionEvent::Confirm(words));
+                    }
                     post(SessionEvent::Transferred(review, outcome));
                     continue;
                 }
@@ -165,14 +169,22 @@ impl AgentServiceClient {
                 }
                 TransferRequest::Paste(_) => self.paste(&mut *clipboard, expose),
                 TransferRequest::Copy(_) => {
-                    self.copy(&mut *clipboard).map(|()| expose()).context(NOT_COPIED)
+                    let copied = self.copy(&mut *clipboard).context(NOT_COPIED);
+                    copied.map(|()| expose()).map(|()| "Copied to the host's clipboard")
                 }
             };
-            let _ = outcome.map_err(|error| warden.notice(format!("{error:#}")));
+            match outcome {
+                Ok(words) => post(SessionEvent::Confirm(words.into())),
+                Err(error) => {
+                    warden.notice(format!("{error:#}"));
+                    post(SessionEvent::Note(format!("{error:#}")));
+                }
+            }
         }
     }
 
-    fn paste(&self, clipboard: &mut dyn Clipboard, expose: impl Fn()) -> Result<()> {
+    /// Returns the confirmation.
+    fn paste(&self, clipboard: &mut dyn Clipboard, expose: impl Fn()) -> Result<&'static str> {
         let text = clipboard.read()?;
         let fits = (1..=MAX_CLIPBOARD).contains(&(text.len() as u64));
         ensure!(fits, "the host's clipboard has no text, or more than 1 MiB");
@@ -181,7 +193,8 @@ impl AgentServiceClient {
         // The channel is exposed from here on, since the guest may keep the text whatever it answers.
         expose();
         let client = self.agent_socket.ask(&ServiceRequest::Paste(Descriptor::new(file)))?;
-        client.wait().context("the guest did not confirm the text")
+        client.wait().context("the guest did not confirm the text")?;
+        Ok("The session has the text. Paste it there as usual")
     }
 
     fn copy(&self, clipboard: &mut dyn Clipboard) -> Result<()> {

@@ -35,11 +35,19 @@ impl ReviewTransfer {
 }
 
 impl TransferOutcome {
+    fn report(&self) -> Option<&SaveReport> {
+        match self {
+            Self::Saved(report) | Self::Copied(Copied::Tried(_, report)) => Some(report),
+            _ => None,
+        }
+    }
+
+    pub fn saved(&self) -> usize {
+        self.report().map_or(0, |report| report.saved)
+    }
+
     /// What the user is to hear even if the dialog closes.
     pub fn surprises(&self) -> Vec<String> {
-        match self {
-            Self::Saved(report) | Self::Copied(Copied::Tried(_, report)) => report.surprises(),
-            _ => Vec::new(),
-        }
+        self.report().map(SaveReport::surprises).unwrap_or_default()
     }
 }
