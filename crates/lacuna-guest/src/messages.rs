@@ -157,7 +157,7 @@ pub enum StreamRequest {
     Paste { size: u64 },
     /// The file of a [`AgentEvent::Offer`] comes back.
     Export,
-    /// The clipboard's text comes back.
+    /// The selected text comes back, or else the clipboard's.
     Copy,
     /// The contents of these entries of the open list come back, one after the other. The stream ends early
     /// at a file that has changed since it was listed.

@@ -25,7 +25,7 @@ pub static COMMANDS: [CommandEntry; 6] = {
         CommandEntry { command, code, letter: words[0], label: words[1], purpose: words[2] }
     }
     [
-        entry(Command::Copy, 46, ["C", "Copy", "Take the session's copied text to the host"]),
+        entry(Command::Copy, 46, ["C", "Copy", "Take the selected text to the host's clipboard"]),
         entry(Command::Paste, 47, ["V", "Paste", "Give the host's copied text to the session"]),
         entry(
             Command::SendFile,

@@ -24,7 +24,7 @@ const HANG_UP: JobControl = JobControl::Signal(1);
 const PATIENCE: Duration = Duration::from_mins(1);
 const NO_TOOL: &str =
     "the guest needs xclip under X11, or wl-clipboard under Wayland and for `lacuna exec`";
-const NO_TEXT: &str = "the guest's clipboard has no text or more than 1 MiB, or the guest lacks xclip or wl-clipboard";
+const NO_TEXT: &str = "the guest has no selected or copied text, or more than 1 MiB, or it lacks xclip or wl-clipboard";
 const OLD_AGENT: &str = "the agent in this checkpoint is too old for that; make the checkpoint again, or use --no-checkpoint";
 const NOT_LISTED: &str = "the guest's agent did not list the changes; it may be too old for that, as in an old checkpoint";
 const TOO_MUCH: &str = "the session sent more than it listed";

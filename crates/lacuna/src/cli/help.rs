@@ -11,8 +11,9 @@ macro_rules! session_notes {
             "\
 Text and files:
   Ctrl+Alt+V in the window copies the host's clipboard text to the guest, and
-  Ctrl+Alt+C copies the guest's to the host. To bring a file in, drop it on the
-  window, run `lacuna send FILE`, or use --import. It arrives in ~/Imported.
+  Ctrl+Alt+C copies the guest's selection to the host. To bring a file in, drop
+  it on the window, run `lacuna send FILE`, or use --import. It arrives in
+  ~/Imported.
   To take a file out, put it in the guest's ~/Host. When the session ends,
   Lacuna lists its changes and asks which to save. The window's bar has buttons
   for these, and Ctrl+Alt+H explains them. In an image of your own,

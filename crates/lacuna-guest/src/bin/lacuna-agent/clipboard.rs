@@ -27,13 +27,22 @@ pub fn set(account: &Account, size: u64, mut stream: &Stream) -> io::Result<()> 
     }
 }
 
+fn read(account: &Account, tools: [&str; 2]) -> io::Result<Vec<u8>> {
+    let (mut tool, mut text) = (spawn(account, tools, Stdio::null(), Stdio::piped())?, Vec::new());
+    let read = tool.stdout.take().map(|it| it.take(MAX_CLIPBOARD + 1).read_to_end(&mut text));
+    tool.wait().and(read.transpose()).map(|_| text)
+}
+
+/// Sends the selected text, or else the clipboard's, so that the user need not copy in the guest first.
 pub fn get(account: &Account, mut stream: &Stream) -> io::Result<()> {
-    let tools = [
+    let selection = [
+        "wl-paste --primary --no-newline --type text",
+        "xclip -selection primary -out -target UTF8_STRING",
+    ];
+    let clipboard = [
         "wl-paste --no-newline --type text",
         "xclip -selection clipboard -out -target UTF8_STRING",
     ];
-    let mut tool = spawn(account, tools, Stdio::null(), Stdio::piped())?;
-    let copied =
-        tool.stdout.take().map(|output| io::copy(&mut output.take(MAX_CLIPBOARD + 1), &mut stream));
-    tool.wait().and(copied.transpose()).map(drop)
+    let selected = read(account, selection)?;
+    stream.write_all(&if selected.is_empty() { read(account, clipboard)? } else { selected })
 }
