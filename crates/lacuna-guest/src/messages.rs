@@ -27,6 +27,7 @@ pub const MAX_EVENT_FRAME: usize = 2 * MAX_PATH + 128;
 /// A window that is open for longer after it was asked to close is one that the user has chosen to keep.
 pub const CLOSING_TIME: Duration = Duration::from_mins(1);
 pub const MAX_CLIPBOARD: u64 = 1 << 20;
+pub const MAX_PASTED_PICTURE: u64 = 32 << 20;
 /// The most children that a primary runs at once.
 pub const MAX_CHILDREN: usize = 32;
 /// What a primary can send to a child's command.
@@ -171,6 +172,8 @@ pub enum StreamRequest {
     /// The agent lists the new and changed files, and the session goes on. Once that is answered, one byte comes back,
     /// which is 0 if there were none.
     OfferChanges(ChangeFilter),
+    /// Like a paste, for a picture in PNG.
+    PastePicture { size: u64 },
 }
 
 /// Which changes the agent is to list.

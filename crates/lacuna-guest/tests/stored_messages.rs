@@ -175,6 +175,17 @@ fn the_messages_that_came_with_reviews_keep_their_bytes() {
 }
 
 #[test]
+fn the_messages_that_came_with_the_bars_buttons_keep_their_bytes() {
+    let mut stored = Stored(include_str!("stored/bar-commands.hex").lines());
+    stored.messages(&[AgentEvent::Listed(ReviewReason::Requested)]);
+    stored.messages(&[
+        StreamRequest::OfferChanges(ChangeFilter::default()),
+        StreamRequest::PastePicture { size: 300 },
+    ]);
+    assert_eq!(stored.0.next(), None);
+}
+
+#[test]
 fn the_private_commands_messages_keep_their_bytes() {
     let mut stored = Stored(include_str!("stored/private-command.hex").lines());
     let context = ExecEnvironment {

@@ -120,6 +120,7 @@ pub enum ServiceRequest {
     FolderEntry(Change, Option<Descriptor>),
     FolderEnds,
     Paste(Descriptor),
+    PastePicture(Descriptor),
     Copy(Descriptor),
     /// Has the agent list its changes. The reply comes once its lists are answered.
     Review(MemfdPayload<ChangeFilter>),

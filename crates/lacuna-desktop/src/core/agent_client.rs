@@ -14,7 +14,9 @@ use lacuna_channel::DesktopKeys;
 use lacuna_files::review::UnsavedChanges;
 use lacuna_files::review::broker::{BrokerClient, BrokeredReview, TransferWatcher};
 use lacuna_protocol::agent_service::{AgentSocket, Consent, Question, ServiceRequest, ToWindow};
-use lacuna_protocol::guest::{Change, ChangeList, MAX_CLIPBOARD, ReviewReason, counted};
+use lacuna_protocol::guest::{
+    Change, ChangeList, MAX_CLIPBOARD, MAX_PASTED_PICTURE, ReviewReason, counted,
+};
 use lacuna_protocol::{Descriptor, Exposure};
 use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -22,7 +24,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use crate::core::event::SessionEvent;
 use crate::core::key_uses::KeyUseCounts;
 use crate::core::review_transfer::ReviewTransfer;
-use crate::display::Clipboard;
+use crate::display::{Clipboard, ClipboardKind};
 use crate::sound::HostSound;
 use crate::warden::WardenConnection;
 
@@ -30,6 +32,8 @@ use crate::warden::WardenConnection;
 /// choose when the host's clipboard is read.
 const FRESH: Duration = Duration::from_secs(2);
 
+const HAS_TEXT: &str = "The session has the text. Paste it there as usual";
+const HAS_PICTURE: &str = "The session has the picture. Paste it there as usual";
 const NOT_COPIED: &str = "nothing went to the host's clipboard";
 
 pub enum TransferRequest {
@@ -137,10 +141,10 @@ impl AgentServiceClient {
         post: impl Fn(SessionEvent),
     ) {
         let exposed = Once::new();
-        let expose = || {
+        let expose = |what: &str| {
             exposed.call_once(|| {
                 warden.expose(Exposure::Clipboard);
-                warden.notice("text has crossed, so clipboard is exposed".into());
+                warden.notice(format!("{what} has crossed, so clipboard is exposed"));
             })
         };
         for request in inbox {
@@ -165,12 +169,12 @@ impl AgentServiceClient {
                 TransferRequest::Paste(pressed) | TransferRequest::Copy(pressed)
                     if pressed.elapsed() > FRESH =>
                 {
-                    Err(anyhow!("no text has crossed: the guest was busy with an earlier request"))
+                    Err(anyhow!("nothing has crossed: the guest was busy with an earlier request"))
                 }
                 TransferRequest::Paste(_) => self.paste(&mut *clipboard, expose),
                 TransferRequest::Copy(_) => {
                     let copied = self.copy(&mut *clipboard).context(NOT_COPIED);
-                    copied.map(|()| expose()).map(|()| "Copied to the host's clipboard")
+                    copied.map(|()| expose("text")).map(|()| "Copied to the host's clipboard")
                 }
             };
             match outcome {
@@ -184,17 +188,19 @@ impl AgentServiceClient {
     }
 
     /// Returns the confirmation.
-    fn paste(&self, clipboard: &mut dyn Clipboard, expose: impl Fn()) -> Result<&'static str> {
-        let text = clipboard.read()?;
-        let fits = (1..=MAX_CLIPBOARD).contains(&(text.len() as u64));
-        ensure!(fits, "the host's clipboard has no text, or more than 1 MiB");
+    fn paste(&self, clipboard: &mut dyn Clipboard, expose: impl Fn(&str)) -> Result<&'static str> {
+        let (kind, bytes) = text_or_picture(clipboard)?;
         let mut file = text_file()?;
-        file.write_all(&text)?;
-        // The channel is exposed from here on, since the guest may keep the text whatever it answers.
-        expose();
-        let client = self.agent_socket.ask(&ServiceRequest::Paste(Descriptor::new(file)))?;
-        client.wait().context("the guest did not confirm the text")?;
-        Ok("The session has the text. Paste it there as usual")
+        file.write_all(&bytes)?;
+        let file = Descriptor::new(file);
+        let (what, request, words) = match kind {
+            ClipboardKind::Text => ("text", ServiceRequest::Paste(file), HAS_TEXT),
+            ClipboardKind::Png => ("a picture", ServiceRequest::PastePicture(file), HAS_PICTURE),
+        };
+        // The channel is exposed from here on, since the guest may keep it whatever it answers.
+        expose(what);
+        self.agent_socket.ask(&request)?.wait().context("the guest did not confirm the paste")?;
+        Ok(words)
     }
 
     fn copy(&self, clipboard: &mut dyn Clipboard) -> Result<()> {
@@ -204,6 +210,29 @@ impl AgentServiceClient {
         file.rewind().and_then(|()| file.take(MAX_CLIPBOARD).read_to_end(&mut text))?;
         clipboard.write(plain_text(&text))
     }
+}
+
+/// The host never looks into the picture.
+fn text_or_picture(clipboard: &mut dyn Clipboard) -> Result<(ClipboardKind, Vec<u8>)> {
+    let mut failure = anyhow!("the host's clipboard has neither text nor a picture");
+    for (kind, limit) in
+        [(ClipboardKind::Text, MAX_CLIPBOARD), (ClipboardKind::Png, MAX_PASTED_PICTURE)]
+    {
+        match clipboard.read(kind) {
+            Ok(bytes) if bytes.is_empty() => {}
+            Ok(bytes) => {
+                let fits = bytes.len() as u64 <= limit;
+                ensure!(
+                    fits,
+                    "the host's clipboard has more than {} MiB; send it as a file",
+                    limit >> 20
+                );
+                return Ok((kind, bytes));
+            }
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
 }
 
 fn text_file() -> Result<File> {
@@ -218,8 +247,34 @@ fn plain_text(bytes: &[u8]) -> String {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    /// The sizes of its text and its picture.
+    struct Holding([u64; 2]);
+
+    impl Clipboard for Holding {
+        fn read(&mut self, kind: ClipboardKind) -> Result<Vec<u8>> {
+            Ok(vec![0; self.0[kind as usize].try_into()?])
+        }
+
+        fn write(&mut self, _: String) -> Result<()> {
+            unreachable!("a paste only reads")
+        }
+    }
+
+    #[test]
+    fn a_picture_is_pasted_only_where_there_is_no_text_and_each_has_a_limit() {
+        let pasted = |sizes| text_or_picture(&mut Holding(sizes)).ok().map(|(kind, _)| kind);
+        assert_eq!(pasted([1, 1]), Some(ClipboardKind::Text));
+        assert_eq!(pasted([0, MAX_CLIPBOARD + 1]), Some(ClipboardKind::Png));
+        assert_eq!(
+            [[0, 0], [MAX_CLIPBOARD + 1, 1], [0, MAX_PASTED_PICTURE + 1]].map(pasted),
+            [None; 3]
+        );
+    }
+
     #[test]
     fn the_guests_text_keeps_lines_and_tabs_and_loses_other_controls() {
-        assert_eq!(super::plain_text("é\t1\r\n\x1b[201~\u{9b}2".as_bytes()), "é\t1\n[201~2");
+        assert_eq!(plain_text("é\t1\r\n\x1b[201~\u{9b}2".as_bytes()), "é\t1\n[201~2");
     }
 }

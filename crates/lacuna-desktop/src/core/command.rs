@@ -26,7 +26,11 @@ pub static COMMANDS: [CommandEntry; 6] = {
     }
     [
         entry(Command::Copy, 46, ["C", "Copy", "Take the selected text to the host's clipboard"]),
-        entry(Command::Paste, 47, ["V", "Paste", "Give the host's copied text to the session"]),
+        entry(
+            Command::Paste,
+            47,
+            ["V", "Paste", "Give the session the host's copied text or picture"],
+        ),
         entry(
             Command::SendFile,
             24,

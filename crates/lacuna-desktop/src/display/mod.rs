@@ -159,8 +159,16 @@ pub struct KeyInput<'a> {
 
 /// The host's clipboard. Its calls can wait for another program.
 pub trait Clipboard: Send {
-    fn read(&mut self) -> Result<Vec<u8>>;
+    /// It is empty if the clipboard has nothing of that kind.
+    fn read(&mut self, kind: ClipboardKind) -> Result<Vec<u8>>;
     fn write(&mut self, text: String) -> Result<()>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClipboardKind {
+    Text,
+    /// Programs offer a copied picture in this format, whichever it had.
+    Png,
 }
 
 pub type OnDrop = Box<dyn Fn(OsString) + Send>;

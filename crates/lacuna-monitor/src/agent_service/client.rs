@@ -24,6 +24,7 @@ const HANG_UP: JobControl = JobControl::Signal(1);
 const PATIENCE: Duration = Duration::from_mins(1);
 const NO_TOOL: &str =
     "the guest needs xclip under X11, or wl-clipboard under Wayland and for `lacuna exec`";
+const NO_PICTURES: &str = "the guest lacks xclip or wl-clipboard, or its agent is too old for pictures, as in an old checkpoint";
 const NO_TEXT: &str = "the guest has no selected or copied text, or more than 1 MiB, or it lacks xclip or wl-clipboard";
 const OLD_AGENT: &str = "the agent in this checkpoint is too old for that; make the checkpoint again, or use --no-checkpoint";
 const NOT_LISTED: &str = "the guest's agent did not list the changes; it may be too old for that, as in an old checkpoint";
@@ -81,6 +82,10 @@ fn prepare(
         ServiceRequest::Paste(file) => {
             let (upload, size) = confirmed(NO_TOOL).with_file(file)?;
             (Work::Upload(upload), StreamRequest::Paste { size })
+        }
+        ServiceRequest::PastePicture(file) => {
+            let (upload, size) = confirmed(NO_PICTURES).with_file(file)?;
+            (Work::Upload(upload), StreamRequest::PastePicture { size })
         }
         ServiceRequest::Copy(file) => (
             Work::Download(download(file, 1..=MAX_CLIPBOARD, false, NO_TEXT)?),
@@ -231,12 +236,13 @@ impl Client {
         request: ServiceRequest,
         agent: &mut Agent,
     ) -> io::Result<Option<ServiceReply>> {
-        use StreamRequest::{Copy, Export, Fetch, Import, ImportFolder, Paste, Run};
+        use StreamRequest::{Copy, Export, Fetch, Import, ImportFolder, Paste, PastePicture, Run};
         let Some((work, request)) = prepare(request, agent)? else {
             return Ok(Some(ServiceReply::Done));
         };
         let can_wait = matches!(request, Run { .. } | Import { .. } | ImportFolder { .. });
-        let has_deadline = matches!(request, Paste { .. } | Copy | Fetch(_) | Export);
+        let has_deadline =
+            matches!(request, Paste { .. } | PastePicture { .. } | Copy | Fetch(_) | Export);
         self.deadline = has_deadline.then(|| Instant::now() + PATIENCE);
         self.is_folder = matches!(request, ImportFolder { .. });
         if !agent.is_there() {

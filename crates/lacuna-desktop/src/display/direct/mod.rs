@@ -18,7 +18,8 @@ use lacuna_protocol::direct::{SeatClientLink, SeatRequest};
 use self::chords::{Chords, KeyMeaning};
 use self::screen::{DirectScreen, ScreenEvent};
 use super::{
-    Clipboard, ClipboardListener, DisplayBackend, DisplayEvent, DisplayHandler, Flow, OnDrop,
+    Clipboard, ClipboardKind, ClipboardListener, DisplayBackend, DisplayEvent, DisplayHandler,
+    Flow, OnDrop,
 };
 
 /// The warden counts the idle time, and hears of input at most this often.
@@ -189,7 +190,7 @@ struct NoClipboard;
 const NO_CLIPBOARD: &str = "the direct display has no clipboard";
 
 impl Clipboard for NoClipboard {
-    fn read(&mut self) -> Result<Vec<u8>> {
+    fn read(&mut self, _: ClipboardKind) -> Result<Vec<u8>> {
         bail!(NO_CLIPBOARD)
     }
 

@@ -23,6 +23,8 @@ use super::{Clipboard, ClipboardListener, DisplayBackend, DisplayHandler, Flow, 
 /// How long the program that has the clipboard, or that wants it, may take to answer.
 const CLIPBOARD_TIMEOUT: Duration = Duration::from_secs(5);
 
+const PNG: &str = "image/png";
+
 pub fn connect<Message: Send + 'static>() -> Result<Box<dyn DisplayBackend<Message>>> {
     // The first thread's stack is not private, so the loop runs on another. This setting serves Wayland too.
     let events = EventLoop::<Message>::with_user_event().with_any_thread(true).build().map_err(|_| {

@@ -9,9 +9,9 @@ use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use lacuna_base::wait::{self, PollFlags};
-use lacuna_protocol::guest::MAX_CLIPBOARD;
+use lacuna_protocol::guest::{MAX_CLIPBOARD, MAX_PASTED_PICTURE};
 use nix::libc::PIPE_BUF;
 use parking_lot::Mutex;
 use wayland_client::backend::Backend;
@@ -29,8 +29,8 @@ use wayland_client::{Connection, Dispatch, Proxy, QueueHandle, WEnum, event_crea
 use winit::event_loop::OwnedDisplayHandle;
 use winit::raw_window_handle::{HasDisplayHandle, RawDisplayHandle};
 
-use super::CLIPBOARD_TIMEOUT;
-use crate::display::{Clipboard, ClipboardListener, OnDrop};
+use super::{CLIPBOARD_TIMEOUT, PNG};
+use crate::display::{Clipboard, ClipboardKind, ClipboardListener, OnDrop};
 
 const TEXT: [&str; 3] = ["text/plain;charset=utf-8", "UTF8_STRING", "text/plain"];
 const FILES: &str = "text/uri-list";
@@ -108,13 +108,14 @@ impl DataDevice {
         let _ = self.connection.flush();
     }
 
-    fn take(&self, offer: &WlDataOffer, kind: &str) -> Result<Vec<u8>> {
+    /// It stops soon after `limit` bytes.
+    fn take(&self, offer: &WlDataOffer, kind: &str, limit: u64) -> Result<Vec<u8>> {
         let (mut reader, writer) = io::pipe()?;
         offer.receive(kind.into(), writer.as_fd());
         self.connection.flush()?;
         drop(writer);
         let (mut all, mut piece) = (Vec::new(), [0; PIPE_BUF]);
-        while all.len() as u64 <= MAX_CLIPBOARD {
+        while all.len() as u64 <= limit {
             ensure!(
                 becomes_ready(&reader, PollFlags::IN),
                 "the program that has it does not answer"
@@ -129,11 +130,14 @@ impl DataDevice {
 }
 
 impl Clipboard for Arc<DataDevice> {
-    fn read(&mut self) -> Result<Vec<u8>> {
+    fn read(&mut self, kind: ClipboardKind) -> Result<Vec<u8>> {
+        let (kinds, limit) = match kind {
+            ClipboardKind::Text => (&TEXT[..], MAX_CLIPBOARD),
+            ClipboardKind::Png => (&[PNG][..], MAX_PASTED_PICTURE),
+        };
         let offer = self.selection.lock().clone();
-        let text =
-            offer.and_then(|offer| Some((TEXT.into_iter().find(|kind| has(&offer, kind))?, offer)));
-        text.context("the host's has no text").and_then(|(kind, offer)| self.take(&offer, kind))
+        let found = offer.and_then(|offer| Some((kinds.iter().find(|it| has(&offer, it))?, offer)));
+        found.map_or(Ok(Vec::new()), |(kind, offer)| self.take(&offer, kind, limit))
     }
 
     fn write(&mut self, text: String) -> Result<()> {
@@ -228,7 +232,7 @@ impl Listener {
             }
             wl_data_device::Event::Drop => self.dragged.take().inspect(|offer| {
                 if has(offer, FILES) {
-                    paths(&self.data_device.take(offer, FILES).unwrap_or_default())
+                    paths(&self.data_device.take(offer, FILES, MAX_CLIPBOARD).unwrap_or_default())
                         .for_each(&self.on_drop);
                     offer.finish();
                 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::CLIPBOARD_TIMEOUT;
-use crate::display::Clipboard;
+use super::{CLIPBOARD_TIMEOUT, PNG};
+use crate::display::{Clipboard, ClipboardKind};
 
 /// It connects when it is first used.
 #[derive(Default)]
@@ -19,12 +19,18 @@ impl X11Clipboard {
 }
 
 impl Clipboard for X11Clipboard {
-    fn read(&mut self) -> Result<Vec<u8>> {
+    fn read(&mut self, kind: ClipboardKind) -> Result<Vec<u8>> {
         let clipboard = self.connected()?;
         let atoms = &clipboard.getter.atoms;
-        clipboard
-            .load(atoms.clipboard, atoms.utf8_string, atoms.property, CLIPBOARD_TIMEOUT)
-            .context("the host's gives no text")
+        let target = match kind {
+            ClipboardKind::Text => atoms.utf8_string,
+            ClipboardKind::Png => clipboard.getter.get_atom(PNG)?,
+        };
+        match clipboard.load(atoms.clipboard, target, atoms.property, CLIPBOARD_TIMEOUT) {
+            // xclip answers with what it has, whatever is asked for.
+            Err(x11_clipboard::error::Error::UnexpectedType(_)) => Ok(Vec::new()),
+            loaded => loaded.context("the program that has the host's clipboard does not answer"),
+        }
     }
 
     fn write(&mut self, text: String) -> Result<()> {

@@ -17,8 +17,17 @@ fn spawn(account: &Account, tools: [&str; 2], input: Stdio, output: Stdio) -> io
     account.act(|| command.args(words).stdin(input).stdout(output).spawn())
 }
 
-pub fn set(account: &Account, size: u64, mut stream: &Stream) -> io::Result<()> {
+pub fn set_text(account: &Account, size: u64, stream: &Stream) -> io::Result<()> {
     let tools = ["wl-copy --type text/plain;charset=utf-8", "xclip -selection clipboard -in"];
+    set(account, tools, size, stream)
+}
+
+pub fn set_picture(account: &Account, size: u64, stream: &Stream) -> io::Result<()> {
+    let tools = ["wl-copy --type image/png", "xclip -selection clipboard -in -target image/png"];
+    set(account, tools, size, stream)
+}
+
+fn set(account: &Account, tools: [&str; 2], size: u64, mut stream: &Stream) -> io::Result<()> {
     let mut tool = spawn(account, tools, Stdio::piped(), Stdio::null())?;
     let copied = tool.stdin.take().map(|mut input| io::copy(&mut stream.take(size), &mut input));
     match (tool.wait()?.success(), copied) {

@@ -139,7 +139,10 @@ impl Agent {
                     imports::receive_folder(path, stream)
                 })
             }
-            StreamRequest::Paste { size } => clipboard::set(&self.account, size, stream),
+            StreamRequest::Paste { size } => clipboard::set_text(&self.account, size, stream),
+            StreamRequest::PastePicture { size } => {
+                clipboard::set_picture(&self.account, size, stream)
+            }
             StreamRequest::Copy => clipboard::get(&self.account, stream),
             StreamRequest::Export => Err(io::ErrorKind::Unsupported.into()),
             StreamRequest::Fetch(indices) => self.offers.send_contents(&indices, stream),
