@@ -21,6 +21,7 @@ use lacuna_protocol::{Descriptor, Exposure};
 use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use crate::core::dialog::fonts;
 use crate::core::event::SessionEvent;
 use crate::core::key_uses::KeyUseCounts;
 use crate::core::review_transfer::ReviewTransfer;
@@ -82,6 +83,8 @@ impl AgentServiceClient {
 
     /// `None` if there is nothing to ask about.
     fn review(&self, changes: Vec<Change>, reason: ReviewReason) -> Option<Box<BrokeredReview>> {
+        // Each review reads them, so that their reading says nothing about its names.
+        fonts::of_host();
         let review = self.broker.open(changes, reason).ok()?;
         self.is_asking.store(review.is_some(), Ordering::Release);
         review.map(Box::new)

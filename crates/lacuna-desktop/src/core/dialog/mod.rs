@@ -7,6 +7,7 @@ mod chooser;
 mod closing;
 mod delay;
 mod field;
+pub mod fonts;
 mod help;
 mod key_use;
 mod message_box;
@@ -14,6 +15,7 @@ mod notes;
 mod panel;
 mod review;
 mod scroll;
+mod shaping;
 mod starting;
 
 use anyhow::Result;

@@ -5,11 +5,13 @@
     reason = "small, positive coordinates"
 )]
 
-use ab_glyph::{Font, FontRef, ScaleFont, point};
+use ab_glyph::{Font as _, point};
 use anyhow::Result;
 use lacuna_protocol::desktop::{PIXEL, Rect, Size};
 
 use super::Choice;
+use super::fonts::{self, Font};
+use super::shaping::{PlacedGlyph, ShapedLine};
 use crate::canvas::DialogImage;
 
 pub type Colour = [u8; 3];
@@ -26,28 +28,31 @@ const TEXT: f64 = 20.0;
 const HEADING: f64 = 28.0;
 pub const LINE: u32 = 26;
 
-fn font() -> Result<FontRef<'static>> {
-    Ok(FontRef::try_from_slice(epaint_default_fonts::UBUNTU_LIGHT)?)
+fn em(font: &Font, height: f64) -> f32 {
+    height as f32 / font.height_in_ems()
 }
 
-fn width_in(font: &FontRef, text: &str, height: f64) -> u32 {
-    let font = font.as_scaled(height as f32);
-    text.chars().map(|letter| font.h_advance(font.glyph_id(letter))).sum::<f32>() as u32
+fn width_in(font: &'static Font, text: &str, height: f64) -> u32 {
+    (ShapedLine::new(text, font).width * em(font, height)) as u32
 }
 
-/// Where the first letter begins that does not fit.
-fn first_overflow(font: &FontRef, text: &str, width: u32) -> Option<usize> {
-    let overflows = |end| width_in(font, &text[..end], TEXT) > width;
-    let mut letters = text.char_indices();
-    letters.find(|(at, letter)| overflows(at + letter.len_utf8())).map(|(at, _)| at)
+fn letter_starts(text: &str) -> Vec<usize> {
+    text.char_indices().map(|(start, _)| start).collect()
+}
+
+/// Where the first letter begins that does not fit. Shaping takes time, so the search is binary.
+fn first_overflow(font: &'static Font, text: &str, width: u32) -> Option<usize> {
+    let fits = |text: &str| width_in(font, text, TEXT) <= width;
+    let starts = (!fits(text)).then(|| letter_starts(text))?;
+    starts.get(starts.partition_point(|end| fits(&text[..*end])).saturating_sub(1)).copied()
 }
 
 /// Breaks lines at spaces, or where a word is too long. Each row comes with its distance from the first.
 pub fn wrap(lines: &[String], width: u32) -> Result<Vec<(u32, &str)>> {
-    let (font, mut rows) = (font()?, Vec::new());
+    let ([font, _], mut rows) = (fonts::built_in()?, Vec::new());
     for line in lines {
         let mut rest = &**line;
-        while let Some(end) = first_overflow(&font, rest, width).filter(|end| *end > 0) {
+        while let Some(end) = first_overflow(font, rest, width).filter(|end| *end > 0) {
             let (row, others) = rest.split_at(rest[..end].rfind(' ').map_or(end, |at| at + 1));
             rows.push(row);
             rest = others;
@@ -61,7 +66,8 @@ pub struct Panel {
     pub overlay: DialogImage,
     pub width: u32,
     scale: f64,
-    font: FontRef<'static>,
+    font: &'static Font,
+    fixed_width_font: &'static Font,
     choices: Vec<(Rect, Choice)>,
 }
 
@@ -85,7 +91,8 @@ impl Panel {
     fn filled(size: Size, width: u32, scale: f64, [red, green, blue]: Colour) -> Result<Self> {
         let pixels = [red, green, blue, 0xff].repeat(size.whole().bytes() / PIXEL);
         let overlay = DialogImage { size, pixels, is_modal: true };
-        Ok(Self { overlay, width, scale, font: font()?, choices: Vec::new() })
+        let [font, fixed_width_font] = fonts::built_in()?;
+        Ok(Self { overlay, width, scale, font, fixed_width_font, choices: Vec::new() })
     }
 
     pub(super) fn offer(&mut self, area: Rect, choice: Choice) {
@@ -124,33 +131,31 @@ impl Panel {
     }
 
     pub fn width_of(&self, text: &str) -> u32 {
-        width_in(&self.font, text, TEXT)
+        width_in(self.font, text, TEXT)
     }
 
     /// Cuts text to a width. Its end stays, since that says what kind of file it names.
     pub fn fitted(&self, text: &str, width: u32) -> String {
-        let starts = text.char_indices().rev().map(|(start, _)| start);
-        match starts.take_while(|start| self.width_of(&text[*start..]) + 16 < width).last() {
-            Some(0) | None => text.into(),
-            Some(start) => format!("…{}", &text[start..]),
+        let starts = letter_starts(text);
+        match starts.partition_point(|start| self.width_of(&text[*start..]) + 16 >= width) {
+            0 => text.into(),
+            cut => format!("…{}", starts.get(cut).map_or("", |start| &text[*start..])),
         }
     }
 
     /// Cuts text to a width, and keeps its start.
     pub fn start_of(&self, text: &str, width: u32) -> String {
-        let overflow = first_overflow(&self.font, text, width.saturating_sub(16));
+        let overflow = first_overflow(self.font, text, width.saturating_sub(16));
         overflow.map_or(text.into(), |end| format!("{}…", &text[..end]))
     }
 
     /// A row of 80 letters is 724 wide.
     pub fn write_fixed_width(&mut self, text: &str, start: [u32; 2], colour: Colour) {
-        if let Ok(font) = FontRef::try_from_slice(epaint_default_fonts::HACK_REGULAR) {
-            self.write_in(font, text, 17.5, start, colour);
-        }
+        self.write_in(self.fixed_width_font, text, 17.5, start, colour);
     }
 
     fn centred(&self, text: &str, height: f64) -> u32 {
-        (self.width / 2).saturating_sub(width_in(&self.font, text, height) / 2)
+        (self.width / 2).saturating_sub(width_in(self.font, text, height) / 2)
     }
 
     pub fn heading(&mut self, text: &str, baseline: u32) {
@@ -158,7 +163,7 @@ impl Panel {
     }
 
     pub fn heading_at(&mut self, text: &str, start: [u32; 2]) {
-        self.write_in(self.font.clone(), text, HEADING, start, INK);
+        self.write_in(self.font, text, HEADING, start, INK);
     }
 
     pub fn write_centred(&mut self, text: &str, baseline: u32, colour: Colour) {
@@ -172,23 +177,34 @@ impl Panel {
     }
 
     pub fn write(&mut self, text: &str, start: [u32; 2], colour: Colour) {
-        self.write_in(self.font.clone(), text, TEXT, start, colour);
+        self.write_in(self.font, text, TEXT, start, colour);
     }
 
-    fn write_in(&mut self, font: FontRef, text: &str, size: f64, start: [u32; 2], ink: Colour) {
-        let font = font.into_scaled((size * self.scale) as f32);
-        let [mut pen, baseline] = start.map(|place| (f64::from(place) * self.scale) as f32);
-        for letter in text.chars() {
-            let place = point(pen, baseline.round());
-            let glyph = font.glyph_id(letter).with_scale_and_position(font.scale, place);
-            if let Some(outline) = font.outline_glyph(glyph) {
-                let corner = outline.px_bounds().min;
-                let [left, top] = [corner.x as u32, corner.y as u32];
-                // The root darkens the edges of this thin font.
-                outline
-                    .draw(|x, y, cover| self.blend(left + x, top + y, ink, cover.min(1.0).sqrt()));
-            }
-            pen += font.h_advance(font.glyph_id(letter));
+    fn write_in(
+        &mut self,
+        own: &'static Font,
+        text: &str,
+        size: f64,
+        start: [u32; 2],
+        ink: Colour,
+    ) {
+        let em = em(own, size * self.scale);
+        let [left, baseline] = start.map(|place| (f64::from(place) * self.scale) as f32);
+        // A name with a tower of accents must not write into another row.
+        let rows = baseline - 1.15 * em..baseline + 0.45 * em;
+        for PlacedGlyph { font, id, offset: [x, y] } in ShapedLine::new(text, own).glyphs {
+            let place = point(left + x * em, baseline.round() - y * em);
+            let glyph = id.with_scale_and_position(em * font.height_in_ems(), place);
+            let Some(outline) = font.outlines.outline_glyph(glyph) else { continue };
+            let corner = outline.px_bounds().min;
+            outline.draw(|x, y, cover| {
+                let [x, y] = [corner.x + x as f32, corner.y + y as f32];
+                // The root darkens the edges of the thin font.
+                let cover = if std::ptr::eq(font, own) { cover.sqrt() } else { cover };
+                if x >= 0.0 && rows.contains(&y) {
+                    self.blend(x as u32, y as u32, ink, cover.min(1.0));
+                }
+            });
         }
     }
 }
