@@ -15,7 +15,7 @@ const R: u16 = 19;
 const C: u16 = 46;
 const V: u16 = 47;
 /// The starter guest has no display server, so a file is its clipboard. `make soak` has real ones.
-const XCLIP: &str = r#"echo 'case $2$3 in *-in) cat >/tmp/text;; primary*) cat /tmp/selected;; *) cat /tmp/text; esac' >/bin/xclip; sed -i '1i#!/bin/sh' /bin/xclip; chmod +x /bin/xclip"#;
+pub const XCLIP: &str = r#"echo 'case $2$3 in *-in) cat >/tmp/text;; primary*) cat /tmp/selected;; *) cat /tmp/text; esac' >/bin/xclip; sed -i '1i#!/bin/sh' /bin/xclip; chmod +x /bin/xclip"#;
 
 #[test]
 fn files_and_text_cross_under_x11() {

@@ -1,6 +1,7 @@
 //! The window and its sound, with `--emulate`, on displays and a sound server that the tests start.
 #![expect(clippy::unwrap_used, reason = "test helpers")]
 
+mod bar;
 mod desktops;
 mod endings;
 mod files;
