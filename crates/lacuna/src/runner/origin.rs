@@ -80,6 +80,9 @@ impl SavedOrigin {
             store.names().map_err(|cause| vec![format!("this session boots: {cause:#}")])?;
         let (mut fitting, mut reasons) = (Vec::new(), Vec::new());
         let mut pass_over = |name: &CheckpointName, cause: anyhow::Error, fix: &str| {
+            // Lacuna renews its own.
+            let fix =
+                if name.to_string().starts_with(CheckpointName::AUTOMATIC) { "" } else { fix };
             reasons.push(format!(
                 "this session boots, and does not use the checkpoint {name}: {cause:#}{fix}"
             ))

@@ -16,7 +16,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::guests;
 use super::origin::SavedOrigin;
-use crate::config::{BuiltinGuest, GuestConfig, SessionConfig, Workload};
+use crate::config::{BuiltinGuest, CheckpointName, GuestConfig, SessionConfig, Workload};
 use crate::plan::{Console, Peripherals};
 use crate::ui::message::say;
 
@@ -84,7 +84,8 @@ impl Job {
         match self {
             Self::Checkpoint => lacks_checkpoint(emulate).then(|| {
                 format!(
-                    "checkpoint create auto-desktop{suffix} --replace --desktop --net none{option}"
+                    "checkpoint create {}{suffix} --replace --desktop --net none{option}",
+                    CheckpointName::AUTOMATIC
                 )
             }),
             Self::Refresh => {
