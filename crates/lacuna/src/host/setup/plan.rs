@@ -10,11 +10,10 @@ use crate::host::modules::{ModuleObstacle, compare_with_known};
 use crate::host::secure_boot::Enrolment;
 
 /// The firmware, and the tools that build the guests. Lacuna's package depends on these.
-const FOR_SESSIONS: [&str; 10] = [
+const FOR_SESSIONS: [&str; 9] = [
     "seabios",
     "ovmf",
     "e2fsprogs",
-    "debian-archive-keyring",
     "fakeroot",
     "fdisk",
     "grub-pc-bin",
