@@ -28,6 +28,7 @@ const DEBIANS_OWN: &str = "/usr/bin/apt* /usr/bin/dpkg* /usr/bin/mmdebstrap /usr
     /usr/share/dpkg /usr/share/keyrings /etc/apt /etc/dpkg /etc/debian_version";
 
 /// Runs the desktop guest's recipe, which is unpacked in `recipe/`, for a small system.
+#[expect(clippy::unwrap_used, reason = "a test helper")]
 fn small_build(lacuna: &str) -> String {
     format!(
         r#"echo systemd-sysv kmod >recipe/packages; mkdir output; cd output
@@ -35,7 +36,7 @@ fn small_build(lacuna: &str) -> String {
             MIRROR= SECURITY_MIRROR= LC_ALL=C sh ../recipe/build.sh >/dev/null
         qemu-img convert desktop.qcow2 raw
         inside() {{ debugfs -R "$1" 'raw?offset=10485760' 2>/dev/null; }}"#,
-        lacuna_lab::must(DEBIAN.get()).display()
+        DEBIAN.get().unwrap().display()
     )
 }
 

@@ -160,8 +160,7 @@ mod tests {
 
     #[test]
     fn a_handler_that_the_user_added_to_a_line_of_lacunas_stays() {
-        let list =
-            MimeDatabase::of(&[]).added_to("").replacen(".desktop;", ".desktop;mine.desktop;", 1);
+        let list = MimeDatabase::of(&[]).added_to("").replacen(";\n", ";mine.desktop;\n", 1);
         let kind = HANDLERS[0].types()[0];
         assert_eq!(without_ours(&list), format!("{ADDED}\n{kind}=mine.desktop;\n"));
     }
