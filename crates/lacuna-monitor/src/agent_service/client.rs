@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lacuna_base::frame;
@@ -62,14 +63,14 @@ fn prepare(
     Ok(Some(match request {
         ServiceRequest::Run { task, streams: [input, output, errors] } => {
             let task = task.unpack()?;
-            let job =
-                Job::new(&task, [input.into_file()?, output.into_file()?, errors.into_file()?]);
+            let streams = [input.into_file()?, output.into_file()?, errors.into_file()?];
+            let job = Job::new(&task, streams.map(Arc::new));
             (Work::Job(job.into()), StreamRequest::Run { job: 0, task })
         }
         ServiceRequest::RunLinked { task, peer, speaks_first, errors } => {
-            let (task, peer) = (task.unpack()?, peer.into_file()?);
+            let (task, peer) = (task.unpack()?, Arc::new(peer.into_file()?));
             let keys = peer::agree(&peer, speaks_first, agent.user.stop.as_fd())?;
-            let job = Job::new(&task, [peer.try_clone()?, peer, errors.into_file()?]);
+            let job = Job::new(&task, [peer.clone(), peer, errors.into_file()?.into()]);
             (Work::Job(job.linked(keys).into()), StreamRequest::Run { job: 0, task })
         }
         ServiceRequest::Import { name, file } => {

@@ -47,7 +47,7 @@ enum Source {
 
 struct Sink {
     /// `None` once nobody reads it.
-    file: Option<File>,
+    file: Option<Arc<File>>,
     filter: Option<EscapeFilter>,
     /// For a stream to another session.
     sealer: Option<Sealer<Vec<u8>>>,
@@ -60,7 +60,7 @@ struct Sink {
 }
 
 impl Sink {
-    fn new(file: File, is_job_raw: bool) -> Self {
+    fn new(file: Arc<File>, is_job_raw: bool) -> Self {
         let is_raw = tcgetattr(&file).is_ok_and(|it| !it.output_modes.contains(OutputModes::OPOST));
         Self {
             filter: file.is_terminal().then(EscapeFilter::default),
@@ -75,7 +75,7 @@ impl Sink {
     /// The file of a stream that may stay silent for ever. No write would show that its reader has gone, so it is
     /// watched for a hang-up.
     fn idle_file(&self) -> Option<&File> {
-        self.file.as_ref().filter(|_| self.outlives_program)
+        self.file.as_deref().filter(|_| self.outlives_program)
     }
 
     fn prepare(&mut self, mut bytes: Vec<u8>) -> Vec<u8> {
@@ -112,8 +112,7 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(task: &JobSpec, [input, output, errors]: [File; 3]) -> Self {
-        let input = Arc::new(input);
+    pub fn new(task: &JobSpec, [input, output, errors]: [Arc<File>; 3]) -> Self {
         let is_raw = task.terminal.as_ref().is_some_and(|it| it.streams[0]);
         Self {
             is_main: task.is_main,
