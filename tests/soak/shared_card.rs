@@ -98,7 +98,6 @@ fn left_after(lab: &Lab, options: &str, seed: &str, ending: Option<&str>) -> [Co
     lab.sh(UNTIL_ERASED);
     let left = search(lab, [&alone, &mixed]);
     keys::assert_gone(lab, keys);
-    assert_host_is_as_before(lab);
     left
 }
 
@@ -120,6 +119,7 @@ fn every_ending_leaves_nothing(server: SoundServer) {
         for (name, ending) in endings {
             let left = left_after(lab, SEALED, &format!("{server:?}-{name}"), ending.as_deref());
             assert_eq!(left, [Copies::NONE; 2], "{name}");
+            assert_host_is_as_before(lab);
         }
     });
 }
@@ -141,8 +141,9 @@ fn the_control_through_the_server_leaves_samples() {
         assert_eq!(finding(lab, "as-tester", "audio").0, "exposed");
         let left = left_after(lab, "--audio out", "control", Some(KILL_ALL));
         assert!(left[0].ram > 0, "{left:?}");
-        lab.sh("rm /lab/home/.asoundrc");
     });
+    // WirePlumber remembers each program that has played through it, and the other cases look there.
+    LAB.with(|lab| drop(lab.sh("cd /lab/home; rm -rf .asoundrc .local/state/wireplumber")));
 }
 
 fn sessions_share_the_card_and_follow_the_volume(server: SoundServer) {
