@@ -111,7 +111,7 @@ impl GuestRoot {
             self.desk.run("xwd -silent -root | xwdtopnm -quiet | pamdepth 255 | pamscale 2 | pnmtopng >home/screen.png");
             fs::copy(self.home().join("screen.png"), pictures.join(format!("{name}.png"))).unwrap();
             word.is_empty()
-                || self.sh("OMP_THREAD_LIMIT=1 tesseract screen.png - --psm 11").contains(word)
+                || self.sh("OMP_THREAD_LIMIT=1 tesseract screen.png - --psm 11 -c thresholding_method=2").contains(word)
         });
     }
 
