@@ -3,7 +3,11 @@
 # Runs the desktop guest's programs without an emulator, with no network, and with the caller's X server. They all end with this one.
 set -eu
 if [ $$ != 1 ]; then
-    exec unshare --map-root-user --mount --net --pid --kill-child sh "$0" "$@"
+    # While it waits for its child, unshare ignores SIGTERM.
+    unshare --map-root-user --mount --net --pid --kill-child sh "$0" "$@" &
+    trap 'pkill -KILL -P $!; wait' TERM
+    wait $!
+    exit
 fi
 root=$1 home=$2
 shift 2
