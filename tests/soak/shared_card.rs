@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use lacuna_lab::card::{self, VOICE, wait_for_bytes};
+use lacuna_lab::card::{self, VOICE, hear, hum_in, wait_for_bytes};
 use lacuna_lab::experiment::{FILL, UNTIL_ERASED, finding};
 use lacuna_lab::probe_guest::{self, LOAD_SOUND, PCM, keep_running};
 use lacuna_lab::residue::{Copies, marker, marker_in_guest, search};
@@ -54,17 +54,6 @@ fn boot<'a>(lab: &'a Lab, options: &str) -> Process<'a> {
     guest.enter_guest();
     guest.ask(&format!("{LOAD_SOUND}; {FILL}"));
     guest
-}
-
-fn hum_in(guest: &mut Process, sample: i16) {
-    let byte = sample & 0xff;
-    guest.ask(&keep_running(&format!("tr '\\0' '\\{byte:o}' </dev/zero | aplay {PCM}")));
-}
-
-/// Waits until the card plays this sample alone for 20 ms.
-fn hear(lab: &Lab, sample: i16) {
-    let wanted = sample.to_le_bytes().repeat(2 * 960);
-    wait_for_bytes(lab, &format!("{sample:#x} is played"), &wanted);
 }
 
 /// The server has the card again, plays on it, and has no trace of a stand-in.

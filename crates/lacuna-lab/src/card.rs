@@ -105,3 +105,17 @@ pub fn left_after_a_kill(lab: &Lab, seed: &str) -> [Copies; 2] {
     speak(lab.state(), &tone(&[VOICE], VOICE));
     left
 }
+
+/// Has the probe guest play this sample without end. Its two bytes are the same.
+pub fn hum_in(guest: &mut Process, sample: i16) {
+    let (byte, pcm) = (sample & 0xff, probe_guest::PCM);
+    guest.ask(&probe_guest::keep_running(&format!(
+        "tr '\\0' '\\{byte:o}' </dev/zero | aplay {pcm}"
+    )));
+}
+
+/// Waits until the card plays this sample alone for 20 ms.
+pub fn hear(lab: &Lab, sample: i16) {
+    let wanted = sample.to_le_bytes().repeat(2 * 960);
+    wait_for_bytes(lab, &format!("{sample:#x} is played"), &wanted);
+}
