@@ -5,6 +5,7 @@ mod console;
 mod desktop;
 mod drivers;
 mod gnome_and_kde;
+mod volume;
 mod whole;
 
 use lacuna_lab::experiment::FILL;
