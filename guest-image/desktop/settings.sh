@@ -64,9 +64,7 @@ echo SSH_AUTH_SOCK=/run/lacuna/ssh-agent.sock | put etc/environment
 echo 'module: /usr/local/lib/lacuna-pkcs11.so' | put usr/share/p11-kit/modules/lacuna.module
 
 # For --share.
-echo 'SUBSYSTEM=="virtio", ATTR{device}=="0x001a", TAG+="systemd", ENV{SYSTEMD_WANTS}+="share.mount"' |
-    put etc/udev/rules.d/70-lacuna-share.rules
-printf '%s\n' '[Mount]' What=host Where=/share Type=virtiofs Options=ro | put etc/systemd/system/share.mount
+: | put etc/lacuna/mount-share
 printf 'file://%s\n' /home/user/Host /home/user/Imported /share | put etc/skel/.config/gtk-3.0/bookmarks
 
 # On a bridge, the local network learns no name from it, and hears none of its questions.

@@ -49,9 +49,10 @@ impl Deref for Board {
 }
 
 impl Board {
-    pub fn new(wiring: Wiring, cpus: u8) -> Result<Self> {
+    /// `boot_ram` is the part of the memory that firmware is told of.
+    pub fn new(wiring: Wiring, boot_ram: &GuestMemory, cpus: u8) -> Result<Self> {
         let interrupts = &wiring.interrupts;
-        let ram = wiring.memory.iter().map(GuestMemoryRegion::len).sum();
+        let ram = boot_ram.iter().map(GuestMemoryRegion::len).sum();
         let rtc = Rtc::new(ram, cpus, interrupts.clone())?;
         let board = Self {
             bus: Bus::new(interrupts.clone()),

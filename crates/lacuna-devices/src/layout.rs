@@ -1,7 +1,7 @@
 //! Where things are on the board: a small i440fx, which is what Debian's SeaBIOS and OVMF expect.
 
-use lacuna_protocol::MAX_DRIVES;
 use lacuna_protocol::hardware::MAX_ASSIGNED;
+use lacuna_protocol::{MAX_DRIVES, MAX_HOTPLUGGED_BYTES};
 
 pub const SERIAL_PORT: u16 = 0x3f8;
 pub const SERIAL_LINE: u8 = 4;
@@ -37,8 +37,10 @@ pub const GENERATION_GPE: u8 = 2;
 /// RAM beyond this goes above 4 GiB, and the 32-bit PCI window starts here.
 pub const LOW_RAM_LIMIT: u64 = 0x8000_0000;
 pub const HIGH_RAM_START: u64 = 1 << 32;
+/// For virtio-mem, in a machine that boots with low RAM alone.
+pub const HOTPLUG_RAM: std::ops::Range<u64> = HIGH_RAM_START..HIGH_RAM_START + MAX_HOTPLUGGED_BYTES;
 
-/// Slots never change, so a guest's device names and saved state stay valid. Slot 21 is free.
+/// Slots never change, so a guest's device names and saved state stay valid.
 pub const GPU_SLOT: u8 = 2;
 pub const RNG_SLOT: u8 = 3;
 pub const CDROM_SLOT: u8 = 4;
@@ -52,6 +54,7 @@ pub const FILES_SLOT: u8 = 11;
 pub const DISK_SLOTS: [u8; MAX_DRIVES] = [DISK_SLOT, 12, 13, 14, 15, 16, 17, 18];
 pub const BALLOON_SLOT: u8 = 19;
 pub const TOUCHPAD_SLOT: u8 = 20;
+pub const MEMORY_SLOT: u8 = 21;
 /// After the user's disks, so that those have the first names.
 pub const SEED_SLOT: u8 = 22;
 pub const AGENTS_DISK_SLOT: u8 = 23;

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use lacuna_base::Notifier;
 use lacuna_devices::virtio::{SoundBackend, SoundBacklog, SoundLost};
+use lacuna_files::FileSystem;
 use lacuna_net::{GuestOffloads, NetworkBackend, Offload};
 use lacuna_protocol::desktop::SoundDirection;
 
@@ -53,5 +54,18 @@ impl NetworkBackend for NoCable {
 
     fn source(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+/// It fails each request, so the guest's mount is refused.
+#[derive(Default)]
+pub struct NoFiles(Vec<u8>);
+
+impl FileSystem for NoFiles {
+    fn answer(&mut self, request: &[u8]) -> &[u8] {
+        // `struct fuse_out_header` has its own length, the error, and the request's number.
+        let unique = request.get(8..16).unwrap_or(&[0; 8]);
+        self.0 = [&16_u32.to_le_bytes()[..], &(-libc::ENOSYS).to_le_bytes(), unique].concat();
+        &self.0
     }
 }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use lacuna_devices::layout::{
-    AGENTS_DISK_SLOT, BALLOON_SLOT, CDROM_SLOT, DISK_SLOTS, FILES_SLOT, NETWORK_SLOT, RNG_SLOT,
-    SEED_SLOT, SOUND_SLOT, USB_SLOT, VSOCK_SLOT,
+    AGENTS_DISK_SLOT, BALLOON_SLOT, CDROM_SLOT, DISK_SLOTS, FILES_SLOT, MEMORY_SLOT, NETWORK_SLOT,
+    RNG_SLOT, SEED_SLOT, SOUND_SLOT, USB_SLOT, VSOCK_SLOT,
 };
 use lacuna_devices::pci::GuestPciAddress;
 use lacuna_devices::virtio::{
-    SoundBackend, VirtioBalloon, VirtioBlock, VirtioDevice, VirtioFs, VirtioNet, VirtioRng,
-    VirtioScsi, VirtioSound, VirtioVsock, VsockPackets,
+    SoundBackend, VirtioBalloon, VirtioBlock, VirtioDevice, VirtioFs, VirtioMem, VirtioNet,
+    VirtioRng, VirtioScsi, VirtioSound, VirtioVsock, VsockPackets,
 };
 use lacuna_devices::xhci::{UsbBackend, Xhci};
 use lacuna_devices::{Board, Rtc};
@@ -54,6 +54,8 @@ pub struct OpenedBackends {
     pub agent: VsockPackets,
     pub files: Option<Box<dyn FileSystem>>,
     pub usb: Option<UsbBackend>,
+    /// With virtio-mem, the RAM that the guest does not boot with.
+    pub hotplugged_bytes: Option<u64>,
 }
 
 /// Checkpoints know each device by its name and its slot, so neither may change.
@@ -93,6 +95,9 @@ pub fn plug_all(
     let discard = Box::new(|addresses| drop(memory.discard(addresses)));
     board.plug_virtio("balloon", BALLOON_SLOT, VirtioBalloon::new(discard))?;
     board.allow_backend("balloon", ThreadRole::Balloon)?;
+    if let Some(bytes) = backends.hotplugged_bytes {
+        board.plug_virtio("memory", MEMORY_SLOT, VirtioMem::new(bytes))?;
+    }
     if let Some(usb) = backends.usb {
         let controller = Xhci::new(board.wiring.memory.clone())?.with_backend(usb);
         board.plug_pci(USB, GuestPciAddress::new(USB_SLOT, 0), Arc::new(controller))?;
@@ -150,6 +155,7 @@ mod tests {
             agent,
             files: Some(Box::new(RemoteFiles::new(tempfile::tempfile()?))),
             usb: Some(Box::new(drop)),
+            hotplugged_bytes: Some(1 << 30),
         };
         let optional = vec![
             DeviceConfig::Screen { keyboard_layout: String::new(), is_shown: false },

@@ -15,6 +15,7 @@ use lacuna_sandbox::{Policy, ThreadRole};
 use lacuna_vmm::{CpuChoice, Vcpu, VirtualMachine, VmConfig};
 use nix::sys::signalfd::SignalFd;
 
+use crate::absent::NoFiles;
 use crate::agent_service::{AgentService, Stopper};
 use crate::clock::{AgentClock, ClockWatch};
 use crate::console::{ConsoleHold, ConsoleInput, ConsoleOutput, SavedTerminal};
@@ -119,14 +120,27 @@ pub fn run(
     };
     let remote = config.files_relay.map(Descriptor::into_file).transpose()?.map(RemoteFiles::new);
     let files = files.map(|it| Box::new(it) as _).or(remote.map(|it| Box::new(it) as _));
+    let files = files.or(config.has_files_device.then(|| Box::new(NoFiles::default()) as _));
     let agents_disk = config.agents_disk.map(|it| media::open_raw(it.into_file()?)).transpose()?;
     let usb = libusb.map(|library| hardware.usb_backend(library, &context)).transpose()?;
-    let backends =
-        OpenedBackends { disks, cdroms, seed: media.seed, agents_disk, network, agent, files, usb };
+    let hotplugged_bytes =
+        config.boot_memory_bytes.map(|it| config.memory_bytes.saturating_sub(it));
+    let backends = OpenedBackends {
+        disks,
+        cdroms,
+        seed: media.seed,
+        agents_disk,
+        network,
+        agent,
+        files,
+        usb,
+        hotplugged_bytes,
+    };
     let vm_config = VmConfig {
         kvm,
         mappings,
         memory_bytes: config.memory_bytes,
+        boot_memory_bytes: config.boot_memory_bytes,
         cpus: config.cpus,
         processor,
         boot: config.boot,

@@ -240,6 +240,8 @@ pub enum InputSource {
 pub struct MachineConfig {
     pub kvm: Descriptor,
     pub memory_bytes: u64,
+    /// If it is set, the guest boots with this much of that, and gets the rest through virtio-mem.
+    pub boot_memory_bytes: Option<u64>,
     pub cpus: u8,
     pub boot: BootFiles,
     /// In the order in which firmware tries them, and in which their images were opened.
@@ -261,6 +263,8 @@ pub struct MachineConfig {
     pub agents_disk: Option<Descriptor>,
     /// With `--emulate`: a byte stream to the file server on the real host.
     pub files_relay: Option<Descriptor>,
+    /// The guest has a virtio-fs device even if nothing is shared.
+    pub has_files_device: bool,
     pub restore: Option<saving::RestoreConfig>,
     pub public: Option<saving::SavingConfig>,
     /// For `--trace`: where device and vCPU events go.
@@ -308,6 +312,9 @@ pub enum BootFiles {
     /// For a machine that is restored, and ends at a reset.
     Never,
 }
+
+/// The most RAM that virtio-mem adds. On a processor with 36 bits of address, that leaves room for PCI's window.
+pub const MAX_HOTPLUGGED_BYTES: u64 = 28 << 30;
 
 /// The most disks of a session, and the most CD-ROMs.
 pub const MAX_DRIVES: usize = 8;

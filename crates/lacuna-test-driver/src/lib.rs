@@ -74,7 +74,7 @@ impl Guest {
             interrupts: recorder.clone(),
             doorbells: recorder.clone(),
         };
-        let mut board = Board::new(wiring, 2).unwrap();
+        let mut board = Board::new(wiring, &memory, 2).unwrap();
         plug(&mut board).unwrap();
         let board = board.finish(2, vec![("etc/example", b"contents".to_vec())]).unwrap();
         Self { board, memory, recorder, first_ring: 0 }

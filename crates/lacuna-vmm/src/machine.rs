@@ -8,7 +8,6 @@ use anyhow::{Context, Result, ensure};
 use kvm_bindings::{KVM_MAX_CPUID_ENTRIES, kvm_clock_data};
 use kvm_ioctls::Kvm;
 use lacuna_base::trace;
-use lacuna_devices::layout::HIGH_RAM_START;
 use lacuna_devices::state::BoardState;
 use lacuna_devices::wiring::Wiring;
 use lacuna_devices::{Board, GuestMemory};
@@ -20,6 +19,7 @@ use vm_memory::Bytes;
 
 use crate::acpi::{self, Extras, Linker};
 use crate::boot::{self, BootDevice, GuestLoader};
+use crate::ram::RamLayout;
 use crate::vcpu::{
     Clocks, Command, CpuChoice, Model, SavedProcessor, Vcpu, VcpuHandle, VcpuRegisters, scrub,
 };
@@ -31,6 +31,8 @@ pub struct VmConfig {
     pub kvm: File,
     pub mappings: KernelMappings,
     pub memory_bytes: u64,
+    /// With virtio-mem, the part that the guest boots with.
+    pub boot_memory_bytes: Option<u64>,
     pub cpus: u8,
     pub processor: CpuChoice,
     pub boot: BootFiles,
@@ -49,7 +51,9 @@ pub struct VirtualMachine {
     has_ended: bool,
     /// Whether a guest must be run to overwrite KVM's buffers. The kernel module would erase them instead.
     needs_scrub: bool,
+    layout: RamLayout,
     ram: GuestMemory,
+    boot_ram: GuestMemory,
     board: Arc<Board>,
     tables: Linker,
     loader: GuestLoader,
@@ -131,20 +135,17 @@ impl VirtualMachine {
         let vm = Arc::new(Vm::new(kvm)?);
         memory.cover_vm(&vm.fd).context("cannot give the machine to the kernel module")?;
         let mut model = Model::prepare(&vm, processor)?;
-        let ranges = ram::ranges(memory_bytes);
-        let ram_end = ranges.last().map_or(0, |range| range.end);
-        let high_window =
-            ram_end.max(HIGH_RAM_START).next_multiple_of(1 << 30)..model.usable_address_limit();
+        let layout = RamLayout::new(memory_bytes, config.boot_memory_bytes)?;
+        let high_window = layout.end().next_multiple_of(1 << 30)..model.usable_address_limit();
         ensure!(
             !high_window.is_empty(),
             "this processor cannot address that much RAM; lower --memory"
         );
 
         let mapping = memory.map_guest_ram(to_usize(memory_bytes));
-        let ram = ram::place(
-            mapping.context("cannot allocate the guest's RAM; lower --memory")?,
-            &ranges,
-        )?;
+        let mapping = mapping.context("cannot allocate the guest's RAM; lower --memory")?;
+        let ram = ram::place(mapping, &layout.ranges())?;
+        let boot_ram = ram::place(mapping, &layout.boot_ranges())?;
         vm.add_memory(&ram)?;
         let roms = boot::take_option_roms(&mut boot)?;
         let loader = GuestLoader::new(boot, &config.uefi_loaders, memory, &vm)?;
@@ -152,7 +153,7 @@ impl VirtualMachine {
         let power_on_chips = vm.add_chips()?;
 
         let wiring = Wiring { memory: ram.clone(), interrupts: vm.clone(), doorbells: vm.clone() };
-        let mut board = Board::new(wiring, cpus)?;
+        let mut board = Board::new(wiring, &boot_ram, cpus)?;
         if let Some(flash) = loader.firmware().and_then(|firmware| firmware.flash.clone()) {
             board.plug_flash(flash)?;
         }
@@ -160,7 +161,7 @@ impl VirtualMachine {
         let extras = Extras { has_seat: board.seat().is_some(), has_hotplug };
         let tables = acpi::tables(cpus, &high_window, extras);
         let files = [
-            boot::firmware_files(&ram, &tables),
+            boot::firmware_files(&boot_ram, &tables),
             roms,
             std::mem::take(&mut board.guest_files),
             vec![boot::order(&config.boot_order)],
@@ -177,7 +178,9 @@ impl VirtualMachine {
             power_on_chips,
             has_ended: false,
             needs_scrub: !memory.is_in_module(),
+            layout,
             ram,
+            boot_ram,
             board,
             tables,
             loader,
@@ -198,7 +201,7 @@ impl VirtualMachine {
     /// Starts the guest from power-on, whatever it was doing. Its disks keep their contents.
     pub fn boot(&mut self) -> Result<()> {
         self.reset()?;
-        let entry = self.loader.load(&self.ram, &self.tables)?;
+        let entry = self.loader.load(&self.boot_ram, &self.tables)?;
         trace!(
             "the machine is reset, and starts {}",
             if entry.is_some() { "its kernel" } else { "its firmware" }
@@ -240,11 +243,11 @@ impl VirtualMachine {
     }
 
     pub fn read_ram(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
-        Ok(self.ram.read_slice(bytes, ram::address_of(offset))?)
+        Ok(self.ram.read_slice(bytes, self.layout.address_of(offset))?)
     }
 
     pub fn write_ram(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        Ok(self.ram.write_slice(bytes, ram::address_of(offset))?)
+        Ok(self.ram.write_slice(bytes, self.layout.address_of(offset))?)
     }
 
     /// Gives each vCPU a command. All answers are taken even if one fails, so that none is left over for the next.

@@ -9,6 +9,7 @@ mod gpu;
 mod hostile;
 mod hotplug;
 mod input;
+mod mem;
 mod net;
 mod probe;
 mod ramfb;

@@ -23,8 +23,8 @@ pub fn body(high_window: &Range<u64>, Extras { has_seat, has_hotplug }: Extras) 
     if has_seat {
         let ports = [(KEYBOARD_DATA_PORT, 1), (KEYBOARD_COMMAND_PORT, 1)];
         isa_device("\\_SB_.KBD_", "PNP0303", &ports, KEYBOARD_LINE, &mut bytes);
-        firmware_config(&mut bytes);
     }
+    firmware_config(&mut bytes);
     if has_hotplug {
         hotplug::describe(&mut bytes);
     }
@@ -79,7 +79,7 @@ fn isa_device(path: &str, id: &str, ports: &[(u16, u8)], line: u8, sink: &mut dy
         .to_aml_bytes(sink);
 }
 
-/// Lets the guest's system read the keyboard's layout.
+/// Lets the guest's system read the host's settings, and whether it is to be saved.
 fn firmware_config(sink: &mut dyn AmlSink) {
     const PRESENT_BUT_HIDDEN: u8 = 0x0b;
     let ports = IO::new(FW_CFG_PORT, FW_CFG_PORT, 1, 12);

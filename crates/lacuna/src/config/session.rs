@@ -327,17 +327,11 @@ impl SessionConfig {
         Ok(self)
     }
 
-    /// For a machine that can be saved, or that was.
-    pub fn check_self_contained(&self) -> Result<()> {
+    fn check_public(&self) -> Result<()> {
         ensure!(
             self.guest().is_none_or(|guest| guest.share.is_empty()) && self.hardware.is_empty(),
-            "--share, --usb, --vfio and --input usb cannot go with a checkpoint or a primary: the host's files and devices are not saved"
+            "--share, --usb, --vfio and --input usb cannot go with the making of a checkpoint or with a primary: the host's files and devices are not saved"
         );
-        Ok(())
-    }
-
-    fn check_public(&self) -> Result<()> {
-        self.check_self_contained()?;
         if self.role.is_template() {
             ensure!(
                 self.import.is_empty()

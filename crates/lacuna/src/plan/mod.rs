@@ -40,6 +40,8 @@ pub struct MachinePlan {
     pub size: MachineSize,
     pub peripherals: Peripherals,
     pub devices: Vec<DeviceConfig>,
+    /// The desktop guest is saved with a virtio-fs device, so that each session can choose what it shares.
+    pub has_files_device: bool,
     /// `None` unless keys and the pointer come through `lacuna_input`.
     pub input_sealing: Option<InputSealing>,
     /// `None` without firmware.
@@ -83,6 +85,10 @@ pub fn plan(config: &SessionConfig, host: &HostFacts) -> Result<Plan> {
         size: MachineSize::choose(config, host, peripherals.has_screen)?,
         peripherals,
         devices: devices(config, host, peripherals),
+        has_files_device: match &host.saved {
+            Some(facts) => facts.has_files_device,
+            None => config.role.is_template() && config.is_desktop_guest(),
+        },
         input_sealing: levels::input_sealing(config, host, peripherals, &levels)?,
         uses_uefi: firmware.clone().unwrap_or_default(),
         console_patience: may_stay_silent

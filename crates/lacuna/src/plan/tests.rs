@@ -67,6 +67,8 @@ fn saved(keyboard: Option<&str>, sound: Option<SoundStreams>) -> CheckpointFacts
         sound,
         was_behind_nat: false,
         devices: Vec::new(),
+        boot_memory_mib: None,
+        has_files_device: false,
     }
 }
 

@@ -82,6 +82,7 @@ impl<'a> MachineBuilder<'a> {
         let machine = MachineConfig {
             kvm,
             memory_bytes: plan.size.memory.bytes(),
+            boot_memory_bytes: plan.size.boot_memory.map(|it| it.bytes()),
             cpus: plan.size.cpus,
             boot,
             drives: resources.drives.for_monitor(
@@ -103,6 +104,7 @@ impl<'a> MachineBuilder<'a> {
                 .map(|_| agents_disk::make().map(Descriptor::new))
                 .transpose()?,
             files_relay,
+            has_files_device: plan.has_files_device,
             restore,
             public,
             trace: config.trace.then(|| Descriptor::copy_of(std::io::stderr())).transpose()?,

@@ -67,6 +67,8 @@ pub fn describe(
         sound: plan.peripherals.card,
         was_behind_nat: config.network.net == Net::Nat,
         devices: config.devices.clone(),
+        boot_memory_mib: plan.size.boot_memory.map(|it| it.mib),
+        has_files_device: plan.has_files_device,
     })
 }
 

@@ -18,6 +18,7 @@ mod private;
 mod resumption;
 mod safe_copy;
 mod serve;
+mod share;
 mod tokens;
 mod windows;
 

@@ -1,5 +1,5 @@
-//! Gives a restored machine what must differ from its other copies: its randomness, its time, its machine ID and its
-//! MAC address.
+//! Gives a restored machine what must differ from its other copies: its randomness, its time, its machine ID, its
+//! MAC address and its shared folders.
 #![expect(unsafe_code, reason = "RNDRESEEDCRNG has no safe wrapper")]
 
 use std::fs::{self, File};
@@ -32,6 +32,7 @@ pub fn apply(resumption: &Resumption) {
         set_clock(resumption.time),
         renew_machine_id("/".as_ref()).map_err(during("renewing the machine ID")),
         cards().try_for_each(|index| renew_card(index, resumption.network)),
+        crate::share::mount(),
     ];
     steps.iter().filter_map(|step| step.as_ref().err()).for_each(report_error);
 }

@@ -48,6 +48,7 @@ pub fn run(account: Option<Account>) -> io::Result<()> {
         // The agent may run from a disk that a later release fills anew under a checkpoint, so it must never page
         // itself in again.
         let _too_large = mlockall(MlockAllFlags::CURRENT);
+        let _goes_on = crate::share::mount().inspect_err(crate::report_error);
     }
     let advice = "it needs root, vsock and a Lacuna session, and runs only once in each";
     let monitor = Arc::new(Monitor::listen().map_err(during(advice))?);

@@ -2,14 +2,17 @@
 
 mod v1;
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use lacuna_protocol::{DeviceConfig, SoundStreams};
+use lacuna_protocol::{DeviceConfig, MAX_HOTPLUGGED_BYTES, SoundStreams};
 use serde::{Deserialize, Serialize};
 
 use crate::config::{BootConfig, DataSize, DriveOptions, SessionConfig, Workload};
 use crate::host::image::FileStamp;
+
+const NO_HARDWARE: &str = "it cannot go with --usb, --vfio or --input usb";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum SystemKind {
@@ -41,6 +44,12 @@ pub struct CheckpointFacts {
     /// Those of [`SessionConfig::devices`].
     #[serde(default)]
     pub devices: Vec<DeviceConfig>,
+    /// It is set if the guest has virtio-mem.
+    #[serde(default)]
+    pub boot_memory_mib: Option<u64>,
+    /// Whether the guest can mount a session's `--share`.
+    #[serde(default)]
+    pub has_files_device: bool,
 }
 
 impl CheckpointFacts {
@@ -68,6 +77,13 @@ impl CheckpointFacts {
             (SystemKind::Guest, None) => "starter guest".into(),
             (SystemKind::Guest, Some(path)) => path.display().to_string(),
         }
+    }
+
+    /// The sizes that a session can have, in MiB.
+    fn memory_range(&self) -> RangeInclusive<u64> {
+        let hotplugged = MAX_HOTPLUGGED_BYTES >> 20;
+        let boot = self.boot_memory_mib.filter(|_| !self.is_primary);
+        self.memory_mib..=boot.map_or(self.memory_mib, |it| it.saturating_add(hotplugged))
     }
 
     /// Whether it is of the system that this session runs, so that the user would expect it to be used.
@@ -105,10 +121,9 @@ impl CheckpointFacts {
     /// The error says what the user has asked for that this machine is not.
     pub fn check_fit(&self, config: &SessionConfig) -> Result<()> {
         match (&config.workload, &self.kind) {
-            (Workload::Exec(_), SystemKind::Exec { .. }) => ensure!(
-                config.hardware.is_empty(),
-                "it cannot go with --usb, --vfio or --input usb"
-            ),
+            (Workload::Exec(_), SystemKind::Exec { .. }) => {
+                ensure!(config.hardware.is_empty(), "{NO_HARDWARE}")
+            }
             (Workload::Exec(_), _) => {
                 bail!("it was not made with --exec, so it is for `lacuna run --from`")
             }
@@ -118,7 +133,11 @@ impl CheckpointFacts {
                     !guest.is_desktop || *kind == SystemKind::Desktop,
                     "it was not made with --desktop"
                 );
-                config.check_self_contained()?;
+                ensure!(
+                    self.has_files_device || guest.share.is_empty(),
+                    "--share cannot go with it, but only with a new checkpoint of the desktop guest"
+                );
+                ensure!(config.hardware.is_empty(), "{NO_HARDWARE}");
                 ensure!(
                     BootConfig { allow_backing: Vec::new(), ..guest.boot.clone() }
                         == BootConfig::default(),
@@ -126,11 +145,12 @@ impl CheckpointFacts {
                 );
             }
         }
-        let memory = DataSize { mib: self.memory_mib };
-        ensure!(
-            config.memory.is_none_or(|it| it == memory),
-            "it has --memory {memory}, so leave that option out"
-        );
+        let sizes = self.memory_range();
+        if config.memory.is_some_and(|it| !sizes.contains(&it.mib)) {
+            let [least, most] = [sizes.start(), sizes.end()].map(|&mib| DataSize { mib });
+            ensure!(least != most, "it has --memory {least}, so leave that option out");
+            bail!("it takes a --memory from {least} to {most}");
+        }
         ensure!(
             config.cpus.is_none_or(|it| it == self.cpus),
             "it has --cpus {}, so leave that option out",
@@ -156,8 +176,9 @@ impl CheckpointFacts {
             guest.boot = BootConfig { allow_backing, ..self.boot.clone() };
             guest.is_desktop = self.kind == SystemKind::Desktop;
         }
+        let is_fixed = *self.memory_range().end() == self.memory_mib;
         SessionConfig {
-            memory: Some(DataSize { mib: self.memory_mib }),
+            memory: if is_fixed { Some(DataSize { mib: self.memory_mib }) } else { config.memory },
             cpus: Some(self.cpus),
             devices: self.devices.clone(),
             ..config
@@ -227,6 +248,30 @@ mod tests {
         assert!(
             reason(&SessionConfig { cpus: Some(1), ..config }, true, None).contains("--cpus 4")
         );
+    }
+
+    #[test]
+    fn only_a_guest_with_the_devices_for_it_takes_another_size_or_a_share() {
+        let config = |mib: Option<u64>, share: &[&str]| {
+            let share = share.iter().map(Into::into).collect();
+            let guest = GuestConfig { is_desktop: true, share, ..GuestConfig::default() };
+            let (workload, memory) =
+                (Workload::Guest(guest.into()), mib.map(|mib| DataSize { mib }));
+            SessionConfig { workload, memory, ..SessionConfig::default() }
+        };
+        let old = CheckpointFacts { memory_mib: 1024, ..stored(2, "desktop") };
+        let new =
+            CheckpointFacts { boot_memory_mib: Some(1024), has_files_device: true, ..old.clone() };
+        let fits = |facts: &CheckpointFacts| {
+            let sizes = [1023, 1024, 3001, 29 << 10, 30 << 10].map(|it| config(Some(it), &[]));
+            let all = sizes.into_iter().chain([config(None, &["folder"])]);
+            Vec::from_iter(all.map(|it| u8::from(facts.check_fit(&it).is_ok())))
+        };
+        assert_eq!([fits(&old), fits(&new)], [[0, 1, 0, 0, 0, 0], [0, 1, 1, 1, 0, 1]]);
+        let primary = CheckpointFacts { is_primary: true, memory_mib: 2048, ..new.clone() };
+        let sizes =
+            [old, new, primary].map(|it| it.apply(config(None, &[])).memory.map(|it| it.mib));
+        assert_eq!(sizes, [Some(1024), None, Some(2048)]);
     }
 
     #[test]
