@@ -108,7 +108,11 @@ impl GuestRoot {
             if !windows.lines().any(|it| it.contains(program) && !it.contains(" -1 ")) {
                 return false;
             }
-            self.desk.run("xwd -silent -root | xwdtopnm -quiet | pamdepth 255 | pamscale 2 | pnmtopng >home/screen.png");
+            // xwd fails if a window closes meanwhile.
+            self.desk.run(
+                "until xwd -silent -root >screen; do :; done
+                xwdtopnm -quiet screen | pamdepth 255 | pamscale 2 | pnmtopng >home/screen.png",
+            );
             fs::copy(self.home().join("screen.png"), pictures.join(format!("{name}.png"))).unwrap();
             word.is_empty()
                 || self.sh("OMP_THREAD_LIMIT=1 tesseract screen.png - --psm 11 -c thresholding_method=2").contains(word)
@@ -137,7 +141,9 @@ impl GuestRoot {
     }
 }
 
-fn each_type_shows(root: &GuestRoot) {
+#[test]
+fn each_type_in_the_docs_shows_in_its_viewer() {
+    let root = GuestRoot::unpack();
     for Row { extension, viewer, .. } in table() {
         // A recording's viewer opens its window only once it has decoded some of it.
         let word = match &*extension {
@@ -174,7 +180,9 @@ fn each_type_with_pages_has_a_safe_copy(root: &GuestRoot) {
     }
 }
 
-fn a_copy_has_every_page_or_names_the_flawed_ones(root: &GuestRoot) {
+#[test]
+fn a_copy_has_every_page_or_names_the_flawed_ones() {
+    let root = GuestRoot::unpack();
     root.put("long.pdf", pdf(500, WORD, ""));
     assert!(root.copy("long.pdf").errors.ends_with("lacuna: page 500 of 500\n"));
     assert_eq!(root.text_of_copy().matches("Harbour").count(), 500);
@@ -215,10 +223,8 @@ fn a_password_is_asked_for_until_it_is_right(root: &GuestRoot) {
 }
 
 #[test]
-fn each_type_in_the_docs_shows_in_its_viewer_and_has_a_safe_copy_if_they_say_so() {
+fn each_type_in_the_docs_has_a_safe_copy_if_they_say_so() {
     let root = GuestRoot::unpack();
     a_password_is_asked_for_until_it_is_right(&root);
     each_type_with_pages_has_a_safe_copy(&root);
-    each_type_shows(&root);
-    a_copy_has_every_page_or_names_the_flawed_ones(&root);
 }
