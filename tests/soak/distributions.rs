@@ -4,6 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use lacuna_images::recipe::{DEBIAN, DESKTOP};
+use lacuna_lab::desk::{Desk, output};
+use lacuna_lab::x11::X11;
 use lacuna_lab::{native_sh, release_folder};
 
 /// Runs a script where the files that `lacks` names are gone.
@@ -85,4 +87,28 @@ fn a_session_runs_those_tools_as_root_and_its_disk_comes_back() {
     let script = format!("{}; inside 'cat said'", small_build("$(command -v lacuna)"));
     let said = on_host_without(folder.path(), "/usr/bin/mmdebstrap", &script);
     assert!(said.starts_with("0\nmmdebstrap 1.") && said.ends_with("\nlo\n"), "{said}");
+}
+
+/// Fedora and Arch build libseat without that back end. Debian 12's own is too old to do without it.
+#[test]
+fn a_window_of_exec_opens_where_libseat_has_no_builtin_back_end() {
+    let folder = tempfile::tempdir_in("/var/tmp").unwrap();
+    native_sh(
+        folder.path(),
+        r#""$TESTS/images/libseat" .; printf '#!/bin/sh\necho $LIBSEAT_BACKEND >/tmp/seat; LD_LIBRARY_PATH=%s exec /usr/bin/cage "$@"\n' "$PWD" >cage; chmod 755 . cage"#,
+    );
+    let desk = X11::start(folder.path());
+    let mut lacuna = desk.lacuna();
+    lacuna.args([
+        "exec",
+        "--emulate",
+        "--net=none",
+        "--audio=none",
+        "--",
+        "sh",
+        "-c",
+        "xwininfo -root; cat /tmp/seat",
+    ]);
+    let said = output(lacuna.env("PATH", format!("{}:/usr/bin:/bin", folder.path().display())));
+    assert!(said.contains("Width: 900") && said.ends_with("noop\n"), "{said}");
 }

@@ -28,8 +28,8 @@ pub const HOLD: &str = "hold-display";
 const VARIABLES: [&str; 2] = ["WAYLAND_DISPLAY", "DISPLAY"];
 const OURS: [&str; 2] = ["wayland-lacuna", ":77"];
 
-/// libseat's back ends that need no seat manager. A distribution may leave out the first, and Debian 12's cage does
-/// not start on the second.
+/// libseat's back ends that need no seat manager. A distribution may leave out the first, and the second works
+/// only in a libseat that is newer than Debian 12's.
 const SEAT_BACKENDS: [&str; 2] = ["builtin", "noop"];
 /// There is no 3D, and no udev to ask for the card.
 const COMPOSITORS_SETTINGS: [(&str, &str); 5] = [
