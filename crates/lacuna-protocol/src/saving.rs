@@ -134,10 +134,12 @@ impl CheckpointSocket {
 }
 
 /// The error of a request that got no answer. The machine's own ending says why.
-pub const UNANSWERED: &str = "the machine ended before it was saved";
+pub fn ended() -> io::Error {
+    io::Error::new(io::ErrorKind::ConnectionAborted, "the machine ended before it was saved")
+}
 
-fn ended() -> io::Error {
-    io::Error::other(UNANSWERED)
+pub fn is_unanswered(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::ConnectionAborted
 }
 
 pub struct PendingAnswer<T>(pub Link<(), Result<T, String>>);

@@ -102,7 +102,7 @@ fn execute(command: Command) -> Result<u8> {
         Command::ScanHost => verify::scan_host()?,
         Command::EmulatedAgent => lacuna_emulator::agent::run()?,
         Command::SaveEmulated { once_ready, until } => {
-            emulated_saving::save_inside(once_ready, until)?
+            return emulated_saving::save_inside(once_ready, until);
         }
         Command::OpenReadOnly { path } => access_time::serve_read_only(&path)?,
         // pkexec has asked for the password, which is all that was wanted.

@@ -20,6 +20,8 @@ use crate::host::store::CheckpointStore;
 use crate::session::registry;
 
 /// The emulated host's lane for the saving command. The session itself runs on lane 0.
+/// The exit status of the emulated host's half, if its session has ended first.
+const UNANSWERED: u8 = 75;
 const LANE: usize = 1;
 
 /// Gives a frozen primary a name, for as long as the result lasts.
@@ -39,15 +41,19 @@ pub fn serve_requests(socket: &Link<(), RequestWithReply>, host: &EmulatedHost) 
         match request {
             CheckpointRequest::Save { file, when } => {
                 let saved = || save(host, &file.into_file()?, when);
-                let outcome = saved().map_err(text);
+                let outcome = saved();
                 // Like a native monitor, it leaves that to the session's own ending.
-                if outcome != Err(saving::UNANSWERED.into()) {
-                    saving::answer(asker, outcome);
+                if !is_unanswered(&outcome) {
+                    saving::answer(asker, outcome.map_err(text));
                 }
             }
             CheckpointRequest::Freeze => saving::answer(asker, freeze(host).map_err(text)),
         }
     }
+}
+
+fn is_unanswered(outcome: &Result<()>) -> bool {
+    outcome.as_ref().is_err_and(|error| error.downcast_ref().is_some_and(saving::is_unanswered))
 }
 
 fn freeze(host: &EmulatedHost) -> Result<FrozenMachine> {
@@ -80,6 +86,9 @@ fn save(host: &EmulatedHost, mut file: &File, when: SaveMoment) -> Result<()> {
             JobEvent::Output(bytes) => written = written.and_then(|()| file.write_all(&bytes)),
             JobEvent::Errors(bytes) => said.extend(bytes),
             JobEvent::Exited(0) => return written.context("cannot write the checkpoint"),
+            JobEvent::Exited(UNANSWERED) => {
+                return Err(saving::ended().into());
+            }
             JobEvent::Exited(_) => {
                 bail!("{}", String::from_utf8_lossy(&said).trim_start_matches("lacuna: ").trim())
             }
@@ -88,7 +97,7 @@ fn save(host: &EmulatedHost, mut file: &File, when: SaveMoment) -> Result<()> {
 }
 
 /// The emulated host's half of [`save`]. Its session may still be starting, and if that fails, all ends.
-pub fn save_inside(once_ready: bool, until: Option<String>) -> Result<()> {
+pub fn save_inside(once_ready: bool, until: Option<String>) -> Result<u8> {
     let session = loop {
         match registry::admission(None, "") {
             Ok(session) => break session,
@@ -96,5 +105,6 @@ pub fn save_inside(once_ready: bool, until: Option<String>) -> Result<()> {
         }
     };
     let when = if once_ready { saved::once_ready(until, true) } else { SaveMoment::Now };
-    saved::save(session, Descriptor::copy_of(io::stdout())?, when)
+    let outcome = saved::save(session, Descriptor::copy_of(io::stdout())?, when);
+    if is_unanswered(&outcome) { Ok(UNANSWERED) } else { outcome.map(|()| 0) }
 }

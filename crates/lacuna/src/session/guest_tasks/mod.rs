@@ -166,7 +166,7 @@ impl GuestTasks {
     pub fn handle_event(&mut self) -> Option<Result<u8>> {
         match self.checkpoint.take().map(|checkpoint| checkpoint.wait()) {
             // A monitor that fails closes this link before it says why.
-            Some(Err(error)) if error.to_string() == saving::UNANSWERED => None,
+            Some(Err(error)) if saving::is_unanswered(&error) => None,
             Some(outcome) => Some(outcome.map(|()| 0).map_err(Into::into)),
             None => self.workload.handle_event(),
         }
