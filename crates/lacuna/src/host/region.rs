@@ -3,9 +3,15 @@
 use std::path::Path;
 
 use super::display::variable;
+use super::keyboard::KeyboardLayout;
+
+/// The file that the desktop guest reads through fw_cfg.
+pub fn with_keyboard_layout() -> String {
+    KeyboardLayout::of_host().file() + &file()
+}
 
 /// As lines like the keyboard layout's. A setting that the host lacks is empty.
-pub fn file() -> String {
+fn file() -> String {
     let locale = ["LC_ALL", "LC_MESSAGES", "LANG"].into_iter().find_map(variable);
     let linked = || Some(Path::new("/etc/localtime").read_link().ok()?.to_str()?.into());
     lines(&locale.unwrap_or_default(), &variable("TZ").or_else(linked).unwrap_or_default())

@@ -29,7 +29,7 @@ pub struct HostFacts {
     pub capacity: MemoryCapacity,
     pub cores: usize,
     /// As `/etc/default/keyboard` has it. It is read only for a guest with a screen. The desktop guest also gets
-    /// the lines of [`crate::host::region::file`].
+    /// the language and the time zone.
     pub keyboard_layout: String,
     pub drives: DriveFacts,
     /// `None` unless files are shared.

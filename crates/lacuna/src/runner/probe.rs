@@ -126,10 +126,10 @@ pub fn probe(
         cards.facts.driver.keeps_to_first_choice = has_passed || verified::is_under_test();
     }
     if peripherals.has_screen {
-        facts.keyboard_layout = KeyboardLayout::of_host().file();
-        if config.is_desktop_guest() {
-            facts.keyboard_layout += &region::file();
-        }
+        facts.keyboard_layout = match config.is_desktop_guest() {
+            true => region::with_keyboard_layout(),
+            false => KeyboardLayout::of_host().file(),
+        };
     }
     let protection = protection.map(Rc::new);
     Ok((

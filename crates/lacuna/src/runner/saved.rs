@@ -15,7 +15,6 @@ use lacuna_vmm::checkpoint::{Manifest, Section};
 
 use crate::config::{BootConfig, CheckpointName, Net, SessionConfig};
 use crate::host::image::{FileStamp, open_file};
-use crate::host::keyboard::KeyboardLayout;
 use crate::host::store::CheckpointStore;
 use crate::host::{kvm, region};
 use crate::plan::{CheckpointFacts, MachinePlan, SystemKind};
@@ -156,7 +155,7 @@ impl SavedMachine {
                         .facts
                         .keyboard
                         .as_ref()
-                        .is_none_or(|it| *it == KeyboardLayout::of_host().file() + &region::file())
+                        .is_none_or(|it| *it == region::with_keyboard_layout())
             }
             SystemKind::Exec { made_of } => *made_of == makings_of_exec(self.facts.is_emulated),
         }
