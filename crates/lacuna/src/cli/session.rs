@@ -12,7 +12,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
 use rustix::process::set_parent_process_death_signal;
 
-use crate::config::{DocumentUse, SessionConfig};
+use crate::config::SessionConfig;
 use crate::host::{exec, hibernation, seat};
 use crate::plan::{Console, Peripherals};
 use crate::runner::{self, InnerSession, SavedOrigin};
@@ -32,8 +32,7 @@ pub fn run(config: SessionConfig, checkpoint: Option<&File>) -> Result<u8> {
     let has_booted = origin.is_none();
     let outcome = run_from(&config, origin, checkpoint);
     // A renderer ends while the session that started it goes on.
-    let is_renderer = config.document_use() == Some(DocumentUse::Render);
-    if config.is_desktop_guest() && !config.role.is_public() && !is_renderer {
+    if config.is_desktop_guest() && !config.role.is_public() && !config.is_renderer() {
         runner::upkeep::start(config.emulate, has_booted);
     }
     outcome

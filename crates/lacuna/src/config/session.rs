@@ -214,6 +214,11 @@ impl SessionConfig {
         self.guest().filter(|_| self.has_documents()).map(|guest| guest.document_use)
     }
 
+    /// The session that has started it tells the user all but its failures.
+    pub fn is_renderer(&self) -> bool {
+        self.document_use() == Some(DocumentUse::Render)
+    }
+
     /// Either of the two sessions of `--safe-copy`.
     pub fn is_safe_copy(&self) -> bool {
         self.document_use().is_some_and(|it| it != DocumentUse::View)

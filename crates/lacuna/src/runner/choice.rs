@@ -42,7 +42,7 @@ pub fn choose_origin(mut config: SessionConfig) -> Result<(SessionConfig, Option
                 config.boot_reasons.push(reason.into());
             }
         }
-        config.boot_reasons.iter().for_each(|reason| say(reason));
+        config.boot_reasons.iter().filter(|_| !config.is_renderer()).for_each(|reason| say(reason));
     }
     Ok(match origin {
         Some(origin) => (origin.facts().apply(config), Some(origin)),
@@ -56,18 +56,17 @@ fn fits_in_memory(origin: &SavedOrigin) -> bool {
 
 fn desktop_image(config: &SessionConfig) -> Result<PathBuf> {
     // The first build takes minutes, so what is sure to fail does so before it.
-    config
-        .documents()
-        .iter()
-        .filter(|it| !it.is_dir())
-        .try_for_each(|it| open_file(it).map(drop))?;
     if config.document_use() == Some(DocumentUse::WriteCopies) {
         safe_copy::destinations(config.documents(), &config.save)?;
+    } else {
+        let mut files = config.documents().iter().filter(|it| !it.is_dir());
+        files.try_for_each(|it| open_file(it).map(drop))?;
     }
     if config.emulate { lacuna_emulator::check_qemu() } else { kvm::open().map(drop) }?;
     let options = BuildOptions { emulate: config.emulate, ..BuildOptions::for_stderr() };
     let image = guests::build(BuiltinGuest::Desktop, &options)?.join(DESKTOP_IMAGE);
-    if let Some(days @ WARNING_AGE_DAYS..) = guests::age_in_days(BuiltinGuest::Desktop) {
+    let age = guests::age_in_days(BuiltinGuest::Desktop).filter(|_| !config.is_renderer());
+    if let Some(days @ WARNING_AGE_DAYS..) = age {
         say(&format!(
             "the desktop guest has had no security updates for {days} days; `lacuna image upkeep` gets them now"
         ));

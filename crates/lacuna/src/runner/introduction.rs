@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 
 use lacuna_protocol::StartNotice;
 
-use crate::config::{DocumentUse, Role, SessionConfig};
+use crate::config::{Role, SessionConfig};
 use crate::host::scratch::ScratchFile;
 use crate::plan::{Console, Peripherals, Plan, levels};
 use crate::ui::message::{harmless, say};
@@ -37,8 +37,7 @@ pub fn introduce(
     is_restored: bool,
     scratch: Option<&ScratchFile>,
 ) {
-    // The session that writes the copy has said it all, since a renderer has only some of its channels.
-    if config.document_use() == Some(DocumentUse::Render) {
+    if config.is_renderer() {
         return;
     }
     let peripherals = plan.machine.peripherals;

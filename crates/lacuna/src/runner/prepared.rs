@@ -44,8 +44,7 @@ impl<'a> Prepared<'a> {
         mut resources: Resources,
         checkpoint: Option<&File>,
     ) -> Result<Self> {
-        // A renderer's are those of the session that has started it.
-        if config.document_use() != Some(DocumentUse::Render) {
+        if !config.is_renderer() {
             plan.warnings.iter().for_each(|warning| say(warning));
         }
         levels::enforce(config.requirements(), &plan.levels)?;

@@ -307,7 +307,13 @@ mod tests {
             config.network.net = Net::None;
             config.hardware.usb = usb.iter().map(|id| id.parse().unwrap()).collect();
             let memory = DataSize { mib: 64 };
-            let size = MachineSize { memory, cpus: 1, block_maps: memory, can_swap: false };
+            let size = MachineSize {
+                memory,
+                boot_memory: None,
+                cpus: 1,
+                block_maps: memory,
+                can_swap: false,
+            };
             let SessionDetails { guest, network, image, .. } =
                 SessionDetails::without_level(&config, size);
             [guest, network, image].map(Option::unwrap)
