@@ -24,6 +24,7 @@ mod nat;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/network/rig.rs"]
 mod network_rig;
+mod opening;
 mod plot;
 mod record;
 #[path = "../tests/window/rig.rs"]
@@ -48,7 +49,7 @@ use crate::record::Place::{self, Emulated, Kvm, Native, Source};
 
 type Benchmark = (&'static str, Place, fn() -> Vec<Row>);
 
-const BENCHMARKS: [Benchmark; 25] = [
+const BENCHMARKS: [Benchmark; 26] = [
     ("lines", Source, lines::count),
     ("disk", Native, disk::run),
     ("wipe", Native, wipe::run),
@@ -65,6 +66,7 @@ const BENCHMARKS: [Benchmark; 25] = [
     ("files", Emulated, exec::files),
     ("exec", Emulated, exec::start_and_search),
     ("restore", Emulated, checkpoints::restore),
+    ("opening", Kvm, opening::run),
     ("fork", Emulated, fork::run),
     ("child", Emulated, child::run),
     ("eight", Kvm, density::eight_at_once),

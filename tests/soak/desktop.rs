@@ -5,13 +5,11 @@ use std::io::Write;
 use std::net::TcpListener;
 
 use lacuna_lab::desk::{ALT, CTRL, Desk, ENTER, output};
+use lacuna_lab::desktop_guest::CYAN_PDF;
 use lacuna_lab::x11::X11;
 use lacuna_lab::{Process, eventually, native_spawn, pulse};
 
 const WALLPAPER: [u8; 3] = [0x24, 0x40, 0x4f];
-pub const PDF: &str = "%PDF-1.4\\n1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj 2 0 obj<</Type/Pages/Kids[3 0 R]/Count 1>>endobj \
-    3 0 obj<</Type/Page/Parent 2 0 R/MediaBox[0 0 500 500]/Contents 4 0 R>>endobj \
-    4 0 obj<</Length 25>>stream\\n0 1 1 rg 0 0 500 500 re f\\nendstream endobj\\ntrailer<</Root 1 0 R>>";
 
 fn shows(desk: &X11, what: &str, colour: [u8; 3]) {
     let is_near = |pixel: &&[u8; 3]| (0..3).all(|index| pixel[index].abs_diff(colour[index]) < 8);
@@ -64,7 +62,7 @@ fn it_logs_in_with_the_hosts_layout_and_shows_a_pdf_a_video_and_a_page() {
         guest.ask("sleep 5; cat typed") == "z"
     });
 
-    guest.ask(&format!("printf %b '{PDF}' >cyan.pdf"));
+    guest.ask(&format!("printf %b '{CYAN_PDF}' >cyan.pdf"));
     open(&mut guest, "evince cyan.pdf");
     shows(&desk, "the PDF shows", [0, 0xff, 0xff]);
     guest.ask("kill $(pidof evince)");

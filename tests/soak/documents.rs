@@ -6,11 +6,10 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use lacuna_lab::desk::{ALT, Button, CTRL, Desk, ENTER, ESCAPE, output};
+use lacuna_lab::desktop_guest::CYAN_PDF;
 use lacuna_lab::wayland::Wayland;
 use lacuna_lab::x11::X11;
 use lacuna_lab::{eventually, native_sh, native_spawn};
-
-use crate::desktop::PDF;
 
 const CYAN: [u8; 3] = [0, 0xff, 0xff];
 const BUTTON: [u8; 3] = [0xde, 0xdd, 0xda];
@@ -22,7 +21,7 @@ const V: u16 = 47;
 fn a_pdf_is_annotated_with_pasted_text_and_arrives_intact_once_the_window_is_closed() {
     let folder = tempfile::tempdir().unwrap();
     let (home, mut desk) = (folder.path(), X11::start(folder.path()));
-    let original = native_sh(home, &format!("printf %b '{PDF}' >cyan.pdf; md5sum <cyan.pdf"));
+    let original = native_sh(home, &format!("printf %b '{CYAN_PDF}' >cyan.pdf; md5sum <cyan.pdf"));
     let session = native_spawn(desk.lacuna().args([
         "exec",
         "--emulate",

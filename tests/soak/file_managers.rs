@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use lacuna_lab::desk::{CTRL, Desk, ENTER, output};
 use lacuna_lab::desktop::{Desktop, Kind};
+use lacuna_lab::desktop_guest::CYAN_PDF;
 use lacuna_lab::{eventually, lacuna_apart, native_sh};
-
-use crate::desktop::PDF;
 
 const W: u16 = 17;
 const RIGHT: u16 = 106;
@@ -28,7 +27,7 @@ fn open_privately(FileManager { kind, program, id, keys, choose_german }: FileMa
     let folder = tempfile::tempdir().unwrap();
     native_sh(
         folder.path(),
-        &format!("mkdir papers; printf %b '{PDF}' >'papers/-é 100% $x #1.pdf'"),
+        &format!("mkdir papers; printf %b '{CYAN_PDF}' >'papers/-é 100% $x #1.pdf'"),
     );
     let mut desk = Desktop::start(folder.path(), kind, [1280, 900], 1);
     // The desktop's namespace has only one user, which is too few for a build.
