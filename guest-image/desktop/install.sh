@@ -25,6 +25,7 @@ mmdebstrap --verbose --variant=apt --architectures=amd64 --include="$(cat wanted
     --customize-hook='tar-in extra.tar /' \
     --customize-hook='chroot "$1" depmod "$(basename "$1"/usr/lib/modules/*)"' \
     --customize-hook='chroot "$1" useradd -m -s /bin/bash -G sudo user' \
+    --customize-hook='rm -f "$1"/etc/systemd/system/*.wants/cups.service "$1"/etc/systemd/system/*.wants/cups.path' \
     --customize-hook='chroot "$1" systemctl enable serial-getty@ttyS0 systemd-networkd lacuna-agent lacuna-ready' \
     --customize-hook='ln -sf ../run/systemd/resolve/stub-resolv.conf "$1/etc/resolv.conf"' \
     "$release" "$TMPDIR/root.tar" "deb [trusted=yes] copy:$TMPDIR/archive ./"

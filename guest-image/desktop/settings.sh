@@ -67,6 +67,38 @@ echo 'module: /usr/local/lib/lacuna-pkcs11.so' | put usr/share/p11-kit/modules/l
 : | put etc/lacuna/mount-share
 printf 'file://%s\n' /home/user/Host /home/user/Imported /share | put etc/skel/.config/gtk-3.0/bookmarks
 
+# The printer "Host". CUPS starts only once a program asks for it, and runs a back end of this mode as root.
+printf '%s\n' 'd /run/lacuna-print 0700 user user' 'p /run/lacuna-print/doorbell 0600 user user' | put etc/tmpfiles.d/lacuna.conf
+put usr/lib/cups/backend/lacuna 700 <<'END'
+#!/bin/sh -e
+[ $# != 0 ] || exit 0
+cd /run/lacuna-print
+install -m 644 "${6:-/dev/stdin}" job.part
+mv job.part job.pdf
+while [ -e job.pdf ]; do
+    timeout 1 dd if=/dev/null of=doorbell conv=nocreat status=none || :
+    sleep 1
+done
+END
+printf '%s\n' '<DefaultPrinter Host>' "Info The host's printers" 'DeviceURI lacuna:/' 'State Idle' 'Accepting Yes' 'Shared No' \
+    'ErrorPolicy abort-job' '</DefaultPrinter>' | put etc/cups/printers.conf 600
+{
+    printf '*%s\n' 'PPD-Adobe: "4.3"' 'FormatVersion: "4.3"' 'LanguageVersion: English' 'LanguageEncoding: ISOLatin1' \
+        'ModelName: "Host"' 'NickName: "Host"' 'ColorDevice: True' 'DefaultColorSpace: RGB' 'cupsManualCopies: True' \
+        'cupsFilter2: "application/vnd.cups-pdf application/pdf 0 -"'
+    papers='A4 595 842
+Letter 612 792
+Legal 612 1008
+A3 842 1191
+A5 420 595'
+    for option in PageSize PageRegion; do
+        printf '*%s\n' "OpenUI *$option: PickOne" "Default$option: A4"
+        echo "$papers" | sed "s|^\([^ ]*\) \(.*\)|*$option \1: \"<</PageSize[\2]>>setpagedevice\"|"
+        echo "*CloseUI: *$option"
+    done
+    echo "$papers" | sed 's/^\([^ ]*\) \(.*\)/*ImageableArea \1: "0 0 \2"\n*PaperDimension \1: "\2"/'
+} | put etc/cups/ppd/Host.ppd
+
 # On a bridge, the local network learns no name from it, and hears none of its questions.
 put etc/systemd/network/wired.network <<'END'
 [Match]

@@ -1,12 +1,14 @@
 //! "Open privately", from the launcher's entry to the saved file.
 
 use std::fs;
+use std::path::Path;
+use std::thread::sleep;
+use std::time::Duration;
 
-use lacuna_lab::desk::{CTRL, Desk, ENTER, PAPER, output};
+use lacuna_lab::desk::{CTRL, Desk, ENTER, ESCAPE, PAPER, output};
+use lacuna_lab::desktop_guest::CYAN_PDF;
 use lacuna_lab::x11::X11;
 use lacuna_lab::{Process, eventually, native_sh, native_spawn};
-
-use crate::desktop::PDF;
 
 const NAME: &str = "-é 100% $x #1";
 
@@ -29,7 +31,7 @@ fn inside(desk: &X11, script: &str) -> String {
 #[test]
 fn a_pdf_shows_with_no_network_and_closing_its_viewer_ends_the_session_unasked() {
     let folder = tempfile::tempdir().unwrap();
-    native_sh(folder.path(), &format!("mkdir papers; printf %b '{PDF}' >'papers/{NAME}.pdf'"));
+    native_sh(folder.path(), &format!("mkdir papers; printf %b '{CYAN_PDF}' >'papers/{NAME}.pdf'"));
     let mut desk = X11::start(folder.path());
     let lacuna = open_privately(&desk);
     eventually("the PDF shows", || desk.screenshot().count([0, 0xff, 0xff]) > 40_000);
@@ -39,13 +41,33 @@ fn a_pdf_shows_with_no_network_and_closing_its_viewer_ends_the_session_unasked()
 }
 
 #[test]
-fn with_a_checkpoint_a_pdf_shows_in_a_guest_that_had_booted_before() {
+fn the_checkpoint_comes_by_itself_and_serves_any_size_a_share_and_the_hosts_printers() {
     let folder = tempfile::tempdir().unwrap();
-    native_sh(folder.path(), &format!("mkdir papers; printf %b '{PDF}' >papers/a.pdf"));
+    native_sh(folder.path(), &format!("mkdir papers; printf %b '{CYAN_PDF}' >papers/a.pdf"));
     let mut desk = X11::start(folder.path());
-    output(desk.lacuna().args(["checkpoint", "create", "desk", "--desktop", "--emulate"]));
-    let lacuna = open_privately(&desk);
+    let lacuna_in_berlin = |desk: &X11, arguments: &str| {
+        let mut command = desk.lacuna();
+        command
+            .args(arguments.split(' '))
+            .envs([("LC_ALL", "de_DE.UTF-8"), ("TZ", "Europe/Berlin")]);
+        command.env("PATH", format!("{}:{}", folder.path().display(), env!("PATH")));
+        command
+    };
+    output(&mut lacuna_in_berlin(&desk, "image build desktop"));
+    output(&mut lacuna_in_berlin(&desk, "image upkeep --emulate --in-background"));
+    assert!(output(desk.lacuna().args(["checkpoint", "list"])).contains("auto-desktop"));
+
+    let command = "open --emulate --memory 1500M --share papers papers/a.pdf";
+    let lacuna = native_spawn(&mut lacuna_in_berlin(&desk, command));
     eventually("the PDF shows", || desk.screenshot().count([0, 0xff, 0xff]) > 40_000);
+    desk.screenshot().keep("opened");
+    assert_eq!(
+        inside(&desk, "cat /etc/locale.conf; date -d @0 +%Z; ls /share"),
+        "LANG=de_DE.UTF-8\nCET\na.pdf\n"
+    );
+    eventually("it has all of its memory", || {
+        inside(&desk, "awk '/MemTotal/ { print int($2 / 102400) }' /proc/meminfo") == "14\n"
+    });
     // It keeps the card that it had, which has no cable now.
     assert_eq!(inside(&desk, "ip route; sudo dmesg | grep -c 'machine fork'"), "1\n");
     // The journal's folder has the ID that the guest booted with.
@@ -54,8 +76,48 @@ fn with_a_checkpoint_a_pdf_shows_in_a_guest_that_had_booted_before() {
     assert_eq!(inside(&desk, ids), "1\n1\n");
     let sizes = "DISPLAY=:0 xrandr | grep -F '*'";
     eventually("it has the window's size", || inside(&desk, sizes).contains("*+"));
+
+    prints_only_after_a_yes(&mut desk, folder.path());
     desk.chord(&[CTRL, 17]);
-    assert_eq!(lacuna.finish().errors, "");
+    let ended = lacuna.finish();
+    assert!(ended.status == 0 && !ended.errors.contains("boots"), "{ended:?}");
+}
+
+/// Scripts in `folder` stand in for CUPS's commands, and note each use.
+fn prints_only_after_a_yes(desk: &mut X11, folder: &Path) {
+    const TAB: u16 = 15;
+    native_sh(
+        folder,
+        r#"echo '#!/bin/sh
+            echo lpstat >>used; case $1 in -e) printf "%s\n" Attic Office ;; -d) echo "system default destination: Office" ;; esac' >lpstat
+        echo '#!/bin/sh
+            cat >printed.pdf; echo "$*" >>used' >lp; chmod +x lp lpstat; : >used"#,
+    );
+    let answer = |desk: &mut X11, name: &str, key: u16| {
+        eventually("it asks", || desk.screenshot().count(PAPER) > 60_000);
+        sleep(Duration::from_secs(2));
+        let before = desk.screenshot();
+        before.keep(name);
+        desk.chord(&[key]);
+        eventually("it takes the answer", || desk.screenshot().count(PAPER) != before.count(PAPER));
+    };
+    inside(desk, "lp Imported/a.pdf");
+    answer(desk, "wants-to-print", ESCAPE);
+    eventually("the job is gone", || inside(desk, "lpstat").is_empty());
+    assert_eq!(native_sh(folder, "cat used"), "");
+
+    inside(desk, "lp -n 2 Imported/a.pdf");
+    for (name, key) in
+        [("wants-to-print", ENTER), ("first-printer", TAB), ("second-printer", ENTER)]
+    {
+        answer(desk, name, key);
+    }
+    eventually("it is printed", || {
+        native_sh(folder, "cat used").ends_with("-d Attic -t Private session\n")
+    });
+    let middles = "pdfimages -list printed.pdf | awk 'NR > 2 { print $13 }'
+        pdftoppm -r 9 printed.pdf page; for page in page-*; do pamcut 30 40 1 1 $page | tail -c 3 | od -An -tx1; done";
+    assert_eq!(native_sh(folder, middles), "300\n300\n 00 ff ff\n 00 ff ff\n");
 }
 
 #[test]

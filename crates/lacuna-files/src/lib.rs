@@ -1,9 +1,11 @@
-//! The host's files, as far as a session meets them: a read-only file server, and the review and saving of changes.
+//! The host's files, as far as a session meets them: a read-only file server, the review and saving of changes, and
+//! the PDF of a print job.
 
 pub mod browsing;
 mod fuse;
 mod listing;
 mod nodes;
+pub mod printing;
 mod reader;
 pub mod review;
 mod server;

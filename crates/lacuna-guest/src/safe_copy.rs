@@ -1,5 +1,6 @@
 //! The stream between the two sessions of a safe copy. The renderer has opened the document, so it is hostile. The
-//! writer takes nothing from it but numbers and pixels, and sends it nothing but passwords.
+//! writer takes nothing from it but numbers and pixels, and sends it nothing but passwords. A print job reaches the
+//! host in the same form.
 
 use std::io::{self, ErrorKind, Read};
 
@@ -8,12 +9,14 @@ use serde::{Deserialize, Serialize};
 
 /// The agent's commands, each with a file's path.
 pub const RENDER: &str = "render-pages";
+pub const RENDER_FOR_PRINT: &str = "render-for-print";
 pub const WRITE: &str = "write-safe-copy";
 
 pub const MAX_PAGES: u32 = 10_000;
 /// In pixels.
 pub const MAX_SIDE: u16 = 10_000;
 pub const DPI: u16 = 150;
+pub const PRINT_DPI: u16 = 300;
 const MAX_MESSAGE: usize = 32;
 
 /// How the writer ends, as its exit status.
@@ -62,7 +65,7 @@ impl Opening {
 pub struct PageHeader {
     pub width: u16,
     pub height: u16,
-    /// Below [`DPI`] only for a page that would be too large.
+    /// It is lower than usual for a page that would be too large.
     pub dpi: u16,
     /// The renderer has met an error in it, so part of it may be missing.
     pub is_damaged: bool,
@@ -73,7 +76,7 @@ impl PageHeader {
         let header: Option<Self> = frame::receive(stream, MAX_MESSAGE)?;
         let is_valid = |it: Self| {
             [it.width, it.height].iter().all(|side| (1..=MAX_SIDE).contains(side))
-                && (1..=DPI).contains(&it.dpi)
+                && (1..=PRINT_DPI).contains(&it.dpi)
         };
         if header.is_none_or(is_valid) { Ok(header) } else { Err(ErrorKind::InvalidData.into()) }
     }
@@ -93,14 +96,14 @@ mod tests {
             let header = Some(PageHeader { width, height, dpi, is_damaged: false });
             PageHeader::receive(&*frame::encode(&header).unwrap()).is_ok()
         };
-        assert!([[1, 1, 1], [MAX_SIDE, MAX_SIDE, DPI]].into_iter().all(is_taken));
+        assert!([[1, 1, 1], [MAX_SIDE, MAX_SIDE, PRINT_DPI]].into_iter().all(is_taken));
         let beyond = [
             [0, 1, 1],
             [1, 0, 1],
             [1, 1, 0],
             [MAX_SIDE + 1, 1, 1],
             [1, u16::MAX, 1],
-            [1, 1, DPI + 1],
+            [1, 1, PRINT_DPI + 1],
         ];
         assert!(!beyond.into_iter().any(is_taken));
     }

@@ -136,6 +136,9 @@ pub enum DesktopCommand {
     Note(String),
     /// At any time after that: a few words for the bar, about something that the user has asked for.
     Confirm(String),
+    /// At any time after that: a question, which Enter answers with its last button, and Tab with its second. Answered
+    /// by [`ProcessEvent::Chosen`].
+    Ask(MessageBox),
     /// At any time after that: a level has fallen.
     Levels(SessionLevels),
     /// At any time after that: the host is about to suspend. The window wipes its picture, and then closes this pipe.

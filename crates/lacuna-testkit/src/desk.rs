@@ -126,6 +126,15 @@ impl Screenshot {
         Self { size: size.map(|side| side.parse().unwrap()), pixels: pixels.as_chunks().0.into() }
     }
 
+    /// Leaves it in `target/screenshots/`, for a person to look at.
+    pub fn keep(&self, name: &str) {
+        let folder = crate::workspace().join("target/screenshots");
+        std::fs::create_dir_all(&folder).unwrap();
+        let header = format!("P6\n{} {}\n255\n", self.size[0], self.size[1]);
+        let file = [header.as_bytes(), self.pixels.as_flattened()].concat();
+        std::fs::write(folder.join(name).with_extension("ppm"), file).unwrap();
+    }
+
     /// The rows above that one, and the others.
     pub fn split_at(&self, row: usize) -> [Self; 2] {
         let ([width, height], row) = (self.size, row.min(self.size[1]));

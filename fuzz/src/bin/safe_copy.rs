@@ -1,9 +1,10 @@
-//! What a hostile renderer sends the writer of a safe copy. No page may pass whose size is beyond the limits.
+//! What a hostile renderer sends the writer of a safe copy, or the host as a print job. No page may pass whose size is beyond the limits.
 #![no_main]
 
 use lacuna_protocol::guest::safe_copy::{MAX_SIDE, Opening, PageHeader};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let _refused = lacuna_files::printing::write_pdf(bytes, std::io::sink());
     let mut stream = bytes;
     while Opening::receive(&mut stream).is_ok_and(|it| it == Opening::NeedsPassword) {}
     while let Ok(header) = PageHeader::receive(&mut stream) {

@@ -4,7 +4,7 @@ use lacuna_channel::KeyBytes;
 use lacuna_files::review::broker::BrokeredReview;
 use lacuna_protocol::hardware::InputHolder;
 use lacuna_protocol::token::KeyUsage;
-use lacuna_protocol::{Descriptor, SessionLevels};
+use lacuna_protocol::{Descriptor, MessageBox, SessionLevels};
 
 use super::review_transfer::TransferOutcome;
 use crate::canvas::EncryptedFrame;
@@ -19,6 +19,7 @@ pub enum SessionEvent {
     Note(String),
     /// A few words for the bar.
     Confirm(String),
+    Ask(MessageBox),
     Levels(SessionLevels),
     /// The program of `lacuna exec` wants the window.
     Open,

@@ -11,6 +11,7 @@ use crate::modifiers::{Modifiers, is_ctrl_or_alt};
 pub const ESCAPE: u16 = 1;
 pub const ENTER: [u16; 2] = [28, 96];
 pub const BACKSPACE: u16 = 14;
+pub const TAB: u16 = 15;
 pub const F7: u16 = 65;
 pub const HOME: u16 = 102;
 pub const UP: u16 = 103;

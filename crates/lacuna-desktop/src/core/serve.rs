@@ -175,6 +175,7 @@ fn run_window(
                 DesktopCommand::InputMoved(holder) => post(SessionEvent::InputMoved(holder)),
                 DesktopCommand::Note(text) => post(SessionEvent::Note(text)),
                 DesktopCommand::Confirm(words) => post(SessionEvent::Confirm(words)),
+                DesktopCommand::Ask(question) => post(SessionEvent::Ask(question)),
                 DesktopCommand::Levels(levels) => post(SessionEvent::Levels(levels)),
                 DesktopCommand::Sleep(pipe) => post(SessionEvent::Sleep(pipe)),
                 DesktopCommand::Wake => post(SessionEvent::Wake),

@@ -21,6 +21,7 @@ pub mod launcher;
 pub mod logind;
 pub mod modules;
 pub mod network;
+pub mod printers;
 pub mod protection;
 pub mod region;
 pub mod scratch;

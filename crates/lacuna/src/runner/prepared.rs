@@ -153,7 +153,11 @@ fn guest_tasks(config: &SessionConfig, has_window: bool) -> Result<(GuestTasks, 
         (_, Some(DocumentUse::Render)) => WorkloadKind::Renderer,
         (None, None) => WorkloadKind::System,
     };
-    let (guest_tasks, mut agent_config) = GuestTasks::new(config, kind, imports, &rules)?;
+    let (mut guest_tasks, mut agent_config) = GuestTasks::new(config, kind, imports, &rules)?;
+    guest_tasks.workload.may_print = has_window
+        && config.is_desktop_guest()
+        && !config.role.is_public()
+        && !config.is_safe_copy();
     if config.exec().is_some() {
         agent_config.environment =
             Some(MemfdPayload::pack(&exec::environment(config, has_window)?)?);

@@ -369,6 +369,10 @@ impl DesktopSupervisor {
                     guest_tasks.send_chosen_file();
                     return None;
                 }
+                Ok(Some(ProcessEvent::Chosen(button))) => {
+                    guest_tasks.workload.printing.iter().for_each(|it| it.answer(button));
+                    return None;
+                }
                 Ok(Some(ProcessEvent::WantsReview)) => {
                     guest_tasks.offer_changes();
                     return None;

@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use lacuna_base::text::harmless;
-use lacuna_protocol::{DesktopCommand, Link, ProcessEvent};
+use lacuna_protocol::{DesktopCommand, Link, MessageBox, ProcessEvent};
 
 use super::terminal::nowhere;
 
@@ -101,8 +101,13 @@ pub fn confirm(words: &str) {
     send_to_window(&DesktopCommand::Confirm(words.into()));
 }
 
-fn send_to_window(command: &DesktopCommand) {
-    let _dead = queue().window.as_ref().map(|window| window.send(command));
+/// Returns whether there is a window to ask in. It answers with [`ProcessEvent::Chosen`].
+pub fn ask_in_window(question: MessageBox) -> bool {
+    send_to_window(&DesktopCommand::Ask(question))
+}
+
+fn send_to_window(command: &DesktopCommand) -> bool {
+    queue().window.as_ref().is_some_and(|window| window.send(command).is_ok())
 }
 
 /// `link` leads to the session's window, for as long as that is open.

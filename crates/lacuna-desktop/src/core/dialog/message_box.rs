@@ -13,7 +13,7 @@ const MARGIN: u32 = 24;
 const FIELD_ROW: u32 = 48;
 const BAR_WIDTH: u32 = 448;
 
-pub struct PaintedMessageBox(Panel);
+pub struct PaintedMessageBox(pub(super) Panel);
 
 impl PaintedMessageBox {
     /// The box's size at a scale of 1.

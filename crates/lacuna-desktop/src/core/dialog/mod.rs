@@ -13,6 +13,7 @@ mod key_use;
 mod message_box;
 mod notes;
 mod panel;
+mod question;
 mod review;
 mod scroll;
 mod shaping;
@@ -33,10 +34,11 @@ pub use self::key_use::KeyUseDialog;
 pub use self::message_box::PaintedMessageBox;
 use self::notes::Notes;
 use self::panel::Panel;
+pub use self::question::QuestionDialog;
 pub use self::review::ReviewDialog;
 pub use self::starting::StartDialog;
 use super::command::Command;
-use super::keys::{ENTER, ESCAPE};
+use super::keys::{ENTER, ESCAPE, TAB};
 use crate::canvas::DialogImage;
 use crate::core::review_transfer::ReviewTransfer;
 
@@ -77,6 +79,8 @@ pub enum Decision {
     StopTransfer,
     Conclude(Box<BrokeredReview>, UnsavedChanges),
     Consent(Consent),
+    /// A button of the warden's question.
+    Chosen(usize),
 }
 
 #[derive(Default)]
@@ -85,6 +89,8 @@ pub struct Dialogs {
     pub closing: Option<CloseDialog>,
     pub reviewing: Option<ReviewDialog>,
     pub using: Option<KeyUseDialog>,
+    /// It lies under the other questions.
+    pub question: Option<QuestionDialog>,
     /// A question takes its place.
     pub help: Option<HelpDialog>,
     /// It is no question, and any question hides it.
@@ -102,7 +108,10 @@ impl Dialogs {
     }
 
     pub fn has_question(&self) -> bool {
-        self.closing.is_some() || self.reviewing.is_some() || self.using.is_some()
+        self.closing.is_some()
+            || self.reviewing.is_some()
+            || self.using.is_some()
+            || self.question.is_some()
     }
 
     pub fn shows_start(&self) -> bool {
@@ -113,6 +122,7 @@ impl Dialogs {
     pub fn restart_delay(&mut self) {
         self.reviewing.iter_mut().for_each(|it| it.delay = InputDelay::begin());
         self.using.iter_mut().for_each(|it| it.delay = InputDelay::begin());
+        self.question.iter_mut().for_each(|it| it.delay = InputDelay::begin());
     }
 
     pub fn overlay(&self) -> Option<&DialogImage> {
@@ -124,10 +134,13 @@ impl Dialogs {
             (Some(closing), ..) => Some(closing.paint(scale, window)?),
             (None, Some(using), _) => Some(using.paint(scale, window)?),
             (None, None, Some(reviewing)) => Some(reviewing.paint(scale, window)?),
-            (None, None, None) => match (&self.help, &self.starting) {
-                (Some(help), _) => Some(help.paint(scale, window)?),
-                (None, Some(starting)) => Some(starting.paint(&self.notes.lines, scale, window)?),
-                (None, None) => self.notes.paint(scale, window)?,
+            (None, None, None) => match (&self.question, &self.help, &self.starting) {
+                (Some(question), ..) => Some(question.paint(scale, window)?),
+                (None, Some(help), _) => Some(help.paint(scale, window)?),
+                (None, None, Some(starting)) => {
+                    Some(starting.paint(&self.notes.lines, scale, window)?)
+                }
+                (None, None, None) => self.notes.paint(scale, window)?,
             },
         };
         Ok(())
@@ -141,6 +154,9 @@ impl Dialogs {
                 self.choose(Choice::Force)
             }
             _ if self.closing.is_some() || self.using.is_some() => None,
+            TAB if self.reviewing.is_none() && self.question.is_some() => {
+                self.choose(Choice::Button(1))
+            }
             _ => self.reviewing.as_mut()?.key(code, text),
         }
     }
@@ -168,6 +184,9 @@ impl Dialogs {
         if let Some(using) = &mut self.using {
             return using.choose(choice).inspect(|_| self.using = None).map(Decision::Consent);
         }
-        self.reviewing.as_mut()?.choose(choice)
+        let (None, Some(question)) = (&self.reviewing, &mut self.question) else {
+            return self.reviewing.as_mut()?.choose(choice);
+        };
+        question.choose(choice).inspect(|_| self.question = None).map(Decision::Chosen)
     }
 }

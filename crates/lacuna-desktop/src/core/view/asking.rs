@@ -74,7 +74,13 @@ impl SessionView<'_> {
                 self.closing = if by_force { CloseDialog::Losing } else { CloseDialog::Again };
                 self.peers.warden.link.send(&ProcessEvent::Close { by_force })?;
             }
-            Some(Decision::Consent(consent)) => agent_service.consent(consent),
+            Some(Decision::Consent(consent)) => {
+                self.dialogs.restart_delay();
+                agent_service.consent(consent)
+            }
+            Some(Decision::Chosen(button)) => {
+                self.peers.warden.link.send(&ProcessEvent::Chosen(button))?
+            }
             Some(Decision::StopTransfer) => {
                 agent_service.stops_saving.store(true, Ordering::Release)
             }
@@ -84,6 +90,7 @@ impl SessionView<'_> {
             }
             Some(Decision::Conclude(review, rest)) => {
                 self.dialogs.reviewing = None;
+                self.dialogs.restart_delay();
                 let _ending = transfers.send(TransferRequest::Conclude(review, rest));
             }
             None => {}

@@ -24,7 +24,9 @@ use lacuna_protocol::{
 
 use super::agent_client::{AgentServiceClient, TransferRequest};
 use super::command::Command;
-use super::dialog::{CloseDialog, Dialogs, KeyUseDialog, PaintedBar, ReviewDialog, StartDialog};
+use super::dialog::{
+    CloseDialog, Dialogs, KeyUseDialog, PaintedBar, QuestionDialog, ReviewDialog, StartDialog,
+};
 use super::event::SessionEvent;
 use super::keys::{ESCAPE, KeyAction, KeyState, is_for_typing};
 use super::mouse::Mouse;
@@ -185,6 +187,10 @@ impl<'a> SessionView<'a> {
                 self.show_dialogs()?;
             }
             SessionEvent::Confirm(words) => self.confirm(words)?,
+            SessionEvent::Ask(question) => {
+                self.dialogs.question = Some(QuestionDialog::new(question));
+                self.begin_asking()?;
+            }
             SessionEvent::Levels(levels) => {
                 self.settings.levels = levels;
                 self.show_dialogs()?;

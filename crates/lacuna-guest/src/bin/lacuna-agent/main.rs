@@ -28,7 +28,7 @@ use std::io::{self, Write};
 use std::process::{Command, ExitCode, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use lacuna_guest::safe_copy::{RENDER, WRITE};
+use lacuna_guest::safe_copy::{DPI, PRINT_DPI, RENDER, RENDER_FOR_PRINT, WRITE};
 
 use crate::account::Account;
 
@@ -59,7 +59,8 @@ fn main() -> ExitCode {
             Some(Err(error)) => Err(error),
             None => return usage(),
         },
-        [RENDER, _] => safe_copy::render(arguments[1].as_ref()),
+        [RENDER, _] => safe_copy::render(arguments[1].as_ref(), DPI),
+        [RENDER_FOR_PRINT, _] => safe_copy::render(arguments[1].as_ref(), PRINT_DPI),
         [WRITE, _] => match safe_copy::write(arguments[1].as_ref()) {
             Ok(outcome) => return (outcome as u8).into(),
             Err(error) => Err(error),

@@ -7,6 +7,7 @@ mod document;
 mod dropped;
 mod folder;
 mod import;
+mod printing;
 mod program;
 mod question;
 mod review;
@@ -125,6 +126,7 @@ impl GuestTasks {
 
     /// The stream leads to the process that replaces a dead window's.
     pub fn replace_window(&self, stream: Option<Descriptor>) {
+        self.workload.printing.iter().for_each(|it| it.cancel_question());
         let _ended = self.agent_socket.ask(&ServiceRequest::ReplaceWindow(stream));
     }
 

@@ -1,5 +1,5 @@
-//! Takes a session through its steps: the imports, its program or its document, the closing of its windows,
-//! `--save`, and the last review. Every ordinary ending goes through those last two.
+//! Takes a session through its steps: the imports, its program or its document, the closing of its windows, a print
+//! job, `--save`, and the last review. Every ordinary ending goes through those last two.
 
 use std::ffi::OsString;
 use std::io::{self, PipeReader};
@@ -20,6 +20,7 @@ use nix::sys::signal::Signal;
 use super::agent_wait::AgentWait;
 use super::document::{Document, ViewerEvent};
 use super::import::FileImport;
+use super::printing::Printing;
 use super::program::{Program, is_ignored};
 use super::safe_copy::{self, SafeCopies, SafeCopyPlan};
 use crate::ui::message::say;
@@ -64,6 +65,10 @@ pub struct WorkloadDriver {
     agent_wait: Option<AgentWait>,
     importing: Option<Importing>,
     running: Option<Running>,
+    pub may_print: bool,
+    pub printing: Option<Printing>,
+    /// The ending waits for this pipe, since the user may close a document as soon as they have printed it.
+    awaited_print: Option<PipeReader>,
     /// The step of the ending that is under way, and its request.
     step: Option<(Step, PendingRequest)>,
     /// How the program or the document's viewer has ended, once it has.
@@ -93,6 +98,9 @@ impl WorkloadDriver {
             agent_wait: AgentWait::during_boot(may_lack_agent),
             importing: None,
             running: None,
+            may_print: false,
+            printing: None,
+            awaited_print: None,
             step: None,
             outcome: None,
             is_forced: false,
@@ -114,6 +122,7 @@ impl WorkloadDriver {
     }
 
     pub fn start(&mut self) -> Result<()> {
+        self.printing = self.may_print.then(|| Printing::start(self.agent_socket.clone()));
         if self.imports.is_empty() {
             return self.run(Vec::new());
         }
@@ -161,7 +170,13 @@ impl WorkloadDriver {
             Running::Renderer(client) => Some(client.0.as_fd()),
         });
         let importing = self.importing.as_ref().map(|(done, _)| done.as_fd());
-        self.step.as_ref().map(|(_, client)| client.0.as_fd()).or(importing).or(running)
+        let printing = self.awaited_print.as_ref().map(AsFd::as_fd);
+        self.step
+            .as_ref()
+            .map(|(_, client)| client.0.as_fd())
+            .or(printing)
+            .or(importing)
+            .or(running)
     }
 
     pub fn handle_event(&mut self) -> Ending {
@@ -170,6 +185,9 @@ impl WorkloadDriver {
                 Ok(ServiceReply::Waiting | ServiceReply::Begun) => None,
                 reply => self.follow(*step, reply.map(drop)),
             };
+        }
+        if self.awaited_print.take().is_some() {
+            return self.save();
         }
         if let Some((_, thread)) = self.importing.take() {
             let imported = thread.join().unwrap_or_else(|_| Err(anyhow!("an import has failed")));
@@ -218,6 +236,7 @@ impl WorkloadDriver {
         self.is_forced |= by_force;
         match &self.step {
             Some((Step::Save | Step::Review, _)) => None,
+            _ if self.awaited_print.is_some() && !by_force => None,
             _ if self.importing.is_some() && !matches!(self.purpose, WorkloadKind::System) => {
                 Some(Ok(0))
             }
@@ -272,6 +291,11 @@ impl WorkloadDriver {
     }
 
     fn save(&mut self) -> Ending {
+        let printing = self.printing.as_ref().filter(|_| !self.is_forced);
+        self.awaited_print = printing.and_then(Printing::take_last_job);
+        if self.awaited_print.is_some() {
+            return None;
+        }
         match self.destinations.saved_unasked_in_guest() {
             Ok(paths) if paths.is_empty() => self.follow(Step::Save, Ok(())),
             paths => self.begin(Step::Save, paths.and_then(|it| self.search(Some(it)))),

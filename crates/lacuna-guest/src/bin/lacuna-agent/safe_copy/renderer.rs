@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use lacuna_base::frame;
-use lacuna_guest::safe_copy::{DPI, MAX_SIDE, Opening, PageHeader};
+use lacuna_guest::safe_copy::{MAX_SIDE, Opening, PageHeader};
 
 use super::{succeed, tool, work_folder};
 
@@ -22,7 +22,7 @@ const SHEET_WIDTH: u16 = 9000;
 const NARROWEST_SHEET: u16 = 1240;
 const SHEET_MARGIN: usize = 60;
 
-pub fn run(document: &Path) -> io::Result<()> {
+pub fn run(document: &Path, dpi: u16) -> io::Result<()> {
     let (document, folder) = (std::path::absolute(document)?, work_folder()?);
     let (mut stream, mut password) = (io::stdout().lock(), String::new());
     let count = loop {
@@ -43,7 +43,7 @@ pub fn run(document: &Path) -> io::Result<()> {
         }
     };
     for number in 1..=count {
-        let (header, pixels) = render(&folder, number).unzip();
+        let (header, pixels) = render(&folder, number, dpi).unzip();
         frame::send(&mut stream, &header)?;
         stream.write_all(&pixels.unwrap_or_default())?;
         stream.flush()?;
@@ -64,13 +64,13 @@ fn points(information: &str) -> Option<u32> {
     sides.filter_map(|side| side.split('.').next()?.parse::<u32>().ok()?.checked_add(1)).max()
 }
 
-fn render(folder: &Path, number: u32) -> Option<(PageHeader, Vec<u8>)> {
+fn render(folder: &Path, number: u32, dpi: u16) -> Option<(PageHeader, Vec<u8>)> {
     let number = number.to_string();
     let page = ["-f", &number, "-l", &number, PDF];
     let information = succeed(tool("pdfinfo", folder).args(page)).ok()?.stdout;
     let fitting =
         u32::from(MAX_SIDE) * POINTS_PER_INCH / points(&String::from_utf8_lossy(&information))?;
-    let dpi = u16::try_from(fitting).map_or(DPI, |it| it.min(DPI));
+    let dpi = u16::try_from(fitting).map_or(dpi, |it| it.min(dpi));
     // What lies outside the crop box is hidden from the document's readers, and stays so.
     let options = ["-cropbox", "-r", &dpi.to_string()];
     let drawn = succeed(tool("pdftoppm", folder).args(options).args(page)).ok()?;
@@ -115,7 +115,7 @@ mod tests {
 
     #[test]
     fn a_sheet_keeps_its_last_column_and_loses_the_blank_beyond() {
-        let header = PageHeader { width: 9500, height: 2, dpi: DPI, is_damaged: false };
+        let header = PageHeader { width: 9500, height: 2, dpi: 150, is_damaged: false };
         for (column, width) in [(0, NARROWEST_SHEET), (5000, 5060), (9499, 9500)] {
             let mut pixels = vec![0xff; 3 * 9500 * 2];
             pixels[3 * (9500 + column)] = 7;
