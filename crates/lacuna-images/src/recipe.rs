@@ -80,7 +80,7 @@ pub static DESKTOP: Recipe = Recipe {
         files!("desktop": "install.sh", "lacuna-ready.service"),
         files!("desktop": "build.sh", "grub-disk", "init", "packages"; AGENT_FILE, MODULE_FILE),
         files!("desktop": "session.sh", "settings.sh", "bin/lacuna-decrypt", "bin/lacuna-desktop-env"),
-        files!("desktop": "bin/lacuna-dialog"),
+        files!("desktop": "bin/lacuna-dialog", "bin/lacuna-print", "bin/lacuna-warm-up"),
         files!("desktop": "bin/lacuna-encoding", "bin/lacuna-kind", "bin/lacuna-ocr", "bin/lacuna-open"),
         files!("desktop": "bin/lacuna-table-filter", "bin/lacuna-to-pdf", "bin/lacuna-unpack-mail", "bin/lacuna-view"),
     ],
