@@ -302,3 +302,17 @@ fn lock(cache: &Path) -> Result<File> {
         format!("cannot write to {}; set XDG_CACHE_HOME to another folder", cache.display())
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_desktop_guests_recipe_has_each_of_its_scripts() {
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../guest-image/desktop/bin");
+        for entry in fs::read_dir(folder).unwrap() {
+            let name = format!("bin/{}", entry.unwrap().file_name().display());
+            assert!(DESKTOP.files().any(|(known, _)| *known == name), "{name}");
+        }
+    }
+}
