@@ -96,6 +96,31 @@ fn datagrams_and_echoes_come_back() {
 }
 
 #[test]
+fn a_udp_port_of_the_guests_has_one_outside_port_for_all_peers_and_strangers_stay_out() {
+    with_nat(|rig| {
+        for address in SERVERS {
+            let peers =
+                [7, 8, 9].map(|port| rig.world.run(|| UdpSocket::bind(at(address, port)).unwrap()));
+            let any = if address.contains(':') { "[::]:0" } else { "0.0.0.0:0" };
+            let [guest, other] = [(); 2].map(|()| rig.guest.run(|| UdpSocket::bind(any).unwrap()));
+            let seen = |from: &UdpSocket, peer: &UdpSocket| {
+                from.send_to(b"?", peer.local_addr().unwrap()).unwrap();
+                peer.recv_from(&mut [0]).unwrap().1
+            };
+            let outside = seen(&guest, &peers[0]);
+            assert_eq!(seen(&guest, &peers[1]), outside);
+            assert_ne!(seen(&other, &peers[1]), outside);
+            for peer in peers.iter().rev() {
+                peer.send_to(b"!", outside).unwrap();
+            }
+            let mut senders = [(); 2].map(|()| guest.recv_from(&mut [0]).unwrap().1.port());
+            senders.sort();
+            assert_eq!(senders, [7, 8]);
+        }
+    });
+}
+
+#[test]
 fn a_slow_server_gets_all_that_came_before_both_ends_closed() {
     apart(|| {
         let (rig, is_later) = (Rig::new(), Arc::new(AtomicBool::new(false)));

@@ -9,11 +9,13 @@ use std::time::Instant;
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::{Errno, Result};
+use smoltcp::wire::IpProtocol;
 
 use super::connection::Connection;
 use super::datagrams::Datagrams;
 use super::socket::Socket;
 use super::{FlowKey, Next};
+use crate::link;
 use crate::outbox::Outbox;
 
 /// With so many flows, the datagram flow that would end first makes room. If there is none, a new flow is refused.
@@ -90,6 +92,17 @@ impl Flows {
         if let Some(&id) = self.ids.get(&key) {
             self.abort(id);
         }
+    }
+
+    /// The socket of another flow from the same UDP port of the guest's. All of those leave from one port of the
+    /// host's, as RFC 4787 demands. The gateway's addresses are left out, since two can stand for one destination.
+    pub fn sibling(&self, key: FlowKey) -> Option<&Socket> {
+        let is_mapped = |it: &FlowKey| !link::is_gateways(it.remote.ip());
+        (IpProtocol::from(key.protocol) == IpProtocol::Udp && is_mapped(&key)).then_some(())?;
+        let later = self.ids.range(FlowKey { remote: ([0; 4], 0).into(), ..key }..);
+        let mut same_port =
+            later.take_while(|(it, _)| (it.protocol, it.guest) == (key.protocol, key.guest));
+        Some(&self.flows.get(same_port.find(|(it, _)| is_mapped(it))?.1)?.socket)
     }
 
     /// Finds a flow, which then gets a turn.

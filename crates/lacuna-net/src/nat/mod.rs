@@ -55,8 +55,8 @@ struct Nat {
 impl Nat {
     fn open(&mut self, key: FlowKey, kind: FlowKind, now: Instant) -> Result<(), IcmpError> {
         let destination = self.policy.destination(key.remote).ok_or(IcmpError::Forbidden)?;
-        let socket = Socket::connect(key.protocol, destination).map_err(icmp_error)?;
-        self.flows.add(key, socket, kind, now).map_err(icmp_error)
+        let socket = Socket::connect(key.protocol, destination, self.flows.sibling(key));
+        self.flows.add(key, socket.map_err(icmp_error)?, kind, now).map_err(icmp_error)
     }
 
     /// A guest's resolver can keep one flow for hours, and must not go on using a name server that the host has left.

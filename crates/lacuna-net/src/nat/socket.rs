@@ -1,13 +1,13 @@
 //! A socket of the host's that never blocks.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::io::{Errno, Result};
 use rustix::net::{
-    AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType, connect, ipproto, recv,
-    send, shutdown, socket_with, sockopt,
+    AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType, bind, connect,
+    getsockname, ipproto, recv, send, shutdown, socket_with, sockopt,
 };
 use smoltcp::wire::IpProtocol;
 
@@ -32,8 +32,8 @@ pub fn icmp_error(error: Errno) -> IcmpError {
 }
 
 impl Socket {
-    /// ICMP needs a user whose group is in `net.ipv4.ping_group_range`.
-    pub fn connect(protocol: u8, destination: SocketAddr) -> Result<Self> {
+    /// ICMP needs a user whose group is in `net.ipv4.ping_group_range`. A UDP socket takes the port of `sibling`.
+    pub fn connect(protocol: u8, destination: SocketAddr, sibling: Option<&Self>) -> Result<Self> {
         let family = if destination.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
         let (kind, protocol) = match protocol.into() {
             IpProtocol::Tcp => (SocketType::STREAM, ipproto::TCP),
@@ -48,11 +48,25 @@ impl Socket {
             sockopt::set_tcp_nodelay(&file, true)?;
             sockopt::set_socket_keepalive(&file, true)?;
         }
+        sibling.map(|it| it.share_port_with(&file)).transpose()?;
         match connect(&file, &destination) {
             Ok(()) | Err(Errno::INPROGRESS) => {}
             Err(error) => return Err(error),
         }
+        // Until it was connected, anyone could send to it.
+        while sibling.is_some() && recv(&file, &mut [0; 1], RecvFlags::empty()).is_ok() {}
         Ok(Self { file, destination, may_read: false, may_write: kind == SocketType::DGRAM })
+    }
+
+    /// Only this user's sockets can join the port. The option comes this late, since with it the kernel may give a
+    /// new socket the port of another mapping.
+    fn share_port_with(&self, new: &OwnedFd) -> Result<()> {
+        let own = SocketAddr::try_from(getsockname(&self.file)?)?;
+        let any: IpAddr =
+            if own.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+        sockopt::set_socket_reuseport(&self.file, true)?;
+        sockopt::set_socket_reuseport(new, true)?;
+        bind(new, &SocketAddr::new(any, own.port()))
     }
 
     pub fn pending_error(&self) -> Result<()> {
