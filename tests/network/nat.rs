@@ -54,6 +54,28 @@ fn a_guest_gets_its_addresses_and_asks_the_hosts_name_server() {
     });
 }
 
+const AS_UNDER_QEMU: &str = "ip -4 address flush dev eth0; ip address add 10.0.2.15/24 dev eth0
+    ip route add default via 10.0.2.2";
+
+#[test]
+fn a_guest_with_qemus_fixed_addresses_works_and_the_host_stays_closed() {
+    with_nat(|rig| {
+        rig.guest.sh(&format!("{AS_UNDER_QEMU}; busybox ping -c 1 -W 60 10.0.2.2"));
+        rig.serve_names(NEIGHBOURS[0]);
+        rig.assert_resolves_through("10.0.2.3");
+        assert!(reaches(rig, &rig.world, SERVERS[0]) && !reaches(rig, &rig.host, "10.0.2.2"));
+    });
+}
+
+#[test]
+fn to_any_other_guest_those_addresses_are_real_ones() {
+    apart(|| {
+        let rig = Rig::with_nat(named(&["10.0.2.0/24"], false), true);
+        rig.world.sh("ip address add 10.0.2.2 dev lo");
+        assert!(reaches(&rig, &rig.world, "10.0.2.2"));
+    });
+}
+
 #[test]
 fn a_hundred_megabytes_move_each_way() {
     with_nat(|rig| traffic::moves_intact(rig, 100));

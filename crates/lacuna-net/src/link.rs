@@ -13,6 +13,11 @@ pub const GATEWAY: (Ipv4Addr, Ipv6Addr) = both(1);
 /// With NAT, they stand for the host's name servers of the moment, in turn.
 pub const NAME_SERVERS: [(Ipv4Addr, Ipv6Addr); 3] = [both(3), both(4), both(5)];
 
+/// QEMU's user network, in which some guests have fixed addresses, with its router and its name server.
+pub const QEMU: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 0, 2, 0), 24);
+const QEMU_ALIASES: [(Ipv4Addr, Ipv4Addr); 2] =
+    [(Ipv4Addr::new(10, 0, 2, 2), GATEWAY.0), (Ipv4Addr::new(10, 0, 2, 3), NAME_SERVERS[0].0)];
+
 pub(crate) const ROUTER: Ipv6Addr = Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1);
 pub(crate) const GATEWAY_MAC: [u8; 6] = [0x02, 0x6c, 0x61, 0x63, 0x75, 0x6e];
 pub(crate) const ETHERNET_MTU: u16 = 1500;
@@ -48,4 +53,15 @@ pub(crate) fn contains(address: IpAddr) -> bool {
 /// A guest chooses its own IPv6 addresses.
 pub(crate) fn is_guests(address: IpAddr) -> bool {
     address == GUEST || address.is_ipv6() && contains(address) && !is_gateways(address)
+}
+
+pub(crate) fn is_qemu_guests(address: IpAddr) -> bool {
+    let is_alias = QEMU_ALIASES.iter().any(|(alias, _)| address == *alias);
+    matches!(address, IpAddr::V4(it) if QEMU.contains(&it)) && !is_alias
+}
+
+/// What `destination` stands for. To any other guest, an address in [`QEMU`] is a real one.
+pub(crate) fn unaliased(source: IpAddr, destination: IpAddr) -> IpAddr {
+    let alias = QEMU_ALIASES.iter().find(|(it, _)| destination == *it && is_qemu_guests(source));
+    alias.map_or(destination, |&(_, own)| own.into())
 }

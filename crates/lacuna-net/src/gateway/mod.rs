@@ -44,6 +44,8 @@ pub struct LinkConfig {
     /// A guest uses no more than three of each version.
     pub name_servers: Vec<IpAddr>,
     pub has_ipv6: bool,
+    /// Whether the guest may have an address in [`link::QEMU`] instead.
+    pub takes_qemus_addresses: bool,
 }
 
 pub struct Gateway<U> {
@@ -88,7 +90,10 @@ impl<U: Uplink> Gateway<U> {
     }
 
     fn route(&mut self, mut packet: Packet, segment_size: Option<NonZeroU16>, now: Instant) {
-        let (source, destination) = (packet.header.source, packet.header.destination);
+        let source = packet.header.source;
+        let destination = link::unaliased(source, packet.header.destination);
+        let is_guests = link::is_guests(source)
+            || self.offer.takes_qemus_addresses && link::is_qemu_guests(source);
         let is_for_one = !destination.is_multicast()
             && !destination.is_unspecified()
             && destination != Ipv4Addr::BROADCAST
@@ -101,7 +106,7 @@ impl<U: Uplink> Gateway<U> {
             neighbours::advertise(target, source, &mut self.outbox);
         } else if link::is_gateways(destination) && icmp::echo_id(&packet).is_some() {
             icmp::answer_echo(&mut packet, &mut self.outbox);
-        } else if is_for_one && link::is_guests(source) {
+        } else if is_for_one && is_guests {
             self.uplink.forward(packet, segment_size, &mut self.outbox, now);
         }
     }

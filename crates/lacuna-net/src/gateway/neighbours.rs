@@ -9,7 +9,7 @@ use smoltcp::wire::{
 
 use super::LinkConfig;
 use crate::Offload;
-use crate::link::{GATEWAY_MAC, IPV6, ROUTER, is_gateways};
+use crate::link::{GATEWAY_MAC, IPV6, ROUTER, is_gateways, unaliased};
 use crate::outbox::Outbox;
 use crate::packet::{Header, Packet};
 
@@ -37,7 +37,8 @@ pub fn answer_arp(request: &[u8], outbox: &mut Outbox) -> Option<()> {
     else {
         return None;
     };
-    let reply = is_gateways(target_protocol_addr.into()).then_some(ArpRepr::EthernetIpv4 {
+    let target = unaliased(source_protocol_addr.into(), target_protocol_addr.into());
+    let reply = is_gateways(target).then_some(ArpRepr::EthernetIpv4 {
         operation: ArpOperation::Reply,
         source_hardware_addr: EthernetAddress(GATEWAY_MAC),
         source_protocol_addr: target_protocol_addr,

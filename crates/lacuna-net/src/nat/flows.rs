@@ -97,7 +97,7 @@ impl Flows {
     /// The socket of another flow from the same UDP port of the guest's. All of those leave from one port of the
     /// host's, as RFC 4787 demands. The gateway's addresses are left out, since two can stand for one destination.
     pub fn sibling(&self, key: FlowKey) -> Option<&Socket> {
-        let is_mapped = |it: &FlowKey| !link::is_gateways(it.remote.ip());
+        let is_mapped = |it: &FlowKey| !link::is_gateways(it.unaliased_remote().ip());
         (IpProtocol::from(key.protocol) == IpProtocol::Udp && is_mapped(&key)).then_some(())?;
         let later = self.ids.range(FlowKey { remote: ([0; 4], 0).into(), ..key }..);
         let mut same_port =

@@ -39,6 +39,12 @@ struct FlowKey {
     remote: SocketAddr,
 }
 
+impl FlowKey {
+    fn unaliased_remote(self) -> SocketAddr {
+        SocketAddr::new(link::unaliased(self.guest.ip(), self.remote.ip()), self.remote.port())
+    }
+}
+
 /// What a flow needs after its turn.
 enum Next {
     Removal,
@@ -54,16 +60,17 @@ struct Nat {
 
 impl Nat {
     fn open(&mut self, key: FlowKey, kind: FlowKind, now: Instant) -> Result<(), IcmpError> {
-        let destination = self.policy.destination(key.remote).ok_or(IcmpError::Forbidden)?;
+        let destination =
+            self.policy.destination(key.unaliased_remote()).ok_or(IcmpError::Forbidden)?;
         let socket = Socket::connect(key.protocol, destination, self.flows.sibling(key));
         self.flows.add(key, socket.map_err(icmp_error)?, kind, now).map_err(icmp_error)
     }
 
     /// A guest's resolver can keep one flow for hours, and must not go on using a name server that the host has left.
     fn end_if_name_server_changed(&mut self, key: FlowKey) {
-        if link::is_name_server(key.remote.ip())
+        if link::is_name_server(key.unaliased_remote().ip())
             && let Some((socket, _)) = self.flows.wake(key)
-            && self.policy.destination(key.remote) != Some(socket.destination)
+            && self.policy.destination(key.unaliased_remote()) != Some(socket.destination)
         {
             self.flows.end(key);
         }
@@ -131,7 +138,12 @@ impl Uplink for Nat {
     fn offer(&self) -> LinkConfig {
         let pairs = link::NAME_SERVERS.into_iter();
         let name_servers = pairs.flat_map(|(ipv4, ipv6)| [IpAddr::V4(ipv4), ipv6.into()]).collect();
-        LinkConfig { mtu: link::ETHERNET_MTU, name_servers, has_ipv6: true }
+        LinkConfig {
+            mtu: link::ETHERNET_MTU,
+            name_servers,
+            has_ipv6: true,
+            takes_qemus_addresses: true,
+        }
     }
 
     fn forward(

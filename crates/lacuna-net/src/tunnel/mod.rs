@@ -87,7 +87,12 @@ impl Tunnel {
 impl Uplink for Tunnel {
     fn offer(&self) -> LinkConfig {
         let has_ipv6 = self.addresses.has_ipv6();
-        LinkConfig { mtu: self.mtu, name_servers: self.name_servers.clone(), has_ipv6 }
+        LinkConfig {
+            mtu: self.mtu,
+            name_servers: self.name_servers.clone(),
+            has_ipv6,
+            takes_qemus_addresses: false,
+        }
     }
 
     fn forward(
