@@ -81,7 +81,7 @@ fn survives_damage(make: impl FnOnce(&Rig) -> Box<dyn NetworkBackend>) {
 
 #[test]
 fn damaged_frames_leave_nat_working() {
-    apart(|| survives_damage(|_| nat::start(Rig::reach()).unwrap()));
+    apart(|| survives_damage(|_| nat::start(Rig::reach(), Vec::new()).unwrap()));
 }
 
 #[test]
@@ -114,7 +114,7 @@ fn segments_past_the_window_are_dropped() {
     let far_after_a_fin =
         [(1, ACK, 60_000), (60_001, FIN, 5535), (65_536 + (1 << 31), ACK, 0), (1 << 31, ACK, 9)];
     apart(|| {
-        let (rig, mut network) = (Rig::new(), nat::start(Rig::reach()).unwrap());
+        let (rig, mut network) = (Rig::new(), nat::start(Rig::reach(), Vec::new()).unwrap());
         for (options, segments, window) in
             [(&SCALING[..], &too_much[..], 262_140), (&[], &far_after_a_fin, 65_535)]
         {
@@ -158,7 +158,7 @@ fn floods_from_a_guest_that_never_reads_take_bounded_memory_and_sockets() {
         let rig = Rig::new();
         let _server = rig.world.run(|| UdpSocket::bind(at(SERVERS[0], 7)).unwrap());
         let sockets = || std::fs::read_dir("/proc/self/fd").unwrap().count();
-        let mut network = nat::start(Rig::reach()).unwrap();
+        let mut network = nat::start(Rig::reach(), Vec::new()).unwrap();
         network.restart(GuestOffloads::default());
         let before = (resident_mib(), sockets());
         rig.host.run(|| {
@@ -186,7 +186,7 @@ fn floods_from_a_guest_that_never_reads_take_bounded_memory_and_sockets() {
 #[test]
 fn idle_datagram_flows_end() {
     apart(|| {
-        let (rig, mut network) = (Rig::new(), nat::start(Rig::reach()).unwrap());
+        let (rig, mut network) = (Rig::new(), nat::start(Rig::reach(), Vec::new()).unwrap());
         let _server = rig.world.run(|| UdpSocket::bind(at(SERVERS[0], 7)).unwrap());
         let (start, mut datagram) = (Instant::now(), frame(17, 0, 0, &[0, 9, 0, 7, 0, 8, 0, 0]));
         rig.host.run(|| network.transmit(&mut datagram, Offload::default(), start));

@@ -6,6 +6,7 @@ mod bridge;
 mod hostile;
 mod namespace;
 mod nat;
+mod published;
 mod resolver;
 mod rig;
 mod settings;

@@ -54,7 +54,7 @@ fn a_guest_gets_its_addresses_and_asks_the_hosts_name_server() {
     });
 }
 
-const AS_UNDER_QEMU: &str = "ip -4 address flush dev eth0; ip address add 10.0.2.15/24 dev eth0
+pub const AS_UNDER_QEMU: &str = "ip -4 address flush dev eth0; ip address add 10.0.2.15/24 dev eth0
     ip route add default via 10.0.2.2";
 
 #[test]
@@ -147,7 +147,7 @@ fn a_slow_server_gets_all_that_came_before_both_ends_closed() {
     apart(|| {
         let (rig, is_later) = (Rig::new(), Arc::new(AtomicBool::new(false)));
         let has_passed = is_later.clone();
-        rig.plug(nat::start(Rig::reach()).unwrap(), true, move |network, _, _| {
+        rig.plug(nat::start(Rig::reach(), Vec::new()).unwrap(), true, move |network, _, _| {
             if has_passed.swap(false, Ordering::Relaxed) {
                 network.service(Instant::now() + Duration::from_secs(60));
             }
@@ -225,7 +225,7 @@ fn a_restart_resets_every_connection() {
     apart(|| {
         let (rig, is_wanted) = (Rig::new(), Arc::new(AtomicBool::new(false)));
         let order = is_wanted.clone();
-        rig.plug(nat::start(Rig::reach()).unwrap(), false, move |network, _, _| {
+        rig.plug(nat::start(Rig::reach(), Vec::new()).unwrap(), false, move |network, _, _| {
             if order.swap(false, Ordering::Relaxed) {
                 network.restart(GuestOffloads::default());
             }

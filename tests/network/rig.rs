@@ -60,7 +60,7 @@ impl Rig {
 
     pub fn with_nat(reach: NatPolicy, has_offloads: bool) -> Self {
         let rig = Self::new();
-        rig.plug(nat::start(reach).unwrap(), has_offloads, |_, _, _| {});
+        rig.plug(nat::start(reach, Vec::new()).unwrap(), has_offloads, |_, _, _| {});
         rig
     }
 

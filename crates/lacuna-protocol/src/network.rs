@@ -9,7 +9,7 @@ use crate::Descriptor;
 
 #[derive(Serialize, Deserialize)]
 pub enum NetworkConfig {
-    Nat(NatRanges, HostNetworks),
+    Nat(NatRanges, HostNetworks, Vec<PublishedPort>),
     /// WireGuard, with the keys from the file of [`MonitorCommand::OpenTunnel`](crate::MonitorCommand::OpenTunnel).
     Tunnel {
         socket: Descriptor,
@@ -24,6 +24,14 @@ pub enum NetworkConfig {
     Relay(Descriptor),
     /// A card without a cable, as a checkpoint's guest has with `--net none`.
     Unplugged,
+}
+
+/// A socket of the host's that leads to a port of the guest's. It is bound, and does not block.
+#[derive(Serialize, Deserialize)]
+pub struct PublishedPort {
+    pub socket: Descriptor,
+    pub is_udp: bool,
+    pub guest_port: u16,
 }
 
 /// The address ranges that the user has opened to a guest behind NAT.

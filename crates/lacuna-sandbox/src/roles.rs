@@ -164,7 +164,7 @@ impl ThreadRole {
             Self::Network => calls(&[SYS_epoll_ctl, SYS_epoll_pwait, SYS_epoll_wait, SYS_ppoll])
                 .calls(&[SYS_connect, SYS_getsockopt, SYS_setsockopt, SYS_shutdown])
                 .calls(&[SYS_getrandom, SYS_read, SYS_recvfrom, SYS_sendto])
-                .and_if(needs.nat, calls(&[SYS_bind, SYS_getsockname]))
+                .and_if(needs.nat, calls(&[SYS_accept4, SYS_bind, SYS_getsockname]))
                 .call_with(SYS_socket, 0, flag(AF_INET))
                 .call_with(SYS_socket, 0, flag(AF_INET6))
                 .ioctls(module::network::IOCTLS),

@@ -70,7 +70,7 @@ libfuzzer_sys::fuzz_target!(init: lacuna_fuzz::leave_the_network(), |steps: Vec<
     let mut reach = NatPolicy::default();
     reach.ranges.named = ["127.0.0.1/32", "::1/128"].map(|it| it.parse().unwrap()).into();
     reach.host_networks.write().name_servers.push(IpAddr::from(address.0).into());
-    let mut guest = Guest { nat: nat::start(reach).unwrap(), now: Instant::now(), numbers: [0; 2] };
+    let mut guest = Guest { nat: nat::start(reach, Vec::new()).unwrap(), now: Instant::now(), numbers: [0; 2] };
 
     guest.send([0; 2], 0, SYN, 1000, Payload(Vec::new()));
     let mut stream = listener.accept().unwrap().0;

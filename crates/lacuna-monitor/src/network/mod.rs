@@ -49,9 +49,12 @@ impl NetworkSetup {
     /// Starts any back end but a bridge, which needs the session's memory.
     pub fn start(&mut self, config: NetworkConfig) -> Result<Box<dyn NetworkBackend>> {
         Ok(match config {
-            NetworkConfig::Nat(ranges, host_networks) => {
+            NetworkConfig::Nat(ranges, host_networks, published) => {
                 self.move_to(host_networks);
-                nat::start(NatPolicy { ranges, host_networks: self.host_networks.clone() })?
+                nat::start(
+                    NatPolicy { ranges, host_networks: self.host_networks.clone() },
+                    published,
+                )?
             }
             NetworkConfig::Tunnel { socket, endpoint } => {
                 let settings = self.tunnel.take().context("the warden gave no tunnel's file")?;

@@ -7,9 +7,9 @@ use std::time::Instant;
 use smoltcp::socket::tcp::{self, RecvError, State};
 use smoltcp::wire::{TcpPacket, TcpSeqNumber};
 
-use super::Next;
 use super::socket::{Socket, icmp_error};
 use super::stack::{BufferQuota, Stack};
+use super::{FlowKey, Next};
 use crate::outbox::Outbox;
 use crate::packet::{Header, Packet};
 
@@ -48,10 +48,21 @@ impl Connection {
         Self { first, stage: Stage::Connecting(syn.header, bytes), ends: Ends::default() }
     }
 
+    /// For a client of a published port.
+    pub fn to_guest(key: FlowKey, quota: &BufferQuota, outbox: &mut Outbox, now: Instant) -> Self {
+        let stage = Stage::Open(Box::new(Stack::connect(key, quota, outbox, now)));
+        Self { first: TcpSeqNumber::default(), stage, ends: Ends::default() }
+    }
+
     /// The packet's TCP header has been checked.
     pub fn take(&mut self, packet: &mut Packet, outbox: &mut Outbox, now: Instant) {
         let mut tcp = TcpPacket::new_unchecked(packet.payload_mut());
         let (is_reset, data_len) = (tcp.rst(), tcp.payload_mut().len());
+        if let Stage::Open(stack) = &mut self.stage
+            && stack.socket().state() == State::SynSent
+        {
+            self.first = tcp.seq_number();
+        }
         let place = tcp.seq_number().0.wrapping_sub(self.first.0);
         let distance = place.wrapping_sub_unsigned(self.ends.uploaded.0).unsigned_abs();
         if self.ends.guest_has_reset || distance > FARTHEST_SEGMENT {
@@ -123,8 +134,12 @@ impl Ends {
         outbox: &mut Outbox,
         now: Instant,
     ) -> Next {
+        if stack.is_unanswered(now) {
+            host.abort();
+            return Next::Removal;
+        }
         let guest = stack.socket();
-        if guest.state() != State::SynReceived {
+        if !matches!(guest.state(), State::SynReceived | State::SynSent) {
             self.upload(guest, host);
             self.download(guest, host);
             // What came before the reset reaches the guest first.

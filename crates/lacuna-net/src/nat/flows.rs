@@ -14,6 +14,7 @@ use smoltcp::wire::IpProtocol;
 use super::connection::Connection;
 use super::datagrams::Datagrams;
 use super::socket::Socket;
+use super::stack::BufferQuota;
 use super::{FlowKey, Next};
 use crate::link;
 use crate::outbox::Outbox;
@@ -43,7 +44,7 @@ pub struct Flows {
     /// No flow's deadline is earlier.
     earliest: Option<Instant>,
     scratch: Vec<u8>,
-    large_buffers: super::stack::BufferQuota,
+    large_buffers: BufferQuota,
 }
 
 impl Flows {
@@ -62,6 +63,24 @@ impl Flows {
 
     pub fn source(&self) -> BorrowedFd<'_> {
         self.epoll.as_fd()
+    }
+
+    /// Makes [`Flows::source`] readable when something arrives at a socket that is no flow's.
+    pub fn wake_for(&self, socket: &OwnedFd) -> Result<()> {
+        epoll::add(
+            &self.epoll,
+            socket,
+            EventData::new_u64(u64::MAX),
+            EventFlags::IN | EventFlags::ET,
+        )
+    }
+
+    pub fn large_buffers(&self) -> &BufferQuota {
+        &self.large_buffers
+    }
+
+    pub fn contains(&self, key: FlowKey) -> bool {
+        self.ids.contains_key(&key)
     }
 
     /// It replaces any flow of that key.

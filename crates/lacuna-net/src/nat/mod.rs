@@ -4,6 +4,7 @@ mod connection;
 mod datagrams;
 mod flows;
 mod policy;
+mod published;
 mod socket;
 mod stack;
 
@@ -13,6 +14,7 @@ use std::num::NonZeroU16;
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
+use lacuna_protocol::network::PublishedPort;
 use smoltcp::wire::{IpProtocol, TcpPacket};
 
 use self::connection::Connection;
@@ -20,6 +22,7 @@ use self::datagrams::Datagrams;
 pub use self::flows::MAX_FLOWS;
 use self::flows::{FlowKind, Flows};
 pub use self::policy::NatPolicy;
+use self::published::PublishedPorts;
 use self::socket::{Socket, icmp_error};
 use crate::gateway::{Gateway, LinkConfig, Uplink};
 use crate::icmp::{self, IcmpError};
@@ -27,8 +30,10 @@ use crate::outbox::Outbox;
 use crate::packet::{Packet, parse_udp};
 use crate::{NetworkBackend, link};
 
-pub fn start(policy: NatPolicy) -> io::Result<Box<dyn NetworkBackend>> {
-    Ok(Box::new(Gateway::new(Nat { policy, flows: Flows::new()? })))
+pub fn start(policy: NatPolicy, ports: Vec<PublishedPort>) -> io::Result<Box<dyn NetworkBackend>> {
+    let flows = Flows::new()?;
+    let published = PublishedPorts::new(ports, &flows)?;
+    Ok(Box::new(Gateway::new(Nat { policy, flows, published })))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,6 +61,7 @@ enum Next {
 struct Nat {
     policy: NatPolicy,
     flows: Flows,
+    published: PublishedPorts,
 }
 
 impl Nat {
@@ -110,6 +116,9 @@ impl Nat {
             None => return Err(IcmpError::Forbidden),
         };
         let key = key(packet, ports);
+        if packet.header.protocol == IpProtocol::Udp && self.published.answer(key, data) {
+            return Ok(());
+        }
         self.end_if_name_server_changed(key);
         if self.flows.wake(key).is_none() {
             self.open(key, FlowKind::Datagrams(Datagrams::new(packet, now)), now)?;
@@ -153,6 +162,7 @@ impl Uplink for Nat {
         outbox: &mut Outbox,
         now: Instant,
     ) {
+        self.published.note_sender(packet.header.source);
         let sent = match packet.header.protocol {
             IpProtocol::Tcp => self.forward_tcp(&mut packet, outbox, now),
             _ => self.forward_datagram(&packet, now),
@@ -163,7 +173,9 @@ impl Uplink for Nat {
     }
 
     fn service(&mut self, outbox: &mut Outbox, now: Instant) -> Option<Instant> {
-        self.flows.service(outbox, now)
+        // The flows' events come first, since they also use up those of the published ports.
+        let due = self.flows.service(outbox, now);
+        if self.published.service(&mut self.flows, outbox, now) { Some(now) } else { due }
     }
 
     fn source(&self) -> BorrowedFd<'_> {
@@ -172,6 +184,7 @@ impl Uplink for Nat {
 
     fn forget_guest(&mut self) {
         self.flows.clear();
+        self.published.forget_guest();
     }
 }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use rustix::io::{Errno, Result};
 use rustix::net::{
-    AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType, bind, connect,
-    getsockname, ipproto, recv, send, shutdown, socket_with, sockopt,
+    AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType, acceptfrom_with, bind,
+    connect, getsockname, ipproto, recv, send, shutdown, socket_with, sockopt,
 };
 use smoltcp::wire::IpProtocol;
 
@@ -31,7 +31,21 @@ pub fn icmp_error(error: Errno) -> IcmpError {
     }
 }
 
+fn tune_stream(file: &OwnedFd) -> Result<()> {
+    // The guest's own stack has already applied Nagle's algorithm, if it wants that.
+    sockopt::set_tcp_nodelay(file, true)?;
+    sockopt::set_socket_keepalive(file, true)
+}
+
 impl Socket {
+    pub fn accept(listener: &OwnedFd) -> Result<Self> {
+        let (file, client) =
+            acceptfrom_with(listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK)?;
+        tune_stream(&file)?;
+        let destination = client.ok_or(Errno::NOTCONN)?.try_into()?;
+        Ok(Self { file, destination, may_read: false, may_write: false })
+    }
+
     /// ICMP needs a user whose group is in `net.ipv4.ping_group_range`. A UDP socket takes the port of `sibling`.
     pub fn connect(protocol: u8, destination: SocketAddr, sibling: Option<&Self>) -> Result<Self> {
         let family = if destination.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
@@ -44,9 +58,7 @@ impl Socket {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let file = socket_with(family, kind, flags, Some(protocol))?;
         if kind == SocketType::STREAM {
-            // The guest's own stack has already applied Nagle's algorithm, if it wants that.
-            sockopt::set_tcp_nodelay(&file, true)?;
-            sockopt::set_socket_keepalive(&file, true)?;
+            tune_stream(&file)?;
         }
         sibling.map(|it| it.share_port_with(&file)).transpose()?;
         match connect(&file, &destination) {

@@ -1,6 +1,7 @@
 //! smoltcp, as the far end of one of the guest's TCP connections. Each has a stack of its own, since
 //! smoltcp looks through all of a stack's sockets for every packet.
 
+use std::net::IpAddr;
 use std::num::{NonZeroU16, NonZeroUsize};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
 use smoltcp::time::Instant as Time;
 use smoltcp::wire::{HardwareAddress, IpCidr, TcpPacket, TcpRepr};
 
+use super::FlowKey;
 use crate::GuestOffloads;
 use crate::link::ETHERNET_MTU;
 use crate::outbox::Outbox;
@@ -25,6 +27,8 @@ const SMALL_BUFFER: usize = 16 << 10;
 const MAX_LARGE: usize = 32;
 /// Finds connections that the guest has forgotten.
 const KEEP_ALIVE: Duration = Duration::from_secs(300);
+/// A client of a published port waits this long for a guest that is still booting.
+const CONNECT_TIME: Duration = Duration::from_secs(120);
 
 /// Counts the connections that have large buffers: each of those holds a clone.
 #[derive(Clone, Default)]
@@ -43,16 +47,19 @@ pub struct Stack {
 /// Answers a segment with a reset.
 pub fn refuse(packet: &Packet, outbox: &mut Outbox) {
     let mut link = GuestLink { arriving: Some(packet.bytes), outbox, segment_size: None };
-    interface(packet, &mut link).poll(Time::ZERO, &mut link, &mut SocketSet::new(Vec::new()));
+    interface(packet.header.destination, &mut link).poll(
+        Time::ZERO,
+        &mut link,
+        &mut SocketSet::new(Vec::new()),
+    );
 }
 
-fn interface(first: &Packet, link: &mut GuestLink) -> Interface {
+fn interface(address: IpAddr, link: &mut GuestLink) -> Interface {
     let (mut config, mut seed) = (Config::new(HardwareAddress::Ip), [0; 8]);
     // It only keeps sequence numbers apart, on a link that nobody else is on.
     let _ = getrandom(&mut seed, GetRandomFlags::empty());
     config.random_seed = u64::from_ne_bytes(seed);
     let mut interface = Interface::new(config, link, Time::ZERO);
-    let address = first.header.destination;
     let alone = IpCidr::new(address.into(), if address.is_ipv4() { 32 } else { 128 });
     interface.update_ip_addrs(|addresses| addresses.extend([alone]));
     interface
@@ -71,7 +78,14 @@ fn size_to_cut_to(syn: &Packet, guest: GuestOffloads) -> Option<NonZeroU16> {
 }
 
 impl Stack {
-    pub fn accept(syn: &Packet, quota: &BufferQuota, outbox: &mut Outbox, now: Instant) -> Self {
+    /// Its socket is closed.
+    fn new(
+        address: IpAddr,
+        segment_size: Option<NonZeroU16>,
+        quota: &BufferQuota,
+        outbox: &mut Outbox,
+        now: Instant,
+    ) -> Self {
         let share = (Arc::strong_count(&quota.0) <= MAX_LARGE).then(|| quota.clone());
         let buffer =
             || SocketBuffer::new(vec![0; share.as_ref().map_or(SMALL_BUFFER, |_| LARGE_BUFFER)]);
@@ -79,13 +93,10 @@ impl Stack {
         socket.set_nagle_enabled(false);
         socket.set_ack_delay(None);
         socket.set_keep_alive(Some(KEEP_ALIVE.into()));
-        // On port 0 it stays closed, and refuses.
-        let _ = socket.listen(TcpPacket::new_unchecked(syn.payload()).dst_port());
         let mut sockets = SocketSet::new(Vec::new());
         let handle = sockets.add(socket);
-        let segment_size = size_to_cut_to(syn, outbox.offloads);
-        let interface = interface(syn, &mut GuestLink { arriving: None, outbox, segment_size });
-        let mut stack = Self {
+        let interface = interface(address, &mut GuestLink { arriving: None, outbox, segment_size });
+        Self {
             interface,
             sockets,
             handle,
@@ -93,9 +104,29 @@ impl Stack {
             started: now,
             time: Time::ZERO,
             _share: share,
-        };
+        }
+    }
+
+    pub fn accept(syn: &Packet, quota: &BufferQuota, outbox: &mut Outbox, now: Instant) -> Self {
+        let segment_size = size_to_cut_to(syn, outbox.offloads);
+        let mut stack = Self::new(syn.header.destination, segment_size, quota, outbox, now);
+        // On port 0 it stays closed, and refuses.
+        let _ = stack.socket().listen(TcpPacket::new_unchecked(syn.payload()).dst_port());
         stack.feed(syn.bytes, outbox, now);
         stack
+    }
+
+    /// Its SYN goes out with the first flush.
+    pub fn connect(key: FlowKey, quota: &BufferQuota, outbox: &mut Outbox, now: Instant) -> Self {
+        let mut stack = Self::new(key.remote.ip(), None, quota, outbox, now);
+        let socket = stack.sockets.get_mut::<Socket>(stack.handle);
+        let _stays_closed = socket.connect(stack.interface.context(), key.guest, key.remote);
+        stack
+    }
+
+    /// Whether the guest has left its SYN unanswered for too long.
+    pub fn is_unanswered(&mut self, now: Instant) -> bool {
+        self.socket().state() == State::SynSent && self.started + CONNECT_TIME < now
     }
 
     pub fn socket(&mut self) -> &mut Socket<'static> {

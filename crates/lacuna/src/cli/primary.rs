@@ -18,7 +18,9 @@ pub fn run(options: &PrimaryOptions) -> Result<u8> {
 
 /// `primary` is the ID of the primary's session.
 pub fn run_child(primary: &str, takes_terminal: bool) -> Result<u8> {
-    let (config, origin) = fork(primary).context("cannot fork the primary")?;
+    let (mut config, origin) = fork(primary).context("cannot fork the primary")?;
+    // The primary has those ports.
+    config.network.publish.clear();
     let config =
         SessionConfig { role: Role::Child { takes_terminal }, import: Vec::new(), ..config };
     session::run_from(&origin.facts().apply(config), Some(origin), None)

@@ -6,6 +6,7 @@ mod hardware;
 mod levels;
 mod network;
 pub mod paths;
+mod publish;
 mod session;
 mod size;
 
@@ -14,5 +15,6 @@ pub use self::checkpoint_name::CheckpointName;
 pub use self::hardware::{HardwareOptions, HostPciAddress, Input, UsbId};
 pub use self::levels::{Channel, Level, Requirement};
 pub use self::network::{Net, NetworkOptions};
+pub use self::publish::Publication;
 pub use self::session::*;
 pub use self::size::DataSize;

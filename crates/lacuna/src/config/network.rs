@@ -12,9 +12,11 @@ use ipnet::IpNet;
 use lacuna_net::link::NAME_SERVERS;
 use serde::{Deserialize, Serialize};
 
+use super::Publication;
 use super::paths::{self, from_home};
 
 const MAX_RANGES: usize = 256;
+const MAX_PUBLISHED: usize = 64;
 
 #[derive(Args, Clone, Default, Serialize, Deserialize)]
 pub struct NetworkOptions {
@@ -30,6 +32,9 @@ pub struct NetworkOptions {
     /// With nat, use this name server; can be repeated [default: the ones that the host's programs ask]
     #[arg(long, value_name = "ADDRESS", value_delimiter = ',')]
     pub net_dns: Vec<IpAddr>,
+    /// With nat, lead a port of the host's to one of the guest's, on loopback unless you name an address; can be repeated
+    #[arg(long, value_name = Publication::FORM)]
+    pub publish: Vec<Publication>,
 }
 
 impl NetworkOptions {
@@ -41,6 +46,11 @@ impl NetworkOptions {
         ensure!(
             self.net_allow.len() <= MAX_RANGES,
             "--net-allow takes at most {MAX_RANGES} ranges"
+        );
+        ensure!(self.net == Net::Nat || self.publish.is_empty(), "--publish needs --net nat");
+        ensure!(
+            self.publish.len() <= MAX_PUBLISHED,
+            "--publish takes at most {MAX_PUBLISHED} ports"
         );
         let most = NAME_SERVERS.len();
         ensure!(self.net_dns.len() <= most, "--net-dns takes at most {most} name servers");

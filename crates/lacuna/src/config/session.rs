@@ -340,10 +340,11 @@ impl SessionConfig {
         if self.role.is_template() {
             ensure!(
                 self.import.is_empty()
+                    && self.network.publish.is_empty()
                     && !matches!(self.start, Start::From(_))
                     && !self.keep_in_ram
                     && self.require.is_empty(),
-                "--import, --from, --require and --keep-in-ram are for sessions, and a checkpoint is public"
+                "--import, --publish, --from, --require and --keep-in-ram are for sessions, and a checkpoint is public"
             );
             ensure!(
                 matches!(self.network.net, Net::None | Net::Nat),

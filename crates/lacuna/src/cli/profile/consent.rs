@@ -106,6 +106,7 @@ fn request(profile: &Profile, setting: &Setting, is_image_alone: bool) -> Result
         ("usb", _) => format!("take the USB device {shown}"),
         ("vfio", _) => format!("take the PCI device {shown}"),
         ("net-allow" | "net-dns", _) => format!("reach {shown}, even on this host or its network"),
+        ("publish", _) => format!("take connections on a port of this host, by {shown}"),
         ("net", _) => format!("join the local network, by {shown}"),
         _ => format!("use --{key} {shown}"),
     }))

@@ -5,7 +5,8 @@ mod netlink_watcher;
 mod resolver;
 
 use std::fs::File;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, ToSocketAddrs, UdpSocket};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -13,13 +14,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use lacuna_base::wait::{PollFlags, until_ready};
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::network::{NatRanges, NetworkConfig, TunnelFacts};
+use lacuna_protocol::network::{NatRanges, NetworkConfig, PublishedPort, TunnelFacts};
 use rustix::fs::{OFlags, fcntl_setfl};
 
 use self::bridge::Bridge;
 pub use self::netlink_watcher::NetlinkWatcher;
 use super::protection::Protection;
-use crate::config::{Net, NetworkOptions};
+use crate::config::{Net, NetworkOptions, Publication};
 use crate::ui::message::say;
 
 /// A burst at a gigabit overflows the usual size while the guest has the processor.
@@ -28,7 +29,7 @@ const PIPE_PATIENCE: Duration = Duration::from_secs(1);
 
 /// It is ready, but has sent nothing to the network yet.
 pub enum HostNetwork {
-    Nat(NetlinkWatcher),
+    Nat(NetlinkWatcher, Vec<Publication>),
     Tunnel(TunnelFacts),
     Bridge(Bridge),
 }
@@ -46,7 +47,10 @@ impl HostNetwork {
                 let ranges =
                     NatRanges { named: config.net_allow.clone(), closes_the_rest: config.net_only };
                 let netlink_watcher = NetlinkWatcher::new(ranges, config.net_dns.clone());
-                Self::Nat(netlink_watcher.context("cannot list the host's networks")?)
+                Self::Nat(
+                    netlink_watcher.context("cannot list the host's networks")?,
+                    config.publish.clone(),
+                )
             }
             Net::WireGuard(path) => {
                 let facts = open_tunnel_file(path).and_then(open_tunnel);
@@ -59,14 +63,19 @@ impl HostNetwork {
     /// Looks a tunnel's endpoint up, and tells the user what the guest will lack.
     pub fn connect(self) -> Result<(NetworkConfig, Option<NetlinkWatcher>)> {
         Ok(match self {
-            Self::Nat(netlink_watcher) => {
+            Self::Nat(netlink_watcher, publications) => {
                 if netlink_watcher.last.name_servers.is_empty() {
                     say(
                         "--net-only leaves the guest no name server to ask; --net-dns ADDRESS gives it one",
                     );
                 }
+                let published = publications.iter().map(publish).collect::<Result<_>>()?;
                 (
-                    NetworkConfig::Nat(netlink_watcher.ranges(), netlink_watcher.last.clone()),
+                    NetworkConfig::Nat(
+                        netlink_watcher.ranges(),
+                        netlink_watcher.last.clone(),
+                        published,
+                    ),
                     Some(netlink_watcher),
                 )
             }
@@ -76,6 +85,18 @@ impl HostNetwork {
             }
         })
     }
+}
+
+fn publish(publication: &Publication) -> Result<PublishedPort> {
+    let &Publication { host, guest_port, is_udp } = publication;
+    let bound = match is_udp {
+        true => UdpSocket::bind(host).map(OwnedFd::from),
+        false => TcpListener::bind(host).map(OwnedFd::from),
+    };
+    let socket =
+        bound.with_context(|| format!("--publish {publication} needs another port or address"))?;
+    fcntl_setfl(&socket, OFlags::NONBLOCK)?;
+    Ok(PublishedPort { socket: Descriptor::new(socket), is_udp, guest_port })
 }
 
 /// A pipe is allowed, so that a password manager can supply the key. It can stay empty for ever.
