@@ -258,6 +258,23 @@ impl Virtio {
         self.offer(guest);
     }
 
+    /// Adds a buffer for the device to write, beside the ones that are waiting.
+    pub fn add_buffer(&mut self, guest: &Guest, buffer: (u64, u32)) {
+        let index = self.submitted % RING_SIZE;
+        self.put_descriptor(guest, index, buffer, 2, 0);
+        guest.put(self.rings + 0x1004 + 2 * u64::from(index), &index.to_le_bytes());
+        self.offer(guest);
+        guest.run_devices();
+    }
+
+    /// The head and the length of each request that the device has used, while they fit the ring.
+    pub fn all_used(&self, guest: &Guest) -> Vec<[u32; 2]> {
+        let used = self.rings + 0x2000;
+        let element =
+            |index: u64| [4_u64, 8].map(|at| u32::from_le_bytes(guest.get(used + 8 * index + at)));
+        (0..u16::from_le_bytes(guest.get(used + 2)).into()).map(element).collect()
+    }
+
     /// How many bytes the device wrote, once it has used the last request.
     pub fn used(&self, guest: &Guest) -> Option<u32> {
         let used = self.rings + 0x2000;

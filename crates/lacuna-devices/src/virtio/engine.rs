@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use virtio_queue::{Queue, QueueOwnedT, QueueState, QueueT};
+use vm_memory::{Bytes, GuestAddress};
 
 use super::common::CommonState;
 use super::request::Pause;
@@ -84,15 +85,76 @@ impl Engine {
         let is_alone = queue.avail_idx(memory, Ordering::Acquire)?.0 == queue.next_avail();
         let outcome =
             self.device.serve(index, VirtioRequest::new(memory, chain, is_alone, &pause)?)?;
+        if let RequestOutcome::NeedsRoom(len) = outcome {
+            queue.go_to_previous_position();
+            return serve_merged(&mut *self.device, index, queue, memory, len, &pause);
+        }
         let (RequestOutcome::Used(written), false) = (outcome, pause.has_cut_short()) else {
             queue.go_to_previous_position();
             return Ok(EngineStep::Idle);
         };
-        queue.add_used(
-            memory,
-            head,
-            u32::try_from(written).or(Err(DriverFault("a request is too long")))?,
-        )?;
+        queue.add_used(memory, head, used_len(written)?)?;
         Ok(EngineStep::Served { interrupt: queue.needs_notification(memory)? })
     }
+}
+
+fn used_len(written: usize) -> Result<u32, DriverFault> {
+    u32::try_from(written).or(Err(DriverFault("a request is too long")))
+}
+
+/// Serves as many chains as one request, as hold `len` bytes.
+fn serve_merged(
+    device: &mut dyn VirtioDevice,
+    index: usize,
+    queue: &mut Queue,
+    memory: &GuestMemory,
+    len: usize,
+    pause: &Pause,
+) -> Result<EngineStep, DriverFault> {
+    let (first, mut merged, mut heads) = (queue.next_avail(), None::<VirtioRequest>, Vec::new());
+    let is_full = |it: &mut VirtioRequest, size| it.output.len() >= len || it.chains == size;
+    let request = loop {
+        if let Some(request) = merged.take_if(|it| is_full(it, queue.size())) {
+            break request;
+        }
+        let Some(chain) = queue.iter(memory)?.next() else {
+            // The doorbell is wanted for the buffer after these.
+            if queue.enable_notification(memory)? {
+                continue;
+            }
+            queue.set_next_avail(first);
+            return Ok(EngineStep::Idle);
+        };
+        let head = chain.head_index();
+        let next = VirtioRequest::new(memory, chain, false, pause)?;
+        heads.push((head, next.output.len()));
+        match &mut merged {
+            Some(request) => request.merge(next),
+            None => merged = Some(next),
+        }
+    };
+    let RequestOutcome::Used(mut left) = device.serve(index, request)? else {
+        return Err(DriverFault("its ring cannot hold one frame"));
+    };
+    // The driver must see all of them at once, and only `add_used` shows it any.
+    let (count, first_used) = (heads.len(), queue.next_used());
+    for (position, (head, room)) in heads.into_iter().enumerate() {
+        let written = used_len(room.min(left))?;
+        left = left.saturating_sub(room);
+        if position + 1 == count {
+            queue.add_used(memory, head, written)?;
+        } else {
+            let entry = queue.used_ring() + 4 + 8 * u64::from(queue.next_used() % queue.size());
+            let stored = memory.write_obj([head.into(), written], GuestAddress(entry));
+            stored.or(Err(DriverFault("a ring lies outside RAM")))?;
+            queue.set_next_used(queue.next_used().wrapping_add(1));
+        }
+    }
+    // The queue knows only of the last, and the driver may wait for any of them.
+    let interrupt = queue.needs_notification(memory)?;
+    let used_event = GuestAddress(queue.avail_ring() + 4 + 2 * u64::from(queue.size()));
+    let is_among = |event: u16| usize::from(event.wrapping_sub(first_used)) < count;
+    Ok(EngineStep::Served {
+        interrupt: interrupt || memory.read_obj(used_event).is_ok_and(is_among),
+    })
 }

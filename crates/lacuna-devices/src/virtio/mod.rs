@@ -135,6 +135,8 @@ pub enum RequestOutcome {
     Used(usize),
     /// The request stays first in its ring.
     Later,
+    /// It comes again with the next requests' output added, once that has so many bytes, or is the whole ring.
+    NeedsRoom(usize),
 }
 
 /// What ends a worker's sleep.

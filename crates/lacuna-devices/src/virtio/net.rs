@@ -1,4 +1,4 @@
-//! virtio-net, with checksum and TCP segmentation offloads in both directions.
+//! virtio-net, with checksum and TCP segmentation offloads in both directions, and mergeable receive buffers.
 
 use std::num::NonZeroU16;
 use std::os::fd::BorrowedFd;
@@ -8,14 +8,14 @@ use std::time::Instant;
 use lacuna_net::{GuestOffloads, MAX_FRAME, NetworkBackend, Offload, PartialChecksum};
 use virtio_bindings::virtio_net::{
     VIRTIO_NET_F_CSUM, VIRTIO_NET_F_GUEST_CSUM, VIRTIO_NET_F_GUEST_TSO4, VIRTIO_NET_F_GUEST_TSO6,
-    VIRTIO_NET_F_HOST_TSO4, VIRTIO_NET_F_HOST_TSO6, VIRTIO_NET_F_MAC,
+    VIRTIO_NET_F_HOST_TSO4, VIRTIO_NET_F_HOST_TSO6, VIRTIO_NET_F_MAC, VIRTIO_NET_F_MRG_RXBUF,
 };
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{RequestOutcome, ServeResult, VirtioDescription, VirtioDevice, VirtioRequest, WakeOn};
 use crate::state::DeviceModel;
 
-const FEATURES: [u32; 7] = [
+const FEATURES: [u32; 8] = [
     VIRTIO_NET_F_CSUM,
     VIRTIO_NET_F_GUEST_CSUM,
     VIRTIO_NET_F_MAC,
@@ -23,6 +23,7 @@ const FEATURES: [u32; 7] = [
     VIRTIO_NET_F_GUEST_TSO6,
     VIRTIO_NET_F_HOST_TSO4,
     VIRTIO_NET_F_HOST_TSO6,
+    VIRTIO_NET_F_MRG_RXBUF,
 ];
 const RECEIVE_QUEUE: usize = 0;
 
@@ -50,6 +51,10 @@ pub struct VirtioNet {
     mac: [u8; 6],
     /// The guest cannot change a frame here while it is being checked.
     frame: Vec<u8>,
+    merges_buffers: bool,
+    /// A frame for the guest that needs several buffers. It waits here until there are enough.
+    held: Vec<u8>,
+    held_offload: Option<Offload>,
     restart: Option<GuestOffloads>,
     /// When the back end is next due, if it has been serviced since the worker woke.
     serviced: Option<Option<Instant>>,
@@ -60,7 +65,17 @@ pub struct VirtioNet {
 impl VirtioNet {
     pub fn new(network: Box<dyn NetworkBackend>, mac: [u8; 6]) -> Self {
         let frame = vec![0; MAX_FRAME];
-        Self { network, mac, frame, restart: None, serviced: None, has_spare_buffer: false }
+        Self {
+            network,
+            mac,
+            frame,
+            merges_buffers: false,
+            held: Vec::new(),
+            held_offload: None,
+            restart: None,
+            serviced: None,
+            has_spare_buffer: false,
+        }
     }
 
     fn follow_driver(&mut self) {
@@ -71,15 +86,26 @@ impl VirtioNet {
 
     fn receive(&mut self, mut request: VirtioRequest) -> RequestOutcome {
         self.serviced.get_or_insert_with(|| self.network.service(Instant::now()));
-        let next = self.network.receive();
+        let was_held = self.held_offload.take();
+        let next =
+            was_held.map(|offload| (&self.held[..], offload)).or_else(|| self.network.receive());
         self.has_spare_buffer = next.is_none();
         let Some((frame, offload)) = next else { return RequestOutcome::Later };
-        if size_of::<FrameHeader>() + frame.len() > request.output.len() {
+        let len = size_of::<FrameHeader>() + frame.len();
+        if len <= request.output.len() {
+            let header = FrameHeader { num_buffers: request.chains, ..header(frame, offload) };
+            return RequestOutcome::Used(
+                request.output.write(header.as_bytes()) + request.output.write(frame),
+            );
+        }
+        if !self.merges_buffers || request.chains > 1 {
             return RequestOutcome::Used(0);
         }
-        RequestOutcome::Used(
-            request.output.write(header(frame, offload).as_bytes()) + request.output.write(frame),
-        )
+        if was_held.is_none() {
+            self.held = frame.into();
+        }
+        self.held_offload = Some(offload);
+        RequestOutcome::NeedsRoom(len)
     }
 
     fn transmit(&mut self, mut request: VirtioRequest) -> ServeResult {
@@ -134,6 +160,7 @@ impl VirtioDevice for VirtioNet {
 
     fn start(&mut self, features: u64) {
         let has = |bit: u32| features >> bit & 1 != 0;
+        self.merges_buffers = has(VIRTIO_NET_F_MRG_RXBUF);
         self.restart = Some(GuestOffloads {
             checksums: has(VIRTIO_NET_F_GUEST_CSUM),
             ipv4_segments: has(VIRTIO_NET_F_GUEST_TSO4),
@@ -161,6 +188,8 @@ impl VirtioDevice for VirtioNet {
 
     fn reset(&mut self) {
         self.frame.fill(0);
+        self.held.fill(0);
+        self.held_offload = None;
         self.restart = Some(GuestOffloads::default());
     }
 }

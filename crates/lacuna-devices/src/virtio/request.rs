@@ -55,6 +55,8 @@ pub struct VirtioRequest<'a> {
     pub output: Buffers<'a>,
     /// Whether no other request is waiting in its ring.
     pub is_alone: bool,
+    /// How many chains its output spans. It is 1, but after [`super::RequestOutcome::NeedsRoom`].
+    pub chains: u16,
 }
 
 impl<'a> VirtioRequest<'a> {
@@ -65,7 +67,7 @@ impl<'a> VirtioRequest<'a> {
         pause: &'a Pause<'a>,
     ) -> Result<Self, DriverFault> {
         let mut request =
-            Self { input: Buffers::new(pause), output: Buffers::new(pause), is_alone };
+            Self { input: Buffers::new(pause), output: Buffers::new(pause), is_alone, chains: 1 };
         let mut complete = false;
         for descriptor in chain.take(QUEUE_SIZE.into()) {
             let side =
@@ -78,6 +80,11 @@ impl<'a> VirtioRequest<'a> {
         }
         // The iterator ends quietly at a loop or a bad index.
         complete.then_some(request).ok_or(DriverFault("a chain loops, or has a bad index"))
+    }
+
+    pub(super) fn merge(&mut self, next: Self) {
+        next.output.slices.into_iter().for_each(|slice| self.output.push(slice));
+        self.chains += 1;
     }
 }
 

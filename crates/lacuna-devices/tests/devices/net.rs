@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use lacuna_devices::layout::NETWORK_SLOT;
 use lacuna_net::{GuestOffloads, NetworkBackend, Offload};
-use lacuna_test_driver::{FREE, Guest, Virtio};
+use lacuna_test_driver::{FREE, Guest, RING_SIZE, Virtio};
 
 use crate::guest;
 
@@ -101,8 +101,42 @@ fn a_frame_that_does_not_fit_is_dropped_and_the_next_arrives() {
 }
 
 #[test]
+fn with_mergeable_buffers_a_frame_waits_until_enough_are_there_and_arrives_in_them_at_once() {
+    const MERGES: u32 = 1 << 15;
+    let guest = guest();
+    let [mut receive, mut transmit] = start(&guest, MERGES);
+    guest.put(FREE + 12, &Vec::from_iter(0..250));
+    for len in [250, 60] {
+        send(&guest, &mut transmit, len);
+    }
+    for start in [0, 1000, 2000, 3000] {
+        assert_eq!(receive.all_used(&guest).len(), if start < 3000 { 0 } else { 3 });
+        receive.add_buffer(&guest, (ROOM + start, 100));
+    }
+    assert_eq!(receive.all_used(&guest), [[0, 100], [1, 100], [2, 62], [3, 72]]);
+    assert_eq!([10, 1000, 2061, 3010].map(|at| guest.get(ROOM + at)), [[3], [88], [249], [1]]);
+}
+
+#[test]
 fn a_new_driver_gets_no_frame_of_the_last() {
     let guest = guest();
     send(&guest, &mut start(&guest, 0)[1], 60);
     assert_eq!(start(&guest, 0)[0].call(&guest, &[(ROOM, 2000, true)]), None);
+}
+
+#[test]
+fn a_driver_that_counts_events_is_asked_for_more_buffers_and_hears_of_a_merged_frame() {
+    const MERGES_AND_COUNTS: u32 = 1 << 15 | 1 << 29;
+    let guest = guest();
+    let [mut receive, mut transmit] = start(&guest, MERGES_AND_COUNTS);
+    // This driver wants no interrupt for what it sends.
+    guest.put(transmit.rings + 0x1004 + 2 * u64::from(RING_SIZE), &[99, 0]);
+    send(&guest, &mut transmit, 250);
+    let avail_event = receive.rings + 0x2004 + 8 * u64::from(RING_SIZE);
+    for count in 1..=2 {
+        receive.add_buffer(&guest, (ROOM, 100));
+        assert_eq!((guest.get(avail_event), guest.load(receive.isr)), ([count, 0], [0]));
+    }
+    receive.add_buffer(&guest, (ROOM, 100));
+    assert_eq!((receive.all_used(&guest).len(), guest.load(receive.isr)), (3, [1]));
 }

@@ -189,7 +189,7 @@ impl VirtioSound {
 
     /// A buffer stays in its ring until all of it is done, so each sample is touched only when due.
     fn transfer(&mut self, direction: SoundDirection, request: VirtioRequest) -> ServeResult {
-        let VirtioRequest { mut input, mut output, is_alone } = request;
+        let VirtioRequest { mut input, mut output, is_alone, .. } = request;
         let id: u32 = input.read_as()?;
         let room = output.len().checked_sub(size_of::<BufferStatus>());
         let room = output.split_front(room.ok_or(DriverFault::TOO_SHORT)?)?;
