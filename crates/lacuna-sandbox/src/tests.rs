@@ -36,7 +36,7 @@ const fn socket_of(family: c_int) -> [i64; 4] {
 }
 
 /// What a session gets only if it needs it.
-const OPTIONAL: [Attempt; 10] = [
+const OPTIONAL: [Attempt; 12] = [
     ("read a file", opening(O_RDONLY), &[SetUp, Files]),
     ("list a folder", bare(SYS_getdents64), &[SetUp, Files]),
     ("open a device", opening(O_RDWR | O_CLOEXEC), &[SetUp, Vfio]),
@@ -44,12 +44,14 @@ const OPTIONAL: [Attempt; 10] = [
     ("make an IPv4 socket", socket_of(AF_INET), &[SetUp, Network]),
     ("make an IPv6 socket", socket_of(AF_INET6), &[SetUp, Network]),
     ("connect", bare(SYS_connect), &[SetUp, Network]),
+    ("bind", bare(SYS_bind), &[SetUp, Network]),
+    ("accept", bare(SYS_accept4), &[SetUp, Network]),
     ("submit a USB transfer", request(0x8038_550a), &[SetUp, Usb]),
     ("read USB reports", request(usb::IOCTLS[0]), &[SetUp, Usb]),
     ("freeze the memory", request(base::FREEZE), &[SetUp, Supervisor]),
 ];
 
-const ALWAYS: [Attempt; 40] = [
+const ALWAYS: [Attempt; 39] = [
     ("run a program", bare(SYS_execve), &[]),
     ("run one by descriptor", bare(SYS_execveat), &[]),
     ("start a process", [SYS_clone, CLONE_SIGHAND as i64, 0, 0], &[]),
@@ -66,7 +68,6 @@ const ALWAYS: [Attempt; 40] = [
     ("make a local socket", socket_of(AF_UNIX), &[]),
     ("make a packet socket", socket_of(AF_PACKET), &[]),
     ("make a netlink socket", socket_of(AF_NETLINK), &[]),
-    ("bind", bare(SYS_bind), &[]),
     ("listen", bare(SYS_listen), &[]),
     ("signal a process", [SYS_kill, i32::MAX as i64, 0, 0], &[]),
     ("signal another's thread", [SYS_tgkill, -1, -1, 0], &[]),

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use smoltcp::wire::{ETHERNET_HEADER_LEN, EthernetFrame, EthernetProtocol};
 
+pub use self::neighbours::ask_for_guest;
 use crate::fragments::Reassembler;
 use crate::outbox::Outbox;
 use crate::packet::Packet;

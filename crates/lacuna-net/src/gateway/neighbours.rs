@@ -9,7 +9,7 @@ use smoltcp::wire::{
 
 use super::LinkConfig;
 use crate::Offload;
-use crate::link::{GATEWAY_MAC, IPV6, ROUTER, is_gateways, unaliased};
+use crate::link::{GATEWAY, GATEWAY_MAC, GUEST, IPV6, ROUTER, is_gateways, unaliased};
 use crate::outbox::Outbox;
 use crate::packet::{Header, Packet};
 
@@ -45,11 +45,29 @@ pub fn answer_arp(request: &[u8], outbox: &mut Outbox) -> Option<()> {
         target_hardware_addr: source_hardware_addr,
         target_protocol_addr: source_protocol_addr,
     })?;
-    outbox.push_frame(reply.buffer_len(), |bytes| {
-        reply.emit(&mut ArpPacket::new_unchecked(bytes));
+    send_arp(reply, outbox);
+    Some(())
+}
+
+/// A guest that has sent nothing yet, as after a restore, ignores TCP until its answer has told its MAC address.
+pub fn ask_for_guest(outbox: &mut Outbox) {
+    if EthernetAddress(outbox.guest_mac).is_broadcast() {
+        let request = ArpRepr::EthernetIpv4 {
+            operation: ArpOperation::Request,
+            source_hardware_addr: EthernetAddress(GATEWAY_MAC),
+            source_protocol_addr: GATEWAY.0,
+            target_hardware_addr: EthernetAddress::default(),
+            target_protocol_addr: GUEST,
+        };
+        send_arp(request, outbox);
+    }
+}
+
+fn send_arp(message: ArpRepr, outbox: &mut Outbox) {
+    outbox.push_frame(message.buffer_len(), |bytes| {
+        message.emit(&mut ArpPacket::new_unchecked(bytes));
         (EthernetProtocol::Arp, Offload::default(), ())
     });
-    Some(())
 }
 
 fn is_message(packet: &Packet, kind: u8) -> bool {

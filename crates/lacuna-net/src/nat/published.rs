@@ -88,6 +88,7 @@ impl PublishedPorts {
             match listener {
                 Listener::Tcp(listener) => {
                     let socket = Socket::accept(listener).ok()?;
+                    crate::gateway::ask_for_guest(outbox);
                     let protocol = IpProtocol::Tcp.into();
                     let key = |port| FlowKey { protocol, guest, remote: (GATEWAY.0, port).into() };
                     let key = key(take_port(last_port, |port| flows.contains(key(port))));
