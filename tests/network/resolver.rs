@@ -40,7 +40,7 @@ fn follow_the_host(rig: &Rig, reach: &NatPolicy) {
     rig.host.run(|| {
         let netlink_watcher = NetlinkWatcher::new(NatRanges::default(), Vec::new()).unwrap();
         *host_networks.write() = netlink_watcher.last.clone();
-        netlink_watcher.follow(move |now| *host_networks.write() = now).unwrap();
+        std::thread::spawn(move || netlink_watcher.follow(|now| *host_networks.write() = now));
     });
 }
 

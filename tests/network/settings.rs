@@ -25,14 +25,15 @@ fn error(file: impl AsRef<[u8]>) -> String {
 #[test]
 fn an_ordinary_file_is_read() {
     let settings = parse(FILE);
-    assert_eq!((*settings.private_key, *settings.peer_key), ([1; 32], [2; 32]));
+    let peer = &settings.peers[0];
+    assert_eq!((*settings.private_key, *peer.key), ([1; 32], [2; 32]));
     assert_eq!(format!("{:?}", settings.addresses), "[10.64.0.2, fc00:64::2]");
     assert_eq!(
-        format!("{:?} {:?}", settings.name_servers, settings.allowed),
+        format!("{:?} {:?}", settings.name_servers, peer.allowed),
         "[10.64.0.1] [0.0.0.0/0, ::/0]"
     );
-    assert_eq!((settings.endpoint, settings.mtu), (("2001:db8::1".into(), 51820), 1420));
-    assert_eq!(settings.keep_alive_seconds.unwrap().get(), 25);
+    assert_eq!((&peer.endpoint, settings.mtu), (&("2001:db8::1".into(), 51820), 1420));
+    assert_eq!(peer.keep_alive_seconds.unwrap().get(), 25);
 }
 
 #[test]
@@ -49,6 +50,18 @@ fn it_reads_the_same_however_it_was_saved() {
     ] {
         assert!(parse(&file) == parse(FILE), "{file}");
     }
+}
+
+#[test]
+fn a_comment_in_latin_1_and_settings_without_a_value_change_nothing() {
+    let file = FILE.replace("[Peer]", "MTU =\n[Peer]\nPresharedKey = ");
+    assert!(parse([b"# Z\xfcrich\n", file.as_bytes()].concat()) == parse(FILE));
+}
+
+#[test]
+fn a_peer_that_could_never_be_reached_is_left_out_by_name() {
+    let settings = parse(format!("{FILE}[Peer]\nPublicKey = {KEY}\nAllowedIPs = 10.9.0.0/16"));
+    assert_eq!((settings.peers.len(), settings.ignored), (1, vec!["peers without an Endpoint"]));
 }
 
 #[test]
@@ -70,7 +83,7 @@ fn a_bad_line_is_named_and_never_quoted() {
         ("DNS = 10.64.0.1", "DNS 10.64.0.1", "line 4: expected a setting"),
         ("[2001:db8::1]:", "2001:db8::1:", "line 8: Endpoint takes"),
         (":51820", ":0", "line 8: Endpoint takes"),
-        ("PersistentKeepalive = 25", "[Peer]", "line 9: a session's tunnel has only one"),
+        ("PersistentKeepalive = 25", &"[Peer]\n".repeat(64), "line 72: a tunnel has at most 64"),
     ] {
         for line_end in ["\n", "\r\n"] {
             let error = error(FILE.replace(old, new).replace('\n', line_end));

@@ -1,18 +1,20 @@
 //! The far end here is boringtun too, since this kernel may have no WireGuard.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::{TcpStream, UdpSocket};
+use std::net::{SocketAddr, TcpStream, UdpSocket};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::channel;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use boringtun::noise::{Tunn, TunnResult};
 use boringtun::x25519::{PublicKey, StaticSecret};
 use lacuna_net::NetworkBackend;
-use lacuna_net::tunnel::{self, TunnelConfig};
+use lacuna_net::tunnel::{self, Endpoints, TunnelConfig};
 use parking_lot::Mutex;
 
-use crate::namespace::apart;
+use crate::namespace::{Namespace, apart};
 use crate::rig::{HOST, NEIGHBOURS, Rig, SERVERS, at};
 use crate::{tap, traffic};
 
@@ -26,46 +28,66 @@ fn public(private: [u8; 32]) -> PublicKey {
     (&StaticSecret::from(private)).into()
 }
 
-/// Starts the far end, and returns the near one.
-pub fn start(rig: &Rig, mtu: u16, allowed: &str) -> Box<dyn NetworkBackend> {
-    let [ours, theirs, shared] =
-        [OURS, public(THEIRS).to_bytes(), SHARED].map(|key| BASE64_STANDARD.encode(key));
+fn peer_section(private: [u8; 32], allowed: &str) -> String {
+    let [theirs, shared] =
+        [public(private).to_bytes(), SHARED].map(|key| BASE64_STANDARD.encode(key));
+    format!(
+        "[Peer]\nPublicKey={theirs}\nPresharedKey={shared}\nAllowedIPs={allowed}\nEndpoint=peer.test:1\n"
+    )
+}
+
+fn near_end(rig: &Rig, mtu: u16, peers: &str, endpoints: Endpoints) -> Box<dyn NetworkBackend> {
     let file = format!(
-        "[Interface]\nPrivateKey={ours}\nAddress={}\nDNS={}\nMTU={mtu}
-        [Peer]\nPublicKey={theirs}\nPresharedKey={shared}\nAllowedIPs={allowed}\nEndpoint=peer.test:1",
+        "[Interface]\nPrivateKey={}\nAddress={}\nDNS={}\nMTU={mtu}\n{peers}",
+        BASE64_STANDARD.encode(OURS),
         INSIDE.join(","),
         SERVERS.join(","),
     );
-    let [near, far] = [(&rig.host, HOST[0]), (&rig.world, NEIGHBOURS[0])]
-        .map(|(namespace, address)| namespace.run(|| UdpSocket::bind(at(address, 51820)).unwrap()));
-    far.connect(near.local_addr().unwrap()).unwrap();
-    near.set_nonblocking(true).unwrap();
-    serve(rig, far, mtu);
-    tunnel::start(&TunnelConfig::parse(file.as_bytes()).unwrap(), near, at(NEIGHBOURS[0], 51820))
-        .unwrap()
+    let socket = rig.host.run(|| UdpSocket::bind("0.0.0.0:0").unwrap());
+    socket.set_nonblocking(true).unwrap();
+    tunnel::start(&TunnelConfig::parse(file.as_bytes()).unwrap(), socket, endpoints).unwrap()
 }
 
-fn serve(rig: &Rig, socket: UdpSocket, mtu: u16) {
-    let tun = tap::open(&rig.world, "wg0", libc::IFF_TUN);
+/// Starts the far end, and returns the near one.
+pub fn start(rig: &Rig, mtu: u16, allowed: &str) -> Box<dyn NetworkBackend> {
+    let endpoints = Endpoints::fixed(vec![serve(rig, &rig.world, THEIRS, mtu)]);
+    near_end(rig, mtu, &peer_section(THEIRS, allowed), endpoints)
+}
+
+/// The far end loses each longer datagram in either direction, and tells nobody.
+static LONGEST_DATAGRAM: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+/// Starts a peer that leads into `inside`, and returns its endpoint. It answers to wherever it has last heard from.
+fn serve(rig: &Rig, inside: &Namespace, private: [u8; 32], mtu: u16) -> SocketAddr {
+    let socket = rig.world.run(|| UdpSocket::bind(at(NEIGHBOURS[0], 0)).unwrap());
+    let (endpoint, tun) = (socket.local_addr().unwrap(), tap::open(inside, "wg0", libc::IFF_TUN));
     let [ipv4, ipv6] = INSIDE;
-    rig.world.sh(&format!(
+    inside.sh(&format!(
         "ip link set wg0 up mtu {mtu}; ip route add {ipv4} dev wg0; ip route add {ipv6} dev wg0"
     ));
-    let protocol = Mutex::new(Tunn::new(THEIRS.into(), public(OURS), Some(SHARED), None, 1, None));
-    let end = Arc::new((protocol, socket, tun));
+    let protocol = Mutex::new(Tunn::new(private.into(), public(OURS), Some(SHARED), None, 1, None));
+    let end = Arc::new((protocol, socket, tun, Mutex::new(endpoint)));
+    let passes = |len| len <= LONGEST_DATAGRAM.load(Ordering::Relaxed);
     for is_inward in [false, true] {
         let (end, mut input, mut output) = (end.clone(), [0; 2048], [0; 2048]);
         std::thread::spawn(move || {
-            let (protocol, socket, tun) = &*end;
-            while let Ok(len) =
-                if is_inward { socket.recv(&mut input) } else { (&*tun).read(&mut input) }
-            {
-                let result = match is_inward {
-                    true => protocol.lock().decapsulate(None, &input[..len], &mut output),
-                    false => protocol.lock().encapsulate(&input[..len], &mut output),
+            let (protocol, socket, tun, client) = &*end;
+            loop {
+                let result = if is_inward {
+                    let len;
+                    (len, *client.lock()) = socket.recv_from(&mut input).unwrap();
+                    if !passes(len) {
+                        continue;
+                    }
+                    protocol.lock().decapsulate(None, &input[..len], &mut output)
+                } else {
+                    let Ok(len) = (&*tun).read(&mut input) else { return };
+                    protocol.lock().encapsulate(&input[..len], &mut output)
                 };
                 let _lost = match result {
-                    TunnResult::WriteToNetwork(datagram) => socket.send(datagram),
+                    TunnResult::WriteToNetwork(datagram) if passes(datagram.len()) => {
+                        socket.send_to(datagram, *client.lock())
+                    }
                     TunnResult::WriteToTunnelV4(packet, _)
                     | TunnResult::WriteToTunnelV6(packet, _) => (&*tun).write(packet),
                     _ => continue,
@@ -73,6 +95,7 @@ fn serve(rig: &Rig, socket: UdpSocket, mtu: u16) {
             }
         });
     }
+    endpoint
 }
 
 fn with_tunnel(mtu: u16, allowed: &str, case: impl FnOnce(&Rig)) {
@@ -160,7 +183,11 @@ fn while_the_peer_is_down_the_host_sends_only_handshakes_to_it() {
         let endpoint = at(NEIGHBOURS[0], far.local_addr().unwrap().port());
         near.set_nonblocking(true).unwrap();
         let settings = TunnelConfig::parse(crate::settings::FILE.as_bytes()).unwrap();
-        rig.plug(tunnel::start(&settings, near, endpoint).unwrap(), true, |_, _, _| {});
+        rig.plug(
+            tunnel::start(&settings, near, Endpoints::fixed(vec![endpoint])).unwrap(),
+            true,
+            |_, _, _| {},
+        );
         let server = rig.world.run(|| UdpSocket::bind("[::]:7").unwrap());
         for address in SERVERS {
             traffic::udp_to(&rig, address, 7).send(b"secret").unwrap();
@@ -172,5 +199,69 @@ fn while_the_peer_is_down_the_host_sends_only_handshakes_to_it() {
         }
         server.set_nonblocking(true).unwrap();
         assert_eq!(server.recv(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+    });
+}
+
+#[test]
+fn a_path_that_silently_drops_large_packets_carries_data_from_the_start_and_gets_its_mtu() {
+    with_tunnel(1420, EVERYTHING, |rig| {
+        // WireGuard adds 32 bytes.
+        LONGEST_DATAGRAM.store(1350 + 32, Ordering::Relaxed);
+        traffic::moves_intact(rig, 2);
+        let socket = traffic::udp_to(rig, SERVERS[0], 7);
+        while !rig.guest.sh(&format!("ip route get {}", SERVERS[0])).contains("mtu 1340") {
+            let _refused = socket.send(&[0; 1350]);
+            std::thread::sleep(Duration::from_millis(200));
+        }
+        traffic::moves_intact(rig, 2);
+    });
+}
+
+#[test]
+fn each_peer_gets_its_own_ranges_and_speaks_only_for_those() {
+    const OFFICE: [u8; 32] = [4; 32];
+    apart(|| {
+        let (rig, office) = (Rig::new(), Namespace::new());
+        let endpoints =
+            vec![serve(&rig, &office, OFFICE, 1420), serve(&rig, &rig.world, THEIRS, 1420)];
+        let peers = peer_section(OFFICE, "10.9.0.0/16") + &peer_section(THEIRS, EVERYTHING);
+        rig.plug(near_end(&rig, 1420, &peers, Endpoints::fixed(endpoints)), true, |_, _, _| {});
+        let [real, false_one] = [&office, &rig.world].map(|namespace| {
+            namespace.sh("ip address add 10.9.0.1 dev lo");
+            namespace.run(|| UdpSocket::bind("10.9.0.1:7").unwrap())
+        });
+        traffic::connect(&rig, SERVERS[0]);
+        let guest = traffic::udp_to(&rig, "10.9.0.1", 7);
+        guest.send(b"?").unwrap();
+        let (_, asker) = real.recv_from(&mut [0]).unwrap();
+        false_one.send_to(b"false", asker).unwrap();
+        std::thread::sleep(Duration::from_millis(200));
+        real.send_to(b"real", asker).unwrap();
+        assert_eq!(guest.recv(&mut [0; 9]).unwrap(), 4);
+    });
+}
+
+#[test]
+fn it_asks_where_a_silent_peer_is_and_tells_the_peer_when_the_host_has_moved() {
+    apart(|| {
+        let (rig, (sender, silent)) = (Rig::new(), channel());
+        let on_silence = Box::new(move |peer| sender.send(peer).unwrap());
+        let endpoints = Endpoints { on_silence, ..Endpoints::fixed(vec![at(NEIGHBOURS[0], 1)]) };
+        let moved = endpoints.moved.clone();
+        rig.plug(
+            near_end(&rig, 1420, &peer_section(THEIRS, EVERYTHING), endpoints),
+            true,
+            |_, _, _| {},
+        );
+        traffic::udp_to(&rig, SERVERS[0], 7).send(b"?").unwrap();
+        assert_eq!(silent.recv().unwrap(), 0);
+        let endpoint = serve(&rig, &rig.world, THEIRS, 1420);
+        *moved.lock() = Some(vec![endpoint]);
+        let (mut guest, mut server) = traffic::connect(&rig, SERVERS[0]);
+
+        // The guest only waits from here on.
+        rig.host.sh("ip -4 address flush dev wire; ip address add 192.168.7.3/24 dev wire");
+        *moved.lock() = Some(vec![endpoint]);
+        server.write_all(b"!").and_then(|()| guest.read_exact(&mut [0])).unwrap();
     });
 }

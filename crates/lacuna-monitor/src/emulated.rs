@@ -41,7 +41,7 @@ enum Source {
 pub fn serve(
     config: HostBackends,
     (mut uplink, keyring, files): (NetworkSetup, Keyring, Option<lacuna_files::FileServer>),
-    (memory, link, signals): (&'static PrivateMemory, &MonitorLink, &SignalFd),
+    (memory, link, signals): (&'static PrivateMemory, &Arc<MonitorLink>, &SignalFd),
 ) -> Result<ProcessEnding> {
     // The stoppers are dropped first, and let the threads end.
     let mut threads = Vec::new();
@@ -75,7 +75,7 @@ pub fn serve(
         )?;
     }
     if let Some((network, stream)) = config.network {
-        let network = uplink.start(network).context("cannot start the network")?;
+        let network = uplink.start(network, link).context("cannot start the network")?;
         let (first, stream) =
             (Arc::new(lacuna_net::relay::RelayServer::new(network)?), stream.into_file()?);
         let second = first.clone();
@@ -123,7 +123,7 @@ pub fn serve(
             sources.wait(is_held.then(|| Instant::now() + ConsoleHold::RECHECK_INTERVAL))?;
         if ready.has(Source::Warden) {
             match link.receive()? {
-                Some(MonitorCommand::Moved(host_networks)) => uplink.move_to(host_networks),
+                Some(MonitorCommand::Moved(update)) => uplink.move_to(update),
                 Some(_) => bail!("the warden's commands came out of turn"),
                 None => return Ok(ProcessEnding::Stopped),
             }

@@ -112,9 +112,7 @@ impl Supervisor<'_> {
             }
             if ready.has(Source::Warden) {
                 match self.link.receive()? {
-                    Some(MonitorCommand::Moved(host_networks)) => {
-                        self.uplink.move_to(host_networks)
-                    }
+                    Some(MonitorCommand::Moved(update)) => self.uplink.move_to(update),
                     Some(MonitorCommand::Hardware(command)) => self.hardware.run(command),
                     Some(MonitorCommand::Desktop(stream)) => {
                         self.desktop.context("the session has no desktop")?.add_stream(stream)?

@@ -69,8 +69,8 @@ pub enum MonitorCommand {
     /// With `--emulate`, the real host's monitor gets this in the place of the start.
     Serve(Box<HostBackends>),
     Start(Box<MachineConfig>),
-    /// At any time after the start of a session with NAT.
-    Moved(network::HostNetworks),
+    /// At any time after the start of a session with NAT or a tunnel.
+    Moved(network::NetworkUpdate),
     Hardware(hardware::HardwareCommand),
     /// At any time after the start: the stream to a desktop process that replaces a dead one.
     Desktop(DesktopStream),
@@ -358,6 +358,8 @@ pub enum ProcessEvent {
     },
     SeedOpened(Result<(), String>),
     TunnelOpened(Result<network::TunnelFacts, String>),
+    /// The tunnel's peer with this index does not answer.
+    PeerIsSilent(usize),
     NeedPassphrase,
     KeyOpened(Result<token::PublicKey, String>),
     Ready,

@@ -13,7 +13,8 @@ pub enum NetworkConfig {
     /// WireGuard, with the keys from the file of [`MonitorCommand::OpenTunnel`](crate::MonitorCommand::OpenTunnel).
     Tunnel {
         socket: Descriptor,
-        endpoint: SocketAddr,
+        /// One for each peer.
+        endpoints: Vec<SocketAddr>,
     },
     /// The warden has attached this port of `lacuna_net` to the kernel module's session.
     Bridge {
@@ -40,6 +41,14 @@ pub struct NatRanges {
     /// They are open even if they are the host's own, or private.
     pub named: Vec<IpNet>,
     pub closes_the_rest: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum NetworkUpdate {
+    /// For NAT.
+    HostNetworks(HostNetworks),
+    /// For a tunnel, whenever the host or a peer has moved.
+    Endpoints(Vec<SocketAddr>),
 }
 
 /// The host's own networks and name servers. They change as the host moves from one network to another.
@@ -78,8 +87,8 @@ impl From<IpAddr> for NameServer {
 /// What the warden needs of a wg-quick file. It never sees the keys.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TunnelFacts {
-    /// A name or an address, and a port.
-    pub endpoint: (String, u16),
+    /// For each peer, a name or an address, and a port.
+    pub endpoints: Vec<(String, u16)>,
     pub has_name_servers: bool,
     /// The settings that have no effect here.
     pub ignored: Vec<String>,

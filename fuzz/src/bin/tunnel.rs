@@ -11,7 +11,7 @@ use boringtun::noise::{Tunn, TunnResult};
 use boringtun::x25519::{PublicKey, StaticSecret};
 use lacuna_fuzz::Payload;
 use lacuna_fuzz::frames::{Body, Far, Packet, Sending, collect};
-use lacuna_net::tunnel::{self, TunnelConfig};
+use lacuna_net::tunnel::{self, Endpoints, TunnelConfig};
 
 const KEYS: [[u8; 32]; 2] = [[1; 32], [2; 32]];
 const INSIDE: (Ipv4Addr, Ipv6Addr) =
@@ -37,10 +37,10 @@ libfuzzer_sys::fuzz_target!(init: lacuna_fuzz::leave_the_network(), |steps: Vec<
     far.connect(near.local_addr().unwrap()).unwrap();
     let (endpoint, (ipv4, ipv6)) = (far.local_addr().unwrap(), INSIDE);
     let file = format!(
-        "[Interface]\nPrivateKey={private}\nAddress={ipv4},{ipv6}\nDNS=192.0.2.1\nMTU=1280
+        "[Interface]\nPrivateKey={private}\nAddress={ipv4},{ipv6}\nDNS=192.0.2.1\nMTU=1300
         [Peer]\nPublicKey={public}\nAllowedIPs=0.0.0.0/0,::/0\nEndpoint={endpoint}"
     );
-    let mut tunnel = tunnel::start(&TunnelConfig::parse(file.as_bytes()).unwrap(), near, endpoint).unwrap();
+    let mut tunnel = tunnel::start(&TunnelConfig::parse(file.as_bytes()).unwrap(), near, Endpoints::fixed(vec![endpoint])).unwrap();
     let mut peer = Tunn::new(KEYS[1].into(), ours, None, None, 1, None);
     let [mut input, mut output] = [(); 2].map(|()| vec![0; 1 << 17]);
     let send = |result: TunnResult| {

@@ -5,18 +5,19 @@ mod port;
 
 use std::fs::File;
 use std::io::Read;
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use lacuna_erase::PrivateMemory;
 use lacuna_net::nat::{self, NatPolicy};
-use lacuna_net::tunnel::{self, MAX_FILE, TunnelConfig};
+use lacuna_net::tunnel::{self, Endpoints, MAX_FILE, TunnelConfig};
 use lacuna_net::{NetworkBackend, bridge, relay};
-use lacuna_protocol::MonitorLink;
 use lacuna_protocol::guest::random_mac;
-use lacuna_protocol::network::{HostNetworks, NetworkConfig, TunnelFacts};
-use parking_lot::RwLock;
+use lacuna_protocol::network::{HostNetworks, NetworkConfig, NetworkUpdate, TunnelFacts};
+use lacuna_protocol::{MonitorLink, ProcessEvent};
+use parking_lot::{Mutex, RwLock};
 
 pub(crate) use self::counted::Counted;
 use self::port::KernelPort;
@@ -27,6 +28,7 @@ use crate::absent::NoCable;
 pub struct NetworkSetup {
     tunnel: Option<TunnelConfig>,
     host_networks: Arc<RwLock<HostNetworks>>,
+    endpoints: Arc<Mutex<Option<Vec<SocketAddr>>>>,
 }
 
 impl NetworkSetup {
@@ -36,29 +38,40 @@ impl NetworkSetup {
         let settings =
             self.tunnel.insert(TunnelConfig::parse(&bytes).map_err(|it| it.to_string())?);
         Ok(TunnelFacts {
-            endpoint: settings.endpoint.clone(),
+            endpoints: settings.peers.iter().map(|it| it.endpoint.clone()).collect(),
             has_name_servers: !settings.name_servers.is_empty(),
             ignored: settings.ignored.iter().map(ToString::to_string).collect(),
         })
     }
 
-    pub fn move_to(&self, host_networks: HostNetworks) {
-        *self.host_networks.write() = host_networks;
+    pub fn move_to(&self, update: NetworkUpdate) {
+        match update {
+            NetworkUpdate::HostNetworks(now) => *self.host_networks.write() = now,
+            NetworkUpdate::Endpoints(now) => *self.endpoints.lock() = Some(now),
+        }
     }
 
     /// Starts any back end but a bridge, which needs the session's memory.
-    pub fn start(&mut self, config: NetworkConfig) -> Result<Box<dyn NetworkBackend>> {
+    pub fn start(
+        &mut self,
+        config: NetworkConfig,
+        link: &Arc<MonitorLink>,
+    ) -> Result<Box<dyn NetworkBackend>> {
         Ok(match config {
             NetworkConfig::Nat(ranges, host_networks, published) => {
-                self.move_to(host_networks);
+                self.move_to(NetworkUpdate::HostNetworks(host_networks));
                 nat::start(
                     NatPolicy { ranges, host_networks: self.host_networks.clone() },
                     published,
                 )?
             }
-            NetworkConfig::Tunnel { socket, endpoint } => {
+            NetworkConfig::Tunnel { socket, endpoints: first } => {
                 let settings = self.tunnel.take().context("the warden gave no tunnel's file")?;
-                tunnel::start(&settings, OwnedFd::from(socket.into_file()?).into(), endpoint)?
+                let link = link.clone();
+                let on_silence =
+                    Box::new(move |peer| drop(link.send(&ProcessEvent::PeerIsSilent(peer))));
+                let endpoints = Endpoints { first, moved: self.endpoints.clone(), on_silence };
+                tunnel::start(&settings, OwnedFd::from(socket.into_file()?).into(), endpoints)?
             }
             NetworkConfig::Relay(stream) => relay::start(stream.into_file()?),
             NetworkConfig::Unplugged => Box::new(NoCable::new()?),
@@ -77,6 +90,6 @@ impl NetworkSetup {
             let port = KernelPort::new(memory, port.into_file()?, link.clone())?;
             return Ok((bridge::start(port), mac));
         }
-        Ok((self.start(config)?, random_mac()?))
+        Ok((self.start(config, link)?, random_mac()?))
     }
 }

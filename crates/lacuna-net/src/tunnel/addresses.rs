@@ -41,7 +41,7 @@ impl Addresses {
         (self.used_toward, self.last_used) = (BTreeMap::new(), None);
     }
 
-    fn tunnels_like(&self, address: IpAddr) -> Option<IpAddr> {
+    pub fn tunnels_like(&self, address: IpAddr) -> Option<IpAddr> {
         self.tunnels[usize::from(address.is_ipv6())]
     }
 

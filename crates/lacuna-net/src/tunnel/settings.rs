@@ -9,13 +9,24 @@ use ipnet::IpNet;
 use zeroize::Zeroizing;
 
 pub const MAX_FILE: usize = 1 << 20;
+pub const MAX_PEERS: usize = 64;
 /// What wg-quick chooses on Ethernet.
 const USUAL_MTU: u16 = 1420;
 const LEAST_IPV4_MTU: u16 = 576;
-const LEAST_IPV6_MTU: u16 = 1280;
-/// These settings would change the host's own network or run commands, and are ignored.
-const FOR_THE_HOST: [&str; 8] =
-    ["ListenPort", "FwMark", "Table", "SaveConfig", "PreUp", "PostUp", "PreDown", "PostDown"];
+pub const LEAST_IPV6_MTU: u16 = 1280;
+/// These settings would change the host's own network, choose among a phone's programs or run commands, and are ignored.
+const FOR_THE_HOST: [&str; 10] = [
+    "ListenPort",
+    "FwMark",
+    "Table",
+    "SaveConfig",
+    "PreUp",
+    "PostUp",
+    "PreDown",
+    "PostDown",
+    "ExcludedApplications",
+    "IncludedApplications",
+];
 
 pub type Key = Zeroizing<[u8; 32]>;
 
@@ -26,14 +37,19 @@ pub struct TunnelConfig {
     pub addresses: Vec<IpAddr>,
     pub name_servers: Vec<IpAddr>,
     pub mtu: u16,
-    pub peer_key: Key,
+    pub peers: Vec<PeerConfig>,
+    /// The settings of the file that have no effect here.
+    pub ignored: Vec<&'static str>,
+}
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct PeerConfig {
+    pub key: Key,
     pub preshared_key: Option<Key>,
     pub allowed: Vec<IpNet>,
     /// A name or an address, and a port.
     pub endpoint: (String, u16),
     pub keep_alive_seconds: Option<NonZeroU16>,
-    /// The settings of the file that have no effect here.
-    pub ignored: Vec<&'static str>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -56,12 +72,17 @@ enum Section {
 #[derive(Default)]
 struct Draft {
     section: Section,
-    has_peer: bool,
     private_key: Option<Key>,
-    peer_key: Option<Key>,
-    endpoint: Option<(String, u16)>,
     mtu: Option<u16>,
+    peers: Vec<PeerDraft>,
     config: TunnelConfig,
+}
+
+#[derive(Default)]
+struct PeerDraft {
+    key: Option<Key>,
+    endpoint: Option<(String, u16)>,
+    config: PeerConfig,
 }
 
 impl TunnelConfig {
@@ -70,8 +91,11 @@ impl TunnelConfig {
         if file.len() > MAX_FILE {
             return Err(File("it is larger than 1 MiB, so it is not a wg-quick file"));
         }
-        let text = str::from_utf8(file).ok().filter(|text| !text.contains('\0'));
-        let text = text.ok_or(File("it is not UTF-8 text; save it as UTF-8"))?;
+        if file.contains(&0) {
+            return Err(File("it is not UTF-8 text; save it as UTF-8"));
+        }
+        // Each setting is ASCII, and a comment may be in any encoding.
+        let text = String::from_utf8_lossy(file);
         let mut draft = Draft::default();
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
@@ -89,14 +113,23 @@ impl Draft {
         match (name.to_ascii_lowercase().as_str(), self.section) {
             _ if line.is_empty() || line.starts_with(';') => {}
             ("[interface]", _) => self.section = Section::Interface,
-            ("[peer]", _) if self.has_peer => return Err("a session's tunnel has only one [Peer]"),
-            ("[peer]", _) => (self.section, self.has_peer) = (Section::Peer, true),
+            ("[peer]", _) if self.peers.len() == MAX_PEERS => {
+                return Err("a tunnel has at most 64 peers");
+            }
+            ("[peer]", _) => {
+                self.section = Section::Peer;
+                self.peers.push(PeerDraft::default());
+            }
             (_, Section::None) => return Err("expected [Interface] or [Peer]"),
             _ if !line.contains('=') => {
                 return Err("expected a setting, in the form `Name = value`");
             }
+            // Generators write the settings that they have no value for.
+            ("mtu" | "presharedkey" | "persistentkeepalive", _) if value.trim().is_empty() => {}
             (name, Section::Interface) => self.read_interface(name, value.trim())?,
-            (name, Section::Peer) => self.read_peer(name, value.trim())?,
+            (name, Section::Peer) => {
+                self.peers.last_mut().map_or(Ok(()), |peer| peer.read(name, value.trim()))?
+            }
         }
         Ok(())
     }
@@ -126,9 +159,38 @@ impl Draft {
         Ok(())
     }
 
-    fn read_peer(&mut self, name: &str, value: &str) -> Result<(), &'static str> {
+    fn ignore(&mut self, setting: &'static str) {
+        if !self.config.ignored.contains(&setting) {
+            self.config.ignored.push(setting);
+        }
+    }
+
+    fn finish(mut self) -> Result<TunnelConfig, &'static str> {
+        let mtu = self.mtu.unwrap_or(USUAL_MTU).min(crate::link::ETHERNET_MTU);
+        if mtu < LEAST_IPV6_MTU && self.config.addresses.iter().any(IpAddr::is_ipv6) {
+            return Err("an IPv6 Address needs an MTU of 1280 or more");
+        }
+        let private_key = self.private_key.take().ok_or("[Interface] needs a PrivateKey")?;
+        self.config.addresses.first().ok_or("[Interface] needs an Address")?;
+        self.peers.first().ok_or("it needs a [Peer] with a PublicKey")?;
+        for PeerDraft { key, endpoint, config } in std::mem::take(&mut self.peers) {
+            let key = key.ok_or("[Peer] needs a PublicKey")?;
+            config.allowed.first().ok_or("[Peer] needs AllowedIPs, such as 0.0.0.0/0, ::/0")?;
+            match endpoint {
+                Some(endpoint) => self.config.peers.push(PeerConfig { key, endpoint, ..config }),
+                // It would have to call, and the session listens on no known port.
+                None => self.ignore("peers without an Endpoint"),
+            }
+        }
+        self.config.peers.first().ok_or("[Peer] needs an Endpoint")?;
+        Ok(TunnelConfig { private_key, mtu, ..self.config })
+    }
+}
+
+impl PeerDraft {
+    fn read(&mut self, name: &str, value: &str) -> Result<(), &'static str> {
         match name {
-            "publickey" => self.peer_key = Some(key(value)?),
+            "publickey" => self.key = Some(key(value)?),
             "presharedkey" => self.config.preshared_key = Some(key(value)?),
             "allowedips" => self.config.allowed.extend(networks(value)?),
             "endpoint" => {
@@ -146,26 +208,6 @@ impl Draft {
             _ => return Err("[Peer] has no such setting"),
         }
         Ok(())
-    }
-
-    fn ignore(&mut self, setting: &'static str) {
-        if !self.config.ignored.contains(&setting) {
-            self.config.ignored.push(setting);
-        }
-    }
-
-    fn finish(self) -> Result<TunnelConfig, &'static str> {
-        let config = self.config;
-        let mtu = self.mtu.unwrap_or(USUAL_MTU).min(crate::link::ETHERNET_MTU);
-        if mtu < LEAST_IPV6_MTU && config.addresses.iter().any(IpAddr::is_ipv6) {
-            return Err("an IPv6 Address needs an MTU of 1280 or more");
-        }
-        let private_key = self.private_key.ok_or("[Interface] needs a PrivateKey")?;
-        config.addresses.first().ok_or("[Interface] needs an Address")?;
-        let peer_key = self.peer_key.ok_or("it needs a [Peer] with a PublicKey")?;
-        config.allowed.first().ok_or("[Peer] needs AllowedIPs, such as 0.0.0.0/0, ::/0")?;
-        let endpoint = self.endpoint.ok_or("[Peer] needs an Endpoint")?;
-        Ok(TunnelConfig { private_key, peer_key, endpoint, mtu, ..config })
     }
 }
 

@@ -24,7 +24,7 @@ pub fn prepare(mut prepared: Prepared) -> Result<ReadySession> {
         start: builder.finish(&mut prepared.resources, connections)?,
         emulator: None,
         desktop,
-        netlink_watcher: prepared.netlink_watcher,
+        network_watcher: prepared.network_watcher,
         details: SessionDetails::of(config, plan),
         guest_tasks: prepared.guest_tasks,
         resources: prepared.resources,

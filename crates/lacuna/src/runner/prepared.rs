@@ -15,7 +15,7 @@ use super::probe::Resources;
 use super::{destinations, safe_copy};
 use crate::config::{DataSize, DocumentUse, Role, SessionConfig};
 use crate::host::exec;
-use crate::host::network::{HostNetwork, NetlinkWatcher};
+use crate::host::network::{HostNetwork, NetworkWatcher};
 use crate::host::scratch::ScratchFile;
 use crate::plan::{Console, Plan, levels};
 use crate::session::direct::{DirectDisplay, DirectSetup};
@@ -28,7 +28,7 @@ pub struct Prepared<'a> {
     pub config: &'a SessionConfig,
     pub plan: &'a Plan,
     pub network: Option<NetworkConfig>,
-    pub netlink_watcher: Option<NetlinkWatcher>,
+    pub network_watcher: Option<NetworkWatcher>,
     pub scratch: Option<ScratchFile>,
     /// The far end of the socket through which a public machine is saved.
     pub saver: Option<Descriptor>,
@@ -69,16 +69,16 @@ impl<'a> Prepared<'a> {
         if let Some(advice) = &plan.unbootable {
             bail!("{advice}");
         }
-        let (network, netlink_watcher) =
+        let (network, network_watcher) =
             resources.network.take().map(HostNetwork::connect).transpose()?.unzip();
         agent_config.network_change =
             resources.origin.as_ref().map(|origin| origin.network_change(network.as_ref()));
-        let netlink_watcher = netlink_watcher.flatten();
+        let network_watcher = network_watcher.flatten();
         Ok(Self {
             config,
             plan,
             network,
-            netlink_watcher,
+            network_watcher,
             scratch,
             saver,
             agent_config,

@@ -109,8 +109,8 @@ pub fn probe(
     origin.iter().filter(|_| !config.emulate).try_for_each(|origin| drives.add_layers(origin))?;
     facts.drives = drives.facts();
     let network = match config.network.net {
-        // Their levels do not depend on the host, so a survey leaves them, and a tunnel's key, alone.
-        Net::Nat | Net::WireGuard(_) if config.role.is_survey() => None,
+        // Its level does not depend on the host.
+        Net::Nat if config.role.is_survey() => None,
         _ => HostNetwork::open(&config.network, protection.as_ref(), |file| {
             monitor.open_tunnel(file)
         })?,

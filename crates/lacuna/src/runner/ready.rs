@@ -6,7 +6,7 @@ use nix::sys::signalfd::SignalFd;
 
 use super::emulator::Emulator;
 use super::probe::Resources;
-use crate::host::network::NetlinkWatcher;
+use crate::host::network::NetworkWatcher;
 use crate::session::guest_tasks::GuestTasks;
 use crate::session::registry::SessionDetails;
 use crate::session::{ControlServer, DesktopSupervisor, warden};
@@ -16,7 +16,7 @@ pub struct ReadySession {
     pub start: MonitorCommand,
     pub emulator: Option<Emulator>,
     pub desktop: Option<DesktopSupervisor>,
-    pub netlink_watcher: Option<NetlinkWatcher>,
+    pub network_watcher: Option<NetworkWatcher>,
     pub details: SessionDetails,
     pub guest_tasks: GuestTasks,
     pub resources: Resources,
@@ -36,7 +36,7 @@ impl ReadySession {
         warden::supervise(
             self.resources.monitor,
             self.desktop,
-            self.netlink_watcher,
+            self.network_watcher,
             &mut self.resources.hardware,
             control_server,
             emulated_status.as_ref().map(|status| status as _),

@@ -11,7 +11,7 @@ use super::control_server::ControlServer;
 use super::desktop::DesktopSupervisor;
 use super::wakeup::{Wakeup, exit_status};
 use crate::host::hardware::HostDevices;
-use crate::host::network::NetlinkWatcher;
+use crate::host::network::NetworkWatcher;
 use crate::process::{MonitorProcess, describe_death};
 use crate::ui::message::say;
 
@@ -20,18 +20,15 @@ use crate::ui::message::say;
 pub fn supervise(
     mut monitor: MonitorProcess,
     mut desktop: Option<DesktopSupervisor>,
-    netlink_watcher: Option<NetlinkWatcher>,
+    network_watcher: Option<NetworkWatcher>,
     hardware: &mut HostDevices,
     mut control_server: ControlServer,
     emulated_status: Option<&dyn Fn() -> Result<u8>>,
 ) -> Result<u8> {
-    if let Some(netlink_watcher) = netlink_watcher {
-        let link = WardenLink::new(monitor.as_fd().try_clone_to_owned()?);
-        // A monitor that does not know the host's new networks would let the guest into them.
-        netlink_watcher.follow(move |now| {
-            link.send(&MonitorCommand::Moved(now)).unwrap_or_else(|_| link.close())
-        })?;
-    }
+    let link = WardenLink::new(monitor.as_fd().try_clone_to_owned()?);
+    // A monitor that does not know the host's new networks would let the guest into them.
+    let tell = move |now| link.send(&MonitorCommand::Moved(now)).unwrap_or_else(|_| link.close());
+    let silent_peers = network_watcher.map(|it| it.follow(tell)).transpose()?;
     let ending = loop {
         match control_server.wait(monitor.as_fd(), desktop.as_mut(), hardware.source())? {
             Wakeup::End(outcome) => break Some(outcome),
@@ -47,6 +44,9 @@ pub fn supervise(
                         (ending, _) => exit_status(ending),
                     };
                     break Some(status.and_then(|it| control_server.conclude(it)));
+                }
+                Some(ProcessEvent::PeerIsSilent(peer)) => {
+                    silent_peers.iter().for_each(|it| _ = it.try_send(peer))
                 }
                 Some(ProcessEvent::InputTaken) => {
                     desktop.iter_mut().for_each(|it| it.show_holder(InputHolder::Session))

@@ -1,30 +1,34 @@
 //! Prepares what lies behind a session's network card.
 
 pub mod bridge;
+mod endpoints;
 mod netlink_watcher;
 mod resolver;
 
 use std::fs::File;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, ToSocketAddrs, UdpSocket};
+use std::net::{TcpListener, UdpSocket};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use lacuna_base::wait::{PollFlags, until_ready};
+use lacuna_net::tunnel::MAX_PEERS;
 use lacuna_protocol::Descriptor;
-use lacuna_protocol::network::{NatRanges, NetworkConfig, PublishedPort, TunnelFacts};
+use lacuna_protocol::network::{
+    NatRanges, NetworkConfig, NetworkUpdate, PublishedPort, TunnelFacts,
+};
 use rustix::fs::{OFlags, fcntl_setfl};
 
 use self::bridge::Bridge;
+use self::endpoints::EndpointWatcher;
 pub use self::netlink_watcher::NetlinkWatcher;
 use super::protection::Protection;
 use crate::config::{Net, NetworkOptions, Publication};
 use crate::ui::message::say;
 
-/// A burst at a gigabit overflows the usual size while the guest has the processor.
-const TUNNEL_BUFFER: usize = 4 << 20;
 const PIPE_PATIENCE: Duration = Duration::from_secs(1);
 
 /// It is ready, but has sent nothing to the network yet.
@@ -32,6 +36,27 @@ pub enum HostNetwork {
     Nat(NetlinkWatcher, Vec<Publication>),
     Tunnel(TunnelFacts),
     Bridge(Bridge),
+}
+
+/// Keeps a back end up to date as the host moves.
+pub enum NetworkWatcher {
+    Nat(NetlinkWatcher),
+    Tunnel(EndpointWatcher),
+}
+
+impl NetworkWatcher {
+    /// Starts a thread, which ends with the process. The result takes each peer of a tunnel's that does not answer.
+    pub fn follow(
+        self,
+        tell: impl Fn(NetworkUpdate) + Send + 'static,
+    ) -> Result<SyncSender<usize>> {
+        let (sender, silent) = sync_channel(MAX_PEERS);
+        std::thread::Builder::new().spawn(move || match self {
+            Self::Nat(it) => it.follow(|now| tell(NetworkUpdate::HostNetworks(now))),
+            Self::Tunnel(it) => it.follow(&silent, |now| tell(NetworkUpdate::Endpoints(now))),
+        })?;
+        Ok(sender)
+    }
 }
 
 impl HostNetwork {
@@ -61,7 +86,7 @@ impl HostNetwork {
     }
 
     /// Looks a tunnel's endpoint up, and tells the user what the guest will lack.
-    pub fn connect(self) -> Result<(NetworkConfig, Option<NetlinkWatcher>)> {
+    pub fn connect(self) -> Result<(NetworkConfig, Option<NetworkWatcher>)> {
         Ok(match self {
             Self::Nat(netlink_watcher, publications) => {
                 if netlink_watcher.last.name_servers.is_empty() {
@@ -76,10 +101,10 @@ impl HostNetwork {
                         netlink_watcher.last.clone(),
                         published,
                     ),
-                    Some(netlink_watcher),
+                    Some(NetworkWatcher::Nat(netlink_watcher)),
                 )
             }
-            Self::Tunnel(facts) => (tunnel(facts)?, None),
+            Self::Tunnel(facts) => tunnel(facts)?,
             Self::Bridge(Bridge { port, mac, .. }) => {
                 (NetworkConfig::Bridge { port: Descriptor::new(port), mac }, None)
             }
@@ -115,24 +140,15 @@ fn open_tunnel_file(path: &Path) -> Result<File> {
 }
 
 fn tunnel(
-    TunnelFacts { endpoint, has_name_servers, ignored }: TunnelFacts,
-) -> Result<NetworkConfig> {
-    const NO_ADDRESS: &str = "cannot look up the tunnel's Endpoint; check the host's own network";
-    let endpoint = endpoint.to_socket_addrs().context(NO_ADDRESS)?.next().context(NO_ADDRESS)?;
-    let any: IpAddr = if endpoint.is_ipv4() {
-        Ipv4Addr::UNSPECIFIED.into()
-    } else {
-        Ipv6Addr::UNSPECIFIED.into()
-    };
-    let socket = UdpSocket::bind((any, 0)).context("cannot make the tunnel's socket")?;
-    socket.set_nonblocking(true)?;
-    rustix::net::sockopt::set_socket_recv_buffer_size(&socket, TUNNEL_BUFFER)?;
-    rustix::net::sockopt::set_socket_send_buffer_size(&socket, TUNNEL_BUFFER)?;
+    TunnelFacts { endpoints, has_name_servers, ignored }: TunnelFacts,
+) -> Result<(NetworkConfig, Option<NetworkWatcher>)> {
+    let (watcher, socket) = EndpointWatcher::new(endpoints)?;
     if !ignored.is_empty() {
         say(&format!("ignored in the tunnel's file: {}", ignored.join(", ")));
     }
     if !has_name_servers {
         say("the tunnel's file has no DNS line, so the guest cannot look up names");
     }
-    Ok(NetworkConfig::Tunnel { socket: Descriptor::new(socket), endpoint })
+    let (socket, endpoints) = (Descriptor::new(socket), watcher.current.clone());
+    Ok((NetworkConfig::Tunnel { socket, endpoints }, Some(NetworkWatcher::Tunnel(watcher))))
 }

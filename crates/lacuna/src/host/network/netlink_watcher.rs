@@ -22,8 +22,28 @@ const POLL_PERIOD: Duration = Duration::from_secs(1);
 /// DHCPv6 gives a host its address alone, though its neighbours share this much of it.
 const IPV6_LINK: u8 = 64;
 
+/// Hears of each address that the host gets or loses.
+pub struct AddressChanges(OwnedFd);
+
+impl AddressChanges {
+    pub fn new() -> io::Result<Self> {
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let changes = socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, None)?;
+        let groups = libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR;
+        bind(&changes, &SocketAddrNetlink::new(0, groups.unsigned_abs()))?;
+        Ok(Self(changes))
+    }
+
+    /// Returns whether there was one, after [`POLL_PERIOD`] at the latest.
+    pub fn wait(&self) -> bool {
+        let is_ready = until_ready(&self.0, PollFlags::IN, Some(Instant::now() + POLL_PERIOD));
+        while matches!(rustix::io::read(&self.0, &mut [0]), Ok(_) | Err(Errno::NOBUFS)) {}
+        is_ready.unwrap_or(false)
+    }
+}
+
 pub struct NetlinkWatcher {
-    changes: OwnedFd,
+    changes: AddressChanges,
     ranges: NatRanges,
     chosen_servers: Vec<IpAddr>,
     pub last: HostNetworks,
@@ -31,10 +51,7 @@ pub struct NetlinkWatcher {
 
 impl NetlinkWatcher {
     pub fn new(ranges: NatRanges, chosen_servers: Vec<IpAddr>) -> io::Result<Self> {
-        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        let changes = socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, None)?;
-        let groups = libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR;
-        bind(&changes, &SocketAddrNetlink::new(0, groups.unsigned_abs()))?;
+        let changes = AddressChanges::new()?;
         let mut netlink_watcher =
             Self { changes, ranges, chosen_servers, last: HostNetworks::default() };
         netlink_watcher.last = netlink_watcher.look()?;
@@ -62,17 +79,15 @@ impl NetlinkWatcher {
         Ok(HostNetworks { networks: IpNet::aggregate(&own), name_servers })
     }
 
-    /// Starts a thread that shows `tell` each change. It ends with the process.
-    pub fn follow(mut self, tell: impl Fn(HostNetworks) + Send + 'static) -> io::Result<()> {
-        let follow = move || loop {
-            let _ = until_ready(&self.changes, PollFlags::IN, Some(Instant::now() + POLL_PERIOD));
-            while matches!(rustix::io::read(&self.changes, &mut [0]), Ok(_) | Err(Errno::NOBUFS)) {}
+    /// Shows `tell` each change.
+    pub fn follow(mut self, tell: impl Fn(HostNetworks)) -> ! {
+        loop {
+            self.changes.wait();
             if let Some(now) = self.look().ok().filter(|now| *now != self.last) {
                 self.last = now.clone();
                 tell(now);
             }
-        };
-        std::thread::Builder::new().spawn(follow).map(drop)
+        }
     }
 }
 

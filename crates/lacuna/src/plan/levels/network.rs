@@ -24,7 +24,7 @@ pub fn network(net: &Net, card: Option<&BridgedCard>, memory: Level) -> Option<C
             Channel::Network,
             memory,
             "The tunnel ends in the session's memory, and its keys are no safer than that. The host \
-             sees only ciphertext, and the name and address of its one endpoint.",
+             sees only ciphertext, and the names and addresses of its endpoints.",
         ),
         Net::Bridge(_) => bridge(card?, memory),
     })
