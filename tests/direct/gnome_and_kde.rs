@@ -60,6 +60,8 @@ fn on_desktop(name: &'static str, compositor: &str, case: impl Fn(&Lab)) {
 
 /// A sealed keyboard's keys reach the guest only through `lacuna_input`, and only after the chord.
 fn a_window_gets_the_keyboard_privately(lab: &Lab) {
+    // In the place of the package's udev rule.
+    lab.sh("chown tester /dev/lacuna-input");
     let command = probe_guest::run_in_lab();
     let mut guest = lab.spawn(&format!(
         "on-desktop \"{command} --display window --audio none --console --require input=sealed\""
