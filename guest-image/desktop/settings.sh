@@ -130,8 +130,12 @@ END
 
 put etc/firefox/policies/policies.json <<'END'
 {"policies": {"DisableTelemetry": true, "DisableFirefoxStudies": true, "DisableAppUpdate": true,
-  "OverrideFirstRunPage": "", "DontCheckDefaultBrowser": true, "SkipTermsOfUse": true}}
+  "OverrideFirstRunPage": "", "DontCheckDefaultBrowser": true, "SkipTermsOfUse": true,
+  "Proxy": {"Mode": "autoConfig", "AutoConfigURL": "file:///etc/firefox/onion.pac", "UseProxyForDNS": true}}}
 END
+# Firefox never asks a name server about an onion name. Without --net tor, nothing listens at this port.
+echo 'function FindProxyForURL(url, host) { return dnsDomainIs(host, ".onion") ? "SOCKS5 10.213.77.1:9050" : "DIRECT"; }' |
+    put etc/firefox/onion.pac
 
 put usr/local/share/applications/power-off.desktop <<'END'
 [Desktop Entry]

@@ -6,6 +6,11 @@ use nix::sched::{CloneFlags, setns, unshare};
 
 /// Runs `case` in a copy of the calling test, as the root of a new user, network and mount namespace.
 pub fn apart(case: impl FnOnce()) {
+    apart_within("10m", case);
+}
+
+/// The same, with a time limit as `timeout` takes it.
+pub fn apart_within(limit: &str, case: impl FnOnce()) {
     if std::env::var_os("LACUNA_TEST_IS_APART").is_some() {
         lacuna_lab::traffic::allow_many_files();
         // A failure on any thread ends the test, and does not leave the others waiting.
@@ -17,7 +22,7 @@ pub fn apart(case: impl FnOnce()) {
         return case();
     }
     let mut copy = Command::new("timeout");
-    copy.args(["600", "unshare", "--map-root-user", "--net", "--mount"])
+    copy.args([limit, "unshare", "--map-root-user", "--net", "--mount"])
         .arg(std::env::current_exe().unwrap());
     copy.args(["--nocapture", "--exact", std::thread::current().name().unwrap()]);
     let run = copy.env("LACUNA_TEST_IS_APART", "").output().unwrap();
@@ -43,10 +48,15 @@ impl Namespace {
         format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd())
     }
 
+    /// Moves the calling thread there.
+    pub fn enter(&self) {
+        setns(&self.0, CloneFlags::CLONE_NEWNET).unwrap();
+    }
+
     /// Sockets and threads that `work` makes stay in the namespace.
     pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         let enter = || {
-            setns(&self.0, CloneFlags::CLONE_NEWNET).unwrap();
+            self.enter();
             work()
         };
         std::thread::scope(|scope| scope.spawn(enter).join().unwrap())

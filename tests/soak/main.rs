@@ -21,17 +21,26 @@ mod install;
 mod intel;
 mod kernels;
 mod kills;
+#[expect(dead_code, reason = "the network's native tests use the rest")]
+#[path = "../network/namespace.rs"]
+mod namespace;
 mod network;
 mod opening;
 mod package;
 mod reviews;
+#[expect(dead_code, reason = "the network's native tests use the rest")]
+#[path = "../network/rig.rs"]
+mod rig;
 mod safe_copy;
 mod setup;
 mod shared_card;
 mod sound;
 mod stack;
+#[path = "../network/tap.rs"]
+mod tap;
 mod this_host;
 mod token;
+mod tor;
 mod upgrade;
 mod usb_firmware;
 mod usb_keyboard;

@@ -49,6 +49,8 @@ pub const SOUND_SLOT: u8 = 6;
 pub const NETWORK_SLOT: u8 = 7;
 pub const DISK_SLOT: u8 = 8;
 pub const USB_SLOT: u8 = 9;
+/// A gateway's second card. A gateway has no USB.
+pub const INNER_NETWORK_SLOT: u8 = USB_SLOT;
 pub const VSOCK_SLOT: u8 = 10;
 pub const FILES_SLOT: u8 = 11;
 pub const DISK_SLOTS: [u8; MAX_DRIVES] = [DISK_SLOT, 12, 13, 14, 15, 16, 17, 18];

@@ -55,6 +55,17 @@ pub static STARTER: Recipe = Recipe {
 };
 
 /// Has `kernel` and `initrd`.
+pub static TOR: Recipe = Recipe {
+    name: "tor",
+    title: "the Tor gateway",
+    files: &[
+        ARCHIVE_FILES,
+        files!("tor": "build.sh", "firewall.nft", "init", "start-tor.sh", "torrc"; AGENT_FILE),
+    ],
+    base: Some(&DEBIAN),
+};
+
+/// Has `kernel` and `initrd`.
 pub static EMULATED_HOST: Recipe = Recipe {
     name: "emulated-host",
     title: "the emulated host",

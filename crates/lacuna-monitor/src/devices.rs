@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use lacuna_devices::layout::{
-    AGENTS_DISK_SLOT, BALLOON_SLOT, CDROM_SLOT, DISK_SLOTS, FILES_SLOT, MEMORY_SLOT, NETWORK_SLOT,
-    RNG_SLOT, SEED_SLOT, SOUND_SLOT, USB_SLOT, VSOCK_SLOT,
+    AGENTS_DISK_SLOT, BALLOON_SLOT, CDROM_SLOT, DISK_SLOTS, FILES_SLOT, INNER_NETWORK_SLOT,
+    MEMORY_SLOT, NETWORK_SLOT, RNG_SLOT, SEED_SLOT, SOUND_SLOT, USB_SLOT, VSOCK_SLOT,
 };
 use lacuna_devices::pci::GuestPciAddress;
 use lacuna_devices::virtio::{
@@ -51,6 +51,8 @@ pub struct OpenedBackends {
     pub agents_disk: Option<Box<dyn Disk>>,
     /// With the card's MAC address.
     pub network: Option<(Box<dyn NetworkBackend>, [u8; 6])>,
+    /// A gateway's second card.
+    pub inner_network: Option<(Box<dyn NetworkBackend>, [u8; 6])>,
     pub agent: VsockPackets,
     pub files: Option<Box<dyn FileSystem>>,
     pub usb: Option<UsbBackend>,
@@ -75,9 +77,15 @@ pub fn plug_all(
     if let Some(disk) = backends.seed {
         board.plug_virtio("seed", SEED_SLOT, VirtioBlock::read_only(disk, "lacuna-seed"))?;
     }
-    if let Some((network, mac)) = backends.network {
-        board.plug_virtio("network", NETWORK_SLOT, VirtioNet::new(network, mac))?;
-        board.allow_backend("network", ThreadRole::Network)?;
+    let cards = [
+        ("network", NETWORK_SLOT, backends.network),
+        ("inner-network", INNER_NETWORK_SLOT, backends.inner_network),
+    ];
+    for (name, slot, card) in cards {
+        if let Some((network, mac)) = card {
+            board.plug_virtio(name, slot, VirtioNet::new(network, mac))?;
+            board.allow_backend(name, ThreadRole::Network)?;
+        }
     }
     board.plug_virtio("vsock", VSOCK_SLOT, VirtioVsock::new(backends.agent))?;
     if let Some(files) = backends.files {
@@ -152,6 +160,7 @@ mod tests {
             seed: Some(disk()),
             agents_disk: Some(disk()),
             network: Some((Box::new(NoCable::new()?), [2; 6])),
+            inner_network: None,
             agent,
             files: Some(Box::new(RemoteFiles::new(tempfile::tempfile()?))),
             usb: Some(Box::new(drop)),

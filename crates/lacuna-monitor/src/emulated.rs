@@ -74,7 +74,7 @@ pub fn serve(
             Box::new(|it| relay::serve_files(files, it)),
         )?;
     }
-    if let Some((network, stream)) = config.network {
+    for (network, stream) in config.networks {
         let network = uplink.start(network, link).context("cannot start the network")?;
         let (first, stream) =
             (Arc::new(lacuna_net::relay::RelayServer::new(network)?), stream.into_file()?);

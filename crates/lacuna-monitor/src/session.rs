@@ -102,6 +102,8 @@ pub fn run(
         Some(saver) => (saver.watch(network), mac),
         None => (network, mac),
     });
+    let inner_network =
+        config.inner_network.map(|it| uplink.start_for_card(it, memory, link)).transpose()?;
     let mut hardware = HardwareThreads::new(config.hardware);
     let [agent, packets] = VsockPackets::pair()?;
     let (_stopper, agent_clock) = match start_agent_service(
@@ -131,6 +133,7 @@ pub fn run(
         seed: media.seed,
         agents_disk,
         network,
+        inner_network,
         agent,
         files,
         usb,

@@ -5,6 +5,9 @@ use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::os::fd::BorrowedFd;
 
 use lacuna_base::wait::{self, PollFlags};
+use lacuna_channel::{DesktopKeys, MonitorKeys, Opener, Sealer};
+
+type PeerKeys = (Opener<Vec<u8>>, Sealer<Vec<u8>>);
 
 /// Waits on a non-blocking file, until `cancel` is readable. A stalled peer must not delay the wipe.
 #[derive(Clone, Copy)]
@@ -14,6 +17,14 @@ pub struct CancellableStream<'a> {
 }
 
 impl CancellableStream<'_> {
+    /// Agrees keys with another session's monitor. One of the two `speaks_first`.
+    pub fn agree_with_peer(mut self, speaks_first: bool) -> io::Result<PeerKeys> {
+        match speaks_first {
+            true => MonitorKeys::agree(&mut self).map(|it| (it.opener, it.sealer)),
+            false => DesktopKeys::agree(&mut self).map(|it| (it.opener, it.sealer)),
+        }
+    }
+
     /// In one call where it can, so that the peer wakes once.
     pub fn write_together(&self, parts: [&[u8]; 2]) -> io::Result<()> {
         let mut left = &mut parts.map(IoSlice::new)[..];

@@ -3,7 +3,7 @@
 
 use std::num::NonZeroU16;
 use std::os::fd::BorrowedFd;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use smoltcp::wire::{ETHERNET_HEADER_LEN, IpProtocol};
 
@@ -11,12 +11,23 @@ use crate::link::ETHERNET_MTU;
 use crate::packet::Packet;
 use crate::{GuestOffloads, NetworkBackend, Offload, segments};
 
-const LARGEST: usize = ETHERNET_HEADER_LEN + ETHERNET_MTU as usize;
+pub const LARGEST: usize = ETHERNET_HEADER_LEN + ETHERNET_MTU as usize;
+pub(crate) const RETRY: Duration = Duration::from_millis(2);
 
 /// It carries finished frames, and drops those that it cannot send.
 pub trait BridgePort: Send {
     /// It may overwrite the frame.
     fn send(&mut self, frame: &mut [u8]);
+
+    /// Sends what it has held back. Returns whether some must still wait.
+    fn flush(&mut self) -> bool {
+        false
+    }
+
+    /// Whether its far end has gone for good.
+    fn is_closed(&self) -> bool {
+        false
+    }
 
     /// Returns the length of a frame, if one was waiting.
     fn receive(&mut self, room: &mut [u8]) -> Option<usize>;
@@ -67,8 +78,8 @@ impl<P: BridgePort> NetworkBackend for Bridge<P> {
         };
     }
 
-    fn service(&mut self, _: Instant) -> Option<Instant> {
-        None
+    fn service(&mut self, now: Instant) -> Option<Instant> {
+        self.port.flush().then(|| now + RETRY)
     }
 
     fn receive(&mut self) -> Option<(&[u8], Offload)> {

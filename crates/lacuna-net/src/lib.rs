@@ -10,6 +10,7 @@ mod outbox;
 mod packet;
 pub mod relay;
 mod segments;
+pub mod tor;
 pub mod tunnel;
 
 use std::num::NonZeroU16;

@@ -258,6 +258,8 @@ pub struct MachineConfig {
     pub desktop: Vec<DesktopStream>,
     pub devices: Vec<DeviceConfig>,
     pub network: Option<network::NetworkConfig>,
+    /// A gateway's second card.
+    pub inner_network: Option<network::NetworkConfig>,
     pub hardware: hardware::AssignmentConfig,
     /// A reset ends the session, since its program would be lost.
     pub boots_once: bool,
@@ -281,7 +283,7 @@ pub struct HostBackends {
     pub agent: Descriptor,
     /// For the share of [`MonitorCommand::Adopt`].
     pub files: Option<Descriptor>,
-    pub network: Option<(network::NetworkConfig, Descriptor)>,
+    pub networks: Vec<(network::NetworkConfig, Descriptor)>,
     /// The user's end of the console.
     pub console_input: Descriptor,
     pub console_output: Descriptor,

@@ -21,10 +21,20 @@ pub enum NetworkConfig {
         port: Descriptor,
         mac: [u8; 6],
     },
+    /// A byte stream to the monitor at the other end of the cable between a session and its gateway. It does not block.
+    Linked(LinkEnd, Descriptor),
     /// Under `--emulate`: a byte stream to the back end, which runs on the real host.
     Relay(Descriptor),
     /// A card without a cable, as a checkpoint's guest has with `--net none`.
     Unplugged,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LinkEnd {
+    BehindTor,
+    /// The gateway is the user's own, and gets the guest's frames as they are.
+    BehindImage,
+    Gateway,
 }
 
 /// A socket of the host's that leads to a port of the guest's. It is bound, and does not block.

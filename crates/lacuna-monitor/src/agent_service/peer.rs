@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::BorrowedFd;
 
-use lacuna_channel::{DesktopKeys, MonitorKeys, Opener, Sealer};
+use lacuna_channel::{Opener, Sealer};
 
 use crate::stream::CancellableStream;
 
@@ -20,11 +20,7 @@ pub fn agree(
     speaks_first: bool,
     cancel: BorrowedFd,
 ) -> io::Result<(PeerInput, Sealer<Vec<u8>>)> {
-    let mut stream = CancellableStream { file, cancel };
-    let (opener, sealer) = match speaks_first {
-        true => MonitorKeys::agree(&mut stream).map(|it| (it.opener, it.sealer)),
-        false => DesktopKeys::agree(&mut stream).map(|it| (it.opener, it.sealer)),
-    }?;
+    let (opener, sealer) = CancellableStream { file, cancel }.agree_with_peer(speaks_first)?;
     Ok((PeerInput { opener, unopened: Vec::new() }, sealer))
 }
 

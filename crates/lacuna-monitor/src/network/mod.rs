@@ -1,25 +1,27 @@
 //! Makes the back end of a session's network card.
 
 mod counted;
+mod gateway_link;
 mod port;
 
 use std::fs::File;
 use std::io::Read;
 use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use lacuna_erase::PrivateMemory;
 use lacuna_net::nat::{self, NatPolicy};
 use lacuna_net::tunnel::{self, Endpoints, MAX_FILE, TunnelConfig};
-use lacuna_net::{NetworkBackend, bridge, relay};
+use lacuna_net::{NetworkBackend, bridge, relay, tor};
 use lacuna_protocol::guest::random_mac;
-use lacuna_protocol::network::{HostNetworks, NetworkConfig, NetworkUpdate, TunnelFacts};
+use lacuna_protocol::network::{HostNetworks, LinkEnd, NetworkConfig, NetworkUpdate, TunnelFacts};
 use lacuna_protocol::{MonitorLink, ProcessEvent};
 use parking_lot::{Mutex, RwLock};
 
 pub(crate) use self::counted::Counted;
+use self::gateway_link::GatewayLink;
 use self::port::KernelPort;
 use crate::absent::NoCable;
 
@@ -72,6 +74,15 @@ impl NetworkSetup {
                     Box::new(move |peer| drop(link.send(&ProcessEvent::PeerIsSilent(peer))));
                 let endpoints = Endpoints { first, moved: self.endpoints.clone(), on_silence };
                 tunnel::start(&settings, OwnedFd::from(socket.into_file()?).into(), endpoints)?
+            }
+            NetworkConfig::Linked(end, stream) => {
+                let port = GatewayLink::connect(
+                    stream.into_file()?,
+                    end == LinkEnd::Gateway,
+                    link.as_fd(),
+                );
+                let port = port.context("the gateway has not started")?;
+                if end == LinkEnd::BehindTor { tor::start(port) } else { bridge::start(port) }
             }
             NetworkConfig::Relay(stream) => relay::start(stream.into_file()?),
             NetworkConfig::Unplugged => Box::new(NoCable::new()?),

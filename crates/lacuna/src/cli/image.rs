@@ -34,6 +34,7 @@ pub fn build(options: &ImageBuildOptions) -> Result<()> {
     build.added.filter(|_| changes_packages).map(|it| it.keep_for_user()).transpose()?;
     let (path, next_step) = match guest {
         BuiltinGuest::Minimal => (folder, "the starter guest is ready; start it with `lacuna run`"),
+        BuiltinGuest::Tor => (folder, "the Tor gateway is ready; use it with `--net tor`"),
         BuiltinGuest::Agent => (
             folder.join(AGENT),
             "the agent is ready; copy it into your image, and run `lacuna-agent serve USER` there as root",
@@ -91,8 +92,8 @@ impl Row {
 }
 
 pub fn list(json: bool) -> Result<()> {
-    let rows = [BuiltinGuest::Minimal, BuiltinGuest::Desktop].map(Row::of);
-    [Job::Refresh, Job::Checkpoint]
+    let rows = [BuiltinGuest::Minimal, BuiltinGuest::Desktop, BuiltinGuest::Tor].map(Row::of);
+    [Job::Refresh, Job::Checkpoint, Job::GatewayCheckpoint]
         .into_iter()
         .filter_map(Job::failure)
         .for_each(|it| message::say(&it));

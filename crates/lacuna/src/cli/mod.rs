@@ -95,7 +95,7 @@ fn execute(command: Command) -> Result<u8> {
         Command::RunChild { primary, takes_terminal } => {
             return primary::run_child(&primary, takes_terminal);
         }
-        Command::RunRenderer => return session::run_renderer(),
+        Command::RunHelper => return session::run_helper(),
         Command::ApplySetup { changes } => setup::run_as_root(changes.as_deref())?,
         Command::KeepUsb => usb::keep()?,
         Command::FragmentMemory => lacuna_verify::fragment::run()?,

@@ -12,7 +12,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
 use rustix::process::set_parent_process_death_signal;
 
-use crate::config::SessionConfig;
+use crate::config::{Net, SessionConfig};
 use crate::host::{exec, hibernation, seat};
 use crate::plan::{Console, Peripherals};
 use crate::runner::{self, InnerSession, SavedOrigin};
@@ -31,9 +31,10 @@ pub fn run(config: SessionConfig, checkpoint: Option<&File>) -> Result<u8> {
     let (config, origin) = runner::choose_origin(config)?;
     let has_booted = origin.is_none();
     let outcome = run_from(&config, origin, checkpoint);
-    // A renderer ends while the session that started it goes on.
-    if config.is_desktop_guest() && !config.role.is_public() && !config.is_renderer() {
-        runner::upkeep::start(config.emulate, has_booted);
+    // A helper ends while the session that started it goes on.
+    let has_tor = config.network.net == Net::Tor;
+    if (config.is_desktop_guest() || has_tor) && !config.role.is_public() && !config.is_helper() {
+        runner::upkeep::start(config.emulate, has_booted || has_tor);
     }
     outcome
 }
@@ -59,8 +60,8 @@ pub fn run_from(
     at_console(peripherals.console, || session.run(catch_signals(config.runs_program())?))
 }
 
-/// The session that renders a file for `--safe-copy`. Its configuration comes on standard input.
-pub fn run_renderer() -> Result<u8> {
+/// A safe copy's renderer, or a gateway. Its configuration comes on standard input.
+pub fn run_helper() -> Result<u8> {
     const MAX_CONFIG: usize = 1 << 20;
     set_parent_process_death_signal(Some(registry::STOP))?;
     // What follows the configuration is the monitor's to read, so no buffer may take it.

@@ -25,7 +25,7 @@ fn row(session: &RunningSession) -> String {
         details.level.map_or("?".into(), |level| level.label().to_lowercase()),
         harmless(name.into_iter().flatten().next().map_or("starter guest", String::as_str)),
         match details.kind {
-            ListedRole::Private => "",
+            ListedRole::Private | ListedRole::Gateway => "",
             ListedRole::Child => " (a private child)",
             ListedRole::Primary => " (a primary: not private)",
             ListedRole::Checkpoint => " (a checkpoint in the making: not private)",

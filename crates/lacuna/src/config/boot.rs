@@ -51,6 +51,8 @@ pub enum BuiltinGuest {
     Minimal,
     /// A light desktop with Firefox ESR, a PDF viewer, an editor and a video player
     Desktop,
+    /// The gateway of --net tor
+    Tor,
     /// The agent and the PKCS#11 module, to install in your own image
     Agent,
     #[value(hide = true)]

@@ -30,7 +30,7 @@ impl std::fmt::Display for CheckpointName {
 
 impl CheckpointName {
     /// How the names of those begin that Lacuna makes by itself.
-    pub const AUTOMATIC: &str = "auto-desktop";
+    pub const AUTOMATIC: &str = "auto-";
 
     /// The name of a file in the store, if that is a checkpoint's.
     pub fn of_file(file: &str) -> Option<Self> {

@@ -2,6 +2,7 @@
 
 mod boot;
 mod checkpoint_name;
+mod gateway;
 mod hardware;
 mod levels;
 mod network;
@@ -9,6 +10,7 @@ pub mod paths;
 mod publish;
 mod session;
 mod size;
+mod tor_bridge;
 
 pub use self::boot::{BootConfig, BuiltinGuest, DriveOptions};
 pub use self::checkpoint_name::CheckpointName;
@@ -18,3 +20,4 @@ pub use self::network::{Net, NetworkOptions};
 pub use self::publish::Publication;
 pub use self::session::*;
 pub use self::size::DataSize;
+pub use self::tor_bridge::TorBridges;

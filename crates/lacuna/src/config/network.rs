@@ -12,10 +12,11 @@ use ipnet::IpNet;
 use lacuna_net::link::NAME_SERVERS;
 use serde::{Deserialize, Serialize};
 
-use super::Publication;
 use super::paths::{self, from_home};
+use super::{Publication, TorBridges};
 
 const MAX_RANGES: usize = 256;
+const MAX_BRIDGES: usize = 64;
 const MAX_PUBLISHED: usize = 64;
 
 #[derive(Args, Clone, Default, Serialize, Deserialize)]
@@ -35,6 +36,9 @@ pub struct NetworkOptions {
     /// With nat, lead a port of the host's to one of the guest's, on loopback unless you name an address; can be repeated
     #[arg(long, value_name = Publication::FORM)]
     pub publish: Vec<Publication>,
+    /// With tor, enter Tor through this obfs4 bridge, where the network blocks it; can be repeated
+    #[arg(long, value_name = "LINE")]
+    pub tor_bridge: Vec<TorBridges>,
 }
 
 impl NetworkOptions {
@@ -52,6 +56,9 @@ impl NetworkOptions {
             self.publish.len() <= MAX_PUBLISHED,
             "--publish takes at most {MAX_PUBLISHED} ports"
         );
+        ensure!(self.net == Net::Tor || self.tor_bridge.is_empty(), "--tor-bridge needs --net tor");
+        let bridges: usize = self.tor_bridge.iter().map(|it| it.0.len()).sum();
+        ensure!(bridges <= MAX_BRIDGES, "--tor-bridge takes at most {MAX_BRIDGES} bridges");
         let most = NAME_SERVERS.len();
         ensure!(self.net_dns.len() <= most, "--net-dns takes at most {most} name servers");
         ensure!(
@@ -72,10 +79,17 @@ pub enum Net {
     Nat,
     WireGuard(#[serde(with = "paths")] PathBuf),
     Bridge(OsString),
+    Tor,
+    Gateway(#[serde(with = "paths")] PathBuf),
 }
 
 impl Net {
-    pub const FORMS: &str = "none|nat|wireguard:FILE|bridge:INTERFACE";
+    pub const FORMS: &str = "none|nat|tor|wireguard:FILE|bridge:INTERFACE|gateway:IMAGE";
+
+    /// Whether a second session lies between the guest and the host.
+    pub fn has_gateway(&self) -> bool {
+        matches!(self, Self::Tor | Self::Gateway(_))
+    }
 
     pub fn parser() -> impl TypedValueParser<Value = Self> {
         OsStringValueParser::new().try_map(|text| Self::parse(&text))
@@ -89,9 +103,14 @@ impl Net {
             (b"nat", None) => Ok(Self::Nat),
             (b"wireguard", Some(file)) => Ok(Self::WireGuard(from_home(file.as_ref()))),
             (b"bridge", Some(interface)) => Ok(Self::Bridge(interface.into())),
+            (b"tor", None) => Ok(Self::Tor),
+            (b"gateway", Some(image)) => Ok(Self::Gateway(from_home(image.as_ref()))),
+            (b"gateway", None) => Err("name the gateway's image, as in gateway:whonix.qcow2"),
             (b"wireguard", None) => Err("name a wg-quick file, as in wireguard:vpn.conf"),
             (b"bridge", None) => Err("name a wired interface, as in bridge:eth0"),
-            _ => Err("the networks are none, nat, wireguard:FILE and bridge:INTERFACE"),
+            _ => Err(
+                "the networks are none, nat, tor, wireguard:FILE, bridge:INTERFACE and gateway:IMAGE",
+            ),
         }
     }
 }

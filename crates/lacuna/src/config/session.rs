@@ -65,6 +65,8 @@ pub struct GuestConfig {
     pub boot: BootConfig,
     /// `boot` gets the desktop guest's image once that is built.
     pub is_desktop: bool,
+    /// `boot` gets the Tor gateway's kernel in the same way.
+    pub is_tor_gateway: bool,
     #[serde(with = "paths")]
     pub share: Vec<PathBuf>,
     /// The files and folders of `lacuna open`.
@@ -104,6 +106,11 @@ pub enum Role {
     Child {
         takes_terminal: bool,
     },
+    /// It carries another session's network. Its standard input leads to that session's monitor.
+    Gateway {
+        /// Further lines for the Tor gateway's torrc.
+        tor_options: Vec<String>,
+    },
     Primary {
         shows_times: bool,
     },
@@ -127,6 +134,10 @@ impl Role {
 
     pub fn is_child(&self) -> bool {
         matches!(self, Self::Child { .. })
+    }
+
+    pub fn is_gateway(&self) -> bool {
+        matches!(self, Self::Gateway { .. })
     }
 
     pub fn is_survey(&self) -> bool {
@@ -188,8 +199,13 @@ impl SessionConfig {
         self.guest().is_some_and(|guest| guest.is_desktop)
     }
 
+    pub fn is_tor_gateway(&self) -> bool {
+        self.guest().is_some_and(|guest| guest.is_tor_gateway)
+    }
+
     pub fn is_starter_guest(&self) -> bool {
-        self.guest().is_some_and(|guest| !guest.is_desktop) && self.boot_file().is_none()
+        self.guest().is_some_and(|guest| !guest.is_desktop && !guest.is_tor_gateway)
+            && self.boot_file().is_none()
     }
 
     /// The image, or else the kernel.
@@ -199,7 +215,7 @@ impl SessionConfig {
 
     /// The built-in guests and `exec` start the agent by themselves.
     pub fn may_lack_agent(&self) -> bool {
-        self.boot_file().is_some() && !self.is_desktop_guest()
+        self.boot_file().is_some() && !self.is_desktop_guest() && !self.is_tor_gateway()
     }
 
     pub fn documents(&self) -> &[PathBuf] {
@@ -214,9 +230,9 @@ impl SessionConfig {
         self.guest().filter(|_| self.has_documents()).map(|guest| guest.document_use)
     }
 
-    /// The session that has started it tells the user all but its failures.
-    pub fn is_renderer(&self) -> bool {
-        self.document_use() == Some(DocumentUse::Render)
+    /// A renderer or a gateway. The session that has started it tells the user all but its failures.
+    pub fn is_helper(&self) -> bool {
+        self.document_use() == Some(DocumentUse::Render) || self.role.is_gateway()
     }
 
     /// Either of the two sessions of `--safe-copy`.
@@ -275,6 +291,8 @@ impl SessionConfig {
             Net::Nat => "nat",
             Net::WireGuard(_) => "wireguard",
             Net::Bridge(_) => "bridge",
+            Net::Tor => "tor",
+            Net::Gateway(_) => "gateway",
         };
         match self.hardware.usb.is_empty() && self.hardware.vfio.is_empty() {
             true => name.into(),
@@ -328,6 +346,11 @@ impl SessionConfig {
             !self.is_safe_copy() || self.network.net == Net::None && self.import.is_empty(),
             "--safe-copy cannot go with a network or with --import"
         );
+        ensure!(
+            self.network.net != Net::Tor
+                || self.hardware.usb.is_empty() && self.hardware.vfio.is_empty(),
+            "--net tor cannot go with --usb or --vfio, since a device could lead around Tor"
+        );
         self.network.check()?;
         Ok(self)
     }
@@ -354,6 +377,10 @@ impl SessionConfig {
         ensure!(
             !matches!(self.network.net, Net::WireGuard(_)),
             "a primary cannot use a tunnel, since its children would share the key"
+        );
+        ensure!(
+            !self.network.net.has_gateway(),
+            "a primary is not private, and cannot use Tor or a gateway; save it, and use `run --from`"
         );
         ensure!(
             !self.has_tokens(),

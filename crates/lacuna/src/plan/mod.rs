@@ -79,7 +79,8 @@ pub fn plan(config: &SessionConfig, host: &HostFacts) -> Result<Plan> {
     let may_stay_silent = config.boot_file().is_some()
         && !peripherals.has_screen
         && host.saved.is_none()
-        && !config.role.is_template();
+        && !config.role.is_template()
+        && !config.role.is_gateway();
     let levels = levels::assess(config, host, peripherals);
     let machine = MachinePlan {
         size: MachineSize::choose(config, host, peripherals.has_screen)?,

@@ -94,7 +94,7 @@ impl Peripherals {
             "the checkpoint's guest has another sound card; create it with the same --audio"
         );
         let console = match config.workload {
-            _ if config.role.is_child() => Console::None,
+            _ if config.role.is_child() || config.role.is_gateway() => Console::None,
             Workload::Guest(_) if config.console || !has_window && !config.is_safe_copy() => {
                 Console::Streams
             }

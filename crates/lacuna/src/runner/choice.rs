@@ -7,7 +7,7 @@ use lacuna_images::recipe::{BuildOptions, DESKTOP_IMAGE};
 
 use super::origin::SavedOrigin;
 use super::probe::first_facts;
-use super::{guests, safe_copy};
+use super::{gateway, guests, safe_copy};
 use crate::config::{BuiltinGuest, DataSize, DocumentUse, SessionConfig, Start, Workload};
 use crate::host::capacity::MemoryCapacity;
 use crate::host::image::open_file;
@@ -16,16 +16,13 @@ use crate::host::store::CheckpointStore;
 use crate::plan::Peripherals;
 use crate::ui::message::say;
 
-/// By then, a refresh in the background has been due for a week.
-const WARNING_AGE_DAYS: u64 = 14;
-
 /// Returns the checkpoint to start from, if any, and the configuration with what that checkpoint or the desktop
 /// guest settles.
 pub fn choose_origin(mut config: SessionConfig) -> Result<(SessionConfig, Option<SavedOrigin>)> {
     let mut origin = None;
     if let Start::From(name) = &config.start {
         origin = Some(SavedOrigin::named(name, &config)?);
-    } else if config.is_desktop_guest() || config.exec().is_some() {
+    } else if config.is_desktop_guest() || config.is_tor_gateway() || config.exec().is_some() {
         let peripherals = Peripherals::choose(&config, &first_facts(None))?;
         let image = config.is_desktop_guest().then(|| desktop_image(&config)).transpose()?;
         if config.start == Start::Quickest && !config.role.is_public() {
@@ -36,13 +33,16 @@ pub fn choose_origin(mut config: SessionConfig) -> Result<(SessionConfig, Option
         }
         if let Workload::Guest(guest) = &mut config.workload {
             guest.boot.image = image;
+            if guest.is_tor_gateway {
+                guest.boot = gateway::tor_boot(config.role.is_template())?;
+            }
             // The user may never have asked for that checkpoint, and a boot takes only what there is.
             if config.memory.is_none() && origin.take_if(|it| !fits_in_memory(it)).is_some() {
                 let reason = "this session boots, since its checkpoint needs more memory than the host can spare now";
                 config.boot_reasons.push(reason.into());
             }
         }
-        config.boot_reasons.iter().filter(|_| !config.is_renderer()).for_each(|reason| say(reason));
+        config.boot_reasons.iter().filter(|_| !config.is_helper()).for_each(|reason| say(reason));
     }
     Ok(match origin {
         Some(origin) => (origin.facts().apply(config), Some(origin)),
@@ -65,11 +65,8 @@ fn desktop_image(config: &SessionConfig) -> Result<PathBuf> {
     if config.emulate { lacuna_emulator::check_qemu() } else { kvm::open().map(drop) }?;
     let options = BuildOptions { emulate: config.emulate, ..BuildOptions::for_stderr() };
     let image = guests::build(BuiltinGuest::Desktop, &options)?.join(DESKTOP_IMAGE);
-    let age = guests::age_in_days(BuiltinGuest::Desktop).filter(|_| !config.is_renderer());
-    if let Some(days @ WARNING_AGE_DAYS..) = age {
-        say(&format!(
-            "the desktop guest has had no security updates for {days} days; `lacuna image upkeep` gets them now"
-        ));
+    if !config.is_helper() {
+        guests::warn_if_old(BuiltinGuest::Desktop, "the desktop guest");
     }
     if config.role.is_public() { CheckpointStore::of_user()?.keep_image(&image) } else { Ok(image) }
 }

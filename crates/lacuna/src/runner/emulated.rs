@@ -30,7 +30,7 @@ use crate::session::registry::SessionDetails;
 
 const AGENT_PORT: &str = "agent";
 const FILES_PORT: &str = "files";
-const NETWORK_PORT: &str = "network";
+const NETWORK_PORTS: [&str; 2] = ["network", "inner-network"];
 /// Linux allows a command 6 MiB of arguments.
 const MAX_INNER_SESSION: usize = 8 << 20;
 
@@ -78,10 +78,11 @@ pub fn prepare(mut prepared: Prepared) -> Result<ReadySession> {
         agent_config: prepared.agent_config,
         agent: relay(AGENT_PORT)?,
         files: config.shares_files().then(|| relay(FILES_PORT)).transpose()?,
-        network: prepared
-            .network
-            .map(|it| relay(NETWORK_PORT).map(|port| (it, port)))
-            .transpose()?,
+        networks: [prepared.network, prepared.inner_network]
+            .into_iter()
+            .zip(NETWORK_PORTS)
+            .filter_map(|(network, name)| network.map(|it| relay(name).map(|port| (it, port))))
+            .collect::<io::Result<_>>()?,
         console_input,
         console_output,
         to_console,
@@ -110,6 +111,7 @@ pub fn prepare(mut prepared: Prepared) -> Result<ReadySession> {
         start: MonitorCommand::Serve(backends.into()),
         emulator: Some(emulator),
         desktop,
+        gateway: prepared.gateway,
         network_watcher: prepared.network_watcher,
         details: SessionDetails::of(config, prepared.plan),
         guest_tasks: prepared.guest_tasks,
@@ -147,12 +149,16 @@ impl InnerSession {
         let scratch = create_scratch(config, resources.drives.disks())?;
         let builder = MachineBuilder::open(config, plan, &resources, saver)?;
         let relay = |name| open_port(name).map(Descriptor::new);
-        let has_network = config.network.net != Net::None;
+        let card = |is_there: bool, name| {
+            is_there.then(|| relay(name).map(NetworkConfig::Relay)).transpose()
+        };
         let connections = Connections {
             scratch,
-            network: has_network
-                .then(|| relay(NETWORK_PORT).map(NetworkConfig::Relay))
-                .transpose()?,
+            network: card(config.network.net != Net::None, NETWORK_PORTS[0])?,
+            inner_network: card(
+                config.role.is_gateway() || config.is_tor_gateway(),
+                NETWORK_PORTS[1],
+            )?,
             agent: AgentPeer::Relay(not_blocking(open_port(AGENT_PORT)?)?),
             // The first desktop process may have died already. Its port comes before the agent's, so it is there.
             desktop: desktop_ports(plan)
@@ -166,6 +172,7 @@ impl InnerSession {
             start: builder.finish(&mut resources, connections)?,
             emulator: None,
             desktop: None,
+            gateway: None,
             network_watcher: None,
             details: SessionDetails::without_level(config, plan.size),
             guest_tasks,

@@ -37,7 +37,7 @@ pub fn introduce(
     is_restored: bool,
     scratch: Option<&ScratchFile>,
 ) {
-    if config.is_renderer() {
+    if config.is_helper() {
         return;
     }
     let peripherals = plan.machine.peripherals;

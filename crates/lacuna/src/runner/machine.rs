@@ -30,6 +30,7 @@ pub struct MachineBuilder<'a> {
 pub struct Connections {
     pub scratch: Option<ScratchFile>,
     pub network: Option<NetworkConfig>,
+    pub inner_network: Option<NetworkConfig>,
     pub agent: AgentPeer,
     pub desktop: Vec<DesktopStream>,
     pub files_relay: Option<Descriptor>,
@@ -70,7 +71,8 @@ impl<'a> MachineBuilder<'a> {
         connections: Connections,
     ) -> Result<MonitorCommand> {
         let Self { config, plan, kvm, boot, restore, public } = self;
-        let Connections { scratch, network, agent, desktop, files_relay } = connections;
+        let Connections { scratch, network, inner_network, agent, desktop, files_relay } =
+            connections;
         if let Some(scratch) = scratch.as_ref().filter(|_| config.exec().is_some()) {
             resources
                 .drives
@@ -96,11 +98,13 @@ impl<'a> MachineBuilder<'a> {
             desktop,
             devices: plan.devices.clone(),
             network: network.or(always_has_card.then_some(NetworkConfig::Unplugged)),
+            inner_network,
             hardware: resources.hardware.take_assigned()?,
             boots_once: config.exec().is_some(),
             agent,
             agents_disk: config
                 .boot_file()
+                .filter(|_| !config.is_tor_gateway())
                 .map(|_| agents_disk::make().map(Descriptor::new))
                 .transpose()?,
             files_relay,

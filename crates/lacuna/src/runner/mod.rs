@@ -12,6 +12,7 @@ mod drives;
 mod emulated;
 pub mod emulated_saving;
 mod emulator;
+mod gateway;
 pub mod guests;
 mod introduction;
 mod machine;

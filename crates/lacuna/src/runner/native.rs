@@ -16,6 +16,7 @@ pub fn prepare(mut prepared: Prepared) -> Result<ReadySession> {
     let connections = Connections {
         scratch: prepared.scratch,
         network: prepared.network,
+        inner_network: prepared.inner_network,
         agent: AgentPeer::Service(prepared.agent_config),
         desktop: Vec::from_iter(stream),
         files_relay: None,
@@ -24,6 +25,7 @@ pub fn prepare(mut prepared: Prepared) -> Result<ReadySession> {
         start: builder.finish(&mut prepared.resources, connections)?,
         emulator: None,
         desktop,
+        gateway: prepared.gateway,
         network_watcher: prepared.network_watcher,
         details: SessionDetails::of(config, plan),
         guest_tasks: prepared.guest_tasks,

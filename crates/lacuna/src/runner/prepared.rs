@@ -12,13 +12,14 @@ use lacuna_protocol::network::NetworkConfig;
 
 use super::introduction::{introduce, start_notice};
 use super::probe::Resources;
-use super::{destinations, safe_copy};
+use super::{destinations, gateway, safe_copy};
 use crate::config::{DataSize, DocumentUse, Role, SessionConfig};
 use crate::host::exec;
 use crate::host::network::{HostNetwork, NetworkWatcher};
 use crate::host::scratch::ScratchFile;
 use crate::plan::{Console, Plan, levels};
 use crate::session::direct::{DirectDisplay, DirectSetup};
+use crate::session::gateway::GatewaySession;
 use crate::session::guest_tasks::{FileImport, GuestTasks, WorkloadKind};
 use crate::session::{DesktopSetup, DesktopSupervisor, WindowSetup, tokens};
 use crate::ui::message::say;
@@ -28,6 +29,9 @@ pub struct Prepared<'a> {
     pub config: &'a SessionConfig,
     pub plan: &'a Plan,
     pub network: Option<NetworkConfig>,
+    /// A gateway's second card.
+    pub inner_network: Option<NetworkConfig>,
+    pub gateway: Option<GatewaySession>,
     pub network_watcher: Option<NetworkWatcher>,
     pub scratch: Option<ScratchFile>,
     /// The far end of the socket through which a public machine is saved.
@@ -44,7 +48,7 @@ impl<'a> Prepared<'a> {
         mut resources: Resources,
         checkpoint: Option<&File>,
     ) -> Result<Self> {
-        if !config.is_renderer() {
+        if !config.is_helper() {
             plan.warnings.iter().for_each(|warning| say(warning));
         }
         levels::enforce(config.requirements(), &plan.levels)?;
@@ -69,8 +73,12 @@ impl<'a> Prepared<'a> {
         if let Some(advice) = &plan.unbootable {
             bail!("{advice}");
         }
-        let (network, network_watcher) =
-            resources.network.take().map(HostNetwork::connect).transpose()?.unzip();
+        let connect = |it: HostNetwork| it.connect(!config.is_tor_gateway());
+        let (network, network_watcher) = resources.network.take().map(connect).transpose()?.unzip();
+        let (mut gateway, link) = gateway::start(config, plan)?.unzip();
+        guest_tasks.workload.awaited_network =
+            gateway.as_mut().and_then(|it| it.until_ready.take());
+        let network = network.or(link);
         agent_config.network_change =
             resources.origin.as_ref().map(|origin| origin.network_change(network.as_ref()));
         let network_watcher = network_watcher.flatten();
@@ -78,6 +86,8 @@ impl<'a> Prepared<'a> {
             config,
             plan,
             network,
+            inner_network: gateway::inner_network(config)?,
+            gateway,
             network_watcher,
             scratch,
             saver,
@@ -130,6 +140,13 @@ impl<'a> Prepared<'a> {
 fn guest_tasks(config: &SessionConfig, has_window: bool) -> Result<(GuestTasks, AgentConfig)> {
     if config.role.is_template() {
         return GuestTasks::new(config, WorkloadKind::System, Vec::new(), &SaveRules::default());
+    }
+    if let Role::Gateway { tor_options } = &config.role {
+        let kind = match config.is_tor_gateway() {
+            true => WorkloadKind::TorGateway(tor_options.clone()),
+            false => WorkloadKind::System,
+        };
+        return GuestTasks::new(config, kind, Vec::new(), &SaveRules::default());
     }
     let rules = destinations::rules(config, has_window)?;
     let mut imports = Vec::new();

@@ -126,7 +126,7 @@ pub fn probe(
         cards.facts.driver.keeps_to_first_choice = has_passed || verified::is_under_test();
     }
     if peripherals.has_screen {
-        facts.keyboard_layout = match config.is_desktop_guest() {
+        facts.keyboard_layout = match config.is_desktop_guest() && config.network.net != Net::Tor {
             true => region::with_keyboard_layout(),
             false => KeyboardLayout::of_host().file(),
         };
@@ -183,7 +183,7 @@ fn protect(config: &SessionConfig) -> Result<Option<Protection>> {
         Role::Template { .. } => None,
         _ if config.emulate => None,
         Role::Primary { .. } => Protection::for_primary(),
-        Role::Private | Role::Child { .. } | Role::Survey => {
+        Role::Private | Role::Child { .. } | Role::Gateway { .. } | Role::Survey => {
             Some(Protection::take(config.keep_in_ram))
         }
     };

@@ -7,6 +7,7 @@ use nix::sys::signalfd::SignalFd;
 use super::emulator::Emulator;
 use super::probe::Resources;
 use crate::host::network::NetworkWatcher;
+use crate::session::gateway::GatewaySession;
 use crate::session::guest_tasks::GuestTasks;
 use crate::session::registry::SessionDetails;
 use crate::session::{ControlServer, DesktopSupervisor, warden};
@@ -16,6 +17,7 @@ pub struct ReadySession {
     pub start: MonitorCommand,
     pub emulator: Option<Emulator>,
     pub desktop: Option<DesktopSupervisor>,
+    pub gateway: Option<GatewaySession>,
     pub network_watcher: Option<NetworkWatcher>,
     pub details: SessionDetails,
     pub guest_tasks: GuestTasks,
@@ -33,13 +35,15 @@ impl ReadySession {
         // The monitor alone must hold the descriptors in it, or their other ends would never see it close them.
         drop(self.start);
         let emulated_status = emulator.as_ref().map(|emulator| || emulator.status());
-        warden::supervise(
+        let outcome = warden::supervise(
             self.resources.monitor,
             self.desktop,
             self.network_watcher,
             &mut self.resources.hardware,
             control_server,
             emulated_status.as_ref().map(|status| status as _),
-        )
+        );
+        drop(self.gateway);
+        outcome
     }
 }

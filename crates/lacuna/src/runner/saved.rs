@@ -13,6 +13,7 @@ use lacuna_protocol::Descriptor;
 use lacuna_protocol::saving::{CheckpointSocket, SaveMoment};
 use lacuna_vmm::checkpoint::{Manifest, Section};
 
+use super::gateway::tor_build;
 use crate::config::{BootConfig, CheckpointName, Net, SessionConfig};
 use crate::host::image::{FileStamp, open_file};
 use crate::host::store::CheckpointStore;
@@ -53,6 +54,7 @@ pub fn describe(
     Ok(CheckpointFacts {
         kind: match config.guest() {
             Some(guest) if guest.is_desktop => SystemKind::Desktop,
+            Some(guest) if guest.is_tor_gateway => SystemKind::TorGateway { made_of: tor_build() },
             Some(_) => SystemKind::Guest,
             None => SystemKind::Exec { made_of: makings_of_exec(config.emulate) },
         },
@@ -149,6 +151,7 @@ impl SavedMachine {
         };
         match &self.facts.kind {
             SystemKind::Guest => true,
+            SystemKind::TorGateway { made_of } => *made_of == tor_build(),
             SystemKind::Desktop => {
                 DESKTOP.find().and_then(place) == self.facts.boot.image
                     && self

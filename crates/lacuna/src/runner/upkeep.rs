@@ -1,4 +1,4 @@
-//! Keeps the built-in guests fresh, and the desktop guest's checkpoint current. Each job is one of Lacuna's own
+//! Keeps the built-in guests fresh, and their checkpoints current. Each job is one of Lacuna's own
 //! commands, in a process that never held a session.
 
 use std::env;
@@ -16,7 +16,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::guests;
 use super::origin::SavedOrigin;
-use crate::config::{BuiltinGuest, CheckpointName, GuestConfig, SessionConfig, Workload};
+use crate::config::{BuiltinGuest, CheckpointName, GuestConfig, Role, SessionConfig, Workload};
 use crate::plan::{Console, Peripherals};
 use crate::ui::message::say;
 
@@ -32,13 +32,14 @@ const NICENESS: i32 = 10;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Job {
     Checkpoint,
+    GatewayCheckpoint,
     Refresh,
 }
 
-/// The desktop guest's refresh includes the starter guest's.
+/// Each other guest's refresh includes the starter guest's.
 fn old_guest() -> Option<BuiltinGuest> {
     let is_old = |guest: &_| guests::age_in_days(*guest) >= Some(REFRESH_AFTER_DAYS);
-    [BuiltinGuest::Desktop, BuiltinGuest::Minimal].into_iter().find(is_old)
+    [BuiltinGuest::Desktop, BuiltinGuest::Tor, BuiltinGuest::Minimal].into_iter().find(is_old)
 }
 
 /// Any current one will do, so a user who has made their own gets no second.
@@ -58,9 +59,26 @@ fn lacks_checkpoint(emulate: bool) -> bool {
         && SavedOrigin::current(&config, peripherals).is_err()
 }
 
+fn lacks_gateway_checkpoint(emulate: bool) -> bool {
+    let config = SessionConfig::tor_gateway(Role::Private, emulate);
+    let peripherals = Peripherals {
+        has_window: false,
+        console: Console::None,
+        sound: None,
+        has_screen: false,
+        card: None,
+    };
+    guests::recipe(BuiltinGuest::Tor).find().is_some()
+        && SavedOrigin::current(&config, peripherals).is_err()
+}
+
 impl Job {
     fn note(self) -> Result<PathBuf> {
-        let name = if self == Self::Refresh { "refresh.failure" } else { "checkpoint.failure" };
+        let name = match self {
+            Self::Refresh => "refresh.failure",
+            Self::Checkpoint => "checkpoint.failure",
+            Self::GatewayCheckpoint => "gateway.failure",
+        };
         Ok(cache_folder()?.join(name))
     }
 
@@ -70,6 +88,9 @@ impl Job {
         match self {
             Self::Refresh => old_guest().map(|_| format!("the last refresh failed: {cause}")),
             Self::Checkpoint => Some(format!("the last checkpoint failed: {cause}")),
+            Self::GatewayCheckpoint => {
+                Some(format!("the Tor gateway's last checkpoint failed: {cause}"))
+            }
         }
     }
 
@@ -84,7 +105,13 @@ impl Job {
         match self {
             Self::Checkpoint => lacks_checkpoint(emulate).then(|| {
                 format!(
-                    "checkpoint create {}{suffix} --replace --desktop --net none{option}",
+                    "checkpoint create {}desktop{suffix} --replace --desktop --net none{option}",
+                    CheckpointName::AUTOMATIC
+                )
+            }),
+            Self::GatewayCheckpoint => lacks_gateway_checkpoint(emulate).then(|| {
+                format!(
+                    "checkpoint create {}tor{suffix} --replace --tor-gateway{option}",
                     CheckpointName::AUTOMATIC
                 )
             }),
@@ -103,6 +130,11 @@ struct Upkeep {
 }
 
 impl Upkeep {
+    /// Each run takes the first guest that is old, which is the desktop guest and then the Tor gateway.
+    fn refresh(&self) -> Result<()> {
+        self.run(Job::Refresh).and_then(|()| self.run(Job::Refresh))
+    }
+
     fn run(&self, job: Job) -> Result<()> {
         if let Some(arguments) = job.arguments(self.emulate) {
             let mut command = Command::new(&self.lacuna);
@@ -152,17 +184,22 @@ pub fn run(emulate: bool, is_in_background: bool) -> Result<()> {
     let upkeep = Upkeep { lacuna: env::current_exe()?, emulate, is_in_background };
     if !is_in_background {
         // Offline, the old guest still gets its checkpoint.
-        return upkeep.run(Job::Refresh).and(upkeep.run(Job::Checkpoint));
+        return upkeep
+            .refresh()
+            .and(upkeep.run(Job::GatewayCheckpoint))
+            .and(upkeep.run(Job::Checkpoint));
     }
     let settings = GuestSettings::of_user()?;
     let make_checkpoint = || {
-        let is_wanted = settings.makes_checkpoint && !Job::Checkpoint.has_just_failed();
-        let _noted = is_wanted.then(|| upkeep.run(Job::Checkpoint));
+        for job in [Job::GatewayCheckpoint, Job::Checkpoint] {
+            let _noted =
+                (settings.makes_checkpoint && !job.has_just_failed()).then(|| upkeep.run(job));
+        }
     };
     make_checkpoint();
     if settings.refreshes && old_guest().is_some() {
         std::thread::sleep(random_delay()?);
-        upkeep.run(Job::Refresh)?;
+        upkeep.refresh()?;
         make_checkpoint();
     }
     Ok(())
@@ -195,7 +232,7 @@ pub fn start(emulate: bool, may_lack_checkpoint: bool) {
         anyhow::Ok(())
     };
     if let Err(error) = start() {
-        say(&format!("the desktop guest is not being kept up to date: {error:#}"));
+        say(&format!("the built-in guests are not being kept up to date: {error:#}"));
     }
 }
 

@@ -1,11 +1,11 @@
 //! The warden's listening sockets, and its wait for whatever can happen in a session.
 
 use std::io::Write;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use lacuna_base::wait::Sources;
 use lacuna_protocol::agent_service::KILLED;
 use lacuna_protocol::{Exposure, Link, OverallLevel};
@@ -17,14 +17,14 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::desktop::DesktopSupervisor;
 use super::guest_tasks::GuestTasks;
-use super::registry::{Admission, STOP, SWITCH, SessionDetails, SessionSocket};
+use super::registry::{Admission, ListedRole, STOP, SWITCH, SessionDetails, SessionSocket};
 use super::wakeup::Wakeup;
 use crate::host::hibernation;
 
 pub struct ControlServer {
-    control: OwnedFd,
-    terminal: OwnedFd,
-    listing: OwnedFd,
+    control: Option<OwnedFd>,
+    terminal: Option<OwnedFd>,
+    listing: Option<OwnedFd>,
     signals: SignalFd,
     details: SessionDetails,
     started: Instant,
@@ -43,7 +43,8 @@ enum Source {
     Usb,
 }
 
-fn accept(listener: &OwnedFd) -> Result<OwnedFd> {
+fn accept(listener: &Option<OwnedFd>) -> Result<OwnedFd> {
+    let listener = listener.as_ref().context("the session has no such socket")?;
     let client = accept_with(listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK)?;
     ensure!(socket_peercred(&client)?.uid == geteuid(), "another user asked");
     Ok(client)
@@ -60,10 +61,13 @@ impl ControlServer {
         getrandom(&mut id, GetRandomFlags::empty())?;
         let id = format!("{:08x}", u32::from_le_bytes(id));
         let open = |kind: SessionSocket| {
+            if matches!(details.kind, ListedRole::Gateway) {
+                return Ok(None);
+            }
             let (socket, address) = kind.make(&id)?;
             bind(&socket, &address)?;
             listen(&socket, 128)?;
-            anyhow::Ok(socket)
+            anyhow::Ok(Some(socket))
         };
         // In this order, a session that is listed can also be reached.
         let control = open(SessionSocket::Control)?;
@@ -92,9 +96,9 @@ impl ControlServer {
             let ready = Sources::new()
                 .readable_fd(Source::Monitor, monitor)
                 .readable(Source::Signal, &self.signals)
-                .readable(Source::Control, &self.control)
-                .readable(Source::Terminal, &self.terminal)
-                .readable(Source::Listing, &self.listing)
+                .readable_fd(Source::Control, self.control.as_ref().map(AsFd::as_fd))
+                .readable_fd(Source::Terminal, self.terminal.as_ref().map(AsFd::as_fd))
+                .readable_fd(Source::Listing, self.listing.as_ref().map(AsFd::as_fd))
                 .readable_fd(
                     Source::Desktop,
                     desktop.as_deref().and_then(DesktopSupervisor::source),

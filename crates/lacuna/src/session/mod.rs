@@ -3,7 +3,9 @@
 mod control_server;
 mod desktop;
 pub mod direct;
+pub mod gateway;
 pub mod guest_tasks;
+mod helper;
 mod levels;
 pub mod registry;
 mod restarts;

@@ -52,6 +52,8 @@ pub enum ListedRole {
     Primary,
     /// It is booting, to be saved.
     Checkpoint,
+    /// It is part of the session that it serves, so no command finds it.
+    Gateway,
 }
 
 impl SessionDetails {
@@ -66,6 +68,7 @@ impl SessionDetails {
             config.exec().and_then(|exec| Some(exec.program.first()?.display().to_string()));
         let guest = match () {
             () if config.is_desktop_guest() => "desktop guest",
+            () if config.is_tor_gateway() => "Tor gateway",
             () if config.is_starter_guest() => "starter guest",
             () => image.as_deref().or(program.as_deref()).unwrap_or("exec"),
         };
@@ -81,6 +84,7 @@ impl SessionDetails {
             usb_input: config.hardware.has_usb_input(),
             kind: match config.role {
                 Role::Private | Role::Survey => ListedRole::Private,
+                Role::Gateway { .. } => ListedRole::Gateway,
                 Role::Child { .. } => ListedRole::Child,
                 Role::Primary { .. } => ListedRole::Primary,
                 Role::Template { .. } => ListedRole::Checkpoint,

@@ -251,7 +251,13 @@ fn a_network_that_cannot_work_is_refused_with_its_cause() {
         r"mkdir folder; printf '\357\273\277[Interface]\r\n\r\nPrivateKey = c2VjcmV0\r\n' >bad.conf",
     );
     let causes = [
-        ("--net slirp", "none, nat, wireguard:FILE and bridge:INTERFACE"),
+        ("--net slirp", "none, nat, tor, wireguard:FILE, bridge:INTERFACE and gateway:IMAGE"),
+        ("--net gateway", "name the gateway's image"),
+        ("--net gateway:absent.img", "absent.img: No such file"),
+        ("--tor-bridge 192.0.2.1:443", "--tor-bridge needs --net tor"),
+        ("--net tor --tor-bridge obfs4", "paste the whole line"),
+        ("--net tor --publish 8080:80", "--publish needs --net nat"),
+        ("--publish 80", "as in 8080:80"),
         ("--net wireguard", "name a wg-quick file"),
         ("--net wireguard:absent.conf", "absent.conf: No such file"),
         ("--net wireguard:folder", "folder: Is a directory"),

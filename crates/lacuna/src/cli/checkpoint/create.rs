@@ -59,7 +59,11 @@ fn boot_and_save(options: &CreateOptions, file: &File) -> Result<u8> {
     let when = saved::once_ready(words, session.emulate);
     let processor =
         if options.cpu == Some(Cpu::Baseline) { CpuModel::Baseline } else { CpuModel::Host };
-    let config = options.run.config(Role::Template { when, processor })?;
+    let role = Role::Template { when, processor };
+    let config = match options.tor_gateway {
+        true => SessionConfig::tor_gateway(role, session.emulate),
+        false => options.run.config(role)?,
+    };
     let workload =
         if options.exec { Workload::Exec(ExecConfig::default()) } else { config.workload };
     thread::spawn(show_progress);

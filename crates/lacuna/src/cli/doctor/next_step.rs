@@ -130,7 +130,7 @@ fn to_seal_a_channel(
             .into(),
         (Channel::Display, _) if weakest.fix.contains("verify") => weakest.fix.clone(),
         (Channel::Network, _) if config.network.net == Net::Nat => {
-            "Start sessions with `--net none`, or through a VPN with `--net wireguard:FILE`.".into()
+            "Start sessions with `--net none` or `--net tor`, or through a VPN with `--net wireguard:FILE`.".into()
         }
         (Channel::Audio, Level::Exposed) => "Start sessions with `--audio none`, unless you need sound.".into(),
         (channel, level) => format!("Read why {channel} is {level} in `lacuna doctor --verbose`."),

@@ -112,7 +112,7 @@ pub enum Command {
         takes_terminal: bool,
     },
     #[command(hide = true)]
-    RunRenderer,
+    RunHelper,
     #[command(hide = true)]
     FragmentMemory,
     #[command(hide = true)]

@@ -41,6 +41,8 @@ pub struct CreateOptions {
     /// Save the system in which `lacuna exec` runs programs
     #[arg(long, conflicts_with_all = ["path", "desktop", "kernel", "cmdline", "disk", "cdrom", "disk_size", "cloud_init"])]
     pub exec: bool,
+    #[arg(long, hide = true)]
+    pub tor_gateway: bool,
     /// Save this running primary [default: the only session]
     #[arg(long, value_name = "ID", conflicts_with_all = ["exec", "until", "cpu", "path", "desktop", "kernel", "memory", "cpus"])]
     pub of: Option<Option<String>>,

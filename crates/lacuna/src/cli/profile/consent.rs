@@ -81,7 +81,7 @@ fn request(profile: &Profile, setting: &Setting, is_image_alone: bool) -> Result
             _,
         ) => return Ok(None),
         ("audio" | "display" | "input" | "net", _)
-            if is_one_of(&["none", "out", "window", "nat"]) =>
+            if is_one_of(&["none", "out", "window", "nat", "tor"]) =>
         {
             return Ok(None);
         }
@@ -107,6 +107,12 @@ fn request(profile: &Profile, setting: &Setting, is_image_alone: bool) -> Result
         ("vfio", _) => format!("take the PCI device {shown}"),
         ("net-allow" | "net-dns", _) => format!("reach {shown}, even on this host or its network"),
         ("publish", _) => format!("take connections on a port of this host, by {shown}"),
+        ("tor-bridge", _) => {
+            format!("enter Tor through the bridge {shown}, which then knows your address")
+        }
+        ("net", _) if matches!(Net::parse(value), Ok(Net::Gateway(_))) => {
+            format!("send all its traffic through {shown}")
+        }
         ("net", _) => format!("join the local network, by {shown}"),
         _ => format!("use --{key} {shown}"),
     }))

@@ -133,6 +133,9 @@ impl Reader<'_> {
             ("net", Ok(Net::WireGuard(file))) => {
                 [OsStr::new("wireguard:"), &beside(&file)].into_iter().collect()
             }
+            ("net", Ok(Net::Gateway(image))) => {
+                [OsStr::new("gateway:"), &beside(&image)].into_iter().collect()
+            }
             ("scratch", _) if text == "memory" => text.into(),
             _ if option.get_value_hint() == ValueHint::AnyPath => beside(text.as_ref()),
             _ => text.into(),

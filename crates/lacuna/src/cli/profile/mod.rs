@@ -72,6 +72,7 @@ pub fn expand(
             // A flag for one channel must not drop what the profile requires of another.
             "require" => false,
             IMAGE | "kernel" if has_flag("desktop") => true,
+            "tor-bridge" if has_flag("net") && given.get_one("net") != Some(&Net::Tor) => true,
             key => has_flag(key) || leaves_nat && (key.starts_with("net-") || key == "publish"),
         };
         !is_overridden && command.get_arguments().any(|option| key_of(option) == key)

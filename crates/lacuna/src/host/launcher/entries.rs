@@ -15,6 +15,7 @@ pub const ICON: (&str, &str) =
 pub const MARK: &str = "X-Lacuna-Generated=true";
 const MAIN: &str = "lacuna.desktop";
 const FULL_SCREEN: &str = "lacuna-full-screen.desktop";
+const OVER_TOR: &str = "lacuna-tor.desktop";
 const PROFILE_PREFIX: &str = "lacuna-profile-";
 
 pub struct MimeHandler {
@@ -113,7 +114,7 @@ pub fn is_handler(id: &str) -> bool {
 }
 
 pub fn is_ours(id: &str) -> bool {
-    [MAIN, FULL_SCREEN].contains(&id) || id.starts_with(PROFILE_PREFIX) || is_handler(id)
+    [MAIN, FULL_SCREEN, OVER_TOR].contains(&id) || id.starts_with(PROFILE_PREFIX) || is_handler(id)
 }
 
 fn text_of(path: &Path) -> Result<&str> {
@@ -171,9 +172,14 @@ impl DesktopEntries<'_> {
             "Private session, full screen",
             "The same desktop on the whole screen, where yours sees neither its picture nor its keys",
         ];
+        let tor = [
+            "Private session over Tor",
+            "The same desktop, whose only way to the network is through Tor",
+        ];
         let mut entries = vec![
             (MAIN.into(), self.entry(about, ["run", "--desktop"], "")?),
             (FULL_SCREEN.into(), self.entry(direct, ["run", "--desktop --display direct"], "")?),
+            (OVER_TOR.into(), self.entry(tor, ["run", "--desktop --net tor"], "")?),
         ];
         for handler @ MimeHandler { id, name, comment, command, .. } in HANDLERS {
             let rest = format!("NoDisplay=true\nMimeType={};\n", handler.types().join(";"));

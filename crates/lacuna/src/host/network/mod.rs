@@ -25,6 +25,7 @@ use rustix::fs::{OFlags, fcntl_setfl};
 use self::bridge::Bridge;
 use self::endpoints::EndpointWatcher;
 pub use self::netlink_watcher::NetlinkWatcher;
+use super::image::open_file;
 use super::protection::Protection;
 use crate::config::{Net, NetworkOptions, Publication};
 use crate::ui::message::say;
@@ -67,7 +68,9 @@ impl HostNetwork {
         open_tunnel: impl FnOnce(File) -> Result<TunnelFacts>,
     ) -> Result<Option<Self>> {
         Ok(Some(match &config.net {
-            Net::None => return Ok(None),
+            Net::None | Net::Tor => return Ok(None),
+            // The gateway's own session reads it.
+            Net::Gateway(image) => return open_file(image).map(|_| None),
             Net::Nat => {
                 let ranges =
                     NatRanges { named: config.net_allow.clone(), closes_the_rest: config.net_only };
@@ -86,10 +89,10 @@ impl HostNetwork {
     }
 
     /// Looks a tunnel's endpoint up, and tells the user what the guest will lack.
-    pub fn connect(self) -> Result<(NetworkConfig, Option<NetworkWatcher>)> {
+    pub fn connect(self, needs_names: bool) -> Result<(NetworkConfig, Option<NetworkWatcher>)> {
         Ok(match self {
             Self::Nat(netlink_watcher, publications) => {
-                if netlink_watcher.last.name_servers.is_empty() {
+                if needs_names && netlink_watcher.last.name_servers.is_empty() {
                     say(
                         "--net-only leaves the guest no name server to ask; --net-dns ADDRESS gives it one",
                     );

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use lacuna_protocol::{DeviceConfig, MAX_HOTPLUGGED_BYTES, SoundStreams};
 use serde::{Deserialize, Serialize};
 
-use crate::config::{BootConfig, DataSize, DriveOptions, SessionConfig, Workload};
+use crate::config::{BootConfig, DataSize, DriveOptions, Net, SessionConfig, Workload};
 use crate::host::image::FileStamp;
 
 const NO_HARDWARE: &str = "it cannot go with --usb, --vfio or --input usb";
@@ -21,6 +21,10 @@ pub enum SystemKind {
     Desktop,
     Exec {
         /// Identifies the agent and the kernel that it was booted with.
+        made_of: String,
+    },
+    /// It was saved before tor ran.
+    TorGateway {
         made_of: String,
     },
 }
@@ -73,6 +77,7 @@ impl CheckpointFacts {
     pub fn system(&self) -> String {
         match (&self.kind, self.boot.image.as_ref().or(self.boot.kernel.as_ref())) {
             (SystemKind::Exec { .. }, _) => "exec".into(),
+            (SystemKind::TorGateway { .. }, _) => "Tor gateway".into(),
             (SystemKind::Desktop, _) => "desktop guest".into(),
             (SystemKind::Guest, None) => "starter guest".into(),
             (SystemKind::Guest, Some(path)) => path.display().to_string(),
@@ -93,6 +98,7 @@ impl CheckpointFacts {
                 SystemKind::Guest => false,
                 SystemKind::Desktop => config.is_desktop_guest(),
                 SystemKind::Exec { .. } => config.exec().is_some(),
+                SystemKind::TorGateway { .. } => config.is_tor_gateway(),
             }
     }
 
@@ -104,6 +110,10 @@ impl CheckpointFacts {
         sound: Option<SoundStreams>,
     ) -> Result<()> {
         self.check_fit(config)?;
+        ensure!(
+            self.kind != SystemKind::Desktop || config.network.net != Net::Tor,
+            "its guest knows your language and time zone, which a session over Tor withholds"
+        );
         ensure!(self.boot.drives == DriveOptions::default(), "it was made with other drives");
         ensure!(self.devices == config.devices, "it has a device that these options leave out");
         // The desktop guest starts its desktop only if it boots with a screen.
@@ -128,6 +138,9 @@ impl CheckpointFacts {
                 bail!("it was not made with --exec, so it is for `lacuna run --from`")
             }
             (_, SystemKind::Exec { .. }) => bail!("it is for `lacuna exec`"),
+            (_, SystemKind::TorGateway { .. }) if !config.is_tor_gateway() => {
+                bail!("it is for `--net tor`")
+            }
             (Workload::Guest(guest), kind) => {
                 ensure!(
                     !guest.is_desktop || *kind == SystemKind::Desktop,

@@ -17,7 +17,7 @@ pub fn network(net: &Net, card: Option<&BridgedCard>, memory: Level) -> Option<C
                payloads, DNS names and addresses in RAM. `ip tcp_metrics`, closing sockets, \
                connection tracking and the cache of the host's resolver list the destinations, and a firewall can log them."],
             &[
-                "Use --net wireguard:FILE or --net none, or with the kernel modules --net bridge:INTERFACE.",
+                "Use --net tor, --net wireguard:FILE or --net none, or with the kernel modules --net bridge:INTERFACE.",
             ],
         ),
         Net::WireGuard(_) => as_safe_as_memory(
@@ -25,6 +25,21 @@ pub fn network(net: &Net, card: Option<&BridgedCard>, memory: Level) -> Option<C
             memory,
             "The tunnel ends in the session's memory, and its keys are no safer than that. The host \
              sees only ciphertext, and the names and addresses of its endpoints.",
+        ),
+        Net::Tor => as_safe_as_memory(
+            Channel::Network,
+            memory,
+            "Tor runs in a second session, whose memory is as safe as this one's. The host sees only \
+             ciphertext, and keeps that Tor was used, when, how much, and the addresses of its guards, \
+             its bridges and the relays that gave it the directory.",
+        ),
+        Net::Gateway(_) => finding(
+            Channel::Network,
+            Level::Exposed,
+            &[
+                "The gateway is behind NAT, so the host keeps whatever it sends. Lacuna cannot tell whether that is encrypted.",
+            ],
+            &["Use --net tor or --net wireguard:FILE."],
         ),
         Net::Bridge(_) => bridge(card?, memory),
     })

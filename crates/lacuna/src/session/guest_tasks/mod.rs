@@ -76,7 +76,7 @@ impl GuestTasks {
         // The answers on a terminal that a child has not taken would go to its primary.
         let has_terminal = access.allows_terminal
             && !matches!(config.role, Role::Child { takes_terminal: false })
-            && !matches!(kind, WorkloadKind::Renderer)
+            && !config.is_helper()
             && terminal::can_ask();
         let (agent_socket, theirs) = Link::pair()?;
         let agent_config = AgentConfig {

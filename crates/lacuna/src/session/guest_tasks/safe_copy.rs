@@ -3,16 +3,14 @@
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
-use std::io::{self, BufRead, BufReader};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::thread::{self, JoinHandle};
+use std::process::Stdio;
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Result, bail};
-use lacuna_base::frame;
 use lacuna_files::review::{Destinations, ImportedOriginal};
 use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::{
@@ -21,10 +19,9 @@ use lacuna_protocol::agent_service::{
 use lacuna_protocol::guest::safe_copy::{MAX_PAGES, Outcome, RENDER, WRITE};
 use lacuna_protocol::guest::{AGENT, IMPORTS, JobSpec, numbered};
 use rustix::fs::OFlags;
-use rustix::process::{Pid, kill_process};
 
 use crate::config::SessionConfig;
-use crate::session::registry::STOP;
+use crate::session::helper::HelperSession;
 use crate::ui::message::say;
 use crate::ui::terminal::{nowhere, own_copy};
 
@@ -40,12 +37,6 @@ pub struct SafeCopyPlan {
     pub uses_terminal: bool,
 }
 
-/// Dropping it ends the renderer's session, and waits for its wipe.
-struct Renderer {
-    process: Child,
-    relay: Option<JoinHandle<()>>,
-}
-
 enum Stage {
     /// The renderer's monitor speaks first, once its guest has the original.
     Starting(UnixStream),
@@ -57,7 +48,7 @@ struct CurrentCopy {
     /// In the guest's `~/Imported`.
     name: OsString,
     stage: Stage,
-    _renderer: Renderer,
+    _renderer: HelperSession,
 }
 
 pub struct SafeCopies {
@@ -85,35 +76,6 @@ pub fn render(agent_socket: &AgentSocket, name: &OsString) -> io::Result<Pending
     let arguments = vec![AGENT.into(), RENDER.into(), Path::new(IMPORTS).join(name).into()];
     let peer = io::stdin().as_fd().try_clone_to_owned()?;
     run_linked(agent_socket, arguments, (peer, true), Descriptor::new(nowhere()?))
-}
-
-impl Renderer {
-    fn start(config: &SessionConfig) -> Result<(Self, UnixStream)> {
-        let (ours, theirs) = UnixStream::pair()?;
-        frame::send(&ours, config)?;
-        let (messages, errors) = io::pipe()?;
-        let process = Command::new(std::env::current_exe()?)
-            .arg("run-renderer")
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null())
-            .stderr(errors)
-            .spawn()?;
-        // From a launcher, only this process knows the way to the window.
-        let relay = thread::spawn(move || {
-            for line in BufReader::new(messages).lines().map_while(Result::ok) {
-                say(line.strip_prefix("lacuna: ").unwrap_or(&line));
-            }
-        });
-        Ok((Self { process, relay: Some(relay) }, ours))
-    }
-}
-
-impl Drop for Renderer {
-    fn drop(&mut self) {
-        let _ended = kill_process(Pid::from_child(&self.process), STOP);
-        let _status = self.process.wait();
-        self.relay.take().map(JoinHandle::join);
-    }
 }
 
 /// Why the copy is not whole, if it is not.
@@ -164,7 +126,7 @@ impl SafeCopies {
             is_document: true,
         })?;
         let original = config.documents().iter().collect();
-        let (_renderer, peer) = Renderer::start(&config)?;
+        let (_renderer, peer) = HelperSession::start(&config, Stdio::null(), "")?;
         self.current =
             Some(CurrentCopy { original, name, stage: Stage::Starting(peer), _renderer });
         Ok(())

@@ -11,10 +11,11 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use lacuna_files::review::Destinations;
+use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::{
     AgentSocket, MemfdPayload, PendingRequest, ServiceReply, ServiceRequest,
 };
-use lacuna_protocol::guest::{CLOSING_TIME, ChangeFilter};
+use lacuna_protocol::guest::{CLOSING_TIME, ChangeFilter, JobSpec};
 use nix::sys::signal::Signal;
 
 use super::agent_wait::AgentWait;
@@ -24,6 +25,7 @@ use super::printing::Printing;
 use super::program::{Program, is_ignored};
 use super::safe_copy::{self, SafeCopies, SafeCopyPlan};
 use crate::ui::message::say;
+use crate::ui::terminal::nowhere;
 
 /// What a session is for, and ends with.
 pub enum WorkloadKind {
@@ -37,13 +39,16 @@ pub enum WorkloadKind {
     SafeCopies(Option<SafeCopyPlan>),
     /// It renders its import for a safe copy. Nothing else may leave it, so it has no review.
     Renderer,
+    /// With further lines for its torrc. It has no review either.
+    TorGateway(Vec<String>),
 }
 
 enum Running {
     Program(Program),
     Document(Document),
     SafeCopies(SafeCopies),
-    Renderer(PendingRequest),
+    /// The one job of a renderer or of the Tor gateway.
+    Helper(PendingRequest),
 }
 
 /// The pipe ends when the thread does. That returns each import's name in the guest.
@@ -65,6 +70,8 @@ pub struct WorkloadDriver {
     agent_wait: Option<AgentWait>,
     importing: Option<Importing>,
     running: Option<Running>,
+    /// A program starts only once this pipe has ended, since it would not wait for its network.
+    pub awaited_network: Option<PipeReader>,
     pub may_print: bool,
     pub printing: Option<Printing>,
     /// The ending waits for this pipe, since the user may close a document as soon as they have printed it.
@@ -98,6 +105,7 @@ impl WorkloadDriver {
             agent_wait: AgentWait::during_boot(may_lack_agent),
             importing: None,
             running: None,
+            awaited_network: None,
             may_print: false,
             printing: None,
             awaited_print: None,
@@ -123,7 +131,8 @@ impl WorkloadDriver {
 
     pub fn start(&mut self) -> Result<()> {
         self.printing = self.may_print.then(|| Printing::start(self.agent_socket.clone()));
-        if self.imports.is_empty() {
+        let network = self.awaited_network.take().filter(|_| self.has_program());
+        if self.imports.is_empty() && network.is_none() {
             return self.run(Vec::new());
         }
         let agent_socket = self.agent_socket.clone();
@@ -132,6 +141,7 @@ impl WorkloadDriver {
         let wait = self.agent_wait;
         let (done, writer) = io::pipe()?;
         let send_all = move || {
+            network.map(|mut it| io::copy(&mut it, &mut io::sink())).transpose()?;
             let _open_until_done = writer;
             imports.into_iter().map(|it| it.send(&agent_socket, &destinations, wait)).collect()
         };
@@ -148,7 +158,10 @@ impl WorkloadDriver {
             }
             WorkloadKind::Renderer => {
                 let render = |name| safe_copy::render(&self.agent_socket, name);
-                imported.first().map(render).transpose()?.map(Running::Renderer)
+                imported.first().map(render).transpose()?.map(Running::Helper)
+            }
+            WorkloadKind::TorGateway(options) => {
+                Some(Running::Helper(run_tor(&self.agent_socket, options)?))
             }
             WorkloadKind::Program(arguments) => {
                 Some(Running::Program(Program::start(&self.agent_socket, arguments.clone(), true)?))
@@ -167,7 +180,7 @@ impl WorkloadDriver {
             Running::Program(program) => Some(program.source()),
             Running::Document(document) => Some(document.source()),
             Running::SafeCopies(copies) => copies.source(),
-            Running::Renderer(client) => Some(client.0.as_fd()),
+            Running::Helper(client) => Some(client.0.as_fd()),
         });
         let importing = self.importing.as_ref().map(|(done, _)| done.as_fd());
         let printing = self.awaited_print.as_ref().map(AsFd::as_fd);
@@ -209,8 +222,8 @@ impl WorkloadDriver {
                 let event = copies.handle_event(&self.agent_socket, &self.destinations);
                 self.outcome = Some(event.transpose()?);
             }
-            // The writer's session tells the user of any failure.
-            Running::Renderer(client) => {
+            // The session that has started this one tells the user of any failure.
+            Running::Helper(client) => {
                 let goes_on =
                     matches!(client.next_reply(), Ok(ServiceReply::Waiting | ServiceReply::Begun));
                 return (!goes_on).then_some(Ok(0));
@@ -330,4 +343,17 @@ impl WorkloadDriver {
             }
         }
     }
+}
+
+/// Runs guest-image/tor/start-tor.sh, whose progress goes to this process's standard output.
+fn run_tor(agent_socket: &AgentSocket, options: &[String]) -> io::Result<PendingRequest> {
+    let arguments =
+        std::iter::once("lacuna-tor".into()).chain(options.iter().map(Into::into)).collect();
+    let task = MemfdPayload::pack(&JobSpec { arguments, ..JobSpec::default() })?;
+    let streams = [
+        Descriptor::new(nowhere()?),
+        Descriptor::copy_of(io::stdout())?,
+        Descriptor::new(nowhere()?),
+    ];
+    agent_socket.ask(&ServiceRequest::Run { task, streams })
 }
