@@ -13,6 +13,7 @@ mod overlay;
 mod padded;
 mod qcow2;
 mod seed;
+mod table_cache;
 
 use zerocopy::{FromBytes, IntoBytes};
 

@@ -4,7 +4,6 @@ mod entry;
 mod header;
 mod inflate;
 mod survey;
-mod table_cache;
 
 use lacuna_erase::to_usize;
 
@@ -12,8 +11,8 @@ use self::entry::Source;
 use self::header::Qcow2Header;
 pub use self::header::{BackingFormat, MAGIC};
 use self::inflate::Inflater;
-use self::table_cache::TableCache;
 use crate::file::ImageFile;
+use crate::table_cache::TableCache;
 use crate::{Disk, Result, clip};
 
 pub struct Qcow2 {

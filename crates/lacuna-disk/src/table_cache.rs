@@ -1,4 +1,4 @@
-//! Caches qcow2's tables.
+//! Caches an image's tables.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use zeroize::Zeroizing;
 use crate::file::ImageFile;
 use crate::{Disk, Result};
 
-/// Pages of L1 and L2 tables, read on demand so that memory does not grow with the image's size.
+/// Pages of tables, read on demand so that memory does not grow with the image's size.
 #[derive(Default)]
 pub struct TableCache {
     /// By page number modulo [`Self::PAGES`].
@@ -21,7 +21,7 @@ struct Line {
 }
 
 impl TableCache {
-    /// A prime, because tables start at multiples of a power of two. With the usual clusters these
+    /// A prime, because tables start at multiples of a power of two. With qcow2's usual clusters these
     /// pages map 8 GiB.
     const PAGES: u64 = 251;
 
