@@ -11,6 +11,10 @@ seq 1500 >text
 for options in compat=0.10 compression_type=zlib compression_type=zstd; do
     qemu-img convert -c -f raw -O qcow2 -o "cluster_size=512,$options" text "image/$options"
 done
+for format in "vdi" "vpc -o subformat=fixed,force_size=on" "vmdk" "vmdk -o subformat=streamOptimized"; do
+    # shellcheck disable=SC2086 # The options are separate words.
+    qemu-img convert -f raw -O $format text "image/$format"
+done
 qemu-img create -qf qcow2 -o cluster_size=512 -u -b base -F qcow2 image/overlay 100K
 qemu-img create -qf qcow2 -o cluster_size=16K,extended_l2=on -u -b base -F raw image/subclusters 100K
 qemu-io -c 'write -q 512 1K' -c 'write -qz 32K 16K' "json:{\"backing\":null,\"file.filename\":\"image/subclusters\",\"file.driver\":\"file\",\"driver\":\"qcow2\"}"

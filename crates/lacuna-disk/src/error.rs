@@ -13,12 +13,22 @@ pub enum DiskError {
     Truncated(&'static str),
     #[error("the image is damaged: {0}; make a copy, and try `qemu-img check -r all COPY` on that")]
     Damaged(&'static str),
+    #[error("the image is damaged: {0}; copy or download it again")]
+    Invalid(&'static str),
+    #[error(
+        "the image holds only the changes to another; merge or export it with the program that made it"
+    )]
+    Snapshot,
+    #[error(
+        "the file is one part of a split image; name the small .vmdk file that lists the parts"
+    )]
+    PartOfSplit,
     #[error(
         "{0} images are not supported; convert it with \
          `qemu-img convert -O qcow2 IMAGE converted.qcow2`"
     )]
     OtherFormat(&'static str),
-    #[error("the file is compressed with {0}; unpack it first")]
+    #[error("the file is packed with {0}; unpack it first")]
     Packed(&'static str),
     #[error(
         "the image is encrypted, which is not supported; make a plain copy with `qemu-img convert \

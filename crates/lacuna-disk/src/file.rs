@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{Seek, SeekFrom};
+use std::sync::Arc;
 
 use lacuna_erase::{PAGE, PageBuffer, to_usize};
 use rustix::io::{pread, retry_on_intr};
@@ -11,7 +12,9 @@ use crate::{Disk, DiskError, Result, SECTOR, clip};
 /// A host file that may be open with `O_DIRECT`: every read that reaches it is aligned to 4 KiB in
 /// offset, length and memory. As a [`Disk`] it is a raw image.
 pub struct ImageFile {
-    file: File,
+    file: Arc<File>,
+    /// An archive's member lies within its file.
+    start: u64,
     len: u64,
     bounce: PageBuffer,
 }
@@ -22,7 +25,29 @@ impl ImageFile {
     pub fn new(mut file: File) -> Result<Self> {
         // A block device has no length in its metadata.
         let len = file.seek(SeekFrom::End(0)).map_err(DiskError::Read)?;
-        Ok(Self { file, len, bounce: PageBuffer::default() })
+        Ok(Self { file: file.into(), start: 0, len, bounce: PageBuffer::default() })
+    }
+
+    /// `what` names it in the error.
+    pub fn part(&self, offset: u64, len: u64, what: &'static str) -> Result<Self> {
+        self.require(offset, len, what)?;
+        Ok(Self {
+            file: self.file.clone(),
+            start: self.start + offset,
+            len,
+            bounce: PageBuffer::default(),
+        })
+    }
+
+    /// The caller limits `len`.
+    pub fn read_whole(&mut self, offset: u64, len: u64, what: &'static str) -> Result<Vec<u8>> {
+        self.require(offset, len, what)?;
+        let mut bytes = vec![0; to_usize(len)];
+        self.read_at(offset, &mut bytes).map(|()| bytes)
+    }
+
+    pub fn require(&self, offset: u64, len: u64, what: &'static str) -> Result<()> {
+        self.holds(offset, len).then_some(()).ok_or(DiskError::Truncated(what))
     }
 
     pub fn len(&self) -> u64 {
@@ -41,6 +66,7 @@ impl Disk for ImageFile {
 
     fn read_at(&mut self, mut offset: u64, buffer: &mut [u8]) -> Result<()> {
         let mut rest = clip(self.len, offset, buffer);
+        offset = offset.saturating_add(self.start);
         while !rest.is_empty() {
             let skip = to_usize(offset) % PAGE;
             let done =

@@ -4,93 +4,150 @@ use std::fs::File;
 use std::io;
 
 use crate::file::ImageFile;
-use crate::qcow2::{self, Qcow2};
-use crate::{Disk, DiskError, MAX_CHAIN, OpenError, Result};
+use crate::qcow2::{self, BackingFormat, Qcow2};
+use crate::vmdk::{self, Vmdk};
+use crate::{Disk, DiskError, MAX_CHAIN, OpenError, Result, ova, vdi, vhd, vhdx};
 
-/// Opens the backing file that the previously opened file names. The name is the image's own, and
+/// Opens a backing file or an extent that a previously opened file names. The name is the image's own, and
 /// so is hostile.
 pub type OpenBacking<'a> = dyn FnMut(&[u8]) -> io::Result<File> + 'a;
 
-const OTHER_FORMATS: [(usize, &[u8], &str); 8] = [
-    (0x40, b"\x7f\x10\xda\xbe", "VDI"),
-    (0, b"KDMV", "VMDK"),
-    (0, b"COWD", "VMDK"),
-    (0, b"# Disk DescriptorFile", "VMDK"),
-    (0, b"vhdxfile", "VHDX"),
-    (0, b"conectix", "VHD"),
-    (0, b"QED\0", "QED"),
-    (0, b"WithouFreSpacExt", "Parallels"),
+const OTHER_FORMATS: [(&[u8], &str); 4] = [
+    (b"COWD", "ESXi's sparse"),
+    (b"QED\0", "QED"),
+    (b"WithouFreSpacExt", "Parallels"),
+    (b"WithoutFreeSpace", "Parallels"),
 ];
 
-const ARCHIVES: [(&[u8], &str); 6] = [
+const ARCHIVES: [(&[u8], &str); 7] = [
     (b"\xfd7zXZ\0", "xz"),
     (b"\x1f\x8b\x08", "gzip"),
     (b"\x28\xb5\x2f\xfd", "zstd"),
+    // pzstd begins with a frame that others skip.
+    (b"\x50\x2a\x4d\x18", "zstd"),
     (b"BZh91AY&SY", "bzip2"),
     (b"PK\x03\x04", "zip"),
     (b"7z\xbc\xaf\x27\x1c", "7-Zip"),
 ];
 
-enum Layer {
-    Raw(ImageFile),
-    Qcow2(Box<Qcow2>),
+/// What a file holds. Only an appliance has more than one disk, or a size of memory.
+pub struct Image {
+    pub disks: Vec<Box<dyn Disk>>,
+    pub memory_mib: Option<u64>,
 }
 
-/// Opens a raw, ISO or qcow2 image for reading.
+/// Opens an image for reading.
+pub fn open_all(file: File, open_backing: &mut OpenBacking) -> Result<Image, OpenError> {
+    let mut chain = Chain { open_backing: Some(open_backing), layer: 0 };
+    chain.open_top(file).map_err(|cause| match cause {
+        DiskError::ChainTooLong => OpenError { layer: 0, cause },
+        _ => OpenError { layer: chain.layer, cause },
+    })
+}
+
+/// The same for its first disk alone.
 pub fn open(file: File, open_backing: &mut OpenBacking) -> Result<Box<dyn Disk>, OpenError> {
-    let mut overlays: Vec<Box<Qcow2>> = Vec::new();
-    let mut next = Some((file, None));
-    let mut disk: Option<Box<dyn Disk>> = None;
-    while let Some((file, format)) = next.take() {
-        let layer = overlays.len();
-        let blame = |layer, cause| OpenError { layer, cause };
-        match open_layer(file, format).map_err(|cause| blame(layer, cause))? {
-            Layer::Raw(raw) => disk = Some(Box::new(raw)),
-            Layer::Qcow2(image) => {
-                if let Some(backing) = &image.header.backing {
-                    if layer == MAX_CHAIN {
-                        return Err(blame(0, DiskError::ChainTooLong));
-                    }
-                    let file = open_backing(&backing.name);
-                    next =
-                        Some((file.map_err(|e| blame(layer, DiskError::Read(e)))?, backing.format));
-                }
-                overlays.push(image);
-            }
-        }
-    }
-    while let Some(mut image) = overlays.pop() {
-        image.base = disk;
-        disk = Some(image);
-    }
-    disk.ok_or(OpenError { layer: 0, cause: DiskError::Empty })
+    let first = open_all(file, open_backing)?.disks.into_iter().next();
+    first.ok_or(OpenError { layer: 0, cause: DiskError::Empty })
 }
 
-fn open_layer(file: File, declared: Option<qcow2::BackingFormat>) -> Result<Layer> {
-    let mut file = ImageFile::new(file)?;
+struct Chain<'a, 'b> {
+    /// A disk in an appliance has no folder, and may name no file.
+    open_backing: Option<&'a mut OpenBacking<'b>>,
+    /// Counts the files that were opened after the image.
+    layer: usize,
+}
+
+fn read_start(file: &mut ImageFile) -> Result<[u8; 512]> {
     if file.len() == 0 {
         return Err(DiskError::Empty);
     }
-    // A raw backing file is never recognised by its content: a guest wrote that, and may have forged a header.
-    if declared == Some(qcow2::BackingFormat::Raw) {
-        return Ok(Layer::Raw(file));
+    crate::read_struct(file, 0)
+}
+
+fn has(start: &[u8], (offset, magic): (usize, &[u8])) -> bool {
+    start[offset..].starts_with(magic)
+}
+
+impl Chain<'_, '_> {
+    fn open_top(&mut self, file: File) -> Result<Image> {
+        let mut file = ImageFile::new(file)?;
+        if !has(&read_start(&mut file)?, ova::MAGIC) {
+            return Ok(Image { disks: vec![self.open_layer(file, None, 0)?], memory_mib: None });
+        }
+        self.open_backing = None;
+        let ova::Appliance { disks, memory_mib } = ova::open(file)?;
+        let disks = disks.into_iter().map(|disk| self.open_layer(disk, None, 0));
+        Ok(Image { disks: disks.collect::<Result<_>>()?, memory_mib })
     }
-    let mut start = [0; 512];
-    file.read_at(0, &mut start)?;
-    if start.starts_with(qcow2::MAGIC) {
-        return Ok(Layer::Qcow2(Box::new(Qcow2::open(file)?)));
+
+    fn open_named(&mut self, name: &[u8]) -> Result<ImageFile> {
+        let open = self
+            .open_backing
+            .as_mut()
+            .ok_or(DiskError::Invalid("a disk in it names another file"))?;
+        let file = open(name).map_err(DiskError::Read)?;
+        self.layer += 1;
+        ImageFile::new(file)
     }
-    if declared == Some(qcow2::BackingFormat::Qcow2) {
-        return Err(DiskError::Damaged(
-            "its overlay says that it is qcow2, but it has no such header",
-        ));
+
+    fn open_base(
+        &mut self,
+        name: &[u8],
+        format: Option<BackingFormat>,
+        depth: usize,
+    ) -> Result<Box<dyn Disk>> {
+        if depth == MAX_CHAIN {
+            return Err(DiskError::ChainTooLong);
+        }
+        let file = self.open_named(name)?;
+        self.open_layer(file, format, depth + 1)
     }
-    let mut others = OTHER_FORMATS.iter();
-    if let Some((.., name)) = others.find(|(at, magic, _)| start[*at..].starts_with(magic)) {
-        return Err(DiskError::OtherFormat(name));
+
+    fn open_layer(
+        &mut self,
+        mut file: ImageFile,
+        declared: Option<BackingFormat>,
+        depth: usize,
+    ) -> Result<Box<dyn Disk>> {
+        let start = read_start(&mut file)?;
+        // A raw backing file is never recognised by its content: a guest wrote that, and may have forged a header.
+        if declared == Some(BackingFormat::Raw) {
+            return Ok(Box::new(file));
+        }
+        if start.starts_with(qcow2::MAGIC) {
+            let mut image = Box::new(Qcow2::open(file)?);
+            let backing = image.header.backing.as_ref();
+            image.base =
+                backing.map(|it| self.open_base(&it.name, it.format, depth)).transpose()?;
+            return Ok(image);
+        }
+        if declared == Some(BackingFormat::Qcow2) {
+            return Err(DiskError::Damaged(
+                "its overlay says that it is qcow2, but it has no such header",
+            ));
+        }
+        if vmdk::is_vmdk(&start) {
+            let mut image = Box::new(Vmdk::open(file, &start, |name| self.open_named(name))?);
+            image.base =
+                image.parent.as_ref().map(|name| self.open_base(name, None, depth)).transpose()?;
+            return Ok(image);
+        }
+        open_single(file, &start)
     }
-    if let Some((_, name)) = ARCHIVES.iter().find(|(magic, _)| start.starts_with(magic)) {
-        return Err(DiskError::Packed(name));
-    }
-    Ok(Layer::Raw(file))
+}
+
+/// Opens an image of a format that names no other file.
+fn open_single(file: ImageFile, start: &[u8]) -> Result<Box<dyn Disk>> {
+    let name_among = |kinds: &[(&[u8], &'static str)]| {
+        kinds.iter().find(|(magic, _)| start.starts_with(magic)).map(|it| it.1)
+    };
+    let refusal = name_among(&OTHER_FORMATS).map(DiskError::OtherFormat);
+    refusal.or(name_among(&ARCHIVES).map(DiskError::Packed)).map_or(Ok(()), Err)?;
+    Ok(match start {
+        _ if has(start, vdi::MAGIC) => Box::new(vdi::open(file)?),
+        _ if start.starts_with(vhdx::MAGIC) => Box::new(vhdx::open(file)?),
+        _ if start.starts_with(vhd::MAGIC) => Box::new(vhd::open_dynamic(file)?),
+        _ => Box::new(vhd::without_footer(file)?),
+    })
 }

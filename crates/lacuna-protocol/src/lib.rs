@@ -352,7 +352,11 @@ pub struct ScratchConfig {
 pub enum ProcessEvent {
     /// The file opened last names this backing file.
     NeedBacking(Vec<u8>),
-    ImageOpened(ImageFacts),
+    /// Only an appliance has several disks, or a size of memory.
+    ImageOpened {
+        disks: Vec<ImageFacts>,
+        memory_mib: Option<u64>,
+    },
     /// `layer` counts the files of the chain from 0, the image itself.
     BadImage {
         layer: usize,

@@ -1,4 +1,4 @@
-//! A qcow2 image, which is also each of its own backing files.
+//! An image of any format, which is also each file that it names.
 #![no_main]
 
 use lacuna_fuzz::file;

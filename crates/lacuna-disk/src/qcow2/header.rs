@@ -202,7 +202,7 @@ fn read_backing(
         }
         let data = rest.get(..len).ok_or(DiskError::Damaged("a header extension is too long"))?;
         if kind == BACKING_FORMAT_EXTENSION {
-            // Any other format is recognised by content, and refused under its own name.
+            // Any other format is recognised by its content.
             format = match data {
                 b"raw" => Some(BackingFormat::Raw),
                 b"qcow2" => Some(BackingFormat::Qcow2),

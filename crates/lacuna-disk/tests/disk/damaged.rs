@@ -29,14 +29,7 @@ fn an_empty_file_is_refused() {
 
 #[test]
 fn other_formats_are_named_with_the_command_that_converts_them() {
-    let formats = [
-        ("vdi", "VDI"),
-        ("vmdk", "VMDK"),
-        ("vhdx", "VHDX"),
-        ("vpc", "VHD"),
-        ("qed", "QED"),
-        ("qcow", "qcow version 1"),
-    ];
+    let formats = [("parallels", "Parallels"), ("qed", "QED"), ("qcow", "qcow version 1")];
     for (format, name) in formats {
         let message = refusal_of(&converted(&format!("-O {format}")));
         assert!(message.starts_with(name) && message.contains("qemu-img convert"), "{message}");

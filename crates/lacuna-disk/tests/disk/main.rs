@@ -3,6 +3,7 @@
 
 mod boot;
 mod damaged;
+mod formats;
 mod journal;
 mod loaders;
 mod oracle;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use lacuna_disk::boot::{self, BootLayout};
 use lacuna_disk::{
-    CloudInitSeed, Disk, DiskLayer, Journal, OpenError, Overlay, OverlayLimits, PaddedDisk,
+    CloudInitSeed, Disk, DiskLayer, Image, Journal, OpenError, Overlay, OverlayLimits, PaddedDisk,
 };
 use lacuna_protocol::{
     DriveConfig, ImageFacts, MonitorCommand, MonitorLink, ProcessEvent, ScratchConfig,
@@ -47,27 +47,25 @@ impl Media {
                 _ => Err(io::ErrorKind::PermissionDenied.into()),
             }
         };
-        let inspected = lacuna_disk::open(file, &mut ask_warden).and_then(|mut disk| {
-            let layout =
-                boot::inspect(&mut *disk).map_err(|cause| OpenError { layer: 0, cause })?;
-            Ok((disk, layout))
-        });
-        Ok(link.send(&match inspected {
-            Ok((disk, BootLayout { optical, boots_with_bios, boots_with_uefi, uefi_loader })) => {
-                let size = disk.size();
-                self.images.push(disk);
-                self.loaders.extend(uefi_loader);
-                ProcessEvent::ImageOpened(ImageFacts {
-                    size,
-                    optical,
-                    boots_with_bios,
-                    boots_with_uefi,
-                })
-            }
-            Err(OpenError { layer, cause }) => {
-                ProcessEvent::BadImage { layer, cause: cause.to_string() }
-            }
-        })?)
+        let opened =
+            lacuna_disk::open_all(file, &mut ask_warden).and_then(|Image { disks, memory_mib }| {
+                let disks =
+                    disks.into_iter().map(|disk| self.add_image(disk)).collect::<Result<_, _>>();
+                let disks = disks.map_err(|cause| OpenError { layer: 0, cause })?;
+                Ok(ProcessEvent::ImageOpened { disks, memory_mib })
+            });
+        let refuse =
+            |OpenError { layer, cause }| ProcessEvent::BadImage { layer, cause: cause.to_string() };
+        Ok(link.send(&opened.unwrap_or_else(refuse))?)
+    }
+
+    fn add_image(&mut self, mut disk: Box<dyn Disk>) -> lacuna_disk::Result<ImageFacts> {
+        let BootLayout { optical, boots_with_bios, boots_with_uefi, uefi_loader } =
+            boot::inspect(&mut *disk)?;
+        let size = disk.size();
+        self.images.push(disk);
+        self.loaders.extend(uefi_loader);
+        Ok(ImageFacts { size, optical, boots_with_bios, boots_with_uefi })
     }
 
     pub fn open_seed(&mut self, user_data: File) -> Result<(), String> {

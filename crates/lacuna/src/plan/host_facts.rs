@@ -48,6 +48,8 @@ pub struct HostFacts {
 #[derive(Default)]
 pub struct DriveFacts {
     pub count: usize,
+    /// What the image asks for, if it is an appliance.
+    pub memory_mib: Option<u64>,
     /// The first image that firmware can boot.
     pub bootable: Option<ImageFacts>,
     /// Why some file is read through the page cache, if one is.

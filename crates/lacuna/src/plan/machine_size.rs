@@ -56,7 +56,8 @@ fn usual_size(config: &SessionConfig, host: &HostFacts, has_screen: bool) -> (Da
         return (STARTER_MEMORY, 1);
     }
     let is_desktop = config.guest().is_some() && has_screen;
-    let needed = if is_desktop { 4096 } else { 2048 } >> u8::from(config.emulate);
+    let usual = if is_desktop { 4096 } else { 2048 } >> u8::from(config.emulate);
+    let needed = host.drives.memory_mib.unwrap_or(usual).max(STARTER_MEMORY.mib);
     let cpus = match host.cores {
         _ if config.emulate => 1,
         8.. if is_desktop => 4,

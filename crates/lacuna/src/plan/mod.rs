@@ -142,8 +142,14 @@ fn warnings(config: &SessionConfig, host: &HostFacts) -> Vec<String> {
     if let Some(cause) = &host.module_failure {
         warnings.push(format!("going on without the kernel modules: {cause}"));
     }
-    for (image, backing) in &host.drives.backing_files {
-        warnings.push(format!("{image} also reads its backing file {}", backing.display()));
+    for of_image in host.drives.backing_files.chunk_by(|first, second| first.0 == second.0) {
+        let names = Vec::from_iter(of_image.iter().map(|(_, file)| file.display().to_string()));
+        let plural = if names.len() > 1 { "s" } else { "" };
+        warnings.push(format!(
+            "{} also reads its backing file{plural} {}",
+            of_image[0].0,
+            names.join(", ")
+        ));
     }
     for path in &host.drives.losing_access_time {
         let path = path.display();

@@ -9,4 +9,4 @@ mod monitor;
 pub use self::child_process::{ChildProcess, describe_death};
 pub use self::file_chooser::choose_file;
 pub use self::message_box::MessageBoxWindow;
-pub use self::monitor::MonitorProcess;
+pub use self::monitor::{MonitorProcess, OpenedImage};

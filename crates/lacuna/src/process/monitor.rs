@@ -30,6 +30,13 @@ impl AsFd for MonitorProcess {
     }
 }
 
+pub struct OpenedImage {
+    pub chain: ImageChain,
+    pub disks: Vec<ImageFacts>,
+    /// What an appliance asks for.
+    pub memory_mib: Option<u64>,
+}
+
 impl MonitorProcess {
     /// Without protection the monitor is good only for looking at an image.
     pub fn start(
@@ -64,18 +71,16 @@ impl MonitorProcess {
     }
 
     /// Has the monitor check an image.
-    pub fn open_image(
-        &self,
-        path: &Path,
-        allow_backing: &[PathBuf],
-    ) -> Result<(ImageChain, ImageFacts)> {
+    pub fn open_image(&self, path: &Path, allow_backing: &[PathBuf]) -> Result<OpenedImage> {
         let (mut chain, file) = ImageChain::start(path, allow_backing)?;
         self.send(&MonitorCommand::OpenImage(Descriptor::new(file)))?;
         loop {
             match self.receive()? {
                 Some(ProcessEvent::NeedBacking(name)) => self
                     .send(&MonitorCommand::Backing(Descriptor::new(chain.open_backing(&name)?)))?,
-                Some(ProcessEvent::ImageOpened(facts)) => return Ok((chain, facts)),
+                Some(ProcessEvent::ImageOpened { disks, memory_mib }) => {
+                    return Ok(OpenedImage { chain, disks, memory_mib });
+                }
                 Some(ProcessEvent::BadImage { layer, cause }) => {
                     bail!("{}: {cause}", chain.name(layer))
                 }
@@ -87,7 +92,7 @@ impl MonitorProcess {
     pub fn give_blank_disk(&self, file: File) -> Result<ImageFacts> {
         self.send(&MonitorCommand::OpenImage(Descriptor::new(file)))?;
         match self.receive()? {
-            Some(ProcessEvent::ImageOpened(facts)) => Ok(facts),
+            Some(ProcessEvent::ImageOpened { disks, .. }) if !disks.is_empty() => Ok(disks[0]),
             _ => bail!("the monitor cannot read the blank disk"),
         }
     }

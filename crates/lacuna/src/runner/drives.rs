@@ -10,7 +10,7 @@ use crate::config::{DataSize, SessionConfig};
 use crate::host::image::{FileStamp, ImageChain};
 use crate::host::scratch::ScratchFile;
 use crate::plan::DriveFacts;
-use crate::process::MonitorProcess;
+use crate::process::{MonitorProcess, OpenedImage};
 
 const LARGEST_DISK: DataSize = DataSize { mib: 64 << 20 };
 
@@ -25,6 +25,7 @@ struct Medium {
 pub struct SessionDrives {
     media: Vec<Medium>,
     chains: Vec<ImageChain>,
+    memory_mib: Option<u64>,
     /// What a checkpoint or a primary has written to the disks.
     layers: DiskLayers,
 }
@@ -42,22 +43,28 @@ impl SessionDrives {
         let cdroms = boot.drives.cdrom.iter().map(|path| (path, Some(false)));
         let disks = boot.drives.disk.iter().map(|path| (path, Some(true)));
         for (path, is_disk) in image.chain(cdroms).chain(disks) {
-            let (chain, facts) = monitor.open_image(path, &boot.allow_backing)?;
-            let is_disk = is_disk.unwrap_or(!facts.optical);
-            ensure!(
-                drives.media.iter().filter(|it| it.is_disk == is_disk).count() < MAX_DRIVES,
-                "a session takes at most {MAX_DRIVES} disks and {MAX_DRIVES} CD-ROMs, the image included"
-            );
+            let OpenedImage { chain, disks, memory_mib } =
+                monitor.open_image(path, &boot.allow_backing)?;
+            drives.memory_mib = drives.memory_mib.or(memory_mib.filter(|_| is_disk.is_none()));
             ensure!(
                 !(chain.has_block_device() && (config.role.is_public() || config.emulate)),
                 "a primary, a checkpoint and --emulate cannot use a block device; copy it to a file"
             );
             drives.chains.push(chain);
-            drives.media.push(Medium { image: Some(facts), is_disk, size: facts.size });
+            disks.into_iter().try_for_each(|it| drives.add(it, is_disk.unwrap_or(!it.optical)))?;
         }
         boot.drives.disk_size.map(|size| drives.grow(size)).transpose()?;
         boot.drives.cloud_init.as_ref().map(|path| monitor.open_seed(path)).transpose()?;
         Ok(drives)
+    }
+
+    fn add(&mut self, image: ImageFacts, is_disk: bool) -> Result<()> {
+        ensure!(
+            self.media.iter().filter(|it| it.is_disk == is_disk).count() < MAX_DRIVES,
+            "a session takes at most {MAX_DRIVES} disks and {MAX_DRIVES} CD-ROMs, the image included"
+        );
+        self.media.push(Medium { image: Some(image), is_disk, size: image.size });
+        Ok(())
     }
 
     pub fn add_layers(&mut self, origin: &SavedOrigin) -> Result<()> {
@@ -69,6 +76,7 @@ impl SessionDrives {
         let chains = || self.chains.iter();
         DriveFacts {
             count: self.media.len(),
+            memory_mib: self.memory_mib,
             bootable: self.media.iter().filter_map(|it| it.image).find(boots),
             cached_because: chains()
                 .find_map(ImageChain::cached_because)

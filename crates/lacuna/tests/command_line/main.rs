@@ -64,7 +64,7 @@ fn a_bad_image_is_named_with_its_cause() {
         head -c 500000 good >cut.qcow2
         cp good huge.qcow2; printf '\377\377\377\377' | dd of=huge.qcow2 bs=1 seek=36 conv=notrunc
         cp good future.qcow2; printf '\200' | dd of=future.qcow2 bs=1 seek=72 conv=notrunc
-        for format in vdi vmdk vhdx; do qemu-img create -qf $format disk.$format 8M; done
+        for format in qed vmdk; do qemu-img create -qf $format disk.$format 8M; done
         qemu-img create -qf qcow2 -u -b cut.qcow2 -F qcow2 on-cut 1G
         qemu-img create -qf qcow2 -u -b gone -F raw orphan 1G
         qemu-img create -qf qcow2 -u -b ping -F qcow2 pong 1G; qemu-img create -qf qcow2 -u -b pong -F qcow2 ping 1G",
@@ -78,9 +78,8 @@ fn a_bad_image_is_named_with_its_cause() {
         ("cut.qcow2", "truncated"),
         ("huge.qcow2", "damaged"),
         ("future.qcow2", "unknown feature"),
-        ("disk.vdi", "qemu-img convert"),
-        ("disk.vmdk", "VMDK"),
-        ("disk.vhdx", "VHDX"),
+        ("disk.qed", "qemu-img convert"),
+        ("disk.vmdk", "not bootable"),
         ("on-cut", "cut.qcow2 (a backing file of on-cut): the image is truncated"),
         ("orphan", "cannot find its backing file"),
         ("ping", "loop"),

@@ -6,7 +6,8 @@ use std::path::Path;
 
 use lacuna_erase::PageBuffer;
 
-const ENDINGS: [&str; 5] = ["qcow2", "qcow", "img", "iso", "raw"];
+const ENDINGS: [&str; 10] =
+    ["qcow2", "qcow", "img", "iso", "raw", "vmdk", "vdi", "vhd", "vhdx", "ova"];
 
 /// Each is an offset, and the bytes that a kind of image has there.
 const SIGNATURES: [(usize, &[u8]); 6] = [
