@@ -7,7 +7,8 @@ use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
 
 use lacuna_devices::layout::SOUND_SLOT;
-use lacuna_devices::virtio::{SoundBackend, SoundBacklog, SoundLost, VirtioSound};
+use lacuna_devices::virtio::VirtioSound;
+use lacuna_devices::{SoundBackend, SoundBacklog, SoundLost};
 use lacuna_lab::pulse;
 use lacuna_protocol::desktop::SoundDirection;
 use lacuna_protocol::{Descriptor, DesktopStream, SoundStreams};

@@ -5,13 +5,17 @@
 //! [`virtio::VirtioDevice`].
 
 mod board;
+mod buffers;
 mod bus;
+mod cdrom;
 mod device;
+mod doorbell;
 pub mod layout;
 pub mod pci;
 mod platform;
 mod screen;
 mod seat;
+mod sound;
 pub mod state;
 pub mod virtio;
 pub mod wiring;
@@ -26,6 +30,7 @@ pub use platform::rtc::Rtc;
 pub use platform::serial::Serial;
 pub use screen::{CursorImage, OnChange, Screen, ScreenFrame};
 pub use seat::Seat;
+pub use sound::{SoundBackend, SoundBacklog, SoundLost};
 
 pub type GuestMemory = vm_memory::GuestMemoryMmap;
 

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
 
 use lacuna_base::Notifier;
-use lacuna_devices::virtio::{SoundBackend, SoundBacklog, SoundLost};
+use lacuna_devices::{SoundBackend, SoundBacklog, SoundLost};
 use lacuna_files::FileSystem;
 use lacuna_net::{GuestOffloads, NetworkBackend, Offload};
 use lacuna_protocol::desktop::SoundDirection;

@@ -10,11 +10,11 @@ use lacuna_devices::layout::{
 };
 use lacuna_devices::pci::GuestPciAddress;
 use lacuna_devices::virtio::{
-    SoundBackend, VirtioBalloon, VirtioBlock, VirtioDevice, VirtioFs, VirtioMem, VirtioNet,
-    VirtioRng, VirtioScsi, VirtioSound, VirtioVsock, VsockPackets,
+    VirtioBalloon, VirtioBlock, VirtioDevice, VirtioFs, VirtioMem, VirtioNet, VirtioRng,
+    VirtioScsi, VirtioSound, VirtioVsock, VsockPackets,
 };
 use lacuna_devices::xhci::{UsbBackend, Xhci};
-use lacuna_devices::{Board, Rtc};
+use lacuna_devices::{Board, Rtc, SoundBackend};
 use lacuna_disk::Disk;
 use lacuna_erase::PrivateMemory;
 use lacuna_files::FileSystem;

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use lacuna_devices::virtio::{SoundBackend, SoundBacklog, SoundLost};
+use lacuna_devices::{SoundBackend, SoundBacklog, SoundLost};
 use lacuna_erase::PrivateMemory;
 use lacuna_erase::module::sound::{self, PcmStream};
 use lacuna_protocol::desktop::SoundDirection;

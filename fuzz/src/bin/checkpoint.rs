@@ -7,10 +7,9 @@ use std::sync::Arc;
 
 use lacuna_devices::layout::{DISK_SLOT, SOUND_SLOT, USB_SLOT, VSOCK_SLOT};
 use lacuna_devices::pci::GuestPciAddress;
-use lacuna_devices::virtio::{
-    SoundBackend, SoundBacklog, SoundLost, VirtioBlock, VirtioSound, VirtioVsock, VsockPackets,
-};
+use lacuna_devices::virtio::{VirtioBlock, VirtioSound, VirtioVsock, VsockPackets};
 use lacuna_devices::xhci::Xhci;
+use lacuna_devices::{SoundBackend, SoundBacklog, SoundLost};
 use lacuna_fuzz::Sparse;
 use lacuna_fuzz::machine::look_at_the_screen;
 use lacuna_protocol::SoundStreams;

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 use arbitrary::Arbitrary;
 use lacuna_devices::layout::SOUND_SLOT;
-use lacuna_devices::virtio::{SoundBackend, SoundBacklog, SoundLost, VirtioSound};
+use lacuna_devices::virtio::VirtioSound;
+use lacuna_devices::{SoundBackend, SoundBacklog, SoundLost};
 use lacuna_fuzz::virtio::{Step, Word, abuse_with};
 use lacuna_protocol::SoundStreams;
 use lacuna_protocol::desktop::SoundDirection;

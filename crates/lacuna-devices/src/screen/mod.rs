@@ -1,5 +1,6 @@
 //! The one picture that ramfb and virtio-gpu both draw on, and what of it the window still lacks.
 
+pub(crate) mod edid;
 mod ramfb;
 mod surface;
 

@@ -6,9 +6,9 @@ use virtio_queue::{Queue, QueueOwnedT, QueueState, QueueT};
 use vm_memory::{Bytes, GuestAddress};
 
 use super::common::CommonState;
-use super::request::Pause;
 use super::{DriverFault, RequestOutcome, VirtioDevice, VirtioRequest};
 use crate::GuestMemory;
+use crate::buffers::Pause;
 
 pub struct Engine {
     pub device: Box<dyn VirtioDevice>,

@@ -12,11 +12,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::common::{CommonState, Transition};
-use super::doorbell::Doorbell;
 use super::engine::{Engine, EngineStep};
 use super::registers::{self, ConfigWindow, DOORBELL, Registers};
 use super::{DriverFault, QUEUE_SIZE, VirtioDescription, VirtioDevice};
 use crate::device::{BusDevice, Region, Worker, WriteEffect};
+use crate::doorbell::Doorbell;
 use crate::pci::{ConfigSpace, Irq, PciFunction};
 use crate::read_registers;
 use crate::state::{DeviceModel, EncodedState};

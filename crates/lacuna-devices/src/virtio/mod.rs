@@ -4,9 +4,7 @@
 
 mod balloon;
 mod block;
-mod cdrom;
 mod common;
-mod doorbell;
 mod engine;
 mod fs;
 mod function;
@@ -25,7 +23,6 @@ mod vsock;
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
-use std::time::Instant;
 
 use anyhow::Result;
 use lacuna_sandbox::Policy;
@@ -37,13 +34,15 @@ pub use self::function::VirtioPci;
 pub(crate) use self::gpu::{DisplayOutput, VirtioGpu};
 pub use self::mem::VirtioMem;
 pub use self::net::VirtioNet;
-pub use self::request::{Buffers, DriverFault, VirtioRequest};
+pub use self::request::VirtioRequest;
 pub use self::rng::VirtioRng;
 pub use self::scsi::VirtioScsi;
-pub use self::sound::{SoundBackend, SoundBacklog, SoundLost, VirtioSound};
+pub use self::sound::VirtioSound;
 pub(crate) use self::tablet::{PointerQueue, VirtioTablet};
 pub(crate) use self::touchpad::{TouchQueue, VirtioTouchpad};
 pub use self::vsock::{VirtioVsock, VsockPackets};
+pub use crate::buffers::{Buffers, DriverFault};
+pub use crate::doorbell::WakeOn;
 use crate::state::{DeviceModel, EncodedState};
 
 const QUEUE_SIZE: u16 = 256;
@@ -137,11 +136,4 @@ pub enum RequestOutcome {
     Later,
     /// It comes again with the next requests' output added, once that has so many bytes, or is the whole ring.
     NeedsRoom(usize),
-}
-
-/// What ends a worker's sleep.
-pub enum WakeOn {
-    Driver,
-    /// The driver, [`VirtioDevice::source`], or that time.
-    Anything(Option<Instant>),
 }

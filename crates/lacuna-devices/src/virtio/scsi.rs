@@ -11,12 +11,12 @@ use virtio_bindings::virtio_scsi::{
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 use zeroize::Zeroize;
 
-use super::cdrom::{self, ScsiReply, Sense};
-use super::request::Buffers;
 use super::{
     DriverFault, MAX_SEGMENTS, QUEUE_SIZE, RequestOutcome, ServeResult, VirtioDescription,
     VirtioDevice, VirtioRequest,
 };
+use crate::buffers::Buffers;
+use crate::cdrom::{self, ScsiReply, Sense};
 use crate::state::DeviceModel;
 
 const CONTROL_QUEUE: usize = 0;

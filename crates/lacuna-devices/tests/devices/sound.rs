@@ -2,7 +2,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lacuna_devices::layout::SOUND_SLOT;
-use lacuna_devices::virtio::{SoundBackend, SoundBacklog, SoundLost, VirtioSound};
+use lacuna_devices::virtio::VirtioSound;
+use lacuna_devices::{SoundBackend, SoundBacklog, SoundLost};
 use lacuna_protocol::SoundStreams;
 use lacuna_protocol::desktop::SoundDirection;
 use lacuna_test_driver::{FREE, Guest, Virtio};

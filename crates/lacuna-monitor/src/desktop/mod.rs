@@ -13,8 +13,7 @@ use std::time::Instant;
 
 use lacuna_base::Notifier;
 use lacuna_channel::FrameRing;
-use lacuna_devices::OnChange;
-use lacuna_devices::virtio::SoundBackend;
+use lacuna_devices::{OnChange, SoundBackend};
 use lacuna_protocol::DesktopStream;
 use parking_lot::{Condvar, Mutex};
 

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use lacuna_devices::virtio::{SoundBackend, SoundBacklog, SoundLost};
+use lacuna_devices::{SoundBackend, SoundBacklog, SoundLost};
 use lacuna_protocol::desktop::{MAX_SAMPLES, SOUND_FRAME, SoundDirection, ToDesktop};
 
 use super::Shared;

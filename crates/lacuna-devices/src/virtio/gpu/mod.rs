@@ -1,6 +1,5 @@
 //! virtio-gpu, in two dimensions, with one monitor.
 
-mod edid;
 mod output;
 mod scene;
 mod wire;
@@ -13,11 +12,12 @@ use zerocopy::IntoBytes;
 
 pub use self::output::DisplayOutput;
 use self::scene::{MAX_PIECES, Refusal, Scene};
-use super::request::Buffers;
 use super::{
     DriverFault, RequestOutcome, ServeResult, VirtioDescription, VirtioDevice, VirtioRequest,
 };
 use crate::GuestMemory;
+use crate::buffers::Buffers;
+use crate::screen::edid;
 use crate::screen::{PictureBacking, Screen};
 use crate::state::{DeviceModel, EncodedState};
 

@@ -3,8 +3,8 @@
 use lacuna_protocol::desktop::{DisplayMode, Size};
 use parking_lot::Mutex;
 
-use super::edid::MAX_SIDE;
 use crate::read_registers;
+use crate::screen::edid::MAX_SIDE;
 use crate::virtio::ConfigRegisters;
 
 const SMALLEST: Size = Size { width: 320, height: 200 };

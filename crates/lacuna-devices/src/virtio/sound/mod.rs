@@ -1,7 +1,5 @@
 //! virtio-snd, with one stream for each direction and one format.
 
-mod clock;
-mod flow;
 mod reserve;
 
 use std::sync::Arc;
@@ -12,13 +10,12 @@ use lacuna_protocol::desktop::{SOUND_FRAME, SoundDirection};
 use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use self::flow::SampleFlow;
-pub use self::flow::{SoundBackend, SoundBacklog, SoundLost};
 use self::reserve::Reserve;
-use super::request::Buffers;
 use super::{
     DriverFault, RequestOutcome, ServeResult, VirtioDescription, VirtioDevice, VirtioRequest,
 };
+use crate::buffers::Buffers;
+use crate::sound::{SampleFlow, SoundBackend};
 use crate::state::{DeviceModel, EncodedState};
 
 const CONTROL_QUEUE: usize = 0;

@@ -10,11 +10,17 @@ use parking_lot::Mutex;
 use vmm_sys_util::epoll::{ControlOperation, Epoll, EpollEvent, EventSet};
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EventFd};
 
-use super::WakeOn;
 use crate::wiring::Doorbells;
 
 const RUNG: u64 = 1;
 const FOR_EVER: i32 = -1;
+
+/// What ends a worker's sleep.
+pub enum WakeOn {
+    Driver,
+    /// The driver, the back end's descriptor, or that time.
+    Anything(Option<Instant>),
+}
 
 /// It does without `lacuna_base::wait`, so that a worker's seccomp policy needs no `ppoll`, and a disk's worker makes
 /// one system call for each request that wakes it.

@@ -1,13 +1,14 @@
 //! Moves samples between the guest's buffers and a back end, at the back end's pace.
 
+mod clock;
+
 use std::time::{Duration, Instant};
 
 use lacuna_protocol::desktop::{MAX_SAMPLES, SOUND_FRAME, SoundDirection};
 use zeroize::Zeroize;
 
-use super::clock::{BYTES_PER_MILLISECOND, Clock};
-use crate::virtio::DriverFault;
-use crate::virtio::request::Buffers;
+use self::clock::{BYTES_PER_MILLISECOND, Clock};
+use crate::buffers::{Buffers, DriverFault};
 
 /// How far ahead of the back end samples are taken. It doubles whenever that was too little.
 const LEAST_LEAD: usize = 256 * SOUND_FRAME;
