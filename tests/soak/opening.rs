@@ -5,7 +5,7 @@ use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
 
-use lacuna_lab::desk::{CTRL, Desk, ENTER, ESCAPE, PAPER, output};
+use lacuna_lab::desk::{CTRL, Desk, ENTER, ESCAPE, PANIC_KEY, PAPER, output};
 use lacuna_lab::desktop_guest::CYAN_PDF;
 use lacuna_lab::x11::X11;
 use lacuna_lab::{Process, eventually, native_sh, native_spawn};
@@ -57,13 +57,13 @@ fn the_checkpoint_comes_by_itself_and_serves_any_size_a_share_and_the_hosts_prin
     output(&mut lacuna_in_berlin(&desk, "image upkeep --emulate --in-background"));
     assert!(output(desk.lacuna().args(["checkpoint", "list"])).contains("auto-desktop"));
 
-    let command = "open --emulate --memory 1500M --share papers papers/a.pdf";
+    let command = "open --emulate --memory 1500M papers/a.pdf";
     let lacuna = native_spawn(&mut lacuna_in_berlin(&desk, command));
     eventually("the PDF shows", || desk.screenshot().count([0, 0xff, 0xff]) > 40_000);
     desk.screenshot().keep("opened");
     assert_eq!(
-        inside(&desk, "cat /etc/locale.conf; date -d @0 +%Z; ls /share"),
-        "LANG=de_DE.UTF-8\nCET\na.pdf\n"
+        inside(&desk, "cat /etc/locale.conf; date -d @0 +%Z"),
+        "LANG=de_DE.UTF-8\nCET\n"
     );
     eventually("it has all of its memory", || {
         inside(&desk, "awk '/MemTotal/ { print int($2 / 102400) }' /proc/meminfo") == "14\n"
@@ -81,6 +81,13 @@ fn the_checkpoint_comes_by_itself_and_serves_any_size_a_share_and_the_hosts_prin
     desk.chord(&[CTRL, 17]);
     let ended = lacuna.finish();
     assert!(ended.status == 0 && !ended.errors.contains("boots"), "{ended:?}");
+
+    let command = "run --desktop --emulate --net none --share papers";
+    let lacuna = native_spawn(&mut lacuna_in_berlin(&desk, command));
+    eventually("it lists itself", || output(desk.lacuna().arg("list")).contains("desktop"));
+    assert_eq!(inside(&desk, "until ls /share/*.pdf 2>/dev/null; do sleep 1; done"), "/share/a.pdf\n");
+    desk.chord(&PANIC_KEY);
+    assert!(!lacuna.finish().errors.contains("boots"));
 }
 
 /// Scripts in `folder` stand in for CUPS's commands, and note each use.
