@@ -1,10 +1,14 @@
 //! What a guest puts on its cable. Bytes at random would seldom have its address, or their own length.
 
+use std::collections::VecDeque;
+use std::io::PipeReader;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::num::NonZeroU16;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
 
 use arbitrary::Arbitrary;
+use lacuna_net::bridge::BridgePort;
 use lacuna_net::link::{GATEWAY, GUEST, NAME_SERVERS};
 use lacuna_net::{GuestOffloads, MAX_FRAME, NetworkBackend, Offload, PartialChecksum};
 
@@ -196,5 +200,32 @@ pub fn collect(network: &mut dyn NetworkBackend, now: Instant, mut guest: impl F
     while let Some((frame, _)) = network.receive() {
         assert!(frame.len() <= MAX_FRAME);
         guest(frame);
+    }
+}
+
+/// Sends frames back.
+pub struct Wire(VecDeque<Vec<u8>>, PipeReader);
+
+impl Default for Wire {
+    fn default() -> Self {
+        Self(VecDeque::new(), std::io::pipe().unwrap().0)
+    }
+}
+
+impl BridgePort for Wire {
+    fn send(&mut self, frame: &mut [u8]) {
+        assert!((14..=1514).contains(&frame.len()));
+        self.0.truncate(63);
+        self.0.push_back(frame.into());
+    }
+
+    fn receive(&mut self, room: &mut [u8]) -> Option<usize> {
+        let frame = self.0.pop_front()?;
+        room[..frame.len()].copy_from_slice(&frame);
+        Some(frame.len())
+    }
+
+    fn source(&self) -> BorrowedFd<'_> {
+        self.1.as_fd()
     }
 }

@@ -61,10 +61,7 @@ fn the_checkpoint_comes_by_itself_and_serves_any_size_a_share_and_the_hosts_prin
     let lacuna = native_spawn(&mut lacuna_in_berlin(&desk, command));
     eventually("the PDF shows", || desk.screenshot().count([0, 0xff, 0xff]) > 40_000);
     desk.screenshot().keep("opened");
-    assert_eq!(
-        inside(&desk, "cat /etc/locale.conf; date -d @0 +%Z"),
-        "LANG=de_DE.UTF-8\nCET\n"
-    );
+    assert_eq!(inside(&desk, "cat /etc/locale.conf; date -d @0 +%Z"), "LANG=de_DE.UTF-8\nCET\n");
     eventually("it has all of its memory", || {
         inside(&desk, "awk '/MemTotal/ { print int($2 / 102400) }' /proc/meminfo") == "14\n"
     });
@@ -85,7 +82,10 @@ fn the_checkpoint_comes_by_itself_and_serves_any_size_a_share_and_the_hosts_prin
     let command = "run --desktop --emulate --net none --share papers";
     let lacuna = native_spawn(&mut lacuna_in_berlin(&desk, command));
     eventually("it lists itself", || output(desk.lacuna().arg("list")).contains("desktop"));
-    assert_eq!(inside(&desk, "until ls /share/*.pdf 2>/dev/null; do sleep 1; done"), "/share/a.pdf\n");
+    assert_eq!(
+        inside(&desk, "until ls /share/*.pdf 2>/dev/null; do sleep 1; done"),
+        "/share/a.pdf\n"
+    );
     desk.chord(&PANIC_KEY);
     assert!(!lacuna.finish().errors.contains("boots"));
 }

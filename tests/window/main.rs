@@ -11,6 +11,7 @@ mod recovery;
 mod rig;
 mod sandbox;
 mod sound;
+mod standard;
 mod stream;
 mod suspend;
 mod working;

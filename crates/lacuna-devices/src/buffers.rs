@@ -7,8 +7,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use lacuna_disk::Disk;
 use lacuna_erase::PageBuffer;
-use vm_memory::VolatileSlice;
+use vm_memory::{GuestAddress, GuestMemoryBackend, VolatileSlice};
 use zerocopy::{FromBytes, IntoBytes};
+
+use crate::GuestMemory;
 
 /// Disk data passes through a buffer of this size, so that the guest cannot change it while it is
 /// being encrypted or checked.
@@ -72,6 +74,16 @@ impl<'a> Buffers<'a> {
             (start..end).step_by(PIECE).map(move |at| at..end.min(at + PIECE))
         });
         pieces.take_while(|_| !self.pause.cuts_short())
+    }
+
+    /// Returns `None` unless the range is RAM.
+    pub(crate) fn push_range(
+        &mut self,
+        memory: &'a GuestMemory,
+        address: u64,
+        len: usize,
+    ) -> Option<()> {
+        memory.get_slice(GuestAddress(address), len).ok().map(|slice| self.push(slice))
     }
 
     pub(crate) fn append(&mut self, other: Self) {

@@ -16,6 +16,7 @@ const START_STOP_UNIT: u64 = 0x1b;
 const PREVENT_REMOVAL: u64 = 0x1e;
 const READ_CAPACITY: u64 = 0x25;
 const READ_10: u64 = 0x28;
+const SEEK: u64 = 0x2b;
 const READ_TOC: u64 = 0x43;
 const GET_CONFIGURATION: u64 = 0x46;
 const GET_EVENT_STATUS: u64 = 0x4a;
@@ -24,6 +25,7 @@ const MODE_SENSE_10: u64 = 0x5a;
 const READ_16: u64 = 0x88;
 const REPORT_LUNS: u64 = 0xa0;
 const READ_12: u64 = 0xa8;
+const SET_CD_SPEED: u64 = 0xbb;
 
 const WRITE_PROTECTED: u8 = 0x80;
 const MODE_HEADER_6: &[u8] = &[25, 0, WRITE_PROTECTED, 0];
@@ -82,14 +84,14 @@ pub enum ScsiReply {
 }
 
 /// A sense key, and an additional sense code.
-pub struct Sense(u8, u8);
+#[derive(Clone, Copy, Default)]
+pub struct Sense(pub u8, pub u8);
 
 impl Sense {
-    const NONE: Self = Self(0x00, 0x00);
     pub const UNREADABLE: Self = Self(0x03, 0x11);
-    const UNKNOWN_COMMAND: Self = Self(0x05, 0x20);
-    const OUT_OF_RANGE: Self = Self(0x05, 0x21);
-    const INVALID_FIELD: Self = Self(0x05, 0x24);
+    pub const UNKNOWN_COMMAND: Self = Self(0x05, 0x20);
+    pub const OUT_OF_RANGE: Self = Self(0x05, 0x21);
+    pub const INVALID_FIELD: Self = Self(0x05, 0x24);
     const NO_SUCH_UNIT: Self = Self(0x05, 0x25);
 
     pub fn data(&self) -> Vec<u8> {
@@ -103,8 +105,14 @@ impl Sense {
     }
 }
 
-/// `is_drive` is false for any other unit of the target, which can only be asked what it is.
-pub fn execute(is_drive: bool, disc_size: u64, cdb: &[u8; 32]) -> Result<ScsiReply, Sense> {
+/// `is_drive` is false for any other unit of the target, which can only be asked what it is. `last` is the
+/// failure that the guest has not been told of.
+pub fn execute(
+    is_drive: bool,
+    disc_size: u64,
+    last: Sense,
+    cdb: &[u8; 32],
+) -> Result<ScsiReply, Sense> {
     /// A list of 8 bytes, which are LUN 0.
     const LUN_LIST: [[u8; 8]; 2] = [[0, 0, 0, 8, 0, 0, 0, 0], [0; 8]];
     /// A complete disc for unrestricted use, with one session of one track.
@@ -126,14 +134,15 @@ pub fn execute(is_drive: bool, disc_size: u64, cdb: &[u8; 32]) -> Result<ScsiRep
         READ_10 => return read(LBA_10_AND_12.of(cdb), LENGTH_10.of(cdb)),
         READ_12 => return read(LBA_10_AND_12.of(cdb), LENGTH_12.of(cdb)),
         READ_16 => return read(LBA_16.of(cdb), LENGTH_16.of(cdb)),
-        TEST_UNIT_READY | START_STOP_UNIT | PREVENT_REMOVAL => (Vec::new(), 0),
-        // Each failure came with its own sense data.
-        REQUEST_SENSE => (Sense::NONE.data(), LENGTH_6.of(cdb)),
+        TEST_UNIT_READY | START_STOP_UNIT | PREVENT_REMOVAL | SEEK | SET_CD_SPEED => {
+            (Vec::new(), 0)
+        }
+        REQUEST_SENSE => (last.data(), LENGTH_6.of(cdb)),
         READ_CAPACITY => ([blocks.saturating_sub(1), BLOCK].map(u32::to_be_bytes).concat(), 8),
         MODE_SENSE_6 => ([MODE_HEADER_6, &capabilities(cdb)?].concat(), LENGTH_6.of(cdb)),
         MODE_SENSE_10 => (sized(&[MODE_HEADER_10, &capabilities(cdb)?]), LENGTH_10.of(cdb)),
         READ_TOC => (table_of_contents(blocks, cdb)?, LENGTH_10.of(cdb)),
-        GET_CONFIGURATION => (configuration(), LENGTH_10.of(cdb)),
+        GET_CONFIGURATION => (configuration(blocks), LENGTH_10.of(cdb)),
         GET_EVENT_STATUS => (event_status(cdb), LENGTH_10.of(cdb)),
         READ_DISC_INFORMATION => (sized(DISC_INFORMATION), LENGTH_10.of(cdb)),
         _ => return Err(Sense::UNKNOWN_COMMAND),
@@ -202,11 +211,14 @@ fn table_of_contents(blocks: u32, cdb: &[u8; 32]) -> Result<Vec<u8>, Sense> {
 }
 
 /// The current profile, and a list that holds only that one.
-fn configuration() -> Vec<u8> {
+fn configuration(blocks: u32) -> Vec<u8> {
     const CD_ROM: u8 = 0x08;
+    const DVD_ROM: u8 = 0x10;
     const PERSISTENT_AND_CURRENT: u8 = 0x03;
-    let feature_header = [0, 0, 0, 12, 0, 0, 0, CD_ROM];
-    let profile_list = [0, 0, PERSISTENT_AND_CURRENT, 4, 0, CD_ROM, 1, 0];
+    // A CD holds 80 minutes.
+    let profile = if blocks > 80 * 60 * 75 { DVD_ROM } else { CD_ROM };
+    let feature_header = [0, 0, 0, 12, 0, 0, 0, profile];
+    let profile_list = [0, 0, PERSISTENT_AND_CURRENT, 4, 0, profile, 1, 0];
     [feature_header, profile_list].concat()
 }
 

@@ -34,13 +34,20 @@ pub const HOTPLUG_GPE: u8 = 1;
 /// The machine is a new copy of one that was saved.
 pub const GENERATION_GPE: u8 = 2;
 
+pub const HPET_ADDRESS: u32 = 0xfed0_0000;
+/// Intel's, with a 64-bit counter and three timers, at revision 1.
+pub const HPET_ID: u32 = 0x8086_2201;
+/// Where SeaBIOS's driver for an ISA card expects video RAM.
+pub const ISA_VIDEO_RAM: u64 = 0xe000_0000;
+
 /// RAM beyond this goes above 4 GiB, and the 32-bit PCI window starts here.
 pub const LOW_RAM_LIMIT: u64 = 0x8000_0000;
 pub const HIGH_RAM_START: u64 = 1 << 32;
 /// For virtio-mem, in a machine that boots with low RAM alone.
 pub const HOTPLUG_RAM: std::ops::Range<u64> = HIGH_RAM_START..HIGH_RAM_START + MAX_HOTPLUGGED_BYTES;
 
-/// Slots never change, so a guest's device names and saved state stay valid.
+/// Slots never change, so a guest's device names and saved state stay valid. A standard device has the slot of the virtio
+/// device that it replaces, and AHCI the first disk's.
 pub const GPU_SLOT: u8 = 2;
 pub const RNG_SLOT: u8 = 3;
 pub const CDROM_SLOT: u8 = 4;
@@ -51,6 +58,8 @@ pub const DISK_SLOT: u8 = 8;
 pub const USB_SLOT: u8 = 9;
 /// A gateway's second card. A gateway has no USB.
 pub const INNER_NETWORK_SLOT: u8 = USB_SLOT;
+/// The controller for the USB devices that the monitor emulates. A machine with those has no virtio-mem.
+pub const EMULATED_USB_SLOT: u8 = MEMORY_SLOT;
 pub const VSOCK_SLOT: u8 = 10;
 pub const FILES_SLOT: u8 = 11;
 pub const DISK_SLOTS: [u8; MAX_DRIVES] = [DISK_SLOT, 12, 13, 14, 15, 16, 17, 18];
@@ -72,7 +81,15 @@ pub const fn first_bar_address(slot: u8) -> u64 {
     LOW_RAM_LIMIT + slot as u64 * BAR_SIZE
 }
 
-/// Each slot's INTA is wired to one of the I/O APIC's eight upper pins.
+/// The PIC's lines for PIRQA to PIRQD. Both firmwares choose these, so they are wired for good.
+pub const PIRQ_LINES: [u8; 4] = [10, 10, 11, 11];
+
+/// Where a slot's INTA reaches a guest that uses the PIC or the MP table.
+pub const fn pic_line(slot: u8) -> u8 {
+    PIRQ_LINES[(slot as usize + 3) % 4]
+}
+
+/// Each slot's INTA is also wired to one of the I/O APIC's eight upper pins.
 pub const fn pci_line(slot: u8) -> u8 {
     16 + slot % 8
 }

@@ -2,13 +2,14 @@
 //! `lacuna-test-driver` can play a guest against them without KVM.
 //!
 //! A device implements [`BusDevice`], and on PCI also [`pci::PciFunction`]. A virtio device implements only
-//! [`virtio::VirtioDevice`].
+//! [`virtio::VirtioDevice`], and one with registers and a back end can implement only [`standard::Controller`].
 
 mod board;
 mod buffers;
 mod bus;
 mod cdrom;
 mod device;
+mod disk_wait;
 mod doorbell;
 pub mod layout;
 pub mod pci;
@@ -16,7 +17,9 @@ mod platform;
 mod screen;
 mod seat;
 mod sound;
+pub mod standard;
 pub mod state;
+pub mod usb;
 pub mod virtio;
 pub mod wiring;
 pub mod xhci;
@@ -24,8 +27,10 @@ pub mod xhci;
 pub use board::Board;
 pub use bus::Bus;
 pub use device::{AddressRange, AddressSpace, BusDevice, Region, Worker, WriteEffect};
+pub use disk_wait::DiskWait;
 pub use platform::fw_cfg::FirmwareFile;
 pub use platform::hotplug::Hotplug;
+pub use platform::hpet::Hpet;
 pub use platform::rtc::Rtc;
 pub use platform::serial::Serial;
 pub use screen::{CursorImage, OnChange, Screen, ScreenFrame};

@@ -7,31 +7,55 @@ use parking_lot::Mutex;
 
 use crate::platform::keyboard::Ps2Keyboard;
 use crate::screen::Screen;
+use crate::usb::KeyReports;
 use crate::virtio::{DisplayOutput, PointerQueue, TouchQueue, VirtioPci};
+use crate::xhci::Xhci;
 
 pub struct Seat {
     pub screen: Arc<Screen>,
     pub(crate) keyboard: Arc<Mutex<Ps2Keyboard>>,
-    pub(crate) gpu: Arc<VirtioPci>,
     pub(crate) output: Arc<DisplayOutput>,
-    pub(crate) tablet: Arc<VirtioPci>,
     pub(crate) pointer_events: Arc<PointerQueue>,
+    pub(crate) devices: SeatDevices,
     pub(crate) touchpad: Option<(Arc<VirtioPci>, Arc<TouchQueue>)>,
 }
 
+pub(crate) enum SeatDevices {
+    Virtio { gpu: Arc<VirtioPci>, tablet: Arc<VirtioPci> },
+    Usb { controller: Arc<Xhci>, keys: Arc<Mutex<KeyReports>> },
+}
+
 impl Seat {
-    /// `code` is Linux's for the key.
+    pub(crate) fn has_gpu(&self) -> bool {
+        matches!(self.devices, SeatDevices::Virtio { .. })
+    }
+
+    /// `code` is Linux's for the key. It goes to the USB keyboard only if the guest ignores the PS/2 one.
     pub fn key(&self, code: u16, pressed: bool) {
-        self.keyboard.lock().key(code, pressed);
+        let mut keyboard = self.keyboard.lock();
+        if let SeatDevices::Usb { controller, keys } = &self.devices
+            && (!pressed || keyboard.is_ignored() && controller.is_running())
+            && keys.lock().key(code, pressed)
+        {
+            return controller.ring();
+        }
+        keyboard.key(code, pressed);
     }
 
     pub fn release_keys(&self) {
         self.keyboard.lock().release_all();
+        if let SeatDevices::Usb { controller, keys } = &self.devices {
+            keys.lock().release_all();
+            controller.ring();
+        }
     }
 
     pub fn point(&self, event: PointerEvent) {
         self.pointer_events.push(event);
-        self.tablet.ring();
+        match &self.devices {
+            SeatDevices::Virtio { tablet, .. } => tablet.ring(),
+            SeatDevices::Usb { controller, .. } => controller.ring(),
+        }
     }
 
     pub fn touch(&self, frame: TouchFrame) {
@@ -46,9 +70,10 @@ impl Seat {
         self.touchpad.as_ref().is_some_and(|(_, frames)| frames.has_driver())
     }
 
+    /// A VGA card cannot tell of a change, so its guest takes the size that the window has as it starts.
     pub fn resize(&self, mode: DisplayMode) {
-        if self.output.plug(mode) {
-            self.gpu.announce_configuration();
+        if let (true, SeatDevices::Virtio { gpu, .. }) = (self.output.plug(mode), &self.devices) {
+            gpu.announce_configuration();
         }
     }
 }

@@ -19,6 +19,15 @@ pub trait Doorbells: Send + Sync {
     fn detach(&self, address: u64, event: &EventFd);
 }
 
+/// A VGA card's RAM, which is private memory.
+pub trait VideoRam: Send + Sync {
+    /// It starts at address 0.
+    fn memory(&self) -> &GuestMemory;
+
+    /// Shows it to the guest at this address. If that fails, the accesses arrive as ordinary MMIO.
+    fn move_to(&self, address: Option<u64>);
+}
+
 #[derive(Clone)]
 pub struct Wiring {
     pub memory: GuestMemory,

@@ -34,11 +34,13 @@ const ARCHIVES: [(&[u8], &str); 7] = [
 pub struct Image {
     pub disks: Vec<Box<dyn Disk>>,
     pub memory_mib: Option<u64>,
+    /// It has another hypervisor's format, so its system was installed without virtio.
+    pub is_foreign: bool,
 }
 
 /// Opens an image for reading.
 pub fn open_all(file: File, open_backing: &mut OpenBacking) -> Result<Image, OpenError> {
-    let mut chain = Chain { open_backing: Some(open_backing), layer: 0 };
+    let mut chain = Chain { open_backing: Some(open_backing), layer: 0, is_foreign: false };
     chain.open_top(file).map_err(|cause| match cause {
         DiskError::ChainTooLong => OpenError { layer: 0, cause },
         _ => OpenError { layer: chain.layer, cause },
@@ -56,6 +58,7 @@ struct Chain<'a, 'b> {
     open_backing: Option<&'a mut OpenBacking<'b>>,
     /// Counts the files that were opened after the image.
     layer: usize,
+    is_foreign: bool,
 }
 
 fn read_start(file: &mut ImageFile) -> Result<[u8; 512]> {
@@ -73,12 +76,13 @@ impl Chain<'_, '_> {
     fn open_top(&mut self, file: File) -> Result<Image> {
         let mut file = ImageFile::new(file)?;
         if !has(&read_start(&mut file)?, ova::MAGIC) {
-            return Ok(Image { disks: vec![self.open_layer(file, None, 0)?], memory_mib: None });
+            let disks = vec![self.open_layer(file, None, 0)?];
+            return Ok(Image { disks, memory_mib: None, is_foreign: self.is_foreign });
         }
         self.open_backing = None;
         let ova::Appliance { disks, memory_mib } = ova::open(file)?;
         let disks = disks.into_iter().map(|disk| self.open_layer(disk, None, 0));
-        Ok(Image { disks: disks.collect::<Result<_>>()?, memory_mib })
+        Ok(Image { disks: disks.collect::<Result<_>>()?, memory_mib, is_foreign: true })
     }
 
     fn open_named(&mut self, name: &[u8]) -> Result<ImageFile> {
@@ -128,12 +132,17 @@ impl Chain<'_, '_> {
             ));
         }
         if vmdk::is_vmdk(&start) {
+            self.is_foreign = true;
             let mut image = Box::new(Vmdk::open(file, &start, |name| self.open_named(name))?);
             image.base =
                 image.parent.as_ref().map(|name| self.open_base(name, None, depth)).transpose()?;
             return Ok(image);
         }
-        open_single(file, &start)
+        let size = file.size();
+        let disk = open_single(file, &start)?;
+        // Only a raw image is as large as its file.
+        self.is_foreign |= disk.size() != size;
+        Ok(disk)
     }
 }
 

@@ -16,6 +16,19 @@ pub fn tile() -> Vec<[u8; 4]> {
 
 /// Makes `initrd`. The guest's home folder has `tile`, and a second of each tone as `low` and `high`.
 pub fn make(folder: &Path) {
+    make_with(folder, "");
+}
+
+/// Those for standard hardware, which the guest loads with `modprobe -a`.
+pub const STANDARD_DRIVERS: &str = "ahci sd_mod sr_mod isofs e1000e snd-hda-codec-generic snd-hda-intel bochs \
+    xhci-pci usbhid hid-generic usb-storage evdev";
+
+/// The same, with those drivers and none for virtio.
+pub fn make_without_virtio(folder: &Path) {
+    make_with(folder, STANDARD_DRIVERS);
+}
+
+fn make_with(folder: &Path, modules: &str) {
     let files = folder.join("files");
     fs::create_dir(&files).unwrap();
     fs::write(files.join("tile"), tile().as_flattened()).unwrap();
@@ -25,7 +38,10 @@ pub fn make(folder: &Path) {
     std::os::unix::fs::symlink(DEBIAN.get().unwrap(), folder.join("debian")).unwrap();
     std::os::unix::fs::symlink(release_folder().join("lacuna-lab-probe"), folder.join("probe"))
         .unwrap();
-    native_sh(folder, r#""$TESTS/images/probe-guest" "$PWD/debian" ./probe; rm debian probe"#);
+    native_sh(
+        folder,
+        &format!(r#""$TESTS/images/probe-guest" "$PWD/debian" ./probe {modules}; rm debian probe"#),
+    );
 }
 
 /// The same, with the starter guest's files on top.

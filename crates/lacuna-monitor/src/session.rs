@@ -95,7 +95,10 @@ pub fn run(
     };
     let (desktop, ends) =
         Some(config.desktop).filter(|it| !it.is_empty()).map(connect).transpose()?.unzip();
-    let context = DeviceContext { memory, link, desktop: desktop.as_ref() };
+    let platform = config.platform;
+    let boot_order =
+        boot_order.into_iter().map(|it| devices::place_of(it, disks.len(), platform)).collect();
+    let context = DeviceContext { memory, link, desktop: desktop.as_ref(), platform };
     let network =
         config.network.map(|config| uplink.start_for_card(config, memory, link)).transpose();
     let network = network.context("cannot start the network")?.map(|(network, mac)| match &saver {
@@ -150,6 +153,7 @@ pub fn run(
         uefi_loaders: media.loaders,
         has_hotplug: hardware.has_hotplug(),
         boot_order,
+        platform,
     };
     let (mut machine, vcpus) = VirtualMachine::new(vm_config, memory, |board| {
         // The desktop guest says that it is ready only where it can be saved.

@@ -10,7 +10,7 @@ use lacuna_vmm::{VcpuStop, VirtualMachine};
 use nix::sys::signalfd::SignalFd;
 
 use crate::clock::ClockWatch;
-use crate::console::boot_failure::{NOTHING_BOOTS, SILENCE};
+use crate::console::boot_failure::{BLANK_SCREEN, NOTHING_BOOTS, SILENCE};
 use crate::console::{ConsoleHold, ConsoleInput};
 use crate::desktop::DesktopConnection;
 use crate::hardware::HardwareThreads;
@@ -107,8 +107,11 @@ impl Supervisor<'_> {
             trace::flush();
 
             let has_driver = || board.serial().driver_is_listening();
-            if self.mailbox.watch.lock().is_silent(Instant::now(), has_driver) {
-                self.link.send(&ProcessEvent::Notice(SILENCE.into()))?;
+            let screen = board.seat().map(|seat| &seat.screen);
+            let is_used = || screen.map_or_else(has_driver, |it| !it.is_blank());
+            if self.mailbox.watch.lock().is_silent(Instant::now(), is_used) {
+                self.link
+                    .send(&ProcessEvent::Notice(screen.map_or(SILENCE, |_| BLANK_SCREEN).into()))?;
             }
             if ready.has(Source::Warden) {
                 match self.link.receive()? {

@@ -67,7 +67,7 @@ pub struct PartialChecksum {
 }
 
 impl PartialChecksum {
-    fn complete(self, frame: &mut [u8]) -> Option<()> {
+    pub fn complete(self, frame: &mut [u8]) -> Option<()> {
         packet::complete_checksum(frame.get_mut(self.start.into()..)?, self.offset.into());
         Some(())
     }

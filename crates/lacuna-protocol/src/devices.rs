@@ -38,3 +38,29 @@ pub enum SoundStreams {
     Out,
     Duplex,
 }
+
+/// What kind of PC a guest gets. Checkpoints hold it by name, and those without it have the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Platform {
+    /// AHCI, e1000e, HD Audio, VGA and a USB tablet take the places of virtio's devices.
+    pub is_standard: bool,
+    /// The first disk is a USB stick.
+    pub has_stick: bool,
+    /// The guest gets Hyper-V's enlightenments.
+    pub is_for_windows: bool,
+    /// How far the RTC is ahead of UTC.
+    pub rtc_offset_seconds: i32,
+}
+
+/// What an image seems to hold. Of a disk's partitions, the last in this order counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum GuestSystem {
+    #[default]
+    Unknown,
+    /// It has virtio's drivers.
+    Linux,
+    Windows,
+    /// A Linux that starts only from a removable disk.
+    Tails,
+}

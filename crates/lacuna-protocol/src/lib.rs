@@ -32,7 +32,7 @@ pub mod guest {
 use std::ffi::OsString;
 use std::time::Duration;
 
-pub use devices::{DeviceConfig, SoundRoute, SoundStreams};
+pub use devices::{DeviceConfig, GuestSystem, Platform, SoundRoute, SoundStreams};
 pub use lacuna_base::{Descriptor, Link};
 pub use lacuna_guest::chord;
 pub use levels::{Exposure, OverallLevel, SessionLevels};
@@ -256,6 +256,7 @@ pub struct MachineConfig {
     /// Byte streams to the desktop process, and with `--emulate` to those that may replace it. A screen that is
     /// shown needs one, and so does [`SoundRoute::Desktop`].
     pub desktop: Vec<DesktopStream>,
+    pub platform: Platform,
     pub devices: Vec<DeviceConfig>,
     pub network: Option<network::NetworkConfig>,
     /// A gateway's second card.
@@ -418,6 +419,7 @@ pub struct ImageFacts {
     pub optical: bool,
     pub boots_with_bios: bool,
     pub boots_with_uefi: bool,
+    pub system: GuestSystem,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

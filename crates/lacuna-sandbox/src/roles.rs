@@ -59,8 +59,10 @@ const KVM_CLOCKS: &[u64] = &[0x7b, 0x7c, 0xad, 0xe1, 0xe2];
 /// Getting what [`KVM_CHIPS`] and [`KVM_VCPU`] set. Only a public machine's state can be read.
 const KVM_SAVING_CHIPS: &[u64] = &[0x62, 0x9f];
 const KVM_SAVING_VCPU: &[u64] = &[0x81, 0x83, 0x88, 0x8e, 0x9f, 0xa1, 0xa4, 0xa6];
-/// `SET_USER_MEMORY_REGION`, `SET_GSI_ROUTING`, `IRQFD`.
-const KVM_ASSIGNMENT: &[u64] = &[0x46, 0x6a, 0x76];
+/// `SET_USER_MEMORY_REGION`, by which a BAR's memory follows it. It reaches only the monitor's own memory.
+const KVM_SLOTS: u64 = 0x46;
+/// With `SET_GSI_ROUTING` and `IRQFD`.
+const KVM_ASSIGNMENT: &[u64] = &[KVM_SLOTS, 0x6a, 0x76];
 const KVM_SET_DEVICE_ATTR: &[u64] = &[0xe1];
 /// `DEVICE_SET_IRQS`, `DEVICE_RESET`.
 const VFIO_RUNNING: &[u64] = &[0x6e, 0x6f];
@@ -147,7 +149,7 @@ impl ThreadRole {
                     .calls(&[SYS_ppoll, SYS_recvmsg, SYS_timerfd_settime])
                     .ioctls(terminal)
                     .ioctls(module::sound::IOCTLS)
-                    .and(ioctls_of(KVM, &[KVM_CHIPS, KVM_CLOCKS].concat()))
+                    .and(ioctls_of(KVM, &[KVM_CHIPS, KVM_CLOCKS, &[KVM_SLOTS]].concat()))
                     .and_if(needs.saving, saving)
                     .and_if(needs.vfio, uses_vfio)
             }
@@ -155,7 +157,7 @@ impl ThreadRole {
             Self::Vcpu => wiring
                 .calls(&[SYS_ppoll, SYS_timerfd_settime])
                 .ioctls(module::sound::IOCTLS)
-                .and(ioctls_of(KVM, KVM_VCPU))
+                .and(ioctls_of(KVM, &[KVM_VCPU, &[KVM_SLOTS]].concat()))
                 .and_if(needs.saving, ioctls_of(KVM, KVM_SAVING_VCPU))
                 .and_if(needs.vfio, uses_vfio),
             Self::Device => wiring,

@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use lacuna_devices::layout::PCI_CONFIG_PORT;
+use lacuna_devices::standard::VIDEO_RAM_SIZE;
 use lacuna_devices::virtio::VirtioDevice;
-use lacuna_devices::wiring::{Doorbells, Interrupts, Wiring};
+use lacuna_devices::wiring::{Doorbells, Interrupts, VideoRam, Wiring};
 use lacuna_devices::{Board, GuestMemory};
 use parking_lot::Mutex;
 use vm_memory::{Bytes, GuestAddress};
@@ -46,6 +47,23 @@ impl Doorbells for Recorder {
     fn detach(&self, address: u64, _: &EventFd) {
         assert!(self.doorbells.lock().remove(&address));
     }
+}
+
+/// The guest reaches it only as MMIO.
+pub struct PlainVideoRam(GuestMemory);
+
+impl Default for PlainVideoRam {
+    fn default() -> Self {
+        Self(GuestMemory::from_ranges(&[(GuestAddress(0), VIDEO_RAM_SIZE)]).unwrap())
+    }
+}
+
+impl VideoRam for PlainVideoRam {
+    fn memory(&self) -> &GuestMemory {
+        &self.0
+    }
+
+    fn move_to(&self, _: Option<u64>) {}
 }
 
 pub struct Guest {

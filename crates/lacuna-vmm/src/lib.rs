@@ -8,8 +8,10 @@ mod generation;
 mod machine;
 mod ram;
 mod routes;
+mod smbios;
 mod vcpu;
 mod vfio;
+mod video_ram;
 mod vm;
 
 pub use boot::{BootDevice, load_kernel};

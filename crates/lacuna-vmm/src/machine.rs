@@ -8,11 +8,12 @@ use anyhow::{Context, Result, ensure};
 use kvm_bindings::{KVM_MAX_CPUID_ENTRIES, kvm_clock_data};
 use kvm_ioctls::Kvm;
 use lacuna_base::trace;
+use lacuna_devices::standard::LEGACY_WINDOW;
 use lacuna_devices::state::BoardState;
 use lacuna_devices::wiring::Wiring;
 use lacuna_devices::{Board, GuestMemory};
 use lacuna_erase::{KernelMappings, PrivateMemory, to_usize};
-use lacuna_protocol::BootFiles;
+use lacuna_protocol::{BootFiles, Platform};
 use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use vm_memory::Bytes;
@@ -24,8 +25,9 @@ use crate::vcpu::{
     Clocks, Command, CpuChoice, Model, SavedProcessor, Vcpu, VcpuHandle, VcpuRegisters, scrub,
 };
 use crate::vfio::VfioDevices;
+use crate::video_ram::MappedVideoRam;
 use crate::vm::{Chips, Vm};
-use crate::{generation, ram};
+use crate::{generation, ram, smbios};
 
 pub struct VmConfig {
     pub kvm: File,
@@ -41,6 +43,7 @@ pub struct VmConfig {
     /// Whether assigned devices can come and go.
     pub has_hotplug: bool,
     pub boot_order: Vec<BootDevice>,
+    pub platform: Platform,
 }
 
 /// Dropping it stops the guest, overwrites its registers, and lets its threads end.
@@ -131,10 +134,12 @@ impl VirtualMachine {
         memory: &'static PrivateMemory,
         plug: impl FnOnce(&mut Board) -> Result<()>,
     ) -> Result<(Self, Vec<Vcpu>)> {
-        let VmConfig { kvm, memory_bytes, cpus, processor, mut boot, has_hotplug, .. } = config;
+        let VmConfig {
+            kvm, memory_bytes, cpus, processor, mut boot, has_hotplug, platform, ..
+        } = config;
         let vm = Arc::new(Vm::new(kvm)?);
         memory.cover_vm(&vm.fd).context("cannot give the machine to the kernel module")?;
-        let mut model = Model::prepare(&vm, processor)?;
+        let mut model = Model::prepare(&vm, processor, platform.is_for_windows)?;
         let layout = RamLayout::new(memory_bytes, config.boot_memory_bytes)?;
         let high_window = layout.end().next_multiple_of(1 << 30)..model.usable_address_limit();
         ensure!(
@@ -146,8 +151,7 @@ impl VirtualMachine {
         let mapping = mapping.context("cannot allocate the guest's RAM; lower --memory")?;
         let ram = ram::place(mapping, &layout.ranges())?;
         let boot_ram = ram::place(mapping, &layout.boot_ranges())?;
-        vm.add_memory(&ram)?;
-        let roms = boot::take_option_roms(&mut boot)?;
+        let roms = boot::take_option_roms(&mut boot, platform)?;
         let loader = GuestLoader::new(boot, &config.uefi_loaders, memory, &vm)?;
         generation::add(memory, &vm)?;
         let power_on_chips = vm.add_chips()?;
@@ -158,13 +162,26 @@ impl VirtualMachine {
             board.plug_flash(flash)?;
         }
         plug(&mut board)?;
-        let extras = Extras { has_seat: board.seat().is_some(), has_hotplug };
+        let has_seat = board.seat().is_some();
+        let has_vga = has_seat && platform.is_standard || !roms.is_empty();
+        if has_vga {
+            board.plug_vga(Arc::new(MappedVideoRam::new(vm.clone(), memory)?))?;
+        }
+        vm.add_memory_around(&ram, if has_vga { LEGACY_WINDOW } else { 0..0 })?;
+        board.set_rtc_offset(platform.rtc_offset_seconds);
+        platform.is_standard.then(|| board.plug_hpet()).transpose()?;
+        let extras = Extras { has_seat, has_hotplug, has_vga, is_standard: platform.is_standard };
         let tables = acpi::tables(cpus, &high_window, extras);
         let files = [
             boot::firmware_files(&boot_ram, &tables),
             roms,
             std::mem::take(&mut board.guest_files),
             vec![boot::order(&config.boot_order)],
+            if platform.is_standard {
+                smbios::firmware_files(cpus, memory_bytes)
+            } else {
+                Vec::new()
+            },
         ];
         let board = board.finish(cpus, files.concat())?;
 

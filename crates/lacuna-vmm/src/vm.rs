@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
+use std::ops::Range;
 use std::os::fd::{FromRawFd, IntoRawFd};
 
 use anyhow::{Context, Result};
@@ -21,7 +22,7 @@ use vm_memory::{GuestMemoryBackend, GuestMemoryRegion};
 use vmm_sys_util::eventfd::EventFd;
 
 /// Four pages that Intel's KVM needs for itself, just below the largest firmware.
-pub const KVM_PAGES: std::ops::Range<u64> = 0xfeff_c000..0xff00_0000;
+pub const KVM_PAGES: Range<u64> = 0xfeff_c000..0xff00_0000;
 
 /// The address and the data of each MSI that KVM sends for an event, by KVM's number for the interrupt.
 pub type Routes = BTreeMap<u32, Option<(u32, u32)>>;
@@ -78,20 +79,37 @@ impl Vm {
     }
 
     pub fn add_memory(&self, memory: &GuestMemory) -> Result<()> {
-        self.add_regions(memory, 0)
+        self.add_regions(memory, 0, 0..0)
+    }
+
+    /// The guest's accesses to `hole` go to the board.
+    pub fn add_memory_around(&self, memory: &GuestMemory, hole: Range<u64>) -> Result<()> {
+        self.add_regions(memory, 0, hole)
     }
 
     /// The guest's writes to it go to the board.
     pub fn add_read_only_memory(&self, memory: &GuestMemory) -> Result<()> {
-        self.add_regions(memory, KVM_MEM_READONLY)
+        self.add_regions(memory, KVM_MEM_READONLY, 0..0)
     }
 
-    fn add_regions(&self, memory: &GuestMemory, flags: u32) -> Result<()> {
+    /// Shows its one region at another address than its own. Returns the slot, unless something lies there.
+    pub fn add_memory_at(&self, memory: &GuestMemory, address: u64) -> Option<u32> {
+        let region = memory.iter().next()?;
+        // SAFETY: `ram::place` made the region, so it stays mapped.
+        unsafe { self.add_slot(address, region.len(), region.as_ptr().expose_provenance(), 0) }.ok()
+    }
+
+    fn add_regions(&self, memory: &GuestMemory, flags: u32, hole: Range<u64>) -> Result<()> {
         for region in memory.iter() {
-            let host = region.as_ptr().expose_provenance();
-            // SAFETY: `ram::place` made the region, so it stays mapped.
-            unsafe { self.add_slot(region.start_addr().0, region.len(), host, flags) }
-                .context("KVM refuses the guest's memory")?;
+            let (start, end) = (region.start_addr().0, region.last_addr().0 + 1);
+            let parts = [start..end.min(hole.start), start.max(hole.end)..end];
+            for part in parts.into_iter().filter(|part| !part.is_empty()) {
+                let host = region.as_ptr().expose_provenance()
+                    + lacuna_erase::to_usize(part.start - start);
+                // SAFETY: the part lies in the region. `ram::place` made that, so it stays mapped.
+                unsafe { self.add_slot(part.start, part.end - part.start, host, flags) }
+                    .context("KVM refuses the guest's memory")?;
+            }
         }
         Ok(())
     }

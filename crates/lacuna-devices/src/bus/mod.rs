@@ -104,6 +104,13 @@ impl Bus {
         (device as Arc<dyn Any + Send + Sync>).downcast().ok()
     }
 
+    /// Does on the calling thread what this device's worker would do next.
+    pub(crate) fn serve(&self, name: &str) {
+        let device =
+            self.entries.read().iter().find(|it| it.name == name).map(|it| it.device.clone());
+        device.inspect(|device| device.serve_pending());
+    }
+
     fn for_each(&self, action: impl Fn(&dyn BusDevice)) {
         self.entries.read().iter().for_each(|entry| action(&*entry.device));
     }

@@ -3,7 +3,7 @@
 use super::config::{ConfigSpace, PciIdentity};
 use super::{GuestPciAddress, PciFunction};
 use crate::device::{BusDevice, Region, WriteEffect};
-use crate::layout::PM_EVENT_PORT;
+use crate::layout::{PIRQ_LINES, PM_EVENT_PORT};
 use crate::state::DeviceModel;
 
 const INTEL: u16 = 0x8086;
@@ -14,6 +14,7 @@ pub struct ChipsetFunction(ConfigSpace);
 /// Each has its name and its address.
 pub fn chipset() -> [(&'static str, GuestPciAddress, ChipsetFunction); 3] {
     const PAM0: usize = 0x59;
+    const PIRQ_ROUTES: usize = 0x60;
     const PM_BASE: usize = 0x40;
     const PM_ENABLE: usize = 0x80;
     let mut host =
@@ -22,7 +23,9 @@ pub fn chipset() -> [(&'static str, GuestPciAddress, ChipsetFunction); 3] {
     host.set(PAM0, &[0x30]);
 
     // OVMF opens the serial port only behind an ISA bridge.
-    let isa = ConfigSpace::new(PciIdentity { vendor: INTEL, device: 0x7000, class: 0x06_01_00 });
+    let mut isa =
+        ConfigSpace::new(PciIdentity { vendor: INTEL, device: 0x7000, class: 0x06_01_00 });
+    isa.set(PIRQ_ROUTES, &PIRQ_LINES);
 
     // OVMF finds the ACPI timer here. With the PIIX4's own ID, SeaBIOS would try to set up SMM.
     let mut power =

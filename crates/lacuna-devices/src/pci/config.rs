@@ -60,6 +60,10 @@ impl Bar {
         Self { size: size as u64, flags: 0 }
     }
 
+    pub const fn prefetchable(self) -> Self {
+        Self { flags: self.flags | 0x8, ..self }
+    }
+
     /// It also takes the register after its own.
     pub const fn memory64(size: u64) -> Self {
         Self { size, flags: Self::WIDE }
@@ -152,6 +156,11 @@ impl ConfigSpace {
         self.set(FIRST_BAR + 4 * index, &[bar.flags]);
         self.allow(FIRST_BAR + 4 * index, &bar.address_mask().to_le_bytes()[..bar.width()]);
         self.bars[index] = Some(bar);
+    }
+
+    /// Leaves room before them for a device's own registers.
+    pub fn start_capabilities_at(&mut self, offset: usize) {
+        self.free = offset;
     }
 
     /// Returns the capability's offset. `body` follows its two bytes of header.

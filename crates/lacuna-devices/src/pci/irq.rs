@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use super::GuestPciAddress;
 use super::config::{ConfigSpace, InterruptMode};
 use super::msix::MsixTable;
-use crate::layout::pci_line;
+use crate::layout::{pci_line, pic_line};
 use crate::wiring::Interrupts;
 
 /// A device's end of its interrupts. It does nothing until the device is plugged in.
@@ -92,10 +92,13 @@ impl SharedLines {
     fn set(&self, address: GuestPciAddress, is_asserted: bool) {
         let mut pins = self.pins.lock();
         if std::mem::replace(&mut pins[usize::from(address.0)], is_asserted) != is_asserted {
-            let line = pci_line(address.slot());
-            let asserts =
-                |other| pins[usize::from(other)] && pci_line(GuestPciAddress(other).slot()) == line;
-            self.interrupts.set_line(line, (0..=u8::MAX).any(asserts));
+            for line_of in [pci_line, pic_line] {
+                let line = line_of(address.slot());
+                let asserts = |other| {
+                    pins[usize::from(other)] && line_of(GuestPciAddress(other).slot()) == line
+                };
+                self.interrupts.set_line(line, (0..=u8::MAX).any(asserts));
+            }
         }
     }
 }

@@ -11,7 +11,7 @@ use super::config::{ConfigSpace, InterruptMode};
 use super::irq::{FunctionRegisters, SharedLines};
 use super::{GuestPciAddress, PciFunction};
 use crate::device::{AddressSpace, Region, WriteEffect};
-use crate::layout::{ASSIGNED_SLOTS, BAR_SIZE, first_bar_address, pci_line};
+use crate::layout::{ASSIGNED_SLOTS, BAR_SIZE, first_bar_address, pic_line};
 use crate::state::PciState;
 use crate::{read_registers, write_registers};
 
@@ -41,7 +41,7 @@ impl PluggedFunction {
             power_on.place_first_bar(first_bar_address(address.slot()), BAR_SIZE);
         }
         if function.irq().is_some() {
-            power_on.add_interrupt_pin(pci_line(address.slot()));
+            power_on.add_interrupt_pin(pic_line(address.slot()));
         }
         let registers =
             Arc::new(Mutex::new(FunctionRegisters::new(power_on.clone(), address, lines)));

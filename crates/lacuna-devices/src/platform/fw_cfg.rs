@@ -161,8 +161,8 @@ impl FirmwareConfig {
     }
 
     fn set_cursor(&mut self, cursor: Cursor) {
-        self.cursor = cursor;
-        if let Some(dma) = &self.dma {
+        let had_picture = std::mem::replace(&mut self.cursor, cursor).ramfb.is_some();
+        if let Some(dma) = self.dma.as_ref().filter(|_| had_picture || cursor.ramfb.is_some()) {
             dma.screen.show_ramfb(&cursor.ramfb.unwrap_or_default());
         }
     }

@@ -3,6 +3,7 @@
 pub(crate) mod flash;
 pub(crate) mod fw_cfg;
 pub(crate) mod hotplug;
+pub(crate) mod hpet;
 pub(crate) mod keyboard;
 pub(crate) mod power;
 pub(crate) mod reset;

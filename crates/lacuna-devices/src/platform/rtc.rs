@@ -81,6 +81,11 @@ impl Rtc {
         Ok(Self { state, last_tick: 0, timer, stop: Arc::new(Notifier::new()?), interrupts })
     }
 
+    /// For a guest that expects local time.
+    pub(crate) fn set_offset(&mut self, seconds: i32) {
+        self.state.seconds_ahead = seconds.into();
+    }
+
     pub fn policy() -> Policy {
         Policy::default().calls(&[libc::SYS_ppoll, libc::SYS_timerfd_settime])
     }

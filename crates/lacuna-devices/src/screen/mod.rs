@@ -1,6 +1,7 @@
-//! The one picture that ramfb and virtio-gpu both draw on, and what of it the window still lacks.
+//! The one picture that ramfb, VGA and virtio-gpu all draw on, and what of it the window still lacks.
 
 pub(crate) mod edid;
+mod polled;
 mod ramfb;
 mod surface;
 
@@ -9,6 +10,8 @@ use lacuna_protocol::desktop::{BGRA, PixelOrder, Rect, Size};
 use parking_lot::Mutex;
 use zeroize::Zeroizing;
 
+use self::polled::Polled;
+pub(crate) use self::polled::PolledPicture;
 pub(crate) use self::ramfb::CONFIG_SIZE as RAMFB_CONFIG_SIZE;
 use self::ramfb::Ramfb;
 pub(crate) use self::surface::{PictureBacking, Surface};
@@ -38,7 +41,7 @@ struct State {
 enum Source {
     #[default]
     Off,
-    Firmware(Ramfb),
+    Polled(Polled),
     Gpu(Surface),
 }
 
@@ -62,7 +65,7 @@ impl Source {
     fn size(&self) -> Size {
         match self {
             Self::Off => Size::default(),
-            Self::Firmware(ramfb) => ramfb.size(),
+            Self::Polled(polled) => polled.size,
             Self::Gpu(surface) => surface.size,
         }
     }
@@ -84,13 +87,13 @@ impl Screen {
 
     /// Whether the picture can change without notice, so that [`Screen::take_frame`] has to look.
     pub fn needs_polling(&self) -> bool {
-        matches!(self.state.lock().source, Source::Firmware(_))
+        matches!(self.state.lock().source, Source::Polled(_))
     }
 
     pub fn take_frame(&self) -> Option<ScreenFrame> {
         let state = &mut *self.state.lock();
-        if let Source::Firmware(ramfb) = &mut state.source {
-            ramfb.compare(&self.memory, &mut state.damage);
+        if let Source::Polled(polled) = &mut state.source {
+            polled.compare(&mut state.damage);
         }
         let size = state.source.size();
         let cursor = state.cursor;
@@ -111,10 +114,21 @@ impl Screen {
                 surface.read(&self.memory, area, pixels);
                 return surface.order;
             }
-            Source::Firmware(ramfb) if area.is_within(ramfb.size()) => ramfb.read(area, pixels),
+            Source::Polled(polled) if area.is_within(polled.size) => polled.read(area, pixels),
             _ => pixels.fill(0),
         }
         BGRA
+    }
+
+    /// Whether it is off, or was black at the last look.
+    pub fn is_blank(&self) -> bool {
+        let whole = self.state.lock().source.size().whole();
+        let mut row = Zeroizing::new(vec![0; whole.row_bytes()]);
+        (0..whole.height).all(|y| {
+            self.read(Rect { y, height: 1, ..whole }, &mut row);
+            // Any order of pixels has colour in its two middle bytes.
+            row.as_chunks().0.iter().all(|pixel| matches!(pixel, [_, 0, 0, _]))
+        })
     }
 
     fn change(&self, change: impl FnOnce(&mut State)) {
@@ -139,7 +153,14 @@ impl Screen {
 
     /// Shows the firmware's frame buffer. A setting that cannot work turns the screen off.
     pub(crate) fn show_ramfb(&self, config: &[u8; RAMFB_CONFIG_SIZE]) {
-        self.replace(Ramfb::new(config, &self.memory).map_or(Source::Off, Source::Firmware));
+        match Ramfb::new(config, &self.memory) {
+            Some(ramfb) => self.show_polled(Box::new(ramfb)),
+            None => self.turn_off(),
+        }
+    }
+
+    pub(crate) fn show_polled(&self, picture: Box<dyn PolledPicture>) {
+        self.replace(Source::Polled(Polled::new(picture)));
     }
 
     /// Shows the GPU's picture, which takes over from the firmware's frame buffer for good.

@@ -1,20 +1,17 @@
-//! The firmware's frame buffer. It is plain guest RAM, so only a comparison shows what changed.
+//! The firmware's frame buffer. It is plain guest RAM.
 
 use std::sync::Arc;
 
 use lacuna_protocol::desktop::{BGRA, PIXEL, Rect, Size};
 use zerocopy::big_endian::{U32, U64};
 use zerocopy::{FromBytes, transmute};
-use zeroize::Zeroizing;
 
-use super::{Damage, PictureBacking, Surface};
+use super::{PictureBacking, PolledPicture, Surface};
 use crate::GuestMemory;
 
 pub const CONFIG_SIZE: usize = size_of::<RamfbConfig>();
 /// Both firmwares use at most 1024 by 768.
 const MAX_BYTES: usize = 1920 * 1200 * PIXEL;
-/// About a line of text.
-const BAND: u32 = 16;
 
 /// What firmware writes to `etc/ramfb`.
 #[derive(FromBytes)]
@@ -30,8 +27,7 @@ struct RamfbConfig {
 
 pub struct Ramfb {
     surface: Surface,
-    /// As of the last comparison. Patches come from here, so the window never holds anything else.
-    copy: Zeroizing<Vec<u8>>,
+    memory: GuestMemory,
 }
 
 impl Ramfb {
@@ -49,39 +45,16 @@ impl Ramfb {
         let mut backing = PictureBacking::default();
         backing.push(memory, address.get(), stride * u64::from(size.height - 1) + row)?;
         let surface = Surface { backing: Arc::new(backing), origin: 0, stride, size, order: BGRA };
-        Some(Self { surface, copy: vec![0; size.whole().bytes()].into() })
+        Some(Self { surface, memory: memory.clone() })
     }
+}
 
-    pub fn size(&self) -> Size {
+impl PolledPicture for Ramfb {
+    fn begin_frame(&mut self) -> Size {
         self.surface.size
     }
 
-    pub fn compare(&mut self, memory: &GuestMemory, damage: &mut Damage) {
-        let whole = self.size().whole();
-        let mut fresh = Zeroizing::new(vec![0; whole.row_bytes()]);
-        let mut changed: Option<Rect> = None;
-        for (y, old) in (0..).zip(self.copy.chunks_mut(fresh.len())) {
-            self.surface.read(memory, Rect { y, height: 1, ..whole }, &mut fresh);
-            if *old != **fresh {
-                let pixels = || (0..whole.width).zip(old.chunks(PIXEL).zip(fresh.chunks(PIXEL)));
-                let differs = |(x, (old, new))| (old != new).then_some(x);
-                let x = pixels().find_map(differs).unwrap_or(0);
-                let last = pixels().rev().find_map(differs).unwrap_or(x);
-                let row = Rect { x, y, width: last + 1 - x, height: 1 };
-                changed = Some(changed.map_or(row, |earlier| earlier.union(row)));
-                old.copy_from_slice(&fresh);
-            }
-            if let Some(area) = changed.take_if(|_| (y + 1) % BAND == 0 || y + 1 == whole.height) {
-                damage.add(area);
-            }
-        }
-    }
-
-    /// `area` lies within the picture.
-    pub fn read(&self, area: Rect, pixels: &mut [u8]) {
-        let rows = self.copy.chunks(self.size().whole().row_bytes()).skip(area.y as usize);
-        for (target, row) in pixels.chunks_mut(area.row_bytes()).zip(rows) {
-            target.copy_from_slice(&row[area.x as usize * PIXEL..][..area.row_bytes()]);
-        }
+    fn read_row(&mut self, y: u32, row: &mut [u8]) {
+        self.surface.read(&self.memory, Rect { y, height: 1, ..self.surface.size.whole() }, row);
     }
 }

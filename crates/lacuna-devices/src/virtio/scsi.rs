@@ -92,7 +92,10 @@ impl VirtioScsi {
         let disc = disc.ok_or(Failure::Adapter(S_BAD_TARGET))?;
         // The two highest bits choose the addressing method.
         let is_drive = lun_high & 0x3f == 0 && lun_low == 0;
-        match cdrom::execute(is_drive, disc.size(), &request.cdb).map_err(Failure::Drive)? {
+        // Each failure comes with its own sense data.
+        match cdrom::execute(is_drive, disc.size(), Sense::default(), &request.cdb)
+            .map_err(Failure::Drive)?
+        {
             ScsiReply::Bytes(bytes) => Ok(data.write(&bytes)),
             ScsiReply::Disc { offset, len } => {
                 let mut part = data.split_front(len).map_err(|_| Failure::Adapter(S_OVERRUN))?;
@@ -134,7 +137,9 @@ impl VirtioDevice for VirtioScsi {
             event_info_size: 16,
             sense_size: SENSE_SIZE,
             cdb_size: CDB_SIZE,
-            max_target: self.discs.len().saturating_sub(1).try_into().unwrap_or(0),
+            // These are the highest numbers, but Windows' and OpenBSD's drivers take them for counts.
+            max_target: self.discs.len().try_into().unwrap_or(0),
+            max_lun: 1,
             ..ScsiConfig::default()
         };
         VirtioDescription {

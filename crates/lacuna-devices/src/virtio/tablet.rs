@@ -39,6 +39,15 @@ impl PointerQueue {
         }
         waiting.push_back(motion);
     }
+
+    pub fn pop(&self) -> Option<PointerEvent> {
+        self.waiting.lock().pop_front()
+    }
+
+    /// The queue is dropped and not just emptied, since the heap zeroes what is freed.
+    pub fn clear(&self) {
+        *self.waiting.lock() = VecDeque::new();
+    }
 }
 
 fn property(selection: [u8; 2]) -> Vec<u8> {
@@ -66,7 +75,7 @@ impl VirtioTablet {
     }
 
     fn take_motion(&mut self) -> Option<()> {
-        match self.motions.waiting.lock().pop_front()? {
+        match self.motions.pop()? {
             PointerEvent::Move { x, y } => {
                 self.events.extend([event(ABSOLUTE, 0, x.into()), event(ABSOLUTE, 1, y.into())]);
             }
@@ -105,6 +114,6 @@ impl VirtioDevice for VirtioTablet {
     /// Dropped and not just emptied, since the heap zeroes what is freed.
     fn reset(&mut self) {
         self.events = VecDeque::new();
-        *self.motions.waiting.lock() = VecDeque::new();
+        self.motions.clear();
     }
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use lacuna_base::wait::{PollFlags, until_ready};
 use lacuna_base::{Notifier, trace};
 use lacuna_protocol::hardware::UsbSpeed;
 use lacuna_sandbox::Policy;
@@ -14,6 +15,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::controller::{Controller, Settings};
+use super::emulated::EmulatedDevices;
 use super::ports::{PORTS, Port};
 use super::registers::FRAME_INDEX;
 use super::{TransferStatus, UsbRequest, UsbTransfer};
@@ -21,6 +23,7 @@ use crate::device::{BusDevice, Region, Worker, WriteEffect};
 use crate::layout::BAR_SIZE;
 use crate::pci::{Bar, ConfigSpace, Irq, PciFunction, PciIdentity};
 use crate::state::{DeviceModel, EncodedState};
+use crate::usb::UsbDevice;
 use crate::{GuestMemory, read_registers};
 
 /// The controller's own registers end here.
@@ -36,6 +39,8 @@ pub struct Xhci {
     doorbell: Notifier,
     started: Instant,
     backend: Mutex<Option<UsbBackend>>,
+    /// Whoever needs both takes this lock before the controller's.
+    emulated: Mutex<EmulatedDevices>,
     is_stopped: AtomicBool,
 }
 
@@ -55,12 +60,45 @@ impl Xhci {
             doorbell: Notifier::new()?,
             started: Instant::now(),
             backend: Mutex::default(),
+            emulated: Mutex::default(),
             is_stopped: AtomicBool::new(false),
         })
     }
 
     pub fn with_backend(self, backend: UsbBackend) -> Self {
         Self { backend: Mutex::new(Some(backend)), ..self }
+    }
+
+    /// The system calls that its worker makes for emulated devices.
+    pub fn policy() -> Policy {
+        Policy::default().calls(&[
+            libc::SYS_ppoll,
+            libc::SYS_read,
+            libc::SYS_getrandom,
+            libc::SYS_pread64,
+            libc::SYS_pwrite64,
+        ])
+    }
+
+    /// For a controller that has no back end. The device gets the next port.
+    pub fn attach(&self, device: Box<dyn UsbDevice>) {
+        self.emulated.lock().devices.extend(self.plug(UsbSpeed::High).map(|port| (port, device)));
+    }
+
+    /// Returns when it is next due.
+    fn serve_emulated(&self) -> Option<Instant> {
+        let (mut emulated, mut ended) = (self.emulated.lock(), Vec::new());
+        while !emulated.devices.is_empty() && !self.is_stopped() {
+            ended = emulated.serve(self.take_requests(ended));
+            if ended.is_empty() {
+                break;
+            }
+        }
+        emulated.due()
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.controller.lock().is_running()
     }
 
     /// The doorbell rings when this becomes true.
@@ -167,6 +205,7 @@ impl BusDevice for Xhci {
 
     fn reset(&self) {
         self.change(Controller::reset);
+        self.emulated.lock().reset();
     }
 
     fn set_paused(&self, is_paused: bool) {
@@ -185,10 +224,11 @@ impl BusDevice for Xhci {
             ports.len() == usize::from(PORTS) && settings.events.is_valid(),
             "its saved state is damaged"
         );
+        let is_emulated = !self.emulated.lock().devices.is_empty();
         self.change(|controller| {
             controller.settings = settings;
             let present = std::mem::replace(&mut controller.ports, ports);
-            for (number, now) in (1..=PORTS).zip(present) {
+            for (number, now) in (1..=PORTS).zip(present).filter(|_| !is_emulated) {
                 if now.device.is_some()
                     || controller.port(number).is_some_and(|it| it.device.is_some())
                 {
@@ -201,13 +241,33 @@ impl BusDevice for Xhci {
     }
 
     fn worker(self: Arc<Self>) -> Option<Worker> {
-        let backend = self.backend.lock().take()?;
+        let Some(backend) = self.backend.lock().take() else {
+            let has_devices = !self.emulated.lock().devices.is_empty();
+            let xhci = self.clone();
+            let body = Box::new(move || {
+                let mut due = None;
+                while !xhci.is_stopped() && until_ready(xhci.doorbell(), PollFlags::IN, due).is_ok()
+                {
+                    due = xhci.serve_emulated();
+                    lacuna_base::registers::overwrite();
+                }
+            });
+            return has_devices.then(|| Worker {
+                name: "usb-devices",
+                policy: Self::policy(),
+                body,
+            });
+        };
         Some(Worker { name: "usb", policy: Policy::default(), body: Box::new(|| backend(self)) })
     }
 
     fn stop_worker(&self) {
         self.is_stopped.store(true, Ordering::Release);
         self.ring();
+    }
+
+    fn serve_pending(&self) {
+        self.serve_emulated();
     }
 }
 

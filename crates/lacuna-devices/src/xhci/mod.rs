@@ -1,9 +1,10 @@
 //! An xHCI 1.0 controller with one interrupter, no hubs and no streams. It moves no data itself: a
-//! worker takes its [`UsbRequest`]s to the real devices, and no vCPU waits for those.
+//! worker takes its [`UsbRequest`]s to the real or emulated devices, and no vCPU waits for those.
 
 mod commands;
 mod context;
 mod controller;
+mod emulated;
 mod endpoint;
 mod events;
 mod function;

@@ -16,6 +16,7 @@ mod ramfb;
 mod rtc;
 mod serial;
 mod sound;
+mod standard;
 mod stored;
 mod transport;
 mod vsock;

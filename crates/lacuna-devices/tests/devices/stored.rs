@@ -185,6 +185,8 @@ fn check_pci(guest: &Guest) {
     // A restore raises interrupts, which the status register shows.
     let without_status = |mut spaces: Vec<u8>| {
         spaces.chunks_mut(256).for_each(|space| space[6] &= !0x08);
+        // The ISA bridge's routes to the PIC are fixed, and older boards did not show them.
+        spaces[256 + 0x60..][..4].fill(0);
         spaces
     };
     let noted = guest.get::<{ 256 * PCI_SLOTS as usize }>(NOTED_CONFIG);

@@ -57,4 +57,6 @@ pub struct GptEntry {
     pub starting_lba: U64,
     pub ending_lba: U64,
     pub attributes: U64,
+    /// In UTF-16.
+    pub name: [u8; 72],
 }

@@ -2,6 +2,9 @@
 
 mod esp;
 mod layout;
+mod system;
+
+use lacuna_protocol::GuestSystem;
 
 use self::esp::{Loader, find_loader};
 use self::layout::{BootRecord, GptEntry, GptHeader, Mbr, PrimaryVolumeDescriptor};
@@ -23,6 +26,7 @@ pub struct BootLayout {
     pub boots_with_uefi: bool,
     /// The path of a loader that the firmware would not find by itself.
     pub uefi_loader: Option<String>,
+    pub system: GuestSystem,
 }
 
 pub fn inspect(disk: &mut dyn Disk) -> Result<BootLayout> {
@@ -33,7 +37,7 @@ pub fn inspect(disk: &mut dyn Disk) -> Result<BootLayout> {
     if u64::from(primary.volume_space_size.get()) * CD_SECTOR > disk.size() {
         return Err(DiskError::Truncated("part of the ISO file system"));
     }
-    inspect_el_torito(disk)
+    Ok(BootLayout { system: system::of_iso(disk)?, ..inspect_el_torito(disk)? })
 }
 
 fn inspect_el_torito(disk: &mut dyn Disk) -> Result<BootLayout> {
@@ -70,10 +74,12 @@ fn inspect_partitions(disk: &mut dyn Disk) -> Result<BootLayout> {
     let sectors = disk.size() / SECTOR;
     let check_end =
         |end: u64| if end > sectors { Err(DiskError::Truncated("a partition")) } else { Ok(()) };
+    let mut system = system::of_partition(disk, 0, false)?;
     // A file system's own boot sector has code where the table would be.
     if partitions.iter().all(|it| it.boot_indicator & 0x7f == 0) {
         for entry in partitions.iter().filter(|it| !UNUSED_OR_PROTECTIVE.contains(&it.os_type)) {
             check_end(u64::from(entry.starting_lba.get()) + u64::from(entry.size_in_lba.get()))?;
+            system = system.max(system::of_mbr_entry(disk, entry)?);
         }
     }
     let efi_entries = partitions.iter().filter(|it| it.os_type == EFI_SYSTEM_TYPE);
@@ -91,6 +97,7 @@ fn inspect_partitions(disk: &mut dyn Disk) -> Result<BootLayout> {
             let entry: GptEntry = read_struct(disk, offset)?;
             if entry.type_guid != [0; 16] {
                 check_end(entry.ending_lba.get().saturating_add(1))?;
+                system = system.max(system::of_gpt_entry(disk, &entry)?);
             }
             efi_starts.extend((entry.type_guid == EFI_SYSTEM).then_some(entry.starting_lba.get()));
             bios_loader |=
@@ -110,5 +117,5 @@ fn inspect_partitions(disk: &mut dyn Disk) -> Result<BootLayout> {
     let has_code = code.iter().any(|&byte| byte != 0);
     let boots_with_bios = has_code && (bios_loader || !is_meant_for_uefi);
     let uefi_loader = if let Loader::At(path) = loader { Some(path) } else { None };
-    Ok(BootLayout { optical: false, boots_with_bios, boots_with_uefi, uefi_loader })
+    Ok(BootLayout { optical: false, boots_with_bios, boots_with_uefi, uefi_loader, system })
 }

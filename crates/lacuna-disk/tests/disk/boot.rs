@@ -59,7 +59,7 @@ fn an_isos_catalog_names_its_firmwares() {
     ];
     for (options, boots_with_bios, boots_with_uefi) in cases {
         let expected =
-            BootLayout { optical: true, boots_with_bios, boots_with_uefi, uefi_loader: None };
+            BootLayout { optical: true, boots_with_bios, boots_with_uefi, ..BootLayout::default() };
         assert_eq!(layout_of(&iso(options)).unwrap(), expected, "{options}");
     }
 }
@@ -76,5 +76,37 @@ fn a_raw_disk_that_ends_within_a_partition_is_refused() {
         let cut =
             layout_of(&format!("printf 'label: {label}\\n,' | sfdisk image; truncate -s 5M image"));
         assert!(matches!(cut, Err(DiskError::Truncated(_))), "{label}");
+    }
+}
+
+#[test]
+fn the_system_is_told_from_its_partitions_or_its_files() {
+    use lacuna_protocol::GuestSystem::{Linux, Tails, Unknown, Windows};
+    let table = |table: &str| format!("printf '{table}' | sfdisk image");
+    let with_files = |files: &str| {
+        format!(
+            "mkdir -p tree/boot; (cd tree; touch {files}); rm image; xorriso -as mkisofs -R -o image tree"
+        )
+    };
+    let cases = [
+        (table(",,83"), Linux),
+        (table("label: gpt\\n,1M,U\\n,,L"), Linux),
+        (table("label: gpt\\n,,U"), Unknown),
+        (table(",,a5"), Unknown),
+        (table("1M,,83") + "; mke2fs -q -o hurd -E offset=1048576 image 4M", Unknown),
+        (
+            table("1M,1M,7\\n,,83")
+                + "; printf '...NTFS    ' | dd of=image bs=1M seek=1 conv=notrunc",
+            Windows,
+        ),
+        (table("label: gpt\\ntype=U,name=Tails"), Tails),
+        (with_files("boot/vmlinuz-6.1"), Linux),
+        (with_files("install.amd"), Linux),
+        (with_files("boot/vmlinuz boot/xen.gz"), Unknown),
+        (with_files("archive boot/loader"), Unknown),
+        (with_files("bootmgr"), Windows),
+    ];
+    for (script, system) in cases {
+        assert_eq!(layout_of(&script).unwrap().system, system, "{script}");
     }
 }

@@ -166,7 +166,7 @@ fn an_appliance_gives_its_disks_in_order_and_its_memory_and_reaches_no_other_fil
     let saved_on_windows = format!("\u{feff}{}", OVF.replace('\n', "\r\n"));
     for (descriptor, unit, mib) in [(OVF, "MegaBytes", 3), (&saved_on_windows, "byte * 2^30", 3072)]
     {
-        let Image { disks, memory_mib } = pack(descriptor.replace("UNIT", unit), "").unwrap();
+        let Image { disks, memory_mib, .. } = pack(descriptor.replace("UNIT", unit), "").unwrap();
         assert_eq!(memory_mib, Some(mib));
         assert!(Vec::from_iter(disks.into_iter().map(|mut it| contents(&mut *it))) == sources);
     }

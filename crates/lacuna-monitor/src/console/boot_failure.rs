@@ -10,6 +10,8 @@ pub const NOTHING_BOOTS: &str = "the firmware found nothing to boot; try the oth
     --firmware uefi, or start the image with --kernel. It must be for x86-64";
 pub const SILENCE: &str = "the guest is silent on its serial port; if it uses only the screen, try --display window, \
     or add console=ttyS0 to its kernel's command line (in GRUB's menu, press e)";
+pub const BLANK_SCREEN: &str = "the guest shows nothing; try --hardware standard or --hardware virtio, the other \
+    --firmware, or --display none if it uses only its serial port";
 
 #[derive(Default)]
 pub struct BootFailureWatch {

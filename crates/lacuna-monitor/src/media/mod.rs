@@ -13,7 +13,7 @@ use lacuna_disk::{
     CloudInitSeed, Disk, DiskLayer, Image, Journal, OpenError, Overlay, OverlayLimits, PaddedDisk,
 };
 use lacuna_protocol::{
-    DriveConfig, ImageFacts, MonitorCommand, MonitorLink, ProcessEvent, ScratchConfig,
+    DriveConfig, GuestSystem, ImageFacts, MonitorCommand, MonitorLink, ProcessEvent, ScratchConfig,
 };
 use lacuna_vmm::BootDevice;
 
@@ -22,7 +22,8 @@ use self::watched::Watched;
 
 #[derive(Default)]
 pub struct Media {
-    images: Vec<Box<dyn Disk>>,
+    /// Each with whether it can boot.
+    images: Vec<(Box<dyn Disk>, bool)>,
     /// The paths of boot loaders that UEFI would not find by itself.
     pub loaders: Vec<String>,
     pub seed: Option<Box<dyn Disk>>,
@@ -47,25 +48,35 @@ impl Media {
                 _ => Err(io::ErrorKind::PermissionDenied.into()),
             }
         };
-        let opened =
-            lacuna_disk::open_all(file, &mut ask_warden).and_then(|Image { disks, memory_mib }| {
-                let disks =
-                    disks.into_iter().map(|disk| self.add_image(disk)).collect::<Result<_, _>>();
+        let opened = lacuna_disk::open_all(file, &mut ask_warden).and_then(
+            |Image { disks, memory_mib, is_foreign }| {
+                let disks = disks
+                    .into_iter()
+                    .map(|disk| self.add_image(disk, is_foreign))
+                    .collect::<Result<_, _>>();
                 let disks = disks.map_err(|cause| OpenError { layer: 0, cause })?;
                 Ok(ProcessEvent::ImageOpened { disks, memory_mib })
-            });
+            },
+        );
         let refuse =
             |OpenError { layer, cause }| ProcessEvent::BadImage { layer, cause: cause.to_string() };
         Ok(link.send(&opened.unwrap_or_else(refuse))?)
     }
 
-    fn add_image(&mut self, mut disk: Box<dyn Disk>) -> lacuna_disk::Result<ImageFacts> {
-        let BootLayout { optical, boots_with_bios, boots_with_uefi, uefi_loader } =
+    fn add_image(
+        &mut self,
+        mut disk: Box<dyn Disk>,
+        is_foreign: bool,
+    ) -> lacuna_disk::Result<ImageFacts> {
+        let BootLayout { optical, boots_with_bios, boots_with_uefi, uefi_loader, system } =
             boot::inspect(&mut *disk)?;
         let size = disk.size();
-        self.images.push(disk);
+        self.images.push((disk, boots_with_bios || boots_with_uefi));
         self.loaders.extend(uefi_loader);
-        Ok(ImageFacts { size, optical, boots_with_bios, boots_with_uefi })
+        // Many installers put only the drivers that they needed into the initial RAM disk.
+        let system =
+            if is_foreign && system == GuestSystem::Linux { GuestSystem::Unknown } else { system };
+        Ok(ImageFacts { size, optical, boots_with_bios, boots_with_uefi, system })
     }
 
     pub fn open_seed(&mut self, user_data: File) -> Result<(), String> {
@@ -81,16 +92,16 @@ impl Media {
     ) -> Result<Drives> {
         let watched = |disk, place| Box::new(Watched::new(disk, link.clone(), place));
         let mut images = self.images.drain(..);
-        let mut drives = Drives::default();
+        let (mut drives, mut last) = (Drives::default(), Vec::new());
         let mut next_image = || images.next().context("the warden gave too few images");
         for drive in configs {
             let DriveConfig::Disk { has_image, size, layers, scratch } = drive else {
                 drives.boot_order.push(BootDevice::Cdrom(drives.cdroms.len()));
-                drives.cdroms.push(watched(next_image()?, String::new()));
+                drives.cdroms.push(watched(next_image()?.0, String::new()));
                 continue;
             };
             let ScratchConfig { file, place, capacity, map_bytes } = scratch;
-            let image = has_image.then(&mut next_image).transpose()?;
+            let (image, boots) = has_image.then(&mut next_image).transpose()?.unzip();
             let (mut base, mut below): (Box<dyn Disk>, _) =
                 (Box::new(PaddedDisk { image, size }), Vec::new());
             for layer in layers {
@@ -110,9 +121,19 @@ impl Media {
                 let overlay = Overlay::new(base, file.into_file()?, limits);
                 Box::new(overlay.context("cannot make the disk's key")?)
             };
-            drives.boot_order.push(BootDevice::Disk(drives.disks.len()));
+            let device = BootDevice::Disk(drives.disks.len());
+            // SeaBIOS tries only the first of the disks, so that must be one that can boot.
+            if boots == Some(false) {
+                last.push(device)
+            } else {
+                drives.boot_order.push(device)
+            }
             drives.disks.push(watched(disk, place));
         }
+        // With no other disk, a blank one comes before the CD-ROMs, so that a system that is installed on it starts after a reboot.
+        let is_disk = |it: &BootDevice| matches!(it, BootDevice::Disk(_));
+        let place = drives.boot_order.iter().rposition(is_disk).map_or(0, |it| it + 1);
+        drives.boot_order.splice(place..place, last);
         Ok(drives)
     }
 }

@@ -3,21 +3,27 @@
 use std::ops::Range;
 
 use acpi_tables::aml::{
-    AddressSpace, AddressSpaceCacheable, Device, EISAName, IO, Interrupt, Name, Package,
-    PackageBuilder, ResourceTemplate, ZERO,
+    AddressSpace, AddressSpaceCacheable, Arg, Device, EISAName, IO, If, Interrupt, Memory32Fixed,
+    Method, Name, Package, PackageBuilder, Path, ResourceTemplate, Return, Store, ZERO,
 };
 use acpi_tables::{Aml, AmlSink};
 use lacuna_devices::layout::{
-    FW_CFG_PORT, KEYBOARD_COMMAND_PORT, KEYBOARD_DATA_PORT, KEYBOARD_LINE, LOW_RAM_LIMIT,
-    PCI_CONFIG_PORT, PCI_SLOTS, RTC_LINE, RTC_PORT, SERIAL_LINE, SERIAL_PORT, SLEEP_TYPE_OFF,
-    pci_line,
+    FW_CFG_PORT, HPET_ADDRESS, KEYBOARD_COMMAND_PORT, KEYBOARD_DATA_PORT, KEYBOARD_LINE,
+    LOW_RAM_LIMIT, PCI_CONFIG_PORT, PCI_SLOTS, RTC_LINE, RTC_PORT, SERIAL_LINE, SERIAL_PORT,
+    SLEEP_TYPE_OFF, pci_line, pic_line,
 };
+use lacuna_devices::standard::LEGACY_WINDOW;
 
 use super::{Extras, IO_APIC, hotplug};
 
-pub fn body(high_window: &Range<u64>, Extras { has_seat, has_hotplug }: Extras) -> Vec<u8> {
+pub fn body(cpus: u8, high_window: &Range<u64>, extras: Extras) -> Vec<u8> {
+    let Extras { has_seat, has_hotplug, has_vga, is_standard } = extras;
     let mut bytes = Vec::new();
-    pci_root(high_window, &mut bytes);
+    pci_root(high_window, has_vga, &mut bytes);
+    if is_standard {
+        (0..cpus).for_each(|id| processor(id, &mut bytes));
+        hpet(&mut bytes);
+    }
     isa_device("\\_SB_.COM1", "PNP0501", &[(SERIAL_PORT, 8)], SERIAL_LINE, &mut bytes);
     isa_device("\\_SB_.RTC_", "PNP0B00", &[(RTC_PORT, 2)], RTC_LINE, &mut bytes);
     if has_seat {
@@ -34,33 +40,64 @@ pub fn body(high_window: &Range<u64>, Extras { has_seat, has_hotplug }: Extras) 
     bytes
 }
 
-fn pci_root(high_window: &Range<u64>, sink: &mut dyn AmlSink) {
-    use AddressSpaceCacheable::NotCacheable;
+fn processor(id: u8, sink: &mut dyn AmlSink) {
+    let names = [Name::new("_HID".into(), &"ACPI0007"), Name::new("_UID".into(), &id)];
+    Device::new(format!("\\_SB_.C{id:03X}").as_str().into(), vec![&names[0], &names[1]])
+        .to_aml_bytes(sink);
+}
+
+fn hpet(sink: &mut dyn AmlSink) {
+    let registers = Memory32Fixed::new(false, HPET_ADDRESS, 0x400);
+    let resources = Name::new("_CRS".into(), &ResourceTemplate::new(vec![&registers]));
+    let id = Name::new("_HID".into(), &EISAName::new("PNP0103"));
+    Device::new("\\_SB_.HPET".into(), vec![&id, &resources]).to_aml_bytes(sink);
+}
+
+fn routes(name: &str, line_of: fn(u8) -> u8) -> Name {
     let mut routes = PackageBuilder::new();
     for slot in 1..PCI_SLOTS {
         let any_function = u32::from(slot) << 16 | 0xffff;
-        routes.add_element(&Package::new(vec![&any_function, &ZERO, &ZERO, &pci_line(slot)]));
+        routes.add_element(&Package::new(vec![&any_function, &ZERO, &ZERO, &line_of(slot)]));
     }
+    Name::new(name.into(), &routes)
+}
+
+fn pci_root(high_window: &Range<u64>, has_vga: bool, sink: &mut dyn AmlSink) {
+    use AddressSpaceCacheable::NotCacheable;
+    // A system that uses the I/O APIC says so by calling _PIC.
+    let uses_apic = Path::new("\\APIC");
+    Name::new("\\APIC".into(), &ZERO).to_aml_bytes(sink);
+    Method::new("\\_PIC".into(), 1, false, vec![&Store::new(&uses_apic, &Arg(0))])
+        .to_aml_bytes(sink);
+    let tables = ["PRTA", "PRTP"].map(Path::new);
+    let [by_apic, by_pic] = tables.each_ref().map(|table| Return::new(table));
     let memory =
         |start: u64, end: u64| AddressSpace::new_memory(NotCacheable, true, start, end - 1, None);
-    let resources = Name::new(
-        "_CRS".into(),
-        &ResourceTemplate::new(vec![
-            &AddressSpace::new_bus_number(0_u16, 0),
-            &IO::new(PCI_CONFIG_PORT, PCI_CONFIG_PORT, 1, 8),
-            &AddressSpace::new_io(0, PCI_CONFIG_PORT - 1, None),
-            &AddressSpace::new_io(PCI_CONFIG_PORT + 8, u16::MAX, None),
-            &memory(LOW_RAM_LIMIT, IO_APIC.into()),
-            &memory(high_window.start, high_window.end),
-        ]),
-    );
+    let (bus, config_ports) =
+        (AddressSpace::new_bus_number(0_u16, 0), IO::new(PCI_CONFIG_PORT, PCI_CONFIG_PORT, 1, 8));
+    let ports = [(0, PCI_CONFIG_PORT - 1), (PCI_CONFIG_PORT + 8, u16::MAX)]
+        .map(|(first, last)| AddressSpace::new_io(first, last, None));
+    let windows = [LOW_RAM_LIMIT..IO_APIC.into(), high_window.clone()]
+        .into_iter()
+        .chain(has_vga.then_some(LEGACY_WINDOW));
+    let windows = Vec::from_iter(windows.map(|it| memory(it.start, it.end)));
+    let mut ranges: Vec<&dyn Aml> = vec![&bus, &config_ports, &ports[0], &ports[1]];
+    ranges.extend(windows.iter().map(|it| it as &dyn Aml));
+    let resources = Name::new("_CRS".into(), &ResourceTemplate::new(ranges));
     Device::new(
         "\\_SB_.PCI0".into(),
         vec![
             &Name::new("_HID".into(), &EISAName::new("PNP0A03")),
             &Name::new("_UID".into(), &ZERO),
             &resources,
-            &Name::new("_PRT".into(), &routes),
+            &routes("PRTA", pci_line),
+            &routes("PRTP", pic_line),
+            &Method::new(
+                "_PRT".into(),
+                0,
+                false,
+                vec![&If::new(&uses_apic, vec![&by_apic]), &by_pic],
+            ),
         ],
     )
     .to_aml_bytes(sink);

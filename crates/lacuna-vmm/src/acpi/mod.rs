@@ -14,8 +14,8 @@ use acpi_tables::gas::{AccessSize, AddressSpace, GAS};
 use acpi_tables::rsdp::Rsdp;
 use acpi_tables::sdt::Sdt;
 use lacuna_devices::layout::{
-    GPE_STATUS_PORT, PM_CONTROL_PORT, PM_EVENT_PORT, PM_TIMER_PORT, RESET_PORT, RESET_VALUE,
-    RTC_CENTURY, SCI_LINE,
+    GPE_STATUS_PORT, HPET_ADDRESS, HPET_ID, PM_CONTROL_PORT, PM_EVENT_PORT, PM_TIMER_PORT,
+    RESET_PORT, RESET_VALUE, RTC_CENTURY, SCI_LINE,
 };
 
 pub use self::linker::Linker;
@@ -32,6 +32,9 @@ const LOCAL_APIC: u32 = 0xfee0_0000;
 pub struct Extras {
     pub has_seat: bool,
     pub has_hotplug: bool,
+    pub has_vga: bool,
+    /// It has an HPET, and describes its processors as Windows and the BSDs need.
+    pub is_standard: bool,
 }
 
 /// `high_window` is where 64-bit BARs may go.
@@ -41,15 +44,17 @@ pub fn tables(cpus: u8, high_window: &Range<u64>, extras: Extras) -> Linker {
     let mut add = |table: Vec<u8>, pointers: &[usize]| {
         linker.add(Part::Tables, &table, pointers, &[(9, table.len())])
     };
-    let dsdt = add(table(*b"DSDT", 2, &dsdt::body(high_window, extras)), &[]);
+    let dsdt = add(table(*b"DSDT", 2, &dsdt::body(cpus, high_window, extras)), &[]);
     let fadt = add(
-        fadt(facs, dsdt, extras.has_seat),
+        fadt(facs, dsdt, extras),
         &[offset_of!(FADTBuilder, firmware_ctrl), offset_of!(FADTBuilder, dsdt)],
     );
     let madt = add(table(*b"APIC", 3, &madt_body(cpus)), &[]);
-    let entries = [fadt, madt].map(|offset| u64::from(offset).to_le_bytes());
-    let xsdt =
-        add(table(*b"XSDT", 1, entries.as_flattened()), &[HEADER as usize, HEADER as usize + 8]);
+    let hpet = extras.is_standard.then(|| add(table(*b"HPET", 1, &hpet_body()), &[]));
+    let entries =
+        Vec::from_iter([fadt, madt].into_iter().chain(hpet).map(|it| u64::from(it).to_le_bytes()));
+    let pointers = Vec::from_iter((HEADER as usize..).step_by(8).take(entries.len()));
+    let xsdt = add(table(*b"XSDT", 1, entries.as_flattened()), &pointers);
     linker.add(Part::Root, &bytes_of(&Rsdp::new(OEM, xsdt.into())), &[24], &[(8, 20), (32, 36)]);
     linker
 }
@@ -66,7 +71,7 @@ fn table(signature: [u8; 4], revision: u8, body: &[u8]) -> Vec<u8> {
     table.as_slice().to_vec()
 }
 
-fn fadt(facs: u32, dsdt: u32, has_seat: bool) -> Vec<u8> {
+fn fadt(facs: u32, dsdt: u32, Extras { has_seat, has_vga, .. }: Extras) -> Vec<u8> {
     const HAS_ISA_DEVICES: u16 = 1 << 0;
     const HAS_8042: u16 = 1 << 1;
     const HAS_NO_VGA: u16 = 1 << 2;
@@ -87,12 +92,21 @@ fn fadt(facs: u32, dsdt: u32, has_seat: bool) -> Vec<u8> {
     (fadt.p_lvl2_lat, fadt.p_lvl3_lat) = (NO_SUCH_STATE.into(), NO_SUCH_STATE.into());
     (fadt.gpe0_blk, fadt.gpe0_blk_len) = (u32::from(GPE_STATUS_PORT).into(), 2);
     fadt.century = RTC_CENTURY;
-    fadt.iapc_boot_arch =
-        (HAS_ISA_DEVICES | HAS_NO_VGA | if has_seat { HAS_8042 } else { 0 }).into();
+    fadt.iapc_boot_arch = (HAS_ISA_DEVICES
+        | if has_vga { 0 } else { HAS_NO_VGA }
+        | if has_seat { HAS_8042 } else { 0 })
+    .into();
     fadt.reset_reg =
         GAS::new(AddressSpace::SystemIo, 8, 0, AccessSize::ByteAccess, RESET_PORT.into());
     fadt.reset_value = RESET_VALUE;
     bytes_of(&fadt.finalize())
+}
+
+/// Its ID and its registers, with no number, no least period, and no protection for their page.
+fn hpet_body() -> Vec<u8> {
+    let registers =
+        GAS::new(AddressSpace::SystemMemory, 64, 0, AccessSize::Undefined, HPET_ADDRESS.into());
+    [&HPET_ID.to_le_bytes()[..], &bytes_of(&registers), &[0; 4]].concat()
 }
 
 /// KVM wires each ISA interrupt to the I/O APIC's pin of the same number, the timer's included.
@@ -117,8 +131,12 @@ mod tests {
     #[test]
     fn every_linked_table_is_reachable_from_the_root_and_sums_to_zero() {
         const BASE: u32 = 0xe_0000;
-        let linked = tables(64, &(1 << 32..1 << 40), Extras { has_seat: true, has_hotplug: true })
-            .link(BASE);
+        let linked = tables(
+            64,
+            &(1 << 32..1 << 40),
+            Extras { has_seat: true, has_hotplug: true, has_vga: true, is_standard: true },
+        )
+        .link(BASE);
         let word =
             |bytes: &[u8], at: usize| u32::from_le_bytes(*bytes[at..].first_chunk().unwrap());
         let sum = |bytes: &[u8]| bytes.iter().fold(0_u8, |sum, &byte| sum.wrapping_add(byte));
@@ -134,6 +152,7 @@ mod tests {
         let xsdt = follow(&linked, 24, b"XSDT");
         let fadt = follow(xsdt, 36, b"FACP");
         follow(xsdt, 44, b"APIC");
+        assert_eq!(follow(xsdt, 52, b"HPET").len(), 56);
         follow(fadt, 36, b"FACS");
         follow(fadt, 40, b"DSDT");
     }

@@ -11,7 +11,7 @@ use std::ops::Range;
 use anyhow::{Result, bail};
 use lacuna_devices::{FirmwareFile, GuestMemory};
 use lacuna_erase::PrivateMemory;
-use lacuna_protocol::{BootFiles, Descriptor};
+use lacuna_protocol::{BootFiles, Descriptor, Platform};
 use linux_loader::bootparam::boot_e820_entry;
 use vm_memory::{GuestMemoryBackend, GuestMemoryRegion};
 
@@ -69,14 +69,15 @@ impl GuestLoader {
     }
 }
 
-/// Takes out what the firmware loads through fw_cfg: SeaBIOS's driver for ramfb.
-pub fn take_option_roms(boot: &mut BootFiles) -> Result<Vec<FirmwareFile>> {
+/// Takes out what the firmware loads through fw_cfg: SeaBIOS's driver for the VGA card.
+pub fn take_option_roms(boot: &mut BootFiles, platform: Platform) -> Result<Vec<FirmwareFile>> {
     const MAX_ROM: u64 = 128 << 10;
     let BootFiles::Bios { video, .. } = boot else { return Ok(Vec::new()) };
     let Some(video) = video.take() else { return Ok(Vec::new()) };
     let mut rom = Vec::new();
     video.into_file()?.take(MAX_ROM).read_to_end(&mut rom)?;
-    Ok(vec![("vgaroms/ramfb.bin", rom)])
+    // Only a ROM that is named for a function is told where that is.
+    Ok(vec![(if platform.is_standard { "pci1234,1111.rom" } else { "vgaroms/isavga.bin" }, rom)])
 }
 
 fn e820(range: Range<u64>, kind: u32) -> boot_e820_entry {
@@ -92,18 +93,27 @@ fn memory_map(ram: &GuestMemory, start: u64) -> Vec<boot_e820_entry> {
 }
 
 /// A drive, by its index among those of its kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BootDevice {
     Disk(usize),
     Cdrom(usize),
+    AhciPort(usize),
+    Stick,
 }
 
 /// fw_cfg's boot order: the drives, and then USB. Without it, OVMF would prefer a stick that is bootable.
 pub fn order(drives: &[BootDevice]) -> FirmwareFile {
-    use lacuna_devices::layout::{CDROM_SLOT, DISK_SLOTS, USB_SLOT};
+    use lacuna_devices::layout::{CDROM_SLOT, DISK_SLOT, DISK_SLOTS, EMULATED_USB_SLOT, USB_SLOT};
     let paths = drives.iter().filter_map(|drive| match *drive {
         BootDevice::Disk(index) => Some(format!("scsi@{:x}/disk@0,0", DISK_SLOTS.get(index)?)),
         BootDevice::Cdrom(target) => {
             Some(format!("scsi@{CDROM_SLOT:x}/channel@0/disk@{target:x},0"))
+        }
+        BootDevice::AhciPort(port) => {
+            Some(format!("pci8086,2922@{DISK_SLOT:x}/drive@{port:x}/disk@0"))
+        }
+        BootDevice::Stick => {
+            Some(format!("usb@{EMULATED_USB_SLOT:x}/storage@1/channel@0/disk@0,0"))
         }
     });
     let paths = paths.chain([format!("usb@{USB_SLOT:x}")]);

@@ -3,6 +3,7 @@
 mod clock;
 mod cpuid;
 mod features;
+mod hyperv;
 mod model;
 mod msr;
 mod processor;

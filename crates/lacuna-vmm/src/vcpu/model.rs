@@ -10,7 +10,7 @@ use lacuna_protocol::saving;
 
 use super::processor::{self, SavedProcessor};
 use super::tsc_rate::{self, TscRate};
-use super::{KICK, Shared, Vcpu, VcpuHandle, VcpuRegisters, cpuid, features, msr, state};
+use super::{KICK, Shared, Vcpu, VcpuHandle, VcpuRegisters, cpuid, features, hyperv, msr, state};
 use crate::vm::Vm;
 
 /// Which processor a guest gets.
@@ -28,7 +28,7 @@ pub(crate) struct Model {
 
 impl Model {
     /// Also prepares the machine and the process for vCPUs.
-    pub fn prepare(vm: &Vm, choice: CpuChoice) -> Result<Self> {
+    pub fn prepare(vm: &Vm, choice: CpuChoice, is_for_windows: bool) -> Result<Self> {
         extern "C" fn only_interrupt(
             _: libc::c_int,
             _: *mut libc::siginfo_t,
@@ -38,7 +38,8 @@ impl Model {
         vmm_sys_util::signal::register_signal_handler(KICK as libc::c_int, only_interrupt)?;
         state::check_xsave_size(vm.fd.check_extension_raw(KVM_CAP_XSAVE2.into()))?;
         let host = vm.kvm.get_supported_cpuid(KVM_MAX_CPUID_ENTRIES)?;
-        let known_msrs = vm.kvm.get_msr_index_list()?.as_slice().to_vec();
+        let mut known_msrs = vm.kvm.get_msr_index_list()?.as_slice().to_vec();
+        known_msrs.retain(|index| is_for_windows || !hyperv::STATE_MSRS.contains(index));
         msr::install_filter(vm, cpuid::is_intel(&host), &known_msrs)?;
         let new = |cpuid: &CpuId, is_baseline| SavedProcessor {
             cpuid: cpuid.as_slice().into(),
@@ -72,7 +73,10 @@ impl Model {
 
     pub fn create(&mut self, vm: &Vm, id: u8, count: u8) -> Result<(VcpuHandle, Vcpu)> {
         let fd = vm.fd.create_vcpu(id.into()).context("KVM cannot create a vCPU; lower --cpus")?;
-        fd.set_cpuid2(&cpuid::for_vcpu(&self.supported, id, count)?)?;
+        let cpuid = cpuid::for_vcpu(&self.supported, id, count)?;
+        // A kernel can be built without Hyper-V's interface.
+        let has_hyperv = self.known_msrs.contains(&hyperv::GUEST_OS_ID);
+        fd.set_cpuid2(&if has_hyperv { hyperv::enlighten(&cpuid)? } else { cpuid })?;
         self.keep_rate(&fd, vm)?;
         let components = cpuid::xsave_components(&self.supported);
         let power_on = VcpuRegisters::at_power_on(&fd, &self.known_msrs, components)?;

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use kvm_bindings::{KVM_CAP_X86_USER_SPACE_MSR, KVM_MSR_EXIT_REASON_FILTER};
 use kvm_ioctls::{MsrFilterDefaultAction, MsrFilterRange, MsrFilterRangeFlags};
 
+use super::hyperv;
 use crate::vm::Vm;
 
 /// Handled by KVM, and put back to their first values by a reset.
@@ -84,7 +85,7 @@ pub const MISC_ENABLE: u32 = 0x1a0;
 const HWCR: u32 = 0xc001_0015;
 
 /// KVM takes few ranges, so each covers a whole block of registers with a bitmap.
-const BLOCKS: [u32; 4] = [0, 0x4b56_4d00, 0xc000_0000, 0xc001_0000];
+const BLOCKS: [u32; 5] = [0, hyperv::GUEST_OS_ID, 0x4b56_4d00, 0xc000_0000, 0xc001_0000];
 const BLOCK_SIZE: u32 = 0x2000;
 
 fn listed(list: &[RangeInclusive<u32>], index: u32) -> bool {
@@ -93,7 +94,10 @@ fn listed(list: &[RangeInclusive<u32>], index: u32) -> bool {
 
 /// Those that a reset overwrites. KVM's list leaves the MTRRs out.
 pub fn to_reset(known: &[u32]) -> Vec<u32> {
-    let known = known.iter().copied().filter(|&index| listed(STATE, index));
+    let known = known
+        .iter()
+        .copied()
+        .filter(|index| listed(STATE, *index) || hyperv::STATE_MSRS.contains(index));
     known.chain(MTRRS.into_iter().flatten()).chain([MTRR_DEFAULT]).collect()
 }
 
@@ -114,7 +118,9 @@ fn allowed(one_way: &[u32], is_intel: bool, known: &[u32]) -> Vec<u32> {
     let foreign = if is_intel { AMD_ONLY } else { INTEL_ONLY };
     let all =
         STATE.iter().chain(OTHERS).chain(&MTRRS).cloned().flatten().chain(one_way.iter().copied());
+    let hyperv = hyperv::STATE_MSRS.into_iter().filter(|index| known.contains(index));
     all.filter(|index| !foreign.contains(index) && (!CET.contains(index) || known.contains(index)))
+        .chain(hyperv)
         .collect()
 }
 
@@ -130,7 +136,10 @@ fn bitmap(base: u32, allowed: &[u32]) -> Vec<u8> {
 
 /// Sends every other access to the vCPU's thread. `known` is KVM's list of its registers.
 pub fn install_filter(vm: &Vm, is_intel: bool, known: &[u32]) -> Result<()> {
-    let ways = [(MsrFilterRangeFlags::READ, READ_ONLY), (MsrFilterRangeFlags::WRITE, WRITE_ONLY)];
+    let has_hyperv = known.contains(&hyperv::GUEST_OS_ID);
+    let read_only = [READ_ONLY, if has_hyperv { &hyperv::READ_ONLY_MSRS } else { &[] }].concat();
+    let ways =
+        [(MsrFilterRangeFlags::READ, &read_only[..]), (MsrFilterRangeFlags::WRITE, WRITE_ONLY)];
     let bitmaps = ways.map(|(flags, one_way)| {
         let allowed = allowed(one_way, is_intel, known);
         BLOCKS.map(|base| (flags, base, bitmap(base, &allowed)))

@@ -2,6 +2,7 @@
 #![expect(unsafe_code, reason = "reads and clears the pages that KVM shares with a vCPU's thread")]
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use kvm_bindings::{KVM_EXIT_IO_OUT, kvm_sync_regs};
@@ -27,6 +28,9 @@ pub fn run(
         fd.set_sync_valid_reg(SyncReg::SystemRegister);
     }
     loop {
+        while board.disk_wait.holds_guest() && !halt.load(Ordering::Acquire) {
+            std::thread::sleep(Duration::from_millis(20));
+        }
         let is_halting = halt.load(Ordering::Acquire);
         fd.set_kvm_immediate_exit(is_halting.into());
         let mut stop = None;

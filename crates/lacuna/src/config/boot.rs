@@ -23,6 +23,18 @@ pub struct BootConfig {
     pub cmdline: Option<String>,
     /// `None` leaves the choice of firmware to the image.
     pub uses_uefi: Option<bool>,
+    pub hardware: Hardware,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+pub enum Hardware {
+    /// Virtio for an image that is known to have its drivers, and otherwise standard
+    #[default]
+    Auto,
+    /// The fastest
+    Virtio,
+    /// AHCI, e1000e, HD Audio, VGA and a USB tablet
+    Standard,
 }
 
 #[derive(Args, Clone, Default, PartialEq, Serialize, Deserialize)]

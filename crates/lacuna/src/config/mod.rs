@@ -12,7 +12,7 @@ mod session;
 mod size;
 mod tor_bridge;
 
-pub use self::boot::{BootConfig, BuiltinGuest, DriveOptions};
+pub use self::boot::{BootConfig, BuiltinGuest, DriveOptions, Hardware};
 pub use self::checkpoint_name::CheckpointName;
 pub use self::hardware::{HardwareOptions, HostPciAddress, Input, UsbId};
 pub use self::levels::{Channel, Level, Requirement};

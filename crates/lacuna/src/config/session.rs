@@ -406,6 +406,11 @@ impl GuestConfig {
             !uses_firmware || cmdline.is_none(),
             "--cmdline needs --kernel; an image's own boot loader sets its command line"
         );
+        ensure!(
+            self.boot.hardware != super::Hardware::Standard
+                || !self.is_desktop && (image.is_some() || kernel.is_some()),
+            "--hardware standard needs an image or --kernel, since the built-in guests use virtio"
+        );
         Ok(())
     }
 }

@@ -19,13 +19,14 @@ const BIOS: Firmware<1> = Firmware {
     places: &[["seabios/bios-256k.bin"], ["qemu/bios-256k.bin"]],
 };
 
-const BIOS_VIDEO: Firmware<1> = Firmware {
+const BIOS_VIDEO: Firmware<2> = Firmware {
     name: "SeaBIOS's driver for the screen",
     package: packages::SEAVGABIOS,
     places: &[
-        ["seabios/vgabios-ramfb.bin"],
-        ["seavgabios/vgabios-ramfb.bin"],
-        ["qemu/vgabios-ramfb.bin"],
+        ["seabios/vgabios-isavga.bin", "seabios/vgabios-stdvga.bin"],
+        ["seavgabios/vgabios-isavga.bin", "seavgabios/vgabios-stdvga.bin"],
+        // QEMU's own build has the ISA card's under this name.
+        ["qemu/vgabios.bin", "qemu/vgabios-stdvga.bin"],
     ],
 };
 
@@ -53,8 +54,8 @@ pub fn bios() -> Result<PathBuf> {
     BIOS.find(SHARE).map(|[file]| file)
 }
 
-pub fn bios_video() -> Result<PathBuf> {
-    BIOS_VIDEO.find(SHARE).map(|[file]| file)
+pub fn bios_video(is_on_pci: bool) -> Result<PathBuf> {
+    BIOS_VIDEO.find(SHARE).map(|[isa, pci]| if is_on_pci { pci } else { isa })
 }
 
 /// Its variables and its code.

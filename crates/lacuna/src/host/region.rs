@@ -1,4 +1,4 @@
-//! The host's language and time zone, which only the desktop guest is told.
+//! The host's language and time zone, which only the desktop guest is told. Windows gets the local time.
 
 use std::path::Path;
 
@@ -8,6 +8,11 @@ use super::keyboard::KeyboardLayout;
 /// The file that the desktop guest reads through fw_cfg.
 pub fn with_keyboard_layout() -> String {
     KeyboardLayout::of_host().file() + &file()
+}
+
+/// For a guest whose RTC shows local time.
+pub fn utc_offset_seconds() -> i32 {
+    time::UtcOffset::current_local_offset().map_or(0, time::UtcOffset::whole_seconds)
 }
 
 /// As lines like the keyboard layout's. A setting that the host lacks is empty.

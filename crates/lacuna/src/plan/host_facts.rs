@@ -31,6 +31,7 @@ pub struct HostFacts {
     /// As `/etc/default/keyboard` has it. It is read only for a guest with a screen. The desktop guest also gets
     /// the language and the time zone.
     pub keyboard_layout: String,
+    pub utc_offset_seconds: i32,
     pub drives: DriveFacts,
     /// `None` unless files are shared.
     pub shares_keep_access_times: Option<bool>,

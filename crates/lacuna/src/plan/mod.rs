@@ -6,6 +6,7 @@ mod host_facts;
 pub mod levels;
 mod machine_size;
 mod peripherals;
+mod platform;
 #[cfg(test)]
 mod tests;
 
@@ -13,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use lacuna_protocol::hardware::InputSealing;
-use lacuna_protocol::{DeviceConfig, SoundRoute, SoundStreams};
+use lacuna_protocol::{DeviceConfig, GuestSystem, ImageFacts, Platform, SoundRoute, SoundStreams};
 use serde::{Deserialize, Serialize};
 
 pub use self::checkpoint_facts::{CheckpointFacts, SystemKind};
@@ -39,6 +40,7 @@ pub struct Plan {
 pub struct MachinePlan {
     pub size: MachineSize,
     pub peripherals: Peripherals,
+    pub platform: Platform,
     pub devices: Vec<DeviceConfig>,
     /// The desktop guest is saved with a virtio-fs device, so that each session can choose what it shares.
     pub has_files_device: bool,
@@ -46,7 +48,7 @@ pub struct MachinePlan {
     pub input_sealing: Option<InputSealing>,
     /// `None` without firmware.
     pub uses_uefi: Option<bool>,
-    /// How long the guest may leave its serial port unused, before the user is told what to try.
+    /// How long the guest may leave its screen blank, or else its serial port unused, before the user is told what to try.
     pub console_patience: Option<Duration>,
 }
 
@@ -74,10 +76,10 @@ impl MachinePlan {
 
 pub fn plan(config: &SessionConfig, host: &HostFacts) -> Result<Plan> {
     let peripherals = Peripherals::choose(config, host)?;
+    let platform = platform::choose(config, host);
     let firmware = choose_firmware(config, host);
-    // Only a system of the user's own can ignore its serial port.
+    // Only a system of the user's own can ignore its serial port or its screen.
     let may_stay_silent = config.boot_file().is_some()
-        && !peripherals.has_screen
         && host.saved.is_none()
         && !config.role.is_template()
         && !config.role.is_gateway();
@@ -85,7 +87,8 @@ pub fn plan(config: &SessionConfig, host: &HostFacts) -> Result<Plan> {
     let machine = MachinePlan {
         size: MachineSize::choose(config, host, peripherals.has_screen)?,
         peripherals,
-        devices: devices(config, host, peripherals),
+        platform,
+        devices: devices(config, host, peripherals, platform),
         has_files_device: match &host.saved {
             Some(facts) => facts.has_files_device,
             None => config.role.is_template() && config.is_desktop_guest(),
@@ -102,6 +105,7 @@ fn devices(
     config: &SessionConfig,
     host: &HostFacts,
     peripherals: Peripherals,
+    platform: Platform,
 ) -> Vec<DeviceConfig> {
     let screen = peripherals.has_screen.then(|| DeviceConfig::Screen {
         keyboard_layout: host.keyboard_layout.clone(),
@@ -113,7 +117,8 @@ fn devices(
         Some(SoundPath::Desktop { .. }) => SoundRoute::Desktop,
     };
     let sound = peripherals.card.map(|streams| DeviceConfig::Sound { route, streams });
-    let touchpad = peripherals.has_screen.then_some(DeviceConfig::Touchpad);
+    let touchpad =
+        (peripherals.has_screen && !platform.is_standard).then_some(DeviceConfig::Touchpad);
     screen.into_iter().chain(touchpad).chain(sound).chain(config.devices.iter().cloned()).collect()
 }
 
@@ -123,8 +128,11 @@ fn choose_firmware(config: &SessionConfig, host: &HostFacts) -> Result<Option<bo
     let Some((boot, image)) = boot.and_then(|boot| Some((boot, boot.image.as_ref()?))) else {
         return Ok(None);
     };
-    // Where both can boot, SeaBIOS is the quicker.
-    let uses_uefi = boot.uses_uefi.or(host.drives.bootable.map(|image| !image.boots_with_bios));
+    // Where both can boot, SeaBIOS is the quicker. Windows 11 refuses it.
+    let needs_uefi = |it: ImageFacts| {
+        !it.boots_with_bios || it.boots_with_uefi && it.system == GuestSystem::Windows
+    };
+    let uses_uefi = boot.uses_uefi.or(host.drives.bootable.map(needs_uefi));
     let shown = image.display();
     match uses_uefi {
         Some(_) => Ok(uses_uefi),

@@ -1,6 +1,5 @@
 //! Plans for tables of configurations and facts.
 
-use lacuna_protocol::ImageFacts;
 use lacuna_protocol::saving::{CpuModel, SaveMoment};
 
 use super::*;
@@ -14,8 +13,13 @@ use crate::host::sound::{CardDriver, CardRoute, SoundObstacle};
 
 type Change = fn(&mut SessionConfig, &mut HostFacts);
 
-const BIOS_DISK: ImageFacts =
-    ImageFacts { size: 1 << 30, optical: false, boots_with_bios: true, boots_with_uefi: false };
+const BIOS_DISK: ImageFacts = ImageFacts {
+    size: 1 << 30,
+    optical: false,
+    boots_with_bios: true,
+    boots_with_uefi: false,
+    system: GuestSystem::Linux,
+};
 /// It stands for any device that an option adds.
 const EXTRA: DeviceConfig =
     DeviceConfig::Sound { route: SoundRoute::Absent, streams: SoundStreams::Duplex };
@@ -69,6 +73,7 @@ fn saved(keyboard: Option<&str>, sound: Option<SoundStreams>) -> CheckpointFacts
         devices: Vec::new(),
         boot_memory_mib: None,
         has_files_device: false,
+        platform: Default::default(),
     }
 }
 
@@ -212,6 +217,32 @@ fn firmware_follows_the_image_and_a_document_is_sent_to_open() {
     assert_eq!(firmware("a", Some(ImageFacts { boots_with_bios: false, ..both })).0, Some(true));
     assert!(firmware("a.img", None).1.contains("--firmware"));
     assert!(firmware("letter.pdf", None).1.contains("`lacuna open`"));
+}
+
+#[test]
+fn hardware_follows_the_system_and_only_windows_learns_the_local_time() {
+    use crate::config::Hardware::{Auto, Standard, Virtio};
+    use GuestSystem::{Linux, Tails, Unknown, Windows};
+    let cases = [
+        (Linux, Auto, Net::None, (false, false, 0)),
+        (Linux, Standard, Net::None, (true, false, 0)),
+        (Unknown, Auto, Net::None, (true, false, 0)),
+        (Unknown, Virtio, Net::None, (false, false, 0)),
+        (Tails, Auto, Net::None, (false, true, 0)),
+        (Windows, Auto, Net::None, (true, false, 3600)),
+        (Windows, Auto, Net::Tor, (true, false, 0)),
+    ];
+    for (system, hardware, net, expected) in cases {
+        let plan = plan_with(|config, host| {
+            let boot = BootConfig { image: Some("a".into()), hardware, ..BootConfig::default() };
+            config.workload =
+                Workload::Guest(GuestConfig { boot, ..GuestConfig::default() }.into());
+            (config.network.net, host.utc_offset_seconds) = (net, 3600);
+            host.drives.bootable = Some(ImageFacts { system, ..BIOS_DISK });
+        });
+        let it = plan.unwrap().machine.platform;
+        assert_eq!((it.is_standard, it.has_stick, it.rtc_offset_seconds), expected, "{system:?}");
+    }
 }
 
 #[test]

@@ -26,8 +26,11 @@ pub fn open(config: &SessionConfig, plan: &MachinePlan, is_restored: bool) -> Re
             Ok(BootFiles::Uefi([file(variables)?, file(code)?]))
         }
         (Some(_), Some(false)) => {
-            let video =
-                plan.peripherals.has_screen.then(|| file(firmware::bios_video()?)).transpose()?;
+            let video = plan
+                .peripherals
+                .has_screen
+                .then(|| file(firmware::bios_video(plan.platform.is_standard)?))
+                .transpose()?;
             Ok(BootFiles::Bios { firmware: file(firmware::bios()?)?, video })
         }
     }

@@ -96,6 +96,7 @@ impl<'a> MachineBuilder<'a> {
             console_output,
             console_patience: plan.console_patience,
             desktop,
+            platform: plan.platform,
             devices: plan.devices.clone(),
             network: network.or(always_has_card.then_some(NetworkConfig::Unplugged)),
             inner_network,

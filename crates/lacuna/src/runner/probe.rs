@@ -131,6 +131,7 @@ pub fn probe(
             false => KeyboardLayout::of_host().file(),
         };
     }
+    facts.utc_offset_seconds = region::utc_offset_seconds();
     let protection = protection.map(Rc::new);
     Ok((
         facts,

@@ -70,6 +70,7 @@ pub fn describe(
         devices: config.devices.clone(),
         boot_memory_mib: plan.size.boot_memory.map(|it| it.mib),
         has_files_device: plan.has_files_device,
+        platform: plan.platform,
     })
 }
 

@@ -4,6 +4,7 @@ mod scancodes;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use parking_lot::Mutex;
@@ -21,6 +22,7 @@ const DATA_PORT: Region = Region::Fixed(0);
 /// Past so many unread bytes, presses are dropped. Releases never are.
 const MAX_TYPED: usize = 4096;
 const MAX_REPLIES: usize = 16;
+const LONGEST_UNREAD: Duration = Duration::from_secs(2);
 
 // The controller's mode.
 const INTERRUPTS: u8 = 1 << 0;
@@ -72,14 +74,22 @@ impl Default for KeyboardState {
 pub struct Ps2Keyboard {
     state: KeyboardState,
     interrupts: Arc<dyn Interrupts>,
+    /// When the first key was typed since the guest last read a byte.
+    unread_since: Option<Instant>,
 }
 
 impl Ps2Keyboard {
     pub fn new(interrupts: Arc<dyn Interrupts>) -> Self {
-        Self { state: KeyboardState::default(), interrupts }
+        Self { state: KeyboardState::default(), interrupts, unread_since: None }
+    }
+
+    /// Whether the guest seems to have no driver for it.
+    pub fn is_ignored(&self) -> bool {
+        self.unread_since.is_some_and(|it| it.elapsed() > LONGEST_UNREAD)
     }
 
     pub fn key(&mut self, code: u16, pressed: bool) {
+        self.unread_since = self.unread_since.or(pressed.then(Instant::now));
         let state = &mut self.state;
         let bytes = scancodes::bytes(code, pressed, state.mode & TRANSLATES != 0 || state.set == 1);
         let has_room = state.is_scanning && state.typed.len() < MAX_TYPED && !bytes.is_empty();
@@ -103,6 +113,7 @@ impl Ps2Keyboard {
 
     fn read_data(&mut self) -> u8 {
         let byte = self.state.latched;
+        self.unread_since = None;
         // The line is edge-triggered, so it falls between two bytes.
         self.state.is_full = false;
         self.interrupts.set_line(KEYBOARD_LINE, false);

@@ -63,7 +63,10 @@ pub fn run(options: &DoctorOptions) -> Result<()> {
     let shown = |files: [PathBuf; 2]| files.map(|it| it.display().to_string()).join(" ");
     let checks = vec![
         check("kvm", kvm::open().map(|_| "/dev/kvm".into())),
-        check("bios", firmware::bios().and_then(|it| Ok(shown([it, firmware::bios_video()?])))),
+        check(
+            "bios",
+            firmware::bios().and_then(|it| Ok(shown([it, firmware::bios_video(false)?]))),
+        ),
         check("uefi", firmware::uefi().map(shown)),
         check("scratch", ScratchFile::create(None).map(scratch)),
         check("emulator", lacuna_emulator::check_qemu().map(|()| "QEMU, for --emulate".into())),

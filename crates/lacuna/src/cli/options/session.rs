@@ -9,8 +9,8 @@ use clap::{Args, ValueEnum};
 use crate::cli::help;
 use crate::config::{
     Audio, BootConfig, CheckpointName, DataSize, Display, DocumentUse, DriveOptions, ExecConfig,
-    GuestConfig, HardwareOptions, NetworkOptions, Requirement, Role, SessionConfig, Start,
-    TokenOptions, Workload,
+    GuestConfig, Hardware, HardwareOptions, NetworkOptions, Requirement, Role, SessionConfig,
+    Start, TokenOptions, Workload,
 };
 
 #[derive(Args)]
@@ -26,6 +26,9 @@ pub struct RunOptions {
     /// What starts the image
     #[arg(long, default_value = "auto", ignore_case = true)]
     pub firmware: FirmwareChoice,
+    /// The guest's disks, network card, screen and sound card
+    #[arg(id = "hardware", long = "hardware", default_value = "auto", ignore_case = true)]
+    pub platform: Hardware,
     /// Start this Linux kernel (a bzImage or an ELF) instead of firmware
     #[arg(long, value_name = "FILE", allow_hyphen_values = true)]
     pub kernel: Option<PathBuf>,
@@ -210,6 +213,7 @@ impl RunOptions {
             cmdline: self.cmdline.clone(),
             uses_uefi: (self.firmware != FirmwareChoice::Auto)
                 .then_some(self.firmware == FirmwareChoice::Uefi),
+            hardware: self.platform,
             ..self.image.boot()
         };
         let guest = GuestConfig {

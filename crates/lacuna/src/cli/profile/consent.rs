@@ -77,7 +77,7 @@ fn request(profile: &Profile, setting: &Setting, is_image_alone: bool) -> Result
         (
             "memory" | "keep-in-ram" | "cpus" | "firmware" | "cmdline" | "disk-size" | "desktop"
             | "console" | "scratch" | "require" | "emulate" | "net-only" | "no-checkpoint"
-            | "token-ask",
+            | "token-ask" | "hardware",
             _,
         ) => return Ok(None),
         ("audio" | "display" | "input" | "net", _)

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use lacuna_protocol::{DeviceConfig, MAX_HOTPLUGGED_BYTES, SoundStreams};
+use lacuna_protocol::{DeviceConfig, MAX_HOTPLUGGED_BYTES, Platform, SoundStreams};
 use serde::{Deserialize, Serialize};
 
 use crate::config::{BootConfig, DataSize, DriveOptions, Net, SessionConfig, Workload};
@@ -54,6 +54,8 @@ pub struct CheckpointFacts {
     /// Whether the guest can mount a session's `--share`.
     #[serde(default)]
     pub has_files_device: bool,
+    #[serde(default)]
+    pub platform: Platform,
 }
 
 impl CheckpointFacts {
