@@ -229,9 +229,13 @@ struct lacuna_new_port {
  *
  * This opens a record, which is one frame, and sends it. EACCES: it is not IPv4,
  * IPv6 or ARP from the port's address. EMSGSIZE, ENOBUFS: it is lost.
+ *
+ * A record that is longer than any frame is TCP for the card to cut, followed by
+ * the segments' size as a __u16. EOPNOTSUPP: the card cannot.
  */
+#define LACUNA_MAX_BATCH 32768
 #define LACUNA_SEND_FRAME _IOW(LACUNA_IO, 0x41, struct lacuna_record)
-/* Seals the next frame that fits the record, and returns its length, or 0. */
+/* Seals as many frames as fit, each after its length as a __u16. Returns the record's length. */
 #define LACUNA_RECEIVE_FRAME _IOWR(LACUNA_IO, 0x42, struct lacuna_record)
 
 /*

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The interfaces that have ports, and what could copy a frame on them. */
 #include <linux/dma-mapping.h>
+#include <linux/ethtool.h>
 #include <linux/if_arp.h>
 #include <linux/rtnetlink.h>
 #include <linux/slab.h>
@@ -137,9 +138,14 @@ void ifaces_exit(void)
 	destroy_unused(&reaper.work);
 }
 
+static bool has_driver(struct net_device *device, const char *name)
+{
+	return !strcmp(dev_driver_string(device->dev.parent), name);
+}
+
 u32 iface_lasting_doubts(struct net_device *device)
 {
-	if (strcmp(dev_driver_string(device->dev.parent), "e1000e"))
+	if (!has_driver(device, "e1000e") && !has_driver(device, "igb"))
 		return LACUNA_DOUBT_DRIVER;
 	/* Only bounce buffers limit a mapping's size. */
 	return dma_max_mapping_size(device->dev.parent) == SIZE_MAX ? 0 : LACUNA_DOUBT_BOUNCED;
@@ -147,7 +153,7 @@ u32 iface_lasting_doubts(struct net_device *device)
 
 static bool is_hooked(struct net_device *device)
 {
-	bool hooked = rcu_access_pointer(device->xdp_prog);
+	bool hooked = rcu_access_pointer(device->xdp_prog) || dev_xdp_prog_count(device);
 
 #ifdef CONFIG_NET_XGRESS
 	hooked |= !!rcu_access_pointer(device->tcx_ingress);
@@ -167,6 +173,9 @@ u32 iface_doubts(struct net_device *device)
 	u32 doubts = is_hooked(device) ? LACUNA_DOUBT_HOOKED : 0;
 
 	if ((device->features & (JOINING | NETIF_F_SG)) != NETIF_F_SG)
+		doubts |= LACUNA_DOUBT_OFFLOADS;
+	/* Its only private flag is legacy-rx, with which it copies the start of each frame. */
+	if (has_driver(device, "igb") && device->ethtool_ops->get_priv_flags(device))
 		doubts |= LACUNA_DOUBT_OFFLOADS;
 	if (READ_ONCE(device->mtu) > ETH_DATA_LEN)
 		doubts |= LACUNA_DOUBT_JUMBO_FRAMES;

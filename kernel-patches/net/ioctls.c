@@ -70,7 +70,7 @@ static long transfer(struct lacuna_session *session, bool sends, struct lacuna_r
 
 	if (copy_from_user(&record, order, sizeof(record)))
 		return -EFAULT;
-	if (record.length < ETH_HLEN || record.length > LACUNA_MAX_RECORD)
+	if (record.length < ETH_HLEN || record.length > LACUNA_MAX_BATCH)
 		return -EINVAL;
 	port = port_of(session);
 	if (!port)

@@ -27,7 +27,7 @@ struct port {
 	/* Guards the two below. */
 	spinlock_t lock;
 	struct list_head departures;
-	unsigned int departure_count;
+	unsigned int departing_pages;
 	wait_queue_head_t writers;
 };
 

@@ -65,26 +65,30 @@ rx_handler_result_t receive_from_wire(struct sk_buff **place)
 	return RX_HANDLER_CONSUMED;
 }
 
-/* Returns the length of the next frame that fits, or 0. */
+/* Returns how many bytes it has filled. */
 static unsigned int take(struct port *port, void *bytes, unsigned int room)
 {
-	unsigned int length = 0;
+	unsigned int used = 0;
 
-	for (int tries = 0; !length && tries < MAX_ARRIVALS; tries++) {
+	for (int tries = 0; used + sizeof(u16) + ETH_FRAME_LEN <= room && tries < MAX_ARRIVALS; tries++) {
 		struct sk_buff *frame = skb_dequeue(&port->arrivals);
+		void *copy = bytes + used + sizeof(u16);
+		u16 length;
 
 		if (!frame)
 			break;
+		length = ETH_HLEN + frame->len;
 		/* A virtual card can leave the checksum to its reader. */
-		if (ETH_HLEN + frame->len <= room &&
+		if (frame->len <= ETH_DATA_LEN &&
 		    (frame->ip_summed != CHECKSUM_PARTIAL || !skb_checksum_help(frame)) &&
-		    !skb_copy_bits(frame, 0, bytes + ETH_HLEN, frame->len)) {
-			memcpy(bytes, eth_hdr(frame), ETH_HLEN);
-			length = ETH_HLEN + frame->len;
+		    !skb_copy_bits(frame, 0, copy + ETH_HLEN, frame->len)) {
+			memcpy(copy, eth_hdr(frame), ETH_HLEN);
+			memcpy(bytes + used, &length, sizeof(length));
+			used += sizeof(length) + length;
 		}
 		discard(frame);
 	}
-	return length;
+	return used;
 }
 
 long receive_frame(struct port *port, struct lacuna_record *record)
@@ -96,7 +100,10 @@ long receive_frame(struct port *port, struct lacuna_record *record)
 		WRITE_ONCE(port->has_told_error, true);
 		return error;
 	}
-	if (skb_queue_empty_lockless(&port->arrivals))
+	/* All of it is zeroed afterwards, so it is no larger than the frames need. */
+	record->length = min_t(u32, record->length, (sizeof(u16) + ETH_FRAME_LEN) *
+						    skb_queue_len_lockless(&port->arrivals));
+	if (!record->length)
 		return 0;
 	bytes = kmalloc(record->length, GFP_KERNEL_ACCOUNT);
 	if (!bytes)

@@ -1,43 +1,49 @@
 // SPDX-License-Identifier: GPL-2.0
-/* A frame is opened in a page of its own, which the card reads, and which is then zeroed. */
+/* A frame is opened in pages of its own, which the card reads, and which are then zeroed. */
 #include <linux/etherdevice.h>
 #include <linux/if_arp.h>
 #include <linux/slab.h>
+#include <linux/tcp.h>
 #include <linux/uaccess.h>
+#include <net/ip.h>
 #include <net/ipv6.h>
 #include <net/ndisc.h>
 
 #include "net.h"
 
-/* A quarter of a usual ring, at two descriptors each, so that the host keeps its share. */
-#define MAX_DEPARTURES 32
+/* A quarter of a usual ring, at two descriptors a page, so that the host keeps its share. */
+#define MAX_PAGES 32
 #define PATIENCE msecs_to_jiffies(20)
 /* Some drivers peek at the headers that they expect after Ethernet's. They find zeros. */
 #define PEEKING 128
+/* Smaller ones would let a guest keep the card busy with headers. */
+#define MIN_SEGMENT 256
 
 struct departure {
 	struct ubuf_info notice;
 	struct list_head link;
 	struct port *port;
 	struct page *page;
+	unsigned int length;
 };
 
-static struct departure *begin(struct port *port)
+static struct departure *begin(struct port *port, unsigned int length)
 {
 	struct departure *departure = kzalloc(sizeof(*departure), GFP_KERNEL_ACCOUNT);
 
 	if (!departure)
 		return NULL;
-	departure->page = alloc_page(GFP_KERNEL_ACCOUNT);
+	departure->page = alloc_pages(GFP_KERNEL_ACCOUNT | __GFP_COMP, get_order(length));
 	if (!departure->page) {
 		kfree(departure);
 		return NULL;
 	}
 	kref_get(&port->users);
 	departure->port = port;
+	departure->length = length;
 	spin_lock_irq(&port->lock);
 	list_add(&departure->link, &port->departures);
-	port->departure_count++;
+	port->departing_pages += compound_nr(departure->page);
 	spin_unlock_irq(&port->lock);
 	return departure;
 }
@@ -47,10 +53,10 @@ static void finish(struct departure *departure)
 	struct port *port = departure->port;
 	unsigned long flags;
 
-	memzero_explicit(page_address(departure->page), ETH_FRAME_LEN);
+	memzero_explicit(page_address(departure->page), departure->length);
 	spin_lock_irqsave(&port->lock, flags);
 	list_del(&departure->link);
-	port->departure_count--;
+	port->departing_pages -= compound_nr(departure->page);
 	spin_unlock_irqrestore(&port->lock, flags);
 	put_page(departure->page);
 	kfree(departure);
@@ -109,21 +115,22 @@ static bool is_allowed(struct port *port, const struct ethhdr *header, unsigned 
 	return header->h_proto == htons(ETH_P_IP);
 }
 
-/* Only Ethernet's header is copied. From here on, the skb finishes the departure. */
-static struct sk_buff *wrap(struct departure *departure, unsigned int length)
+/* Only the headers are copied. From here on, the skb finishes the departure. */
+static struct sk_buff *wrap(struct departure *departure, unsigned int copied, unsigned int length)
 {
-	struct sk_buff *frame = alloc_skb(LL_MAX_HEADER + PEEKING, GFP_KERNEL_ACCOUNT | __GFP_ZERO);
+	struct sk_buff *frame = alloc_skb(LL_MAX_HEADER + copied + PEEKING, GFP_KERNEL_ACCOUNT | __GFP_ZERO);
 	struct ethhdr *header = page_address(departure->page);
 
 	if (!frame)
 		return NULL;
 	skb_reserve(frame, LL_MAX_HEADER);
-	skb_put_data(frame, header, ETH_HLEN);
+	skb_put_data(frame, header, copied);
 	skb_reset_mac_header(frame);
 	skb_set_network_header(frame, ETH_HLEN);
 	frame->protocol = header->h_proto;
 	get_page(departure->page);
-	skb_add_rx_frag(frame, 0, departure->page, ETH_HLEN, length - ETH_HLEN, PAGE_SIZE);
+	skb_add_rx_frag(frame, 0, departure->page, copied, length - copied,
+			page_size(departure->page));
 	departure->notice.ops = &notice_operations;
 	departure->notice.flags = SKBFL_ZEROCOPY_FRAG;
 	refcount_set(&departure->notice.refcnt, 1);
@@ -131,15 +138,73 @@ static struct sk_buff *wrap(struct departure *departure, unsigned int length)
 	return frame;
 }
 
+/* Returns the length of the IP header, if TCP follows it directly, and otherwise 0. */
+static unsigned int ip_header_length(const struct ethhdr *header)
+{
+	const struct ipv6hdr *v6 = (const struct ipv6hdr *)(header + 1);
+	const struct iphdr *v4 = (const struct iphdr *)(header + 1);
+
+	if (header->h_proto == htons(ETH_P_IPV6))
+		return v6->version == 6 && v6->nexthdr == NEXTHDR_TCP ? sizeof(*v6) : 0;
+	if (header->h_proto != htons(ETH_P_IP) || v4->version != 4 || v4->ihl != 5)
+		return 0;
+	return v4->protocol == IPPROTO_TCP && !ip_is_fragment(v4) ? sizeof(*v4) : 0;
+}
+
+/* For a record that ends with the size of its segments. */
+static struct sk_buff *wrap_segments(struct departure *departure)
+{
+	/* e1000e would pull so much data up to the headers, and might leave a copy of them. */
+	const unsigned int pulled = 4, length = departure->length - sizeof(u16);
+	void *bytes = page_address(departure->page);
+	unsigned int start = ETH_HLEN + ip_header_length(bytes), end;
+	struct tcphdr *tcp = bytes + start;
+	struct sk_buff *frame;
+	u16 size;
+
+	memcpy(&size, bytes + length, sizeof(size));
+	end = start + __tcp_hdrlen(tcp);
+	if (start == ETH_HLEN || end < start + sizeof(*tcp) || size < MIN_SEGMENT ||
+	    end + size > ETH_FRAME_LEN || end + size >= length)
+		return ERR_PTR(-EMSGSIZE);
+	frame = wrap(departure, end + pulled, length);
+	if (!frame)
+		return ERR_PTR(-ENOMEM);
+	skb_partial_csum_set(frame, start, offsetof(struct tcphdr, check));
+	skb_shinfo(frame)->gso_size = size;
+	skb_shinfo(frame)->gso_segs = DIV_ROUND_UP(length - end, size);
+	skb_shinfo(frame)->gso_type =
+		frame->protocol == htons(ETH_P_IP) ? SKB_GSO_TCPV4 : SKB_GSO_TCPV6;
+	return frame;
+}
+
+static int refusal(struct sk_buff *frame)
+{
+	unsigned int length = frame->len;
+
+	if (!frame->dev)
+		return -ENODEV;
+	if (skb_is_gso(frame)) {
+		/* The kernel would cut it by copying, and free the copies unwiped. */
+		if (netif_needs_gso(frame, netif_skb_features(frame)))
+			return -EOPNOTSUPP;
+		length = skb_tcp_all_headers(frame) + skb_shinfo(frame)->gso_size;
+	}
+	return length <= ETH_HLEN + READ_ONCE(frame->dev->mtu) ? 0 : -EMSGSIZE;
+}
+
 /* It passes no queue, filter or tap, any of which could copy it. */
 static int transmit(struct port *port, struct sk_buff *frame)
 {
+	int error;
+
 	guard(rcu)();
 	frame->dev = rcu_dereference(port->device);
-	if (frame->dev && frame->len <= ETH_HLEN + READ_ONCE(frame->dev->mtu))
+	error = refusal(frame);
+	if (!error)
 		return dev_direct_xmit(frame, 0) ? -ENOBUFS : 0;
 	kfree_skb(frame);
-	return -EMSGSIZE;
+	return error;
 }
 
 static unsigned int padded_length(const struct lacuna_record *record)
@@ -167,21 +232,23 @@ long send_frame(struct port *port, struct lacuna_record *record)
 
 	if (error)
 		return error;
-	if (record->length > ETH_FRAME_LEN)
-		return -EMSGSIZE;
-	if (wait_event_killable_timeout(port->writers,
-					READ_ONCE(port->departure_count) < MAX_DEPARTURES,
+	if (wait_event_killable_timeout(port->writers, READ_ONCE(port->departing_pages) < MAX_PAGES,
 					PATIENCE) <= 0)
 		return -ENOBUFS;
-	departure = begin(port);
+	departure = begin(port, padded_length(record));
 	if (!departure)
 		return -ENOMEM;
 	error = open_frame(port, record, page_address(departure->page));
-	frame = error ? NULL : wrap(departure, padded_length(record));
-	if (frame)
+	if (error)
+		frame = ERR_PTR(error);
+	else if (departure->length > ETH_FRAME_LEN)
+		frame = wrap_segments(departure);
+	else
+		frame = wrap(departure, ETH_HLEN, departure->length) ?: ERR_PTR(-ENOMEM);
+	if (!IS_ERR(frame))
 		return transmit(port, frame);
 	finish(departure);
-	return error ?: -ENOMEM;
+	return PTR_ERR(frame);
 }
 
 /* A card that has stalled may keep its frames for long. */
@@ -191,6 +258,6 @@ void erase_departures(struct port *port)
 
 	spin_lock_irq(&port->lock);
 	list_for_each_entry(departure, &port->departures, link)
-		memzero_explicit(page_address(departure->page), ETH_FRAME_LEN);
+		memzero_explicit(page_address(departure->page), departure->length);
 	spin_unlock_irq(&port->lock);
 }

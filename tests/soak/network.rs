@@ -1,5 +1,8 @@
 //! Each back end at full size, on a good wire and on a bad one.
 
+use lacuna_lab::planted::Planted;
+use lacuna_lab::residue::Copies;
+use lacuna_lab::vfio::WITH_IGB;
 use lacuna_lab::world::{self, BRIDGE, NAT, SERVERS, TUNNEL};
 use lacuna_lab::{SharedLab, eventually};
 
@@ -41,5 +44,14 @@ fn a_hundred_megabytes_and_a_thousand_connections_cross_each_back_end_and_so_doe
         }
         world.sh("tc qdisc del dev eth0 root; tc qdisc del dev eth0 ingress
             ip link set eth0 mtu 1500; ip link set wg0 mtu 1420");
+    });
+}
+
+#[test]
+fn a_kill_leaves_nothing_of_a_bridge_on_igb_and_the_control_with_nat_does() {
+    world::with(&SharedLab::new(WITH_IGB), |lab, _| {
+        let sealed = format!("{BRIDGE} --require network=sealed");
+        assert_eq!(Planted("igb").left_after_a_kill(lab, &sealed, || {}), [Copies::NONE; 3]);
+        assert!(Planted("control").left_after_a_kill(lab, NAT, || {}).iter().all(|it| it.ram > 0));
     });
 }

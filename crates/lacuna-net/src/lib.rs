@@ -1,6 +1,7 @@
 //! What lies behind a guest's network card. It knows frames, and neither virtio nor KVM.
 
 pub mod bridge;
+mod coalesce;
 mod fragments;
 mod gateway;
 mod icmp;

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use smoltcp::wire::{IpProtocol, Ipv4Packet, Ipv6Packet, checksum};
 
 /// What a router passes on. IPv4's options and IPv6's flow label are not among it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Header {
     /// The two addresses are of the same IP version.
     pub source: IpAddr,
@@ -18,7 +18,7 @@ pub struct Header {
     pub fragment: Option<Fragment>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Fragment {
     pub offset: usize,
     pub has_more: bool,
@@ -32,11 +32,7 @@ pub struct Packet<'a> {
 
 impl<'a> Packet<'a> {
     pub fn parse(bytes: &'a mut [u8]) -> Option<Self> {
-        let (header, start, end) = match bytes.first()? >> 4 {
-            4 => parse_ipv4(bytes)?,
-            6 => parse_ipv6(bytes)?,
-            _ => return None,
-        };
+        let (header, start, end) = parse_header(bytes)?;
         let bytes = bytes.get_mut(start.checked_sub(header.len())?..end)?;
         header.write(bytes);
         Some(Self { header, bytes })
@@ -52,6 +48,14 @@ impl<'a> Packet<'a> {
 }
 
 /// Returns the header, and where the payload starts and ends.
+pub fn parse_header(bytes: &[u8]) -> Option<(Header, usize, usize)> {
+    match bytes.first()? >> 4 {
+        4 => parse_ipv4(bytes),
+        6 => parse_ipv6(bytes),
+        _ => None,
+    }
+}
+
 fn parse_ipv4(bytes: &[u8]) -> Option<(Header, usize, usize)> {
     let packet = Ipv4Packet::new_checked(bytes).ok()?;
     let (offset, has_more) = (packet.frag_offset().into(), packet.more_frags());

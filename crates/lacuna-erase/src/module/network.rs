@@ -12,6 +12,8 @@ pub const DEVICE: &str = "/dev/lacuna-net";
 const ATTACH: u64 = 0xc014_e740;
 pub const SEND: RecordIoctl = RecordIoctl(0x4028_e741);
 pub const RECEIVE: RecordIoctl = RecordIoctl(0xc028_e742);
+/// The longest record of either.
+pub const MAX_BATCH: usize = 32768;
 /// The ioctls that a running session needs.
 pub const IOCTLS: [u64; 2] = [SEND.0, RECEIVE.0];
 

@@ -2,6 +2,8 @@
 
 use std::fs::File;
 use std::io;
+use std::num::NonZeroU16;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
@@ -18,6 +20,10 @@ pub struct KernelPort {
     port: File,
     /// It is taken to tell the user that the port is closed, so that they are told once.
     link: Option<Arc<MonitorLink>>,
+    /// The last record from the module, and the part of it that is unread.
+    received: Vec<u8>,
+    unread: Range<usize>,
+    can_cut: bool,
 }
 
 impl KernelPort {
@@ -27,7 +33,14 @@ impl KernelPort {
         port: File,
         link: Arc<MonitorLink>,
     ) -> io::Result<Self> {
-        Ok(Self { keys: KernelKeys::new(session)?, port, link: Some(link) })
+        Ok(Self {
+            keys: KernelKeys::new(session)?,
+            port,
+            link: Some(link),
+            received: vec![0; network::MAX_BATCH],
+            unread: 0..0,
+            can_cut: true,
+        })
     }
 
     /// Tells the user of an error that closes the port. Any other only loses one frame.
@@ -52,9 +65,30 @@ impl BridgePort for KernelPort {
         let _lost = self.keys.give(network::SEND, frame).inspect_err(|it| self.tell_if_closed(it));
     }
 
+    fn longest_uncut(&self) -> Option<usize> {
+        self.can_cut.then_some(network::MAX_BATCH - size_of::<u16>())
+    }
+
+    fn send_uncut(&mut self, frame: &mut Vec<u8>, size: NonZeroU16) {
+        frame.extend(size.get().to_ne_bytes());
+        if let Err(error) = self.keys.give(network::SEND, frame) {
+            // TCP sends the lost data again.
+            self.can_cut &= Errno::from_io_error(&error) != Some(Errno::OPNOTSUPP);
+            self.tell_if_closed(&error);
+        }
+    }
+
     fn receive(&mut self, room: &mut [u8]) -> Option<usize> {
-        let taken = self.keys.take(network::RECEIVE, room);
-        taken.inspect_err(|it| self.tell_if_closed(it)).ok().filter(|&len| len > 0)
+        if self.unread.is_empty() {
+            let taken = self.keys.take(network::RECEIVE, &mut self.received);
+            self.unread = 0..taken.inspect_err(|it| self.tell_if_closed(it)).ok()?;
+        }
+        let unread = std::mem::take(&mut self.unread);
+        let (len, rest) = self.received[unread.clone()].split_first_chunk()?;
+        let (frame, rest) = rest.split_at_checked(u16::from_ne_bytes(*len).into())?;
+        room.get_mut(..frame.len())?.copy_from_slice(frame);
+        self.unread = unread.end - rest.len()..unread.end;
+        Some(frame.len())
     }
 
     fn source(&self) -> BorrowedFd<'_> {

@@ -66,6 +66,12 @@ pub fn a_port_sends_only_from_its_own_address() {
     assert_eq!(send(&[&own, &[0x81, 0], &[0; 46]]), Some(Errno::ACCESS));
     assert_eq!(send(&[&own]), Some(Errno::INVAL));
     assert_eq!(send(&[&own, &IPV4, &[0; 1501]]), Some(Errno::MSGSIZE));
+    let uncut = |protocol: u8, size: u16| {
+        let ip = [0x45, 0, 0, 0, 0, 0, 0, 0, 64, protocol];
+        send(&[&own, &IPV4, &ip, &[0; 22], &[0x50], &[0; 3000], &size.to_ne_bytes()])
+    };
+    assert_eq!(uncut(6, 1460), None);
+    assert_eq!([uncut(17, 1460), uncut(6, 1461), uncut(6, 1)], [Some(Errno::MSGSIZE); 3]);
     for len in (0..=1500).step_by(3) {
         assert!(matches!(send(&[&own, &IPV4, &vec![0; len]]), None | Some(Errno::NOBUFS)));
     }

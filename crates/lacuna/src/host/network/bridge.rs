@@ -69,8 +69,8 @@ impl Bridge {
         });
         let (mac, doubts) = attached.with_context(|| format!("cannot bridge to {name}"))?;
         let driver = driver_of(&folder.join("device")).unwrap_or_default();
-        let copies_small_frames = !doubts.contains(&ResidueRisk::Driver)
-            && read("/sys/module/e1000e/parameters/copybreak").trim() != "0";
+        let copies_small_frames =
+            driver == "e1000e" && read("/sys/module/e1000e/parameters/copybreak").trim() != "0";
         Ok(Self { port, mac, card: BridgedCard { name, driver, doubts, copies_small_frames } })
     }
 }

@@ -54,13 +54,15 @@ fn bridge(
             format!(
                 "The driver of {name}, {driver}, gets frames in clear, and no residue test has covered it."
             ),
-            "Bridge to a card that e1000e drives, or use --net wireguard:FILE.".into(),
+            "Bridge to a card that e1000e or igb drives, or use --net wireguard:FILE.".into(),
         ),
         ResidueRisk::Offloads => (
             format!(
                 "The kernel joins or copies the frames of {name}, and frees the copies unwiped."
             ),
-            format!("Run `sudo ethtool -K {name} sg on`."),
+            format!(
+                "Run `sudo ethtool -K {name} sg on`, and turn its private flag legacy-rx off if it has one."
+            ),
         ),
         ResidueRisk::JumboFrames => (
             format!("With jumbo frames, the driver of {name} keeps copies."),
@@ -113,7 +115,7 @@ mod tests {
     fn card(doubts: &[ResidueRisk], copies_small_frames: bool) -> BridgedCard {
         BridgedCard {
             name: "eth7".into(),
-            driver: "igb".into(),
+            driver: "r8169".into(),
             doubts: doubts.into(),
             copies_small_frames,
         }
@@ -133,7 +135,7 @@ mod tests {
     fn each_doubt_exposes_a_bridge_and_is_named() {
         let both = bridge(&card(&[ResidueRisk::Driver, ResidueRisk::Tapped], false), Sealed);
         assert!(
-            both.level == Exposed && both.reason.contains("igb") && both.fix.contains("ss -0p")
+            both.level == Exposed && both.reason.contains("r8169") && both.fix.contains("ss -0p")
         );
         assert_eq!(bridge(&card(&[], true), Sealed).level, Exposed);
     }
