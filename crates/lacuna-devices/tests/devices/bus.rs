@@ -134,7 +134,10 @@ fn functions_of_a_slot_have_their_own_registers_and_share_its_line() {
 #[test]
 fn intx_can_be_disabled_and_then_shows_only_in_the_status() {
     let guest = placed();
-    assert_eq!(read_config(&guest, FIRST, 0x3c), 1 << 8 | u32::from(lacuna_devices::layout::pic_line(FIRST.slot())));
+    assert_eq!(
+        read_config(&guest, FIRST, 0x3c),
+        1 << 8 | u32::from(lacuna_devices::layout::pic_line(FIRST.slot()))
+    );
     guest.store(BAR_0 + RAISE, &[0]);
     assert!(asserted(&guest, LINE) && !guest.board.has_system());
     write_config(&guest, FIRST, 0x04, 0x407);

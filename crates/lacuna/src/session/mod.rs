@@ -7,6 +7,7 @@ pub mod gateway;
 pub mod guest_tasks;
 mod helper;
 mod levels;
+pub mod passphrase;
 pub mod registry;
 mod restarts;
 mod sleep;

@@ -1,7 +1,5 @@
 //! `--token`: has the monitor open the keys, and settles where their uses are told.
 
-mod passphrase;
-
 use std::io::{self, Write};
 use std::path::Path;
 
@@ -11,7 +9,7 @@ use lacuna_protocol::Descriptor;
 use lacuna_protocol::agent_service::MemfdPayload;
 use lacuna_protocol::token::{STREAM_PORTS, Token, TokenConfig, times};
 
-use self::passphrase::PassphraseAsker;
+use super::passphrase::PassphraseAsker;
 use crate::config::TokenOptions;
 use crate::host::image::open_quietly;
 use crate::process::MonitorProcess;
