@@ -33,7 +33,12 @@ impl HostMix {
         let format = ["--rate=48000", "--channels=2"];
         let (null_sink, (mut recorder, samples)) = match server {
             SoundServer::PipeWire => {
-                let settings = [("media.class", "Audio/Sink"), ("node.autoconnect", "false")];
+                // Until such a node has run, it does not take a volume.
+                let settings = [
+                    ("media.class", "Audio/Sink"),
+                    ("node.autoconnect", "false"),
+                    ("node.always-process", "true"),
+                ];
                 let node = format!("--properties={}", twin_of(sink, &settings));
                 // Versions without this option take raw samples for granted.
                 let raw = ask("pw-cat", &["--help"])?.contains("--raw").then_some("--raw");
