@@ -18,6 +18,8 @@ done
 qemu-img create -qf qcow2 -o cluster_size=512 -u -b base -F qcow2 image/overlay 100K
 qemu-img create -qf qcow2 -o cluster_size=16K,extended_l2=on -u -b base -F raw image/subclusters 100K
 qemu-io -c 'write -q 512 1K' -c 'write -qz 32K 16K' "json:{\"backing\":null,\"file.filename\":\"image/subclusters\",\"file.driver\":\"file\",\"driver\":\"qcow2\"}"
+for packer in xz gzip zstd; do $packer <text >"image/$packer"; done
+zip -q image/archive text
 
 mkfs.vfat -C -s 1 -r 16 boot/fat 40 >/dev/null
 mmd -i boot/fat ::EFI ::EFI/debian

@@ -31,11 +31,18 @@ pub enum DiskError {
     #[error("the file is packed with {0}; unpack it first")]
     Packed(&'static str),
     #[error(
-        "the image is encrypted, which is not supported; make a plain copy with `qemu-img convert \
+        "the image is encrypted, and not by LUKS with AES-XTS; convert it with `qemu-img convert \
          --object secret,id=key,file=PASSPHRASE-FILE --image-opts \
-         driver=qcow2,file.filename=IMAGE,encrypt.key-secret=key -O qcow2 plain.qcow2`"
+         driver=qcow2,file.filename=IMAGE,encrypt.key-secret=key -O qcow2 \
+         -o encrypt.format=luks,encrypt.key-secret=key converted.qcow2`"
     )]
     Encrypted,
+    #[error("wrong passphrase")]
+    WrongPassphrase,
+    #[error(
+        "the file does not unpack ({0}); if it is damaged or truncated, copy or download it again"
+    )]
+    Unpackable(String),
     #[error(
         "the image uses {0}, which is not supported; if qemu-img reads it, convert it with \
          `qemu-img convert -O qcow2 IMAGE converted.qcow2`"

@@ -5,18 +5,25 @@ use std::io::{Seek, SeekFrom};
 use std::sync::Arc;
 
 use lacuna_erase::{PAGE, PageBuffer, to_usize};
+use parking_lot::Mutex;
 use rustix::io::{pread, retry_on_intr};
 
-use crate::{Disk, DiskError, Result, SECTOR, clip};
+use crate::{Disk, DiskError, Overlay, Result, SECTOR, clip};
 
 /// A host file that may be open with `O_DIRECT`: every read that reaches it is aligned to 4 KiB in
 /// offset, length and memory. As a [`Disk`] it is a raw image.
 pub struct ImageFile {
-    file: Arc<File>,
+    source: Source,
     /// An archive's member lies within its file.
     start: u64,
     len: u64,
     bounce: PageBuffer,
+}
+
+#[derive(Clone)]
+enum Source {
+    File(Arc<File>),
+    Unpacked(Arc<Mutex<Overlay>>),
 }
 
 impl ImageFile {
@@ -25,14 +32,23 @@ impl ImageFile {
     pub fn new(mut file: File) -> Result<Self> {
         // A block device has no length in its metadata.
         let len = file.seek(SeekFrom::End(0)).map_err(DiskError::Read)?;
-        Ok(Self { file: file.into(), start: 0, len, bounce: PageBuffer::default() })
+        Ok(Self { source: Source::File(file.into()), start: 0, len, bounce: PageBuffer::default() })
+    }
+
+    pub fn unpacked(contents: Overlay, len: u64) -> Self {
+        Self {
+            source: Source::Unpacked(Arc::new(contents.into())),
+            start: 0,
+            len,
+            bounce: PageBuffer::default(),
+        }
     }
 
     /// `what` names it in the error.
     pub fn part(&self, offset: u64, len: u64, what: &'static str) -> Result<Self> {
         self.require(offset, len, what)?;
         Ok(Self {
-            file: self.file.clone(),
+            source: self.source.clone(),
             start: self.start + offset,
             len,
             bounce: PageBuffer::default(),
@@ -67,17 +83,21 @@ impl Disk for ImageFile {
     fn read_at(&mut self, mut offset: u64, buffer: &mut [u8]) -> Result<()> {
         let mut rest = clip(self.len, offset, buffer);
         offset = offset.saturating_add(self.start);
+        let file = match &self.source {
+            Source::File(file) => file,
+            Source::Unpacked(contents) => return contents.lock().read_at(offset, rest),
+        };
         while !rest.is_empty() {
             let skip = to_usize(offset) % PAGE;
             let done =
                 if skip == 0 && rest.len() >= PAGE && rest.as_ptr().addr().is_multiple_of(PAGE) {
                     let whole = rest.len() - rest.len() % PAGE;
-                    read_aligned(&self.file, offset, &mut rest[..whole], whole)?;
+                    read_aligned(file, offset, &mut rest[..whole], whole)?;
                     whole
                 } else {
                     let needed = Self::MAX_BOUNCE.min(skip + rest.len());
                     let bounce = self.bounce.at_least(needed.next_multiple_of(PAGE));
-                    read_aligned(&self.file, offset - skip as u64, bounce, needed)?;
+                    read_aligned(file, offset - skip as u64, bounce, needed)?;
                     rest[..needed - skip].copy_from_slice(&bounce[skip..needed]);
                     needed - skip
                 };

@@ -4,13 +4,12 @@ use std::fs::File;
 use std::io;
 
 use crate::file::ImageFile;
+use crate::host::OnlyBacking;
 use crate::qcow2::{self, BackingFormat, Qcow2};
 use crate::vmdk::{self, Vmdk};
-use crate::{Disk, DiskError, MAX_CHAIN, OpenError, Result, ova, vdi, vhd, vhdx};
-
-/// Opens a backing file or an extent that a previously opened file names. The name is the image's own, and
-/// so is hostile.
-pub type OpenBacking<'a> = dyn FnMut(&[u8]) -> io::Result<File> + 'a;
+use crate::{
+    Disk, DiskError, ImageHost, MAX_CHAIN, OpenError, Result, ova, packed, vdi, vhd, vhdx,
+};
 
 const OTHER_FORMATS: [(&[u8], &str); 4] = [
     (b"COWD", "ESXi's sparse"),
@@ -19,16 +18,7 @@ const OTHER_FORMATS: [(&[u8], &str); 4] = [
     (b"WithoutFreeSpace", "Parallels"),
 ];
 
-const ARCHIVES: [(&[u8], &str); 7] = [
-    (b"\xfd7zXZ\0", "xz"),
-    (b"\x1f\x8b\x08", "gzip"),
-    (b"\x28\xb5\x2f\xfd", "zstd"),
-    // pzstd begins with a frame that others skip.
-    (b"\x50\x2a\x4d\x18", "zstd"),
-    (b"BZh91AY&SY", "bzip2"),
-    (b"PK\x03\x04", "zip"),
-    (b"7z\xbc\xaf\x27\x1c", "7-Zip"),
-];
+const ARCHIVES: [(&[u8], &str); 2] = [(b"BZh91AY&SY", "bzip2"), (b"7z\xbc\xaf\x27\x1c", "7-Zip")];
 
 /// What a file holds. Only an appliance has more than one disk, or a size of memory.
 pub struct Image {
@@ -39,23 +29,27 @@ pub struct Image {
 }
 
 /// Opens an image for reading.
-pub fn open_all(file: File, open_backing: &mut OpenBacking) -> Result<Image, OpenError> {
-    let mut chain = Chain { open_backing: Some(open_backing), layer: 0, is_foreign: false };
+pub fn open_all(file: File, host: &mut dyn ImageHost) -> Result<Image, OpenError> {
+    let mut chain = Chain { host, may_name_files: true, layer: 0, is_foreign: false };
     chain.open_top(file).map_err(|cause| match cause {
         DiskError::ChainTooLong => OpenError { layer: 0, cause },
         _ => OpenError { layer: chain.layer, cause },
     })
 }
 
-/// The same for its first disk alone.
-pub fn open(file: File, open_backing: &mut OpenBacking) -> Result<Box<dyn Disk>, OpenError> {
-    let first = open_all(file, open_backing)?.disks.into_iter().next();
+/// The same for the first disk of an image that is neither packed nor encrypted.
+pub fn open(
+    file: File,
+    open_backing: &mut dyn FnMut(&[u8]) -> io::Result<File>,
+) -> Result<Box<dyn Disk>, OpenError> {
+    let first = open_all(file, &mut OnlyBacking(open_backing))?.disks.into_iter().next();
     first.ok_or(OpenError { layer: 0, cause: DiskError::Empty })
 }
 
-struct Chain<'a, 'b> {
+struct Chain<'a> {
+    host: &'a mut dyn ImageHost,
     /// A disk in an appliance has no folder, and may name no file.
-    open_backing: Option<&'a mut OpenBacking<'b>>,
+    may_name_files: bool,
     /// Counts the files that were opened after the image.
     layer: usize,
     is_foreign: bool,
@@ -72,25 +66,31 @@ fn has(start: &[u8], (offset, magic): (usize, &[u8])) -> bool {
     start[offset..].starts_with(magic)
 }
 
-impl Chain<'_, '_> {
+impl Chain<'_> {
+    fn unpack(&mut self, mut file: ImageFile) -> Result<ImageFile> {
+        let start = read_start(&mut file)?;
+        packed::unpack(file, &start, self.host)
+    }
+
     fn open_top(&mut self, file: File) -> Result<Image> {
-        let mut file = ImageFile::new(file)?;
+        let mut file = self.unpack(ImageFile::new(file)?)?;
         if !has(&read_start(&mut file)?, ova::MAGIC) {
             let disks = vec![self.open_layer(file, None, 0)?];
             return Ok(Image { disks, memory_mib: None, is_foreign: self.is_foreign });
         }
-        self.open_backing = None;
+        self.may_name_files = false;
         let ova::Appliance { disks, memory_mib } = ova::open(file)?;
-        let disks = disks.into_iter().map(|disk| self.open_layer(disk, None, 0));
+        let disks = disks
+            .into_iter()
+            .map(|disk| self.unpack(disk).and_then(|it| self.open_layer(it, None, 0)));
         Ok(Image { disks: disks.collect::<Result<_>>()?, memory_mib, is_foreign: true })
     }
 
     fn open_named(&mut self, name: &[u8]) -> Result<ImageFile> {
-        let open = self
-            .open_backing
-            .as_mut()
-            .ok_or(DiskError::Invalid("a disk in it names another file"))?;
-        let file = open(name).map_err(DiskError::Read)?;
+        if !self.may_name_files {
+            return Err(DiskError::Invalid("a disk in it names another file"));
+        }
+        let file = self.host.open_backing(name).map_err(DiskError::Read)?;
         self.layer += 1;
         ImageFile::new(file)
     }
@@ -120,7 +120,7 @@ impl Chain<'_, '_> {
             return Ok(Box::new(file));
         }
         if start.starts_with(qcow2::MAGIC) {
-            let mut image = Box::new(Qcow2::open(file)?);
+            let mut image = Box::new(Qcow2::open(file, self.host)?);
             let backing = image.header.backing.as_ref();
             image.base =
                 backing.map(|it| self.open_base(&it.name, it.format, depth)).transpose()?;
@@ -154,6 +154,7 @@ fn open_single(file: ImageFile, start: &[u8]) -> Result<Box<dyn Disk>> {
     let refusal = name_among(&OTHER_FORMATS).map(DiskError::OtherFormat);
     refusal.or(name_among(&ARCHIVES).map(DiskError::Packed)).map_or(Ok(()), Err)?;
     Ok(match start {
+        _ if packed::is_packed(start) => return Err(DiskError::Packed("a compressor")),
         _ if has(start, vdi::MAGIC) => Box::new(vdi::open(file)?),
         _ if start.starts_with(vhdx::MAGIC) => Box::new(vhdx::open(file)?),
         _ if start.starts_with(vhd::MAGIC) => Box::new(vhd::open_dynamic(file)?),

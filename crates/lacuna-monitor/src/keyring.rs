@@ -28,7 +28,7 @@ fn read(file: &File) -> Result<KeyFile> {
     Ok(KeyFile::parse(&buffer[..len])?)
 }
 
-fn passphrase(link: &MonitorLink) -> Result<Vec<u8>> {
+pub fn passphrase(link: &MonitorLink) -> Result<Vec<u8>> {
     link.send(&ProcessEvent::NeedPassphrase)?;
     let Some(MonitorCommand::Passphrase(source)) = link.receive()? else {
         bail!("no passphrase came")

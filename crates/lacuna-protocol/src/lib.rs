@@ -58,6 +58,8 @@ pub enum MonitorCommand {
     OpenImage(Descriptor),
     /// The answer to [`ProcessEvent::NeedBacking`].
     Backing(Descriptor),
+    /// The answer to [`ProcessEvent::NeedScratch`].
+    Scratch(ScratchConfig),
     /// cloud-init's user data. Answered by [`ProcessEvent::SeedOpened`].
     OpenSeed(Descriptor),
     /// A wg-quick file. Answered by [`ProcessEvent::TunnelOpened`].
@@ -353,6 +355,10 @@ pub struct ScratchConfig {
 pub enum ProcessEvent {
     /// The file opened last names this backing file.
     NeedBacking(Vec<u8>),
+    /// That file is packed.
+    NeedScratch,
+    /// So many percent of it have been read.
+    Unpacked(u8),
     /// Only an appliance has several disks, or a size of memory.
     ImageOpened {
         disks: Vec<ImageFacts>,

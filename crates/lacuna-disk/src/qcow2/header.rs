@@ -24,6 +24,8 @@ const EXTERNAL_DATA: u64 = 1 << 2;
 const COMPRESSION_TYPE: u64 = 1 << 3;
 const EXTENDED_L2: u64 = 1 << 4;
 
+const LUKS: u32 = 2;
+const LUKS_EXTENSION: u32 = 0x0537_be77;
 const BACKING_FORMAT_EXTENSION: u32 = 0xe279_2aca;
 
 #[derive(FromBytes, IntoBytes)]
@@ -69,6 +71,8 @@ pub struct Qcow2Header {
     pub extended_l2: bool,
     pub compression: Compression,
     pub backing: Option<Backing>,
+    /// The offset and the length of its LUKS header.
+    pub luks: Option<[u64; 2]>,
 }
 
 impl Qcow2Header {
@@ -89,7 +93,7 @@ impl Qcow2Header {
         if !file.holds(0, header_len as u64) {
             return Err(DiskError::Truncated("the qcow2 header"));
         }
-        if raw.crypt_method != 0 {
+        if ![0, LUKS].contains(&raw.crypt_method.get()) {
             return Err(DiskError::Encrypted);
         }
         check_features(features)?;
@@ -105,6 +109,7 @@ impl Qcow2Header {
             extended_l2: features & EXTENDED_L2 != 0,
             compression,
             backing: None,
+            luks: None,
         };
         header.check_geometry(raw.l1_size.into(), file)?;
         if header_len as u64 > header.cluster_size() {
@@ -117,6 +122,13 @@ impl Qcow2Header {
                 return Err(DiskError::Damaged("its backing file's name lies outside the header"));
             }
             header.backing = Some(read_backing(file, header_len, name_offset, name_len)?);
+        }
+        if raw.crypt_method == LUKS {
+            let cluster = file.read_whole(0, header.cluster_size(), "the qcow2 header")?;
+            let place = extension(&cluster[header_len..], LUKS_EXTENSION)?
+                .and_then(|it| <[U64; 2]>::read_from_bytes(it).ok());
+            header.luks =
+                Some(place.ok_or(DiskError::Damaged("it has no LUKS header"))?.map(U64::get));
         }
         Ok(header)
     }
@@ -192,24 +204,27 @@ fn read_backing(
     let mut area = vec![0; to_usize(name_offset) + name_len];
     file.read_at(0, &mut area)?;
     let (head, name) = area.split_at(to_usize(name_offset));
-    let mut extensions = head.get(header_len..).unwrap_or_default();
-    let mut format = None;
+    // Any other format is recognised by its content.
+    let format =
+        match extension(head.get(header_len..).unwrap_or_default(), BACKING_FORMAT_EXTENSION)? {
+            Some(b"raw") => Some(BackingFormat::Raw),
+            Some(b"qcow2") => Some(BackingFormat::Qcow2),
+            _ => None,
+        };
+    Ok(Backing { name: name.to_vec(), format })
+}
+
+fn extension(mut extensions: &[u8], wanted: u32) -> Result<Option<&[u8]>> {
     // Each extension begins with its type and its length.
-    while let Ok(([kind, len], rest)) = <[U32; 2]>::read_from_prefix(extensions) {
+    while let Ok(([kind, len], rest)) = <[U32; 2]>::read_from_prefix(extensions)
+        && kind != 0
+    {
         let len = len.get() as usize;
-        if kind == 0 {
-            break;
-        }
         let data = rest.get(..len).ok_or(DiskError::Damaged("a header extension is too long"))?;
-        if kind == BACKING_FORMAT_EXTENSION {
-            // Any other format is recognised by its content.
-            format = match data {
-                b"raw" => Some(BackingFormat::Raw),
-                b"qcow2" => Some(BackingFormat::Qcow2),
-                _ => None,
-            };
+        if kind == wanted {
+            return Ok(Some(data));
         }
         extensions = rest.get(len.next_multiple_of(8)..).unwrap_or_default();
     }
-    Ok(Backing { name: name.to_vec(), format })
+    Ok(None)
 }

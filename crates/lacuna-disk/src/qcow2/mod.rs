@@ -3,6 +3,7 @@
 mod entry;
 mod header;
 mod inflate;
+mod luks;
 mod survey;
 
 use lacuna_erase::to_usize;
@@ -11,25 +12,30 @@ use self::entry::Source;
 use self::header::Qcow2Header;
 pub use self::header::{BackingFormat, MAGIC};
 use self::inflate::Inflater;
+use self::luks::SectorCipher;
 use crate::file::ImageFile;
 use crate::table_cache::TableCache;
-use crate::{Disk, Result, clip};
+use crate::{Disk, ImageHost, Result, clip};
 
 pub struct Qcow2 {
     file: ImageFile,
     pub header: Qcow2Header,
     tables: TableCache,
     inflater: Inflater,
+    cipher: Option<SectorCipher>,
     /// The backing file, once that is open.
     pub base: Option<Box<dyn Disk>>,
 }
 
 impl Qcow2 {
-    pub fn open(mut file: ImageFile) -> Result<Self> {
+    pub fn open(mut file: ImageFile, host: &mut dyn ImageHost) -> Result<Self> {
         let header = Qcow2Header::read(&mut file)?;
         survey::check(&header, &mut file)?;
-        let tables = TableCache::default();
-        Ok(Self { file, header, tables, inflater: Inflater::default(), base: None })
+        let unlock = |[offset, len]: [u64; 2]| {
+            luks::unlock(file.part(offset, len, "the LUKS header")?, host)
+        };
+        let (cipher, tables) = (header.luks.map(unlock).transpose()?, TableCache::default());
+        Ok(Self { file, header, tables, inflater: Inflater::default(), cipher, base: None })
     }
 
     fn locate(&mut self, position: u64) -> Result<(Source, u64)> {
@@ -74,7 +80,10 @@ impl Disk for Qcow2 {
             match (source, &mut self.base) {
                 (Source::Base, Some(base)) => base.read_at(position, part)?,
                 (Source::Base | Source::Zeros, _) => part.fill(0),
-                (Source::File(offset), _) => self.file.read_at(offset, part)?,
+                (Source::File(offset), _) => match &self.cipher {
+                    Some(cipher) => cipher.read(&mut self.file, offset, part)?,
+                    None => self.file.read_at(offset, part)?,
+                },
                 (Source::Compressed(cluster), _) => {
                     let bytes = self.inflater.cluster(&self.header, &mut self.file, cluster)?;
                     let within = to_usize(position % self.header.cluster_size());

@@ -37,13 +37,6 @@ fn other_formats_are_named_with_the_command_that_converts_them() {
 }
 
 #[test]
-fn an_image_that_is_still_packed_is_named() {
-    let folder = Folder::new();
-    folder.sh("echo text | gzip > image");
-    assert!(refusal(&folder, "image").contains("gzip"));
-}
-
-#[test]
 fn encryption_and_external_data_are_named() {
     let folder = Folder::new();
     folder.sh("qemu-img create -f qcow2 --object secret,id=key,data=word \

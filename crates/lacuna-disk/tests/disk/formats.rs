@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use lacuna_disk::{Disk, Image};
 use proptest::prelude::*;
 
+use crate::packed::Host;
 use crate::{Folder, contents, numbered, seeded};
 
 /// As `qemu-img convert -O` takes them.
@@ -161,7 +162,7 @@ fn an_appliance_gives_its_disks_in_order_and_its_memory_and_reaches_no_other_fil
     let pack = |descriptor: String, then: &str| {
         folder.write("a.ovf", descriptor.as_bytes());
         folder.sh(&format!("tar -cf a.ova --format ustar a.ovf 'R&D.vmdk' system.vmdk; {then}"));
-        lacuna_disk::open_all(File::open(folder.path("a.ova")).unwrap(), &mut |_| unreachable!())
+        Host::new(&folder, &[]).open("a.ova")
     };
     let saved_on_windows = format!("\u{feff}{}", OVF.replace('\n', "\r\n"));
     for (descriptor, unit, mib) in [(OVF, "MegaBytes", 3), (&saved_on_windows, "byte * 2^30", 3072)]
@@ -170,8 +171,10 @@ fn an_appliance_gives_its_disks_in_order_and_its_memory_and_reaches_no_other_fil
         assert_eq!(memory_mib, Some(mib));
         assert!(Vec::from_iter(disks.into_iter().map(|mut it| contents(&mut *it))) == sources);
     }
+    let packed = "gzip <system.vmdk >packed; mv packed system.vmdk; tar -czf a.ova a.ovf *.vmdk";
+    assert!(contents(&mut *pack(OVF.into(), packed).unwrap().disks[0]) == sources[0]);
     let refusals = [
-        ("truncate -s 100k a.ova", "truncated"),
+        ("truncate -s 3k a.ova", "truncated"),
         ("tar -cf a.ova system.vmdk", "packed with tar"),
         (
             "qemu-img create -f qcow2 -b first -F raw system.vmdk; tar -cf a.ova a.ovf *.vmdk",

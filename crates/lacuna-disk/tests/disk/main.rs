@@ -8,6 +8,7 @@ mod journal;
 mod loaders;
 mod oracle;
 mod overlay;
+mod packed;
 mod seed;
 
 use std::fs::{self, File};

@@ -1,6 +1,7 @@
 //! Opens the session's images, and stacks its disks.
 
 mod public;
+mod warden;
 mod watched;
 
 use std::fs::File;
@@ -13,11 +14,12 @@ use lacuna_disk::{
     CloudInitSeed, Disk, DiskLayer, Image, Journal, OpenError, Overlay, OverlayLimits, PaddedDisk,
 };
 use lacuna_protocol::{
-    DriveConfig, GuestSystem, ImageFacts, MonitorCommand, MonitorLink, ProcessEvent, ScratchConfig,
+    DriveConfig, GuestSystem, ImageFacts, MonitorLink, ProcessEvent, ScratchConfig,
 };
 use lacuna_vmm::BootDevice;
 
 pub use self::public::PublicDisk;
+use self::warden::Warden;
 use self::watched::Watched;
 
 #[derive(Default)]
@@ -41,14 +43,7 @@ pub struct Drives {
 impl Media {
     /// Answers the warden, who will close the link if the image is bad.
     pub fn open_image(&mut self, file: File, link: &MonitorLink) -> Result<()> {
-        let mut ask_warden = |name: &[u8]| {
-            link.send(&ProcessEvent::NeedBacking(name.to_vec()))?;
-            match link.receive()? {
-                Some(MonitorCommand::Backing(file)) => file.into_file(),
-                _ => Err(io::ErrorKind::PermissionDenied.into()),
-            }
-        };
-        let opened = lacuna_disk::open_all(file, &mut ask_warden).and_then(
+        let opened = lacuna_disk::open_all(file, &mut Warden { link, percent: 0 }).and_then(
             |Image { disks, memory_mib, is_foreign }| {
                 let disks = disks
                     .into_iter()

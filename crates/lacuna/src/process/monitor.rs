@@ -70,8 +70,13 @@ impl MonitorProcess {
             .try_for_each(|command| self.send(&MonitorCommand::Hardware(command)));
     }
 
-    /// Has the monitor check an image.
-    pub fn open_image(&self, path: &Path, allow_backing: &[PathBuf]) -> Result<OpenedImage> {
+    /// Has the monitor check an image. `other` gets its requests for more than backing files.
+    pub fn open_image(
+        &self,
+        path: &Path,
+        allow_backing: &[PathBuf],
+        mut other: impl FnMut(ProcessEvent) -> Result<()>,
+    ) -> Result<OpenedImage> {
         let (mut chain, file) = ImageChain::start(path, allow_backing)?;
         self.send(&MonitorCommand::OpenImage(Descriptor::new(file)))?;
         loop {
@@ -84,7 +89,10 @@ impl MonitorProcess {
                 Some(ProcessEvent::BadImage { layer, cause }) => {
                     bail!("{}: {cause}", chain.name(layer))
                 }
-                _ => bail!("{}: the monitor ended while it was reading the image", chain.name(0)),
+                Some(event) => other(event).with_context(|| chain.name(0))?,
+                None => {
+                    bail!("{}: the monitor ended while it was reading the image", chain.name(0))
+                }
             }
         }
     }

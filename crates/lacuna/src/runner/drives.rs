@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use lacuna_protocol::{Descriptor, DriveConfig, ImageFacts, MAX_DRIVES};
 
+use super::image_requests::open_image;
 use super::origin::{DiskLayers, SavedOrigin};
 use crate::config::{DataSize, SessionConfig};
 use crate::host::image::{FileStamp, ImageChain};
@@ -44,7 +45,7 @@ impl SessionDrives {
         let disks = boot.drives.disk.iter().map(|path| (path, Some(true)));
         for (path, is_disk) in image.chain(cdroms).chain(disks) {
             let OpenedImage { chain, disks, memory_mib } =
-                monitor.open_image(path, &boot.allow_backing)?;
+                open_image(config, monitor, path, &boot.allow_backing)?;
             drives.memory_mib = drives.memory_mib.or(memory_mib.filter(|_| is_disk.is_none()));
             ensure!(
                 !(chain.has_block_device() && (config.role.is_public() || config.emulate)),

@@ -14,6 +14,7 @@ pub mod emulated_saving;
 mod emulator;
 mod gateway;
 pub mod guests;
+mod image_requests;
 mod introduction;
 mod machine;
 mod native;

@@ -1,4 +1,4 @@
-//! Asks for a key's passphrase, which this process never reads.
+//! Asks for the passphrase of a key or an image, which this process never reads.
 
 use std::os::fd::AsFd;
 use std::path::Path;
@@ -47,7 +47,7 @@ impl<'a> PassphraseAsker<'a> {
         }
         let (reader, writer) = std::io::pipe()?;
         let message_box = MessageBox {
-            heading: "Unlock this key?".into(),
+            heading: "Unlock this file?".into(),
             lines: vec![harmless(&question)],
             buttons: ["Don't start", "Unlock"].map(Into::into).into(),
             permille: None,
