@@ -49,7 +49,7 @@ check: lint
 # The release build uses the time that the checks leave idle. A lab keeps about one core busy, so two run at once.
 test: test-packages
 	cargo build --release --locked --quiet & $(MAKE) check; checked=$$?; wait $$! && [ $$checked = 0 ]
-	cargo test --locked --no-run --test '*'
+	cargo test --locked --no-run $(LAB_SUITES:%=--test %)
 	echo $(LAB_SUITES) | xargs -n 1 -P 2 scripts/lab-suite
 
 soak: test-packages

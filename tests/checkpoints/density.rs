@@ -6,6 +6,7 @@ use lacuna_lab::saved::{MARKED, lacuna, provide, restore, wake};
 use crate::{free_mib, on_both_kernels, with_modules};
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn pages_that_the_guest_frees_are_wiped_and_unless_they_are_pinned_returned() {
     on_both_kernels(|lab, has_modules| {
         provide(lab, "marked", MARKED);
@@ -25,6 +26,7 @@ fn pages_that_the_guest_frees_are_wiped_and_unless_they_are_pinned_returned() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn nothing_of_the_monitors_is_offered_to_ksm_even_where_its_parent_offers_everything() {
     with_modules(|lab| {
         provide(lab, "marked", MARKED);

@@ -3,6 +3,7 @@
 use crate::{HOME, as_user, with_home};
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn an_image_gets_the_agent_from_a_disk_and_then_files_and_a_shell() {
     with_home(|lab| {
         lab.sh(&as_user("mkdir shared; echo shown >shared/file; chmod 600 shared/file; ln -s .. shared/up; echo first >\"a b\"; echo second >sent"));

@@ -81,6 +81,7 @@ fn a_pipeline_carries_any_bytes_and_a_closed_pipe_is_a_signal() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn no_output_is_lost_without_a_word_and_a_read_error_is_not_the_end_of_input() {
     with_home(|lab| {
         let shell = enter(lab, &as_user(&format!("exec {EXEC} -- sh")));
@@ -101,6 +102,7 @@ fn no_output_is_lost_without_a_word_and_a_read_error_is_not_the_end_of_input() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn on_the_hosts_own_kernel_it_has_a_network_and_gets_signals() {
     with_home(|lab| {
         lab.sh("mount -t tmpfs boot /boot; cp $STARTER/vmlinuz /boot/vmlinuz-$(uname -r); mount --bind /images/lib/modules /lib/modules

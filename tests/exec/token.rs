@@ -133,6 +133,7 @@ fn real_clients_use_keys_that_are_nowhere_in_the_guest_and_a_kill_leaves_nothing
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn on_a_stock_kernel_each_use_is_asked_for_and_logged_and_the_end_leaves_no_key() {
     with_home(|lab| {
         let mut terminal = start(lab, "asking", &["rsa"], "--net none --token-ask");

@@ -123,6 +123,7 @@ fn a_terminals_reader_has_the_keys_only_while_its_file_and_its_terminal_are_its_
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_windows_reader_has_the_keys_only_between_two_chords_on_a_real_keyboard() {
     const VIRTUAL_CHORD: &str = r#"/emulated/busybox modprobe uinput; perl -e 'open my $f, "+<", "/dev/uinput" or die;
         ioctl $f, 0x40045564, 1; ioctl $f, 0x40045565, $_ for 1..60; syswrite $f, pack "a1116", "fake";

@@ -11,6 +11,7 @@ fn a_keyboard_that_is_passed_through_changes_sides_and_a_kill_leaves_no_key() {
 
 /// It is also the control: without the modules, that kill leaves the keys.
 #[test]
+#[ignore = "`make soak` runs it"]
 fn on_a_stock_kernel_the_chord_works_while_the_guest_hangs_and_a_kill_returns_the_devices() {
     without_modules(|lab| {
         let _devices = [Plugged::keyboard(lab), Plugged::mouse(lab)];
@@ -34,6 +35,7 @@ fn on_a_stock_kernel_the_chord_works_while_the_guest_hangs_and_a_kill_returns_th
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn an_assigned_controller_changes_sides_and_a_kill_leaves_no_key() {
     with_modules(|lab| {
         with_prepared(lab, &format!("--switch {CONTROLLER}"), |address| {

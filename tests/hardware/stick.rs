@@ -6,6 +6,7 @@ use crate::without_modules;
 const UNTIL_THE_HOST_HAS_IT: &str = "until [ -b /dev/sda ]; do sleep 0.1; done";
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_stick_is_read_and_written_intact_survives_unplugging_and_leaves_no_marker() {
     without_modules(|lab| {
         usb::fill_stick(lab, "stick");

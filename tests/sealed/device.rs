@@ -35,6 +35,7 @@ fn its_rules_hold_for_an_ordinary_user() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_seeded_stress_leaves_no_warning_and_no_page() {
     with_modules(|lab| stress::run(lab, 1, 12));
 }
@@ -71,6 +72,7 @@ fn modules_that_cannot_be_used_lower_the_level_and_get_their_fix() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn another_interface_version_gets_a_clear_message_and_a_stock_session() {
     without_modules(|lab| {
         let source = workspace().join("kernel-patches");
@@ -92,6 +94,7 @@ fn another_interface_version_gets_a_clear_message_and_a_stock_session() {
 
 /// In a mount namespace, since the kernel never stops enforcing signatures once it has begun.
 #[test]
+#[ignore = "`make soak` runs it"]
 fn doctor_explains_signing_where_the_kernel_demands_it() {
     without_modules(|lab| {
         is_scrubbed_because(lab, "not installed for this kernel; run `lacuna setup`");

@@ -24,6 +24,7 @@ fn the_control_without_the_modules_leaves_both_kinds_of_register() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn ending_one_session_leaves_the_other_intact() {
     with_modules(|lab| {
         let start = |seed: &str| {

@@ -59,6 +59,7 @@ fn the_control_through_alsa_leaves_what_was_played_and_what_was_recorded() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_card_that_is_taken_or_forbidden_is_left_alone_and_named() {
     with_sound_module(|lab| {
         assert_eq!(lab.sh("as-tester lacuna-lab-probe rule sound"), "sound holds");

@@ -66,6 +66,7 @@ fn changed_ciphertext_ends_the_session_before_the_guest_sees_it() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn keep_in_ram_swaps_no_page_and_needs_the_ram() {
     with_modules(|lab| {
         let guest = filled(lab, "kept", 400, "--keep-in-ram", 8);

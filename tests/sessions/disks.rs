@@ -62,6 +62,7 @@ fn a_full_scratch_disk_holds_the_guests_writes_until_there_is_space_and_the_sess
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn scratch_in_memory_takes_writes_and_touches_no_disk() {
     LAB.with(|lab| {
         let mut guest =
@@ -113,6 +114,7 @@ fn the_disks_level_matches_what_each_file_system_caches() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn an_image_without_direct_io_runs_at_a_lower_level() {
     LAB.with(|lab| {
         lab.sh("mkdir -p /ram; mount -t ramfs ramfs /ram; cp /images/idle.img /ram/");
@@ -134,6 +136,7 @@ fn an_image_without_direct_io_runs_at_a_lower_level() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn an_image_on_a_loop_device_is_exposed() {
     LAB.with(|lab| {
         lab.sh("/emulated/busybox modprobe -a loop btrfs; mkdir -p /looped");

@@ -96,6 +96,7 @@ fn its_guest_gets_the_real_hosts_network_and_files_from_a_sandboxed_monitor() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_failure_inside_comes_back_and_an_emulator_that_aborts_gets_three_tries() {
     // Its mounts are read-only, so it counts the lines of its own log.
     const ABORTING_EMULATOR: &str = r#"#!/bin/sh
@@ -118,6 +119,7 @@ fn a_failure_inside_comes_back_and_an_emulator_that_aborts_gets_three_tries() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn the_escape_ends_it_and_its_emulator() {
     in_turn(|folder| {
         let mut session = lacuna(folder, &["run", "--emulate", "--net=none"]);

@@ -97,6 +97,7 @@ fn every_ending_has_its_status_and_restores_the_terminal() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_stalled_reader_does_not_keep_a_session_alive_and_a_closed_one_ends_it() {
     LAB.with(|lab| {
         let chatter = "(lacuna run --net none /images/chatter.img --memory 64 && echo '<0>' >&2 || echo \"<$?>\" >&2)";

@@ -29,6 +29,7 @@ fn the_starter_guest_finds_a_sound_machine_before_and_after_a_reboot() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn ram_above_4_gib_holds_data() {
     LAB.with(|lab| {
         let mut guest = boot(lab, "lacuna run --net none --memory 2.25G");
@@ -68,6 +69,7 @@ fn a_sweep_of_msrs_reaches_the_hosts_log_under_qemu_and_not_under_lacuna() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_piped_script_loses_no_byte_and_its_end_does_not_end_the_session() {
     LAB.with(|lab| {
         let output =
@@ -77,6 +79,7 @@ fn a_piped_script_loses_no_byte_and_its_end_does_not_end_the_session() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_guest_runs_with_closed_input_and_ctrl_c_reaches_its_programs() {
     LAB.with(|lab| {
         let output =

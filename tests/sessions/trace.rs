@@ -18,6 +18,7 @@ fn it_shows_a_drivers_steps_and_says_that_the_session_is_exposed() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn it_shows_why_a_guest_starts_again_and_again() {
     LAB.with(|lab| {
         let crash = "echo '.globl _start; _start: mov $0x1234, %dx; in %dx, %al; ud2' | as -o crash.o

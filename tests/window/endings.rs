@@ -45,6 +45,7 @@ fn kill_window(folder: &Path, setting: [&str; 2]) -> String {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_killed_window_gets_another_and_on_a_gpu_a_scrubber() {
     in_turn(|folder| {
         let errors = kill_window(folder, ["LACUNA_RENDERER", "gpu"]);
@@ -58,6 +59,7 @@ fn a_killed_window_gets_another_and_on_a_gpu_a_scrubber() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_killed_warden_leaves_no_window() {
     in_turn(|folder| {
         let (desk, mut session) = open(folder, WITHOUT_VULKAN);

@@ -34,6 +34,7 @@ fn menu_shows_and_takes_keys(folder: &Path, firmware: &str) {
 /// SeaBIOS changes the processor's mode for each row of each letter. The emulator takes minutes over
 /// a screen of GRUB's, so this menu is smaller.
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_boot_sector_under_seabios() {
     const MENU: &str = r"
         .intel_syntax noprefix; .code16

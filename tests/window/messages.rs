@@ -89,6 +89,7 @@ fn a_build_shows_its_progress_and_can_be_cancelled() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn the_line_about_levels_shows_in_the_sessions_window_until_it_is_clicked() {
     let folder = tempfile::tempdir().unwrap();
     let mut desk = X11::start(folder.path());

@@ -18,6 +18,7 @@ const C: u16 = 46;
 const X: u16 = 45;
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_confined_window_shows_a_diff_and_saves_a_copy_under_x11() {
     in_turn(|folder| review_from_the_sandbox(folder, &mut X11::start(folder), false));
 }

@@ -103,6 +103,7 @@ fn pipewires_own_plug_in_plays_and_records_in_the_sandbox() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn with_duplex_the_microphone_is_open_while_the_guest_records() {
     in_turn(|folder| {
         let _server = pulse::start(folder);

@@ -52,6 +52,7 @@ fn a_card_behind_no_iommu_cannot_be_assigned() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_guest_has_only_its_own_address_and_loses_the_network_to_a_capture() {
     on_the_wire(|lab| {
         let mut guest = world::boot(lab, "watched", BRIDGE);

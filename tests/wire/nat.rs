@@ -12,6 +12,7 @@ fn reaches(guest: &mut Process, address: &str) -> bool {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn the_host_and_its_neighbours_are_closed_even_as_it_moves() {
     on_the_wire(|lab| {
         let mut services = lab.spawn("lacuna-lab-probe serve & echo started; read -r _; kill $!");
