@@ -62,7 +62,13 @@ fn lacuna(key: &Arc<TokenKey>, digest: &[u8], callers: usize) -> f64 {
     }
     let list =
         MemfdPayload::pack(&vec![Token { name: "key".into(), key: key.public().clone() }]).unwrap();
-    let tokens = TokenConfig { list, threads, asks_first: false, notice_output: Some(nowhere()) };
+    let tokens = TokenConfig {
+        list,
+        certificates: Vec::new(),
+        threads,
+        asks_first: false,
+        notice_output: Some(nowhere()),
+    };
     let session = Session::with(Some(tokens), pool, false);
     let signature = key.perform(&Scheme::Pkcs1, digest);
     let usage = KeyOperation { token: 0, scheme: Scheme::Pkcs1, input: digest.into() };

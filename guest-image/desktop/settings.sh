@@ -131,6 +131,7 @@ END
 put etc/firefox/policies/policies.json <<'END'
 {"policies": {"DisableTelemetry": true, "DisableFirefoxStudies": true, "DisableAppUpdate": true,
   "OverrideFirstRunPage": "", "DontCheckDefaultBrowser": true, "SkipTermsOfUse": true,
+  "SecurityDevices": {"Lacuna": "/usr/local/lib/lacuna-pkcs11.so"},
   "Proxy": {"Mode": "autoConfig", "AutoConfigURL": "file:///etc/firefox/onion.pac", "UseProxyForDNS": true}}}
 END
 # Firefox never asks a name server about an onion name. Without --net tor, nothing listens at this port.

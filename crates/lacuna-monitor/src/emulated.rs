@@ -39,7 +39,7 @@ enum Source {
 /// When it returns, every other thread has ended. [`ProcessEnding::PoweredOff`] means that the console's output has
 /// ended, and is all written.
 pub fn serve(
-    config: HostBackends,
+    mut config: HostBackends,
     (mut uplink, keyring, files): (NetworkSetup, Keyring, Option<lacuna_files::FileServer>),
     (memory, link, signals): (&'static PrivateMemory, &Arc<MonitorLink>, &SignalFd),
 ) -> Result<ProcessEnding> {
@@ -48,7 +48,7 @@ pub fn serve(
     let hold = ConsoleHold::default();
     let [near, far] = VsockPackets::pair()?;
     let (_stopper, stop) = Stopper::new()?;
-    let pool = keyring.start(config.agent_config.tokens.as_ref(), memory, &mut threads)?;
+    let pool = keyring.start(config.agent_config.tokens.as_mut(), memory, &mut threads)?;
     let (agent_service, _its_stopper) = AgentService::new(
         config.agent_config,
         (near, hold.clone()),

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use lacuna_base::registers;
 use lacuna_erase::{PAGE, PageBuffer, PrivateMemory};
-use lacuna_protocol::token::{KeyOperation, TokenConfig, TokenRefusal, TokenReply};
+use lacuna_protocol::token::{
+    Certificates, KeyOperation, MAX_CERTIFICATE, TokenConfig, TokenRefusal, TokenReply, ssh,
+};
 use lacuna_protocol::{MonitorCommand, MonitorLink, ProcessEvent};
 use lacuna_token::{KeyFile, KeyFileError, MAX_FILE, TokenKey};
 
@@ -18,14 +20,17 @@ use crate::threads::{self, Thread};
 const TRIES: usize = 3;
 
 #[derive(Default)]
-pub struct Keyring(Vec<TokenKey>);
+pub struct Keyring {
+    keys: Vec<TokenKey>,
+    certificates: Vec<Certificates>,
+}
 
 /// Reads the file in one call of whole pages, as `O_DIRECT` needs, so that the key stays out of the page cache.
-fn read(file: &File) -> Result<KeyFile> {
+fn read(file: &File) -> Result<Vec<u8>> {
     let len = lacuna_erase::to_usize(file.metadata()?.len()).min(MAX_FILE);
     let mut buffer = PageBuffer::new(len.next_multiple_of(PAGE) + PAGE);
     let len = rustix::io::pread(file, &mut *buffer, 0).context("cannot read it")?;
-    Ok(KeyFile::parse(&buffer[..len])?)
+    Ok(buffer[..len].into())
 }
 
 pub fn passphrase(link: &MonitorLink) -> Result<Vec<u8>> {
@@ -52,16 +57,28 @@ fn unlock(file: &KeyFile, link: &MonitorLink) -> Result<TokenKey> {
 }
 
 impl Keyring {
-    pub fn open(&mut self, file: &File, link: &MonitorLink) -> Result<()> {
-        let key = read(file).and_then(|file| unlock(&file, link));
+    pub fn open(
+        &mut self,
+        key: &File,
+        certificate: Option<&File>,
+        link: &MonitorLink,
+    ) -> Result<()> {
+        let key = read(key).and_then(|bytes| unlock(&KeyFile::parse(&bytes)?, link));
         registers::overwrite();
         let public = key.as_ref().map(|key| key.public().clone()).map_err(|it| format!("{it:#}"));
-        self.0.extend(key);
+        if let Ok(key) = key {
+            // As with `ssh-add`, a certificate for another key does not keep this one from working.
+            let text = certificate.and_then(|file| read(file).ok()).unwrap_or_default();
+            let ssh = ssh::certificate_in(&String::from_utf8_lossy(&text), key.public());
+            let ssh = ssh.filter(|it| it.len() <= MAX_CERTIFICATE);
+            self.certificates.push(Certificates { ssh, x509: key.chain().into() });
+            self.keys.push(key);
+        }
         Ok(link.send(&ProcessEvent::KeyOpened(public))?)
     }
 
     fn perform(&self, KeyOperation { token, scheme, input }: &KeyOperation) -> TokenReply {
-        self.0
+        self.keys
             .get(*token)
             .map_or(TokenReply::Refused(TokenRefusal::Unfit), |key| key.perform(scheme, input))
     }
@@ -69,13 +86,14 @@ impl Keyring {
     /// Starts the threads that use the keys. They end when the pool is dropped.
     pub fn start(
         self,
-        config: Option<&TokenConfig>,
+        config: Option<&mut TokenConfig>,
         memory: &'static PrivateMemory,
         threads: &mut Vec<Thread>,
     ) -> Result<Pool> {
         let (pool, keyring) = (Pool::new()?, Arc::new(self));
-        let count = config.map_or(0, |it| it.threads);
-        for (index, keyring) in std::iter::repeat_n(keyring, count).enumerate() {
+        let Some(config) = config else { return Ok(pool) };
+        config.certificates.clone_from(&keyring.certificates);
+        for (index, keyring) in std::iter::repeat_n(keyring, config.threads).enumerate() {
             let work = pool.worker(move |work| keyring.perform(work));
             threads.push(threads::start(
                 memory,

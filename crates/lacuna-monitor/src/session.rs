@@ -55,7 +55,10 @@ pub fn run(
             Some(MonitorCommand::OpenTunnel(file)) => {
                 link.send(&ProcessEvent::TunnelOpened(uplink.open_tunnel(file.into_file()?)))?;
             }
-            Some(MonitorCommand::OpenKey(file)) => keyring.open(&file.into_file()?, link)?,
+            Some(MonitorCommand::OpenKey(key, certificate)) => {
+                let certificate = certificate.map(Descriptor::into_file).transpose()?;
+                keyring.open(&key.into_file()?, certificate.as_ref(), link)?
+            }
             Some(MonitorCommand::Serve(config)) => {
                 return crate::emulated::serve(
                     *config,
@@ -221,8 +224,8 @@ fn start_agent_service(
     // With `--emulate` the agent service has no clock here, and the guest follows the emulated host's clock.
     let mut clock = None;
     let (body, stopper): (Box<dyn FnOnce() + Send>, _) = match peer {
-        AgentPeer::Service(agent_config) => {
-            let pool = keyring.start(agent_config.tokens.as_ref(), memory, threads)?;
+        AgentPeer::Service(mut agent_config) => {
+            let pool = keyring.start(agent_config.tokens.as_mut(), memory, threads)?;
             let (agent_service, stopper) = AgentService::new(
                 agent_config,
                 (packets, hold),

@@ -186,7 +186,7 @@ pub unsafe extern "C" fn start_search(
     count: CK_ULONG,
 ) -> CK_RV {
     with_session(handle, |Session { slot, found, .. }| {
-        let mut objects = Vec::from(slot.objects());
+        let mut objects = slot.objects();
         // SAFETY: the caller's pointers.
         unsafe {
             for wanted in items(template, count)? {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use cryptoki_sys::*;
-use lacuna_guest::token::{self, Token, TokenReply, TokenRequest};
+use lacuna_guest::token::{self, TokenReply, TokenRequest};
 
 use crate::Outcome;
 use crate::objects::Slot;
@@ -15,7 +15,7 @@ static LIBRARY: Mutex<Option<Library>> = Mutex::new(None);
 pub struct Library {
     /// The process that initialised it. A forked child has to do that again.
     process: u32,
-    tokens: Vec<Token>,
+    slots: Vec<Slot>,
     sessions: BTreeMap<CK_SESSION_HANDLE, (CK_SLOT_ID, Arc<Mutex<Session>>)>,
     last_session: CK_SESSION_HANDLE,
 }
@@ -45,7 +45,7 @@ pub fn initialize() -> Outcome {
         return Err(CKR_CRYPTOKI_ALREADY_INITIALIZED);
     }
     let sessions = BTreeMap::new();
-    library.insert(Library { process, tokens: Vec::new(), sessions, last_session: 0 }).slots();
+    library.insert(Library { process, slots: Vec::new(), sessions, last_session: 0 }).slots();
     Ok(())
 }
 
@@ -70,17 +70,20 @@ pub fn in_session(
 impl Library {
     /// A program that was running when its machine was saved gets its tokens later.
     pub fn slots(&mut self) -> Vec<CK_SLOT_ID> {
-        if self.tokens.is_empty() {
-            self.tokens =
-                token::ask(&TokenRequest::List).map(TokenReply::into_tokens).unwrap_or_default();
+        if self.slots.is_empty() {
+            let tokens = token::ask(&TokenRequest::List).map(TokenReply::into_tokens);
+            for (index, token) in (0_u8..).zip(tokens.unwrap_or_default()) {
+                let reply = token::ask(&TokenRequest::Certificates(index.into()));
+                let chain = reply.map(TokenReply::into_certificates).unwrap_or_default().x509;
+                self.slots.push(Slot { index, token, chain });
+            }
         }
-        (0..).take(self.tokens.len()).collect()
+        (0..).take(self.slots.len()).collect()
     }
 
     pub fn slot(&self, id: CK_SLOT_ID) -> Outcome<Slot> {
-        let index = u8::try_from(id).or(Err(CKR_SLOT_ID_INVALID))?;
-        let token = self.tokens.get(usize::from(index)).ok_or(CKR_SLOT_ID_INVALID)?;
-        Ok(Slot { index, token: token.clone() })
+        let found = self.slots.iter().find(|slot| CK_SLOT_ID::from(slot.index) == id);
+        found.cloned().ok_or(CKR_SLOT_ID_INVALID)
     }
 
     pub fn open_session(&mut self, id: CK_SLOT_ID, flags: CK_FLAGS) -> Outcome<CK_SESSION_HANDLE> {

@@ -35,7 +35,7 @@ pub fn split(mechanism: CK_MECHANISM_TYPE) -> (CK_MECHANISM_TYPE, Option<Hash>) 
 pub fn mechanisms(key: &PublicKey) -> Vec<CK_MECHANISM_TYPE> {
     let plain = match key {
         PublicKey::Rsa { .. } => &[CKM_RSA_PKCS, CKM_RSA_PKCS_PSS, CKM_RSA_PKCS_OAEP][..],
-        PublicKey::P256(_) => &[CKM_ECDSA],
+        PublicKey::P256(_) | PublicKey::P384(_) | PublicKey::P521(_) => &[CKM_ECDSA],
         PublicKey::Ed25519(_) => &[CKM_EDDSA],
     };
     let hashing = HASHING.into_iter().flatten();

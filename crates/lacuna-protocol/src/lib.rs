@@ -64,8 +64,8 @@ pub enum MonitorCommand {
     OpenSeed(Descriptor),
     /// A wg-quick file. Answered by [`ProcessEvent::TunnelOpened`].
     OpenTunnel(Descriptor),
-    /// A private key's file. Answered by [`ProcessEvent::KeyOpened`].
-    OpenKey(Descriptor),
+    /// A private key's file, and the OpenSSH certificate beside it. Answered by [`ProcessEvent::KeyOpened`].
+    OpenKey(Descriptor, Option<Descriptor>),
     /// The answer to [`ProcessEvent::NeedPassphrase`]: a terminal or a pipe on which it waits, as a line.
     Passphrase(Descriptor),
     /// With `--emulate`, the real host's monitor gets this in the place of the start.

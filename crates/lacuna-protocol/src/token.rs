@@ -16,6 +16,9 @@ pub const MAX_LOG_FRAME: usize = 8 << 20;
 pub struct TokenConfig {
     /// In the order in which their files were opened.
     pub list: MemfdPayload<Vec<Token>>,
+    /// In the same order. They name the user, so the monitor fills them in, and no other process sees them.
+    #[serde(skip)]
+    pub certificates: Vec<Certificates>,
     pub threads: usize,
     pub asks_first: bool,
     /// The terminal or standard error, for a line about each use while no window is open.

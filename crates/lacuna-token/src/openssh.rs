@@ -1,21 +1,28 @@
 //! OpenSSH's own format.
 
-use lacuna_protocol::token::PublicKey;
-use ssh_key::private::{EcdsaKeypair, KeypairData};
-use ssh_key::{Algorithm, EcdsaCurve, Kdf, PrivateKey};
+use lacuna_protocol::token::{CURVES, PublicKey};
+use ssh_key::private::KeypairData;
+use ssh_key::{Algorithm, Cipher, Kdf, PrivateKey};
 
 use crate::{KeyFileError, TokenKey};
 
 /// So many rounds take about a minute. `ssh-keygen` chooses 16 or 24 unless it is told otherwise.
 const MAX_ROUNDS: u32 = 10_000;
 
+fn cipher_name(bytes: &[u8]) -> Option<&str> {
+    let (len, rest) = bytes.strip_prefix(b"openssh-key-v1\0")?.split_first_chunk()?;
+    str::from_utf8(rest.get(..u32::from_be_bytes(*len) as usize)?).ok()
+}
+
 /// Refuses what it can before the user is asked for a passphrase.
 pub fn parse(bytes: &[u8]) -> Result<PrivateKey, KeyFileError> {
+    if let Some(name) = cipher_name(bytes).filter(|name| Cipher::new(name).is_err()) {
+        return Err(KeyFileError::unknown_cipher(name));
+    }
     let key = PrivateKey::from_bytes(bytes).or(Err(KeyFileError::Damaged))?;
     match (key.algorithm(), key.kdf()) {
         (_, Kdf::Bcrypt { rounds, .. }) if *rounds > MAX_ROUNDS => Err(KeyFileError::TooManyRounds),
-        (Algorithm::Rsa { .. } | Algorithm::Ed25519, _) => Ok(key),
-        (Algorithm::Ecdsa { curve: EcdsaCurve::NistP256 }, _) => Ok(key),
+        (Algorithm::Rsa { .. } | Algorithm::Ecdsa { .. } | Algorithm::Ed25519, _) => Ok(key),
         _ => Err(KeyFileError::OtherKind),
     }
 }
@@ -29,8 +36,11 @@ pub fn unlock(key: &PrivateKey, passphrase: &[u8]) -> Result<TokenKey, KeyFileEr
                 [public.n(), public.e(), private.d(), private.p(), private.q(), private.iqmp()];
             return TokenKey::from_rsa(numbers.map(|it| it.as_bytes()));
         }
-        KeypairData::Ecdsa(EcdsaKeypair::NistP256 { public, private }) => {
-            (TokenKey::from_p256(private.as_slice())?, PublicKey::P256(public.as_bytes().into()))
+        KeypairData::Ecdsa(pair) => {
+            let curve = CURVES.iter().find(|it| it.ssh_name == pair.curve().as_str());
+            let curve = curve.ok_or(KeyFileError::OtherKind)?;
+            let key = TokenKey::from_ecdsa(curve, pair.private_key_bytes())?;
+            (key, (curve.key)(pair.public_key_bytes().into()))
         }
         KeypairData::Ed25519(pair) => (
             TokenKey::from_ed25519(&pair.private.to_bytes())?,

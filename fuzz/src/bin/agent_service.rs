@@ -47,7 +47,13 @@ libfuzzer_sys::fuzz_target!(|input: (bool, bool, Vec<Step>)| {
     let worker = thread::spawn(pool.worker(|_| TokenReply::Output(vec![0; 64])));
     let list = vec![Token { name: "key".into(), key: PublicKey::Ed25519(vec![0; 32]) }];
     let list = MemfdPayload::pack(&list).unwrap();
-    let tokens = TokenConfig { list, threads: 1, asks_first, notice_output: Some(nowhere()) };
+    let tokens = TokenConfig {
+        list,
+        certificates: Vec::new(),
+        threads: 1,
+        asks_first,
+        notice_output: Some(nowhere()),
+    };
     let session = Session::with(Some(tokens), pool, is_primary);
     let mut ports = vec![MONITORS_PORT, STREAM_PORTS.start, STREAM_PORTS.start + 1];
     ports[1..].iter().for_each(|lane| session.open(*lane));

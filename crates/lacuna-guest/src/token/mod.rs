@@ -1,6 +1,7 @@
 //! What the guest can ask of its tokens. A program asks the agent, and the agent the monitor, each with
 //! one [`TokenRequest`] at a time on a stream. As in [`crate::messages`], variants are only ever added.
 
+mod curve;
 mod hash;
 pub mod ssh;
 
@@ -10,6 +11,7 @@ use std::os::unix::net::UnixStream;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::curve::{CURVES, Curve};
 pub use self::hash::{Hash, Hasher};
 use lacuna_base::frame;
 
@@ -26,6 +28,9 @@ pub const MAX_MESSAGE: usize = 1 << 20;
 /// The length of SHA-512's DigestInfo. A guest that chose more than a third of the block could combine signatures
 /// into forgeries.
 pub const MAX_PKCS1_INPUT: usize = 83;
+/// The most X.509 certificates of one token.
+pub const MAX_CHAIN: usize = 8;
+pub const MAX_CERTIFICATE: usize = 48 << 10;
 pub const MAX_LABEL: usize = 4096;
 /// The limit for the frame of a request or a reply.
 pub const MAX_TOKEN_FRAME: usize = MAX_MESSAGE + 64;
@@ -46,6 +51,34 @@ pub enum PublicKey {
     /// The uncompressed point.
     P256(Vec<u8>),
     Ed25519(Vec<u8>),
+    P384(Vec<u8>),
+    P521(Vec<u8>),
+}
+
+/// A public key, with ECDSA's curves as one case.
+#[derive(Clone, Copy)]
+pub enum KeyParts<'a> {
+    Rsa { modulus: &'a [u8], exponent: &'a [u8] },
+    Ecdsa { curve: &'static Curve, point: &'a [u8] },
+    Ed25519(&'a [u8]),
+}
+
+/// What vouches for a token's key.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Certificates {
+    /// OpenSSH's certificate, as an agent lists it.
+    pub ssh: Option<Vec<u8>>,
+    /// The key's own certificate comes first, and each further one has issued the one before it.
+    pub x509: Vec<X509Certificate>,
+}
+
+/// Each field is in DER.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct X509Certificate {
+    pub value: Vec<u8>,
+    pub subject: Vec<u8>,
+    pub issuer: Vec<u8>,
+    pub serial_number: Vec<u8>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -54,7 +87,7 @@ pub enum Scheme {
     Pkcs1,
     /// Signs a digest.
     Pss { hash: Hash, mask: Hash, salt: u16 },
-    /// Signs a digest, and gives r and s in 32 bytes each.
+    /// Signs a digest, and gives r and s, each as long as a coordinate of the curve.
     Ecdsa,
     /// Signs a whole message.
     Eddsa,
@@ -74,6 +107,8 @@ pub struct KeyOperation {
 pub enum TokenRequest {
     List,
     Use(KeyOperation),
+    /// Of the token with this index.
+    Certificates(usize),
 }
 
 #[derive(PartialEq, Eq, Serialize, Deserialize)]
@@ -81,6 +116,7 @@ pub enum TokenReply {
     Tokens(Vec<Token>),
     Output(Vec<u8>),
     Refused(TokenRefusal),
+    Certificates(Certificates),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,18 +130,32 @@ pub enum TokenRefusal {
 }
 
 impl PublicKey {
+    pub fn parts(&self) -> KeyParts<'_> {
+        match self {
+            Self::Rsa { modulus, exponent } => KeyParts::Rsa { modulus, exponent },
+            Self::P256(point) => KeyParts::Ecdsa { curve: &CURVES[0], point },
+            Self::P384(point) => KeyParts::Ecdsa { curve: &CURVES[1], point },
+            Self::P521(point) => KeyParts::Ecdsa { curve: &CURVES[2], point },
+            Self::Ed25519(point) => KeyParts::Ed25519(point),
+        }
+    }
+
     /// The length of a signature, and the most that a decryption gives.
     pub fn output_len(&self) -> usize {
-        if let Self::Rsa { modulus, .. } = self { modulus.len() } else { 64 }
+        if let Self::Rsa { modulus, .. } = self {
+            modulus.len()
+        } else {
+            2 * self.bits().div_ceil(8)
+        }
     }
 
     pub fn bits(&self) -> usize {
-        match self {
-            Self::Rsa { modulus, .. } => {
+        match self.parts() {
+            KeyParts::Rsa { modulus, .. } => {
                 8 * modulus.len() - modulus.first().map_or(0, |it| it.leading_zeros() as usize)
             }
-            Self::P256(_) => 256,
-            Self::Ed25519(_) => 255,
+            KeyParts::Ecdsa { curve, .. } => curve.bits,
+            KeyParts::Ed25519(_) => 255,
         }
     }
 
@@ -119,7 +169,9 @@ impl PublicKey {
             (Self::Rsa { modulus, .. }, Scheme::Oaep { label, .. }) => {
                 input_len == modulus.len() && label.len() <= MAX_LABEL
             }
-            (Self::P256(_), Scheme::Ecdsa) => (1..=Hash::Sha512.size()).contains(&input_len),
+            (Self::P256(_) | Self::P384(_) | Self::P521(_), Scheme::Ecdsa) => {
+                (1..=Hash::Sha512.size().max(self.output_len() / 2)).contains(&input_len)
+            }
             (Self::Ed25519(_), Scheme::Eddsa) => input_len <= MAX_MESSAGE,
             _ => false,
         }
@@ -138,11 +190,15 @@ impl TokenReply {
         if let Self::Tokens(tokens) = self { tokens } else { Vec::new() }
     }
 
+    pub fn into_certificates(self) -> Certificates {
+        if let Self::Certificates(all) = self { all } else { Certificates::default() }
+    }
+
     pub fn into_output(self) -> Result<Vec<u8>, TokenRefusal> {
         match self {
             Self::Output(output) => Ok(output),
             Self::Refused(refusal) => Err(refusal),
-            Self::Tokens(_) => Err(TokenRefusal::Failed),
+            Self::Tokens(_) | Self::Certificates(_) => Err(TokenRefusal::Failed),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use super::{Hash, KeyOperation, PublicKey, Scheme, Token, TokenReply, TokenRequest};
+use super::{Hash, KeyOperation, KeyParts, PublicKey, Scheme, Token, TokenReply, TokenRequest};
 
 const FAILURE: u8 = 5;
 const REQUEST_IDENTITIES: u8 = 11;
@@ -41,23 +41,38 @@ fn take_string<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     rest.split_off(..len as usize)
 }
 
-fn kind(key: &PublicKey) -> &'static str {
-    match key {
-        PublicKey::Rsa { .. } => "ssh-rsa",
-        PublicKey::P256(_) => "ecdsa-sha2-nistp256",
-        PublicKey::Ed25519(_) => "ssh-ed25519",
+fn kind(key: &PublicKey) -> String {
+    match key.parts() {
+        KeyParts::Rsa { .. } => "ssh-rsa".into(),
+        KeyParts::Ecdsa { curve, .. } => format!("ecdsa-sha2-{}", curve.ssh_name),
+        KeyParts::Ed25519(_) => "ssh-ed25519".into(),
+    }
+}
+
+fn fields(key: &PublicKey) -> Vec<u8> {
+    match key.parts() {
+        KeyParts::Rsa { modulus, exponent } => strings(&[&positive(exponent), &positive(modulus)]),
+        KeyParts::Ecdsa { curve, point } => strings(&[curve.ssh_name.as_bytes(), point]),
+        KeyParts::Ed25519(point) => strings(&[point]),
     }
 }
 
 fn blob(key: &PublicKey) -> Vec<u8> {
-    let kind = kind(key).as_bytes();
-    match key {
-        PublicKey::Rsa { modulus, exponent } => {
-            strings(&[kind, &positive(exponent), &positive(modulus)])
-        }
-        PublicKey::P256(point) => strings(&[kind, b"nistp256", point]),
-        PublicKey::Ed25519(point) => strings(&[kind, point]),
-    }
+    [strings(&[kind(key).as_bytes()]), fields(key)].concat()
+}
+
+/// Whether this is an OpenSSH certificate for the key. Such a one starts with its kind, a nonce and the key's fields.
+fn certifies(mut certificate: &[u8], key: &PublicKey) -> bool {
+    let wanted = format!("{}-cert-v01@openssh.com", kind(key));
+    take_string(&mut certificate) == Some(wanted.as_bytes())
+        && take_string(&mut certificate).is_some()
+        && certificate.starts_with(&fields(key))
+}
+
+/// Finds the key's certificate in the text of a `-cert.pub` file.
+pub fn certificate_in(text: &str, key: &PublicKey) -> Option<Vec<u8>> {
+    let words = text.split_whitespace().filter_map(|word| BASE64_STANDARD.decode(word).ok());
+    words.into_iter().find(|it| certifies(it, key))
 }
 
 /// The key as a line of `authorized_keys`.
@@ -74,28 +89,37 @@ fn sign(
     let message = take_string(rest)?;
     let flags = take_number(rest)?;
     let tokens = ask(&TokenRequest::List).ok()?.into_tokens();
-    let token = tokens.iter().position(|token| blob(&token.key) == wanted)?;
+    let token = tokens
+        .iter()
+        .position(|token| blob(&token.key) == wanted || certifies(wanted, &token.key))?;
     let key = &tokens[token].key;
-    let rsa = |name, hash: Hash| (name, Scheme::Pkcs1, hash.digest_info(&hash.of(message)));
-    let (name, scheme, input) = match key {
-        PublicKey::Rsa { .. } if flags & RSA_SHA2_256 != 0 => rsa("rsa-sha2-256", Hash::Sha256),
-        PublicKey::Rsa { .. } if flags & RSA_SHA2_512 != 0 => rsa("rsa-sha2-512", Hash::Sha512),
-        PublicKey::Rsa { .. } => rsa(kind(key), Hash::Sha1),
-        PublicKey::P256(_) => (kind(key), Scheme::Ecdsa, Hash::Sha256.of(message)),
-        PublicKey::Ed25519(_) => (kind(key), Scheme::Eddsa, message.into()),
+    let rsa =
+        |name: &str, hash: Hash| (name.into(), Scheme::Pkcs1, hash.digest_info(&hash.of(message)));
+    let (name, scheme, input) = match key.parts() {
+        KeyParts::Rsa { .. } if flags & RSA_SHA2_256 != 0 => rsa("rsa-sha2-256", Hash::Sha256),
+        KeyParts::Rsa { .. } if flags & RSA_SHA2_512 != 0 => rsa("rsa-sha2-512", Hash::Sha512),
+        KeyParts::Rsa { .. } => rsa(&kind(key), Hash::Sha1),
+        KeyParts::Ecdsa { curve, .. } => (kind(key), Scheme::Ecdsa, curve.ssh_hash.of(message)),
+        KeyParts::Ed25519(_) => (kind(key), Scheme::Eddsa, message.into()),
     };
     let mut signature =
         ask(&TokenRequest::Use(KeyOperation { token, scheme, input })).ok()?.into_output().ok()?;
-    if let PublicKey::P256(_) = key {
-        let (r, s) = signature.split_at_checked(32)?;
+    if let KeyParts::Ecdsa { .. } = key.parts() {
+        let (r, s) = signature.split_at(signature.len() / 2);
         signature = strings(&[&positive(r), &positive(s)]);
     }
     Some([&[SIGNATURE], &*strings(&[&strings(&[name.as_bytes(), &signature])])].concat())
 }
 
-fn identities(tokens: &[Token]) -> Vec<u8> {
-    let each = tokens.iter().flat_map(|it| strings(&[&blob(&it.key), it.name.as_bytes()]));
-    [IDENTITIES].into_iter().chain(count(tokens.len())).chain(each).collect()
+/// Each key is followed by its certificate, if it has one.
+fn identities(ask: &impl Fn(&TokenRequest) -> io::Result<TokenReply>) -> Option<Vec<u8>> {
+    let mut all = Vec::new();
+    for (index, token) in ask(&TokenRequest::List).ok()?.into_tokens().iter().enumerate() {
+        let certificate = ask(&TokenRequest::Certificates(index)).ok()?.into_certificates().ssh;
+        let blobs = [blob(&token.key)].into_iter().chain(certificate);
+        all.extend(blobs.map(|blob| strings(&[&blob, token.name.as_bytes()])));
+    }
+    Some([&[IDENTITIES][..], &count(all.len()), &all.concat()].concat())
 }
 
 /// Returns when the client has gone, or makes no sense.
@@ -112,9 +136,7 @@ pub fn serve(
         let mut message = vec![0; len as usize];
         client.read_exact(&mut message)?;
         let answer = match &*message {
-            [REQUEST_IDENTITIES] => {
-                ask(&TokenRequest::List).ok().map(|it| identities(&it.into_tokens()))
-            }
+            [REQUEST_IDENTITIES] => identities(&ask),
             [SIGN_REQUEST, request @ ..] => sign(request, &ask),
             _ => None,
         };

@@ -39,7 +39,13 @@ fn start(asks_first: bool, notice_output: Descriptor, meeting: usize) -> Audited
     }
     let list = vec![Token { name: "key".into(), key: PublicKey::Ed25519(vec![0; 32]) }];
     let list = MemfdPayload::pack(&list).unwrap();
-    let tokens = TokenConfig { list, threads: 2, asks_first, notice_output: Some(notice_output) };
+    let tokens = TokenConfig {
+        list,
+        certificates: Vec::new(),
+        threads: 2,
+        asks_first,
+        notice_output: Some(notice_output),
+    };
     Audited { session: Session::with(Some(tokens), pool, false), uses }
 }
 

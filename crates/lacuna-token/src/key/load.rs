@@ -1,10 +1,10 @@
 //! Makes a key, and checks its kind and its size.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::null_mut;
 
 use aws_lc_sys::*;
-use lacuna_protocol::token::PublicKey;
+use lacuna_protocol::token::{CURVES, Curve, PublicKey};
 
 use super::{Owned, TokenKey, succeeds};
 use crate::KeyFileError;
@@ -44,10 +44,23 @@ fn cause_of_failure() -> KeyFileError {
                 | PKCS8_R_UNSUPPORTED_CIPHER
                 | PKCS8_R_UNSUPPORTED_KEY_DERIVATION_FUNCTION
                 | PKCS8_R_UNSUPPORTED_PRF,
-            ) => Some(KeyFileError::UnknownEncryption),
+            ) => Some(KeyFileError::unknown_cipher("")),
+            (ERR_LIB_PKCS12, PKCS12_R_MAC_VERIFY_FAILURE) => Some(KeyFileError::WrongPassphrase),
+            (ERR_LIB_PKCS8, PKCS8_R_MULTIPLE_PRIVATE_KEYS_IN_PKCS12) => Some(KeyFileError::Several),
             _ => None,
         });
     causes.last().unwrap_or(KeyFileError::Damaged)
+}
+
+/// `oid` is the content of an object identifier.
+pub fn algorithm_name(oid: &[u8]) -> Option<String> {
+    let oid = CBS { data: oid.as_ptr(), len: oid.len() };
+    // SAFETY: the first call reads the bytes, and the second returns a static string or null.
+    unsafe {
+        let known = Some(OBJ_cbs2nid(&raw const oid)).filter(|it| *it != NID_undef)?;
+        let name = OBJ_nid2sn(known);
+        (!name.is_null()).then(|| CStr::from_ptr(name).to_string_lossy().into())
+    }
 }
 
 fn number(bytes: &[u8]) -> Option<Owned<BIGNUM>> {
@@ -96,12 +109,16 @@ fn public_half(key: &Owned<EVP_PKEY>) -> Option<PublicKey> {
                 Some(PublicKey::Rsa { modulus, exponent })
             }
             EVP_PKEY_EC => {
-                let (pair, mut bytes) = (EVP_PKEY_get0_EC_KEY(key.get()), vec![0; 65]);
-                let (curve, point) = (EC_KEY_get0_group(pair), EC_KEY_get0_public_key(pair));
-                (EC_GROUP_get_curve_name(curve) == NID_X9_62_prime256v1).then_some(())?;
-                let (form, len) = (point_conversion_form_t::POINT_CONVERSION_UNCOMPRESSED, 65);
-                (EC_POINT_point2oct(curve, point, form, bytes.as_mut_ptr(), len, null_mut()) == len)
-                    .then_some(PublicKey::P256(bytes))
+                let pair = EVP_PKEY_get0_EC_KEY(key.get());
+                let (group, point) = (EC_KEY_get0_group(pair), EC_KEY_get0_public_key(pair));
+                let names = [NID_X9_62_prime256v1, NID_secp384r1, NID_secp521r1];
+                let curve =
+                    &CURVES[names.iter().position(|it| *it == EC_GROUP_get_curve_name(group))?];
+                let len = 1 + 2 * curve.bits.div_ceil(8);
+                let (form, mut bytes) =
+                    (point_conversion_form_t::POINT_CONVERSION_UNCOMPRESSED, vec![0; len]);
+                (EC_POINT_point2oct(group, point, form, bytes.as_mut_ptr(), len, null_mut()) == len)
+                    .then(|| (curve.key)(bytes))
             }
             EVP_PKEY_ED25519 => {
                 let (mut bytes, mut len) = (vec![0; 32], 32);
@@ -114,7 +131,7 @@ fn public_half(key: &Owned<EVP_PKEY>) -> Option<PublicKey> {
 }
 
 impl TokenKey {
-    fn new(private: Option<Owned<EVP_PKEY>>) -> Result<Self, KeyFileError> {
+    pub(super) fn new(private: Option<Owned<EVP_PKEY>>) -> Result<Self, KeyFileError> {
         let cause = cause_of_failure();
         let private = private.ok_or(cause)?;
         let public = public_half(&private).ok_or(KeyFileError::OtherKind)?;
@@ -125,7 +142,7 @@ impl TokenKey {
         // make.
         // SAFETY: it fills the one byte.
         unsafe { RAND_bytes(&mut 0, 1) };
-        Ok(Self { private, public })
+        Ok(Self { private, public, chain: Vec::new() })
     }
 
     pub(crate) fn from_pem(text: &str, mut passphrase: &[u8]) -> Result<Self, KeyFileError> {
@@ -146,10 +163,12 @@ impl TokenKey {
         Self::new(rsa(numbers))
     }
 
-    pub(crate) fn from_p256(scalar: &[u8]) -> Result<Self, KeyFileError> {
-        // RFC 5915's ECPrivateKey, from which AWS-LC works out the point.
-        const CURVE: &[u8] = b"\xa0\x0a\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07";
-        let der = [b"\x30\x31\x02\x01\x01\x04\x20", scalar, CURVE].concat();
+    pub(crate) fn from_ecdsa(curve: &Curve, scalar: &[u8]) -> Result<Self, KeyFileError> {
+        // RFC 5915's ECPrivateKey, from which AWS-LC works out the point. Each length fits DER's short form.
+        let tagged =
+            |tag, content: &[u8]| [&[tag, content.len().to_le_bytes()[0]], content].concat();
+        let elements = [tagged(0x02, &[1]), tagged(0x04, scalar), tagged(0xa0, curve.oid)];
+        let der = tagged(0x30, &elements.concat());
         let len = der.len().try_into().or(Err(KeyFileError::Damaged))?;
         // SAFETY: it reads that many bytes, and returns a new key.
         Self::new(unsafe {

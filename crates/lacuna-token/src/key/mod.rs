@@ -5,13 +5,16 @@
     reason = "aws-lc-rs reads no PEM, and has neither PSS nor OAEP with any parameters"
 )]
 
+mod certificates;
 mod load;
 mod operate;
 
 use std::ptr::NonNull;
 
 use aws_lc_sys::EVP_PKEY;
-use lacuna_protocol::token::PublicKey;
+use lacuna_protocol::token::{PublicKey, X509Certificate};
+
+pub(crate) use self::load::algorithm_name;
 
 /// An object of AWS-LC's, with the function that frees it.
 struct Owned<T>(NonNull<T>, unsafe extern "C" fn(*mut T));
@@ -43,6 +46,7 @@ fn succeeds(result: std::ffi::c_int) -> Option<()> {
 pub struct TokenKey {
     private: Owned<EVP_PKEY>,
     public: PublicKey,
+    chain: Vec<X509Certificate>,
 }
 
 // SAFETY: AWS-LC lets any threads use one key at once, as long as none changes it, and none does.
@@ -53,5 +57,10 @@ unsafe impl Sync for TokenKey {}
 impl TokenKey {
     pub fn public(&self) -> &PublicKey {
         &self.public
+    }
+
+    /// The key's own certificate and its issuers', as far as its file has them.
+    pub fn chain(&self) -> &[X509Certificate] {
+        &self.chain
     }
 }

@@ -66,7 +66,7 @@ impl TokenKey {
     }
 
     fn sign_digest(&self, digest: &[u8], output: &mut [u8]) -> Option<usize> {
-        let (r, s) = output.split_at_mut(32);
+        let (r, s) = output.split_at_mut(output.len() / 2);
         // SAFETY: the key takes ECDSA, so it is an EC key. The signature is new, and each half has its length.
         unsafe {
             let key = EVP_PKEY_get0_EC_KEY(self.private.get());

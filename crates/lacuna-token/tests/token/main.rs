@@ -44,4 +44,5 @@ fn open(file: &[u8]) -> Result<TokenKey, KeyFileError> {
 
 const MAKE_KEYS: &str =
     "openssl genrsa -out rsa 2048; openssl ecparam -genkey -name prime256v1 -out ec
+    for bits in 384 521; do openssl ecparam -genkey -name secp${bits}r1 -out p$bits; done
     openssl genpkey -algorithm ed25519 -out ed";

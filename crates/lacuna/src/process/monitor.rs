@@ -127,10 +127,14 @@ impl MonitorProcess {
     /// Has the monitor read a private key. `passphrase` returns where the next try waits.
     pub fn open_key(
         &self,
-        file: File,
+        key: File,
+        certificate: Option<File>,
         mut passphrase: impl FnMut() -> Result<Descriptor>,
     ) -> Result<PublicKey> {
-        self.send(&MonitorCommand::OpenKey(Descriptor::new(file)))?;
+        self.send(&MonitorCommand::OpenKey(
+            Descriptor::new(key),
+            certificate.map(Descriptor::new),
+        ))?;
         loop {
             match self.receive()? {
                 Some(ProcessEvent::NeedPassphrase) => {

@@ -12,7 +12,8 @@ use std::time::{Instant, SystemTime};
 use lacuna_base::frame;
 use lacuna_protocol::agent_service::{Consent, Question};
 use lacuna_protocol::token::{
-    self, KeyOperation, KeyUsage, OperationKind, Token, TokenRefusal, TokenReply, TokenRequest,
+    self, Certificates, KeyOperation, KeyUsage, OperationKind, Token, TokenRefusal, TokenReply,
+    TokenRequest,
 };
 use lacuna_token::TokenLog;
 
@@ -33,6 +34,7 @@ struct QueuedUse {
 /// A use of a key passes through the last four fields in their order. It skips the first two unless `asks_first`.
 pub struct Tokens {
     list: Vec<Token>,
+    certificates: Vec<Certificates>,
     asks_first: bool,
     printer: Option<UsePrinter>,
     pool: Pool,
@@ -47,12 +49,13 @@ pub struct Tokens {
 
 impl Tokens {
     pub fn new(config: Option<token::TokenConfig>, pool: Pool) -> io::Result<Self> {
-        let (list, asks_first, printer) = match config {
-            Some(it) => (it.list.unpack()?, it.asks_first, it.notice_output),
-            None => (Vec::new(), false, None),
+        let (list, certificates, asks_first, printer) = match config {
+            Some(it) => (it.list.unpack()?, it.certificates, it.asks_first, it.notice_output),
+            None => (Vec::new(), Vec::new(), false, None),
         };
         Ok(Self {
             list,
+            certificates,
             asks_first,
             printer: printer.map(|it| it.into_file().map(UsePrinter::new)).transpose()?,
             pool,
@@ -103,6 +106,10 @@ impl Tokens {
                     self.streams.reply(caller, &TokenReply::Tokens(self.list.clone()), sockets)
                 }
                 TokenRequest::Use(work) => self.admit(caller, work, sockets),
+                TokenRequest::Certificates(token) => {
+                    let found = self.certificates.get(token).cloned().unwrap_or_default();
+                    self.streams.reply(caller, &TokenReply::Certificates(found), sockets)
+                }
             }
         }
         // Uses are told first, since a question on the terminal would hold their lines back.

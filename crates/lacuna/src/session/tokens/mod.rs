@@ -43,7 +43,9 @@ pub fn open(
     for path in &config.token {
         let file = open_quietly(path)?;
         let mut asker = PassphraseAsker::new(path, monitor, has_window, has_terminal);
-        let key = monitor.open_key(file, || asker.ask());
+        let mut beside = path.clone().into_os_string();
+        beside.push("-cert.pub");
+        let key = monitor.open_key(file, open_quietly(beside.as_ref()).ok(), || asker.ask());
         let key = key.with_context(|| path.display().to_string())?;
         list.push(Token { name: name(path, &list), key });
     }
@@ -51,6 +53,7 @@ pub fn open(
     let needs_window = queue::is_in_window() || config.token_ask && !has_terminal;
     Ok(TokenConfig {
         list: MemfdPayload::pack(&list)?,
+        certificates: Vec::new(),
         threads: std::thread::available_parallelism()
             .map_or(1, usize::from)
             .min(STREAM_PORTS.len()),
