@@ -11,12 +11,15 @@ pub const GETATTR: u32 = 3;
 pub const READLINK: u32 = 5;
 pub const READ: u32 = 15;
 pub const STATFS: u32 = 17;
+pub const GETXATTR: u32 = 22;
+pub const LISTXATTR: u32 = 23;
 pub const INIT: u32 = 26;
 pub const READDIR: u32 = 28;
 pub const DESTROY: u32 = 38;
 pub const IOCTL: u32 = 39;
 pub const BATCH_FORGET: u32 = 42;
 pub const READDIRPLUS: u32 = 44;
+pub const LSEEK: u32 = 46;
 /// The requests that would change something, from `SETATTR` to `TMPFILE`.
 pub const CHANGES: [u32; 16] = [4, 6, 8, 9, 10, 11, 12, 13, 16, 21, 24, 35, 43, 45, 47, 51];
 

@@ -11,6 +11,7 @@ pub mod review;
 mod server;
 mod stat;
 mod tree;
+mod xattr;
 
 pub use server::FileServer;
 pub use tree::SharedTree;

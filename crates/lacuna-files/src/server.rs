@@ -5,17 +5,17 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rustix::fs::{OFlags, Statx, fstatfs, readlinkat};
+use rustix::fs::{OFlags, SeekFrom, Statx, fstatfs, readlinkat, seek};
 use rustix::io::{Errno, Result};
 use zerocopy::{FromZeros, IntoBytes};
 
-use crate::FileSystem;
 use crate::fuse::{self, Attr, AttrOut, EntryOut, InHeader, Kstatfs, REPLY_HEADER};
 use crate::listing::Listings;
 use crate::nodes::Nodes;
 use crate::reader::{self, Reader};
 use crate::stat::identity;
 use crate::tree::SharedTree;
+use crate::{FileSystem, xattr};
 
 const MAX_PATH: usize = 16 << 10;
 const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
@@ -93,6 +93,9 @@ impl FileSystem for FileServer {
             fuse::READDIR => files.list(node, request, false, reply),
             fuse::READDIRPLUS => files.list(node, request, true, reply),
             fuse::STATFS => files.volume(node, reply),
+            fuse::GETXATTR => xattr::get(|| files.open_to_inspect(node).ok(), request, reply),
+            fuse::LISTXATTR => xattr::list(files.open_to_inspect(node).ok(), request, reply),
+            fuse::LSEEK => files.find_data_or_hole(node, request, reply),
             // An overlay asks for a file's flags as it copies it up, and accepts only this refusal.
             fuse::IOCTL => Err(Errno::NOTTY),
             opcode if fuse::CHANGES.contains(&opcode) => Err(Errno::ROFS),
@@ -119,6 +122,22 @@ impl Files {
             Ok((_, status)) if known.is_some_and(|it| it != identity(&status)) => Err(Errno::STALE),
             opened => opened,
         }
+    }
+
+    fn open_to_inspect(&self, node: u64) -> Result<OwnedFd> {
+        Ok(self.open(node, OFlags::NONBLOCK | OFlags::NOCTTY)?.0)
+    }
+
+    /// With this, an overlay copies a sparse file up without its holes.
+    fn find_data_or_hole(&self, node: u64, mut request: &[u8], reply: &mut Vec<u8>) -> Result<()> {
+        let [_handle, offset]: [u64; 2] = fuse::take(&mut request)?;
+        let wanted = match fuse::take(&mut request)? {
+            libc::SEEK_DATA => SeekFrom::Data(offset),
+            libc::SEEK_HOLE => SeekFrom::Hole(offset),
+            _ => return Err(Errno::INVAL),
+        };
+        reply.extend(seek(self.open_to_inspect(node)?, wanted)?.as_bytes());
+        Ok(())
     }
 
     /// The guest sees one device, so inodes of different ones must differ.

@@ -2,7 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "test helpers")]
 
 use std::fs::{self, File};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixListener;
 use std::process::Command;
 
@@ -16,8 +16,11 @@ const FORGET: u32 = 2;
 const GETATTR: u32 = 3;
 const READLINK: u32 = 5;
 const READ: u32 = 15;
+const GETXATTR: u32 = 22;
+const LISTXATTR: u32 = 23;
 const READDIR: u32 = 28;
 const READDIRPLUS: u32 = 44;
+const LSEEK: u32 = 46;
 const SECRET: &str = "SECRET";
 
 struct Guest {
@@ -196,6 +199,25 @@ fn a_hidden_folder_with_an_exception_holds_nothing_else_even_what_comes_later() 
     assert_eq!(guest.list(READDIRPLUS, share), [".", "..", "sub"]);
     assert_eq!(guest.list(READDIR, sub), [".", "..", "later"]);
     assert_eq!(["share/later", "share/keys", "share/sub/numbers"].map(|it| guest.find(it)), [0; 3]);
+}
+
+#[test]
+fn a_users_extended_attributes_are_read_and_a_files_holes_are_found() {
+    let mut guest = Guest::new();
+    let file = File::create(guest.folder.path().join("share/sparse")).unwrap();
+    file.write_all_at(b"data", 1 << 20).unwrap();
+    rustix::fs::fsetxattr(&file, "user.tag", b"red", rustix::fs::XattrFlags::empty()).unwrap();
+    let node = guest.find("sparse");
+    let mut ask = |operation, room: u8, name: &str| {
+        guest.ask(operation, node, &[&[room, 0, 0, 0, 0, 0, 0, 0], name.as_bytes()].concat()).ok()
+    };
+    assert_eq!(ask(LISTXATTR, 99, "").unwrap(), b"user.tag\0");
+    assert_eq!(ask(GETXATTR, 3, "user.tag\0").unwrap(), b"red");
+    assert_eq!(long(&ask(GETXATTR, 0, "user.tag\0").unwrap(), 0), 3);
+    assert_eq!([ask(GETXATTR, 2, "user.tag\0"), ask(GETXATTR, 9, "user.other\0")], [None, None]);
+    let mut seek =
+        |offset, whence| long(&guest.ask(LSEEK, node, &range(offset, whence)).unwrap(), 0);
+    assert_eq!([seek(0, 3), seek(1 << 20, 4)], [1 << 20, (1 << 20) + 4]);
 }
 
 #[test]

@@ -190,7 +190,7 @@ impl ThreadRole {
             // With `--emulate`, both ends of the relay wait on a stream.
             Self::Files => {
                 let opens = calls(&[SYS_faccessat, SYS_fadvise64, SYS_fstatfs, SYS_getdents64])
-                    .calls(&[SYS_readlinkat, SYS_statx])
+                    .calls(&[SYS_fgetxattr, SYS_flistxattr, SYS_lseek, SYS_readlinkat, SYS_statx])
                     .call_with_bits(SYS_openat, 2, flag(O_ACCMODE | O_CREAT | O_TRUNC), 0);
                 calls(&[SYS_getrandom, SYS_ppoll, SYS_pread64, SYS_read]).and_if(needs.files, opens)
             }
