@@ -14,7 +14,7 @@ mod tree;
 mod xattr;
 
 pub use server::FileServer;
-pub use tree::SharedTree;
+pub use tree::{SharedTree, is_hidden};
 
 /// The limit for a request, far above any that a read-only server answers. Longer ones are cut short.
 pub const MAX_REQUEST: usize = 8 << 10;

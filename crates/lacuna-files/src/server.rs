@@ -148,7 +148,7 @@ impl Files {
             self.devices.len() - 1
         });
         status.stx_ino ^= (index as u64) << 48;
-        self.tree.widen_mode(path, &mut status, self.user);
+        self.tree.adapt_status(path, &mut status, self.user);
         status
     }
 

@@ -6,11 +6,12 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use lacuna_protocol::ShareConfig;
+use lacuna_protocol::guest::is_system_path;
 use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, Statx, accessat, fstatfs, openat};
 use rustix::io::{Errno, Result};
 
 use crate::listing::{self, Names};
-use crate::stat::{Identity, identity, is_special, status};
+use crate::stat::{Identity, identity, is_file, is_special, status};
 
 /// The kernel's own file systems, wherever they are mounted.
 const NEVER_SHOWN: [i64; 10] = [
@@ -45,6 +46,14 @@ fn open_quietly(folder: impl AsFd, name: &OsStr, mut flags: OFlags) -> Result<Ow
     }
 }
 
+/// The nearest listed path at or above this one decides. One that is in both lists is hidden.
+pub fn is_hidden(path: &Path, hidden: &[PathBuf], shown: &[PathBuf]) -> bool {
+    let nearest = |list: &[PathBuf]| {
+        list.iter().filter(|it| path.starts_with(it)).map(|it| it.iter().count()).max()
+    };
+    nearest(hidden).is_some_and(|depth| Some(depth) >= nearest(shown))
+}
+
 /// All its paths are relative to the guest's mount. With several folders, the top of that is an index of
 /// them, which does not exist on the host.
 pub struct SharedTree {
@@ -53,14 +62,15 @@ pub struct SharedTree {
     hidden: Vec<PathBuf>,
     /// A bind mount or a hard link has another path, and is hidden all the same.
     hidden_identities: Vec<Identity>,
-    excepted: Option<PathBuf>,
+    shown: Vec<PathBuf>,
+    is_for_root: bool,
     pub(crate) is_system: bool,
 }
 
 impl SharedTree {
     pub fn new(share: ShareConfig) -> io::Result<Self> {
-        let ShareConfig { folders, hidden, excepted, is_system } = share;
-        let excepted = excepted.map(PathBuf::from);
+        let ShareConfig { folders, hidden, shown, is_for_root, is_system } = share;
+        let shown = shown.into_iter().map(PathBuf::from).collect();
         let folders = folders
             .into_iter()
             .map(|(name, folder)| Ok((name.into(), folder.into_file()?.into())))
@@ -69,7 +79,8 @@ impl SharedTree {
             folders,
             hidden: Vec::new(),
             hidden_identities: Vec::new(),
-            excepted,
+            shown,
+            is_for_root,
             is_system,
         };
         for path in hidden.into_iter().map(PathBuf::from) {
@@ -115,7 +126,12 @@ impl SharedTree {
 
     pub(crate) fn names(&self, folder: &Path) -> Result<Names> {
         if !self.is_index(folder) {
-            return listing::read(self.open(folder, OFlags::DIRECTORY)?);
+            return match self.open(folder, OFlags::DIRECTORY) {
+                Err(Errno::ACCESS) if self.seems_empty(folder, Access::EXEC_OK) => {
+                    Ok(Names::default())
+                }
+                opened => listing::read(opened?),
+            };
         }
         let mut names: Vec<_> =
             self.folders.iter().map(|(top, _)| top.as_os_str().into()).collect();
@@ -123,13 +139,23 @@ impl SharedTree {
         Ok(names.into())
     }
 
-    fn exception_in(&self, folder: &Path) -> Option<&PathBuf> {
-        self.excepted.as_ref().filter(|it| it.parent() == Some(folder))
+    fn allows(&self, path: &Path, access: Access) -> bool {
+        let (folder, name) =
+            (path.parent().unwrap_or(path), path.file_name().unwrap_or(".".as_ref()));
+        self.open(folder, OFlags::PATH)
+            .and_then(|it| accessat(it, name, access, AtFlags::empty()))
+            .is_ok()
+    }
+
+    /// Root's tools give up at a file such as `/etc/shadow` that they cannot open, and work with an empty one.
+    fn seems_empty(&self, path: &Path, access: Access) -> bool {
+        self.is_for_root && is_system_path(&Path::new("/").join(path)) && !self.allows(path, access)
     }
 
     /// Shows `grant` the largest parts that hold nothing hidden, for a sandbox to allow.
     pub fn visit_visible(&self, grant: &mut dyn FnMut(OwnedFd)) {
         let mut pending: Vec<_> = self.folders.iter().map(|(top, _)| top.clone()).collect();
+        pending.extend(self.shown.iter().cloned());
         while let Some(path) = pending.pop() {
             let hidden = self.hidden.iter().filter_map(|it| it.strip_prefix(&path).ok());
             let mut below: Vec<_> = hidden.map(|it| it.iter().next()).collect();
@@ -142,8 +168,6 @@ impl SharedTree {
                 below.sort();
                 below.dedup();
                 pending.extend(below.into_iter().flatten().map(|name| path.join(name)));
-            } else {
-                pending.extend(self.exception_in(&path).cloned());
             }
         }
     }
@@ -165,12 +189,10 @@ impl SharedTree {
         if path.parent().is_some_and(|parent| self.is_index(parent)) {
             return status(self.locate(path)?.0, "");
         }
-        let is_passage = self.exception_in(path).is_some();
-        let is_beside_exception =
-            path.parent().and_then(|it| self.exception_in(it)).is_some_and(|it| it != path);
-        let is_hidden =
-            is_beside_exception || !is_passage && self.hidden.iter().any(|it| it == path);
-        let name = path.file_name().filter(|_| !is_hidden).ok_or(Errno::NOENT)?;
+        let is_hidden = is_hidden(path, &self.hidden, &self.shown);
+        let is_passage =
+            is_hidden && self.shown.iter().any(|it| it.starts_with(path) && it != path);
+        let name = path.file_name().filter(|_| is_passage || !is_hidden).ok_or(Errno::NOENT)?;
         let found = status(folder, name)?;
         if is_special(&found) || !is_passage && self.hidden_identities.contains(&identity(&found)) {
             return Err(Errno::NOENT);
@@ -183,15 +205,16 @@ impl SharedTree {
 
     /// The guest checks only a file's mode, and against its own users. So a shared folder is open to all
     /// of them, and the system's files are open where an access list lets our user in.
-    pub(crate) fn widen_mode(&self, path: &Path, status: &mut Statx, user: u32) {
+    pub(crate) fn adapt_status(&self, path: &Path, status: &mut Statx, user: u32) {
         const READ: u16 = 0o444;
-        let is_allowed = || {
-            let folder = self.open(path.parent().unwrap_or(path), OFlags::PATH)?;
-            let name = path.file_name().unwrap_or(".".as_ref());
-            accessat(folder, name, Access::READ_OK, AtFlags::empty())
-        };
+        if is_file(status)
+            && status.stx_mode & 0o004 == 0
+            && self.seems_empty(path, Access::READ_OK)
+        {
+            (status.stx_size, status.stx_blocks) = (0, 0);
+        }
         let may_have_list = status.stx_uid != user && user != 0 && status.stx_mode & 0o044 == 0o040;
-        if !self.is_system || may_have_list && is_allowed().is_ok() {
+        if !self.is_system || may_have_list && self.allows(path, Access::READ_OK) {
             status.stx_mode |= READ | if status.stx_mode & 0o110 != 0 { 0o111 } else { 0 };
         }
     }

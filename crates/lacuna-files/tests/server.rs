@@ -43,10 +43,10 @@ impl Guest {
 
     /// Each folder comes after its name in the guest.
     fn sharing(folders: &[(&str, &str)], hidden: &[&str]) -> Self {
-        Self::excepting(folders, hidden, None)
+        Self::excepting(folders, hidden, &[])
     }
 
-    fn excepting(folders: &[(&str, &str)], hidden: &[&str], excepted: Option<&str>) -> Self {
+    fn excepting(folders: &[(&str, &str)], hidden: &[&str], shown: &[&str]) -> Self {
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let script = format!(
             "mkdir -p share/sub share/keys outside; cd share; seq 100000 >sub/numbers; mkfifo pipe
@@ -66,7 +66,8 @@ impl Guest {
         let tree = SharedTree::new(ShareConfig {
             folders: folders.iter().map(|(name, path)| (name.into(), open(path))).collect(),
             hidden: hidden.iter().map(Into::into).collect(),
-            excepted: excepted.map(Into::into),
+            shown: shown.iter().map(Into::into).collect(),
+            is_for_root: false,
             is_system: false,
         });
         Self { server: FileServer::new(tree.unwrap()), folder }
@@ -191,7 +192,7 @@ fn sockets_pipes_and_what_is_hidden_are_neither_listed_nor_found() {
 #[test]
 fn a_hidden_folder_with_an_exception_holds_nothing_else_even_what_comes_later() {
     let hidden = ["share", "share/sub/numbers"];
-    let mut guest = Guest::excepting(&[("", "")], &hidden, Some("share/sub"));
+    let mut guest = Guest::excepting(&[("", "")], &hidden, &["share/sub"]);
     for new in ["share/later", "share/sub/later"] {
         fs::write(guest.folder.path().join(new), "").unwrap();
     }
@@ -199,6 +200,17 @@ fn a_hidden_folder_with_an_exception_holds_nothing_else_even_what_comes_later() 
     assert_eq!(guest.list(READDIRPLUS, share), [".", "..", "sub"]);
     assert_eq!(guest.list(READDIR, sub), [".", "..", "later"]);
     assert_eq!(["share/later", "share/keys", "share/sub/numbers"].map(|it| guest.find(it)), [0; 3]);
+}
+
+#[test]
+fn a_shown_file_deep_in_a_hidden_folder_brings_nothing_beside_it() {
+    let shown = ["share/sub/numbers", "share/twin", "share/keys"];
+    let mut guest = Guest::excepting(&[("", "")], &["share", "share/hidden", "share/keys"], &shown);
+    fs::write(guest.folder.path().join("share/sub/beside"), "").unwrap();
+    let [share, sub] = ["share", "share/sub"].map(|path| guest.find(path));
+    assert_eq!(guest.list(READDIRPLUS, share), [".", "..", "sub"]);
+    assert_eq!(guest.list(READDIRPLUS, sub), [".", "..", "numbers"]);
+    assert_eq!(["share/sub/beside", "share/twin", "share/keys"].map(|it| guest.find(it)), [0; 3]);
 }
 
 #[test]

@@ -60,7 +60,18 @@ pub fn is_hidden(name: &OsStr) -> bool {
     name.as_bytes().starts_with(b".")
 }
 
+pub fn is_system_path(path: &Path) -> bool {
+    SYSTEM.iter().any(|it| path.starts_with(it)) && !path.starts_with(REMOVABLE_DRIVES)
+}
+
 impl ExecScope {
+    /// With all that a program may leave in the home folder or install in the system.
+    pub fn with_traces(mut self) -> Self {
+        self.named.insert(std::mem::take(&mut self.home));
+        self.named.extend(["/etc", "/usr", "/var/spool"].map(Into::into));
+        self
+    }
+
     /// The nearest folder above the path that has a rule decides.
     pub fn is_work(&self, path: &Path, is_folder: bool) -> bool {
         let is_among = |list: &[&str], path: &Path| list.iter().any(|it| path == Path::new(it));
@@ -114,6 +125,16 @@ mod tests {
         let state = "/home/me/.mozilla/ /home/me/.ssh/id /home/me/snap/x /home/me/.bash_history /home/me/.viminfo
             /home/me/.Xauthority /tmp/x /var/tmp/x /etc/passwd /var/cache/x";
         assert_eq!(work(&["/home/me", "/"], state), [""; 0]);
+    }
+
+    #[test]
+    fn an_installers_traces_are_not_work_but_can_be_listed() {
+        let scope = ExecScope { home: "/home/me".into(), named: BTreeSet::new() };
+        for path in ["/home/me/.config/autostart/a.desktop", "/etc/cron.d/a"].map(Path::new) {
+            assert!(
+                !scope.is_work(path, false) && scope.clone().with_traces().is_work(path, false)
+            );
+        }
     }
 
     #[test]

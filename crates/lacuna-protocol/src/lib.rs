@@ -25,7 +25,7 @@ pub mod guest {
     pub use lacuna_guest::layout::*;
     pub use lacuna_guest::messages::*;
     pub use lacuna_guest::safe_copy;
-    pub use lacuna_guest::scope::ExecScope;
+    pub use lacuna_guest::scope::{ExecScope, is_system_path};
     pub use lacuna_guest::{exit_code, random_mac};
 }
 
@@ -112,8 +112,10 @@ pub struct ShareConfig {
     pub folders: Vec<(OsString, Descriptor)>,
     /// Without links. Those within a folder are relative to the guest's mount.
     pub hidden: Vec<OsString>,
-    /// An entry of a hidden folder that shows all the same. That folder then seems to hold nothing else.
-    pub excepted: Option<OsString>,
+    /// Paths in hidden folders that show all the same. Those folders then seem to hold nothing else.
+    pub shown: Vec<OsString>,
+    /// The guest's user is root, to whom the system's unreadable files seem empty.
+    pub is_for_root: bool,
     /// The whole tree, for `lacuna exec`.
     pub is_system: bool,
 }

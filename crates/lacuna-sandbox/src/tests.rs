@@ -174,8 +174,14 @@ fn landlock_alone_keeps_hidden_files_and_all_outside_a_share_unread() {
     let open = |name| Descriptor::new(File::open(folder.path().join(name)).unwrap());
     let folders = ["one", "two"].map(|name| (name.into(), open(name))).into();
     let hidden = vec!["one/a/hidden".into()];
-    let tree =
-        SharedTree::new(ShareConfig { folders, hidden, excepted: None, is_system: false }).unwrap();
+    let tree = SharedTree::new(ShareConfig {
+        folders,
+        hidden,
+        shown: Vec::new(),
+        is_for_root: false,
+        is_system: false,
+    })
+    .unwrap();
     let attempt = move || {
         deny_files(SandboxNeeds::default(), Some(&tree))
             .map(|()| paths.map(|it| fs::read(it).is_ok()))
@@ -196,7 +202,8 @@ fn landlock_alone_denies_every_change_and_every_program_even_in_a_share() {
     let tree = SharedTree::new(ShareConfig {
         folders,
         hidden: Vec::new(),
-        excepted: None,
+        shown: Vec::new(),
+        is_for_root: false,
         is_system: false,
     })
     .unwrap();

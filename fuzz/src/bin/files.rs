@@ -64,7 +64,8 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
     let share = ShareConfig {
         folders,
         hidden: vec!["k".into(), "h".into()],
-        excepted: None,
+        shown: Vec::new(),
+        is_for_root: false,
         is_system: false,
     };
     let mut server = Watched(FileServer::new(SharedTree::new(share).unwrap()));

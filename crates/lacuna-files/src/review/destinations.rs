@@ -25,6 +25,10 @@ pub struct SaveRules {
     /// For `lacuna exec`, whose changes go to the paths that they have in the guest.
     pub scope: Option<ExecScope>,
     pub hidden: Vec<OsString>,
+    /// Paths in hidden folders that the session has all the same.
+    pub shown: Vec<OsString>,
+    /// For `--untrusted`: the last review also lists what cannot be saved in its place, such as an autostart entry.
+    pub lists_traces: bool,
     /// The paths that `--save` names.
     pub saved_unasked: Vec<OsString>,
     /// Where a file goes that the host has no original of.

@@ -76,6 +76,8 @@ pub struct ReviewItem {
     /// The digest of the content whose diff the user has seen.
     pub(super) digest: Option<[u8; 32]>,
     pub runs_later: bool,
+    /// An untrusted program has left it outside what it was given. It is listed, and not selected.
+    pub is_trace: bool,
     pub state: ItemState,
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use lacuna_protocol::guest::{
@@ -78,11 +78,18 @@ impl Target {
 }
 
 impl Planner<'_> {
+    /// The way to a shown path leads through hidden folders.
+    fn place(&self, path: PathBuf, is_private: bool) -> Place {
+        let around = self.rules.shown.iter().map(Path::new).filter(|it| path.starts_with(it));
+        let nearest = around.max_by_key(|it| it.iter().count()).unwrap_or("/".as_ref());
+        Place::under(nearest, path, is_private)
+    }
+
     /// For a path that stands for one of the host's: under `lacuna exec`, or in an import.
     fn own_target(&self, path: &OsStr, is_folder: bool) -> Option<Target> {
         let path = Some(Path::new(path)).filter(|_| is_normal(path))?;
         if let Some(scope) = self.rules.scope.as_ref().filter(|_| path.is_absolute()) {
-            let place = Place { path: path.into(), named: 0, is_private: false };
+            let place = self.place(path.into(), false);
             let is_work = scope.is_work(path, is_folder);
             let since = self.rules.started;
             return Some(Target {
@@ -118,7 +125,7 @@ impl Planner<'_> {
             None => (plain_name(&change.path), Path::new("")),
         };
         let path = Path::new(&self.rules.folder).join(&top);
-        let mut place = Place { path, named: 0, is_private: true };
+        let mut place = self.place(path, true);
         if rest != Path::new("") || matches!(change.entry, PathState::Folder(_)) {
             let mut saved = self.destinations.saved.lock();
             let make = || free_place(&place, self.folders).path;
@@ -183,6 +190,7 @@ impl Planner<'_> {
             index,
             has_conflict: before.is_some_and(|it| self.has_changed(it, target.since)),
             runs_later: !deletes && runs_later(&target.place.path),
+            is_trace: self.rules.lists_traces && obstacle.is_some(),
             entry: change.entry,
             place: target.place,
             origin: target.origin,

@@ -85,14 +85,15 @@ Examples:
   lacuna exec --save out -- make  save the changes under out, with no question
   lacuna exec --token ~/.ssh/id_ed25519 -- git push
                                   let git use this key without seeing it
-  lacuna exec --hide-home --net none --import odd.pdf -- evince ~/Imported/odd.pdf
-                                  open a file that you do not trust";
+  lacuna exec --untrusted -- ./install.sh
+                                  try a stranger's code, and see what it leaves
+  lacuna exec --root -- bash      try `apt install`, and forget it";
 
 pub const EXEC_NOTES: &str = session_notes!(
     "\
 What the program can reach:
-  It can read all of your files, and it has a network. --hide-home and --hide
-  take files away, and --net none takes the network away.
+  It can read all of your files, and it has a network. --untrusted takes both
+  away. So do --hide-home, --hide and --net none, one at a time.
 
 Exit status:
   The program's own, or 128+N if signal N killed it. Otherwise:

@@ -93,6 +93,12 @@ pub struct ExecConfig {
     #[serde(with = "paths")]
     pub hide: Vec<PathBuf>,
     pub hide_home: bool,
+    #[serde(with = "paths")]
+    pub show: Vec<PathBuf>,
+    /// Each is `NAME` or `NAME=VALUE`.
+    pub env: Vec<OsString>,
+    pub clear_env: bool,
+    pub is_untrusted: bool,
     /// The program runs as the guest's root.
     pub is_root: bool,
 }

@@ -35,6 +35,7 @@ pub mod thread;
 pub mod usb;
 pub mod verified;
 pub mod vfio;
+pub mod visibility;
 
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;

@@ -10,17 +10,18 @@ use lacuna_protocol::guest::REMOVABLE_DRIVES;
 use lacuna_protocol::{Descriptor, ShareConfig};
 
 use super::image::access_time::{self, Namespace};
+use super::visibility::{NEVER_SHOWN, Visibility};
 use super::working_folder;
-use crate::config::{Net, SessionConfig};
+use crate::config::SessionConfig;
 
-const NEVER_SHOWN: [&str; 4] = ["/proc", "/sys", "/dev", "/run"];
 const MAX_FOLDERS: usize = 32;
 
 /// It must outlive the session.
 pub struct SharedFolders {
     folders: Vec<Folder>,
     hidden: Vec<PathBuf>,
-    excepted: Option<OsString>,
+    shown: Vec<OsString>,
+    is_for_root: bool,
     is_system: bool,
 }
 
@@ -75,32 +76,13 @@ fn hidden_paths(places: &[Place], named: &[PathBuf]) -> Result<Vec<PathBuf>> {
     };
     let mut hidden: Vec<_> = NEVER_SHOWN.map(Path::new).into_iter().flat_map(within).collect();
     for path in named {
-        let real =
-            path.canonicalize().with_context(|| format!("cannot hide {}", path.display()))?;
-        let is_all = places.iter().any(|(_, root)| *root == real);
+        let is_all = places.iter().any(|(_, root)| root == path);
         ensure!(!is_all, "cannot hide {}: nothing would be left", path.display());
-        let inside = within(&real);
+        let inside = within(path);
         // One that lies outside can have a hard link or a bind mount inside.
-        hidden.extend(if inside.is_empty() { vec![real] } else { inside });
+        hidden.extend(if inside.is_empty() { vec![path.clone()] } else { inside });
     }
     Ok(hidden)
-}
-
-/// What the session can neither read nor have written. The files of a tunnel and of tokens hold keys, so they
-/// always belong to it.
-pub fn kept_from_session(config: &SessionConfig) -> Vec<PathBuf> {
-    let keys = config.tokens.token.iter();
-    let mut hidden: Vec<_> = keys.filter_map(|file| file.canonicalize().ok()).collect();
-    if let Net::WireGuard(file) = &config.network.net {
-        hidden.extend(file.canonicalize());
-    }
-    if let Some(exec) = config.exec() {
-        let account = || nix::unistd::User::from_uid(nix::unistd::geteuid()).ok().flatten();
-        let homes = exec.hide_home.then(|| [std::env::home_dir(), account().map(|it| it.dir)]);
-        hidden.extend(homes.into_iter().flatten().flatten().filter(|home| home.exists()));
-        hidden.extend(exec.hide.iter().cloned());
-    }
-    hidden
 }
 
 impl Folder {
@@ -116,33 +98,37 @@ impl Folder {
 impl SharedFolders {
     /// `None` if the session shares nothing.
     pub fn of(config: &SessionConfig) -> Result<Option<Self>> {
-        let hidden = kept_from_session(config);
+        let visibility = Visibility::of(config)?;
         match config.guest().filter(|_| !config.role.is_survey()) {
             Some(guest) if guest.share.is_empty() => Ok(None),
-            Some(guest) => Self::open(places(&guest.share)?, &hidden, false).map(Some),
-            None => Self::system(&hidden).map(Some),
+            Some(guest) => Self::open(places(&guest.share)?, &visibility.hidden, false).map(Some),
+            None => Self::system(visibility, config.exec().is_some_and(|it| it.is_root)).map(Some),
         }
     }
 
-    fn system(hidden: &[PathBuf]) -> Result<Self> {
-        let working = working_folder()?;
-        let drives = Path::new(REMOVABLE_DRIVES);
-        let hides_drives = |it: &PathBuf| it.canonicalize().is_ok_and(|it| drives.starts_with(it));
-        let shows_drives = drives.is_dir() && !hidden.iter().any(hides_drives);
-        let is_on_drive = shows_drives && working.starts_with(drives);
+    fn system(Visibility { hidden, mut shown }: Visibility, is_for_root: bool) -> Result<Self> {
+        let (working, drives) = (working_folder()?, Path::new(REMOVABLE_DRIVES));
+        if drives.is_dir() && !hidden.iter().any(|it| drives.starts_with(it)) {
+            shown.push(drives.into());
+        }
+        let is_on_drive = working.starts_with(drives);
         if let Some(top) = NEVER_SHOWN.iter().find(|top| working.starts_with(top) && !is_on_drive) {
             bail!(
                 "the session has nothing of the host's {top}, where the current folder is; start elsewhere, and use --import for a file there"
             );
         }
-        let excepted = shows_drives.then(|| REMOVABLE_DRIVES.trim_start_matches('/').into());
-        Ok(Self { excepted, ..Self::open(vec![(OsString::new(), "/".into())], hidden, true)? })
+        let shown = shown.iter().filter_map(|it| Some(it.strip_prefix("/").ok()?.into())).collect();
+        Ok(Self {
+            shown,
+            is_for_root,
+            ..Self::open(vec![(OsString::new(), "/".into())], &hidden, true)?
+        })
     }
 
     fn open(places: Vec<Place>, named: &[PathBuf], is_system: bool) -> Result<Self> {
         let hidden = hidden_paths(&places, named)?;
         let folders = places.into_iter().map(Folder::open).collect::<Result<_>>()?;
-        Ok(Self { folders, hidden, excepted: None, is_system })
+        Ok(Self { folders, hidden, shown: Vec::new(), is_for_root: false, is_system })
     }
 
     pub fn keeps_access_times(&self) -> bool {
@@ -156,7 +142,8 @@ impl SharedFolders {
         Ok(ShareConfig {
             folders,
             hidden,
-            excepted: self.excepted.clone(),
+            shown: self.shown.clone(),
+            is_for_root: self.is_for_root,
             is_system: self.is_system,
         })
     }

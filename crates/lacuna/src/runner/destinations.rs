@@ -1,8 +1,7 @@
 //! Where a session's changes may go, as far as its command line says.
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, ensure};
@@ -10,21 +9,9 @@ use lacuna_files::review::{SaveRules, resolve};
 use lacuna_protocol::guest::{ExecScope, MAX_PATH};
 
 use crate::config::SessionConfig;
-use crate::host::share::kept_from_session;
+use crate::host::visibility::{MAX_NAMED, Visibility, paths_in};
 use crate::host::working_folder;
-
-/// Of a command with more arguments, only the first count as names of files.
-const MAX_NAMED: usize = 1000;
-
-/// The paths that an argument may name: `PATH`, `--output=PATH`, `of=PATH` and `-oPATH`.
-fn paths_in(argument: &OsStr) -> impl Iterator<Item = &Path> {
-    let bytes = argument.as_bytes();
-    let after_sign = bytes.iter().position(|byte| *byte == b'=').map(|sign| &bytes[sign + 1..]);
-    let after_letter =
-        bytes.get(2..).filter(|_| bytes.starts_with(b"-") && !bytes.starts_with(b"--"));
-    let all = [Some(bytes), after_sign, after_letter].into_iter().flatten();
-    all.filter(|it| !it.is_empty()).map(|it| Path::new(OsStr::from_bytes(it)))
-}
+use crate::ui::message::say;
 
 fn scope(arguments: &[OsString], saved: &[PathBuf]) -> Result<ExecScope> {
     let working = working_folder()?;
@@ -59,8 +46,22 @@ fn folder(config: &SessionConfig, has_window: bool) -> PathBuf {
 }
 
 pub fn rules(config: &SessionConfig, has_window: bool) -> Result<SaveRules> {
-    let hidden: Vec<_> =
-        kept_from_session(config).iter().filter_map(|it| it.canonicalize().ok()).collect();
+    let visibility = Visibility::of(config)?;
+    let is_untrusted = config.exec().is_some_and(|exec| exec.is_untrusted);
+    // Someone who hides the current folder itself expects it to be empty.
+    if let (Some(_), Ok(working)) = (config.exec(), working_folder())
+        && visibility.hides(&working)
+    {
+        match visibility.hidden.contains(&working) || working.parent().is_none() {
+            true if is_untrusted => say(
+                "--untrusted does not show this folder, but only the files that the command names",
+            ),
+            true => {}
+            false => say(
+                "the current folder is hidden, so the program starts in an empty one; `--show .` shows it",
+            ),
+        }
+    }
     let mut saved = Vec::new();
     for path in &config.save {
         let real = resolve(path).with_context(|| format!("--save {}", path.display()))?;
@@ -70,7 +71,7 @@ pub fn rules(config: &SessionConfig, has_window: bool) -> Result<SaveRules> {
             .filter_map(|it| it.canonicalize().ok())
             .any(|it| real.starts_with(it));
         ensure!(
-            is_imported || !hidden.iter().any(|it| real.starts_with(it)),
+            is_imported || !lacuna_files::is_hidden(&real, &visibility.hidden, &visibility.shown),
             "--save {}: that is hidden from the session, and Lacuna writes nothing that is hidden",
             path.display()
         );
@@ -82,7 +83,9 @@ pub fn rules(config: &SessionConfig, has_window: bool) -> Result<SaveRules> {
             .exec()
             .map(|exec| scope(exec.program.get(1..).unwrap_or_default(), &saved))
             .transpose()?,
-        hidden: as_names(hidden),
+        hidden: as_names(visibility.hidden),
+        shown: as_names(visibility.shown),
+        lists_traces: is_untrusted,
         saved_unasked: as_names(saved),
         folder: folder(config, has_window).into(),
         started: UNIX_EPOCH.elapsed()?,

@@ -69,6 +69,7 @@ pub struct ListedItem {
     /// If old files are kept, and if they are replaced.
     warnings: [Option<String>; 2],
     pub runs_later: bool,
+    pub is_trace: bool,
     pub is_unsaved: bool,
 }
 
@@ -90,6 +91,7 @@ impl ListedItem {
             path: shown_path(item.path()),
             warnings: [false, true].map(|replaces| item.warning(replaces)),
             runs_later: item.runs_later,
+            is_trace: item.is_trace,
             is_unsaved: item.is_unsaved(),
         }
     }

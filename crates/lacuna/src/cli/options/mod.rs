@@ -32,6 +32,7 @@ pub enum Command {
     #[command(mut_arg("net", |net| net.default_value("none")))]
     Open(OpenOptions),
     /// Run a program of the host's in a session: it sees your files, and what it writes vanishes
+    #[command(mut_arg("net", |net| net.default_value_if("untrusted", "true", "none")))]
     Exec(ExecOptions),
     /// Save a system once it has booted, so that sessions start from it at once
     #[command(subcommand)]

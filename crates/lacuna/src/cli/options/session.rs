@@ -70,14 +70,26 @@ pub struct OpenOptions {
 #[derive(Args)]
 #[command(help_template = help::TEMPLATE, before_help = help::EXEC, after_help = help::EXEC_NOTES)]
 pub struct ExecOptions {
+    /// For a stranger's code: show it only the system, the current folder and the files that the command names, and give it no network
+    #[arg(long)]
+    pub untrusted: bool,
     /// Keep this file or folder from the program; can be repeated
     #[arg(long, value_name = "PATH", allow_hyphen_values = true)]
     pub hide: Vec<PathBuf>,
     /// Give the program an empty home folder
     #[arg(long)]
     pub hide_home: bool,
-    /// For the desktop guest's recipe, which saves nothing
-    #[arg(long, hide = true)]
+    /// Show this file or folder, although it lies in a hidden one; can be repeated
+    #[arg(long, value_name = "PATH", allow_hyphen_values = true)]
+    pub show: Vec<PathBuf>,
+    /// Set this variable, or pass yours on in spite of --clear-env or --untrusted; can be repeated
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    pub env: Vec<OsString>,
+    /// Pass on only the variables for your name, home folder, search path, terminal, language and time zone
+    #[arg(long)]
+    pub clear_env: bool,
+    /// Run the program as root in the guest; it still reads only what you can
+    #[arg(long)]
     pub root: bool,
     #[command(flatten)]
     pub saving: SaveOptions,
@@ -245,6 +257,10 @@ impl ExecOptions {
             program: self.program,
             hide: self.hide,
             hide_home: self.hide_home,
+            show: self.show,
+            env: self.env,
+            clear_env: self.clear_env,
+            is_untrusted: self.untrusted,
             is_root: self.root,
         };
         let config = self.session.config(Workload::Exec(exec), Role::Private)?;

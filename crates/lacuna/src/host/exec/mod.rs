@@ -1,6 +1,7 @@
 //! `lacuna exec`: what its program gets from this process.
 
 pub mod kernel;
+mod variables;
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -10,7 +11,6 @@ use std::path::Path;
 
 use anyhow::Result;
 use lacuna_protocol::guest::{AGENT, ExecEnvironment};
-use lacuna_protocol::token::{MODULE_PATH, SSH_SOCKET};
 use rustix::fs::{MemfdFlags, Mode, memfd_create};
 use rustix::process::{getegid, geteuid, getgroups, umask};
 
@@ -19,25 +19,6 @@ use super::scratch::ScratchFile;
 use super::working_folder;
 use crate::config::SessionConfig;
 
-/// Each leads to a server of the host's, which the guest must not try to reach.
-const WITHHELD: [&str; 10] = [
-    "DBUS_SESSION_BUS_ADDRESS",
-    "DBUS_SYSTEM_BUS_ADDRESS",
-    "DISPLAY",
-    "PIPEWIRE_REMOTE",
-    "PULSE_SERVER",
-    "SESSION_MANAGER",
-    "SSH_AUTH_SOCK",
-    "WAYLAND_DISPLAY",
-    "WAYLAND_SOCKET",
-    "XAUTHORITY",
-];
-/// For OpenSSH, and for OpenSSL's engine and provider.
-const FOR_TOKENS: [(&str, &str); 3] = [
-    ("SSH_AUTH_SOCK", SSH_SOCKET),
-    ("PKCS11_MODULE_PATH", MODULE_PATH),
-    ("PKCS11_PROVIDER_MODULE", MODULE_PATH),
-];
 pub const LARGEST_DISK: u64 = 64 << 30;
 const BYTES_PER_INODE: u64 = 16 << 10;
 
@@ -62,16 +43,6 @@ pub fn environment(config: &SessionConfig, has_window: bool) -> Result<ExecEnvir
     let layout = || {
         KeyboardLayout::of_host().variables().map(|(name, value)| (name, value.into())).collect()
     };
-    let mut environment: Vec<_> =
-        env::vars_os().filter(|(name, _)| !WITHHELD.iter().any(|it| name == it)).collect();
-    if has_window && env::var_os("XDG_RUNTIME_DIR").is_none() {
-        environment
-            .push(("XDG_RUNTIME_DIR".into(), format!("/run/user/{}", geteuid().as_raw()).into()));
-    }
-    if config.has_tokens() {
-        environment.retain(|(name, _)| !FOR_TOKENS.iter().any(|it| name == it.0));
-        environment.extend(FOR_TOKENS.map(|(name, value)| (name.into(), value.into())));
-    }
     let is_root = config.exec().is_some_and(|exec| exec.is_root);
     Ok(ExecEnvironment {
         user: if is_root { 0 } else { geteuid().as_raw() },
@@ -80,7 +51,7 @@ pub fn environment(config: &SessionConfig, has_window: bool) -> Result<ExecEnvir
         umask: mask.bits(),
         host_name: OsStr::from_bytes(rustix::system::uname().nodename().to_bytes()).into(),
         folder: working_folder()?.into(),
-        environment,
+        environment: variables::for_program(env::vars_os(), config, has_window),
         display: has_window.then(layout),
     })
 }

@@ -93,13 +93,14 @@ impl TerminalReview<'_> {
             was_interrupted = false;
             let (word, numbers) =
                 typed.split_at(typed.find(|it: char| !it.is_alphabetic()).unwrap_or(typed.len()));
-            let Some(chosen) = select(numbers, unsaved) else {
+            let Some(mut chosen) = select(numbers, unsaved) else {
                 self.prompt.say("use the list's numbers, as in: y 1 3-5", "\n")?;
                 continue;
             };
             let is_for_all = numbers.is_empty();
             match word {
                 "y" | "yes" => {
+                    chosen.retain(|index| !is_for_all || !self.review.items[*index].is_trace);
                     let report = self.transfer(|review, contents| review.save(&chosen, contents));
                     let saved = chosen.first().filter(|_| report.saved == 1 && chosen.len() == 1);
                     let place = saved.map(|index| shown_path(self.review.items[*index].path()));

@@ -299,8 +299,10 @@ impl WorkloadDriver {
     }
 
     fn search(&self, only: Option<Vec<OsString>>) -> io::Result<ServiceRequest> {
-        MemfdPayload::pack(&ChangeFilter { scope: self.destinations.read()?.0.scope, only })
-            .map(ServiceRequest::Review)
+        let (rules, _) = self.destinations.read()?;
+        let lists_traces = rules.lists_traces && only.is_none();
+        let scope = rules.scope.map(|it| if lists_traces { it.with_traces() } else { it });
+        MemfdPayload::pack(&ChangeFilter { scope, only }).map(ServiceRequest::Review)
     }
 
     fn save(&mut self) -> Ending {

@@ -40,7 +40,8 @@ pub struct ListPage {
 
 impl ListPage {
     pub fn new(review: &BrokeredReview) -> Self {
-        let (is_ticked, scroll) = (vec![true; review.items().len()], Scroll::new(BODY, 0));
+        let is_ticked = review.items().iter().map(|item| !item.is_trace).collect();
+        let scroll = Scroll::new(BODY, 0);
         let mut list = Self { folders: Vec::new(), rows: Vec::new(), is_ticked, cursor: 0, scroll };
         list.renew(review);
         list

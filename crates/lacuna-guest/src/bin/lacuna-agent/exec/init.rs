@@ -98,5 +98,7 @@ fn enter_root() -> io::Result<()> {
             fs::set_permissions(folder, Permissions::from_mode(0o1777))?;
         }
     }
+    // `--untrusted` hides the host's.
+    fs::create_dir_all("/var/log")?;
     link_to_kit(layout::AGENT, AGENT)
 }

@@ -33,6 +33,9 @@ pub const UPPER: &str = "/run/lacuna/layers/scratch/upper";
 const ALSA: &str =
     "pcm.!default { type plug; slave.pcm \"hw:0\" }\nctl.!default { type hw; card 0 }\n";
 
+/// The real one cannot read its rules, which are root's on the host.
+const SUDO: &str = "/usr/bin/sudo";
+
 /// Takes the user's environment from the monitor, and sets up their folders, sound, tokens, network and display.
 pub fn set_up(monitor: &Arc<Monitor>, has_network: bool) -> io::Result<Account> {
     let AgentCommand::Configure(environment) = monitor.next_command()? else {
@@ -53,6 +56,10 @@ pub fn set_up(monitor: &Arc<Monitor>, has_network: bool) -> io::Result<Account> 
     if account.variable("SSH_AUTH_SOCK").is_some() {
         link_to_kit(MODULE, MODULE_PATH)?;
         replace("/etc/pkcs11/modules/lacuna.module", &format!("module: {MODULE_PATH}\n"))?;
+    }
+    if Path::new(SUDO).exists() {
+        replace(SUDO, include_str!("../../../sudo.sh"))?;
+        fs::set_permissions(SUDO, Permissions::from_mode(0o755))?;
     }
     let _no_memory_cgroup =
         cgroup::create().map_err(during("limiting memory")).inspect_err(crate::report_error);
