@@ -98,6 +98,9 @@ fn enter_root() -> io::Result<()> {
             fs::set_permissions(folder, Permissions::from_mode(0o1777))?;
         }
     }
+    // udev and systemd open these two to all users on the host.
+    fs::set_permissions("/dev/fuse", Permissions::from_mode(0o666))?;
+    fs::write("/proc/sys/net/ipv4/ping_group_range", "0 2147483647")?;
     // `--untrusted` hides the host's.
     fs::create_dir_all("/var/log")?;
     link_to_kit(layout::AGENT, AGENT)

@@ -5,6 +5,7 @@ pub mod display;
 mod drivers;
 pub mod init;
 mod network;
+mod services;
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
@@ -49,7 +50,8 @@ pub fn set_up(monitor: &Arc<Monitor>, has_network: bool) -> io::Result<Account> 
         let made = make_folder(&folder, &account).map_err(during(folder.display()));
         let _ = made.inspect_err(crate::report_error);
     }
-    if drivers::load(KIT, DriverGroup::Sound)? {
+    let has_sound = drivers::load(KIT, DriverGroup::Sound)?;
+    if has_sound {
         replace("/etc/asound.conf", ALSA)?;
         give_devices(&account, "/dev/snd");
     }
@@ -67,6 +69,7 @@ pub fn set_up(monitor: &Arc<Monitor>, has_network: bool) -> io::Result<Account> 
     if let Some(layout) = account.0.display.take() {
         display::serve(display::listen(&mut account)?, layout, &account, monitor);
     }
+    let _goes_on = services::offer(&mut account, has_sound).inspect_err(crate::report_error);
     Ok(account)
 }
 
