@@ -153,6 +153,7 @@ pub enum StreamRequest {
     /// The job's input follows. [`ChunkKind`]s come back.
     Run { job: u32, task: JobSpec },
     /// So many bytes follow. If they were stored, one comes back: the number in the name, as in `a (2).pdf`.
+    /// For an executable file, the request's frame ends in a further `true`, which an older agent ignores.
     Import { name: OsString, size: u64 },
     /// So many bytes follow, for the clipboard. One byte comes back if it has them.
     Paste { size: u64 },

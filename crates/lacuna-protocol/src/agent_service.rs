@@ -110,6 +110,7 @@ pub enum ServiceRequest {
     Import {
         name: OsString,
         file: Descriptor,
+        is_program: bool,
     },
     /// Answered like an import. The folder's entries follow on the same link, and then
     /// [`ServiceRequest::FolderEnds`].

@@ -61,7 +61,7 @@ libfuzzer_sys::fuzz_target!(|input: (bool, bool, Vec<Step>)| {
     ports.push(session.accept().0);
     let some_file = || Descriptor::new(file(b"text"));
     let requests = [
-        ServiceRequest::Import { name: "name".into(), file: some_file() },
+        ServiceRequest::Import { name: "name".into(), file: some_file(), is_program: true },
         ServiceRequest::Copy(some_file()),
     ];
     let _clients = requests.map(|request| {

@@ -45,6 +45,8 @@ pub struct Client {
     request: Option<StreamRequest>,
     port: Option<u32>,
     is_folder: bool,
+    /// It imports an executable file.
+    is_program: bool,
     /// A request that a user waits for at a dialog fails if nothing has come from the guest by this time.
     pub deadline: Option<Instant>,
 }
@@ -73,7 +75,7 @@ fn prepare(
             let job = Job::new(&task, [peer.clone(), peer, errors.into_file()?.into()]);
             (Work::Job(job.linked(keys).into()), StreamRequest::Run { job: 0, task })
         }
-        ServiceRequest::Import { name, file } => {
+        ServiceRequest::Import { name, file, .. } => {
             let (upload, size) = imported.with_file(file)?;
             (Work::Upload(upload), StreamRequest::Import { name, size })
         }
@@ -159,7 +161,15 @@ fn carry_out_here(request: ServiceRequest, agent: &mut Agent) -> io::Result<()> 
 impl Client {
     pub fn new(socket: Descriptor) -> io::Result<Self> {
         let link = Link::new(socket.into_file()?.into());
-        Ok(Self { link, work: None, request: None, port: None, is_folder: false, deadline: None })
+        Ok(Self {
+            link,
+            work: None,
+            request: None,
+            port: None,
+            is_folder: false,
+            is_program: false,
+            deadline: None,
+        })
     }
 
     /// A folder's next entry waits on the link until the last one is sent. A hang-up is always heard.
@@ -238,6 +248,7 @@ impl Client {
         agent: &mut Agent,
     ) -> io::Result<Option<ServiceReply>> {
         use StreamRequest::{Copy, Export, Fetch, Import, ImportFolder, Paste, PastePicture, Run};
+        self.is_program = matches!(request, ServiceRequest::Import { is_program: true, .. });
         let Some((work, request)) = prepare(request, agent)? else {
             return Ok(Some(ServiceReply::Done));
         };
@@ -265,7 +276,11 @@ impl Client {
                 if let StreamRequest::Run { job, .. } = &mut request {
                     *job = port;
                 }
-                frame::encode(&request).unwrap_or_default()
+                match self.is_program {
+                    true => frame::encode(&(&request, true)),
+                    false => frame::encode(&request),
+                }
+                .unwrap_or_default()
             }));
         }
         let port = self.port.filter(|_| !self.is_held(agent));

@@ -135,7 +135,7 @@ proptest! {
         let (file, name) = (|| Descriptor::new(tempfile::tempfile().unwrap()), "name".into());
         let _job = session.run([(); 3].map(|()| nowhere()));
         session.accept();
-        for request in [ServiceRequest::Import { name, file: file() }, ServiceRequest::Copy(file())] {
+        for request in [ServiceRequest::Import { name, file: file(), is_program: false }, ServiceRequest::Copy(file())] {
             std::mem::forget(session.agent_socket.ask(&request).map(|client| (session.accept(), thread::spawn(move || client.wait()))));
         }
         for (port, operation, payload) in packets {

@@ -29,6 +29,11 @@ pub fn receive_file(path: &Path, size: u64, stream: &Stream) -> io::Result<File>
     }
 }
 
+pub fn make_executable(file: &File) -> io::Result<()> {
+    let mode = file.metadata()?.permissions().mode();
+    file.set_permissions(Permissions::from_mode(mode | (mode & 0o444) >> 2))
+}
+
 pub fn receive_folder(root: &Path, stream: &Stream) -> io::Result<()> {
     fs::create_dir(root)?;
     while let Some(Change { path, entry }) = frame::receive(stream, MAX_COMMAND_FRAME)? {

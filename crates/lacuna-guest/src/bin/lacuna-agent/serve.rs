@@ -117,7 +117,10 @@ impl Agent {
     fn answer(&self, mut stream: &Stream) -> io::Result<()> {
         drop(self.resuming.read());
         let changes = &self.offers.changes;
-        match frame::receive(stream, MAX_COMMAND_FRAME)? {
+        let mut body = Vec::new();
+        frame::read(stream, MAX_COMMAND_FRAME, &mut body)?;
+        let (request, rest) = postcard::take_from_bytes(&body).map_err(io::Error::other)?;
+        match request {
             StreamRequest::Run { job, task } => {
                 let is_childs = task.is_main && task.arguments.is_empty();
                 match is_childs.then(|| self.children.take_command()).transpose()? {
@@ -132,7 +135,8 @@ impl Agent {
             }
             StreamRequest::Import { name, size } => {
                 imports::store(&self.account, changes, &name, stream, |path| {
-                    imports::receive_file(path, size, stream).map(drop)
+                    let file = imports::receive_file(path, size, stream)?;
+                    if rest == [1] { imports::make_executable(&file) } else { Ok(()) }
                 })
             }
             StreamRequest::ImportFolder { name } => {

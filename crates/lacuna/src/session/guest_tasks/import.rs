@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -61,10 +62,18 @@ impl FileImport {
         let name = path.file_name().or(real.file_name()).unwrap_or("root".as_ref());
         let transfer = || {
             let (request, folder) = match source {
-                Source::File(file) => (
-                    ServiceRequest::Import { name: name.into(), file: Descriptor::new(file) },
-                    None,
-                ),
+                Source::File(file) => {
+                    // Each file on a FAT drive has that bit, and a document must never run.
+                    let is_program = !is_document && file.metadata()?.mode() & 0o100 != 0;
+                    (
+                        ServiceRequest::Import {
+                            name: name.into(),
+                            file: Descriptor::new(file),
+                            is_program,
+                        },
+                        None,
+                    )
+                }
                 Source::Folder(folder) => {
                     (ServiceRequest::ImportFolder { name: name.into() }, Some(folder))
                 }
