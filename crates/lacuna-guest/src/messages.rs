@@ -216,14 +216,18 @@ pub enum ChunkKind {
     Started,
     Output,
     Errors,
-    /// It holds the status, in one byte. The first released agent makes its offers after it, before it ends the
-    /// stream.
+    /// It holds the status in one byte, and has a second if a signal has ended the program. The first released agent
+    /// makes its offers after it, before it ends the stream.
     Exited,
+    /// It holds the signal that has stopped a program on a terminal.
+    Stopped,
 }
 
 impl ChunkKind {
     pub fn from_byte(byte: u8) -> Option<Self> {
-        [Self::Started, Self::Output, Self::Errors, Self::Exited].get(usize::from(byte)).copied()
+        [Self::Started, Self::Output, Self::Errors, Self::Exited, Self::Stopped]
+            .get(usize::from(byte))
+            .copied()
     }
 
     /// Takes as much of `bytes` as one piece holds.

@@ -106,6 +106,14 @@ pub enum ServiceRequest {
         errors: Descriptor,
     },
     ControlJob(JobControl),
+    /// The job's client wants [`ServiceReply::Suspended`] and [`ServiceReply::Signalled`].
+    FollowSignals,
+    /// Stops the job's program, and gives its terminal back.
+    Suspend,
+    /// Lets it go on. In the background, it gets no input from a terminal.
+    Resume {
+        has_input: bool,
+    },
     /// Answered by [`ServiceReply::Imported`].
     Import {
         name: OsString,
@@ -171,6 +179,12 @@ pub enum ServiceReply {
     Done,
     /// The guest has no changes to offer.
     Unchanged,
+    /// The job is stopped until [`ServiceRequest::Resume`].
+    Suspended,
+    /// The status in the next reply stands for a signal. `is_typed` says that it came of Ctrl-C on a raw terminal.
+    Signalled {
+        is_typed: bool,
+    },
     Exited(u8),
     /// The user has given the program up, which counts as that status. No review follows.
     Abandoned(u8),

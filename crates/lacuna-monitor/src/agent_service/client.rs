@@ -195,7 +195,10 @@ impl Client {
 
     /// Takes the next message off its link, which is readable. Returns whether the client is done with.
     pub fn handle(&mut self, agent: &mut Agent, clients: usize) -> bool {
-        use ServiceRequest::{ControlJob, FolderEnds, FolderEntry, Import, ImportFolder, Run};
+        use ServiceRequest::{
+            ControlJob, FolderEnds, FolderEntry, FollowSignals, Import, ImportFolder, Resume, Run,
+            Suspend,
+        };
         let outcome = match (self.link.receive().ok().flatten(), &mut self.work) {
             (Some(Run { .. } | Import { .. } | ImportFolder { .. }), None)
                 if clients > MAX_CLIENTS =>
@@ -205,6 +208,18 @@ impl Client {
                 Err(io::Error::other(cause))
             }
             (Some(ControlJob(control)), Some(_)) => Ok(self.control_job(control, agent)),
+            (Some(FollowSignals), Some(Work::Job(job))) => {
+                job.notices = Some(Vec::new());
+                Ok(None)
+            }
+            (Some(Suspend), Some(Work::Job(job))) => {
+                job.suspend();
+                Ok(None)
+            }
+            (Some(Resume { has_input }), Some(Work::Job(job))) => {
+                job.resume(has_input);
+                Ok(None)
+            }
             (Some(FolderEntry(change, file)), Some(Work::Upload(upload))) if upload.is_idle() => {
                 upload.send_entry(Some(change), file).map(|()| None)
             }
@@ -285,6 +300,11 @@ impl Client {
         }
         let port = self.port.filter(|_| !self.is_held(agent));
         let reply = port.and_then(|port| self.advance_work(port, agent));
+        if let Some(Work::Job(job)) = &mut self.work {
+            for notice in job.notices.iter_mut().flat_map(std::mem::take) {
+                let _gone = self.link.send(&notice);
+            }
+        }
         let is_late = self.deadline.is_some_and(|deadline| deadline <= Instant::now());
         let reply =
             reply.or(is_late.then(|| ServiceReply::Failed("the guest does not answer".into())));

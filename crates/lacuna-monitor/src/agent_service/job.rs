@@ -10,6 +10,7 @@ use lacuna_channel::Sealer;
 use lacuna_protocol::agent_service::{KILLED, ServiceReply};
 use lacuna_protocol::guest::{ChunkKind, JobControl, JobSpec};
 use nix::libc::PIPE_BUF;
+use nix::sys::signal::Signal;
 use rustix::fs::{FileType, fstat};
 use rustix::io::Errno;
 use rustix::termios::{OutputModes, tcgetattr};
@@ -20,6 +21,10 @@ use crate::console::{ConsoleInput, EscapeFilter, OutputFailure, SavedTerminal, c
 
 const STREAMS: [(ChunkKind, &str); 2] =
     [(ChunkKind::Output, "standard output"), (ChunkKind::Errors, "standard error")];
+const CTRL_C: u8 = 0x03;
+const CTRL_Z: u8 = 0x1a;
+const STOP: u8 = Signal::SIGSTOP as u8;
+const CONTINUE: JobControl = JobControl::Signal(Signal::SIGCONT as u8);
 const WAITING: &str = "lacuna: the program has ended, but a process that it started still has its output open; Ctrl-C ends the wait\n";
 
 fn is_device(file: &File) -> bool {
@@ -109,6 +114,12 @@ pub struct Job {
     failure: Option<String>,
     /// What the agent has yet to be told about this job.
     pub controls: Vec<JobControl>,
+    /// What its client has yet to be told, if that follows signals.
+    pub notices: Option<Vec<ServiceReply>>,
+    /// It is suspended, or runs in the background.
+    withholds_input: bool,
+    /// Ctrl-C or Ctrl-Z, if the user has typed that last. Only after such a key may the guest stop or interrupt the user's job.
+    last_key: Option<u8>,
 }
 
 impl Job {
@@ -130,6 +141,9 @@ impl Job {
             pending: (0, Vec::new()),
             failure: None,
             controls: Vec::new(),
+            notices: None,
+            withholds_input: false,
+            last_key: None,
         }
     }
 
@@ -145,7 +159,39 @@ impl Job {
             Source::Bytes(file) => Some(file.as_fd()).filter(|_| socket.room() > 0),
             Source::Ended => None,
         };
-        source.filter(|_| self.has_started && self.status.is_none())
+        source.filter(|_| self.has_started && self.status.is_none() && !self.withholds_input)
+    }
+
+    fn notify(&mut self, notice: ServiceReply) {
+        if let Some(notices) = &mut self.notices {
+            notices.push(notice);
+        }
+    }
+
+    pub fn suspend(&mut self) {
+        self.controls.extend(self.has_started.then_some(JobControl::Signal(STOP)));
+        self.raw.iter().for_each(SavedTerminal::restore);
+        self.withholds_input = true;
+        self.notify(ServiceReply::Suspended);
+    }
+
+    pub fn resume(&mut self, has_input: bool) {
+        self.controls.push(CONTINUE);
+        self.withholds_input = !has_input;
+        let _gone = self
+            .raw
+            .as_ref()
+            .filter(|_| has_input && self.has_started)
+            .map(SavedTerminal::make_raw);
+    }
+
+    /// Whoever sends SIGSTOP will also continue the program. After any other stop, nobody would.
+    fn note_stop(&mut self, signal: u8) {
+        if self.notices.is_some() && self.last_key.take() == Some(CTRL_Z) {
+            self.suspend();
+        } else if signal != STOP {
+            self.controls.push(CONTINUE);
+        }
     }
 
     /// The descriptors and events that would let it advance.
@@ -192,8 +238,11 @@ impl Job {
         match &mut self.source {
             // A guest that takes no keys loses them, so that the escape still works.
             Source::Keys(keys) => {
-                return keys
-                    .read(0, |bytes| socket.write(&bytes[..bytes.len().min(socket.room())]));
+                return keys.read(0, |bytes| {
+                    self.last_key =
+                        bytes.last().copied().filter(|key| [CTRL_C, CTRL_Z].contains(key));
+                    socket.write(&bytes[..bytes.len().min(socket.room())])
+                });
             }
             Source::Bytes(file) => {
                 let mut buffer = vec![0; socket.room().min(16 * PIPE_BUF)];
@@ -267,10 +316,17 @@ impl Job {
             let kind = ChunkKind::from_byte(header[0]).filter(|_| self.status.is_none());
             let kind = kind.unwrap_or(ChunkKind::Started);
             if kind == ChunkKind::Started && !std::mem::replace(&mut self.has_started, true) {
-                let _gone = self.raw.as_ref().map(SavedTerminal::make_raw);
+                let _gone = self
+                    .raw
+                    .as_ref()
+                    .filter(|_| !self.withholds_input)
+                    .map(SavedTerminal::make_raw);
             }
             let len = u16::from_le_bytes([header[1], header[2]]).into();
             self.chunk = Some((kind, len));
+            if (kind, len) == (ChunkKind::Exited, 2) {
+                self.notify(ServiceReply::Signalled { is_typed: self.last_key == Some(CTRL_C) });
+            }
             // An empty piece says that its stream has outlived the program.
             if let (0, Some(index)) = (len, STREAMS.iter().position(|it| it.0 == kind)) {
                 self.note_leftover(index);
@@ -283,6 +339,8 @@ impl Job {
         self.chunk = Some((kind, left - bytes.len()));
         match kind {
             ChunkKind::Started => {}
+            ChunkKind::Stopped => self.note_stop(first),
+            ChunkKind::Exited if self.status.is_some() => {}
             // A stream's failure makes the status non-zero, since a signal can end the job before that failure is
             // reported.
             ChunkKind::Exited => {

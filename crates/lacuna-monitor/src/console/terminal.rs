@@ -44,10 +44,8 @@ impl SavedTerminal {
     pub fn make_raw(&self) -> io::Result<()> {
         self.raw().map_or(Ok(()), |raw| Ok(tcsetattr(&self.file, OptionalActions::Now, &raw)?))
     }
-}
 
-impl Drop for SavedTerminal {
-    fn drop(&mut self) {
+    pub fn restore(&self) {
         // After the warden's death, the shell may already have set modes of its own.
         if let (Some(saved), Some(raw), Ok(now)) =
             (&self.settings, self.raw(), tcgetattr(&self.file))
@@ -55,6 +53,12 @@ impl Drop for SavedTerminal {
         {
             let _ = tcsetattr(&self.file, OptionalActions::Now, saved);
         }
+    }
+}
+
+impl Drop for SavedTerminal {
+    fn drop(&mut self) {
+        self.restore();
     }
 }
 

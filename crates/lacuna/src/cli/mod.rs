@@ -34,7 +34,7 @@ use crate::host::{launcher, seat, usb};
 use crate::process::MessageBoxWindow;
 use crate::runner::{emulated_saving, upkeep};
 use crate::ui::message::say;
-use crate::ui::{queue, terminal};
+use crate::ui::{job_control, queue, terminal};
 
 pub fn main() -> ExitCode {
     lacuna_erase::process::abort_on_panic();
@@ -51,6 +51,7 @@ pub fn main() -> ExitCode {
         show_unseen_messages(outcome.is_err());
         launcher::forget_last_use();
     }
+    outcome.iter().copied().for_each(job_control::die_by_signal);
     outcome.map_or(ExitCode::FAILURE, Into::into)
 }
 

@@ -16,6 +16,7 @@ use crate::config::{Net, SessionConfig};
 use crate::host::{exec, hibernation, seat};
 use crate::plan::{Console, Peripherals};
 use crate::runner::{self, InnerSession, SavedOrigin};
+use crate::session::guest_tasks::Program;
 use crate::session::registry;
 use crate::ui::message::say;
 
@@ -47,8 +48,8 @@ pub fn run_from(
 ) -> Result<u8> {
     let peripherals = Peripherals::choose(config, &runner::first_facts(origin.as_ref()))?;
     if peripherals.has_window || config.runs_program() {
-        // After Ctrl-Z the window would still close, with nobody awake to end the session, and a program
-        // would go on taking the terminal's keys. This comes before any thread, so that each inherits it.
+        // After Ctrl-Z the window would still close, with nobody awake to end the session. A program must first
+        // give the terminal back. This comes before any thread, so that each inherits it.
         SigSet::from(Signal::SIGTSTP).thread_block()?;
     }
     if config.is_direct() {
@@ -83,8 +84,8 @@ pub fn run_emulated() -> Result<u8> {
 
 /// From here on, signals no longer end the process by themselves.
 fn catch_signals(runs_program: bool) -> Result<SignalFd> {
-    let resizes = SigSet::from_iter(runs_program.then_some(Signal::SIGWINCH));
-    Ok(lacuna_erase::process::catch_ending_signals(resizes | hibernation::SIGNAL)?)
+    let programs = if runs_program { Program::signals() } else { SigSet::empty() };
+    Ok(lacuna_erase::process::catch_ending_signals(programs | hibernation::SIGNAL)?)
 }
 
 /// Runs a session, and puts the terminal back however it ends.

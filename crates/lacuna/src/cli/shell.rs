@@ -5,7 +5,6 @@ use std::ffi::OsString;
 use anyhow::Result;
 use lacuna_base::wait::Sources;
 use lacuna_protocol::agent_service::AgentSocket;
-use nix::sys::signal::{SigSet, Signal};
 
 use crate::session::guest_tasks::{AgentWait, Program};
 use crate::session::registry;
@@ -13,9 +12,7 @@ use crate::session::registry;
 pub fn run(id: Option<&str>, arguments: Vec<OsString>) -> Result<u8> {
     let admission = registry::terminal_admission(id)?;
     let agent_socket = AgentSocket::new(admission.agent_socket.into_file()?);
-    // Suspended, it would leave the session reading this terminal.
-    SigSet::from(Signal::SIGTSTP).thread_block()?;
-    let signals = lacuna_erase::process::catch_ending_signals(Signal::SIGWINCH.into())?;
+    let signals = lacuna_erase::process::catch_ending_signals(Program::signals())?;
     let mut program = Program::start(&agent_socket, arguments, false)?;
     program.agent_wait = Some(AgentWait::brief(admission.access.may_lack_agent));
     loop {

@@ -9,11 +9,13 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::sync::Mutex;
 use std::time::Duration;
 
 use lacuna_guest::messages::{ChunkKind, JobControl, JobSpec};
-use rustix::process::{Pid, PidfdFlags, Signal, kill_process, kill_process_group, pidfd_open};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use rustix::termios::tcgetpgrp;
 
 use self::output::{Notice, NoticeSender, Output};
@@ -38,6 +40,11 @@ fn as_file(pipe: impl Into<OwnedFd>) -> File {
     pipe.into().into()
 }
 
+/// What a shell gives for a program that it cannot start.
+pub fn status_for(error: &io::Error) -> u8 {
+    if error.kind() == ErrorKind::NotFound { 127 } else { 126 }
+}
+
 impl Jobs {
     pub fn run(
         &self,
@@ -54,11 +61,12 @@ impl Jobs {
                 let end = if is_raw { "\r\n" } else { "\n" };
                 let text = format!("lacuna: cannot start the program: {error}{end}");
                 stream.write_all(&ChunkKind::Errors.with(text.as_bytes()))?;
-                // A shell gives these statuses.
-                if error.kind() == ErrorKind::NotFound { 127 } else { 126 }
+                ExitStatus::from_raw(i32::from(status_for(&error)) << 8)
             }
         };
-        stream.write_all(&ChunkKind::Exited.with(&[status]))
+        let code = lacuna_guest::exit_code(status).unwrap_or(u8::MAX);
+        let bytes = Vec::from_iter([code].into_iter().chain(status.signal().map(|_| 1)));
+        stream.write_all(&ChunkKind::Exited.with(&bytes))
     }
 
     fn supervise(
@@ -67,7 +75,7 @@ impl Jobs {
         task: &JobSpec,
         mut process: Process,
         stream: &Stream,
-    ) -> io::Result<u8> {
+    ) -> io::Result<ExitStatus> {
         let group = process.id;
         let child = &mut process.leader;
         let terminal = process.terminal.take();
@@ -86,9 +94,8 @@ impl Jobs {
         ];
         let sources = sources.into_iter().filter_map(|(kind, it)| Some((kind, it?))).collect();
         let (output, notifier) = Output::new(sources)?;
-        let exit = pidfd_open(group, PidfdFlags::empty())?;
         lock(&self.0).insert(job, Handle { group, terminal, output: notifier });
-        let relayed = output.relay(&exit, stream);
+        let relayed = output.relay(&mut process, stream);
         lock(&self.0).remove(&job);
         // What is left in the foreground of a terminal ends with it.
         if relayed.is_err() || task.terminal.as_ref().is_some_and(|it| it.streams[0]) {
@@ -96,7 +103,7 @@ impl Jobs {
         }
         Ok(match (process.wait()?, relayed?) {
             // A signal ended the wait for its output, so some may be missing, and that is no success.
-            (0, Some(signal)) => signal.saturating_add(128),
+            (status, Some(signal)) if status.success() => ExitStatus::from_raw(signal.into()),
             (status, _) => status,
         })
     }
@@ -115,7 +122,9 @@ impl Jobs {
                 if is_for_all || signal == Some(Signal::TERM) {
                     output.send(Notice::End(Some(number)));
                 }
-                let send = if is_for_all { kill_process_group } else { kill_process };
+                let is_job_control = matches!(signal, Some(Signal::STOP | Signal::CONT));
+                let send =
+                    if is_for_all || is_job_control { kill_process_group } else { kill_process };
                 _ = signal.map(|it| send(group, it));
             }
             JobControl::Resize(size) => {

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -12,15 +13,19 @@ use lacuna_protocol::agent_service::{
     AgentSocket, KILLED, MemfdPayload, PendingRequest, ServiceReply, ServiceRequest,
 };
 use lacuna_protocol::guest::{JobControl, JobSpec, JobTerminal};
-use nix::sys::signal::Signal;
+use nix::sys::signal::{SigSet, Signal};
 use rustix::fs::OFlags;
 
 use super::agent_wait::AgentWait;
 use crate::host::read;
+use crate::ui::job_control::{self, Reach, SessionTitle};
 use crate::ui::terminal::{is_in_foreground, nowhere, own_copy};
 
 pub struct Program {
-    client: PendingRequest,
+    client: Arc<PendingRequest>,
+    /// It is false for a primary's child, whose warden is not the shell's job.
+    follows_signals: bool,
+    title: Option<SessionTitle>,
     /// The terminal's settings, if the agent service makes it raw.
     terminal: Option<SavedTerminal>,
     /// `lacuna shell` sets it, to say why nothing happens yet.
@@ -33,6 +38,9 @@ pub struct Program {
 
 /// Two Ctrl-\ within this time end it, since a program that gets no keys may have no other way out.
 const IN_A_ROW: Duration = Duration::from_secs(2);
+
+/// A shell sends no signal when it brings a running job to the foreground.
+const FOREGROUND_POLL: Duration = Duration::from_millis(200);
 
 /// Whether the command was started with this signal ignored, as under `nohup`. A signalfd gets it all the same.
 pub fn is_ignored(signal: u8) -> bool {
@@ -47,6 +55,11 @@ fn outputs_are_one() -> bool {
     identity(io::stdout().as_fd()) == identity(io::stderr().as_fd())
 }
 
+/// A job in the background must not take the shell's keys.
+fn has_input() -> bool {
+    !io::stdin().is_terminal() || is_in_foreground(io::stdin())
+}
+
 fn size() -> [u16; 2] {
     let size = rustix::termios::tcgetwinsize(io::stdout())
         .or_else(|_| rustix::termios::tcgetwinsize(io::stderr()));
@@ -54,6 +67,11 @@ fn size() -> [u16; 2] {
 }
 
 impl Program {
+    /// Those that [`Program::signal`] wants, beside the ones that end a process.
+    pub fn signals() -> SigSet {
+        Signal::SIGWINCH | Signal::SIGTSTP
+    }
+
     /// The terminal is raw only if it is both the input and the output, so that pipelines keep theirs.
     pub fn start(
         agent_socket: &AgentSocket,
@@ -61,8 +79,7 @@ impl Program {
         is_main: bool,
     ) -> Result<Self> {
         let (input, output, errors) = (io::stdin(), io::stdout(), io::stderr());
-        // A job in the background must not take the shell's keys.
-        let has_input = !input.is_terminal() || is_in_foreground(&input);
+        let (has_input, follows_signals) = (has_input(), !is_main || !arguments.is_empty());
         let is_raw = has_input && input.is_terminal() && output.is_terminal();
         let streams = [is_raw, output.is_terminal(), errors.is_terminal()];
         let terminal = streams.contains(&true).then(|| JobTerminal {
@@ -84,8 +101,13 @@ impl Program {
             })?,
             streams,
         })?;
+        if follows_signals {
+            client.0.send(&ServiceRequest::FollowSignals)?;
+        }
         Ok(Self {
-            client,
+            client: client.into(),
+            follows_signals,
+            title: (is_raw && follows_signals).then(SessionTitle::show).flatten(),
             terminal: saved,
             agent_wait: None,
             has_exited: false,
@@ -111,10 +133,42 @@ impl Program {
                 self.agent_wait.map(|wait| wait.explain(&self.client)).transpose()?;
                 return Ok(None);
             }
+            ServiceReply::Suspended => return self.suspend().map(|()| None),
+            ServiceReply::Signalled { is_typed } => {
+                job_control::note_fatal_signal(if is_typed {
+                    Reach::Group
+                } else {
+                    Reach::Process
+                });
+                return Ok(None);
+            }
             _ => return Ok(None),
         };
         self.has_exited = status < 128;
         Ok(Some(status))
+    }
+
+    /// Stops this process, and lets the program go on when the shell continues it.
+    fn suspend(&mut self) -> Result<()> {
+        let had_title = self.title.take().is_some();
+        job_control::suspend(if self.terminal.is_some() { Reach::Group } else { Reach::Process });
+        let resume = |client: &PendingRequest, has_input| {
+            client.0.send(&ServiceRequest::Resume { has_input })?;
+            client.0.send(&ServiceRequest::ControlJob(JobControl::Resize(size())))
+        };
+        let is_in_front = has_input();
+        let _ended = resume(&self.client, is_in_front);
+        self.title = (had_title && is_in_front).then(SessionTitle::show).flatten();
+        let client = Arc::downgrade(&self.client);
+        if !is_in_front {
+            std::thread::Builder::new().spawn(move || {
+                while !has_input() {
+                    std::thread::sleep(FOREGROUND_POLL);
+                }
+                client.upgrade().map(|client| resume(&client, true))
+            })?;
+        }
+        Ok(())
     }
 
     pub fn quit(&self) {
@@ -126,6 +180,11 @@ impl Program {
         let control = match Signal::try_from(i32::from(number)).ok()? {
             Signal::SIGWINCH => JobControl::Resize(size()),
             _ if is_ignored(number) => return None,
+            Signal::SIGTSTP => {
+                let _ended =
+                    self.follows_signals.then(|| self.client.0.send(&ServiceRequest::Suspend));
+                return None;
+            }
             Signal::SIGQUIT
                 if self
                     .last_quit

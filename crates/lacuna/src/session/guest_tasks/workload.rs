@@ -24,6 +24,7 @@ use super::import::FileImport;
 use super::printing::Printing;
 use super::program::{Program, is_ignored};
 use super::safe_copy::{self, SafeCopies, SafeCopyPlan};
+use crate::ui::job_control::{Reach, note_fatal_signal};
 use crate::ui::message::say;
 use crate::ui::terminal::nowhere;
 
@@ -269,10 +270,18 @@ impl WorkloadDriver {
         let has_program = self.has_program();
         match &mut self.running {
             Some(Running::Program(program)) => program.signal(number),
-            _ if is(Signal::SIGWINCH) || has_program && is_ignored(number) => None,
+            _ if is(Signal::SIGWINCH)
+                || is(Signal::SIGTSTP)
+                || has_program && is_ignored(number) =>
+            {
+                None
+            }
             // One Ctrl-C too many must not cost the changes that are about to be reviewed.
             _ if is(Signal::SIGINT) && has_program && self.outcome.is_some() => None,
-            _ => Some(128 + number),
+            _ => {
+                has_program.then(|| note_fatal_signal(Reach::Process));
+                Some(128 + number)
+            }
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,7 @@ use lacuna_base::wait::{PollFlags, Sources, is_ready};
 use lacuna_guest::messages::ChunkKind;
 use rustix::io::Errno;
 
+use super::process::Process;
 use crate::monitor::Stream;
 
 const PIECE: usize = 32 << 10;
@@ -61,11 +62,16 @@ impl Output {
         Ok((Self { sources, notices, wake, buffer: vec![0; PIECE], ending: None }, notifier))
     }
 
-    /// `exit` is readable once the program has ended. Returns the signal that ended the wait for what it has
-    /// left behind, if one did.
-    pub fn relay(mut self, exit: &OwnedFd, mut stream: &Stream) -> io::Result<Option<u8>> {
+    /// Returns the signal that ended the wait for what the program has left behind, if one did.
+    pub fn relay(mut self, process: &mut Process, mut stream: &Stream) -> io::Result<Option<u8>> {
         stream.write_all(&ChunkKind::Started.with(&[]))?;
-        while !self.step(Some(exit), None, stream)?.0 {}
+        loop {
+            while !self.step(Some(process.source()), None, stream)?.0 {}
+            let Some(signal) = process.next_stop() else { break };
+            // A full-screen program has just given the terminal back.
+            self.step(None, Some(Duration::ZERO), stream)?;
+            stream.write_all(&ChunkKind::Stopped.with(&[signal]))?;
+        }
         let (was_asked_to_end, mut left) = (self.ending.take().is_some(), LINGER);
         while self.is_open() && !left.is_zero() {
             left = left.saturating_sub(self.step(None, Some(left), stream)?.1.max(PIECE_COST));
@@ -90,7 +96,7 @@ impl Output {
     /// Waits once. Returns whether `exit` is readable, and how long it waited.
     fn step(
         &mut self,
-        exit: Option<&OwnedFd>,
+        exit: Option<BorrowedFd>,
         patience: Option<Duration>,
         mut stream: &Stream,
     ) -> io::Result<(bool, Duration)> {
@@ -98,7 +104,7 @@ impl Output {
         for (index, (_, file)) in self.sources.iter().enumerate() {
             sources = sources.readable(Source::Stream(index), file);
         }
-        let sources = sources.readable_fd(Source::Exit, exit.map(AsFd::as_fd));
+        let sources = sources.readable_fd(Source::Exit, exit);
         let start = Instant::now();
         let ready = sources.wait(patience.map(|patience| start + patience))?;
         let waited = start.elapsed();

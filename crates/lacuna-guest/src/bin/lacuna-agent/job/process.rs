@@ -3,11 +3,10 @@
 
 use std::fs::File;
 use std::io::{self, PipeWriter, Read};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, ExitStatus, Stdio};
 
-use lacuna_base::wait::{self, PollFlags};
 use lacuna_guest::messages::{JobSpec, JobTerminal};
 use nix::libc;
 use nix::sys::signal::{SigSet, Signal};
@@ -29,6 +28,10 @@ pub struct Process {
     pub leader: Child,
     /// The agent's end of the pseudo-terminal.
     pub terminal: Option<File>,
+    /// The leader's reports, or the pidfd of a program that has no leader.
+    events: File,
+    /// The program's status, as its leader has reported it.
+    reported: Option<ExitStatus>,
 }
 
 /// A pseudo-terminal.
@@ -58,14 +61,13 @@ impl Pty {
 
 /// Runs between fork and exec, in a session's leader. When a leader ends, Linux hangs up on the terminal's
 /// foreground group, which would kill a script's `tee` before it has written all. So this process stays
-/// behind as the leader, as a shell would, and the call returns in a new one, whose ID goes to `report`.
-///
-/// That one is the agent's child. With a parent outside the session, Ctrl-Z cannot stop it.
+/// behind as the leader, as a shell would, and the call returns in its child. `report` gets the child's ID, and then
+/// its wait status each time that it stops, and when it ends.
 fn leave_a_leader(report: &PipeWriter) -> io::Result<()> {
     // Linux sends this signal to a process that takes the terminal from the background.
     let background_access = SigSet::from(Signal::SIGTTOU);
     background_access.thread_block()?;
-    let flags = libc::c_long::from(libc::CLONE_PARENT | libc::SIGCHLD);
+    let flags = libc::c_long::from(libc::SIGCHLD);
     // SAFETY: with these flags it is a fork, after which both copies only make system calls.
     let forked = unsafe { libc::syscall(libc::SYS_clone, flags, 0_u64, 0_u64, 0_u64, 0_u64) };
     let forked = i32::try_from(nix::errno::Errno::result(forked)?).unwrap_or_default();
@@ -75,19 +77,24 @@ fn leave_a_leader(report: &PipeWriter) -> io::Result<()> {
         tcsetpgrp(stdin(), getpid())?;
         return Ok(background_access.thread_unblock()?);
     };
-    rustix::stdio::dup2_stdout(pidfd_open(program, PidfdFlags::empty())?)?;
+    rustix::stdio::dup2_stdout(report)?;
     // SAFETY: nothing uses these descriptors again. One of them keeps the agent's `spawn` waiting.
     unsafe { libc::syscall(libc::SYS_close_range, 2_u32, u32::MAX, 0_u32) };
-    // This wait allocates nothing, as a forked copy of a program with threads must not.
-    let ended = wait::until_ready(stdout(), PollFlags::IN, None);
-    let status = ended.is_err() || tcsetpgrp(stdin(), getpid()).is_err();
+    while let Ok(Some((_, status))) =
+        retry_on_intr(|| waitpid(Some(program), WaitOptions::UNTRACED))
+    {
+        if !status.stopped() {
+            let _hung_up = tcsetpgrp(stdin(), getpid());
+        }
+        let _agent_is_gone = rustix::io::write(stdout(), &status.as_raw().to_ne_bytes());
+    }
     // SAFETY: `_exit` runs no handler and touches no memory.
-    unsafe { libc::_exit(status.into()) }
+    unsafe { libc::_exit(0) }
 }
 
-fn collect(id: Pid) -> io::Result<Option<u8>> {
-    let ended = retry_on_intr(|| waitpid(Some(id), WaitOptions::empty()))?;
-    Ok(ended.and_then(|(_, it)| lacuna_guest::exit_code(ExitStatus::from_raw(it.as_raw()))))
+fn next_number(reports: &mut impl Read) -> Option<i32> {
+    let mut bytes = [0; 4];
+    reports.read_exact(&mut bytes).ok().map(|()| i32::from_ne_bytes(bytes))
 }
 
 impl Process {
@@ -131,20 +138,30 @@ impl Process {
         let leader = command.spawn();
         // The command owns this process's copy of `report`, which must be closed before the read below.
         drop(command);
-        let mut id = [0; 4];
-        let id =
-            reported.read_exact(&mut id).ok().and_then(|()| Pid::from_raw(i32::from_ne_bytes(id)));
-        let leader = leader.inspect_err(|_| drop(id.map(collect)))?;
+        let (leader, id) = (leader?, next_number(&mut reported).and_then(Pid::from_raw));
+        let events = match id {
+            Some(_) => reported.into(),
+            None => pidfd_open(Pid::from_child(&leader), PidfdFlags::empty())?,
+        };
         let (id, terminal) = (id.unwrap_or(Pid::from_child(&leader)), pty.map(|pty| pty.ours));
-        Ok(Self { id, leader, terminal })
+        Ok(Self { id, leader, terminal, events: events.into(), reported: None })
     }
 
-    /// Returns the program's status, as a shell gives it.
-    pub fn wait(mut self) -> io::Result<u8> {
-        let status = collect(self.id)?;
-        if self.id != Pid::from_child(&self.leader) {
-            self.leader.wait()?;
-        }
-        Ok(status.unwrap_or(u8::MAX))
+    /// Readable when [`Process::next_stop`] has something.
+    pub fn source(&self) -> BorrowedFd<'_> {
+        self.events.as_fd()
+    }
+
+    /// Returns the signal that has stopped the program, or `None` if that has ended.
+    pub fn next_stop(&mut self) -> Option<u8> {
+        (self.id != Pid::from_child(&self.leader)).then_some(())?;
+        let status = ExitStatus::from_raw(next_number(&mut self.events)?);
+        self.reported = Some(status).filter(|it| it.stopped_signal().is_none());
+        status.stopped_signal()?.try_into().ok()
+    }
+
+    pub fn wait(mut self) -> io::Result<ExitStatus> {
+        let leaders = self.leader.wait()?;
+        Ok(self.reported.unwrap_or(leaders))
     }
 }

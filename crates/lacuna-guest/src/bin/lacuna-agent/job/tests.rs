@@ -4,8 +4,8 @@ use lacuna_guest::messages::{ExecEnvironment, JobTerminal};
 
 use super::*;
 
-/// Waits until the shell that started it has ended, without collecting it.
-const AFTER_EXIT: &str = "until grep -q zombie /proc/$$/status; do sleep 0.05; done";
+/// Waits until the shell that started it has ended.
+const AFTER_EXIT: &str = "while grep -qs 'State:.[^Z]' /proc/$$/status; do sleep 0.05; done";
 
 /// Plays the monitor.
 struct Job {
@@ -39,7 +39,7 @@ impl Job {
         let status = thread::spawn(move || {
             let status = jobs.supervise(0, &task, process, &theirs).unwrap();
             theirs.shutdown(std::net::Shutdown::Both).unwrap();
-            status
+            lacuna_guest::exit_code(status).unwrap()
         });
         Self { jobs, stream, status, folder }
     }
@@ -105,9 +105,11 @@ fn a_signal_that_ends_the_program_needs_no_second_one_for_what_it_leaves() {
 }
 
 #[test]
-fn on_a_terminal_the_program_gets_ctrl_c_and_signals_and_is_not_stopped_by_ctrl_z() {
+fn on_a_terminal_the_program_gets_ctrl_c_and_signals_and_its_stop_is_reported() {
     let script = "stty -echo; trap 'echo -n USR1' USR1; kill -TSTP 0; echo -n ready; while :; do sleep 0.05; done";
     let mut job = Job::start(script, true);
+    while job.piece().unwrap() != (ChunkKind::Stopped, "\x14".into()) {}
+    job.jobs.control(0, JobControl::Signal(18));
     job.expect("ready");
     job.jobs.control(0, JobControl::Signal(10));
     job.expect("USR1");
