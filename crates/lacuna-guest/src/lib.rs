@@ -2,6 +2,7 @@
 
 pub mod changes;
 pub mod chord;
+pub mod descriptors;
 pub mod layout;
 pub mod messages;
 pub mod private;

@@ -24,8 +24,8 @@ pub mod guest {
     pub use lacuna_guest::changes::*;
     pub use lacuna_guest::layout::*;
     pub use lacuna_guest::messages::*;
-    pub use lacuna_guest::safe_copy;
     pub use lacuna_guest::scope::{ExecScope, is_system_path};
+    pub use lacuna_guest::{descriptors, safe_copy};
     pub use lacuna_guest::{exit_code, random_mac};
 }
 

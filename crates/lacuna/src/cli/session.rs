@@ -29,6 +29,10 @@ pub fn run(config: SessionConfig, checkpoint: Option<&File>) -> Result<u8> {
         say(&format!("{}: command not found", name.display()));
         return Ok(NOT_FOUND);
     }
+    // An agent in an old checkpoint could not pass them on.
+    if config.exec().is_some() && runner::has_current_agent(&config) {
+        exec::inherited::adopt()?;
+    }
     let (config, origin) = runner::choose_origin(config)?;
     let has_booted = origin.is_none();
     let outcome = run_from(&config, origin, checkpoint);

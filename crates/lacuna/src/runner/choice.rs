@@ -7,6 +7,7 @@ use lacuna_images::recipe::{BuildOptions, DESKTOP_IMAGE};
 
 use super::origin::SavedOrigin;
 use super::probe::first_facts;
+use super::saved::SavedMachine;
 use super::{gateway, guests, safe_copy};
 use crate::config::{BuiltinGuest, DataSize, DocumentUse, SessionConfig, Start, Workload};
 use crate::host::capacity::MemoryCapacity;
@@ -48,6 +49,14 @@ pub fn choose_origin(mut config: SessionConfig) -> Result<(SessionConfig, Option
         Some(origin) => (origin.facts().apply(config), Some(origin)),
         None => (config, None),
     })
+}
+
+/// Only a checkpoint that is named can be out of date.
+pub fn has_current_agent(config: &SessionConfig) -> bool {
+    let Start::From(name) = &config.start else { return true };
+    CheckpointStore::of_user()
+        .and_then(|store| SavedMachine::open(&store, name))
+        .is_ok_and(|it| it.is_up_to_date())
 }
 
 fn fits_in_memory(origin: &SavedOrigin) -> bool {

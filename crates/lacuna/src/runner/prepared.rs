@@ -176,6 +176,7 @@ fn guest_tasks(config: &SessionConfig, has_window: bool) -> Result<(GuestTasks, 
         && !config.role.is_public()
         && !config.is_safe_copy();
     if config.exec().is_some() {
+        guest_tasks.workload.inherited = exec::inherited::for_program(config)?;
         agent_config.environment =
             Some(MemfdPayload::pack(&exec::environment(config, has_window)?)?);
     }

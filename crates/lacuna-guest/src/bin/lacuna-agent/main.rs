@@ -28,6 +28,7 @@ use std::io::{self, Write};
 use std::process::{Command, ExitCode, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use lacuna_guest::descriptors;
 use lacuna_guest::safe_copy::{DPI, PRINT_DPI, RENDER, RENDER_FOR_PRINT, WRITE};
 
 use crate::account::Account;
@@ -65,6 +66,8 @@ fn main() -> ExitCode {
             Ok(outcome) => return (outcome as u8).into(),
             Err(error) => Err(error),
         },
+        [descriptors::CARRY, number, mode] => exec::descriptors::carry(number, mode),
+        [descriptors::WITH, ..] => return exec::descriptors::run_with(&arguments[1..]).into(),
         ["tokens"] => tokens::command(),
         ["serve", user] => serve_user(user),
         ["serve"] => serve_user(&env::var("SUDO_USER").unwrap_or("root".into())),

@@ -1,5 +1,6 @@
 //! `lacuna exec`: what its program gets from this process.
 
+pub mod inherited;
 pub mod kernel;
 mod variables;
 

@@ -3,6 +3,7 @@
 mod agent_wait;
 mod bar_requests;
 mod children;
+mod descriptors;
 mod document;
 mod dropped;
 mod folder;

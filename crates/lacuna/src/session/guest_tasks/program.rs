@@ -17,6 +17,7 @@ use nix::sys::signal::{SigSet, Signal};
 use rustix::fs::OFlags;
 
 use super::agent_wait::AgentWait;
+use super::descriptors::CarriedDescriptors;
 use crate::host::read;
 use crate::ui::job_control::{self, Reach, SessionTitle};
 use crate::ui::terminal::{is_in_foreground, nowhere, own_copy};
@@ -26,6 +27,9 @@ pub struct Program {
     /// It is false for a primary's child, whose warden is not the shell's job.
     follows_signals: bool,
     title: Option<SessionTitle>,
+    pub descriptors: CarriedDescriptors,
+    /// The status of a program that has ended, while its descriptors' last output arrives.
+    status: Option<u8>,
     /// The terminal's settings, if the agent service makes it raw.
     terminal: Option<SavedTerminal>,
     /// `lacuna shell` sets it, to say why nothing happens yet.
@@ -107,6 +111,8 @@ impl Program {
         Ok(Self {
             client: client.into(),
             follows_signals,
+            descriptors: CarriedDescriptors::default(),
+            status: None,
             title: (is_raw && follows_signals).then(SessionTitle::show).flatten(),
             terminal: saved,
             agent_wait: None,
@@ -118,13 +124,21 @@ impl Program {
 
     /// Readable when [`Program::handle_event`] has something.
     pub fn source(&self) -> BorrowedFd<'_> {
-        self.client.0.as_fd()
+        self.status.and(self.descriptors.source()).unwrap_or(self.client.0.as_fd())
     }
 
     /// Returns its status, once it has one.
     pub fn handle_event(&mut self) -> Result<Option<u8>> {
+        if self.status.is_some() {
+            self.descriptors.handle_event()?;
+            return Ok(self.status.filter(|_| self.descriptors.source().is_none()));
+        }
         let status = match self.client.next_reply()? {
-            ServiceReply::Exited(status) => status,
+            ServiceReply::Exited(status) => {
+                self.descriptors.finish();
+                self.status = self.descriptors.source().map(|_| status);
+                status
+            }
             ServiceReply::Abandoned(status) => {
                 self.is_abandoned = true;
                 status
@@ -145,7 +159,7 @@ impl Program {
             _ => return Ok(None),
         };
         self.has_exited = status < 128;
-        Ok(Some(status))
+        Ok(self.status.is_none().then_some(status))
     }
 
     /// Stops this process, and lets the program go on when the shell continues it.

@@ -3,7 +3,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, PipeReader};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
@@ -19,11 +19,13 @@ use lacuna_protocol::guest::{CLOSING_TIME, ChangeFilter, JobSpec};
 use nix::sys::signal::Signal;
 
 use super::agent_wait::AgentWait;
+use super::descriptors::CarriedDescriptors;
 use super::document::{Document, ViewerEvent};
 use super::import::FileImport;
 use super::printing::Printing;
 use super::program::{Program, is_ignored};
 use super::safe_copy::{self, SafeCopies, SafeCopyPlan};
+use crate::host::exec::inherited::Passage;
 use crate::ui::job_control::{Reach, note_fatal_signal};
 use crate::ui::message::say;
 use crate::ui::terminal::nowhere;
@@ -45,7 +47,7 @@ pub enum WorkloadKind {
 }
 
 enum Running {
-    Program(Program),
+    Program(Box<Program>),
     Document(Document),
     SafeCopies(SafeCopies),
     /// The one job of a renderer or of the Tor gateway.
@@ -73,6 +75,8 @@ pub struct WorkloadDriver {
     running: Option<Running>,
     /// A program starts only once this pipe has ended, since it would not wait for its network.
     pub awaited_network: Option<PipeReader>,
+    /// The further descriptors of the program.
+    pub inherited: Vec<(RawFd, Passage)>,
     pub may_print: bool,
     pub printing: Option<Printing>,
     /// The ending waits for this pipe, since the user may close a document as soon as they have printed it.
@@ -107,6 +111,7 @@ impl WorkloadDriver {
             importing: None,
             running: None,
             awaited_network: None,
+            inherited: Vec::new(),
             may_print: false,
             printing: None,
             awaited_print: None,
@@ -165,7 +170,12 @@ impl WorkloadDriver {
                 Some(Running::Helper(run_tor(&self.agent_socket, options)?))
             }
             WorkloadKind::Program(arguments) => {
-                Some(Running::Program(Program::start(&self.agent_socket, arguments.clone(), true)?))
+                let inherited = std::mem::take(&mut self.inherited);
+                let (descriptors, command) =
+                    CarriedDescriptors::start(&self.agent_socket, inherited, arguments.clone())?;
+                let mut program = Program::start(&self.agent_socket, command, true)?;
+                program.descriptors = descriptors;
+                Some(Running::Program(program.into()))
             }
             WorkloadKind::Documents(count) => {
                 let names = imported.into_iter().take(*count).collect();

@@ -1,5 +1,6 @@
 //! What only `lacuna exec` needs: a system that is made of the host's own files.
 
+pub mod descriptors;
 mod dhcp;
 pub mod display;
 mod drivers;
@@ -25,7 +26,7 @@ use crate::{cgroup, during};
 /// How the first process starts the rest of the agent.
 pub const SERVE: &str = "serve-exec";
 const KIT: &str = "/run/lacuna/kit";
-const AGENT: &str = "/usr/local/bin/lacuna-agent";
+const AGENT: &str = lacuna_guest::descriptors::AGENT_PATH;
 /// The overlay's layers, which only root can reach.
 pub const LOWER: &str = "/run/lacuna/layers/host";
 pub const UPPER: &str = "/run/lacuna/layers/scratch/upper";
