@@ -34,22 +34,18 @@ fn lenient(command: clap::Command) -> clap::Command {
 /// The command line with the settings of the profile that it names, if it does.
 fn with_profile(commands: &clap::Command, matches: &ArgMatches) -> Result<Option<Vec<OsString>>> {
     let (words, given) = match matches.subcommand() {
-        Some((name @ ("run" | "doctor" | "primary"), given)) => (vec![name], given),
+        Some((name @ ("run" | "doctor" | "primary" | "exec" | "open"), given)) => {
+            (vec![name], given)
+        }
         Some(("checkpoint", matches)) => match matches.subcommand() {
             Some(("create", given)) => (vec!["checkpoint", "create"], given),
             _ => return Ok(None),
         },
         _ => return Ok(None),
     };
-    let command = words.iter().try_fold(commands, |outer, word| outer.find_subcommand(word));
-    let (Some(path), Some(run), Some(command)) =
-        (profile::named_in(given), commands.find_subcommand("run"), command)
-    else {
-        return Ok(None);
-    };
-    let name = given.try_get_raw("name").ok().flatten().into_iter().flatten().map(Into::into);
-    let settings = profile::expand(path, run, (command, given))?;
-    Ok(Some(words.into_iter().map(Into::into).chain(name).chain(settings).collect()))
+    profile::named_in(given)?
+        .map(|path| profile::expand(&path, commands, &words, given))
+        .transpose()
 }
 
 /// `arguments` begin with the command's name. A wrong command line is a [`clap::Error`].

@@ -40,6 +40,7 @@ pub struct SessionConfig {
     pub save: Vec<PathBuf>,
     #[serde(with = "paths")]
     pub scratch: Option<PathBuf>,
+    pub address: Option<String>,
     pub require: Vec<Requirement>,
     pub emulate: bool,
     pub trace: bool,

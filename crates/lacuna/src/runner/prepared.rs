@@ -171,6 +171,7 @@ fn guest_tasks(config: &SessionConfig, has_window: bool) -> Result<(GuestTasks, 
         (None, None) => WorkloadKind::System,
     };
     let (mut guest_tasks, mut agent_config) = GuestTasks::new(config, kind, imports, &rules)?;
+    guest_tasks.workload.address.clone_from(&config.address);
     guest_tasks.workload.may_print = has_window
         && config.is_desktop_guest()
         && !config.role.is_public()

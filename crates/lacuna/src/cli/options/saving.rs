@@ -12,7 +12,10 @@ pub fn hide_the_hosts(option: Arg) -> Arg {
 }
 
 fn hide_a_sessions(option: Arg) -> Arg {
-    hide(hide_the_hosts(option), &["import", "from", "no_checkpoint", "require", "keep_in_ram"])
+    hide(
+        hide_the_hosts(option),
+        &["address", "import", "from", "no_checkpoint", "require", "keep_in_ram"],
+    )
 }
 
 fn hide(option: Arg, ids: &[&str]) -> Arg {

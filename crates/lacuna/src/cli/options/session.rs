@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 
 use crate::cli::help;
@@ -21,6 +21,9 @@ pub struct RunOptions {
     /// Start the desktop guest, after building it if need be
     #[arg(long)]
     pub desktop: bool,
+    /// Open this web address in the desktop guest's Firefox
+    #[arg(long, value_name = "URL", value_parser = web_address)]
+    pub address: Option<String>,
     #[command(flatten)]
     pub drives: DriveOptions,
     /// What starts the image
@@ -46,6 +49,16 @@ pub struct RunOptions {
 }
 
 #[derive(Args)]
+pub struct ProfileOptions {
+    /// Take options from this profile: a file, or a name in ~/.config/lacuna/profiles
+    #[arg(long, value_name = "NAME")]
+    profile: Option<PathBuf>,
+    /// Give the profile the files and devices that it names, without asking
+    #[arg(long)]
+    trust_profile: bool,
+}
+
+#[derive(Args)]
 pub struct SaveOptions {
     /// Save every change at or under this path on the host, with no question; can be repeated
     #[arg(long, value_name = "PATH", allow_hyphen_values = true)]
@@ -63,6 +76,8 @@ pub struct OpenOptions {
     pub safe_copy: bool,
     #[command(flatten)]
     pub saving: SaveOptions,
+    #[command(flatten)]
+    profile: ProfileOptions,
     #[command(flatten)]
     pub session: SessionOptions,
 }
@@ -94,9 +109,11 @@ pub struct ExecOptions {
     #[command(flatten)]
     pub saving: SaveOptions,
     #[command(flatten)]
+    profile: ProfileOptions,
+    #[command(flatten)]
     pub session: SessionOptions,
     /// The program and its arguments
-    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    #[arg(value_name = "PROGRAM", required_unless_present = "profile", trailing_var_arg = true)]
     pub program: Vec<OsString>,
 }
 
@@ -151,7 +168,7 @@ pub struct SessionOptions {
 
 #[derive(Args)]
 pub struct ImageOptions {
-    /// A raw, qcow2 or ISO image, or a profile whose name ends in .toml [default: the starter guest]
+    /// A raw, qcow2 or ISO image, or a profile: a .toml file, or a name in ~/.config/lacuna/profiles [default: the starter guest]
     #[arg(value_name = "IMAGE")]
     pub path: Option<PathBuf>,
     /// Give the profile the files and devices that it names, without asking
@@ -170,6 +187,13 @@ pub enum FirmwareChoice {
     Bios,
     /// OVMF
     Uefi,
+}
+
+fn web_address(text: &str) -> Result<String, &'static str> {
+    let scheme = text.split_once("://").map(|it| it.0.to_lowercase());
+    matches!(scheme.as_deref(), Some("http" | "https"))
+        .then(|| text.into())
+        .ok_or("it must start with https:// or http://")
 }
 
 impl SessionOptions {
@@ -197,6 +221,7 @@ impl SessionOptions {
             tokens: self.tokens.clone(),
             import: self.import.clone(),
             save: Vec::new(),
+            address: None,
             scratch: self.scratch.clone(),
             require: self.require.clone(),
             emulate: self.emulate,
@@ -234,7 +259,12 @@ impl RunOptions {
             share: self.share.clone(),
             ..GuestConfig::default()
         };
-        self.session.config(Workload::Guest(guest.into()), role)
+        ensure!(
+            self.address.is_none() || self.desktop || self.session.from.is_some(),
+            "--address needs --desktop"
+        );
+        let config = self.session.config(Workload::Guest(guest.into()), role)?;
+        Ok(SessionConfig { address: self.address.clone(), ..config })
     }
 }
 

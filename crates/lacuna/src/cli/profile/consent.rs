@@ -10,7 +10,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use lacuna_protocol::MessageBox;
 
 use super::file::Profile;
-use super::{IMAGE, Setting};
+use super::{IMAGE, PROGRAM, Setting};
 use crate::config::Net;
 use crate::host::folders;
 use crate::host::image::{is_disk_image, is_named_as_disk_image, open_quietly};
@@ -77,7 +77,8 @@ fn request(profile: &Profile, setting: &Setting, is_image_alone: bool) -> Result
         (
             "memory" | "keep-in-ram" | "cpus" | "firmware" | "cmdline" | "disk-size" | "desktop"
             | "console" | "scratch" | "require" | "emulate" | "net-only" | "no-checkpoint"
-            | "token-ask" | "hardware",
+            | "token-ask" | "hardware" | "address" | "untrusted" | "hide" | "hide-home"
+            | "clear-env" | PROGRAM,
             _,
         ) => return Ok(None),
         ("audio" | "display" | "input" | "net", _)
@@ -98,8 +99,11 @@ fn request(profile: &Profile, setting: &Setting, is_image_alone: bool) -> Result
         ) => {
             return file(value.as_ref(), "read");
         }
-        ("share", _) => return file(value.as_ref(), "read everything in"),
+        ("share" | "show", _) => return file(value.as_ref(), "read everything in"),
         ("token", _) => return file(value.as_ref(), "sign and decrypt with the key in"),
+        ("save", _) => format!("change the files in {shown}, with no question"),
+        ("env", _) => format!("have the variable {shown}"),
+        ("root", _) => "be root in the guest".into(),
         ("from", _) => format!("start from your checkpoint {shown}"),
         ("audio", _) => "use the microphone".into(),
         ("input", _) => "take the USB keyboard and mouse".into(),
@@ -125,7 +129,11 @@ pub fn obtain(profile: &Profile, flags: &[Setting]) -> Result<()> {
             && profile.settings.iter().all(|it| tunnel_of(it).is_none());
     let requests =
         profile.settings.iter().filter_map(|it| request(profile, it, is_image_alone).transpose());
-    let requests = requests.collect::<Result<Vec<_>>>()?;
+    let mut requests = requests.collect::<Result<Vec<_>>>()?;
+    let program = profile.settings.iter().filter(|it| it.key == PROGRAM).flat_map(|it| &it.value);
+    let program = Vec::from_iter(program);
+    requests
+        .extend((!program.is_empty()).then(|| format!("run {program:?}, among the host's files")));
     if requests.is_empty() {
         let image = profile.settings.iter().find(|it| it.key == IMAGE);
         if let Some(image) = image.and_then(|it| Path::new(it.value.as_ref()?).canonicalize().ok())

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Arg, ArgAction, Command, ValueHint};
 use toml::de::{DeTable, DeValue};
 
-use super::{IMAGE, Setting, key_of};
+use super::{IMAGE, PROGRAM, Setting, key_of, words};
 use crate::cli::usage;
 use crate::config::Net;
 use crate::config::paths::{from_home, is_profile};
@@ -74,14 +74,14 @@ impl Reader<'_> {
 
     fn unknown(&self, key: &str) -> String {
         let spelled = key.trim_start_matches('-').to_lowercase().replace('_', "-");
-        let keys = self.options().map(key_of).chain(["version"]);
+        let keys = self.options().map(key_of).chain(["version", PROGRAM]);
         let nearest = keys
             .map(|known| (strsim::jaro_winkler(known, &spelled), known))
             .max_by(|first, second| first.0.total_cmp(&second.0));
         match nearest {
             Some((0.75.., known)) => format!("unknown key \"{key}\"; did you mean \"{known}\"?"),
             _ => format!(
-                "unknown key \"{key}\"; the keys are \"image\" and the options in `lacuna run --help`"
+                "unknown key \"{key}\"; the keys are \"image\", \"program\" and the options in `lacuna run --help` and `lacuna exec --help`"
             ),
         }
     }
@@ -102,6 +102,21 @@ impl Reader<'_> {
             key != "trace",
             "a profile cannot turn tracing on, since that exposes the session; give --trace on the command line"
         );
+        if key == PROGRAM {
+            let words = match value {
+                DeValue::Array(words) => words.iter().map(|word| word.get_ref()).collect(),
+                _ => vec![value],
+            };
+            let word = |word| {
+                Some(Setting {
+                    key: key.into(),
+                    value: Some(text_of(word).filter(|it| !it.contains('\0'))?.into()),
+                })
+            };
+            let words: Option<Vec<_>> = words.into_iter().map(word).collect();
+            return words
+                .context("program is a name in quotes, or a list of that and its arguments");
+        }
         let option =
             self.options().find(|it| key_of(it) == key).with_context(|| self.unknown(key))?;
         let values = match (option.get_action(), value) {
@@ -143,7 +158,11 @@ impl Reader<'_> {
     }
 
     fn checked(&self, setting: Setting) -> Result<Setting> {
-        let parsed = self.run.clone().no_binary_name(true).try_get_matches_from(setting.words());
+        let parsed = self
+            .run
+            .clone()
+            .no_binary_name(true)
+            .try_get_matches_from(words([&setting].into_iter()));
         parsed.map(|_| setting).map_err(|error| anyhow!(usage::complaint(&error)))
     }
 }

@@ -36,6 +36,16 @@ pub enum ViewerEvent {
     Closed(Result<u8>),
 }
 
+/// Starts the desktop guest's browser. Dropping the result closes that.
+pub fn browse(agent_socket: &AgentSocket, address: &str) -> Result<PendingRequest> {
+    let arguments = ["sh", "-c", r#". lacuna-desktop-env; exec firefox-esr "$0""#, address]
+        .map(Into::into)
+        .into();
+    let task = MemfdPayload::pack(&JobSpec { arguments, ..JobSpec::default() })?;
+    let streams = [nowhere()?, nowhere()?, nowhere()?].map(Descriptor::new);
+    Ok(agent_socket.ask(&ServiceRequest::Run { task, streams })?)
+}
+
 impl Document {
     /// What the viewer prints is session data, and goes nowhere.
     pub fn open(agent_socket: &AgentSocket, names: Vec<OsString>) -> Result<Self> {

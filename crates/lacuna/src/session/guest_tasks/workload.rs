@@ -20,7 +20,7 @@ use nix::sys::signal::Signal;
 
 use super::agent_wait::AgentWait;
 use super::descriptors::CarriedDescriptors;
-use super::document::{Document, ViewerEvent};
+use super::document::{self, Document, ViewerEvent};
 use super::import::FileImport;
 use super::printing::Printing;
 use super::program::{Program, is_ignored};
@@ -77,6 +77,9 @@ pub struct WorkloadDriver {
     pub awaited_network: Option<PipeReader>,
     /// The further descriptors of the program.
     pub inherited: Vec<(RawFd, Passage)>,
+    /// For `--address`, and then the request that runs the browser.
+    pub address: Option<String>,
+    browser: Option<PendingRequest>,
     pub may_print: bool,
     pub printing: Option<Printing>,
     /// The ending waits for this pipe, since the user may close a document as soon as they have printed it.
@@ -112,6 +115,8 @@ impl WorkloadDriver {
             running: None,
             awaited_network: None,
             inherited: Vec::new(),
+            address: None,
+            browser: None,
             may_print: false,
             printing: None,
             awaited_print: None,
@@ -137,7 +142,8 @@ impl WorkloadDriver {
 
     pub fn start(&mut self) -> Result<()> {
         self.printing = self.may_print.then(|| Printing::start(self.agent_socket.clone()));
-        let network = self.awaited_network.take().filter(|_| self.has_program());
+        let network =
+            self.awaited_network.take().filter(|_| self.has_program() || self.address.is_some());
         if self.imports.is_empty() && network.is_none() {
             return self.run(Vec::new());
         }
@@ -157,7 +163,14 @@ impl WorkloadDriver {
 
     fn run(&mut self, imported: Vec<OsString>) -> Result<()> {
         self.running = match &mut self.purpose {
-            WorkloadKind::System => None,
+            WorkloadKind::System => {
+                self.browser = self
+                    .address
+                    .take()
+                    .map(|it| document::browse(&self.agent_socket, &it))
+                    .transpose()?;
+                None
+            }
             WorkloadKind::SafeCopies(plan) => {
                 let start = |plan| SafeCopies::start(plan, &self.destinations);
                 plan.take().map(start).transpose()?.map(Running::SafeCopies)
