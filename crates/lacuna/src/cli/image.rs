@@ -49,7 +49,7 @@ pub fn build(options: &ImageBuildOptions) -> Result<()> {
         message::say(next_step);
         // A script that builds a guest gets no process that outlasts it.
         if is_desktop {
-            upkeep::start(emulate, true);
+            upkeep::start(emulate, true, false);
         }
     }
     Ok(message::print(&format!("{}\n", path.display()))?)
@@ -93,7 +93,7 @@ impl Row {
 
 pub fn list(json: bool) -> Result<()> {
     let rows = [BuiltinGuest::Minimal, BuiltinGuest::Desktop, BuiltinGuest::Tor].map(Row::of);
-    [Job::Refresh, Job::Checkpoint, Job::GatewayCheckpoint]
+    [Job::Refresh, Job::Checkpoint, Job::GatewayCheckpoint, Job::ExecCheckpoint]
         .into_iter()
         .filter_map(Job::failure)
         .for_each(|it| message::say(&it));

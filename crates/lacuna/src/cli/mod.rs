@@ -84,8 +84,8 @@ fn execute(command: Command) -> Result<u8> {
         Command::Verify(options) => return verify::run(&options),
         Command::Image(ImageCommand::Build(options)) => image::build(&options)?,
         Command::Image(ImageCommand::List { json }) => image::list(json)?,
-        Command::Image(ImageCommand::Upkeep { emulate, in_background }) => {
-            upkeep::run(emulate, in_background)?
+        Command::Image(ImageCommand::Upkeep { emulate, in_background, exec }) => {
+            upkeep::run(emulate, in_background, exec)?
         }
         Command::Launcher(LauncherCommand::Install { emulate }) => launcher::install(emulate)?,
         Command::Launcher(LauncherCommand::Remove) => launcher::remove()?,

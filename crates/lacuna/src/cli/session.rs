@@ -12,7 +12,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
 use rustix::process::set_parent_process_death_signal;
 
-use crate::config::{Net, SessionConfig};
+use crate::config::{Net, SessionConfig, Start};
 use crate::host::{exec, hibernation, seat};
 use crate::plan::{Console, Peripherals};
 use crate::runner::{self, InnerSession, SavedOrigin};
@@ -39,7 +39,14 @@ pub fn run(config: SessionConfig, checkpoint: Option<&File>) -> Result<u8> {
     // A helper ends while the session that started it goes on.
     let has_tor = config.network.net == Net::Tor;
     if (config.is_desktop_guest() || has_tor) && !config.role.is_public() && !config.is_helper() {
-        runner::upkeep::start(config.emulate, has_booted || has_tor);
+        runner::upkeep::start(config.emulate, has_booted || has_tor, false);
+    }
+    if config.exec().is_some()
+        && has_booted
+        && config.start == Start::Quickest
+        && !config.role.is_public()
+    {
+        runner::upkeep::start(config.emulate, true, true);
     }
     outcome
 }

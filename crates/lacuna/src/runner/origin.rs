@@ -81,8 +81,12 @@ impl SavedOrigin {
         let (mut fitting, mut reasons) = (Vec::new(), Vec::new());
         let mut pass_over = |name: &CheckpointName, cause: anyhow::Error, fix: &str| {
             // Lacuna renews its own.
-            let fix =
-                if name.to_string().starts_with(CheckpointName::AUTOMATIC) { "" } else { fix };
+            let is_automatic = name.to_string().starts_with(CheckpointName::AUTOMATIC);
+            let fix = if is_automatic { "" } else { fix };
+            // A program's standard error is no place for news of a checkpoint that nobody asked for.
+            if is_automatic && config.exec().is_some() {
+                return;
+            }
             reasons.push(format!(
                 "this session boots, and does not use the checkpoint {name}: {cause:#}{fix}"
             ))

@@ -16,7 +16,10 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::guests;
 use super::origin::SavedOrigin;
-use crate::config::{BuiltinGuest, CheckpointName, GuestConfig, Role, SessionConfig, Workload};
+use super::probe::first_facts;
+use crate::config::{
+    BuiltinGuest, CheckpointName, ExecConfig, GuestConfig, Role, SessionConfig, Workload,
+};
 use crate::plan::{Console, Peripherals};
 use crate::ui::message::say;
 
@@ -33,6 +36,7 @@ const NICENESS: i32 = 10;
 pub enum Job {
     Checkpoint,
     GatewayCheckpoint,
+    ExecCheckpoint,
     Refresh,
 }
 
@@ -72,12 +76,23 @@ fn lacks_gateway_checkpoint(emulate: bool) -> bool {
         && SavedOrigin::current(&config, peripherals).is_err()
 }
 
+fn lacks_exec_checkpoint(emulate: bool) -> bool {
+    let config = SessionConfig {
+        workload: Workload::Exec(ExecConfig::default()),
+        emulate,
+        ..Default::default()
+    };
+    Peripherals::choose(&config, &first_facts(None))
+        .is_ok_and(|it| SavedOrigin::current(&config, it).is_err())
+}
+
 impl Job {
     fn note(self) -> Result<PathBuf> {
         let name = match self {
             Self::Refresh => "refresh.failure",
             Self::Checkpoint => "checkpoint.failure",
             Self::GatewayCheckpoint => "gateway.failure",
+            Self::ExecCheckpoint => "exec.failure",
         };
         Ok(cache_folder()?.join(name))
     }
@@ -88,6 +103,7 @@ impl Job {
         match self {
             Self::Refresh => old_guest().map(|_| format!("the last refresh failed: {cause}")),
             Self::Checkpoint => Some(format!("the last checkpoint failed: {cause}")),
+            Self::ExecCheckpoint => Some(format!("the last checkpoint for exec failed: {cause}")),
             Self::GatewayCheckpoint => {
                 Some(format!("the Tor gateway's last checkpoint failed: {cause}"))
             }
@@ -112,6 +128,12 @@ impl Job {
             Self::GatewayCheckpoint => lacks_gateway_checkpoint(emulate).then(|| {
                 format!(
                     "checkpoint create {}tor{suffix} --replace --tor-gateway{option}",
+                    CheckpointName::AUTOMATIC
+                )
+            }),
+            Self::ExecCheckpoint => lacks_exec_checkpoint(emulate).then(|| {
+                format!(
+                    "checkpoint create {}exec{suffix} --replace --exec{option}",
                     CheckpointName::AUTOMATIC
                 )
             }),
@@ -166,8 +188,9 @@ fn random_delay() -> Result<Duration> {
     Ok(Duration::from_secs(u64::from(u32::from_le_bytes(bytes)) % LONGEST_DELAY.as_secs()))
 }
 
-/// Does what is due. Only in the background do the user's settings hold it back.
-pub fn run(emulate: bool, is_in_background: bool) -> Result<()> {
+/// Does what is due. Only in the background do the user's settings hold it back. Only someone who uses `exec`
+/// gets a checkpoint for it.
+pub fn run(emulate: bool, is_in_background: bool, is_for_exec: bool) -> Result<()> {
     if is_in_background {
         // Closing the terminal must not end it, and the warden's blocked signals must.
         let _leads_a_group = rustix::process::setsid();
@@ -191,13 +214,14 @@ pub fn run(emulate: bool, is_in_background: bool) -> Result<()> {
     }
     let settings = GuestSettings::of_user()?;
     let make_checkpoint = || {
-        for job in [Job::GatewayCheckpoint, Job::Checkpoint] {
+        let guests = [Job::GatewayCheckpoint, Job::Checkpoint];
+        for job in if is_for_exec { &[Job::ExecCheckpoint][..] } else { &guests }.iter().copied() {
             let _noted =
                 (settings.makes_checkpoint && !job.has_just_failed()).then(|| upkeep.run(job));
         }
     };
     make_checkpoint();
-    if settings.refreshes && old_guest().is_some() {
+    if settings.refreshes && !is_for_exec && old_guest().is_some() {
         std::thread::sleep(random_delay()?);
         upkeep.refresh()?;
         make_checkpoint();
@@ -210,7 +234,7 @@ fn may_start(switch: Option<&str>, is_emulated: bool) -> bool {
 }
 
 /// Starts [`run`] in the background, where it outlasts this process and its terminal. Nobody waits for its result.
-pub fn start(emulate: bool, may_lack_checkpoint: bool) {
+pub fn start(emulate: bool, may_lack_checkpoint: bool, is_for_exec: bool) {
     // The lab and `lacuna verify` run their sessions in the emulated host.
     let is_emulated = emulate || Path::new(lacuna_emulator::STATE).exists();
     if !may_start(env::var(SWITCH).ok().as_deref(), is_emulated) {
@@ -219,12 +243,13 @@ pub fn start(emulate: bool, may_lack_checkpoint: bool) {
     let start = || {
         let settings = GuestSettings::of_user()?;
         if settings.makes_checkpoint && may_lack_checkpoint
-            || settings.refreshes && old_guest().is_some()
+            || settings.refreshes && !is_for_exec && old_guest().is_some()
         {
             let mut command = Command::new(env::current_exe()?);
             command
                 .args(["image", "upkeep", "--in-background"])
-                .args(emulate.then_some("--emulate"));
+                .args(emulate.then_some("--emulate"))
+                .args(is_for_exec.then_some("--exec"));
             // The folder could tell what the session was about.
             command.current_dir("/").env_remove("PWD").env_remove("OLDPWD");
             command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;

@@ -176,6 +176,8 @@ pub enum ImageCommand {
         emulate: bool,
         #[arg(long, hide = true)]
         in_background: bool,
+        #[arg(long, hide = true)]
+        exec: bool,
     },
 }
 
