@@ -2,6 +2,7 @@
 
 mod agent;
 mod changes;
+mod habits;
 mod program;
 mod residue;
 mod terminal;

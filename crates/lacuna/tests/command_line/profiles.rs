@@ -170,3 +170,19 @@ fn the_terminal_asks_and_an_always_holds_until_the_profile_changes() {
         unasked("needs your consent");
     }
 }
+
+#[test]
+fn a_stored_profile_is_found_by_its_name_and_its_program_needs_consent() {
+    let folder = Folder::with(
+        r#"mkdir -p lacuna/profiles; cd lacuna/profiles; echo "hide = '/no/such'" >hiding.toml
+        printf "untrusted = true\r\nprogram = ['no-such-program', '--flag']\r\n" >build.toml
+        printf "desktop = true\nprogram = 'true'" >both.toml; echo "address = '-x'" >page.toml"#,
+    );
+    folder.refuses(&format!("exec --profile hiding {STOP} -- true"), &["cannot hide /no/such"]);
+    folder.refuses("run build", &["needs your consent", r#"run ["no-such-program", "--flag"]"#]);
+    assert_eq!(folder.lacuna("run build --trust-profile").0, Some(127));
+    folder.refuses(&format!("exec --profile build {STOP} -- true"), &[REACHED]);
+    folder.refuses("open --profile other file", &["there is no", "lacuna/profiles/other.toml"]);
+    folder.refuses("run both", &["either a program or a system"]);
+    folder.refuses("run page", &["https://"]);
+}
