@@ -14,6 +14,7 @@ fn it_covers_every_ending_and_every_channel() {
             "files modules all killed: exposed not_claimed",
             "token modules all killed: sealed holds",
             "network modules all killed: sealed holds",
+            "network modules all killed: sealed holds",
             "audio modules all killed: sealed holds",
             "usb modules power-off: scrubbed holds",
             "input modules all killed: sealed holds",

@@ -68,6 +68,7 @@ pub const ALL: &[Experiment] = &[
     files::FILES,
     files::TOKEN,
     network::BRIDGE,
+    network::GATEWAY,
     sound::CARD,
     usb::STICK,
     usb::KEYBOARD,
@@ -85,7 +86,7 @@ pub fn write_files(folder: &Path) -> Result<()> {
         network::write(folder, side)?;
         usb::write(folder, side)?;
     }
-    Ok(())
+    network::link_gateway(&folder.join("state"))
 }
 
 /// QEMU runs in `state/`.
@@ -122,7 +123,9 @@ impl Experiment {
         let Self { channel, route, command, .. } = *self;
         let doctor = format!("as-tester \"env {} lacuna doctor --json {route}\"", desktop::CLIENT);
         let level = host.diagnose(&doctor)?.channel(channel)?.level.clone();
-        let older_keys = host.keys()?;
+        let mut older_keys = host.keys()?;
+        // NIST SP 800-90A fixes this key, so each program that uses OpenSSL expands it, as the gateway's tor does.
+        older_keys.insert(std::array::from_fn(|index| index.to_le_bytes()[0]));
         let shell = if self.is_roots { "sh -c" } else { "as-tester" };
         let mut guest =
             host.enter(&format!("{}; {shell} \"{command} {route}\"", in_cgroup(seed, 1000)))?;
