@@ -14,6 +14,7 @@ mod disk;
 mod display;
 mod exec;
 mod fork;
+mod gateway;
 mod hardware;
 mod lines;
 mod measure;
@@ -49,7 +50,7 @@ use crate::record::Place::{self, Emulated, Kvm, Native, Source};
 
 type Benchmark = (&'static str, Place, fn() -> Vec<Row>);
 
-const BENCHMARKS: [Benchmark; 26] = [
+const BENCHMARKS: [Benchmark; 27] = [
     ("lines", Source, lines::count),
     ("disk", Native, disk::run),
     ("wipe", Native, wipe::run),
@@ -73,6 +74,7 @@ const BENCHMARKS: [Benchmark; 26] = [
     ("density", Emulated, density::memory),
     ("scaling", Emulated, scaling::run),
     ("bridge", Emulated, bridge::run),
+    ("gateway", Emulated, gateway::run),
     ("switch", Emulated, hardware::switch),
     ("cpu", Emulated, hardware::cpu_use),
     ("swap", Emulated, swap::run),
