@@ -174,7 +174,7 @@ fn the_terminal_asks_and_an_always_holds_until_the_profile_changes() {
 #[test]
 fn a_stored_profile_is_found_by_its_name_and_its_program_needs_consent() {
     let folder = Folder::with(
-        r#"mkdir -p lacuna/profiles; cd lacuna/profiles; echo "hide = '/no/such'" >hiding.toml
+        r#"mkdir -p build lacuna/profiles; cd lacuna/profiles; echo "hide = '/no/such'" >hiding.toml
         printf "untrusted = true\r\nprogram = ['no-such-program', '--flag']\r\n" >build.toml
         printf "desktop = true\nprogram = 'true'" >both.toml; echo "address = '-x'" >page.toml"#,
     );

@@ -62,7 +62,8 @@ pub fn named_in(given: &ArgMatches) -> Result<Option<PathBuf>> {
         ["profile", "path"].map(|id| given.try_get_one::<PathBuf>(id).ok().flatten());
     let Some(name) = option.or(image) else { return Ok(None) };
     let is_bare = !name.as_os_str().as_encoded_bytes().contains(&b'/');
-    if is_profile(name) && (name.exists() || !is_bare) || option.is_none() && name.exists() {
+    let is_file = name.exists() && !name.is_dir();
+    if is_profile(name) && (name.exists() || !is_bare) || option.is_none() && is_file {
         return Ok(is_profile(name).then(|| name.clone()));
     }
     let mut stored =
