@@ -6,11 +6,24 @@ use lacuna_lab::{eventually, lacuna_apart, native_spawn, pulse};
 
 #[test]
 fn a_program_of_the_hosts_plays_on_alsas_default_device() {
+    is_heard("aplay -d 3 -f dat /dev/urandom");
+}
+
+#[test]
+fn a_client_of_pulseaudio_gets_a_server_in_the_guest() {
+    is_heard(
+        "until pactl list short sinks | grep alsa; do sleep 1; done; head -c 2M /dev/urandom | pacat",
+    );
+}
+
+#[expect(clippy::unwrap_used, reason = "a test helper")]
+fn is_heard(script: &str) {
     let folder = tempfile::tempdir().unwrap();
     let _server = pulse::start(folder.path());
     let _recorder = native_spawn(pulse::client(folder.path(), "parec").args(["--raw", "heard"]));
-    let command = "exec --emulate --net=none --audio=out -- env -u ALSA_CONFIG_PATH aplay -d 3 -f dat /dev/urandom";
-    let played = native_spawn(lacuna_apart(folder.path()).args(command.split(' '))).finish();
+    let command = "exec --emulate --net=none --audio=out -- env -u ALSA_CONFIG_PATH sh -c";
+    let played =
+        native_spawn(lacuna_apart(folder.path()).args(command.split(' ')).arg(script)).finish();
     assert_eq!(played.status, 0, "{played:#?}");
     eventually("it is heard", || {
         let heard = fs::read(folder.path().join("heard")).unwrap_or_default();
