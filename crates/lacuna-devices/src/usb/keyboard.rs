@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{HID, UsbDescription, UsbDevice, hid_control, send};
-use crate::xhci::TransferStatus;
+use super::{HID, TransferStatus, UsbDescription, UsbDevice, hid_control, send};
 
 /// A guest that is this far behind is not reading, and loses the oldest.
 const MAX_WAITING: usize = 1024;

@@ -9,10 +9,18 @@ use std::time::Instant;
 pub(crate) use self::keyboard::{KeyReports, UsbKeyboard};
 pub use self::stick::UsbStick;
 pub(crate) use self::tablet::UsbTablet;
-use crate::xhci::TransferStatus;
 
 const INTERRUPT_IN: u8 = 0x81;
 const HID: u8 = 0x03;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TransferStatus {
+    Done,
+    Stalled,
+    /// The device sent more than was asked for.
+    Babbled,
+    Failed,
+}
 
 /// A device with one configuration, of one interface.
 pub trait UsbDevice: Send {

@@ -7,10 +7,9 @@ use lacuna_erase::to_usize;
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::{UsbDescription, UsbDevice, send};
+use super::{TransferStatus, UsbDescription, UsbDevice, send};
 use crate::cdrom::Sense;
 use crate::disk_wait::DiskWait;
-use crate::xhci::TransferStatus;
 
 const TEST_UNIT_READY: u8 = 0x00;
 const REQUEST_SENSE: u8 = 0x03;

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use lacuna_protocol::desktop::PointerEvent;
 
-use super::{HID, UsbDescription, UsbDevice, hid_control, send};
+use super::{HID, TransferStatus, UsbDescription, UsbDevice, hid_control, send};
 use crate::virtio::PointerQueue;
-use crate::xhci::TransferStatus;
 
 #[rustfmt::skip]
 const REPORT_DESCRIPTOR: &[u8] = &[

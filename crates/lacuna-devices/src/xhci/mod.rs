@@ -14,6 +14,7 @@ mod ring;
 mod task;
 
 pub use self::function::{UsbBackend, Xhci};
+pub use crate::usb::TransferStatus;
 
 /// The guest's requests are cut into transfers of at most this many bytes.
 pub const MAX_BULK: usize = 128 << 10;
@@ -56,13 +57,4 @@ impl UsbRequest {
             Self::Reset(port) => *port,
         }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TransferStatus {
-    Done,
-    Stalled,
-    /// The device sent more than was asked for.
-    Babbled,
-    Failed,
 }

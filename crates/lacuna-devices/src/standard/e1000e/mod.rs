@@ -3,6 +3,7 @@
 mod phy;
 mod receive;
 mod registers;
+mod ring;
 mod transmit;
 
 use std::os::fd::BorrowedFd;

@@ -2,7 +2,8 @@
 
 use vm_memory::{Bytes, GuestAddress};
 
-use super::registers::{CardRegisters, PSRCTL, RCTL, RECEIVE_RING, RFCTL, Ring};
+use super::registers::{CardRegisters, PSRCTL, RCTL, RECEIVE_RING, RFCTL};
+use super::ring::Ring;
 use crate::GuestMemory;
 
 const UNICAST_PROMISCUOUS: u32 = 1 << 3;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::phy::{Phy, eeprom_word};
+use super::ring::Ring;
 use super::transmit::Contexts;
 use crate::GuestMemory;
 use crate::standard::{Registers, Request, Write};
@@ -66,31 +67,6 @@ pub struct CardRegisters {
     port_address: u32,
     phy: Phy,
     pub contexts: Contexts,
-}
-
-/// A ring of descriptors, as it was at one moment.
-#[derive(Clone, Copy)]
-pub struct Ring {
-    base: u64,
-    size: u32,
-    count: u32,
-    pub head: u32,
-    tail: u32,
-}
-
-impl Ring {
-    /// How many descriptors the card owns.
-    pub fn available(self) -> u32 {
-        (self.tail + self.count - self.head) % self.count
-    }
-
-    /// The address of the next of them.
-    pub fn pop(&mut self) -> Option<u64> {
-        let address = self.base.checked_add((self.head * self.size).into());
-        let address = address.filter(|it| self.available() > 0 && *it < u64::MAX - 32)?;
-        self.head = (self.head + 1) % self.count;
-        Some(address)
-    }
 }
 
 impl CardRegisters {

@@ -6,7 +6,7 @@ use lacuna_net::{MAX_FRAME, Offload, PartialChecksum};
 use serde::{Deserialize, Serialize};
 use vm_memory::{Bytes, GuestAddress};
 
-use super::registers::Ring;
+use super::ring::Ring;
 use crate::GuestMemory;
 
 // A descriptor's command byte.
