@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 /* For the emulated host only: steers the kernel around faults in QEMU's emulation. */
-#include <asm/text-patching.h>
 #include <linux/kdebug.h>
 #include <linux/kprobes.h>
 #include <linux/kvm_host.h>
 #include <linux/module.h>
 #include <linux/timer.h>
+
+#include <asm/text-patching.h>
 
 /*
  * QEMU aborts when a guest writes CR8 while a virtual interrupt is pending,
