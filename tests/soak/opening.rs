@@ -105,8 +105,7 @@ fn prints_only_after_a_yes(desk: &mut X11, folder: &Path) {
         sleep(Duration::from_secs(2));
         let before = desk.screenshot();
         before.keep(name);
-        desk.chord(&[key]);
-        eventually("it takes the answer", || desk.screenshot().count(PAPER) != before.count(PAPER));
+        desk.press_until(key, |desk| desk.screenshot().count(PAPER) != before.count(PAPER));
     };
     inside(desk, "lp Imported/a.pdf");
     answer(desk, "wants-to-print", ESCAPE);
