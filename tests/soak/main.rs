@@ -22,6 +22,7 @@ mod intel;
 mod kernels;
 mod kills;
 #[expect(dead_code, reason = "the network's native tests use the rest")]
+#[expect(clippy::unwrap_used, reason = "test helpers")]
 #[path = "../network/namespace.rs"]
 mod namespace;
 mod network;
@@ -29,6 +30,7 @@ mod opening;
 mod package;
 mod reviews;
 #[expect(dead_code, reason = "the network's native tests use the rest")]
+#[expect(clippy::unwrap_used, reason = "test helpers")]
 #[path = "../network/rig.rs"]
 mod rig;
 mod safe_copy;
@@ -36,6 +38,7 @@ mod setup;
 mod shared_card;
 mod sound;
 mod stack;
+#[expect(clippy::unwrap_used, reason = "test helpers")]
 #[path = "../network/tap.rs"]
 mod tap;
 mod this_host;
