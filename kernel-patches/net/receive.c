@@ -70,7 +70,7 @@ static unsigned int take(struct port *port, void *bytes, unsigned int room)
 {
 	unsigned int used = 0;
 
-	for (int tries = 0; used + sizeof(u16) + ETH_FRAME_LEN <= room && tries < MAX_ARRIVALS; tries++) {
+	for (int i = 0; used + sizeof(u16) + ETH_FRAME_LEN <= room && i < MAX_ARRIVALS; i++) {
 		struct sk_buff *frame = skb_dequeue(&port->arrivals);
 		void *copy = bytes + used + sizeof(u16);
 		u16 length;

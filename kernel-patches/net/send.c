@@ -118,7 +118,8 @@ static bool is_allowed(struct port *port, const struct ethhdr *header, unsigned 
 /* Only the headers are copied. From here on, the skb finishes the departure. */
 static struct sk_buff *wrap(struct departure *departure, unsigned int copied, unsigned int length)
 {
-	struct sk_buff *frame = alloc_skb(LL_MAX_HEADER + copied + PEEKING, GFP_KERNEL_ACCOUNT | __GFP_ZERO);
+	struct sk_buff *frame = alloc_skb(LL_MAX_HEADER + copied + PEEKING,
+					  GFP_KERNEL_ACCOUNT | __GFP_ZERO);
 	struct ethhdr *header = page_address(departure->page);
 
 	if (!frame)
