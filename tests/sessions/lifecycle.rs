@@ -115,7 +115,7 @@ fn the_monitor_is_confined_and_its_memory_is_private() {
     LAB.with(|lab| {
         let session = start(lab, &format!("as-tester {IDLE} 7</etc/passwd"));
         let ask = |script: &str| lab.sh(&format!("cd /proc/{MONITOR}; {script}"));
-        assert_eq!(ask("cat task/*/comm | grep -v ^kvm- | xargs"), "lacuna-monitor supervisor agent-service rtc rng disk vsock disk balloon hpet vcpu0 vcpu1");
+        assert_eq!(ask("cat task/*/comm | grep -v ^kvm- | xargs"), "lacuna-monitor supervisor agent-service rtc rng disk vsock disk balloon tpm hpet vcpu0 vcpu1");
         assert_eq!(ask("grep -hE '^(Seccomp|NoNewPrivs|THP_enabled):' task/*/status | sort -u | xargs"), "NoNewPrivs: 1 Seccomp: 2 THP_enabled: 0");
         // The kernel gives these files to root when a process cannot dump core.
         assert_eq!(ask("stat -c %U mem; awk '/^Uid/ { print $2 }' status"), "root\n4242");

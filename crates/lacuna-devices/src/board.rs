@@ -21,6 +21,7 @@ use crate::platform::power::Power;
 use crate::platform::reset::ResetControl;
 use crate::platform::rtc::Rtc;
 use crate::platform::serial::Serial;
+use crate::platform::tpm::{Tpm, TpmBackend};
 use crate::screen::{OnChange, Screen};
 use crate::seat::{Seat, SeatDevices};
 use crate::standard::{Controller, ControllerPci, Vga};
@@ -172,6 +173,10 @@ impl Board {
 
     pub fn plug_hpet(&self) -> Result<()> {
         self.plug("hpet", Arc::new(Mutex::new(Hpet::new(self.wiring.interrupts.clone())?)))
+    }
+
+    pub fn plug_tpm(&self, backend: Box<dyn TpmBackend>) -> Result<()> {
+        self.plug("tpm", Arc::new(Tpm::new(backend)?))
     }
 
     /// Sets the RTC so many seconds ahead of UTC.

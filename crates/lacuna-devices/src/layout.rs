@@ -37,6 +37,8 @@ pub const GENERATION_GPE: u8 = 2;
 pub const HPET_ADDRESS: u32 = 0xfed0_0000;
 /// Intel's, with a 64-bit counter and three timers, at revision 1.
 pub const HPET_ID: u32 = 0x8086_2201;
+pub const TPM_ADDRESS: u32 = 0xfed4_0000;
+pub const TPM_SIZE: u32 = 0x1000;
 /// Where SeaBIOS's driver for an ISA card expects video RAM.
 pub const ISA_VIDEO_RAM: u64 = 0xe000_0000;
 

@@ -33,6 +33,7 @@ pub use platform::hotplug::Hotplug;
 pub use platform::hpet::Hpet;
 pub use platform::rtc::Rtc;
 pub use platform::serial::Serial;
+pub use platform::tpm::{TPM_BUFFER_SIZE, TPM_REQUEST, Tpm, TpmBackend};
 pub use screen::{CursorImage, OnChange, Screen, ScreenFrame};
 pub use seat::Seat;
 pub use sound::{SoundBackend, SoundBacklog, SoundLost};

@@ -22,6 +22,19 @@ fn anonymous_shared(line: &str) -> Option<Range<usize>> {
     Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
 }
 
+/// Puts private memory in the place of these pages, with the same contents.
+///
+/// # Safety
+/// They are mapped, and nothing writes to them meanwhile.
+pub(crate) unsafe fn take_over(pages: Range<usize>, memory: &PrivateMemory) -> io::Result<()> {
+    let (old, new) = (with_exposed_provenance_mut(pages.start), memory.map(pages.len())?);
+    // SAFETY: both have that size and are mapped. The contents at `old` stay the same.
+    unsafe {
+        new.as_ptr().copy_from_nonoverlapping(old, pages.len());
+        new.map_at(memory.as_fd(), old)
+    }
+}
+
 impl KernelMappings {
     pub fn open() -> io::Result<Self> {
         File::open("/proc/self/maps").map(Self)
@@ -36,13 +49,8 @@ impl KernelMappings {
         // With `take`, it does not ask for the file's size, which the sandbox may not allow.
         self.0.take(u64::MAX).read_to_end(&mut list)?;
         for addresses in String::from_utf8_lossy(&list).lines().filter_map(anonymous_shared) {
-            let (old, new) =
-                (with_exposed_provenance_mut(addresses.start), memory.map(addresses.len())?);
-            // SAFETY: both have that size and are mapped, by the caller's promise. The contents at `old` stay the same.
-            unsafe {
-                new.as_ptr().copy_from_nonoverlapping(old, addresses.len());
-                new.map_at(memory.as_fd(), old)?;
-            }
+            // SAFETY: the caller's.
+            unsafe { take_over(addresses, memory) }?;
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ mod buffer;
 mod dma_buffer;
 pub mod heap;
 mod kernel_mappings;
+pub mod library;
 mod mapping;
 mod memfd;
 mod memory;

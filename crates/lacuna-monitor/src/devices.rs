@@ -17,7 +17,7 @@ use lacuna_devices::virtio::{
     VirtioScsi, VirtioSound, VirtioVsock, VsockPackets,
 };
 use lacuna_devices::xhci::{UsbBackend, Xhci};
-use lacuna_devices::{Board, Hpet, Rtc, SoundBackend};
+use lacuna_devices::{Board, Hpet, Rtc, SoundBackend, Tpm, TpmBackend};
 use lacuna_disk::Disk;
 use lacuna_erase::PrivateMemory;
 use lacuna_files::FileSystem;
@@ -42,6 +42,7 @@ pub fn policy() -> Policy {
         .and(Rtc::policy())
         .and(Ahci::policy())
         .and(Hpet::policy())
+        .and(Tpm::policy())
         .and(Xhci::policy())
 }
 
@@ -67,6 +68,7 @@ pub struct OpenedBackends {
     pub agent: VsockPackets,
     pub files: Option<Box<dyn FileSystem>>,
     pub usb: Option<UsbBackend>,
+    pub tpm: Option<Box<dyn TpmBackend>>,
     /// With virtio-mem, the RAM that the guest does not boot with.
     pub hotplugged_bytes: Option<u64>,
 }
@@ -116,6 +118,10 @@ pub fn plug_all(
         let controller = Xhci::new(board.wiring.memory.clone())?.with_backend(usb);
         board.plug_pci(USB, GuestPciAddress::new(USB_SLOT, 0), Arc::new(controller))?;
         board.allow_backend(USB, ThreadRole::Usb)?;
+    }
+    if context.platform.has_tpm {
+        board.plug_tpm(backends.tpm.context("libtpms is not loaded")?)?;
+        board.allow_backend("tpm", ThreadRole::Tpm)?;
     }
     optional.into_iter().try_for_each(|config| plug_optional(board, config, context))
 }
@@ -232,6 +238,7 @@ mod tests {
             agent,
             files: Some(Box::new(RemoteFiles::new(tempfile::tempfile()?))),
             usb: Some(Box::new(drop)),
+            tpm: None,
             hotplugged_bytes: (!platform.is_standard).then_some(1 << 30),
         };
         let optional = vec![

@@ -10,6 +10,7 @@ mod emulated;
 mod hardware;
 mod kernel_keys;
 mod keyring;
+mod libtpms;
 mod mailbox;
 mod media;
 mod network;
@@ -33,6 +34,8 @@ use lacuna_erase::{KernelMappings, process};
 use lacuna_protocol::{MonitorCommand, MonitorLink, ProcessEnding, ProcessEvent};
 use lacuna_sandbox::{self as sandbox, ThreadRole, threads};
 
+use crate::libtpms::Libtpms;
+
 /// The monitor's entry point. The warden starts it with their link as its standard input.
 pub fn main() -> ExitCode {
     let Err(error) = run();
@@ -50,7 +53,10 @@ fn run() -> Result<Infallible> {
         bail!("the warden gave no memory")
     };
     let memory = memory.adopt().context("cannot move into the session's memory")?;
-    let libusb = needs.usb.then(lacuna_usb::Libusb::start).transpose()?;
+    let libraries = session::Libraries {
+        usb: needs.usb.then(lacuna_usb::Libusb::start).transpose()?,
+        tpm: needs.tpm.then(|| Libtpms::load(memory)).transpose().context("cannot load libtpms")?,
+    };
     let tree = share.map(lacuna_files::SharedTree::new).transpose()?;
     let files = tree.map(lacuna_files::FileServer::new);
     let mappings = KernelMappings::open().context("cannot open /proc/self/maps")?;
@@ -58,7 +64,7 @@ fn run() -> Result<Infallible> {
         .context("cannot enter the sandbox")?;
     memory.cover_thread().context("cannot join the kernel module's session")?;
     let supervise = move || {
-        let ending = session::run(&link, memory, &signals, libusb, files, mappings);
+        let ending = session::run(&link, memory, &signals, libraries, files, mappings);
         let ending = ending.unwrap_or_else(|error| ProcessEnding::Failed(format!("{error:#}")));
         lacuna_base::trace::flush();
         let _ = link.send(&ProcessEvent::Ended(ending));

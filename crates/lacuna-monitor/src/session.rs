@@ -23,6 +23,7 @@ use crate::desktop::DesktopConnection;
 use crate::devices::{self, DeviceContext, OpenedBackends};
 use crate::hardware::HardwareThreads;
 use crate::keyring::Keyring;
+use crate::libtpms::Libtpms;
 use crate::mailbox::Mailbox;
 use crate::media::{self, Drives, Media};
 use crate::network::NetworkSetup;
@@ -33,12 +34,18 @@ use crate::supervisor::Supervisor;
 
 const NOT_RESTORED: &str = "cannot restore the checkpoint";
 
+/// The C libraries that had to start before the sandbox.
+pub struct Libraries {
+    pub usb: Option<lacuna_usb::Libusb>,
+    pub tpm: Option<Libtpms>,
+}
+
 /// When it returns, every other thread has ended and every device is dropped.
 pub fn run(
     link: &Arc<MonitorLink>,
     memory: &'static PrivateMemory,
     signals: &SignalFd,
-    libusb: Option<lacuna_usb::Libusb>,
+    libraries: Libraries,
     files: Option<lacuna_files::FileServer>,
     mappings: KernelMappings,
 ) -> Result<ProcessEnding> {
@@ -130,7 +137,7 @@ pub fn run(
     let files = files.map(|it| Box::new(it) as _).or(remote.map(|it| Box::new(it) as _));
     let files = files.or(config.has_files_device.then(|| Box::new(NoFiles::default()) as _));
     let agents_disk = config.agents_disk.map(|it| media::open_raw(it.into_file()?)).transpose()?;
-    let usb = libusb.map(|library| hardware.usb_backend(library, &context)).transpose()?;
+    let usb = libraries.usb.map(|library| hardware.usb_backend(library, &context)).transpose()?;
     let hotplugged_bytes =
         config.boot_memory_bytes.map(|it| config.memory_bytes.saturating_sub(it));
     let backends = OpenedBackends {
@@ -143,6 +150,7 @@ pub fn run(
         agent,
         files,
         usb,
+        tpm: libraries.tpm.map(|it| Box::new(it) as _),
         hotplugged_bytes,
     };
     let vm_config = VmConfig {

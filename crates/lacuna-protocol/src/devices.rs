@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The library that runs a TPM's commands.
+pub const LIBTPMS: &str = "libtpms.so.0";
+
 /// An optional device, as plain data. It goes unchanged from the session's plan to the monitor, which builds the
 /// device in its `devices.rs`. Checkpoints hold it by name, so variants and fields are never renamed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,6 +48,7 @@ pub enum SoundStreams {
 pub struct Platform {
     /// AHCI, e1000e, HD Audio, VGA and a USB tablet take the places of virtio's devices.
     pub is_standard: bool,
+    pub has_tpm: bool,
     /// The first disk is a USB stick.
     pub has_stick: bool,
     /// The guest gets Hyper-V's enlightenments.

@@ -32,7 +32,7 @@ pub mod guest {
 use std::ffi::OsString;
 use std::time::Duration;
 
-pub use devices::{DeviceConfig, GuestSystem, Platform, SoundRoute, SoundStreams};
+pub use devices::{DeviceConfig, GuestSystem, LIBTPMS, Platform, SoundRoute, SoundStreams};
 pub use lacuna_base::{Descriptor, Link};
 pub use lacuna_guest::chord;
 pub use levels::{Exposure, OverallLevel, SessionLevels};
@@ -101,6 +101,8 @@ pub struct SandboxNeeds {
     pub vfio: bool,
     pub files: bool,
     pub tokens: bool,
+    /// The guest may get a TPM.
+    pub tpm: bool,
     /// The machine is public, and can be saved.
     pub saving: bool,
 }

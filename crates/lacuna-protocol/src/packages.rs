@@ -7,6 +7,7 @@ pub struct Package([&'static str; 3]);
 pub const SEABIOS: Package = Package(["seabios", "seabios-bin", "seabios"]);
 pub const SEAVGABIOS: Package = Package(["seabios", "seavgabios-bin", "seabios"]);
 pub const OVMF: Package = Package(["ovmf", "edk2-ovmf", "edk2-ovmf"]);
+pub const LIBTPMS: Package = Package(["libtpms0", "libtpms", "libtpms"]);
 pub const QEMU: Package = Package(["qemu-system-x86", "qemu-system-x86-core", "qemu-system-x86"]);
 pub const E2FSPROGS: Package = Package(["e2fsprogs"; 3]);
 pub const VULKAN: Package =

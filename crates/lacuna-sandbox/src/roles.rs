@@ -35,6 +35,8 @@ pub enum ThreadRole {
     AgentService,
     /// Signs and decrypts with the tokens' keys.
     Token,
+    /// Runs libtpms.
+    Tpm,
     /// The first thread, which waits and then wipes.
     Wiper,
 }
@@ -104,7 +106,7 @@ pub fn every_thread() -> Policy {
 }
 
 impl ThreadRole {
-    pub(crate) const ALL: [Self; 14] = [
+    pub(crate) const ALL: [Self; 15] = [
         Self::SetUp,
         Self::Supervisor,
         Self::Vcpu,
@@ -118,6 +120,7 @@ impl ThreadRole {
         Self::Files,
         Self::AgentService,
         Self::Token,
+        Self::Tpm,
         Self::Wiper,
     ];
 
@@ -199,6 +202,11 @@ impl ThreadRole {
                     .ioctls(terminal)
             }
             Self::Token => calls(&[SYS_getrandom]),
+            // glibc's `qsort` asks how much RAM there is, and its `dprintf` seeks.
+            Self::Tpm => Policy::default().and_if(
+                needs.tpm,
+                calls(&[SYS_getrandom, SYS_gettimeofday, SYS_lseek, SYS_sysinfo, SYS_time]),
+            ),
             Self::Wiper => calls(&[SYS_fallocate, SYS_lseek]),
         }
     }

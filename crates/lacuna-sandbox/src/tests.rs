@@ -13,8 +13,15 @@ use libc::*;
 use super::ThreadRole::*;
 use super::{Policy, SandboxNeeds, SharedTree, ThreadRole, confine_thread, deny_files, enter};
 
-const EVERY_NEED: SandboxNeeds =
-    SandboxNeeds { nat: true, usb: true, vfio: true, files: true, saving: true, tokens: true };
+const EVERY_NEED: SandboxNeeds = SandboxNeeds {
+    nat: true,
+    usb: true,
+    vfio: true,
+    files: true,
+    saving: true,
+    tokens: true,
+    tpm: true,
+};
 
 /// Its name, its number and arguments, and the only roles that may make it.
 type Attempt = (&'static str, [i64; 4], &'static [ThreadRole]);

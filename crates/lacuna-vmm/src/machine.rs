@@ -170,7 +170,8 @@ impl VirtualMachine {
         vm.add_memory_around(&ram, if has_vga { LEGACY_WINDOW } else { 0..0 })?;
         board.set_rtc_offset(platform.rtc_offset_seconds);
         platform.is_standard.then(|| board.plug_hpet()).transpose()?;
-        let extras = Extras { has_seat, has_hotplug, has_vga, is_standard: platform.is_standard };
+        let Platform { is_standard, has_tpm, .. } = platform;
+        let extras = Extras { has_seat, has_hotplug, has_vga, has_tpm, is_standard };
         let tables = acpi::tables(cpus, &high_window, extras);
         let files = [
             boot::firmware_files(&boot_ram, &tables),

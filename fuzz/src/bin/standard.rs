@@ -1,4 +1,4 @@
-//! AHCI, e1000e, HD Audio, VGA, the HPET and the emulated USB devices.
+//! AHCI, e1000e, HD Audio, VGA, the HPET, the TPM's registers and the emulated USB devices.
 #![no_main]
 #![expect(clippy::unwrap_used, reason = "a failure here is a finding")]
 
@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use arbitrary::Arbitrary;
 use lacuna_devices::layout::{
-    DISK_SLOT, EMULATED_USB_SLOT, GPU_SLOT, HPET_ADDRESS, NETWORK_SLOT, SOUND_SLOT,
+    DISK_SLOT, EMULATED_USB_SLOT, GPU_SLOT, HPET_ADDRESS, NETWORK_SLOT, SOUND_SLOT, TPM_ADDRESS,
 };
 use lacuna_devices::standard::{Ahci, AhciDrive, E1000e, HdAudio};
 use lacuna_devices::usb::{UsbDevice, UsbStick};
-use lacuna_devices::{DiskWait, SoundBackend, SoundBacklog, SoundLost};
+use lacuna_devices::{
+    DiskWait, SoundBackend, SoundBacklog, SoundLost, TPM_BUFFER_SIZE, TpmBackend,
+};
 use lacuna_fuzz::frames::Wire;
 use lacuna_fuzz::machine::{Access, Place, Value, look_at_the_screen};
 use lacuna_fuzz::{Payload, Sparse};
@@ -18,13 +20,14 @@ use lacuna_net::bridge;
 use lacuna_protocol::SoundStreams;
 use lacuna_protocol::desktop::{MAX_SAMPLES, SOUND_FRAME, SoundDirection};
 use lacuna_test_driver::{Guest, PlainVideoRam};
+use zeroize::Zeroizing;
 
 const AHCI: u32 = 0x9000_0000;
 const CARD: u32 = 0x9010_0000;
 const HDA: u32 = 0x9020_0000;
 const VGA: u32 = 0x9030_0000;
 /// Where registers lie close together.
-const BLOCKS: [u32; 15] = [
+const BLOCKS: [u32; 17] = [
     AHCI,
     AHCI + 0x100,
     CARD,
@@ -40,6 +43,8 @@ const BLOCKS: [u32; 15] = [
     0xa_0000,
     HPET_ADDRESS,
     HPET_ADDRESS + 0x100,
+    TPM_ADDRESS,
+    TPM_ADDRESS + 0xf00,
 ];
 
 struct Speaker;
@@ -61,6 +66,17 @@ impl SoundBackend for Speaker {
         assert!(samples.len() <= MAX_SAMPLES && samples.len().is_multiple_of(SOUND_FRAME));
         Ok(samples.len())
     }
+}
+
+struct Echo;
+
+impl TpmBackend for Echo {
+    fn execute(&mut self, command: &[u8]) -> Zeroizing<Vec<u8>> {
+        assert!((10..=TPM_BUFFER_SIZE as usize).contains(&command.len()));
+        command.repeat(2).into()
+    }
+
+    fn power_off(&mut self) {}
 }
 
 #[derive(Arbitrary, Debug)]
@@ -96,6 +112,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<Step>| {
         )?;
         board.plug_standard_seat(Box::new(|| {}))?;
         board.plug_vga(Arc::new(PlainVideoRam::default()))?;
+        board.plug_tpm(Box::new(Echo))?;
         board.plug_hpet()
     });
     for (slot, bar, address) in

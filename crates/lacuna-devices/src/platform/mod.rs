@@ -9,3 +9,4 @@ pub(crate) mod power;
 pub(crate) mod reset;
 pub(crate) mod rtc;
 pub(crate) mod serial;
+pub(crate) mod tpm;

@@ -10,19 +10,23 @@ use acpi_tables::{Aml, AmlSink};
 use lacuna_devices::layout::{
     FW_CFG_PORT, HPET_ADDRESS, KEYBOARD_COMMAND_PORT, KEYBOARD_DATA_PORT, KEYBOARD_LINE,
     LOW_RAM_LIMIT, PCI_CONFIG_PORT, PCI_SLOTS, RTC_LINE, RTC_PORT, SERIAL_LINE, SERIAL_PORT,
-    SLEEP_TYPE_OFF, pci_line, pic_line,
+    SLEEP_TYPE_OFF, TPM_ADDRESS, TPM_SIZE, pci_line, pic_line,
 };
 use lacuna_devices::standard::LEGACY_WINDOW;
 
 use super::{Extras, IO_APIC, hotplug};
 
 pub fn body(cpus: u8, high_window: &Range<u64>, extras: Extras) -> Vec<u8> {
-    let Extras { has_seat, has_hotplug, has_vga, is_standard } = extras;
+    let Extras { has_seat, has_hotplug, has_vga, has_tpm, is_standard } = extras;
     let mut bytes = Vec::new();
     pci_root(high_window, has_vga, &mut bytes);
     if is_standard {
         (0..cpus).for_each(|id| processor(id, &mut bytes));
-        hpet(&mut bytes);
+        let id = EISAName::new("PNP0103");
+        memory_device("\\_SB_.HPET", &id, (HPET_ADDRESS, 0x400), &mut bytes);
+    }
+    if has_tpm {
+        memory_device("\\_SB_.TPM_", &"MSFT0101", (TPM_ADDRESS, TPM_SIZE), &mut bytes);
     }
     isa_device("\\_SB_.COM1", "PNP0501", &[(SERIAL_PORT, 8)], SERIAL_LINE, &mut bytes);
     isa_device("\\_SB_.RTC_", "PNP0B00", &[(RTC_PORT, 2)], RTC_LINE, &mut bytes);
@@ -46,11 +50,10 @@ fn processor(id: u8, sink: &mut dyn AmlSink) {
         .to_aml_bytes(sink);
 }
 
-fn hpet(sink: &mut dyn AmlSink) {
-    let registers = Memory32Fixed::new(false, HPET_ADDRESS, 0x400);
+fn memory_device(path: &str, id: &dyn Aml, (start, len): (u32, u32), sink: &mut dyn AmlSink) {
+    let registers = Memory32Fixed::new(true, start, len);
     let resources = Name::new("_CRS".into(), &ResourceTemplate::new(vec![&registers]));
-    let id = Name::new("_HID".into(), &EISAName::new("PNP0103"));
-    Device::new("\\_SB_.HPET".into(), vec![&id, &resources]).to_aml_bytes(sink);
+    Device::new(path.into(), vec![&Name::new("_HID".into(), id), &resources]).to_aml_bytes(sink);
 }
 
 fn routes(name: &str, line_of: fn(u8) -> u8) -> Name {

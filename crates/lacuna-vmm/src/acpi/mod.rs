@@ -13,9 +13,10 @@ use acpi_tables::fadt::{FADTBuilder, Flags};
 use acpi_tables::gas::{AccessSize, AddressSpace, GAS};
 use acpi_tables::rsdp::Rsdp;
 use acpi_tables::sdt::Sdt;
+use lacuna_devices::TPM_REQUEST;
 use lacuna_devices::layout::{
     GPE_STATUS_PORT, HPET_ADDRESS, HPET_ID, PM_CONTROL_PORT, PM_EVENT_PORT, PM_TIMER_PORT,
-    RESET_PORT, RESET_VALUE, RTC_CENTURY, SCI_LINE,
+    RESET_PORT, RESET_VALUE, RTC_CENTURY, SCI_LINE, TPM_ADDRESS,
 };
 
 pub use self::linker::Linker;
@@ -26,6 +27,9 @@ const OEM_TABLE: [u8; 8] = *b"LACUNAVM";
 const HEADER: u32 = 36;
 const IO_APIC: u32 = 0xfec0_0000;
 const LOCAL_APIC: u32 = 0xfee0_0000;
+/// The least that the TCG's firmware profile allows. SeaBIOS starts the TPM only if there is a log.
+const TPM_LOG_SIZE: u32 = 64 << 10;
+const TPM_LOG_POINTER: usize = 68;
 
 /// What not every board has.
 #[derive(Clone, Copy, Default)]
@@ -33,6 +37,7 @@ pub struct Extras {
     pub has_seat: bool,
     pub has_hotplug: bool,
     pub has_vga: bool,
+    pub has_tpm: bool,
     /// It has an HPET, and describes its processors as Windows and the BSDs need.
     pub is_standard: bool,
 }
@@ -41,6 +46,8 @@ pub struct Extras {
 pub fn tables(cpus: u8, high_window: &Range<u64>, extras: Extras) -> Linker {
     let mut linker = Linker::default();
     let facs = linker.add(Part::Tables, &bytes_of(&FACS::new()), &[], &[]);
+    let tpm_log =
+        extras.has_tpm.then(|| linker.add(Part::Tables, &vec![0; TPM_LOG_SIZE as usize], &[], &[]));
     let mut add = |table: Vec<u8>, pointers: &[usize]| {
         linker.add(Part::Tables, &table, pointers, &[(9, table.len())])
     };
@@ -51,8 +58,9 @@ pub fn tables(cpus: u8, high_window: &Range<u64>, extras: Extras) -> Linker {
     );
     let madt = add(table(*b"APIC", 3, &madt_body(cpus)), &[]);
     let hpet = extras.is_standard.then(|| add(table(*b"HPET", 1, &hpet_body()), &[]));
-    let entries =
-        Vec::from_iter([fadt, madt].into_iter().chain(hpet).map(|it| u64::from(it).to_le_bytes()));
+    let tpm = tpm_log.map(|log| add(table(*b"TPM2", 4, &tpm_body(log)), &[TPM_LOG_POINTER]));
+    let listed = [fadt, madt].into_iter().chain(hpet).chain(tpm);
+    let entries = Vec::from_iter(listed.map(|it| u64::from(it).to_le_bytes()));
     let pointers = Vec::from_iter((HEADER as usize..).step_by(8).take(entries.len()));
     let xsdt = add(table(*b"XSDT", 1, entries.as_flattened()), &pointers);
     linker.add(Part::Root, &bytes_of(&Rsdp::new(OEM, xsdt.into())), &[24], &[(8, 20), (32, 36)]);
@@ -109,6 +117,20 @@ fn hpet_body() -> Vec<u8> {
     [&HPET_ID.to_le_bytes()[..], &bytes_of(&registers), &[0; 4]].concat()
 }
 
+/// A client's TPM, its control area, a start method without parameters, and the log of measurements.
+fn tpm_body(log: u32) -> Vec<u8> {
+    const COMMAND_RESPONSE_BUFFER: u32 = 7;
+    [
+        &[0; 4][..],
+        &(u64::from(TPM_ADDRESS) + TPM_REQUEST).to_le_bytes(),
+        &COMMAND_RESPONSE_BUFFER.to_le_bytes(),
+        &[0; 12],
+        &TPM_LOG_SIZE.to_le_bytes(),
+        &u64::from(log).to_le_bytes(),
+    ]
+    .concat()
+}
+
 /// KVM wires each ISA interrupt to the I/O APIC's pin of the same number, the timer's included.
 fn madt_body(cpus: u8) -> Vec<u8> {
     const HAS_PICS: u32 = 1;
@@ -134,7 +156,13 @@ mod tests {
         let linked = tables(
             64,
             &(1 << 32..1 << 40),
-            Extras { has_seat: true, has_hotplug: true, has_vga: true, is_standard: true },
+            Extras {
+                has_seat: true,
+                has_hotplug: true,
+                has_vga: true,
+                has_tpm: true,
+                is_standard: true,
+            },
         )
         .link(BASE);
         let word =
@@ -153,6 +181,9 @@ mod tests {
         let fadt = follow(xsdt, 36, b"FACP");
         follow(xsdt, 44, b"APIC");
         assert_eq!(follow(xsdt, 52, b"HPET").len(), 56);
+        let log = word(follow(xsdt, 60, b"TPM2"), TPM_LOG_POINTER) - BASE;
+        assert!(linked[log as usize..][..TPM_LOG_SIZE as usize].iter().all(|byte| *byte == 0));
+        assert!(linked.len() <= 0x10_0000 - BASE as usize);
         follow(fadt, 36, b"FACS");
         follow(fadt, 40, b"DSDT");
     }

@@ -1,4 +1,4 @@
-//! Where Debian, Fedora and Arch keep the firmware.
+//! Where Debian, Fedora and Arch keep the firmware, and the TPM's library.
 
 use std::path::{Path, PathBuf};
 
@@ -61,6 +61,11 @@ pub fn bios_video(is_on_pci: bool) -> Result<PathBuf> {
 /// Its variables and its code.
 pub fn uefi() -> Result<[PathBuf; 2]> {
     UEFI.find(SHARE)
+}
+
+pub fn has_libtpms() -> bool {
+    let folders = ["/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"];
+    folders.iter().any(|folder| Path::new(folder).join(lacuna_protocol::LIBTPMS).is_file())
 }
 
 #[cfg(test)]

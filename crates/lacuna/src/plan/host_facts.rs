@@ -32,6 +32,7 @@ pub struct HostFacts {
     /// the language and the time zone.
     pub keyboard_layout: String,
     pub utc_offset_seconds: i32,
+    pub has_libtpms: bool,
     pub drives: DriveFacts,
     /// `None` unless files are shared.
     pub shares_keep_access_times: Option<bool>,

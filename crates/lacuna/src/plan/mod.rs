@@ -14,7 +14,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use lacuna_protocol::hardware::InputSealing;
-use lacuna_protocol::{DeviceConfig, GuestSystem, ImageFacts, Platform, SoundRoute, SoundStreams};
+use lacuna_protocol::{
+    DeviceConfig, GuestSystem, ImageFacts, Platform, SoundRoute, SoundStreams, packages,
+};
 use serde::{Deserialize, Serialize};
 
 pub use self::checkpoint_facts::{CheckpointFacts, SystemKind};
@@ -22,6 +24,7 @@ pub use self::host_facts::{DriveFacts, HostFacts};
 use self::levels::ChannelLevel;
 pub use self::machine_size::MachineSize;
 pub use self::peripherals::{Console, Peripherals};
+pub use self::platform::may_have_tpm;
 use crate::config::SessionConfig;
 use crate::host::image::is_named_as_disk_image;
 use crate::host::sound::SoundPath;
@@ -76,7 +79,7 @@ impl MachinePlan {
 
 pub fn plan(config: &SessionConfig, host: &HostFacts) -> Result<Plan> {
     let peripherals = Peripherals::choose(config, host)?;
-    let platform = platform::choose(config, host);
+    let platform = platform::choose(config, host)?;
     let firmware = choose_firmware(config, host);
     // Only a system of the user's own can ignore its serial port or its screen.
     let may_stay_silent = config.boot_file().is_some()
@@ -98,7 +101,12 @@ pub fn plan(config: &SessionConfig, host: &HostFacts) -> Result<Plan> {
         console_patience: may_stay_silent
             .then(|| Duration::from_secs(if config.emulate { 180 } else { 20 })),
     };
-    Ok(Plan { machine, levels, warnings: warnings(config, host), unbootable: firmware.err() })
+    Ok(Plan {
+        machine,
+        levels,
+        warnings: warnings(config, host, platform),
+        unbootable: firmware.err(),
+    })
 }
 
 fn devices(
@@ -145,7 +153,7 @@ fn choose_firmware(config: &SessionConfig, host: &HostFacts) -> Result<Option<bo
     }
 }
 
-fn warnings(config: &SessionConfig, host: &HostFacts) -> Vec<String> {
+fn warnings(config: &SessionConfig, host: &HostFacts, platform: Platform) -> Vec<String> {
     let mut warnings = Vec::new();
     if let Some(cause) = &host.module_failure {
         warnings.push(format!("going on without the kernel modules: {cause}"));
@@ -167,6 +175,10 @@ fn warnings(config: &SessionConfig, host: &HostFacts) -> Vec<String> {
     }
     if config.is_starter_guest() && host.drives.bootable.is_some() && host.saved.is_none() {
         warnings.push("this is the starter guest, with your drives attached; to boot one, name it without --disk or --cdrom".into());
+    }
+    if platform.is_for_windows && platform.is_standard && !host.has_libtpms {
+        let advice = packages::advice(&[packages::LIBTPMS]);
+        warnings.push(format!("this guest has no TPM, which Windows 11 demands; {advice}"));
     }
     warnings.extend(host.sound.as_ref().and_then(levels::sound_warning).map(String::from));
     if config.trace {

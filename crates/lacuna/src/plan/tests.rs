@@ -261,3 +261,20 @@ fn what_this_host_or_the_checkpoint_cannot_give_is_refused() {
         assert!(refusal.contains(cause), "{refusal}");
     }
 }
+
+#[test]
+fn windows_gets_a_tpm_or_the_name_of_its_package() {
+    for has_libtpms in [false, true] {
+        let plan = plan_with(|config, host| {
+            let boot = BootConfig { image: Some("a".into()), ..BootConfig::default() };
+            config.workload =
+                Workload::Guest(GuestConfig { boot, ..GuestConfig::default() }.into());
+            host.has_libtpms = has_libtpms;
+            assert_eq!(may_have_tpm(config, host), has_libtpms);
+            host.drives.bootable = Some(ImageFacts { system: GuestSystem::Windows, ..BIOS_DISK });
+        })
+        .unwrap();
+        assert_eq!(plan.machine.platform.has_tpm, has_libtpms);
+        assert_eq!(plan.warnings.concat().contains("libtpms"), !has_libtpms);
+    }
+}

@@ -141,7 +141,7 @@ impl InnerSession {
     pub fn prepare(&self) -> Result<ReadySession> {
         let Self { config, plan, saved_as } = self;
         let origin = saved_as.as_deref().map(SavedOrigin::in_emulated_host).transpose()?;
-        let mut resources = Resources::in_emulated_host(config, origin)?;
+        let mut resources = Resources::in_emulated_host(config, plan, origin)?;
         // Programs and files are the outer half's work. These tasks only let the machine be saved.
         let (mut guest_tasks, _) =
             GuestTasks::new(config, WorkloadKind::System, Vec::new(), &SaveRules::default())?;

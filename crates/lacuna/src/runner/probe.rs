@@ -21,8 +21,10 @@ use crate::host::region;
 use crate::host::share::SharedFolders;
 use crate::host::sound::{CardLease, SoundPath};
 use crate::host::verified::{self, Standing, Verifications};
-use crate::host::{driver_of, kvm, modules, vfio};
-use crate::plan::{HostFacts, MachineSize, Peripherals, Plan, levels, plan};
+use crate::host::{driver_of, firmware, kvm, modules, vfio};
+use crate::plan::{
+    HostFacts, MachinePlan, MachineSize, Peripherals, Plan, levels, may_have_tpm, plan,
+};
 use crate::process::MonitorProcess;
 use crate::ui::queue;
 
@@ -43,8 +45,13 @@ pub struct Resources {
 
 impl Resources {
     /// For the session in the emulated host, whose other resources stay on the real host.
-    pub fn in_emulated_host(config: &SessionConfig, origin: Option<SavedOrigin>) -> Result<Self> {
-        let needs = SandboxNeeds { saving: config.role.is_public(), ..SandboxNeeds::default() };
+    pub fn in_emulated_host(
+        config: &SessionConfig,
+        plan: &MachinePlan,
+        origin: Option<SavedOrigin>,
+    ) -> Result<Self> {
+        let (saving, tpm) = (config.role.is_public(), plan.platform.has_tpm);
+        let needs = SandboxNeeds { saving, tpm, ..SandboxNeeds::default() };
         let monitor = MonitorProcess::start(None, needs, None)?;
         let mut drives = SessionDrives::open(config, &monitor)?;
         origin.iter().try_for_each(|origin| drives.add_layers(origin))?;
@@ -69,6 +76,7 @@ pub fn first_facts(origin: Option<&SavedOrigin>) -> HostFacts {
         window_system: WindowSystem::of_host(),
         is_from_launcher: queue::is_in_window(),
         saved: origin.map(|origin| origin.facts().clone()),
+        has_libtpms: firmware::has_libtpms(),
         ..HostFacts::default()
     }
 }
@@ -214,6 +222,7 @@ fn start_monitor(
         vfio: !config.hardware.vfio.is_empty(),
         files: shared.is_some(),
         tokens: config.has_tokens(),
+        tpm: !config.emulate && may_have_tpm(config, facts),
         saving: config.role.is_public() && !config.emulate,
     };
     // The monitor inherits both of these settings.

@@ -5,6 +5,7 @@ mod ahci;
 mod e1000e;
 mod hda;
 mod hpet;
+mod tpm;
 mod usb;
 mod vga;
 
