@@ -56,7 +56,8 @@ impl GuestRoot {
             ),
         );
         let this = Self { desk: X11::without_manager(folder.path(), [1000, 700], &[]), folder };
-        this.sh("sh samples.sh");
+        // Without a screen, LibreOffice forgets that its windows are to be maximized.
+        this.sh("sh samples.sh; rm -r .config; cp -r /etc/skel/.config .");
         native_sh(
             &this.home().join("parts"),
             "tiffcp page.tiff page.tiff ../samples/a.tiff; cd outlook; gsf createole ../../samples/a.msg *",

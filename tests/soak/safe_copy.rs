@@ -70,7 +70,7 @@ fn a_kill_of_both_sessions_leaves_neither_the_original_nor_its_pixels() {
         lab.sh(&format!("load-modules; {}", desktop_guest::LINK_INTO_CACHE));
         let markers = [marker("original"), marker("pixels")];
         let left = || search(lab, markers.each_ref().map(Vec::as_slice));
-        let older_keys = keys::all(lab);
+        let earlier = keys::EarlierRam::copy(lab);
         let mut session = lab.spawn(&format!(
             "{}; exec lacuna open --safe-copy --memory 512 --cpus 1 --save /tmp /images/marked.pdf 2>&1",
             in_cgroup("copying", 1500)
@@ -78,7 +78,7 @@ fn a_kill_of_both_sessions_leaves_neither_the_original_nor_its_pixels() {
         // By then a page has crossed from one monitor to the other.
         session.expect("page 2 of 50");
         assert!(left().iter().all(|copies| copies.ram > 0), "the control: {:?}", left());
-        let new_keys = &keys::all(lab) - &older_keys;
+        let new_keys = earlier.newer_keys(lab);
         assert!(new_keys.len() >= 4, "the search misses the keys of the disks or of the stream");
         lab.sh(&format!("{}; {UNTIL_ERASED}", kill_cgroup("copying")));
         session.wait();

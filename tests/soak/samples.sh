@@ -15,16 +15,18 @@ convert() {
 # flat KIND BODY: prints a flat OpenDocument file.
 flat() {
     printf '<?xml version="1.0"?>\n<office:document'
-    for space in office text table drawing:draw svg-compatible:svg; do
+    for space in office text table style drawing:draw svg-compatible:svg xsl-fo-compatible:fo; do
         printf ' xmlns:%s="urn:oasis:names:tc:opendocument:xmlns:%s:1.0"' "${space#*:}" "${space%:*}"
     done
     printf ' office:version="1.2" office:mimetype="application/vnd.oasis.opendocument.%s">' "$1"
+    printf '<office:automatic-styles><style:style style:name="large" style:family="paragraph">'
+    printf '<style:text-properties fo:font-size="48pt"/></style:style></office:automatic-styles>'
     printf '<office:body>%s</office:body></office:document>' "$2"
 }
 scripts='港口 ميناء נמל ท่าเรือ बंदरगाह துறைமுகம்'
 flat text "<office:text><text:h>Harbour</text:h><text:p>Harbour dues</text:p><text:p>$scripts</text:p></office:text>" >a.fodt
 convert a.fodt doc docx odt rtf pdf epub html
-slide='<draw:page><draw:frame svg:x="3cm" svg:y="3cm" svg:width="12cm" svg:height="3cm"><draw:text-box><text:p>Harbour</text:p></draw:text-box></draw:frame></draw:page>'
+slide='<draw:page><draw:frame svg:x="3cm" svg:y="3cm" svg:width="12cm" svg:height="3cm"><draw:text-box><text:p text:style-name="large">Harbour</text:p></draw:text-box></draw:frame></draw:page>'
 flat presentation "<office:presentation>$slide</office:presentation>" >a.fodp
 convert a.fodp ppt pptx odp
 flat graphics "<office:drawing>$slide</office:drawing>" >a.fodg
