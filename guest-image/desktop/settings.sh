@@ -12,7 +12,8 @@ echo '127.0.0.1 localhost lacuna' | put etc/hosts
 echo 'LANG=C.UTF-8' | put etc/locale.conf
 echo '%sudo ALL=(ALL) NOPASSWD: ALL' | put etc/sudoers.d/lacuna 440
 # There is no 3D, and trying it takes time.
-printf '%s\n' vo=x11 sws-fast=yes | put etc/skel/.config/mpv/mpv.conf
+# Without a sound card, it would close at once.
+printf '%s\n' vo=x11 sws-fast=yes audio-fallback-to-null=yes | put etc/skel/.config/mpv/mpv.conf
 printf '%s\n' 'linux /boot/vmlinuz quiet cryptomgr.notests' 'initrd /boot/initrd' boot | put boot/grub/grub.cfg
 
 # Under emulation, udev can take longer than the usual limit, and the serial console would get no login.
