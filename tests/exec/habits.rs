@@ -17,10 +17,11 @@ fn run(lab: &Lab, outside: &str, inside: &str) -> String {
 }
 
 #[test]
-fn descriptors_attributes_holes_and_the_fatal_signal_pass() {
+fn descriptors_attributes_holes_hard_links_and_the_fatal_signal_pass() {
     with_home(|lab| {
         let outside = format!(
             r#"echo file >file; setfattr -n user.tag -v red file; truncate -s 200M sparse
+            echo old >one; ln one other
             printf '#!/bin/sh\necho tool\n' >tool; chmod +x tool; echo hidden >hidden
             echo untouched | {{
                 perl -e 'system @ARGV; print "signal ", $? & 127, "\n"' {EXEC} --import tool --hide hidden -- \
@@ -32,12 +33,13 @@ fn descriptors_attributes_holes_and_the_fatal_signal_pass() {
         let inside = r#"cat $1; wc -l <$2; cat <&3; cat <&5; ~/Imported/tool; echo $LACUNA_SESSION
             getfattr --only-values -n user.tag file; echo
             chmod 600 sparse; [ $(du -k sparse | cut -f 1) -lt 100 ]; rm sparse
+            echo new >one; cat other; rm one; stat -c %h other; echo old >other; ln other one
             : <>/dev/fuse; ping -c 1 127.0.0.1 >&2
             dbus-send --session --print-reply --dest=org.freedesktop.DBus / org.freedesktop.DBus.GetId >&2
             echo logged >&4; kill -INT $$"#;
         assert_eq!(
             run(lab, &outside, inside),
-            "a\n5000\nfile\nhidden\ntool\n1\nred\nsignal 2\nuntouched\nlogged"
+            "a\n5000\nfile\nhidden\ntool\n1\nred\nnew\n1\nsignal 2\nuntouched\nlogged"
         );
     });
 }

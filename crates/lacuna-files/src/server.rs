@@ -188,9 +188,7 @@ impl Files {
         let found =
             if may_exist { self.tree.entry((&folder, &status), &path) } else { Err(Errno::NOENT) };
         let found = match found {
-            Ok(found) => {
-                Some((self.nodes.look_up(&path, identity(&found))?, self.for_guest(&path, found)))
-            }
+            Ok(found) => Some((self.nodes.look_up(&path, &found)?, self.for_guest(&path, found))),
             Err(Errno::NOENT) => None,
             Err(error) => return Err(error),
         };
@@ -229,7 +227,7 @@ impl Files {
             if is_plus {
                 // Without a number, the guest looks it up when it needs to.
                 let number = (found.filter(|_| !is_dot))
-                    .and_then(|found| self.nodes.look_up(&path, identity(&found)).ok());
+                    .and_then(|found| self.nodes.look_up(&path, &found).ok());
                 let entry = EntryOut::new(number.map(|it| (it, shown)), self.valid_seconds());
                 out.extend(entry.as_bytes());
             }

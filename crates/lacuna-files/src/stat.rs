@@ -32,5 +32,10 @@ pub fn is_special(status: &Statx) -> bool {
 /// It follows no link. An empty name means `folder` itself, which can then be any file.
 pub fn status(folder: impl AsFd, name: impl AsRef<OsStr>) -> rustix::io::Result<Statx> {
     let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
-    statx(folder, name.as_ref(), flags, StatxFlags::BASIC_STATS | StatxFlags::DIOALIGN)
+    statx(
+        folder,
+        name.as_ref(),
+        flags,
+        StatxFlags::BASIC_STATS | StatxFlags::BTIME | StatxFlags::DIOALIGN,
+    )
 }

@@ -319,3 +319,15 @@ proptest! {
         prop_assert_eq!(guest.ask(READ, node, &range(0, 4)), Ok(b"1\n2\n".into()));
     }
 }
+
+#[test]
+fn hard_links_share_a_number_that_lasts_and_that_outlives_the_first_link() {
+    let mut guest = Guest::new();
+    let share = guest.folder.path().join("share");
+    fs::hard_link(share.join("sub/numbers"), share.join("other")).unwrap();
+    let number = guest.find("other");
+    guest.send(FORGET, number, &1_u64.to_le_bytes());
+    assert_eq!([guest.find("other"), guest.find("sub/numbers")], [number; 2]);
+    fs::rename(share.join("other"), share.join("moved")).unwrap();
+    assert_eq!(guest.ask(READ, number, &range(0, 4)).unwrap(), b"1\n2\n");
+}
