@@ -1,25 +1,16 @@
-//! Holds the table in docs/documents.md. The desktop guest's programs run here without an emulator, in which each type
-//! would take minutes. `opening` and `safe_copy` have whole sessions.
+//! Holds the table in docs/documents.md. `opening` and `safe_copy` have whole sessions.
 #![expect(clippy::unwrap_used, reason = "test helpers")]
 
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::Path;
 
-use lacuna_images::recipe::{DESKTOP, DESKTOP_IMAGE};
 use lacuna_lab::desk::output;
-use lacuna_lab::x11::X11;
 use lacuna_lab::{Finished, eventually, native_sh, native_spawn, workspace};
 
+use crate::guest_root::GuestRoot;
 use crate::safe_copy::pdf;
 
 const WORD: &str = "BT /F 20 Tf 10 30 Td (Harbour) Tj ET";
-
-/// The guest's files, and a home folder with the samples.
-struct GuestRoot {
-    desk: X11,
-    folder: tempfile::TempDir,
-}
 
 struct Row {
     extension: String,
@@ -44,18 +35,9 @@ fn table() -> Vec<Row> {
 }
 
 impl GuestRoot {
-    fn unpack() -> Self {
-        let folder = tempfile::tempdir_in("/var/tmp").unwrap();
-        let image = DESKTOP.get().unwrap().join(DESKTOP_IMAGE);
-        native_sh(
-            folder.path(),
-            &format!(
-                "qemu-img convert '{}' disk; mkdir root; debugfs -R 'rdump / root' disk?offset=$((10 << 20)) 2>/dev/null
-                rm disk; cp -r root/home/user home; cp \"$TESTS/soak/samples.sh\" home/",
-                image.display()
-            ),
-        );
-        let this = Self { desk: X11::without_manager(folder.path(), [1000, 700], &[]), folder };
+    fn with_samples() -> Self {
+        let this = Self::unpack();
+        native_sh(&this.home(), r#"cp "$TESTS/soak/samples.sh" ."#);
         // Without a screen, LibreOffice forgets that its windows are to be maximized.
         this.sh("sh samples.sh; rm -r .config; cp -r /etc/skel/.config .");
         native_sh(
@@ -63,22 +45,6 @@ impl GuestRoot {
             "tiffcp page.tiff page.tiff ../samples/a.tiff; cd outlook; gsf createole ../../samples/a.msg *",
         );
         this
-    }
-
-    fn home(&self) -> PathBuf {
-        self.folder.path().join("home")
-    }
-
-    fn command(&self, script: &str) -> Command {
-        let mut command = self.desk.sh("exec sh \"$0\" root home sh -ec \"$1\"");
-        command.arg(workspace().join("tests/soak/in-guest-root.sh")).arg(script);
-        command
-    }
-
-    fn sh(&self, script: &str) -> String {
-        let finished = native_spawn(&mut self.command(script)).finish();
-        assert_eq!(finished.status, 0, "{script}: {finished:?}");
-        finished.output
     }
 
     /// Gives the sample a name that says the wrong thing. Only a table is known by its name.
@@ -144,7 +110,7 @@ impl GuestRoot {
 
 #[test]
 fn each_type_in_the_docs_shows_in_its_viewer() {
-    let root = GuestRoot::unpack();
+    let root = GuestRoot::with_samples();
     for Row { extension, viewer, .. } in table() {
         // A recording's viewer opens its window only once it has decoded some of it.
         let word = match &*extension {
@@ -183,7 +149,7 @@ fn each_type_with_pages_has_a_safe_copy(root: &GuestRoot) {
 
 #[test]
 fn a_copy_has_every_page_or_names_the_flawed_ones() {
-    let root = GuestRoot::unpack();
+    let root = GuestRoot::with_samples();
     root.put("long.pdf", pdf(500, WORD, ""));
     assert!(root.copy("long.pdf").errors.ends_with("lacuna: page 500 of 500\n"));
     assert_eq!(root.text_of_copy().matches("Harbour").count(), 500);
@@ -225,7 +191,7 @@ fn a_password_is_asked_for_until_it_is_right(root: &GuestRoot) {
 
 #[test]
 fn each_type_in_the_docs_has_a_safe_copy_if_they_say_so() {
-    let root = GuestRoot::unpack();
+    let root = GuestRoot::with_samples();
     a_password_is_asked_for_until_it_is_right(&root);
     each_type_with_pages_has_a_safe_copy(&root);
 }
