@@ -95,7 +95,7 @@ fn a_window_of_exec_opens_where_libseat_has_no_builtin_back_end() {
     let folder = tempfile::tempdir_in("/var/tmp").unwrap();
     native_sh(
         folder.path(),
-        r#""$TESTS/images/libseat" .; printf '#!/bin/sh\necho $LIBSEAT_BACKEND >/tmp/seat; LD_LIBRARY_PATH=%s exec /usr/bin/cage "$@"\n' "$PWD" >cage; chmod 755 . cage"#,
+        r#""$TESTS/images/libseat" .; printf '#!/bin/sh\necho $LIBSEAT_BACKEND >/tmp/seat; LD_LIBRARY_PATH=%s exec /usr/bin/sway "$@"\n' "$PWD" >sway; chmod 755 . sway"#,
     );
     let desk = X11::start(folder.path());
     let mut lacuna = desk.lacuna();

@@ -53,8 +53,9 @@ fn a_pdf_is_annotated_with_pasted_text_and_arrives_intact_once_the_window_is_clo
     desk.run("printf noted | xclip -selection clipboard >/dev/null 2>&1");
     desk.chord(&[CTRL, ALT, V]);
     eventually("the guest has the text", || inside(&desk, "wl-paste -n") == "noted");
+    let page = desk.screenshot().count(CYAN);
     desk.chord(&[CTRL, S]);
-    until(&desk, "it asks for a name", CYAN, false);
+    eventually("it asks for a name", || desk.screenshot().count(CYAN) < page / 2);
     sleep(Duration::from_secs(30));
     desk.chord(&[CTRL, V]);
     sleep(Duration::from_secs(15));
@@ -74,6 +75,34 @@ fn a_pdf_is_annotated_with_pasted_text_and_arrives_intact_once_the_window_is_clo
         native_sh(home, "grep -q /Annot noted.pdf; md5sum <cyan.pdf; md5sum <noted.pdf"),
         original + &annotated
     );
+}
+
+#[test]
+fn a_program_follows_the_windows_size_and_its_second_window_gets_a_tab() {
+    const YELLOW: [u8; 3] = [0xff, 0xff, 0];
+    let folder = tempfile::tempdir().unwrap();
+    let mut desk = X11::start(folder.path());
+    let script = "xlogo -bg cyan -fg cyan & read -r _; xlogo -bg yellow -fg yellow & read -r _";
+    let options = ["exec", "--emulate", "--net=none", "--audio=none", "--", "sh", "-c", script];
+    let mut session = native_spawn(desk.lacuna().args(options));
+    let shown = |desk: &X11, colour| desk.screenshot().count(colour);
+    eventually("the first window shows", || shown(&desk, CYAN) > 100_000);
+
+    desk.resize([701, 503]);
+    let size = "xwininfo -root | grep Width";
+    eventually("the screen has the window's size", || {
+        output(desk.lacuna().args(["shell", "--", "sh", "-c", size])).trim() == "Width: 701"
+    });
+    session.send("\n");
+    eventually("the second window shows", || shown(&desk, YELLOW) > 100_000);
+    let both = desk.screenshot();
+    both.keep("two-windows");
+    let top = both.pixels.iter().position(|it| *it == YELLOW).unwrap() / both.size[0];
+    desk.click(Button::Left, [100, top - 8]);
+    eventually("its tab brings the first one back", || shown(&desk, CYAN) > 100_000);
+    session.send("\n");
+    desk.chord(&lacuna_lab::desk::PANIC_KEY);
+    session.wait();
 }
 
 /// `arrange` puts the file manager's window where its only icon is at `icon`, beside `target`.

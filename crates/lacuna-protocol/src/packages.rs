@@ -12,7 +12,7 @@ pub const QEMU: Package = Package(["qemu-system-x86", "qemu-system-x86-core", "q
 pub const E2FSPROGS: Package = Package(["e2fsprogs"; 3]);
 pub const VULKAN: Package =
     Package(["mesa-vulkan-drivers", "mesa-vulkan-drivers", "vulkan-swrast"]);
-pub const CAGE: Package = Package(["cage"; 3]);
+pub const SWAY: Package = Package(["sway"; 3]);
 pub const XWAYLAND: Package = Package(["xwayland", "xorg-x11-server-Xwayland", "xorg-xwayland"]);
 pub const WL_CLIPBOARD: Package = Package(["wl-clipboard"; 3]);
 pub const ALSA_UTILS: Package = Package(["alsa-utils"; 3]);

@@ -16,7 +16,7 @@ Requires:       seabios-bin, seavgabios-bin, edk2-ovmf, e2fsprogs
 Requires:       libwayland-client, libX11-xcb, libXcursor, libXi, libxkbcommon-x11
 # For building the guests.
 Requires:       /usr/bin/curl, /usr/bin/gpgv, findutils, gawk, tar, xz
-Recommends:     cage, libtpms, mesa-vulkan-drivers, polkit, vulkan-loader, wl-clipboard, xorg-x11-server-Xwayland
+Recommends:     sway, libtpms, mesa-vulkan-drivers, polkit, vulkan-loader, wl-clipboard, xorg-x11-server-Xwayland
 Suggests:       dkms, kernel-devel, qemu-system-x86-core
 
 %description

@@ -120,7 +120,7 @@ impl Agent {
                 AgentEvent::ReturnInput => (self.on_keyboard)(Keyboard::GoesBack),
                 AgentEvent::WantsWindow => self.user.open_window(),
                 AgentEvent::NoCompositor => self.tell_once(
-                    "the program wants a display, and its compositor did not start; see the line for cage in `lacuna doctor --verbose`",
+                    "the program wants a display, and its compositor did not start; see the line for sway in `lacuna doctor --verbose`",
                 ),
                 AgentEvent::Offer { name, size } => self.receive_single_offer(name, size),
                 AgentEvent::SetsClock => self.sets_clock = true,

@@ -72,7 +72,7 @@ fn main() -> ExitCode {
         ["serve", user] => serve_user(user),
         ["serve"] => serve_user(&env::var("SUDO_USER").unwrap_or("root".into())),
         [exec::SERVE] => serve::run(None),
-        [exec::display::HOLD] => exec::display::hold(),
+        [exec::display::ANNOUNCE] => exec::display::announce(),
         _ => return usage(),
     };
     outcome.inspect_err(report_error).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use lacuna_protocol::Renderer;
-use lacuna_protocol::packages::{CAGE, WL_CLIPBOARD, XWAYLAND, advice};
+use lacuna_protocol::packages::{SWAY, WL_CLIPBOARD, XWAYLAND, advice};
 
 use self::diagnosis::{Diagnosis, check};
 use self::next_step::Circumstances;
@@ -79,7 +79,7 @@ pub fn run(options: &DoctorOptions) -> Result<()> {
                 |it| it.image.display().to_string(),
             )),
         ),
-        check("cage", compositor()),
+        check("sway", compositor()),
     ];
     let diagnosis = Diagnosis { channels: plan(&config, &facts)?.levels, checks };
     if options.json {
@@ -110,12 +110,12 @@ fn loaded_modules(protection: Option<&Protection>) -> Result<String> {
 }
 
 fn compositor() -> Result<String> {
-    let needs = [("cage", CAGE), ("Xwayland", XWAYLAND), ("wl-copy", WL_CLIPBOARD)];
+    let needs = [("sway", SWAY), ("Xwayland", XWAYLAND), ("wl-copy", WL_CLIPBOARD)];
     let missing: Vec<_> = needs
         .into_iter()
         .filter(|(program, _)| !exec::is_installed(program))
         .map(|it| it.1)
         .collect();
     ensure!(missing.is_empty(), "for graphical programs under `lacuna exec`, {}", advice(&missing));
-    Ok("cage, for graphical programs under `lacuna exec`".into())
+    Ok("sway, for graphical programs under `lacuna exec`".into())
 }

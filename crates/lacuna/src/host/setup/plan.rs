@@ -22,7 +22,7 @@ const FOR_SESSIONS: [&str; 9] = [
     "uidmap",
 ];
 /// For `--display direct`, and for graphical programs under `lacuna exec`. Lacuna's package recommends these.
-const FOR_A_SCREEN: [&str; 4] = ["pkexec", "cage", "xwayland", "wl-clipboard"];
+const FOR_A_SCREEN: [&str; 4] = ["pkexec", "sway", "xwayland", "wl-clipboard"];
 const FOR_MODULES: [&str; 2] = ["dkms", "openssl"];
 const FILES_OF_MODULES: [SetupFile; 4] = [
     SetupFile::ModuleRules,

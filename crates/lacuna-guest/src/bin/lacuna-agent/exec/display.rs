@@ -17,20 +17,21 @@ use lacuna_guest::layout::DriverGroup;
 use lacuna_guest::messages::{AgentEvent, ExecEnvironment};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-use super::{AGENT, KIT, drivers, give_devices, replace};
+use super::{AGENT, KIT, drivers, give_devices, replace, resizing};
 use crate::account::Account;
 use crate::monitor::Monitor;
 use crate::windows::wayland;
 use crate::{during, local};
 
-/// How the compositor starts the agent, as its only program.
-pub const HOLD: &str = "hold-display";
+/// How the compositor starts the agent, once it is ready.
+pub const ANNOUNCE: &str = "announce-display";
 const VARIABLES: [&str; 2] = ["WAYLAND_DISPLAY", "DISPLAY"];
 const OURS: [&str; 2] = ["wayland-lacuna", ":77"];
 
 /// libseat's back ends that need no seat manager. A distribution may leave out the first, and the second works
 /// only in a libseat that is newer than Debian 12's.
 const SEAT_BACKENDS: [&str; 2] = ["builtin", "noop"];
+const CONFIG: &str = "/run/lacuna/sway.conf";
 /// There is no 3D, and no udev to ask for the card.
 const COMPOSITORS_SETTINGS: [(&str, &str); 5] = [
     ("SEATD_VTBOUND", "0"),
@@ -82,7 +83,7 @@ pub fn serve(
 ) {
     const NOBODY: u32 = 65534;
     let mut environment = ExecEnvironment { folder: "/".into(), ..user.0.clone() };
-    // Some versions of cage refuse to run as root.
+    // sway refuses to run as root.
     if environment.user == 0 || environment.group == 0 {
         (environment.user, environment.group, environment.groups) = (NOBODY, NOBODY, Vec::new());
     }
@@ -126,7 +127,6 @@ impl Display {
     }
 
     fn start_compositor(&self) -> io::Result<[PathBuf; 2]> {
-        // The compositor takes the window's size only as it starts.
         self.monitor.tell(&AgentEvent::WantsWindow)?;
         WINDOW.wait();
         drivers::load(KIT, DriverGroup::Display)?;
@@ -135,23 +135,30 @@ impl Display {
         give_devices(&self.account, "/dev/input");
         fs::create_dir(self.account.runtime_folder())?;
         self.account.give(&self.account.runtime_folder())?;
+        replace(CONFIG, &format!("{}exec {AGENT} {ANNOUNCE}\n", include_str!("sway.conf")))?;
         let [first, second] = SEAT_BACKENDS;
-        self.start_cage(first).or_else(|_| self.start_cage(second))
+        self.start_sway(first).or_else(|_| self.start_sway(second))
     }
 
-    fn start_cage(&self, seat_backend: &str) -> io::Result<[PathBuf; 2]> {
-        let (mut cage, (output, writer)) = (self.account.command("cage"), io::pipe()?);
-        cage.env("LIBSEAT_BACKEND", seat_backend);
-        cage.args(["--", AGENT, HOLD]).stdin(Stdio::null()).stdout(writer);
-        let cage = self.account.act(|| cage.spawn()).map_err(during("cage"))?;
-        let exit = pidfd_open(Pid::from_child(&cage), PidfdFlags::empty())?;
+    fn start_sway(&self, seat_backend: &str) -> io::Result<[PathBuf; 2]> {
+        let (mut sway, (output, writer)) = (self.account.command("sway"), io::pipe()?);
+        sway.env("LIBSEAT_BACKEND", seat_backend);
+        sway.args(["--config", CONFIG]).stdin(Stdio::null()).stdout(writer);
+        let sway = self.account.act(|| sway.spawn()).map_err(during("sway"))?;
+        let exit = pidfd_open(Pid::from_child(&sway), PidfdFlags::empty())?;
         let mut line = String::new();
         if wait::unless_cancelled(&output, PollFlags::IN, &exit)?.is_some() {
             BufReader::new(output).read_line(&mut line)?;
         }
-        let names = line.trim_end_matches('\n').split_once(' ');
-        let names = names.ok_or(io::Error::other("cage has ended"))?;
-        Ok(sockets(&self.account, names.into()))
+        let [wayland, x11, commands] = Vec::from_iter(line.trim_end_matches('\n').split(' '))[..]
+        else {
+            return Err(io::Error::other("sway has ended"));
+        };
+        let following =
+            self.account.act(|| UnixStream::connect(commands)).and_then(resizing::start);
+        let _keeps_its_size =
+            following.map_err(during("following the window")).inspect_err(crate::report_error);
+        Ok(sockets(&self.account, [wayland, x11]))
     }
 }
 
@@ -182,11 +189,8 @@ fn describe_input_devices() -> io::Result<()> {
     Ok(())
 }
 
-/// Tells the agent where the compositor listens, and keeps that running.
-pub fn hold() -> io::Result<()> {
-    let [wayland, x11] = VARIABLES.map(|name| env::var(name).unwrap_or_default());
-    writeln!(io::stdout(), "{wayland} {x11}")?;
-    loop {
-        thread::park();
-    }
+/// Tells the agent where the compositor listens.
+pub fn announce() -> io::Result<()> {
+    let names = [VARIABLES[0], VARIABLES[X11], "SWAYSOCK"];
+    writeln!(io::stdout(), "{}", names.map(|name| env::var(name).unwrap_or_default()).join(" "))
 }

@@ -6,6 +6,7 @@ pub mod display;
 mod drivers;
 pub mod init;
 mod network;
+mod resizing;
 mod services;
 
 use std::fs::{self, DirBuilder, Permissions};

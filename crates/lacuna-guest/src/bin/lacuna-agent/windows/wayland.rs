@@ -1,5 +1,5 @@
-//! cage has no way to close a window. But the agent carries each Wayland client's messages, so it follows
-//! their windows, and sends `xdg_toplevel.close` itself.
+//! The agent carries each Wayland client's messages. So it follows their windows, tells them from dialogs, and sends
+//! `xdg_toplevel.close` itself.
 
 use std::collections::BTreeMap;
 use std::io::Write;
