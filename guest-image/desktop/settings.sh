@@ -60,9 +60,10 @@ ln -s /dev/null etc/systemd/system/tmp.mount
 : | put etc/lacuna/renew-machine-id
 printf '%s\n' '[Journal]' Storage=volatile | put etc/systemd/journald.conf.d/lacuna.conf
 
-# For --token.
-echo SSH_AUTH_SOCK=/run/lacuna/ssh-agent.sock | put etc/environment
+# For --token. LibreOffice looks for certificates in that folder.
+printf '%s\n' SSH_AUTH_SOCK=/run/lacuna/ssh-agent.sock MOZILLA_CERTIFICATE_FOLDER=sql:/home/user/.pki/nssdb | put etc/environment
 echo 'module: /usr/local/lib/lacuna-pkcs11.so' | put usr/share/p11-kit/modules/lacuna.module
+printf '%s\n' library=/usr/local/lib/lacuna-pkcs11.so name=Lacuna '' | put etc/skel/.pki/nssdb/pkcs11.txt
 
 # For --share.
 : | put etc/lacuna/mount-share

@@ -4,6 +4,7 @@
 mod assigned;
 mod brought;
 mod browser;
+mod certificates;
 mod checkpoints;
 mod clock;
 mod debian;
@@ -15,6 +16,7 @@ mod emulator;
 mod endings;
 mod file_managers;
 mod file_types;
+mod guest_root;
 mod hibernation;
 mod hosts;
 mod install;
