@@ -3,9 +3,11 @@
 use virtio_queue::DescriptorChain;
 use vm_memory::GuestMemoryBackend;
 
-use super::QUEUE_SIZE;
 use crate::GuestMemory;
 use crate::buffers::{Buffers, DriverFault, Pause};
+
+/// Windows' driver for SCSI puts 515 descriptors in an indirect table, whatever the device's limit is.
+const MAX_CHAIN: usize = 1024;
 
 /// A descriptor chain, read once, so that later changes to it have no effect.
 pub struct VirtioRequest<'a> {
@@ -29,7 +31,7 @@ impl<'a> VirtioRequest<'a> {
         let mut request =
             Self { input: Buffers::new(pause), output: Buffers::new(pause), is_alone, chains: 1 };
         let mut complete = false;
-        for descriptor in chain.take(QUEUE_SIZE.into()) {
+        for descriptor in chain.take(MAX_CHAIN) {
             let side =
                 if descriptor.is_write_only() { &mut request.output } else { &mut request.input };
             if descriptor.len() != 0 {

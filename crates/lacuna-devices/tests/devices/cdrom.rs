@@ -89,3 +89,26 @@ fn event_buffers_wait_and_an_abort_completes() {
     let abort = [(FREE, 24, false), (DATA, 1, true)];
     assert_eq!(Virtio::start(&guest, CDROM_SLOT, 0).call(&guest, &abort), Some(1));
 }
+
+/// virtio-win's driver sends such a request for 2 MiB.
+#[test]
+fn an_indirect_table_may_be_longer_than_the_ring() {
+    const TABLE: u64 = 2 * FREE;
+    const INDIRECT: u16 = 4;
+    let guest = guest();
+    let mut driver = Virtio::start(&guest, CDROM_SLOT, 2);
+    guest.put(FREE, &[&DRIVE[..], &[0; 15], &[0x28, 0, 0, 0, 0, 3, 0, 0, 1], &[0; 23]].concat());
+    let pieces = (0..512).map(|it| (DATA + 4 * it, 4, 3));
+    let all =
+        [(FREE, 51, 1), (RESPONSE, 108, 3)].into_iter().chain(pieces).chain([(DATA + 2048, 4, 2)]);
+    for (index, (address, len, flags)) in (0..).zip(all) {
+        guest.put(
+            TABLE + 16 * index,
+            [address, (index + 1) << 48 | flags << 32 | len].map(u64::to_le_bytes).as_flattened(),
+        );
+    }
+    driver.put_descriptor(&guest, 0, (TABLE, 16 * 515), INDIRECT, 0);
+    driver.offer(&guest);
+    guest.run_devices();
+    assert_eq!((driver.used(&guest), guest.get(DATA)), (Some(108 + 2048), [12]));
+}
