@@ -165,6 +165,8 @@ impl XhciEndpoint {
         let step = match (&work.stage, port) {
             _ if is_finished => {
                 self.ring = work.task.after;
+                // FreeBSD frees the link that ends a transfer together with that transfer.
+                self.ring.follow_links(memory)?;
                 return Ok(EndpointStep::Ended(work.task.events(work.moved, None)));
             }
             (Stage::Ready, Some(port)) => {

@@ -6,8 +6,8 @@ use vm_memory::{Bytes, GuestAddress};
 use crate::GuestMemory;
 
 pub const TRB_SIZE: u64 = 16;
-/// A ring with more links in a row than this is a loop.
-const MAX_LINKS: usize = 4;
+/// A ring with more links in a row than this is a loop. Windows makes runs of more than four.
+const MAX_LINKS: usize = 32;
 
 pub mod kind {
     pub const NORMAL: u8 = 1;
@@ -89,23 +89,28 @@ impl Ring {
         self.dequeue | u64::from(self.cycle)
     }
 
-    /// The next block and its address, if the driver has written one.
-    pub fn pop(&mut self, memory: &GuestMemory) -> Result<Option<(u64, Trb)>, Broken> {
+    /// Moves past any links. Returns the block that comes then, if the driver has written one.
+    pub fn follow_links(&mut self, memory: &GuestMemory) -> Result<Option<Trb>, Broken> {
         const CYCLE: u32 = 0;
         const TOGGLES: u32 = 1;
-        for _ in 0..MAX_LINKS {
-            let address = self.dequeue;
+        for _ in 0..=MAX_LINKS {
             let trb = Trb::read(memory, self.dequeue)?;
             if trb.has(CYCLE) != self.cycle {
                 return Ok(None);
             }
             if trb.kind() != kind::LINK {
-                self.dequeue += TRB_SIZE;
-                return Ok(Some((address, trb)));
+                return Ok(Some(trb));
             }
             self.dequeue = Self::at(trb.parameter).dequeue;
             self.cycle ^= trb.has(TOGGLES);
         }
         Err(Broken)
+    }
+
+    /// The next block and its address.
+    pub fn pop(&mut self, memory: &GuestMemory) -> Result<Option<(u64, Trb)>, Broken> {
+        let Some(trb) = self.follow_links(memory)? else { return Ok(None) };
+        self.dequeue += TRB_SIZE;
+        Ok(Some((self.dequeue - TRB_SIZE, trb)))
     }
 }

@@ -115,6 +115,21 @@ fn a_halted_endpoint_points_at_its_task_and_not_at_the_link_before_it() {
     assert_eq!(u64::from_le_bytes(driver.guest.get(context + 8)), task | 1);
 }
 
+/// Windows puts many links in a row, and FreeBSD frees a transfer's last link once it has its event.
+#[test]
+fn a_run_of_links_is_followed_and_none_is_read_after_its_transfer() {
+    let (mut driver, ring) = (Driver::start(guest()), ring_of(BULK_IN));
+    let link_to = |index: u64| (ring + 16 * index, 0, driver::LINK);
+    let read = (FREE, 13, NORMAL | INTERRUPTS);
+    driver.queue(BULK_IN, &Vec::from_iter((1..=32).map(link_to).chain([read, link_to(34)])));
+    driver.serve(|_| TransferStatus::Done);
+    assert_eq!(driver.events(), [(ring + 16 * 32, SUCCESS, 0)]);
+    driver.guest.put(ring, &[0; 16 * 34]);
+    let next = driver.queue(BULK_IN, &[read]);
+    driver.serve(|_| TransferStatus::Done);
+    assert_eq!(driver.events(), [(next, SUCCESS, 0)]);
+}
+
 #[test]
 fn a_stop_and_a_restart_neither_repeat_nor_lose_a_transfer() {
     let mut driver = Driver::start(guest());
