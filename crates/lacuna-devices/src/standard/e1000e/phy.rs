@@ -63,6 +63,8 @@ pub fn eeprom_word([a, b, c, d, e, f]: [u8; 6], index: u32) -> u16 {
     let mut words = [0; 64];
     words[..3].copy_from_slice(&[[a, b], [c, d], [e, f]].map(u16::from_le_bytes));
     (words[0x0d], words[0x0e], words[NO_OTHER_ADDRESS]) = (0x10d3, 0x8086, 0xffff);
+    // FreeBSD rewrites the EEPROM unless it has room for five MSI-X vectors.
+    words[0x1b] = 4 << 7;
     words[63] = words.iter().fold(0xbaba_u16, |rest, word| rest.wrapping_sub(*word));
     words.get(index as usize).copied().unwrap_or(0xffff)
 }

@@ -28,6 +28,7 @@ pub const RCTL: u32 = 0x0100;
 const TCTL: u32 = 0x0400;
 const PBA: u32 = 0x1000;
 const EEMNGCTL: u32 = 0x1010;
+const EEWR: u32 = 0x102c;
 pub const PSRCTL: u32 = 0x2170;
 pub const RFCTL: u32 = 0x5008;
 const RAL: u32 = 0x5400;
@@ -51,6 +52,7 @@ const STATUS_LINK: u32 = 0x83;
 const STATUS_GIO_MASTER: u32 = 1 << 19;
 const EECD_REQUEST: u32 = 1 << 6;
 const EECD_PRESENT_AND_READ: u32 = 3 << 8;
+const EEPROM_DONE: u32 = 1 << 1;
 const CTRL_EXT_SELF_CLEARING: u32 = 3 << 12;
 const CTRL_EXT_IAME: u32 = 1 << 27;
 const CONFIGURATION_DONE: u32 = 1 << 18;
@@ -66,6 +68,9 @@ pub struct CardRegisters {
     values: BTreeMap<u32, u32>,
     port_address: u32,
     phy: Phy,
+    /// A real link comes up long after the driver has cleared old interrupts, so this one waits until it listens.
+    #[serde(default)]
+    has_new_link: bool,
     pub contexts: Contexts,
 }
 
@@ -84,6 +89,7 @@ impl CardRegisters {
             values: values.into(),
             port_address: 0,
             phy: Phy::default(),
+            has_new_link: false,
             contexts: Contexts::default(),
         }
     }
@@ -152,6 +158,7 @@ impl CardRegisters {
             // A request for the EEPROM is granted at once.
             EECD => ((value & EECD_REQUEST) * 3) | EECD_PRESENT_AND_READ,
             EEMNGCTL => CONFIGURATION_DONE,
+            EEWR => EEPROM_DONE,
             ICR => self.read_causes(),
             ICS => self.get(ICR),
             _ if COUNTERS.contains(&address) => self.values.remove(&address).unwrap_or(0),
@@ -166,17 +173,19 @@ impl CardRegisters {
                 *self = Self { phy: std::mem::take(&mut self.phy), ..Self::new(self.mac) };
                 return Some(Request::Reset);
             }
-            CTRL => self.set(CTRL, value & !CTRL_PHY_RST),
+            CTRL => {
+                self.has_new_link |= value & CTRL_PHY_RST != 0;
+                self.set(CTRL, value & !CTRL_PHY_RST);
+            }
             CTRL_EXT => self.set(CTRL_EXT, value & !CTRL_EXT_SELF_CLEARING),
             EERD => {
-                const DONE: u32 = 1 << 1;
                 let word = eeprom_word(self.mac, value >> 2 & 0x3fff);
-                self.set(EERD, u32::from(word) << 16 | value & 0xfffc | DONE);
+                self.set(EERD, u32::from(word) << 16 | value & 0xfffc | EEPROM_DONE);
             }
             MDIC => {
                 let (answer, has_negotiated) = self.phy.access(value);
                 self.set(MDIC, answer);
-                self.interrupt(if has_negotiated { ICR_LSC } else { 0 });
+                self.has_new_link |= has_negotiated;
             }
             ICR => self.set(ICR, self.get(ICR) & !access.value),
             ICS => self.interrupt(access.value),
@@ -184,6 +193,9 @@ impl CardRegisters {
             IMC => self.set(IMS, self.get(IMS) & !access.value),
             _ if address < END => self.set(address, value),
             _ => {}
+        }
+        if self.get(IMS) & ICR_LSC != 0 && std::mem::take(&mut self.has_new_link) {
+            self.interrupt(ICR_LSC);
         }
         match address {
             RCTL | TCTL if value & ENABLE == 0 => Some(Request::Stop),

@@ -103,6 +103,31 @@ fn a_reset_gives_what_drivers_poll_for() {
 }
 
 #[test]
+fn freebsd_need_not_write_the_eeprom_and_gets_the_phy_and_its_own_interrupt() {
+    let guest = guest();
+    set(&guest, CARD + 0x14, 0x1b << 2 | 1);
+    assert_eq!([get(&guest, CARD + 0x14) >> 23 & 7, get(&guest, CARD + 0x102c)], [4, 2]);
+    set(&guest, CARD + 0xf00, 1 << 5);
+    assert_eq!(get(&guest, CARD + 0xf00), 1 << 5);
+    set(&guest, CARD + 0xc8, 4);
+    assert!(!asserted(&guest, pci_line(NETWORK_SLOT)));
+    set(&guest, CARD + 0xd0, 4);
+    assert!(asserted(&guest, pci_line(NETWORK_SLOT)));
+}
+
+/// Intel's shared code, which Windows has too, negotiates first and clears all interrupts afterwards.
+#[test]
+fn a_new_link_interrupts_once_when_the_driver_listens() {
+    let guest = guest();
+    set(&guest, CARD + 0x20, 1 << 26 | 1 << 21 | 0x1340);
+    get(&guest, ICR);
+    for causes in [1 << 31 | 4, 0] {
+        [0xd8, 0xd0].into_iter().for_each(|it| set(&guest, CARD + it, 4));
+        assert_eq!(get(&guest, ICR), causes);
+    }
+}
+
+#[test]
 fn a_frame_comes_back_padded_in_a_legacy_descriptor_and_a_read_clears_the_interrupt() {
     let guest = on_a_wire(0);
     send_plain(&guest, [2, 0, 0, 0, 0, 0], 20);
