@@ -134,6 +134,24 @@ fn a_sector_past_the_end_or_too_small_a_buffer_is_an_error() {
     }
 }
 
+/// Windows' storahci and the BSDs find the failed command by its slot, and wait for the engines to follow their bits.
+#[test]
+fn a_failure_names_its_slot_and_a_reset_of_the_link_clears_it() {
+    const ENGINES: u32 = 3 << 14;
+    let guest = started();
+    issue(&guest, DISK, 3, &fis(0x25, 2048, 1), 512);
+    guest.run_devices();
+    let command = get(&guest, DISK + CMD);
+    assert_eq!(
+        [command >> 8 & 0x1f, command & ENGINES, get(&guest, DISK + CI)],
+        [3, ENGINES, 1 << 3]
+    );
+    set(&guest, DISK + CMD, 1 << 3);
+    assert_eq!(get(&guest, DISK + CMD) & (ENGINES | 1 << 3), 0);
+    [1, 0].into_iter().for_each(|detection| set(&guest, DISK + 0x2c, detection));
+    assert_eq!([get(&guest, DISK + 0x28), get(&guest, DISK + TFD) & 0x89], [0x133, 0]);
+}
+
 /// FreeBSD and OpenBSD reset each drive so, and then read its signature from the FIS.
 #[test]
 fn a_soft_reset_answers_with_the_signature() {

@@ -64,6 +64,23 @@ fn the_bits_that_reset_the_corb_and_a_stream_read_back() {
     }
 }
 
+/// ReactOS clears the codec's bit before a reset, and collects responses in their interrupt. FreeBSD polls its bit.
+#[test]
+fn a_reset_shows_the_codec_again_and_each_response_interrupts_as_the_rings_wrap() {
+    let guest = guest();
+    set(&guest, HDA + 8, 1);
+    guest.store(HDA + 0x0e, &[1]);
+    set(&guest, HDA + 8, 0);
+    start(&guest);
+    assert_eq!(guest.load(HDA + 0x0e), [1]);
+    guest.store(HDA + 0x5c, &[3]);
+    for _ in 0..260 {
+        assert_eq!((verb(&guest, 0, 0xf_0004), get(&guest, HDA + 0x24) >> 30), (0x1_0001, 3));
+        guest.store(HDA + 0x5d, &[1]);
+        assert_eq!(guest.load(HDA + 0x5c), [3, 0]);
+    }
+}
+
 #[test]
 fn samples_play_in_order_and_wait_while_the_guest_has_not_taken_an_interrupt() {
     let speaker = Host::default();
