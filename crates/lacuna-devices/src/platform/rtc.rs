@@ -64,6 +64,13 @@ pub struct Rtc {
     interrupts: Arc<dyn Interrupts>,
 }
 
+const NANOSECONDS: i64 = 1_000_000_000;
+
+/// Ticks have fixed places in the second, so that a late one does not delay the next. Windows may count them.
+fn until_next_tick(hertz: i64, now: i64) -> i64 {
+    ((now * hertz / NANOSECONDS + 1) * NANOSECONDS + hertz - 1) / hertz - now
+}
+
 impl Rtc {
     pub fn new(ram: u64, cpus: u8, interrupts: Arc<dyn Interrupts>) -> io::Result<Self> {
         let mut cmos = vec![0; SIZE];
@@ -150,13 +157,12 @@ impl Rtc {
 
     /// Arming also clears an expiry, so the timer is never read.
     fn arm_timer(&self) {
-        const NANOSECONDS: i64 = 1_000_000_000;
-        let rate = self.state.cmos[RATE] & 0x0f;
+        let (rate, now) = (self.state.cmos[RATE] & 0x0f, UtcDateTime::now().nanosecond().into());
         let delay = if self.control(PERIODIC) && rate != 0 {
             // 32,768 Hz, halved for each step. Rates 1 and 2 repeat 8 and 9.
-            (NANOSECONDS << (if rate <= 2 { rate + 7 } else { rate } - 1)) / 32_768
+            until_next_tick(32_768 >> (if rate <= 2 { rate + 7 } else { rate } - 1), now)
         } else if self.control(UPDATE | ALARM) {
-            NANOSECONDS - i64::from(UtcDateTime::now().nanosecond())
+            until_next_tick(1, now)
         } else {
             0
         };
@@ -286,5 +292,20 @@ impl BusDevice for Mutex<Rtc> {
 
     fn serve_pending(&self) {
         self.lock().tick();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_has_all_of_its_ticks_although_each_is_served_late() {
+        for lateness in [0, 200_000] {
+            let ticks = std::iter::successors(Some(0), |now| {
+                Some(now + until_next_tick(1024, *now) + lateness)
+            });
+            assert_eq!(ticks.take_while(|now| *now < NANOSECONDS).count(), 1024);
+        }
     }
 }
