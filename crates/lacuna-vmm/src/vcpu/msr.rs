@@ -65,12 +65,15 @@ const INERT: &[RangeInclusive<u32>] = &[
     0xc1..=0xc2,               // performance counters
     0x11e..=0x11e,             // BBL_CR_CTL3
     0x186..=0x187,             // performance events
+    0x199..=0x199,             // PERF_CTL
     0x1d9..=0x1de,             // DEBUGCTL, last branch
+    0x4000_0073..=0x4000_0073, // Hyper-V's VP assist page
     0xc001_0000..=0xc001_0007, // AMD's performance counters
     0xc001_0010..=0xc001_0010, // SYSCFG
     HWCR..=HWCR,
     0xc001_001b..=0xc001_0020, // CLK_CTL, NB_CFG, microcode update
     0xc001_0055..=0xc001_0058, // INT_PENDING, MMIO_CONF_BASE
+    0xc001_0064..=0xc001_006b, // P-states
     0xc001_0112..=0xc001_0113, // TSEG
     0xc001_1021..=0xc001_1023, // errata controls
     0xc001_102a..=0xc001_102c,
@@ -182,6 +185,12 @@ mod tests {
         saved.retain(|index| !reset.contains(index));
         assert_eq!(saved, [TSC, TSC_ADJUST]);
         assert!(MTRRS.into_iter().flatten().all(|index| reset.contains(&index)));
+    }
+
+    /// OpenBSD and NetBSD read it, with no handler for a fault, if HWCR says that the TSC is constant.
+    #[test]
+    fn the_first_p_state_reads_as_disabled() {
+        assert_eq!(inert_value(0xc001_0064), Some(0));
     }
 
     #[test]
