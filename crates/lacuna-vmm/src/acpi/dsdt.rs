@@ -28,11 +28,11 @@ pub fn body(cpus: u8, high_window: &Range<u64>, extras: Extras) -> Vec<u8> {
     if has_tpm {
         memory_device("\\_SB_.TPM_", &"MSFT0101", (TPM_ADDRESS, TPM_SIZE), &mut bytes);
     }
-    isa_device("\\_SB_.COM1", "PNP0501", &[(SERIAL_PORT, 8)], SERIAL_LINE, &mut bytes);
-    isa_device("\\_SB_.RTC_", "PNP0B00", &[(RTC_PORT, 2)], RTC_LINE, &mut bytes);
+    isa_device("\\_SB_.PCI0.COM1", "PNP0501", &[(SERIAL_PORT, 8)], SERIAL_LINE, &mut bytes);
+    isa_device("\\_SB_.PCI0.RTC_", "PNP0B00", &[(RTC_PORT, 2)], RTC_LINE, &mut bytes);
     if has_seat {
         let ports = [(KEYBOARD_DATA_PORT, 1), (KEYBOARD_COMMAND_PORT, 1)];
-        isa_device("\\_SB_.KBD_", "PNP0303", &ports, KEYBOARD_LINE, &mut bytes);
+        isa_device("\\_SB_.PCI0.KBD_", "PNP0303", &ports, KEYBOARD_LINE, &mut bytes);
     }
     firmware_config(&mut bytes);
     if has_hotplug {
@@ -106,6 +106,7 @@ fn pci_root(high_window: &Range<u64>, has_vga: bool, sink: &mut dyn AmlSink) {
     .to_aml_bytes(sink);
 }
 
+/// Its path lies under the bridge that claims its ports, since Windows gives out resources along that tree.
 fn isa_device(path: &str, id: &str, ports: &[(u16, u8)], line: u8, sink: &mut dyn AmlSink) {
     let consumer = true;
     let edge = true;
@@ -124,7 +125,7 @@ fn firmware_config(sink: &mut dyn AmlSink) {
     const PRESENT_BUT_HIDDEN: u8 = 0x0b;
     let ports = IO::new(FW_CFG_PORT, FW_CFG_PORT, 1, 12);
     Device::new(
-        "\\_SB_.FWCF".into(),
+        "\\_SB_.PCI0.FWCF".into(),
         vec![
             &Name::new("_HID".into(), &"QEMU0002"),
             &Name::new("_STA".into(), &PRESENT_BUT_HIDDEN),

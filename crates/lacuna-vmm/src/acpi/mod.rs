@@ -99,6 +99,13 @@ fn fadt(facs: u32, dsdt: u32, Extras { has_seat, has_vga, .. }: Extras) -> Vec<u
     (fadt.pm_tmr_blk, fadt.pm_tmr_len) = (u32::from(PM_TIMER_PORT).into(), 4);
     (fadt.p_lvl2_lat, fadt.p_lvl3_lat) = (NO_SUCH_STATE.into(), NO_SUCH_STATE.into());
     (fadt.gpe0_blk, fadt.gpe0_blk_len) = (u32::from(GPE_STATUS_PORT).into(), 2);
+    // Some of Microsoft's loaders read only these forms.
+    let ports = |first: u16, bits| {
+        GAS::new(AddressSpace::SystemIo, bits, 0, AccessSize::Undefined, first.into())
+    };
+    (fadt.x_pm1a_evt_blk, fadt.x_pm1a_cnt_blk) =
+        (ports(PM_EVENT_PORT, 32), ports(PM_CONTROL_PORT, 16));
+    (fadt.x_pm_tmr_blk, fadt.x_gpe0_blk) = (ports(PM_TIMER_PORT, 32), ports(GPE_STATUS_PORT, 16));
     fadt.century = RTC_CENTURY;
     fadt.iapc_boot_arch = (HAS_ISA_DEVICES
         | if has_vga { 0 } else { HAS_NO_VGA }
@@ -184,6 +191,9 @@ mod tests {
         let log = word(follow(xsdt, 60, b"TPM2"), TPM_LOG_POINTER) - BASE;
         assert!(linked[log as usize..][..TPM_LOG_SIZE as usize].iter().all(|byte| *byte == 0));
         assert!(linked.len() <= 0x10_0000 - BASE as usize);
+        for (old, extended) in [(56, 148), (64, 172), (76, 208), (80, 220)] {
+            assert_eq!(word(fadt, old), word(fadt, extended + 4));
+        }
         follow(fadt, 36, b"FACS");
         follow(fadt, 40, b"DSDT");
     }
