@@ -79,6 +79,7 @@ unsafe extern "C" fn delete(_: u32, name: *const c_char, _: u8) -> u32 {
 pub struct Libtpms {
     main_init: unsafe extern "C" fn() -> u32,
     terminate: unsafe extern "C" fn(),
+    reseed: unsafe extern "C" fn(*const u8, c_int),
     process: unsafe extern "C" fn(&mut *mut u8, &mut u32, &mut u32, *mut u8, u32) -> u32,
     is_on: bool,
 }
@@ -114,6 +115,7 @@ impl Libtpms {
             Ok(Self {
                 main_init: *library.get(b"TPMLIB_MainInit")?,
                 terminate: *library.get(b"TPMLIB_Terminate")?,
+                reseed: *library.get(b"RAND_seed")?,
                 process: *library.get(b"TPMLIB_Process")?,
                 is_on: false,
             })
@@ -123,12 +125,17 @@ impl Libtpms {
 
 impl TpmBackend for Libtpms {
     fn execute(&mut self, command: &[u8]) -> Zeroizing<Vec<u8>> {
-        let mut command = Zeroizing::new(command.to_vec());
         let size = command.len().try_into().unwrap_or(0);
+        // Before its fix of CVE-2023-1017, the library could write past the command.
+        let mut command = Zeroizing::new([command, &[0; 64]].concat());
         let (mut block, mut len, mut room) = (null_mut(), 0, 0);
         // SAFETY: only this value calls the library. It allocates the block, and says how much of it is the response.
         unsafe {
-            self.is_on = self.is_on || (self.main_init)() == SUCCESS;
+            if !self.is_on {
+                // The first seed passed through the first thread's stack, which is ordinary memory. This fetches another.
+                (self.reseed)([0].as_ptr(), 1);
+                self.is_on = (self.main_init)() == SUCCESS;
+            }
             let has_run = self.is_on
                 && (self.process)(&mut block, &mut len, &mut room, command.as_mut_ptr(), size)
                     == SUCCESS;
