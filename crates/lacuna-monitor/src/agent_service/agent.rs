@@ -135,7 +135,7 @@ impl Agent {
                     self.receive_list(changes, reason)
                 }
                 AgentEvent::Unlisted(count) => self.tell_counted(&format!(
-                    "{count} of the session's files and folders cannot be saved: they are unreadable, keep changing, or have a path of more than {MAX_PATH} bytes"
+                    "{count} of the session's files and folders cannot be saved: they are unreadable, keep changing, were written through a hard link that is gone, or have a path of more than {MAX_PATH} bytes"
                 )),
                 AgentEvent::OutOfMemory => self.tell_once(
                     "the session has run out of memory, so a program may have been killed or may not have saved its work; --memory gives it more",

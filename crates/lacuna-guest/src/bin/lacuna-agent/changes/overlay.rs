@@ -1,5 +1,6 @@
 //! Under `lacuna exec`, the overlay's upper layer shows where to compare the guest's files with the host's.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::difference::{Difference, Findings, Node, Version, version};
@@ -52,7 +53,18 @@ impl OverlaySearch {
         written
     }
 
+    /// Counts the host's files that were written through a hard link that is gone now. Only the overlay's index has the
+    /// new content, and it does not know the other links' names.
+    pub(super) fn count_nameless(&self) -> std::io::Result<u64> {
+        let index = self.upper.with_file_name("work/index");
+        let start = index.metadata()?.created()?;
+        let files = index.read_dir()?.filter_map(|it| it.ok()?.metadata().ok());
+        let is_written = |it: &std::fs::Metadata| it.modified().is_ok_and(|time| time >= start);
+        Ok(files.filter(|it| it.is_file() && it.nlink() == 1 && is_written(it)).count() as u64)
+    }
+
     pub fn compare(&self, skipped: &[PathBuf], found: &mut Findings) {
+        found.unlisted += self.count_nameless().unwrap_or(0);
         let mut pending =
             vec![Folder { path: "/".into(), existed: true, exists: true, is_replaced: false }];
         while let Some(folder) = pending.pop() {

@@ -200,3 +200,12 @@ fn saving_now_leaves_deletions_and_renames_and_a_file_that_is_changed_back_is_li
         ["/home/me/a: 4 bytes", "/home/me/b: deleted", "/home/me/d: from /home/me/c"]
     );
 }
+
+#[test]
+fn a_write_through_a_hard_link_that_is_gone_is_counted() {
+    let folder = tempfile::tempdir().unwrap();
+    let overlay = after(folder.path(), ":", ":").overlay.unwrap();
+    let index = "mkdir -p work/index; cd work/index; touch written linked; ln linked ../name; touch -d 2001-01-01 copied";
+    sh(folder.path(), index);
+    assert_eq!(overlay.count_nameless().unwrap(), 1);
+}
