@@ -5,6 +5,7 @@ mod console;
 mod desktop;
 mod drivers;
 mod gnome_and_kde;
+mod standard;
 mod volume;
 mod whole;
 

@@ -1,8 +1,7 @@
-use lacuna_lab::experiment::{FILL, UNTIL_ERASED, kill_cgroup};
+use lacuna_lab::experiment::FILL;
 use lacuna_lab::registers::{KILL_ALL, Registers, left_after};
 use lacuna_lab::residue::{Copies, marker, marker_in_guest, search};
 use lacuna_lab::stress::in_cgroup;
-use lacuna_lab::{Plan, SharedLab, probe_guest};
 
 use crate::{with_modules, without_modules};
 
@@ -44,37 +43,5 @@ fn ending_one_session_leaves_the_other_intact() {
         let [ended, running] = search(lab, [&marker("doomed-one"), &marker("spared-one")]);
         assert!(ended == Copies::NONE && running.ram > 100_000, "{ended:?} {running:?}");
         spared.power_off();
-    });
-}
-
-#[test]
-#[ignore = "`make soak` runs it"]
-fn a_kill_leaves_nothing_of_what_went_through_ahci() {
-    let plan = Plan {
-        with_lacuna_modules: true,
-        make_images: probe_guest::make_without_virtio,
-        ..Plan::named("standard")
-    };
-    SharedLab::new(plan).with(|lab| {
-        lab.sh("load-modules");
-        let command = format!("{} --hardware standard --disk-size 8", probe_guest::run_in_lab());
-        let mut guest = lab.spawn(&format!("{}; as-tester \"{command}\"", in_cgroup("ahci", 400)));
-        guest.enter_guest();
-        guest.ask(&format!(
-            "{FILL}; modprobe -a ahci sd_mod; until [ -e /dev/sda ]; do sleep 1; done"
-        ));
-        guest.ask(&format!(
-            "(fill {} 256 | dd of=/dev/sda conv=fsync 2>&-)",
-            marker_in_guest("ahci")
-        ));
-        guest.ask(&format!(
-            "echo 3 >/proc/sys/vm/drop_caches; grep -q {} /dev/sda",
-            marker_in_guest("ahci")
-        ));
-        let left = || search(lab, [&marker("ahci")])[0];
-        assert!(left().ram > 0, "the control: the running session has it");
-        lab.sh(&format!("{}; {UNTIL_ERASED}", kill_cgroup("ahci")));
-        guest.wait();
-        assert_eq!(left(), Copies::NONE);
     });
 }

@@ -3,30 +3,17 @@
 use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::path::Path;
+use std::time::Duration;
 
-use lacuna_images::recipe::DEBIAN;
-use lacuna_lab::desk::{Button, Desk, PANIC_KEY};
-use lacuna_lab::probe_guest::{self, CMDLINE, STANDARD_DRIVERS};
+use lacuna_lab::desk::{Button, Desk, PANIC_KEY, output};
+use lacuna_lab::probe_guest::{self, STANDARD_DRIVERS};
 use lacuna_lab::x11::X11;
 use lacuna_lab::{Process, eventually, native_sh, native_spawn, pulse};
 
 use crate::in_turn;
 use crate::sound::tone_is_heard;
 
-/// Makes `disk.qcow2`, which boots the probe guest under both firmwares, and `data.iso`.
-fn make_images(folder: &Path, more_cmdline: &str) {
-    probe_guest::make_without_virtio(folder);
-    std::fs::copy(DEBIAN.get().unwrap().join("vmlinuz"), folder.join("vmlinuz")).unwrap();
-    native_sh(
-        folder,
-        &format!(
-            r#"mkdir -p tree/boot/grub data; mv vmlinuz initrd tree/boot
-            printf '%s\n' 'linux /boot/vmlinuz {CMDLINE} {more_cmdline}' 'initrd /boot/initrd' boot >tree/boot/grub/grub.cfg
-            "$TESTS/../guest-image/desktop/grub-disk" tree 64 both disk.qcow2
-            seq 200000 >data/numbers; xorriso -as mkisofs -quiet -o data.iso data"#
-        ),
-    );
-}
+const TO_SERVER: &str = "--net nat --net-only --net-allow 127.0.0.1";
 
 fn boot(desk: &X11, options: &str) -> Process<'static> {
     let usual = "run --emulate --console --memory 384 --cpus 1";
@@ -70,19 +57,27 @@ fn window_works(desk: &mut X11, guest: &mut Process) {
 }
 
 fn every_device_works(folder: &Path, firmware: &str, more_cmdline: &str) {
-    make_images(folder, more_cmdline);
+    probe_guest::make_standard_disk(folder, more_cmdline);
+    native_sh(
+        folder,
+        "mkdir data; seq 200000 >data/numbers; xorriso -as mkisofs -quiet -o data.iso data",
+    );
     // The format alone chooses standard hardware.
     native_sh(folder, "qemu-img convert -O vmdk -o subformat=streamOptimized disk.qcow2 disk.vmdk");
     let (_sound, mut desk) = (pulse::start(folder), X11::start(folder));
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
-    let network = "--net nat --net-only --net-allow 127.0.0.1";
     let mut guest =
-        boot(&desk, &format!("disk.vmdk --cdrom data.iso --firmware {firmware} {network}"));
+        boot(&desk, &format!("disk.vmdk --cdrom data.iso --firmware {firmware} {TO_SERVER}"));
     assert_eq!(
         guest.ask("cat /sys/class/dmi/id/sys_vendor; dmesg | grep -E 'ACPI.*(Error|Warning)' || :"),
         "Lacuna"
     );
     guest.ask("grep -qw hpet /sys/devices/system/clocksource/*/available_clocksource");
+    guest.ask("grep -q '[1-9A-F]' /sys/class/tpm/tpm0/pcr-sha256/0");
+    // UEFI's log of its measurements reaches Linux only through the EFI stub, which this GRUB passes over.
+    if firmware == "bios" {
+        guest.ask("cd /sys/kernel/security; mount -t securityfs none .; cd; grep -q 'Spec ID' $OLDPWD/tpm0/binary_bios_*");
+    }
     disk_keeps_a_write(&mut guest);
     guest.ask("until [ -e /dev/sr0 ]; do sleep 1; done; mkdir /mnt; mount -r -t iso9660 /dev/sr0 /mnt; seq 200000 | cmp - /mnt/numbers");
     network_carries_a_file(&mut guest, server);
@@ -107,13 +102,70 @@ fn every_device_works_under_ovmf_with_msi() {
 
 #[test]
 #[ignore = "`make soak` runs it"]
-fn an_image_of_tails_layout_boots_from_a_removable_stick() {
+fn debian_installs_from_a_cd_under_both_firmwares_and_then_has_network_sound_and_pointer() {
     in_turn(|folder| {
-        make_images(folder, "");
+        probe_guest::write_files(&folder.join("files"));
         native_sh(
             folder,
-            "qemu-img convert disk.qcow2 stick.img; sfdisk -q --part-label stick.img 2 Tails",
+            &format!(r#""$TESTS/images/installer-cd" cd.iso files {STANDARD_DRIVERS}"#),
         );
+        let (_sound, mut desk) = (pulse::start(folder), X11::start(folder));
+        for firmware in ["bios", "uefi"] {
+            let command = format!(
+                "run cd.iso --emulate --console --memory 512 --cpus 1 --hardware standard --disk-size 2G {TO_SERVER} --firmware {firmware}"
+            );
+            let mut guest = native_spawn(desk.lacuna().args(command.split(' ')));
+            guest.expect("copying the system");
+            guest.expect("all is installed");
+            guest.enter_guest();
+            assert_eq!(
+                guest.ask("findmnt -no SOURCE /; find /lib/modules -name 'virtio*.ko'"),
+                "/dev/sda3"
+            );
+            network_carries_a_file(&mut guest, TcpListener::bind("127.0.0.1:0").unwrap());
+            window_works(&mut desk, &mut guest);
+            guest.ask("echo 'pcm.!default { type hw card 0 }' >.asoundrc");
+            tone_is_heard(folder, &mut guest);
+            guest.power_off();
+        }
+    });
+}
+
+#[test]
+#[ignore = "`make soak` runs it"]
+fn systems_that_are_not_a_64_bit_linux_show_their_screens_with_no_option() {
+    in_turn(|folder| {
+        native_sh(folder, r#""$TESTS/images/other-systems""#);
+        let mut desk = X11::start(folder);
+        for (name, word) in [
+            ("memtest", "Pattern"),
+            ("ipxe", "10.213.77"),
+            ("mach", "bootstrap"),
+            ("xen", "Panic"),
+            ("i386", "language"),
+        ] {
+            let command = format!(
+                "run {name}.iso --emulate --memory 768 --cpus 1 --net nat --net-only --net-allow 192.0.2.9"
+            );
+            let mut session = native_spawn(desk.lacuna().args(command.split(' ')));
+            eventually(&format!("{name} shows its screen"), || {
+                std::thread::sleep(Duration::from_secs(3));
+                desk.screenshot().keep(name);
+                let read = "xwd -silent -root | xwdtopnm -quiet | pamdepth 255 | pamscale 2 | OMP_THREAD_LIMIT=1 tesseract - - --psm 6 2>&-";
+                output(&mut desk.sh(&format!("{read} || :"))).contains(word)
+            });
+            desk.chord(&PANIC_KEY);
+            assert_eq!(session.wait(), 0);
+        }
+    });
+}
+
+#[test]
+#[ignore = "`make soak` runs it"]
+fn an_image_of_tails_layout_boots_from_a_removable_stick() {
+    in_turn(|folder| {
+        probe_guest::make_standard_disk(folder, "");
+        native_sh(folder, probe_guest::MAKE_STICK);
         let mut guest = boot(&X11::start(folder), "stick.img --net none --display none");
         assert_eq!(
             guest.ask("cat /sys/block/sda/removable; readlink /sys/block/sda | grep -c usb"),

@@ -28,13 +28,35 @@ pub fn make_without_virtio(folder: &Path) {
     make_with(folder, STANDARD_DRIVERS);
 }
 
-fn make_with(folder: &Path, modules: &str) {
-    let files = folder.join("files");
-    fs::create_dir(&files).unwrap();
+/// Makes `disk.qcow2`, which boots that guest under both firmwares.
+pub fn make_standard_disk(folder: &Path, more_cmdline: &str) {
+    make_without_virtio(folder);
+    fs::copy(DEBIAN.get().unwrap().join("vmlinuz"), folder.join("vmlinuz")).unwrap();
+    native_sh(
+        folder,
+        &format!(
+            r#"mkdir -p tree/boot/grub; mv vmlinuz tree/boot; cp initrd tree/boot
+            printf '%s\n' 'linux /boot/vmlinuz {CMDLINE} {more_cmdline}' 'initrd /boot/initrd' boot >tree/boot/grub/grub.cfg
+            "$TESTS/../guest-image/desktop/grub-disk" tree 64 both disk.qcow2; rm -r tree"#
+        ),
+    );
+}
+
+/// Makes `stick.img` from that disk, with the name by which Lacuna knows Tails.
+pub const MAKE_STICK: &str =
+    "qemu-img convert disk.qcow2 stick.img; sfdisk -q --part-label stick.img 2 Tails";
+
+/// Makes a folder with the files of the guest's home.
+pub fn write_files(files: &Path) {
+    fs::create_dir(files).unwrap();
     fs::write(files.join("tile"), tile().as_flattened()).unwrap();
     for (name, period) in [("low", LOW), ("high", HIGH)] {
         fs::write(files.join(name), tone(&[period], 48_000 / period * period)).unwrap();
     }
+}
+
+fn make_with(folder: &Path, modules: &str) {
+    write_files(&folder.join("files"));
     std::os::unix::fs::symlink(DEBIAN.get().unwrap(), folder.join("debian")).unwrap();
     std::os::unix::fs::symlink(release_folder().join("lacuna-lab-probe"), folder.join("probe"))
         .unwrap();
