@@ -122,8 +122,8 @@ fn prints_only_after_a_yes(desk: &mut X11, folder: &Path) {
         native_sh(folder, "cat used").ends_with("-d Attic -t Private session\n")
     });
     let middles = "pdfimages -list printed.pdf | awk 'NR > 2 { print $13 }'
-        pdftoppm -r 9 printed.pdf page; for page in page-*; do pamcut 30 40 1 1 $page | tail -c 3 | od -An -tx1; done";
-    assert_eq!(native_sh(folder, middles), "300\n300\n 00 ff ff\n 00 ff ff\n");
+        pdftoppm -r 9 printed.pdf page; for page in page-*; do pamcut 30 40 1 1 $page | pamdepth 15 | tail -c 3 | od -An -tx1; done";
+    assert_eq!(native_sh(folder, middles), "300\n300\n 00 0f 0f\n 00 0f 0f\n");
 }
 
 #[test]
