@@ -101,7 +101,8 @@ fn prints_only_after_a_yes(desk: &mut X11, folder: &Path) {
             cat >printed.pdf; echo "$*" >>used' >lp; chmod +x lp lpstat; : >used"#,
     );
     let answer = |desk: &mut X11, name: &str, key: u16| {
-        eventually("it asks", || desk.screenshot().count(PAPER) > 60_000);
+        // The viewer's own window has the colour of a dialog.
+        eventually("it asks", || desk.screenshot().count([0, 0xff, 0xff]) == 0);
         sleep(Duration::from_secs(2));
         let before = desk.screenshot();
         before.keep(name);
