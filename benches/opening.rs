@@ -45,7 +45,8 @@ fn time_to_page(site: &Site, data: &str, options: &str) -> [f64; 1] {
 pub fn run() -> Vec<Row> {
     site::with(HOST, |site| {
         let data = match site {
-            Site::Lab(lab) => lab.sh(&format!("{LINK_INTO_CACHE}; echo data=/var/tmp/data")),
+            // On the image's own disk, the checkpoint links to it and needs no copy.
+            Site::Lab(lab) => lab.sh(&format!("{LINK_INTO_CACHE}; echo data=/images/data")),
             Site::Host(_) => "data=$PWD/data".into(),
         };
         site.sh(&format!("{data}; {LACUNA} checkpoint create desk --desktop --net none --cpus 1"));
@@ -55,6 +56,8 @@ pub fn run() -> Vec<Row> {
             let data = &data;
             move || time_to_page(site, data, options)
         });
-        compare(2, [row], ours, peer)
+        // In the lab, a boot takes about ten minutes.
+        let runs = if matches!(site, Site::Lab(_)) { 1 } else { 5 };
+        compare(runs, [row], ours, peer)
     })
 }
