@@ -35,6 +35,7 @@ mod scan;
 mod session;
 mod site;
 mod sound;
+mod standard;
 mod swap;
 #[path = "../tests/network/tap.rs"]
 mod tap;
@@ -50,7 +51,7 @@ use crate::record::Place::{self, Emulated, Kvm, Native, Source};
 
 type Benchmark = (&'static str, Place, fn() -> Vec<Row>);
 
-const BENCHMARKS: [Benchmark; 27] = [
+const BENCHMARKS: [Benchmark; 28] = [
     ("lines", Source, lines::count),
     ("disk", Native, disk::run),
     ("wipe", Native, wipe::run),
@@ -75,6 +76,7 @@ const BENCHMARKS: [Benchmark; 27] = [
     ("scaling", Emulated, scaling::run),
     ("bridge", Emulated, bridge::run),
     ("gateway", Emulated, gateway::run),
+    ("standard", Emulated, standard::run),
     ("switch", Emulated, hardware::switch),
     ("cpu", Emulated, hardware::cpu_use),
     ("swap", Emulated, swap::run),
