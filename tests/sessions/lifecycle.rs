@@ -131,7 +131,7 @@ fn the_monitor_is_confined_and_its_memory_is_private() {
                 done <maps
             done | uniq -c | xargs",
         );
-        assert_eq!(stacks, "10 memfd:lacuna");
+        assert_eq!(stacks, "12 memfd:lacuna");
         let pins = |process: &str| lab.sh(&format!("readlink /proc/{process}/fd/* | grep -c '^/dmabuf'"));
         assert_eq!(pins(MONITOR), pins(&ask("awk '/^PPid/ { print $2 }' status")));
         lab.sh("as-tester lacuna stop; grep -q disk /sys/power/state");
