@@ -53,20 +53,22 @@ impl Nodes {
         let (identity, shared) = (identity(status), shared_number(status));
         let known = shared.or_else(|| self.by_path.get(path.as_os_str()).copied());
         let known = known.and_then(|number| Some((number, self.by_number.get_mut(&number)?)));
-        let path = Arc::<OsStr>::from(path.as_os_str());
         let with_path = |bytes: usize| {
-            Some(bytes + path.len()).filter(|it| *it <= MAX_BYTES).ok_or(Errno::NOMEM)
+            Some(bytes + path.as_os_str().len()).filter(|it| *it <= MAX_BYTES).ok_or(Errno::NOMEM)
         };
         match known {
             Some((number, node)) if node.identity == identity => {
-                // The link that was looked up first may be gone.
-                self.bytes = with_path(self.bytes - node.path.len())?;
+                // The hard link that was looked up first may be gone.
+                if *node.path != *path {
+                    self.bytes = with_path(self.bytes - node.path.len())?;
+                    node.path = path.as_os_str().into();
+                }
                 node.lookups = node.lookups.saturating_add(1);
-                shared.inspect(|_| node.path = path);
                 Ok(number)
             }
             other => {
                 self.bytes = with_path(self.bytes + OVERHEAD)?;
+                let path = Arc::<OsStr>::from(path.as_os_str());
                 let number = shared.filter(|_| other.is_none()).unwrap_or_else(|| {
                     self.made += 1;
                     self.by_path.insert(path.clone(), ROOT + self.made);
