@@ -21,7 +21,7 @@ fn is_heard(script: &str) {
     let folder = tempfile::tempdir().unwrap();
     let _server = pulse::start(folder.path());
     let _recorder = native_spawn(pulse::client(folder.path(), "parec").args(["--raw", "heard"]));
-    let command = "exec --emulate --net=none --audio=out -- env -u ALSA_CONFIG_PATH sh -c";
+    let command = "exec --emulate --net=none --audio=out -- sh -c";
     let played =
         native_spawn(lacuna_apart(folder.path()).args(command.split(' ')).arg(script)).finish();
     assert_eq!(played.status, 0, "{played:#?}");

@@ -8,10 +8,9 @@ use lacuna_protocol::token::{MODULE_PATH, SSH_SOCKET};
 
 use crate::config::SessionConfig;
 
-/// Each leads to a server of the host's, which the guest must not try to reach.
-const WITHHELD: &str =
-    "DBUS_SESSION_BUS_ADDRESS DBUS_SYSTEM_BUS_ADDRESS DISPLAY PIPEWIRE_REMOTE PULSE_SERVER
-    SESSION_MANAGER SSH_AUTH_SOCK WAYLAND_DISPLAY WAYLAND_SOCKET XAUTHORITY";
+/// Each leads to a server or a card of the host's, which the guest must not try to reach.
+const WITHHELD: &str = "ALSA_CONFIG_PATH DBUS_SESSION_BUS_ADDRESS DBUS_SYSTEM_BUS_ADDRESS DISPLAY
+    PIPEWIRE_REMOTE PULSE_SERVER SESSION_MANAGER SSH_AUTH_SOCK WAYLAND_DISPLAY WAYLAND_SOCKET XAUTHORITY";
 /// What `--clear-env` leaves, with the locale's `LC_*`.
 const BASIC: &str = "COLORTERM HOME LANG LANGUAGE LOGNAME PATH SHELL TERM TZ USER";
 /// For OpenSSH, and for OpenSSL's engine and provider.
@@ -80,8 +79,8 @@ mod tests {
     use crate::config::{ExecConfig, Workload};
 
     fn passed(exec: ExecConfig) -> String {
-        let hosts =
-            ["HOME", "LC_TIME", "DISPLAY", "API_KEY", "CC"].map(|it| (it.into(), "host".into()));
+        let hosts = ["HOME", "LC_TIME", "DISPLAY", "ALSA_CONFIG_PATH", "API_KEY", "CC"]
+            .map(|it| (it.into(), "host".into()));
         let config = SessionConfig { workload: Workload::Exec(exec), ..SessionConfig::default() };
         let all = for_program(hosts.into_iter(), &config, false);
         let all = all.iter().filter(|it| it.0 != "PROMPT_COMMAND");
