@@ -56,9 +56,10 @@ fn openssl(processes: usize) -> f64 {
 }
 
 fn lacuna(key: &Arc<TokenKey>, digest: &[u8], callers: usize) -> f64 {
-    let (pool, threads) = (Pool::new().unwrap(), thread::available_parallelism().unwrap().get());
-    for key in vec![key.clone(); threads] {
-        thread::spawn(pool.worker(move |it| key.perform(&it.scheme, &it.input)));
+    let (shared, threads) = (key.clone(), thread::available_parallelism().unwrap().get());
+    let pool = Pool::new(move |it| shared.perform(&it.scheme, &it.input)).unwrap();
+    for _ in 0..threads {
+        thread::spawn(pool.worker());
     }
     let list =
         MemfdPayload::pack(&vec![Token { name: "key".into(), key: key.public().clone() }]).unwrap();

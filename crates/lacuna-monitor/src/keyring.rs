@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use lacuna_base::registers;
@@ -90,17 +89,14 @@ impl Keyring {
         memory: &'static PrivateMemory,
         threads: &mut Vec<Thread>,
     ) -> Result<Pool> {
-        let (pool, keyring) = (Pool::new()?, Arc::new(self));
-        let Some(config) = config else { return Ok(pool) };
-        config.certificates.clone_from(&keyring.certificates);
-        for (index, keyring) in std::iter::repeat_n(keyring, config.threads).enumerate() {
-            let work = pool.worker(move |work| keyring.perform(work));
-            threads.push(threads::start(
-                memory,
-                &format!("token{index}"),
-                ThreadRole::Token,
-                work,
-            )?);
+        let count = config.map_or(0, |config| {
+            config.certificates.clone_from(&self.certificates);
+            config.threads
+        });
+        let pool = Pool::new(move |work| self.perform(work))?;
+        for index in 0..count {
+            let name = format!("token{index}");
+            threads.push(threads::start(memory, &name, ThreadRole::Token, pool.worker())?);
         }
         Ok(pool)
     }

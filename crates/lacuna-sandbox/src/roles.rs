@@ -31,7 +31,7 @@ pub enum ThreadRole {
     Vfio,
     /// Runs the file server.
     Files,
-    /// Talks to the guest's agent.
+    /// Talks to the guest's agent, and uses the tokens' keys while they have one caller.
     AgentService,
     /// Signs and decrypts with the tokens' keys.
     Token,

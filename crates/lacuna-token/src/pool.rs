@@ -13,6 +13,7 @@ use parking_lot::{Condvar, Mutex};
 pub struct TokenPool<Ticket>(Arc<Shared<Ticket>>);
 
 struct Shared<Ticket> {
+    perform: Box<dyn Fn(&KeyOperation) -> TokenReply + Send + Sync>,
     /// `None` once the pool is dropped.
     waiting: Mutex<Option<VecDeque<(Ticket, KeyOperation)>>>,
     submitted: Condvar,
@@ -26,11 +27,20 @@ impl<Ticket> Shared<Ticket> {
         self.submitted.wait_while(&mut waiting, |it| it.as_ref().is_some_and(VecDeque::is_empty));
         waiting.as_mut()?.pop_front()
     }
+
+    fn perform(&self, work: &KeyOperation) -> TokenReply {
+        let reply = (self.perform)(work);
+        lacuna_base::registers::overwrite();
+        reply
+    }
 }
 
 impl<Ticket: Send> TokenPool<Ticket> {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(
+        perform: impl Fn(&KeyOperation) -> TokenReply + Send + Sync + 'static,
+    ) -> io::Result<Self> {
         Ok(Self(Arc::new(Shared {
+            perform: Box::new(perform),
             waiting: Some(VecDeque::new()).into(),
             submitted: Condvar::new(),
             finished: Mutex::default(),
@@ -39,15 +49,11 @@ impl<Ticket: Send> TokenPool<Ticket> {
     }
 
     /// The body of one more thread.
-    pub fn worker<Perform: Fn(&KeyOperation) -> TokenReply + Send>(
-        &self,
-        perform: Perform,
-    ) -> impl FnOnce() + Send + use<Ticket, Perform> {
+    pub fn worker(&self) -> impl FnOnce() + Send + use<Ticket> {
         let shared = self.0.clone();
         move || {
             while let Some((ticket, work)) = shared.next() {
-                let reply = perform(&work);
-                lacuna_base::registers::overwrite();
+                let reply = shared.perform(&work);
                 let mut finished = shared.finished.lock();
                 finished.push((ticket, reply));
                 let is_first = finished.len() == 1;
@@ -57,6 +63,11 @@ impl<Ticket: Send> TokenPool<Ticket> {
                 }
             }
         }
+    }
+
+    /// Uses the key on the calling thread.
+    pub fn perform_now(&self, work: &KeyOperation) -> TokenReply {
+        self.0.perform(work)
     }
 
     pub fn submit(&self, ticket: Ticket, work: KeyOperation) {

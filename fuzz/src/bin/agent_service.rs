@@ -43,8 +43,8 @@ enum Step {
 
 libfuzzer_sys::fuzz_target!(|input: (bool, bool, Vec<Step>)| {
     let (is_primary, asks_first, steps) = input;
-    let pool = Pool::new().unwrap();
-    let worker = thread::spawn(pool.worker(|_| TokenReply::Output(vec![0; 64])));
+    let pool = Pool::new(|_| TokenReply::Output(vec![0; 64])).unwrap();
+    let worker = thread::spawn(pool.worker());
     let list = vec![Token { name: "key".into(), key: PublicKey::Ed25519(vec![0; 32]) }];
     let list = MemfdPayload::pack(&list).unwrap();
     let tokens = TokenConfig {

@@ -35,7 +35,7 @@ pub struct Session {
 
 impl Session {
     pub fn start() -> Self {
-        Self::with(None, Pool::new().unwrap(), false)
+        Self::with(None, Pool::new(|_| unreachable!()).unwrap(), false)
     }
 
     pub fn with(tokens: Option<TokenConfig>, pool: Pool, is_primary: bool) -> Self {

@@ -1,8 +1,8 @@
 //! The audit of the tokens. Their key is the test's, and only returns its input.
 
 use std::io::{self, BufRead, BufReader, PipeReader, Seek, Write};
+use std::sync::Barrier;
 use std::sync::mpsc::{Receiver, channel};
-use std::sync::{Arc, Barrier};
 
 use lacuna_base::frame;
 use lacuna_monitor::agent_service::Pool;
@@ -28,14 +28,15 @@ struct Audited {
 
 /// Each use waits at `meeting` first.
 fn start(asks_first: bool, notice_output: Descriptor, meeting: usize) -> Audited {
-    let (pool, (used, uses)) = (Pool::new().unwrap(), channel());
-    let barrier = Arc::new(Barrier::new(meeting));
-    for (used, barrier) in vec![(used, barrier); 2] {
-        std::thread::spawn(pool.worker(move |work| {
-            let _over = used.send(work.input.clone());
-            barrier.wait();
-            TokenReply::Output(work.input.iter().copied().take(64).collect())
-        }));
+    let (barrier, (used, uses)) = (Barrier::new(meeting), channel());
+    let pool = Pool::new(move |work| {
+        let _over = used.send(work.input.clone());
+        barrier.wait();
+        TokenReply::Output(work.input.iter().copied().take(64).collect())
+    })
+    .unwrap();
+    for _ in 0..2 {
+        std::thread::spawn(pool.worker());
     }
     let list = vec![Token { name: "key".into(), key: PublicKey::Ed25519(vec![0; 32]) }];
     let list = MemfdPayload::pack(&list).unwrap();

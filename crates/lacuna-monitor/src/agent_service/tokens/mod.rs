@@ -191,11 +191,15 @@ impl Tokens {
 
     fn conclude(&mut self, request: QueuedUse, may_go_on: bool, sockets: &mut Sockets) {
         self.log.record(request.usage, may_go_on, SystemTime::now());
-        if may_go_on {
-            self.pool.submit(request.caller, request.work);
+        let reply = if !may_go_on {
+            TokenReply::Refused(TokenRefusal::Denied)
+        } else if sockets.streams().count() == 1 {
+            // No other caller can be kept waiting, and a worker's thread would take long to wake.
+            self.pool.perform_now(&request.work)
         } else {
-            self.streams.reply(request.caller, &TokenReply::Refused(TokenRefusal::Denied), sockets);
-        }
+            return self.pool.submit(request.caller, request.work);
+        };
+        self.streams.reply(request.caller, &reply, sockets);
     }
 
     pub fn write_log(&self, file: File) -> io::Result<()> {
