@@ -56,7 +56,7 @@ impl OverlaySearch {
     /// Counts the host's files that were written through a hard link that is gone now. Only the overlay's index has the
     /// new content, and it does not know the other links' names.
     pub(super) fn count_nameless(&self) -> std::io::Result<u64> {
-        let index = self.upper.with_file_name("work/index");
+        let index = self.upper.with_file_name(crate::exec::WORK).join("index");
         let start = index.metadata()?.created()?;
         let files = index.read_dir()?.filter_map(|it| it.ok()?.metadata().ok());
         let is_written = |it: &std::fs::Metadata| it.modified().is_ok_and(|time| time >= start);

@@ -12,7 +12,7 @@ use rustix::mount::{MountFlags, mount_bind, mount_move};
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions, setrlimit, wait};
 use rustix::system::{RebootCommand, reboot};
 
-use super::{AGENT, KIT, LOWER, SERVE, UPPER, drivers, link_to_kit};
+use super::{AGENT, KIT, LOWER, SERVE, UPPER, WORK, drivers, link_to_kit};
 use crate::during;
 use crate::monitor::Monitor;
 
@@ -58,7 +58,7 @@ fn enter_root() -> io::Result<()> {
     drivers::load(&kit, DriverGroup::Disk)?;
     mount("devtmpfs", "devtmpfs", "/dev", plain, c"")?;
     mount("tmpfs", "tmpfs", "/run", plain, c"mode=755")?;
-    let [scratch, work] = ["", "work"].map(|name| Path::new(UPPER).with_file_name(name));
+    let [scratch, work] = ["", WORK].map(|name| Path::new(UPPER).with_file_name(name));
     mount("virtiofs", FILES_TAG, LOWER, MountFlags::RDONLY, c"")?;
     let lazy = c"noinit_itable,no_prefetch_block_bitmaps,nobarrier,noauto_da_alloc";
     mount("ext4", "/dev/vda", &scratch.to_string_lossy(), MountFlags::NOATIME, lazy)?;

@@ -31,6 +31,8 @@ const AGENT: &str = lacuna_guest::descriptors::AGENT_PATH;
 /// The overlay's layers, which only root can reach.
 pub const LOWER: &str = "/run/lacuna/layers/host";
 pub const UPPER: &str = "/run/lacuna/layers/scratch/upper";
+/// The overlay's own folder, beside [`UPPER`].
+pub const WORK: &str = "work";
 
 /// The guest's `asound.conf`. The host's own would name the host's sound server.
 const ALSA: &str =
