@@ -2,11 +2,11 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
-use std::path::Path;
 use std::sync::mpsc::channel;
 
-use lacuna_images::recipe::cache_folder;
-use lacuna_lab::{Process, lacuna_apart, native_sh, native_spawn};
+use lacuna_lab::{Process, native_sh};
+
+use crate::exec_shell::{self, HOST, ONLY_LOCAL_SERVERS};
 
 const PAGE: &str = "HTTP/1.0 200 OK\r\nContent-Type: text/html\r\nSet-Cookie: visit=cookie-of-the-session; Max-Age=99999\r\n\r\nHello";
 const TRACES: [&str; 3] =
@@ -15,23 +15,6 @@ const CHECKSUM: &str = "find . -type f -print0 | sort -z | xargs -0 md5sum | md5
 /// Marionette is Firefox's own remote control. Each message is a length, a colon and JSON.
 const MARIONETTE: &str = r#"hear() { read -r -d : length <&3; read -r -N $length answer <&3; };
     say() { printf '%s:%s' ${#1} "$1" >&3; hear; echo "$answer"; }"#;
-
-#[expect(clippy::unwrap_used, reason = "a test helper")]
-fn start(home: &Path) -> Process<'static> {
-    let mut lacuna = lacuna_apart(home);
-    lacuna.env("HOME", home).env("XDG_CACHE_HOME", cache_folder().unwrap().with_file_name(""));
-    let mut shell = native_spawn(lacuna.args([
-        "exec",
-        "--emulate",
-        "--memory=2G",
-        "--net-only",
-        "--net-allow=127.0.0.1",
-        "--",
-        "bash",
-    ]));
-    shell.enter_shell();
-    shell
-}
 
 fn order(shell: &mut Process, command: &str, parameters: &str) {
     let answer = shell.ask(&format!(r#"say '[0,1,"{command}",{parameters}]'"#));
@@ -65,7 +48,7 @@ fn firefox_visits_a_page_and_changes_a_setting_and_neither_the_host_nor_the_next
         }
     });
 
-    let mut shell = start(home);
+    let mut shell = exec_shell::start(home, &ONLY_LOCAL_SERVERS);
     shell.ask("firefox-esr --headless --marionette --remote-allow-system-access </dev/null >/dev/null 2>&1 &");
     shell.ask(&format!(
         "{MARIONETTE}; until exec 3<>/dev/tcp/127.0.0.1/2828; do sleep 10; done 2>/dev/null; hear"
@@ -78,7 +61,7 @@ fn firefox_visits_a_page_and_changes_a_setting_and_neither_the_host_nor_the_next
     order(
         &mut shell,
         "WebDriver:Navigate",
-        &format!(r#"{{"url":"http://10.213.77.1:{port}/{}"}}"#, TRACES[0]),
+        &format!(r#"{{"url":"http://{HOST}:{port}/{}"}}"#, TRACES[0]),
     );
     assert!(
         visits.try_iter().any(|request| request.contains(TRACES[0]) && request.contains("Firefox"))
@@ -93,6 +76,6 @@ fn firefox_visits_a_page_and_changes_a_setting_and_neither_the_host_nor_the_next
     shell.send("exit 0\n");
     assert_eq!((shell.wait(), native_sh(home, CHECKSUM)), (0, profile.clone()));
 
-    let mut next = start(home);
+    let mut next = exec_shell::start(home, &ONLY_LOCAL_SERVERS);
     assert_eq!((traces(&mut next), next.ask(CHECKSUM)), ([false; 3], profile.trim().into()));
 }
