@@ -14,6 +14,7 @@ mod distributions;
 mod documents;
 mod emulator;
 mod endings;
+mod exec_checkpoint;
 mod exec_shell;
 mod file_managers;
 mod file_types;
