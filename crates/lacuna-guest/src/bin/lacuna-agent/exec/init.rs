@@ -65,9 +65,9 @@ fn enter_root() -> io::Result<()> {
     fs::set_permissions(Path::new(LOWER).with_file_name(""), Permissions::from_mode(0o700))?;
     [Path::new(UPPER), &work, Path::new(KIT)].into_iter().try_for_each(fs::create_dir)?;
     mount_bind(&kit, KIT)?;
-    // The index keeps hard links together. No write outlives the session, so none needs to be synced.
+    // The index keeps hard links together, and xino puts files on the same device as their folders. No write outlives the session, so none needs to be synced.
     let layers = format!(
-        "lowerdir={LOWER},upperdir={UPPER},workdir={},redirect_dir=on,index=on,volatile",
+        "lowerdir={LOWER},upperdir={UPPER},workdir={},redirect_dir=on,index=on,xino=on,volatile",
         work.display()
     );
     mount("overlay", "overlay", ROOT, MountFlags::NOATIME, &std::ffi::CString::new(layers)?)?;
