@@ -17,13 +17,13 @@ fn run(lab: &Lab, outside: &str, inside: &str) -> String {
 }
 
 #[test]
-fn descriptors_attributes_holes_hard_links_and_the_fatal_signal_pass() {
+fn descriptors_limits_attributes_holes_hard_links_and_the_fatal_signal_pass() {
     with_home(|lab| {
         let outside = format!(
             r#"echo file >file; setfattr -n user.tag -v red file; truncate -s 200M sparse
             echo old >one; ln one other
             printf '#!/bin/sh\necho tool\n' >tool; chmod +x tool; echo hidden >hidden
-            echo untouched | {{
+            ulimit -S -n 999 -s 9000; echo untouched | {{
                 perl -e 'system @ARGV; print "signal ", $? & 127, "\n"' {EXEC} --import tool --hide hidden -- \
                     bash -e inside <(echo a) <(seq 5000) 3<file 4>log 5<hidden 6<&0 </dev/null
                 cat
@@ -34,12 +34,13 @@ fn descriptors_attributes_holes_hard_links_and_the_fatal_signal_pass() {
             getfattr --only-values -n user.tag file; echo
             chmod 600 sparse; [ $(du -k sparse | cut -f 1) -lt 100 ]; rm sparse
             echo new >one; cat other; rm one; stat -c %h other; echo old >other; ln other one
+            echo $(ulimit -n) $(ulimit -s) ${LACUNA_LIMITS-} $(stat -c %d . file one | uniq | wc -l)
             : <>/dev/fuse; ping -c 1 127.0.0.1 >&2
             dbus-send --session --print-reply --dest=org.freedesktop.DBus / org.freedesktop.DBus.GetId >&2
             echo logged >&4; kill -INT $$"#;
         assert_eq!(
             run(lab, &outside, inside),
-            "a\n5000\nfile\nhidden\ntool\n1\nred\nnew\n1\nsignal 2\nuntouched\nlogged"
+            "a\n5000\nfile\nhidden\ntool\n1\nred\nnew\n1\n999 9000 1\nsignal 2\nuntouched\nlogged"
         );
     });
 }

@@ -4,6 +4,7 @@ pub mod changes;
 pub mod chord;
 pub mod descriptors;
 pub mod layout;
+pub mod limits;
 pub mod messages;
 pub mod private;
 pub mod safe_copy;

@@ -25,7 +25,7 @@ pub mod guest {
     pub use lacuna_guest::layout::*;
     pub use lacuna_guest::messages::*;
     pub use lacuna_guest::scope::{ExecScope, is_system_path};
-    pub use lacuna_guest::{descriptors, safe_copy};
+    pub use lacuna_guest::{descriptors, limits, safe_copy};
     pub use lacuna_guest::{exit_code, random_mac};
 }
 

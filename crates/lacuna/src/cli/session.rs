@@ -32,6 +32,7 @@ pub fn run(config: SessionConfig, checkpoint: Option<&File>) -> Result<u8> {
     // An agent in an old checkpoint could not pass them on.
     if config.exec().is_some() && runner::has_current_agent(&config) {
         exec::inherited::adopt()?;
+        exec::remember_limits();
     }
     let (config, origin) = runner::choose_origin(config)?;
     let has_booted = origin.is_none();

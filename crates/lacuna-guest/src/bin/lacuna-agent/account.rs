@@ -1,10 +1,13 @@
 //! The user on whose behalf the agent acts.
+#![expect(unsafe_code, reason = "sets a child's limits between fork and exec")]
 
 use std::ffi::OsStr;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, io, thread};
 
+use lacuna_guest::limits::{self, Limits};
 use lacuna_guest::messages::ExecEnvironment;
 use lacuna_guest::token::SSH_SOCKET;
 use rustix::process::{Gid, Uid};
@@ -93,6 +96,13 @@ impl Account {
             Some(Path::new(&self.0.folder)).filter(|it| it.is_dir()).unwrap_or("/".as_ref());
         let mut command = Command::new(program);
         command.env_clear().envs(self.0.environment.iter().cloned()).current_dir(folder);
+        command.env_remove(limits::VARIABLE);
+        if let Some(limits) =
+            self.variable(limits::VARIABLE).and_then(OsStr::to_str).and_then(Limits::from_text)
+        {
+            // SAFETY: the closure only makes system calls, which is safe after a fork.
+            unsafe { command.pre_exec(move || limits.apply()) };
+        }
         crate::cgroup::confine(&mut command);
         command
     }

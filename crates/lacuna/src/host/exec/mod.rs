@@ -9,8 +9,10 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use anyhow::Result;
+use lacuna_protocol::guest::limits::{self, Limits};
 use lacuna_protocol::guest::{AGENT, ExecEnvironment};
 use rustix::fs::{MemfdFlags, Mode, memfd_create};
 use rustix::process::{getegid, geteuid, getgroups, umask};
@@ -22,6 +24,13 @@ use crate::config::SessionConfig;
 
 pub const LARGEST_DISK: u64 = 64 << 30;
 const BYTES_PER_INODE: u64 = 16 << 10;
+
+static LIMITS: OnceLock<Limits> = OnceLock::new();
+
+/// To be called before Lacuna raises its own.
+pub fn remember_limits() {
+    LIMITS.get_or_init(Limits::of_this_process);
+}
 
 pub fn is_installed(program: impl AsRef<OsStr>) -> bool {
     let (program, folders) =
@@ -45,6 +54,8 @@ pub fn environment(config: &SessionConfig, has_window: bool) -> Result<ExecEnvir
         KeyboardLayout::of_host().variables().map(|(name, value)| (name, value.into())).collect()
     };
     let is_root = config.exec().is_some_and(|exec| exec.is_root);
+    let mut environment = variables::for_program(env::vars_os(), config, has_window);
+    environment.extend(LIMITS.get().map(|it| (limits::VARIABLE.into(), it.to_text().into())));
     Ok(ExecEnvironment {
         user: if is_root { 0 } else { geteuid().as_raw() },
         group: if is_root { 0 } else { getegid().as_raw() },
@@ -52,7 +63,7 @@ pub fn environment(config: &SessionConfig, has_window: bool) -> Result<ExecEnvir
         umask: mask.bits(),
         host_name: OsStr::from_bytes(rustix::system::uname().nodename().to_bytes()).into(),
         folder: working_folder()?.into(),
-        environment: variables::for_program(env::vars_os(), config, has_window),
+        environment,
         display: has_window.then(layout),
     })
 }
