@@ -31,6 +31,7 @@ mod kills;
 mod namespace;
 mod network;
 mod opening;
+mod outside_suites;
 mod package;
 mod reviews;
 #[expect(dead_code, reason = "the network's native tests use the rest")]
@@ -54,3 +55,4 @@ mod usb_keyboard;
 mod usb_sound;
 mod usb_window;
 mod verify;
+mod workday;
