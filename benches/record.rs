@@ -1,4 +1,4 @@
-//! Keeps the figures in docs/figures.json, and writes the tables of docs/performance.md and its plots from that.
+//! Keeps the figures in docs/figures.json, and writes the tables of docs/benchmarks.md and its plots from that.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -106,7 +106,7 @@ pub fn keep(name: &str, figure: Figure) {
     fs::write(path("figures.json"), serde_json::to_string_pretty(&figures).unwrap() + "\n")
         .unwrap();
 
-    let mut page = fs::read_to_string(path("performance.md")).unwrap();
+    let mut page = fs::read_to_string(path("benchmarks.md")).unwrap();
     for (name, figure) in &figures {
         let opening = format!("<!-- {name} -->\n");
         if let Some(start) = page.find(&opening).map(|at| at + opening.len()) {
@@ -114,7 +114,7 @@ pub fn keep(name: &str, figure: Figure) {
             page.replace_range(start..start + len, &figure.table());
         }
     }
-    fs::write(path("performance.md"), page).unwrap();
+    fs::write(path("benchmarks.md"), page).unwrap();
     fs::write(path("density.svg"), plot::density(&figures["density"].rows)).unwrap();
     fs::write(path("aims.svg"), plot::aims(&figures)).unwrap();
 }
