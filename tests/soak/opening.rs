@@ -103,6 +103,7 @@ fn prints_only_after_a_yes(desk: &mut X11, folder: &Path) {
     let answer = |desk: &mut X11, name: &str, key: u16| {
         // The viewer's own window has the colour of a dialog.
         eventually("it asks", || desk.screenshot().count([0, 0xff, 0xff]) == 0);
+        assert_eq!(desk.title(), "Lacuna asks whether to print");
         sleep(Duration::from_secs(2));
         let before = desk.screenshot();
         before.keep(name);

@@ -9,6 +9,7 @@ pub type Title = (&'static str, Option<&'static str>);
 /// The guest can paint a false dialog, but cannot set these titles.
 pub const OFFERING: Title = ("Lacuna asks whether to save changes", None);
 pub const USING: Title = ("Lacuna asks whether to use a key", None);
+pub const PRINTING: Title = ("Lacuna asks whether to print", None);
 
 /// `holder` is who has the keyboard, if keys come over USB or, with `is_in_module`, through `lacuna_input`.
 pub fn title(

@@ -10,14 +10,15 @@ use super::SessionView;
 use crate::canvas::bar_size;
 use crate::core::command::COMMANDS;
 use crate::core::dialog::Bar;
-use crate::core::title::{self, OFFERING, Title, USING, title};
+use crate::core::title::{self, OFFERING, PRINTING, Title, USING, title};
 
 const CONFIRMATION_TIME: Duration = Duration::from_secs(4);
 
 impl SessionView<'_> {
     fn question(&self) -> Option<Title> {
-        let question = self.dialogs.using.as_ref().map(|_| USING);
-        question.or(self.dialogs.reviewing.as_ref().map(|_| OFFERING))
+        (self.dialogs.using.as_ref().map(|_| USING))
+            .or(self.dialogs.reviewing.as_ref().map(|_| OFFERING))
+            .or(self.dialogs.question.as_ref().map(|_| PRINTING))
     }
 
     fn title(&self) -> Title {
