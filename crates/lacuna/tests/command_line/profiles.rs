@@ -186,3 +186,14 @@ fn a_stored_profile_is_found_by_its_name_and_its_program_needs_consent() {
     folder.refuses("run both", &["either a program or a system"]);
     folder.refuses("run page", &["https://"]);
 }
+
+#[test]
+fn a_document_or_an_untrusted_program_gets_no_network_from_a_profile_without_consent() {
+    let folder = Folder::with(r#"echo "net = 'NAT'" >on.toml; echo "net = 'None'" >off.toml"#);
+    for command in ["open --profile on.toml file", "exec --untrusted --profile on.toml -- true"] {
+        folder.refuses(command, &["needs your consent to use the network"]);
+    }
+    for options in ["--untrusted --profile off.toml", "--profile on.toml"] {
+        folder.refuses(&format!("exec {options} {STOP} -- true"), &[REACHED]);
+    }
+}

@@ -122,7 +122,8 @@ fn request(profile: &Profile, setting: &Setting, is_image_alone: bool) -> Result
     }))
 }
 
-pub fn obtain(profile: &Profile, flags: &[Setting]) -> Result<()> {
+/// With `is_offline`, the user expects a session that has no network.
+pub fn obtain(profile: &Profile, flags: &[Setting], is_offline: bool) -> Result<()> {
     // The author's tunnel would carry the traffic of a system of the user's.
     let is_image_alone =
         !profile.settings.iter().chain(flags).any(|it| BRING_CODE.contains(&&*it.key))
@@ -130,6 +131,12 @@ pub fn obtain(profile: &Profile, flags: &[Setting]) -> Result<()> {
     let requests =
         profile.settings.iter().filter_map(|it| request(profile, it, is_image_alone).transpose());
     let mut requests = requests.collect::<Result<Vec<_>>>()?;
+    let gives_network = |it: &Setting| {
+        it.key == "net" && it.value.as_ref().is_some_and(|net| !net.eq_ignore_ascii_case("none"))
+    };
+    if is_offline && profile.settings.iter().any(gives_network) {
+        requests.push("use the network".into());
+    }
     let program = profile.settings.iter().filter(|it| it.key == PROGRAM).flat_map(|it| &it.value);
     let program = Vec::from_iter(program);
     requests

@@ -146,7 +146,8 @@ pub fn expand(
         !is_overridden && command.get_arguments().any(|option| key_of(option) == key)
     });
     if !has_flag("trust-profile") {
-        consent::obtain(&profile, &flags)?;
+        let is_untrusted = profile.settings.iter().chain(&flags).any(|it| it.key == "untrusted");
+        consent::obtain(&profile, &flags, names == ["open"] || is_untrusted)?;
     }
     let name = given.try_get_raw("name").ok().flatten().into_iter().flatten().map(Into::into);
     Ok(names
