@@ -79,11 +79,16 @@ impl PemBlock {
         TokenKey::from_pem(&self.text(), passphrase).map_err(|error| {
             let stated = self.headers.iter().find_map(|it| it.strip_prefix("DEK-Info: "));
             let stated = stated.and_then(|it| it.split(',').next()).map(String::from);
-            match (error, stated.or_else(|| pkcs8::unknown_algorithm(&self.der))) {
-                (KeyFileError::UnknownCipher(_), Some(name)) => KeyFileError::unknown_cipher(&name),
-                (error, _) => error,
-            }
+            name_cipher(error, stated.or_else(|| pkcs8::unknown_algorithm(&self.der)))
         })
+    }
+}
+
+/// AWS-LC says only that it lacks a cipher.
+fn name_cipher(error: KeyFileError, name: Option<String>) -> KeyFileError {
+    match (error, name) {
+        (KeyFileError::UnknownCipher(_), Some(name)) => KeyFileError::unknown_cipher(&name),
+        (error, _) => error,
     }
 }
 
@@ -160,7 +165,10 @@ impl KeyFile {
         let passphrase = if self.is_encrypted() { passphrase } else { b"" };
         let key = match &self.contents {
             Contents::Pem(block) => block.unlock(passphrase),
-            Contents::Pkcs12 { der, .. } => return TokenKey::from_pkcs12(der, passphrase),
+            Contents::Pkcs12 { der, .. } => {
+                let key = TokenKey::from_pkcs12(der, passphrase);
+                return key.map_err(|error| name_cipher(error, pkcs8::unknown_algorithm(der)));
+            }
             Contents::OpenSsh(key) => openssh::unlock(key, passphrase),
             Contents::Putty(file) => file.unlock(passphrase),
         };

@@ -2,6 +2,8 @@
 
 use pkcs8::EncryptedPrivateKeyInfoRef;
 use pkcs8::der::{Decode, ErrorKind};
+use pkcs8::pkcs5::EncryptionScheme;
+use pkcs8::pkcs5::pbes2::PBES2_OID;
 
 use crate::key::algorithm_name;
 use crate::{KeyFileError, MAX_KDF_MEMORY};
@@ -21,11 +23,18 @@ pub fn decrypt_scrypt(der: &[u8], passphrase: &[u8]) -> Result<Option<Vec<u8>>, 
     Ok(Some(plain.as_bytes().into()))
 }
 
+/// Names the first cipher that is not known, in a PKCS#8 key or anywhere in a PKCS#12 file.
 pub fn unknown_algorithm(der: &[u8]) -> Option<String> {
-    match EncryptedPrivateKeyInfoRef::from_der(der).err()?.kind() {
+    // Its sequence has a header of two bytes, and the identifier another.
+    const HEADERS: usize = 4;
+    let pbes2 = PBES2_OID.as_bytes();
+    let starts = (0..der.len())
+        .filter(|start| der.get(start + HEADERS..).is_some_and(|rest| rest.starts_with(pbes2)));
+    let mut schemes = starts.filter_map(|it| der.get(it..it + 2 + usize::from(der[it + 1])));
+    schemes.find_map(|scheme| match EncryptionScheme::from_der(scheme).err()?.kind() {
         ErrorKind::OidUnknown { oid } => {
             Some(algorithm_name(oid.as_bytes()).unwrap_or(oid.to_string()))
         }
         _ => None,
-    }
+    })
 }

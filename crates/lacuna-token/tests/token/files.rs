@@ -116,6 +116,11 @@ fn what_is_no_key_for_a_token_gets_its_cause() {
         openssl genpkey -algorithm x25519 -aes128 -pass env:P -out x25519
         openssl pkcs8 -topk8 -in ed -v2 camellia256 -passout env:P -out camellia
         openssl ec -in ec -aria128 -passout env:P -out aria
+        for part in key cert; do
+            openssl pkcs12 -export -inkey ec -in certificate -${{part}}pbe camellia-256-cbc -passout env:P -out $part.p12
+        done
+        puttygen ssh -o plain.ppk; sed 's/^Encryption: .*/Encryption: serpent-cbc/' plain.ppk >serpent.ppk
+        {{ head -n 1 ssh; sed '1d;$d' ssh | base64 -d | LC_ALL=C sed '1s/none/cast/' | base64; tail -n 1 ssh; }} >cast
         openssl pkcs8 -topk8 -in ed -scrypt -scrypt_p 8 -passout env:P -out scrypt"#
     ));
     let causes = [
@@ -130,7 +135,12 @@ fn what_is_no_key_for_a_token_gets_its_cause() {
         (KeyFileError::TooLong, &["long"]),
         (KeyFileError::OtherSize(2040), &["small"]),
         (KeyFileError::OtherKind, &["k256", "ed448", "x25519"]),
-        (KeyFileError::UnknownCipher("CAMELLIA-256-CBC".into()), &["camellia"]),
+        (
+            KeyFileError::UnknownCipher("CAMELLIA-256-CBC".into()),
+            &["camellia", "key.p12", "cert.p12"],
+        ),
+        (KeyFileError::UnknownCipher("serpent-cbc".into()), &["serpent.ppk"]),
+        (KeyFileError::UnknownCipher("cast".into()), &["cast"]),
         (KeyFileError::UnknownCipher("ARIA-128-CBC".into()), &["aria"]),
         (KeyFileError::TooMuchMemory, &["scrypt"]),
     ];
