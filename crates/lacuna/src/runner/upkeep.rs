@@ -206,11 +206,13 @@ pub fn run(emulate: bool, is_in_background: bool, is_for_exec: bool) -> Result<(
     }
     let upkeep = Upkeep { lacuna: env::current_exe()?, emulate, is_in_background };
     if !is_in_background {
+        let has_exec_failed = Job::ExecCheckpoint.note()?.exists();
         // Offline, the old guest still gets its checkpoint.
         return upkeep
             .refresh()
             .and(upkeep.run(Job::GatewayCheckpoint))
-            .and(upkeep.run(Job::Checkpoint));
+            .and(upkeep.run(Job::Checkpoint))
+            .and(if has_exec_failed { upkeep.run(Job::ExecCheckpoint) } else { Ok(()) });
     }
     let settings = GuestSettings::of_user()?;
     let make_checkpoint = || {
