@@ -120,7 +120,7 @@ pub const SETUP: &str = "\
 Examples:
   lacuna setup                  list what is missing, ask once, and add it
   lacuna setup --usb 1050:0407  also let sessions have this USB device
-  lacuna setup --undo           take it all back";
+  lacuna setup --undo           reverse it";
 
 pub const SETUP_NOTES: &str = "\
 What it changes:

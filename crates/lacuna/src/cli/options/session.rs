@@ -168,7 +168,7 @@ pub struct SessionOptions {
 
 #[derive(Args)]
 pub struct ImageOptions {
-    /// A raw, qcow2 or ISO image, or a profile: a .toml file, or a name in ~/.config/lacuna/profiles [default: the starter guest]
+    /// A disk image, such as raw, qcow2, VMDK or ISO, or a profile: a .toml file, or a name in ~/.config/lacuna/profiles [default: the starter guest]
     #[arg(value_name = "IMAGE")]
     pub path: Option<PathBuf>,
     /// Give the profile the files and devices that it names, without asking

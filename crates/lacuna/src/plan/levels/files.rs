@@ -24,8 +24,8 @@ pub fn clipboard() -> ChannelLevel {
         Channel::Clipboard,
         Level::Exposed,
         &[
-            "Text crosses only when you use Copy or Paste in the window. The desktop, the kernel and \
-            any clipboard manager can then keep it.",
+            "Text and pictures cross only when you use Copy or Paste in the window. The desktop, the kernel and \
+            any clipboard manager can then keep them.",
         ],
         &["--require clipboard=sealed turns those off."],
     )

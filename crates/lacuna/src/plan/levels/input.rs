@@ -56,7 +56,7 @@ pub fn local_input(facts: &InputFacts, memory: Level) -> ChannelLevel {
         (doubt::RELAYED, "Disconnect that device, or stop the program that makes it."),
         (
             doubt::LAST_REPORT,
-            "Only PS/2 keyboards and plain PS/2 mice are sealed this way. For USB ones, use --input usb.",
+            "Only PS/2 keyboards and plain PS/2 mice are sealed this way. In a window, use --input usb for USB ones.",
         ),
     ];
     let fixes = fixes.into_iter().filter(|(doubt, _)| doubts & doubt != 0).map(|(_, fix)| fix);
