@@ -2,6 +2,7 @@
 
 use std::io;
 
+use aes_gcm::aead::inout::InOutBuf;
 use aes_gcm::{AeadInOut, Aes256Gcm, KeyInit};
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use lacuna_erase::heap::make_key;
@@ -81,10 +82,34 @@ impl CipherContext {
         })
     }
 
+    /// Takes a nonce. The tag is still to be filled in.
+    fn next_seal(&mut self) -> Result<Seal, CipherError> {
+        let counter = self.next_counter;
+        self.next_counter = counter.checked_add(1).ok_or(CipherError::Exhausted)?;
+        Ok(Seal { counter, tag: [0; TAG] })
+    }
+
+    /// Encrypts `plain` into `record`, which is as long.
+    pub fn seal_into(&mut self, plain: &[u8], record: &mut [u8]) -> Result<Seal, CipherError> {
+        let mut seal = self.next_seal()?;
+        let nonce = nonce(seal.counter);
+        let is_sealed = match &*self.cipher {
+            Cipher::Bulk(key) => {
+                let (nonce, tag) = (Nonce::assume_unique_for_key(nonce), &mut seal.tag);
+                key.seal_out_of_place_scatter(nonce, Aad::empty(), plain, record, &[], tag).is_ok()
+            }
+            Cipher::Small(key) => InOutBuf::new(plain, record)
+                .ok()
+                .and_then(|both| key.encrypt_inout_detached(&nonce.into(), &[], both).ok())
+                .map(|tag| seal.tag = tag.into())
+                .is_some(),
+        };
+        is_sealed.then_some(seal).ok_or(CipherError::Exhausted)
+    }
+
     /// Encrypts `record` in place.
     pub fn seal(&mut self, record: &mut [u8]) -> Result<Seal, CipherError> {
-        let mut seal = Seal { counter: self.next_counter, tag: [0; TAG] };
-        self.next_counter = seal.counter.checked_add(1).ok_or(CipherError::Exhausted)?;
+        let mut seal = self.next_seal()?;
         let nonce = nonce(seal.counter);
         match &*self.cipher {
             Cipher::Bulk(key) => {
@@ -177,6 +202,11 @@ mod tests {
             assert_eq!((&first, seals[0].tag), (&second, seals[1].tag));
             small.open(&seals[0], &mut first).unwrap();
             bulk.open(&seals[1], &mut second).unwrap();
+            assert_eq!([&first, &second], [&plain; 2]);
+            let seals = [bulk.seal_into(&plain, &mut first), small.seal_into(&plain, &mut second)];
+            assert_eq!(first, second);
+            small.open(seals[0].as_ref().unwrap(), &mut first).unwrap();
+            bulk.open(seals[1].as_ref().unwrap(), &mut second).unwrap();
             assert_eq!([&first, &second], [&plain; 2]);
         }
     }

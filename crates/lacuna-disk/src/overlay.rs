@@ -67,10 +67,10 @@ impl Blocks for Overlay {
             let first = slot.map_or_else(append, Ok)?;
             let (part, rest) = data.split_at(count * BLOCK);
             let staging = self.staging.at_least(part.len());
-            staging.copy_from_slice(part);
             let mut seals = [Seal::default(); BATCH];
-            for (seal, record) in seals.iter_mut().zip(staging.chunks_exact_mut(BLOCK)) {
-                *seal = self.cipher.seal(record)?;
+            let records = part.chunks_exact(BLOCK).zip(staging.chunks_exact_mut(BLOCK));
+            for (seal, (plain, record)) in seals.iter_mut().zip(records) {
+                *seal = self.cipher.seal_into(plain, record)?;
             }
             // The write may sleep, and the kernel would then save round keys with the registers.
             registers::overwrite();
