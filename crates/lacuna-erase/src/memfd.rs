@@ -5,8 +5,7 @@ use std::ops::Range;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use rustix::fs::{
-    FallocateFlags, MemfdFlags, SealFlags, SeekFrom, fallocate, fcntl_add_seals, fstat,
-    memfd_create, seek,
+    FallocateFlags, MemfdFlags, SealFlags, SeekFrom, fallocate, fcntl_add_seals, memfd_create, seek,
 };
 use rustix::io::{Errno, retry_on_intr};
 
@@ -20,12 +19,11 @@ pub fn create() -> io::Result<OwnedFd> {
     Ok(file)
 }
 
-/// Overwrites every page that exists with zeros, and only then frees them. That is quicker through
+/// Overwrites every page that exists in `range` with zeros, and only then frees them. That is quicker through
 /// `filled`, a mapping whose page tables exist already.
-pub fn wipe(file: BorrowedFd, filled: Option<&Mapping>) -> io::Result<()> {
-    let whole = 0..fstat(file)?.st_size.unsigned_abs();
-    overwrite(file, filled, whole.clone())?;
-    free(file, whole)
+pub fn wipe(file: BorrowedFd, filled: Option<&Mapping>, range: Range<u64>) -> io::Result<()> {
+    overwrite(file, filled, range.clone())?;
+    free(file, range)
 }
 
 pub fn free(file: BorrowedFd, range: Range<u64>) -> io::Result<()> {
@@ -121,7 +119,7 @@ mod tests {
     fn a_wipe_frees_every_page() {
         let (file, mapping) = with_marks(&[PAGE as u64]);
         assert_ne!(file.metadata().unwrap().blocks(), 0);
-        wipe(file.as_fd(), Some(&mapping)).unwrap();
+        wipe(file.as_fd(), Some(&mapping), 0..64 << 20).unwrap();
         assert_eq!(file.metadata().unwrap().blocks(), 0);
     }
 

@@ -3,9 +3,10 @@
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use rustix::fs::ftruncate;
+use rustix::fs::{fstat, ftruncate};
 use rustix::io::Errno;
 
 use crate::mapping::HUGE_PAGE;
@@ -30,6 +31,8 @@ pub struct PrivateMemory {
     mapped_bytes: Mutex<u64>,
     /// It is kept because the wipe is quicker through a mapping whose page tables exist.
     guest_ram: OnceLock<Mapping>,
+    /// Counts the pieces that threads have taken in [`PrivateMemory::wipe_guest_ram`].
+    pieces_taken: AtomicUsize,
 }
 
 impl PrivateMemory {
@@ -40,7 +43,8 @@ impl PrivateMemory {
 
     /// Takes over a file that nobody has mapped yet.
     pub fn from_parts(file: OwnedFd, backing: MemoryBacking) -> Self {
-        Self { file, backing, mapped_bytes: Mutex::new(0), guest_ram: OnceLock::new() }
+        let (mapped_bytes, guest_ram, pieces_taken) = Default::default();
+        Self { file, backing, mapped_bytes, guest_ram, pieces_taken }
     }
 
     /// Whether the kernel erases it, with no help from a process.
@@ -139,11 +143,30 @@ impl PrivateMemory {
         if self.is_in_module() { module::adopt_vm(self.file.as_fd(), vm) } else { Ok(()) }
     }
 
+    /// Does most of [`PrivateMemory::wipe`]'s work ahead of it. Threads that call it at the same time share that work.
+    /// Nothing uses the guest's RAM any more.
+    pub fn wipe_guest_ram(&self) -> io::Result<()> {
+        const PIECE: usize = 16 * HUGE_PAGE;
+        let Some(ram) = self.guest_ram.get().filter(|_| !self.is_in_module()) else {
+            return Ok(());
+        };
+        // From the end, since the kernel's search for the next hole would otherwise cover all the rest each time.
+        let (first, count) = (ram.file_range().start, ram.size().div_ceil(PIECE));
+        let take = || count.checked_sub(1 + self.pieces_taken.fetch_add(1, Ordering::Relaxed));
+        while let Some(index) = take() {
+            let [start, end] =
+                [index, index + 1].map(|it| first + ram.size().min(it * PIECE) as u64);
+            memfd::wipe(self.file.as_fd(), Some(ram), start..end)?;
+        }
+        Ok(())
+    }
+
     /// Zeroes and frees it all. Nothing else uses the memory any more.
     pub fn wipe(&self) -> io::Result<EndedBy> {
         match self.backing {
             MemoryBacking::Memfd(_) => {
-                memfd::wipe(self.file.as_fd(), self.guest_ram.get()).map(|()| EndedBy::Owner)
+                let whole = 0..fstat(&self.file)?.st_size.unsigned_abs();
+                memfd::wipe(self.file.as_fd(), self.guest_ram.get(), whole).map(|()| EndedBy::Owner)
             }
             MemoryBacking::Module => module::end(self.file.as_fd()),
         }
@@ -158,7 +181,26 @@ impl AsFd for PrivateMemory {
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::FileExt;
+
     use super::*;
+
+    #[test]
+    fn two_threads_wipe_all_of_the_guests_ram_and_nothing_beside_it() {
+        const SIZE: usize = 41 * HUGE_PAGE + PAGE;
+        let memory = PrivateMemory::create().unwrap();
+        let _before = memory.map(PAGE).unwrap();
+        let Range { start, end } = memory.map_guest_ram(SIZE).unwrap().file_range();
+        let _after = memory.map(PAGE).unwrap();
+        let file = std::fs::File::from(memory.file.try_clone().unwrap());
+        file.write_all_at(&vec![1; HUGE_PAGE + SIZE + PAGE], 0).unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| memory.wipe_guest_ram().unwrap());
+            memory.wipe_guest_ram().unwrap();
+        });
+        let data_from = |offset| memfd::next_data(file.as_fd(), offset..u64::MAX).unwrap();
+        assert_eq!([0, start].map(data_from), [Some(0..start), Some(end..end + PAGE as u64)]);
+    }
 
     #[test]
     fn guest_ram_starts_on_a_huge_page_after_a_small_mapping() {

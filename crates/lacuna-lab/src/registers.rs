@@ -120,13 +120,13 @@ pub fn left_after_a_stalled_wipe(lab: &Lab, seed: &str) -> Copies {
         lab.spawn(&format!("lacuna run --net none --kernel $STATE/{seed} --memory 192 --cpus 1"));
     session.expect("@");
     let planted = search(lab, [&page])[0].ram;
-    // The first thread takes processor time only to wipe, and gets little of it beside this script.
+    // The monitor frees each piece that it has wiped, and gets little processor time beside this script.
     let mut stopper = lab.spawn(
         "m=$(pidof lacuna-monitor); w=$(cut -d ' ' -f 4 /proc/$m/stat)
-        kill -STOP $w; for it in $$ $m; do taskset -p 2 $it; done; renice -n 15 -p $m
-        look() { read -r stat </proc/$m/task/$m/stat; set -- $stat; ticks=${14}; }
-        look; first=$ticks; echo watching
-        while look; [ $ticks -lt $((first + 2)) ]; do :; done
+        kill -STOP $w; for it in $$ $m; do taskset -ap 2 $it; done; renice -n 15 -p $(ls /proc/$m/task)
+        look() { read -r _ pages _ </proc/$m/statm; }
+        look; first=$pages; echo watching
+        while look; [ $pages -gt $((first - 4096)) ]; do :; done
         kill -STOP $m; echo stopped; read -r _; kill -KILL $m; kill -CONT $w",
     );
     stopper.expect("watching");

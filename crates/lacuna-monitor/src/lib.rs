@@ -27,7 +27,7 @@ use std::convert::Infallible;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::{Arc, Barrier};
 
 use anyhow::{Context, Result, bail};
 use lacuna_erase::{KernelMappings, process};
@@ -63,14 +63,27 @@ fn run() -> Result<Infallible> {
     sandbox::enter(needs, devices::policy(), files.as_ref().map(lacuna_files::FileServer::tree))
         .context("cannot enter the sandbox")?;
     memory.cover_thread().context("cannot join the kernel module's session")?;
+    let has_ended = Arc::new(Barrier::new(2));
+    // Two threads take about half as long. The last wipe does whatever fails here.
+    let wipe_guest_ram = move || {
+        has_ended.wait();
+        let _ = memory.wipe_guest_ram();
+    };
+    let share_wipe = wipe_guest_ram.clone();
     let supervise = move || {
         let ending = session::run(&link, memory, &signals, libraries, files, mappings);
         let ending = ending.unwrap_or_else(|error| ProcessEnding::Failed(format!("{error:#}")));
         lacuna_base::trace::flush();
         let _ = link.send(&ProcessEvent::Ended(ending));
+        // A kill during the wipe must not free what the session has left in the registers.
+        lacuna_base::registers::overwrite_saved_copy();
+        share_wipe();
     };
     let supervisor = threads::start(memory, "supervisor", ThreadRole::SetUp, supervise)?;
-    sandbox::confine_thread(ThreadRole::Wiper)?;
+    // The supervisor waits for this thread, whatever fails here.
+    let confined = sandbox::confine_thread(ThreadRole::Wiper);
+    wipe_guest_ram();
     drop(supervisor);
+    confined?;
     process::wipe_and_exit(memory)
 }

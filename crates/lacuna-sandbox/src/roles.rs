@@ -141,13 +141,15 @@ impl ThreadRole {
                 .ioctls([module::CREATE_CONTEXT, module::JOIN, module::ADOPT_VM])
                 .and(all_ioctls_of(KVM))
                 .and_if(needs.tokens, calls(STATUS_BY_NAME)),
-            // It loads the kernel or the firmware again at each reset. A reset also stops the sound card.
+            // It loads the kernel or the firmware again at each reset. A reset also stops the sound card. At the end it
+            // helps to wipe.
             Self::Supervisor => {
                 let saving = calls(&[SYS_getrandom, SYS_memfd_create])
                     .call_with(SYS_fcntl, 1, flag(F_DUPFD_CLOEXEC))
                     .ioctls([module::base::FREEZE])
                     .and(ioctls_of(KVM, KVM_SAVING_CHIPS));
                 wiring
+                    .and(Self::Wiper.policy(needs))
                     .calls(&[SYS_lseek, SYS_pread64, SYS_read, SYS_statx])
                     .calls(&[SYS_ppoll, SYS_recvmsg, SYS_timerfd_settime])
                     .ioctls(terminal)

@@ -97,7 +97,7 @@ const ALWAYS: [Attempt; 39] = [
     ("send to an address", bare(SYS_sendto), &[SetUp, Network]),
     ("use the bridge", request(network::IOCTLS[0]), &[SetUp, Network]),
     ("use the sound card", request(sound::IOCTLS[0]), &[SetUp, Supervisor, Vcpu, SoundCard]),
-    ("free pages", bare(SYS_fallocate), &[SetUp, Balloon, Wiper]),
+    ("free pages", bare(SYS_fallocate), &[SetUp, Supervisor, Balloon, Wiper]),
 ];
 
 /// Makes each attempt under each role's list, in a copy of the calling test.
