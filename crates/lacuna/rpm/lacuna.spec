@@ -3,7 +3,7 @@
 %global debug_package %{nil}
 
 Name:           lacuna
-Version:        0.1.0
+Version:        0.2.0
 Release:        1%{?dist}
 Summary:        Private sessions that are wiped from the host when they end
 License:        Apache-2.0
