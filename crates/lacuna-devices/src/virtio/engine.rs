@@ -1,5 +1,6 @@
 //! Takes requests from a device's rings, and gives them to its logic.
 
+use std::num::Wrapping;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use virtio_queue::{Queue, QueueOwnedT, QueueState, QueueT};
@@ -52,6 +53,13 @@ impl Engine {
 
     pub fn positions(&self) -> Vec<u16> {
         self.queues.iter().map(Queue::next_avail).collect()
+    }
+
+    /// Counts the requests that the driver has made in all queues, and wraps.
+    pub fn offered(&self) -> u16 {
+        let queues = self.queues.iter().filter(|queue| queue.ready());
+        let counts = queues.flat_map(|queue| queue.avail_idx(&self.memory, Ordering::Acquire));
+        counts.sum::<Wrapping<u16>>().0
     }
 
     pub fn reset(&mut self) {

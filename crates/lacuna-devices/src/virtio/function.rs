@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use lacuna_base::trace;
@@ -24,6 +24,10 @@ use crate::wiring::Wiring;
 
 /// How often a device is served while time matters to it.
 const TICK: Duration = Duration::from_millis(2);
+/// How long a busy worker looks for the next request before it sleeps. Waking it would take about as long.
+const POLL: Duration = Duration::from_micros(30);
+/// A worker counts as busy after a sleep that was shorter than this.
+const SHORT_SLEEP: Duration = Duration::from_micros(100);
 
 /// A virtio device as a PCI function, shared between the vCPUs and its worker.
 ///
@@ -75,15 +79,50 @@ impl VirtioPci {
 
     /// The worker's body.
     fn work(&self) {
-        let wake_on = || self.engine.lock().device.before_sleep();
-        while self.doorbell.wait(wake_on()).is_ok() && !self.is_stopped.load(Ordering::Acquire) {
-            self.serve_pending();
-            while self.engine.lock().device.tick() && !self.is_paused.load(Ordering::Acquire) {
-                std::thread::sleep(TICK);
-                self.serve_pending();
+        // Polling the rings would keep a back end's descriptor waiting.
+        let may_poll = self.engine.lock().device.source().is_none();
+        loop {
+            let (wake_on, start) = (self.engine.lock().device.before_sleep(), Instant::now());
+            if self.doorbell.wait(wake_on).is_err() || self.is_stopped.load(Ordering::Acquire) {
+                return;
             }
-            lacuna_base::registers::overwrite();
+            let is_busy = may_poll && start.elapsed() < SHORT_SLEEP;
+            loop {
+                let offered = is_busy.then(|| self.offered()).flatten();
+                self.serve_and_tick();
+                if !offered.is_some_and(|count| self.poll(count)) {
+                    break;
+                }
+            }
         }
+    }
+
+    fn serve_and_tick(&self) {
+        self.serve_pending();
+        while self.engine.lock().device.tick() && !self.is_paused.load(Ordering::Acquire) {
+            std::thread::sleep(TICK);
+            self.serve_pending();
+        }
+        lacuna_base::registers::overwrite();
+    }
+
+    /// `None` while the guest's memory must be left alone.
+    fn offered(&self) -> Option<u16> {
+        let engine = self.engine.lock();
+        (!self.is_paused.load(Ordering::Acquire)).then(|| engine.offered())
+    }
+
+    /// Returns whether the driver soon makes another request, after that many.
+    fn poll(&self, offered: u16) -> bool {
+        let end = Instant::now() + POLL;
+        while let Some(count) = self.offered().filter(|_| Instant::now() < end) {
+            if count != offered {
+                return true;
+            }
+            // On a busy host, yielding would cost a whole time slice.
+            std::hint::spin_loop();
+        }
+        false
     }
 
     pub(crate) fn announce_configuration(&self) {
