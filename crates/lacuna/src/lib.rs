@@ -23,3 +23,4 @@ mod ui;
 pub use crate::cli::main;
 pub use crate::host::kvm::open as open_kvm;
 pub use crate::host::network::NetlinkWatcher;
+pub use crate::runner::STARTER_OPTIONS;

@@ -13,6 +13,10 @@ use crate::host::firmware;
 use crate::host::image::open_file;
 use crate::plan::{MachinePlan, Peripherals};
 
+/// These leave out the ciphers' self-tests, and the probes and tables that the starter guest has no use for.
+pub const STARTER_OPTIONS: &str = "quiet cryptomgr.notests 8250.nr_uarts=1 \
+    initcall_blacklist=crypto_kdf108_init,init_encrypted,jent_mod_init,trace_eval_init";
+
 /// A guest that is restored still needs its files, for a reboot. `exec` never reboots.
 pub fn open(config: &SessionConfig, plan: &MachinePlan, is_restored: bool) -> Result<BootFiles> {
     match (config.guest(), plan.uses_uefi) {
@@ -55,8 +59,7 @@ fn kernel(boot: &BootConfig, console: &str, is_template: bool) -> Result<BootFil
     Ok(BootFiles::Kernel {
         kernel: file(folder.join("kernel"))?,
         initrd: Some(file(folder.join("initrd"))?),
-        // The ciphers' self-tests take a tenth of its boot.
-        cmdline: format!("{console} quiet cryptomgr.notests {added}"),
+        cmdline: format!("{console} {STARTER_OPTIONS} {added}"),
     })
 }
 

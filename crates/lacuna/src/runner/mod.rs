@@ -30,6 +30,7 @@ use std::fs::File;
 
 use anyhow::Result;
 
+pub use self::boot::STARTER_OPTIONS;
 pub use self::choice::{choose_origin, has_current_agent};
 pub use self::emulated::InnerSession;
 pub use self::origin::SavedOrigin;
