@@ -20,7 +20,7 @@ fn run(lab: &Lab, outside: &str, inside: &str) -> String {
 fn descriptors_limits_attributes_holes_hard_links_and_the_fatal_signal_pass() {
     with_home(|lab| {
         let outside = format!(
-            r#"echo file >file; setfattr -n user.tag -v red file; truncate -s 200M sparse
+            r#"echo file >file; setfattr -n user.tag -v red file; truncate -s 200M sparse holes
             echo old >one; ln one other
             printf '#!/bin/sh\necho tool\n' >tool; chmod +x tool; echo hidden >hidden
             ulimit -S -n 999 -s 9000; echo untouched | {{
@@ -32,7 +32,7 @@ fn descriptors_limits_attributes_holes_hard_links_and_the_fatal_signal_pass() {
         );
         let inside = r#"cat $1; wc -l <$2; cat <&3; cat <&5; ~/Imported/tool; echo $LACUNA_SESSION
             getfattr --only-values -n user.tag file; echo
-            chmod 600 sparse; [ $(du -k sparse | cut -f 1) -lt 100 ]; rm sparse
+            chmod 600 sparse; mv holes moved; [ $(du -ck sparse moved | tail -n 1 | cut -f 1) -lt 100 ]; rm sparse moved
             echo new >one; cat other; rm one; stat -c %h other; echo old >other; ln other one
             echo $(ulimit -n) $(ulimit -s) ${LACUNA_LIMITS-} $(stat -c %d . file one | uniq | wc -l)
             : <>/dev/fuse; ping -c 1 127.0.0.1 >&2
@@ -85,6 +85,59 @@ fn an_untrusted_installer_sees_only_its_own_can_be_suspended_and_has_its_traces_
         assert_eq!(
             lab.sh(&format!("rm /tmp/mine; cd {HOME}; cat .bashrc project/built; ls -A")),
             "mine\ntyped\n.bash_history\n.bashrc\ndata\nkey\nproject"
+        );
+    });
+}
+
+#[test]
+#[ignore = "`make soak` runs it"]
+fn the_prompt_and_the_title_show_the_session_and_ctrl_c_and_bg_work_as_on_the_host() {
+    with_home(|lab| {
+        let mut terminal =
+            lab.spawn(&as_user(r#"PS1=host: TERM=xterm exec script -qc "bash --norc" /dev/null"#));
+        terminal.expect("host:");
+        terminal.send(&format!("{EXEC} -- bash --norc\r"));
+        terminal.expect("\x1b]0;Lacuna: private session\x07");
+        terminal.expect("(lacuna) ");
+        terminal.send("exit\r");
+        terminal.expect("\x1b[23;0t");
+        terminal.expect("host:");
+
+        let program = |seconds: u32| {
+            format!("{EXEC} -- sh -c 'echo $((6 * 7)); sleep {seconds}; echo $((7 * 8))'")
+        };
+        terminal.send(&format!("for round in 1 2; do {}; echo went-$round; done\r", program(9999)));
+        terminal.expect("42\r");
+        terminal.send("\x03");
+        let rest = terminal.expect("host:");
+        assert!(!rest.contains("went-1"), "{rest}");
+
+        terminal.send(&format!("{}\r", program(10)));
+        terminal.expect("42\r");
+        terminal.send("\x1a");
+        terminal.expect("Stopped");
+        terminal.send("bg; wait $!; echo status $?\r");
+        terminal.expect("56\r");
+        terminal.expect("status 0");
+        terminal.send("exit\r");
+        assert_eq!(terminal.wait(), 0);
+    });
+}
+
+#[test]
+#[ignore = "`make soak` runs it"]
+fn a_hidden_current_folder_is_named_and_can_be_shown_and_saved_to() {
+    with_home(|lab| {
+        let untrusted = exec_with("--untrusted --net nat --net-only --net-allow 127.0.0.1");
+        let outside = format!(
+            r#"mkdir project; touch key project/source; export API_KEY=secret
+            {untrusted} -- sh -c 'echo $(ls . /sys/class/net)' 2>errors; grep -o 'does not show this folder' errors
+            cd project; {EXEC} --hide-home -- ls 2>../errors; grep -o 'the current folder is hidden' ../errors
+            {EXEC} --hide-home --show . --clear-env --save . -- sh -c 'echo $(ls ..) ${{API_KEY-none}} >built'; cat built"#
+        );
+        assert_eq!(
+            run(lab, &outside, ""),
+            ".: Host /sys/class/net: eth0 lo\ndoes not show this folder\nthe current folder is hidden\nHost project none"
         );
     });
 }

@@ -47,6 +47,9 @@ pub fn make_files(folder: &Path) {
             point=$({{ printf '\0\0\0\13ssh-ed25519\0\0\0\40'; openssl pkey -in ed -pubout -outform DER | tail -c 32; }} | base64 -w 0)
             echo ssh-ed25519 $point ed >locked/ed.pub; cat locked/rsa.pub locked/ec.pub locked/ed.pub >locked/all.pub
             openssl pkeyutl -encrypt -inkey rsa -pkeyopt rsa_padding_mode:oaep -in marker -out locked/secret
+            openssl req -x509 -subj /CN=me -key ec -out me.crt; openssl x509 -in me.crt -outform DER -out locked/me.der
+            openssl pkcs12 -export -inkey ec -in me.crt -passout pass:words -out locked/me.p12
+            cp locked/ec.pub locked/me.p12.pub; ssh-keygen -q -s rsa -I me locked/me.p12.pub
             chmod -R a+rX locked; cp -a locked '{}/keys'"#,
             folder.display()
         ),
@@ -157,6 +160,20 @@ fn on_a_stock_kernel_each_use_is_asked_for_and_logged_and_the_end_leaves_no_key(
         terminal.expect("the session has used its keys once");
         terminal.wait();
         assert_eq!(numbers.left(lab), [0; 3]);
+    });
+}
+
+#[test]
+#[ignore = "`make soak` runs it"]
+fn the_certificates_in_a_keys_file_and_beside_it_reach_the_guest() {
+    with_home(|lab| {
+        let mut terminal = start(lab, "certified", &["me.p12"], "--net none");
+        let script = r#"cd /images/keys; ssh-add -L | grep -cF "$(cut -d ' ' -f 2 me.p12-cert.pub)"
+            pkcs11-tool --module /usr/local/lib/lacuna-pkcs11.so --read-object --type cert --label me.p12 | cmp - me.der"#;
+        let finished = inside(lab, script).finish();
+        assert_eq!((finished.status, &*finished.output), (0, "1\n"), "{finished:?}");
+        terminal.send("\r");
+        terminal.wait();
     });
 }
 
