@@ -2,9 +2,13 @@
 # The guest's half of workloads.rs. Each workload does a fixed amount of work, however long that takes.
 export DISPLAY=:0 HOME=/root NO_AT_BRIDGE=1 DBUS_SESSION_BUS_ADDRESS=disabled:
 
+# A program that never rests, or a window that never comes, must fail the benchmark and not stall it.
+PATIENCE=300
+
 # Waits until X and the program have used no CPU time for a moment. So no step is merged with the next.
 settle() {
     before=''
+    read -r began _ </proc/uptime
     while
         now=''
         for process in $server $program; do
@@ -13,6 +17,11 @@ settle() {
         done
         [ "$now" != "$before" ]
     do
+        read -r uptime _ </proc/uptime
+        if [ $((${uptime%.*} - ${began%.*})) -gt $PATIENCE ]; then
+            echo "the ticks of X and the program still go from$before to$now"
+            return 1
+        fi
         before=$now
         sleep 0.3
     done
@@ -33,6 +42,8 @@ start_desktop() {
     until xsetroot -solid black 2>/dev/null; do
         kill -0 $server && sleep 1 || return
     done
+    # In a slow guest a key is down for long enough to repeat, and each repeat of Ctrl+V would add to the work.
+    xset r off
     openbox --startup 'touch /tmp/managed' </dev/null >/dev/null 2>&1 &
     until [ -e /tmp/managed ]; do sleep 1; done
 }
@@ -43,7 +54,7 @@ launch() {
     shift
     "$@" </dev/null >/dev/null 2>&1 &
     program=$!
-    xdotool search --sync --onlyvisible --class "$class" windowmove 0 0 windowsize 100% 90% && settle
+    timeout $PATIENCE xdotool search --sync --onlyvisible --class "$class" windowmove 0 0 windowsize 100% 90% && settle
 }
 
 quit() {
@@ -76,7 +87,7 @@ open_browser() {
 browser() {
     for page in 1 2; do
         xdotool key ctrl+l type "file:///page$page.html" && press Return &&
-            xdotool search --sync --name "Page $page" mousemove 20 300 click 1 &&
+            timeout $PATIENCE xdotool search --sync --name "Page $page" mousemove 20 300 click 1 &&
             press Next Next Next || return
     done
 }
