@@ -10,7 +10,7 @@ LAB_SUITES = sessions sealed checkpoints residue wire exec window direct hardwar
 # Without hardware virtualization, lacuna itself says that this gives no privacy.
 EMULATE = $(shell grep -qwE 'vmx|svm' /proc/cpuinfo || echo --emulate)
 
-.PHONY: run build deb install-modules lint check test soak fuzz bench test-packages
+.PHONY: run build deb install-modules lint check test soak fuzz bench figures test-packages bench-packages
 .NOTPARALLEL:
 
 run:
@@ -59,6 +59,13 @@ soak: test-packages
 fuzz: test-packages
 	scripts/fuzz "$(TARGET)/fuzz" $(or $(DURATION),600) $(ARGS)
 
-bench: test-packages
+bench-packages: test-packages
 	@scripts/install-packages bench
+
+# It asks for root only if the compiler or a library is missing.
+bench:
+	@scripts/install-packages run
 	cargo bench --locked --bench figures -- $(ARGS)
+
+figures: bench-packages
+	cargo bench --locked --bench figures -- --for-docs $(ARGS)

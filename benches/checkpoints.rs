@@ -91,7 +91,7 @@ pub fn restore() -> Vec<Row> {
         // One boot is the peer of both.
         let works = ["modules", "modules, a further session"].map(|name| {
             SIZES_MIB
-                .map(|mib| work(format!("{mib} MiB, {name}, beside a boot"), "s").aim(AtMost(0.1)))
+                .map(|mib| work(format!("{mib} MiB, {name}, beside a boot"), "s").aim(AtMost(0.05)))
         });
         let [[a, b], [c, d]] = works;
         let both = |[a, b]: [f64; 2], [c, d]: [f64; 2]| [a, b, c, d];

@@ -53,7 +53,7 @@ pub fn run() -> Vec<Row> {
         ),
         compare(
             7,
-            rows("64 KiB *, beside the cipher", 0.7),
+            rows("64 KiB *, beside the cipher", 0.5),
             || lacuna(folder, &large),
             || cipher(&large),
         ),

@@ -52,25 +52,35 @@ impl Spread {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Row {
     #[serde(flatten)]
     pub work: Work,
     pub runs: usize,
     pub lacuna: Spread,
-    pub peer: Spread,
+    pub peer: Option<Spread>,
 }
 
 impl Row {
     pub fn new(work: Work, ours: &[f64], peer: &[f64]) -> Self {
-        let [lacuna, peer] = [ours, peer].map(|values| Spread::of(values.iter().copied()));
-        // A long benchmark that is interrupted has still shown this much.
-        eprintln!("{}: {} beside {} {}", work.work, lacuna.median, peer.median, work.unit);
-        Self { work, runs: ours.len(), lacuna, peer }
+        Self { peer: Some(Spread::of(peer.iter().copied())), ..Self::alone(work, ours) }
+    }
+
+    /// For work that no other program does.
+    pub fn alone(work: Work, ours: &[f64]) -> Self {
+        let lacuna = Spread::of(ours.iter().copied());
+        // A run that is cut short has still shown this much.
+        eprintln!("{}: {} {}", work.work, lacuna.median, work.unit);
+        Self { work, runs: ours.len(), lacuna, peer: None }
+    }
+
+    /// Not a number without a peer.
+    pub fn peers_median(&self) -> f64 {
+        self.peer.map_or(f64::NAN, |it| it.median)
     }
 
     pub fn ratio(&self) -> f64 {
-        self.lacuna.median / self.peer.median
+        self.lacuna.median / self.peers_median()
     }
 
     pub fn misses_its_aim(&self) -> bool {

@@ -21,7 +21,7 @@ fn bars(panel: &[Row], scale: f64) -> String {
         let middle = 35 + 50 * index;
         shapes.push(format!(r#"<text x="{middle}" y="200" font-size="12">{count}</text>"#));
         for (side, mib) in
-            [panel[index].lacuna.median, panel[index].peer.median].into_iter().enumerate()
+            [panel[index].lacuna.median, panel[index].peers_median()].into_iter().enumerate()
         {
             let (left, height, colour) = (middle - 22 + 22 * side, mib * scale, SERIES[side].1);
             shapes.push(format!(
@@ -36,7 +36,7 @@ fn bars(panel: &[Row], scale: f64) -> String {
 }
 
 pub fn density(rows: &[Row]) -> String {
-    let highest = rows.iter().map(|it| it.lacuna.median.max(it.peer.median)).fold(0.0, f64::max);
+    let highest = rows.iter().map(|it| it.lacuna.median.max(it.peers_median())).fold(0.0, f64::max);
     let panels = rows.chunks(COUNTS.len());
     let (width, height) = (COLUMNS * WIDTH, 40 + panels.len().div_ceil(COLUMNS) * HEIGHT);
     let mut shapes = vec![format!(
@@ -61,8 +61,8 @@ pub fn density(rows: &[Row]) -> String {
 fn margins(row: &Row) -> Option<[f64; 3]> {
     let (aim, ours) = (row.work.aim?, row.lacuna);
     Some([ours.low, ours.median, ours.high].map(|figure| match aim {
-        Aim::AtMost(ratio) => ratio * row.peer.median / figure,
-        Aim::AtLeast(ratio) => figure / (ratio * row.peer.median),
+        Aim::AtMost(ratio) => ratio * row.peers_median() / figure,
+        Aim::AtLeast(ratio) => figure / (ratio * row.peers_median()),
         Aim::Under(limit) => limit / figure,
     }))
 }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use lacuna::STARTER_OPTIONS;
 use lacuna_lab::{Lab, Plan, SharedLab, native_sh};
 
 use crate::measure::Aim::{AtMost, Under};
@@ -30,16 +31,30 @@ fn make_images(folder: &Path) {
 }
 
 pub fn start() -> Vec<Row> {
-    site::with(Plan::named("bench"), |site| {
+    site::with(Plan { memory_mib: 2048, ..Plan::named("bench") }, |site| {
         let time = |command: &str| [seconds(|| assert!(site.sh(command).contains("Power down")))];
         let (ours, peer) = (
             "lacuna run --net none --cmdline run=true",
-            format!("{} -append 'console=ttyS0 quiet cryptomgr.notests run=true'", qemu_with(256)),
+            format!("{} -append 'console=ttyS0 {STARTER_OPTIONS} run=true'", qemu_with(256)),
         );
         // Once each, to fill the caches.
         let _ = [ours, &peer].map(time);
-        let row = work("start to power-off of the starter guest", "s").aim(AtMost(0.8));
-        compare(7, [row], || time(ours), || time(&peer))
+        let row = work("start to power-off of the starter guest", "s").aim(AtMost(0.6));
+        let mut rows = compare(7, [row], || time(ours), || time(&peer));
+
+        let time_to_end = |command: &str| {
+            let mut guest = site.spawn(command);
+            guest.enter_guest();
+            guest.ask("mount -t tmpfs none /mnt; dd if=/dev/zero of=/mnt/used bs=1M count=128");
+            guest.send("poweroff -f\n");
+            guest.expect("Power down");
+            [seconds(|| assert_eq!(guest.wait(), 0))]
+        };
+        let ours = "lacuna run --net none --memory 1024 --cpus 1";
+        let peer = format!("{} -append 'console=ttyS0 {STARTER_OPTIONS}'", qemu_with(1024));
+        let row = work("from the power-off of 1 GiB to the prompt", "s");
+        rows.extend(compare(3, [row], || time_to_end(ours), || time_to_end(&peer)));
+        rows
     })
 }
 

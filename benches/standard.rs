@@ -3,15 +3,15 @@
 use lacuna_lab::probe_guest::{self, CMDLINE};
 use lacuna_lab::{Plan, Process, SharedLab, native_sh};
 
+use crate::exec::{KEY, LUKS};
 use crate::measure::Aim::AtLeast;
 use crate::measure::{Row, compare, seconds, work};
 
 const HOST: Plan = Plan {
     make_images: |folder| {
         probe_guest::make_without_virtio(folder);
-        let luks = "-o encrypt.format=luks,encrypt.key-secret=key,encrypt.iter-time=10";
         let overlay = format!(
-            "qemu-img create -q {KEY} -f qcow2 {luks} -u -b /images/disk.img -F raw luks.qcow2 64M"
+            "qemu-img create -q {KEY} -f qcow2 {LUKS} -u -b /images/disk.img -F raw luks.qcow2 64M"
         );
         native_sh(folder, &format!("head -c 64M /dev/urandom >disk.img; {overlay}"));
     },
@@ -29,7 +29,6 @@ const NETWORK_WORK: [(&str, &str, &str, f64); 3] = [
     ("e1000e, receiving", "Mbit/s", "receive 65536", 8e-6),
     ("e1000e, requests and responses", "a second", "ask 1", 1.0),
 ];
-const KEY: &str = "--object secret,id=key,data=benchmark";
 
 fn use_disk(mut guest: Process) -> (Process, [f64; 3]) {
     guest.enter_guest();

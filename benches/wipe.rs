@@ -13,8 +13,8 @@ const SIZE: usize = 2 << 30;
 
 pub fn run() -> Vec<Row> {
     let rows = [
-        work("wiping and freeing 2 GiB", "s").aim(AtMost(1.5)).paper("2.5 s"),
-        work("the same, on a host with no huge page to give", "s").aim(AtMost(1.5)),
+        work("wiping and freeing 2 GiB", "s").aim(AtMost(1.2)).paper("2.5 s"),
+        work("the same, on a host with no huge page to give", "s").aim(AtMost(1.2)),
     ];
     compare(7, rows, || [true, false].map(lacuna), || [plain(), plain()])
 }
@@ -28,6 +28,10 @@ fn lacuna(huge_pages: bool) -> f64 {
     unsafe { ram.as_ptr().write_bytes(0xa5, SIZE) };
     disable_transparent_huge_pages(false).unwrap();
     seconds(|| {
+        std::thread::scope(|scope| {
+            scope.spawn(|| memory.wipe_guest_ram().unwrap());
+            memory.wipe_guest_ram().unwrap();
+        });
         memory.wipe().unwrap();
         drop(memory);
     })
