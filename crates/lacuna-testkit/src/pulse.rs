@@ -12,6 +12,8 @@ pub fn start(folder: &Path) -> Process<'static> {
     let socket = folder.join("server");
     let device = format!("pcm.default {{ type pulse; server \"unix:{}\" }}", socket.display());
     fs::write(folder.join("alsa.conf"), device).unwrap();
+    // PulseAudio can abort when it passes a player's shared memory on to a recorder, as in its issue 824.
+    fs::write(folder.join("client.conf"), "enable-shm = no\n").unwrap();
     let mut server = apart(folder, "pulseaudio");
     server
         .env("HOME", folder)
@@ -30,6 +32,7 @@ pub fn start(folder: &Path) -> Process<'static> {
 pub fn client(folder: &Path, program: &str) -> Command {
     let mut client = apart(folder, program);
     client.env("HOME", folder).env("LC_ALL", "C");
+    client.env("PULSE_CLIENTCONFIG", folder.join("client.conf"));
     client.arg(format!("--server=unix:{}", folder.join("server").display()));
     client
 }
