@@ -6,7 +6,7 @@ SHELL_SCRIPTS = .ci/run scripts/* tests/images/* guest-image/*.sh guest-image/*/
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 LACUNA = $(TARGET)/release/lacuna
 # The longest come first, so that both cores are busy to the end.
-LAB_SUITES = sessions sealed checkpoints residue wire exec window direct hardware
+LAB_SUITES = residue sessions exec wire checkpoints window sealed hardware direct
 # Without hardware virtualization, lacuna itself says that this gives no privacy.
 EMULATE = $(shell grep -qwE 'vmx|svm' /proc/cpuinfo || echo --emulate)
 

@@ -78,6 +78,7 @@ fn exec_starts_from_a_current_checkpoint_and_sees_the_hosts_files_of_now() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_private_session_cannot_be_checkpointed_or_fork() {
     with_modules(|lab| {
         provide(lab, "marked", MARKED);

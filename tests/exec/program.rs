@@ -63,6 +63,7 @@ fn it_is_the_same_user_among_the_same_files_but_for_the_hidden_ones_and_its_writ
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_pipeline_carries_any_bytes_and_a_closed_pipe_is_a_signal() {
     with_home(|lab| {
         let script = format!(

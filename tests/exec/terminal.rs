@@ -14,6 +14,7 @@ fn answer(terminal: &mut Process, question: &str, answer: &str) -> String {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn an_editor_works_and_one_review_saves_the_changes_that_the_user_picks() {
     with_home(|lab| {
         let inside = format!(

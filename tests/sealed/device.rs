@@ -60,6 +60,7 @@ fn a_session_uses_them_with_no_flag_and_keeps_them_loaded() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn modules_that_cannot_be_used_lower_the_level_and_get_their_fix() {
     with_modules(|lab| {
         lab.sh("chmod 600 /dev/lacuna");

@@ -3,6 +3,7 @@ use crate::with_modules;
 /// The lab's root file system would not survive a real sleep, so the kernel turns back once it has
 /// told the modules and frozen every process.
 #[test]
+#[ignore = "`make soak` runs it"]
 fn suspend_keeps_a_session_and_hibernation_ends_it_with_a_message() {
     with_modules(|lab| {
         let sleep = |state| {

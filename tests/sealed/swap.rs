@@ -52,6 +52,7 @@ fn the_hosts_own_pressure_swaps_a_session_too() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn changed_ciphertext_ends_the_session_before_the_guest_sees_it() {
     with_modules(|lab| {
         let guest = filled(lab, "tampered", 400, "", 8);

@@ -8,6 +8,7 @@ fn disk_finding(lab: &Lab, image: &str) -> String {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn two_users_share_a_read_only_chain_unchanged_uncached_and_apart() {
     LAB.with(|lab| {
         let files = "find /images/-a* -type f";
@@ -37,6 +38,7 @@ fn two_users_share_a_read_only_chain_unchanged_uncached_and_apart() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_full_scratch_disk_holds_the_guests_writes_until_there_is_space_and_the_session_can_still_end()
 {
     LAB.with(|lab| {

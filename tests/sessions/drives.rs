@@ -32,6 +32,7 @@ fn drives_come_in_order_the_first_disk_grows_and_the_seed_leaves_nothing() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn firmware_tries_each_drive_and_giving_up_gets_advice() {
     LAB.with(|lab| {
         let cases = [

@@ -42,6 +42,7 @@ fn boots_iso(option: &str, firmware: &str) {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn an_iso_boots_as_a_cd_rom_under_seabios() {
     boots_iso("auto", "bios");
 }

@@ -20,6 +20,7 @@ fn listed(lab: &Lab) -> Vec<Value> {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn list_shows_a_users_sessions_and_stop_ends_the_one_named() {
     LAB.with(|lab| {
         let sessions = [start(lab, IDLE), start(lab, IDLE)];

@@ -45,6 +45,7 @@ fn ram_above_4_gib_holds_data() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_sweep_of_msrs_reaches_the_hosts_log_under_qemu_and_not_under_lacuna() {
     LAB.with(|lab| {
         let log_after = |command| {

@@ -3,6 +3,7 @@
 use crate::{LAB, boot};
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn it_shows_a_drivers_steps_and_says_that_the_session_is_exposed() {
     LAB.with(|lab| {
         let errors = boot(lab, "lacuna run --net none --display none --trace").power_off().errors;

@@ -177,6 +177,7 @@ fn an_image_of_tails_layout_boots_from_a_removable_stick() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn what_a_boot_sector_writes_to_text_memory_shows_on_either_hardware() {
     const FILL: &str = r"
         .intel_syntax noprefix; .code16

@@ -44,6 +44,7 @@ fn it_is_sealed_only_with_the_settings_that_were_tested() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_card_behind_no_iommu_cannot_be_assigned() {
     on_the_wire(|lab| {
         let errors = lab.try_sh("lacuna vfio prepare eth0").errors;

@@ -32,6 +32,7 @@ fn a_kill_leaves_nothing_of_a_tunnel() {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_power_off_leaves_nothing_of_a_tunnel_on_a_stock_kernel() {
     on_the_wire(|lab| {
         lab.sh("/emulated/busybox rmmod lacuna_net; unload-modules");

@@ -82,6 +82,7 @@ fn manifests_start(file: &[u8]) -> usize {
 }
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn another_cpu_a_changed_image_and_another_shape_are_refused() {
     LAB.with(|lab| {
         let (mut foreign, first, end) =
