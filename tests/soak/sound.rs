@@ -16,6 +16,13 @@ fn a_client_of_pulseaudio_gets_a_server_in_the_guest() {
     );
 }
 
+#[test]
+fn so_does_a_client_of_pipewire() {
+    is_heard(
+        "until pw-cli list-objects Node | grep alsa_output; do sleep 1; done; head -c 2M /dev/urandom | pw-cat --playback --raw -",
+    );
+}
+
 #[expect(clippy::unwrap_used, reason = "a test helper")]
 fn is_heard(script: &str) {
     let folder = tempfile::tempdir().unwrap();
