@@ -94,6 +94,8 @@ impl Case {
         let is_restored = trouble != Some(stick) && (phase != Phase::Starting || random.bool());
         let seconds = longest * random.f64().powi(2);
         let extra = [Extra::Screen, Extra::Tor].get(random.usize(..8)).copied();
+        // Lacuna refuses a USB device beside Tor.
+        let extra = extra.filter(|it| (*it, trouble) != (Extra::Tor, Some(stick)));
         let is_restored = is_restored && extra.is_none();
         Self { seed, has_modules, victim, phase, seconds, trouble, extra, is_restored }
     }
