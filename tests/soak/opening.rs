@@ -102,7 +102,10 @@ fn a_stored_profile_opens_its_address() {
     let address = format!("http://{HOST}:{}/", server.local_addr().unwrap().port());
     std::thread::spawn(move || {
         for mut client in server.incoming().flatten() {
-            let _gone = (client.read(&mut [0; 4096]), client.write_all(PAGE.as_bytes()));
+            // A browser also opens connections on which it sends nothing.
+            std::thread::spawn(move || {
+                let _gone = (client.read(&mut [0; 4096]), client.write_all(PAGE.as_bytes()));
+            });
         }
     });
     let profiles = folder.path().join(".config/lacuna/profiles");
