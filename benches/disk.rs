@@ -11,6 +11,7 @@ use lacuna_disk::{Overlay, OverlayLimits};
 use lacuna_lab::native_sh;
 use lacuna_test_driver::{FREE, Guest, Virtio};
 
+use crate::exec::{KEY, LUKS};
 use crate::measure::Aim::AtLeast;
 use crate::measure::{Row, compare, seconds, work};
 
@@ -101,21 +102,15 @@ fn cipher(load: &Load) -> [f64; 2] {
 
 /// It never flushes. The time that it takes to start, to unlock the image and to read commands does not count.
 fn qemu_io(folder: &Path, load: &Load) -> [f64; 2] {
-    const SECRET: &str = "--object secret,id=key,data=word";
-    const LUKS: &str = "driver=qcow2,file.filename=luks,encrypt.key-secret=key";
+    const ENCRYPTED: &str = "driver=qcow2,file.filename=luks,encrypt.key-secret=key";
     const NOTHING: &str = "driver=null-co";
-    native_sh(
-        folder,
-        &format!(
-            "qemu-img create -qf qcow2 {SECRET} -o encrypt.format=luks,encrypt.key-secret=key,encrypt.iter-time=10 luks 1G"
-        ),
-    );
+    native_sh(folder, &format!("qemu-img create -qf qcow2 {KEY} {LUKS} luks 1G"));
     let time = |commands: &str| {
         fs::write(folder.join("commands"), commands).unwrap();
         let script =
-            |image| format!("qemu-io -t unsafe {SECRET} --image-opts {image} <commands >/dev/null");
+            |image| format!("qemu-io -t unsafe {KEY} --image-opts {image} <commands >/dev/null");
         let [real, empty] =
-            [LUKS, NOTHING].map(|image| seconds(|| drop(native_sh(folder, &script(image)))));
+            [ENCRYPTED, NOTHING].map(|image| seconds(|| drop(native_sh(folder, &script(image)))));
         real - empty
     };
     let unlocking = time("");
