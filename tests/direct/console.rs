@@ -72,7 +72,7 @@ fn a_kill_of_every_process_leaves_no_pixel_or_key_and_without_the_module_pixels_
 }
 
 #[test]
-#[ignore = "make soak"]
+#[ignore = "`make soak` runs it"]
 fn no_other_ending_leaves_a_pixel() {
     on_console(|lab| {
         let kill = |name: &'static str| {
@@ -98,7 +98,7 @@ fn no_other_ending_leaves_a_pixel() {
 }
 
 #[test]
-#[ignore = "make soak"]
+#[ignore = "`make soak` runs it"]
 fn a_killed_desktop_process_is_replaced_and_leaves_no_pixel_even_on_a_stock_kernel() {
     on_console(|lab| {
         let replace = |seed: &'static str| {
@@ -119,7 +119,7 @@ fn a_killed_desktop_process_is_replaced_and_leaves_no_pixel_even_on_a_stock_kern
 }
 
 #[test]
-#[ignore = "make soak"]
+#[ignore = "`make soak` runs it"]
 fn the_chord_switches_away_and_blanks_and_a_monitor_mirrors() {
     on_console(|lab| {
         let mut guest = start(lab, "switch");
@@ -151,7 +151,7 @@ fn the_chord_switches_away_and_blanks_and_a_monitor_mirrors() {
 }
 
 #[test]
-#[ignore = "make soak"]
+#[ignore = "`make soak` runs it"]
 fn the_brightness_keys_work_and_the_review_has_a_bar_that_the_guest_cannot_draw() {
     on_console(|lab| {
         let mut guest = lab.spawn(&format!(

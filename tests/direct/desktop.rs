@@ -118,7 +118,7 @@ impl<'a> Session<'a> {
 }
 
 #[test]
-#[ignore = "make soak"]
+#[ignore = "`make soak` runs it"]
 fn the_user_switches_there_and_back_and_a_kill_of_everything_returns_to_the_desktop() {
     on_desktop(|lab| {
         let mut session = Session::start(lab, "sway", "there");
@@ -139,7 +139,7 @@ fn the_user_switches_there_and_back_and_a_kill_of_everything_returns_to_the_desk
 }
 
 #[test]
-#[ignore = "make soak"]
+#[ignore = "`make soak` runs it"]
 fn the_lock_key_a_lid_and_a_suspend_lock_the_desktop_which_then_guards_the_session() {
     on_desktop(|lab| {
         // The emulator's power states play no part in this.
@@ -164,7 +164,7 @@ fn the_lock_key_a_lid_and_a_suspend_lock_the_desktop_which_then_guards_the_sessi
 }
 
 #[test]
-#[ignore = "make soak"]
+#[ignore = "`make soak` runs it"]
 fn a_session_that_is_left_alone_leaves_the_screen_and_then_takes_a_password() {
     on_desktop(|lab| {
         lab.sh(r"printf '#!/bin/sh\necho uint32 120\n' >/lab/bin/gsettings; chmod +x /lab/bin/gsettings");
@@ -187,7 +187,7 @@ fn wait_for_desktop_within_minutes(lab: &Lab) {
 }
 
 #[test]
-#[ignore = "make soak"]
+#[ignore = "`make soak` runs it"]
 fn neither_a_wrong_password_nor_another_login_nor_root_gets_the_screen() {
     on_desktop(|lab| {
         let mut wrong = lab.spawn(&format!("on-desktop \"{}\"", command()));
@@ -206,7 +206,7 @@ fn neither_a_wrong_password_nor_another_login_nor_root_gets_the_screen() {
 }
 
 #[test]
-#[ignore = "make soak"]
+#[ignore = "`make soak` runs it"]
 fn a_text_login_uses_its_own_terminal_and_no_password() {
     on_desktop(|lab| {
         let mut guest = lab.spawn(&format!(

@@ -77,7 +77,7 @@ fn add(qemu: &mut Command, state: &Path, card: &str) {
 }
 
 #[test]
-#[ignore = "make soak"]
+#[ignore = "`make soak` runs it"]
 fn an_adopted_buffer_in_video_memory_is_zeroed_after_a_kill() {
     let equip = |qemu: &mut _, state: &_| add(qemu, state, "bochs-display,xres=800,yres=600");
     let plan = Plan { name: "direct-bochs", modules: "bochs evdev", equip, ..HOST };
@@ -85,7 +85,7 @@ fn an_adopted_buffer_in_video_memory_is_zeroed_after_a_kill() {
 }
 
 #[test]
-#[ignore = "make soak"]
+#[ignore = "`make soak` runs it"]
 fn exported_pages_are_zeroed_after_a_kill_and_a_shadow_planes_copy_after_a_power_off() {
     let equip = |qemu: &mut _, state: &_| add(qemu, state, "cirrus-vga");
     let plan = Plan { name: "direct-cirrus", modules: "cirrus evdev", equip, ..HOST };

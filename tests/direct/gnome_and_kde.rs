@@ -108,7 +108,7 @@ fn answer_gnomes_dialog(lab: &Lab) {
 }
 
 #[test]
-#[ignore = "make soak"]
+#[ignore = "`make soak` runs it"]
 fn gnome_asks_for_the_password_gives_up_the_screen_and_gets_it_back() {
     on_desktop("direct-gnome", GNOME, |lab| {
         let mut session = Session::start_with(lab, "GNOME", "gnome", |_| answer_gnomes_dialog(lab));
@@ -127,7 +127,7 @@ fn gnome_asks_for_the_password_gives_up_the_screen_and_gets_it_back() {
 }
 
 #[test]
-#[ignore = "make soak"]
+#[ignore = "`make soak` runs it"]
 fn kde_gives_up_the_screen_guards_the_session_with_its_lock_and_gets_the_screen_back() {
     on_desktop("direct-kde", KDE, |lab| {
         let mut session = Session::start_with(lab, "KDE", "kde", give_password);

@@ -49,7 +49,7 @@ fn store_in_tpm(guest: &mut Process, marker: &str) {
 }
 
 #[test]
-#[ignore = "make soak"]
+#[ignore = "`make soak` runs it"]
 fn a_kill_leaves_nothing_of_what_went_through_any_standard_device() {
     LAB.with(|lab| {
         lab.sh(&format!("{START_CONSOLE}; {LOAD_MODULES}"));
@@ -90,7 +90,7 @@ fn a_kill_leaves_nothing_of_what_went_through_any_standard_device() {
 }
 
 #[test]
-#[ignore = "make soak"]
+#[ignore = "`make soak` runs it"]
 fn standard_devices_go_on_from_a_checkpoint_and_each_session_has_its_own_tpm() {
     // The digest of a key that the endorsement seed alone determines.
     const CREATE_PRIMARY: &str = "8002 00000039 00000131 4000000b 00000009 40000009 0000 00 0000 0004 0000 0000 \

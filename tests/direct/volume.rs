@@ -21,7 +21,7 @@ fn equip(qemu: &mut Command, state: &Path) {
 }
 
 #[test]
-#[ignore = "make soak"]
+#[ignore = "`make soak` runs it"]
 fn the_keys_change_the_desktops_volume_and_the_sealed_sound_follows() {
     let modules = "virtio-gpu evdev psmouse uinput snd-hda-codec-generic snd-hda-intel";
     let plan = Plan {

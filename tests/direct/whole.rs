@@ -117,7 +117,7 @@ fn work_and_kill(plan: Plan, start: impl Fn(&Lab) -> Process, is_back: fn(&Scree
 }
 
 #[test]
-#[ignore = "make soak"]
+#[ignore = "`make soak` runs it"]
 fn from_a_desktop_nothing_is_left_after_a_kill_and_the_desktop_is_back() {
     fn start(lab: &Lab) -> Process<'_> {
         lab.sh(START_DESKTOP);
@@ -131,7 +131,7 @@ fn from_a_desktop_nothing_is_left_after_a_kill_and_the_desktop_is_back() {
 }
 
 #[test]
-#[ignore = "make soak"]
+#[ignore = "`make soak` runs it"]
 fn as_root_on_a_bare_terminal_nothing_is_left_after_a_kill_and_the_console_is_back() {
     fn start(lab: &Lab) -> Process<'_> {
         lab.sh(seat::START_CONSOLE);

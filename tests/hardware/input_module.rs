@@ -169,7 +169,7 @@ fn a_windows_reader_has_the_keys_only_between_two_chords_on_a_real_keyboard() {
 }
 
 #[test]
-#[ignore = "it waits for the module's timers"]
+#[ignore = "`make soak` runs it"]
 fn a_reader_that_hangs_locks_nobody_out() {
     // VT_LOCKSWITCH and VT_UNLOCKSWITCH.
     let lock = |request| {
@@ -202,7 +202,7 @@ fn a_reader_that_hangs_locks_nobody_out() {
 }
 
 #[test]
-#[ignore = "it plugs in USB devices"]
+#[ignore = "`make soak` runs it"]
 fn a_device_goes_to_the_host_while_something_else_copies_its_events() {
     with_modules(|lab| {
         with_module(lab, || {

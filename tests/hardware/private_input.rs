@@ -113,7 +113,7 @@ fn the_built_in_keyboard_and_mouse_are_the_default_and_a_kill_leaves_nothing_of_
 }
 
 #[test]
-#[ignore = "it boots four sessions"]
+#[ignore = "`make soak` runs it"]
 fn no_other_ending_leaves_a_key() {
     LAB.with(|lab| {
         with_module(lab, || {
@@ -127,7 +127,7 @@ fn no_other_ending_leaves_a_key() {
 }
 
 #[test]
-#[ignore = "it boots five sessions"]
+#[ignore = "`make soak` runs it"]
 fn no_ending_leaves_a_touch() {
     LAB.with(|lab| {
         with_module(lab, || {
@@ -147,7 +147,7 @@ fn no_ending_leaves_a_touch() {
 }
 
 #[test]
-#[ignore = "it runs libinput in a guest"]
+#[ignore = "`make soak` runs it"]
 fn a_touchpad_taps_scrolls_and_zooms_in_the_guest_until_the_window_loses_the_focus() {
     LAB.with(|lab| {
         with_module(lab, || {
