@@ -8,6 +8,7 @@ const READ: &str = "dd if=/dev/vda bs=4k skip=15000 count=1 iflag=direct 2>/dev/
 
 /// PPVM's §4.1.
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_checkpoint_has_what_was_typed_in_the_primary_and_nothing_of_a_running_child() {
     on_both_kernels(|lab, has_modules| {
         let [public, secret] = ["public", "secret"]

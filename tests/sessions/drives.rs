@@ -3,6 +3,7 @@ use lacuna_lab::residue::{Copies, marker, marker_in_guest, search};
 use crate::{LAB, boot};
 
 #[test]
+#[ignore = "`make soak` runs it"]
 fn drives_come_in_order_the_first_disk_grows_and_the_seed_leaves_nothing() {
     LAB.with(|lab| {
         let mut guest = boot(

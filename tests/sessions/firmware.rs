@@ -27,6 +27,7 @@ fn a_bios_disk_gets_seabios_and_keeps_a_write_over_a_reboot() {
 
 /// `tests/soak/debian.rs` reboots under it.
 #[test]
+#[ignore = "`make soak` runs it"]
 fn a_uefi_disk_gets_ovmf() {
     LAB.with(|lab| drop(boot_disk(lab, "uefi").power_off()));
 }
