@@ -1,12 +1,9 @@
 //! TPrivExec's §5.1: the host's Firefox, with the user's own profile.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
-use std::sync::mpsc::channel;
-
 use lacuna_lab::{Process, native_sh};
 
-use crate::exec_shell::{self, HOST, ONLY_LOCAL_SERVERS};
+use crate::exec_shell::{self, ONLY_LOCAL_SERVERS};
+use crate::web;
 
 const PAGE: &str = "HTTP/1.0 200 OK\r\nContent-Type: text/html\r\nSet-Cookie: visit=cookie-of-the-session; Max-Age=99999\r\n\r\nHello";
 const TRACES: [&str; 3] =
@@ -35,19 +32,7 @@ fn firefox_visits_a_page_and_changes_a_setting_and_neither_the_host_nor_the_next
     );
     let profile = native_sh(home, CHECKSUM);
 
-    let (server, (visited, visits)) = (TcpListener::bind("127.0.0.1:0").unwrap(), channel());
-    let port = server.local_addr().unwrap().port();
-    std::thread::spawn(move || {
-        for mut client in server.incoming().flatten() {
-            let request = BufReader::new(&client)
-                .lines()
-                .map_while(Result::ok)
-                .take_while(|line| !line.is_empty());
-            let _gone =
-                (visited.send(request.collect::<String>()), client.write_all(PAGE.as_bytes()));
-        }
-    });
-
+    let (address, visits) = web::serve(PAGE);
     let mut shell = exec_shell::start(home, &ONLY_LOCAL_SERVERS);
     shell.ask("firefox-esr --headless --marionette --remote-allow-system-access </dev/null >/dev/null 2>&1 &");
     shell.ask(&format!(
@@ -58,11 +43,7 @@ fn firefox_visits_a_page_and_changes_a_setting_and_neither_the_host_nor_the_next
         "WebDriver:NewSession",
         r#"{"timeouts":{"pageLoad":1000000,"script":1000000}}"#,
     );
-    order(
-        &mut shell,
-        "WebDriver:Navigate",
-        &format!(r#"{{"url":"http://{HOST}:{port}/{}"}}"#, TRACES[0]),
-    );
+    order(&mut shell, "WebDriver:Navigate", &format!(r#"{{"url":"{address}{}"}}"#, TRACES[0]));
     assert!(
         visits.try_iter().any(|request| request.contains(TRACES[0]) && request.contains("Firefox"))
     );

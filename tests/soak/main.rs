@@ -55,4 +55,5 @@ mod usb_keyboard;
 mod usb_sound;
 mod usb_window;
 mod verify;
+mod web;
 mod workday;

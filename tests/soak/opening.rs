@@ -1,8 +1,6 @@
 //! "Open privately", from the launcher's entry to the saved file.
 
 use std::fs;
-use std::io::{Read, Write};
-use std::net::TcpListener;
 use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
@@ -12,7 +10,8 @@ use lacuna_lab::desktop_guest::CYAN_PDF;
 use lacuna_lab::x11::X11;
 use lacuna_lab::{Process, eventually, native_sh, native_spawn};
 
-use crate::exec_shell::{HOST, ONLY_LOCAL_SERVERS};
+use crate::exec_shell::ONLY_LOCAL_SERVERS;
+use crate::web;
 
 const NAME: &str = "-é 100% $x #1";
 
@@ -97,17 +96,7 @@ fn the_checkpoint_comes_by_itself_and_serves_any_size_a_share_and_the_hosts_prin
 #[test]
 fn a_stored_profile_opens_its_address() {
     const PAGE: &str = "HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n<body bgcolor=cyan>";
-    let (folder, server) =
-        (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
-    let address = format!("http://{HOST}:{}/", server.local_addr().unwrap().port());
-    std::thread::spawn(move || {
-        for mut client in server.incoming().flatten() {
-            // A browser also opens connections on which it sends nothing.
-            std::thread::spawn(move || {
-                let _gone = (client.read(&mut [0; 4096]), client.write_all(PAGE.as_bytes()));
-            });
-        }
-    });
+    let (folder, (address, visits)) = (tempfile::tempdir().unwrap(), web::serve(PAGE));
     let profiles = folder.path().join(".config/lacuna/profiles");
     fs::create_dir_all(&profiles).unwrap();
     fs::write(profiles.join("news.toml"), format!("desktop = true\naddress = '{address}'"))
@@ -116,6 +105,10 @@ fn a_stored_profile_opens_its_address() {
     output(desk.lacuna().args(["image", "build", "desktop"]));
     let lacuna =
         native_spawn(desk.lacuna().args(["run", "news", "--emulate"]).args(ONLY_LOCAL_SERVERS));
+    eventually("it lists itself", || output(desk.lacuna().arg("list")).contains("desktop"));
+    // Emulated, Firefox takes longer than any one step may.
+    inside(&desk, "until grep -qs WebExtensions /proc/*/comm; do sleep 30; done");
+    eventually("it asks for the page", || visits.try_recv().is_ok());
     eventually("the page shows", || desk.screenshot().count([0, 0xff, 0xff]) > 40_000);
     desk.screenshot().keep("address");
     desk.chord(&PANIC_KEY);

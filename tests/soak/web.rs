@@ -1,0 +1,27 @@
+//! A web server for a guest's Firefox, on the test's own loopback address.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::sync::mpsc::{Receiver, channel};
+use std::thread::spawn;
+
+use crate::exec_shell::HOST;
+
+/// Answers every request with `response`. Returns the address at which a guest finds it, and each request's headers.
+#[expect(clippy::unwrap_used, reason = "a test helper")]
+pub fn serve(response: &'static str) -> (String, Receiver<String>) {
+    let (server, (visited, visits)) = (TcpListener::bind("127.0.0.1:0").unwrap(), channel());
+    let address = format!("http://{HOST}:{}/", server.local_addr().unwrap().port());
+    spawn(move || {
+        for mut client in server.incoming().flatten() {
+            let visited = visited.clone();
+            // A browser also opens connections on which it sends nothing.
+            spawn(move || {
+                let lines = BufReader::new(&client).lines().map_while(Result::ok);
+                let request = lines.take_while(|line| !line.is_empty()).collect();
+                let _gone = (visited.send(request), client.write_all(response.as_bytes()));
+            });
+        }
+    });
+    (address, visits)
+}
