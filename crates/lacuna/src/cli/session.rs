@@ -44,6 +44,7 @@ pub fn run(config: SessionConfig, checkpoint: Option<&File>) -> Result<u8> {
     }
     if config.exec().is_some()
         && has_booted
+        && outcome.is_ok()
         && config.start == Start::Quickest
         && !config.role.is_public()
     {
