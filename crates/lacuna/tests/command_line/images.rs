@@ -101,6 +101,16 @@ fn an_old_guest_shows_its_age_and_stays_when_its_refresh_fails() {
 }
 
 #[test]
+fn upkeep_tries_the_checkpoint_for_exec_again_only_after_a_failure() {
+    let folder = Folder::with("mkdir -p cache/lacuna");
+    let upkeep = || lacuna_without(&folder, "qemu*", "image upkeep --emulate");
+    assert_eq!(upkeep().trim(), "");
+    fs::write(folder.0.path().join("cache/lacuna/exec.failure"), "no memory").unwrap();
+    let said = upkeep();
+    assert!(said.contains("checkpoint create auto-exec") && said.contains("status 1"), "{said}");
+}
+
+#[test]
 fn only_the_desktop_guest_takes_packages_and_only_by_their_names() {
     let folder = Folder::with(":");
     folder.refuses("image build minimal --with vim", &["for the desktop guest"]);
