@@ -4,7 +4,7 @@ use lacuna_lab::desk::{ALT, Button, CTRL, Desk, ESCAPE, PAPER, Size};
 use lacuna_lab::desktop::{Desktop, Kind};
 use lacuna_lab::eventually;
 
-use crate::files::cross;
+use crate::files::{WL_CLIPBOARD, cross};
 use crate::in_turn;
 use crate::working::{SMALLER, Sitting, doctor_names};
 
@@ -65,7 +65,7 @@ fn close_button_asks(desk: &mut Desktop) {
 fn files_and_text(kind: Kind) {
     in_turn(|folder| {
         let mut desk = Desktop::start(folder, kind, [1280, 900], 1);
-        cross(folder, &mut desk, ["wl-copy", "wl-paste -n"]);
+        cross(folder, &mut desk, WL_CLIPBOARD);
     });
 }
 

@@ -16,6 +16,8 @@ const C: u16 = 46;
 const V: u16 = 47;
 /// The starter guest has no display server, so a file is its clipboard. `make soak` has real ones.
 pub const XCLIP: &str = r#"echo 'case $2$3 in *-in) cat >/tmp/text;; primary*) cat /tmp/selected;; *) cat /tmp/text; esac' >/bin/xclip; sed -i '1i#!/bin/sh' /bin/xclip; chmod +x /bin/xclip"#;
+/// Without `--type`, wl-copy 2.1 can offer garbage as the MIME type.
+pub const WL_CLIPBOARD: [&str; 2] = ["wl-copy --type text/plain", "wl-paste -n"];
 
 #[test]
 fn files_and_text_cross_under_x11() {
@@ -31,7 +33,7 @@ fn files_and_text_cross_under_x11() {
 #[test]
 #[ignore = "`make soak` runs it"]
 fn files_and_text_cross_under_wayland() {
-    in_turn(|folder| cross(folder, &mut Wayland::start(folder), ["wl-copy", "wl-paste -n"]));
+    in_turn(|folder| cross(folder, &mut Wayland::start(folder), WL_CLIPBOARD));
 }
 
 pub fn cross(folder: &Path, desk: &mut impl Desk, tools: [&str; 2]) {
