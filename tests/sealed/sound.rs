@@ -95,13 +95,15 @@ END
 
         let run = lacuna_lab::probe_guest::run_in_lab();
         let mut guest = lab.spawn(&format!(
-            "as-tester \"env PULSE_SERVER=/tmp/pulse {run} --audio out --require audio=sealed\""
+            "as-tester \"env PULSE_SERVER=/tmp/pulse {run} --audio out --require audio=sealed\" 2>&1"
         ));
         guest.enter_guest();
         assert_ne!(lab.sh(&format!("cat {CARD}")), "closed");
         listen_on("headphones");
         eventually("the card is released", || lab.sh(&format!("cat {CARD}")) == "closed");
-        assert!(guest.power_off().errors.contains("has gone silent"));
+        // A session that ends while the sound server settles says nothing.
+        guest.expect("has gone silent");
+        guest.power_off();
         lab.sh(&format!("{PACTL} exit"));
         server.wait();
     });
