@@ -101,7 +101,7 @@ impl HostSound {
         let (mut is_busy, mut next_try) = (false, Instant::now());
         while let Wanted { is_closed: false, is_listening, .. } = self.next_wanted(is_busy) {
             let (speaker, outbox) = (self.speaker.clone(), self.outbox.clone());
-            let is_playing = speaker.is_in_use();
+            let is_playing = speaker.is_in_use(Instant::now());
             if !output.keep(is_playing, warden, |config, on_error| {
                 let speaker = speaker.clone();
                 device::output(config, move |period| speaker.fill(period), on_error)

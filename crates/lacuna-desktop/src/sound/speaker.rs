@@ -15,6 +15,8 @@ use crate::outbox::MonitorOutbox;
 const MAX_QUEUED: usize = 256 << 10;
 /// The device stays open this long after the last sample, which also lets it play that.
 const LINGER: Duration = Duration::from_secs(1);
+/// It gets this long after the first sample, since a Bluetooth or HDMI speaker must wake before it takes any.
+const WAKE_UP: Duration = Duration::from_secs(4);
 
 pub struct Speaker {
     outbox: Arc<MonitorOutbox>,
@@ -26,7 +28,7 @@ pub struct Speaker {
 struct State {
     samples: VecDeque<u8>,
     /// `None` while the device is not wanted.
-    last_came: Option<Instant>,
+    open_until: Option<Instant>,
     /// Whether more is expected, so that running out is a gap and not an end.
     is_flowing: bool,
 }
@@ -44,20 +46,23 @@ impl Speaker {
         state.samples.extend(samples);
         state.is_flowing = true;
         self.queued.notify_one();
-        Ok(state.last_came.replace(Instant::now()).is_none())
+        let was_closed = state.open_until.is_none();
+        let wanted = Instant::now() + if was_closed { WAKE_UP } else { LINGER };
+        state.open_until = state.open_until.max(Some(wanted));
+        Ok(was_closed)
     }
 
-    /// Whether the device should stay open. One that takes no samples for [`LINGER`] counts as lost, and is opened
-    /// anew for the next ones.
-    pub fn is_in_use(&self) -> bool {
+    /// Whether the device should stay open. One that has samples left when its time is up counts as lost, and is
+    /// opened anew for the next ones.
+    pub fn is_in_use(&self, now: Instant) -> bool {
         let mut state = self.state.lock();
-        if state.last_came.is_some_and(|came| came.elapsed() > LINGER) {
+        if state.open_until.is_some_and(|it| now > it) {
             if !state.samples.is_empty() {
                 self.outbox.send(ToMonitor::Lost(SoundDirection::Playback));
             }
             self.empty(&mut state);
         }
-        state.last_came.is_some()
+        state.open_until.is_some()
     }
 
     pub fn discard(&self) {
@@ -95,5 +100,24 @@ impl Speaker {
             }
         }
         period.fill(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_device_that_wakes_slowly_gets_the_first_samples_and_one_that_never_does_is_closed() {
+        let (speaker, mut period) = (Speaker::new(Arc::default()), [0; SOUND_FRAME]);
+        let after = |seconds| Instant::now() + Duration::from_secs(seconds);
+        assert!(speaker.queue(&[1; SOUND_FRAME]).unwrap());
+        assert!(!speaker.queue(&[2; SOUND_FRAME]).unwrap());
+        assert!(speaker.is_in_use(after(2)));
+        speaker.fill(&mut period);
+        assert_eq!(period, [1; SOUND_FRAME]);
+        assert!(!speaker.is_in_use(after(5)));
+        speaker.fill(&mut period);
+        assert_eq!(period, [0; SOUND_FRAME]);
     }
 }
