@@ -10,6 +10,15 @@ pub fn with_keyboard_layout() -> String {
     KeyboardLayout::of_host().file() + &file()
 }
 
+/// Whether a file from [`with_keyboard_layout`] names a language, or a time zone other than UTC.
+pub fn is_told_in(file: &str) -> bool {
+    file.lines().filter_map(|line| line.split_once('=')).any(|(name, value)| match name {
+        "LOCALE" => !value.trim_matches('"').is_empty(),
+        "ZONE" => !matches!(value.trim_matches('"'), "" | "UTC" | "Etc/UTC"),
+        _ => false,
+    })
+}
+
 /// For a guest whose RTC shows local time.
 pub fn utc_offset_seconds() -> i32 {
     time::UtcOffset::current_local_offset().map_or(0, time::UtcOffset::whole_seconds)

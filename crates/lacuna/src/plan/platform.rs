@@ -14,11 +14,6 @@ pub fn choose(config: &SessionConfig, host: &HostFacts) -> Result<Platform> {
         "the checkpoint's guest has a TPM, which needs libtpms; {}",
         advice(&[LIBTPMS])
     );
-    // Only a checkpoint can have an offset here, and its guest has read the RTC already.
-    ensure!(
-        config.network.net != Net::Tor || platform.rtc_offset_seconds == 0,
-        "the checkpoint's guest knows your time zone, which a session over Tor withholds; create it again with TZ=UTC"
-    );
     Ok(platform)
 }
 

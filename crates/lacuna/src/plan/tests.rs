@@ -246,19 +246,6 @@ fn hardware_follows_the_system_and_only_windows_learns_the_local_time() {
 }
 
 #[test]
-fn a_checkpoint_that_has_seen_the_local_time_does_not_go_over_tor() {
-    let restore = |net, rtc_offset_seconds| {
-        plan_with(|config, host| {
-            let platform = Platform { rtc_offset_seconds, ..Platform::default() };
-            config.network.net = net;
-            host.saved = Some(CheckpointFacts { platform, ..saved(None, None) });
-        })
-    };
-    assert!(restore(Net::None, 3600).is_ok() && restore(Net::Tor, 0).is_ok());
-    assert!(restore(Net::Tor, 3600).err().unwrap().to_string().contains("TZ=UTC"));
-}
-
-#[test]
 fn what_this_host_or_the_checkpoint_cannot_give_is_refused() {
     let cases: [(Change, &str); 4] = [
         (|config, _| config.display = Some(Display::Window), "needs a desktop"),

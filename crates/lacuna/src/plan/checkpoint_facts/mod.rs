@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{BootConfig, DataSize, DriveOptions, Net, SessionConfig, Workload};
 use crate::host::image::FileStamp;
+use crate::host::region;
 
 const NO_HARDWARE: &str = "it cannot go with --usb, --vfio or --input usb";
 
@@ -41,7 +42,7 @@ pub struct CheckpointFacts {
     pub stamps: Vec<FileStamp>,
     pub memory_mib: u64,
     pub cpus: u8,
-    /// With a screen, the layout that the guest was given.
+    /// With a screen, the layout that the guest was given. The desktop guest's also has the language and the time zone.
     pub keyboard: Option<String>,
     pub sound: Option<SoundStreams>,
     pub was_behind_nat: bool,
@@ -93,6 +94,11 @@ impl CheckpointFacts {
         self.memory_mib..=boot.map_or(self.memory_mib, |it| it.saturating_add(hotplugged))
     }
 
+    fn knows_region(&self) -> bool {
+        self.platform.rtc_offset_seconds != 0
+            || self.keyboard.as_deref().is_some_and(region::is_told_in)
+    }
+
     /// Whether it is of the system that this session runs, so that the user would expect it to be used.
     pub fn is_meant_for(&self, config: &SessionConfig) -> bool {
         !self.is_primary
@@ -112,10 +118,6 @@ impl CheckpointFacts {
         sound: Option<SoundStreams>,
     ) -> Result<()> {
         self.check_fit(config)?;
-        ensure!(
-            self.kind != SystemKind::Desktop || config.network.net != Net::Tor,
-            "its guest knows your language and time zone, which a session over Tor withholds"
-        );
         ensure!(self.boot.drives == DriveOptions::default(), "it was made with other drives");
         ensure!(self.devices == config.devices, "it has a device that these options leave out");
         // The desktop guest starts its desktop only if it boots with a screen.
@@ -160,6 +162,11 @@ impl CheckpointFacts {
                 );
             }
         }
+        ensure!(
+            config.network.net != Net::Tor || !self.knows_region(),
+            "its guest knows your language or time zone, which a session over Tor withholds; \
+             with --from, name one that was made with LC_ALL=C.UTF-8 TZ=UTC"
+        );
         let sizes = self.memory_range();
         if config.memory.is_some_and(|it| !sizes.contains(&it.mib)) {
             let [least, most] = [sizes.start(), sizes.end()].map(|&mib| DataSize { mib });
@@ -263,6 +270,28 @@ mod tests {
         assert!(
             reason(&SessionConfig { cpus: Some(1), ..config }, true, None).contains("--cpus 4")
         );
+    }
+
+    #[test]
+    fn a_guest_that_knows_the_language_or_the_time_zone_does_not_go_over_tor() {
+        for (locale, zone, rtc_offset_seconds, may_use_tor) in [
+            ("", "", 0, true),
+            ("", "UTC", 0, true),
+            ("", "Etc/UTC", 0, true),
+            ("de_DE", "UTC", 0, false),
+            ("", "Europe/Berlin", 0, false),
+            ("", "", 3600, false),
+        ] {
+            let facts = CheckpointFacts {
+                keyboard: Some(format!("XKBLAYOUT=\"de\"\nLOCALE=\"{locale}\"\nZONE=\"{zone}\"\n")),
+                platform: Platform { rtc_offset_seconds, ..Platform::default() },
+                ..stored(2, "desktop")
+            };
+            let mut config = SessionConfig::default();
+            facts.check_fit(&config).unwrap();
+            config.network.net = Net::Tor;
+            assert_eq!(facts.check_fit(&config).is_ok(), may_use_tor, "{locale} {zone}");
+        }
     }
 
     #[test]
