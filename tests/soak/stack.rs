@@ -3,7 +3,7 @@
 
 use lacuna_lab::desk::suit_mesa;
 use lacuna_lab::experiment::{FILL, finding, kill_cgroup};
-use lacuna_lab::probe_guest::{self, CMDLINE, LOAD_SOUND, PCM};
+use lacuna_lab::probe_guest::{self, CMDLINE, LOAD_SOUND, PCM, keep_running};
 use lacuna_lab::residue::{count_spread_in_ram, marker, marker_in_guest, search};
 use lacuna_lab::stress::in_cgroup;
 use lacuna_lab::{Lab, Plan, Process, SharedLab, eventually, keys};
@@ -135,7 +135,7 @@ impl Markers {
         let [pixels, samples] = ["pixels", "samples"].map(|kind| marker_in_guest(&self.seed(kind)));
         guest.ask(&format!("fill {pixels} 200 >/dev/fb0; fill {samples} 100 | aplay {PCM}"));
         // The silence after a sound would replace it, so the session ends while this plays.
-        guest.ask(&format!("fill {samples} 1000000 | aplay {PCM} 2>/dev/null &"));
+        guest.ask(&keep_running(&format!("fill {samples} 1000000 | aplay {PCM}")));
         guest
     }
 }
@@ -151,6 +151,9 @@ fn lacuna<'a>(lab: &'a Lab, markers: &Markers, renderer: &str, end: impl Fn(Proc
     assert_eq!(live.shaders_pixels > 1000, renderer == "gpu", "{live:?}");
     let keys = &keys::all(lab) - &older_keys;
     assert!(keys.len() >= 3, "the search misses the keys of the stream");
+    eventually("the server has its sound", || {
+        lab.sh(&format!("{CLIENT}; pactl list short sink-inputs")).contains("s16le")
+    });
     end(guest);
     let left = markers.left(lab);
     keys::assert_gone(lab, keys);

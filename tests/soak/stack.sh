@@ -37,7 +37,10 @@ Section "InputDevice"
 EndSection
 END
 mkdir none
-Xorg "$DISPLAY" -config "$PWD/xorg.conf" -configdir "$PWD/none" -logfile "$PWD/xorg.log" -nolisten tcp \
+# Its queue of events spans many pages, and the search of physical RAM needs those in order. So its heap gets
+# huge pages, at the same place each time.
+GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216 setarch -R \
+    Xorg "$DISPLAY" -config "$PWD/xorg.conf" -configdir "$PWD/none" -logfile "$PWD/xorg.log" -nolisten tcp \
     -noreset -extension GLX </dev/null >/dev/null 2>&1 &
 DBUS_SESSION_BUS_ADDRESS=disabled: pulseaudio -n --exit-idle-time=-1 -L module-native-protocol-unix \
     -L 'module-null-sink rate=48000' </dev/null >/dev/null 2>&1 &
