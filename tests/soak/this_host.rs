@@ -137,7 +137,7 @@ fn from_a_desktop_it_asks_for_root_and_checks_the_screen_the_keyboard_and_sound(
         start_server(lab, SoundServer::PipeWire);
         let mut verify = lab.spawn("on-desktop 'lacuna verify --this-host --all'");
         verify.expect("root is needed to search");
-        seat::give_password(&mut verify);
+        seat::give_password_to_sudo(&mut verify);
 
         verify.expect("start again.");
         verify.expect("    ");

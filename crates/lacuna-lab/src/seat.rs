@@ -136,7 +136,15 @@ pub fn wait_for_terminal(lab: &Lab, terminal: &str) {
 
 /// Answers pkexec's question, in a command of `on-desktop`.
 pub fn give_password(command: &mut Process) {
-    command.expect("Password: ");
+    answer_prompt(command, "Password: ");
+}
+
+pub fn give_password_to_sudo(command: &mut Process) {
+    answer_prompt(command, "password for tester: ");
+}
+
+fn answer_prompt(command: &mut Process, prompt: &str) {
+    command.expect(prompt);
     // It discards what comes before it has turned the echo off.
     std::thread::sleep(Duration::from_secs(2));
     command.send("secret\n");
