@@ -97,6 +97,8 @@ impl Sink {
 
 pub struct Job {
     pub is_main: bool,
+    /// A primary's child ends with its program, whatever that has left running.
+    is_of_child: bool,
     pub has_terminal: bool,
     pub has_started: bool,
     pub status: Option<u8>,
@@ -127,6 +129,7 @@ impl Job {
         let is_raw = task.terminal.as_ref().is_some_and(|it| it.streams[0]);
         Self {
             is_main: task.is_main,
+            is_of_child: task.is_main && task.arguments.is_empty(),
             has_terminal: task.terminal.is_some(),
             has_started: false,
             status: None,
@@ -281,7 +284,8 @@ impl Job {
         if self.raw.take().is_some() {
             self.source = Source::Ended;
         }
-        if self.sinks[index].file.as_ref().is_some_and(|file| !is_device(file)) {
+        if !self.is_of_child && self.sinks[index].file.as_ref().is_some_and(|file| !is_device(file))
+        {
             let is_first = self.sinks.iter().all(|sink| !sink.outlives_program);
             self.sinks[index].outlives_program = true;
             if is_first && self.sinks[1].filter.is_some() {

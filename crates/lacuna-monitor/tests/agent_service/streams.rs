@@ -83,6 +83,19 @@ fn a_leftover_writer_is_awaited_for_a_pipe_while_that_has_a_reader_and_never_for
 }
 
 #[test]
+fn the_program_of_a_primarys_child_waits_for_no_leftover_writer() {
+    let (session, (_reader, writer)) = (Session::start(), std::io::pipe().unwrap());
+    let task = MemfdPayload::pack(&JobSpec { is_main: true, ..JobSpec::default() }).unwrap();
+    let streams = [nowhere(), Descriptor::new(writer), nowhere()];
+    let _client = session.agent_socket.ask(&ServiceRequest::Run { task, streams }).unwrap();
+    let (port, _) = session.accept();
+    let pieces = [ChunkKind::Started, ChunkKind::Output].map(|kind| kind.with(&[]));
+    session.send(port, DATA, &pieces.concat());
+    let AgentCommand::ControlJob { control, .. } = session.next_command() else { unreachable!() };
+    assert_eq!(control, JobControl::Close(ChunkKind::Output));
+}
+
+#[test]
 fn linked_programs_hear_each_other_and_the_stream_between_them_has_only_ciphertext() {
     const PIXELS: &[u8] = &[b'p'; 20_000];
     let sessions = [Session::start(), Session::start()];
