@@ -53,7 +53,8 @@ fn it_logs_in_with_the_hosts_layout_and_shows_a_pdf_a_video_and_a_page() {
     guest.ask("until [ \"$(xclip -selection clipboard -out)\" = sent ]; do sleep 3; done");
 
     desk.resize([800, 600]);
-    eventually("it has the window's size", || guest.ask("xrandr").contains("current 800 x 600"));
+    let below_bar = format!("current 800 x {},", 600 - desk.bar_height());
+    eventually("it has the window's size", || guest.ask("xrandr").contains(&below_bar));
 
     open(&mut guest, "lxterminal -e sh -c 'touch ready; head -n 1 >typed'");
     guest.ask("until [ -e ready ]; do sleep 1; done");
