@@ -1,15 +1,17 @@
 //! The desktop guest, as a person gets it.
 
 use std::fs;
-use std::io::Write;
-use std::net::TcpListener;
 
 use lacuna_lab::desk::{ALT, CTRL, Desk, ENTER, output};
 use lacuna_lab::desktop_guest::CYAN_PDF;
 use lacuna_lab::x11::X11;
 use lacuna_lab::{Process, eventually, native_spawn, pulse};
 
+use crate::exec_shell::ONLY_LOCAL_SERVERS;
+use crate::web;
+
 const WALLPAPER: [u8; 3] = [0x24, 0x40, 0x4f];
+const PAGE: &str = "HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n<body bgcolor=magenta>";
 
 fn shows(desk: &X11, what: &str, colour: [u8; 3]) {
     let is_near = |pixel: &&[u8; 3]| (0..3).all(|index| pixel[index].abs_diff(colour[index]) < 8);
@@ -35,9 +37,9 @@ fn it_logs_in_with_the_hosts_layout_and_shows_a_pdf_a_video_and_a_page() {
         "--import=sent.txt",
     ];
     fs::write(folder.path().join("sent.txt"), "sent").unwrap();
-    let network = ["--net-only", "--net-allow=127.0.0.1"];
-    let mut guest =
-        native_spawn(desk.lacuna().args(options).args(network).env("XKB_DEFAULT_LAYOUT", "de"));
+    let mut guest = native_spawn(
+        desk.lacuna().args(options).args(ONLY_LOCAL_SERVERS).env("XKB_DEFAULT_LAYOUT", "de"),
+    );
     guest.expect_on_screen("GRUB");
     guest.expect(":~$ ");
     guest.send("PS1='\\w# ' PS1=:$PS1; export DISPLAY=:0\n");
@@ -77,16 +79,11 @@ fn it_logs_in_with_the_hosts_layout_and_shows_a_pdf_a_video_and_a_page() {
     });
     guest.ask("kill $(pidof mpv)");
 
-    let server = TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = server.local_addr().unwrap().port();
-    std::thread::spawn(move || server.accept().unwrap().0.write_all(b"<body bgcolor=magenta>"));
-    guest.ask(&format!("cat </dev/tcp/10.213.77.1/{port} >page.html"));
     guest.ask("resolvectl query _gateway && grep -q 127.0.0.53 /etc/resolv.conf");
-    open(&mut guest, "firefox-esr page.html");
-    // Emulated, it takes longer than any one step may.
-    for process in ["WebExtensions", "file://"] {
-        guest.ask(&format!("until grep -qs {process} /proc/*/comm; do sleep 30; done"));
-    }
+    let (address, visits) = web::serve(PAGE);
+    open(&mut guest, &format!("firefox-esr {address}"));
+    guest.ask(web::UNTIL_FIREFOX_RUNS);
+    eventually("it asks for the page", || visits.try_recv().is_ok());
     eventually("its window is open", || desk.screenshot().count(WALLPAPER) < 40_000);
     shows(&desk, "the page shows", [0xff, 0, 0xff]);
     guest.send("sudo poweroff -f\n");

@@ -106,8 +106,7 @@ fn a_stored_profile_opens_its_address() {
     let lacuna =
         native_spawn(desk.lacuna().args(["run", "news", "--emulate"]).args(ONLY_LOCAL_SERVERS));
     eventually("it lists itself", || output(desk.lacuna().arg("list")).contains("desktop"));
-    // Emulated, Firefox takes longer than any one step may.
-    inside(&desk, "until grep -qs WebExtensions /proc/*/comm; do sleep 30; done");
+    inside(&desk, web::UNTIL_FIREFOX_RUNS);
     eventually("it asks for the page", || visits.try_recv().is_ok());
     eventually("the page shows", || desk.screenshot().count([0, 0xff, 0xff]) > 40_000);
     desk.screenshot().keep("address");

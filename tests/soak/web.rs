@@ -1,4 +1,4 @@
-//! A web server for a guest's Firefox, on the test's own loopback address.
+//! A guest's Firefox, and a web server for it on the test's own loopback address.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -6,6 +6,9 @@ use std::sync::mpsc::{Receiver, channel};
 use std::thread::spawn;
 
 use crate::exec_shell::HOST;
+
+/// A guest's command. Emulated, Firefox's whole start takes longer than any one step may.
+pub const UNTIL_FIREFOX_RUNS: &str = "until grep -qs WebExtensions /proc/*/comm; do sleep 30; done";
 
 /// Answers every request with `response`. Returns the address at which a guest finds it, and each request's headers.
 #[expect(clippy::unwrap_used, reason = "a test helper")]
