@@ -105,7 +105,7 @@ static vm_fault_t fault_in(struct lacuna_session *session, struct vm_fault *faul
 		fault->page = lacuna_own_page(chunk, slot);
 		__set_bit(slot, chunk->used);
 	}
-	/* Until it is in a page table, the reference holds off eviction, and the lock erasure. */
+	/* The lock holds off eviction and erasure until the kernel has mapped the page. */
 	get_page(fault->page);
 	lock_page(fault->page);
 	return VM_FAULT_LOCKED;

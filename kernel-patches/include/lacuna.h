@@ -129,10 +129,14 @@ void lacuna_put(struct lacuna_session *session);
 /* Takes a chunk from every page table, KVM's included. */
 void lacuna_unmap(struct lacuna_chunk *chunk);
 
-/* After lacuna_unmap, and under the same lock, a true answer stays true. */
+/*
+ * After lacuna_unmap, and under the same lock, a true answer stays true. A fault
+ * gives its reference to the page table before it unlocks the page, so for a
+ * moment only that lock shows that the fault still uses it.
+ */
 static inline bool lacuna_is_unused(struct folio *folio)
 {
-	return folio_ref_count(folio) == 1;
+	return folio_ref_count(folio) == 1 && !folio_test_locked(folio);
 }
 
 /* Zeroes and frees a page that is unused. */
