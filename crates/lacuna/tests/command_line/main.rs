@@ -243,6 +243,19 @@ fn options_that_cannot_work_are_refused_before_anything_starts() {
     folder.refuses("stop 00000000", &["no session has the ID"]);
 }
 
+/// A child has its primary's network, and no check of its own keeps its language and time zone from Tor.
+#[test]
+fn a_primary_takes_no_tor_gateway_or_tunnel() {
+    let folder = Folder::with("truncate -s 1M image; : >tunnel.conf");
+    for (net, cause) in [
+        ("tor", "cannot use Tor or a gateway"),
+        ("gateway:image", "cannot use Tor or a gateway"),
+        ("wireguard:tunnel.conf", "its children would share the key"),
+    ] {
+        folder.refuses(&format!("primary --emulate --require memory=sealed --net {net}"), &[cause]);
+    }
+}
+
 /// Each also requires a level that `--emulate` cannot give, so none could start a session.
 #[test]
 fn a_network_that_cannot_work_is_refused_with_its_cause() {

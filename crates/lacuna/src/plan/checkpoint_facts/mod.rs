@@ -290,7 +290,9 @@ mod tests {
             let mut config = SessionConfig::default();
             facts.check_fit(&config).unwrap();
             config.network.net = Net::Tor;
-            assert_eq!(facts.check_fit(&config).is_ok(), may_use_tor, "{locale} {zone}");
+            let refusal = facts.check_fit(&config).err();
+            assert_eq!(refusal.is_none(), may_use_tor, "{locale} {zone}");
+            assert!(refusal.is_none_or(|it| it.to_string().contains("LC_ALL=C.UTF-8 TZ=UTC")));
         }
     }
 
