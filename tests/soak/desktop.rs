@@ -11,7 +11,7 @@ use crate::exec_shell::ONLY_LOCAL_SERVERS;
 use crate::web;
 
 const WALLPAPER: [u8; 3] = [0x24, 0x40, 0x4f];
-const PAGE: &str = "HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n<body bgcolor=magenta>";
+const MAGENTA: [u8; 3] = [0xff, 0, 0xff];
 
 fn shows(desk: &X11, what: &str, colour: [u8; 3]) {
     let is_near = |pixel: &&[u8; 3]| (0..3).all(|index| pixel[index].abs_diff(colour[index]) < 8);
@@ -80,12 +80,12 @@ fn it_logs_in_with_the_hosts_layout_and_shows_a_pdf_a_video_and_a_page() {
     guest.ask("kill $(pidof mpv)");
 
     guest.ask("resolvectl query _gateway && grep -q 127.0.0.53 /etc/resolv.conf");
-    let (address, visits) = web::serve(PAGE);
+    let (address, visits) = web::serve_colour(MAGENTA);
     open(&mut guest, &format!("firefox-esr {address}"));
     guest.ask(web::UNTIL_FIREFOX_RUNS);
     eventually("it asks for the page", || visits.try_recv().is_ok());
     eventually("its window is open", || desk.screenshot().count(WALLPAPER) < 40_000);
-    shows(&desk, "the page shows", [0xff, 0, 0xff]);
+    shows(&desk, "the page shows", MAGENTA);
     guest.send("sudo poweroff -f\n");
     assert_eq!(guest.wait(), 0);
 }

@@ -95,8 +95,8 @@ fn the_checkpoint_comes_by_itself_and_serves_any_size_a_share_and_the_hosts_prin
 
 #[test]
 fn a_stored_profile_opens_its_address() {
-    const PAGE: &str = "HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n<body bgcolor=cyan>";
-    let (folder, (address, visits)) = (tempfile::tempdir().unwrap(), web::serve(PAGE));
+    const CYAN: [u8; 3] = [0, 0xff, 0xff];
+    let (folder, (address, visits)) = (tempfile::tempdir().unwrap(), web::serve_colour(CYAN));
     let profiles = folder.path().join(".config/lacuna/profiles");
     fs::create_dir_all(&profiles).unwrap();
     fs::write(profiles.join("news.toml"), format!("desktop = true\naddress = '{address}'"))
@@ -108,7 +108,7 @@ fn a_stored_profile_opens_its_address() {
     eventually("it lists itself", || output(desk.lacuna().arg("list")).contains("desktop"));
     inside(&desk, web::UNTIL_FIREFOX_RUNS);
     eventually("it asks for the page", || visits.try_recv().is_ok());
-    eventually("the page shows", || desk.screenshot().count([0, 0xff, 0xff]) > 40_000);
+    eventually("the page shows", || desk.screenshot().count(CYAN) > 40_000);
     desk.screenshot().keep("address");
     desk.chord(&PANIC_KEY);
     lacuna.finish();

@@ -10,6 +10,12 @@ use crate::exec_shell::HOST;
 /// A guest's command. Emulated, Firefox's whole start takes longer than any one step may.
 pub const UNTIL_FIREFOX_RUNS: &str = "until grep -qs WebExtensions /proc/*/comm; do sleep 30; done";
 
+/// Answers every request with an empty page of that colour. Returns as [`serve`] does.
+pub fn serve_colour([red, green, blue]: [u8; 3]) -> (String, Receiver<String>) {
+    let body = format!("<body bgcolor=#{red:02x}{green:02x}{blue:02x}>");
+    serve(format!("HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n{body}").leak())
+}
+
 /// Answers every request with `response`. Returns the address at which a guest finds it, and each request's headers.
 #[expect(clippy::unwrap_used, reason = "a test helper")]
 pub fn serve(response: &'static str) -> (String, Receiver<String>) {
