@@ -49,7 +49,7 @@ fn it_logs_in_with_the_hosts_layout_and_shows_a_pdf_a_video_and_a_page() {
     guest.ask(
         "until [ -e Imported/sent.txt ]; do sleep 1; done; cmp Imported/sent.txt /share/sent.txt",
     );
-    assert_eq!(output(desk.lacuna().args(["shell", "--", "whoami"])), "user\n");
+    assert_eq!(desk.inside("whoami"), "user\n");
     desk.run("xclip -selection clipboard sent.txt >/dev/null 2>&1");
     desk.chord(&[CTRL, ALT, 47]);
     guest.ask("until [ \"$(xclip -selection clipboard -out)\" = sent ]; do sleep 3; done");

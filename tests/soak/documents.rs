@@ -5,7 +5,7 @@ use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
 
-use lacuna_lab::desk::{ALT, Button, CTRL, Desk, ENTER, ESCAPE, output};
+use lacuna_lab::desk::{ALT, Button, CTRL, Desk, ENTER, ESCAPE};
 use lacuna_lab::desktop_guest::CYAN_PDF;
 use lacuna_lab::wayland::Wayland;
 use lacuna_lab::x11::X11;
@@ -31,14 +31,12 @@ fn a_pdf_is_annotated_with_pasted_text_and_arrives_intact_once_the_window_is_clo
         "evince",
         "cyan.pdf",
     ]));
-    let inside =
-        |desk: &X11, script: &str| output(desk.lacuna().args(["shell", "--", "sh", "-c", script]));
     let until = |desk: &X11, what, colour, is_shown| {
         eventually(what, || (desk.screenshot().count(colour) > 3000) == is_shown)
     };
     until(&desk, "the PDF shows", CYAN, true);
     assert!(
-        inside(&desk, "xwininfo -root").contains("Width: 900"),
+        desk.inside("xwininfo -root").contains("Width: 900"),
         "X11's programs get a display too"
     );
 
@@ -52,7 +50,7 @@ fn a_pdf_is_annotated_with_pasted_text_and_arrives_intact_once_the_window_is_clo
 
     desk.run("printf noted | xclip -selection clipboard >/dev/null 2>&1");
     desk.chord(&[CTRL, ALT, V]);
-    eventually("the guest has the text", || inside(&desk, "wl-paste -n") == "noted");
+    eventually("the guest has the text", || desk.inside("wl-paste -n") == "noted");
     let page = desk.screenshot().count(CYAN);
     desk.chord(&[CTRL, S]);
     eventually("it asks for a name", || desk.screenshot().count(CYAN) < page / 2);
@@ -61,9 +59,9 @@ fn a_pdf_is_annotated_with_pasted_text_and_arrives_intact_once_the_window_is_clo
     sleep(Duration::from_secs(15));
     desk.chord(&[ENTER]);
     eventually("it is saved in the guest", || {
-        inside(&desk, "grep -l %%EOF noted.pdf") == "noted.pdf\n"
+        desk.inside("grep -l %%EOF noted.pdf") == "noted.pdf\n"
     });
-    let annotated = inside(&desk, "md5sum <noted.pdf");
+    let annotated = desk.inside("md5sum <noted.pdf");
     assert!(!home.join("noted.pdf").exists());
 
     desk.ask_to_close();
@@ -90,9 +88,7 @@ fn a_program_follows_the_windows_size_and_its_second_window_gets_a_tab() {
 
     desk.resize([701, 503]);
     let size = "xwininfo -root | grep Width";
-    eventually("the screen has the window's size", || {
-        output(desk.lacuna().args(["shell", "--", "sh", "-c", size])).trim() == "Width: 701"
-    });
+    eventually("the screen has the window's size", || desk.inside(size).trim() == "Width: 701");
     session.send("\n");
     eventually("the second window shows", || shown(&desk, YELLOW) > 100_000);
     let both = desk.screenshot();
@@ -167,7 +163,7 @@ fn a_file_that_is_dropped_on_the_window_arrives_under_wayland() {
         let enlarge = "swaymsg -s orders '[title=\"Give the session\"] fullscreen'";
         if desk.sh(enlarge).output().unwrap().status.success() {
             sleep(Duration::from_secs(2));
-            assert_eq!(output(desk.lacuna().args(["shell", "--", "sh", "-c", "ls Imported"])), "");
+            assert_eq!(desk.inside("ls Imported"), "");
             // The last button's lower right corner.
             let last = desk.screenshot().pixels.iter().rposition(|it| *it == BUTTON).unwrap();
             desk.click(Button::Left, [last % 2400 - 20, last / 2400 - 20]);

@@ -57,9 +57,8 @@ fn open_privately(FileManager { kind, program, id, keys, choose_german }: FileMa
     eventually("the PDF shows", || desk.screenshot().count([0, 0xff, 0xff]) > 40_000);
     desk.keep_screenshot("opened");
 
-    let query = ["shell", "--", "sh", "-c", "DISPLAY=:0 setxkbmap -query"];
     let ink = desk.ink_in_bar();
-    let layout = output(desk.lacuna().args(query));
+    let layout = desk.inside("DISPLAY=:0 setxkbmap -query");
     eventually("the bar names the console too", || desk.ink_in_bar() > ink + 200);
     assert!(layout.contains("layout:     de\n") && layout.contains("nodeadkeys"), "{layout}");
     desk.chord(&[CTRL, W]);

@@ -27,10 +27,6 @@ fn open_privately(desk: &X11) -> Process<'static> {
     native_spawn(launch.env("XDG_CACHE_HOME", cache))
 }
 
-fn inside(desk: &X11, script: &str) -> String {
-    output(desk.lacuna().args(["shell", "--", "sh", "-c", script]))
-}
-
 #[test]
 fn a_pdf_shows_with_no_network_and_closing_its_viewer_ends_the_session_unasked() {
     let folder = tempfile::tempdir().unwrap();
@@ -38,7 +34,7 @@ fn a_pdf_shows_with_no_network_and_closing_its_viewer_ends_the_session_unasked()
     let mut desk = X11::start(folder.path());
     let lacuna = open_privately(&desk);
     eventually("the PDF shows", || desk.screenshot().count([0, 0xff, 0xff]) > 40_000);
-    assert_eq!(inside(&desk, "ls /sys/class/net"), "lo\n");
+    assert_eq!(desk.inside("ls /sys/class/net"), "lo\n");
     desk.chord(&[CTRL, 17]);
     assert_eq!(lacuna.finish().errors, "");
 }
@@ -64,18 +60,18 @@ fn the_checkpoint_comes_by_itself_and_serves_any_size_a_share_and_the_hosts_prin
     let lacuna = native_spawn(&mut lacuna_in_berlin(&desk, command));
     eventually("the PDF shows", || desk.screenshot().count([0, 0xff, 0xff]) > 40_000);
     desk.screenshot().keep("opened");
-    assert_eq!(inside(&desk, "cat /etc/locale.conf; date -d @0 +%Z"), "LANG=de_DE.UTF-8\nCET\n");
+    assert_eq!(desk.inside("cat /etc/locale.conf; date -d @0 +%Z"), "LANG=de_DE.UTF-8\nCET\n");
     eventually("it has all of its memory", || {
-        inside(&desk, "awk '/MemTotal/ { print int($2 / 102400) }' /proc/meminfo") == "14\n"
+        desk.inside("awk '/MemTotal/ { print int($2 / 102400) }' /proc/meminfo") == "14\n"
     });
     // It keeps the card that it had, which has no cable now.
-    assert_eq!(inside(&desk, "ip route; sudo dmesg | grep -c 'machine fork'"), "1\n");
+    assert_eq!(desk.inside("ip route; sudo dmesg | grep -c 'machine fork'"), "1\n");
     // The journal's folder has the ID that the guest booted with.
     let ids = "cmp /etc/machine-id /var/lib/dbus/machine-id && sudo journalctl -qn 1 | wc -l
         ls /run/log/journal | grep -vc $(cat /etc/machine-id)";
-    assert_eq!(inside(&desk, ids), "1\n1\n");
+    assert_eq!(desk.inside(ids), "1\n1\n");
     let sizes = "DISPLAY=:0 xrandr | grep -F '*'";
-    eventually("it has the window's size", || inside(&desk, sizes).contains("*+"));
+    eventually("it has the window's size", || desk.inside(sizes).contains("*+"));
 
     prints_only_after_a_yes(&mut desk, folder.path());
     desk.chord(&[CTRL, 17]);
@@ -86,7 +82,7 @@ fn the_checkpoint_comes_by_itself_and_serves_any_size_a_share_and_the_hosts_prin
     let lacuna = native_spawn(&mut lacuna_in_berlin(&desk, command));
     eventually("it lists itself", || output(desk.lacuna().arg("list")).contains("desktop"));
     assert_eq!(
-        inside(&desk, "until ls /share/*.pdf 2>/dev/null; do sleep 1; done"),
+        desk.inside("until ls /share/*.pdf 2>/dev/null; do sleep 1; done"),
         "/share/a.pdf\n"
     );
     desk.chord(&PANIC_KEY);
@@ -106,7 +102,7 @@ fn a_stored_profile_opens_its_address() {
     let lacuna =
         native_spawn(desk.lacuna().args(["run", "news", "--emulate"]).args(ONLY_LOCAL_SERVERS));
     eventually("it lists itself", || output(desk.lacuna().arg("list")).contains("desktop"));
-    inside(&desk, web::UNTIL_FIREFOX_RUNS);
+    desk.inside(web::UNTIL_FIREFOX_RUNS);
     eventually("it asks for the page", || visits.try_recv().is_ok());
     eventually("the page shows", || desk.screenshot().count(CYAN) > 40_000);
     desk.screenshot().keep("address");
@@ -133,12 +129,12 @@ fn prints_only_after_a_yes(desk: &mut X11, folder: &Path) {
         before.keep(name);
         desk.press_until(key, |desk| desk.screenshot().count(PAPER) != before.count(PAPER));
     };
-    inside(desk, "lp Imported/a.pdf");
+    desk.inside("lp Imported/a.pdf");
     answer(desk, "wants-to-print", ESCAPE);
-    eventually("the job is gone", || inside(desk, "lpstat").is_empty());
+    eventually("the job is gone", || desk.inside("lpstat").is_empty());
     assert_eq!(native_sh(folder, "cat used"), "");
 
-    inside(desk, "lp -n 2 Imported/a.pdf");
+    desk.inside("lp -n 2 Imported/a.pdf");
     for (name, key) in
         [("wants-to-print", ENTER), ("first-printer", TAB), ("second-printer", ENTER)]
     {
@@ -163,9 +159,9 @@ fn an_edited_text_is_offered_on_closing_and_is_saved_beside_the_original() {
     for chord in [&[30][..], &[CTRL, 31]] {
         desk.chord(chord);
     }
-    eventually("it is saved in the guest", || inside(&desk, "cat Imported/*").starts_with("atext"));
+    eventually("it is saved in the guest", || desk.inside("cat Imported/*").starts_with("atext"));
     assert_eq!(fs::read_to_string(&original).unwrap(), "text\n");
-    eventually("no later window is maximized", || inside(&desk, "ls .config/openbox").is_empty());
+    eventually("no later window is maximized", || desk.inside("ls .config/openbox").is_empty());
 
     desk.ask_to_close();
     eventually("it asks", || desk.screenshot().count(PAPER) > 60_000);

@@ -23,10 +23,6 @@ fn start(desk: &X11, arguments: &[&str]) -> Process<'static> {
     native_spawn(desk.lacuna().args(arguments).args(["--emulate", "--net=none", "--audio=none"]))
 }
 
-fn inside(desk: &X11, script: &str) -> String {
-    output(desk.lacuna().args(["shell", "--", "sh", "-c", script]))
-}
-
 fn close_the_window(desk: &mut X11) {
     desk.ask_to_close();
     eventually("it asks about closing", || desk.screenshot().count(PAPER) > 60_000);
@@ -53,7 +49,7 @@ fn closing_the_window_lets_a_viewer_save_a_half_filled_form_beside_its_original(
     close_the_window(&mut desk);
     // Evince offers a copy, then a name for it, and then asks whether to replace the guest's file.
     desk.press_until(ENTER, |desk| {
-        desk.title() == OFFERING || !inside(desk, &format!("grep -rl {TYPED} Imported")).is_empty()
+        desk.title() == OFFERING || !desk.inside(&format!("grep -rl {TYPED} Imported")).is_empty()
     });
     desk.answer_offer(ENTER);
     assert_eq!(lacuna.finish().status, 0);
@@ -69,13 +65,12 @@ fn documents_outlast_a_log_out_and_are_reviewed_at_a_power_off() {
     let lacuna = start(&desk, &["run", "--desktop"]);
     let is_up = |desk: &X11| desk.screenshot().count(WALLPAPER) > 100_000;
     eventually("the desktop is up", || is_up(&desk));
-    inside(
-        &desk,
+    desk.inside(
         "mkdir -p Documents; echo kept >Documents/letter; until openbox --exit; do sleep 1; done",
     );
     eventually("it has logged out", || !is_up(&desk));
     eventually("it has logged in again", || is_up(&desk));
-    inside(&desk, "sudo systemctl poweroff");
+    desk.inside("sudo systemctl poweroff");
     desk.answer_offer(ENTER);
     assert_eq!(lacuna.finish().status, 0);
     assert_eq!(
@@ -91,14 +86,14 @@ fn closing_the_desktops_window_closes_its_programs_and_reviews_their_documents()
     let mut desk = X11::start(folder.path());
     let lacuna = start(&desk, &["run", "--desktop"]);
     eventually("the desktop is up", || desk.screenshot().count(WALLPAPER) > 100_000);
-    inside(&desk, "echo text >note; setsid mousepad note >/dev/null 2>&1 &");
+    desk.inside("echo text >note; setsid mousepad note >/dev/null 2>&1 &");
     eventually("the editor shows", || desk.screenshot().count(WHITE) > 100_000);
     for chord in [&[30][..], &[CTRL, 31], &[48]] {
         desk.chord(chord);
     }
-    eventually("part of it is saved", || inside(&desk, "cat note").starts_with("atext"));
+    eventually("part of it is saved", || desk.inside("cat note").starts_with("atext"));
     close_the_window(&mut desk);
-    desk.press_until(ENTER, |desk| inside(desk, "cat note").starts_with("abtext"));
+    desk.press_until(ENTER, |desk| desk.inside("cat note").starts_with("abtext"));
     desk.answer_offer(ENTER);
     assert_eq!(lacuna.finish().status, 0);
     assert_eq!(native_sh(folder.path(), "grep -r . Downloads"), "Downloads/note:abtext\n");

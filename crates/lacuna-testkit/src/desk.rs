@@ -68,6 +68,18 @@ pub trait Desk {
         lacuna
     }
 
+    /// Runs a script in the guest of the user's only session, and returns its output even if it fails.
+    #[track_caller]
+    fn inside(&self, script: &str) -> String {
+        let run = self.lacuna().args(["shell", "--", "sh", "-c", script]).output().unwrap();
+        let errors = String::from_utf8_lossy(&run.stderr);
+        assert!(
+            !errors.contains("sessions are running"),
+            "end your other sessions first: {errors}"
+        );
+        String::from_utf8(run.stdout).unwrap()
+    }
+
     fn sh(&self, script: &str) -> Command {
         let mut shell = self.command("sh".as_ref());
         shell.args(["-ec", &format!("HOME=$PWD; {script}")]);
