@@ -42,6 +42,8 @@ impl Computer {
     /// systemd turns the terminal's echo on again after each `at-screen`.
     fn ask(&mut self, command: &str) -> String {
         let output = self.0.ask(command);
+        // Otherwise this line's end could land amid the next command's echo.
+        self.0.expect("\n");
         output.strip_prefix(command).unwrap_or(&output).trim().into()
     }
 
@@ -65,7 +67,7 @@ impl Computer {
         lacuna_lab::seat::give_password(&mut self.0);
         output += &self.0.expect("<end ");
         eprintln!("{output}");
-        assert_eq!(self.0.expect(">"), "0");
+        assert_eq!(self.0.expect("\n").trim(), "0>");
         output
     }
 
