@@ -179,9 +179,10 @@ fn a_password_is_asked_for_until_it_is_right(root: &GuestRoot) {
         lacuna-agent render-pages locked.pdf >there <back & lacuna-agent write-safe-copy copy.pdf <there >back",
     ));
     for password in ["wrong", "pässword $1"] {
+        // Only the question stays on top. No other window may be there to take its keys.
         root.desk.run(&format!(
-            "count() {{ wmctrl -l 2>/dev/null | wc -l; }}; until [ $(count) = 2 ]; do sleep 0.2; done; sleep 2
-            asking=$(xdotool getactivewindow); LC_ALL=C.UTF-8 xdotool type --delay 200 '{password}'; xdotool key Return
+            "until asking=$(xdotool getactivewindow) && xprop -id $asking _NET_WM_STATE | grep -q ABOVE; do sleep 0.2; done 2>/dev/null
+            sleep 2; [ $(wmctrl -l | wc -l) = 1 ]; LC_ALL=C.UTF-8 xdotool type --delay 200 '{password}'; xdotool key Return
             while xwininfo -id $asking >/dev/null 2>&1; do sleep 0.1; done"
         ));
     }

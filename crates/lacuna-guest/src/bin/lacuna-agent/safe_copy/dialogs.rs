@@ -32,11 +32,16 @@ impl Dialogs {
         title.push(copy.file_name().unwrap_or_default());
         let mut this = Self { title, progress: None };
         if std::env::var_os(DISPLAY).is_some_and(|it| !it.is_empty()) {
-            let options = ["--progress", "--button=Cancel:1", "--text=Making a safe copy"];
-            this.progress = Some(this.dialog().args(options).stdin(Stdio::piped()).spawn()?);
-            this.report("#Opening the document in another session");
+            this.open_progress()?;
         }
         Ok(this)
+    }
+
+    fn open_progress(&mut self) -> io::Result<()> {
+        let options = ["--progress", "--button=Cancel:1", "--text=Making a safe copy"];
+        self.progress = Some(self.dialog().args(options).stdin(Stdio::piped()).spawn()?);
+        self.report("#Opening the document in another session");
+        Ok(())
     }
 
     fn dialog(&self) -> Command {
@@ -64,8 +69,9 @@ impl Dialogs {
     }
 
     /// `None` if the user gives none, or cannot be asked.
-    pub fn ask_password(&self, is_retry: bool) -> io::Result<Option<String>> {
-        if self.progress.is_none() {
+    pub fn ask_password(&mut self, is_retry: bool) -> io::Result<Option<String>> {
+        // A bar that appears late would take the focus, and the password's Enter would press its Cancel.
+        if !self.close_progress() {
             return Ok(None);
         }
         let question = match is_retry {
@@ -76,7 +82,11 @@ impl Dialogs {
             ["--entry", "--hide-text", "--on-top", "--button=Cancel:1", "--button=Open:0"];
         let answer = self.dialog().args(options).arg(question).stdout(Stdio::piped()).output()?;
         let typed = String::from_utf8_lossy(&answer.stdout).trim_end_matches('\n').into();
-        Ok(answer.status.success().then_some(typed))
+        if !answer.status.success() {
+            return Ok(None);
+        }
+        self.open_progress()?;
+        Ok(Some(typed))
     }
 
     pub fn name_flaws(&mut self, missing: &[u32], damaged: &[u32]) -> io::Result<()> {
