@@ -193,9 +193,15 @@ pub struct JobSpec {
     pub terminal: Option<JobTerminal>,
     /// Output and errors go to one file, and must keep their order.
     pub joins_errors: bool,
-    /// Whether it is the program of `lacuna exec` or `lacuna open`. With no arguments, it is the command of a
-    /// primary's child.
+    /// Whether it is the program of `lacuna exec`, `lacuna open` or a primary's child.
     pub is_main: bool,
+}
+
+impl JobSpec {
+    /// A primary's child runs the command that its guest gave before the fork, so the host names none.
+    pub fn is_of_child(&self) -> bool {
+        self.is_main && self.arguments.is_empty()
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -129,7 +129,7 @@ impl Job {
         let is_raw = task.terminal.as_ref().is_some_and(|it| it.streams[0]);
         Self {
             is_main: task.is_main,
-            is_of_child: task.is_main && task.arguments.is_empty(),
+            is_of_child: task.is_of_child(),
             has_terminal: task.terminal.is_some(),
             has_started: false,
             status: None,

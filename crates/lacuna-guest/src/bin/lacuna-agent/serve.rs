@@ -122,8 +122,7 @@ impl Agent {
         let (request, rest) = postcard::take_from_bytes(&body).map_err(io::Error::other)?;
         match request {
             StreamRequest::Run { job, task } => {
-                let is_childs = task.is_main && task.arguments.is_empty();
-                match is_childs.then(|| self.children.take_command()).transpose()? {
+                match task.is_of_child().then(|| self.children.take_command()).transpose()? {
                     Some(ChildCommand { arguments, account }) => {
                         let working = Path::new(&account.0.folder);
                         let named = arguments.iter().skip(1).map(|it| working.join(it));

@@ -83,7 +83,7 @@ impl Program {
         is_main: bool,
     ) -> Result<Self> {
         let (input, output, errors) = (io::stdin(), io::stdout(), io::stderr());
-        let (has_input, follows_signals) = (has_input(), !is_main || !arguments.is_empty());
+        let has_input = has_input();
         let is_raw = has_input && input.is_terminal() && output.is_terminal();
         let streams = [is_raw, output.is_terminal(), errors.is_terminal()];
         let terminal = streams.contains(&true).then(|| JobTerminal {
@@ -96,15 +96,10 @@ impl Program {
         let input =
             if has_input { own_copy(input, OFlags::RDONLY)? } else { Descriptor::new(nowhere()?) };
         let streams = [input, own_copy(output, OFlags::WRONLY)?, own_copy(errors, OFlags::WRONLY)?];
-        let client = agent_socket.ask(&ServiceRequest::Run {
-            task: MemfdPayload::pack(&JobSpec {
-                arguments,
-                terminal,
-                joins_errors: outputs_are_one(),
-                is_main,
-            })?,
-            streams,
-        })?;
+        let task = JobSpec { arguments, terminal, joins_errors: outputs_are_one(), is_main };
+        let client =
+            agent_socket.ask(&ServiceRequest::Run { task: MemfdPayload::pack(&task)?, streams })?;
+        let follows_signals = !task.is_of_child();
         if follows_signals {
             client.0.send(&ServiceRequest::FollowSignals)?;
         }
