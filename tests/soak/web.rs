@@ -13,17 +13,18 @@ pub const UNTIL_FIREFOX_RUNS: &str = "until grep -qs WebExtensions /proc/*/comm;
 /// Answers every request with an empty page of that colour. Returns as [`serve`] does.
 pub fn serve_colour([red, green, blue]: [u8; 3]) -> (String, Receiver<String>) {
     let body = format!("<body bgcolor=#{red:02x}{green:02x}{blue:02x}>");
-    serve(format!("HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n{body}").leak())
+    serve(&format!("HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n{body}"))
 }
 
 /// Answers every request with `response`. Returns the address at which a guest finds it, and each request's headers.
 #[expect(clippy::unwrap_used, reason = "a test helper")]
-pub fn serve(response: &'static str) -> (String, Receiver<String>) {
+pub fn serve(response: &str) -> (String, Receiver<String>) {
+    let response = response.to_owned();
     let (server, (visited, visits)) = (TcpListener::bind("127.0.0.1:0").unwrap(), channel());
     let address = format!("http://{HOST}:{}/", server.local_addr().unwrap().port());
     spawn(move || {
         for mut client in server.incoming().flatten() {
-            let visited = visited.clone();
+            let (visited, response) = (visited.clone(), response.clone());
             // A browser also opens connections on which it sends nothing.
             spawn(move || {
                 let lines = BufReader::new(&client).lines().map_while(Result::ok);
