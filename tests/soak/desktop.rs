@@ -3,7 +3,7 @@
 use std::fs;
 
 use lacuna_lab::desk::{ALT, CTRL, Desk, ENTER, output};
-use lacuna_lab::desktop_guest::CYAN_PDF;
+use lacuna_lab::desktop_guest::{CYAN, CYAN_PDF};
 use lacuna_lab::x11::X11;
 use lacuna_lab::{Process, eventually, native_spawn, pulse};
 
@@ -67,7 +67,7 @@ fn it_logs_in_with_the_hosts_layout_and_shows_a_pdf_a_video_and_a_page() {
 
     guest.ask(&format!("printf %b '{CYAN_PDF}' >cyan.pdf"));
     open(&mut guest, "evince cyan.pdf");
-    shows(&desk, "the PDF shows", [0, 0xff, 0xff]);
+    shows(&desk, "the PDF shows", CYAN);
     guest.ask("kill $(pidof evince)");
 
     let _recorder = native_spawn(pulse::client(folder.path(), "parec").args(["--raw", "heard"]));

@@ -6,12 +6,11 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use lacuna_lab::desk::{ALT, Button, CTRL, Desk, ENTER, ESCAPE};
-use lacuna_lab::desktop_guest::CYAN_PDF;
+use lacuna_lab::desktop_guest::{CYAN, CYAN_PDF};
 use lacuna_lab::wayland::Wayland;
 use lacuna_lab::x11::X11;
 use lacuna_lab::{eventually, native_sh, native_spawn};
 
-const CYAN: [u8; 3] = [0, 0xff, 0xff];
 const BUTTON: [u8; 3] = [0xde, 0xdd, 0xda];
 const NOTE: [u8; 3] = [0xff, 0xff, 0];
 const S: u16 = 31;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use lacuna_lab::desk::{CTRL, Desk, ENTER, output};
 use lacuna_lab::desktop::{Desktop, Kind};
-use lacuna_lab::desktop_guest::CYAN_PDF;
+use lacuna_lab::desktop_guest::{CYAN, CYAN_PDF};
 use lacuna_lab::{eventually, lacuna_apart, native_sh};
 
 const W: u16 = 17;
@@ -54,7 +54,7 @@ fn open_privately(FileManager { kind, program, id, keys, choose_german }: FileMa
     eventually("the new window has the keyboard", || {
         desk.title().starts_with("Lacuna has the keyboard")
     });
-    eventually("the PDF shows", || desk.screenshot().count([0, 0xff, 0xff]) > 40_000);
+    eventually("the PDF shows", || desk.screenshot().count(CYAN) > 40_000);
     desk.keep_screenshot("opened");
 
     let ink = desk.ink_in_bar();

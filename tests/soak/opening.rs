@@ -6,7 +6,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use lacuna_lab::desk::{CTRL, Desk, ENTER, ESCAPE, PANIC_KEY, PAPER, output};
-use lacuna_lab::desktop_guest::CYAN_PDF;
+use lacuna_lab::desktop_guest::{CYAN, CYAN_PDF};
 use lacuna_lab::x11::X11;
 use lacuna_lab::{Process, eventually, native_sh, native_spawn};
 
@@ -33,7 +33,7 @@ fn a_pdf_shows_with_no_network_and_closing_its_viewer_ends_the_session_unasked()
     native_sh(folder.path(), &format!("mkdir papers; printf %b '{CYAN_PDF}' >'papers/{NAME}.pdf'"));
     let mut desk = X11::start(folder.path());
     let lacuna = open_privately(&desk);
-    eventually("the PDF shows", || desk.screenshot().count([0, 0xff, 0xff]) > 40_000);
+    eventually("the PDF shows", || desk.screenshot().count(CYAN) > 40_000);
     assert_eq!(desk.inside("ls /sys/class/net"), "lo\n");
     desk.chord(&[CTRL, 17]);
     assert_eq!(lacuna.finish().errors, "");
@@ -58,7 +58,7 @@ fn the_checkpoint_comes_by_itself_and_serves_any_size_a_share_and_the_hosts_prin
 
     let command = "open --emulate --memory 1500M papers/a.pdf";
     let lacuna = native_spawn(&mut lacuna_in_berlin(&desk, command));
-    eventually("the PDF shows", || desk.screenshot().count([0, 0xff, 0xff]) > 40_000);
+    eventually("the PDF shows", || desk.screenshot().count(CYAN) > 40_000);
     desk.screenshot().keep("opened");
     assert_eq!(desk.inside("cat /etc/locale.conf; date -d @0 +%Z"), "LANG=de_DE.UTF-8\nCET\n");
     eventually("it has all of its memory", || {
@@ -91,7 +91,6 @@ fn the_checkpoint_comes_by_itself_and_serves_any_size_a_share_and_the_hosts_prin
 
 #[test]
 fn a_stored_profile_opens_its_address() {
-    const CYAN: [u8; 3] = [0, 0xff, 0xff];
     let (folder, (address, visits)) = (tempfile::tempdir().unwrap(), web::serve_colour(CYAN));
     let profiles = folder.path().join(".config/lacuna/profiles");
     fs::create_dir_all(&profiles).unwrap();
@@ -122,7 +121,7 @@ fn prints_only_after_a_yes(desk: &mut X11, folder: &Path) {
     );
     let answer = |desk: &mut X11, name: &str, key: u16| {
         // The viewer's own window has the colour of a dialog.
-        eventually("it asks", || desk.screenshot().count([0, 0xff, 0xff]) == 0);
+        eventually("it asks", || desk.screenshot().count(CYAN) == 0);
         assert_eq!(desk.title(), "Lacuna asks whether to print");
         sleep(Duration::from_secs(2));
         let before = desk.screenshot();

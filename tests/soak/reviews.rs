@@ -3,11 +3,11 @@
 use std::fs;
 
 use lacuna_lab::desk::{Button, CTRL, Desk, ENTER, OFFERING, PAPER, output};
+use lacuna_lab::desktop_guest::CYAN;
 use lacuna_lab::x11::X11;
 use lacuna_lab::{Process, eventually, native_sh, native_spawn};
 
 const WALLPAPER: [u8; 3] = [0x24, 0x40, 0x4f];
-const CYAN: [u8; 3] = [0, 0xff, 0xff];
 const WHITE: [u8; 3] = [0xff; 3];
 /// "abc", as Poppler writes it.
 const TYPED: &str = "feff006100620063";

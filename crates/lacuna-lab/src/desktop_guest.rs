@@ -17,7 +17,8 @@ pub fn copy_into(folder: &Path) {
     fs::copy(built.join(DESKTOP_IMAGE), copy.join(DESKTOP_IMAGE)).unwrap();
 }
 
-/// A page of one colour, for `printf %b`.
+pub const CYAN: [u8; 3] = [0, 0xff, 0xff];
+/// A page of [`CYAN`], for `printf %b`.
 pub const CYAN_PDF: &str = "%PDF-1.4\\n1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj\\n2 0 obj<</Type/Pages/Kids[3 0 R]/Count 1>>endobj\\n\
     3 0 obj<</Type/Page/Parent 2 0 R/MediaBox[0 0 500 500]/Contents 4 0 R>>endobj\\n\
     4 0 obj<</Length 25>>stream\\n0 1 1 rg 0 0 500 500 re f\\nendstream endobj\\ntrailer<</Root 1 0 R>>";
