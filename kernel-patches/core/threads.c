@@ -37,7 +37,7 @@ static int before_put_task_stack(struct kprobe *probe, struct pt_regs *registers
 	if (READ_ONCE(task->__state) != TASK_DEAD || smp_load_acquire(&task->on_cpu))
 		return 0;
 
-	raw_spin_lock_irqsave(&living_lock, flags);
+	flags = lacuna_lock_in_probe(&living_lock);
 	hash_for_each_possible_safe(living, member, next, in_living, (unsigned long)task) {
 		if (member->task != task)
 			continue;

@@ -159,4 +159,22 @@ int lacuna_open(struct lacuna_context *context, void *to, const void *from, size
 int lacuna_apply(struct lacuna_session *session, u32 direction, struct lacuna_record *record,
 		 void *bytes);
 
+/*
+ * As raw_spin_lock_irqsave. Without ftrace a kprobe starts as a breakpoint,
+ * which counts as an NMI, where lockdep allows only a trylock. No holder of the
+ * lock may call the probed function.
+ */
+static inline unsigned long lacuna_lock_in_probe(raw_spinlock_t *lock)
+{
+	unsigned long flags;
+
+	if (!in_nmi()) {
+		raw_spin_lock_irqsave(lock, flags);
+		return flags;
+	}
+	while (!raw_spin_trylock_irqsave(lock, flags))
+		cpu_relax();
+	return flags;
+}
+
 #endif

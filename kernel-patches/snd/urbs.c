@@ -7,6 +7,7 @@
 #include <linux/kprobes.h>
 #include <linux/slab.h>
 
+#include "lacuna.h"
 #include "urbs.h"
 
 /* The driver has up to 12 URBs for an endpoint, and a stream up to two endpoints. */
@@ -69,7 +70,7 @@ static int before_release(struct kprobe *probe, struct pt_regs *registers)
 	void *address = (void *)regs_get_kernel_argument(registers, 2);
 	unsigned long flags;
 
-	raw_spin_lock_irqsave(&urbs->lock, flags);
+	flags = lacuna_lock_in_probe(&urbs->lock);
 	for (unsigned int index = 0; index < urbs->count; index++) {
 		if (urbs->all[index].address != address)
 			continue;
