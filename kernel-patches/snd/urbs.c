@@ -38,10 +38,13 @@ static struct urb_buffers *urbs_of(struct kretprobe_instance *call)
 /* usb_alloc_coherent(device, size, flags, dma) */
 static int before_allocation(struct kretprobe_instance *call, struct pt_regs *registers)
 {
+	gfp_t flags = (__force gfp_t)regs_get_kernel_argument(registers, 2);
+	/* Without ftrace a kprobe starts as a breakpoint, where in_task() is always false. */
+	bool is_of_task = in_task() || gfpflags_allow_blocking(flags);
 	struct urb_buffers *urbs = urbs_of(call);
 
 	*(size_t *)call->data = regs_get_kernel_argument(registers, 1);
-	return !urbs || !in_task() || current != urbs->allocator;
+	return !urbs || !is_of_task || current != urbs->allocator;
 }
 
 static int after_allocation(struct kretprobe_instance *call, struct pt_regs *registers)
