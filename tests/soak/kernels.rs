@@ -59,6 +59,10 @@ fn with_tsc_rate(options: &str) -> &'static str {
     format!("{options} tsc_early_khz={khz}").leak()
 }
 
+pub fn under_kasan(plan: Plan) -> Plan {
+    Plan { kernel: Some(kasan), kernel_options: with_tsc_rate(plan.kernel_options), ..plan }
+}
+
 fn sound_leaves_nothing(lab: &Lab) {
     card::with_module(lab, || {
         assert_eq!(card::left_after_a_kill(lab, "sound"), [Copies::NONE; 2]);
@@ -155,8 +159,7 @@ fn the_newest_backports_kernel_builds_them_with_dkms_and_seals_a_session() {
 
 #[test]
 fn the_stress_passes_under_kasan_and_lockdep() {
-    let kernel_options = with_tsc_rate(HOST.kernel_options);
-    world::with(&SharedLab::new(Plan { kernel: Some(kasan), kernel_options, ..HOST }), |lab, _| {
+    world::with(&SharedLab::new(under_kasan(HOST)), |lab, _| {
         lab.sh("grep -q kasan_report /proc/kallsyms");
         a_bridge_leaves_nothing(lab);
         (3..5).for_each(|seed| stress::run(lab, seed, 25));

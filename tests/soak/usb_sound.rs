@@ -10,7 +10,10 @@ use lacuna_lab::usb::{self, Plugged};
 use lacuna_lab::{Lab, Plan, Process, SharedLab, eventually};
 use serde_json::json;
 
-static LAB: SharedLab = SharedLab::new(Plan {
+use crate::kernels::under_kasan;
+
+const SEALED: &str = "--require audio=sealed";
+const HOST: Plan = Plan {
     with_lacuna_modules: true,
     modules: "xhci-pci snd-usb-audio",
     make_images: probe_guest::make,
@@ -19,11 +22,12 @@ static LAB: SharedLab = SharedLab::new(Plan {
         qemu.args(["-audiodev", "wav,id=headset,path=../headset,out.mixing-engine=off"]);
     },
     ..Plan::named("usb-sound")
-});
+};
 
 fn plug(lab: &Lab) -> Plugged<'_> {
     let headset = Plugged::new(lab, "audio", 1, json!({ "audiodev": "headset" }));
     lab.sh("until [ -e /dev/snd/controlC0 ]; do sleep 0.1; done; chmod 666 /dev/snd/*C0*");
+    lab.sh("echo 'pcm.default { type hw; card 0 }' >/tmp/alsa.conf");
     headset
 }
 
@@ -52,10 +56,8 @@ fn left_after(lab: &Lab, seed: &str, mut guest: Process, kill: &str) -> Copies {
 
 #[test]
 fn no_ending_and_no_unplugging_leaves_a_sample_but_the_control_does() {
-    const SEALED: &str = "--require audio=sealed";
-    LAB.with(|lab| {
-        lab.sh("load-modules; /emulated/busybox modprobe -a xhci-pci snd-usb-audio
-            echo 'pcm.default { type hw; card 0 }' >/tmp/alsa.conf");
+    SharedLab::new(HOST).with(|lab| {
+        lab.sh("load-modules; /emulated/busybox modprobe -a xhci-pci snd-usb-audio");
         let headset = plug(lab);
         let control = left_after(lab, "alsa", play(lab, "alsa", ""), &kill_cgroup("alsa"));
         assert!(control.ram > 0);
@@ -80,5 +82,26 @@ fn no_ending_and_no_unplugging_leaves_a_sample_but_the_control_does() {
         drop(headset);
         assert_eq!(left_after(lab, "pulled", guest, &kill_cgroup("pulled")), Copies::NONE);
         lab.sh("/emulated/busybox rmmod lacuna_snd; ! dmesg | grep -A 30 -e WARNING -e BUG");
+    });
+}
+
+/// This kernel has no ftrace, so each kprobe is a breakpoint until it is optimized, a few milliseconds later.
+#[test]
+fn probes_that_are_still_breakpoints_miss_no_buffer_and_pass_lockdep() {
+    const OPTIMIZING: &str = "/proc/sys/debug/kprobes-optimization";
+    SharedLab::new(under_kasan(HOST)).with(|lab| {
+        lab.sh(&format!("dmesg -C; echo 0 >{OPTIMIZING}; load-modules; echo 1 >{OPTIMIZING}"));
+        let _headset = plug(lab);
+        let control = left_after(lab, "alsa", play(lab, "alsa", ""), &kill_cgroup("alsa"));
+        assert!(control.ram > 0);
+
+        lab.sh(&format!(
+            "/emulated/busybox insmod $STATE/lacuna/lacuna_snd.ko; echo 0 >{OPTIMIZING}"
+        ));
+        let guest = play(lab, "trap", SEALED);
+        lab.sh(&format!("echo 1 >{OPTIMIZING}"));
+        assert_eq!(left_after(lab, "trap", guest, &kill_cgroup("trap")), Copies::NONE);
+        // Lockdep turns itself off at its first complaint.
+        lab.sh("! dmesg | grep -A 30 -e WARNING -e BUG && grep -q 'debug_locks: *1' /proc/lockdep_stats");
     });
 }
