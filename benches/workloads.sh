@@ -37,7 +37,8 @@ start_desktop() {
     # These would make a slower guest draw more. AbiWord heeds only the blink's time.
     printf '%s\n' '[Settings]' gtk-cursor-blink=0 gtk-cursor-blink-time=2000000000 gtk-enable-animations=0 \
         >/etc/gtk-3.0/settings.ini
-    Xorg -nolisten tcp -noreset -s 0 -extension GLX </dev/null >/dev/null 2>&1 &
+    # Without -dumbSched, an idle Xorg sometimes leaves its scheduler's 5 ms timer on, and so never settles.
+    Xorg -dumbSched -nolisten tcp -noreset -s 0 -extension GLX </dev/null >/dev/null 2>&1 &
     server=$!
     until xsetroot -solid black 2>/dev/null; do
         kill -0 $server && sleep 1 || return
