@@ -11,10 +11,17 @@ use crate::namespace::Namespace;
 use crate::network_rig::{Rig, SERVERS};
 
 pub const APART: &str = "LACUNA_BENCH_IS_APART";
-const PEERS: [(&str, f64, &str); 2] = [
-    ("slirp", 2.0, "slirp4netns --configure --mtu 65520 --netns-type path $0 eth0"),
+const PEERS: [(&str, &[&str], f64, &str); 2] = [
+    (
+        "slirp",
+        &["send", "receive"],
+        2.0,
+        "slirp4netns --configure --mtu 65520 --netns-type path $0 eth0",
+    ),
     (
         "passt",
+        // When the guest sends, pasta stalls for seconds, and then may reset the connection.
+        &["receive"],
         1.0,
         // It drops its capabilities first, and then may not open another process's files.
         "pasta -fq4 --runas 0 --config-net -m 65520 -t none -u none -T none -U none \
@@ -35,7 +42,7 @@ pub fn run_apart() -> Vec<Row> {
     let rig = Rig::with_nat(Rig::reach(), true);
     rig.host.sh(&format!("ip link set lo up; ip address add {} dev lo", SERVERS[0]));
     rig.host.run(|| traffic::serve(&[]));
-    for (name, aim, command) in PEERS {
+    for (name, verbs, aim, command) in PEERS {
         let guest = Namespace::new();
         let (script, path) = (format!("exec {command}"), guest.path());
         let mut peer = Command::new("sh");
@@ -45,19 +52,15 @@ pub fn run_apart() -> Vec<Row> {
             assert_eq!(peer.try_wait().unwrap(), None, "{command}");
             guest.sh("ip route").contains("default")
         });
-        let row = |verb| work(format!("the guest {verb}, beside {name}"), "GB/s").aim(AtLeast(aim));
-        rows.extend(compare(
-            5,
-            ["sends", "receives"].map(row),
-            || speeds(&rig.guest),
-            || speeds(&guest),
-        ));
+        for verb in verbs {
+            let row = work(format!("the guest {verb}s, beside {name}"), "GB/s").aim(AtLeast(aim));
+            rows.extend(compare(5, [row], || speed(&rig.guest, verb), || speed(&guest, verb)));
+        }
         peer.kill().and_then(|()| peer.wait()).unwrap();
     }
     rows
 }
 
-fn speeds(guest: &Namespace) -> [f64; 2] {
-    let server = SERVERS[0].parse().unwrap();
-    ["send", "receive"].map(|verb| guest.run(|| traffic::speed(server, verb, 1 << 17)) / 1e9)
+fn speed(guest: &Namespace, verb: &str) -> [f64; 1] {
+    [guest.run(|| traffic::speed(SERVERS[0].parse().unwrap(), verb, 1 << 17)) / 1e9]
 }
