@@ -12,7 +12,7 @@ PATH=$PATH:/usr/sbin:/sbin
 TOOLS='mmdebstrap mount fdisk e2fsprogs grub-common grub-pc-bin qemu-utils'
 
 host_can_install() {
-    for tool in mmdebstrap apt-get fakeroot sfdisk mke2fs grub-mkimage qemu-img; do
+    for tool in mmdebstrap apt-get sfdisk mke2fs grub-mkimage qemu-img; do
         command -v $tool >/dev/null || return
     done
     [ -d /usr/lib/grub/i386-pc ] || return
@@ -111,5 +111,9 @@ tar -C extra --owner 0 --group 0 -cf "$work/extra.tar" .
 rm -r extra
 
 step "installing"
-{ install_$where 2>&1 || : >"$work/failed"; } | follow_installation "$(echo "$packages" | wc -l)"
+# After a signal too, install.sh must end before $work goes: only it can remove the files of its namespace.
+{
+    trap : HUP INT TERM
+    install_$where 2>&1 || : >"$work/failed"
+} | follow_installation "$(echo "$packages" | wc -l)"
 [ ! -e "$work/failed" ] || fail "the installation failed: $(tail -n 8 "$work/log")"

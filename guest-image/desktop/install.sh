@@ -4,9 +4,12 @@
 # It needs no network and no root.
 set -eu
 work=$1 output=$2
+# Without root, the new system's files belong to the user's subordinate ids, and are reached in a namespace that maps those.
+[ "$(id -u)" = 0 ] && AS_OWNER= || AS_OWNER='mmdebstrap --unshare-helper'
 TMPDIR=$(mktemp -d "$work/tmp.XXXXXX")
-export TMPDIR
-trap 'rm -rf "$TMPDIR"' EXIT
+export AS_OWNER TMPDIR
+trap '$AS_OWNER find "$TMPDIR/root" -xdev -mindepth 1 -delete 2>/dev/null || :; rm -rf --one-file-system "$TMPDIR"' EXIT
+trap 'exit 1' HUP INT PIPE TERM
 chmod 755 "$TMPDIR"
 umask 022
 
@@ -20,25 +23,18 @@ printf '%s\n' "Codename: $release" "Date: $(date -uR -d @0)" SHA256: \
 # A file that dpkg need not sync is quicker to install. As a --dpkgopt, a path would cost a Python program for each essential package.
 printf '%s\n' force-unsafe-io 'path-exclude=/usr/share/man/*' 'path-exclude=/usr/share/help/*' >"$work/dpkg.cfg"
 
-# shellcheck disable=SC2016 # The hooks' shell expands them.
-print_root() {
-    mmdebstrap --verbose --variant=apt --architectures=amd64 --include="$(cat wanted)" \
-        --extract-hook='upload dpkg.cfg /etc/dpkg/dpkg.cfg.d/lacuna' \
-        --customize-hook='rm -f "$1/etc/apt/sources.list" "$1"/etc/apt/sources.list.d/*' \
-        --customize-hook='tar-in extra.tar /' \
-        --customize-hook='chroot "$1" depmod "$(basename "$1"/usr/lib/modules/*)"' \
-        --customize-hook='chroot "$1" useradd -m -s /bin/bash -G sudo user' \
-        --customize-hook='rm -f "$1"/etc/systemd/system/*.wants/cups.service "$1"/etc/systemd/system/*.wants/cups.path' \
-        --customize-hook='chroot "$1" systemctl enable serial-getty@ttyS0 systemd-networkd lacuna-agent lacuna-ready' \
-        --customize-hook='ln -sf ../run/systemd/resolve/stub-resolv.conf "$1/etc/resolv.conf"' \
-        "$release" - "deb [trusted=yes] copy:$TMPDIR/archive ./" || return
-    echo 'making the disk' >&2
-    : >"$TMPDIR/is-whole"
-}
-
 cd "$work"
-[ "$(id -u)" = 0 ] && as_root= || as_root=fakeroot
-# shellcheck disable=SC2016
-print_root | $as_root sh -ec 'mkdir "$TMPDIR/root"; tar --numeric-owner -x -C "$TMPDIR/root"; cat >/dev/null
-    [ -e "$TMPDIR/is-whole" ]
-    sh recipe/grub-disk "$TMPDIR/root" 16384 bios "$0"' "$output"
+# shellcheck disable=SC2016 # The hooks' shell expands them.
+mmdebstrap --verbose --variant=apt --architectures=amd64 --include="$(cat wanted)" \
+    --extract-hook='upload dpkg.cfg /etc/dpkg/dpkg.cfg.d/lacuna' \
+    --customize-hook='rm -f "$1/etc/apt/sources.list" "$1"/etc/apt/sources.list.d/*' \
+    --customize-hook='tar-in extra.tar /' \
+    --customize-hook='chroot "$1" depmod "$(basename "$1"/usr/lib/modules/*)"' \
+    --customize-hook='chroot "$1" useradd -m -s /bin/bash -G sudo user' \
+    --customize-hook='rm -f "$1"/etc/systemd/system/*.wants/cups.service "$1"/etc/systemd/system/*.wants/cups.path' \
+    --customize-hook='chroot "$1" systemctl enable serial-getty@ttyS0 systemd-networkd lacuna-agent lacuna-ready' \
+    --customize-hook='ln -sf ../run/systemd/resolve/stub-resolv.conf "$1/etc/resolv.conf"' \
+    "$release" "$TMPDIR/root" "deb [trusted=yes] copy:$TMPDIR/archive ./"
+
+echo 'making the disk'
+sh recipe/grub-disk "$TMPDIR/root" 16384 bios "$output"

@@ -29,17 +29,46 @@ fn on_host_without(folder: &Path, lacks: &str, script: &str) -> String {
 const DEBIANS_OWN: &str = "/usr/bin/apt* /usr/bin/dpkg* /usr/bin/mmdebstrap /usr/lib/apt /usr/lib/*/libapt* \
     /usr/share/dpkg /usr/share/keyrings /etc/apt /etc/dpkg /etc/debian_version";
 
-/// Runs the desktop guest's recipe, which is unpacked in `recipe/`, for a small system.
+/// Defines `build`, which runs the desktop guest's recipe in `recipe/` for a small system, behind the command in its
+/// arguments. `inside` then runs a command of debugfs on the result.
 #[expect(clippy::unwrap_used, reason = "a test helper")]
 fn small_build(lacuna: &str) -> String {
     format!(
-        r#"echo systemd-sysv kmod >recipe/packages; mkdir output; cd output
-        RECIPE=$PWD/../recipe DOWNLOADS=$PWD/../downloads DEBIAN='{}' LACUNA={lacuna} EMULATE=1 ADDED=hello \
-            MIRROR= SECURITY_MIRROR= LC_ALL=C sh ../recipe/build.sh >/dev/null
-        qemu-img convert desktop.qcow2 raw
-        inside() {{ debugfs -R "$1" 'raw?offset=10485760' 2>/dev/null; }}"#,
+        r#"echo systemd-sysv kmod >recipe/packages; mkdir output debian; mount --bind '{}' debian; cd output
+        build() {{
+            RECIPE=$PWD/../recipe DOWNLOADS=$PWD/../downloads DEBIAN=$PWD/../debian LACUNA={lacuna} EMULATE=1 ADDED=hello \
+                MIRROR= SECURITY_MIRROR= LC_ALL=C "$@" sh ../recipe/build.sh
+        }}
+        inside() {{
+            [ -e raw ] || qemu-img convert desktop.qcow2 raw
+            debugfs -R "$1" 'raw?offset=10485760' 2>/dev/null
+        }}"#,
         DEBIAN.get().unwrap().display()
     )
+}
+
+#[test]
+fn an_ordinary_user_builds_the_desktop_guest_and_a_cancelled_build_leaves_no_files() {
+    let folder = tempfile::tempdir_in("/var/tmp").unwrap();
+    DESKTOP.unpack(&folder.path().join("recipe")).unwrap();
+    let script = format!(
+        r#"useradd builder; chown -R builder .; {}; chown builder .
+        as_builder='setpriv --reuid builder --regid builder --clear-groups'
+        left() {{ echo "left: [$(find /var/tmp -maxdepth 1 -name 'lacuna-build.*' -user builder)]"; }}
+        build setsid -w sh -c 'echo "group $$"; exec "$@"' - $as_builder | while read -r word rest; do
+            [ $word != group ] || group=$rest
+            case $rest in 'install 95 '*) kill -TERM -$group && cat >/dev/null && break ;; esac
+        done
+        [ ! -e desktop.qcow2 ]; left; rm -r ./*
+        build $as_builder >/dev/null; left
+        for folder in / /home /usr/bin /etc /etc/apt/apt.conf.d; do inside "ls -p $folder"; done"#,
+        small_build("false")
+    );
+    let found = on_host_without(folder.path(), "", &script);
+    assert!(found.starts_with("left: []\nleft: []\n"), "{found}");
+    for entry in ["/040755/0/0/./", "/1000/1000/user/", "/104755/0/0/su/", "/102755/0/42/chage/"] {
+        assert!(found.contains(entry), "{entry} in {found}");
+    }
 }
 
 #[test]
@@ -65,7 +94,7 @@ fn a_host_without_apt_installs_the_desktop_guest_with_downloaded_tools_and_no_ne
             exec "$@"' "$layers" "$@""#;
     fs::write(folder.path().join("stand-in"), stand_in).unwrap();
     let script = format!(
-        "chmod +x stand-in; {}; inside 'cat /etc/apt/sources.list'; inside 'stat /usr/bin/hello'; inside 'stat /home/user'",
+        "chmod +x stand-in; {}; build >/dev/null; inside 'cat /etc/apt/sources.list'; inside 'stat /usr/bin/hello'; inside 'stat /home/user'",
         small_build("$PWD/../stand-in")
     );
     let found = on_host_without(folder.path(), DEBIANS_OWN, &script);
@@ -84,7 +113,8 @@ fn a_session_runs_those_tools_as_root_and_its_disk_comes_back() {
         { id -u; mmdebstrap --version; unshare -m ls /sys/class/net; } >tree/said; : >null
         sh recipe/grub-disk tree 8 bios "$2""#;
     fs::write(folder.path().join("recipe/install.sh"), install).unwrap();
-    let script = format!("{}; inside 'cat said'", small_build("$(command -v lacuna)"));
+    let script =
+        format!("{}; build >/dev/null; inside 'cat said'", small_build("$(command -v lacuna)"));
     let said = on_host_without(folder.path(), "/usr/bin/mmdebstrap", &script);
     assert!(said.starts_with("0\nmmdebstrap 1.") && said.ends_with("\nlo\n"), "{said}");
 }

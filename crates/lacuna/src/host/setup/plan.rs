@@ -10,17 +10,8 @@ use crate::host::modules::{ModuleObstacle, compare_with_known};
 use crate::host::secure_boot::Enrolment;
 
 /// The firmware, and the tools that build the guests. Lacuna's package depends on these.
-const FOR_SESSIONS: [&str; 9] = [
-    "seabios",
-    "ovmf",
-    "e2fsprogs",
-    "fakeroot",
-    "fdisk",
-    "grub-pc-bin",
-    "mmdebstrap",
-    "qemu-utils",
-    "uidmap",
-];
+const FOR_SESSIONS: [&str; 8] =
+    ["seabios", "ovmf", "e2fsprogs", "fdisk", "grub-pc-bin", "mmdebstrap", "qemu-utils", "uidmap"];
 /// For `--display direct`, and for graphical programs under `lacuna exec`. Lacuna's package recommends these.
 const FOR_A_SCREEN: [&str; 4] = ["pkexec", "sway", "xwayland", "wl-clipboard"];
 const FOR_MODULES: [&str; 2] = ["dkms", "openssl"];
