@@ -83,7 +83,7 @@ fi
 
 step "packing the kernel and the desktop's settings"
 mkdir "$work/packages" "$work/recipe"
-install -m 644 -t "$work/recipe" "$RECIPE/install.sh" "$RECIPE/grub-disk"
+install -m 644 -t "$work/recipe" "$RECIPE/install.sh" "$RECIPE/decompress.sh" "$RECIPE/grub-disk"
 for package in "$DOWNLOADS"/desktop/*.deb; do
     name=${package##*/}
     install -m 644 "$package" "$work/packages/${name%%_*}.deb"

@@ -22,11 +22,16 @@ printf '%s\n' "Codename: $release" "Date: $(date -uR -d @0)" SHA256: \
 
 # A file that dpkg need not sync is quicker to install. As a --dpkgopt, a path would cost a Python program for each essential package.
 printf '%s\n' force-unsafe-io 'path-exclude=/usr/share/man/*' 'path-exclude=/usr/share/help/*' >"$work/dpkg.cfg"
+# As an --aptopt, this would also run on the host, while apt lists the essential packages.
+echo 'DPkg::Pre-Install-Pkgs { "sh /decompress.sh"; };' >"$work/apt.conf"
 
 cd "$work"
 # shellcheck disable=SC2016 # The hooks' shell expands them.
 mmdebstrap --verbose --variant=apt --architectures=amd64 --include="$(cat wanted)" \
     --extract-hook='upload dpkg.cfg /etc/dpkg/dpkg.cfg.d/lacuna' \
+    --essential-hook='upload recipe/decompress.sh /decompress.sh' \
+    --essential-hook='upload apt.conf /etc/apt/apt.conf.d/decompress' \
+    --customize-hook='chroot "$1" flock /decompress.sh rm /decompress.sh /etc/apt/apt.conf.d/decompress' \
     --customize-hook='rm -f "$1/etc/apt/sources.list" "$1"/etc/apt/sources.list.d/*' \
     --customize-hook='tar-in extra.tar /' \
     --customize-hook='chroot "$1" depmod "$(basename "$1"/usr/lib/modules/*)"' \

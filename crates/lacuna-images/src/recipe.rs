@@ -88,7 +88,7 @@ pub static DESKTOP: Recipe = Recipe {
     title: "the desktop guest",
     files: &[
         ARCHIVE_FILES,
-        files!("desktop": "install.sh", "lacuna-ready.service"),
+        files!("desktop": "install.sh", "decompress.sh", "lacuna-ready.service"),
         files!("desktop": "build.sh", "grub-disk", "init", "packages"; AGENT_FILE, MODULE_FILE),
         files!("desktop": "session.sh", "settings.sh", "bin/lacuna-decrypt", "bin/lacuna-desktop-env"),
         files!("desktop": "bin/lacuna-dialog", "bin/lacuna-print", "bin/lacuna-warm-up"),
@@ -325,5 +325,21 @@ mod tests {
             let name = format!("bin/{}", entry.unwrap().file_name().display());
             assert!(DESKTOP.files().any(|(known, _)| *known == name), "{name}");
         }
+    }
+
+    #[test]
+    fn a_decompressed_package_has_the_same_scripts_and_files() {
+        let folder = tempfile::tempdir().unwrap();
+        DESKTOP.unpack(folder.path()).unwrap();
+        let script = r"mkdir -p tree/DEBIAN; chmod 755 tree/DEBIAN; seq 99999 >tree/file; ln -s file tree/link
+            printf '%s\n' 'Package: sample' 'Version: 1' 'Architecture: all' >tree/DEBIAN/control
+            dpkg-deb -b tree before.deb; cp before.deb sample_1_all.deb
+            sh decompress.sh $PWD/sample_1_all.deb
+            grep -qax 99999 sample_1_all.deb
+            for part in --ctrl-tarfile --fsys-tarfile; do
+                dpkg-deb $part before.deb >before.tar; dpkg-deb $part sample_1_all.deb | cmp - before.tar
+            done";
+        let ended = Command::new("sh").args(["-ec", script]).current_dir(&folder).output().unwrap();
+        assert!(ended.status.success(), "{ended:?}");
     }
 }
