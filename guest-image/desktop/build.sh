@@ -66,6 +66,10 @@ packages=$(with_dependencies $(cat "$work/wanted"))
 step "downloading Debian $RELEASE and the programs"
 # shellcheck disable=SC2086
 download desktop $packages
+# Even with force-unsafe-io, dpkg waits for the disk some twenty times a package. This library makes those calls return at once.
+download eatmydata libeatmydata1 >/dev/null
+unpack eatmydata "$work/eatmydata"
+cp "$work/eatmydata/usr/lib/x86_64-linux-gnu/libeatmydata.so" "$work/"
 
 if [ $where = in_session ]; then
     step "this host lacks mmdebstrap and its tools, or forbids user namespaces, so a guest will install them"

@@ -20,8 +20,8 @@ ln -s "$work"/packages/* "$TMPDIR/archive/"
 printf '%s\n' "Codename: $release" "Date: $(date -uR -d @0)" SHA256: \
     " $(sha256sum <"$work/packages/Packages" | cut -c -64) $(wc -c <"$work/packages/Packages") Packages" >"$TMPDIR/archive/Release"
 
-# A file that dpkg need not sync is quicker to install. As a --dpkgopt, a path would cost a Python program for each essential package.
-printf '%s\n' force-unsafe-io 'path-exclude=/usr/share/man/*' 'path-exclude=/usr/share/help/*' >"$work/dpkg.cfg"
+# As a --dpkgopt, a path would cost a Python program for each essential package.
+printf '%s\n' 'path-exclude=/usr/share/man/*' 'path-exclude=/usr/share/help/*' >"$work/dpkg.cfg"
 # As an --aptopt, this would also run on the host, while apt lists the essential packages.
 echo 'DPkg::Pre-Install-Pkgs { "sh /decompress.sh"; };' >"$work/apt.conf"
 
@@ -29,6 +29,8 @@ cd "$work"
 # shellcheck disable=SC2016 # The hooks' shell expands them.
 mmdebstrap --verbose --variant=apt --architectures=amd64 --include="$(cat wanted)" \
     --extract-hook='upload dpkg.cfg /etc/dpkg/dpkg.cfg.d/lacuna' \
+    --extract-hook='upload libeatmydata.so /libeatmydata.so' \
+    --extract-hook='echo /libeatmydata.so >"$1/etc/ld.so.preload"' \
     --essential-hook='upload recipe/decompress.sh /decompress.sh' \
     --essential-hook='upload apt.conf /etc/apt/apt.conf.d/decompress' \
     --customize-hook='chroot "$1" flock /decompress.sh rm /decompress.sh /etc/apt/apt.conf.d/decompress' \
@@ -39,6 +41,7 @@ mmdebstrap --verbose --variant=apt --architectures=amd64 --include="$(cat wanted
     --customize-hook='rm -f "$1"/etc/systemd/system/*.wants/cups.service "$1"/etc/systemd/system/*.wants/cups.path' \
     --customize-hook='chroot "$1" systemctl enable serial-getty@ttyS0 systemd-networkd lacuna-agent lacuna-ready' \
     --customize-hook='ln -sf ../run/systemd/resolve/stub-resolv.conf "$1/etc/resolv.conf"' \
+    --customize-hook='rm "$1/etc/ld.so.preload" "$1/libeatmydata.so"' \
     "$release" "$TMPDIR/root" "deb [trusted=yes] copy:$TMPDIR/archive ./"
 
 echo 'making the disk'

@@ -69,7 +69,9 @@ fn an_ordinary_user_builds_the_desktop_guest_and_a_cancelled_build_leaves_no_fil
     for entry in ["/040755/0/0/./", "/1000/1000/user/", "/104755/0/0/su/", "/102755/0/42/chage/"] {
         assert!(found.contains(entry), "{entry} in {found}");
     }
-    assert!(!found.contains("decompress"), "{found}");
+    for helper in ["decompress", "libeatmydata", "ld.so.preload"] {
+        assert!(!found.contains(helper), "{helper} in {found}");
+    }
 }
 
 #[test]
