@@ -26,8 +26,8 @@ const HOST: Plan = Plan {
 
 fn plug(lab: &Lab) -> Plugged<'_> {
     let headset = Plugged::new(lab, "audio", 1, json!({ "audiodev": "headset" }));
-    lab.sh("until [ -e /dev/snd/controlC0 ]; do sleep 0.1; done; chmod 666 /dev/snd/*C0*");
-    lab.sh("echo 'pcm.default { type hw; card 0 }' >/tmp/alsa.conf");
+    lab.sh("until [ -e /dev/snd/controlC0 ]; do sleep 0.1; done; chmod 666 /dev/snd/*C0*
+        echo 'pcm.default { type hw; card 0 }' >/tmp/alsa.conf");
     headset
 }
 
@@ -54,13 +54,17 @@ fn left_after(lab: &Lab, seed: &str, mut guest: Process, kill: &str) -> Copies {
     search(lab, [&marker(seed)])[0]
 }
 
+/// The control, which runs before `lacuna_snd` is loaded.
+fn assert_plain_alsa_leaves_samples(lab: &Lab) {
+    assert!(left_after(lab, "alsa", play(lab, "alsa", ""), &kill_cgroup("alsa")).ram > 0);
+}
+
 #[test]
 fn no_ending_and_no_unplugging_leaves_a_sample_but_the_control_does() {
     SharedLab::new(HOST).with(|lab| {
         lab.sh("load-modules; /emulated/busybox modprobe -a xhci-pci snd-usb-audio");
         let headset = plug(lab);
-        let control = left_after(lab, "alsa", play(lab, "alsa", ""), &kill_cgroup("alsa"));
-        assert!(control.ram > 0);
+        assert_plain_alsa_leaves_samples(lab);
 
         lab.sh("dmesg -C; /emulated/busybox insmod $STATE/lacuna/lacuna_snd.ko");
         let kills = [
@@ -92,8 +96,7 @@ fn probes_that_are_still_breakpoints_miss_no_buffer_and_pass_lockdep() {
     SharedLab::new(under_kasan(HOST)).with(|lab| {
         lab.sh(&format!("dmesg -C; echo 0 >{OPTIMIZING}; load-modules; echo 1 >{OPTIMIZING}"));
         let _headset = plug(lab);
-        let control = left_after(lab, "alsa", play(lab, "alsa", ""), &kill_cgroup("alsa"));
-        assert!(control.ram > 0);
+        assert_plain_alsa_leaves_samples(lab);
 
         lab.sh(&format!(
             "/emulated/busybox insmod $STATE/lacuna/lacuna_snd.ko; echo 0 >{OPTIMIZING}"
