@@ -74,7 +74,7 @@ const BENCHMARKS: [Benchmark; 29] = [
     ("files", Emulated, QEMU, exec::files),
     ("exec", Emulated, QEMU, exec::start_and_search),
     ("restore", Emulated, QEMU, checkpoints::restore),
-    ("opening", Kvm, "Xvfb", opening::run),
+    ("opening", Kvm, "Xvfb xdotool", opening::run),
     ("fork", Emulated, QEMU, fork::run),
     ("child", Emulated, QEMU, child::run),
     ("eight", Kvm, QEMU, density::eight_at_once),

@@ -1,4 +1,4 @@
-//! From the click on "Open privately" to a PDF's first page.
+//! From the click on "Open privately" to a PDF's first page, and from the close of its window to the prompt.
 
 use std::path::Path;
 
@@ -17,6 +17,8 @@ const HOST: Plan = Plan {
 };
 /// About that long, with its table of colours.
 const XWD_HEADER: usize = 3232;
+/// Meanwhile the viewer finishes its start, and Lacuna asks whether to close.
+const PAUSE_SECONDS: u32 = 20;
 const LACUNA: &str = "env XDG_DATA_HOME=$data lacuna";
 
 fn make_images(folder: &Path) {
@@ -24,22 +26,26 @@ fn make_images(folder: &Path) {
     native_sh(folder, &format!("printf %b '{}' >cyan.pdf", desktop_guest::CYAN_PDF));
 }
 
-/// The page has shown once the middle of the screen has its colour.
-fn time_to_page(site: &Site, data: &str, options: &str) -> [f64; 1] {
+/// The page has shown once the middle of the screen has its colour. Ctrl+Alt+Q closes the window.
+fn open_and_close(site: &Site, data: &str, options: &str) -> [f64; 2] {
     let mut session = site.spawn(&format!(
         "{data}; folder=$(mktemp -d -p /dev/shm); mkfifo $folder/display
         Xvfb -displayfd 1 -nolisten tcp -noreset -extension GLX -fbdir $folder -screen 0 1024x664x24 >$folder/display &
-        server=$!; read -r display <$folder/display; echo clicked
-        DISPLAY=:$display {LACUNA} open cyan.pdf --audio none --input window --cpus 1 {options} </dev/null &
+        server=$!; read -r display <$folder/display; export DISPLAY=:$display; echo clicked
+        {LACUNA} open cyan.pdf --audio none --input window --cpus 1 {options} </dev/null &
         until od -An -tx4 -j {} -N4 $folder/Xvfb_screen0 | grep -q 00ffff; do sleep 0.2; done; echo shown
-        kill $!; wait $! || :; kill $server; wait; rm -r $folder",
+        xdotool search --onlyvisible --name Lacuna windowfocus --sync
+        xdotool key ctrl+alt+q sleep {PAUSE_SECONDS} key Return; echo closed
+        wait $!; echo prompt; kill $server; wait; rm -r $folder",
         XWD_HEADER + 4 * (1024 * 332 + 600)
     ));
     session.expect("clicked");
-    let time = seconds(|| drop(session.expect("shown")));
+    let to_page = seconds(|| drop(session.expect("shown")));
+    session.expect("closed");
+    let to_prompt = seconds(|| drop(session.expect("prompt")));
     let ended = session.finish();
     assert!(!ended.errors.contains("this session boots"), "{ended:?}");
-    [time]
+    [to_page, to_prompt]
 }
 
 pub fn run() -> Vec<Row> {
@@ -50,14 +56,16 @@ pub fn run() -> Vec<Row> {
             Site::Host(_) => "data=$PWD/data".into(),
         };
         site.sh(&format!("{data}; {LACUNA} checkpoint create desk --desktop --net none --cpus 1"));
-        let row =
-            work("from the command to a PDF's first page, beside a boot", "s").aim(AtMost(0.2));
+        let rows = [
+            work("from the command to a PDF's first page, beside a boot", "s").aim(AtMost(0.2)),
+            work("from the close of its window to the prompt", "s"),
+        ];
         let [ours, peer] = ["", "--no-checkpoint"].map(|options| {
             let data = &data;
-            move || time_to_page(site, data, options)
+            move || open_and_close(site, data, options)
         });
         // In the lab, a boot takes about ten minutes.
         let runs = if matches!(site, Site::Lab(_)) { 1 } else { 5 };
-        compare(runs, [row], ours, peer)
+        compare(runs, rows, ours, peer)
     })
 }
