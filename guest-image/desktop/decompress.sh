@@ -12,9 +12,8 @@ print_member() {
 
 decompress() {
     file=${1##*/}
-    for list in "${file%%_*}.list" "${file%%_*}:amd64.list"; do
-        [ ! -e "/var/lib/dpkg/info/$list" ] || return 0
-    done
+    # dpkg has already come to this one.
+    ! dpkg-query --listfiles "${file%%_*}" >/dev/null 2>&1 || return 0
     parts=$(mktemp -d)
     trap 'rm -r "$parts"' EXIT
     cd "$parts"
