@@ -26,6 +26,7 @@ printf '%s\n' 'path-exclude=/usr/share/man/*' 'path-exclude=/usr/share/help/*' >
 echo 'DPkg::Pre-Install-Pkgs { "sh /decompress.sh"; };' >"$work/apt.conf"
 
 cd "$work"
+# The fonts' folders get whole seconds, since mke2fs drops nanoseconds, and each boot would then find the font cache outdated.
 # shellcheck disable=SC2016 # The hooks' shell expands them.
 mmdebstrap --verbose --variant=apt --architectures=amd64 --include="$(cat wanted)" \
     --extract-hook='upload dpkg.cfg /etc/dpkg/dpkg.cfg.d/lacuna' \
@@ -37,6 +38,8 @@ mmdebstrap --verbose --variant=apt --architectures=amd64 --include="$(cat wanted
     --customize-hook='rm -f "$1/etc/apt/sources.list" "$1"/etc/apt/sources.list.d/*' \
     --customize-hook='tar-in extra.tar /' \
     --customize-hook='chroot "$1" depmod "$(basename "$1"/usr/lib/modules/*)"' \
+    --customize-hook='chroot "$1" find -L /usr/share/fonts /usr/local/share/fonts -type d -exec touch -d "@$(date +%s)" {} +' \
+    --customize-hook='chroot "$1" fc-cache --system-only' \
     --customize-hook='chroot "$1" useradd -m -s /bin/bash -G sudo user' \
     --customize-hook='rm -f "$1"/etc/systemd/system/*.wants/cups.service "$1"/etc/systemd/system/*.wants/cups.path' \
     --customize-hook='chroot "$1" systemctl enable serial-getty@ttyS0 systemd-networkd lacuna-agent lacuna-ready' \

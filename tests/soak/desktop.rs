@@ -50,6 +50,8 @@ fn it_logs_in_with_the_hosts_layout_and_shows_a_pdf_a_video_and_a_page() {
         "until [ -e Imported/sent.txt ]; do sleep 1; done; cmp Imported/sent.txt /share/sent.txt",
     );
     assert_eq!(desk.inside("whoami"), "user\n");
+    // A font cache in the home folder would mean that the image's own is outdated.
+    assert_eq!(desk.inside("fc-list >/dev/null && find ~ -name '*-le64.cache-*'"), "");
     desk.run("xclip -selection clipboard sent.txt >/dev/null 2>&1");
     desk.chord(&[CTRL, ALT, 47]);
     guest.ask("until [ \"$(xclip -selection clipboard -out)\" = sent ]; do sleep 3; done");

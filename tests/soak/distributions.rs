@@ -34,7 +34,7 @@ const DEBIANS_OWN: &str = "/usr/bin/apt* /usr/bin/dpkg* /usr/bin/mmdebstrap /usr
 #[expect(clippy::unwrap_used, reason = "a test helper")]
 fn small_build(lacuna: &str) -> String {
     format!(
-        r#"echo systemd-sysv kmod >recipe/packages; mkdir output debian; mount --bind '{}' debian; cd output
+        r#"echo systemd-sysv kmod fontconfig >recipe/packages; mkdir output debian; mount --bind '{}' debian; cd output
         build() {{
             RECIPE=$PWD/../recipe DOWNLOADS=$PWD/../downloads DEBIAN=$PWD/../debian LACUNA={lacuna} EMULATE=1 ADDED=hello \
                 MIRROR= SECURITY_MIRROR= LC_ALL=C "$@" sh ../recipe/build.sh
