@@ -30,8 +30,8 @@ cd "$work"
 # shellcheck disable=SC2016 # The hooks' shell expands them.
 mmdebstrap --verbose --variant=apt --architectures=amd64 --include="$(cat wanted)" \
     --extract-hook='upload dpkg.cfg /etc/dpkg/dpkg.cfg.d/lacuna' \
-    --extract-hook='upload libeatmydata.so /libeatmydata.so' \
-    --extract-hook='echo /libeatmydata.so >"$1/etc/ld.so.preload"' \
+    --extract-hook='upload libeatmydata.so /usr/libeatmydata.so' \
+    --extract-hook='echo /usr/libeatmydata.so >"$1/etc/ld.so.preload"' \
     --essential-hook='upload recipe/decompress.sh /decompress.sh' \
     --essential-hook='upload apt.conf /etc/apt/apt.conf.d/decompress' \
     --customize-hook='chroot "$1" flock /decompress.sh rm /decompress.sh /etc/apt/apt.conf.d/decompress' \
@@ -44,7 +44,7 @@ mmdebstrap --verbose --variant=apt --architectures=amd64 --include="$(cat wanted
     --customize-hook='rm -f "$1"/etc/systemd/system/*.wants/cups.service "$1"/etc/systemd/system/*.wants/cups.path' \
     --customize-hook='chroot "$1" systemctl enable serial-getty@ttyS0 systemd-networkd lacuna-agent lacuna-ready' \
     --customize-hook='ln -sf ../run/systemd/resolve/stub-resolv.conf "$1/etc/resolv.conf"' \
-    --customize-hook='rm "$1/etc/ld.so.preload" "$1/libeatmydata.so"' \
+    --customize-hook='rm "$1/etc/ld.so.preload" "$1/usr/libeatmydata.so"' \
     "$release" "$TMPDIR/root" "deb [trusted=yes] copy:$TMPDIR/archive ./"
 
 echo 'making the disk'

@@ -61,7 +61,7 @@ fn an_ordinary_user_builds_the_desktop_guest_and_a_cancelled_build_leaves_no_fil
         done
         [ ! -e desktop.qcow2 ]; left; rm -r ./*
         build $as_builder >/dev/null; left
-        for folder in / /home /usr/bin /etc /etc/apt/apt.conf.d; do inside "ls -p $folder"; done"#,
+        for folder in / /home /usr /usr/bin /usr/lib /etc /etc/apt/apt.conf.d; do inside "ls -p $folder"; done"#,
         small_build("false")
     );
     let found = on_host_without(folder.path(), "", &script);
@@ -69,7 +69,7 @@ fn an_ordinary_user_builds_the_desktop_guest_and_a_cancelled_build_leaves_no_fil
     for entry in ["/040755/0/0/./", "/1000/1000/user/", "/104755/0/0/su/", "/102755/0/42/chage/"] {
         assert!(found.contains(entry), "{entry} in {found}");
     }
-    for helper in ["decompress", "libeatmydata", "ld.so.preload"] {
+    for helper in ["decompress", "eatmydata", "ld.so.preload"] {
         assert!(!found.contains(helper), "{helper} in {found}");
     }
 }
